@@ -1,0 +1,24 @@
+"""Mixture models fitted by EM on data too big for one machine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from daskem import errors, families
+    from daskem.estimators import GaussianMixture, Mixture, SoftKMeans, load
+
+__version__ = "0.1.0"
+__all__ = ["GaussianMixture", "Mixture", "SoftKMeans", "errors", "families", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Workers and `daskem --help` import this package, and neither should pay for scikit-learn.
+    if name in ("errors", "families"):
+        return import_module(f"daskem.{name}")
+    if name in __all__:
+        return getattr(import_module("daskem.estimators"), name)
+    raise AttributeError(f"module 'daskem' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

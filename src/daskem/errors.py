@@ -1,0 +1,23 @@
+"""What daskem raises and warns of."""
+
+__all__ = ["ArgumentError", "DaskemError", "DataError", "DegenerateFitWarning", "ModelFileError"]
+
+
+class DaskemError(ValueError):
+    """A fault that the caller can mend. The message gives its place, its value and the remedy."""
+
+
+class ArgumentError(DaskemError):
+    """A setting or a starting value is not valid."""
+
+
+class DataError(DaskemError):
+    """The rows or their weights cannot be used."""
+
+
+class ModelFileError(DaskemError):
+    """A model cannot be written to, or read from, a file."""
+
+
+class DegenerateFitWarning(UserWarning):
+    """The fit ended, but with an empty, collapsed or merged component, or a useless column."""

@@ -1,0 +1,24 @@
+"""The tuned loops: arrays in, arrays out.
+
+Every Gaussian-like density is a `Quadratic`. A backend offers three functions of it:
+
+``evaluate(form, rows)``
+    The form at each row, (rows, K).
+``moments(centres, rows, resp, diagonal)``
+    The weighted moments of the rows about the centres.
+``summarize(form, rows, weights, temperature)``
+    Both at once, with the softmax between them: the score and the moments about the form's centres.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from daskem.kernels.arrays import Array, device_of
+from daskem.kernels.quadratic import Quadratic, RawMoments
+
+__all__ = ["Quadratic", "RawMoments", "backend"]
+
+
+def backend(rows: Array) -> ModuleType:
+    """Return the kernels of the device that holds `rows`."""
+    return import_module(f"daskem.kernels.{device_of(rows)}")

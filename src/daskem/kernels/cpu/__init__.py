@@ -1,0 +1,75 @@
+"""The CPU backend: lays out the arguments of the Numba kernels and reads their results."""
+
+import numpy as np
+
+from daskem.kernels.arrays import Array
+from daskem.kernels.cpu import sweeps
+from daskem.kernels.quadratic import Quadratic, RawMoments
+
+__all__ = ["evaluate", "moments", "summarize"]
+
+
+def evaluate(form: Quadratic, rows: Array) -> Array:
+    dtype = form.precision(rows)
+    out = np.empty((len(form.offsets), len(rows)), dtype)
+    sweeps.evaluate(_read_only(rows, dtype), *_packed(form, dtype), out)
+    return out.T
+
+
+def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMoments:
+    dtype = np.dtype(np.float64)
+    centres = _padded(centres, dtype, diagonal)
+    sums = _zeros(centres, diagonal)
+    sweeps.moments(_read_only(rows, dtype), _read_only(resp, dtype), centres, *sums)
+    return _unpadded(rows.shape[1], centres, *sums)
+
+
+def summarize(
+    form: Quadratic, rows: Array, weights: Array | None, temperature: float
+) -> tuple[float, RawMoments]:
+    dtype = form.precision(rows)
+    packed = _packed(form, dtype)
+    sums = _zeros(packed[0], form.diagonal)
+    score = sweeps.summarize(
+        _read_only(rows, dtype),
+        _read_only((np.ones(len(rows), dtype) if weights is None else weights)[:, None], dtype),
+        *packed,
+        float(temperature),
+        1 / max(float(temperature), float(np.finfo(dtype).tiny)),
+        *sums,
+    )
+    return score, _unpadded(rows.shape[1], packed[0], *sums)
+
+
+def _read_only(array: Array, dtype: np.dtype) -> Array:
+    """Give every input one type, since Numba compiles anew for each layout and flag."""
+    view = np.require(array, dtype, ["C", "ALIGNED", "ENSUREARRAY"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def _padded(array: Array, dtype: np.dtype, diagonal: bool) -> Array:
+    """Copy (K, d) or (K, d, d), with the zero columns in front that the full kernels need."""
+    d = array.shape[1]
+    padding = 0 if diagonal else -d % 3
+    out = np.zeros((len(array), *[d + padding] * (array.ndim - 1)), dtype)
+    out[:, *[slice(padding, None)] * (array.ndim - 1)] = array
+    return out
+
+
+def _packed(form: Quadratic, dtype: np.dtype) -> tuple[Array, ...]:
+    centres, shifts = form.rounded(dtype)
+    arrays = (_padded(array, dtype, form.diagonal) for array in (centres, form.factors, shifts))
+    return (*arrays, form.offsets.astype(dtype))
+
+
+def _zeros(centres: Array, diagonal: bool) -> tuple[Array, Array, Array]:
+    k, d = centres.shape
+    return np.zeros(k), np.zeros((k, d)), np.zeros((k, d) if diagonal else (k, d, d))
+
+
+def _unpadded(d: int, centres: Array, count: Array, first: Array, second: Array) -> RawMoments:
+    if second.ndim == 3:
+        sweeps.mirror(second)
+        second = second[:, -d:, -d:]
+    return RawMoments(centres[:, -d:].astype(np.float64), count, first[:, -d:], second)

@@ -1,0 +1,249 @@
+"""Explicit vectors for Numba, whose own vectoriser does not block registers or vectorise `exp`.
+
+A vector is one register wide (`load`) or a strip of four (`load_strip`). Arithmetic takes any mix
+of vectors and scalars. No fast-math flag is set, so the order of every sum is the one written.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, codegen, types
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = codegen.get_host_cpu_features()
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+STRIP_BYTES = 4 * REGISTER_BYTES
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, without the GIL, and cache on disk if some folder is writable."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, registers: int) -> None:
+        self.dtype = dtype
+        self.registers = registers
+        self.lanes = 8 * REGISTER_BYTES // dtype.bitwidth  # of each register
+        super().__init__(f"Vector({registers} x {self.lanes} x {dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        register = ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes)
+        super().__init__(manager, vector, ir.ArrayType(register, vector.registers))
+
+
+def _shuffle(builder: Any, register: Any, lanes: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(register, register, mask)
+
+
+def _registers(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """Split a vector into its registers, or broadcast a scalar to as many."""
+    if isinstance(kind, Vector):
+        return cgutils.unpack_tuple(builder, value)
+    blank = ir.Constant(context.get_value_type(vector).element, ir.Undefined)
+    scalar = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return [_shuffle(builder, first, [0] * vector.lanes)] * vector.registers
+
+
+def _addresses(context: Any, builder: Any, kinds: Any, args: Any, vector: Vector) -> Any:
+    """Point at registers from array[row, column] on. NUMBA_BOUNDSCHECK checks both ends."""
+    array = context.make_array(kinds[0])(context, builder, args[0])
+    row, column = (context.cast(builder, args[i], kinds[i], types.intp) for i in (1, 2))
+    last = builder.add(column, column.type(vector.registers * vector.lanes - 1))
+    for end in (last, column):
+        pointer = cgutils.get_item_pointer(
+            context, builder, kinds[0], array, [row, end], boundscheck=context.enable_boundscheck
+        )
+    first = builder.bitcast(pointer, context.get_value_type(vector).element.as_pointer())
+    return [builder.gep(first, [column.type(i)]) for i in range(vector.registers)]
+
+
+def _of_width(registers: int) -> tuple[Any, Any]:
+    @intrinsic
+    def load(_: Any, array: Any, row: Any, column: Any) -> Any:
+        vector = Vector(array.dtype, registers)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            addresses = _addresses(context, builder, signature.args, args, vector)
+            return cgutils.pack_array(builder, [builder.load(a, align=1) for a in addresses])
+
+        return vector(array, row, column), emit
+
+    @intrinsic
+    def fill(_: Any, like: Any, value: Any) -> Any:
+        vector = Vector(like.dtype, registers)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return cgutils.pack_array(builder, _registers(context, builder, args[1], value, vector))
+
+        return vector(like, value), emit
+
+    return load, fill
+
+
+load, fill = _of_width(1)
+load_strip, fill_strip = _of_width(STRIP_BYTES // REGISTER_BYTES)
+
+
+@intrinsic
+def at(_: Any, array: Any, index: Any) -> Any:
+    """array[index], without the test for negative indices that Numba would put in inner loops."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0])
+        indices = cgutils.unpack_tuple(builder, args[1])
+        checked = context.enable_boundscheck
+        return builder.load(
+            cgutils.get_item_pointer(context, builder, array, data, indices, boundscheck=checked)
+        )
+
+    return array.dtype(array, types.UniTuple(types.intp, array.ndim)), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for i, address in enumerate(_addresses(context, builder, signature.args, args, vector)):
+            builder.store(builder.extract_value(args[3], i), address, align=1)
+
+    return types.void(array, row, column, vector), emit
+
+
+def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
+    """Type and emit `operation(builder, *registers)`, broadcasting the scalars among its operands."""
+    vector = next(kind for kind in kinds if isinstance(kind, Vector))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        operands = zip(*(_registers(context, builder, *pair, vector) for pair in pairs), strict=True)
+        return cgutils.pack_array(builder, [operation(builder, *each) for each in operands])
+
+    return vector(*kinds), emit
+
+
+def _binary(operation: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: _lanewise(operation, a, b))
+
+
+def _define(symbol: Any, operation: Callable[..., Any]) -> None:
+    apply = _binary(operation)
+
+    @overload(symbol)
+    def _(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        if isinstance(a, Vector) or isinstance(b, Vector):
+            return lambda a, b: apply(a, b)
+        return None
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+
+maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+# 1 where the lanes are equal, and 0 elsewhere.
+equal = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("==", a, b), a.type))
+
+
+def _bits(value: Any) -> int:
+    return 64 if isinstance(value.type.element, ir.DoubleType) else 32
+
+
+def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    name = f"llvm.fmuladd.v{a.type.count}f{_bits(a)}"
+    signature = ir.FunctionType(a.type, [a.type] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [a, b, c])
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c."""
+    return _lanewise(_fma, a, b, c)
+
+
+@intrinsic
+def fma_each(_: Any, strip: Any, scalars: Any, sums: Any) -> Any:
+    """(strip·scalars[0] + sums[0], strip·scalars[1] + sums[1], ...), register by register.
+
+    In this order three sums fit AVX2's 16 registers. Strip by strip they need 17, and spill.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts, values, before = (cgutils.unpack_tuple(builder, arg) for arg in args)
+        factors = [_registers(context, builder, v, strip.dtype, strip)[0] for v in values]
+        pairs = list(zip(factors, before, strict=True))
+        after = [
+            [_fma(builder, part, factor, builder.extract_value(z, i)) for factor, z in pairs]
+            for i, part in enumerate(parts)
+        ]
+        strips = [cgutils.pack_array(builder, each) for each in zip(*after, strict=True)]
+        return context.make_tuple(builder, sums, strips)
+
+    return sums(strip, scalars, sums), emit
+
+
+# By precision: the Taylor degree that is exact to rounding on ±ln(2)/2, and the argument below
+# which the result is flushed to zero, early enough that products with it are not denormal.
+_EXP = {64: (12, -650.0), 32: (7, -64.0)}
+_LN2_HIGH = 0.693359375  # few bits, so that multiples of it are exact
+_LN2_LOW = -2.1219444005469058277e-4
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    bits = _bits(x)
+    degree, cutoff = _EXP[bits]
+    mantissa = int(np.finfo(f"float{bits}").nmant)
+    integers = ir.VectorType(ir.IntType(bits), x.type.count)
+
+    def constant(value: float, kind: Any = x.type) -> Any:
+        return ir.Constant(kind, [value] * kind.count)
+
+    # x = n·ln 2 + r. Adding 1.5·2^mantissa rounds n and leaves it in the low bits.
+    rounder = constant(1.5 * 2.0**mantissa)
+    shifted = _fma(builder, x, constant(1 / math.log(2)), rounder)
+    n = builder.fsub(shifted, rounder)
+    r = _fma(builder, n, constant(-_LN2_LOW), _fma(builder, n, constant(-_LN2_HIGH), x))
+    series = constant(1 / math.factorial(degree))
+    for power in reversed(range(degree)):
+        series = _fma(builder, series, r, constant(1 / math.factorial(power)))
+    exponent = builder.shl(builder.bitcast(shifted, integers), constant(mantissa, integers))
+    result = builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
+    return builder.select(builder.fcmp_ordered(">", x, constant(cutoff)), result, constant(0.0))
+
+
+@intrinsic
+def exp(_: Any, x: Any) -> Any:
+    """eˣ for x ≤ 0, and 0 for NaN."""
+    return _lanewise(_exp, x)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, as a float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
+        while (half := value.type.count // 2) > 0:
+            low, high = range(half), range(half, 2 * half)
+            value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high))
+        scalar = builder.extract_element(value, ir.IntType(32)(0))
+        return context.cast(builder, scalar, vector.dtype, types.float64)
+
+    return types.float64(vector), emit
