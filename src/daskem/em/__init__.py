@@ -1,0 +1,1 @@
+"""The EM algorithm: a model, its M-step, strategies that propose models, and their driver."""

@@ -1,0 +1,66 @@
+"""Plain EM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from daskem.em.model import Model
+from daskem.families.base import Summary
+
+
+@dataclass(frozen=True)
+class Run:
+    """One climb from one start."""
+
+    model: Model  # the latest accepted one
+    candidate: Model | None  # the next to summarise; None once the run has ended
+    summary: Summary | None = None  # of `model`
+    history: tuple[float, ...] = ()  # the objective at the start and after each iteration
+    converged: bool = False
+    memory: Any = None  # belongs to the strategy that wraps plain EM, if any
+
+    @classmethod
+    def start(cls, model: Model) -> "Run":
+        return cls(model, candidate=model)
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history) - 1
+
+    def accept(self, summary: Summary) -> "Run":
+        """Make the candidate the model."""
+        assert self.candidate is not None
+        history = (*self.history, self.candidate.objective(summary))
+        return replace(self, model=self.candidate, summary=summary, history=history)
+
+
+@dataclass(frozen=True)
+class Textbook:
+    """E-step, M-step, and again, until an iteration changes the objective by less than `tol`."""
+
+    tol: float
+    max_iter: int
+    # Iterations to run after that. scikit-learn sees each gain one iteration late, so it has 1.
+    lag: int = 1
+
+    def propose(self, run: Run) -> Sequence[Model]:
+        return [] if run.candidate is None else [run.candidate]
+
+    def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
+        run = run.accept(summaries[0])
+        if self._settled(run, self.lag):
+            return replace(run, candidate=None, converged=True)
+        if run.n_iter >= self.max_iter:
+            return replace(run, candidate=None, converged=self._settled(run, 0))
+        return self.step(run)
+
+    def step(self, run: Run) -> Run:
+        """Make the M-step from the accepted model the candidate."""
+        assert run.summary is not None
+        return replace(run, candidate=run.model.m_step(run.summary.counts, run.summary.stats))
+
+    def _settled(self, run: Run, ago: int) -> bool:
+        if run.n_iter <= ago:
+            return False
+        change = run.history[-1 - ago] - run.history[-2 - ago]
+        return abs(change) < self.tol * run.model.family.unit

@@ -1,0 +1,163 @@
+"""The family protocol, and the plain E-step that every fused kernel is tested against."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from daskem.families.sample import Sample
+from daskem.families.statistics import per_component
+from daskem.kernels.arrays import Array, namespace, tiles, to_host
+
+Params = TypeVar("Params")
+Stats = TypeVar("Stats")
+
+# For some fields of the parameters, a (K,) mask of the components that must keep their value.
+Fixed: TypeAlias = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What an E-step learns from some rows. The likelihood rides along, so it costs no pass."""
+
+    weight: float  # Σ w
+    score: float  # Σ w ln Σ_k π_k p(x | θ_k)
+    counts: Array  # Σ w φ, (K,)
+    stats: Any
+
+    def __add__(self, other: Self) -> "Summary":
+        return Summary(
+            self.weight + other.weight,
+            self.score + other.score,
+            self.counts + other.counts,
+            self.stats + other.stats,
+        )
+
+
+class Family(ABC, Generic[Params, Stats]):
+    """A kind of component: frozen configuration whose methods handle all K components at once.
+
+    `Params` is a frozen dataclass of arrays, named by `params_type`. `Stats` is anything that
+    adds with `+`: a plain array will do. The four abstract methods are enough for `fit` and
+    `predict`.
+    """
+
+    params_type: ClassVar[type]
+    #: The field that holds a point of the data's space for each component, if any.
+    centre_field: ClassVar[str | None] = None
+    #: What `outside_support` demands of a value, for error messages.
+    support: ClassVar[str] = "finite values"
+    #: Where the methods can run.
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+
+    @abstractmethod
+    def initial(self, rows: Array, resp: Array) -> Params:
+        """Return starting parameters from a sample, (n, d), and a partition of it, (n, K)."""
+
+    @abstractmethod
+    def log_density(self, params: Params, rows: Array) -> Array:
+        """Return ln p(x | θ_k), (n, K)."""
+
+    @abstractmethod
+    def statistics(self, params: Params, rows: Array, resp: Array) -> Stats:
+        """Return what `maximize` needs of these rows. Row weights are already in `resp`."""
+
+    @abstractmethod
+    def maximize(self, params: Params, stats: Stats, fixed: Fixed) -> Params:
+        """Return the parameters that maximise Σφ ln p(x | θ), given those that are `fixed`."""
+
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each field that a user may give as a start."""
+        return {}
+
+    def n_parameters(self, n_components: int, n_columns: int) -> int:
+        """Return the number of free parameters, for BIC and AIC."""
+        shapes = self.shapes(n_components, n_columns)
+        if not shapes:
+            raise NotImplementedError(f"{type(self).__name__} must define shapes or n_parameters.")
+        return sum(int(np.prod(shape)) for shape in shapes.values())
+
+    def check(self, fields: Mapping[str, Array]) -> None:
+        """Raise `ArgumentError` if one of these finite, well-shaped fields is out of its range."""
+
+    def with_fields(self, params: Params, fields: Mapping[str, Array]) -> Params:
+        """Return `params` with some fields replaced."""
+        return replace(params, **fields) if fields else params  # type: ignore[type-var]
+
+    def outside_support(self, rows: Array) -> Array | None:
+        """Mark the finite values, (n, d), that no parameters could explain."""
+        return None
+
+    def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw one row from each of the components in `labels`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define sample.")
+
+    def survey(self, rows: Array) -> Any:
+        """Return facts about these rows that merge with `+`. `bind` gets those of all rows."""
+        return None
+
+    def bind(self, survey: Any, sample: Sample) -> Self:
+        """Return the family to fit, with whatever it takes from the data's scale filled in."""
+        return self
+
+    def coordinates(self, points: Array, sample: Array) -> Array:
+        """Map points to the space in which k-means seeds this family."""
+        return points
+
+    def diagnose(self, params: Params, stats: Stats, columns: Sequence[str]) -> list[str]:
+        """Describe what is degenerate about a finished fit."""
+        return []
+
+    def penalty(self, params: Params) -> float:
+        """Return the log prior of the parameters."""
+        return 0.0
+
+    @property
+    def temperature(self) -> float:
+        """T in φ ∝ exp(joint / T). Probability models have 1, and 0 makes assignments hard."""
+        return 1.0
+
+    @property
+    def unit(self) -> float:
+        """The unit of a row's score, in which `tol` is measured."""
+        return 1.0
+
+    def posterior(self, params: Params, log_weights: Array, rows: Array) -> tuple[Array, Array]:
+        """Return each row's score, (n,), and responsibilities, (n, K).
+
+        A row that is impossible under every component gets a score that is not finite.
+        """
+        xp = namespace(rows)
+        joint = self.log_density(params, rows) + xp.asarray(log_weights)
+        top = joint.max(axis=1)
+        if self.temperature == 0:
+            return top, 1.0 * (joint.argmax(axis=1)[:, None] == xp.arange(joint.shape[1]))
+        with np.errstate(invalid="ignore", over="ignore"):
+            shares = xp.exp((joint - top[:, None]) / self.temperature)
+        mass = shares.sum(axis=1)
+        return top + self.temperature * xp.log(mass), shares / mass[:, None]
+
+    def summarize(
+        self, params: Params, log_weights: Array, rows: Array, weights: Array | None
+    ) -> Summary:
+        """Run the E-step on some rows, one cache-sized tile at a time."""
+
+        def summary(tile: slice) -> Summary:
+            scores, resp = self.posterior(params, log_weights, rows[tile])
+            w = namespace(rows).ones(len(scores)) if weights is None else weights[tile]
+            resp = resp * w[:, None]
+            stats = self.statistics(params, rows[tile], resp)
+            return Summary(float(w.sum()), float(np.dot(w, scores)), to_host(resp.sum(0)), stats)
+
+        return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
+
+
+def hold(name: str, new: Array, params: Any, fixed: Fixed) -> Array:
+    """Return the new value of a field, (K, ...), with the old one where it is fixed."""
+    if name not in fixed:
+        return new
+    return np.where(per_component(fixed[name], new), getattr(params, name), new)

@@ -1,0 +1,89 @@
+"""Soft k-means as a family: ln p = −‖x − μ‖² at temperature β, so a row's score is −F(x)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from daskem.families.base import Family, Fixed, Summary, hold
+from daskem.families.fused import fused_summary
+from daskem.families.sample import Ranges, Sample
+from daskem.families.statistics import Moments, Sums, average
+from daskem.kernels import Quadratic, backend
+from daskem.kernels.arrays import Array, tiles
+
+# Centres whose squared distance is under this share of β split their rows almost evenly.
+_MERGED = 0.01
+
+
+@dataclass(frozen=True)
+class CentresParams:
+    centres: Array  # (K, d)
+
+
+@dataclass(frozen=True)
+class Centres(Family[CentresParams, Moments]):
+    beta: float | None  # `bind` turns None into `variance`
+    variance: float = 1.0  # of a column within a starting cluster, on average
+
+    params_type = CentresParams
+    centre_field = "centres"
+
+    @property
+    def temperature(self) -> float:
+        return self.variance if self.beta is None else self.beta
+
+    @property
+    def unit(self) -> float:
+        return self.variance
+
+    def initial(self, rows: Array, resp: Array) -> CentresParams:
+        sums = Sums.of(rows, resp)
+        return CentresParams(average(sums.total, sums.count))
+
+    def log_density(self, params: CentresParams, rows: Array) -> Array:
+        return backend(rows).evaluate(_form(params), rows)
+
+    def statistics(self, params: CentresParams, rows: Array, resp: Array) -> Moments:
+        return Moments.of(rows, resp, diagonal=True)
+
+    def maximize(self, params: CentresParams, stats: Moments, fixed: Fixed) -> CentresParams:
+        return CentresParams(hold("centres", stats.mean, params, fixed))
+
+    def summarize(
+        self, params: CentresParams, log_weights: Array, rows: Array, weights: Array | None
+    ) -> Summary:
+        return fused_summary(_form(params), log_weights, rows, weights, self.temperature)
+
+    def inertia(self, params: CentresParams, stats: Moments) -> float:
+        """Σφ‖x − μ‖²."""
+        return float(stats.scatter_about(params.centres).sum())
+
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+        return {"centres": (n_components, n_columns)}
+
+    def survey(self, rows: Array) -> Ranges:
+        return Ranges.of(rows)
+
+    def bind(self, survey: Ranges, sample: Sample) -> Self:
+        return replace(self, variance=float(sample.spread(survey).mean()) or 1.0)
+
+    def diagnose(self, params: CentresParams, stats: Moments, columns: Sequence[str]) -> list[str]:
+        centres = params.centres
+        near = [
+            (cdist(centres[tile], centres, "sqeuclidean") < _MERGED * self.temperature).sum(axis=1)
+            for tile in tiles(centres, len(centres))
+        ]
+        merged = np.flatnonzero(np.concatenate(near) > 1).tolist()
+        if not merged:
+            return []
+        return [
+            f"Centres {merged} merged with others: beta={self.temperature:.4g} is too large to "
+            "tell their rows apart. Use a smaller beta or fewer clusters."
+        ]
+
+
+def _form(params: CentresParams) -> Quadratic:
+    return Quadratic(params.centres, np.ones_like(params.centres), np.zeros(len(params.centres)))

@@ -1,0 +1,25 @@
+"""The E-step of any family whose log-density is a quadratic form, on the fused kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskem.families.base import Summary
+from daskem.families.statistics import Moments
+from daskem.kernels import Quadratic, backend
+from daskem.kernels.arrays import Array
+
+
+def fused_summary(
+    form: Quadratic, log_weights: Array, rows: Array, weights: Array | None, temperature: float
+) -> Summary:
+    form = replace(form, offsets=form.offsets + log_weights)
+    # Weights near 1 stay within float32's range, and a power of two changes no bit.
+    scale = 1.0 if weights is None else 2.0 ** int(np.frexp(float(weights.max()))[1])
+    scaled = None if weights is None else weights / scale
+    score, raw = backend(rows).summarize(form, rows, scaled, temperature)
+    if weights is None:
+        weight, stats = float(len(rows)), Moments.from_raw(raw)
+    else:
+        weight, stats = float(weights.sum()), scale * Moments.from_raw(raw)
+    return Summary(weight, scale * score, stats.count, stats)

@@ -1,0 +1,163 @@
+"""The algebra of sufficient statistics: immutable values that add, scale and regroup."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from daskem.kernels import RawMoments, backend
+from daskem.kernels.arrays import Array, to_host
+
+
+def per_component(values: Array, like: Array) -> Array:
+    """Reshape (K,) so that it broadcasts against (K, ...)."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def average(total: Array, count: Array) -> Array:
+    """Divide (K, ...) by (K,), with 0 for a component that holds nothing."""
+    return total / per_component(np.where(count > 0, count, np.inf), total)
+
+
+@dataclass(frozen=True)
+class Statistics(ABC):
+    """What K components hold of some rows. Every field is float64, with K as its first axis."""
+
+    count: Array  # (K,)
+
+    __array_ufunc__ = None  # so that `np.float64(w) * stats` reaches `__rmul__`
+
+    @abstractmethod
+    def __add__(self, other: Self) -> Self:
+        """The statistics of both sets of rows. A zero count is the identity."""
+
+    @abstractmethod
+    def __rmul__(self, weight: float) -> Self:
+        """The statistics of the same rows with their weights multiplied."""
+
+    @abstractmethod
+    def to_vector(self, other: Self) -> Array:
+        """Flatten `other` to unit-free coordinates about `self` that are linear in the rows."""
+
+    @abstractmethod
+    def from_vector(self, vector: Array) -> Self | None:
+        """Undo `to_vector`. Return None if no set of rows has such statistics."""
+
+    def take(self, components: Array) -> Self:
+        return type(self)(*(getattr(self, field.name)[components] for field in fields(self)))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        names = [field.name for field in fields(cls)]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+@dataclass(frozen=True)
+class Sums(Statistics):
+    """Σφ and Σφ·T(x)."""
+
+    total: Array  # (K, m)
+
+    @classmethod
+    def of(cls, values: Array, resp: Array) -> Self:
+        return cls(to_host(resp.sum(axis=0)), to_host(np.dot(resp.T, values)))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.count + other.count, self.total + other.total)
+
+    def __rmul__(self, weight: float) -> Self:
+        return type(self)(weight * self.count, weight * self.total)
+
+    def _units(self) -> Array:
+        units = np.append(self.count.sum(), np.abs(self.total).sum(axis=0))
+        return np.where(units > 0, units, 1.0)
+
+    def to_vector(self, other: Self) -> Array:
+        return (np.column_stack([other.count, other.total]) / self._units()).ravel()
+
+    def from_vector(self, vector: Array) -> Self | None:
+        table = vector.reshape(len(self.count), -1) * self._units()
+        return type(self)(table[:, 0], table[:, 1:]) if (table[:, 0] >= 0).all() else None
+
+
+@dataclass(frozen=True)
+class Moments(Statistics):
+    """Σφ, the mean, and the scatter about that mean: Σφx and Σφxxᵀ without their cancellation."""
+
+    mean: Array  # (K, d)
+    scatter: Array  # (K, d, d), or its diagonals (K, d)
+
+    @classmethod
+    def of(cls, rows: Array, resp: Array, diagonal: bool) -> Self:
+        """Find the means, then sum about them."""
+        sums = Sums.of(rows, resp.astype(np.float64, copy=False))
+        return cls.from_raw(
+            backend(rows).moments(average(sums.total, sums.count), rows, resp, diagonal)
+        )
+
+    @classmethod
+    def from_raw(cls, raw: RawMoments) -> Self:
+        shift = average(raw.first, raw.count)
+        return cls(
+            raw.count, raw.centres + shift, raw.second - _square(shift, raw.count, raw.second)
+        )
+
+    @property
+    def variances(self) -> Array:
+        """Each column's variance in each component, (K, d)."""
+        return average(diagonals(self.scatter), self.count)
+
+    def scatter_about(self, centres: Array) -> Array:
+        """Σφ(x − c)(x − c)ᵀ."""
+        return self.scatter + _square(self.mean - centres, self.count, self.scatter)
+
+    def __add__(self, other: Self) -> Self:
+        # Chan, Golub and LeVeque's pairwise update.
+        count = self.count + other.count
+        share = average(other.count, count)
+        base = np.where(self.count[:, None] > 0, self.mean, other.mean)
+        gap = other.mean - base
+        between = _square(gap, self.count * share, self.scatter)
+        return type(self)(count, base + gap * share[:, None], between + self.scatter + other.scatter)
+
+    def __rmul__(self, weight: float) -> Self:
+        return type(self)(weight * self.count, self.mean, weight * self.scatter)
+
+    def _units(self) -> tuple[Array, Array]:
+        variances = self.variances
+        deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
+        return deviations, _square(deviations, np.ones(len(deviations)), self.scatter)
+
+    def to_vector(self, other: Self) -> Array:
+        deviations, squares = self._units()
+        first = other.count[:, None] * (other.mean - self.mean) / deviations
+        second = (other.scatter_about(self.mean) / squares).reshape(len(first), -1)
+        return np.column_stack([other.count, first, second]).ravel() / self.count.sum()
+
+    def from_vector(self, vector: Array) -> Self | None:
+        deviations, squares = self._units()
+        table = vector.reshape(len(self.count), -1) * self.count.sum()
+        count, first, second = np.split(table, [1, 1 + deviations.shape[1]], axis=1)
+        second = second.reshape(squares.shape) * squares
+        result = self.from_raw(RawMoments(self.mean, count[:, 0], first * deviations, second))
+        # Singular scatter is valid, and its zero eigenvalues come out with either sign.
+        lowest = eigenvalues(average(result.scatter / squares, result.count)).min()
+        return result if (count >= 0).all() and lowest > -1e-6 else None
+
+
+def diagonals(matrices: Array) -> Array:
+    """The diagonals of (K, d, d); (K, d) stands for diagonal matrices."""
+    return matrices if matrices.ndim == 2 else np.diagonal(matrices, axis1=1, axis2=2)
+
+
+def eigenvalues(matrices: Array) -> Array:
+    """The eigenvalues of symmetric (K, d, d); (K, d) stands for diagonal matrices."""
+    return matrices if matrices.ndim == 2 else np.linalg.eigvalsh(matrices)
+
+
+def _square(vectors: Array, weights: Array, like: Array) -> Array:
+    """w·v·vᵀ for each component, or its diagonal, shaped as `like` and exactly symmetric."""
+    scaled = vectors * np.sqrt(np.abs(weights))[:, None]
+    return scaled * scaled if like.ndim == 2 else scaled[:, :, None] * scaled[:, None, :]
