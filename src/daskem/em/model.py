@@ -5,7 +5,7 @@ from typing import Any
 
 from daskem.em.weights import WeightRule
 from daskem.families.base import Family, Summary
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, namespace
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Model:
     @property
     def n_components(self) -> int:
         return len(self.weights)
+
+    def joint(self, rows: Array) -> Array:
+        """Return ln π_k p(x | θ_k), (n, K)."""
+        log_weights = namespace(rows).asarray(self.rule.log_weights(self.weights))
+        return self.family.log_density(self.params, rows) + log_weights
 
     def posterior(self, rows: Array) -> tuple[Array, Array]:
         """Return each row's score and responsibilities."""

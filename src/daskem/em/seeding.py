@@ -67,6 +67,7 @@ class Seeding:
     n_init: int
     fields: Mapping[str, Array] = field(default_factory=dict)
     weights: Array | None = None
+    params: Any = None  # a whole start, for a family that names no fields
 
     @property
     def centres(self) -> Array | None:
@@ -103,7 +104,8 @@ class Seeding:
         kept = np.flatnonzero(_rank_within(sample.labels) < _rows_per_cluster(sample.labels, k))
         resp = np.zeros((len(kept), k))
         resp[np.arange(len(kept)), sample.labels[kept]] = sample.weights[kept]
-        params = family.with_fields(family.initial(sample.rows[kept], resp), self.fields)
+        params = family.initial(sample.rows[kept], resp) if self.params is None else self.params
+        params = family.with_fields(params, self.fields)
         shares = Free().maximize(np.bincount(sample.labels, sample.weights))
         return Model(family, params, self.rule, shares if self.weights is None else self.weights)
 

@@ -147,11 +147,12 @@ class Family(ABC, Generic[Params, Stats]):
         """Run the E-step on some rows, one cache-sized tile at a time."""
 
         def summary(tile: slice) -> Summary:
-            scores, resp = self.posterior(params, log_weights, rows[tile])
-            w = namespace(rows).ones(len(scores)) if weights is None else weights[tile]
+            x = rows[tile].copy()  # BLAS's bits depend on layout and alignment
+            scores, resp = self.posterior(params, log_weights, x)
+            w = namespace(x).ones(len(x)) if weights is None else weights[tile]
             resp = resp * w[:, None]
-            stats = self.statistics(params, rows[tile], resp)
-            return Summary(float(w.sum()), float(np.dot(w, scores)), to_host(resp.sum(0)), stats)
+            stats = self.statistics(params, x, resp)
+            return Summary(float(w.sum()), float((w * scores).sum()), to_host(resp.sum(0)), stats)
 
         return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
 

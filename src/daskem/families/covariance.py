@@ -158,7 +158,10 @@ def first_indefinite(stack: Array) -> int | None:
             inverse_factor(matrix[None])
         except np.linalg.LinAlgError:
             return k
-        if matrix.ndim == 2 and np.abs(in_units((matrix - matrix.T)[None], matrix.diagonal())).max() > 1e-5:
+        if (
+            matrix.ndim == 2
+            and np.abs(in_units((matrix - matrix.T)[None], matrix.diagonal())).max() > 1e-5
+        ):
             return k
     return None
 

@@ -120,7 +120,9 @@ class Moments(Statistics):
         base = np.where(self.count[:, None] > 0, self.mean, other.mean)
         gap = other.mean - base
         between = _square(gap, self.count * share, self.scatter)
-        return type(self)(count, base + gap * share[:, None], between + self.scatter + other.scatter)
+        return type(self)(
+            count, base + gap * share[:, None], between + self.scatter + other.scatter
+        )
 
     def __rmul__(self, weight: float) -> Self:
         return type(self)(weight * self.count, self.mean, weight * self.scatter)

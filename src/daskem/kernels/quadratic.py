@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from daskem.errors import DataError
 from daskem.kernels.arrays import Array, working_dtype
 
 # Squares of lengths in this range, and sums of them, are far from float32's limits.
@@ -20,6 +21,19 @@ class Quadratic:
     centres: Array  # (K, d)
     factors: Array  # (K, d, d) upper triangular, or (K, d) for diagonal matrices
     offsets: Array  # (K,)
+
+    def __post_init__(self) -> None:
+        # The kernels do not check their indices.
+        k, d = self.centres.shape
+        if self.factors.shape not in ((k, d), (k, d, d)) or self.offsets.shape != (k,):
+            raise ValueError(f"Factors {self.factors.shape} do not match centres {(k, d)}.")
+
+    def check(self, rows: Array) -> None:
+        if rows.shape[1] != self.centres.shape[1]:
+            raise DataError(
+                f"X has {rows.shape[1]} columns, but the model has {self.centres.shape[1]}. "
+                "Pass the columns that it describes."
+            )
 
     @property
     def diagonal(self) -> bool:

@@ -10,6 +10,7 @@ __all__ = ["evaluate", "moments", "summarize"]
 
 
 def evaluate(form: Quadratic, rows: Array) -> Array:
+    form.check(rows)
     dtype = form.precision(rows)
     out = np.empty((len(form.offsets), len(rows)), dtype)
     sweeps.evaluate(_read_only(rows, dtype), *_packed(form, dtype), out)
@@ -27,6 +28,7 @@ def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMome
 def summarize(
     form: Quadratic, rows: Array, weights: Array | None, temperature: float
 ) -> tuple[float, RawMoments]:
+    form.check(rows)
     dtype = form.precision(rows)
     packed = _packed(form, dtype)
     sums = _zeros(packed[0], form.diagonal)

@@ -42,7 +42,11 @@ def evaluate(
                 z1 = fill_strip(x, at(shifts, (k, i + 1)))
                 z2 = fill_strip(x, at(shifts, (k, i + 2)))
                 for j in range(padding, i):
-                    row = at(factors, (k, j, i)), at(factors, (k, j, i + 1)), at(factors, (k, j, i + 2))
+                    row = (
+                        at(factors, (k, j, i)),
+                        at(factors, (k, j, i + 1)),
+                        at(factors, (k, j, i + 2)),
+                    )
                     z0, z1, z2 = fma_each(load_strip(centred, j, 0), row, (z0, z1, z2))
                 # The triangle's corner, whose columns are centred here for the blocks to come.
                 c = load_strip(x, i, t) - at(centres, (k, i))

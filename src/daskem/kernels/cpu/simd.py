@@ -132,7 +132,9 @@ def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
-        operands = zip(*(_registers(context, builder, *pair, vector) for pair in pairs), strict=True)
+        operands = zip(
+            *(_registers(context, builder, *pair, vector) for pair in pairs), strict=True
+        )
         return cgutils.pack_array(builder, [operation(builder, *each) for each in operands])
 
     return vector(*kinds), emit

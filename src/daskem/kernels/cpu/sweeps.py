@@ -38,7 +38,12 @@ def _transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int,
 
 @kernel
 def _softmax(
-    joint: Array, n: int, width: int, weights: Array, temperature: float, sharpness: float,
+    joint: Array,
+    n: int,
+    width: int,
+    weights: Array,
+    temperature: float,
+    sharpness: float,
     scratch: Array,
 ) -> float:
     """Turn `joint` into responsibilities times weights, and return the tile's weighted score."""

@@ -1,0 +1,138 @@
+"""Commands and flags. Nothing heavy is imported until a command runs, so `--help` is quick."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import daskem
+from daskem.errors import ArgumentError, DaskemError
+
+app = typer.Typer(
+    help="Fit mixture models by EM to data of any size.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class FamilyName(StrEnum):
+    GAUSSIAN = "gaussian"
+    SOFT_KMEANS = "soft-kmeans"
+    POISSON = "poisson"
+    BERNOULLI = "bernoulli"
+
+
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A Zarr array, a .npy or a .csv file.")]
+Columns = Annotated[
+    str | None, Option(metavar="A,B", help="Columns to use: names, or for arrays positions from 0.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Default: this machine's threads.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an --out that daskem does not know as its own.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"daskem {daskem.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def fit(
+    data: DataPath,
+    components: Annotated[int, Option("--components", "-k", min=1, help="How many components.")],
+    out: Annotated[Path, Option(help="The model file to write.")],
+    family: Annotated[FamilyName, Option(case_sensitive=False)] = FamilyName.GAUSSIAN,
+    covariance: Annotated[
+        str | None, Option(help="For gaussian: full (default), tied, diag or spherical.")
+    ] = None,
+    beta: Annotated[
+        float | None, Option(min=0, help="For soft-kmeans; 0 is hard. Default: from the data.")
+    ] = None,
+    columns: Columns = None,
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Repeats a fit. Default: a new one.")] = None,
+    n_init: Annotated[int | None, Option(min=1, help="Starts to try. Default: 1.")] = None,
+    max_iter: Annotated[int | None, Option(min=0, help="The most iterations to run.")] = None,
+    tol: Annotated[float | None, Option(min=0, help="Stop at a smaller gain per row.")] = None,
+    cache: Annotated[
+        bool | None, Option(help="Keep the data in memory, or stream it. Default: by its size.")
+    ] = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Fit a mixture to DATA and save it."""
+    settings = {
+        "covariance_type": covariance,
+        "beta": beta,
+        "random_state": seed,
+        "n_init": n_init,
+        "max_iter": max_iter,
+        "tol": tol,
+        "cache": cache,
+    }
+    with _one_line_messages():
+        from daskem.cli import commands
+
+        given = {name: value for name, value in settings.items() if value is not None}
+        estimator = commands.build_estimator(family, components, given)
+        commands.fit(estimator, data, _listed(columns), weights, out, scheduler, overwrite, json)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file that `daskem fit` wrote.")],
+    data: DataPath,
+    out: Annotated[Path, Option(help="Where to write the labels: .zarr, .npy or .csv.")],
+    columns: Columns = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Label each row of DATA with its most responsible component."""
+    with _one_line_messages():
+        from daskem.cli import commands
+
+        commands.predict(model, data, _listed(columns), out, scheduler, overwrite, json)
+
+
+def _listed(columns: str | None) -> list[str] | None:
+    return None if columns is None else [name.strip() for name in columns.split(",")]
+
+
+@contextmanager
+def _one_line_messages() -> Iterator[None]:
+    """Show warnings and the user's mistakes without source lines or tracebacks."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            yield
+    except (DaskemError, OSError) as error:
+        _say("error", error)
+        raise typer.Exit(2 if isinstance(error, ArgumentError) else 1) from None
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""What people see. It handles plain records."""

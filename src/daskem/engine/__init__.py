@@ -1,0 +1,1 @@
+"""Everything that touches Dask: inputs, the one reduction, and lazy per-row outputs."""

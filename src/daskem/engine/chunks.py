@@ -1,0 +1,47 @@
+"""The unit of data, and the fixed tree in which results are added."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from daskem.kernels.arrays import Array
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: Array  # (n, d), in the input's own type
+    weights: Array | None  # (n,)
+    first_row: int
+
+    def leaf(self, start: int, stop: int) -> "Chunk":
+        # The copy has one layout and alignment wherever the chunk has been, so sums keep their bits.
+        weights = None if self.weights is None else self.weights[start:stop].astype("float64")
+        return Chunk(self.rows[start:stop], weights, self.first_row + start)
+
+    def __sizeof__(self) -> int:
+        """Tell a Dask worker what holding this costs."""
+        return int(self.rows.nbytes + (0 if self.weights is None else self.weights.nbytes))
+
+
+def even_spans(n_rows: int, most: int) -> list[tuple[int, int]]:
+    """Cut rows into as few runs of at most `most` as possible, of nearly equal length."""
+    n_spans = max(-(-n_rows // most), 1)
+    return list(pairwise(n_rows * i // n_spans for i in range(n_spans + 1)))
+
+
+def fold(values: Iterable[Any]) -> Any:
+    """Add values in a binary tree, holding only a logarithmic number of them.
+
+    Folding runs of 2ʲ values, and then their results, is the very same tree. So work can be dealt
+    out in such runs, of any length, without changing a bit of the sum.
+    """
+    stack: list[Any] = []
+    for count, value in enumerate(values, 1):
+        while count % 2 == 0:
+            value, count = stack.pop() + value, count // 2
+        stack.append(value)
+    total = stack.pop()
+    while stack:
+        total = stack.pop() + total
+    return total

@@ -1,0 +1,122 @@
+"""Turn an input's graph into one recipe for each block, so that a task can read many in turn.
+
+A task that took its blocks as Dask dependencies would hold all of them at once.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import getitem
+from typing import Any, TypeAlias
+
+import dask
+import dask.array as da
+from dask._task_spec import convert_legacy_graph, execute_graph
+from dask.core import flatten
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.typing import Key
+
+from daskem.kernels.arrays import Array
+
+Graph: TypeAlias = dict[Key, GraphNode]
+
+# A block that takes more tasks than this is worth computing in parallel, by the scheduler.
+_MOST_INLINED = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make one block of rows, and of weights if there are any."""
+
+    outputs: tuple[Key, ...]
+    nodes: Graph  # the tasks that only this block needs
+    needs: frozenset[Key]  # what they need from the scheduler
+
+    @classmethod
+    def of_held(cls, key: Key, n_outputs: int) -> "Recipe":
+        """Return the recipe that picks up what another recipe left under `key`."""
+        picks = [Task((str(key), i), getitem, TaskRef(key), i) for i in range(n_outputs)]
+        nodes: Graph = {pick.key: pick for pick in picks}
+        return cls(tuple(nodes), nodes, frozenset([key]))
+
+    @property
+    def free(self) -> bool:
+        """Whether the block already is in some memory."""
+        return not any(isinstance(node, Task) for node in self.nodes.values())
+
+    def __call__(self, shared: Mapping[Key, Any]) -> tuple[Array, ...]:
+        values = {key: shared[key] for key in self.needs}
+        done = execute_graph(self.nodes, values, set(self.outputs)) if self.nodes else values
+        return tuple(done[key] for key in self.outputs)
+
+    def __add__(self, other: "Recipe") -> "Recipe":
+        nodes = self.nodes | other.nodes
+        return Recipe(self.outputs + other.outputs, nodes, self.needs | other.needs)
+
+
+def fresh_name(label: str) -> str:
+    """Return a key that is new, and reads well on the dashboard."""
+    return f"daskem-{label}-{uuid.uuid4().hex}"
+
+
+def needed_for(keys: Iterable[Key], graph: Graph) -> Graph:
+    """Return the part of `graph` that computing `keys` takes."""
+    part: Graph = {}
+    waiting = list(keys)
+    while waiting:
+        if (key := waiting.pop()) in graph and key not in part:
+            part[key] = graph[key]
+            waiting.extend(graph[key].dependencies)
+    return part
+
+
+def from_memory(array: Array, sizes: Sequence[int]) -> list[Recipe]:
+    """Return recipes for views of consecutive rows."""
+    name = fresh_name("rows")
+    spans = pairwise(accumulate(sizes, initial=0))
+    nodes = [DataNode((name, i), array[start:stop]) for i, (start, stop) in enumerate(spans)]
+    return [Recipe((node.key,), {node.key: node}, frozenset()) for node in nodes]
+
+
+def from_dask(*arrays: da.Array) -> tuple[list[Recipe], Graph]:
+    """Return recipes for arrays with matching blocks, and the graph that makes what they need."""
+    arrays = dask.optimize(*arrays)
+    graph: Graph = {}
+    for array in arrays:
+        graph |= convert_legacy_graph(dict(array.__dask_graph__()))
+    blocks = list(zip(*(flatten(array.__dask_keys__()) for array in arrays), strict=True))
+    shared = _shared(graph, blocks)
+    return [_recipe(graph, outputs, shared) for outputs in blocks], graph
+
+
+def _shared(graph: Graph, blocks: Sequence[tuple[Key, ...]]) -> set[Key]:
+    """Walk back from all blocks in step, and stop at each key where two of them meet."""
+    users: defaultdict[Key, set[int]] = defaultdict(set)
+    level = {(key, block) for block, keys in enumerate(blocks) for key in keys}
+    while level := {(key, block) for key, block in level if block not in users[key]}:
+        for key, block in level:
+            users[key].add(block)
+        level = {
+            (dependency, block)
+            for key, block in level
+            if len(users[key]) == 1 and key in graph
+            for dependency in graph[key].dependencies
+        }
+    return {key for key, blocks in users.items() if len(blocks) > 1}
+
+
+def _recipe(graph: Graph, outputs: tuple[Key, ...], shared: set[Key]) -> Recipe:
+    nodes: Graph = {}
+    needs, waiting = set(), list(outputs)
+    while waiting:
+        key = waiting.pop()
+        if key in shared or key not in graph:  # a key outside the graph is a persisted chunk
+            needs.add(key)
+        elif key not in nodes:
+            nodes[key] = graph[key]
+            waiting.extend(graph[key].dependencies)
+        if len(nodes) > _MOST_INLINED:
+            return Recipe(outputs, {}, frozenset(outputs))
+    return Recipe(outputs, nodes, frozenset(needs))

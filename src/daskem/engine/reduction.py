@@ -1,0 +1,156 @@
+"""The one reduction: map a kernel over the leaves of a table, and add the results in a fixed tree.
+
+The tree depends only on the table's shape and chunks. Cores, memory and caching decide only which
+of its subtrees become tasks, so they cannot change a bit of the result.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
+
+from daskem.engine import tasks
+from daskem.engine.chunks import Chunk, even_spans
+from daskem.engine.devices import Device
+from daskem.engine.recipes import Graph, Recipe, fresh_name, needed_for
+from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
+from daskem.engine.sources import Source, open_source
+from daskem.engine.tables import Table
+from daskem.engine.tasks import Job, Part, Reading
+from daskem.errors import DataError
+
+Value = TypeVar("Value")
+
+_FAN_IN = 8  # a power of two, so that merging tasks are subtrees too
+_TASKS_PER_THREAD = 4
+_TASK_CELLS = 1 << 25  # the most that a task takes, unless it is one part
+_WAITING_CELLS = 1 << 21  # the same, where Dask has to hold all of a task's blocks before it starts
+
+
+@dataclass(frozen=True)
+class _Subtree:
+    chunks: Task | TaskRef  # evaluates to its chunks
+    leaves: Sequence[slice]  # one for each task that shares them
+
+
+@dataclass
+class Dataset:
+    """A table that is ready for passes."""
+
+    n_rows: int
+    n_passes: int
+    _scheduler: Scheduler
+    _graph: Graph
+    _subtrees: Sequence[_Subtree]
+    _device: Device
+    _leaf_rows: int
+
+    def reduce(self, kernel: Callable[[Chunk], Value], label: str) -> Value:
+        """Return the sum of `kernel(leaf)` over all rows."""
+        job, name, merger = fresh_name("model"), fresh_name(label), fresh_name("merge")
+        graph = self._graph | {job: DataNode(job, Job(kernel, self._device, self._leaf_rows))}
+
+        def add(prefix: str, function: Callable[..., Any], *args: Any) -> TaskRef:
+            key = (prefix, len(graph))
+            graph[key] = Task(key, function, *args)
+            return TaskRef(key)
+
+        def merged(refs: list[TaskRef]) -> TaskRef:
+            while len(refs) > 1:
+                refs = [add(merger, tasks.merge, *batch) for batch in _batched(refs, _FAN_IN)]
+            return refs[0]
+
+        def summed(tree: _Subtree) -> TaskRef:
+            return merged([add(name, tasks.run, TaskRef(job), tree.chunks, s) for s in tree.leaves])
+
+        root = merged([summed(tree) for tree in self._subtrees])
+        (value,) = self._scheduler.get(graph, [root.key])
+        self.n_passes += 1
+        return value
+
+
+@contextmanager
+def open_dataset(
+    table: Table, row_work: int, cache: bool | Literal["auto"], device: Device
+) -> Iterator[Dataset]:
+    """Plan the passes over a table whose rows each cost about `row_work` multiplications."""
+    leaf_rows = device.leaf_rows(table.n_columns)
+    # Rows that make a single task would gain nothing from a trip to the cluster.
+    scheduler = active_scheduler() if table.lazy or len(table.rows) > leaf_rows else Threads()
+    try:
+        room = device.room(scheduler) if cache == "auto" else float("inf") if cache else 0.0
+        source = open_source(table, scheduler, leaf_rows, room)
+        n_rows = sum(source.sizes)
+        if n_rows == 0:
+            raise DataError("X has no rows. Check the path, selection or filter that made it.")
+        row_bytes = table.n_columns * table.rows.dtype.itemsize + 8 * (table.weights is not None)
+        task_rows = max(
+            n_rows // (_TASKS_PER_THREAD * scheduler.n_threads()), scheduler.least_work // row_work
+        )
+        parts = list(_parts(source, table.n_columns, leaf_rows))
+        keep = n_rows * row_bytes <= room and not source.persisted
+        graph, subtrees = _plan(source, parts, task_rows, leaf_rows, keep, scheduler, device)
+        n_passes = source.n_passes
+        del source, parts  # they may hold a copy of rows that had to be counted
+        yield Dataset(n_rows, n_passes, scheduler, graph, subtrees, device, leaf_rows)
+    finally:
+        scheduler.release()
+
+
+def _parts(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Part]:
+    recipes: list[Recipe] = []
+    first_row = n_rows = 0
+    for recipe, size in zip(source.recipes, source.sizes, strict=True):
+        if size > 0 and n_rows > 0 and n_rows + size > leaf_rows:
+            yield Part(tuple(recipes), first_row, (n_rows, n_columns))
+            recipes, first_row, n_rows = [], first_row + n_rows, 0
+        if size > 0:
+            recipes.append(recipe)
+            n_rows += size
+    yield Part(tuple(recipes), first_row, (n_rows, n_columns))
+
+
+def _plan(
+    source: Source,
+    parts: Sequence[Part],
+    task_rows: int,
+    leaf_rows: int,
+    keep: bool,
+    scheduler: Scheduler,
+    device: Device,
+) -> tuple[Graph, list[_Subtree]]:
+    """Deal the parts out to tasks of about `task_rows`, and load them if they are to be kept."""
+    own_needs = len({recipe.needs for recipe in source.recipes}) > 1
+    most_rows = (_WAITING_CELLS if own_needs else _TASK_CELLS) // parts[0].shape[1]
+    group_size = _power_of_two(min(task_rows, most_rows) * len(parts) // sum(source.sizes))
+    in_memory = keep or all(recipe.free for recipe in source.recipes)
+
+    name = fresh_name("keep")
+    loads: Graph = {}
+    subtrees, needed = [], set[Key]()
+    for i, group in enumerate(_batched(parts, group_size)):
+        needs = tuple({key for part in group for recipe in part.recipes for key in recipe.needs})
+        needed.update(needs)
+        chunks: Task | TaskRef = Task(None, Reading(group, needs, device), *map(TaskRef, needs))
+        if keep:
+            loads[name, i] = Task((name, i), tasks.keep, device, chunks)
+            chunks = TaskRef((name, i))
+        leaves = [slice(None)]
+        if in_memory and len(group) == 1:  # several tasks can share a part without reading it again
+            n_leaves = len(even_spans(group[0].shape[0], leaf_rows))
+            step = _power_of_two(task_rows // leaf_rows)
+            leaves = [slice(start, start + step) for start in range(0, n_leaves, step)]
+        subtrees.append(_Subtree(chunks, leaves))
+    graph = needed_for(needed, source.graph)
+    return scheduler.hold(graph | loads, list(loads)) if keep else graph, subtrees
+
+
+def _power_of_two(at_most: int) -> int:
+    return 1 << max(int(at_most).bit_length() - 1, 0)
+
+
+def _batched(items: Sequence[Value], size: int) -> list[tuple[Value, ...]]:
+    return [tuple(items[start : start + size]) for start in range(0, len(items), size)]

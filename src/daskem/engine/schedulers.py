@@ -1,0 +1,107 @@
+"""The two places where a graph runs: Dask's threads, and the active `distributed.Client`."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.threaded
+import psutil
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode
+from dask.typing import Key
+from distributed import Client
+from distributed.system import MEMORY_LIMIT
+
+from daskem.engine.recipes import Graph, needed_for
+
+
+class Scheduler(ABC):
+    #: Rows times parameters, below which a task would cost more to schedule than to run.
+    least_work: int
+
+    @abstractmethod
+    def n_threads(self) -> int: ...
+
+    @abstractmethod
+    def room(self) -> float:
+        """Return how many bytes of input may be kept in memory."""
+
+    @abstractmethod
+    def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
+        """Compute the keys and return their values."""
+
+    @abstractmethod
+    def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+        """Compute the keys and keep them. Return what later graphs must include to use them."""
+
+    def branch(self) -> "Scheduler":
+        """Return a scheduler whose holdings can be released before the rest."""
+        return self
+
+    def release(self) -> None:
+        """Let go of everything held."""
+
+
+class Threads(Scheduler):
+    least_work = 0
+
+    def n_threads(self) -> int:
+        return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+    def room(self) -> float:
+        allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss  # knows of cgroups
+        return 0.4 * min(psutil.virtual_memory().available, allowed)
+
+    def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
+        get: Any = dask.get if get_scheduler() is dask.get else dask.threaded.get
+        return list(get(needed_for(keys, graph), list(keys)))
+
+    def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+        values = self.get(graph, keys)
+        return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
+
+
+class Cluster(Scheduler):
+    least_work = 1 << 26
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._held: list[Any] = []  # futures and branches
+
+    def n_threads(self) -> int:
+        return max(sum(self._client.nthreads().values()), 1)
+
+    def room(self) -> float:
+        # Workers spill from 60% of their limit, and need some of that for themselves.
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [worker["memory_limit"] for worker in workers]
+        return 0.3 * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
+
+    def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
+        return list(self._submit(graph, keys, sync=True))
+
+    def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+        self._held += self._submit(graph, keys, sync=False)
+        return {}  # the scheduler knows these keys for as long as their futures live
+
+    def branch(self) -> Scheduler:
+        self._held.append(branch := Cluster(self._client))
+        return branch
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().release()
+
+    def _submit(self, graph: Graph, keys: Sequence[Key], sync: bool) -> Any:
+        with warnings.catch_warnings():
+            # Data travels in the graph on purpose: scattered data dies with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.get(needed_for(keys, graph), list(keys), sync=sync)
+
+
+def active_scheduler() -> Scheduler:
+    client = getattr(get_scheduler(), "__self__", None)
+    return Cluster(client) if isinstance(client, Client) else Threads()

@@ -1,0 +1,85 @@
+"""What runs on a worker in a reduction."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.typing import Key
+
+from daskem.engine.chunks import Chunk, even_spans, fold
+from daskem.engine.devices import Device
+from daskem.engine.recipes import Recipe
+from daskem.engine.tables import unmasked
+from daskem.errors import DataError
+from daskem.kernels.arrays import Array
+
+
+@dataclass(frozen=True)
+class Part:
+    """One block of the input, or a run of small blocks that together fill at most a leaf."""
+
+    recipes: tuple[Recipe, ...]
+    first_row: int
+    shape: tuple[int, int]
+
+    def read(self, shared: Mapping[Key, Any]) -> Chunk:
+        blocks = [recipe(shared) for recipe in self.recipes]
+        rows, *weights = (_join(arrays) for arrays in zip(*blocks, strict=True))
+        if rows.shape != self.shape:
+            raise DataError(
+                f"The chunk of X at row {self.first_row} has shape {rows.shape}, but "
+                f"{self.shape} was expected. Declare its true chunks, and keep it unchanged."
+            )
+        if weights and len(weights[0]) != len(rows):
+            raise DataError(
+                f"The chunk at row {self.first_row} has {len(rows)} rows but {len(weights[0])} "
+                "weights. Filter X and sample_weight alike, or call compute_chunk_sizes() on both."
+            )
+        return Chunk(rows, weights[0] if weights else None, self.first_row)
+
+
+def _join(arrays: Sequence[Array]) -> Array:
+    return unmasked(arrays[0]) if len(arrays) == 1 else np.concatenate(list(map(unmasked, arrays)))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The parts of one task, which it reads one after the other."""
+
+    parts: tuple[Part, ...]
+    needs: tuple[Key, ...]
+    device: Device
+
+    def __call__(self, *values: Any) -> Iterator[Chunk]:
+        shared = dict(zip(self.needs, values, strict=True))
+        return self.device.place(part.read(shared) for part in self.parts)
+
+
+def keep(device: Device, chunks: Iterable[Chunk]) -> list[Chunk]:
+    with device.working():
+        return list(chunks)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One pass's kernel. As an instance it looks small, so Dask does not move tasks to it."""
+
+    kernel: Callable[[Chunk], Any]
+    device: Device
+    leaf_rows: int
+
+
+def run(job: Job, chunks: Iterable[Chunk], leaves: slice) -> Any:
+    """Fold the kernel over some leaves of each chunk, and then over the chunks."""
+
+    def total(chunk: Chunk) -> Any:
+        spans = even_spans(len(chunk.rows), job.leaf_rows)[leaves]
+        return fold(job.kernel(chunk.leaf(*span)) for span in spans)
+
+    with job.device.working():
+        return fold(map(total, chunks))
+
+
+def merge(*values: Any) -> Any:
+    return fold(values)

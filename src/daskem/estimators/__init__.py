@@ -1,0 +1,8 @@
+"""scikit-learn's interface. An estimator turns arguments into objects, and holds no algorithm."""
+
+from daskem.estimators.gaussian_mixture import GaussianMixture
+from daskem.estimators.loading import load
+from daskem.estimators.mixture import Mixture
+from daskem.estimators.soft_kmeans import SoftKMeans
+
+__all__ = ["GaussianMixture", "Mixture", "SoftKMeans", "load"]

@@ -1,0 +1,96 @@
+"""Checks of users' settings. Each returns the value in the form that the rest of daskem takes."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from daskem.errors import ArgumentError
+from daskem.families.base import Family
+from daskem.families.bounds import check_bounds
+from daskem.kernels.arrays import Array
+
+_MOST_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several such
+
+
+def integer(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be an integer ≥ {least}, but got {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, positive: bool = False, other: str = "") -> float:
+    """`other` names what the caller accepts besides, for the message."""
+    valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
+    if not valid or (positive and value == 0):
+        wanted = f"a finite number {'>' if positive else '≥'} 0" + (other and f" or {other}")
+        raise ArgumentError(f"{name} must be {wanted}, but got {value!r}.")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Collection[Any]) -> Any:
+    if not isinstance(value, str | bool | np.bool_) or value not in options:
+        listed = ", ".join(map(repr, options))
+        raise ArgumentError(f"{name} must be one of {listed}, but got {value!r}.")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(choice(name, value, (True, False)))
+
+
+def seed(random_state: Any) -> int:
+    """Resolve `random_state` to the one integer that every random choice derives from."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**32))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    raise ArgumentError(
+        "random_state must be None, an integer ≥ 0, a RandomState or a Generator, "
+        f"but got {random_state!r}."
+    )
+
+
+def array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return a finite float64 copy."""
+    try:
+        values = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {error}.") from None
+    if values.shape != shape:
+        raise ArgumentError(
+            f"{name} must have shape {shape}, but has shape {values.shape}. Match it to the "
+            "number of components and the columns of X."
+        )
+    check_bounds({name: values}, name, -math.inf, math.inf)
+    return values
+
+
+def proportions(name: str, value: Any, n_components: int) -> Array:
+    values = array(name, value, (n_components,))
+    check_bounds({name: values}, name, 0, 1)
+    if abs(values.sum() - 1) > 1e-6:
+        raise ArgumentError(f"{name} must sum to 1, but sums to {values.sum()}. Divide by that.")
+    return values
+
+
+def check_size(family: Family[Any, Any], n_components: int, n_columns: int) -> int:
+    """Return about how many numbers one model's statistics hold. Refuse too many."""
+    shapes = family.shapes(n_components, n_columns).values()
+    # A matrix that all components share is still accumulated for each of them.
+    sizes = [
+        math.prod(shape) * (1 if shape[0] == n_components else n_components) for shape in shapes
+    ]
+    size = max(sum(sizes), n_components * n_columns)
+    if size > _MOST_PARAMETERS:
+        raise ArgumentError(
+            f"{n_components} components on {n_columns} columns need {size * 8 / 2**30:,.1f} GiB "
+            f"for each copy of their statistics; the limit is {_MOST_PARAMETERS * 8 // 2**30} GiB. "
+            "Use fewer components, fewer columns (as with PCA), or diagonal covariances."
+        )
+    return size

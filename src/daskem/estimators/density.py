@@ -1,0 +1,91 @@
+"""What the estimators of a probability density add."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskem.em.seeding import METHODS, Seeding
+from daskem.em.textbook import Run
+from daskem.em.weights import Dirichlet, Free, WeightRule
+from daskem.engine.generation import generate
+from daskem.engine.passes import Classification
+from daskem.estimators import arguments
+from daskem.estimators.base import EMEstimator
+from daskem.families.base import Family
+from daskem.kernels.arrays import Array
+
+
+class DensityEstimator(EMEstimator):
+    n_components: int
+    n_init: int
+    init_params: str
+    weights_init: Any
+    weight_concentration_prior: float | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags
+
+    def _k(self) -> int:
+        return arguments.integer("n_components", self.n_components, 1)
+
+    def _rule(self) -> WeightRule:
+        if (prior := self.weight_concentration_prior) is None:
+            return Free()
+        name = "weight_concentration_prior"
+        return Dirichlet(arguments.number(name, prior, positive=True, other="None"))
+
+    def _seeding_of(self, family: Family[Any, Any], fields: Mapping[str, Array]) -> Seeding:
+        given = self.weights_init
+        return Seeding(
+            family,
+            self._rule(),
+            self._k(),
+            arguments.choice("init_params", self.init_params, METHODS),
+            arguments.integer("n_init", self.n_init, 1),
+            fields,
+            None if given is None else arguments.proportions("weights_init", given, self._k()),
+        )
+
+    def _keep(self, run: Run) -> None:
+        assert run.summary is not None
+        self.weights_ = run.model.weights
+        self.log_likelihood_ = run.summary.score
+        self.lower_bound_, self.lower_bounds_ = run.history[-1], list(run.history[1:])
+
+    def _n_parameters(self) -> int:
+        model = self._model()
+        k = model.n_components
+        return model.family.n_parameters(k, self._n_columns()) + model.rule.n_parameters(k)
+
+    def sample(self, n_samples: int = 1, *, chunks: int | None = None) -> tuple[Array, Array]:
+        """Draw rows, (n_samples, n_columns), and the components that they came from.
+
+        Both are Dask arrays if `chunks`, the rows in each chunk, is given, or if the rows would
+        take over 1 GiB. The values depend on `random_state`, and not on `chunks`.
+        """
+        check_is_fitted(self)
+        return generate(
+            self._model(),
+            arguments.integer("n_samples", n_samples, 1),
+            self._n_columns(),
+            arguments.seed(self.random_state),
+            None if chunks is None else arguments.integer("chunks", chunks, 1),
+        )
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return −2 ln L + 2p. Lower is better."""
+        return float(-2 * self._total(X, sample_weight).score + 2 * self._n_parameters())
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return −2 ln L + p ln n, where n is the sum of the weights. Lower is better."""
+        summary = self._total(X, sample_weight)
+        return float(-2 * summary.score + self._n_parameters() * np.log(summary.weight))
+
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
+        """Return BIC − 2 Σ ln max_k φ(k), which also punishes overlap. Lower is better."""
+        weight, score = self._total(X, sample_weight, Classification)
+        return float(-2 * score + self._n_parameters() * np.log(weight))

@@ -1,0 +1,141 @@
+"""Soft and hard k-means."""
+
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+
+from daskem.em.model import Model
+from daskem.em.seeding import Seeding
+from daskem.em.textbook import Run
+from daskem.em.weights import Equal
+from daskem.engine import outputs
+from daskem.engine.tables import as_table
+from daskem.estimators import arguments
+from daskem.estimators.base import EMEstimator
+from daskem.families.centres import Centres, CentresParams
+from daskem.kernels.arrays import Array
+
+_METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
+
+
+class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, EMEstimator):
+    """k-means with responsibilities φ(k) ∝ exp(−‖x − μ_k‖² / β).
+
+    Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β).
+
+    Parameters
+    ----------
+    n_clusters : int
+    beta : float or "auto"
+        In the data's units, squared. 0 is hard k-means. "auto" is v, the mean variance of a column
+        within the starting clusters.
+    init : {"k-means++", "random"} or array, (K, d)
+        "k-means++" also runs hard k-means on the seeding sample.
+    tol : float
+        Stop when a step changes the free energy per row by less than `tol` · v.
+
+    The other parameters are those of `GaussianMixture`.
+
+    Attributes
+    ----------
+    cluster_centers_ : array, (K, d)
+    counts_ : array, (K,)
+        Σφ, each cluster's weight of rows.
+    beta_ : float
+    free_energy_ : float
+    inertia_ : float
+        Σφ‖x − μ‖². Unless β = 0, it can rise from one iteration to the next.
+    labels_ : array, (n_rows,)
+        Only if X was in memory, and not saved. Otherwise use `predict`.
+    history_ : array, (n_iter_ + 1,)
+        −F per row, at the start and after each iteration.
+    converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_
+        As for `GaussianMixture`.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        beta: float | Literal["auto"] = "auto",
+        init: Any = "k-means++",
+        n_init: int = 1,
+        tol: float = 1e-6,
+        max_iter: int = 500,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        accelerate: bool = True,
+        cache: bool | Literal["auto"] = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.beta = beta
+        self.init = init
+        self.n_init = n_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.accelerate = accelerate
+        self.cache = cache
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the centres. The arguments are those of `GaussianMixture.fit`."""
+        super().fit(X, y, sample_weight)
+        vars(self).pop("labels_", None)
+        if not as_table(X).lazy:
+            self.labels_ = self.predict(X)
+            self.n_passes_ += 1
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `predict(X)`."""
+        self.fit(X, y, sample_weight)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+
+    def transform(self, X: Any) -> Array:
+        """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
+        return self._map(outputs.DISTANCES, X)
+
+    def _beta(self) -> float | None:
+        auto = isinstance(self.beta, str) and self.beta == "auto"
+        return None if auto else arguments.number("beta", self.beta, other="'auto'")
+
+    def _seeding(self, n_columns: int) -> Seeding:
+        k = arguments.integer("n_clusters", self.n_clusters, 1)
+        n_init = arguments.integer("n_init", self.n_init, 1)
+        seeding = Seeding(Centres(self._beta()), Equal(), k, "kmeans", n_init)
+        if isinstance(self.init, str):
+            return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
+        centres = arguments.array("init", self.init, (k, n_columns))
+        return replace(seeding, fields={"centres": centres})
+
+    def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
+        family = Centres(self.beta_) if self._beta() is None else seeding.family
+        return replace(super()._resumed(seeding, n_columns), family=family)
+
+    def _keep(self, run: Run) -> None:
+        family, summary = run.model.family, run.summary
+        assert isinstance(family, Centres)
+        assert summary is not None
+        self.cluster_centers_, self.counts_ = run.model.params.centres, summary.counts
+        self.beta_, self.free_energy_ = family.temperature, -summary.score
+        self.inertia_ = family.inertia(run.model.params, summary.stats)
+
+    def _model(self) -> Model:
+        weights = Equal().maximize(np.ones(len(self.cluster_centers_)))
+        return Model(Centres(self.beta_), CentresParams(self.cluster_centers_), Equal(), weights)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

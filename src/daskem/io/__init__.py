@@ -1,0 +1,1 @@
+"""Readers, writers and the model file. They handle plain records and arrays."""

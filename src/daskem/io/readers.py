@@ -1,0 +1,76 @@
+"""Data files, opened by their kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from daskem.engine.tables import as_table
+from daskem.errors import DataError
+from daskem.io.csv_reader import numeric_columns, read_csv
+
+_TEXT = (".csv", ".tsv", ".txt")
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: Any  # a DataFrame if the file names its columns, or else a Dask array
+    weights: Any
+    columns: list[str]  # names, or positions from 0
+    left_out: list[str]
+
+
+def read_data(path: Path, columns: Sequence[str] | None, weights: str | None = None) -> Data:
+    """Open `columns`, or all but the column of weights."""
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Give a Zarr array, a .npy file or a .csv file.")
+    if is_text(path):
+        table = read_csv(path)
+        chosen, left_out = _choose(path, table.column_names, columns, weights)
+        frame = numeric_columns(path, table, chosen + ([weights] if weights else []))
+        return Data(frame[chosen], frame[weights] if weights else None, chosen, left_out)
+    array = _open_array(path)
+    rows = as_table(array).rows
+    names = [str(i) for i in range(rows.shape[1])]
+    chosen, left_out = _choose(path, names, columns, weights)
+    selected = rows if chosen == names else rows[:, list(map(int, chosen))]
+    return Data(selected, rows[:, int(weights)] if weights else None, chosen, left_out)
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in _TEXT and not path.is_dir()
+
+
+def _open_array(path: Path) -> Any:
+    if not path.is_dir() and path.suffix.lower() != ".npy":
+        raise DataError(f"Cannot tell what {path} is. Give a Zarr folder, a .npy or a .csv file.")
+    try:
+        opened = (
+            zarr.open(path.resolve(), mode="r") if path.is_dir() else np.load(path.resolve(), "r")
+        )
+    except (EOFError, FileNotFoundError, ValueError) as error:
+        kind = "Zarr array" if path.is_dir() else ".npy file of numbers"
+        raise DataError(f"{path} is not a whole {kind} ({error}). Write it again.") from None
+    if isinstance(opened, zarr.Group):
+        arrays = ", ".join(str(path / name) for name in sorted(opened.keys())) or "it has none"
+        raise DataError(f"{path} is a Zarr group. Give one of its arrays: {arrays}.")
+    if len(shape := getattr(opened, "shape", ())) != 2:
+        raise DataError(f"{path} has shape {shape}. Save it as a 2-D array, (rows, columns).")
+    return opened
+
+
+def _choose(
+    path: Path, names: Sequence[str], columns: Sequence[str] | None, weights: str | None
+) -> tuple[list[str], list[str]]:
+    chosen = [name for name in names if name != weights] if columns is None else list(columns)
+    used = [*chosen, *([weights] if weights else [])]
+    if missing := sorted(set(used) - set(names)):
+        listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
+        raise DataError(f"{path} has no column {missing[0]!r}. Its columns are {listed}.")
+    if columns is not None and len(set(used)) < len(used):
+        twice = next(name for name in used if used.count(name) > 1)
+        raise DataError(f"Column {twice!r} is chosen twice. Name it once.")
+    return chosen, sorted(set(names) - set(used), key=names.index)
