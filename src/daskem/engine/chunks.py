@@ -15,7 +15,7 @@ class Chunk:
     first_row: int
 
     def leaf(self, start: int, stop: int) -> "Chunk":
-        # The copy has one layout and alignment wherever the chunk has been, so sums keep their bits.
+        # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
         weights = None if self.weights is None else self.weights[start:stop].astype("float64")
         return Chunk(self.rows[start:stop], weights, self.first_row + start)
 
@@ -25,8 +25,8 @@ class Chunk:
 
 
 def even_spans(n_rows: int, most: int) -> list[tuple[int, int]]:
-    """Cut rows into as few runs of at most `most` as possible, of nearly equal length."""
-    n_spans = max(-(-n_rows // most), 1)
+    """Cut rows into 2ʲ nearly equal runs of at most `most`, which share out evenly."""
+    n_spans = min(1 << (max(n_rows - 1, 0) // most).bit_length(), max(n_rows, 1))
     return list(pairwise(n_rows * i // n_spans for i in range(n_spans + 1)))
 
 

@@ -41,7 +41,7 @@ class Scheduler(ABC):
         """Return a scheduler whose holdings can be released before the rest."""
         return self
 
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027  # what threads hold goes with its graph
         """Let go of everything held."""
 
 

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,7 +101,7 @@ def _from_frame(frame: Any, weights: Any) -> tuple[Any, Any]:
 
 
 def _as_array(data: Any, name: str) -> Array:
-    if isinstance(data, getattr(sys.modules.get("xarray"), "DataArray", ())):
+    if hasattr(data, "dims") and hasattr(data, "variable"):  # an xarray DataArray
         data = data.data
     if hasattr(data, "to_dask_array"):
         data = data.astype("float64").to_dask_array()
@@ -139,7 +138,7 @@ def _in_memory(data: Any, name: str) -> Array:
 def unmasked(block: Array) -> Array:
     """Turn masked cells into NaN, rather than use whatever lies under the mask."""
     if isinstance(block, np.ma.MaskedArray):
-        return block.astype(np.float64).filled(np.nan) if block.mask.any() else block.data
+        return np.ma.filled(block.astype(np.float64), np.nan) if block.mask.any() else block.data
     return block
 
 

@@ -83,7 +83,7 @@ class EMEstimator(BaseEstimator, ABC):
 
         run = progress.best
         self.n_features_in_ = table.n_columns
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if table.names is not None:
             self.feature_names_in_ = np.array(table.names, dtype=object)
         self.n_rows_, self.n_passes_, self.seed_ = progress.n_rows, progress.n_passes, fit.seed

@@ -87,7 +87,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the centres. The arguments are those of `GaussianMixture.fit`."""
         super().fit(X, y, sample_weight)
-        vars(self).pop("labels_", None)
+        self.__dict__.pop("labels_", None)
         if not as_table(X).lazy:
             self.labels_ = self.predict(X)
             self.n_passes_ += 1

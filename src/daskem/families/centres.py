@@ -44,7 +44,7 @@ class Centres(Family[CentresParams, Moments]):
         return CentresParams(average(sums.total, sums.count))
 
     def log_density(self, params: CentresParams, rows: Array) -> Array:
-        return backend(rows).evaluate(_form(params), rows)
+        return backend(rows).evaluate(self._form(params), rows)
 
     def statistics(self, params: CentresParams, rows: Array, resp: Array) -> Moments:
         return Moments.of(rows, resp, diagonal=True)
@@ -55,7 +55,11 @@ class Centres(Family[CentresParams, Moments]):
     def summarize(
         self, params: CentresParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> Summary:
-        return fused_summary(_form(params), log_weights, rows, weights, self.temperature)
+        return fused_summary(self._form(params), log_weights, rows, weights, self.temperature)
+
+    def _form(self, params: CentresParams) -> Quadratic:
+        centres, resolution = params.centres, min(self.temperature, self.variance)
+        return Quadratic(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)
 
     def inertia(self, params: CentresParams, stats: Moments) -> float:
         """Σφ‖x − μ‖²."""
@@ -83,7 +87,3 @@ class Centres(Family[CentresParams, Moments]):
             f"Centres {merged} merged with others: beta={self.temperature:.4g} is too large to "
             "tell their rows apart. Use a smaller beta or fewer clusters."
         ]
-
-
-def _form(params: CentresParams) -> Quadratic:
-    return Quadratic(params.centres, np.ones_like(params.centres), np.zeros(len(params.centres)))

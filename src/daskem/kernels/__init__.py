@@ -7,7 +7,7 @@ Every Gaussian-like density is a `Quadratic`. A backend offers three functions o
 ``moments(centres, rows, resp, diagonal)``
     The weighted moments of the rows about the centres.
 ``summarize(form, rows, weights, temperature)``
-    Both at once, with the softmax between them: the score and the moments about the form's centres.
+    Both at once, with the softmax between them: the score, and moments about nearby centres.
 """
 
 from importlib import import_module

@@ -14,6 +14,26 @@ _FLOAT32_LENGTHS = (1e-12, 1e12)
 _FLOAT32_SHEAR = 100.0
 
 
+# Expanded squares of this size, in units of the resolution, err by 1e-5 in float32 and 1e-11 in
+# float64. By the size of the type, in bytes.
+_EXPANDABLE = {4: 128.0, 8: 5e4}
+
+
+@dataclass(frozen=True)
+class Expanded:
+    """Diagonal forms as q_k(x) = offset_k + coefficient_k · (c, c²), with c = x − origin."""
+
+    origin: Array  # (d,)
+    coefficients: Array  # (K, 2d)
+    offsets: Array  # (K,)
+
+    def moments(self, count: Array, sums: Array) -> "RawMoments":
+        """Read Σφ and Σφ·(c, c²), which may be padded at the end of each axis."""
+        k, d = len(self.offsets), len(self.origin)
+        centres = np.broadcast_to(self.origin.astype(np.float64), (k, d))
+        return RawMoments(centres, count[:k], sums[:k, :d], sums[:k, d : 2 * d])
+
+
 @dataclass(frozen=True)
 class Quadratic:
     """K functions q_k(x) = offset_k − ‖(x − centre_k) · factor_k‖²."""
@@ -21,6 +41,7 @@ class Quadratic:
     centres: Array  # (K, d)
     factors: Array  # (K, d, d) upper triangular, or (K, d) for diagonal matrices
     offsets: Array  # (K,)
+    resolution: float = 1.0  # the scale of the differences in q that matter
 
     def __post_init__(self) -> None:
         # The kernels do not check their indices.
@@ -53,6 +74,18 @@ class Quadratic:
         if not (low < np.abs(self.centres).max() < high):
             return False
         return self.diagonal or (np.abs(self.factors).max(axis=2) < _FLOAT32_SHEAR * scales).all()
+
+    def expanded(self, dtype: np.dtype) -> Expanded | None:
+        """Expand the squares, if the form is diagonal and every centre is near their mean."""
+        if not self.diagonal:
+            return None
+        origin = self.centres.mean(axis=0).astype(dtype)
+        whitened = (self.centres - origin) * self.factors
+        squares = (whitened**2).sum(axis=1)
+        if not squares.max() < _EXPANDABLE[dtype.itemsize] * self.resolution:
+            return None
+        coefficients = np.hstack([2 * whitened * self.factors, -(self.factors**2)])
+        return Expanded(origin, coefficients, self.offsets - squares)
 
     def rounded(self, dtype: np.dtype) -> tuple[Array, Array]:
         """Return the centres in `dtype`, and the shifts that make up for their rounding.

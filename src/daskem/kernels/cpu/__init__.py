@@ -30,16 +30,22 @@ def summarize(
 ) -> tuple[float, RawMoments]:
     form.check(rows)
     dtype = form.precision(rows)
+    w = np.ones(len(rows), dtype) if weights is None else weights
+    data = _read_only(rows, dtype), _read_only(w[:, None], dtype)
+    softness = float(temperature), 1 / max(float(temperature), float(np.finfo(dtype).tiny))
+    if expanded := form.expanded(dtype):
+        k, lines = expanded.coefficients.shape
+        coefficients = np.zeros((k + -k % 3, lines + -lines % 4), dtype)
+        coefficients[:k, :lines] = expanded.coefficients
+        offsets = np.append(expanded.offsets, [-np.inf] * (-k % 3)).astype(dtype)
+        totals = np.zeros(len(offsets)), np.zeros(coefficients.shape)
+        score = sweeps.summarize_expanded(
+            *data, expanded.origin, coefficients, offsets, *softness, *totals
+        )
+        return score, expanded.moments(*totals)
     packed = _packed(form, dtype)
     sums = _zeros(packed[0], form.diagonal)
-    score = sweeps.summarize(
-        _read_only(rows, dtype),
-        _read_only((np.ones(len(rows), dtype) if weights is None else weights)[:, None], dtype),
-        *packed,
-        float(temperature),
-        1 / max(float(temperature), float(np.finfo(dtype).tiny)),
-        *sums,
-    )
+    score = sweeps.summarize(*data, *packed, *softness, *sums)
     return score, _unpadded(rows.shape[1], packed[0], *sums)
 
 

@@ -8,16 +8,19 @@ import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
-_FEATURES = numba.config.CPU_FEATURES
+# Numba's annotation counts the typing context among an intrinsic's arguments.
+intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
+
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
     _FEATURES = codegen.get_host_cpu_features()
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
@@ -103,6 +106,19 @@ load_strip, fill_strip = _of_width(STRIP_BYTES // REGISTER_BYTES)
 
 
 @intrinsic
+def load_lines(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """A strip made of one register from each of four rows."""
+    register, strip = Vector(array.dtype, 1), Vector(array.dtype, 4)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = [(args[0], builder.add(args[1], args[1].type(i)), args[2]) for i in range(4)]
+        addresses = [_addresses(context, builder, signature.args, p, register)[0] for p in places]
+        return cgutils.pack_array(builder, [builder.load(a, align=1) for a in addresses])
+
+    return strip(array, row, column), emit
+
+
+@intrinsic
 def at(_: Any, array: Any, index: Any) -> Any:
     """array[index], without the test for negative indices that Numba would put in inner loops."""
 
@@ -127,7 +143,7 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
 
 
 def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
-    """Type and emit `operation(builder, *registers)`, broadcasting the scalars among its operands."""
+    """Type and emit `operation(builder, *registers)`, broadcasting any scalar operand."""
     vector = next(kind for kind in kinds if isinstance(kind, Vector))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -184,12 +200,13 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 def fma_each(_: Any, strip: Any, scalars: Any, sums: Any) -> Any:
     """(strip·scalars[0] + sums[0], strip·scalars[1] + sums[1], ...), register by register.
 
-    In this order three sums fit AVX2's 16 registers. Strip by strip they need 17, and spill.
+    Single registers may stand for the scalars. In this order three sums fit AVX2's 16 registers.
+    Strip by strip they need 17, and spill.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts, values, before = (cgutils.unpack_tuple(builder, arg) for arg in args)
-        factors = [_registers(context, builder, v, strip.dtype, strip)[0] for v in values]
+        factors = [_registers(context, builder, v, scalars.dtype, strip)[0] for v in values]
         pairs = list(zip(factors, before, strict=True))
         after = [
             [_fma(builder, part, factor, builder.extract_value(z, i)) for factor, z in pairs]
@@ -209,43 +226,74 @@ _LN2_LOW = -2.1219444005469058277e-4
 
 
 def _exp(builder: Any, x: Any) -> Any:
-    bits = _bits(x)
+    """Take each step on all registers before the next, so that their latencies overlap."""
+    real, bits = x[0].type, _bits(x[0])
+    integer = ir.VectorType(ir.IntType(bits), real.count)
     degree, cutoff = _EXP[bits]
     mantissa = int(np.finfo(f"float{bits}").nmant)
-    integers = ir.VectorType(ir.IntType(bits), x.type.count)
 
-    def constant(value: float, kind: Any = x.type) -> Any:
-        return ir.Constant(kind, [value] * kind.count)
+    def constant(value: float, kind: Any = real) -> Any:
+        return [ir.Constant(kind, [value] * kind.count)] * len(x)
+
+    def each(operation: Callable[..., Any], *operands: Any) -> Any:
+        return list(map(operation, *operands))
+
+    def fma(*operands: Any) -> Any:
+        return each(partial(_fma, builder), *operands)
+
+    def cast(values: Any, kind: Any) -> Any:
+        return [builder.bitcast(value, kind) for value in values]
 
     # x = n·ln 2 + r. Adding 1.5·2^mantissa rounds n and leaves it in the low bits.
     rounder = constant(1.5 * 2.0**mantissa)
-    shifted = _fma(builder, x, constant(1 / math.log(2)), rounder)
-    n = builder.fsub(shifted, rounder)
-    r = _fma(builder, n, constant(-_LN2_LOW), _fma(builder, n, constant(-_LN2_HIGH), x))
+    shifted = fma(x, constant(1 / math.log(2)), rounder)
+    n = each(builder.fsub, shifted, rounder)
+    r = fma(n, constant(-_LN2_LOW), fma(n, constant(-_LN2_HIGH), x))
     series = constant(1 / math.factorial(degree))
     for power in reversed(range(degree)):
-        series = _fma(builder, series, r, constant(1 / math.factorial(power)))
-    exponent = builder.shl(builder.bitcast(shifted, integers), constant(mantissa, integers))
-    result = builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
-    return builder.select(builder.fcmp_ordered(">", x, constant(cutoff)), result, constant(0.0))
+        series = fma(series, r, constant(1 / math.factorial(power)))
+    exponent = each(builder.shl, cast(shifted, integer), constant(mantissa, integer))
+    result = cast(each(builder.add, cast(series, integer), exponent), real)
+    kept = each(partial(builder.fcmp_ordered, ">"), x, constant(cutoff))
+    return each(builder.select, kept, result, constant(0.0))
 
 
 @intrinsic
 def exp(_: Any, x: Any) -> Any:
     """eˣ for x ≤ 0, and 0 for NaN."""
-    return _lanewise(_exp, x)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, _exp(builder, cgutils.unpack_tuple(builder, args[0])))
+
+    return x(x), emit
+
+
+def _sum_lanes(context: Any, builder: Any, register: Any, dtype: Any) -> Any:
+    while (half := register.type.count // 2) > 0:
+        low, high = range(half), range(half, 2 * half)
+        register = builder.fadd(_shuffle(builder, register, low), _shuffle(builder, register, high))
+    scalar = builder.extract_element(register, ir.IntType(32)(0))
+    return context.cast(builder, scalar, dtype, types.float64)
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, as a float64."""
+    """The sum of all lanes, as a float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
-        while (half := value.type.count // 2) > 0:
-            low, high = range(half), range(half, 2 * half)
-            value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high))
-        scalar = builder.extract_element(value, ir.IntType(32)(0))
-        return context.cast(builder, scalar, vector.dtype, types.float64)
+        register = reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
+        return _sum_lanes(context, builder, register, vector.dtype)
 
     return types.float64(vector), emit
+
+
+@intrinsic
+def totals(_: Any, vector: Any) -> Any:
+    """The sum of each register's lanes, as a tuple of float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        registers = cgutils.unpack_tuple(builder, args[0])
+        sums = [_sum_lanes(context, builder, register, vector.dtype) for register in registers]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(types.float64, vector.registers)(vector), emit

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu import diagonal, full
+from daskem.kernels.cpu import diagonal, expanded, full
 from daskem.kernels.cpu.simd import (
     STRIP_BYTES,
     equal,
@@ -161,6 +161,36 @@ def summarize(
             diagonal.accumulate(x, width, joint, centres, first, second)
         else:
             full.accumulate(x, width, joint, centres, centred, scratch, first, second)
+    return score
+
+
+@kernel
+def summarize_expanded(
+    rows: Array,
+    weights: Array,
+    origin: Array,
+    coefficients: Array,
+    offsets: Array,
+    temperature: float,
+    sharpness: float,
+    count: Array,
+    sums: Array,
+) -> float:
+    """As `summarize`, with the sums of c = x − origin and of c² side by side in `sums`."""
+    n_components, lines = coefficients.shape
+    x = np.zeros((lines, LINE), rows.dtype)
+    scratch = np.empty((2, LINE), rows.dtype)
+    w = np.empty((1, LINE), rows.dtype)
+    joint = np.empty((n_components, LINE), rows.dtype)
+    score = 0.0
+    for start in range(0, len(rows), TILE):
+        n, width = _transpose(rows, start, 1.0, x[: len(origin)])
+        _transpose(weights, start, 0.0, w)
+        expanded.expand(x, width, origin)
+        expanded.evaluate(x, width, coefficients, offsets, joint)
+        score += _softmax(joint, n, width, w, temperature, sharpness, scratch)
+        _count(joint, width, count)
+        expanded.accumulate(x, width, joint, sums)
     return score
 
 
