@@ -30,6 +30,14 @@ class FamilyName(StrEnum):
     BERNOULLI = "bernoulli"
 
 
+class DeviceName(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+Device = Annotated[
+    DeviceName | None, Option(case_sensitive=False, help="Where the workers compute. Default: cpu.")
+]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A Zarr array, a .npy or a .csv file.")]
 Columns = Annotated[
     str | None, Option(metavar="A,B", help="Columns to use: names, or for arrays positions from 0.")
@@ -79,6 +87,7 @@ def fit(
     cache: Annotated[
         bool | None, Option(help="Keep the data in memory, or stream it. Default: by its size.")
     ] = None,
+    device: Device = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
     json: Json = False,
@@ -92,6 +101,7 @@ def fit(
         "max_iter": max_iter,
         "tol": tol,
         "cache": cache,
+        "device": device and device.value,
     }
     with _one_line_messages():
         from daskem.cli import commands
@@ -107,6 +117,7 @@ def predict(
     data: DataPath,
     out: Annotated[Path, Option(help="Where to write the labels: .zarr, .npy or .csv.")],
     columns: Columns = None,
+    device: Device = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
     json: Json = False,
@@ -115,7 +126,8 @@ def predict(
     with _one_line_messages():
         from daskem.cli import commands
 
-        commands.predict(model, data, _listed(columns), out, scheduler, overwrite, json)
+        estimator = daskem.load(model).set_params(device=device.value if device else "auto")
+        commands.predict(estimator, model, data, _listed(columns), out, scheduler, overwrite, json)
 
 
 def _listed(columns: str | None) -> list[str] | None:

@@ -12,7 +12,7 @@ from distributed import Client
 from daskem import families
 from daskem.display.summary import print_fit
 from daskem.errors import ArgumentError
-from daskem.estimators import GaussianMixture, Mixture, SoftKMeans, load
+from daskem.estimators import GaussianMixture, Mixture, SoftKMeans
 from daskem.io.model_file import is_model_file
 from daskem.io.readers import Data, is_text, read_data
 from daskem.io.writers import check_output, is_labels_store, labels_writer
@@ -50,8 +50,8 @@ def fit(
     with _connected(scheduler):
         estimator.set_params(verbose=1, verbose_interval=1)
         estimator.fit(data.rows, sample_weight=data.weights)
-    defaults = GaussianMixture()
-    estimator.set_params(verbose=defaults.verbose, verbose_interval=defaults.verbose_interval)
+    # How this command ran is no setting of the model, which may be used where there is no GPU.
+    estimator.set_params(verbose=0, verbose_interval=10, device="auto")
     estimator.save(out)
     report = {
         "model": str(out),
@@ -92,6 +92,7 @@ def _results(estimator: Any) -> dict[str, Any]:
 
 
 def predict(
+    estimator: Any,
     model: Path,
     path: Path,
     columns: list[str] | None,
@@ -102,7 +103,6 @@ def predict(
 ) -> None:
     write = labels_writer(out)
     check_output(out, overwrite, is_labels_store, path, model)
-    estimator = load(model)
     if columns is None and is_text(path) and hasattr(estimator, "feature_names_in_"):
         columns = list(estimator.feature_names_in_)
     data = _read(path, columns, None)

@@ -1,4 +1,8 @@
-"""SQUAREM (Varadhan and Roland, 2008) on the statistics, so it needs no family's help."""
+"""Anderson's (1965) acceleration on the statistics, so it needs no family's help.
+
+An M-step and then an E-step map statistics to statistics. The last few such steps give a linear
+model of that map, and a leap goes to the model's fixed point.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +14,23 @@ from daskem.em.textbook import Run, Textbook
 from daskem.errors import DaskemError
 from daskem.families.base import Summary
 from daskem.families.statistics import Statistics
+from daskem.kernels.arrays import Array
 
-_GROWTH = 4.0  # of the longest stride allowed, after a leap of that length
-_SHORTEST = 1.25  # a stride of 1 is a plain step
+_REMEMBERED = 5  # steps
+_SHORTEST = 0.05  # lengths are in plain steps, and measured from where the plain step ends
 
 
 @dataclass(frozen=True)
 class Trail:
-    stats: tuple[Statistics, ...] = ()  # of the latest plain steps
-    stride: float | None = None  # of the candidate, if it is a leap
-    longest: float = _GROWTH
+    steps: tuple[tuple[Statistics, Statistics], ...] = ()  # what went in, and what came out
+    source: Statistics | None = None  # what the candidate was made from
+    length: float = 0.0  # of the candidate's leap; 0 for a plain step
+    reach: float = 4.0  # the longest leap allowed
 
 
 @dataclass(frozen=True)
 class Accelerated:
-    """After every two plain steps, leap along them. Keep the leap only if the objective rises."""
+    """Leap wherever there is a trail to follow. Keep a leap only if the objective rises."""
 
     plain: Textbook
 
@@ -32,46 +38,53 @@ class Accelerated:
         return self.plain.propose(run)
 
     def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
-        trail, summary = run.memory or Trail(), summaries[0]
-        if trail.stride is not None:
-            return self._land(run, summary, trail.stride, trail.longest)
-        run = self.plain.advance(run, summaries)
-        if run.candidate is None or not isinstance(summary.stats, Statistics):
-            return run
-        stats = (*trail.stats, summary.stats)
-        if len(stats) < 3:
-            return replace(run, memory=replace(trail, stats=stats))
-        leap, stride = _leap(run.model, stats, trail.longest)
-        trail = Trail(stats[-1:], stride, trail.longest)
-        return replace(run, candidate=leap or run.candidate, memory=trail)
-
-    def _land(self, run: Run, summary: Summary, stride: float, longest: float) -> Run:
-        leapt = run.accept(summary)
-        if not leapt.history[-1] >= run.history[-1]:  # NaN fails too
-            trail = Trail(run.memory.stats, longest=max(stride / _GROWTH, 2.0))
+        trail, stats = run.memory or Trail(), summaries[0].stats
+        if trail.length and not run.history[-1] <= run.accept(summaries[0]).history[-1] < np.inf:
+            assert run.summary is not None
+            trail = Trail(trail.steps[-1:], run.summary.stats, reach=max(trail.length / 4, 1.0))
             return self.plain.step(replace(run, memory=trail))
-        if leapt.n_iter >= self.plain.max_iter:
-            return replace(leapt, candidate=None)
-        trail = Trail((summary.stats,), longest=longest * (_GROWTH if stride == longest else 1))
-        return self.plain.step(replace(leapt, memory=trail))
+
+        run = self.plain.advance(run, summaries)
+        steps = () if trail.source is None else (*trail.steps, (trail.source, stats))
+        reach = trail.reach * (3 if trail.length == trail.reach else 1)
+        onward = Trail(steps[-_REMEMBERED:], stats, reach=reach)
+        if run.converged and trail.length and run.n_iter < self.plain.max_iter:
+            # A leap can gain little by overshooting, so a plain step has the last word.
+            return self.plain.step(replace(run, converged=False, memory=onward))
+        if run.candidate is None or not isinstance(stats, Statistics):
+            return run
+        return _leap(replace(run, memory=onward)) if len(steps) > 1 else replace(run, memory=onward)
 
 
-def _leap(
-    model: Model, stats: Sequence[Statistics], longest: float
-) -> tuple[Model, float] | tuple[None, None]:
-    """Extrapolate three statistics to a valid model, shortening the stride as needed."""
-    reference = stats[-1]
-    first, second, third = map(reference.to_vector, stats)
-    step, bend = second - first, third - 2 * second + first
-    if not bend.any():
-        return None, None
-    stride = min(float(np.linalg.norm(step) / np.linalg.norm(bend)), longest)
-    while stride >= _SHORTEST:
-        target = reference.from_vector(first + 2 * stride * step + stride**2 * bend)
-        if target is not None and (leap := _valid_m_step(model, target)):
-            return leap, stride
-        stride = (stride + 1) / 2
-    return None, None
+def _leap(run: Run) -> Run:
+    """Make a leap the candidate, shortened until it is valid. Failing that, change nothing."""
+    trail, latest = run.memory, run.memory.source
+    heading, distance = _heading(trail.steps)
+    length = min(distance, trail.reach)
+    while length > _SHORTEST:
+        target = latest.from_vector(latest.to_vector(latest) + length / distance * heading)
+        if target is not None and (leap := _valid_m_step(run.model, target)):
+            trail = replace(trail, source=target, length=length)
+            return replace(run, candidate=replace(leap, tentative=True), memory=trail)
+        length /= 2
+    return run
+
+
+def _heading(steps: Sequence[tuple[Statistics, Statistics]]) -> tuple[Array, float]:
+    """Return the way from the latest statistics to the fixed point, and its length in steps."""
+    flat = steps[-1][1].to_vector
+    ends = np.array([flat(end) for _, end in steps])
+    moves = ends - [flat(source) for source, _ in steps]
+    move, changes = moves[-1], moves[:-1] - moves[-1]
+    sizes = np.linalg.norm(changes, axis=1)
+    if not (move.any() and sizes.all()):
+        return move, 0.0
+    changes /= sizes[:, None]
+    mix = np.linalg.solve(changes @ changes.T + 1e-12 * np.eye(len(sizes)), changes @ move) / sizes
+    heading = mix @ (ends[-1] - ends[:-1])
+    # A fixed point that lies behind is a saddle, and the way up leads away from it.
+    heading *= np.sign(heading @ move)
+    return heading, float(np.linalg.norm(heading) / np.linalg.norm(move))
 
 
 def _valid_m_step(model: Model, stats: Statistics) -> Model | None:

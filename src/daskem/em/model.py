@@ -1,6 +1,6 @@
 """A mixture and its two steps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from daskem.em.weights import WeightRule
@@ -14,6 +14,8 @@ class Model:
     params: Any
     rule: WeightRule
     weights: Array  # (K,)
+    #: A guess that may be invalid. Then its score is not finite, which is no fault of the data.
+    tentative: bool = False
 
     @property
     def n_components(self) -> int:
@@ -38,7 +40,7 @@ class Model:
         empty = counts <= 0
         fixed = dict.fromkeys(field_values(self.params), empty) if empty.any() else {}
         params = self.family.maximize(self.params, stats, fixed)
-        return replace(self, params=params, weights=self.rule.maximize(counts))
+        return Model(self.family, params, self.rule, self.rule.maximize(counts))
 
     def objective(self, summary: Summary) -> float:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from daskem.em.model import Model
+from daskem.em.stopping import StoppingRule
 from daskem.families.base import Summary
 
 
@@ -36,12 +37,12 @@ class Run:
 
 @dataclass(frozen=True)
 class Textbook:
-    """E-step, M-step, and again, until an iteration changes the objective by less than `tol`."""
+    """E-step, M-step, and again, until the stopping rule holds."""
 
-    tol: float
+    stop: StoppingRule
     max_iter: int
     # Iterations to run after that. scikit-learn sees each gain one iteration late, so it has 1.
-    lag: int = 1
+    lag: int = 0
 
     def propose(self, run: Run) -> Sequence[Model]:
         return [] if run.candidate is None else [run.candidate]
@@ -60,7 +61,6 @@ class Textbook:
         return replace(run, candidate=run.model.m_step(run.summary.counts, run.summary.stats))
 
     def _settled(self, run: Run, ago: int) -> bool:
-        if run.n_iter <= ago:
-            return False
-        change = run.history[-1 - ago] - run.history[-2 - ago]
-        return abs(change) < self.tol * run.model.family.unit
+        assert run.summary is not None
+        history = run.history[: len(run.history) - ago]
+        return self.stop(history, run.summary.weight, run.model.family.unit)

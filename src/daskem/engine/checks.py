@@ -9,7 +9,7 @@ import numpy as np
 from daskem.engine.chunks import Chunk
 from daskem.errors import DataError
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, to_host
 
 _LARGEST = 1e150  # its square, summed over any number of rows, is still a float64
 
@@ -44,7 +44,7 @@ class Inspector:
 
     def _refuse(self, chunk: Chunk, bad: Array, demand: str, remedy: str) -> None:
         row, column = divmod(int(bad.argmax()), bad.shape[1])
-        value = str(chunk.rows[row, column]).replace("nan", "NaN")
+        value = str(to_host(chunk.rows[row])[column]).replace("nan", "NaN")
         raise DataError(
             f"{demand}, but column {self.columns[column]} holds {value} at row "
             f"{chunk.first_row + row}. {remedy}"

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
@@ -13,10 +14,10 @@ from daskem.engine.checks import Inspector, check_possible
 from daskem.engine.chunks import Chunk, even_spans
 from daskem.engine.devices import Device
 from daskem.engine.recipes import Graph, fresh_name
-from daskem.engine.schedulers import Threads
+from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.tables import Table, unmasked
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, namespace, tiles, working_dtype
+from daskem.kernels.arrays import Array, beside, namespace, tiles, working_dtype
 
 _CHUNK_CELLS = 1 << 23  # the most in one chunk of a lazy (rows, K) result
 
@@ -79,13 +80,13 @@ class _Mapper:
         whole = Chunk(unmasked(block), None, first_row)
         spans = even_spans(len(block), self.device.leaf_rows(block.shape[1])) if len(block) else []
         with self.device.working():
-            for leaf in self.device.place(whole.leaf(*span) for span in spans):
+            for leaf in self.device.ahead(self.device.put(whole.leaf(*span)) for span in spans):
                 self.inspect(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]
                 for tile in tiles(leaf.rows, self.model.n_components):
                     scores, values = self.output.compute(self.model, leaf.rows[tile].copy())
                     check_possible(scores, leaf.first_row + tile.start)
-                    results[tile] = values
+                    results[tile] = beside(out, values)
         return out
 
 
@@ -100,7 +101,12 @@ def map_rows(output: Output, model: Model, table: Table, device: Device) -> Arra
         mapper = _Mapper(model, output, inspect, device, dtype, width, first_rows)
         shape = {"chunks": (rows.chunks[0], width)} if width else {"drop_axis": 1}
         meta = namespace(rows._meta).empty((0,) * (1 + len(width)), dtype)
-        return rows.map_blocks(mapper, name=name, dtype=dtype, meta=meta, **shape)
+        result = rows.map_blocks(mapper, name=name, dtype=dtype, meta=meta, **shape)
+        return result if table.deferred else result.compute()
+
+    if not device.everywhere and table.device != device.name and active_scheduler().remote:
+        lazy = da.from_array(rows, (device.leaf_rows(table.n_columns), -1), name=False)
+        return map_rows(output, model, replace(table, rows=lazy), device)
 
     mapper = _Mapper(model, output, inspect, device, dtype, width, ())
     out = namespace(rows).empty((len(rows), *width), dtype)

@@ -60,10 +60,10 @@ class EStep:
         rows, weights = _counted(chunk)
         if not len(rows):
             return Each((None,) * len(self.models))
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             summaries = tuple(model.e_step(rows, weights) for model in self.models)
         for model, summary in zip(self.models, summaries, strict=True):
-            if not np.isfinite(summary.score):
+            if not np.isfinite(summary.score) and not model.tentative:
                 self.inspect(chunk)
                 _classification(model, chunk)  # names the row, if one is to blame
                 raise DataError(

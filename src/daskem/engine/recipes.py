@@ -11,10 +11,11 @@ from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any, TypeAlias
 
-import dask
 import dask.array as da
 from dask._task_spec import convert_legacy_graph, execute_graph
+from dask.array.optimization import optimize
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
@@ -82,11 +83,11 @@ def from_memory(array: Array, sizes: Sequence[int]) -> list[Recipe]:
 
 def from_dask(*arrays: da.Array) -> tuple[list[Recipe], Graph]:
     """Return recipes for arrays with matching blocks, and the graph that makes what they need."""
-    arrays = dask.optimize(*arrays)
-    graph: Graph = {}
-    for array in arrays:
-        graph |= convert_legacy_graph(dict(array.__dask_graph__()))
-    blocks = list(zip(*(flatten(array.__dask_keys__()) for array in arrays), strict=True))
+    keys = [list(flatten(array.__dask_keys__())) for array in arrays]
+    whole = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    # `dask.optimize` would fuse each array by itself, and so repeat the reads that they share.
+    graph = convert_legacy_graph(dict(optimize(whole, keys)))
+    blocks = list(zip(*keys, strict=True))
     shared = _shared(graph, blocks)
     return [_recipe(graph, outputs, shared) for outputs in blocks], graph
 

@@ -4,6 +4,7 @@ The tree depends only on the table's shape and chunks. Cores, memory and caching
 of its subtrees become tasks, so they cannot change a bit of the result.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,8 +27,8 @@ Value = TypeVar("Value")
 
 _FAN_IN = 8  # a power of two, so that merging tasks are subtrees too
 _TASKS_PER_THREAD = 4
-_TASK_CELLS = 1 << 25  # the most that a task takes, unless it is one part
-_WAITING_CELLS = 1 << 21  # the same, where Dask has to hold all of a task's blocks before it starts
+_TASK_LEAVES = 128  # the most that a task takes, unless it is one part
+_WAITING_CELLS = 1 << 21  # the most where Dask has to hold all of a task's blocks before it starts
 
 
 @dataclass(frozen=True)
@@ -79,21 +80,27 @@ def open_dataset(
     """Plan the passes over a table whose rows each cost about `row_work` multiplications."""
     leaf_rows = device.leaf_rows(table.n_columns)
     # Rows that make a single task would gain nothing from a trip to the cluster.
-    scheduler = active_scheduler() if table.lazy or len(table.rows) > leaf_rows else Threads()
+    trivial = device.everywhere and not table.lazy and len(table.rows) <= leaf_rows
+    scheduler = Threads() if trivial else active_scheduler()
     try:
-        room = device.room(scheduler) if cache == "auto" else float("inf") if cache else 0.0
+        room = scheduler.room() if cache == "auto" else math.inf if cache else 0.0
         source = open_source(table, scheduler, leaf_rows, room)
-        n_rows = sum(source.sizes)
+        n_rows, n_passes = sum(source.sizes), source.n_passes
         if n_rows == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
-        row_bytes = table.n_columns * table.rows.dtype.itemsize + 8 * (table.weights is not None)
+        size = n_rows * (
+            table.n_columns * table.rows.dtype.itemsize + 8 * (table.weights is not None)
+        )
+        keeper = None
+        if cache and not (source.persisted and table.device == device.name):
+            keeper = (
+                device if size <= device.room(scheduler) else Device() if size <= room else None
+            )
         task_rows = max(
             n_rows // (_TASKS_PER_THREAD * scheduler.n_threads()), scheduler.least_work // row_work
         )
         parts = list(_parts(source, table.n_columns, leaf_rows))
-        keep = n_rows * row_bytes <= room and not source.persisted
-        graph, subtrees = _plan(source, parts, task_rows, leaf_rows, keep, scheduler, device)
-        n_passes = source.n_passes
+        graph, subtrees = _plan(source, parts, task_rows, leaf_rows, keeper, scheduler)
         del source, parts  # they may hold a copy of rows that had to be counted
         yield Dataset(n_rows, n_passes, scheduler, graph, subtrees, device, leaf_rows)
     finally:
@@ -118,15 +125,14 @@ def _plan(
     parts: Sequence[Part],
     task_rows: int,
     leaf_rows: int,
-    keep: bool,
+    keeper: Device | None,
     scheduler: Scheduler,
-    device: Device,
 ) -> tuple[Graph, list[_Subtree]]:
-    """Deal the parts out to tasks of about `task_rows`, and load them if they are to be kept."""
+    """Deal the parts out to tasks of about `task_rows`, and load them onto the `keeper`, if any."""
     own_needs = len({recipe.needs for recipe in source.recipes}) > 1
-    most_rows = (_WAITING_CELLS if own_needs else _TASK_CELLS) // parts[0].shape[1]
+    most_rows = _WAITING_CELLS // parts[0].shape[1] if own_needs else _TASK_LEAVES * leaf_rows
     group_size = _power_of_two(min(task_rows, most_rows) * len(parts) // sum(source.sizes))
-    in_memory = keep or all(recipe.free for recipe in source.recipes)
+    in_memory = keeper or all(recipe.free for recipe in source.recipes)
 
     name = fresh_name("keep")
     loads: Graph = {}
@@ -134,9 +140,9 @@ def _plan(
     for i, group in enumerate(_batched(parts, group_size)):
         needs = tuple({key for part in group for recipe in part.recipes for key in recipe.needs})
         needed.update(needs)
-        chunks: Task | TaskRef = Task(None, Reading(group, needs, device), *map(TaskRef, needs))
-        if keep:
-            loads[name, i] = Task((name, i), tasks.keep, device, chunks)
+        chunks: Task | TaskRef = Task(None, Reading(group, needs), *map(TaskRef, needs))
+        if keeper:
+            loads[name, i] = Task((name, i), tasks.keep, keeper, chunks)
             chunks = TaskRef((name, i))
         leaves = [slice(None)]
         if in_memory and len(group) == 1:  # several tasks can share a part without reading it again
@@ -145,7 +151,7 @@ def _plan(
             leaves = [slice(start, start + step) for start in range(0, n_leaves, step)]
         subtrees.append(_Subtree(chunks, leaves))
     graph = needed_for(needed, source.graph)
-    return scheduler.hold(graph | loads, list(loads)) if keep else graph, subtrees
+    return scheduler.hold(graph | loads, list(loads)) if keeper else graph, subtrees
 
 
 def _power_of_two(at_most: int) -> int:

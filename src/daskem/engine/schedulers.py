@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
@@ -21,6 +21,8 @@ from daskem.engine.recipes import Graph, needed_for
 class Scheduler(ABC):
     #: Rows times parameters, below which a task would cost more to schedule than to run.
     least_work: int
+    #: Whether tasks run in other processes.
+    remote: bool
 
     @abstractmethod
     def n_threads(self) -> int: ...
@@ -28,6 +30,10 @@ class Scheduler(ABC):
     @abstractmethod
     def room(self) -> float:
         """Return how many bytes of input may be kept in memory."""
+
+    @abstractmethod
+    def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
+        """Call a function once in each process that runs tasks."""
 
     @abstractmethod
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
@@ -47,6 +53,7 @@ class Scheduler(ABC):
 
 class Threads(Scheduler):
     least_work = 0
+    remote = False
 
     def n_threads(self) -> int:
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
@@ -54,6 +61,9 @@ class Threads(Scheduler):
     def room(self) -> float:
         allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss  # knows of cgroups
         return 0.4 * min(psutil.virtual_memory().available, allowed)
+
+    def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
+        return [question()]
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
         get: Any = dask.get if get_scheduler() is dask.get else dask.threaded.get
@@ -66,6 +76,7 @@ class Threads(Scheduler):
 
 class Cluster(Scheduler):
     least_work = 1 << 26
+    remote = True
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -79,6 +90,9 @@ class Cluster(Scheduler):
         workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [worker["memory_limit"] for worker in workers]
         return 0.3 * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
+
+    def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
+        return list(self._client.run(question).values())
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
         return list(self._submit(graph, keys, sync=True))

@@ -22,10 +22,15 @@ class Table:
     rows: Array  # (n, d); a Dask array has whole rows in each chunk, and perhaps unknown sizes
     weights: Array | None  # (n,)
     names: tuple[str, ...] | None
+    deferred: bool  # whether results stay lazy; a memory map is read lazily, but is a NumPy array
 
     @property
     def lazy(self) -> bool:
         return isinstance(self.rows, da.Array)
+
+    @property
+    def device(self) -> str:
+        return device_of(self.rows._meta if self.lazy else self.rows)
 
     @property
     def n_columns(self) -> int:
@@ -64,7 +69,8 @@ def as_table(X: Any, sample_weight: Any = None) -> Table:
         )
     if isinstance(rows, da.Array) and rows.numblocks[1] > 1:
         rows = rows.rechunk({1: -1})
-    return Table(rows, None if sample_weight is None else _as_weights(sample_weight), names)
+    weights = None if sample_weight is None else _as_weights(sample_weight)
+    return Table(rows, weights, names, isinstance(rows, da.Array) and not isinstance(X, np.ndarray))
 
 
 def _as_weights(sample_weight: Any) -> Array:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby, starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -49,16 +51,15 @@ class Reading:
 
     parts: tuple[Part, ...]
     needs: tuple[Key, ...]
-    device: Device
 
     def __call__(self, *values: Any) -> Iterator[Chunk]:
         shared = dict(zip(self.needs, values, strict=True))
-        return self.device.place(part.read(shared) for part in self.parts)
+        return (part.read(shared) for part in self.parts)
 
 
 def keep(device: Device, chunks: Iterable[Chunk]) -> list[Chunk]:
     with device.working():
-        return list(chunks)
+        return list(map(device.put, chunks))
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,17 @@ class Job:
 def run(job: Job, chunks: Iterable[Chunk], leaves: slice) -> Any:
     """Fold the kernel over some leaves of each chunk, and then over the chunks."""
 
-    def total(chunk: Chunk) -> Any:
-        spans = even_spans(len(chunk.rows), job.leaf_rows)[leaves]
-        return fold(job.kernel(chunk.leaf(*span)) for span in spans)
+    def placed(chunk: Chunk) -> Iterator[tuple[int, Chunk]]:
+        for span in even_spans(len(chunk.rows), job.leaf_rows)[leaves]:
+            yield chunk.first_row, job.device.put(chunk.leaf(*span))
 
+    def apply(chunk_id: int, leaf: Chunk) -> tuple[int, Any]:
+        return chunk_id, job.kernel(leaf)
+
+    # `map` and its kin keep no reference to a chunk while the next is read, as a loop would.
     with job.device.working():
-        return fold(map(total, chunks))
+        values = starmap(apply, job.device.ahead(chain.from_iterable(map(placed, chunks))))
+        return fold(fold(v for _, v in same) for _, same in groupby(values, key=itemgetter(0)))
 
 
 def merge(*values: Any) -> Any:

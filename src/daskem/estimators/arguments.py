@@ -31,6 +31,11 @@ def number(name: str, value: Any, *, positive: bool = False, other: str = "") ->
     return float(value)
 
 
+def number_or_auto(name: str, value: Any) -> float | None:
+    auto = isinstance(value, str) and value == "auto"
+    return None if auto else number(name, value, other="'auto'")
+
+
 def choice(name: str, value: Any, options: Collection[Any]) -> Any:
     if not isinstance(value, str | bool | np.bool_) or value not in options:
         listed = ", ".join(map(repr, options))

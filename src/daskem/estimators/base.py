@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,27 +18,34 @@ from daskem.em.acceleration import Accelerated
 from daskem.em.driver import Strategy
 from daskem.em.model import Model
 from daskem.em.seeding import Seeding
+from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
 from daskem.engine import outputs
 from daskem.engine.checks import Inspector
+from daskem.engine.cuda import Cuda
 from daskem.engine.devices import Device
 from daskem.engine.passes import EStep
 from daskem.engine.reduction import open_dataset
+from daskem.engine.schedulers import active_scheduler
 from daskem.engine.tables import Table, as_table
 from daskem.errors import DataError, DegenerateFitWarning
 from daskem.estimators import arguments, records
 from daskem.estimators.fitting import NO_WEIGHT, Fit
+from daskem.families.base import Family
 from daskem.io.model_file import write_model
 from daskem.kernels.arrays import Array
 
+_DEVICES = {device.name: device for device in (Device(), Cuda())}
+
 
 class EMEstimator(BaseEstimator, ABC):
-    tol: float
+    tol: float | Literal["auto"]
     max_iter: int
     accelerate: bool
     random_state: Any
     warm_start: bool
     cache: Any
+    device: str
     verbose: int
     verbose_interval: int
 
@@ -73,7 +80,7 @@ class EMEstimator(BaseEstimator, ABC):
             arguments.seed(self.random_state),
             arguments.check_size(seeding.family, seeding.n_components, table.n_columns),
             arguments.choice("cache", self.cache, ("auto", True, False)),
-            Device(),
+            self._device(seeding.family, table),
         )
         verbose = self.verbose is True or arguments.integer("verbose", self.verbose or 0, 0) > 0
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
@@ -123,11 +130,19 @@ class EMEstimator(BaseEstimator, ABC):
         return self.n_features_in_
 
     def _strategy(self) -> Strategy[Run]:
-        plain = Textbook(
-            arguments.number("tol", self.tol), arguments.integer("max_iter", self.max_iter, 0)
-        )
+        max_iter = arguments.integer("max_iter", self.max_iter, 0)
         accelerate = arguments.flag("accelerate", self.accelerate)
-        return Accelerated(replace(plain, lag=0)) if accelerate else plain
+        if (tol := arguments.number_or_auto("tol", self.tol)) is None:
+            plain = Textbook(Levelled(), max_iter)
+        else:
+            plain = Textbook(SmallStep(tol), max_iter, lag=0 if accelerate else 1)
+        return Accelerated(plain) if accelerate else plain
+
+    def _device(self, family: Family[Any, Any], table: Table) -> Device:
+        name = arguments.choice("device", self.device, ("auto", *_DEVICES))
+        device = _DEVICES[table.device if name == "auto" else name]
+        device.check(family, table.n_columns, active_scheduler())
+        return device
 
     def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
         model, k = self._model(), seeding.n_components
@@ -147,8 +162,8 @@ class EMEstimator(BaseEstimator, ABC):
             change = (run.history[-1] - run.history[-2]) / run.model.family.unit
             warnings.warn(
                 f"The fit did not converge in max_iter={self.max_iter} iterations: the last one "
-                f"changed the objective by {change:.3g} per row, and tol={self.tol:g}. Raise "
-                "max_iter or tol.",
+                f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "
+                "max_iter, or give a larger tol.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -174,14 +189,14 @@ class EMEstimator(BaseEstimator, ABC):
         return table
 
     def _map(self, output: outputs.Output, X: Any) -> Array:
-        table = self._table(X)
-        return outputs.map_rows(output, self._model(), table, Device())
+        table, model = self._table(X), self._model()
+        return outputs.map_rows(output, model, table, self._device(model.family, table))
 
     def _total(self, X: Any, sample_weight: Any, kernel: Callable[..., Any] = EStep) -> Any:
         """Reduce X with a kernel of the fitted model."""
         table, model = self._table(X, sample_weight), self._model()
         work = arguments.check_size(model.family, model.n_components, table.n_columns)
-        with open_dataset(table, work, False, Device()) as data:
+        with open_dataset(table, work, False, self._device(model.family, table)) as data:
             inspect = Inspector(model.family, table.columns)
             (total,) = data.reduce(kernel([model], inspect), "score").values
         if total is None:

@@ -18,8 +18,9 @@ class GaussianMixture(DensityEstimator):
     ----------
     n_components : int
     covariance_type : {"full", "tied", "diag", "spherical"}, or mclust's "VVV", "EEE", "VVI", "VII"
-    tol : float
+    tol : float or "auto"
         Stop when an EM step changes the mean log-likelihood by less. 0 runs `max_iter` iterations.
+        "auto" waits until the last fifth of the run gains next to nothing, to cross plateaus.
     reg_covar : float or "auto"
         A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
         covariances above a millionth of each column's variance within the starting clusters.
@@ -45,6 +46,8 @@ class GaussianMixture(DensityEstimator):
         Extrapolate EM's steps wherever that raises the objective. False is textbook EM.
     cache : bool or "auto"
         Keep lazy input in memory between passes. "auto" does if it fits.
+    device : {"auto", "cpu", "cuda"}
+        Where the workers compute. "auto" is "cuda" for CuPy chunks, and "cpu" otherwise.
 
     Attributes
     ----------
@@ -73,7 +76,7 @@ class GaussianMixture(DensityEstimator):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-6,
+        tol: float | Literal["auto"] = "auto",
         reg_covar: float | Literal["auto"] = "auto",
         max_iter: int = 500,
         n_init: int = 1,
@@ -88,6 +91,7 @@ class GaussianMixture(DensityEstimator):
         weight_concentration_prior: float | None = None,
         accelerate: bool = True,
         cache: bool | Literal["auto"] = "auto",
+        device: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -106,6 +110,7 @@ class GaussianMixture(DensityEstimator):
         self.weight_concentration_prior = weight_concentration_prior
         self.accelerate = accelerate
         self.cache = cache
+        self.device = device
 
     def _family(self) -> Gaussian:
         kind = arguments.choice("covariance_type", self.covariance_type, covariance.STRUCTURES)

@@ -40,7 +40,7 @@ class Mixture(DensityEstimator):
         family: Family[Any, Any],
         n_components: int = 1,
         *,
-        tol: float = 1e-6,
+        tol: float | Literal["auto"] = "auto",
         max_iter: int = 500,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -53,6 +53,7 @@ class Mixture(DensityEstimator):
         weight_concentration_prior: float | None = None,
         accelerate: bool = True,
         cache: bool | Literal["auto"] = "auto",
+        device: str = "auto",
     ) -> None:
         self.family = family
         self.n_components = n_components
@@ -69,6 +70,7 @@ class Mixture(DensityEstimator):
         self.weight_concentration_prior = weight_concentration_prior
         self.accelerate = accelerate
         self.cache = cache
+        self.device = device
 
     def _seeding(self, n_columns: int) -> Seeding:
         if not isinstance(self.family, Family):

@@ -33,8 +33,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         within the starting clusters.
     init : {"k-means++", "random"} or array, (K, d)
         "k-means++" also runs hard k-means on the seeding sample.
-    tol : float
-        Stop when a step changes the free energy per row by less than `tol` · v.
+    tol : float or "auto"
+        As for `GaussianMixture`, on the free energy per row in units of v.
 
     The other parameters are those of `GaussianMixture`.
 
@@ -62,7 +62,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         beta: float | Literal["auto"] = "auto",
         init: Any = "k-means++",
         n_init: int = 1,
-        tol: float = 1e-6,
+        tol: float | Literal["auto"] = "auto",
         max_iter: int = 500,
         random_state: Any = None,
         warm_start: bool = False,
@@ -70,6 +70,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         verbose_interval: int = 10,
         accelerate: bool = True,
         cache: bool | Literal["auto"] = "auto",
+        device: str = "auto",
     ) -> None:
         self.n_clusters = n_clusters
         self.beta = beta
@@ -83,12 +84,13 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.verbose_interval = verbose_interval
         self.accelerate = accelerate
         self.cache = cache
+        self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the centres. The arguments are those of `GaussianMixture.fit`."""
         super().fit(X, y, sample_weight)
         self.__dict__.pop("labels_", None)
-        if not as_table(X).lazy:
+        if not as_table(X).deferred:
             self.labels_ = self.predict(X)
             self.n_passes_ += 1
         return self
@@ -103,8 +105,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return self._map(outputs.DISTANCES, X)
 
     def _beta(self) -> float | None:
-        auto = isinstance(self.beta, str) and self.beta == "auto"
-        return None if auto else arguments.number("beta", self.beta, other="'auto'")
+        return arguments.number_or_auto("beta", self.beta)
 
     def _seeding(self, n_columns: int) -> Seeding:
         k = arguments.integer("n_clusters", self.n_clusters, 1)

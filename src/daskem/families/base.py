@@ -11,7 +11,7 @@ import numpy as np
 
 from daskem.families.sample import Sample
 from daskem.families.statistics import per_component
-from daskem.kernels.arrays import Array, namespace, tiles, to_host
+from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 
 Params = TypeVar("Params")
 Stats = TypeVar("Stats")
@@ -96,6 +96,9 @@ class Family(ABC, Generic[Params, Stats]):
         """Draw one row from each of the components in `labels`."""
         raise NotImplementedError(f"{type(self).__name__} does not define sample.")
 
+    def rehearse(self, rows: Array) -> None:
+        """Run on a few rows of a device whatever might fail there, before a fit relies on it."""
+
     def survey(self, rows: Array) -> Any:
         """Return facts about these rows that merge with `+`. `bind` gets those of all rows."""
         return None
@@ -152,7 +155,7 @@ class Family(ABC, Generic[Params, Stats]):
             w = namespace(x).ones(len(x)) if weights is None else weights[tile]
             resp = resp * w[:, None]
             stats = self.statistics(params, x, resp)
-            return Summary(float(w.sum()), float((w * scores).sum()), to_host(resp.sum(0)), stats)
+            return Summary(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
 
         return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
 

@@ -30,6 +30,7 @@ class Centres(Family[CentresParams, Moments]):
 
     params_type = CentresParams
     centre_field = "centres"
+    devices = ("cpu", "cuda")
 
     @property
     def temperature(self) -> float:

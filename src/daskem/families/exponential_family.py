@@ -12,8 +12,11 @@ from daskem.kernels.arrays import Array, namespace
 class ExponentialFamily(Family[Params, Sums]):
     """A family written as T, ln h and A. Its E-step is two matrix products a tile.
 
-    Rows arrive as float64. An η of −∞ marks a statistic that must be zero.
+    Rows arrive as float64. An η of −∞ marks a statistic that must be zero. On a GPU the rows
+    are CuPy arrays, which most NumPy functions and `scipy.special` hand on to CuPy.
     """
+
+    devices = ("cpu", "cuda")
 
     @abstractmethod
     def sufficient(self, rows: Array) -> Array:
@@ -34,6 +37,10 @@ class ExponentialFamily(Family[Params, Sums]):
     @abstractmethod
     def from_mean(self, mean: Array) -> Params:
         """Return the parameters under which E[T(x)] is `mean`, (K, m)."""
+
+    def rehearse(self, rows: Array) -> None:
+        self.outside_support(rows)
+        _ = rows[:, :1] * self.sufficient(rows) + self.log_base(rows)[:, None]
 
     def initial(self, rows: Array, resp: Array) -> Params:
         # EM never leaves a mean of zero, and rows outside the sample may need another. So each

@@ -49,6 +49,7 @@ class Gaussian(Family[GaussianParams, Moments]):
 
     params_type = GaussianParams
     centre_field = "means"
+    devices = ("cpu", "cuda")
 
     def __post_init__(self) -> None:
         if not isinstance(self.covariance, str) or self.covariance not in cov.STRUCTURES:

@@ -1,5 +1,7 @@
 """What a family learns of the data's scale before EM starts."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,10 +19,18 @@ class Ranges:
 
     @classmethod
     def of(cls, rows: Array) -> Self:
-        return cls(*(to_host(x).astype(np.float64) for x in (rows.min(axis=0), rows.max(axis=0))))
+        return cls(_extreme(rows, np.min), _extreme(rows, np.max))
 
     def __add__(self, other: Self) -> "Ranges":
         return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+def _extreme(rows: Array, pick: Callable[..., Array]) -> Array:
+    # Reducing a tall, narrow array is slow in NumPy and CuPy alike, so first fold it wider.
+    n, d = rows.shape
+    fold = max(min(math.isqrt(n), n // d), 1)
+    wide = pick(rows[n % fold :].reshape(-1, fold * d), axis=0).reshape(fold, d)
+    return to_host(pick(np.concatenate([wide, rows[: n % fold]]), axis=0)).astype(np.float64)
 
 
 @dataclass(frozen=True)

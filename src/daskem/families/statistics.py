@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from daskem.kernels import RawMoments, backend
-from daskem.kernels.arrays import Array, to_host
+from daskem.kernels.arrays import Array, column_sums, to_host
 
 
 def per_component(values: Array, like: Array) -> Array:
@@ -62,7 +62,7 @@ class Sums(Statistics):
 
     @classmethod
     def of(cls, values: Array, resp: Array) -> Self:
-        return cls(to_host(resp.sum(axis=0)), to_host(np.dot(resp.T, values)))
+        return cls(column_sums(resp), to_host(np.dot(resp.T, values)))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.count + other.count, self.total + other.total)

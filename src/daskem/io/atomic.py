@@ -24,6 +24,10 @@ def replacing(path: Path) -> Iterator[Path]:
             _remove(old)
         else:
             draft.replace(path)
+    except OSError as error:
+        if error.filename == str(draft):  # the caller has never heard of that name
+            raise type(error)(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         _remove(draft)
 

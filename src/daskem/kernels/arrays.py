@@ -10,7 +10,7 @@ import numpy as np
 # A NumPy array or, where it holds rows, possibly a CuPy array.
 Array: TypeAlias = Any
 
-_TILE_CELLS = {"cpu": 1 << 16, "cuda": 1 << 24}
+_TILE_CELLS = {"cpu": 1 << 16, "cuda": 1 << 23}
 
 
 def device_of(array: Array) -> str:
@@ -26,6 +26,16 @@ def namespace(array: Array) -> ModuleType:
 
 def to_host(array: Array) -> Array:
     return array.get() if device_of(array) == "cuda" else array
+
+
+def beside(other: Array, array: Array) -> Array:
+    """Return `array` on the device that holds `other`."""
+    return to_host(array) if device_of(other) == "cpu" else namespace(other).asarray(array)
+
+
+def column_sums(array: Array) -> Array:
+    """Sum a tall array's rows. As a product this is several times faster than `sum(axis=0)`."""
+    return to_host(np.dot(namespace(array).ones(len(array)), array))
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:

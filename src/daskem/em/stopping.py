@@ -1,0 +1,38 @@
+"""Stopping rules. Each reads the objective per row after every iteration, in the family's unit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+class StoppingRule(Protocol):
+    def __call__(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
+        """Whether the run has converged."""
+
+
+@dataclass(frozen=True)
+class SmallStep:
+    """One iteration changed the objective by less than `tol`."""
+
+    tol: float
+
+    def __call__(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
+        return len(history) > 1 and abs(history[-1] - history[-2]) < self.tol * unit
+
+
+@dataclass(frozen=True)
+class Levelled:
+    """The last fifth of the run gained next to nothing in all.
+
+    On a plateau every single step is small, and yet many of them add up.
+    """
+
+    def __call__(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
+        # Sampling noise in the total log-likelihood is about 1 a parameter, however many the rows.
+        tol = min(max(0.002 / n_rows, 1e-8), 1e-6)
+        stretch = max(len(history) // 5, 6)
+        if len(history) > stretch and abs(history[-1] - history[-1 - stretch]) < tol * unit:
+            return True
+        # Even hundreds of such gains would not add up, and a slight loss means that only rounding
+        # is left, as it soon is in float32.
+        return len(history) > 1 and -1e-6 < (history[-1] - history[-2]) / unit < tol / 200
