@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daskem import GaussianMixture, Mixture, families
+from daskem.em.weights import Dirichlet
+from tests.helpers import COVARIANCE_TYPES, REFERENCE, blobs
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::daskem.errors.DegenerateFitWarning"
+)
+
+
+@given(
+    seed=st.integers(0, 10_000),
+    kind=st.sampled_from(COVARIANCE_TYPES),
+    accelerate=st.booleans(),
+    prior=st.sampled_from([None, 5.0]),
+    decimals=st.sampled_from([0, 8]),
+)
+def test_the_objective_never_falls(seed, kind, accelerate, prior, decimals):
+    X = blobs(200, gap=1, seed=seed)[0].round(decimals)  # whole numbers put the floor to work
+    model = GaussianMixture(5, covariance_type=kind, random_state=seed, tol=0, max_iter=25)
+    model.set_params(accelerate=accelerate, weight_concentration_prior=prior).fit(X)
+    assert model.n_iter_ == 25
+    assert np.diff(model.history_).min() > -1e-9
+
+
+def test_acceleration_reaches_the_same_optimum_in_far_fewer_passes():
+    table = pd.read_csv(REFERENCE / "death_notices.csv")
+    start = {"weights_init": [0.3, 0.7], "params_init": {"rates": [[1.0], [2.5]]}}
+    plain, fast = (
+        Mixture(families.Poisson(), 2, tol=1e-12, max_iter=5000, accelerate=on, **start).fit(
+            table[["deaths"]], sample_weight=table.days
+        )
+        for on in (False, True)
+    )
+    assert fast.log_likelihood_ == pytest.approx(plain.log_likelihood_, abs=1e-5)
+    assert fast.n_passes_ < plain.n_passes_ / 20
+
+
+def test_a_sparse_prior_removes_only_components_under_one_minus_alpha_rows():
+    rule = Dirichlet(0.25)
+    weights = rule.maximize(np.array([0.7, 1.75, 3.75]))
+    np.testing.assert_allclose(weights, [0, 0.25, 0.75])
+    assert rule.penalty(weights) == pytest.approx(-0.75 * np.log(0.25 * 0.75))
+    np.testing.assert_array_equal(rule.maximize(np.array([0.1, 0.2])), [0, 1])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_separated_clusters_take_few_passes(dtype):
+    assert GaussianMixture(3, random_state=0).fit(blobs(200_000)[0].astype(dtype)).n_passes_ <= 6

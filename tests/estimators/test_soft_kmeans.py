@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
+from sklearn.cluster import KMeans
+
+from daskem import SoftKMeans
+from daskem.errors import DegenerateFitWarning
+from tests.helpers import blobs, host, matched, ragged
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.mark.parametrize("beta", [1e-3, 0.5, 4.0])
+def test_it_follows_its_two_update_rules(beta, device):
+    X, _, _ = blobs(gap=2)
+    w = np.random.default_rng(0).uniform(size=len(X))
+    centres = X[:3]
+    for _ in range(6):
+        resp = softmax(-cdist(X, centres, "sqeuclidean") / beta, axis=1) * w[:, None]
+        centres = resp.T @ X / resp.sum(axis=0)[:, None]
+
+    settings = {"tol": 0, "max_iter": 6, "accelerate": False, "device": device}
+    model = SoftKMeans(3, beta=beta, init=X[:3], **settings).fit(ragged(X), sample_weight=w)
+    squares = cdist(X, centres, "sqeuclidean")
+    resp, scores = softmax(-squares / beta, axis=1), beta * logsumexp(-squares / beta, axis=1)
+    np.testing.assert_allclose(model.cluster_centers_, centres, rtol=1e-10)
+    np.testing.assert_allclose(host(model.transform(ragged(X))), np.sqrt(squares), rtol=1e-9)
+    np.testing.assert_allclose(model.predict_proba(X), resp, atol=1e-9)
+    np.testing.assert_allclose(model.score_samples(X), scores, atol=1e-9)
+    assert model.inertia_ == pytest.approx(w @ (resp * squares).sum(axis=1), rel=1e-10)
+    assert model.free_energy_ == pytest.approx(-w @ scores, rel=1e-10)
+    assert (np.diff(model.history_) > 0).all()
+
+
+def test_beta_zero_is_lloyds_algorithm(device):
+    X, _, _ = blobs(gap=2)
+    theirs = KMeans(3, init=X[:3], tol=0).fit(X)
+    ours = SoftKMeans(3, beta=0, init=X[:3], tol=1e-12, accelerate=False, device=device).fit(X)
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, rtol=1e-10)
+    np.testing.assert_array_equal(ours.labels_, theirs.labels_)
+    np.testing.assert_array_equal(ours.predict_proba(X), np.eye(3)[theirs.labels_])
+    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-10)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("unit", [1e-25, 1.0, 1e25])
+def test_the_default_beta_follows_the_datas_scale(unit, dtype):
+    X, _, centres = blobs()
+    model = SoftKMeans(3, random_state=0).fit((X * unit).astype(dtype))
+    found = model.cluster_centers_ / unit
+    np.testing.assert_allclose(found[matched(found, centres)], centres, atol=0.15)
+    assert model.beta_ / unit**2 == pytest.approx(1, rel=0.05)
+    assert model.converged_
+
+
+def test_a_large_beta_warns_that_centres_merge():
+    X, _, _ = blobs()
+    with pytest.warns(DegenerateFitWarning, match=r"Centres \[0, 1, 2\] merged.*beta=1000"):
+        model = SoftKMeans(3, beta=1000, random_state=0).fit(X)
+    np.testing.assert_allclose(model.cluster_centers_, [X.mean(axis=0)] * 3, atol=0.05)
+
+
+def test_labels_are_kept_only_for_input_in_memory():
+    X, _, _ = blobs()
+    model = SoftKMeans(3, random_state=0)
+    labels = model.fit(X).labels_
+    np.testing.assert_array_equal(model.fit_predict(ragged(X)).compute(), labels)
+    assert not hasattr(model, "labels_")

@@ -1,0 +1,72 @@
+"""Data and independent computations that the tests share."""
+
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from daskem.kernels.arrays import to_host
+
+REFERENCE = Path(__file__).parent / "reference"
+COVARIANCE_TYPES = ["full", "tied", "diag", "spherical"]
+
+
+def blobs(n=3000, d=3, k=3, gap=8.0, seed=0):
+    """Unit-variance clusters, `gap` apart on every axis. Returns rows, labels and centres."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(k, size=n)
+    centres = gap * np.arange(k)[:, None] * np.ones(d)
+    return centres[labels] + rng.normal(size=(n, d)), labels, centres
+
+
+def ragged(array, seed=0):
+    """Uneven row chunks, some of them empty, that also split the columns."""
+    cuts = np.sort(np.random.default_rng(seed).integers(len(array) + 1, size=5))
+    rows = (0, *np.diff([0, *cuts, len(array)]).tolist(), 0)
+    columns = [(1, width - 1) if width > 1 else (1,) for width in array.shape[1:]]
+    return da.from_array(array, chunks=(rows, *columns))
+
+
+def start(X, k, covariance_type="full"):
+    """Settings for textbook EM from the first rows, which scikit-learn takes too."""
+    d = X.shape[1]
+    precisions = {
+        "full": np.stack([np.eye(d)] * k),
+        "tied": np.eye(d),
+        "diag": np.ones((k, d)),
+        "spherical": np.ones(k),
+    }
+    return {
+        "n_components": k,
+        "covariance_type": covariance_type,
+        "weights_init": np.full(k, 1 / k),
+        "means_init": np.array(X[:k], dtype=float),
+        "precisions_init": precisions[covariance_type],
+        "reg_covar": 1e-6,
+        "tol": 0,
+    }
+
+
+def as_matrices(covariances, covariance_type, k, d):
+    if covariance_type in ("full", "tied", "VVV", "EEE"):
+        return np.broadcast_to(covariances, (k, d, d))
+    return covariances.reshape(k, -1, 1) * np.eye(d)
+
+
+def matched(found, true):
+    """Return the order in which `found` lines up with `true`."""
+    return linear_sum_assignment(cdist(true, found))[1]
+
+
+def host(array):
+    return to_host(array.compute() if isinstance(array, da.Array) else array)
+
+
+def bits(model):
+    """Every fitted array, as bytes."""
+    names = ["weights_", "means_", "covariances_", "cluster_centers_", "history_"]
+    arrays = [getattr(model, name) for name in names if hasattr(model, name)]
+    arrays += vars(model.params_).values() if hasattr(model, "params_") else []
+    return [array.tobytes() for array in arrays]

@@ -1,0 +1,124 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+
+import daskem
+from daskem import GaussianMixture, Mixture, SoftKMeans, families
+from daskem.errors import ModelFileError
+from tests.helpers import COVARIANCE_TYPES, bits, blobs
+
+STORED = Path(__file__).parent / "stored"
+TABLE = pd.DataFrame(np.abs(blobs(gap=3)[0]).round(), columns=["a", "größe", "=1+1"])
+ESTIMATORS = [
+    *(GaussianMixture(3, covariance_type=kind, random_state=0) for kind in COVARIANCE_TYPES),
+    GaussianMixture(2, means_init=np.eye(3)[:2], weight_concentration_prior=2.0),
+    GaussianMixture(2, random_state=np.random.RandomState(0)),
+    SoftKMeans(3, random_state=np.random.default_rng(0)),
+    SoftKMeans(3, beta=0, random_state=0),
+    Mixture(families.Poisson(), 2, params_init={"rates": [[1, 1, 1], [5, 5, 5]]}),
+    Mixture(families.Gaussian("tied"), 2, random_state=0),
+]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    GaussianMixture(3, random_state=0).fit(TABLE).save(tmp_path / "m.npz")
+    return tmp_path / "m.npz"
+
+
+def edit(path, change):
+    """Let `change` alter the manifest and the arrays of a model file."""
+    arrays = dict(np.load(path))
+    manifest = json.loads(arrays["manifest"].tobytes())
+    change(manifest, arrays)
+    np.savez(path, **arrays | {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8)})
+
+
+@pytest.mark.parametrize("model", ESTIMATORS, ids=lambda model: type(model).__name__)
+def test_a_loaded_model_is_the_saved_one(model, tmp_path):
+    model.fit(TABLE).save(tmp_path / "any name")
+    loaded = daskem.load(tmp_path / "any name")
+    assert vars(loaded).keys() == vars(model).keys() - {"labels_"}
+    assert list(loaded.feature_names_in_) == list(TABLE)
+    assert bits(loaded) == bits(model)
+    assert loaded.predict_proba(TABLE).tobytes() == model.predict_proba(TABLE).tobytes()
+    assert bits(loaded.fit(TABLE)) == bits(model.fit(TABLE))  # so the settings came along too
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("v*/*.npz")), ids=lambda p: "/".join(p.parts[-2:])
+)
+def test_files_of_every_format_version_still_open(path):
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    model, rows = daskem.load(path), pd.DataFrame(expected["rows"])
+    np.testing.assert_allclose(model.score_samples(rows), expected["scores"], rtol=1e-12)
+    assert sorted(set(expected["attributes"]) - set(dir(model))) == []
+
+
+def test_the_current_format_has_stored_samples():
+    assert list((STORED / f"v{daskem.io.model_file.VERSION}").glob("*.npz"))
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch):
+    def full_disk(file, **_):
+        file.write(b"PK")
+        raise OSError("No space left on device")
+
+    before, model = saved.read_bytes(), daskem.load(saved)
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(saved)
+    assert (list(saved.parent.iterdir()), saved.read_bytes()) == ([saved], before)
+
+
+def test_saving_needs_a_fit_and_a_folder(saved):
+    with pytest.raises(NotFittedError):
+        GaussianMixture().save(saved)
+    with pytest.raises(FileNotFoundError, match=r"absent/m\.npz"):
+        daskem.load(saved).save(saved.parent / "absent" / "m.npz")
+    with pytest.raises(IsADirectoryError):
+        daskem.load(saved).save(saved.parent)
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_every_truncation_is_refused(saved):
+    whole = saved.read_bytes()
+    for length in range(0, len(whole), 97):
+        saved.write_bytes(whole[:length])
+        with pytest.raises(ModelFileError, match="not a daskem model file, or is damaged"):
+            daskem.load(saved)
+
+
+def test_a_flipped_bit_in_a_parameter_is_noticed(saved):
+    whole = bytearray(saved.read_bytes())
+    whole[whole.index(daskem.load(saved).means_.tobytes())] ^= 1
+    saved.write_bytes(whole)
+    with pytest.raises(ModelFileError, match="damaged"):
+        daskem.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, _: m.update(version=99), "format version 99.*Upgrade daskem"),
+        (lambda m, _: m.update(estimator="os.system"), "does not hold a model"),
+        (lambda _, a: a.update({"fitted.means_": np.ones((3, 9))}), "shape"),
+        (lambda _, a: a.update({"fitted.weights_": np.ones(3)}), "sum to 1"),
+        (lambda _, a: a.update({"fitted.covariances_": np.ones((3, 3, 3))}), "positive definite"),
+        (lambda _, a: a.update({"fitted.means_": np.array([print])}), "damaged"),
+    ],
+)
+def test_a_file_that_holds_no_valid_model_is_refused(saved, change, message):
+    edit(saved, change)
+    with pytest.raises(ModelFileError, match=message):
+        daskem.load(saved)
+
+
+def test_the_file_holds_only_plain_arrays(saved):
+    assert all(name.endswith(".npy") for name in zipfile.ZipFile(saved).namelist())
+    assert {array.dtype.kind for array in np.load(saved, allow_pickle=False).values()} == set("fu")

@@ -1,0 +1,173 @@
+"""Each backend against the formulas in NumPy."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+
+from daskem.families.statistics import Moments
+from daskem.kernels import Quadratic, backend
+from tests.helpers import host
+
+# Rows, columns and components, at and around every size of block in either backend.
+SHAPES = [
+    (1, 1, 1),
+    (33, 2, 2),
+    (255, 3, 17),
+    (257, 8, 4),
+    (700, 13, 35),
+    (513, 22, 9),
+    (300, 40, 130),
+    (200, 64, 3),
+    (150, 70, 5),
+]
+
+
+def problem(n, d, k, diagonal, dtype="float64", gap=1.0):
+    rng = np.random.default_rng([n, d, k])
+    centres = gap * rng.normal(size=(k, d)) / np.sqrt(d)
+    rows = (centres[rng.integers(k, size=n)] + rng.normal(size=(n, d))).astype(dtype)
+    factors = rng.uniform(0.6, 0.8, (k, d))
+    if not diagonal:
+        factors = factors[:, None] * np.eye(d) + np.triu(rng.normal(size=(k, d, d)), 1) / (2 * d)
+    return Quadratic(centres, factors, rng.normal(size=k)), rows, rng.uniform(0.1, 1, n)
+
+
+def values(form, rows):
+    centred = rows - form.centres[:, None]
+    z = centred * form.factors[:, None] if form.diagonal else centred @ form.factors
+    return form.offsets - (z**2).sum(axis=2).T
+
+
+def assert_moments(raw, rows, resp, tolerance):
+    centred = rows - raw.centres[:, None]
+    weighted = centred * resp.T[:, :, None]
+    second = (weighted * centred).sum(axis=1) if raw.second.ndim == 2 else weighted.mT @ centred
+    expected = resp.sum(axis=0), weighted.sum(axis=1), second
+    for found, wanted in zip((raw.count, raw.first, raw.second), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
+
+
+def check_summary(xp, form, rows, weights, temperature, tolerance):
+    score, raw = backend(xp.ones(1)).summarize(
+        form, xp.asarray(rows), xp.asarray(weights), temperature
+    )
+    joint = values(form, rows) / temperature
+    expected = temperature * weights @ logsumexp(joint, axis=1)
+    assert score == pytest.approx(expected, rel=tolerance, abs=tolerance)
+    assert_moments(raw, rows, softmax(joint, axis=1) * weights[:, None], tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 2e-5)])
+@pytest.mark.parametrize("kind", ["full", "expanded", "centred"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_kernels_equal_the_formulas(xp, shape, kind, dtype, tolerance):
+    form, rows, weights = problem(*shape, kind != "full", dtype)
+    if kind == "centred":
+        form = Quadratic(form.centres, form.factors, form.offsets, resolution=0.0)
+    assert (form.expanded(np.dtype(dtype)) is not None) == (kind == "expanded")
+    found = host(backend(xp.ones(1)).evaluate(form, xp.asarray(rows)))
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, values(form, rows), rtol=tolerance, atol=tolerance)
+    check_summary(xp, form, rows, weights, 1.0, tolerance)
+    check_summary(xp, form, rows, weights, 2.5, tolerance)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize("shape", SHAPES[1::2] + SHAPES[-1:], ids=str)
+def test_moments_work_alone(xp, shape, diagonal):
+    form, rows, _ = problem(*shape, diagonal)
+    resp = 3 * softmax(values(form, rows), axis=1)
+    raw = backend(xp.ones(1)).moments(form.centres, xp.asarray(rows), xp.asarray(resp), diagonal)
+    assert_moments(raw, rows, resp, 1e-12)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize("d", [3, 70])
+def test_hard_assignment_gives_a_tie_to_the_first(xp, d, diagonal):
+    form, rows, weights = problem(255, d, 17, diagonal)
+    twice = (np.concatenate([a, a]) for a in (form.centres, form.factors, form.offsets))
+    form = Quadratic(*twice, resolution=0.0)
+    score, raw = backend(xp.ones(1)).summarize(form, xp.asarray(rows), xp.asarray(weights), 0.0)
+    joint = values(form, rows)[:, :17]
+    assert score == pytest.approx(weights @ joint.max(axis=1), rel=1e-12)
+    assert_moments(raw, rows, np.eye(34)[joint.argmax(axis=1)] * weights[:, None], 1e-12)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_float32_keeps_its_precision_between_distant_clusters(xp, diagonal):
+    form, rows, weights = problem(2000, 3, 4, diagonal, "float32", gap=1e6)
+    assert form.precision(rows) == np.float32
+    check_summary(xp, form, rows, weights, 1.0, 2e-5)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_huge_offsets_and_dead_components_leave_the_sums_finite(xp, diagonal):
+    form, rows, weights = problem(33, 3, 4, diagonal, "float32")
+    form = Quadratic(form.centres, form.factors, np.array([-np.inf, 100, 101, -np.inf]))
+    check_summary(xp, form, rows, weights, 1.0, 1e-4)
+
+
+def test_the_exponential_is_exact_to_rounding_over_its_range(xp):
+    offsets = np.linspace(0, -640, 1001)
+    form = Quadratic(np.zeros((1001, 1)), np.ones((1001, 1)), offsets)
+    _, raw = backend(xp.ones(1)).summarize(form, xp.zeros((1, 1)), None, 1.0)
+    np.testing.assert_allclose(raw.count, softmax(offsets), rtol=5e-15)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "bool", "float16"])
+def test_narrow_types_are_widened(xp, dtype):
+    form, rows, weights = problem(300, 3, 4, False)
+    tolerance = 2e-5 if dtype == "float16" else 1e-12
+    check_summary(xp, form, np.abs(2 * rows).astype(dtype), weights, 1.0, tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("capability", [75, 80])
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_the_paths_of_older_cards(monkeypatch, capability, diagonal):
+    import cupy
+
+    from daskem.kernels.cuda import programs
+
+    monkeypatch.setattr(
+        programs, "capability", lambda real=programs.capability: min(real(), capability)
+    )
+    check_summary(cupy, *problem(513, 22, 9, diagonal), 1.0, 1e-12)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("diagonal", "gap"), [(False, 1), (True, 1), (True, 1e3)])
+def test_many_tiles_equal_the_cpu_and_repeat_their_bits(diagonal, gap, dtype):
+    import cupy
+
+    form, rows, weights = problem(700_001, 13, 130, diagonal, dtype, gap)
+    score, raw = backend(rows).summarize(form, rows, weights, 1.0)
+    expected = Moments.from_raw(raw)
+    on_card = cupy.asarray(rows), cupy.asarray(weights)
+    runs = [backend(on_card[0]).summarize(form, *on_card, 1.0) for _ in range(3)]
+    assert len({(score, raw.first.tobytes(), raw.second.tobytes()) for score, raw in runs}) == 1
+    found, tolerance = Moments.from_raw(runs[0][1]), 1e-11 if dtype == "float64" else 3e-6
+    assert runs[0][0] == pytest.approx(score, rel=tolerance)
+    np.testing.assert_allclose(found.count, expected.count, rtol=tolerance)
+    np.testing.assert_allclose(found.mean, expected.mean, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(found.variances, expected.variances, rtol=tolerance)
+
+
+@pytest.mark.parametrize("processor", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
+def test_no_kernel_leaves_its_arrays(tmp_path, processor):
+    """Rerun the formulas with bounds checks, and with the narrowest registers too."""
+    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), **processor}
+    selected = "equal_the_formulas and cpu and " + ("float32" if processor else "float64")
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", selected],
+        env=os.environ | checked,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout
+    assert list(tmp_path.rglob("sweeps.summarize*.nbc")), "nothing was cached on disk"
