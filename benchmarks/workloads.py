@@ -12,6 +12,12 @@ class Workload:
     k: int
     covariance: str
 
+    @property
+    def flops(self):
+        """Of one iteration: the whitening and the scatter, without the softmax."""
+        each = 8 * self.d if self.covariance == "diag" else 2 * self.d * (self.d + 1) + 4 * self.d
+        return self.n_rows * self.k * each
+
     def rows(self, xp=np, dtype="float64"):
         """Draw the data with NumPy, or with CuPy on the device."""
         rng = np.random.default_rng(0)

@@ -1,0 +1,54 @@
+"""Fit a Zarr store on a local cluster, streaming it chunk by chunk, and write a label for each row.
+
+    python examples/out_of_core.py [ROWS]
+
+Memory does not depend on ROWS: 300,000,000 makes a store of about 9 GB and runs the same way.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import zarr
+from distributed import Client, LocalCluster
+
+import daskem
+
+CENTRES = np.random.default_rng(0).normal(0, 3, (5, 8))
+
+
+def draw(block, block_id):
+    rng = np.random.default_rng(block_id)
+    return (rng.choice(CENTRES, len(block)) + rng.normal(size=block.shape)).astype(block.dtype)
+
+
+def main(folder, n_rows):
+    blank = da.empty((n_rows, 8), chunks=(500_000, 8), dtype="float32")
+    blank.map_blocks(draw, dtype="float32").to_zarr(folder / "rows.zarr")
+
+    rows = zarr.open_array(folder / "rows.zarr", mode="r")
+    # cache=False streams even a store that would fit. By default daskem decides by its size.
+    model = daskem.GaussianMixture(5, random_state=0, cache=False, verbose=1, verbose_interval=1)
+    model.fit(rows)
+    model.save(folder / "model.npz")
+
+    labels = daskem.load(folder / "model.npz").predict(rows)  # lazy: nothing is read yet
+    labels.to_zarr(folder / "labels.zarr")
+
+    sizes = da.bincount(da.from_zarr(folder / "labels.zarr"), minlength=5).compute()
+    errors = np.linalg.norm(model.means_[:, None] - CENTRES, axis=2).min(axis=0)
+    print(f"{model.n_rows_:,} rows in {model.n_passes_} passes; cluster sizes {sizes}")
+    print(f"Every true centre is within {errors.max():.4f} of a fitted mean")
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, memory_limit="1GB", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+        Client(cluster),
+    ):
+        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000)
