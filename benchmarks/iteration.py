@@ -33,6 +33,7 @@ def timed_fit(make, workload, rows, n_iter):
 
 
 def iteration_ms(make, workload, rows, extra):
+    timed_fit(make, workload, rows, SHORT)  # the first fit after a pause waits for fresh memory
     short, _ = timed_fit(make, workload, rows, SHORT)
     long, model = timed_fit(make, workload, rows, SHORT + extra)
     return 1000 * (long - short) / extra, model
@@ -46,9 +47,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--dtype", default="float64", choices=["float64", "float32"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
+    # From K rows in 64 dimensions, a component can be left with little but its own row.
+    warnings.simplefilter("ignore", daskem.errors.DegenerateFitWarning)
 
     print("| Workload | scikit-learn, ms | daskem, ms | Ratio |\n|---|---|---|---|")
     for name in args.workloads:

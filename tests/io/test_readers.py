@@ -22,6 +22,11 @@ def read(folder, text, columns=None, encoding="utf-8"):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         "\n" + CLEAN.replace("\n", "\n\n"),
+        "a;b\n1,5;2\n3;-40\n",
+        "a,b,\n1.5,2,\n,,\n  \n3,-40,\n,,\n",
+        "Survey of 2020\n\n" + CLEAN,
+        "Survey of 2020,\n,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
         '"a","b"\n"1.5","2"\n"3","-4e1"',
     ],
 )
@@ -34,11 +39,15 @@ def test_the_usual_forms_give_the_same_table(tmp_path, text):
     [
         ("", "is empty"),
         ("1,2\n3,4\n", "holds only numbers"),
-        ("Survey of 2020\n" + CLEAN, "title"),
-        ("a,b\n1,2\n3\n", "as many cells"),
-        ("a,b\n1,2\n3,#N/A\n", "Column 'b' .* holds '#N/A' in row 2"),
-        ("a,b\n1,\n", "Column 'b' .* is empty in row 1"),
-        ("a;b\n1,5;2\n", "holds '1,5'"),
+        ("1,5;2,5\n3;4\n", "holds only numbers"),
+        ("a,b\nmin,kg\n1,2\n", "holds 'min' on line 2.*no units below"),
+        ("a,b\n1,2\n3,4\n5,6,7\n1,1\n", "line 4.*more cells"),
+        ("a,b\n1,2,3\n4,5,6\n", "line 2.*more cells"),
+        ("a,b\n1,2\n3\n", "Column 'b' .* is empty on line 3"),
+        ("Title\na,b\n1,2\n\n3,#N/A\n", "Column 'b' .* holds '#N/A' on line 5"),
+        ("a,b\n1,\n2,3\n", "Column 'b' .* is empty on line 2"),
+        ("a;b\n1,234;2\n", "holds '1,234'"),
+        ("a;b\n1,5;1.234\n", "holds '1.234'"),
         ("a,a\n1,2\n", "2 columns named 'a'"),
         (",a\n0,2\n", "Column 1 .* has no name"),
     ],
@@ -48,14 +57,21 @@ def test_anything_else_names_its_cause(tmp_path, text, message):
         read(tmp_path, text)
 
 
+def test_skipped_lines_are_reported(tmp_path):
+    title, empty = read(tmp_path, "Title\na,b\n1,2\n,\n3,4\n").notes
+    assert title.startswith("Taking line 2")
+    assert empty.endswith("from line 4 on")
+
+
 def test_another_encoding_names_its_cause(tmp_path):
     with pytest.raises(DataError, match="not UTF-8"):
         read(tmp_path, CLEAN, encoding="utf-16")
 
 
 def test_columns_that_are_not_chosen_are_reported_and_may_hold_text(tmp_path):
-    data = read(tmp_path, "id,a,b\nx,1,2\n", ["b", "a"])
-    assert (data.rows.to_numpy().tolist(), data.left_out) == ([[2, 1]], ["id"])
+    data = read(tmp_path, "id,a,b\nx,1,2\n", ["B", "a"])
+    assert data.rows.to_dict("list") == {"B": [2], "a": [1]}
+    assert data.notes == ["Leaving out columns 'id'"]
     with pytest.raises(DataError, match=r"no column 'c'. Its columns are 'a', 'b'"):
         read(tmp_path, CLEAN, ["c"])
 

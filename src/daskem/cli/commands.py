@@ -117,8 +117,8 @@ def predict(
 
 def _read(path: Path, columns: list[str] | None, weights: str | None) -> Data:
     data = read_data(path, columns, weights)
-    if data.left_out:
-        print(f"Leaving out columns {', '.join(map(repr, data.left_out))}", file=sys.stderr)
+    for note in data.notes:
+        print(note, file=sys.stderr)
     return data
 
 

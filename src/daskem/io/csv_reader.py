@@ -1,92 +1,112 @@
-"""Delimited text with a header line. What is not plainly that is refused, never guessed at."""
+"""Delimited text with a header line, as people and spreadsheets save it."""
 
 import csv
-import io
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from statistics import mode
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from daskem.errors import DataError
+from daskem.kernels.arrays import Array
 
-_SEPARATORS = "\t;|,"
+_SEPARATORS = "\t;|,"  # the comma last, since it can also be a decimal mark
+_HEAD_LINES = 200
+_GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+"  # 1,234 can be read two ways
 
 
-def read_csv(path: Path) -> pa.Table:
-    """Return every cell as text. `numeric_columns` converts those that are wanted."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            line = next((line for line in file if line.strip("\r\n")), "")
-        separator = max(_SEPARATORS, key=lambda each: len(_cells(line, each)))
-        names = _cells(line, separator)
-        _check_header(path, [name.strip() for name in names])
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(use_threads=False),  # so that errors number their line
-            pyarrow.csv.ParseOptions(
-                delimiter=separator if len(names) > 1 else ",",
-                newlines_in_values=True,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+@dataclass(frozen=True)
+class TextTable:
+    path: Path
+    names: list[str]
+    cells: pd.DataFrame  # text, indexed by line number
+    separator: str
+    notes: list[str]  # on what was skipped
+
+    def numbers(self, wanted: Sequence[str]) -> pd.DataFrame:
+        """Convert the wanted columns. Any cell that is not a number is an error."""
+        columns = {name: self._column(name) for name in wanted}
+        comma = self.separator != "," and any(
+            (cells.str.fullmatch(r"[+-]?\d*,\d+") & ~cells.str.fullmatch(_GROUPED)).any()
+            for cells in columns.values()
         )
-    except UnicodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except (pa.ArrowInvalid, csv.Error) as error:
-        raise DataError(
-            f"{path} is not a plain table: {error}. It needs UTF-8 text with the column names on "
-            "the first line, no title above them, and as many cells on every other line."
-        ) from None
-    return table.rename_columns([name.strip() for name in table.column_names])
+        return pd.DataFrame({name: self._parse(name, c, comma) for name, c in columns.items()})
 
-
-def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader(io.StringIO(line), delimiter=separator), [])
-
-
-def _check_header(path: Path, names: Sequence[str]) -> None:
-    if not names:
-        raise DataError(f"{path} is empty. It needs a header line and rows of numbers.")
-    # pandas heads the columns of a bare array 0, 1, 2, ...
-    numbered = len(names) > 1 and list(names) == [str(i) for i in range(len(names))]
-    if not numbered and pd.to_numeric(pd.Series(names), errors="coerce").notna().all():
-        raise DataError(
-            f"The first line of {path} holds only numbers ({', '.join(names[:3])}), so it may be "
-            "a row and not a header. Put a line of column names above the rows."
-        )
-    if sum(map(bool, names)) <= 1 and len(names) > 2:
-        raise DataError(
-            f"The first line of {path} is a title or empty, not a header. Remove the lines above "
-            "the column names."
-        )
-
-
-def numeric_columns(path: Path, table: pa.Table, wanted: Sequence[str]) -> pd.DataFrame:
-    """Convert the wanted columns. Any cell that is not a number is an error."""
-    counts = Counter(table.column_names)
-    columns: dict[str, Any] = {}
-    for name in wanted:
+    def _column(self, name: str) -> pd.Series:
         if name == "":
             raise DataError(
-                f"Column {table.column_names.index('') + 1} of {path} has no name; it may be a row "
-                "index, or come from a trailing separator. Remove it, or choose with --columns."
+                f"Column {self.cells.columns[self.names.index('')] + 1} of {self.path} has no "
+                "name; it may be a row index. Name it, remove it, or choose with --columns."
             )
-        if counts[name] > 1:
-            raise DataError(
-                f"{path} has {counts[name]} columns named {name!r}. Rename all but one."
-            )
-        cells = table[name].to_pandas().str.strip()
+        if (count := self.names.count(name)) > 1:
+            raise DataError(f"{self.path} has {count} columns named {name!r}. Rename all but one.")
+        return self.cells.iloc[:, self.names.index(name)]
+
+    def _parse(self, name: str, cells: pd.Series, comma: bool) -> Array:
+        # Beside decimal commas a point would group thousands, so it must not parse.
+        text = cells.str.replace(".", "?").str.replace(",", ".") if comma else cells
         try:
-            columns[name] = pa.array(cells).cast(pa.float64()).to_numpy()
+            return pa.array(text, pa.string()).cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
-            row = int(pd.to_numeric(cells, errors="coerce").isna().argmax())
-            found = f"holds {cells[row]!r}" if cells[row] else "is empty"
-            raise DataError(
-                f"Column {name!r} of {path} {found} in row {row + 1} below the header, but a plain "
-                "number such as 1234.5 is needed. Correct or remove that row, or leave the column "
-                "out with --columns."
-            ) from None
-    return pd.DataFrame(columns)
+            line = pd.to_numeric(text, errors="coerce").isna().idxmax()
+        found = f"holds {cells[line]!r}" if cells[line] else "is empty"
+        hint = " The header must be one line, with no units below." * int(line == cells.index[0])
+        raise DataError(
+            f"Column {name!r} of {self.path} {found} on line {line}, but a plain number such as "
+            f"1234{',' if comma else '.'}5 is needed.{hint} Correct or remove that line, or leave "
+            "the column out with --columns."
+        )
+
+
+def read_csv(path: Path) -> TextTable:
+    """Return every cell as text, without titles, empty rows, and columns of nothing at all."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            separator, n_above = _layout(path, list(islice(file, _HEAD_LINES)))
+        as_text = {"dtype": str, "na_filter": False, "skip_blank_lines": False}
+        cells = pd.read_csv(path, sep=separator, header=None, skiprows=n_above, **as_text)
+    except UnicodeError:
+        raise DataError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except (pd.errors.ParserError, csv.Error) as error:
+        raise DataError(
+            f"{path} is not a plain table ({str(error).strip()}). No line may have more cells "
+            "than the header, and every quote must close."
+        ) from None
+    cells = cells.apply(lambda column: column.str.strip()).set_index(cells.index + n_above + 1)
+    filled = cells != ""
+    rows = filled.any(axis=1)
+    notes = [f"Taking line {n_above + 1} of {path} as the header"] * (n_above > 0)
+    if n_empty := int((~rows).sum()):
+        notes.append(f"Skipping {n_empty} empty lines of {path}, from line {rows.idxmin()} on")
+    cells = cells.loc[rows, filled.any()]
+    names = cells.iloc[0].tolist()
+    # pandas heads the columns of a bare array 0, 1, 2, ...
+    numbered = len(names) > 1 and names == [str(i) for i in range(len(names))]
+    if _are_numbers(names).all() and not numbered:
+        raise DataError(
+            f"Line {n_above + 1} of {path} holds only numbers ({', '.join(names[:3])}), so it may "
+            "be a row and not a header. Put a line of column names above the rows."
+        )
+    return TextTable(path, names, cells.iloc[1:], separator, notes)
+
+
+def _layout(path: Path, head: Sequence[str]) -> tuple[str, int]:
+    """Return the separator, and how many lines stand above the header."""
+    for separator in _SEPARATORS:
+        rows = [[cell.strip() for cell in row] for row in csv.reader(head, delimiter=separator)]
+        filled = {i: [cell for cell in row if cell] for i, row in enumerate(rows) if any(row)}
+        if filled and (width := mode(len(rows[i]) for i in reversed(filled))) > 1:
+            break
+    if not filled:
+        raise DataError(f"{path} is empty. It needs a header line and rows of numbers.")
+    # A title is narrower than the table, or is one cell padded out. Only names can follow it.
+    wide = (i for i, cells in filled.items() if len(rows[i]) >= width and len(cells) > 1)
+    header = next(wide, min(filled))
+    return separator, min(filled) if _are_numbers(filled[header]).any() else header
+
+
+def _are_numbers(cells: Sequence[str]) -> pd.Series:
+    return pd.to_numeric(pd.Series(cells).str.replace(",", "."), errors="coerce").notna()

@@ -10,7 +10,7 @@ import zarr
 
 from daskem.engine.tables import as_table
 from daskem.errors import DataError
-from daskem.io.csv_reader import numeric_columns, read_csv
+from daskem.io.csv_reader import read_csv
 
 _TEXT = (".csv", ".tsv", ".txt")
 
@@ -20,7 +20,7 @@ class Data:
     rows: Any  # a DataFrame if the file names its columns, or else a Dask array
     weights: Any
     columns: list[str]  # names, or positions from 0
-    left_out: list[str]
+    notes: list[str]  # on whatever in the file is not used
 
 
 def read_data(path: Path, columns: Sequence[str] | None, weights: str | None = None) -> Data:
@@ -29,15 +29,17 @@ def read_data(path: Path, columns: Sequence[str] | None, weights: str | None = N
         raise DataError(f"{path} does not exist. Give a Zarr array, a .npy file or a .csv file.")
     if is_text(path):
         table = read_csv(path)
-        chosen, left_out = _choose(path, table.column_names, columns, weights)
-        frame = numeric_columns(path, table, chosen + ([weights] if weights else []))
-        return Data(frame[chosen], frame[weights] if weights else None, chosen, left_out)
+        chosen, weights, notes = _choose(path, table.names, columns, weights)
+        frame = table.numbers(chosen + ([weights] if weights else []))
+        # The caller's spelling stays, since a model knows its columns by it.
+        rows = frame[chosen].set_axis(columns or chosen, axis=1)
+        return Data(rows, frame[weights] if weights else None, list(rows), table.notes + notes)
     array = _open_array(path)
     rows = as_table(array).rows
     names = [str(i) for i in range(rows.shape[1])]
-    chosen, left_out = _choose(path, names, columns, weights)
+    chosen, weights, notes = _choose(path, names, columns, weights)
     selected = rows if chosen == names else rows[:, list(map(int, chosen))]
-    return Data(selected, rows[:, int(weights)] if weights else None, chosen, left_out)
+    return Data(selected, rows[:, int(weights)] if weights else None, chosen, notes)
 
 
 def is_text(path: Path) -> bool:
@@ -64,13 +66,23 @@ def _open_array(path: Path) -> Any:
 
 def _choose(
     path: Path, names: Sequence[str], columns: Sequence[str] | None, weights: str | None
-) -> tuple[list[str], list[str]]:
-    chosen = [name for name in names if name != weights] if columns is None else list(columns)
+) -> tuple[list[str], str | None, list[str]]:
+    """Return the chosen columns and that of the weights as the file spells them, and notes."""
+    weights = weights and _find(path, names, weights)
+    if columns is None:
+        return [name for name in names if name != weights], weights, []
+    chosen = [_find(path, names, name) for name in columns]
     used = [*chosen, *([weights] if weights else [])]
-    if missing := sorted(set(used) - set(names)):
-        listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
-        raise DataError(f"{path} has no column {missing[0]!r}. Its columns are {listed}.")
-    if columns is not None and len(set(used)) < len(used):
+    if len(set(used)) < len(used):
         twice = next(name for name in used if used.count(name) > 1)
         raise DataError(f"Column {twice!r} is chosen twice. Name it once.")
-    return chosen, sorted(set(names) - set(used), key=names.index)
+    left_out = ", ".join(repr(name) for name in names if name not in used)
+    return chosen, weights, [f"Leaving out columns {left_out}"] if left_out else []
+
+
+def _find(path: Path, names: Sequence[str], wanted: str) -> str:
+    alike = [wanted] if wanted in names else [n for n in names if n.casefold() == wanted.casefold()]
+    if len(alike) != 1:
+        listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
+        raise DataError(f"{path} has no column {wanted!r}. Its columns are {listed}.")
+    return alike[0]
