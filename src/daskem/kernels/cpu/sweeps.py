@@ -22,6 +22,14 @@ LINE = TILE + 16
 
 
 @kernel
+def _buffer(lines: int, length: int, like: Array) -> Array:
+    """Return zeros that start on a cache line, so that no register straddles two."""
+    room = np.zeros(lines * length + 64, like.dtype)
+    skip = -np.intp(room.ctypes.data) % 64 // like.itemsize
+    return room[skip : skip + lines * length].reshape(lines, length)
+
+
+@kernel
 def _transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, int]:
     """Copy a tile into the last lines of `out`. Return its rows, and those in whole strips."""
     n, d = min(TILE, len(rows) - start), rows.shape[1]
@@ -88,9 +96,9 @@ def evaluate(
 ) -> None:
     """Set `out`, (K, rows), to the quadratic form."""
     n_components, lines = centres.shape
-    x = np.zeros((lines, LINE), rows.dtype)
-    strip = np.empty((lines, STRIP_BYTES // rows.itemsize), rows.dtype)
-    joint = np.empty((n_components, LINE), rows.dtype)
+    x = _buffer(lines, LINE, rows)
+    strip = _buffer(lines, STRIP_BYTES // rows.itemsize, rows)
+    joint = _buffer(n_components, LINE, rows)
     for start in range(0, len(rows), TILE):
         n, width = _transpose(rows, start, 1.0, x)
         if factors.ndim == 2:
@@ -109,10 +117,10 @@ def moments(
 ) -> None:
     """Add the moments about the centres, under given responsibilities, to the last three."""
     n_components, lines = centres.shape
-    x = np.zeros((lines, LINE), rows.dtype)
-    centred = np.empty((lines, LINE), rows.dtype)
-    scratch = np.empty((3, LINE), rows.dtype)
-    shares = np.empty((n_components, LINE), rows.dtype)
+    x = _buffer(lines, LINE, rows)
+    centred = _buffer(lines, LINE, rows)
+    scratch = _buffer(3, LINE, rows)
+    shares = _buffer(n_components, LINE, rows)
     for start in range(0, len(rows), TILE):
         _, width = _transpose(rows, start, 1.0, x)
         _transpose(resp, start, 0.0, shares)
@@ -139,12 +147,12 @@ def summarize(
 ) -> float:
     """Run the whole E-step: add the moments to the last three, and return the score."""
     n_components, lines = centres.shape
-    x = np.zeros((lines, LINE), rows.dtype)
-    centred = np.empty((lines, LINE), rows.dtype)
-    strip = np.empty((lines, STRIP_BYTES // rows.itemsize), rows.dtype)
-    scratch = np.empty((3, LINE), rows.dtype)
-    w = np.empty((1, LINE), rows.dtype)
-    joint = np.empty((n_components, LINE), rows.dtype)
+    x = _buffer(lines, LINE, rows)
+    centred = _buffer(lines, LINE, rows)
+    strip = _buffer(lines, STRIP_BYTES // rows.itemsize, rows)
+    scratch = _buffer(3, LINE, rows)
+    w = _buffer(1, LINE, rows)
+    joint = _buffer(n_components, LINE, rows)
     score = 0.0
     for start in range(0, len(rows), TILE):
         # The last strip is filled up with copies of a real row, of weight 0.
@@ -178,10 +186,10 @@ def summarize_expanded(
 ) -> float:
     """As `summarize`, with the sums of c = x − origin and of c² side by side in `sums`."""
     n_components, lines = coefficients.shape
-    x = np.zeros((lines, LINE), rows.dtype)
-    scratch = np.empty((2, LINE), rows.dtype)
-    w = np.empty((1, LINE), rows.dtype)
-    joint = np.empty((n_components, LINE), rows.dtype)
+    x = _buffer(lines, LINE, rows)
+    scratch = _buffer(2, LINE, rows)
+    w = _buffer(1, LINE, rows)
+    joint = _buffer(n_components, LINE, rows)
     score = 0.0
     for start in range(0, len(rows), TILE):
         n, width = _transpose(rows, start, 1.0, x[: len(origin)])
