@@ -50,7 +50,7 @@ def start(X, k, covariance_type="full"):
 
 
 def as_matrices(covariances, covariance_type, k, d):
-    if covariance_type in ("full", "tied", "VVV", "EEE"):
+    if covariance_type not in ("diag", "spherical", "VVI", "VII"):
         return np.broadcast_to(covariances, (k, d, d))
     return covariances.reshape(k, -1, 1) * np.eye(d)
 

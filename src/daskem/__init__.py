@@ -4,16 +4,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daskem import errors, families
-    from daskem.estimators import GaussianMixture, Mixture, SoftKMeans, load
+    from daskem import errors, families, priors, testing
+    from daskem.estimators import (
+        BayesianGaussianMixture,
+        GaussianMixture,
+        Mixture,
+        SoftKMeans,
+        load,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["GaussianMixture", "Mixture", "SoftKMeans", "errors", "families", "load"]
+__all__ = [
+    "BayesianGaussianMixture",
+    "GaussianMixture",
+    "Mixture",
+    "SoftKMeans",
+    "errors",
+    "families",
+    "load",
+    "priors",
+    "testing",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Workers and `daskem --help` import this package, and neither should pay for scikit-learn.
-    if name in ("errors", "families"):
+    if name in ("errors", "families", "priors", "testing"):
         return import_module(f"daskem.{name}")
     if name in __all__:
         return getattr(import_module("daskem.estimators"), name)

@@ -11,7 +11,9 @@ from distributed import get_task_stream
 from typer.testing import CliRunner
 
 import daskem
-from daskem.cli.app import app
+from daskem.cli.app import FAMILIES, app
+from tests.families.catalogue import CASES
+from tests.families.test_mixed_tables import table
 from tests.helpers import REFERENCE, bits, blobs
 
 X = np.abs(blobs(gap=6)[0] + 5).round()
@@ -122,3 +124,44 @@ def test_a_failed_prediction_keeps_the_last_labels():
     assert "row 2999" in run("predict m.npz x.zarr --out labels.zarr", 1).stderr
     np.testing.assert_array_equal(zarr.open_array("labels.zarr")[:], labels)
     assert not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_fits_and_predicts(name):
+    key = name.split("-gamma")[0] if name == "hurdle-gamma" else name.removeprefix("hurdle-")
+    case = next((c for n, c in CASES.items() if n.replace(" ", "-") == key), CASES["gaussian"])
+    pd.DataFrame(rows := case.rows(400)).add_prefix("x").to_csv("y.csv", index=False)
+    flags = "--trials 30" * (name == "binomial")
+    assert "400 rows" in run(f"fit y.csv -k 2 --seed 0 --out m.npz --family {name} {flags}").stdout
+    run("predict m.npz y.csv --out labels.npy")
+    expected = daskem.load("m.npz").predict(pd.DataFrame(rows).add_prefix("x"))
+    np.testing.assert_array_equal(np.load("labels.npy"), expected)
+
+
+def test_a_mixed_table_with_gaps_and_labels():
+    frame, labels = table()
+    frame.assign(known=np.where(np.arange(3000) < 5, 1 - labels, np.nan)).to_csv(
+        "t.csv", index=False
+    )
+    chosen = "--family categorical:Town,plan --family gaussian:age --family hurdle-gamma:spent"
+    line = f"fit t.csv -k 2 --out m.npz --seed 0 {chosen} --family poisson --labels known --prior"
+    report = json.loads(run(f"{line} --json").stdout)
+    assert report["n_missing"] == frame.isna().sum().tolist()
+    assert [means[2] for means in report["means"]] == ["gold", "free"]
+    assert "missing values" in run(line).stdout
+    frame[frame.town == "1"].to_csv("numerals.csv", index=False)
+    run("predict m.npz numerals.csv --out y.npy")
+    assert set(np.load("y.npy")) == {1}
+
+
+def test_predict_takes_the_columns_of_an_array_that_fit_took():
+    np.save("y.npy", np.column_stack([X + np.array([0, 50, 100]), np.ones(len(X))]))
+    run("fit y.npy -k 3 --columns 2,0,1 --weights 3 --out m.npz")
+    run("predict m.npz y.npy --out labels.npy")
+    expected = daskem.load("m.npz").predict(np.load("y.npy")[:, [2, 0, 1]])
+    np.testing.assert_array_equal(np.load("labels.npy"), expected)
+
+
+def test_a_corrupt_chunk_gets_one_line():
+    Path("x.zarr/c/2/0").write_bytes(b"junk")
+    assert run("fit x.zarr -k 3 --out m.npz", 1).stderr.startswith("error: Cannot read X from row")

@@ -93,3 +93,10 @@ def test_workers_need_not_import_scikit_learn():
         "print('sklearn' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_memory_map_whose_file_was_replaced_keeps_its_own_values(tmp_path):
+    rows = mapped(tmp_path)
+    np.save(tmp_path / "other.npy", X + 100)
+    (tmp_path / "other.npy").replace(tmp_path / "x.npy")
+    np.testing.assert_allclose(GaussianMixture().fit(rows).means_[0], X.mean(axis=0))

@@ -191,7 +191,7 @@ def draw(X, weights, cuts, size=500):
     lottery = Lottery(size, len(X), seed=7)
     whole = Chunk(X, weights, 0)
     spans = zip([0, *cuts], [*cuts, len(X)], strict=True)
-    return fold(Draw.of(whole.leaf(*span), lottery) for span in spans).sample()
+    return fold(Draw.of(whole.leaf(*span), lottery) for span in spans).sample()[:2]
 
 
 @given(cuts=st.lists(st.integers(0, 9000), max_size=6).map(sorted), weighted=st.booleans())

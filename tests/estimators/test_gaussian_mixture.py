@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from daskem import GaussianMixture, Mixture, SoftKMeans, families
+from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans, families
 from tests.helpers import COVARIANCE_TYPES, as_matrices, bits, blobs, matched, ragged, start
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -26,7 +26,13 @@ def expected_failures(estimator):
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
 @parametrize_with_checks(
-    [GaussianMixture(), Mixture(families.Gaussian("diag")), SoftKMeans(3), SoftKMeans(3, beta=0)],
+    [
+        GaussianMixture(),
+        BayesianGaussianMixture(),
+        Mixture(families.Gaussian("diag")),
+        SoftKMeans(3),
+        SoftKMeans(3, beta=0),
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):

@@ -130,6 +130,45 @@ def test_parallel_strips_get_a_component_each(fit):
     assert adjusted_rand_score(labels, fit(X, 2).predict(X)) > 0.99
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("unit", [1, 1e-4])
+def test_one_telling_column_among_many_is_enough(fit, seed, unit):
+    rng = np.random.default_rng(seed)
+    labels, X = rng.integers(4, size=4000), rng.normal(size=(4000, 20))
+    X[:, 0] = (X[:, 0] + 10 * labels) * unit
+    assert adjusted_rand_score(labels, fit(X, 4).predict(X)) == 1
+
+
+def test_a_narrow_cluster_beside_a_wide_one_keeps_its_variance(fit):
+    X = np.random.default_rng(0).normal([0, 1e6], [1, 1e5], (3000, 2)).reshape(-1, 1)
+    assert fit(X, 2).covariances_.min() == pytest.approx(X[::2].var())
+
+
+def test_a_float32_value_whose_square_overflows_is_an_outlier(fit):
+    X = blobs(100_000)[0].astype("float32")
+    model = fit(X)
+    X[77_777, 0] = 1e25
+    expected = model.score_samples(X.astype("float64"))
+    np.testing.assert_allclose(model.score_samples(X), expected, rtol=1e-4)
+    assert model.score(X) == pytest.approx(expected.mean())
+
+
+def test_a_value_that_no_component_allows_is_named(device):
+    model = Mixture(families.Poisson(), 2, device=device).fit([[1, 0], [9, 0], [4, 0]])
+    with pytest.raises(DataError, match=r"impossible.*column 1 holds 2 at row 1"):
+        model.predict([[1, 0], [1, 2]])
+
+
+def test_a_series_of_weights_from_elsewhere_goes_by_position(fit):
+    X, w = blobs()[0], np.arange(3000) < 750
+    parts = [pd.DataFrame(part) for part in np.split(X, 4)]  # each index starts at 0
+    lazy, weights = (
+        dd.from_map(pd.DataFrame.copy, parts),
+        dd.from_pandas(pd.Series(w), npartitions=3),
+    )
+    np.testing.assert_allclose(fit(lazy, 1, weights).means_[0], X[:750].mean(axis=0))
+
+
 def test_repeating_the_data_changes_nothing(fit):
     X = blobs(2000, gap=2)[0]
     settings = start(X, 3) | {"tol": 1e-4, "accelerate": False}
@@ -187,7 +226,7 @@ def test_a_filtered_dataframe_fits_and_predicts_row_for_row(fit, cache):
         np.testing.assert_allclose(found, getattr(model, method)(kept[list("abc")]), atol=1e-12)
 
 
-@pytest.mark.parametrize(("value", "word"), [(np.inf, "inf"), (np.nan, "NaN"), (-1e200, "-1e")])
+@pytest.mark.parametrize(("value", "word"), [(np.inf, "inf"), (-1e200, "-1e")])
 def test_a_bad_value_is_placed(fit, value, word):
     X = blobs(200_000)[0]
     model = fit(X[:1000])
@@ -216,8 +255,7 @@ def test_a_value_outside_the_support_is_placed(family, value, device):
         (np.ones(5), r"reshape\(-1, 1\)"),
         (np.ones((5, 2, 2)), r"shape \(5, 2, 2\)"),
         ([["a", "b"]] * 5, "Convert it to numbers"),
-        (pd.DataFrame({"x": [1.0] * 5, "town": "Oslo"}), "Column 'town' has type"),
-        (np.ma.masked_equal(np.eye(5), 1), "holds NaN at row 0"),
+        (pd.DataFrame({"x": [1.0] * 5, "town": "Oslo"}), "Column 'town' holds text"),
         ("data.zarr", "Open it first"),
     ],
 )

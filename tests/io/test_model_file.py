@@ -121,4 +121,4 @@ def test_a_file_that_holds_no_valid_model_is_refused(saved, change, message):
 
 def test_the_file_holds_only_plain_arrays(saved):
     assert all(name.endswith(".npy") for name in zipfile.ZipFile(saved).namelist())
-    assert {array.dtype.kind for array in np.load(saved, allow_pickle=False).values()} == set("fu")
+    assert {array.dtype.kind for array in np.load(saved, allow_pickle=False).values()} == set("fiu")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -23,11 +23,12 @@ app = typer.Typer(
 )
 
 
-class FamilyName(StrEnum):
-    GAUSSIAN = "gaussian"
-    SOFT_KMEANS = "soft-kmeans"
-    POISSON = "poisson"
-    BERNOULLI = "bernoulli"
+FAMILIES = [
+    *("gaussian", "bayesian-gaussian", "soft-kmeans", "student-t", "log-normal", "exponential"),
+    *("gamma", "beta", "dirichlet", "von-mises-fisher", "poisson", "negative-binomial"),
+    *("bernoulli", "binomial", "categorical", "multinomial"),
+    *("hurdle-exponential", "hurdle-gamma", "hurdle-log-normal", "hurdle-beta"),
+]
 
 
 class DeviceName(StrEnum):
@@ -71,15 +72,42 @@ def fit(
     data: DataPath,
     components: Annotated[int, Option("--components", "-k", min=1, help="How many components.")],
     out: Annotated[Path, Option(help="The model file to write.")],
-    family: Annotated[FamilyName, Option(case_sensitive=False)] = FamilyName.GAUSSIAN,
+    family: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME[:A,B]",
+            help=f"One of {', '.join(FAMILIES)}. Default: gaussian. For a mixed table, repeat it "
+            "with each family's columns; one without a list takes the rest.",
+        ),
+    ] = None,
     covariance: Annotated[
-        str | None, Option(help="For gaussian: full (default), tied, diag or spherical.")
+        str | None, Option(help="full, tied, diag, spherical, or one of mclust's 14 codes.")
     ] = None,
     beta: Annotated[
         float | None, Option(min=0, help="For soft-kmeans; 0 is hard. Default: from the data.")
     ] = None,
+    dof: Annotated[float | None, Option(help="For student-t. Default: estimated.")] = None,
+    dispersion: Annotated[
+        float | None, Option(help="For negative-binomial. Default: estimated.")
+    ] = None,
+    trials: Annotated[int | None, Option(help="For binomial: the trials of every row.")] = None,
+    trials_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="Or those of each row.")
+    ] = None,
+    unseen: Annotated[
+        str | None, Option(help="For categorical: a new level is an error (default), or missing.")
+    ] = None,
+    prior: Annotated[
+        bool, Option("--prior", help="Use the family's default conjugate prior.")
+    ] = False,
+    noise: Annotated[bool, Option("--noise", help="Add a uniform component for outliers.")] = False,
+    missing: Annotated[str | None, Option(help="marginalize (default), omit or raise.")] = None,
     columns: Columns = None,
     weights: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None,
+    labels: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Known components, from 0; -1 or empty if unknown."),
+    ] = None,
     seed: Annotated[int | None, Option(min=0, help="Repeats a fit. Default: a new one.")] = None,
     n_init: Annotated[int | None, Option(min=1, help="Starts to try. Default: 1.")] = None,
     max_iter: Annotated[int | None, Option(min=0, help="The most iterations to run.")] = None,
@@ -94,7 +122,15 @@ def fit(
 ) -> None:
     """Fit a mixture to DATA and save it."""
     settings = {
-        "covariance_type": covariance,
+        "covariance": covariance,
+        "dof": dof,
+        "dispersion": dispersion,
+        "trials": trials,
+        "trials_column": trials_column,
+        "unseen": unseen,
+        "prior": prior or None,
+        "noise": noise or None,
+        "missing": missing,
         "beta": beta,
         "random_state": seed,
         "n_init": n_init,
@@ -104,11 +140,12 @@ def fit(
         "device": device and device.value,
     }
     with _one_line_messages():
-        from daskem.cli import commands
+        from daskem.cli import commands, models
 
-        given = {name: value for name, value in settings.items() if value is not None}
-        estimator = commands.build_estimator(family, components, given)
-        commands.fit(estimator, data, _listed(columns), weights, out, scheduler, overwrite, json)
+        choices = [models.Choice.parse(each, FAMILIES) for each in family or ["gaussian"]]
+        job = commands.Job(data, _listed(columns), out, scheduler, overwrite, json)
+        extras = _given({"sample_weight": weights, "labels": labels})
+        commands.fit(job, choices, components, _given(settings), extras)
 
 
 @app.command()
@@ -127,7 +164,12 @@ def predict(
         from daskem.cli import commands
 
         estimator = daskem.load(model).set_params(device=device.value if device else "auto")
-        commands.predict(estimator, model, data, _listed(columns), out, scheduler, overwrite, json)
+        job = commands.Job(data, _listed(columns), out, scheduler, overwrite, json)
+        commands.predict(job, estimator, model)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _listed(columns: str | None) -> list[str] | None:

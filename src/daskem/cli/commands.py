@@ -2,68 +2,70 @@
 
 import json
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from distributed import Client
 
 from daskem import families
+from daskem.cli.models import Choice, build_estimator, may_be_text
 from daskem.display.summary import print_fit
 from daskem.errors import ArgumentError
-from daskem.estimators import GaussianMixture, Mixture, SoftKMeans
+from daskem.estimators import BayesianGaussianMixture, SoftKMeans
 from daskem.io.model_file import is_model_file
-from daskem.io.readers import Data, is_text, read_data
+from daskem.io.readers import Data, find_column, is_text, read_data
 from daskem.io.writers import check_output, is_labels_store, labels_writer
 
-_ESTIMATORS: dict[str, Any] = {
-    "gaussian": GaussianMixture,
-    "soft-kmeans": SoftKMeans,
-    "poisson": lambda k: Mixture(families.Poisson(), k),
-    "bernoulli": lambda k: Mixture(families.Bernoulli(), k),
-}
 
+@dataclass(frozen=True)
+class Job:
+    """What both commands are told."""
 
-def build_estimator(family: str, n_components: int, settings: Mapping[str, Any]) -> Any:
-    estimator = _ESTIMATORS[family](n_components)
-    if foreign := settings.keys() - estimator.get_params():
-        flag = min(foreign).removesuffix("_type")
-        raise ArgumentError(f"--{flag} does not apply to --family {family}. Leave it out.")
-    return estimator.set_params(**settings)
+    data: Path
+    columns: list[str] | None
+    out: Path
+    scheduler: str | None
+    overwrite: bool
+    as_json: bool
 
 
 def fit(
-    estimator: Any,
-    path: Path,
-    columns: list[str] | None,
-    weights: str | None,
-    out: Path,
-    scheduler: str | None,
-    overwrite: bool,
-    as_json: bool,
+    job: Job, choices: Sequence[Choice], k: int, flags: Mapping[str, Any], extras: Mapping[str, str]
 ) -> None:
-    check_output(out, overwrite, is_model_file, path)
-    if out.is_dir():
-        raise ArgumentError(f"--out {out} is a folder. Name the model file to write.")
-    data = _read(path, columns, weights)
-    with _connected(scheduler):
-        estimator.set_params(verbose=1, verbose_interval=1)
-        estimator.fit(data.rows, sample_weight=data.weights)
-    # How this command ran is no setting of the model, which may be used where there is no GPU.
-    estimator.set_params(verbose=0, verbose_interval=10, device="auto")
-    estimator.save(out)
+    check_output(job.out, job.overwrite, is_model_file, job.data)
+    if job.out.is_dir():
+        raise ArgumentError(f"--out {job.out} is a folder. Name the model file to write.")
+    data = _noted(read_data(job.data, job.columns, extras, partial(may_be_text, choices)))
+
+    def position(name: str) -> int:
+        return data.columns.index(find_column(job.data, data.columns, name))
+
+    estimator = build_estimator(choices, k, flags, len(data.columns), position)
+    with _connected(job.scheduler):
+        estimator.set_params(verbose=1, verbose_interval=1).fit(data.rows, **data.extras)
+    estimator.set_params(verbose=0, verbose_interval=10)
+    if not is_text(job.data) and (job.columns or extras):
+        estimator.file_columns_ = data.columns
+    estimator.save(job.out)
     report = {
-        "model": str(out),
+        "model": str(job.out),
         "n_rows": estimator.n_rows_,
         "columns": data.columns,
+        "n_missing": estimator.n_missing_.tolist(),
+        "n_incomplete": estimator.n_incomplete_,
+        "n_omitted": estimator.n_omitted_,
         "converged": estimator.converged_,
         "n_iter": estimator.n_iter_,
         "n_passes": estimator.n_passes_,
         "seed": estimator.seed_,
         **_results(estimator),
     }
-    if as_json:
+    if job.as_json:
         print(json.dumps(report))
     else:
         print_fit(report)
@@ -71,7 +73,7 @@ def fit(
 
 def _results(estimator: Any) -> dict[str, Any]:
     model = estimator._model()
-    means = getattr(model.params, model.family.centre_field).tolist()
+    means = np.asarray(model.family.typical(model.params)).tolist()
     if isinstance(estimator, SoftKMeans):
         return {
             "description": "Soft k-means" if estimator.beta_ else "Hard k-means",
@@ -82,53 +84,71 @@ def _results(estimator: Any) -> dict[str, Any]:
             "free_energy": estimator.free_energy_,
             "inertia": estimator.inertia_,
         }
-    kind = f" ({estimator.covariance_type})" if isinstance(estimator, GaussianMixture) else ""
+    if hasattr(estimator, "family_"):
+        description = f"{_name(estimator.family_)} mixture"
+    else:
+        kind = "Bayesian " * isinstance(estimator, BayesianGaussianMixture)
+        description = f"{kind}Gaussian mixture ({estimator.covariance_type})"
+    noise = {"noise_weight": estimator.noise_weight_} if model.family.n_extra else {}
     return {
-        "description": f"{type(model.family).__name__} mixture{kind}",
+        "description": description,
         "weights": estimator.weights_.tolist(),
         "means": means,
         "log_likelihood": estimator.log_likelihood_,
+        **noise,
     }
 
 
-def predict(
-    estimator: Any,
-    model: Path,
-    path: Path,
-    columns: list[str] | None,
-    out: Path,
-    scheduler: str | None,
-    overwrite: bool,
-    as_json: bool,
-) -> None:
-    write = labels_writer(out)
-    check_output(out, overwrite, is_labels_store, path, model)
-    if columns is None and is_text(path) and hasattr(estimator, "feature_names_in_"):
-        columns = list(estimator.feature_names_in_)
-    data = _read(path, columns, None)
-    with _connected(scheduler):
-        labels = estimator.predict(data.rows)
+def _name(family: Any) -> str:
+    if isinstance(family, families.Product):
+        return " × ".join(map(_name, family.members.values()))
+    return type(family).__name__ + (f" {_name(family.family)}" if hasattr(family, "family") else "")
+
+
+def predict(job: Job, estimator: Any, model: Path) -> None:
+    write = labels_writer(job.out)
+    check_output(job.out, job.overwrite, is_labels_store, job.data, model)
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    usual = names if is_text(job.data) else getattr(estimator, "file_columns_", None)
+    columns, text = job.columns or usual or None, _text_columns(estimator._model().family)
+    data = _noted(read_data(job.data, columns, {}, always_text=text))
+    rows = data.rows
+    if is_text(job.data) and len(data.columns) == estimator.n_features_in_:
+        rows = rows.set_axis(names or range(len(data.columns)), axis=1)
+    with _connected(job.scheduler):
+        labels = estimator.predict(rows)
         write(labels)
-    if as_json:
-        print(json.dumps({"labels": str(out), "n_rows": len(labels), "columns": data.columns}))
+    if job.as_json:
+        print(json.dumps({"labels": str(job.out), "n_rows": len(labels), "columns": data.columns}))
     else:
-        print(f"Wrote {len(labels):,} labels to {out}")
+        print(f"Wrote {len(labels):,} labels to {job.out}")
 
 
-def _read(path: Path, columns: list[str] | None, weights: str | None) -> Data:
-    data = read_data(path, columns, weights)
+def _text_columns(family: Any) -> list[int]:
+    """Return the positions whose levels are text, even if this file shows only numerals there."""
+    if isinstance(family, families.Product):
+        return [group[j] for group, part in family.parts for j in _text_columns(part)]
+    levels = getattr(family, "levels", ())
+    return [j for j, each in enumerate(levels) if any(isinstance(level, str) for level in each)]
+
+
+def _noted(data: Data) -> Data:
     for note in data.notes:
         print(note, file=sys.stderr)
     return data
 
 
-def _connected(address: str | None) -> AbstractContextManager[Any]:
+@contextmanager
+def _connected(address: str | None) -> Iterator[None]:
     if address is None:
-        return nullcontext()
+        yield
+        return
     try:
-        return Client(address)
+        client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ArgumentError(
             f"Cannot reach a scheduler at {address} ({error}). Check --scheduler, or leave it out "
             "to use this machine's threads."
         ) from None
+    with client, client.as_current():
+        yield

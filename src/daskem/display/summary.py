@@ -28,15 +28,17 @@ def print_fit(report: Mapping[str, Any]) -> None:
         f"{ending} after {report['n_iter']} iterations ({report['n_passes']} passes, "
         f"seed {report['seed']})",
         ", ".join(scores),
+        *_gaps(report),
     ):
         console.print(line, soft_wrap=True)
 
     shown = _that_fit(columns, console.width - 22)
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in ["component", "weight", *(f"mean of\n{name}" for name in shown)]:
+    levels = "Categorical" in report["description"]
+    table = Table(box=box.SIMPLE_HEAD, title="Means, and most likely levels" if levels else "Means")
+    for heading in ["component", "weight", *shown]:
         table.add_column(Text(heading), justify="right")
     for k, (weight, centre) in enumerate(zip(weights[:_MOST_ROWS], report["means"], strict=False)):
-        table.add_row(str(k), f"{weight:.4f}", *(f"{value:.6g}" for value in centre[: len(shown)]))
+        table.add_row(str(k), f"{weight:.4f}", *map(_cell, centre[: len(shown)]))
     console.print(table)
     if len(shown) < len(columns) or len(weights) > _MOST_ROWS:
         console.print(
@@ -51,7 +53,24 @@ _SCORES = {
     "free_energy": "Free energy",
     "inertia": "inertia",
     "beta": "beta",
+    "noise_weight": "noise weight",
 }
+
+
+def _gaps(report: Mapping[str, Any]) -> list[str]:
+    line = (
+        f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
+        f"without them, and {report['n_omitted']:,} are left out"
+    )
+    return [line] if any(report["n_missing"]) else []
+
+
+def _cell(value: Any) -> Text:
+    return Text(_printable(value) if isinstance(value, str) else f"{value:.6g}")
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _that_fit(columns: list[str], width: int) -> list[str]:
@@ -60,5 +79,5 @@ def _that_fit(columns: list[str], width: int) -> list[str]:
         width -= max(len(name), _CELL_WIDTH) + 3
         if width < 0 and shown:
             break
-        shown.append("".join(c if c.isprintable() else "?" for c in name))
+        shown.append(_printable(name))
     return shown

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.em.model import Model, field_values
+from daskem.em.model import Model
 from daskem.em.textbook import Run, Textbook
 from daskem.errors import DaskemError
 from daskem.families.base import Summary
@@ -59,7 +59,8 @@ class Accelerated:
 def _leap(run: Run) -> Run:
     """Make a leap the candidate, shortened until it is valid. Failing that, change nothing."""
     trail, latest = run.memory, run.memory.source
-    heading, distance = _heading(trail.steps)
+    with np.errstate(all="ignore"):
+        heading, distance = _heading(trail.steps)
     length = min(distance, trail.reach)
     while length > _SHORTEST:
         target = latest.from_vector(latest.to_vector(latest) + length / distance * heading)
@@ -77,7 +78,7 @@ def _heading(steps: Sequence[tuple[Statistics, Statistics]]) -> tuple[Array, flo
     moves = ends - [flat(source) for source, _ in steps]
     move, changes = moves[-1], moves[:-1] - moves[-1]
     sizes = np.linalg.norm(changes, axis=1)
-    if not (move.any() and sizes.all()):
+    if not (move.any() and sizes.all() and np.isfinite(sizes).all()):
         return move, 0.0
     changes /= sizes[:, None]
     mix = np.linalg.solve(changes @ changes.T + 1e-12 * np.eye(len(sizes)), changes @ move) / sizes
@@ -91,7 +92,7 @@ def _valid_m_step(model: Model, stats: Statistics) -> Model | None:
     try:
         with np.errstate(all="ignore"):
             leap = model.m_step(stats.count, stats)
-        model.family.check(field_values(leap.params))
+        model.family.check(model.family.fields(leap.params))
     except DaskemError:
         return None
     # A removed component never returns, so only a plain step may remove one.

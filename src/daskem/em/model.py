@@ -1,10 +1,10 @@
 """A mixture and its two steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from daskem.em.weights import WeightRule
-from daskem.families.base import Family, Summary
+from daskem.families.base import Family, Fixed, Summary, plain_summary
 from daskem.kernels.arrays import Array, namespace
 
 
@@ -13,7 +13,8 @@ class Model:
     family: Family[Any, Any]
     params: Any
     rule: WeightRule
-    weights: Array  # (K,)
+    weights: Array  # (K,); π, unless the rule holds a posterior
+    fixed: Fixed = field(default_factory=dict)
     #: A guess that may be invalid. Then its score is not finite, which is no fault of the data.
     tentative: bool = False
 
@@ -35,19 +36,22 @@ class Model:
         log_weights = self.rule.log_weights(self.weights)
         return self.family.summarize(self.params, log_weights, rows, weights)
 
+    def plain_e_step(self, rows: Array, weights: Array | None, labels: Array | None) -> Summary:
+        """As `e_step`, for rows that may have gaps or known labels."""
+        log_weights = self.rule.log_weights(self.weights)
+        return plain_summary(self.family, self.params, log_weights, rows, weights, labels)
+
     def m_step(self, counts: Array, stats: Any) -> "Model":
         """Return the next model. A component that holds nothing keeps its parameters."""
-        empty = counts <= 0
-        fixed = dict.fromkeys(field_values(self.params), empty) if empty.any() else {}
+        fixed = self.fixed
+        if (empty := counts <= 0).any():
+            fixed = {
+                name: empty | fixed.get(name, False) for name in self.family.fields(self.params)
+            }
         params = self.family.maximize(self.params, stats, fixed)
-        return Model(self.family, params, self.rule, self.rule.maximize(counts))
+        return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
 
     def objective(self, summary: Summary) -> float:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""
         penalty = self.family.penalty(self.params) + self.rule.penalty(self.weights)
         return (summary.score + penalty) / summary.weight
-
-
-def field_values(params: Any) -> dict[str, Array]:
-    """Return the fields of a family's parameters by name. A bare array has none."""
-    return dict(getattr(params, "__dict__", {}))

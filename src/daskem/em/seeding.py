@@ -1,25 +1,23 @@
 """Starting models, from partitions of a bounded sample."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.cluster import KMeans, kmeans_plusplus
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import pairwise_distances_argmin
 
 from daskem.em.model import Model
-from daskem.em.weights import Free, WeightRule
-from daskem.families.base import Family
-from daskem.families.sample import Sample
+from daskem.em.partitions import Cloud
+from daskem.em.weights import WeightRule
+from daskem.families.base import Family, Fixed
+from daskem.families.sample import Sample, fill_gaps
 from daskem.kernels.arrays import Array
 
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 1 << 22
 _RESP_CELLS = 1 << 23  # the most that the (rows, K) argument of `Family.initial` may hold
-_KMEANS_WORK = 2e7  # rows × K × d, summed over the tries of the first start
+#: The starting weight of each component that a family adds itself.
+EXTRA_SHARE = 0.1
 
 
 def sample_size(n_components: int, n_columns: int) -> int:
@@ -27,33 +25,19 @@ def sample_size(n_components: int, n_columns: int) -> int:
     return max(min(wanted, _SAMPLE_CELLS // n_columns), 4 * n_components)
 
 
-def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) -> Array:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
-        kmeans = KMeans(k, n_init=tries, max_iter=50, random_state=seed)
-        return kmeans.fit(points, sample_weight=weights).labels_
+@dataclass(frozen=True)
+class Drawn:
+    """What the first pass brings back."""
 
+    rows: Array  # (n, d), float64, perhaps sparse or with gaps
+    weights: Array  # (n,), of mean 1
+    labels: Array  # (n,), −1 where unknown
+    survey: Any  # the family's, of all rows
+    examples: Array  # a value of each column, for one that `rows` has none of
+    words: Mapping[float, str]
 
-def _kmeans_plusplus(points: Array, weights: Array, k: int, seed: int) -> Array:
-    centres, _ = kmeans_plusplus(points, k, sample_weight=weights, random_state=seed)
-    return pairwise_distances_argmin(points, centres)
-
-
-def _random_rows(points: Array, weights: Array, k: int, seed: int) -> Array:
-    waits = np.random.default_rng(seed).exponential(size=len(points)) / weights
-    return pairwise_distances_argmin(points, points[np.argsort(waits)[:k]])
-
-
-def _random_labels(points: Array, weights: Array, k: int, seed: int) -> Array:
-    return np.random.default_rng(seed).integers(k, size=len(points))
-
-
-METHODS: dict[str, Callable[[Array, Array, int, int], Array]] = {
-    "kmeans": _kmeans,
-    "k-means++": _kmeans_plusplus,
-    "random_from_data": _random_rows,
-    "random": _random_labels,
-}
+    def sample(self, labels: Array) -> Sample:
+        return Sample(fill_gaps(self.rows, labels, self.examples), self.weights, labels, self.words)
 
 
 @dataclass(frozen=True)
@@ -68,36 +52,43 @@ class Seeding:
     fields: Mapping[str, Array] = field(default_factory=dict)
     weights: Array | None = None
     params: Any = None  # a whole start, for a family that names no fields
+    fixed: Fixed = field(default_factory=dict)
 
     @property
     def centres(self) -> Array | None:
         return self.fields.get(self.family.centre_field or "")
 
-    def models(self, rows: Array, weights: Array, survey: Any, seed: int) -> list[Model]:
+    def given(self, n_columns: int) -> bool:
+        """Whether the start owes nothing to chance."""
+        names = self.family.shapes(self.n_components, n_columns).keys()
+        whole = bool(names) and names <= self.fields.keys()
+        return whole or self.centres is not None or self.params is not None
+
+    def models(self, drawn: Drawn, seed: int) -> list[Model]:
         """Return the starts, which share one bound family so that their objectives compare."""
-        weights = weights / weights.mean()
         reference, *others = (
-            Sample(rows, weights, _fill_empty(labels, self.n_components))
-            for labels in self._partitions(rows, weights, seed)
+            drawn.sample(_fill_empty(labels, self.n_components))
+            for labels in self._partitions(drawn, seed)
         )
-        family = self.family.bind(survey, reference)
+        family = self.family.bind(drawn.survey, reference)
         return [self._model(family, sample) for sample in others]
 
-    def _partitions(self, rows: Array, weights: Array, seed: int) -> list[Array]:
+    def _partitions(self, drawn: Drawn, seed: int) -> list[Array]:
         """Return the labels that set the data's scale, and then those of each start."""
-        points = self.family.coordinates(rows, rows)
-        origin = points.mean(axis=0)  # scikit-learn expands squared distances
-        points = points - origin
+        filled = drawn.sample(0 * drawn.labels).rows
+        cloud = Cloud(self.family.coordinates(drawn.rows, filled), drawn.weights, self.n_components)
+        free = self.family.scale_free
         if self.centres is not None:
-            centres = self.family.coordinates(self.centres, rows) - origin
-            return [pairwise_distances_argmin(points, centres)] * 2
-        k = self.n_components
-        seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
-        tries = int(np.clip(_KMEANS_WORK // (points.size * k), 1, 8))
-        reference = _kmeans(points, weights, k, seeds[0], tries)
+            cloud = cloud.rescaled(cloud.points.std(axis=0)) if free else cloud
+            return [cloud.nearest(cloud.placed(self.family.coordinates(self.centres, filled)))] * 2
+        n_init = 1 if self.given(drawn.rows.shape[1]) else self.n_init
+        seeds = np.random.SeedSequence(seed).generate_state(n_init).tolist()
+        cloud, reference = (
+            cloud.in_best_units(seeds[0]) if free else (cloud, cloud.split(None, seeds[0]))
+        )
         reused = [reference] if self.method == "kmeans" else []
-        fresh = [METHODS[self.method](points, weights, k, each) for each in seeds[len(reused) :]]
-        return [reference, *reused, *fresh]
+        fresh = [cloud.split(self.method, each) for each in seeds[len(reused) :]]
+        return [cloud.guided(labels, drawn.labels) for labels in (reference, *reused, *fresh)]
 
     def _model(self, family: Family[Any, Any], sample: Sample) -> Model:
         k = self.n_components
@@ -106,8 +97,14 @@ class Seeding:
         resp[np.arange(len(kept)), sample.labels[kept]] = sample.weights[kept]
         params = family.initial(sample.rows[kept], resp) if self.params is None else self.params
         params = family.with_fields(params, self.fields)
-        shares = Free().maximize(np.bincount(sample.labels, sample.weights))
-        return Model(family, params, self.rule, shares if self.weights is None else self.weights)
+        counts = np.bincount(sample.labels, sample.weights)
+        if self.fields and self.centres is None:  # the clusters are in another order than those
+            counts = np.full(k, counts.mean())
+        extra = [EXTRA_SHARE / (1 - EXTRA_SHARE) * counts.sum()] * family.n_extra
+        weights = (
+            self.rule.start(np.append(counts, extra)) if self.weights is None else self.weights
+        )
+        return Model(family, params, self.rule, weights, self.fixed)
 
 
 def _fill_empty(labels: Array, k: int) -> Array:

@@ -1,23 +1,44 @@
 """Stopping rules. Each reads the objective per row after every iteration, in the family's unit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 
 class StoppingRule(Protocol):
-    def __call__(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
-        """Whether the run has converged."""
+    def __call__(
+        self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
+    ) -> bool:
+        """Whether the run has converged. `scores` is its history without the priors."""
 
 
 @dataclass(frozen=True)
 class SmallStep:
-    """One iteration changed the objective by less than `tol`."""
+    """One iteration changed the objective by less than `tol`, and the likelihood too."""
 
     tol: float
 
-    def __call__(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
-        return len(history) > 1 and abs(history[-1] - history[-2]) < self.tol * unit
+    def __call__(
+        self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
+    ) -> bool:
+        return max(_last_change(history), _last_change(scores)) < self.tol * unit
+
+
+@dataclass(frozen=True)
+class SmallTotalStep:
+    """One iteration changed the objective, summed over the rows, by less than `tol`."""
+
+    tol: float
+
+    def __call__(
+        self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
+    ) -> bool:
+        return _last_change(history) * n_rows < self.tol * unit
+
+
+def _last_change(values: Sequence[float]) -> float:
+    return abs(values[-1] - values[-2]) if len(values) > 1 else math.inf
 
 
 @dataclass(frozen=True)
@@ -27,7 +48,9 @@ class Levelled:
     On a plateau every single step is small, and yet many of them add up.
     """
 
-    def __call__(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
+    def __call__(
+        self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
+    ) -> bool:
         # Sampling noise in the total log-likelihood is about 1 a parameter, however many the rows.
         tol = min(max(0.002 / n_rows, 1e-8), 1e-6)
         stretch = max(len(history) // 5, 6)

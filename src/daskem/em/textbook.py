@@ -17,6 +17,7 @@ class Run:
     candidate: Model | None  # the next to summarise; None once the run has ended
     summary: Summary | None = None  # of `model`
     history: tuple[float, ...] = ()  # the objective at the start and after each iteration
+    scores: tuple[float, ...] = ()  # the same without the penalties
     converged: bool = False
     memory: Any = None  # belongs to the strategy that wraps plain EM, if any
 
@@ -32,7 +33,8 @@ class Run:
         """Make the candidate the model."""
         assert self.candidate is not None
         history = (*self.history, self.candidate.objective(summary))
-        return replace(self, model=self.candidate, summary=summary, history=history)
+        scores = (*self.scores, summary.score / summary.weight)
+        return replace(self, model=self.candidate, summary=summary, history=history, scores=scores)
 
 
 @dataclass(frozen=True)
@@ -62,5 +64,5 @@ class Textbook:
 
     def _settled(self, run: Run, ago: int) -> bool:
         assert run.summary is not None
-        history = run.history[: len(run.history) - ago]
-        return self.stop(history, run.summary.weight, run.model.family.unit)
+        end, unit = len(run.history) - ago, run.model.family.unit
+        return self.stop(run.history[:end], run.scores[:end], run.summary.weight, unit)

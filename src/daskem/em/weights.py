@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaln, digamma, gammaln
 
 from daskem.kernels.arrays import Array
 
@@ -12,6 +13,14 @@ class WeightRule(ABC):
     @abstractmethod
     def maximize(self, counts: Array) -> Array:
         """Return the weights that maximise Σ n_k ln π_k plus the penalty."""
+
+    def start(self, counts: Array) -> Array:
+        """Return the weights to start from, given the sizes of the starting clusters."""
+        return counts / counts.sum()
+
+    def proportions(self, weights: Array) -> Array:
+        """Return π, or its mean under a posterior."""
+        return weights
 
     def log_weights(self, weights: Array) -> Array:
         """Return what the E-step adds to each component's log-density."""
@@ -61,3 +70,84 @@ class Equal(WeightRule):
 
     def n_parameters(self, n_components: int) -> int:
         return 0
+
+
+@dataclass(frozen=True)
+class Held(WeightRule):
+    """Some weights are fixed, and `rule` shares the rest out."""
+
+    rule: WeightRule
+    mask: Array  # (K,), the fixed ones
+    values: Array  # (K,)
+
+    def maximize(self, counts: Array) -> Array:
+        weights, free = self.values.copy(), ~self.mask
+        if counts[free].any():
+            weights[free] = self.rule.maximize(counts[free]) * self.values[free].sum()
+        return weights
+
+    def penalty(self, weights: Array) -> float:
+        return self.rule.penalty(weights)
+
+    def n_parameters(self, n_components: int) -> int:
+        return max(self.rule.n_parameters(n_components - int(self.mask.sum())), 0)
+
+
+@dataclass(frozen=True)
+class Variational(WeightRule):
+    """A posterior over π. Its "weights" are counts, and its penalty is −KL(posterior ‖ prior)."""
+
+    concentration: float
+
+    def maximize(self, counts: Array) -> Array:
+        return counts
+
+    def start(self, counts: Array) -> Array:
+        return counts
+
+    def penalty(self, weights: Array) -> float:
+        # The posterior is the prior times Π π^n, over its normaliser.
+        evidence = self.log_normaliser(weights) - self.log_normaliser(0 * weights)
+        return float(evidence - weights @ self.log_weights(weights))
+
+    @abstractmethod
+    def posterior(self, counts: Array) -> Array:
+        """Return the posterior's parameters."""
+
+    @abstractmethod
+    def log_normaliser(self, counts: Array) -> float: ...
+
+
+class DirichletPosterior(Variational):
+    """π ~ Dirichlet(α + n)."""
+
+    def posterior(self, counts: Array) -> Array:
+        return self.concentration + counts
+
+    def proportions(self, weights: Array) -> Array:
+        return Free().maximize(self.posterior(weights))
+
+    def log_weights(self, weights: Array) -> Array:
+        return digamma(alphas := self.posterior(weights)) - digamma(alphas.sum())
+
+    def log_normaliser(self, counts: Array) -> float:
+        return float(gammaln(alphas := self.posterior(counts)).sum() - gammaln(alphas.sum()))
+
+
+class StickBreaking(Variational):
+    """The Dirichlet process: π_k = v_k Π_{j<k} (1 − v_j); v_k ~ Beta(1 + n_k, α + Σ_{j>k} n_j)."""
+
+    def posterior(self, counts: Array) -> Array:
+        later = np.append(counts[:0:-1].cumsum()[::-1], 0.0)
+        return np.stack([1 + counts, self.concentration + later])
+
+    def proportions(self, weights: Array) -> Array:
+        taken, left = (sticks := self.posterior(weights)) / sticks.sum(axis=0)
+        return Free().maximize(taken * np.append(1.0, left[:-1].cumprod()))
+
+    def log_weights(self, weights: Array) -> Array:
+        taken, left = digamma(sticks := self.posterior(weights)) - digamma(sticks.sum(axis=0))
+        return taken + np.append(0.0, left[:-1].cumsum())
+
+    def log_normaliser(self, counts: Array) -> float:
+        return float(betaln(*self.posterior(counts)).sum())

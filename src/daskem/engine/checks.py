@@ -1,4 +1,4 @@
-"""Checks of values, made leaf by leaf inside a pass that runs anyway."""
+"""Checks of values, made leaf by leaf inside a pass that runs anyway, and the rule for gaps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,55 +6,109 @@ from typing import Any
 
 import numpy as np
 
+from daskem.em.model import Model
 from daskem.engine.chunks import Chunk
 from daskem.errors import DataError
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array, to_host
+from daskem.families.header import Refusal
+from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse, to_host
 
 _LARGEST = 1e150  # its square, summed over any number of rows, is still a float64
+
+#: What a NaN in X means, with how many of them keep a row from counting.
+MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
 
 
 @dataclass(frozen=True)
 class Inspector:
     family: Family[Any, Any]
     columns: Sequence[str]
+    missing: str
+    n_components: int
+
+    def void(self, rows: Array) -> Array | None:
+        """Mark the rows that count nowhere. Return None if no row has a gap."""
+        return MISSING[self.missing](np.isnan(rows), axis=1) if has_gaps(rows) else None
 
     def __call__(self, chunk: Chunk) -> None:
-        rows, weights = chunk.rows, chunk.weights
-        if (
-            rows.dtype.kind == "f"
-            and not -_LARGEST < float(rows.min()) <= float(rows.max()) < _LARGEST
-        ):
-            remedy = "Drop or fill in rows with NaN or infinity, and rescale larger values."
-            bad = ~(abs(rows.astype(np.float64)) < _LARGEST)
-            self._refuse(chunk, bad, f"X must be finite and within ±{_LARGEST:g}", remedy)
-        if (outside := self.family.outside_support(rows)) is not None and outside.any():
-            demand = f"{type(self.family).__name__} needs {self.family.support}"
-            self._refuse(chunk, outside, demand, "Correct the value, or use another family.")
-        if weights is not None and (bad := ~((weights >= 0) & (weights < _LARGEST))).any():
-            row = int(bad.argmax())
-            value = float(weights[row])
-            kind = (
-                "NaN" if np.isnan(value) else "negative" if value < 0 else "infinite or too large"
-            )
-            raise DataError(
-                f"sample_weight is {kind} ({value}) at row {chunk.first_row + row}. Weights must "
-                "be finite and at least 0; use 0 to leave a row out."
-            )
+        rows, gaps = chunk.rows, None
+        values = rows.data if is_sparse(rows) else rows
+        floats = values.dtype.kind == "f" and values.size > 0
+        if floats and not -_LARGEST < float(values.min()) <= float(values.max()) < _LARGEST:
+            self._raise(self._not_finite(rows), chunk)
+            gaps = np.isnan(rows := to_host(rows))
+        places = None if gaps is None else np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
+        if gaps is not None:
+            rows, gaps = rows[places], gaps[places]
+        if len(rows):
+            self._raise(self.family.refusal(rows, gaps), chunk, places)
+        if chunk.weights is not None:
+            _check_weights(chunk.weights, chunk.first_row)
+        if chunk.labels is not None:
+            _check_labels(to_host(chunk.labels), self.n_components, chunk.first_row)
 
-    def _refuse(self, chunk: Chunk, bad: Array, demand: str, remedy: str) -> None:
-        row, column = divmod(int(bad.argmax()), bad.shape[1])
-        value = str(to_host(chunk.rows[row])[column]).replace("nan", "NaN")
+    def possible(self, model: Model, scores: Array, chunk: Chunk) -> None:
+        """Raise for the first row that no component can explain, with the value to blame if any."""
+        if not (impossible := ~np.isfinite(scores)).any():
+            return
+        chunk = chunk.leaf(row := int(impossible.argmax()), row + 1).moved(to_host)
+        remedy = "Drop the row, or fit with a prior, or from a start and on data that allow it."
+        demand = f"Row {chunk.first_row} is impossible under every component that it may belong to"
+        cells = chunk.rows.toarray() if is_sparse(chunk.rows) else chunk.rows
+        for j in range(min(cells.shape[1], 2000)):
+            alone = np.where(np.arange(cells.shape[1]) == j, cells, np.nan)
+            if model.family.refusal(alone, np.isnan(alone)):  # it cannot judge a value alone
+                break
+            if np.isneginf(model.joint(alone)).all():
+                self._raise(
+                    Refusal(alone == alone, f"{demand}. Its density must be > 0", remedy), chunk
+                )
+        raise DataError(f"{demand}: its density is 0. {remedy}")
+
+    def _not_finite(self, rows: Array) -> Refusal | None:
+        demand = f"X must be finite and within ±{_LARGEST:g}"
+        if is_sparse(rows):
+            marks = ~(abs(rows.data.astype(np.float64)) < _LARGEST), rows.indices, rows.indptr
+            remedy = "Drop such rows. Only dense data can have missing values."
+            return Refusal(SparseRows(marks, shape=rows.shape), demand, remedy)
+        if (huge := abs(rows.astype(np.float64)) >= _LARGEST).any():
+            return Refusal(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
+        remedy = "Fill it in, or use missing='marginalize' or 'omit'."
+        raising = self.missing == "raise"
+        return Refusal(np.isnan(rows), "missing='raise' allows no NaN", remedy) if raising else None
+
+    def _raise(self, refusal: Refusal | None, chunk: Chunk, places: Array = None) -> None:
+        """`places` has the chunk's row for each row of the refusal, unless they are the same."""
+        if refusal is None:
+            return
+        row, *column = (int(index[0]) for index in refusal.bad.nonzero())
+        row, columns = row if places is None else places[row], refusal.columns
+        cells = chunk.rows[row : row + 1]
+        cells = cells.toarray()[0] if is_sparse(cells) else to_host(cells)[0]
+        if column:
+            j = column[0] if columns is None else columns[column[0]]
+            word = chunk.words.get(float(cells[j]))
+            value = str(cells[j]).replace("nan", "NaN") if word is None else repr(word)
+            found = f"column {self.columns[j]} holds {value} at row {chunk.first_row + row}"
+        else:
+            shown = np.array2string(cells if columns is None else cells[columns], threshold=8)
+            found = f"row {chunk.first_row + row} holds {shown}"
+        raise DataError(f"{refusal.demand}, but {found}. {refusal.remedy}")
+
+
+def _check_weights(weights: Array, first_row: int) -> None:
+    if (bad := ~((weights >= 0) & (weights < _LARGEST))).any():
+        value = float(weights[row := int(bad.argmax())])
+        kind = "NaN" if np.isnan(value) else "negative" if value < 0 else "infinite or too large"
         raise DataError(
-            f"{demand}, but column {self.columns[column]} holds {value} at row "
-            f"{chunk.first_row + row}. {remedy}"
+            f"sample_weight is {kind} ({value}) at row {first_row + row}. Weights must be finite "
+            "and at least 0; use 0 to leave a row out."
         )
 
 
-def check_possible(scores: Array, first_row: int) -> None:
-    """Raise for the first row that no component can explain."""
-    if (impossible := ~np.isfinite(scores)).any():
+def _check_labels(labels: Array, n_components: int, first_row: int) -> None:
+    if (bad := ~np.isin(labels, np.arange(-1, n_components))).any():
         raise DataError(
-            f"Row {first_row + int(impossible.argmax())} is impossible under every component: its "
-            "density is 0. Drop the row, or fit from a start and on data that allow its values."
+            f"labels holds {labels[bad.argmax()]:g} at row {first_row + bad.argmax()}. Give a "
+            f"component's number from 0 to {n_components - 1}, or −1 or NaN where it is unknown."
         )

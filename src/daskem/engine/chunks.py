@@ -1,11 +1,13 @@
 """The unit of data, and the fixed tree in which results are added."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from daskem.kernels.arrays import Array
+import numpy as np
+
+from daskem.kernels.arrays import Array, namespace
 
 
 @dataclass(frozen=True)
@@ -13,15 +15,40 @@ class Chunk:
     rows: Array  # (n, d), in the input's own type
     weights: Array | None  # (n,)
     first_row: int
+    labels: Array | None = None  # (n,)
+    words: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
 
     def leaf(self, start: int, stop: int) -> "Chunk":
         # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
-        weights = None if self.weights is None else self.weights[start:stop].astype("float64")
-        return Chunk(self.rows[start:stop], weights, self.first_row + start)
+        weights, labels = (
+            None if array is None else array[start:stop].astype("float64")
+            for array in (self.weights, self.labels)
+        )
+        if labels is not None:
+            labels[np.isnan(labels)] = -1
+        return Chunk(self.rows[start:stop], weights, self.first_row + start, labels, self.words)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Chunk":
+        """Return the chunk with `move` applied to each of its arrays."""
+        rows, weights, labels = (None if a is None else move(a) for a in self._arrays)
+        return replace(self, rows=rows, weights=weights, labels=labels)
+
+    def counts(self, void: Array | None) -> Array:
+        """Mark the rows of positive weight that are not void."""
+        counts = namespace(self.rows).ones(len(self.rows), bool) if void is None else ~void
+        return counts if self.weights is None else counts & (self.weights > 0)
+
+    def select(self, mask: Array | bool) -> "Chunk":
+        """Return the marked rows, which no longer know their numbers."""
+        return self if np.all(mask) else self.moved(lambda array: array[mask])
+
+    @property
+    def _arrays(self) -> tuple[Array, ...]:
+        return self.rows, self.weights, self.labels
 
     def __sizeof__(self) -> int:
         """Tell a Dask worker what holding this costs."""
-        return int(self.rows.nbytes + (0 if self.weights is None else self.weights.nbytes))
+        return sum(int(array.nbytes) for array in self._arrays if array is not None)
 
 
 def even_spans(n_rows: int, most: int) -> list[tuple[int, int]]:

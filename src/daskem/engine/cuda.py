@@ -14,9 +14,9 @@ import numpy as np
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.devices import Device, Item
 from daskem.engine.schedulers import Scheduler
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array, device_of
+from daskem.kernels.arrays import Array, device_of, is_sparse
 
 _LEAF_CELLS = 1 << 25
 _TASK_BYTES = 1 << 30  # two leaves of float64, and a tile's temporaries
@@ -57,6 +57,8 @@ class Cuda(Device):
                 yield item
 
     def move(self, array: Array) -> Array:
+        if is_sparse(array):
+            raise DataError("Sparse rows have no GPU path. Use device='cpu', or X.toarray().")
         return array if device_of(array) == "cuda" else _upload(array)
 
 

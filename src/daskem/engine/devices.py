@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -52,5 +52,4 @@ class Device:
         return to_host(array)
 
     def put(self, chunk: Chunk) -> Chunk:
-        weights = None if chunk.weights is None else self.move(chunk.weights)
-        return replace(chunk, rows=self.move(chunk.rows), weights=weights)
+        return chunk.moved(self.move)

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from daskem.engine.chunks import Chunk
-from daskem.kernels.arrays import Array, namespace, to_host
+from daskem.kernels.arrays import Array, concatenate, namespace, to_host
 
 
 @dataclass(frozen=True)
@@ -37,37 +37,34 @@ class Draw:
     tickets: Array
     rows: Array
     weights: Array
+    labels: Array
 
     @classmethod
-    def of(cls, chunk: Chunk, lottery: Lottery) -> Self:
+    def of(cls, chunk: Chunk, lottery: Lottery, void: Array | None = None) -> Self:
         tickets = lottery.uniforms(chunk.first_row, len(chunk.rows))
-        if chunk.weights is None:
-            entered = np.flatnonzero(tickets < lottery.highest_winner)
-            weights = np.ones(len(entered))
-        else:
-            weights = to_host(chunk.weights)
-            entered = np.flatnonzero(weights > 0)
-            weights = weights[entered]
+        entered = tickets < lottery.highest_winner if chunk.weights is None else chunk.weights > 0
+        entered = np.flatnonzero(to_host(entered if void is None else entered & ~void))
+        weights = (
+            np.ones(len(entered)) if chunk.weights is None else to_host(chunk.weights)[entered]
+        )
         tickets = tickets[entered] / weights
         won = _lowest(tickets, lottery.size + 1)
         rows = to_host(chunk.rows[namespace(chunk.rows).asarray(entered[won])])
-        return cls(lottery.size, tickets[won], rows, weights[won])
+        labels = np.zeros(len(won)) if chunk.labels is None else to_host(chunk.labels)[entered[won]]
+        return cls(lottery.size, tickets[won], rows, weights[won], labels.astype(np.intp))
 
     def __add__(self, other: Self) -> "Draw":
-        tickets = np.concatenate([self.tickets, other.tickets])
-        won = _lowest(tickets, self.size + 1)
-        rows = np.concatenate([self.rows, other.rows])[won]
-        return Draw(
-            self.size, tickets[won], rows, np.concatenate([self.weights, other.weights])[won]
-        )
+        won = _lowest(np.concatenate([self.tickets, other.tickets]), self.size + 1)
+        names = "tickets", "rows", "weights", "labels"
+        pairs = ([getattr(self, name), getattr(other, name)] for name in names)
+        return Draw(self.size, *(concatenate(pair)[won] for pair in pairs))
 
-    def sample(self) -> tuple[Array, Array]:
-        """Return the rows as float64, and weights under which they stand for all rows."""
-        rows = self.rows.astype(np.float64, order="C")
-        if len(rows) <= self.size:
-            return rows, self.weights
+    def sample(self) -> tuple[Array, Array, Array]:
+        """Return the rows as float64, weights under which they stand for all rows, and labels."""
         won = _lowest(self.tickets, self.size)
-        return rows[won], np.maximum(self.weights[won], 1 / self.tickets.max())
+        least = 1 / self.tickets.max() if len(won) < len(self.tickets) else 0.0
+        rows = self.rows[won].astype(np.float64).copy()  # in C's order, whatever the input's
+        return rows, np.maximum(self.weights[won], least), self.labels[won]
 
 
 def _lowest(tickets: Array, n: int) -> Array:

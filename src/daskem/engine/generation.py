@@ -29,7 +29,7 @@ class _Pages:
 
     def labels(self, page: int) -> Array:
         rng = np.random.default_rng([self.seed, page, 0])
-        weights = self.model.weights
+        weights = self.model.rule.proportions(self.model.weights)
         return rng.choice(len(weights), self.page_rows, p=weights / weights.sum())
 
     def rows(self, page: int) -> Array:

@@ -1,7 +1,7 @@
 """Per-row results: lazy for lazy input, and computed on this machine's threads otherwise."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -10,12 +10,13 @@ import numpy as np
 from dask.task_spec import Task
 
 from daskem.em.model import Model
-from daskem.engine.checks import Inspector, check_possible
+from daskem.engine.blocks import plain, words_of
+from daskem.engine.checks import Inspector
 from daskem.engine.chunks import Chunk, even_spans
 from daskem.engine.devices import Device
 from daskem.engine.recipes import Graph, fresh_name
 from daskem.engine.schedulers import Threads, active_scheduler
-from daskem.engine.tables import Table, unmasked
+from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, beside, namespace, tiles, working_dtype
 
@@ -28,7 +29,9 @@ class Output:
 
     name: str
     compute: Callable[[Model, Array], tuple[Array, Array]]  # a tile's scores and results
-    dtype: type | None = None  # None for (rows, K) results, which have the rows' precision
+    dtype: type | None = None  # by default, the rows' working precision
+    shape: tuple[int, ...] | None = None  # of one row's result; by default (K,)
+    blank: float | None = np.nan  # for a row that counts nowhere; None computes it all the same
 
 
 def _labels(model: Model, rows: Array) -> tuple[Array, Array]:
@@ -46,8 +49,8 @@ def _distances(model: Model, rows: Array) -> tuple[Array, Array]:
     return joint.max(axis=1), np.sqrt(abs(joint))
 
 
-LABELS = Output("predict", _labels, np.int64)
-SCORES = Output("score", _scores, np.float64)
+LABELS = Output("predict", _labels, np.int64, (), -1)
+SCORES = Output("score", _scores, np.float64, ())
 PROBABILITIES = Output("probabilities", Model.posterior)
 DISTANCES = Output("transform", _distances)
 
@@ -58,6 +61,7 @@ class _Mapper:
     output: Output
     inspect: Inspector
     device: Device
+    leaf_rows: int
     dtype: np.dtype
     width: tuple[int, ...]
     first_rows: Sequence[float]  # of each block; NaN after a block of unknown size
@@ -67,53 +71,77 @@ class _Mapper:
         return self.token
 
     def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
-        out = namespace(block).empty((len(block), *self.width), self.dtype)
+        out = namespace(block).empty((block.shape[0], *self.width), self.dtype)
         first_row = self.first_rows[block_id[0]]
-        if not math.isnan(first_row):
-            return self.fill(block, int(first_row), out)
         try:
-            return self.fill(block, 0, out)
+            self.fill(block, 0 if math.isnan(first_row) else int(first_row), out)
         except DataError as error:
+            if not math.isnan(first_row):
+                raise
             raise DataError(f"In chunk {block_id[0]}, counting from its start: {error}") from None
+        return out if self.width else out[:, None]
 
-    def fill(self, block: Array, first_row: int, out: Array) -> Array:
-        whole = Chunk(unmasked(block), None, first_row)
-        spans = even_spans(len(block), self.device.leaf_rows(block.shape[1])) if len(block) else []
+    def fill(self, block: Array, first_row: int, out: Array) -> None:
+        whole = Chunk(plain(block), None, first_row, words=words_of(block))
+        spans = even_spans(len(out), self.leaf_rows) if len(out) else []
         with self.device.working():
             for leaf in self.device.ahead(self.device.put(whole.leaf(*span)) for span in spans):
                 self.inspect(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]
-                for tile in tiles(leaf.rows, self.model.n_components):
-                    scores, values = self.output.compute(self.model, leaf.rows[tile].copy())
-                    check_possible(scores, leaf.first_row + tile.start)
-                    results[tile] = beside(out, values)
-        return out
+                for tile in tiles(leaf.rows, max(self.model.n_components, math.prod(self.width))):
+                    rows, first = leaf.rows[tile].copy(), leaf.first_row + tile.start
+                    results[tile] = beside(out, self._tile(rows, first, leaf.words))
+
+    def _tile(self, rows: Array, first_row: int, words: Mapping[float, str]) -> Array:
+        void = None if self.output.blank is None else self.inspect.void(rows)
+        if void is None:
+            scores, values = self.output.compute(self.model, rows)
+        else:
+            xp = namespace(rows)
+            scores = xp.zeros(len(rows))
+            values = xp.full((len(rows), *self.width), self.output.blank, self.dtype)
+            if not void.all():
+                scores[~void], values[~void] = self.output.compute(self.model, rows[~void])
+        if rows.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
+            return self._tile(rows.astype(np.float64), first_row, words)
+        self.inspect.possible(self.model, scores, Chunk(rows, None, first_row, words=words))
+        return values
 
 
-def map_rows(output: Output, model: Model, table: Table, device: Device) -> Array:
-    rows, inspect = table.rows, Inspector(model.family, table.columns)
-    width = () if output.dtype else (model.n_components,)
+def map_rows(
+    output: Output, model: Model, table: Table, inspect: Inspector, device: Device
+) -> Array:
+    rows, name, leaf_rows = table.rows, fresh_name(output.name), device.leaf_rows(table.width)
+    width = (model.n_components,) if output.shape is None else output.shape
     dtype = np.dtype(output.dtype or working_dtype(rows.dtype))
-    name = fresh_name(output.name)
+    mapper = _Mapper(model, output, inspect, device, leaf_rows, dtype, width, ())
     if table.lazy:
-        rows = _split_for(rows, model.n_components) if width else rows
-        first_rows = tuple(accumulate(rows.chunks[0], initial=0))
-        mapper = _Mapper(model, output, inspect, device, dtype, width, first_rows)
-        shape = {"chunks": (rows.chunks[0], width)} if width else {"drop_axis": 1}
-        meta = namespace(rows._meta).empty((0,) * (1 + len(width)), dtype)
-        result = rows.map_blocks(mapper, name=name, dtype=dtype, meta=meta, **shape)
+        rows = _split_for(rows, math.prod(width)) if width else rows
+        mapper = replace(mapper, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
+        # To drop the axis of columns instead, Dask would treat each block as a plain array.
+        shape = width or (1,)
+        result = rows.map_blocks(
+            mapper,
+            name=name,
+            dtype=dtype,
+            meta=namespace(rows._meta).empty((0,) * (1 + len(shape)), dtype),
+            chunks=(rows.chunks[0], *((size,) for size in shape)),
+            new_axis=list(range(2, 1 + len(shape))) or None,
+        )
+        result = result if width else result[:, 0]
         return result if table.deferred else result.compute()
 
     if not device.everywhere and table.device != device.name and active_scheduler().remote:
-        lazy = da.from_array(rows, (device.leaf_rows(table.n_columns), -1), name=False)
-        return map_rows(output, model, replace(table, rows=lazy), device)
+        lazy = da.from_array(rows, (leaf_rows, -1), name=False)
+        return map_rows(output, model, replace(table, rows=lazy), inspect, device)
 
-    mapper = _Mapper(model, output, inspect, device, dtype, width, ())
     out = namespace(rows).empty((len(rows), *width), dtype)
-    graph: Graph = {
-        (name, start): Task((name, start), mapper.fill, rows[start:stop], start, out[start:stop])
-        for start, stop in even_spans(len(rows), device.leaf_rows(table.n_columns))
-    }
+
+    def fill(start: int, stop: int) -> None:
+        mapper.fill(rows[start:stop], start, out[start:stop])
+
+    spans = even_spans(len(rows), leaf_rows)
+    graph: Graph = {(name, *span): Task((name, *span), fill, *span) for span in spans}
     Threads().get(graph, list(graph))
     return out
 

@@ -1,49 +1,17 @@
-"""The kernels of the reduction: the survey that opens a fit, and the E-step."""
+"""The kernels of the reduction that take models: the E-step, and the score of hard labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 
 from daskem.em.model import Model
-from daskem.engine.checks import Inspector, check_possible
-from daskem.engine.chunks import Chunk
-from daskem.engine.draw import Draw, Lottery
+from daskem.engine.checks import Inspector
+from daskem.engine.chunks import Chunk, fold
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, namespace, tiles
-
-
-@dataclass(frozen=True)
-class Each:
-    """Several results of one pass, which add up separately. None stands for no rows."""
-
-    values: tuple[Any, ...]
-
-    def __add__(self, other: Self) -> "Each":
-        pairs = zip(self.values, other.values, strict=True)
-        return Each(tuple(b if a is None else a if b is None else a + b for a, b in pairs))
-
-
-def _counted(chunk: Chunk) -> tuple[Array, Array | None]:
-    """Return the rows of positive weight. The others count nowhere, whatever they hold."""
-    if chunk.weights is None or (positive := chunk.weights > 0).all():
-        return chunk.rows, chunk.weights
-    return chunk.rows[positive], chunk.weights[positive]
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Check every value; return the rows that count, the family's survey and a `Draw`."""
-
-    inspect: Inspector
-    lottery: Lottery
-
-    def __call__(self, chunk: Chunk) -> Each:
-        self.inspect(chunk)
-        rows, _ = _counted(chunk)
-        facts = self.inspect.family.survey(rows) if len(rows) else None
-        return Each((len(rows), facts, Draw.of(chunk, self.lottery)))
+from daskem.families.base import Summary
+from daskem.families.statistics import Several
+from daskem.kernels.arrays import Array, namespace, tiles, to_host
 
 
 @dataclass(frozen=True)
@@ -53,24 +21,41 @@ class EStep:
     models: Sequence[Model]
     inspect: Inspector
     surveyed: bool = False  # then values are checked again only if something goes wrong
+    complete: bool = False  # the survey found no gap
 
-    def __call__(self, chunk: Chunk) -> Each:
+    def __call__(self, chunk: Chunk) -> Several:
         if not self.surveyed:
             self.inspect(chunk)
-        rows, weights = _counted(chunk)
-        if not len(rows):
-            return Each((None,) * len(self.models))
+        usual, special = self._sorted(chunk)
         with np.errstate(all="ignore"):
-            summaries = tuple(model.e_step(rows, weights) for model in self.models)
+            summaries = tuple(_summary(model, usual, special) for model in self.models)
         for model, summary in zip(self.models, summaries, strict=True):
-            if not np.isfinite(summary.score) and not model.tentative:
-                self.inspect(chunk)
-                _classification(model, chunk)  # names the row, if one is to blame
+            if summary and not np.isfinite(summary.score) and not model.tentative:
+                Classification([model], self.inspect)(chunk)  # names the row, if one is to blame
                 raise DataError(
                     f"The likelihood of the rows from {chunk.first_row} on overflows. "
                     "Rescale X or sample_weight."
                 )
-        return Each(summaries)
+        return Several(summaries)
+
+    def _sorted(self, chunk: Chunk) -> tuple[Chunk, Chunk | None]:
+        """Split the rows that count into those for the fast path, and those with gaps or labels."""
+        void = None if self.complete else self.inspect.void(chunk.rows)
+        if void is None and chunk.labels is None:
+            return chunk.select(chunk.weights is None or chunk.weights > 0), None
+        counts = chunk.counts(void)
+        special = False if void is None else np.isnan(chunk.rows).any(axis=1)
+        special = special if chunk.labels is None else special | (chunk.labels >= 0)
+        return chunk.select(counts & np.logical_not(special)), chunk.select(counts & special).moved(
+            to_host
+        )
+
+
+def _summary(model: Model, usual: Chunk, special: Chunk | None) -> Summary | None:
+    parts = [model.e_step(usual.rows, usual.weights)] if len(usual.rows) else []
+    if special is not None and len(special.rows):
+        parts.append(model.plain_e_step(special.rows, special.weights, special.labels))
+    return fold(parts) if parts else None
 
 
 @dataclass(frozen=True)
@@ -80,16 +65,24 @@ class Classification:
     models: Sequence[Model]
     inspect: Inspector
 
-    def __call__(self, chunk: Chunk) -> Each:
+    def __call__(self, chunk: Chunk) -> Several:
         self.inspect(chunk)
-        return Each(tuple(_classification(model, chunk) for model in self.models))
+        counts = chunk.counts(self.inspect.void(chunk.rows))
+        return Several(
+            tuple(_classification(model, chunk, counts, self.inspect) for model in self.models)
+        )
 
 
-def _classification(model: Model, chunk: Chunk) -> Array | None:
+def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspector) -> Array | None:
     xp, total = namespace(chunk.rows), np.zeros(2)
-    weights = xp.ones(len(chunk.rows)) if chunk.weights is None else chunk.weights
+    weights = counts * (1.0 if chunk.weights is None else chunk.weights)
     for tile in tiles(chunk.rows, model.n_components):
-        top = xp.where(weights[tile] > 0, model.joint(chunk.rows[tile].copy()).max(axis=1), 0.0)
-        check_possible(top, chunk.first_row + tile.start)
+        with np.errstate(all="ignore"):
+            joint = model.joint(chunk.rows[tile].copy())
+        if chunk.labels is not None:
+            known = chunk.labels[tile, None]
+            joint = xp.where((known < 0) | (known == xp.arange(joint.shape[1])), joint, -np.inf)
+        top = xp.where(counts[tile], joint.max(axis=1), 0.0)
+        inspect.possible(model, top, chunk.leaf(tile.start, tile.stop))
         total += float(weights[tile].sum()), float((weights[tile] * top).sum())
     return total if total[0] > 0 else None

@@ -78,7 +78,7 @@ def open_dataset(
     table: Table, row_work: int, cache: bool | Literal["auto"], device: Device
 ) -> Iterator[Dataset]:
     """Plan the passes over a table whose rows each cost about `row_work` multiplications."""
-    leaf_rows = device.leaf_rows(table.n_columns)
+    leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
     trivial = device.everywhere and not table.lazy and len(table.rows) <= leaf_rows
     scheduler = Threads() if trivial else active_scheduler()
@@ -88,9 +88,8 @@ def open_dataset(
         n_rows, n_passes = sum(source.sizes), source.n_passes
         if n_rows == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
-        size = n_rows * (
-            table.n_columns * table.rows.dtype.itemsize + 8 * (table.weights is not None)
-        )
+        row_bytes = table.width * table.rows.dtype.itemsize + 8 * len(table.extras)
+        size = source.n_bytes or n_rows * row_bytes
         keeper = None
         if cache and not (source.persisted and table.device == device.name):
             keeper = (
@@ -112,12 +111,12 @@ def _parts(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Part]:
     first_row = n_rows = 0
     for recipe, size in zip(source.recipes, source.sizes, strict=True):
         if size > 0 and n_rows > 0 and n_rows + size > leaf_rows:
-            yield Part(tuple(recipes), first_row, (n_rows, n_columns))
+            yield Part(tuple(recipes), first_row, (n_rows, n_columns), source.extras)
             recipes, first_row, n_rows = [], first_row + n_rows, 0
         if size > 0:
             recipes.append(recipe)
             n_rows += size
-    yield Part(tuple(recipes), first_row, (n_rows, n_columns))
+    yield Part(tuple(recipes), first_row, (n_rows, n_columns), source.extras)
 
 
 def _plan(

@@ -9,6 +9,7 @@ import dask.array as da
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from daskem.engine.blocks import plain
 from daskem.engine.chunks import even_spans
 from daskem.engine.recipes import Graph, Recipe, fresh_name, from_dask, from_memory
 from daskem.engine.schedulers import Scheduler
@@ -22,7 +23,9 @@ class Source:
     recipes: Sequence[Recipe]
     graph: Graph  # makes what the recipes need
     sizes: Sequence[int]
+    extras: tuple[str, ...] = ()  # what the recipes make after the rows
     n_passes: int = 0  # spent on counting rows
+    n_bytes: int | None = None  # if that pass measured them
 
     @property
     def persisted(self) -> bool:
@@ -34,48 +37,55 @@ class Source:
 
 
 def open_source(table: Table, scheduler: Scheduler, leaf_rows: int, room: float) -> Source:
-    """Line up rows and weights. Rows that must be counted are kept if they fit in `room` bytes."""
-    rows, weights = table.rows, table.weights
-    if not table.lazy:
+    """Line up the rows and their extras. Rows that must be counted are kept if they fit `room`."""
+    rows = table.rows
+    if table.lazy:
+        # Taken together, rows and extras that come from one store share each read.
+        along = {
+            name: _split(name, values, rows.chunks[0]) if _is_sized(rows) else values
+            for name, values in table.extras.items()
+            if isinstance(values, da.Array) and (_is_sized(rows) or _filtered_alike(rows, values))
+        }
+        source = Source(*from_dask(rows, *along.values()), rows.chunks[0], tuple(along))
+        source = _hold_broadcasts(source, scheduler)
+        if not _is_sized(rows) or (table.header.sparse and room > 0):
+            source = _count(source, scheduler, room)
+    else:
         sizes = [stop - start for start, stop in even_spans(len(rows), leaf_rows)]
         source = Source(from_memory(rows, sizes), {}, sizes)
-        return source if weights is None else _beside(source, weights)
-
-    arrays = [rows]
-    if isinstance(weights, da.Array) and _is_sized(rows):
-        arrays.append(_split(weights, rows.chunks[0]))
-    elif isinstance(weights, da.Array) and not _is_sized(weights):
-        arrays += [weights] if weights.numblocks[0] == rows.numblocks[0] else []
-    # Taken together, rows and weights that come from one store share each read.
-    source = _hold_broadcasts(Source(*from_dask(*arrays), rows.chunks[0]), scheduler)
-    if not _is_sized(rows):
-        source = _count(source, scheduler, room)
-    return source if weights is None or len(arrays) == 2 else _beside(source, weights)
+    for name, values in table.extras.items():
+        source = source if name in source.extras else _beside(source, name, values)
+    return source
 
 
 def _is_sized(array: Array) -> bool:
     return not math.isnan(array.shape[0])
 
 
-def _split(weights: Array, sizes: Sequence[int]) -> Array:
-    if not _is_sized(weights):
-        weights = weights.copy().compute_chunk_sizes()
-    if len(weights) != sum(sizes):
+def _filtered_alike(rows: da.Array, values: da.Array) -> bool:
+    return not _is_sized(values) and values.numblocks[0] == rows.numblocks[0]
+
+
+def _split(name: str, values: Array, sizes: Sequence[int]) -> Array:
+    if not _is_sized(values):
+        values = values.copy().compute_chunk_sizes()
+    if len(values) != sum(sizes):
         raise DataError(
-            f"sample_weight has length {len(weights)}, but X has {sum(sizes)} rows. "
-            "Give one weight per row."
+            f"{name} has length {len(values)}, but X has {sum(sizes)} rows. Give one value per row."
         )
-    return weights.rechunk((tuple(sizes),)) if isinstance(weights, da.Array) else weights
+    return values.rechunk((tuple(sizes),)) if isinstance(values, da.Array) else values
 
 
-def _beside(source: Source, weights: Array) -> Source:
-    weights = _split(weights, source.sizes)
-    if isinstance(weights, da.Array):
-        recipes, graph = from_dask(weights)
+def _beside(source: Source, name: str, values: Array) -> Source:
+    values = _split(name, values, source.sizes)
+    if isinstance(values, da.Array):
+        recipes, graph = from_dask(values)
     else:
-        recipes, graph = from_memory(weights, source.sizes), {}
+        recipes, graph = from_memory(values, source.sizes), {}
     joined = [rows + extra for rows, extra in zip(source.recipes, recipes, strict=True)]
-    return replace(source, recipes=joined, graph=source.graph | graph)
+    return replace(
+        source, recipes=joined, graph=source.graph | graph, extras=(*source.extras, name)
+    )
 
 
 def _hold_broadcasts(source: Source, scheduler: Scheduler) -> Source:
@@ -111,10 +121,11 @@ def _count(source: Source, scheduler: Scheduler, room: float) -> Source:
             held = None
             keeper.release()
     sizes = [n_rows for n_rows, _ in measures]
+    source = replace(source, sizes=sizes, n_passes=1, n_bytes=sum(n for _, n in measures))
     if held is None:
-        return replace(source, sizes=sizes, n_passes=1)
-    n_outputs = len(recipes[0].outputs)
-    return Source([Recipe.of_held((name, i), n_outputs) for i in range(len(sizes))], held, sizes, 1)
+        return source
+    kept = [Recipe.of_held((name, i), len(recipes[0].outputs)) for i in range(len(sizes))]
+    return replace(source, recipes=kept, graph=held)
 
 
 def _read_task(key: Key, recipe: Recipe) -> Task:
@@ -127,4 +138,4 @@ def _read(recipe: Recipe, needs: Sequence[Key], *values: Any) -> tuple[Array, ..
 
 
 def _measure(block: tuple[Array, ...]) -> tuple[int, int]:
-    return len(block[0]), sum(array.nbytes for array in block)
+    return block[0].shape[0], sum(plain(array).nbytes for array in block)

@@ -6,15 +6,14 @@ from itertools import chain, groupby, starmap
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
 from dask.typing import Key
 
+from daskem.engine.blocks import plain, words_of
 from daskem.engine.chunks import Chunk, even_spans, fold
 from daskem.engine.devices import Device
 from daskem.engine.recipes import Recipe
-from daskem.engine.tables import unmasked
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, concatenate
 
 
 @dataclass(frozen=True)
@@ -24,25 +23,30 @@ class Part:
     recipes: tuple[Recipe, ...]
     first_row: int
     shape: tuple[int, int]
+    extras: tuple[str, ...]  # what the recipes make after the rows
 
     def read(self, shared: Mapping[Key, Any]) -> Chunk:
         blocks = [recipe(shared) for recipe in self.recipes]
-        rows, *weights = (_join(arrays) for arrays in zip(*blocks, strict=True))
+        rows, *others = (_join(arrays) for arrays in zip(*blocks, strict=True))
         if rows.shape != self.shape:
             raise DataError(
                 f"The chunk of X at row {self.first_row} has shape {rows.shape}, but "
                 f"{self.shape} was expected. Declare its true chunks, and keep it unchanged."
             )
-        if weights and len(weights[0]) != len(rows):
-            raise DataError(
-                f"The chunk at row {self.first_row} has {len(rows)} rows but {len(weights[0])} "
-                "weights. Filter X and sample_weight alike, or call compute_chunk_sizes() on both."
-            )
-        return Chunk(rows, weights[0] if weights else None, self.first_row)
+        extras = dict(zip(self.extras, others, strict=True))
+        for name, values in extras.items():
+            if len(values) != len(rows):
+                raise DataError(
+                    f"The chunk at row {self.first_row} has {len(rows)} rows, but {name} has "
+                    f"{len(values)}. Filter X and {name} alike, or call "
+                    "compute_chunk_sizes() on both."
+                )
+        words = {key: word for block in blocks for key, word in words_of(block[0]).items()}
+        return Chunk(rows, extras.get("sample_weight"), self.first_row, extras.get("labels"), words)
 
 
 def _join(arrays: Sequence[Array]) -> Array:
-    return unmasked(arrays[0]) if len(arrays) == 1 else np.concatenate(list(map(unmasked, arrays)))
+    return plain(arrays[0]) if len(arrays) == 1 else concatenate(list(map(plain, arrays)))
 
 
 @dataclass(frozen=True)

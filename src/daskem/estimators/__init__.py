@@ -1,8 +1,9 @@
 """scikit-learn's interface. An estimator turns arguments into objects, and holds no algorithm."""
 
+from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.loading import load
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
 
-__all__ = ["GaussianMixture", "Mixture", "SoftKMeans", "load"]
+__all__ = ["BayesianGaussianMixture", "GaussianMixture", "Mixture", "SoftKMeans", "load"]

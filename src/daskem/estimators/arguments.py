@@ -1,7 +1,7 @@
 """Checks of users' settings. Each returns the value in the form that the rest of daskem takes."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
-from daskem.families.bounds import check_bounds
+from daskem.families.bounds import check_bounds, read_array
 from daskem.kernels.arrays import Array
 
 _MOST_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several such
@@ -61,27 +61,36 @@ def seed(random_state: Any) -> int:
     )
 
 
-def array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    """Return a finite float64 copy."""
-    try:
-        values = np.array(value, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {error}.") from None
-    if values.shape != shape:
-        raise ArgumentError(
-            f"{name} must have shape {shape}, but has shape {values.shape}. Match it to the "
-            "number of components and the columns of X."
-        )
-    check_bounds({name: values}, name, -math.inf, math.inf)
-    return values
-
-
 def proportions(name: str, value: Any, n_components: int) -> Array:
-    values = array(name, value, (n_components,))
+    values = read_array(name, value, (n_components,))
     check_bounds({name: values}, name, 0, 1)
     if abs(values.sum() - 1) > 1e-6:
         raise ArgumentError(f"{name} must sum to 1, but sums to {values.sum()}. Divide by that.")
     return values
+
+
+def masks(name: str, value: Any, keys: Collection[str], k: int) -> dict[str, Array]:
+    """Read {key: True, or components by number or as a mask} as masks, (K,)."""
+    found = {}
+    for key, chosen in mapping(name, value, keys).items():
+        given = np.asarray(chosen)
+        if given.dtype == bool and given.shape in ((), (k,)):
+            found[key] = np.broadcast_to(given, k)
+        elif given.dtype.kind in "iuf" and given.ndim < 2 and np.isin(given, range(k)).all():
+            found[key] = np.isin(range(k), given)
+        else:
+            raise ArgumentError(
+                f"{name}[{key!r}] must be True or a list of components from 0 to {k - 1}, "
+                f"but got {chosen!r}."
+            )
+    return {key: mask for key, mask in found.items() if mask.any()}
+
+
+def mapping(name: str, value: Any, keys: Collection[str]) -> Mapping[str, Any]:
+    if value is not None and not (isinstance(value, Mapping) and value.keys() <= set(keys)):
+        found = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+        raise ArgumentError(f"{name} must be a dict with keys among {list(keys)}, but got {found}.")
+    return value or {}
 
 
 def check_size(family: Family[Any, Any], n_components: int, n_columns: int) -> int:

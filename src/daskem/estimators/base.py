@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -15,23 +15,27 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskem.display.progress import progress_display
 from daskem.em.acceleration import Accelerated
+from daskem.em.backtracking import Backtracking
 from daskem.em.driver import Strategy
 from daskem.em.model import Model
 from daskem.em.seeding import Seeding
 from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
 from daskem.engine import outputs
-from daskem.engine.checks import Inspector
+from daskem.engine.checks import MISSING, Inspector
 from daskem.engine.cuda import Cuda
 from daskem.engine.devices import Device
 from daskem.engine.passes import EStep
 from daskem.engine.reduction import open_dataset
 from daskem.engine.schedulers import active_scheduler
+from daskem.engine.survey import NO_ROWS
 from daskem.engine.tables import Table, as_table
 from daskem.errors import DataError, DegenerateFitWarning
 from daskem.estimators import arguments, records
-from daskem.estimators.fitting import NO_WEIGHT, Fit
+from daskem.estimators.fitting import Fit
 from daskem.families.base import Family
+from daskem.families.bounds import read_array
+from daskem.families.header import Header
 from daskem.io.model_file import write_model
 from daskem.kernels.arrays import Array
 
@@ -44,13 +48,16 @@ class EMEstimator(BaseEstimator, ABC):
     accelerate: bool
     random_state: Any
     warm_start: bool
+    missing: str
     cache: Any
     device: str
     verbose: int
     verbose_interval: int
+    _numeric_tol: ClassVar[type] = SmallStep
+    _warns_of_empty = True
 
     @abstractmethod
-    def _seeding(self, n_columns: int) -> Seeding:
+    def _seeding(self, header: Header) -> Seeding:
         """Turn the settings into a family, a weight rule and a way to start."""
 
     @abstractmethod
@@ -61,26 +68,33 @@ class EMEstimator(BaseEstimator, ABC):
     def _model(self) -> Model:
         """Rebuild the model from the fitted attributes, which are the estimator's only state."""
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def _finish(self, table: Table) -> None:
+        """Set the fitted attributes that take one more look at the rows."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit the model by EM.
 
         Parameters
         ----------
-        X : NumPy, Dask or Zarr array, HDF5 dataset, DataFrame or DataArray, (n_rows, n_columns)
+        X : NumPy, Dask, Zarr or sparse array, HDF5 dataset, DataFrame or DataArray, (n_rows, d)
         y : ignored
         sample_weight : array, (n_rows,), optional
             A row of weight w counts as w rows.
+        labels : array, (n_rows,), optional
+            The components of those rows for which they are known, and −1 or NaN elsewhere.
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
-        table = self._table(X, sample_weight) if warm else as_table(X, sample_weight)
-        seeding = self._seeding(table.n_columns)
+        table = (self._table if warm else as_table)(X, sample_weight, labels)
+        seeding = self._seeding(table.header)
+        family, k = seeding.family, seeding.n_components
         fit = Fit(
             self._resumed(seeding, table.n_columns) if warm else seeding,
             self._strategy(),
             arguments.seed(self.random_state),
-            arguments.check_size(seeding.family, seeding.n_components, table.n_columns),
+            arguments.check_size(family, k, table.n_columns) * table.width // table.n_columns,
             arguments.choice("cache", self.cache, ("auto", True, False)),
-            self._device(seeding.family, table),
+            self._device(family, table),
+            self._inspector(family, table, k + family.n_extra),
         )
         verbose = self.verbose is True or arguments.integer("verbose", self.verbose or 0, 0) > 0
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
@@ -88,24 +102,34 @@ class EMEstimator(BaseEstimator, ABC):
             for progress in passes:
                 show(progress.n_passes, progress.n_rows, progress.best.history)
 
-        run = progress.best
+        run, census = progress.best, progress.census
+        for name in ("feature_names_in_", "file_columns_", "labels_"):
+            self.__dict__.pop(name, None)
         self.n_features_in_ = table.n_columns
-        self.__dict__.pop("feature_names_in_", None)
         if table.names is not None:
             self.feature_names_in_ = np.array(table.names, dtype=object)
         self.n_rows_, self.n_passes_, self.seed_ = progress.n_rows, progress.n_passes, fit.seed
         self.n_iter_, self.converged_ = run.n_iter, run.converged
         self.history_ = np.array(run.history)
+        self.n_incomplete_, self.n_omitted_ = census.n_incomplete, census.n_omitted
+        self.n_missing_ = np.zeros(table.n_columns, np.int64) + census.n_missing
         self._keep(run)
+        self._finish(table)
         self._warn(run, table)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
+    ) -> Array:
         """Fit, and return `predict(X)`."""
-        return self.fit(X, y, sample_weight).predict(X)
+        self.fit(X, y, sample_weight, labels=labels)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def predict(self, X: Any) -> Array:
-        """Return each row's most responsible component, (n_rows,). Lazy if X is."""
+        """Return each row's most responsible component, (n_rows,). Lazy if X is.
+
+        A row that does not count, because of its missing values, gets −1.
+        """
         return self._map(outputs.LABELS, X)
 
     def predict_proba(self, X: Any) -> Array:
@@ -118,7 +142,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the weighted mean of `score_samples`, in one pass."""
-        summary = self._total(X, sample_weight)
+        summary = self._total(self._table(X, sample_weight), self._model())
         return float(summary.score / summary.weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -135,8 +159,19 @@ class EMEstimator(BaseEstimator, ABC):
         if (tol := arguments.number_or_auto("tol", self.tol)) is None:
             plain = Textbook(Levelled(), max_iter)
         else:
-            plain = Textbook(SmallStep(tol), max_iter, lag=0 if accelerate else 1)
-        return Accelerated(plain) if accelerate else plain
+            plain = Textbook(self._numeric_tol(tol), max_iter, lag=0 if accelerate else 1)
+        return Backtracking(plain, Accelerated(plain) if accelerate else plain)
+
+    def _inspector(
+        self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
+    ) -> Inspector:
+        missing = missing or arguments.choice("missing", self.missing, MISSING)
+        return Inspector(family, table.columns, missing, k)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
 
     def _device(self, family: Family[Any, Any], table: Table) -> Device:
         name = arguments.choice("device", self.device, ("auto", *_DEVICES))
@@ -145,16 +180,15 @@ class EMEstimator(BaseEstimator, ABC):
         return device
 
     def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
-        model, k = self._model(), seeding.n_components
-        weights = arguments.array("With warm_start, the last fit's weights", model.weights, (k,))
+        model, k, label = self._model(), seeding.n_components, "With warm_start, the last fit's"
+        family, last = seeding.family.resumed(model.family), model.family.fields(model.params)
+        weights = read_array(f"{label} weights", model.weights, (k + family.n_extra,))
         fields = {
-            name: arguments.array(
-                f"With warm_start, the last fit's {name}", getattr(model.params, name, ()), shape
-            )
-            for name, shape in seeding.family.shapes(k, n_columns).items()
+            name: family.read_field(name, last.get(name, ()), f"{label} {name}", k, n_columns)
+            for name in family.shapes(k, n_columns)
         }
         params = None if fields else model.params
-        return replace(seeding, fields=fields, params=params, weights=weights, n_init=1)
+        return replace(seeding, family=family, fields=fields, params=params, weights=weights)
 
     def _warn(self, run: Run, table: Table) -> None:
         assert run.summary is not None
@@ -168,37 +202,41 @@ class EMEstimator(BaseEstimator, ABC):
                 stacklevel=3,
             )
         problems = run.model.family.diagnose(run.model.params, run.summary.stats, table.columns)
-        if empty := np.flatnonzero(run.summary.counts == 0).tolist():
+        counts = run.summary.counts[: run.model.n_components - run.model.family.n_extra]
+        if self._warns_of_empty and (empty := np.flatnonzero(counts == 0).tolist()):
             problems.append(
                 f"Components {empty} ended with no rows, and keep their last parameters. "
-                "Use fewer components or another start."
+                "Use fewer components or another start, or with a prior, weights that count rows."
             )
         for problem in problems:
             warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
 
-    def _table(self, X: Any, sample_weight: Any = None) -> Table:
+    def _table(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
         """Check that X has the columns of the fit."""
         check_is_fitted(self)
-        table = as_table(X, sample_weight)
-        header = getattr(X, "_meta", X) if table.names else table.rows
+        table = as_table(X, sample_weight, labels)
+        header = getattr(X, "_meta", X) if table.names else np.empty((0, table.n_columns))
         try:
             validate_data(self, header, reset=False, skip_check_array=True)
         except ValueError as error:
             remedy = "Pass the columns that the model was fitted to, in the same order."
             raise DataError(f"{error} {remedy}") from None
+        self._model().family.for_columns(table.header)
         return table
 
-    def _map(self, output: outputs.Output, X: Any) -> Array:
-        table, model = self._table(X), self._model()
-        return outputs.map_rows(output, model, table, self._device(model.family, table))
+    def _map(
+        self, output: outputs.Output, X: Any, model: Model | None = None, missing: str = ""
+    ) -> Array:
+        table, model = self._table(X), model or self._model()
+        inspect = self._inspector(model.family, table, model.n_components, missing)
+        return outputs.map_rows(output, model, table, inspect, self._device(model.family, table))
 
-    def _total(self, X: Any, sample_weight: Any, kernel: Callable[..., Any] = EStep) -> Any:
-        """Reduce X with a kernel of the fitted model."""
-        table, model = self._table(X, sample_weight), self._model()
+    def _total(self, table: Table, model: Model, kernel: Callable[..., Any] = EStep) -> Any:
+        """Reduce a table with a kernel of one model."""
         work = arguments.check_size(model.family, model.n_components, table.n_columns)
+        inspect = self._inspector(model.family, table, model.n_components)
         with open_dataset(table, work, False, self._device(model.family, table)) as data:
-            inspect = Inspector(model.family, table.columns)
-            (total,) = data.reduce(kernel([model], inspect), "score").values
+            (total,) = data.reduce(kernel([model], inspect), "score").parts
         if total is None:
-            raise DataError(NO_WEIGHT)
+            raise DataError(NO_ROWS)
         return total

@@ -1,19 +1,16 @@
 """What the estimators of a probability density add."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.em.seeding import METHODS, Seeding
+from daskem.em.model import Model
 from daskem.em.textbook import Run
-from daskem.em.weights import Dirichlet, Free, WeightRule
 from daskem.engine.generation import generate
 from daskem.engine.passes import Classification
 from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
-from daskem.families.base import Family
 from daskem.kernels.arrays import Array
 
 
@@ -21,8 +18,6 @@ class DensityEstimator(EMEstimator):
     n_components: int
     n_init: int
     init_params: str
-    weights_init: Any
-    weight_concentration_prior: float | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -32,34 +27,22 @@ class DensityEstimator(EMEstimator):
     def _k(self) -> int:
         return arguments.integer("n_components", self.n_components, 1)
 
-    def _rule(self) -> WeightRule:
-        if (prior := self.weight_concentration_prior) is None:
-            return Free()
-        name = "weight_concentration_prior"
-        return Dirichlet(arguments.number(name, prior, positive=True, other="None"))
-
-    def _seeding_of(self, family: Family[Any, Any], fields: Mapping[str, Array]) -> Seeding:
-        given = self.weights_init
-        return Seeding(
-            family,
-            self._rule(),
-            self._k(),
-            arguments.choice("init_params", self.init_params, METHODS),
-            arguments.integer("n_init", self.n_init, 1),
-            fields,
-            None if given is None else arguments.proportions("weights_init", given, self._k()),
-        )
-
     def _keep(self, run: Run) -> None:
         assert run.summary is not None
-        self.weights_ = run.model.weights
+        self.weights_ = run.model.rule.proportions(run.model.weights)
         self.log_likelihood_ = run.summary.score
         self.lower_bound_, self.lower_bounds_ = run.history[-1], list(run.history[1:])
 
+    def _density(self) -> Model:
+        """Return the model whose parameters are the fitted ones, and not a posterior."""
+        return self._model()
+
     def _n_parameters(self) -> int:
-        model = self._model()
-        k = model.n_components
-        return model.family.n_parameters(k, self._n_columns()) + model.rule.n_parameters(k)
+        model = self._density()
+        family, k, d = model.family, model.n_components - model.family.n_extra, self._n_columns()
+        counts = family.free_counts(k, d)
+        held = sum(counts[name] * int(mask[:k].sum()) // k for name, mask in model.fixed.items())
+        return family.n_parameters(k, d) - held + model.rule.n_parameters(model.n_components)
 
     def sample(self, n_samples: int = 1, *, chunks: int | None = None) -> tuple[Array, Array]:
         """Draw rows, (n_samples, n_columns), and the components that they came from.
@@ -69,7 +52,7 @@ class DensityEstimator(EMEstimator):
         """
         check_is_fitted(self)
         return generate(
-            self._model(),
+            self._density(),
             arguments.integer("n_samples", n_samples, 1),
             self._n_columns(),
             arguments.seed(self.random_state),
@@ -78,14 +61,15 @@ class DensityEstimator(EMEstimator):
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Return −2 ln L + 2p. Lower is better."""
-        return float(-2 * self._total(X, sample_weight).score + 2 * self._n_parameters())
+        summary = self._total(self._table(X, sample_weight), self._density())
+        return float(-2 * summary.score + 2 * self._n_parameters())
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return −2 ln L + p ln n, where n is the sum of the weights. Lower is better."""
-        summary = self._total(X, sample_weight)
+        summary = self._total(self._table(X, sample_weight), self._density())
         return float(-2 * summary.score + self._n_parameters() * np.log(summary.weight))
 
     def icl(self, X: Any, sample_weight: Any = None) -> float:
         """Return BIC − 2 Σ ln max_k φ(k), which also punishes overlap. Lower is better."""
-        weight, score = self._total(X, sample_weight, Classification)
+        weight, score = self._total(self._table(X, sample_weight), self._density(), Classification)
         return float(-2 * score + self._n_parameters() * np.log(weight))

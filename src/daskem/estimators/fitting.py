@@ -12,14 +12,11 @@ from daskem.em.textbook import Run
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.checks import Inspector
 from daskem.engine.devices import Device
-from daskem.engine.draw import Lottery
-from daskem.engine.passes import EStep, Survey
-from daskem.engine.reduction import Dataset, open_dataset
+from daskem.engine.passes import EStep
+from daskem.engine.reduction import open_dataset
+from daskem.engine.survey import Census, survey
 from daskem.engine.tables import Table
-from daskem.errors import DataError
 from daskem.families.base import Summary
-
-NO_WEIGHT = "sample_weight is zero for all rows. Give at least one row a positive weight."
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,7 @@ class Progress:
     best: Run
     n_rows: int
     n_passes: int
+    census: Census
 
 
 @dataclass(frozen=True)
@@ -37,35 +35,24 @@ class Fit:
     row_work: int
     cache: bool | Literal["auto"]
     device: Device
+    inspect: Inspector
 
     def passes(self, table: Table) -> Generator[Progress, None, None]:
         """Yield where the fit stands after each E-step."""
-        inspect = Inspector(self.seeding.family, table.columns)
+        # A fit from a given start owes nothing to chance, so its sample must not either.
+        seed = 0 if self.seeding.given(table.n_columns) else self.seed
+        size = sample_size(self.seeding.n_components, table.width)
         with (
             single_threaded_blas(),
             open_dataset(table, self.row_work, self.cache, self.device) as data,
         ):
+            census, drawn = survey(data, self.inspect, size, seed)
+            complete = not (census.n_incomplete or census.n_omitted)
 
             def e_step(models: Sequence[Model]) -> Sequence[Summary]:
-                return data.reduce(EStep(models, inspect, surveyed=True), "estep").values
+                return data.reduce(EStep(models, self.inspect, True, complete), "estep").parts
 
-            starts = tuple(map(Run.start, self._starts(data, inspect)))
+            starts = tuple(map(Run.start, self.seeding.models(drawn, seed)))
+            del drawn
             for runs in drive(Restarts(self.strategy), e_step, starts):
-                yield Progress(best(runs), data.n_rows, data.n_passes)
-
-    def _starts(self, data: Dataset, inspect: Inspector) -> list[Model]:
-        k = self.seeding.n_components
-        # A fit from a given start owes nothing to chance, so its sample must not either.
-        seed = self.seed if self.seeding.centres is None else 0
-        lottery = Lottery(sample_size(k, len(inspect.columns)), data.n_rows, seed)
-        n_counted, facts, draw = data.reduce(Survey(inspect, lottery), "survey").values
-        if n_counted == 0:
-            raise DataError(NO_WEIGHT)
-        if n_counted < k:
-            kind = "rows" if n_counted == data.n_rows else "rows of positive weight"
-            raise DataError(
-                f"X has fewer {kind} (n_samples={n_counted}) than the {k} components asked for. "
-                "Use fewer components or more rows."
-            )
-        rows, weights = draw.sample()
-        return self.seeding.models(rows, weights, facts, seed)
+                yield Progress(best(runs), data.n_rows, data.n_passes, census)

@@ -1,29 +1,30 @@
 """scikit-learn's `GaussianMixture`, at any size."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
-from daskem.em.model import Model
-from daskem.em.seeding import Seeding
-from daskem.em.textbook import Run
-from daskem.estimators import arguments
-from daskem.estimators.density import DensityEstimator
+from daskem.estimators.conditional import GaussianEstimator
+from daskem.estimators.point import PointEstimator
 from daskem.families import covariance
-from daskem.families.gaussian import Gaussian, GaussianParams
+from daskem.families.gaussian import Gaussian
+from daskem.families.header import Header
+from daskem.families.wishart import NormalInverseWishart
 
 
-class GaussianMixture(DensityEstimator):
+class GaussianMixture(PointEstimator, GaussianEstimator):
     """A Gaussian mixture fitted by EM, out of core and on any Dask scheduler.
 
     Parameters
     ----------
     n_components : int
-    covariance_type : {"full", "tied", "diag", "spherical"}, or mclust's "VVV", "EEE", "VVI", "VII"
+    covariance_type : {"full", "tied", "diag", "spherical"}, or any of mclust's 14 codes
     tol : float or "auto"
         Stop when an EM step changes the mean log-likelihood by less. 0 runs `max_iter` iterations.
         "auto" waits until the last fifth of the run gains next to nothing, to cross plateaus.
     reg_covar : float or "auto"
         A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
-        covariances above a millionth of each column's variance within the starting clusters.
+        covariances above a millionth of each column's variance in the narrowest starting cluster.
     max_iter : int
     n_init : int
         Starts to run. They share each pass over the data, and the best is kept.
@@ -42,6 +43,16 @@ class GaussianMixture(DensityEstimator):
         Iterations between lines of progress, where standard error is no terminal.
     weight_concentration_prior : float, optional
         α of a symmetric Dirichlet prior on the weights: π_k ∝ max(n_k + α − 1, 0).
+    prior : priors.NormalInverseWishart, optional
+        On each component's mean and covariance.
+    noise : bool or float
+        Adds component K, of constant density, for outliers. True takes that density from the box
+        around the data. What `weights_init` leaves of 1 is its starting weight, or else 0.1.
+    fixed : dict, optional
+        Holds "weights", "means" or "covariances" at their start: for all components with True, or
+        for some, as in `{"means": [0]}`.
+    missing : {"marginalize", "omit", "raise"}
+        Whether a NaN is integrated out, leaves its row out, or is an error.
     accelerate : bool
         Extrapolate EM's steps wherever that raises the objective. False is textbook EM.
     cache : bool or "auto"
@@ -54,7 +65,16 @@ class GaussianMixture(DensityEstimator):
     weights_ : array, (K,)
     means_ : array, (K, d)
     covariances_, precisions_, precisions_cholesky_ : array
-        (K, d, d) if full, (d, d) if tied, (K, d) if diag and (K,) if spherical.
+        (K, d, d) if full, (d, d) if tied, (K, d) if diag and (K,) if spherical. With
+        any other of mclust's structures, (K, d, d).
+    prior_ : priors.NormalInverseWishart or None
+        With its defaults filled in.
+    noise_weight_ : float
+    noise_box_ : array, (2, d)
+        With `noise` only. `weights_` then sums to 1 − `noise_weight_`.
+    n_missing_ : array, (d,)
+    n_incomplete_, n_omitted_ : int
+        Each column's NaNs, the rows that count despite some, and the rows that do not.
     log_likelihood_ : float
         The total over all rows, of the returned parameters.
     history_ : array, (n_iter_ + 1,)
@@ -89,6 +109,10 @@ class GaussianMixture(DensityEstimator):
         verbose: int = 0,
         verbose_interval: int = 10,
         weight_concentration_prior: float | None = None,
+        prior: NormalInverseWishart | None = None,
+        noise: bool | float = False,
+        fixed: Mapping[str, Any] | None = None,
+        missing: str = "marginalize",
         accelerate: bool = True,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
@@ -108,37 +132,28 @@ class GaussianMixture(DensityEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.weight_concentration_prior = weight_concentration_prior
+        self.prior = prior
+        self.noise = noise
+        self.fixed = fixed
+        self.missing = missing
         self.accelerate = accelerate
         self.cache = cache
         self.device = device
 
-    def _family(self) -> Gaussian:
-        kind = arguments.choice("covariance_type", self.covariance_type, covariance.STRUCTURES)
-        return Gaussian(kind, self.reg_covar)
-
-    def _seeding(self, n_columns: int) -> Seeding:
-        family, fields = self._family(), {}
-        structure, shapes = family.structure, family.shapes(self._k(), n_columns)
+    def _start(self, header: Header) -> tuple[Gaussian, dict[str, Any]]:
+        family, fields = replace(self._gaussian(), prior=self.prior).for_columns(header), {}
+        structure, size = family.structure, (self._k(), len(header.names))
         if self.means_init is not None:
-            fields["means"] = arguments.array("means_init", self.means_init, shapes["means"])
+            fields["means"] = family.read_field("means", self.means_init, "means_init", *size)
         if self.precisions_init is not None:
-            given = arguments.array("precisions_init", self.precisions_init, shapes["covariances"])
-            covariance.check_definite("precisions_init", structure.stack(given))
+            given = family.read_field("covariances", self.precisions_init, "precisions_init", *size)
             inverses = covariance.gram(covariance.inverse_factor(structure.stack(given)))
             fields["covariances"] = structure.public(inverses)
-        return self._seeding_of(family, fields)
+        return family, fields
 
-    def _keep(self, run: Run) -> None:
-        super()._keep(run)
-        params, structure = run.model.params, self._family().structure
-        self.means_, self.covariances_ = params.means, params.covariances
-        self.precisions_cholesky_ = params.precisions_cholesky
-        factors = structure.stack(params.precisions_cholesky)
-        self.precisions_ = structure.public(covariance.gram(factors))
+    def _keep_components(self, family: Gaussian, params: Any) -> None:
+        self.prior_ = family.prior
+        self._keep_gaussians(params)
 
-    def _model(self) -> Model:
-        params = GaussianParams(self.means_, self.covariances_, self.precisions_cholesky_)
-        return Model(self._family(), params, self._rule(), self.weights_)
-
-    def _n_columns(self) -> int:
-        return int(self.means_.shape[1])  # as in scikit-learn, attributes set by hand are a model
+    def _components(self) -> tuple[Gaussian, Any]:
+        return self._gaussian(), self._gaussians().params

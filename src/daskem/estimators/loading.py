@@ -6,27 +6,32 @@ from typing import Any
 from daskem.errors import ModelFileError
 from daskem.estimators import arguments, records
 from daskem.estimators.base import EMEstimator
+from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
 from daskem.io.model_file import read_model
 
-_ESTIMATORS = {cls.__name__: cls for cls in (GaussianMixture, Mixture, SoftKMeans)}
+_ESTIMATORS = {
+    cls.__name__: cls for cls in (BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans)
+}
 
 
-def load(path: str | os.PathLike[str], *, family: Family[Any, Any] | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str], *, family: Family[Any, Any] | list[Family[Any, Any]] | None = None
+) -> Any:
     """Return the estimator that `save` wrote. Nothing in the file is imported or run.
 
     Parameters
     ----------
     path : str or path
-    family : Family, optional
-        Needed only if the model's family is your own.
+    family : Family or list of them, optional
+        Needed only for families of your own, also inside a `Product`.
     """
-    record = read_model(path)
+    record, given = read_model(path), [family] if isinstance(family, Family) else family or []
     try:
-        estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, family)
+        estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, given)
         _check(estimator)
     except ModelFileError:
         raise
@@ -41,9 +46,9 @@ def load(path: str | os.PathLike[str], *, family: Family[Any, Any] | None = None
 def _check(estimator: EMEstimator) -> None:
     """The kernels trust the parameters' shapes, so a file must not be able to bend them."""
     model = estimator._model()
-    k = model.n_components
-    arguments.proportions("weights", model.weights, k)
-    shapes = model.family.shapes(k, estimator._n_columns())
-    model.family.check(
-        {name: arguments.array(name, getattr(model.params, name), shapes[name]) for name in shapes}
+    family, d = model.family, estimator._n_columns()
+    k, fields = model.n_components - family.n_extra, family.fields(model.params)
+    arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
+    family.check(
+        {name: family.read_field(name, fields[name], name, k, d) for name in family.shapes(k, d)}
     )

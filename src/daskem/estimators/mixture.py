@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from daskem.em.model import Model
-from daskem.em.seeding import Seeding
-from daskem.em.textbook import Run
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
-from daskem.estimators.density import DensityEstimator
+from daskem.estimators.point import PointEstimator
 from daskem.families.base import Family
+from daskem.families.header import Header
 
 
-class Mixture(DensityEstimator):
+class Mixture(PointEstimator):
     """A mixture of components from one family, fitted by EM.
 
     Parameters
@@ -22,6 +20,8 @@ class Mixture(DensityEstimator):
     n_components : int
     params_init : dict, optional
         Starting values for some or all of the family's fields, such as `{"rates": [[1.], [3.]]}`.
+    fixed : dict, optional
+        Holds "weights" or some of those fields at their start, as in `{"rates": [0]}`.
 
     The other parameters are those of `GaussianMixture`.
 
@@ -51,6 +51,9 @@ class Mixture(DensityEstimator):
         verbose: int = 0,
         verbose_interval: int = 10,
         weight_concentration_prior: float | None = None,
+        noise: bool | float = False,
+        fixed: Mapping[str, Any] | None = None,
+        missing: str = "marginalize",
         accelerate: bool = True,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
@@ -68,33 +71,35 @@ class Mixture(DensityEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.weight_concentration_prior = weight_concentration_prior
+        self.noise = noise
+        self.fixed = fixed
+        self.missing = missing
         self.accelerate = accelerate
         self.cache = cache
         self.device = device
 
-    def _seeding(self, n_columns: int) -> Seeding:
+    def _start(self, header: Header) -> tuple[Family[Any, Any], dict[str, Any]]:
         if not isinstance(self.family, Family):
             raise ArgumentError(
                 "family must be an instance of a Family, such as daskem.families.Poisson(), "
                 f"but got {self.family!r}."
             )
-        shapes = self.family.shapes(self._k(), n_columns)
-        given = {} if self.params_init is None else self.params_init
-        if not isinstance(given, Mapping) or not given.keys() <= shapes.keys():
-            found = f"keys {list(given)}" if isinstance(given, Mapping) else type(given).__name__
-            raise ArgumentError(
-                f"params_init must be a dict with keys among {list(shapes)}, but got {found}."
-            )
+        family, size = self.family.for_columns(header), (self._k(), len(header.names))
+        given = arguments.mapping("params_init", self.params_init, family.shapes(*size))
         fields = {
-            name: arguments.array(f"params_init[{name!r}]", value, shapes[name])
+            name: family.read_field(name, value, f"params_init[{name!r}]", *size)
             for name, value in given.items()
         }
-        self.family.check(fields)
-        return self._seeding_of(self.family, fields)
+        family.check(fields)
+        return family, fields
 
-    def _keep(self, run: Run) -> None:
-        super()._keep(run)
-        self.family_, self.params_ = run.model.family, run.model.params
+    def _keep_components(self, family: Any, params: Any) -> None:
+        self.family_, self.params_ = family, params
 
-    def _model(self) -> Model:
-        return Model(self.family_, self.params_, self._rule(), self.weights_)
+    def _components(self) -> tuple[Family[Any, Any], Any]:
+        return self.family_, self.params_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = getattr(self.family, "takes_sparse", False)
+        return tags

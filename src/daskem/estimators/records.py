@@ -1,16 +1,19 @@
 """Estimators as plain records, and back. A record names only classes that are listed here."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from daskem import families
-from daskem.em.model import field_values
+from daskem import families, priors
 from daskem.errors import ModelFileError
 from daskem.families.base import Family
 
-_FAMILIES = {cls.__name__: cls for cls in (families.Bernoulli, families.Gaussian, families.Poisson)}
+_KNOWN = {
+    "$family": {name: getattr(families, name) for name in families.__all__ if "Family" not in name},
+    "$prior": {name: getattr(priors, name) for name in priors.__all__},
+}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -19,51 +22,71 @@ _BIT_GENERATORS = {
 def of_estimator(estimator: Any) -> dict[str, Any]:
     # `labels_` is as long as the data, and is no part of the model.
     fitted = {k: v for k, v in vars(estimator).items() if k.endswith("_") and k != "labels_"}
-    if fields := field_values(fitted.get("params_")):
-        fitted["params_"] = fields
-    settings = estimator.get_params(deep=False)
+    if "params_" in fitted:
+        fitted["params_"] = estimator.family_.fields(estimator.params_) or estimator.params_
+    # Nor is where it ran: the file may be opened where there is no GPU.
+    settings = estimator.get_params(deep=False) | {"device": "auto"}
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("daskem."))
     return {
         "estimator": ours.__name__,
         "settings": {name: _flatten(settings[name]) for name in ours._get_param_names()},  # type: ignore[attr-defined]
-        "fitted": {name: _flatten(value) for name, value in fitted.items()},
+        "fitted": _flatten(fitted),
     }
 
 
-def to_estimator(cls: Any, record: Mapping[str, Any], family: Family[Any, Any] | None) -> Any:
-    estimator = cls(**{k: _restore(v, family) for k, v in record["settings"].items()})
-    fitted = {k: _restore(v, family) for k, v in record["fitted"].items() if k.endswith("_")}
+def to_estimator(cls: Any, record: Mapping[str, Any], given: Sequence[Family[Any, Any]]) -> Any:
+    custom = {type(family).__name__: family for family in _with_members(given)}
+    estimator = cls(**_restore(record["settings"], custom))
+    fitted = {k: _restore(v, custom) for k, v in record["fitted"].items() if k.endswith("_")}
     if isinstance(fitted.get("params_"), dict):
-        fitted["params_"] = fitted["family_"].params_type(**fitted["params_"])
+        fitted["params_"] = fitted["family_"].build(fitted["params_"])
     if "feature_names_in_" in fitted:
         fitted["feature_names_in_"] = np.array(fitted["feature_names_in_"], dtype=object)
+    if isinstance(fitted.get("weight_concentration_"), list):
+        fitted["weight_concentration_"] = tuple(fitted["weight_concentration_"])
     vars(estimator).update(fitted)
     return estimator
 
 
+def _with_members(given: Any) -> Iterator[Family[Any, Any]]:
+    for family in given:
+        yield family
+        yield from _with_members(getattr(family, "members", {}).values())
+
+
 def _flatten(value: Any) -> Any:
-    if isinstance(value, Family):
-        name = type(value).__name__
-        if _FAMILIES.get(name) is type(value):
-            return {"$family": name, "fields": vars(value)}
-        return {"$custom_family": name}
-    if isinstance(value, np.random.RandomState):
-        return {"$random_state": value.get_state(legacy=False)}
-    if isinstance(value, np.random.Generator):
-        return {"$generator": value.bit_generator.state}
+    name = type(value).__name__
+    for tag, classes in _KNOWN.items():
+        if classes.get(name) is type(value):
+            return {tag: name, "fields": _flatten(vars(value))}
+    match value:
+        case Family():  # its numbers may have come from the data; its code stays with the user
+            plain = int | float | str | np.ndarray | np.generic
+            fields = {key: item for key, item in vars(value).items() if isinstance(item, plain)}
+            return {"$custom_family": name, "fields": fields}
+        case np.random.RandomState():
+            return {"$random_state": value.get_state(legacy=False)}
+        case np.random.Generator():
+            return {"$generator": value.bit_generator.state}
+        case Mapping():
+            return {key: _flatten(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_flatten, value))
     return value
 
 
-def _restore(value: Any, family: Family[Any, Any] | None) -> Any:
+def _restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
     match value:
-        case {"$family": name, "fields": fields}:
-            return _FAMILIES[name](**fields)
-        case {"$custom_family": name}:
-            if type(family).__name__ != name:
+        case {"$family": name, "fields": fields} | {"$prior": name, "fields": fields}:
+            classes = _KNOWN["$family" if "$family" in value else "$prior"]
+            return classes[name](**_restore(fields, custom))
+        case {"$custom_family": name, "fields": fields}:
+            if name not in custom:
                 raise ModelFileError(
                     f"The model's family, {name}, is not part of daskem, and a model file holds "
                     f"no code. Pass it in: load(path, family={name}(...))."
                 )
+            vars(family := copy.copy(custom[name])).update(fields)
             return family
         case {"$random_state": state}:
             legacy = np.random.RandomState(_BIT_GENERATORS[state["bit_generator"]]())
@@ -73,4 +96,8 @@ def _restore(value: Any, family: Family[Any, Any] | None) -> Any:
             bits = _BIT_GENERATORS[state["bit_generator"]]()
             bits.state = state
             return np.random.Generator(bits)
+        case dict():
+            return {key: _restore(item, custom) for key, item in value.items()}
+        case list():
+            return [_restore(item, custom) for item in value]
     return value

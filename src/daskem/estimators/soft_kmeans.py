@@ -1,7 +1,7 @@
 """Soft and hard k-means."""
 
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -11,10 +11,12 @@ from daskem.em.seeding import Seeding
 from daskem.em.textbook import Run
 from daskem.em.weights import Equal
 from daskem.engine import outputs
-from daskem.engine.tables import as_table
+from daskem.engine.tables import Table
 from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
+from daskem.families.bounds import read_array
 from daskem.families.centres import Centres, CentresParams
+from daskem.families.header import Header
 from daskem.kernels.arrays import Array
 
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
@@ -51,7 +53,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         Only if X was in memory, and not saved. Otherwise use `predict`.
     history_ : array, (n_iter_ + 1,)
         −F per row, at the start and after each iteration.
-    converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_
+    converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_, n_missing_,
+    n_incomplete_, n_omitted_
         As for `GaussianMixture`.
     """
 
@@ -68,6 +71,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
+        missing: str = "marginalize",
         accelerate: bool = True,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
@@ -82,23 +86,20 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.warm_start = warm_start
         self.verbose = verbose
         self.verbose_interval = verbose_interval
+        self.missing = missing
         self.accelerate = accelerate
         self.cache = cache
         self.device = device
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the centres. The arguments are those of `GaussianMixture.fit`."""
-        super().fit(X, y, sample_weight)
-        self.__dict__.pop("labels_", None)
-        if not as_table(X).deferred:
-            self.labels_ = self.predict(X)
-            self.n_passes_ += 1
-        return self
+    fit_predict = EMEstimator.fit_predict  # scikit-learn's own needs `labels_`
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `predict(X)`."""
-        self.fit(X, y, sample_weight)
-        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+    def _finish(self, table: Table) -> None:
+        if not table.deferred:
+            model = self._model()
+            inspect = self._inspector(model.family, table, model.n_components)
+            device = self._device(model.family, table)
+            self.labels_ = outputs.map_rows(outputs.LABELS, model, table, inspect, device)
+            self.n_passes_ += 1
 
     def transform(self, X: Any) -> Array:
         """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
@@ -107,13 +108,13 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _beta(self) -> float | None:
         return arguments.number_or_auto("beta", self.beta)
 
-    def _seeding(self, n_columns: int) -> Seeding:
+    def _seeding(self, header: Header) -> Seeding:
         k = arguments.integer("n_clusters", self.n_clusters, 1)
         n_init = arguments.integer("n_init", self.n_init, 1)
-        seeding = Seeding(Centres(self._beta()), Equal(), k, "kmeans", n_init)
+        seeding = Seeding(Centres(self._beta()).for_columns(header), Equal(), k, "kmeans", n_init)
         if isinstance(self.init, str):
             return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
-        centres = arguments.array("init", self.init, (k, n_columns))
+        centres = read_array("init", self.init, (k, len(header.names)))
         return replace(seeding, fields={"centres": centres})
 
     def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:

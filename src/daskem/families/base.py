@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from daskem.families.bounds import read_array
+from daskem.families.header import Header, Refusal
 from daskem.families.sample import Sample
 from daskem.families.statistics import per_component
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
@@ -43,7 +45,7 @@ class Family(ABC, Generic[Params, Stats]):
 
     `Params` is a frozen dataclass of arrays, named by `params_type`. `Stats` is anything that
     adds with `+`: a plain array will do. The four abstract methods are enough for `fit` and
-    `predict`.
+    `predict`. A family whose `maximize` only takes a step uphill works too: see `backtrack`.
     """
 
     params_type: ClassVar[type]
@@ -53,6 +55,14 @@ class Family(ABC, Generic[Params, Stats]):
     support: ClassVar[str] = "finite values"
     #: Where the methods can run.
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    #: Whether `survey`, `log_density` and `statistics` take NaN as a value that was not observed.
+    marginalizes: ClassVar[bool] = False
+    #: Whether the methods take rows as a `scipy.sparse.csr_array`.
+    takes_sparse: ClassVar[bool] = False
+    #: Whether it has a density on x > 0 in each column, to which `Hurdle` can add a mass at zero.
+    positive: ClassVar[bool] = False
+    #: Components that it adds after the K asked for, and that have no parameters.
+    n_extra: ClassVar[int] = 0
 
     @abstractmethod
     def initial(self, rows: Array, resp: Array) -> Params:
@@ -74,12 +84,31 @@ class Family(ABC, Generic[Params, Stats]):
         """Return the shape of each field that a user may give as a start."""
         return {}
 
+    def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
+        """Return how many free parameters each field holds."""
+        shapes = self.shapes(n_components, n_columns)
+        return {name: int(np.prod(shape)) for name, shape in shapes.items()}
+
     def n_parameters(self, n_components: int, n_columns: int) -> int:
         """Return the number of free parameters, for BIC and AIC."""
-        shapes = self.shapes(n_components, n_columns)
-        if not shapes:
+        if not (counts := self.free_counts(n_components, n_columns)):
             raise NotImplementedError(f"{type(self).__name__} must define shapes or n_parameters.")
-        return sum(int(np.prod(shape)) for shape in shapes.values())
+        return sum(counts.values())
+
+    def fields(self, params: Params) -> dict[str, Any]:
+        """Return the parameters by name. A bare array has none."""
+        return dict(getattr(params, "__dict__", {}))
+
+    def build(self, fields: Mapping[str, Any]) -> Params:
+        """Undo `fields`."""
+        return self.params_type(**fields)
+
+    def read_field(self, name: str, value: Any, label: str, k: int, d: int) -> Any:
+        """Return a user's value for a field in its own form. Errors call it `label`."""
+        return read_array(label, value, self.shapes(k, d)[name])
+
+    def check_fixed(self, fixed: Fixed) -> None:
+        """Raise `ArgumentError` if these fields cannot be held for these components."""
 
     def check(self, fields: Mapping[str, Array]) -> None:
         """Raise `ArgumentError` if one of these finite, well-shaped fields is out of its range."""
@@ -88,18 +117,54 @@ class Family(ABC, Generic[Params, Stats]):
         """Return `params` with some fields replaced."""
         return replace(params, **fields) if fields else params  # type: ignore[type-var]
 
+    def for_columns(self, header: Header) -> Self:
+        """Return the family for such columns, with any names resolved, or refuse them."""
+        header.check(type(self).__name__, self.takes_sparse)
+        return self
+
+    def resumed(self, last: Any) -> Self:
+        """Return the family for a warm start, with what gives `last`'s parameters meaning."""
+        return self
+
     def outside_support(self, rows: Array) -> Array | None:
-        """Mark the finite values, (n, d), that no parameters could explain."""
+        """Mark the values, (n, d), or the rows, (n,), that no parameters could explain."""
         return None
+
+    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+        """Say what is wrong with these rows, whose NaNs are marked in `gaps`."""
+        name = type(self).__name__
+        if gaps is not None and not self.marginalizes and gaps.any():
+            remedy = "Use missing='omit' to leave such rows out, or fill them in."
+            return Refusal(gaps, f"{name} cannot marginalize missing values", remedy)
+        if (bad := self.outside_support(rows)) is None:
+            return None
+        if gaps is not None and bad.ndim == 2:
+            bad = bad & ~gaps
+        remedy = "Correct it, or use another family."
+        return Refusal(bad, f"{name} needs {self.support}", remedy) if bad.max() else None
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
         """Draw one row from each of the components in `labels`."""
         raise NotImplementedError(f"{type(self).__name__} does not define sample.")
 
+    def typical(self, params: Params) -> Array | None:
+        """Return a row that stands for each component in a summary, (K, d): its mean or mode."""
+        return self.fields(params).get(self.centre_field or "")
+
+    def backtrack(self, old: Params, new: Params) -> Params:
+        """Return parameters nearer to `old`, because the objective fell at `new`.
+
+        It is called until the objective no longer falls. By default it goes half way.
+        """
+        before, after = self.fields(old), self.fields(new)
+        if not before:
+            return (old + new) / 2  # type: ignore[operator]
+        return self.with_fields(new, {name: (before[name] + after[name]) / 2 for name in before})
+
     def rehearse(self, rows: Array) -> None:
         """Run on a few rows of a device whatever might fail there, before a fit relies on it."""
 
-    def survey(self, rows: Array) -> Any:
+    def survey(self, rows: Array, weights: Array | None) -> Any:
         """Return facts about these rows that merge with `+`. `bind` gets those of all rows."""
         return None
 
@@ -108,8 +173,13 @@ class Family(ABC, Generic[Params, Stats]):
         return self
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        """Map points to the space in which k-means seeds this family."""
+        """Map points, which may have gaps, to the space in which k-means seeds the family."""
         return points
+
+    @property
+    def scale_free(self) -> bool:
+        """Whether those coordinates' units mean nothing, so that seeding may choose others."""
+        return False
 
     def diagnose(self, params: Params, stats: Stats, columns: Sequence[str]) -> list[str]:
         """Describe what is degenerate about a finished fit."""
@@ -147,21 +217,40 @@ class Family(ABC, Generic[Params, Stats]):
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
     ) -> Summary:
-        """Run the E-step on some rows, one cache-sized tile at a time."""
+        """Run the E-step on rows that have no gaps. A fused kernel overrides this."""
+        return plain_summary(self, params, log_weights, rows, weights)
 
-        def summary(tile: slice) -> Summary:
-            x = rows[tile].copy()  # BLAS's bits depend on layout and alignment
-            scores, resp = self.posterior(params, log_weights, x)
-            w = namespace(x).ones(len(x)) if weights is None else weights[tile]
-            resp = resp * w[:, None]
-            stats = self.statistics(params, x, resp)
-            return Summary(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
 
-        return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
+def plain_summary(
+    family: Family[Params, Any],
+    params: Params,
+    log_weights: Array,
+    rows: Array,
+    weights: Array | None,
+    labels: Array | None = None,
+) -> Summary:
+    """Run the E-step on any rows, one cache-sized tile at a time. A label of −1 is unknown."""
+
+    def summary(tile: slice) -> Summary:
+        x = rows[tile].copy()  # BLAS's bits depend on layout and alignment
+        offsets = log_weights
+        if labels is not None:
+            known = labels[tile, None]
+            offsets = np.where((known < 0) | (known == np.arange(len(offsets))), offsets, -np.inf)
+        scores, resp = family.posterior(params, offsets, x)
+        w = namespace(x).ones(len(x)) if weights is None else weights[tile]
+        resp = resp * w[:, None]
+        stats = family.statistics(params, x, resp)
+        return Summary(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
+
+    return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
 
 
 def hold(name: str, new: Array, params: Any, fixed: Fixed) -> Array:
     """Return the new value of a field, (K, ...), with the old one where it is fixed."""
     if name not in fixed:
         return new
+    if isinstance(new, list):
+        pairs = zip(getattr(params, name), new, strict=True)
+        return [np.where(per_component(fixed[name], each), old, each) for old, each in pairs]
     return np.where(per_component(fixed[name], new), getattr(params, name), new)

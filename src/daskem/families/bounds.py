@@ -1,11 +1,29 @@
-"""The range check that parameters share."""
+"""The checks that given parameters share."""
 
+import math
 from collections.abc import Mapping
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
+
+
+def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return a finite float64 copy."""
+    try:
+        values = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {error}.") from None
+    if values.shape != shape:
+        raise ArgumentError(
+            f"{name} must have shape {shape}, but has shape {values.shape}. Match it to the "
+            "number of components and the columns of X."
+        )
+    check_bounds({name: values}, name, -math.inf, math.inf)
+    return values
 
 
 def check_bounds(fields: Mapping[str, Array], name: str, low: float, high: float) -> None:
@@ -17,4 +35,28 @@ def check_bounds(fields: Mapping[str, Array], name: str, low: float, high: float
         wanted = "finite" if low == -np.inf else f"finite and in [{low}, {high}]"
         raise ArgumentError(
             f"{name} must be {wanted}, but {name}{place} is {values[*place]}. Correct that entry."
+        )
+
+
+def check_positive(fields: Mapping[str, Array], *names: str) -> None:
+    for name in names:
+        check_bounds(fields, name, 0, np.inf)
+        if len(zeros := np.argwhere(np.asarray(fields.get(name, ())) == 0)):
+            raise ArgumentError(f"{name}{zeros[0].tolist()} is 0. Make it positive.")
+
+
+def check_shares(name: str, shares: Array) -> None:
+    """Raise unless each row of `shares` holds probabilities that sum to 1."""
+    check_bounds({name: shares}, name, 0, 1)
+    sums = shares.sum(axis=1)
+    if abs(sums[k := np.abs(sums - 1).argmax()] - 1) > 1e-6:
+        raise ArgumentError(f"{name}[{k}] must sum to 1, but sums to {sums[k]}. Divide by that.")
+
+
+def check_setting(name: str, value: Any, least: float, *, above: bool = False) -> None:
+    """Raise unless a family's or prior's setting is a finite number of at least `least`."""
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not number or not least <= float(value) < math.inf or (above and value == least):
+        raise ArgumentError(
+            f"{name} must be a finite number {'>' if above else '≥'} {least:g}, but got {value!r}."
         )

@@ -9,10 +9,11 @@ from scipy.spatial.distance import cdist
 
 from daskem.families.base import Family, Fixed, Summary, hold
 from daskem.families.fused import fused_summary
+from daskem.families.header import Header
 from daskem.families.sample import Ranges, Sample
 from daskem.families.statistics import Moments, Sums, average
-from daskem.kernels import Quadratic, backend
-from daskem.kernels.arrays import Array, tiles
+from daskem.kernels import Quadratic, backend, with_gaps
+from daskem.kernels.arrays import Array, beside, has_gaps, tiles, to_host
 
 # Centres whose squared distance is under this share of β split their rows almost evenly.
 _MERGED = 0.01
@@ -31,6 +32,7 @@ class Centres(Family[CentresParams, Moments]):
     params_type = CentresParams
     centre_field = "centres"
     devices = ("cpu", "cuda")
+    marginalizes = True
 
     @property
     def temperature(self) -> float:
@@ -45,10 +47,17 @@ class Centres(Family[CentresParams, Moments]):
         return CentresParams(average(sums.total, sums.count))
 
     def log_density(self, params: CentresParams, rows: Array) -> Array:
-        return backend(rows).evaluate(self._form(params), rows)
+        if not has_gaps(rows):
+            return backend(rows).evaluate(self._form(params), rows)
+        normals = with_gaps(params.centres, np.ones_like(params.centres))
+        return beside(rows, -normals.distances(to_host(rows))[0])
 
     def statistics(self, params: CentresParams, rows: Array, resp: Array) -> Moments:
-        return Moments.of(rows, resp, diagonal=True)
+        if not has_gaps(rows):
+            return Moments.of(rows, resp, diagonal=True)
+        # A gap is filled with the centre's own value, and so adds nothing to the inertia.
+        normals, resp = with_gaps(params.centres, np.ones_like(params.centres)), to_host(resp)
+        return Moments.from_raw(normals.moments(to_host(rows), resp, 0 * resp))
 
     def maximize(self, params: CentresParams, stats: Moments, fixed: Fixed) -> CentresParams:
         return CentresParams(hold("centres", stats.mean, params, fixed))
@@ -69,7 +78,11 @@ class Centres(Family[CentresParams, Moments]):
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"centres": (n_components, n_columns)}
 
-    def survey(self, rows: Array) -> Ranges:
+    def for_columns(self, header: Header) -> Self:
+        header.check("SoftKMeans", takes_sparse=False)
+        return self
+
+    def survey(self, rows: Array, weights: Array | None) -> Ranges:
         return Ranges.of(rows)
 
     def bind(self, survey: Ranges, sample: Sample) -> Self:

@@ -5,20 +5,22 @@ components share one. `Structure.shape` is the shape that users see, which is sc
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from daskem.errors import ArgumentError
-from daskem.families.statistics import average
+from daskem.families.statistics import average, diagonals
 from daskem.kernels.arrays import Array
 
 
 class Structure(ABC):
-    diagonal: ClassVar[bool]
+    diagonal: bool
     #: Whether rescaling one column only rescales the fit.
-    scale_free: ClassVar[bool] = True
+    scale_free = True
+    #: Whether each component's matrix is free of the others.
+    separate = True
 
     @abstractmethod
     def shape(self, k: int, d: int) -> tuple[int, ...]: ...
@@ -29,6 +31,12 @@ class Structure(ABC):
     def estimate(self, count: Array, scatter: Array) -> Array:
         """Return the stack of this structure that maximises the likelihood."""
         return average(scatter, count)
+
+    def fit(
+        self, count: Array, scatter: Array, last: Array | None, regularise: Callable[[Array], Array]
+    ) -> Array:
+        """Return the regularised estimate. A structure with no closed form starts from `last`."""
+        return regularise(self.estimate(count, scatter))
 
     def stack(self, public: Array) -> Array:
         return public
@@ -53,6 +61,7 @@ class Full(Structure):
 
 class Tied(Structure):
     diagonal = False
+    separate = False
 
     def shape(self, k: int, d: int) -> tuple[int, ...]:
         return (d, d)
@@ -103,10 +112,6 @@ class Spherical(Structure):
         return columns.min(keepdims=True)
 
 
-STRUCTURES = {"full": Full(), "tied": Tied(), "diag": Diagonal(), "spherical": Spherical()}
-STRUCTURES |= dict(zip(["VVV", "EEE", "VVI", "VII"], STRUCTURES.values(), strict=True))
-
-
 def as_matrix(diagonal: Array, like: Array) -> Array:
     """Return the diagonal matrix with these entries, in the layout of the stack `like`."""
     return diagonal if like.ndim == 2 else np.diag(diagonal)
@@ -135,6 +140,11 @@ def raise_to(floor: Array, stack: Array) -> Array:
         root = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floor)[:, None]
         return stack + root @ root.mT
     return stack
+
+
+def log_determinants(factors: Array) -> Array:
+    """Return ln |U| for each of a stack of triangular matrices."""
+    return np.log(diagonals(factors)).sum(axis=1)
 
 
 def inverse_factor(stack: Array) -> Array:

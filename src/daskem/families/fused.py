@@ -18,6 +18,10 @@ def fused_summary(
     scale = 1.0 if weights is None else 2.0 ** int(np.frexp(float(weights.max()))[1])
     scaled = None if weights is None else weights / scale
     score, raw = backend(rows).summarize(form, rows, scaled, temperature)
+    if rows.dtype == np.float32 and not np.isfinite(
+        score + raw.second.sum()
+    ):  # a square overflowed
+        score, raw = backend(rows).summarize(form, rows.astype(np.float64), scaled, temperature)
     if weights is None:
         weight, stats = float(len(rows)), Moments.from_raw(raw)
     else:

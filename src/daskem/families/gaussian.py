@@ -1,94 +1,96 @@
 """The multivariate normal family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from daskem.errors import ArgumentError, DataError
+from daskem.families import conjugate
 from daskem.families import covariance as cov
-from daskem.families.base import Family, Fixed, Summary, hold
+from daskem.families.base import Fixed, Summary, hold
+from daskem.families.elliptical import Elliptical, GaussianParams
 from daskem.families.fused import fused_summary
+from daskem.families.header import Header
 from daskem.families.sample import Ranges, Sample
-from daskem.families.statistics import Moments, diagonals, eigenvalues, per_component
+from daskem.families.statistics import (
+    Moments,
+    Several,
+    diagonals,
+)
+from daskem.families.wishart import NormalInverseWishart
 from daskem.kernels import Quadratic, backend
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import (
+    Array,
+    beside,
+    has_gaps,
+    namespace,
+)
 
-#: The default floor, as a share of each column's variance within the starting clusters.
-FLOOR = 1e-6
 # The fused kernels sum about the current means. Past this many standard deviations from the new
 # ones, that cancels too many digits.
 _FAR = 100.0
 
 
 @dataclass(frozen=True)
-class GaussianParams:
-    means: Array  # (K, d)
-    covariances: Array  # shaped by the structure, as in scikit-learn
-    precisions_cholesky: Array  # the same shape; U with U·Uᵀ = Σ⁻¹
-
-
-@dataclass(frozen=True)
-class Gaussian(Family[GaussianParams, Moments]):
+class Gaussian(Elliptical[GaussianParams]):
     """Normal components, with fields `means` and `covariances`.
 
     Parameters
     ----------
-    covariance : {"full", "tied", "diag", "spherical"}, or mclust's "VVV", "EEE", "VVI", "VII"
+    covariance : {"full", "tied", "diag", "spherical"}, or any of mclust's 14 codes
     reg_covar : float or "auto"
         A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
-        covariances above a millionth of each column's variance within the starting clusters.
+        covariances above a millionth of each column's variance in the narrowest starting cluster.
+    prior : priors.NormalInverseWishart, optional
     """
 
     covariance: str = "full"
     reg_covar: float | Literal["auto"] = "auto"
-    # Each column's variance within the starting clusters. `bind` fills it in.
+    prior: NormalInverseWishart | None = None
     spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
-    params_type = GaussianParams
-    centre_field = "means"
-    devices = ("cpu", "cuda")
+    params_type: ClassVar[type] = GaussianParams
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.covariance, str) or self.covariance not in cov.STRUCTURES:
-            raise ArgumentError(
-                f"The covariance type must be one of {', '.join(map(repr, cov.STRUCTURES))}, "
-                f"but got {self.covariance!r}."
-            )
-        number = isinstance(self.reg_covar, Real) and 0 <= float(self.reg_covar) < np.inf
-        if not number and self.reg_covar != "auto":
-            raise ArgumentError(
-                f"reg_covar must be 'auto' or a number ≥ 0, but got {self.reg_covar!r}."
-            )
+        super().__post_init__()
+        conjugate.check_prior(self, NormalInverseWishart)
 
-    @property
-    def structure(self) -> cov.Structure:
-        return cov.STRUCTURES[self.covariance]
+    def for_columns(self, header: Header) -> Self:
+        super().for_columns(header)
+        return replace(self, prior=self.prior and self.prior.for_columns(len(header.names)))
 
     def initial(self, rows: Array, resp: Array) -> GaussianParams:
-        stats = Moments.of(rows, resp, self.structure.diagonal)
-        # One extra row of the usual spread keeps a small cluster from starting collapsed.
-        scatter = stats.scatter + cov.as_matrix(self.spread, stats.scatter)
-        estimate = self.structure.estimate(stats.count + 1, scatter)
-        return self._params(stats.mean, self._regularised(estimate))
+        return self._start(rows, resp)
 
     def log_density(self, params: GaussianParams, rows: Array) -> Array:
-        return backend(rows).evaluate(self._form(params), rows)
+        if not has_gaps(rows):
+            return backend(rows).evaluate(self._form(params), rows)
+        distances, logs, n_observed = self._geometry(params, rows)
+        return beside(rows, logs - (distances + n_observed * np.log(2 * np.pi)) / 2)
 
     def statistics(self, params: GaussianParams, rows: Array, resp: Array) -> Moments:
-        return Moments.of(rows, resp, self.structure.diagonal)
+        return self._moments(params, rows, resp, resp)
 
     def maximize(self, params: GaussianParams, stats: Moments, fixed: Fixed) -> GaussianParams:
-        means = hold("means", stats.mean, params, fixed)
-        stack = self._regularised(self.structure.estimate(stats.count, stats.scatter_about(means)))
-        if "covariances" in fixed:
-            # A shared matrix stays only if every component that shares it is fixed.
-            held = fixed["covariances"].reshape(len(stack), -1).all(axis=1)
-            old = self.structure.stack(params.covariances)
-            stack = np.where(per_component(held, stack), old, stack)
-        return self._params(means, stack)
+        means = self.prior.posterior_means(stats) if self.prior else stats.mean
+        means = hold("means", means, params, fixed)
+        return self._fitted(params, means, *self._evidence(stats, means), fixed)
+
+    def _evidence(self, stats: Moments, means: Array) -> tuple[Array, Array]:
+        """Return the count and the scatter about the means, each with the prior's share."""
+        if self.prior is None:
+            return stats.count, stats.scatter_about(means)
+        count = stats.count + self.prior.dof + means.shape[1] + 2
+        return count, stats.scatter_about(means) + self.prior.scatter_about(means)
+
+    def penalty(self, params: GaussianParams) -> float:
+        if self.prior is None:
+            return 0.0
+        factors, count = self.factors(params), self.prior.dof + params.means.shape[1] + 2
+        logs = cov.log_determinants(factors).sum()
+        return float(count * logs - self.prior.trace(params.means, factors) / 2)
 
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
@@ -103,89 +105,38 @@ class Gaussian(Family[GaussianParams, Moments]):
 
     def _form(self, params: GaussianParams) -> Quadratic:
         """ln N(x | μ, Σ) = ln |U| − (d/2) ln 2π − ‖(x − μ)·U‖² / 2."""
-        k, d = params.means.shape
-        factors = self.structure.stack(params.precisions_cholesky)
-        factors = np.broadcast_to(factors, (k, d) if self.structure.diagonal else (k, d, d))
-        offsets = np.log(diagonals(factors)).sum(axis=1) - d / 2 * np.log(2 * np.pi)
+        factors, d = self.factors(params), params.means.shape[1]
+        offsets = cov.log_determinants(factors) - d / 2 * np.log(2 * np.pi)
         return Quadratic(params.means, factors * np.sqrt(0.5), offsets)
 
-    @property
-    def _floor(self) -> Array:
-        # A constant column has no scale of its own, and any floor gives it the same labels.
-        return self.structure.floor(FLOOR * np.where(self.spread > 0, self.spread, 1.0))
-
-    def _regularised(self, stack: Array) -> Array:
-        if self.reg_covar == "auto":
-            return cov.raise_to(self._floor, stack)
-        return stack + cov.as_matrix(np.full(stack.shape[1], self.reg_covar), stack)
-
-    def _params(self, means: Array, stack: Array) -> GaussianParams:
-        try:
-            factors = cov.inverse_factor(stack)
-        except np.linalg.LinAlgError:
-            raise DataError(
-                f"Covariance {cov.first_indefinite(stack)} became singular with "
-                f"reg_covar={self.reg_covar!r}: its rows lie on a line or a point. Use "
-                "reg_covar='auto', a larger reg_covar, or fewer components."
-            ) from None
-        return GaussianParams(means, self.structure.public(stack), self.structure.public(factors))
-
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
-        k, d = n_components, n_columns
-        return {"means": (k, d), "covariances": self.structure.shape(k, d)}
-
-    def n_parameters(self, n_components: int, n_columns: int) -> int:
-        return n_components * n_columns + self.structure.n_parameters(n_components, n_columns)
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        if "covariances" in fields:
-            cov.check_definite("covariances", self.structure.stack(fields["covariances"]))
-
-    def with_fields(self, params: GaussianParams, fields: Mapping[str, Array]) -> GaussianParams:
-        params = super().with_fields(params, fields)
-        return self._params(params.means, self.structure.stack(params.covariances))
-
     def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((len(labels), params.means.shape[1]))
-        stack = self.structure.stack(params.covariances)
-        if self.structure.diagonal:
-            return params.means[labels] + noise * np.sqrt(stack)[labels]
-        for k in np.unique(labels):
-            noise[labels == k] = noise[labels == k] @ np.linalg.cholesky(stack[k % len(stack)]).T
-        return params.means[labels] + noise
+        return params.means[labels] + self._deviations(params, labels, rng)
 
-    def survey(self, rows: Array) -> Ranges:
-        return Ranges.of(rows)
+    def survey(self, rows: Array, weights: Array | None) -> Several:
+        """Return the ranges and, for a prior's defaults, the moments of the complete rows."""
+        ranges = Ranges.of(rows)
+        if self.prior is None:
+            return Several((ranges, None))
+        weights = namespace(rows).ones(len(rows)) if weights is None else weights
+        if has_gaps(rows):
+            complete = ~np.isnan(rows).any(axis=1)
+            rows, weights = rows[complete], weights[complete]
+        return Several((ranges, Moments.of(rows, weights[:, None], self.structure.diagonal)))
 
-    def bind(self, survey: Ranges, sample: Sample) -> Self:
-        return replace(self, spread=sample.spread(survey))
+    def bind(self, survey: Several, sample: Sample) -> Self:
+        ranges, moments = survey.parts
+        family = replace(self, spread=sample.least_spread(ranges))
+        if self.prior is None:
+            return family
+        if moments.count[0] < min(len(sample.rows), 10 * len(family.spread)):  # too few to tell
+            moments = Moments.of(sample.rows, sample.weights[:, None], self.structure.diagonal)
+        covariance = cov.raise_to(family._floor, moments.scatter / max(moments.count[0] - 1, 1))[0]
+        defaults = self._defaults(covariance, sample.labels.max() + 1)
+        return replace(family, prior=self.prior.filled(moments.mean[0], *defaults))
 
-    def coordinates(self, points: Array, sample: Array) -> Array:
-        if not self.structure.scale_free:
-            return points
-        deviations = (sample - sample[0]).std(axis=0)
-        return (points - sample[0]) / np.where(deviations > 0, deviations, np.inf)
+    def _defaults(self, covariance: Array, k: int) -> tuple[float, Array]:
+        """Return the prior's degrees of freedom and scale, given the data's covariance."""
+        return len(covariance) + 2, covariance / k ** (2 / len(covariance))
 
     def diagnose(self, params: GaussianParams, stats: Moments, columns: Sequence[str]) -> list[str]:
-        own = cov.in_units(self.structure.estimate(stats.count, stats.scatter), self._floor)
-        pooled = stats.scatter.sum(axis=0, keepdims=True) / stats.count.sum()
-        pooled = cov.in_units(pooled, np.broadcast_to(self._floor, len(columns)))[0]
-        values, vectors = np.linalg.eigh(pooled) if pooled.ndim == 2 else (pooled, None)
-        flat = values <= 1
-        involved = flat if vectors is None else (vectors[:, flat] ** 2).sum(axis=1) > 1e-3
-        problems = []
-        if involved.any():
-            names = ", ".join(name for name, bad in zip(columns, involved, strict=True) if bad)
-            problems.append(
-                f"Within every component, these columns are constant or determine one another: "
-                f"{names}. The likelihood then depends on the covariance floor. Drop the "
-                "redundant ones."
-            )
-        collapsed = ((eigenvalues(own) <= 1).sum(axis=1) > flat.sum()) & (stats.count > 0)
-        if collapsed.any():
-            problems.append(
-                f"Components {np.flatnonzero(collapsed).tolist()} collapsed onto repeated values "
-                "or too few rows, so the likelihood depends on the covariance floor. Use fewer "
-                "components, a simpler covariance type or a numeric reg_covar."
-            )
-        return problems
+        return self._degeneracies(*self._evidence(stats, stats.mean), columns)

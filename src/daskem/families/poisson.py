@@ -4,11 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
 
-from daskem.families.bounds import check_bounds
-from daskem.families.exponential_family import ExponentialFamily
-from daskem.kernels.arrays import Array
+from daskem.families import conjugate
+from daskem.families.bounds import (
+    check_bounds,
+)
+from daskem.families.columnwise import Columnwise
+from daskem.families.special import (
+    log_factorial,
+    not_counts,
+)
+from daskem.kernels.arrays import (
+    Array,
+)
 
 
 @dataclass(frozen=True)
@@ -17,21 +25,27 @@ class PoissonParams:
 
 
 @dataclass(frozen=True)
-class Poisson(ExponentialFamily[PoissonParams]):
+class Poisson(Columnwise[PoissonParams]):
     """Each column is a count with its own rate. The one field is `rates`, (K, d)."""
+
+    prior: conjugate.Gamma | None = None
 
     params_type = PoissonParams
     centre_field = "rates"
     support = "whole numbers ≥ 0"
+    takes_sparse = True
+
+    def __post_init__(self) -> None:
+        conjugate.check_prior(self, conjugate.Gamma)
 
     def sufficient(self, rows: Array) -> Array:
         return rows
 
-    def log_base(self, rows: Array) -> Array:
-        return -gammaln(rows + 1).sum(axis=1)
+    def column_base(self, rows: Array) -> Array:
+        return -log_factorial(rows)
 
-    def log_partition(self, eta: Array) -> Array:
-        return np.exp(eta).sum(axis=1)
+    def column_partition(self, eta: Array) -> Array:
+        return np.exp(eta)
 
     def natural(self, params: PoissonParams) -> Array:
         return np.log(params.rates)
@@ -39,17 +53,18 @@ class Poisson(ExponentialFamily[PoissonParams]):
     def from_mean(self, mean: Array) -> PoissonParams:
         return PoissonParams(mean)
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
-        return {"rates": (n_components, n_columns)}
+    def imaginary(self, size: int) -> tuple[Array, float]:
+        prior = self.prior or conjugate.Gamma(1, 0)
+        return np.full(size, prior.shape - 1.0), prior.rate
 
     def check(self, fields: Mapping[str, Array]) -> None:
         check_bounds(fields, "rates", 0, np.inf)
 
     def outside_support(self, rows: Array) -> Array:
-        return (rows < 0) | (rows != np.floor(rows)) if rows.dtype.kind == "f" else rows < 0
+        return not_counts(rows)
 
     def sample(self, params: PoissonParams, labels: Array, rng: np.random.Generator) -> Array:
         return rng.poisson(params.rates[labels])
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return np.sqrt(points)  # makes the variance nearly the same at every rate
+        return points**0.5  # makes the variance nearly the same at every rate

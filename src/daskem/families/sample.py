@@ -1,28 +1,31 @@
 """What a family learns of the data's scale before EM starts."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from daskem.kernels.arrays import Array, to_host
+from daskem.kernels.arrays import Array, has_gaps, to_host
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """The lowest and highest value of each column."""
+    """The lowest and highest value of each column, or NaN if it has none."""
 
     low: Array
     high: Array
 
     @classmethod
     def of(cls, rows: Array) -> Self:
+        if has_gaps(rows):
+            rows = to_host(rows)
+            return cls(_extreme(rows, np.fmin.reduce), _extreme(rows, np.fmax.reduce))
         return cls(_extreme(rows, np.min), _extreme(rows, np.max))
 
     def __add__(self, other: Self) -> "Ranges":
-        return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+        return Ranges(np.fmin(self.low, other.low), np.fmax(self.high, other.high))
 
 
 def _extreme(rows: Array, pick: Callable[..., Array]) -> Array:
@@ -37,9 +40,10 @@ def _extreme(rows: Array, pick: Callable[..., Array]) -> Array:
 class Sample:
     """A bounded sample of the rows, split into the starting clusters."""
 
-    rows: Array  # (n, d), float64
+    rows: Array  # (n, d), float64, with any gaps filled
     weights: Array  # (n,), positive, of mean 1
     labels: Array  # (n,), with every component present
+    words: Mapping[float, str] = field(default_factory=dict)  # for the keys of all text in the data
 
     def spread(self, ranges: Ranges) -> Array:
         """Return each column's variance within the starting clusters.
@@ -47,14 +51,53 @@ class Sample:
         Where that is zero, fall back to its variance over the sample, and then to the square of
         its range over all rows. Only a constant column gets zero.
         """
-        spread = self._variance_within(self.labels)
-        for fallback in (self._variance_within(0 * self.labels), (ranges.high - ranges.low) ** 2):
+        spread = np.average(self._variances(self.labels), axis=0, weights=self._sizes)
+        for fallback in (self._variances(0 * self.labels)[0], (ranges.high - ranges.low) ** 2):
             spread = np.where(spread > 0, spread, fallback)
         return spread
 
-    def _variance_within(self, labels: Array) -> Array:
+    def least_spread(self, ranges: Ranges) -> Array:
+        """As `spread`, but of the narrowest cluster that is large enough to tell, and not flat."""
+        variances = self._variances(self.labels)
+        telling = (variances > 0) & (np.bincount(self.labels) >= 20)[:, None]
+        return np.minimum(variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges))
+
+    @property
+    def _sizes(self) -> Array:
+        return np.bincount(self.labels, self.weights)
+
+    def _variances(self, labels: Array) -> Array:
+        def means(values: Array) -> Array:
+            totals = [np.bincount(labels, self.weights * column) for column in values.T]
+            return np.column_stack(totals) / np.bincount(labels, self.weights)[:, None]
+
         # Measured from a member of each cluster, so that equal values give exactly zero.
         rows = self.rows - self.rows[np.unique(labels, return_index=True)[1]][labels]
-        totals = np.column_stack([np.bincount(labels, self.weights * column) for column in rows.T])
-        means = totals / np.bincount(labels, self.weights)[:, None]
-        return np.average((rows - means[labels]) ** 2, axis=0, weights=self.weights)
+        return means((rows - means(rows)[labels]) ** 2)
+
+
+def fill_gaps(rows: Array, labels: Array, spare: Array) -> Array:
+    """Fill each gap with a value of its column and cluster, or of its column, or from `spare`.
+
+    Unlike means, such values are in the support and keep the spread.
+    """
+    if not has_gaps(rows):
+        return rows
+    rows, order = rows.copy(), np.argsort(labels, kind="stable")
+    for column, fallback in zip(rows.T, spare, strict=True):
+        gaps, seen = order[np.isnan(column[order])], order[~np.isnan(column[order])]
+        first, end = (
+            np.searchsorted(labels[seen], labels[gaps], side) for side in ("left", "right")
+        )
+        first, n_donors = first * (end > first), np.where(end > first, end - first, len(seen))
+        column[gaps] = (
+            column[seen[first + np.arange(len(gaps)) % n_donors]] if len(seen) else fallback
+        )
+    return rows
+
+
+def tamed(points: Array, sample: Array) -> Array:
+    """Pull outliers in to the sample's bulk, or k-means would spend its clusters on them."""
+    low, high = np.quantile(sample, [0.05, 0.95], axis=0)
+    margin = np.where(high > low, (high - low) / 4, np.inf)
+    return np.clip(points, low - margin, high + margin)

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from daskem.kernels import RawMoments, backend
-from daskem.kernels.arrays import Array, column_sums, to_host
+from daskem.kernels.arrays import Array, column_sums, product, to_host
 
 
 def per_component(values: Array, like: Array) -> Array:
@@ -62,7 +62,7 @@ class Sums(Statistics):
 
     @classmethod
     def of(cls, values: Array, resp: Array) -> Self:
-        return cls(column_sums(resp), to_host(np.dot(resp.T, values)))
+        return cls(column_sums(resp), to_host(product(resp.T, values)))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.count + other.count, self.total + other.total)
@@ -128,7 +128,8 @@ class Moments(Statistics):
         return type(self)(weight * self.count, self.mean, weight * self.scatter)
 
     def _units(self) -> tuple[Array, Array]:
-        variances = self.variances
+        # A column that is all but constant in one component must not outweigh the others.
+        variances = self.variances + 1e-6 * np.average(self.variances, axis=0, weights=self.count)
         deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
         return deviations, _square(deviations, np.ones(len(deviations)), self.scatter)
 
@@ -147,6 +148,58 @@ class Moments(Statistics):
         # Singular scatter is valid, and its zero eigenvalues come out with either sign.
         lowest = eigenvalues(average(result.scatter / squares, result.count)).min()
         return result if (count >= 0).all() and lowest > -1e-6 else None
+
+
+@dataclass(frozen=True)
+class Several:
+    """Results of any kind side by side, which only add. None stands for no rows."""
+
+    parts: tuple[Any, ...]
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(self.parts, other.parts, strict=True)
+        return type(self)(tuple(b if a is None else a if b is None else a + b for a, b in pairs))
+
+
+@dataclass(frozen=True)
+class Joined(Statistics):
+    """`Statistics` side by side. The count is that of the first."""
+
+    parts: tuple[Statistics, ...]
+
+    @classmethod
+    def of(cls, parts: Sequence[Statistics]) -> Self:
+        return cls(parts[0].count, tuple(parts))
+
+    def __add__(self, other: Self) -> Self:
+        return self.of([a + b for a, b in zip(self.parts, other.parts, strict=True)])
+
+    def __rmul__(self, weight: float) -> Self:
+        return self.of([weight * part for part in self.parts])
+
+    def to_vector(self, other: Self) -> Array:
+        return np.concatenate(
+            [a.to_vector(b) for a, b in zip(self.parts, other.parts, strict=True)]
+        )
+
+    def from_vector(self, vector: Array) -> Self | None:
+        ends = np.cumsum([part.to_vector(part).size for part in self.parts])
+        pieces = zip(self.parts, np.split(vector, ends[:-1]), strict=True)
+        parts = [found for part, piece in pieces if (found := part.from_vector(piece)) is not None]
+        return self.of(parts) if len(parts) == len(self.parts) else None
+
+    def take(self, components: Array) -> Self:
+        return self.of([part.take(components) for part in self.parts])
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        alike = zip(*(joined.parts for joined in parts), strict=True)
+        return cls.of([type(same[0]).concat(same) for same in alike])
+
+
+def join(*parts: Any) -> Joined | Several:
+    """Put statistics side by side, with as much of the algebra as all of them have."""
+    return Joined.of(parts) if all(isinstance(p, Statistics) for p in parts) else Several(parts)
 
 
 def diagonals(matrices: Array) -> Array:

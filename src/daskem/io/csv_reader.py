@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,8 @@ from daskem.kernels.arrays import Array
 _SEPARATORS = "\t;|,"  # the comma last, since it can also be a decimal mark
 _HEAD_LINES = 200
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+"  # 1,234 can be read two ways
+_MISSING = ["", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,21 @@ class TextTable:
     separator: str
     notes: list[str]  # on what was skipped
 
-    def numbers(self, wanted: Sequence[str]) -> pd.DataFrame:
-        """Convert the wanted columns. Any cell that is not a number is an error."""
-        columns = {name: self._column(name) for name in wanted}
+    def typed(
+        self, wanted: Sequence[str], may_be_text: Sequence[str], texts: Sequence[str]
+    ) -> pd.DataFrame:
+        """Convert the wanted columns. In most, a cell that is no number or gap is an error."""
+        columns = {
+            name: (cells := self._column(name)).mask(cells.isin(_MISSING)) for name in wanted
+        }
         comma = self.separator != "," and any(
             (cells.str.fullmatch(r"[+-]?\d*,\d+") & ~cells.str.fullmatch(_GROUPED)).any()
             for cells in columns.values()
         )
-        return pd.DataFrame({name: self._parse(name, c, comma) for name, c in columns.items()})
+        for name in (name for name in wanted if name not in texts):
+            with suppress(*[DataError] * (name in may_be_text)):
+                columns[name] = self._parse(name, columns[name], comma)
+        return pd.DataFrame(columns).reset_index(drop=True)
 
     def _column(self, name: str) -> pd.Series:
         if name == "":
@@ -48,16 +58,20 @@ class TextTable:
     def _parse(self, name: str, cells: pd.Series, comma: bool) -> Array:
         # Beside decimal commas a point would group thousands, so it must not parse.
         text = cells.str.replace(".", "?").str.replace(",", ".") if comma else cells
+        text = text.str.lower().replace(_TRUTHS) if text.str.len().max() <= 5 else text
         try:
-            return pa.array(text, pa.string()).cast(pa.float64()).to_numpy()
+            return pa.array(text, pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
-            line = pd.to_numeric(text, errors="coerce").isna().idxmax()
-        found = f"holds {cells[line]!r}" if cells[line] else "is empty"
-        hint = " The header must be one line, with no units below." * int(line == cells.index[0])
+            bad = pd.to_numeric(text, errors="coerce").isna() & text.notna()
+        line, hint = bad.idxmax(), "Correct or remove that line"
+        if bad.mean() > 0.5:
+            hint = "Give a column of text the categorical family, check the separator"
+        elif not _are_numbers(self.cells.loc[line]).any():
+            hint = "If it holds units or more of the header, remove that line"
         raise DataError(
-            f"Column {name!r} of {self.path} {found} on line {line}, but a plain number such as "
-            f"1234{',' if comma else '.'}5 is needed.{hint} Correct or remove that line, or leave "
-            "the column out with --columns."
+            f"Column {name!r} of {self.path} holds {cells[line]!r} on line {line}, but a plain "
+            f"number such as 1234{',' if comma else '.'}5 is needed. {hint}, or leave the column "
+            "out with --columns."
         )
 
 
@@ -75,6 +89,7 @@ def read_csv(path: Path) -> TextTable:
             f"{path} is not a plain table ({str(error).strip()}). No line may have more cells "
             "than the header, and every quote must close."
         ) from None
+    _check_widths(path, separator, n_above)
     cells = cells.apply(lambda column: column.str.strip()).set_index(cells.index + n_above + 1)
     filled = cells != ""
     rows = filled.any(axis=1)
@@ -85,12 +100,29 @@ def read_csv(path: Path) -> TextTable:
     names = cells.iloc[0].tolist()
     # pandas heads the columns of a bare array 0, 1, 2, ...
     numbered = len(names) > 1 and names == [str(i) for i in range(len(names))]
-    if _are_numbers(names).all() and not numbered:
+    if (
+        (known := [n for n in names if n not in _MISSING])
+        and _are_numbers(known).all()
+        and not numbered
+    ):
         raise DataError(
             f"Line {n_above + 1} of {path} holds only numbers ({', '.join(names[:3])}), so it may "
             "be a row and not a header. Put a line of column names above the rows."
         )
     return TextTable(path, names, cells.iloc[1:], separator, notes)
+
+
+def _check_widths(path: Path, separator: str, n_above: int) -> None:
+    """pandas pads a short line, and its last values would pass for missing ones."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = csv.reader(islice(file, n_above, None), delimiter=separator)
+        width = max(j + 1 for j, name in enumerate(next(lines)) if name.strip())
+        for cells in lines:
+            if len(cells) < width and "".join(cells).strip():
+                raise DataError(
+                    f"Line {n_above + lines.line_num} of {path} has {len(cells)} cells, but the "
+                    f"header has {width}. Complete it, with empty cells for missing values."
+                )
 
 
 def _layout(path: Path, head: Sequence[str]) -> tuple[str, int]:

@@ -1,6 +1,6 @@
 """Data files, opened by their kind."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,28 +18,33 @@ _TEXT = (".csv", ".tsv", ".txt")
 @dataclass(frozen=True)
 class Data:
     rows: Any  # a DataFrame if the file names its columns, or else a Dask array
-    weights: Any
+    extras: dict[str, Any]  # such as `sample_weight`
     columns: list[str]  # names, or positions from 0
     notes: list[str]  # on whatever in the file is not used
 
 
-def read_data(path: Path, columns: Sequence[str] | None, weights: str | None = None) -> Data:
-    """Open `columns`, or all but the column of weights."""
+def read_data(
+    path: Path,
+    columns: Sequence[str] | None,
+    extras: Mapping[str, str],
+    may_be_text: Callable[[str], bool] = lambda _: False,
+    always_text: Collection[int] = (),
+) -> Data:
+    """Open `columns`, or all but those that `extras` names. `always_text` counts among them."""
     if not path.exists():
-        raise DataError(f"{path} does not exist. Give a Zarr array, a .npy file or a .csv file.")
+        raise DataError(f"{path} does not exist. Give a local Zarr array, .npy file or .csv file.")
     if is_text(path):
         table = read_csv(path)
-        chosen, weights, notes = _choose(path, table.names, columns, weights)
-        frame = table.numbers(chosen + ([weights] if weights else []))
-        # The caller's spelling stays, since a model knows its columns by it.
-        rows = frame[chosen].set_axis(columns or chosen, axis=1)
-        return Data(rows, frame[weights] if weights else None, list(rows), table.notes + notes)
-    array = _open_array(path)
-    rows = as_table(array).rows
+        chosen, extras, notes = _choose(path, table.names, columns, extras)
+        texts = [name for j, name in enumerate(chosen) if j in always_text]
+        frame = table.typed([*chosen, *extras.values()], list(filter(may_be_text, chosen)), texts)
+        others = {role: frame[name] for role, name in extras.items()}
+        return Data(frame[chosen], others, chosen, table.notes + notes)
+    rows = as_table(_open_array(path)).rows
     names = [str(i) for i in range(rows.shape[1])]
-    chosen, weights, notes = _choose(path, names, columns, weights)
+    chosen, extras, notes = _choose(path, names, columns, extras)
     selected = rows if chosen == names else rows[:, list(map(int, chosen))]
-    return Data(selected, rows[:, int(weights)] if weights else None, chosen, notes)
+    return Data(selected, {role: rows[:, int(j)] for role, j in extras.items()}, chosen, notes)
 
 
 def is_text(path: Path) -> bool:
@@ -65,22 +70,22 @@ def _open_array(path: Path) -> Any:
 
 
 def _choose(
-    path: Path, names: Sequence[str], columns: Sequence[str] | None, weights: str | None
-) -> tuple[list[str], str | None, list[str]]:
-    """Return the chosen columns and that of the weights as the file spells them, and notes."""
-    weights = weights and _find(path, names, weights)
+    path: Path, names: Sequence[str], columns: Sequence[str] | None, extras: Mapping[str, str]
+) -> tuple[list[str], dict[str, str], list[str]]:
+    """Return the chosen columns and the extras as the file spells them, and notes."""
+    extras = {role: find_column(path, names, name) for role, name in extras.items()}
     if columns is None:
-        return [name for name in names if name != weights], weights, []
-    chosen = [_find(path, names, name) for name in columns]
-    used = [*chosen, *([weights] if weights else [])]
+        return [name for name in names if name not in extras.values()], extras, []
+    chosen = [find_column(path, names, name) for name in columns]
+    used = [*chosen, *extras.values()]
     if len(set(used)) < len(used):
         twice = next(name for name in used if used.count(name) > 1)
         raise DataError(f"Column {twice!r} is chosen twice. Name it once.")
     left_out = ", ".join(repr(name) for name in names if name not in used)
-    return chosen, weights, [f"Leaving out columns {left_out}"] if left_out else []
+    return chosen, extras, [f"Leaving out columns {left_out}"] if left_out else []
 
 
-def _find(path: Path, names: Sequence[str], wanted: str) -> str:
+def find_column(path: Path, names: Sequence[str], wanted: str) -> str:
     alike = [wanted] if wanted in names else [n for n in names if n.casefold() == wanted.casefold()]
     if len(alike) != 1:
         listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")

@@ -12,13 +12,24 @@ Every Gaussian-like density is a `Quadratic`. A backend offers three functions o
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from daskem.kernels.arrays import Array, device_of
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
-__all__ = ["Quadratic", "RawMoments", "backend"]
+if TYPE_CHECKING:
+    from daskem.kernels.cpu.gaps import Normals
+
+__all__ = ["Quadratic", "RawMoments", "backend", "with_gaps"]
 
 
 def backend(rows: Array) -> ModuleType:
     """Return the kernels of the device that holds `rows`."""
     return import_module(f"daskem.kernels.{device_of(rows)}")
+
+
+def with_gaps(centres: Array, factors: Array) -> "Normals":
+    """Return the kernels for rows with NaN. They run on the host, whatever the device."""
+    from daskem.kernels.cpu.gaps import Normals
+
+    return Normals(centres, factors)

@@ -1,16 +1,54 @@
 """What differs between arrays on the host and arrays on a device."""
 
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
-# A NumPy array or, where it holds rows, possibly a CuPy array.
+# A NumPy array or, where it holds rows, possibly a CuPy array or `SparseRows`.
 Array: TypeAlias = Any
 
 _TILE_CELLS = {"cpu": 1 << 16, "cuda": 1 << 23}
+
+
+class SparseRows(scipy.sparse.csr_array):
+    """A CSR array that answers what the engine asks of any block."""
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        # Given a length, NumPy would otherwise walk over every cell.
+        raise TypeError("Sparse rows cannot be used as a dense array.")
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.data.nbytes + self.indices.nbytes + self.indptr.nbytes)
+
+
+def is_sparse(array: Array) -> bool:
+    return bool(scipy.sparse.issparse(array))
+
+
+def concatenate(arrays: Sequence[Array]) -> Array:
+    if is_sparse(arrays[0]):
+        return SparseRows(scipy.sparse.vstack(list(map(scipy.sparse.csr_array, arrays))))
+    return np.concatenate(arrays)
+
+
+def product(a: Array, b: Array) -> Array:
+    """a @ b. Unlike that, `np.dot` releases the GIL for small results too."""
+    return a @ b if is_sparse(a) or is_sparse(b) else np.dot(a, b)
+
+
+def has_gaps(rows: Array) -> bool:
+    """Whether dense rows hold a NaN."""
+    dense = rows.dtype.kind == "f" and not is_sparse(rows) and rows.size > 0
+    return dense and math.isnan(float(rows.min()))
 
 
 def device_of(array: Array) -> str:
@@ -45,5 +83,8 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 def tiles(rows: Array, n_components: int) -> Iterator[slice]:
     """Cut rows into runs for which a (rows, K) array stays in the cache."""
-    step = max(_TILE_CELLS[device_of(rows)] // max(n_components, rows.shape[1]), 128)
+    if is_sparse(rows):  # every tile also makes (K, d) statistics, which its rows must outweigh
+        step = max((1 << 22) // n_components, 128)
+    else:
+        step = max(_TILE_CELLS[device_of(rows)] // max(n_components, rows.shape[1]), 128)
     return (slice(start, start + step) for start in range(0, len(rows), step))

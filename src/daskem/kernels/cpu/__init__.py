@@ -6,7 +6,7 @@ from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import sweeps
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
-__all__ = ["evaluate", "moments", "summarize"]
+__all__ = ["evaluate", "moments", "summarize", "summarize_linear"]
 
 
 def evaluate(form: Quadratic, rows: Array) -> Array:
@@ -30,23 +30,47 @@ def summarize(
 ) -> tuple[float, RawMoments]:
     form.check(rows)
     dtype = form.precision(rows)
-    w = np.ones(len(rows), dtype) if weights is None else weights
-    data = _read_only(rows, dtype), _read_only(w[:, None], dtype)
-    softness = float(temperature), 1 / max(float(temperature), float(np.finfo(dtype).tiny))
     if expanded := form.expanded(dtype):
-        k, lines = expanded.coefficients.shape
-        coefficients = np.zeros((k + -k % 3, lines + -lines % 4), dtype)
-        coefficients[:k, :lines] = expanded.coefficients
-        offsets = np.append(expanded.offsets, [-np.inf] * (-k % 3)).astype(dtype)
-        totals = np.zeros(len(offsets)), np.zeros(coefficients.shape)
-        score = sweeps.summarize_expanded(
-            *data, expanded.origin, coefficients, offsets, *softness, *totals
-        )
+        linear = expanded.coefficients, expanded.offsets
+        score, *totals = summarize_linear(rows, weights, *linear, temperature, expanded.origin)
         return score, expanded.moments(*totals)
     packed = _packed(form, dtype)
     sums = _zeros(packed[0], form.diagonal)
+    data, softness = _data(rows, weights, dtype), _softness(temperature, dtype)
     score = sweeps.summarize(*data, *packed, *softness, *sums)
     return score, _unpadded(rows.shape[1], packed[0], *sums)
+
+
+def summarize_linear(
+    rows: Array,
+    weights: Array | None,
+    coefficients: Array,
+    offsets: Array,
+    temperature: float = 1.0,
+    origin: Array | None = None,
+) -> tuple[float, Array, Array]:
+    """Return the score, Σφ and Σφ·T under the forms offset_k + coefficient_k · T.
+
+    T is the row, in float64. With an `origin` it is (c, c²) for c = row − origin, in its type.
+    """
+    origin = np.empty(0) if origin is None else origin
+    (k, lines), dtype = coefficients.shape, origin.dtype
+    padded = np.zeros((k + -k % 3, lines + -lines % 4), dtype)
+    padded[:k, :lines] = coefficients
+    offsets = np.append(offsets, [-np.inf] * (-k % 3)).astype(dtype)
+    count, sums = np.zeros(len(offsets)), np.zeros(padded.shape)
+    data, softness = _data(rows, weights, dtype), _softness(temperature, dtype)
+    score = sweeps.summarize_expanded(*data, origin, padded, offsets, *softness, count, sums)
+    return score, count[:k], sums[:k, :lines]
+
+
+def _data(rows: Array, weights: Array | None, dtype: np.dtype) -> tuple[Array, Array]:
+    weights = np.ones(len(rows), dtype) if weights is None else weights
+    return _read_only(rows, dtype), _read_only(weights[:, None], dtype)
+
+
+def _softness(temperature: float, dtype: np.dtype) -> tuple[float, float]:
+    return float(temperature), 1 / max(float(temperature), float(np.finfo(dtype).tiny))
 
 
 def _read_only(array: Array, dtype: np.dtype) -> Array:

@@ -184,7 +184,10 @@ def summarize_expanded(
     count: Array,
     sums: Array,
 ) -> float:
-    """As `summarize`, with the sums of c = x − origin and of c² side by side in `sums`."""
+    """As `summarize`, with the sums of c = x − origin and of c² side by side in `sums`.
+
+    With an empty origin nothing is expanded, and the forms are linear in the rows.
+    """
     n_components, lines = coefficients.shape
     x = _buffer(lines, LINE, rows)
     scratch = _buffer(2, LINE, rows)
@@ -192,7 +195,7 @@ def summarize_expanded(
     joint = _buffer(n_components, LINE, rows)
     score = 0.0
     for start in range(0, len(rows), TILE):
-        n, width = _transpose(rows, start, 1.0, x[: len(origin)])
+        n, width = _transpose(rows, start, 1.0, x[: rows.shape[1]])
         _transpose(weights, start, 0.0, w)
         expanded.expand(x, width, origin)
         expanded.evaluate(x, width, coefficients, offsets, joint)

@@ -1,0 +1,69 @@
+"""Arrays on disk, opened as Dask arrays in slabs of whole rows."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from daskem.errors import DataError
+from daskem.kernels.arrays import Array
+
+_READ_CELLS = 1 << 18  # a store's chunks are read several at a time up to this size
+_SLAB_CELLS = 1 << 22  # what is read at a time from a file that has no chunks
+_SHARD_CELLS = 1 << 25  # a larger shard is read by its inner chunks
+
+
+def from_store(store: Any) -> da.Array:
+    """Open a Zarr array, an HDF5 dataset or a mapped file in slabs of whole rows."""
+    width = max(math.prod(store.shape[1:]), 1)
+    shards = getattr(store, "shards", None)
+    chunks = shards if shards and shards[0] * width <= _SHARD_CELLS else store.chunks
+    step = chunks[0] if chunks else max(_SLAB_CELLS // width, 1)
+    step *= max(_READ_CELLS // (step * width), 1)
+    meta = np.empty((0,) * len(store.shape), store.dtype)
+    return da.from_array(store, (step, *store.shape[1:]), name=False, meta=meta, getitem=_read)
+
+
+def _read(store: Any, index: Any, *_: Any, **__: Any) -> Array:
+    try:
+        return np.asarray(store[index])
+    except Exception as error:  # each codec and file system has errors of its own
+        first = getattr(index[0], "start", index[0])
+        raise DataError(
+            f"Cannot read X from row {first} on ({type(error).__name__}: {error}). Check that its "
+            "store is whole and within reach."
+        ) from error
+
+
+@dataclass(frozen=True)
+class MappedFile:
+    """A memory-mapped array that each task opens for itself. Dask would copy the whole of it."""
+
+    filename: str
+    dtype: np.dtype
+    offset: int
+    shape: tuple[int, ...]
+    order: Any
+    chunks = None
+
+    @classmethod
+    def of(cls, array: Any) -> Any:
+        """Return the array itself unless its file's name still leads to its values."""
+        order = "C" if array.flags.c_contiguous else "F"
+        mapped = cls(str(array.filename), array.dtype, array.offset, array.shape, order)
+        probe = slice(None, None, max(len(array) // 16, 1))
+        with suppress(OSError, ValueError):
+            if mapped[probe].tobytes() == array[probe].tobytes():
+                return mapped
+        return array
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, index: Any) -> Array:
+        mapped = np.memmap(self.filename, self.dtype, "r", self.offset, self.shape, self.order)
+        return np.array(mapped[index])

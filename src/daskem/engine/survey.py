@@ -1,0 +1,121 @@
+"""The pass that opens a fit: it checks every value, counts, and draws the sample."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from daskem.em.seeding import Drawn
+from daskem.engine.checks import Inspector
+from daskem.engine.chunks import Chunk
+from daskem.engine.draw import Draw, Lottery
+from daskem.engine.reduction import Dataset
+from daskem.errors import DataError
+from daskem.families.header import MOST_LEVELS
+from daskem.families.statistics import Several
+from daskem.kernels.arrays import Array, concatenate, has_gaps, is_sparse, to_host
+
+NO_ROWS = (
+    "No row counts: sample_weight is zero for all rows, or their values are missing. Give at least "
+    "one row a positive weight and, with missing='omit', all of its values."
+)
+
+
+@dataclass(frozen=True)
+class Census:
+    """Counts over the rows of positive weight. An array is a scalar until a leaf needs more."""
+
+    n_counted: int
+    n_omitted: int  # for their gaps
+    n_incomplete: int  # of those that count
+    n_missing: Array  # in each column
+    examples: Array  # a value of each column, or NaN
+    words: Mapping[float, str]
+
+    def __add__(self, other: Self) -> "Census":
+        # Past this, some column has too many levels, and its family will say so.
+        full = len(self.words) > (MOST_LEVELS + 1) * np.size(self.examples)
+        return Census(
+            self.n_counted + other.n_counted,
+            self.n_omitted + other.n_omitted,
+            self.n_incomplete + other.n_incomplete,
+            self.n_missing + other.n_missing,
+            np.fmax(self.examples, other.examples),
+            self.words if full else {**self.words, **other.words},
+        )
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """Return a `Census`, the family's survey, and draws from all rows and from labelled ones."""
+
+    inspect: Inspector
+    lottery: Lottery
+
+    def __call__(self, chunk: Chunk) -> Several:
+        self.inspect(chunk)
+        chunk = chunk.moved(to_host) if has_gaps(chunk.rows) else chunk
+        void = self.inspect.void(chunk.rows)
+        weighted = chunk.select(chunk.weights is None or chunk.weights > 0)
+        counted = weighted if void is None else chunk.select(chunk.counts(void))
+        rows = counted.rows
+        facts = self.inspect.family.survey(rows, counted.weights) if len(rows) else None
+        known = None
+        if chunk.labels is not None:
+            labelled = to_host(chunk.labels >= 0) & to_host(chunk.counts(void))
+            known = Draw.of(replace(chunk, weights=1.0 * labelled), self.lottery)
+        draw = Draw.of(chunk, self.lottery, void)
+        return Several((_census(weighted, counted, void is not None), facts, draw, known))
+
+
+def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
+    rows, n_incomplete, n_missing, examples, words = counted.rows, 0, 0, np.nan, {}
+    if gaps:
+        n_incomplete = int(np.isnan(rows).any(axis=1).sum())
+        n_missing = np.isnan(weighted.rows).sum(axis=0)
+    if len(rows) and not is_sparse(rows):
+        examples = np.fmax.reduce(to_host(rows if gaps else rows[:1]), axis=0).astype(np.float64)
+    if counted.words:
+        keys = np.unique(to_host(rows)).tolist()
+        words = {key: counted.words[key] for key in keys if key in counted.words}
+    n_omitted = len(weighted.rows) - len(rows)
+    return Census(len(rows), n_omitted, n_incomplete, n_missing, examples, words)
+
+
+def survey(data: Dataset, inspect: Inspector, size: int, seed: int) -> tuple[Census, Drawn]:
+    """Check that the rows can be fitted, and draw about `size` of them."""
+    lottery = Lottery(size, data.n_rows, seed)
+    census, facts, draw, known = data.reduce(_Survey(inspect, lottery), "survey").parts
+    _check(census, data.n_rows, inspect)
+    if (
+        len(draw.tickets)
+        < min(size, census.n_counted) // 4 + inspect.n_components
+        <= census.n_counted
+    ):
+        # The lottery let in too few, since it counted on rows that have proved void.
+        lottery = replace(lottery, n_rows=census.n_counted)
+        draw = data.reduce(_Survey(inspect, lottery), "survey").parts[2]
+    rows, weights, _ = draw.sample()
+    labels, weights = np.full(len(rows), -1), weights / weights.mean()
+    if known is not None:
+        more, _, given = known.sample()
+        rows, labels = concatenate([rows, more]), np.append(labels, given)
+        weights = np.append(weights, np.ones(len(more)))
+    return census, Drawn(rows, weights, labels, facts, census.examples, census.words)
+
+
+def _check(census: Census, n_rows: int, inspect: Inspector) -> None:
+    if census.n_counted == 0:
+        raise DataError(NO_ROWS)
+    if census.n_counted < (k := inspect.n_components):
+        kind = "rows of positive weight" if census.n_counted < n_rows else "rows"
+        raise DataError(
+            f"X has fewer {'usable rows' if census.n_omitted else kind} "
+            f"(n_samples={census.n_counted}) than the {k} components asked for. "
+            "Use fewer components or more rows."
+        )
+    if census.n_incomplete and (blank := np.isnan(census.examples)).any():
+        raise DataError(
+            f"Column {inspect.columns[blank.argmax()]} has only missing values. Drop it."
+        )

@@ -1,0 +1,175 @@
+"""scikit-learn's `BayesianGaussianMixture`, at any size."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from daskem.em.model import Model
+from daskem.em.partitions import METHODS
+from daskem.em.seeding import Seeding
+from daskem.em.stopping import SmallTotalStep
+from daskem.em.textbook import Run
+from daskem.em.weights import DirichletPosterior, StickBreaking, Variational
+from daskem.engine.tables import Table
+from daskem.estimators import arguments
+from daskem.estimators.conditional import GaussianEstimator
+from daskem.families.bounds import read_array
+from daskem.families.header import Header
+from daskem.families.variational import Posterior, VariationalGaussian
+from daskem.families.wishart import NormalInverseWishart
+
+_RULES = {"dirichlet_process": StickBreaking, "dirichlet_distribution": DirichletPosterior}
+
+
+class BayesianGaussianMixture(GaussianEstimator):
+    """A Gaussian mixture fitted by variational Bayes, out of core and on any Dask scheduler.
+
+    Parameters
+    ----------
+    n_components : int
+        The most that may be used.
+    tol : float or "auto"
+        As in scikit-learn, a number applies to the total lower bound, and not to its mean.
+    weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
+    weight_concentration_prior : float, optional
+        By default 1 / K. Lower values favour fewer components.
+    mean_precision_prior : float, optional
+        By default 1.
+    mean_prior : array, (d,), optional
+        By default the mean of X.
+    degrees_of_freedom_prior : float, optional
+        By default d.
+    covariance_prior : array, (d, d) or (d,), or float, optional
+        By default the covariance of X.
+
+    The other parameters are those of `GaussianMixture`.
+
+    Attributes
+    ----------
+    weight_concentration_ : array, (K,), or for the process a pair of them
+    mean_precision_, degrees_of_freedom_ : array, (K,)
+        The latter is one number if the covariance is tied.
+    weight_concentration_prior_, mean_precision_prior_, mean_prior_, degrees_of_freedom_prior_,
+    covariance_prior_
+        The priors, with their defaults filled in.
+    history_ : array, (n_iter_ + 1,)
+        The evidence lower bound per row.
+    lower_bound_ : float
+        Its total, without the constants that scikit-learn leaves out.
+    log_likelihood_ : float
+        Under `weights_`, `means_` and `covariances_`, as are `bic`, `aic` and `icl`. `score` and
+        `predict_proba` average the log-density over the posterior, as scikit-learn's do.
+
+    The other attributes are those of `GaussianMixture`.
+    """
+
+    _numeric_tol = SmallTotalStep
+    _warns_of_empty = False  # emptying components is the point
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float | Literal["auto"] = "auto",
+        reg_covar: float | Literal["auto"] = "auto",
+        max_iter: int = 500,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weight_concentration_prior_type: str = "dirichlet_process",
+        weight_concentration_prior: float | None = None,
+        mean_precision_prior: float | None = None,
+        mean_prior: Any = None,
+        degrees_of_freedom_prior: float | None = None,
+        covariance_prior: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        means_init: Any = None,
+        missing: str = "marginalize",
+        accelerate: bool = True,
+        cache: bool | Literal["auto"] = "auto",
+        device: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weight_concentration_prior_type = weight_concentration_prior_type
+        self.weight_concentration_prior = weight_concentration_prior
+        self.mean_precision_prior = mean_precision_prior
+        self.mean_prior = mean_prior
+        self.degrees_of_freedom_prior = degrees_of_freedom_prior
+        self.covariance_prior = covariance_prior
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.means_init = means_init
+        self.missing = missing
+        self.accelerate = accelerate
+        self.cache = cache
+        self.device = device
+
+    def _positive(self, name: str, default: float) -> float:
+        value = getattr(self, name)
+        return (
+            default if value is None else arguments.number(name, value, positive=True, other="None")
+        )
+
+    def _rule(self) -> Variational:
+        name = "weight_concentration_prior"
+        kind = arguments.choice(f"{name}_type", self.weight_concentration_prior_type, _RULES)
+        return _RULES[kind](self._positive(name, 1 / self._k()))
+
+    def _seeding(self, header: Header) -> Seeding:
+        shrinkage = self._positive("mean_precision_prior", 1.0)
+        prior = NormalInverseWishart(
+            self.mean_prior, shrinkage, self.degrees_of_freedom_prior, self.covariance_prior
+        )
+        family = VariationalGaussian(self._gaussian().covariance, self.reg_covar, prior)
+        fields, k = {}, self._k()
+        if self.means_init is not None:
+            fields["means"] = read_array("means_init", self.means_init, (k, len(header.names)))
+        method = arguments.choice("init_params", self.init_params, METHODS)
+        n_init = arguments.integer("n_init", self.n_init, 1)
+        return Seeding(family.for_columns(header), self._rule(), k, method, n_init, fields)
+
+    def _keep(self, run: Run) -> None:
+        super()._keep(run)
+        model, rule, (k, d) = run.model, self._rule(), run.model.params.means.shape
+        assert isinstance(model.family, VariationalGaussian)
+        assert run.summary is not None
+        prior, structure, n = model.family.prior, model.family.structure, run.summary.weight
+        self._keep_gaussians(model.params)
+        sticks = rule.posterior(model.weights)
+        self.weight_concentration_ = sticks if sticks.ndim == 1 else tuple(sticks)
+        self.mean_precision_, dofs = model.params.mean_precision, model.params.degrees_of_freedom
+        self.degrees_of_freedom_ = dofs if structure.shape(k + d, d)[0] == k + d else float(dofs[0])
+        self.weight_concentration_prior_, self.mean_prior_ = rule.concentration, prior.mean
+        self.mean_precision_prior_, self.degrees_of_freedom_prior_ = prior.shrinkage, prior.dof
+        self.covariance_prior_ = prior.scale if structure.scale_free else float(prior.scale.mean())
+        constant = model.family.constant(k) - rule.log_normaliser(np.zeros(k))
+        bounds = n * (np.array(run.history) + d / 2 * np.log(2 * np.pi)) - constant
+        self.lower_bound_, self.lower_bounds_ = float(bounds[-1]), bounds[1:].tolist()
+
+    def _finish(self, table: Table) -> None:
+        self.log_likelihood_ = self._total(table, self._density()).score
+        self.n_passes_ += 1
+
+    def _density(self) -> Model:
+        return self._gaussians()
+
+    def _model(self) -> Model:
+        rule, k = self._rule(), len(self.means_)
+        counts = np.atleast_2d(self.weight_concentration_ - rule.posterior(np.zeros(k)))[0]
+        dofs = np.broadcast_to(self.degrees_of_freedom_, k)
+        gaussians = vars(self._gaussians().params)
+        params = Posterior(
+            **gaussians, mean_precision=self.mean_precision_, degrees_of_freedom=dofs
+        )
+        return Model(VariationalGaussian(self._gaussian().covariance), params, rule, counts)

@@ -1,0 +1,161 @@
+"""What a fitted Gaussian mixture says of some columns, given others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskem.em.model import Model
+from daskem.em.weights import Free
+from daskem.engine.outputs import Output
+from daskem.errors import ArgumentError
+from daskem.estimators import arguments
+from daskem.estimators.density import DensityEstimator
+from daskem.families import conditional, covariance
+from daskem.families.conditional import Regression
+from daskem.families.decomposed import STRUCTURES
+from daskem.families.elliptical import GaussianParams
+from daskem.families.gaussian import Gaussian
+from daskem.families.header import Header
+from daskem.kernels import with_gaps
+from daskem.kernels.arrays import Array, beside, to_host
+
+if TYPE_CHECKING:
+    from daskem.estimators.gaussian_mixture import GaussianMixture
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """For each row, the Gaussian mixture of the other r columns. Arrays are lazy if the rows are.
+
+    Attributes
+    ----------
+    columns : list
+        Those columns' names or positions.
+    mean, variance : array, (n_rows, r)
+        The regression, and the uncertainty about it.
+    weights : array, (n_rows, K)
+    means : array, (n_rows, K, r)
+    covariances : array, (K, r, r)
+        The same for all rows.
+    """
+
+    columns: list[str | int]
+    _given: "GaussianMixture"
+    _rows: Any
+    _regression: Regression
+
+    def _map(self, method: Callable[..., Array], *shape: int) -> Array:
+        compute = partial(_regressed, partial(method, self._regression))
+        return self._given._map(Output("condition", compute, np.float64, shape), self._rows)
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._map(Regression.mean, len(self.columns))
+
+    @cached_property
+    def variance(self) -> Array:
+        return self._map(Regression.variance, len(self.columns))
+
+    @cached_property
+    def weights(self) -> Array:
+        return self._given.predict_proba(self._rows)
+
+    @cached_property
+    def means(self) -> Array:
+        return self._map(Regression.component_means, *self._regression.means.shape)
+
+    @property
+    def covariances(self) -> Array:
+        return self._regression.covariances
+
+
+class GaussianEstimator(DensityEstimator):
+    """`marginal`, `condition` and `impute` use the Gaussian components, and leave any noise out."""
+
+    covariance_type: str
+    reg_covar: Any
+
+    def _gaussian(self) -> Gaussian:
+        kind = arguments.choice("covariance_type", self.covariance_type, STRUCTURES)
+        return Gaussian(kind, self.reg_covar)
+
+    def _keep_gaussians(self, params: GaussianParams) -> None:
+        structure = self._gaussian().structure
+        self.means_, self.covariances_ = params.means, params.covariances
+        self.precisions_cholesky_ = params.precisions_cholesky
+        factors = structure.stack(params.precisions_cholesky)
+        self.precisions_ = structure.public(covariance.gram(factors))
+
+    def _gaussians(self) -> Model:
+        """Return the Gaussian components alone."""
+        check_is_fitted(self)
+        params = GaussianParams(self.means_, self.covariances_, self.precisions_cholesky_)
+        return Model(self._gaussian(), params, Free(), Free().maximize(self.weights_))
+
+    def _n_columns(self) -> int:
+        return int(self.means_.shape[1])  # as in scikit-learn, attributes set by hand are a model
+
+    def _positions(self, columns: Any) -> tuple[list[int], Header]:
+        header = Header(tuple(getattr(self, "feature_names_in_", range(self._n_columns()))))
+        chosen = list(map(header.find, [columns] if np.ndim(columns) == 0 else columns))
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
+        return chosen, header
+
+    def marginal(self, columns: Sequence[str | int]) -> "GaussianMixture":
+        """Return the fitted mixture of some columns, given by name or position, in that order."""
+        from daskem.estimators.gaussian_mixture import GaussianMixture
+
+        model = self._gaussians()
+        kept, _ = self._positions(columns)
+        family, params = conditional.marginal(self._gaussian(), model.params, kept)
+        shared = {name: getattr(self, name) for name in ("random_state", "missing", "device")}
+        part = GaussianMixture(model.n_components, covariance_type=family.covariance, **shared)
+        part.weights_, part.n_features_in_ = model.weights, len(kept)
+        part._keep_gaussians(params)
+        if hasattr(self, "feature_names_in_"):
+            part.feature_names_in_ = self.feature_names_in_[kept]
+        return part
+
+    def condition(self, X: Any, columns: Sequence[str | int] | None = None) -> Conditional:
+        """Return the distribution of the other columns for each row of X: mixture regression.
+
+        X holds only the given `columns`, which a DataFrame names by itself. A row with a missing
+        value gets NaN; `impute` takes such rows.
+        """
+        model, columns = (
+            self._gaussians(),
+            getattr(X, "columns", ()) if columns is None else columns,
+        )
+        given, header = self._positions(columns)
+        if not (others := [name for j, name in enumerate(header.names) if j not in given]):
+            raise ArgumentError("All columns are given. Leave out those to be predicted.")
+        part = self.marginal(given).set_params(
+            missing="raise" if self.missing == "raise" else "omit"
+        )
+        if not hasattr(X, "columns"):
+            vars(part).pop("feature_names_in_", None)
+        part._table(X)
+        return Conditional(others, part, X, Regression.of(self._gaussian(), model.params, given))
+
+    def impute(self, X: Any) -> Array:
+        """Return X with each NaN replaced by its expectation given the row. Lazy if X is."""
+        output = Output(
+            "impute", _imputed, np.float64, (self._gaussians().params.means.shape[1],), None
+        )
+        return self._map(output, X, self._gaussians(), missing="marginalize")
+
+
+def _regressed(method: Callable[..., Array], model: Model, rows: Array) -> tuple[Array, Array]:
+    scores, resp = model.posterior(rows)
+    return scores, beside(rows, method(to_host(rows), to_host(resp)))
+
+
+def _imputed(model: Model, rows: Array) -> tuple[Array, Array]:
+    scores, resp = model.posterior(rows)
+    normals = with_gaps(model.params.means, model.family.factors(model.params))  # type: ignore[attr-defined]
+    return scores, beside(rows, normals.filled(to_host(rows), to_host(resp)))

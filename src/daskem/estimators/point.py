@@ -1,0 +1,105 @@
+"""What maximum-likelihood and MAP mixtures share: weights, noise and fixed parameters."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from daskem.em.model import Model
+from daskem.em.partitions import METHODS
+from daskem.em.seeding import EXTRA_SHARE, Seeding
+from daskem.em.textbook import Run
+from daskem.em.weights import Dirichlet, Free, Held, WeightRule
+from daskem.errors import ArgumentError
+from daskem.estimators import arguments
+from daskem.estimators.density import DensityEstimator
+from daskem.families.base import Family, Fixed
+from daskem.families.bounds import read_array
+from daskem.families.header import Header
+from daskem.families.noise import WithNoise
+from daskem.kernels.arrays import Array
+
+
+class PointEstimator(DensityEstimator):
+    weights_init: Any
+    weight_concentration_prior: float | None
+    noise: bool | float
+    fixed: Mapping[str, Any] | None
+
+    @abstractmethod
+    def _start(self, header: Header) -> tuple[Family[Any, Any], dict[str, Any]]:
+        """Return the family for these columns, and the fields that the user gave."""
+
+    @abstractmethod
+    def _keep_components(self, family: Any, params: Any) -> None: ...
+
+    @abstractmethod
+    def _components(self) -> tuple[Family[Any, Any], Any]:
+        """Undo `_keep_components`."""
+
+    def _seeding(self, header: Header) -> Seeding:
+        family, fields = self._start(header)
+        if self.noise is not False:
+            family = WithNoise(family, self._noise_density()).for_columns(header)
+        weights = self._given_weights(family.n_extra)
+        fixed, rule = self._constraints(family, len(header.names), weights)
+        if absent := sorted(fixed.keys() - fields.keys()):
+            raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
+        method = arguments.choice("init_params", self.init_params, METHODS)
+        n_init = arguments.integer("n_init", self.n_init, 1)
+        return Seeding(family, rule, self._k(), method, n_init, fields, weights, fixed=fixed)
+
+    def _noise_density(self) -> float | None:
+        if self.noise is True:
+            return None
+        return arguments.number("noise", self.noise, positive=True, other="True or False")
+
+    def _given_weights(self, n_extra: int) -> Array | None:
+        if self.weights_init is None:
+            return None
+        weights = read_array("weights_init", self.weights_init, (self._k(),))
+        if n_extra:
+            weights *= 1 - EXTRA_SHARE if abs(weights.sum() - 1) < 1e-6 else 1
+            weights = np.append(weights, max(1 - weights.sum(), 0))
+        return arguments.proportions("weights_init", weights, len(weights))
+
+    def _constraints(
+        self, family: Family[Any, Any], n_columns: int, weights: Array | None
+    ) -> tuple[Fixed, WeightRule]:
+        names = [*family.shapes(self._k(), n_columns), "weights"]
+        fixed = {
+            name: np.append(mask, np.zeros(family.n_extra, bool))
+            for name, mask in arguments.masks("fixed", self.fixed, names, self._k()).items()
+        }
+        rule: WeightRule = Free()
+        if (prior := self.weight_concentration_prior) is not None:
+            name = "weight_concentration_prior"
+            rule = Dirichlet(arguments.number(name, prior, positive=True, other="None"))
+        if (held := fixed.pop("weights", None)) is not None:
+            if weights is None:
+                raise ArgumentError(
+                    "fixed holds 'weights', which have no start. Give weights_init."
+                )
+            rule = Held(rule, held, weights)
+        family.check_fixed(fixed)
+        return fixed, rule
+
+    def _keep(self, run: Run) -> None:
+        super()._keep(run)
+        family = run.model.family
+        for name in ("noise_weight_", "noise_box_"):
+            self.__dict__.pop(name, None)
+        if isinstance(family, WithNoise):
+            self.weights_, self.noise_weight_ = self.weights_[:-1], float(self.weights_[-1])
+            self.noise_box_, family = family.box, family.family
+        self._keep_components(family, run.model.params)
+
+    def _model(self) -> Model:
+        (family, params), weights = self._components(), self.weights_
+        if hasattr(self, "noise_box_"):
+            box = read_array("noise_box_", self.noise_box_, (2, self._n_columns()))
+            family = WithNoise(family, self._noise_density(), box)
+            weights = np.append(weights, self.noise_weight_)
+        fixed, rule = self._constraints(family, self._n_columns(), weights)
+        return Model(family, params, rule, weights, fixed)

@@ -1,0 +1,66 @@
+"""The conjugate prior of a mean and a covariance."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from daskem.families import covariance as cov
+from daskem.families.bounds import (
+    check_setting,
+    read_array,
+)
+from daskem.families.statistics import Moments
+from daskem.kernels.arrays import Array
+
+
+@dataclass(frozen=True)
+class NormalInverseWishart:
+    """For `Gaussian`: μ ~ N(mean, Σ / shrinkage) and Σ ~ inverse Wishart(dof, scale).
+
+    The defaults are mclust's: the data's mean, d + 2 degrees of freedom, and as the scale the
+    data's covariance over K^(2/d). `scale` is a matrix, its diagonal, or one number for that.
+    """
+
+    mean: Any = None
+    shrinkage: float = 0.01
+    dof: Any = None
+    scale: Any = None
+
+    def __post_init__(self) -> None:
+        check_setting("The prior's shrinkage", self.shrinkage, 0, above=True)
+
+    def for_columns(self, d: int) -> Self:
+        """Return the prior with what is given checked, and as arrays."""
+        mean, scale = self.mean, self.scale
+        if self.dof is not None:
+            check_setting(f"With {d} columns, the prior's dof", self.dof, d - 1, above=True)
+        if mean is not None:
+            mean = read_array("The prior's mean", mean, (d,))
+        if scale is not None:
+            scale = read_array("The prior's scale", scale, (d,) * min(np.ndim(scale), 2))
+            scale = np.full(d, scale) if scale.ndim == 0 else scale
+            cov.check_definite("The prior's scale", scale[None])
+        return replace(self, mean=mean, scale=scale)
+
+    def filled(self, mean: Array, dof: float, scale: Array) -> Self:
+        """Return the prior with these defaults, and with its scale laid out as the default is."""
+        if self.scale is not None:
+            scale = self.scale if self.scale.ndim == scale.ndim else np.diag(self.scale)
+        mean = mean if self.mean is None else self.mean
+        return replace(self, mean=mean, dof=self.dof or dof, scale=scale)
+
+    def posterior_means(self, stats: Moments) -> Array:
+        share = stats.count / (stats.count + self.shrinkage)
+        return self.mean + share[:, None] * (stats.mean - self.mean)
+
+    def scatter_about(self, means: Array) -> Array:
+        """Return scale + shrinkage · (μ − mean)(μ − mean)ᵀ for each component."""
+        k = len(means)
+        scales = np.broadcast_to(self.scale, (k, *self.scale.shape))
+        imaginary = Moments(np.full(k, float(self.shrinkage)), self.mean[None], scales)
+        return imaginary.scatter_about(means)
+
+    def trace(self, means: Array, factors: Array) -> float:
+        """Return Σ_k tr(Σ_k⁻¹ · `scatter_about`(μ_k))."""
+        return float((cov.gram(factors) * self.scatter_about(means)).sum())

@@ -1,0 +1,139 @@
+"""Check a family, yours or ours, against what daskem relies on."""
+
+import copy
+import warnings
+from itertools import pairwise
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from daskem.em.model import Model
+from daskem.engine.blocks import plain
+from daskem.engine.chunks import fold
+from daskem.engine.tables import as_table
+from daskem.estimators import Mixture
+from daskem.families.base import Family, Summary, plain_summary
+from daskem.kernels.arrays import Array, SparseRows, has_gaps
+
+__all__ = ["check_family"]
+
+
+def check_family(
+    family: Family[Any, Any], X: Any, n_components: int = 2, rtol: float = 1e-8
+) -> None:
+    """Raise `AssertionError`, with the rule that is broken, unless the family keeps them all.
+
+    Parameters
+    ----------
+    family : Family
+    X : array or DataFrame
+        A few hundred rows in the family's support, in memory and with no missing values.
+    n_components : int
+    rtol : float
+        How far results that should be equal may differ, relative to the largest of them.
+
+    The rules:
+
+    - `log_density` is (rows, K), and a row's does not depend on the other rows.
+    - Chunks add up to the whole, and weights equal repeated rows.
+    - `summarize` equals the plain path through `log_density` and `statistics`.
+    - No method changes its inputs, and the family and its parameters pickle.
+    - An M-step raises the objective (after `backtrack`, if need be) and keeps fixed fields.
+    - If it says so, it takes gaps and sparse rows. If it samples, its samples are in its support.
+    """
+    estimator = Mixture(family, n_components, random_state=0, accelerate=False, tol=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = estimator.set_params(max_iter=0).fit(X)._model()
+        rows = plain(as_table(X).rows)
+        rows = rows.toarray() if hasattr(rows, "toarray") else rows.astype(np.float64)
+        _require(not has_gaps(rows), "X must have no missing values")
+        _check_e_step(model, rows, rtol)
+        _check_m_step(model, rows)
+        try:
+            history = estimator.set_params(max_iter=15).fit(X).history_
+        except ValueError as error:
+            raise AssertionError(f"The objective never falls, but: {error}") from error
+        _require(
+            np.diff(history).min() > -rtol * (1 + abs(history[0])), "The objective never falls"
+        )
+        _require(history[-1] > history[0], "EM raises the objective from the start")
+        try:
+            drawn = estimator.sample(200)[0]
+        except NotImplementedError:
+            return
+        _require(np.isfinite(estimator.score(drawn)), "Samples have a finite density")
+
+
+def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
+    family, params, log_weights = model.family, model.params, np.log(model.weights)
+    before = copy.deepcopy((rows, params))
+
+    def same(a: Any, b: Any, rule: str) -> None:
+        for x, y in zip(_arrays(a), _arrays(b), strict=True):
+            scale = np.abs(y[np.isfinite(y)]).max(initial=0)
+            _require(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=rtol * scale), rule)
+
+    def summary(x: Array, weights: Array | None = None) -> Summary:
+        return plain_summary(family, params, log_weights, x, weights)
+
+    density = family.log_density(params, rows)
+    _require(density.shape == (len(rows), len(log_weights)), "log_density is (rows, K)")
+    resp = model.posterior(rows)[1]
+    family.statistics(params, rows, spoilt := resp.copy())
+    same((rows, params, spoilt), (*before, resp), "No method changes its inputs")
+    same(family.log_density(params, rows[:1]), density[:1], "A row's density ignores other rows")
+
+    whole, cuts = summary(rows), [0, 1, len(rows) // 3, len(rows)]
+    same(fold(summary(rows[a:b]) for a, b in pairwise(cuts)), whole, "Chunks add up to the whole")
+    counts = 1 + np.arange(len(rows)) % 3
+    weighted = summary(rows, 1.0 * counts)
+    same(weighted, summary(rows.repeat(counts, axis=0)), "Weights equal repeated rows")
+    same(model.e_step(rows, None), whole, "summarize equals the plain path")
+    same(
+        model.e_step(rows, 1.0 * counts), weighted, "summarize equals the plain path, with weights"
+    )
+    same(cloudpickle.loads(cloudpickle.dumps(model)).joint(rows), model.joint(rows), "It pickles")
+
+    if family.takes_sparse:
+        same(model.e_step(SparseRows(rows), None), whole, "Sparse rows equal dense ones")
+    gappy = np.vstack([rows, np.full(rows.shape[1], np.nan)])
+    if family.refusal(gappy, np.isnan(gappy)) is None:
+        same(
+            family.log_density(params, gappy),
+            np.vstack([density, 0 * log_weights]),
+            "A gap adds no density",
+        )
+    same((rows, params), before, "No method changes its inputs")
+
+
+def _check_m_step(model: Model, rows: Array) -> None:
+    family, params, stats = model.family, model.params, model.e_step(rows, None).stats
+    before = list(map(np.copy, _arrays((params, stats))))
+    for name in family.shapes(model.n_components, rows.shape[1]):
+        new = family.maximize(params, stats, {name: np.ones(model.n_components, bool)})
+        pairs = zip(
+            _arrays(family.fields(new)[name]), _arrays(family.fields(params)[name]), strict=True
+        )
+        _require(
+            all(np.array_equal(*pair) for pair in pairs),
+            f"maximize keeps {name!r} when it is fixed",
+        )
+    family.maximize(params, stats, {})
+    pairs = zip(_arrays((params, stats)), before, strict=True)
+    _require(all(np.array_equal(*pair) for pair in pairs), "maximize does not change its inputs")
+
+
+def _arrays(value: Any) -> list[Array]:
+    """List the arrays and numbers inside any parameters or statistics."""
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in _arrays(item)]
+    return (
+        _arrays(list(vars(value).values())) if hasattr(value, "__dict__") else [np.asarray(value)]
+    )
+
+
+def _require(condition: Any, rule: str) -> None:
+    if not condition:
+        raise AssertionError(f"The family breaks a rule: {rule}.")
