@@ -72,7 +72,8 @@ def counts(name, field, truth, draw):
     np.testing.assert_allclose(ours.history_[1], likelihoods[1], rtol=1e-6)
     ratio = statistics.median(theirs) / statistics.median(mine)
     print(
-        f"{name}: pomegranate {spread(theirs)} ms in batches of {batch}, daskem {spread(mine)} ms, {ratio:.1f}×"
+        f"{name}: pomegranate {spread(theirs)} ms in batches of {batch}, "
+        f"daskem {spread(mine)} ms, {ratio:.1f}×"
     )
 
 
@@ -84,7 +85,8 @@ def gaps(k):
     whole, gappy = iteration_ms(estimator, rows, 20), iteration_ms(estimator, punched)
     ratio = statistics.median(gappy) / statistics.median(whole)
     print(
-        f"Gaussian, K = {k}: complete {spread(whole)} ms, 10% missing {spread(gappy)} ms, {ratio:.1f}×"
+        f"Gaussian, K = {k}: complete {spread(whole)} ms, "
+        f"10% missing {spread(gappy)} ms, {ratio:.1f}×"
     )
 
 

@@ -169,6 +169,13 @@ def test_a_series_of_weights_from_elsewhere_goes_by_position(fit):
     np.testing.assert_allclose(fit(lazy, 1, weights).means_[0], X[:750].mean(axis=0))
 
 
+def test_data_simulated_from_the_fits_own_seed_is_sampled_fairly(fit):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 300_000, p=[0.5, 0.3, 0.2])
+    model = fit(rng.normal(10.0 * labels)[:, None], max_iter=0)
+    np.testing.assert_allclose(np.sort(model.means_[:, 0]), [0, 10, 20], atol=0.1)
+
+
 def test_repeating_the_data_changes_nothing(fit):
     X = blobs(2000, gap=2)[0]
     settings = start(X, 3) | {"tol": 1e-4, "accelerate": False}

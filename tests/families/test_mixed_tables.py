@@ -99,3 +99,12 @@ def test_an_identifier_is_refused():
 def test_a_product_that_does_not_match_the_table_says_how(parts, error, message):
     with pytest.raises(error, match=message):
         Mixture(f.Product(parts), 2).fit(table()[0][["town", "age"]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_parts_that_say_nothing_of_the_clusters_do_not_mislead_the_start(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(3, 5000, p=[0.5, 0.3, 0.2])
+    X = np.column_stack([rng.normal(10 * labels), rng.integers(2, size=(5000, 4))])
+    model = Mixture(f.Product({0: f.Gaussian(), range(1, 5): f.Bernoulli()}), 3, random_state=seed)
+    assert adjusted_rand_score(labels, model.fit(X).predict(X)) == 1

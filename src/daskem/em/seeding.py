@@ -1,7 +1,9 @@
 """Starting models, from partitions of a bounded sample."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,15 @@ import numpy as np
 from daskem.em.model import Model
 from daskem.em.partitions import Cloud
 from daskem.em.weights import WeightRule
+from daskem.errors import DataError
 from daskem.families.base import Family, Fixed
 from daskem.families.sample import Sample, fill_gaps
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, tiles
 
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 1 << 22
 _RESP_CELLS = 1 << 23  # the most that the (rows, K) argument of `Family.initial` may hold
+_MOST_SPACES, _TRIAL_ROWS, _TRIAL_STEPS = 8, 4000, 10
 #: The starting weight of each component that a family adds itself.
 EXTRA_SHARE = 0.1
 
@@ -86,9 +90,31 @@ class Seeding:
         cloud, reference = (
             cloud.in_best_units(seeds[0]) if free else (cloud, cloud.split(None, seeds[0]))
         )
+        if others := self.family.other_coordinates(drawn.rows, filled)[:_MOST_SPACES]:
+            clouds = [Cloud(points, drawn.weights, self.n_components) for points in others]
+            tries = [reference, *(other.split("kmeans", seeds[0]) for other in clouds)]
+            reference = max((self._tried(drawn, labels) for labels in tries), key=itemgetter(0))[1]
         reused = [reference] if self.method == "kmeans" else []
         fresh = [cloud.split(self.method, each) for each in seeds[len(reused) :]]
         return [cloud.guided(labels, drawn.labels) for labels in (reference, *reused, *fresh)]
+
+    def _tried(self, drawn: Drawn, labels: Array) -> tuple[tuple[float, float], Array]:
+        """Run a few EM steps on some of the sample. Return their merit and their labels."""
+        sample = drawn.sample(_fill_empty(labels, self.n_components))
+        model = self._model(self.family.bind(drawn.survey, sample), sample)
+        some = slice(None, None, max(len(labels) // max(_TRIAL_ROWS, 50 * self.n_components), 1))
+        with np.errstate(all="ignore"), suppress(DataError):
+            for _ in range(_TRIAL_STEPS):
+                summary = model.plain_e_step(drawn.rows[some], drawn.weights[some], None)
+                objective, last = model.objective(summary), model
+                if not np.isfinite(objective):
+                    return (-np.inf, 0), labels
+                model = model.m_step(summary.counts, summary.stats)
+            # A collapsed component raises the objective, and is no win.
+            problems = last.family.diagnose(last.params, summary.stats, [""] * drawn.rows.shape[1])
+            parts = [last.joint(drawn.rows[tile]) for tile in tiles(drawn.rows, self.n_components)]
+            return (-len(problems), objective), np.concatenate([p.argmax(axis=1) for p in parts])
+        return (-np.inf, 0), labels
 
     def _model(self, family: Family[Any, Any], sample: Sample) -> Model:
         k = self.n_components

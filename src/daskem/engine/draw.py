@@ -21,7 +21,13 @@ class Lottery:
 
     def uniforms(self, first_row: int, n: int) -> Array:
         """Return one number in [0, 1) for each row. The generator jumps straight to the first."""
-        return np.random.Generator(np.random.PCG64(self.seed).advance(first_row)).random(n)
+        return np.random.Generator(np.random.PCG64(self._stream).advance(first_row)).random(n)
+
+    @property
+    def _stream(self) -> np.random.SeedSequence:
+        # Simulated rows often come from `default_rng` of this very seed. With the same numbers as
+        # tickets, the sample would hold one cluster only.
+        return np.random.SeedSequence(self.seed, spawn_key=(0x7469636B,))
 
     @property
     def highest_winner(self) -> float:

@@ -27,13 +27,19 @@ class _Pages:
     def __dask_tokenize__(self) -> str:
         return self.token
 
+    def _rng(self, *place: int) -> np.random.Generator:
+        """Return a stream that no `default_rng` of the user's repeats."""
+        return np.random.default_rng(
+            np.random.SeedSequence(self.seed, spawn_key=(0x70616765, *place))
+        )
+
     def labels(self, page: int) -> Array:
-        rng = np.random.default_rng([self.seed, page, 0])
+        rng = self._rng(page, 0)
         weights = self.model.rule.proportions(self.model.weights)
         return rng.choice(len(weights), self.page_rows, p=weights / weights.sum())
 
     def rows(self, page: int) -> Array:
-        rng = np.random.default_rng([self.seed, page, 1])
+        rng = self._rng(page, 1)
         return self.model.family.sample(self.model.params, self.labels(page), rng)
 
 

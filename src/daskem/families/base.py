@@ -176,6 +176,10 @@ class Family(ABC, Generic[Params, Stats]):
         """Map points, which may have gaps, to the space in which k-means seeds the family."""
         return points
 
+    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
+        """Map points to more such spaces. A few EM steps on the sample then choose among them."""
+        return []
+
     @property
     def scale_free(self) -> bool:
         """Whether those coordinates' units mean nothing, so that seeding may choose others."""

@@ -129,7 +129,10 @@ class Composite(Family[Any, Any]):
         return self._with([f.bind(own, replace(sample, rows=view)) for f, own, view in parts])
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        """Give every column that a part sees the same spread."""
+        return np.hstack(self.other_coordinates(points, sample))
+
+    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
+        """Each part alone, since k-means cannot tell which parts matter, at one spread a column."""
         blocks, filled = [], self._filled_views(sample, np.zeros(len(sample), np.intp))
         for family, view, seen in self._each(self._views(points), filled):
             variances = family.coordinates(seen, seen).var(axis=0)
@@ -137,4 +140,4 @@ class Composite(Family[Any, Any]):
             blocks.append(
                 family.coordinates(view, seen) / np.sqrt(np.where(variances > 0, variances, 1))
             )
-        return np.hstack(blocks)
+        return blocks

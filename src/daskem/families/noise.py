@@ -101,6 +101,9 @@ class WithNoise(Composite):
     def coordinates(self, points: Array, sample: Array) -> Array:
         return tamed(points, sample)
 
+    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
+        return []
+
     @property
     def scale_free(self) -> bool:
         return self.family.scale_free
