@@ -68,7 +68,7 @@ def by_difference(fit, extra, repeats):
     return times, model
 
 
-def ours(settings, rows, repeats, extra=40, **options):
+def ours(settings, rows, repeats, extra=20, **options):
     def fit(n_iter):
         model = daskem.GaussianMixture(**settings, accelerate=False, device="cuda", **options)
         return model.set_params(max_iter=n_iter).fit(rows)

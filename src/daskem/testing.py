@@ -58,7 +58,8 @@ def check_family(
         _require(
             np.diff(history).min() > -rtol * (1 + abs(history[0])), "The objective never falls"
         )
-        _require(history[-1] > history[0], "EM raises the objective from the start")
+        moved = history[-1] > history[0] or n_components == 1  # one may start at its optimum
+        _require(moved, "EM raises the objective from the start")
         try:
             drawn = estimator.sample(200)[0]
         except NotImplementedError:

@@ -165,3 +165,12 @@ def test_predict_takes_the_columns_of_an_array_that_fit_took():
 def test_a_corrupt_chunk_gets_one_line():
     Path("x.zarr/c/2/0").write_bytes(b"junk")
     assert run("fit x.zarr -k 3 --out m.npz", 1).stderr.startswith("error: Cannot read X from row")
+
+
+def test_codes_keep_their_zeros_and_a_new_level_may_be_missing():
+    Path("a.csv").write_text("code,size\n01234,1\n1234,2\n")
+    run("fit a.csv -k 1 --out m.npz --family categorical --unseen missing")
+    assert daskem.load("m.npz").family_.levels == [["01234", "1234"], [1, 2]]
+    Path("b.csv").write_text("code,size\n1234,XL\n1234,2\n")
+    run("predict m.npz b.csv --out y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), [0, 0])

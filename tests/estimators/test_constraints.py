@@ -111,3 +111,15 @@ def test_noise_takes_the_outliers(estimator, tmp_path):
     rows, labels = model.sample(5000)
     assert rows[labels == 3].std() == pytest.approx(600 / np.sqrt(12), rel=0.1)
     assert model.set_params(warm_start=True).fit(X).n_iter_ <= 2
+
+
+@pytest.mark.parametrize("n_outliers", [0, 100])
+def test_noise_does_not_swallow_a_small_cluster(n_outliers):
+    rng = np.random.default_rng(0)
+    parts = (
+        rng.normal(size=(9700, 2)),
+        rng.normal(20, 1, (300, 2)),
+        rng.uniform(-60, 60, (n_outliers, 2)),
+    )
+    model = GaussianMixture(2, noise=True, random_state=0).fit(np.vstack(parts))
+    np.testing.assert_allclose(np.sort(model.means_[:, 0]), [0, 20], atol=0.2)

@@ -212,3 +212,29 @@ def test_a_conjugate_prior_gives_the_posteriors_mode(family, X, expected):
 def test_a_bad_setting_is_refused_at_once(make, message):
     with pytest.raises(ArgumentError, match=message):
         make()
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_student_t_survives_repeated_rows(kind):
+    X = np.vstack([blobs(900, k=1)[0] + 8, np.zeros((100, 3))])
+    with pytest.warns(UserWarning, match="collapsed"):
+        model = Mixture(f.StudentT(covariance=kind), 2, random_state=0).fit(X)
+    np.testing.assert_allclose(np.sort(model.weights_), [0.1, 0.9], atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+@pytest.mark.parametrize(
+    "inner", [f.Gamma(), f.Exponential(), f.LogNormal(), f.LogNormal("full")], ids=repr
+)
+def test_a_hurdle_takes_a_column_of_zeros(inner):
+    X = np.column_stack([np.random.default_rng(0).gamma(2, size=200), np.zeros(200)])
+    both, alone = (Mixture(f.Hurdle(inner)).fit(rows) for rows in (X, X[:, :1]))
+    assert both.log_likelihood_ == pytest.approx(alone.log_likelihood_)
+
+
+@pytest.mark.parametrize("code", ["EEV", "VEV", "EVE", "VVE", "VEE", "EVV"])
+def test_rotated_structures_resolve_columns_of_any_scale(code):
+    units = np.array([1e-6, 1, 1e6])
+    model = daskem.GaussianMixture(3, covariance_type=code, random_state=0).fit(blobs()[0] * units)
+    np.testing.assert_allclose(np.diagonal(model.covariances_, 0, 1, 2) / units**2, 1, atol=0.15)
+    assert np.diff(model.history_).min() > -1e-9

@@ -144,7 +144,9 @@ def test_a_users_exponential_family_fits_saves_and_loads(tmp_path, device):
     model.save(tmp_path / "m.npz")
     with pytest.raises(ModelFileError, match=r"load\(path, family=Waiting"):
         daskem.load(tmp_path / "m.npz")
-    assert daskem.load(tmp_path / "m.npz", family=Waiting()).score(waits()) == model.score(waits())
+    loaded = daskem.load(tmp_path / "m.npz", family=Waiting())
+    assert loaded.device == "auto"
+    assert loaded.set_params(device=device).score(waits()) == model.score(waits())
 
 
 def test_four_methods_make_a_family_that_runs_on_a_cluster(client):

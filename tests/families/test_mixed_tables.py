@@ -108,3 +108,12 @@ def test_parts_that_say_nothing_of_the_clusters_do_not_mislead_the_start(seed):
     X = np.column_stack([rng.normal(10 * labels), rng.integers(2, size=(5000, 4))])
     model = Mixture(f.Product({0: f.Gaussian(), range(1, 5): f.Bernoulli()}), 3, random_state=seed)
     assert adjusted_rand_score(labels, model.fit(X).predict(X)) == 1
+
+
+def test_binned_columns_and_declared_levels():
+    bins = pd.cut(pd.Series([25, 5, 5, 5]), [0, 10, 20, 30])
+    assert Mixture(f.Categorical()).fit(bins.to_frame()).family_.levels == [["(0, 10]", "(20, 30]"]]
+    model = Mixture(f.Categorical([bins.cat.categories])).fit(bins.to_frame())
+    np.testing.assert_allclose(model.params_.probs[0], [[0.75, 0, 0.25]])
+    with pytest.raises(DataError, match="Convert it to text"):
+        Mixture(f.Categorical()).fit(2**60 + np.arange(3)[:, None])

@@ -1,5 +1,7 @@
 """Families as users write them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -145,3 +147,39 @@ class Drifting(f.Gaussian):
 def test_check_family_names_the_rule_that_is_broken(family, rule):
     with pytest.raises(AssertionError, match=rule):
         check_family(family, blobs(300)[0])
+
+
+@dataclass(frozen=True)
+class Spread(f.Family):
+    """Normal about a given point."""
+
+    centre: tuple = (0.0,)
+
+    def initial(self, rows, resp):
+        return self.maximize(None, self.statistics(None, rows, resp), {})
+
+    def log_density(self, params, rows):
+        return stats.norm.logpdf(rows, self.centre[0], np.sqrt(params))
+
+    def statistics(self, params, rows, resp):
+        return np.stack([resp.sum(axis=0), resp.T @ (rows[:, 0] - self.centre[0]) ** 2])
+
+    def maximize(self, params, stats, fixed):
+        return stats[1] / stats[0]
+
+
+def test_small_integers_are_widened_and_settings_are_saved(tmp_path):
+    X = np.arange(200, dtype="uint8")[:, None]
+    model = Mixture(Spread((1,))).fit(X)
+    assert model.params_ == pytest.approx([((X - 1.0) ** 2).mean()])
+    model.save(tmp_path / "m.npz")
+    assert daskem.load(tmp_path / "m.npz", family=Spread()).family_ == Spread((1,))
+
+
+def test_statistics_in_a_tuple_are_refused():
+    class Paired(Spread):
+        def statistics(self, params, rows, resp):
+            return tuple(super().statistics(params, rows, resp))
+
+    with pytest.raises(ValueError, match="returned a tuple"):
+        Mixture(Paired()).fit(np.arange(9.0)[:, None])

@@ -122,7 +122,8 @@ def fit(
 ) -> None:
     """Fit a mixture to DATA and save it."""
     settings = {
-        "covariance": covariance,
+        "covariance": covariance
+        and (covariance.upper() if len(covariance) == 3 else covariance.lower()),
         "dof": dof,
         "dispersion": dispersion,
         "trials": trials,

@@ -110,8 +110,8 @@ def predict(job: Job, estimator: Any, model: Path) -> None:
     check_output(job.out, job.overwrite, is_labels_store, job.data, model)
     names = list(getattr(estimator, "feature_names_in_", ()))
     usual = names if is_text(job.data) else getattr(estimator, "file_columns_", None)
-    columns, text = job.columns or usual or None, _text_columns(estimator._model().family)
-    data = _noted(read_data(job.data, columns, {}, always_text=text))
+    columns, text = job.columns or usual or None, _text_levels(estimator._model().family)
+    data = _noted(read_data(job.data, columns, {}, text_levels=text))
     rows = data.rows
     if is_text(job.data) and len(data.columns) == estimator.n_features_in_:
         rows = rows.set_axis(names or range(len(data.columns)), axis=1)
@@ -124,12 +124,13 @@ def predict(job: Job, estimator: Any, model: Path) -> None:
         print(f"Wrote {len(labels):,} labels to {job.out}")
 
 
-def _text_columns(family: Any) -> list[int]:
-    """Return the positions whose levels are text, even if this file shows only numerals there."""
+def _text_levels(family: Any) -> dict[int, bool]:
+    """Say of each categorical column whether it is text, even if a file shows only numerals."""
     if isinstance(family, families.Product):
-        return [group[j] for group, part in family.parts for j in _text_columns(part)]
+        found = ((group, _text_levels(part)) for group, part in family.parts)
+        return {group[j]: text for group, own in found for j, text in own.items()}
     levels = getattr(family, "levels", ())
-    return [j for j, each in enumerate(levels) if any(isinstance(level, str) for level in each)]
+    return {j: any(isinstance(level, str) for level in each) for j, each in enumerate(levels)}
 
 
 def _noted(data: Data) -> Data:

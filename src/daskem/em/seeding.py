@@ -92,6 +92,9 @@ class Seeding:
         )
         if others := self.family.other_coordinates(drawn.rows, filled)[:_MOST_SPACES]:
             clouds = [Cloud(points, drawn.weights, self.n_components) for points in others]
+            clouds = [
+                other.rescaled(other.points.std(axis=0)) if free else other for other in clouds
+            ]
             tries = [reference, *(other.split("kmeans", seeds[0]) for other in clouds)]
             reference = max((self._tried(drawn, labels) for labels in tries), key=itemgetter(0))[1]
         reused = [reference] if self.method == "kmeans" else []
@@ -113,7 +116,9 @@ class Seeding:
             # A collapsed component raises the objective, and is no win.
             problems = last.family.diagnose(last.params, summary.stats, [""] * drawn.rows.shape[1])
             parts = [last.joint(drawn.rows[tile]) for tile in tiles(drawn.rows, self.n_components)]
-            return (-len(problems), objective), np.concatenate([p.argmax(axis=1) for p in parts])
+            return (-len(problems), objective), np.concatenate(
+                [p[:, : self.n_components].argmax(axis=1) for p in parts]
+            )
         return (-np.inf, 0), labels
 
     def _model(self, family: Family[Any, Any], sample: Sample) -> Model:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,10 @@ def encode(block: Any) -> Coded:
             continue
         try:
             codes, levels = pd.factorize(column)
+            if column.dtype == "category":  # which may be intervals or dates
+                levels = [
+                    level if isinstance(level, Real | np.bool_) else str(level) for level in levels
+                ]
             keys = [key_of(level) if isinstance(level, str) else float(level) for level in levels]
         except TypeError as error:
             raise TextError(

@@ -89,19 +89,20 @@ class _Mapper:
                 self.inspect(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]
                 for tile in tiles(leaf.rows, max(self.model.n_components, math.prod(self.width))):
-                    rows, first = leaf.rows[tile].copy(), leaf.first_row + tile.start
+                    rows, first = leaf.rows[tile], leaf.first_row + tile.start
                     results[tile] = beside(out, self._tile(rows, first, leaf.words))
 
     def _tile(self, rows: Array, first_row: int, words: Mapping[float, str]) -> Array:
+        tile = self.model.family.tile(rows)
         void = None if self.output.blank is None else self.inspect.void(rows)
         if void is None:
-            scores, values = self.output.compute(self.model, rows)
+            scores, values = self.output.compute(self.model, tile)
         else:
             xp = namespace(rows)
             scores = xp.zeros(len(rows))
             values = xp.full((len(rows), *self.width), self.output.blank, self.dtype)
             if not void.all():
-                scores[~void], values[~void] = self.output.compute(self.model, rows[~void])
+                scores[~void], values[~void] = self.output.compute(self.model, tile[~void])
         if rows.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
             return self._tile(rows.astype(np.float64), first_row, words)
         self.inspect.possible(self.model, scores, Chunk(rows, None, first_row, words=words))

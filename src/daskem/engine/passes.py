@@ -78,7 +78,7 @@ def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspecto
     weights = counts * (1.0 if chunk.weights is None else chunk.weights)
     for tile in tiles(chunk.rows, model.n_components):
         with np.errstate(all="ignore"):
-            joint = model.joint(chunk.rows[tile].copy())
+            joint = model.joint(model.family.tile(chunk.rows[tile]))
         if chunk.labels is not None:
             known = chunk.labels[tile, None]
             joint = xp.where((known < 0) | (known == xp.arange(joint.shape[1])), joint, -np.inf)

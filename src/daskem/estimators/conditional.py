@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskem.em.model import Model
 from daskem.em.weights import Free
 from daskem.engine.outputs import Output
+from daskem.engine.tables import as_table
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
 from daskem.estimators.density import DensityEstimator
@@ -131,6 +132,7 @@ class GaussianEstimator(DensityEstimator):
             self._gaussians(),
             getattr(X, "columns", ()) if columns is None else columns,
         )
+        as_table(X)  # refuses a 1-D X by its shape
         given, header = self._positions(columns)
         if not (others := [name for j, name in enumerate(header.names) if j not in given]):
             raise ArgumentError("All columns are given. Leave out those to be predicted.")

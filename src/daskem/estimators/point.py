@@ -40,7 +40,7 @@ class PointEstimator(DensityEstimator):
 
     def _seeding(self, header: Header) -> Seeding:
         family, fields = self._start(header)
-        if self.noise is not False:
+        if not np.array_equal(self.noise, False):
             family = WithNoise(family, self._noise_density()).for_columns(header)
         weights = self._given_weights(family.n_extra)
         fixed, rule = self._constraints(family, len(header.names), weights)
@@ -51,7 +51,7 @@ class PointEstimator(DensityEstimator):
         return Seeding(family, rule, self._k(), method, n_init, fields, weights, fixed=fixed)
 
     def _noise_density(self) -> float | None:
-        if self.noise is True:
+        if isinstance(self.noise, int | np.bool_) and self.noise == 1:
             return None
         return arguments.number("noise", self.noise, positive=True, other="True or False")
 

@@ -23,7 +23,9 @@ def of_estimator(estimator: Any) -> dict[str, Any]:
     # `labels_` is as long as the data, and is no part of the model.
     fitted = {k: v for k, v in vars(estimator).items() if k.endswith("_") and k != "labels_"}
     if "params_" in fitted:
-        fitted["params_"] = estimator.family_.fields(estimator.params_) or estimator.params_
+        if fields := estimator.family_.fields(estimator.params_):
+            estimator.family_.build(fields)  # or `load` would be the first to find that it cannot
+        fitted["params_"] = fields or estimator.params_
     # Nor is where it ran: the file may be opened where there is no GPU.
     settings = estimator.get_params(deep=False) | {"device": "auto"}
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("daskem."))
@@ -61,8 +63,7 @@ def _flatten(value: Any) -> Any:
             return {tag: name, "fields": _flatten(vars(value))}
     match value:
         case Family():  # its numbers may have come from the data; its code stays with the user
-            plain = int | float | str | np.ndarray | np.generic
-            fields = {key: item for key, item in vars(value).items() if isinstance(item, plain)}
+            fields = {key: item for key, item in vars(value).items() if _is_plain(item)}
             return {"$custom_family": name, "fields": fields}
         case np.random.RandomState():
             return {"$random_state": value.get_state(legacy=False)}
@@ -73,6 +74,14 @@ def _flatten(value: Any) -> Any:
         case list() | tuple():
             return list(map(_flatten, value))
     return value
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    return isinstance(value, int | float | str | np.ndarray | np.generic | None)
 
 
 def _restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
@@ -86,7 +95,8 @@ def _restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
                     f"The model's family, {name}, is not part of daskem, and a model file holds "
                     f"no code. Pass it in: load(path, family={name}(...))."
                 )
-            vars(family := copy.copy(custom[name])).update(fields)
+            own = vars(family := copy.copy(custom[name]))
+            own |= {k: tuple(v) if isinstance(own.get(k), tuple) else v for k, v in fields.items()}
             return family
         case {"$random_state": state}:
             legacy = np.random.RandomState(_BIT_GENERATORS[state["bit_generator"]]())

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from daskem.errors import ModelFileError
 from daskem.families.bounds import read_array
 from daskem.families.header import Header, Refusal
 from daskem.families.sample import Sample
-from daskem.families.statistics import per_component
+from daskem.families.statistics import addable, per_component
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 
 Params = TypeVar("Params")
@@ -59,6 +60,8 @@ class Family(ABC, Generic[Params, Stats]):
     marginalizes: ClassVar[bool] = False
     #: Whether the methods take rows as a `scipy.sparse.csr_array`.
     takes_sparse: ClassVar[bool] = False
+    #: Whether they take rows in their own type. Otherwise rows arrive as float64.
+    takes_any_type: ClassVar[bool] = False
     #: Whether it has a density on x > 0 in each column, to which `Hurdle` can add a mass at zero.
     positive: ClassVar[bool] = False
     #: Components that it adds after the K asked for, and that have no parameters.
@@ -101,6 +104,11 @@ class Family(ABC, Generic[Params, Stats]):
 
     def build(self, fields: Mapping[str, Any]) -> Params:
         """Undo `fields`."""
+        if not hasattr(self, "params_type"):
+            raise ModelFileError(
+                f"{type(self).__name__} does not name the class of its parameters, so they could "
+                "not be loaded. Set its `params_type`."
+            )
         return self.params_type(**fields)
 
     def read_field(self, name: str, value: Any, label: str, k: int, d: int) -> Any:
@@ -203,6 +211,10 @@ class Family(ABC, Generic[Params, Stats]):
         """The unit of a row's score, in which `tol` is measured."""
         return 1.0
 
+    def tile(self, rows: Array) -> Array:
+        """Return some rows as the methods take them. BLAS's bits depend on their alignment."""
+        return (rows if self.takes_any_type else rows.astype(np.float64, copy=False)).copy()
+
     def posterior(self, params: Params, log_weights: Array, rows: Array) -> tuple[Array, Array]:
         """Return each row's score, (n,), and responsibilities, (n, K).
 
@@ -236,7 +248,7 @@ def plain_summary(
     """Run the E-step on any rows, one cache-sized tile at a time. A label of −1 is unknown."""
 
     def summary(tile: slice) -> Summary:
-        x = rows[tile].copy()  # BLAS's bits depend on layout and alignment
+        x = family.tile(rows[tile])
         offsets = log_weights
         if labels is not None:
             known = labels[tile, None]
@@ -244,7 +256,7 @@ def plain_summary(
         scores, resp = family.posterior(params, offsets, x)
         w = namespace(x).ones(len(x)) if weights is None else weights[tile]
         resp = resp * w[:, None]
-        stats = family.statistics(params, x, resp)
+        stats = addable(family.statistics(params, x, resp))
         return Summary(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
 
     return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from daskem.families.bounds import (
     read_array,
 )
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.families.header import MOST_LEVELS, Header, key_of
+from daskem.families.header import MOST_LEVELS, Header, Refusal, key_of
 from daskem.families.multinomial import Multinomial
 from daskem.families.sample import Sample
 from daskem.kernels.arrays import (
@@ -72,13 +73,21 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         conjugate.check_prior(self, conjugate.Dirichlet)
         if self.unseen not in ("error", "missing"):
             raise ArgumentError(f"unseen must be 'error' or 'missing', but got {self.unseen!r}.")
+        if self.levels is not None:
+            if not np.iterable(self.levels) or any(np.ndim(each) != 1 for each in self.levels):
+                raise ArgumentError(
+                    f"levels must be a list for each column, but got {self.levels!r}."
+                )
+            levels = [
+                [v if isinstance(v, Real | np.bool_) else str(v) for v in each]
+                for each in self.levels
+            ]
+            object.__setattr__(self, "levels", levels)
 
     def for_columns(self, header: Header) -> Self:
         super().for_columns(replace(header, text=frozenset()))
         if self.levels is not None:
-            lists = all(
-                np.ndim(each) == 1 and 0 < len(set(each)) == len(each) for each in self.levels
-            )
+            lists = all(0 < len(set(each)) == len(each) for each in self.levels)
             if not lists or len(self.levels) != len(header.names):
                 raise ArgumentError(
                     f"levels must hold a list of distinct values for each of the "
@@ -169,6 +178,12 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     def check(self, fields: Mapping[str, Any]) -> None:
         for j, matrix in enumerate(fields.get("probs", ())):
             check_shares(f"probs[{j}]", matrix)
+
+    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+        sizes = np.abs(rows.astype(np.float64))
+        if (blurred := (sizes >= 2**53) & (sizes < 2**65)).any():
+            return Refusal(blurred, "A level's number must be under 2⁵³", "Convert it to text.")
+        return super().refusal(rows, gaps)
 
     def outside_support(self, rows: Array) -> Array | None:
         return None if self.levels is None or self.unseen == "missing" else self._codes(rows) < 0

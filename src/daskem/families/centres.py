@@ -33,6 +33,7 @@ class Centres(Family[CentresParams, Moments]):
     centre_field = "centres"
     devices = ("cpu", "cuda")
     marginalizes = True
+    takes_any_type = True
 
     @property
     def temperature(self) -> float:

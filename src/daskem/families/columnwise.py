@@ -8,7 +8,7 @@ import numpy as np
 from daskem.families.base import Fixed, Params
 from daskem.families.exponential_family import ExponentialFamily, linear
 from daskem.families.statistics import Sums
-from daskem.kernels.arrays import Array, beside, has_gaps, to_host
+from daskem.kernels.arrays import Array, beside, has_gaps, is_sparse, to_host
 
 
 class Columnwise(ExponentialFamily[Params]):
@@ -63,6 +63,12 @@ class Columnwise(ExponentialFamily[Params]):
         seen = np.all([counts > 0, *map(np.isfinite, new.values())], axis=0)
         kept = {name: np.where(seen, new[name], old) for name, old in self.fields(params).items()}
         return self._held(self.build(kept), params, fixed)
+
+    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
+        """Sparse rows differ most in their length, which says little of their cluster."""
+        if not is_sparse(points):
+            return []
+        return [(points / np.maximum(points.sum(axis=1), 1)[:, None]) ** 0.5]
 
     def _of_complete(self, sums: Sums) -> Sums:
         counts = np.repeat(sums.count[:, None], sums.total.shape[1] // self.n_statistics, axis=1)

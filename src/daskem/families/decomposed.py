@@ -8,6 +8,7 @@ climbs, so the objective cannot fall when one ends early.
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy.linalg.lapack import dgejsv
 
 from daskem.families import covariance
 from daskem.families.statistics import average, per_component
@@ -55,8 +56,8 @@ class Decomposed(covariance.Structure):
             sizes = np.exp(np.linalg.slogdet(own)[1] / own.shape[1])
             stack[live] = own * per_component(n @ sizes / sizes, own)
         elif self.orientation == "V":
-            values, axes = np.linalg.eigh(own)
-            stack[live] = _compose(axes, self._along_axes(n, _resolved(values), volumes))
+            values, axes = map(np.array, zip(*map(_principal, own), strict=True))
+            stack[live] = _compose(axes, self._along_axes(n, values, volumes))
         else:
             stack[live] = self._common_axes(n, own, last)
         return stack
@@ -75,11 +76,11 @@ class Decomposed(covariance.Structure):
     def _common_axes(self, n: Array, own: Array, last: Array) -> Array:
         # Matrices that share their axes share them with a generic combination.
         mix = (1 + np.sin(np.arange(len(n))) / 2) / np.trace(last, axis1=1, axis2=2)
-        axes = np.linalg.eigh(np.tensordot(mix, last, 1))[1]
+        axes = _principal(np.tensordot(mix, last, 1))[1]
         turned = axes.T @ own @ axes
 
         def variances() -> Array:
-            return self._along_axes(n, _resolved(np.diagonal(turned, axis1=1, axis2=2)), n)
+            return self._along_axes(n, np.abs(np.diagonal(turned, axis1=1, axis2=2)), n)
 
         for _ in range(_SWEEPS):
             largest = 0.0
@@ -111,9 +112,14 @@ def _proportional(n: Array, own: Array, volumes: Array) -> Array:
     return per_component(volumes, own) * common
 
 
-def _resolved(variances: Array) -> Array:
-    """Keep variances above the rounding of the largest."""
-    return np.maximum(variances, 1e-14 * variances.max(axis=1, keepdims=True))
+def _principal(matrix: Array) -> tuple[Array, Array]:
+    """Return sorted eigenvalues and their vectors. `eigh` would lose those of the small columns."""
+    # Jacobi's SVD, for scaled columns, without left vectors, and with nothing rounded to zero.
+    roots, _, axes, work, _, _ = dgejsv(
+        np.linalg.cholesky(matrix).T, joba=0, jobu=3, jobr=0, jobp=0
+    )
+    order = np.argsort(roots)
+    return (roots[order] * work[0] / work[1]) ** 2, axes[:, order]
 
 
 def _compose(axes: Array, variances: Array) -> Array:

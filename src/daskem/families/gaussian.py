@@ -50,6 +50,7 @@ class Gaussian(Elliptical[GaussianParams]):
     prior: NormalInverseWishart | None = None
     spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
+    takes_any_type = True
     params_type: ClassVar[type] = GaussianParams
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
 

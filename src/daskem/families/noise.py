@@ -11,7 +11,7 @@ from daskem.families.base import Family, Fixed
 from daskem.families.composite import Composite
 from daskem.families.elliptical import Elliptical
 from daskem.families.header import Header
-from daskem.families.sample import Ranges, Sample, tamed
+from daskem.families.sample import Ranges, Sample, less_tamed, tamed, tamed_within
 from daskem.families.statistics import Several, Sums, join
 from daskem.kernels.arrays import (
     Array,
@@ -90,19 +90,21 @@ class WithNoise(Composite):
         return Several((self.family.survey(rows, weights), Ranges.of(rows)))
 
     def bind(self, survey: Several, sample: Sample) -> Self:
-        (own, ranges), bulk = survey.parts, replace(sample, rows=tamed(sample.rows, sample.rows))
+        (own, ranges), bulk = (
+            survey.parts,
+            replace(sample, rows=tamed_within(sample.rows, sample.labels)),
+        )
         box = np.stack([ranges.low, ranges.high])
         return replace(self, family=self.family.bind(own, bulk), box=box)
 
     def initial(self, rows: Array, resp: Array) -> Any:
-        # With outliers in them, the components would start wide and leave the noise nothing.
-        return self.family.initial(tamed(rows, rows), resp)
+        return self.family.initial(tamed_within(rows, resp.argmax(axis=1)), resp)
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return tamed(points, sample)
 
     def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        return []
+        return less_tamed(points, sample)
 
     @property
     def scale_free(self) -> bool:

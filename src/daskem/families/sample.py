@@ -52,7 +52,10 @@ class Sample:
         its range over all rows. Only a constant column gets zero.
         """
         spread = np.average(self._variances(self.labels), axis=0, weights=self._sizes)
-        for fallback in (self._variances(0 * self.labels)[0], (ranges.high - ranges.low) ** 2):
+        for fallback in (
+            self._variances(0 * self.labels)[0],
+            np.nan_to_num(ranges.high - ranges.low) ** 2,
+        ):
             spread = np.where(spread > 0, spread, fallback)
         return spread
 
@@ -96,8 +99,21 @@ def fill_gaps(rows: Array, labels: Array, spare: Array) -> Array:
     return rows
 
 
-def tamed(points: Array, sample: Array) -> Array:
+def tamed(points: Array, sample: Array, share: float = 0.05) -> Array:
     """Pull outliers in to the sample's bulk, or k-means would spend its clusters on them."""
-    low, high = np.quantile(sample, [0.05, 0.95], axis=0)
+    low, high = np.quantile(sample, [share, 1 - share], axis=0)
     margin = np.where(high > low, (high - low) / 4, np.inf)
     return np.clip(points, low - margin, high + margin)
+
+
+def less_tamed(points: Array, sample: Array) -> list[Array]:
+    """Alternatives to `tamed` that keep small, distant clusters."""
+    return [tamed(points, sample, share) for share in (0.015, 0.004, 0.0)]
+
+
+def tamed_within(rows: Array, labels: Array) -> Array:
+    """Tame each cluster by itself, or its component would start as wide as its outliers."""
+    rows = rows.copy()
+    for label in np.unique(labels):
+        rows[labels == label] = tamed(own := rows[labels == label], own)
+    return rows

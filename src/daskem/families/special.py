@@ -28,8 +28,8 @@ def not_counts(rows: Array) -> Array:
     return (rows < 0) | (rows != np.floor(rows)) if rows.dtype.kind == "f" else rows < 0
 
 
-def gamma_shape(gap: Array, most: float = SHARPEST) -> Array:
-    """Solve ln a − ψ(a) = gap for a ≤ `most`."""
+def gamma_shape(gap: Array) -> Array:
+    """Solve ln a − ψ(a) = gap for a ≤ `SHARPEST`."""
     gap = np.maximum(gap, 0.5 / SHARPEST)
     shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
     refined = shape
@@ -37,7 +37,7 @@ def gamma_shape(gap: Array, most: float = SHARPEST) -> Array:
         error, slope = np.log(refined) - digamma(refined) - gap, 1 / refined - polygamma(1, refined)
         refined = 1 / (1 / refined + error / (refined**2 * slope))
     # For a large shape the first guess is exact, and the error above is all rounding.
-    return np.minimum(np.where(shape < 1e4, refined, shape), most)
+    return np.minimum(np.where(shape < 1e4, refined, shape), SHARPEST)
 
 
 def inverse_digamma(values: Array) -> Array:

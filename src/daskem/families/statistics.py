@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.errors import ArgumentError
 from daskem.kernels import RawMoments, backend
 from daskem.kernels.arrays import Array, column_sums, product, to_host
 
@@ -197,9 +198,23 @@ class Joined(Statistics):
         return cls.of([type(same[0]).concat(same) for same in alike])
 
 
+def addable(stats: Any) -> Any:
+    """Return a family's statistics, unless `+` would do anything but add them."""
+    if isinstance(stats, tuple | list | dict):
+        raise ArgumentError(
+            f"statistics returned a {type(stats).__name__}, whose + does not add. Return one "
+            "array, as with np.column_stack, or a dataclass that defines __add__."
+        )
+    return stats
+
+
 def join(*parts: Any) -> Joined | Several:
     """Put statistics side by side, with as much of the algebra as all of them have."""
-    return Joined.of(parts) if all(isinstance(p, Statistics) for p in parts) else Several(parts)
+    return (
+        Joined.of(parts)
+        if all(isinstance(p, Statistics) for p in parts)
+        else Several(tuple(map(addable, parts)))
+    )
 
 
 def diagonals(matrices: Array) -> Array:

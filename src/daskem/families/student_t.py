@@ -13,7 +13,7 @@ from daskem.families.bounds import (
     check_setting,
 )
 from daskem.families.elliptical import Elliptical, GaussianParams
-from daskem.families.sample import Ranges, Sample, tamed
+from daskem.families.sample import Ranges, Sample, less_tamed, tamed, tamed_within
 from daskem.families.special import (
     gamma_shape,
 )
@@ -27,7 +27,7 @@ from daskem.kernels.arrays import (
 )
 
 _START_DOF = 10.0
-_MOST_DOF = 1000.0  # normal rows would raise it for ever
+_DOF_RANGE = 0.5, 1000.0  # repeated rows would lower it for ever, and normal ones raise it
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class StudentT(Elliptical[StudentTParams]):
 
     def initial(self, rows: Array, resp: Array) -> StudentTParams:
         dofs = np.full(resp.shape[1], float(self.dof or _START_DOF))
-        return StudentTParams(**vars(self._start(tamed(rows, rows), resp)), dofs=dofs)
+        return StudentTParams(
+            **vars(self._start(tamed_within(rows, resp.argmax(axis=1)), resp)), dofs=dofs
+        )
 
     def log_density(self, params: StudentTParams, rows: Array) -> Array:
         (distances, logs, d), dofs = self._geometry(params, rows), params.dofs
@@ -86,8 +88,8 @@ class StudentT(Elliptical[StudentTParams]):
         tails, moments = stats.parts
         means = hold("means", moments.mean, params, fixed)
         fitted = self._fitted(params, means, stats.count, moments.scatter_about(means), fixed)
-        dofs = 2 * gamma_shape(average(tails.total, tails.count)[:, 0], _MOST_DOF / 2)
-        dofs = params.dofs if self.dof else hold("dofs", dofs, params, fixed)
+        dofs = 2 * gamma_shape(average(tails.total, tails.count)[:, 0])
+        dofs = params.dofs if self.dof else hold("dofs", dofs.clip(*_DOF_RANGE), params, fixed)
         return StudentTParams(**vars(fitted), dofs=dofs)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
@@ -107,11 +109,14 @@ class StudentT(Elliptical[StudentTParams]):
         return Ranges.of(rows)
 
     def bind(self, survey: Ranges, sample: Sample) -> Self:
-        bulk = replace(sample, rows=tamed(sample.rows, sample.rows))
+        bulk = replace(sample, rows=tamed_within(sample.rows, sample.labels))
         return replace(self, spread=bulk.least_spread(survey))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return tamed(points, sample)
+
+    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
+        return less_tamed(points, sample)
 
     def diagnose(self, params: StudentTParams, stats: Any, columns: Sequence[str]) -> list[str]:
         return self._degeneracies(stats.count, stats.parts[1].scatter, columns)

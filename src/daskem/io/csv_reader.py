@@ -1,8 +1,7 @@
 """Delimited text with a header line, as people and spreadsheets save it."""
 
 import csv
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,9 +29,12 @@ class TextTable:
     notes: list[str]  # on what was skipped
 
     def typed(
-        self, wanted: Sequence[str], may_be_text: Sequence[str], texts: Sequence[str]
+        self, wanted: Sequence[str], may_be_text: Sequence[str], known: Mapping[str, bool]
     ) -> pd.DataFrame:
-        """Convert the wanted columns. In most, a cell that is no number or gap is an error."""
+        """Convert the wanted columns. In most, a cell that is no number or gap is an error.
+
+        `known` says of a model's categorical columns whether their levels are text.
+        """
         columns = {
             name: (cells := self._column(name)).mask(cells.isin(_MISSING)) for name in wanted
         }
@@ -40,9 +42,18 @@ class TextTable:
             (cells.str.fullmatch(r"[+-]?\d*,\d+") & ~cells.str.fullmatch(_GROUPED)).any()
             for cells in columns.values()
         )
-        for name in (name for name in wanted if name not in texts):
-            with suppress(*[DataError] * (name in may_be_text)):
-                columns[name] = self._parse(name, columns[name], comma)
+        for name, cells in columns.items():
+            # As a number, a code such as 01234 would lose its zero.
+            if known.get(name) or (name in may_be_text and cells.str.match(r"0\d").any()):
+                continue
+            try:
+                columns[name] = self._parse(name, cells, comma)
+            except DataError:
+                if name in known:  # new levels among numbered ones
+                    numbers = pd.to_numeric(cells, errors="coerce")
+                    columns[name] = cells.astype(object).mask(numbers.notna(), numbers)
+                elif name not in may_be_text:
+                    raise
         return pd.DataFrame(columns).reset_index(drop=True)
 
     def _column(self, name: str) -> pd.Series:

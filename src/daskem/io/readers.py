@@ -1,6 +1,6 @@
 """Data files, opened by their kind."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,16 +28,19 @@ def read_data(
     columns: Sequence[str] | None,
     extras: Mapping[str, str],
     may_be_text: Callable[[str], bool] = lambda _: False,
-    always_text: Collection[int] = (),
+    text_levels: Mapping[int, bool] | None = None,
 ) -> Data:
-    """Open `columns`, or all but those that `extras` names. `always_text` counts among them."""
+    """Open `columns`, or all but those that `extras` names.
+
+    `text_levels` says, by position among them, whether a fitted categorical column is text.
+    """
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a local Zarr array, .npy file or .csv file.")
     if is_text(path):
         table = read_csv(path)
         chosen, extras, notes = _choose(path, table.names, columns, extras)
-        texts = [name for j, name in enumerate(chosen) if j in always_text]
-        frame = table.typed([*chosen, *extras.values()], list(filter(may_be_text, chosen)), texts)
+        known = {chosen[j]: text for j, text in (text_levels or {}).items() if j < len(chosen)}
+        frame = table.typed([*chosen, *extras.values()], list(filter(may_be_text, chosen)), known)
         others = {role: frame[name] for role, name in extras.items()}
         return Data(frame[chosen], others, chosen, table.notes + notes)
     rows = as_table(_open_array(path)).rows
