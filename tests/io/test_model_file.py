@@ -54,7 +54,7 @@ def test_a_loaded_model_is_the_saved_one(model, tmp_path):
     "path", sorted(STORED.glob("v*/*.npz")), ids=lambda p: "/".join(p.parts[-2:])
 )
 def test_files_of_every_format_version_still_open(path):
-    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    expected = json.loads((path.parent / "expected.json").read_bytes())[path.stem]
     model, rows = daskem.load(path), pd.DataFrame(expected["rows"])
     np.testing.assert_allclose(model.score_samples(rows), expected["scores"], rtol=1e-12)
     assert sorted(set(expected["attributes"]) - set(dir(model))) == []
