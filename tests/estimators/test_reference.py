@@ -10,7 +10,7 @@ from daskem import GaussianMixture, Mixture, families, priors
 from tests.helpers import REFERENCE, as_matrices, ragged
 
 CASES = [case for case in json.loads((REFERENCE / "cases.json").read_text()) if case.get("start")]
-ON_HOST_ONLY = ("binomial", "multinomial", "categorical", "student_t")
+ON_HOST_ONLY = ("binomial", "multinomial", "categorical", "student_t", "gamma", "exponential")
 
 
 def test_no_case_is_lost():

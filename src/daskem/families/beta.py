@@ -34,6 +34,7 @@ class Beta(Columnwise[BetaParams]):
     params_type = BetaParams
     support = "values strictly between 0 and 1"
     positive = True
+    devices = ("cpu",)
     n_statistics = 2
 
     def sufficient(self, rows: Array) -> Array:

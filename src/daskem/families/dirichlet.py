@@ -35,6 +35,7 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
     """A row has a density ∝ Π x^(α − 1). The one field is `concentrations`, (K, d)."""
 
     params_type = DirichletParams
+    devices = ("cpu",)
     support = "rows of values > 0 that sum to 1"
 
     def for_columns(self, header: Header) -> Self:

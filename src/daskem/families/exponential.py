@@ -38,6 +38,7 @@ class Exponential(Columnwise[ExponentialParams]):
     params_type = ExponentialParams
     support = "values ≥ 0"
     positive = True
+    devices = ("cpu",)
 
     def __post_init__(self) -> None:
         conjugate.check_prior(self, conjugate.Gamma)

@@ -35,6 +35,7 @@ class Gamma(Columnwise[GammaParams]):
     params_type = GammaParams
     support = "values > 0 (Hurdle adds a mass at 0)"
     positive = True
+    devices = ("cpu",)
     scale_free = True
     n_statistics = 2
 

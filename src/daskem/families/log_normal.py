@@ -22,6 +22,7 @@ class LogNormal(Gaussian):
     centre_field = None
     support = "values > 0 (Hurdle adds a mass at 0)"
     positive = True
+    devices = ("cpu",)
 
     def log_density(self, params: GaussianParams, rows: Array) -> Array:
         logs = _logs(rows)

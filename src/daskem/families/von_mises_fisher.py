@@ -40,6 +40,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     centre_field = "means"
     support = "rows of length 1"
     takes_sparse = True
+    devices = ("cpu",)
 
     def for_columns(self, header: Header) -> Self:
         if len(header.names) < 2:
