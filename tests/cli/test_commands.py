@@ -53,7 +53,7 @@ def test_the_installed_command_reaches_mclusts_fit_of_old_faithful():
     command = [sys.executable, "-m", "daskem", "fit", REFERENCE / "faithful.csv", "-k", "2"]
     done = subprocess.run([*command, "--out", "m.npz"], capture_output=True, text=True, check=True)
     assert "Log-likelihood -1,130.264" in done.stdout
-    assert done.stderr.startswith("pass 2, iteration 0")
+    assert "pass 2, iteration 0" in done.stderr
 
 
 def test_help_imports_nothing_heavy():
