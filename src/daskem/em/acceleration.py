@@ -51,7 +51,7 @@ class Accelerated:
         if run.converged and trail.length and run.n_iter < self.plain.max_iter:
             # A leap can gain little by overshooting, so a plain step has the last word.
             return self.plain.step(replace(run, converged=False, memory=onward))
-        if run.candidate is None or not isinstance(stats, Statistics):
+        if run.candidate is None:
             return run
         return _leap(replace(run, memory=onward)) if len(steps) > 1 else replace(run, memory=onward)
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskem.families.header import TextError, key_of
+from daskem.families.header import TextError, as_level, key_of
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
 
 
@@ -41,10 +40,8 @@ def encode(block: Any) -> Coded:
             continue
         try:
             codes, levels = pd.factorize(column)
-            if column.dtype == "category":  # which may be intervals or dates
-                levels = [
-                    level if isinstance(level, Real | np.bool_) else str(level) for level in levels
-                ]
+            if column.dtype == "category":
+                levels = list(map(as_level, levels))
             keys = [key_of(level) if isinstance(level, str) else float(level) for level in levels]
         except TypeError as error:
             raise TextError(

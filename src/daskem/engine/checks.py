@@ -11,7 +11,7 @@ from daskem.engine.chunks import Chunk
 from daskem.errors import DataError
 from daskem.families.base import Family
 from daskem.families.header import Refusal
-from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse, to_host
+from daskem.kernels.arrays import Array, has_gaps, is_sparse, map_stored, to_host
 
 _LARGEST = 1e150  # its square, summed over any number of rows, is still a float64
 
@@ -31,14 +31,13 @@ class Inspector:
         return MISSING[self.missing](np.isnan(rows), axis=1) if has_gaps(rows) else None
 
     def __call__(self, chunk: Chunk) -> None:
-        rows, gaps = chunk.rows, None
+        rows, gaps, places = chunk.rows, None, None
         values = rows.data if is_sparse(rows) else rows
         floats = values.dtype.kind == "f" and values.size > 0
         if floats and not -_LARGEST < float(values.min()) <= float(values.max()) < _LARGEST:
             self._raise(self._not_finite(rows), chunk)
             gaps = np.isnan(rows := to_host(rows))
-        places = None if gaps is None else np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
-        if gaps is not None:
+            places = np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
             rows, gaps = rows[places], gaps[places]
         if len(rows):
             self._raise(self.family.refusal(rows, gaps), chunk, places)
@@ -68,9 +67,9 @@ class Inspector:
     def _not_finite(self, rows: Array) -> Refusal | None:
         demand = f"X must be finite and within ±{_LARGEST:g}"
         if is_sparse(rows):
-            marks = ~(abs(rows.data.astype(np.float64)) < _LARGEST), rows.indices, rows.indptr
+            marks = map_stored(lambda values: ~(abs(values.astype(np.float64)) < _LARGEST), rows)
             remedy = "Drop such rows. Only dense data can have missing values."
-            return Refusal(SparseRows(marks, shape=rows.shape), demand, remedy)
+            return Refusal(marks, demand, remedy)
         if (huge := abs(rows.astype(np.float64)) >= _LARGEST).any():
             return Refusal(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
         remedy = "Fill it in, or use missing='marginalize' or 'omit'."

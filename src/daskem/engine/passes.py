@@ -9,7 +9,7 @@ from daskem.em.model import Model
 from daskem.engine.checks import Inspector
 from daskem.engine.chunks import Chunk, fold
 from daskem.errors import DataError
-from daskem.families.base import Summary
+from daskem.families.base import Summary, given_labels
 from daskem.families.statistics import Several
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
 
@@ -80,8 +80,7 @@ def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspecto
         with np.errstate(all="ignore"):
             joint = model.joint(model.family.tile(chunk.rows[tile]))
         if chunk.labels is not None:
-            known = chunk.labels[tile, None]
-            joint = xp.where((known < 0) | (known == xp.arange(joint.shape[1])), joint, -np.inf)
+            joint = given_labels(joint, chunk.labels[tile])
         top = xp.where(counts[tile], joint.max(axis=1), 0.0)
         inspect.possible(model, top, chunk.leaf(tile.start, tile.stop))
         total += float(weights[tile].sum()), float((weights[tile] * top).sum())

@@ -124,7 +124,7 @@ def _from_frame(frame: Any, extras: dict[str, Any]) -> tuple[Array, frozenset[An
                 "Drop it, or convert it."
             )
     others = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
-    text = frozenset(j for j in others if lazy or encode(frame.iloc[:, [j]]).words)
+    text = frozenset(others)
     # Different selections from one Parquet dataset can be partitioned differently, so its series
     # come along as more columns. That joins by index, and so is right for no other series.
     along = [
@@ -140,7 +140,9 @@ def _from_frame(frame: Any, extras: dict[str, Any]) -> tuple[Array, frozenset[An
         meta = np.empty((0, len(frame.columns)))
         rows = frame.map_partitions(encode, meta=meta, enforce_metadata=False)
     elif others:
-        rows = encode(frame) if text else encode(frame).values
+        coded = encode(frame)
+        text = frozenset(j for j in others if np.isin(coded.values[:, j], list(coded.words)).any())
+        rows = coded if text else coded.values
     else:
         dtypes = [dtype if isinstance(dtype, np.dtype) else np.float64 for dtype in frame.dtypes]
         frame = frame.astype(np.result_type(np.bool_, *dtypes))

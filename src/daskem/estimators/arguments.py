@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
-from daskem.families.bounds import check_bounds, read_array
+from daskem.families.bounds import check_bounds, check_setting, read_array
 from daskem.kernels.arrays import Array
 
 _MOST_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several such
@@ -23,11 +23,7 @@ def integer(name: str, value: Any, least: int) -> int:
 
 
 def number(name: str, value: Any, *, positive: bool = False, other: str = "") -> float:
-    """`other` names what the caller accepts besides, for the message."""
-    valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
-    if not valid or (positive and value == 0):
-        wanted = f"a finite number {'>' if positive else '≥'} 0" + (other and f" or {other}")
-        raise ArgumentError(f"{name} must be {wanted}, but got {value!r}.")
+    check_setting(name, value, 0, above=positive, other=other)
     return float(value)
 
 

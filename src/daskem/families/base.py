@@ -249,10 +249,7 @@ def plain_summary(
 
     def summary(tile: slice) -> Summary:
         x = family.tile(rows[tile])
-        offsets = log_weights
-        if labels is not None:
-            known = labels[tile, None]
-            offsets = np.where((known < 0) | (known == np.arange(len(offsets))), offsets, -np.inf)
+        offsets = log_weights if labels is None else given_labels(log_weights, labels[tile])
         scores, resp = family.posterior(params, offsets, x)
         w = namespace(x).ones(len(x)) if weights is None else weights[tile]
         resp = resp * w[:, None]
@@ -260,6 +257,12 @@ def plain_summary(
         return Summary(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
 
     return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
+
+
+def given_labels(logs: Array, labels: Array) -> Array:
+    """Return logs, (K,) or (n, K), as (n, K) with −∞ wherever a row's known label rules one out."""
+    xp, known = namespace(labels), labels[:, None]
+    return xp.where((known < 0) | (known == xp.arange(logs.shape[-1])), logs, -np.inf)
 
 
 def hold(name: str, new: Array, params: Any, fixed: Fixed) -> Array:

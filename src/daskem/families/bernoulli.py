@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskem.families import conjugate
-from daskem.families.bounds import (
-    check_bounds,
-)
+from daskem.families.bounds import check_bounds
 from daskem.families.columnwise import Columnwise
 from daskem.families.exponential_family import linear
 from daskem.families.special import not_counts

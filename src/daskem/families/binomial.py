@@ -8,18 +8,11 @@ import numpy as np
 from daskem.errors import ArgumentError, DataError
 from daskem.families import conjugate
 from daskem.families.bernoulli import Probabilities, Trials
-from daskem.families.bounds import (
-    check_setting,
-)
+from daskem.families.bounds import check_setting
 from daskem.families.header import Header
-from daskem.families.sample import Sample
-from daskem.families.special import (
-    log_factorial,
-    not_counts,
-)
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.families.sample import Sample, thinned
+from daskem.families.special import log_factorial, not_counts
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -87,8 +80,7 @@ class Binomial(Trials):
         return not_counts(rows) | (rows > self._split(rows)[1])
 
     def bind(self, survey: Any, sample: Sample) -> Self:
-        trials = np.sort(self._split(sample.rows)[1][:, 0]).astype(np.int64)
-        return replace(self, seen_trials=trials[:: max(len(trials) // 1000, 1)])
+        return replace(self, seen_trials=thinned(self._split(sample.rows)[1][:, 0]))
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         trials = rng.choice(self.seen_trials, (len(labels), 1))

@@ -53,10 +53,14 @@ def check_shares(name: str, shares: Array) -> None:
         raise ArgumentError(f"{name}[{k}] must sum to 1, but sums to {sums[k]}. Divide by that.")
 
 
-def check_setting(name: str, value: Any, least: float, *, above: bool = False) -> None:
-    """Raise unless a family's or prior's setting is a finite number of at least `least`."""
+def check_setting(
+    name: str, value: Any, least: float, *, above: bool = False, other: str = ""
+) -> None:
+    """Raise unless a setting is a finite number of at least `least`.
+
+    `other` names what the caller accepts besides, for the message.
+    """
     number = isinstance(value, Real) and not isinstance(value, bool)
     if not number or not least <= float(value) < math.inf or (above and value == least):
-        raise ArgumentError(
-            f"{name} must be a finite number {'>' if above else '≥'} {least:g}, but got {value!r}."
-        )
+        wanted = f"a finite number {'>' if above else '≥'} {least:g}" + (other and f" or {other}")
+        raise ArgumentError(f"{name} must be {wanted}, but got {value!r}.")

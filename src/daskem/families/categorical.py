@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +10,12 @@ import numpy as np
 from daskem.errors import ArgumentError, DataError
 from daskem.families import conjugate
 from daskem.families.base import Summary, plain_summary
-from daskem.families.bounds import (
-    check_shares,
-    read_array,
-)
+from daskem.families.bounds import check_shares, read_array
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.families.header import MOST_LEVELS, Header, Refusal, key_of
+from daskem.families.header import MOST_LEVELS, Header, Refusal, as_level, key_of
 from daskem.families.multinomial import Multinomial
 from daskem.families.sample import Sample
-from daskem.kernels.arrays import (
-    Array,
-    SparseRows,
-)
+from daskem.kernels.arrays import Array, SparseRows
 
 _SEEDING_LEVELS = 32
 
@@ -78,11 +71,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                 raise ArgumentError(
                     f"levels must be a list for each column, but got {self.levels!r}."
                 )
-            levels = [
-                [v if isinstance(v, Real | np.bool_) else str(v) for v in each]
-                for each in self.levels
-            ]
-            object.__setattr__(self, "levels", levels)
+            object.__setattr__(self, "levels", [list(map(as_level, each)) for each in self.levels])
 
     def for_columns(self, header: Header) -> Self:
         super().for_columns(replace(header, text=frozenset()))

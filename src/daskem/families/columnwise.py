@@ -7,6 +7,7 @@ import numpy as np
 
 from daskem.families.base import Fixed, Params
 from daskem.families.exponential_family import ExponentialFamily, linear
+from daskem.families.sample import root_shares
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array, beside, has_gaps, is_sparse, to_host
 
@@ -68,7 +69,7 @@ class Columnwise(ExponentialFamily[Params]):
         """Sparse rows differ most in their length, which says little of their cluster."""
         if not is_sparse(points):
             return []
-        return [(points / np.maximum(points.sum(axis=1), 1)[:, None]) ** 0.5]
+        return [root_shares(points)]
 
     def _of_complete(self, sums: Sums) -> Sums:
         counts = np.repeat(sums.count[:, None], sums.total.shape[1] // self.n_statistics, axis=1)

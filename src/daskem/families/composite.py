@@ -10,9 +10,7 @@ import numpy as np
 from daskem.families.base import Family, Fixed
 from daskem.families.sample import Sample, fill_gaps
 from daskem.families.statistics import Several, join
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 
 class Composite(Family[Any, Any]):

@@ -56,6 +56,7 @@ class Regression:
         return np.einsum("nk,nkj->nj", resp, self.component_means(rows))
 
     def variance(self, rows: Array, resp: Array) -> Array:
-        between = (self.component_means(rows) - self.mean(rows, resp)[:, None]) ** 2
+        means = self.component_means(rows)
+        between = (means - np.einsum("nk,nkj->nj", resp, means)[:, None]) ** 2
         within = np.diagonal(self.covariances, axis1=1, axis2=2)
         return np.einsum("nk,nkj->nj", resp, between + within)

@@ -8,19 +8,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from daskem.errors import DataError
-from daskem.families.bounds import (
-    check_positive,
-)
+from daskem.families.bounds import check_positive
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.header import Header
-from daskem.families.special import (
-    collapsed,
-    concentrations,
-)
+from daskem.families.special import collapsed, concentrations
 from daskem.families.statistics import Sums
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 _ROUNDING = 2e-3  # of the sum of float16 or printed shares
 

@@ -12,18 +12,9 @@ from daskem.errors import ArgumentError, DataError
 from daskem.families import covariance as cov
 from daskem.families.base import Family, Fixed
 from daskem.families.decomposed import STRUCTURES
-from daskem.families.statistics import (
-    Moments,
-    average,
-    eigenvalues,
-    per_component,
-)
+from daskem.families.statistics import Moments, average, eigenvalues, per_component
 from daskem.kernels import Quadratic, backend, with_gaps
-from daskem.kernels.arrays import (
-    Array,
-    has_gaps,
-    to_host,
-)
+from daskem.kernels.arrays import Array, has_gaps, to_host
 
 #: The default floor, as a share of each column's variance in the narrowest starting cluster.
 FLOOR = 1e-6

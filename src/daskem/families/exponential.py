@@ -7,19 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.families import conjugate
-from daskem.families.bounds import (
-    check_positive,
-)
+from daskem.families.bounds import check_positive
 from daskem.families.columnwise import Columnwise
 from daskem.families.sample import Sample
-from daskem.families.special import (
-    SHARPEST,
-    collapsed,
-)
+from daskem.families.special import SHARPEST, collapsed
 from daskem.families.statistics import Sums
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,11 @@ import numpy as np
 from scipy.special import gammaln
 
 from daskem.families.base import Fixed, hold
-from daskem.families.bounds import (
-    check_positive,
-)
+from daskem.families.bounds import check_positive
 from daskem.families.columnwise import Columnwise
-from daskem.families.special import (
-    collapsed,
-    gamma_shape,
-    inverse_digamma,
-)
+from daskem.families.special import collapsed, gamma_shape, inverse_digamma
 from daskem.families.statistics import Sums
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -13,19 +13,10 @@ from daskem.families.elliptical import Elliptical, GaussianParams
 from daskem.families.fused import fused_summary
 from daskem.families.header import Header
 from daskem.families.sample import Ranges, Sample
-from daskem.families.statistics import (
-    Moments,
-    Several,
-    diagonals,
-)
+from daskem.families.statistics import Moments, Several, diagonals
 from daskem.families.wishart import NormalInverseWishart
 from daskem.kernels import Quadratic, backend
-from daskem.kernels.arrays import (
-    Array,
-    beside,
-    has_gaps,
-    namespace,
-)
+from daskem.kernels.arrays import Array, beside, has_gaps, namespace
 
 # The fused kernels sum about the current means. Past this many standard deviations from the new
 # ones, that cancels too many digits.

@@ -3,7 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import Array
@@ -14,6 +17,11 @@ MOST_LEVELS = 100_000
 
 class TextError(DataError, TypeError):
     """NumPy raises either kind for values that are not numbers, and callers expect either."""
+
+
+def as_level(value: Any) -> Any:
+    """Return a category as a number or as text, such as that of an interval or a date."""
+    return value if isinstance(value, Real | np.bool_) else str(value)
 
 
 def key_of(word: str) -> float:

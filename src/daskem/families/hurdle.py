@@ -11,9 +11,7 @@ from daskem.families.base import Family
 from daskem.families.bernoulli import Bernoulli, Probabilities
 from daskem.families.composite import Composite
 from daskem.families.header import Header
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

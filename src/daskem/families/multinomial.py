@@ -8,18 +8,11 @@ import numpy as np
 
 from daskem.families import conjugate
 from daskem.families.bernoulli import Probabilities
-from daskem.families.bounds import (
-    check_shares,
-)
+from daskem.families.bounds import check_shares
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.families.sample import Sample
-from daskem.families.special import (
-    log_factorial,
-    not_counts,
-)
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.families.sample import Sample, root_shares, thinned
+from daskem.families.special import log_factorial, not_counts
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -72,8 +65,7 @@ class Multinomial(ExponentialFamily[Probabilities]):
         return not_counts(rows)
 
     def bind(self, survey: Any, sample: Sample) -> Self:
-        totals = np.sort(sample.rows.sum(axis=1)).astype(np.int64)
-        return replace(self, totals=totals[:: max(len(totals) // 1000, 1)])
+        return replace(self, totals=thinned(sample.rows.sum(axis=1)))
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         probs = params.probs / params.probs.sum(axis=1, keepdims=True)
@@ -83,4 +75,4 @@ class Multinomial(ExponentialFamily[Probabilities]):
         return params.probs * self.totals.mean()
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return (points / np.maximum(points.sum(axis=1), 1)[:, None]) ** 0.5
+        return root_shares(points)

@@ -13,9 +13,7 @@ from daskem.families.elliptical import Elliptical
 from daskem.families.header import Header
 from daskem.families.sample import Ranges, Sample, less_tamed, tamed, tamed_within
 from daskem.families.statistics import Several, Sums, join
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

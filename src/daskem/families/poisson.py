@@ -6,17 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskem.families import conjugate
-from daskem.families.bounds import (
-    check_bounds,
-)
+from daskem.families.bounds import check_bounds
 from daskem.families.columnwise import Columnwise
-from daskem.families.special import (
-    log_factorial,
-    not_counts,
-)
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.families.special import log_factorial, not_counts
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,7 @@ from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.composite import Composite
 from daskem.families.header import Header, Refusal
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -117,3 +117,13 @@ def tamed_within(rows: Array, labels: Array) -> Array:
     for label in np.unique(labels):
         rows[labels == label] = tamed(own := rows[labels == label], own)
     return rows
+
+
+def root_shares(counts: Array) -> Array:
+    """Return the root of each count's share of its row, in which a row's length plays no part."""
+    return (counts / np.maximum(counts.sum(axis=1), 1)[:, None]) ** 0.5
+
+
+def thinned(counts: Array) -> Array:
+    """Return about a thousand quantiles of whole numbers, to draw from."""
+    return np.sort(counts).astype(np.int64)[:: max(len(counts) // 1000, 1)]

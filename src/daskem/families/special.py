@@ -1,9 +1,11 @@
 """Special functions and small solvers that several families need."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import digamma, gammaln, polygamma
 
-from daskem.kernels.arrays import Array, SparseRows, device_of, is_sparse
+from daskem.kernels.arrays import Array, device_of, is_sparse, map_stored
 
 #: The highest shape or concentration. Beyond it a component has collapsed onto one value.
 SHARPEST = 1e8
@@ -14,8 +16,7 @@ _LOG_FACTORIALS = gammaln(np.arange(1.0, 4097.0))
 def log_factorial(counts: Array) -> Array:
     """Return ln x! for whole numbers ≥ 0. Small ones come from a table, at a tenth of the cost."""
     if is_sparse(counts):
-        parts = log_factorial(counts.data), counts.indices, counts.indptr
-        return SparseRows(parts, shape=counts.shape)
+        return map_stored(log_factorial, counts)
     if device_of(counts) == "cpu" and counts.max(initial=0) < len(_LOG_FACTORIALS):
         return _LOG_FACTORIALS.take(counts.astype(np.intp), mode="clip")
     return gammaln(counts + 1)
@@ -24,7 +25,7 @@ def log_factorial(counts: Array) -> Array:
 def not_counts(rows: Array) -> Array:
     """Mark the values that are not whole numbers ≥ 0."""
     if is_sparse(rows):
-        return SparseRows((not_counts(rows.data), rows.indices, rows.indptr), shape=rows.shape)
+        return map_stored(not_counts, rows)
     return (rows < 0) | (rows != np.floor(rows)) if rows.dtype.kind == "f" else rows < 0
 
 
@@ -54,22 +55,27 @@ def concentrations(mean_logs: Array, held: Array) -> Array:
     For a given total s, each α is ψ⁻¹(ψ(s) + E[ln x]). `held` has the fixed α, and NaN elsewhere.
     """
 
-    def given(log_total: Array) -> Array:
-        free = inverse_digamma(digamma(np.exp(log_total)) + mean_logs)
-        return np.where(np.isnan(held), free, held)
+    def given(total: Array) -> Array:
+        return np.where(np.isnan(held), inverse_digamma(digamma(total) + mean_logs), held)
 
-    low = np.full((*mean_logs.shape[:-1], 1), -20.0)
+    def short(total: Array) -> Array:
+        return given(total).sum(axis=-1, keepdims=True) > total
+
+    return given(sharpness(short, np.full((*mean_logs.shape[:-1], 1), -20.0)))
+
+
+def sharpness(short: Callable[[Array], Array], low: Array) -> Array:
+    """Return the values from e^low to `SHARPEST` at which `short` stops holding, by bisection."""
     high = np.full_like(low, np.log(SHARPEST))
     for _ in range(52):
-        middle = (low + high) / 2
-        short = given(middle).sum(axis=-1, keepdims=True) > np.exp(middle)
-        low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return given(low)
+        below = short(np.exp(middle := (low + high) / 2))
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return np.exp(low)
 
 
-def collapsed(sharpness: Array) -> list[str]:
+def collapsed(values: Array) -> list[str]:
     """Describe the components, (K, ...), whose shape or concentration is at its limit."""
-    found = (sharpness > 0.5 * SHARPEST).reshape(len(sharpness), -1).any(axis=1)
+    found = (values > 0.5 * SHARPEST).reshape(len(values), -1).any(axis=1)
     message = (
         f"Components {np.flatnonzero(found).tolist()} collapsed onto repeated values or too few "
         "rows, so the likelihood depends on a limit of sharpness. Use fewer components."

@@ -8,23 +8,12 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from daskem.families.base import Fixed, hold
-from daskem.families.bounds import (
-    check_positive,
-    check_setting,
-)
+from daskem.families.bounds import check_positive, check_setting
 from daskem.families.elliptical import Elliptical, GaussianParams
 from daskem.families.sample import Ranges, Sample, less_tamed, tamed, tamed_within
-from daskem.families.special import (
-    gamma_shape,
-)
-from daskem.families.statistics import (
-    Sums,
-    average,
-    join,
-)
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.families.special import gamma_shape
+from daskem.families.statistics import Sums, average, join
+from daskem.kernels.arrays import Array
 
 _START_DOF = 10.0
 _DOF_RANGE = 0.5, 1000.0  # repeated rows would lower it for ever, and normal ones raise it

@@ -9,19 +9,12 @@ from scipy.special import gammaln, ive, logsumexp
 
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Fixed, hold
-from daskem.families.bounds import (
-    check_bounds,
-)
+from daskem.families.bounds import check_bounds
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.header import Header
-from daskem.families.special import (
-    SHARPEST,
-    collapsed,
-)
+from daskem.families.special import SHARPEST, collapsed, sharpness
 from daskem.families.statistics import Sums
-from daskem.kernels.arrays import (
-    Array,
-)
+from daskem.kernels.arrays import Array
 
 _ROUNDING = 2e-3  # of the length of a float16 or printed row
 
@@ -69,14 +62,13 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         means = self.sufficient(np.where(_lengths(mean)[:, None] > 0, mean, anywhere))
         means = hold("means", means, params, fixed)
         order, target = mean.shape[1] / 2 - 1, (mean * self.sufficient(means)).sum(axis=1)
-        low, high = np.full(len(mean), -30.0), np.full(len(mean), np.log(SHARPEST))
-        for _ in range(52):  # solve I_{d/2}(κ) / I_{d/2−1}(κ) = μ·mean
-            kappa = np.exp(middle := (low + high) / 2)
-            short = (
-                kappa * np.exp(_log_bessel(order + 1, kappa) - _log_bessel(order, kappa)) < target
-            )
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return VonMisesFisherParams(means, np.exp(low))
+
+        def short(kappa: Array) -> Array:
+            """Whether I_{d/2}(κ) / I_{d/2−1}(κ) is still under μ·mean."""
+            logs = _log_bessel(order + 1, kappa) - _log_bessel(order, kappa)
+            return kappa * np.exp(logs) < target
+
+        return VonMisesFisherParams(means, sharpness(short, np.full(len(mean), -30.0)))
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"means": (n_components, n_columns), "concentrations": (n_components,)}

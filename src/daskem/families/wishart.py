@@ -6,10 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.families import covariance as cov
-from daskem.families.bounds import (
-    check_setting,
-    read_array,
-)
+from daskem.families.bounds import check_setting, read_array
 from daskem.families.statistics import Moments
 from daskem.kernels.arrays import Array
 

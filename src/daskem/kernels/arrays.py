@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -32,6 +32,11 @@ class SparseRows(scipy.sparse.csr_array):
 
 def is_sparse(array: Array) -> bool:
     return bool(scipy.sparse.issparse(array))
+
+
+def map_stored(function: Callable[[Array], Array], rows: Array) -> SparseRows:
+    """Apply a function to the stored values of CSR rows. The other cells stay 0."""
+    return SparseRows((function(rows.data), rows.indices, rows.indptr), shape=rows.shape)
 
 
 def concatenate(arrays: Sequence[Array]) -> Array:
