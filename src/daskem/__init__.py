@@ -9,6 +9,7 @@ if TYPE_CHECKING:
         BayesianGaussianMixture,
         GaussianMixture,
         Mixture,
+        MixtureSearch,
         SoftKMeans,
         load,
     )
@@ -18,6 +19,7 @@ __all__ = [
     "BayesianGaussianMixture",
     "GaussianMixture",
     "Mixture",
+    "MixtureSearch",
     "SoftKMeans",
     "errors",
     "families",

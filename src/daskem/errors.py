@@ -1,6 +1,13 @@
 """What daskem raises and warns of."""
 
-__all__ = ["ArgumentError", "DaskemError", "DataError", "DegenerateFitWarning", "ModelFileError"]
+__all__ = [
+    "ArgumentError",
+    "DaskemError",
+    "DataError",
+    "DegenerateFitWarning",
+    "GridEdgeWarning",
+    "ModelFileError",
+]
 
 
 class DaskemError(ValueError):
@@ -21,3 +28,7 @@ class ModelFileError(DaskemError):
 
 class DegenerateFitWarning(UserWarning):
     """The fit ended, but with an empty, collapsed or merged component, or a useless column."""
+
+
+class GridEdgeWarning(UserWarning):
+    """The best candidate lies at an end of its grid, so a better one may lie beyond."""

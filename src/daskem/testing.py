@@ -42,7 +42,7 @@ def check_family(
     - An M-step raises the objective (after `backtrack`, if need be) and keeps fixed fields.
     - If it says so, it takes gaps and sparse rows. If it samples, its samples are in its support.
     """
-    estimator = Mixture(family, n_components, random_state=0, accelerate=False, tol=0)
+    estimator = Mixture(family, n_components, random_state=0, search=False, accelerate=False, tol=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = estimator.set_params(max_iter=0).fit(X)._model()

@@ -71,15 +71,14 @@ def test_a_cluster_gives_the_bits_of_threads(model, store, client, device):
 def test_a_worker_killed_mid_fit_changes_no_bit(store, client, cache, monkeypatch):
     model = GaussianMixture(3, cache=cache, **SHORT)
     expected = bits(model.fit(store))
-    before, passes = client.run(os.getpid), Fit.passes
+    before, advance = client.run(os.getpid), Fit.advance
 
-    def passes_with_a_death(self, table):
-        for progress in passes(self, table):
-            if progress.n_passes == 4:
-                os.kill(min(before.values()), signal.SIGKILL)
-            yield progress
+    def advance_with_a_death(self, progress, results):
+        if progress.n_passes == 3:
+            os.kill(min(before.values()), signal.SIGKILL)
+        return advance(self, progress, results)
 
-    monkeypatch.setattr(Fit, "passes", passes_with_a_death)
+    monkeypatch.setattr(Fit, "advance", advance_with_a_death)
     with client.as_current():
         assert bits(model.fit(store)) == expected
     client.wait_for_workers(2)

@@ -16,8 +16,9 @@ from threadpoolctl import threadpool_info
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.engine.chunks import Chunk, fold
 from daskem.engine.devices import Device
-from daskem.engine.draw import Draw, Lottery
+from daskem.engine.draw import Lottery, united
 from daskem.engine.reduction import open_dataset
+from daskem.engine.sampling import Drawing
 from daskem.engine.schedulers import Threads
 from daskem.engine.tables import as_table
 from daskem.errors import DataError
@@ -191,7 +192,8 @@ def draw(X, weights, cuts, size=500):
     lottery = Lottery(size, len(X), seed=7)
     whole = Chunk(X, weights, 0)
     spans = zip([0, *cuts], [*cuts, len(X)], strict=True)
-    return fold(Draw.of(whole.leaf(*span), lottery) for span in spans).sample()[:2]
+    drawing = Drawing(lottery, "marginalize")
+    return united(fold(drawing(whole.leaf(*span)) for span in spans).parts[:1])[:2]
 
 
 @given(cuts=st.lists(st.integers(0, 9000), max_size=6).map(sorted), weighted=st.booleans())

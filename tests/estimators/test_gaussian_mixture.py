@@ -85,7 +85,7 @@ def test_seeding_finds_the_clusters(kind, init_params):
 
 def test_restarts_share_their_passes_and_the_best_is_kept():
     X = np.random.default_rng(0).uniform(size=(2000, 2))
-    settings = {"max_iter": 3, "tol": 0, "random_state": 0, "accelerate": False}
+    settings = {"max_iter": 3, "tol": 0, "random_state": 0, "accelerate": False, "search": False}
     one, many = (
         GaussianMixture(5, n_init=n, init_params="k-means++", **settings).fit(X) for n in (1, 8)
     )

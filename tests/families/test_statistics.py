@@ -56,15 +56,16 @@ def test_components_can_be_merged_and_regrouped(of):
 @kinds
 def test_vectors_are_linear_and_come_back(of):
     reference, a, b = (of(*data(seed)) for seed in range(3))
-    assert_same(reference.from_vector(reference.to_vector(a) + reference.to_vector(b)), a + b)
-    assert reference.from_vector(-reference.to_vector(a)) is None
+    vectors = reference.to_vectors([a, b])
+    assert_same(reference.from_vector(vectors.sum(axis=0)), a + b)
+    assert reference.from_vector(-vectors[0]) is None
 
 
 @kinds
 def test_vectors_have_no_unit(of):
     def vector(units):
         reference, other = (of(data(seed)[0] * units, data(seed)[1]) for seed in range(2))
-        return reference.to_vector(other)
+        return reference.to_vectors([other])
 
     np.testing.assert_allclose(vector([1e-6, 1, 1e6]), vector(1), atol=1e-12)
 

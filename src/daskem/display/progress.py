@@ -8,8 +8,13 @@ from typing import TypeAlias
 
 from rich.console import Console
 
-# Takes the passes so far, the number of rows, and the objective's history.
-Show: TypeAlias = Callable[[int, int, Sequence[float]], None]
+# Takes the passes so far, the number of rows, a count of steps, and how things stand.
+Show: TypeAlias = Callable[[int, int, int, str], None]
+
+
+def climbing(history: Sequence[float]) -> str:
+    gain = f", gain {history[-1] - history[-2]:.1e}" if len(history) > 1 else ""
+    return f"iteration {len(history) - 1}, objective {history[-1]:.6f}{gain}"
 
 
 class _Describer:
@@ -18,19 +23,10 @@ class _Describer:
     def __init__(self) -> None:
         self._last: float | None = None
 
-    def __call__(self, n_passes: int, n_rows: int, history: Sequence[float]) -> str:
-        parts = [
-            f"pass {n_passes}",
-            f"iteration {len(history) - 1}",
-            f"objective {history[-1]:.6f}",
-        ]
-        if len(history) > 1:
-            parts.append(f"gain {history[-1] - history[-2]:.1e}")
-        now = time.perf_counter()
-        if self._last is not None:
-            parts.append(f"{n_rows / (now - self._last):,.0f} rows/s")
-        self._last = now
-        return ", ".join(parts)
+    def __call__(self, n_passes: int, n_rows: int, standing: str) -> str:
+        last, self._last = self._last, time.perf_counter()
+        speed = "" if last is None else f", {n_rows / (self._last - last):,.0f} rows/s"
+        return f"pass {n_passes}, {standing}{speed}"
 
 
 @contextmanager
@@ -40,12 +36,12 @@ def progress_display(verbose: bool, interval: int) -> Iterator[Show]:
         yield lambda *_: None
     elif (console := Console(stderr=True, highlight=False)).is_terminal:
         with console.status("reading the data and seeding") as status:
-            yield lambda *state: status.update(describe(*state))
+            yield lambda n_passes, n_rows, _, text: status.update(describe(n_passes, n_rows, text))
     else:
 
-        def log(n_passes: int, n_rows: int, history: Sequence[float]) -> None:
-            line = describe(n_passes, n_rows, history)
-            if (len(history) - 1) % interval == 0:
+        def log(n_passes: int, n_rows: int, step: int, standing: str) -> None:
+            line = describe(n_passes, n_rows, standing)
+            if step % interval == 0:
                 print(line, file=sys.stderr, flush=True)
 
         yield log

@@ -59,23 +59,22 @@ class Accelerated:
 def _leap(run: Run) -> Run:
     """Make a leap the candidate, shortened until it is valid. Failing that, change nothing."""
     trail, latest = run.memory, run.memory.source
+    starts, results = zip(*trail.steps, strict=True)
     with np.errstate(all="ignore"):
-        heading, distance = _heading(trail.steps)
+        sources, ends = np.split(latest.to_vectors([*starts, *results]), 2)
+        heading, distance = _heading(ends, ends - sources)
     length = min(distance, trail.reach)
     while length > _SHORTEST:
-        target = latest.from_vector(latest.to_vector(latest) + length / distance * heading)
-        if target is not None and (leap := _valid_m_step(run.model, target)):
+        target = latest.from_vector(ends[-1] + length / distance * heading)
+        if target is not None and (leap := valid_m_step(run.model, target)):
             trail = replace(trail, source=target, length=length)
             return replace(run, candidate=replace(leap, tentative=True), memory=trail)
         length /= 2
     return run
 
 
-def _heading(steps: Sequence[tuple[Statistics, Statistics]]) -> tuple[Array, float]:
+def _heading(ends: Array, moves: Array) -> tuple[Array, float]:
     """Return the way from the latest statistics to the fixed point, and its length in steps."""
-    flat = steps[-1][1].to_vector
-    ends = np.array([flat(end) for _, end in steps])
-    moves = ends - [flat(source) for source, _ in steps]
     move, changes = moves[-1], moves[:-1] - moves[-1]
     sizes = np.linalg.norm(changes, axis=1)
     if not (move.any() and sizes.all() and np.isfinite(sizes).all()):
@@ -88,7 +87,7 @@ def _heading(steps: Sequence[tuple[Statistics, Statistics]]) -> tuple[Array, flo
     return heading, float(np.linalg.norm(heading) / np.linalg.norm(move))
 
 
-def _valid_m_step(model: Model, stats: Statistics) -> Model | None:
+def valid_m_step(model: Model, stats: Statistics) -> Model | None:
     try:
         with np.errstate(all="ignore"):
             leap = model.m_step(stats.count, stats)

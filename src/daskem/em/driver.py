@@ -1,28 +1,44 @@
 """The one loop. It batches a strategy's proposals into passes, and knows nothing of Dask."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from daskem.em.model import Model
 from daskem.families.base import Summary
 
 State = TypeVar("State")
 
+#: One pass over some rows.
+Sweep: TypeAlias = Callable[[Sequence[Model]], Sequence[Summary]]
+
 
 class Strategy(Protocol[State]):
-    """A way to search. It is pure: all that changes is in the state."""
+    """A way to search. It is pure: all that changes is in the state.
 
-    def propose(self, state: State) -> Sequence[Model]:
-        """Return the models that the next pass should summarise; none when finished."""
+    In this package it proposes models and gets their summaries. A whole fit is a strategy too,
+    which proposes kernels of the reduction.
+    """
 
-    def advance(self, state: State, summaries: Sequence[Summary]) -> State:
-        """Return the state that follows from those models' summaries."""
+    def propose(self, state: State) -> Sequence[Any]:
+        """Return what the next pass should evaluate; nothing when finished."""
+
+    def advance(self, state: State, results: Sequence[Any], /) -> State:
+        """Return the state that follows from those proposals' results."""
 
 
 def drive(
-    strategy: Strategy[State], e_step: Callable[[Sequence[Model]], Sequence[Summary]], state: State
+    strategy: Strategy[State], sweep: Callable[[Sequence[Any]], Sequence[Any]], state: State
 ) -> Iterator[State]:
     """Yield the state after each pass."""
-    while models := strategy.propose(state):
-        state = strategy.advance(state, e_step(models))
+    while proposals := strategy.propose(state):
+        state = strategy.advance(state, sweep(proposals))
         yield state
+
+
+def finish(
+    strategy: Strategy[State], sweep: Callable[[Sequence[Any]], Sequence[Any]], state: State
+) -> State:
+    """Return the last state."""
+    for state in drive(strategy, sweep, state):  # noqa: B007, B020
+        pass
+    return state

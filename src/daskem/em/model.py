@@ -1,11 +1,13 @@
 """A mixture and its two steps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from daskem.em.weights import WeightRule
 from daskem.families.base import Family, Fixed, Summary, plain_summary
-from daskem.kernels.arrays import Array, namespace
+from daskem.kernels.arrays import Array, namespace, tiles, to_host
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Model:
         """Return ln π_k p(x | θ_k), (n, K)."""
         log_weights = namespace(rows).asarray(self.rule.log_weights(self.weights))
         return self.family.log_density(self.params, rows) + log_weights
+
+    def likeliest(self, rows: Array) -> tuple[Array, Array]:
+        """Return each row's likeliest component and its `joint`, on the host."""
+        labels, tops = np.empty(len(rows), np.intp), np.empty(len(rows))
+        for tile in tiles(rows, self.n_components):
+            joint = self.joint(self.family.tile(rows[tile]))
+            labels[tile], tops[tile] = to_host(joint.argmax(axis=1)), to_host(joint.max(axis=1))
+        return labels, tops
 
     def posterior(self, rows: Array) -> tuple[Array, Array]:
         """Return each row's score and responsibilities."""
@@ -50,6 +60,11 @@ class Model:
             }
         params = self.family.maximize(self.params, stats, fixed)
         return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
+
+    def hedged(self, stats: Any, share: float) -> "Model":
+        """Return the model for rows beyond those that gave `stats`, of which one is `share`."""
+        params = self.family.hedged(self.params, stats, share)
+        return replace(self, params=self.params if self.fixed else params, tentative=False)
 
     def objective(self, summary: Summary) -> float:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""

@@ -24,7 +24,7 @@ def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) ->
 
 
 def _best_kmeans(points: Array, weights: Array, k: int, seed: int) -> Array:
-    tries = int(np.clip(_KMEANS_WORK // max(points.size * k, 1), 1, 8))
+    tries = int(np.clip(_KMEANS_WORK // max(points.size * k, 1), 1, 3))
     return _kmeans(points, weights, k, seed, tries)
 
 
@@ -83,14 +83,22 @@ class Cloud:
         other.points, other.units = self.points / units, units
         return other
 
-    def in_best_units(self, seed: int) -> tuple["Cloud", Array]:
-        """Try k-means in several units, and return the cloud and labels of the tightest clusters.
+    def standardised(self) -> "Cloud":
+        return self.rescaled(self._deviations())
+
+    def _deviations(self) -> Array:
+        means = np.average(self.points, axis=0, weights=self.weights)
+        deviations = np.sqrt(np.average((self.points - means) ** 2, axis=0, weights=self.weights))
+        return deviations * (np.ptp(self.points, axis=0) > 0)
+
+    def in_best_units(self, seed: int) -> tuple[list["Cloud"], Array]:
+        """Try k-means in several units. Return the clouds, the tightest first, and its labels.
 
         Standard deviations shrink the very columns that separate the clusters, so each column's
         spread about its own k-means is tried too. The data's units must win clearly, since only
         they make the start depend on how it was measured.
         """
-        deviations = self.points.std(axis=0)
+        deviations = self._deviations()
         # A column of few values is no tighter than the steps between them.
         steps = [np.diff(np.unique(column)) for column in self.points.T]
         least = np.array([step.min() ** 2 / 12 if len(step) else 1.0 for step in steps])
@@ -107,7 +115,8 @@ class Cloud:
                 np.bincount(labels, self.weights)
             )
             tries.append((cost + handicap, cloud, labels))
-        return min(tries, key=lambda each: each[0])[1:]
+        tries.sort(key=lambda each: each[0])
+        return [cloud for _, cloud, _ in tries], tries[0][2]
 
     def placed(self, points: Array) -> Array:
         """Return other points in the cloud's own coordinates."""

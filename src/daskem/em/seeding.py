@@ -1,47 +1,28 @@
 """Starting models, from partitions of a bounded sample."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import cycle
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from daskem.em.drawn import Drawn
 from daskem.em.model import Model
 from daskem.em.partitions import Cloud
-from daskem.em.weights import WeightRule
+from daskem.em.weights import Free, WeightRule
 from daskem.errors import DataError
 from daskem.families.base import Family, Fixed
-from daskem.families.sample import Sample, fill_gaps
-from daskem.kernels.arrays import Array, tiles
+from daskem.families.sample import Sample
+from daskem.kernels.arrays import Array
 
-_SAMPLE_ROWS = 20_000
-_SAMPLE_CELLS = 1 << 22
 _RESP_CELLS = 1 << 23  # the most that the (rows, K) argument of `Family.initial` may hold
-_MOST_SPACES, _TRIAL_ROWS, _TRIAL_STEPS = 8, 4000, 10
 #: The starting weight of each component that a family adds itself.
 EXTRA_SHARE = 0.1
-
-
-def sample_size(n_components: int, n_columns: int) -> int:
-    wanted = max(_SAMPLE_ROWS, 20 * n_components)
-    return max(min(wanted, _SAMPLE_CELLS // n_columns), 4 * n_components)
-
-
-@dataclass(frozen=True)
-class Drawn:
-    """What the first pass brings back."""
-
-    rows: Array  # (n, d), float64, perhaps sparse or with gaps
-    weights: Array  # (n,), of mean 1
-    labels: Array  # (n,), −1 where unknown
-    survey: Any  # the family's, of all rows
-    examples: Array  # a value of each column, for one that `rows` has none of
-    words: Mapping[float, str]
-
-    def sample(self, labels: Array) -> Sample:
-        return Sample(fill_gaps(self.rows, labels, self.examples), self.weights, labels, self.words)
+_MOST_SPACES, _TRIAL_ROWS, _TRIAL_STEPS = 8, 4000, 10
+_PILOT_COMPONENTS, _PILOT_ROWS = 64, 5000
 
 
 @dataclass(frozen=True)
@@ -68,74 +49,128 @@ class Seeding:
         whole = bool(names) and names <= self.fields.keys()
         return whole or self.centres is not None or self.params is not None
 
-    def models(self, drawn: Drawn, seed: int) -> list[Model]:
-        """Return the starts, which share one bound family so that their objectives compare."""
-        reference, *others = (
-            drawn.sample(_fill_empty(labels, self.n_components))
-            for labels in self._partitions(drawn, seed)
-        )
-        family = self.family.bind(drawn.survey, reference)
-        return [self._model(family, sample) for sample in others]
+    def pilot(self, drawn: Drawn, seed: int) -> Model:
+        """Return a rough model, quickly, by which to tell unusual rows."""
+        step = max(len(drawn.rows) // _PILOT_ROWS, 1)
+        some = drawn.thinned(np.arange(0, len(drawn.rows), step), 1 / step)
+        some = replace(some, labels=np.full_like(some.labels, -1))
+        k = min(self.n_components, _PILOT_COMPONENTS)
+        return Seeding(self.family, Free(), k, "kmeans", 1).starts(some, seed).first(0)
 
-    def _partitions(self, drawn: Drawn, seed: int) -> list[Array]:
-        """Return the labels that set the data's scale, and then those of each start."""
-        filled = drawn.sample(0 * drawn.labels).rows
-        cloud = Cloud(self.family.coordinates(drawn.rows, filled), drawn.weights, self.n_components)
+    def starts(self, drawn: Drawn, seed: int) -> "Starts":
+        """Split the sample once, to set the data's scale."""
+        filled, k = drawn.sample(0 * drawn.labels), self.n_components
+        cloud = Cloud(self.family.coordinates(drawn.rows, filled.rows), filled.weights, k)
+        seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
         free = self.family.scale_free
         if self.centres is not None:
-            cloud = cloud.rescaled(cloud.points.std(axis=0)) if free else cloud
-            return [cloud.nearest(cloud.placed(self.family.coordinates(self.centres, filled)))] * 2
-        n_init = 1 if self.given(drawn.rows.shape[1]) else self.n_init
-        seeds = np.random.SeedSequence(seed).generate_state(n_init).tolist()
-        cloud, reference = (
-            cloud.in_best_units(seeds[0]) if free else (cloud, cloud.split(None, seeds[0]))
-        )
-        if others := self.family.other_coordinates(drawn.rows, filled)[:_MOST_SPACES]:
-            clouds = [Cloud(points, drawn.weights, self.n_components) for points in others]
-            clouds = [
-                other.rescaled(other.points.std(axis=0)) if free else other for other in clouds
-            ]
-            tries = [reference, *(other.split("kmeans", seeds[0]) for other in clouds)]
-            reference = max((self._tried(drawn, labels) for labels in tries), key=itemgetter(0))[1]
-        reused = [reference] if self.method == "kmeans" else []
-        fresh = [cloud.split(self.method, each) for each in seeds[len(reused) :]]
-        return [cloud.guided(labels, drawn.labels) for labels in (reference, *reused, *fresh)]
+            clouds = [cloud := cloud.standardised() if free else cloud]
+            labels = cloud.nearest(cloud.placed(self.family.coordinates(self.centres, filled.rows)))
+        else:
+            clouds, labels = (
+                cloud.in_best_units(seeds[0]) if free else ([cloud], cloud.split(None, seeds[0]))
+            )
+            spaces = self.family.other_coordinates(drawn.rows, filled.rows)[:_MOST_SPACES]
+            if others := [Cloud(points, filled.weights, k) for points in spaces]:
+                others = [other.standardised() if free else other for other in others]
+                tries = [labels, *(other.split("kmeans", seeds[0]) for other in others)]
+                labels = max((self._tried(drawn, each) for each in tries), key=itemgetter(0))[1]
+                clouds += others
+            labels = clouds[0].guided(labels, drawn.labels)
+        family = self.family.bind(drawn.survey, drawn.sample(labels := _fill_empty(labels, k)))
+        seeds = seeds[:1] if self.given(drawn.rows.shape[1]) else seeds
+        return Starts(replace(self, family=family), drawn, clouds, labels, seeds)
 
     def _tried(self, drawn: Drawn, labels: Array) -> tuple[tuple[float, float], Array]:
         """Run a few EM steps on some of the sample. Return their merit and their labels."""
-        sample = drawn.sample(_fill_empty(labels, self.n_components))
-        model = self._model(self.family.bind(drawn.survey, sample), sample)
-        some = slice(None, None, max(len(labels) // max(_TRIAL_ROWS, 50 * self.n_components), 1))
+        k, sample = self.n_components, drawn.sample(_fill_empty(labels, self.n_components))
+        model = replace(self, family=self.family.bind(drawn.survey, sample)).model(sample)
+        some = slice(None, None, max(len(labels) // max(_TRIAL_ROWS, 50 * k), 1))
         with np.errstate(all="ignore"), suppress(DataError):
             for _ in range(_TRIAL_STEPS):
-                summary = model.plain_e_step(drawn.rows[some], drawn.weights[some], None)
+                summary = model.plain_e_step(drawn.rows[some], sample.weights[some], None)
                 objective, last = model.objective(summary), model
                 if not np.isfinite(objective):
                     return (-np.inf, 0), labels
                 model = model.m_step(summary.counts, summary.stats)
             # A collapsed component raises the objective, and is no win.
             problems = last.family.diagnose(last.params, summary.stats, [""] * drawn.rows.shape[1])
-            parts = [last.joint(drawn.rows[tile]) for tile in tiles(drawn.rows, self.n_components)]
-            return (-len(problems), objective), np.concatenate(
-                [p[:, : self.n_components].argmax(axis=1) for p in parts]
-            )
+            found = last.likeliest(drawn.rows)[0]
+            return (-len(problems), objective), np.where(found < k, found, labels)
         return (-np.inf, 0), labels
 
-    def _model(self, family: Family[Any, Any], sample: Sample) -> Model:
+    def model(self, sample: Sample) -> Model:
+        """Return the model of the sample's clusters. The family must be bound."""
         k = self.n_components
         kept = np.flatnonzero(_rank_within(sample.labels) < _rows_per_cluster(sample.labels, k))
-        resp = np.zeros((len(kept), k))
-        resp[np.arange(len(kept)), sample.labels[kept]] = sample.weights[kept]
-        params = family.initial(sample.rows[kept], resp) if self.params is None else self.params
-        params = family.with_fields(params, self.fields)
+        params = self.params
+        if params is None:
+            resp = np.zeros((len(kept), k))
+            resp[np.arange(len(kept)), sample.labels[kept]] = 1.0
+            params = initial(self.family, sample.rows[kept], sample.weights[kept], resp)
         counts = np.bincount(sample.labels, sample.weights)
         if self.fields and self.centres is None:  # the clusters are in another order than those
             counts = np.full(k, counts.mean())
-        extra = [EXTRA_SHARE / (1 - EXTRA_SHARE) * counts.sum()] * family.n_extra
+        extra = [EXTRA_SHARE / (1 - EXTRA_SHARE) * counts.sum()] * self.family.n_extra
         weights = (
             self.rule.start(np.append(counts, extra)) if self.weights is None else self.weights
         )
-        return Model(family, params, self.rule, weights, self.fixed)
+        params = self.family.with_fields(params, self.fields)
+        return Model(self.family, params, self.rule, weights, self.fixed)
+
+
+@dataclass(frozen=True)
+class Starts:
+    """Starts from one sample. They share one bound family, so their objectives compare."""
+
+    seeding: Seeding
+    drawn: Drawn
+    clouds: list[Cloud]  # the sample in several coordinates, the most telling first
+    reference: Array  # the labels that set the scale
+    seeds: list[int]  # one for each restart
+
+    def first(self, restart: int) -> Model:
+        """Return the start that the settings ask for."""
+        return self._model(self._first(restart))
+
+    def varied(self, restart: int, n_tries: int) -> Iterator[Model]:
+        """Yield that start, and then others unless they repeat one."""
+        seen, rng = set(), np.random.default_rng(self.seeds[restart])
+        methods = cycle(["kmeans", "k-means++", "kmeans", "random_from_data", "k-means++"])
+        labels = self._first(restart)
+        for turn in range(1, n_tries + 1):
+            if (key := _renumbered(labels).tobytes()) not in seen:
+                seen.add(key)
+                yield self._model(labels)
+            if turn < n_tries:
+                cloud = self.clouds[turn % len(self.clouds)]
+                labels = cloud.split(next(methods), int(rng.integers(2**32)))
+                labels = cloud.guided(labels, self.drawn.labels)
+
+    def _first(self, restart: int) -> Array:
+        cloud, method = self.clouds[0], self.seeding.method
+        if self.seeding.centres is not None or (restart == 0 and method == "kmeans"):
+            return self.reference
+        return cloud.guided(cloud.split(method, self.seeds[restart]), self.drawn.labels)
+
+    def _model(self, labels: Array) -> Model:
+        return self.seeding.model(self.drawn.sample(_fill_empty(labels, self.seeding.n_components)))
+
+
+def initial(family: Family[Any, Any], rows: Array, weights: Array, resp: Array) -> Any:
+    """Return the family's start, for weights of mean 1.
+
+    A family adds about one usual row to each cluster, which would swamp one of many light rows.
+    """
+    n_rows, counts = resp.sum(axis=0), weights @ resp
+    lift = np.maximum(np.minimum(n_rows, 1000) / np.where(counts > 0, counts, np.inf), 1.0)
+    return family.initial(rows, resp * weights[:, None] * lift)
+
+
+def _renumbered(labels: Array) -> Array:
+    """Name each cluster by its first row."""
+    _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+    return firsts[places]
 
 
 def _fill_empty(labels: Array, k: int) -> Array:

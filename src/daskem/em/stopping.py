@@ -48,11 +48,16 @@ class Levelled:
     On a plateau every single step is small, and yet many of them add up.
     """
 
+    n_parameters: int
+    share: float = 0.002  # of the sampling noise, which is about 1 a parameter in the total
+    most_rows: float = math.inf  # a sample is as noisy as its rows, whatever their weights
+
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
-        # Sampling noise in the total log-likelihood is about 1 a parameter, however many the rows.
-        tol = min(max(0.002 / n_rows, 1e-8), 1e-6)
+        # Passes over few rows are cheap, and so are spent on more digits.
+        n_rows = max(min(n_rows, self.most_rows), 1e5)
+        tol = max(self.share * self.n_parameters / n_rows, 1e-8)
         stretch = max(len(history) // 5, 6)
         if len(history) > stretch and abs(history[-1] - history[-1 - stretch]) < tol * unit:
             return True

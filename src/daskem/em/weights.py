@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
@@ -10,6 +11,9 @@ from daskem.kernels.arrays import Array
 
 
 class WeightRule(ABC):
+    #: Whether the objective charges for each component in use, so that it can judge a removal.
+    prunes: ClassVar[bool] = False
+
     @abstractmethod
     def maximize(self, counts: Array) -> Array:
         """Return the weights that maximise Σ n_k ln π_k plus the penalty."""
@@ -98,6 +102,8 @@ class Variational(WeightRule):
     """A posterior over π. Its "weights" are counts, and its penalty is −KL(posterior ‖ prior)."""
 
     concentration: float
+
+    prunes = True
 
     def maximize(self, counts: Array) -> Array:
         return counts

@@ -19,6 +19,11 @@ _LARGEST = 1e150  # its square, summed over any number of rows, is still a float
 MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
 
 
+def void_rows(rows: Array, missing: str) -> Array | None:
+    """Mark the rows that count nowhere. Return None if no row has a gap."""
+    return MISSING[missing](np.isnan(rows), axis=1) if has_gaps(rows) else None
+
+
 @dataclass(frozen=True)
 class Inspector:
     family: Family[Any, Any]
@@ -27,8 +32,7 @@ class Inspector:
     n_components: int
 
     def void(self, rows: Array) -> Array | None:
-        """Mark the rows that count nowhere. Return None if no row has a gap."""
-        return MISSING[self.missing](np.isnan(rows), axis=1) if has_gaps(rows) else None
+        return void_rows(rows, self.missing)
 
     def __call__(self, chunk: Chunk) -> None:
         rows, gaps, places = chunk.rows, None, None

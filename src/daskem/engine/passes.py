@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from daskem.families.statistics import Several
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EStep:
     """Return each model's `Summary`. All of them share the read."""
 
+    label: ClassVar[str] = "estep"
     models: Sequence[Model]
     inspect: Inspector
     surveyed: bool = False  # then values are checked again only if something goes wrong
@@ -58,10 +60,11 @@ def _summary(model: Model, usual: Chunk, special: Chunk | None) -> Summary | Non
     return fold(parts) if parts else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Classification:
     """Return each model's Σw and Σw·max_k ln π_k p(x | θ_k)."""
 
+    label: ClassVar[str] = "score"
     models: Sequence[Model]
     inspect: Inspector
 

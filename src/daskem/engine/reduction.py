@@ -75,13 +75,17 @@ class Dataset:
 
 @contextmanager
 def open_dataset(
-    table: Table, row_work: int, cache: bool | Literal["auto"], device: Device
+    table: Table,
+    row_work: int,
+    cache: bool | Literal["auto"],
+    device: Device,
+    scheduler: Scheduler | None = None,
 ) -> Iterator[Dataset]:
     """Plan the passes over a table whose rows each cost about `row_work` multiplications."""
     leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
     trivial = device.everywhere and not table.lazy and len(table.rows) <= leaf_rows
-    scheduler = Threads() if trivial else active_scheduler()
+    scheduler = scheduler or (Threads() if trivial else active_scheduler())
     try:
         room = scheduler.room() if cache == "auto" else math.inf if cache else 0.0
         source = open_source(table, scheduler, leaf_rows, room)

@@ -66,7 +66,8 @@ class Threads(Scheduler):
         return [question()]
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
-        get: Any = dask.get if get_scheduler() is dask.get else dask.threaded.get
+        alone = len(graph) <= 3  # such as a job, its rows and one task
+        get: Any = dask.get if alone or get_scheduler() is dask.get else dask.threaded.get
         return list(get(needed_for(keys, graph), list(keys)))
 
     def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:

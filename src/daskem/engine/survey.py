@@ -1,20 +1,17 @@
-"""The pass that opens a fit: it checks every value, counts, and draws the sample."""
+"""The pass that opens a fit: it checks every value, and counts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 
-from daskem.em.seeding import Drawn
 from daskem.engine.checks import Inspector
 from daskem.engine.chunks import Chunk
-from daskem.engine.draw import Draw, Lottery
-from daskem.engine.reduction import Dataset
 from daskem.errors import DataError
 from daskem.families.header import MOST_LEVELS
 from daskem.families.statistics import Several
-from daskem.kernels.arrays import Array, concatenate, has_gaps, is_sparse, to_host
+from daskem.kernels.arrays import Array, has_gaps, is_sparse, to_host
 
 NO_ROWS = (
     "No row counts: sample_weight is zero for all rows, or their values are missing. Give at least "
@@ -46,12 +43,12 @@ class Census:
         )
 
 
-@dataclass(frozen=True)
-class _Survey:
-    """Return a `Census`, the family's survey, and draws from all rows and from labelled ones."""
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Return a `Census` and the family's survey."""
 
+    label: ClassVar[str] = "survey"
     inspect: Inspector
-    lottery: Lottery
 
     def __call__(self, chunk: Chunk) -> Several:
         self.inspect(chunk)
@@ -61,12 +58,7 @@ class _Survey:
         counted = weighted if void is None else chunk.select(chunk.counts(void))
         rows = counted.rows
         facts = self.inspect.family.survey(rows, counted.weights) if len(rows) else None
-        known = None
-        if chunk.labels is not None:
-            labelled = to_host(chunk.labels >= 0) & to_host(chunk.counts(void))
-            known = Draw.of(replace(chunk, weights=1.0 * labelled), self.lottery)
-        draw = Draw.of(chunk, self.lottery, void)
-        return Several((_census(weighted, counted, void is not None), facts, draw, known))
+        return Several((_census(weighted, counted, void is not None), facts))
 
 
 def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
@@ -83,29 +75,8 @@ def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
     return Census(len(rows), n_omitted, n_incomplete, n_missing, examples, words)
 
 
-def survey(data: Dataset, inspect: Inspector, size: int, seed: int) -> tuple[Census, Drawn]:
-    """Check that the rows can be fitted, and draw about `size` of them."""
-    lottery = Lottery(size, data.n_rows, seed)
-    census, facts, draw, known = data.reduce(_Survey(inspect, lottery), "survey").parts
-    _check(census, data.n_rows, inspect)
-    if (
-        len(draw.tickets)
-        < min(size, census.n_counted) // 4 + inspect.n_components
-        <= census.n_counted
-    ):
-        # The lottery let in too few, since it counted on rows that have proved void.
-        lottery = replace(lottery, n_rows=census.n_counted)
-        draw = data.reduce(_Survey(inspect, lottery), "survey").parts[2]
-    rows, weights, _ = draw.sample()
-    labels, weights = np.full(len(rows), -1), weights / weights.mean()
-    if known is not None:
-        more, _, given = known.sample()
-        rows, labels = concatenate([rows, more]), np.append(labels, given)
-        weights = np.append(weights, np.ones(len(more)))
-    return census, Drawn(rows, weights, labels, facts, census.examples, census.words)
-
-
-def _check(census: Census, n_rows: int, inspect: Inspector) -> None:
+def check_census(census: Census, n_rows: int, inspect: Inspector) -> None:
+    """Raise unless such rows can be fitted."""
     if census.n_counted == 0:
         raise DataError(NO_ROWS)
     if census.n_counted < (k := inspect.n_components):

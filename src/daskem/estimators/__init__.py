@@ -4,6 +4,14 @@ from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.loading import load
 from daskem.estimators.mixture import Mixture
+from daskem.estimators.mixture_search import MixtureSearch
 from daskem.estimators.soft_kmeans import SoftKMeans
 
-__all__ = ["BayesianGaussianMixture", "GaussianMixture", "Mixture", "SoftKMeans", "load"]
+__all__ = [
+    "BayesianGaussianMixture",
+    "GaussianMixture",
+    "Mixture",
+    "MixtureSearch",
+    "SoftKMeans",
+    "load",
+]

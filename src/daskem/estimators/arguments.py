@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,17 @@ def integer(name: str, value: Any, least: int) -> int:
 def number(name: str, value: Any, *, positive: bool = False, other: str = "") -> float:
     check_setting(name, value, 0, above=positive, other=other)
     return float(value)
+
+
+def share(name: str, value: Any, other: str = "") -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
+        options = f"{other} or " if other else ""
+        raise ArgumentError(f"{name} must be {options}above 0 and at most 1, but got {value!r}.")
+    return float(value)
+
+
+def verbosity(value: Any) -> bool:
+    return value is True or integer("verbose", value or 0, 0) > 0
 
 
 def number_or_auto(name: str, value: Any) -> float | None:

@@ -3,9 +3,10 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,26 +14,30 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from daskem.display.progress import progress_display
-from daskem.em.acceleration import Accelerated
-from daskem.em.backtracking import Backtracking
-from daskem.em.driver import Strategy
+from daskem.display.progress import climbing, progress_display
+from daskem.em.climb import Climb
+from daskem.em.degeneracy import degeneracies
+from daskem.em.driver import drive
 from daskem.em.model import Model
+from daskem.em.search import Search
 from daskem.em.seeding import Seeding
+from daskem.em.size import ModelSize
 from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
 from daskem.engine import outputs
+from daskem.engine.blas import single_threaded_blas
 from daskem.engine.checks import MISSING, Inspector
 from daskem.engine.cuda import Cuda
 from daskem.engine.devices import Device
 from daskem.engine.passes import EStep
-from daskem.engine.reduction import open_dataset
+from daskem.engine.reduction import Dataset, open_dataset
 from daskem.engine.schedulers import active_scheduler
-from daskem.engine.survey import NO_ROWS
+from daskem.engine.sharing import shared_pass
+from daskem.engine.survey import NO_ROWS, Census
 from daskem.engine.tables import Table, as_table
 from daskem.errors import DataError, DegenerateFitWarning
 from daskem.estimators import arguments, records
-from daskem.estimators.fitting import Fit
+from daskem.estimators.fitting import Fit, Progress
 from daskem.families.base import Family
 from daskem.families.bounds import read_array
 from daskem.families.header import Header
@@ -46,6 +51,7 @@ class EMEstimator(BaseEstimator, ABC):
     tol: float | Literal["auto"]
     max_iter: int
     accelerate: bool
+    search: bool
     random_state: Any
     warm_start: bool
     missing: str
@@ -54,15 +60,14 @@ class EMEstimator(BaseEstimator, ABC):
     verbose: int
     verbose_interval: int
     _numeric_tol: ClassVar[type] = SmallStep
-    _warns_of_empty = True
 
     @abstractmethod
     def _seeding(self, header: Header) -> Seeding:
         """Turn the settings into a family, a weight rule and a way to start."""
 
-    @abstractmethod
     def _keep(self, run: Run) -> None:
-        """Set the fitted attributes that are particular to this estimator."""
+        """Set the fitted attributes that come from the run."""
+        self.n_iter_, self.history_ = run.n_iter, np.array(run.history)
 
     @abstractmethod
     def _model(self) -> Model:
@@ -85,37 +90,16 @@ class EMEstimator(BaseEstimator, ABC):
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
         table = (self._table if warm else as_table)(X, sample_weight, labels)
-        seeding = self._seeding(table.header)
-        family, k = seeding.family, seeding.n_components
-        fit = Fit(
-            self._resumed(seeding, table.n_columns) if warm else seeding,
-            self._strategy(),
-            arguments.seed(self.random_state),
-            arguments.check_size(family, k, table.n_columns) * table.width // table.n_columns,
-            arguments.choice("cache", self.cache, ("auto", True, False)),
-            self._device(family, table),
-            self._inspector(family, table, k + family.n_extra),
-        )
-        verbose = self.verbose is True or arguments.integer("verbose", self.verbose or 0, 0) > 0
+        fit = self._plan(table, warm)
+        verbose = arguments.verbosity(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
-        with progress_display(verbose, interval) as show, closing(fit.passes(table)) as passes:
-            for progress in passes:
-                show(progress.n_passes, progress.n_rows, progress.best.history)
-
-        run, census = progress.best, progress.census
-        for name in ("feature_names_in_", "file_columns_", "labels_"):
-            self.__dict__.pop(name, None)
-        self.n_features_in_ = table.n_columns
-        if table.names is not None:
-            self.feature_names_in_ = np.array(table.names, dtype=object)
-        self.n_rows_, self.n_passes_, self.seed_ = progress.n_rows, progress.n_passes, fit.seed
-        self.n_iter_, self.converged_ = run.n_iter, run.converged
-        self.history_ = np.array(run.history)
-        self.n_incomplete_, self.n_omitted_ = census.n_incomplete, census.n_omitted
-        self.n_missing_ = np.zeros(table.n_columns, np.int64) + census.n_missing
-        self._keep(run)
+        with progress_display(verbose, interval) as show, self._opened(table, fit) as data:
+            for progress in drive(fit, partial(shared_pass, data), fit.start(data.n_rows)):
+                if run := progress.best:
+                    show(data.n_passes, data.n_rows, run.n_iter, climbing(run.history))
+        self._adopt(fit, progress, table, data.n_passes)
         self._finish(table)
-        self._warn(run, table)
+        self._warn(progress, table.columns)
         return self
 
     def fit_predict(
@@ -153,14 +137,59 @@ class EMEstimator(BaseEstimator, ABC):
     def _n_columns(self) -> int:
         return self.n_features_in_
 
-    def _strategy(self) -> Strategy[Run]:
+    def _plan(self, table: Table, warm: bool = False) -> Fit:
+        """Turn the settings into a fit, without reading a row."""
+        seeding, d = self._seeding(table.header), table.n_columns
+        seeding = self._resumed(seeding, d) if warm else seeding
+        family, k = seeding.family, seeding.n_components
+        row_work = arguments.check_size(family, k, d) * table.width // d
+        size = ModelSize.of(family, k, d)
         max_iter = arguments.integer("max_iter", self.max_iter, 0)
         accelerate = arguments.flag("accelerate", self.accelerate)
-        if (tol := arguments.number_or_auto("tol", self.tol)) is None:
-            plain = Textbook(Levelled(), max_iter)
-        else:
-            plain = Textbook(self._numeric_tol(tol), max_iter, lag=0 if accelerate else 1)
-        return Backtracking(plain, Accelerated(plain) if accelerate else plain)
+        tol = arguments.number_or_auto("tol", self.tol)
+        stop = Levelled(size.n_parameters) if tol is None else self._numeric_tol(tol)
+        climb = Climb(Textbook(stop, max_iter, int(tol is not None and not accelerate)), accelerate)
+        searches = arguments.flag("search", self.search) and not seeding.given(d)
+        return Fit(
+            seeding,
+            Search(climb, size, row_work) if searches and max_iter > 0 and k > 1 else None,
+            climb,
+            arguments.seed(self.random_state),
+            size,
+            table.width,
+            row_work,
+            self._device(family, table),
+            self._inspector(family, table, k + family.n_extra),
+        )
+
+    @contextmanager
+    def _opened(self, table: Table, *fits: Fit) -> Iterator[Dataset]:
+        cache = arguments.choice("cache", self.cache, ("auto", True, False))
+        work = sum(fit.row_work for fit in fits)
+        with single_threaded_blas(), open_dataset(table, work, cache, fits[0].device) as data:
+            yield data
+
+    def _adopt(self, fit: Fit, progress: Progress, table: Table, n_passes: int) -> None:
+        """Set the fitted attributes."""
+        run, census = progress.best, progress.census
+        assert run is not None
+        assert census is not None
+        for name in ("feature_names_in_", "file_columns_", "labels_"):
+            self.__dict__.pop(name, None)
+        self.n_features_in_ = table.n_columns
+        if table.names is not None:
+            self.feature_names_in_ = np.array(table.names, dtype=object)
+        self.n_passes_, self.seed_, self.converged_ = n_passes, fit.seed, run.converged
+        self.n_rows_ = self.n_incomplete_ = self.n_omitted_ = 0
+        self.n_missing_ = np.zeros(table.n_columns, np.int64)
+        self._count(census, progress.n_rows)
+        self._keep(run)
+
+    def _count(self, census: Census, n_rows: int) -> None:
+        self.n_rows_ += n_rows
+        self.n_incomplete_ += census.n_incomplete
+        self.n_omitted_ += census.n_omitted
+        self.n_missing_ = self.n_missing_ + census.n_missing
 
     def _inspector(
         self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
@@ -190,8 +219,9 @@ class EMEstimator(BaseEstimator, ABC):
         params = None if fields else model.params
         return replace(seeding, family=family, fields=fields, params=params, weights=weights)
 
-    def _warn(self, run: Run, table: Table) -> None:
-        assert run.summary is not None
+    def _warn(self, progress: Progress, columns: Sequence[str]) -> None:
+        run = progress.best
+        assert run is not None
         if not run.converged and run.n_iter > 0:
             change = (run.history[-1] - run.history[-2]) / run.model.family.unit
             warnings.warn(
@@ -201,14 +231,7 @@ class EMEstimator(BaseEstimator, ABC):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        problems = run.model.family.diagnose(run.model.params, run.summary.stats, table.columns)
-        counts = run.summary.counts[: run.model.n_components - run.model.family.n_extra]
-        if self._warns_of_empty and (empty := np.flatnonzero(counts == 0).tolist()):
-            problems.append(
-                f"Components {empty} ended with no rows, and keep their last parameters. "
-                "Use fewer components or another start, or with a prior, weights that count rows."
-            )
-        for problem in problems:
+        for problem in degeneracies(run, columns):
             warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
 
     def _table(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:

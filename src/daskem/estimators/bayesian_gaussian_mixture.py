@@ -64,7 +64,6 @@ class BayesianGaussianMixture(GaussianEstimator):
     """
 
     _numeric_tol = SmallTotalStep
-    _warns_of_empty = False  # emptying components is the point
 
     def __init__(
         self,
@@ -88,7 +87,10 @@ class BayesianGaussianMixture(GaussianEstimator):
         verbose_interval: int = 10,
         means_init: Any = None,
         missing: str = "marginalize",
+        search: bool = True,
         accelerate: bool = True,
+        learning_rate: float | Literal["auto"] = "auto",
+        learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
     ) -> None:
@@ -111,7 +113,10 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.verbose_interval = verbose_interval
         self.means_init = means_init
         self.missing = missing
+        self.search = search
         self.accelerate = accelerate
+        self.learning_rate = learning_rate
+        self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
 
@@ -146,6 +151,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         assert run.summary is not None
         prior, structure, n = model.family.prior, model.family.structure, run.summary.weight
         self._keep_gaussians(model.params)
+        self.spread_ = model.family.spread
         sticks = rule.posterior(model.weights)
         self.weight_concentration_ = sticks if sticks.ndim == 1 else tuple(sticks)
         self.mean_precision_, dofs = model.params.mean_precision, model.params.degrees_of_freedom
@@ -172,4 +178,12 @@ class BayesianGaussianMixture(GaussianEstimator):
         params = Posterior(
             **gaussians, mean_precision=self.mean_precision_, degrees_of_freedom=dofs
         )
-        return Model(VariationalGaussian(self._gaussian().covariance), params, rule, counts)
+        prior = NormalInverseWishart(
+            self.mean_prior_,
+            self.mean_precision_prior_,
+            self.degrees_of_freedom_prior_,
+            self.covariance_prior_,
+        ).for_columns(self._n_columns())
+        covariance, spread = self._gaussian().covariance, getattr(self, "spread_", None)
+        family = VariationalGaussian(covariance, self.reg_covar, prior, spread=spread)
+        return Model(family, params, rule, counts)

@@ -10,11 +10,11 @@ from daskem.em.textbook import Run
 from daskem.engine.generation import generate
 from daskem.engine.passes import Classification
 from daskem.estimators import arguments
-from daskem.estimators.base import EMEstimator
+from daskem.estimators.online import OnlineEstimator
 from daskem.kernels.arrays import Array
 
 
-class DensityEstimator(EMEstimator):
+class DensityEstimator(OnlineEstimator):
     n_components: int
     n_init: int
     init_params: str
@@ -28,6 +28,7 @@ class DensityEstimator(EMEstimator):
         return arguments.integer("n_components", self.n_components, 1)
 
     def _keep(self, run: Run) -> None:
+        super()._keep(run)
         assert run.summary is not None
         self.weights_ = run.model.rule.proportions(run.model.weights)
         self.log_likelihood_ = run.summary.score

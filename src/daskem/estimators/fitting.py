@@ -1,58 +1,120 @@
-"""A fit from end to end: survey, seed, and drive EM over the reduction."""
+"""A fit from end to end, as a strategy whose proposals are kernels of the reduction.
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+So any number of fits can share their passes, whatever stage each has reached.
+"""
 
-from daskem.em.driver import Strategy, drive
-from daskem.em.model import Model
-from daskem.em.restarts import Restarts, best
-from daskem.em.seeding import Seeding, sample_size
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from daskem.em.climb import Climb
+from daskem.em.drawn import Drawn, sample_size
+from daskem.em.search import Search
+from daskem.em.seeding import Seeding
+from daskem.em.size import ModelSize
 from daskem.em.textbook import Run
-from daskem.engine.blas import single_threaded_blas
+from daskem.em.together import Together
 from daskem.engine.checks import Inspector
 from daskem.engine.devices import Device
+from daskem.engine.draw import Draw, Lottery, united
 from daskem.engine.passes import EStep
-from daskem.engine.reduction import open_dataset
-from daskem.engine.survey import Census, survey
-from daskem.engine.tables import Table
-from daskem.families.base import Summary
+from daskem.engine.sampling import Drawing, Scouting, open_sample
+from daskem.engine.sharing import Kernel, Subset, restricted
+from daskem.engine.survey import Census, Survey, check_census
 
 
 @dataclass(frozen=True)
 class Progress:
-    best: Run
+    """Where a fit stands. It is sampling for as long as it has a `request`, and then climbs."""
+
     n_rows: int
-    n_passes: int
-    census: Census
+    lottery: Lottery
+    request: Kernel | None
+    census: Census | None = None
+    survey: Any = None
+    draws: tuple[Draw, ...] = ()
+    runs: tuple[Run, ...] = ()
+    n_passes: int = 0
+
+    @property
+    def best(self) -> Run | None:
+        """The run with the highest objective, and of equals the first."""
+        return max((r for r in self.runs if r.history), key=lambda r: r.history[-1], default=None)
+
+    @property
+    def drawn(self) -> Drawn:
+        assert self.census is not None
+        return Drawn(*united(self.draws), self.survey, self.census.examples, self.census.words)
 
 
 @dataclass(frozen=True)
 class Fit:
     seeding: Seeding
-    strategy: Strategy[Run]
+    search: Search | None
+    climb: Climb
     seed: int
+    size: ModelSize
+    width: int
     row_work: int
-    cache: bool | Literal["auto"]
     device: Device
     inspect: Inspector
+    subset: Subset | None = None
 
-    def passes(self, table: Table) -> Generator[Progress, None, None]:
-        """Yield where the fit stands after each E-step."""
+    def start(self, n_rows: int) -> Progress:
         # A fit from a given start owes nothing to chance, so its sample must not either.
-        seed = 0 if self.seeding.given(table.n_columns) else self.seed
-        size = sample_size(self.seeding.n_components, table.width)
-        with (
-            single_threaded_blas(),
-            open_dataset(table, self.row_work, self.cache, self.device) as data,
-        ):
-            census, drawn = survey(data, self.inspect, size, seed)
+        seed = 0 if self.seeding.given(len(self.inspect.columns)) else self.seed
+        size = sample_size(self.seeding.n_components, self.width, self.size.n_parameters, n_rows)
+        lottery = Lottery(size, n_rows, seed)
+        return Progress(n_rows, lottery, Drawing(lottery, self.inspect.missing))
+
+    def propose(self, state: Progress) -> Sequence[Kernel]:
+        kernels: list[Kernel] = [] if state.request is None else [state.request]
+        if (census := state.census) is None:
+            kernels.insert(0, Survey(self.inspect))
+        elif models := self._climb(state).propose(state.runs):
             complete = not (census.n_incomplete or census.n_omitted)
+            kernels.append(EStep(models, self.inspect, True, complete))
+        return [restricted(kernel, self.subset) for kernel in kernels]
 
-            def e_step(models: Sequence[Model]) -> Sequence[Summary]:
-                return data.reduce(EStep(models, self.inspect, True, complete), "estep").parts
+    def advance(self, state: Progress, results: Sequence[Any]) -> Progress:
+        state = replace(state, n_passes=state.n_passes + 1)
+        if state.census is None:
+            census, survey = results[0].parts
+            check_census(census, state.n_rows, self.inspect)
+            state = replace(state, census=census, survey=survey)
+        if isinstance(state.request, Drawing):
+            return self._after_drawing(state, tuple(filter(None, results[-1].parts)))
+        if isinstance(state.request, Scouting):
+            return self._seeded(replace(state, draws=(*state.draws, results[0])))
+        return replace(state, runs=self._climb(state).advance(state.runs, results[0].parts))
 
-            starts = tuple(map(Run.start, self.seeding.models(drawn, seed)))
-            del drawn
-            for runs in drive(Restarts(self.strategy), e_step, starts):
-                yield Progress(best(runs), data.n_rows, data.n_passes, census)
+    def _after_drawing(self, state: Progress, draws: tuple[Draw, ...]) -> Progress:
+        assert state.census is not None
+        lottery, n_counted, missing = state.lottery, state.census.n_counted, self.inspect.missing
+        n_drawn, k = len(draws[0].tickets), self.inspect.n_components
+        if n_drawn < min(lottery.size, n_counted) // 4 + k <= n_counted < lottery.n_rows:
+            # The lottery let in too few, since it counted on rows that have proved void.
+            lottery = replace(lottery, n_rows=n_counted)
+            return replace(state, lottery=lottery, request=Drawing(lottery, missing))
+        if n_drawn < n_counted:  # which makes the highest ticket the threshold
+            draws = replace(draws[0], size=min(n_drawn - 1, lottery.size)), *draws[1:]
+        state = replace(state, draws=draws)
+        if self.search is None or (drawn := state.drawn).whole:
+            return self._seeded(state)
+        pilot = self.seeding.pilot(drawn, lottery.seed)
+        return replace(state, request=Scouting.of(pilot, drawn, lottery, missing))
+
+    def _seeded(self, state: Progress) -> Progress:
+        assert state.census is not None
+        starts = self.seeding.starts(drawn := state.drawn, state.lottery.seed)
+        restarts = range(len(starts.seeds))
+        if self.search is None:
+            models = [starts.first(restart) for restart in restarts]
+        else:
+            n_rows = state.census.n_counted
+            with open_sample(drawn, self.inspect, self.row_work, self.device) as sweep:
+                models = [self.search.best(starts, each, sweep, n_rows) for each in restarts]
+        return replace(state, request=None, draws=(), runs=tuple(map(Run.start, models)))
+
+    def _climb(self, state: Progress) -> Together:
+        return Together([self.climb.strategy()] * len(state.runs))

@@ -113,7 +113,10 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         noise: bool | float = False,
         fixed: Mapping[str, Any] | None = None,
         missing: str = "marginalize",
+        search: bool = True,
         accelerate: bool = True,
+        learning_rate: float | Literal["auto"] = "auto",
+        learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
     ) -> None:
@@ -136,7 +139,10 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.noise = noise
         self.fixed = fixed
         self.missing = missing
+        self.search = search
         self.accelerate = accelerate
+        self.learning_rate = learning_rate
+        self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
 
@@ -152,8 +158,9 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         return family, fields
 
     def _keep_components(self, family: Gaussian, params: Any) -> None:
-        self.prior_ = family.prior
+        self.prior_, self.spread_ = family.prior, family.spread
         self._keep_gaussians(params)
 
     def _components(self) -> tuple[Gaussian, Any]:
-        return self._gaussian(), self._gaussians().params
+        prior, spread = getattr(self, "prior_", None), getattr(self, "spread_", None)
+        return replace(self._gaussian(), prior=prior, spread=spread), self._gaussians().params

@@ -1,7 +1,8 @@
 """A mixture of any family."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
@@ -54,7 +55,10 @@ class Mixture(PointEstimator):
         noise: bool | float = False,
         fixed: Mapping[str, Any] | None = None,
         missing: str = "marginalize",
+        search: bool = True,
         accelerate: bool = True,
+        learning_rate: float | Literal["auto"] = "auto",
+        learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
     ) -> None:
@@ -74,9 +78,22 @@ class Mixture(PointEstimator):
         self.noise = noise
         self.fixed = fixed
         self.missing = missing
+        self.search = search
         self.accelerate = accelerate
+        self.learning_rate = learning_rate
+        self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
+
+    def set_params(self, **params: Any) -> Self:
+        """As scikit-learn's. "family__dof" gives a copy of the family with that setting."""
+        inner = {name: params.pop(name) for name in list(params) if name.startswith("family__")}
+        super().set_params(**params)
+        if changes := {name.removeprefix("family__"): value for name, value in inner.items()}:
+            if unknown := changes.keys() - getattr(self.family, "__dataclass_fields__", {}).keys():
+                raise ArgumentError(f"{self.family!r} has no setting {min(unknown)!r}.")
+            self.family = replace(self.family, **changes)  # type: ignore[type-var]
+        return self
 
     def _start(self, header: Header) -> tuple[Family[Any, Any], dict[str, Any]]:
         if not isinstance(self.family, Family):

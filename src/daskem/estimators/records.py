@@ -9,10 +9,12 @@ import numpy as np
 from daskem import families, priors
 from daskem.errors import ModelFileError
 from daskem.families.base import Family
+from daskem.families.statistics import Joined, Moments, Sums
 
 _KNOWN = {
     "$family": {name: getattr(families, name) for name in families.__all__ if "Family" not in name},
     "$prior": {name: getattr(priors, name) for name in priors.__all__},
+    "$statistics": {cls.__name__: cls for cls in (Sums, Moments, Joined)},
 }
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -22,6 +24,8 @@ _BIT_GENERATORS = {
 def of_estimator(estimator: Any) -> dict[str, Any]:
     # `labels_` is as long as the data, and is no part of the model.
     fitted = {k: v for k, v in vars(estimator).items() if k.endswith("_") and k != "labels_"}
+    if not _is_known(fitted.get("statistics_")):  # a user's own kind, whose code is not saved
+        fitted.pop("statistics_", None)
     if "params_" in fitted:
         if fields := estimator.family_.fields(estimator.params_):
             estimator.family_.build(fields)  # or `load` would be the first to find that it cannot
@@ -76,6 +80,11 @@ def _flatten(value: Any) -> Any:
     return value
 
 
+def _is_known(stats: Any) -> bool:
+    known = type(stats) in _KNOWN["$statistics"].values()
+    return known and all(map(_is_known, getattr(stats, "parts", ())))
+
+
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
@@ -86,9 +95,8 @@ def _is_plain(value: Any) -> bool:
 
 def _restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
     match value:
-        case {"$family": name, "fields": fields} | {"$prior": name, "fields": fields}:
-            classes = _KNOWN["$family" if "$family" in value else "$prior"]
-            return classes[name](**_restore(fields, custom))
+        case {"fields": fields} if tags := _KNOWN.keys() & value.keys():
+            return _KNOWN[tag := tags.pop()][value[tag]](**_restore(fields, custom))
         case {"$custom_family": name, "fields": fields}:
             if name not in custom:
                 raise ModelFileError(

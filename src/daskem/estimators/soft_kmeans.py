@@ -13,7 +13,7 @@ from daskem.em.weights import Equal
 from daskem.engine import outputs
 from daskem.engine.tables import Table
 from daskem.estimators import arguments
-from daskem.estimators.base import EMEstimator
+from daskem.estimators.online import OnlineEstimator
 from daskem.families.bounds import read_array
 from daskem.families.centres import Centres, CentresParams
 from daskem.families.header import Header
@@ -22,7 +22,7 @@ from daskem.kernels.arrays import Array
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
 
 
-class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, EMEstimator):
+class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnlineEstimator):
     """k-means with responsibilities φ(k) ∝ exp(−‖x − μ_k‖² / β).
 
     Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β).
@@ -72,7 +72,10 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "marginalize",
+        search: bool = True,
         accelerate: bool = True,
+        learning_rate: float | Literal["auto"] = "auto",
+        learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
     ) -> None:
@@ -87,11 +90,14 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.missing = missing
+        self.search = search
         self.accelerate = accelerate
+        self.learning_rate = learning_rate
+        self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
 
-    fit_predict = EMEstimator.fit_predict  # scikit-learn's own needs `labels_`
+    fit_predict = OnlineEstimator.fit_predict  # scikit-learn's own needs `labels_`
 
     def _finish(self, table: Table) -> None:
         if not table.deferred:
@@ -122,6 +128,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return replace(super()._resumed(seeding, n_columns), family=family)
 
     def _keep(self, run: Run) -> None:
+        super()._keep(run)
         family, summary = run.model.family, run.summary
         assert isinstance(family, Centres)
         assert summary is not None

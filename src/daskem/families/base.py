@@ -23,6 +23,10 @@ Stats = TypeVar("Stats")
 Fixed: TypeAlias = Mapping[str, Array]
 
 
+class Caveat(str):
+    """A finding of `diagnose` that lies in the columns, and so would show in any fit."""
+
+
 @dataclass(frozen=True)
 class Summary:
     """What an E-step learns from some rows. The likelihood rides along, so it costs no pass."""
@@ -168,6 +172,13 @@ class Family(ABC, Generic[Params, Stats]):
         if not before:
             return (old + new) / 2  # type: ignore[operator]
         return self.with_fields(new, {name: (before[name] + after[name]) / 2 for name in before})
+
+    def hedged(self, params: Params, stats: Stats, share: float) -> Params:
+        """Return parameters that allow values which some rows never showed, and others may.
+
+        `stats` are those rows', and one row is `share` of them. EM never leaves a rate of zero.
+        """
+        return params
 
     def rehearse(self, rows: Array) -> None:
         """Run on a few rows of a device whatever might fail there, before a fit relies on it."""

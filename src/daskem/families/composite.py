@@ -76,6 +76,11 @@ class Composite(Family[Any, Any]):
         parts = self._each(self._unpack(old), self._unpack(new))
         return self._pack([family.backtrack(*pair) for family, *pair in parts])
 
+    def hedged(self, params: Any, stats: Any, share: float) -> Any:
+        # The parts' statistics come after any of the composite's own.
+        parts = self._each(self._unpack(params), stats.parts[-len(self.members) :])
+        return self._pack([family.hedged(*pair, share) for family, *pair in parts])
+
     def penalty(self, params: Any) -> float:
         return float(sum(family.penalty(own) for family, own in self._each(self._unpack(params))))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskem.errors import ArgumentError, DataError
 from daskem.families import covariance as cov
-from daskem.families.base import Family, Fixed
+from daskem.families.base import Caveat, Family, Fixed
 from daskem.families.decomposed import STRUCTURES
 from daskem.families.statistics import Moments, average, eigenvalues, per_component
 from daskem.kernels import Quadratic, backend, with_gaps
@@ -179,7 +179,8 @@ class Elliptical(Family[Shaped, Any]):
     def scale_free(self) -> bool:
         return self.structure.scale_free
 
-    def _degeneracies(self, count: Array, scatter: Array, columns: Sequence[str]) -> list[str]:
+    def _degeneracies(self, stats: Moments, columns: Sequence[str]) -> list[str]:
+        count, scatter = stats.count, stats.scatter
         below_floor = partial(cov.raise_to, self._floor / 2)
         own = cov.in_units(self.structure.fit(count, scatter, None, below_floor), self._floor)
         pooled = scatter.sum(axis=0, keepdims=True) / count.sum()
@@ -187,14 +188,16 @@ class Elliptical(Family[Shaped, Any]):
         values, vectors = np.linalg.eigh(pooled) if pooled.ndim == 2 else (pooled, None)
         flat = values <= 1
         involved = flat if vectors is None else (vectors[:, flat] ** 2).sum(axis=1) > 1e-3
-        problems = []
+        problems: list[str] = []
         if involved.any():
             names = ", ".join(name for name, bad in zip(columns, involved, strict=True) if bad)
-            problems.append(
+            problem = (
                 f"Within every component, these columns are constant or determine one another: "
                 f"{names}. The likelihood then depends on the covariance floor. Drop the "
                 "redundant ones."
             )
+            # If the means differ there, each component has instead taken one value for itself.
+            problems.append(Caveat(problem) if self._flat_overall(stats, flat.sum()) else problem)
         collapsed = ((eigenvalues(own) <= 1).sum(axis=1) > flat.sum()) & (count > 0)
         if collapsed.any():
             problems.append(
@@ -203,3 +206,10 @@ class Elliptical(Family[Shaped, Any]):
                 "components, a simpler covariance type or a numeric reg_covar."
             )
         return problems
+
+    def _flat_overall(self, stats: Moments, n_directions: int) -> bool:
+        """Whether all rows together are under the floor in so many directions."""
+        total = stats.count.sum()
+        scatter = stats.scatter_about(stats.count @ stats.mean / total).sum(axis=0, keepdims=True)
+        floor = np.broadcast_to(self._floor, stats.mean.shape[1])
+        return bool((eigenvalues(cov.in_units(scatter / total, floor)) <= 1).sum() >= n_directions)

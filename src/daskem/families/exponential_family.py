@@ -113,6 +113,15 @@ class ExponentialFamily(Family[Params, Sums]):
     def backtrack(self, old: Params, new: Params) -> Params:
         return new
 
+    def hedged(self, params: Params, stats: Sums, share: float) -> Params:
+        usual = stats.total.sum(axis=0) / stats.count.sum()
+        one_row = np.minimum(share * stats.count.sum(), 0.01 * stats.count)
+        least = np.outer(one_row, np.where(usual != 0, usual, share / 2))
+        if not (unseen := (stats.total >= 0) & (stats.total < 1e-3 * least)).any():
+            return params
+        empty = dict.fromkeys(self.fields(params), stats.count <= 0)
+        return self.maximize(params, Sums(stats.count, np.where(unseen, least, stats.total)), empty)
+
     def penalty(self, params: Params) -> float:
         eta = self._eta(params)
         total, count = self.imaginary(eta.shape[1])

@@ -131,4 +131,5 @@ class Gaussian(Elliptical[GaussianParams]):
         return len(covariance) + 2, covariance / k ** (2 / len(covariance))
 
     def diagnose(self, params: GaussianParams, stats: Moments, columns: Sequence[str]) -> list[str]:
-        return self._degeneracies(*self._evidence(stats, stats.mean), columns)
+        count, scatter = self._evidence(stats, stats.mean)
+        return self._degeneracies(Moments(count, stats.mean, scatter), columns)

@@ -98,6 +98,11 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     ) -> NegativeBinomialParams:
         return replace(new, dispersions=(old.dispersions + new.dispersions) / 2)
 
+    def hedged(
+        self, params: NegativeBinomialParams, stats: Any, share: float
+    ) -> NegativeBinomialParams:
+        return replace(params, means=np.maximum(params.means, share / 100))
+
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         names = ["means"] if self.dispersion else ["means", "dispersions"]
         return dict.fromkeys(names, (n_components, n_columns))

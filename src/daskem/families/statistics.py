@@ -39,12 +39,12 @@ class Statistics(ABC):
         """The statistics of the same rows with their weights multiplied."""
 
     @abstractmethod
-    def to_vector(self, other: Self) -> Array:
-        """Flatten `other` to unit-free coordinates about `self` that are linear in the rows."""
+    def to_vectors(self, others: Sequence[Self]) -> Array:
+        """Flatten each to unit-free coordinates about `self` that are linear in the rows."""
 
     @abstractmethod
     def from_vector(self, vector: Array) -> Self | None:
-        """Undo `to_vector`. Return None if no set of rows has such statistics."""
+        """Undo `to_vectors` for one. Return None if no set of rows has such statistics."""
 
     def take(self, components: Array) -> Self:
         return type(self)(*(getattr(self, field.name)[components] for field in fields(self)))
@@ -75,8 +75,10 @@ class Sums(Statistics):
         units = np.append(self.count.sum(), np.abs(self.total).sum(axis=0))
         return np.where(units > 0, units, 1.0)
 
-    def to_vector(self, other: Self) -> Array:
-        return (np.column_stack([other.count, other.total]) / self._units()).ravel()
+    def to_vectors(self, others: Sequence[Self]) -> Array:
+        joined = self.concat(others)
+        table = np.column_stack([joined.count, joined.total]) / self._units()
+        return table.reshape(len(others), -1)
 
     def from_vector(self, vector: Array) -> Self | None:
         table = vector.reshape(len(self.count), -1) * self._units()
@@ -130,22 +132,26 @@ class Moments(Statistics):
 
     def _units(self) -> tuple[Array, Array]:
         # A column that is all but constant in one component must not outweigh the others.
-        variances = self.variances + 1e-6 * np.average(self.variances, axis=0, weights=self.count)
+        variances = self.variances
+        variances = variances + 1e-6 / self.count.sum() * (self.count @ variances)
         deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
         return deviations, _square(deviations, np.ones(len(deviations)), self.scatter)
 
-    def to_vector(self, other: Self) -> Array:
-        deviations, squares = self._units()
-        first = other.count[:, None] * (other.mean - self.mean) / deviations
-        second = (other.scatter_about(self.mean) / squares).reshape(len(first), -1)
-        return np.column_stack([other.count, first, second]).ravel() / self.count.sum()
+    def to_vectors(self, others: Sequence[Self]) -> Array:
+        (deviations, squares), joined = self._units(), self.concat(others)
+        centres, size = np.tile(self.mean, (len(others), 1)), (len(others), len(self.count), -1)
+        first = (joined.count[:, None] * (joined.mean - centres)).reshape(size) / deviations
+        second = joined.scatter_about(centres).reshape(size) / squares.reshape(size[1:])
+        table = np.concatenate([joined.count.reshape(size), first, second], axis=2)
+        return table.reshape(len(others), -1) / self.count.sum()
 
     def from_vector(self, vector: Array) -> Self | None:
         deviations, squares = self._units()
         table = vector.reshape(len(self.count), -1) * self.count.sum()
-        count, first, second = np.split(table, [1, 1 + deviations.shape[1]], axis=1)
+        d = deviations.shape[1]
+        count, first, second = table[:, 0], table[:, 1 : 1 + d], table[:, 1 + d :]
         second = second.reshape(squares.shape) * squares
-        result = self.from_raw(RawMoments(self.mean, count[:, 0], first * deviations, second))
+        result = self.from_raw(RawMoments(self.mean, count, first * deviations, second))
         # Singular scatter is valid, and its zero eigenvalues come out with either sign.
         lowest = eigenvalues(average(result.scatter / squares, result.count)).min()
         return result if (count >= 0).all() and lowest > -1e-6 else None
@@ -178,13 +184,12 @@ class Joined(Statistics):
     def __rmul__(self, weight: float) -> Self:
         return self.of([weight * part for part in self.parts])
 
-    def to_vector(self, other: Self) -> Array:
-        return np.concatenate(
-            [a.to_vector(b) for a, b in zip(self.parts, other.parts, strict=True)]
-        )
+    def to_vectors(self, others: Sequence[Self]) -> Array:
+        alike = zip(self.parts, *(other.parts for other in others), strict=True)
+        return np.hstack([own.to_vectors(same) for own, *same in alike])
 
     def from_vector(self, vector: Array) -> Self | None:
-        ends = np.cumsum([part.to_vector(part).size for part in self.parts])
+        ends = np.cumsum([part.to_vectors([part]).size for part in self.parts])
         pieces = zip(self.parts, np.split(vector, ends[:-1]), strict=True)
         parts = [found for part, piece in pieces if (found := part.from_vector(piece)) is not None]
         return self.of(parts) if len(parts) == len(self.parts) else None

@@ -108,4 +108,4 @@ class StudentT(Elliptical[StudentTParams]):
         return less_tamed(points, sample)
 
     def diagnose(self, params: StudentTParams, stats: Any, columns: Sequence[str]) -> list[str]:
-        return self._degeneracies(stats.count, stats.parts[1].scatter, columns)
+        return self._degeneracies(replace(stats.parts[1], count=stats.count), columns)

@@ -1,0 +1,54 @@
+"""The bounded sample on which a fit is seeded and searched."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from daskem.families.sample import Sample, fill_gaps
+from daskem.kernels.arrays import Array
+
+_USUAL_ROWS = 20_000
+_USUAL_CELLS, _MOST_CELLS = 1 << 22, 1 << 24
+
+
+def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: int) -> int:
+    """Return how many rows to draw: more for a larger model, and all if that is not many more."""
+    size = max(min(_USUAL_ROWS, _USUAL_CELLS // n_columns), 50 * n_components, n_parameters)
+    size = 1250 << ((size - 1) // 1250).bit_length()  # few sizes, so that candidates share draws
+    size = 2 * size if n_rows <= 2 * size else size
+    return max(min(size, _MOST_CELLS // n_columns), 4 * n_components)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    rows: Array  # (n, d), float64, perhaps sparse or with gaps
+    weights: Array  # (n,), under which they stand for all rows
+    own_weights: Array  # (n,), as in the data
+    labels: Array  # (n,), −1 where unknown
+    survey: Any  # the family's, of all rows
+    examples: Array  # a value of each column, for one that `rows` has none of
+    words: Mapping[float, str]
+
+    @property
+    def whole(self) -> bool:
+        """Whether these are all the rows that count."""
+        return bool((self.weights == self.own_weights).all())
+
+    @property
+    def variances(self) -> Array:
+        """What each row adds to the variance of a weighted count."""
+        return self.weights * (self.weights - self.own_weights)
+
+    def sample(self, labels: Array) -> Sample:
+        rows = fill_gaps(self.rows, labels, self.examples)
+        return Sample(rows, self.weights / self.weights.mean(), labels, self.words)
+
+    def thinned(self, kept: Array, chances: Array) -> Self:
+        """Return some rows, which were kept by these chances and stand for the rest."""
+        return replace(
+            self,
+            rows=self.rows[kept],
+            weights=self.weights[kept] / chances,
+            own_weights=self.own_weights[kept],
+            labels=self.labels[kept],
+        )

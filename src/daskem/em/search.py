@@ -1,0 +1,115 @@
+"""The search for a start: race varied starts on the sample, and then the winner's neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+import numpy as np
+
+from daskem.em.climb import Climb
+from daskem.em.driver import Sweep, finish
+from daskem.em.model import Model
+from daskem.em.moves import Move
+from daskem.em.neighbourhood import MOST_COMPONENTS, Neighbourhood
+from daskem.em.race import Entry, Judge, Race, Standings
+from daskem.em.seeding import Starts
+from daskem.em.size import ModelSize
+from daskem.em.stopping import Levelled
+from daskem.em.textbook import Run, Textbook
+from daskem.errors import DaskemError
+
+# The budget counts steps, each one model's E-step on the sample, and never seconds.
+_FREE_WORK = 2e10  # multiplications that any fit may spend
+_PASSES = 20  # or as many as this many passes over all rows take
+_STEPS_A_START, _MOST_STARTS = 15, 10
+_STEPS_A_SURVEY = 20  # of a neighbourhood
+_MOVES_A_ROUND, _PATIENCE = 3, 3
+
+
+@dataclass(frozen=True)
+class Search:
+    climb: Climb
+    size: ModelSize
+    row_work: int
+
+    def best(self, starts: Starts, restart: int, sweep: Sweep, n_rows: int) -> Model:
+        """Return the best model found, fit to start on all rows."""
+        drawn, k = starts.drawn, starts.seeding.n_components
+        n, plain = len(drawn.rows), self.climb.plain
+        rough = Textbook(Levelled(self.size.n_parameters, share=0.05, most_rows=n), plain.max_iter)
+        climber = replace(self.climb, plain=rough).strategy()
+        judge, budget = Judge(drawn, self.size), self._budget(n, k, n_rows)
+        margin = 0.01 * starts.seeding.family.unit / n
+        race = Race(climber, judge, plain.max_iter, budget / 2, margin)
+        n_starts = int(np.clip(budget / 2 // _STEPS_A_START, 1, _MOST_STARTS))
+        with np.errstate(all="ignore"):
+            first, *others = starts.varied(restart, n_starts)
+            best, spent = _winner(race, sweep, judge.entry(Run.start(first)), others)
+            if _may_move(starts) and best.merit > -np.inf:
+                rounds, steps = race.most_rounds - spent.n_rounds, budget - spent.n_steps
+                race = replace(race, most_rounds=rounds, most_steps=steps)
+                best = _moved(race, sweep, starts, starts.seeds[restart], best)
+        model, summary = best.run.model, best.run.summary
+        if summary is None or best.merit == -np.inf:
+            return first
+        return (
+            replace(model, tentative=False) if drawn.whole else model.hedged(summary.stats, 1 / n)
+        )
+
+    def _budget(self, n: int, k: int, n_rows: int) -> float:
+        row_work = self.row_work + 30 * k  # for the softmax
+        affordable = max(_FREE_WORK / row_work, _PASSES * n_rows) / n
+        return min(affordable, 100 + 40 * k, 2 * n)
+
+
+def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> Entry:
+    """Move to a better neighbour again and again, until that keeps failing or costs too much."""
+    rng, tried, n_failures = np.random.default_rng([seed, 1]), set[Move](), 0
+    if prunes := best.run.model.rule.prunes:
+        race = replace(race, most_steps=max(race.most_steps, 3 * _STEPS_A_SURVEY))
+    while n_failures < _PATIENCE and race.most_rounds > 0 and race.most_steps > _STEPS_A_SURVEY:
+        try:
+            near = Neighbourhood(
+                best.run.model, starts.clouds[0].points, race.judge, n_failures, rng
+            )
+            cost = race.judge.size.each * np.log1p(near.prospects.counts)
+            offered = chain(near.prospects.prunings(cost) if prunes else (), near.prospects.swaps())
+            moves = list(islice((move for move in offered if move not in tried), _MOVES_A_ROUND))
+            models = [near.model(move) for move in moves]
+        except DaskemError:  # the family cannot start from such clusters
+            break
+        if not models:
+            break
+        winner, spent = _winner(race, sweep, best, models)
+        free = prunes and _in_use(winner) < _in_use(best)  # pruning is what was asked for
+        steps = race.most_steps - (0 if free else spent.n_steps + _STEPS_A_SURVEY)
+        race = replace(race, most_rounds=race.most_rounds - spent.n_rounds, most_steps=steps)
+        if winner.merit > best.merit + race.margin:
+            best, tried, n_failures = winner, set(), 0
+        else:
+            tried, n_failures = tried | {*moves}, n_failures + 1
+    return best
+
+
+def _winner(
+    race: Race, sweep: Sweep, holder: Entry, models: Sequence[Model]
+) -> tuple[Entry, Standings]:
+    entries = holder, *(race.judge.entry(Run.start(model)) for model in models)
+    standings = finish(race, sweep, Standings(entries))
+    winner = standings.entries[race.leader(standings.entries)]
+    if winner is holder or winner.merit == -np.inf:
+        return holder, standings
+    return race.judge.entry(winner.run), standings  # its components may have moved to other rows
+
+
+def _may_move(starts: Starts) -> bool:
+    """Whether the components may be renumbered, and are neither too few nor too many."""
+    seeding, k = starts.seeding, starts.seeding.n_components
+    pinned = seeding.fields or seeding.weights is not None or (starts.drawn.labels >= 0).any()
+    return not pinned and 2 - seeding.rule.prunes < k <= MOST_COMPONENTS
+
+
+def _in_use(entry: Entry) -> int:
+    assert entry.run.summary is not None
+    counts = entry.run.summary.counts
+    return int((counts > 1e-6 * counts.sum()).sum())

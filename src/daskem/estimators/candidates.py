@@ -1,0 +1,75 @@
+"""A candidate of a search, as a strategy: it is fitted, and then scored in one more pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sklearn.base import clone
+
+from daskem.em.degeneracy import disqualifications
+from daskem.engine.passes import Classification, EStep
+from daskem.engine.sharing import Kernel, Subset, restricted
+from daskem.engine.tables import Table
+from daskem.errors import DataError
+from daskem.estimators.criteria import Trial
+from daskem.estimators.density import DensityEstimator
+from daskem.estimators.fitting import Fit, Progress
+
+
+@dataclass(frozen=True)
+class Candidacy:
+    progress: Progress
+    scoring: tuple[Kernel, ...] = ()
+    trial: Trial | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    estimator: DensityEstimator  # unfitted
+    table: Table
+    fit: Fit
+    held_out: Subset | None = None
+
+    def fitted(self, progress: Progress, n_passes: int) -> DensityEstimator:
+        estimator = clone(self.estimator)
+        estimator._adopt(self.fit, progress, self.table, n_passes)
+        return estimator
+
+    def propose(self, state: Candidacy) -> Sequence[Kernel]:
+        return self.fit.propose(state.progress) if state.trial is None else state.scoring
+
+    def advance(self, state: Candidacy, results: Sequence[Any]) -> Candidacy:
+        if state.trial is not None:
+            return Candidacy(state.progress, trial=_scored(state.trial, results))
+        progress = self.fit.advance(state.progress, results)
+        return Candidacy(progress) if self.fit.propose(progress) else self._to_be_scored(progress)
+
+    def _to_be_scored(self, progress: Progress) -> Candidacy:
+        run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
+        assert run is not None
+        assert run.summary is not None
+        assert census is not None
+        problems = disqualifications(run, self.table.columns, self.fit.size, census.n_counted)
+        trial = Trial(
+            " ".join(problems), run.converged, progress.n_passes, estimator._n_parameters()
+        )
+        model = estimator._density()
+        inspect = replace(self.fit.inspect, family=model.family)
+        own: list[Kernel] = [EStep([model], inspect, True), Classification([model], inspect)]
+        kernels = [restricted(kernel, self.fit.subset) for kernel in own]
+        if self.held_out is not None:
+            hedged = model.hedged(run.summary.stats, 1 / max(census.n_counted, 2))
+            kernels.append(restricted(EStep([hedged], inspect), self.held_out))
+        return Candidacy(progress, tuple(kernels), trial)
+
+
+def _scored(trial: Trial, results: Sequence[Any]) -> Trial:
+    summary, (_, classified), *held_out = (result.parts[0] for result in results)
+    trial = replace(
+        trial, weight=summary.weight, log_likelihood=summary.score, classified=classified
+    )
+    if not held_out:
+        return trial
+    if (rest := held_out[0]) is None:
+        raise DataError("No row was held out. Raise holdout, or use another criterion.")
+    return replace(trial, heldout=rest.score / rest.weight)

@@ -1,0 +1,91 @@
+"""How candidates are scored and ranked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+#: Each criterion, with the sign that makes a lower value better.
+CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "heldout": -1}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate on one set of rows. A failed one has only its `problem`."""
+
+    problem: str = ""
+    converged: bool = False
+    n_passes: int = 0
+    n_parameters: float = np.nan
+    weight: float = np.nan
+    log_likelihood: float = np.nan
+    classified: float = np.nan  # the log-likelihood of the rows with their likeliest labels
+    heldout: float = np.nan  # per row
+
+    def scores(self, effective_size: float | None) -> dict[str, float]:
+        n, p = effective_size or self.weight, self.n_parameters
+        deviance, blurred = -2 * n / self.weight * np.array([self.log_likelihood, self.classified])
+        return {
+            "bic": deviance + p * np.log(n),
+            "icl": blurred + p * np.log(n),
+            "aic": deviance + 2 * p,
+            "heldout": self.heldout,
+            "log_likelihood": self.log_likelihood,
+            "n_parameters": p,
+        }
+
+
+def tabulate(
+    grid: Sequence[Mapping[str, Any]],
+    trials: Sequence[Sequence[Trial]],
+    criterion: str,
+    effective_size: float | None,
+) -> pd.DataFrame:
+    """Return a row for each candidate, given its trials on each repeat's rows."""
+    scores = [pd.DataFrame([trial.scores(effective_size) for trial in own]) for own in trials]
+    table = pd.DataFrame([own.mean(skipna=False) for own in scores])
+    table = table if criterion == "heldout" else table.drop(columns="heldout")
+    table["n_parameters"] = table.n_parameters.round().astype("Int64")
+    problems = pd.Series([next((t.problem for t in own if t.problem), "") for own in trials])
+    costs = CRITERIA[criterion] * pd.DataFrame([own[criterion] for own in scores], table.index)
+    costs = costs.where(problems == "", axis=0)
+    # Repeats differ far more than candidates do, and all candidates see the same rows in each.
+    margins = costs - costs.iloc[costs.mean(axis=1).fillna(np.inf).argmin()]
+    settings = pd.DataFrame(list(grid), table.index, dtype=object).infer_objects()
+    return settings.join(table).assign(
+        rank=costs.mean(axis=1).rank(method="first").astype("Int64"),
+        behind=margins.mean(axis=1),
+        behind_std=margins.std(axis=1),
+        wins=(costs.rank(method="first") == 1).sum(axis=1),
+        converged=[all(trial.converged for trial in own) for own in trials],
+        n_passes=[max(trial.n_passes for trial in own) for own in trials],
+        degenerate=problems != "",
+        problem=problems,
+    )
+
+
+def at_the_edge(grid: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> list[str]:
+    """Describe each numeric setting for which the grid goes no further than the winner."""
+    found = []
+    for name, value in best.items():
+        values = {each[name] for each in grid if _is_number(each.get(name))}
+        counts = name == "n_components"
+        if not _is_number(value) or len(values) < 3 - counts:
+            continue
+        if value == max(values):
+            remedy = (
+                " On large real data the criteria want ever more components: if so, give an "
+                "effective_size, or compare subsamples."
+            )
+            found.append(f"The best {name}, {value}, is the highest tried. Try higher ones.")
+            found[-1] += remedy * counts
+        elif value == min(values) and value > counts:
+            found.append(f"The best {name}, {value}, is the lowest tried. Try lower ones.")
+    return found
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

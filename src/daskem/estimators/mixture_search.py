@@ -1,0 +1,242 @@
+"""The choice of K, the covariance structure, or any other setting."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from daskem.display.progress import Show, climbing, progress_display
+from daskem.em.driver import drive
+from daskem.em.together import Failure, Forgiving, Together
+from daskem.engine.reduction import Dataset
+from daskem.engine.sharing import Subset, shared_pass
+from daskem.engine.tables import Table, as_table
+from daskem.errors import ArgumentError, DataError, GridEdgeWarning
+from daskem.estimators import arguments
+from daskem.estimators.candidates import Candidacy, Candidate
+from daskem.estimators.criteria import CRITERIA, Trial, at_the_edge, tabulate
+from daskem.estimators.density import DensityEstimator
+from daskem.estimators.fitting import Progress
+from daskem.kernels.arrays import Array
+
+_MOST_FITS = 2000
+# These decide which rows are read, and how, and all candidates share each read.
+_SHARED = ("missing", "cache", "device")
+
+
+class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
+    """Fit a mixture for each point of a grid, and keep the best. They share every read of the data.
+
+    Parameters
+    ----------
+    estimator : GaussianMixture, BayesianGaussianMixture or Mixture
+    param_grid : dict, or list of dicts
+        Each setting's values, as for scikit-learn's `GridSearchCV`. A family's own settings are
+        named as in "family__dof".
+    criterion : {"bic", "icl", "aic", "heldout"}
+        The last is the mean log-likelihood of rows that the fit did not see.
+    effective_size : float, optional
+        Score as if there were only so many rows. On large real data, whose clusters are never
+        exactly the family's, the criteria otherwise want ever more components.
+    subsample : int or float, optional
+        Compare the candidates on about so many rows, or on such a share of them.
+    n_repeats : int
+        Compare them so many times, each with a new subsample, held-out rows and seed.
+    holdout : float
+        The share of the rows that "heldout" keeps back.
+    random_state : int, RandomState or Generator, optional
+        Chooses those rows. By default the estimator's, which it stands in for if that is None.
+    verbose : int
+        If positive, show progress on standard error.
+
+    Attributes
+    ----------
+    results_ : pandas.DataFrame
+        A row for each candidate: its settings, the criteria, `log_likelihood`, `n_parameters`,
+        `rank`, how far it is `behind` the winner, that margin's deviation over the repeats
+        (`behind_std`), the repeats that it `wins`, `converged`, `n_passes`, and whether it is
+        `degenerate`, with the `problem`. A degenerate or failed candidate has no rank.
+    best_estimator_ : estimator
+        Fitted to all rows. The methods of the search are its.
+    best_params_ : dict
+    best_index_ : int
+    best_score_ : float
+    n_passes_ : int
+    seed_ : int
+    """
+
+    def __init__(
+        self,
+        estimator: DensityEstimator,
+        param_grid: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]],
+        *,
+        criterion: str = "bic",
+        effective_size: float | None = None,
+        subsample: float | None = None,
+        n_repeats: int = 1,
+        holdout: float = 0.2,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.criterion = criterion
+        self.effective_size = effective_size
+        self.subsample = subsample
+        self.n_repeats = n_repeats
+        self.holdout = holdout
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
+        """Fit, score and rank the candidates. The arguments are those of the estimator's `fit`."""
+        criterion = arguments.choice("criterion", self.criterion, CRITERIA)
+        size, n_repeats = self.effective_size, arguments.integer("n_repeats", self.n_repeats, 1)
+        if size is not None and arguments.number("effective_size", size, other="None") < 2:
+            raise ArgumentError(f"effective_size must be at least 2 rows, but got {size!r}.")
+        grid, table = self._grid(n_repeats), as_table(X, sample_weight, labels)
+        own = self.estimator.random_state
+        seed = arguments.seed(own if self.random_state is None else self.random_state)
+        base = clone(self.estimator).set_params(random_state=seed if own is None else own)
+        wholes = [_candidate(clone(base).set_params(**point), table) for point in grid]
+        with (
+            progress_display(arguments.verbosity(self.verbose), 1) as show,
+            base._opened(table, *(each.fit for each in wholes)) as data,
+        ):
+            share = self._share(data.n_rows)
+            rivals = [self._repeat(c, i, seed, share) for c in wholes for i in range(n_repeats)]
+            states = _compete(rivals, data, show)
+            trials = list(map(_trial, states))
+            each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
+            self.results_ = tabulate(grid, each, criterion, size)
+            best = self._winner(states)
+            winner = wholes[best]
+            if rivals[best * n_repeats].fit.subset is None:
+                own_states = states[best * n_repeats : (best + 1) * n_repeats]
+                at = max(range(n_repeats), key=lambda i: own_states[i].progress.best.history[-1])
+                winner, progress = rivals[best * n_repeats + at], own_states[at].progress
+            else:
+                progress = _refit(winner, data, show)
+        estimator = winner.fitted(progress, progress.n_passes)
+        estimator._finish(table)
+        self.n_passes_, self.seed_ = data.n_passes + estimator.n_passes_ - progress.n_passes, seed
+        self.best_estimator_, self.best_index_, self.best_params_ = estimator, best, grid[best]
+        self.best_score_ = float(self.results_[criterion][best])
+        estimator._warn(progress, table.columns)
+        for message in at_the_edge(grid, grid[best]):
+            warnings.warn(message, GridEdgeWarning, stacklevel=2)
+        return self
+
+    def _grid(self, n_repeats: int) -> list[dict[str, Any]]:
+        if not isinstance(self.estimator, DensityEstimator):
+            raise ArgumentError(
+                "estimator must be daskem's GaussianMixture, BayesianGaussianMixture or Mixture, "
+                f"which have a likelihood, but got {self.estimator!r}."
+            )
+        try:
+            given = self.param_grid
+            grid = ParameterGrid([given] if isinstance(given, Mapping) else given)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"param_grid must map settings to lists: {error}") from None
+        if not 0 < (n_fits := len(grid) * n_repeats) <= _MOST_FITS:
+            raise ArgumentError(
+                f"A search takes from 1 to {_MOST_FITS:,} fits, but got {n_fits:,}. Change "
+                "param_grid or n_repeats."
+            )
+        known = self.estimator.get_params(deep=False).keys() - set(_SHARED)
+        for name in (name for part in grid.param_grid for name in part):
+            if name.partition("__")[0] not in known:
+                raise ArgumentError(f"param_grid can vary {sorted(known)}, but not {name!r}.")
+        return list(grid)
+
+    def _share(self, n_rows: int) -> float:
+        if self.subsample is None:
+            return 1.0
+        if isinstance(self.subsample, float) and self.subsample <= 1:
+            return arguments.share("subsample", self.subsample, "a number of rows")
+        return min(arguments.number("subsample", self.subsample, positive=True) / n_rows, 1.0)
+
+    def _repeat(self, whole: Candidate, repeat: int, seed: int, share: float) -> Candidate:
+        cut, held_out = share, None
+        if self.criterion == "heldout":
+            cut *= 1 - arguments.share("holdout", self.holdout)
+            held_out = Subset(seed, repeat, cut, share)
+        subset = Subset(seed, repeat, 0.0, cut) if cut < 1 else None
+        fit = replace(whole.fit, seed=whole.fit.seed + repeat, subset=subset)
+        return replace(whole, fit=fit, held_out=held_out)
+
+    def _winner(self, states: Sequence[Any]) -> int:
+        if all(isinstance(state, Failure) for state in states):
+            raise states[0].error
+        if self.results_.degenerate.all():
+            raise DataError(
+                "Every candidate is degenerate, as results_ shows. The first: "
+                f"{self.results_.problem[0]}"
+            )
+        return int(self.results_["rank"].idxmin())
+
+    def _best(self) -> DensityEstimator:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
+    ) -> Array:
+        return self.fit(X, y, sample_weight, labels=labels).predict(X)
+
+    def predict(self, X: Any) -> Array:
+        return self._best().predict(X)
+
+    def predict_proba(self, X: Any) -> Array:
+        return self._best().predict_proba(X)
+
+    def score_samples(self, X: Any) -> Array:
+        return self._best().score_samples(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return self._best().score(X, y, sample_weight)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Save `best_estimator_`, which is what `daskem.load` then returns."""
+        self._best().save(path)
+
+    def __getattr__(self, name: str) -> Any:
+        """Offer the winner's other fitted attributes and methods, such as `weights_` and `bic`."""
+        offered = name in ("sample", "bic", "aic", "icl") or name.endswith("_")
+        if offered and not name.startswith("_") and "best_estimator_" in vars(self):
+            return getattr(self.best_estimator_, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+
+def _candidate(estimator: DensityEstimator, table: Table) -> Candidate:
+    return Candidate(estimator, table, estimator._plan(table))
+
+
+def _compete(rivals: Sequence[Candidate], data: Dataset, show: Show) -> Sequence[Any]:
+    together = Together([Forgiving(rival) for rival in rivals])
+    start = tuple(Candidacy(rival.fit.start(data.n_rows)) for rival in rivals)
+    for states in drive(together, partial(shared_pass, data, forgiving=True), start):
+        n_done = sum(not s.propose(t) for s, t in zip(together.strategies, states, strict=True))
+        show(data.n_passes, data.n_rows, 0, f"{n_done} of {len(rivals)} fits done")
+    return states
+
+
+def _refit(winner: Candidate, data: Dataset, show: Show) -> Progress:
+    for progress in drive(winner.fit, partial(shared_pass, data), winner.fit.start(data.n_rows)):
+        if run := progress.best:
+            show(data.n_passes, data.n_rows, 0, f"the winner's {climbing(run.history)}")
+    return progress
+
+
+def _trial(state: Any) -> Trial:
+    return Trial(str(state.error)) if isinstance(state, Failure) else state.trial

@@ -1,0 +1,77 @@
+"""`partial_fit`."""
+
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+from daskem.em.online import Memory, Stepwise
+from daskem.em.textbook import Run
+from daskem.engine.passes import EStep
+from daskem.engine.sharing import shared_pass
+from daskem.engine.survey import NO_ROWS, Survey
+from daskem.errors import ArgumentError, DataError
+from daskem.estimators import arguments
+from daskem.estimators.base import EMEstimator
+from daskem.families.statistics import Statistics
+
+
+class OnlineEstimator(EMEstimator):
+    learning_rate: float | Literal["auto"]
+    learning_decay: float
+
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
+    ) -> Self:
+        """Fold a batch of rows into the model, by one step of online EM.
+
+        The arguments are those of `fit`, which is what an unfitted model runs on its first batch.
+        Afterwards the counts of rows cover all batches, and the scores this one.
+        """
+        stepwise = self._stepwise()
+        if not hasattr(self, "n_features_in_"):
+            self.fit(X, y, sample_weight, labels=labels)._memory()
+            return self
+        table, memory = self._table(X, sample_weight, labels), self._memory()
+        fit, model = self._plan(table, warm=True), self._model()
+        inspect = replace(fit.inspect, family=model.family)
+        run = Run.start(model.hedged(memory.stats, 1 / max(self.n_rows_, 2)))
+        with self._opened(table, fit) as data:
+            found = shared_pass(data, [Survey(inspect), EStep([run.model], inspect, True)])
+            (census, _), (summary,) = (each.parts for each in found)
+            if summary is None:
+                raise DataError(NO_ROWS)
+            memory = stepwise.absorb(memory, summary.stats)
+            model = model.m_step(memory.stats.count, memory.stats)
+            (summary_after,) = data.reduce(EStep([model], inspect, True), "score").parts
+        run = replace(run.accept(summary), candidate=model).accept(summary_after)
+        self.__dict__.pop("labels_", None)
+        self._keep(run)
+        self._remember(memory)
+        self._count(census, data.n_rows)
+        self.n_passes_ = data.n_passes
+        self._finish(table)
+        return self
+
+    def _stepwise(self) -> Stepwise:
+        auto = isinstance(self.learning_rate, str) and self.learning_rate == "auto"
+        rate = None if auto else arguments.share("learning_rate", self.learning_rate, "'auto'")
+        return Stepwise(rate, arguments.share("learning_decay", self.learning_decay))
+
+    def _keep(self, run: Run) -> None:
+        super()._keep(run)
+        assert run.summary is not None
+        self.__dict__.pop("statistics_", None)
+        if isinstance(run.summary.stats, Statistics):
+            self._remember(Memory(run.summary.stats, run.summary.weight))
+
+    def _remember(self, memory: Memory) -> None:
+        self.statistics_, self.total_weight_ = memory.stats, memory.weight
+        self.n_batches_ = memory.n_batches
+
+    def _memory(self) -> Memory:
+        if not hasattr(self, "statistics_"):
+            raise ArgumentError(
+                "partial_fit blends sufficient statistics, and this model has none: either it did "
+                f"not come from fit, or {type(self._model().family).__name__} has no finite ones, "
+                "as with an estimated dispersion. Use fit with warm_start=True."
+            )
+        return Memory(self.statistics_, self.total_weight_, self.n_batches_)
