@@ -1,11 +1,14 @@
 """Data and independent computations that the tests share."""
 
+from collections import Counter
 from pathlib import Path
+from typing import ClassVar
 
 import dask.array as da
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from zarr.storage import LocalStore
 
 from daskem.kernels.arrays import to_host
 
@@ -49,6 +52,20 @@ def start(X, k, covariance_type="full"):
     }
 
 
+class CountingStore(LocalStore):
+    """A real store that counts the chunks read from it, in this process."""
+
+    reads: ClassVar = Counter()
+
+    async def get(self, key, *args, **kwargs):
+        self.reads[self.root] += key.startswith("c/")
+        return await super().get(key, *args, **kwargs)
+
+    def sweeps(self, n_chunks):
+        """Return the reads of the whole array since the last call."""
+        return self.reads.pop(self.root) / n_chunks
+
+
 def as_matrices(covariances, covariance_type, k, d):
     if covariance_type not in ("diag", "spherical", "VVI", "VII"):
         return np.broadcast_to(covariances, (k, d, d))
@@ -66,7 +83,11 @@ def host(array):
 
 def bits(model):
     """Every fitted array, as bytes."""
-    names = ["weights_", "means_", "covariances_", "cluster_centers_", "history_"]
-    arrays = [getattr(model, name) for name in names if hasattr(model, name)]
-    arrays += vars(model.params_).values() if hasattr(model, "params_") else []
-    return [array.tobytes() for array in arrays]
+    names = ["weights_", "means_", "covariances_", "cluster_centers_", "history_", "params_"]
+    return _bytes([getattr(model, name) for name in names if hasattr(model, name)])
+
+
+def _bytes(value):
+    if isinstance(value, list | tuple):
+        return [*map(_bytes, value)]
+    return value.tobytes() if isinstance(value, np.ndarray) else _bytes([*vars(value).values()])

@@ -52,3 +52,14 @@ def test_a_sparse_prior_removes_only_components_under_one_minus_alpha_rows():
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_separated_clusters_take_few_passes(dtype):
     assert GaussianMixture(3, random_state=0).fit(blobs(200_000)[0].astype(dtype)).n_passes_ <= 6
+
+
+def test_previews_on_the_sample_save_passes_and_end_at_the_same_optimum(monkeypatch):
+    X = blobs(1_000_000, d=1, gap=2.2)[0]
+    settings = {"means_init": [[-1], [1.5], [5]], "tol": 1e-10}
+    previewed = GaussianMixture(3, **settings).fit(X)
+    monkeypatch.setattr("daskem.em.preview._MOST_STEPS", 0)
+    blind = GaussianMixture(3, **settings).fit(X)
+    assert previewed.log_likelihood_ == pytest.approx(blind.log_likelihood_, abs=0.05)
+    assert previewed.n_passes_ < 0.7 * blind.n_passes_
+    assert np.diff(previewed.history_).min() > -1e-12

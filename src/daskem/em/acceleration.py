@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskem.em.model import Model
+from daskem.em.preview import Preview
 from daskem.em.textbook import Run, Textbook
-from daskem.errors import DaskemError
 from daskem.families.base import Summary
 from daskem.families.statistics import Statistics
 from daskem.kernels.arrays import Array
@@ -22,38 +22,60 @@ _SHORTEST = 0.05  # lengths are in plain steps, and measured from where the plai
 
 @dataclass(frozen=True)
 class Trail:
+    depth: int  # of the preview
     steps: tuple[tuple[Statistics, Statistics], ...] = ()  # what went in, and what came out
     source: Statistics | None = None  # what the candidate was made from
-    length: float = 0.0  # of the candidate's leap; 0 for a plain step
+    length: float = 0.0  # of the candidate's leap; 0 if it makes none
     reach: float = 4.0  # the longest leap allowed
 
 
 @dataclass(frozen=True)
 class Accelerated:
-    """Leap wherever there is a trail to follow. Keep a leap only if the objective rises."""
+    """Preview and leap wherever possible. Keep such a guess only if the objective rises."""
 
     plain: Textbook
+    preview: Preview
 
     def propose(self, run: Run) -> Sequence[Model]:
         return self.plain.propose(run)
 
     def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
-        trail, stats = run.memory or Trail(), summaries[0].stats
-        if trail.length and not run.history[-1] <= run.accept(summaries[0]).history[-1] < np.inf:
-            assert run.summary is not None
-            trail = Trail(trail.steps[-1:], run.summary.stats, reach=max(trail.length / 4, 1.0))
-            return self.plain.step(replace(run, memory=trail))
+        trail, stats = run.memory or Trail(self.preview.depth), summaries[0].stats
+        guessed = bool(run.history and run.candidate and run.candidate.tentative)
+        if guessed and not run.history[-1] <= run.accept(summaries[0]).history[-1] < np.inf:
+            return self._retreat(run, trail)
 
         run = self.plain.advance(run, summaries)
-        steps = () if trail.source is None else (*trail.steps, (trail.source, stats))
-        reach = trail.reach * (3 if trail.length == trail.reach else 1)
-        onward = Trail(steps[-_REMEMBERED:], stats, reach=reach)
-        if run.converged and trail.length and run.n_iter < self.plain.max_iter:
-            # A leap can gain little by overshooting, so a plain step has the last word.
-            return self.plain.step(replace(run, converged=False, memory=onward))
+        if run.converged and guessed and run.n_iter < self.plain.max_iter:
+            # A guess can gain little by overshooting, so a plain step has the last word.
+            return self._plain(replace(run, converged=False), trail)
         if run.candidate is None:
             return run
-        return _leap(replace(run, memory=onward)) if len(steps) > 1 else replace(run, memory=onward)
+        ahead = self.preview(run.model, trail.source, stats, trail.depth)
+        steps = () if trail.source is None else (*trail.steps, (trail.source, ahead))
+        reach = trail.reach * (3 if trail.length == trail.reach else 1)
+        trail = Trail(trail.depth, steps[-_REMEMBERED:], stats, reach=reach)
+        run = replace(run, memory=trail) if ahead is stats else _guess(run, trail, ahead)
+        return _leap(run) if len(steps) > 1 else run
+
+    def _retreat(self, run: Run, trail: Trail) -> Run:
+        """Give up the leap, or if there was none, the preview."""
+        if not trail.length:
+            return self._plain(run, Trail(trail.depth // 4))
+        reach = max(trail.length / 4, 1.0)
+        run = self._plain(run, replace(trail, steps=trail.steps[-1:], reach=reach))
+        return _guess(run, run.memory, trail.steps[-1][1]) if trail.depth > 1 else run
+
+    def _plain(self, run: Run, trail: Trail) -> Run:
+        assert run.summary is not None
+        trail = replace(trail, source=run.summary.stats, length=0.0)
+        return self.plain.step(replace(run, memory=trail))
+
+
+def _guess(run: Run, trail: Trail, source: Statistics) -> Run:
+    if (guess := run.model.guess(source)) is None:
+        return replace(run, memory=trail)
+    return replace(run, candidate=guess, memory=replace(trail, source=source))
 
 
 def _leap(run: Run) -> Run:
@@ -66,9 +88,8 @@ def _leap(run: Run) -> Run:
     length = min(distance, trail.reach)
     while length > _SHORTEST:
         target = latest.from_vector(ends[-1] + length / distance * heading)
-        if target is not None and (leap := valid_m_step(run.model, target)):
-            trail = replace(trail, source=target, length=length)
-            return replace(run, candidate=replace(leap, tentative=True), memory=trail)
+        if target is not None and (leap := run.model.guess(target)):
+            return replace(run, candidate=leap, memory=replace(trail, source=target, length=length))
         length /= 2
     return run
 
@@ -85,14 +106,3 @@ def _heading(ends: Array, moves: Array) -> tuple[Array, float]:
     # A fixed point that lies behind is a saddle, and the way up leads away from it.
     heading *= np.sign(heading @ move)
     return heading, float(np.linalg.norm(heading) / np.linalg.norm(move))
-
-
-def valid_m_step(model: Model, stats: Statistics) -> Model | None:
-    try:
-        with np.errstate(all="ignore"):
-            leap = model.m_step(stats.count, stats)
-        model.family.check(model.family.fields(leap.params))
-    except DaskemError:
-        return None
-    # A removed component never returns, so only a plain step may remove one.
-    return leap if np.array_equal(leap.weights > 0, model.weights > 0) else None

@@ -1,10 +1,11 @@
 """The strategy of one run, put together from the others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from daskem.em.acceleration import Accelerated
 from daskem.em.backtracking import Backtracking
 from daskem.em.driver import Strategy
+from daskem.em.preview import Preview
 from daskem.em.textbook import Run, Textbook
 
 
@@ -12,6 +13,8 @@ from daskem.em.textbook import Run, Textbook
 class Climb:
     plain: Textbook
     accelerate: bool
+    preview: Preview = field(default_factory=Preview)
 
     def strategy(self) -> Strategy[Run]:
-        return Backtracking(self.plain, Accelerated(self.plain) if self.accelerate else self.plain)
+        exact = Accelerated(self.plain, self.preview) if self.accelerate else self.plain
+        return Backtracking(self.plain, exact)

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from daskem.em.model import Model
+from daskem.families.base import Summary
 from daskem.families.sample import Sample, fill_gaps
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, has_gaps
 
-_USUAL_ROWS = 20_000
+_USUAL_ROWS, _AMPLE_ROWS = 20_000, 80_000
 _USUAL_CELLS, _MOST_CELLS = 1 << 22, 1 << 24
 
 
 def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: int) -> int:
-    """Return how many rows to draw: more for a larger model, and all if that is not many more."""
-    size = max(min(_USUAL_ROWS, _USUAL_CELLS // n_columns), 50 * n_components, n_parameters)
+    """Return how many rows to draw: more for larger models and data, and all if few more."""
+    usual = min(max(n_rows // 500, _USUAL_ROWS), _AMPLE_ROWS)
+    size = max(min(usual, _USUAL_CELLS // n_columns), 50 * n_components, n_parameters)
     size = 1250 << ((size - 1) // 1250).bit_length()  # few sizes, so that candidates share draws
     size = 2 * size if n_rows <= 2 * size else size
     return max(min(size, _MOST_CELLS // n_columns), 4 * n_components)
@@ -38,6 +41,13 @@ class Drawn:
     def variances(self) -> Array:
         """What each row adds to the variance of a weighted count."""
         return self.weights * (self.weights - self.own_weights)
+
+    def summary(self, model: Model, weights: Array | None = None) -> Summary:
+        """Run the E-step on this thread."""
+        weights = self.weights if weights is None else weights
+        if has_gaps(self.rows) or (self.labels >= 0).any():
+            return model.plain_e_step(self.rows, weights, self.labels)
+        return model.e_step(self.rows, weights)
 
     def sample(self, labels: Array) -> Sample:
         rows = fill_gaps(self.rows, labels, self.examples)

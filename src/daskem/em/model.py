@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from daskem.em.weights import WeightRule
+from daskem.errors import DaskemError
 from daskem.families.base import Family, Fixed, Summary, plain_summary
+from daskem.families.statistics import Statistics
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
 
 
@@ -60,6 +62,18 @@ class Model:
             }
         params = self.family.maximize(self.params, stats, fixed)
         return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
+
+    def guess(self, stats: Statistics) -> "Model | None":
+        """Return the M-step of statistics that no pass gave, or None if they are not valid."""
+        try:
+            with np.errstate(all="ignore"):
+                model = self.m_step(stats.count, stats)
+            self.family.check(self.family.fields(model.params))
+        except DaskemError:
+            return None
+        # A removed component never returns, so only a plain step may remove one.
+        whole = np.array_equal(model.weights > 0, self.weights > 0)
+        return replace(model, tentative=True) if whole else None
 
     def hedged(self, stats: Any, share: float) -> "Model":
         """Return the model for rows beyond those that gave `stats`, of which one is `share`."""

@@ -11,7 +11,7 @@ from daskem.em.model import Model
 from daskem.em.size import ModelSize
 from daskem.em.textbook import Run
 from daskem.families.base import Summary
-from daskem.kernels.arrays import Array, has_gaps
+from daskem.kernels.arrays import Array
 
 _WARM_UP = 3  # iterations before a run is judged
 _HORIZON = 12  # a run may yet gain this many times its last gain
@@ -44,10 +44,7 @@ class Judge:
     def entry(self, run: Run) -> Entry:
         model, drawn, noise = run.model, self.drawn, np.zeros(run.model.n_components)
         if not drawn.whole:
-            if has_gaps(drawn.rows):
-                sums = model.plain_e_step(drawn.rows, drawn.variances, None)
-            else:
-                sums = model.e_step(drawn.rows, drawn.variances)
+            sums = drawn.summary(model, drawn.variances)
             shares = model.rule.proportions(model.weights)
             counts = run.summary.counts if run.summary else shares * drawn.weights.sum()
             noise = np.minimum(sums.counts / np.maximum(counts, 1e-300), drawn.weights.max())
@@ -71,10 +68,11 @@ class Judge:
     def overfit(self, model: Model, noise: Array, n_rows: Array) -> Array:
         """Return how much better each component fits the sample than it will fit all rows.
 
-        That is a row's weight for each parameter (Takeuchi, 1976). Where the objective decides how
-        many components there are, only a gain beyond BIC's share of that noise is believed.
+        That is about a row's weight for each parameter (Takeuchi, 1976), and a component that has
+        nothing real to fit finds more. Where the objective decides how many components there are,
+        only a gain beyond BIC's share of that noise is believed.
         """
-        times = np.log1p(n_rows) / 2 if model.rule.prunes else 1.0 * (n_rows > 0)
+        times = np.log1p(n_rows) / 2 if model.rule.prunes else 2.0 * (n_rows > 0)
         return self.size.each * noise * times
 
 

@@ -36,7 +36,7 @@ class Search:
         """Return the best model found, fit to start on all rows."""
         drawn, k = starts.drawn, starts.seeding.n_components
         n, plain = len(drawn.rows), self.climb.plain
-        rough = Textbook(Levelled(self.size.n_parameters, share=0.05, most_rows=n), plain.max_iter)
+        rough = Textbook(Levelled(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
         climber = replace(self.climb, plain=rough).strategy()
         judge, budget = Judge(drawn, self.size), self._budget(n, k, n_rows)
         margin = 0.01 * starts.seeding.family.unit / n

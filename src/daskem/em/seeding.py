@@ -158,13 +158,15 @@ class Starts:
 
 
 def initial(family: Family[Any, Any], rows: Array, weights: Array, resp: Array) -> Any:
-    """Return the family's start, for weights of mean 1.
+    """Return the family's start, for weights of mean 1. `resp` is large, and is overwritten.
 
     A family adds about one usual row to each cluster, which would swamp one of many light rows.
     """
     n_rows, counts = resp.sum(axis=0), weights @ resp
     lift = np.maximum(np.minimum(n_rows, 1000) / np.where(counts > 0, counts, np.inf), 1.0)
-    return family.initial(rows, resp * weights[:, None] * lift)
+    resp *= weights[:, None]
+    resp *= lift
+    return family.initial(rows, resp)
 
 
 def _renumbered(labels: Array) -> Array:

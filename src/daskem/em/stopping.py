@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
+
+_SHORTEST = 6  # iterations in a stretch
 
 
 class StoppingRule(Protocol):
@@ -48,18 +50,25 @@ class Levelled:
     On a plateau every single step is small, and yet many of them add up.
     """
 
-    n_parameters: int
-    share: float = 0.002  # of the sampling noise, which is about 1 a parameter in the total
+    total: float  # the gain that counts as nothing; the sampling noise is about ½ a parameter
+    most: float = math.inf  # of that, for each row
     most_rows: float = math.inf  # a sample is as noisy as its rows, whatever their weights
+
+    @classmethod
+    def of(cls, n_parameters: int) -> Self:
+        """A small model is held to more digits: one plateau can hide all that it has to gain."""
+        return cls(n_parameters * min(0.001 * math.sqrt(n_parameters), 0.02), most=1e-3)
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
         # Passes over few rows are cheap, and so are spent on more digits.
         n_rows = max(min(n_rows, self.most_rows), 1e5)
-        tol = max(self.share * self.n_parameters / n_rows, 1e-8)
-        stretch = max(len(history) // 5, 6)
-        if len(history) > stretch and abs(history[-1] - history[-1 - stretch]) < tol * unit:
+        tol = min(max(self.total / n_rows, 1e-8), self.most)
+        stretch = max(len(history) // 5, _SHORTEST)
+        patience = (stretch / _SHORTEST) ** 2  # the more passes a stretch costs, the more is asked
+        gain = abs(history[-1] - history[-1 - stretch]) if len(history) > stretch else math.inf
+        if gain < tol * patience * unit:
             return True
         # Even hundreds of such gains would not add up, and a slight loss means that only rounding
         # is left, as it soon is in float32.

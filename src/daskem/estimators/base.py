@@ -147,7 +147,7 @@ class EMEstimator(BaseEstimator, ABC):
         max_iter = arguments.integer("max_iter", self.max_iter, 0)
         accelerate = arguments.flag("accelerate", self.accelerate)
         tol = arguments.number_or_auto("tol", self.tol)
-        stop = Levelled(size.n_parameters) if tol is None else self._numeric_tol(tol)
+        stop = Levelled.of(size.n_parameters) if tol is None else self._numeric_tol(tol)
         climb = Climb(Textbook(stop, max_iter, int(tol is not None and not accelerate)), accelerate)
         searches = arguments.flag("search", self.search) and not seeding.given(d)
         return Fit(

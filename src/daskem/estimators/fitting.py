@@ -4,11 +4,12 @@ So any number of fits can share their passes, whatever stage each has reached.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskem.em.climb import Climb
 from daskem.em.drawn import Drawn, sample_size
+from daskem.em.preview import Preview
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
 from daskem.em.size import ModelSize
@@ -34,6 +35,7 @@ class Progress:
     survey: Any = None
     draws: tuple[Draw, ...] = ()
     runs: tuple[Run, ...] = ()
+    preview: Preview = field(default_factory=Preview)
     n_passes: int = 0
 
     @property
@@ -107,14 +109,14 @@ class Fit:
     def _seeded(self, state: Progress) -> Progress:
         assert state.census is not None
         starts = self.seeding.starts(drawn := state.drawn, state.lottery.seed)
-        restarts = range(len(starts.seeds))
+        restarts, n_rows = range(len(starts.seeds)), state.census.n_counted
         if self.search is None:
             models = [starts.first(restart) for restart in restarts]
         else:
-            n_rows = state.census.n_counted
             with open_sample(drawn, self.inspect, self.row_work, self.device) as sweep:
                 models = [self.search.best(starts, each, sweep, n_rows) for each in restarts]
-        return replace(state, request=None, draws=(), runs=tuple(map(Run.start, models)))
+        preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
+        return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
 
     def _climb(self, state: Progress) -> Together:
-        return Together([self.climb.strategy()] * len(state.runs))
+        return Together([replace(self.climb, preview=state.preview).strategy()] * len(state.runs))

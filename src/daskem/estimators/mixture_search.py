@@ -141,8 +141,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
                 f"which have a likelihood, but got {self.estimator!r}."
             )
         try:
-            given = self.param_grid
-            grid = ParameterGrid([given] if isinstance(given, Mapping) else given)
+            grid = ParameterGrid(self.param_grid)
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"param_grid must map settings to lists: {error}") from None
         if not 0 < (n_fits := len(grid) * n_repeats) <= _MOST_FITS:
@@ -166,7 +165,9 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     def _repeat(self, whole: Candidate, repeat: int, seed: int, share: float) -> Candidate:
         cut, held_out = share, None
         if self.criterion == "heldout":
-            cut *= 1 - arguments.share("holdout", self.holdout)
+            if (holdout := arguments.share("holdout", self.holdout)) == 1:
+                raise ArgumentError("holdout must be under 1, to leave some rows to fit.")
+            cut *= 1 - holdout
             held_out = Subset(seed, repeat, cut, share)
         subset = Subset(seed, repeat, 0.0, cut) if cut < 1 else None
         fit = replace(whole.fit, seed=whole.fit.seed + repeat, subset=subset)
