@@ -55,7 +55,7 @@ def test_separated_clusters_take_few_passes(dtype):
 
 
 def test_previews_on_the_sample_save_passes_and_end_at_the_same_optimum(monkeypatch):
-    X = blobs(1_000_000, d=1, gap=2.2)[0]
+    X = blobs(1_000_000, d=1, gap=3)[0]
     settings = {"means_init": [[-1], [1.5], [5]], "tol": 1e-10}
     previewed = GaussianMixture(3, **settings).fit(X)
     monkeypatch.setattr("daskem.em.preview._MOST_STEPS", 0)

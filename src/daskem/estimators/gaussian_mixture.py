@@ -27,9 +27,9 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         covariances above a millionth of each column's variance in the narrowest starting cluster.
     max_iter : int
     n_init : int
-        Starts to run. They share each pass over the data, and the best is kept.
+        Searches to run. Their winners share each pass over the data, and the best is kept.
     init_params : {"kmeans", "k-means++", "random_from_data", "random"}
-        How a bounded sample is split into the starting clusters.
+        How a bounded sample is split into the clusters of the first start.
     weights_init : array, (K,), optional
     means_init : array, (K, d), optional
         Turns the search for a start off, and fixes the order of the components.
@@ -53,8 +53,14 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         for some, as in `{"means": [0]}`.
     missing : {"marginalize", "omit", "raise"}
         Whether a NaN is integrated out, leaves its row out, or is an error.
+    search : bool
+        Race varied starts on the sample, and move out of local optima. False takes the first start.
     accelerate : bool
         Extrapolate EM's steps wherever that raises the objective. False is textbook EM.
+    learning_rate : float or "auto"
+        A new batch's share in `partial_fit`. A number forgets old batches at a constant rate.
+    learning_decay : float
+        With "auto", the t-th of equal batches has the share t^−decay. At 1 all rows count alike.
     cache : bool or "auto"
         Keep lazy input in memory between passes. "auto" does if it fits.
     device : {"auto", "cpu", "cuda"}
@@ -89,6 +95,9 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         Only if X had names for its columns.
     seed_ : int
         The `random_state` that repeats this fit.
+    n_batches_ : int
+    total_weight_ : float
+        The batches that `fit` and `partial_fit` have seen, and the weight of their rows.
     """
 
     def __init__(

@@ -145,7 +145,8 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return {"probs": (n_components, sum(self._sizes) or n_columns)}
 
     def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
-        return {"probs": n_components * (sum(self._sizes) - n_columns)}
+        # Until the levels are known, a guess sizes the sample.
+        return {"probs": n_components * ((sum(self._sizes) or 4 * n_columns) - n_columns)}
 
     def read_field(self, name: str, value: Any, label: str, k: int, d: int) -> list[Array]:
         try:

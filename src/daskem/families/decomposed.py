@@ -15,6 +15,7 @@ from daskem.families.statistics import average, per_component
 from daskem.kernels.arrays import Array
 
 _SWEEPS = 20
+_TURNS = 4  # sweeps of plane rotations, which are dear; the next iteration goes on from them
 _SETTLED = 1e-12
 
 
@@ -82,7 +83,7 @@ class Decomposed(covariance.Structure):
         def variances() -> Array:
             return self._along_axes(n, np.abs(np.diagonal(turned, axis1=1, axis2=2)), n)
 
-        for _ in range(_SWEEPS):
+        for _ in range(_TURNS):
             largest = 0.0
             for i, j in _rounds(len(axes)):
                 # The angles that minimise Σ n_k tr(S_k Σ_k⁻¹), each in its own plane.
