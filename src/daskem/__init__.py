@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         MixtureSearch,
         SoftKMeans,
         load,
+        read,
     )
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ __all__ = [
     "families",
     "load",
     "priors",
+    "read",
     "testing",
 ]
 

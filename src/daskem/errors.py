@@ -2,10 +2,13 @@
 
 __all__ = [
     "ArgumentError",
+    "CheckpointError",
+    "ClusterError",
     "DaskemError",
     "DataError",
     "DegenerateFitWarning",
     "GridEdgeWarning",
+    "InputWarning",
     "ModelFileError",
 ]
 
@@ -24,6 +27,18 @@ class DataError(DaskemError):
 
 class ModelFileError(DaskemError):
     """A model cannot be written to, or read from, a file."""
+
+
+class CheckpointError(ModelFileError):
+    """A checkpoint is damaged, or is that of other data or settings."""
+
+
+class ClusterError(DaskemError):
+    """The scheduler or its workers are out of reach, or cannot run daskem."""
+
+
+class InputWarning(UserWarning):
+    """Part of the input is left out or absent, or was read in one of two possible ways."""
 
 
 class DegenerateFitWarning(UserWarning):

@@ -16,7 +16,13 @@ from daskem import (
     families,
     load,
 )
-from daskem.errors import ArgumentError, DataError, GridEdgeWarning
+from daskem.errors import (
+    ArgumentError,
+    DataError,
+    DegenerateFitWarning,
+    GridEdgeWarning,
+    InputWarning,
+)
 from tests.helpers import REFERENCE, CountingStore, bits, blobs
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.GridEdgeWarning")
@@ -203,3 +209,31 @@ def test_bad_data_is_an_error_and_not_a_table_of_failures():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ArgumentError, match=message):
         over_k(2).set_params(**settings).fit(blobs()[0])
+
+
+def test_an_outlier_that_disqualifies_every_larger_candidate_is_warned_of():
+    X = np.vstack([blobs(900, d=2)[0], [1e3, -1e3]])
+    with pytest.warns(DegenerateFitWarning, match="Every candidate with over 1 comp.*noise=True"):
+        over_k(4).fit(X)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_column_that_others_determine_does_not_sway_the_choice(seed):
+    X = blobs(900, d=2, seed=seed)[0]
+    with pytest.warns(DegenerateFitWarning, match="determine one another"):
+        assert over_k(6).fit(np.column_stack([X, X.sum(axis=1)])).best_params_["n_components"] == 3
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.GridEdgeWarning")
+@pytest.mark.parametrize("settings", [{"criterion": "heldout"}, {"subsample": np.float32(0.3)}])
+def test_levels_of_rows_that_are_left_out_are_known(settings):
+    X = np.column_stack([blobs(900)[1], np.append(np.arange(1, 13), np.zeros(888))])
+    search = over_k(2, Mixture(families.Categorical(), random_state=0), **settings).fit(X)
+    assert not search.results_.degenerate.any()
+    assert np.isfinite(search.best_score_)
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.GridEdgeWarning")
+def test_weights_that_count_no_rows_are_warned_of():
+    with pytest.warns(InputWarning, match="900 rows add up to 1, .*effective_size"):
+        over_k(2).fit(blobs(900)[0], sample_weight=np.full(900, 1 / 900))

@@ -13,7 +13,7 @@ from daskem import (
     load,
     priors,
 )
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from tests.helpers import bits, blobs
 
 MODELS = [
@@ -95,7 +95,7 @@ def test_held_parameters_stay():
         ([[1, 2, np.inf]], {}, DataError, "column 2 holds inf at row 0"),
         ([[1, 2]], {}, DataError, "expecting 3 features"),
         ([[np.nan] * 3], {}, DataError, "No row counts"),
-        ([[1, 2, 3]], {"n_components": 4}, ArgumentError, "last fit's weights"),
+        ([[1, 2, 3]], {"n_components": 4}, ArgumentError, "last fit, its weights"),
         ([[1, 2, 3]], {"learning_rate": 2}, ArgumentError, "learning_rate must be 'auto' or"),
         ([[1, 2, 3]], {"learning_decay": 0}, ArgumentError, "learning_decay must be above 0"),
     ],
@@ -118,3 +118,32 @@ def test_a_family_with_no_finite_statistics_refuses_by_name():
     X = np.random.default_rng(0).negative_binomial(3, 0.3, (200, 1))
     with pytest.raises(ArgumentError, match="NegativeBinomial has no finite"):
         Mixture(families.NegativeBinomial()).partial_fit(X)
+
+
+def test_a_large_batch_from_one_cluster_does_not_erase_the_others():
+    X, labels, centres = blobs()
+    model = swept(GaussianMixture(3, means_init=centres), np.split(X, 10))
+    model.partial_fit(np.tile(X[labels == 0], (10, 1)))
+    assert model.weights_.min() > 0.04
+    np.testing.assert_allclose(model.means_, centres, atol=0.3)
+
+
+def test_a_component_that_a_step_empties_is_warned_of():
+    X, labels, _ = blobs(gap=80)
+    model = GaussianMixture(3, learning_rate=1, random_state=0).fit(X)
+    with pytest.warns(DegenerateFitWarning, match="no rows"):
+        model.partial_fit(X[labels == 0])
+
+
+def test_small_batches_do_not_let_the_prior_take_over():
+    model = BayesianGaussianMixture(3, learning_rate=0.05, random_state=0).fit(blobs()[0])
+    swept(model, np.split(blobs(1200, seed=1)[0], 40))
+    assert np.diagonal(model.covariances_, axis1=1, axis2=2).max() < 1.5
+
+
+def test_a_batch_with_a_known_id_is_folded_in_once():
+    model = GaussianMixture(3, random_state=0).partial_fit(blobs()[0], batch_id="mon")
+    once = bits(model.partial_fit(blobs(seed=1)[0], batch_id="tue"))
+    for day in ("mon", "tue"):
+        assert bits(model.partial_fit(blobs(seed=1)[0], batch_id=day)) == once
+    assert (model.batch_ids_, model.n_rows_) == (["mon", "tue"], 6000)

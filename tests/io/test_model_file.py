@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 import daskem
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ModelFileError
+from daskem.io.archive import MODEL
 from tests.helpers import COVARIANCE_TYPES, bits, blobs
 
 STORED = Path(__file__).parent / "stored"
@@ -61,7 +62,7 @@ def test_files_of_every_format_version_still_open(path):
 
 
 def test_the_current_format_has_stored_samples():
-    assert list((STORED / f"v{daskem.io.model_file.VERSION}").glob("*.npz"))
+    assert list((STORED / f"v{MODEL.version}").glob("*.npz"))
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch):

@@ -1,55 +1,39 @@
-"""Commands and flags. Nothing heavy is imported until a command runs, so `--help` is quick."""
+"""The commands. Nothing heavy is imported until one runs, so `--help` is quick."""
 
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import daskem
-from daskem.errors import ArgumentError, DaskemError
+from daskem.cli.options import (
+    DataPaths,
+    Keeping,
+    Keys,
+    Modelling,
+    ModelOut,
+    ModelPath,
+    Overwrite,
+    Reading,
+    Roles,
+    RowsOut,
+    Running,
+    Seed,
+    Telling,
+    option,
+    spread,
+    switch,
+)
+from daskem.cli.outcomes import EXIT_CODES, reporting
 
 app = typer.Typer(
     help="Fit mixture models by EM to data of any size.",
+    epilog="Exit codes: " + "; ".join(f"{code} {text}" for code, text in EXIT_CODES.items()) + ".",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-FAMILIES = [
-    *("gaussian", "bayesian-gaussian", "soft-kmeans", "student-t", "log-normal", "exponential"),
-    *("gamma", "beta", "dirichlet", "von-mises-fisher", "poisson", "negative-binomial"),
-    *("bernoulli", "binomial", "categorical", "multinomial"),
-    *("hurdle-exponential", "hurdle-gamma", "hurdle-log-normal", "hurdle-beta"),
-]
-
-
-class DeviceName(StrEnum):
-    CPU = "cpu"
-    CUDA = "cuda"
-
-
-Device = Annotated[
-    DeviceName | None, Option(case_sensitive=False, help="Where the workers compute. Default: cpu.")
-]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A Zarr array, a .npy or a .csv file.")]
-Columns = Annotated[
-    str | None, Option(metavar="A,B", help="Columns to use: names, or for arrays positions from 0.")
-]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Default: this machine's threads.")
-]
-Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace an --out that daskem does not know as its own.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -68,126 +52,177 @@ def _options(
 
 
 @app.command()
+@spread
 def fit(
-    data: DataPath,
-    components: Annotated[int, Option("--components", "-k", min=1, help="How many components.")],
-    out: Annotated[Path, Option(help="The model file to write.")],
-    family: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME[:A,B]",
-            help=f"One of {', '.join(FAMILIES)}. Default: gaussian. For a mixed table, repeat it "
-            "with each family's columns; one without a list takes the rest.",
-        ),
-    ] = None,
-    covariance: Annotated[
-        str | None, Option(help="full, tied, diag, spherical, or one of mclust's 14 codes.")
-    ] = None,
-    beta: Annotated[
-        float | None, Option(min=0, help="For soft-kmeans; 0 is hard. Default: from the data.")
-    ] = None,
-    dof: Annotated[float | None, Option(help="For student-t. Default: estimated.")] = None,
-    dispersion: Annotated[
-        float | None, Option(help="For negative-binomial. Default: estimated.")
-    ] = None,
-    trials: Annotated[int | None, Option(help="For binomial: the trials of every row.")] = None,
-    trials_column: Annotated[
-        str | None, Option(metavar="COLUMN", help="Or those of each row.")
-    ] = None,
-    unseen: Annotated[
-        str | None, Option(help="For categorical: a new level is an error (default), or missing.")
-    ] = None,
-    prior: Annotated[
-        bool, Option("--prior", help="Use the family's default conjugate prior.")
-    ] = False,
-    noise: Annotated[bool, Option("--noise", help="Add a uniform component for outliers.")] = False,
-    missing: Annotated[str | None, Option(help="marginalize (default), omit or raise.")] = None,
-    columns: Columns = None,
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None,
-    labels: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="Known components, from 0; -1 or empty if unknown."),
-    ] = None,
-    seed: Annotated[int | None, Option(min=0, help="Repeats a fit. Default: a new one.")] = None,
-    n_init: Annotated[int | None, Option(min=1, help="Starts to try. Default: 1.")] = None,
-    max_iter: Annotated[int | None, Option(min=0, help="The most iterations to run.")] = None,
-    tol: Annotated[float | None, Option(min=0, help="Stop at a smaller gain per row.")] = None,
-    cache: Annotated[
-        bool | None, Option(help="Keep the data in memory, or stream it. Default: by its size.")
-    ] = None,
-    device: Device = None,
-    scheduler: Scheduler = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    data: DataPaths,
+    *,
+    components: Annotated[int, option("How many components.", "K", "--components", "-k", min=1)],
+    out: ModelOut,
+    modelling: Modelling,
+    roles: Roles,
+    keeping: Keeping,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
 ) -> None:
     """Fit a mixture to DATA and save it."""
-    settings = {
-        "covariance": covariance
-        and (covariance.upper() if len(covariance) == 3 else covariance.lower()),
-        "dof": dof,
-        "dispersion": dispersion,
-        "trials": trials,
-        "trials_column": trials_column,
-        "unseen": unseen,
-        "prior": prior or None,
-        "noise": noise or None,
-        "missing": missing,
-        "beta": beta,
-        "random_state": seed,
-        "n_init": n_init,
-        "max_iter": max_iter,
-        "tol": tol,
-        "cache": cache,
-        "device": device and device.value,
-    }
-    with _one_line_messages():
-        from daskem.cli import commands, models
+    with reporting(telling) as outcome:
+        from daskem.cli import training
 
-        choices = [models.Choice.parse(each, FAMILIES) for each in family or ["gaussian"]]
-        job = commands.Job(data, _listed(columns), out, scheduler, overwrite, json)
-        extras = _given({"sample_weight": weights, "labels": labels})
-        commands.fit(job, choices, components, _given(settings), extras)
+        job = training.Job(data, out, modelling, roles, keeping, reading, running, outcome)
+        training.fit(job, components)
 
 
 @app.command()
-def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A file that `daskem fit` wrote.")],
-    data: DataPath,
-    out: Annotated[Path, Option(help="Where to write the labels: .zarr, .npy or .csv.")],
-    columns: Columns = None,
-    device: Device = None,
-    scheduler: Scheduler = None,
+@spread
+def select(
+    data: DataPaths,
+    *,
+    components: Annotated[
+        str, option("The numbers to try, as in 1-9 or 2,4,8.", "LIST", "--components", "-k")
+    ],
+    out: Annotated[str | None, option("Where to save the best model.", "FILE")] = None,
+    criterion: Annotated[str, option("bic (default), icl, aic or heldout.", "NAME")] = "bic",
+    effective_size: Annotated[float | None, option("Score as if on so many rows.")] = None,
+    subsample: Annotated[float | None, option("Compare on so many rows, or such a share.")] = None,
+    repeats: Annotated[int, option("How often to compare. Default: 1.", min=1)] = 1,
+    holdout: Annotated[float, option("The share that heldout keeps back. Default: 0.2.")] = 0.2,
+    modelling: Modelling,
+    roles: Roles,
+    keeping: Keeping,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
+) -> None:
+    """Choose the number of components, and among a list of --covariance types."""
+    with reporting(telling) as outcome:
+        from daskem.cli import training
+
+        job = training.Job(data, out, modelling, roles, keeping, reading, running, outcome)
+        scoring = {"criterion": criterion.lower(), "effective_size": effective_size}
+        splitting = {"subsample": subsample, "n_repeats": repeats, "holdout": holdout}
+        training.select(job, components, scoring | splitting)
+
+
+@app.command()
+@spread
+def update(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    out: Annotated[str | None, option("The model file to write. Default: MODEL.", "FILE")] = None,
+    batch_id: Annotated[
+        str | None, option("Names the batch. One that the model has seen changes nothing.", "ID")
+    ] = None,
+    learning_rate: Annotated[float | None, option("A constant share for each batch.")] = None,
+    learning_decay: Annotated[float | None, option("Or the t-th has t^-decay.")] = None,
     overwrite: Overwrite = False,
-    json: Json = False,
+    roles: Roles,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
+) -> None:
+    """Fold DATA into a saved model."""
+    with reporting(telling) as outcome:
+        from daskem.cli import applying
+
+        rates = {"learning_rate": learning_rate, "learning_decay": learning_decay}
+        job = applying.Job(model, data, reading, running, outcome)
+        applying.update(job, roles, out or model, overwrite, batch_id, rates)
+
+
+@app.command()
+@spread
+def predict(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    out: RowsOut,
+    probabilities: Annotated[bool, switch("--probabilities", "Add each component's.")] = False,
+    log_density: Annotated[bool, switch("--log-density", "Add each row's.")] = False,
+    keys: Keys = None,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
 ) -> None:
     """Label each row of DATA with its most responsible component."""
-    with _one_line_messages():
-        from daskem.cli import commands
+    with reporting(telling) as outcome:
+        from daskem.cli import applying
 
-        estimator = daskem.load(model).set_params(device=device.value if device else "auto")
-        job = commands.Job(data, _listed(columns), out, scheduler, overwrite, json)
-        commands.predict(job, estimator, model)
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+        job = applying.Job(model, data, reading, running, outcome)
+        applying.predict(job, out, overwrite, keys, probabilities, log_density)
 
 
-def _listed(columns: str | None) -> list[str] | None:
-    return None if columns is None else [name.strip() for name in columns.split(",")]
+@app.command()
+@spread
+def score(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
+) -> None:
+    """Say how well a model explains DATA."""
+    with reporting(telling) as outcome:
+        from daskem.cli import applying
+
+        applying.score(applying.Job(model, data, reading, running, outcome), weights)
 
 
-@contextmanager
-def _one_line_messages() -> Iterator[None]:
-    """Show warnings and the user's mistakes without source lines or tracebacks."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            yield
-    except (DaskemError, OSError) as error:
-        _say("error", error)
-        raise typer.Exit(2 if isinstance(error, ArgumentError) else 1) from None
+@app.command()
+@spread
+def sample(
+    model: ModelPath,
+    *,
+    rows: Annotated[int, option("How many rows.", "N", "--rows", "-n", min=1)],
+    out: RowsOut,
+    labels: Annotated[bool, switch("--labels", "Add the component of each row.")] = False,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    running: Running,
+    telling: Telling,
+) -> None:
+    """Draw rows from a model."""
+    with reporting(telling) as outcome:
+        from daskem.cli import applying
+
+        job = applying.Job(model, [], Reading(), running, outcome)
+        applying.sample(job, out, overwrite, rows, labels, seed)
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+@app.command()
+@spread
+def convert(
+    data: DataPaths,
+    *,
+    out: RowsOut,
+    keys: Keys = None,
+    dtype: Annotated[str | None, option("float16, float32 or float64.", "TYPE")] = None,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
+) -> None:
+    """Copy DATA to well-chunked Zarr, which is the fastest to fit."""
+    with reporting(telling) as outcome:
+        from daskem.cli import files
+
+        files.convert(data, out, overwrite, keys, dtype, reading, running, outcome)
+
+
+@app.command()
+@spread
+def info(
+    path: Annotated[str, Argument(metavar="FILE", help="A model file, a checkpoint, or data.")],
+    *,
+    reading: Reading,
+    telling: Telling,
+) -> None:
+    """Describe a model, a checkpoint, or how daskem reads some data."""
+    with reporting(telling) as outcome:
+        from daskem.cli import files
+
+        files.info(path, reading, outcome)

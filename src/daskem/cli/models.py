@@ -1,14 +1,18 @@
 """From `--family` and the modelling flags to an estimator."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskem import families, priors
+from daskem.cli.options import FAMILIES, Modelling, names_in
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
+from daskem.io.places import Place
+from daskem.io.sheet import Sheet
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
 _ESTIMATORS = {
@@ -16,6 +20,7 @@ _ESTIMATORS = {
     "bayesiangaussian": BayesianGaussianMixture,
     "softkmeans": SoftKMeans,
 }
+_FLAGS = {"covariance_type": "covariance", "random_state": "seed"}
 _PRIORS = {
     **dict.fromkeys(["gaussian", "lognormal"], priors.NormalInverseWishart),
     **dict.fromkeys(["poisson", "exponential"], priors.Gamma),
@@ -26,73 +31,134 @@ _PRIORS = {
 
 @dataclass(frozen=True)
 class Choice:
-    """One `--family NAME[:COLUMNS]`."""
+    """One `--family NAME[:COLUMNS]`, or one entry of a spec file."""
 
     name: str  # in lower case, without dashes
     columns: list[str] | None  # None takes those that no other choice names
+    settings: Mapping[str, Any] = field(default_factory=dict)  # its own, before the flags
 
     @classmethod
-    def parse(cls, text: str, known: Sequence[str]) -> "Choice":
-        name, colon, listed = text.partition(":")
-        if (key := _key(name)) not in map(_key, known):
-            raise ArgumentError(f"--family must be one of {', '.join(known)}, but got {name!r}.")
-        return cls(key, [column.strip() for column in listed.split(",")] if colon else None)
+    def of(cls, name: Any, columns: list[str] | None, **settings: Any) -> "Choice":
+        if (key := _key(str(name))) not in map(_key, FAMILIES):
+            raise ArgumentError(f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}.")
+        return cls(key, columns, _normalised(settings))
 
 
 def _key(name: str) -> str:
     return "".join(filter(str.isalpha, name.lower()))
 
 
-def may_be_text(choices: Sequence[Choice], column: str) -> bool:
-    """Whether the column's family is the categorical one."""
-    named = [c for c in choices if column.casefold() in map(str.casefold, c.columns or ())]
-    return any(c.name == "categorical" for c in named or [c for c in choices if not c.columns])
+def _normalised(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop what was not given, and forgive letter case."""
+    given = {k.lower().replace("-", "_"): v for k, v in settings.items() if v is not None}
+    words = {k: str(given[k]).lower() for k in given.keys() & {"missing", "unseen", "device"}}
+    structure = {"covariance": structure_of(given["covariance"])} if "covariance" in given else {}
+    return given | words | structure
+
+
+def structure_of(name: Any) -> str:
+    return str(name).upper() if len(str(name)) == 3 else str(name).lower()
+
+
+def choices_of(modelling: Modelling) -> list[Choice]:
+    if modelling.spec is not None:
+        if modelling.family:
+            raise ArgumentError("Give --spec or --family, and not both.")
+        return _read_spec(Place.of(modelling.spec))
+    texts = (text.partition(":") for text in modelling.family or ["gaussian"])
+    return [Choice.of(name, names_in(listed) if colon else None) for name, colon, listed in texts]
+
+
+def _read_spec(place: Place) -> list[Choice]:
+    example = 'Write lines such as: visits = "poisson"'
+    try:
+        with place.open("rt", encoding="utf-8-sig") as file:
+            entries = tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"Cannot read the spec {place} ({error}). {example}") from None
+    choices = []
+    for key, entry in entries.items():
+        given = _normalised(entry) if isinstance(entry, dict) else {"family": entry}
+        columns = given.pop("columns", [key])
+        if "family" not in given or not isinstance(columns, list) or not columns:
+            raise ArgumentError(
+                f"{key!r} in {place} needs a family, and its columns must be a list. Put a name "
+                "that holds a dot in quotes."
+            )
+        choices.append(Choice.of(given.pop("family"), list(map(str, columns)), **given))
+    if not choices:
+        raise ArgumentError(f"{place} names no column. {example}")
+    return choices
+
+
+def features(sheet: Sheet, choices: Sequence[Choice], others: Sequence[str]) -> Sheet:
+    """Choose the columns that the families name, and the rest if one of them takes it."""
+    owners = {
+        c.name: each for each in choices for name in each.columns or () for c in sheet.find(name)
+    }
+    rest = next((each for each in choices if not each.columns), None)
+    if not sheet.chosen:
+        # Naming a column, such as a partition's, brings it in.
+        stored = (replace(c, aside="") if c.name in owners else c for c in sheet.stored)
+        sheet = replace(sheet, stored=tuple(stored))
+        sheet = sheet if rest else sheet[[name for name in sheet.columns if name in owners]]
+
+    def takes_text(name: str) -> bool:
+        return getattr(owners.get(name, rest), "name", "") == "categorical"
+
+    if owners:
+        sheet[list(owners)].features(takes_text)  # a named column is refused, and not left out
+    return sheet.features(takes_text, others)
 
 
 def build_estimator(
-    choices: Sequence[Choice],
-    k: int,
-    flags: Mapping[str, Any],
-    n_columns: int,
-    position: Callable[[str], int],
+    choices: Sequence[Choice], k: int, given: Mapping[str, Any], sheet: Sheet
 ) -> Any:
     """Give each flag to whatever takes it, and refuse one that nothing does."""
+    flags, places = _normalised(given), {name: j for j, name in enumerate(sheet.columns)}
     unused = set(flags)
 
-    def make(cls: Any, name: str, group: Sequence[int], *arguments: Any) -> Any:
-        given = {}
-        for parameter in inspect.signature(cls).parameters:
-            if (flag := parameter.removesuffix("_type")) in flags:
-                unused.discard(flag)
-                given[parameter] = flags[flag]
-        if "prior" in given:
-            given["prior"] = _PRIORS[name]()
-        if "trials_column" in given:
-            if (column := position(given["trials_column"])) not in group:
-                raise ArgumentError("List --trials-column among the binomial family's columns.")
-            given["trials_column"] = group.index(column)
-        return cls(*arguments, **given)
+    def positions(names: Sequence[str]) -> list[int]:
+        found = [column.name for name in names for column in sheet.find(name)]
+        if absent := [name for name in found if name not in places]:
+            raise ArgumentError(f"Column {absent[0]!r} is not among those to fit. Add it.")
+        return [places[name] for name in found]
 
-    def family(name: str, group: Sequence[int]) -> Family[Any, Any]:
-        if name.startswith("hurdle"):
-            return families.Hurdle(family(name.removeprefix("hurdle"), group))
+    def make(cls: Any, choice: Choice, group: Sequence[int], *arguments: Any) -> Any:
+        takes = {_FLAGS.get(name, name): name for name in inspect.signature(cls).parameters}
+        if unknown := choice.settings.keys() - takes.keys():
+            raise ArgumentError(f"The family {choice.name} has no setting {min(unknown)!r}.")
+        unused.difference_update(takes)
+        values = {**flags, **choice.settings}
+        own = {name: values[flag] for flag, name in takes.items() if flag in values}
+        if "prior" in own:
+            own["prior"] = _PRIORS[choice.name]() if own["prior"] else None
+        if "trials_column" in own:
+            if (column := positions([str(own["trials_column"])])[0]) not in group:
+                raise ArgumentError("List --trials-column among the binomial family's columns.")
+            own["trials_column"] = group.index(column)
+        return cls(*arguments, **own)
+
+    def family(choice: Choice, group: Sequence[int]) -> Family[Any, Any]:
+        if (name := choice.name).startswith("hurdle"):
+            return families.Hurdle(family(replace(choice, name=name.removeprefix("hurdle")), group))
         if name not in _FAMILIES:
             raise ArgumentError(f"--family {name} takes all columns. Give it alone, with no list.")
-        return make(_FAMILIES[name], name, group)
+        return make(_FAMILIES[name], choice, group)
 
-    first, everything = choices[0], range(n_columns)
-    if len(choices) > 1 or first.columns:
-        named = {position(column) for choice in choices for column in choice.columns or ()}
+    first, everything, bare = choices[0], range(len(places)), Choice("", None)
+    if len(choices) > 1 or (first.columns and len(positions(first.columns)) < len(places)):
+        named = {j for choice in choices for j in positions(choice.columns or ())}
         rest = [j for j in everything if j not in named]
-        groups = [list(map(position, c.columns)) if c.columns else rest for c in choices]
+        groups = [positions(c.columns) if c.columns else rest for c in choices]
         if not all(groups):
             raise ArgumentError("A --family with no list has no column left to take. Leave it out.")
-        parts = [(group, family(c.name, group)) for c, group in zip(choices, groups, strict=True)]
-        estimator = make(Mixture, "", everything, families.Product(parts), k)
+        parts = [(group, family(c, group)) for c, group in zip(choices, groups, strict=True)]
+        estimator = make(Mixture, bare, everything, families.Product(parts), k)
     elif first.name in _ESTIMATORS:
-        estimator = make(_ESTIMATORS[first.name], first.name, everything, k)
+        estimator = make(_ESTIMATORS[first.name], first, everything, k)
     else:
-        estimator = make(Mixture, "", everything, family(first.name, everything), k)
+        estimator = make(Mixture, bare, everything, family(first, everything), k)
     if unused:
         flag = min(unused).replace("_", "-")
         raise ArgumentError(f"--{flag} does not apply to this --family. Leave it out.")

@@ -1,6 +1,6 @@
-"""A finished fit, in a few lines and a table."""
+"""The records that `--json` prints, in a few lines and a table. Names stay plain text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -12,11 +12,14 @@ _MOST_ROWS = 40
 _CELL_WIDTH = 11
 
 
-def print_fit(report: Mapping[str, Any]) -> None:
-    """Print the record that `daskem fit --json` prints. Names from files stay plain text."""
-    console = Console(highlight=False, markup=False, emoji=False)
-    columns, weights = report["columns"], report["weights"]
+def print_model(report: Mapping[str, Any]) -> None:
+    console, columns, weights = _console(), report["columns"], report["weights"]
     ending = "Converged" if report["converged"] else "Stopped without converging"
+    ending += (
+        f" after {report['n_iter']} iterations ({report['n_passes']} passes, seed {report['seed']})"
+    )
+    if report["n_batches"] > 1:
+        ending = f"Updated to {report['n_batches']} batches. On the last one:"
     scores = [
         f"{label} {report[key]:,.{'3f' if key != 'beta' else '4g'}}"
         for key, label in _SCORES.items()
@@ -25,8 +28,7 @@ def print_fit(report: Mapping[str, Any]) -> None:
     for line in (
         f"{report['description']}: {len(weights)} components, {report['n_rows']:,} rows, "
         f"{len(columns)} columns",
-        f"{ending} after {report['n_iter']} iterations ({report['n_passes']} passes, "
-        f"seed {report['seed']})",
+        ending,
         ", ".join(scores),
         *_gaps(report),
     ):
@@ -34,18 +36,80 @@ def print_fit(report: Mapping[str, Any]) -> None:
 
     shown = _that_fit(columns, console.width - 22)
     levels = "Categorical" in report["description"]
-    table = Table(box=box.SIMPLE_HEAD, title="Means, and most likely levels" if levels else "Means")
-    for heading in ["component", "weight", *shown]:
-        table.add_column(Text(heading), justify="right")
-    for k, (weight, centre) in enumerate(zip(weights[:_MOST_ROWS], report["means"], strict=False)):
-        table.add_row(str(k), f"{weight:.4f}", *map(_cell, centre[: len(shown)]))
-    console.print(table)
+    rows = (
+        [k, f"{weight:.4f}", *centre[: len(shown)]]
+        for k, (weight, centre) in enumerate(
+            zip(weights[:_MOST_ROWS], report["means"], strict=False)
+        )
+    )
+    _print_table(
+        ["component", "weight", *shown], rows, "Means" + ", and most likely levels" * levels
+    )
     if len(shown) < len(columns) or len(weights) > _MOST_ROWS:
         console.print(
             f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MOST_ROWS)} "
             f"of {len(weights)} components; --json gives all."
         )
-    console.print(f"Saved to {report['model']}", soft_wrap=True)
+    if report.get("model"):
+        print(f"Saved to {report['model']}")
+    if "written_by" in report:
+        print("A {kind} of format {format_version}, by daskem {written_by}".format_map(report))
+
+
+def print_selection(report: Mapping[str, Any]) -> None:
+    results, criterion = report["results"], report["criterion"]
+    spread = ["behind_std", "wins"] * (results[0]["behind_std"] is not None)
+    shown = ["rank", *report["best"], criterion, "behind", *spread]
+    digits = ",.5f" if criterion == "heldout" else ",.1f"
+
+    def row(result: Mapping[str, Any]) -> list[Any]:
+        cells = (result[name] for name in shown)
+        note = "degenerate" if result["degenerate"] else "not converged" * (not result["converged"])
+        return [
+            *(format(cell, digits) if isinstance(cell, float) else cell for cell in cells),
+            note,
+        ]
+
+    _print_table([*shown, ""], map(row, results[:_MOST_ROWS]), f"{len(results)} candidates")
+    print_model(report)
+
+
+def print_score(report: Mapping[str, Any]) -> None:
+    print(f"{report['n_rows']:,} rows, mean score {report['score']:.6f}")
+    labels = _SCORES | {"bic": "BIC", "aic": "AIC"}
+    print(
+        ", ".join(f"{v} {report[k]:,.3f}" for k, v in labels.items() if report.get(k) is not None)
+    )
+    shares = report["shares"][:_MOST_ROWS]
+    _print_table(["component", "share"], ([k, f"{share:.4f}"] for k, share in enumerate(shares)))
+
+
+def print_data(report: Mapping[str, Any]) -> None:
+    columns = report["columns"]
+    print(f"{report['n_rows']:,} rows in {report['n_chunks']:,} chunks, {len(columns):,} columns")
+    rows = (list(column.values()) for column in columns[:_MOST_ROWS])
+    _print_table(["column", "type", ""], rows, justify="left")
+    if len(columns) > _MOST_ROWS:
+        print(f"Showing {_MOST_ROWS} columns; --json gives all.")
+
+
+def print_checkpoint(report: Mapping[str, Any]) -> None:
+    print(f"A checkpoint after {report['n_passes']} passes, with no model yet. Resume its command.")
+
+
+def _console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
+def _print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "", justify: Any = "right"
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, title=title or None)
+    for heading in headings:
+        table.add_column(Text(heading), justify=justify)
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    _console().print(table)
 
 
 _SCORES = {
@@ -66,7 +130,7 @@ def _gaps(report: Mapping[str, Any]) -> list[str]:
 
 
 def _cell(value: Any) -> Text:
-    return Text(_printable(value) if isinstance(value, str) else f"{value:.6g}")
+    return Text(_printable(value or "") if isinstance(value, str | None) else f"{value:.6g}")
 
 
 def _printable(text: str) -> str:

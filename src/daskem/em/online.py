@@ -24,11 +24,12 @@ class Stepwise:
         if self.rate is not None:
             return self.rate
         share = weight / (memory.weight + weight)
-        return min(share * (memory.n_batches + 1) ** (1 - self.decay), 1.0)
+        # The first bounds a small batch's share, and the second keeps a large one's under 1.
+        return min(share * (memory.n_batches + 1) ** (1 - self.decay), share**self.decay)
 
     def absorb(self, memory: Memory, stats: Statistics) -> Memory:
         old, new = float(memory.stats.count.sum()), float(stats.count.sum())
         step = self.step(memory, new)
-        total = min(old + new, new / step)  # no row counts more than once against a prior
+        total = old + new  # against a prior, the blend stands for all rows
         blend = ((1 - step) * total / old) * memory.stats + (step * total / new) * stats
         return Memory(blend, memory.weight + new, memory.n_batches + 1)

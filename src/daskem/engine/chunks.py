@@ -6,8 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64
 
-from daskem.kernels.arrays import Array, namespace
+from daskem.kernels.arrays import Array, is_sparse, namespace, to_host
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,15 @@ class Chunk:
     def select(self, mask: Array | bool) -> "Chunk":
         """Return the marked rows, which no longer know their numbers."""
         return self if np.all(mask) else self.moved(lambda array: array[mask])
+
+    def digest(self) -> int:
+        """Return a hash of the values, whatever their layout. Checkpoints store it."""
+        rows, hashed = self.rows, xxh3_64()
+        own = [rows.data, rows.indices, rows.indptr] if is_sparse(rows) else [rows]
+        for array in (*own, self.weights, self.labels):
+            if array is not None:
+                hashed.update(np.ascontiguousarray(to_host(array)).reshape(-1).view(np.uint8).data)
+        return hashed.intdigest()
 
     @property
     def _arrays(self) -> tuple[Array, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 
 import dask.array as da
@@ -47,6 +48,17 @@ def _scores(model: Model, rows: Array) -> tuple[Array, Array]:
 def _distances(model: Model, rows: Array) -> tuple[Array, Array]:
     joint = model.joint(rows)
     return joint.max(axis=1), np.sqrt(abs(joint))
+
+
+def _in_full(width: int, model: Model, rows: Array) -> tuple[Array, Array]:
+    scores, resp = model.posterior(rows)
+    columns = [resp.argmax(axis=1), scores, resp[:, :width]]
+    return scores, namespace(rows).column_stack(columns)
+
+
+def in_full(n_probabilities: int) -> Output:
+    """Return the output whose columns are the label, the score and so many probabilities."""
+    return Output("predict", partial(_in_full, n_probabilities), np.float64, (2 + n_probabilities,))
 
 
 LABELS = Output("predict", _labels, np.int64, (), -1)

@@ -52,9 +52,18 @@ class Recipe:
         done = execute_graph(self.nodes, values, set(self.outputs)) if self.nodes else values
         return tuple(done[key] for key in self.outputs)
 
+    def task(self, key: Key) -> Task:
+        """Return the task that makes the block."""
+        needs = list(self.needs)
+        return Task(key, _follow, self, needs, *map(TaskRef, needs))
+
     def __add__(self, other: "Recipe") -> "Recipe":
         nodes = self.nodes | other.nodes
         return Recipe(self.outputs + other.outputs, nodes, self.needs | other.needs)
+
+
+def _follow(recipe: Recipe, needs: Sequence[Key], *values: Any) -> tuple[Array, ...]:
+    return recipe(dict(zip(needs, values, strict=True)))
 
 
 def fresh_name(label: str) -> str:

@@ -6,7 +6,7 @@ of its subtrees become tasks, so they cannot change a bit of the result.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -16,11 +16,13 @@ from dask.typing import Key
 from daskem.engine import tasks
 from daskem.engine.chunks import Chunk, even_spans
 from daskem.engine.devices import Device
+from daskem.engine.gates import Gate
 from daskem.engine.recipes import Graph, Recipe, fresh_name, needed_for
 from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
 from daskem.engine.sources import Source, open_source
 from daskem.engine.tables import Table
 from daskem.engine.tasks import Job, Part, Reading
+from daskem.engine.watch import Watch
 from daskem.errors import DataError
 
 Value = TypeVar("Value")
@@ -41,18 +43,32 @@ class _Subtree:
 class Dataset:
     """A table that is ready for passes."""
 
-    n_rows: int
+    blocks: Sequence[int]  # the rows in each chunk of the input
     n_passes: int
     _scheduler: Scheduler
     _graph: Graph
     _subtrees: Sequence[_Subtree]
     _device: Device
     _leaf_rows: int
+    _on_rows: Callable[[int], None] | None
+    watch: Watch
+
+    @property
+    def n_rows(self) -> int:
+        return self.watch.ends[-1]
+
+    def confirm(self) -> None:
+        """Read the rows, if no pass has yet shown that they are those of the checkpoint."""
+        if self.watch.promised_by:
+            self.reduce(tasks.count, "verify")
+            self.n_passes -= 1
 
     def reduce(self, kernel: Callable[[Chunk], Value], label: str) -> Value:
         """Return the sum of `kernel(leaf)` over all rows."""
         job, name, merger = fresh_name("model"), fresh_name(label), fresh_name("merge")
-        graph = self._graph | {job: DataNode(job, Job(kernel, self._device, self._leaf_rows))}
+        gate = Gate(self._on_rows)
+        work = Job(kernel, self._device, self._leaf_rows, gate, self.watch.due)
+        graph = self._graph | {job: DataNode(job, work)}
 
         def add(prefix: str, function: Callable[..., Any], *args: Any) -> TaskRef:
             key = (prefix, len(graph))
@@ -68,9 +84,11 @@ class Dataset:
             return merged([add(name, tasks.run, TaskRef(job), tree.chunks, s) for s in tree.leaves])
 
         root = merged([summed(tree) for tree in self._subtrees])
-        (value,) = self._scheduler.get(graph, [root.key])
+        with closing(gate):
+            (tally,) = self._scheduler.get(graph, [root.key])
+        self.watch.compare(tally.digests)
         self.n_passes += 1
-        return value
+        return tally.value
 
 
 @contextmanager
@@ -80,15 +98,20 @@ def open_dataset(
     cache: bool | Literal["auto"],
     device: Device,
     scheduler: Scheduler | None = None,
+    blocks: Sequence[int] | None = None,
+    on_rows: Callable[[int], None] | None = None,
 ) -> Iterator[Dataset]:
-    """Plan the passes over a table whose rows each cost about `row_work` multiplications."""
+    """Plan the passes over a table whose rows each cost about `row_work` multiplications.
+
+    `blocks` saves counting the rows of each chunk. `on_rows` hears of those done in this process.
+    """
     leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
     trivial = device.everywhere and not table.lazy and len(table.rows) <= leaf_rows
     scheduler = scheduler or (Threads() if trivial else active_scheduler())
     try:
         room = scheduler.room() if cache == "auto" else math.inf if cache else 0.0
-        source = open_source(table, scheduler, leaf_rows, room)
+        source = open_source(table, scheduler, leaf_rows, room, blocks)
         n_rows, n_passes = sum(source.sizes), source.n_passes
         if n_rows == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
@@ -104,8 +127,12 @@ def open_dataset(
         )
         parts = list(_parts(source, table.n_columns, leaf_rows))
         graph, subtrees = _plan(source, parts, task_rows, leaf_rows, keeper, scheduler)
+        streamed = not keeper and not all(recipe.free for recipe in source.recipes)
+        watch, sizes = Watch([p.first_row + p.shape[0] for p in parts], streamed), source.sizes
         del source, parts  # they may hold a copy of rows that had to be counted
-        yield Dataset(n_rows, n_passes, scheduler, graph, subtrees, device, leaf_rows)
+        yield Dataset(
+            sizes, n_passes, scheduler, graph, subtrees, device, leaf_rows, on_rows, watch
+        )
     finally:
         scheduler.release()
 
@@ -137,7 +164,7 @@ def _plan(
     group_size = _power_of_two(min(task_rows, most_rows) * len(parts) // sum(source.sizes))
     in_memory = keeper or all(recipe.free for recipe in source.recipes)
 
-    name = fresh_name("keep")
+    name, gate = fresh_name("keep"), Gate()
     loads: Graph = {}
     subtrees, needed = [], set[Key]()
     for i, group in enumerate(_batched(parts, group_size)):
@@ -145,7 +172,7 @@ def _plan(
         needed.update(needs)
         chunks: Task | TaskRef = Task(None, Reading(group, needs), *map(TaskRef, needs))
         if keeper:
-            loads[name, i] = Task((name, i), tasks.keep, keeper, chunks)
+            loads[name, i] = Task((name, i), tasks.keep, keeper, gate, chunks)
             chunks = TaskRef((name, i))
         leaves = [slice(None)]
         if in_memory and len(group) == 1:  # several tasks can share a part without reading it again
@@ -154,7 +181,8 @@ def _plan(
             leaves = [slice(start, start + step) for start in range(0, n_leaves, step)]
         subtrees.append(_Subtree(chunks, leaves))
     graph = needed_for(needed, source.graph)
-    return scheduler.hold(graph | loads, list(loads)) if keeper else graph, subtrees
+    with closing(gate):
+        return scheduler.hold(graph | loads, list(loads)) if keeper else graph, subtrees
 
 
 def _power_of_two(at_most: int) -> int:

@@ -1,9 +1,13 @@
 """The two places where a graph runs: Dask's threads, and the active `distributed.Client`."""
 
+import pkgutil
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import dask
 import dask.threaded
@@ -12,10 +16,15 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.typing import Key
-from distributed import Client
+from distributed import Client, KilledWorker
+from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
+import daskem
 from daskem.engine.recipes import Graph, needed_for
+from daskem.errors import ClusterError
+
+_checked: WeakSet[Client] = WeakSet()
 
 
 class Scheduler(ABC):
@@ -111,12 +120,55 @@ class Cluster(Scheduler):
             self._held.pop().release()
 
     def _submit(self, graph: Graph, keys: Sequence[Key], sync: bool) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _cluster_errors(self._client):
             # Data travels in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.get(needed_for(keys, graph), list(keys), sync=sync)
 
 
+@contextmanager
+def _cluster_errors(client: Client) -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker as error:
+        raise ClusterError(
+            f"Several workers died while running the task {error.task}, most likely for want of "
+            "memory. Use smaller chunks, or give the workers more."
+        ) from error
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+            raise
+        raise ClusterError(
+            "The scheduler was lost, or cancelled the work. Connect again and repeat the call; "
+            "with a checkpoint it resumes."
+        ) from error
+
+
+def check_version(who: str, found: object, wanted: str) -> None:
+    if found != wanted:
+        has = f"has daskem {found}" if isinstance(found, str) else f"cannot import daskem ({found})"
+        raise ClusterError(f"{who} {has}, and the client has {wanted}. Install that one there.")
+
+
+def _check_installs(client: Client) -> None:
+    # The question must be one that a process without daskem can unpickle.
+    question, wanted = (pkgutil.resolve_name, "daskem:__version__"), daskem.__version__
+    for address, found in client.run(*question, on_error="return").items():
+        if not isinstance(found, OSError):  # a worker that is leaving does not matter
+            check_version(f"The worker at {address}", found, wanted)
+    try:
+        found = client.run_on_scheduler(*question)
+    except ImportError as error:
+        found = error
+    check_version("The scheduler", found, wanted)
+
+
 def active_scheduler() -> Scheduler:
     client = getattr(get_scheduler(), "__self__", None)
-    return Cluster(client) if isinstance(client, Client) else Threads()
+    if not isinstance(client, Client):
+        return Threads()
+    if client not in _checked:
+        with _cluster_errors(client):
+            _check_installs(client)
+        _checked.add(client)
+    return Cluster(client)

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dask.array as da
 from dask.task_spec import Task, TaskRef
-from dask.typing import Key
 
 from daskem.engine.blocks import plain
 from daskem.engine.chunks import even_spans
@@ -36,7 +34,9 @@ class Source:
         )
 
 
-def open_source(table: Table, scheduler: Scheduler, leaf_rows: int, room: float) -> Source:
+def open_source(
+    table: Table, scheduler: Scheduler, leaf_rows: int, room: float, known: Sequence[int] | None
+) -> Source:
     """Line up the rows and their extras. Rows that must be counted are kept if they fit `room`."""
     rows = table.rows
     if table.lazy:
@@ -48,7 +48,9 @@ def open_source(table: Table, scheduler: Scheduler, leaf_rows: int, room: float)
         }
         source = Source(*from_dask(rows, *along.values()), rows.chunks[0], tuple(along))
         source = _hold_broadcasts(source, scheduler)
-        if not _is_sized(rows) or (table.header.sparse and room > 0):
+        if not _is_sized(rows) and known is not None and len(known) == len(source.recipes):
+            source = replace(source, sizes=known)
+        elif not _is_sized(rows) or (table.header.sparse and room > 0):
             source = _count(source, scheduler, room)
     else:
         sizes = [stop - start for start, stop in even_spans(len(rows), leaf_rows)]
@@ -107,7 +109,7 @@ def _count(source: Source, scheduler: Scheduler, room: float) -> Source:
     while len(measures) < len(recipes):
         n_wave = len(recipes) if held is None else max(len(measures), scheduler.n_threads())
         wave = range(len(measures), min(len(measures) + n_wave, len(recipes)))
-        reads: Graph = {(name, i): _read_task((name, i), recipes[i]) for i in wave}
+        reads: Graph = {(name, i): recipes[i].task((name, i)) for i in wave}
         graph = source.graph | reads
         if held is not None:
             graph = keeper.hold(graph, list(reads))
@@ -126,15 +128,6 @@ def _count(source: Source, scheduler: Scheduler, room: float) -> Source:
         return source
     kept = [Recipe.of_held((name, i), len(recipes[0].outputs)) for i in range(len(sizes))]
     return replace(source, recipes=kept, graph=held)
-
-
-def _read_task(key: Key, recipe: Recipe) -> Task:
-    needs = list(recipe.needs)
-    return Task(key, _read, recipe, needs, *map(TaskRef, needs))
-
-
-def _read(recipe: Recipe, needs: Sequence[Key], *values: Any) -> tuple[Array, ...]:
-    return recipe(dict(zip(needs, values, strict=True)))
 
 
 def _measure(block: tuple[Array, ...]) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Arrays on disk, opened as Dask arrays in slabs of whole rows."""
 
 import math
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from daskem.errors import DataError
+from daskem.engine.packing import Unpacked
+from daskem.errors import DataError, InputWarning
 from daskem.kernels.arrays import Array
 
 _READ_CELLS = 1 << 18  # a store's chunks are read several at a time up to this size
@@ -18,13 +20,43 @@ _SHARD_CELLS = 1 << 25  # a larger shard is read by its inner chunks
 
 def from_store(store: Any) -> da.Array:
     """Open a Zarr array, an HDF5 dataset or a mapped file in slabs of whole rows."""
+    report_absent_chunks(store, "The Zarr array")
+    step, store = slab_rows(store), Unpacked.of(store)
+    meta = np.empty((0,) * len(store.shape), store.dtype)
+    return da.from_array(store, (step, *store.shape[1:]), name=False, meta=meta, getitem=_read)
+
+
+def slab_rows(store: Any) -> int:
+    """Return how many rows to read at a time."""
     width = max(math.prod(store.shape[1:]), 1)
     shards = getattr(store, "shards", None)
     chunks = shards if shards and shards[0] * width <= _SHARD_CELLS else store.chunks
     step = chunks[0] if chunks else max(_SLAB_CELLS // width, 1)
-    step *= max(_READ_CELLS // (step * width), 1)
-    meta = np.empty((0,) * len(store.shape), store.dtype)
-    return da.from_array(store, (step, *store.shape[1:]), name=False, meta=meta, getitem=_read)
+    return int(step * max(_READ_CELLS // (step * width), 1))
+
+
+def report_absent_chunks(store: Any, label: str) -> None:
+    """Zarr reads an absent chunk as its fill value, so a half-copied store looks whole."""
+    if not hasattr(store, "store_path") or not store.store.supports_listing or not store.size:
+        return
+    from zarr.core.sync import collect_aiterator
+
+    prefix = f"{store.path}/".lstrip("/")
+    # `nchunks_initialized` takes quadratic time.
+    keys = {key.removeprefix(prefix) for key in collect_aiterator(store.store.list_prefix(prefix))}
+    grid = [
+        -(-n // step) for n, step in zip(store.shape, store.shards or store.chunks, strict=True)
+    ]
+    absent = [at for at in np.ndindex(*grid) if store.metadata.encode_chunk_key(at) not in keys]
+    if absent and keys:  # a web server may list nothing at all
+        first = absent[0][0] * (store.shards or store.chunks)[0]
+        warnings.warn(
+            f"{label} lacks {len(absent):,} of its {math.prod(grid):,} chunks, the first at row "
+            f"{first:,}. They read as the fill value, {store.fill_value}. Zarr does not store a "
+            "chunk of that value alone; if that is not the cause, copy the store again.",
+            InputWarning,
+            stacklevel=2,
+        )
 
 
 def _read(store: Any, index: Any, *_: Any, **__: Any) -> Array:

@@ -25,6 +25,7 @@ class Table:
     extras: Mapping[str, Array]  # `sample_weight` and `labels` where given, each (n,)
     header: Header
     deferred: bool  # whether results stay lazy; a memory map is read lazily, but is a NumPy array
+    positions: tuple[str, ...] = ()  # of the columns in a file without names, unless they are all
 
     @property
     def lazy(self) -> bool:
@@ -74,7 +75,7 @@ def as_table(X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
         text = frozenset()
     header = Header(names, text, is_sparse(rows._meta if isinstance(rows, da.Array) else rows))
     deferred = isinstance(rows, da.Array) and not isinstance(X, np.ndarray)
-    return Table(rows, {name: _as_column(v, name) for name, v in extras.items()}, header, deferred)
+    return Table(rows, {name: as_column(v, name) for name, v in extras.items()}, header, deferred)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -93,7 +94,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def _as_column(values: Any, name: str) -> Array:
+def as_column(values: Any, name: str) -> Array:
     try:
         if isinstance(values, pd.Series) or hasattr(values, "to_dask_array"):
             values = values.astype("float64")
@@ -164,7 +165,8 @@ def _as_array(data: Any, name: str) -> Array:
         data = data.to_dask_array()
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise DataError(
-            f"{name} is the path {str(data)!r}. Open it first, as with zarr.open_array."
+            f"{name} is the text {str(data)!r}, which names a column only where X is a file. "
+            "Give the values."
         )
     if isinstance(data, np.memmap) and isinstance(data.base, mmap.mmap) and data.mode != "c":
         data = MappedFile.of(data)

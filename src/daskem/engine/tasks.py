@@ -1,17 +1,20 @@
 """What runs on a worker in a reduction."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, groupby, starmap
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 from dask.typing import Key
 
+import daskem
 from daskem.engine.blocks import plain, words_of
 from daskem.engine.chunks import Chunk, even_spans, fold
 from daskem.engine.devices import Device
+from daskem.engine.gates import Gate
 from daskem.engine.recipes import Recipe
+from daskem.engine.schedulers import check_version
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, concatenate
 
@@ -61,9 +64,13 @@ class Reading:
         return (part.read(shared) for part in self.parts)
 
 
-def keep(device: Device, chunks: Iterable[Chunk]) -> list[Chunk]:
-    with device.working():
-        return list(map(device.put, chunks))
+def keep(device: Device, gate: Gate, chunks: Iterable[Chunk]) -> list[Chunk]:
+    def put(chunk: Chunk) -> Chunk:
+        gate.report(len(chunk.rows))
+        return device.put(chunk)
+
+    with gate.inside(), device.working():
+        return list(map(put, chunks))
 
 
 @dataclass(frozen=True)
@@ -73,23 +80,45 @@ class Job:
     kernel: Callable[[Chunk], Any]
     device: Device
     leaf_rows: int
+    gate: Gate
+    hashing: bool
+    version: str = field(default_factory=lambda: daskem.__version__)  # the client's
 
 
-def run(job: Job, chunks: Iterable[Chunk], leaves: slice) -> Any:
+@dataclass(frozen=True)
+class Tally:
+    value: Any
+    digests: tuple[int, ...]  # of each part in turn, if the job asks for them
+
+    def __add__(self, other: Self) -> "Tally":
+        return Tally(self.value + other.value, self.digests + other.digests)
+
+
+def run(job: Job, chunks: Iterable[Chunk], leaves: slice) -> Tally:
     """Fold the kernel over some leaves of each chunk, and then over the chunks."""
+    check_version("A worker that has just joined", daskem.__version__, job.version)
+    digests = []
 
     def placed(chunk: Chunk) -> Iterator[tuple[int, Chunk]]:
+        if job.hashing and not leaves.start:
+            digests.append(chunk.digest())
         for span in even_spans(len(chunk.rows), job.leaf_rows)[leaves]:
             yield chunk.first_row, job.device.put(chunk.leaf(*span))
 
     def apply(chunk_id: int, leaf: Chunk) -> tuple[int, Any]:
+        job.gate.report(len(leaf.rows))
         return chunk_id, job.kernel(leaf)
 
     # `map` and its kin keep no reference to a chunk while the next is read, as a loop would.
-    with job.device.working():
+    with job.gate.inside(), job.device.working():
         values = starmap(apply, job.device.ahead(chain.from_iterable(map(placed, chunks))))
-        return fold(fold(v for _, v in same) for _, same in groupby(values, key=itemgetter(0)))
+        value = fold(fold(v for _, v in same) for _, same in groupby(values, key=itemgetter(0)))
+    return Tally(value, tuple(digests))
 
 
 def merge(*values: Any) -> Any:
     return fold(values)
+
+
+def count(chunk: Chunk) -> int:
+    return len(chunk.rows)

@@ -6,6 +6,7 @@ from daskem.estimators.loading import load
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.mixture_search import MixtureSearch
 from daskem.estimators.soft_kmeans import SoftKMeans
+from daskem.io.readers import read
 
 __all__ = [
     "BayesianGaussianMixture",
@@ -14,4 +15,5 @@ __all__ = [
     "MixtureSearch",
     "SoftKMeans",
     "load",
+    "read",
 ]

@@ -1,6 +1,5 @@
 """What every estimator does."""
 
-import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +9,13 @@ from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from daskem.display.progress import climbing, progress_display
+from daskem.display.progress import Display, climbing, progress_display
 from daskem.em.climb import Climb
 from daskem.em.degeneracy import degeneracies
-from daskem.em.driver import drive
 from daskem.em.model import Model
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
@@ -34,14 +32,18 @@ from daskem.engine.reduction import Dataset, open_dataset
 from daskem.engine.schedulers import active_scheduler
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import NO_ROWS, Census
-from daskem.engine.tables import Table, as_table
+from daskem.engine.tables import Table
 from daskem.errors import DataError, DegenerateFitWarning
 from daskem.estimators import arguments, records
+from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
 from daskem.estimators.fitting import Fit, Progress
+from daskem.estimators.inputs import opened, table_to_fit, table_to_match
 from daskem.families.base import Family
 from daskem.families.bounds import read_array
 from daskem.families.header import Header
-from daskem.io.model_file import write_model
+from daskem.io.archive import MODEL, write_archive
+from daskem.io.places import Location, Place
+from daskem.io.sheet import Sheet
 from daskem.kernels.arrays import Array
 
 _DEVICES = {device.name: device for device in (Device(), Cuda())}
@@ -57,6 +59,7 @@ class EMEstimator(BaseEstimator, ABC):
     missing: str
     cache: Any
     device: str
+    checkpoint: Location | None
     verbose: int
     verbose_interval: int
     _numeric_tol: ClassVar[type] = SmallStep
@@ -82,6 +85,8 @@ class EMEstimator(BaseEstimator, ABC):
         Parameters
         ----------
         X : NumPy, Dask, Zarr or sparse array, HDF5 dataset, DataFrame or DataArray, (n_rows, d)
+            Or a path, a URL or a table from `daskem.read`. Then `sample_weight` and `labels` may
+            be the names of its columns.
         y : ignored
         sample_weight : array, (n_rows,), optional
             A row of weight w counts as w rows.
@@ -89,24 +94,52 @@ class EMEstimator(BaseEstimator, ABC):
             The components of those rows for which they are known, and −1 or NaN elsewhere.
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
-        table = (self._table if warm else as_table)(X, sample_weight, labels)
+        given = X, sample_weight, labels
+        table = self._table(*given) if warm else self._table_to_fit(*given)
         fit = self._plan(table, warm)
+        start = (fit.seeding.weights, fit.seeding.fields) if warm else None
+        checkpoint = open_checkpoint(self, table, [fit], **{"the warm start": start})
+        fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
         verbose = arguments.verbosity(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
-        with progress_display(verbose, interval) as show, self._opened(table, fit) as data:
-            for progress in drive(fit, partial(shared_pass, data), fit.start(data.n_rows)):
-                if run := progress.best:
-                    show(data.n_passes, data.n_rows, run.n_iter, climbing(run.history))
+        with (
+            progress_display(verbose, interval) as display,
+            self._opened(table, [fit], checkpoint, display) as data,
+        ):
+            checkpoint.resume(data, [fit.seed])
+            progress = self._run(fit, table, data, checkpoint, display)
         self._adopt(fit, progress, table, data.n_passes)
         self._finish(table)
         self._warn(progress, table.columns)
         return self
 
+    def _run(
+        self, fit: Fit, table: Table, data: Dataset, checkpoint: NoCheckpoint, display: Display
+    ) -> Progress:
+        """Return the fit's last state. If it is interrupted, take the best model so far."""
+
+        def best(progress: Progress) -> Self | None:
+            found = progress.best is not None
+            return clone(self)._adopt(fit, progress, table, data.n_passes) if found else None
+
+        progress, sweep = fit.start(data.n_rows), partial(shared_pass, data)
+        try:
+            for progress in checkpoint.drive("fit", fit, sweep, progress, best):  # noqa: B020
+                run = progress.best
+                standing = climbing(run.history) if run else "finding a start"
+                display.show(data.n_passes, data.n_rows, run.n_iter if run else 0, standing)
+        except KeyboardInterrupt:
+            if progress.best:
+                self._adopt(fit, progress, table, data.n_passes)
+            raise
+        data.confirm()
+        return progress
+
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> Array:
         """Fit, and return `predict(X)`."""
-        self.fit(X, y, sample_weight, labels=labels)
+        self.fit(X := opened(X), y, sample_weight, labels=labels)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def predict(self, X: Any) -> Array:
@@ -129,10 +162,10 @@ class EMEstimator(BaseEstimator, ABC):
         summary = self._total(self._table(X, sample_weight), self._model())
         return float(summary.score / summary.weight)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Location) -> None:
         """Write the settings and the fit to one `.npz` file, atomically. `daskem.load` reads it."""
         check_is_fitted(self)
-        write_model(path, records.of_estimator(self))
+        write_archive(Place.of(path), MODEL, records.of_estimator(self))
 
     def _n_columns(self) -> int:
         return self.n_features_in_
@@ -163,19 +196,31 @@ class EMEstimator(BaseEstimator, ABC):
         )
 
     @contextmanager
-    def _opened(self, table: Table, *fits: Fit) -> Iterator[Dataset]:
+    def _opened(
+        self,
+        table: Table,
+        fits: Sequence[Fit],
+        checkpoint: NoCheckpoint | None = None,
+        display: Display | None = None,
+    ) -> Iterator[Dataset]:
         cache = arguments.choice("cache", self.cache, ("auto", True, False))
-        work = sum(fit.row_work for fit in fits)
-        with single_threaded_blas(), open_dataset(table, work, cache, fits[0].device) as data:
+        work, device = sum(fit.row_work for fit in fits), fits[0].device
+        blocks, on_rows = (checkpoint or NoCheckpoint()).blocks, (display or Display()).advance
+        with (
+            single_threaded_blas(),
+            open_dataset(table, work, cache, device, blocks=blocks, on_rows=on_rows) as data,
+        ):
             yield data
 
-    def _adopt(self, fit: Fit, progress: Progress, table: Table, n_passes: int) -> None:
+    def _adopt(self, fit: Fit, progress: Progress, table: Table, n_passes: int) -> Self:
         """Set the fitted attributes."""
         run, census = progress.best, progress.census
         assert run is not None
         assert census is not None
-        for name in ("feature_names_in_", "file_columns_", "labels_"):
+        for name in ("feature_names_in_", "file_columns_", "labels_", "batch_ids_"):
             self.__dict__.pop(name, None)
+        if table.positions:
+            self.file_columns_ = list(table.positions)
         self.n_features_in_ = table.n_columns
         if table.names is not None:
             self.feature_names_in_ = np.array(table.names, dtype=object)
@@ -184,6 +229,7 @@ class EMEstimator(BaseEstimator, ABC):
         self.n_missing_ = np.zeros(table.n_columns, np.int64)
         self._count(census, progress.n_rows)
         self._keep(run)
+        return self
 
     def _count(self, census: Census, n_rows: int) -> None:
         self.n_rows_ += n_rows
@@ -209,7 +255,7 @@ class EMEstimator(BaseEstimator, ABC):
         return device
 
     def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
-        model, k, label = self._model(), seeding.n_components, "With warm_start, the last fit's"
+        model, k, label = self._model(), seeding.n_components, "To go on from the last fit, its"
         family, last = seeding.family.resumed(model.family), model.family.fields(model.params)
         weights = read_array(f"{label} weights", model.weights, (k + family.n_extra,))
         fields = {
@@ -234,10 +280,16 @@ class EMEstimator(BaseEstimator, ABC):
         for problem in degeneracies(run, columns):
             warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
 
+    def _table_to_fit(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
+        return table_to_fit(X, sample_weight, labels, getattr(self, "family", None))
+
     def _table(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
         """Check that X has the columns of the fit."""
         check_is_fitted(self)
-        table = as_table(X, sample_weight, labels)
+        table = table_to_match(X := opened(X), sample_weight, labels, self)
+        if isinstance(X, Sheet):
+            names = getattr(self, "feature_names_in_", range(table.n_columns))
+            return replace(table, header=replace(table.header, names=tuple(names)))
         header = getattr(X, "_meta", X) if table.names else np.empty((0, table.n_columns))
         try:
             validate_data(self, header, reset=False, skip_check_array=True)

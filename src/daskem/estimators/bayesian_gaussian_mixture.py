@@ -17,6 +17,7 @@ from daskem.families.bounds import read_array
 from daskem.families.header import Header
 from daskem.families.variational import Posterior, VariationalGaussian
 from daskem.families.wishart import NormalInverseWishart
+from daskem.io.places import Location
 
 _RULES = {"dirichlet_process": StickBreaking, "dirichlet_distribution": DirichletPosterior}
 
@@ -93,6 +94,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
+        checkpoint: Location | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -119,6 +121,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
+        self.checkpoint = checkpoint
 
     def _positive(self, name: str, default: float) -> float:
         value = getattr(self, name)

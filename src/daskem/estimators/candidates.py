@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sklearn.base import clone
 
@@ -12,55 +12,63 @@ from daskem.engine.sharing import Kernel, Subset, restricted
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.estimators.criteria import Trial
-from daskem.estimators.density import DensityEstimator
 from daskem.estimators.fitting import Fit, Progress
+
+if TYPE_CHECKING:  # whose checkpoints name the classes here
+    from daskem.estimators.density import DensityEstimator
 
 
 @dataclass(frozen=True)
 class Candidacy:
     progress: Progress
-    scoring: tuple[Kernel, ...] = ()
     trial: Trial | None = None
 
 
 @dataclass(frozen=True)
 class Candidate:
-    estimator: DensityEstimator  # unfitted
+    estimator: "DensityEstimator"  # unfitted
     table: Table
     fit: Fit
     held_out: Subset | None = None
 
-    def fitted(self, progress: Progress, n_passes: int) -> DensityEstimator:
-        estimator = clone(self.estimator)
-        estimator._adopt(self.fit, progress, self.table, n_passes)
-        return estimator
+    def fitted(self, progress: Progress, n_passes: int) -> "DensityEstimator":
+        return clone(self.estimator)._adopt(self.fit, progress, self.table, n_passes)
 
     def propose(self, state: Candidacy) -> Sequence[Kernel]:
-        return self.fit.propose(state.progress) if state.trial is None else state.scoring
+        return (
+            [] if state.trial else self.fit.propose(state.progress) or self._scoring(state.progress)
+        )
 
     def advance(self, state: Candidacy, results: Sequence[Any]) -> Candidacy:
-        if state.trial is not None:
-            return Candidacy(state.progress, trial=_scored(state.trial, results))
-        progress = self.fit.advance(state.progress, results)
-        return Candidacy(progress) if self.fit.propose(progress) else self._to_be_scored(progress)
+        if self.fit.propose(state.progress):
+            return Candidacy(self.fit.advance(state.progress, results))
+        return Candidacy(state.progress, _scored(self._trial(state.progress), results))
 
-    def _to_be_scored(self, progress: Progress) -> Candidacy:
-        run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
+    def _scoring(self, progress: Progress) -> list[Kernel]:
+        run, census, model = progress.best, progress.census, self.fitted(progress, 0)._density()
         assert run is not None
         assert run.summary is not None
         assert census is not None
-        problems = disqualifications(run, self.table.columns, self.fit.size, census.n_counted)
-        trial = Trial(
-            " ".join(problems), run.converged, progress.n_passes, estimator._n_parameters()
-        )
-        model = estimator._density()
         inspect = replace(self.fit.inspect, family=model.family)
         own: list[Kernel] = [EStep([model], inspect, True), Classification([model], inspect)]
         kernels = [restricted(kernel, self.fit.subset) for kernel in own]
         if self.held_out is not None:
             hedged = model.hedged(run.summary.stats, 1 / max(census.n_counted, 2))
             kernels.append(restricted(EStep([hedged], inspect), self.held_out))
-        return Candidacy(progress, tuple(kernels), trial)
+        return kernels
+
+    def _trial(self, progress: Progress) -> Trial:
+        run, census, n_parameters = (
+            progress.best,
+            progress.census,
+            self.fitted(progress, 0)._n_parameters(),
+        )
+        assert run is not None
+        assert census is not None
+        problems = disqualifications(run, self.table.columns, self.fit.size, census.n_counted)
+        return Trial(
+            " ".join(problems), run.converged, progress.n_passes, census.n_counted, n_parameters
+        )
 
 
 def _scored(trial: Trial, results: Sequence[Any]) -> Trial:

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from daskem.em.model import Model
 from daskem.em.weights import Free
 from daskem.engine.outputs import Output
-from daskem.engine.tables import as_table
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
 from daskem.estimators.density import DensityEstimator
+from daskem.estimators.inputs import opened
 from daskem.families import conditional, covariance
 from daskem.families.conditional import Regression
 from daskem.families.decomposed import STRUCTURES
@@ -128,11 +128,9 @@ class GaussianEstimator(DensityEstimator):
         X holds only the given `columns`, which a DataFrame names by itself. A row with a missing
         value gets NaN; `impute` takes such rows.
         """
-        model, columns = (
-            self._gaussians(),
-            getattr(X, "columns", ()) if columns is None else columns,
-        )
-        as_table(X)  # refuses a 1-D X by its shape
+        model, X = self._gaussians(), opened(X)
+        columns = getattr(X, "columns", ()) if columns is None else columns
+        self._table_to_fit(X)  # refuses a 1-D X by its shape
         given, header = self._positions(columns)
         if not (others := [name for j, name in enumerate(header.names) if j not in given]):
             raise ArgumentError("All columns are given. Leave out those to be predicted.")

@@ -19,6 +19,7 @@ class Trial:
     problem: str = ""
     converged: bool = False
     n_passes: int = 0
+    n_rows: int = 0
     n_parameters: float = np.nan
     weight: float = np.nan
     log_likelihood: float = np.nan
@@ -85,6 +86,20 @@ def at_the_edge(grid: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> l
         elif value == min(values) and value > counts:
             found.append(f"The best {name}, {value}, is the lowest tried. Try lower ones.")
     return found
+
+
+def hemmed_in(results: pd.DataFrame, best: int, criterion: str) -> list[str]:
+    """Say so if the winner owes its place to all larger candidates' being degenerate."""
+    sizes, costs = results.get("n_components"), CRITERIA[criterion] * results[criterion]
+    if sizes is None or (larger := results[sizes > sizes[best]]).empty:
+        return []
+    if not larger.degenerate.all() or not (costs[larger.index] < costs[best]).any():
+        return []
+    return [
+        f"Every candidate with over {sizes[best]} components is degenerate, so the winner may have "
+        "too few. Outliers are the usual cause: try noise=True or a prior. "
+        + larger.problem.iloc[0]
+    ]
 
 
 def _is_number(value: Any) -> bool:

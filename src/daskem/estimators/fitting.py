@@ -72,8 +72,10 @@ class Fit:
     def propose(self, state: Progress) -> Sequence[Kernel]:
         kernels: list[Kernel] = [] if state.request is None else [state.request]
         if (census := state.census) is None:
-            kernels.insert(0, Survey(self.inspect))
-        elif models := self._climb(state).propose(state.runs):
+            kernels.insert(0, survey := Survey(self.inspect))
+            # The family must know every level, also of the rows that it is not fitted to.
+            return [survey, *(restricted(kernel, self.subset) for kernel in kernels)]
+        if models := self._climb(state).propose(state.runs):
             complete = not (census.n_incomplete or census.n_omitted)
             kernels.append(EStep(models, self.inspect, True, complete))
         return [restricted(kernel, self.subset) for kernel in kernels]
@@ -81,14 +83,16 @@ class Fit:
     def advance(self, state: Progress, results: Sequence[Any]) -> Progress:
         state = replace(state, n_passes=state.n_passes + 1)
         if state.census is None:
-            census, survey = results[0].parts
+            (of_all, survey), (census, _) = results[0].parts, results[1].parts
             check_census(census, state.n_rows, self.inspect)
-            state = replace(state, census=census, survey=survey)
+            state = replace(state, census=replace(census, words=of_all.words), survey=survey)
         if isinstance(state.request, Drawing):
             return self._after_drawing(state, tuple(filter(None, results[-1].parts)))
         if isinstance(state.request, Scouting):
             return self._seeded(replace(state, draws=(*state.draws, results[0])))
-        return replace(state, runs=self._climb(state).advance(state.runs, results[0].parts))
+        runs = self._climb(state).advance(state.runs, results[0].parts)
+        going = any(run.candidate for run in runs)
+        return replace(state, runs=runs, preview=state.preview if going else Preview())
 
     def _after_drawing(self, state: Progress, draws: tuple[Draw, ...]) -> Progress:
         assert state.census is not None

@@ -10,6 +10,7 @@ from daskem.families import covariance
 from daskem.families.gaussian import Gaussian
 from daskem.families.header import Header
 from daskem.families.wishart import NormalInverseWishart
+from daskem.io.places import Location
 
 
 class GaussianMixture(PointEstimator, GaussianEstimator):
@@ -65,6 +66,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         Keep lazy input in memory between passes. "auto" does if it fits.
     device : {"auto", "cpu", "cuda"}
         Where the workers compute. "auto" is "cuda" for CuPy chunks, and "cpu" otherwise.
+    checkpoint : path or fsspec URL, optional
+        Written after every pass of `fit`. If it exists, the fit resumes from it.
 
     Attributes
     ----------
@@ -98,6 +101,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
     n_batches_ : int
     total_weight_ : float
         The batches that `fit` and `partial_fit` have seen, and the weight of their rows.
+    batch_ids_ : list of str
+        Only if `partial_fit` was given some.
     """
 
     def __init__(
@@ -128,6 +133,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
+        checkpoint: Location | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -154,6 +160,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
+        self.checkpoint = checkpoint
 
     def _start(self, header: Header) -> tuple[Gaussian, dict[str, Any]]:
         family, fields = replace(self._gaussian(), prior=self.prior).for_columns(header), {}

@@ -9,6 +9,7 @@ from daskem.estimators import arguments
 from daskem.estimators.point import PointEstimator
 from daskem.families.base import Family
 from daskem.families.header import Header
+from daskem.io.places import Location
 
 
 class Mixture(PointEstimator):
@@ -61,6 +62,7 @@ class Mixture(PointEstimator):
         learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
+        checkpoint: Location | None = None,
     ) -> None:
         self.family = family
         self.n_components = n_components
@@ -84,6 +86,7 @@ class Mixture(PointEstimator):
         self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
+        self.checkpoint = checkpoint
 
     def set_params(self, **params: Any) -> Self:
         """As scikit-learn's. "family__dof" gives a copy of the family with that setting."""

@@ -1,34 +1,41 @@
 """The choice of K, the covariance structure, or any other setting."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.display.progress import Show, climbing, progress_display
-from daskem.em.driver import drive
+from daskem.display.progress import Display, progress_display
 from daskem.em.together import Failure, Forgiving, Together
 from daskem.engine.reduction import Dataset
 from daskem.engine.sharing import Subset, shared_pass
-from daskem.engine.tables import Table, as_table
-from daskem.errors import ArgumentError, DataError, GridEdgeWarning
+from daskem.engine.tables import Table
+from daskem.errors import (
+    ArgumentError,
+    DataError,
+    DegenerateFitWarning,
+    GridEdgeWarning,
+    InputWarning,
+)
 from daskem.estimators import arguments
 from daskem.estimators.candidates import Candidacy, Candidate
-from daskem.estimators.criteria import CRITERIA, Trial, at_the_edge, tabulate
+from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
+from daskem.estimators.criteria import CRITERIA, Trial, at_the_edge, hemmed_in, tabulate
 from daskem.estimators.density import DensityEstimator
-from daskem.estimators.fitting import Progress
+from daskem.estimators.inputs import opened
+from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
 _MOST_FITS = 2000
 # These decide which rows are read, and how, and all candidates share each read.
-_SHARED = ("missing", "cache", "device")
+_SHARED = ("missing", "cache", "device", "checkpoint")
 
 
 class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
@@ -55,6 +62,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         Chooses those rows. By default the estimator's, which it stands in for if that is None.
     verbose : int
         If positive, show progress on standard error.
+    checkpoint : path or fsspec URL, optional
+        Written after every pass. If it exists, the search resumes from it.
 
     Attributes
     ----------
@@ -84,6 +93,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         holdout: float = 0.2,
         random_state: Any = None,
         verbose: int = 0,
+        checkpoint: Location | None = None,
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
@@ -94,6 +104,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         self.holdout = holdout
         self.random_state = random_state
         self.verbose = verbose
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit, score and rank the candidates. The arguments are those of the estimator's `fit`."""
@@ -101,18 +112,23 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         size, n_repeats = self.effective_size, arguments.integer("n_repeats", self.n_repeats, 1)
         if size is not None and arguments.number("effective_size", size, other="None") < 2:
             raise ArgumentError(f"effective_size must be at least 2 rows, but got {size!r}.")
-        grid, table = self._grid(n_repeats), as_table(X, sample_weight, labels)
-        own = self.estimator.random_state
+        grid, own = self._grid(n_repeats), self.estimator.random_state
+        table = self.estimator._table_to_fit(X, sample_weight, labels)
+        wholes = [_candidate(clone(self.estimator).set_params(**point), table) for point in grid]
+        fits = [each.fit for each in wholes]
+        checkpoint = open_checkpoint(self, table, fits)
         seed = arguments.seed(own if self.random_state is None else self.random_state)
-        base = clone(self.estimator).set_params(random_state=seed if own is None else own)
-        wholes = [_candidate(clone(base).set_params(**point), table) for point in grid]
+        seeds = [seed if each.estimator.random_state is None else each.fit.seed for each in wholes]
+        seed, *seeds = checkpoint.seeds or [seed, *seeds]
+        wholes = list(map(_seeded, wholes, seeds))
         with (
-            progress_display(arguments.verbosity(self.verbose), 1) as show,
-            base._opened(table, *(each.fit for each in wholes)) as data,
+            progress_display(arguments.verbosity(self.verbose), 1) as display,
+            self.estimator._opened(table, fits, checkpoint, display) as data,
         ):
+            checkpoint.resume(data, [seed, *seeds])
             share = self._share(data.n_rows)
             rivals = [self._repeat(c, i, seed, share) for c in wholes for i in range(n_repeats)]
-            states = _compete(rivals, data, show)
+            states = _compete(rivals, data, checkpoint, display)
             trials = list(map(_trial, states))
             each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
             self.results_ = tabulate(grid, each, criterion, size)
@@ -123,7 +139,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
                 at = max(range(n_repeats), key=lambda i: own_states[i].progress.best.history[-1])
                 winner, progress = rivals[best * n_repeats + at], own_states[at].progress
             else:
-                progress = _refit(winner, data, show)
+                progress = winner.estimator._run(winner.fit, table, data, checkpoint, display)
+            data.confirm()
         estimator = winner.fitted(progress, progress.n_passes)
         estimator._finish(table)
         self.n_passes_, self.seed_ = data.n_passes + estimator.n_passes_ - progress.n_passes, seed
@@ -132,6 +149,15 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         estimator._warn(progress, table.columns)
         for message in at_the_edge(grid, grid[best]):
             warnings.warn(message, GridEdgeWarning, stacklevel=2)
+        for message in hemmed_in(self.results_, best, criterion):
+            warnings.warn(message, DegenerateFitWarning, stacklevel=2)
+        if criterion != "heldout" and size is None and (t := each[best][0]).weight < t.n_rows / 4:
+            warnings.warn(
+                f"The weights of {t.n_rows:,} rows add up to {t.weight:.3g}, and {criterion} takes "
+                "that for the number of rows. If they are no counts, give an effective_size.",
+                InputWarning,
+                stacklevel=2,
+            )
         return self
 
     def _grid(self, n_repeats: int) -> list[dict[str, Any]]:
@@ -140,6 +166,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
                 "estimator must be daskem's GaussianMixture, BayesianGaussianMixture or Mixture, "
                 f"which have a likelihood, but got {self.estimator!r}."
             )
+        if self.estimator.checkpoint is not None:
+            raise ArgumentError("Give checkpoint to the search, and not to its estimator.")
         try:
             grid = ParameterGrid(self.param_grid)
         except (TypeError, ValueError) as error:
@@ -151,14 +179,14 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
             )
         known = self.estimator.get_params(deep=False).keys() - set(_SHARED)
         for name in (name for part in grid.param_grid for name in part):
-            if name.partition("__")[0] not in known:
+            if ("family" if str(name).startswith("family__") else name) not in known:
                 raise ArgumentError(f"param_grid can vary {sorted(known)}, but not {name!r}.")
         return list(grid)
 
     def _share(self, n_rows: int) -> float:
         if self.subsample is None:
             return 1.0
-        if isinstance(self.subsample, float) and self.subsample <= 1:
+        if isinstance(self.subsample, float | np.floating) and self.subsample <= 1:
             return arguments.share("subsample", self.subsample, "a number of rows")
         return min(arguments.number("subsample", self.subsample, positive=True) / n_rows, 1.0)
 
@@ -190,7 +218,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> Array:
-        return self.fit(X, y, sample_weight, labels=labels).predict(X)
+        return self.fit(X := opened(X), y, sample_weight, labels=labels).predict(X)
 
     def predict(self, X: Any) -> Array:
         return self._best().predict(X)
@@ -204,7 +232,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         return self._best().score(X, y, sample_weight)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Location) -> None:
         """Save `best_estimator_`, which is what `daskem.load` then returns."""
         self._best().save(path)
 
@@ -223,20 +251,21 @@ def _candidate(estimator: DensityEstimator, table: Table) -> Candidate:
     return Candidate(estimator, table, estimator._plan(table))
 
 
-def _compete(rivals: Sequence[Candidate], data: Dataset, show: Show) -> Sequence[Any]:
+def _seeded(whole: Candidate, seed: int) -> Candidate:
+    estimator = clone(whole.estimator).set_params(random_state=seed)
+    return replace(whole, estimator=estimator, fit=replace(whole.fit, seed=seed))
+
+
+def _compete(
+    rivals: Sequence[Candidate], data: Dataset, checkpoint: NoCheckpoint, display: Display
+) -> Sequence[Any]:
     together = Together([Forgiving(rival) for rival in rivals])
     start = tuple(Candidacy(rival.fit.start(data.n_rows)) for rival in rivals)
-    for states in drive(together, partial(shared_pass, data, forgiving=True), start):
-        n_done = sum(not s.propose(t) for s, t in zip(together.strategies, states, strict=True))
-        show(data.n_passes, data.n_rows, 0, f"{n_done} of {len(rivals)} fits done")
+    sweep = partial(shared_pass, data, forgiving=True)
+    for states in checkpoint.drive("candidates", together, sweep, start, lambda _: None):
+        n_done = sum(_trial(state) is not None for state in states)
+        display.show(data.n_passes, data.n_rows, 0, f"{n_done} of {len(rivals)} fits done")
     return states
-
-
-def _refit(winner: Candidate, data: Dataset, show: Show) -> Progress:
-    for progress in drive(winner.fit, partial(shared_pass, data), winner.fit.start(data.n_rows)):
-        if run := progress.best:
-            show(data.n_passes, data.n_rows, 0, f"the winner's {climbing(run.history)}")
-    return progress
 
 
 def _trial(state: Any) -> Trial:

@@ -1,14 +1,17 @@
 """`partial_fit`."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+from daskem.em.degeneracy import degeneracies
 from daskem.em.online import Memory, Stepwise
 from daskem.em.textbook import Run
 from daskem.engine.passes import EStep
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import NO_ROWS, Survey
-from daskem.errors import ArgumentError, DataError
+from daskem.engine.tables import Table
+from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
 from daskem.families.statistics import Statistics
@@ -19,22 +22,37 @@ class OnlineEstimator(EMEstimator):
     learning_decay: float
 
     def partial_fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        labels: Any = None,
+        batch_id: str | None = None,
     ) -> Self:
         """Fold a batch of rows into the model, by one step of online EM.
 
         The arguments are those of `fit`, which is what an unfitted model runs on its first batch.
-        Afterwards the counts of rows cover all batches, and the scores this one.
+        Afterwards the counts of rows cover all batches, and the scores this one. A batch whose
+        `batch_id` the model has seen changes nothing, so a task can safely be run again.
         """
-        stepwise = self._stepwise()
-        if not hasattr(self, "n_features_in_"):
-            self.fit(X, y, sample_weight, labels=labels)._memory()
+        stepwise, seen = self._stepwise(), getattr(self, "batch_ids_", [])
+        if batch_id is not None and str(batch_id) in seen:
             return self
-        table, memory = self._table(X, sample_weight, labels), self._memory()
+        if hasattr(self, "n_features_in_"):
+            self._absorb(stepwise, self._table(X, sample_weight, labels))
+        else:
+            self.fit(X, y, sample_weight, labels=labels)._memory()
+        if batch_id is not None:
+            self.batch_ids_ = [*seen, str(batch_id)]
+        return self
+
+    def _absorb(self, stepwise: Stepwise, table: Table) -> None:
+        memory = self._memory()
         fit, model = self._plan(table, warm=True), self._model()
         inspect = replace(fit.inspect, family=model.family)
         run = Run.start(model.hedged(memory.stats, 1 / max(self.n_rows_, 2)))
-        with self._opened(table, fit) as data:
+        with self._opened(table, [fit]) as data:
             found = shared_pass(data, [Survey(inspect), EStep([run.model], inspect, True)])
             (census, _), (summary,) = (each.parts for each in found)
             if summary is None:
@@ -49,7 +67,9 @@ class OnlineEstimator(EMEstimator):
         self._count(census, data.n_rows)
         self.n_passes_ = data.n_passes
         self._finish(table)
-        return self
+        blended = replace(summary_after, counts=memory.stats.count, stats=memory.stats)
+        for problem in degeneracies(replace(run, summary=blended), table.columns):
+            warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
 
     def _stepwise(self) -> Stepwise:
         auto = isinstance(self.learning_rate, str) and self.learning_rate == "auto"

@@ -30,18 +30,18 @@ def of_estimator(estimator: Any) -> dict[str, Any]:
         if fields := estimator.family_.fields(estimator.params_):
             estimator.family_.build(fields)  # or `load` would be the first to find that it cannot
         fitted["params_"] = fields or estimator.params_
-    # Nor is where it ran: the file may be opened where there is no GPU.
-    settings = estimator.get_params(deep=False) | {"device": "auto"}
+    # Nor is where it ran: a URL may hold credentials, and the next machine may have no GPU.
+    settings = estimator.get_params(deep=False) | {"device": "auto", "checkpoint": None}
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("daskem."))
     return {
         "estimator": ours.__name__,
-        "settings": {name: _flatten(settings[name]) for name in ours._get_param_names()},  # type: ignore[attr-defined]
-        "fitted": _flatten(fitted),
+        "settings": {name: flatten(settings[name]) for name in ours._get_param_names()},  # type: ignore[attr-defined]
+        "fitted": flatten(fitted),
     }
 
 
 def to_estimator(cls: Any, record: Mapping[str, Any], given: Sequence[Family[Any, Any]]) -> Any:
-    custom = {type(family).__name__: family for family in _with_members(given)}
+    custom = {type(family).__name__: family for family in with_members(given)}
     estimator = cls(**_restore(record["settings"], custom))
     fitted = {k: _restore(v, custom) for k, v in record["fitted"].items() if k.endswith("_")}
     if isinstance(fitted.get("params_"), dict):
@@ -54,17 +54,17 @@ def to_estimator(cls: Any, record: Mapping[str, Any], given: Sequence[Family[Any
     return estimator
 
 
-def _with_members(given: Any) -> Iterator[Family[Any, Any]]:
+def with_members(given: Any) -> Iterator[Family[Any, Any]]:
     for family in given:
         yield family
-        yield from _with_members(getattr(family, "members", {}).values())
+        yield from with_members(getattr(family, "members", {}).values())
 
 
-def _flatten(value: Any) -> Any:
+def flatten(value: Any) -> Any:
     name = type(value).__name__
     for tag, classes in _KNOWN.items():
         if classes.get(name) is type(value):
-            return {tag: name, "fields": _flatten(vars(value))}
+            return {tag: name, "fields": flatten(vars(value))}
     match value:
         case Family():  # its numbers may have come from the data; its code stays with the user
             fields = {key: item for key, item in vars(value).items() if _is_plain(item)}
@@ -74,9 +74,9 @@ def _flatten(value: Any) -> Any:
         case np.random.Generator():
             return {"$generator": value.bit_generator.state}
         case Mapping():
-            return {key: _flatten(item) for key, item in value.items()}
-        case list() | tuple():
-            return list(map(_flatten, value))
+            return {key: flatten(item) for key, item in value.items()}
+        case list() | tuple() | range():
+            return list(map(flatten, value))
     return value
 
 

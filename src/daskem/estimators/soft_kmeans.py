@@ -17,6 +17,7 @@ from daskem.estimators.online import OnlineEstimator
 from daskem.families.bounds import read_array
 from daskem.families.centres import Centres, CentresParams
 from daskem.families.header import Header
+from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
@@ -78,6 +79,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         learning_decay: float = 0.6,
         cache: bool | Literal["auto"] = "auto",
         device: str = "auto",
+        checkpoint: Location | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.beta = beta
@@ -96,6 +98,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.learning_decay = learning_decay
         self.cache = cache
         self.device = device
+        self.checkpoint = checkpoint
 
     fit_predict = OnlineEstimator.fit_predict  # scikit-learn's own needs `labels_`
 

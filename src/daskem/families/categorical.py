@@ -58,7 +58,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     names: Sequence[Any] = field(default=(), kw_only=True, repr=False, compare=False)
 
     params_type = CategoricalParams
-    support = "a level that it knows, unless unseen='missing'"
+    support = "a level that it knows (give all in `levels`, or use unseen='missing')"
     devices = ("cpu",)
     marginalizes = True
 

@@ -117,7 +117,7 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def bind(self, survey: Several, sample: Sample) -> Self:
         ranges, moments = survey.parts
-        family = replace(self, spread=sample.least_spread(ranges))
+        family = replace(self, spread=sample.floor_spread(ranges, self.structure.diagonal))
         if self.prior is None:
             return family
         if moments.count[0] < min(len(sample.rows), 10 * len(family.spread)):  # too few to tell

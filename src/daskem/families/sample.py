@@ -65,6 +65,21 @@ class Sample:
         telling = (variances > 0) & (np.bincount(self.labels) >= 20)[:, None]
         return np.minimum(variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges))
 
+    def floor_spread(self, ranges: Ranges, diagonal: bool) -> Array:
+        """As `least_spread`, but from the ranges for columns that determine one another.
+
+        Their floor sets the likelihood, so fits with other clusters must have the same to compare.
+        """
+        own, (n, d) = self.least_spread(ranges), self.rows.shape
+        if diagonal or n <= d:
+            return own
+        centred = self.rows - self.rows.mean(axis=0)
+        centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
+        values, vectors = np.linalg.eigh(centred.T @ centred)
+        shared = (np.nan_to_num(ranges.high - ranges.low) / 30) ** 2
+        tied = (vectors[:, values < 1e-11] ** 2).sum(axis=1) > 1e-3
+        return np.where(tied & (shared < 1e3 * own), shared, own)
+
     @property
     def _sizes(self) -> Array:
         return np.bincount(self.labels, self.weights)

@@ -99,7 +99,7 @@ class StudentT(Elliptical[StudentTParams]):
 
     def bind(self, survey: Ranges, sample: Sample) -> Self:
         bulk = replace(sample, rows=tamed_within(sample.rows, sample.labels))
-        return replace(self, spread=bulk.least_spread(survey))
+        return replace(self, spread=bulk.floor_spread(survey, self.structure.diagonal))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return tamed(points, sample)

@@ -1,155 +1,173 @@
-"""Delimited text with a header line, as people and spreadsheets save it."""
+"""Delimited text, as people and spreadsheets save it. It is parsed once, into Arrow's blocks."""
 
 import csv
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from statistics import mode
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from itertools import islice, repeat
+from typing import Any
 
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from daskem.errors import DataError
-from daskem.kernels.arrays import Array
+from daskem.errors import DataError, InputWarning
+from daskem.io.columns import Column, Fields, rebatched
+from daskem.io.csv_layout import Layout, TextOptions, find_layout, lines_of, records
+from daskem.io.csv_typing import Findings, Typist
+from daskem.io.places import Place
+from daskem.io.sheet import Sheet, listed
+from daskem.io.spool import Spool
 
-_SEPARATORS = "\t;|,"  # the comma last, since it can also be a decimal mark
-_HEAD_LINES = 200
-_GROUPED = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+"  # 1,234 can be read two ways
-_MISSING = ["", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
-_TRUTHS = {"true": "1", "false": "0"}
+_BLOCK_CELLS = 1 << 20
+_INDEX = re.compile(r"(Unnamed: 0|\.\.\.1)?")  # as pandas and R write it, also a second time
 
 
 @dataclass(frozen=True)
-class TextTable:
-    path: Path
-    names: list[str]
-    cells: pd.DataFrame  # text, indexed by line number
-    separator: str
-    notes: list[str]  # on what was skipped
+class _Parsed:
+    table: Any  # Arrow's, or a spooled one
+    n_rows: int
+    label: str
+    types: dict[str, pa.DataType]  # filled in when all blocks have been seen
 
-    def typed(
-        self, wanted: Sequence[str], may_be_text: Sequence[str], known: Mapping[str, bool]
-    ) -> pd.DataFrame:
-        """Convert the wanted columns. In most, a cell that is no number or gap is an error.
+    def read(self, fields: Sequence[str]) -> Fields:
+        table = self.table.select(fields)
+        return {key: table[key].cast(self.types[key], safe=False) for key in fields}
 
-        `known` says of a model's categorical columns whether their levels are text.
-        """
-        columns = {
-            name: (cells := self._column(name)).mask(cells.isin(_MISSING)) for name in wanted
-        }
-        comma = self.separator != "," and any(
-            (cells.str.fullmatch(r"[+-]?\d*,\d+") & ~cells.str.fullmatch(_GROUPED)).any()
-            for cells in columns.values()
-        )
-        for name, cells in columns.items():
-            # As a number, a code such as 01234 would lose its zero.
-            if known.get(name) or (name in may_be_text and cells.str.match(r"0\d").any()):
-                continue
-            try:
-                columns[name] = self._parse(name, cells, comma)
-            except DataError:
-                if name in known:  # new levels among numbered ones
-                    numbers = pd.to_numeric(cells, errors="coerce")
-                    columns[name] = cells.astype(object).mask(numbers.notna(), numbers)
-                elif name not in may_be_text:
-                    raise
-        return pd.DataFrame(columns).reset_index(drop=True)
 
-    def _column(self, name: str) -> pd.Series:
-        if name == "":
-            raise DataError(
-                f"Column {self.cells.columns[self.names.index('')] + 1} of {self.path} has no "
-                "name; it may be a row index. Name it, remove it, or choose with --columns."
-            )
-        if (count := self.names.count(name)) > 1:
-            raise DataError(f"{self.path} has {count} columns named {name!r}. Rename all but one.")
-        return self.cells.iloc[:, self.names.index(name)]
-
-    def _parse(self, name: str, cells: pd.Series, comma: bool) -> Array:
-        # Beside decimal commas a point would group thousands, so it must not parse.
-        text = cells.str.replace(".", "?").str.replace(",", ".") if comma else cells
-        text = text.str.lower().replace(_TRUTHS) if text.str.len().max() <= 5 else text
+def open_csv(files: Sequence[Place], label: str, options: TextOptions) -> Sheet:
+    findings, spool = defaultdict[str, Findings](Findings), Spool()
+    blocks: list[_Parsed] = []
+    types: dict[str, pa.DataType] = {}
+    texts = []
+    for place in files:
         try:
-            return pa.array(text, pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            bad = pd.to_numeric(text, errors="coerce").isna() & text.notna()
-        line, hint = bad.idxmax(), "Correct or remove that line"
-        if bad.mean() > 0.5:
-            hint = "Give a column of text the categorical family, check the separator"
-        elif not _are_numbers(self.cells.loc[line]).any():
-            hint = "If it holds units or more of the header, remove that line"
-        raise DataError(
-            f"Column {name!r} of {self.path} holds {cells[line]!r} on line {line}, but a plain "
-            f"number such as 1234{',' if comma else '.'}5 is needed. {hint}, or leave the column "
-            "out with --columns."
+            texts.append(text := _TextFile(place, options, find_layout(place, options)))
+            text.match(texts[0])
+            blocks += (
+                _Parsed(spool.keep(table), len(table), place.label, types)
+                for table in text.blocks(findings)
+            )
+        except UnicodeError:
+            raise DataError(
+                f"{place} is not {options.encoding} text. Save it as 'CSV UTF-8', or name its "
+                "--encoding, such as cp1252 or utf-16."
+            ) from None
+        except csv.Error as error:
+            raise DataError(
+                f"{place} is no table ({error}). Check that its quotes close."
+            ) from None
+    types |= {key: found.type for key, found in findings.items()}
+    columns, names = list[Column](), texts[0].layout.names
+    for j, key in enumerate(texts[0].keys):
+        found, name = findings[key], names[j] if names else ""
+        if not name and not found.kinds:  # left by a separator at the end of each line
+            continue
+        index = bool(names) and j == 0 and _INDEX.fullmatch(name) and "float" not in found.kinds
+        name = name or (str(len(columns)) if not names else "index" if index else key)
+        columns.append(found.column(name, key, "an unnamed index" * bool(index), options))
+    return Sheet(label, tuple(columns), blocks, named=names is not None)
+
+
+@dataclass
+class _TextFile:
+    place: Place
+    options: TextOptions
+    layout: Layout
+    keys: list[str] = field(default_factory=list)  # distinct, and the same in all files
+    n_blank: int = 0
+
+    def match(self, first: "_TextFile") -> None:
+        """Call the columns as the first file does, in whatever order this one has them."""
+        names = self.layout.names or [""] * self.layout.width
+        self.keys = [
+            name if name and name not in names[:j] else f"column {j + 1}"
+            for j, name in enumerate(names)
+        ]
+        known = {key.casefold(): key for key in first.keys}
+        self.keys = [
+            key if key in first.keys else known.get(key.casefold(), key) for key in self.keys
+        ]
+        if odd := set(self.keys) ^ set(first.keys):
+            raise DataError(
+                f"{self.place} and {first.place} differ in the columns {listed(sorted(odd))}. "
+                "Give all files the same."
+            )
+
+    def blocks(self, findings: defaultdict[str, Findings]) -> Iterator[pa.Table]:
+        place, layout = self.place, self.layout
+        doubt = f"Taking the points in {place} as decimal marks. If not, pass --decimal ','."
+        typist = Typist(self.options, findings, self._describe, doubt * (layout.separator == ";"))
+        yield from map(typist, rebatched(self._tables(), repeat(_BLOCK_CELLS // layout.width + 1)))
+        notes = [f"the {layout.n_titles} lines above its table"] * (layout.n_titles > 0)
+        notes += [f"{self.n_blank:,} blank rows"] * (self.n_blank > 0)
+        if notes:
+            warnings.warn(
+                f"In {place}, skipping {' and '.join(notes)}.", InputWarning, stacklevel=2
+            )
+        if layout.names is None and self.options.header is None:
+            message = f"{place} has no header: line {layout.n_above + 1} is its first row."
+            warnings.warn(message, InputWarning, stacklevel=2)
+
+    def _tables(self) -> Iterator[pa.Table]:
+        """Yield the cells as trimmed text, without the rows that have none."""
+        layout, csv_ = self.layout, pyarrow.csv
+        reading = csv_.ReadOptions(
+            use_threads=False,
+            block_size=max(1 << 21, 1024 * layout.width),
+            skip_rows=layout.n_above,
+            column_names=self.keys,
+            encoding=self.options.encoding,
         )
-
-
-def read_csv(path: Path) -> TextTable:
-    """Return every cell as text, without titles, empty rows, and columns of nothing at all."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            separator, n_above = _layout(path, list(islice(file, _HEAD_LINES)))
-        as_text = {"dtype": str, "na_filter": False, "skip_blank_lines": False}
-        cells = pd.read_csv(path, sep=separator, header=None, skiprows=n_above, **as_text)
-    except UnicodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise DataError(
-            f"{path} is not a plain table ({str(error).strip()}). No line may have more cells "
-            "than the header, and every quote must close."
-        ) from None
-    _check_widths(path, separator, n_above)
-    cells = cells.apply(lambda column: column.str.strip()).set_index(cells.index + n_above + 1)
-    filled = cells != ""
-    rows = filled.any(axis=1)
-    notes = [f"Taking line {n_above + 1} of {path} as the header"] * (n_above > 0)
-    if n_empty := int((~rows).sum()):
-        notes.append(f"Skipping {n_empty} empty lines of {path}, from line {rows.idxmin()} on")
-    cells = cells.loc[rows, filled.any()]
-    names = cells.iloc[0].tolist()
-    # pandas heads the columns of a bare array 0, 1, 2, ...
-    numbered = len(names) > 1 and names == [str(i) for i in range(len(names))]
-    if (
-        (known := [n for n in names if n not in _MISSING])
-        and _are_numbers(known).all()
-        and not numbered
-    ):
-        raise DataError(
-            f"Line {n_above + 1} of {path} holds only numbers ({', '.join(names[:3])}), so it may "
-            "be a row and not a header. Put a line of column names above the rows."
+        parsing = csv_.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=self._on_odd_row
         )
-    return TextTable(path, names, cells.iloc[1:], separator, notes)
+        as_text = csv_.ConvertOptions(column_types=dict.fromkeys(self.keys, pa.string()))
+        try:
+            with self.place.open(compression="infer") as file:
+                for batch in csv_.open_csv(file, reading, parsing, as_text):
+                    columns = list(map(pc.utf8_trim_whitespace, batch.columns))
+                    filled = reduce(pc.or_, map(partial(pc.not_equal, ""), columns))
+                    table = pa.table(columns, self.keys)
+                    self.n_blank += filled.false_count
+                    yield table.filter(filled) if filled.false_count else table
+        except pa.ArrowInvalid as error:
+            self._find_odd_row(error)
 
+    def _on_odd_row(self, row: Any) -> str:
+        blank = not row.text.strip(f'{self.layout.separator} \t"\x1a')
+        self.n_blank += blank
+        return "skip" if blank else "error"
 
-def _check_widths(path: Path, separator: str, n_above: int) -> None:
-    """pandas pads a short line, and its last values would pass for missing ones."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = csv.reader(islice(file, n_above, None), delimiter=separator)
-        width = max(j + 1 for j, name in enumerate(next(lines)) if name.strip())
-        for cells in lines:
-            if len(cells) < width and "".join(cells).strip():
+    def _rows(self) -> Iterator[tuple[int, int, list[str]]]:
+        """Read the file again, slowly, for the sake of a line number."""
+        with lines_of(self.place, self.options) as lines:
+            above = self.layout.n_above
+            for first, last, cells in records(islice(lines, above, None), self.layout.separator):
+                yield first + above, last + above, cells
+
+    def _find_odd_row(self, error: Exception) -> None:
+        line = None
+        for line, _, cells in self._rows():
+            if len(cells) != self.layout.width:
                 raise DataError(
-                    f"Line {n_above + lines.line_num} of {path} has {len(cells)} cells, but the "
-                    f"header has {width}. Complete it, with empty cells for missing values."
+                    f"Line {line} of {self.place} has {len(cells)} cells, but the table has "
+                    f"{self.layout.width}. Correct or remove it, or check the --separator."
                 )
+        if line is not None:
+            raise DataError(f"{self.place} is no table ({error}). Check that its quotes close.")
 
-
-def _layout(path: Path, head: Sequence[str]) -> tuple[str, int]:
-    """Return the separator, and how many lines stand above the header."""
-    for separator in _SEPARATORS:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(head, delimiter=separator)]
-        filled = {i: [cell for cell in row if cell] for i, row in enumerate(rows) if any(row)}
-        if filled and (width := mode(len(rows[i]) for i in reversed(filled))) > 1:
-            break
-    if not filled:
-        raise DataError(f"{path} is empty. It needs a header line and rows of numbers.")
-    # A title is narrower than the table, or is one cell padded out. Only names can follow it.
-    wide = (i for i, cells in filled.items() if len(rows[i]) >= width and len(cells) > 1)
-    header = next(wide, min(filled))
-    return separator, min(filled) if _are_numbers(filled[header]).any() else header
-
-
-def _are_numbers(cells: Sequence[str]) -> pd.Series:
-    return pd.to_numeric(pd.Series(cells).str.replace(",", "."), errors="coerce").notna()
+    def _describe(self, key: str, row: int, value: str) -> str:
+        line, _, cells = next(islice(self._rows(), row, None))
+        hint = "Correct it, name it as missing with --na"
+        if re.fullmatch(r"[+-]?[\d.,]+", value):
+            hint = "Say which --decimal mark the file has, '.' or ','"
+        elif not any(cell[-1:].isdigit() for cell in cells):
+            hint = "Remove the line if it holds units or a heading"
+        return (
+            f"Column {key!r} of {self.place} holds {value!r} on line {line}, where a plain number "
+            f"is needed. {hint}, --exclude the column, or if it is --text, make it categorical."
+        )

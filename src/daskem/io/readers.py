@@ -1,96 +1,195 @@
-"""Data files, opened by their kind."""
+"""`daskem.read`: from paths, globs and URLs to one table."""
 
+import codecs
+import glob
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import zarr
+from daskem.errors import ArgumentError, DaskemError, DataError
+from daskem.io.array_files import open_hdf5, open_npy, open_zarr
+from daskem.io.csv_layout import TextOptions
+from daskem.io.csv_reader import open_csv
+from daskem.io.parquet import open_parquet
+from daskem.io.places import Location, Place
+from daskem.io.sheet import Sheet, listed
 
-from daskem.engine.tables import as_table
-from daskem.errors import DataError
-from daskem.io.csv_reader import read_csv
+_SUFFIXES = {
+    "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
+    "parquet": (".parquet", ".parq", ".pq"),
+    "zarr": (".zarr",),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".nc"),
+    "npy": (".npy",),
+}
+_ARRAYS: dict[str, Callable[..., Sheet]] = {"zarr": open_zarr, "hdf5": open_hdf5, "npy": open_npy}
+_OPTIONS = {
+    "csv": vars(TextOptions()).keys(),
+    "parquet": {"filters"},
+    "zarr": {"array"},
+    "hdf5": {"array"},
+    "npy": set(),
+}
 
-_TEXT = (".csv", ".tsv", ".txt")
 
+def read(
+    source: Location | Sequence[Location],
+    columns: Sequence[str | int] | None = None,
+    *,
+    format: str | None = None,
+    array: str | None = None,
+    filters: Any = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    na_values: Sequence[str] | None = None,
+    text: Sequence[str] | None = None,
+    encoding: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Sheet:
+    """Open Zarr, Parquet, `.npy`, HDF5 or CSV as a lazy table that any estimator takes as X.
 
-@dataclass(frozen=True)
-class Data:
-    rows: Any  # a DataFrame if the file names its columns, or else a Dask array
-    extras: dict[str, Any]  # such as `sample_weight`
-    columns: list[str]  # names, or positions from 0
-    notes: list[str]  # on whatever in the file is not used
+    Parameters
+    ----------
+    source : path, glob or fsspec URL, or a list of them
+        Several files follow each other in the order of their names, with 2 before 10.
+    columns : list, optional
+        Names, or positions from 0 where the file has none. By default a fit takes all that suit
+        its family, and warns of the others.
+    format : {"zarr", "parquet", "npy", "hdf5", "csv"}, optional
+        By default from the suffix.
+    array : str, optional
+        The array or group to read, within a Zarr group or an HDF5 file.
+    filters : list of (column, operator, value), or a pyarrow expression, optional
+        The rows of a Parquet dataset to keep.
+    separator, decimal, header, skip : optional
+        Settle a CSV file's separator, its decimal mark, whether it has a header, and how many
+        lines stand above the table. By default they are found from the file.
+    na_values, text : list of str, optional
+        More spellings of a missing value, and columns to keep as text.
+    encoding : str, optional
+        Of a CSV file. By default UTF-8.
+    storage_options : dict, optional
+        For fsspec. They travel to the workers, so keep credentials in the environment instead.
 
-
-def read_data(
-    path: Path,
-    columns: Sequence[str] | None,
-    extras: Mapping[str, str],
-    may_be_text: Callable[[str], bool] = lambda _: False,
-    text_levels: Mapping[int, bool] | None = None,
-) -> Data:
-    """Open `columns`, or all but those that `extras` names.
-
-    `text_levels` says, by position among them, whether a fitted categorical column is text.
+    Returns
+    -------
+    table
+        It has `columns`, `shape` and `to_dask_array()`. `table[["a", "b"]]` chooses columns, and
+        `table["a"]` is a Dask array.
     """
-    if not path.exists():
-        raise DataError(f"{path} does not exist. Give a local Zarr array, .npy file or .csv file.")
-    if is_text(path):
-        table = read_csv(path)
-        chosen, extras, notes = _choose(path, table.names, columns, extras)
-        known = {chosen[j]: text for j, text in (text_levels or {}).items() if j < len(chosen)}
-        frame = table.typed([*chosen, *extras.values()], list(filter(may_be_text, chosen)), known)
-        others = {role: frame[name] for role, name in extras.items()}
-        return Data(frame[chosen], others, chosen, table.notes + notes)
-    rows = as_table(_open_array(path)).rows
-    names = [str(i) for i in range(rows.shape[1])]
-    chosen, extras, notes = _choose(path, names, columns, extras)
-    selected = rows if chosen == names else rows[:, list(map(int, chosen))]
-    return Data(selected, {role: rows[:, int(j)] for role, j in extras.items()}, chosen, notes)
-
-
-def is_text(path: Path) -> bool:
-    return path.suffix.lower() in _TEXT and not path.is_dir()
-
-
-def _open_array(path: Path) -> Any:
-    if not path.is_dir() and path.suffix.lower() != ".npy":
-        raise DataError(f"Cannot tell what {path} is. Give a Zarr folder, a .npy or a .csv file.")
+    given = {
+        **{"array": array, "filters": filters, "separator": separator, "decimal": decimal},
+        **{"header": header, "skip": skip, "encoding": encoding},
+        **{"na_values": _texts(na_values), "text": _texts(text)},
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    sources: Any = source if isinstance(source, list | tuple) else [source]
+    roots = [Place.of(each, storage_options) for each in sources or [""]]
+    label = roots[0].label + f" and {len(roots) - 1} more" * (len(roots) > 1)
+    files = [file for root in roots for file in files_of(root)]
+    kind = _format(files, label) if format is None else format.lower()
+    if kind not in _OPTIONS:
+        raise ArgumentError(f"--format must be one of {listed(_OPTIONS)}, but got {format!r}.")
+    if unused := options.keys() - _OPTIONS[kind]:
+        raise ArgumentError(f"The option {min(unused)!r} does not apply to {kind}. Leave it out.")
     try:
-        opened = (
-            zarr.open(path.resolve(), mode="r") if path.is_dir() else np.load(path.resolve(), "r")
+        if kind == "csv":
+            sheet = open_csv(files, label, _text_options(options))
+        elif kind == "parquet":
+            sheet = open_parquet(files, replace(_base(files), label=label), **options)
+        else:
+            sheet = _stacked([_ARRAYS[kind](file, **options) for file in files], label)
+    except DaskemError:
+        raise
+    except Exception as error:  # each format and file system has errors of its own
+        raise DataError(
+            f"Cannot read {label} as {kind} ({type(error).__name__}: {error}). Check that it is "
+            "whole, or name its --format."
+        ) from error
+    if not len(sheet):
+        raise DataError(f"{label} has no rows. Check the path{' and filters' * bool(filters)}.")
+    return sheet if columns is None else sheet[[columns] if isinstance(columns, str) else columns]
+
+
+def files_of(root: Place) -> list[Place]:
+    """Return the files and Zarr stores at a path, or of a glob, but no hidden ones."""
+    if root.exists():
+        if not root.is_dir() or root.is_zarr() or root.suffix == ".zarr":
+            return [root]
+        paths = [p for p in root.fs.find(root.path) if not _hidden(p.removeprefix(root.path))]
+        files = [root.at(path) for path in sorted(paths, key=_natural)]
+    else:
+        paths = root.fs.glob(root.path) if glob.has_magic(root.path) else []
+        shown = (path for path in sorted(paths, key=_natural) if not _hidden(root.at(path).name))
+        files = list({f.path: f for path in shown for f in files_of(root.at(path))}.values())
+    if not files:
+        raise DataError(f"{root} does not exist, or holds no file. Check the path.")
+    return files
+
+
+def _hidden(path: str) -> bool:
+    return any(part.startswith((".", "_")) and "=" not in part for part in path.split("/"))
+
+
+def _natural(path: str) -> list[Any]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def names_a_format(file: Place) -> str | None:
+    name = re.sub(r"\.(gz|bz2|xz|zst)$", "", file.name.lower())
+    return next((kind for kind, ends in _SUFFIXES.items() if name.endswith(ends)), None)
+
+
+def _format(files: Sequence[Place], label: str) -> str:
+    kinds = {names_a_format(f) or ("zarr" if f.is_zarr() else None): f for f in files}
+    if len(kinds) > 1:
+        raise DataError(
+            f"{label} holds files of several formats, such as {listed(kinds.values(), str)}. "
+            "Choose some with a glob."
         )
-    except (EOFError, FileNotFoundError, ValueError) as error:
-        kind = "Zarr array" if path.is_dir() else ".npy file of numbers"
-        raise DataError(f"{path} is not a whole {kind} ({error}). Write it again.") from None
-    if isinstance(opened, zarr.Group):
-        arrays = ", ".join(str(path / name) for name in sorted(opened.keys())) or "it has none"
-        raise DataError(f"{path} is a Zarr group. Give one of its arrays: {arrays}.")
-    if len(shape := getattr(opened, "shape", ())) != 2:
-        raise DataError(f"{path} has shape {shape}. Save it as a 2-D array, (rows, columns).")
-    return opened
+    if (kind := next(iter(kinds))) is None:
+        raise DataError(f"Cannot tell what {label} is. Name its --format: {', '.join(_SUFFIXES)}.")
+    return kind
 
 
-def _choose(
-    path: Path, names: Sequence[str], columns: Sequence[str] | None, extras: Mapping[str, str]
-) -> tuple[list[str], dict[str, str], list[str]]:
-    """Return the chosen columns and the extras as the file spells them, and notes."""
-    extras = {role: find_column(path, names, name) for role, name in extras.items()}
-    if columns is None:
-        return [name for name in names if name not in extras.values()], extras, []
-    chosen = [find_column(path, names, name) for name in columns]
-    used = [*chosen, *extras.values()]
-    if len(set(used)) < len(used):
-        twice = next(name for name in used if used.count(name) > 1)
-        raise DataError(f"Column {twice!r} is chosen twice. Name it once.")
-    left_out = ", ".join(repr(name) for name in names if name not in used)
-    return chosen, extras, [f"Leaving out columns {left_out}"] if left_out else []
+def _base(files: Sequence[Place]) -> Place:
+    """Return the folder above all hive partitions."""
+    base = files[0].parent
+    while "=" in base.name or not all(
+        f.path.startswith(base.path.rstrip("/") + "/") for f in files
+    ):
+        if base.parent.path == base.path:
+            break
+        base = base.parent
+    return base
 
 
-def find_column(path: Path, names: Sequence[str], wanted: str) -> str:
-    alike = [wanted] if wanted in names else [n for n in names if n.casefold() == wanted.casefold()]
-    if len(alike) != 1:
-        listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
-        raise DataError(f"{path} has no column {wanted!r}. Its columns are {listed}.")
-    return alike[0]
+def _stacked(sheets: Sequence[Sheet], label: str) -> Sheet:
+    for sheet in sheets[1:]:
+        if sheet.stored != sheets[0].stored:
+            raise DataError(
+                f"{sheet.label} and {sheets[0].label} differ in their columns or in their type. "
+                "Give all files the same."
+            )
+    return replace(sheets[0], label=label, blocks=[b for sheet in sheets for b in sheet.blocks])
+
+
+def _texts(values: Any) -> list[str] | None:
+    return None if values is None else [*map(str, [values] if isinstance(values, str) else values)]
+
+
+def _text_options(given: Mapping[str, Any]) -> TextOptions:
+    options = TextOptions(**given)
+    if options.separator in ("tab", r"\t"):
+        options = replace(options, separator="\t")
+    if len((options.separator or ",").encode()) != 1 or options.decimal not in (None, ".", ","):
+        raise ArgumentError(
+            "The separator must be one character or 'tab', and the decimal mark '.' or ',', but "
+            f"got {options.separator!r} and {options.decimal!r}."
+        )
+    try:
+        return replace(options, encoding=codecs.lookup(options.encoding).name)
+    except LookupError:
+        raise ArgumentError(f"There is no encoding {options.encoding!r}. Try cp1252.") from None

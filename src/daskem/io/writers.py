@@ -1,101 +1,119 @@
-"""Labels, written in the input's order, a bounded number of chunks at a time."""
+"""Rows, written by the client in their order, so that workers need no access to the output."""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import csv
+import io
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-import dask.array as da
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
 import zarr
 
 from daskem.errors import ArgumentError
-from daskem.io.atomic import replacing
-from daskem.kernels.arrays import Array
+from daskem.io.atomic import check_writable, replacing
+from daskem.io.columns import NUMBER
+from daskem.io.places import Place
+from daskem.io.rows import MARK, Rows, as_text
+from daskem.io.zarr_writer import write_zarr
 
-_CHUNK_ROWS = 1 << 20
-_BATCH_ROWS = 1 << 23  # what one trip to the scheduler brings back
-_MARK = {"written_by": "daskem"}
+_ATTRIBUTE = "user.daskem"  # marks a file whose format has no room for that
 
 
 def check_output(
-    path: Path, overwrite: bool, is_ours: Callable[[Path], bool], *inputs: Path
+    place: Place, overwrite: bool, is_ours: Callable[[Place], bool], inputs: Iterable[Place]
 ) -> None:
-    """Find out before the work starts whether its result could be kept."""
+    """Raise before the work starts if its result could not be kept, or would destroy something."""
     for source in inputs:
-        one, other = path.resolve(), source.resolve()
-        if one.is_relative_to(other) or other.is_relative_to(one):
-            raise ArgumentError(f"--out {path} would change the input {source}. Choose another.")
-    if path.is_dir() and not (path.suffix.lower() == ".zarr" and _open_zarr(path) is not None):
-        raise ArgumentError(f"--out {path} is a folder. Name the file or store to write.")
-    if path.exists() and not overwrite and not is_ours(path):
-        raise ArgumentError(f"{path} exists. Choose another --out, or pass --overwrite.")
-    try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise ArgumentError(
-            f"Cannot write in {path.parent}: {error.strerror}. Create it, or choose another --out."
-        ) from None
+        if place.holds(source) or source.holds(place):
+            raise ArgumentError(f"Writing {place} would change {source}. Choose another name.")
+    if place.is_dir() and not (place.suffix == ".zarr" and place.is_zarr()):
+        if place.local or place.suffix != ".zarr" or not overwrite:  # half a store, if remote
+            raise ArgumentError(f"{place} is a folder. Name the file or store to write.")
+    elif place.exists() and not overwrite and not is_ours(place):
+        raise ArgumentError(f"{place} exists. Choose another --out, or pass --overwrite.")
+    check_writable(place)
 
 
-def _open_zarr(path: Path) -> Any:
-    try:
-        return zarr.open_array(path, mode="r")
-    except (OSError, ValueError):
-        return None
+def check_suffix(place: Place) -> None:
+    if place.suffix not in _WRITERS:
+        raise ArgumentError(f"--out must end in {', '.join(_WRITERS)}, but is {place}.")
 
 
-def is_labels_store(path: Path) -> bool:
-    store = _open_zarr(path) if path.is_dir() else None
-    return store is not None and dict(store.attrs) == _MARK
+def write_rows(place: Place, rows: Rows) -> None:
+    with replacing(place) as draft:
+        _WRITERS[place.suffix](draft, rows)
+        if draft.local and hasattr(os, "setxattr"):
+            with suppress(OSError):
+                os.setxattr(draft.path, _ATTRIBUTE, _stamp(draft))
 
 
-def labels_writer(path: Path) -> Callable[[Array], None]:
-    """Return the function that writes labels to `path`, by its suffix."""
-    if (write := _WRITERS.get(path.suffix.lower())) is None:
-        raise ArgumentError(f"--out must end in {', '.join(_WRITERS)}, but is {path}.")
-
-    def write_whole(labels: Array) -> None:
-        with replacing(path) as draft:
-            write(draft, labels)
-
-    return write_whole
-
-
-def _batches(labels: Array) -> Iterator[tuple[int, Array]]:
-    """Yield runs of whole chunks. The client writes them, so workers need no access to the path."""
-    ends = np.cumsum(labels.chunks[0] if isinstance(labels, da.Array) else [len(labels)]).tolist()
-    start = 0
-    for end in ends:
-        if end - start >= _BATCH_ROWS or end == ends[-1]:
-            yield start, np.asarray(labels[start:end])
-            start = end
+def is_output(place: Place) -> bool:
+    """Whether daskem wrote these rows."""
+    with suppress(AttributeError, OSError, ValueError):
+        if place.is_dir():
+            return MARK.items() <= dict(zarr.open(place.zarr_store(), mode="r").attrs).items()
+        if place.suffix == ".parquet":
+            with place.open() as file:
+                return (pq.read_metadata(file).metadata or {}).get(b"written_by") == b"daskem"
+        return place.local and os.getxattr(place.path, _ATTRIBUTE) == _stamp(place)
+    return False
 
 
-def _write_zarr(path: Path, labels: Array) -> None:
-    chunks = (max(min(_CHUNK_ROWS, len(labels)), 1),)
-    # With −1 as the fill value, a chunk that goes missing cannot pass for component 0.
-    store = zarr.create_array(
-        path, shape=labels.shape, chunks=chunks, dtype=labels.dtype, fill_value=-1
+def _stamp(place: Place) -> bytes:
+    info = place.fs.info(place.path)
+    return f"{info['size']} {info['mtime']}".encode()
+
+
+def _write_parquet(place: Place, rows: Rows) -> None:
+    first = next(tables := rows.tables())
+    with place.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
+        writer.add_key_value_metadata(MARK)
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_csv(place: Place, rows: Rows) -> None:
+    first = next(tables := rows.tables())
+    csv.writer(header := io.StringIO(), lineterminator="\n").writerow(
+        _defused(pa.array(first.column_names)).to_pylist()
     )
-    store.attrs.update(_MARK)
-    for start, batch in _batches(labels):
-        store[start : start + len(batch)] = batch
+    with place.open("wb") as file:
+        file.write(header.getvalue().encode())
+        for table in chain([first], tables):
+            safe = pa.table(list(map(_defused, table.columns)), table.column_names)
+            pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def _write_npy(path: Path, labels: Array) -> None:
-    header = {"descr": labels.dtype.str, "fortran_order": False, "shape": labels.shape}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for _, batch in _batches(labels):
-            batch.tofile(file)
+def _defused(values: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
+        return values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
+    text = as_text(values)
+    risky = pc.match_substring_regex(text, r"^([\t\r]|\s*[=+\-@＝＋－＠])")
+    risky = pc.and_not(risky, pc.match_substring_regex(text, NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
 
 
-def _write_csv(path: Path, labels: Array) -> None:
-    with path.open("w") as file:
-        file.write("label\n")
-        for _, batch in _batches(labels):
-            file.writelines(f"{label}\n" for label in batch.tolist())
+def _write_npy(place: Place, rows: Rows) -> None:
+    with place.open("wb") as file:
+        for i, batch in enumerate(rows.batches):
+            values, *others = batch.values()
+            if others or not isinstance(values, np.ndarray):
+                raise ArgumentError(
+                    f"{place} can hold one array of numbers, but there are {', '.join(batch)}. "
+                    "Write .parquet, .zarr or .csv."
+                )
+            if i == 0:
+                shape = rows.n_rows, *values.shape[1:]
+                header = {"descr": values.dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(values.tobytes())
 
 
-_WRITERS = {".zarr": _write_zarr, ".npy": _write_npy, ".csv": _write_csv}
+_WRITERS = {".zarr": write_zarr, ".parquet": _write_parquet, ".csv": _write_csv, ".npy": _write_npy}

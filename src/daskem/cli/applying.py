@@ -1,0 +1,162 @@
+"""The commands that take a saved model: `predict`, `score`, `update` and `sample`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskem.cli.clusters import connected
+from daskem.cli.data import open_data, report_columns, rows_writer
+from daskem.cli.options import Reading, Roles, Running, names_in
+from daskem.cli.outcomes import Outcome
+from daskem.cli.reports import columns_of, describe
+from daskem.cli.training import check_model_output, save
+from daskem.display.summary import print_model, print_score
+from daskem.engine import outputs
+from daskem.engine.streaming import in_order
+from daskem.errors import ArgumentError, ModelFileError
+from daskem.estimators import SoftKMeans, arguments, load
+from daskem.estimators.inputs import matched
+from daskem.io.columns import Fields, rebatched
+from daskem.io.places import Place
+from daskem.io.rows import Rows
+from daskem.io.sheet import Sheet
+from daskem.kernels.arrays import Array
+
+_SAMPLE_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    data: Sequence[str]
+    reading: Reading
+    running: Running
+    outcome: Outcome
+
+    def load(self) -> Any:
+        return load(self.model).set_params(device=(self.running.device or "auto").lower())
+
+    def open(self, estimator: Any, *others: str | None) -> Sheet:
+        sheet = matched(open_data(self.data, self.reading), estimator, filter(None, others))
+        report_columns(sheet, others, self.outcome)
+        return sheet
+
+
+def predict(
+    job: Job, out: str, overwrite: bool, keys: str | None, probabilities: bool, log_density: bool
+) -> None:
+    write = rows_writer(out, overwrite, [job.model, *job.data], job.outcome)
+    estimator = job.load()
+    k = estimator._model().n_components
+    headings = {"probabilities": [f"probability_{j}" for j in range(k)]}
+    if taken := {"label", "log_density", *headings, *headings["probabilities"]} & {*names_in(keys)}:
+        raise ArgumentError(f"The key {min(taken)!r} has the name of a result. Rename that column.")
+
+    def batches(sheet: Sheet, results: Array) -> Iterator[Fields]:
+        sizes = results.chunks[0]
+        beside = (
+            rebatched(sheet[names_in(keys)].as_stored(), sizes) if keys else repeat(pa.table({}))
+        )
+        for (block,), own in zip(in_order(results), beside, strict=False):
+            fields = dict(zip(own.column_names, own.columns, strict=True))
+            labels = block if block.ndim == 1 else np.nan_to_num(block[:, 0], nan=-1)
+            fields["label"] = labels.astype(np.int64)
+            fields |= {"log_density": block[:, 1]} if log_density else {}
+            yield fields | ({"probabilities": block[:, 2:]} if probabilities else {})
+
+    with connected(job.running):
+        sheet = job.open(estimator, *names_in(keys))
+        full = outputs.in_full(k * probabilities)
+        results = estimator._map(full if probabilities or log_density else outputs.LABELS, sheet)
+        write(Rows(batches(sheet, results), len(sheet), headings))
+
+
+def score(job: Job, weights: str | None) -> None:
+    estimator = job.load()
+    with connected(job.running):
+        sheet, kmeans = job.open(estimator, weights), isinstance(estimator, SoftKMeans)
+        model = estimator._model() if kmeans else estimator._density()
+        summary = estimator._total(estimator._table(sheet, weights), model)
+    total, n = float(summary.score), float(summary.weight)
+    report: dict[str, Any] = {"n_rows": len(sheet), "total_weight": n, "score": total / n}
+    if kmeans:
+        report |= {"log_likelihood": None, "free_energy": -total}
+    else:
+        p = estimator._n_parameters()
+        report |= {
+            "log_likelihood": total,
+            "bic": p * np.log(n) - 2 * total,
+            "aic": 2 * (p - total),
+        }
+    job.outcome.report |= {**report, "shares": (summary.counts / n).tolist()}
+    job.outcome.show = print_score
+
+
+def update(
+    job: Job,
+    roles: Roles,
+    out: str,
+    overwrite: bool,
+    batch_id: str | None,
+    rates: Mapping[str, float | None],
+) -> None:
+    source, place = Place.of(job.model), Place.of(out)
+    check_model_output(place, overwrite, list(map(Place.of, job.data)))
+    version, estimator = _version(source), job.load()
+    estimator.set_params(**{name: rate for name, rate in rates.items() if rate is not None})
+    if applied := batch_id not in getattr(estimator, "batch_ids_", ()):
+        with connected(job.running):
+            sheet = job.open(estimator, roles.weights, roles.labels)
+            estimator.partial_fit(
+                sheet, None, roles.weights, labels=roles.labels, batch_id=batch_id
+            )
+    else:
+        job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
+    if place.holds(source) and _version(source) != version:
+        raise ModelFileError(f"Something else has changed {source} meanwhile. Run this again.")
+    if applied or not place.holds(source):
+        save(estimator, place)
+    job.outcome.report |= {"model": place.label, "applied": applied, **describe(estimator)}
+    job.outcome.show = print_model
+
+
+def _version(place: Place) -> str:
+    place.fs.invalidate_cache()
+    return str(place.fs.ukey(place.resolved().path))
+
+
+def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int | None) -> None:
+    write, estimator = rows_writer(out, overwrite, [job.model], job.outcome), job.load()
+    if isinstance(estimator, SoftKMeans):
+        raise ArgumentError("soft-kmeans has no density to draw from. Fit a Gaussian mixture.")
+    names = list(map(str, getattr(estimator, "feature_names_in_", ())))
+    if labels and "label" in names:
+        raise ArgumentError("The model has a column 'label' of its own. Leave --labels out.")
+    estimator.set_params(random_state=(seed := arguments.seed(seed)))
+    drawn = estimator.sample(n, chunks=max(_SAMPLE_CELLS // estimator.n_features_in_, 1))
+
+    def fields(rows: Array, components: Array) -> Fields:
+        own = {"rows": rows}
+        if rows.dtype.kind not in "biuf":
+            own = dict(
+                zip(names or map(str, range(rows.shape[1])), map(_typed, rows.T), strict=True)
+            )
+        return own | ({"label": components} if labels else {})
+
+    with connected(job.running):
+        write(Rows((fields(*pair) for pair in in_order(*drawn)), n, {"rows": names}))
+    job.outcome.report |= {"columns": columns_of(estimator), "seed": seed}
+
+
+def _typed(column: Array) -> Any:
+    values = pd.Series(column).infer_objects()
+    return (
+        values.to_numpy()
+        if values.dtype.kind in "biuf"
+        else pa.array(values.astype(str), pa.string())
+    )

@@ -1,0 +1,67 @@
+"""Where a command runs."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from daskem.cli.options import Running
+from daskem.engine.schedulers import active_scheduler
+from daskem.errors import ArgumentError, ClusterError
+
+_TIMEOUT, _DASKS_OWN = "5s", "30s"
+
+
+@contextmanager
+def connected(running: Running) -> Iterator[None]:
+    if running.workers and running.scheduler:
+        raise ArgumentError("Give --workers or --scheduler, and not both.")
+    configured = dask.config.get("scheduler-address", None) or dask.config.get(
+        "scheduler-file", None
+    )
+    with ExitStack() as stack:
+        if running.workers:
+            cluster = LocalCluster(
+                n_workers=running.workers,
+                threads_per_worker=max(CPU_COUNT // running.workers, 1),
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,  # a task's error reaches the client in any case
+            )
+            client = Client(stack.enter_context(cluster), set_as_default=False)
+        elif address := running.scheduler or configured:
+            client = _client(address)
+        else:
+            yield
+            return
+        stack.callback(client.close)
+        with client.as_current():
+            if not client.nthreads():
+                print("waiting for workers", file=sys.stderr, flush=True)
+                client.wait_for_workers(1)
+            active_scheduler()  # checks the installs before any data is opened
+            yield
+
+
+def _client(address: str) -> Client:
+    is_file = Path(address).is_file()
+    if not is_file and ":" not in address:
+        raise ClusterError(
+            f"{address} is no scheduler file, and no address such as tcp://host:8786."
+        )
+    timeout = dask.config.get("distributed.comm.timeouts.connect")
+    where = {"scheduler_file" if is_file else "address": address}
+    try:
+        with dask.config.set({"scheduler-address": None}):
+            timeout = _TIMEOUT if timeout == _DASKS_OWN else timeout
+            return Client(**where, timeout=timeout, set_as_default=False)
+    except (LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ClusterError(
+            f"Cannot reach a scheduler at {address} ({error}). Check --scheduler and Dask's TLS "
+            "settings, or leave it out to use this machine's threads."
+        ) from None

@@ -1,0 +1,91 @@
+"""DATA and its flags as a table, and rows on their way to --out."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from daskem.cli.options import Reading, names_in
+from daskem.cli.outcomes import Outcome
+from daskem.display.progress import progress_display
+from daskem.errors import ArgumentError
+from daskem.io.columns import Fields
+from daskem.io.places import Place
+from daskem.io.readers import read
+from daskem.io.rows import Rows
+from daskem.io.sheet import Sheet, listed
+from daskem.io.writers import check_output, check_suffix, is_output, write_rows
+
+_TEST = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.+?)\s*")
+_LOG_SECONDS = 10
+
+
+def open_data(paths: Sequence[str], flags: Reading) -> Sheet:
+    sheet = read(
+        paths,
+        format=flags.format,
+        array=flags.array,
+        filters=[*map(_test, flags.filter)] if flags.filter else None,
+        separator=flags.separator,
+        decimal=flags.decimal,
+        header=flags.header,
+        skip=flags.skip,
+        na_values=flags.na or None,
+        text=names_in(flags.text) or None,
+        encoding=flags.encoding,
+    )
+    excluded = {column for name in names_in(flags.exclude) for column in sheet.find(name)}
+    stored = (replace(c, aside="excluded") if c in excluded else c for c in sheet.stored)
+    sheet = replace(sheet, stored=tuple(stored))
+    if flags.columns is None:
+        return sheet
+    return sheet[[c.name for c in sheet[names_in(flags.columns)].selected if c.aside != "excluded"]]
+
+
+def _test(text: str) -> tuple[str, str, Any]:
+    if not (found := _TEST.fullmatch(text)):
+        raise ArgumentError(
+            f"--filter must be like 'year>=2024' or 'town in a,b', but is {text!r}."
+        )
+    name, operator, value = found[1], found[2].strip(), found[3]
+    return name, operator, names_in(value) if operator.endswith("in") else value.strip("'\"")
+
+
+def report_columns(sheet: Sheet, others: Iterable[str | None], outcome: Outcome) -> None:
+    used = {*sheet.columns, *(c.name for name in others if name for c in sheet.find(name))}
+    left_out = [column.name for column in sheet.stored if column.name not in used]
+    if left_out and not any(line.startswith("Leaving out") for line in outcome.warnings):
+        outcome.warn(f"Leaving out {listed(left_out)}.")
+    outcome.report |= {"columns": sheet.columns, "left_out": left_out}
+
+
+def rows_writer(
+    out: str, overwrite: bool, inputs: Iterable[str], outcome: Outcome
+) -> Callable[[Rows], None]:
+    """Check `out` now, and return the function that writes it."""
+    check_suffix(place := Place.of(out))
+    check_output(place, overwrite, is_output, map(Place.of, inputs))
+
+    def counted(rows: Rows) -> Iterator[Fields]:
+        with progress_display(outcome.verbose) as display:
+            n_done, said = 0, time.monotonic()
+            display.start("writing", rows.n_rows)
+            for batch in rows.batches:
+                yield batch
+                display.advance(n_rows := len(next(iter(batch.values()))))
+                n_done += n_rows
+                if time.monotonic() > said + _LOG_SECONDS:
+                    display.say(f"{n_done:,} of {rows.n_rows:,} rows written")
+                    said = time.monotonic()
+
+    def write(rows: Rows) -> None:
+        batches = counted(rows)
+        try:
+            write_rows(place, replace(rows, batches=batches))
+        finally:
+            batches.close()  # type: ignore[attr-defined]
+        outcome.report |= {"out": place.label, "n_rows": rows.n_rows}
+        outcome.show = lambda _: print(f"Wrote {rows.n_rows:,} rows to {place}")
+
+    return write

@@ -1,0 +1,162 @@
+"""Flags, in the groups that commands share. Nothing here imports anything heavy."""
+
+import csv
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import Annotated, Any, get_type_hints
+
+from typer import Argument, Option
+
+FAMILIES = [
+    *("gaussian", "bayesian-gaussian", "soft-kmeans", "student-t", "log-normal", "exponential"),
+    *("gamma", "beta", "dirichlet", "von-mises-fisher", "poisson", "negative-binomial"),
+    *("bernoulli", "binomial", "categorical", "multinomial"),
+    *("hurdle-exponential", "hurdle-gamma", "hurdle-log-normal", "hurdle-beta"),
+]
+
+
+def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, metavar=metavar, show_default=False, **settings)
+
+
+def switch(name: str, text: str) -> Any:
+    return Option(name, help=text)
+
+
+DataPaths = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Zarr, Parquet, .npy, HDF5 or CSV: paths, globs or URLs."),
+]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file or a checkpoint.")]
+ModelOut = Annotated[str, option("The model file to write.", "FILE")]
+RowsOut = Annotated[str, option("Where to write: .zarr, .parquet, .csv or .npy.", "PATH")]
+Keys = Annotated[str | None, option("Columns to copy to the output, with their types.", "A,B")]
+Seed = Annotated[int | None, option("Repeats a run. Default: a new one.", min=0)]
+Overwrite = Annotated[bool, switch("--overwrite", "Replace an --out that daskem did not write.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    columns: Annotated[str | None, option("Columns to use: names, or positions from 0.", "A,B")] = (
+        None
+    )
+    exclude: Annotated[str | None, option("Columns not to use.", "A,B")] = None
+    array: Annotated[str | None, option("The array within a Zarr group or HDF5 file.", "NAME")] = (
+        None
+    )
+    filter: Annotated[
+        list[str] | None, option("Parquet rows to keep, as in 'year>=2024'. Repeat it.", "TEST")
+    ] = None
+    format: Annotated[str | None, option("Default: from the suffix.", "NAME")] = None
+    separator: Annotated[str | None, option("Of CSV: one character, or tab.", "CHAR")] = None
+    decimal: Annotated[str | None, option("The decimal mark of CSV: . or ,", "CHAR")] = None
+    header: Annotated[bool | None, option("Whether CSV has a line of names.")] = None
+    skip: Annotated[int | None, option("Lines above the table in CSV.", min=0)] = None
+    na: Annotated[list[str] | None, option("Also a missing value in CSV. Repeat it.", "TEXT")] = (
+        None
+    )
+    text: Annotated[str | None, option("Columns of CSV to keep as text.", "A,B")] = None
+    encoding: Annotated[str | None, option("Of CSV. Default: utf-8.", "NAME")] = None
+
+
+@dataclass(frozen=True)
+class Roles:
+    weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None
+    labels: Annotated[
+        str | None, option("Known components, from 0; -1 or empty if unknown.", "COLUMN")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Modelling:
+    """Each goes to whichever estimator or family has an argument of its name."""
+
+    family: Annotated[
+        list[str] | None,
+        option(
+            f"One of {', '.join(FAMILIES)}. Default: gaussian. For a mixed table, repeat it "
+            "with each family's columns; one without a list takes the rest.",
+            "NAME[:A,B]",
+        ),
+    ] = None
+    spec: Annotated[str | None, option("Or a TOML file that maps columns to families.", "FILE")] = (
+        None
+    )
+    covariance: Annotated[
+        str | None, option("full, tied, diag, spherical, or one of mclust's 14 codes.", "NAME")
+    ] = None
+    reg_covar: Annotated[float | None, option("Added to covariances' diagonals.", min=0)] = None
+    beta: Annotated[float | None, option("For soft-kmeans; 0 is hard.", min=0)] = None
+    dof: Annotated[float | None, option("For student-t. Default: estimated.")] = None
+    dispersion: Annotated[float | None, option("For negative-binomial. Default: estimated.")] = None
+    trials: Annotated[int | None, option("For binomial: the trials of every row.")] = None
+    trials_column: Annotated[str | None, option("Or those of each row.", "COLUMN")] = None
+    unseen: Annotated[str | None, option("What a new level is: error (default) or missing.")] = None
+    prior: Annotated[bool | None, switch("--prior", "Use the family's conjugate prior.")] = None
+    weight_concentration_prior: Annotated[
+        float | None, option("α of the Dirichlet prior on the weights.")
+    ] = None
+    noise: Annotated[bool | None, switch("--noise", "Add a uniform component for outliers.")] = None
+    missing: Annotated[str | None, option("marginalize (default), omit or raise.")] = None
+    seed: Seed = None
+    n_init: Annotated[int | None, option("Searches to run. Default: 1.", min=1)] = None
+    max_iter: Annotated[int | None, option("The most iterations. Default: 500.", min=0)] = None
+    tol: Annotated[float | None, option("Stop at a smaller gain per row.", min=0)] = None
+    search: Annotated[bool | None, option("Search for the start. Default: yes.")] = None
+    accelerate: Annotated[bool | None, option("Extrapolate EM's steps. Default: yes.")] = None
+    cache: Annotated[bool | None, option("Keep the data in memory. Default: if it fits.")] = None
+
+
+@dataclass(frozen=True)
+class Keeping:
+    checkpoint: Annotated[
+        str | None, option("Written after every pass. The same command resumes from it.", "FILE")
+    ] = None
+    require_convergence: Annotated[
+        bool, switch("--require-convergence", "Otherwise save the model, but exit with 4.")
+    ] = False
+    overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class Running:
+    workers: Annotated[int | None, option("Local processes. Default: threads.", min=1)] = None
+    scheduler: Annotated[
+        str | None, option("A Dask scheduler's address, or its scheduler file.", "ADDRESS")
+    ] = None
+    device: Annotated[str | None, option("Where workers compute: cpu (default) or cuda.")] = None
+
+
+@dataclass(frozen=True)
+class Telling:
+    json: Annotated[bool, switch("--json", "Print one JSON object on standard output.")] = False
+    quiet: Annotated[bool, switch("--quiet", "Show no progress.")] = False
+    debug: Annotated[bool, switch("--debug", "Show an error's traceback.")] = False
+
+
+def spread(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer each field of a command's groups as a flag, and hand it the groups."""
+    hints = get_type_hints(command, include_extras=True)
+    groups: dict[str, Any] = {name: cls for name, cls in hints.items() if is_dataclass(cls)}
+    members = {name: inspect.signature(cls).parameters for name, cls in groups.items()}
+    flags = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for name, own in inspect.signature(command).parameters.items()
+        for flag in members.get(name, {name: own}).values()
+    ]
+
+    @wraps(command)
+    def flat(**given: Any) -> None:
+        made = {name: groups[name](**{k: given.pop(k) for k in members[name]}) for name in groups}
+        command(**given, **made)
+
+    flat.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    flat.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return flat
+
+
+def names_in(text: str | None) -> list[str]:
+    """Split a list at its commas. A name that holds one goes in double quotes."""
+    return [name.strip() for row in csv.reader([text or ""], skipinitialspace=True) for name in row]

@@ -1,0 +1,127 @@
+"""`fit` and `select`."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from daskem.cli.clusters import connected
+from daskem.cli.data import open_data, report_columns
+from daskem.cli.models import build_estimator, choices_of, features, structure_of
+from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, names_in
+from daskem.cli.outcomes import Outcome
+from daskem.cli.reports import describe
+from daskem.display.summary import print_model, print_selection
+from daskem.errors import ArgumentError, ModelFileError
+from daskem.estimators import MixtureSearch, SoftKMeans
+from daskem.io.archive import MODEL, is_archive
+from daskem.io.places import Place
+from daskem.io.sheet import Sheet
+from daskem.io.writers import check_output
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Sequence[str]
+    out: str | None
+    modelling: Modelling
+    roles: Roles
+    keeping: Keeping
+    reading: Reading
+    running: Running
+    outcome: Outcome
+
+    def __post_init__(self) -> None:
+        inputs = [Place.of(path) for path in (*self.data, self.modelling.spec) if path]
+        if self.keeping.checkpoint is not None:  # the fit refuses a file that is no checkpoint
+            check_output(checkpoint := Place.of(self.keeping.checkpoint), True, bool, inputs)
+            inputs.append(checkpoint)
+        if self.out is not None:
+            check_model_output(Place.of(self.out), self.keeping.overwrite, inputs)
+
+    def open(self) -> Sheet:
+        choices, others = choices_of(self.modelling), [*filter(None, vars(self.roles).values())]
+        sheet = features(open_data(self.data, self.reading), choices, others)
+        report_columns(sheet, others, self.outcome)
+        return sheet
+
+    def estimator(self, sheet: Sheet, k: int, **changes: Any) -> Any:
+        flags = vars(replace(self.modelling, family=None, spec=None, **changes))
+        flags |= {"device": self.running.device}
+        return build_estimator(choices_of(self.modelling), k, flags, sheet)
+
+    def run(self, estimator: Any, sheet: Sheet) -> Any:
+        estimator.set_params(verbose=int(self.outcome.verbose), checkpoint=self.keeping.checkpoint)
+        return estimator.fit(sheet, sample_weight=self.roles.weights, labels=self.roles.labels)
+
+    def finish(self, estimator: Any) -> None:
+        estimator.set_params(verbose=0, verbose_interval=10)
+        if self.out is not None:
+            save(estimator, Place.of(self.out))
+        self.outcome.report |= {
+            "model": self.out and Place.of(self.out).label,
+            **describe(estimator),
+        }
+        if self.keeping.require_convergence and not estimator.converged_:
+            self.outcome.fail(4, "The fit did not converge. Raise --max-iter, or --tol.")
+
+
+def check_model_output(place: Place, overwrite: bool, inputs: Sequence[Place]) -> None:
+    if place.is_dir():
+        raise ArgumentError(f"{place} is a folder. Name the model file to write.")
+    check_output(place, overwrite, lambda each: is_archive(each, MODEL), inputs)
+
+
+def save(estimator: Any, place: Place) -> None:
+    """Save a model that may have taken hours: elsewhere, if its own place now fails."""
+    try:
+        estimator.save(place)
+    except OSError as error:
+        estimator.save(rescue := Path(tempfile.mkdtemp(prefix="daskem-")) / place.name)
+        reason = error.strerror or error
+        raise ModelFileError(
+            f"Cannot write {place}: {reason}. The model is in {rescue}."
+        ) from error
+
+
+def fit(job: Job, k: int) -> None:
+    with connected(job.running):
+        estimator = job.estimator(sheet := job.open(), k).set_params(verbose_interval=1)
+        job.finish(job.run(estimator, sheet))
+    job.outcome.show = print_model
+
+
+def select(job: Job, components: str, settings: Mapping[str, Any]) -> None:
+    grid: dict[str, Any] = {"n_components": _numbers(components)}
+    structures = list(dict.fromkeys(map(structure_of, names_in(job.modelling.covariance))))
+    with connected(job.running):
+        sheet = job.open()
+        each = [job.estimator(sheet, 1, covariance=name or None) for name in structures or [""]]
+        if isinstance(each[0], SoftKMeans):
+            raise ArgumentError("soft-kmeans has no likelihood to select by. Use another --family.")
+        if len(each) > 1:
+            key = "covariance_type" if hasattr(each[0], "covariance_type") else "family"
+            grid[key] = [getattr(estimator, key) for estimator in each]
+        search = job.run(MixtureSearch(each[0], grid, **settings), sheet)
+        job.finish(search.best_estimator_)
+    results = search.results_
+    if len(each) > 1:
+        results.insert(1, "covariance", [structures[grid[key].index(v)] for v in results.pop(key)])
+    table = json.loads(results.sort_values("rank").to_json(orient="records", double_precision=15))
+    best = {name: table[0][name] for name in ("n_components", "covariance") if name in table[0]}
+    found = {"criterion": search.criterion, "best": best, "results": table}
+    job.outcome.report |= {**found, "n_passes": search.n_passes_, "seed": search.seed_}
+    job.outcome.show = print_selection
+
+
+def _numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,6})\s*(?:(?:-|\.\.|:)\s*(\d{1,6})\s*)?", part)
+        if not found or not 0 < int(found[1]) <= int(found[2] or found[1]):
+            raise ArgumentError(f"-k must be like 1-9 or 2,4,8, but is {text!r}.")
+        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return sorted(set(numbers))

@@ -1,0 +1,199 @@
+"""Rows in files, of any format: what `daskem.read` returns."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+
+from daskem.engine.blocks import plain
+from daskem.engine.recipes import fresh_name
+from daskem.engine.tables import Table
+from daskem.errors import ArgumentError, DaskemError, DataError, InputWarning
+from daskem.families.header import Header, TextError
+from daskem.io.columns import Block, Column, Fields, as_arrow, as_rows, common_dtype
+from daskem.kernels.arrays import Array
+
+
+@dataclass(frozen=True, repr=False)
+class Sheet:
+    """A lazy table that any estimator takes as X. `sheet[["a", "b"]]` chooses columns."""
+
+    label: str
+    stored: tuple[Column, ...]
+    blocks: Sequence[Block]
+    named: bool = True  # or else the columns are called by their positions
+    chosen: tuple[Column, ...] | None = None
+
+    @property
+    def selected(self) -> tuple[Column, ...]:
+        return self.chosen or tuple(column for column in self.stored if not column.aside)
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.selected]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.selected)
+
+    def __len__(self) -> int:
+        return sum(block.n_rows for block in self.blocks)
+
+    def __repr__(self) -> str:
+        return f"<{self.label}: {len(self):,} rows of {listed(self.columns)}>"
+
+    def __getitem__(self, names: Any) -> Any:
+        """Choose a list of columns, or return one as a Dask array."""
+        if np.isscalar(names):
+            return self[[names]].to_dask_array()[:, 0]
+        chosen = tuple(column for name in names for column in self.find(name))
+        if twice := [name for name, n in Counter(c.name for c in chosen).items() if n > 1]:
+            raise ArgumentError(f"Column {twice[0]!r} is chosen twice. Name it once.")
+        if not chosen:
+            raise ArgumentError("No column is chosen. Name at least one.")
+        return replace(self, chosen=chosen)
+
+    def to_dask_array(self) -> da.Array:
+        """Return the columns of numbers."""
+        return self.features(lambda _: False).table({}).rows
+
+    def find(self, name: str | int) -> list[Column]:
+        """Return a column by its name, in any letter case, or all columns of a field of lists."""
+        by_name, by_case, by_field = self._index
+        found = by_name.get(name := str(name)) or by_case.get(name.casefold())
+        if found and len(found) > 1:
+            raise DataError(f"{self.label} has {len(found)} columns named {name!r}. Rename them.")
+        if found := found or by_field.get(name.casefold()):
+            return found
+        names = listed(column.name for column in self.stored)
+        raise DataError(f"{self.label} has no column {name!r}. Its columns are {names}.")
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, list[Column]], ...]:
+        indexes: tuple[dict[str, list[Column]], ...] = {}, {}, {}
+        for column in self.stored:
+            field = None if column.index is None else column.field.casefold()
+            keys = column.name, column.name.casefold(), field
+            for index, key in zip(indexes, keys, strict=True):
+                if key is not None:
+                    index.setdefault(key, []).append(column)
+        return indexes
+
+    def features(self, takes_text: Callable[[str], bool], others: Iterable[str] = ()) -> Self:
+        """Choose what to fit, unless that is done. `others` have another use, such as weights."""
+        if self.chosen:
+            return replace(self, chosen=tuple(self._usable(c, takes_text) for c in self.chosen))
+        taken = {column.name for name in others for column in self.find(name)}
+        reasons = {
+            c.name: c.aside
+            or ("" if _numeric(c) or c.fault or takes_text(c.name) else "no numbers")
+            for c in self.stored
+            if c.name not in taken
+        }
+        left_out = [f"{name!r} ({reason})" for name, reason in reasons.items() if reason]
+        if not (names := [name for name, reason in reasons.items() if not reason]):
+            raise DataError(
+                f"{self.label} has no column to fit: {listed(left_out, str) or 'all have a use'}. "
+                "Check its separator, or give text the categorical family."
+            )
+        sheet = self[names].features(takes_text)
+        if left_out:
+            warnings.warn(f"Leaving out {listed(left_out, str)}.", InputWarning, stacklevel=2)
+        return sheet
+
+    def for_levels(self, is_text: Mapping[int, bool]) -> Self:
+        """Read columns as a fit did. It knows of each categorical one whether it has text."""
+        chosen = (
+            replace(c, as_text=is_text[j]) if j in is_text else self._usable(c, lambda _: False)
+            for j, c in enumerate(self.selected)
+        )
+        return replace(self, chosen=tuple(chosen))
+
+    def _usable(self, column: Column, takes_text: Callable[[str], bool]) -> Column:
+        if not column.dtype and takes_text(column.name) and not column.blurred:
+            return replace(column, as_text=True)
+        if _numeric(column):
+            return column
+        raise TextError(
+            column.fault
+            or f"Column {column.name!r} of {self.label} holds {column.type}, and no numbers. Give "
+            "it the categorical family, or leave it out with --columns or --exclude."
+        )
+
+    def table(self, extras: Mapping[str, str]) -> Table:
+        """Return the chosen columns, with the extras that other columns hold, from one read."""
+        columns, sizes = self.selected, tuple(block.n_rows for block in self.blocks)
+        others = [self[[name]].features(lambda _: False).selected for name in extras.values()]
+        if any(len(group) > 1 for group in others):
+            raise DataError(f"Each of {listed(extras.values())} must be one column, not a list.")
+        blocks = np.empty((len(sizes), 1), object)
+        blocks[:, 0] = self.blocks
+        read = da.from_array(blocks, 1, name=False).map_blocks(
+            _Reader((columns, *others)), name=fresh_name("read"), meta=blocks[:0]
+        )
+
+        def part(i: int, group: Sequence[Column]) -> da.Array:
+            meta, chunks = np.empty((0, 0), common_dtype(group)), (sizes, (len(group),))
+            return read.map_blocks(_pick, i, name=fresh_name("rows"), chunks=chunks, meta=meta)
+
+        names = tuple(self.columns) if self.named else tuple(range(len(columns)))
+        text = frozenset(j for j, column in enumerate(columns) if column.as_text)
+        found = {role: part(i + 1, others[i])[:, 0] for i, role in enumerate(extras)}
+        positions = (
+            ()
+            if self.named or self.columns == [c.name for c in self.stored]
+            else tuple(self.columns)
+        )
+        return Table(part(0, columns), found, Header(names, text), True, positions)
+
+    def as_stored(self) -> Iterator[pa.Table]:
+        """Yield the chosen columns with their own types, read by this process."""
+        if blurred := [column for column in self.selected if column.blurred]:
+            raise DataError(blurred[0].fault)
+        for block in self.blocks:
+            fields = _fields(block, self.selected)
+            yield pa.table({column.name: as_arrow(column.of(fields)) for column in self.selected})
+
+
+@dataclass(frozen=True)
+class _Reader:
+    groups: tuple[Sequence[Column], ...]
+
+    def __dask_tokenize__(self) -> int:
+        return id(self)
+
+    def __call__(self, blocks: Array) -> tuple[Array, ...]:
+        fields = _fields(blocks.item(), [column for group in self.groups for column in group])
+        rows, *others = (as_rows(fields, group) for group in self.groups)
+        return rows, *map(plain, others)
+
+
+def _pick(parts: Sequence[Array], i: int) -> Array:
+    return parts[i]
+
+
+def _fields(block: Block, columns: Sequence[Column]) -> Fields:
+    try:
+        return block.read(list(dict.fromkeys(column.field for column in columns)))
+    except DaskemError:
+        raise
+    except Exception as error:  # each codec and file system has errors of its own
+        raise DataError(
+            f"Cannot read {block.label} ({type(error).__name__}: {error}). Check that it is whole, "
+            "unchanged, and within the workers' reach."
+        ) from error
+
+
+def _numeric(column: Column) -> bool:
+    return column.dtype is not None or column.numerals
+
+
+def listed(names: Iterable[Any], spell: Callable[[Any], str] = repr) -> str:
+    names = list(names)
+    return ", ".join(map(spell, names[:30])) + f" and {len(names) - 30:,} more" * (len(names) > 30)

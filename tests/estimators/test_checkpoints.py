@@ -1,0 +1,267 @@
+import json
+import shutil
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from scipy import sparse
+from sklearn.base import clone
+
+from daskem import (
+    BayesianGaussianMixture,
+    GaussianMixture,
+    Mixture,
+    MixtureSearch,
+    SoftKMeans,
+    families,
+    load,
+    priors,
+)
+from daskem.errors import CheckpointError, DataError, ModelFileError
+from daskem.estimators import checkpoints
+from daskem.io.archive import CHECKPOINT
+from tests.families.catalogue import CASES
+from tests.families.test_mixed_tables import table
+from tests.helpers import CountingStore, bits, blobs
+from tests.io.stored.checkpointed import FITS
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+STORED = Path(__file__).parents[1] / "io" / "stored"
+X = blobs(600, gap=2)[0]
+
+
+@dataclass(frozen=True)
+class Spot:
+    at: np.ndarray
+
+
+@dataclass(frozen=True)
+class Own(families.Family):
+    distance: object = lambda gaps: gaps**2 / 2
+
+    params_type = Spot
+
+    def initial(self, rows, resp):
+        return Spot(resp.T @ rows / resp.sum(axis=0)[:, None])
+
+    def log_density(self, params, rows):
+        return -self.distance(rows[:, None] - params.at).sum(axis=2)
+
+    def statistics(self, params, rows, resp):
+        return resp.T @ np.column_stack([rows, np.ones(len(rows))])
+
+    def maximize(self, params, stats, fixed):
+        return Spot(stats[:, :-1] / stats[:, -1:])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.ckpt"
+
+
+def each_checkpoint(model, rows, path, monkeypatch):
+    """Fit, and return the checkpoint as it was after each pass."""
+    copies, write = [], checkpoints.write_archive
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            checkpoints, "write_archive", lambda *a: (write(*a), copies.append(path.read_bytes()))
+        )
+        model.set_params(checkpoint=path).fit(rows)
+    return copies
+
+
+def mixed():
+    frame = table()[0][:600]
+    text = [name for name in frame if frame[name].dtype.kind not in "if"]
+    parts = {tuple(text): families.Categorical(), "spent": families.Hurdle(families.Gamma())}
+    rest = tuple(name for name in frame if name not in (*text, "spent"))
+    return Mixture(families.Product(parts | {rest: families.Gaussian()}), 3), frame
+
+
+RESUMED = {
+    "previews": lambda: (GaussianMixture(3, n_init=2), blobs(200_000, d=2, gap=1.5)[0]),
+    "noise": lambda: (
+        GaussianMixture(3, covariance_type="VVE", noise=True, prior=priors.NormalInverseWishart()),
+        X,
+    ),
+    "held": lambda: (
+        GaussianMixture(3, weights_init=[0.2, 0.3, 0.5], fixed={"weights": [0]}),
+        X.astype("float32"),
+    ),
+    "bayesian": lambda: (BayesianGaussianMixture(4, search=False), X),
+    "k-means": lambda: (SoftKMeans(4, search=False), X),
+    "sparse": lambda: (Mixture(families.Poisson(), 3), sparse.csr_array(abs(X).round())),
+    "mixed": mixed,
+    "own": lambda: (Mixture(Own(), 3, search=False), X),
+    **{
+        name: lambda case=case: (Mixture(case.family, 3, search=False), case.rows(300))
+        for name, case in CASES.items()
+    },
+}
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_resuming_after_any_pass_changes_no_bit(name, path, monkeypatch):
+    model, rows = RESUMED[name]()
+    model.set_params(max_iter=7, tol=0)  # and no seed
+    copies = each_checkpoint(model, rows, path, monkeypatch)
+    assert len(copies) >= 9
+    assert bits(
+        clone(model).set_params(checkpoint=None, random_state=model.seed_).fit(rows)
+    ) == bits(model)
+    for copy in copies:
+        path.write_bytes(copy)
+        resumed = clone(model).fit(rows)
+        assert (bits(resumed), resumed.n_passes_) == (bits(model), model.n_passes_)
+
+
+def test_a_search_resumes_too(path, monkeypatch):
+    grid = {"n_components": [2, 3, 700]}  # the last one fails
+    base = GaussianMixture(max_iter=3, search=False)
+    search = MixtureSearch(base, grid, criterion="heldout", n_repeats=2)
+    for copy in each_checkpoint(search, X, path, monkeypatch):
+        path.write_bytes(copy)
+        resumed = clone(search).fit(X)
+        pd.testing.assert_frame_equal(resumed.results_, search.results_, check_exact=True)
+        assert (bits(resumed), resumed.n_passes_) == (bits(search), search.n_passes_)
+
+
+def test_a_resumed_fit_reads_only_what_is_left(tmp_path, path, monkeypatch):
+    zarr.create_array(store := CountingStore(tmp_path / "x"), data=X, chunks=(100, 3))
+    rows = zarr.open_array(store)
+    model = GaussianMixture(3, cache=False, search=False, max_iter=5, tol=0)
+    copies = each_checkpoint(model, rows, path, monkeypatch)
+    assert store.sweeps(6) == len(copies)
+    for n_done, copy in enumerate(copies, 1):
+        path.write_bytes(copy)
+        model.fit(rows)
+        assert store.sweeps(6) == max(len(copies) - n_done, 1)  # a finished fit checks its data
+
+
+def test_the_rows_of_a_dataframe_are_not_counted_again(path):
+    reads = []
+    frame = dd.from_pandas(pd.DataFrame(X), npartitions=3)
+    frame = frame.map_partitions(lambda part: (reads.append(1), part)[1], meta=frame)
+    model = GaussianMixture(2, cache=False, checkpoint=path).fit(frame)
+    reads.clear()
+    assert bits(clone(model).fit(frame)) == bits(model)
+    assert len(reads) == 3
+
+
+def edited(row):
+    return np.where(np.arange(len(X))[:, None] == row, 0.0, X)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "weights", "message"),
+    [
+        ({"n_components": 4}, X, None, "other settings: it has 3 for n_components.* has 4"),
+        ({"random_state": 5}, X, None, "it has null for random_state"),
+        ({"means_init": X[:3]}, X, None, "for means_init"),
+        ({}, X[:500], None, "other data: it has 600 for the number of rows.* has 500"),
+        ({}, X[:, :2], None, r"\[0, 1, 2\] for the columns"),
+        ({}, X.astype("float32"), None, "float64 for the type"),
+        ({}, da.from_array(X, chunks=300), None, r"rows in each chunk.* \[300, 300\]"),
+        ({}, X, np.ones(600), "sample_weight"),
+        ({}, edited(599), None, "the values in rows 0 to 599 differ"),
+    ],
+)
+def test_other_data_or_settings_are_refused_by_name(path, settings, rows, weights, message):
+    model = GaussianMixture(3, checkpoint=path).fit(X)
+    before = path.read_bytes()
+    with pytest.raises(CheckpointError, match=message):
+        model.set_params(**settings).fit(rows, sample_weight=weights)
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_is_no_checkpoint_is_left_alone(path):
+    GaussianMixture().fit(X).save(path)
+    for content in (path.read_bytes(), b"notes"):
+        path.write_bytes(content)
+        with pytest.raises(CheckpointError, match="not a daskem checkpoint"):
+            GaussianMixture(checkpoint=path).fit(X)
+        assert path.read_bytes() == content
+
+
+def test_a_checkpoint_loads_as_the_best_model_so_far(path, monkeypatch):
+    model = GaussianMixture(3, search=False, accelerate=False, max_iter=4, tol=0)
+    first, _, third, *_ = each_checkpoint(model, X, path, monkeypatch)
+    assert bits(load(path)) == bits(model)
+    assert load(path).checkpoint is None
+    path.write_bytes(third)
+    np.testing.assert_array_equal(load(path).history_, model.history_[:2])
+    path.write_bytes(first)
+    with pytest.raises(ModelFileError, match="no model yet"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(STORED.glob("checkpoint_v*/*.ckpt")), ids=lambda p: p.name
+)
+def test_checkpoints_of_every_format_version_still_resume(stored, path):
+    model, rows = FITS[name := stored.stem.rpartition("_")[0]]()
+    shutil.copy(stored, path)
+    model.set_params(checkpoint=path).fit(rows)
+    expected = json.loads((stored.parent / "expected.json").read_bytes())[name]
+    assert model.seed_ == expected["seed"]
+    assert model.score(rows) == pytest.approx(expected["score"], abs=1e-5)
+
+
+def test_the_current_format_has_stored_samples():
+    assert list((STORED / f"checkpoint_v{CHECKPOINT.version}").glob("*.ckpt"))
+
+
+def test_input_that_changes_between_passes_stops_the_fit(tmp_path, monkeypatch):
+    rows = zarr.create_array(tmp_path / "x", data=blobs(300_000)[0], chunks=(100_000, 3))
+
+    def meddle(self, n_passes, *_):
+        if n_passes == 2:
+            rows[250_000, 1] += 1e-9
+
+    monkeypatch.setattr("daskem.display.progress.Display.show", meddle)
+    with pytest.raises(DataError, match="changed between two passes, in rows 200,000 to 299,999"):
+        GaussianMixture(3, cache=False).fit(rows)
+
+
+def slowly(block, folder):
+    """Once the file `slow` exists, each read takes a while and leaves a mark."""
+    if (folder / "slow").exists():
+        time.sleep(0.05)
+        with (folder / "reads").open("a") as file:
+            file.write("x")
+    return block
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_an_interrupt_stops_the_tasks_and_keeps_the_best_model(
+    remote, client, tmp_path, monkeypatch
+):
+    rows = da.from_array(blobs(8192, d=32)[0].astype("float16"), chunks=-1)
+    rows = da.concatenate([rows] * 400).map_blocks(slowly, tmp_path, meta=rows._meta)
+    model = GaussianMixture(3, covariance_type="diag", means_init=np.eye(3, 32), cache=False, tol=0)
+
+    def interrupt_soon(self, n_passes, *_):
+        if n_passes == 2:
+            (tmp_path / "slow").touch()
+            main = threading.main_thread().ident
+            threading.Timer(1, signal.pthread_kill, (main, signal.SIGINT)).start()
+
+    monkeypatch.setattr("daskem.display.progress.Display.show", interrupt_soon)
+    monkeypatch.setattr("daskem.engine.schedulers.Cluster.least_work", 1)
+    with client.as_current() if remote else monkeypatch.context(), pytest.raises(KeyboardInterrupt):
+        model.fit(rows)
+    assert (model.n_iter_, model.converged_, model.means_.shape) == (0, False, (3, 32))
+    deadline = time.monotonic() + 30
+    while remote and any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()):
+        assert time.monotonic() < deadline
+    n_reads = len((tmp_path / "reads").read_text())
+    time.sleep(0.3)
+    assert len((tmp_path / "reads").read_text()) == n_reads < 64  # the two running tasks' 32 each

@@ -1,0 +1,209 @@
+import gc
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from daskem import GaussianMixture, Mixture, families, read
+from daskem.errors import DataError, InputWarning
+from tests.helpers import bits, blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.InputWarning")
+CLEAN = "a,b\n1.5,2\n3,-4e1\n1200.25,7\n"
+ROWS = [[1.5, 2], [3, -40], [1200.25, 7]]
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def written(text, stored_as="utf-8", **options):
+        (tmp_path / "x.csv").write_bytes(text.encode(stored_as))
+        return read(tmp_path / "x.csv", **options)
+
+    return written
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("daskem.io.csv_reader._BLOCK_CELLS", 8)
+
+
+def values(table):
+    return table.to_dask_array().compute()
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.strip(),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": "# " + CLEAN.replace(",", " "),
+    "padded": CLEAN.replace(",", " , "),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    "quoted decimal commas": 'a,b\n"1,5",2\n3,-40\n"1200,25",7\n',
+    "thousands": 'a,b\n1.5,2\n3,−40\n"1,200.25",7\n',
+    "thousands and decimal commas": "a;b\n1,5;2\n3;-40\n1.200,25;7\n",
+    "quoted": '"a","b"\n"1.5","2"\n"3","-4e1"\n"1200.25","7"',
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n"),
+    "blank rows": "a,b\n1.5,2\n,\n  \n3,-40\n,,,\n1200.25,7\n,\n",
+    "title": "Survey of 2020\n\n" + CLEAN,
+    "title with a comma": "Survey of 2020, north\n" + CLEAN.replace(",", ";"),
+    "padded title": "Survey of 2020,\n,\n" + CLEAN,
+    "title on CR lines": ("Survey\n\n" + CLEAN).replace("\n", "\r"),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator on rows": "a,b\n" + CLEAN[4:].replace("\n", ",\n"),
+    "trailing separator on the header": CLEAN.replace("b", "b,"),
+    "pandas' index": pd.DataFrame(ROWS, columns=["a", "b"]).to_csv(),
+    "pandas' index, saved twice": "Unnamed: 0,a,b\n0,1.5,2\n1,3,-40\n2,1200.25,7\n",
+    "R's write.csv": '"","a","b"\n"1",1.5,2\n"2",3,-40\n"3",1200.25,7\n',
+    "R's write.csv2": '"";"a";"b"\n"x";1,5;2\n"y";3;-40\n"z";1200,25;7\n',
+    "R's write.table": '"a" "b"\n"1" 1.5 2\n"2" 3 -40\n"3" 1200.25 7\n',
+    "a column of words": 'a,note,b\n1.5,"two\nlines",2\n3,x,-40\n1200.25,,7\n',
+}
+
+
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_the_usual_forms_give_the_clean_table(sheet, text):
+    table = sheet(text).features(lambda _: False)
+    assert (table.columns, values(table).tolist()) == (["a", "b"], ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (CLEAN[4:], ROWS),
+        ("\ufeff" + CLEAN[4:], ROWS),
+        ("1,5;2\n3;-40\n", ROWS[:2]),
+        ("Title\n1,2,3\n4,5,6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("NaN,3\n1,2\n", [[np.nan, 3], [1, 2]]),
+        (",3,4\n1,2,3\n5,6,7\n", [[np.nan, 3, 4], [1, 2, 3], [5, 6, 7]]),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", [[5.1, 3.5], [4.9, 3]]),
+        ("1.5\n2\n", [[1.5], [2]]),
+        (pd.DataFrame(ROWS).to_csv(index=False), ROWS),
+        (pd.DataFrame(ROWS).to_csv(), ROWS),
+        ("Title\nx\n1.5\n2\n", [[1.5], [2]]),
+        ("a,b\n1,TRUE\n,false\nNA,True\n2,#N/A\n", [[1, 1], [np.nan, 0], [np.nan, 1], [2, np.nan]]),
+        ("a,b\n007,1\n12,2\n", [[7, 1], [12, 2]]),
+    ],
+)
+def test_no_row_is_lost_to_a_header_and_none_is_gained(sheet, text, rows):
+    np.testing.assert_array_equal(values(sheet(text)), rows)
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "#N/A", "NaN", "null", "None", "?", ".", "-"])
+def test_the_usual_spellings_of_missing(sheet, gap):
+    np.testing.assert_array_equal(values(sheet(f"a,b\n{gap},1\n2,3\n")), [[np.nan, 1], [2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "rows"),
+    [
+        ("a;b\n1,234;2\n", "'1,234' on line 2.*--decimal", {"decimal": ","}, [[1.234, 2]]),
+        ("a;b\n1,234;2\n", "'1,234' on line 2.*--decimal", {"decimal": "."}, [[1234, 2]]),
+        ("x\n1,5\n2,5\n", "Line 1 .*--separator ';'", {"separator": ";"}, [[1.5], [2.5]]),
+        ("2019,2020,2021\n.1,.2,.3\n", "Line 1 .*--header", {"header": True}, [[0.1, 0.2, 0.3]]),
+        ("0,1\n1,1\n", "Line 1 .*--no-header", {"header": False}, [[0, 1], [1, 1]]),
+        ("3,oops\n1,2\n", "Line 1 .*--header", {"header": True}, [[1, 2]]),
+        ("7,8\na,b,c\n1,2,3\n", "Line 1 .*--skip 1", {"skip": 1}, [[1, 2, 3]]),
+        ("a\n1\nlost\n2\n", "'lost' on line 3.*", {"na_values": "lost"}, [[1], [np.nan], [2]]),
+    ],
+)
+def test_what_is_ambiguous_names_the_flag_that_settles_it(sheet, text, message, options, rows):
+    with pytest.raises(DataError, match=message):
+        values(sheet(text))
+    np.testing.assert_array_equal(values(sheet(text, **options)), rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "has no rows"),
+        ("a,b\nmin,kg\n1,2\n3,4\n", "holds 'min' on line 2.*units"),
+        ("a,b\n1,2\n3,4\n5,6,7\n1,1\n", "Line 4 .* has 3 cells, but the table has 2"),
+        ("a,b\n1,2\n3\n4,5\n", "Line 3 .* has 1 cells"),
+        ("a,b\n1,2,3\n4,5,6\n", "Line 1 .* has 2 cells, but most lines have 3"),
+        ("a,b\n1,2,3,4\n4,5,6,7\n", "Line 1 .* too few cells"),
+        ("Title\na,b\n1,2\n\n3,#DIV/0!\n", "Column 'b' .* holds '#DIV/0!' on line 5"),
+        ("a,b\n$5,1\n$6,2\n", r"Column 'a' .* holds '\$5' on line 2"),
+        ("a;b\n1,5;1.25\n2,5;3\n", "holds '1,5'"),
+        ("a,a\n1,2\n", "2 columns named 'a'"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "Column 'b' .* line 3"),
+    ],
+)
+def test_anything_else_names_its_cause(sheet, text, message):
+    with pytest.raises(DataError, match=message):
+        values(sheet(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (FORMS["title"], "skipping the 2 lines above"),
+        (FORMS["blank rows"], "skipping 4 blank rows"),
+        (FORMS["pandas' index"], r"Leaving out 'index' \(an unnamed index\)"),
+        (FORMS["a column of words"], r"Leaving out 'note' \(no numbers\)"),
+        (CLEAN[4:], "has no header: line 1"),
+        ("a;b\n1.234;2\n", "points .* as decimal marks.*--decimal"),
+    ],
+)
+def test_whatever_is_left_out_or_guessed_is_reported(sheet, text, message):
+    with pytest.warns(InputWarning, match=message):
+        values(sheet(text))
+
+
+def test_another_encoding_is_named(sheet):
+    with pytest.raises(DataError, match=r"not utf-8 .*--encoding"):
+        sheet(CLEAN, "utf-16")
+    assert values(sheet(CLEAN, "utf-16", encoding="UTF-16")).tolist() == ROWS
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_late_block_decides_as_an_early_one_would(sheet):
+    head = "id;x\n" + "".join(f"{i};{i}\n" for i in range(20))
+    assert values(sheet(head + "20;0,5\n"))[-2:, 1].tolist() == [19, 0.5]
+    with pytest.raises(DataError, match="holds 'oops' on line 22"):
+        values(sheet(head + "20;oops\n"))
+    keys = pa.concat_tables(sheet(head + "007;1\nNA;2\nx;3\n")[["id"]].as_stored())["id"]
+    assert keys.to_pylist() == [*map(str, range(20)), "007", "NA", "x"]
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_text_that_was_taken_for_numbers_is_not_spelt_wrongly(sheet):
+    text = "version,x\n" + "1.10,1\n" * 10 + "1.10.2,1\n"
+    with pytest.raises(DataError, match="--text"):
+        Mixture(families.Categorical()).fit(sheet(text))
+    model = Mixture(families.Categorical()).fit(sheet(text, text="version"))
+    assert model.family_.levels == [["1.10", "1.10.2"], [1]]
+
+
+def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):
+    (tmp_path / "p2.csv").write_text("a,b\n1.5,2\n")
+    (tmp_path / "p10.csv.gz").write_bytes(gzip.compress(b"B;A\n-40;3\n7;1200,25\n"))
+    assert values(read(tmp_path / "p*")).tolist() == ROWS
+    (tmp_path / "p3.csv").write_text("a,c\n1,2\n")
+    with pytest.raises(DataError, match="differ in the columns 'b', 'c'"):
+        read(tmp_path)
+
+
+def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypatch, client):
+    monkeypatch.setattr("daskem.io.csv_reader._BLOCK_CELLS", 3000)
+    pd.DataFrame(blobs(9000)[0], columns=list("abc")).to_csv(path := tmp_path / "x.csv")
+    model = GaussianMixture(3, random_state=0, cache=False)
+    expected = bits(model.fit(path))
+    monkeypatch.setattr("daskem.io.spool._MEMORY_BYTES", 50_000)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    table = read(path)
+    path.unlink()
+    assert len(list(tmp_path.glob("daskem-*/*"))) >= 10
+    with client.as_current():
+        assert bits(model.fit(table)) == expected
+    del table
+    gc.collect()
+    assert list(tmp_path.iterdir()) == []
