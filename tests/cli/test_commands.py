@@ -1,41 +1,28 @@
 import json
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
-from distributed import get_task_stream
-from typer.testing import CliRunner
 
 import daskem
-from daskem.cli.app import FAMILIES, app
+from daskem.cli.options import FAMILIES
+from tests.cli.running import X, report_of, run
 from tests.families.catalogue import CASES
 from tests.families.test_mixed_tables import table
 from tests.helpers import REFERENCE, bits, blobs
 
-X = np.abs(blobs(gap=6)[0] + 5).round()
 READ = {
     ".zarr": lambda path: zarr.open_array(path)[:],
     ".npy": np.load,
     ".csv": lambda path: pd.read_csv(path).label,
 }
-
-
-@pytest.fixture(autouse=True)
-def _files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    zarr.create_array("x.zarr", data=X, chunks=(700, 3))
-    np.save("x.npy", X)
-    pd.DataFrame(X, columns=["a", "b", "[red]c"]).to_csv("x.csv", index=False)
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.mark.parametrize("suffix", READ)
@@ -79,51 +66,8 @@ def test_columns_and_weights_are_chosen_by_name_and_predict_finds_them_again():
     run("fit x.csv -k 3 --seed 0 --out m.npz --columns b,a --weights [red]c")
     expected = daskem.GaussianMixture(3, random_state=0).fit(X[:, [1, 0]], sample_weight=X[:, 2])
     assert bits(daskem.load("m.npz")) == bits(expected)
-    assert "Leaving out columns '[red]c'" in run("predict m.npz x.csv --out y.npy").stderr
+    assert "Leaving out '[red]c'" in run("predict m.npz x.csv --out y.npy").stderr
     np.testing.assert_array_equal(np.load("y.npy"), expected.predict(X[:, [1, 0]]))
-
-
-def test_a_scheduler_does_the_work(client):
-    run("fit x.zarr -k 3 --seed 0 --out here.npz")
-    with get_task_stream(client) as stream:
-        run(f"fit x.zarr -k 3 --seed 0 --out there.npz --scheduler {client.scheduler.address}")
-    assert any("estep" in str(task["key"]) for task in stream.data)
-    assert bits(daskem.load("there.npz")) == bits(daskem.load("here.npz"))
-
-
-@pytest.mark.parametrize(
-    ("line", "status", "message"),
-    [
-        ("fit x.csv -k 3 --out x.csv", 2, "would change the input"),
-        ("fit x.csv -k 3 --out x.npy", 2, "exists. Choose another --out, or pass --overwrite"),
-        ("fit x.csv -k 3 --out absent/m.npz", 2, "Cannot write in absent"),
-        ("fit x.csv -k 3 --out m.npz --beta 1", 2, "--beta does not apply"),
-        ("fit x.csv -k 3 --out m.npz --covariance round", 2, "got 'round'"),
-        ("fit x.csv -k 3 --out m.npz --family bernoulli", 1, "column 'a' holds"),
-        ("fit y.csv -k 3 --out m.npz", 1, "does not exist"),
-        ("predict x.npy x.csv --out y.npy", 1, "not a daskem model file"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_changes_no_file(line, status, message):
-    def files():
-        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-    before = files()
-    (error,) = run(line, status).stderr.splitlines()
-    assert error.startswith("error: ")
-    assert message in error
-    assert files() == before
-
-
-def test_a_failed_prediction_keeps_the_last_labels():
-    run("fit x.zarr -k 3 --out m.npz")
-    for _ in range(2):  # daskem's own outputs are replaced without asking
-        run("predict m.npz x.zarr --out labels.zarr")
-    labels = zarr.open_array("labels.zarr")[:]
-    zarr.open_array("x.zarr")[2999, 0] = np.inf
-    assert "row 2999" in run("predict m.npz x.zarr --out labels.zarr", 1).stderr
-    np.testing.assert_array_equal(zarr.open_array("labels.zarr")[:], labels)
-    assert not list(Path().glob(".*"))
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -162,11 +106,6 @@ def test_predict_takes_the_columns_of_an_array_that_fit_took():
     np.testing.assert_array_equal(np.load("labels.npy"), expected)
 
 
-def test_a_corrupt_chunk_gets_one_line():
-    Path("x.zarr/c/2/0").write_bytes(b"junk")
-    assert run("fit x.zarr -k 3 --out m.npz", 1).stderr.startswith("error: Cannot read X from row")
-
-
 def test_codes_keep_their_zeros_and_a_new_level_may_be_missing():
     Path("a.csv").write_text("code,size\n01234,1\n1234,2\n")
     run("fit a.csv -k 1 --out m.npz --family categorical --unseen missing")
@@ -174,3 +113,97 @@ def test_codes_keep_their_zeros_and_a_new_level_may_be_missing():
     Path("b.csv").write_text("code,size\n1234,XL\n1234,2\n")
     run("predict m.npz b.csv --out y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), [0, 0])
+
+
+def test_select_ranks_numbers_and_structures_and_saves_the_winner():
+    pd.DataFrame(rows := blobs(600)[0]).to_parquet("y.parquet")
+    report = report_of("select y.parquet -k 2-4 --covariance diag,EII --seed 0 --out m.npz")
+    assert report["best"] == {"n_components": 3, "covariance": "EII"}
+    assert [row["rank"] for row in report["results"]] == [1, 2, 3, 4, 5, 6]
+    frame = pd.DataFrame(rows, columns=list("012"))
+    assert report["results"][0]["bic"] == pytest.approx(daskem.load("m.npz").bic(frame))
+    assert "EII" in run("select y.parquet -k 2,3,4 --covariance diag,eii").stdout
+
+
+def test_update_folds_a_batch_in_once():
+    run("fit x.npy -k 3 --out m.npz")
+    np.save("day.npy", X[:500] + 1)
+    expected = daskem.load("m.npz").partial_fit(X[:500] + 1)
+    reports = [report_of("update m.npz day.npy --batch-id monday") for _ in range(2)]
+    assert [(each["applied"], each["n_rows"]) for each in reports] == [(True, 3500), (False, 3500)]
+    assert bits(daskem.load("m.npz")) == bits(expected)
+    assert report_of("info m.npz")["batch_ids"] == ["monday"]
+
+
+def test_score_and_predict_give_the_librarys_numbers():
+    run("fit x.npy -k 3 --out m.npz")
+    model, report = daskem.load("m.npz"), report_of("score m.npz x.zarr")
+    assert (report["score"], report["bic"]) == pytest.approx((model.score(X), model.bic(X)))
+    np.testing.assert_allclose(report["shares"], model.predict_proba(X).mean(axis=0))
+    assert "3,000 rows" in run("score m.npz x.zarr").stdout
+    run("predict m.npz x.zarr --out y.parquet --probabilities --log-density")
+    found = pd.read_parquet("y.parquet")
+    np.testing.assert_array_equal(found.label, model.predict(X))
+    np.testing.assert_allclose(found.log_density, model.score_samples(X))
+    np.testing.assert_allclose(found.filter(like="probability"), model.predict_proba(X))
+
+
+def test_keys_keep_their_types_and_order():
+    keys = {
+        "id": pa.array(2**62 + np.arange(3000)),
+        "day": pa.array(np.arange(3000).astype("datetime64[D]")),
+        "code": pa.array([None, *(f"{i:05}" for i in range(2999))]),
+        "price": pa.array([Decimal(i) / 100 for i in range(3000)], pa.decimal128(9, 2)),
+    }
+    pq.write_table(pa.table({**keys, "b": X[:, 1], "A": X[:, 0]}), "y.parquet", row_group_size=700)
+    run("fit x.csv -k 3 --columns a,b --out m.npz")
+    run("predict m.npz y.parquet --keys id,day,code,price --out z.parquet")
+    labels = daskem.load("m.npz").predict(pd.DataFrame(X[:, :2], columns=["a", "b"]))
+    assert pq.read_table("z.parquet").equals(pa.table({**keys, "label": labels}))
+    run("predict m.npz y.parquet --keys id,code --out z.zarr")
+    np.testing.assert_array_equal(zarr.open("z.zarr")["id"][:], keys["id"])
+    assert zarr.open("z.zarr")["code"][1] == "00000"
+
+
+def test_text_in_csv_cannot_become_a_formula():
+    texts = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "-2.5", "plain"]
+    pd.DataFrame({"=key": texts, "x": np.arange(8.0)}).to_parquet("y.parquet")
+    run("fit y.parquet -k 1 --out m.npz")
+    run("predict m.npz y.parquet --keys =key --out y.csv")
+    found = pd.read_csv("y.csv", dtype=str)["'=key"].tolist()
+    assert found == [f"'{text}" for text in texts[:6]] + texts[6:]
+
+
+@pytest.mark.parametrize("out", ["y.csv", "y.parquet", "y.zarr"])
+def test_a_sample_can_be_repeated_and_scored(out):
+    run("fit x.csv -k 3 --out m.npz")
+    seed = report_of(f"sample m.npz -n 5000 --out {out}")["seed"]
+    rows = daskem.read(out).to_dask_array().compute()
+    run(f"sample m.npz -n 5000 --out {out} --seed {seed}")
+    np.testing.assert_array_equal(daskem.read(out).to_dask_array(), rows)
+    found, fitted = (report_of(f"score m.npz {data}")["score"] for data in (out, "x.csv"))
+    assert found == pytest.approx(fitted, abs=0.1)
+
+
+def test_a_converted_table_fits_as_the_original_by_a_spec():
+    table()[0].to_csv("t.csv", index=False)
+    Path("spec.toml").write_text(
+        'who = {family = "Categorical", columns = ["town", "plan"]}\n'
+        'AGE = {family = "gaussian", covariance = "diag"}\nspent = "hurdle-gamma"\n'
+    )
+    run("convert t.csv --text town --out t.zarr")
+    line = "-k 2 --spec spec.toml --seed 0 --out m.npz"
+    first, second = (report_of(f"fit {data} {line}") for data in ("t.csv", "t.zarr"))
+    assert first["description"] == "Categorical × Gaussian × Hurdle Gamma mixture"
+    assert first["left_out"] == second["left_out"] == ["visits"]
+    assert second["log_likelihood"] == pytest.approx(first["log_likelihood"], abs=0.01)
+
+
+def test_info_describes_data_models_and_checkpoints():
+    run("fit x.csv -k 3 --out m.npz --checkpoint c.ckpt")
+    data, model, checkpoint = (report_of(f"info {path}") for path in ("x.csv", "m.npz", "c.ckpt"))
+    assert [each["kind"] for each in (data, model, checkpoint)] == ["data", "model", "checkpoint"]
+    assert [column["name"] for column in data["columns"]] == model["columns"]
+    assert model["history"] == checkpoint["history"] == daskem.load("m.npz").history_.tolist()
+    assert (model["written_by"], model["n_rows"]) == (daskem.__version__, 3000)
+    assert all("3,000 rows" in run(f"info {path}").stdout for path in ("x.csv", "m.npz", "c.ckpt"))

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -228,12 +229,15 @@ def test_a_column_that_others_determine_does_not_sway_the_choice(seed):
 @pytest.mark.parametrize("settings", [{"criterion": "heldout"}, {"subsample": np.float32(0.3)}])
 def test_levels_of_rows_that_are_left_out_are_known(settings):
     X = np.column_stack([blobs(900)[1], np.append(np.arange(1, 13), np.zeros(888))])
-    search = over_k(2, Mixture(families.Categorical(), random_state=0), **settings).fit(X)
+    with warnings.catch_warnings(action="ignore", category=GridEdgeWarning):
+        search = over_k(2, Mixture(families.Categorical(), random_state=0), **settings).fit(X)
     assert not search.results_.degenerate.any()
     assert np.isfinite(search.best_score_)
 
 
-@pytest.mark.filterwarnings("ignore::daskem.errors.GridEdgeWarning")
 def test_weights_that_count_no_rows_are_warned_of():
-    with pytest.warns(InputWarning, match="900 rows add up to 1, .*effective_size"):
+    with (
+        pytest.warns(GridEdgeWarning),
+        pytest.warns(InputWarning, match="900 rows add up to 1, .*effective_size"),
+    ):
         over_k(2).fit(blobs(900)[0], sample_weight=np.full(900, 1 / 900))

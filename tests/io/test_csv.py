@@ -17,8 +17,8 @@ ROWS = [[1.5, 2], [3, -40], [1200.25, 7]]
 
 @pytest.fixture
 def sheet(tmp_path):
-    def written(text, stored_as="utf-8", **options):
-        (tmp_path / "x.csv").write_bytes(text.encode(stored_as))
+    def written(content, stored_as="utf-8", **options):
+        (tmp_path / "x.csv").write_bytes(content.encode(stored_as))
         return read(tmp_path / "x.csv", **options)
 
     return written

@@ -58,6 +58,8 @@ def find_layout(place: Place, options: TextOptions) -> Layout:
     with lines_of(place, options) as lines:
         head = list(islice(lines, skip, skip + _HEAD_LINES))
     separator = options.separator or _separator(head)
+    if separator == " ":  # where the mark that NumPy puts before a header would be a cell
+        head = [re.sub(r"^# (?=[^\d+.-])", "", line) for line in head]
     rows = [(a + skip, b + skip, cells) for a, b, cells in records(head, separator)]
     if not rows:
         raise DataError(f"{place} is empty. It needs rows of numbers.")

@@ -123,7 +123,9 @@ class _TextFile:
             encoding=self.options.encoding,
         )
         parsing = csv_.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=self._on_odd_row
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            invalid_row_handler=self._on_odd_row,
         )
         as_text = csv_.ConvertOptions(column_types=dict.fromkeys(self.keys, pa.string()))
         try:
