@@ -12,7 +12,8 @@ import pytest
 import zarr
 
 import daskem
-from daskem.cli.options import FAMILIES
+from daskem.cli.data import open_data
+from daskem.cli.options import FAMILIES, Reading
 from tests.cli.running import X, report_of, run
 from tests.families.catalogue import CASES
 from tests.families.test_mixed_tables import table
@@ -207,3 +208,16 @@ def test_info_describes_data_models_and_checkpoints():
     assert model["history"] == checkpoint["history"] == daskem.load("m.npz").history_.tolist()
     assert (model["written_by"], model["n_rows"]) == (daskem.__version__, 3000)
     assert all("3,000 rows" in run(f"info {path}").stdout for path in ("x.csv", "m.npz", "c.ckpt"))
+
+
+def test_lists_accumulate_and_filters_are_read_as_typed():
+    pd.DataFrame(X, columns=list("abc")).assign(zip=["01", "02", "03"] * 1000).to_parquet("y.pq")
+    assert report_of("fit y.pq -k 1 --out m.npz --exclude a --exclude c")["columns"] == ["b"]
+    assert report_of("info y.pq --filter zip<>01")["n_rows"] == 2000
+    assert len(open_data(["y.pq"], Reading(filter=["zip not in ('01', '03')"]))) == 1000
+
+
+def test_convert_keeps_a_missing_level_missing():
+    Path("t.csv").write_text("kind,x\nNone,1\nNA,2\nmild,3\n")
+    run("convert t.csv --out t.parquet")
+    assert pq.read_table("t.parquet")["kind"].to_pylist() == ["None", None, "mild"]

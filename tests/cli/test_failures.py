@@ -44,6 +44,9 @@ def refused(line, status, message):
         ("fit x.csv -k 3 --out m.npz --family bernoulli", 3, "column 'a' holds"),
         ("fit x.csv -k 3 --out m.npz --weights w", 3, "has no column 'w'"),
         ("fit y.csv -k 3 --out m.npz", 3, "does not exist"),
+        ("fit x.csv -k 3 --out m.npz --family gaussian:a,b --exclude b", 2, "is excluded"),
+        ("convert *.csv --out all.csv", 2, r"would change \*.csv"),
+        ("convert [xy].csv --out x.csv --overwrite", 2, "would change"),
         ("select x.csv -k 5-2", 2, "-k must be like"),
         ("convert x.npy --out x.zarr", 2, "exists"),
         ("convert x.npy --out y.xlsx", 2, "must end in"),
@@ -124,3 +127,18 @@ def test_no_convergence_fails_on_request_and_keeps_the_model():
     assert report_of(f"{line} --require-convergence", 4)["converged"] is False
     assert daskem.load("m.npz").n_iter_ == 1
     assert any("did not converge" in warning for warning in report_of(line)["warnings"])
+
+
+def test_a_store_that_the_user_added_to_is_theirs():
+    run("fit x.npy -k 3 --out m.npz")
+    run(line := "predict m.npz x.npy --log-density --out y.zarr")
+    zarr.open_group("y.zarr").create_array("mine", data=X[:, 0])
+    refused(line, 2, "exists")
+    assert "mine" in [column["name"] for column in report_of("info y.zarr")["columns"]]
+
+
+def test_an_update_keeps_the_files_mode():
+    run("fit x.npy -k 3 --out m.npz")
+    Path("m.npz").chmod(0o600)
+    run("update m.npz x.npy")
+    assert Path("m.npz").stat().st_mode & 0o777 == 0o600

@@ -18,6 +18,8 @@ from tests.helpers import bits, blobs
 N_CHUNKS = 4
 FIT = "fit big.zarr -k 4 --n-init 2 --no-cache --tol 0 --max-iter 9"
 RESUMING = f"{FIT} --out m.npz --checkpoint c.ckpt"
+# A shell starts a job in the background with SIGINT ignored.
+HEEDING = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 # A new interpreter for each run would spend most of the test on imports.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["daskem.cli.training", "zarr"])
@@ -83,8 +85,7 @@ def test_twenty_kills_change_no_bit_and_repeat_at_most_a_pass_each(tmp_path, mon
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_signal_leaves_a_checkpoint_that_resumes(sent, status):
-    heeding = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with started(RESUMING, **heeding) as process:
+    with started(RESUMING, **HEEDING) as process:
         next(line for line in process.stderr if "pass 1," in line)
         process.send_signal(sent)
         rest = process.stderr.read()
@@ -94,3 +95,11 @@ def test_a_signal_leaves_a_checkpoint_that_resumes(sent, status):
     seed = stored()["seeds"][0]
     assert report_of(RESUMING)["seed"] == seed
     assert is_as_if_undisturbed()
+
+
+def test_ctrl_c_at_a_terminal_closes_the_workers_quietly():
+    with started(f"{RESUMING} --workers 1", start_new_session=True, **HEEDING) as process:
+        next(line for line in process.stderr if "pass 1," in line)
+        os.killpg(process.pid, signal.SIGINT)
+        rest = process.stderr.read()
+    assert (process.returncode, "Traceback" in rest) == (130, False), rest

@@ -61,6 +61,11 @@ FORMS = {
     "trailing separator on the header": CLEAN.replace("b", "b,"),
     "pandas' index": pd.DataFrame(ROWS, columns=["a", "b"]).to_csv(),
     "pandas' index, saved twice": "Unnamed: 0,a,b\n0,1.5,2\n1,3,-40\n2,1200.25,7\n",
+    "two of pandas' indexes": ",Unnamed: 0,a,b\n0,0,1.5,2\n1,1,3,-40\n2,2,1200.25,7\n",
+    "quoted tags": 'a,b,tags\n1.5,2,"x;y"\n3,-40,"x;z"\n1200.25,7,"y;1"\n',
+    "bare tags": "a,b,tags\n1.5,2,x|y\n3,-40,x|z\n1200.25,7,y|z\n",
+    "dotted dates": "day;a;b\n01.02.2024;1,5;2\n02.02.2024;3;-40\n3.2.24;1200,25;7\n",
+    "a note like a row": 'a,b,note\n1.5,2,"x\n1,2,3"\n3,-40,y\n1200.25,7,z\n',
     "R's write.csv": '"","a","b"\n"1",1.5,2\n"2",3,-40\n"3",1200.25,7\n',
     "R's write.csv2": '"";"a";"b"\n"x";1,5;2\n"y";3;-40\n"z";1200,25;7\n',
     "R's write.table": '"a" "b"\n"1" 1.5 2\n"2" 3 -40\n"3" 1200.25 7\n',
@@ -108,6 +113,10 @@ def test_the_usual_spellings_of_missing(sheet, gap):
         ("a;b\n1,234;2\n", "'1,234' on line 2.*--decimal", {"decimal": "."}, [[1234, 2]]),
         ("x\n1,5\n2,5\n", "Line 1 .*--separator ';'", {"separator": ";"}, [[1.5], [2.5]]),
         ("2019,2020,2021\n.1,.2,.3\n", "Line 1 .*--header", {"header": True}, [[0.1, 0.2, 0.3]]),
+        ("x,2021,2020\na,1,90000\n", "Line 1 .*--header", {"header": True}, [[1, 90000]]),
+        ("x,2019\na,1\nb,2\nc,9\n", "Line 1 .*--header", {"header": True}, [[1], [2], [9]]),
+        ("al,,\nbo,1,2\n", "Line 1 .*--no-header", {"header": False}, [[np.nan] * 2, [1, 2]]),
+        ("x\n1,5\n2,25\n", "Line 1 ", {"decimal": ","}, [[1.5], [2.25]]),
         ("0,1\n1,1\n", "Line 1 .*--no-header", {"header": False}, [[0, 1], [1, 1]]),
         ("3,oops\n1,2\n", "Line 1 .*--header", {"header": True}, [[1, 2]]),
         ("7,8\na,b,c\n1,2,3\n", "Line 1 .*--skip 1", {"skip": 1}, [[1, 2, 3]]),
@@ -134,7 +143,8 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(sheet, text, message, 
         ("a,b\n$5,1\n$6,2\n", r"Column 'a' .* holds '\$5' on line 2"),
         ("a;b\n1,5;1.25\n2,5;3\n", "holds '1,5'"),
         ("a,a\n1,2\n", "2 columns named 'a'"),
-        ('a,b\n1,2\n3,"4\n5,6\n', "Column 'b' .* line 3"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "quote on line 3 .* does not close"),
+        ('a,b,c\n1,2,x\n3,4,"big\n5,6,y\n7,8,"small\n9,9,z\n', "quote on line 3"),
     ],
 )
 def test_anything_else_names_its_cause(sheet, text, message):
@@ -177,10 +187,34 @@ def test_a_late_block_decides_as_an_early_one_would(sheet):
 @pytest.mark.usefixtures("small_blocks")
 def test_text_that_was_taken_for_numbers_is_not_spelt_wrongly(sheet):
     text = "version,x\n" + "1.10,1\n" * 10 + "1.10.2,1\n"
-    with pytest.raises(DataError, match="--text"):
-        Mixture(families.Categorical()).fit(sheet(text))
-    model = Mixture(families.Categorical()).fit(sheet(text, text="version"))
-    assert model.family_.levels == [["1.10", "1.10.2"], [1]]
+    for options in ({}, {"text": "version"}):
+        model = Mixture(families.Categorical()).fit(sheet(text, **options))
+        assert model.family_.levels == [["1.10", "1.10.2"], [1]]
+    with pytest.raises(DataError, match="no column 'versoin'"):
+        sheet(text, text="versoin")
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_level_does_not_depend_on_the_rows_beside_it(sheet):
+    model = Mixture(families.Categorical()).fit(sheet("x,y\n" + "None,1\n" * 8 + "2.0,1\nbig,1\n"))
+    for level, share in (("None", 0.8), ("2.0", 0.1), ("NA", 1.0)):
+        found = model.score_samples(sheet(f"x,y\n{level},1\n", header=True)).compute()
+        assert np.exp(found) == pytest.approx([share])
+
+
+@pytest.mark.parametrize(
+    ("keys", "kept"),
+    [
+        (["1.5", "2.0", ""], [1.5, 2, None]),
+        (["7", "-8", ""], [7, -8, None]),
+        (["1.10", "1.1"], None),
+        (["+491701234567890123", "12e3"], None),
+        (["1", "-"], None),
+    ],
+)
+def test_a_key_is_a_number_only_if_that_spells_it(sheet, keys, kept):
+    table = sheet("id,x\n" + "".join(f"{key},1\n" for key in keys))
+    assert pa.concat_tables(table[["id"]].as_stored())["id"].to_pylist() == (kept or keys)
 
 
 def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):

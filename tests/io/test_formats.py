@@ -185,3 +185,20 @@ def test_what_is_no_table_names_its_cause(tmp_path, name, message):
     with pytest.raises(DataError, match=message):
         read(name)
     assert read("two.zarr", array="y").shape == (1000, 3)
+
+
+def test_partitions_keep_their_spelling_and_hidden_folders_stay_out(tmp_path):
+    for folder in ("f=9.5/zip=01234", "f=10.5/zip=10115", "_temporary/0"):
+        (tmp_path / folder).mkdir(parents=True)
+        pd.DataFrame({"x": [1.0]}).to_parquet(tmp_path / folder / "p.parquet")
+    table = read(tmp_path / "**" / "*.parquet", filters=[("f", ">", "9")])
+    found = pa.concat_tables(table[["f", "zip"]].as_stored()).to_pydict()
+    assert found == {"f": [9.5, 10.5], "zip": ["01234", "10115"]}
+
+
+def test_dates_coordinates_and_bounds_are_no_features(tmp_path):
+    variables = {"a": ("t", X[:, 0]), "when": ("t", np.arange(len(X)).astype("datetime64[D]"))}
+    coords = {"t": ("t", X[:, 1], {"bounds": "t_bnds"}), "lat": ("t", X[:, 2])}
+    xr.Dataset(variables | {"t_bnds": (("t", "nv"), X[:, :2])}, coords).to_zarr(tmp_path / "x.zarr")
+    with pytest.warns(InputWarning, match=r"'lat' \(a coordinate\), 't' .*'when' \(dates\)"):
+        assert list(GaussianMixture().fit(tmp_path / "x.zarr").feature_names_in_) == ["a"]

@@ -48,7 +48,12 @@ class Job:
 
 
 def predict(
-    job: Job, out: str, overwrite: bool, keys: str | None, probabilities: bool, log_density: bool
+    job: Job,
+    out: str,
+    overwrite: bool,
+    keys: list[str] | None,
+    probabilities: bool,
+    log_density: bool,
 ) -> None:
     write = rows_writer(out, overwrite, [job.model, *job.data], job.outcome)
     estimator = job.load()

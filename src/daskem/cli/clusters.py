@@ -1,6 +1,7 @@
 """Where a command runs."""
 
 import logging
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from daskem.cli.options import Running
+from daskem.cli.outcomes import handling
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import ArgumentError, ClusterError
 
@@ -26,14 +28,8 @@ def connected(running: Running) -> Iterator[None]:
     )
     with ExitStack() as stack:
         if running.workers:
-            cluster = LocalCluster(
-                n_workers=running.workers,
-                threads_per_worker=max(CPU_COUNT // running.workers, 1),
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,  # a task's error reaches the client in any case
-            )
-            client = Client(stack.enter_context(cluster), set_as_default=False)
+            cluster = stack.enter_context(_local_cluster(running.workers))
+            client = Client(cluster, set_as_default=False)
         elif address := running.scheduler or configured:
             client = _client(address)
         else:
@@ -46,6 +42,18 @@ def connected(running: Running) -> Iterator[None]:
                 client.wait_for_workers(1)
             active_scheduler()  # checks the installs before any data is opened
             yield
+
+
+def _local_cluster(n_workers: int) -> LocalCluster:
+    # A terminal sends Ctrl-C to the workers too. They inherit this, and wait to be closed.
+    with handling(signal.SIGINT, signal.SIG_IGN):
+        return LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=max(CPU_COUNT // n_workers, 1),
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,  # a task's error reaches the client in any case
+        )
 
 
 def _client(address: str) -> Client:

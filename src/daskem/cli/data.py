@@ -17,7 +17,7 @@ from daskem.io.rows import Rows
 from daskem.io.sheet import Sheet, listed
 from daskem.io.writers import check_output, check_suffix, is_output, write_rows
 
-_TEST = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.+?)\s*")
+_TEST = re.compile(r"\s*(.+?)\s*(==|!=|<>|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.+?)\s*")
 _LOG_SECONDS = 10
 
 
@@ -38,7 +38,7 @@ def open_data(paths: Sequence[str], flags: Reading) -> Sheet:
     excluded = {column for name in names_in(flags.exclude) for column in sheet.find(name)}
     stored = (replace(c, aside="excluded") if c in excluded else c for c in sheet.stored)
     sheet = replace(sheet, stored=tuple(stored))
-    if flags.columns is None:
+    if not flags.columns:
         return sheet
     return sheet[[c.name for c in sheet[names_in(flags.columns)].selected if c.aside != "excluded"]]
 
@@ -48,8 +48,10 @@ def _test(text: str) -> tuple[str, str, Any]:
         raise ArgumentError(
             f"--filter must be like 'year>=2024' or 'town in a,b', but is {text!r}."
         )
-    name, operator, value = found[1], found[2].strip(), found[3]
-    return name, operator, names_in(value) if operator.endswith("in") else value.strip("'\"")
+    name, operator, value = found[1], found[2].strip().replace("<>", "!="), found[3]
+    if not operator.endswith("in"):
+        return name, operator, value.strip("'\"")
+    return name, operator, [each.strip("'") for each in names_in(value.strip("()[]"))]
 
 
 def report_columns(sheet: Sheet, others: Iterable[str | None], outcome: Outcome) -> None:

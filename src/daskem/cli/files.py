@@ -1,11 +1,12 @@
 """`convert` and `info`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskem.cli.clusters import connected
 from daskem.cli.data import open_data, report_columns, rows_writer
@@ -31,7 +32,7 @@ def convert(
     data: Sequence[str],
     out: str,
     overwrite: bool,
-    keys: str | None,
+    keys: list[str] | None,
     dtype: str | None,
     reading: Reading,
     running: Running,
@@ -46,14 +47,24 @@ def convert(
         rest = [column for column in sheet.selected if column.name not in own]
         if faults := [column.fault for column in rest if column.fault]:
             raise DataError(faults[0])
-        own += [column.name for column in rest if not column.dtype]
+        gaps = {column.name: column.gaps for column in rest if not column.dtype}
+        own += list(gaps)
         numbers = [column.name for column in rest if column.dtype]
         report_columns(sheet[own + numbers], [], outcome)
         name = "rows" + "_" * max(
             (len(each) - 3 for each in own if each.rstrip("_") == "rows"), default=0
         )
         headings = {name: numbers} if sheet.named or own else {}
-        write(Rows(_batches(sheet, own, name, numbers, dtype), len(sheet), headings))
+        batches = _batches(sheet, own, name, numbers, dtype)
+        write(Rows((_with_nulls(batch, gaps) for batch in batches), len(sheet), headings))
+
+
+def _with_nulls(batch: Fields, gaps: Mapping[str, Sequence[str]]) -> Fields:
+    """Only text files spell out a missing level."""
+    return {
+        name: pc.if_else(pc.is_in(v, pa.array(gaps[name])), None, v) if gaps.get(name) else v
+        for name, v in batch.items()
+    }
 
 
 def _batches(

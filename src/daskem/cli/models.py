@@ -96,6 +96,8 @@ def features(sheet: Sheet, choices: Sequence[Choice], others: Sequence[str]) -> 
     owners = {
         c.name: each for each in choices for name in each.columns or () for c in sheet.find(name)
     }
+    if barred := [c.name for c in sheet.stored if c.name in owners and c.aside == "excluded"]:
+        raise ArgumentError(f"Column {barred[0]!r} has a family, but is excluded. Choose one.")
     rest = next((each for each in choices if not each.columns), None)
     if not sheet.chosen:
         # Naming a column, such as a partition's, brings it in.
@@ -132,6 +134,8 @@ def build_estimator(
         values = {**flags, **choice.settings}
         own = {name: values[flag] for flag, name in takes.items() if flag in values}
         if "prior" in own:
+            if not isinstance(own["prior"], bool):
+                raise ArgumentError(f"prior must be true or false, but is {own['prior']!r}.")
             own["prior"] = _PRIORS[choice.name]() if own["prior"] else None
         if "trials_column" in own:
             if (column := positions([str(own["trials_column"])])[0]) not in group:

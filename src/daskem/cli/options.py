@@ -32,17 +32,19 @@ DataPaths = Annotated[
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file or a checkpoint.")]
 ModelOut = Annotated[str, option("The model file to write.", "FILE")]
 RowsOut = Annotated[str, option("Where to write: .zarr, .parquet, .csv or .npy.", "PATH")]
-Keys = Annotated[str | None, option("Columns to copy to the output, with their types.", "A,B")]
+Keys = Annotated[
+    list[str] | None, option("Columns to copy to the output, with their types.", "A,B")
+]
 Seed = Annotated[int | None, option("Repeats a run. Default: a new one.", min=0)]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace an --out that daskem did not write.")]
 
 
 @dataclass(frozen=True)
 class Reading:
-    columns: Annotated[str | None, option("Columns to use: names, or positions from 0.", "A,B")] = (
-        None
-    )
-    exclude: Annotated[str | None, option("Columns not to use.", "A,B")] = None
+    columns: Annotated[
+        list[str] | None, option("Columns to use: names, or positions from 0.", "A,B")
+    ] = None
+    exclude: Annotated[list[str] | None, option("Columns not to use.", "A,B")] = None
     array: Annotated[str | None, option("The array within a Zarr group or HDF5 file.", "NAME")] = (
         None
     )
@@ -57,7 +59,7 @@ class Reading:
     na: Annotated[list[str] | None, option("Also a missing value in CSV. Repeat it.", "TEXT")] = (
         None
     )
-    text: Annotated[str | None, option("Columns of CSV to keep as text.", "A,B")] = None
+    text: Annotated[list[str] | None, option("Columns of CSV to keep as text.", "A,B")] = None
     encoding: Annotated[str | None, option("Of CSV. Default: utf-8.", "NAME")] = None
 
 
@@ -157,6 +159,7 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
     return flat
 
 
-def names_in(text: str | None) -> list[str]:
-    """Split a list at its commas. A name that holds one goes in double quotes."""
-    return [name.strip() for row in csv.reader([text or ""], skipinitialspace=True) for name in row]
+def names_in(given: str | list[str] | None) -> list[str]:
+    """Split one or more lists at their commas. A name that holds one goes in double quotes."""
+    rows = csv.reader([given] if isinstance(given, str) else given or [], skipinitialspace=True)
+    return [name.strip() for row in rows for name in row]

@@ -53,7 +53,7 @@ class Outcome:
 def reporting(telling: Telling) -> Iterator[Outcome]:
     outcome = Outcome(not telling.quiet)
     try:
-        with warnings.catch_warnings(), _terminable():
+        with warnings.catch_warnings(), handling(signal.SIGTERM, _terminate):
             warnings.showwarning = outcome.warn
             yield outcome
     except KeyboardInterrupt as stop:
@@ -73,21 +73,21 @@ def reporting(telling: Telling) -> Iterator[Outcome]:
         raise typer.Exit(outcome.code)
 
 
-@contextmanager
-def _terminable() -> Iterator[None]:
+def _terminate(*_: Any) -> None:
     """Treat SIGTERM as Ctrl-C, so that drafts are removed and workers closed."""
+    raise _Terminated
 
-    def terminate(*_: Any) -> None:
-        raise _Terminated
 
+@contextmanager
+def handling(number: int, handler: Any) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, terminate)
+    before = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(number, before)
 
 
 def _worded(error: Exception) -> str:

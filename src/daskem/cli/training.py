@@ -105,6 +105,8 @@ def select(job: Job, components: str, settings: Mapping[str, Any]) -> None:
         if len(each) > 1:
             key = "covariance_type" if hasattr(each[0], "covariance_type") else "family"
             grid[key] = [getattr(estimator, key) for estimator in each]
+            if grid[key][0] == grid[key][1]:
+                raise ArgumentError("The spec sets every covariance. Leave it to --covariance.")
         search = job.run(MixtureSearch(each[0], grid, **settings), sheet)
         job.finish(search.best_estimator_)
     results = search.results_

@@ -65,12 +65,13 @@ def open_npy(place: Place) -> Sheet:
 
 
 def open_hdf5(place: Place, array: str | None = None) -> Sheet:
-    kept = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "CLASS"
+    kept = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
+    described = "CLASS", "units", "bounds", "coordinates"
     arrays = {}
 
     def visit(name: str, node: Any) -> None:
         if getattr(node, "shape", None):
-            attrs = {key: node.attrs[key] for key in kept if key in node.attrs}
+            attrs = {key: node.attrs[key] for key in (*kept, *described) if key in node.attrs}
             arrays[name] = _Hdf5Array(place, name, node.shape, node.dtype, node.chunks, attrs)
 
     with _hdf5(place) as file:
@@ -96,7 +97,8 @@ def open_zarr(place: Place, array: str | None = None) -> Sheet:
         members = node.members(max_depth=None)
         every = dict(sorted((name, n) for name, n in members if isinstance(n, zarr.Array)))
         own: Any = node.attrs.get("arrays") if array is None else None  # as daskem writes groups
-        arrays = {name: every[name] for name in own} if own else _choose(place, every, array)
+        whole = own and {*own} == every.keys()
+        arrays = {name: every[name] for name in own} if whole else _choose(place, every, array)
     for name, each in arrays.items():
         report_absent_chunks(each, str(place / name if name else place))
     names = {name: _zarr_names(name, each, every) for name, each in arrays.items()}
@@ -124,16 +126,28 @@ def _choose(place: Place, arrays: Mapping[str, Any], wanted: str | None) -> dict
         return {wanted: arrays[wanted]}
     prefix = f"{wanted}/" if wanted else ""
     inside = {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
-    inside = {name: array for name, array in inside.items() if array.shape}
+    bounds = _named_in("bounds", inside)
+    inside = {name: a for name, a in inside.items() if a.shape and name not in bounds}
     tables = {name: array for name, array in inside.items() if len(array.shape) > 1}
     if len(tables) == 1:
-        if len(inside) > 1:
-            warnings.warn(f"Reading the array {min(tables)!r} of {place}.", InputWarning, 2)
+        if others := sorted(inside.keys() - tables.keys()):
+            message = f"Reading the array {min(tables)!r} of {place}, and not {listed(others)}."
+            warnings.warn(message, InputWarning, stacklevel=2)
         return tables
     if not tables and len({array.shape for array in inside.values()}) == 1:
         return inside
     found = listed((f"{name} {array.shape}" for name, array in arrays.items()), str) or "nothing"
     raise DataError(f"{place} holds {found}. Choose one array of rows with --array.")
+
+
+def _attribute(array: Any, name: str) -> str:
+    value = getattr(array, "attrs", {}).get(name, "")
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _named_in(attribute: str, arrays: Mapping[str, Any]) -> set[str]:
+    """Return the arrays that the CF conventions give a role beside the data."""
+    return {name for array in arrays.values() for name in _attribute(array, attribute).split()}
 
 
 def _sheet(
@@ -146,11 +160,14 @@ def _sheet(
                 "(rows, columns)."
             )
     step = max(map(slab_rows, arrays.values()))
+    asides = {name: "dates" for name, a in arrays.items() if " since " in _attribute(a, "units")}
+    asides |= dict.fromkeys(_named_in("coordinates", arrays), "a coordinate")
+    asides |= dict.fromkeys(indexes, "an index")
     arrays = {field: Unpacked.of(array) for field, array in arrays.items()}
     columns: list[Column] = []
     for field, array in arrays.items():
         dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "biuf" else None
-        aside = "an index" * (field in indexes and len(arrays) > 1)
+        aside = asides.get(field, "") * (len(arrays) > 1)
         column = Column(field, field, None, str(array.dtype), dtype, aside)
         width = array.shape[1] if len(array.shape) == 2 else 1
         own = names.get(field) or ([field] if len(arrays) > 1 else ())

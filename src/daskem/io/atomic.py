@@ -55,6 +55,8 @@ def _rename(draft: Path, path: Path) -> None:
     for each in filter(Path.is_file, [draft, *draft.rglob("*")]):
         with each.open("rb+") as file:
             os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+    if path.exists() and path.is_dir() == draft.is_dir():
+        shutil.copymode(path, draft)
     if not (draft.is_dir() and path.exists()):
         draft.replace(path)
         return

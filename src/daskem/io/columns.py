@@ -42,7 +42,7 @@ class Column:
     aside: str = ""  # why it is no feature unless it is chosen
     numerals: bool = False  # text that spells numbers, such as 007
     fault: str = ""  # why text that looks like numbers is none
-    blurred: bool = False  # some of its text was stored as numbers, and cannot be spelt again
+    blurred: bool = False  # some of its text was taken for numbers or gaps, and not kept
     gaps: tuple[str, ...] = ()  # text that stands for a missing level
     as_text: bool = False  # whether its values are taken as text. If not, numerals are numbers
 

@@ -17,6 +17,7 @@ MISSING_LEVELS = "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 
 _SPACES = "' \xa0\u202f"
 _AMOUNT = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or 12 kg
+_DATE = r"^\d+\.\d\d?\.\d"
 
 
 def without_gaps(cells: Any, na_values: Sequence[str]) -> Any:
@@ -62,7 +63,8 @@ def spell_numbers(cells: Any, mark: str) -> Any:
 
 def look_numeric(cells: Any) -> bool:
     """Whether text is more likely a spoilt column of numbers than a column of words."""
-    amounts = pc.mean(pc.match_substring_regex(cells, _AMOUNT).cast(pa.int8())).as_py() or 0
+    likely = pc.and_not(*(pc.match_substring_regex(cells, form) for form in (_AMOUNT, _DATE)))
+    amounts = pc.mean(likely.cast(pa.int8())).as_py() or 0
     return amounts > 0.5 or any(pc.any(spell_numbers(cells, mark)).as_py() for mark in ".,")
 
 

@@ -53,11 +53,29 @@ def records(lines: Any, separator: str) -> Iterator[tuple[int, int, list[str]]]:
         last = reader.line_num
 
 
+def check_quotes(place: Place, options: TextOptions, layout: Layout) -> None:
+    """Refuse a quote that opens a cell and swallows the rows below it."""
+    with lines_of(place, options) as lines:
+        above = layout.n_above
+        reader = csv.reader(islice(lines, above, None), delimiter=layout.separator, strict=True)
+        while True:
+            first = reader.line_num + 1
+            try:
+                if next(reader, None) is None:
+                    return
+            except csv.Error:
+                if reader.line_num > first:
+                    raise DataError(
+                        f"A quote on line {first + above} of {place} does not close. Close or "
+                        "remove it."
+                    ) from None
+
+
 def find_layout(place: Place, options: TextOptions) -> Layout:
     skip = options.skip or 0
     with lines_of(place, options) as lines:
         head = list(islice(lines, skip, skip + _HEAD_LINES))
-    separator = options.separator or _separator(head)
+    separator = options.separator or _separator(head, options.decimal)
     if separator == " ":  # where the mark that NumPy puts before a header would be a cell
         head = [re.sub(r"^# (?=[^\d+.-])", "", line) for line in head]
     rows = [(a + skip, b + skip, cells) for a, b, cells in records(head, separator)]
@@ -86,13 +104,20 @@ def find_layout(place: Place, options: TextOptions) -> Layout:
     return Layout(separator, line - 1, last, [names[0].removeprefix("# "), *names[1:]], width)
 
 
-def _separator(head: Sequence[str]) -> str:
+def _separator(head: Sequence[str], decimal: str | None) -> str:
+    unquoted = [re.sub(r'"[^"]*"', lambda m: re.sub(r"[\t;|, ]", "", m[0]), line) for line in head]
+    splits = {}
     for separator in _SEPARATORS:
-        rows = [cells for *_, cells in records(head, separator)]
+        rows = [cells for *_, cells in records(unquoted, separator)]
         spaced_text = separator == " " and rows and not all(map(_is_number, rows[-1][1:]))
-        if rows and _usual_width(rows) > 1 and not spaced_text:
-            return separator
-    return ";"  # one column, in which a comma is a decimal mark
+        taken = separator == decimal and unquoted == head
+        if rows and _usual_width(rows) > 1 and not spaced_text and not taken:
+            splits[separator] = rows
+    first = next(iter(splits), ";")  # one column, in which a comma is a decimal mark
+    if splits and not any(map(_is_number, splits[first][-1])):  # it may only divide a list of tags
+        even = (s for s, rows in splits.items() if len(set(map(len, rows))) == 1)
+        return next(even, first)
+    return first
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -158,7 +183,8 @@ def _is_header(place: Place, line: int, first: Sequence[str], body: Sequence[lis
         if not (recurs and all(recurs)):
             return not all(map(_is_value, first))
     elif n_words > len(numbers) or not numbers:
-        return n_words > 0 or not any(map(_is_gap, filter(None, first)))
+        if n_words or numeric == [0] or any(map(_is_gap, filter(None, first))):
+            return n_words > 0 or not any(map(_is_gap, filter(None, first)))
     elif [first[j] for j in numbers] == [str(i) for i in range(len(numbers))]:
         # pandas heads the columns of a bare array 0, 1, 2, ...
         whole = all(cell.lstrip("-").isdigit() for j in numbers for cell in below[j])
@@ -175,18 +201,30 @@ def _is_header(place: Place, line: int, first: Sequence[str], body: Sequence[lis
 
 
 def _like_names(first: Sequence[str], numbers: Sequence[int], below: Sequence[list[str]]) -> bool:
-    """Whether numbers rise as years or wavelengths do, and are unlike their columns."""
+    """Whether numbers run as years or wavelengths do, and are unlike their columns."""
     try:
         heads = [float(first[j].replace(",", ".")) for j in numbers]
         columns = [[float(cell.replace(",", ".")) for cell in below[j]] for j in numbers]
     except ValueError:
         return False
-    reaches = [(min(c), max(c), 3 * (max(c) - min(c))) for c in columns]
-    far = all(not a - r <= head <= b + r for head, (a, b, r) in zip(heads, reaches, strict=True))
-    steps = {b - a for a, b in pairwise(heads)}
-    counts = all(first[j].isdigit() for j in numbers) and len(heads) > 2 and len(steps) == 1
+
+    def beyond(ranges: float) -> bool:
+        ends = ((min(c), max(c), ranges * (max(c) - min(c))) for c in columns)
+        outside = (not a - r <= h <= b + r for h, (a, b, r) in zip(heads, ends, strict=True))
+        return len(columns[0]) > 2 and all(outside)
+
+    steps = {round(b - a, 9) for a, b in pairwise(heads)}
+    if steps and min(steps) <= 0 <= max(steps):
+        return False
+    digits, even = all(first[j].isdigit() for j in numbers), len(heads) > 2 and len(steps) == 1
+    years = digits and all(1800 <= head <= 2200 for head in heads)
+    if years and not any(all(1000 <= value <= 3000 for value in c) for c in columns):
+        return bool(steps) or beyond(0)
     fractions = not any(value.is_integer() for column in columns for value in column[:3])
-    return min(steps, default=0) > 0 and ((far and len(columns[0]) > 2) or (counts and fractions))
+    many = len(columns[0]) > 9
+    return (bool(steps) and beyond(3)) or (
+        even and ((digits and fractions) or (many and beyond(0)))
+    )
 
 
 def _is_number(cell: str) -> bool:

@@ -5,8 +5,8 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import cache, partial, reduce
 from itertools import islice, repeat
 from typing import Any
 
@@ -15,15 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daskem.errors import DataError, InputWarning
-from daskem.io.columns import Column, Fields, rebatched
-from daskem.io.csv_layout import Layout, TextOptions, find_layout, lines_of, records
+from daskem.io.columns import Block, Column, Fields, rebatched
+from daskem.io.csv_layout import Layout, TextOptions, check_quotes, find_layout, lines_of, records
 from daskem.io.csv_typing import Findings, Typist
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed
 from daskem.io.spool import Spool
 
 _BLOCK_CELLS = 1 << 20
-_INDEX = re.compile(r"(Unnamed: 0|\.\.\.1)?")  # as pandas and R write it, also a second time
+_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # as pandas and R write it, also a second time
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,17 @@ def open_csv(files: Sequence[Place], label: str, options: TextOptions) -> Sheet:
         found, name = findings[key], names[j] if names else ""
         if not name and not found.kinds:  # left by a separator at the end of each line
             continue
-        index = bool(names) and j == 0 and _INDEX.fullmatch(name) and "float" not in found.kinds
+        unnamed = _INDEX.fullmatch(name) or (names and j == 0 and not name)
+        index = unnamed and "float" not in found.kinds
         name = name or (str(len(columns)) if not names else "index" if index else key)
         columns.append(found.column(name, key, "an unnamed index" * bool(index), options))
-    return Sheet(label, tuple(columns), blocks, named=names is not None)
+
+    @cache
+    def verbatim(fields: tuple[str, ...]) -> Sequence[Block]:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            return open_csv(files, label, replace(options, text=[*options.text, *fields])).blocks
+
+    return Sheet(label, tuple(columns), blocks, names is not None, verbatim=verbatim)
 
 
 @dataclass
@@ -100,7 +107,12 @@ class _TextFile:
     def blocks(self, findings: defaultdict[str, Findings]) -> Iterator[pa.Table]:
         place, layout = self.place, self.layout
         doubt = f"Taking the points in {place} as decimal marks. If not, pass --decimal ','."
-        typist = Typist(self.options, findings, self._describe, doubt * (layout.separator == ";"))
+        positions = {str(j): key for j, key in enumerate(self.keys) if layout.names is None}
+        text = [positions.get(name, name) for name in self.options.text]
+        if odd := set(map(str.casefold, text)) - set(map(str.casefold, self.keys)):
+            raise DataError(f"{place} has no column {min(odd)!r} to keep as text. Check its name.")
+        options = replace(self.options, text=text)
+        typist = Typist(options, findings, self._describe, doubt * (layout.separator == ";"))
         yield from map(typist, rebatched(self._tables(), repeat(_BLOCK_CELLS // layout.width + 1)))
         notes = [f"the {layout.n_titles} lines above its table"] * (layout.n_titles > 0)
         notes += [f"{self.n_blank:,} blank rows"] * (self.n_blank > 0)
@@ -128,16 +140,29 @@ class _TextFile:
             invalid_row_handler=self._on_odd_row,
         )
         as_text = csv_.ConvertOptions(column_types=dict.fromkeys(self.keys, pa.string()))
+        doubted = False
         try:
             with self.place.open(compression="infer") as file:
                 for batch in csv_.open_csv(file, reading, parsing, as_text):
                     columns = list(map(pc.utf8_trim_whitespace, batch.columns))
+                    if not doubted and (doubted := any(map(self._holds_rows, columns))):
+                        check_quotes(self.place, self.options, layout)
                     filled = reduce(pc.or_, map(partial(pc.not_equal, ""), columns))
                     table = pa.table(columns, self.keys)
                     self.n_blank += filled.false_count
                     yield table.filter(filled) if filled.false_count else table
         except pa.ArrowInvalid as error:
+            check_quotes(self.place, self.options, layout)
             self._find_odd_row(error)
+
+    def _holds_rows(self, cells: Any) -> bool:
+        """Whether a cell has a further line with as many separators as a row."""
+        text = bytes(cells.buffers()[2] or b"")  # far quicker to search than cell by cell
+        if b"\n" not in text and b"\r" not in text:
+            return False
+        separator, times = ord(self.layout.separator), min(self.layout.width - 1, 9)
+        row = rf"[\r\n]([^\r\n]*\x{separator:02x}){{{times}}}"
+        return bool(pc.any(pc.match_substring_regex(cells, row)).as_py())
 
     def _on_odd_row(self, row: Any) -> str:
         blank = not row.text.strip(f'{self.layout.separator} \t"\x1a')

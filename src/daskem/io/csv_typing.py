@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Findings:
 
     kinds: set[str] = field(default_factory=set)  # of "whole", "numerals", "float", "truth", "text"
     numeric: bool = False  # whether its text looks like spoilt numbers
+    blurred: bool = False  # whether some of its text was not kept as it was spelt
     fault: Callable[[], str] | None = None  # words its first cell that is no number
 
     @property
@@ -32,16 +33,13 @@ class Findings:
         return only.get(frozenset(self.kinds), pa.float64())
 
     def column(self, name: str, key: str, aside: str, options: TextOptions) -> Column:
+        gaps = (*cells.MISSING_LEVELS, *options.na_values)
+        column = Column(name, key, None, "text", None, aside, blurred=self.blurred, gaps=gaps)
         if self.type != pa.string():
-            return Column(name, key, None, str(self.type), np.dtype(np.float64), aside)
+            return replace(column, type=str(self.type), dtype=np.dtype(np.float64))
         spoilt = self.fault is not None and (self.numeric or len(self.kinds) > 1)
-        return Column(
-            *(name, key, None, "text", None, aside),
-            numerals="text" not in self.kinds,
-            fault=self.fault() if self.fault and spoilt else "",
-            blurred=bool(self.kinds & {"float", "truth"}),
-            gaps=(*cells.MISSING_LEVELS, *options.na_values),
-        )
+        fault = self.fault() if self.fault and spoilt else ""
+        return replace(column, numerals="text" not in self.kinds, fault=fault)
 
 
 class Typist:
@@ -65,8 +63,12 @@ class Typist:
         rest = {key: values for key, values in filled.items() if key not in done}
         self._mark = self._mark or self._find_mark(rest)
         done |= {key: self._inexact(key, values) for key, values in rest.items()}
-        for key, (kind, _) in done.items():
-            self._findings[key].kinds |= {kind} - {"empty"}
+        for key, (kind, values) in done.items():
+            findings = self._findings[key]
+            findings.kinds |= {kind} - {"empty"}
+            if kind != "text" and not findings.blurred:
+                n_empty = pc.sum(pc.equal(raw[key], "")).as_py() if values.null_count else 0
+                findings.blurred = kind in ("float", "truth") or values.null_count > n_empty
         self._n_rows += len(block)
         texts = {k for k, (kind, _) in done.items() if kind == "text"}  # keys stay as they are
         return pa.table(

@@ -1,11 +1,14 @@
 """Parquet datasets. A block is some row groups of one file."""
 
+import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +23,11 @@ from daskem.io.sheet import Sheet, listed
 from daskem.kernels.arrays import Array
 
 _BLOCK_CELLS = 1 << 20  # smaller row groups are read together
+_KEYS = (
+    (r"0|-?[1-9]\d{0,8}", pa.int32()),
+    (r"0|-?[1-9]\d{0,17}", pa.int64()),
+    (r"-?(0|[1-9]\d{0,8})(\.(0|\d{0,5}[1-9]))?", pa.float64()),
+)
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
@@ -60,13 +68,10 @@ class _RowGroups:
 
 def open_parquet(files: Sequence[Place], root: Place, filters: Any = None) -> Sheet:
     """Open files whose folders below `root` may be hive partitions."""
-    found = ds.dataset(
-        [file.path for file in files],
-        format="parquet",
-        filesystem=None if root.local else root.fs,
-        partitioning="hive",
-        partition_base_dir=root.path,
-    )
+    paths, fs = [file.path for file in files], None if root.local else root.fs
+    options = {"format": "parquet", "filesystem": fs, "partition_base_dir": root.path}
+    partitions = _partitions(paths, root.path, ds.dataset(paths[:1], **options).schema)
+    found = ds.dataset(paths, partitioning=ds.partitioning(partitions, flavor="hive"), **options)
     condition = _condition(filters, found.schema)
     fragments = list(found.get_fragments(condition))
     with ThreadPoolExecutor(16) as pool:  # each footer is a trip to the store
@@ -87,6 +92,23 @@ def open_parquet(files: Sequence[Place], root: Place, filters: Any = None) -> Sh
         whole = _RowGroups(None, schema.remove_metadata(), condition, widths, 0)
         blocks = pool.map(partial(_blocks, whole, _BLOCK_CELLS // max(len(columns), 1)), fragments)
         return Sheet(root.label, columns, [block for each in blocks for block in each])
+
+
+def _partitions(paths: Sequence[str], root: str, stored: pa.Schema) -> pa.Schema:
+    """Type the folders' keys. Arrow would take 01234 for a number, and 9.5 for text."""
+    seen = defaultdict[str, set[str]](set)
+    for folder in (part for path in paths for part in path.removeprefix(root).split("/")[:-1]):
+        name, equals, value = folder.partition("=")
+        if equals:
+            seen[unquote(name)] |= {value} - {"__HIVE_DEFAULT_PARTITION__"}
+
+    def kind(name: str) -> pa.DataType:
+        if name in stored.names:
+            return getattr(own := stored.field(name).type, "value_type", own)
+        fits = (k for form, k in _KEYS if all(re.fullmatch(form, value) for value in seen[name]))
+        return next(fits, pa.string())
+
+    return pa.schema((name, kind(name)) for name in seen)
 
 
 def _footer(fragment: Any) -> pa.Schema:

@@ -1,5 +1,6 @@
 """Where a file is: a local path, or a URL of any file system that fsspec knows."""
 
+import glob
 import os
 import posixpath
 import re
@@ -9,6 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
 
 from daskem.errors import ArgumentError
 
@@ -71,8 +73,13 @@ class Place:
         return Place(self.fs, os.path.realpath(self.path), self.label) if self.local else self
 
     def holds(self, other: "Place") -> bool:
-        """Whether the other is this place, or lies within it."""
+        """Whether the other is this place, or lies within it or within a match of its glob."""
         outer, inner = (each.fs.unstrip_protocol(each.resolved().path) for each in (self, other))
+        if glob.has_magic(outer) and not self.exists():
+            parts = inner.split("/")
+            above = ("/".join(parts[: n + 1]) for n in range(len(parts)))
+            if any(map(re.compile(glob_translate(outer)).match, above)):
+                return True
         return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
 
     def exists(self) -> bool:

@@ -119,10 +119,13 @@ def files_of(root: Place) -> list[Place]:
         if not root.is_dir() or root.is_zarr() or root.suffix == ".zarr":
             return [root]
         paths = [p for p in root.fs.find(root.path) if not _hidden(p.removeprefix(root.path))]
-        files = [root.at(path) for path in sorted(paths, key=_natural)]
+        found = map(root.at, sorted(paths, key=_natural))
+        # `find` does not follow a link to a folder.
+        files = [f for at in found for f in (files_of(at) if at.local and at.is_dir() else [at])]
     else:
         paths = root.fs.glob(root.path) if glob.has_magic(root.path) else []
-        shown = (path for path in sorted(paths, key=_natural) if not _hidden(root.at(path).name))
+        fixed = re.split(r"[*?[]", root.path)[0].rpartition("/")[0]
+        shown = (p for p in sorted(paths, key=_natural) if not _hidden(p.removeprefix(fixed)))
         files = list({f.path: f for path in shown for f in files_of(root.at(path))}.values())
     if not files:
         raise DataError(f"{root} does not exist, or holds no file. Check the path.")

@@ -3,13 +3,14 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskem.engine.blocks import plain
 from daskem.engine.recipes import fresh_name
@@ -29,6 +30,10 @@ class Sheet:
     blocks: Sequence[Block]
     named: bool = True  # or else the columns are called by their positions
     chosen: tuple[Column, ...] | None = None
+    #: Parses text again, and keeps these fields as they are spelt.
+    verbatim: Callable[[tuple[str, ...]], Sequence[Block]] | None = field(
+        default=None, compare=False
+    )
 
     @property
     def selected(self) -> tuple[Column, ...]:
@@ -78,8 +83,8 @@ class Sheet:
     def _index(self) -> tuple[dict[str, list[Column]], ...]:
         indexes: tuple[dict[str, list[Column]], ...] = {}, {}, {}
         for column in self.stored:
-            field = None if column.index is None else column.field.casefold()
-            keys = column.name, column.name.casefold(), field
+            within = None if column.index is None else column.field.casefold()
+            keys = column.name, column.name.casefold(), within
             for index, key in zip(indexes, keys, strict=True):
                 if key is not None:
                     index.setdefault(key, []).append(column)
@@ -116,7 +121,7 @@ class Sheet:
         return replace(self, chosen=tuple(chosen))
 
     def _usable(self, column: Column, takes_text: Callable[[str], bool]) -> Column:
-        if not column.dtype and takes_text(column.name) and not column.blurred:
+        if not column.dtype and takes_text(column.name):
             return replace(column, as_text=True)
         if _numeric(column):
             return column
@@ -133,7 +138,7 @@ class Sheet:
         if any(len(group) > 1 for group in others):
             raise DataError(f"Each of {listed(extras.values())} must be one column, not a list.")
         blocks = np.empty((len(sizes), 1), object)
-        blocks[:, 0] = self.blocks
+        blocks[:, 0] = self._blocks([column for column in columns if column.as_text])
         read = da.from_array(blocks, 1, name=False).map_blocks(
             _Reader((columns, *others)), name=fresh_name("read"), meta=blocks[:0]
         )
@@ -154,11 +159,24 @@ class Sheet:
 
     def as_stored(self) -> Iterator[pa.Table]:
         """Yield the chosen columns with their own types, read by this process."""
-        if blurred := [column for column in self.selected if column.blurred]:
-            raise DataError(blurred[0].fault)
-        for block in self.blocks:
+        changed = [c for c in self.selected if c.blurred and not (c.dtype and self._respells(c))]
+        for block in self._blocks(changed):
             fields = _fields(block, self.selected)
             yield pa.table({column.name: as_arrow(column.of(fields)) for column in self.selected})
+
+    def _blocks(self, as_text: Sequence[Column]) -> Sequence[Block]:
+        fields = tuple(column.field for column in as_text if column.blurred)
+        return self.verbatim(fields) if fields and self.verbatim else self.blocks
+
+    def _respells(self, column: Column) -> bool:
+        """Whether a column's numbers give its text back, as 1.5 does and 1.10 does not."""
+
+        def spelt(block: Block) -> Any:
+            text = pc.utf8_lower(column.of(_fields(block, [column])).cast(pa.string()))
+            return pc.replace_substring_regex(text, r"\.0$", "")
+
+        texts = self._blocks(self.selected)
+        return all(spelt(a).equals(spelt(b)) for a, b in zip(self.blocks, texts, strict=True))
 
 
 @dataclass(frozen=True)

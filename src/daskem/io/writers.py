@@ -57,7 +57,10 @@ def is_output(place: Place) -> bool:
     """Whether daskem wrote these rows."""
     with suppress(AttributeError, OSError, ValueError):
         if place.is_dir():
-            return MARK.items() <= dict(zarr.open(place.zarr_store(), mode="r").attrs).items()
+            node: Any = zarr.open(place.zarr_store(), mode="r")
+            # A store that was made from one of daskem's keeps its attributes.
+            same = isinstance(node, zarr.Array) or {*node} == {*node.attrs.get("arrays", ())}
+            return same and MARK.items() <= dict(node.attrs).items()
         if place.suffix == ".parquet":
             with place.open() as file:
                 return (pq.read_metadata(file).metadata or {}).get(b"written_by") == b"daskem"
