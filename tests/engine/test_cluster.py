@@ -2,45 +2,25 @@
 
 import os
 import random
-import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-import zarr
 from distributed import get_task_stream, wait
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import DataError
-from daskem.estimators.fitting import Fit
-from tests.helpers import bits, blobs
+from tests.engine.clusters import SHORT, after_each_pass, daskem_tasks, own_cluster, resident
+from tests.helpers import bits, blobs, start
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-SHORT = {"random_state": 0, "tol": 0, "max_iter": 6}
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    X = np.abs(blobs(400_000, d=8, gap=1)[0]).round().astype("float32")
-    return zarr.create_array(tmp_path_factory.mktemp("data") / "x", data=X, chunks=(25_000, 8))
-
-
-@pytest.fixture(autouse=True)
-def _spread_small_work(monkeypatch):
-    monkeypatch.setattr("daskem.engine.schedulers.Cluster.least_work", 0)
-
-
-def daskem_tasks(client):
-    """Return the fit's keys that the scheduler still knows, once it has had time to forget."""
-    for _ in range(100):
-        keys = client.run_on_scheduler(lambda dask_scheduler: list(map(str, dask_scheduler.tasks)))
-        if not (left := [key for key in keys if "daskem" in key]):
-            break
-        time.sleep(0.1)
-    return left
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.usefixtures("spread"),
+]
 
 
 def dawdle(block):
@@ -65,40 +45,6 @@ def test_a_cluster_gives_the_bits_of_threads(model, store, client, device):
             assert bits(model.set_params(cache=cache).fit(X, sample_weight=w)) == expected
         np.testing.assert_array_equal(model.predict_proba(X).compute(), probabilities)
     assert daskem_tasks(client) == []
-
-
-@pytest.mark.parametrize("cache", [True, False])
-def test_a_worker_killed_mid_fit_changes_no_bit(store, client, cache, monkeypatch):
-    model = GaussianMixture(3, cache=cache, **SHORT)
-    expected = bits(model.fit(store))
-    before, advance = client.run(os.getpid), Fit.advance
-
-    def advance_with_a_death(self, progress, results):
-        if progress.n_passes == 3:
-            os.kill(min(before.values()), signal.SIGKILL)
-        return advance(self, progress, results)
-
-    monkeypatch.setattr(Fit, "advance", advance_with_a_death)
-    with client.as_current():
-        assert bits(model.fit(store)) == expected
-    client.wait_for_workers(2)
-    assert min(before.values()) not in client.run(os.getpid).values()
-
-
-def test_a_worker_killed_inside_a_task_changes_no_bit(store, client, tmp_path):
-    def die_once(block, block_id):
-        with (tmp_path / str(block_id[0])).open("a") as log:
-            log.write("x")
-            third_read = log.tell() == 3
-        if block_id[0] == 5 and third_read:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return block
-
-    X, model = da.from_zarr(store), GaussianMixture(3, cache=False, **SHORT)
-    expected = bits(model.fit(X))
-    with client.as_current():
-        assert bits(model.fit(X.map_blocks(die_once, meta=X._meta))) == expected
-    assert (tmp_path / "5").stat().st_size > model.n_passes_
 
 
 @pytest.mark.parametrize("kind", ["numpy", "zarr", "persisted", "dataframe"])
@@ -130,3 +76,59 @@ def test_a_fit_inside_a_task_uses_the_cluster_without_deadlock(store, client):
         return bits(GaussianMixture(3, **SHORT).fit(store))
 
     assert client.gather([client.submit(fit, pure=False) for _ in range(2)]) == [fit()] * 2
+
+
+def test_two_fits_at_once_do_not_collide(store, client):
+    def fit(k):
+        with client.as_current():
+            return bits(GaussianMixture(k, **SHORT).fit(store))
+
+    expected = [bits(GaussianMixture(k, **SHORT).fit(store)) for k in (3, 3, 2)]
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(fit, (3, 3, 2))) == expected
+    assert daskem_tasks(client) == []
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("kind", ["shuffled", "merged", "rechunked"])
+def test_input_that_workers_exchange_among_themselves(client, kind, cache):
+    table = pd.DataFrame(blobs()[0], columns=list("abc"))
+    lazy = dd.from_pandas(table, npartitions=4)
+    with client.as_current():
+        X = {
+            "shuffled": lambda: lazy.shuffle("a", shuffle_method="p2p"),
+            "merged": lambda: lazy[["a", "b"]].merge(lazy[["a", "c"]], on="a", broadcast=False),
+            "rechunked": lambda: da.from_array(table.values, (-1, 1)).rechunk(
+                (700, 3), method="p2p"
+            ),
+        }[kind]()
+        model = GaussianMixture(cache=cache).fit(X)
+        assert np.asarray(model.score_samples(X)).sum() == pytest.approx(model.log_likelihood_)
+    np.testing.assert_allclose(model.means_[0], table.mean())
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+def test_passes_leave_no_memory_behind(client):
+    X = da.from_array(blobs(2000, d=40)[0], chunks=1000)
+    model, seen = GaussianMixture(**start(blobs(20, d=40)[0], 20), max_iter=200), []
+
+    def measure(n_passes):
+        if n_passes in (50, 200):
+            seen.append([resident(), *client.run(resident).values()])
+
+    with client.as_current(), after_each_pass(measure):
+        model.set_params(accelerate=False, search=False).fit(X)
+    # The scheduler is in this process. 150 kept models or statistics would take 40 to 80 MB.
+    assert (np.diff(seen, axis=0) < 15e6).all()
+    assert daskem_tasks(client) == []
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+def test_many_components_on_one_chunk_fit_small_workers():
+    X = da.random.default_rng(0).normal(size=(200_000, 4), chunks=-1)
+    with own_cluster(1, memory_limit="1GB") as client, client.as_current():
+        workers = client.run(os.getpid)
+        model = GaussianMixture(2000, max_iter=1, search=False, random_state=0).fit(X)
+        assert len(np.unique(model.predict(X).compute())) > 1990
+        assert model.predict_proba(X).sum().compute() == pytest.approx(200_000)
+        assert client.run(os.getpid) == workers

@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
 from daskem.families.statistics import Moments
-from daskem.kernels import Quadratic, backend
+from daskem.kernels import Quadratic, backend, cpu
+from daskem.kernels.cpu.sweeps import TILE
 from tests.helpers import host
 
 # Rows, columns and components, at and around every size of block in either backend.
@@ -74,6 +77,21 @@ def test_kernels_equal_the_formulas(xp, shape, kind, dtype, tolerance):
     np.testing.assert_allclose(found, values(form, rows), rtol=tolerance, atol=tolerance)
     check_summary(xp, form, rows, weights, 1.0, tolerance)
     check_summary(xp, form, rows, weights, 2.5, tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 2e-5)])
+@pytest.mark.parametrize("kind", ["full", "expanded", "centred"])
+def test_cpu_kernels_equal_the_formulas_at_every_remainder(kind, dtype, tolerance):
+    rows = [(n, 1 + n % 5, 1 + n % 7) for n in range(1, 2 * TILE + 2)]
+    for shape in [*rows, *product([5], range(1, 14), range(1, 14))]:
+        form, rows, weights = problem(*shape, kind != "full", dtype)
+        form = replace(form, resolution=float(kind != "centred"))
+        found = cpu.evaluate(form, rows)
+        np.testing.assert_allclose(found, values(form, rows), rtol=tolerance, atol=tolerance)
+        check_summary(np, form, rows, weights, 1.0, 10 * tolerance)
+        if dtype == "float64" and kind != "expanded":
+            resp = softmax(found, axis=1)
+            assert_moments(cpu.moments(form.centres, rows, resp, form.diagonal), rows, resp, 1e-12)
 
 
 @pytest.mark.parametrize("diagonal", [False, True])

@@ -38,7 +38,7 @@ class Inspector:
         rows, gaps, places = chunk.rows, None, None
         values = rows.data if is_sparse(rows) else rows
         floats = values.dtype.kind == "f" and values.size > 0
-        if floats and not -_LARGEST < float(values.min()) <= float(values.max()) < _LARGEST:
+        if floats and not -_LARGEST <= float(values.min()) <= float(values.max()) <= _LARGEST:
             self._raise(self._not_finite(rows), chunk)
             gaps = np.isnan(rows := to_host(rows))
             places = np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
@@ -71,10 +71,10 @@ class Inspector:
     def _not_finite(self, rows: Array) -> Refusal | None:
         demand = f"X must be finite and within ±{_LARGEST:g}"
         if is_sparse(rows):
-            marks = map_stored(lambda values: ~(abs(values.astype(np.float64)) < _LARGEST), rows)
+            marks = map_stored(lambda values: ~(abs(values.astype(np.float64)) <= _LARGEST), rows)
             remedy = "Drop such rows. Only dense data can have missing values."
             return Refusal(marks, demand, remedy)
-        if (huge := abs(rows.astype(np.float64)) >= _LARGEST).any():
+        if (huge := abs(rows.astype(np.float64)) > _LARGEST).any():
             return Refusal(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
         remedy = "Fill it in, or use missing='marginalize' or 'omit'."
         raising = self.missing == "raise"

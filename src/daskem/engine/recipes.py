@@ -18,7 +18,9 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
+from distributed.shuffle._core import P2PBarrierTask
 
+from daskem.engine.retries import patiently
 from daskem.kernels.arrays import Array
 
 Graph: TypeAlias = dict[Key, GraphNode]
@@ -48,6 +50,9 @@ class Recipe:
         return not any(isinstance(node, Task) for node in self.nodes.values())
 
     def __call__(self, shared: Mapping[Key, Any]) -> tuple[Array, ...]:
+        return patiently(self._make, shared)
+
+    def _make(self, shared: Mapping[Key, Any]) -> tuple[Array, ...]:
         values = {key: shared[key] for key in self.needs}
         done = execute_graph(self.nodes, values, set(self.outputs)) if self.nodes else values
         return tuple(done[key] for key in self.outputs)
@@ -97,8 +102,22 @@ def from_dask(*arrays: da.Array) -> tuple[list[Recipe], Graph]:
     # `dask.optimize` would fuse each array by itself, and so repeat the reads that they share.
     graph = convert_legacy_graph(dict(optimize(whole, keys)))
     blocks = list(zip(*keys, strict=True))
-    shared = _shared(graph, blocks)
-    return [_recipe(graph, outputs, shared) for outputs in blocks], graph
+    shared = _shared(graph, blocks) | _pinned(graph)
+    recipes = [_recipe(graph, outputs, shared) for outputs in blocks]
+    needed = needed_for({key for recipe in recipes for key in recipe.needs}, graph)
+    return recipes, {key: _retrying(key, node) for key, node in needed.items()}
+
+
+def _retrying(key: Key, node: GraphNode) -> GraphNode:
+    if type(node) is not Task:  # data, an alias or a shuffle's barrier
+        return node
+    needs = list(node.dependencies)
+    recipe = Recipe((key,), {key: node}, frozenset(needs))
+    return Task(key, _only, recipe, needs, *map(TaskRef, needs), _data_producer=node.data_producer)
+
+
+def _only(recipe: Recipe, needs: Sequence[Key], *values: Any) -> Any:
+    return _follow(recipe, needs, *values)[0]
 
 
 def _shared(graph: Graph, blocks: Sequence[tuple[Key, ...]]) -> set[Key]:
@@ -115,6 +134,12 @@ def _shared(graph: Graph, blocks: Sequence[tuple[Key, ...]]) -> set[Key]:
             for dependency in graph[key].dependencies
         }
     return {key for key, blocks in users.items() if len(blocks) > 1}
+
+
+def _pinned(graph: Graph) -> set[Key]:
+    """The outputs of a shuffle can run only on the workers that the scheduler chose for them."""
+    barriers = {key for key, node in graph.items() if isinstance(node, P2PBarrierTask)}
+    return {key for key, node in graph.items() if node.dependencies & barriers}
 
 
 def _recipe(graph: Graph, outputs: tuple[Key, ...], shared: set[Key]) -> Recipe:

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from daskem.engine.packing import Unpacked
+from daskem.engine.retries import patiently
 from daskem.errors import DataError, InputWarning
 from daskem.kernels.arrays import Array
 
@@ -61,7 +62,7 @@ def report_absent_chunks(store: Any, label: str) -> None:
 
 def _read(store: Any, index: Any, *_: Any, **__: Any) -> Array:
     try:
-        return np.asarray(store[index])
+        return patiently(lambda: np.asarray(store[index]))
     except Exception as error:  # each codec and file system has errors of its own
         first = getattr(index[0], "start", index[0])
         raise DataError(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from daskem.errors import ModelFileError
 from daskem.estimators import arguments, records
 from daskem.estimators.base import EMEstimator
@@ -10,6 +12,8 @@ from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
+from daskem.families.bounds import check_setting
+from daskem.families.header import Header
 from daskem.io.archive import CHECKPOINT, MODEL, read_archive
 from daskem.io.places import Location, Place
 
@@ -29,8 +33,8 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
         Needed only for families of your own, also inside a `Product`.
     """
     place, given = Place.of(path), [family] if isinstance(family, Family) else family or []
-    record = read_archive(place, MODEL, CHECKPOINT)
-    if record["format"] == CHECKPOINT.name and (record := record["model"]) is None:
+    record: Any = read_archive(place, MODEL, CHECKPOINT)
+    if record["format"] == CHECKPOINT.name and (record := record.get("model")) is None:
         raise ModelFileError(f"{place} is a checkpoint that holds no model yet. Resume its fit.")
     try:
         estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, given)
@@ -49,8 +53,28 @@ def _check(estimator: EMEstimator) -> None:
     """The kernels trust the parameters' shapes, so a file must not be able to bend them."""
     model = estimator._model()
     family, d = model.family, estimator._n_columns()
-    k, fields = model.n_components - family.n_extra, family.fields(model.params)
+    k, stored = model.n_components - family.n_extra, family.fields(model.params)
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is not None and (names.shape != (d,) or {*map(type, names)} != {str}):
+        raise ValueError(f"it does not name {d} columns")
+    if arguments.integer("n_features_in_", getattr(estimator, "n_features_in_", d), 1) != d:
+        raise ValueError(f"n_features_in_ is not {d}")
+    family.for_columns(Header(tuple(range(d) if names is None else names)))
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
-    family.check(
-        {name: family.read_field(name, fields[name], name, k, d) for name in family.shapes(k, d)}
-    )
+    check_setting("beta_", family.temperature, 0)
+    free = {name: family.read_field(name, stored[name], name, k, d) for name in family.shapes(k, d)}
+    family.check(free)
+    for name, derived in family.fields(family.with_fields(model.params, free)).items():
+        _check_like(name, stored[name], derived)
+
+
+def _check_like(name: str, stored: Any, derived: Any) -> None:
+    if isinstance(derived, list):
+        for pair in zip(stored, derived, strict=True):
+            _check_like(name, *pair)
+    elif isinstance(derived, np.ndarray):
+        usable = stored.dtype.isnative and stored.dtype != np.float16
+        if not (usable and np.can_cast(stored, derived.dtype)) or stored.shape != derived.shape:
+            raise ValueError(f"{name} is {stored.dtype} of shape {stored.shape}")
+        if (np.isfinite(derived) & ~np.isfinite(stored)).any():
+            raise ValueError(f"{name} is not finite")

@@ -158,6 +158,11 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         shapes = [(k, size) for size in self._sizes or sizes]
         return [read_array(f"{label}[{j}]", value[j], shape) for j, shape in enumerate(shapes)]
 
+    def build(self, fields: Mapping[str, Any]) -> CategoricalParams:
+        if self.levels is None:
+            raise ArgumentError("A fitted Categorical needs its levels.")
+        return super().build(fields)
+
     def with_fields(
         self, params: CategoricalParams, fields: Mapping[str, Any]
     ) -> CategoricalParams:

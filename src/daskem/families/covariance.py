@@ -14,6 +14,8 @@ from daskem.errors import ArgumentError
 from daskem.families.statistics import average, diagonals
 from daskem.kernels.arrays import Array
 
+_ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
+
 
 class Structure(ABC):
     diagonal: bool
@@ -132,11 +134,11 @@ def raise_to(floor: Array, stack: Array) -> Array:
         return np.maximum(stack, floor)
     scaled = in_units(stack, floor)
     try:
-        np.linalg.cholesky(scaled - np.eye(len(floor)))
+        margin = np.maximum(1.0, _ROUNDING * diagonals(scaled))
+        np.linalg.cholesky(scaled - margin[:, None] * np.eye(len(floor)))
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(scaled)
-        # An eigenvalue below the largest one's rounding would not survive the factorisation.
-        lift = np.maximum(np.maximum(1.0, 1e-14 * values[:, -1:]) - values, 0.0)
+        lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
         root = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floor)[:, None]
         return stack + root @ root.mT
     return stack

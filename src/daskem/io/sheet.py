@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from daskem.engine.blocks import plain
 from daskem.engine.recipes import fresh_name
+from daskem.engine.retries import patiently
 from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DaskemError, DataError, InputWarning
 from daskem.families.header import Header, TextError
@@ -198,7 +199,7 @@ def _pick(parts: Sequence[Array], i: int) -> Array:
 
 def _fields(block: Block, columns: Sequence[Column]) -> Fields:
     try:
-        return block.read(list(dict.fromkeys(column.field for column in columns)))
+        return patiently(block.read, list(dict.fromkeys(column.field for column in columns)))
     except DaskemError:
         raise
     except Exception as error:  # each codec and file system has errors of its own
