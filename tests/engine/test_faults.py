@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -187,7 +188,13 @@ def test_a_lost_scheduler_and_a_resume(store, expected, client, tmp_path):
     started = [dask_cli("scheduler", "--port", "0"), dask_cli("worker", "--no-nanny")]
     try:
         lost = Client(scheduler_file=tmp_path / "s.json", set_as_default=False)
-        with lost, at_pass(4, started[0].kill), pytest.raises(ClusterError, match="was lost"):
+        impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
+        with (
+            lost,
+            impatient,
+            at_pass(4, started[0].kill),
+            pytest.raises(ClusterError, match="was lost"),
+        ):
             fitted(lost, X, checkpoint=path)
     finally:
         for process in started:

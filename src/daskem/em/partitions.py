@@ -14,13 +14,18 @@ from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse
 
 _KMEANS_WORK = 2e7  # rows × K × d, summed over the tries of the first start
+_KMEANS_PAIRS = 30_000_000  # of a row and a centre; past them k-means sees a part of the sample
 
 
 def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) -> Array:
+    n, most = len(weights), max(_KMEANS_PAIRS // k, 15 * k)
+    kmeans = KMeans(k, n_init=tries, max_iter=50 if n <= most else 10, random_state=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
-        kmeans = KMeans(k, n_init=tries, max_iter=50, random_state=seed)
-        return kmeans.fit(points, sample_weight=weights).labels_
+        if n <= most:
+            return kmeans.fit(points, sample_weight=weights).labels_
+        some = np.random.default_rng(seed).permutation(n)[:most]
+        return kmeans.fit(points[some], sample_weight=weights[some]).predict(points)
 
 
 def _best_kmeans(points: Array, weights: Array, k: int, seed: int) -> Array:

@@ -93,11 +93,13 @@ class Cluster(Scheduler):
         self._held: list[Any] = []  # futures and branches
 
     def n_threads(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        with _cluster_errors(self._client):
+            return max(sum(self._client.nthreads().values()), 1)
 
     def room(self) -> float:
         # Workers spill from 60% of their limit, and need some of that for themselves.
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        with _cluster_errors(self._client):
+            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [worker["memory_limit"] for worker in workers]
         return 0.3 * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
 

@@ -1,0 +1,70 @@
+"""Resident memory over 1,000 passes on a cluster: python -m benchmarks.endurance
+
+The client, the scheduler and two workers are four processes. `--log-length` shortens Dask's own
+bounded logs, so that they are full from the start and any other growth shows.
+"""
+
+import argparse
+import gc
+import multiprocessing
+import warnings
+from unittest.mock import patch
+
+import dask
+import dask.array as da
+import psutil
+from distributed import Client, LocalCluster
+
+import daskem
+from benchmarks.workloads import WORKLOADS
+from daskem.estimators.fitting import Fit
+
+LOGS = ("admin.low-level-log-length", "admin.log-length", "admin.system-monitor.log-length")
+
+
+def resident():
+    gc.collect()
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def serve(pipe, config):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with dask.config.set(config), LocalCluster(n_workers=2, **options) as cluster:
+        pipe.send(cluster.scheduler_address)
+        pipe.recv()
+
+
+def fit_on(client):
+    workload, advance = WORKLOADS["mid"], Fit.advance
+    rows = workload.rows()
+
+    def watched(self, progress, results):
+        if (n_passes := progress.n_passes + 1) in (100, 250, 500, 750, 1000):
+            sizes = resident(), client.run_on_scheduler(resident), *client.run(resident).values()
+            print(f"| {n_passes:,} |", " | ".join(f"{size:.0f}" for size in sizes), "|", flush=True)
+        return advance(self, progress, results)
+
+    print("| Passes | Client, MB | Scheduler | Worker 1 | Worker 2 |\n|---|---|---|---|---|")
+    model = daskem.GaussianMixture(**workload.settings(rows, 1000), accelerate=False)
+    with patch.object(Fit, "advance", watched), warnings.catch_warnings(action="ignore"):
+        model.fit(da.from_array(rows, (40_000, -1)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--log-length", type=int)
+    length = parser.parse_args().log_length
+    config = {f"distributed.{name}": length for name in LOGS if length}
+    context = multiprocessing.get_context("spawn")
+    here, there = context.Pipe()
+    (server := context.Process(target=serve, args=(there, config))).start()
+    try:
+        with dask.config.set(config), Client(here.recv()) as client:
+            fit_on(client)
+    finally:
+        here.send("stop")
+        server.join()
+
+
+if __name__ == "__main__":
+    main()
