@@ -11,7 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import get_task_stream, wait
+from distributed import Client, get_task_stream, wait
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import DataError
@@ -79,15 +79,17 @@ def test_a_fit_inside_a_task_uses_the_cluster_without_deadlock(store, client):
     assert client.gather([client.submit(fit, pure=False) for _ in range(2)]) == [fit()] * 2
 
 
-def test_two_fits_at_once_do_not_collide(store, client):
+def test_two_fits_at_once_do_not_collide(store, cluster):
     def fit(k):
-        with client.as_current():
-            return bits(GaussianMixture(k, **SHORT).fit(store))
+        return bits(GaussianMixture(k, **SHORT).fit(store))
 
-    expected = [bits(GaussianMixture(k, **SHORT).fit(store)) for k in (3, 3, 2)]
-    with ThreadPoolExecutor(3) as threads:
-        assert list(threads.map(fit, (3, 3, 2))) == expected
-    assert daskem_tasks(client) == []
+    expected = list(map(fit, (3, 3, 2)))
+    # A default client, since `as_current` edits Dask's configuration and so is unfit for threads.
+    with Client(cluster) as client, get_task_stream(client) as stream:
+        with ThreadPoolExecutor(3) as threads:
+            assert list(threads.map(fit, (3, 3, 2))) == expected
+        assert daskem_tasks(client) == []
+    assert any("estep" in str(task["key"]) for task in stream.data)
 
 
 @pytest.mark.parametrize("cache", [True, False])

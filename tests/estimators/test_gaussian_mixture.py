@@ -182,5 +182,6 @@ def test_verbose_reports_on_standard_error(capsys):
     captured = capsys.readouterr()
     assert captured.out == ""
     assert [line.split(", ")[1] for line in captured.err.splitlines()] == [
-        f"iteration {i}" for i in (0, 2, 4)
+        "finding a start",
+        *(f"iteration {i}" for i in (0, 2, 4)),
     ]
