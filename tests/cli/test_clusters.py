@@ -95,6 +95,7 @@ def s3():
     server.stop()
 
 
+@pytest.mark.slow
 def test_fit_checkpoint_resume_and_predict_on_s3_from_worker_processes(s3):
     fs, environment = s3
     fs.put("x.zarr", "bucket/x.zarr", recursive=True)

@@ -58,6 +58,7 @@ def is_as_if_undisturbed():
     return bits(model) == bits(daskem.load("calm.npz"))
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_bit_and_repeat_at_most_a_pass_each(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     rng, left_behind = np.random.default_rng(0), []

@@ -20,6 +20,7 @@ def n_found(centres, means, within=1.0):
     return int((cdist(centres, means).min(axis=1) < within).sum())
 
 
+@pytest.mark.slow
 def test_all_of_forty_unequal_clusters_are_found_in_nine_fits_of_ten():
     found = []
     for seed in range(10):

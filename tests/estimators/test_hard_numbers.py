@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import adjusted_rand_score, homogeneity_score
+from sklearn.metrics import adjusted_rand_score
 
 from daskem.errors import DegenerateFitWarning
 from tests.estimators.kinds import DIAGONAL, SPHERICAL, kinds
@@ -202,11 +202,9 @@ def test_a_flag_that_is_set_once(kind):
 @degenerate
 @kinds()
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_sentinel_value_gets_a_component_or_a_tail_and_leaves_the_rest_alone(kind, dtype):
+def test_a_sentinel_value_gets_a_component_and_leaves_the_rest_alone(kind, dtype):
     rows = np.vstack([X, np.full((5, 3), -9.99e8)]).astype(dtype)
     model = kind.fit(rows, 4, max_iter=20)
     assert_finite(kind, model, rows)
     if kind.estimator != "bayesian":  # whose default prior takes the sentinel's width
-        # Student's tails take the sentinel, which frees a component to split a cluster.
-        agreement = homogeneity_score if kind.estimator == "student" else adjusted_rand_score
-        assert agreement(LABELS, model.predict(rows[:-5])) > 0.99
+        assert adjusted_rand_score(LABELS, model.predict(rows[:-5])) > 0.99

@@ -55,12 +55,14 @@ def mclusts_search(name):
     return MixtureSearch(BASE, {"n_components": range(1, 10), "covariance_type": CODES}).fit(X)
 
 
+@pytest.mark.slow
 def test_on_faithful_it_chooses_as_mclust_does():
     search = mclusts_search("faithful")
     assert search.best_params_ == {"covariance_type": "EEE", "n_components": 3}
     assert search.best_score_ == pytest.approx(2314.2957, abs=0.01)
 
 
+@pytest.mark.slow
 def test_on_iris_its_bic_is_at_least_as_good_as_mclusts():
     assert mclusts_search("iris").best_score_ < 561.7286
 

@@ -177,6 +177,7 @@ def test_many_tiles_equal_the_cpu_and_repeat_their_bits(diagonal, gap, dtype):
 
 
 @pytest.mark.parametrize("processor", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
+@pytest.mark.slow
 def test_no_kernel_leaves_its_arrays(tmp_path, processor):
     """Rerun the formulas with bounds checks, and with the narrowest registers too."""
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), **processor}

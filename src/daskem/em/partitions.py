@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -10,17 +11,26 @@ from scipy.stats import entropy
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
+from threadpoolctl import ThreadpoolController
 
 from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse
 
 _KMEANS_WORK = 2e7  # rows × K × d, summed over the tries of the first start
 _KMEANS_PAIRS = 30_000_000  # of a row and a centre; past them k-means sees a part of the sample
+_ALONE_WORK = 1e8  # rows × K × d, below which k-means runs on one thread
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) -> Array:
     n, most = len(weights), max(_KMEANS_PAIRS // k, 15 * k)
     kmeans = KMeans(k, n_init=tries, max_iter=50 if n <= most else 10, random_state=seed)
-    with warnings.catch_warnings():
+    # OpenMP's threads spin while they wait, which on busy cores makes small work far slower.
+    threads = 1 if points.size * k < _ALONE_WORK else None
+    with warnings.catch_warnings(), _openmp().limit(limits=threads):
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
         if n <= most:
             return kmeans.fit(points, sample_weight=weights).labels_

@@ -1,10 +1,8 @@
 """Starting models, from partitions of a bounded sample."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,8 @@ import numpy as np
 from daskem.em.drawn import Drawn
 from daskem.em.model import Model
 from daskem.em.partitions import Cloud
+from daskem.em.trials import Trial, best_labels, tried
 from daskem.em.weights import Free, WeightRule
-from daskem.errors import DataError
 from daskem.families.base import Family, Fixed
 from daskem.families.sample import Sample
 from daskem.kernels.arrays import Array
@@ -21,7 +19,7 @@ from daskem.kernels.arrays import Array
 _RESP_CELLS = 1 << 23  # the most that the (rows, K) argument of `Family.initial` may hold
 #: The starting weight of each component that a family adds itself.
 EXTRA_SHARE = 0.1
-_MOST_SPACES, _TRIAL_ROWS, _TRIAL_STEPS = 8, 4000, 10
+_MOST_SPACES = 8
 _PILOT_COMPONENTS, _PILOT_ROWS = 64, 5000
 
 
@@ -74,30 +72,17 @@ class Seeding:
             if others := [Cloud(points, filled.weights, k) for points in spaces]:
                 others = [other.standardised() if free else other for other in others]
                 tries = [labels, *(other.split("kmeans", seeds[0]) for other in others)]
-                labels = max((self._tried(drawn, each) for each in tries), key=itemgetter(0))[1]
+                labels = best_labels([self._tried(drawn, each) for each in tries], filled.weights)
                 clouds += others
             labels = clouds[0].guided(labels, drawn.labels)
         family = self.family.bind(drawn.survey, drawn.sample(labels := _fill_empty(labels, k)))
         seeds = seeds[:1] if self.given(drawn.rows.shape[1]) else seeds
         return Starts(replace(self, family=family), drawn, clouds, labels, seeds)
 
-    def _tried(self, drawn: Drawn, labels: Array) -> tuple[tuple[float, float], Array]:
-        """Run a few EM steps on some of the sample. Return their merit and their labels."""
-        k, sample = self.n_components, drawn.sample(_fill_empty(labels, self.n_components))
+    def _tried(self, drawn: Drawn, labels: Array) -> Trial:
+        sample = drawn.sample(_fill_empty(labels, self.n_components))
         model = replace(self, family=self.family.bind(drawn.survey, sample)).model(sample)
-        some = slice(None, None, max(len(labels) // max(_TRIAL_ROWS, 50 * k), 1))
-        with np.errstate(all="ignore"), suppress(DataError):
-            for _ in range(_TRIAL_STEPS):
-                summary = model.plain_e_step(drawn.rows[some], sample.weights[some], None)
-                objective, last = model.objective(summary), model
-                if not np.isfinite(objective):
-                    return (-np.inf, 0), labels
-                model = model.m_step(summary.counts, summary.stats)
-            # A collapsed component raises the objective, and is no win.
-            problems = last.family.diagnose(last.params, summary.stats, [""] * drawn.rows.shape[1])
-            found = last.likeliest(drawn.rows)[0]
-            return (-len(problems), objective), np.where(found < k, found, labels)
-        return (-np.inf, 0), labels
+        return tried(model, drawn.rows, sample.weights, labels, self.n_components)
 
     def model(self, sample: Sample) -> Model:
         """Return the model of the sample's clusters. The family must be bound."""
