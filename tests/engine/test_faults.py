@@ -178,6 +178,7 @@ def test_an_interrupted_fit_leaves_nothing_on_the_cluster(store, client, tmp_pat
     assert daskem_tasks(client) == []
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_and_a_resume(store, expected, client, tmp_path):
     def dask_cli(name, *flags):
         flags += ("--scheduler-file", tmp_path / "s.json", "--host", "127.0.0.1", "--no-dashboard")

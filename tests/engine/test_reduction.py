@@ -147,6 +147,7 @@ def test_memory_does_not_grow_with_the_rows():
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+@pytest.mark.slow
 def test_no_rows_by_components_array_is_ever_whole():
     X = da.from_array(blobs(100_000, d=4)[0], chunks=-1)
     model = GaussianMixture(1000, max_iter=1, init_params="random_from_data", random_state=0)

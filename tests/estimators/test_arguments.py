@@ -30,6 +30,7 @@ POISSON = families.Poisson()
         (GaussianMixture(2, weights_init=[-1, 2]), r"weights_init\[0\] is -1"),
         (GaussianMixture(2, means_init=np.ones((2, 2))), r"means_init must have shape \(2, 3\)"),
         (GaussianMixture(means_init=[[0, np.nan, 0]]), r"means_init\[0, 1\] is nan"),
+        (GaussianMixture(means_init=np.array([[0, 1j, 0]])), "means_init .* are complex"),
         (GaussianMixture(precisions_init=[np.ones((3, 3))]), "positive definite, but entry 0"),
         (GaussianMixture(precisions_init=[np.tri(3) + np.eye(3)]), "symmetric"),
         (SoftKMeans(beta=-1), "beta must be a finite number ≥ 0 or 'auto', but got -1"),
@@ -53,7 +54,7 @@ def test_a_singular_covariance_without_a_floor_gives_the_remedy():
 
 def test_a_warm_start_refuses_another_number_of_components():
     model = GaussianMixture(3, warm_start=True).fit(blobs()[0])
-    with pytest.raises(ArgumentError, match=r"With warm_start.*shape \(4,\)"):
+    with pytest.raises(ArgumentError, match=r"go on from the last fit.*shape \(4,\), not \(3,\)"):
         model.set_params(n_components=4).fit(blobs()[0])
 
 

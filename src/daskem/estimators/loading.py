@@ -56,7 +56,7 @@ def _check(estimator: EMEstimator) -> None:
     k, stored = model.n_components - family.n_extra, family.fields(model.params)
     names = getattr(estimator, "feature_names_in_", None)
     if names is not None and (names.shape != (d,) or {*map(type, names)} != {str}):
-        raise ValueError(f"it does not name {d} columns")
+        raise ValueError(f"its parameters' shape has {d} columns, and its names do not match")
     if arguments.integer("n_features_in_", getattr(estimator, "n_features_in_", d), 1) != d:
         raise ValueError(f"n_features_in_ is not {d}")
     family.for_columns(Header(tuple(range(d) if names is None else names)))

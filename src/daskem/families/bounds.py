@@ -14,12 +14,14 @@ from daskem.kernels.arrays import Array
 def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return a finite float64 copy."""
     try:
+        if np.iscomplexobj(value):  # NumPy would drop the imaginary parts
+            raise TypeError("they are complex")
         values = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {error}.") from None
     if values.shape != shape:
         raise ArgumentError(
-            f"{name} must have shape {shape}, but has shape {values.shape}. Match it to the "
+            f"{name} must have shape {shape}, not {values.shape}. Match it to the "
             "number of components and the columns of X."
         )
     check_bounds({name: values}, name, -math.inf, math.inf)
