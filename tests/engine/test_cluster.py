@@ -64,6 +64,15 @@ def test_both_workers_share_each_kind_of_input(kind, store, client):
     assert len({task["worker"] for task in stream.data if "estep" in str(task["key"])}) == 2
 
 
+def test_all_passes_of_a_fit_are_one_span(store, client):
+    """The cluster keeps the metrics of every span, so one for each pass would pile up."""
+    spans = client.cluster.scheduler.extensions["spans"].spans
+    before = set(spans)
+    with client.as_current():
+        GaussianMixture(**start(store[:9], 3), max_iter=4).fit(store)
+    assert [spans[new].name for new in spans.keys() - before] == [("daskem",)]
+
+
 def test_a_failed_fit_names_the_row_and_leaves_nothing_behind(client):
     X = blobs(200_000)[0]
     X[150_000, 1] = np.inf

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import daskem
@@ -88,6 +88,8 @@ def mutate(source, path, seed, reseal=True):
 
 @settings(max_examples=600)
 @given(st.sampled_from(sorted(ROWS)), st.integers(0, 10**6))
+@example("mixed_table", 7974)  # whole-number parameters, and rows with gaps
+@example("bayesian", 5950)  # complex ones
 def test_a_mutated_model_works_or_is_refused(path, name, seed):
     mutate(STORED / "v1" / f"{name}.npz", path, seed)
     try:

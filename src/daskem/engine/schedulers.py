@@ -16,7 +16,7 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.typing import Key
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, span
 from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
@@ -91,6 +91,9 @@ class Cluster(Scheduler):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._held: list[Any] = []  # futures and branches
+        # Without a span of ours each pass opens one, whose metrics the cluster keeps for ever.
+        with span("daskem"):
+            self._span = dask.get_annotations()["span"]
 
     def n_threads(self) -> int:
         with _cluster_errors(self._client):
@@ -115,6 +118,7 @@ class Cluster(Scheduler):
 
     def branch(self) -> Scheduler:
         self._held.append(branch := Cluster(self._client))
+        branch._span = self._span
         return branch
 
     def release(self) -> None:
@@ -122,7 +126,11 @@ class Cluster(Scheduler):
             self._held.pop().release()
 
     def _submit(self, graph: Graph, keys: Sequence[Key], sync: bool) -> Any:
-        with warnings.catch_warnings(), _cluster_errors(self._client):
+        with (
+            warnings.catch_warnings(),
+            _cluster_errors(self._client),
+            dask.annotate(span=self._span),
+        ):
             # Data travels in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.get(needed_for(keys, graph), list(keys), sync=sync)

@@ -14,6 +14,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from daskem.kernels.arrays import Array, device_of
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
@@ -32,4 +34,4 @@ def with_gaps(centres: Array, factors: Array) -> "Normals":
     """Return the kernels for rows with NaN. They run on the host, whatever the device."""
     from daskem.kernels.cpu.gaps import Normals
 
-    return Normals(centres, factors)
+    return Normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))
