@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from daskem.families.statistics import Moments
 from daskem.kernels import Quadratic, backend, cpu
-from daskem.kernels.cpu.sweeps import TILE
+from daskem.kernels.cpu.tiles import TILE
 from tests.helpers import host
 
 # Rows, columns and components, at and around every size of block in either backend.
@@ -182,8 +183,9 @@ def test_no_kernel_leaves_its_arrays(tmp_path, processor):
     """Rerun the formulas with bounds checks, and with the narrowest registers too."""
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), **processor}
     selected = "equal_the_formulas and cpu and " + ("float32" if processor else "float64")
+    folder = Path(__file__).parent
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", selected],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", folder, "-k", selected],
         env=os.environ | checked,
         capture_output=True,
         text=True,

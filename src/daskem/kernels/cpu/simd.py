@@ -297,3 +297,58 @@ def totals(_: Any, vector: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, sums)
 
     return types.UniTuple(types.float64, vector.registers)(vector), emit
+
+
+@intrinsic
+def reaching(_: Any, strip: Any, bars: Any) -> Any:
+    """An integer with one bit for each lane, which is set where strip ≥ bars."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, masks = ir.IntType(64), []
+        for i, pair in enumerate(
+            zip(*(cgutils.unpack_tuple(builder, a) for a in args), strict=True)
+        ):
+            mask = builder.bitcast(builder.fcmp_ordered(">=", *pair), ir.IntType(strip.lanes))
+            masks.append(builder.shl(builder.zext(mask, word), word(i * strip.lanes)))
+        return reduce(builder.or_, masks)
+
+    return types.int64(strip, bars), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return word(word), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def turn(_: Any, rows: Any, which: Any, column: Any, out: Any, line: Any, t: Any) -> Any:
+    """Set out[line + j, t + i] = rows[which[t + i], column + j], for i and j below the lanes."""
+    vector = Vector(rows.dtype, 1)
+    lanes, half = vector.lanes, vector.lanes // 2
+    zips = [[i // 2 + start + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
+    masks = [ir.Constant(ir.VectorType(ir.IntType(32), lanes), each) for each in zips]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        numbers, registers = context.make_array(which)(context, builder, args[1]), []
+        for i in map(args[5].type, range(lanes)):
+            pointer = cgutils.get_item_pointer(
+                context,
+                builder,
+                which,
+                numbers,
+                [builder.add(args[5], i)],
+                boundscheck=context.enable_boundscheck,
+            )
+            place = args[0], builder.load(pointer), args[2]
+            (address,) = _addresses(context, builder, (rows, which.dtype, column), place, vector)
+            registers.append(builder.load(address, align=1))
+        for _ in range(half.bit_length()):  # so many perfect shuffles transpose a square
+            pairs = zip(registers[:half], registers[half:], strict=True)
+            registers = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for j, register in enumerate(registers):
+            place = args[3], builder.add(args[4], args[4].type(j)), args[5]
+            (address,) = _addresses(context, builder, signature.args[3:], place, vector)
+            builder.store(register, address, align=1)
+
+    return types.void(rows, which, column, out, types.intp, types.intp), emit

@@ -1,0 +1,90 @@
+"""What every sweep does to a tile, which is (columns, rows)."""
+
+import numpy as np
+
+from daskem.kernels.arrays import Array
+from daskem.kernels.cpu.simd import (
+    STRIP_BYTES,
+    equal,
+    exp,
+    fill_strip,
+    kernel,
+    load_strip,
+    maximum,
+    store,
+    total,
+)
+
+TILE = 256
+# Lines of a buffer are a little longer than a tile, or they would share a few sets of the cache.
+SLACK = 16
+LINE = TILE + SLACK
+
+
+@kernel
+def buffer(lines: int, length: int, like: Array) -> Array:
+    """Return zeros that start on a cache line, so that no register straddles two."""
+    room = np.zeros(lines * length + 64, like.dtype)
+    skip = -np.intp(room.ctypes.data) % 64 // like.itemsize
+    return room[skip : skip + lines * length].reshape(lines, length)
+
+
+@kernel
+def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, int]:
+    """Copy a tile into the last lines of `out`. Return its rows, and those in whole strips."""
+    n, d = min(out.shape[1] - SLACK, len(rows) - start), rows.shape[1]
+    strip = STRIP_BYTES // out.itemsize
+    width = (n + strip - 1) // strip * strip
+    for j in range(d):
+        line = len(out) - d + j
+        for t in range(n):
+            out[line, t] = rows[start + t, j]
+        for t in range(n, width):
+            out[line, t] = filler * rows[start, j]
+    return n, width
+
+
+@kernel
+def softmax(
+    joint: Array,
+    n: int,
+    width: int,
+    weights: Array,
+    temperature: float,
+    sharpness: float,
+    scratch: Array,
+) -> float:
+    """Turn `joint` into responsibilities times weights, and return the tile's weighted score."""
+    for t in range(0, width, STRIP_BYTES // joint.itemsize):
+        top = load_strip(joint, 0, t)
+        for k in range(1, len(joint)):
+            top = maximum(load_strip(joint, k, t), top)
+        mass = fill_strip(joint, 0)
+        if temperature > 0:
+            for k in range(len(joint)):
+                share = exp((load_strip(joint, k, t) - top) * sharpness)
+                store(joint, k, t, share)
+                mass = mass + share
+        else:
+            for k in range(len(joint)):
+                share = equal(load_strip(joint, k, t), top) * (1 - mass)  # the first of a tie
+                store(joint, k, t, share)
+                mass = mass + share
+        scale = load_strip(weights, 0, t) / mass
+        for k in range(len(joint)):
+            store(joint, k, t, load_strip(joint, k, t) * scale)
+        store(scratch, 0, t, top)
+        store(scratch, 1, t, mass)
+    score = 0.0
+    for t in range(n):
+        score += weights[0, t] * (scratch[0, t] + temperature * np.log(scratch[1, t]))
+    return score
+
+
+@kernel
+def add_counts(resp: Array, width: int, count: Array) -> None:
+    for k in range(len(count)):
+        mass = fill_strip(resp, 0)
+        for t in range(0, width, STRIP_BYTES // resp.itemsize):
+            mass = mass + load_strip(resp, k, t)
+        count[k] += total(mass)
