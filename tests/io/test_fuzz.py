@@ -103,6 +103,8 @@ def test_a_mutated_model_works_or_is_refused(path, name, seed):
         return
     np.testing.assert_allclose(shares.sum(axis=1), 1, atol=1e-6)
     model.save(path)
+    with suppress(DaskemError), np.errstate(all="ignore"):
+        model.partial_fit(ROWS[name], batch_id="new")
 
 
 @settings(max_examples=200)

@@ -13,10 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from threadpoolctl import ThreadpoolController
 
+from daskem.families.sample import bulk_of, only_rounding
 from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse
 
 _KMEANS_WORK = 2e7  # rows × K × d, summed over the tries of the first start
 _KMEANS_PAIRS = 30_000_000  # of a row and a centre; past them k-means sees a part of the sample
+_REACH = 1e4  # in units of `bulk_of`
 _ALONE_WORK = 1e8  # rows × K × d, below which k-means runs on one thread
 
 
@@ -83,14 +85,28 @@ class Cloud:
 
     def __init__(self, points: Array, weights: Array, k: int) -> None:
         self.weights, self.k, self.units = weights, k, np.ones(1)
+        self.bulk: Array = None  # each column's centre and reach, if any value lies beyond
         self.observed = ~np.isnan(points) if has_gaps(points) else None
         if is_sparse(points):  # scikit-learn takes 32-bit indices only
             points = points.tocsr()
             parts = points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)
             self.origin, self.points = 0.0, SparseRows(parts, shape=points.shape)
         else:  # and expands squared distances
+            centres, widths = np.array(list(map(bulk_of, points.T))).T
+            if (np.abs(points - centres) > _REACH * widths).any():
+                self.bulk = centres, _REACH * widths
+            flat = only_rounding(np.fmin.reduce(points), np.fmax.reduce(points))
+            points = self._squashed(points)
             self.origin = np.nansum(points, axis=0) / np.maximum((points == points).sum(axis=0), 1)
-            self.points = np.nan_to_num(points - self.origin)
+            self.points = np.nan_to_num(points - self.origin) * ~flat
+
+    def _squashed(self, points: Array) -> Array:
+        """Put far values on a log scale, or their squares would leave no digit for the rest."""
+        if self.bulk is None:
+            return points
+        centres, reaches = self.bulk
+        ratios = np.maximum(np.abs(centred := points - centres) / reaches, 1.0)
+        return centred / ratios * (1 + np.log(ratios))
 
     def rescaled(self, units: Array) -> "Cloud":
         """Return the cloud with its columns measured in other units. A unit of 0 drops one."""
@@ -135,7 +151,7 @@ class Cloud:
 
     def placed(self, points: Array) -> Array:
         """Return other points in the cloud's own coordinates."""
-        return (points - self.origin) / self.units
+        return (self._squashed(points) - self.origin) / self.units
 
     def split(self, method: str | None, seed: int) -> Array:
         """Return labels by one of `METHODS`, or else by the best of a few k-means."""

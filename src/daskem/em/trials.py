@@ -34,6 +34,7 @@ def tried(model: Model, rows: Array, weights: Array, labels: Array, k: int) -> T
             model = model.m_step(summary.counts, summary.stats)
         problems = last.family.diagnose(last.params, summary.stats, [""] * rows.shape[1])
         found, scores = last.likeliest(rows)
+        scores = None if problems and last.family.n_extra else scores  # noise explains any row
         return Trial(np.where(found < k, found, labels), len(problems), objective, scores)
     return Trial(labels)
 

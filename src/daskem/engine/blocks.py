@@ -43,7 +43,7 @@ def encode(block: Any) -> Coded:
             if column.dtype == "category":
                 levels = list(map(as_level, levels))
             keys = [key_of(level) if isinstance(level, str) else float(level) for level in levels]
-        except TypeError as error:
+        except (OverflowError, TypeError, ValueError) as error:
             raise TextError(
                 f"Each cell of the X argument must be a string or a number, but column {name!r} "
                 f"holds something else ({error}). Convert or drop it."

@@ -33,7 +33,7 @@ from daskem.engine.schedulers import active_scheduler
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import NO_ROWS, Census
 from daskem.engine.tables import Table
-from daskem.errors import DataError, DegenerateFitWarning
+from daskem.errors import DataError, DegenerateFitWarning, InputWarning
 from daskem.estimators import arguments, records
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
 from daskem.estimators.fitting import Fit, Progress
@@ -275,6 +275,15 @@ class EMEstimator(BaseEstimator, ABC):
                 f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "
                 "max_iter, or give a larger tol.",
                 ConvergenceWarning,
+                stacklevel=3,
+            )
+        assert run.summary is not None
+        weight, n_rows = run.summary.weight, progress.census.n_counted if progress.census else 0
+        if weight < n_rows / 10 and run.model.family.penalty(run.model.params) != 0:
+            warnings.warn(
+                f"The weights of {n_rows:,} rows add up to {weight:.3g}, and the prior takes that "
+                "for the number of rows. If they are no counts, scale them to a mean of 1.",
+                InputWarning,
                 stacklevel=3,
             )
         for problem in degeneracies(run, columns):

@@ -97,8 +97,8 @@ def hemmed_in(results: pd.DataFrame, best: int, criterion: str) -> list[str]:
         return []
     return [
         f"Every candidate with over {sizes[best]} components is degenerate, so the winner may have "
-        "too few. Outliers are the usual cause: try noise=True or a prior. "
-        + larger.problem.iloc[0]
+        f"too few. {larger.problem.iloc[0]} For outliers, try noise=True; for columns of few "
+        "values, a prior or a Product."
     ]
 
 

@@ -1,6 +1,7 @@
 """X as a path or as a table from `read`, whose columns the model has a say in."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,10 @@ def table_to_fit(X: Any, sample_weight: Any, labels: Any, family: Any) -> Table:
     def takes_text(name: str) -> bool:
         return any(column == name or not isinstance(column, str) for column in levelled)
 
-    return _table(X, sample_weight, labels, lambda sheet, used: sheet.features(takes_text, used))
+    table = _table(X, sample_weight, labels, lambda sheet, used: sheet.features(takes_text, used))
+    if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
+        raise DataError(f"X has several columns named {listed(repeated)}. Rename or drop them.")
+    return table
 
 
 def table_to_match(X: Any, sample_weight: Any, labels: Any, estimator: Any) -> Table:

@@ -1,5 +1,6 @@
 """`daskem.load`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
-from daskem.families.bounds import check_setting
+from daskem.families.bounds import check_setting, read_array
 from daskem.families.header import Header
+from daskem.families.statistics import Statistics
 from daskem.io.archive import CHECKPOINT, MODEL, read_archive
 from daskem.io.places import Location, Place
 
@@ -38,7 +40,8 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
         raise ModelFileError(f"{place} is a checkpoint that holds no model yet. Resume its fit.")
     try:
         estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, given)
-        _check(estimator)
+        with np.errstate(all="ignore"):
+            _check(estimator)
     except ModelFileError:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -66,6 +69,29 @@ def _check(estimator: EMEstimator) -> None:
     family.check(free)
     for name, derived in family.fields(family.with_fields(model.params, free)).items():
         _check_like(name, stored[name], derived)
+    if hasattr(estimator, "statistics_"):
+        _check_memory(vars(estimator), k, d)
+
+
+def _check_memory(fitted: Mapping[str, Any], k: int, d: int) -> None:
+    """Check what `partial_fit` goes on from. The statistics' widths are checked against a batch."""
+    for name in ("n_rows_", "n_batches_", "n_incomplete_", "n_omitted_"):
+        arguments.integer(name, fitted[name], 0)
+    check_setting("total_weight_", fitted["total_weight_"], 0, above=True)
+    read_array("n_missing_", fitted["n_missing_"], (d,))
+    if {*map(type, fitted.get("batch_ids_", []))} - {str}:
+        raise ValueError("batch_ids_ are not text")
+    _check_statistics(fitted["statistics_"], k)
+
+
+def _check_statistics(stats: Any, k: int) -> None:
+    if not isinstance(stats, Statistics) or not stats.count.min() >= 0 < stats.count.sum():
+        raise ValueError("statistics_ count no rows")
+    for part in getattr(stats, "parts", ()):
+        _check_statistics(part, k)
+    for name, array in vars(stats).items():
+        if name != "parts" and (array.dtype != np.float64 or len(array) < k):
+            raise ValueError(f"statistics_.{name} is {array.dtype} of shape {array.shape}")
 
 
 def _check_like(name: str, stored: Any, derived: Any) -> None:

@@ -57,6 +57,11 @@ class OnlineEstimator(EMEstimator):
             (census, _), (summary,) = (each.parts for each in found)
             if summary is None:
                 raise DataError(NO_ROWS)
+            if _layout(summary.stats) != _layout(memory.stats):
+                raise ArgumentError(
+                    "The model's statistics_ do not match its parameters. Fit it again, or restore "
+                    "its file from a copy."
+                )
             memory = stepwise.absorb(memory, summary.stats)
             model = model.m_step(memory.stats.count, memory.stats)
             (summary_after,) = data.reduce(EStep([model], inspect, True), "score").parts
@@ -95,3 +100,8 @@ class OnlineEstimator(EMEstimator):
                 "as with an estimated dispersion. Use fit with warm_start=True."
             )
         return Memory(self.statistics_, self.total_weight_, self.n_batches_)
+
+
+def _layout(stats: Any) -> list[Any]:
+    shapes = [array.shape for name, array in vars(stats).items() if name != "parts"]
+    return [type(stats), *shapes, *map(_layout, getattr(stats, "parts", ()))]

@@ -58,7 +58,7 @@ class Binomial(Trials):
         """Return the successes, and the trials as a column."""
         if self.trials_column is None:
             return rows, np.full((1, 1), self.trials, np.float64)
-        return np.delete(rows, int(self.trials_column), axis=1), rows[:, [self.trials_column]]
+        return np.delete(rows, int(self.trials_column), axis=1), rows[:, [int(self.trials_column)]]
 
     def _joined(self, successes: Array, trials: Array) -> Array:
         if self.trials_column is None:

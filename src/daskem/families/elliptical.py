@@ -123,6 +123,13 @@ class Elliptical(Family[Shaped, Any]):
         return GaussianParams(means, self.structure.public(stack), self.structure.public(factors))
 
     def _singular(self, stack: Array) -> DataError:
+        if not np.isfinite(stack).all():
+            return DataError("The covariances overflow. Rescale X or sample_weight.")
+        if self.reg_covar == "auto":
+            return DataError(
+                f"Covariance {cov.first_indefinite(stack)} spans more digits than float64 has. "
+                "Turn any fill values in X into NaN, or use diagonal covariances."
+            )
         return DataError(
             f"Covariance {cov.first_indefinite(stack)} became singular with "
             f"reg_covar={self.reg_covar!r}: its rows lie on a line or a point. Use "

@@ -91,7 +91,12 @@ class ExponentialFamily(Family[Params, Sums]):
         # EM never leaves a mean of zero, and rows outside the sample may need another. So each
         # component gets one average row, in which what the sample never shows is rare.
         sums = self._sums(rows, resp)
-        usual = sums.total.sum(axis=0) / sums.count.sum()
+        sizes = np.abs(average(sums.total, sums.count))
+        ratios = (sizes / np.maximum(np.quantile(sizes, 0.5, axis=0, method="lower"), 1)).max(
+            axis=1
+        )
+        say = 1000 / np.maximum(ratios, 1000)  # a cluster of fill values must not set that row
+        usual = (say[:, None] * sums.total).sum(axis=0) / (say * sums.count).sum()
         usual = np.where(usual != 0, usual, 0.5 / len(rows))
         return self.from_mean(average(sums.total + usual, sums.count + 1))
 

@@ -12,7 +12,7 @@ from daskem.families.base import Fixed, Summary, hold
 from daskem.families.elliptical import Elliptical, GaussianParams
 from daskem.families.fused import fused_summary
 from daskem.families.header import Header
-from daskem.families.sample import Ranges, Sample
+from daskem.families.sample import Ranges, Sample, without_far_rows
 from daskem.families.statistics import Moments, Several, diagonals
 from daskem.families.wishart import NormalInverseWishart
 from daskem.kernels import Quadratic, backend
@@ -21,6 +21,7 @@ from daskem.kernels.arrays import Array, beside, has_gaps, namespace
 # The fused kernels sum about the current means. Past this many standard deviations from the new
 # ones, that cancels too many digits.
 _FAR = 100.0
+_SWAMPED = 10.0  # times the variance of the bulk
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,11 @@ class Gaussian(Elliptical[GaussianParams]):
             return family
         if moments.count[0] < min(len(sample.rows), 10 * len(family.spread)):  # too few to tell
             moments = Moments.of(sample.rows, sample.weights[:, None], self.structure.diagonal)
+        # A few far rows, such as fill values, would make the prior too wide to tell any clusters.
+        bulk = without_far_rows(sample)
+        own = Moments.of(bulk.rows, bulk.weights[:, None], self.structure.diagonal)
+        if (moments.variances > _SWAMPED * own.variances + family._floor).any():
+            moments = own
         covariance = cov.raise_to(family._floor, moments.scatter / max(moments.count[0] - 1, 1))[0]
         defaults = self._defaults(covariance, sample.labels.max() + 1)
         return replace(family, prior=self.prior.filled(moments.mean[0], *defaults))

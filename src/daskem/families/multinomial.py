@@ -23,7 +23,7 @@ class Multinomial(ExponentialFamily[Probabilities]):
 
     params_type = Probabilities
     centre_field = "probs"
-    support = "whole numbers ≥ 0"
+    support = "whole numbers ≥ 0 and up to 1e12"
     devices = ("cpu",)
     takes_sparse = True
     # Quantiles of the rows' totals, for `sample`. `bind` fills them in.

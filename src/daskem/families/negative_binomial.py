@@ -39,7 +39,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
 
     params_type = NegativeBinomialParams
     centre_field = "means"
-    support = "whole numbers ≥ 0"
+    support = "whole numbers ≥ 0 and up to 1e12"
     marginalizes = True
 
     def __post_init__(self) -> None:

@@ -25,7 +25,7 @@ class Poisson(Columnwise[PoissonParams]):
 
     params_type = PoissonParams
     centre_field = "rates"
-    support = "whole numbers ≥ 0"
+    support = "whole numbers ≥ 0 and up to 1e12"
     takes_sparse = True
 
     def __post_init__(self) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 
 from daskem.kernels.arrays import Array, has_gaps, to_host
 
+_FAR = 100.0  # in units of `bulk_of`
+
 
 @dataclass(frozen=True)
 class Ranges:
@@ -63,7 +65,11 @@ class Sample:
         """As `spread`, but of the narrowest cluster that is large enough to tell, and not flat."""
         variances = self._variances(self.labels)
         telling = (variances > 0) & (np.bincount(self.labels) >= 20)[:, None]
-        return np.minimum(variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges))
+        least = np.minimum(
+            variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges)
+        )
+        # Rounding is no spread, so such a column gets a floor under which it counts as constant.
+        return np.where(only_rounding(ranges.low, ranges.high), ranges.high**2, least)
 
     def floor_spread(self, ranges: Ranges, diagonal: bool) -> Array:
         """As `least_spread`, but from the ranges for columns that determine one another.
@@ -92,6 +98,11 @@ class Sample:
         # Measured from a member of each cluster, so that equal values give exactly zero.
         rows = self.rows - self.rows[np.unique(labels, return_index=True)[1]][labels]
         return means((rows - means(rows)[labels]) ** 2)
+
+
+def only_rounding(low: Array, high: Array) -> Array:
+    """Mark the columns that vary, but only in their last bits, as 0.3 and 0.1 + 0.2 do."""
+    return (high > low) & (high - low <= 8 * np.spacing(np.abs(high)))
 
 
 def fill_gaps(rows: Array, labels: Array, spare: Array) -> Array:
@@ -130,8 +141,33 @@ def tamed_within(rows: Array, labels: Array) -> Array:
     """Tame each cluster by itself, or its component would start as wide as its outliers."""
     rows = rows.copy()
     for label in np.unique(labels):
-        rows[labels == label] = tamed(own := rows[labels == label], own)
+        own = tamed(own := rows[labels == label], own)
+        low, high = np.quantile(own, [0.25, 0.75], axis=0)  # for when over 5% are outliers
+        fence = np.where(high > low, 10 * (high - low), np.inf)
+        rows[labels == label] = np.clip(own, low - fence, high + fence)
     return rows
+
+
+def bulk_of(column: Array) -> tuple[float, float]:
+    """Return the median of the distinct values and of their distances from it.
+
+    A fill value counts once, however many rows hold it. The distance is infinite if the values are
+    too few to tell.
+    """
+    values = np.unique(column[~np.isnan(column)])
+    if len(values) < 5:
+        return 0.0, np.inf
+    centre = values[len(values) // 2]
+    return centre, np.median(np.abs(values - centre))
+
+
+def without_far_rows(sample: Sample) -> Sample:
+    """Drop the rows with a value so far out that it alone would set its column's variance."""
+    centres, widths = np.array(list(map(bulk_of, sample.rows.T))).T
+    near = (np.abs(sample.rows - centres) <= _FAR * widths).all(axis=1)
+    if near.sum() <= sample.rows.shape[1] + 1:
+        return sample
+    return Sample(sample.rows[near], sample.weights[near], sample.labels[near])
 
 
 def root_shares(counts: Array) -> Array:

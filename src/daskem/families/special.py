@@ -23,10 +23,14 @@ def log_factorial(counts: Array) -> Array:
 
 
 def not_counts(rows: Array) -> Array:
-    """Mark the values that are not whole numbers ≥ 0."""
+    """Mark the values that are not whole numbers from 0 to 1e12.
+
+    Beyond that, x·ln λ and ln x! cancel to rounding noise.
+    """
     if is_sparse(rows):
         return map_stored(not_counts, rows)
-    return (rows < 0) | (rows != np.floor(rows)) if rows.dtype.kind == "f" else rows < 0
+    outside = (rows < 0) | (rows > np.float64(1e12))
+    return outside | (rows != np.floor(rows)) if rows.dtype.kind == "f" else outside
 
 
 def gamma_shape(gap: Array) -> Array:

@@ -96,9 +96,12 @@ class Moments(Statistics):
     def of(cls, rows: Array, resp: Array, diagonal: bool) -> Self:
         """Find the means, then sum about them."""
         sums = Sums.of(rows, resp.astype(np.float64, copy=False))
-        return cls.from_raw(
-            backend(rows).moments(average(sums.total, sums.count), rows, resp, diagonal)
-        )
+        centres = average(sums.total, sums.count)
+        found = cls.from_raw(backend(rows).moments(centres, rows, resp, diagonal))
+        # Equal values have less spread than their mean's rounding, which at 1e37 is no trifle.
+        if ((found.mean - centres) ** 2 > 1e6 * np.abs(found.variances)).any():
+            return cls.from_raw(backend(rows).moments(found.mean, rows, resp, diagonal))
+        return found
 
     @classmethod
     def from_raw(cls, raw: RawMoments) -> Self:
