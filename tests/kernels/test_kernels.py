@@ -116,6 +116,21 @@ def test_hard_assignment_gives_a_tie_to_the_first(xp, d, diagonal):
     assert_moments(raw, rows, np.eye(34)[joint.argmax(axis=1)] * weights[:, None], 1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("gap", [1, 1e6, 1e9])
+def test_cpu_nearest_centres_equal_the_formulas(dtype, gap):
+    """Far groups of close centres, which expanded squares cannot tell apart, and exact ties."""
+    for n in range(1, 2 * TILE + 2, 5):
+        d, k, rng = 1 + n % 19, 1 + n % 11, np.random.default_rng(n)
+        centres = rng.integers(-2, 3, (k, d)) + gap * rng.integers(2, size=(k, 1))
+        rows = (centres[rng.integers(k, size=n)] + rng.integers(-2, 3, (n, d))).astype(dtype)
+        form, weights = Quadratic(1.0 * centres, np.ones((k, d)), np.zeros(k)), rng.random(n)
+        score, raw = cpu.summarize(form, rows, weights, 0.0)
+        joint = values(form, rows)
+        assert score == pytest.approx(weights @ joint.max(axis=1), rel=1e-6)
+        assert_moments(raw, rows, np.eye(k)[joint.argmax(axis=1)] * weights[:, None], 1e-6)
+
+
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_float32_keeps_its_precision_between_distant_clusters(xp, diagonal):
     form, rows, weights = problem(2000, 3, 4, diagonal, "float32", gap=1e6)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu import skipping, sweeps
+from daskem.kernels.cpu import nearest, skipping, sweeps
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
 __all__ = ["evaluate", "moments", "summarize", "summarize_linear"]
@@ -35,6 +35,8 @@ def summarize(
 ) -> tuple[float, RawMoments]:
     form.check(rows)
     dtype = form.precision(rows)
+    if temperature == 0 and form.diagonal and (form.factors == 1).all():
+        return _to_nearest(form, rows, weights, dtype)
     if expanded := form.expanded(dtype):
         linear = expanded.coefficients, expanded.offsets
         score, *totals = summarize_linear(rows, weights, *linear, temperature, expanded.origin)
@@ -48,6 +50,27 @@ def summarize(
     if done < len(rows):
         score += sweeps.summarize(*(each[done:] for each in data), *packed, *softness, *sums)
     return score, _unpadded(rows.shape[1], packed[0], *sums)
+
+
+def _to_nearest(
+    form: Quadratic, rows: Array, weights: Array | None, dtype: np.dtype
+) -> tuple[float, RawMoments]:
+    centres, offsets = np.array(form.centres, float, order="C"), form.offsets.astype(float)
+    (k, d), origin = centres.shape, np.median(centres[:: len(centres) // 16 + 1], 0).astype(dtype)
+    squares, live = ((centres - origin) ** 2).sum(axis=1), np.isfinite(offsets)
+    # An expanded form errs by under this share of ‖x − origin‖² + ‖centre − origin‖².
+    share = 2 * (d + 4) * float(np.finfo(dtype).eps)
+    errors = share * (squares + np.where(live, np.abs(offsets), 0))
+    linear = (
+        origin,
+        np.vstack([2 * (centres - origin), np.zeros((-k % 3, d))]).astype(dtype),
+        np.append(offsets - squares + errors, [-np.inf] * (-k % 3)).astype(dtype),
+        (2 * errors).astype(dtype),
+        2 * share,
+    )
+    count, first, second = _zeros(centres, True)
+    nearest.summarize(*_data(rows, weights, dtype), linear, centres, offsets, count, first, second)
+    return count[live] @ offsets[live] - second.sum(), RawMoments(centres, count, first, second)
 
 
 def _worth_skipping(rows: Array, packed: tuple[Array, ...]) -> float:

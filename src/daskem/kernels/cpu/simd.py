@@ -65,11 +65,13 @@ def _registers(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
     return [_shuffle(builder, first, [0] * vector.lanes)] * vector.registers
 
 
-def _addresses(context: Any, builder: Any, kinds: Any, args: Any, vector: Vector) -> Any:
+def _addresses(
+    context: Any, builder: Any, kinds: Any, args: Any, vector: Vector, lanes: int = 0
+) -> Any:
     """Point at registers from array[row, column] on. NUMBA_BOUNDSCHECK checks both ends."""
     array = context.make_array(kinds[0])(context, builder, args[0])
     row, column = (context.cast(builder, args[i], kinds[i], types.intp) for i in (1, 2))
-    last = builder.add(column, column.type(vector.registers * vector.lanes - 1))
+    last = builder.add(column, column.type(vector.registers * (lanes or vector.lanes) - 1))
     for end in (last, column):
         pointer = cgutils.get_item_pointer(
             context, builder, kinds[0], array, [row, end], boundscheck=context.enable_boundscheck
@@ -116,6 +118,22 @@ def load_lines(_: Any, array: Any, row: Any, column: Any) -> Any:
         return cgutils.pack_array(builder, [builder.load(a, align=1) for a in addresses])
 
     return strip(array, row, column), emit
+
+
+@intrinsic
+def load_wide(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """A register of float64, from an array of either precision."""
+    wide, own = Vector(types.float64, 1), Vector(array.dtype, 1)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (address,) = _addresses(context, builder, signature.args, args, own, wide.lanes)
+        stored = ir.VectorType(context.get_value_type(array.dtype), wide.lanes)
+        register = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+        if array.dtype != types.float64:
+            register = builder.fpext(register, context.get_value_type(wide).element)
+        return cgutils.pack_array(builder, [register])
+
+    return wide(array, row, column), emit
 
 
 @intrinsic
@@ -178,6 +196,7 @@ _define(operator.truediv, ir.IRBuilder.fdiv)
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 # 1 where the lanes are equal, and 0 elsewhere.
 equal = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("==", a, b), a.type))
+at_least = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type))
 
 
 def _bits(value: Any) -> int:

@@ -15,57 +15,30 @@ import numpy as np
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import full
 from daskem.kernels.cpu.simd import (
-    REGISTER_BYTES,
     STRIP_BYTES,
     fill_strip,
-    fma,
     kernel,
     load_strip,
-    lowest_bit,
     maximum,
-    reaching,
     store,
-    turn,
 )
-from daskem.kernels.cpu.tiles import LINE, SLACK, TILE, add_counts, buffer, softmax, transpose
+from daskem.kernels.cpu.tiles import (
+    LINE,
+    SLACK,
+    TILE,
+    add_counts,
+    buffer,
+    gather,
+    select,
+    softmax,
+    transpose,
+)
 
 Arrays = tuple[Array, ...]
 
 BLOCK = 1024  # rows, so that each component's few still fill its strips
 _GATHERED = 1.4  # what a gathered pair costs, in dense ones
 _FEWEST_LINES = 18  # below which a head saves less than it costs
-
-
-@kernel
-def _gather(rows: Array, which: Array, n: int, padding: int, out: Array) -> int:
-    """Transpose n rows, as far as `out` has lines. Repeat the first up to the returned width."""
-    strip, lanes = STRIP_BYTES // out.itemsize, REGISTER_BYTES // out.itemsize
-    width, d = (n + strip - 1) // strip * strip, len(out) - padding
-    which[n:width] = which[0]
-    if d < lanes:
-        for j in range(d):
-            for t in range(width):
-                out[padding + j, t] = rows[which[t], j]
-    else:
-        for t in range(0, width, lanes):
-            for j in range(0, d, lanes):
-                column = min(j, d - lanes)
-                turn(rows, which, column, out, padding + column, t)
-    return width
-
-
-@kernel
-def _select(
-    values: Array, k: int, width: int, scale: float, shift: float, bars: Array, out: Array
-) -> int:
-    """List the places t where values[k, t]·scale + shift ≥ bars[0, t], and return how many."""
-    n = 0
-    for t in range(0, width, STRIP_BYTES // values.itemsize):
-        found = reaching(fma(load_strip(values, k, t), scale, shift), load_strip(bars, 0, t))
-        while found:
-            out[n] = t + lowest_bit(found)
-            n, found = n + 1, found & (found - 1)
-    return n
 
 
 @kernel
@@ -79,7 +52,7 @@ def _finish(
         m = min(TILE, n - start)
         for i in range(m):
             which[i] = places[start + i]
-        width = _gather(rows, which, m, padding, x)
+        width = gather(rows, which, m, padding, x)
         full.evaluate(
             x, width, padding, centres[one], factors[one], shifts[one], offsets[one], strip, out
         )
@@ -105,7 +78,7 @@ def _finish_likeliest(
     bars[0, len(rows) : width] = np.inf
     owners, values = np.full(len(rows), -1), np.full(len(rows), -np.inf)
     for k in range(len(joint)):
-        n = _select(joint, k, width, 1.0, -tails[k], bars, places)
+        n = select(joint, k, width, 1.0, -tails[k], bars, places)
         _finish(rows, places, n, k, form, room, joint)
         for t in places[:n]:
             owners[t], values[t], joint[k, t], bars[0, t] = k, joint[k, t], np.nan, np.inf
@@ -130,7 +103,7 @@ def _finish_those_in_play(
         lever = np.log1p((peak - value) / rows.shape[1])
         bars[0, t] = value - lever if np.isfinite(value) else -np.inf
     for k in range(len(joint)):
-        n = _select(joint, k, width, 1.0, -log_floors[k], bars, places)
+        n = select(joint, k, width, 1.0, -log_floors[k], bars, places)
         _finish(rows, places, n, k, form, room, joint)
         n_finished += n
     for t, owner in enumerate(owners):
@@ -144,7 +117,7 @@ def _flush(rows: Array, k: int, queues: Arrays, room: Arrays, sums: Arrays) -> N
     """Add the rows in component k's queue to its moments."""
     (numbers, shares, lengths), (x, centred, scratch) = queues, room
     (centres, first, second), one = sums, slice(k, k + 1)
-    width = _gather(rows, numbers[k], lengths[k], len(x) - rows.shape[1], x)
+    width = gather(rows, numbers[k], lengths[k], len(x) - rows.shape[1], x)
     shares[k, lengths[k] : width] = 0
     full.accumulate(x, width, shares[one], centres[one], centred, scratch, first[one], second[one])
     lengths[k] = 0
@@ -195,7 +168,7 @@ def summarize(
         block, n, n_finished, n_kept = rows[done:stop], stop - done, 0, 0
         for t in range(n):
             places[t] = t
-        width = _gather(block, places, n, pad, wide[:head])
+        width = gather(block, places, n, pad, wide[:head])
         transpose(weights[done:stop], 0, 0.0, w)
         full.evaluate(wide[:head], width, pad, centres, factors, shifts, offsets, strip, joint)
         if head < lines:
@@ -210,7 +183,7 @@ def summarize(
             floor = rounding * count[k] / stop
             log_floors[k] = max(np.log(floor / heaviest), underflow) if floor > 0 else underflow
             if count[k] > 0:
-                m = _select(joint, k, width, 1 / floor, 0.0, bars, places)
+                m = select(joint, k, width, 1 / floor, 0.0, bars, places)
                 for t in places[:m]:
                     numbers[k, lengths[k]], shares[k, lengths[k]] = done + t, joint[k, t]
                     lengths[k] += 1

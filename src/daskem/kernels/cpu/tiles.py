@@ -4,15 +4,20 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu.simd import (
+    REGISTER_BYTES,
     STRIP_BYTES,
     equal,
     exp,
     fill_strip,
+    fma,
     kernel,
     load_strip,
+    lowest_bit,
     maximum,
+    reaching,
     store,
     total,
+    turn,
 )
 
 TILE = 256
@@ -88,3 +93,35 @@ def add_counts(resp: Array, width: int, count: Array) -> None:
         for t in range(0, width, STRIP_BYTES // resp.itemsize):
             mass = mass + load_strip(resp, k, t)
         count[k] += total(mass)
+
+
+@kernel
+def gather(rows: Array, which: Array, n: int, padding: int, out: Array) -> int:
+    """Transpose n rows, as far as `out` has lines. Repeat the first up to the returned width."""
+    strip, lanes = STRIP_BYTES // out.itemsize, REGISTER_BYTES // out.itemsize
+    width, d = (n + strip - 1) // strip * strip, len(out) - padding
+    which[n:width] = which[0]
+    if d < lanes:
+        for j in range(d):
+            for t in range(width):
+                out[padding + j, t] = rows[which[t], j]
+    else:
+        for t in range(0, width, lanes):
+            for j in range(0, d, lanes):
+                column = min(j, d - lanes)
+                turn(rows, which, column, out, padding + column, t)
+    return width
+
+
+@kernel
+def select(
+    values: Array, k: int, width: int, scale: float, shift: float, bars: Array, out: Array
+) -> int:
+    """List the places t where values[k, t]·scale + shift ≥ bars[0, t], and return how many."""
+    n = 0
+    for t in range(0, width, STRIP_BYTES // values.itemsize):
+        found = reaching(fma(load_strip(values, k, t), scale, shift), load_strip(bars, 0, t))
+        while found:
+            out[n] = t + lowest_bit(found)
+            n, found = n + 1, found & (found - 1)
+    return n
