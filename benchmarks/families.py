@@ -5,7 +5,6 @@ from the same start, in float64. A Gaussian with gaps runs beside the same one w
 """
 
 import statistics
-import time
 import warnings
 from functools import partial
 
@@ -15,6 +14,7 @@ from pomegranate import distributions
 from pomegranate.gmm import GeneralMixtureModel
 
 import daskem
+from benchmarks import peers
 from benchmarks.iteration import spread
 from benchmarks.workloads import Workload
 
@@ -23,9 +23,8 @@ REPEATS = 3
 
 
 def timed(work):
-    started = time.perf_counter()
-    value = work()
-    return 1000 * (time.perf_counter() - started), value
+    seconds, value = peers.timed(work)
+    return 1000 * seconds, value
 
 
 def iteration_ms(estimator, rows, extra=8):

@@ -19,7 +19,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 import daskem
-from benchmarks.gpu_peers import Pomegranate, TorchGmm
+from benchmarks.torch_peers import Pomegranate, TorchGmm
 from benchmarks.workloads import WORKLOADS
 
 BATCHES = (1 << 17, 1 << 19, 1 << 21, 1 << 30)

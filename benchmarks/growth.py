@@ -15,8 +15,7 @@ import numpy as np
 import zarr
 
 import daskem
-from benchmarks.out_of_core import peak_mb
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, peak_mb
 
 USUAL, CHUNK_ROWS = Workload(2_000_000, 8, 16, "full"), 100_000
 CASES = {

@@ -6,10 +6,8 @@ kernel's own high-water mark of each process. The store is written by a process 
 
 import argparse
 import multiprocessing
-import re
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import zarr
@@ -18,6 +16,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import daskem
+from benchmarks.workloads import peak_mb
 
 D, K = 16, 8
 LIMIT_MB = 700
@@ -41,10 +40,6 @@ def write_store(path, n_rows, chunk_rows):
         for k in range(K):
             rows[labels == k] = means[k] + rows[labels == k] @ roots[k]
         store[start : start + len(rows)] = rows
-
-
-def peak_mb():
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def spilled_bytes(dask_worker):

@@ -18,7 +18,7 @@ import zarr
 from dask.system import CPU_COUNT
 
 import daskem
-from benchmarks.iteration import ours, spread
+from benchmarks.iteration import spread
 from benchmarks.workloads import Workload
 
 WORKLOAD, CHUNK_ROWS = Workload(4_000_000, 16, 8, "full"), 250_000
@@ -45,7 +45,9 @@ STORES = {
 def pass_ms(source, rows, cache, extra=6):
     def timed(n_iter):
         started = time.perf_counter()
-        ours(**WORKLOAD.settings(rows, n_iter), cache=cache).fit(source)
+        daskem.GaussianMixture(
+            accelerate=False, **WORKLOAD.settings(rows, n_iter), cache=cache
+        ).fit(source)
         return time.perf_counter() - started
 
     return 1000 * (timed(1 + extra) - timed(1)) / extra

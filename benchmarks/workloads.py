@@ -1,6 +1,8 @@
 """The standard workloads. Their clusters overlap heavily, so that no work can be skipped."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -50,3 +52,7 @@ WORKLOADS = {
     "high": Workload(60_000, 64, 32, "full"),
     "diag": Workload(100_000, 40, 256, "diag"),
 }
+
+
+def peak_mb():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6

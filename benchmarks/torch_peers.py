@@ -1,4 +1,4 @@
-"""The peers that run on a GPU, each as one EM iteration over a tensor, from a given start.
+"""The peers that are built on PyTorch, each as one EM iteration over a tensor, from a given start.
 
 `step(batches)` runs an iteration and returns the mean log-likelihood of the parameters before it.
 """
@@ -9,6 +9,11 @@ from pomegranate.gmm import GeneralMixtureModel
 from torchgmm.bayes.core import cholesky_precision
 from torchgmm.bayes.gmm import GaussianMixtureModel, GaussianMixtureModelConfig
 from torchgmm.bayes.gmm.metrics import CovarianceAggregator, MeanAggregator, PriorAggregator
+
+
+def covariances_of(settings):
+    precisions = torch.as_tensor(settings["precisions_init"])
+    return 1 / precisions if precisions.ndim == 2 else precisions.inverse()
 
 
 class TorchGmm:
@@ -24,7 +29,9 @@ class TorchGmm:
         self.model.to(like)
         self.model.component_probs.copy_(torch.as_tensor(settings["weights_init"]))
         self.model.means.copy_(torch.as_tensor(settings["means_init"]))
-        self.model.precisions_cholesky.copy_(torch.as_tensor(settings["precisions_init"]))
+        self.model.precisions_cholesky.copy_(
+            cholesky_precision(covariances_of(settings), self.kind)
+        )
 
     def step(self, batches):
         priors, means, covariances = (
@@ -57,14 +64,12 @@ class TorchGmm:
 
 class Pomegranate:
     def __init__(self, settings, like):
-        def tensor(array):
-            return torch.tensor(array, dtype=like.dtype)
-
+        means, weights = (torch.tensor(settings[name]) for name in ("means_init", "weights_init"))
         components = [
-            Normal(tensor(mean), tensor(unit), settings["covariance_type"], check_data=False)
-            for mean, unit in zip(settings["means_init"], settings["precisions_init"], strict=True)
+            Normal(mean, covariance, settings["covariance_type"], check_data=False)
+            for mean, covariance in zip(means, covariances_of(settings), strict=True)
         ]
-        self.model = GeneralMixtureModel(components, check_data=False).to(like)
+        self.model = GeneralMixtureModel(components, weights, check_data=False).to(like)
 
     def step(self, batches):
         total = sum(self.model.summarize(batch).double() for batch in batches)
