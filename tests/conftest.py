@@ -1,3 +1,4 @@
+import signal
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores SIGINT, and so would the tests of Ctrl-C and their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @cache
