@@ -85,6 +85,7 @@ def test_twenty_kills_change_no_bit_and_repeat_at_most_a_pass_each(tmp_path, mon
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_a_signal_leaves_a_checkpoint_that_resumes(sent, status):
     with started(RESUMING, **HEEDING) as process:
         next(line for line in process.stderr if "pass 1," in line)

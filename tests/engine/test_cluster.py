@@ -19,6 +19,7 @@ from tests.engine.clusters import SHORT, after_each_pass, daskem_tasks, own_clus
 from tests.helpers import bits, blobs, start
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.usefixtures("spread"),
 ]
@@ -120,7 +121,6 @@ def test_input_that_workers_exchange_among_themselves(client, kind, cache):
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
-@pytest.mark.slow
 def test_passes_leave_no_memory_behind():
     X = da.from_array(blobs(2000, d=40)[0], chunks=1000)
     model, seen = GaussianMixture(**start(blobs(20, d=40)[0], 20), max_iter=200), []
@@ -138,7 +138,6 @@ def test_passes_leave_no_memory_behind():
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
-@pytest.mark.slow
 def test_many_components_on_one_chunk_fit_small_workers():
     X = da.random.default_rng(0).normal(size=(200_000, 4), chunks=-1)
     with own_cluster(1, memory_limit="1GB") as client, client.as_current():

@@ -21,6 +21,7 @@ from tests.engine.clusters import SHORT, after_each_pass, daskem_tasks, own_clus
 from tests.helpers import bits
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.usefixtures("spread"),
 ]
@@ -178,7 +179,6 @@ def test_an_interrupted_fit_leaves_nothing_on_the_cluster(store, client, tmp_pat
     assert daskem_tasks(client) == []
 
 
-@pytest.mark.slow
 def test_a_lost_scheduler_and_a_resume(store, expected, client, tmp_path):
     def dask_cli(name, *flags):
         flags += ("--scheduler-file", tmp_path / "s.json", "--host", "127.0.0.1", "--no-dashboard")

@@ -12,7 +12,10 @@ from daskem.errors import DegenerateFitWarning
 from tests.estimators.kinds import DIAGONAL, SPHERICAL, kinds
 from tests.helpers import blobs, matched
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 degenerate = pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
 X, LABELS, CENTRES = blobs(1500)
 
