@@ -92,7 +92,7 @@ class Cloud:
             parts = points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)
             self.origin, self.points = 0.0, SparseRows(parts, shape=points.shape)
         else:  # and expands squared distances
-            centres, widths = np.array(list(map(bulk_of, points.T))).T
+            centres, widths = bulk_of(points)
             if (np.abs(points - centres) > _REACH * widths).any():
                 self.bulk = centres, _REACH * widths
             flat = only_rounding(np.fmin.reduce(points), np.fmax.reduce(points))

@@ -148,12 +148,16 @@ def tamed_within(rows: Array, labels: Array) -> Array:
     return rows
 
 
-def bulk_of(column: Array) -> tuple[float, float]:
-    """Return the median of the distinct values and of their distances from it.
+def bulk_of(rows: Array) -> Array:
+    """Return each column's median of its distinct values, and of their distances from it, (2, d).
 
     A fill value counts once, however many rows hold it. The distance is infinite if the values are
     too few to tell.
     """
+    return np.array(list(map(_bulk, rows.T))).T
+
+
+def _bulk(column: Array) -> tuple[float, float]:
     values = np.unique(column[~np.isnan(column)])
     if len(values) < 5:
         return 0.0, np.inf
@@ -163,7 +167,7 @@ def bulk_of(column: Array) -> tuple[float, float]:
 
 def without_far_rows(sample: Sample) -> Sample:
     """Drop the rows with a value so far out that it alone would set its column's variance."""
-    centres, widths = np.array(list(map(bulk_of, sample.rows.T))).T
+    centres, widths = bulk_of(sample.rows)
     near = (np.abs(sample.rows - centres) <= _FAR * widths).all(axis=1)
     if near.sum() <= sample.rows.shape[1] + 1:
         return sample

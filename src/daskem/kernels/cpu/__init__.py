@@ -4,12 +4,12 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import nearest, skipping, sweeps
+from daskem.kernels.cpu.simd import UNDERFLOW
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
 __all__ = ["evaluate", "moments", "summarize", "summarize_linear"]
 
-# By the size of the type: a share that is below rounding, and where the exponential gives 0.
-_VOID = {8: (1e-16, -650.0), 4: (1e-8, -64.0)}
+_ROUNDING = {8: 1e-16, 4: 1e-8}  # a share that cannot matter, by the size of the type
 _FEWEST_ROWS = 4000  # in a leaf; small data would never earn back the compilation
 _PROBES = 32  # rows by which to tell whether skipping pays
 
@@ -46,7 +46,8 @@ def summarize(
     data, softness = _data(rows, weights, dtype), _softness(temperature, dtype)
     score, done = 0.0, 0
     if not form.diagonal and temperature == 1 and (most := _worth_skipping(data[0], packed)):
-        score, done = skipping.summarize(*data, packed, *_VOID[dtype.itemsize], most, *sums)
+        void = _ROUNDING[dtype.itemsize], UNDERFLOW[8 * dtype.itemsize]
+        score, done = skipping.summarize(*data, packed, *void, most, *sums)
     if done < len(rows):
         score += sweeps.summarize(*(each[done:] for each in data), *packed, *softness, *sums)
     return score, _unpadded(rows.shape[1], packed[0], *sums)
@@ -81,7 +82,7 @@ def _worth_skipping(rows: Array, packed: tuple[Array, ...]) -> float:
     joint = np.empty((k, _PROBES), rows.dtype)
     sweeps.evaluate(_read_only(rows[:: len(rows) // _PROBES][:_PROBES], rows.dtype), *packed, joint)
     most = lines / (1.3 * lines + 240 / rows.itemsize)  # by measurement
-    kept = joint >= joint.max(axis=0) + np.log(_VOID[rows.itemsize][0] / k)
+    kept = joint >= joint.max(axis=0) + np.log(_ROUNDING[rows.itemsize] / k)
     return most if kept.mean() < most else 0.0
 
 

@@ -239,7 +239,8 @@ def fma_each(_: Any, strip: Any, scalars: Any, sums: Any) -> Any:
 
 # By precision: the Taylor degree that is exact to rounding on ±ln(2)/2, and the argument below
 # which the result is flushed to zero, early enough that products with it are not denormal.
-_EXP = {64: (12, -650.0), 32: (7, -64.0)}
+_DEGREE = {64: 12, 32: 7}
+UNDERFLOW = {64: -650.0, 32: -64.0}
 _LN2_HIGH = 0.693359375  # few bits, so that multiples of it are exact
 _LN2_LOW = -2.1219444005469058277e-4
 
@@ -248,7 +249,7 @@ def _exp(builder: Any, x: Any) -> Any:
     """Take each step on all registers before the next, so that their latencies overlap."""
     real, bits = x[0].type, _bits(x[0])
     integer = ir.VectorType(ir.IntType(bits), real.count)
-    degree, cutoff = _EXP[bits]
+    degree, cutoff = _DEGREE[bits], UNDERFLOW[bits]
     mantissa = int(np.finfo(f"float{bits}").nmant)
 
     def constant(value: float, kind: Any = real) -> Any:

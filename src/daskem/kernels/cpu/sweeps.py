@@ -2,10 +2,7 @@
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import diagonal, expanded, full
-from daskem.kernels.cpu.simd import (
-    STRIP_BYTES,
-    kernel,
-)
+from daskem.kernels.cpu.simd import STRIP_BYTES, kernel
 from daskem.kernels.cpu.tiles import LINE, TILE, add_counts, buffer, softmax, transpose
 
 
