@@ -17,6 +17,7 @@ from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.engine.chunks import Chunk, fold
 from daskem.engine.devices import Device
 from daskem.engine.draw import Lottery, united
+from daskem.engine.plans import group_size, task_rows
 from daskem.engine.reduction import open_dataset
 from daskem.engine.sampling import Drawing
 from daskem.engine.schedulers import Threads
@@ -220,3 +221,22 @@ def test_a_lazy_error_at_unknown_sizes_names_its_chunk():
     lazy = dd.from_pandas(pd.DataFrame({"a": [1, 2, 3, np.inf]}), npartitions=2)
     with pytest.raises(DataError, match=r"In chunk 1, counting from its start.*at row 1"):
         model.predict(lazy).compute()
+
+
+@pytest.mark.parametrize("n_threads", [2, 100, 1000, 10_000])
+def test_a_large_cluster_gets_few_tasks_and_still_one_for_every_thread(n_threads):
+    n_rows, n_parts, least = 10**11, 400_000, 8000
+    wanted = task_rows(n_rows, n_threads, least, 16_384)
+    n_tasks = n_parts / group_size(wanted, n_parts, n_rows)
+    assert n_tasks >= n_threads
+    # Each takes `least` rows' time to schedule.
+    assert n_tasks * least < n_rows / n_threads or n_tasks < 2 * n_threads
+
+
+def test_parameters_that_are_changed_in_place_are_noticed():
+    X = blobs()[0]
+    model = GaussianMixture(3, **SHORT).fit(X)
+    before = model.score(X), model.score_samples(X)
+    model.means_ += 1
+    np.testing.assert_allclose(model.score_samples(X + 1), before[1])
+    assert model.score(X + 1) == pytest.approx(before[0])

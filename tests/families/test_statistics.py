@@ -3,12 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskem.families.statistics import Moments, Sums
+from daskem.families.moments import Moments, Pooled
+from daskem.families.statistics import Sums
 
 KINDS = {
     "sums": Sums.of,
     "moments": lambda rows, resp: Moments.of(rows, resp, diagonal=False),
     "diagonal moments": lambda rows, resp: Moments.of(rows, resp, diagonal=True),
+    "pooled": lambda rows, resp: Pooled.of(rows, resp, diagonal=False),
 }
 kinds = pytest.mark.parametrize("of", KINDS.values(), ids=KINDS)
 
@@ -45,7 +47,7 @@ def test_scaling_is_weighting(of):
     assert_same(np.float64(2.5) * of(rows, resp), of(rows, 2.5 * resp))
 
 
-@kinds
+@pytest.mark.parametrize("of", list(KINDS.values())[:-1], ids=list(KINDS)[:-1])
 def test_components_can_be_merged_and_regrouped(of):
     rows, resp = data()
     stats = of(rows, resp)
@@ -76,3 +78,14 @@ def test_moments_survive_a_large_offset():
     stats = Moments.of(moved[:300], resp[:300], False) + Moments.of(moved[300:], resp[300:], False)
     expected = np.cov(rows.T, aweights=resp[:, 0], ddof=0)
     np.testing.assert_allclose(stats.scatter[0] / stats.count[0], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("gap", [0, 30, 1e9])
+def test_the_pooled_scatter_is_the_sum_of_the_scatters_at_any_distance(gap):
+    rows, resp = data(n=500)
+    labels = resp.argmax(axis=1)
+    rows, resp = rows + gap * labels[:, None], np.eye(4)[labels]
+    found = Pooled.of(rows, resp, False)
+    expected = sum(np.cov(rows[labels == k].T) * (np.sum(labels == k) - 1) for k in range(4))
+    np.testing.assert_allclose(found.scatter, [expected], rtol=1e-9)
+    assert_same(Pooled.concat([found.take([0]), found.take([1, 2, 3])]), found)

@@ -11,7 +11,7 @@ import daskem
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ModelFileError
 from daskem.io.archive import MODEL
-from tests.helpers import COVARIANCE_TYPES, bits, blobs
+from tests.helpers import COVARIANCE_TYPES, REFERENCE, bits, blobs
 
 STORED = Path(__file__).parent / "stored"
 TABLE = pd.DataFrame(np.abs(blobs(gap=3)[0]).round(), columns=["a", "größe", "=1+1"])
@@ -59,6 +59,15 @@ def test_files_of_every_format_version_still_open(path):
     model, rows = daskem.load(path), pd.DataFrame(expected["rows"])
     np.testing.assert_allclose(model.score_samples(rows), expected["scores"], rtol=1e-12)
     assert sorted(set(expected["attributes"]) - set(dir(model))) == []
+
+
+@pytest.mark.parametrize("name", ["gaussian_tied", "student_t_tied"])
+def test_partial_fit_goes_on_from_a_tied_model_of_every_format(name):
+    batch = pd.read_csv(REFERENCE / "faithful.csv")[:100] + 0.1
+    paths = sorted(STORED.glob(f"v*/{name}_online.npz"))
+    first, *later = (daskem.load(path).partial_fit(batch).score(batch) for path in paths)
+    assert first > daskem.load(paths[0]).score(batch)
+    assert later == pytest.approx([first] * (MODEL.version - 1), rel=1e-9)
 
 
 def test_the_current_format_has_stored_samples():

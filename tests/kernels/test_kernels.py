@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from daskem.families.statistics import Moments
+from daskem.families.moments import Moments, Pooled
 from daskem.kernels import Quadratic, backend, cpu
+from daskem.kernels.cpu import routes
+from daskem.kernels.cpu.simd import REGISTER_BYTES
 from daskem.kernels.cpu.tiles import TILE
 from tests.helpers import host
 
@@ -50,6 +52,7 @@ def assert_moments(raw, rows, resp, tolerance):
     centred = rows - raw.centres[:, None]
     weighted = centred * resp.T[:, :, None]
     second = (weighted * centred).sum(axis=1) if raw.second.ndim == 2 else weighted.mT @ centred
+    second = second.sum(axis=0, keepdims=True) if len(raw.second) == 1 else second
     expected = resp.sum(axis=0), weighted.sum(axis=1), second
     for found, wanted in zip((raw.count, raw.first, raw.second), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
@@ -93,6 +96,68 @@ def test_cpu_kernels_equal_the_formulas_at_every_remainder(kind, dtype, toleranc
         if dtype == "float64" and kind != "expanded":
             resp = softmax(found, axis=1)
             assert_moments(cpu.moments(form.centres, rows, resp, form.diagonal), rows, resp, 1e-12)
+
+
+def tied(form):
+    return replace(form, factors=np.broadcast_to(form.factors[:1], form.factors.shape))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 2e-4)])
+@pytest.mark.parametrize("route", ["tied", "expanded"])
+def test_cpu_shortcuts_for_full_forms_equal_the_formulas(monkeypatch, route, dtype, tolerance):
+    monkeypatch.setattr(routes, "_FEWEST_ROWS", 0)
+    for d, k in product(range(1, 20), range(4, 11)):
+        form, rows, weights = problem(17 * d + k, d, k, False, dtype)
+        form = tied(form) if route == "tied" else replace(form, variances=np.ones((k, d)))
+        assert getattr(routes, route)(form, rows, weights, 1.0) is not None
+        check_summary(np, form, rows, weights, 1.0, tolerance)
+        np.testing.assert_allclose(cpu.evaluate(form, rows), values(form, rows), 0, tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-4)])
+@pytest.mark.parametrize("gap", [10, 100, 1e3, 1e6])
+@pytest.mark.parametrize("shared", [False, True])
+def test_shortcuts_give_way_before_distance_costs_digits(shared, gap, dtype, tolerance):
+    form, rows, weights = problem(5000, 3, 4, False, dtype, gap)
+    form = replace(tied(form) if shared else form, variances=np.ones((4, 3)))
+    score, raw = cpu.summarize(form, rows, weights, 1.0)
+    joint, kind = values(form, rows), Pooled if shared else Moments
+    assert score == pytest.approx(weights @ logsumexp(joint, axis=1), rel=tolerance)
+    expected = Moments.of(rows.astype(float), softmax(joint, axis=1) * weights[:, None], False)
+    found, expected = kind.from_raw(raw), kind.like(expected)
+    np.testing.assert_allclose(found.variances, expected.variances, rtol=tolerance)
+
+
+def test_nearly_dependent_columns_are_not_expanded():
+    form, rows, _ = problem(5000, 2, 4, False)
+    factors = np.tile([[1.0, -1e4], [0.0, 1e4]], (4, 1, 1))
+    form = Quadratic(0 * form.centres, factors, form.offsets, variances=np.ones((4, 2)))
+    assert routes.expanded(form, rows, None, 1.0) is None
+
+
+def test_cpu_moments_of_a_partition_equal_the_formulas():
+    form, rows, weights = problem(3000, 13, 9, False)
+    resp = np.eye(9)[np.arange(3000) % 8] * weights[:, None]  # the last holds nothing
+    assert_moments(cpu.moments(form.centres, rows, resp, False), rows, resp, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_logarithm_is_exact_to_rounding(dtype):
+    for k in (*range(1, 100), 181, 182, 4096):
+        form = Quadratic(np.ones((k, 1)), np.ones((k, 1)), np.zeros(k))
+        score, _ = cpu.summarize(form, np.ones((1, 1), dtype), None, 1.0)
+        assert score == pytest.approx(np.log(k), rel=2 * float(np.finfo(dtype).eps), abs=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "diagonal"), [((40, 784, 2), False), ((40, 784, 9), True), ((70, 2, 4096), False)]
+)
+def test_the_widest_and_the_most_components(shape, diagonal):
+    form, rows, weights = problem(*shape, diagonal)
+    check_summary(np, form, rows, weights, 1.0, 1e-11)
+    if not diagonal:
+        check_summary(np, tied(form), rows, weights, 1.0, 1e-11)
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
@@ -192,12 +257,21 @@ def test_many_tiles_equal_the_cpu_and_repeat_their_bits(diagonal, gap, dtype):
     np.testing.assert_allclose(found.variances, expected.variances, rtol=tolerance)
 
 
-@pytest.mark.parametrize("processor", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
+PROCESSORS = {
+    "host": {},
+    "generic": {"NUMBA_CPU_NAME": "generic"},
+    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
+}
+
+
+@pytest.mark.parametrize("processor", PROCESSORS.values(), ids=PROCESSORS)
 @pytest.mark.slow
 def test_no_kernel_leaves_its_arrays(tmp_path, processor):
-    """Rerun the formulas with bounds checks, and with the narrowest registers too."""
+    """Rerun the formulas with bounds checks, and with narrower registers too."""
+    if "NUMBA_CPU_FEATURES" in processor and REGISTER_BYTES < 64:
+        pytest.skip("the host has no wider registers")
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), **processor}
-    selected = "equal_the_formulas and cpu and " + ("float32" if processor else "float64")
+    selected = "equal_the_formulas and cpu and " + ("float32" if len(processor) == 1 else "float64")
     folder = Path(__file__).parent
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", folder, "-k", selected],

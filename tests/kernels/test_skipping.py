@@ -7,7 +7,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from daskem.kernels import cpu
-from daskem.kernels.cpu import skipping
+from daskem.kernels.cpu import routes, skipping
 from tests.kernels.test_kernels import problem, values
 
 precisions = pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def skipped(monkeypatch):
         return score, done
 
     monkeypatch.setattr(skipping, "summarize", spy)
-    monkeypatch.setattr(cpu, "_FEWEST_ROWS", 1000)
+    monkeypatch.setattr(routes, "_FEWEST_ROWS", 1000)
     return taken
 
 

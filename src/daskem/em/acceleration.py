@@ -4,6 +4,7 @@ An M-step and then an E-step map statistics to statistics. The last few such ste
 model of that map, and a leap goes to the model's fixed point.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -42,10 +43,11 @@ class Accelerated:
     def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
         trail, stats = run.memory or Trail(self.preview.depth), summaries[0].stats
         guessed = bool(run.history and run.candidate and run.candidate.tentative)
-        if guessed and not run.history[-1] <= run.accept(summaries[0]).history[-1] < np.inf:
+        accepted = run.accept(summaries[0])
+        if guessed and not run.history[-1] <= accepted.history[-1] < np.inf:
             return self._retreat(run, trail)
 
-        run = self.plain.advance(run, summaries)
+        run = self.plain.stopped(accepted)
         if run.converged and guessed and run.n_iter < self.plain.max_iter:
             # A guess can gain little by overshooting, so a plain step has the last word.
             return self._plain(replace(run, converged=False), trail)
@@ -54,17 +56,20 @@ class Accelerated:
         ahead = self.preview(run.model, trail.source, stats, trail.depth)
         steps = () if trail.source is None else (*trail.steps, (trail.source, ahead))
         reach = trail.reach * (3 if trail.length == trail.reach else 1)
-        trail = Trail(trail.depth, steps[-_REMEMBERED:], stats, reach=reach)
-        run = replace(run, memory=trail) if ahead is stats else _guess(run, trail, ahead)
-        return _leap(run) if len(steps) > 1 else run
+        trail = Trail(trail.depth, steps[-_REMEMBERED:], ahead, reach=reach)
+        if len(steps) > 1 and (leaping := _leap(run, trail)):
+            return leaping
+        return (ahead is not stats and _guess(run, trail, ahead)) or self._plain(run, trail)
 
     def _retreat(self, run: Run, trail: Trail) -> Run:
         """Give up the leap, or if there was none, the preview."""
         if not trail.length:
             return self._plain(run, Trail(trail.depth // 4))
         reach = max(trail.length / 4, 1.0)
-        run = self._plain(run, replace(trail, steps=trail.steps[-1:], reach=reach))
-        return _guess(run, run.memory, trail.steps[-1][1]) if trail.depth > 1 else run
+        trail = replace(trail, steps=trail.steps[-1:], reach=reach, length=0.0)
+        return (trail.depth > 1 and _guess(run, trail, trail.steps[-1][1])) or self._plain(
+            run, trail
+        )
 
     def _plain(self, run: Run, trail: Trail) -> Run:
         assert run.summary is not None
@@ -72,37 +77,40 @@ class Accelerated:
         return self.plain.step(replace(run, memory=trail))
 
 
-def _guess(run: Run, trail: Trail, source: Statistics) -> Run:
+def _guess(run: Run, trail: Trail, source: Statistics) -> Run | None:
+    """Make the M-step of these statistics the candidate, if it is valid."""
     if (guess := run.model.guess(source)) is None:
-        return replace(run, memory=trail)
+        return None
     return replace(run, candidate=guess, memory=replace(trail, source=source))
 
 
-def _leap(run: Run) -> Run:
-    """Make a leap the candidate, shortened until it is valid. Failing that, change nothing."""
-    trail, latest = run.memory, run.memory.source
+def _leap(run: Run, trail: Trail) -> Run | None:
+    """Make a leap the candidate, shortened until it is valid."""
+    latest = trail.steps[-1][1]
     starts, results = zip(*trail.steps, strict=True)
     with np.errstate(all="ignore"):
-        sources, ends = np.split(latest.to_vectors([*starts, *results]), 2)
-        heading, distance = _heading(ends, ends - sources)
+        vectors = latest.to_vectors([*starts, *results])
+        sources, ends = vectors[: len(starts)], vectors[len(starts) :]
+        heading, distance = _heading(ends, np.subtract(ends, sources, out=sources))
     length = min(distance, trail.reach)
     while length > _SHORTEST:
         target = latest.from_vector(ends[-1] + length / distance * heading)
-        if target is not None and (leap := run.model.guess(target)):
-            return replace(run, candidate=leap, memory=replace(trail, source=target, length=length))
+        if target is not None and (leaping := _guess(run, replace(trail, length=length), target)):
+            return leaping
         length /= 2
-    return run
+    return None
 
 
 def _heading(ends: Array, moves: Array) -> tuple[Array, float]:
     """Return the way from the latest statistics to the fixed point, and its length in steps."""
     move, changes = moves[-1], moves[:-1] - moves[-1]
-    sizes = np.linalg.norm(changes, axis=1)
-    if not (move.any() and sizes.all() and np.isfinite(sizes).all()):
+    gram, step = changes @ changes.T, math.sqrt(move @ move)
+    sizes = np.sqrt(gram.diagonal())
+    if not (step > 0 and 0 < sizes.min() <= sizes.max() < np.inf):
         return move, 0.0
-    changes /= sizes[:, None]
-    mix = np.linalg.solve(changes @ changes.T + 1e-12 * np.eye(len(sizes)), changes @ move) / sizes
-    heading = mix @ (ends[-1] - ends[:-1])
+    gram = gram / sizes / sizes[:, None] + 1e-12 * np.eye(len(sizes))
+    mix = np.linalg.solve(gram, changes @ move / sizes) / sizes
+    heading = mix @ np.subtract(ends[-1], ends[:-1], out=changes)
     # A fixed point that lies behind is a saddle, and the way up leads away from it.
     heading *= np.sign(heading @ move)
-    return heading, float(np.linalg.norm(heading) / np.linalg.norm(move))
+    return heading, math.sqrt(heading @ heading) / step

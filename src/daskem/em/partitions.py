@@ -8,16 +8,19 @@ from functools import cache
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import entropy
+from sklearn import config_context
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from threadpoolctl import ThreadpoolController
 
-from daskem.families.sample import bulk_of, only_rounding
+from daskem.families.sample import Ranges, bulk_of, only_rounding
 from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse
 
-_KMEANS_WORK = 2e7  # rows × K × d, summed over the tries of the first start
-_KMEANS_PAIRS = 30_000_000  # of a row and a centre; past them k-means sees a part of the sample
+_KMEANS_WORK = 20_000_000  # rows × K × d, summed over the tries of the first start
+_AMPLE_ROWS = 250  # for each cluster, which k-means sees even past that work
+_KMEANS_PAIRS = 30_000_000  # of a row and a centre; past them it sees fewer, down to 15
+_BULK_CELLS = 500_000  # that are enough for `bulk_of`
 _REACH = 1e4  # in units of `bulk_of`
 _ALONE_WORK = 1e8  # rows × K × d, below which k-means runs on one thread
 
@@ -27,16 +30,25 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
+def _some_rows(points: Array, k: int, seed: int) -> Array | None:
+    """Return the rows that k-means should see, if all would take too long."""
+    n, row_work = points.shape[0], k * max(points.size // points.shape[0], 1)
+    most = max(min(max(_KMEANS_WORK // 2 // row_work, _AMPLE_ROWS * k), _KMEANS_PAIRS // k), 15 * k)
+    return None if n <= most else np.sort(np.random.default_rng(seed).permutation(n)[:most])
+
+
 def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) -> Array:
-    n, most = len(weights), max(_KMEANS_PAIRS // k, 15 * k)
-    kmeans = KMeans(k, n_init=tries, max_iter=50 if n <= most else 10, random_state=seed)
+    some, n_pairs = _some_rows(points, k, seed), len(weights) * k
+    max_iter = 10 if n_pairs > _KMEANS_PAIRS else 50 if points.size * k < _KMEANS_WORK / 2 else 20
+    kmeans = KMeans(k, n_init=tries, max_iter=max_iter, random_state=seed)
+    work = k * (points.size if some is None else points.size * len(some) / len(weights))
     # OpenMP's threads spin while they wait, which on busy cores makes small work far slower.
-    threads = 1 if points.size * k < _ALONE_WORK else None
-    with warnings.catch_warnings(), _openmp().limit(limits=threads):
+    threads = 1 if work < _ALONE_WORK else None
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with warnings.catch_warnings(), _openmp().limit(limits=threads), unchecked:
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
-        if n <= most:
+        if some is None:
             return kmeans.fit(points, sample_weight=weights).labels_
-        some = np.random.default_rng(seed).permutation(n)[:most]
         return kmeans.fit(points[some], sample_weight=weights[some]).predict(points)
 
 
@@ -68,8 +80,7 @@ METHODS: dict[str, Callable[[Array, Array, int, int], Array]] = {
 
 
 def _variance_within(values: Array, k: int) -> float:
-    """Return the variance about k-means in one dimension."""
-    values = np.sort(values)
+    """Return the variance about k-means of sorted values."""
     totals, ends = np.append(0, values.cumsum()), np.arange(k + 1) * len(values) // k
     for _ in range(20):
         ends = np.unique(ends)
@@ -92,13 +103,18 @@ class Cloud:
             parts = points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)
             self.origin, self.points = 0.0, SparseRows(parts, shape=points.shape)
         else:  # and expands squared distances
-            centres, widths = bulk_of(points)
-            if (np.abs(points - centres) > _REACH * widths).any():
+            centres, widths = bulk_of(points[:: points.size // _BULK_CELLS + 1])
+            ranges = Ranges.of(points)
+            if (np.maximum(ranges.high - centres, centres - ranges.low) > _REACH * widths).any():
                 self.bulk = centres, _REACH * widths
-            flat = only_rounding(np.fmin.reduce(points), np.fmax.reduce(points))
             points = self._squashed(points)
-            self.origin = np.nansum(points, axis=0) / np.maximum((points == points).sum(axis=0), 1)
-            self.points = np.nan_to_num(points - self.origin) * ~flat
+            seen = True if self.observed is None else self.observed
+            counts = (
+                len(points) if self.observed is None else np.maximum(self.observed.sum(axis=0), 1)
+            )
+            self.origin = points.sum(axis=0, where=seen) / counts
+            self.points = np.subtract(points, self.origin, np.zeros_like(points, float), where=seen)
+            self.points[:, only_rounding(ranges.low, ranges.high)] = 0
 
     def _squashed(self, points: Array) -> Array:
         """Put far values on a log scale, or their squares would leave no digit for the rest."""
@@ -114,40 +130,72 @@ class Cloud:
         other.points, other.units = self.points / units, units
         return other
 
+    def into(self, k: int) -> "Cloud":
+        """Return the cloud, to be split into k clusters."""
+        other = copy.copy(self)
+        other.k = k
+        return other
+
+    def _thinned(self, kept: Array | None) -> "Cloud":
+        if kept is None:
+            return self
+        other = copy.copy(self)
+        other.points, other.weights = self.points[kept], self.weights[kept]
+        other.observed = None if self.observed is None else self.observed[kept]
+        return other
+
     def standardised(self) -> "Cloud":
         return self.rescaled(self._deviations())
 
     def _deviations(self) -> Array:
-        means = np.average(self.points, axis=0, weights=self.weights)
-        deviations = np.sqrt(np.average((self.points - means) ** 2, axis=0, weights=self.weights))
-        return deviations * (np.ptp(self.points, axis=0) > 0)
+        shares, ranges = self.weights / self.weights.sum(), Ranges.of(self.points)
+        gaps = self.points - shares @ self.points
+        return np.sqrt(shares @ np.square(gaps, out=gaps)) * (ranges.high > ranges.low)
 
-    def in_best_units(self, seed: int) -> tuple[list["Cloud"], Array]:
+    def in_best_units(self, seed: int, correlated: bool = False) -> tuple[list["Cloud"], Array]:
         """Try k-means in several units. Return the clouds, the tightest first, and its labels.
 
         Standard deviations shrink the very columns that separate the clusters, so each column's
         spread about its own k-means is tried too. The data's units must win clearly, since only
-        they make the start depend on how it was measured.
+        they make the start depend on how it was measured. On large samples, where no search will
+        try all three, `correlated` clusters are judged by their own shapes.
         """
-        deviations = self._deviations()
+        some = self._thinned(_some_rows(self.points, self.k, seed))
         # A column of few values is no tighter than the steps between them.
-        steps = [np.diff(np.unique(column)) for column in self.points.T]
-        least = np.array([step.min() ** 2 / 12 if len(step) else 1.0 for step in steps])
-        local = np.sqrt(
-            [_variance_within(column, min(self.k, 8)) for column in self.points.T] + least
-        )
+        columns = np.sort(some.points.T.copy())
+        steps = np.diff(columns)
+        least = steps.min(axis=1, where=steps > 0, initial=np.inf) ** 2 / 12
+        least[np.isinf(least)] = 1.0
+        local = np.sqrt([_variance_within(column, min(self.k, 8)) for column in columns] + least)
         tries = []
-        for units, handicap in ((deviations, 0.0), (local, 0.01), (np.ones(len(local)), 0.1)):
-            labels = (cloud := self.rescaled(units)).split(None, seed)
-            gaps = (self.points - self.centres(labels)[labels]) ** 2
-            gaps = gaps if self.observed is None else gaps * self.observed
-            within = np.average(gaps, axis=0, weights=self.weights) + least
-            cost = np.log(np.maximum(within, 1e-300)).sum() / 2 + entropy(
-                np.bincount(labels, self.weights)
-            )
-            tries.append((cost + handicap, cloud, labels))
+        for units, handicap in (
+            (self._deviations(), 0.0),
+            (local, 0.01),
+            (np.ones(len(local)), 0.1),
+        ):
+            labels = some.rescaled(units).split(None, seed)
+            cost = some._cost(labels, least, correlated and some is not self)
+            tries.append((cost + handicap, units, labels))
         tries.sort(key=lambda each: each[0])
-        return [cloud for _, cloud, _ in tries], tries[0][2]
+        clouds, (_, units, labels) = [self.rescaled(units) for _, units, _ in tries], tries[0]
+        if some is not self:
+            labels = clouds[0].nearest(some.rescaled(units).centres(labels))
+        return clouds, labels
+
+    def _cost(self, labels: Array, least: Array, correlated: bool) -> float:
+        """Return the nats a point under Gaussians: one shared diagonal, or a full matrix each."""
+        sizes, gaps = np.bincount(labels, self.weights), self.points - self.centres(labels)[labels]
+        gaps = gaps if self.observed is None else gaps * self.observed
+        within = np.maximum(np.average(gaps**2, axis=0, weights=self.weights) + least, 1e-300)
+        cost = np.log(within).sum() / 2 + entropy(sizes)
+        gaps *= np.sqrt(self.weights[:, None] / within)
+        for label in np.flatnonzero(sizes) if correlated else ():
+            own, d = gaps[labels == label], len(within)
+            # d extra points of the usual spread keep a small cluster from looking tight.
+            share = d / (d + len(own))
+            matrix = (1 - share) / sizes[label] * own.T @ own + np.diag(share + least / within)
+            cost += sizes[label] / sizes.sum() * np.linalg.slogdet(matrix)[1] / 2
+        return float(cost)
 
     def placed(self, points: Array) -> Array:
         """Return other points in the cloud's own coordinates."""

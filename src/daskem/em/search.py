@@ -1,6 +1,7 @@
 """The search for a start: race varied starts on the sample, and then the winner's neighbours."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from daskem.em.climb import Climb
 from daskem.em.driver import Sweep, finish
+from daskem.em.head_start import Opener, head_start, suits
 from daskem.em.model import Model
 from daskem.em.moves import Move
 from daskem.em.neighbourhood import MOST_COMPONENTS, Neighbourhood
@@ -32,23 +34,38 @@ class Search:
     size: ModelSize
     row_work: int
 
-    def best(self, starts: Starts, restart: int, sweep: Sweep, n_rows: int) -> Model:
+    def best(self, starts: Starts, restart: int, opener: Opener, n_rows: int) -> Model:
         """Return the best model found, fit to start on all rows."""
-        drawn, k = starts.drawn, starts.seeding.n_components
+        budget, ahead = (
+            self._budget(len(starts.drawn.rows), starts.seeding.n_components, n_rows),
+            [],
+        )
+        with np.errstate(all="ignore"):
+            if _may_move(starts) and suits(starts, self.size):
+                with suppress(ValueError):
+                    model, settled = head_start(starts, restart, self.size, opener)
+                    if settled and _n_starts(budget) == 1:  # which has used the budget up
+                        return model
+                    ahead = [model]
+            with opener(starts.drawn) as sweep:
+                return self._raced(starts, restart, sweep, budget, ahead)
+
+    def _raced(
+        self, starts: Starts, restart: int, sweep: Sweep, budget: float, ahead: Sequence[Model]
+    ) -> Model:
+        drawn = starts.drawn
         n, plain = len(drawn.rows), self.climb.plain
         rough = Textbook(Levelled(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
         climber = replace(self.climb, plain=rough).strategy()
-        judge, budget = Judge(drawn, self.size), self._budget(n, k, n_rows)
+        judge = Judge(drawn, self.size)
         margin = 0.01 * starts.seeding.family.unit / n
         race = Race(climber, judge, plain.max_iter, budget / 2, margin)
-        n_starts = int(np.clip(budget / 2 // _STEPS_A_START, 1, _MOST_STARTS))
-        with np.errstate(all="ignore"):
-            first, *others = starts.varied(restart, n_starts)
-            best, spent = _winner(race, sweep, judge.entry(Run.start(first)), others)
-            if _may_move(starts) and best.merit > -np.inf:
-                rounds, steps = race.most_rounds - spent.n_rounds, budget - spent.n_steps
-                race = replace(race, most_rounds=rounds, most_steps=steps)
-                best = _moved(race, sweep, starts, starts.seeds[restart], best)
+        first, *others = *starts.varied(restart, _n_starts(budget)), *ahead
+        best, spent = _winner(race, sweep, judge.entry(Run.start(first)), others)
+        if _may_move(starts) and best.merit > -np.inf:
+            rounds, steps = race.most_rounds - spent.n_rounds, budget - spent.n_steps
+            race = replace(race, most_rounds=rounds, most_steps=steps)
+            best = _moved(race, sweep, starts, starts.seeds[restart], best)
         model, summary = best.run.model, best.run.summary
         if summary is None or best.merit == -np.inf:
             return first
@@ -60,6 +77,10 @@ class Search:
         row_work = self.row_work + 30 * k  # for the softmax
         affordable = max(_FREE_WORK / row_work, _PASSES * n_rows) / n
         return min(affordable, 100 + 40 * k, 2 * n)
+
+
+def _n_starts(budget: float) -> int:
+    return int(np.clip(budget / 2 // _STEPS_A_START, 1, _MOST_STARTS))
 
 
 def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> Entry:

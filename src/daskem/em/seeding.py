@@ -66,7 +66,9 @@ class Seeding:
             labels = cloud.nearest(cloud.placed(self.family.coordinates(self.centres, filled.rows)))
         else:
             clouds, labels = (
-                cloud.in_best_units(seeds[0]) if free else ([cloud], cloud.split(None, seeds[0]))
+                cloud.in_best_units(seeds[0], self.family.correlated)
+                if free
+                else ([cloud], cloud.split(None, seeds[0]))
             )
             spaces = self.family.other_coordinates(drawn.rows, filled.rows)[:_MOST_SPACES]
             if others := [Cloud(points, filled.weights, k) for points in spaces]:
@@ -131,6 +133,11 @@ class Starts:
                 cloud = self.clouds[turn % len(self.clouds)]
                 labels = cloud.split(next(methods), int(rng.integers(2**32)))
                 labels = cloud.guided(labels, self.drawn.labels)
+
+    def with_more(self, restart: int, k: int) -> Model:
+        """Return a start of k components."""
+        labels = self.clouds[0].into(k).split("kmeans", self.seeds[restart])
+        return replace(self, seeding=replace(self.seeding, n_components=k))._model(labels)
 
     def _first(self, restart: int) -> Array:
         cloud, method = self.clouds[0], self.seeding.method

@@ -57,7 +57,7 @@ class Levelled:
     @classmethod
     def of(cls, n_parameters: int) -> Self:
         """A small model is held to more digits: one plateau can hide all that it has to gain."""
-        return cls(n_parameters * min(0.001 * math.sqrt(n_parameters), 0.02), most=1e-3)
+        return cls(n_parameters * min(0.001 * math.sqrt(n_parameters), 0.02), most=0.01)
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float

@@ -50,12 +50,16 @@ class Textbook:
         return [] if run.candidate is None else [run.candidate]
 
     def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
-        run = run.accept(summaries[0])
+        run = self.stopped(run.accept(summaries[0]))
+        return run if run.candidate is None else self.step(run)
+
+    def stopped(self, run: Run) -> Run:
+        """End the run if that is due."""
         if self._settled(run, self.lag):
             return replace(run, candidate=None, converged=True)
         if run.n_iter >= self.max_iter:
             return replace(run, candidate=None, converged=self._settled(run, 0))
-        return self.step(run)
+        return run
 
     def step(self, run: Run) -> Run:
         """Make the M-step from the accepted model the candidate."""

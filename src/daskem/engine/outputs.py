@@ -20,6 +20,7 @@ from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, beside, namespace, tiles, working_dtype
+from daskem.kernels.threads import remembering
 
 _CHUNK_CELLS = 1 << 23  # the most in one chunk of a lazy (rows, K) result
 
@@ -96,7 +97,7 @@ class _Mapper:
     def fill(self, block: Array, first_row: int, out: Array) -> None:
         whole = Chunk(plain(block), None, first_row, words=words_of(block))
         spans = even_spans(len(out), self.leaf_rows) if len(out) else []
-        with self.device.working():
+        with self.device.working(), remembering({}):
             for leaf in self.device.ahead(self.device.put(whole.leaf(*span)) for span in spans):
                 self.inspect(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]

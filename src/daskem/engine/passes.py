@@ -1,7 +1,7 @@
 """The kernels of the reduction that take models: the E-step, and the score of hard labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from daskem.errors import DataError
 from daskem.families.base import Summary, given_labels
 from daskem.families.statistics import Several
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
+from daskem.kernels.threads import Memo, remembering
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +25,13 @@ class EStep:
     inspect: Inspector
     surveyed: bool = False  # then values are checked again only if something goes wrong
     complete: bool = False  # the survey found no gap
+    memo: Memo = field(default_factory=dict)
 
     def __call__(self, chunk: Chunk) -> Several:
         if not self.surveyed:
             self.inspect(chunk)
         usual, special = self._sorted(chunk)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), remembering(self.memo):
             summaries = tuple(_summary(model, usual, special) for model in self.models)
         for model, summary in zip(self.models, summaries, strict=True):
             if summary and not np.isfinite(summary.score) and not model.tentative:
@@ -71,9 +73,10 @@ class Classification:
     def __call__(self, chunk: Chunk) -> Several:
         self.inspect(chunk)
         counts = chunk.counts(self.inspect.void(chunk.rows))
-        return Several(
-            tuple(_classification(model, chunk, counts, self.inspect) for model in self.models)
-        )
+        with remembering({}):
+            return Several(
+                tuple(_classification(model, chunk, counts, self.inspect) for model in self.models)
+            )
 
 
 def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspector) -> Array | None:

@@ -17,12 +17,13 @@ from daskem.engine.recipes import Graph, Recipe, fresh_name, needed_for
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.sources import Source
 from daskem.engine.tables import Table
-from daskem.engine.tasks import Part, Reading
+from daskem.engine.tasks import Packed, Part, Reading
 
 Value = TypeVar("Value")
 
 _TASKS_PER_THREAD = 4
-_TASK_LEAVES = 128  # the most that a task takes, unless it is one part
+_TASK_LEAVES = 128  # that a task takes at most, unless it is one part or the scheduler would lag
+_HEADROOM = 4  # times as fast as threads finish tasks, the scheduler should deal them out
 _WAITING_CELLS = 1 << 21  # the most where Dask has to hold all of a task's blocks before it starts
 
 
@@ -73,12 +74,12 @@ class Planner:
         source, scheduler = self.source, self.scheduler
         scheduler.release()
         keeper, n_threads = self._keeper(), scheduler.n_threads()
-        task_rows = max(
-            sum(source.sizes) // (_TASKS_PER_THREAD * n_threads),
-            scheduler.least_work // self.row_work,
-        )
         leaf_rows = self.device.leaf_rows(self.table.width)
-        graph, subtrees = _deal(source, self.parts, task_rows, leaf_rows, keeper, scheduler)
+        least = scheduler.least_work // self.row_work
+        if not scheduler.remote:  # where a leaf is always worth a thread that would be idle
+            least = min(least, sum(source.sizes) // n_threads)
+        wanted = task_rows(sum(source.sizes), n_threads, least, leaf_rows)
+        graph, subtrees = _deal(source, self.parts, wanted, leaf_rows, keeper, scheduler)
         streamed = not keeper and not all(recipe.free for recipe in source.recipes)
         return Plan(graph, subtrees, streamed, n_threads)
 
@@ -93,6 +94,21 @@ class Planner:
         return Device() if size <= room_for(self.cache, self.scheduler) else None
 
 
+def task_rows(n_rows: int, n_threads: int, least: int, leaf_rows: int) -> int:
+    """Return about how many rows a task should take. `least` take as long as scheduling one.
+
+    Short tasks balance the load and lose little with a worker. But one scheduler serves all
+    threads, so the more there are, the longer each task must last.
+    """
+    short = min(n_rows // (_TASKS_PER_THREAD * n_threads), _TASK_LEAVES * leaf_rows)
+    return max(short, min(_HEADROOM * least * n_threads, n_rows // n_threads), least)
+
+
+def group_size(task_rows: int, n_parts: int, n_rows: int) -> int:
+    """Return how many parts a task takes."""
+    return _power_of_two(task_rows * n_parts // n_rows)
+
+
 def _deal(
     source: Source,
     parts: Sequence[Part],
@@ -103,17 +119,19 @@ def _deal(
 ) -> tuple[Graph, list[Subtree]]:
     """Deal the parts out to tasks of about `task_rows`, and load them onto the `keeper`, if any."""
     own_needs = len({recipe.needs for recipe in source.recipes}) > 1
-    most_rows = _WAITING_CELLS // parts[0].shape[1] if own_needs else _TASK_LEAVES * leaf_rows
-    group_size = _power_of_two(min(task_rows, most_rows) * len(parts) // sum(source.sizes))
+    most_rows = _WAITING_CELLS // parts[0].shape[1] if own_needs else task_rows
+    size = group_size(min(task_rows, most_rows), len(parts), sum(source.sizes))
     in_memory = keeper or all(recipe.free for recipe in source.recipes)
 
     name, gate = fresh_name("keep"), Gate()
     loads: Graph = {}
     subtrees, needed = [], set[Key]()
-    for i, group in enumerate(batched(parts, group_size)):
+    for i, group in enumerate(batched(parts, size)):
         needs = tuple({key for part in group for recipe in part.recipes for key in recipe.needs})
         needed.update(needs)
-        chunks: Task | TaskRef = Task(None, Reading(group, needs), *map(TaskRef, needs))
+        reading = Reading(group, needs)
+        read = Packed.of(reading) if scheduler.remote and not in_memory else reading
+        chunks: Task | TaskRef = Task(None, read, *map(TaskRef, needs))
         if keeper:
             loads[name, i] = Task((name, i), tasks.keep, keeper, gate, chunks)
             chunks = TaskRef((name, i))

@@ -5,7 +5,7 @@ A task that took its blocks as Dask dependencies would hold all of them at once.
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import getitem
@@ -54,7 +54,9 @@ class Recipe:
 
     def _make(self, shared: Mapping[Key, Any]) -> tuple[Array, ...]:
         values = {key: shared[key] for key in self.needs}
-        done = execute_graph(self.nodes, values, set(self.outputs)) if self.nodes else values
+        if self.free:
+            return tuple(computed(self.nodes, self.outputs, values))
+        done = execute_graph(self.nodes, values, set(self.outputs))
         return tuple(done[key] for key in self.outputs)
 
     def task(self, key: Key) -> Task:
@@ -69,6 +71,15 @@ class Recipe:
 
 def _follow(recipe: Recipe, needs: Sequence[Key], *values: Any) -> tuple[Array, ...]:
     return recipe(dict(zip(needs, values, strict=True)))
+
+
+def computed(graph: Graph, keys: Collection[Key], done: dict[Key, Any]) -> list[Any]:
+    """Run a graph of a few nodes on this thread. Dask takes longer to put them in order."""
+    for key in keys:
+        if key not in done:
+            computed(graph, graph[key].dependencies, done)
+            done[key] = graph[key](done)
+    return [done[key] for key in keys]
 
 
 def fresh_name(label: str) -> str:

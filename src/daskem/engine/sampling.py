@@ -1,7 +1,7 @@
 """The kernels that draw the sample, and passes over it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -82,16 +82,22 @@ def open_sample(
 ) -> Iterator[Sweep]:
     """Plan passes over the sample: on the workers' `device` if it is large, and otherwise here."""
     weights = None if (drawn.weights == 1).all() else drawn.weights
-    table = as_table(drawn.rows, weights, drawn.labels if (drawn.labels >= 0).any() else None)
-    complete = not has_gaps(drawn.rows)
-    if device is not None and len(drawn.rows) * row_work >= _WORTH_SENDING:
-        opened = open_dataset(table, row_work, True, device)
-    else:
-        opened = open_dataset(table, row_work, False, Device(), Threads())
-    with opened as data:
+    labels = drawn.labels if (drawn.labels >= 0).any() else None
+    table = as_table(drawn.rows, weights, labels)
+    complete, local = not has_gaps(drawn.rows), Device()
+    with ExitStack() as stack:
+        if device is not None and len(drawn.rows) * row_work >= _WORTH_SENDING:
+            data = stack.enter_context(open_dataset(table, row_work, True, device))
+        elif len(drawn.rows) > local.leaf_rows(table.width):
+            data = stack.enter_context(open_dataset(table, row_work, False, local, Threads()))
+        else:  # a graph for one leaf would take as long as its E-step
+            data = None
+        leaf = Chunk(drawn.rows, weights, 0, labels).leaf(0, len(drawn.rows))
 
         def sweep(models: Sequence[Model]) -> Sequence[Summary]:
-            guesses = [replace(model, tentative=True) for model in models]
-            return data.reduce(EStep(guesses, inspect, True, complete), "search").parts
+            e_step = EStep(
+                [replace(model, tentative=True) for model in models], inspect, True, complete
+            )
+            return (data.reduce(e_step, "search") if data else e_step(leaf)).parts
 
         yield sweep

@@ -61,7 +61,7 @@ class Scheduler(ABC):
 
 
 class Threads(Scheduler):
-    least_work = 0
+    least_work = 1 << 23
     remote = False
 
     def n_threads(self) -> int:

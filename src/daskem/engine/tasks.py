@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any, Self
 
 from dask.typing import Key
+from distributed.protocol import pickle
 
 import daskem
 from daskem.engine.blocks import plain, words_of
@@ -62,6 +63,21 @@ class Reading:
     def __call__(self, *values: Any) -> Iterator[Chunk]:
         shared = dict(zip(self.needs, values, strict=True))
         return (part.read(shared) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A `Reading`, pickled once. Otherwise each pass would walk every chunk on the client."""
+
+    pickled: bytes
+
+    @classmethod
+    def of(cls, reading: Reading) -> Self:
+        return cls(pickle.dumps(reading))
+
+    def __call__(self, *values: Any) -> Iterator[Chunk]:
+        reading: Reading = pickle.loads(self.pickled)
+        return reading(*values)
 
 
 def keep(device: Device, gate: Gate, chunks: Iterable[Chunk]) -> list[Chunk]:

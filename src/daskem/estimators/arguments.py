@@ -102,16 +102,16 @@ def mapping(name: str, value: Any, keys: Collection[str]) -> Mapping[str, Any]:
 
 def check_size(family: Family[Any, Any], n_components: int, n_columns: int) -> int:
     """Return about how many numbers one model's statistics hold. Refuse too many."""
-    shapes = family.shapes(n_components, n_columns).values()
-    # A matrix that all components share is still accumulated for each of them.
+    shapes, least = family.shapes(n_components, n_columns).values(), n_components * n_columns
+    # Gaps and very distant clusters still take a copy of a shared matrix for each component.
     sizes = [
         math.prod(shape) * (1 if shape[0] == n_components else n_components) for shape in shapes
     ]
-    size = max(sum(sizes), n_components * n_columns)
+    size = max(sum(sizes), least)
     if size > _MOST_PARAMETERS:
         raise ArgumentError(
             f"{n_components} components on {n_columns} columns need {size * 8 / 2**30:,.1f} GiB "
             f"for each copy of their statistics; the limit is {_MOST_PARAMETERS * 8 // 2**30} GiB. "
             "Use fewer components, fewer columns (as with PCA), or diagonal covariances."
         )
-    return size
+    return max(sum(map(math.prod, shapes)), least)

@@ -5,6 +5,7 @@ So any number of fits can share their passes, whatever stage each has reached.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from daskem.em.climb import Climb
@@ -89,7 +90,8 @@ class Fit:
         if isinstance(state.request, Drawing):
             return self._after_drawing(state, tuple(filter(None, results[-1].parts)))
         if isinstance(state.request, Scouting):
-            return self._seeded(replace(state, draws=(*state.draws, results[0])))
+            state = replace(state, draws=(*state.draws, results[0]))
+            return self._seeded(state, state.drawn)
         runs = self._climb(state).advance(state.runs, results[0].parts)
         going = any(run.candidate for run in runs)
         return replace(state, runs=runs, preview=state.preview if going else Preview())
@@ -105,20 +107,22 @@ class Fit:
         if n_drawn < n_counted:  # which makes the highest ticket the threshold
             draws = replace(draws[0], size=min(n_drawn - 1, lottery.size)), *draws[1:]
         state = replace(state, draws=draws)
-        if self.search is None or (drawn := state.drawn).whole:
-            return self._seeded(state)
+        if (drawn := state.drawn).whole or self.search is None:
+            return self._seeded(state, drawn)
         pilot = self.seeding.pilot(drawn, lottery.seed)
         return replace(state, request=Scouting.of(pilot, drawn, lottery, missing))
 
-    def _seeded(self, state: Progress) -> Progress:
+    def _seeded(self, state: Progress, drawn: Drawn) -> Progress:
         assert state.census is not None
-        starts = self.seeding.starts(drawn := state.drawn, state.lottery.seed)
+        starts = self.seeding.starts(drawn, state.lottery.seed)
         restarts, n_rows = range(len(starts.seeds)), state.census.n_counted
         if self.search is None:
             models = [starts.first(restart) for restart in restarts]
         else:
-            with open_sample(drawn, self.inspect, self.row_work, self.device) as sweep:
-                models = [self.search.best(starts, each, sweep, n_rows) for each in restarts]
+            opener = partial(
+                open_sample, inspect=self.inspect, row_work=self.row_work, device=self.device
+            )
+            models = [self.search.best(starts, each, opener, n_rows) for each in restarts]
         preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
         return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
 

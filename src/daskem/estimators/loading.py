@@ -15,6 +15,7 @@ from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
 from daskem.families.bounds import check_setting, read_array
 from daskem.families.header import Header
+from daskem.families.moments import Pooled
 from daskem.families.statistics import Statistics
 from daskem.io.archive import CHECKPOINT, MODEL, read_archive
 from daskem.io.places import Location, Place
@@ -90,7 +91,8 @@ def _check_statistics(stats: Any, k: int) -> None:
     for part in getattr(stats, "parts", ()):
         _check_statistics(part, k)
     for name, array in vars(stats).items():
-        if name != "parts" and (array.dtype != np.float64 or len(array) < k):
+        least = 1 if isinstance(stats, Pooled) and name == "scatter" else k
+        if name != "parts" and (array.dtype != np.float64 or len(array) < least):
             raise ValueError(f"statistics_.{name} is {array.dtype} of shape {array.shape}")
 
 

@@ -14,7 +14,8 @@ from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
-from daskem.families.statistics import Statistics
+from daskem.families.moments import Moments, Pooled
+from daskem.families.statistics import Joined, Statistics
 
 
 class OnlineEstimator(EMEstimator):
@@ -57,6 +58,7 @@ class OnlineEstimator(EMEstimator):
             (census, _), (summary,) = (each.parts for each in found)
             if summary is None:
                 raise DataError(NO_ROWS)
+            memory = replace(memory, stats=_migrated(memory.stats, summary.stats))
             if _layout(summary.stats) != _layout(memory.stats):
                 raise ArgumentError(
                     "The model's statistics_ do not match its parameters. Fit it again, or restore "
@@ -100,6 +102,17 @@ class OnlineEstimator(EMEstimator):
                 "as with an estimated dispersion. Use fit with warm_start=True."
             )
         return Memory(self.statistics_, self.total_weight_, self.n_batches_)
+
+
+def _migrated(stats: Any, like: Any) -> Any:
+    """Files of format 1 hold a scatter for each component of a tied covariance."""
+    if (
+        isinstance(stats, Joined)
+        and isinstance(like, Joined)
+        and len(stats.parts) == len(like.parts)
+    ):
+        return replace(stats, parts=tuple(map(_migrated, stats.parts, like.parts)))
+    return Pooled.like(stats) if isinstance(stats, Moments) and isinstance(like, Pooled) else stats
 
 
 def _layout(stats: Any) -> list[Any]:

@@ -9,12 +9,13 @@ import numpy as np
 from daskem import families, priors
 from daskem.errors import ModelFileError
 from daskem.families.base import Family
-from daskem.families.statistics import Joined, Moments, Sums
+from daskem.families.moments import Moments, Pooled
+from daskem.families.statistics import Joined, Sums
 
 _KNOWN = {
     "$family": {name: getattr(families, name) for name in families.__all__ if "Family" not in name},
     "$prior": {name: getattr(priors, name) for name in priors.__all__},
-    "$statistics": {cls.__name__: cls for cls in (Sums, Moments, Joined)},
+    "$statistics": {cls.__name__: cls for cls in (Sums, Moments, Pooled, Joined)},
 }
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")

@@ -17,7 +17,7 @@ from daskem.engine import draw, sampling, survey
 from daskem.errors import CheckpointError
 from daskem.estimators import candidates, criteria, fitting
 from daskem.estimators.records import with_members
-from daskem.families import categorical, sample, statistics
+from daskem.families import categorical, moments, sample, statistics
 from daskem.families.base import Family, Summary
 from daskem.kernels.arrays import SparseRows
 
@@ -25,8 +25,8 @@ _STATES = (
     *(fitting.Progress, candidates.Candidacy, criteria.Trial, together.Failure, textbook.Run),
     *(model.Model, Summary, acceleration.Trail, backtracking.Retreat, preview.Preview),
     *(drawn.Drawn, draw.Draw, draw.Lottery, sampling.Drawing, sampling.Scouting, survey.Census),
-    *(statistics.Sums, statistics.Moments, statistics.Joined, statistics.Several),
-    *(sample.Ranges, categorical.Seen),
+    *(statistics.Sums, statistics.Joined, statistics.Several),
+    *(moments.Moments, moments.Pooled, sample.Ranges, categorical.Seen),
 )
 
 

@@ -180,6 +180,15 @@ class Family(ABC, Generic[Params, Stats]):
         """
         return params
 
+    @property
+    def mergeable(self) -> bool:
+        """Whether it has a `fitness`, by which a fit can start from merged components."""
+        return False
+
+    def fitness(self, stats: Stats) -> Array:
+        """Return each component's Σφ ln p(x | θ) at its best θ, up to a constant for each row."""
+        raise NotImplementedError
+
     def rehearse(self, rows: Array) -> None:
         """Run on a few rows of a device whatever might fail there, before a fit relies on it."""
 
@@ -202,6 +211,11 @@ class Family(ABC, Generic[Params, Stats]):
     @property
     def scale_free(self) -> bool:
         """Whether those coordinates' units mean nothing, so that seeding may choose others."""
+        return False
+
+    @property
+    def correlated(self) -> bool:
+        """Whether a component's columns may depend on one another in those coordinates."""
         return False
 
     def diagnose(self, params: Params, stats: Stats, columns: Sequence[str]) -> list[str]:

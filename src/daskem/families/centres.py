@@ -10,10 +10,12 @@ from scipy.spatial.distance import cdist
 from daskem.families.base import Family, Fixed, Summary, hold
 from daskem.families.fused import fused_summary
 from daskem.families.header import Header
+from daskem.families.moments import Moments
 from daskem.families.sample import Ranges, Sample
-from daskem.families.statistics import Moments, Sums, average
+from daskem.families.statistics import Sums, average
 from daskem.kernels import Quadratic, backend, with_gaps
 from daskem.kernels.arrays import Array, beside, has_gaps, tiles, to_host
+from daskem.kernels.threads import once
 
 # Centres whose squared distance is under this share of β split their rows almost evenly.
 _MERGED = 0.01
@@ -69,8 +71,7 @@ class Centres(Family[CentresParams, Moments]):
         return fused_summary(self._form(params), log_weights, rows, weights, self.temperature)
 
     def _form(self, params: CentresParams) -> Quadratic:
-        centres, resolution = params.centres, min(self.temperature, self.variance)
-        return Quadratic(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)
+        return once(_form, params, min(self.temperature, self.variance))
 
     def inertia(self, params: CentresParams, stats: Moments) -> float:
         """Σφ‖x − μ‖²."""
@@ -102,3 +103,8 @@ class Centres(Family[CentresParams, Moments]):
             f"Centres {merged} merged with others: beta={self.temperature:.4g} is too large to "
             "tell their rows apart. Use a smaller beta or fewer clusters."
         ]
+
+
+def _form(params: CentresParams, resolution: float) -> Quadratic:
+    centres = params.centres
+    return Quadratic(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from daskem.errors import ArgumentError
-from daskem.families.statistics import average, diagonals
+from daskem.families.moments import Moments, Pooled, definite, diagonals
+from daskem.families.statistics import average
 from daskem.kernels.arrays import Array
 
 _ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
@@ -23,6 +24,8 @@ class Structure(ABC):
     scale_free = True
     #: Whether each component's matrix is free of the others.
     separate = True
+    #: The statistics that it needs.
+    moments: type[Moments] = Moments
 
     @abstractmethod
     def shape(self, k: int, d: int) -> tuple[int, ...]: ...
@@ -64,6 +67,7 @@ class Full(Structure):
 class Tied(Structure):
     diagonal = False
     separate = False
+    moments = Pooled
 
     def shape(self, k: int, d: int) -> tuple[int, ...]:
         return (d, d)
@@ -133,14 +137,14 @@ def raise_to(floor: Array, stack: Array) -> Array:
     if stack.ndim == 2:
         return np.maximum(stack, floor)
     scaled = in_units(stack, floor)
-    try:
-        margin = np.maximum(1.0, _ROUNDING * diagonals(scaled))
-        np.linalg.cholesky(scaled - margin[:, None] * np.eye(len(floor)))
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(scaled)
-        lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
-        root = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floor)[:, None]
-        return stack + root @ root.mT
+    margins = np.maximum(1.0, _ROUNDING * diagonals(scaled))
+    if definite(scaled, margins):
+        return stack
+    low = [k for k in range(len(stack)) if not definite(scaled[k : k + 1], margins[k])]
+    values, vectors = np.linalg.eigh(scaled[low])
+    lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
+    root, stack = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floor)[:, None], stack.copy()
+    stack[low] += root @ root.mT
     return stack
 
 
@@ -165,17 +169,16 @@ def gram(factors: Array) -> Array:
 
 def first_indefinite(stack: Array) -> int | None:
     """Return the place of the first matrix that is not symmetric and positive definite."""
-    for k, matrix in enumerate(stack):
-        try:
-            inverse_factor(matrix[None])
-        except np.linalg.LinAlgError:
-            return k
-        if (
-            matrix.ndim == 2
-            and np.abs(in_units((matrix - matrix.T)[None], matrix.diagonal())).max() > 1e-5
-        ):
-            return k
-    return None
+    return None if _valid(stack) else next(k for k in range(len(stack)) if not _valid(stack[[k]]))
+
+
+def _valid(stack: Array) -> bool:
+    if not definite(stack):
+        return False
+    if stack.ndim == 2 or (stack == stack.mT).all():
+        return True
+    deviations = np.sqrt(diagonals(stack))
+    return not (np.abs(stack - stack.mT) > 1e-5 * deviations[:, None] * deviations[..., None]).any()
 
 
 def check_definite(name: str, stack: Array) -> None:

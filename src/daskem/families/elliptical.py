@@ -12,7 +12,8 @@ from daskem.errors import ArgumentError, DataError
 from daskem.families import covariance as cov
 from daskem.families.base import Caveat, Family, Fixed
 from daskem.families.decomposed import STRUCTURES
-from daskem.families.statistics import Moments, average, eigenvalues, per_component
+from daskem.families.moments import Moments, definite, eigenvalues
+from daskem.families.statistics import average, per_component
 from daskem.kernels import Quadratic, backend, with_gaps
 from daskem.kernels.arrays import Array, has_gaps, to_host
 
@@ -54,11 +55,12 @@ class Elliptical(Family[Shaped, Any]):
     def structure(self) -> cov.Structure:
         return STRUCTURES[self.covariance]
 
-    def factors(self, params: GaussianParams) -> Array:
+    def factors(self, params: GaussianParams, times: float = 1.0) -> Array:
         """Return each component's U, (K, d, d), or (K, d) for diagonal matrices."""
         k, d = params.means.shape
-        stack = self.structure.stack(params.precisions_cholesky)
-        return np.broadcast_to(stack, (k, d) if self.structure.diagonal else (k, d, d))
+        stack = times * self.structure.stack(params.precisions_cholesky)
+        shape = (k, d) if self.structure.diagonal else (k, d, d)
+        return stack if stack.shape == shape else np.broadcast_to(stack, shape)
 
     def _geometry(self, params: GaussianParams, rows: Array) -> tuple[Array, Array, Array]:
         """Return the observed values' squared distances, their −ln |Σ| / 2, and their number."""
@@ -76,14 +78,20 @@ class Elliptical(Family[Shaped, Any]):
     def _moments(self, params: GaussianParams, rows: Array, weights: Array, resp: Array) -> Moments:
         """Return the rows' expected moments under `weights`. Gaps add their doubt under `resp`."""
         if not has_gaps(rows):
-            return Moments.of(rows, weights, self.structure.diagonal)
+            return self._complete_moments(rows, weights)
         normals = with_gaps(params.means, self.factors(params))
-        return Moments.from_raw(normals.moments(*map(to_host, (rows, weights, resp))))
+        return self.structure.moments.from_raw(
+            normals.moments(*map(to_host, (rows, weights, resp)))
+        )
+
+    def _complete_moments(self, rows: Array, weights: Array) -> Moments:
+        return self.structure.moments.of(rows, weights, self.structure.diagonal)
 
     def _start(self, rows: Array, resp: Array) -> GaussianParams:
-        stats = Moments.of(rows, resp, self.structure.diagonal)
+        stats = self._complete_moments(rows, resp)
         # One extra row of the usual spread keeps a small cluster from starting collapsed.
-        scatter = stats.scatter + cov.as_matrix(self.spread, stats.scatter)
+        extra = per_component(stats.grouped(np.ones(len(stats.count))), stats.scatter)
+        scatter = stats.scatter + extra * cov.as_matrix(self.spread, stats.scatter)
         return self.factored(stats.mean, self._stack(stats.count + 1, scatter, None))
 
     def _stack(self, count: Array, scatter: Array, last: Array | None) -> Array:
@@ -186,8 +194,14 @@ class Elliptical(Family[Shaped, Any]):
     def scale_free(self) -> bool:
         return self.structure.scale_free
 
+    @property
+    def correlated(self) -> bool:
+        return not self.structure.diagonal
+
     def _degeneracies(self, stats: Moments, columns: Sequence[str]) -> list[str]:
         count, scatter = stats.count, stats.scatter
+        if self.structure.separate and definite(average(scatter, count), self._floor):
+            return []
         below_floor = partial(cov.raise_to, self._floor / 2)
         own = cov.in_units(self.structure.fit(count, scatter, None, below_floor), self._floor)
         pooled = scatter.sum(axis=0, keepdims=True) / count.sum()

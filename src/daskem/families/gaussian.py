@@ -12,11 +12,13 @@ from daskem.families.base import Fixed, Summary, hold
 from daskem.families.elliptical import Elliptical, GaussianParams
 from daskem.families.fused import fused_summary
 from daskem.families.header import Header
+from daskem.families.moments import Moments, diagonals
 from daskem.families.sample import Ranges, Sample, without_far_rows
-from daskem.families.statistics import Moments, Several, diagonals
+from daskem.families.statistics import Several
 from daskem.families.wishart import NormalInverseWishart
 from daskem.kernels import Quadratic, backend
 from daskem.kernels.arrays import Array, beside, has_gaps, namespace
+from daskem.kernels.threads import in_turn, once
 
 # The fused kernels sum about the current means. Past this many standard deviations from the new
 # ones, that cancels too many digits.
@@ -59,7 +61,7 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def log_density(self, params: GaussianParams, rows: Array) -> Array:
         if not has_gaps(rows):
-            return backend(rows).evaluate(self._form(params), rows)
+            return backend(rows).evaluate(once(_form, params, self.covariance), rows)
         distances, logs, n_observed = self._geometry(params, rows)
         return beside(rows, logs - (distances + n_observed * np.log(2 * np.pi)) / 2)
 
@@ -76,7 +78,7 @@ class Gaussian(Elliptical[GaussianParams]):
         if self.prior is None:
             return stats.count, stats.scatter_about(means)
         count = stats.count + self.prior.dof + means.shape[1] + 2
-        return count, stats.scatter_about(means) + self.prior.scatter_about(means)
+        return count, stats.scatter_about(means) + stats.grouped(self.prior.scatter_about(means))
 
     def penalty(self, params: GaussianParams) -> float:
         if self.prior is None:
@@ -88,19 +90,24 @@ class Gaussian(Elliptical[GaussianParams]):
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> Summary:
-        summary = fused_summary(self._form(params), log_weights, rows, weights, self.temperature)
-        old = diagonals(self.structure.stack(params.covariances))
-        reach = _FAR * np.sqrt(np.maximum(summary.stats.variances, old))
-        moved = np.abs(summary.stats.mean - params.means)[summary.counts > 0]
-        if (moved > reach[summary.counts > 0]).any():
+        form, kind = once(_form, params, self.covariance), self.structure.moments
+        summary = fused_summary(form, log_weights, rows, weights, self.temperature, kind)
+        if _moved_far(form, summary.stats):
             return super().summarize(params, log_weights, rows, weights)
         return summary
 
-    def _form(self, params: GaussianParams) -> Quadratic:
-        """ln N(x | μ, Σ) = ln |U| − (d/2) ln 2π − ‖(x − μ)·U‖² / 2."""
-        factors, d = self.factors(params), params.means.shape[1]
-        offsets = cov.log_determinants(factors) - d / 2 * np.log(2 * np.pi)
-        return Quadratic(params.means, factors * np.sqrt(0.5), offsets)
+    @property
+    def mergeable(self) -> bool:
+        return self.structure.separate and self.centre_field is not None
+
+    def fitness(self, stats: Moments) -> Array:
+        # As at the start, one extra row of the usual spread keeps a small cluster from collapsing.
+        scatter = stats.scatter + cov.as_matrix(
+            np.where(self.spread > 0, self.spread, 1.0), stats.scatter
+        )
+        stack = self.structure.estimate(stats.count + 1, scatter)
+        roots = np.sqrt(stack) if stack.ndim == 2 else np.linalg.cholesky(stack)
+        return -stats.count * np.log(diagonals(roots)).mean(axis=1) * stats.mean.shape[1]
 
     def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
         return params.means[labels] + self._deviations(params, labels, rng)
@@ -138,4 +145,19 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def diagnose(self, params: GaussianParams, stats: Moments, columns: Sequence[str]) -> list[str]:
         count, scatter = self._evidence(stats, stats.mean)
-        return self._degeneracies(Moments(count, stats.mean, scatter), columns)
+        return self._degeneracies(replace(stats, count=count, scatter=scatter), columns)
+
+
+def _form(params: GaussianParams, covariance: str) -> Quadratic:
+    """ln N(x | μ, Σ) = ln |U| − (d/2) ln 2π − ‖(x − μ)·U‖² / 2."""
+    family, d = Gaussian(covariance), params.means.shape[1]
+    factors = family.factors(params, np.sqrt(0.5))
+    offsets = cov.log_determinants(factors) - d / 2 * np.log(np.pi)
+    variances = diagonals(family.structure.stack(params.covariances))
+    return Quadratic(params.means, factors, offsets, variances=variances)
+
+
+def _moved_far(form: Quadratic, stats: Moments) -> bool:
+    with in_turn(stats.mean):
+        moved = (stats.mean - form.centres) ** 2 * ((stats.count > 0) / _FAR**2)[:, None]
+        return bool((far := moved > form.variances).any() and (moved > stats.variances)[far].any())

@@ -8,8 +8,9 @@ import numpy as np
 from daskem.families.base import Summary
 from daskem.families.elliptical import GaussianParams
 from daskem.families.gaussian import Gaussian
+from daskem.families.moments import Moments, diagonals
 from daskem.families.sample import Sample
-from daskem.families.statistics import Moments, Several, diagonals
+from daskem.families.statistics import Several
 from daskem.kernels.arrays import Array
 
 

@@ -9,9 +9,10 @@ from scipy.special import betaln, digamma, xlogy, zeta
 
 from daskem.families.base import Family, Fixed, hold
 from daskem.families.bounds import check_bounds, check_positive, check_setting
+from daskem.families.moments import Moments
 from daskem.families.poisson import Poisson
 from daskem.families.special import not_counts
-from daskem.families.statistics import Moments, Sums
+from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array, SparseRows
 
 _LEAST_DISPERSION = 1e-6  # beyond this, the likelihood's slope is lost in rounding

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from daskem.kernels.arrays import Array, has_gaps, to_host
 
@@ -53,17 +55,14 @@ class Sample:
         Where that is zero, fall back to its variance over the sample, and then to the square of
         its range over all rows. Only a constant column gets zero.
         """
-        spread = np.average(self._variances(self.labels), axis=0, weights=self._sizes)
-        for fallback in (
-            self._variances(0 * self.labels)[0],
-            np.nan_to_num(ranges.high - ranges.low) ** 2,
-        ):
-            spread = np.where(spread > 0, spread, fallback)
-        return spread
+        spread = np.average(self._within, axis=0, weights=self._sizes)
+        if not (spread > 0).all():
+            spread = np.where(spread > 0, spread, self._variances(0 * self.labels)[0])
+        return np.where(spread > 0, spread, np.nan_to_num(ranges.high - ranges.low) ** 2)
 
     def least_spread(self, ranges: Ranges) -> Array:
         """As `spread`, but of the narrowest cluster that is large enough to tell, and not flat."""
-        variances = self._variances(self.labels)
+        variances = self._within
         telling = (variances > 0) & (np.bincount(self.labels) >= 20)[:, None]
         least = np.minimum(
             variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges)
@@ -90,14 +89,17 @@ class Sample:
     def _sizes(self) -> Array:
         return np.bincount(self.labels, self.weights)
 
-    def _variances(self, labels: Array) -> Array:
-        def means(values: Array) -> Array:
-            totals = [np.bincount(labels, self.weights * column) for column in values.T]
-            return np.column_stack(totals) / np.bincount(labels, self.weights)[:, None]
+    @cached_property
+    def _within(self) -> Array:
+        return self._variances(self.labels)
 
+    def _variances(self, labels: Array) -> Array:
+        shares = self.weights / np.bincount(labels, self.weights)[labels]
+        means = csc_array((shares, labels, np.arange(len(labels) + 1)))
         # Measured from a member of each cluster, so that equal values give exactly zero.
         rows = self.rows - self.rows[np.unique(labels, return_index=True)[1]][labels]
-        return means((rows - means(rows)[labels]) ** 2)
+        rows -= (means @ rows)[labels]
+        return means @ np.square(rows, out=rows)
 
 
 def only_rounding(low: Array, high: Array) -> Array:

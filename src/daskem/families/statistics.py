@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.errors import ArgumentError
-from daskem.kernels import RawMoments, backend
 from daskem.kernels.arrays import Array, column_sums, product, to_host
 
 
@@ -86,81 +85,6 @@ class Sums(Statistics):
 
 
 @dataclass(frozen=True)
-class Moments(Statistics):
-    """Σφ, the mean, and the scatter about that mean: Σφx and Σφxxᵀ without their cancellation."""
-
-    mean: Array  # (K, d)
-    scatter: Array  # (K, d, d), or its diagonals (K, d)
-
-    @classmethod
-    def of(cls, rows: Array, resp: Array, diagonal: bool) -> Self:
-        """Find the means, then sum about them."""
-        sums = Sums.of(rows, resp.astype(np.float64, copy=False))
-        centres = average(sums.total, sums.count)
-        found = cls.from_raw(backend(rows).moments(centres, rows, resp, diagonal))
-        # Equal values have less spread than their mean's rounding, which at 1e37 is no trifle.
-        if ((found.mean - centres) ** 2 > 1e6 * np.abs(found.variances)).any():
-            return cls.from_raw(backend(rows).moments(found.mean, rows, resp, diagonal))
-        return found
-
-    @classmethod
-    def from_raw(cls, raw: RawMoments) -> Self:
-        shift = average(raw.first, raw.count)
-        return cls(
-            raw.count, raw.centres + shift, raw.second - _square(shift, raw.count, raw.second)
-        )
-
-    @property
-    def variances(self) -> Array:
-        """Each column's variance in each component, (K, d)."""
-        return average(diagonals(self.scatter), self.count)
-
-    def scatter_about(self, centres: Array) -> Array:
-        """Σφ(x − c)(x − c)ᵀ."""
-        return self.scatter + _square(self.mean - centres, self.count, self.scatter)
-
-    def __add__(self, other: Self) -> Self:
-        # Chan, Golub and LeVeque's pairwise update.
-        count = self.count + other.count
-        share = average(other.count, count)
-        base = np.where(self.count[:, None] > 0, self.mean, other.mean)
-        gap = other.mean - base
-        between = _square(gap, self.count * share, self.scatter)
-        return type(self)(
-            count, base + gap * share[:, None], between + self.scatter + other.scatter
-        )
-
-    def __rmul__(self, weight: float) -> Self:
-        return type(self)(weight * self.count, self.mean, weight * self.scatter)
-
-    def _units(self) -> tuple[Array, Array]:
-        # A column that is all but constant in one component must not outweigh the others.
-        variances = self.variances
-        variances = variances + 1e-6 / self.count.sum() * (self.count @ variances)
-        deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
-        return deviations, _square(deviations, np.ones(len(deviations)), self.scatter)
-
-    def to_vectors(self, others: Sequence[Self]) -> Array:
-        (deviations, squares), joined = self._units(), self.concat(others)
-        centres, size = np.tile(self.mean, (len(others), 1)), (len(others), len(self.count), -1)
-        first = (joined.count[:, None] * (joined.mean - centres)).reshape(size) / deviations
-        second = joined.scatter_about(centres).reshape(size) / squares.reshape(size[1:])
-        table = np.concatenate([joined.count.reshape(size), first, second], axis=2)
-        return table.reshape(len(others), -1) / self.count.sum()
-
-    def from_vector(self, vector: Array) -> Self | None:
-        deviations, squares = self._units()
-        table = vector.reshape(len(self.count), -1) * self.count.sum()
-        d = deviations.shape[1]
-        count, first, second = table[:, 0], table[:, 1 : 1 + d], table[:, 1 + d :]
-        second = second.reshape(squares.shape) * squares
-        result = self.from_raw(RawMoments(self.mean, count, first * deviations, second))
-        # Singular scatter is valid, and its zero eigenvalues come out with either sign.
-        lowest = eigenvalues(average(result.scatter / squares, result.count)).min()
-        return result if (count >= 0).all() and lowest > -1e-6 else None
-
-
-@dataclass(frozen=True)
 class Several:
     """Results of any kind side by side, which only add. None stands for no rows."""
 
@@ -223,19 +147,3 @@ def join(*parts: Any) -> Joined | Several:
         if all(isinstance(p, Statistics) for p in parts)
         else Several(tuple(map(addable, parts)))
     )
-
-
-def diagonals(matrices: Array) -> Array:
-    """The diagonals of (K, d, d); (K, d) stands for diagonal matrices."""
-    return matrices if matrices.ndim == 2 else np.diagonal(matrices, axis1=1, axis2=2)
-
-
-def eigenvalues(matrices: Array) -> Array:
-    """The eigenvalues of symmetric (K, d, d); (K, d) stands for diagonal matrices."""
-    return matrices if matrices.ndim == 2 else np.linalg.eigvalsh(matrices)
-
-
-def _square(vectors: Array, weights: Array, like: Array) -> Array:
-    """w·v·vᵀ for each component, or its diagonal, shaped as `like` and exactly symmetric."""
-    scaled = vectors * np.sqrt(np.abs(weights))[:, None]
-    return scaled * scaled if like.ndim == 2 else scaled[:, :, None] * scaled[:, None, :]

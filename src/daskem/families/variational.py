@@ -12,7 +12,8 @@ from daskem.families.base import Fixed, Summary
 from daskem.families.bounds import check_positive
 from daskem.families.elliptical import GaussianParams
 from daskem.families.gaussian import Gaussian
-from daskem.families.statistics import Moments, per_component
+from daskem.families.moments import Moments
+from daskem.families.statistics import per_component
 from daskem.families.wishart import NormalInverseWishart
 from daskem.kernels.arrays import Array, namespace
 
@@ -34,7 +35,7 @@ class VariationalGaussian(Gaussian):
     params_type = Posterior
 
     def initial(self, rows: Array, resp: Array) -> Posterior:
-        return self.maximize(None, Moments.of(rows, resp, self.structure.diagonal), {})
+        return self.maximize(None, self._complete_moments(rows, resp), {})
 
     def log_density(self, params: Any, rows: Array) -> Array:
         return super().log_density(params, rows) + namespace(rows).asarray(_doubt(params))
@@ -48,12 +49,14 @@ class VariationalGaussian(Gaussian):
     def maximize(self, params: Any, stats: Moments, fixed: Fixed) -> Posterior:
         """Nothing is ever held: with no rows, a component's posterior is the prior."""
         means, dofs = self.prior.posterior_means(stats), self.prior.dof + stats.count
-        scatter = stats.scatter_about(means) + self.prior.scatter_about(means)
+        scatter = stats.scatter_about(means) + stats.grouped(self.prior.scatter_about(means))
         last = params and self.structure.stack(params.covariances)
         if self.reg_covar == "auto":
             stack = self._stack(dofs, scatter, last)
         else:  # scikit-learn adds it to the rows' own covariance
-            ridge = per_component(stats.count, scatter) * self._regularised(0 * scatter)
+            ridge = per_component(stats.grouped(stats.count), scatter) * self._regularised(
+                0 * scatter
+            )
             stack = self.structure.fit(dofs, scatter + ridge, last, np.copy)
         return Posterior(
             **vars(self.factored(means, stack)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskem.families import covariance as cov
 from daskem.families.bounds import check_setting, read_array
-from daskem.families.statistics import Moments
+from daskem.families.moments import Moments
 from daskem.kernels.arrays import Array
 
 
@@ -60,4 +60,5 @@ class NormalInverseWishart:
 
     def trace(self, means: Array, factors: Array) -> float:
         """Return Σ_k tr(Σ_k⁻¹ · `scatter_about`(μ_k))."""
-        return float((cov.gram(factors) * self.scatter_about(means)).sum())
+        distinct = factors[:1] if factors.strides[0] == 0 else factors
+        return float((cov.gram(distinct) * self.scatter_about(means)).sum())

@@ -40,8 +40,8 @@ class Format:
     sealed: bool  # by a checksum, since its parts are too many to check against each other
 
 
-MODEL = Format("daskem-model", 1, "model file", ModelFileError, sealed=False)
-CHECKPOINT = Format("daskem-checkpoint", 1, "checkpoint", CheckpointError, sealed=True)
+MODEL = Format("daskem-model", 2, "model file", ModelFileError, sealed=False)
+CHECKPOINT = Format("daskem-checkpoint", 2, "checkpoint", CheckpointError, sealed=True)
 
 
 def write_archive(place: Place, kind: Format, record: Mapping[str, Any]) -> None:

@@ -91,5 +91,7 @@ def tiles(rows: Array, n_components: int) -> Iterator[slice]:
     if is_sparse(rows):  # every tile also makes (K, d) statistics, which its rows must outweigh
         step = max((1 << 22) // n_components, 128)
     else:
-        step = max(_TILE_CELLS[device_of(rows)] // max(n_components, rows.shape[1]), 128)
+        width = max(n_components, rows.shape[1])
+        least = min(max((1 << 21) // width, 128), 1024)  # to outweigh laying out the parameters
+        step = max(_TILE_CELLS[device_of(rows)] // width, least)
     return (slice(start, start + step) for start in range(0, len(rows), step))

@@ -31,6 +31,10 @@ FITS = {
         FAITHFUL,
     ),
     "bayesian": lambda: (BayesianGaussianMixture(2, search=False), FAITHFUL),
+    "tied": lambda: (
+        GaussianMixture(3, covariance_type="tied", init_params="random_from_data", search=False),
+        FAITHFUL,
+    ),
     "kmeans": lambda: (SoftKMeans(2, beta=100.0, search=False), FAITHFUL),
     "mixed": lambda: (Mixture(families.Product(PARTS), 2, search=False), MIXED),
     "search": lambda: (MixtureSearch(GaussianMixture(), {"n_components": [1, 2, 300]}), FAITHFUL),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu import expanded
+from daskem.kernels.cpu.blocks import MULTIPLIED, multiply
 from daskem.kernels.cpu.simd import (
     REGISTER_BYTES,
     STRIP_BYTES,
@@ -22,9 +22,12 @@ from daskem.kernels.cpu.simd import (
     load_strip,
     load_wide,
     maximum,
+    prefetch,
     store,
 )
-from daskem.kernels.cpu.tiles import LINE, TILE, buffer, gather
+from daskem.kernels.cpu.tiles import SLACK, buffer, transpose
+
+_TILE_BYTES = 1 << 13
 
 
 @kernel
@@ -33,20 +36,19 @@ def _rank(x: Array, width: int, linear: Any, joint: Array, found: Array) -> None
 
     They are a bound below its best, how many centres reach that, and the sum of their numbers.
     """
-    origin, coefficients, offsets, doubts, share = linear
+    origin, coefficients, doubts, share = linear
     for t in range(0, width, STRIP_BYTES // x.itemsize):
         length = fill_strip(x, 0)
         for j in range(len(x)):
             c = load_strip(x, j, t) - origin[j]
             store(x, j, t, c)
             length = fma(c, c, length)
-        store(found, 0, t, length * share)
-    expanded.evaluate(x, width, coefficients, offsets, joint)
-    for t in range(0, width, STRIP_BYTES // x.itemsize):
+        for k in range(0, len(doubts), MULTIPLIED):
+            multiply(coefficients, k, x, t, joint)
         top = fill_strip(x, -np.inf)
         for k in range(len(doubts)):
             top = maximum(load_strip(joint, k, t) - doubts[k], top)
-        bar, hits, label = top - load_strip(found, 0, t), fill_strip(x, 0), fill_strip(x, 0)
+        bar, hits, label = top - length * share, fill_strip(x, 0), fill_strip(x, 0)
         for k in range(len(doubts)):
             hit = at_least(load_strip(joint, k, t), bar)
             hits, label = hits + hit, fma(hit, k, label)
@@ -79,28 +81,43 @@ def summarize(
     count: Array,
     first: Array,
     second: Array,
-) -> None:
-    """Add each row's moments about its nearest centre to the last three."""
-    d, lanes = rows.shape[1], REGISTER_BYTES // 8
-    x, found = buffer(d, LINE, rows), buffer(3, LINE, rows)
-    joint, places = buffer(len(linear[2]), LINE, rows), np.empty(TILE, np.intp)
-    for start in range(0, len(rows), TILE):
-        n = min(TILE, len(rows) - start)
+) -> float:
+    """Set the last three to each row's moments about its nearest centre. Return the score."""
+    (n_centres, d), lanes = centres.shape, REGISTER_BYTES // 8
+    # Few rows at a time, and sums on whole registers, so that all stays in the first cache.
+    step = max(min(_TILE_BYTES // (d * STRIP_BYTES), 4), 1) * STRIP_BYTES // rows.itemsize
+    x, found = buffer(d, step + SLACK, rows), buffer(3, step + SLACK, rows)
+    joint, pitch = buffer(n_centres, step + SLACK, rows), d + -d % lanes
+    cells = rows.reshape(1, -1)
+    held = buffer(n_centres, 3 * pitch, count)  # each centre, and its two sums
+    for k in range(n_centres):
+        for j in range(d):
+            held[k, j] = centres[k, j]
+    for start in range(0, len(rows), step):
+        n, width = transpose(rows, start, 1.0, x)
+        _rank(x, width, linear, joint, found)
         for t in range(n):
-            places[t] = start + t
-        _rank(x, gather(rows, places, n, 0, x), linear, joint, found)
-        for t in range(n):
-            if found[1, t] != 1:
+            if at(found, (1, t)) != 1:
                 found[2, t] = _settle(rows[start + t], centres, offsets, joint[:, t], found[0, t])
         for t in range(n):
-            k, weight = np.uintp(found[2, t]), at(weights, (start + t, 0))
-            count[k] += weight
-            for j in range(0, d - lanes + 1, lanes):
-                c = load_wide(rows, start + t, j) - load(centres, k, j)
+            own, weight = np.uintp(at(found, (2, t))), at(weights, (start + t, 0))
+            count[own] += weight
+            # The last register may reach into the next row, and adds that to the padding.
+            whole = d if (len(rows) - start - t) * d >= pitch else d - d % lanes
+            for j in range(0, whole, lanes):
+                prefetch(cells, (start + t + 2 * step) * d + j)
+                c = load_wide(cells, 0, (start + t) * d + j) - load(held, own, j)
                 weighted = c * weight
-                store(first, k, j, load(first, k, j) + weighted)
-                store(second, k, j, fma(weighted, c, load(second, k, j)))
-            for j in range(d - d % lanes, d):
-                gap, column = at(rows, (start + t, j)) - centres[k, np.uintp(j)], np.uintp(j)
-                first[k, column] += weight * gap
-                second[k, column] += weight * gap * gap
+                store(held, own, pitch + j, load(held, own, pitch + j) + weighted)
+                store(held, own, 2 * pitch + j, fma(weighted, c, load(held, own, 2 * pitch + j)))
+            for j in range(whole, d):
+                gap = rows[start + t, j] - held[own, j]
+                held[own, pitch + j] += weight * gap
+                held[own, 2 * pitch + j] += weight * gap * gap
+    score = 0.0
+    for k in range(n_centres):
+        score += count[k] * offsets[k] if count[k] else 0.0
+        for j in range(d):
+            first[k, j], second[k, j] = held[k, pitch + j], held[k, 2 * pitch + j]
+            score -= second[k, j]
+    return score

@@ -4,15 +4,13 @@ A vector is one register wide (`load`) or a strip of four (`load_strip`). Arithm
 of vectors and scalars. No fast-math flag is set, so the order of every sum is the one written.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import models, overload, register_model
@@ -55,7 +53,7 @@ def _shuffle(builder: Any, register: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(register, register, mask)
 
 
-def _registers(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+def registers_of(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
     """Split a vector into its registers, or broadcast a scalar to as many."""
     if isinstance(kind, Vector):
         return cgutils.unpack_tuple(builder, value)
@@ -65,7 +63,7 @@ def _registers(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
     return [_shuffle(builder, first, [0] * vector.lanes)] * vector.registers
 
 
-def _addresses(
+def addresses_of(
     context: Any, builder: Any, kinds: Any, args: Any, vector: Vector, lanes: int = 0
 ) -> Any:
     """Point at registers from array[row, column] on. NUMBA_BOUNDSCHECK checks both ends."""
@@ -86,7 +84,7 @@ def _of_width(registers: int) -> tuple[Any, Any]:
         vector = Vector(array.dtype, registers)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            addresses = _addresses(context, builder, signature.args, args, vector)
+            addresses = addresses_of(context, builder, signature.args, args, vector)
             return cgutils.pack_array(builder, [builder.load(a, align=1) for a in addresses])
 
         return vector(array, row, column), emit
@@ -96,7 +94,9 @@ def _of_width(registers: int) -> tuple[Any, Any]:
         vector = Vector(like.dtype, registers)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return cgutils.pack_array(builder, _registers(context, builder, args[1], value, vector))
+            return cgutils.pack_array(
+                builder, registers_of(context, builder, args[1], value, vector)
+            )
 
         return vector(like, value), emit
 
@@ -108,25 +108,12 @@ load_strip, fill_strip = _of_width(STRIP_BYTES // REGISTER_BYTES)
 
 
 @intrinsic
-def load_lines(_: Any, array: Any, row: Any, column: Any) -> Any:
-    """A strip made of one register from each of four rows."""
-    register, strip = Vector(array.dtype, 1), Vector(array.dtype, 4)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        places = [(args[0], builder.add(args[1], args[1].type(i)), args[2]) for i in range(4)]
-        addresses = [_addresses(context, builder, signature.args, p, register)[0] for p in places]
-        return cgutils.pack_array(builder, [builder.load(a, align=1) for a in addresses])
-
-    return strip(array, row, column), emit
-
-
-@intrinsic
 def load_wide(_: Any, array: Any, row: Any, column: Any) -> Any:
     """A register of float64, from an array of either precision."""
     wide, own = Vector(types.float64, 1), Vector(array.dtype, 1)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (address,) = _addresses(context, builder, signature.args, args, own, wide.lanes)
+        (address,) = addresses_of(context, builder, signature.args, args, own, wide.lanes)
         stored = ir.VectorType(context.get_value_type(array.dtype), wide.lanes)
         register = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
         if array.dtype != types.float64:
@@ -154,7 +141,7 @@ def at(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for i, address in enumerate(_addresses(context, builder, signature.args, args, vector)):
+        for i, address in enumerate(addresses_of(context, builder, signature.args, args, vector)):
             builder.store(builder.extract_value(args[3], i), address, align=1)
 
     return types.void(array, row, column, vector), emit
@@ -167,7 +154,7 @@ def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
         operands = zip(
-            *(_registers(context, builder, *pair, vector) for pair in pairs), strict=True
+            *(registers_of(context, builder, *pair, vector) for pair in pairs), strict=True
         )
         return cgutils.pack_array(builder, [operation(builder, *each) for each in operands])
 
@@ -199,12 +186,12 @@ equal = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("==", 
 at_least = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type))
 
 
-def _bits(value: Any) -> int:
+def bits_of(value: Any) -> int:
     return 64 if isinstance(value.type.element, ir.DoubleType) else 32
 
 
-def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    name = f"llvm.fmuladd.v{a.type.count}f{_bits(a)}"
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    name = f"llvm.fmuladd.v{a.type.count}f{bits_of(a)}"
     signature = ir.FunctionType(a.type, [a.type] * 3)
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [a, b, c])
 
@@ -212,80 +199,28 @@ def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c."""
-    return _lanewise(_fma, a, b, c)
+    return _lanewise(emit_fma, a, b, c)
 
 
 @intrinsic
 def fma_each(_: Any, strip: Any, scalars: Any, sums: Any) -> Any:
     """(strip·scalars[0] + sums[0], strip·scalars[1] + sums[1], ...), register by register.
 
-    Single registers may stand for the scalars. In this order three sums fit AVX2's 16 registers.
-    Strip by strip they need 17, and spill.
+    In this order three sums fit AVX2's 16 registers. Strip by strip they need 17, and spill.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts, values, before = (cgutils.unpack_tuple(builder, arg) for arg in args)
-        factors = [_registers(context, builder, v, scalars.dtype, strip)[0] for v in values]
+        factors = [registers_of(context, builder, v, scalars.dtype, strip)[0] for v in values]
         pairs = list(zip(factors, before, strict=True))
         after = [
-            [_fma(builder, part, factor, builder.extract_value(z, i)) for factor, z in pairs]
+            [emit_fma(builder, part, factor, builder.extract_value(z, i)) for factor, z in pairs]
             for i, part in enumerate(parts)
         ]
         strips = [cgutils.pack_array(builder, each) for each in zip(*after, strict=True)]
         return context.make_tuple(builder, sums, strips)
 
     return sums(strip, scalars, sums), emit
-
-
-# By precision: the Taylor degree that is exact to rounding on ±ln(2)/2, and the argument below
-# which the result is flushed to zero, early enough that products with it are not denormal.
-_DEGREE = {64: 12, 32: 7}
-UNDERFLOW = {64: -650.0, 32: -64.0}
-_LN2_HIGH = 0.693359375  # few bits, so that multiples of it are exact
-_LN2_LOW = -2.1219444005469058277e-4
-
-
-def _exp(builder: Any, x: Any) -> Any:
-    """Take each step on all registers before the next, so that their latencies overlap."""
-    real, bits = x[0].type, _bits(x[0])
-    integer = ir.VectorType(ir.IntType(bits), real.count)
-    degree, cutoff = _DEGREE[bits], UNDERFLOW[bits]
-    mantissa = int(np.finfo(f"float{bits}").nmant)
-
-    def constant(value: float, kind: Any = real) -> Any:
-        return [ir.Constant(kind, [value] * kind.count)] * len(x)
-
-    def each(operation: Callable[..., Any], *operands: Any) -> Any:
-        return list(map(operation, *operands))
-
-    def fma(*operands: Any) -> Any:
-        return each(partial(_fma, builder), *operands)
-
-    def cast(values: Any, kind: Any) -> Any:
-        return [builder.bitcast(value, kind) for value in values]
-
-    # x = n·ln 2 + r. Adding 1.5·2^mantissa rounds n and leaves it in the low bits.
-    rounder = constant(1.5 * 2.0**mantissa)
-    shifted = fma(x, constant(1 / math.log(2)), rounder)
-    n = each(builder.fsub, shifted, rounder)
-    r = fma(n, constant(-_LN2_LOW), fma(n, constant(-_LN2_HIGH), x))
-    series = constant(1 / math.factorial(degree))
-    for power in reversed(range(degree)):
-        series = fma(series, r, constant(1 / math.factorial(power)))
-    exponent = each(builder.shl, cast(shifted, integer), constant(mantissa, integer))
-    result = cast(each(builder.add, cast(series, integer), exponent), real)
-    kept = each(partial(builder.fcmp_ordered, ">"), x, constant(cutoff))
-    return each(builder.select, kept, result, constant(0.0))
-
-
-@intrinsic
-def exp(_: Any, x: Any) -> Any:
-    """eˣ for x ≤ 0, and 0 for NaN."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.pack_array(builder, _exp(builder, cgutils.unpack_tuple(builder, args[0])))
-
-    return x(x), emit
 
 
 def _sum_lanes(context: Any, builder: Any, register: Any, dtype: Any) -> Any:
@@ -305,18 +240,6 @@ def total(_: Any, vector: Any) -> Any:
         return _sum_lanes(context, builder, register, vector.dtype)
 
     return types.float64(vector), emit
-
-
-@intrinsic
-def totals(_: Any, vector: Any) -> Any:
-    """The sum of each register's lanes, as a tuple of float64."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        registers = cgutils.unpack_tuple(builder, args[0])
-        sums = [_sum_lanes(context, builder, register, vector.dtype) for register in registers]
-        return context.make_tuple(builder, signature.return_type, sums)
-
-    return types.UniTuple(types.float64, vector.registers)(vector), emit
 
 
 @intrinsic
@@ -342,33 +265,14 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
-def turn(_: Any, rows: Any, which: Any, column: Any, out: Any, line: Any, t: Any) -> Any:
-    """Set out[line + j, t + i] = rows[which[t + i], column + j], for i and j below the lanes."""
-    vector = Vector(rows.dtype, 1)
-    lanes, half = vector.lanes, vector.lanes // 2
-    zips = [[i // 2 + start + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
-    masks = [ir.Constant(ir.VectorType(ir.IntType(32), lanes), each) for each in zips]
+def prefetch(_: Any, cells: Any, place: Any) -> Any:
+    """Ask for a cell of a C-ordered array to be cached. It may lie past the end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        numbers, registers = context.make_array(which)(context, builder, args[1]), []
-        for i in map(args[5].type, range(lanes)):
-            pointer = cgutils.get_item_pointer(
-                context,
-                builder,
-                which,
-                numbers,
-                [builder.add(args[5], i)],
-                boundscheck=context.enable_boundscheck,
-            )
-            place = args[0], builder.load(pointer), args[2]
-            (address,) = _addresses(context, builder, (rows, which.dtype, column), place, vector)
-            registers.append(builder.load(address, align=1))
-        for _ in range(half.bit_length()):  # so many perfect shuffles transpose a square
-            pairs = zip(registers[:half], registers[half:], strict=True)
-            registers = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
-        for j, register in enumerate(registers):
-            place = args[3], builder.add(args[4], args[4].type(j)), args[5]
-            (address,) = _addresses(context, builder, signature.args[3:], place, vector)
-            builder.store(register, address, align=1)
+        data, word = context.make_array(cells)(context, builder, args[0]).data, ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(2), word(1)])
 
-    return types.void(rows, which, column, out, types.intp, types.intp), emit
+    return types.void(cells, types.intp), emit

@@ -156,7 +156,7 @@ def summarize(
     w, bars = buffer(1, BLOCK + SLACK, rows), buffer(1, BLOCK + SLACK, rows)
     strip, places = buffer(lines, STRIP_BYTES // rows.itemsize, rows), np.empty(BLOCK, np.intp)
     to_finish = x, strip, buffer(1, LINE, rows), np.empty(TILE, np.intp)
-    to_flush = x, buffer(lines, LINE, rows), buffer(3, LINE, rows)
+    to_flush = x, buffer(lines, LINE, rows), buffer(full.PANEL, LINE, rows)
     numbers, lengths = np.empty((n_components, TILE), np.intp), np.zeros(n_components, np.intp)
     shares, log_floors = buffer(n_components, LINE, rows), np.empty(n_components)
     queues, sums = (numbers, shares, lengths), (centres, first, second)
@@ -175,7 +175,7 @@ def summarize(
             n_finished = _finish_those_in_play(
                 block, width, head, form, log_floors, (bars, places), to_finish, joint
             )
-        score += softmax(joint, n, width, w, 1.0, 1.0, scratch)
+        score += softmax(joint, width, w, 1.0, 1.0, scratch)
         add_counts(joint, width, count)
         for t in range(width):
             bars[0, t] = d / (d + peak - scratch[0, t]) if t < n else np.inf

@@ -35,7 +35,7 @@ def moments(
     n_components, lines = centres.shape
     x = buffer(lines, LINE, rows)
     centred = buffer(lines, LINE, rows)
-    scratch = buffer(3, LINE, rows)
+    scratch = buffer(full.PANEL, LINE, rows)
     shares = buffer(n_components, LINE, rows)
     for start in range(0, len(rows), TILE):
         _, width = transpose(rows, start, 1.0, x)
@@ -66,20 +66,20 @@ def summarize(
     x = buffer(lines, LINE, rows)
     centred = buffer(lines, LINE, rows)
     strip = buffer(lines, STRIP_BYTES // rows.itemsize, rows)
-    scratch = buffer(3, LINE, rows)
+    scratch = buffer(full.PANEL, LINE, rows)
     w = buffer(1, LINE, rows)
     joint = buffer(n_components, LINE, rows)
     score = 0.0
     for start in range(0, len(rows), TILE):
         # The last strip is filled up with copies of a real row, of weight 0.
-        n, width = transpose(rows, start, 1.0, x)
+        _, width = transpose(rows, start, 1.0, x)
         transpose(weights, start, 0.0, w)
         if factors.ndim == 2:
             diagonal.evaluate(x, width, centres, factors, shifts, offsets, joint)
         else:
             padding = lines - rows.shape[1]
             full.evaluate(x, width, padding, centres, factors, shifts, offsets, strip, joint)
-        score += softmax(joint, n, width, w, temperature, sharpness, scratch)
+        score += softmax(joint, width, w, temperature, sharpness, scratch)
         add_counts(joint, width, count)
         if second.ndim == 2:
             diagonal.accumulate(x, width, joint, centres, first, second)
@@ -93,29 +93,25 @@ def summarize_expanded(
     rows: Array,
     weights: Array,
     origin: Array,
+    pairs: Array,
     coefficients: Array,
-    offsets: Array,
     temperature: float,
     sharpness: float,
     count: Array,
     sums: Array,
 ) -> float:
-    """As `summarize`, with the sums of c = x − origin and of c² side by side in `sums`.
-
-    With an empty origin nothing is expanded, and the forms are linear in the rows.
-    """
-    n_components, lines = coefficients.shape
+    """As `summarize`, for forms that are linear in the lines of `expanded`, whose sums it adds."""
+    n_components, lines = sums.shape
     x = buffer(lines, LINE, rows)
     scratch = buffer(2, LINE, rows)
     w = buffer(1, LINE, rows)
     joint = buffer(n_components, LINE, rows)
     score = 0.0
     for start in range(0, len(rows), TILE):
-        n, width = transpose(rows, start, 1.0, x[: rows.shape[1]])
+        _, width = transpose(rows, start, 1.0, x[: rows.shape[1]])
         transpose(weights, start, 0.0, w)
-        expanded.expand(x, width, origin)
-        expanded.evaluate(x, width, coefficients, offsets, joint)
-        score += softmax(joint, n, width, w, temperature, sharpness, scratch)
+        expanded.evaluate(x, width, origin, pairs, coefficients, joint)
+        score += softmax(joint, width, w, temperature, sharpness, scratch)
         add_counts(joint, width, count)
         expanded.accumulate(x, width, joint, sums)
     return score

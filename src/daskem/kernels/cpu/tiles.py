@@ -3,21 +3,24 @@
 import numpy as np
 
 from daskem.kernels.arrays import Array
+from daskem.kernels.cpu.blocks import turn
+from daskem.kernels.cpu.elementary import exp, log
 from daskem.kernels.cpu.simd import (
     REGISTER_BYTES,
     STRIP_BYTES,
+    at,
     equal,
-    exp,
     fill_strip,
     fma,
     kernel,
+    load,
     load_strip,
+    load_wide,
     lowest_bit,
     maximum,
     reaching,
     store,
     total,
-    turn,
 )
 
 TILE = 256
@@ -38,12 +41,19 @@ def buffer(lines: int, length: int, like: Array) -> Array:
 def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, int]:
     """Copy a tile into the last lines of `out`. Return its rows, and those in whole strips."""
     n, d = min(out.shape[1] - SLACK, len(rows) - start), rows.shape[1]
-    strip = STRIP_BYTES // out.itemsize
-    width = (n + strip - 1) // strip * strip
+    strip, lanes = STRIP_BYTES // out.itemsize, REGISTER_BYTES // out.itemsize
+    width, turned = (n + strip - 1) // strip * strip, n // lanes * lanes
+    cells = rows.reshape(1, -1)
+    for t in range(0, turned, lanes):
+        if d == 1:
+            store(out, len(out) - 1, t, load(cells, 0, start + t))
+        else:
+            for j in range(0, d, lanes):
+                turn(rows, start, j, out, len(out) - d + j, t)
     for j in range(d):
         line = len(out) - d + j
-        for t in range(n):
-            out[line, t] = rows[start + t, j]
+        for t in range(turned, n):
+            out[line, np.uintp(t)] = at(rows, (start + t, j))
         for t in range(n, width):
             out[line, t] = filler * rows[start, j]
     return n, width
@@ -52,7 +62,6 @@ def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, 
 @kernel
 def softmax(
     joint: Array,
-    n: int,
     width: int,
     weights: Array,
     temperature: float,
@@ -79,11 +88,12 @@ def softmax(
         for k in range(len(joint)):
             store(joint, k, t, load_strip(joint, k, t) * scale)
         store(scratch, 0, t, top)
-        store(scratch, 1, t, mass)
-    score = 0.0
-    for t in range(n):
-        score += weights[0, t] * (scratch[0, t] + temperature * np.log(scratch[1, t]))
-    return score
+        store(scratch, 1, t, log(mass))
+    score = load_wide(weights, 0, 0) * 0
+    for t in range(0, width, REGISTER_BYTES // 8):
+        each = fma(load_wide(scratch, 1, t), temperature, load_wide(scratch, 0, t))
+        score = fma(load_wide(weights, 0, t), each, score)
+    return total(score)
 
 
 @kernel
@@ -101,15 +111,9 @@ def gather(rows: Array, which: Array, n: int, padding: int, out: Array) -> int:
     strip, lanes = STRIP_BYTES // out.itemsize, REGISTER_BYTES // out.itemsize
     width, d = (n + strip - 1) // strip * strip, len(out) - padding
     which[n:width] = which[0]
-    if d < lanes:
-        for j in range(d):
-            for t in range(width):
-                out[padding + j, t] = rows[which[t], j]
-    else:
-        for t in range(0, width, lanes):
-            for j in range(0, d, lanes):
-                column = min(j, d - lanes)
-                turn(rows, which, column, out, padding + column, t)
+    for t in range(0, width, lanes):
+        for j in range(0, d, lanes):
+            turn(rows, which, j, out, padding + j, t)
     return width
 
 

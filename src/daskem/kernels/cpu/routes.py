@@ -1,0 +1,121 @@
+"""The ways to run an E-step. Each returns None where it would be slower or less exact."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from daskem.kernels.arrays import Array
+from daskem.kernels.cpu import layout, nearest, skipping, sweeps
+from daskem.kernels.cpu.elementary import UNDERFLOW
+from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
+from daskem.kernels.threads import once
+
+Result: TypeAlias = tuple[float, RawMoments]
+
+_ROUNDING = {8: 1e-16, 4: 1e-8}  # a share that cannot matter, by the size of the type
+_FEWEST_ROWS = 4000  # in a leaf; small data would never earn back the compilation
+_PROBES = 32  # rows by which to tell whether skipping pays
+_MOST_EXPANDED = 19  # columns; the products of more leave the cache, and gain nothing
+
+
+def to_nearest(
+    form: Quadratic, rows: Array, weights: Array | None, temperature: float
+) -> Result | None:
+    """Hard k-means."""
+    dtype = form.precision(rows)
+    if temperature != 0 or (ranking := once(_ranking, form, dtype)) is None:
+        return None
+    sums = layout.zeros(form.centres, True)
+    score = nearest.summarize(*layout.data(rows, weights, dtype), *ranking, *sums)
+    return score, RawMoments(ranking[1], *sums)
+
+
+def _ranking(form: Quadratic, dtype: np.dtype) -> tuple[Array, ...] | None:
+    if not form.diagonal or (form.factors != 1).any():
+        return None
+    centres, offsets = np.array(form.centres, float, order="C"), form.offsets.astype(float)
+    some = np.sort(centres[:: len(centres) // 16 + 1], axis=0)
+    origin = some[len(some) // 2].astype(dtype)
+    gaps = centres - origin
+    squares = np.einsum("kj,kj->k", gaps, gaps)
+    # An expanded form errs by under this share of ‖x − origin‖² + ‖centre − origin‖².
+    share = 2 * (len(origin) + 4) * float(np.finfo(dtype).eps)
+    errors = share * (squares + np.where(np.isfinite(offsets), np.abs(offsets), 0))
+    coefficients = np.column_stack([2 * gaps, offsets - squares + errors]).astype(dtype, order="C")
+    return (origin, coefficients, (2 * errors).astype(dtype), 2 * share), centres, offsets
+
+
+def tied(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result | None:
+    """One factor for all: a single Gaussian at the origin, and a linear form for each component."""
+    if (split := once(Quadratic.split, form, form.precision(rows))) is None:
+        return None
+    common, linear = split
+    score, total = centred(common, rows.astype(linear.origin.dtype, copy=False), weights, 1.0)
+    more, count, first = _linear(linear, rows, weights, temperature)
+    centres = np.broadcast_to(total.centres, first.shape)
+    return score + more, RawMoments(centres, count, first, total.second)
+
+
+def expanded(
+    form: Quadratic, rows: Array, weights: Array | None, temperature: float
+) -> Result | None:
+    """Two matrix products, while all components are near one origin."""
+    k, d = form.centres.shape
+    if not form.diagonal and (len(rows) < _FEWEST_ROWS or k < 4 or d > _MOST_EXPANDED):
+        return None
+    if (linear := once(Quadratic.expanded, form, form.precision(rows))) is None:
+        return None
+    score, *sums = _linear(linear, rows, weights, temperature)
+    return score, linear.moments(*sums)
+
+
+def centred(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result:
+    """Every row about every centre, which is always exact, and without void pairs if that pays."""
+    packed = once(layout.packed, form, dtype := form.precision(rows))
+    sums = layout.zeros(packed[0], form.diagonal)
+    data, softness = layout.data(rows, weights, dtype), layout.softness(temperature, dtype)
+    score, done = 0.0, 0
+    if not form.diagonal and temperature == 1 and (most := _worth_skipping(rows, packed)):
+        void = _ROUNDING[dtype.itemsize], UNDERFLOW[8 * dtype.itemsize]
+        score, done = skipping.summarize(*data, packed, *void, most, *sums)
+    if done < len(rows):
+        score += sweeps.summarize(*(each[done:] for each in data), *packed, *softness, *sums)
+    return score, layout.unpadded(rows.shape[1], packed[0], *sums)
+
+
+def _worth_skipping(rows: Array, packed: tuple[Array, ...]) -> float:
+    """Return the share of pairs up to which gathering them pays, or 0 if it will not here."""
+    (k, lines), dtype = packed[0].shape, packed[0].dtype
+    if len(rows) < _FEWEST_ROWS or k < 4 or lines < 12:
+        return 0.0
+    joint = np.empty((k, _PROBES), dtype)
+    sweeps.evaluate(
+        layout.read_only(rows[:: len(rows) // _PROBES][:_PROBES], dtype), *packed, joint
+    )
+    most = lines / (1.3 * lines + 240 / dtype.itemsize)  # by measurement
+    kept = joint >= joint.max(axis=0) + np.log(_ROUNDING[dtype.itemsize] / k)
+    return most if kept.mean() < most else 0.0
+
+
+def summarize_linear(
+    rows: Array, weights: Array | None, coefficients: Array, offsets: Array
+) -> tuple[float, Array, Array]:
+    """Return the score, Σφ and Σφ·x under the forms offset_k + coefficient_k · x, in float64."""
+    form = Expanded(np.empty(0), coefficients, offsets)
+    return _summed(layout.linear(form), len(coefficients.T), rows, weights, 1.0)
+
+
+def _linear(
+    form: Expanded, rows: Array, weights: Array | None, temperature: float
+) -> tuple[float, Array, Array]:
+    return _summed(once(layout.linear, form), len(form.coefficients.T), rows, weights, temperature)
+
+
+def _summed(
+    linear: tuple[Array, ...], lines: int, rows: Array, weights: Array | None, temperature: float
+) -> tuple[float, Array, Array]:
+    (k, width), dtype = linear[-1].shape, linear[-1].dtype
+    count, sums = np.zeros(k), np.zeros((k, width - 1))
+    data, softness = layout.data(rows, weights, dtype), layout.softness(temperature, dtype)
+    score = sweeps.summarize_expanded(*data, *linear, *softness, count, sums)
+    return score, count, sums[:, :lines]
