@@ -6,16 +6,15 @@ bounded logs, so that they are full from the start and any other growth shows.
 
 import argparse
 import gc
-import multiprocessing
 import warnings
 from unittest.mock import patch
 
 import dask
 import dask.array as da
 import psutil
-from distributed import Client, LocalCluster
 
 import daskem
+from benchmarks.clusters import cluster
 from benchmarks.workloads import WORKLOADS
 from daskem.estimators.fitting import Fit
 
@@ -25,13 +24,6 @@ LOGS = ("admin.low-level-log-length", "admin.log-length", "admin.system-monitor.
 def resident():
     gc.collect()
     return psutil.Process().memory_info().rss / 1e6
-
-
-def serve(pipe, config):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with dask.config.set(config), LocalCluster(n_workers=2, **options) as cluster:
-        pipe.send(cluster.scheduler_address)
-        pipe.recv()
 
 
 def fit_on(client):
@@ -55,15 +47,8 @@ def main():
     parser.add_argument("--log-length", type=int)
     length = parser.parse_args().log_length
     config = {f"distributed.{name}": length for name in LOGS if length}
-    context = multiprocessing.get_context("spawn")
-    here, there = context.Pipe()
-    (server := context.Process(target=serve, args=(there, config))).start()
-    try:
-        with dask.config.set(config), Client(here.recv()) as client:
-            fit_on(client)
-    finally:
-        here.send("stop")
-        server.join()
+    with dask.config.set(config), cluster(2, config=config) as client:
+        fit_on(client)
 
 
 if __name__ == "__main__":

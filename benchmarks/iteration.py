@@ -6,9 +6,11 @@ that is not installed, fails, or reaches another likelihood is marked, and count
 
 import argparse
 import multiprocessing
+import os
+import signal
 import statistics
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import replace
 from functools import cache
 
@@ -20,6 +22,7 @@ from benchmarks.workloads import WORKLOADS, peak_mb
 FASHION = replace(WORKLOADS["high"], d=50)
 # Some peers add nothing to their covariances, and float32 rounds k-means' close calls either way.
 AGREEMENT = {"float64": 1e-4, "float32": 1e-3}
+PATIENCE = 400  # seconds, for one library on one workload
 
 
 def spread(times):
@@ -52,8 +55,13 @@ def measured(contest, peer, *args):
 
 
 def apart(*args):
+    """Measure in a process of its own, which is ended if it hangs."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measured, *args).result()
+        pid, result = process.submit(os.getpid).result(), process.submit(measured, *args)
+        if wait([result], PATIENCE).not_done:
+            os.kill(pid, signal.SIGKILL)
+            raise TimeoutError
+        return result.result()
 
 
 def compared(contest, peers, rows, *args):
@@ -83,6 +91,7 @@ def main():
     parser.add_argument("--peers", nargs="+")
     parser.add_argument("--dtypes", nargs="+", default=list(AGREEMENT), choices=AGREEMENT)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart", help="an SVG file to draw the times in, with Matplotlib")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     peers = ["daskem", *(args.peers or list(CONTESTS[args.contest])[1:])]
@@ -90,17 +99,22 @@ def main():
     columns += ["Share of peak"] * (args.contest != "k-means")
     print("Each cell is the median ms (range); peak MB of the process that calls the library.")
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    leads = []
+    leads, times = [], {}
     for name in args.workloads:
         rows, settings = problem(name)
         for dtype in args.dtypes:
             cells, ms = compared(args.contest, peers, rows.astype(dtype), settings, args.repeats)
+            times[name, dtype] = dict(ms)
             own = ms.pop("daskem")
             leads.append(min(ms.values(), default=np.nan) / own)
             share = WORKLOADS.get(name, FASHION).flops * 1000 / own / peak_flops(dtype)
             cells += [f"{ms.get(peers[1], np.nan) / own:.1f}×", f"{leads[-1]:.1f}×", f"{share:.0%}"]
             print("|", " | ".join([name, dtype, *cells][: len(columns)]), "|", flush=True)
     print(f"Geometric mean over the fastest peer: {np.exp(np.log(leads).mean()):.1f}×")
+    if args.chart:
+        from benchmarks.chart import draw
+
+        draw(times, peers, args.chart)
 
 
 if __name__ == "__main__":

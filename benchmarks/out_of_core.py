@@ -1,6 +1,6 @@
 """Fit a Zarr store far larger than the workers' memory: python -m benchmarks.out_of_core
 
-Two worker processes of 1 GB each fit 5 GB of rows from a known mixture. Peak memory is the
+Two worker processes of 1 GB each fit a billion rows from a known mixture. Peak memory is the
 kernel's own high-water mark of each process. The store is written by a process of its own.
 """
 
@@ -18,28 +18,30 @@ from scipy.spatial.distance import cdist
 import daskem
 from benchmarks.workloads import peak_mb
 
-D, K = 16, 8
+K = 8
 LIMIT_MB = 700
+CHUNK_BYTES = 32_000_000
 
 
-def truth():
+def truth(d):
     rng = np.random.default_rng(0)
-    roots = np.eye(D) + 0.15 * rng.normal(size=(K, D, D))
-    return rng.dirichlet(np.full(K, 10.0)), rng.normal(0, 1.5, (K, D)), roots
+    roots = np.eye(d) + 0.15 * rng.normal(size=(K, d, d))
+    return rng.dirichlet(np.full(K, 10.0)), rng.normal(0, 6 / d**0.5, (K, d)), roots
 
 
-def write_store(path, n_rows, chunk_rows):
-    weights, means, roots = truth()
+def write_store(path, n_rows, d, dtype):
+    weights, means, roots = truth(d)
+    chunk_rows = CHUNK_BYTES // (d * np.dtype(dtype).itemsize)
     store = zarr.create_array(
-        path, shape=(n_rows, D), chunks=(chunk_rows, D), dtype="float64", compressors=None
+        path, shape=(n_rows, d), chunks=(chunk_rows, d), dtype=dtype, compressors=None
     )
     rng = np.random.default_rng(1)
     for start in range(0, n_rows, chunk_rows):
-        labels = rng.choice(K, min(chunk_rows, n_rows - start), p=weights)
-        rows = rng.standard_normal((len(labels), D))
-        for k in range(K):
-            rows[labels == k] = means[k] + rows[labels == k] @ roots[k]
-        store[start : start + len(rows)] = rows
+        rows = rng.standard_normal((min(chunk_rows, n_rows - start), d), dtype)
+        ends = rng.multinomial(len(rows), weights).cumsum()
+        for own, mean, root in zip(np.split(rows, ends[:-1]), means, roots, strict=True):
+            own[:] = mean + own @ root
+        store[start : start + len(rows)] = rows.take(rng.permutation(len(rows)), axis=0)
 
 
 def spilled_bytes(dask_worker):
@@ -48,14 +50,15 @@ def spilled_bytes(dask_worker):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=5.0)
-    parser.add_argument("--chunk-rows", type=int, default=250_000)
+    parser.add_argument("--rows", type=float, default=1e9)
+    parser.add_argument("--columns", type=int, default=4)
+    parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
     args = parser.parse_args()
-    n_rows = int(args.gigabytes * 1e9 / (8 * D))
+    n_rows = int(args.rows)
 
     with tempfile.TemporaryDirectory() as folder:
         with multiprocessing.get_context("spawn").Pool(1) as writer:
-            writer.apply(write_store, (folder, n_rows, args.chunk_rows))
+            writer.apply(write_store, (folder, n_rows, args.columns, args.dtype))
         store = zarr.open_array(folder, mode="r")
         options = {"memory_limit": "1GB", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with Client(n_workers=2, threads_per_worker=1, **options) as client:
@@ -67,7 +70,7 @@ def main():
             spilled = sum(client.run(spilled_bytes).values())
         size = store.nbytes_stored()
 
-    weights, means, roots = truth()
+    weights, means, roots = truth(args.columns)
     order = linear_sum_assignment(cdist(means, model.means_))[1]
     errors = {
         "weights": np.abs(model.weights_[order] - weights).max(),

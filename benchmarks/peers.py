@@ -83,6 +83,7 @@ def covariances(settings):
 
 def gmmx(rows, settings, repeats):
     """It takes float32 only."""
+    os.environ["PJRT_NPROC"] = "8"  # with two threads in its pool, JAX's batched LAPACK deadlocks
     import jax
     from gmmx import EMFitter, GaussianMixtureModelJax
 

@@ -70,8 +70,13 @@ class Pomegranate:
             for mean, covariance in zip(means, covariances_of(settings), strict=True)
         ]
         self.model = GeneralMixtureModel(components, weights, check_data=False).to(like)
+        ones = torch.ones(means.shape[1]).to(like)
+        diagonal = settings["covariance_type"] == "diag"
+        self.ridge = settings["reg_covar"] * (ones if diagonal else ones.diag())
 
     def step(self, batches):
         total = sum(self.model.summarize(batch).double() for batch in batches)
+        for component in self.model.distributions:  # it has no reg_covar of its own
+            component._xxw_sum += self.ridge * component._w_sum
         self.model.from_summaries()
         return float(total) / sum(map(len, batches))

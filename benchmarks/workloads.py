@@ -17,8 +17,9 @@ class Workload:
     @property
     def flops(self):
         """Of one iteration: the whitening and the scatter, without the softmax."""
-        each = 8 * self.d if self.covariance == "diag" else 2 * self.d * (self.d + 1) + 4 * self.d
-        return self.n_rows * self.k * each
+        full = 2 * self.d * (self.d + 1) + 4 * self.d
+        each = {"full": full, "diag": 8 * self.d, "tied": 4 * self.d + full / self.k}
+        return self.n_rows * self.k * each[self.covariance]
 
     def rows(self, xp=np, dtype="float64"):
         """Draw the data with NumPy, or with CuPy on the device."""
@@ -39,7 +40,7 @@ class Workload:
             "covariance_type": self.covariance,
             "weights_init": np.full(self.k, 1 / self.k),
             "means_init": np.array(first_rows[: self.k], dtype=float),
-            "precisions_init": np.stack([unit] * self.k),
+            "precisions_init": unit if self.covariance == "tied" else np.stack([unit] * self.k),
             "reg_covar": 1e-6,
             "tol": 0,
             "max_iter": n_iter,
