@@ -9,7 +9,10 @@ from daskem.em.weights import WeightRule
 from daskem.errors import DaskemError
 from daskem.families.base import Family, Fixed, Summary, plain_summary
 from daskem.families.statistics import Statistics
+from daskem.kernels import backend
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
+from daskem.kernels.leaders import Leaders
+from daskem.kernels.threads import remembering
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,19 @@ class Model:
         log_weights = namespace(rows).asarray(self.rule.log_weights(self.weights))
         return self.family.log_density(self.params, rows) + log_weights
 
+    def leaders(self, rows: Array, m: int = 1) -> Leaders:
+        """Return each row's score, and its m likeliest components with their `joint`."""
+        family, log_weights = self.family, self.rule.log_weights(self.weights)
+        logs = family._contending(self.params, log_weights, rows, m)
+        return backend(logs).leaders(logs, log_weights, m, family.temperature)
+
     def likeliest(self, rows: Array) -> tuple[Array, Array]:
         """Return each row's likeliest component and its `joint`, on the host."""
         labels, tops = np.empty(len(rows), np.intp), np.empty(len(rows))
-        for tile in tiles(rows, self.n_components):
-            joint = self.joint(self.family.tile(rows[tile]))
-            labels[tile], tops[tile] = to_host(joint.argmax(axis=1)), to_host(joint.max(axis=1))
+        with remembering({}):
+            for tile in tiles(rows, self.n_components):
+                found = self.leaders(self.family.tile(rows[tile]))
+                labels[tile], tops[tile] = to_host(found.labels[:, 0]), to_host(found.joints[:, 0])
         return labels, tops
 
     def posterior(self, rows: Array) -> tuple[Array, Array]:

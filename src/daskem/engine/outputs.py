@@ -37,12 +37,12 @@ class Output:
 
 
 def _labels(model: Model, rows: Array) -> tuple[Array, Array]:
-    joint = model.joint(rows)
-    return joint.max(axis=1), joint.argmax(axis=1)
+    found = model.leaders(rows)
+    return found.scores, found.labels[:, 0]
 
 
 def _scores(model: Model, rows: Array) -> tuple[Array, Array]:
-    scores, _ = model.posterior(rows)
+    scores = model.leaders(rows).scores
     return scores, scores
 
 

@@ -20,7 +20,7 @@ from daskem.engine.schedulers import Threads
 from daskem.engine.tables import as_table
 from daskem.families.base import Summary
 from daskem.families.statistics import Several
-from daskem.kernels.arrays import Array, has_gaps, tiles, to_host
+from daskem.kernels.arrays import Array, has_gaps, to_host
 
 _WORTH_SENDING = 1 << 30  # multiplications in one model's pass over the sample
 
@@ -71,8 +71,7 @@ class Scouting:
 def _tops(model: Model, rows: Array) -> Array:
     rows = to_host(rows) if has_gaps(rows) else rows
     with np.errstate(all="ignore"):
-        joints = (model.joint(model.family.tile(rows[t])) for t in tiles(rows, model.n_components))
-        tops = np.concatenate([to_host(joint.max(axis=1)) for joint in joints], dtype=np.float64)
+        tops = model.likeliest(rows)[1]
     return np.nan_to_num(tops, nan=-1e100, neginf=-1e100)
 
 

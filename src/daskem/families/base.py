@@ -15,6 +15,7 @@ from daskem.families.header import Header, Refusal
 from daskem.families.sample import Sample
 from daskem.families.statistics import addable, per_component
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
+from daskem.kernels.leaders import softmax
 
 Params = TypeVar("Params")
 Stats = TypeVar("Stats")
@@ -245,15 +246,12 @@ class Family(ABC, Generic[Params, Stats]):
 
         A row that is impossible under every component gets a score that is not finite.
         """
-        xp = namespace(rows)
-        joint = self.log_density(params, rows) + xp.asarray(log_weights)
-        top = joint.max(axis=1)
-        if self.temperature == 0:
-            return top, 1.0 * (joint.argmax(axis=1)[:, None] == xp.arange(joint.shape[1]))
-        with np.errstate(invalid="ignore", over="ignore"):
-            shares = xp.exp((joint - top[:, None]) / self.temperature)
-        mass = shares.sum(axis=1)
-        return top + self.temperature * xp.log(mass), shares / mass[:, None]
+        joint = self.log_density(params, rows) + namespace(rows).asarray(log_weights)
+        return softmax(joint, self.temperature)
+
+    def _contending(self, params: Params, log_weights: Array, rows: Array, m: int) -> Array:
+        """As `log_density`, perhaps with −∞ where that changes neither a score nor the best m."""
+        return self.log_density(params, rows)
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None

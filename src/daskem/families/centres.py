@@ -55,6 +55,11 @@ class Centres(Family[CentresParams, Moments]):
         normals = with_gaps(params.centres, np.ones_like(params.centres))
         return beside(rows, -normals.distances(to_host(rows))[0])
 
+    def _contending(self, params: CentresParams, log_weights: Array, rows: Array, m: int) -> Array:
+        if has_gaps(rows) or np.ptp(log_weights) > 0:
+            return self.log_density(params, rows)
+        return backend(rows).evaluate_near(self._form(params), rows, m, self.temperature)
+
     def statistics(self, params: CentresParams, rows: Array, resp: Array) -> Moments:
         if not has_gaps(rows):
             return Moments.of(rows, resp, diagonal=True)

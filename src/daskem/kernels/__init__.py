@@ -1,13 +1,17 @@
 """The tuned loops: arrays in, arrays out.
 
-Every Gaussian-like density is a `Quadratic`. A backend offers three functions of it:
+Every Gaussian-like density is a `Quadratic`. A backend offers these functions:
 
 ``evaluate(form, rows)``
     The form at each row, (rows, K).
+``evaluate_near(form, rows, m, temperature)``
+    The same, perhaps with −∞ where that changes neither a row's score nor its best m.
+``leaders(logs, offsets, m, temperature)``
+    The `Leaders` of any (rows, K) log-densities plus K log-weights.
 ``moments(centres, rows, resp, diagonal)``
     The weighted moments of the rows about the centres.
 ``summarize(form, rows, weights, temperature)``
-    Both at once, with the softmax between them: the score, and moments about nearby centres.
+    The whole E-step: the score, and moments about nearby centres.
 """
 
 from importlib import import_module

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from daskem.kernels.arrays import Array
-from daskem.kernels.cpu import layout, routes, sweeps
+from daskem.kernels.arrays import Array, working_dtype
+from daskem.kernels.cpu import layout, leading, routes, sweeps
 from daskem.kernels.cpu.routes import summarize_linear
+from daskem.kernels.leaders import Leaders
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import once
 
-__all__ = ["evaluate", "moments", "summarize", "summarize_linear"]
+__all__ = ["evaluate", "evaluate_near", "leaders", "moments", "summarize", "summarize_linear"]
 
 _WORTH_SELECTING = 200_000  # rows × d², from which a call for each component costs little
 
@@ -19,13 +20,27 @@ def evaluate(form: Quadratic, rows: Array) -> Array:
     if split := once(Quadratic.split, form, dtype):
         common, linear = split
         rows = rows.astype(linear.origin.dtype, copy=False)
-        values = np.dot(rows - linear.origin, linear.coefficients.T.astype(rows.dtype))
+        values = np.dot(linear.coefficients.astype(rows.dtype), (rows - linear.origin).T).T
         values += linear.offsets.astype(rows.dtype)
         values += evaluate(common, rows)
         return values.astype(dtype, copy=False)
     out = np.empty((len(form.offsets), len(rows)), dtype)
     sweeps.evaluate(layout.read_only(rows, dtype), *once(layout.packed, form, dtype), out)
     return out.T
+
+
+def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> Array:
+    form.check(rows)
+    near = routes.near_centres(form, rows, m, temperature)
+    return evaluate(form, rows) if near is None else near
+
+
+def leaders(logs: Array, offsets: Array, m: int, temperature: float) -> Leaders:
+    n, wide = len(logs), np.dtype(np.float64)
+    found = np.empty(n), np.empty((n, m), np.int64), np.empty((n, m))
+    given = layout.read_only(logs.T, working_dtype(logs.dtype)), layout.read_only(offsets, wide)
+    leading.lead(*given, *layout.softness(temperature, wide), *found)
+    return Leaders(*found)
 
 
 def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMoments:

@@ -1,4 +1,4 @@
-"""The E-step of hard k-means, in which each row goes whole to its nearest centre.
+"""The nearest centres: for the E-step of hard k-means, and for any k-means' predictions.
 
 One matrix product ranks the centres. Its squares are expanded and so lose digits, so centres that
 it cannot tell apart are compared again by their exact distances.
@@ -15,19 +15,50 @@ from daskem.kernels.cpu.simd import (
     STRIP_BYTES,
     at,
     at_least,
+    below,
+    fill,
     fill_strip,
     fma,
     kernel,
     load,
     load_strip,
     load_wide,
+    lowest_bit,
     maximum,
+    minimum,
     prefetch,
+    reaching,
     store,
+    total,
 )
 from daskem.kernels.cpu.tiles import SLACK, buffer, transpose
 
 _TILE_BYTES = 1 << 13
+
+
+@kernel
+def _bound(x: Array, t: int, origin: Array, coefficients: Array, joint: Array) -> Any:
+    """Set a strip of `joint` to bounds above the forms. Return ‖x − origin‖²."""
+    length = fill_strip(x, 0)
+    for j in range(len(x)):
+        c = load_strip(x, j, t) - origin[j]
+        store(x, j, t, c)
+        length = fma(c, c, length)
+    for k in range(0, len(coefficients), MULTIPLIED):
+        multiply(coefficients, k, x, t, joint)
+    return length
+
+
+@kernel
+def _distance(rows: Array, i: int, centres: Array, k: int) -> float:
+    d, lanes = rows.shape[1], REGISTER_BYTES // 8
+    squares, rest = fill(centres, 0), 0.0
+    for j in range(0, d - d % lanes, lanes):
+        gap = load_wide(rows, i, j) - load(centres, k, j)
+        squares = fma(gap, gap, squares)
+    for j in range(d - d % lanes, d):
+        rest += (rows[i, j] - centres[k, j]) ** 2
+    return float(total(squares) + rest)
 
 
 @kernel
@@ -38,13 +69,7 @@ def _rank(x: Array, width: int, linear: Any, joint: Array, found: Array) -> None
     """
     origin, coefficients, doubts, share = linear
     for t in range(0, width, STRIP_BYTES // x.itemsize):
-        length = fill_strip(x, 0)
-        for j in range(len(x)):
-            c = load_strip(x, j, t) - origin[j]
-            store(x, j, t, c)
-            length = fma(c, c, length)
-        for k in range(0, len(doubts), MULTIPLIED):
-            multiply(coefficients, k, x, t, joint)
+        length = _bound(x, t, origin, coefficients, joint)
         top = fill_strip(x, -np.inf)
         for k in range(len(doubts)):
             top = maximum(load_strip(joint, k, t) - doubts[k], top)
@@ -58,17 +83,47 @@ def _rank(x: Array, width: int, linear: Any, joint: Array, found: Array) -> None
 
 
 @kernel
-def _settle(row: Array, centres: Array, offsets: Array, bounds: Array, bar: float) -> int:
+def _settle(rows: Array, i: int, centres: Array, offsets: Array, bounds: Array, bar: float) -> int:
     """Return the nearest of the centres that are not ruled out, and of a tie the first."""
     best, label = -np.inf, 0
     for k in range(len(centres)):
         if not bounds[k] < bar:
-            distance = 0.0
-            for j in range(len(row)):
-                distance += (row[j] - centres[k, j]) ** 2
-            if offsets[k] - distance > best:
-                best, label = offsets[k] - distance, k
+            value = offsets[k] - _distance(rows, i, centres, k)
+            if value > best:
+                best, label = value, k
     return label
+
+
+@kernel
+def evaluate(
+    rows: Array, linear: Any, centres: Array, offsets: Array, m: int, reach: float, out: Array
+) -> None:
+    """Set `out`, (K, rows), to the forms among a row's best m or within `reach` of its best.
+
+    Others may be left at −∞.
+    """
+    (origin, coefficients, doubts, share), strip = linear, STRIP_BYTES // rows.itemsize
+    x, joint = buffer(rows.shape[1], strip + SLACK, rows), buffer(len(centres), strip, rows)
+    best = buffer(m, strip, rows)  # the highest bounds below the forms, in order
+    for start in range(0, len(rows), strip):
+        n, _ = transpose(rows, start, 1.0, x)
+        length = _bound(x, 0, origin, coefficients, joint)
+        best[:] = -np.inf
+        for k in range(len(centres)):
+            value = load_strip(joint, k, 0) - doubts[k]
+            if reaching(value, load_strip(best, m - 1, 0)):
+                for rank in range(m):
+                    held = load_strip(best, rank, 0)
+                    store(best, rank, 0, maximum(value, held))
+                    value = minimum(held, value)
+        bar = minimum(load_strip(best, m - 1, 0), load_strip(best, 0, 0) - reach) - length * share
+        for k in range(len(centres)):
+            out[k, start : start + n] = -np.inf
+            found = ~below(load_strip(joint, k, 0), bar)
+            while found and lowest_bit(found) < n:
+                t = lowest_bit(found)
+                out[k, start + t] = offsets[k] - _distance(rows, start + t, centres, k)
+                found &= found - 1
 
 
 @kernel
@@ -98,7 +153,7 @@ def summarize(
         _rank(x, width, linear, joint, found)
         for t in range(n):
             if at(found, (1, t)) != 1:
-                found[2, t] = _settle(rows[start + t], centres, offsets, joint[:, t], found[0, t])
+                found[2, t] = _settle(rows, start + t, centres, offsets, joint[:, t], found[0, t])
         for t in range(n):
             own, weight = np.uintp(at(found, (2, t))), at(weights, (start + t, 0))
             count[own] += weight

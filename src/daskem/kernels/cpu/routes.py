@@ -15,6 +15,7 @@ Result: TypeAlias = tuple[float, RawMoments]
 _ROUNDING = {8: 1e-16, 4: 1e-8}  # a share that cannot matter, by the size of the type
 _FEWEST_ROWS = 4000  # in a leaf; small data would never earn back the compilation
 _PROBES = 32  # rows by which to tell whether skipping pays
+_FEWEST_RANKED = 48  # columns, from which ranking centres beats measuring all their distances
 _MOST_EXPANDED = 19  # columns; the products of more leave the cache, and gain nothing
 
 
@@ -28,6 +29,16 @@ def to_nearest(
     sums = layout.zeros(form.centres, True)
     score = nearest.summarize(*layout.data(rows, weights, dtype), *ranking, *sums)
     return score, RawMoments(ranking[1], *sums)
+
+
+def near_centres(form: Quadratic, rows: Array, m: int, temperature: float) -> Array | None:
+    """The forms of k-means, with −∞ for those that are neither among the best m nor of weight."""
+    (k, d), dtype = form.centres.shape, form.precision(rows)
+    if d < _FEWEST_RANKED or k < 8 * m or (ranking := once(_ranking, form, dtype)) is None:
+        return None
+    out, reach = np.empty((k, len(rows))), -temperature * np.log(_ROUNDING[dtype.itemsize] / k)
+    nearest.evaluate(layout.read_only(rows, dtype), *ranking, m, float(reach), out)
+    return out.T
 
 
 def _ranking(form: Quadratic, dtype: np.dtype) -> tuple[Array, ...] | None:

@@ -181,6 +181,7 @@ _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 # 1 where the lanes are equal, and 0 elsewhere.
 equal = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("==", a, b), a.type))
 at_least = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">=", a, b), a.type))
@@ -242,20 +243,20 @@ def total(_: Any, vector: Any) -> Any:
     return types.float64(vector), emit
 
 
-@intrinsic
-def reaching(_: Any, strip: Any, bars: Any) -> Any:
-    """An integer with one bit for each lane, which is set where strip ≥ bars."""
-
+def _bits_where(relation: str) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word, masks = ir.IntType(64), []
-        for i, pair in enumerate(
-            zip(*(cgutils.unpack_tuple(builder, a) for a in args), strict=True)
-        ):
-            mask = builder.bitcast(builder.fcmp_ordered(">=", *pair), ir.IntType(strip.lanes))
-            masks.append(builder.shl(builder.zext(mask, word), word(i * strip.lanes)))
+        word, masks, lanes = ir.IntType(64), [], signature.args[0].lanes
+        pairs = zip(*(cgutils.unpack_tuple(builder, a) for a in args), strict=True)
+        for i, pair in enumerate(pairs):
+            mask = builder.bitcast(builder.fcmp_ordered(relation, *pair), ir.IntType(lanes))
+            masks.append(builder.shl(builder.zext(mask, word), word(i * lanes)))
         return reduce(builder.or_, masks)
 
-    return types.int64(strip, bars), emit
+    return intrinsic(lambda _, strip, bars: (types.int64(strip, bars), emit))
+
+
+# An integer with one bit for each lane, which is set where strip ≥ bars, or where strip < bars.
+reaching, below = _bits_where(">="), _bits_where("<")
 
 
 @intrinsic

@@ -8,9 +8,10 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cuda.stages import Shares, Stages, choose
+from daskem.kernels.leaders import plain_leaders as leaders
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
-__all__ = ["evaluate", "moments", "summarize"]
+__all__ = ["evaluate", "evaluate_near", "leaders", "moments", "summarize"]
 
 _TILE_CELLS = 1 << 25
 _PITCH = 128  # kernels read and write whole runs of up to this many rows
@@ -25,6 +26,10 @@ def evaluate(form: Quadratic, rows: Array) -> Array:
     joint = _joint(stages, len(rows), dtype)
     stages.evaluate(cp.ascontiguousarray(rows, dtype), joint)
     return joint[: len(form.offsets), : len(rows)].T
+
+
+def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> Array:
+    return evaluate(form, rows)
 
 
 def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMoments:
