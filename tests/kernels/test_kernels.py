@@ -14,6 +14,7 @@ from scipy.special import logsumexp, softmax
 from daskem.families.moments import Moments, Pooled
 from daskem.kernels import Quadratic, backend, cpu
 from daskem.kernels.cpu import routes
+from daskem.kernels.cpu.ranking import ranking_of
 from daskem.kernels.cpu.simd import REGISTER_BYTES
 from daskem.kernels.cpu.tiles import TILE
 from tests.helpers import host
@@ -281,3 +282,19 @@ def test_no_kernel_leaves_its_arrays(tmp_path, processor):
     )
     assert run.returncode == 0, run.stdout
     assert list(tmp_path.rglob("sweeps.summarize*.nbc")), "nothing was cached on disk"
+
+
+@pytest.mark.parametrize("offset", [0, 300, 1e9])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_ranking_in_float32_still_gives_each_row_its_nearest_centre(offset, scale):
+    """Each row is halfway between two centres, but for far less than float32 resolves."""
+    rng = np.random.default_rng(0)
+    centres, pairs = scale * (offset + rng.normal(size=(40, 17))), rng.integers(40, size=(999, 2))
+    rows = centres[pairs].mean(axis=1) + 1e-12 * scale * (1 + offset) * rng.normal(size=(999, 17))
+    rows[0] = scale * 1e10
+    form = Quadratic(centres, np.ones_like(centres), np.zeros(40))
+    narrowed = ranking_of(form, rows.dtype, True)[0][0].dtype == np.float32
+    assert narrowed == (scale == 1 and offset < 1e9)
+    counts = cpu.summarize(form, rows[offset > 0 :], None, 0.0)[1].count
+    labels = values(form, rows[offset > 0 :]).argmax(axis=1)
+    np.testing.assert_array_equal(counts, np.bincount(labels, minlength=40))

@@ -1,7 +1,7 @@
 """The unit of data, and the fixed tree in which results are added."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -32,7 +32,7 @@ class Chunk:
     def moved(self, move: Callable[[Array], Array]) -> "Chunk":
         """Return the chunk with `move` applied to each of its arrays."""
         rows, weights, labels = (None if a is None else move(a) for a in self._arrays)
-        return replace(self, rows=rows, weights=weights, labels=labels)
+        return Chunk(rows, weights, self.first_row, labels, self.words)
 
     def counts(self, void: Array | None) -> Array:
         """Mark the rows of positive weight that are not void."""
@@ -41,7 +41,7 @@ class Chunk:
 
     def select(self, mask: Array | bool) -> "Chunk":
         """Return the marked rows, which no longer know their numbers."""
-        return self if np.all(mask) else self.moved(lambda array: array[mask])
+        return self if mask is True or np.all(mask) else self.moved(lambda array: array[mask])
 
     def digest(self) -> int:
         """Return a hash of the values, whatever their layout. Checkpoints store it."""

@@ -1,5 +1,7 @@
 """Arguments as the Numba kernels want them, and their results as everything else does."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from daskem.kernels.arrays import Array
@@ -8,8 +10,13 @@ from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 
 
 def data(rows: Array, weights: Array | None, dtype: np.dtype) -> tuple[Array, Array]:
-    weights = np.ones(len(rows), dtype) if weights is None else weights
-    return read_only(rows, dtype), read_only(weights[:, None], dtype)
+    column = _ones(len(rows), dtype) if weights is None else read_only(weights[:, None], dtype)
+    return read_only(rows, dtype), column
+
+
+@lru_cache(4)
+def _ones(n_rows: int, dtype: np.dtype) -> Array:
+    return read_only(np.ones((n_rows, 1)), dtype)
 
 
 def softness(temperature: float, dtype: np.dtype) -> tuple[float, float]:

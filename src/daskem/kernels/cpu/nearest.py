@@ -136,20 +136,32 @@ def summarize(
     count: Array,
     first: Array,
     second: Array,
+    narrow: Array,
 ) -> float:
-    """Set the last three to each row's moments about its nearest centre. Return the score."""
+    """Set the three sums to each row's moments about its nearest centre. Return the score.
+
+    If `linear` has a narrower type than the rows, `narrow` is room for a tile of them in it.
+    Otherwise it has one dimension, which chooses at compile time.
+    """
     (n_centres, d), lanes = centres.shape, REGISTER_BYTES // 8
     # Few rows at a time, and sums on whole registers, so that all stays in the first cache.
-    step = max(min(_TILE_BYTES // (d * STRIP_BYTES), 4), 1) * STRIP_BYTES // rows.itemsize
-    x, found = buffer(d, step + SLACK, rows), buffer(3, step + SLACK, rows)
-    joint, pitch = buffer(n_centres, step + SLACK, rows), d + -d % lanes
+    like = linear[0]
+    step = max(min(_TILE_BYTES // (d * STRIP_BYTES), 4), 1) * STRIP_BYTES // like.itemsize
+    x, found = buffer(d, step + SLACK, like), buffer(3, step + SLACK, like)
+    joint, pitch = buffer(n_centres, step + SLACK, like), d + -d % lanes
     cells = rows.reshape(1, -1)
     held = buffer(n_centres, 3 * pitch, count)  # each centre, and its two sums
     for k in range(n_centres):
         for j in range(d):
             held[k, j] = centres[k, j]
     for start in range(0, len(rows), step):
-        n, width = transpose(rows, start, 1.0, x)
+        if narrow.ndim == 1:
+            n, width = transpose(rows, start, 1.0, x)
+        else:
+            n, flat = min(step, len(rows) - start), narrow.reshape(-1)
+            for i in range(n * d):
+                flat[i] = at(cells, (0, start * d + i))
+            n, width = transpose(narrow[:n], 0, 1.0, x)
         _rank(x, width, linear, joint, found)
         for t in range(n):
             if at(found, (1, t)) != 1:

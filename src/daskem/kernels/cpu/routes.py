@@ -7,6 +7,8 @@ import numpy as np
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import layout, nearest, skipping, sweeps
 from daskem.kernels.cpu.elementary import UNDERFLOW
+from daskem.kernels.cpu.ranking import ranking_of
+from daskem.kernels.cpu.tiles import TILE
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 from daskem.kernels.threads import once
 
@@ -24,36 +26,22 @@ def to_nearest(
 ) -> Result | None:
     """Hard k-means."""
     dtype = form.precision(rows)
-    if temperature != 0 or (ranking := once(_ranking, form, dtype)) is None:
+    if temperature != 0 or (ranking := once(ranking_of, form, dtype, True)) is None:
         return None
-    sums = layout.zeros(form.centres, True)
-    score = nearest.summarize(*layout.data(rows, weights, dtype), *ranking, *sums)
+    sums, own = layout.zeros(form.centres, True), ranking[0][0].dtype
+    narrow = np.empty(0 if own == dtype else (TILE, rows.shape[1]), own)
+    score = nearest.summarize(*layout.data(rows, weights, dtype), *ranking, *sums, narrow)
     return score, RawMoments(ranking[1], *sums)
 
 
 def near_centres(form: Quadratic, rows: Array, m: int, temperature: float) -> Array | None:
     """The forms of k-means, with −∞ for those that are neither among the best m nor of weight."""
     (k, d), dtype = form.centres.shape, form.precision(rows)
-    if d < _FEWEST_RANKED or k < 8 * m or (ranking := once(_ranking, form, dtype)) is None:
+    if d < _FEWEST_RANKED or k < 8 * m or (ranking := once(ranking_of, form, dtype)) is None:
         return None
     out, reach = np.empty((k, len(rows))), -temperature * np.log(_ROUNDING[dtype.itemsize] / k)
     nearest.evaluate(layout.read_only(rows, dtype), *ranking, m, float(reach), out)
     return out.T
-
-
-def _ranking(form: Quadratic, dtype: np.dtype) -> tuple[Array, ...] | None:
-    if not form.diagonal or (form.factors != 1).any():
-        return None
-    centres, offsets = np.array(form.centres, float, order="C"), form.offsets.astype(float)
-    some = np.sort(centres[:: len(centres) // 16 + 1], axis=0)
-    origin = some[len(some) // 2].astype(dtype)
-    gaps = centres - origin
-    squares = np.einsum("kj,kj->k", gaps, gaps)
-    # An expanded form errs by under this share of ‖x − origin‖² + ‖centre − origin‖².
-    share = 2 * (len(origin) + 4) * float(np.finfo(dtype).eps)
-    errors = share * (squares + np.where(np.isfinite(offsets), np.abs(offsets), 0))
-    coefficients = np.column_stack([2 * gaps, offsets - squares + errors]).astype(dtype, order="C")
-    return (origin, coefficients, (2 * errors).astype(dtype), 2 * share), centres, offsets
 
 
 def tied(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result | None:
