@@ -298,3 +298,21 @@ def test_ranking_in_float32_still_gives_each_row_its_nearest_centre(offset, scal
     counts = cpu.summarize(form, rows[offset > 0 :], None, 0.0)[1].count
     labels = values(form, rows[offset > 0 :]).argmax(axis=1)
     np.testing.assert_array_equal(counts, np.bincount(labels, minlength=40))
+
+
+@pytest.mark.parametrize("own_rows", [0, 9, 4000])
+def test_a_collapsed_component_keeps_float64_while_the_others_take_float32(own_rows):
+    form, rows, weights = problem(5000, 21, 7, False, "float32")
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(3, 21))
+    factors = form.factors.copy()
+    factors[2] = np.linalg.inv(np.linalg.cholesky(root.T @ root + 1e-8 * np.eye(21))).T
+    form = Quadratic(form.centres, factors, form.offsets + 50 * (np.arange(7) == 2))
+    rows[:own_rows] = form.centres[2] + rng.normal(size=(own_rows, 3)) @ root
+    score, raw = routes.around_collapsed(form, rows, weights, 1.0)
+    wanted, exact = routes.centred(form, rows.astype(float), weights, 1.0)
+    assert score == pytest.approx(wanted, 1e-6)
+    assert raw.count[2] >= 0.9 * weights[:own_rows].sum()
+    for found, right in zip(vars(raw).values(), vars(exact).values(), strict=True):
+        np.testing.assert_allclose(found, right, 1e-4, 1e-5 * np.abs(right).max())
+        np.testing.assert_allclose(found[2], right[2], 1e-12, 1e-200)

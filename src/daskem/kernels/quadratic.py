@@ -93,18 +93,21 @@ class Quadratic:
     def precision(self, rows: Array) -> np.dtype:
         """Return the rows' working precision, or float64 where float32 would not do."""
         dtype = working_dtype(rows.dtype)
-        return dtype if dtype == np.float64 or self._suits_float32 else np.dtype(np.float64)
+        return dtype if dtype == np.float64 or self.in_float32.all() else np.dtype(np.float64)
 
     @cached_property
-    def _suits_float32(self) -> bool:
+    def in_float32(self) -> Array:
+        """Mark the forms for which float32 will do, or give one mark for shared factors."""
         low, high = _FLOAT32_LENGTHS
         factors = self.factors[:1] if self.shared else self.factors
         scales = factors if self.diagonal else np.diagonal(factors, axis1=1, axis2=2)
-        if not (low < scales.min() <= scales.max() < high):
-            return False
-        if not (low < np.abs(self.centres).max() < high):
-            return False
-        return self.diagonal or (np.abs(factors).max(axis=2) < _FLOAT32_SHEAR * scales).all()
+        suited = (low < scales) & (scales < high) & (low < np.abs(self.centres).max() < high)
+        if not self.diagonal:
+            suited &= np.abs(factors).max(axis=2) < _FLOAT32_SHEAR * scales
+        return suited.all(axis=1)
+
+    def take(self, components: Array) -> "Quadratic":
+        return Quadratic(*(each[components] for each in (self.centres, self.factors, self.offsets)))
 
     def expanded(self, dtype: np.dtype) -> Expanded | None:
         """Expand the squares, if no term would be so large that too many digits cancel."""

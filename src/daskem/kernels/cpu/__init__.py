@@ -61,7 +61,7 @@ def summarize(
     form: Quadratic, rows: Array, weights: Array | None, temperature: float
 ) -> tuple[float, RawMoments]:
     form.check(rows)
-    for route in (routes.to_nearest, routes.tied, routes.expanded):
+    for route in (routes.to_nearest, routes.tied, routes.expanded, routes.around_collapsed):
         if result := route(form, rows, weights, temperature):
             return result
     return routes.centred(form, rows, weights, temperature)

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.cpu import layout, nearest, skipping, sweeps
 from daskem.kernels.cpu.elementary import UNDERFLOW
 from daskem.kernels.cpu.ranking import ranking_of
@@ -66,6 +66,39 @@ def expanded(
         return None
     score, *sums = _linear(linear, rows, weights, temperature)
     return score, linear.moments(*sums)
+
+
+def around_collapsed(
+    form: Quadratic, rows: Array, weights: Array | None, temperature: float
+) -> Result | None:
+    """Where a few components defeat float32, float64 for only the rows that they may claim."""
+    narrow = working_dtype(rows.dtype) == np.float32 and not form.diagonal and temperature == 1
+    if not narrow or len(rows) < _FEWEST_ROWS or (parts := once(_collapsed, form)) is None:
+        return None
+    others, probe = parts
+    joint = np.empty((len(probe.offsets), len(rows)))
+    wide = np.dtype(np.float64)
+    sweeps.evaluate(layout.read_only(rows, wide), *once(layout.packed, probe, wide), joint)
+    far = joint[1:].max(axis=0) < joint[0] + UNDERFLOW[64]
+    (score, raw), (more, narrowly) = (
+        centred(own, rows[some], None if weights is None else weights[some], temperature)
+        for own, some in ((form, ~far), (others, far))
+    )
+    suited, shift = form.in_float32, narrowly.centres - others.centres
+    first = narrowly.first + narrowly.count[:, None] * shift
+    crossed = (narrowly.first + first)[:, :, None] * (shift[:, None] / 2)
+    raw.count[suited] += narrowly.count
+    raw.first[suited] += first
+    raw.second[suited] += narrowly.second + (crossed + crossed.mT)
+    return score + more, raw
+
+
+def _collapsed(form: Quadratic) -> tuple[Quadratic, Quadratic] | None:
+    """Return the forms that suit float32, and the highest of them followed by the rest."""
+    suited, rest = np.flatnonzero(form.in_float32), np.flatnonzero(~form.in_float32)
+    if not 0 < 4 * len(rest) < len(suited) or not (others := form.take(suited)).in_float32.all():
+        return None
+    return others, form.take(np.append(suited[others.offsets.argmax()], rest))
 
 
 def centred(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result:
