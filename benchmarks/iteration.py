@@ -22,7 +22,7 @@ from benchmarks.workloads import WORKLOADS, peak_mb
 FASHION = replace(WORKLOADS["high"], d=50)
 # Some peers add nothing to their covariances, and float32 rounds k-means' close calls either way.
 AGREEMENT = {"float64": 1e-4, "float32": 1e-3}
-PATIENCE = 400  # seconds, for one library on one workload
+PATIENCE = 900  # seconds, for one library on one workload
 
 
 def spread(times):

@@ -130,7 +130,9 @@ def spark(rows, settings, repeats):
     ]
     start = SimpleNamespace(k=k, weights=settings["weights_init"].tolist(), gaussians=gaussians)
     with SparkContext("local[2]", conf=conf) as context:
-        data = context.parallelize(rows, 2).cache()
+        data = context.parallelize(rows, 2).map(DenseVector)
+        data.localCheckpoint()  # or every task would carry its rows
+        data.count()
 
         def fit(n_iter):
             return GaussianMixture.train(data, k, 0.0, n_iter, initialModel=start)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daskem import errors, families, priors, testing
+    from daskem import errors, families, preprocessing, priors, testing
     from daskem.estimators import (
         BayesianGaussianMixture,
         GaussianMixture,
@@ -25,6 +25,7 @@ __all__ = [
     "errors",
     "families",
     "load",
+    "preprocessing",
     "priors",
     "read",
     "testing",
@@ -33,7 +34,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Workers and `daskem --help` import this package, and neither should pay for scikit-learn.
-    if name in ("errors", "families", "priors", "testing"):
+    if name in ("errors", "families", "preprocessing", "priors", "testing"):
         return import_module(f"daskem.{name}")
     if name in __all__:
         return getattr(import_module("daskem.estimators"), name)

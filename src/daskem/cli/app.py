@@ -8,6 +8,7 @@ from typer import Argument, Option
 import daskem
 from daskem.cli.options import (
     DataPaths,
+    Drifting,
     Keeping,
     Keys,
     Modelling,
@@ -15,6 +16,7 @@ from daskem.cli.options import (
     ModelPath,
     Overwrite,
     Reading,
+    Results,
     Roles,
     RowsOut,
     Running,
@@ -56,8 +58,17 @@ def _options(
 def fit(
     data: DataPaths,
     *,
-    components: Annotated[int, option("How many components.", "K", "--components", "-k", min=1)],
+    components: Annotated[
+        int | None,
+        option("How many components. Needed without --init.", "K", "--components", "-k", min=1),
+    ] = None,
     out: ModelOut,
+    init: Annotated[
+        str | None, option("Start from this model, with its settings and numbering.", "MODEL")
+    ] = None,
+    align_to: Annotated[
+        str | None, option("Number the components as this model does.", "MODEL")
+    ] = None,
     modelling: Modelling,
     roles: Roles,
     keeping: Keeping,
@@ -70,7 +81,7 @@ def fit(
         from daskem.cli import training
 
         job = training.Job(data, out, modelling, roles, keeping, reading, running, outcome)
-        training.fit(job, components)
+        training.fit(job, components, init, align_to)
 
 
 @app.command()
@@ -138,8 +149,7 @@ def predict(
     data: DataPaths,
     *,
     out: RowsOut,
-    probabilities: Annotated[bool, switch("--probabilities", "Add each component's.")] = False,
-    log_density: Annotated[bool, switch("--log-density", "Add each row's.")] = False,
+    results: Results,
     keys: Keys = None,
     overwrite: Overwrite = False,
     reading: Reading,
@@ -151,7 +161,7 @@ def predict(
         from daskem.cli import applying
 
         job = applying.Job(model, data, reading, running, outcome)
-        applying.predict(job, out, overwrite, keys, probabilities, log_density)
+        applying.predict(job, out, overwrite, keys, results)
 
 
 @app.command()
@@ -161,15 +171,16 @@ def score(
     data: DataPaths,
     *,
     weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None,
+    drifting: Drifting,
     reading: Reading,
     running: Running,
     telling: Telling,
 ) -> None:
-    """Say how well a model explains DATA."""
+    """Say how well a model explains DATA, and how far that has drifted from its training."""
     with reporting(telling) as outcome:
         from daskem.cli import applying
 
-        applying.score(applying.Job(model, data, reading, running, outcome), weights)
+        applying.score(applying.Job(model, data, reading, running, outcome), weights, drifting)
 
 
 @app.command()

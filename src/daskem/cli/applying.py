@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from daskem.cli.clusters import connected
 from daskem.cli.data import open_data, report_columns, rows_writer
-from daskem.cli.options import Reading, Roles, Running, names_in
+from daskem.cli.options import Drifting, Reading, Results, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
 from daskem.cli.reports import columns_of, describe
 from daskem.cli.training import check_model_output, save
@@ -28,6 +28,7 @@ from daskem.io.sheet import Sheet
 from daskem.kernels.arrays import Array
 
 _SAMPLE_CELLS = 1 << 21
+_DRIFT = ("training_score", "score_shift", "share_shift", "drifted")
 
 
 @dataclass(frozen=True)
@@ -47,46 +48,46 @@ class Job:
         return sheet
 
 
-def predict(
-    job: Job,
-    out: str,
-    overwrite: bool,
-    keys: list[str] | None,
-    probabilities: bool,
-    log_density: bool,
-) -> None:
+def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted: Results) -> None:
     write = rows_writer(out, overwrite, [job.model, *job.data], job.outcome)
     estimator = job.load()
-    k = estimator._model().n_components
-    headings = {"probabilities": [f"probability_{j}" for j in range(k)]}
-    if taken := {"label", "log_density", *headings, *headings["probabilities"]} & {*names_in(keys)}:
+    request = estimator._request(
+        wanted.top, wanted.probabilities, wanted.percentile, wanted.anomaly_rate
+    )
+    own = request.unpacked(np.empty((0, *request.output.shape)))
+    names = [name for name in own if wanted.log_density or name != "log_density"]
+    headings = {name: each for name, each in request.headings.items() if name in names}
+    if taken := {*names, *chain(*headings.values())} & {*names_in(keys)}:
         raise ArgumentError(f"The key {min(taken)!r} has the name of a result. Rename that column.")
+    n_anomalies = 0
 
     def batches(sheet: Sheet, results: Array) -> Iterator[Fields]:
+        nonlocal n_anomalies
         sizes = results.chunks[0]
         beside = (
             rebatched(sheet[names_in(keys)].as_stored(), sizes) if keys else repeat(pa.table({}))
         )
         for (block,), own in zip(in_order(results), beside, strict=False):
+            found = {"label": block} if block.ndim == 1 else request.unpacked(block)
+            n_anomalies += int(np.sum(found.get("anomaly", 0)))
             fields = dict(zip(own.column_names, own.columns, strict=True))
-            labels = block if block.ndim == 1 else np.nan_to_num(block[:, 0], nan=-1)
-            fields["label"] = labels.astype(np.int64)
-            fields |= {"log_density": block[:, 1]} if log_density else {}
-            yield fields | ({"probabilities": block[:, 2:]} if probabilities else {})
+            yield fields | {name: found[name] for name in names}
 
     with connected(job.running):
         sheet = job.open(estimator, *names_in(keys))
-        full = outputs.in_full(k * probabilities)
-        results = estimator._map(full if probabilities or log_density else outputs.LABELS, sheet)
+        results = estimator._map(request.output if len(names) > 1 else outputs.LABELS, sheet)
         write(Rows(batches(sheet, results), len(sheet), headings))
+    job.outcome.report |= {"n_anomalies": n_anomalies} if "anomaly" in names else {}
 
 
-def score(job: Job, weights: str | None) -> None:
+def score(job: Job, weights: str | None, drifting: Drifting) -> None:
     estimator = job.load()
+    limits = estimator._limits(drifting.max_score_shift, drifting.max_share_shift)
     with connected(job.running):
         sheet, kmeans = job.open(estimator, weights), isinstance(estimator, SoftKMeans)
         model = estimator._model() if kmeans else estimator._density()
-        summary = estimator._total(estimator._table(sheet, weights), model)
+        n_rows, summary, sketch = estimator._scored(estimator._table(sheet, weights), model)
+    drift = estimator._drift(n_rows, summary, sketch, limits)
     total, n = float(summary.score), float(summary.weight)
     report: dict[str, Any] = {"n_rows": len(sheet), "total_weight": n, "score": total / n}
     if kmeans:
@@ -98,8 +99,16 @@ def score(job: Job, weights: str | None) -> None:
             "bic": p * np.log(n) - 2 * total,
             "aic": 2 * (p - total),
         }
-    job.outcome.report |= {**report, "shares": (summary.counts / n).tolist()}
+    report |= {name: getattr(drift, name) for name in _DRIFT}
+    shares = {name: getattr(drift, name).tolist() for name in ("shares", "training_shares")}
+    job.outcome.report |= report | shares
     job.outcome.show = print_score
+    if np.isnan(drift.score_shift):
+        job.outcome.warn(
+            "The model holds no quantiles to compare log-densities with. Fit it again."
+        )
+    if drift.drifted and drifting.fail_on_drift:
+        job.outcome.fail(5, f"The data has drifted. {' '.join(drift.reasons)}")
 
 
 def update(

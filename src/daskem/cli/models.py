@@ -10,9 +10,11 @@ from daskem import families, priors
 from daskem.cli.options import FAMILIES, Modelling, names_in
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
+from daskem.estimators.checkpoints import settings_of, spelt
 from daskem.families.base import Family
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet
+from daskem.preprocessing import PCA, Normalize, Standardize
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
 _ESTIMATORS = {
@@ -21,6 +23,11 @@ _ESTIMATORS = {
     "softkmeans": SoftKMeans,
 }
 _FLAGS = {"covariance_type": "covariance", "random_state": "seed"}
+#: The flags that may differ from those of the model that a fit starts from.
+ADJUSTABLE = {
+    *("seed", "n_init", "max_iter", "tol", "search", "accelerate", "cache", "missing", "device"),
+    "warm_start",
+}
 _PRIORS = {
     **dict.fromkeys(["gaussian", "lognormal"], priors.NormalInverseWishart),
     **dict.fromkeys(["poisson", "exponential"], priors.Gamma),
@@ -51,7 +58,9 @@ def _key(name: str) -> str:
 def _normalised(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Drop what was not given, and forgive letter case."""
     given = {k.lower().replace("-", "_"): v for k, v in settings.items() if v is not None}
-    words = {k: str(given[k]).lower() for k in given.keys() & {"missing", "unseen", "device"}}
+    words = {
+        k: str(given[k]).lower() for k in given.keys() & {"missing", "unseen", "device", "metric"}
+    }
     structure = {"covariance": structure_of(given["covariance"])} if "covariance" in given else {}
     return given | words | structure
 
@@ -118,6 +127,7 @@ def build_estimator(
 ) -> Any:
     """Give each flag to whatever takes it, and refuse one that nothing does."""
     flags, places = _normalised(given), {name: j for j, name in enumerate(sheet.columns)}
+    steps = _steps(*(flags.pop(name, None) for name in ("standardize", "pca", "normalize")))
     unused = set(flags)
 
     def positions(names: Sequence[str]) -> list[int]:
@@ -166,4 +176,23 @@ def build_estimator(
     if unused:
         flag = min(unused).replace("_", "-")
         raise ArgumentError(f"--{flag} does not apply to this --family. Leave it out.")
-    return estimator
+    return estimator.set_params(preprocess=steps or None)
+
+
+def _steps(standardize: bool | None, pca: float | None, normalize: bool | None) -> list[Any]:
+    reducing = [] if pca is None else [PCA(int(pca) if pca.is_integer() else pca)]
+    return [Standardize()] * bool(standardize) + reducing + [Normalize()] * bool(normalize)
+
+
+def continued(start: Any, wanted: Any, given: Mapping[str, Any]) -> Any:
+    """Return a saved model, set to go on under the flags. `wanted` is what they alone would fit."""
+    stored = settings_of(start)
+    for name, value in settings_of(wanted).items() if wanted is not None else ():
+        if _FLAGS.get(name, name) not in ADJUSTABLE and spelt(value) != spelt(stored.get(name)):
+            raise ArgumentError(
+                f"The model of --init has {stored.get(name)!r} for {name}, but the flags give "
+                f"{value!r}. Leave them out, or fit anew with --align-to."
+            )
+    names = {flag: name for name, flag in _FLAGS.items()}
+    own = {names.get(k, k): v for k, v in _normalised(given).items() if k in ADJUSTABLE}
+    return start.set_params(**own, warm_start=True)

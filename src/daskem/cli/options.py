@@ -91,6 +91,7 @@ class Modelling:
     ] = None
     reg_covar: Annotated[float | None, option("Added to covariances' diagonals.", min=0)] = None
     beta: Annotated[float | None, option("For soft-kmeans; 0 is hard.", min=0)] = None
+    metric: Annotated[str | None, option("For soft-kmeans: euclidean (default) or cosine.")] = None
     dof: Annotated[float | None, option("For student-t. Default: estimated.")] = None
     dispersion: Annotated[float | None, option("For negative-binomial. Default: estimated.")] = None
     trials: Annotated[int | None, option("For binomial: the trials of every row.")] = None
@@ -102,6 +103,13 @@ class Modelling:
     ] = None
     noise: Annotated[bool | None, switch("--noise", "Add a uniform component for outliers.")] = None
     missing: Annotated[str | None, option("marginalize (default), omit or raise.")] = None
+    standardize: Annotated[bool | None, switch("--standardize", "First scale each column.")] = None
+    pca: Annotated[
+        float | None, option("Then keep so many principal components, or such a share.", "N")
+    ] = None
+    normalize: Annotated[bool | None, switch("--normalize", "Then scale each row to length 1.")] = (
+        None
+    )
     seed: Seed = None
     n_init: Annotated[int | None, option("Searches to run. Default: 1.", min=1)] = None
     max_iter: Annotated[int | None, option("The most iterations. Default: 500.", min=0)] = None
@@ -120,6 +128,32 @@ class Keeping:
         bool, switch("--require-convergence", "Otherwise save the model, but exit with 4.")
     ] = False
     overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class Results:
+    probabilities: Annotated[bool, switch("--probabilities", "Add each component's.")] = False
+    log_density: Annotated[bool, switch("--log-density", "Add each row's.")] = False
+    top: Annotated[
+        int, option("Add the M likeliest components, with their probabilities.", "M", min=0)
+    ] = 0
+    percentile: Annotated[
+        bool, switch("--percentile", "Add that of the log-density, among the training rows.")
+    ] = False
+    anomaly_rate: Annotated[
+        float | None, option("Add that, and a flag that such a share of them would get.", "SHARE")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Drifting:
+    fail_on_drift: Annotated[
+        bool, switch("--fail-on-drift", "Exit with 5 if a shift passes its limit.")
+    ] = False
+    max_score_shift: Annotated[float, option("Of the log-densities. Default: 0.1.", "SHARE")] = 0.1
+    max_share_shift: Annotated[
+        float, option("Of the components' shares. Default: 0.1.", "SHARE")
+    ] = 0.1
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ EXIT_CODES = {
     2: "bad usage",
     3: "bad data",
     4: "no convergence, with --require-convergence",
+    5: "drift, with --fail-on-drift",
     130: "Ctrl-C",
     143: "SIGTERM",
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from daskem import families
 from daskem.estimators import BayesianGaussianMixture, SoftKMeans
+from daskem.families.steps import undone
 
 
 def columns_of(estimator: Any) -> list[str]:
@@ -25,16 +26,18 @@ def describe(estimator: Any) -> dict[str, Any]:
         "n_passes": estimator.n_passes_,
         "n_batches": getattr(estimator, "n_batches_", 1),
         "seed": estimator.seed_,
+        "preprocess": list(map(repr, estimator._steps())),
         **_results(estimator),
     }
 
 
 def _results(estimator: Any) -> dict[str, Any]:
     model = estimator._model()
-    means = np.asarray(model.family.typical(model.params)).tolist()
+    means = np.asarray(undone(estimator._steps(), model.family.typical(model.params))).tolist()
     if isinstance(estimator, SoftKMeans):
+        cosine = "cosine " * (estimator.metric == "cosine")
         return {
-            "description": "Soft k-means" if estimator.beta_ else "Hard k-means",
+            "description": f"{'Soft' if estimator.beta_ else 'Hard'} {cosine}k-means",
             "weights": (estimator.counts_ / estimator.counts_.sum()).tolist(),
             "means": means,
             "log_likelihood": None,

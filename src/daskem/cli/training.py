@@ -8,18 +8,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from daskem.cli.clusters import connected
 from daskem.cli.data import open_data, report_columns
-from daskem.cli.models import build_estimator, choices_of, features, structure_of
+from daskem.cli.models import (
+    ADJUSTABLE,
+    build_estimator,
+    choices_of,
+    continued,
+    features,
+    structure_of,
+)
 from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
-from daskem.cli.reports import describe
+from daskem.cli.reports import columns_of, describe
 from daskem.display.summary import print_model, print_selection
 from daskem.errors import ArgumentError, ModelFileError
-from daskem.estimators import MixtureSearch, SoftKMeans
+from daskem.estimators import MixtureSearch, SoftKMeans, load
+from daskem.estimators.inputs import matched
 from daskem.io.archive import MODEL, is_archive
 from daskem.io.places import Place
-from daskem.io.sheet import Sheet
+from daskem.io.sheet import Sheet, listed
 from daskem.io.writers import check_output
 
 
@@ -52,6 +62,20 @@ class Job:
         flags = vars(replace(self.modelling, family=None, spec=None, **changes))
         flags |= {"device": self.running.device}
         return build_estimator(choices_of(self.modelling), k, flags, sheet)
+
+    def going_on(self, start: Any, k: int | None) -> tuple[Any, Sheet]:
+        """Return a saved model, ready to be fitted further, and its columns of the data."""
+        others = [*filter(None, vars(self.roles).values())]
+        sheet = matched(open_data(self.data, self.reading), start, others)
+        report_columns(sheet, others, self.outcome)
+        if k not in (None, own := start._side().k):
+            raise ArgumentError(
+                f"The model of --init has {own} components, and not {k}. Leave -k out, or fit "
+                "anew with --align-to."
+            )
+        flags = vars(self.modelling) | {"device": self.running.device}
+        shaping = any(value is not None for name, value in flags.items() if name not in ADJUSTABLE)
+        return continued(start, self.estimator(sheet, own) if shaping else None, flags), sheet
 
     def run(self, estimator: Any, sheet: Sheet) -> Any:
         estimator.set_params(verbose=int(self.outcome.verbose), checkpoint=self.keeping.checkpoint)
@@ -87,10 +111,28 @@ def save(estimator: Any, place: Place) -> None:
         ) from error
 
 
-def fit(job: Job, k: int) -> None:
+def fit(job: Job, k: int | None, init: str | None, align_to: str | None) -> None:
+    if k is None and init is None:
+        raise ArgumentError("Give the number of components with -k, or a model with --init.")
+    start, reference = (None if path is None else load(path) for path in (init, align_to))
     with connected(job.running):
-        estimator = job.estimator(sheet := job.open(), k).set_params(verbose_interval=1)
-        job.finish(job.run(estimator, sheet))
+        if start is None:
+            estimator = job.estimator(sheet := job.open(), k or 0)
+        else:
+            estimator, sheet = job.going_on(start, k)
+        if reference is not None and (theirs := columns_of(reference)) != sheet.columns:
+            raise ArgumentError(
+                f"The model of --align-to has the columns {listed(theirs)}, but this fit has "
+                f"{listed(sheet.columns)}. Choose the same, with --columns."
+            )
+        job.run(estimator.set_params(verbose_interval=1), sheet).set_params(warm_start=False)
+        if reference is not None:
+            found = vars(estimator.align_to(reference)).items()
+            job.outcome.report["alignment"] = {
+                name: each.tolist() if isinstance(each, np.ndarray) else each
+                for name, each in found
+            }
+        job.finish(estimator)
     job.outcome.show = print_model
 
 

@@ -28,6 +28,7 @@ def print_model(report: Mapping[str, Any]) -> None:
     for line in (
         f"{report['description']}: {len(weights)} components, {report['n_rows']:,} rows, "
         f"{len(columns)} columns",
+        *([f"After {', '.join(report['preprocess'])}"] if report["preprocess"] else []),
         ending,
         ", ".join(scores),
         *_gaps(report),
@@ -50,6 +51,8 @@ def print_model(report: Mapping[str, Any]) -> None:
             f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MOST_ROWS)} "
             f"of {len(weights)} components; --json gives all."
         )
+    if found := report.get("alignment"):
+        print("Aligned: moved {moved}, new {new}, vanished {vanished}".format_map(found))
     if report.get("model"):
         print(f"Saved to {report['model']}")
     if "written_by" in report:
@@ -80,8 +83,14 @@ def print_score(report: Mapping[str, Any]) -> None:
     print(
         ", ".join(f"{v} {report[k]:,.3f}" for k, v in labels.items() if report.get(k) is not None)
     )
-    shares = report["shares"][:_MOST_ROWS]
-    _print_table(["component", "share"], ([k, f"{share:.4f}"] for k, share in enumerate(shares)))
+    print(
+        f"{'Drifted from' if report['drifted'] else 'Like'} the training rows, of mean score "
+        f"{report['training_score']:.6f}: log-densities shift by {report['score_shift']:.3f}, "
+        f"shares by {report['share_shift']:.3f}"
+    )
+    pairs = zip(report["shares"][:_MOST_ROWS], report["training_shares"], strict=False)
+    rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(pairs))
+    _print_table(["component", "share", "in training"], rows)
 
 
 def print_data(report: Mapping[str, Any]) -> None:

@@ -8,6 +8,9 @@ from daskem.em.driver import Strategy
 from daskem.em.preview import Preview
 from daskem.em.textbook import Run, Textbook
 
+#: Parameters. Acceleration holds some thirty copies of the statistics.
+MOST_ACCELERATED = 1 << 21
+
 
 @dataclass(frozen=True)
 class Climb:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from daskem.em.model import Model
 from daskem.families.base import Summary
 from daskem.families.sample import Sample, fill_gaps
@@ -11,6 +13,7 @@ from daskem.kernels.arrays import Array, has_gaps
 
 _USUAL_ROWS, _AMPLE_ROWS = 20_000, 80_000
 _USUAL_CELLS, _MOST_CELLS = 1 << 22, 1 << 24
+_KEPT_CELLS, _KEPT_ROWS = 1 << 19, 2000
 
 
 def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: int) -> int:
@@ -52,6 +55,12 @@ class Drawn:
     def sample(self, labels: Array) -> Sample:
         rows = fill_gaps(self.rows, labels, self.examples)
         return Sample(rows, self.weights / self.weights.mean(), labels, self.words)
+
+    def excerpt(self) -> Self:
+        """Return as many rows as a checkpoint can afford to hold."""
+        step = max(min(-(-self.rows.size // _KEPT_CELLS), len(self.rows) // _KEPT_ROWS), 1)
+        kept = self.thinned(np.arange(0, len(self.rows), step), 1 / step)
+        return replace(kept, survey=None, words={})
 
     def thinned(self, kept: Array, chances: Array) -> Self:
         """Return some rows, which were kept by these chances and stand for the rest."""

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from threadpoolctl import ThreadpoolController
 
+from daskem.em.spreading import spread_out
 from daskem.families.sample import Ranges, bulk_of, only_rounding
 from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse
 
@@ -22,6 +23,7 @@ _AMPLE_ROWS = 250  # for each cluster, which k-means sees even past that work
 _KMEANS_PAIRS = 30_000_000  # of a row and a centre; past them it sees fewer, down to 15
 _BULK_CELLS = 500_000  # that are enough for `bulk_of`
 _REACH = 1e4  # in units of `bulk_of`
+_MANY_CENTRES, _BATCHED_WORK = 128, 1e9  # from which k-means++ takes its centres in batches
 _ALONE_WORK = 1e8  # rows × K × d, below which k-means runs on one thread
 
 
@@ -40,16 +42,31 @@ def _some_rows(points: Array, k: int, seed: int) -> Array | None:
 def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) -> Array:
     some, n_pairs = _some_rows(points, k, seed), len(weights) * k
     max_iter = 10 if n_pairs > _KMEANS_PAIRS else 50 if points.size * k < _KMEANS_WORK / 2 else 20
-    kmeans = KMeans(k, n_init=tries, max_iter=max_iter, random_state=seed)
     work = k * (points.size if some is None else points.size * len(some) / len(weights))
+    many = k >= _MANY_CENTRES and work >= _BATCHED_WORK and not is_sparse(points)
+    points = _narrowed(points) if many else points
+    seen, own = (points, weights) if some is None else (points[some], weights[some])
+    start: Array = "k-means++"
+    if many:
+        n_threads = max((each["num_threads"] for each in _openmp().info()), default=1)
+        start = seen[spread_out(seen, own, k, seed, n_threads)]
+    kmeans = KMeans(k, init=start, n_init=tries, max_iter=max_iter, random_state=seed)
     # OpenMP's threads spin while they wait, which on busy cores makes small work far slower.
     threads = 1 if work < _ALONE_WORK else None
     unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
     with warnings.catch_warnings(), _openmp().limit(limits=threads), unchecked:
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
-        if some is None:
-            return kmeans.fit(points, sample_weight=weights).labels_
-        return kmeans.fit(points[some], sample_weight=weights[some]).predict(points)
+        kmeans.fit(seen, sample_weight=own)
+        return kmeans.labels_ if some is None else kmeans.predict(points)
+
+
+def _narrowed(points: Array) -> Array:
+    """Return the points in float32 and a unit of their own, if that can tell neighbours apart."""
+    probes = points[:: len(points) // 200 + 1]
+    apart = np.median(np.sort(pairwise_distances(probes, metric="sqeuclidean"))[:, 1])
+    if not np.einsum("ij,ij->i", points, points).max() < 100 * apart:
+        return points
+    return np.multiply(points, apart**-0.5, out=np.empty(points.shape, np.float32))
 
 
 def _best_kmeans(points: Array, weights: Array, k: int, seed: int) -> Array:

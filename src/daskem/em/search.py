@@ -26,6 +26,7 @@ _PASSES = 20  # or as many as this many passes over all rows take
 _STEPS_A_START, _MOST_STARTS = 15, 10
 _STEPS_A_SURVEY = 20  # of a neighbourhood
 _MOVES_A_ROUND, _PATIENCE = 3, 3
+_TELLING_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Search:
     climb: Climb
     size: ModelSize
     row_work: int
+
+    def suits(self, starts: Starts) -> bool:
+        """With so many components that the sample has few rows of each, it can tell nothing."""
+        k = starts.seeding.n_components
+        return k <= MOST_COMPONENTS or len(starts.drawn.rows) >= _TELLING_ROWS * k
 
     def best(self, starts: Starts, restart: int, opener: Opener, n_rows: int) -> Model:
         """Return the best model found, fit to start on all rows."""

@@ -89,9 +89,9 @@ class Seeding:
     def model(self, sample: Sample) -> Model:
         """Return the model of the sample's clusters. The family must be bound."""
         k = self.n_components
-        kept = np.flatnonzero(_rank_within(sample.labels) < _rows_per_cluster(sample.labels, k))
-        params = self.params
+        params = self.family._of_partition(sample) if self.params is None else self.params
         if params is None:
+            kept = np.flatnonzero(_rank_within(sample.labels) < _rows_per_cluster(sample.labels, k))
             resp = np.zeros((len(kept), k))
             resp[np.arange(len(kept)), sample.labels[kept]] = 1.0
             params = initial(self.family, sample.rows[kept], sample.weights[kept], resp)

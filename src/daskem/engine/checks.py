@@ -1,6 +1,6 @@
 """Checks of values, made leaf by leaf inside a pass that runs anyway, and the rule for gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from daskem.engine.chunks import Chunk
 from daskem.errors import DataError
 from daskem.families.base import Family
 from daskem.families.header import Refusal
+from daskem.families.steps import Step
 from daskem.kernels.arrays import Array, has_gaps, is_sparse, map_stored, to_host
 
 _LARGEST = 1e150  # its square, summed over any number of rows, is still a float64
@@ -26,10 +27,11 @@ def void_rows(rows: Array, missing: str) -> Array | None:
 
 @dataclass(frozen=True)
 class Inspector:
-    family: Family[Any, Any]
+    family: Family[Any, Any] | Step
     columns: Sequence[str]
     missing: str
     n_components: int
+    where: Callable[[int], str] = "row {}".format
 
     def void(self, rows: Array) -> Array | None:
         return void_rows(rows, self.missing)
@@ -46,9 +48,9 @@ class Inspector:
         if len(rows):
             self._raise(self.family.refusal(rows, gaps), chunk, places)
         if chunk.weights is not None:
-            _check_weights(chunk.weights, chunk.first_row)
+            _check_weights(chunk, self.where)
         if chunk.labels is not None:
-            _check_labels(to_host(chunk.labels), self.n_components, chunk.first_row)
+            _check_labels(chunk, self.n_components, self.where)
 
     def possible(self, model: Model, scores: Array, chunk: Chunk) -> None:
         """Raise for the first row that no component can explain, with the value to blame if any."""
@@ -56,7 +58,9 @@ class Inspector:
             return
         chunk = chunk.leaf(row := int(impossible.argmax()), row + 1).moved(to_host)
         remedy = "Drop the row, or fit with a prior, or from a start and on data that allow it."
-        demand = f"Row {chunk.first_row} is impossible under every component that it may belong to"
+        place = self.where(chunk.first_row)
+        demand = f"{place[0].upper()}{place[1:]} is impossible under every component"
+        demand += " that it may belong to"
         cells = chunk.rows.toarray() if is_sparse(chunk.rows) else chunk.rows
         for j in range(min(cells.shape[1], 2000)):
             alone = np.where(np.arange(cells.shape[1]) == j, cells, np.nan)
@@ -86,32 +90,35 @@ class Inspector:
             return
         row, *column = (int(index[0]) for index in refusal.bad.nonzero())
         row, columns = row if places is None else places[row], refusal.columns
-        cells = chunk.rows[row : row + 1]
+        cells, place = chunk.rows[row : row + 1], self.where(chunk.first_row + row)
         cells = cells.toarray()[0] if is_sparse(cells) else to_host(cells)[0]
         if column:
             j = column[0] if columns is None else columns[column[0]]
             word = chunk.words.get(float(cells[j]))
             value = str(cells[j]).replace("nan", "NaN") if word is None else repr(word)
-            found = f"column {self.columns[j]} holds {value} at row {chunk.first_row + row}"
+            found = f"column {self.columns[j]} holds {value} at {place}"
         else:
             shown = np.array2string(cells if columns is None else cells[columns], threshold=8)
-            found = f"row {chunk.first_row + row} holds {shown}"
+            found = f"{place} holds {shown}"
         raise DataError(f"{refusal.demand}, but {found}. {refusal.remedy}")
 
 
-def _check_weights(weights: Array, first_row: int) -> None:
+def _check_weights(chunk: Chunk, where: Callable[[int], str]) -> None:
+    weights: Array = chunk.weights
     if (bad := ~((weights >= 0) & (weights < _LARGEST))).any():
         value = float(weights[row := int(bad.argmax())])
         kind = "NaN" if np.isnan(value) else "negative" if value < 0 else "infinite or too large"
         raise DataError(
-            f"sample_weight is {kind} ({value}) at row {first_row + row}. Weights must be finite "
-            "and at least 0; use 0 to leave a row out."
+            f"sample_weight is {kind} ({value}) at {where(chunk.first_row + row)}. Weights must be "
+            "finite and at least 0; use 0 to leave a row out."
         )
 
 
-def _check_labels(labels: Array, n_components: int, first_row: int) -> None:
+def _check_labels(chunk: Chunk, n_components: int, where: Callable[[int], str]) -> None:
+    labels = to_host(chunk.labels)
     if (bad := ~np.isin(labels, np.arange(-1, n_components))).any():
+        row = int(bad.argmax())
         raise DataError(
-            f"labels holds {labels[bad.argmax()]:g} at row {first_row + bad.argmax()}. Give a "
-            f"component's number from 0 to {n_components - 1}, or −1 or NaN where it is unknown."
+            f"labels holds {labels[row]:g} at {where(chunk.first_row + row)}. Give a component's "
+            f"number from 0 to {n_components - 1}, or −1 or NaN where it is unknown."
         )

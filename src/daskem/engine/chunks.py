@@ -18,21 +18,23 @@ class Chunk:
     first_row: int
     labels: Array | None = None  # (n,)
     words: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
+    others: tuple[Array, ...] = ()  # each (n,): variables that are no part of the model
 
     def leaf(self, start: int, stop: int) -> "Chunk":
         # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
-        weights, labels = (
+        weights, labels, *others = (
             None if array is None else array[start:stop].astype("float64")
-            for array in (self.weights, self.labels)
+            for array in self._arrays[1:]
         )
         if labels is not None:
             labels[np.isnan(labels)] = -1
-        return Chunk(self.rows[start:stop], weights, self.first_row + start, labels, self.words)
+        rows, first_row = self.rows[start:stop], self.first_row + start
+        return Chunk(rows, weights, first_row, labels, self.words, tuple(others))
 
     def moved(self, move: Callable[[Array], Array]) -> "Chunk":
         """Return the chunk with `move` applied to each of its arrays."""
-        rows, weights, labels = (None if a is None else move(a) for a in self._arrays)
-        return Chunk(rows, weights, self.first_row, labels, self.words)
+        rows, weights, labels, *others = (None if a is None else move(a) for a in self._arrays)
+        return Chunk(rows, weights, self.first_row, labels, self.words, tuple(others))
 
     def counts(self, void: Array | None) -> Array:
         """Mark the rows of positive weight that are not void."""
@@ -54,7 +56,7 @@ class Chunk:
 
     @property
     def _arrays(self) -> tuple[Array, ...]:
-        return self.rows, self.weights, self.labels
+        return self.rows, self.weights, self.labels, *self.others
 
     def __sizeof__(self) -> int:
         """Tell a Dask worker what holding this costs."""

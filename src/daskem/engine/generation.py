@@ -1,6 +1,6 @@
 """Random rows from a model. They depend on the seed and not on the chunks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,6 +10,7 @@ import numpy as np
 from daskem.em.model import Model
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.recipes import fresh_name
+from daskem.families.steps import Step, undone
 from daskem.kernels.arrays import Array
 
 _PAGE_CELLS = 1 << 16  # rows are drawn a page at a time, each page from its own stream
@@ -20,6 +21,7 @@ _EAGER_CELLS = 1 << 27  # 1 GiB of float64
 @dataclass(frozen=True)
 class _Pages:
     model: Model
+    steps: Sequence[Step]
     seed: int
     page_rows: int
     token: str = field(default_factory=lambda: fresh_name("model"))
@@ -40,7 +42,8 @@ class _Pages:
 
     def rows(self, page: int) -> Array:
         rng = self._rng(page, 1)
-        return self.model.family.sample(self.model.params, self.labels(page), rng)
+        rows = self.model.family.sample(self.model.params, self.labels(page), rng)
+        return undone(self.steps, rows)
 
 
 def _between(draw: Callable[[int], Array], page_rows: int, start: int, stop: int) -> Array:
@@ -58,10 +61,15 @@ def _block(
 
 
 def generate(
-    model: Model, n_rows: int, n_columns: int, seed: int, chunk_rows: int | None
+    model: Model,
+    steps: Sequence[Step],
+    n_rows: int,
+    n_columns: int,
+    seed: int,
+    chunk_rows: int | None,
 ) -> tuple[Array, Array]:
     """Return rows and their components: lazily if `chunk_rows` is given or they are very many."""
-    pages = _Pages(model, seed, max(_PAGE_CELLS // n_columns, 1024))
+    pages = _Pages(model, steps, seed, max(_PAGE_CELLS // n_columns, 1024))
     rows, labels = (partial(_between, draw, pages.page_rows) for draw in (pages.rows, pages.labels))
     if chunk_rows is None and n_rows * n_columns <= _EAGER_CELLS:
         return rows(0, n_rows), labels(0, n_rows)

@@ -1,9 +1,9 @@
 """Per-row results: lazy for lazy input, and computed on this machine's threads otherwise."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import accumulate
 
 import dask.array as da
@@ -34,6 +34,10 @@ class Output:
     dtype: type | None = None  # by default, the rows' working precision
     shape: tuple[int, ...] | None = None  # of one row's result; by default (K,)
     blank: float | None = np.nan  # for a row that counts nowhere; None computes it all the same
+    dims: tuple[str, ...] = ()  # what a cube calls the axes of that shape
+
+    def width(self, model: Model) -> tuple[int, ...]:
+        return (model.n_components,) if self.shape is None else self.shape
 
 
 def _labels(model: Model, rows: Array) -> tuple[Array, Array]:
@@ -51,25 +55,26 @@ def _distances(model: Model, rows: Array) -> tuple[Array, Array]:
     return joint.max(axis=1), np.sqrt(abs(joint))
 
 
-def _in_full(width: int, model: Model, rows: Array) -> tuple[Array, Array]:
-    scores, resp = model.posterior(rows)
-    columns = [resp.argmax(axis=1), scores, resp[:, :width]]
-    return scores, namespace(rows).column_stack(columns)
+LABELS = Output("label", _labels, np.int64, (), -1)
+SCORES = Output("log_density", _scores, np.float64, ())
+PROBABILITIES = Output("probability", Model.posterior, dims=("component",))
+DISTANCES = Output("distance", _distances, dims=("component",))
 
 
-def in_full(n_probabilities: int) -> Output:
-    """Return the output whose columns are the label, the score and so many probabilities."""
-    return Output("predict", partial(_in_full, n_probabilities), np.float64, (2 + n_probabilities,))
-
-
-LABELS = Output("predict", _labels, np.int64, (), -1)
-SCORES = Output("score", _scores, np.float64, ())
-PROBABILITIES = Output("probabilities", Model.posterior)
-DISTANCES = Output("transform", _distances)
+@contextmanager
+def placed(first_rows: Sequence[float], block: int) -> Iterator[int]:
+    """Give a block's first row. After a block of unknown size that is 0, and errors say so."""
+    known = not math.isnan(first_rows[block])
+    try:
+        yield int(first_rows[block]) if known else 0
+    except DataError as error:
+        if known:
+            raise
+        raise DataError(f"In chunk {block}, counting from its start: {error}") from None
 
 
 @dataclass(frozen=True)
-class _Mapper:
+class Mapper:
     model: Model
     output: Output
     inspect: Inspector
@@ -77,22 +82,29 @@ class _Mapper:
     leaf_rows: int
     dtype: np.dtype
     width: tuple[int, ...]
-    first_rows: Sequence[float]  # of each block; NaN after a block of unknown size
+    first_rows: Sequence[float] = ()  # of each block; NaN after a block of unknown size
     token: str = field(default_factory=lambda: fresh_name("model"))
+
+    @classmethod
+    def of(
+        cls, output: Output, model: Model, table: Table, inspect: Inspector, device: Device
+    ) -> "Mapper":
+        leaf_rows, dtype = device.leaf_rows(table.width), working_dtype(table.rows.dtype)
+        dtype = np.dtype(output.dtype or dtype)
+        return cls(model, output, inspect, device, leaf_rows, dtype, output.width(model))
 
     def __dask_tokenize__(self) -> str:
         return self.token
 
     def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
-        out = namespace(block).empty((block.shape[0], *self.width), self.dtype)
-        first_row = self.first_rows[block_id[0]]
-        try:
-            self.fill(block, 0 if math.isnan(first_row) else int(first_row), out)
-        except DataError as error:
-            if not math.isnan(first_row):
-                raise
-            raise DataError(f"In chunk {block_id[0]}, counting from its start: {error}") from None
+        with placed(self.first_rows, block_id[0]) as first_row:
+            out = self.rows(block, first_row)
         return out if self.width else out[:, None]
+
+    def rows(self, block: Array, first_row: int) -> Array:
+        out = namespace(block).empty((block.shape[0], *self.width), self.dtype)
+        self.fill(block, first_row, out)
+        return out
 
     def fill(self, block: Array, first_row: int, out: Array) -> None:
         whole = Chunk(plain(block), None, first_row, words=words_of(block))
@@ -125,12 +137,10 @@ class _Mapper:
 def map_rows(
     output: Output, model: Model, table: Table, inspect: Inspector, device: Device
 ) -> Array:
-    rows, name, leaf_rows = table.rows, fresh_name(output.name), device.leaf_rows(table.width)
-    width = (model.n_components,) if output.shape is None else output.shape
-    dtype = np.dtype(output.dtype or working_dtype(rows.dtype))
-    mapper = _Mapper(model, output, inspect, device, leaf_rows, dtype, width, ())
+    mapper, name = Mapper.of(output, model, table, inspect, device), fresh_name(output.name)
+    rows, leaf_rows, width, dtype = table.rows, mapper.leaf_rows, mapper.width, mapper.dtype
     if table.lazy:
-        rows = _split_for(rows, math.prod(width)) if width else rows
+        rows = _split_for(rows, math.prod(width)) if width and not table.cube else rows
         mapper = replace(mapper, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
         # To drop the axis of columns instead, Dask would treat each block as a plain array.
         shape = width or (1,)

@@ -1,4 +1,4 @@
-"""The kernels of the reduction that take models: the E-step, and the score of hard labels."""
+"""The kernels of the reduction that take models: the E-step, and other sums over rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,12 +7,15 @@ from typing import ClassVar
 import numpy as np
 
 from daskem.em.model import Model
+from daskem.em.percentiles import sketch_of
 from daskem.engine.checks import Inspector
 from daskem.engine.chunks import Chunk, fold
 from daskem.errors import DataError
 from daskem.families.base import Summary, given_labels
+from daskem.families.moments import column_moments
 from daskem.families.statistics import Several
-from daskem.kernels.arrays import Array, namespace, tiles, to_host
+from daskem.kernels.arrays import Array, beside, namespace, tiles, to_host
+from daskem.kernels.leaders import softmax
 from daskem.kernels.threads import Memo, remembering
 
 
@@ -91,3 +94,51 @@ def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspecto
         inspect.possible(model, top, chunk.leaf(tile.start, tile.stop))
         total += float(weights[tile].sum()), float((weights[tile] * top).sum())
     return total if total[0] > 0 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """Return the `Sketch` of the rows' scores. It checks no value, so another kernel must."""
+
+    label: ClassVar[str] = "score"
+    model: Model
+    inspect: Inspector
+
+    def __call__(self, chunk: Chunk) -> Several:
+        chunk = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
+        weights = np.ones(len(chunk.rows)) if chunk.weights is None else to_host(chunk.weights)
+        return Several((sketch_of(self.model, chunk.rows, weights),))
+
+
+@dataclass(frozen=True, eq=False)
+class Describing:
+    """Return the `column_moments` of the chunk's other variables in each component."""
+
+    label: ClassVar[str] = "describe"
+    model: Model
+    inspect: Inspector
+    hard: bool
+    names: Sequence[str]
+
+    def __call__(self, chunk: Chunk) -> Several:
+        self.inspect(chunk)
+        model, total = self.model, Several((None,))
+        counts = to_host(chunk.counts(self.inspect.void(chunk.rows)))
+        weights = np.ones(len(counts)) if chunk.weights is None else to_host(chunk.weights)
+        values = np.column_stack(list(map(to_host, chunk.others)))
+        if (huge := (np.abs(values) > 1e150) & counts[:, None]).any():
+            row, j = np.argwhere(huge)[0]
+            place = self.inspect.where(chunk.first_row + row)
+            raise DataError(f"{self.names[j]} holds {values[row, j]} at {place}. Make that a NaN.")
+        with np.errstate(all="ignore"), remembering({}):
+            for tile in tiles(chunk.rows, model.n_components):
+                if not (own := counts[tile]).any():
+                    continue
+                rows, scores = chunk.rows[tile], np.zeros(len(own))
+                found = model.posterior(model.family.tile(rows[beside(rows, own)]))
+                scores[own], resp = map(to_host, found)
+                self.inspect.possible(model, scores, chunk.leaf(tile.start, tile.stop))
+                resp = softmax(resp, 0)[1] if self.hard else resp
+                resp = resp * weights[tile][own, None]
+                total += Several((column_moments(values[tile][own], resp),))
+        return total

@@ -54,10 +54,12 @@ def restricted(kernel: Kernel, subset: Subset | None) -> Kernel:
     return kernel if subset is None else Restricted(kernel, subset)
 
 
-def shared_pass(data: Dataset, kernels: Sequence[Kernel], forgiving: bool = False) -> list[Any]:
+def shared_pass(
+    data: Dataset, kernels: Sequence[Kernel], forgiving: bool = False, label: str = ""
+) -> list[Any]:
     """Return each kernel's sum or, if `forgiving`, its `Failure`. Equal kernels run once."""
     distinct = tuple(dict.fromkeys(kernels))
-    results = data.reduce(_Shared(distinct, forgiving), kernels[0].label).results
+    results = data.reduce(_Shared(distinct, forgiving), label or kernels[0].label).results
     found = dict(zip(distinct, results, strict=True))
     return [found[kernel] for kernel in kernels]
 

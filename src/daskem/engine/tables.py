@@ -2,9 +2,9 @@
 
 import math
 import mmap
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
@@ -14,7 +14,11 @@ from daskem.engine.blocks import encode, plain
 from daskem.engine.stores import MappedFile, from_store
 from daskem.errors import DataError
 from daskem.families.header import Header, TextError
+from daskem.families.steps import Step
 from daskem.kernels.arrays import Array, device_of, is_sparse
+
+if TYPE_CHECKING:
+    from daskem.engine.cubes import Cube
 
 _SPARSE_WIDTH = 32
 
@@ -22,10 +26,16 @@ _SPARSE_WIDTH = 32
 @dataclass(frozen=True)
 class Table:
     rows: Array  # (n, d); a Dask array has whole rows in each chunk, and perhaps unknown sizes
-    extras: Mapping[str, Array]  # `sample_weight` and `labels` where given, each (n,)
+    extras: Mapping[
+        str, Array
+    ]  # `sample_weight` and `labels` where given, and any others, each (n,)
     header: Header
     deferred: bool  # whether results stay lazy; a memory map is read lazily, but is a NumPy array
     positions: tuple[str, ...] = ()  # of the columns in a file without names, unless they are all
+    cube: "Cube | None" = None  # whose cells the rows are
+    steps: tuple[Step, ...] = ()  # that made the rows, of columns with the header `raw`
+    raw: Header | None = None
+    n_passes: int = 0  # that fitting the steps took
 
     @property
     def lazy(self) -> bool:
@@ -49,17 +59,27 @@ class Table:
         return self.header.names if isinstance(self.header.names[0], str) else None
 
     @property
+    def given(self) -> "Table":
+        """The table with the header of the user's own columns."""
+        return replace(self, header=self.raw or self.header)
+
+    @property
+    def where(self) -> Callable[[int], str]:
+        """What messages call a row."""
+        return self.cube.grid.where if self.cube else "row {}".format
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """What messages call the columns."""
         return tuple(map(repr, self.header.names))
 
 
-def as_table(X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
+def as_table(X: Any, sample_weight: Any = None, labels: Any = None, **others: Any) -> Table:
     """Check all that can be checked without reading a lazy input."""
-    given = {"sample_weight": sample_weight, "labels": labels}
+    given = {"sample_weight": sample_weight, "labels": labels, **others}
     extras = {name: values for name, values in given.items() if values is not None}
-    rows = X if _is_frame(X) else _as_array(X, "X")
-    _check_shape((0, len(X.columns)) if _is_frame(X) else rows.shape)
+    rows = X if is_frame(X) else _as_array(X, "X")
+    _check_shape((0, len(X.columns)) if is_frame(X) else rows.shape)
     if isinstance(rows, da.Array) and rows.numblocks[1] > 1:
         rows = rows.rechunk({1: -1})
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "OUT":
@@ -67,7 +87,7 @@ def as_table(X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
     names = tuple(getattr(rows, "columns", ()))
     if not names or not all(isinstance(name, str) for name in names):
         names = tuple(range(len(names) or rows.shape[1]))
-    if _is_frame(rows):
+    if is_frame(rows):
         rows, text = _from_frame(rows, extras)
     elif rows.dtype.kind in "OUT":
         rows, text = rows.map_blocks(encode, meta=np.empty((0, 0))), frozenset(names)
@@ -111,7 +131,7 @@ def as_column(values: Any, name: str) -> Array:
     return values
 
 
-def _is_frame(X: Any) -> bool:
+def is_frame(X: Any) -> bool:
     return hasattr(X, "columns") and hasattr(X, "iloc")
 
 

@@ -46,7 +46,9 @@ class Part:
                     "compute_chunk_sizes() on both."
                 )
         words = {key: word for block in blocks for key, word in words_of(block[0]).items()}
-        return Chunk(rows, extras.get("sample_weight"), self.first_row, extras.get("labels"), words)
+        weights, labels = extras.pop("sample_weight", None), extras.pop("labels", None)
+        variables = tuple(extras[name] for name in sorted(extras))
+        return Chunk(rows, weights, self.first_row, labels, words, variables)
 
 
 def _join(arrays: Sequence[Array]) -> Array:

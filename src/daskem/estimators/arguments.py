@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.bounds import check_bounds, check_setting, read_array
+from daskem.families.steps import Step
 from daskem.kernels.arrays import Array
 
 _MOST_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several such
@@ -66,6 +67,16 @@ def seed(random_state: Any) -> int:
         "random_state must be None, an integer ≥ 0, a RandomState or a Generator, "
         f"but got {random_state!r}."
     )
+
+
+def steps(value: Any) -> list[Step]:
+    found = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if odd := [step for step in found if not isinstance(step, Step)]:
+        raise ArgumentError(
+            "preprocess must be steps from daskem.preprocessing, such as [Standardize(), PCA(5)], "
+            f"but holds {odd[0]!r}."
+        )
+    return list(found)
 
 
 def proportions(name: str, value: Any, n_components: int) -> Array:

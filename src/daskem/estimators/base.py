@@ -1,7 +1,7 @@
-"""What every estimator does."""
+"""How every estimator is fitted."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,56 +9,45 @@ from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskem.display.progress import Display, climbing, progress_display
-from daskem.em.climb import Climb
+from daskem.em.climb import MOST_ACCELERATED, Climb
 from daskem.em.degeneracy import degeneracies
-from daskem.em.model import Model
+from daskem.em.percentiles import sketch_of
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
 from daskem.em.size import ModelSize
 from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
-from daskem.engine import outputs
 from daskem.engine.blas import single_threaded_blas
-from daskem.engine.checks import MISSING, Inspector
-from daskem.engine.cuda import Cuda
 from daskem.engine.devices import Device
-from daskem.engine.passes import EStep
+from daskem.engine.preparation import fitted, header_after
 from daskem.engine.reduction import Dataset, open_dataset
-from daskem.engine.schedulers import active_scheduler
 from daskem.engine.sharing import shared_pass
-from daskem.engine.survey import NO_ROWS, Census
+from daskem.engine.survey import Census
 from daskem.engine.tables import Table
-from daskem.errors import DataError, DegenerateFitWarning, InputWarning
-from daskem.estimators import arguments, records
+from daskem.errors import DegenerateFitWarning, InputWarning
+from daskem.estimators import arguments
+from daskem.estimators.analysis import Analyst
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
 from daskem.estimators.fitting import Fit, Progress
-from daskem.estimators.inputs import opened, table_to_fit, table_to_match
-from daskem.families.base import Family
+from daskem.estimators.inputs import opened, table_to_fit
 from daskem.families.bounds import read_array
 from daskem.families.header import Header
-from daskem.io.archive import MODEL, write_archive
-from daskem.io.places import Location, Place
-from daskem.io.sheet import Sheet
+from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
-_DEVICES = {device.name: device for device in (Device(), Cuda())}
 
-
-class EMEstimator(BaseEstimator, ABC):
+class EMEstimator(Analyst):
     tol: float | Literal["auto"]
     max_iter: int
     accelerate: bool
     search: bool
     random_state: Any
     warm_start: bool
-    missing: str
     cache: Any
-    device: str
     checkpoint: Location | None
     verbose: int
     verbose_interval: int
@@ -71,10 +60,8 @@ class EMEstimator(BaseEstimator, ABC):
     def _keep(self, run: Run) -> None:
         """Set the fitted attributes that come from the run."""
         self.n_iter_, self.history_ = run.n_iter, np.array(run.history)
-
-    @abstractmethod
-    def _model(self) -> Model:
-        """Rebuild the model from the fitted attributes, which are the estimator's only state."""
+        self.mean_score_ = run.scores[-1]
+        self._keep_model(run.model)
 
     def _finish(self, table: Table) -> None:
         """Set the fitted attributes that take one more look at the rows."""
@@ -85,8 +72,8 @@ class EMEstimator(BaseEstimator, ABC):
         Parameters
         ----------
         X : NumPy, Dask, Zarr or sparse array, HDF5 dataset, DataFrame or DataArray, (n_rows, d)
-            Or a path, a URL or a table from `daskem.read`. Then `sample_weight` and `labels` may
-            be the names of its columns.
+            Or a path, a URL, a table from `daskem.read`, a Dataset, or with `feature_dims` any
+            DataArray. Then `sample_weight` and `labels` may be the names of its columns.
         y : ignored
         sample_weight : array, (n_rows,), optional
             A row of weight w counts as w rows.
@@ -95,7 +82,7 @@ class EMEstimator(BaseEstimator, ABC):
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
         given = X, sample_weight, labels
-        table = self._table(*given) if warm else self._table_to_fit(*given)
+        table = self._table(*given) if warm else self._table_to_fit(*given, self._plan)
         fit = self._plan(table, warm)
         start = (fit.seeding.weights, fit.seeding.fields) if warm else None
         checkpoint = open_checkpoint(self, table, [fit], **{"the warm start": start})
@@ -142,34 +129,6 @@ class EMEstimator(BaseEstimator, ABC):
         self.fit(X := opened(X), y, sample_weight, labels=labels)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
-    def predict(self, X: Any) -> Array:
-        """Return each row's most responsible component, (n_rows,). Lazy if X is.
-
-        A row that does not count, because of its missing values, gets −1.
-        """
-        return self._map(outputs.LABELS, X)
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return the responsibilities, (n_rows, K). Lazy if X is."""
-        return self._map(outputs.PROBABILITIES, X)
-
-    def score_samples(self, X: Any) -> Array:
-        """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
-        return self._map(outputs.SCORES, X)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the weighted mean of `score_samples`, in one pass."""
-        summary = self._total(self._table(X, sample_weight), self._model())
-        return float(summary.score / summary.weight)
-
-    def save(self, path: Location) -> None:
-        """Write the settings and the fit to one `.npz` file, atomically. `daskem.load` reads it."""
-        check_is_fitted(self)
-        write_archive(Place.of(path), MODEL, records.of_estimator(self))
-
-    def _n_columns(self) -> int:
-        return self.n_features_in_
-
     def _plan(self, table: Table, warm: bool = False) -> Fit:
         """Turn the settings into a fit, without reading a row."""
         seeding, d = self._seeding(table.header), table.n_columns
@@ -181,7 +140,8 @@ class EMEstimator(BaseEstimator, ABC):
         accelerate = arguments.flag("accelerate", self.accelerate)
         tol = arguments.number_or_auto("tol", self.tol)
         stop = Levelled.of(size.n_parameters) if tol is None else self._numeric_tol(tol)
-        climb = Climb(Textbook(stop, max_iter, int(tol is not None and not accelerate)), accelerate)
+        plain = Textbook(stop, max_iter, int(tol is not None and not accelerate))
+        climb = Climb(plain, accelerate and size.n_parameters <= MOST_ACCELERATED)
         searches = arguments.flag("search", self.search) and not seeding.given(d)
         return Fit(
             seeding,
@@ -217,18 +177,26 @@ class EMEstimator(BaseEstimator, ABC):
         run, census = progress.best, progress.census
         assert run is not None
         assert census is not None
-        for name in ("feature_names_in_", "file_columns_", "labels_", "batch_ids_"):
-            self.__dict__.pop(name, None)
-        if table.positions:
-            self.file_columns_ = list(table.positions)
-        self.n_features_in_ = table.n_columns
-        if table.names is not None:
-            self.feature_names_in_ = np.array(table.names, dtype=object)
-        self.n_passes_, self.seed_, self.converged_ = n_passes, fit.seed, run.converged
+        given, names = table.given, table.given.names
+        self.n_features_in_ = len(given.header.names)
+        optional = {
+            "feature_names_in_": None if names is None else np.array(names, dtype=object),
+            "file_columns_": list(table.positions) or None,
+            "feature_layout_": table.cube and table.cube.layout,
+            "preprocess_": list(table.steps) or None,
+            **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
+        }
+        for name, value in optional.items():
+            vars(self).pop(name, None) if value is None else setattr(self, name, value)
+        self.n_passes_ = n_passes + table.n_passes
+        self.seed_, self.converged_ = fit.seed, run.converged
         self.n_rows_ = self.n_incomplete_ = self.n_omitted_ = 0
         self.n_missing_ = np.zeros(table.n_columns, np.int64)
         self._count(census, progress.n_rows)
         self._keep(run)
+        if (kept := progress.kept) is not None:
+            with single_threaded_blas():
+                self._keep_scores(sketch_of(self._model(), kept.rows, kept.weights))
         return self
 
     def _count(self, census: Census, n_rows: int) -> None:
@@ -236,23 +204,6 @@ class EMEstimator(BaseEstimator, ABC):
         self.n_incomplete_ += census.n_incomplete
         self.n_omitted_ += census.n_omitted
         self.n_missing_ = self.n_missing_ + census.n_missing
-
-    def _inspector(
-        self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
-    ) -> Inspector:
-        missing = missing or arguments.choice("missing", self.missing, MISSING)
-        return Inspector(family, table.columns, missing, k)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing != "raise"
-        return tags
-
-    def _device(self, family: Family[Any, Any], table: Table) -> Device:
-        name = arguments.choice("device", self.device, ("auto", *_DEVICES))
-        device = _DEVICES[table.device if name == "auto" else name]
-        device.check(family, table.n_columns, active_scheduler())
-        return device
 
     def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
         model, k, label = self._model(), seeding.n_components, "To go on from the last fit, its"
@@ -289,38 +240,19 @@ class EMEstimator(BaseEstimator, ABC):
         for problem in degeneracies(run, columns):
             warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
 
-    def _table_to_fit(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
-        return table_to_fit(X, sample_weight, labels, getattr(self, "family", None))
-
-    def _table(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
-        """Check that X has the columns of the fit."""
-        check_is_fitted(self)
-        table = table_to_match(X := opened(X), sample_weight, labels, self)
-        if isinstance(X, Sheet):
-            names = getattr(self, "feature_names_in_", range(table.n_columns))
-            return replace(table, header=replace(table.header, names=tuple(names)))
-        header = getattr(X, "_meta", X) if table.names else np.empty((0, table.n_columns))
-        try:
-            validate_data(self, header, reset=False, skip_check_array=True)
-        except ValueError as error:
-            remedy = "Pass the columns that the model was fitted to, in the same order."
-            raise DataError(f"{error} {remedy}") from None
-        self._model().family.for_columns(table.header)
-        return table
-
-    def _map(
-        self, output: outputs.Output, X: Any, model: Model | None = None, missing: str = ""
-    ) -> Array:
-        table, model = self._table(X), model or self._model()
-        inspect = self._inspector(model.family, table, model.n_components, missing)
-        return outputs.map_rows(output, model, table, inspect, self._device(model.family, table))
-
-    def _total(self, table: Table, model: Model, kernel: Callable[..., Any] = EStep) -> Any:
-        """Reduce a table with a kernel of one model."""
-        work = arguments.check_size(model.family, model.n_components, table.n_columns)
-        inspect = self._inspector(model.family, table, model.n_components)
-        with open_dataset(table, work, False, self._device(model.family, table)) as data:
-            (total,) = data.reduce(kernel([model], inspect), "score").parts
-        if total is None:
-            raise DataError(NO_ROWS)
-        return total
+    def _table_to_fit(
+        self, X: Any, sample_weight: Any, labels: Any, rehearse: Callable[[Table], Any] = bool
+    ) -> Table:
+        """Fit the preprocessing. `rehearse` may refuse the settings before those passes."""
+        extras, family = (
+            {"sample_weight": sample_weight, "labels": labels},
+            getattr(self, "family", None),
+        )
+        table = table_to_fit(X, extras, family, self.feature_dims)
+        if not (steps := arguments.steps(self.preprocess)):
+            return table
+        header = header_after(steps, table.header)
+        if all(step.sized for step in steps):
+            rehearse(replace(table, rows=np.empty((0, len(header.names))), header=header))
+        opener = partial(open_dataset, row_work=32 * table.width, cache=False, device=Device())
+        return fitted(table, steps, self._missing(), opener)

@@ -88,6 +88,8 @@ class BayesianGaussianMixture(GaussianEstimator):
         verbose_interval: int = 10,
         means_init: Any = None,
         missing: str = "marginalize",
+        preprocess: Any = None,
+        feature_dims: Any = None,
         search: bool = True,
         accelerate: bool = True,
         learning_rate: float | Literal["auto"] = "auto",
@@ -115,6 +117,8 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.verbose_interval = verbose_interval
         self.means_init = means_init
         self.missing = missing
+        self.preprocess = preprocess
+        self.feature_dims = feature_dims
         self.search = search
         self.accelerate = accelerate
         self.learning_rate = learning_rate
@@ -147,12 +151,11 @@ class BayesianGaussianMixture(GaussianEstimator):
         n_init = arguments.integer("n_init", self.n_init, 1)
         return Seeding(family.for_columns(header), self._rule(), k, method, n_init, fields)
 
-    def _keep(self, run: Run) -> None:
-        super()._keep(run)
-        model, rule, (k, d) = run.model, self._rule(), run.model.params.means.shape
+    def _keep_model(self, model: Model) -> None:
+        super()._keep_model(model)
+        rule, (k, d) = self._rule(), model.params.means.shape
         assert isinstance(model.family, VariationalGaussian)
-        assert run.summary is not None
-        prior, structure, n = model.family.prior, model.family.structure, run.summary.weight
+        prior, structure = model.family.prior, model.family.structure
         self._keep_gaussians(model.params)
         self.spread_ = model.family.spread
         sticks = rule.posterior(model.weights)
@@ -162,8 +165,14 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.weight_concentration_prior_, self.mean_prior_ = rule.concentration, prior.mean
         self.mean_precision_prior_, self.degrees_of_freedom_prior_ = prior.shrinkage, prior.dof
         self.covariance_prior_ = prior.scale if structure.scale_free else float(prior.scale.mean())
-        constant = model.family.constant(k) - rule.log_normaliser(np.zeros(k))
-        bounds = n * (np.array(run.history) + d / 2 * np.log(2 * np.pi)) - constant
+
+    def _keep(self, run: Run) -> None:
+        super()._keep(run)
+        family, (k, d) = run.model.family, self.means_.shape
+        assert isinstance(family, VariationalGaussian)
+        assert run.summary is not None
+        constant = family.constant(k) - self._rule().log_normaliser(np.zeros(k))
+        bounds = run.summary.weight * (np.array(run.history) + d / 2 * np.log(2 * np.pi)) - constant
         self.lower_bound_, self.lower_bounds_ = float(bounds[-1]), bounds[1:].tolist()
 
     def _finish(self, table: Table) -> None:

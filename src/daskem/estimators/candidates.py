@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sklearn.base import clone
 
 from daskem.em.degeneracy import disqualifications
-from daskem.engine.passes import Classification, EStep
+from daskem.engine.passes import Classification, EStep, Scoring
 from daskem.engine.sharing import Kernel, Subset, restricted
 from daskem.engine.tables import Table
 from daskem.errors import DataError
@@ -45,12 +45,14 @@ class Candidate:
         return Candidacy(state.progress, _scored(self._trial(state.progress), results))
 
     def _scoring(self, progress: Progress) -> list[Kernel]:
-        run, census, model = progress.best, progress.census, self.fitted(progress, 0)._density()
+        run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
+        model = estimator._density()
         assert run is not None
         assert run.summary is not None
         assert census is not None
         inspect = replace(self.fit.inspect, family=model.family)
         own: list[Kernel] = [EStep([model], inspect, True), Classification([model], inspect)]
+        own.append(Scoring(estimator._model(), inspect))
         kernels = [restricted(kernel, self.fit.subset) for kernel in own]
         if self.held_out is not None:
             hedged = model.hedged(run.summary.stats, 1 / max(census.n_counted, 2))
@@ -72,9 +74,13 @@ class Candidate:
 
 
 def _scored(trial: Trial, results: Sequence[Any]) -> Trial:
-    summary, (_, classified), *held_out = (result.parts[0] for result in results)
+    summary, (_, classified), sketch, *held_out = (result.parts[0] for result in results)
     trial = replace(
-        trial, weight=summary.weight, log_likelihood=summary.score, classified=classified
+        trial,
+        weight=summary.weight,
+        log_likelihood=summary.score,
+        classified=classified,
+        sketch=sketch,
     )
     if not held_out:
         return trial

@@ -59,7 +59,7 @@ class Checkpoint(NoCheckpoint):
         families: Iterable[Family[Any, Any]],
     ) -> None:
         self._place, self._states = Place.of(location), States(families)
-        self._settings = {name: _spelt(value) for name, value in settings.items()}
+        self._settings = {name: spelt(value) for name, value in settings.items()}
         self._facts = {
             "the columns": list(table.header.names),
             "the type": table.rows.dtype.name,
@@ -134,7 +134,7 @@ def settings_of(estimator: Any, prefix: str = "") -> dict[str, Any]:
     return settings
 
 
-def _spelt(value: Any) -> str:
+def spelt(value: Any) -> str:
     plain, arrays = split(records.flatten(value))
     return json.dumps(plain, ensure_ascii=False) + f" #{checksum(None, arrays)}" * bool(arrays)
 

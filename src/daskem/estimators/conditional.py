@@ -14,7 +14,7 @@ from daskem.engine.outputs import Output
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
 from daskem.estimators.density import DensityEstimator
-from daskem.estimators.inputs import opened
+from daskem.estimators.inputs import opened, table_to_fit
 from daskem.families import conditional, covariance
 from daskem.families.conditional import Regression
 from daskem.families.decomposed import STRUCTURES
@@ -97,6 +97,14 @@ class GaussianEstimator(DensityEstimator):
         params = GaussianParams(self.means_, self.covariances_, self.precisions_cholesky_)
         return Model(self._gaussian(), params, Free(), Free().maximize(self.weights_))
 
+    def _unprepared(self) -> Model:
+        if self._steps():
+            raise ArgumentError(
+                "marginal, condition and impute need a model of the data's own columns. Fit it "
+                "without preprocess: a Gaussian mixture needs no standardisation."
+            )
+        return self._gaussians()
+
     def _n_columns(self) -> int:
         return int(self.means_.shape[1])  # as in scikit-learn, attributes set by hand are a model
 
@@ -111,7 +119,7 @@ class GaussianEstimator(DensityEstimator):
         """Return the fitted mixture of some columns, given by name or position, in that order."""
         from daskem.estimators.gaussian_mixture import GaussianMixture
 
-        model = self._gaussians()
+        model = self._unprepared()
         kept, _ = self._positions(columns)
         family, params = conditional.marginal(self._gaussian(), model.params, kept)
         shared = {name: getattr(self, name) for name in ("random_state", "missing", "device")}
@@ -128,9 +136,9 @@ class GaussianEstimator(DensityEstimator):
         X holds only the given `columns`, which a DataFrame names by itself. A row with a missing
         value gets NaN; `impute` takes such rows.
         """
-        model, X = self._gaussians(), opened(X)
+        model, X = self._unprepared(), opened(X)
         columns = getattr(X, "columns", ()) if columns is None else columns
-        self._table_to_fit(X)  # refuses a 1-D X by its shape
+        table_to_fit(X, {}, None, None)  # refuses a 1-D X by its shape
         given, header = self._positions(columns)
         if not (others := [name for j, name in enumerate(header.names) if j not in given]):
             raise ArgumentError("All columns are given. Leave out those to be predicted.")
@@ -144,10 +152,9 @@ class GaussianEstimator(DensityEstimator):
 
     def impute(self, X: Any) -> Array:
         """Return X with each NaN replaced by its expectation given the row. Lazy if X is."""
-        output = Output(
-            "impute", _imputed, np.float64, (self._gaussians().params.means.shape[1],), None
-        )
-        return self._map(output, X, self._gaussians(), missing="marginalize")
+        model = self._unprepared()
+        output = Output("impute", _imputed, np.float64, (self._n_columns(),), None, ("feature",))
+        return self._map(output, X, model, missing="marginalize")
 
 
 def _regressed(method: Callable[..., Array], model: Model, rows: Array) -> tuple[Array, Array]:

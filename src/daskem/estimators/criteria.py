@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskem.em.percentiles import Sketch
+
 #: Each criterion, with the sign that makes a lower value better.
 CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "heldout": -1}
 
@@ -25,6 +27,7 @@ class Trial:
     log_likelihood: float = np.nan
     classified: float = np.nan  # the log-likelihood of the rows with their likeliest labels
     heldout: float = np.nan  # per row
+    sketch: Sketch | None = None  # of the rows' scores
 
     def scores(self, effective_size: float | None) -> dict[str, float]:
         n, p = effective_size or self.weight, self.n_parameters

@@ -30,9 +30,11 @@ class DensityEstimator(OnlineEstimator):
     def _keep(self, run: Run) -> None:
         super()._keep(run)
         assert run.summary is not None
-        self.weights_ = run.model.rule.proportions(run.model.weights)
         self.log_likelihood_ = run.summary.score
         self.lower_bound_, self.lower_bounds_ = run.history[-1], list(run.history[1:])
+
+    def _keep_model(self, model: Model) -> None:
+        self.weights_ = model.rule.proportions(model.weights)
 
     def _density(self) -> Model:
         """Return the model whose parameters are the fitted ones, and not a posterior."""
@@ -49,13 +51,15 @@ class DensityEstimator(OnlineEstimator):
         """Draw rows, (n_samples, n_columns), and the components that they came from.
 
         Both are Dask arrays if `chunks`, the rows in each chunk, is given, or if the rows would
-        take over 1 GiB. The values depend on `random_state`, and not on `chunks`.
+        take over 1 GiB. The values depend on `random_state`, and not on `chunks`. Any
+        preprocessing is undone.
         """
         check_is_fitted(self)
         return generate(
             self._density(),
             arguments.integer("n_samples", n_samples, 1),
-            self._n_columns(),
+            self._steps(),
+            self._n_inputs(),
             arguments.seed(self.random_state),
             None if chunks is None else arguments.integer("chunks", chunks, 1),
         )

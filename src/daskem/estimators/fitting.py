@@ -38,6 +38,7 @@ class Progress:
     runs: tuple[Run, ...] = ()
     preview: Preview = field(default_factory=Preview)
     n_passes: int = 0
+    kept: Drawn | None = None  # some of the sample, on which the model's scores are measured
 
     @property
     def best(self) -> Run | None:
@@ -62,6 +63,7 @@ class Fit:
     device: Device
     inspect: Inspector
     subset: Subset | None = None
+    keeps: bool = True  # some of its sample to the end
 
     def start(self, n_rows: int) -> Progress:
         # A fit from a given start owes nothing to chance, so its sample must not either.
@@ -116,7 +118,7 @@ class Fit:
         assert state.census is not None
         starts = self.seeding.starts(drawn, state.lottery.seed)
         restarts, n_rows = range(len(starts.seeds)), state.census.n_counted
-        if self.search is None:
+        if self.search is None or not self.search.suits(starts):
             models = [starts.first(restart) for restart in restarts]
         else:
             opener = partial(
@@ -124,6 +126,7 @@ class Fit:
             )
             models = [self.search.best(starts, each, opener, n_rows) for each in restarts]
         preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
+        state = replace(state, kept=drawn.excerpt() if self.keeps else None)
         return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
 
     def _climb(self, state: Progress) -> Together:

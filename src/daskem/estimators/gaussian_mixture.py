@@ -54,6 +54,11 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         for some, as in `{"means": [0]}`.
     missing : {"marginalize", "omit", "raise"}
         Whether a NaN is integrated out, leaves its row out, or is an error.
+    preprocess : step or list of steps, optional
+        From `daskem.preprocessing`, such as `[Standardize(), PCA(5)]`. They are fitted first, and
+        applied to every later input. Starts and fitted parameters are in the units after them.
+    feature_dims : str or list of str, optional
+        The dimensions of an xarray input that hold a cell's features. Results lie on the others.
     search : bool
         Race varied starts on the sample, and move out of local optima. False takes the first start.
     accelerate : bool
@@ -89,6 +94,12 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
     history_ : array, (n_iter_ + 1,)
         The objective (log-likelihood plus log prior) per row, at the start and after each
         iteration. `lower_bound_` is its last entry, and `lower_bounds_` all but its first.
+    mean_score_ : float
+        The `score` of the training rows.
+    score_levels_, score_quantiles_ : array
+        Shares of the training rows, and the log-densities that so many lie below.
+    preprocess_ : list of steps
+        Fitted. Only with `preprocess`.
     converged_ : bool
     n_iter_ : int
     n_passes_ : int
@@ -127,6 +138,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         noise: bool | float = False,
         fixed: Mapping[str, Any] | None = None,
         missing: str = "marginalize",
+        preprocess: Any = None,
+        feature_dims: Any = None,
         search: bool = True,
         accelerate: bool = True,
         learning_rate: float | Literal["auto"] = "auto",
@@ -154,6 +167,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.noise = noise
         self.fixed = fixed
         self.missing = missing
+        self.preprocess = preprocess
+        self.feature_dims = feature_dims
         self.search = search
         self.accelerate = accelerate
         self.learning_rate = learning_rate

@@ -1,5 +1,6 @@
 """`daskem.load`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,12 +59,8 @@ def _check(estimator: EMEstimator) -> None:
     model = estimator._model()
     family, d = model.family, estimator._n_columns()
     k, stored = model.n_components - family.n_extra, family.fields(model.params)
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is not None and (names.shape != (d,) or {*map(type, names)} != {str}):
-        raise ValueError(f"its parameters' shape has {d} columns, and its names do not match")
-    if arguments.integer("n_features_in_", getattr(estimator, "n_features_in_", d), 1) != d:
-        raise ValueError(f"n_features_in_ is not {d}")
-    family.for_columns(Header(tuple(range(d) if names is None else names)))
+    family.for_columns(_checked_header(estimator, d))
+    _check_scores(vars(estimator))
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
     check_setting("beta_", family.temperature, 0)
     free = {name: family.read_field(name, stored[name], name, k, d) for name in family.shapes(k, d)}
@@ -72,6 +69,38 @@ def _check(estimator: EMEstimator) -> None:
         _check_like(name, stored[name], derived)
     if hasattr(estimator, "statistics_"):
         _check_memory(vars(estimator), k, d)
+
+
+def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
+    """Follow the input's columns through any preprocessing to the model's."""
+    d = arguments.integer("n_features_in_", getattr(estimator, "n_features_in_", n_columns), 1)
+    steps, names = (
+        arguments.steps(estimator._steps()),
+        getattr(estimator, "feature_names_in_", None),
+    )
+    if not steps and d != n_columns:
+        raise ValueError(f"n_features_in_ is not {n_columns}")
+    if names is not None and (names.shape != (d,) or {*map(type, names)} != {str}):
+        raise ValueError(f"its parameters' shape has {d} columns, and its names do not match")
+    if layout := getattr(estimator, "feature_layout_", None):
+        sizes = {dim: len(labels) for dim, labels in layout["coords"]}
+        if sum(math.prod(sizes[dim] for dim in dims) for _, dims in layout["variables"]) != d:
+            raise ValueError(f"feature_layout_ does not have {d} columns")
+    header = Header(tuple(range(d) if names is None else names))
+    for step in steps:
+        step.check(len(header.names))
+        header = step.header(header)
+    if len(header.names) != n_columns:
+        raise ValueError(f"its preprocessing does not give {n_columns} columns")
+    return header
+
+
+def _check_scores(fitted: Mapping[str, Any]) -> None:
+    if fitted.keys() & {"score_levels_", "score_quantiles_"}:
+        for name in ("score_levels_", "score_quantiles_"):
+            values = read_array(name, fitted[name], (max(len(fitted["score_levels_"]), 1),))
+            if (np.diff(values) < 0).any():
+                raise ValueError(f"{name} is not in order")
 
 
 def _check_memory(fitted: Mapping[str, Any], k: int, d: int) -> None:

@@ -56,6 +56,8 @@ class Mixture(PointEstimator):
         noise: bool | float = False,
         fixed: Mapping[str, Any] | None = None,
         missing: str = "marginalize",
+        preprocess: Any = None,
+        feature_dims: Any = None,
         search: bool = True,
         accelerate: bool = True,
         learning_rate: float | Literal["auto"] = "auto",
@@ -80,6 +82,8 @@ class Mixture(PointEstimator):
         self.noise = noise
         self.fixed = fixed
         self.missing = missing
+        self.preprocess = preprocess
+        self.feature_dims = feature_dims
         self.search = search
         self.accelerate = accelerate
         self.learning_rate = learning_rate

@@ -34,8 +34,12 @@ from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
 _MOST_FITS = 2000
+_OFFERED = (
+    *("sample", "bic", "aic", "icl", "assign", "describe", "drift", "calibrate", "align_to"),
+    *("original_means", "preprocessed"),
+)
 # These decide which rows are read, and how, and all candidates share each read.
-_SHARED = ("missing", "cache", "device", "checkpoint")
+_SHARED = ("missing", "cache", "device", "checkpoint", "preprocess", "feature_dims")
 
 
 class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
@@ -133,15 +137,17 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
             each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
             self.results_ = tabulate(grid, each, criterion, size)
             best = self._winner(states)
-            winner = wholes[best]
+            winner, sketch = wholes[best], None
             if rivals[best * n_repeats].fit.subset is None:
                 own_states = states[best * n_repeats : (best + 1) * n_repeats]
                 at = max(range(n_repeats), key=lambda i: own_states[i].progress.best.history[-1])
                 winner, progress = rivals[best * n_repeats + at], own_states[at].progress
+                sketch = own_states[at].trial.sketch
             else:
                 progress = winner.estimator._run(winner.fit, table, data, checkpoint, display)
             data.confirm()
         estimator = winner.fitted(progress, progress.n_passes)
+        estimator._keep_scores(sketch)
         estimator._finish(table)
         self.n_passes_, self.seed_ = data.n_passes + estimator.n_passes_ - progress.n_passes, seed
         self.best_estimator_, self.best_index_, self.best_params_ = estimator, best, grid[best]
@@ -198,7 +204,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
             cut *= 1 - holdout
             held_out = Subset(seed, repeat, cut, share)
         subset = Subset(seed, repeat, 0.0, cut) if cut < 1 else None
-        fit = replace(whole.fit, seed=whole.fit.seed + repeat, subset=subset)
+        fit = replace(whole.fit, seed=whole.fit.seed + repeat, subset=subset, keeps=False)
         return replace(whole, fit=fit, held_out=held_out)
 
     def _winner(self, states: Sequence[Any]) -> int:
@@ -238,7 +244,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
 
     def __getattr__(self, name: str) -> Any:
         """Offer the winner's other fitted attributes and methods, such as `weights_` and `bic`."""
-        offered = name in ("sample", "bic", "aic", "icl") or name.endswith("_")
+        offered = name in _OFFERED or name.endswith("_")
         if offered and not name.startswith("_") and "best_estimator_" in vars(self):
             return getattr(self.best_estimator_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from daskem.em.degeneracy import degeneracies
 from daskem.em.online import Memory, Stepwise
 from daskem.em.textbook import Run
-from daskem.engine.passes import EStep
+from daskem.engine.passes import EStep, Scoring
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import NO_ROWS, Survey
 from daskem.engine.tables import Table
@@ -64,13 +64,16 @@ class OnlineEstimator(EMEstimator):
                     "The model's statistics_ do not match its parameters. Fit it again, or restore "
                     "its file from a copy."
                 )
+            share = stepwise.step(memory, float(summary.stats.count.sum()))
             memory = stepwise.absorb(memory, summary.stats)
             model = model.m_step(memory.stats.count, memory.stats)
-            (summary_after,) = data.reduce(EStep([model], inspect, True), "score").parts
+            found = shared_pass(data, [Scoring(model, inspect), EStep([model], inspect, True)])
+            (sketch,), (summary_after,) = (each.parts for each in found)
         run = replace(run.accept(summary), candidate=model).accept(summary_after)
         self.__dict__.pop("labels_", None)
         self._keep(run)
         self._remember(memory)
+        self._keep_scores(sketch, share)
         self._count(census, data.n_rows)
         self.n_passes_ = data.n_passes
         self._finish(table)

@@ -9,7 +9,6 @@ import numpy as np
 from daskem.em.model import Model
 from daskem.em.partitions import METHODS
 from daskem.em.seeding import EXTRA_SHARE, Seeding
-from daskem.em.textbook import Run
 from daskem.em.weights import Dirichlet, Free, Held, WeightRule
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
@@ -85,15 +84,15 @@ class PointEstimator(DensityEstimator):
         family.check_fixed(fixed)
         return fixed, rule
 
-    def _keep(self, run: Run) -> None:
-        super()._keep(run)
-        family = run.model.family
+    def _keep_model(self, model: Model) -> None:
+        super()._keep_model(model)
+        family = model.family
         for name in ("noise_weight_", "noise_box_"):
             self.__dict__.pop(name, None)
         if isinstance(family, WithNoise):
             self.weights_, self.noise_weight_ = self.weights_[:-1], float(self.weights_[-1])
             self.noise_box_, family = family.box, family.family
-        self._keep_components(family, run.model.params)
+        self._keep_components(family, model.params)
 
     def _model(self) -> Model:
         (family, params), weights = self._components(), self.weights_

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem import families, priors
+from daskem import families, preprocessing, priors
 from daskem.errors import ModelFileError
 from daskem.families.base import Family
 from daskem.families.moments import Moments, Pooled
@@ -15,6 +15,7 @@ from daskem.families.statistics import Joined, Sums
 _KNOWN = {
     "$family": {name: getattr(families, name) for name in families.__all__ if "Family" not in name},
     "$prior": {name: getattr(priors, name) for name in priors.__all__},
+    "$step": {name: getattr(preprocessing, name) for name in preprocessing.__all__},
     "$statistics": {cls.__name__: cls for cls in (Sums, Moments, Pooled, Joined)},
 }
 _BIT_GENERATORS = {

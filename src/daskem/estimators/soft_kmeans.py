@@ -16,17 +16,20 @@ from daskem.estimators import arguments
 from daskem.estimators.online import OnlineEstimator
 from daskem.families.bounds import read_array
 from daskem.families.centres import Centres, CentresParams
+from daskem.families.directions import Directions
 from daskem.families.header import Header
 from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
+_METRICS = {"euclidean": Centres, "cosine": Directions}
 
 
 class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnlineEstimator):
     """k-means with responsibilities φ(k) ∝ exp(−‖x − μ_k‖² / β).
 
-    Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β).
+    Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β). A cluster that has no
+    rows is seeded again, within the one of the highest inertia.
 
     Parameters
     ----------
@@ -34,6 +37,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     beta : float or "auto"
         In the data's units, squared. 0 is hard k-means. "auto" is v, the mean variance of a column
         within the starting clusters.
+    metric : {"euclidean", "cosine"}
+        With "cosine", rows and centres are scaled to length 1, where ‖x − μ‖² = 2 − 2 cos(x, μ).
     init : {"k-means++", "random"} or array, (K, d)
         "k-means++" also runs hard k-means on the seeding sample.
     tol : float or "auto"
@@ -64,6 +69,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         n_clusters: int = 8,
         *,
         beta: float | Literal["auto"] = "auto",
+        metric: str = "euclidean",
         init: Any = "k-means++",
         n_init: int = 1,
         tol: float | Literal["auto"] = "auto",
@@ -73,6 +79,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "marginalize",
+        preprocess: Any = None,
+        feature_dims: Any = None,
         search: bool = True,
         accelerate: bool = True,
         learning_rate: float | Literal["auto"] = "auto",
@@ -83,6 +91,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     ) -> None:
         self.n_clusters = n_clusters
         self.beta = beta
+        self.metric = metric
         self.init = init
         self.n_init = n_init
         self.tol = tol
@@ -92,6 +101,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.missing = missing
+        self.preprocess = preprocess
+        self.feature_dims = feature_dims
         self.search = search
         self.accelerate = accelerate
         self.learning_rate = learning_rate
@@ -104,10 +115,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _finish(self, table: Table) -> None:
         if not table.deferred:
-            model = self._model()
-            inspect = self._inspector(model.family, table, model.n_components)
-            device = self._device(model.family, table)
-            self.labels_ = outputs.map_rows(outputs.LABELS, model, table, inspect, device)
+            self.labels_ = self._mapped(outputs.LABELS, table, self._model())
             self.n_passes_ += 1
 
     def transform(self, X: Any) -> Array:
@@ -117,17 +125,21 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _beta(self) -> float | None:
         return arguments.number_or_auto("beta", self.beta)
 
+    def _family(self, beta: float | None, variance: float = 1.0) -> Centres:
+        return _METRICS[arguments.choice("metric", self.metric, _METRICS)](beta, variance)
+
     def _seeding(self, header: Header) -> Seeding:
         k = arguments.integer("n_clusters", self.n_clusters, 1)
         n_init = arguments.integer("n_init", self.n_init, 1)
-        seeding = Seeding(Centres(self._beta()).for_columns(header), Equal(), k, "kmeans", n_init)
+        family = self._family(self._beta()).for_columns(header)
+        seeding = Seeding(family, Equal(), k, "kmeans", n_init)
         if isinstance(self.init, str):
             return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
         centres = read_array("init", self.init, (k, len(header.names)))
-        return replace(seeding, fields={"centres": centres})
+        return replace(seeding, fields={"centres": family.coordinates(centres, centres)})
 
     def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
-        family = Centres(self.beta_) if self._beta() is None else seeding.family
+        family = self._family(self.beta_) if self._beta() is None else seeding.family
         return replace(super()._resumed(seeding, n_columns), family=family)
 
     def _keep(self, run: Run) -> None:
@@ -135,13 +147,17 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         family, summary = run.model.family, run.summary
         assert isinstance(family, Centres)
         assert summary is not None
-        self.cluster_centers_, self.counts_ = run.model.params.centres, summary.counts
-        self.beta_, self.free_energy_ = family.temperature, -summary.score
+        self.counts_, self.free_energy_ = summary.counts, -summary.score
         self.inertia_ = family.inertia(run.model.params, summary.stats)
 
+    def _keep_model(self, model: Model) -> None:
+        self.cluster_centers_, self.beta_ = model.params.centres, model.family.temperature
+
     def _model(self) -> Model:
-        weights = Equal().maximize(np.ones(len(self.cluster_centers_)))
-        return Model(Centres(self.beta_), CentresParams(self.cluster_centers_), Equal(), weights)
+        k, d = self.cluster_centers_.shape
+        spread = self.inertia_ / self.counts_.sum() / d if hasattr(self, "counts_") else 0
+        family = self._family(self.beta_, spread if 0 < spread < np.inf else 1.0)
+        return Model(family, CentresParams(self.cluster_centers_), Equal(), np.full(k, 1 / k))
 
     @property
     def _n_features_out(self) -> int:

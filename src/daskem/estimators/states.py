@@ -12,7 +12,17 @@ from typing import Any
 import numpy as np
 
 from daskem import errors, priors
-from daskem.em import acceleration, backtracking, drawn, model, preview, textbook, together, weights
+from daskem.em import (
+    acceleration,
+    backtracking,
+    drawn,
+    model,
+    percentiles,
+    preview,
+    textbook,
+    together,
+    weights,
+)
 from daskem.engine import draw, sampling, survey
 from daskem.errors import CheckpointError
 from daskem.estimators import candidates, criteria, fitting
@@ -26,7 +36,7 @@ _STATES = (
     *(model.Model, Summary, acceleration.Trail, backtracking.Retreat, preview.Preview),
     *(drawn.Drawn, draw.Draw, draw.Lottery, sampling.Drawing, sampling.Scouting, survey.Census),
     *(statistics.Sums, statistics.Joined, statistics.Several),
-    *(moments.Moments, moments.Pooled, sample.Ranges, categorical.Seen),
+    *(moments.Moments, moments.Pooled, sample.Ranges, categorical.Seen, percentiles.Sketch),
 )
 
 

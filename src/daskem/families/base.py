@@ -249,6 +249,10 @@ class Family(ABC, Generic[Params, Stats]):
         joint = self.log_density(params, rows) + namespace(rows).asarray(log_weights)
         return softmax(joint, self.temperature)
 
+    def _of_partition(self, sample: Sample) -> Params | None:
+        """As `initial`, if it can do without a (rows, K) array."""
+        return None
+
     def _contending(self, params: Params, log_weights: Array, rows: Array, m: int) -> Array:
         """As `log_density`, perhaps with −∞ where that changes neither a score nor the best m."""
         return self.log_density(params, rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
 from daskem.families.base import Family, Fixed, Summary, hold
@@ -19,6 +20,7 @@ from daskem.kernels.threads import once
 
 # Centres whose squared distance is under this share of β split their rows almost evenly.
 _MERGED = 0.01
+_ASIDE = 0.2  # standard deviations, from the centre whose cluster an empty one splits
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Centres(Family[CentresParams, Moments]):
         sums = Sums.of(rows, resp)
         return CentresParams(average(sums.total, sums.count))
 
+    def _of_partition(self, sample: Sample) -> CentresParams:
+        shares = sample.weights / np.bincount(sample.labels, sample.weights)[sample.labels]
+        members = csc_array((shares, sample.labels, np.arange(len(shares) + 1)))
+        return CentresParams(members @ sample.rows)
+
     def log_density(self, params: CentresParams, rows: Array) -> Array:
         if not has_gaps(rows):
             return backend(rows).evaluate(self._form(params), rows)
@@ -68,7 +75,10 @@ class Centres(Family[CentresParams, Moments]):
         return Moments.from_raw(normals.moments(to_host(rows), resp, 0 * resp))
 
     def maximize(self, params: CentresParams, stats: Moments, fixed: Fixed) -> CentresParams:
-        return CentresParams(hold("centres", stats.mean, params, fixed))
+        return CentresParams(_seeded_again(hold("centres", stats.mean, params, fixed), stats))
+
+    def sample(self, params: CentresParams, labels: Array, rng: np.random.Generator) -> Array:
+        return rng.normal(params.centres[labels], np.sqrt(self.variance))
 
     def summarize(
         self, params: CentresParams, log_weights: Array, rows: Array, weights: Array | None
@@ -96,6 +106,8 @@ class Centres(Family[CentresParams, Moments]):
         return replace(self, variance=float(sample.spread(survey).mean()) or 1.0)
 
     def diagnose(self, params: CentresParams, stats: Moments, columns: Sequence[str]) -> list[str]:
+        if self.temperature == 0:
+            return []
         centres = params.centres
         near = [
             (cdist(centres[tile], centres, "sqeuclidean") < _MERGED * self.temperature).sum(axis=1)
@@ -113,3 +125,18 @@ class Centres(Family[CentresParams, Moments]):
 def _form(params: CentresParams, resolution: float) -> Quadratic:
     centres = params.centres
     return Quadratic(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)
+
+
+def _seeded_again(centres: Array, stats: Moments) -> Array:
+    """Move each empty centre to beside that of a cluster of high inertia, and so split it."""
+    if not len(empty := np.flatnonzero(stats.count <= 0)):
+        return centres
+    inertias = stats.scatter.sum(axis=1)
+    donors = np.argsort(-inertias, kind="stable")[: len(empty)]
+    own = stats.take(donors)
+    spread = inertias[donors] > 1e-24 * own.count * (own.mean**2).sum(axis=1)
+    ways = np.random.default_rng(0).standard_normal(own.mean.shape)
+    steps = _ASIDE * np.sqrt(np.abs(own.variances)) * ways / np.linalg.norm(ways, axis=1)[:, None]
+    centres = centres.copy()
+    centres[empty[spread]] = (own.mean + steps)[spread]
+    return centres

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem.families.statistics import Statistics, Sums, average
 from daskem.kernels import RawMoments, backend
-from daskem.kernels.arrays import Array, beside
+from daskem.kernels.arrays import Array, beside, has_gaps
 from daskem.kernels.threads import in_turn
 
 _MOST_BETWEEN = 1e4  # times the variance within components, for it to be found by subtraction
@@ -148,6 +148,17 @@ class Pooled(Moments):
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         return cls.like(super().concat(parts))
+
+
+def column_moments(values: Array, resp: Array) -> Moments:
+    """Return the moments of each of m columns' observed values, as m·K components of one column."""
+    if not has_gaps(values):
+        found = Moments.of(values, resp, diagonal=True)
+        count = np.tile(found.count, values.shape[1])
+        return Moments(count, found.mean.T.reshape(-1, 1), found.scatter.T.reshape(-1, 1))
+    seen = ~np.isnan(values)
+    pairs = zip(values.T, seen.T, strict=True)
+    return Moments.concat([Moments.of(v[own, None], resp[own], True) for v, own in pairs])
 
 
 def diagonals(matrices: Array) -> Array:

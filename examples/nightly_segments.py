@@ -1,0 +1,36 @@
+"""Segment customers night after night, with stable numbers, anomaly flags and a check for drift."""
+
+import json
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pandas as pd
+
+scratch, rng, n = tempfile.TemporaryDirectory(), np.random.default_rng(0), 20_000
+MIXED = "--family gaussian:age --family poisson:visits --family categorical:plan --unseen missing"
+
+
+def daskem(command):
+    words = [sys.executable, "-m", "daskem", *command.split(), "--json", "--quiet"]
+    report = json.loads(subprocess.run(words, cwd=scratch.name, stdout=subprocess.PIPE).stdout)
+    return report if report["exit_code"] in (0, 5) else sys.exit(report["error"])
+
+
+for night, shares in enumerate([[0.5, 0.3, 0.2], [0.49, 0.3, 0.21], [0.2, 0.3, 0.5]]):
+    kind = rng.choice(3, n, p=shares)
+    table = pd.DataFrame({"id": range(n), "night": night, "age": rng.normal(24 + 17 * kind, 4)})
+    table["visits"] = rng.poisson(np.array([9, 2, 5])[kind] + 60 * (table.id < 5))  # five bots
+    table["plan"] = np.array(["free", "basic", "gold"])[(kind + (rng.random(n) < 0.2)) % 3]
+    table.age = table.age.mask(rng.random(n) < 0.1)
+    table.to_parquet(f"{scratch.name}/customers", partition_cols=["night"])
+    data = f"customers --filter night={night}"
+    if night and daskem(f"score model.npz {data} --fail-on-drift")["exit_code"] == 5:
+        print(f"Night {night}: the data has drifted, so the model stays as it is")
+        continue
+    start = "--init model.npz" if night else f"-k 3 {MIXED} --seed 0"
+    fit = daskem(f"fit {data} {start} --out model.npz")
+    daskem(f"predict model.npz {data} --keys id --anomaly-rate 0.0005 --out {night}.parquet")
+    flagged = pd.read_parquet(f"{scratch.name}/{night}.parquet").query("anomaly").id.tolist()
+    print(f"Night {night}: ages {[round(means[0]) for means in fit['means']]}, flagged {flagged}")

@@ -1,0 +1,139 @@
+"""Everything about each row from one read, in the kind of container that the rows came in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from daskem.em.model import Model
+from daskem.em.percentiles import Quantiles, completed
+from daskem.engine.outputs import Mapper, Output
+from daskem.engine.preparation import Preparer
+from daskem.engine.streaming import in_order
+from daskem.engine.tables import as_table
+from daskem.errors import DataError
+from daskem.io.places import Location, Place
+from daskem.io.rows import Rows
+from daskem.io.writers import check_output, check_suffix, is_output, write_rows
+from daskem.kernels import backend
+from daskem.kernels.arrays import Array, beside, namespace, to_host
+from daskem.kernels.leaders import softmax
+
+_DIMS = {"top_labels": "rank", "top_probabilities": "rank", "probabilities": "component"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which results are wanted. They travel side by side in one array."""
+
+    top: int
+    n_probabilities: int
+    quantiles: Quantiles | None
+    anomaly_rate: float | None
+
+    @property
+    def output(self) -> Output:
+        width = 2 + (self.quantiles is not None) + 2 * self.top + self.n_probabilities
+        return Output("assign", self._packed, np.float64, (width,))
+
+    @property
+    def headings(self) -> dict[str, list[str]]:
+        """What a table calls the columns of each result that has several."""
+        ranks = range(1, self.top + 1)
+        return {
+            "top_labels": [f"top_label_{rank}" for rank in ranks],
+            "top_probabilities": [f"top_probability_{rank}" for rank in ranks],
+            "probabilities": [f"probability_{k}" for k in range(self.n_probabilities)],
+        }
+
+    def _packed(self, model: Model, rows: Array) -> tuple[Array, Array]:
+        xp, m, temperature = namespace(rows), max(self.top, 1), model.family.temperature
+        if self.n_probabilities:
+            joint = model.joint(rows)
+            found = backend(joint).leaders(joint, np.zeros(model.n_components), m, temperature)
+        else:
+            found = model.leaders(rows, m)
+        columns = [found.labels[:, 0], found.scores]
+        with np.errstate(all="ignore"):  # of a row that is about to be refused
+            if self.quantiles is not None:
+                scores = completed(model, to_host(found.scores), rows)
+                columns.append(beside(rows, 100 * self.quantiles.shares(scores)))
+            if self.top and temperature:
+                columns += (
+                    found.labels,
+                    xp.exp((found.joints - found.scores[:, None]) / temperature),
+                )
+            elif self.top:
+                columns += found.labels, xp.broadcast_to(xp.eye(1, m), found.labels.shape)
+        if self.n_probabilities:
+            columns.append(softmax(joint, temperature)[1])
+        return found.scores, xp.column_stack(columns)
+
+    def unpacked(self, packed: Array) -> dict[str, Array]:
+        found = {"label": _whole(packed[:, 0]), "log_density": packed[:, 1]}
+        if self.quantiles is not None:
+            found["percentile"] = packed[:, 2]
+        if self.anomaly_rate is not None:
+            found["anomaly"] = packed[:, 2] < 100 * self.anomaly_rate
+        rest = packed[:, 2 + (self.quantiles is not None) :]
+        if self.top:
+            found["top_labels"] = _whole(rest[:, : self.top])
+            found["top_probabilities"] = rest[:, self.top : 2 * self.top]
+        if self.n_probabilities:
+            found["probabilities"] = rest[:, 2 * self.top :]
+        return found
+
+    def frame(self, packed: Array, index: pd.Index) -> pd.DataFrame:
+        columns, headings = {}, self.headings
+        for name, values in self.unpacked(to_host(packed)).items():
+            own = values.T if name in headings else [values]
+            columns |= dict(zip(headings.get(name, [name]), own, strict=True))
+        return pd.DataFrame(columns, index)
+
+    def dataset(self, packed: Array, cube: Any) -> Any:
+        import xarray as xr
+
+        found = self.unpacked(packed).items()
+        dims = {name: [_DIMS[name]] if name in _DIMS else [] for name, _ in found}
+        return xr.Dataset({name: cube.labelled(v, name, dims[name]) for name, v in found})
+
+
+def _whole(labels: Array) -> Array:
+    return np.where(np.isnan(labels), -1, labels).astype(np.int64)
+
+
+def of_partition(part: pd.DataFrame, request: Request, prepare: Preparer, mapper: Mapper) -> Any:
+    try:
+        rows = as_table(part).rows
+        packed = mapper.rows(prepare.rows(rows, 0) if prepare.steps else rows, 0)
+    except DataError as error:
+        place = f"In the partition that starts at the index {part.index[0]!r}, counting from there"
+        raise DataError(f"{place}: {error}") from None
+    return request.frame(packed, part.index)
+
+
+class Assignment(dict[str, Array]):
+    """Results by name. Lazy ones share their read when they are computed or saved together."""
+
+    def __init__(self, request: Request, packed: Array) -> None:
+        super().__init__(request.unpacked(packed))
+        self._request, self._packed = request, packed
+
+    def compute(self) -> "Assignment":
+        """Return them all in memory."""
+        return Assignment(self._request, da.compute(self._packed)[0])
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write them all to a `.zarr`, `.parquet` or `.csv`, as `daskem predict` does."""
+        check_suffix(place := Place.of(path))
+        check_output(place, overwrite, is_output, [])
+        packed = self._packed if isinstance(self._packed, da.Array) else to_host(self._packed)
+        packed = da.asarray(packed)
+        packed = packed.copy().compute_chunk_sizes() if np.isnan(packed.shape[0]) else packed
+        write_rows(place, Rows(self._batches(packed), len(packed), self._request.headings))
+
+    def _batches(self, packed: Array) -> Iterator[dict[str, Array]]:
+        return (self._request.unpacked(to_host(block)) for (block,) in in_order(packed))

@@ -1,0 +1,95 @@
+"""How a model compares with an earlier one, and new rows with those of its training."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskem.em.matching import Side, matches
+from daskem.kernels.arrays import Array
+
+_SAME, _IN_PLACE = 0.01, 0.8  # overlaps, of normals about 4 and 0.8 standard deviations apart
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """What `align_to` found. Numbers are the model's new ones, unless they are the reference's.
+
+    Attributes
+    ----------
+    order : array, (K,)
+        The number that each component had before.
+    overlap : array, (K,)
+        With its counterpart: near 1 if they are equal, 0.3 at two standard deviations apart, and 0
+        for a new component.
+    moved : list
+        Components whose overlap is under 0.8.
+    new : list
+        Those with no counterpart, or an overlap under 0.01. They take any vanished ones' numbers.
+    vanished : list
+        The reference's components that have no counterpart.
+    renumbered : dict
+        From the reference's numbers of K and over, which a smaller model cannot keep, to its own.
+    """
+
+    order: Array
+    overlap: Array
+    moved: list[int]
+    new: list[int]
+    vanished: list[int]
+    renumbered: dict[int, int]
+
+    @classmethod
+    def of(cls, own: Side, reference: Side) -> "Alignment":
+        places, partners, overlaps = matches(own, reference)
+        order, fits = np.full(own.k, -1), partners < own.k
+        order[partners[fits]] = places[fits]
+        order[order < 0] = np.setdiff1d(np.arange(own.k), order)
+        numbers, same, overlap = np.argsort(order)[places], overlaps >= _SAME, np.zeros(own.k)
+        overlap[numbers[same]] = overlaps[same]
+        lost = same & ~fits
+        return cls(
+            order,
+            overlap,
+            np.flatnonzero((overlap > 0) & (overlap < _IN_PLACE)).tolist(),
+            np.flatnonzero(overlap == 0).tolist(),
+            np.setdiff1d(np.arange(reference.k), partners[same]).tolist(),
+            dict(zip(partners[lost].tolist(), numbers[lost].tolist(), strict=True)),
+        )
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What `drift` found. A shift is 0 for rows like those of the training, and at most 1.
+
+    Attributes
+    ----------
+    score, training_score : float
+        The mean log-density.
+    score_shift : float
+        The largest difference in the share of the rows that lie below a log-density. Unlike the
+        mean, it has no unit, and a few outliers cannot move it.
+    shares, training_shares : array, (K,)
+    share_shift : float
+        The share of the rows that would have to change their component.
+    reasons : list of str
+        One for each shift that is beyond both its limit and chance.
+    drifted : bool
+    """
+
+    score: float
+    training_score: float
+    score_shift: float
+    shares: Array
+    training_shares: Array
+    share_shift: float
+    reasons: list[str]
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.reasons)
+
+
+def beyond_chance(shares: Array, n_rows: float) -> tuple[float, float]:
+    """Return the shifts of score and share that so many usual rows pass once in 1,000 times."""
+    usual = 0.4 * np.sqrt(np.abs(shares * (1 - shares))).sum()
+    return 1.95 / n_rows**0.5, float(usual + 1.6) / n_rows**0.5

@@ -1,0 +1,161 @@
+"""What every estimator does with its model: predict, score and save."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from daskem.em.model import Model
+from daskem.engine import outputs
+from daskem.engine.checks import MISSING, Inspector
+from daskem.engine.cuda import Cuda
+from daskem.engine.devices import Device
+from daskem.engine.passes import EStep
+from daskem.engine.preparation import header_after, prepared
+from daskem.engine.reduction import open_dataset
+from daskem.engine.schedulers import active_scheduler
+from daskem.engine.sharing import Kernel, shared_pass
+from daskem.engine.survey import NO_ROWS
+from daskem.engine.tables import Table
+from daskem.errors import DataError
+from daskem.estimators import arguments, records
+from daskem.estimators.inputs import opened, table_to_match
+from daskem.families.base import Family
+from daskem.families.header import Header
+from daskem.families.steps import Step
+from daskem.io.archive import MODEL, write_archive
+from daskem.io.places import Location, Place
+from daskem.io.sheet import Sheet
+from daskem.kernels.arrays import Array
+
+_DEVICES = {device.name: device for device in (Device(), Cuda())}
+
+
+class Predictor(BaseEstimator, ABC):
+    missing: str
+    device: str
+    preprocess: Any
+    feature_dims: Any
+
+    @abstractmethod
+    def _model(self) -> Model:
+        """Rebuild the model from the fitted attributes, which are the estimator's only state."""
+
+    @abstractmethod
+    def _keep_model(self, model: Model) -> None:
+        """Undo `_model`."""
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's most responsible component, (n_rows,). Lazy if X is.
+
+        A row that does not count, because of its missing values, gets −1.
+        """
+        return self._map(outputs.LABELS, X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the responsibilities, (n_rows, K). Lazy if X is."""
+        return self._map(outputs.PROBABILITIES, X)
+
+    def score_samples(self, X: Any) -> Array:
+        """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
+        return self._map(outputs.SCORES, X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the weighted mean of `score_samples`, in one pass."""
+        summary = self._total(self._table(X, sample_weight), self._model())
+        return float(summary.score / summary.weight)
+
+    def save(self, path: Location) -> None:
+        """Write the settings and the fit to one `.npz` file, atomically. `daskem.load` reads it."""
+        check_is_fitted(self)
+        write_archive(Place.of(path), MODEL, records.of_estimator(self))
+
+    def _steps(self) -> list[Step]:
+        return getattr(self, "preprocess_", [])
+
+    def _n_inputs(self) -> int:
+        return self.n_features_in_ if self._steps() else self._n_columns()
+
+    def _n_columns(self) -> int:
+        """Return how many the model has, after any preprocessing."""
+        return len(header_after(self._steps(), Header(tuple(range(self.n_features_in_)))).names)
+
+    def _inspector(
+        self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
+    ) -> Inspector:
+        return Inspector(family, table.columns, missing or self._missing(), k, table.where)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def _device(self, family: Family[Any, Any], table: Table) -> Device:
+        name = arguments.choice("device", self.device, ("auto", *_DEVICES))
+        device = _DEVICES[table.device if name == "auto" else name]
+        device.check(family, table.n_columns, active_scheduler())
+        return device
+
+    def _missing(self) -> str:
+        return str(arguments.choice("missing", self.missing, MISSING))
+
+    def _table(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
+        return self._prepared(self._given(X, {"sample_weight": sample_weight, "labels": labels}))
+
+    def _given(self, X: Any, extras: Mapping[str, Any], width: int = 1) -> Table:
+        """Check that X has the columns of the fit."""
+        check_is_fitted(self)
+        table = table_to_match(X := opened(X), extras, self, width)
+        remedy = "Pass the columns that the model was fitted to, in the same order."
+        if isinstance(X, Sheet):
+            names = getattr(self, "feature_names_in_", range(table.n_columns))
+            return replace(table, header=replace(table.header, names=tuple(names)))
+        if table.cube and table.n_columns != (d := self._n_inputs()):
+            raise DataError(f"X has {table.n_columns} features, but the model has {d}. {remedy}")
+        if not table.cube:
+            header = getattr(X, "_meta", X) if table.names else np.empty((0, table.n_columns))
+            try:
+                validate_data(self, header, reset=False, skip_check_array=True)
+            except ValueError as error:
+                raise DataError(f"{error} {remedy}") from None
+        self._model().family.for_columns(header_after(self._steps(), table.header))
+        return table
+
+    def _prepared(self, table: Table) -> Table:
+        return prepared(table, self._steps(), self._missing())
+
+    def _map(
+        self, output: outputs.Output, X: Any, model: Model | None = None, missing: str = ""
+    ) -> Array:
+        check_is_fitted(self)
+        model = model or self._model()
+        table = self._prepared(self._given(X, {}, math.prod(output.width(model))))
+        values = self._mapped(output, table, model, missing)
+        return table.cube.labelled(values, output.name, output.dims) if table.cube else values
+
+    def _mapped(
+        self, output: outputs.Output, table: Table, model: Model, missing: str = ""
+    ) -> Array:
+        inspect = self._inspector(model.family, table, model.n_components, missing)
+        return outputs.map_rows(output, model, table, inspect, self._device(model.family, table))
+
+    def _total(self, table: Table, model: Model, kernel: Callable[..., Any] = EStep) -> Any:
+        """Reduce a table with a kernel of one model."""
+        return self._totals(table, model, lambda inspect: [kernel([model], inspect)])[1]
+
+    def _totals(
+        self, table: Table, model: Model, kernels: Callable[[Inspector], Sequence[Kernel]]
+    ) -> list[Any]:
+        """Return the number of rows, and then each kernel's sum, from one read."""
+        work = arguments.check_size(model.family, model.n_components, table.n_columns)
+        inspect = self._inspector(model.family, table, model.n_components)
+        with open_dataset(table, work, False, self._device(model.family, table)) as data:
+            totals = [each.parts[0] for each in shared_pass(data, kernels(inspect), label="score")]
+        if totals[0] is None:
+            raise DataError(NO_ROWS)
+        return [data.n_rows, *totals]
