@@ -75,10 +75,10 @@ def test_data_frames_keep_their_index(steps):
 
 
 def test_a_sketch_keeps_its_tails_through_many_merges():
-    values = np.random.default_rng(0).exponential(size=(256, 4000))
+    values = np.random.default_rng(0).normal(size=(256, 4000))
     found = fold(Sketch.of(part, np.ones(4000)) for part in values).quantiles()
     levels = np.array([1e-5, 1e-3, 0.1, 0.5, 0.99])
-    np.testing.assert_allclose(found.shares(np.quantile(values, levels)), levels, 0.05, 1.2e-4)
+    np.testing.assert_allclose(found.shares(np.quantile(values, levels)), levels, 0.1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -52,7 +52,7 @@ class Quantiles:
         """Return the share of the rows that score no higher."""
         low, high = np.interp([0.25, 0.75], self.levels, self.values)
         # Rows of counts or levels tie, and rounding must not put one below all of its equals.
-        scores = scores + 1e-4 * (high - low) + 1e-6 * np.abs(scores)
+        scores = scores + 1e-5 * (high - low) + 1e-6 * np.abs(scores)
         return np.interp(scores, self.values, self.levels, left=0.0, right=1.0)
 
     def distance(self, other: Self) -> float:

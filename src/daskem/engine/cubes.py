@@ -115,7 +115,7 @@ class Cube:
         elif variable.chunks:
             array = variable.data.rechunk(tuple(wanted.values()))
         else:  # a name saves hashing the values, and a variable of an open file stays unread
-            array = variable.chunk(wanted, name=fresh_name("cube")).data
+            array = variable.to_base_variable().chunk(wanted, name=fresh_name("cube")).data
         order = [*self.grid.dims, *features]
         array = array.transpose([variable.dims.index(dim) for dim in order if dim in variable.dims])
         return array[tuple(slice(None) if dim in variable.dims else None for dim in order)]
@@ -175,10 +175,10 @@ def cube_table(X: Any, layout: Layout, extras: Mapping[str, Any], width: int = 1
 
 
 def _unless_masked(weights: Array, rows: Array) -> Array:
-    """Areas and volumes are often masked where the data are."""
+    """Areas and volumes are often masked where the data are. Such rows count nowhere anyway."""
     if (blank := np.isnan(weights)).any():
         blank[blank] = np.isnan(rows[blank]).all(axis=1)
-    return np.where(blank, 0, weights)
+    return np.where(blank, 1, weights)
 
 
 def _own(X: Any, name: str | None) -> Any:

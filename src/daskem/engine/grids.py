@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
@@ -73,7 +73,7 @@ class Grid:
         values, ends = values.rechunk((self.sizes, *rest)), (0,) * len(rest)
         graph: Graph = {}
         for i, (place, shape) in enumerate(self._blocks):
-            key = (name, *place, *ends)
+            key: Any = (name, *place, *ends)
             graph[key] = Task(key, np.reshape, TaskRef((values.name, i, *ends)), shape + rest)
         return _array(name, graph, [values], self.chunks + values.chunks[1:], values.dtype)
 
@@ -88,7 +88,7 @@ def _flat(shape: tuple[int, ...], dtype: np.dtype, *blocks: Array) -> Array:
 
 
 def _array(
-    name: str, graph: Graph, sources: Sequence[da.Array], chunks: Array, dtype: np.dtype
+    name: str, graph: Graph, sources: Sequence[Array], chunks: Array, dtype: np.dtype
 ) -> da.Array:
     whole = HighLevelGraph.from_collections(name, graph, sources)
     return da.Array(whole, name, chunks, meta=np.empty((0,) * len(chunks), dtype))

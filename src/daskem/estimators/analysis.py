@@ -259,7 +259,7 @@ class Analyst(Predictor):
                 "fixed holds components by their numbers, which would change. Set it to None first."
             )
         self._keep_model(renumbered(side, order))
-        fitted = vars(self)
+        fitted = self.__dict__
         if "statistics_" in fitted:
             fitted["statistics_"] = statistics_in(order, fitted["statistics_"])
         if "counts_" in fitted:

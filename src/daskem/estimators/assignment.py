@@ -87,7 +87,7 @@ class Request:
         return found
 
     def frame(self, packed: Array, index: pd.Index) -> pd.DataFrame:
-        columns, headings = {}, self.headings
+        columns, headings = dict[str, Array](), self.headings
         for name, values in self.unpacked(to_host(packed)).items():
             own = values.T if name in headings else [values]
             columns |= dict(zip(headings.get(name, [name]), own, strict=True))

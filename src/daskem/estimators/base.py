@@ -187,7 +187,9 @@ class EMEstimator(Analyst):
             **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
         }
         for name, value in optional.items():
-            vars(self).pop(name, None) if value is None else setattr(self, name, value)
+            self.__dict__.pop(name, None)
+            if value is not None:
+                setattr(self, name, value)
         self.n_passes_ = n_passes + table.n_passes
         self.seed_, self.converged_ = fit.seed, run.converged
         self.n_rows_ = self.n_incomplete_ = self.n_omitted_ = 0

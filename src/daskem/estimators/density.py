@@ -57,8 +57,8 @@ class DensityEstimator(OnlineEstimator):
         check_is_fitted(self)
         return generate(
             self._density(),
-            arguments.integer("n_samples", n_samples, 1),
             self._steps(),
+            arguments.integer("n_samples", n_samples, 1),
             self._n_inputs(),
             arguments.seed(self.random_state),
             None if chunks is None else arguments.integer("chunks", chunks, 1),

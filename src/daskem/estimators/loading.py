@@ -15,6 +15,8 @@ from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
 from daskem.families.bounds import check_setting, read_array
+from daskem.families.composite import Composite
+from daskem.families.elliptical import Elliptical
 from daskem.families.header import Header
 from daskem.families.moments import Pooled
 from daskem.families.statistics import Statistics
@@ -61,6 +63,7 @@ def _check(estimator: EMEstimator) -> None:
     k, stored = model.n_components - family.n_extra, family.fields(model.params)
     family.for_columns(_checked_header(estimator, d))
     _check_scores(vars(estimator))
+    _check_spreads(family, d)
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
     check_setting("beta_", family.temperature, 0)
     free = {name: family.read_field(name, stored[name], name, k, d) for name in family.shapes(k, d)}
@@ -79,7 +82,7 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
         getattr(estimator, "feature_names_in_", None),
     )
     if not steps and d != n_columns:
-        raise ValueError(f"n_features_in_ is not {n_columns}")
+        raise ValueError(f"its parameters' shape has {n_columns} columns, and not {d}")
     if names is not None and (names.shape != (d,) or {*map(type, names)} != {str}):
         raise ValueError(f"its parameters' shape has {d} columns, and its names do not match")
     if layout := getattr(estimator, "feature_layout_", None):
@@ -93,6 +96,14 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
     if len(header.names) != n_columns:
         raise ValueError(f"its preprocessing does not give {n_columns} columns")
     return header
+
+
+def _check_spreads(family: Any, n_columns: int) -> None:
+    if isinstance(family, Elliptical) and family.spread is not None:
+        _check_like("spread", family.spread, np.zeros(n_columns))
+    if isinstance(family, Composite):
+        for member, width in zip(family.members.values(), family._widths(n_columns), strict=True):
+            _check_spreads(member, width)
 
 
 def _check_scores(fitted: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -35,7 +35,7 @@ class Centres(Family[CentresParams, Moments]):
 
     params_type = CentresParams
     centre_field = "centres"
-    devices = ("cpu", "cuda")
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
     marginalizes = True
     takes_any_type = True
 
