@@ -42,6 +42,7 @@ def _some_rows(points: Array, k: int, seed: int) -> Array | None:
 def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) -> Array:
     some, n_pairs = _some_rows(points, k, seed), len(weights) * k
     max_iter = 10 if n_pairs > _KMEANS_PAIRS else 50 if points.size * k < _KMEANS_WORK / 2 else 20
+    max_iter = 3 if n_pairs > _KMEANS_PAIRS and len(weights) < 15 * k else max_iter
     work = k * (points.size if some is None else points.size * len(some) / len(weights))
     many = k >= _MANY_CENTRES and work >= _BATCHED_WORK and not is_sparse(points)
     points = _narrowed(points) if many else points

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -53,3 +53,9 @@ class Device:
 
     def put(self, chunk: Chunk) -> Chunk:
         return chunk.moved(self.move)
+
+    def ready(self, leaf: Chunk) -> Chunk:
+        """As `put`, for one kernel call. NumPy scans float16 more slowly than it widens it."""
+        leaf = self.put(leaf)
+        narrow = self.name == "cpu" and leaf.rows.dtype == np.float16
+        return replace(leaf, rows=leaf.rows.astype(np.float32)) if narrow else leaf

@@ -110,7 +110,7 @@ class Mapper:
         whole = Chunk(plain(block), None, first_row, words=words_of(block))
         spans = even_spans(len(out), self.leaf_rows) if len(out) else []
         with self.device.working(), remembering({}):
-            for leaf in self.device.ahead(self.device.put(whole.leaf(*span)) for span in spans):
+            for leaf in self.device.ahead(self.device.ready(whole.leaf(*span)) for span in spans):
                 self.inspect(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]
                 for tile in tiles(leaf.rows, max(self.model.n_components, math.prod(self.width))):

@@ -121,7 +121,7 @@ def run(job: Job, chunks: Iterable[Chunk], leaves: slice) -> Tally:
         if job.hashing and not leaves.start:
             digests.append(chunk.digest())
         for span in even_spans(len(chunk.rows), job.leaf_rows)[leaves]:
-            yield chunk.first_row, job.device.put(chunk.leaf(*span))
+            yield chunk.first_row, job.device.ready(chunk.leaf(*span))
 
     def apply(chunk_id: int, leaf: Chunk) -> tuple[int, Any]:
         job.gate.report(len(leaf.rows))

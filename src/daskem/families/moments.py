@@ -34,7 +34,7 @@ class Moments(Statistics):
     def _square(cls, vectors: Array, weights: Array, like: Array) -> Array:
         """w·v·vᵀ for each scatter, or its diagonal if `like` is, and exactly symmetric."""
         scaled = vectors * np.sqrt(np.abs(weights))[..., None]
-        return scaled * scaled if like.ndim == 2 else cls._outer(scaled)
+        return np.square(scaled, out=scaled) if like.ndim == 2 else cls._outer(scaled)
 
     @classmethod
     def of(cls, rows: Array, resp: Array, diagonal: bool) -> Self:
@@ -57,7 +57,7 @@ class Moments(Statistics):
             shift = average(raw.first, raw.count)
             scatter = cls._square(shift, raw.count, raw.second)
             np.subtract(cls.grouped(raw.second), scatter, out=scatter)
-            return cls(raw.count, raw.centres + shift, scatter)
+            return cls(raw.count, np.add(raw.centres, shift, out=shift), scatter)
 
     @property
     def variances(self) -> Array:
@@ -80,7 +80,8 @@ class Moments(Statistics):
             scatter = self._square(gap, self.count * share, self.scatter)
             scatter += self.scatter
             scatter += other.scatter
-            return type(self)(count, base + gap * share[:, None], scatter)
+            base += np.multiply(gap, share[:, None], out=gap)
+            return type(self)(count, base, scatter)
 
     def __rmul__(self, weight: float) -> Self:
         return type(self)(weight * self.count, self.mean, weight * self.scatter)
