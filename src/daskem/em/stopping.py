@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 _SHORTEST = 6  # iterations in a stretch
+_WIDE = 64  # columns, past which a gain is judged by the cell and not by the row
 
 
 class StoppingRule(Protocol):
@@ -55,9 +56,10 @@ class Levelled:
     most_rows: float = math.inf  # a sample is as noisy as its rows, whatever their weights
 
     @classmethod
-    def of(cls, n_parameters: int) -> Self:
+    def of(cls, n_parameters: int, n_columns: int) -> Self:
         """A small model is held to more digits: one plateau can hide all that it has to gain."""
-        return cls(n_parameters * min(0.001 * math.sqrt(n_parameters), 0.02), most=0.01)
+        total = n_parameters * min(0.001 * math.sqrt(n_parameters), 0.02)
+        return cls(total, most=0.01 * max(n_columns / _WIDE, 1))
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float

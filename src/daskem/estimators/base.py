@@ -139,7 +139,7 @@ class EMEstimator(Analyst):
         max_iter = arguments.integer("max_iter", self.max_iter, 0)
         accelerate = arguments.flag("accelerate", self.accelerate)
         tol = arguments.number_or_auto("tol", self.tol)
-        stop = Levelled.of(size.n_parameters) if tol is None else self._numeric_tol(tol)
+        stop = Levelled.of(size.n_parameters, d) if tol is None else self._numeric_tol(tol)
         plain = Textbook(stop, max_iter, int(tol is not None and not accelerate))
         climb = Climb(plain, accelerate and size.n_parameters <= MOST_ACCELERATED)
         searches = arguments.flag("search", self.search) and not seeding.given(d)
