@@ -27,6 +27,7 @@ from daskem.errors import DataError
 Value = TypeVar("Value")
 
 _FAN_IN = 8  # a power of two, so that merging tasks are subtrees too
+_BULKY = 1 << 20  # work for a row, from which sums are too large to wait in eights
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Dataset:
     _leaf_rows: int
     _on_rows: Callable[[int], None] | None
     watch: Watch
+    _fan_in: int
 
     @property
     def n_rows(self) -> int:
@@ -69,7 +71,7 @@ class Dataset:
 
         def merged(refs: list[TaskRef]) -> TaskRef:
             while len(refs) > 1:
-                refs = [add(merger, tasks.merge, *batch) for batch in batched(refs, _FAN_IN)]
+                refs = [add(merger, tasks.merge, *batch) for batch in batched(refs, self._fan_in)]
             return refs[0]
 
         def summed(tree: Subtree) -> TaskRef:
@@ -112,6 +114,9 @@ def open_dataset(
         watch = Watch([part.first_row + part.shape[0] for part in parts], plan.streamed)
         replan = planner if scheduler.remote else None  # a cluster may grow
         del source, parts, planner  # they may hold a copy of rows that had to be counted
-        yield Dataset(sizes, n_passes, scheduler, plan, replan, device, leaf_rows, on_rows, watch)
+        fan_in = _FAN_IN if row_work < _BULKY else 2
+        yield Dataset(
+            sizes, n_passes, scheduler, plan, replan, device, leaf_rows, on_rows, watch, fan_in
+        )
     finally:
         scheduler.release()
