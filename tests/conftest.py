@@ -1,3 +1,4 @@
+import os
 import signal
 from functools import cache
 
@@ -51,3 +52,21 @@ def client(cluster):
     with Client(cluster, set_as_default=False) as client:
         client.wait_for_workers(2)
         yield client
+
+
+@pytest.fixture
+def s3():
+    """A real S3 server, and the environment that leads to it."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    fs = s3fs.S3FileSystem(
+        endpoint_url=url, key="test", secret="hush-hush", use_listings_cache=False
+    )
+    fs.mkdir("bucket")
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "hush-hush"}
+    yield fs, os.environ | keys | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
+    server.stop()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from daskem import errors, families, preprocessing, priors, testing
+    from daskem import plots as plots
     from daskem.estimators import (
         BayesianGaussianMixture,
         GaussianMixture,
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     )
 
 __version__ = "0.1.0"
+# `plots` is public too, but needs Matplotlib, and `import *` must work without that.
 __all__ = [
     "BayesianGaussianMixture",
     "GaussianMixture",
@@ -34,7 +36,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Workers and `daskem --help` import this package, and neither should pay for scikit-learn.
-    if name in ("errors", "families", "preprocessing", "priors", "testing"):
+    if name in ("errors", "families", "plots", "preprocessing", "priors", "testing"):
         return import_module(f"daskem.{name}")
     if name in __all__:
         return getattr(import_module("daskem.estimators"), name)

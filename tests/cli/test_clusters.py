@@ -1,5 +1,4 @@
 import json
-import os
 import socket
 from pathlib import Path
 
@@ -7,10 +6,8 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
-import s3fs
 import zarr
 from distributed import Client, LocalCluster, Security, get_task_stream
-from moto.server import ThreadedMotoServer
 
 import daskem
 from tests.cli.running import X, report_of, run, started
@@ -78,21 +75,6 @@ def test_a_worker_with_another_daskem_or_none(source, message):
                 worker.kill()
     assert error.startswith("The worker at tcp://127.0.0.1")
     assert message in error
-
-
-@pytest.fixture
-def s3():
-    """A real S3 server, and the environment that leads to it."""
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    fs = s3fs.S3FileSystem(
-        endpoint_url=url, key="test", secret="hush-hush", use_listings_cache=False
-    )
-    fs.mkdir("bucket")
-    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "hush-hush"}
-    yield fs, os.environ | keys | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
-    server.stop()
 
 
 @pytest.mark.slow

@@ -226,7 +226,7 @@ def test_input_that_changes_between_passes_stops_the_fit(tmp_path, monkeypatch):
         if n_passes == 2:
             rows[250_000, 1] += 1e-9
 
-    monkeypatch.setattr("daskem.display.progress.Display.show", meddle)
+    monkeypatch.setattr("daskem.display.monitor.Monitor.show", meddle)
     with pytest.raises(DataError, match="changed between two passes, in rows 200,000 to 299,999"):
         GaussianMixture(3, cache=False).fit(rows)
 
@@ -254,7 +254,7 @@ def test_an_interrupt_stops_the_tasks_and_keeps_the_best_model(
             main = threading.main_thread().ident
             threading.Timer(1, signal.pthread_kill, (main, signal.SIGINT)).start()
 
-    monkeypatch.setattr("daskem.display.progress.Display.show", interrupt_soon)
+    monkeypatch.setattr("daskem.display.monitor.Monitor.show", interrupt_soon)
     monkeypatch.setattr("daskem.engine.schedulers.Cluster.least_work", 1)
     with client.as_current() if remote else monkeypatch.context(), pytest.raises(KeyboardInterrupt):
         model.fit(rows)

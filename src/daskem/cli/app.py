@@ -206,6 +206,30 @@ def sample(
 
 @app.command()
 @spread
+def report(
+    model: ModelPath,
+    data: Annotated[
+        list[str] | None, Argument(metavar="[DATA]...", help="Rows to show behind the components.")
+    ] = None,
+    *,
+    out: Annotated[str, option("The HTML file to write.", "FILE")],
+    title: Annotated[str | None, option("The page's heading.", "TEXT")] = None,
+    weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    running: Running,
+    telling: Telling,
+) -> None:
+    """Write a model's table and plots to one HTML file that needs nothing else."""
+    with reporting(telling) as outcome:
+        from daskem.cli import applying
+
+        job = applying.Job(model, data or [], reading, running, outcome)
+        applying.report(job, out, overwrite, title, weights)
+
+
+@app.command()
+@spread
 def convert(
     data: DataPaths,
     *,

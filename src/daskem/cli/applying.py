@@ -1,4 +1,4 @@
-"""The commands that take a saved model: `predict`, `score`, `update` and `sample`."""
+"""The commands that take a saved model: `predict`, `score`, `report`, `update` and `sample`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from daskem.cli.clusters import connected
 from daskem.cli.data import open_data, report_columns, rows_writer
 from daskem.cli.options import Drifting, Reading, Results, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
-from daskem.cli.reports import columns_of, describe
 from daskem.cli.training import check_model_output, save
 from daskem.display.summary import print_model, print_score
 from daskem.engine import outputs
@@ -21,10 +20,12 @@ from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError, ModelFileError
 from daskem.estimators import SoftKMeans, arguments, load
 from daskem.estimators.inputs import matched
+from daskem.estimators.reports import columns_of, describe
 from daskem.io.columns import Fields, rebatched
 from daskem.io.places import Place
 from daskem.io.rows import Rows
 from daskem.io.sheet import Sheet
+from daskem.io.writers import check_output
 from daskem.kernels.arrays import Array
 
 _SAMPLE_CELLS = 1 << 21
@@ -109,6 +110,24 @@ def score(job: Job, weights: str | None, drifting: Drifting) -> None:
         )
     if drift.drifted and drifting.fail_on_drift:
         job.outcome.fail(5, f"The data has drifted. {' '.join(drift.reasons)}")
+
+
+def report(job: Job, out: str, overwrite: bool, title: str | None, weights: str | None) -> None:
+    try:
+        from daskem.plots import reporting
+    except ImportError as error:
+        raise ArgumentError(str(error)) from None
+    if (place := Place.of(out)).suffix not in (".html", ".htm"):
+        raise ArgumentError(f"--out must end in .html, but is {place}.")
+    if weights and not job.data:
+        raise ArgumentError("--weights names a column of DATA. Give that too.")
+    check_output(place, overwrite, reporting.is_report, map(Place.of, [job.model, *job.data]))
+    estimator, title = job.load(), title or Place.of(job.model).name
+    with connected(job.running):
+        sheet = job.open(estimator, weights) if job.data else None
+        reporting.report(estimator, out, sheet, sample_weight=weights, title=title)
+    job.outcome.report |= {"out": place.label}
+    job.outcome.show = lambda _: print(f"Wrote {place}")
 
 
 def update(

@@ -12,11 +12,11 @@ from daskem.cli.clusters import connected
 from daskem.cli.data import open_data, report_columns, rows_writer
 from daskem.cli.options import Reading, Running, names_in
 from daskem.cli.outcomes import Outcome
-from daskem.cli.reports import describe
 from daskem.display.summary import print_checkpoint, print_data, print_model
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
+from daskem.estimators.reports import describe
 from daskem.io.archive import CHECKPOINT, MODEL, read_archive, split
 from daskem.io.columns import Fields
 from daskem.io.places import Place

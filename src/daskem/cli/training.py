@@ -22,11 +22,11 @@ from daskem.cli.models import (
 )
 from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
-from daskem.cli.reports import columns_of, describe
 from daskem.display.summary import print_model, print_selection
 from daskem.errors import ArgumentError, ModelFileError
 from daskem.estimators import MixtureSearch, SoftKMeans, load
 from daskem.estimators.inputs import matched
+from daskem.estimators.reports import columns_of, describe
 from daskem.io.archive import MODEL, is_archive
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed

@@ -1,34 +1,32 @@
-"""Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+"""Progress: a bar on a terminal, a card in a notebook, and plain lines elsewhere."""
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from daskem.display.news import RUNNING, News
+from daskem.display.pages import render
 
-def climbing(history: Sequence[float]) -> str:
-    gain = f", gain {history[-1] - history[-2]:.1e}" if len(history) > 1 else ""
-    return f"iteration {len(history) - 1}, objective {history[-1]:.6f}{gain}"
+_PAUSE = 0.2  # seconds
 
 
 class Display:
     """Shows nothing."""
 
-    def __init__(self) -> None:
-        self._last: float | None = None
-
-    def show(self, n_passes: int, n_rows: int, step: int, standing: str) -> None:
-        """Tell how things stand before the first pass, and after each. Steps can be skipped."""
-        last, self._last = self._last, time.perf_counter()
-        self.start("reading" if last is None else None, n_rows)
-        if last is not None:
-            speed = n_rows / (self._last - last)
-            self.say(f"pass {n_passes}, {standing}, {speed:,.0f} rows/s", step)
-        elif n_passes > 1:
-            self.say(f"resuming after pass {n_passes}")
+    def tell(self, news: News) -> None:
+        """Show how a fit stands: before its first pass, after each, and at its end."""
+        if news.state != RUNNING:
+            return
+        self.start(None if news.speed else "reading", news.n_rows)
+        if news.speed:
+            self.say(f"pass {news.n_passes}, {news.words}, {news.speed:,.0f} rows/s", news.step)
+        elif news.n_passes > 1:
+            self.say(f"resuming after pass {news.n_passes}")
 
     def start(self, label: str | None, n_rows: int) -> None:
         """Start a stretch of work on so many rows."""
@@ -42,7 +40,6 @@ class Display:
 
 class _Log(Display):
     def __init__(self, interval: int) -> None:
-        super().__init__()
         self._interval = interval
 
     def say(self, line: str, step: int = 0) -> None:
@@ -54,7 +51,6 @@ class _Bar(Display):
     """It pulses until rows are reported, as those done on a cluster never are."""
 
     def __init__(self, bar: Progress) -> None:
-        super().__init__()
         self._bar, self._task = bar, bar.add_task("reading", total=None)
         self._n_rows = 0
 
@@ -70,11 +66,50 @@ class _Bar(Display):
         self._bar.update(self._task, total=self._n_rows + 1, advance=n_rows)
 
 
+class Paced(Display):
+    """Skips news that comes faster than anyone could read it, but never the last."""
+
+    def __init__(self) -> None:
+        self.due = 0.0
+
+    def tell(self, news: News) -> None:
+        if news.state != RUNNING or time.monotonic() >= self.due:
+            self.due = time.monotonic() + _PAUSE * bool(news.curve)
+            self.send(news)
+
+    def send(self, news: News) -> None:
+        raise NotImplementedError
+
+
+class _Card(Paced):
+    """Replaces its own output, which needs no widgets and stays in the saved notebook."""
+
+    def __init__(self, link: str) -> None:
+        super().__init__()
+        self._link = link
+        self._output: Any = None
+
+    def send(self, news: News) -> None:
+        from IPython.display import display
+
+        bundle = {
+            "text/html": render("notebook.html", news=news, link=self._link),
+            "text/plain": f"{news.state}: pass {news.n_passes}, {news.words}",
+        }
+        if self._output is None:
+            self._output = display(bundle, raw=True, display_id=True)
+        else:
+            self._output.update(bundle, raw=True)
+
+
 @contextmanager
-def progress_display(verbose: bool, interval: int = 1) -> Iterator[Display]:
+def progress_display(verbose: bool, interval: int = 1, link: str = "") -> Iterator[Display]:
+    """`link` leads to the dashboard."""
     if not verbose:
         yield Display()
-    elif (console := Console(stderr=True, highlight=False)).is_terminal:
+    elif (console := Console(stderr=True, highlight=False)).is_jupyter:
+        yield _Card(link)
+    elif console.is_terminal:
         text = TextColumn("{task.description}", markup=False)
         columns = BarColumn(bar_width=12), TimeElapsedColumn(), text
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:

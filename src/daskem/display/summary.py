@@ -8,31 +8,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from daskem.display.views import SCORES, size_of, story_of
+
 _MOST_ROWS = 40
 _CELL_WIDTH = 11
 
 
 def print_model(report: Mapping[str, Any]) -> None:
     console, columns, weights = _console(), report["columns"], report["weights"]
-    ending = "Converged" if report["converged"] else "Stopped without converging"
-    ending += (
-        f" after {report['n_iter']} iterations ({report['n_passes']} passes, seed {report['seed']})"
-    )
-    if report["n_batches"] > 1:
-        ending = f"Updated to {report['n_batches']} batches. On the last one:"
-    scores = [
-        f"{label} {report[key]:,.{'3f' if key != 'beta' else '4g'}}"
-        for key, label in _SCORES.items()
-        if report.get(key) is not None
-    ]
-    for line in (
-        f"{report['description']}: {len(weights)} components, {report['n_rows']:,} rows, "
-        f"{len(columns)} columns",
-        *([f"After {', '.join(report['preprocess'])}"] if report["preprocess"] else []),
-        ending,
-        ", ".join(scores),
-        *_gaps(report),
-    ):
+    for line in (f"{report['description']}: {size_of(report)}", *story_of(report)):
         console.print(line, soft_wrap=True)
 
     shown = _that_fit(columns, console.width - 22)
@@ -79,7 +63,7 @@ def print_selection(report: Mapping[str, Any]) -> None:
 
 def print_score(report: Mapping[str, Any]) -> None:
     print(f"{report['n_rows']:,} rows, mean score {report['score']:.6f}")
-    labels = _SCORES | {"bic": "BIC", "aic": "AIC"}
+    labels = SCORES | {"bic": "BIC", "aic": "AIC"}
     print(
         ", ".join(f"{v} {report[k]:,.3f}" for k, v in labels.items() if report.get(k) is not None)
     )
@@ -119,23 +103,6 @@ def _print_table(
     for row in rows:
         table.add_row(*map(_cell, row))
     _console().print(table)
-
-
-_SCORES = {
-    "log_likelihood": "Log-likelihood",
-    "free_energy": "Free energy",
-    "inertia": "inertia",
-    "beta": "beta",
-    "noise_weight": "noise weight",
-}
-
-
-def _gaps(report: Mapping[str, Any]) -> list[str]:
-    line = (
-        f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
-        f"without them, and {report['n_omitted']:,} are left out"
-    )
-    return [line] if any(report["n_missing"]) else []
 
 
 def _cell(value: Any) -> Text:

@@ -42,6 +42,19 @@ class Drawing:
 
 
 @dataclass(frozen=True, eq=False)
+class Glimpse:
+    """Check the rows, and return a draw from them to look at."""
+
+    label: ClassVar[str] = "sample"
+    lottery: Lottery
+    inspect: Inspector
+
+    def __call__(self, chunk: Chunk) -> Several:
+        self.inspect(chunk)
+        return Drawing(self.lottery, self.inspect.missing)(chunk)
+
+
+@dataclass(frozen=True, eq=False)
 class Scouting:
     """Return a draw from the rows that a rough model explains worst, the very worst above all."""
 

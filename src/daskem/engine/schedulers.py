@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from weakref import WeakSet
 
@@ -92,7 +92,7 @@ class Cluster(Scheduler):
         self._client = client
         self._held: list[Any] = []  # futures and branches
         # Without a span of ours each pass opens one, whose metrics the cluster keeps for ever.
-        with span("daskem"):
+        with nullcontext() if "span" in dask.get_annotations() else span("daskem"):
             self._span = dask.get_annotations()["span"]
 
     def n_threads(self) -> int:
@@ -173,9 +173,13 @@ def _check_installs(client: Client) -> None:
     check_version("The scheduler", found, wanted)
 
 
-def active_scheduler() -> Scheduler:
+def active_client() -> Client | None:
     client = getattr(get_scheduler(), "__self__", None)
-    if not isinstance(client, Client):
+    return client if isinstance(client, Client) else None
+
+
+def active_scheduler() -> Scheduler:
+    if (client := active_client()) is None:
         return Threads()
     if client not in _checked:
         with _cluster_errors(client):

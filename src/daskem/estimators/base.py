@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from daskem.display.progress import Display, climbing, progress_display
+from daskem.display.monitor import Monitor, monitoring
 from daskem.em.climb import MOST_ACCELERATED, Climb
 from daskem.em.degeneracy import degeneracies
 from daskem.em.percentiles import sketch_of
@@ -34,13 +34,14 @@ from daskem.estimators.analysis import Analyst
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
 from daskem.estimators.fitting import Fit, Progress
 from daskem.estimators.inputs import opened, table_to_fit
+from daskem.estimators.presentation import Presented, standing_of
 from daskem.families.bounds import read_array
 from daskem.families.header import Header
 from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
 
-class EMEstimator(Analyst):
+class EMEstimator(Presented, Analyst):
     tol: float | Literal["auto"]
     max_iter: int
     accelerate: bool
@@ -56,6 +57,10 @@ class EMEstimator(Analyst):
     @abstractmethod
     def _seeding(self, header: Header) -> Seeding:
         """Turn the settings into a family, a weight rule and a way to start."""
+
+    @abstractmethod
+    def _results(self) -> dict[str, Any]:
+        """Return its own part of the record that `describe` makes."""
 
     def _keep(self, run: Run) -> None:
         """Set the fitted attributes that come from the run."""
@@ -81,27 +86,25 @@ class EMEstimator(Analyst):
             The components of those rows for which they are known, and −1 or NaN elsewhere.
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
-        given = X, sample_weight, labels
-        table = self._table(*given) if warm else self._table_to_fit(*given, self._plan)
-        fit = self._plan(table, warm)
-        start = (fit.seeding.weights, fit.seeding.fields) if warm else None
-        checkpoint = open_checkpoint(self, table, [fit], **{"the warm start": start})
-        fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
         verbose = arguments.verbosity(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
-        with (
-            progress_display(verbose, interval) as display,
-            self._opened(table, [fit], checkpoint, display) as data,
-        ):
-            checkpoint.resume(data, [fit.seed])
-            progress = self._run(fit, table, data, checkpoint, display)
-        self._adopt(fit, progress, table, data.n_passes)
-        self._finish(table)
+        with monitoring(type(self).__name__, verbose, interval) as monitor:
+            given = X, sample_weight, labels
+            table = self._table(*given) if warm else self._table_to_fit(*given, self._plan)
+            fit = self._plan(table, warm)
+            start = (fit.seeding.weights, fit.seeding.fields) if warm else None
+            checkpoint = open_checkpoint(self, table, [fit], **{"the warm start": start})
+            fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
+            with self._opened(table, [fit], checkpoint, monitor) as data:
+                checkpoint.resume(data, [fit.seed])
+                progress = self._run(fit, table, data, checkpoint, monitor)
+            self._adopt(fit, progress, table, data.n_passes)
+            self._finish(table)
         self._warn(progress, table.columns)
         return self
 
     def _run(
-        self, fit: Fit, table: Table, data: Dataset, checkpoint: NoCheckpoint, display: Display
+        self, fit: Fit, table: Table, data: Dataset, checkpoint: NoCheckpoint, monitor: Monitor
     ) -> Progress:
         """Return the fit's last state. If it is interrupted, take the best model so far."""
 
@@ -112,9 +115,7 @@ class EMEstimator(Analyst):
         progress, sweep = fit.start(data.n_rows), partial(shared_pass, data)
         try:
             for progress in checkpoint.drive("fit", fit, sweep, progress, best):  # noqa: B020
-                run = progress.best
-                standing = climbing(run.history) if run else "finding a start"
-                display.show(data.n_passes, data.n_rows, run.n_iter if run else 0, standing)
+                monitor.show(data.n_passes, data.n_rows, standing_of(progress.best))
         except KeyboardInterrupt:
             if progress.best:
                 self._adopt(fit, progress, table, data.n_passes)
@@ -161,11 +162,11 @@ class EMEstimator(Analyst):
         table: Table,
         fits: Sequence[Fit],
         checkpoint: NoCheckpoint | None = None,
-        display: Display | None = None,
+        monitor: Monitor | None = None,
     ) -> Iterator[Dataset]:
         cache = arguments.choice("cache", self.cache, ("auto", True, False))
         work, device = sum(fit.row_work for fit in fits), fits[0].device
-        blocks, on_rows = (checkpoint or NoCheckpoint()).blocks, (display or Display()).advance
+        blocks, on_rows = (checkpoint or NoCheckpoint()).blocks, (monitor or Monitor()).advance
         with (
             single_threaded_blas(),
             open_dataset(table, work, cache, device, blocks=blocks, on_rows=on_rows) as data,
@@ -185,6 +186,7 @@ class EMEstimator(Analyst):
             "feature_layout_": table.cube and table.cube.layout,
             "preprocess_": list(table.steps) or None,
             **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
+            "selection_": None,
         }
         for name, value in optional.items():
             self.__dict__.pop(name, None)

@@ -182,6 +182,9 @@ class BayesianGaussianMixture(GaussianEstimator):
     def _density(self) -> Model:
         return self._gaussians()
 
+    def _description(self) -> str:
+        return f"Bayesian {super()._description()}"
+
     def _model(self) -> Model:
         rule, k = self._rule(), len(self.means_)
         counts = np.atleast_2d(self.weight_concentration_ - rule.posterior(np.zeros(k)))[0]

@@ -84,6 +84,9 @@ class GaussianEstimator(DensityEstimator):
         kind = arguments.choice("covariance_type", self.covariance_type, STRUCTURES)
         return Gaussian(kind, self.reg_covar)
 
+    def _description(self) -> str:
+        return f"Gaussian mixture ({self.covariance_type})"
+
     def _keep_gaussians(self, params: GaussianParams) -> None:
         structure = self._gaussian().structure
         self.means_, self.covariances_ = params.means, params.covariances

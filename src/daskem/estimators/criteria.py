@@ -1,5 +1,6 @@
 """How candidates are scored and ranked."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -69,6 +70,29 @@ def tabulate(
         degenerate=problems != "",
         problem=problems,
     )
+
+
+def selection(
+    results: pd.DataFrame, grid: Sequence[Mapping[str, Any]], sizes: Sequence[int], criterion: str
+) -> dict[str, Any]:
+    """Return what a model file keeps of a search. A degenerate candidate has the rank 0."""
+    others = (
+        ", ".join(
+            str(value)
+            if name == "covariance_type"
+            else f"{name}={textwrap.shorten(repr(value), 60)}"
+            for name, value in point.items()
+            if name != "n_components"
+        )
+        for point in grid
+    )
+    return {
+        "criterion": criterion,
+        "n_components": np.array(sizes),
+        "settings": list(others),
+        "scores": results[criterion].to_numpy(float),
+        "ranks": results["rank"].to_numpy(int, na_value=0),
+    }
 
 
 def at_the_edge(grid: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """What the estimators of a probability density add."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ class DensityEstimator(OnlineEstimator):
     n_components: int
     n_init: int
     init_params: str
+    selection_: dict[str, Any]  # if a search chose it
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -35,6 +37,20 @@ class DensityEstimator(OnlineEstimator):
 
     def _keep_model(self, model: Model) -> None:
         self.weights_ = model.rule.proportions(model.weights)
+
+    @abstractmethod
+    def _description(self) -> str: ...
+
+    def _results(self) -> dict[str, Any]:
+        noise = (
+            {"noise_weight": vars(self)["noise_weight_"]} if self._model().family.n_extra else {}
+        )
+        return {
+            "description": self._description(),
+            "weights": self.weights_.tolist(),
+            "log_likelihood": self.log_likelihood_,
+            **noise,
+        }
 
     def _density(self) -> Model:
         """Return the model whose parameters are the fitted ones, and not a posterior."""

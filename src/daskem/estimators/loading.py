@@ -10,6 +10,7 @@ from daskem.errors import ModelFileError
 from daskem.estimators import arguments, records
 from daskem.estimators.base import EMEstimator
 from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
+from daskem.estimators.criteria import CRITERIA
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
@@ -64,6 +65,8 @@ def _check(estimator: EMEstimator) -> None:
     family.for_columns(_checked_header(estimator, d))
     _check_scores(vars(estimator))
     _check_spreads(family, d)
+    if hasattr(estimator, "selection_"):
+        _check_selection(**estimator.selection_)
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
     check_setting("beta_", family.temperature, 0)
     free = {name: family.read_field(name, stored[name], name, k, d) for name in family.shapes(k, d)}
@@ -112,6 +115,12 @@ def _check_scores(fitted: Mapping[str, Any]) -> None:
             values = read_array(name, fitted[name], (max(len(fitted["score_levels_"]), 1),))
             if (np.diff(values) < 0).any():
                 raise ValueError(f"{name} is not in order")
+
+
+def _check_selection(criterion: str, settings: list[str], **arrays: Any) -> None:
+    arguments.choice("criterion", criterion, CRITERIA)
+    if {arrays[name].shape for name in ("n_components", "scores", "ranks")} != {(len(settings),)}:
+        raise ValueError("selection_ does not have a score for each candidate")
 
 
 def _check_memory(fitted: Mapping[str, Any], k: int, d: int) -> None:

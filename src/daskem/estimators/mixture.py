@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
 from daskem.estimators.point import PointEstimator
+from daskem.estimators.reports import name_of
 from daskem.families.base import Family
 from daskem.families.header import Header
 from daskem.io.places import Location
@@ -119,6 +120,9 @@ class Mixture(PointEstimator):
 
     def _keep_components(self, family: Any, params: Any) -> None:
         self.family_, self.params_ = family, params
+
+    def _description(self) -> str:
+        return f"{name_of(self.family_)} mixture"
 
     def _components(self) -> tuple[Family[Any, Any], Any]:
         return self.family_, self.params_

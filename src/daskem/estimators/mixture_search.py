@@ -12,7 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.display.progress import Display, progress_display
+from daskem.display.monitor import Monitor, monitoring
 from daskem.em.together import Failure, Forgiving, Together
 from daskem.engine.reduction import Dataset
 from daskem.engine.sharing import Subset, shared_pass
@@ -27,9 +27,10 @@ from daskem.errors import (
 from daskem.estimators import arguments
 from daskem.estimators.candidates import Candidacy, Candidate
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
-from daskem.estimators.criteria import CRITERIA, Trial, at_the_edge, hemmed_in, tabulate
+from daskem.estimators.criteria import CRITERIA, Trial, at_the_edge, hemmed_in, selection, tabulate
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.inputs import opened
+from daskem.estimators.presentation import Presented, standing_of
 from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
@@ -42,7 +43,7 @@ _OFFERED = (
 _SHARED = ("missing", "cache", "device", "checkpoint", "preprocess", "feature_dims")
 
 
-class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
+class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
     """Fit a mixture for each point of a grid, and keep the best. They share every read of the data.
 
     Parameters
@@ -77,7 +78,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         (`behind_std`), the repeats that it `wins`, `converged`, `n_passes`, and whether it is
         `degenerate`, with the `problem`. A degenerate or failed candidate has no rank.
     best_estimator_ : estimator
-        Fitted to all rows. The methods of the search are its.
+        Fitted to all rows. The methods of the search are its. It keeps each candidate's criterion
+        as `selection_`, which is saved with it, for plots and reports.
     best_params_ : dict
     best_index_ : int
     best_score_ : float
@@ -126,13 +128,13 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         seed, *seeds = checkpoint.seeds or [seed, *seeds]
         wholes = list(map(_seeded, wholes, seeds))
         with (
-            progress_display(arguments.verbosity(self.verbose), 1) as display,
-            self.estimator._opened(table, fits, checkpoint, display) as data,
+            monitoring(type(self).__name__, arguments.verbosity(self.verbose)) as monitor,
+            self.estimator._opened(table, fits, checkpoint, monitor) as data,
         ):
             checkpoint.resume(data, [seed, *seeds])
             share = self._share(data.n_rows)
             rivals = [self._repeat(c, i, seed, share) for c in wholes for i in range(n_repeats)]
-            states = _compete(rivals, data, checkpoint, display)
+            states = _compete(rivals, data, checkpoint, monitor)
             trials = list(map(_trial, states))
             each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
             self.results_ = tabulate(grid, each, criterion, size)
@@ -144,7 +146,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
                 winner, progress = rivals[best * n_repeats + at], own_states[at].progress
                 sketch = own_states[at].trial.sketch
             else:
-                progress = winner.estimator._run(winner.fit, table, data, checkpoint, display)
+                progress = winner.estimator._run(winner.fit, table, data, checkpoint, monitor)
             data.confirm()
         estimator = winner.fitted(progress, progress.n_passes)
         estimator._keep_scores(sketch)
@@ -152,6 +154,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         self.n_passes_, self.seed_ = data.n_passes + estimator.n_passes_ - progress.n_passes, seed
         self.best_estimator_, self.best_index_, self.best_params_ = estimator, best, grid[best]
         self.best_score_ = float(self.results_[criterion][best])
+        sizes = [each.estimator.n_components for each in wholes]
+        estimator.selection_ = selection(self.results_, grid, sizes, criterion)
         estimator._warn(progress, table.columns)
         for message in at_the_edge(grid, grid[best]):
             warnings.warn(message, GridEdgeWarning, stacklevel=2)
@@ -263,14 +267,19 @@ def _seeded(whole: Candidate, seed: int) -> Candidate:
 
 
 def _compete(
-    rivals: Sequence[Candidate], data: Dataset, checkpoint: NoCheckpoint, display: Display
+    rivals: Sequence[Candidate], data: Dataset, checkpoint: NoCheckpoint, monitor: Monitor
 ) -> Sequence[Any]:
     together = Together([Forgiving(rival) for rival in rivals])
     start = tuple(Candidacy(rival.fit.start(data.n_rows)) for rival in rivals)
     sweep = partial(shared_pass, data, forgiving=True)
     for states in checkpoint.drive("candidates", together, sweep, start, lambda _: None):
         n_done = sum(_trial(state) is not None for state in states)
-        display.show(data.n_passes, data.n_rows, 0, f"{n_done} of {len(rivals)} fits done")
+        runs = (state.progress.best for state in states if not isinstance(state, Failure))
+        standing = standing_of(max(filter(None, runs), key=lambda r: r.history[-1], default=None))
+        words = f"{n_done} of {len(rivals)} fits done"
+        monitor.show(
+            data.n_passes, data.n_rows, replace(standing, words=words, step=0, ending="finished")
+        )
     return states
 
 

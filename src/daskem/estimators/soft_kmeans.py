@@ -153,6 +153,17 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _keep_model(self, model: Model) -> None:
         self.cluster_centers_, self.beta_ = model.params.centres, model.family.temperature
 
+    def _results(self) -> dict[str, Any]:
+        cosine = "cosine " * (self.metric == "cosine")
+        return {
+            "description": f"{'Soft' if self.beta_ else 'Hard'} {cosine}k-means",
+            "weights": (self.counts_ / self.counts_.sum()).tolist(),
+            "log_likelihood": None,
+            "beta": self.beta_,
+            "free_energy": self.free_energy_,
+            "inertia": self.inertia_,
+        }
+
     def _model(self) -> Model:
         k, d = self.cluster_centers_.shape
         spread = self.inertia_ / self.counts_.sum() / d if hasattr(self, "counts_") else 0

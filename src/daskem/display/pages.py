@@ -1,0 +1,49 @@
+"""HTML from plain records. The templates escape every value, so users' text stays text."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any
+
+import jinja2
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("daskem.display"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "cell": _cell,
+        "polyline": _polyline,
+        "thousands": "{:,.0f}".format,
+        "duration": lambda s: f"{s:.1f} s" if s < 60 else str(timedelta(seconds=round(s))),
+        "clock": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC",
+    }
+    return environment
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return "" if math.isnan(value) else format(value, ",.1f" if 1e3 <= abs(value) < 1e12 else ".5g")
+
+
+def _polyline(curve: Sequence[Sequence[float]], width: int, height: int) -> str:
+    """Return the points of an SVG line that fills such a box."""
+    xs, ys = (_stretched(values) for values in zip(*curve, strict=True))
+    return " ".join(f"{x * width:.1f},{(1 - y) * height:.1f}" for x, y in zip(xs, ys, strict=True))
+
+
+def _stretched(values: Sequence[float]) -> list[float]:
+    low, high = min(values), max(values)
+    return [(value - low) / (high - low) if high > low else 0.5 for value in values]

@@ -1,0 +1,97 @@
+"""A model's table and plots as one HTML file that needs nothing else."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from matplotlib.figure import Figure
+
+import daskem
+from daskem.display.pages import render
+from daskem.errors import ArgumentError
+from daskem.estimators.presentation import views_of
+from daskem.io.atomic import check_writable, replacing
+from daskem.io.places import Location, Place
+from daskem.plots import figures
+from daskem.plots.portrait import Portrait, fitted
+
+_ROWS, _DENSITIES = 10_000, 6
+_MARK = b'<meta name="generator" content="daskem">'
+
+
+def report(
+    model: Any, path: Location, X: Any = None, *, sample_weight: Any = None, title: str = ""
+) -> None:
+    """Write the table of components and every plot that applies to one HTML file, atomically.
+
+    With X, which is read once, the plots also show a sample of its rows.
+    """
+    if not hasattr(model := fitted(model), "history_"):
+        raise ArgumentError("A report tells of a fit, and this model did not come from one.")
+    check_writable(place := Place.of(path))
+    page = render(
+        "report.html",
+        title=title or "Model report",
+        views=views_of(model, 500, 100),
+        figures=list(_figures(Portrait(model, X, sample_weight, _ROWS))),
+        version=daskem.__version__,
+    )
+    with replacing(place) as draft, draft.open("wb") as file:
+        file.write(page.encode(errors="replace"))
+
+
+def is_report(place: Place) -> bool:
+    with suppress(OSError), place.open() as file:
+        return _MARK in file.read(500)
+    return False
+
+
+def _figures(portrait: Portrait) -> Iterator[tuple[str, str, str]]:
+    """Yield each one's heading, caption and picture."""
+    model, data = portrait.estimator, portrait.data
+    over = f", over {data.rows.shape[0]:,} of the {data.n_rows:,} rows." if data else "."
+    levels = sorted({*range(len(portrait.header.names))} - {*portrait.numeric})
+    n_numeric = max(_DENSITIES - len(levels), _DENSITIES // 2)
+    columns = sorted([*portrait.telling()[:n_numeric], *levels][:_DENSITIES])
+    each: dict[str, tuple[str, Sequence[Callable[..., Any]]]] = {
+        "Criterion": (
+            "The winner is ringed.",
+            [partial(figures.criterion, model)] * hasattr(model, "selection_"),
+        ),
+        "Convergence": (
+            "Iterations on all rows, after the search for a start.",
+            [partial(figures.convergence, model)],
+        ),
+        "Components": (
+            f"{'Ellipses of two standard deviations' if portrait.has_density else 'Centres'}, in "
+            f"the columns that part them best{over}",
+            [partial(figures.draw_ellipses, portrait)] * (len(portrait.numeric) > 1),
+        ),
+        "Densities": (
+            f"{len(columns)} of the {len(portrait.header.names):,} columns{over}",
+            [partial(figures.draw_density, portrait, j=j) for j in columns] * portrait.has_density,
+        ),
+        "Profiles": (
+            "Each component's mean, and in the legend its weight.",
+            [partial(figures.draw_profiles, portrait)] * (len(portrait.numeric) > 1),
+        ),
+    }
+    for heading, (caption, plots) in each.items():
+        try:
+            if plots:
+                yield heading, caption, _png(plots)
+        except ArgumentError as error:  # such as a user's own family that draws no rows
+            yield heading, str(error), ""
+
+
+def _png(plots: Sequence[Callable[..., Any]]) -> str:
+    across = min(len(plots), 2)
+    down = -(-len(plots) // across)
+    figure = Figure(figsize=(9, max(3 * down, 4.2)), layout="constrained")
+    for i, plot in enumerate(plots, 1):
+        plot(ax=figure.add_subplot(down, across, i))
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,96 @@
+import re
+import time
+from urllib.request import urlopen
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+
+from daskem import GaussianMixture, MixtureSearch, SoftKMeans
+from daskem.display.dashboard import Board, Feed, page_link
+from daskem.display.news import News, Standing
+from daskem.display.pages import render
+from daskem.errors import DataError
+from daskem.preprocessing import Standardize
+from tests.engine.clusters import after_each_pass
+from tests.helpers import bits, blobs
+
+ROWS = da.from_array(blobs()[0], chunks=(1000, 3))
+
+
+def page_of(client):
+    with urlopen(page_link(client)) as response:
+        return response.read().decode()
+
+
+def latest(client):
+    return re.search(r'"title">(.*?)<.*?"state .*?">(.*?)<', page_of(client), re.S).groups()
+
+
+def test_the_page_tells_how_each_fit_ended(client):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with client.as_current():
+        SoftKMeans(3).fit(ROWS)
+        assert latest(client) == ("SoftKMeans", "converged")
+        MixtureSearch(GaussianMixture(), {"n_components": [2, 3, 4]}).fit(ROWS)
+        assert latest(client) == ("MixtureSearch", "finished")
+        with pytest.raises(DataError):
+            GaussianMixture(3).fit(ROWS * np.inf)
+        assert latest(client) == ("GaussianMixture", "failed with DataError")
+        with pytest.raises(KeyboardInterrupt), after_each_pass(interrupt):
+            GaussianMixture(3).fit(ROWS)
+        assert latest(client) == ("GaussianMixture", "interrupted")
+
+
+def test_a_fit_whose_client_has_gone_is_no_longer_running(client, cluster):
+    with Client(cluster, set_as_default=False) as other:
+        Feed(other).tell(News("Mixture"))
+        assert latest(client) == ("Mixture", "running")
+    for _ in range(100):
+        if "state running" not in page_of(client):
+            break
+        time.sleep(0.1)
+    assert latest(client) == ("Mixture", "lost its client")
+
+
+@pytest.mark.parametrize("broken", ["start", "log_event", "register_plugin"])
+def test_a_broken_page_changes_no_fit(broken, client, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("broken")
+
+    expected = bits(GaussianMixture(3, random_state=0).fit(ROWS))
+    monkeypatch.setattr(Board, "name", "broken")
+    monkeypatch.setattr(Board if hasattr(Board, broken) else Client, broken, fail)
+    with client.as_current():
+        assert bits(GaussianMixture(3, random_state=0).fit(ROWS)) == expected
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.plugins.pop("broken", 0) and 0)
+
+
+def test_each_fit_is_one_span_of_tasks_with_readable_names(client):
+    def spans(dask_scheduler):
+        found = dask_scheduler.extensions["spans"].spans.values()
+        return {s.id: (s.name, {g.prefix.name for g in s.groups}) for s in found if s.groups}
+
+    before = client.run_on_scheduler(spans)
+    with client.as_current():
+        for _ in range(2):
+            GaussianMixture(3, preprocess=Standardize()).fit(ROWS)
+    new = [each for key, each in client.run_on_scheduler(spans).items() if key not in before]
+    assert [name for name, _ in new] == [("daskem", "GaussianMixture.fit")] * 2
+    assert {"daskem-prepare", "daskem-survey", "daskem-estep"} <= new[0][1]
+
+
+def test_what_the_scheduler_keeps_is_bounded():
+    board, news = Board(), News("long")
+    for n_passes in range(2000):
+        news = news.after(n_passes, Standing("", 0, n_passes, np.arange(100) / 4950))
+    assert len(news.curve) <= 400
+    assert (news.curve[0], news.curve[-1]) == ((0, 0), (1999, 1999))
+    assert [number for number, _ in news.weights] == list(range(36, 100))
+    for each in [news, *(News(str(i), began=i, state="converged") for i in range(50))]:
+        board.log_event("daskem", vars(each) | {"client": "one"})
+    assert [each.title for each in board.fits()] == ["long", *map(str, range(49, 29, -1))]
+    assert "the largest of 100" in render("dashboard.html", fits=board.fits())
