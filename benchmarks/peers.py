@@ -113,7 +113,10 @@ def ours_on_workers(rows, settings, repeats):
 
 
 def spark(rows, settings, repeats):
-    """MLlib's RDD interface, since only that one takes a start. Both run EM in the JVM."""
+    """MLlib's RDD interface, since only that one takes a start. Both run EM in the JVM.
+
+    It adds 2e-16 to every density, which would change the fit, so its rows have a larger unit.
+    """
     from pyspark import SparkConf, SparkContext
     from pyspark.mllib.clustering import GaussianMixture
     from pyspark.mllib.linalg import DenseMatrix, DenseVector
@@ -123,15 +126,16 @@ def spark(rows, settings, repeats):
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     options = {"ui.enabled": "false", "ui.showConsoleProgress": "false", "driver.memory": "4g"}
     conf = SparkConf().setAll([(f"spark.{name}", value) for name, value in options.items()])
-    k, d = settings["means_init"].shape
+    (k, d), unit = settings["means_init"].shape, 16.0
+    rows, starts = rows / unit, (settings["means_init"] / unit, covariances(settings) / unit**2)
     gaussians = [
         SimpleNamespace(mu=DenseVector(mean), sigma=DenseMatrix(d, d, covariance.ravel()))
-        for mean, covariance in zip(settings["means_init"], covariances(settings), strict=True)
+        for mean, covariance in zip(*starts, strict=True)
     ]
     start = SimpleNamespace(k=k, weights=settings["weights_init"].tolist(), gaussians=gaussians)
     with SparkContext("local[2]", conf=conf) as context:
-        data = context.parallelize(rows, 2).map(DenseVector)
-        data.localCheckpoint()  # or every task would carry its rows
+        # Without the shuffle, every task would carry its rows.
+        data = context.parallelize(rows, 2).repartition(2).map(DenseVector).cache()
         data.count()
 
         def fit(n_iter):
@@ -139,7 +143,7 @@ def spark(rows, settings, repeats):
 
         times, model = differences(fit, 3, repeats)[0], fit(CHECKED)
         logs = [multivariate_normal(g.mu, g.sigma.toArray()).logpdf(rows) for g in model.gaussians]
-        return times, logsumexp(logs, axis=0, b=model.weights[:, None]).mean()
+        return times, logsumexp(logs, axis=0, b=model.weights[:, None]).mean() - d * np.log(unit)
 
 
 def k_means(make, extra, rows, settings, repeats):

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.blocks import plain
-from daskem.engine.checks import Inspector
+from daskem.engine.checks import Inspector, void_rows
 from daskem.engine.chunks import Chunk, even_spans
 from daskem.engine.devices import Device
 from daskem.engine.outputs import placed
@@ -96,9 +96,23 @@ class Preparer:
         return beside(block, concatenate(parts))
 
     def _leaf(self, rows: Array, first_row: int) -> Array:
+        """Masked rows are set aside, which spares the rest the slow checks of data with gaps."""
+        if (masked := void_rows(rows, "marginalize")) is None or masked.all():
+            return self._applied(rows, range(first_row, first_row + rows.shape[0]))
+        kept = np.flatnonzero(~masked)
+        values = self._applied(rows.take(kept, axis=0), first_row + kept)
+        whole = np.full((len(rows), values.shape[1]), np.nan)
+        whole[kept] = values
+        return whole
+
+    def _applied(self, rows: Array, numbers: Sequence[int]) -> Array:
+        def where(row: int) -> str:
+            return inspect.where(int(numbers[row]))
+
         rows = rows.astype(np.float64)
         for step, inspect in self.steps:
-            inspect(Chunk(rows, None, first_row))  # or a product would make a gap of ∞
+            # Before the step, or a product would make a gap of ∞.
+            replace(inspect, where=where)(Chunk(rows, None, 0))
             rows = step.apply(rows)
         return rows
 
