@@ -137,10 +137,13 @@ def test_every_family_has_a_density_that_matches_its_rows(name, ax):
     model = Mixture(CASES[name].family, 2, params_init=CASES[name].truth).fit(rows)
     heights, edges = histogram(plots.density(model, rows, ax=ax))
     if ax.containers:
-        found = np.cumsum([bar.get_bbox().y1 for bar in ax.containers[-1]])
+        found, step = [bar.get_bbox().y1 for bar in ax.containers[-1]], 1
     else:
-        found = np.cumsum(np.interp(edges[1:] - np.diff(edges) / 2, *ax.lines[-1].get_data()))
-    assert np.abs(found - heights.cumsum()).max() * np.diff(edges)[0] < 0.06
+        axis, (x, y) = ax.xaxis.get_transform().transform, ax.lines[-1].get_data()
+        step = np.diff(axis(edges))[0]
+        found = np.interp(axis(edges[1:]) - step / 2, axis(x), y)
+    assert 0.7 < step * heights.sum() < 1.001
+    assert step * np.abs(np.cumsum(found - heights)).max() < 0.06
 
 
 def test_profiles_are_means_or_standard_scores(ax, model):

@@ -105,7 +105,7 @@ class Preparer:
         whole[kept] = values
         return whole
 
-    def _applied(self, rows: Array, numbers: Sequence[int]) -> Array:
+    def _applied(self, rows: Array, numbers: Array) -> Array:
         def where(row: int) -> str:
             return inspect.where(int(numbers[row]))
 

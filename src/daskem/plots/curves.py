@@ -10,7 +10,8 @@ from daskem.families.header import key_of
 from daskem.kernels.arrays import Array
 from daskem.plots.portrait import Portrait
 
-_MOST_BARS, _BINS, _POINTS = 60, 50, 400
+_MOST_BARS, _MOST_COUNTS, _BINS, _POINTS = 60, 3000, 50, 400
+_SQUEEZED = 0.07  # of the axis; if half of the rows lie within that, it is made logarithmic
 _TAIL = 0.001  # of the rows at each end, so that outliers do not squeeze the rest
 
 
@@ -23,6 +24,7 @@ class Curves:
     discrete: bool = False
     ticks: Sequence[str] = ()
     note: str = ""
+    log: bool = False
 
 
 def curves_of(portrait: Portrait, j: int) -> Curves:
@@ -38,25 +40,42 @@ def curves_of(portrait: Portrait, j: int) -> Curves:
     own = values if draws is None else draws[:, :, j].ravel()
     shares = weights if draws is None else portrait.weights[portrait.shown].repeat(draws.shape[1])
     pooled = np.append(own, values), np.append(shares / shares.sum(), weights)
-    low, high = np.quantile(pooled[0], [_TAIL, 1 - _TAIL], weights=pooled[1], method="inverted_cdf")
-    whole, note = (own == own.round()).all(), ""
-    if whole:
-        width = np.ceil((high - low + 1) / _MOST_BARS)
-        edges = np.arange(low, high + width + 1, width) - 0.5
-        points = np.unique(np.linspace(low, high, _POINTS).round())
+    if (whole := (own == own.round()).all()) and np.ptp(own) < _MOST_COUNTS:
+        low, _, high = _range(*pooled)
+        return _of_counts(portrait, j, np.arange(low, high + 1), values, weights)
+    note = ""
+    if 0 < (zeros := np.average(own == 0, weights=shares)) < 1:  # a mass, which has no density
+        values, weights, note = values[values != 0], weights[values != 0], f"{zeros:.0%} are 0"
+        pooled = pooled[0], pooled[1] * (pooled[0] != 0)
+    low, middle, high = _range(*pooled)
+    log = not portrait.steps and low > 0 and middle - low < _SQUEEZED * (high - low)
+    space, axis = (np.geomspace, np.log10) if log else (np.linspace, np.asarray)
+    edges, points = (space(low, high if high > low else low + 1, n) for n in (_BINS + 1, _POINTS))
+    step = np.diff(axis(portrait.in_units(edges, j)))[0]  # heights are for each unit of the axis
+    if (heights := portrait.marginals(j, points.round() if whole else points)) is None:
+        points = space(edges[0], edges[-1], 2 * _BINS + 1)[1::2]
+        heights = portrait.counted(j, edges) / step
     else:
-        edges = np.linspace(low, high if high > low else low + 1, _BINS + 1)
-        points = np.linspace(edges[0], edges[-1], _POINTS)[1:]
-        if zeros := np.average(own == 0, weights=shares):  # a mass, which has no density
-            values, weights, note = values[values != 0], weights[values != 0], f"{zeros:.0%} are 0"
-    widths = np.diff(edges)
-    if (heights := portrait.marginals(j, points)) is None:
-        points, heights = edges[:-1] + widths / 2, portrait.counted(j, edges) / widths[:, None]
-    observed = np.histogram(values, edges, weights=weights)[0] / widths if data else None
+        heights *= np.log(10) * points[:, None] if log else (edges[1] - edges[0]) / step
+    observed = np.histogram(values, edges, weights=weights)[0] / step if data else None
     points, edges = portrait.in_units(points, j), portrait.in_units(edges, j)
-    stretch = np.diff(edges)[0] / widths[0]
-    observed = None if observed is None else observed / stretch
-    return Curves(points, heights / stretch, edges, observed, whole and width == 1, note=note)
+    return Curves(points, heights, edges, observed, log=bool(log), note=note)
+
+
+def _range(values: Array, weights: Array) -> Array:
+    return np.quantile(values, [_TAIL, 0.5, 1 - _TAIL], weights=weights, method="inverted_cdf")
+
+
+def _of_counts(portrait: Portrait, j: int, counts: Array, values: Array, weights: Array) -> Curves:
+    firsts = np.arange(0, len(counts), width := -(-len(counts) // _MOST_BARS))
+    edges = counts[0] - 0.5 + np.append(firsts, firsts[-1] + width)
+    heights = portrait.marginals(j, counts)
+    if heights is None or heights.sum() > 1.001:  # as of successes, without their trials
+        heights = portrait.counted(j, edges)
+    else:
+        heights = np.add.reduceat(heights, firsts)
+    observed = np.histogram(values, edges, weights=weights)[0] if portrait.data else None
+    return Curves(edges[1:] - width / 2, heights, edges, observed, True)
 
 
 def _of_levels(

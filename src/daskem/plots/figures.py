@@ -118,7 +118,8 @@ def density(
     """Plot one column's density under the mixture and each component, over a histogram of X.
 
     Counts and levels are shown as stacked probabilities. The outermost thousandth of the rows at
-    each end is cut off. The other arguments are those of `ellipses`.
+    each end is cut off, and very skewed positive values get a logarithmic axis. The other
+    arguments are those of `ellipses`.
     """
     j = Portrait(model).header.find(column)
     return draw_density(Portrait(model, X, sample_weight, max_rows), ax, j)
@@ -132,7 +133,7 @@ def draw_density(portrait: Portrait, ax: Axes | None, j: int) -> Axes:
     for k in [*portrait.shown, *range(portrait.k, len(portrait.weights))]:
         style = {"color": _colour(portrait, k), "label": str(k) if k < portrait.k else "noise"}
         if curves.discrete:
-            ax.bar(x, heights[:, k], 0.55, below, **style)
+            ax.bar(x, heights[:, k], 0.55 * np.diff(curves.edges), below, **style)
             below = below + heights[:, k]
         else:
             ax.plot(x, heights[:, k], **style)
@@ -145,7 +146,9 @@ def draw_density(portrait: Portrait, ax: Axes | None, j: int) -> Axes:
     _ticks(ax, curves.ticks)
     _legend(ax)
     ax.set_ylim(bottom=0)
-    y = "probability" if curves.discrete else "density"
+    if curves.log:
+        ax.set_xscale("log")
+    y = "probability" if curves.discrete else "density" + " of the logarithm" * curves.log
     return _labelled(ax, portrait.name(j), y, curves.note, _left_out(portrait))
 
 
