@@ -51,4 +51,4 @@ if __name__ == "__main__":
         ) as cluster,
         Client(cluster),
     ):
-        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000)
+        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 2_000_000)

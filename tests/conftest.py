@@ -69,4 +69,5 @@ def s3():
     fs.mkdir("bucket")
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "hush-hush"}
     yield fs, os.environ | keys | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
+    fs.rm("bucket", recursive=True)  # the servers of one process share their objects
     server.stop()

@@ -57,7 +57,11 @@ def test_a_loaded_model_is_the_saved_one(model, tmp_path):
 def test_files_of_every_format_version_still_open(path):
     expected = json.loads((path.parent / "expected.json").read_bytes())[path.stem]
     model, rows = daskem.load(path), pd.DataFrame(expected["rows"])
+    rows = rows.to_xarray() if hasattr(model, "feature_layout_") else rows
     np.testing.assert_allclose(model.score_samples(rows), expected["scores"], rtol=1e-12)
+    if "percentiles" in expected:
+        found = model.assign(rows, percentile=True)["percentile"]
+        np.testing.assert_allclose(found, expected["percentiles"], rtol=1e-9)
     assert sorted(set(expected["attributes"]) - set(dir(model))) == []
 
 

@@ -1,6 +1,5 @@
 """HTML from plain records. The templates escape every value, so users' text stays text."""
 
-import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -23,19 +22,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "cell": _cell,
         "polyline": _polyline,
         "thousands": "{:,.0f}".format,
         "duration": lambda s: f"{s:.1f} s" if s < 60 else str(timedelta(seconds=round(s))),
         "clock": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC",
     }
     return environment
-
-
-def _cell(value: Any) -> str:
-    if not isinstance(value, float):
-        return "" if value is None else str(value)
-    return "" if math.isnan(value) else format(value, ",.1f" if 1e3 <= abs(value) < 1e12 else ".5g")
 
 
 def _polyline(curve: Sequence[Sequence[float]], width: int, height: int) -> str:

@@ -1,5 +1,6 @@
 """What a summary of a model or a search says, for a terminal, a notebook and a report alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,8 +29,10 @@ def model_view(report: Mapping[str, Any], most_rows: int, most_columns: int) -> 
     """`report` is the record that `--json` prints."""
     columns, weights, means = report["columns"], report["weights"], report["means"]
     shown, k = columns[:most_columns] if means else [], min(len(weights), most_rows)
-    rows = [[i, weights[i], *(means[i][: len(shown)] if means else ())] for i in range(k)]
-    note = "Means" + ", and most likely levels" * ("Categorical" in report["description"]) + "."
+    cells = [_aligned([means[i][j] for i in range(k)]) for j in range(len(shown))]
+    rows = list(zip(range(k), weights, *cells, strict=False))
+    levels = ", or its likeliest level" * ("Categorical" in report["description"])
+    note = f"Each component's mean in each column{levels}."
     if means and (len(shown) < len(columns) or k < len(weights)):
         note += (
             f" Showing {len(shown)} of {len(columns):,} columns and {k} of {len(weights):,} "
@@ -44,15 +47,14 @@ def model_view(report: Mapping[str, Any], most_rows: int, most_columns: int) -> 
 
 def size_of(report: Mapping[str, Any]) -> str:
     k, d = len(report["weights"]), len(report["columns"])
-    return f"{k} components, {report['n_rows']:,} rows, {d} columns"
+    return ", ".join(map(counted, (k, report["n_rows"], d), ("component", "row", "column")))
 
 
 def story_of(report: Mapping[str, Any]) -> list[str]:
     """Say how the fit went."""
     ending = "Converged" if report["converged"] else "Stopped without converging"
-    ending += (
-        f" after {report['n_iter']} iterations ({report['n_passes']} passes, seed {report['seed']})"
-    )
+    passes = counted(report["n_passes"], "pass", "es")
+    ending += f" after {counted(report['n_iter'], 'iteration')} ({passes}, seed {report['seed']})"
     if report["n_batches"] > 1:
         ending = f"Updated to {report['n_batches']} batches. On the last one:"
     scores = [
@@ -74,11 +76,11 @@ def story_of(report: Mapping[str, Any]) -> list[str]:
 
 def selection_view(selection: Mapping[str, Any], most_rows: int) -> View:
     """`selection` is a model's `selection_`."""
-    names = "ranks", "n_components", "settings", "scores"
-    found = sorted(
-        zip(*(selection[name] for name in names), strict=True), key=lambda c: c[0] or 1e9
-    )
-    rows = [[rank or "degenerate", k, settings, score] for rank, k, settings, score in found]
+    columns = selection["ranks"], selection["n_components"], selection["settings"]
+    found = zip(*columns, _aligned(list(selection["scores"]), 6), strict=True)
+    rows = [
+        [rank or "degenerate", *rest] for rank, *rest in sorted(found, key=lambda c: c[0] or 1e9)
+    ]
     headings = [
         "rank",
         "components",
@@ -87,3 +89,17 @@ def selection_view(selection: Mapping[str, Any], most_rows: int) -> View:
     ]
     note = f"Showing the best {most_rows}." * (len(rows) > most_rows)
     return View(f"Chosen among {len(rows):,} candidates", "", [], headings, rows[:most_rows], note)
+
+
+def counted(n: int, noun: str, plural: str = "s") -> str:
+    return f"{n:,} {noun}{plural * (n != 1)}"
+
+
+def _aligned(values: Sequence[Any], digits: int = 4) -> list[str]:
+    """Spell a column's numbers with the same decimals: enough for their size and their range."""
+    finite = [value for value in values if isinstance(value, float) and math.isfinite(value)]
+    size = max(map(abs, finite), default=0)
+    detail = min(size, 10 * (max(finite) - min(finite)) or size) if size else 1
+    decimals = max(digits - 1 - math.floor(math.log10(detail)), 0)
+    style = f",.{decimals}f" if decimals < 9 and size < 1e15 else f".{digits + 2}g"
+    return [format(each, style) if isinstance(each, float) else str(each) for each in values]

@@ -55,8 +55,9 @@ class Analyst(Predictor):
 
         Returns
         -------
-        A Dataset for a cube, a DataFrame with the same index for a DataFrame, and otherwise a
-        dict of arrays with the methods `compute` and `save`.
+        Dataset, DataFrame or dict
+            A Dataset for a cube, a DataFrame with the same index for a DataFrame, and otherwise a
+            dict of arrays with the methods `compute` and `save`.
         """
         request = self._request(top, probabilities, percentile, anomaly_rate)
         output, model = request.output, self._model()
@@ -173,8 +174,9 @@ class Analyst(Predictor):
 
         Returns
         -------
-        A Dataset on `statistic` and `component` for a cube, and otherwise a DataFrame with a row
-        for each component and the columns (variable, statistic).
+        Dataset or DataFrame
+            For a cube it lies on `statistic` and `component`. A DataFrame has a row for each
+            component, and the columns (variable, statistic).
         """
         check_is_fitted(self)
         found, hard = description.named(X := opened(X), variables), arguments.flag("hard", hard)

@@ -25,6 +25,8 @@ _RULES = {"dirichlet_process": StickBreaking, "dirichlet_distribution": Dirichle
 class BayesianGaussianMixture(GaussianEstimator):
     """A Gaussian mixture fitted by variational Bayes, out of core and on any Dask scheduler.
 
+    Parameters and attributes that are not listed here are those of `GaussianMixture`.
+
     Parameters
     ----------
     n_components : int
@@ -43,25 +45,21 @@ class BayesianGaussianMixture(GaussianEstimator):
     covariance_prior : array, (d, d) or (d,), or float, optional
         By default the covariance of X.
 
-    The other parameters are those of `GaussianMixture`.
-
     Attributes
     ----------
     weight_concentration_ : array, (K,), or for the process a pair of them
     mean_precision_, degrees_of_freedom_ : array, (K,)
         The latter is one number if the covariance is tied.
-    weight_concentration_prior_, mean_precision_prior_, mean_prior_, degrees_of_freedom_prior_,
-    covariance_prior_
+    weight_concentration_prior_, mean_precision_prior_, mean_prior_
+    degrees_of_freedom_prior_, covariance_prior_
         The priors, with their defaults filled in.
-    history_ : array, (n_iter_ + 1,)
+    history_ : array, (iterations + 1,)
         The evidence lower bound per row.
     lower_bound_ : float
         Its total, without the constants that scikit-learn leaves out.
     log_likelihood_ : float
         Under `weights_`, `means_` and `covariances_`, as are `bic`, `aic` and `icl`. `score` and
         `predict_proba` average the log-density over the posterior, as scikit-learn's do.
-
-    The other attributes are those of `GaussianMixture`.
     """
 
     _numeric_tol = SmallTotalStep

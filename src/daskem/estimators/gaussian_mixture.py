@@ -91,7 +91,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         Each column's NaNs, the rows that count despite some, and the rows that do not.
     log_likelihood_ : float
         The total over all rows, of the returned parameters.
-    history_ : array, (n_iter_ + 1,)
+    history_ : array, (iterations + 1,)
         The objective (log-likelihood plus log prior) per row, at the start and after each
         iteration. `lower_bound_` is its last entry, and `lower_bounds_` all but its first.
     mean_score_ : float

@@ -16,6 +16,9 @@ from daskem.io.places import Location
 class Mixture(PointEstimator):
     """A mixture of components from one family, fitted by EM.
 
+    Parameters and attributes that are not listed here are those of `GaussianMixture`,
+    but for those about Gaussians.
+
     Parameters
     ----------
     family : Family
@@ -26,16 +29,12 @@ class Mixture(PointEstimator):
     fixed : dict, optional
         Holds "weights" or some of those fields at their start, as in `{"rates": [0]}`.
 
-    The other parameters are those of `GaussianMixture`.
-
     Attributes
     ----------
     params_ : dataclass
         The family's fields, such as `params_.rates`.
     family_ : Family
         The family with whatever it took from the data's scale.
-
-    The other attributes are those of `GaussianMixture` that are not about Gaussians.
     """
 
     def __init__(

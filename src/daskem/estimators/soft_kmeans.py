@@ -31,6 +31,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β). A cluster that has no
     rows is seeded again, within the one of the highest inertia.
 
+    Parameters that are not listed here are those of `GaussianMixture`.
+
     Parameters
     ----------
     n_clusters : int
@@ -44,8 +46,6 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     tol : float or "auto"
         As for `GaussianMixture`, on the free energy per row in units of v.
 
-    The other parameters are those of `GaussianMixture`.
-
     Attributes
     ----------
     cluster_centers_ : array, (K, d)
@@ -57,10 +57,11 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         Σφ‖x − μ‖². Unless β = 0, it can rise from one iteration to the next.
     labels_ : array, (n_rows,)
         Only if X was in memory, and not saved. Otherwise use `predict`.
-    history_ : array, (n_iter_ + 1,)
+    history_ : array, (iterations + 1,)
         −F per row, at the start and after each iteration.
-    converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_, n_missing_,
-    n_incomplete_, n_omitted_
+    converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_
+        As for `GaussianMixture`.
+    n_missing_, n_incomplete_, n_omitted_
         As for `GaussianMixture`.
     """
 

@@ -24,12 +24,12 @@ class HurdleParams:
 class Hurdle(Composite):
     """Each column is 0 with its own probability, and otherwise comes from `family`.
 
+    The fields are `zero.probs`, and the family's own as in `positive.shapes`. To the family, a zero
+    is a value that was not observed.
+
     Parameters
     ----------
     family : Exponential, Gamma, LogNormal or Beta
-
-    The fields are `zero.probs`, and the family's own as in `positive.shapes`. To the family, a zero
-    is a value that was not observed.
     """
 
     family: Family[Any, Any]

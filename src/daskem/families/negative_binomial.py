@@ -28,12 +28,12 @@ class NegativeBinomialParams:
 class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     """Each column is a count with variance μ + dispersion · μ². Fields: `means` and `dispersions`.
 
+    The size r = 1 / dispersion has no finite sufficient statistic, so it takes Newton steps.
+
     Parameters
     ----------
     dispersion : float, optional
         Holds all dispersions at this value. By default they are estimated.
-
-    The size r = 1 / dispersion has no finite sufficient statistic, so it takes Newton steps.
     """
 
     dispersion: float | None = None

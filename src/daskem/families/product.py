@@ -22,14 +22,14 @@ class ProductParams:
 class Product(Composite):
     """Groups of columns that are independent within a component, each with its own family.
 
+    The second family's parameters are `params_.parts[1]`. In `params_init` and `fixed`, its field
+    `rates` is called `"1.rates"`.
+
     Parameters
     ----------
     parts : dict or list of (columns, family)
         Such as `{("age", "height"): Gaussian(), "visits": Poisson()}`. A column is a name or a
         position, and every column of X must appear exactly once.
-
-    The second family's parameters are `params_.parts[1]`. In `params_init` and `fixed`, its field
-    `rates` is called `"1.rates"`.
     """
 
     parts: Any

@@ -28,14 +28,14 @@ class StudentTParams(GaussianParams):
 class StudentT(Elliptical[StudentTParams]):
     """Student t components. Fields: `means`, `covariances` (the scale matrices) and `dofs`.
 
+    A row is normal given a hidden precision u ~ Gamma(ν/2, ν/2), and the E-step averages over u.
+
     Parameters
     ----------
     dof : float, optional
         Holds all degrees of freedom at this value. By default each component's are estimated.
     covariance, reg_covar
         As for `Gaussian`.
-
-    A row is normal given a hidden precision u ~ Gamma(ν/2, ν/2), and the E-step averages over u.
     """
 
     dof: float | None = None

@@ -49,11 +49,12 @@ def curves_of(portrait: Portrait, j: int) -> Curves:
         pooled = pooled[0], pooled[1] * (pooled[0] != 0)
     low, middle, high = _range(*pooled)
     log = not portrait.steps and low > 0 and middle - low < _SQUEEZED * (high - low)
+    bins = int(np.clip(2 * np.sqrt(len(values)), 10, _BINS)) if data else _BINS
     space, axis = (np.geomspace, np.log10) if log else (np.linspace, np.asarray)
-    edges, points = (space(low, high if high > low else low + 1, n) for n in (_BINS + 1, _POINTS))
+    edges, points = (space(low, high if high > low else low + 1, n) for n in (bins + 1, _POINTS))
     step = np.diff(axis(portrait.in_units(edges, j)))[0]  # heights are for each unit of the axis
     if (heights := portrait.marginals(j, points.round() if whole else points)) is None:
-        points = space(edges[0], edges[-1], 2 * _BINS + 1)[1::2]
+        points = space(edges[0], edges[-1], 2 * bins + 1)[1::2]
         heights = portrait.counted(j, edges) / step
     else:
         heights *= np.log(10) * points[:, None] if log else (edges[1] - edges[0]) / step

@@ -10,12 +10,14 @@ from matplotlib.patches import Ellipse
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
+from daskem.display.views import counted
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
 from daskem.plots.curves import curves_of
 from daskem.plots.portrait import Portrait, fitted
 
 _GREY = "0.6"
+_LEAST_GAIN = 1e-3  # that the axis spans, so that rounding does not look like a climb
 _MOST_LISTED, _MOST_TICKS = 14, 30
 _CRITERIA = {"heldout": "held-out log-likelihood (higher is better)"}
 
@@ -29,6 +31,9 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
         raise ArgumentError("The model has no history_, since it did not come from a fit.")
     ax = _axes(ax)
     ax.plot(model.history_, marker="." if len(model.history_) < 100 else "")
+    least = _LEAST_GAIN * model._model().family.unit
+    ax.update_datalim([(0, model.history_[-1] - least)])
+    ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
     return _labelled(ax, "iteration", "objective per row")
@@ -171,7 +176,7 @@ def draw_profiles(portrait: Portrait, ax: Axes | None, standardize: bool = True)
     _legend(ax)
     n_levels = len(portrait.header.names) - len(portrait.numeric)
     y = "standard deviations from the mean" if standardize else "mean"
-    note = f"without {n_levels} column{'s' * (n_levels > 1)} of levels" * (n_levels > 0)
+    note = f"without {counted(n_levels, 'column')} of levels" * (n_levels > 0)
     return _labelled(ax, "column", y, note, _left_out(portrait))
 
 

@@ -12,6 +12,7 @@ from daskem import (
     families,
     priors,
 )
+from daskem.preprocessing import PCA, Standardize
 from tests.helpers import REFERENCE
 
 FAITHFUL = pd.read_csv(REFERENCE / "faithful.csv", float_precision="round_trip")
@@ -36,6 +37,10 @@ FITS = {
         FAITHFUL,
     ),
     "kmeans": lambda: (SoftKMeans(2, beta=100.0, search=False), FAITHFUL),
+    "cosine": lambda: (
+        SoftKMeans(3, metric="cosine", preprocess=[Standardize(), PCA(2)], search=False),
+        FAITHFUL,
+    ),
     "mixed": lambda: (Mixture(families.Product(PARTS), 2, search=False), MIXED),
     "search": lambda: (MixtureSearch(GaussianMixture(), {"n_components": [1, 2, 300]}), FAITHFUL),
 }
