@@ -24,6 +24,13 @@ def check_family(
 ) -> None:
     """Raise `AssertionError`, with the rule that is broken, unless the family keeps them all.
 
+    - `log_density` is (rows, K), and a row's does not depend on the other rows.
+    - Chunks add up to the whole, and weights equal repeated rows.
+    - `summarize` equals the plain path through `log_density` and `statistics`.
+    - No method changes its inputs, and the family and its parameters pickle.
+    - An M-step raises the objective (after `backtrack`, if need be) and keeps fixed fields.
+    - If it says so, it takes gaps and sparse rows. If it samples, its samples are in its support.
+
     Parameters
     ----------
     family : Family
@@ -32,15 +39,6 @@ def check_family(
     n_components : int
     rtol : float
         How far results that should be equal may differ, relative to the largest of them.
-
-    The rules:
-
-    - `log_density` is (rows, K), and a row's does not depend on the other rows.
-    - Chunks add up to the whole, and weights equal repeated rows.
-    - `summarize` equals the plain path through `log_density` and `statistics`.
-    - No method changes its inputs, and the family and its parameters pickle.
-    - An M-step raises the objective (after `backtrack`, if need be) and keeps fixed fields.
-    - If it says so, it takes gaps and sparse rows. If it samples, its samples are in its support.
     """
     estimator = Mixture(family, n_components, random_state=0, search=False, accelerate=False, tol=0)
     with warnings.catch_warnings():
