@@ -73,12 +73,43 @@ def test_init_takes_the_first_nights_flags_again_and_refuses_others():
     assert (daskem.load("n.npz").max_iter, daskem.load("n.npz").warm_start) == (7, False)
     for line, message in [
         ("x.csv -k 4 --init m.npz", "has 3 components"),
-        ("x.csv --covariance full --init m.npz", "'diag' for covariance_type"),
-        ("x.csv --family poisson --init m.npz", "for class"),
+        ("x.csv --covariance full --init m.npz", "'diag' for --covariance"),
+        ("x.csv --pca 3 --init m.npz", "2 for --pca"),
+        ("x.csv --normalize --init m.npz", "None for --normalize"),
+        ("x.csv --family poisson --init m.npz", "has Gaussian, but the flags give Poisson"),
         ("x.csv -k 3 --columns a,b --align-to m.npz", "Choose the same"),
         ("x.csv", "-k"),
     ]:
         assert message in report_of(f"fit {line} --out n.npz", 2)["error"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--family soft-kmeans", "--beta 2", "--metric cosine"],
+        ["--covariance diag", "--standardize", "--prior"],
+        ["--family poisson:a --family categorical", "--unseen missing"],
+        ["--family binomial", "--trials 99"],
+    ],
+)
+def test_init_takes_any_of_the_models_own_flags(flags):
+    run(f"fit x.csv -k 2 {' '.join(flags)} --no-search --out m.npz")
+    for some in flags:
+        run(f"fit x.csv {some} --init m.npz --out n.npz")
+    other = "--family poisson:b --family categorical"
+    assert (
+        "the flags give Categorical:a,[red]c and Poisson:b"
+        in report_of(f"fit x.csv {other} --init m.npz --out n.npz", 2)["error"]
+    )
+
+
+def test_a_finished_init_may_be_run_again_over_its_start():
+    run("fit x.csv -k 3 --max-iter 1 --no-search --out m.npz")
+    line = "fit x.csv --init m.npz --out m.npz --max-iter 99 --checkpoint c.ckpt"
+    first = report_of(line)
+    assert report_of(line)["means"] == first["means"]
+    run("fit x.csv -k 3 --max-iter 0 --seed 1 --no-search --out m.npz")
+    assert "another warm start" in run(line, 1).output
 
 
 def test_cosine_k_means_writes_its_top_clusters():

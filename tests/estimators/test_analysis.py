@@ -1,5 +1,6 @@
 """`assign`, `calibrate`, `drift` and `describe`."""
 
+import pickle
 from pathlib import Path
 
 import dask.array as da
@@ -195,3 +196,73 @@ def test_bad_requests_are_refused(model):
         with pytest.raises(DataError, match=message):
             model.describe(X, variables)
     assert list(model.describe(X, X[:, :2]).columns.levels[0]) == ["value_0", "value_1"]
+
+
+@pytest.mark.parametrize("opener", [str, daskem.read, zarr.open])
+def test_results_never_replace_their_own_input(model, opener, tmp_path):
+    zarr.create_array(path := tmp_path / "x.zarr", data=X)
+    with pytest.raises(ArgumentError, match="would change"):
+        model.assign(opener(path)).save(path, overwrite=True)
+    np.testing.assert_array_equal(zarr.open(path)[:], X)
+
+
+def test_results_line_up_with_partitions_whose_index_repeats(model):
+    parts = [TABLE[i::3].reset_index(drop=True) for i in range(3)]
+    table = dd.from_map(pd.DataFrame.copy, parts)
+    found = GaussianMixture(3, random_state=0).fit(TABLE).assign(table)
+    joined = table.assign(segment=found["label"]).compute()
+    np.testing.assert_array_equal(joined.segment, model.predict(pd.concat(parts).to_numpy()))
+
+
+def test_quantiles_do_not_follow_a_period_in_the_rows_order():
+    rows = np.random.default_rng(0).normal(size=(8000, 128)) * np.tile([[1], [2]], (4000, 1))
+    model = GaussianMixture(covariance_type="diag", random_state=0).fit(rows)
+    assert model.n_scored_ == pytest.approx(4000)
+    assert model.assign(rows, anomaly_rate=0.05)["anomaly"].mean() == pytest.approx(0.05, 0.25)
+
+
+def test_a_rate_that_the_quantiles_cannot_resolve_warns(model):
+    with pytest.warns(daskem.errors.InputWarning, match="rest on 6,000 rows"):
+        model.assign(X, anomaly_rate=1e-5)
+
+
+@pytest.mark.parametrize("how", ["masked", "no weight", "little weight"])
+def test_rows_that_do_not_count_make_drift_no_surer(model, how):
+    for seed in range(1, 9):
+        rows, rest = blobs(6000, gap=3, seed=seed)[0], np.arange(6000) % 200 > 0
+        weights = None if how == "masked" else np.where(rest, 1e-9 * (how == "little weight"), 1)
+        rows[rest & (how == "masked")] = np.nan
+        assert not model.drift(rows, weights).drifted
+        assert not GaussianMixture(random_state=0).fit(rows, None, weights).drift(X).drifted
+
+
+def test_an_unseen_level_ranks_as_a_gap():
+    table = TABLE[["a"]].assign(plan=np.random.default_rng(0).choice([*"abcdefgh"], len(X)))
+    family = families.Product(
+        {"a": families.Gaussian(), "plan": families.Categorical(unseen="missing")}
+    )
+    model = Mixture(family, 2, random_state=0).fit(table)
+    new, gap = (table.assign(plan=table.plan.mask(table.plan != "a", v)) for v in ("new", None))
+    found = model.assign(new, percentile=True).percentile
+    np.testing.assert_allclose(found, model.assign(gap, percentile=True).percentile)
+    assert 45 < found.median() < 55
+
+
+def test_a_warm_start_takes_in_a_level_that_the_last_rows_lacked():
+    rng = np.random.default_rng(0)
+    table = TABLE.assign(plan=LABELS * 1.0)
+    parts = {("a", "b", "c"): families.Gaussian(), "plan": families.Categorical([[0, 1, 2, 3]])}
+    model = Mixture(families.Product(parts), 3, warm_start=True, random_state=0).fit(table)
+    before = model.predict(table)
+    model.fit(table := table.assign(plan=table.plan.mask(rng.random(len(X)) < 0.25, 3)))
+    np.testing.assert_allclose(model.params_.parts[1].probs[0][:, 3], 0.25, atol=0.04)
+    assert (model.predict(table) == before).mean() > 0.9
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, SoftKMeans])
+def test_an_estimator_that_was_pickled_with_fewer_settings_still_works(cls):
+    model = cls(3, random_state=0).fit(X)
+    for name in ("preprocess", "feature_dims", "metric"):
+        vars(model).pop(name, None)
+    stored = pickle.dumps(model, 0).replace(b"families.moments", b"families.statistics")
+    np.testing.assert_array_equal(pickle.loads(stored).fit(X).predict(X), model.predict(X))

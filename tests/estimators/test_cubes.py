@@ -166,3 +166,19 @@ def test_features_that_do_not_match_are_refused(model):
     for dims, X in [("level", CUBE), (3, CUBE), ("depth", stacked(CUBE))]:
         with pytest.raises(ArgumentError, match="feature_dims"):
             GaussianMixture(feature_dims=dims).fit(X)
+
+
+@pytest.mark.parametrize("kind", ["M8", "m8"])
+def test_features_that_are_times_match_in_any_unit_and_come_back_as_times(kind, tmp_path):
+    times = np.array([0, 1500, 86_400_000, 2 * 86_400_000, 3 * 86_400_000], f"{kind}[ms]")
+    cube = CUBE.assign_coords(time=times.astype(f"{kind}[ns]"))
+    GaussianMixture(2, feature_dims="time", random_state=0).fit(cube).save(tmp_path / "m.npz")
+    model = daskem.load(tmp_path / "m.npz")
+    np.testing.assert_array_equal(model.original_means().time, times)
+    coarse = cube.assign_coords(time=times.astype(f"{kind}[us]"))[::-1]
+    np.testing.assert_array_equal(model.predict(coarse), model.predict(cube))
+
+
+def test_bare_weights_are_refused_where_the_variables_differ_in_their_order():
+    with pytest.raises(DataError, match="differ in their order"):
+        GaussianMixture(feature_dims="depth").fit(OCEAN, sample_weight=np.ones(KIND.shape))

@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -65,6 +66,31 @@ def test_supports_allow_for_the_rounding_of_float16(d):
         assert np.isfinite(Mixture(family).fit(own).log_likelihood_)
         with pytest.raises(DataError, match="needs"):
             Mixture(family).fit(1.01 * own)
+
+
+def test_rows_that_were_normalised_in_bfloat16_are_directions():
+    def rounded(values):
+        bits = np.float32(values).view(np.uint32)
+        return ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
+
+    rows = rounded(np.random.default_rng(0).normal(1, 1, (3000, 3)))
+    rows = rounded(rows / rounded(np.linalg.norm(rows, axis=1, keepdims=True)))
+    assert abs(np.linalg.norm(rows, axis=1) - 1).max() > 4e-3
+    assert np.isfinite(Mixture(families.VonMisesFisher()).fit(rows).log_likelihood_)
+
+
+@pytest.mark.parametrize("family", [families.Dirichlet(), families.Beta()])
+@pytest.mark.parametrize("chunks", [None, 5000])
+def test_shares_that_float16_rounds_to_0_or_1_are_taken(family, chunks):
+    exact = np.random.default_rng(0).dirichlet([0.5, 0.4], 20_000)
+    rows = exact.astype(np.float16)
+    assert {0, 1} <= {*rows.flat}
+    model = Mixture(family).fit(rows if chunks is None else da.from_array(rows, (chunks, 2)))
+    for name, wanted in vars(Mixture(family).fit(exact).params_).items():
+        np.testing.assert_allclose(getattr(model.params_, name), wanted, rtol=0.04)
+    assert np.isfinite(model.score_samples(rows)).all()
+    with pytest.raises(DataError, match="needs"):
+        model.fit(rows.astype(np.float64))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -10,7 +10,6 @@ from daskem import families, priors
 from daskem.cli.options import FAMILIES, Modelling, names_in
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
-from daskem.estimators.checkpoints import settings_of, spelt
 from daskem.families.base import Family
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet
@@ -22,12 +21,7 @@ _ESTIMATORS = {
     "bayesiangaussian": BayesianGaussianMixture,
     "softkmeans": SoftKMeans,
 }
-_FLAGS = {"covariance_type": "covariance", "random_state": "seed"}
-#: The flags that may differ from those of the model that a fit starts from.
-ADJUSTABLE = {
-    *("seed", "n_init", "max_iter", "tol", "search", "accelerate", "cache", "missing", "device"),
-    "warm_start",
-}
+FLAGS = {"covariance_type": "covariance", "random_state": "seed"}
 _PRIORS = {
     **dict.fromkeys(["gaussian", "lognormal"], priors.NormalInverseWishart),
     **dict.fromkeys(["poisson", "exponential"], priors.Gamma),
@@ -48,14 +42,14 @@ class Choice:
     def of(cls, name: Any, columns: list[str] | None, **settings: Any) -> "Choice":
         if (key := _key(str(name))) not in map(_key, FAMILIES):
             raise ArgumentError(f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}.")
-        return cls(key, columns, _normalised(settings))
+        return cls(key, columns, normalised(settings))
 
 
 def _key(name: str) -> str:
     return "".join(filter(str.isalpha, name.lower()))
 
 
-def _normalised(settings: Mapping[str, Any]) -> dict[str, Any]:
+def normalised(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Drop what was not given, and forgive letter case."""
     given = {k.lower().replace("-", "_"): v for k, v in settings.items() if v is not None}
     words = {
@@ -87,7 +81,7 @@ def _read_spec(place: Place) -> list[Choice]:
         raise ArgumentError(f"Cannot read the spec {place} ({error}). {example}") from None
     choices = []
     for key, entry in entries.items():
-        given = _normalised(entry) if isinstance(entry, dict) else {"family": entry}
+        given = normalised(entry) if isinstance(entry, dict) else {"family": entry}
         columns = given.pop("columns", [key])
         if "family" not in given or not isinstance(columns, list) or not columns:
             raise ArgumentError(
@@ -126,7 +120,7 @@ def build_estimator(
     choices: Sequence[Choice], k: int, given: Mapping[str, Any], sheet: Sheet
 ) -> Any:
     """Give each flag to whatever takes it, and refuse one that nothing does."""
-    flags, places = _normalised(given), {name: j for j, name in enumerate(sheet.columns)}
+    flags, places = normalised(given), {name: j for j, name in enumerate(sheet.columns)}
     steps = _steps(*(flags.pop(name, None) for name in ("standardize", "pca", "normalize")))
     unused = set(flags)
 
@@ -137,7 +131,7 @@ def build_estimator(
         return [places[name] for name in found]
 
     def make(cls: Any, choice: Choice, group: Sequence[int], *arguments: Any) -> Any:
-        takes = {_FLAGS.get(name, name): name for name in inspect.signature(cls).parameters}
+        takes = {FLAGS.get(name, name): name for name in inspect.signature(cls).parameters}
         if unknown := choice.settings.keys() - takes.keys():
             raise ArgumentError(f"The family {choice.name} has no setting {min(unknown)!r}.")
         unused.difference_update(takes)
@@ -182,17 +176,3 @@ def build_estimator(
 def _steps(standardize: bool | None, pca: float | None, normalize: bool | None) -> list[Any]:
     reducing = [] if pca is None else [PCA(int(pca) if pca.is_integer() else pca)]
     return [Standardize()] * bool(standardize) + reducing + [Normalize()] * bool(normalize)
-
-
-def continued(start: Any, wanted: Any, given: Mapping[str, Any]) -> Any:
-    """Return a saved model, set to go on under the flags. `wanted` is what they alone would fit."""
-    stored = settings_of(start)
-    for name, value in settings_of(wanted).items() if wanted is not None else ():
-        if _FLAGS.get(name, name) not in ADJUSTABLE and spelt(value) != spelt(stored.get(name)):
-            raise ArgumentError(
-                f"The model of --init has {stored.get(name)!r} for {name}, but the flags give "
-                f"{value!r}. Leave them out, or fit anew with --align-to."
-            )
-    names = {flag: name for name, flag in _FLAGS.items()}
-    own = {names.get(k, k): v for k, v in _normalised(given).items() if k in ADJUSTABLE}
-    return start.set_params(**own, warm_start=True)

@@ -11,15 +11,9 @@ from typing import Any
 import numpy as np
 
 from daskem.cli.clusters import connected
+from daskem.cli.continuing import continued
 from daskem.cli.data import open_data, report_columns
-from daskem.cli.models import (
-    ADJUSTABLE,
-    build_estimator,
-    choices_of,
-    continued,
-    features,
-    structure_of,
-)
+from daskem.cli.models import build_estimator, choices_of, features, structure_of
 from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
 from daskem.display.summary import print_model, print_selection
@@ -73,9 +67,7 @@ class Job:
                 f"The model of --init has {own} components, and not {k}. Leave -k out, or fit "
                 "anew with --align-to."
             )
-        flags = vars(self.modelling) | {"device": self.running.device}
-        shaping = any(value is not None for name, value in flags.items() if name not in ADJUSTABLE)
-        return continued(start, self.estimator(sheet, own) if shaping else None, flags), sheet
+        return continued(start, self.modelling, self.running.device, sheet), sheet
 
     def run(self, estimator: Any, sheet: Sheet) -> Any:
         estimator.set_params(verbose=int(self.outcome.verbose), checkpoint=self.keeping.checkpoint)

@@ -59,7 +59,10 @@ class Drawn:
     def excerpt(self) -> Self:
         """Return as many rows as a checkpoint can afford to hold."""
         step = max(min(-(-self.rows.size // _KEPT_CELLS), len(self.rows) // _KEPT_ROWS), 1)
-        kept = self.thinned(np.arange(0, len(self.rows), step), 1 / step)
+        # Any row of each run, since every step-th would follow a period in the rows' order.
+        firsts = np.arange(0, len(self.rows), step)
+        places = firsts + np.random.default_rng(0).integers(step, size=len(firsts))
+        kept = self.thinned(places[places < len(self.rows)], 1 / step)
         return replace(kept, survey=None, words={})
 
     def thinned(self, kept: Array, chances: Array) -> Self:

@@ -23,9 +23,11 @@ class Sketch:
 
     values: Array
     masses: Array
+    size: float  # how many rows of equal weight would be as precise
 
     @classmethod
-    def of(cls, values: Array, masses: Array) -> Self:
+    def of(cls, values: Array, masses: Array, size: float | None = None) -> Self:
+        size = _effective(masses, 1) if size is None else size
         values, places = np.unique(values, return_inverse=True)
         masses = np.bincount(places, masses)
         middles = (masses.cumsum() - masses / 2) / masses.sum()
@@ -33,20 +35,23 @@ class Sketch:
         _, firsts, places = np.unique(bins, return_index=True, return_inverse=True)
         pooled = np.bincount(places, masses)
         above = np.bincount(places, masses / pooled[places] * (values - values[firsts][places]))
-        return cls(values[firsts] + above, pooled)
+        return cls(values[firsts] + above, pooled, size)
 
     def __add__(self, other: Self) -> Self:
-        return self.of(np.append(self.values, other.values), np.append(self.masses, other.masses))
+        size = _effective([self.masses.sum(), other.masses.sum()], [self.size, other.size])
+        values, masses = np.append(self.values, other.values), np.append(self.masses, other.masses)
+        return self.of(values, masses, size)
 
     def quantiles(self) -> "Quantiles":
         shares = self.masses.cumsum() / self.masses.sum()
-        return Quantiles(LEVELS, self.values[np.searchsorted(shares[:-1], LEVELS)])
+        return Quantiles(LEVELS, self.values[np.searchsorted(shares[:-1], LEVELS)], self.size)
 
 
 @dataclass(frozen=True)
 class Quantiles:
     levels: Array
     values: Array
+    size: float
 
     def shares(self, scores: Array) -> Array:
         """Return the share of the rows that score no higher."""
@@ -66,7 +71,13 @@ class Quantiles:
             for each in (self, other)
         )
         masses, values = np.append((1 - share) * own, share * new), [self.values, other.values]
-        return Sketch.of(np.concatenate(values)[masses > 0], masses[masses > 0]).quantiles()
+        size = _effective([1 - share, share], [self.size, other.size])
+        return Sketch.of(np.concatenate(values)[masses > 0], masses[masses > 0], size).quantiles()
+
+
+def _effective(masses: Array, sizes: Array) -> float:
+    """Return Kish's effective size of weighted samples together."""
+    return float(1 / (np.square(masses / np.sum(masses)) / sizes).sum())
 
 
 def sketch_of(model: Model, rows: Array, weights: Array) -> Sketch | None:
@@ -82,7 +93,7 @@ def sketch_of(model: Model, rows: Array, weights: Array) -> Sketch | None:
 
 def completed(model: Model, scores: Array, rows: Array) -> Array:
     """Add what each missing value usually adds to a score, so that all rows compare."""
-    if not has_gaps(rows):
+    if not has_gaps(rows := model.family._blanked(rows)):
         return scores
     gaps = np.isnan(to_host(rows))
     columns = np.flatnonzero(gaps.any(axis=0)).tolist()

@@ -32,6 +32,7 @@ class Inspector:
     missing: str
     n_components: int
     where: Callable[[int], str] = "row {}".format
+    half: bool = False  # whether the input is float16, though a leaf of it may have been widened
 
     def void(self, rows: Array) -> Array | None:
         return void_rows(rows, self.missing)
@@ -45,8 +46,10 @@ class Inspector:
             gaps = np.isnan(rows := to_host(rows))
             places = np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
             rows, gaps = rows[places], gaps[places]
-        if len(rows):
-            self._raise(self.family.refusal(rows, gaps), chunk, places)
+        refusal = self.family.refusal(rows, gaps) if len(rows) else None
+        if refusal and self.half:  # a support may allow for the type's rounding
+            refusal = self.family.refusal(rows.astype(np.float16), gaps)
+        self._raise(refusal, chunk, places)
         if chunk.weights is not None:
             _check_weights(chunk, self.where)
         if chunk.labels is not None:

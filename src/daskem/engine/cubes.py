@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 
 from daskem.engine.grids import Grid
 from daskem.engine.recipes import fresh_name
@@ -18,6 +19,7 @@ from daskem.kernels.arrays import Array
 
 #: Which values of a cube are the columns, as the model file holds it. "variables" lists each name
 #: (None for a DataArray) with its feature dimensions, and "coords" each of those with its labels.
+#: "types" has the type of those whose labels spell times.
 Layout: TypeAlias = Mapping[str, Sequence[Sequence[Any]]]
 
 _OWN_VALUES, _MOST_VALUES = 1 << 22, 1 << 25  # in a block that is chosen here, or by the user
@@ -41,7 +43,9 @@ def layout_of(X: Any, dims: Sequence[str], taken: Iterable[str] = ()) -> Layout:
     if not names or not {*map(type, [*names, *X.dims])} <= {str, np.str_, type(None)}:
         raise DataError("X needs a variable to fit, and its names must be text. Select or rename.")
     variables = [[name, [dim for dim in dims if dim in _own(X, name).dims]] for name in names]
-    return {"variables": variables, "coords": [[dim, _labels(X, dim)] for dim in dims]}
+    coords = [[dim, _labels(X, dim)] for dim in dims]
+    types = [[dim, str(X[dim].values.dtype)] for dim in dims if X[dim].values.dtype.kind in "mM"]
+    return {"variables": variables, "coords": coords, "types": types}
 
 
 def columns_of(layout: Layout) -> tuple[str, ...]:
@@ -60,6 +64,7 @@ def labelled_means(layout: Layout, means: Array) -> Any:
     import xarray as xr
 
     coords, found, start = dict(map(tuple, layout["coords"])), {}, 0
+    coords |= {dim: pd.Index(coords[dim], dtype=kind) for dim, kind in layout["types"]}
     for name, dims in layout["variables"]:
         own = {"component": np.arange(len(means)), **{dim: coords[dim] for dim in dims}}
         shape = tuple(map(len, own.values()))
@@ -133,6 +138,15 @@ class Cube:
                 raise DataError(
                     f"{role} has shape {np.shape(values)}, but the cells have {shape}. Give a "
                     "DataArray, which broadcasts by name."
+                )
+            orders = {
+                tuple(dim for dim in _own(X, name).dims if dim in self.grid.dims)
+                for name, _ in self.layout["variables"]
+            }
+            if sum(len(order) == len(shape) for order in orders) > 1:
+                raise DataError(
+                    f"{role} has no names for its axes, and X's variables differ in their order. "
+                    "Give a DataArray, which broadcasts by name."
                 )
             values = xr.DataArray(values, dims=self.grid.dims)
         for dim in values.indexes.keys() & X.indexes.keys() & set(self.grid.dims):
@@ -214,6 +228,8 @@ def _reordered(X: Any, layout: Layout) -> Any:
 
 def _labels(X: Any, dim: str) -> list[Any]:
     values = X[dim].values
+    if values.dtype.kind in "mM":  # pandas spells a time alike in every unit
+        return list(map(str, pd.Index(values)))
     return list(values.tolist() if values.dtype.kind in "iuf" else map(str, values))
 
 

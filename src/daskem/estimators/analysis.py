@@ -21,13 +21,11 @@ from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.estimators import arguments, description
 from daskem.estimators.assignment import Assignment, Request, of_partition
 from daskem.estimators.comparison import Alignment, Drift, beyond_chance
-from daskem.estimators.inputs import opened
+from daskem.estimators.inputs import opened, sources_of
 from daskem.estimators.predictor import Predictor
 from daskem.families.base import Summary
 from daskem.families.steps import undone
 from daskem.kernels.arrays import Array, beside
-
-_SAMPLED_ROWS = 20_000  # that the training's quantiles can be taken to rest on
 
 
 class Analyst(Predictor):
@@ -61,7 +59,7 @@ class Analyst(Predictor):
         """
         request = self._request(top, probabilities, percentile, anomaly_rate)
         output, model = request.output, self._model()
-        given = self._given(X, {}, *output.width(model))
+        given = self._given(X := opened(X), {}, *output.width(model))
         table = self._prepared(given)
         if is_frame(X) and given.lazy:
             inspect = self._inspector(model.family, table, model.n_components)
@@ -73,7 +71,9 @@ class Analyst(Predictor):
         packed = self._mapped(output, table, model)
         if table.cube:
             return request.dataset(packed, table.cube)
-        return request.frame(packed, X.index) if is_frame(X) else Assignment(request, packed)
+        if is_frame(X):
+            return request.frame(packed, X.index)
+        return Assignment(request, packed, sources_of(X))
 
     def _request(self, top: Any, probabilities: Any, percentile: Any, rate: Any) -> Request:
         check_is_fitted(self)
@@ -86,6 +86,14 @@ class Analyst(Predictor):
             raise ArgumentError(
                 "The model holds no quantiles of its training rows' log-density. Give it some, "
                 "with calibrate(X), or fit it again."
+            )
+        if rate is not None and rate * self.n_scored_ < 1:
+            warnings.warn(
+                f"The model's quantiles rest on {self.n_scored_:,.0f} rows, too few for an "
+                f"anomaly_rate of {rate:g}: about 1 row in {self.n_scored_:,.0f} will be flagged. "
+                "Run calibrate(X) on more rows, or raise the rate.",
+                InputWarning,
+                stacklevel=3,
             )
         n_probabilities = k * arguments.flag("probabilities", probabilities)
         return Request(int(top), n_probabilities, self._quantiles() if ranked else None, rate)
@@ -135,8 +143,9 @@ class Analyst(Predictor):
             quantiles.distance(sketch.quantiles()) if quantiles and sketch else np.nan,
             float(np.abs(shares - usual).sum() / 2),
         )
-        n_trained = min(getattr(self, "n_rows_", np.inf), _SAMPLED_ROWS)
-        chance = beyond_chance(usual, 1 / (1 / n_rows + 1 / n_trained))
+        n_new = sketch.size if sketch else n_rows
+        n_counted = getattr(self, "n_rows_", np.inf) - getattr(self, "n_omitted_", 0)
+        chance = beyond_chance(usual, n_new, quantiles.size if quantiles else np.inf, n_counted)
         each = zip(("log-densities", "components' shares"), shifts, limits, chance, strict=True)
         reasons = [
             f"The {what} have shifted by {shift:.3f}, and the limit is {limit:g}."
@@ -148,7 +157,9 @@ class Analyst(Predictor):
 
     def _quantiles(self) -> Quantiles | None:
         known = hasattr(self, "score_quantiles_")
-        return Quantiles(self.score_levels_, self.score_quantiles_) if known else None
+        return (
+            Quantiles(self.score_levels_, self.score_quantiles_, self.n_scored_) if known else None
+        )
 
     def _keep_scores(self, sketch: Sketch | None, share: float = 1.0) -> None:
         """Give new scores a share beside those held. A mere share is nothing to go by alone."""
@@ -158,6 +169,7 @@ class Analyst(Predictor):
             found = held.blended(found, share) if held and share < 1 else found
             self.score_levels_: Array = found.levels.copy()
             self.score_quantiles_: Array = found.values
+            self.n_scored_: float = found.size
 
     def describe(
         self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False
@@ -186,7 +198,8 @@ class Analyst(Predictor):
         cube = self._given(X, weights).cube if is_xarray(X) else None
         chosen = [description.Variable.of(name, values, cube) for name, values in found.items()]
         names, columns = zip(*(pair for each in chosen for pair in each.columns()), strict=True)
-        roles = [f"variable {i:05} ({name!r})" for i, name in enumerate(names)]
+        digits = len(str(len(names)))  # they reach the kernel in the order of these names
+        roles = [f"variable {i:0{digits}} ({name!r})" for i, name in enumerate(names, 1)]
         table = self._prepared(self._given(X, weights | dict(zip(roles, columns, strict=True))))
         model, labels = self._model(), tuple(map(repr, names))
         _, moments = self._totals(table, model, lambda it: [Describing(model, it, hard, labels)])

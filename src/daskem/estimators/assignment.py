@@ -1,6 +1,6 @@
 """Everything about each row from one read, in the kind of container that the rows came in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,18 +118,18 @@ def of_partition(part: pd.DataFrame, request: Request, prepare: Preparer, mapper
 class Assignment(dict[str, Array]):
     """Results by name. Lazy ones share their read when they are computed or saved together."""
 
-    def __init__(self, request: Request, packed: Array) -> None:
+    def __init__(self, request: Request, packed: Array, sources: Sequence[Place]) -> None:
         super().__init__(request.unpacked(packed))
-        self._request, self._packed = request, packed
+        self._request, self._packed, self._sources = request, packed, sources
 
     def compute(self) -> "Assignment":
         """Return them all in memory."""
-        return Assignment(self._request, da.compute(self._packed)[0])
+        return Assignment(self._request, da.compute(self._packed)[0], self._sources)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write them all to a `.zarr`, `.parquet` or `.csv`, as `daskem predict` does."""
         check_suffix(place := Place.of(path))
-        check_output(place, overwrite, is_output, [])
+        check_output(place, overwrite, is_output, self._sources)
         packed = self._packed if isinstance(self._packed, da.Array) else to_host(self._packed)
         packed = da.asarray(packed)
         packed = packed.copy().compute_chunk_sizes() if np.isnan(packed.shape[0]) else packed

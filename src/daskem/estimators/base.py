@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.climb import MOST_ACCELERATED, Climb
 from daskem.em.degeneracy import degeneracies
+from daskem.em.model import Model
 from daskem.em.percentiles import sketch_of
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
@@ -92,8 +93,8 @@ class EMEstimator(Presented, Analyst):
             given = X, sample_weight, labels
             table = self._table(*given) if warm else self._table_to_fit(*given, self._plan)
             fit = self._plan(table, warm)
-            start = (fit.seeding.weights, fit.seeding.fields) if warm else None
-            checkpoint = open_checkpoint(self, table, [fit], **{"the warm start": start})
+            checkpoint = open_checkpoint(self, table, [fit], warm)
+            fit = replace(fit, seeding=self._hedged(fit.seeding, table)) if warm else fit
             fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
             with self._opened(table, [fit], checkpoint, monitor) as data:
                 checkpoint.resume(data, [fit.seed])
@@ -133,7 +134,7 @@ class EMEstimator(Presented, Analyst):
     def _plan(self, table: Table, warm: bool = False) -> Fit:
         """Turn the settings into a fit, without reading a row."""
         seeding, d = self._seeding(table.header), table.n_columns
-        seeding = self._resumed(seeding, d) if warm else seeding
+        seeding = self._resumed(seeding, d, self._model()) if warm else seeding
         family, k = seeding.family, seeding.n_components
         row_work = arguments.check_size(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
@@ -186,7 +187,7 @@ class EMEstimator(Presented, Analyst):
             "feature_layout_": table.cube and table.cube.layout,
             "preprocess_": list(table.steps) or None,
             **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
-            "selection_": None,
+            **dict.fromkeys(["n_scored_", "selection_"]),
         }
         for name, value in optional.items():
             self.__dict__.pop(name, None)
@@ -209,8 +210,8 @@ class EMEstimator(Presented, Analyst):
         self.n_omitted_ += census.n_omitted
         self.n_missing_ = self.n_missing_ + census.n_missing
 
-    def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
-        model, k, label = self._model(), seeding.n_components, "To go on from the last fit, its"
+    def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
+        k, label = seeding.n_components, "To go on from the last fit, its"
         family, last = seeding.family.resumed(model.family), model.family.fields(model.params)
         weights = read_array(f"{label} weights", model.weights, (k + family.n_extra,))
         fields = {
@@ -219,6 +220,14 @@ class EMEstimator(Presented, Analyst):
         }
         params = None if fields else model.params
         return replace(seeding, family=family, fields=fields, params=params, weights=weights)
+
+    def _hedged(self, seeding: Seeding, table: Table) -> Seeding:
+        """Allow for values that the last rows never showed, unless a cut fit is just going on."""
+        going_on = not self.converged_ and table.rows.shape[0] == self.n_rows_
+        if going_on or (stats := getattr(self, "statistics_", None)) is None:
+            return seeding
+        model = replace(self._model(), fixed=seeding.fixed).hedged(stats, 1 / max(self.n_rows_, 2))
+        return self._resumed(seeding, table.n_columns, model)
 
     def _warn(self, progress: Progress, columns: Sequence[str]) -> None:
         run = progress.best

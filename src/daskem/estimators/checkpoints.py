@@ -16,7 +16,9 @@ from daskem.families.base import Family
 from daskem.io.archive import CHECKPOINT, checksum, read_archive, split, write_archive
 from daskem.io.atomic import check_writable
 from daskem.io.places import Location, Place
+from daskem.kernels.arrays import Array
 
+_START = "the warm start"
 #: Settings that change no bit of a fit.
 _HARMLESS = {
     "verbose",
@@ -57,7 +59,9 @@ class Checkpoint(NoCheckpoint):
         settings: Mapping[str, Any],
         table: Table,
         families: Iterable[Family[Any, Any]],
+        history: Array | None = None,
     ) -> None:
+        """`history` is that of a converged fit that this one starts from."""
         self._place, self._states = Place.of(location), States(families)
         self._settings = {name: spelt(value) for name, value in settings.items()}
         self._facts = {
@@ -71,6 +75,7 @@ class Checkpoint(NoCheckpoint):
         self._last = read_archive(self._place, CHECKPOINT) if self._place.exists() else {}
         self._stages: dict[str, Any] = self._last.get("stages", {})
         if self._last:
+            self._compare_starts(history)
             self._compare("settings", self._last["settings"], self._settings)
             self._compare("data", self._last["data"], self._facts)
             self.seeds, self.blocks = self._last["seeds"], self._last["blocks"].tolist()
@@ -104,6 +109,18 @@ class Checkpoint(NoCheckpoint):
             write_archive(self._place, CHECKPOINT, record)
             yield state
 
+    def _compare_starts(self, history: Array | None) -> None:
+        """A command that writes its result over its start may be run again."""
+        stored, model = self._last["settings"], self._last.get("model")
+        if _START not in stored or stored[_START] == self._settings[_START]:
+            return
+        if history is None or not model or not np.array_equal(model["fitted"]["history_"], history):
+            raise CheckpointError(
+                f"{self._place} is the checkpoint of a fit with another warm start. Delete it to "
+                "start again, or name another."
+            )
+        self._settings[_START] = stored[_START]
+
     def _compare(self, what: str, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         for name, value in given.items():
             if name in stored and stored[name] != value:
@@ -114,12 +131,17 @@ class Checkpoint(NoCheckpoint):
                 )
 
 
-def open_checkpoint(estimator: Any, table: Table, fits: Sequence[Any], **more: Any) -> NoCheckpoint:
+def open_checkpoint(
+    estimator: Any, table: Table, fits: Sequence[Any], warm: bool = False
+) -> NoCheckpoint:
     """Return the checkpoint that the estimator's settings ask for."""
     if estimator.checkpoint is None:
         return NoCheckpoint()
     families = [fit.seeding.family for fit in fits]
-    return Checkpoint(estimator.checkpoint, settings_of(estimator) | more, table, families)
+    start = (fits[0].seeding.weights, fits[0].seeding.fields) if warm else None
+    history = estimator.history_ if warm and estimator.converged_ else None
+    settings = settings_of(estimator) | {_START: start}
+    return Checkpoint(estimator.checkpoint, settings, table, families, history)
 
 
 def settings_of(estimator: Any, prefix: str = "") -> dict[str, Any]:

@@ -89,7 +89,13 @@ class Drift:
         return bool(self.reasons)
 
 
-def beyond_chance(shares: Array, n_rows: float) -> tuple[float, float]:
-    """Return the shifts of score and share that so many usual rows pass once in 1,000 times."""
-    usual = 0.4 * np.sqrt(np.abs(shares * (1 - shares))).sum()
-    return 1.95 / n_rows**0.5, float(usual + 1.6) / n_rows**0.5
+def beyond_chance(
+    shares: Array, n_new: float, n_scored: float, n_counted: float
+) -> tuple[float, float]:
+    """Return the shifts of score and share that usual rows pass once in 1,000 times.
+
+    The training's quantiles rest on `n_scored` rows, and its shares on `n_counted`.
+    """
+    usual = float(0.4 * np.sqrt(np.abs(shares * (1 - shares))).sum())
+    errors = [(1 / n_new + 1 / n) ** 0.5 for n in (n_scored, n_counted)]
+    return 1.95 * errors[0], (usual + 1.6) * errors[1]

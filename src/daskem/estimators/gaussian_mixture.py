@@ -98,6 +98,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         The `score` of the training rows.
     score_levels_, score_quantiles_ : array
         Shares of the training rows, and the log-densities that so many lie below.
+    n_scored_ : float
+        How many rows of equal weight those rest on.
     preprocess_ : list of steps
         Fitted. Only with `preprocess`.
     converged_ : bool

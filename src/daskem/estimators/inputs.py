@@ -2,20 +2,31 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import zarr
 
 from daskem.engine.cubes import Layout, cube_table, is_dataset, is_xarray, layout_of
 from daskem.engine.tables import Table, as_column, as_table
 from daskem.errors import ArgumentError, DataError
 from daskem.families import Categorical, Product
+from daskem.io.places import Place
 from daskem.io.readers import read
 from daskem.io.sheet import Sheet, listed
 
 
 def opened(X: Any) -> Any:
     return read(X) if isinstance(X, str | os.PathLike) else X
+
+
+def sources_of(X: Any) -> Sequence[Place]:
+    """Return where a table from `read`, or a local Zarr array, lies."""
+    if isinstance(X, Sheet):
+        return X.sources
+    store = X.store if isinstance(X, zarr.Array) else None
+    return [Place.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
 
 
 def table_to_fit(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:

@@ -111,6 +111,7 @@ def _check_spreads(family: Any, n_columns: int) -> None:
 
 def _check_scores(fitted: Mapping[str, Any]) -> None:
     if fitted.keys() & {"score_levels_", "score_quantiles_"}:
+        check_setting("n_scored_", fitted["n_scored_"], 0, above=True)
         for name in ("score_levels_", "score_quantiles_"):
             values = read_array(name, fitted[name], (max(len(fitted["score_levels_"]), 1),))
             if (np.diff(values) < 0).any():

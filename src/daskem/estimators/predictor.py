@@ -39,8 +39,8 @@ _DEVICES = {device.name: device for device in (Device(), Cuda())}
 class Predictor(BaseEstimator, ABC):
     missing: str
     device: str
-    preprocess: Any
-    feature_dims: Any
+    preprocess: Any = None  # as for an estimator that was pickled without these settings
+    feature_dims: Any = None
 
     @abstractmethod
     def _model(self) -> Model:
@@ -88,7 +88,8 @@ class Predictor(BaseEstimator, ABC):
     def _inspector(
         self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
     ) -> Inspector:
-        return Inspector(family, table.columns, missing or self._missing(), k, table.where)
+        half = table.rows.dtype == np.float16
+        return Inspector(family, table.columns, missing or self._missing(), k, table.where, half)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -65,6 +65,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         As for `GaussianMixture`.
     """
 
+    metric: str = "euclidean"  # as for an estimator that was pickled without this setting
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -139,9 +141,9 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         centres = read_array("init", self.init, (k, len(header.names)))
         return replace(seeding, fields={"centres": family.coordinates(centres, centres)})
 
-    def _resumed(self, seeding: Seeding, n_columns: int) -> Seeding:
+    def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
         family = self._family(self.beta_) if self._beta() is None else seeding.family
-        return replace(super()._resumed(seeding, n_columns), family=family)
+        return replace(super()._resumed(seeding, n_columns, model), family=family)
 
     def _keep(self, run: Run) -> None:
         super()._keep(run)

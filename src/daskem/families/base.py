@@ -249,6 +249,10 @@ class Family(ABC, Generic[Params, Stats]):
         joint = self.log_density(params, rows) + namespace(rows).asarray(log_weights)
         return softmax(joint, self.temperature)
 
+    def _blanked(self, rows: Array) -> Array:
+        """Return the rows with NaN for any other value that it takes as missing."""
+        return rows
+
     def _of_partition(self, sample: Sample) -> Params | None:
         """As `initial`, if it can do without a (rows, K) array."""
         return None

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaln
 
 from daskem.families.base import Fixed, hold
-from daskem.families.bounds import check_positive
+from daskem.families.bounds import SHORT_OF_ONE, UNDERFLOW, check_positive
 from daskem.families.columnwise import Columnwise
 from daskem.families.special import collapsed, concentrations
 from daskem.families.statistics import Sums
@@ -31,6 +31,7 @@ class Beta(Columnwise[BetaParams]):
     n_statistics = 2
 
     def sufficient(self, rows: Array) -> Array:
+        rows = np.where(rows == 0, UNDERFLOW, np.where(rows == 1, 1 - SHORT_OF_ONE, rows))
         return np.concatenate([np.log(rows), np.log1p(-rows)], axis=1)
 
     def column_partition(self, eta: Array) -> Array:
@@ -52,6 +53,8 @@ class Beta(Columnwise[BetaParams]):
         check_positive(fields, "alphas", "betas")
 
     def outside_support(self, rows: Array) -> Array:
+        if rows.dtype == np.float16:
+            return (rows < 0) | (rows > 1)
         return (rows <= 0) | (rows >= 1)
 
     def sample(self, params: BetaParams, labels: Array, rng: np.random.Generator) -> Array:

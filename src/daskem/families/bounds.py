@@ -1,4 +1,4 @@
-"""The checks that given parameters share."""
+"""The checks that given parameters share, and what a support allows for rounding."""
 
 import math
 from collections.abc import Mapping
@@ -9,6 +9,11 @@ import numpy as np
 
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
+
+#: Of the sum or length of a row that was scaled to 1 in bfloat16, or printed.
+ROUNDING = 8e-3
+#: How far from 0 and from 1 the values lie, on average, that float16 rounds to them.
+UNDERFLOW, SHORT_OF_ONE = 2.0**-26, 2.0**-13
 
 
 def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:

@@ -183,6 +183,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     def outside_support(self, rows: Array) -> Array | None:
         return None if self.levels is None or self.unseen == "missing" else self._codes(rows) < 0
 
+    def _blanked(self, rows: Array) -> Array:
+        return np.where(self._codes(rows) < 0, np.nan, rows) if self.unseen == "missing" else rows
+
     def _values(self, places: Sequence[Array]) -> Array:
         assert self.levels is not None
         text = any(isinstance(level, str) for each in self.levels for level in each)

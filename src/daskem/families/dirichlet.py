@@ -8,14 +8,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from daskem.errors import DataError
-from daskem.families.bounds import check_positive
+from daskem.families.bounds import ROUNDING, UNDERFLOW, check_positive
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.header import Header
 from daskem.families.special import collapsed, concentrations
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
-
-_ROUNDING = 2e-3  # of the sum of float16 or printed shares
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,7 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
         return super().for_columns(header)
 
     def sufficient(self, rows: Array) -> Array:
+        rows = np.where(rows == 0, UNDERFLOW, rows)
         return np.log(rows / rows.sum(axis=1, keepdims=True))
 
     def log_partition(self, eta: Array) -> Array:
@@ -55,9 +54,9 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
         check_positive(fields, "concentrations")
 
     def outside_support(self, rows: Array) -> Array:
-        if (bad := rows <= 0).any():
+        if (bad := rows < 0 if rows.dtype == np.float16 else rows <= 0).any():
             return bad
-        return abs(rows.sum(axis=1, dtype=np.float64) - 1) > _ROUNDING
+        return abs(rows.sum(axis=1, dtype=np.float64) - 1) > ROUNDING
 
     def sample(self, params: DirichletParams, labels: Array, rng: np.random.Generator) -> Array:
         amounts = np.maximum(rng.gamma(params.concentrations[labels]), 1e-290)

@@ -87,6 +87,9 @@ class Product(Composite):
     def _assembled(self, blocks: Sequence[Array]) -> Array:
         return np.hstack(blocks).take(np.argsort(np.concatenate(self._positions)), axis=1)
 
+    def _blanked(self, rows: Array) -> Array:
+        return self._assembled([f._blanked(view) for f, view in self._each(self._views(rows))])
+
     def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
         for family, view, positions in self._each(self._views(rows), self._positions):
             if found := family.refusal(view, None if gaps is None else gaps[:, positions]):

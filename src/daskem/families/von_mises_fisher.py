@@ -9,14 +9,12 @@ from scipy.special import gammaln, ive, logsumexp
 
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Fixed, hold
-from daskem.families.bounds import check_bounds
+from daskem.families.bounds import ROUNDING, check_bounds
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.header import Header
 from daskem.families.special import SHARPEST, collapsed, sharpness
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
-
-_ROUNDING = 2e-3  # of the length of a float16 or printed row
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
 
     params_type = VonMisesFisherParams
     centre_field = "means"
-    support = "rows of length 1"
+    support = "rows of length 1 (preprocess=Normalize() and --normalize make them so)"
     takes_sparse = True
     devices = ("cpu",)
 
@@ -84,7 +82,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
             )
 
     def outside_support(self, rows: Array) -> Array:
-        return abs(_lengths(rows.astype(np.float64)) - 1) > _ROUNDING
+        return abs(_lengths(rows.astype(np.float64)) - 1) > ROUNDING
 
     def sample(
         self, params: VonMisesFisherParams, labels: Array, rng: np.random.Generator

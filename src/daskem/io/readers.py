@@ -110,6 +110,7 @@ def read(
         ) from error
     if not len(sheet):
         raise DataError(f"{label} has no rows. Check the path{' and filters' * bool(filters)}.")
+    sheet = replace(sheet, sources=roots)
     return sheet if columns is None else sheet[[columns] if isinstance(columns, str) else columns]
 
 

@@ -19,6 +19,7 @@ from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DaskemError, DataError, InputWarning
 from daskem.families.header import Header, TextError
 from daskem.io.columns import Block, Column, Fields, as_arrow, as_rows, common_dtype
+from daskem.io.places import Place
 from daskem.kernels.arrays import Array
 
 
@@ -35,6 +36,7 @@ class Sheet:
     verbatim: Callable[[tuple[str, ...]], Sequence[Block]] | None = field(
         default=None, compare=False
     )
+    sources: Sequence[Place] = field(default=(), compare=False)  # that no output may replace
 
     @property
     def selected(self) -> tuple[Column, ...]:
