@@ -1,5 +1,7 @@
 from decimal import Decimal
+from pathlib import Path
 
+import cloudpickle
 import h5py
 import numpy as np
 import pandas as pd
@@ -50,6 +52,16 @@ STORES = {
     "indexed.parquet": lambda name: FRAME.set_axis(np.arange(1000) ** 2).to_parquet(name),
     "x.csv": lambda name: FRAME.to_csv(name, index=False),
 }
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_scheduler_passes_blocks_on_without_access_to_their_files(name):
+    STORES[name](name)
+    sent, top = cloudpickle.dumps(read(name)), Path(name.partition("/")[0])
+    top.rename("away")
+    sent = cloudpickle.dumps(cloudpickle.loads(sent))
+    Path("away").rename(top)
+    np.testing.assert_array_equal(cloudpickle.loads(sent).to_dask_array(), X)
 
 
 @pytest.mark.parametrize("name", STORES)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,6 +31,22 @@ _KEYS = (
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
+class _Fragment:
+    """Arrow opens a fragment's file to pickle it, which a scheduler may have no right to do."""
+
+    def __init__(self, opened: Any) -> None:
+        self.opened, self.path = opened, opened.path
+        ids = [group.id for group in opened.row_groups]
+        self._rest = opened.filesystem, opened.partition_expression, ids
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "_rest": self._rest}
+
+    @cached_property
+    def opened(self) -> Any:
+        return ds.ParquetFileFormat().make_fragment(self.path, *self._rest)
+
+
 @dataclass(frozen=True)
 class _RowGroups:
     fragment: Any
@@ -44,7 +60,7 @@ class _RowGroups:
         return str(self.fragment.path)
 
     def read(self, fields: Sequence[str]) -> Fields:
-        table = self.fragment.to_table(
+        table = self.fragment.opened.to_table(
             self.schema, fields, self.condition, batch_size=1 << 30, use_threads=False
         )
         return {f: self._unrolled(f, table[f]) if f in self.widths else table[f] for f in fields}
@@ -137,7 +153,7 @@ def _blocks(whole: _RowGroups, most_rows: int, fragment: Any) -> list[_RowGroups
         )
         if whole.condition is not None:
             n_rows = part.scanner(whole.schema, [], whole.condition).count_rows()
-        blocks += [replace(whole, fragment=part, n_rows=n_rows)] * (n_rows > 0)
+        blocks += [replace(whole, fragment=_Fragment(part), n_rows=n_rows)] * (n_rows > 0)
     return blocks
 
 
