@@ -1,7 +1,7 @@
+import pickle
 from decimal import Decimal
 from pathlib import Path
 
-import cloudpickle
 import h5py
 import numpy as np
 import pandas as pd
@@ -57,11 +57,11 @@ STORES = {
 @pytest.mark.parametrize("name", STORES)
 def test_a_scheduler_passes_blocks_on_without_access_to_their_files(name):
     STORES[name](name)
-    sent, top = cloudpickle.dumps(read(name)), Path(name.partition("/")[0])
+    sent, top = pickle.dumps(read(name)), Path(name.partition("/")[0])
     top.rename("away")
-    sent = cloudpickle.dumps(cloudpickle.loads(sent))
+    sent = pickle.dumps(pickle.loads(sent))
     Path("away").rename(top)
-    np.testing.assert_array_equal(cloudpickle.loads(sent).to_dask_array(), X)
+    np.testing.assert_array_equal(pickle.loads(sent).to_dask_array(), X)
 
 
 @pytest.mark.parametrize("name", STORES)

@@ -6,7 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from itertools import islice, repeat
 from typing import Any
 
@@ -70,13 +70,22 @@ def open_csv(files: Sequence[Place], label: str, options: TextOptions) -> Sheet:
         index = unnamed and "float" not in found.kinds
         name = name or (str(len(columns)) if not names else "index" if index else key)
         columns.append(found.column(name, key, "an unnamed index" * bool(index), options))
-
-    @cache
-    def verbatim(fields: tuple[str, ...]) -> Sequence[Block]:
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
-            return open_csv(files, label, replace(options, text=[*options.text, *fields])).blocks
-
+    verbatim = partial(_verbatim, files, label, options, {})
     return Sheet(label, tuple(columns), blocks, names is not None, verbatim=verbatim)
+
+
+def _verbatim(
+    files: Sequence[Place],
+    label: str,
+    options: TextOptions,
+    parsed: dict[tuple[str, ...], Sequence[Block]],
+    fields: tuple[str, ...],
+) -> Sequence[Block]:
+    if fields not in parsed:
+        options = replace(options, text=[*options.text, *fields])
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            parsed[fields] = open_csv(files, label, options).blocks
+    return parsed[fields]
 
 
 @dataclass
