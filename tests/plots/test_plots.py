@@ -191,3 +191,46 @@ def test_the_command_replaces_only_its_own_reports(tmp_path, monkeypatch):
     assert "exists" in run("report m.npz --out theirs.html", 2).stderr
     assert ".html" in run("report m.npz --out m.npz", 2).stderr
     assert daskem.load("m.npz").n_clusters == 3
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_profiles_are_of_the_inputs_columns_after_a_pca_that_drops_some(n, ax, tmp_path):
+    model = GaussianMixture(3, preprocess=PCA(n), random_state=0).fit(X)
+    found = [line.get_ydata() for line in plots.profiles(model, standardize=False, ax=ax).lines]
+    np.testing.assert_allclose(found, model.original_means())
+    plots.report(model, tmp_path / "r.html")
+    assert "Profiles" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("beta", [0, 1e-3])
+def test_k_means_profiles_are_in_each_columns_own_deviations(beta, ax):
+    model = SoftKMeans(3, beta=beta, random_state=0).fit(X)
+    found = [line.get_ydata() for line in plots.profiles(model, ax=ax).lines]
+    np.testing.assert_allclose(found, (model.cluster_centers_ - X.mean(0)) / X.std(0), atol=0.03)
+
+
+@pytest.mark.parametrize("settings", [{"n_components": 2, "noise": True}, {"n_components": 60}])
+def test_a_wide_mixtures_density_holds_all_of_its_mass(settings, ax):
+    rng = np.random.default_rng(0)
+    rows = np.vstack([rng.normal(size=(2100, 70)), rng.uniform(-6, 6, (900, 70))])
+    model = GaussianMixture(**settings, covariance_type="spherical", search=False, random_state=0)
+    x, y = plots.density(model.fit(rows), rows, ax=ax).lines[-1].get_data()
+    assert np.trapezoid(y, x) == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("shape", [0.3, 0.5])
+def test_a_pole_does_not_flatten_the_density(shape, ax):
+    rows = np.random.default_rng(0).gamma(np.repeat([shape, 8], 1000))[:, None]
+    plots.density(Mixture(families.Gamma(), 2, random_state=0).fit(rows), rows, ax=ax)
+    assert ax.get_ylim()[1] < 3 * histogram(ax)[0].max()
+
+
+def test_far_rows_are_counted_and_do_not_shrink_the_ellipses(ax, model):
+    plots.ellipses(model, np.vstack([X, 1000 * X[:5]]), columns=[0, 1], ax=ax)
+    assert np.ptp(ax.get_xlim()) < 1.3 * np.ptp(X[:, 0])
+    assert "without 5 far rows" in ax.get_xlabel()
+
+
+def test_a_bayesian_mixtures_empty_components_are_not_drawn(ax):
+    model = daskem.BayesianGaussianMixture(8, random_state=0).fit(X)
+    assert len(plots.ellipses(model, ax=ax).patches) == len({*model.predict(X)}) < 8

@@ -51,9 +51,11 @@ def curves_of(portrait: Portrait, j: int) -> Curves:
     log = not portrait.steps and low > 0 and middle - low < _SQUEEZED * (high - low)
     bins = int(np.clip(2 * np.sqrt(len(values)), 10, _BINS)) if data else _BINS
     space, axis = (np.geomspace, np.log10) if log else (np.linspace, np.asarray)
-    edges, points = (space(low, high if high > low else low + 1, n) for n in (bins + 1, _POINTS))
+    edges = space(low, high if high > low else low + 1, bins + 1)
+    points = space(edges[0], edges[-1], 2 * _POINTS + 1)[1::2]  # an end may lie beside a pole
+    points = np.unique(points.round()) if whole else points
     step = np.diff(axis(portrait.in_units(edges, j)))[0]  # heights are for each unit of the axis
-    if (heights := portrait.marginals(j, points.round() if whole else points)) is None:
+    if (heights := portrait.marginals(j, points)) is None:
         points = space(edges[0], edges[-1], 2 * bins + 1)[1::2]
         heights = portrait.counted(j, edges) / step
     else:

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from daskem.display.views import counted
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
+from daskem.kernels.arrays import Array
 from daskem.plots.curves import curves_of
 from daskem.plots.portrait import Portrait, fitted
 
@@ -77,12 +78,14 @@ def draw_ellipses(
     columns: Sequence[str | int] | None = None,
     n_std: float = 2.0,
 ) -> Axes:
-    pair, ax = _pair(portrait, columns), _axes(ax)
+    pair, ax, note = _pair(portrait, columns), _axes(ax), ""
     if data := portrait.data:
         x, y = (portrait.in_units(data.column(j), j) for j in pair)
-        colours = [_colour(portrait, label) for label in data.labels]
+        near = ~(_far(x) | _far(y))
+        note = f"without {counted(int((~near).sum()), 'far row')}" * (not near.all())
+        colours = [_colour(portrait, label) for label in data.labels[near]]
         size = np.clip(8000 / len(x), 3, 14)
-        ax.scatter(x, y, size, c=colours, alpha=0.45, linewidths=0, rasterized=True)
+        ax.scatter(x[near], y[near], size, c=colours, alpha=0.45, linewidths=0, rasterized=True)
     units = np.array([portrait.in_units(np.array([0.0, 1.0]), j) for j in pair])
     shift, scale = units[:, 0], units[:, 1] - units[:, 0]
     halo = [withStroke(linewidth=3, foreground=ax.get_facecolor())]
@@ -97,7 +100,14 @@ def draw_ellipses(
             mean[0], mean[1], str(k), ha="center", va="center", weight="bold", path_effects=halo
         )
     ax.autoscale_view()
-    return _labelled(ax, portrait.name(pair[0]), portrait.name(pair[1]), _left_out(portrait))
+    return _labelled(ax, portrait.name(pair[0]), portrait.name(pair[1]), note, _left_out(portrait))
+
+
+def _far(values: Array) -> Array:
+    """Mark the few values that would squeeze the rest into a dot."""
+    seen = values[~np.isnan(values)]
+    low, high = np.quantile(seen, [0.01, 0.99]) if len(seen) else (0, 0)
+    return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)
 
 
 def _pair(portrait: Portrait, columns: Any) -> list[int]:
@@ -196,7 +206,7 @@ def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
     ink = mpl.rcParams["text.color"]
     ax.scatter(sizes[ranks == 1], scores[ranks == 1], 160, facecolors="none", edgecolors=ink)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _legend(ax)
+    _legend(ax, most=30)
     y = _CRITERIA.get(found["criterion"], f"{found['criterion'].upper()} (lower is better)")
     note = f"without {(ranks == 0).sum()} degenerate" * bool((ranks == 0).any())
     return _labelled(ax, "components", y, note)
@@ -238,9 +248,9 @@ def _ticks(ax: Axes, names: Sequence[str], step: int = 1) -> None:
         )
 
 
-def _legend(ax: Axes) -> None:
-    if 0 < (n := len(ax.get_legend_handles_labels()[1])) <= _MOST_LISTED:
-        for text in ax.legend(fontsize="small", ncols=1 + n // 8).get_texts():
+def _legend(ax: Axes, most: int = _MOST_LISTED) -> None:
+    if 0 < (n := len(ax.get_legend_handles_labels()[1])) <= most:
+        for text in ax.legend(fontsize="small", ncols=min(1 + n // 8, 2)).get_texts():
             text.set_parse_math(False)
 
 

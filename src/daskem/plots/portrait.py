@@ -22,6 +22,7 @@ from daskem.estimators.reports import columns_of
 from daskem.families import Categorical, Gaussian, Product
 from daskem.families.elliptical import Elliptical
 from daskem.families.header import Header
+from daskem.families.moments import Moments
 from daskem.families.noise import WithNoise
 from daskem.families.steps import Standardize, undone
 from daskem.kernels.arrays import Array, is_sparse
@@ -64,7 +65,9 @@ class Portrait:
         self.k = self.model.n_components - self.family.n_extra
         shares = getattr(estimator, "counts_", self.model.rule.proportions(self.model.weights))
         self.weights = shares / shares.sum()
-        held = self.weights[: self.k] >= 0.5 / getattr(estimator, "n_rows_", 1e300)
+        if hasattr(estimator, "mean_precision_"):  # its weights include the prior's imaginary rows
+            shares = estimator.mean_precision_ - estimator.mean_precision_prior_
+        held = shares[: self.k] / shares.sum() >= 0.5 / getattr(estimator, "n_rows_", 1e300)
         heaviest = np.argsort(-self.weights[: self.k], kind="stable")
         self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
         self.header = header_after(self.steps, Header(tuple(columns_of(estimator))))
@@ -106,7 +109,12 @@ class Portrait:
         """Rows of each component that is shown, (components, n, d), if the family draws any."""
         k, d = len(self.shown), len(self.header.names)
         n = min(max(_MOST_CELLS // (k * d), 50), 20_000)
-        rows = simulated(self.model, self.shown.repeat(n))
+        labels, stats = self.shown.repeat(n), getattr(self.estimator, "statistics_", None)
+        if not self.has_density and isinstance(stats, Moments):  # k-means knows only one spread
+            spreads = np.sqrt(np.maximum(stats.variances, 0))
+            rows = np.random.default_rng(0).normal(stats.mean[labels], spreads[labels])
+        else:
+            rows = simulated(self.model, labels)
         return None if rows is None else rows.reshape(k, n, d)
 
     def telling(self) -> list[int]:
@@ -125,14 +133,18 @@ class Portrait:
         if not self.has_density:
             return params.centres[self.shown][:, columns], np.zeros((len(self.shown), 2, 2))
         if isinstance(family, Elliptical) and not family.positive:
-            means = params.means[self.shown][:, columns]
-            if family.structure.diagonal:
-                variances = family.factors(params)[self.shown][:, columns] ** -2.0
-                return means, variances[:, :, None] * np.eye(len(columns))
-            stack = family.structure.stack(params.covariances)[:, columns][:, :, columns]
-            return means, np.broadcast_to(stack, (self.k, *stack.shape[1:]))[self.shown]
+            means, covariances = self._elliptical(columns)
+            return means[self.shown], covariances[self.shown]
         draws = self._drawn()[:, :, columns]
         return draws.mean(axis=1), np.array([np.cov(own.T) for own in draws])
+
+    def _elliptical(self, columns: list[int]) -> tuple[Array, Array]:
+        family, params = self._bare, self.model.params
+        if family.structure.diagonal:
+            stack = family.factors(params)[:, columns, None] ** -2.0 * np.eye(len(columns))
+        else:
+            stack = family.structure.stack(params.covariances)[:, np.c_[columns], columns]
+        return params.means[:, columns], np.broadcast_to(stack, (self.k, *stack.shape[1:]))
 
     def marginals(self, j: int, points: Array) -> Array | None:
         """Return π_k p(x_j | θ_k), (points, K), if that has a closed form."""
@@ -140,10 +152,11 @@ class Portrait:
         if d > _MOST_INTEGRATED:
             if not isinstance(self._bare, Gaussian):
                 return None
-            means, variances = (each.ravel() for each in self.moments([j]))
-            found = np.zeros((len(points), len(self.weights)))
-            heights = np.exp(-((points[:, None] - means) ** 2) / (2 * variances))
-            found[:, self.shown] = heights / np.sqrt(2 * np.pi * variances)
+            means, variances = (each.ravel() for each in self._elliptical([j]))
+            found = np.exp(-((points[:, None] - means) ** 2) / (2 * variances))
+            found /= np.sqrt(2 * np.pi * variances)
+            if isinstance(self.family, WithNoise):
+                found = np.c_[found, np.full(len(points), np.exp(-self.family.log_widths[j]))]
             return found * self.weights
         rows = np.full((len(points), d), np.nan)
         rows[:, j] = points
@@ -166,7 +179,10 @@ class Portrait:
         names = columns_of(self.estimator)
         if not (kept := list(range(len(names))) if self.steps else self.numeric):
             raise ArgumentError("Every column holds levels, which have no mean. Plot a density.")
-        means, weights = undone(self.steps, means[:, kept].astype(float)), self.weights[self.shown]
+        means, weights = (
+            undone(self.steps, means[:, self.numeric].astype(float)),
+            self.weights[self.shown],
+        )
         if standardize:
             variance = _variance(means, weights)
             if self.draws is not None:

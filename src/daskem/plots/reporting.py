@@ -76,7 +76,7 @@ def _figures(portrait: Portrait) -> Iterator[tuple[str, str, str]]:
         ),
         "Profiles": (
             "Each component's mean, and in the legend its weight.",
-            [partial(figures.draw_profiles, portrait)] * (len(portrait.numeric) > 1),
+            [partial(figures.draw_profiles, portrait)] * (model._n_inputs() - len(levels) > 1),
         ),
     }
     for heading, (caption, plots) in each.items():
