@@ -170,14 +170,14 @@ def run_commands(templates: dict[str, Object]) -> None:
     assert launch(templates["nightly"]).wait(300) == 0
     assert list(daskem.load(f"{root}/model.npz").batch_ids_) == [yesterday]
     assert len(pd.read_parquet(f"{root}/scores/{yesterday}.parquet", filesystem=store)) == 20_000
-    before = store.cat(root, recursive=True)
+    before = store.cat(store.find(root))
     assert launch(templates["nightly"]).wait(300) == 0
-    assert store.cat(root, recursive=True) == before
+    assert store.cat(store.find(root)) == before
 
     write_day(root, "2026-03-02", drifted=True, storage_options={"anon": False})
-    before = store.cat(root, recursive=True)
+    before = store.cat(store.find(root))
     assert launch(templates["nightly"], DAY="2026-03-02").wait(300) == 5
-    assert store.cat(root, recursive=True) == before
+    assert store.cat(store.find(root)) == before
     print("the CronJob: a normal day is applied; a repeated and a drifted one change nothing")
 
 

@@ -95,9 +95,11 @@ def knock(socket: str) -> str:
             return "wants a certificate"
     except TimeoutError:  # a web server is still waiting for a request
         pass
-    web = HTTPConnection(socket, timeout=10)
-    web.request("GET", "/health")
-    return str(web.getresponse().status)
+    pages = set()
+    for path in ("/health", "/daskem"):
+        (web := HTTPConnection(socket, timeout=10)).request("GET", path)
+        pages.add(str(web.getresponse().status))
+    return " and ".join(pages)
 
 
 def assert_private(address: str) -> None:

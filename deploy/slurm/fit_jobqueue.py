@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 
 import dask
 from dask_jobqueue import SLURMCluster
@@ -51,6 +52,9 @@ def main() -> int:
             worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         ) as cluster,
     ):
+        # The fit decides whether to cache its input from the workers that it finds at its start.
+        with suppress(TimeoutError):
+            cluster.wait_for_workers(options.jobs, timeout=300)
         keys = {
             "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": security.tls_ca_file,
             "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT": security.tls_client_cert,
