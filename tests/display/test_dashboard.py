@@ -1,7 +1,9 @@
 import re
 import time
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -40,6 +42,11 @@ def test_the_page_tells_how_each_fit_ended(client):
         with pytest.raises(DataError):
             GaussianMixture(3).fit(ROWS * np.inf)
         assert latest(client) == ("GaussianMixture", "failed with DataError")
+        with pytest.raises(DataError):
+            SoftKMeans(3, preprocess=Standardize()).fit(ROWS * np.inf)
+        assert latest(client) == ("SoftKMeans", "failed with DataError")
+        GaussianMixture(3).fit(ROWS).partial_fit(ROWS)
+        assert latest(client) == ("GaussianMixture", "updated")
         with pytest.raises(KeyboardInterrupt), after_each_pass(interrupt):
             GaussianMixture(3).fit(ROWS)
         assert latest(client) == ("GaussianMixture", "interrupted")
@@ -94,3 +101,19 @@ def test_what_the_scheduler_keeps_is_bounded():
         board.log_event("daskem", vars(each) | {"client": "one"})
     assert [each.title for each in board.fits()] == ["long", *map(str, range(49, 29, -1))]
     assert "the largest of 100" in render("dashboard.html", fits=board.fits())
+
+
+def test_a_scheduler_that_is_to_serve_no_pages_does_not_serve_this_one():
+    local = {"processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.scheduler.http.routes": []}),
+        Client(n_workers=1, protocol="tcp://", **local) as client,
+    ):
+        GaussianMixture(3).fit(ROWS)
+        with pytest.raises(HTTPError, match="404"):
+            page_of(client)
+
+
+def test_rounding_is_drawn_as_a_level_line():
+    news = News("").after(1, Standing("", 0, -5.2)).after(2, Standing("", 1, -5.2 + 1e-9))
+    assert 'points="0.0,0.0 340.0,0.0"' in render("dashboard.html", fits=[news])

@@ -36,7 +36,7 @@ def test_the_table_has_weights_and_means_in_the_original_units():
     assert headings == ["component", "weight", *TABLE.columns]
     expected = np.column_stack([range(3), model.weights_, model.original_means()])
     np.testing.assert_allclose(np.array(rows, float), expected, rtol=1e-3, atol=0.005)
-    assert f"Converged after {model.n_iter_} iterations" in model._repr_html_()
+    assert f"Converged after {model.n_iter_} iteration" in model._repr_html_()
 
 
 @pytest.mark.filterwarnings("ignore:The fit did not converge")

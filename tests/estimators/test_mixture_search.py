@@ -116,8 +116,11 @@ def test_held_out_rows_expose_overfitting_and_the_winner_gets_all_rows():
 def test_on_skewed_clusters_bic_runs_to_the_edge_unless_the_size_is_tempered():
     rng = np.random.default_rng(0)
     X = rng.gamma(30, 1, (60_000, 1)) + 80 * rng.integers(2, size=(60_000, 1))
-    with pytest.warns(GridEdgeWarning, match="n_components, 4, is the highest.*effective_size"):
+    with pytest.warns(
+        GridEdgeWarning, match="n_components, 4, is the highest.*effective_size"
+    ) as said:
         over_k(4).fit(X)
+    assert {each.filename for each in said if each.category is GridEdgeWarning} == {__file__}
     tempered = over_k(4, effective_size=300).fit(X)
     row = tempered.results_.iloc[tempered.best_index_]
     assert row.n_components == 2

@@ -115,7 +115,7 @@ def test_sparse_rows_are_normalised_for_directions():
     rows = scipy.sparse.csr_array(
         np.eye(3)[LABELS] * (1 + COUNTS)[:, None] + 0.1 * (LATENT[:, :1] > 8)
     )
-    rows += scipy.sparse.random_array(rows.shape, density=0.3, rng=0) / 10
+    rows += scipy.sparse.csr_array((np.random.default_rng(0).random(rows.shape) - 0.7).clip(0) / 3)
     model = Mixture(families.VonMisesFisher(), 3, preprocess=Normalize(), random_state=0).fit(rows)
     wanted = preprocessing.normalize(rows).toarray()
     np.testing.assert_allclose(model.preprocessed(rows).toarray(), wanted)

@@ -126,7 +126,7 @@ def report(job: Job, out: str, overwrite: bool, title: str | None, weights: str 
     with connected(job.running):
         sheet = job.open(estimator, weights) if job.data else None
         reporting.report(estimator, out, sheet, sample_weight=weights, title=title)
-    job.outcome.report |= {"out": place.label}
+    job.outcome.report |= {"out": place.label} | ({} if sheet is None else {"n_rows": len(sheet)})
     job.outcome.show = lambda _: print(f"Wrote {place}")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urljoin
 from weakref import WeakSet
 
+import dask
 from distributed import Client, Scheduler, SchedulerPlugin
 from tornado import web
 
@@ -58,6 +59,8 @@ class Board(SchedulerPlugin):
         self._fits: dict[str, tuple[str, News]] = {}  # with their clients, the latest news last
 
     async def start(self, scheduler: Scheduler) -> None:
+        if not dask.config.get("distributed.scheduler.http.routes"):  # it is to serve no page
+            return
         routes: Any = [(r"(?:/.*)?/daskem/?", _Page, {"board": self})]  # under any prefix
         scheduler.http_application.add_application(web.Application(routes))
 

@@ -17,6 +17,7 @@ class Monitor:
     def __init__(self, title: str = "", displays: Sequence[Display] = ()) -> None:
         self._news, self._displays = News(title), displays
         self._began, self._last, self._ending = time.perf_counter(), 0.0, ""
+        self._tell(self._news)  # files are parsed and steps fitted before the first pass
 
     def show(self, n_passes: int, n_rows: int, standing: Standing) -> None:
         """Tell how things stand before the first pass, and after each."""
@@ -29,8 +30,7 @@ class Monitor:
             display.advance(n_rows)
 
     def end(self, state: str = "") -> None:
-        if self._last:  # or it never began
-            self._tell(replace(self._news, state=state or self._ending))
+        self._tell(replace(self._news, state=state or self._ending))
 
     def _tell(self, news: News) -> None:
         self._news = replace(news, seconds=time.perf_counter() - self._began)
@@ -39,12 +39,14 @@ class Monitor:
 
 
 @contextmanager
-def monitoring(name: str, verbose: bool, interval: int = 1) -> Iterator[Monitor]:
+def monitoring(
+    name: str, verbose: bool, interval: int = 1, method: str = "fit"
+) -> Iterator[Monitor]:
     """Follow a fit of the estimator so named. On a cluster, its tasks form one span."""
     with ExitStack() as stack:
         link, feeds = "", []
         if client := active_client():
-            stack.enter_context(span("daskem", f"{name}.fit"))
+            stack.enter_context(span("daskem", f"{name}.{method}"))
             link, feeds = page_link(client), [Feed(client)]
         own = stack.enter_context(progress_display(verbose, interval, link))
         monitor = Monitor(name, [*feeds, own])

@@ -23,6 +23,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "polyline": _polyline,
+        "floor": _floor,
         "thousands": "{:,.0f}".format,
         "duration": lambda s: f"{s:.1f} s" if s < 60 else str(timedelta(seconds=round(s))),
         "clock": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC",
@@ -32,10 +33,16 @@ def _environment() -> jinja2.Environment:
 
 def _polyline(curve: Sequence[Sequence[float]], width: int, height: int) -> str:
     """Return the points of an SVG line that fills such a box."""
-    xs, ys = (_stretched(values) for values in zip(*curve, strict=True))
+    passes, values = zip(*curve, strict=True)
+    xs, ys = _stretched(passes, min(passes)), _stretched(values, _floor(values))
     return " ".join(f"{x * width:.1f},{(1 - y) * height:.1f}" for x, y in zip(xs, ys, strict=True))
 
 
-def _stretched(values: Sequence[float]) -> list[float]:
-    low, high = min(values), max(values)
+def _floor(values: Sequence[float]) -> float:
+    """Return the foot of an axis on which rounding does not look like a climb."""
+    return min(*values, max(values) - 1e-4 * abs(max(values)))
+
+
+def _stretched(values: Sequence[float], low: float) -> list[float]:
+    high = max(values)
     return [(value - low) / (high - low) if high > low else 0.5 for value in values]

@@ -101,7 +101,8 @@ class EMEstimator(Presented, Analyst):
                 progress = self._run(fit, table, data, checkpoint, monitor)
             self._adopt(fit, progress, table, data.n_passes)
             self._finish(table)
-        self._warn(progress, table.columns)
+        for doubt in self._doubts(progress, table.columns):
+            warnings.warn(doubt, stacklevel=2)
         return self
 
     def _run(
@@ -223,35 +224,31 @@ class EMEstimator(Presented, Analyst):
 
     def _hedged(self, seeding: Seeding, table: Table) -> Seeding:
         """Allow for values that the last rows never showed, unless a cut fit is just going on."""
-        going_on = not self.converged_ and table.rows.shape[0] == self.n_rows_
-        if going_on or (stats := getattr(self, "statistics_", None)) is None:
+        if (stats := getattr(self, "statistics_", None)) is None:
+            return seeding
+        if not self.converged_ and table.rows.shape[0] == self.n_rows_:
             return seeding
         model = replace(self._model(), fixed=seeding.fixed).hedged(stats, 1 / max(self.n_rows_, 2))
         return self._resumed(seeding, table.n_columns, model)
 
-    def _warn(self, progress: Progress, columns: Sequence[str]) -> None:
+    def _doubts(self, progress: Progress, columns: Sequence[str]) -> Iterator[Warning]:
         run = progress.best
         assert run is not None
         if not run.converged and run.n_iter > 0:
             change = (run.history[-1] - run.history[-2]) / run.model.family.unit
-            warnings.warn(
+            yield ConvergenceWarning(
                 f"The fit did not converge in max_iter={self.max_iter} iterations: the last one "
                 f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "
-                "max_iter, or give a larger tol.",
-                ConvergenceWarning,
-                stacklevel=3,
+                "max_iter, or give a larger tol."
             )
         assert run.summary is not None
         weight, n_rows = run.summary.weight, progress.census.n_counted if progress.census else 0
         if weight < n_rows / 10 and run.model.family.penalty(run.model.params) != 0:
-            warnings.warn(
+            yield InputWarning(
                 f"The weights of {n_rows:,} rows add up to {weight:.3g}, and the prior takes that "
-                "for the number of rows. If they are no counts, scale them to a mean of 1.",
-                InputWarning,
-                stacklevel=3,
+                "for the number of rows. If they are no counts, scale them to a mean of 1."
             )
-        for problem in degeneracies(run, columns):
-            warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
+        yield from map(DegenerateFitWarning, degeneracies(run, columns))
 
     def _table_to_fit(
         self, X: Any, sample_weight: Any, labels: Any, rehearse: Callable[[Table], Any] = bool

@@ -114,6 +114,13 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit, score and rank the candidates. The arguments are those of the estimator's `fit`."""
+        with monitoring(type(self).__name__, arguments.verbosity(self.verbose)) as monitor:
+            doubts = self._fit(X, sample_weight, labels, monitor)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any, labels: Any, monitor: Monitor) -> list[Warning]:
         criterion = arguments.choice("criterion", self.criterion, CRITERIA)
         size, n_repeats = self.effective_size, arguments.integer("n_repeats", self.n_repeats, 1)
         if size is not None and arguments.number("effective_size", size, other="None") < 2:
@@ -127,10 +134,7 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         seeds = [seed if each.estimator.random_state is None else each.fit.seed for each in wholes]
         seed, *seeds = checkpoint.seeds or [seed, *seeds]
         wholes = list(map(_seeded, wholes, seeds))
-        with (
-            monitoring(type(self).__name__, arguments.verbosity(self.verbose)) as monitor,
-            self.estimator._opened(table, fits, checkpoint, monitor) as data,
-        ):
+        with self.estimator._opened(table, fits, checkpoint, monitor) as data:
             checkpoint.resume(data, [seed, *seeds])
             share = self._share(data.n_rows)
             rivals = [self._repeat(c, i, seed, share) for c in wholes for i in range(n_repeats)]
@@ -156,19 +160,18 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         self.best_score_ = float(self.results_[criterion][best])
         sizes = [each.estimator.n_components for each in wholes]
         estimator.selection_ = selection(self.results_, grid, sizes, criterion)
-        estimator._warn(progress, table.columns)
-        for message in at_the_edge(grid, grid[best]):
-            warnings.warn(message, GridEdgeWarning, stacklevel=2)
-        for message in hemmed_in(self.results_, best, criterion):
-            warnings.warn(message, DegenerateFitWarning, stacklevel=2)
+        doubts: list[Warning] = [
+            *estimator._doubts(progress, table.columns),
+            *map(GridEdgeWarning, at_the_edge(grid, grid[best])),
+            *map(DegenerateFitWarning, hemmed_in(self.results_, best, criterion)),
+        ]
         if criterion != "heldout" and size is None and (t := each[best][0]).weight < t.n_rows / 4:
-            warnings.warn(
+            message = (
                 f"The weights of {t.n_rows:,} rows add up to {t.weight:.3g}, and {criterion} takes "
-                "that for the number of rows. If they are no counts, give an effective_size.",
-                InputWarning,
-                stacklevel=2,
+                "that for the number of rows. If they are no counts, give an effective_size."
             )
-        return self
+            doubts.append(InputWarning(message))
+        return doubts
 
     def _grid(self, n_repeats: int) -> list[dict[str, Any]]:
         if not isinstance(self.estimator, DensityEstimator):

@@ -4,6 +4,8 @@ import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+from daskem.display.monitor import Monitor, monitoring
+from daskem.display.news import Standing
 from daskem.em.degeneracy import degeneracies
 from daskem.em.online import Memory, Stepwise
 from daskem.em.textbook import Run
@@ -14,6 +16,7 @@ from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
+from daskem.estimators.presentation import standing_of
 from daskem.families.moments import Moments, Pooled
 from daskem.families.statistics import Joined, Statistics
 
@@ -41,19 +44,22 @@ class OnlineEstimator(EMEstimator):
         if batch_id is not None and str(batch_id) in seen:
             return self
         if hasattr(self, "n_features_in_"):
-            self._absorb(stepwise, self._table(X, sample_weight, labels))
+            verbose = arguments.verbosity(self.verbose)
+            with monitoring(type(self).__name__, verbose, method="partial_fit") as monitor:
+                self._absorb(stepwise, self._table(X, sample_weight, labels), monitor)
         else:
             self.fit(X, y, sample_weight, labels=labels)._memory()
         if batch_id is not None:
             self.batch_ids_ = [*seen, str(batch_id)]
         return self
 
-    def _absorb(self, stepwise: Stepwise, table: Table) -> None:
+    def _absorb(self, stepwise: Stepwise, table: Table, monitor: Monitor) -> None:
         memory = self._memory()
         fit, model = self._plan(table, warm=True), self._model()
         inspect = replace(fit.inspect, family=model.family)
         run = Run.start(model.hedged(memory.stats, 1 / max(self.n_rows_, 2)))
-        with self._opened(table, [fit]) as data:
+        with self._opened(table, [fit], None, monitor) as data:
+            monitor.show(0, data.n_rows, Standing("reading a batch"))
             found = shared_pass(data, [Survey(inspect), EStep([run.model], inspect, True)])
             (census, _), (summary,) = (each.parts for each in found)
             if summary is None:
@@ -64,12 +70,14 @@ class OnlineEstimator(EMEstimator):
                     "The model's statistics_ do not match its parameters. Fit it again, or restore "
                     "its file from a copy."
                 )
+            monitor.show(data.n_passes, data.n_rows, standing_of(run := run.accept(summary)))
             share = stepwise.step(memory, float(summary.stats.count.sum()))
             memory = stepwise.absorb(memory, summary.stats)
             model = model.m_step(memory.stats.count, memory.stats)
             found = shared_pass(data, [Scoring(model, inspect), EStep([model], inspect, True)])
             (sketch,), (summary_after,) = (each.parts for each in found)
-        run = replace(run.accept(summary), candidate=model).accept(summary_after)
+        run = replace(run, candidate=model).accept(summary_after)
+        monitor.show(data.n_passes, data.n_rows, replace(standing_of(run), ending="updated"))
         self.__dict__.pop("labels_", None)
         self._keep(run)
         self._remember(memory)

@@ -29,7 +29,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
 
     params_type = VonMisesFisherParams
     centre_field = "means"
-    support = "rows of length 1 (preprocess=Normalize() and --normalize make them so)"
+    support = "rows that, as after Normalize() or --normalize, have length 1"
     takes_sparse = True
     devices = ("cpu",)
 
