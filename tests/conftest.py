@@ -5,9 +5,13 @@ from functools import cache
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import settings
+from hypothesis import Phase, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+# Shrinking a failure of a whole fit takes minutes.
+PHASES = Phase.explicit, Phase.generate
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, phases=PHASES
+)
 settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would the tests of Ctrl-C and their children.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -67,7 +67,8 @@ def assert_sound(model, rows):
     """The objective rose, the results are finite, and a saved copy gives their bits."""
     history, shares = model.history_, model.predict_proba(rows)
     assert np.isfinite(history).all()
-    size = np.abs(history).max() + model._model().family.unit  # its terms may cancel
+    family = model._model().family
+    size = np.abs(history).max() + max(family.unit, family.temperature)  # its terms may cancel
     assert (np.diff(history) >= -1e-4 * size).all()
     assert not np.isnan(model.score_samples(rows)).any()
     np.testing.assert_allclose(shares.sum(axis=1), 1, atol=1e-6)
@@ -103,3 +104,12 @@ def finite_tables(width):
 @given(kinds, st.one_of(*map(finite_tables, (16, 32, 64))), st.integers(1, 3))
 def test_no_finite_input_gives_nan(kind, rows, k):
     assert_sound(kind.fit(rows, k, max_iter=5), rows)
+
+
+@pytest.mark.parametrize("kind", ON_CPU, ids=str)
+def test_nor_do_values_that_span_all_of_float64(kind):
+    far = np.ones((10, 3))
+    far[:4, 0], far[7, 0], far[:2, 1] = (4e133, 1, 2, 3), 0, (3, 2e28)
+    mixed = np.random.default_rng(0).choice([-2e149, 6e-321, 0, 7e-3, 5e-156], (12, 3))
+    for rows in (far, mixed, [[3e149], [0], [0.03125]], [[0], [0], [1.5e-156], [1e-161], [0]]):
+        assert_sound(kind.fit(rows := np.array(rows), 2, max_iter=5), rows)

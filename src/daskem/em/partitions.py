@@ -139,7 +139,8 @@ class Cloud:
         if self.bulk is None:
             return points
         centres, reaches = self.bulk
-        ratios = np.maximum(np.abs(centred := points - centres) / reaches, 1.0)
+        with np.errstate(over="ignore"):
+            ratios = np.clip(np.abs(centred := points - centres) / reaches, 1.0, 1e300)
         return centred / ratios * (1 + np.log(ratios))
 
     def rescaled(self, units: Array) -> "Cloud":

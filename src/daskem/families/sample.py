@@ -12,6 +12,9 @@ from scipy.sparse import csc_array
 from daskem.kernels.arrays import Array, has_gaps, to_host
 
 _FAR = 100.0  # in units of `bulk_of`
+# The least deviation as a share of the range, and the least variance. Below them squared distances
+# and precisions could overflow.
+_SPAN, _LEAST = 1e-70, 1e-280
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Sample:
         least = np.minimum(
             variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges)
         )
+        lowest = np.maximum((_SPAN * np.nan_to_num(ranges.high - ranges.low)) ** 2, _LEAST)
+        least = np.where(least > 0, np.maximum(least, lowest), 0.0)
         # Rounding is no spread, so such a column gets a floor under which it counts as constant.
         return np.where(only_rounding(ranges.low, ranges.high), ranges.high**2, least)
 
