@@ -43,6 +43,31 @@ def test_a_start_far_from_the_data_gives_an_exact_first_step(fit, kind):
     np.testing.assert_allclose(variances(model)[0], X.var(axis=0) + 1e-6, rtol=1e-7)
 
 
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize(("dtype", "gap", "width"), [("float32", 7, 1e-3), ("float64", 98, 1e-7)])
+@pytest.mark.parametrize("aside", [0, 2])
+def test_so_does_a_start_far_wider_than_the_clusters(fit, kind, dtype, gap, width, aside):
+    rng, means = np.random.default_rng(0), gap * np.array([[-1.0, -1], [-1, 1], [1, -1], [1, 1]])
+    X = (means[:, None] + width * rng.normal(size=(4, 1250, 2))).astype(dtype)
+    settings = start(means + aside, 4, kind) | {"reg_covar": 0, "accelerate": False}
+    model = fit(X.reshape(-1, 2), **settings, max_iter=1)
+    pooled = {"tied": 0, "spherical": 1}.get(kind, ())
+    expected = np.broadcast_to(X.astype(float).var(axis=1).mean(pooled, keepdims=True), (4, 2))
+    np.testing.assert_allclose(variances(model), expected, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_columns_of_two_values_end_at_reg_covar(fit, kind, seed):
+    rng = np.random.default_rng(seed)
+    centres, labels = 2 * rng.normal(size=(4, 3)), rng.integers(4, size=5000)
+    flags = 100 * (labels % 2), 10 * rng.integers(2, size=5000)
+    X = np.column_stack([centres[labels] + rng.normal(size=(5000, 3)), *flags]).astype("float32")
+    model = fit(X, 4, covariance_type=kind, search=False, reg_covar=1e-6)
+    np.testing.assert_allclose(variances(model)[:, 3].min(), 1e-6, rtol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_default_fit_does_not_stop_on_a_plateau(fit, seed):
     rng = np.random.default_rng(seed)

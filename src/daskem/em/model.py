@@ -73,6 +73,18 @@ class Model:
         params = self.family.maximize(self.params, stats, fixed)
         return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
 
+    def spoiled(self, summary: Summary, dtype: np.dtype) -> bool:
+        """Whether the next model needs `plain_e_step`'s digits, given `e_step`'s of all rows."""
+
+        def step() -> Any:
+            return self.m_step(summary.counts, summary.stats).params
+
+        try:
+            with np.errstate(all="ignore"):
+                return self.family._spoiled(self.params, summary.stats, dtype, step)
+        except DaskemError:
+            return True
+
     def guess(self, stats: Statistics) -> "Model | None":
         """Return the M-step of statistics that no pass gave, or None if they are not valid."""
         try:

@@ -1,7 +1,8 @@
 """The kernels of the reduction that take models: the E-step, and other sums over rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -28,6 +29,8 @@ class EStep:
     inspect: Inspector
     surveyed: bool = False  # then values are checked again only if something goes wrong
     complete: bool = False  # the survey found no gap
+    stepping: bool = False  # an M-step follows
+    plain: frozenset[int] = frozenset()  # the models that must do without a fused kernel
     memo: Memo = field(default_factory=dict)
 
     def __call__(self, chunk: Chunk) -> Several:
@@ -35,7 +38,10 @@ class EStep:
             self.inspect(chunk)
         usual, special = self._sorted(chunk)
         with np.errstate(all="ignore"), remembering(self.memo):
-            summaries = tuple(_summary(model, usual, special) for model in self.models)
+            summaries = tuple(
+                _summary(model, usual, special, i in self.plain)
+                for i, model in enumerate(self.models)
+            )
         for model, summary in zip(self.models, summaries, strict=True):
             if summary and not np.isfinite(summary.score) and not model.tentative:
                 Classification([model], self.inspect)(chunk)  # names the row, if one is to blame
@@ -44,6 +50,12 @@ class EStep:
                     "Rescale X or sample_weight."
                 )
         return Several(summaries)
+
+    def again(self, total: Several, dtype: np.dtype) -> "EStep | None":
+        """Return a more exact kernel, if the sum over all rows shows that one is needed."""
+        pairs = enumerate(zip(self.models, total.parts, strict=True)) if self.stepping else ()
+        plain = frozenset(i for i, (model, found) in pairs if found and model.spoiled(found, dtype))
+        return replace(self, plain=plain) if plain else None
 
     def _sorted(self, chunk: Chunk) -> tuple[Chunk, Chunk | None]:
         """Split the rows that count into those for the fast path, and those with gaps or labels."""
@@ -58,8 +70,9 @@ class EStep:
         )
 
 
-def _summary(model: Model, usual: Chunk, special: Chunk | None) -> Summary | None:
-    parts = [model.e_step(usual.rows, usual.weights)] if len(usual.rows) else []
+def _summary(model: Model, usual: Chunk, special: Chunk | None, plain: bool) -> Summary | None:
+    e_step = partial(model.plain_e_step, labels=None) if plain else model.e_step
+    parts = [e_step(usual.rows, usual.weights)] if len(usual.rows) else []
     if special is not None and len(special.rows):
         parts.append(model.plain_e_step(special.rows, special.weights, special.labels))
     return fold(parts) if parts else None

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from daskem.engine import tasks
@@ -23,6 +24,7 @@ from daskem.engine.tables import Table
 from daskem.engine.tasks import Job
 from daskem.engine.watch import Watch
 from daskem.errors import DataError
+from daskem.kernels.arrays import working_dtype
 
 Value = TypeVar("Value")
 
@@ -36,6 +38,7 @@ class Dataset:
 
     blocks: Sequence[int]  # the rows in each chunk of the input
     n_passes: int
+    precision: np.dtype  # the least in which kernels compute the rows
     _scheduler: Scheduler
     _plan: Plan
     _replan: Callable[[], Plan] | None
@@ -115,8 +118,7 @@ def open_dataset(
         replan = planner if scheduler.remote else None  # a cluster may grow
         del source, parts, planner  # they may hold a copy of rows that had to be counted
         fan_in = _FAN_IN if row_work < _BULKY else 2
-        yield Dataset(
-            sizes, n_passes, scheduler, plan, replan, device, leaf_rows, on_rows, watch, fan_in
-        )
+        facts = sizes, n_passes, working_dtype(table.rows.dtype)
+        yield Dataset(*facts, scheduler, plan, replan, device, leaf_rows, on_rows, watch, fan_in)
     finally:
         scheduler.release()

@@ -1,8 +1,10 @@
 """Kernels that share one read of the data, perhaps each on its own part of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
+
+import numpy as np
 
 from daskem.em.together import Failure
 from daskem.engine.chunks import Chunk
@@ -49,6 +51,10 @@ class Restricted:
             inside = chunk.weights * (inside + (1 - inside) * (chunk.weights < 0))
         return self.kernel(replace(chunk, weights=inside))
 
+    def again(self, total: Any, dtype: np.dtype) -> Kernel | None:
+        kernel = _again(self.kernel, total, dtype)
+        return kernel and replace(self, kernel=kernel)
+
 
 def restricted(kernel: Kernel, subset: Subset | None) -> Kernel:
     return kernel if subset is None else Restricted(kernel, subset)
@@ -58,10 +64,21 @@ def shared_pass(
     data: Dataset, kernels: Sequence[Kernel], forgiving: bool = False, label: str = ""
 ) -> list[Any]:
     """Return each kernel's sum or, if `forgiving`, its `Failure`. Equal kernels run once."""
-    distinct = tuple(dict.fromkeys(kernels))
-    results = data.reduce(_Shared(distinct, forgiving), label or kernels[0].label).results
-    found = dict(zip(distinct, results, strict=True))
+
+    def run(jobs: Mapping[Kernel, Kernel]) -> dict[Kernel, Any]:
+        shared = _Shared(tuple(jobs.values()), forgiving)
+        return dict(zip(jobs, data.reduce(shared, label or kernels[0].label).results, strict=True))
+
+    found = run({kernel: kernel for kernel in kernels})
+    if repeats := {k: again for k in found if (again := _again(k, found[k], data.precision))}:
+        found |= run(repeats)
     return [found[kernel] for kernel in kernels]
+
+
+def _again(kernel: Any, total: Any, dtype: np.dtype) -> Kernel | None:
+    """Ask a kernel that can judge its sum for one to run in its place."""
+    judges = hasattr(kernel, "again") and not isinstance(total, Failure)
+    return kernel.again(total, dtype) if judges else None
 
 
 @dataclass(frozen=True)

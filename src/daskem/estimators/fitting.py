@@ -80,7 +80,7 @@ class Fit:
             return [survey, *(restricted(kernel, self.subset) for kernel in kernels)]
         if models := self._climb(state).propose(state.runs):
             complete = not (census.n_incomplete or census.n_omitted)
-            kernels.append(EStep(models, self.inspect, True, complete))
+            kernels.append(EStep(models, self.inspect, True, complete, stepping=True))
         return [restricted(kernel, self.subset) for kernel in kernels]
 
     def advance(self, state: Progress, results: Sequence[Any]) -> Progress:

@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
@@ -260,6 +260,12 @@ class Family(ABC, Generic[Params, Stats]):
     def _contending(self, params: Params, log_weights: Array, rows: Array, m: int) -> Array:
         """As `log_density`, perhaps with −∞ where that changes neither a score nor the best m."""
         return self.log_density(params, rows)
+
+    def _spoiled(
+        self, params: Params, stats: Stats, dtype: np.dtype, step: Callable[[], Params]
+    ) -> bool:
+        """Whether `summarize`, on all rows of this type, kept too few digits for the M-`step`."""
+        return False
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None

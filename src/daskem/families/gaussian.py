@@ -1,6 +1,6 @@
 """The multivariate normal family."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
@@ -23,6 +23,8 @@ from daskem.kernels.threads import in_turn, once
 # The fused kernels sum about the current means. Past this many standard deviations from the new
 # ones, that cancels too many digits.
 _FAR = 100.0
+# Times a new variance, the largest square that may cancel in it. By the size of the type.
+_CANCELLING = {4: 1e3, 8: 1e7}
 _SWAMPED = 10.0  # times the variance of the bulk
 
 
@@ -95,6 +97,25 @@ class Gaussian(Elliptical[GaussianParams]):
         if _moved_far(form, summary.stats):
             return super().summarize(params, log_weights, rows, weights)
         return summary
+
+    def _spoiled(
+        self, params: GaussianParams, stats: Moments, dtype: np.dtype, step: Callable[[], GaussianParams]
+    ) -> bool:
+        # A kernel chooses its origin by the old covariances, and the new may be far narrower.
+        def lost(origins: Array, variances: Array) -> bool:
+            squares = stats.grouped(stats.count[:, None] * (stats.mean - origins) ** 2)
+            room = _CANCELLING[dtype.itemsize] * stats.grouped(stats.count)[:, None] * variances
+            return bool((squares > room).any())
+
+        own = stats.variances + (self._floor if self.reg_covar == "auto" else self.reg_covar)
+        origins = [params.means] if lost(params.means, own) else []
+        if lost(middle := params.means.mean(axis=0), own):
+            form = _form(params, self.covariance)
+            origins += [middle] if form.split(dtype) or form.expanded(dtype) else []
+        if not origins:
+            return False
+        variances = diagonals(self.structure.stack(step().covariances))
+        return any(lost(each, variances) for each in origins)
 
     @property
     def mergeable(self) -> bool:
