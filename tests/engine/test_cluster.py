@@ -71,7 +71,8 @@ def test_all_passes_of_a_fit_are_one_span(store, client):
     before = set(spans)
     with client.as_current():
         GaussianMixture(**start(store[:9], 3), max_iter=4).fit(store)
-    assert [spans[new].name for new in spans.keys() - before] == [("daskem",)]
+    names = sorted(spans[new].name for new in spans.keys() - before)
+    assert names == [("daskem",), ("daskem", "GaussianMixture.fit")]
 
 
 def test_a_failed_fit_names_the_row_and_leaves_nothing_behind(client):

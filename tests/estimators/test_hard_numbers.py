@@ -110,7 +110,7 @@ def test_more_components_than_distinct_rows(kind):
         assert DegenerateFitWarning in {each.category for each in caught}
 
 
-@kinds(lambda kind: kind.estimator == "gaussian" or kind.kmeans)
+@kinds(lambda kind: kind.estimator == "gaussian")  # k-means seeds it again
 def test_a_component_that_gets_no_rows_stays_where_it_is(kind):
     with pytest.warns(DegenerateFitWarning, match=r"\[3\] ended with no rows"):
         model = kind.fit(X + 50, 4, means=(means := [*(CENTRES + 50), [1000] * 3]))

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from distributed import span
-
 from daskem.display.dashboard import Feed, page_link
 from daskem.display.news import News, Standing
 from daskem.display.progress import Display, progress_display
-from daskem.engine.schedulers import active_client
+from daskem.engine.schedulers import active_client, one_span
 
 
 class Monitor:
@@ -46,7 +44,7 @@ def monitoring(
     with ExitStack() as stack:
         link, feeds = "", []
         if client := active_client():
-            stack.enter_context(span("daskem", f"{name}.{method}"))
+            stack.enter_context(one_span(f"{name}.{method}"))
             link, feeds = page_link(client), [Feed(client)]
         own = stack.enter_context(progress_display(verbose, interval, link))
         monitor = Monitor(name, [*feeds, own])

@@ -5,7 +5,8 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
 
@@ -25,6 +26,7 @@ from daskem.engine.recipes import Graph, needed_for
 from daskem.errors import ClusterError
 
 _checked: WeakSet[Client] = WeakSet()
+_open_span: ContextVar[Any] = ContextVar("span", default=None)
 
 
 class Scheduler(ABC):
@@ -92,8 +94,7 @@ class Cluster(Scheduler):
         self._client = client
         self._held: list[Any] = []  # futures and branches
         # Without a span of ours each pass opens one, whose metrics the cluster keeps for ever.
-        with nullcontext() if "span" in dask.get_annotations() else span("daskem"):
-            self._span = dask.get_annotations()["span"]
+        self._span = _open_span.get() or dask.get_annotations().get("span") or _new_span()
 
     def n_threads(self) -> int:
         with _cluster_errors(self._client):
@@ -134,6 +135,21 @@ class Cluster(Scheduler):
             # Data travels in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.get(needed_for(keys, graph), list(keys), sync=sync)
+
+
+def _new_span(*names: str) -> Any:
+    with span("daskem", *names):
+        return dask.get_annotations()["span"]
+
+
+@contextmanager
+def one_span(name: str) -> Iterator[None]:
+    """Gather the passes in a span. Within Dask's own `span`, each use of a DataFrame warns."""
+    token = _open_span.set(_new_span(name))
+    try:
+        yield
+    finally:
+        _open_span.reset(token)
 
 
 @contextmanager

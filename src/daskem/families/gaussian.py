@@ -99,7 +99,11 @@ class Gaussian(Elliptical[GaussianParams]):
         return summary
 
     def _spoiled(
-        self, params: GaussianParams, stats: Moments, dtype: np.dtype, step: Callable[[], GaussianParams]
+        self,
+        params: GaussianParams,
+        stats: Moments,
+        dtype: np.dtype,
+        step: Callable[[], GaussianParams],
     ) -> bool:
         # A kernel chooses its origin by the old covariances, and the new may be far narrower.
         def lost(origins: Array, variances: Array) -> bool:
