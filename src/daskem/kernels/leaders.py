@@ -29,5 +29,5 @@ def plain_leaders(logs: Array, offsets: Array, m: int, temperature: float) -> Le
     """The reference for the CPU's kernel, which runs on any device."""
     xp = namespace(logs)
     joint = logs + xp.asarray(offsets)
-    labels = joint.argmax(axis=1)[:, None] if m == 1 else (-joint).argsort(kind="stable")[:, :m]
+    labels = joint.argmax(axis=1)[:, None] if m == 1 else xp.argsort(-joint, kind="stable")[:, :m]
     return Leaders(softmax(joint, temperature)[0], labels, xp.take_along_axis(joint, labels, 1))
