@@ -18,7 +18,7 @@ from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
 from daskem.estimators.reports import describe
 from daskem.io.archive import CHECKPOINT, MODEL, read_archive, split
-from daskem.io.columns import Fields
+from daskem.io.columns import Fields, blanked
 from daskem.io.places import Place
 from daskem.io.readers import names_a_format
 from daskem.io.rows import Rows
@@ -62,7 +62,7 @@ def convert(
 def _with_nulls(batch: Fields, gaps: Mapping[str, Sequence[str]]) -> Fields:
     """Only text files spell out a missing level."""
     return {
-        name: pc.if_else(pc.is_in(v, pa.array(gaps[name])), None, v) if gaps.get(name) else v
+        name: blanked(v, pc.is_in(v, pa.array(gaps[name]))) if gaps.get(name) else v
         for name, v in batch.items()
     }
 

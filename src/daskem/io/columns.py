@@ -100,6 +100,11 @@ def arrow_numbers(values: Any, dtype: np.dtype) -> Array:
     return np.asarray(values.cast(pa.from_numpy_dtype(dtype), safe=False))
 
 
+def blanked(cells: Any, mask: Any) -> Any:
+    """Make the marked cells null. Given one null for all, older Arrows garble sliced text."""
+    return pc.if_else(mask, pa.nulls(len(cells), cells.type), cells)
+
+
 def rebatched(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:
     """Yield the same rows in tables of these sizes, until either runs out."""
     waiting: list[pa.Table] = []

@@ -7,6 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskem.io.columns import blanked
+
 #: Among numbers, in any letter case.
 MISSING = (
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "nan", "-nan", "null", "\\n", "none"),
@@ -22,7 +24,7 @@ _DATE = r"^\d+\.\d\d?\.\d"
 
 def without_gaps(cells: Any, na_values: Sequence[str]) -> Any:
     gaps = pa.array([*MISSING, *(value.lower() for value in na_values)])
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), gaps), None, cells)
+    return blanked(cells, pc.is_in(pc.ascii_lower(cells), gaps))
 
 
 def as_whole(cells: Any) -> Any:

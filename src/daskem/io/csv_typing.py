@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from daskem.errors import InputWarning
 from daskem.io import csv_cells as cells
-from daskem.io.columns import Column
+from daskem.io.columns import Column, blanked
 from daskem.io.csv_layout import TextOptions
 
 
@@ -72,10 +72,7 @@ class Typist:
         self._n_rows += len(block)
         texts = {k for k, (kind, _) in done.items() if kind == "text"}  # keys stay as they are
         return pa.table(
-            {
-                k: pc.if_else(pc.equal(v, ""), None, v) if k in texts else done[k][1]
-                for k, v in raw.items()
-            }
+            {k: blanked(v, pc.equal(v, "")) if k in texts else done[k][1] for k, v in raw.items()}
         )
 
     def _exact(self, key: str, values: Any) -> tuple[str, Any] | None:
