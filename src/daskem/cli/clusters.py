@@ -10,6 +10,7 @@ from pathlib import Path
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.client import AllExit
 
 from daskem.cli.options import Running
 from daskem.cli.outcomes import handling
@@ -36,12 +37,18 @@ def connected(running: Running) -> Iterator[None]:
             yield
             return
         stack.callback(client.close)
+        logging.getLogger("asyncio").addFilter(_worth_logging)
         with client.as_current():
             if not client.nthreads():
                 print("waiting for workers", file=sys.stderr, flush=True)
                 client.wait_for_workers(1)
             active_scheduler()  # checks the installs before any data is opened
             yield
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """An interrupted `Client.gather` may leave a task behind, whose traceback says nothing."""
+    return not (record.exc_info and isinstance(record.exc_info[1], AllExit))
 
 
 def _local_cluster(n_workers: int) -> LocalCluster:
