@@ -124,10 +124,11 @@ def as_matrix(diagonal: Array, like: Array) -> Array:
 
 
 def in_units(stack: Array, variances: Array) -> Array:
-    """Rescale the columns so that `variances` become 1."""
+    """Rescale the columns so that `variances`, (d,) or one line for each matrix, become 1."""
     deviations = np.sqrt(variances)
+    units = variances if stack.ndim == 2 else deviations[..., :, None] * deviations[..., None, :]
     with np.errstate(over="ignore"):  # a sphere has the floor of its narrowest column
-        return stack / (variances if stack.ndim == 2 else np.outer(deviations, deviations))
+        return stack / units
 
 
 def raise_to(floor: Array, stack: Array) -> Array:
@@ -137,14 +138,14 @@ def raise_to(floor: Array, stack: Array) -> Array:
     """
     if stack.ndim == 2:
         return np.maximum(stack, floor)
-    deviations = np.sqrt(np.maximum(floor, _ROUNDING * diagonals(stack)))
-    scaled = stack / (deviations[:, :, None] * deviations[:, None])
+    floors = np.maximum(floor, _ROUNDING * diagonals(stack))
+    scaled = in_units(stack, floors)
     if definite(scaled, 1.0):
         return stack
     low = [k for k in range(len(stack)) if not definite(scaled[k : k + 1], 1.0)]
     values, vectors = np.linalg.eigh(scaled[low])
     lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
-    root, stack = vectors * np.sqrt(lift)[:, None, :] * deviations[low, :, None], stack.copy()
+    root, stack = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floors[low, :, None]), stack.copy()
     stack[low] += root @ root.mT
     return stack
 
