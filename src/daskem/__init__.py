@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         read,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 # `plots` is public too, but needs Matplotlib, and `import *` must work without that.
 __all__ = [
     "BayesianGaussianMixture",
