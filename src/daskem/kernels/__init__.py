@@ -14,6 +14,7 @@ Every Gaussian-like density is a `Quadratic`. A backend offers these functions:
     The whole E-step: the score, and moments about nearby centres.
 """
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from daskem.kernels.arrays import Array, device_of
+from daskem.kernels.interrupts import deferred_interrupt
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
 if TYPE_CHECKING:
@@ -31,11 +33,17 @@ __all__ = ["Quadratic", "RawMoments", "backend", "with_gaps"]
 
 def backend(rows: Array) -> ModuleType:
     """Return the kernels of the device that holds `rows`."""
-    return import_module(f"daskem.kernels.{device_of(rows)}")
+    return _module(device_of(rows))
 
 
 def with_gaps(centres: Array, factors: Array) -> "Normals":
     """Return the kernels for rows with NaN. They run on the host, whatever the device."""
-    from daskem.kernels.cpu.gaps import Normals
+    normals: type[Normals] = _module("cpu.gaps").Normals
+    return normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))
 
-    return Normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))
+
+@cache
+def _module(name: str) -> ModuleType:
+    """Import kernels on their first use, since Numba and CuPy are slow to load."""
+    with deferred_interrupt():
+        return import_module(f"daskem.kernels.{name}")

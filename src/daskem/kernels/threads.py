@@ -1,5 +1,6 @@
 """What keeps the Python between two kernels from holding up the threads of a pass."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,6 +16,16 @@ _SMALL = 1 << 15  # cells, on which an operation takes no longer than a handover
 
 _memo: ContextVar[Memo | None] = ContextVar("memo", default=None)
 _turn = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may have held the lock."""
+    global _turn
+    _turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @contextmanager

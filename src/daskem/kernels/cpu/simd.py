@@ -15,6 +15,9 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import models, overload, register_model
 
+from daskem.kernels.cpu.caching import KernelCache
+from daskem.kernels.interrupts import deferred_interrupt
+
 # Numba's annotation counts the typing context among an intrinsic's arguments.
 intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
 
@@ -27,9 +30,10 @@ STRIP_BYTES = 4 * REGISTER_BYTES
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and cache on disk if some folder is writable."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled.compile = deferred_interrupt()(compiled.compile)
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return compiled
 
 
