@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from daskem import (
     BayesianGaussianMixture,
@@ -12,7 +13,7 @@ from daskem import (
     families,
     priors,
 )
-from daskem.preprocessing import PCA, Standardize
+from daskem.preprocessing import PCA, Normalize, Standardize
 from tests.helpers import REFERENCE
 
 FAITHFUL = pd.read_csv(REFERENCE / "faithful.csv", float_precision="round_trip")
@@ -22,6 +23,50 @@ PARTS = {
     "waiting": families.NegativeBinomial(),
     "kind": families.Categorical(prior=priors.Dirichlet()),
 }
+LONG = FAITHFUL.eruptions / 8
+WAIT = FAITHFUL.waiting / 256
+EVERY_FAMILY = {
+    "bernoulli": (families.Bernoulli(prior=priors.Beta()), [1.0 * (FAITHFUL.waiting % 2)]),
+    "beta": (families.Beta(), [LONG]),
+    "binomial": (families.Binomial(100), [FAITHFUL.waiting]),
+    "dirichlet": (families.Dirichlet(), [WAIT, 1 - WAIT]),
+    "exponential": (families.Exponential(), [LONG]),
+    "log_normal": (families.LogNormal(), [WAIT]),
+    "multinomial": (families.Multinomial(), [FAITHFUL.waiting, 100 - FAITHFUL.waiting]),
+    "poisson": (families.Poisson(prior=priors.Gamma()), [FAITHFUL.waiting]),
+    "student_t": (families.StudentT(), [LONG]),
+    "von_mises_fisher": (families.VonMisesFisher(), [np.sqrt(LONG), np.sqrt(1 - LONG)]),
+}
+ALL_COLUMNS = pd.DataFrame(
+    {
+        f"{name}_{j}": column
+        for name, (_, columns) in EVERY_FAMILY.items()
+        for j, column in enumerate(columns)
+    }
+)
+ALL_PARTS = {
+    tuple(f"{name}_{j}" for j in range(len(columns))): family
+    for name, (family, columns) in EVERY_FAMILY.items()
+}
+WIDE = FAITHFUL.assign(product=FAITHFUL.eruptions * FAITHFUL.waiting)
+COUNTS = np.column_stack([FAITHFUL.waiting // 10, FAITHFUL.waiting % 2, FAITHFUL.eruptions // 3])
+#: A thirtieth of these rows have values, so the first sample is too small and is drawn again.
+MASKED = np.where(np.arange(120_000) % 30, np.nan, np.resize(FAITHFUL.waiting, 120_000))[:, None]
+
+
+class UnitNormal(families.ExponentialFamily):
+    """A user's family, whose parameters are the natural ones."""
+
+    def sufficient(self, rows):
+        return rows
+
+    def log_base(self, rows):
+        return -(rows**2).sum(axis=1) / 2
+
+    def log_partition(self, eta):
+        return (eta**2).sum(axis=1) / 2
+
+
 FITS = {
     "sampled": lambda: (
         GaussianMixture(2, tol=1e-9),
@@ -43,4 +88,29 @@ FITS = {
     ),
     "mixed": lambda: (Mixture(families.Product(PARTS), 2, search=False), MIXED),
     "search": lambda: (MixtureSearch(GaussianMixture(), {"n_components": [1, 2, 300]}), FAITHFUL),
+    "families": lambda: (Mixture(families.Product(ALL_PARTS), 2, search=False), ALL_COLUMNS),
+    "held": lambda: (
+        GaussianMixture(
+            2, weights_init=[0.4, 0.6], fixed={"weights": [0]}, weight_concentration_prior=2.0
+        ),
+        FAITHFUL,
+    ),
+    "finite_bayesian": lambda: (
+        BayesianGaussianMixture(
+            2, weight_concentration_prior_type="dirichlet_distribution", search=False
+        ),
+        FAITHFUL,
+    ),
+    "own": lambda: (Mixture(UnitNormal(), 2, search=False), FAITHFUL[["eruptions"]]),
+    "sparse": lambda: (Mixture(families.Poisson(), 2, search=False), sparse.csr_array(COUNTS)),
+    "masked": lambda: (GaussianMixture(2, search=False), MASKED),
+    "reduced": lambda: (GaussianMixture(2, preprocess=[Standardize(), PCA(2)], search=False), WIDE),
+    "reduced_search": lambda: (
+        MixtureSearch(GaussianMixture(preprocess=PCA(2), search=False), {"n_components": [1, 2]}),
+        WIDE,
+    ),
+    "normalized": lambda: (
+        Mixture(families.VonMisesFisher(), 2, preprocess=Normalize(), search=False),
+        FAITHFUL,
+    ),
 }
