@@ -1,5 +1,7 @@
 """What daskem raises and warns of."""
 
+from daskem.redaction import redact
+
 __all__ = [
     "ArgumentError",
     "CheckpointError",
@@ -15,6 +17,9 @@ __all__ = [
 
 class DaskemError(ValueError):
     """A fault that the caller can mend. The message gives its place, its value and the remedy."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redact(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class ArgumentError(DaskemError):

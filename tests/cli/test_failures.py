@@ -36,7 +36,7 @@ def refused(line, status, message):
         ("fit x.csv -k 3 --out m.npz --checkpoint m.npz", 2, "would change m.npz"),
         ("fit x.csv -k 3 --out m.npz --checkpoint x.npy", 1, "not a daskem checkpoint"),
         ("fit x.csv -k 3 --out x.npy", 2, "exists. Choose another --out, or pass --overwrite"),
-        ("fit unread.csv -k 3 --out absent/m.npz", 2, "Cannot write absent/m.npz"),
+        ("fit unread.csv -k 3 --out x.csv/a/m.npz", 2, "Cannot write x.csv/a/m.npz"),
         ("fit unread.csv -k 3 --out m.npz --checkpoint x.csv/c", 2, "Cannot write x.csv/c"),
         ("fit x.csv -k 3 --out m.npz --beta 1", 2, "--beta does not apply"),
         ("fit x.csv -k 3 --out m.npz --covariance round", 2, "got 'round'"),
@@ -106,10 +106,9 @@ def test_a_full_disk_keeps_the_last_output(line):
         refused(line, 1, r"(y\.\w+|m\.npz): File too large")
 
 
-def test_a_model_whose_folder_has_gone_is_saved_elsewhere(monkeypatch, tmp_path):
-    Path("out").mkdir()
+def test_a_model_whose_folder_has_become_a_file_is_saved_elsewhere(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("daskem.engine.reduction.Dataset.confirm", lambda _: Path("out").rmdir())
+    monkeypatch.setattr("daskem.engine.reduction.Dataset.confirm", lambda _: Path("out").touch())
     error = report_of("fit x.npy -k 3 --out out/m.npz", 1)["error"]
     assert daskem.load(error.partition("The model is in ")[2].rstrip(".")).n_rows_ == 3000
 

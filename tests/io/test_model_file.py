@@ -90,11 +90,11 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch):
     assert (list(saved.parent.iterdir()), saved.read_bytes()) == ([saved], before)
 
 
-def test_saving_needs_a_fit_and_a_folder(saved):
+def test_saving_needs_a_fit_and_makes_its_folder(saved):
     with pytest.raises(NotFittedError):
         GaussianMixture().save(saved)
-    with pytest.raises(FileNotFoundError, match=r"absent/m\.npz"):
-        daskem.load(saved).save(saved.parent / "absent" / "m.npz")
+    daskem.load(saved).save(path := saved.parent / "day=1/new/m.npz")
+    assert bits(daskem.load(path)) == bits(daskem.load(saved))
     with pytest.raises(IsADirectoryError):
         daskem.load(saved).save(saved.parent)
     assert list(saved.parent.iterdir()) == [saved]

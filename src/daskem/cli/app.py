@@ -1,9 +1,10 @@
 """The commands. Nothing heavy is imported until one runs, so `--help` is quick."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 import daskem
 from daskem.cli.options import (
@@ -27,8 +28,19 @@ from daskem.cli.options import (
     switch,
 )
 from daskem.cli.outcomes import EXIT_CODES, reporting
+from daskem.redaction import redacted_errors
+
+
+class _Commands(TyperGroup):
+    """Redacts usage errors too, since they quote the argument that could not be parsed."""
+
+    def invoke(self, ctx: Any) -> Any:
+        with redacted_errors():
+            return super().invoke(ctx)
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Fit mixture models by EM to data of any size.",
     epilog="Exit codes: " + "; ".join(f"{code} {text}" for code, text in EXIT_CODES.items()) + ".",
     no_args_is_help=True,

@@ -13,11 +13,11 @@ from daskem.cli.clusters import connected
 from daskem.cli.data import open_data, report_columns, rows_writer
 from daskem.cli.options import Drifting, Reading, Results, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
-from daskem.cli.training import check_model_output, save
+from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_score
 from daskem.engine import outputs
 from daskem.engine.streaming import in_order
-from daskem.errors import ArgumentError, ModelFileError
+from daskem.errors import ArgumentError
 from daskem.estimators import SoftKMeans, arguments, load
 from daskem.estimators.inputs import matched
 from daskem.estimators.reports import columns_of, describe
@@ -50,7 +50,14 @@ class Job:
 
 
 def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted: Results) -> None:
-    write = rows_writer(out, overwrite, [job.model, *job.data], job.outcome)
+    write = rows_writer(
+        out,
+        "predictions",
+        overwrite=overwrite,
+        inputs=[job.model, *job.data],
+        copies=job.data if keys else [],
+        outcome=job.outcome,
+    )
     estimator = job.load()
     request = estimator._request(
         wanted.top, wanted.probabilities, wanted.percentile, wanted.anomaly_rate
@@ -138,9 +145,8 @@ def update(
     batch_id: str | None,
     rates: Mapping[str, float | None],
 ) -> None:
-    source, place = Place.of(job.model), Place.of(out)
-    check_model_output(place, overwrite, list(map(Place.of, job.data)))
-    version, estimator = _version(source), job.load()
+    output = ModelOutput(Place.of(out), overwrite, list(map(Place.of, job.data)))
+    estimator = job.load()
     estimator.set_params(**{name: rate for name, rate in rates.items() if rate is not None})
     if applied := batch_id not in getattr(estimator, "batch_ids_", ()):
         with connected(job.running):
@@ -150,21 +156,15 @@ def update(
             )
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
-    if place.holds(source) and _version(source) != version:
-        raise ModelFileError(f"Something else has changed {source} meanwhile. Run this again.")
-    if applied or not place.holds(source):
-        save(estimator, place)
-    job.outcome.report |= {"model": place.label, "applied": applied, **describe(estimator)}
+    if applied or not output.place.holds(Place.of(job.model)):
+        output.save(estimator)
+    job.outcome.report |= {"model": output.place.label, "applied": applied, **describe(estimator)}
     job.outcome.show = print_model
 
 
-def _version(place: Place) -> str:
-    place.fs.invalidate_cache()
-    return str(place.fs.ukey(place.resolved().path))
-
-
 def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int | None) -> None:
-    write, estimator = rows_writer(out, overwrite, [job.model], job.outcome), job.load()
+    write = rows_writer(out, "sample", overwrite=overwrite, inputs=[job.model], outcome=job.outcome)
+    estimator = job.load()
     if isinstance(estimator, SoftKMeans):
         raise ArgumentError("soft-kmeans has no density to draw from. Fit a Gaussian mixture.")
     names = list(map(str, getattr(estimator, "feature_names_in_", ())))

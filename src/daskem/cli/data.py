@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from daskem.cli.options import Reading, names_in
@@ -13,9 +14,9 @@ from daskem.errors import ArgumentError
 from daskem.io.columns import Fields
 from daskem.io.places import Place
 from daskem.io.readers import read
-from daskem.io.rows import Rows
+from daskem.io.rows import Kind, Rows
 from daskem.io.sheet import Sheet, listed
-from daskem.io.writers import check_output, check_suffix, is_output, write_rows
+from daskem.io.writers import check_output, check_suffix, is_output, permissions_of, write_rows
 
 _TEST = re.compile(r"\s*(.+?)\s*(==|!=|<>|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.+?)\s*")
 _LOG_SECONDS = 10
@@ -63,11 +64,21 @@ def report_columns(sheet: Sheet, others: Iterable[str | None], outcome: Outcome)
 
 
 def rows_writer(
-    out: str, overwrite: bool, inputs: Iterable[str], outcome: Outcome
+    out: str,
+    kind: Kind,
+    *,
+    overwrite: bool,
+    inputs: Iterable[str],
+    copies: Iterable[str] = (),
+    outcome: Outcome,
 ) -> Callable[[Rows], None]:
-    """Check `out` now, and return the function that writes it."""
+    """Check `out` now, and return the function that writes it.
+
+    The output gets cells of the inputs in `copies`, and so is closed to those who cannot read them.
+    """
     check_suffix(place := Place.of(out))
-    check_output(place, overwrite, is_output, map(Place.of, inputs))
+    check_output(place, overwrite, partial(is_output, kind=kind), map(Place.of, inputs))
+    allowed = permissions_of(map(Place.of, copies))
 
     def counted(rows: Rows) -> Iterator[Fields]:
         with progress_display(outcome.verbose) as display:
@@ -84,7 +95,7 @@ def rows_writer(
     def write(rows: Rows) -> None:
         batches = counted(rows)
         try:
-            write_rows(place, replace(rows, batches=batches))
+            write_rows(place, replace(rows, batches=batches), kind, allowed)
         finally:
             batches.close()  # type: ignore[attr-defined]
         outcome.report |= {"out": place.label, "n_rows": rows.n_rows}

@@ -40,7 +40,7 @@ def convert(
 ) -> None:
     if dtype not in (None, *_DTYPES):
         raise ArgumentError(f"--dtype must be one of {', '.join(_DTYPES)}, but is {dtype!r}.")
-    write = rows_writer(out, overwrite, data, outcome)
+    write = rows_writer(out, "data", overwrite=overwrite, inputs=data, copies=data, outcome=outcome)
     with connected(running):
         sheet = open_data(data, reading)
         own = sheet[names_in(keys)].columns if keys else []

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import signal
 import sys
 import threading
@@ -15,6 +16,7 @@ import typer
 
 from daskem.cli.options import Telling
 from daskem.errors import ArgumentError, DaskemError, DataError
+from daskem.redaction import redact, redacted_errors
 
 EXIT_CODES = {
     0: "done",
@@ -54,7 +56,7 @@ class Outcome:
 def reporting(telling: Telling) -> Iterator[Outcome]:
     outcome = Outcome(not telling.quiet)
     try:
-        with warnings.catch_warnings(), handling(signal.SIGTERM, _terminate):
+        with warnings.catch_warnings(), handling(signal.SIGTERM, _terminate), redacted_errors():
             warnings.showwarning = outcome.warn
             yield outcome
     except KeyboardInterrupt as stop:
@@ -65,13 +67,23 @@ def reporting(telling: Telling) -> Iterator[Outcome]:
             raise
         code = 2 if isinstance(error, ArgumentError) else 3 if isinstance(error, DataError) else 1
         outcome.fail(code, _worded(error))
-    if telling.json:
+    try:
+        _print_report(outcome, telling.json)
+    except OSError as error:
+        outcome.fail(outcome.code or 1, f"Cannot write to standard output: {error.strerror}.")
+        # Python flushes once more as it exits, which would fail in the same way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if outcome.code:
+        raise typer.Exit(outcome.code)
+
+
+def _print_report(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
         record = {**outcome.report, "warnings": outcome.warnings, "exit_code": outcome.code}
         print(json.dumps(_finite(record)))
     elif outcome.show:
         outcome.show(outcome.report)
-    if outcome.code:
-        raise typer.Exit(outcome.code)
+    print(end="", flush=True)
 
 
 def _terminate(*_: Any) -> None:
@@ -100,7 +112,8 @@ def _worded(error: Exception) -> str:
 
 
 def _line(message: object) -> str:
-    return "".join(c if c.isprintable() else "?" for c in " ".join(str(message).split()))
+    text = " ".join(redact(str(message)).split())
+    return "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _finite(value: Any) -> Any:

@@ -2,10 +2,8 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,18 +14,18 @@ from daskem.cli.data import open_data, report_columns
 from daskem.cli.models import build_estimator, choices_of, features, structure_of
 from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
+from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_selection
-from daskem.errors import ArgumentError, ModelFileError
+from daskem.errors import ArgumentError
 from daskem.estimators import MixtureSearch, SoftKMeans, load
 from daskem.estimators.inputs import matched
 from daskem.estimators.reports import columns_of, describe
-from daskem.io.archive import MODEL, is_archive
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed
 from daskem.io.writers import check_output
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     data: Sequence[str]
     out: str | None
@@ -43,8 +41,9 @@ class Job:
         if self.keeping.checkpoint is not None:  # the fit refuses a file that is no checkpoint
             check_output(checkpoint := Place.of(self.keeping.checkpoint), True, bool, inputs)
             inputs.append(checkpoint)
+        self.output = None
         if self.out is not None:
-            check_model_output(Place.of(self.out), self.keeping.overwrite, inputs)
+            self.output = ModelOutput(Place.of(self.out), self.keeping.overwrite, inputs)
 
     def open(self) -> Sheet:
         choices, others = choices_of(self.modelling), [*filter(None, vars(self.roles).values())]
@@ -75,32 +74,14 @@ class Job:
 
     def finish(self, estimator: Any) -> None:
         estimator.set_params(verbose=0, verbose_interval=10)
-        if self.out is not None:
-            save(estimator, Place.of(self.out))
+        if self.output is not None:
+            self.output.save(estimator)
         self.outcome.report |= {
             "model": self.out and Place.of(self.out).label,
             **describe(estimator),
         }
         if self.keeping.require_convergence and not estimator.converged_:
             self.outcome.fail(4, "The fit did not converge. Raise --max-iter, or --tol.")
-
-
-def check_model_output(place: Place, overwrite: bool, inputs: Sequence[Place]) -> None:
-    if place.is_dir():
-        raise ArgumentError(f"{place} is a folder. Name the model file to write.")
-    check_output(place, overwrite, lambda each: is_archive(each, MODEL), inputs)
-
-
-def save(estimator: Any, place: Place) -> None:
-    """Save a model that may have taken hours: elsewhere, if its own place now fails."""
-    try:
-        estimator.save(place)
-    except OSError as error:
-        estimator.save(rescue := Path(tempfile.mkdtemp(prefix="daskem-")) / place.name)
-        reason = error.strerror or error
-        raise ModelFileError(
-            f"Cannot write {place}: {reason}. The model is in {rescue}."
-        ) from error
 
 
 def fit(job: Job, k: int | None, init: str | None, align_to: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -129,11 +130,12 @@ class Assignment(dict[str, Array]):
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write them all to a `.zarr`, `.parquet` or `.csv`, as `daskem predict` does."""
         check_suffix(place := Place.of(path))
-        check_output(place, overwrite, is_output, self._sources)
+        check_output(place, overwrite, partial(is_output, kind="predictions"), self._sources)
         packed = self._packed if isinstance(self._packed, da.Array) else to_host(self._packed)
         packed = da.asarray(packed)
         packed = packed.copy().compute_chunk_sizes() if np.isnan(packed.shape[0]) else packed
-        write_rows(place, Rows(self._batches(packed), len(packed), self._request.headings))
+        rows = Rows(self._batches(packed), len(packed), self._request.headings)
+        write_rows(place, rows, "predictions")
 
     def _batches(self, packed: Array) -> Iterator[dict[str, Array]]:
         return (self._request.unpacked(to_host(block)) for (block,) in in_order(packed))

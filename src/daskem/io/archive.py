@@ -15,10 +15,11 @@ from xxhash import xxh3_64
 
 import daskem
 from daskem.errors import CheckpointError, ModelFileError
-from daskem.io.atomic import replacing
+from daskem.io.atomic import ANYONE, OWNER_ONLY, replacing
 from daskem.io.npy import read_header
 from daskem.io.places import Place
 from daskem.kernels.arrays import Array
+from daskem.redaction import redacted_errors
 
 MOST_BYTES = 1 << 36  # unpacked
 MOST_MANIFEST_BYTES = 1 << 28
@@ -38,10 +39,14 @@ class Format:
     noun: str
     error: type[ModelFileError]
     sealed: bool  # by a checksum, since its parts are too many to check against each other
+    allowed: int = ANYONE  # the permissions that its files may have
 
 
 MODEL = Format("daskem-model", 2, "model file", ModelFileError, sealed=False)
-CHECKPOINT = Format("daskem-checkpoint", 2, "checkpoint", CheckpointError, sealed=True)
+# A checkpoint holds the rows of the sample.
+CHECKPOINT = Format(
+    "daskem-checkpoint", 2, "checkpoint", CheckpointError, sealed=True, allowed=OWNER_ONLY
+)
 
 
 def write_archive(place: Place, kind: Format, record: Mapping[str, Any]) -> None:
@@ -51,10 +56,11 @@ def write_archive(place: Place, kind: Format, record: Mapping[str, Any]) -> None
     if kind.sealed:
         manifest["checksum"] = checksum(manifest, arrays)
     arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
-    with replacing(place) as draft, draft.open("wb") as file:
+    with replacing(place, allowed=kind.allowed) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
 
+@redacted_errors()
 def read_archive(place: Place, *kinds: Format) -> dict[str, Any]:
     with place.open() as file:
         try:

@@ -13,26 +13,33 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from daskem.errors import ArgumentError
+from daskem.redaction import redacted_errors, remember_secrets, without_credentials
 
 Location: TypeAlias = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Place:
     fs: Any
     path: str  # absolute, within `fs`
     label: str  # as the user wrote it, less any credentials
 
+    def __post_init__(self) -> None:
+        if ":/" in self.label:
+            object.__setattr__(self, "label", without_credentials(self.label))
+
     @classmethod
+    @redacted_errors()
     def of(cls, location: "Location | Self", options: Mapping[str, Any] | None = None) -> Self:
         if isinstance(location, cls):
             return location
         if not isinstance(location, str | os.PathLike) or not (text := str(os.fspath(location))):
             raise ArgumentError(f"A path or URL is needed, but got {location!r}.")
+        remember_secrets(text, options)
         if "://" not in text:
             fs = LocalFileSystem()
             return cls(fs, posixpath.normpath(fs._strip_protocol(text)), text)
-        label = re.sub(r"(?<=://)[^/]*@|\?[^/=]*=.*", "", text)
+        label = without_credentials(text)
         try:
             fs, path = fsspec.url_to_fs(text, **(options or {}))
         except (ImportError, ValueError) as error:
@@ -45,13 +52,17 @@ class Place:
     def __str__(self) -> str:
         return self.label
 
+    def __repr__(self) -> str:
+        return f"Place({self.label!r})"
+
     @property
     def local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.path).partition("?")[0]
+        url = self.path if self.local else without_credentials(self.fs.unstrip_protocol(self.path))
+        return posixpath.basename(url)
 
     @property
     def suffix(self) -> str:
@@ -73,21 +84,29 @@ class Place:
         return Place(self.fs, os.path.realpath(self.path), self.label) if self.local else self
 
     def holds(self, other: "Place") -> bool:
-        """Whether the other is this place, or lies within it or within a match of its glob."""
-        outer, inner = (each.fs.unstrip_protocol(each.resolved().path) for each in (self, other))
-        if glob.has_magic(outer) and not self.exists():
-            parts = inner.split("/")
-            above = ("/".join(parts[: n + 1]) for n in range(len(parts)))
-            if any(map(re.compile(glob_translate(outer)).match, above)):
-                return True
-        return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
+        """Whether the other is this place, or lies within it. Neither name is taken as a glob."""
+        return f"{other._url()}/".startswith(f"{self._url().rstrip('/')}/")
 
+    def matches(self, other: "Place") -> bool:
+        """Whether this place is a glob, and the other is one of its matches or lies within one."""
+        if not glob.has_magic(self._url()) or self.exists():
+            return False
+        parts = other._url().split("/")
+        above = ("/".join(parts[: n + 1]) for n in range(len(parts)))
+        return any(map(re.compile(glob_translate(self._url())).match, above))
+
+    def _url(self) -> str:
+        return str(self.fs.unstrip_protocol(self.resolved().path))
+
+    @redacted_errors()
     def exists(self) -> bool:
         return bool(self.fs.exists(self.path))
 
+    @redacted_errors()
     def is_dir(self) -> bool:
         return bool(self.fs.isdir(self.path))
 
+    @redacted_errors()
     def open(self, mode: str = "rb", **options: Any) -> Any:
         return self.fs.open(self.path, mode, **options)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +10,13 @@ import pyarrow as pa
 from daskem.errors import ArgumentError
 from daskem.io.columns import Fields
 
-#: By which daskem knows its own outputs.
-MARK = {"written_by": "daskem"}
+#: What an output holds. Unasked, it replaces only an earlier output of the same kind.
+Kind: TypeAlias = Literal["data", "predictions", "sample"]
+
+
+def mark_of(kind: Kind) -> dict[str, str]:
+    """Return the metadata by which daskem knows its own outputs."""
+    return {"written_by": "daskem", "daskem_output": kind}
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Rows, written by the client in their order, so that workers need no access to the output."""
 
 import csv
+import glob
 import io
 import os
-from collections.abc import Callable, Iterable
+import stat
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,27 +19,32 @@ import pyarrow.parquet as pq
 import zarr
 
 from daskem.errors import ArgumentError
-from daskem.io.atomic import check_writable, replacing
+from daskem.io.atomic import ANYONE, check_writable, replacing
 from daskem.io.columns import NUMBER
 from daskem.io.places import Place
-from daskem.io.rows import MARK, Rows, as_text
+from daskem.io.rows import Kind, Rows, as_text, mark_of
 from daskem.io.zarr_writer import write_zarr
+from daskem.redaction import redacted_errors
 
 _ATTRIBUTE = "user.daskem"  # marks a file whose format has no room for that
 
 
+@redacted_errors()
 def check_output(
     place: Place, overwrite: bool, is_ours: Callable[[Place], bool], inputs: Iterable[Place]
 ) -> None:
     """Raise before the work starts if its result could not be kept, or would destroy something."""
     for source in inputs:
-        if place.holds(source) or source.holds(place):
+        if place.holds(source) or source.holds(place) or source.matches(place):
             raise ArgumentError(f"Writing {place} would change {source}. Choose another name.")
     if place.is_dir() and not (place.suffix == ".zarr" and place.is_zarr()):
         if place.local or place.suffix != ".zarr" or not overwrite:  # half a store, if remote
             raise ArgumentError(f"{place} is a folder. Name the file or store to write.")
     elif place.exists() and not overwrite and not is_ours(place):
-        raise ArgumentError(f"{place} exists. Choose another --out, or pass --overwrite.")
+        raise ArgumentError(
+            f"{place} exists. Choose another --out, or pass --overwrite. Without that, only an "
+            "earlier output of the same kind is replaced."
+        )
     check_writable(place)
 
 
@@ -45,43 +53,61 @@ def check_suffix(place: Place) -> None:
         raise ArgumentError(f"--out must end in {', '.join(_WRITERS)}, but is {place}.")
 
 
-def write_rows(place: Place, rows: Rows) -> None:
-    with replacing(place) as draft:
-        _WRITERS[place.suffix](draft, rows)
+def permissions_of(sources: Iterable[Place]) -> int:
+    """Return the permissions that a copy may have: none for those who cannot read its sources."""
+    allowed = ANYONE
+    for source in (each for each in sources if each.local):
+        for path in map(Path, [source.path] if source.exists() else glob.glob(source.path)):  # noqa: PTH207
+            # One file stands for all that are in a folder, which may be millions.
+            for each in (path, *islice(filter(Path.is_file, path.rglob("*")), 1)):
+                mode = each.stat().st_mode
+                if not mode & stat.S_IROTH:
+                    allowed &= ~stat.S_IRWXO
+                if not mode & (stat.S_IRGRP | stat.S_IROTH):
+                    allowed &= ~stat.S_IRWXG
+    return allowed
+
+
+def write_rows(place: Place, rows: Rows, kind: Kind, allowed: int = ANYONE) -> None:
+    """Write rows in the format that the suffix names, with at most the `allowed` permissions."""
+    with replacing(place, folder=place.suffix == ".zarr", allowed=allowed) as draft:
+        _WRITERS[place.suffix](draft, rows, mark_of(kind))
         if draft.local and hasattr(os, "setxattr"):
             with suppress(OSError):
-                os.setxattr(draft.path, _ATTRIBUTE, _stamp(draft))
+                os.setxattr(draft.path, _ATTRIBUTE, _stamp(draft, kind))
 
 
-def is_output(place: Place) -> bool:
-    """Whether daskem wrote these rows."""
+def is_output(place: Place, kind: Kind) -> bool:
+    """Whether daskem wrote these rows, as an output of this kind."""
+    mark = mark_of(kind)
     with suppress(AttributeError, OSError, ValueError):
         if place.is_dir():
             node: Any = zarr.open(place.zarr_store(), mode="r")
             # A store that was made from one of daskem's keeps its attributes.
             same = isinstance(node, zarr.Array) or {*node} == {*node.attrs.get("arrays", ())}
-            return same and MARK.items() <= dict(node.attrs).items()
+            return same and mark.items() <= dict(node.attrs).items()
         if place.suffix == ".parquet":
             with place.open() as file:
-                return (pq.read_metadata(file).metadata or {}).get(b"written_by") == b"daskem"
-        return place.local and os.getxattr(place.path, _ATTRIBUTE) == _stamp(place)
+                metadata = pq.read_metadata(file).metadata or {}
+            return all(metadata.get(key.encode()) == mark[key].encode() for key in mark)
+        return place.local and os.getxattr(place.path, _ATTRIBUTE) == _stamp(place, kind)
     return False
 
 
-def _stamp(place: Place) -> bytes:
+def _stamp(place: Place, kind: Kind) -> bytes:
     info = place.fs.info(place.path)
-    return f"{info['size']} {info['mtime']}".encode()
+    return f"{kind} {info['size']} {info['mtime']}".encode()
 
 
-def _write_parquet(place: Place, rows: Rows) -> None:
+def _write_parquet(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
     first = next(tables := rows.tables())
     with place.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
-        writer.add_key_value_metadata(MARK)
+        writer.add_key_value_metadata(mark)
         for table in chain([first], tables):
             writer.write_table(table)
 
 
-def _write_csv(place: Place, rows: Rows) -> None:
+def _write_csv(place: Place, rows: Rows, _mark: Mapping[str, str]) -> None:
     first = next(tables := rows.tables())
     csv.writer(header := io.StringIO(), lineterminator="\n").writerow(
         _defused(pa.array(first.column_names)).to_pylist()
@@ -103,7 +129,7 @@ def _defused(values: Any) -> Any:
     return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
 
 
-def _write_npy(place: Place, rows: Rows) -> None:
+def _write_npy(place: Place, rows: Rows, _mark: Mapping[str, str]) -> None:
     with place.open("wb") as file:
         for i, batch in enumerate(rows.batches):
             values, *others = batch.values()
@@ -119,4 +145,9 @@ def _write_npy(place: Place, rows: Rows) -> None:
             file.write(values.tobytes())
 
 
-_WRITERS = {".zarr": write_zarr, ".parquet": _write_parquet, ".csv": _write_csv, ".npy": _write_npy}
+_WRITERS: dict[str, Callable[[Place, Rows, Mapping[str, str]], None]] = {
+    ".zarr": write_zarr,
+    ".parquet": _write_parquet,
+    ".csv": _write_csv,
+    ".npy": _write_npy,
+}

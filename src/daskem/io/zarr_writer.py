@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 from urllib.parse import quote
@@ -13,13 +14,13 @@ from zarr.codecs import BloscCodec
 
 from daskem.errors import DataError
 from daskem.io.places import Place
-from daskem.io.rows import MARK, Rows, as_text
+from daskem.io.rows import Rows, as_text
 from daskem.kernels.arrays import Array
 
 _CHUNK_BYTES, _MOST_CHUNK_ROWS = 1 << 25, 1 << 20
 
 
-def write_zarr(place: Place, rows: Rows) -> None:
+def write_zarr(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
     batches = ({name: _as_numpy(name, v) for name, v in batch.items()} for batch in rows.batches)
     first = next(batches)
     row_bytes = sum(math.prod(values.shape[1:]) * values.itemsize for values in first.values())
@@ -28,11 +29,11 @@ def write_zarr(place: Place, rows: Rows) -> None:
     # A name may hold anything, and must not lead elsewhere.
     paths = {name: "" if alone else quote(name, "").replace(".", "%2E") for name in first}
     if not alone:
-        zarr.create_group(store, attributes={**MARK, "arrays": list(paths.values())})
+        zarr.create_group(store, attributes={**mark, "arrays": list(paths.values())})
     arrays = {}
     for name, values in first.items():
         headings = [name] if values.ndim == 1 else rows.headings.get(name)
-        attributes = MARK | ({"columns": list(headings)} if headings else {})
+        attributes = dict(mark) | ({"columns": list(headings)} if headings else {})
         arrays[name] = _create(store, paths[name], values, rows.n_rows, step, attributes)
 
     waiting: list[dict[str, Array]] = []

@@ -1,0 +1,128 @@
+"""Keep passwords, tokens and signatures out of all text that daskem shows.
+
+The user information and the query of a URL are hidden wherever they appear. Libraries also quote
+parts of a URL or of its storage options on their own, so the secrets in those are remembered.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import quote, unquote
+
+_MASK = "***"
+_USER_INFO = re.compile(
+    r"""
+    (?P<scheme> \w\w://? )             # `pathlib` leaves one slash of the two
+    (?P<user_info>
+        [^/:]* :(?! : | \d+/ ) [^@]* @  # a password may hold slashes, but is no port or chain
+        (?: [^/?]* @ )?                # and it may hold an @
+      | [^/?]+ @                       # a token alone
+    )""",
+    re.VERBOSE,
+)
+_QUERY = re.compile(
+    r"""
+    (?P<address>
+        https?:/ [^?#]* (?= [?#] )
+      | \w\w:/ .*? (?= \? [^/=]* = )   # outside HTTP, a ? with no `name=` after it is a glob
+    )
+    (?P<query> .* )""",
+    re.VERBOSE,
+)
+_URL_IN_TEXT = re.compile(r"""\w{2,20}:/[^\s"<>]*[^\s"<>.,:')]""")  # less any punctuation after it
+_SECRET_NAME = re.compile("auth|code|connection|cookie|cred|key|pass|pwd|secret|sig|token", re.I)
+_AUTHORIZATION = re.compile(r"(?<=Authorization': ')[^']+")  # in the repr of aiohttp's errors
+_SHORTEST_SECRET = 6  # characters; hiding a shorter one everywhere would garble ordinary words
+
+_secrets: set[str] = set()
+
+
+def without_credentials(url: str) -> str:
+    """Return a URL, or a chain of them, without user information and queries."""
+    return _QUERY.sub(r"\g<address>", _USER_INFO.sub(r"\g<scheme>", url))
+
+
+def redact(text: str) -> str:
+    """Replace the secrets in any text with asterisks."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, _MASK)
+    text = _AUTHORIZATION.sub(_MASK, text)
+    return _URL_IN_TEXT.sub(_masked, text)
+
+
+def _masked(found: re.Match[str]) -> str:
+    url = _USER_INFO.sub(rf"\g<scheme>{_MASK}@", found[0])
+    return _QUERY.sub(rf"\g<address>?{_MASK}", url)
+
+
+def remember_secrets(url: str, options: Mapping[str, Any] | None = None) -> None:
+    """Have `redact` hide the secrets of this URL and these options, also outside any URL."""
+    found = [*_url_secrets(url), *_option_secrets(options or {})]
+    spellings = {each for s in found for each in (s, unquote(s), quote(unquote(s), safe=""))}
+    _secrets.update(each for each in spellings if len(each) >= _SHORTEST_SECRET)
+
+
+def _url_secrets(url: str) -> Iterator[str]:
+    for found in _USER_INFO.finditer(url):
+        user_info = found["user_info"].removesuffix("@")
+        password = user_info.partition(":")[2]
+        yield from (user_info, password) if password else [f"{user_info}@"]
+        if "/" in password:  # a store splits it there, into a bucket and a key
+            yield user_info.partition("/")[0]
+            yield password.partition("/")[2]
+    if (last := _QUERY.search(url)) is not None:
+        yield last["query"]
+        pairs = re.findall(r"([^?#&=]+)=([^&]*)", last["query"])
+        yield from _option_secrets(dict(pairs))
+
+
+def _option_secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _option_secrets(value)
+        elif isinstance(value, str) and _SECRET_NAME.search(str(name)):
+            yield value
+        elif isinstance(value, str):
+            yield from _url_secrets(value)
+
+
+@contextmanager
+def redacted_errors() -> Iterator[None]:
+    """Redact any error that leaves the block, and all that it was raised from."""
+    try:
+        yield
+    except BaseException as error:
+        safe = _redacted_chain(error, {})
+        if safe is error:
+            raise
+        context = safe.__context__
+        try:
+            raise safe
+        finally:
+            safe.__context__ = context  # `raise` has just linked it to the unredacted error
+
+
+def _redacted_chain(error: BaseException, seen: dict[int, BaseException]) -> BaseException:
+    if id(error) not in seen:
+        safe = seen[id(error)] = _redacted_error(error)
+        suppressed = error.__suppress_context__
+        for link in ("__cause__", "__context__"):
+            if (earlier := getattr(error, link)) is not None:
+                setattr(safe, link, _redacted_chain(earlier, seen))
+        safe.__suppress_context__ = suppressed
+    return seen[id(error)]
+
+
+def _redacted_error(error: BaseException) -> BaseException:
+    """Redact an error in place. If it builds its text from other parts, return a substitute."""
+    error.args = tuple(redact(arg) if isinstance(arg, str) else arg for arg in error.args)
+    for name in ("filename", "filename2", "strerror", "message"):
+        if isinstance(value := getattr(error, name, None), str) and redact(value) != value:
+            with suppress(AttributeError):  # a property with no setter
+                setattr(error, name, redact(value))
+    texts = [str(error), *(repr(arg) for arg in error.args if not isinstance(arg, str))]
+    if all(redact(text) == text for text in texts):
+        return error
+    substitute = OSError(f"{type(error).__name__}: {redact(str(error))}")
+    return substitute.with_traceback(error.__traceback__)
