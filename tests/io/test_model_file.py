@@ -93,11 +93,11 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch):
 def test_saving_needs_a_fit_and_makes_its_folder(saved):
     with pytest.raises(NotFittedError):
         GaussianMixture().save(saved)
-    daskem.load(saved).save(path := saved.parent / "day=1/new/m.npz")
-    assert bits(daskem.load(path)) == bits(daskem.load(saved))
     with pytest.raises(IsADirectoryError):
         daskem.load(saved).save(saved.parent)
     assert list(saved.parent.iterdir()) == [saved]
+    daskem.load(saved).save(path := saved.parent / "day=1/new/m.npz")
+    assert bits(daskem.load(path)) == bits(daskem.load(saved))
 
 
 def test_every_truncation_is_refused(saved):
