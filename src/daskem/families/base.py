@@ -1,5 +1,6 @@
 """The family protocol, and the plain E-step that every fused kernel is tested against."""
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -218,6 +219,25 @@ class Family(ABC, Generic[Params, Stats]):
     def correlated(self) -> bool:
         """Whether a component's columns may depend on one another in those coordinates."""
         return False
+
+    def correlated_blocks(self, rows: Array) -> list[Array]:
+        """Return each group of columns that has a covariance matrix, on that matrix's scale."""
+        return []
+
+    def level_counts(self, n_columns: int) -> Array:
+        """Return how many values each column can take, (d,), with infinity for no limit."""
+        return np.full(n_columns, np.inf)
+
+    def n_outcomes(self, n_columns: int) -> float:
+        """Return how many different rows there can be, which limits what the data can identify."""
+        return math.prod(self.level_counts(n_columns).tolist())
+
+    def spurious_gains(self, params: Params, stats: Stats) -> Array:
+        """Return the log-density that each component's rows owe to its sitting on repeated values.
+
+        The result is (K,), or 0 for none. Fits are compared without this gain.
+        """
+        return 0.0
 
     def diagnose(self, params: Params, stats: Stats, columns: Sequence[str]) -> list[str]:
         """Describe what is degenerate about a finished fit."""

@@ -80,6 +80,9 @@ class Bernoulli(Trials):
         zeros = np.maximum(ones.count[:, None] - ones.total, 0.0)
         return Sums(ones.count, np.hstack([ones.total, zeros]))
 
+    def level_counts(self, n_columns: int) -> Array:
+        return np.full(n_columns, 2.0)
+
     def outside_support(self, rows: Array) -> Array:
         return not_counts(rows) + (rows > 1) if is_sparse(rows) else (rows != 0) & (rows != 1)
 

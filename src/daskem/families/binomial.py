@@ -76,6 +76,12 @@ class Binomial(Trials):
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"probs": (n_components, n_columns - (self.trials_column is not None))}
 
+    def level_counts(self, n_columns: int) -> Array:
+        counts = np.full(n_columns, self.seen_trials.max() + 1.0)
+        if self.trials_column is not None:  # which is given, and not modelled
+            counts[int(self.trials_column)] = 1.0
+        return counts
+
     def outside_support(self, rows: Array) -> Array:
         return not_counts(rows) | (rows > self._split(rows)[1])
 

@@ -131,6 +131,10 @@ class Composite(Family[Any, Any]):
         parts = self._each(survey.parts, self._filled_views(sample.rows, sample.labels))
         return self._with([f.bind(own, replace(sample, rows=view)) for f, own, view in parts])
 
+    def correlated_blocks(self, rows: Array) -> list[Array]:
+        parts = self._each(self._views(rows))
+        return [block for family, view in parts for block in family.correlated_blocks(view)]
+
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.hstack(self.other_coordinates(points, sample))
 

@@ -198,6 +198,9 @@ class Elliptical(Family[Shaped, Any]):
     def correlated(self) -> bool:
         return not self.structure.diagonal
 
+    def correlated_blocks(self, rows: Array) -> list[Array]:
+        return [rows] if self.correlated and rows.shape[1] > 1 else []
+
     def _degeneracies(self, stats: Moments, columns: Sequence[str]) -> list[str]:
         count, scatter = stats.count, stats.scatter
         if self.structure.separate and definite(average(scatter, count), self._floor):

@@ -52,6 +52,9 @@ class LogNormal(Gaussian):
     def coordinates(self, points: Array, sample: Array) -> Array:
         return _logs(points)
 
+    def correlated_blocks(self, rows: Array) -> list[Array]:
+        return super().correlated_blocks(_logs(rows))
+
     def outside_support(self, rows: Array) -> Array:
         return rows <= 0
 

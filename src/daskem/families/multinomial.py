@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import comb
 
 from daskem.families import conjugate
 from daskem.families.bernoulli import Probabilities
@@ -60,6 +61,10 @@ class Multinomial(ExponentialFamily[Probabilities]):
     def check(self, fields: Mapping[str, Array]) -> None:
         if "probs" in fields:
             check_shares("probs", fields["probs"])
+
+    def n_outcomes(self, n_columns: int) -> float:
+        """Count the ways to deal out the largest total. Smaller totals identify nothing more."""
+        return float(comb(float(self.totals.max() + n_columns - 1), n_columns - 1))
 
     def outside_support(self, rows: Array) -> Array:
         return not_counts(rows)
