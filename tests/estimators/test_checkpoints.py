@@ -25,9 +25,12 @@ from daskem import (
     load,
     priors,
 )
+from daskem.engine.reduction import Dataset
 from daskem.errors import CheckpointError, DataError, ModelFileError
 from daskem.estimators import checkpoints
-from daskem.io.archive import CHECKPOINT
+from daskem.io.archive import CHECKPOINT, read_archive
+from daskem.io.places import Place
+from daskem.preprocessing import PCA, Standardize
 from tests.families.catalogue import CASES
 from tests.families.test_mixed_tables import table
 from tests.helpers import CountingStore, bits, blobs
@@ -203,16 +206,102 @@ def test_a_checkpoint_loads_as_the_best_model_so_far(path, monkeypatch):
         load(path)
 
 
+@pytest.fixture
+def reads(monkeypatch):
+    """The label of each pass that is made."""
+    labels, reduce = [], Dataset.reduce
+    monkeypatch.setattr(Dataset, "reduce", lambda *a: (labels.append(a[2]), reduce(*a))[1])
+    return labels
+
+
 @pytest.mark.parametrize(
-    "stored", sorted(STORED.glob("checkpoint_v*/*.ckpt")), ids=lambda p: p.name
+    "stored", sorted(STORED.glob("checkpoint_v*/*.ckpt")), ids=lambda p: "/".join(p.parts[-2:])
 )
-def test_checkpoints_of_every_format_version_still_resume(stored, path):
-    model, rows = FITS[name := stored.stem.rpartition("_")[0]]()
+def test_checkpoints_of_every_format_resume_from_where_they_stood(stored, path, reads):
+    name, _, n_done = stored.stem.rpartition("_")
+    model, rows = FITS[name]()
     shutil.copy(stored, path)
     model.set_params(checkpoint=path).fit(rows)
+    passes = [label for label in reads if label not in ("search", "prepare", "verify")]
+    before, after = (read_archive(Place.of(each), CHECKPOINT) for each in (stored, path))
+    assert before["n_passes"] == int(n_done)
+    n_final = isinstance(model, BayesianGaussianMixture)  # which scores its point estimate
+    assert len(passes) == after["n_passes"] - int(n_done) + n_final
+    assert ("survey" in passes) == (name == "masked")  # which has to draw its sample again
+    if before["model"]:
+        history = before["model"]["fitted"]["history_"]
+        np.testing.assert_array_equal(model.history_[: len(history)], history)
     expected = json.loads((stored.parent / "expected.json").read_bytes())[name]
     assert model.seed_ == expected["seed"]
     assert model.score(rows) == pytest.approx(expected["score"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["reduced_4", "reduced_search_3", "normalized_3", "cosine_4"])
+def test_a_checkpoint_of_format_2_with_steps_still_refuses_other_rows(name, path):
+    model, rows = FITS[name.rpartition("_")[0]]()
+    shutil.copy(STORED / f"checkpoint_v2/{name}.ckpt", path)
+    with pytest.raises(CheckpointError, match="other data"):
+        model.set_params(checkpoint=path).fit(rows.assign(eruptions=rows.eruptions * 1.001))
+
+
+def round_differently(monkeypatch):
+    """Change the last digits of each PCA, as another processor's BLAS would."""
+    apply = PCA.apply
+    monkeypatch.setattr(PCA, "apply", lambda step, rows: apply(step, rows) * (1 + 2e-16))
+
+
+@pytest.mark.parametrize("name", ["reduced_4", "reduced_search_3"])
+def test_a_checkpoint_of_format_2_resumes_where_steps_round_differently(name, path, monkeypatch):
+    model, rows = FITS[key := name.rpartition("_")[0]]()
+    shutil.copy(STORED / f"checkpoint_v2/{name}.ckpt", path)
+    round_differently(monkeypatch)
+    expected = json.loads((STORED / "checkpoint_v2/expected.json").read_bytes())[key]["score"]
+    assert model.set_params(checkpoint=path).fit(rows).score(rows) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("rows", [X, da.from_array(X, chunks=200)], ids=["memory", "lazy"])
+def test_a_checkpoint_with_steps_resumes_where_they_round_differently(
+    rows, path, monkeypatch, reads
+):
+    model = GaussianMixture(3, preprocess=[Standardize(), PCA(2)], search=False, cache=False)
+    path.write_bytes(each_checkpoint(model, rows, path, monkeypatch)[2])
+    round_differently(monkeypatch)
+    reads.clear()
+    resumed = clone(model).fit(rows)
+    assert set(reads) == {"estep"}
+    np.testing.assert_allclose(resumed.means_, model.means_, atol=1e-3)
+    other = da.from_array(edited(599), chunks=200) if isinstance(rows, da.Array) else edited(599)
+    with pytest.raises(CheckpointError, match="to 599 differ"):
+        model.fit(other)
+
+
+def test_workers_that_round_steps_differently_do_not_stop_a_streamed_fit(monkeypatch):
+    def after_pass(self, n_passes, *_):
+        if n_passes == 2:
+            round_differently(monkeypatch)
+
+    monkeypatch.setattr("daskem.display.monitor.Monitor.show", after_pass)
+    model = GaussianMixture(3, preprocess=PCA(2), search=False, cache=False, random_state=0)
+    assert model.fit(da.from_array(X, chunks=200)).n_passes_ > 4
+
+
+@pytest.mark.parametrize("n_done", [2, -1])
+@pytest.mark.parametrize("search", [False, True])
+@pytest.mark.parametrize("method", ["log_density", "maximize"])
+def test_a_checkpoint_is_refused_once_the_code_of_its_family_has_changed(
+    n_done, search, method, path, monkeypatch
+):
+    monkeypatch.setattr(Own, "n_parameters", lambda self, k, d: k * d)
+    model = Mixture(Own(), 3, search=False, max_iter=4)
+    model = MixtureSearch(model, {"n_components": [2, 3]}) if search else model
+    path.write_bytes(each_checkpoint(model, X, path, monkeypatch)[n_done])
+    corrected = {
+        "log_density": lambda self, params, rows: -abs(rows[:, None] - params.at).sum(axis=2),
+        "maximize": lambda self, params, stats, fixed: Spot(stats[:, :-1] / (stats[:, -1:] + 1)),
+    }
+    monkeypatch.setattr(Own, method, corrected[method])
+    with pytest.raises(CheckpointError, match="another version of Own"):
+        model.fit(X)
 
 
 def test_the_current_format_has_stored_samples():

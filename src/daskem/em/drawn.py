@@ -1,5 +1,6 @@
 """The bounded sample on which a fit is seeded and searched."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -56,9 +57,10 @@ class Drawn:
         rows = fill_gaps(self.rows, labels, self.examples)
         return Sample(rows, self.weights / self.weights.mean(), labels, self.words)
 
-    def excerpt(self) -> Self:
-        """Return as many rows as a checkpoint can afford to hold."""
-        step = max(min(-(-self.rows.size // _KEPT_CELLS), len(self.rows) // _KEPT_ROWS), 1)
+    def excerpt(self, n_rows: int | None = None) -> Self:
+        """Return about so many rows, or by default as many as a checkpoint can afford to hold."""
+        affordable = min(math.ceil(self.rows.size / _KEPT_CELLS), len(self.rows) // _KEPT_ROWS)
+        step = max(affordable if n_rows is None else len(self.rows) // n_rows, 1)
         # Any row of each run, since every step-th would follow a period in the rows' order.
         firsts = np.arange(0, len(self.rows), step)
         places = firsts + np.random.default_rng(0).integers(step, size=len(firsts))

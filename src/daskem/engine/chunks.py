@@ -1,7 +1,7 @@
 """The unit of data, and the fixed tree in which results are added."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +19,7 @@ class Chunk:
     labels: Array | None = None  # (n,)
     words: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
     others: tuple[Array, ...] = ()  # each (n,): variables that are no part of the model
+    raw_hashes: Array | None = None  # (n,), of the rows before their preprocessing, if any
 
     def leaf(self, start: int, stop: int) -> "Chunk":
         # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
@@ -34,7 +35,7 @@ class Chunk:
     def moved(self, move: Callable[[Array], Array]) -> "Chunk":
         """Return the chunk with `move` applied to each of its arrays."""
         rows, weights, labels, *others = (None if a is None else move(a) for a in self._arrays)
-        return Chunk(rows, weights, self.first_row, labels, self.words, tuple(others))
+        return replace(self, rows=rows, weights=weights, labels=labels, others=tuple(others))
 
     def counts(self, void: Array | None) -> Array:
         """Mark the rows of positive weight that are not void."""
@@ -46,13 +47,9 @@ class Chunk:
         return self if mask is True or np.all(mask) else self.moved(lambda array: array[mask])
 
     def digest(self) -> int:
-        """Return a hash of the values, whatever their layout. Checkpoints store it."""
-        rows, hashed = self.rows, xxh3_64()
-        own = [rows.data, rows.indices, rows.indptr] if is_sparse(rows) else [rows]
-        for array in (*own, self.weights, self.labels):
-            if array is not None:
-                hashed.update(np.ascontiguousarray(to_host(array)).reshape(-1).view(np.uint8).data)
-        return hashed.intdigest()
+        """Return a hash of the values before any preprocessing. Checkpoints store it."""
+        rows = self.rows if self.raw_hashes is None else self.raw_hashes
+        return hash_arrays(rows, self.weights, self.labels)
 
     @property
     def _arrays(self) -> tuple[Array, ...]:
@@ -61,6 +58,15 @@ class Chunk:
     def __sizeof__(self) -> int:
         """Tell a Dask worker what holding this costs."""
         return sum(int(array.nbytes) for array in self._arrays if array is not None)
+
+
+def hash_arrays(*arrays: Array | None) -> int:
+    """Return one hash of the values of dense or sparse arrays, whatever their layout."""
+    hashed = xxh3_64()
+    for array in (array for array in arrays if array is not None):
+        for part in [array.data, array.indices, array.indptr] if is_sparse(array) else [array]:
+            hashed.update(np.ascontiguousarray(to_host(part)).reshape(-1).view(np.uint8).data)
+    return hashed.intdigest()
 
 
 def even_spans(n_rows: int, most: int) -> list[tuple[int, int]]:

@@ -15,7 +15,7 @@ from daskem.engine.chunks import Chunk, even_spans
 from daskem.engine.devices import Device
 from daskem.engine.outputs import placed
 from daskem.engine.recipes import fresh_name
-from daskem.engine.reduction import Dataset
+from daskem.engine.reduction import Dataset, open_dataset
 from daskem.engine.survey import NO_ROWS
 from daskem.engine.tables import Table
 from daskem.errors import DataError
@@ -25,25 +25,52 @@ from daskem.families.steps import Step
 from daskem.kernels.arrays import Array, beside, concatenate, is_sparse, to_host, working_dtype
 
 
-def fitted(
-    table: Table,
-    steps: Sequence[Step],
-    missing: str,
-    opener: Callable[[Table], AbstractContextManager[Dataset]],
-) -> Table:
-    """Fit each step to what the ones before it make, and return the table after the last."""
-    for step in steps:
-        if step.learns:
-            weights = {k: v for k, v in table.extras.items() if k == "sample_weight"}
-            kernel = _Surveying(step, _inspector(step, table.header, table, missing))
-            with opener(replace(table, extras=weights)) as data:
-                (survey,) = data.reduce(kernel, kernel.label).parts
-                if survey is None:
-                    raise DataError(NO_ROWS)
+@dataclass(frozen=True)
+class FittedSteps:
+    """Preprocessing steps after their fit, with the passes that it took."""
+
+    steps: tuple[Step, ...]
+    n_passes: int
+
+    def apply(self, table: Table, missing: str) -> Table:
+        """Return the table that the steps were fitted to, after them."""
+        return replace(prepared(table, self.steps, missing), n_passes=self.n_passes)
+
+
+@dataclass(frozen=True)
+class StepFitter:
+    """Fits preprocessing steps to a table, each to the rows that the steps before it make."""
+
+    table: Table
+    steps: Sequence[Step]
+    missing: str
+
+    def fit(self, choose: Callable[[int, Step], Step] = lambda _, step: step) -> FittedSteps:
+        """Fit the steps. `choose` gets each with its position, and returns the one to use."""
+        steps: list[Step] = []
+        n_passes = 0
+        for position, step in enumerate(self.steps):
+            if step.learns:
+                table = prepared(self.table, steps, self.missing)
+                survey, n_reads = self._survey(step, table)
                 step = step.bind(survey, table.columns)
-            table = replace(table, n_passes=table.n_passes + data.n_passes)
-        table = prepared(table, [step], missing)
-    return table
+                n_passes += n_reads
+            steps.append(choose(position, step))
+        return FittedSteps(tuple(steps), n_passes)
+
+    def open(self, table: Table) -> AbstractContextManager[Dataset]:
+        """Plan one pass over a table, on the host's processor."""
+        return open_dataset(table, row_work=32 * table.width, cache=False, device=Device())
+
+    def _survey(self, step: Step, table: Table) -> tuple[Any, int]:
+        """Return the step's survey of all rows, and the passes that it took."""
+        weights = {k: v for k, v in table.extras.items() if k == "sample_weight"}
+        kernel = _Surveying(step, _inspector(step, table.header, table, self.missing))
+        with self.open(replace(table, extras=weights)) as data:
+            (survey,) = data.reduce(kernel, kernel.label).parts
+        if survey is None:
+            raise DataError(NO_ROWS)
+        return survey, data.n_passes
 
 
 def header_after(steps: Sequence[Step], header: Header) -> Header:
@@ -65,8 +92,17 @@ def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
         rows = rows.map_blocks(prepare, name=fresh_name("prepare"), chunks=chunks, meta=meta)
     else:
         rows = prepare.rows(rows, 0)
-    own = {"steps": (*table.steps, *steps), "raw": table.given.header}
-    return replace(table, rows=rows, header=header, **own)  # type: ignore[arg-type]
+    changes = {"rows": rows, "header": header, "steps": tuple(steps), "source": table}
+    return _PreparedTable(**vars(table) | changes)
+
+
+@dataclass(frozen=True)
+class _PreparedTable(Table):
+    source: Any = None
+
+    @property
+    def given(self) -> Table:
+        return self.source
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import dask.array as da
+import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from daskem.engine.blocks import plain
-from daskem.engine.chunks import even_spans
+from daskem.engine.chunks import even_spans, hash_arrays
 from daskem.engine.recipes import Graph, Recipe, fresh_name, from_dask, from_memory
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
+
+_HASHED_ROWS = 8192  # the shortest usual leaf, so a change is placed about as well as without steps
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,14 @@ def open_source(
     table: Table, scheduler: Scheduler, leaf_rows: int, room: float, known: Sequence[int] | None
 ) -> Source:
     """Line up the rows and their extras. Rows that must be counted are kept if they fit `room`."""
-    rows = table.rows
+    rows, extras = table.rows, dict(table.extras)
+    if table.steps:
+        extras["raw_hashes"] = _raw_hashes(table.given.rows)
     if table.lazy:
         # Taken together, rows and extras that come from one store share each read.
         along = {
             name: _split(name, values, rows.chunks[0]) if _is_sized(rows) else values
-            for name, values in table.extras.items()
+            for name, values in extras.items()
             if isinstance(values, da.Array) and (_is_sized(rows) or _filtered_alike(rows, values))
         }
         source = Source(*from_dask(rows, *along.values()), rows.chunks[0], tuple(along))
@@ -55,9 +60,30 @@ def open_source(
     else:
         sizes = [stop - start for start, stop in even_spans(len(rows), leaf_rows)]
         source = Source(from_memory(rows, sizes), {}, sizes)
-    for name, values in table.extras.items():
+    for name, values in extras.items():
         source = source if name in source.extras else _beside(source, name, values)
     return source
+
+
+def _raw_hashes(rows: Array) -> Array:
+    """Give each row the hash of the run of rows that it lies in, (n,).
+
+    The last digits of preprocessed rows depend on the processor, so these identify the data.
+    """
+    if isinstance(rows, da.Array):
+        meta = np.empty((0, 0), np.uint64)
+        chunks = rows.chunks[0], (1,)
+        name = fresh_name("hash")
+        return rows.map_blocks(_block_hashes, name=name, chunks=chunks, meta=meta)[:, 0]
+    return _block_hashes(rows)[:, 0]
+
+
+def _block_hashes(block: Array) -> Array:
+    rows = plain(block)
+    hashes = np.empty((rows.shape[0], 1), np.uint64)
+    for start, stop in even_spans(len(hashes), _HASHED_ROWS):
+        hashes[start:stop] = hash_arrays(rows[start:stop])
+    return hashes
 
 
 def _is_sized(array: Array) -> bool:

@@ -47,8 +47,9 @@ class Part:
                 )
         words = {key: word for block in blocks for key, word in words_of(block[0]).items()}
         weights, labels = extras.pop("sample_weight", None), extras.pop("labels", None)
+        raw_hashes = extras.pop("raw_hashes", None)
         variables = tuple(extras[name] for name in sorted(extras))
-        return Chunk(rows, weights, self.first_row, labels, words, variables)
+        return Chunk(rows, weights, self.first_row, labels, words, variables, raw_hashes)
 
 
 def _join(arrays: Sequence[Array]) -> Array:

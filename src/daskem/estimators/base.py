@@ -23,8 +23,7 @@ from daskem.em.size import ModelSize
 from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
 from daskem.engine.blas import single_threaded_blas
-from daskem.engine.devices import Device
-from daskem.engine.preparation import fitted, header_after
+from daskem.engine.preparation import StepFitter, header_after
 from daskem.engine.reduction import Dataset, open_dataset
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import Census
@@ -90,10 +89,13 @@ class EMEstimator(Presented, Analyst):
         verbose = arguments.verbosity(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
         with monitoring(type(self).__name__, verbose, interval) as monitor:
-            given = X, sample_weight, labels
-            table = self._table(*given) if warm else self._table_to_fit(*given, self._plan)
+            checkpoint = open_checkpoint(self)
+            if warm:
+                table = self._table(X, sample_weight, labels)
+            else:
+                table = self._table_to_fit(X, sample_weight, labels, checkpoint, self._plan)
             fit = self._plan(table, warm)
-            checkpoint = open_checkpoint(self, table, [fit], warm)
+            checkpoint.attach(table, [fit], warm_start=self if warm else None)
             fit = replace(fit, seeding=self._hedged(fit.seeding, table)) if warm else fit
             fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
             with self._opened(table, [fit], checkpoint, monitor) as data:
@@ -251,7 +253,12 @@ class EMEstimator(Presented, Analyst):
         yield from map(DegenerateFitWarning, degeneracies(run, columns))
 
     def _table_to_fit(
-        self, X: Any, sample_weight: Any, labels: Any, rehearse: Callable[[Table], Any] = bool
+        self,
+        X: Any,
+        sample_weight: Any,
+        labels: Any,
+        checkpoint: NoCheckpoint,
+        rehearse: Callable[[Table], Any] = bool,
     ) -> Table:
         """Fit the preprocessing. `rehearse` may refuse the settings before those passes."""
         extras, family = (
@@ -264,5 +271,5 @@ class EMEstimator(Presented, Analyst):
         header = header_after(steps, table.header)
         if all(step.sized for step in steps):
             rehearse(replace(table, rows=np.empty((0, len(header.names))), header=header))
-        opener = partial(open_dataset, row_work=32 * table.width, cache=False, device=Device())
-        return fitted(table, steps, self._missing(), opener)
+        fitted = checkpoint.fitted_steps(StepFitter(table, steps, self._missing()))
+        return fitted.apply(table, self._missing())

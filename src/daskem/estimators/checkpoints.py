@@ -1,43 +1,49 @@
-"""A consumer of the driver's states that stores each one, and starts from the last one stored."""
+"""Store the state of a fit after each pass, and resume from the last state stored."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from daskem.em.driver import Strategy, drive
+from daskem.engine.preparation import FittedSteps, StepFitter
 from daskem.engine.reduction import Dataset
 from daskem.engine.tables import Table
 from daskem.errors import CheckpointError
-from daskem.estimators import records
+from daskem.estimators import migrations, records
+from daskem.estimators.fingerprints import family_fingerprint
+from daskem.estimators.fitting import Fit
+from daskem.estimators.settings import same_setting, settings_of, spelt
 from daskem.estimators.states import States
-from daskem.families.base import Family
-from daskem.io.archive import CHECKPOINT, checksum, read_archive, split, write_archive
+from daskem.io.archive import CHECKPOINT, read_archive, write_archive
 from daskem.io.atomic import check_writable
 from daskem.io.places import Location, Place
-from daskem.kernels.arrays import Array
+
+Value = TypeVar("Value")
 
 _START = "the warm start"
-#: Settings that change no bit of a fit.
-_HARMLESS = {
-    "verbose",
-    "verbose_interval",
-    "cache",
-    "checkpoint",
-    "learning_rate",
-    "learning_decay",
-}
+_REMEDY = "Delete it to start again, or name another."
 
 
 class NoCheckpoint:
-    """Runs a strategy from its start, and keeps nothing."""
+    """Runs a fit from its start, and stores nothing."""
 
     seeds: Sequence[int] = ()
     blocks: Sequence[int] | None = None
 
+    def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
+        """Return the preprocessing steps, fitted now or by the run that is being resumed."""
+        return fitter.fit()
+
+    def attach(self, table: Table, fits: Sequence[Fit], warm_start: Any = None) -> None:
+        """Check that the checkpoint belongs to this table, and to any estimator started from."""
+
     def resume(self, data: Dataset, seeds: Sequence[int]) -> None:
         """Take up where the last run stopped, with the `seeds` that are now in use."""
+
+    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+        """Return the result of `compute`, from the run that is being resumed if that has it."""
+        return compute()
 
     def drive(
         self,
@@ -53,39 +59,61 @@ class NoCheckpoint:
 
 
 class Checkpoint(NoCheckpoint):
-    def __init__(
-        self,
-        location: Location,
-        settings: Mapping[str, Any],
-        table: Table,
-        families: Iterable[Family[Any, Any]],
-        history: Array | None = None,
-    ) -> None:
-        """`history` is that of a converged fit that this one starts from."""
-        self._place, self._states = Place.of(location), States(families)
+    """A file that holds the state of a fit, with what identifies its settings and its data."""
+
+    def __init__(self, location: Location, settings: Mapping[str, Any]) -> None:
+        self._place = Place.of(location)
         self._settings = {name: spelt(value) for name, value in settings.items()}
-        self._facts = {
-            "the columns": list(table.header.names),
-            "the type": table.rows.dtype.name,
-            "the inputs beside X": sorted(table.extras),
-        }
         if self._place.is_dir():
             raise CheckpointError(f"{self._place} is a folder. Name the checkpoint's file.")
         check_writable(self._place)
-        self._last = read_archive(self._place, CHECKPOINT) if self._place.exists() else {}
+        self._last: dict[str, Any] = {}
+        if self._place.exists():
+            self._last = migrations.checkpoint_record(read_archive(self._place, CHECKPOINT))
+            self._compare("settings", self._last["settings"], self._settings, same_setting)
+            self.seeds = self._last["seeds"]
+            self.blocks = self._last["blocks"].tolist()
         self._stages: dict[str, Any] = self._last.get("stages", {})
-        if self._last:
-            self._compare_starts(history)
-            self._compare("settings", self._last["settings"], self._settings)
-            self._compare("data", self._last["data"], self._facts)
-            self.seeds, self.blocks = self._last["seeds"], self._last["blocks"].tolist()
+        self._states = States([])
+
+    def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
+        if self._last and self._last["version"] < 3:
+            steps = migrations.refit_steps(self._last, fitter, self._place.label)
+            self._last = migrations.without_preprocessed_facts(self._last)
+            return self.remember("steps", lambda: steps)
+        self._compare("data", self._last.get("data", {}), _facts(fitter.table))
+        return self.remember("steps", fitter.fit)
+
+    def attach(self, table: Table, fits: Sequence[Fit], warm_start: Any = None) -> None:
+        self._states = States(fit.seeding.family for fit in fits)
+        self._facts = _facts(table.given)
+        seeding = fits[0].seeding
+        start = None if warm_start is None else (seeding.weights, seeding.fields)
+        self._settings[_START] = spelt(start)
+        if not self._last:
+            return
+        self._compare_starts(warm_start)
+        if table.steps and warm_start is not None and self._last["version"] < 3:
+            fitter = StepFitter(table.given, table.steps, fits[0].inspect.missing)
+            migrations.compare_preprocessed_rows(self._last, fitter, table, self._place.label)
+            self._last = migrations.without_preprocessed_facts(self._last)
+        self._compare("data", self._last["data"], self._facts)
 
     def resume(self, data: Dataset, seeds: Sequence[int]) -> None:
-        self._data, self.seeds = data, seeds
+        self._data = data
+        self.seeds = seeds
         if self.blocks is not None:
             self._compare("data", _shape(self.blocks), _shape(data.blocks))
             data.n_passes = self._last["n_passes"]
         data.watch.expect(self._last.get("digests"), self._place.label)
+        self._compare_families()
+
+    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+        if stage in self._stages:
+            return self._states.restore(self._stages[stage])
+        value = compute()
+        self._stages[stage] = self._states.flatten(value)
+        return value
 
     def drive(
         self,
@@ -95,70 +123,85 @@ class Checkpoint(NoCheckpoint):
         start: Any,
         best: Callable[[Any], Any],
     ) -> Iterator[Any]:
-        data = self._data
-        state = self._states.restore(self._stages[stage]) if stage in self._stages else start
-        yield state
-        for state in drive(strategy, sweep, state):  # noqa: B020
-            self._stages[stage], estimator = self._states.flatten(state), best(state)
-            record = {
-                **{"settings": self._settings, "data": self._facts, "seeds": self.seeds},
-                **{"blocks": np.array(data.blocks), "digests": data.watch.digests},
-                **{"n_passes": data.n_passes, "stages": self._stages},
-                "model": None if estimator is None else records.of_estimator(estimator),
-            }
-            write_archive(self._place, CHECKPOINT, record)
+        first = self._states.restore(self._stages[stage]) if stage in self._stages else start
+        yield first
+        for state in drive(strategy, sweep, first):
+            self._stages[stage] = self._states.flatten(state)
+            self._write(stage, state, best(state))
             yield state
 
-    def _compare_starts(self, history: Array | None) -> None:
-        """A command that writes its result over its start may be run again."""
-        stored, model = self._last["settings"], self._last.get("model")
-        if _START not in stored or stored[_START] == self._settings[_START]:
-            return
-        if history is None or not model or not np.array_equal(model["fitted"]["history_"], history):
-            raise CheckpointError(
-                f"{self._place} is the checkpoint of a fit with another warm start. Delete it to "
-                "start again, or name another."
-            )
-        self._settings[_START] = stored[_START]
+    def _write(self, stage: str, state: Any, estimator: Any) -> None:
+        record = {
+            "settings": self._settings,
+            "data": self._facts,
+            "seeds": self.seeds,
+            "blocks": np.array(self._data.blocks),
+            "digests": self._data.watch.digests,
+            "n_passes": self._data.n_passes,
+            "stages": self._stages,
+            "fingerprints": {stage: family_fingerprint(state)} if self._states.own_families else {},
+            "model": None if estimator is None else records.of_estimator(estimator),
+        }
+        write_archive(self._place, CHECKPOINT, record)
 
-    def _compare(self, what: str, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    def _compare_starts(self, warm_start: Any) -> None:
+        """Refuse another start, unless it is this checkpoint's own result.
+
+        A command that writes its result over its start may be run again.
+        """
+        stored = self._last["settings"].get(_START, self._settings[_START])
+        if stored == self._settings[_START]:
+            return
+        model = self._last.get("model")
+        finished = model and warm_start is not None and warm_start.converged_
+        if not (
+            model and finished and np.array_equal(model["fitted"]["history_"], warm_start.history_)
+        ):
+            raise CheckpointError(
+                f"{self._place} is the checkpoint of a fit with another warm start. {_REMEDY}"
+            )
+        self._settings[_START] = stored
+
+    def _compare_families(self) -> None:
+        """Refuse a user's family that no longer computes what it did, since code is not stored."""
+        for stage, stored in self._last.get("fingerprints", {}).items():
+            found = family_fingerprint(self._states.restore(self._stages[stage]))
+            # Processors round differently, and a numerical M-step magnifies that.
+            if found.shape != stored.shape or not np.allclose(found, stored, 1e-6, 1e-9, True):
+                raise CheckpointError(
+                    f"{self._place} is the checkpoint of another version of "
+                    f"{' and '.join(self._states.own_families)}: its density, prior, statistics "
+                    f"or M-step gave other values. {_REMEDY}"
+                )
+
+    def _compare(
+        self,
+        what: str,
+        stored: Mapping[str, Any],
+        given: Mapping[str, Any],
+        same: Callable[[Any, Any], bool] = lambda a, b: a == b,
+    ) -> None:
         for name, value in given.items():
-            if name in stored and stored[name] != value:
+            if name in stored and not same(stored[name], value):
                 raise CheckpointError(
                     f"{self._place} is the checkpoint of other {what}: it has "
-                    f"{_cut(stored[name])} for {name}, and this run has {_cut(value)}. Delete it "
-                    "to start again, or name another."
+                    f"{_cut(stored[name])} for {name}, and this run has {_cut(value)}. {_REMEDY}"
                 )
 
 
-def open_checkpoint(
-    estimator: Any, table: Table, fits: Sequence[Any], warm: bool = False
-) -> NoCheckpoint:
+def open_checkpoint(estimator: Any) -> NoCheckpoint:
     """Return the checkpoint that the estimator's settings ask for."""
     if estimator.checkpoint is None:
         return NoCheckpoint()
-    families = [fit.seeding.family for fit in fits]
-    start = (fits[0].seeding.weights, fits[0].seeding.fields) if warm else None
-    history = estimator.history_ if warm and estimator.converged_ else None
-    settings = settings_of(estimator) | {_START: start}
-    return Checkpoint(estimator.checkpoint, settings, table, families, history)
+    return Checkpoint(estimator.checkpoint, settings_of(estimator))
 
 
-def settings_of(estimator: Any, prefix: str = "") -> dict[str, Any]:
-    """Return what decides a fit's result. A generator's state does not: the seed is stored."""
-    settings: dict[str, Any] = {f"{prefix}class": type(estimator).__name__}
-    for name, value in estimator.get_params(deep=False).items():
-        if name == "estimator":
-            settings |= settings_of(value, "estimator__")
-        elif name not in _HARMLESS:
-            drawn = isinstance(value, np.random.Generator | np.random.RandomState)
-            settings[prefix + name] = None if drawn else value
-    return settings
-
-
-def spelt(value: Any) -> str:
-    plain, arrays = split(records.flatten(value))
-    return json.dumps(plain, ensure_ascii=False) + f" #{checksum(None, arrays)}" * bool(arrays)
+def _facts(table: Table) -> dict[str, Any]:
+    return {
+        "the columns": list(table.header.names),
+        "the type": table.rows.dtype.name,
+        "the inputs beside X": sorted(table.extras),
+    }
 
 
 def _shape(blocks: Sequence[int]) -> dict[str, Any]:

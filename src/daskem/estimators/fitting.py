@@ -24,6 +24,8 @@ from daskem.engine.sampling import Drawing, Scouting, open_sample
 from daskem.engine.sharing import Kernel, Subset, restricted
 from daskem.engine.survey import Census, Survey, check_census
 
+_PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -39,6 +41,7 @@ class Progress:
     preview: Preview = field(default_factory=Preview)
     n_passes: int = 0
     kept: Drawn | None = None  # some of the sample, on which the model's scores are measured
+    probe: Drawn | None = None  # a few rows, on which a checkpoint tries a user's family
 
     @property
     def best(self) -> Run | None:
@@ -126,7 +129,8 @@ class Fit:
             )
             models = [self.search.best(starts, each, opener, n_rows) for each in restarts]
         preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
-        state = replace(state, kept=drawn.excerpt() if self.keeps else None)
+        kept = drawn.excerpt() if self.keeps else None
+        state = replace(state, kept=kept, probe=drawn.excerpt(_PROBE_ROWS))
         return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
 
     def _climb(self, state: Progress) -> Together:

@@ -126,10 +126,11 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         if size is not None and arguments.number("effective_size", size, other="None") < 2:
             raise ArgumentError(f"effective_size must be at least 2 rows, but got {size!r}.")
         grid, own = self._grid(n_repeats), self.estimator.random_state
-        table = self.estimator._table_to_fit(X, sample_weight, labels)
+        checkpoint = open_checkpoint(self)
+        table = self.estimator._table_to_fit(X, sample_weight, labels, checkpoint)
         wholes = [_candidate(clone(self.estimator).set_params(**point), table) for point in grid]
         fits = [each.fit for each in wholes]
-        checkpoint = open_checkpoint(self, table, fits)
+        checkpoint.attach(table, fits)
         seed = arguments.seed(own if self.random_state is None else self.random_state)
         seeds = [seed if each.estimator.random_state is None else each.fit.seed for each in wholes]
         seed, *seeds = checkpoint.seeds or [seed, *seeds]

@@ -44,8 +44,8 @@ def of_estimator(estimator: Any) -> dict[str, Any]:
 
 def to_estimator(cls: Any, record: Mapping[str, Any], given: Sequence[Family[Any, Any]]) -> Any:
     custom = {type(family).__name__: family for family in with_members(given)}
-    estimator = cls(**_restore(record["settings"], custom))
-    fitted = {k: _restore(v, custom) for k, v in record["fitted"].items() if k.endswith("_")}
+    estimator = cls(**restore(record["settings"], custom))
+    fitted = {k: restore(v, custom) for k, v in record["fitted"].items() if k.endswith("_")}
     if isinstance(fitted.get("params_"), dict):
         fitted["params_"] = fitted["family_"].build(fitted["params_"])
     if "feature_names_in_" in fitted:
@@ -95,10 +95,17 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | float | str | np.ndarray | np.generic | None)
 
 
-def _restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
+def class_of(record: Mapping[str, Any]) -> Any:
+    """Return the class of daskem's that a record stands for, or None if it stands for none."""
+    tags = _KNOWN.keys() & record.keys() if "fields" in record else set()
+    return next((_KNOWN[tag][record[tag]] for tag in tags), None)
+
+
+def restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
+    """Undo `flatten`. `custom` has the user's own families by the names of their classes."""
     match value:
-        case {"fields": fields} if tags := _KNOWN.keys() & value.keys():
-            return _KNOWN[tag := tags.pop()][value[tag]](**_restore(fields, custom))
+        case {"fields": fields} if cls := class_of(value):
+            return cls(**restore(fields, custom))
         case {"$custom_family": name, "fields": fields}:
             if name not in custom:
                 raise ModelFileError(
@@ -117,7 +124,7 @@ def _restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
             bits.state = state
             return np.random.Generator(bits)
         case dict():
-            return {key: _restore(item, custom) for key, item in value.items()}
+            return {key: restore(item, custom) for key, item in value.items()}
         case list():
-            return [_restore(item, custom) for item in value]
+            return [restore(item, custom) for item in value]
     return value

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem import errors, priors
+from daskem import errors, preprocessing, priors
 from daskem.em import (
     acceleration,
     backtracking,
@@ -23,7 +23,7 @@ from daskem.em import (
     together,
     weights,
 )
-from daskem.engine import draw, sampling, survey
+from daskem.engine import draw, preparation, sampling, survey
 from daskem.errors import CheckpointError
 from daskem.estimators import candidates, criteria, fitting
 from daskem.estimators.records import with_members
@@ -37,6 +37,7 @@ _STATES = (
     *(drawn.Drawn, draw.Draw, draw.Lottery, sampling.Drawing, sampling.Scouting, survey.Census),
     *(statistics.Sums, statistics.Joined, statistics.Several),
     *(moments.Moments, moments.Pooled, sample.Ranges, categorical.Seen, percentiles.Sketch),
+    preparation.FittedSteps,
 )
 
 
@@ -44,6 +45,7 @@ class States:
     def __init__(self, families: Iterable[Family[Any, Any]]) -> None:
         """A user's own classes are looked for beside these families, and are never imported."""
         own = [each for each in with_members(families) if not _is_ours(type(each))]
+        self.own_families = sorted({type(each).__name__ for each in own})
         self._families = {f"own.{type(each).__name__}": each for each in own}
         beside = {f"own.{cls.__name__}": cls for each in own for cls in _neighbours(type(each))}
         self._classes = _our_classes() | beside
@@ -110,6 +112,7 @@ def _our_classes() -> dict[str, type]:
         "family": families,
         "params": [cls.params_type for cls in families if hasattr(cls, "params_type")],
         "prior": [getattr(priors, name) for name in priors.__all__],
+        "step": [getattr(preprocessing, name) for name in preprocessing.__all__],
         "rule": list(_descendants(weights.WeightRule)),
     }
     return {f"{group}.{cls.__name__}": cls for group, classes in groups.items() for cls in classes}

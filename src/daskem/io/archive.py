@@ -42,10 +42,10 @@ class Format:
     allowed: int = ANYONE  # the permissions that its files may have
 
 
-MODEL = Format("daskem-model", 2, "model file", ModelFileError, sealed=False)
+MODEL = Format("daskem-model", 3, "model file", ModelFileError, sealed=False)
 # A checkpoint holds the rows of the sample.
 CHECKPOINT = Format(
-    "daskem-checkpoint", 2, "checkpoint", CheckpointError, sealed=True, allowed=OWNER_ONLY
+    "daskem-checkpoint", 3, "checkpoint", CheckpointError, sealed=True, allowed=OWNER_ONLY
 )
 
 
