@@ -200,8 +200,8 @@ def test_other_columns_at_predict_are_refused(any_fit):
     table = pd.DataFrame(blobs()[0], columns=list("abc"))
     with pytest.raises(DataError, match=r"X has 2 features.*expecting 3.*Pass the columns"):
         any_fit(table.to_numpy()).predict(da.ones((5, 2)))
-    with pytest.raises(DataError, match="same order"):
-        any_fit(table).predict(dd.from_pandas(table[list("cab")], npartitions=2))
+    with pytest.raises(DataError, match="lacks or repeats 'b'"):
+        any_fit(table).predict(dd.from_pandas(table.rename(columns={"b": "d"}), npartitions=2))
 
 
 @kinds(lambda kind: kind.covariance not in (*SPHERICAL, *DIAGONAL))

@@ -115,5 +115,5 @@ def test_binned_columns_and_declared_levels():
     assert Mixture(f.Categorical()).fit(bins.to_frame()).family_.levels == [["(0, 10]", "(20, 30]"]]
     model = Mixture(f.Categorical([bins.cat.categories])).fit(bins.to_frame())
     np.testing.assert_allclose(model.params_.probs[0], [[0.75, 0, 0.25]])
-    with pytest.raises(DataError, match="Convert it to text"):
-        Mixture(f.Categorical()).fit(2**60 + np.arange(3)[:, None])
+    with pytest.raises(DataError, match="loses digits as a float"):
+        Mixture(f.Categorical()).fit(2.0**60 + np.arange(3)[:, None])

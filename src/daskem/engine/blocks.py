@@ -1,14 +1,20 @@
 """Blocks that are not plain arrays: those with text, masked ones and sparse ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskem.families.header import TextError, as_level, key_of
+from daskem.families.header import WIDE, WIDEST, TextError, as_level, is_keyed, level_key
+from daskem.families.spellings import exact_number
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
+
+_TIMES = date, time, timedelta, pd.Period, pd.Interval
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,7 @@ class Coded:
     """Rows in which each text is replaced by its key. To the engine it looks like its array."""
 
     values: Array
-    words: Mapping[float, str]
+    words: Mapping[float, Any]  # the text, or the wide integer, that each key stands for
 
     def __len__(self) -> int:
         return len(self.values)
@@ -30,30 +36,52 @@ class Coded:
         raise AttributeError(name)
 
 
-def encode(block: Any) -> Coded:
-    """Turn a DataFrame or an array of numbers, text and missing values into float64."""
-    frame, words = pd.DataFrame(block), dict[float, str]()
+def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
+    """Turn a DataFrame or an array of numbers, text and missing values into float64.
+
+    In the `categorical` columns, dates and integers that float64 would round get keys too.
+    """
+    frame, words = pd.DataFrame(block), dict[float, Any]()
     values = np.empty(frame.shape)
     for j, (name, column) in enumerate(frame.items()):
-        if column.dtype.kind in "biuf":
+        exact = j in categorical
+        if column.dtype.kind in "biuf" and not (exact and has_wide_integers(column)):
             values[:, j] = column.to_numpy(np.float64, na_value=np.nan)
             continue
         try:
-            codes, levels = pd.factorize(column)
+            codes, cells = pd.factorize(column)
             if column.dtype == "category":
-                levels = list(map(as_level, levels))
-            keys = [key_of(level) if isinstance(level, str) else float(level) for level in levels]
-        except (OverflowError, TypeError, ValueError) as error:
+                cells = list(map(as_level, cells))
+            levels = [_level(cell, exact) for cell in cells]
+        except (NotImplementedError, OverflowError, TypeError, ValueError) as error:
             raise TextError(
                 f"Each cell of the X argument must be a string or a number, but column {name!r} "
                 f"holds something else ({error}). Convert or drop it."
             ) from None
-        words |= {k: str(v) for k, v in zip(keys, levels, strict=True) if isinstance(v, str)}
+        keys = list(map(level_key, levels))
+        words |= {key: level for key, level in zip(keys, levels, strict=True) if is_keyed(level)}
         values[:, j] = np.array([*keys, np.nan])[codes]  # a missing value has the code −1
     return Coded(values, words)
 
 
-def words_of(block: Array) -> Mapping[float, str]:
+def has_wide_integers(values: Any) -> bool:
+    """Return whether an array or a Series holds an integer that float64 might round."""
+    if values.dtype.kind not in "iu" or not values.size:
+        return False
+    extremes = values.min(), values.max()
+    return any(abs(int(each)) >= WIDE for each in extremes if each is not pd.NA)
+
+
+def _level(cell: Any, exact: bool) -> str | int | float:
+    if isinstance(cell, str) or (exact and isinstance(cell, _TIMES)):
+        return str(cell)
+    if exact and isinstance(cell, Integral | Decimal):
+        number = exact_number(cell) if isinstance(cell, Decimal) else int(cell)
+        return number if abs(number) < WIDEST else str(number)
+    return float(cell)
+
+
+def words_of(block: Array) -> Mapping[float, Any]:
     return block.words if isinstance(block, Coded) else {}
 
 

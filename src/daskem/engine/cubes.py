@@ -1,7 +1,7 @@
 """An xarray DataArray or Dataset as a table of its cells, and results on the same coordinates."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self, TypeAlias
@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from daskem.engine.grids import Grid
+from daskem.engine.identifiers import MAX_ROWS_CHECKED, find_identifiers
 from daskem.engine.recipes import fresh_name
-from daskem.engine.tables import Table
+from daskem.engine.tables import Table, encode_labels
 from daskem.errors import ArgumentError, DataError
 from daskem.families.header import Header, TextError
 from daskem.kernels.arrays import Array
@@ -103,7 +104,7 @@ class Cube:
     def blocks(self, label: str, variable: Any, features: Sequence[str]) -> da.Array:
         """Line a variable up with the grid, with an axis of length 1 where it does not vary."""
         chunks = dict(zip(self.grid.dims, self.grid.chunks, strict=True))
-        if variable.dtype.kind not in "biuf":
+        if variable.dtype.kind not in ("biufO" if label == "labels" else "biuf"):
             raise TextError(
                 f"{label} has type {variable.dtype}. Drop it, or convert it to numbers."
             )
@@ -154,7 +155,9 @@ class Cube:
                 raise DataError(
                     f"{role} and X differ in {dim!r}. Align them, as with reindex_like."
                 )
-        return self.grid.flattened([self.blocks(role, values.variable, ())])[:, 0]
+        is_text = role == "labels" and values.dtype.kind in "OUT"
+        variable = values.variable.astype(object) if is_text else values.variable
+        return self.grid.flattened([self.blocks(role, variable, ())])[:, 0]
 
     def labelled(self, values: da.Array, name: str, dims: Sequence[str]) -> Any:
         """Return a result for each row on the cells. Its other `dims` are numbered from 0."""
@@ -180,12 +183,38 @@ def cube_table(X: Any, layout: Layout, extras: Mapping[str, Any], width: int = 1
     if not (columns := columns_of(layout)):
         raise DataError("X has a feature dimension of length 0. Check the selection that made it.")
     rows = cube.grid.flattened(blocks)
+    is_whole = [set(variable.dims) >= set(cube.grid.dims) for variable in variables]
+    if not all(is_whole) and rows.dtype.kind == "f":
+        widths = [math.prod(block.shape[len(cube.grid.dims) :]) for block in blocks]
+        rows = rows.map_blocks(_masked, np.repeat(is_whole, widths).tolist(), meta=rows._meta)
     found = {role: cube.column(X, role, v) for role, v in extras.items() if v is not None}
     if (weights := found.get("sample_weight")) is not None and weights.dtype.kind == "f":
         found["sample_weight"] = da.blockwise(
             _unless_masked, "i", weights, "i", rows, "ij", concatenate=True, meta=weights._meta
         )
-    return Table(rows, found, Header(columns), True, cube=cube)
+    if text_labels := "labels" in found and found["labels"].dtype == object:
+        found["labels"] = found["labels"].map_blocks(encode_labels, meta=np.empty(0))
+    return Table(rows, found, Header(columns), True, cube=cube, text_labels=text_labels)
+
+
+def identifiers_in(X: Any, layout: Layout) -> list[str]:
+    """Return the variables of a Dataset that only number its cells."""
+    names = [name for name, _ in layout["variables"]]
+
+    def read(position: int) -> Iterator[Array]:
+        name, dims = layout["variables"][position]
+        variable = X[name].variable
+        if variable.ndim and not dims:
+            step = max(MAX_ROWS_CHECKED * len(variable) // max(variable.size, 1), 1)
+            yield variable[:step].to_numpy().ravel()
+
+    return [names[j] for j in find_identifiers(names, read)] if is_dataset(X) else []
+
+
+def _masked(rows: Array, is_whole: Sequence[bool]) -> Array:
+    """Keep a cell masked whose only values were broadcast to it from fewer dimensions."""
+    masked = np.isnan(rows[:, is_whole]).all(axis=1)
+    return np.where(masked[:, None], np.nan, rows) if masked.any() else rows
 
 
 def _unless_masked(weights: Array, rows: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.engine.blocks import encode, plain
+from daskem.engine.blocks import Coded, encode, plain
+from daskem.engine.frames import FrameEncoder, is_frame, is_lazy
+from daskem.engine.levels import LevelMatcher, Levels
+from daskem.engine.series import check_pairing, joins
 from daskem.engine.stores import MappedFile, from_store
 from daskem.errors import DataError
-from daskem.families.header import Header, TextError
+from daskem.families.header import Header, TextError, are_positions, as_label
 from daskem.families.steps import Step
 from daskem.kernels.arrays import Array, device_of, is_sparse
 
@@ -36,6 +39,11 @@ class Table:
     steps: tuple[Step, ...] = ()  # that made the rows, of columns with the header `raw`
     raw: Header | None = None
     n_passes: int = 0  # that fitting the steps took
+    column_labels: tuple[Any, ...] = ()  # of a DataFrame or a DataArray, from `as_label`
+    frame: Any = None  # the Dask DataFrame whose partitions are the blocks, if there is one
+    encoders: tuple[Callable[[Any], Array], ...] = ()  # in turn, make a block of such a partition
+    text_labels: bool = False  # whether `labels` may still hold text, in blocks that are `Coded`
+    component_names: tuple[Any, ...] = ()  # the text that each number in `labels` stands for
 
     @property
     def lazy(self) -> bool:
@@ -71,31 +79,80 @@ class Table:
     @property
     def columns(self) -> tuple[str, ...]:
         """What messages call the columns."""
-        return tuple(map(repr, self.header.names))
+        return tuple(map(repr, self.header.labels or self.header.names))
+
+    def with_levels(self, levels: Levels) -> "Table":
+        """Return the table with the values of its categorical columns matched to these levels."""
+        match = LevelMatcher(levels, self.columns)
+        rows = match.rows(self.rows, has_text=bool(self.header.text))
+        return replace(
+            self, rows=rows, encoders=(*self.encoders, match) if levels else self.encoders
+        )
 
 
-def as_table(X: Any, sample_weight: Any = None, labels: Any = None, **others: Any) -> Table:
-    """Check all that can be checked without reading a lazy input."""
+def as_table(
+    X: Any,
+    sample_weight: Any = None,
+    labels: Any = None,
+    *,
+    categorical: Callable[[Header], Collection[int]] = lambda _: (),
+    **others: Any,
+) -> Table:
+    """Check all that can be checked without reading a lazy input.
+
+    `categorical` gives the positions of the columns that hold levels, which are kept exact.
+    """
     given = {"sample_weight": sample_weight, "labels": labels, **others}
     extras = {name: values for name, values in given.items() if values is not None}
+    for name, values in extras.items():
+        check_pairing(X, name, values)
     rows = X if is_frame(X) else _as_array(X, "X")
-    _check_shape((0, len(X.columns)) if is_frame(X) else rows.shape)
+    shape = (0, len(X.columns)) if is_frame(X) else rows.shape
+    _check_shape(shape)
     if isinstance(rows, da.Array) and rows.numblocks[1] > 1:
         rows = rows.rechunk({1: -1})
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "OUT":
         rows = pd.DataFrame(rows)
-    names = tuple(getattr(rows, "columns", ()))
-    if not names or not all(isinstance(name, str) for name in names):
-        names = tuple(range(len(names) or rows.shape[1]))
+    header = header_of(own_labels := column_labels(X), shape[1])
     if is_frame(rows):
-        rows, text = _from_frame(rows, extras)
+        table = _from_frame(rows, header, extras, categorical(header))
     elif rows.dtype.kind in "OUT":
-        rows, text = rows.map_blocks(encode, meta=np.empty((0, 0))), frozenset(names)
+        rows = rows.map_blocks(encode, frozenset(categorical(header)), meta=np.empty((0, 0)))
+        table = Table(rows, {}, replace(header, text=frozenset(range(shape[1]))), True)
     else:
-        text = frozenset()
-    header = Header(names, text, is_sparse(rows._meta if isinstance(rows, da.Array) else rows))
-    deferred = isinstance(rows, da.Array) and not isinstance(X, np.ndarray)
-    return Table(rows, {name: as_column(v, name) for name, v in extras.items()}, header, deferred)
+        sparse = is_sparse(rows._meta if isinstance(rows, da.Array) else rows)
+        deferred = isinstance(rows, da.Array) and not isinstance(X, np.ndarray)
+        table = Table(rows, {}, replace(header, sparse=sparse), deferred)
+    return with_extras(replace(table, column_labels=tuple(own_labels)), extras)
+
+
+def with_extras(table: Table, extras: Mapping[str, Any]) -> Table:
+    """Return the table with those of these weights, labels and other values that it lacks."""
+    for name, values in extras.items():
+        if values is None or name in table.extras:
+            continue
+        column, is_text = (
+            _as_labels(values) if name == "labels" else (as_column(values, name), False)
+        )
+        found = {**table.extras, name: column}
+        table = replace(table, extras=found, text_labels=table.text_labels or is_text)
+    return table
+
+
+def column_labels(X: Any) -> list[Any]:
+    """Return the labels of a DataFrame's columns, or of a 2-D DataArray's if it has any."""
+    if is_frame(X):
+        return list(map(as_label, X.columns))
+    if _is_data_array(X) and X.ndim == 2 and X.dims[1] in X.indexes:
+        return list(map(as_label, X.indexes[X.dims[1]]))
+    return []
+
+
+def header_of(labels: Sequence[Any], n_columns: int) -> Header:
+    """Return the header of columns with these labels, which are names only if all are text."""
+    if len(labels) and all(isinstance(label, str) for label in labels):
+        return Header(tuple(labels))
+    return Header(tuple(range(n_columns)), labels=() if are_positions(labels) else tuple(labels))
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -116,7 +173,9 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 def as_column(values: Any, name: str) -> Array:
     try:
-        if isinstance(values, pd.Series) or hasattr(values, "to_dask_array"):
+        if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray) or hasattr(
+            values, "to_dask_array"
+        ):
             values = values.astype("float64")
         values = _as_array(values, name)
         values = values.astype(np.float64) if values.dtype.kind in "OUT" else values
@@ -131,55 +190,73 @@ def as_column(values: Any, name: str) -> Array:
     return values
 
 
-def is_frame(X: Any) -> bool:
-    return hasattr(X, "columns") and hasattr(X, "iloc")
+def _as_labels(values: Any) -> tuple[Array, bool]:
+    """Return known labels as a column, and whether they may be text."""
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+        values = pd.Series(values)
+    is_series = isinstance(values, pd.Series) or (is_lazy(values) and values.ndim == 1)
+    values = values if is_series else _as_array(values, "labels")
+    if _holds_numbers(values) or values.ndim != 1:
+        return as_column(values, "labels"), False
+    if is_lazy(values):
+        return values.map_partitions(encode_labels, meta=np.empty(0), enforce_metadata=False), True
+    if isinstance(values, da.Array):
+        return values.map_blocks(encode_labels, meta=np.empty(0)), True
+    return encode_labels(values), True
 
 
-def _from_frame(frame: Any, extras: dict[str, Any]) -> tuple[Array, frozenset[Any]]:
-    """Return the rows and the columns of text. Extras from the same dataset are replaced."""
-    lazy, d = hasattr(frame, "to_dask_array"), len(frame.columns)
-    for name, dtype in frame.dtypes.items():
-        if dtype.kind not in "biufOU":
-            raise TextError(
-                f"Column {name!r} has type {dtype}, but only numbers and categories can be fitted. "
-                "Drop it, or convert it."
-            )
-    others = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
-    text = frozenset(others)
+def encode_labels(block: Any) -> Coded:
+    """Return a block of known labels, (n,), with a key in place of each text."""
+    return encode(pd.DataFrame({"labels": block}), categorical=[0])[:, 0]
+
+
+def _holds_numbers(values: Any) -> bool:
+    categories = getattr(values.dtype, "categories", values)
+    return categories.dtype.kind in "biuf"
+
+
+def _from_frame(
+    frame: Any, header: Header, extras: Mapping[str, Any], categorical: Collection[int]
+) -> Table:
+    """Return a DataFrame's table, with those extras that come from the same Dask DataFrame."""
+    encoder = FrameEncoder.of(frame, categorical)
+    text = encoder.text_columns(frame)
+    if not is_lazy(frame):
+        rows = encoder(frame)
+        if isinstance(rows, Coded):
+            text = frozenset(j for j in text if np.isin(rows.values[:, j], list(rows.words)).any())
+            rows = rows if rows.words else rows.values
+        return Table(rows, {}, replace(header, text=text), False)
     # Different selections from one Parquet dataset can be partitioned differently, so its series
-    # come along as more columns. That joins by index, and so is right for no other series.
-    along = [
-        name
-        for name, v in extras.items()
-        if lazy and _origins(v) == _origins(frame) and v.ndim == 1
-    ]
-    if along:
-        frame = frame.assign(
-            **{f"_daskem_{name}": extras[name].astype("float64") for name in along}
-        )
-    if others and lazy:
-        meta = np.empty((0, len(frame.columns)))
-        rows = frame.map_partitions(encode, meta=meta, enforce_metadata=False)
-    elif others:
-        coded = encode(frame)
-        text = frozenset(j for j in others if np.isin(coded.values[:, j], list(coded.words)).any())
-        rows = coded if text else coded.values
-    else:
-        dtypes = [dtype if isinstance(dtype, np.dtype) else np.float64 for dtype in frame.dtypes]
-        frame = frame.astype(np.result_type(np.bool_, *dtypes))
-        rows = frame.to_dask_array() if lazy else frame.to_numpy()
-    extras |= {name: rows[:, d + i] for i, name in enumerate(along)}
-    return rows[:, :d] if along else rows, text
+    # come along as more columns.
+    along = {name: values for name, values in extras.items() if joins(frame, name, values)}
+    text_labels = "labels" in along and not _holds_numbers(along["labels"])
+    whole, d = frame, len(frame.columns)
+    for name, values in along.items():
+        is_text = name == "labels" and text_labels
+        whole = whole.assign(**{f"_daskem_{name}": values if is_text else values.astype("float64")})
+    exact = {d + list(along).index("labels")} if text_labels else set()
+    dtype = np.dtype(np.float64) if along else encoder.dtype
+    encode_whole = replace(encoder, dtype=dtype, categorical=encoder.categorical | exact)
+    meta = np.empty((0, d + len(along)), dtype)
+    rows = whole.map_partitions(encode_whole, meta=meta, enforce_metadata=False)
+    return Table(
+        rows=rows[:, :d] if along else rows,
+        extras={name: rows[:, d + i] for i, name in enumerate(along)},
+        header=replace(header, text=text),
+        deferred=True,
+        frame=frame,
+        encoders=(encoder,),
+        text_labels=text_labels,
+    )
 
 
-def _origins(data: Any) -> set[str]:
-    """Name the reads that a Dask DataFrame or Series comes from."""
-    nodes = data.expr.walk() if hasattr(data, "to_dask_array") else ()
-    return {node._name for node in nodes if not node.dependencies()}
+def _is_data_array(data: Any) -> bool:
+    return hasattr(data, "dims") and hasattr(data, "variable")
 
 
 def _as_array(data: Any, name: str) -> Array:
-    if hasattr(data, "dims") and hasattr(data, "variable"):  # an xarray DataArray
+    if _is_data_array(data):
         data = data.data
     if hasattr(data, "to_dask_array"):
         data = data.to_dask_array()

@@ -13,10 +13,11 @@ from daskem.em.model import Model
 from daskem.em.percentiles import Quantiles, Sketch
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.cubes import is_xarray, labelled_means
+from daskem.engine.frames import is_frame
 from daskem.engine.outputs import Mapper
 from daskem.engine.passes import Describing, EStep, Scoring
 from daskem.engine.preparation import Preparer
-from daskem.engine.tables import Table, is_frame
+from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.estimators import arguments, description
 from daskem.estimators.assignment import Assignment, Request, of_partition
@@ -61,13 +62,19 @@ class Analyst(Predictor):
         output, model = request.output, self._model()
         given = self._given(X := opened(X), {}, *output.width(model))
         table = self._prepared(given)
-        if is_frame(X) and given.lazy:
+        if given.frame is not None:
             inspect = self._inspector(model.family, table, model.n_components)
             mapper = Mapper.of(output, model, table, inspect, self._device(model.family, table))
             prepare = Preparer.of(given, self._steps(), self._missing())
-            work = partial(of_partition, request=request, prepare=prepare, mapper=mapper)
+            work = partial(
+                of_partition,
+                encoders=given.encoders,
+                request=request,
+                prepare=prepare,
+                mapper=mapper,
+            )
             meta = request.frame(np.empty((0, *mapper.width)), X._meta.index)
-            return X.map_partitions(work, meta=meta)
+            return given.frame.map_partitions(work, meta=meta)
         packed = self._mapped(output, table, model)
         if table.cube:
             return request.dataset(packed, table.cube)
@@ -192,8 +199,6 @@ class Analyst(Predictor):
         """
         check_is_fitted(self)
         found, hard = description.named(X := opened(X), variables), arguments.flag("hard", hard)
-        own = list(getattr(self, "feature_names_in_", ()))
-        X = X[own] if is_frame(X) and own and set(own) < set(X.columns) else X
         weights = {"sample_weight": sample_weight}
         cube = self._given(X, weights).cube if is_xarray(X) else None
         chosen = [description.Variable.of(name, values, cube) for name, values in found.items()]

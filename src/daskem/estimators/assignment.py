@@ -1,6 +1,6 @@
 """Everything about each row from one read, in the kind of container that the rows came in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,6 @@ from daskem.em.percentiles import Quantiles, completed
 from daskem.engine.outputs import Mapper, Output
 from daskem.engine.preparation import Preparer
 from daskem.engine.streaming import in_order
-from daskem.engine.tables import as_table
 from daskem.errors import DataError
 from daskem.io.places import Location, Place
 from daskem.io.rows import Rows
@@ -106,9 +105,17 @@ def _whole(labels: Array) -> Array:
     return np.where(np.isnan(labels), -1, labels).astype(np.int64)
 
 
-def of_partition(part: pd.DataFrame, request: Request, prepare: Preparer, mapper: Mapper) -> Any:
+def of_partition(
+    part: pd.DataFrame,
+    encoders: Sequence[Callable[[Any], Array]],
+    request: Request,
+    prepare: Preparer,
+    mapper: Mapper,
+) -> Any:
     try:
-        rows = as_table(part).rows
+        rows = part
+        for encode in encoders:
+            rows = encode(rows)
         packed = mapper.rows(prepare.rows(rows, 0) if prepare.steps else rows, 0)
     except DataError as error:
         place = f"In the partition that starts at the index {part.index[0]!r}, counting from there"

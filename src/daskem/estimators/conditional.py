@@ -10,17 +10,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.em.model import Model
 from daskem.em.weights import Free
+from daskem.engine.frames import as_frame
+from daskem.engine.identifiers import is_named_like_identifier
 from daskem.engine.outputs import Output
+from daskem.engine.tables import as_table, column_labels
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
+from daskem.estimators.columns import model_header, model_labels
 from daskem.estimators.density import DensityEstimator
-from daskem.estimators.inputs import opened, table_to_fit
+from daskem.estimators.inputs import opened
 from daskem.families import conditional, covariance
 from daskem.families.conditional import Regression
 from daskem.families.decomposed import STRUCTURES
 from daskem.families.elliptical import GaussianParams
 from daskem.families.gaussian import Gaussian
-from daskem.families.header import Header
+from daskem.families.header import Header, are_positions
+from daskem.families.spellings import Lookup
+from daskem.io.sheet import Sheet
 from daskem.kernels import with_gaps
 from daskem.kernels.arrays import Array, beside, to_host
 
@@ -35,7 +41,7 @@ class Conditional:
     Attributes
     ----------
     columns : list
-        Those columns' names or positions.
+        Those columns' labels or positions.
     mean, variance : array, (n_rows, r)
         The regression, and the uncertainty about it.
     weights : array, (n_rows, K)
@@ -112,14 +118,15 @@ class GaussianEstimator(DensityEstimator):
         return int(self.means_.shape[1])  # as in scikit-learn, attributes set by hand are a model
 
     def _positions(self, columns: Any) -> tuple[list[int], Header]:
-        header = Header(tuple(getattr(self, "feature_names_in_", range(self._n_columns()))))
-        chosen = list(map(header.find, [columns] if np.ndim(columns) == 0 else columns))
+        header = model_header(self)
+        several = np.iterable(columns) and not isinstance(columns, str)
+        chosen = header.find_all(list(columns) if several else [columns])
         if not chosen or len(set(chosen)) < len(chosen):
             raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
         return chosen, header
 
     def marginal(self, columns: Sequence[str | int]) -> "GaussianMixture":
-        """Return the fitted mixture of some columns, given by name or position, in that order."""
+        """Return the fitted mixture of some columns, given by label or position, in that order."""
         from daskem.estimators.gaussian_mixture import GaussianMixture
 
         model = self._unprepared()
@@ -131,6 +138,8 @@ class GaussianEstimator(DensityEstimator):
         part._keep_gaussians(params)
         if hasattr(self, "feature_names_in_"):
             part.feature_names_in_ = self.feature_names_in_[kept]
+        if hasattr(self, "column_labels_"):
+            part.column_labels_ = [self.column_labels_[j] for j in kept]
         return part
 
     def condition(self, X: Any, columns: Sequence[str | int] | None = None) -> Conditional:
@@ -139,17 +148,24 @@ class GaussianEstimator(DensityEstimator):
         X holds only the given `columns`, which a DataFrame names by itself. A row with a missing
         value gets NaN; `impute` takes such rows.
         """
-        model, X = self._unprepared(), opened(X)
-        columns = getattr(X, "columns", ()) if columns is None else columns
-        table_to_fit(X, {}, None, None)  # refuses a 1-D X by its shape
+        model, X = self._unprepared(), as_frame(opened(X))
+        labels = X.columns if isinstance(X, Sheet) else column_labels(X)
+        if not labels:
+            as_table(X)  # refuses a 1-D X by its shape
+        if columns is None:
+            # An identifier that the fit left out may still be there.
+            known = Lookup(model_labels(self))
+            columns = [c for c in labels if known.find(c) or not is_named_like_identifier(c)]
         given, header = self._positions(columns)
-        if not (others := [name for j, name in enumerate(header.names) if j not in given]):
+        others = [name for j, name in enumerate(header.labels or header.names) if j not in given]
+        if not others:
             raise ArgumentError("All columns are given. Leave out those to be predicted.")
-        part = self.marginal(given).set_params(
+        part = self.marginal(columns).set_params(
             missing="raise" if self.missing == "raise" else "omit"
         )
-        if not hasattr(X, "columns"):
+        if not labels or (are_positions(labels) and len(labels) == len(given)):
             vars(part).pop("feature_names_in_", None)
+            vars(part).pop("column_labels_", None)
         part._table(X)
         return Conditional(others, part, X, Regression.of(self._gaussian(), model.params, given))
 

@@ -1,6 +1,6 @@
 """Variables that are no part of a model, on their way into `describe` and out of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from daskem.engine.cubes import Cube, is_dataset, is_xarray
-from daskem.engine.tables import is_frame
+from daskem.engine.frames import as_frame as as_pandas
+from daskem.engine.frames import is_frame
 from daskem.errors import ArgumentError, DataError
 from daskem.families.moments import Moments
 from daskem.io.sheet import Sheet
@@ -20,13 +21,13 @@ _MOST_COLUMNS = 10_000
 
 def named(X: Any, variables: Any) -> dict[Any, Any]:
     """Return each variable by its name. That of a file's column stays a name."""
-    if is_frame(variables) or is_dataset(variables) or isinstance(variables, Mapping):
+    if (converted := as_pandas(variables)) is not variables:  # it has no index to go by
+        found = {name: converted[name].array for name in converted}
+    elif is_frame(variables) or is_dataset(variables) or isinstance(variables, Mapping):
         found = {name: variables[name] for name in variables}
-    elif isinstance(variables, str) or (
-        isinstance(variables, list | tuple) and all(isinstance(each, str) for each in variables)
-    ):
-        names = [variables] if isinstance(variables, str) else variables
-        found = {name: name if isinstance(X, Sheet) else _member(X, name) for name in names}
+    elif _are_labels(X := as_pandas(X), variables):
+        names = variables if isinstance(variables, list | tuple) else [variables]
+        found = {name: str(name) if isinstance(X, Sheet) else _member(X, name) for name in names}
     else:
         own = variables.name if is_xarray(variables) or hasattr(variables, "iloc") else None
         found = {"value" if own is None else own: variables}
@@ -35,7 +36,18 @@ def named(X: Any, variables: Any) -> dict[Any, Any]:
     return found
 
 
-def _member(X: Any, name: str) -> Any:
+def _are_labels(X: Any, variables: Any) -> bool:
+    """Return whether these name columns of X. A list of numbers may be a value for each row."""
+    if not isinstance(variables, list | tuple):
+        return np.ndim(variables) == 0 if not hasattr(variables, "shape") else not variables.shape
+    if all(isinstance(each, str) for each in variables):
+        return True
+    if not is_frame(X) or len(variables) > len(X.columns):
+        return False
+    return all(isinstance(each, Hashable) and each in X.columns for each in variables)
+
+
+def _member(X: Any, name: Any) -> Any:
     known = [*X.coords, *getattr(X, "data_vars", ())] if is_xarray(X) else getattr(X, "columns", ())
     if name not in known:
         raise DataError(f"X has no variable {name!r}. Name one that it has, or give the values.")

@@ -2,19 +2,47 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import zarr
+from sklearn.utils.validation import validate_data
 
-from daskem.engine.cubes import Layout, cube_table, is_dataset, is_xarray, layout_of
-from daskem.engine.tables import Table, as_column, as_table
+from daskem.engine import identifiers
+from daskem.engine.cubes import (
+    Layout,
+    columns_of,
+    cube_table,
+    identifiers_in,
+    is_dataset,
+    is_xarray,
+    layout_of,
+)
+from daskem.engine.frames import as_frame, is_frame
+from daskem.engine.levels import Levels
+from daskem.engine.tables import Table, as_table, with_extras
 from daskem.errors import ArgumentError, DataError
+from daskem.estimators.columns import (
+    categorical_levels,
+    chosen_columns,
+    matched_columns,
+    matched_sheet,
+    model_header,
+    model_labels,
+    warn_left_out,
+    without_identifiers,
+)
 from daskem.families import Categorical, Product
+from daskem.families.header import Header, is_keyed
 from daskem.io.places import Place
 from daskem.io.readers import read
 from daskem.io.sheet import Sheet, listed
+
+_REMEDY = "Pass the columns that the model was fitted to, in the same order."
 
 
 def opened(X: Any) -> Any:
@@ -30,34 +58,98 @@ def sources_of(X: Any) -> Sequence[Place]:
 
 
 def table_to_fit(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
-    """`family` is the estimator's, if it has one."""
+    """Return the columns to fit. `family` is the estimator's, if it has one."""
+    table = _features(opened(X), extras, family, feature_dims)
+    if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
+        raise DataError(f"X has several columns named {listed(repeated)}. Rename or drop them.")
+    return table.with_levels(categorical_levels(family, table.header))
+
+
+def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
     if layout := _layout(X, feature_dims, extras):
-        return cube_table(X, layout, extras)
+        return cube_table(X, _without_identifiers(X, layout, family), extras)
     if feature_dims is not None:
         raise ArgumentError(
             f"feature_dims is for an xarray DataArray or Dataset, but X is a {type(X).__name__}. "
             "Open it with xarray, or leave feature_dims out."
         )
-    levelled = [column for column, _ in _categorical(family)]
+    if isinstance(X, Sheet):
+        return _sheet_table(_sheet_features(X, family, _names_in(extras)), extras)
+    X, extras = _as_pandas(X, extras)
+    if is_frame(X):
+        X = without_identifiers(X, family)
+    return as_table(X, categorical=partial(categorical_levels, family), **extras)
+
+
+def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
+    header = Header(columns_of(layout))
+    chosen = {header.names[j] for j in chosen_columns(family, header)}
+    found = [name for name in identifiers_in(X, layout) if name not in chosen]
+    warn_left_out(found, identifiers.REASON)
+    return {**layout, "variables": [each for each in layout["variables"] if each[0] not in found]}
+
+
+def _sheet_features(sheet: Sheet, family: Any, others: Sequence[str]) -> Sheet:
+    levelled = list(_categorical_columns(family))
 
     def takes_text(name: str) -> bool:
         return any(column == name or not isinstance(column, str) for column in levelled)
 
-    table = _table(X, extras, lambda sheet, used: sheet.features(takes_text, used))
-    if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
-        raise DataError(f"X has several columns named {listed(repeated)}. Rename or drop them.")
-    return table
+    return sheet.features(takes_text, others)
 
 
 def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
-    """`width` is that of the result that a row is wanted for."""
+    """Return a fitted model's columns of X. `width` is that of the result wanted for each row."""
+    X, header = opened(X), model_header(estimator)
+    levels = _model_levels(estimator)
     layout = getattr(estimator, "feature_layout_", None) if is_xarray(X) else None
-    names = list(getattr(estimator, "feature_names_in_", ()))
+    names = list(map(str, model_labels(estimator)))
     if layout is None and is_dataset(X) and names and all(name in X for name in names):
         layout = {"variables": [[name, []] for name in names], "coords": []}
     if layout := layout or _layout(X, estimator.feature_dims, extras):
-        return cube_table(X, layout, extras, width)
-    return _table(X, extras, lambda sheet, used: matched(sheet, estimator, used))
+        table = cube_table(X, layout, extras, width)
+        if table.n_columns != (d := len(header.names)):
+            raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
+        return table.with_levels(levels)
+    if isinstance(X, Sheet):
+        table = _sheet_table(matched(X, estimator, _names_in(extras)), extras)
+    else:
+        X, extras = _as_pandas(X, extras)
+        columns = matched_columns(X, estimator)
+        table = as_table(X if columns is None else columns, categorical=lambda _: levels, **extras)
+        if columns is None:
+            _check_positions(table, estimator)
+            return table.with_levels(levels)
+    header = replace(table.header, names=header.names, labels=header.labels)
+    table = replace(table, header=header, column_labels=tuple(model_labels(estimator)))
+    return table.with_levels(levels)
+
+
+def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """Convert a table of Polars or Arrow. It has no index, so a Series goes by position."""
+    if (frame := as_frame(X)) is X:
+        return X, extras
+    return frame, {
+        name: values.array if isinstance(values, pd.Series) else values
+        for name, values in extras.items()
+    }
+
+
+def _model_levels(estimator: Any) -> Levels:
+    """Return the levels of the input's columns. After preprocessing, the model's are of others."""
+    header = Header(tuple(range(estimator._n_inputs())))
+    return {} if estimator._steps() else categorical_levels(estimator._model().family, header)
+
+
+def _check_positions(table: Table, estimator: Any) -> None:
+    """Check the number of columns, and warn as scikit-learn does if only one side has names."""
+    columns = pd.DataFrame(columns=table.names) if table.names else np.empty((0, table.n_columns))
+    try:
+        validate_data(estimator, columns, reset=False, skip_check_array=True)
+    except ValueError as error:
+        raise DataError(f"{error} {_REMEDY}") from None
+    if table.n_columns != (d := estimator._n_inputs()):  # a model whose attributes were set by hand
+        raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
 
 
 def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | None:
@@ -80,12 +172,8 @@ def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | No
 
 def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
     """Choose the columns of the fit: by name where both have names, and otherwise by position."""
-    family, d = estimator._model().family, estimator._n_inputs()
-    names = list(getattr(estimator, "feature_names_in_" if sheet.named else "file_columns_", ()))
-    offered = set(map(str.casefold, sheet.columns))
-    if names and (not sheet.chosen or offered >= set(map(str.casefold, names))):
-        sheet = sheet[names]
-    is_text = {j: all(isinstance(v, str) for v in levels) for j, levels in _categorical(family)}
+    sheet, d = matched_sheet(sheet, estimator), estimator._n_inputs()
+    is_text = {j: any(map(is_keyed, own)) for j, own in _model_levels(estimator).items()}
     sheet = sheet if sheet.chosen else sheet.features(lambda _: bool(is_text), others)
     if len(sheet.columns) != d:
         raise DataError(
@@ -95,26 +183,27 @@ def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
     return sheet.for_levels(is_text)
 
 
-def _table(X: Any, extras: Mapping[str, Any], choose: Callable[[Sheet, list[str]], Sheet]) -> Table:
-    if not isinstance(X := opened(X), Sheet):
-        return as_table(X, **extras)
+def _names_in(extras: Mapping[str, Any]) -> list[str]:
+    """Return the columns of a file that hold weights, labels or other values."""
+    return [name for name in extras.values() if isinstance(name, str)]
+
+
+def _sheet_table(sheet: Sheet, extras: Mapping[str, Any]) -> Table:
     named = {role: name for role, name in extras.items() if isinstance(name, str)}
-    table = choose(X, list(named.values())).table(named)
-    given = {k: as_column(v, k) for k, v in extras.items() if v is not None and k not in named}
-    return replace(table, extras={**table.extras, **given})
+    labels = sheet[[named["labels"]]] if "labels" in named else None
+    if labels is None or all(column.dtype for column in labels.selected):
+        return with_extras(sheet.table(named), extras)
+    table = sheet.table({role: name for role, name in named.items() if role != "labels"})
+    text = labels.for_levels({0: True}).table({}).rows[:, 0]
+    table = replace(table, extras={**table.extras, "labels": text}, text_labels=True)
+    return with_extras(table, extras)
 
 
-def _categorical(family: Any) -> Iterator[tuple[Any, Any]]:
-    """Yield each categorical column's name or position, with its levels if they are known."""
+def _categorical_columns(family: Any) -> Iterator[Any]:
+    """Yield each categorical column's name or position. A whole family of them gives only 0."""
     if isinstance(family, Categorical):
-        yield from enumerate(family.levels or [()])
+        yield 0
     elif isinstance(family, Product):
         for columns, part in family.parts:
-            if isinstance(part, Categorical):
-                yield from zip(columns, part.levels or [()] * len(columns), strict=False)
-            else:
-                yield from (
-                    (columns[j], found)
-                    for j, found in _categorical(part)
-                    if j in range(len(columns))
-                )
+            if any(True for _ in _categorical_columns(part)):
+                yield from columns

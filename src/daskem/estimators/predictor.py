@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from daskem.em.model import Model
 from daskem.engine import outputs
@@ -24,13 +24,12 @@ from daskem.engine.survey import NO_ROWS
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.estimators import arguments, records
-from daskem.estimators.inputs import opened, table_to_match
+from daskem.estimators.inputs import table_to_match
 from daskem.families.base import Family
 from daskem.families.header import Header
 from daskem.families.steps import Step
 from daskem.io.archive import MODEL, write_archive
 from daskem.io.places import Location, Place
-from daskem.io.sheet import Sheet
 from daskem.kernels.arrays import Array
 
 _DEVICES = {device.name: device for device in (Device(), Cuda())}
@@ -111,20 +110,10 @@ class Predictor(BaseEstimator, ABC):
     def _given(self, X: Any, extras: Mapping[str, Any], width: int = 1) -> Table:
         """Check that X has the columns of the fit."""
         check_is_fitted(self)
-        table = table_to_match(X := opened(X), extras, self, width)
-        remedy = "Pass the columns that the model was fitted to, in the same order."
-        if isinstance(X, Sheet):
-            names = getattr(self, "feature_names_in_", range(table.n_columns))
-            return replace(table, header=replace(table.header, names=tuple(names)))
-        if table.cube and table.n_columns != (d := self._n_inputs()):
-            raise DataError(f"X has {table.n_columns} features, but the model has {d}. {remedy}")
-        if not table.cube:
-            header = getattr(X, "_meta", X) if table.names else np.empty((0, table.n_columns))
-            try:
-                validate_data(self, header, reset=False, skip_check_array=True)
-            except ValueError as error:
-                raise DataError(f"{error} {remedy}") from None
-        self._model().family.for_columns(header_after(self._steps(), table.header))
+        table = table_to_match(X, extras, self, width)
+        # The fitted family knows its columns by their positions.
+        header = replace(table.header, labels=())
+        self._model().family.for_columns(header_after(self._steps(), header))
         return table
 
     def _prepared(self, table: Table) -> Table:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from daskem import families
+from daskem.estimators.columns import model_labels
 from daskem.families.steps import undone
 
 
 def columns_of(estimator: Any) -> list[str]:
     positions = getattr(estimator, "file_columns_", range(estimator._n_inputs()))
-    return list(map(str, getattr(estimator, "feature_names_in_", positions)))
+    return list(map(str, model_labels(estimator) or positions))
 
 
 def describe(estimator: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +13,19 @@ from daskem.families import conjugate
 from daskem.families.base import Summary, plain_summary
 from daskem.families.bounds import check_shares, read_array
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.families.header import MOST_LEVELS, Header, Refusal, as_level, key_of
+from daskem.families.header import (
+    MOST_LEVELS,
+    WIDE,
+    WIDEST,
+    Header,
+    Refusal,
+    as_level,
+    is_keyed,
+    level_key,
+)
 from daskem.families.multinomial import Multinomial
 from daskem.families.sample import Sample
+from daskem.families.spellings import distinct_levels
 from daskem.kernels.arrays import Array, SparseRows
 
 _SEEDING_LEVELS = 32
@@ -38,7 +49,10 @@ class Seen:
 
 @dataclass(frozen=True)
 class Categorical(ExponentialFamily[CategoricalParams]):
-    """Each column takes one of its levels: numbers, text or pandas categories.
+    """Each column takes one of its levels: numbers, text, truth values, dates or categories.
+
+    A value matches its level in any type and Unicode form, so "1", 1 and 1.0 are one level. Texts
+    such as "01" and "1" are two.
 
     The one field, `probs`, is a list with a (K, levels) matrix for each column.
 
@@ -56,6 +70,8 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     unseen: str = "error"
     prior: conjugate.Dirichlet | None = None
     names: Sequence[Any] = field(default=(), kw_only=True, repr=False, compare=False)
+    #: For each column, the other spellings that the fit met, each with the position of its level.
+    variants: Sequence[Any] = field(default=(), kw_only=True, repr=False, compare=False)
 
     params_type = CategoricalParams
     support = "a level that it knows (give all in `levels`, or use unseen='missing')"
@@ -82,7 +98,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                     f"levels must hold a list of distinct values for each of the "
                     f"{len(header.names)} columns, but got {self.levels!r}."
                 )
-        return replace(self, names=header.names)
+        return replace(self, names=header.labels or header.names)
 
     def resumed(self, last: Any) -> Self:
         return replace(self, levels=self.levels or getattr(last, "levels", None))
@@ -94,7 +110,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     def bind(self, survey: Seen, sample: Sample) -> Self:
         if self.levels is not None:
             return self
-        levels = []
+        levels, variants = [], []
         for name, values in zip(self.names, survey.values, strict=True):
             if len(values) > MOST_LEVELS:
                 raise DataError(
@@ -102,16 +118,20 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                     "Drop it if it identifies rows, or group its values."
                 )
             found = [sample.words.get(v, v if v % 1 else int(v)) for v in values.tolist()]
-            levels.append(sorted(found, key=lambda level: (isinstance(level, str), level)))
-        return replace(self, levels=levels)
+            own_levels, own_variants = distinct_levels(found)
+            levels.append(own_levels)
+            variants.append(own_variants)
+        return replace(self, levels=levels, variants=variants if any(variants) else ())
 
     def _codes(self, rows: Array) -> Array:
         """Return each value's place among the levels of all columns, or −1."""
         codes, first = np.empty(rows.shape, np.intp), 0
-        for j, (keys, order) in enumerate(_sorted_keys(tuple(map(tuple, self.levels or ())))):
+        levels = tuple(map(tuple, self.levels or ()))
+        variants = tuple(tuple(map(tuple, own)) for own in self.variants)
+        for j, (keys, order) in enumerate(_sorted_keys(levels, variants)):
             places = np.minimum(keys.searchsorted(rows[:, j]), len(keys) - 1)
             codes[:, j] = np.where(keys[places] == rows[:, j], first + order[places], -1)
-            first += len(keys)
+            first += len(levels[j])
         return codes
 
     @property
@@ -176,8 +196,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
         sizes = np.abs(rows.astype(np.float64))
-        if (blurred := (sizes >= 2**53) & (sizes < 2**65)).any():
-            return Refusal(blurred, "A level's number must be under 2⁵³", "Convert it to text.")
+        if (blurred := (sizes >= WIDE) & (sizes < WIDEST)).any():
+            demand = "A level of 2⁵³ or more loses digits as a float"
+            return Refusal(blurred, demand, "Read the column as integers, or as text.")
         return super().refusal(rows, gaps)
 
     def outside_support(self, rows: Array) -> Array | None:
@@ -188,9 +209,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def _values(self, places: Sequence[Array]) -> Array:
         assert self.levels is not None
-        text = any(isinstance(level, str) for each in self.levels for level in each)
+        keyed = any(is_keyed(level) for each in self.levels for level in each)
         pairs = zip(self.levels, places, strict=True)
-        return np.column_stack([np.array(each, object if text else None)[i] for each, i in pairs])
+        return np.column_stack([np.array(each, object if keyed else None)[i] for each, i in pairs])
 
     def sample(self, params: CategoricalParams, labels: Array, rng: np.random.Generator) -> Array:
         places = np.empty((len(params.probs), len(labels)), np.intp)
@@ -212,9 +233,15 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
 
 @lru_cache(16)
-def _sorted_keys(levels: tuple[tuple[Any, ...], ...]) -> list[tuple[Array, Array]]:
-    """Return each column's levels as they appear in rows, sorted, and where each came from."""
-    keys = [
-        np.array([key_of(v) if isinstance(v, str) else v for v in each], float) for each in levels
-    ]
-    return [(np.sort(each), np.argsort(each)) for each in keys]
+def _sorted_keys(
+    levels: tuple[tuple[Any, ...], ...], variants: tuple[tuple[tuple[Any, int], ...], ...]
+) -> list[tuple[Array, Array]]:
+    """Return the keys that each column's rows may hold, sorted, and each one's level's position."""
+    found = []
+    for own_levels, own_variants in zip_longest(levels, variants, fillvalue=()):
+        spellings = [*((level, i) for i, level in enumerate(own_levels)), *own_variants]
+        keys = np.array([level_key(value) for value, _ in spellings], float)
+        positions = np.array([position for _, position in spellings])
+        order = np.argsort(keys)
+        found.append((keys[order], positions[order]))
+    return found

@@ -9,7 +9,7 @@ import numpy as np
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.composite import Composite
-from daskem.families.header import Header, Refusal
+from daskem.families.header import Header, Refusal, as_label
 from daskem.kernels.arrays import Array
 
 
@@ -28,8 +28,9 @@ class Product(Composite):
     Parameters
     ----------
     parts : dict or list of (columns, family)
-        Such as `{("age", "height"): Gaussian(), "visits": Poisson()}`. A column is a name or a
-        position, and every column of X must appear exactly once.
+        Such as `{("age", "height"): Gaussian(), "visits": Poisson()}`. A column is a label or a
+        position, and every column of X must appear exactly once. Integers are positions, unless
+        all of them are labels of X's columns.
     """
 
     parts: Any
@@ -39,7 +40,7 @@ class Product(Composite):
     def __post_init__(self) -> None:
         pairs = self.parts.items() if isinstance(self.parts, Mapping) else self.parts
         try:
-            parts = tuple(((c,) if np.isscalar(c) else tuple(c), family) for c, family in pairs)
+            parts = tuple((_as_columns(columns), family) for columns, family in pairs)
         except (TypeError, ValueError):
             parts = ()
         if not parts or not all(columns and isinstance(f, Family) for columns, f in parts):
@@ -57,13 +58,21 @@ class Product(Composite):
     def _positions(self) -> list[list[int]]:
         return [list(columns) for columns, _ in self.parts]
 
+    def positions_in(self, header: Header) -> list[list[int]]:
+        """Return the positions of each part's columns."""
+        # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
+        groups = [[own] if as_label(own) in header.labels else own for own, _ in self.parts]
+        positions = iter(header.find_all([column for group in groups for column in group]))
+        return [[next(positions) for _ in group] for group in groups]
+
     def for_columns(self, header: Header) -> Self:
         super().for_columns(replace(header, text=frozenset()))
-        groups = [[header.find(column) for column in columns] for columns, _ in self.parts]
+        groups = self.positions_in(header)
         uses = np.bincount(np.concatenate(groups), minlength=len(header.names))
         if wrong := np.flatnonzero(uses != 1).tolist():
+            column = (header.labels or header.names)[wrong[0]]
             raise ArgumentError(
-                f"Column {header.names[wrong[0]]!r} is in {uses[wrong[0]]} parts of the Product. "
+                f"Column {column!r} is in {uses[wrong[0]]} parts of the Product. "
                 "Give it exactly one family, or drop it from X."
             )
         parts = [(group, f.for_columns(header.take(group))) for f, group in self._each(groups)]
@@ -108,3 +117,10 @@ class Product(Composite):
         names = [[columns[i] for i in positions] for positions in self._positions]
         parts = self._each(params.parts, stats.parts, names)
         return [problem for family, *arguments in parts for problem in family.diagnose(*arguments)]
+
+
+def _as_columns(columns: Any) -> tuple[Any, ...]:
+    """Return a part's columns, with labels such as dates in a form that a model file can hold."""
+    if isinstance(columns, str) or not np.iterable(columns):
+        columns = [columns]
+    return tuple(map(as_label, columns))
