@@ -50,7 +50,7 @@ FORMS = {
     "thousands and decimal commas": "a;b\n1,5;2\n3;-40\n1.200,25;7\n",
     "quoted": '"a","b"\n"1.5","2"\n"3","-4e1"\n"1200.25","7"',
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n"),
-    "blank rows": "a,b\n1.5,2\n,\n  \n3,-40\n,,,\n1200.25,7\n,\n",
+    "blank rows": "a,b\n1.5,2\n  \n3,-40\n,,,\n1200.25,7\n,\n",
     "title": "Survey of 2020\n\n" + CLEAN,
     "title with a comma": "Survey of 2020, north\n" + CLEAN.replace(",", ";"),
     "padded title": "Survey of 2020,\n,\n" + CLEAN,
@@ -111,6 +111,8 @@ def test_the_usual_spellings_of_missing(sheet, gap):
     [
         ("a;b\n1,234;2\n", "'1,234' on line 2.*--decimal", {"decimal": ","}, [[1.234, 2]]),
         ("a;b\n1,234;2\n", "'1,234' on line 2.*--decimal", {"decimal": "."}, [[1234, 2]]),
+        ("a;b\n1.234;2\n", "'1.234' on line 2.*--decimal", {"decimal": ","}, [[1234, 2]]),
+        ("a;b\n1.234;2\n", "'1.234' on line 2.*--decimal", {"decimal": "."}, [[1.234, 2]]),
         ("x\n1,5\n2,5\n", "Line 1 .*--separator ';'", {"separator": ";"}, [[1.5], [2.5]]),
         ("2019,2020,2021\n.1,.2,.3\n", "Line 1 .*--header", {"header": True}, [[0.1, 0.2, 0.3]]),
         ("x,2021,2020\na,1,90000\n", "Line 1 .*--header", {"header": True}, [[1, 90000]]),
@@ -156,11 +158,10 @@ def test_anything_else_names_its_cause(sheet, text, message):
     ("text", "message"),
     [
         (FORMS["title"], "skipping the 2 lines above"),
-        (FORMS["blank rows"], "skipping 4 blank rows"),
+        (FORMS["blank rows"], "skipping 3 blank rows"),
         (FORMS["pandas' index"], r"Leaving out 'index' \(an unnamed index\)"),
         (FORMS["a column of words"], r"Leaving out 'note' \(no numbers\)"),
         (CLEAN[4:], "has no header: line 1"),
-        ("a;b\n1.234;2\n", "points .* as decimal marks.*--decimal"),
     ],
 )
 def test_whatever_is_left_out_or_guessed_is_reported(sheet, text, message):

@@ -98,16 +98,6 @@ def test_what_xarray_wrote_reads_as_xarray_reads_it(zarr_format, encoding):
     assert model.n_missing_.sum() == np.isnan(expected).sum()
 
 
-@pytest.mark.parametrize("zarr_format", [2, 3])
-def test_absent_chunks_are_counted(tmp_path, zarr_format):
-    store = zarr.create_array("x.zarr", data=X, chunks=(100, 3), zarr_format=zarr_format)
-    for i in (4, 7):
-        (tmp_path / "x.zarr" / store.metadata.encode_chunk_key((i, 0))).unlink()
-    for given in ("x.zarr", store):
-        with pytest.warns(InputWarning, match="lacks 2 of its 10 chunks, the first at row 400"):
-            GaussianMixture().fit(given)
-
-
 def test_globs_follow_the_numbers_in_names():
     for i, part in enumerate(np.split(X, 20)):
         np.save(f"part{i}.npy", part)

@@ -27,6 +27,7 @@ def open_data(paths: Sequence[str], flags: Reading) -> Sheet:
         paths,
         format=flags.format,
         array=flags.array,
+        allow_absent_chunks=flags.allow_absent_chunks,
         filters=[*map(_test, flags.filter)] if flags.filter else None,
         separator=flags.separator,
         decimal=flags.decimal,

@@ -113,7 +113,7 @@ def features(sheet: Sheet, choices: Sequence[Choice], others: Sequence[str]) -> 
 
     if owners:
         sheet[list(owners)].features(takes_text)  # a named column is refused, and not left out
-    return sheet.features(takes_text, others)
+    return sheet.without_identifiers(takes_text, others, owners).features(takes_text, others)
 
 
 def build_estimator(

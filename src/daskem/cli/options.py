@@ -27,7 +27,9 @@ def switch(name: str, text: str) -> Any:
 
 DataPaths = Annotated[
     list[str],
-    Argument(metavar="DATA...", help="Zarr, Parquet, .npy, HDF5 or CSV: paths, globs or URLs."),
+    Argument(
+        metavar="DATA...", help="Zarr, Parquet, .npy, HDF5, netCDF or CSV: paths, globs or URLs."
+    ),
 ]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file or a checkpoint.")]
 ModelOut = Annotated[str, option("The model file to write.", "FILE")]
@@ -48,6 +50,9 @@ class Reading:
     array: Annotated[str | None, option("The array within a Zarr group or HDF5 file.", "NAME")] = (
         None
     )
+    allow_absent_chunks: Annotated[
+        bool, switch("--allow-absent-chunks", "Read rows without a stored chunk as the fill value.")
+    ] = False
     filter: Annotated[
         list[str] | None, option("Parquet rows to keep, as in 'year>=2024'. Repeat it.", "TEST")
     ] = None
@@ -56,9 +61,7 @@ class Reading:
     decimal: Annotated[str | None, option("The decimal mark of CSV: . or ,", "CHAR")] = None
     header: Annotated[bool | None, option("Whether CSV has a line of names.")] = None
     skip: Annotated[int | None, option("Lines above the table in CSV.", min=0)] = None
-    na: Annotated[list[str] | None, option("Also a missing value in CSV. Repeat it.", "TEXT")] = (
-        None
-    )
+    na: Annotated[list[str] | None, option("Also a missing value. Repeat it.", "TEXT")] = None
     text: Annotated[list[str] | None, option("Columns of CSV to keep as text.", "A,B")] = None
     encoding: Annotated[str | None, option("Of CSV. Default: utf-8.", "NAME")] = None
 

@@ -1,8 +1,9 @@
 """Arrays that xarray or netCDF stored with a fill value and a scale, by the CF conventions."""
 
 import base64
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,50 +11,56 @@ from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
-class Unpacked:
-    """Reads as `stored × scale + offset`, and as NaN where a value marks a gap."""
+class Packing:
+    """How an array's stored numbers become its values."""
 
-    store: Any
-    gaps: Array
-    scale: float
-    offset: float
-    unsigned: bool
+    missing: tuple[Any, ...] = ()  # the stored numbers that stand for NaN
+    scaling: Mapping[str, Any] = field(default_factory=dict)  # the attributes that change others
 
     @classmethod
-    def of(cls, store: Any) -> Any:
-        """Return the store itself unless it is packed."""
-        attrs = dict(getattr(store, "attrs", {}))
+    def of(cls, store: Any) -> Self:
         if store.dtype.kind not in "iuf":
-            return store
-        if "_ARRAY_DIMENSIONS" in attrs:  # in Zarr 2, xarray's mark is the store's own fill value
-            attrs.setdefault("_FillValue", store.fill_value)
-        if isinstance(fill := attrs.get("_FillValue"), str):  # and in Zarr 3, a float is in base64
-            attrs["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
-        marks = (attrs.get(name) for name in ("_FillValue", "missing_value"))
-        gaps = [v for mark in marks if mark is not None for v in np.ravel(mark) if v == v]
-        scale = float(np.ravel(attrs.get("scale_factor", 1))[0])
-        offset = float(np.ravel(attrs.get("add_offset", 0))[0])
-        unsigned = store.dtype.kind == "i" and attrs.get("_Unsigned") in ("true", b"true")
-        if not gaps and (scale, offset, unsigned) == (1, 0, False):
-            return store
-        return cls(store, np.array(gaps).astype(store.dtype), scale, offset, unsigned)
+            return cls()
+        attrs = getattr(store, "attrs", {})
+        scaling = {name: attrs[name] for name in ("scale_factor", "add_offset") if name in attrs}
+        if store.dtype.kind == "i" and attrs.get("_Unsigned") in ("true", b"true"):
+            scaling["_Unsigned"] = "true"
+        fill = attrs.get("_FillValue")
+        if fill is None and "_ARRAY_DIMENSIONS" in attrs:
+            fill = store.fill_value  # in Zarr 2, xarray's mark is the store's own fill value
+        elif isinstance(fill, str):  # and in Zarr 3, a float is in base64
+            fill = np.frombuffer(base64.b64decode(fill), "<f8")
+        given = [each for each in (fill, attrs.get("missing_value")) if each is not None]
+        marks = [mark for each in given for mark in np.ravel(each).tolist()]
+        return cls(_storable(marks, store.dtype, "_Unsigned" in scaling), scaling)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.store.shape)
+    def dtype(self, stored: np.dtype) -> np.dtype:
+        """Return the type of the values."""
+        return np.dtype(self.unpack(np.zeros(1, stored)).dtype)
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def unpack(self, stored: Array) -> Array:
+        if not self.missing and not self.scaling:
+            return stored
+        import xarray as xr
 
-    @property
-    def dtype(self) -> np.dtype:
-        masked_only = (self.scale, self.offset) == (1, 0)
-        return np.result_type(self.store.dtype, np.float32 if masked_only else np.float64)
+        cells = stored.astype(stored.dtype.newbyteorder("="), copy=False).ravel()
+        attrs = dict(self.scaling)
+        if self.missing:
+            attrs["_FillValue"] = self.missing[0]
+        if len(self.missing) > 1:  # xarray would warn of several marks, for each block
+            cells = np.where(np.isin(cells, self.missing), self.missing[0], cells)
+        packed = xr.Dataset({"cells": ("cell", cells, attrs)})
+        return xr.decode_cf(packed)["cells"].to_numpy().reshape(stored.shape)
 
-    def __getitem__(self, index: Any) -> Array:
-        stored = np.asarray(self.store[index])
-        numbers = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
-        values = numbers.astype(self.dtype) * self.scale + self.offset
-        values[np.isin(stored, self.gaps)] = np.nan
-        return values
+
+def _storable(marks: list[Any], dtype: np.dtype, is_unsigned: bool) -> tuple[Any, ...]:
+    """Return the marks in the stored type. One that its integers cannot hold marks nothing."""
+    numbers = [float(mark) if isinstance(mark, str | bytes) else mark for mark in marks]
+    numbers = [number for number in numbers if number == number]
+    if dtype.kind == "f":  # they are rounded as the stored values were
+        with np.errstate(over="ignore"):
+            return tuple(np.unique(np.array(numbers, dtype.type)))
+    limits = np.iinfo(dtype)
+    most = 2 * limits.max + 1 if is_unsigned else limits.max
+    whole = {int(number) for number in numbers if limits.min <= number <= most and not number % 1}
+    return tuple(np.array(number).astype(dtype.type)[()] for number in sorted(whole))

@@ -95,7 +95,15 @@ def _sheet_features(sheet: Sheet, family: Any, others: Sequence[str]) -> Sheet:
     def takes_text(name: str) -> bool:
         return any(column == name or not isinstance(column, str) for column in levelled)
 
-    return sheet.features(takes_text, others)
+    parts = family.parts if isinstance(family, Product) else ()
+    wanted = [column for columns, _ in parts for column in columns]
+    n_levelled = len(family.levels or ()) if isinstance(family, Categorical) else 0
+    # To leave a column out would move those that the family finds by position.
+    by_position = n_levelled == len(sheet.candidates(takes_text, others))
+    if not by_position and all(isinstance(column, str) for column in wanted):
+        sheet = sheet.without_identifiers(takes_text, others, wanted)
+    sheet = sheet.features(takes_text, others)
+    return sheet.with_categorical(categorical_levels(family, sheet.header))
 
 
 def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
@@ -174,7 +182,15 @@ def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
     """Choose the columns of the fit: by name where both have names, and otherwise by position."""
     sheet, d = matched_sheet(sheet, estimator), estimator._n_inputs()
     is_text = {j: any(map(is_keyed, own)) for j, own in _model_levels(estimator).items()}
-    sheet = sheet if sheet.chosen else sheet.features(lambda _: bool(is_text), others)
+    others = list(others)
+
+    def takes_text(name: str) -> bool:
+        return bool(is_text)
+
+    if not sheet.chosen:
+        if len(sheet.candidates(takes_text, others)) > d:
+            sheet = sheet.without_identifiers(takes_text, others)
+        sheet = sheet.features(takes_text, others)
     if len(sheet.columns) != d:
         raise DataError(
             f"The model has {d} columns, but {sheet.label} gives {len(sheet.columns)}: "

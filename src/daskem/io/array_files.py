@@ -1,180 +1,181 @@
-"""Zarr, HDF5 and `.npy`: one array of rows, or a group whose arrays are columns."""
+"""Stored arrays as a table: one array of rows, or a group whose arrays are columns."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from daskem.engine.packing import Unpacked
-from daskem.engine.stores import report_absent_chunks, slab_rows
-from daskem.errors import ArgumentError, DataError, InputWarning
-from daskem.io.columns import Column, Fields
-from daskem.io.npy import NpyFile
-from daskem.io.places import Place
+from daskem.engine.file_versions import FileVersion
+from daskem.errors import DataError
+from daskem.io.columns import Block, Column, Fields
 from daskem.io.sheet import Sheet, listed
-from daskem.kernels.arrays import Array
+from daskem.io.stored_arrays import ArraySource, StoredArray
+
+
+@dataclass(frozen=True)
+class OpenArrays:
+    """The arrays that make a table, by the names of their fields, and how to read them."""
+
+    label: str
+    source: ArraySource
+    arrays: Mapping[str, StoredArray]
+    versions: Mapping[str, FileVersion | None]  # of a file that changes if a field is replaced
+    damage: str = ""  # why the rows may not be read
+
+    def read(self, fields: Sequence[str], rows: slice) -> Fields:
+        with self.source.open([self.arrays[field].path for field in fields]) as opened:
+            stored = [np.asarray(array[rows]) for array in opened]
+        for version in filter(None, {self.versions[field] for field in fields}):
+            version.check()
+        return {f: _unpacked(self.arrays[f], own) for f, own in zip(fields, stored, strict=True)}
 
 
 @dataclass(frozen=True)
 class _Slab:
-    arrays: Mapping[str, Any]
+    opened: OpenArrays
     start: int
     n_rows: int
-    source: str
 
     @property
     def label(self) -> str:
-        return f"{self.source} from row {self.start:,} on"
+        return f"{self.opened.label} from row {self.start:,} on"
 
     def read(self, fields: Sequence[str]) -> Fields:
-        rows = slice(self.start, self.start + self.n_rows)
-        return {field: np.asarray(self.arrays[field][rows]) for field in fields}
+        return self.opened.read(fields, slice(self.start, self.start + self.n_rows))
 
 
 @dataclass(frozen=True)
-class _Hdf5Array:
-    """A dataset that each task opens for itself, since h5py's do not pickle."""
+class _Conformed:
+    """A block of one of several files, with the order of columns and the types that all share."""
 
-    place: Place
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    chunks: tuple[int, ...] | None
-    attrs: Mapping[str, Any]
+    block: Block
+    orders: Mapping[str, Sequence[int]]  # of the columns within a 2-D field, where it differs
+    dtypes: Mapping[str, np.dtype]  # of a field, where it differs
 
-    def __getitem__(self, rows: slice) -> Array:
-        with _hdf5(self.place) as file:
-            return file[self.name][rows]
+    @property
+    def n_rows(self) -> int:
+        return self.block.n_rows
 
+    @property
+    def label(self) -> str:
+        return self.block.label
 
-@contextmanager
-def _hdf5(place: Place) -> Iterator[Any]:
-    try:
-        import h5py
-    except ImportError:
-        raise ArgumentError(f"Reading {place} needs h5py. Install daskem[hdf5].") from None
-    with place.open() as raw, h5py.File(place.path if place.local else raw, "r") as file:
-        yield file
-
-
-def open_npy(place: Place) -> Sheet:
-    return _sheet(place, {"": NpyFile.at(place)}, {})
+    def read(self, fields: Sequence[str]) -> Fields:
+        found = dict(self.block.read(fields))
+        for field in found.keys() & self.orders.keys():
+            found[field] = found[field].take(self.orders[field], axis=1)
+        for field in found.keys() & self.dtypes.keys():
+            found[field] = np.asarray(found[field], self.dtypes[field])
+        return found
 
 
-def open_hdf5(place: Place, array: str | None = None) -> Sheet:
-    kept = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
-    described = "CLASS", "units", "bounds", "coordinates"
-    arrays = {}
-
-    def visit(name: str, node: Any) -> None:
-        if getattr(node, "shape", None):
-            attrs = {key: node.attrs[key] for key in (*kept, *described) if key in node.attrs}
-            arrays[name] = _Hdf5Array(place, name, node.shape, node.dtype, node.chunks, attrs)
-
-    with _hdf5(place) as file:
-        file.visititems(visit)
-    # netCDF stores a dimension as a dataset.
-    scales = [
-        name for name, each in arrays.items() if each.attrs.get("CLASS") == b"DIMENSION_SCALE"
-    ]
-    return _sheet(place, _choose(place, arrays, array), {}, scales)
-
-
-def open_zarr(place: Place, array: str | None = None) -> Sheet:
-    import zarr
-
-    node = zarr.open(place.zarr_store(), mode="r")
-    if isinstance(node, zarr.Array):
-        if array is not None:
-            raise ArgumentError(f"{place} is an array, and no group. Leave --array out.")
-        inside = place.parent.is_zarr()
-        group: Any = zarr.open(place.parent.zarr_store(), mode="r") if inside else {}
-        arrays, every = {"": node}, group
-    else:
-        members = node.members(max_depth=None)
-        every = dict(sorted((name, n) for name, n in members if isinstance(n, zarr.Array)))
-        own: Any = node.attrs.get("arrays") if array is None else None  # as daskem writes groups
-        whole = own and {*own} == every.keys()
-        arrays = {name: every[name] for name in own} if whole else _choose(place, every, array)
-    for name, each in arrays.items():
-        report_absent_chunks(each, str(place / name if name else place))
-    names = {name: _zarr_names(name, each, every) for name, each in arrays.items()}
-    return _sheet(place, arrays, names, [n for n, a in arrays.items() if _dimensions(a) == [n]])
-
-
-def _dimensions(array: Any) -> list[str]:
-    named = getattr(array.metadata, "dimension_names", None)
-    return list(named or array.attrs.get("_ARRAY_DIMENSIONS", ()))
-
-
-def _zarr_names(name: str, array: Any, every: Any) -> list[str] | None:
-    """Return the columns' names: daskem's own, or the text along xarray's second dimension."""
-    if isinstance(names := array.attrs.get("columns"), list):
-        return list(map(str, names))
-    if len(dimensions := _dimensions(array)) != 2 or dimensions[1] is None:
-        return None
-    labels = every.get(f"{name.rpartition('/')[0]}/{dimensions[1]}".lstrip("/"))
-    return list(map(str, labels[:])) if labels is not None and labels.dtype.kind in "OTU" else None
-
-
-def _choose(place: Place, arrays: Mapping[str, Any], wanted: str | None) -> dict[str, Any]:
-    """Return the one table in a group: an array of two dimensions, or else all its vectors."""
-    if wanted is not None and (wanted := wanted.strip("/")) in arrays:
-        return {wanted: arrays[wanted]}
-    prefix = f"{wanted}/" if wanted else ""
-    inside = {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
-    bounds = _named_in("bounds", inside)
-    inside = {name: a for name, a in inside.items() if a.shape and name not in bounds}
-    tables = {name: array for name, array in inside.items() if len(array.shape) > 1}
-    if len(tables) == 1:
-        if others := sorted(inside.keys() - tables.keys()):
-            message = f"Reading the array {min(tables)!r} of {place}, and not {listed(others)}."
-            warnings.warn(message, InputWarning, stacklevel=2)
-        return tables
-    if not tables and len({array.shape for array in inside.values()}) == 1:
-        return inside
-    found = listed((f"{name} {array.shape}" for name, array in arrays.items()), str) or "nothing"
-    raise DataError(f"{place} holds {found}. Choose one array of rows with --array.")
-
-
-def _attribute(array: Any, name: str) -> str:
-    value = getattr(array, "attrs", {}).get(name, "")
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _named_in(attribute: str, arrays: Mapping[str, Any]) -> set[str]:
-    """Return the arrays that the CF conventions give a role beside the data."""
-    return {name for array in arrays.values() for name in _attribute(array, attribute).split()}
-
-
-def _sheet(
-    place: Place, arrays: Mapping[str, Any], names: Mapping[str, Any], indexes: Sequence[str] = ()
-) -> Sheet:
-    for array in arrays.values():
+def array_sheet(opened: OpenArrays, names_fields: bool) -> Sheet:
+    """Return the table. With `names_fields`, a vector's column is named after its field."""
+    for array in opened.arrays.values():
         if len(array.shape) not in (1, 2) or 0 in array.shape[1:] or array.dtype.kind in "cV":
             raise DataError(
-                f"{place} holds {array.dtype} of shape {array.shape}. Save it as real numbers, "
-                "(rows, columns)."
+                f"{opened.label} holds {array.dtype} of shape {array.shape}. Save it as real "
+                "numbers, (rows, columns)."
             )
-    step = max(map(slab_rows, arrays.values()))
-    asides = {name: "dates" for name, a in arrays.items() if " since " in _attribute(a, "units")}
-    asides |= dict.fromkeys(_named_in("coordinates", arrays), "a coordinate")
-    asides |= dict.fromkeys(indexes, "an index")
-    arrays = {field: Unpacked.of(array) for field, array in arrays.items()}
-    columns: list[Column] = []
-    for field, array in arrays.items():
-        dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "biuf" else None
-        aside = asides.get(field, "") * (len(arrays) > 1)
-        column = Column(field, field, None, str(array.dtype), dtype, aside)
-        width = array.shape[1] if len(array.shape) == 2 else 1
-        own = names.get(field) or ([field] if len(arrays) > 1 else ())
-        for j, name in enumerate(own if len(own) == width else map(str, range(width))):
-            columns.append(replace(column, name=name, index=j if len(array.shape) == 2 else None))
-    n_rows = next(iter(arrays.values())).shape[0]
+    columns = list(_columns(opened, names_fields))
+    step = max(array.slab_rows for array in opened.arrays.values())
+    n_rows = next(iter(opened.arrays.values())).shape[0]
     starts = range(0, max(n_rows, 1), step)
-    blocks = [_Slab(arrays, start, min(step, n_rows - start), place.label) for start in starts]
-    named = [column.name for column in columns] != list(map(str, range(len(columns))))
-    return Sheet(place.label, tuple(columns), blocks, named)
+    blocks = [_Slab(opened, start, min(step, n_rows - start)) for start in starts]
+    named = {column.name for column in columns} != set(map(str, range(len(columns))))
+    if not named:
+        columns.sort(key=lambda column: int(column.name))
+    return Sheet(opened.label, tuple(columns), blocks, named)
+
+
+def stack_sheets(sheets: Sequence[Sheet], label: str) -> Sheet:
+    """Put the rows of several files one after the other. Their columns are matched by name."""
+    first = sheets[0]
+    if len(sheets) == 1:
+        return replace(first, label=label)
+    matched = [_matching_columns(sheet, first) for sheet in sheets]
+    columns = tuple(map(_common_column, zip(*matched, strict=True)))
+    blocks = []
+    for sheet, own in zip(sheets, matched, strict=True):
+        pairs = list(zip(columns, own, strict=True))
+        dtypes = {c.field: c.dtype for c, its in pairs if c.dtype and c.dtype != its.dtype}
+        moved = {c.field for c, its in pairs if c.index != its.index}
+        places = {(c.field, c.index): its.index or 0 for c, its in pairs}
+        orders = {
+            field: [places[field, j] for j in range(sum(c.field == field for c in columns))]
+            for field in moved
+        }
+        blocks += [_Conformed(block, orders, dtypes) for block in sheet.blocks]
+    return replace(first, label=label, stored=columns, blocks=blocks)
+
+
+def _matching_columns(sheet: Sheet, first: Sheet) -> Sequence[Column]:
+    """Return a file's columns in the order of the first file's."""
+
+    def key(column: Column) -> tuple[Any, ...]:
+        return column.name, column.field, column.index is None, column.dtype is None
+
+    wanted = list(map(key, first.stored))
+    if wanted == list(map(key, sheet.stored)):
+        return sheet.stored
+    own = {key(column): column for column in sheet.stored}
+    if own.keys() != set(wanted) or len(own) != len(wanted):
+        odd = sorted({name for name, *_ in own.keys() ^ set(wanted)})
+        raise DataError(
+            f"{sheet.label} and {first.label} differ in their columns {listed(odd)}. Give all "
+            "files the same."
+        )
+    return [own[each] for each in wanted]
+
+
+def _common_column(columns: Sequence[Column]) -> Column:
+    first = columns[0]
+    dtype = first.dtype and np.result_type(*{column.dtype for column in columns if column.dtype})
+    same_type = all(column.type == first.type for column in columns)
+    return replace(
+        first,
+        type=first.type if same_type or dtype is None else str(dtype),
+        dtype=dtype,
+        aside=max(column.aside for column in columns),
+        damage=max(column.damage for column in columns),
+        wide=all(column.wide for column in columns),
+    )
+
+
+def _columns(opened: OpenArrays, names_fields: bool) -> Iterator[Column]:
+    for field, array in opened.arrays.items():
+        is_numeric = array.dtype.kind in "biuf"
+        stored = array.dtype.newbyteorder("=") if is_numeric else array.dtype
+        dtype = array.packing.dtype(stored)
+        wide = _is_wide(array)
+        column = Column(
+            name=field,
+            field=field,
+            index=None,
+            type=str(stored if wide else dtype),
+            dtype=dtype if is_numeric else None,
+            aside=array.role if len(opened.arrays) > 1 else "",
+            damage=opened.damage,
+            wide=wide,
+        )
+        is_vector = len(array.shape) == 1
+        width = 1 if is_vector else array.shape[1]
+        own = array.labels or ([field] if names_fields and is_vector else ())
+        for j, name in enumerate(own if len(own) == width else map(str, range(width))):
+            yield replace(column, name=name, index=None if is_vector else j)
+
+
+def _is_wide(array: StoredArray) -> bool:
+    """Whether an array holds 64-bit whole numbers that can be read without rounding."""
+    is_64_bit = array.dtype.kind in "iu" and array.dtype.itemsize == 8
+    is_masked_table = bool(array.packing.missing) and len(array.shape) > 1
+    return is_64_bit and not array.packing.scaling and not is_masked_table
+
+
+def _unpacked(array: StoredArray, stored: Any) -> Any:
+    values = array.packing.unpack(stored)
+    if _is_wide(array) and values.dtype.kind == "f":  # only Arrow has integers with gaps
+        return pa.array(stored.astype(stored.dtype.newbyteorder("=")), mask=np.isnan(values))
+    return values

@@ -17,14 +17,31 @@ MISSING = (
 #: Among levels, where "None" or "?" may well be one.
 MISSING_LEVELS = "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"
 
+_MIN_WHOLE_NUMBERS = 3  # fewer may be a 0 and a code for missing, among decimals
 _SPACES = "' \xa0\u202f"
 _AMOUNT = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or 12 kg
+# daskem and other programs put an apostrophe before text that a spreadsheet would run as a formula.
+_ESCAPED_FORMULA = r"^'('*([\t\r]|\s*[=+\-@＝＋－＠]))"
 _DATE = r"^\d+\.\d\d?\.\d"
 
 
 def without_gaps(cells: Any, na_values: Sequence[str]) -> Any:
     gaps = pa.array([*MISSING, *(value.lower() for value in na_values)])
     return blanked(cells, pc.is_in(pc.ascii_lower(cells), gaps))
+
+
+def unescaped(cells: Any) -> Any:
+    """Remove the apostrophe that keeps text such as -low from being run as a formula."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, _ESCAPED_FORMULA, r"\1")
+
+
+def mixes_groups_and_whole_numbers(cells: Any) -> bool:
+    """Whether cells such as 1.230 stand among several such as 987, as in grouped thousands."""
+    dotted = pc.match_substring(cells, ".")
+    whole = pc.unique(cells.filter(pc.invert(dotted)))
+    return bool(pc.any(dotted).as_py()) and len(whole) >= _MIN_WHOLE_NUMBERS
 
 
 def as_whole(cells: Any) -> Any:

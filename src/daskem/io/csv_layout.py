@@ -1,6 +1,7 @@
 """Where the table is in a file of delimited text, judged from its first lines."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,12 +10,16 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
+import pyarrow as pa
+
 from daskem.errors import DataError
 from daskem.io.csv_cells import MISSING
 from daskem.io.places import Place
 
 _SEPARATORS = "\t;|, "  # the comma comes late, since it can also be a decimal mark
 _HEAD_LINES = 200
+_SNIFFED_CHARACTERS = 20_000  # CleverCSV takes about a second for a megabyte
+_NUMBER_WITH_COMMAS = re.compile(r"[+−-]?((\d{1,3}(\.\d{3})+|\d*),\d+|\d{1,3}(,\d{3})+\.\d+)")
 _NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,'\xa0\u202f]*([eE][+-]?\d+)?|[+-]?inf|true|false", re.I)
 
 
@@ -39,16 +44,31 @@ class Layout:
 
 
 @contextmanager
+def bytes_of(place: Place) -> Iterator[Any]:
+    """Open a file, and decompress it as its suffix says."""
+    is_zstd = place.suffix == ".zst"  # which Arrow has built in, and fsspec has not
+    with place.open(compression=None if is_zstd else "infer") as file:
+        yield pa.CompressedInputStream(file, "zstd") if is_zstd else file
+
+
+@contextmanager
 def lines_of(place: Place, options: TextOptions) -> Iterator[Iterator[str]]:
-    with place.open("rt", compression="infer", encoding=options.encoding, newline="") as file:
-        yield (line.removeprefix("\ufeff") for line in file)
+    with bytes_of(place) as file, io.TextIOWrapper(file, options.encoding, newline="") as text:
+        yield (line.removeprefix("\ufeff") for line in text)
 
 
-def records(lines: Any, separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Yield each row that is not blank, after its first and last line numbers."""
+def records(
+    lines: Any, separator: str, width: int | None = None
+) -> Iterator[tuple[int, int, list[str]]]:
+    """Yield each row after its first and last line numbers.
+
+    A row without any text is skipped, unless it has `width` cells.
+    """
     reader, last = csv.reader(lines, delimiter=separator), 0
-    for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
+    for raw in reader:
+        cells = [cell.strip() for cell in raw]
+        is_blank_line = len(raw) == 1 and raw[0].isspace()
+        if any(cells) or (len(cells) == width and not is_blank_line):
             yield last + 1, reader.line_num, cells
         last = reader.line_num
 
@@ -71,7 +91,8 @@ def check_quotes(place: Place, options: TextOptions, layout: Layout) -> None:
                     ) from None
 
 
-def find_layout(place: Place, options: TextOptions) -> Layout:
+def find_layout(place: Place, options: TextOptions) -> Layout | None:
+    """Return where the table is, or None if the file is empty."""
     skip = options.skip or 0
     with lines_of(place, options) as lines:
         head = list(islice(lines, skip, skip + _HEAD_LINES))
@@ -80,7 +101,7 @@ def find_layout(place: Place, options: TextOptions) -> Layout:
         head = [re.sub(r"^# (?=[^\d+.-])", "", line) for line in head]
     rows = [(a + skip, b + skip, cells) for a, b, cells in records(head, separator)]
     if not rows:
-        raise DataError(f"{place} is empty. It needs rows of numbers.")
+        return None
     width = _usual_width([cells for _, _, cells in rows])
     at = 0 if options.skip is not None else _first_wide([cells for *_, cells in rows], width)
     (line, last, first), body = rows[at], [c for *_, c in rows[at + 1 :] if len(c) == width]
@@ -105,6 +126,7 @@ def find_layout(place: Place, options: TextOptions) -> Layout:
 
 
 def _separator(head: Sequence[str], decimal: str | None) -> str:
+    """Return the separator. CleverCSV chooses if several would split the lines."""
     unquoted = [re.sub(r'"[^"]*"', lambda m: re.sub(r"[\t;|, ]", "", m[0]), line) for line in head]
     splits = {}
     for separator in _SEPARATORS:
@@ -113,11 +135,25 @@ def _separator(head: Sequence[str], decimal: str | None) -> str:
         taken = separator == decimal and unquoted == head
         if rows and _usual_width(rows) > 1 and not spaced_text and not taken:
             splits[separator] = rows
-    first = next(iter(splits), ";")  # one column, in which a comma is a decimal mark
-    if splits and not any(map(_is_number, splits[first][-1])):  # it may only divide a list of tags
-        even = (s for s, rows in splits.items() if len(set(map(len, rows))) == 1)
-        return next(even, first)
-    return first
+    if any(_has_commas_within(splits[each]) for each in splits.keys() & {"\t", ";", "|"}):
+        splits.pop(",", None)
+    if len(splits) < 2:
+        return next(iter(splits), ";")  # or one column, in which a comma is a decimal mark
+    from clevercsv import Sniffer
+
+    n_lines = max(_SNIFFED_CHARACTERS * len(head) // sum(map(len, head)), 3)
+    dialect = Sniffer().sniff("".join(head[-n_lines:]), list(splits))
+    return dialect.delimiter if dialect and dialect.delimiter in splits else next(iter(splits))
+
+
+def _has_commas_within(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether lines are evenly split, and the last has commas only in numbers and in prose.
+
+    CleverCSV takes decimal commas for separators if the header has commas too.
+    """
+    with_commas = [cell for cell in rows[-1] if "," in cell and ", " not in cell]
+    is_even = len(set(map(len, rows))) == 1
+    return is_even and all(_NUMBER_WITH_COMMAS.fullmatch(cell) for cell in with_commas)
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:

@@ -1,6 +1,5 @@
 """The types of a text file's columns, found while its blocks go by once."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.errors import InputWarning
 from daskem.io import csv_cells as cells
 from daskem.io.columns import Column, blanked
 from daskem.io.csv_layout import TextOptions
@@ -36,10 +34,12 @@ class Findings:
         gaps = (*cells.MISSING_LEVELS, *options.na_values)
         column = Column(name, key, None, "text", None, aside, blurred=self.blurred, gaps=gaps)
         if self.type != pa.string():
-            return replace(column, type=str(self.type), dtype=np.dtype(np.float64))
+            is_whole = self.type == pa.int64()
+            return replace(column, type=str(self.type), dtype=np.dtype(np.float64), wide=is_whole)
         spoilt = self.fault is not None and (self.numeric or len(self.kinds) > 1)
         fault = self.fault() if self.fault and spoilt else ""
-        return replace(column, numerals="text" not in self.kinds, fault=fault)
+        numerals = "text" not in self.kinds
+        return replace(column, numerals=numerals, wide=numerals, fault=fault)
 
 
 class Typist:
@@ -50,10 +50,17 @@ class Typist:
         options: TextOptions,
         findings: defaultdict[str, Findings],
         describe: Callable[[str, int, str], str],
-        doubts_points: str,
+        has_semicolons: bool,
+        earlier_mark: str | None,
     ) -> None:
-        self._options, self._findings, self._describe = options, findings, describe
-        self._mark, self._doubts_points, self._n_rows = options.decimal, doubts_points, 0
+        """`earlier_mark` is the decimal mark that a file before this one proved to have."""
+        self.mark = options.decimal
+        self._options = options
+        self._findings = findings
+        self._describe = describe
+        self._has_semicolons = has_semicolons
+        self._earlier_mark = earlier_mark
+        self._n_rows = 0
         self._text = {name.casefold() for name in options.text}
 
     def __call__(self, block: pa.Table) -> pa.Table:
@@ -61,7 +68,7 @@ class Typist:
         filled = {k: cells.without_gaps(v, self._options.na_values) for k, v in raw.items()}
         done = {key: found for key in raw if (found := self._exact(key, filled[key]))}
         rest = {key: values for key, values in filled.items() if key not in done}
-        self._mark = self._mark or self._find_mark(rest)
+        self.mark = self.mark or self._find_mark(rest)
         done |= {key: self._inexact(key, values) for key, values in rest.items()}
         for key, (kind, values) in done.items():
             findings = self._findings[key]
@@ -70,10 +77,11 @@ class Typist:
                 n_empty = pc.sum(pc.equal(raw[key], "")).as_py() if values.null_count else 0
                 findings.blurred = kind in ("float", "truth") or values.null_count > n_empty
         self._n_rows += len(block)
-        texts = {k for k, (kind, _) in done.items() if kind == "text"}  # keys stay as they are
-        return pa.table(
-            {k: blanked(v, pc.equal(v, "")) if k in texts else done[k][1] for k, v in raw.items()}
-        )
+        typed = {key: values for key, (_, values) in done.items()}
+        for key in (key for key, (kind, _) in done.items() if kind == "text"):
+            # A key such as NA stays as it is spelt.
+            typed[key] = cells.unescaped(blanked(raw[key], pc.equal(raw[key], "")))
+        return pa.table({key: typed[key] for key in raw})
 
     def _exact(self, key: str, values: Any) -> tuple[str, Any] | None:
         """Convert what needs no decimal mark."""
@@ -95,26 +103,24 @@ class Typist:
         points, commas = readable.count([True, False]), readable.count([False, True])
         if points or commas:
             return "," if commas > points else "."
-        dotted = (pc.any(pc.match_substring(c, ".")).as_py() for c in columns.values())
-        if not any(dots and both[0] for dots, both in zip(dotted, readable, strict=True)):
-            return None
-        if self._doubts_points:
-            warnings.warn(self._doubts_points, InputWarning, stacklevel=2)
-        return "."
+        either = [c for c, marks in zip(columns.values(), readable, strict=True) if all(marks)]
+        if not either or self._earlier_mark:
+            return self._earlier_mark if either else None
+        # A point is a decimal mark, unless the file shows signs of grouping thousands with it.
+        has_points = any(pc.any(pc.match_substring(c, ".")).as_py() for c in either)
+        may_group = self._has_semicolons or any(map(cells.mixes_groups_and_whole_numbers, either))
+        return "." if has_points and not may_group else None
 
     def _inexact(self, key: str, values: Any) -> tuple[str, Any]:
-        numbers, findings = cells.as_floats(values, self._mark or "."), self._findings[key]
-        commas = pc.match_substring(values, ",") if self._mark is None else None
-        if numbers is not None and not (commas is not None and pc.any(commas).as_py()):
+        numbers, findings = cells.as_floats(values, self.mark or "."), self._findings[key]
+        marked = pc.match_substring_regex(values, "[.,]") if self.mark is None else None
+        if numbers is not None and not (marked is not None and pc.any(marked).as_py()):
             return "float", numbers
         findings.numeric = findings.numeric or cells.look_numeric(values)
         if findings.fault is None:
-            spelt = cells.spell_numbers(values, self._mark or ".")
-            at = (
-                pc.index(spelt, False).as_py()
-                if numbers is None
-                else pc.index(commas, True).as_py()
-            )
+            spelt = cells.spell_numbers(values, self.mark or ".")
+            first = pc.index(spelt, False) if numbers is None else pc.index(marked, True)
+            at = first.as_py()
             row, value = self._n_rows + at, values[at].as_py()
             findings.fault = lambda: self._describe(key, row, value)
         return "text", values

@@ -1,13 +1,26 @@
 """NumPy's `.npy`, read by byte ranges so that it may be anywhere."""
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from daskem.engine.file_versions import FileVersion
+from daskem.io.array_files import OpenArrays, array_sheet
 from daskem.io.places import Place
+from daskem.io.sheet import Sheet
+from daskem.io.stored_arrays import StoredArray
 from daskem.kernels.arrays import Array
+
+
+def open_npy(place: Place) -> Sheet:
+    version = FileVersion.of(place.fs, place.path, place.label)
+    file = NpyFile.at(place)
+    opened = OpenArrays(place.label, file, {"": StoredArray.of("", file)}, {"": version})
+    return array_sheet(opened, names_fields=False)
 
 
 def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -36,6 +49,10 @@ class NpyFile:
             if file.seek(0, 2) < self.offset + math.prod(self.shape) * self.dtype.itemsize:
                 raise ValueError("it is cut short")
         return self
+
+    @contextmanager
+    def open(self, paths: Sequence[str]) -> Iterator[Sequence[Self]]:
+        yield [self]
 
     def __getitem__(self, rows: slice) -> Array:
         n_rows, width = self.shape[0], math.prod(self.shape[1:])

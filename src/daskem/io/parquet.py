@@ -1,12 +1,14 @@
 """Parquet datasets. A block is some row groups of one file."""
 
+import operator
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,12 +16,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-import pyarrow.parquet as pq
+from dask.utils import natural_sort_key
+from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
-from daskem.errors import ArgumentError, DataError, InputWarning
+from daskem.engine.file_versions import FileVersion
+from daskem.errors import DataError, InputWarning
 from daskem.io.columns import Column, Fields, arrow_numbers
+from daskem.io.parquet_filters import partition_filter, row_filter
+from daskem.io.parquet_schemas import LISTS, Footer, numpy_dtype, stored_indexes, unify
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed
+from daskem.io.table_formats import DeltaSnapshot
 from daskem.kernels.arrays import Array
 
 _BLOCK_CELLS = 1 << 20  # smaller row groups are read together
@@ -28,7 +35,6 @@ _KEYS = (
     (r"0|-?[1-9]\d{0,17}", pa.int64()),
     (r"-?(0|[1-9]\d{0,8})(\.(0|\d{0,5}[1-9]))?", pa.float64()),
 )
-_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
 class _Fragment:
@@ -49,20 +55,29 @@ class _Fragment:
 
 @dataclass(frozen=True)
 class _RowGroups:
-    fragment: Any
     schema: pa.Schema
     condition: Any
     widths: Mapping[str, int]  # of the fields that hold lists of numbers
-    n_rows: int
+    version: FileVersion
+    empty: frozenset[str]  # fields without values in this file, whose type there means nothing
+    fragment: Any = None
+    n_rows: int = 0
 
     @property
     def label(self) -> str:
-        return str(self.fragment.path)
+        return self.version.label
 
     def read(self, fields: Sequence[str]) -> Fields:
+        projection = {
+            name: pc.scalar(None).cast(self.schema.field(name).type)
+            if name in self.empty
+            else pc.field(name)
+            for name in fields
+        }
         table = self.fragment.opened.to_table(
-            self.schema, fields, self.condition, batch_size=1 << 30, use_threads=False
+            self.schema, projection, self.condition, batch_size=1 << 30, use_threads=False
         )
+        self.version.check()
         return {f: self._unrolled(f, table[f]) if f in self.widths else table[f] for f in fields}
 
     def _unrolled(self, field: str, lists: Any) -> Array:
@@ -72,7 +87,7 @@ class _RowGroups:
                 f"Column {field!r} of {self.label} holds lists of {min(other)} numbers, but "
                 f"others have {width}. Give all the same length, or null."
             )
-        dtype = _dtype(lists.type.value_type)
+        dtype = numpy_dtype(lists.type.value_type)
         assert dtype is not None
         values = arrow_numbers(pc.list_flatten(lists), dtype).reshape(-1, width)
         if not lists.null_count:
@@ -82,32 +97,72 @@ class _RowGroups:
         return rows
 
 
-def open_parquet(files: Sequence[Place], root: Place, filters: Any = None) -> Sheet:
-    """Open files whose folders below `root` may be hive partitions."""
+def open_parquet(
+    files: Sequence[Place], root: Place, delta: DeltaSnapshot | None, filters: Any = None
+) -> Sheet:
+    """Open files whose folders below `root` may be hive partitions, or those live in `delta`."""
+    dataset, keys = _hive_dataset(files, root) if delta is None else _delta_dataset(delta, root)
+    fragments = _select_partitions(dataset, keys, filters)
+    with ThreadPoolExecutor(16) as pool:  # each footer is a trip to the store
+        opened = list(pool.map(partial(_open_file, root), fragments))
+        opened = [(footer, version) for footer, version in opened if footer.n_rows]
+        if not opened:
+            return Sheet(root.label, (), [])
+        footers = [footer for footer, _ in opened]
+        unified = unify(footers)
+        partition_names = [name for name in keys.names if name not in unified.types]
+        schema = pa.schema([*unified.types.items(), *map(keys.field, partition_names)])
+        schema = schema if delta is None else delta.schema
+        asides = dict.fromkeys(stored_indexes(footers), "an index")
+        asides |= dict.fromkeys(partition_names, "a partition")
+        _warn_of_absent_columns(footers, set(schema.names) - asides.keys())
+
+        widths = {field.name: width for field in schema if (width := _width(field, footers))}
+        wide = set[str]().union(*(footer.wide_columns() for footer in footers))
+        wide |= {field.name for field in keys if field.type == pa.int64()}
+        columns = tuple(_columns(schema, widths, asides, unified.conflicts, wide))
+        condition = row_filter(filters, schema, partial(_distinct_texts, footers, schema))
+
+        def blocks_of(footer: Footer, version: FileVersion) -> list[_RowGroups]:
+            empty = frozenset(unified.empty.get(footer.label, ()))
+            whole = _RowGroups(schema, condition, widths, version, empty)
+            return _blocks(whole, _BLOCK_CELLS // max(len(columns), 1), footer.fragment)
+
+        blocks = pool.map(blocks_of, *zip(*opened, strict=True))
+        return Sheet(root.label, columns, [block for each in blocks for block in each])
+
+
+def _hive_dataset(files: Sequence[Place], root: Place) -> tuple[Any, pa.Schema]:
+    """Return the dataset, with only its first footer read, and the types of its partition keys."""
     paths, fs = [file.path for file in files], None if root.local else root.fs
     options = {"format": "parquet", "filesystem": fs, "partition_base_dir": root.path}
-    partitions = _partitions(paths, root.path, ds.dataset(paths[:1], **options).schema)
-    found = ds.dataset(paths, partitioning=ds.partitioning(partitions, flavor="hive"), **options)
-    condition = _condition(filters, found.schema)
-    fragments = list(found.get_fragments(condition))
-    with ThreadPoolExecutor(16) as pool:  # each footer is a trip to the store
-        schemas = list(pool.map(_footer, fragments))
-        own = {name for schema in schemas for name in schema.names}
-        keys = pa.schema(field for field in found.schema if field.name not in own)
-        schema = pa.unify_schemas([*schemas, keys], promote_options="permissive")
-        for fragment, each in zip(fragments, schemas, strict=True):
-            if absent := own - set(each.names):
-                message = f"{fragment.path} lacks {listed(sorted(absent))}: read as missing values."
-                warnings.warn(message, InputWarning, stacklevel=2)
-                break
-        widths = {field.name: _width(field, fragments, schema) for field in schema}
-        widths = {name: width for name, width in widths.items() if width}
-        indexes = (schema.pandas_metadata or {}).get("index_columns", ())
-        asides = {name: "an index" for name in indexes if isinstance(name, str)}
-        columns = tuple(_columns(schema, widths, asides | dict.fromkeys(keys.names, "a partition")))
-        whole = _RowGroups(None, schema.remove_metadata(), condition, widths, 0)
-        blocks = pool.map(partial(_blocks, whole, _BLOCK_CELLS // max(len(columns), 1)), fragments)
-        return Sheet(root.label, columns, [block for each in blocks for block in each])
+    keys = _partitions(paths, root.path, ds.dataset(paths[:1], **options).schema)
+    return ds.dataset(paths, partitioning=ds.partitioning(keys, flavor="hive"), **options), keys
+
+
+def _delta_dataset(delta: DeltaSnapshot, root: Place) -> tuple[Any, pa.Schema]:
+    """Return the live files as a plain dataset, so that workers need no Delta library."""
+    keys = pa.schema(map(delta.schema.field, delta.partition_names))
+
+    def expression(values: Mapping[str, Any]) -> Any:
+        terms = (
+            pc.field(name).is_null()
+            if value is None
+            else pc.field(name) == pa.scalar(value, keys.field(name).type)
+            for name, value in values.items()
+        )
+        return reduce(operator.and_, terms, pc.scalar(True))
+
+    paths = sorted(delta.partitions, key=natural_sort_key)
+    filesystem = LocalFileSystem() if root.local else PyFileSystem(FSSpecHandler(root.fs))
+    dataset = ds.FileSystemDataset.from_paths(
+        paths,
+        schema=delta.schema,
+        format=ds.ParquetFileFormat(),
+        filesystem=filesystem,
+        partitions=[expression(delta.partitions[path]) for path in paths],
+    )
+    return dataset, keys
 
 
 def _partitions(paths: Sequence[str], root: str, stored: pa.Schema) -> pa.Schema:
@@ -127,14 +182,44 @@ def _partitions(paths: Sequence[str], root: str, stored: pa.Schema) -> pa.Schema
     return pa.schema((name, kind(name)) for name in seen)
 
 
-def _footer(fragment: Any) -> pa.Schema:
+def _select_partitions(dataset: Any, keys: pa.Schema, filters: Any) -> list[Any]:
+    """Return the files whose partition keys may pass the filters, without opening any."""
+    fragments = list(dataset.get_fragments())
+
+    def distinct(name: str) -> set[str]:
+        values = {ds.get_partition_keys(f.partition_expression).get(name) for f in fragments}
+        return values - {None}
+
+    condition = partition_filter(filters, keys, distinct)
+    with suppress(pa.ArrowException):  # an expression may name a column that only later files have
+        return list(dataset.get_fragments(condition))
+    return fragments
+
+
+def _open_file(root: Place, fragment: Any) -> tuple[Footer, FileVersion]:
+    version = FileVersion.of(root.fs, fragment.path, root.at(fragment.path).label)
     fragment.ensure_complete_metadata()
-    schema = fragment.physical_schema
-    # Files differ in their dictionaries' index types, and in whether they have one.
-    plain = [
-        f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema
-    ]
-    return pa.schema(plain, schema.metadata)
+    return Footer(fragment, version.label), version
+
+
+def _warn_of_absent_columns(footers: Sequence[Footer], names: set[str]) -> None:
+    for footer in footers:
+        if absent := names - footer.types.keys():
+            message = f"{footer.label} lacks {listed(sorted(absent))}: read as missing values."
+            warnings.warn(message, InputWarning, stacklevel=2)
+            return
+
+
+def _distinct_texts(footers: Sequence[Footer], schema: pa.Schema, name: str) -> set[str]:
+    texts = set()
+    for footer in footers:
+        keys = ds.get_partition_keys(footer.fragment.partition_expression)
+        if name in keys:
+            texts.add(keys[name])
+        else:
+            for batch in footer.fragment.to_batches(schema, [name]):
+                texts.update(pc.unique(batch[0]).to_pylist())
+    return texts - {None}
 
 
 def _blocks(whole: _RowGroups, most_rows: int, fragment: Any) -> list[_RowGroups]:
@@ -147,62 +232,47 @@ def _blocks(whole: _RowGroups, most_rows: int, fragment: Any) -> list[_RowGroups
         runs[-1].append(group)
     blocks = []
     for run in runs:
-        part, n_rows = (
-            fragment.subset(row_group_ids=[g.id for g in run]),
-            sum(g.num_rows for g in run),
-        )
+        part = fragment.subset(row_group_ids=[group.id for group in run])
+        n_rows = sum(group.num_rows for group in run)
         if whole.condition is not None:
-            n_rows = part.scanner(whole.schema, [], whole.condition).count_rows()
-        blocks += [replace(whole, fragment=_Fragment(part), n_rows=n_rows)] * (n_rows > 0)
+            # `count_rows` trusts each row group's range, which says nothing of NaN.
+            n_rows = part.to_table(whole.schema, [], whole.condition).num_rows
+        if n_rows:
+            blocks.append(replace(whole, fragment=_Fragment(part), n_rows=n_rows))
     return blocks
 
 
-def _dtype(kind: pa.DataType) -> np.dtype | None:
-    """Any Parquet column may hold nulls, so whole numbers are read as floats too."""
-    if pa.types.is_floating(kind):
-        return np.dtype(kind.to_pandas_dtype())
-    tests = pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
-    return np.dtype(np.float64) if any(test(kind) for test in tests) else None
-
-
-def _width(field: pa.Field, fragments: Sequence[Any], schema: pa.Schema) -> int:
-    if not isinstance(field.type, _LISTS) or _dtype(field.type.value_type) is None:
+def _width(field: pa.Field, footers: Sequence[Footer]) -> int:
+    """Return the length of the first list in a column of lists of numbers, and otherwise 0."""
+    if not isinstance(field.type, LISTS) or numpy_dtype(field.type.value_type) is None:
         return 0
-    batches = (b for f in fragments for b in f.to_batches(schema, [field.name], batch_size=1024))
+    holders = (f.fragment for f in footers if isinstance(f.types.get(field.name), LISTS))
+    schema = pa.schema([field])
+    batches = (b for f in holders for b in f.to_batches(schema, [field.name], batch_size=1024))
     return next((len(lists[0]) for batch in batches if len(lists := batch[0].drop_null())), 0)
 
 
 def _columns(
-    schema: pa.Schema, widths: Mapping[str, int], asides: Mapping[str, str]
+    schema: pa.Schema,
+    widths: Mapping[str, int],
+    asides: Mapping[str, str],
+    conflicts: Mapping[str, str],
+    wide: set[str],
 ) -> Iterator[Column]:
     for field in schema:
-        name, kind = field.name, field.type.value_type if field.name in widths else field.type
-        column = Column(name, name, None, str(kind), _dtype(kind), asides.get(name, ""))
+        name = field.name
+        kind = field.type.value_type if name in widths else field.type
+        column = Column(
+            name=name,
+            field=name,
+            index=None,
+            type=str(kind),
+            dtype=numpy_dtype(kind),
+            aside=asides.get(name, ""),
+            fault=conflicts.get(name, ""),
+            wide=name in wide and (pa.types.is_integer(kind) or pa.types.is_decimal(kind)),
+        )
         if name in widths:
             yield from (replace(column, name=f"{name}[{j}]", index=j) for j in range(widths[name]))
         else:
             yield column
-
-
-def _condition(filters: Any, schema: pa.Schema) -> Any:
-    """Take pyarrow's filters, in which a value may also be text for the column's type."""
-    if filters is None or isinstance(filters, pc.Expression):
-        return filters
-
-    def typed(name: str, operator: str, value: Any) -> tuple[str, str, Any]:
-        alike = [each for each in schema.names if each.casefold() == name.casefold()]
-        if not alike:
-            raise ValueError(f"the columns are {listed(schema.names)}")
-        kind = schema.field(name := name if name in alike else alike[0]).type
-        kind = getattr(kind, "value_type", kind)
-        values = [
-            pa.scalar(each).cast(kind).as_py() if isinstance(each, str) else each
-            for each in (value if operator.endswith("in") else [value])
-        ]
-        return name, operator, values if operator.endswith("in") else pa.scalar(values[0], kind)
-
-    try:
-        options = [filters] if isinstance(filters[0][0], str) else filters
-        return pq.filters_to_expression([[typed(*term) for term in terms] for terms in options])
-    except (LookupError, TypeError, ValueError, pa.ArrowException) as error:
-        raise ArgumentError(f"Cannot filter by {filters!r}: {error}. Correct the filter.") from None

@@ -36,7 +36,7 @@ class Place:
         if not isinstance(location, str | os.PathLike) or not (text := str(os.fspath(location))):
             raise ArgumentError(f"A path or URL is needed, but got {location!r}.")
         remember_secrets(text, options)
-        if "://" not in text:
+        if "://" not in text and not text.startswith("simplecache::"):
             fs = LocalFileSystem()
             return cls(fs, posixpath.normpath(fs._strip_protocol(text)), text)
         label = without_credentials(text)

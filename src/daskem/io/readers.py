@@ -7,67 +7,82 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import zarr
+from dask.utils import natural_sort_key
+
 from daskem.errors import ArgumentError, DaskemError, DataError
-from daskem.io.array_files import open_hdf5, open_npy, open_zarr
+from daskem.io.array_files import stack_sheets
+from daskem.io.columns import parse_number, with_missing_numbers
 from daskem.io.csv_layout import TextOptions
 from daskem.io.csv_reader import open_csv
+from daskem.io.hdf5_reader import open_hdf5
+from daskem.io.npy import open_npy
 from daskem.io.parquet import open_parquet
 from daskem.io.places import Location, Place
 from daskem.io.sheet import Sheet, listed
+from daskem.io.table_formats import delta_snapshot
+from daskem.io.zarr_reader import open_zarr, zarr_sheet
 
 _SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
     "parquet": (".parquet", ".parq", ".pq"),
     "zarr": (".zarr",),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".nc"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf"),
     "npy": (".npy",),
 }
 _ARRAYS: dict[str, Callable[..., Sheet]] = {"zarr": open_zarr, "hdf5": open_hdf5, "npy": open_npy}
 _OPTIONS = {
     "csv": vars(TextOptions()).keys(),
     "parquet": {"filters"},
-    "zarr": {"array"},
-    "hdf5": {"array"},
+    "zarr": {"array", "allow_absent_chunks"},
+    "hdf5": {"array", "allow_absent_chunks"},
     "npy": set(),
 }
 
 
 def read(
-    source: Location | Sequence[Location],
+    source: Location | Sequence[Location] | zarr.Array | zarr.Group,
     columns: Sequence[str | int] | None = None,
     *,
     format: str | None = None,
     array: str | None = None,
+    allow_absent_chunks: bool = False,
     filters: Any = None,
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
     skip: int | None = None,
-    na_values: Sequence[str] | None = None,
+    na_values: Sequence[str | float] | None = None,
     text: Sequence[str] | None = None,
     encoding: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Sheet:
-    """Open Zarr, Parquet, `.npy`, HDF5 or CSV as a lazy table that any estimator takes as X.
+    """Open Zarr, Parquet, `.npy`, HDF5, netCDF or CSV as a lazy table that estimators take as X.
 
     Parameters
     ----------
-    source : path, glob or fsspec URL, or a list of them
+    source : path, glob or fsspec URL, a list of them, or a Zarr array or group
         Several files follow each other in the order of their names, with 2 before 10.
     columns : list, optional
         Names, or positions from 0 where the file has none. By default a fit takes all that suit
         its family, and warns of the others.
     format : {"zarr", "parquet", "npy", "hdf5", "csv"}, optional
-        By default from the suffix.
+        By default from the suffix. netCDF counts as "hdf5", and a Delta table as "parquet".
     array : str, optional
         The array or group to read, within a Zarr group or an HDF5 file.
+    allow_absent_chunks : bool, default False
+        Read the rows for which a Zarr or HDF5 array of floats stores no chunk as its fill value.
+        By default they are taken for rows that were never written, and raise an error.
     filters : list of (column, operator, value), or a pyarrow expression, optional
         The rows of a Parquet dataset to keep.
     separator, decimal, header, skip : optional
         Settle a CSV file's separator, its decimal mark, whether it has a header, and how many
         lines stand above the table. By default they are found from the file.
-    na_values, text : list of str, optional
-        More spellings of a missing value, and columns to keep as text.
+    na_values : list of str or numbers, optional
+        More values that are missing. A number applies to every format, however it is spelt.
+    text : list of str, optional
+        Columns of a CSV file to keep as text.
     encoding : str, optional
         Of a CSV file. By default UTF-8.
     storage_options : dict, optional
@@ -80,27 +95,50 @@ def read(
         `table["a"]` is a Dask array.
     """
     given = {
-        **{"array": array, "filters": filters, "separator": separator, "decimal": decimal},
-        **{"header": header, "skip": skip, "encoding": encoding},
-        **{"na_values": _texts(na_values), "text": _texts(text)},
+        "array": array,
+        "allow_absent_chunks": allow_absent_chunks or None,
+        "filters": filters,
+        "separator": separator,
+        "decimal": decimal,
+        "header": header,
+        "skip": skip,
+        "encoding": encoding,
+        "text": _texts(text),
     }
     options = {name: value for name, value in given.items() if value is not None}
-    sources: Any = source if isinstance(source, list | tuple) else [source]
-    roots = [Place.of(each, storage_options) for each in sources or [""]]
+    missing = _texts(na_values) or []
+    if isinstance(source, zarr.Array | zarr.Group):
+        _check_options("zarr", options, missing)
+        sheet = zarr_sheet(source, "The Zarr store", **options)
+        if isinstance(source.store, zarr.storage.LocalStore):
+            sheet = replace(sheet, sources=[Place.of(source.store.root / source.path)])
+    else:
+        paths: Any = source if isinstance(source, list | tuple) else [source]
+        roots = [Place.of(each, storage_options) for each in paths or [""]]
+        sheet = replace(_open_files(roots, format, options, missing), sources=roots)
+    if not len(sheet):
+        remedy = "Check the path." if filters is None else "Check the path and filters."
+        raise DataError(f"{sheet.label} has no rows. {remedy}")
+    sheet = replace(sheet, stored=with_missing_numbers(sheet.stored, missing))
+    return sheet if columns is None else sheet[[columns] if isinstance(columns, str) else columns]
+
+
+def _open_files(
+    roots: Sequence[Place], format: str | None, options: Mapping[str, Any], missing: Sequence[str]
+) -> Sheet:
     label = roots[0].label + f" and {len(roots) - 1} more" * (len(roots) > 1)
     files = [file for root in roots for file in files_of(root)]
-    kind = _format(files, label) if format is None else format.lower()
-    if kind not in _OPTIONS:
-        raise ArgumentError(f"--format must be one of {listed(_OPTIONS)}, but got {format!r}.")
-    if unused := options.keys() - _OPTIONS[kind]:
-        raise ArgumentError(f"The option {min(unused)!r} does not apply to {kind}. Leave it out.")
+    is_one_file = len(files) == 1 and files[0].path == roots[0].path
+    has_parquet = "parquet" in {format, *map(names_a_format, files)}
+    delta = delta_snapshot(files, roots) if has_parquet and not is_one_file else None
+    kind = "parquet" if delta else _format(files, label) if format is None else format.lower()
+    _check_options(kind, options, missing)
     try:
         if kind == "csv":
-            sheet = open_csv(files, label, _text_options(options))
-        elif kind == "parquet":
-            sheet = open_parquet(files, replace(_base(files), label=label), **options)
-        else:
-            sheet = _stacked([_ARRAYS[kind](file, **options) for file in files], label)
+            return open_csv(files, label, _text_options({**options, "na_values": missing}))
+        if kind == "parquet":
+            return open_parquet(files, replace(_base(files), label=label), delta, **options)
+        return stack_sheets([_ARRAYS[kind](file, **options) for file in files], label)
     except DaskemError:
         raise
     except Exception as error:  # each format and file system has errors of its own
@@ -108,10 +146,15 @@ def read(
             f"Cannot read {label} as {kind} ({type(error).__name__}: {error}). Check that it is "
             "whole, or name its --format."
         ) from error
-    if not len(sheet):
-        raise DataError(f"{label} has no rows. Check the path{' and filters' * bool(filters)}.")
-    sheet = replace(sheet, sources=roots)
-    return sheet if columns is None else sheet[[columns] if isinstance(columns, str) else columns]
+
+
+def _check_options(kind: str, options: Mapping[str, Any], missing: Sequence[str]) -> None:
+    if kind not in _OPTIONS:
+        raise ArgumentError(f"--format must be one of {listed(_OPTIONS)}, but got {kind!r}.")
+    if unused := options.keys() - _OPTIONS[kind]:
+        raise ArgumentError(f"The option {min(unused)!r} does not apply to {kind}. Leave it out.")
+    if kind != "csv" and (words := [text for text in missing if parse_number(text) is None]):
+        raise ArgumentError(f"In {kind}, only a number can mark a missing value, not {words[0]!r}.")
 
 
 def files_of(root: Place) -> list[Place]:
@@ -119,30 +162,41 @@ def files_of(root: Place) -> list[Place]:
     if root.exists():
         if not root.is_dir() or root.is_zarr() or root.suffix == ".zarr":
             return [root]
-        paths = [p for p in root.fs.find(root.path) if not _hidden(p.removeprefix(root.path))]
-        found = map(root.at, sorted(paths, key=_natural))
+        listing = root.fs.find(root.path, detail=True)
+        found = map(root.at, _data_paths(listing, root.path))
         # `find` does not follow a link to a folder.
         files = [f for at in found for f in (files_of(at) if at.local and at.is_dir() else [at])]
     else:
-        paths = root.fs.glob(root.path) if glob.has_magic(root.path) else []
+        listing = root.fs.glob(root.path, detail=True) if glob.has_magic(root.path) else {}
         fixed = re.split(r"[*?[]", root.path)[0].rpartition("/")[0]
-        shown = (p for p in sorted(paths, key=_natural) if not _hidden(p.removeprefix(fixed)))
+        shown = _data_paths(listing, fixed)
         files = list({f.path: f for path in shown for f in files_of(root.at(path))}.values())
     if not files:
         raise DataError(f"{root} does not exist, or holds no file. Check the path.")
     return files
 
 
+def _data_paths(listing: Mapping[str, Any], top: str) -> list[str]:
+    """Sort a listing, without hidden files and the empty keys that stand for folders on S3."""
+
+    def is_marker(path: str) -> bool:
+        is_empty = listing[path].get("type") == "file" and listing[path].get("size") == 0
+        return is_empty and _format_of_name(path) is None
+
+    shown = (path for path in listing if not _hidden(path.removeprefix(top)))
+    return sorted((path for path in shown if not is_marker(path)), key=natural_sort_key)
+
+
 def _hidden(path: str) -> bool:
     return any(part.startswith((".", "_")) and "=" not in part for part in path.split("/"))
 
 
-def _natural(path: str) -> list[Any]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
-
-
 def names_a_format(file: Place) -> str | None:
-    name = re.sub(r"\.(gz|bz2|xz|zst)$", "", file.name.lower())
+    return _format_of_name(file.name)
+
+
+def _format_of_name(name: str) -> str | None:
+    name = re.sub(r"\.(gz|bz2|xz|zst)$", "", name.lower())
     return next((kind for kind, ends in _SUFFIXES.items() if name.endswith(ends)), None)
 
 
@@ -170,18 +224,8 @@ def _base(files: Sequence[Place]) -> Place:
     return base
 
 
-def _stacked(sheets: Sequence[Sheet], label: str) -> Sheet:
-    for sheet in sheets[1:]:
-        if sheet.stored != sheets[0].stored:
-            raise DataError(
-                f"{sheet.label} and {sheets[0].label} differ in their columns or in their type. "
-                "Give all files the same."
-            )
-    return replace(sheets[0], label=label, blocks=[b for sheet in sheets for b in sheet.blocks])
-
-
 def _texts(values: Any) -> list[str] | None:
-    return None if values is None else [*map(str, [values] if isinstance(values, str) else values)]
+    return None if values is None else [*map(str, [values] if np.isscalar(values) else values)]
 
 
 def _text_options(given: Mapping[str, Any]) -> TextOptions:

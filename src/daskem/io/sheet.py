@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskem.engine import identifiers
 from daskem.engine.blocks import plain
 from daskem.engine.recipes import fresh_name
-from daskem.engine.retries import patiently
 from daskem.engine.tables import Table
-from daskem.errors import ArgumentError, DaskemError, DataError, InputWarning
+from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.families.header import Header, TextError
-from daskem.io.columns import Block, Column, Fields, as_arrow, as_rows, common_dtype
+from daskem.io.columns import Block, Column, as_arrow, as_rows, common_dtype, read_fields
 from daskem.io.places import Place
+from daskem.io.whole_numbers import exact_dtype, find_identifiers
 from daskem.kernels.arrays import Array
 
 
@@ -68,8 +69,28 @@ class Sheet:
         return replace(self, chosen=chosen)
 
     def to_dask_array(self) -> da.Array:
-        """Return the columns of numbers."""
-        return self.features(lambda _: False).table({}).rows
+        """Return the columns of numbers. If all hold whole numbers, even wide ones stay exact."""
+        sheet = self.features(lambda _: False)
+        if all(column.wide or "int" in column.type for column in sheet.selected):
+            sheet = sheet._with_exact_type()
+        return sheet.table({}).rows
+
+    def _with_exact_type(self) -> Self:
+        """Read the columns in a type that rounds none. To find it, wide columns are read here."""
+        columns = self.selected
+        if not any(c.wide for c in columns) or common_dtype(columns).kind != "f":
+            return self
+
+        def dtype_of(group: Sequence[Column]) -> np.dtype | None:
+            blocks = (read_fields(block, group) for block in self._blocks(()))
+            return exact_dtype(column.of(fields) for fields in blocks for column in group)
+
+        wide = [column for column in columns if column.wide]
+        if (dtype := dtype_of(wide)) is None:
+            return self
+        dtype = dtype_of(columns) if len(wide) < len(columns) else dtype
+        dtype = np.dtype(object) if columns[0].missing_numbers else dtype
+        return replace(self, chosen=tuple(replace(column, dtype=dtype) for column in columns))
 
     def find(self, name: str | int) -> list[Column]:
         """Return a column by its name, in any letter case, or all columns of a field of lists."""
@@ -97,13 +118,7 @@ class Sheet:
         """Choose what to fit, unless that is done. `others` have another use, such as weights."""
         if self.chosen:
             return replace(self, chosen=tuple(self._usable(c, takes_text) for c in self.chosen))
-        taken = {column.name for name in others for column in self.find(name)}
-        reasons = {
-            c.name: c.aside
-            or ("" if _numeric(c) or c.fault or takes_text(c.name) else "no numbers")
-            for c in self.stored
-            if c.name not in taken
-        }
+        reasons = self._reasons_to_leave_out(takes_text, others)
         left_out = [f"{name!r} ({reason})" for name, reason in reasons.items() if reason]
         if not (names := [name for name, reason in reasons.items() if not reason]):
             raise DataError(
@@ -115,18 +130,61 @@ class Sheet:
             warnings.warn(f"Leaving out {listed(left_out, str)}.", InputWarning, stacklevel=2)
         return sheet
 
+    def candidates(self, takes_text: Callable[[str], bool], others: Iterable[str]) -> list[Column]:
+        """Return the columns that `features` would choose."""
+        reasons = self._reasons_to_leave_out(takes_text, others)
+        return [column for column in self.stored if reasons.get(column.name) == ""]
+
+    def without_identifiers(
+        self, takes_text: Callable[[str], bool], others: Iterable[str], wanted: Collection[str] = ()
+    ) -> Self:
+        """Set identifiers aside, unless the user chose the columns or they are among `wanted`."""
+        columns = [] if self.chosen else self.candidates(takes_text, others)
+        if not columns or any(column.damage for column in columns):
+            return self
+        names = [column.name for column in self.stored if not column.aside]
+        named = self.named and names != list(map(str, range(len(names))))  # pandas' default labels
+        found = set(find_identifiers(columns, self.blocks, named)).difference(wanted)
+        stored = (
+            replace(c, aside=identifiers.REASON) if c.name in found else c for c in self.stored
+        )
+        return replace(self, stored=tuple(stored))
+
+    def _reasons_to_leave_out(
+        self, takes_text: Callable[[str], bool], others: Iterable[str]
+    ) -> dict[str, str]:
+        """Say why each column without another use is no feature, or "" if it is one."""
+        taken = {column.name for name in others for column in self.find(name)}
+        return {
+            c.name: c.aside
+            or ("" if c.is_numeric or c.fault or takes_text(c.name) else "no numbers")
+            for c in self.stored
+            if c.name not in taken
+        }
+
+    def with_categorical(self, positions: Collection[int]) -> Self:
+        """Read the numbers in the chosen columns at these positions as levels."""
+        chosen = (replace(c, categorical=j in positions) for j, c in enumerate(self.selected))
+        return replace(self, chosen=tuple(chosen))
+
+    @property
+    def header(self) -> Header:
+        columns = self.selected
+        names = tuple(self.columns) if self.named else tuple(range(len(columns)))
+        return Header(names, frozenset(j for j, column in enumerate(columns) if column.as_text))
+
     def for_levels(self, is_text: Mapping[int, bool]) -> Self:
         """Read columns as a fit did. It knows of each categorical one whether it has text."""
         chosen = (
             replace(c, as_text=is_text[j]) if j in is_text else self._usable(c, lambda _: False)
             for j, c in enumerate(self.selected)
         )
-        return replace(self, chosen=tuple(chosen))
+        return replace(self, chosen=tuple(chosen)).with_categorical(is_text)
 
     def _usable(self, column: Column, takes_text: Callable[[str], bool]) -> Column:
         if not column.dtype and takes_text(column.name):
             return replace(column, as_text=True)
-        if _numeric(column):
+        if column.is_numeric:
             return column
         raise TextError(
             column.fault
@@ -143,31 +201,31 @@ class Sheet:
         blocks = np.empty((len(sizes), 1), object)
         blocks[:, 0] = self._blocks([column for column in columns if column.as_text])
         read = da.from_array(blocks, 1, name=False).map_blocks(
-            _Reader((columns, *others)), name=fresh_name("read"), meta=blocks[:0]
+            _Reader((columns, *others), tuple(extras)), name=fresh_name("read"), meta=blocks[:0]
         )
 
         def part(i: int, group: Sequence[Column]) -> da.Array:
             meta, chunks = np.empty((0, 0), common_dtype(group)), (sizes, (len(group),))
             return read.map_blocks(_pick, i, name=fresh_name("rows"), chunks=chunks, meta=meta)
 
-        names = tuple(self.columns) if self.named else tuple(range(len(columns)))
-        text = frozenset(j for j, column in enumerate(columns) if column.as_text)
         found = {role: part(i + 1, others[i])[:, 0] for i, role in enumerate(extras)}
         positions = (
             ()
             if self.named or self.columns == [c.name for c in self.stored]
             else tuple(self.columns)
         )
-        return Table(part(0, columns), found, Header(names, text), True, positions)
+        return Table(part(0, columns), found, self.header, True, positions)
 
     def as_stored(self) -> Iterator[pa.Table]:
         """Yield the chosen columns with their own types, read by this process."""
         changed = [c for c in self.selected if c.blurred and not (c.dtype and self._respells(c))]
         for block in self._blocks(changed):
-            fields = _fields(block, self.selected)
+            fields = read_fields(block, self.selected)
             yield pa.table({column.name: as_arrow(column.of(fields)) for column in self.selected})
 
     def _blocks(self, as_text: Sequence[Column]) -> Sequence[Block]:
+        if damage := max(column.damage for column in self.selected):
+            raise DataError(damage)
         fields = tuple(column.field for column in as_text if column.blurred)
         return self.verbatim(fields) if fields and self.verbatim else self.blocks
 
@@ -175,7 +233,7 @@ class Sheet:
         """Whether a column's numbers give its text back, as 1.5 does and 1.10 does not."""
 
         def spelt(block: Block) -> Any:
-            text = pc.utf8_lower(column.of(_fields(block, [column])).cast(pa.string()))
+            text = pc.utf8_lower(column.of(read_fields(block, [column])).cast(pa.string()))
             return pc.replace_substring_regex(text, r"\.0$", "")
 
         texts = self._blocks(self.selected)
@@ -184,35 +242,30 @@ class Sheet:
 
 @dataclass(frozen=True)
 class _Reader:
-    groups: tuple[Sequence[Column], ...]
+    groups: tuple[Sequence[Column], ...]  # the features, and then a column for each role
+    roles: tuple[str, ...]
 
     def __dask_tokenize__(self) -> int:
         return id(self)
 
     def __call__(self, blocks: Array) -> tuple[Array, ...]:
-        fields = _fields(blocks.item(), [column for group in self.groups for column in group])
+        fields = read_fields(blocks.item(), [column for group in self.groups for column in group])
         rows, *others = (as_rows(fields, group) for group in self.groups)
-        return rows, *map(plain, others)
+        extras = dict(zip(self.roles, map(plain, others), strict=True))
+        if "sample_weight" in extras:
+            extras["sample_weight"] = _without_weight_if_empty(extras["sample_weight"], plain(rows))
+        return rows, *extras.values()
 
 
 def _pick(parts: Sequence[Array], i: int) -> Array:
     return parts[i]
 
 
-def _fields(block: Block, columns: Sequence[Column]) -> Fields:
-    try:
-        return patiently(block.read, list(dict.fromkeys(column.field for column in columns)))
-    except DaskemError:
-        raise
-    except Exception as error:  # each codec and file system has errors of its own
-        raise DataError(
-            f"Cannot read {block.label} ({type(error).__name__}: {error}). Check that it is whole, "
-            "unchanged, and within the workers' reach."
-        ) from error
-
-
-def _numeric(column: Column) -> bool:
-    return column.dtype is not None or column.numerals
+def _without_weight_if_empty(weights: Array, rows: Array) -> Array:
+    """A row of empty cells has no weight either, and counts nowhere."""
+    if weights.dtype.kind != "f" or not np.isnan(weights).any():
+        return weights
+    return np.where(np.isnan(weights) & np.isnan(rows).all(axis=1, keepdims=True), 0, weights)
 
 
 def listed(names: Iterable[Any], spell: Callable[[Any], str] = repr) -> str:
