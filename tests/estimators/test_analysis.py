@@ -1,6 +1,5 @@
 """`assign`, `calibrate`, `drift` and `describe`."""
 
-import pickle
 from pathlib import Path
 
 import dask.array as da
@@ -221,8 +220,8 @@ def test_quantiles_do_not_follow_a_period_in_the_rows_order():
     assert model.assign(rows, anomaly_rate=0.05)["anomaly"].mean() == pytest.approx(0.05, 0.25)
 
 
-def test_a_rate_that_the_quantiles_cannot_resolve_warns(model):
-    with pytest.warns(daskem.errors.InputWarning, match="rest on 6,000 rows"):
+def test_a_rate_that_the_quantiles_cannot_resolve_is_refused(model):
+    with pytest.raises(ArgumentError, match=r"rest on 6,000 rows.*calibrate"):
         model.assign(X, anomaly_rate=1e-5)
 
 
@@ -257,12 +256,3 @@ def test_a_warm_start_takes_in_a_level_that_the_last_rows_lacked():
     model.fit(table := table.assign(plan=table.plan.mask(rng.random(len(X)) < 0.25, 3)))
     np.testing.assert_allclose(model.params_.parts[1].probs[0][:, 3], 0.25, atol=0.04)
     assert (model.predict(table) == before).mean() > 0.9
-
-
-@pytest.mark.parametrize("cls", [GaussianMixture, SoftKMeans])
-def test_an_estimator_that_was_pickled_with_fewer_settings_still_works(cls):
-    model = cls(3, random_state=0).fit(X)
-    for name in ("preprocess", "feature_dims", "metric"):
-        vars(model).pop(name, None)
-    stored = pickle.dumps(model, 0).replace(b"families.moments", b"families.statistics")
-    np.testing.assert_array_equal(pickle.loads(stored).fit(X).predict(X), model.predict(X))

@@ -225,7 +225,8 @@ def test_checkpoints_of_every_format_resume_from_where_they_stood(stored, path, 
     passes = [label for label in reads if label not in ("search", "prepare", "verify")]
     before, after = (read_archive(Place.of(each), CHECKPOINT) for each in (stored, path))
     assert before["n_passes"] == int(n_done)
-    n_final = isinstance(model, BayesianGaussianMixture)  # which scores its point estimate
+    # The one scores its point estimate, and the other a winner that format 2 had scored otherwise.
+    n_final = isinstance(model, BayesianGaussianMixture) or stored.match("*_v2/search_5.ckpt")
     assert len(passes) == after["n_passes"] - int(n_done) + n_final
     assert ("survey" in passes) == (name == "masked")  # which has to draw its sample again
     if before["model"]:

@@ -22,7 +22,6 @@ from daskem.errors import (
     DataError,
     DegenerateFitWarning,
     GridEdgeWarning,
-    InputWarning,
 )
 from tests.helpers import REFERENCE, CountingStore, bits, blobs
 
@@ -238,11 +237,3 @@ def test_levels_of_rows_that_are_left_out_are_known(settings):
         search = over_k(2, Mixture(families.Categorical(), random_state=0), **settings).fit(X)
     assert not search.results_.degenerate.any()
     assert np.isfinite(search.best_score_)
-
-
-def test_weights_that_count_no_rows_are_warned_of():
-    with (
-        pytest.warns(GridEdgeWarning),
-        pytest.warns(InputWarning, match="900 rows add up to 1, .*effective_size"),
-    ):
-        over_k(2).fit(blobs(900)[0], sample_weight=np.full(900, 1 / 900))

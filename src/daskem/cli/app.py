@@ -81,6 +81,9 @@ def fit(
     align_to: Annotated[
         str | None, option("Number the components as this model does.", "MODEL")
     ] = None,
+    effective_size: Annotated[
+        float | None, option("Against a prior, count the rows as so many.")
+    ] = None,
     modelling: Modelling,
     roles: Roles,
     keeping: Keeping,
@@ -93,7 +96,7 @@ def fit(
         from daskem.cli import training
 
         job = training.Job(data, out, modelling, roles, keeping, reading, running, outcome)
-        training.fit(job, components, init, align_to)
+        training.fit(job, components, init, align_to, effective_size)
 
 
 @app.command()
@@ -182,7 +185,9 @@ def score(
     model: ModelPath,
     data: DataPaths,
     *,
-    weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None,
+    weights: Annotated[
+        str | None, option("The rows' weights. Default: the model's column.", "COLUMN")
+    ] = None,
     drifting: Drifting,
     reading: Reading,
     running: Running,
@@ -226,7 +231,9 @@ def report(
     *,
     out: Annotated[str, option("The HTML file to write.", "FILE")],
     title: Annotated[str | None, option("The page's heading.", "TEXT")] = None,
-    weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None,
+    weights: Annotated[
+        str | None, option("The rows' weights. Default: the model's column.", "COLUMN")
+    ] = None,
     overwrite: Overwrite = False,
     reading: Reading,
     running: Running,

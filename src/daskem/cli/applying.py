@@ -10,16 +10,16 @@ import pandas as pd
 import pyarrow as pa
 
 from daskem.cli.clusters import connected
-from daskem.cli.data import open_data, report_columns, rows_writer
+from daskem.cli.data import rows_writer
+from daskem.cli.matching import open_matched
 from daskem.cli.options import Drifting, Reading, Results, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
 from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_score
-from daskem.engine import outputs
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError
-from daskem.estimators import SoftKMeans, arguments, load
-from daskem.estimators.inputs import matched
+from daskem.estimators import BayesianGaussianMixture, SoftKMeans, arguments, load
+from daskem.estimators.drift import DriftTest
 from daskem.estimators.reports import columns_of, describe
 from daskem.io.columns import Fields, rebatched
 from daskem.io.places import Place
@@ -29,7 +29,7 @@ from daskem.io.writers import check_output
 from daskem.kernels.arrays import Array
 
 _SAMPLE_CELLS = 1 << 21
-_DRIFT = ("training_score", "score_shift", "share_shift", "drifted")
+_DRIFT = ("training_score", "score_shift", "share_shift", "missing_shift", "drifted", "reasons")
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,16 @@ class Job:
     def load(self) -> Any:
         return load(self.model).set_params(device=(self.running.device or "auto").lower())
 
-    def open(self, estimator: Any, *others: str | None) -> Sheet:
-        sheet = matched(open_data(self.data, self.reading), estimator, filter(None, others))
-        report_columns(sheet, others, self.outcome)
-        return sheet
+    def open(
+        self,
+        estimator: Any,
+        weights: str | None,
+        others: Sequence[str | None] = (),
+        training: bool = False,
+    ) -> tuple[Sheet, str | bool]:
+        return open_matched(
+            self.data, self.reading, self.outcome, estimator, weights, others, training
+        )
 
 
 def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted: Results) -> None:
@@ -82,21 +88,27 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
             yield fields | {name: found[name] for name in names}
 
     with connected(job.running):
-        sheet = job.open(estimator, *names_in(keys))
-        results = estimator._map(request.output if len(names) > 1 else outputs.LABELS, sheet)
+        sheet, _ = job.open(estimator, weights="", others=names_in(keys))
+        if names == ["label"]:
+            results = estimator.predict(sheet)
+        else:
+            results = estimator._assigned(request, estimator._table(sheet, sample_weight=False))
         write(Rows(batches(sheet, results), len(sheet), headings))
     job.outcome.report |= {"n_anomalies": n_anomalies} if "anomaly" in names else {}
 
 
 def score(job: Job, weights: str | None, drifting: Drifting) -> None:
     estimator = job.load()
-    limits = estimator._limits(drifting.max_score_shift, drifting.max_share_shift)
+    kmeans = isinstance(estimator, SoftKMeans)
+    test = DriftTest(drifting.max_score_shift, drifting.max_share_shift)
     with connected(job.running):
-        sheet, kmeans = job.open(estimator, weights), isinstance(estimator, SoftKMeans)
-        model = estimator._model() if kmeans else estimator._density()
-        n_rows, summary, sketch = estimator._scored(estimator._table(sheet, weights), model)
-    drift = estimator._drift(n_rows, summary, sketch, limits)
-    total, n = float(summary.score), float(summary.weight)
+        sheet, column = job.open(estimator, weights)
+        table = estimator._table(sheet, column)
+        totals = estimator._scored(table, estimator._model())
+        drift = test.compare(estimator._training(), totals, table.columns)
+        if isinstance(estimator, BayesianGaussianMixture):  # whose scores are no likelihood
+            totals = estimator._scored(table, estimator._density())
+    total, n = totals.log_likelihood, totals.weights.weight
     report: dict[str, Any] = {"n_rows": len(sheet), "total_weight": n, "score": total / n}
     if kmeans:
         report |= {"log_likelihood": None, "free_energy": -total}
@@ -131,8 +143,8 @@ def report(job: Job, out: str, overwrite: bool, title: str | None, weights: str 
     check_output(place, overwrite, reporting.is_report, map(Place.of, [job.model, *job.data]))
     estimator, title = job.load(), title or Place.of(job.model).name
     with connected(job.running):
-        sheet = job.open(estimator, weights) if job.data else None
-        reporting.report(estimator, out, sheet, sample_weight=weights, title=title)
+        sheet, column = job.open(estimator, weights) if job.data else (None, False)
+        reporting.report(estimator, out, sheet, sample_weight=column, title=title)
     job.outcome.report |= {"out": place.label} | ({} if sheet is None else {"n_rows": len(sheet)})
     job.outcome.show = lambda _: print(f"Wrote {place}")
 
@@ -150,10 +162,8 @@ def update(
     estimator.set_params(**{name: rate for name, rate in rates.items() if rate is not None})
     if applied := batch_id not in getattr(estimator, "batch_ids_", ()):
         with connected(job.running):
-            sheet = job.open(estimator, roles.weights, roles.labels)
-            estimator.partial_fit(
-                sheet, None, roles.weights, labels=roles.labels, batch_id=batch_id
-            )
+            sheet, weights = job.open(estimator, roles.weights, [roles.labels], training=True)
+            estimator.partial_fit(sheet, None, weights, labels=roles.labels, batch_id=batch_id)
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
     if applied or not output.place.holds(Place.of(job.model)):

@@ -68,7 +68,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class Roles:
-    weights: Annotated[str | None, option("The rows' weights.", "COLUMN")] = None
+    weights: Annotated[
+        str | None,
+        option("The rows' weights. Default: a saved model's column; '' for none.", "COLUMN"),
+    ] = None
     labels: Annotated[
         str | None, option("Known components, from 0; -1 or empty if unknown.", "COLUMN")
     ] = None
@@ -141,7 +144,7 @@ class Results:
         int, option("Add the M likeliest components, with their probabilities.", "M", min=0)
     ] = 0
     percentile: Annotated[
-        bool, switch("--percentile", "Add that of the log-density, among the training rows.")
+        bool, switch("--percentile", "Add that of the anomaly score, among the training rows.")
     ] = False
     anomaly_rate: Annotated[
         float | None, option("Add that, and a flag that such a share of them would get.", "SHARE")
@@ -155,8 +158,9 @@ class Drifting:
     ] = False
     max_score_shift: Annotated[float, option("Of the log-densities. Default: 0.1.", "SHARE")] = 0.1
     max_share_shift: Annotated[
-        float, option("Of the components' shares. Default: 0.1.", "SHARE")
+        float, option("Of the components' shares, and of missing values. Default: 0.1.", "SHARE")
     ] = 0.1
+    effective_size: Annotated[float | None, option("Count the rows as so many.")] = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from daskem.cli.clusters import connected
 from daskem.cli.continuing import continued
 from daskem.cli.data import open_data, report_columns
+from daskem.cli.matching import open_matched
 from daskem.cli.models import build_estimator, choices_of, features, structure_of
 from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
@@ -18,7 +19,6 @@ from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_selection
 from daskem.errors import ArgumentError
 from daskem.estimators import MixtureSearch, SoftKMeans, load
-from daskem.estimators.inputs import matched
 from daskem.estimators.reports import columns_of, describe
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed
@@ -58,9 +58,10 @@ class Job:
 
     def going_on(self, start: Any, k: int | None) -> tuple[Any, Sheet]:
         """Return a saved model, ready to be fitted further, and its columns of the data."""
-        others = [*filter(None, vars(self.roles).values())]
-        sheet = matched(open_data(self.data, self.reading), start, others)
-        report_columns(sheet, others, self.outcome)
+        weights, labels = self.roles.weights, self.roles.labels
+        sheet, _ = open_matched(
+            self.data, self.reading, self.outcome, start, weights, [labels], training=True
+        )
         if k not in (None, own := start._side().k):
             raise ArgumentError(
                 f"The model of --init has {own} components, and not {k}. Leave -k out, or fit "
@@ -70,7 +71,8 @@ class Job:
 
     def run(self, estimator: Any, sheet: Sheet) -> Any:
         estimator.set_params(verbose=int(self.outcome.verbose), checkpoint=self.keeping.checkpoint)
-        return estimator.fit(sheet, sample_weight=self.roles.weights, labels=self.roles.labels)
+        weights = False if self.roles.weights == "" else self.roles.weights
+        return estimator.fit(sheet, sample_weight=weights, labels=self.roles.labels)
 
     def finish(self, estimator: Any) -> None:
         estimator.set_params(verbose=0, verbose_interval=10)
@@ -84,7 +86,9 @@ class Job:
             self.outcome.fail(4, "The fit did not converge. Raise --max-iter, or --tol.")
 
 
-def fit(job: Job, k: int | None, init: str | None, align_to: str | None) -> None:
+def fit(
+    job: Job, k: int | None, init: str | None, align_to: str | None, effective_size: float | None
+) -> None:
     if k is None and init is None:
         raise ArgumentError("Give the number of components with -k, or a model with --init.")
     start, reference = (None if path is None else load(path) for path in (init, align_to))
@@ -93,6 +97,10 @@ def fit(job: Job, k: int | None, init: str | None, align_to: str | None) -> None
             estimator = job.estimator(sheet := job.open(), k or 0)
         else:
             estimator, sheet = job.going_on(start, k)
+        if effective_size is not None:
+            if isinstance(estimator, SoftKMeans):
+                raise ArgumentError("soft-kmeans has no prior. Leave --effective-size out.")
+            estimator.set_params(effective_size=effective_size)
         if reference is not None and (theirs := columns_of(reference)) != sheet.columns:
             raise ArgumentError(
                 f"The model of --align-to has the columns {listed(theirs)}, but this fit has "

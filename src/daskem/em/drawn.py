@@ -57,6 +57,11 @@ class Drawn:
         rows = fill_gaps(self.rows, labels, self.examples)
         return Sample(rows, self.weights / self.weights.mean(), labels, self.words)
 
+    @staticmethod
+    def affordable_rows(n_columns: int) -> int:
+        """Return how many rows a checkpoint can afford to hold."""
+        return min(max(_KEPT_CELLS // n_columns, _KEPT_ROWS), _USUAL_ROWS)
+
     def excerpt(self, n_rows: int | None = None) -> Self:
         """Return about so many rows, or by default as many as a checkpoint can afford to hold."""
         affordable = min(math.ceil(self.rows.size / _KEPT_CELLS), len(self.rows) // _KEPT_ROWS)

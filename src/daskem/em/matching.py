@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from daskem.em.anomaly import simulated
 from daskem.em.model import Model
-from daskem.em.percentiles import simulated
 from daskem.errors import ArgumentError
 from daskem.families.statistics import Joined
 from daskem.families.steps import Step, applied, undone

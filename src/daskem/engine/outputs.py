@@ -35,6 +35,7 @@ class Output:
     shape: tuple[int, ...] | None = None  # of one row's result; by default (K,)
     blank: float | None = np.nan  # for a row that counts nowhere; None computes it all the same
     dims: tuple[str, ...] = ()  # what a cube calls the axes of that shape
+    takes_impossible: bool = False  # whether a row of density 0 gets a result, and not an error
 
     def width(self, model: Model) -> tuple[int, ...]:
         return (model.n_components,) if self.shape is None else self.shape
@@ -130,7 +131,8 @@ class Mapper:
                 scores[~void], values[~void] = self.output.compute(self.model, tile[~void])
         if rows.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
             return self._tile(rows.astype(np.float64), first_row, words)
-        self.inspect.possible(self.model, scores, Chunk(rows, None, first_row, words=words))
+        if not self.output.takes_impossible:
+            self.inspect.possible(self.model, scores, Chunk(rows, None, first_row, words=words))
         return values
 
 

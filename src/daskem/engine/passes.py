@@ -8,7 +8,6 @@ from typing import ClassVar
 import numpy as np
 
 from daskem.em.model import Model
-from daskem.em.percentiles import sketch_of
 from daskem.engine.checks import Inspector
 from daskem.engine.chunks import Chunk, fold
 from daskem.errors import DataError
@@ -107,20 +106,6 @@ def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspecto
         inspect.possible(model, top, chunk.leaf(tile.start, tile.stop))
         total += float(weights[tile].sum()), float((weights[tile] * top).sum())
     return total if total[0] > 0 else None
-
-
-@dataclass(frozen=True, eq=False)
-class Scoring:
-    """Return the `Sketch` of the rows' scores. It checks no value, so another kernel must."""
-
-    label: ClassVar[str] = "score"
-    model: Model
-    inspect: Inspector
-
-    def __call__(self, chunk: Chunk) -> Several:
-        chunk = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
-        weights = np.ones(len(chunk.rows)) if chunk.weights is None else to_host(chunk.weights)
-        return Several((sketch_of(self.model, chunk.rows, weights),))
 
 
 @dataclass(frozen=True, eq=False)

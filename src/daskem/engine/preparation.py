@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
 
+from daskem.em.calibration import CalibrationSample, leave_out_folds, overfits
+from daskem.em.weighting import WeightTotals
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.blocks import plain
 from daskem.engine.checks import Inspector, void_rows
@@ -16,12 +19,14 @@ from daskem.engine.devices import Device
 from daskem.engine.outputs import placed
 from daskem.engine.recipes import fresh_name
 from daskem.engine.reduction import Dataset, open_dataset
-from daskem.engine.survey import NO_ROWS
+from daskem.engine.scoring import DrawForCalibration, calibration_sample
+from daskem.engine.sharing import Kernel, shared_pass
+from daskem.engine.survey import NO_ROWS, SumWeights
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.families.header import Header
 from daskem.families.statistics import Several
-from daskem.families.steps import Step
+from daskem.families.steps import PCA, Step
 from daskem.kernels.arrays import Array, beside, concatenate, is_sparse, to_host, working_dtype
 
 
@@ -31,10 +36,12 @@ class FittedSteps:
 
     steps: tuple[Step, ...]
     n_passes: int
+    sample: CalibrationSample | None = None  # if a step discards part of each row
 
     def apply(self, table: Table, missing: str) -> Table:
         """Return the table that the steps were fitted to, after them."""
-        return replace(prepared(table, self.steps, missing), n_passes=self.n_passes)
+        table = prepared(table, self.steps, missing)
+        return replace(table, n_passes=self.n_passes, sample=self.sample)
 
 
 @dataclass(frozen=True)
@@ -47,30 +54,92 @@ class StepFitter:
 
     def fit(self, choose: Callable[[int, Step], Step] = lambda _, step: step) -> FittedSteps:
         """Fit the steps. `choose` gets each with its position, and returns the one to use."""
-        steps: list[Step] = []
-        n_passes = 0
+        fitted = FittedSteps((), 0)
         for position, step in enumerate(self.steps):
+            sample: CalibrationSample | None
+            n_passes = fitted.n_passes
             if step.learns:
-                table = prepared(self.table, steps, self.missing)
-                survey, n_reads = self._survey(step, table)
+                table = prepared(self.table, fitted.steps, self.missing)
+                survey, weights, draw, n_reads = self._survey(step, table)
                 step = step.bind(survey, table.columns)
                 n_passes += n_reads
-            steps.append(choose(position, step))
-        return FittedSteps(tuple(steps), n_passes)
+            step = choose(position, step)
+            with single_threaded_blas():
+                if isinstance(step, PCA) and step.discards and fitted.sample is None:
+                    sample = _after_pca(step, survey, weights, calibration_sample(draw))
+                else:
+                    sample = fitted.sample and _after_step(step, fitted.sample)
+            fitted = FittedSteps((*fitted.steps, step), n_passes, sample)
+        return fitted
 
     def open(self, table: Table) -> AbstractContextManager[Dataset]:
         """Plan one pass over a table, on the host's processor."""
         return open_dataset(table, row_work=32 * table.width, cache=False, device=Device())
 
-    def _survey(self, step: Step, table: Table) -> tuple[Any, int]:
-        """Return the step's survey of all rows, and the passes that it took."""
-        weights = {k: v for k, v in table.extras.items() if k == "sample_weight"}
-        kernel = _Surveying(step, _inspector(step, table.header, table, self.missing))
-        with self.open(replace(table, extras=weights)) as data:
-            (survey,) = data.reduce(kernel, kernel.label).parts
-        if survey is None:
+    def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, Any, int]:
+        """Return the step's survey, the rows' weights, a PCA's sample, and the passes taken."""
+        extras = {k: v for k, v in table.extras.items() if k == "sample_weight"}
+        inspect = _inspector(step, table.header, table, self.missing)
+        with self.open(replace(table, extras=extras)) as data:
+            kernels: list[Kernel] = [_Surveying(step, inspect), SumWeights(self.missing)]
+            if isinstance(step, PCA):
+                kernels.append(DrawForCalibration.of(data.n_rows, table.width, self.missing))
+            surveyed, weights, *drawn = shared_pass(data, kernels)
+        if surveyed.parts[0] is None:
             raise DataError(NO_ROWS)
-        return survey, data.n_passes
+        return surveyed.parts[0], weights, drawn[0].parts[0] if drawn else None, data.n_passes
+
+
+def _after_step(step: Step, sample: CalibrationSample) -> CalibrationSample:
+    drawn = replace(sample.drawn, rows=step.apply(sample.drawn.rows))
+    residual_scores = sample.residual_scores + step.residual_scores(sample.as_new)
+    return CalibrationSample(drawn, step.apply(sample.as_new), residual_scores)
+
+
+def _after_pca(
+    pca: PCA, survey: Any, weights: WeightTotals, sample: CalibrationSample
+) -> CalibrationSample:
+    """A PCA of few rows leaves smaller residuals of its own rows than of new ones."""
+    drawn, after = sample.drawn, _after_step(pca, sample)
+    if not overfits(pca.components.size, len(pca.mean), weights.n_observations):
+        return after
+    survey_of = partial(pca.survey, drawn.rows)
+    for fold, rest in leave_out_folds(
+        drawn, weights.frequencies, survey, weights.weight, survey_of
+    ):
+        after.as_new[fold], after.residual_scores[fold] = pca.apply_without(rest, drawn.rows[fold])
+    return after
+
+
+def residual_scores(table: Table) -> Array | None:
+    """Return the log-density of what the steps discarded of each row, (n,), if they discard any."""
+    if not any(step.discards for step in table.steps):
+        return None
+    score, rows = partial(block_residual_scores, table.steps), table.given.rows
+    if not table.lazy:
+        return score(rows)[:, 0]
+    chunks = rows.chunks[0], (1,)
+    meta = np.empty((0, 0))
+    return rows.map_blocks(score, name=fresh_name("residual"), chunks=chunks, meta=meta)[:, 0]
+
+
+def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
+    """Return the residual scores of a block of the user's own rows, (n, 1)."""
+    rows = to_host(plain(block))
+    scores = np.zeros((len(rows), 1))
+    with single_threaded_blas(), np.errstate(all="ignore"):  # `Preparer` refuses bad values
+        for start, stop in even_spans(len(rows), Device().leaf_rows(rows.shape[1])):
+            values = rows[start:stop].astype(np.float64)
+            for step in steps:
+                scores[start:stop, 0] += step.residual_scores(values)
+                values = step.apply(values)
+    return scores
+
+
+def with_residual_scores(table: Table) -> Table:
+    """Return the table with its residual scores as its one other variable, if it has any."""
+    scores = residual_scores(table)
+    return table if scores is None else replace(table, extras={**table.extras, "residual": scores})
 
 
 def header_after(steps: Sequence[Step], header: Header) -> Header:
@@ -92,17 +161,7 @@ def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
         rows = rows.map_blocks(prepare, name=fresh_name("prepare"), chunks=chunks, meta=meta)
     else:
         rows = prepare.rows(rows, 0)
-    changes = {"rows": rows, "header": header, "steps": tuple(steps), "source": table}
-    return _PreparedTable(**vars(table) | changes)
-
-
-@dataclass(frozen=True)
-class _PreparedTable(Table):
-    source: Any = None
-
-    @property
-    def given(self) -> Table:
-        return self.source
+    return replace(table, rows=rows, header=header, steps=tuple(steps), raw=table)
 
 
 @dataclass(frozen=True)
@@ -153,7 +212,7 @@ class Preparer:
         return rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Surveying:
     label: ClassVar[str] = "prepare"
     step: Step

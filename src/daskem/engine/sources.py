@@ -42,8 +42,8 @@ def open_source(
 ) -> Source:
     """Line up the rows and their extras. Rows that must be counted are kept if they fit `room`."""
     rows, extras = table.rows, dict(table.extras)
-    if table.steps:
-        extras["raw_hashes"] = _raw_hashes(table.given.rows)
+    if table.raw is not None:
+        extras["raw_hashes"] = _raw_hashes(table.raw.rows)
     if table.lazy:
         # Taken together, rows and extras that come from one store share each read.
         along = {

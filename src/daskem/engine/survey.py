@@ -1,12 +1,13 @@
 """The pass that opens a fit: it checks every value, and counts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from daskem.engine.checks import Inspector
+from daskem.em.weighting import WeightTotals
+from daskem.engine.checks import Inspector, void_rows
 from daskem.engine.chunks import Chunk
 from daskem.errors import DataError
 from daskem.families.header import MOST_LEVELS
@@ -29,6 +30,7 @@ class Census:
     n_missing: Array  # in each column
     examples: Array  # a value of each column, or NaN
     words: Mapping[float, str]
+    weights: WeightTotals  # of the rows that count
 
     def __add__(self, other: Self) -> "Census":
         # Past this, some column has too many levels, and its family will say so.
@@ -40,6 +42,7 @@ class Census:
             self.n_missing + other.n_missing,
             np.fmax(self.examples, other.examples),
             self.words if full else {**self.words, **other.words},
+            self.weights + other.weights,
         )
 
 
@@ -58,7 +61,24 @@ class Survey:
         counted = weighted if void is None else chunk.select(chunk.counts(void))
         rows = counted.rows
         facts = self.inspect.family.survey(rows, counted.weights) if len(rows) else None
-        return Several((_census(weighted, counted, void is not None), facts))
+        census = _census(weighted, counted, void is not None)
+        family: Any = self.inspect.family
+        if (known := family._blanked(rows)) is not rows:
+            unseen = (np.isnan(known) & ~np.isnan(rows)).sum(axis=0)
+            census = replace(census, n_missing=census.n_missing + unseen)
+        return Several((census, facts))
+
+
+@dataclass(frozen=True)
+class SumWeights:
+    """Return the `WeightTotals` of the rows that count."""
+
+    label: ClassVar[str] = "weigh"
+    missing: str
+
+    def __call__(self, chunk: Chunk) -> WeightTotals:
+        counted = chunk.select(chunk.counts(void_rows(chunk.rows, self.missing)))
+        return WeightTotals.of(len(counted.rows), counted.weights)
 
 
 def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
@@ -72,7 +92,8 @@ def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
         keys = np.unique(to_host(rows)).tolist()
         words = {key: counted.words[key] for key in keys if key in counted.words}
     n_omitted = len(weighted.rows) - len(rows)
-    return Census(len(rows), n_omitted, n_incomplete, n_missing, examples, words)
+    weights = WeightTotals.of(len(rows), counted.weights)
+    return Census(len(rows), n_omitted, n_incomplete, n_missing, examples, words, weights)
 
 
 def check_census(census: Census, n_rows: int, inspect: Inspector) -> None:

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from daskem.em.calibration import CalibrationSample
 from daskem.engine.blocks import Coded, encode, plain
 from daskem.engine.frames import FrameEncoder, is_frame, is_lazy
 from daskem.engine.levels import LevelMatcher, Levels
@@ -36,9 +37,11 @@ class Table:
     deferred: bool  # whether results stay lazy; a memory map is read lazily, but is a NumPy array
     positions: tuple[str, ...] = ()  # of the columns in a file without names, unless they are all
     cube: "Cube | None" = None  # whose cells the rows are
-    steps: tuple[Step, ...] = ()  # that made the rows, of columns with the header `raw`
-    raw: Header | None = None
+    steps: tuple[Step, ...] = ()  # that made the rows
+    raw: "Table | None" = None  # the table before those steps
     n_passes: int = 0  # that fitting the steps took
+    sample: CalibrationSample | None = None  # that they drew, if they discard part of each row
+    weights_column: str | None = None  # the name that `sample_weight` was given by
     column_labels: tuple[Any, ...] = ()  # of a DataFrame or a DataArray, from `as_label`
     frame: Any = None  # the Dask DataFrame whose partitions are the blocks, if there is one
     encoders: tuple[Callable[[Any], Array], ...] = ()  # in turn, make a block of such a partition
@@ -68,8 +71,8 @@ class Table:
 
     @property
     def given(self) -> "Table":
-        """The table with the header of the user's own columns."""
-        return replace(self, header=self.raw or self.header)
+        """The table of the user's own columns, before any preprocessing."""
+        return self.raw or self
 
     @property
     def where(self) -> Callable[[int], str]:

@@ -1,5 +1,6 @@
 """What a fitted model says beyond labels: anomalies, descriptions, drift and counterparts."""
 
+import math
 import warnings
 from functools import partial
 from typing import Any, Self
@@ -8,25 +9,31 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.em.calibration import Calibration
 from daskem.em.matching import Side, renumbered, statistics_in
 from daskem.em.model import Model
-from daskem.em.percentiles import Quantiles, Sketch
+from daskem.em.percentiles import Quantiles
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.cubes import is_xarray, labelled_means
 from daskem.engine.frames import is_frame
 from daskem.engine.outputs import Mapper
-from daskem.engine.passes import Describing, EStep, Scoring
-from daskem.engine.preparation import Preparer
+from daskem.engine.passes import Describing
+from daskem.engine.preparation import Preparer, residual_scores, with_residual_scores
+from daskem.engine.scoring import ScoreTotals, Scoring
 from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.estimators import arguments, description
 from daskem.estimators.assignment import Assignment, Request, of_partition
-from daskem.estimators.comparison import Alignment, Drift, beyond_chance
+from daskem.estimators.comparison import Alignment
+from daskem.estimators.drift import Drift, DriftTest, Training
 from daskem.estimators.inputs import opened, sources_of
 from daskem.estimators.predictor import Predictor
-from daskem.families.base import Summary
 from daskem.families.steps import undone
 from daskem.kernels.arrays import Array, beside
+
+# The tail of the anomaly scores is extrapolated down to the rate that this many of the scored rows
+# make. Further out, a tail that is heavier than the model's would flag many times too many rows.
+_FEWEST_FLAGGED = 0.1
 
 
 class Analyst(Predictor):
@@ -48,9 +55,10 @@ class Analyst(Predictor):
         probabilities : bool
             Adds those of all components.
         percentile : bool
-            Adds the percentage of the training rows whose log-density is no higher.
+            Adds the percentage of the training rows whose anomaly score is no higher.
         anomaly_rate : float, optional
-            Adds that, and the flag `anomaly` that such a share of the training rows would get.
+            Adds that, and the flag `anomaly` that such a share of rows like them would get.
+            With either, a row that is impossible under the model is flagged, and has the label −1.
 
         Returns
         -------
@@ -75,12 +83,17 @@ class Analyst(Predictor):
             )
             meta = request.frame(np.empty((0, *mapper.width)), X._meta.index)
             return given.frame.map_partitions(work, meta=meta)
-        packed = self._mapped(output, table, model)
+        packed = self._assigned(request, table)
         if table.cube:
             return request.dataset(packed, table.cube)
         if is_frame(X):
             return request.frame(packed, X.index)
         return Assignment(request, packed, sources_of(X))
+
+    def _assigned(self, request: Request, table: Table) -> Array:
+        """Return the results of a request side by side, (n_rows, their number)."""
+        packed = self._mapped(request.output, table, self._model())
+        return request.with_percentiles(packed, request.quantiles and residual_scores(table))
 
     def _request(self, top: Any, probabilities: Any, percentile: Any, rate: Any) -> Request:
         check_is_fitted(self)
@@ -91,31 +104,33 @@ class Analyst(Predictor):
         ranked = arguments.flag("percentile", percentile) or rate is not None
         if ranked and self._quantiles() is None:
             raise ArgumentError(
-                "The model holds no quantiles of its training rows' log-density. Give it some, "
+                "The model holds no quantiles of its training rows' scores. Give it some, "
                 "with calibrate(X), or fit it again."
             )
-        if rate is not None and rate * self.n_scored_ < 1:
-            warnings.warn(
+        if rate is not None and rate * self.n_scored_ < _FEWEST_FLAGGED:
+            raise ArgumentError(
                 f"The model's quantiles rest on {self.n_scored_:,.0f} rows, too few for an "
-                f"anomaly_rate of {rate:g}: about 1 row in {self.n_scored_:,.0f} will be flagged. "
-                "Run calibrate(X) on more rows, or raise the rate.",
-                InputWarning,
-                stacklevel=3,
+                f"anomaly_rate of {rate:g}. Run calibrate(X) on more rows, or use a rate of at "
+                f"least {_FEWEST_FLAGGED / self.n_scored_:.2g}."
             )
-        n_probabilities = k * arguments.flag("probabilities", probabilities)
-        return Request(int(top), n_probabilities, self._quantiles() if ranked else None, rate)
+        return Request(
+            top=int(top),
+            n_probabilities=k * arguments.flag("probabilities", probabilities),
+            quantiles=self._quantiles() if ranked else None,
+            anomaly_rate=rate,
+            unit=self._model().family.unit,
+        )
 
     def calibrate(self, X: Any, sample_weight: Any = None) -> Self:
         """Measure percentiles and the drift of scores against all of these rows, in one pass.
 
-        A fit takes them from its sample. Use this for a rarer `anomaly_rate` than that resolves,
-        or on held-out rows if the model has so many parameters that its own rows score higher.
+        A fit takes them from its sample. Use this for a rarer `anomaly_rate` than that resolves.
         """
-        _, summary, sketch = self._scored(self._table(X, sample_weight), self._model())
-        if sketch is None:
+        totals = self._scored(self._table(X, sample_weight), self._model())
+        if totals.sketch is None:
             raise DataError("No row is complete, and the family cannot `sample` to allow for gaps.")
-        self._keep_scores(sketch)
-        self.mean_score_ = summary.score / summary.weight
+        self._keep_calibration(totals.calibration)
+        self.mean_score_ = totals.mean_score
         return self
 
     def drift(
@@ -125,42 +140,41 @@ class Analyst(Predictor):
         *,
         max_score_shift: float = 0.1,
         max_share_shift: float = 0.1,
+        effective_size: float | None = None,
     ) -> Drift:
-        """Compare these rows' log-densities and components with the training's, in one pass."""
-        limits = self._limits(max_score_shift, max_share_shift)
-        return self._drift(*self._scored(self._table(X, sample_weight), self._model()), limits)
+        """Compare these rows' scores, components and missing values with the training's.
 
-    def _limits(self, score: Any, share: Any) -> tuple[float, float]:
-        return arguments.share("max_score_shift", score), arguments.share("max_share_shift", share)
+        It takes one pass. `effective_size` is the number of observations that the rows count as,
+        which is otherwise worked out from their weights.
+        """
+        test = DriftTest(max_score_shift, max_share_shift, effective_size)
+        table = self._table(X, sample_weight)
+        return test.compare(self._training(), self._scored(table, self._model()), table.columns)
 
-    def _scored(self, table: Table, model: Model) -> tuple[int, Summary, Sketch | None]:
-        n_rows, summary, sketch = self._totals(
-            table, model, lambda inspect: [EStep([model], inspect), Scoring(self._model(), inspect)]
-        )
-        return n_rows, summary, sketch
+    def _scored(self, table: Table, model: Model) -> ScoreTotals:
+        table = with_residual_scores(table)
+        _, totals = self._totals(table, model, lambda inspect: [Scoring(model, inspect)])
+        return totals
 
-    def _drift(
-        self, n_rows: int, summary: Summary, sketch: Sketch | None, limits: tuple[float, float]
-    ) -> Drift:
+    def _training(self) -> Training:
         model, quantiles = self._model(), self._quantiles()
         held = getattr(self, "statistics_", None)
-        usual = model.rule.proportions(model.weights) if held is None else held.count
-        shares, usual = summary.counts / summary.weight, usual / usual.sum()
-        shifts = (
-            quantiles.distance(sketch.quantiles()) if quantiles and sketch else np.nan,
-            float(np.abs(shares - usual).sum() / 2),
+        shares = model.rule.proportions(model.weights) if held is None else held.count
+        n_observations = getattr(self, "effective_size_", np.inf)
+        if quantiles and self._weights_were_scaled():
+            n_observations = min(n_observations, quantiles.size)  # uneven weights tell less
+        return Training(
+            mean_score=getattr(self, "mean_score_", np.nan),
+            quantiles=quantiles,
+            shares=shares / shares.sum(),
+            missing_shares=getattr(self, "missing_shares_", np.zeros(self._n_columns())),
+            n_observations=n_observations,
         )
-        n_new = sketch.size if sketch else n_rows
-        n_counted = getattr(self, "n_rows_", np.inf) - getattr(self, "n_omitted_", 0)
-        chance = beyond_chance(usual, n_new, quantiles.size if quantiles else np.inf, n_counted)
-        each = zip(("log-densities", "components' shares"), shifts, limits, chance, strict=True)
-        reasons = [
-            f"The {what} have shifted by {shift:.3f}, and the limit is {limit:g}."
-            for what, shift, limit, least in each
-            if shift > max(limit, least)
-        ]
-        scores = float(summary.score / summary.weight), getattr(self, "mean_score_", np.nan)
-        return Drift(*scores, shifts[0], shares, usual, shifts[1], reasons)
+
+    def _weights_were_scaled(self) -> bool:
+        """Tell whether the training's weights add up to other than its number of observations."""
+        total = getattr(self, "total_weight_", None)
+        return total is not None and not math.isclose(total, self.effective_size_, rel_tol=1e-5)
 
     def _quantiles(self) -> Quantiles | None:
         known = hasattr(self, "score_quantiles_")
@@ -168,15 +182,15 @@ class Analyst(Predictor):
             Quantiles(self.score_levels_, self.score_quantiles_, self.n_scored_) if known else None
         )
 
-    def _keep_scores(self, sketch: Sketch | None, share: float = 1.0) -> None:
-        """Give new scores a share beside those held. A mere share is nothing to go by alone."""
-        held = self._quantiles()
-        if sketch is not None and (held or share == 1):
-            found = sketch.quantiles()
-            found = held.blended(found, share) if held and share < 1 else found
-            self.score_levels_: Array = found.levels.copy()
-            self.score_quantiles_: Array = found.values
-            self.n_scored_: float = found.size
+    def _keep_calibration(self, calibration: Calibration) -> None:
+        self.missing_shares_: Array = calibration.missing_shares
+        if calibration.sketch is not None:
+            self._keep_quantiles(calibration.sketch.quantiles())
+
+    def _keep_quantiles(self, quantiles: Quantiles) -> None:
+        self.score_levels_: Array = quantiles.levels.copy()
+        self.score_quantiles_: Array = quantiles.values
+        self.n_scored_: float = quantiles.size
 
     def describe(
         self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False
@@ -199,7 +213,7 @@ class Analyst(Predictor):
         """
         check_is_fitted(self)
         found, hard = description.named(X := opened(X), variables), arguments.flag("hard", hard)
-        weights = {"sample_weight": sample_weight}
+        weights = {"sample_weight": self._weights(X, sample_weight, required=False)[0]}
         cube = self._given(X, weights).cube if is_xarray(X) else None
         chosen = [description.Variable.of(name, values, cube) for name, values in found.items()]
         names, columns = zip(*(pair for each in chosen for pair in each.columns()), strict=True)

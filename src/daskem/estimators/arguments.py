@@ -35,6 +35,12 @@ def share(name: str, value: Any, other: str = "") -> float:
     return float(value)
 
 
+def effective_size(value: Any) -> float | None:
+    if value is not None and number("effective_size", value, other="None") < 2:
+        raise ArgumentError(f"effective_size must be at least 2 rows, but got {value!r}.")
+    return None if value is None else float(value)
+
+
 def verbosity(value: Any) -> bool:
     return value is True or integer("verbose", value or 0, 0) > 0
 

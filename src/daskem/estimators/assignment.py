@@ -9,10 +9,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from daskem.em.anomaly import anomaly_scores
 from daskem.em.model import Model
-from daskem.em.percentiles import Quantiles, completed
+from daskem.em.percentiles import Quantiles
 from daskem.engine.outputs import Mapper, Output
-from daskem.engine.preparation import Preparer
+from daskem.engine.preparation import Preparer, block_residual_scores
+from daskem.engine.recipes import fresh_name
 from daskem.engine.streaming import in_order
 from daskem.errors import DataError
 from daskem.io.places import Location, Place
@@ -33,11 +35,14 @@ class Request:
     n_probabilities: int
     quantiles: Quantiles | None
     anomaly_rate: float | None
+    unit: float  # of the family's scores
 
     @property
     def output(self) -> Output:
-        width = 2 + (self.quantiles is not None) + 2 * self.top + self.n_probabilities
-        return Output("assign", self._packed, np.float64, (width,))
+        """The results for each row, with its anomaly score in the place of its percentile."""
+        ranked = self.quantiles is not None
+        width = 2 + ranked + 2 * self.top + self.n_probabilities
+        return Output("assign", self._packed, np.float64, (width,), takes_impossible=ranked)
 
     @property
     def headings(self) -> dict[str, list[str]]:
@@ -56,21 +61,41 @@ class Request:
             found = backend(joint).leaders(joint, np.zeros(model.n_components), m, temperature)
         else:
             found = model.leaders(rows, m)
-        columns = [found.labels[:, 0], found.scores]
-        with np.errstate(all="ignore"):  # of a row that is about to be refused
+        possible = xp.isfinite(found.scores)
+        scores = xp.where(possible, found.scores, -np.inf)
+        labels = xp.where(possible[:, None], found.labels, -1)
+        columns = [labels[:, 0], scores]
+        with np.errstate(all="ignore"):  # of an impossible row
             if self.quantiles is not None:
-                scores = completed(model, to_host(found.scores), rows)
-                columns.append(beside(rows, 100 * self.quantiles.shares(scores)))
+                columns.append(beside(rows, anomaly_scores(model, rows, to_host(scores))))
             if self.top and temperature:
-                columns += (
-                    found.labels,
-                    xp.exp((found.joints - found.scores[:, None]) / temperature),
-                )
+                columns += labels, xp.exp((found.joints - scores[:, None]) / temperature)
             elif self.top:
-                columns += found.labels, xp.broadcast_to(xp.eye(1, m), found.labels.shape)
+                columns += labels, xp.broadcast_to(xp.eye(1, m), labels.shape)
         if self.n_probabilities:
             columns.append(softmax(joint, temperature)[1])
         return found.scores, xp.column_stack(columns)
+
+    def with_percentiles(self, packed: Array, residual_scores: Array | None) -> Array:
+        """Turn the anomaly scores of `output` into percentiles, with any residual scores."""
+        if self.quantiles is None:
+            return packed
+        if isinstance(packed, da.Array):
+            if residual_scores is not None:
+                residual_scores = residual_scores[:, None]
+                if not np.isnan(packed.shape[0]):  # then its chunks may have been split
+                    residual_scores = residual_scores.rechunk({0: packed.chunks[0]})
+            name = fresh_name("percentile")
+            rank = partial(Request.with_percentiles, self)
+            return da.map_blocks(
+                rank, packed, residual_scores, name=name, chunks=packed.chunks, meta=packed._meta
+            )
+        scores = to_host(packed[:, 2])
+        if residual_scores is not None:
+            scores = scores + self.unit * np.ravel(np.asarray(residual_scores))
+        packed = packed.copy()
+        packed[:, 2] = beside(packed, 100 * self.quantiles.shares(scores))
+        return packed
 
     def unpacked(self, packed: Array) -> dict[str, Array]:
         found = {"label": _whole(packed[:, 0]), "log_density": packed[:, 1]}
@@ -120,7 +145,10 @@ def of_partition(
     except DataError as error:
         place = f"In the partition that starts at the index {part.index[0]!r}, counting from there"
         raise DataError(f"{place}: {error}") from None
-    return request.frame(packed, part.index)
+    steps = [step for step, _ in prepare.steps]
+    discards = request.quantiles is not None and any(step.discards for step in steps)
+    residual_scores = block_residual_scores(steps, rows) if discards else None
+    return request.frame(request.with_percentiles(packed, residual_scores), part.index)
 
 
 class Assignment(dict[str, Array]):

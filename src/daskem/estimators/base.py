@@ -13,28 +13,30 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from daskem.display.monitor import Monitor, monitoring
+from daskem.em.calibration import Calibration, CalibrationSample, calibrate, overfits
 from daskem.em.climb import MOST_ACCELERATED, Climb
 from daskem.em.degeneracy import degeneracies
 from daskem.em.model import Model
-from daskem.em.percentiles import sketch_of
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
 from daskem.em.size import ModelSize
 from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
+from daskem.em.weighting import rescale
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.preparation import StepFitter, header_after
 from daskem.engine.reduction import Dataset, open_dataset
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import Census
 from daskem.engine.tables import Table
-from daskem.errors import DegenerateFitWarning, InputWarning
+from daskem.errors import DegenerateFitWarning
 from daskem.estimators import arguments
 from daskem.estimators.analysis import Analyst
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
 from daskem.estimators.fitting import Fit, Progress
 from daskem.estimators.inputs import opened, table_to_fit
 from daskem.estimators.presentation import Presented, standing_of
+from daskem.estimators.weights_column import resolve_weights
 from daskem.families.bounds import read_array
 from daskem.families.header import Header
 from daskem.io.places import Location
@@ -52,6 +54,7 @@ class EMEstimator(Presented, Analyst):
     checkpoint: Location | None
     verbose: int
     verbose_interval: int
+    effective_size: float | None = None
     _numeric_tol: ClassVar[type] = SmallStep
 
     @abstractmethod
@@ -81,7 +84,9 @@ class EMEstimator(Presented, Analyst):
             DataArray. Then `sample_weight` and `labels` may be the names of its columns.
         y : ignored
         sample_weight : array, (n_rows,), optional
-            A row of weight w counts as w rows.
+            Whole weights are frequencies: a row of weight w counts as w rows. Against a prior,
+            fractional ones are scaled to a mean of 1. A warm start uses the column of weights that
+            the model was fitted with, unless this is False.
         labels : array, (n_rows,), optional
             The components of those rows for which they are known, and −1 or NaN elsewhere.
         """
@@ -91,7 +96,7 @@ class EMEstimator(Presented, Analyst):
         with monitoring(type(self).__name__, verbose, interval) as monitor:
             checkpoint = open_checkpoint(self)
             if warm:
-                table = self._table(X, sample_weight, labels)
+                table = self._table(X, sample_weight, labels, training=True)
             else:
                 table = self._table_to_fit(X, sample_weight, labels, checkpoint, self._plan)
             fit = self._plan(table, warm)
@@ -101,7 +106,7 @@ class EMEstimator(Presented, Analyst):
             with self._opened(table, [fit], checkpoint, monitor) as data:
                 checkpoint.resume(data, [fit.seed])
                 progress = self._run(fit, table, data, checkpoint, monitor)
-            self._adopt(fit, progress, table, data.n_passes)
+            self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
             self._finish(table)
         for doubt in self._doubts(progress, table.columns):
             warnings.warn(doubt, stacklevel=2)
@@ -113,8 +118,13 @@ class EMEstimator(Presented, Analyst):
         """Return the fit's last state. If it is interrupted, take the best model so far."""
 
         def best(progress: Progress) -> Self | None:
-            found = progress.best is not None
-            return clone(self)._adopt(fit, progress, table, data.n_passes) if found else None
+            if progress.best is None:
+                return None
+            estimator = clone(self)._adopt(fit, progress, table, data.n_passes)
+            # Cross-fitting takes ten M-steps, which is too much for every pass.
+            if not (any(run.candidate for run in progress.runs) and estimator._overfits()):
+                estimator._calibrate_fit(progress, table)
+            return estimator
 
         progress, sweep = fit.start(data.n_rows), partial(shared_pass, data)
         try:
@@ -122,7 +132,7 @@ class EMEstimator(Presented, Analyst):
                 monitor.show(data.n_passes, data.n_rows, standing_of(progress.best))
         except KeyboardInterrupt:
             if progress.best:
-                self._adopt(fit, progress, table, data.n_passes)
+                self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
             raise
         data.confirm()
         return progress
@@ -158,6 +168,7 @@ class EMEstimator(Presented, Analyst):
             row_work,
             self._device(family, table),
             self._inspector(family, table, k + family.n_extra),
+            effective_size=arguments.effective_size(self.effective_size),
         )
 
     @contextmanager
@@ -188,9 +199,10 @@ class EMEstimator(Presented, Analyst):
             "feature_names_in_": None if names is None else np.array(names, dtype=object),
             "file_columns_": list(table.positions) or None,
             "feature_layout_": table.cube and table.cube.layout,
+            "weights_column_": table.weights_column,
             "preprocess_": list(table.steps) or None,
             **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
-            **dict.fromkeys(["n_scored_", "selection_"]),
+            **dict.fromkeys(["n_scored_", "missing_shares_", "selection_"]),
         }
         for name, value in optional.items():
             self.__dict__.pop(name, None)
@@ -201,11 +213,41 @@ class EMEstimator(Presented, Analyst):
         self.n_rows_ = self.n_incomplete_ = self.n_omitted_ = 0
         self.n_missing_ = np.zeros(table.n_columns, np.int64)
         self._count(census, progress.n_rows)
-        self._keep(run)
-        if (kept := progress.kept) is not None:
-            with single_threaded_blas():
-                self._keep_scores(sketch_of(self._model(), kept.rows, kept.weights))
+        assert run.summary is not None
+        weight = run.summary.weight
+        self.effective_size_ = weight if progress.weight_scale == 1 else round(weight, 3)
+        self._keep(replace(run, summary=rescale(run.summary, 1 / progress.weight_scale)))
         return self
+
+    def _overfits(self) -> bool:
+        """Tell whether the model has so few rows for each parameter that its own score higher."""
+        model, d = self._model(), self._n_columns()
+        size = ModelSize.of(model.family, model.n_components - model.family.n_extra, d)
+        return overfits(size.n_parameters, d, self.effective_size_)
+
+    def _calibrate_fit(self, progress: Progress, table: Table) -> None:
+        """Keep the quantiles of the anomaly score, from the sample that the fit has at hand."""
+        sample = table.sample
+        if sample is None and (kept := progress.kept) is not None:
+            scale = progress.weight_scale
+            kept = replace(kept, weights=kept.weights / scale, own_weights=kept.own_weights / scale)
+            sample = CalibrationSample.of(kept)
+        if sample is not None:
+            self._keep_calibration(self._calibration(progress, sample))
+
+    def _calibration(self, progress: Progress, sample: CalibrationSample) -> Calibration:
+        run, census = progress.best, progress.census
+        assert run is not None
+        assert run.summary is not None
+        assert census is not None
+        with single_threaded_blas():
+            return calibrate(
+                self._model(),
+                sample,
+                frequencies=census.weights.frequencies,
+                stats=run.summary.stats if self._overfits() and run.n_iter > 0 else None,
+                scale=progress.weight_scale,
+            )
 
     def _count(self, census: Census, n_rows: int) -> None:
         self.n_rows_ += n_rows
@@ -230,7 +272,9 @@ class EMEstimator(Presented, Analyst):
             return seeding
         if not self.converged_ and table.rows.shape[0] == self.n_rows_:
             return seeding
-        model = replace(self._model(), fixed=seeding.fixed).hedged(stats, 1 / max(self.n_rows_, 2))
+        model = replace(self._model(), fixed=seeding.fixed).hedged(
+            stats, 1 / max(self.effective_size_, 2)
+        )
         return self._resumed(seeding, table.n_columns, model)
 
     def _doubts(self, progress: Progress, columns: Sequence[str]) -> Iterator[Warning]:
@@ -243,13 +287,6 @@ class EMEstimator(Presented, Analyst):
                 f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "
                 "max_iter, or give a larger tol."
             )
-        assert run.summary is not None
-        weight, n_rows = run.summary.weight, progress.census.n_counted if progress.census else 0
-        if weight < n_rows / 10 and run.model.family.penalty(run.model.params) != 0:
-            yield InputWarning(
-                f"The weights of {n_rows:,} rows add up to {weight:.3g}, and the prior takes that "
-                "for the number of rows. If they are no counts, scale them to a mean of 1."
-            )
         yield from map(DegenerateFitWarning, degeneracies(run, columns))
 
     def _table_to_fit(
@@ -261,11 +298,10 @@ class EMEstimator(Presented, Analyst):
         rehearse: Callable[[Table], Any] = bool,
     ) -> Table:
         """Fit the preprocessing. `rehearse` may refuse the settings before those passes."""
-        extras, family = (
-            {"sample_weight": sample_weight, "labels": labels},
-            getattr(self, "family", None),
-        )
-        table = table_to_fit(X, extras, family, self.feature_dims)
+        weights, column = resolve_weights(X, sample_weight, remembered=None)
+        extras = {"sample_weight": weights, "labels": labels}
+        table = table_to_fit(X, extras, getattr(self, "family", None), self.feature_dims)
+        table = replace(table, weights_column=column)
         if not (steps := arguments.steps(self.preprocess)):
             return table
         header = header_after(steps, table.header)

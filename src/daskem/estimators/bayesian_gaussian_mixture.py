@@ -85,6 +85,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         verbose: int = 0,
         verbose_interval: int = 10,
         means_init: Any = None,
+        effective_size: float | None = None,
         missing: str = "marginalize",
         preprocess: Any = None,
         feature_dims: Any = None,
@@ -114,6 +115,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.means_init = means_init
+        self.effective_size = effective_size
         self.missing = missing
         self.preprocess = preprocess
         self.feature_dims = feature_dims
@@ -168,9 +170,10 @@ class BayesianGaussianMixture(GaussianEstimator):
         super()._keep(run)
         family, (k, d) = run.model.family, self.means_.shape
         assert isinstance(family, VariationalGaussian)
-        assert run.summary is not None
         constant = family.constant(k) - self._rule().log_normaliser(np.zeros(k))
-        bounds = run.summary.weight * (np.array(run.history) + d / 2 * np.log(2 * np.pi)) - constant
+        bounds = (
+            self.effective_size_ * (np.array(run.history) + d / 2 * np.log(2 * np.pi)) - constant
+        )
         self.lower_bound_, self.lower_bounds_ = float(bounds[-1]), bounds[1:].tolist()
 
     def _finish(self, table: Table) -> None:

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 from sklearn.base import clone
 
 from daskem.em.degeneracy import disqualifications
-from daskem.engine.passes import Classification, EStep, Scoring
-from daskem.engine.sharing import Kernel, Subset, restricted
+from daskem.engine.draw import Draw
+from daskem.engine.passes import Classification, EStep
+from daskem.engine.scoring import DrawForCalibration, ScoreTotals, Scoring, calibration_sample
+from daskem.engine.sharing import Kernel, Subset, reweighted
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.estimators.criteria import Trial
 from daskem.estimators.fitting import Fit, Progress
+from daskem.families.base import Summary
 
 if TYPE_CHECKING:  # whose checkpoints name the classes here
     from daskem.estimators.density import DensityEstimator
@@ -42,48 +45,53 @@ class Candidate:
     def advance(self, state: Candidacy, results: Sequence[Any]) -> Candidacy:
         if self.fit.propose(state.progress):
             return Candidacy(self.fit.advance(state.progress, results))
-        return Candidacy(state.progress, _scored(self._trial(state.progress), results))
+        return Candidacy(state.progress, self._trial(state.progress, results))
 
     def _scoring(self, progress: Progress) -> list[Kernel]:
-        run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
+        """Return the kernels for the criteria, and then any one that `_trial` tells apart."""
+        run, estimator = progress.best, self.fitted(progress, 0)
         model = estimator._density()
         assert run is not None
         assert run.summary is not None
-        assert census is not None
-        inspect = replace(self.fit.inspect, family=model.family)
-        own: list[Kernel] = [EStep([model], inspect, True), Classification([model], inspect)]
-        own.append(Scoring(estimator._model(), inspect))
-        kernels = [restricted(kernel, self.fit.subset) for kernel in own]
+        inspect, scale = replace(self.fit.inspect, family=model.family), progress.weight_scale
+        kernels = [
+            reweighted(EStep([model], inspect, True), self.fit.subset, scale),
+            reweighted(Classification([model], inspect), self.fit.subset, scale),
+        ]
         if self.held_out is not None:
-            hedged = model.hedged(run.summary.stats, 1 / max(census.n_counted, 2))
-            kernels.append(restricted(EStep([hedged], inspect), self.held_out))
-        return kernels
+            hedged = model.hedged(run.summary.stats, 1 / max(run.summary.weight, 2))
+            return [*kernels, reweighted(EStep([hedged], inspect), self.held_out)]
+        if self.fit.subset is not None or self.table.sample is not None:
+            return kernels  # should it win, it is calibrated on another sample
+        if estimator._overfits():
+            draw = DrawForCalibration.of(progress.n_rows, self.table.width, inspect.missing)
+            return [*kernels, draw]
+        return [*kernels, Scoring(estimator._model(), inspect)]
 
-    def _trial(self, progress: Progress) -> Trial:
-        run, census, n_parameters = (
-            progress.best,
-            progress.census,
-            self.fitted(progress, 0)._n_parameters(),
-        )
+    def _trial(self, progress: Progress, results: Sequence[Any]) -> Trial:
+        run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
         assert run is not None
         assert census is not None
+        summary, (_, classified), *others = (result.parts[0] for result in results)
         problems = disqualifications(run, self.table.columns, self.fit.size, census.n_counted)
-        return Trial(
-            " ".join(problems), run.converged, progress.n_passes, census.n_counted, n_parameters
+        trial = Trial(
+            problem=" ".join(problems),
+            converged=run.converged,
+            n_passes=progress.n_passes,
+            n_parameters=estimator._n_parameters(),
+            weight=summary.weight,
+            weight_scale=progress.weight_scale,
+            log_likelihood=summary.score,
+            classified=classified,
         )
-
-
-def _scored(trial: Trial, results: Sequence[Any]) -> Trial:
-    summary, (_, classified), sketch, *held_out = (result.parts[0] for result in results)
-    trial = replace(
-        trial,
-        weight=summary.weight,
-        log_likelihood=summary.score,
-        classified=classified,
-        sketch=sketch,
-    )
-    if not held_out:
+        match others:
+            case [None]:
+                raise DataError("No row was held out. Raise holdout, or use another criterion.")
+            case [Summary() as held_out]:
+                return replace(trial, heldout=held_out.score / held_out.weight)
+            case [Draw() as draw]:
+                calibration = estimator._calibration(progress, calibration_sample(draw))
+                return replace(trial, calibration=calibration)
+            case [ScoreTotals() as totals]:
+                return replace(trial, calibration=totals.calibration)
         return trial
-    if (rest := held_out[0]) is None:
-        raise DataError("No row was held out. Raise holdout, or use another criterion.")
-    return replace(trial, heldout=rest.score / rest.weight)

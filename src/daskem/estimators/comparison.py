@@ -1,4 +1,4 @@
-"""How a model compares with an earlier one, and new rows with those of its training."""
+"""How the components of a model match those of an earlier one."""
 
 from dataclasses import dataclass
 
@@ -55,47 +55,3 @@ class Alignment:
             np.setdiff1d(np.arange(reference.k), partners[same]).tolist(),
             dict(zip(partners[lost].tolist(), numbers[lost].tolist(), strict=True)),
         )
-
-
-@dataclass(frozen=True)
-class Drift:
-    """What `drift` found. A shift is 0 for rows like those of the training, and at most 1.
-
-    Attributes
-    ----------
-    score, training_score : float
-        The mean log-density.
-    score_shift : float
-        The largest difference in the share of the rows that lie below a log-density. Unlike the
-        mean, it has no unit, and a few outliers cannot move it.
-    shares, training_shares : array, (K,)
-    share_shift : float
-        The share of the rows that would have to change their component.
-    reasons : list of str
-        One for each shift that is beyond both its limit and chance.
-    drifted : bool
-    """
-
-    score: float
-    training_score: float
-    score_shift: float
-    shares: Array
-    training_shares: Array
-    share_shift: float
-    reasons: list[str]
-
-    @property
-    def drifted(self) -> bool:
-        return bool(self.reasons)
-
-
-def beyond_chance(
-    shares: Array, n_new: float, n_scored: float, n_counted: float
-) -> tuple[float, float]:
-    """Return the shifts of score and share that usual rows pass once in 1,000 times.
-
-    The training's quantiles rest on `n_scored` rows, and its shares on `n_counted`.
-    """
-    usual = float(0.4 * np.sqrt(np.abs(shares * (1 - shares))).sum())
-    errors = [(1 / n_new + 1 / n) ** 0.5 for n in (n_scored, n_counted)]
-    return 1.95 * errors[0], (usual + 1.6) * errors[1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskem.em.percentiles import Sketch
+from daskem.em.calibration import Calibration
 
 #: Each criterion, with the sign that makes a lower value better.
 CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "heldout": -1}
@@ -22,13 +22,13 @@ class Trial:
     problem: str = ""
     converged: bool = False
     n_passes: int = 0
-    n_rows: int = 0
     n_parameters: float = np.nan
-    weight: float = np.nan
+    weight: float = np.nan  # of all rows, as scaled: the number of observations
+    weight_scale: float = 1.0  # by which the given weights were multiplied, here and below
     log_likelihood: float = np.nan
     classified: float = np.nan  # the log-likelihood of the rows with their likeliest labels
     heldout: float = np.nan  # per row
-    sketch: Sketch | None = None  # of the rows' scores
+    calibration: Calibration | None = None  # if it was fitted to all rows
 
     def scores(self, effective_size: float | None) -> dict[str, float]:
         n, p = effective_size or self.weight, self.n_parameters
@@ -38,7 +38,7 @@ class Trial:
             "icl": blurred + p * np.log(n),
             "aic": deviance + 2 * p,
             "heldout": self.heldout,
-            "log_likelihood": self.log_likelihood,
+            "log_likelihood": self.log_likelihood / self.weight_scale,
             "n_parameters": p,
         }
 

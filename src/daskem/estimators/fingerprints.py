@@ -41,7 +41,7 @@ def _results(fit: Progress) -> list[Any]:
 def _numbers(value: Any) -> Iterator[Array]:
     """Yield the numbers in nested lists and dataclasses, as flat arrays."""
     if isinstance(value, Real | np.ndarray):
-        yield np.ravel(value).astype(np.float64)
+        yield np.asarray(value, np.float64).ravel()
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _numbers(item)

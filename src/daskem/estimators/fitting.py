@@ -16,12 +16,13 @@ from daskem.em.seeding import Seeding
 from daskem.em.size import ModelSize
 from daskem.em.textbook import Run
 from daskem.em.together import Together
+from daskem.em.weighting import rescale
 from daskem.engine.checks import Inspector
 from daskem.engine.devices import Device
 from daskem.engine.draw import Draw, Lottery, united
 from daskem.engine.passes import EStep
 from daskem.engine.sampling import Drawing, Scouting, open_sample
-from daskem.engine.sharing import Kernel, Subset, restricted
+from daskem.engine.sharing import Kernel, Subset, reweighted
 from daskem.engine.survey import Census, Survey, check_census
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
@@ -42,6 +43,7 @@ class Progress:
     n_passes: int = 0
     kept: Drawn | None = None  # some of the sample, on which the model's scores are measured
     probe: Drawn | None = None  # a few rows, on which a checkpoint tries a user's family
+    weight_scale: float = 1.0  # by which the weights are multiplied, in the sample and every pass
 
     @property
     def best(self) -> Run | None:
@@ -67,6 +69,7 @@ class Fit:
     inspect: Inspector
     subset: Subset | None = None
     keeps: bool = True  # some of its sample to the end
+    effective_size: float | None = None  # what the weights of all rows are scaled to add up to
 
     def start(self, n_rows: int) -> Progress:
         # A fit from a given start owes nothing to chance, so its sample must not either.
@@ -80,18 +83,26 @@ class Fit:
         if (census := state.census) is None:
             kernels.insert(0, survey := Survey(self.inspect))
             # The family must know every level, also of the rows that it is not fitted to.
-            return [survey, *(restricted(kernel, self.subset) for kernel in kernels)]
+            return [survey, *(reweighted(kernel, self.subset) for kernel in kernels)]
         if models := self._climb(state).propose(state.runs):
             complete = not (census.n_incomplete or census.n_omitted)
             kernels.append(EStep(models, self.inspect, True, complete, stepping=True))
-        return [restricted(kernel, self.subset) for kernel in kernels]
+        return [reweighted(kernel, self.subset, state.weight_scale) for kernel in kernels]
 
     def advance(self, state: Progress, results: Sequence[Any]) -> Progress:
         state = replace(state, n_passes=state.n_passes + 1)
         if state.census is None:
             (of_all, survey), (census, _) = results[0].parts, results[1].parts
             check_census(census, state.n_rows, self.inspect)
-            state = replace(state, census=replace(census, words=of_all.words), survey=survey)
+            # Only now is the scale known, so this pass's results have yet to be given it.
+            scale = of_all.weights.scale(self.effective_size)
+            weights = replace(census.weights, frequencies=of_all.weights.frequencies)
+            census = replace(census, words=of_all.words, weights=weights)
+            state = replace(state, census=census, survey=rescale(survey, scale), weight_scale=scale)
+            draws = [draw for draw in results[-1].parts if draw]
+            return self._after_drawing(
+                state, tuple(replace(draw, weights=scale * draw.weights) for draw in draws)
+            )
         if isinstance(state.request, Drawing):
             return self._after_drawing(state, tuple(filter(None, results[-1].parts)))
         if isinstance(state.request, Scouting):

@@ -52,6 +52,9 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
     fixed : dict, optional
         Holds "weights", "means" or "covariances" at their start: for all components with True, or
         for some, as in `{"means": [0]}`.
+    effective_size : float, optional
+        The number of observations that the rows count as, against a prior and in a search. By
+        default that is the sum of whole weights, or the number of rows if any is fractional.
     missing : {"marginalize", "omit", "raise"}
         Whether a NaN is integrated out, leaves its row out, or is an error.
     preprocess : step or list of steps, optional
@@ -97,9 +100,15 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
     mean_score_ : float
         The `score` of the training rows.
     score_levels_, score_quantiles_ : array
-        Shares of the training rows, and the log-densities that so many lie below.
+        Shares of the training rows, and the anomaly scores that so many lie below.
     n_scored_ : float
-        How many rows of equal weight those rest on.
+        How many observations those rest on.
+    missing_shares_ : array, (d,)
+        Each column's share of missing values and unseen levels, which `drift` compares with.
+    effective_size_ : float
+        The number of observations that the training rows counted as.
+    weights_column_ : str
+        Only if `sample_weight` was a column's name. Later calls use that column where X has it.
     preprocess_ : list of steps
         Fitted. Only with `preprocess`.
     converged_ : bool
@@ -139,6 +148,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         prior: NormalInverseWishart | None = None,
         noise: bool | float = False,
         fixed: Mapping[str, Any] | None = None,
+        effective_size: float | None = None,
         missing: str = "marginalize",
         preprocess: Any = None,
         feature_dims: Any = None,
@@ -168,6 +178,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.prior = prior
         self.noise = noise
         self.fixed = fixed
+        self.effective_size = effective_size
         self.missing = missing
         self.preprocess = preprocess
         self.feature_dims = feature_dims

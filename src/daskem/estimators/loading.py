@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskem.errors import ModelFileError
-from daskem.estimators import arguments, records
+from daskem.estimators import arguments, migrations, records
 from daskem.estimators.base import EMEstimator
 from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.criteria import CRITERIA
@@ -41,11 +41,13 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
     """
     place, given = Place.of(path), [family] if isinstance(family, Family) else family or []
     record: Any = read_archive(place, MODEL, CHECKPOINT)
+    version = record["version"]
     if record["format"] == CHECKPOINT.name and (record := record.get("model")) is None:
         raise ModelFileError(f"{place} is a checkpoint that holds no model yet. Resume its fit.")
     try:
-        estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, given)
         with np.errstate(all="ignore"):
+            record = migrations.model_record(record, version)
+            estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, given)
             _check(estimator)
     except ModelFileError:
         raise
@@ -63,7 +65,7 @@ def _check(estimator: EMEstimator) -> None:
     family, d = model.family, estimator._n_columns()
     k, stored = model.n_components - family.n_extra, family.fields(model.params)
     family.for_columns(_checked_header(estimator, d))
-    _check_scores(vars(estimator))
+    _check_scores(vars(estimator), d)
     _check_spreads(family, d)
     if hasattr(estimator, "selection_"):
         _check_selection(**estimator.selection_)
@@ -109,7 +111,13 @@ def _check_spreads(family: Any, n_columns: int) -> None:
             _check_spreads(member, width)
 
 
-def _check_scores(fitted: Mapping[str, Any]) -> None:
+def _check_scores(fitted: Mapping[str, Any], n_columns: int) -> None:
+    if "n_rows_" in fitted:
+        check_setting("effective_size_", fitted["effective_size_"], 0, above=True)
+    if "missing_shares_" in fitted:
+        read_array("missing_shares_", fitted["missing_shares_"], (n_columns,))
+    if not isinstance(fitted.get("weights_column_", ""), str):
+        raise ValueError("weights_column_ is not text")
     if fitted.keys() & {"score_levels_", "score_quantiles_"}:
         check_setting("n_scored_", fitted["n_scored_"], 0, above=True)
         for name in ("score_levels_", "score_quantiles_"):

@@ -15,15 +15,69 @@ from daskem.estimators import records
 from daskem.families.sample import Ranges
 from daskem.families.statistics import Several
 from daskem.families.steps import Step
+from daskem.kernels.arrays import Array
 
 # Steps that are fitted to the same rows on two processors agree to about 1e-13 of their scale, and
 # to less for principal components whose variances are close.
 _ROUNDING = 1e-8
+# Times its mean, a normal residual's square passes this once in 10,000 times at most (χ²₁).
+_UNUSUAL_RESIDUAL = 15.0
+
+
+def model_record(record: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+    """Return the record of a model as the current format has it."""
+    if version >= 3:
+        return record
+    fitted = dict(record["fitted"])
+    if "n_rows_" in fitted:
+        n_rows = fitted["n_rows_"] - fitted["n_omitted_"]
+        weight = fitted.get("total_weight_", n_rows)
+        fitted["effective_size_"] = weight if weight == round(weight) else n_rows
+        # Rows that do not count have no value, unless `missing` is "omit". Then no other lacks one.
+        n_missing = np.maximum(fitted["n_missing_"] - fitted["n_omitted_"], 0)
+        fitted["missing_shares_"] = n_missing / n_rows
+    if "score_quantiles_" in fitted and fitted.get("noise_weight_"):
+        fitted["score_quantiles_"] = _quantiles_without_noise(fitted, record["settings"]["noise"])
+    if "preprocess_" in fitted:
+        fitted["preprocess_"] = list(map(_with_residual_allowance, fitted["preprocess_"]))
+    return {**record, "fitted": fitted}
+
+
+def _quantiles_without_noise(fitted: Mapping[str, Any], noise: bool | float) -> Array:
+    """Take the noise component's constant density off the log-densities that format 2 ranks by."""
+    widths = np.diff(fitted["noise_box_"], axis=0)
+    log_density = -np.log(widths[widths > 0]).sum() if noise is True else np.log(noise)
+    log_noise = np.log(fitted["noise_weight_"]) + log_density
+    # Nearer to the noise than this, the stored digits say nothing of the rest of the density.
+    excess = np.maximum(fitted["score_quantiles_"] - log_noise, 1e-12)
+    return log_noise + excess + np.log(-np.expm1(-excess))
+
+
+def _with_residual_allowance(step: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The quantiles of format 2 know nothing of residuals, so only an unusual one may count."""
+    if step["$step"] != "PCA":
+        return step
+    return {**step, "fields": {**step["fields"], "residual_allowance": _UNUSUAL_RESIDUAL}}
 
 
 def checkpoint_record(record: dict[str, Any]) -> dict[str, Any]:
     """Return the record of a checkpoint as the current format has it."""
+    if record["version"] >= 3:
+        return record
+    # Such a fit goes on with its weights as they were given, and splits no row.
+    for census in _objects(record["stages"], "state.Census"):
+        census["weights"] = _weight_totals(census["n_counted"])
+    if "candidates" in record["stages"]:
+        record["stages"]["weights"] = _weight_totals(int(record["blocks"].sum()))
+    for trial in _objects(record["stages"], "state.Trial"):
+        trial.pop("sketch", None)
+        trial.pop("n_rows")
     return record
+
+
+def _weight_totals(n_rows: int) -> dict[str, Any]:
+    fields = {"n_rows": n_rows, "weight": float(n_rows), "frequencies": False}
+    return {"$object": "state.WeightTotals", "fields": fields}
 
 
 def refit_steps(record: Mapping[str, Any], fitter: StepFitter, label: str) -> FittedSteps:
@@ -58,10 +112,12 @@ def compare_preprocessed_rows(
     record: Mapping[str, Any], fitter: StepFitter, table: Table, label: str
 ) -> None:
     """Raise unless the preprocessed rows have the stored hashes, or else the stored ranges."""
-    with fitter.open(replace(table, steps=())) as data:
+    with fitter.open(replace(table, raw=None)) as data:
+        if list(data.blocks) != record["blocks"].tolist():
+            return  # the checkpoint names this difference itself
         data.watch.expect(None, label)
         (ranges,) = data.reduce(_CountedRanges(fitter.missing), "verify").parts
-    if np.array_equal(data.watch.digests, record["digests"]):
+    if np.all(data.watch.digests == record["digests"]):
         return
     stored = next(_objects(record["stages"], "state.Ranges"), None)
     if not (stored and ranges and all(_close(stored[end], vars(ranges)[end]) for end in stored)):
@@ -80,7 +136,7 @@ class _CountedRanges:
 def _alike(stored: Step, refitted: Step) -> bool:
     """Compare fitted steps, but not the signs of principal components, which rounding can tip."""
     before, now = vars(stored).copy(), vars(refitted)
-    if np.shape(before.get("components")) == np.shape(now.get("components")) != ():
+    if "components" in now and before["components"].shape == now["components"].shape:
         signs = np.sign((before["components"] * now["components"]).sum(axis=1))
         before["components"] = before["components"] * signs[:, None]
     # A mean that is 0 but for rounding has no scale of its own.

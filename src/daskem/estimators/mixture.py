@@ -55,6 +55,7 @@ class Mixture(PointEstimator):
         weight_concentration_prior: float | None = None,
         noise: bool | float = False,
         fixed: Mapping[str, Any] | None = None,
+        effective_size: float | None = None,
         missing: str = "marginalize",
         preprocess: Any = None,
         feature_dims: Any = None,
@@ -81,6 +82,7 @@ class Mixture(PointEstimator):
         self.weight_concentration_prior = weight_concentration_prior
         self.noise = noise
         self.fixed = fixed
+        self.effective_size = effective_size
         self.missing = missing
         self.preprocess = preprocess
         self.feature_dims = feature_dims

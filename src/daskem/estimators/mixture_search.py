@@ -14,15 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.together import Failure, Forgiving, Together
+from daskem.em.weighting import WeightTotals
 from daskem.engine.reduction import Dataset
 from daskem.engine.sharing import Subset, shared_pass
+from daskem.engine.survey import SumWeights
 from daskem.engine.tables import Table
 from daskem.errors import (
     ArgumentError,
     DataError,
     DegenerateFitWarning,
     GridEdgeWarning,
-    InputWarning,
 )
 from daskem.estimators import arguments
 from daskem.estimators.candidates import Candidacy, Candidate
@@ -55,10 +56,11 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
     criterion : {"bic", "icl", "aic", "heldout"}
         The last is the mean log-likelihood of rows that the fit did not see.
     effective_size : float, optional
-        Score as if there were only so many rows. On large real data, whose clusters are never
-        exactly the family's, the criteria otherwise want ever more components.
+        Score as if there were so many observations. By default that is the sum of whole weights,
+        and the number of rows if any weight is fractional. On large real data, whose clusters are
+        never exactly the family's, the criteria otherwise want ever more components.
     subsample : int or float, optional
-        Compare the candidates on about so many rows, or on such a share of them.
+        Compare the candidates on about so many observations, or on such a share of them.
     n_repeats : int
         Compare them so many times, each with a new subsample, held-out rows and seed.
     holdout : float
@@ -122,9 +124,8 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
 
     def _fit(self, X: Any, sample_weight: Any, labels: Any, monitor: Monitor) -> list[Warning]:
         criterion = arguments.choice("criterion", self.criterion, CRITERIA)
-        size, n_repeats = self.effective_size, arguments.integer("n_repeats", self.n_repeats, 1)
-        if size is not None and arguments.number("effective_size", size, other="None") < 2:
-            raise ArgumentError(f"effective_size must be at least 2 rows, but got {size!r}.")
+        size = arguments.effective_size(self.effective_size)
+        n_repeats = arguments.integer("n_repeats", self.n_repeats, 1)
         grid, own = self._grid(n_repeats), self.estimator.random_state
         checkpoint = open_checkpoint(self)
         table = self.estimator._table_to_fit(X, sample_weight, labels, checkpoint)
@@ -137,42 +138,40 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         wholes = list(map(_seeded, wholes, seeds))
         with self.estimator._opened(table, fits, checkpoint, monitor) as data:
             checkpoint.resume(data, [seed, *seeds])
-            share = self._share(data.n_rows)
-            rivals = [self._repeat(c, i, seed, share) for c in wholes for i in range(n_repeats)]
+            weights = checkpoint.remember("weights", partial(self._weigh, table, data))
+            rivals = [self._repeat(c, i, seed, weights) for c in wholes for i in range(n_repeats)]
             states = _compete(rivals, data, checkpoint, monitor)
             trials = list(map(_trial, states))
             each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
             self.results_ = tabulate(grid, each, criterion, size)
             best = self._winner(states)
-            winner, sketch = wholes[best], None
+            winner, calibration = wholes[best], None
             if rivals[best * n_repeats].fit.subset is None:
                 own_states = states[best * n_repeats : (best + 1) * n_repeats]
                 at = max(range(n_repeats), key=lambda i: own_states[i].progress.best.history[-1])
                 winner, progress = rivals[best * n_repeats + at], own_states[at].progress
-                sketch = own_states[at].trial.sketch
+                calibration = own_states[at].trial.calibration
             else:
                 progress = winner.estimator._run(winner.fit, table, data, checkpoint, monitor)
             data.confirm()
         estimator = winner.fitted(progress, progress.n_passes)
-        estimator._keep_scores(sketch)
+        estimator._calibrate_fit(progress, table)
+        if calibration is not None:
+            estimator._keep_calibration(calibration)
+        elif not hasattr(estimator, "missing_shares_"):  # a checkpoint of format 2 has none
+            estimator._keep_calibration(estimator._scored(table, estimator._model()).calibration)
+            estimator.n_passes_ += 1
         estimator._finish(table)
         self.n_passes_, self.seed_ = data.n_passes + estimator.n_passes_ - progress.n_passes, seed
         self.best_estimator_, self.best_index_, self.best_params_ = estimator, best, grid[best]
         self.best_score_ = float(self.results_[criterion][best])
         sizes = [each.estimator.n_components for each in wholes]
         estimator.selection_ = selection(self.results_, grid, sizes, criterion)
-        doubts: list[Warning] = [
+        return [
             *estimator._doubts(progress, table.columns),
             *map(GridEdgeWarning, at_the_edge(grid, grid[best])),
             *map(DegenerateFitWarning, hemmed_in(self.results_, best, criterion)),
         ]
-        if criterion != "heldout" and size is None and (t := each[best][0]).weight < t.n_rows / 4:
-            message = (
-                f"The weights of {t.n_rows:,} rows add up to {t.weight:.3g}, and {criterion} takes "
-                "that for the number of rows. If they are no counts, give an effective_size."
-            )
-            doubts.append(InputWarning(message))
-        return doubts
 
     def _grid(self, n_repeats: int) -> list[dict[str, Any]]:
         if not isinstance(self.estimator, DensityEstimator):
@@ -197,21 +196,30 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
                 raise ArgumentError(f"param_grid can vary {sorted(known)}, but not {name!r}.")
         return list(grid)
 
-    def _share(self, n_rows: int) -> float:
+    def _weigh(self, table: Table, data: Dataset) -> WeightTotals:
+        """Find out whether the weights are frequencies, if the rows are to be split."""
+        splits = self.criterion == "heldout" or self.subsample is not None
+        if not (splits and "sample_weight" in table.extras):
+            return WeightTotals(data.n_rows, data.n_rows, frequencies=False)
+        return data.reduce(SumWeights(self.estimator._missing()), SumWeights.label)
+
+    def _share(self, n_observations: float) -> float:
         if self.subsample is None:
             return 1.0
         if isinstance(self.subsample, float | np.floating) and self.subsample <= 1:
             return arguments.share("subsample", self.subsample, "a number of rows")
-        return min(arguments.number("subsample", self.subsample, positive=True) / n_rows, 1.0)
+        size = arguments.number("subsample", self.subsample, positive=True)
+        return size / max(n_observations, size)
 
-    def _repeat(self, whole: Candidate, repeat: int, seed: int, share: float) -> Candidate:
+    def _repeat(self, whole: Candidate, repeat: int, seed: int, weights: WeightTotals) -> Candidate:
+        share = self._share(weights.n_observations)
         cut, held_out = share, None
         if self.criterion == "heldout":
             if (holdout := arguments.share("holdout", self.holdout)) == 1:
                 raise ArgumentError("holdout must be under 1, to leave some rows to fit.")
             cut *= 1 - holdout
-            held_out = Subset(seed, repeat, cut, share)
-        subset = Subset(seed, repeat, 0.0, cut) if cut < 1 else None
+            held_out = Subset(seed, repeat, cut, share, weights.frequencies)
+        subset = Subset(seed, repeat, 0.0, cut, weights.frequencies) if cut < 1 else None
         fit = replace(whole.fit, seed=whole.fit.seed + repeat, subset=subset, keeps=False)
         return replace(whole, fit=fit, held_out=held_out)
 

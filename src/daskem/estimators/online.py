@@ -4,12 +4,21 @@ import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from daskem.display.monitor import Monitor, monitoring
 from daskem.display.news import Standing
+from daskem.em.anomaly import completed_scores, typical_rows
+from daskem.em.calibration import Calibration, CalibrationSample, calibrate
 from daskem.em.degeneracy import degeneracies
+from daskem.em.model import Model
 from daskem.em.online import Memory, Stepwise
 from daskem.em.textbook import Run
-from daskem.engine.passes import EStep, Scoring
+from daskem.em.weighting import WeightTotals, rescale
+from daskem.engine.blas import single_threaded_blas
+from daskem.engine.passes import EStep
+from daskem.engine.preparation import with_residual_scores
+from daskem.engine.scoring import DrawForCalibration, Scoring, calibration_sample
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import NO_ROWS, Survey
 from daskem.engine.tables import Table
@@ -19,6 +28,8 @@ from daskem.estimators.base import EMEstimator
 from daskem.estimators.presentation import standing_of
 from daskem.families.moments import Moments, Pooled
 from daskem.families.statistics import Joined, Statistics
+
+_TIED_ROWS = 2000  # of a batch, among which any score that a hundredth of the rows share is found
 
 
 class OnlineEstimator(EMEstimator):
@@ -46,7 +57,8 @@ class OnlineEstimator(EMEstimator):
         if hasattr(self, "n_features_in_"):
             verbose = arguments.verbosity(self.verbose)
             with monitoring(type(self).__name__, verbose, method="partial_fit") as monitor:
-                self._absorb(stepwise, self._table(X, sample_weight, labels), monitor)
+                table = self._table(X, sample_weight, labels, training=True)
+                self._absorb(stepwise, table, monitor)
         else:
             self.fit(X, y, sample_weight, labels=labels)._memory()
         if batch_id is not None:
@@ -54,11 +66,12 @@ class OnlineEstimator(EMEstimator):
         return self
 
     def _absorb(self, stepwise: Stepwise, table: Table, monitor: Monitor) -> None:
-        memory = self._memory()
-        fit, model = self._plan(table, warm=True), self._model()
-        inspect = replace(fit.inspect, family=model.family)
-        run = Run.start(model.hedged(memory.stats, 1 / max(self.n_rows_, 2)))
-        with self._opened(table, [fit], None, monitor) as data:
+        """Take one pass for the batch's statistics, and one to score it under the new model."""
+        memory, before = self._memory(), self._model()
+        fit, scored = self._plan(table, warm=True), with_residual_scores(table)
+        inspect = replace(fit.inspect, family=before.family)
+        run = Run.start(before.hedged(memory.stats, 1 / max(self.effective_size_, 2)))
+        with self._opened(scored, [fit], None, monitor) as data:
             monitor.show(0, data.n_rows, Standing("reading a batch"))
             found = shared_pass(data, [Survey(inspect), EStep([run.model], inspect, True)])
             (census, _), (summary,) = (each.parts for each in found)
@@ -70,24 +83,68 @@ class OnlineEstimator(EMEstimator):
                     "The model's statistics_ do not match its parameters. Fit it again, or restore "
                     "its file from a copy."
                 )
-            monitor.show(data.n_passes, data.n_rows, standing_of(run := run.accept(summary)))
+            effective_size = self.effective_size_ + self._n_observations(census.weights)
             share = stepwise.step(memory, float(summary.stats.count.sum()))
             memory = stepwise.absorb(memory, summary.stats)
-            model = model.m_step(memory.stats.count, memory.stats)
-            found = shared_pass(data, [Scoring(model, inspect), EStep([model], inspect, True)])
-            (sketch,), (summary_after,) = (each.parts for each in found)
-        run = replace(run, candidate=model).accept(summary_after)
+            scaled = self._weights_were_scaled() or not census.weights.frequencies
+            scale = effective_size / memory.weight if scaled else 1.0
+            run = run.accept(rescale(summary, scale))
+            monitor.show(data.n_passes, data.n_rows, standing_of(run))
+            stats = rescale(memory.stats, scale)
+            model = before.m_step(stats.count, stats)
+            draw = DrawForCalibration.of(data.n_rows, table.width, inspect.missing)
+            found = shared_pass(
+                data, [Scoring(model, inspect), EStep([model], inspect, True), draw]
+            )
+            (totals,), (summary,), (drawn,) = (each.parts for each in found)
+        run = replace(run, candidate=model).accept(rescale(summary, scale))
         monitor.show(data.n_passes, data.n_rows, replace(standing_of(run), ending="updated"))
+
         self.__dict__.pop("labels_", None)
-        self._keep(run)
+        self.effective_size_ = effective_size
+        if table.weights_column is not None:
+            self.weights_column_ = table.weights_column
+        self._keep(replace(run, summary=summary))
         self._remember(memory)
-        self._keep_scores(sketch, share)
         self._count(census, data.n_rows)
         self.n_passes_ = data.n_passes
+
+        sample = calibration_sample(drawn, has_residuals=scored is not table)
+        calibration = totals.calibration
+        with single_threaded_blas():
+            if self._overfits():
+                in_blend = share * effective_size / summary.weight  # of a row of weight 1
+                calibration = calibrate(model, sample, census.weights.frequencies, stats, in_blend)
+            self._blend_calibration(calibration, share, before, sample)
         self._finish(table)
-        blended = replace(summary_after, counts=memory.stats.count, stats=memory.stats)
+        blended = replace(summary, counts=stats.count, stats=stats)
         for problem in degeneracies(replace(run, summary=blended), table.columns):
             warnings.warn(problem, DegenerateFitWarning, stacklevel=3)
+
+    def _n_observations(self, batch: WeightTotals) -> float:
+        """Return what a batch adds to the effective size, by the rule that the first rows had."""
+        if self.effective_size is not None:
+            return batch.weight * self.effective_size_ / self.total_weight_
+        return batch.n_rows if self._weights_were_scaled() else batch.n_observations
+
+    def _blend_calibration(
+        self, batch: Calibration, share: float, before: Model, sample: CalibrationSample
+    ) -> None:
+        """Give a batch's scores their share beside those held, which the model `before` gave."""
+        held = self._quantiles()
+        usual = self._training().missing_shares
+        self.missing_shares_ = (1 - share) * usual + share * batch.missing_shares
+        if batch.sketch is None:
+            return
+        if share == 1:
+            self._keep_quantiles(batch.sketch.quantiles())
+        elif held is not None:  # a mere share of the scores is nothing to go by alone
+            rows = [sample.drawn.excerpt(_TIED_ROWS).rows, typical_rows(before, self._n_columns())]
+            old, new = (
+                np.concatenate([completed_scores(model, own) for own in rows if own is not None])
+                for model in (before, self._model())
+            )
+            self._keep_quantiles(held.moved(old, new).blended(batch.sketch.quantiles(), share))
 
     def _stepwise(self) -> Stepwise:
         auto = isinstance(self.learning_rate, str) and self.learning_rate == "auto"

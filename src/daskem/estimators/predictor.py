@@ -24,7 +24,8 @@ from daskem.engine.survey import NO_ROWS
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.estimators import arguments, records
-from daskem.estimators.inputs import table_to_match
+from daskem.estimators.inputs import opened, table_to_match
+from daskem.estimators.weights_column import resolve_weights
 from daskem.families.base import Family
 from daskem.families.header import Header
 from daskem.families.steps import Step
@@ -38,8 +39,8 @@ _DEVICES = {device.name: device for device in (Device(), Cuda())}
 class Predictor(BaseEstimator, ABC):
     missing: str
     device: str
-    preprocess: Any = None  # as for an estimator that was pickled without these settings
-    feature_dims: Any = None
+    preprocess: Any
+    feature_dims: Any
 
     @abstractmethod
     def _model(self) -> Model:
@@ -104,8 +105,17 @@ class Predictor(BaseEstimator, ABC):
     def _missing(self) -> str:
         return str(arguments.choice("missing", self.missing, MISSING))
 
-    def _table(self, X: Any, sample_weight: Any = None, labels: Any = None) -> Table:
-        return self._prepared(self._given(X, {"sample_weight": sample_weight, "labels": labels}))
+    def _table(
+        self, X: Any, sample_weight: Any = None, labels: Any = None, training: bool = False
+    ) -> Table:
+        """Return the rows as the model sees them. `training` rows need any remembered weights."""
+        weights, column = self._weights(X := opened(X), sample_weight, training)
+        table = self._given(X, {"sample_weight": weights, "labels": labels})
+        return self._prepared(replace(table, weights_column=column))
+
+    def _weights(self, X: Any, sample_weight: Any, required: bool) -> tuple[Any, str | None]:
+        remembered = getattr(self, "weights_column_", None)
+        return resolve_weights(X, sample_weight, remembered, required)
 
     def _given(self, X: Any, extras: Mapping[str, Any], width: int = 1) -> Table:
         """Check that X has the columns of the fit."""

@@ -15,12 +15,14 @@ from daskem import errors, preprocessing, priors
 from daskem.em import (
     acceleration,
     backtracking,
+    calibration,
     drawn,
     model,
     percentiles,
     preview,
     textbook,
     together,
+    weighting,
     weights,
 )
 from daskem.engine import draw, preparation, sampling, survey
@@ -37,7 +39,8 @@ _STATES = (
     *(drawn.Drawn, draw.Draw, draw.Lottery, sampling.Drawing, sampling.Scouting, survey.Census),
     *(statistics.Sums, statistics.Joined, statistics.Several),
     *(moments.Moments, moments.Pooled, sample.Ranges, categorical.Seen, percentiles.Sketch),
-    preparation.FittedSteps,
+    *(preparation.FittedSteps, weighting.WeightTotals),
+    *(calibration.Calibration, calibration.CalibrationSample),
 )
 
 

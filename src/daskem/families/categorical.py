@@ -205,7 +205,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return None if self.levels is None or self.unseen == "missing" else self._codes(rows) < 0
 
     def _blanked(self, rows: Array) -> Array:
-        return np.where(self._codes(rows) < 0, np.nan, rows) if self.unseen == "missing" else rows
+        if self.levels is None or self.unseen != "missing":
+            return rows
+        return np.where(self._codes(rows) < 0, np.nan, rows)
 
     def _values(self, places: Sequence[Array]) -> Array:
         assert self.levels is not None

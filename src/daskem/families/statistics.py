@@ -147,11 +147,3 @@ def join(*parts: Any) -> Joined | Several:
         if all(isinstance(p, Statistics) for p in parts)
         else Several(tuple(map(addable, parts)))
     )
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Moments":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from daskem.families.moments import Moments  # pickled estimators name it as if it were here
-
-    return Moments

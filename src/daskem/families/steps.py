@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskem.errors import ArgumentError, DataError
-from daskem.families.bounds import check_positive, read_array
+from daskem.families.bounds import check_positive, check_setting, read_array
 from daskem.families.header import Header, Refusal
 from daskem.families.moments import Moments, column_moments
 from daskem.kernels.arrays import Array, is_sparse, map_stored
@@ -60,6 +60,15 @@ class Step(ABC):
     def check(self, n_columns: int) -> None:
         """Raise `ArgumentError` unless it is fitted to so many columns."""
         return None
+
+    @property
+    def discards(self) -> bool:
+        """Whether the fitted step drops directions in which a row could be an anomaly."""
+        return False
+
+    def residual_scores(self, rows: Array) -> Array:
+        """Return the log-density of what it discards of each row, (n,), up to a constant."""
+        return np.zeros(len(rows))
 
 
 @dataclass(frozen=True)
@@ -121,6 +130,8 @@ class PCA(Step):
     components: Array = field(default=None, kw_only=True, repr=False, compare=False)
     explained_variance: Array = field(default=None, kw_only=True, repr=False, compare=False)
     explained_variance_ratio: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    #: A squared residual up to so many times the usual one adds nothing to the anomaly score.
+    residual_allowance: float = field(default=0.0, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         n = self.n_components
@@ -180,6 +191,45 @@ class PCA(Step):
         read_array("mean", self.mean, (n_columns,))
         read_array("components", self.components, (n, n_columns))
         read_array("explained_variance", self.explained_variance, (n,))
+        read_array("explained_variance_ratio", self.explained_variance_ratio, (n,))
+        check_setting("residual_allowance", self.residual_allowance, 0)
+
+    @property
+    def discards(self) -> bool:
+        return len(self.components) < len(self.mean)
+
+    def residual_scores(self, rows: Array) -> Array:
+        """Take the residual as spherical normal, as probabilistic PCA does."""
+        return self._residual_scores(rows, self)
+
+    def apply_without(self, survey: Moments, rows: Array) -> tuple[Array, Array]:
+        """Return `apply` and `residual_scores` as a PCA of other rows, with this survey, has them.
+
+        Its components are rotated onto this one's, so that the results of the two compare.
+        """
+        other = replace(self, n_components=len(self.components)).bind(survey, ())
+        left, _, right = np.linalg.svd(other.components @ self.components.T)
+        projected = np.dot(rows - self.mean, other.components.T @ left @ right) / self._units
+        return projected, self._residual_scores(rows, other)
+
+    def _residual_scores(self, rows: Array, projection: "PCA") -> Array:
+        n_discarded = len(self.mean) - len(self.components)
+        if not n_discarded:
+            return np.zeros(len(rows))
+        residuals = rows - projection.mean
+        residuals -= np.dot(np.dot(residuals, projection.components.T), projection.components)
+        with np.errstate(over="ignore"):
+            ratios = np.einsum("ij,ij->i", residuals, residuals) / self._discarded_variance
+            return -n_discarded / 2 * np.maximum(ratios - self.residual_allowance, 0)
+
+    @property
+    def _discarded_variance(self) -> float:
+        """The training rows' mean squared residual, or a floor if they lie within the plane."""
+        kept = self.explained_variance[self.explained_variance > 0]
+        if not len(kept):
+            return 1.0
+        total = kept[0] / self.explained_variance_ratio[0]
+        return float(max(total - kept.sum(), 1e-6 * kept[-1], 1e-14 * total))
 
 
 @dataclass(frozen=True)

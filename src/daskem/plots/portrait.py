@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.em.anomaly import simulated
 from daskem.em.model import Model
-from daskem.em.percentiles import simulated
 from daskem.engine.draw import Lottery, united
 from daskem.engine.preparation import header_after
 from daskem.engine.sampling import Glimpse

@@ -1,0 +1,32 @@
+"""DATA as the columns of a saved model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from daskem.cli.data import open_data, report_columns
+from daskem.cli.options import Reading
+from daskem.cli.outcomes import Outcome
+from daskem.estimators.inputs import matched
+from daskem.io.sheet import Sheet
+
+
+def open_matched(
+    paths: Sequence[str],
+    reading: Reading,
+    outcome: Outcome,
+    estimator: Any,
+    weights: str | None,
+    others: Sequence[str | None],
+    training: bool,
+) -> tuple[Sheet, str | bool]:
+    """Return the model's columns of the files, and the name of their weights or False.
+
+    `weights` is the flag: None takes the model's own column, and empty text takes none. `others`
+    are further columns that the command uses.
+    """
+    sheet = open_data(paths, reading)
+    _, column = estimator._weights(sheet, False if weights == "" else weights, required=training)
+    used = [name for name in (column, *others) if name]
+    sheet = matched(sheet, estimator, used)
+    report_columns(sheet, used, outcome)
+    return sheet, column or False
