@@ -117,7 +117,7 @@ def info(path: str, reading: Reading, outcome: Outcome) -> None:
         outcome.report |= describe(estimator) | {
             "estimator": model["estimator"],
             "settings": split(model["settings"])[0],
-            "history": estimator.history_.tolist(),
+            "history": list(getattr(estimator, "history_", ())),
             "batch_ids": getattr(estimator, "batch_ids_", []),
         }
         outcome.show = print_model

@@ -40,6 +40,7 @@ def model_view(report: Mapping[str, Any], most_rows: int, most_columns: int) -> 
         )
     state = "converged" if report["converged"] else "not converged"
     state = "updated" if report["n_batches"] > 1 else state
+    state = "" if report["converged"] is None else state
     headings = ["component", "weight", *shown]
     lines = [size_of(report), *story_of(report)]
     return View(report["description"], state, lines, headings, rows, note * bool(means), True)
@@ -47,11 +48,14 @@ def model_view(report: Mapping[str, Any], most_rows: int, most_columns: int) -> 
 
 def size_of(report: Mapping[str, Any]) -> str:
     k, d = len(report["weights"]), len(report["columns"])
-    return ", ".join(map(counted, (k, report["n_rows"], d), ("component", "row", "column")))
+    sizes = {"component": k, "row": report["n_rows"], "column": d}
+    return ", ".join(counted(n, noun) for noun, n in sizes.items() if n is not None)
 
 
 def story_of(report: Mapping[str, Any]) -> list[str]:
     """Say how the fit went."""
+    if report["converged"] is None:
+        return ["Its parameters come from no fit of its own."]
     ending = "Converged" if report["converged"] else "Stopped without converging"
     passes = counted(report["n_passes"], "pass", "es")
     ending += f" after {counted(report['n_iter'], 'iteration')} ({passes}, seed {report['seed']})"
@@ -66,11 +70,14 @@ def story_of(report: Mapping[str, Any]) -> list[str]:
         f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
         f"without them, and {report['n_omitted']:,} are left out"
     )
+    names = enumerate(report["component_names"] or ())
+    named = [f"{name!r} is component {k}" for k, name in names if name is not None]
     return [
         *[f"After {', '.join(report['preprocess'])}"] * bool(report["preprocess"]),
         ending,
         ", ".join(scores),
         *[gaps] * any(report["n_missing"]),
+        *[f"Known labels: {', '.join(named)}"] * bool(named),
     ]
 
 

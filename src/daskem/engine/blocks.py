@@ -81,6 +81,13 @@ def _level(cell: Any, exact: bool) -> str | int | float:
     return float(cell)
 
 
+def translated(values: Array, new: Mapping[float, Any], otherwise: float | None = None) -> Array:
+    """Replace values, (n,), by their `new` ones. The rest become `otherwise`, or else stay."""
+    positions = pd.Index(list(new), np.float64).get_indexer(values.astype(np.float64))
+    found = np.array([*new.values(), np.nan], np.float64)[positions]
+    return np.where(positions >= 0, found, values if otherwise is None else otherwise)
+
+
 def words_of(block: Array) -> Mapping[float, Any]:
     return block.words if isinstance(block, Coded) else {}
 

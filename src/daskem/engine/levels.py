@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.engine.blocks import Coded, encode, has_wide_integers, plain, words_of
+from daskem.engine.blocks import Coded, encode, has_wide_integers, plain, translated, words_of
 from daskem.engine.recipes import fresh_name
 from daskem.errors import DataError
 from daskem.families.header import WIDE, WIDEST, is_keyed, level_key
@@ -56,11 +56,9 @@ class LevelMatcher:
             return block
         values, words = values.astype(np.float64), dict(words)
         for j, found in matches.items():
-            if found:
-                keys = np.array(list(map(level_key, found.values())))
-                positions = pd.Index(list(found), np.float64).get_indexer(values[:, j])
-                values[:, j] = np.where(positions < 0, values[:, j], keys[positions])
-                words |= {level_key(level): level for level in found.values() if is_keyed(level)}
+            keys = {key: level_key(level) for key, level in found.items()}
+            values[:, j] = translated(values[:, j], keys)
+            words |= {level_key(level): level for level in found.values() if is_keyed(level)}
         return Coded(values, words)
 
     @cached_property

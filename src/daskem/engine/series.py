@@ -66,13 +66,20 @@ def joins(frame: Any, name: str, values: Any) -> bool:
 
 def is_shuffled(frame: Any) -> bool:
     """Return whether the order of a Dask DataFrame's rows may change from one run to the next."""
-    if not is_lazy(frame):
-        return False
-    from dask.dataframe.dask_expr._reductions import ApplyConcatApply
+    from dask.dataframe.dask_expr import _reductions
 
     # Those of `drop_duplicates` and `groupby` come from a shuffle too.
-    grouped = any(isinstance(node, ApplyConcatApply) for node in _row_operations(frame))
-    return grouped or _reorders(frame)
+    shuffling = (*_reordering(), _reductions.ApplyConcatApply)
+    return any(
+        isinstance(node, shuffling) and not _is_lookup(node) for node in _row_operations(frame)
+    )
+
+
+def is_persisted(frame: Any) -> bool:
+    """Return whether a Dask DataFrame was persisted, which hides any shuffle that made it."""
+    from dask.dataframe.dask_expr.io import FromGraph
+
+    return any(isinstance(node, FromGraph) for node in _row_operations(frame))
 
 
 def _pair_differently(rows: pd.Index, values: pd.Index) -> bool:
@@ -110,11 +117,21 @@ def _origins(data: Any) -> set[str]:
 
 def _reorders(data: Any) -> bool:
     """Return whether rows move between partitions on the way to a Dask DataFrame or Series."""
+    return any(isinstance(node, _reordering()) for node in _row_operations(data))
+
+
+def _reordering() -> tuple[type, ...]:
     from dask.dataframe.dask_expr import _groupby, _merge, _shuffle
 
     sorting = _shuffle.ShuffleBase, _shuffle.BaseSetIndexSortValues
-    moving = (*sorting, _merge.Merge, _groupby.GroupByApply)
-    return any(isinstance(node, moving) for node in _row_operations(data))
+    return *sorting, _merge.Merge, _groupby.GroupByApply
+
+
+def _is_lookup(node: Any) -> bool:
+    """Return whether this is a merge in which each partition only looks rows up in one other."""
+    from dask.dataframe.dask_expr._merge import Merge
+
+    return isinstance(node, Merge) and node.right.npartitions == 1 and node.how in ("inner", "left")
 
 
 def _row_operations(data: Any) -> list[Any]:

@@ -27,6 +27,12 @@ def model_header(estimator: Any) -> Header:
     return header_of(model_labels(estimator), estimator._n_inputs())
 
 
+def model_levels(estimator: Any) -> Levels:
+    """Return the levels of a model's input columns. After preprocessing, its own are of others."""
+    header = Header(tuple(range(estimator._n_inputs())))
+    return {} if estimator._steps() else categorical_levels(estimator._model().family, header)
+
+
 def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | None:
     """Return where each wanted label is among those offered, or None if they go by position.
 

@@ -166,6 +166,8 @@ class GaussianEstimator(DensityEstimator):
         if not labels or (are_positions(labels) and len(labels) == len(given)):
             vars(part).pop("feature_names_in_", None)
             vars(part).pop("column_labels_", None)
+        elif not model_labels(self) and set(labels) == set(given):
+            part.column_labels_ = given  # the table is labelled with the model's positions
         part._table(X)
         return Conditional(others, part, X, Regression.of(self._gaussian(), model.params, given))
 

@@ -48,7 +48,7 @@ class DensityEstimator(OnlineEstimator):
         return {
             "description": self._description(),
             "weights": self.weights_.tolist(),
-            "log_likelihood": self.log_likelihood_,
+            "log_likelihood": getattr(self, "log_likelihood_", None),
             **noise,
         }
 

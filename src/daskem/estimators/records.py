@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from daskem import families, preprocessing, priors
 from daskem.errors import ModelFileError
 from daskem.families.base import Family
+from daskem.families.header import as_label
 from daskem.families.moments import Moments, Pooled
 from daskem.families.statistics import Joined, Sums
 
@@ -37,7 +39,9 @@ def of_estimator(estimator: Any) -> dict[str, Any]:
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("daskem."))
     return {
         "estimator": ours.__name__,
-        "settings": {name: flatten(settings[name]) for name in ours._get_param_names()},  # type: ignore[attr-defined]
+        "settings": {
+            name: flatten(settings[name], labels=True) for name in ours._get_param_names()
+        },  # type: ignore[attr-defined]
         "fitted": flatten(fitted),
     }
 
@@ -62,11 +66,12 @@ def with_members(given: Any) -> Iterator[Family[Any, Any]]:
         yield from with_members(getattr(family, "members", {}).values())
 
 
-def flatten(value: Any) -> Any:
+def flatten(value: Any, labels: bool = False) -> Any:
+    """Return a value as dicts, lists, arrays and scalars. `labels` keeps those of DataFrames."""
     name = type(value).__name__
     for tag, classes in _KNOWN.items():
         if classes.get(name) is type(value):
-            return {tag: name, "fields": flatten(vars(value))}
+            return {tag: name, "fields": flatten(vars(value), labels)}
     match value:
         case Family():  # its numbers may have come from the data; its code stays with the user
             fields = {key: item for key, item in vars(value).items() if _is_plain(item)}
@@ -76,9 +81,12 @@ def flatten(value: Any) -> Any:
         case np.random.Generator():
             return {"$generator": value.bit_generator.state}
         case Mapping():
-            return {key: flatten(item) for key, item in value.items()}
+            return {key: flatten(item, labels) for key, item in value.items()}
         case list() | tuple() | range():
-            return list(map(flatten, value))
+            return [flatten(item, labels) for item in value]
+        case pd.DataFrame() | pd.Series() if labels:
+            axes = [list(map(as_label, axis)) for axis in value.axes]
+            return {"$labelled": value.to_numpy(), "axes": axes}
     return value
 
 
@@ -115,6 +123,8 @@ def restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
             own = vars(family := copy.copy(custom[name]))
             own |= {k: tuple(v) if isinstance(own.get(k), tuple) else v for k, v in fields.items()}
             return family
+        case {"$labelled": values, "axes": axes}:
+            return (pd.Series if len(axes) == 1 else pd.DataFrame)(values, *axes)
         case {"$random_state": state}:
             legacy = np.random.RandomState(_BIT_GENERATORS[state["bit_generator"]]())
             legacy.set_state(state)

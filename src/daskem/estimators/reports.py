@@ -8,6 +8,8 @@ from daskem import families
 from daskem.estimators.columns import model_labels
 from daskem.families.steps import undone
 
+_FACTS_OF_A_FIT = "n_rows", "n_incomplete", "n_omitted", "converged", "n_iter", "n_passes", "seed"
+
 
 def columns_of(estimator: Any) -> list[str]:
     positions = getattr(estimator, "file_columns_", range(estimator._n_inputs()))
@@ -17,17 +19,14 @@ def columns_of(estimator: Any) -> list[str]:
 def describe(estimator: Any) -> dict[str, Any]:
     model = estimator._model()
     means = model.family.typical(model.params)
+    # A marginal, or a model whose attributes were set by hand, comes from no fit of its own.
+    facts = {name: getattr(estimator, f"{name}_", None) for name in _FACTS_OF_A_FIT}
     return {
-        "n_rows": estimator.n_rows_,
         "columns": columns_of(estimator),
-        "n_missing": estimator.n_missing_.tolist(),
-        "n_incomplete": estimator.n_incomplete_,
-        "n_omitted": estimator.n_omitted_,
-        "converged": estimator.converged_,
-        "n_iter": estimator.n_iter_,
-        "n_passes": estimator.n_passes_,
+        **facts,
+        "n_missing": np.asarray(getattr(estimator, "n_missing_", ())).tolist(),
         "n_batches": getattr(estimator, "n_batches_", 1),
-        "seed": estimator.seed_,
+        "component_names": getattr(estimator, "component_names_", None),
         "preprocess": list(map(repr, estimator._steps())),
         "means": None if means is None else np.asarray(undone(estimator._steps(), means)).tolist(),
         **estimator._results(),

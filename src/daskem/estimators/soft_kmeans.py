@@ -13,11 +13,13 @@ from daskem.em.weights import Equal
 from daskem.engine import outputs
 from daskem.engine.tables import Table
 from daskem.estimators import arguments
+from daskem.estimators.known_labels import with_known
 from daskem.estimators.online import OnlineEstimator
 from daskem.families.bounds import read_array
 from daskem.families.centres import Centres, CentresParams
 from daskem.families.directions import Directions
 from daskem.families.header import Header
+from daskem.families.labelled import in_column_order
 from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
@@ -56,7 +58,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     inertia_ : float
         Σφ‖x − μ‖². Unless β = 0, it can rise from one iteration to the next.
     labels_ : array, (n_rows,)
-        Only if X was in memory, and not saved. Otherwise use `predict`.
+        Only if X was in memory, and not saved. Otherwise use `predict`. A row with a known label
+        has that one.
     history_ : array, (iterations + 1,)
         −F per row, at the start and after each iteration.
     converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_
@@ -118,7 +121,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _finish(self, table: Table) -> None:
         if not table.deferred:
-            self.labels_ = self._mapped(outputs.LABELS, table, self._model())
+            predicted = self._mapped(outputs.LABELS, table, self._model())
+            self.labels_ = with_known(predicted, table.extras.get("labels"))
             self.n_passes_ += 1
 
     def transform(self, X: Any) -> Array:
@@ -138,7 +142,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         seeding = Seeding(family, Equal(), k, "kmeans", n_init)
         if isinstance(self.init, str):
             return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
-        centres = read_array("init", self.init, (k, len(header.names)))
+        given = in_column_order("init", self.init, header)
+        centres = read_array("init", given, (k, len(header.names)))
         return replace(seeding, fields={"centres": family.coordinates(centres, centres)})
 
     def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:

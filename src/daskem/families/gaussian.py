@@ -12,6 +12,7 @@ from daskem.families.base import Fixed, Summary, hold
 from daskem.families.elliptical import Elliptical, GaussianParams
 from daskem.families.fused import fused_summary
 from daskem.families.header import Header
+from daskem.families.labelled import in_column_order
 from daskem.families.moments import Moments, diagonals
 from daskem.families.sample import Ranges, Sample, without_far_rows
 from daskem.families.statistics import Several
@@ -56,7 +57,12 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def for_columns(self, header: Header) -> Self:
         super().for_columns(header)
-        return replace(self, prior=self.prior and self.prior.for_columns(len(header.names)))
+        if self.prior is None:
+            return self
+        mean = in_column_order("The prior's mean", self.prior.mean, header)
+        scale = in_column_order("The prior's scale", self.prior.scale, header, square=True)
+        prior = replace(self.prior, mean=mean, scale=scale).for_columns(len(header.names))
+        return replace(self, prior=prior)
 
     def initial(self, rows: Array, resp: Array) -> GaussianParams:
         return self._start(rows, resp)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskem.errors import ArgumentError
-from daskem.families.header import key_of
+from daskem.families.header import level_key
 from daskem.kernels.arrays import Array
 from daskem.plots.portrait import Portrait
 
@@ -84,7 +84,7 @@ def _of_counts(portrait: Portrait, j: int, counts: Array, values: Array, weights
 def _of_levels(
     portrait: Portrait, j: int, levels: Sequence[object], values: Array, weights: Array
 ) -> Curves:
-    keys = np.array([key_of(each) if isinstance(each, str) else each for each in levels], float)
+    keys = np.array(list(map(level_key, levels)))
     if (heights := portrait.marginals(j, keys)) is None:
         order = np.argsort(keys)
         heights = portrait.counted(j, np.append(keys[order], np.inf))[np.argsort(order)]

@@ -29,8 +29,7 @@ def report(
 
     With X, which is read once, the plots also show a sample of its rows.
     """
-    if not hasattr(model := fitted(model), "history_"):
-        raise ArgumentError("A report tells of a fit, and this model did not come from one.")
+    model = fitted(model)
     check_writable(place := Place.of(path))
     page = render(
         "report.html",
@@ -63,7 +62,7 @@ def _figures(portrait: Portrait) -> Iterator[tuple[str, str, str]]:
         ),
         "Convergence": (
             "Iterations on all rows, after the search for a start.",
-            [partial(figures.convergence, model)],
+            [partial(figures.convergence, model)] * hasattr(model, "history_"),
         ),
         "Components": (
             f"{'Ellipses of two standard deviations' if portrait.has_density else 'Centres'}, in "
