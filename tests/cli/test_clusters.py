@@ -1,13 +1,19 @@
+import asyncio
 import json
 import socket
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import dask
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import zarr
 from distributed import Client, LocalCluster, Security, get_task_stream
+from distributed.comm import connect
+from distributed.comm.core import FatalCommClosedError
 
 import daskem
 from tests.cli.running import X, report_of, run, started
@@ -115,3 +121,44 @@ def test_fit_checkpoint_resume_and_predict_on_s3_from_worker_processes(s3):
     np.testing.assert_array_equal(zarr.open("y.zarr")["label"][:], model.predict(X[1000:]))
     np.testing.assert_array_equal(zarr.open("y.zarr")["id"][:], np.arange(1000, 3000))
     assert not [path for path in fs.find("bucket") if "partial" in path]
+
+
+async def ask(port):
+    """Connect as a user would who has TLS, but a key of their own, and as one who has none."""
+    answers = []
+    for scheme, security in (("tcp", Security()), ("tls", Security.temporary())):
+        options = security.get_connection_args("client")
+        with suppress(OSError, FatalCommClosedError):
+            comm = await asyncio.wait_for(connect(f"{scheme}://127.0.0.1:{port}", **options), 0.5)
+            answers.append(scheme)
+            comm.abort()
+    return answers
+
+
+def pages_at(port):
+    found = []
+    for path in ("status", "daskem", "health", "metrics", "info/main/workers.html"):
+        with (
+            suppress(OSError, HTTPException),
+            closing(HTTPConnection("127.0.0.1", port, timeout=5)) as web,
+        ):
+            web.request("GET", f"/{path}")
+            found += [path] * (web.getresponse().status != 404)
+    return found
+
+
+@pytest.mark.slow
+def test_the_commands_own_workers_answer_nobody_else():
+    with started(f"{FIT} --workers 1 --tol 0 --max-iter 100000 --no-accelerate") as process:
+        try:
+            next(line for line in process.stderr if "pass 2," in line)
+            own = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+            sockets = [s for each in own for s in each.net_connections() if s.status == "LISTEN"]
+            assert len(sockets) >= 3  # the scheduler, the nanny and the worker
+            for address in (each.laddr for each in sockets):
+                assert address.ip == "127.0.0.1"
+                assert asyncio.run(ask(address.port)) == []
+                assert pages_at(address.port) == []
+        finally:
+            process.terminate()
+            process.communicate()

@@ -16,8 +16,14 @@ from daskem.cli.options import Running
 from daskem.cli.outcomes import handling
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import ArgumentError, ClusterError
+from daskem.redaction import remember_secrets
 
 _TIMEOUT, _DASKS_OWN = "5s", "30s"
+#: Dask's web pages ask for no key, and some of them stay on without the dashboard.
+_NO_WEB_PAGES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 
 
 @contextmanager
@@ -29,6 +35,7 @@ def connected(running: Running) -> Iterator[None]:
     )
     with ExitStack() as stack:
         if running.workers:
+            stack.enter_context(dask.config.set(_NO_WEB_PAGES))
             cluster = stack.enter_context(_local_cluster(running.workers))
             client = Client(cluster, set_as_default=False)
         elif address := running.scheduler or configured:
@@ -41,8 +48,7 @@ def connected(running: Running) -> Iterator[None]:
         with client.as_current():
             if not client.nthreads():
                 print("waiting for workers", file=sys.stderr, flush=True)
-                client.wait_for_workers(1)
-            active_scheduler()  # checks the installs before any data is opened
+            active_scheduler()  # waits, and checks the installs, before any data is opened
             yield
 
 
@@ -52,18 +58,23 @@ def _worth_logging(record: logging.LogRecord) -> bool:
 
 
 def _local_cluster(n_workers: int) -> LocalCluster:
+    """Start a cluster that answers only this process, since all local users can reach loopback."""
     # A terminal sends Ctrl-C to the workers too. They inherit this, and wait to be closed.
     with handling(signal.SIGINT, signal.SIG_IGN):
         return LocalCluster(
             n_workers=n_workers,
             threads_per_worker=max(CPU_COUNT // n_workers, 1),
             host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
+            security=True,  # TLS, with a temporary key that every connection must show
+            protocol="tls://",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # or it would take port 8787
             silence_logs=logging.CRITICAL,  # a task's error reaches the client in any case
         )
 
 
 def _client(address: str) -> Client:
+    remember_secrets(address)
     is_file = Path(address).is_file()
     if not is_file and ":" not in address:
         raise ClusterError(

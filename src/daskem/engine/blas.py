@@ -1,35 +1,93 @@
 """One BLAS thread for each Dask thread: faster, and the same bits on any number of cores."""
 
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any
 
 import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS before the libraries are listed
 from threadpoolctl import ThreadpoolController
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_users = 0
+
+class _Limits:
+    """The limits that this process has put on the thread pools of native libraries.
+
+    A limit on MKL, or on a library that uses OpenMP, holds for the thread that sets it. Any other
+    holds for the process, so the first thread to enter sets it and the last to leave lifts it.
+    """
+
+    def __init__(self, forked: bool = False) -> None:
+        self._forked = forked
+        self._lock = threading.Lock()
+        self._users: set[object] = set()
+        self._shared_limit: Any = None
+
+    @cached_property
+    def _libraries(self) -> tuple[ThreadpoolController, ThreadpoolController]:
+        """Return the libraries with a limit for each thread, and those with one for the process."""
+        loaded = ThreadpoolController()
+        per_thread: list[str] = []
+        shared: list[str] = []
+        for library in loaded.info():
+            if library["user_api"] == "blas":
+                uses_openmp = library.get("threading_layer") == "openmp"
+                is_local = uses_openmp or library["internal_api"] == "mkl"
+                (per_thread if is_local else shared).append(library["filepath"])
+            elif self._forked:  # GNU OpenMP would wait for ever for the parent's threads
+                per_thread.append(library["filepath"])
+        return loaded.select(filepath=per_thread), loaded.select(filepath=shared)
+
+    @contextmanager
+    def single_threaded(self) -> Iterator[None]:
+        per_thread, shared = self._libraries
+        user = object()
+        try:
+            with self._lock:
+                self._users.add(user)
+                if self._shared_limit is None:
+                    self._shared_limit = shared.limit(limits=1)
+                    self._give_up_control()
+            with per_thread.limit(limits=1):
+                yield
+        finally:
+            with self._lock:
+                self._users.discard(user)
+                if not self._users:
+                    self.lift()
+
+    def lift(self) -> None:
+        """Give the libraries with one limit for the process their threads back."""
+        if self._shared_limit is not None:
+            self._shared_limit.restore_original_limits()
+            self._shared_limit = None
+            self._give_up_control()
+
+    def _give_up_control(self) -> None:
+        """Let other threads change the limit again.
+
+        Once a thread has set OpenBLAS's limit, threadpoolctl ignores all other threads until that
+        one leaves a `with` block.
+        """
+        with self._libraries[1].limit():
+            pass
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+_limits = _Limits()
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """The limit is process-wide, so the first to enter sets it and the last to leave lifts it."""
-    global _users
-    with _lock:
-        if _users == 0:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _limit.close()
+def single_threaded_blas() -> AbstractContextManager[None]:
+    """Hold BLAS to one thread within a `with` block. Blocks may overlap, on any threads."""
+    return _limits.single_threaded()
+
+
+def _after_fork() -> None:
+    """A forked child lacks the threads that held the limit, and perhaps the lock."""
+    global _limits
+    _limits.lift()
+    _limits = _Limits(forked=True)
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_after_fork)

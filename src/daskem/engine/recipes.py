@@ -12,7 +12,8 @@ from operator import getitem
 from typing import Any, TypeAlias
 
 import dask.array as da
-from dask._task_spec import convert_legacy_graph, execute_graph
+import dask.core
+from dask._task_spec import convert_legacy_graph
 from dask.array.optimization import optimize
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
@@ -56,8 +57,9 @@ class Recipe:
         values = {key: shared[key] for key in self.needs}
         if self.free:
             return tuple(computed(self.nodes, self.outputs, values))
-        done = execute_graph(self.nodes, values, set(self.outputs))
-        return tuple(done[key] for key in self.outputs)
+        graph = self.nodes | {key: DataNode(key, value) for key, value in values.items()}
+        # `dask.get` does the same, but its bookkeeping takes a tenth as long as a small read.
+        return tuple(dask.core.get(graph, list(self.outputs)))
 
     def task(self, key: Key) -> Task:
         """Return the task that makes the block."""

@@ -1,11 +1,14 @@
 """The two places where a graph runs: Dask's threads, and the active `distributed.Client`."""
 
+import os
 import pkgutil
+import threading
 import warnings
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
@@ -22,7 +25,7 @@ from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 import daskem
-from daskem.engine.recipes import Graph, needed_for
+from daskem.engine.recipes import Graph, fresh_name, needed_for
 from daskem.errors import ClusterError
 
 _checked: WeakSet[Client] = WeakSet()
@@ -197,8 +200,30 @@ def active_client() -> Client | None:
 def active_scheduler() -> Scheduler:
     if (client := active_client()) is None:
         return Threads()
-    if client not in _checked:
-        with _cluster_errors(client):
+    with _cluster_errors(client):
+        _wait_for_a_worker(client)
+        if client not in _checked:
             _check_installs(client)
-        _checked.add(client)
+            _checked.add(client)
     return Cluster(client)
+
+
+def _wait_for_a_worker(client: Client) -> None:
+    """Plans depend on the workers, and an adaptive cluster starts one only for a waiting task."""
+    if not client.nthreads():
+        client.submit(int, key=fresh_name("start")).result()
+
+
+def _after_fork() -> None:
+    """Give a forked child threads of its own. Those of its parent's pools and client are gone."""
+    dask.threaded.main_thread = threading.current_thread()
+    dask.threaded.default_pool = None
+    dask.threaded.pools = defaultdict(dict)
+    dask.threaded.pools_lock = threading.Lock()
+    with suppress(ValueError):  # if there is no client
+        Client.current()
+        dask.config.set(scheduler="threads")
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_after_fork)
