@@ -72,6 +72,8 @@ def print_score(report: Mapping[str, Any]) -> None:
         f"{report['training_score']:.6f}: log-densities shift by {report['score_shift']:.3f}, "
         f"shares by {report['share_shift']:.3f}"
     )
+    for reason in report["reasons"]:
+        print(reason)
     pairs = zip(report["shares"][:_MOST_ROWS], report["training_shares"], strict=False)
     rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(pairs))
     _print_table(["component", "share", "in training"], rows)

@@ -68,8 +68,6 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         As for `GaussianMixture`.
     """
 
-    metric: str = "euclidean"  # as for an estimator that was pickled without this setting
-
     def __init__(
         self,
         n_clusters: int = 8,
