@@ -43,6 +43,13 @@ def without_credentials(url: str) -> str:
     return _QUERY.sub(r"\g<address>", _USER_INFO.sub(r"\g<scheme>", url))
 
 
+class SecretURL(str):
+    """A URL whose repr leaves its credentials out."""
+
+    def __repr__(self) -> str:
+        return repr(without_credentials(self))
+
+
 def redact(text: str) -> str:
     """Replace the secrets in any text with asterisks."""
     for secret in sorted(_secrets, key=len, reverse=True):

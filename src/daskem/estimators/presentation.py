@@ -10,6 +10,7 @@ from daskem.display.pages import render
 from daskem.display.views import View, model_view, selection_view
 from daskem.em.textbook import Run
 from daskem.estimators.reports import describe
+from daskem.redaction import SecretURL, without_credentials
 
 
 def standing_of(run: Run | None) -> Standing:
@@ -35,6 +36,14 @@ def views_of(estimator: Any, most_rows: int, most_columns: int) -> list[View]:
 
 class Presented:
     """After a fit, a table of the components takes the place of scikit-learn's diagram."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the settings by name. A checkpoint's URL does not print its credentials."""
+        params: dict[str, Any] = super().get_params(deep)  # type: ignore[misc]
+        # Every repr and diagram, of a pipeline too, is made from these values.
+        if type(url := params.get("checkpoint")) is str and without_credentials(url) != url:
+            params["checkpoint"] = SecretURL(url)
+        return params
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -14,6 +14,7 @@ from daskem.engine.retries import patiently
 from daskem.errors import DaskemError, DataError
 from daskem.families.header import WIDE, key_of, level_key
 from daskem.kernels.arrays import Array
+from daskem.redaction import redacted_errors
 
 #: Each field's values: a NumPy array of one or two dimensions, or an Arrow array.
 Fields: TypeAlias = Mapping[str, Any]
@@ -62,6 +63,7 @@ class Column:
         return values if self.index is None else values[:, self.index]
 
 
+@redacted_errors()
 def read_fields(block: Block, columns: Sequence[Column]) -> Fields:
     """Read the fields that hold these columns, and try again if that fails."""
     try:

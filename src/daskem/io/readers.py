@@ -23,6 +23,7 @@ from daskem.io.places import Location, Place
 from daskem.io.sheet import Sheet, listed
 from daskem.io.table_formats import delta_snapshot
 from daskem.io.zarr_reader import open_zarr, zarr_sheet
+from daskem.redaction import redacted_errors
 
 _SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
@@ -41,6 +42,7 @@ _OPTIONS = {
 }
 
 
+@redacted_errors()
 def read(
     source: Location | Sequence[Location] | zarr.Array | zarr.Group,
     columns: Sequence[str | int] | None = None,
