@@ -9,10 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import zarr
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import daskem
 
@@ -44,11 +45,16 @@ def main(folder, n_rows):
 
 
 if __name__ == "__main__":
+    # Without a key, any user of this machine could run code on the cluster. Web pages ask for none.
+    dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []})
     with (
         tempfile.TemporaryDirectory() as scratch,
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, memory_limit="1GB", dashboard_address="127.0.0.1:0"
-        ) as cluster,
-        Client(cluster),
+        Client(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit="1GB",
+            security=True,
+            dashboard_address=None,
+        ),
     ):
         main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 2_000_000)

@@ -1,5 +1,6 @@
 """Define a family by T(x), ln h(x) and A(η) alone, check it, and fit it on a cluster."""
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import Client
@@ -31,7 +32,9 @@ if __name__ == "__main__":
     times = rng.wald(rng.choice([1.0, 6.0], (1_000_000, 1)), 30.0)
     daskem.testing.check_family(InverseGaussian(), times[:500])
 
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0"):
+    # Without a key, any user of this machine could run code on the cluster. Web pages ask for none.
+    dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []})
+    with Client(n_workers=2, threads_per_worker=1, security=True, dashboard_address=None):
         model = daskem.Mixture(InverseGaussian(), 2, random_state=0)
         model.fit(da.from_array(times, chunks=100_000))
 

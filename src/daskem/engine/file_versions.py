@@ -1,6 +1,6 @@
 """Notice a file that is replaced between the time it is opened and the time a task reads it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from daskem.errors import DataError
@@ -14,7 +14,7 @@ class FileVersion:
     """The size and the modification time, or the ETag, that a file had when it was opened."""
 
     fs: Any
-    path: str
+    path: str = field(repr=False)  # a URL may hold credentials
     label: str
     stamp: tuple[Any, Any]
 

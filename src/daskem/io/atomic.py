@@ -73,9 +73,10 @@ def check_writable(place: Place) -> None:
     try:
         with draft.open("wb") as file:
             file.write(b"\0")
-    except OSError as error:
+    except Exception as error:  # each store has errors of its own
+        reason = getattr(error, "strerror", None) or str(error) or "its store is read-only"
         raise ArgumentError(
-            f"Cannot write {place}: {error.strerror or error}. Check that {place.parent} is a "
+            f"Cannot write {place}: {reason}. Check that {place.parent} is a "
             "folder, or can be made, and that it has room and may be written to."
         ) from None
     finally:

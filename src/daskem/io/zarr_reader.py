@@ -17,7 +17,7 @@ from daskem.io.sheet import Sheet
 from daskem.io.stored_arrays import XARRAY_OPTIONS, StoredArray, choose_table
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # Zarr's repr shows a URL with its credentials
 class _ZarrArrays:
     arrays: Mapping[str, Any]
 
