@@ -114,6 +114,7 @@ def score(job: Job, weights: str | None, drifting: Drifting) -> None:
         report |= {"log_likelihood": None, "free_energy": -total}
     else:
         p = estimator._n_parameters()
+        total = estimator._with_training_labels(table, "mixed", n, total)
         report |= {
             "log_likelihood": total,
             "bic": p * np.log(n) - 2 * total,
@@ -181,7 +182,7 @@ def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int 
     if labels and "label" in names:
         raise ArgumentError("The model has a column 'label' of its own. Leave --labels out.")
     estimator.set_params(random_state=(seed := arguments.seed(seed)))
-    drawn = estimator.sample(n, chunks=max(_SAMPLE_CELLS // estimator.n_features_in_, 1))
+    drawn = estimator.sample(n, chunks=max(_SAMPLE_CELLS // estimator._n_inputs(), 1))
 
     def fields(rows: Array, components: Array) -> Fields:
         own = {"rows": rows}

@@ -73,7 +73,7 @@ class Roles:
         option("The rows' weights. Default: a saved model's column; '' for none.", "COLUMN"),
     ] = None
     labels: Annotated[
-        str | None, option("Known components, from 0; -1 or empty if unknown.", "COLUMN")
+        str | None, option("Known components, as text or from 0; -1 or empty if unknown.", "COLUMN")
     ] = None
 
 

@@ -101,7 +101,9 @@ def fit(
             if isinstance(estimator, SoftKMeans):
                 raise ArgumentError("soft-kmeans has no prior. Leave --effective-size out.")
             estimator.set_params(effective_size=effective_size)
-        if reference is not None and (theirs := columns_of(reference)) != sheet.columns:
+        if reference is not None and sorted(theirs := columns_of(reference)) != sorted(
+            sheet.columns
+        ):
             raise ArgumentError(
                 f"The model of --align-to has the columns {listed(theirs)}, but this fit has "
                 f"{listed(sheet.columns)}. Choose the same, with --columns."

@@ -12,7 +12,7 @@ import numpy as np
 from daskem.em.model import Model
 from daskem.em.weights import Free
 from daskem.errors import DaskemError
-from daskem.families.header import key_of
+from daskem.families.header import level_key
 from daskem.kernels.arrays import Array, has_gaps, tiles, to_host
 from daskem.kernels.threads import once, remembering
 
@@ -59,8 +59,7 @@ def simulated(model: Model, labels: Array, seed: int = 0) -> Array | None:
     except (NotImplementedError, DaskemError):
         return None
     if rows.dtype.kind in "OUT":
-        as_number = cache(lambda value: key_of(value) if isinstance(value, str) else value)
-        rows = np.vectorize(as_number, [float])(rows)
+        rows = np.vectorize(cache(level_key), [float])(rows)
     return rows.astype(np.float64)
 
 

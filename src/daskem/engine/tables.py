@@ -39,7 +39,7 @@ class Table:
     cube: "Cube | None" = None  # whose cells the rows are
     steps: tuple[Step, ...] = ()  # that made the rows
     raw: "Table | None" = None  # the table before those steps
-    n_passes: int = 0  # that fitting the steps took
+    n_passes: int = 0  # that fitting the steps, and finding the labels' texts, took
     sample: CalibrationSample | None = None  # that they drew, if they discard part of each row
     weights_column: str | None = None  # the name that `sample_weight` was given by
     column_labels: tuple[Any, ...] = ()  # of a DataFrame or a DataArray, from `as_label`
@@ -47,6 +47,7 @@ class Table:
     encoders: tuple[Callable[[Any], Array], ...] = ()  # in turn, make a block of such a partition
     text_labels: bool = False  # whether `labels` may still hold text, in blocks that are `Coded`
     component_names: tuple[Any, ...] = ()  # the text that each number in `labels` stands for
+    sorted: bool = False  # whether the rows have left their places, for `in_fixed_order`
 
     @property
     def lazy(self) -> bool:
@@ -77,6 +78,8 @@ class Table:
     @property
     def where(self) -> Callable[[int], str]:
         """What messages call a row."""
+        if self.sorted:
+            return "some row".format
         return self.cube.grid.where if self.cube else "row {}".format
 
     @property

@@ -23,6 +23,7 @@ from daskem.engine.scoring import ScoreTotals, Scoring
 from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.estimators import arguments, description
+from daskem.estimators.alignment import reference_side
 from daskem.estimators.assignment import Assignment, Request, of_partition
 from daskem.estimators.comparison import Alignment
 from daskem.estimators.drift import Drift, DriftTest, Training
@@ -253,22 +254,13 @@ class Analyst(Predictor):
     def align_to(self, reference: Any) -> Alignment:
         """Renumber the components, in place, to match those of a model of the same columns.
 
-        The two may differ in their family, preprocessing and number of components. No data is read.
+        The two may differ in their family, preprocessing, number of components and order of
+        columns. No data is read.
         """
         reference = getattr(reference, "best_estimator_", reference)
         if not isinstance(reference, Analyst):
             raise ArgumentError(f"reference must be a fitted model, but got {reference!r}.")
-        own, other = self._side(), reference._side()
-        columns = [
-            list(getattr(each, "feature_names_in_", range(each._n_inputs())))
-            for each in (self, reference)
-        ]
-        named = all(isinstance(each[0], str) for each in columns)
-        if len(columns[0]) != len(columns[1]) or (named and columns[0] != columns[1]):
-            raise ArgumentError(
-                f"The model has the columns {columns[0][:20]}, and the reference "
-                f"{columns[1][:20]}. Fit both to the same, in the same order."
-            )
+        own, other = self._side(), reference_side(self, reference)
         with single_threaded_blas():
             found = Alignment.of(own, other)
             if (found.order != np.arange(own.k)).any():
@@ -298,6 +290,8 @@ class Analyst(Predictor):
             fitted["statistics_"] = statistics_in(order, fitted["statistics_"])
         if "counts_" in fitted:
             fitted["counts_"] = fitted["counts_"][order]
+        if "component_names_" in fitted:
+            fitted["component_names_"] = [fitted["component_names_"][k] for k in order]
         if "labels_" in fitted:
             numbers = np.append(np.argsort(order), -1)
             fitted["labels_"] = beside(fitted["labels_"], numbers)[fitted["labels_"]]

@@ -35,6 +35,7 @@ from daskem.estimators.analysis import Analyst
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
 from daskem.estimators.fitting import Fit, Progress
 from daskem.estimators.inputs import opened, table_to_fit
+from daskem.estimators.known_labels import check_names, numbered
 from daskem.estimators.presentation import Presented, standing_of
 from daskem.estimators.weights_column import resolve_weights
 from daskem.families.bounds import read_array
@@ -56,6 +57,10 @@ class EMEstimator(Presented, Analyst):
     verbose_interval: int
     effective_size: float | None = None
     _numeric_tol: ClassVar[type] = SmallStep
+
+    @abstractmethod
+    def _k(self) -> int:
+        """Return how many components the settings ask for."""
 
     @abstractmethod
     def _seeding(self, header: Header) -> Seeding:
@@ -88,7 +93,8 @@ class EMEstimator(Presented, Analyst):
             fractional ones are scaled to a mean of 1. A warm start uses the column of weights that
             the model was fitted with, unless this is False.
         labels : array, (n_rows,), optional
-            The components of those rows for which they are known, and −1 or NaN elsewhere.
+            The components of those rows for which they are known, as numbers from 0 or as text, and
+            −1, NaN or None elsewhere. `component_names_` records which component each text is.
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
         verbose = arguments.verbosity(self.verbose)
@@ -96,10 +102,11 @@ class EMEstimator(Presented, Analyst):
         with monitoring(type(self).__name__, verbose, interval) as monitor:
             checkpoint = open_checkpoint(self)
             if warm:
-                table = self._table(X, sample_weight, labels, training=True)
+                table = self._table(X, sample_weight, labels, training=True, order=checkpoint.order)
             else:
                 table = self._table_to_fit(X, sample_weight, labels, checkpoint, self._plan)
             fit = self._plan(table, warm)
+            check_names(table.component_names, fit.seeding.n_components)
             checkpoint.attach(table, [fit], warm_start=self if warm else None)
             fit = replace(fit, seeding=self._hedged(fit.seeding, table)) if warm else fit
             fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
@@ -140,9 +147,9 @@ class EMEstimator(Presented, Analyst):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> Array:
-        """Fit, and return `predict(X)`."""
+        """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
         self.fit(X := opened(X), y, sample_weight, labels=labels)
-        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+        return self.labels_ if hasattr(self, "labels_") else self._predict_unless_known(X, labels)
 
     def _plan(self, table: Table, warm: bool = False) -> Fit:
         """Turn the settings into a fit, without reading a row."""
@@ -193,16 +200,23 @@ class EMEstimator(Presented, Analyst):
         run, census = progress.best, progress.census
         assert run is not None
         assert census is not None
-        given, names = table.given, table.given.names
+        given = table.given
+        labels = given.names or given.column_labels
+        named = bool(labels) and all(isinstance(label, str) for label in labels)
+        unnamed = fit.seeding.n_components - len(given.component_names)
         self.n_features_in_ = len(given.header.names)
         optional = {
-            "feature_names_in_": None if names is None else np.array(names, dtype=object),
+            "feature_names_in_": np.array(labels, dtype=object) if named else None,
+            "column_labels_": None if named else list(labels) or None,
+            "component_names_": [*given.component_names, *[None] * unnamed]
+            if given.component_names
+            else None,
             "file_columns_": list(table.positions) or None,
             "feature_layout_": table.cube and table.cube.layout,
             "weights_column_": table.weights_column,
             "preprocess_": list(table.steps) or None,
             **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
-            **dict.fromkeys(["n_scored_", "missing_shares_", "selection_"]),
+            **dict.fromkeys(["n_scored_", "missing_shares_", "selection_", "label_scores_"]),
         }
         for name, value in optional.items():
             self.__dict__.pop(name, None)
@@ -301,7 +315,8 @@ class EMEstimator(Presented, Analyst):
         weights, column = resolve_weights(X, sample_weight, remembered=None)
         extras = {"sample_weight": weights, "labels": labels}
         table = table_to_fit(X, extras, getattr(self, "family", None), self.feature_dims)
-        table = replace(table, weights_column=column)
+        table = numbered(table, self._k())
+        table = checkpoint.order(replace(table, weights_column=column))
         if not (steps := arguments.steps(self.preprocess)):
             return table
         header = header_after(steps, table.header)

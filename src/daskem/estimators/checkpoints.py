@@ -8,6 +8,8 @@ import numpy as np
 from daskem.em.driver import Strategy, drive
 from daskem.engine.preparation import FittedSteps, StepFitter
 from daskem.engine.reduction import Dataset
+from daskem.engine.row_order import in_fixed_order
+from daskem.engine.series import is_persisted, is_shuffled
 from daskem.engine.tables import Table
 from daskem.errors import CheckpointError
 from daskem.estimators import migrations, records
@@ -30,6 +32,11 @@ class NoCheckpoint:
 
     seeds: Sequence[int] = ()
     blocks: Sequence[int] | None = None
+
+    def order(self, table: Table) -> Table:
+        """Return the table with its rows in an order that each pass, and each run, will find."""
+        shuffled = table.frame is not None and is_shuffled(table.frame)
+        return in_fixed_order(table) if shuffled else table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
         """Return the preprocessing steps, fitted now or by the run that is being resumed."""
@@ -75,6 +82,17 @@ class Checkpoint(NoCheckpoint):
             self.blocks = self._last["blocks"].tolist()
         self._stages: dict[str, Any] = self._last.get("stages", {})
         self._states = States([])
+        self._sorted = False
+
+    def order(self, table: Table) -> Table:
+        if table.frame is None:
+            return table
+        # The next run persists its DataFrame anew, perhaps after a shuffle.
+        varies = is_shuffled(table.frame) or is_persisted(table.frame)
+        sorts = self._last.get("sorted", False) if self._last else varies
+        table = in_fixed_order(table) if sorts else table
+        self._sorted = table.sorted
+        return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
         if self._last and self._last["version"] < 3:
@@ -134,6 +152,7 @@ class Checkpoint(NoCheckpoint):
         record = {
             "settings": self._settings,
             "data": self._facts,
+            "sorted": self._sorted,
             "seeds": self.seeds,
             "blocks": np.array(self._data.blocks),
             "digests": self._data.watch.digests,

@@ -2,12 +2,12 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
 from daskem.engine import identifiers
-from daskem.engine.frames import column_parts, is_frame, select_columns
+from daskem.engine.frames import as_frame, column_parts, is_frame, select_columns
 from daskem.engine.levels import Levels
 from daskem.engine.tables import column_labels, header_of
 from daskem.errors import ArgumentError, DataError, InputWarning
@@ -134,6 +134,20 @@ def categorical_levels(family: Any, header: Header) -> Levels:
         for positions, part in zip(_parts_in(family, header), family.members.values(), strict=False)
         for j, levels in categorical_levels(part, header.take(positions)).items()
     }
+
+
+def warn_of_new_columns(X: Any, estimator: Any, others: Iterable[Any]) -> None:
+    """Name the columns of a DataFrame that an update ignores. `others` may be some of them."""
+    offered, wanted = column_labels(as_frame(X)), model_labels(estimator)
+    if len(offered) <= len(wanted) or (positions := match_labels(wanted, offered)) is None:
+        return
+    used = [getattr(values, "name", None) for values in others]
+    new = [
+        label
+        for j, label in enumerate(offered)
+        if j not in positions and label not in used and not identifiers.may_be_identifier(label)
+    ]
+    warn_left_out(new, "not a column of the model")
 
 
 def warn_left_out(labels: Sequence[Any], reason: str) -> None:

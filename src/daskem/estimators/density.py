@@ -8,11 +8,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.em.model import Model
 from daskem.em.textbook import Run
+from daskem.engine.checks import Inspector
 from daskem.engine.generation import generate
-from daskem.engine.passes import Classification
+from daskem.engine.passes import Classification, EStep
+from daskem.engine.sharing import Kernel
+from daskem.engine.tables import Table
 from daskem.estimators import arguments
+from daskem.estimators.known_labels import WithoutLabels
 from daskem.estimators.online import OnlineEstimator
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, working_dtype
+
+# By the bytes of a float: other chunks or another processor change a total score by less than this
+# share, and other rows change it by more.
+_SAME_SCORE = {8: 1e-10, 4: 1e-6}
 
 
 class DensityEstimator(OnlineEstimator):
@@ -80,17 +88,57 @@ class DensityEstimator(OnlineEstimator):
             None if chunks is None else arguments.integer("chunks", chunks, 1),
         )
 
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
-        """Return −2 ln L + 2p. Lower is better."""
-        summary = self._total(self._table(X, sample_weight), self._density())
-        return float(-2 * summary.score + 2 * self._n_parameters())
+    def aic(self, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
+        """Return −2 ln L + 2p. Lower is better. L includes known labels, as it does for `bic`."""
+        _, score = self._log_likelihood(self._table(X, sample_weight, labels))
+        return float(-2 * score + 2 * self._n_parameters())
 
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
-        """Return −2 ln L + p ln n, where n is the sum of the weights. Lower is better."""
-        summary = self._total(self._table(X, sample_weight), self._density())
-        return float(-2 * summary.score + self._n_parameters() * np.log(summary.weight))
+    def bic(self, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
+        """Return −2 ln L + p ln n, where n is the sum of the weights. Lower is better.
 
-    def icl(self, X: Any, sample_weight: Any = None) -> float:
-        """Return BIC − 2 Σ ln max_k φ(k), which also punishes overlap. Lower is better."""
-        weight, score = self._total(self._table(X, sample_weight), self._density(), Classification)
+        L is the likelihood of the rows together with their known `labels`. The rows that the model
+        was last fitted to have the labels of that fit, unless others are given.
+        """
+        weight, score = self._log_likelihood(self._table(X, sample_weight, labels))
         return float(-2 * score + self._n_parameters() * np.log(weight))
+
+    def icl(self, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
+        """Return BIC − 2 Σ ln max_k φ(k), which also punishes overlap. Lower is better."""
+        table = self._table(X, sample_weight, labels)
+        weight, score = self._total(table, self._density(), Classification)
+        score = self._with_training_labels(table, "classified", weight, score)
+        return float(-2 * score + self._n_parameters() * np.log(weight))
+
+    def _log_likelihood(self, table: Table) -> tuple[float, float]:
+        """Return the rows' weight and their log-likelihood."""
+        summary = self._total(table, self._density())
+        score = self._with_training_labels(table, "mixed", summary.weight, summary.score)
+        return summary.weight, score
+
+    def _with_training_labels(self, table: Table, kind: str, weight: float, score: float) -> float:
+        """Return a score with the labels of the last fit, if it shows that these are its rows."""
+        if "labels" in table.extras or not hasattr(self, "label_scores_"):
+            return score
+        without_labels, with_labels = self.label_scores_[kind]
+        tolerance = _SAME_SCORE[working_dtype(table.rows.dtype).itemsize]
+        stored = self.label_scores_["weight"], without_labels
+        return with_labels if np.allclose((weight, score), stored, tolerance, 0) else score
+
+    def _finish(self, table: Table) -> None:
+        """Score rows that have known labels both with and without them, for the criteria."""
+        self.__dict__.pop("label_scores_", None)
+        if "labels" not in table.extras:
+            return
+        model = self._density()
+
+        def kernels(inspect: Inspector) -> list[Kernel]:
+            mixed, classified = EStep([model], inspect), Classification([model], inspect)
+            return [WithoutLabels(mixed), mixed, WithoutLabels(classified), classified]
+
+        _, free, known, free_classified, known_classified = self._totals(table, model, kernels)
+        self.label_scores_: dict[str, Any] = {
+            "weight": known.weight,
+            "mixed": [free.score, known.score],
+            "classified": [free_classified[1], known_classified[1]],
+        }
+        self.n_passes_ += 1

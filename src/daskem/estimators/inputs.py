@@ -23,7 +23,6 @@ from daskem.engine.cubes import (
     layout_of,
 )
 from daskem.engine.frames import as_frame, is_frame
-from daskem.engine.levels import Levels
 from daskem.engine.tables import Table, as_table, with_extras
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators.columns import (
@@ -33,11 +32,12 @@ from daskem.estimators.columns import (
     matched_sheet,
     model_header,
     model_labels,
+    model_levels,
     warn_left_out,
     without_identifiers,
 )
 from daskem.families import Categorical, Product
-from daskem.families.header import Header, is_keyed
+from daskem.families.header import Header, are_positions, is_keyed
 from daskem.io.places import Place
 from daskem.io.readers import read
 from daskem.io.sheet import Sheet, listed
@@ -109,7 +109,7 @@ def _sheet_features(sheet: Sheet, family: Any, others: Sequence[str]) -> Sheet:
 def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
     """Return a fitted model's columns of X. `width` is that of the result wanted for each row."""
     X, header = opened(X), model_header(estimator)
-    levels = _model_levels(estimator)
+    levels = model_levels(estimator)
     layout = getattr(estimator, "feature_layout_", None) if is_xarray(X) else None
     names = list(map(str, model_labels(estimator)))
     if layout is None and is_dataset(X) and names and all(name in X for name in names):
@@ -127,6 +127,8 @@ def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int
         table = as_table(X if columns is None else columns, categorical=lambda _: levels, **extras)
         if columns is None:
             _check_positions(table, estimator)
+            if are_positions(table.column_labels) and model_labels(estimator):
+                table = replace(table, column_labels=tuple(model_labels(estimator)))
             return table.with_levels(levels)
     header = replace(table.header, names=header.names, labels=header.labels)
     table = replace(table, header=header, column_labels=tuple(model_labels(estimator)))
@@ -141,12 +143,6 @@ def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any
         name: values.array if isinstance(values, pd.Series) else values
         for name, values in extras.items()
     }
-
-
-def _model_levels(estimator: Any) -> Levels:
-    """Return the levels of the input's columns. After preprocessing, the model's are of others."""
-    header = Header(tuple(range(estimator._n_inputs())))
-    return {} if estimator._steps() else categorical_levels(estimator._model().family, header)
 
 
 def _check_positions(table: Table, estimator: Any) -> None:
@@ -181,7 +177,7 @@ def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | No
 def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
     """Choose the columns of the fit: by name where both have names, and otherwise by position."""
     sheet, d = matched_sheet(sheet, estimator), estimator._n_inputs()
-    is_text = {j: any(map(is_keyed, own)) for j, own in _model_levels(estimator).items()}
+    is_text = {j: any(map(is_keyed, own)) for j, own in model_levels(estimator).items()}
     others = list(others)
 
     def takes_text(name: str) -> bool:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import dask
 import dask.array as da
@@ -13,7 +13,9 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from daskem.engine.blocks import plain, translated, words_of
+from daskem.engine.chunks import Chunk
 from daskem.engine.recipes import fresh_name
+from daskem.engine.sharing import Kernel
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.families.header import MOST_LEVELS
@@ -24,6 +26,17 @@ from daskem.kernels.arrays import Array, beside, namespace, to_host
 #: Given a table whose other variables each mark the rows of one label, returns how much weight of
 #: those rows each component of a fitted model takes, (labels, K).
 Overlap = Callable[[Table], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class WithoutLabels:
+    """Runs a kernel of the reduction as if no label were known."""
+
+    label: ClassVar[str] = "score"
+    kernel: Kernel
+
+    def __call__(self, chunk: Chunk) -> Any:
+        return self.kernel(replace(chunk, labels=None))
 
 
 def numbered(

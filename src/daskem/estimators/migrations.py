@@ -12,6 +12,7 @@ from daskem.engine.preparation import FittedSteps, StepFitter, prepared
 from daskem.engine.tables import Table
 from daskem.errors import CheckpointError
 from daskem.estimators import records
+from daskem.families.header import are_positions
 from daskem.families.sample import Ranges
 from daskem.families.statistics import Several
 from daskem.families.steps import Step
@@ -64,6 +65,9 @@ def checkpoint_record(record: dict[str, Any]) -> dict[str, Any]:
     """Return the record of a checkpoint as the current format has it."""
     if record["version"] >= 3:
         return record
+    # The labels of Polars, Arrow and xarray tables were not kept. The hashes vouch for the columns.
+    if are_positions(record["data"]["the columns"]):
+        del record["data"]["the columns"]
     # Such a fit goes on with its weights as they were given, and splits no row.
     for census in _objects(record["stages"], "state.Census"):
         census["weights"] = _weight_totals(census["n_counted"])

@@ -9,7 +9,10 @@ from daskem.estimators import arguments
 from daskem.estimators.point import PointEstimator
 from daskem.estimators.reports import name_of
 from daskem.families.base import Family
+from daskem.families.categorical import Categorical
 from daskem.families.header import Header
+from daskem.families.labelled import field_in_column_order
+from daskem.families.product import Product
 from daskem.io.places import Location
 
 
@@ -113,7 +116,9 @@ class Mixture(PointEstimator):
         family, size = self.family.for_columns(header), (self._k(), len(header.names))
         given = arguments.mapping("params_init", self.params_init, family.shapes(*size))
         fields = {
-            name: family.read_field(name, value, f"params_init[{name!r}]", *size)
+            name: family.read_field(
+                name, _ordered(family, name, value, header), f"params_init[{name!r}]", *size
+            )
             for name, value in given.items()
         }
         family.check(fields)
@@ -132,3 +137,15 @@ class Mixture(PointEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = getattr(self.family, "takes_sparse", False)
         return tags
+
+
+def _ordered(family: Family[Any, Any], name: str, value: Any, header: Header) -> Any:
+    """Return a field's start with any labelled columns in the order that its family has them."""
+    field = name
+    while isinstance(family, Product):
+        part, _, field = field.partition(".")
+        columns, family = family.parts[int(part)]
+        header = header.take(columns)
+    if isinstance(family, Categorical):  # its matrices run over levels, and not over columns
+        return value
+    return field_in_column_order(f"params_init[{name!r}]", value, family, field, header)

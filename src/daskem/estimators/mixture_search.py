@@ -240,7 +240,8 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> Array:
-        return self.fit(X := opened(X), y, sample_weight, labels=labels).predict(X)
+        self.fit(X := opened(X), y, sample_weight, labels=labels)
+        return self._best()._predict_unless_known(X, labels)
 
     def predict(self, X: Any) -> Array:
         return self._best().predict(X)

@@ -25,6 +25,7 @@ from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
+from daskem.estimators.checkpoints import NoCheckpoint
 from daskem.estimators.presentation import standing_of
 from daskem.families.moments import Moments, Pooled
 from daskem.families.statistics import Joined, Statistics
@@ -57,7 +58,9 @@ class OnlineEstimator(EMEstimator):
         if hasattr(self, "n_features_in_"):
             verbose = arguments.verbosity(self.verbose)
             with monitoring(type(self).__name__, verbose, method="partial_fit") as monitor:
-                table = self._table(X, sample_weight, labels, training=True)
+                table = self._table(
+                    X, sample_weight, labels, training=True, order=NoCheckpoint().order
+                )
                 self._absorb(stepwise, table, monitor)
         else:
             self.fit(X, y, sample_weight, labels=labels)._memory()
@@ -102,6 +105,8 @@ class OnlineEstimator(EMEstimator):
 
         self.__dict__.pop("labels_", None)
         self.effective_size_ = effective_size
+        if table.component_names:
+            self.component_names_ = list(table.component_names)
         if table.weights_column is not None:
             self.weights_column_ = table.weights_column
         self._keep(replace(run, summary=summary))

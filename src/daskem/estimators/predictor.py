@@ -15,7 +15,7 @@ from daskem.engine import outputs
 from daskem.engine.checks import MISSING, Inspector
 from daskem.engine.cuda import Cuda
 from daskem.engine.devices import Device
-from daskem.engine.passes import EStep
+from daskem.engine.passes import Describing, EStep
 from daskem.engine.preparation import header_after, prepared
 from daskem.engine.reduction import open_dataset
 from daskem.engine.schedulers import active_scheduler
@@ -24,7 +24,9 @@ from daskem.engine.survey import NO_ROWS
 from daskem.engine.tables import Table
 from daskem.errors import DataError
 from daskem.estimators import arguments, records
+from daskem.estimators.columns import warn_of_new_columns
 from daskem.estimators.inputs import opened, table_to_match
+from daskem.estimators.known_labels import numbered, with_known
 from daskem.estimators.weights_column import resolve_weights
 from daskem.families.base import Family
 from daskem.families.header import Header
@@ -106,12 +108,42 @@ class Predictor(BaseEstimator, ABC):
         return str(arguments.choice("missing", self.missing, MISSING))
 
     def _table(
-        self, X: Any, sample_weight: Any = None, labels: Any = None, training: bool = False
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        labels: Any = None,
+        training: bool = False,
+        order: Callable[[Table], Table] = lambda table: table,
     ) -> Table:
-        """Return the rows as the model sees them. `training` rows need any remembered weights."""
+        """Return the rows as the model sees them. `training` rows need any remembered weights.
+
+        `order` may sort the rows before they are preprocessed.
+        """
         weights, column = self._weights(X := opened(X), sample_weight, training)
-        table = self._given(X, {"sample_weight": weights, "labels": labels})
-        return self._prepared(replace(table, weights_column=column))
+        table = self._numbered(self._given(X, {"sample_weight": weights, "labels": labels}))
+        if training:
+            warn_of_new_columns(X, self, others=[weights, labels])
+        return self._prepared(order(replace(table, weights_column=column)))
+
+    def _numbered(self, table: Table) -> Table:
+        """Return the table with the number of one of the model's components for each label."""
+        model = self._model()
+        k = model.n_components - model.family.n_extra
+
+        def overlap(marked: Table) -> Array:
+            _, moments = self._totals(
+                self._prepared(marked), model, lambda it: [Describing(model, it, False, ())]
+            )
+            return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
+
+        return numbered(table, k, getattr(self, "component_names_", ()), overlap)
+
+    def _predict_unless_known(self, X: Any, labels: Any) -> Array:
+        """Return each row's known label or, where it has none, its likeliest component."""
+        table = self._prepared(self._numbered(self._given(X, {"labels": labels})))
+        predicted = self._mapped(outputs.LABELS, table, self._model())
+        found = with_known(predicted, table.extras.get("labels"))
+        return table.cube.labelled(found, outputs.LABELS.name, ()) if table.cube else found
 
     def _weights(self, X: Any, sample_weight: Any, required: bool) -> tuple[Any, str | None]:
         remembered = getattr(self, "weights_column_", None)

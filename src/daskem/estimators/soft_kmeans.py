@@ -127,6 +127,9 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
         return self._map(outputs.DISTANCES, X)
 
+    def _k(self) -> int:
+        return arguments.integer("n_clusters", self.n_clusters, 1)
+
     def _beta(self) -> float | None:
         return arguments.number_or_auto("beta", self.beta)
 
@@ -134,7 +137,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return _METRICS[arguments.choice("metric", self.metric, _METRICS)](beta, variance)
 
     def _seeding(self, header: Header) -> Seeding:
-        k = arguments.integer("n_clusters", self.n_clusters, 1)
+        k = self._k()
         n_init = arguments.integer("n_init", self.n_init, 1)
         family = self._family(self._beta()).for_columns(header)
         seeding = Seeding(family, Equal(), k, "kmeans", n_init)

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from daskem.errors import ArgumentError
+from daskem.families.base import Family
 from daskem.families.header import Header, are_positions, as_label
 from daskem.families.spellings import Lookup
 
@@ -23,6 +24,18 @@ def in_column_order(name: str, value: Any, header: Header, *, square: bool = Fal
         return value
     rows = _order(name, value.index, header) if square else slice(None)
     return value.iloc[rows, _order(name, value.columns, header)]
+
+
+def field_in_column_order(
+    name: str, value: Any, family: Family[Any, Any], field: str, header: Header
+) -> Any:
+    """Return the start of one of a family's fields, in X's order along any axes of columns."""
+    d = len(header.names)
+    k = d + 1  # so that the shape tells the components' axis from the columns'
+    shape = family.shapes(k, d)[field]
+    if shape in ((), (k,)):
+        return value
+    return in_column_order(name, value, header, square=shape[-2:] == (d, d))
 
 
 def _order(name: str, index: pd.Index, header: Header) -> list[int] | slice:
