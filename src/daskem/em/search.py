@@ -24,6 +24,7 @@ from daskem.errors import DaskemError
 _FREE_WORK = 2e10  # multiplications that any fit may spend
 _PASSES = 20  # or as many as this many passes over all rows take
 _STEPS_A_START, _MOST_STARTS = 15, 10
+_MOST_SPECIAL_STARTS = 2  # of each kind; they come ranked, so the later ones seldom win
 _STEPS_A_SURVEY = 20  # of a neighbourhood
 _MOVES_A_ROUND, _PATIENCE = 3, 3
 _TELLING_ROWS = 25
@@ -42,17 +43,16 @@ class Search:
 
     def best(self, starts: Starts, restart: int, opener: Opener, n_rows: int) -> Model:
         """Return the best model found, fit to start on all rows."""
-        budget, ahead = (
-            self._budget(len(starts.drawn.rows), starts.seeding.n_components, n_rows),
-            [],
-        )
+        budget = self._budget(len(starts.drawn.rows), starts.seeding.n_components, n_rows)
         with np.errstate(all="ignore"):
+            ahead = _special_starts(starts, restart, _n_starts(budget))
             if _may_move(starts) and suits(starts, self.size):
                 with suppress(ValueError):
                     model, settled = head_start(starts, restart, self.size, opener)
-                    if settled and _n_starts(budget) == 1:  # which has used the budget up
+                    spent = settled and _n_starts(budget) == 1
+                    if spent and not _outdone(model, ahead, starts, opener):
                         return model
-                    ahead = [model]
+                    ahead.append(model)
             with opener(starts.drawn) as sweep:
                 return self._raced(starts, restart, sweep, budget, ahead)
 
@@ -87,6 +87,26 @@ class Search:
 
 def _n_starts(budget: float) -> int:
     return int(np.clip(budget / 2 // _STEPS_A_START, 1, _MOST_STARTS))
+
+
+def _special_starts(starts: Starts, restart: int, n_starts: int) -> list[Model]:
+    """Return the starts for the data that k-means serves badly: correlated or discrete columns."""
+    models: list[Model] = []
+    if not _pinned(starts):
+        n_tries = min(n_starts, _MOST_SPECIAL_STARTS)
+        for method in (starts.whitened, starts.from_short_runs):
+            with suppress(ValueError):  # a component collapsed, and the other starts remain
+                models.extend(method(restart, n_tries))
+    return models
+
+
+def _outdone(model: Model, rivals: Sequence[Model], starts: Starts, opener: Opener) -> bool:
+    """Whether one of these starts fits the sample better than the model, even before any EM."""
+    if not rivals:
+        return False
+    with opener(starts.drawn) as sweep:
+        own, *others = sweep([model, *rivals])
+    return any(other.score > own.score for other in others)
 
 
 def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> Entry:
@@ -132,8 +152,13 @@ def _winner(
 def _may_move(starts: Starts) -> bool:
     """Whether the components may be renumbered, and are neither too few nor too many."""
     seeding, k = starts.seeding, starts.seeding.n_components
-    pinned = seeding.fields or seeding.weights is not None or (starts.drawn.labels >= 0).any()
-    return not pinned and 2 - seeding.rule.prunes < k <= MOST_COMPONENTS
+    return not _pinned(starts) and 2 - seeding.rule.prunes < k <= MOST_COMPONENTS
+
+
+def _pinned(starts: Starts) -> bool:
+    """Whether given values or known labels fix which component is which."""
+    seeding = starts.seeding
+    return bool(seeding.fields or seeding.weights is not None or (starts.drawn.labels >= 0).any())
 
 
 def _in_use(entry: Entry) -> int:

@@ -6,12 +6,15 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from sklearn.metrics.cluster import contingency_matrix
 
 from daskem.em.drawn import Drawn
 from daskem.em.model import Model
 from daskem.em.partitions import Cloud
+from daskem.em.short_runs import best_short_runs
 from daskem.em.trials import Trial, best_labels, tried
 from daskem.em.weights import Free, WeightRule
+from daskem.em.whitening import whitened_partitions
 from daskem.families.base import Family, Fixed
 from daskem.families.sample import Sample
 from daskem.kernels.arrays import Array
@@ -20,6 +23,7 @@ _RESP_CELLS = 1 << 23  # the most that the (rows, K) argument of `Family.initial
 #: The starting weight of each component that a family adds itself.
 EXTRA_SHARE = 0.1
 _MOST_SPACES = 8
+_AGREEMENT = 0.95  # the share of the rows on which two partitions agree if they are alike
 _PILOT_COMPONENTS, _PILOT_ROWS = 64, 5000
 
 
@@ -134,6 +138,28 @@ class Starts:
                 labels = cloud.split(next(methods), int(rng.integers(2**32)))
                 labels = cloud.guided(labels, self.drawn.labels)
 
+    def whitened(self, restart: int, n_tries: int) -> Iterator[Model]:
+        """Yield up to so many starts for each group of correlated columns, unless they repeat."""
+        drawn, k = self.drawn, self.seeding.n_components
+        for block in self.seeding.family.correlated_blocks(drawn.rows)[:_MOST_SPACES]:
+            used, partitions = whitened_partitions(block, drawn.weights, k, self.seeds[restart])
+            some, seen = drawn.thinned(used, 1.0), [self.reference[used]]
+            for labels in partitions:
+                if len(seen) <= n_tries and not any(_alike(labels, other) for other in seen):
+                    seen.append(labels)
+                    yield self.seeding.model(some.sample(_fill_empty(labels, k)))
+
+    def from_short_runs(self, restart: int, n_tries: int) -> Iterator[Model]:
+        """Yield up to so many starts for discrete columns, from the best of many short runs."""
+        family, rule = self.seeding.family, self.seeding.rule
+        some, runs = best_short_runs(
+            family, self.drawn, k=self.seeding.n_components, seed=self.seeds[restart]
+        )
+        for resp in runs[:n_tries]:
+            mass = resp * (some.weights / self.drawn.weights.mean())[:, None]
+            params = family.initial(some.sample(resp.argmax(axis=1)).rows, mass)
+            yield Model(family, params, rule, rule.start(mass.sum(axis=0)))
+
     def with_more(self, restart: int, k: int) -> Model:
         """Return a start of k components."""
         labels = self.clouds[0].into(k).split("kmeans", self.seeds[restart])
@@ -159,6 +185,13 @@ def initial(family: Family[Any, Any], rows: Array, weights: Array, resp: Array) 
     resp *= weights[:, None]
     resp *= lift
     return family.initial(rows, resp)
+
+
+def _alike(labels: Array, others: Array) -> bool:
+    """Whether two partitions differ in so few rows that EM would take both to the same fit."""
+    table = contingency_matrix(labels, others)
+    agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
+    return bool(agreeing >= _AGREEMENT * len(labels))
 
 
 def _renumbered(labels: Array) -> Array:

@@ -164,6 +164,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"probs": (n_components, sum(self._sizes) or n_columns)}
 
+    def level_counts(self, n_columns: int) -> Array:
+        return np.array(self._sizes, float)
+
     def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
         # Until the levels are known, a guess sizes the sample.
         return {"probs": n_components * ((sum(self._sizes) or 4 * n_columns) - n_columns)}

@@ -1,5 +1,6 @@
 """Different families on different columns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -112,6 +113,13 @@ class Product(Composite):
     def typical(self, params: ProductParams) -> Array | None:
         blocks = [family.typical(own) for family, own in self._each(params.parts)]
         return None if any(block is None for block in blocks) else self._assembled(blocks)
+
+    def level_counts(self, n_columns: int) -> Array:
+        parts = self._each(self._widths(n_columns))
+        return self._assembled([family.level_counts(d)[None] for family, d in parts])[0]
+
+    def n_outcomes(self, n_columns: int) -> float:
+        return math.prod(family.n_outcomes(d) for family, d in self._each(self._widths(n_columns)))
 
     def diagnose(self, params: ProductParams, stats: Any, columns: Sequence[str]) -> list[str]:
         names = [[columns[i] for i in positions] for positions in self._positions]

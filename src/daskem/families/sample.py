@@ -98,13 +98,22 @@ class Sample:
     def _within(self) -> Array:
         return self._variances(self.labels)
 
+    def residuals(self) -> Array:
+        """Return each row less the mean of its cluster."""
+        return self._centred(np.unique(self.labels, return_inverse=True)[1])[1]
+
     def _variances(self, labels: Array) -> Array:
+        means, rows = self._centred(labels)
+        return means @ np.square(rows, out=rows)
+
+    def _centred(self, labels: Array) -> tuple[Array, Array]:
+        """Return the matrix that averages over each cluster, (K, n), and the rows' residuals."""
         shares = self.weights / np.bincount(labels, self.weights)[labels]
         means = csc_array((shares, labels, np.arange(len(labels) + 1)))
         # Measured from a member of each cluster, so that equal values give exactly zero.
         rows = self.rows - self.rows[np.unique(labels, return_index=True)[1]][labels]
         rows -= (means @ rows)[labels]
-        return means @ np.square(rows, out=rows)
+        return means, rows
 
 
 def only_rounding(low: Array, high: Array) -> Array:
@@ -172,12 +181,19 @@ def _bulk(column: Array) -> tuple[float, float]:
     return centre, np.median(np.abs(values - centre))
 
 
+def inliers(rows: Array) -> Array:
+    """Mark the rows with no value so far out that it alone would set its column's variance.
+
+    If those are too few for a covariance matrix, mark all rows.
+    """
+    centres, widths = bulk_of(rows)
+    near = (np.abs(rows - centres) <= _FAR * widths).all(axis=1)
+    return near if near.sum() > rows.shape[1] + 1 else np.ones_like(near)
+
+
 def without_far_rows(sample: Sample) -> Sample:
-    """Drop the rows with a value so far out that it alone would set its column's variance."""
-    centres, widths = bulk_of(sample.rows)
-    near = (np.abs(sample.rows - centres) <= _FAR * widths).all(axis=1)
-    if near.sum() <= sample.rows.shape[1] + 1:
-        return sample
+    """Keep only the sample's `inliers`."""
+    near = inliers(sample.rows)
     return Sample(sample.rows[near], sample.weights[near], sample.labels[near])
 
 
