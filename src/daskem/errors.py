@@ -9,6 +9,7 @@ __all__ = [
     "DaskemError",
     "DataError",
     "DegenerateFitWarning",
+    "FillValueError",
     "GridEdgeWarning",
     "InputWarning",
     "ModelFileError",
@@ -30,6 +31,10 @@ class DataError(DaskemError):
     """The rows or their weights cannot be used."""
 
 
+class FillValueError(DataError):
+    """A value such as −9999, which seems to stand for missing data, took several components."""
+
+
 class ModelFileError(DaskemError):
     """A model cannot be written to, or read from, a file."""
 
@@ -47,7 +52,7 @@ class InputWarning(UserWarning):
 
 
 class DegenerateFitWarning(UserWarning):
-    """The fit ended, but with an empty, collapsed or merged component, or a useless column."""
+    """The fit has an empty, collapsed or merged component or a flat column, or is not unique."""
 
 
 class GridEdgeWarning(UserWarning):

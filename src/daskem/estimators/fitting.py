@@ -10,6 +10,7 @@ from typing import Any
 
 from daskem.em.climb import Climb
 from daskem.em.drawn import Drawn, sample_size
+from daskem.em.fill_values import check_fill_values, rows_with_fill_values
 from daskem.em.preview import Preview
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
@@ -24,6 +25,7 @@ from daskem.engine.passes import EStep
 from daskem.engine.sampling import Drawing, Scouting, open_sample
 from daskem.engine.sharing import Kernel, Subset, reweighted
 from daskem.engine.survey import Census, Survey, check_census
+from daskem.kernels.arrays import Array
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
 
@@ -44,6 +46,7 @@ class Progress:
     kept: Drawn | None = None  # some of the sample, on which the model's scores are measured
     probe: Drawn | None = None  # a few rows, on which a checkpoint tries a user's family
     weight_scale: float = 1.0  # by which the weights are multiplied, in the sample and every pass
+    filled: tuple[Drawn, Array] | None = None  # sampled rows that hold fill values, and those cells
 
     @property
     def best(self) -> Run | None:
@@ -109,8 +112,12 @@ class Fit:
             state = replace(state, draws=(*state.draws, results[0]))
             return self._seeded(state, state.drawn)
         runs = self._climb(state).advance(state.runs, results[0].parts)
-        going = any(run.candidate for run in runs)
-        return replace(state, runs=runs, preview=state.preview if going else Preview())
+        state = replace(state, runs=runs)
+        if any(run.candidate for run in runs):
+            return state
+        if state.filled is not None and state.best is not None:
+            check_fill_values(state.best, *state.filled, self.inspect.columns)
+        return replace(state, preview=Preview(), filled=None)
 
     def _after_drawing(self, state: Progress, draws: tuple[Draw, ...]) -> Progress:
         assert state.census is not None
@@ -142,6 +149,7 @@ class Fit:
         preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
         kept = drawn.excerpt() if self.keeps else None
         state = replace(state, kept=kept, probe=drawn.excerpt(_PROBE_ROWS))
+        state = replace(state, filled=rows_with_fill_values(drawn, starts.seeding.family))
         return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
 
     def _climb(self, state: Progress) -> Together:

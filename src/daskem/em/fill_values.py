@@ -1,0 +1,91 @@
+"""Fill values, such as −9999, that stand for missing data and that nobody turned into NaN.
+
+One component can take all rows that hold such a value, and leave the others to the real clusters.
+Where the value is scattered over the columns, each pattern of columns wants a component, and the
+real clusters are merged. Since the value might be real, the fit then stops and names it.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from daskem.em.drawn import Drawn
+from daskem.em.textbook import Run
+from daskem.errors import FillValueError
+from daskem.families.base import Family
+from daskem.kernels.arrays import Array, is_sparse
+
+_MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill values
+# How far beyond the column's other values a fill value lies, in multiples of their range. A number
+# that is customary for the purpose needs less.
+_FAR, _FAR_IF_CUSTOMARY = 100.0, 1.0
+_FEWEST_REPEATS = 3  # of a number that is not customary; with fewer it is an outlier
+_HUGE = 1e15  # from here on every number counts as customary: 1e20, 9.97e36, the largest int64 ...
+_INTEGER_LIMITS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)}
+_NINES = re.compile(r"99+[78]?(\.9+)?")  # 99, 997, 9999, 999.9 ...
+_MOST_ROWS = 2000  # that are kept until the fit ends
+
+
+def rows_with_fill_values(drawn: Drawn, family: Family[Any, Any]) -> tuple[Drawn, Array] | None:
+    """Return the sampled rows that hold a fill value, and a mask of those cells, or else None."""
+    if is_sparse(drawn.rows):
+        return None
+    cells = np.zeros(drawn.rows.shape, bool)
+    for j in np.flatnonzero(np.isinf(family.level_counts(cells.shape[1]))):
+        cells[:, j] = np.isin(drawn.rows[:, j], _fill_values(drawn.rows[:, j]))
+    found = np.flatnonzero(cells.any(axis=1))
+    if not len(found):
+        return None
+    kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
+    some = drawn.thinned(kept, len(kept) / len(found))
+    return replace(some, survey=None, words={}), cells[kept]
+
+
+def check_fill_values(run: Run, drawn: Drawn, cells: Array, columns: Sequence[str]) -> None:
+    """Raise `FillValueError` if these rows are most of the rows of several components."""
+    assert run.summary is not None
+    k = run.model.n_components - run.model.family.n_extra
+    with np.errstate(all="ignore"):
+        held = drawn.summary(run.model).counts[:k]
+    # A component that a prior has emptied holds next to nothing of any row.
+    n_taken = ((held > run.summary.counts[:k] / 2) & (held > drawn.weights.min() / 2)).sum()
+    if n_taken < 2:
+        return
+    values, counts = np.unique(drawn.rows[cells], return_counts=True)
+    value = values[counts.argmax()]
+    holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0))
+    names = ", ".join(columns[j] for j in holding[:5]) + ", ..." * (len(holding) > 5)
+    spelling = repr(float(value)).removesuffix(".0")
+    raise FillValueError(
+        f"{spelling} looks like a fill value: it lies far from the other values of "
+        f"column{'s' * (len(holding) > 1)} {names}, and the rows that hold it took {n_taken} of "
+        f"the {k} components. If it means that a value is missing, turn it into NaN (on the "
+        f"command line, --na={spelling}). If it is real, fit the rows that hold it separately."
+    )
+
+
+def _fill_values(column: Array) -> Array:
+    """Return those of a column's extreme values that lie far from all of its ordinary ones."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    ranks = np.arange(len(values))
+    extreme = np.minimum(ranks, ranks[::-1]) < _MOST_EACH_SIDE
+    customary = np.zeros(len(values), bool)
+    customary[extreme] = [_is_customary(abs(value)) for value in values[extreme].tolist()]
+    # Of very few values, none is inside the extremes, and only the customary ones can be told.
+    repeated = extreme & (counts >= _FEWEST_REPEATS) & (values != 0) & ((~extreme).sum() > 1)
+    ordinary = values[~customary & ~repeated]
+    if len(ordinary) < 2:
+        return values[:0]
+    low, high = ordinary[0], ordinary[-1]
+    # Repeated extremes that are near are ordinary too, as the ends of a rounded column are.
+    far = np.maximum(low - values, values - high) > _FAR * (high - low)
+    low, high = values[~customary & ~far][[0, -1]]
+    margins = np.where(customary, _FAR_IF_CUSTOMARY, _FAR) * (high - low)
+    return values[np.maximum(low - values, values - high) > margins]
+
+
+def _is_customary(size: float) -> bool:
+    return size >= _HUGE or size in _INTEGER_LIMITS or bool(_NINES.fullmatch(f"{size:.7g}"))
