@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import entropy
 
+from daskem.em.model import Model
 from daskem.em.size import ModelSize
 from daskem.em.textbook import Run
 from daskem.families.base import Caveat
+from daskem.kernels.arrays import Array
 
 
 def degeneracies(run: Run, columns: Sequence[str]) -> list[str]:
@@ -25,15 +28,55 @@ def degeneracies(run: Run, columns: Sequence[str]) -> list[str]:
 
 def disqualifications(run: Run, columns: Sequence[str], size: ModelSize, n_rows: int) -> list[str]:
     """Return the reasons why its likelihood should not be compared with others."""
-    assert run.summary is not None
-    model = run.model
     problems = [each for each in degeneracies(run, columns) if not isinstance(each, Caveat)]
-    # Weights may count rows, or be in any other unit.
-    held = run.summary.counts * max(n_rows / run.summary.weight, 1.0)
-    thin = np.flatnonzero(held[: model.n_components - model.family.n_extra] < size.fewest_rows)
-    if len(thin) and not problems and model.family.penalty(model.params) == 0:
+    thin = np.flatnonzero(_thin(run, size, n_rows))
+    if len(thin) and not problems:
         problems.append(
             f"Components {thin.tolist()} hold under {size.fewest_rows:.0f} rows, too few for their "
             "parameters. Use fewer components, simpler ones, or a prior."
         )
     return problems
+
+
+def spurious_gains(run: Run, n_columns: int, size: ModelSize, n_rows: int) -> Array:
+    """Return the log-density that each component's rows owe to rounding or to a collapse, (K,).
+
+    It is NaN if that is not known, or if a component is empty: the fit is then not comparable.
+    """
+    assert run.summary is not None
+    model, family, thin = run.model, run.model.family, _thin(run, size, n_rows)
+    if not model.rule.prunes and (run.summary.counts[: len(thin)] == 0).any():
+        return np.full(len(thin), np.nan)
+    gains = np.zeros(len(thin)) + family.rounding_gains(model.params)
+    if disqualifications(run, [""] * n_columns, size, n_rows):
+        gains += family.collapse_gains(model.params, run.summary.stats, thin, n_columns)
+    return gains
+
+
+def split_entropy(run: Run, gains: Array, size: ModelSize, n_rows: int) -> float:
+    """Return the entropy of the weights if each of two components took one value, and else 0."""
+    assert run.summary is not None
+    split = len(gains) == 2 and (gains > 0).all() and not _thin(run, size, n_rows).any()
+    return float(entropy(run.summary.counts[:2])) if split else 0.0
+
+
+def not_identified(model: Model, n_parameters: int, n_columns: int) -> list[str]:
+    """Say so if the model has more parameters than a table of all possible rows has free cells."""
+    n_free_cells = model.family.n_outcomes(n_columns) - 1
+    if n_parameters <= n_free_cells:
+        return []
+    return [
+        f"The model is not identified: it has {n_parameters:,} parameters, and these columns can "
+        f"determine only {n_free_cells:,.0f}. Other components fit the rows just as well, so do "
+        "not interpret these. Use fewer components or more columns."
+    ]
+
+
+def _thin(run: Run, size: ModelSize, n_rows: int) -> Array:
+    """Mark the components that hold too few rows for their parameters, and have no prior, (K,)."""
+    assert run.summary is not None
+    model = run.model
+    # Weights may count rows, or be in any other unit.
+    held = run.summary.counts * max(n_rows / run.summary.weight, 1.0)
+    few = held[: model.n_components - model.family.n_extra] < size.fewest_rows
+    return few & (model.family.penalty(model.params) == 0)

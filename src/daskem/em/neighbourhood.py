@@ -118,7 +118,9 @@ class Neighbourhood:
 
     def _refitted(self, resp: Array) -> Array:
         """Return the joint log-density, over the temperature, of a component for each column."""
-        joint = self._model.family.log_density(self._initial(resp), self._rows)[:, : len(resp.T)]
+        family, params = self._model.family, self._initial(resp)
+        joint = family.log_density(params, self._rows)[:, : len(resp.T)]
+        joint = joint - family.rounding_gains(params)
         shares = np.log(self._weights @ resp / self._weights.sum() + 1e-300) * self._weighs
         return np.asfortranarray((joint + shares) / self._softness)
 

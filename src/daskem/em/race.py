@@ -62,6 +62,7 @@ class Judge:
         thin = (n_rows > 0) & (n_rows < self.size.fewest_rows) & (not model.rule.prunes)
         flaws = hefts[thin].sum() + n_problems * hefts.min()
         owed = self.overfit(model, entry.noise[:k], n_rows).sum() + _FLAW * self.size.each * flaws
+        owed += (summary.counts[:k] * family.rounding_gains(model.params)).sum()
         merit = run.history[-1] - family.unit * owed / summary.weight
         return Entry(run, entry.noise, merit if np.isfinite(merit) else -np.inf, n_problems)
 

@@ -37,13 +37,15 @@ class BayesianGaussianMixture(GaussianEstimator):
     weight_concentration_prior : float, optional
         By default 1 / K. Lower values favour fewer components.
     mean_precision_prior : float, optional
-        By default 1.
+        By default 1 if `covariance_prior` is given. Otherwise it is the variance within the
+        starting clusters as a share of the total variance.
     mean_prior : array, (d,), optional
         By default the mean of X.
     degrees_of_freedom_prior : float, optional
         By default d.
     covariance_prior : array, (d, d) or (d,), or float, optional
-        By default the covariance of X.
+        By default the covariance within the starting clusters, times the degrees of freedom. For
+        one component it is the covariance of X, which is scikit-learn's default for any number.
 
     Attributes
     ----------
@@ -143,7 +145,12 @@ class BayesianGaussianMixture(GaussianEstimator):
         prior = NormalInverseWishart(
             self.mean_prior, shrinkage, self.degrees_of_freedom_prior, self.covariance_prior
         )
-        family = VariationalGaussian(self._gaussian().covariance, self.reg_covar, prior)
+        family = VariationalGaussian(
+            covariance=self._gaussian().covariance,
+            reg_covar=self.reg_covar,
+            prior=prior,
+            default_shrinkage=self.mean_precision_prior is None,
+        )
         fields, k = {}, self._k()
         if self.means_init is not None:
             fields["means"] = read_array("means_init", self.means_init, (k, len(header.names)))
@@ -157,7 +164,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         assert isinstance(model.family, VariationalGaussian)
         prior, structure = model.family.prior, model.family.structure
         self._keep_gaussians(model.params)
-        self.spread_ = model.family.spread
+        self.spread_, self.rounding_ = model.family.spread, model.family.grid
         sticks = rule.posterior(model.weights)
         self.weight_concentration_ = sticks if sticks.ndim == 1 else tuple(sticks)
         self.mean_precision_, dofs = model.params.mean_precision, model.params.degrees_of_freedom
@@ -201,5 +208,6 @@ class BayesianGaussianMixture(GaussianEstimator):
             self.covariance_prior_,
         ).for_columns(self._n_columns())
         covariance, spread = self._gaussian().covariance, getattr(self, "spread_", None)
-        family = VariationalGaussian(covariance, self.reg_covar, prior, spread=spread)
+        grid = getattr(self, "rounding_", None)
+        family = VariationalGaussian(covariance, self.reg_covar, prior, spread=spread, grid=grid)
         return Model(family, params, rule, counts)

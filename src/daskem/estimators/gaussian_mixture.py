@@ -86,6 +86,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         any other of mclust's structures, (K, d, d).
     prior_ : priors.NormalInverseWishart or None
         With its defaults filled in.
+    rounding_ : array, (2, d), or None
+        Under a prior, a value of each rounded column and its step. Other columns have the step 0.
     noise_weight_ : float
     noise_box_ : array, (2, d)
         With `noise` only. `weights_` then sums to 1 − `noise_weight_`.
@@ -202,9 +204,11 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         return family, fields
 
     def _keep_components(self, family: Gaussian, params: Any) -> None:
-        self.prior_, self.spread_ = family.prior, family.spread
+        self.prior_, self.spread_, self.rounding_ = family.prior, family.spread, family.grid
         self._keep_gaussians(params)
 
     def _components(self) -> tuple[Gaussian, Any]:
         prior, spread = getattr(self, "prior_", None), getattr(self, "spread_", None)
-        return replace(self._gaussian(), prior=prior, spread=spread), self._gaussians().params
+        grid = getattr(self, "rounding_", None)
+        family = replace(self._gaussian(), prior=prior, spread=spread, grid=grid)
+        return family, self._gaussians().params

@@ -18,6 +18,7 @@ from daskem.families.base import Family
 from daskem.families.bounds import check_setting, read_array
 from daskem.families.composite import Composite
 from daskem.families.elliptical import Elliptical
+from daskem.families.gaussian import Gaussian
 from daskem.families.header import Header
 from daskem.families.moments import Pooled
 from daskem.families.statistics import Statistics
@@ -106,6 +107,8 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
 def _check_spreads(family: Any, n_columns: int) -> None:
     if isinstance(family, Elliptical) and family.spread is not None:
         _check_like("spread", family.spread, np.zeros(n_columns))
+    if isinstance(family, Gaussian) and family.grid is not None:
+        _check_like("grid", family.grid, np.zeros((2, n_columns)))
     if isinstance(family, Composite):
         for member, width in zip(family.members.values(), family._widths(n_columns), strict=True):
             _check_spreads(member, width)

@@ -232,12 +232,19 @@ class Family(ABC, Generic[Params, Stats]):
         """Return how many different rows there can be, which limits what the data can identify."""
         return math.prod(self.level_counts(n_columns).tolist())
 
-    def spurious_gains(self, params: Params, stats: Stats) -> Array:
-        """Return the log-density that each component's rows owe to its sitting on repeated values.
+    def rounding_gains(self, params: Params) -> Array:
+        """Return the log-density that a row gains where its component sits on one rounded value.
 
-        The result is (K,), or 0 for none. Fits are compared without this gain.
+        The result is (K,), or one number for all. Fits are compared without this gain.
         """
         return 0.0
+
+    def collapse_gains(self, params: Params, stats: Stats, thin: Array, n_columns: int) -> Array:
+        """As `rounding_gains`, for components that collapsed or hold too few rows (`thin`).
+
+        NaN means that the gain is not known, so that the fit cannot be compared with others.
+        """
+        return np.nan if self.diagnose(params, stats, [""] * n_columns) else 0.0
 
     def diagnose(self, params: Params, stats: Stats, columns: Sequence[str]) -> list[str]:
         """Describe what is degenerate about a finished fit."""

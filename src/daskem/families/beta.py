@@ -9,7 +9,7 @@ from scipy.special import betaln
 from daskem.families.base import Fixed, hold
 from daskem.families.bounds import SHORT_OF_ONE, UNDERFLOW, check_positive
 from daskem.families.columnwise import Columnwise
-from daskem.families.special import collapsed, concentrations
+from daskem.families.special import collapsed, concentrations, sharpness_gains
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
 
@@ -63,6 +63,9 @@ class Beta(Columnwise[BetaParams]):
 
     def typical(self, params: BetaParams) -> Array:
         return params.alphas / (params.alphas + params.betas)
+
+    def collapse_gains(self, params: BetaParams, stats: Sums, thin: Array, n_columns: int) -> Array:
+        return sharpness_gains(params.alphas + params.betas, thin)
 
     def diagnose(self, params: BetaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         return collapsed(params.alphas + params.betas)

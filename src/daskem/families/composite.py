@@ -84,6 +84,14 @@ class Composite(Family[Any, Any]):
     def penalty(self, params: Any) -> float:
         return float(sum(family.penalty(own) for family, own in self._each(self._unpack(params))))
 
+    def rounding_gains(self, params: Any) -> Array:
+        return sum(family.rounding_gains(own) for family, own in self._each(self._unpack(params)))
+
+    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array:
+        own_stats = stats.parts[-len(self.members) :]
+        parts = self._each(self._unpack(params), own_stats, self._widths(n_columns))
+        return sum(family.collapse_gains(own, sums, thin, d) for family, own, sums, d in parts)
+
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         parts = self._each(self._widths(n_columns))
         return self._merged(family.shapes(n_components, d) for family, d in parts)

@@ -11,7 +11,7 @@ from daskem.errors import DataError
 from daskem.families.bounds import ROUNDING, UNDERFLOW, check_positive
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.header import Header
-from daskem.families.special import collapsed, concentrations
+from daskem.families.special import collapsed, concentrations, sharpness_gains
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
 
@@ -67,6 +67,11 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.sqrt(points)
+
+    def collapse_gains(
+        self, params: DirichletParams, stats: Sums, thin: Array, n_columns: int
+    ) -> Array:
+        return (n_columns - 1) * sharpness_gains(params.concentrations.sum(axis=1)[:, None], thin)
 
     def diagnose(self, params: DirichletParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         return collapsed(params.concentrations.sum(axis=1))

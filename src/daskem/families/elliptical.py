@@ -1,5 +1,6 @@
 """What the families with a mean and a covariance share: structure, floor and geometry."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from daskem.errors import ArgumentError, DataError
 from daskem.families import covariance as cov
 from daskem.families.base import Caveat, Family, Fixed
+from daskem.families.collapse import covariance_gains
 from daskem.families.decomposed import STRUCTURES
 from daskem.families.moments import Moments, definite, eigenvalues
 from daskem.families.statistics import average, per_component
@@ -201,12 +203,39 @@ class Elliptical(Family[Shaped, Any]):
     def correlated_blocks(self, rows: Array) -> list[Array]:
         return [rows] if self.correlated and rows.shape[1] > 1 else []
 
+    @abstractmethod
+    def _spread_moments(self, stats: Any) -> Moments:
+        """Return the moments from which the M-step makes the covariances."""
+
+    def diagnose(self, params: Shaped, stats: Any, columns: Sequence[str]) -> list[str]:
+        return self._degeneracies(self._spread_moments(stats), columns)
+
+    def collapse_gains(self, params: Shaped, stats: Any, thin: Array, n_columns: int) -> Array:
+        moments, floor = self._spread_moments(stats), np.broadcast_to(self._floor, n_columns)
+        stack = self.structure.stack(params.covariances)
+        fitted = cov.in_units(stack, floor)
+        # A sphere has one eigenvalue, which stands for all directions.
+        n_flat = self._n_flat(moments) * n_columns // stack.shape[1]
+        scaled = replace(
+            moments, mean=moments.mean / floor**0.5, scatter=cov.in_units(moments.scatter, floor)
+        )
+        return covariance_gains(
+            fitted=np.broadcast_to(fitted, (len(thin), *fitted.shape[1:])),
+            n_flat=np.broadcast_to(n_flat, len(thin)),
+            stats=scaled,
+            thin=thin,
+        )
+
+    def _n_flat(self, stats: Moments) -> Array:
+        """Return how many eigenvalues of each covariance would lie under the floor."""
+        below_floor = partial(cov.raise_to, self._floor / 2)
+        own = self.structure.fit(stats.count, stats.scatter, None, below_floor)
+        return (eigenvalues(cov.in_units(own, self._floor)) <= 1).sum(axis=1)
+
     def _degeneracies(self, stats: Moments, columns: Sequence[str]) -> list[str]:
         count, scatter = stats.count, stats.scatter
         if self.structure.separate and definite(average(scatter, count), self._floor):
             return []
-        below_floor = partial(cov.raise_to, self._floor / 2)
-        own = cov.in_units(self.structure.fit(count, scatter, None, below_floor), self._floor)
         pooled = scatter.sum(axis=0, keepdims=True) / count.sum()
         pooled = cov.in_units(pooled, np.broadcast_to(self._floor, len(columns)))[0]
         values, vectors = np.linalg.eigh(pooled) if pooled.ndim == 2 else (pooled, None)
@@ -218,11 +247,11 @@ class Elliptical(Family[Shaped, Any]):
             problem = (
                 f"Within every component, these columns are constant or determine one another: "
                 f"{names}. The likelihood then depends on the covariance floor. Drop the "
-                "redundant ones."
+                "redundant ones, and give a column of few values its own family in a Product."
             )
             # If the means differ there, each component has instead taken one value for itself.
             problems.append(Caveat(problem) if self._flat_overall(stats, flat.sum()) else problem)
-        collapsed = ((eigenvalues(own) <= 1).sum(axis=1) > flat.sum()) & (count > 0)
+        collapsed = (self._n_flat(stats) > flat.sum()) & (count > 0)
         if collapsed.any():
             problems.append(
                 f"Components {np.flatnonzero(collapsed).tolist()} collapsed onto repeated values "

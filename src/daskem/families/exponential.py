@@ -10,7 +10,7 @@ from daskem.families import conjugate
 from daskem.families.bounds import check_positive
 from daskem.families.columnwise import Columnwise
 from daskem.families.sample import Sample
-from daskem.families.special import SHARPEST, collapsed
+from daskem.families.special import SHARPEST, collapsed, sharpness_gains
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
 
@@ -69,6 +69,11 @@ class Exponential(Columnwise[ExponentialParams]):
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.log(points + _small_values(sample))
+
+    def collapse_gains(
+        self, params: ExponentialParams, stats: Sums, thin: Array, n_columns: int
+    ) -> Array:
+        return 2 * sharpness_gains(params.rates * self.scale, thin)  # a variance is 1 / rate²
 
     def diagnose(self, params: ExponentialParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         return collapsed(params.rates * self.scale)

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 from daskem.families.base import Fixed, hold
 from daskem.families.bounds import check_positive
 from daskem.families.columnwise import Columnwise
-from daskem.families.special import collapsed, gamma_shape, inverse_digamma
+from daskem.families.special import collapsed, gamma_shape, inverse_digamma, sharpness_gains
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
 
@@ -69,6 +69,11 @@ class Gamma(Columnwise[GammaParams]):
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.log(points)
+
+    def collapse_gains(
+        self, params: GammaParams, stats: Sums, thin: Array, n_columns: int
+    ) -> Array:
+        return sharpness_gains(params.shapes, thin)
 
     def diagnose(self, params: GammaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         return collapsed(params.shapes)

@@ -1,6 +1,6 @@
 """The multivariate normal family."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
@@ -14,6 +14,7 @@ from daskem.families.fused import fused_summary
 from daskem.families.header import Header
 from daskem.families.labelled import in_column_order
 from daskem.families.moments import Moments, diagonals
+from daskem.families.rounding import grid_of, log_grid_sums, rounding_variances
 from daskem.families.sample import Ranges, Sample, without_far_rows
 from daskem.families.statistics import Several
 from daskem.families.wishart import NormalInverseWishart
@@ -40,12 +41,15 @@ class Gaussian(Elliptical[GaussianParams]):
         A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
         covariances above a millionth of each column's variance in the narrowest starting cluster.
     prior : priors.NormalInverseWishart, optional
+        With one, "auto" also keeps the variance of a rounded column above that of its rounding.
     """
 
     covariance: str = "full"
     reg_covar: float | Literal["auto"] = "auto"
     prior: NormalInverseWishart | None = None
     spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    # Under a prior, `bind` fills in a value and the step of each rounded column, (2, d).
+    grid: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
     takes_any_type = True
     params_type: ClassVar[type] = GaussianParams
@@ -167,16 +171,32 @@ class Gaussian(Elliptical[GaussianParams]):
         if (moments.variances > _SWAMPED * own.variances + family._floor).any():
             moments = own
         covariance = cov.raise_to(family._floor, moments.scatter / max(moments.count[0] - 1, 1))[0]
-        defaults = self._defaults(covariance, sample.labels.max() + 1)
-        return replace(family, prior=self.prior.filled(moments.mean[0], *defaults))
+        grid = grid_of(sample.rows)
+        family = replace(family, grid=grid if grid[1].any() else None)
+        return replace(family, prior=family._filled_prior(moments.mean[0], covariance, sample))
 
-    def _defaults(self, covariance: Array, k: int) -> tuple[float, Array]:
-        """Return the prior's degrees of freedom and scale, given the data's covariance."""
-        return len(covariance) + 2, covariance / k ** (2 / len(covariance))
+    def _filled_prior(self, mean: Array, covariance: Array, sample: Sample) -> NormalInverseWishart:
+        """Return the prior with its defaults, given the mean and the covariance of all rows."""
+        assert self.prior is not None
+        k, d = sample.labels.max() + 1, len(mean)
+        return self.prior.filled(mean, d + 2, covariance / k ** (2 / d))
 
-    def diagnose(self, params: GaussianParams, stats: Moments, columns: Sequence[str]) -> list[str]:
+    def _regularised(self, stack: Array) -> Array:
+        if self.grid is None or self.reg_covar != "auto":
+            return super()._regularised(stack)
+        rounding = self.structure.floor(rounding_variances(self.grid))
+        return cov.raise_to(np.maximum(self._floor, rounding), stack)
+
+    def rounding_gains(self, params: GaussianParams) -> Array:
+        if self.grid is None:
+            return 0.0
+        variances = diagonals(self.structure.stack(params.covariances))
+        variances = np.broadcast_to(variances, params.means.shape)
+        return log_grid_sums(params.means, variances, self.grid)
+
+    def _spread_moments(self, stats: Moments) -> Moments:
         count, scatter = self._evidence(stats, stats.mean)
-        return self._degeneracies(replace(stats, count=count, scatter=scatter), columns)
+        return replace(stats, count=count, scatter=scatter)
 
 
 def _form(params: GaussianParams, covariance: str) -> Quadratic:

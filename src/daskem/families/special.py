@@ -77,6 +77,21 @@ def sharpness(short: Callable[[Array], Array], low: Array) -> Array:
     return np.exp(low)
 
 
+def sharpness_gains(values: Array, thin: Array) -> Array:
+    """Return the log-density that rows gain where their component is collapsed or thin, (K,).
+
+    `values`, (K, m), are shapes or concentrations. A high one makes the density about normal, with
+    a variance inverse to it. The gain is measured against the other components' median, and is NaN
+    if there are none.
+    """
+    gains = np.zeros(len(values))
+    for column in values.T:
+        suspect = thin | (column > 0.5 * SHARPEST)
+        usual = np.nan if suspect.all() else np.median(column[~suspect])
+        gains += suspect * (1 + np.log(np.maximum(column / usual, 1.0))) / 2
+    return gains
+
+
 def collapsed(values: Array) -> list[str]:
     """Describe the components, (K, ...), whose shape or concentration is at its limit."""
     found = (values > 0.5 * SHARPEST).reshape(len(values), -1).any(axis=1)

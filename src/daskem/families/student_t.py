@@ -1,6 +1,6 @@
 """The multivariate t family: Gaussians whose tails make room for outliers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -10,6 +10,7 @@ from scipy.special import digamma, gammaln
 from daskem.families.base import Fixed, hold
 from daskem.families.bounds import check_positive, check_setting
 from daskem.families.elliptical import Elliptical, GaussianParams
+from daskem.families.moments import Moments
 from daskem.families.sample import Ranges, Sample, less_tamed, tamed, tamed_within
 from daskem.families.special import gamma_shape
 from daskem.families.statistics import Sums, average, join
@@ -107,5 +108,5 @@ class StudentT(Elliptical[StudentTParams]):
     def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
         return less_tamed(points, sample)
 
-    def diagnose(self, params: StudentTParams, stats: Any, columns: Sequence[str]) -> list[str]:
-        return self._degeneracies(replace(stats.parts[1], count=stats.count), columns)
+    def _spread_moments(self, stats: Any) -> Moments:
+        return replace(stats.parts[1], count=stats.count)

@@ -1,8 +1,8 @@
 """Variational Bayes for Gaussians, as one more family."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import digamma, gammaln
@@ -12,7 +12,9 @@ from daskem.families.base import Fixed, Summary
 from daskem.families.bounds import check_positive
 from daskem.families.elliptical import GaussianParams
 from daskem.families.gaussian import Gaussian
-from daskem.families.moments import Moments
+from daskem.families.moments import Moments, diagonals
+from daskem.families.rounding import rounding_variances
+from daskem.families.sample import Sample, without_far_rows
 from daskem.families.statistics import per_component
 from daskem.families.wishart import NormalInverseWishart
 from daskem.kernels.arrays import Array, namespace
@@ -31,6 +33,8 @@ class VariationalGaussian(Gaussian):
     """Its log-density is E_q[ln N(x | μ, Λ⁻¹)], and its penalty −KL(q ‖ prior)."""
 
     prior: NormalInverseWishart = field(default_factory=NormalInverseWishart)
+    # Whether a default scale brings its own shrinkage, in place of the prior's.
+    default_shrinkage: bool = False
 
     params_type = Posterior
 
@@ -88,10 +92,49 @@ class VariationalGaussian(Gaussian):
         super().check(fields)
         check_positive(fields, "mean_precision", "degrees_of_freedom")
 
-    def _defaults(self, covariance: Array, k: int) -> tuple[float, Array]:
+    def resumed(self, last: Any) -> Self:
+        """Keep the defaults that came from the starting clusters, which a warm start lacks."""
+        if self.prior.scale is not None:
+            return self
+        shrinkage = last.prior.shrinkage if self.default_shrinkage else self.prior.shrinkage
+        return replace(self, prior=replace(self.prior, scale=last.prior.scale, shrinkage=shrinkage))
+
+    def _filled_prior(self, mean: Array, covariance: Array, sample: Sample) -> NormalInverseWishart:
+        """By default, expect components as wide as the starting clusters, and as far apart.
+
+        scikit-learn expects each to be as wide as all rows together. Under that prior, merging
+        small groups raises the bound however far apart they are.
+        """
+        prior, total = self.prior, self._structured(covariance)
+        dof = prior.dof or len(mean)
+        if prior.scale is not None or sample.labels.max() == 0:
+            return prior.filled(mean, dof, total)
+        within = self._structured(self._within_clusters(sample, covariance))
+        if self.default_shrinkage:
+            # The prior's means spread as a component's covariance over the shrinkage.
+            precision = cov.gram(cov.inverse_factor(within[None]))[0]
+            prior = replace(prior, shrinkage=min(len(mean) / float((precision * total).sum()), 1.0))
+        return prior.filled(mean, dof, dof * within)
+
+    def _within_clusters(self, sample: Sample, total: Array) -> Array:
+        """Return the pooled covariance within the starting clusters, laid out as `total` is."""
+        k, d, bulk = sample.labels.max() + 1, len(total), without_far_rows(sample)
+        n_free = len(bulk.rows) - len(np.unique(bulk.labels))
+        if n_free < 2 * d:  # too few rows to tell, so share out the volume, as mclust does
+            return total / k ** (2 / d)
+        pooled = Moments.of(bulk.residuals(), bulk.weights[:, None], self.structure.diagonal)
+        within = pooled.scatter / pooled.count[0] * len(bulk.rows) / n_free
+        # A cluster may hold just one value of a column, which says nothing of its real spread.
+        rounding = np.zeros(d) if self.grid is None else rounding_variances(self.grid)
+        flat = (diagonals(within)[0] <= self._floor) & (rounding == 0)
+        least = np.where(flat, diagonals(total[None])[0] / k**2, rounding)
+        return cov.raise_to(np.maximum(least, self._floor), within)[0]
+
+    def _structured(self, covariance: Array) -> Array:
+        """Return the covariance, or for spherical components the mean of its variances."""
         if self.structure.scale_free:
-            return len(covariance), covariance
-        return len(covariance), np.full_like(covariance, covariance.mean())
+            return covariance
+        return np.full_like(covariance, covariance.mean())
 
 
 def _log_shortfall(dofs: Array, d: int) -> Array:

@@ -12,7 +12,7 @@ from daskem.families.base import Fixed, hold
 from daskem.families.bounds import ROUNDING, check_bounds
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.header import Header
-from daskem.families.special import SHARPEST, collapsed, sharpness
+from daskem.families.special import SHARPEST, collapsed, sharpness, sharpness_gains
 from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array
 
@@ -100,6 +100,11 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         across = rng.standard_normal(means.shape)
         across = self.sufficient(across - means * (across * means).sum(axis=1, keepdims=True))
         return cosines[:, None] * means + np.sqrt(1 - cosines**2)[:, None] * across
+
+    def collapse_gains(
+        self, params: VonMisesFisherParams, stats: Sums, thin: Array, n_columns: int
+    ) -> Array:
+        return (n_columns - 1) * sharpness_gains(params.concentrations[:, None], thin)
 
     def diagnose(
         self, params: VonMisesFisherParams, stats: Sums, columns: Sequence[str]

@@ -1,0 +1,55 @@
+"""Columns whose values were rounded, such as ages in years or prices in steps of five cents.
+
+A normal density that sits on one such value is higher there than any probability can be. A prior
+keeps it finite, but too weakly to keep a fit from preferring it to the real groups.
+"""
+
+import numpy as np
+
+from daskem.kernels.arrays import Array
+
+_ON_GRID = 0.75  # of the distinct values; the others may be imputed means or fill values
+_TOLERANCE = 0.01  # in steps, which allows for values that were stored in float32
+_NEAREST = 20  # distinct values on each side that are tested; further out, a step's error adds up
+_WIDE = 1.0  # in steps; from this deviation on, the sum over the grid is 1 to within 1e-8
+_OFFSETS = np.arange(-7.0, 8.0)  # the grid points at which a narrower density is not negligible
+
+
+def grid_of(rows: Array) -> Array:
+    """Return a value of each column and the step between its values, (2, d), or 0 for no step."""
+    return np.array([_grid(np.unique(column)) for column in rows.T]).T
+
+
+def _grid(values: Array) -> tuple[float, float]:
+    gaps = np.diff(values)
+    if not len(gaps):
+        return 0.0, 0.0
+    # Where rows are few some grid points are empty, so the step is among the smaller gaps.
+    at = np.argsort(gaps, kind="stable")[len(gaps) // 3]
+    origin, step = values[at], gaps[at]
+    steps = (values[max(at - _NEAREST, 0) : at + _NEAREST] - origin) / step
+    on_grid = np.abs(steps - np.round(steps)) < _TOLERANCE
+    return (origin, step) if on_grid.mean() > _ON_GRID else (0.0, 0.0)
+
+
+def rounding_variances(grid: Array) -> Array:
+    """Return the variance of each column's rounding error, which is uniform over one step."""
+    return grid[1] ** 2 / 12
+
+
+def log_grid_sums(means: Array, variances: Array, grid: Array) -> Array:
+    """Return ln Σ step · N(x | μ, σ²) over the grid, summed over the columns, (K,).
+
+    Subtracting it from a component's log-density makes that a probability of each step. It is 0
+    for a component that is wider than the steps. `means` and `variances` are (K, d).
+    """
+    origins, steps = np.broadcast_to(grid[:, None], (2, *means.shape))
+    narrow = variances < (_WIDE * steps) ** 2
+    centres = (means[narrow] - origins[narrow]) / steps[narrow]
+    squares = variances[narrow] / steps[narrow] ** 2
+    distances = _OFFSETS - (centres - np.round(centres))[:, None]
+    exponents = -(distances**2) / (2 * squares[:, None])
+    logs = np.zeros(means.shape)
+    logs[narrow] = np.logaddexp.reduce(exponents, axis=1) - np.log(2 * np.pi * squares) / 2
+    # A narrow density between two values, as at an imputed mean, has no sum to speak of.
+    return np.maximum(logs, -1.0).sum(axis=1)
