@@ -3,6 +3,7 @@
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import dask.array as da
@@ -21,6 +22,7 @@ from tests.helpers import bits, blobs
 
 X = blobs()[0]
 LAZY = da.from_array(X, chunks=(300, 3))
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
 
 def fit(rows):
@@ -133,25 +135,21 @@ def test_a_forked_child_uses_threads_in_place_of_its_parents_client(client):
 
 
 @pytest.mark.slow
-def test_a_forked_child_reads_from_s3(s3, tmp_path):
+def test_a_forked_child_reads_a_table_that_its_parent_opened_on_s3(s3, tmp_path):
     fs, _ = s3
     zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(300, 3))
     pd.DataFrame(X, columns=list("abc")).to_parquet(tmp_path / "x.parquet")
     for name in ("x.zarr", "x.parquet"):
         fs.put(str(tmp_path / name), f"bucket/{name}", recursive=True)
-
-        def read(name=name):
-            return daskem.read(f"s3://bucket/{name}", storage_options=fs.storage_options)
-
-        expected = fit_and_predict(read())
-        assert in_a_forked_child(lambda: fit_and_predict(read())) == expected
+        table = daskem.read(f"s3://bucket/{name}", storage_options=fs.storage_options)
+        expected = fit_and_predict(table)
+        assert in_a_forked_child(partial(fit_and_predict, table)) == expected
 
 
 @pytest.mark.parametrize("through", ["python", "command"])
 def test_an_adaptive_cluster_starts_from_no_workers(tmp_path, through):
     np.save(tmp_path / "x.npy", X)
-    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, processes=False, **loopback) as cluster:
+    with LocalCluster(n_workers=0, processes=False, **LOOPBACK) as cluster:
         cluster.adapt(minimum=0, maximum=1, interval="50ms")
         if through == "python":
             with Client(cluster):
@@ -161,3 +159,9 @@ def test_an_adaptive_cluster_starts_from_no_workers(tmp_path, through):
             run(f"fit {tmp_path}/x.npy --out {tmp_path}/m.npz {flags}")
             model = daskem.load(tmp_path / "m.npz")
     assert bits(model) == bits(fit(tmp_path / "x.npy"))
+
+
+def test_rows_in_memory_need_no_worker():
+    expected = fit_and_predict(X)
+    with LocalCluster(n_workers=0, processes=False, **LOOPBACK) as cluster, Client(cluster):
+        assert fit_and_predict(X) == expected

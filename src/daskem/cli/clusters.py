@@ -48,7 +48,7 @@ def connected(running: Running) -> Iterator[None]:
         with client.as_current():
             if not client.nthreads():
                 print("waiting for workers", file=sys.stderr, flush=True)
-            active_scheduler()  # waits, and checks the installs, before any data is opened
+            active_scheduler().n_threads()  # waits, and checks the installs, before data is opened
             yield
 
 

@@ -100,10 +100,20 @@ class Cluster(Scheduler):
         self._span = _open_span.get() or dask.get_annotations().get("span") or _new_span()
 
     def n_threads(self) -> int:
+        return sum(self.wait_for_workers().values())
+
+    def wait_for_workers(self) -> dict[str, int]:
+        """Return the threads of each worker, once there is one. No plan suits an empty cluster."""
         with _cluster_errors(self._client):
-            return max(sum(self._client.nthreads().values()), 1)
+            while not (threads := self._client.nthreads()):
+                # An adaptive cluster starts a worker only for a task that waits.
+                task = self._client.submit(int, key=fresh_name("start"))
+                task.result()
+                _check_installs(self._client)
+        return dict(threads)
 
     def room(self) -> float:
+        self.wait_for_workers()
         # Workers spill from 60% of their limit, and need some of that for themselves.
         with _cluster_errors(self._client):
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
@@ -111,6 +121,7 @@ class Cluster(Scheduler):
         return 0.3 * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
 
     def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
+        self.wait_for_workers()
         return list(self._client.run(question).values())
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
@@ -200,18 +211,11 @@ def active_client() -> Client | None:
 def active_scheduler() -> Scheduler:
     if (client := active_client()) is None:
         return Threads()
-    with _cluster_errors(client):
-        _wait_for_a_worker(client)
-        if client not in _checked:
+    if client not in _checked:
+        with _cluster_errors(client):
             _check_installs(client)
-            _checked.add(client)
+        _checked.add(client)
     return Cluster(client)
-
-
-def _wait_for_a_worker(client: Client) -> None:
-    """Plans depend on the workers, and an adaptive cluster starts one only for a waiting task."""
-    if not client.nthreads():
-        client.submit(int, key=fresh_name("start")).result()
 
 
 def _after_fork() -> None:

@@ -1,5 +1,7 @@
 """A file's columns, and how the fields that store them become a block of rows."""
 
+import os
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +23,8 @@ Fields: TypeAlias = Mapping[str, Any]
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _TILE_CELLS = 1 << 15
+
+_IMPORTING_PROCESS = os.getpid()
 
 
 class Block(Protocol):
@@ -67,6 +71,8 @@ class Column:
 def read_fields(block: Block, columns: Sequence[Column]) -> Fields:
     """Read the fields that hold these columns, and try again if that fails."""
     try:
+        if os.getpid() != _IMPORTING_PROCESS and "://" in block.label:
+            block = pickle.loads(pickle.dumps(block))  # a forked child needs connections of its own
         return patiently(block.read, list(dict.fromkeys(column.field for column in columns)))
     except DaskemError:
         raise
