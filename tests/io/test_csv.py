@@ -242,3 +242,42 @@ def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypa
     del table
     gc.collect()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("separator", [";", "\t", "|", ","])
+def test_points_among_whole_numbers_may_group_thousands(sheet, separator):
+    text = "a;b\n987;1\n1.230;2\n45;3\n600;4\n".replace(";", separator)
+    with pytest.raises(DataError, match=r"'1\.230' on line 3.*--decimal"):
+        values(sheet(text))
+    assert values(sheet(text, decimal=","))[1, 0] == 1230
+    assert values(sheet(text.replace("45", "1.000.000")))[1, 0] == 1230
+    assert values(sheet(text.replace("45", "0.045")))[1, 0] == 1.23
+
+
+@pytest.mark.parametrize("text", ["a,b\n1.230,1\n0,2\n-999,3\n", "a\n1.230\n4.567\n"])
+def test_three_decimals_are_decimals_where_nothing_suggests_otherwise(sheet, text):
+    assert values(sheet(text))[0, 0] == 1.23
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,tags\n1.5,2,3|7\n3,-40,1|2\n1200.25,7,4|4\n",
+        "a,b,tags\n1.5,2,3;7\n3,-40,1;2\n1200.25,7,4;4\n",
+        "tags,a,b\n3|7,1.5,2\n1|2,3,-40\n4|4,1200.25,7\n",
+        "a;b;tags\n1,5;2;3|7\n3;-40;1|2\n1200,25;7;4|4\n",
+        "a;b;net, gross\n1,5;2;x, y\n3;-40;x, z\n1200,25;7;y, z\n",
+    ],
+)
+def test_a_list_within_a_cell_is_not_split(sheet, text):
+    assert values(sheet(text, columns=["a", "b"])).tolist() == ROWS
+
+
+def test_empty_parts_of_a_folder_add_no_rows(tmp_path):
+    (tmp_path / "part-0.csv").touch()
+    (tmp_path / "part-1.csv").write_text("a,b\n")
+    (tmp_path / "part-2.csv.gz").write_bytes(gzip.compress(b""))
+    with pa.output_stream(tmp_path / "part-3.csv.zst") as file:
+        file.write(CLEAN.encode())
+    (tmp_path / "part-4.csv").write_text("\n")
+    assert values(read(tmp_path)).tolist() == ROWS

@@ -159,8 +159,9 @@ def _inner_chunks(array: Any, shards: Array, keys: Sequence[str]) -> Array:
     indexes = _gather(partial((array.store_path / key).get, byte_range=span) for key in keys)
     stored = np.zeros(np.multiply(shards.shape, per_shard), bool)
     for at, index in zip(np.argwhere(shards), indexes, strict=True):
-        if len(index) == n_bytes:  # a shard that is cut short counts as absent
-            offsets = np.frombuffer(index.to_bytes(), entry, n_chunks)["offset"]
+        if len(index) >= n_bytes:  # a shard that is cut short counts as absent
+            start = 0 if at_start else len(index) - n_bytes  # a web server may send the whole shard
+            offsets = np.frombuffer(index.to_bytes(), entry, n_chunks, start)["offset"]
             within = tuple(map(slice, at * per_shard, (at + 1) * per_shard))
             stored[within] = (offsets != _ABSENT_OFFSET).reshape(per_shard)
     return stored[tuple(map(slice, _grid(array.shape, array.chunks)))]

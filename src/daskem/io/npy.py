@@ -63,4 +63,7 @@ class NpyFile:
 
     def _cells(self, *span: int) -> Array:
         start, end = (self.offset + cell * self.dtype.itemsize for cell in span)
-        return np.frombuffer(self.place.fs.cat_file(self.place.path, start, end), self.dtype)
+        cells = self.place.fs.cat_file(self.place.path, start=start, end=end)
+        if len(cells) > end - start:  # a web server that knows no ranges sends the whole file
+            cells = cells[start:end]
+        return np.frombuffer(cells, self.dtype)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import fsspec
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
@@ -113,8 +114,12 @@ class Place:
     def zarr_store(self, read_only: bool = True) -> Any:
         from zarr.storage import FsspecStore, LocalStore
 
+        from daskem.io.cached_store import cached_store
+
         if self.local:
             return LocalStore(self.path, read_only=read_only)
+        if isinstance(self.fs, CachingFileSystem):  # no single URL leads through it
+            return cached_store(self.fs, self.path, read_only)
         url = self.fs.unstrip_protocol(self.path)
         return FsspecStore.from_url(url, self.fs.storage_options, read_only)
 
