@@ -16,12 +16,12 @@ MISSING = (
 )
 #: Among levels, where "None" or "?" may well be one.
 MISSING_LEVELS = "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"
+#: How text starts that a spreadsheet would run as a formula, or that already looks escaped.
+FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 
 _MIN_WHOLE_NUMBERS = 3  # fewer may be a 0 and a code for missing, among decimals
 _SPACES = "' \xa0\u202f"
 _AMOUNT = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or 12 kg
-# daskem and other programs put an apostrophe before text that a spreadsheet would run as a formula.
-_ESCAPED_FORMULA = r"^'('*([\t\r]|\s*[=+\-@＝＋－＠]))"
 _DATE = r"^\d+\.\d\d?\.\d"
 
 
@@ -34,7 +34,7 @@ def unescaped(cells: Any) -> Any:
     """Remove the apostrophe that keeps text such as -low from being run as a formula."""
     if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells
-    return pc.replace_substring_regex(cells, _ESCAPED_FORMULA, r"\1")
+    return pc.replace_substring_regex(cells, f"^'({FORMULA})", r"\1")
 
 
 def mixes_groups_and_whole_numbers(cells: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from daskem.errors import DataError
-from daskem.io.csv_cells import MISSING
+from daskem.io.csv_cells import MISSING, unescaped
 from daskem.io.places import Place
 
 _SEPARATORS = "\t;|, "  # the comma comes late, since it can also be a decimal mark
@@ -122,7 +122,8 @@ def find_layout(place: Place, options: TextOptions) -> Layout | None:
                 f"{width}. Complete it, or if it is a title, pass --skip {line - 1}."
             )
         return Layout(separator, line - 1, line - 1, None, width)
-    return Layout(separator, line - 1, last, [names[0].removeprefix("# "), *names[1:]], width)
+    names = unescaped(pa.array([names[0].removeprefix("# "), *names[1:]])).to_pylist()
+    return Layout(separator, line - 1, last, names, width)
 
 
 def _separator(head: Sequence[str], decimal: str | None) -> str:
@@ -132,7 +133,8 @@ def _separator(head: Sequence[str], decimal: str | None) -> str:
     for separator in _SEPARATORS:
         rows = [cells for *_, cells in records(unquoted, separator)]
         spaced_text = separator == " " and rows and not all(map(_is_number, rows[-1][1:]))
-        taken = separator == decimal and unquoted == head
+        is_headed = len(set(map(len, rows))) == 1 and not any(map(_is_number, rows[0]))
+        taken = separator == decimal and unquoted == head and not is_headed
         if rows and _usual_width(rows) > 1 and not spaced_text and not taken:
             splits[separator] = rows
     if any(_has_commas_within(splits[each]) for each in splits.keys() & {"\t", ";", "|"}):

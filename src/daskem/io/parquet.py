@@ -26,6 +26,7 @@ from daskem.io.parquet_filters import partition_filter, row_filter
 from daskem.io.parquet_schemas import LISTS, Footer, numpy_dtype, stored_indexes, unify
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed
+from daskem.io.summary_rows import describe_summary_rows, find_summary_rows
 from daskem.io.table_formats import DeltaSnapshot
 from daskem.kernels.arrays import Array
 
@@ -62,6 +63,7 @@ class _RowGroups:
     empty: frozenset[str]  # fields without values in this file, whose type there means nothing
     fragment: Any = None
     n_rows: int = 0
+    summary_rows: tuple[int, ...] = ()  # which are read as empty
 
     @property
     def label(self) -> str:
@@ -78,6 +80,9 @@ class _RowGroups:
             self.schema, projection, self.condition, batch_size=1 << 30, use_threads=False
         )
         self.version.check()
+        if self.summary_rows:
+            rows = np.arange(len(table))
+            table = table.take(pa.array(rows, mask=np.isin(rows, self.summary_rows)))
         return {f: self._unrolled(f, table[f]) if f in self.widths else table[f] for f in fields}
 
     def _unrolled(self, field: str, lists: Any) -> Array:
@@ -129,7 +134,26 @@ def open_parquet(
             return _blocks(whole, _BLOCK_CELLS // max(len(columns), 1), footer.fragment)
 
         blocks = pool.map(blocks_of, *zip(*opened, strict=True))
-        return Sheet(root.label, columns, [block for each in blocks for block in each])
+        sheet = Sheet(root.label, columns, [block for each in blocks for block in each])
+    return _without_summary_rows(sheet)
+
+
+def _without_summary_rows(sheet: Sheet) -> Sheet:
+    """Read a report's totals as empty rows. Only a small table with text is searched for them."""
+    names = [column.field for column in sheet.stored if column.index is None]
+    has_text = any(column.type.endswith("string") for column in sheet.stored)
+    if len(sheet.blocks) != 1 or len(names) < len(sheet.stored) or not has_text:
+        return sheet
+    (block,) = sheet.blocks
+    if block.n_rows * len(names) > _BLOCK_CELLS:
+        return sheet
+    table = pa.table(block.read(names))
+    if not (rows := find_summary_rows(lambda: [table], sheet.label)):
+        return sheet
+    message = f"In {sheet.label}, {describe_summary_rows(rows)} count nowhere."
+    warnings.warn(message, InputWarning, stacklevel=2)
+    assert isinstance(block, _RowGroups)
+    return replace(sheet, blocks=[replace(block, summary_rows=tuple(rows))])
 
 
 def _hive_dataset(files: Sequence[Place], root: Place) -> tuple[Any, pa.Schema]:

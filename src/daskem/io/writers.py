@@ -21,6 +21,7 @@ import zarr
 from daskem.errors import ArgumentError
 from daskem.io.atomic import ANYONE, check_writable, replacing
 from daskem.io.columns import NUMBER
+from daskem.io.csv_cells import FORMULA
 from daskem.io.places import Place
 from daskem.io.rows import Kind, Rows, as_text, mark_of
 from daskem.io.zarr_writer import write_zarr
@@ -124,7 +125,7 @@ def _defused(values: Any) -> Any:
     if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
         return values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
     text = as_text(values)
-    risky = pc.match_substring_regex(text, r"^([\t\r]|\s*[=+\-@＝＋－＠])")
+    risky = pc.match_substring_regex(text, f"^{FORMULA}")
     risky = pc.and_not(risky, pc.match_substring_regex(text, NUMBER))
     return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
 
