@@ -8,6 +8,7 @@ holds the sums of a long table is one whatever its name.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ _STATISTIC_NAME = r"(?i)^\PL*(median|min|max|minimum|maximum|std|sd|stdev|var|co
 _LONG_TABLE = 10  # so many values do not add up to the next one by chance
 _ROUNDING = 0.002  # a sum of rounded values is off by less than this share
 _MAX_NESTING = 100  # a subtotal may cover so many smaller groups
-_MAX_CANDIDATES = 20_000  # with more, the word is a level of its column
+_TRIAL_CANDIDATES = 40
+_MAX_CANDIDATES = 200_000  # in one column. Past them, only its end is searched, to bound memory
 _MIN_CONFIRMED = 2 / 3  # of the rows named alike; below this share, the matches are chance
 _MAX_FOOTER = 10  # rows of summaries that may end a table
 
@@ -62,12 +64,13 @@ def find_summary_rows(read: Callable[[], Iterable[pa.Table]], label: str) -> dic
         return {}
     found: dict[int, str] = {}
     for named in [each for each in names.values() if each] or [{}]:
-        if len(named) > _MAX_CANDIDATES:
-            named = {row: name for row, name in named.items() if row >= n_rows - _MAX_FOOTER}
-        candidates, total = _measure(read(), {n_rows - 1: ""} | named)
-        found |= _confirm(candidates, n_rows)
-        found |= _confirm(_from_below(candidates, total), n_rows=None)
-        _refuse_doubtful_total(candidates[-1], found, label)
+        # A trial on the first few shows whether the word is just a level, such as "Average".
+        trial = dict(islice(named.items(), _TRIAL_CANDIDATES))
+        trial |= {row: name for row, name in named.items() if row >= n_rows - _MAX_FOOTER}
+        summaries = _search(read(), trial, n_rows, label)
+        if len(trial) < len(named) and 2 * len(summaries) > len(trial):
+            summaries = _search(read(), named, n_rows, label)
+        found |= summaries
     footer = range(max(found, default=n_rows) + 1, n_rows)
     if all(row in statistics for row in footer):
         found |= {row: statistics[row] for row in footer}
@@ -78,6 +81,16 @@ def describe_summary_rows(rows: dict[int, str]) -> str:
     names = [repr(name) for name in dict.fromkeys(rows.values()) if name]
     called = f" ({', '.join(names[:3])})" if names else ""
     return f"{len(rows):,} rows that hold the totals or means of others{called}"
+
+
+def _search(
+    tables: Iterable[pa.Table], names: dict[int, str], n_rows: int, label: str
+) -> dict[int, str]:
+    """Return the summaries among the rows in `names` and the last row."""
+    candidates, total = _measure(tables, {n_rows - 1: ""} | names)
+    found = _confirm(candidates, n_rows) | _confirm(_from_below(candidates, total), n_rows=None)
+    _refuse_doubtful_total(candidates[-1], found, label)
+    return found
 
 
 def _text_columns(table: pa.Table) -> Iterator[tuple[str, Any]]:
