@@ -78,6 +78,11 @@ def test_an_identifier_stays_if_a_family_names_it_or_nothing_else_is_left():
     assert report_of(f"{line} --exclude a")["columns"] == ["id"]
 
 
+def test_all_levels_of_an_index_without_names_are_left_out():
+    FRAME.set_index([np.arange(N) // 10, np.arange(N) % 10]).to_csv("x.csv")
+    assert read("x.csv").columns == ["a", "b", "c"]
+
+
 def test_an_id_that_recurs_in_a_later_file_is_a_feature():
     for day in "12":
         saved(FRAME[["a"]].assign(shop_id=np.arange(N)), f"{day}.parquet")
@@ -186,6 +191,8 @@ SUMMARIZED = {
     "one column": with_rows(SHOPS, **{"Grand total:": SHOPS[["b"]].sum()}),
     "mean": with_rows(SHOPS, Mean=SHOPS.mean().round(2)),
     "several": with_rows(SHOPS, SUM=SHOPS.sum(), Average=SHOPS.mean(), Max=SHOPS.max()),
+    "described": pd.concat([SHOPS, SHOPS.describe()]),
+    "with a note": with_rows(SHOPS, Total=SHOPS.sum(), Source=SHOPS.sum() * np.nan),
     "short": with_rows(SHOPS[:3], Total=SHOPS[:3].sum()),
     "a shop named Total": with_rows(SHOPS.rename({"shop 5": "Total"}), Total=SHOPS.sum()),
 }
@@ -195,7 +202,7 @@ SUMMARIZED = {
 def test_rows_that_summarize_a_table_are_no_data(case):
     frame = SUMMARIZED[case]
     frame.to_csv("x.csv")
-    with pytest.warns(InputWarning, match="totals or means"):
+    with pytest.warns(InputWarning, match="rows of totals"):
         found = values("x.csv")
     np.testing.assert_array_equal(found, frame[: 3 if case == "short" else N])
 

@@ -33,6 +33,7 @@ class Inspector:
     n_components: int
     where: Callable[[int], str] = "row {}".format
     half: bool = False  # whether the input is float16, though a leaf of it may have been widened
+    has_empty_rows: bool = False  # which are no data, and so pass even if `missing` is "raise"
 
     def void(self, rows: Array) -> Array | None:
         return void_rows(rows, self.missing)
@@ -83,9 +84,13 @@ class Inspector:
             return Refusal(marks, demand, remedy)
         if (huge := abs(rows.astype(np.float64)) > _LARGEST).any():
             return Refusal(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
+        if self.missing != "raise":
+            return None
+        gaps = np.isnan(rows)
+        if self.has_empty_rows:
+            gaps &= ~gaps.all(axis=1, keepdims=True)
         remedy = "Fill it in, or use missing='marginalize' or 'omit'."
-        raising = self.missing == "raise"
-        return Refusal(np.isnan(rows), "missing='raise' allows no NaN", remedy) if raising else None
+        return Refusal(gaps, "missing='raise' allows no NaN", remedy) if gaps.any() else None
 
     def _raise(self, refusal: Refusal | None, chunk: Chunk, places: Array = None) -> None:
         """`places` has the chunk's row for each row of the refusal, unless they are the same."""

@@ -228,4 +228,11 @@ class _Surveying:
 
 
 def _inspector(step: Step, header: Header, table: Table, missing: str) -> Any:
-    return Inspector(step, tuple(map(repr, header.names)), missing, 0, table.where)
+    return Inspector(
+        family=step,
+        columns=tuple(map(repr, header.names)),
+        missing=missing,
+        n_components=0,
+        where=table.where,
+        has_empty_rows=table.has_empty_rows,
+    )

@@ -47,6 +47,7 @@ class Table:
     encoders: tuple[Callable[[Any], Array], ...] = ()  # in turn, make a block of such a partition
     text_labels: bool = False  # whether `labels` may still hold text, in blocks that are `Coded`
     component_names: tuple[Any, ...] = ()  # the text that each number in `labels` stands for
+    has_empty_rows: bool = False  # that only keep the place of a file's line which is no data
     sorted: bool = False  # whether the rows have left their places, for `in_fixed_order`
 
     @property

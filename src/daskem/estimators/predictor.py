@@ -90,8 +90,15 @@ class Predictor(BaseEstimator, ABC):
     def _inspector(
         self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
     ) -> Inspector:
-        half = table.rows.dtype == np.float16
-        return Inspector(family, table.columns, missing or self._missing(), k, table.where, half)
+        return Inspector(
+            family=family,
+            columns=table.columns,
+            missing=missing or self._missing(),
+            n_components=k,
+            where=table.where,
+            half=table.rows.dtype == np.float16,
+            has_empty_rows=table.has_empty_rows,
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -61,17 +61,33 @@ def open_csv(files: Sequence[Place], label: str, options: TextOptions) -> Sheet:
         blocks, findings = _parse(texts)
     for text in texts:
         text.warn_of_skipped_lines()
-    columns, names = list[Column](), texts[0].layout.names
-    for j, key in enumerate(texts[0].keys):
-        found, name = findings[key], names[j] if names else ""
+    return Sheet(
+        label=label,
+        stored=tuple(_columns(texts[0], findings)),
+        blocks=list(chain(*blocks)),
+        named=texts[0].layout.names is not None,
+        verbatim=partial(_verbatim, texts, {}),
+        has_empty_rows=any(text.n_empty for text in texts),
+    )
+
+
+def _columns(text: "_TextFile", findings: Mapping[str, Findings]) -> list[Column]:
+    columns: list[Column] = []
+    names = text.layout.names
+    for j, key in enumerate(text.keys):
+        found = findings[key]
+        name = names[j] if names else ""
         if not name and not found.kinds:  # left by a separator at the end of each line
             continue
-        unnamed = _INDEX.fullmatch(name) or (names and j == 0 and not name)
-        index = unnamed and "float" not in found.kinds
-        name = name or (str(len(columns)) if not names else "index" if index else key)
-        columns.append(found.column(name, key, "an unnamed index" * bool(index), options))
-    verbatim = partial(_verbatim, texts, {})
-    return Sheet(label, tuple(columns), list(chain(*blocks)), names is not None, verbatim=verbatim)
+        # pandas and R give the levels of an index the first columns, and no headings.
+        is_unnamed = _INDEX.fullmatch(name) or (names and not any(names[: j + 1]))
+        is_index = bool(is_unnamed) and "float" not in found.kinds
+        if not names:
+            name = str(len(columns))
+        elif not name:
+            name = "index" if is_index and j == 0 else key
+        columns.append(found.column(name, key, "an unnamed index" * is_index, text.options))
+    return columns
 
 
 @contextmanager

@@ -9,13 +9,14 @@ from typing import Any
 
 from daskem.engine.absent_chunks import ChunkMap, describe_absent
 from daskem.engine.file_versions import FileVersion
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, DataError
 from daskem.io.array_files import OpenArrays, array_sheet
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet
 from daskem.io.stored_arrays import XARRAY_OPTIONS, StoredArray, choose_table
 
-_NETCDF_3_MAGIC = b"CDF"
+_NETCDF_3_MAGIC = b"CDF\x01", b"CDF\x02"
+_CDF_5_MAGIC = b"CDF\x05"
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,10 @@ def open_hdf5(place: Place, array: str | None = None, allow_absent_chunks: bool 
     version = FileVersion.of(place.fs, place.path, place.label)
     wanted = array and array.strip("/")
     with place.open() as file:
-        is_netcdf_3 = file.read(len(_NETCDF_3_MAGIC)) == _NETCDF_3_MAGIC
-    if is_netcdf_3:
+        magic = file.read(len(_CDF_5_MAGIC))
+    if magic == _CDF_5_MAGIC:
+        raise DataError(f"{place} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
+    if magic in _NETCDF_3_MAGIC:
         engines, damage = {"": "scipy"}, ""
         chosen = choose_table(_describe_netcdf_3(place), wanted, place.label)
     else:

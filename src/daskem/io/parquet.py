@@ -153,7 +153,7 @@ def _without_summary_rows(sheet: Sheet) -> Sheet:
     message = f"In {sheet.label}, {describe_summary_rows(rows)} count nowhere."
     warnings.warn(message, InputWarning, stacklevel=2)
     assert isinstance(block, _RowGroups)
-    return replace(sheet, blocks=[replace(block, summary_rows=tuple(rows))])
+    return replace(sheet, blocks=[replace(block, summary_rows=tuple(rows))], has_empty_rows=True)
 
 
 def _hive_dataset(files: Sequence[Place], root: Place) -> tuple[Any, pa.Schema]:

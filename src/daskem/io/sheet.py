@@ -38,6 +38,7 @@ class Sheet:
         default=None, compare=False
     )
     sources: Sequence[Place] = field(default=(), compare=False)  # that no output may replace
+    has_empty_rows: bool = False  # that only keep the place of a line which is no data
 
     @property
     def selected(self) -> tuple[Column, ...]:
@@ -214,7 +215,14 @@ class Sheet:
             if self.named or self.columns == [c.name for c in self.stored]
             else tuple(self.columns)
         )
-        return Table(part(0, columns), found, self.header, True, positions)
+        return Table(
+            rows=part(0, columns),
+            extras=found,
+            header=self.header,
+            deferred=True,
+            positions=positions,
+            has_empty_rows=self.has_empty_rows,
+        )
 
     def as_stored(self) -> Iterator[pa.Table]:
         """Yield the chosen columns with their own types, read by this process."""

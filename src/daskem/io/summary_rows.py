@@ -22,7 +22,9 @@ _SUM_WORDS = (
     r"(sub|grand)?-?tota(l|ls|le|les|al|lt|ux)|sums?|\pL*summe|somme|suma|soma|summa|razem|celkem"
     r"|(ins)?gesamt\pL*|\pL*ergebnis|zusammen|итого?|всего|合計|合计|总计|小計|小计|Σ"
 )
-_OTHER_WORDS = r"all|overall|means?|averages?|avg|mittelwert|durchschnitt|moyenne|media|promedio"
+_OTHER_WORDS = (
+    r"all|overall|count|means?|averages?|avg|mittelwert|durchschnitt|moyenne|media|promedio"
+)
 _WORDS = f"{_SUM_WORDS}|{_OTHER_WORDS}"
 # The word opens or closes the cell, as in "Total (net)" and "North subtotal".
 _SUMMARY_NAME = rf"(?i)^\PL*({_WORDS})(\PL|$)|\PL({_WORDS})\PL*$"
@@ -50,7 +52,7 @@ class _Candidate:
 def find_summary_rows(read: Callable[[], Iterable[pa.Table]], label: str) -> dict[int, str]:
     """Return the name of each summary row, by its number. `read` yields the table's blocks."""
     names: defaultdict[str, dict[int, str]] = defaultdict(dict)
-    statistics: dict[int, str] = {}
+    statistics: dict[int, str] = {}  # rows that belong to a summary above them
     n_rows = 0
     for table in read():
         for column, cells in _text_columns(table):
@@ -59,6 +61,7 @@ def find_summary_rows(read: Callable[[], Iterable[pa.Table]], label: str) -> dic
             else:
                 names[column] |= _matching_end(cells, _SUMMARY_NAME, n_rows)
             statistics |= _matching_end(cells, _STATISTIC_NAME, n_rows)
+        statistics |= _notes_at_end(table, n_rows)
         n_rows += len(table)
     if n_rows < 3:
         return {}
@@ -80,7 +83,7 @@ def find_summary_rows(read: Callable[[], Iterable[pa.Table]], label: str) -> dic
 def describe_summary_rows(rows: dict[int, str]) -> str:
     names = [repr(name) for name in dict.fromkeys(rows.values()) if name]
     called = f" ({', '.join(names[:3])})" if names else ""
-    return f"{len(rows):,} rows that hold the totals or means of others{called}"
+    return f"{len(rows):,} rows of totals, means and their notes{called}"
 
 
 def _search(
@@ -108,6 +111,13 @@ def _matching(cells: Any, pattern: str, first_row: int) -> dict[int, str]:
 def _matching_end(cells: Any, pattern: str, first_row: int) -> dict[int, str]:
     start = max(len(cells) - _MAX_FOOTER, 0)
     return _matching(cells.slice(start), pattern, first_row + start)
+
+
+def _notes_at_end(table: pa.Table, first_row: int) -> dict[int, str]:
+    """Return the last rows that have no numbers, such as a note of the source."""
+    start = max(len(table) - _MAX_FOOTER, 0)
+    rows = np.flatnonzero(np.isnan(_numbers(table.slice(start))).all(axis=1))
+    return dict.fromkeys((rows + first_row + start).tolist(), "")
 
 
 def _numbers(table: pa.Table) -> Array:
@@ -169,7 +179,7 @@ def _confirm(candidates: Sequence[_Candidate], n_rows: int | None) -> dict[int, 
         if is_footer and _is_grand_total(candidate, spans[-1]):
             certain[candidate.row] = candidate.name
         if candidate.name:
-            n_terms = _terms_summarized(candidate.values, spans)
+            n_terms = _terms_summarized(candidate, spans)
             n_confirmed += n_terms > 1
             n_refuted += n_terms == 0
             if n_terms:
@@ -191,9 +201,10 @@ def _is_grand_total(candidate: _Candidate, moments: Array) -> bool:
     return bool(sums.sum() >= n_needed)
 
 
-def _terms_summarized(values: Array, spans: Array) -> int:
-    """Return how many rows the values summarize, or 0. `spans` is (m, 4, d), the nearest first."""
+def _terms_summarized(candidate: _Candidate, spans: Array) -> int:
+    """Return how many rows a candidate summarizes, or 0. `spans` is (m, 4, d), nearest first."""
     count, total, squares, n_nonzero = spans.transpose(1, 0, 2)
+    values = candidate.values
     filled = np.isfinite(values)
     mean = total / np.maximum(count, 1)
     variance = squares / np.maximum(count, 1) - mean**2
@@ -204,6 +215,8 @@ def _terms_summarized(values: Array, spans: Array) -> int:
     tolerance = np.minimum(_half_unit(values), np.where(values % 1, 0.1, 0.01) * deviation)
     means = varies & (abs(values - mean) <= tolerance + 1e-9 * abs(mean))
     means[1:-1] = False  # among many spans, some mean would match by chance
+    if candidate.name.lower() == "count":  # as pandas' `describe` begins
+        sums = values == count
     informative = (sums & (n_nonzero > 1)) | means
     enough = 2 * (sums | means).sum(axis=1) > filled.sum()
     enough |= 2 * (sums & informative).sum(axis=1) >= filled.sum()
