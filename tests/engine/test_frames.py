@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import DataError, InputWarning
+from daskem.estimators.columns import without_identifiers
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.InputWarning")
 
@@ -151,3 +152,16 @@ def test_a_masked_cell_stays_masked_beside_a_broadcast_variable():
     model = GaussianMixture(3, feature_dims="depth", random_state=0).fit(X)
     assert model.n_omitted_ == 12
     np.testing.assert_array_equal(model.predict(X) == -1, cube.isnull().all("depth"))
+
+
+def test_the_search_for_identifiers_reads_one_partition_of_ordinary_columns():
+    reads = []
+
+    def partition(i):
+        reads.append(i)
+        return pd.DataFrame(np.random.default_rng(i).poisson(3, (20, 30)))
+
+    X = dd.from_map(partition, range(8), meta=partition(0))
+    reads.clear()
+    assert list(without_identifiers(X, family=None).columns) == list(range(30))
+    assert reads == [0]

@@ -19,8 +19,10 @@ from daskem.display.summary import print_model, print_score
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, SoftKMeans, arguments, load
+from daskem.estimators.columns import model_labels
 from daskem.estimators.drift import DriftTest
 from daskem.estimators.reports import columns_of, describe
+from daskem.families.header import are_positions
 from daskem.io.columns import Fields, rebatched
 from daskem.io.places import Place
 from daskem.io.rows import Rows
@@ -178,7 +180,8 @@ def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int 
     estimator = job.load()
     if isinstance(estimator, SoftKMeans):
         raise ArgumentError("soft-kmeans has no density to draw from. Fit a Gaussian mixture.")
-    names = list(map(str, getattr(estimator, "feature_names_in_", ())))
+    own_labels = model_labels(estimator)
+    names = [] if are_positions(own_labels) else list(map(str, own_labels))
     if labels and "label" in names:
         raise ArgumentError("The model has a column 'label' of its own. Leave --labels out.")
     estimator.set_params(random_state=(seed := arguments.seed(seed)))

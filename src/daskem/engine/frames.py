@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
+import dask
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
@@ -14,8 +16,8 @@ from daskem.families.header import TextError
 from daskem.families.spellings import number_in
 from daskem.kernels.arrays import Array
 
-# So many leading rows of a Dask DataFrame show whether a column of text spells numbers.
-_ROWS_TO_JUDGE_TEXT = 1000
+# So many leading rows show whether a column's text spells numbers, and rule most identifiers out.
+_FIRST_ROWS = 1000
 
 
 def is_frame(X: Any) -> bool:
@@ -48,12 +50,33 @@ def select_columns(frame: Any, positions: Sequence[int]) -> Any:
     return frame.iloc[:, list(positions)]
 
 
-def column_parts(frame: Any, position: int) -> Iterator[Array]:
-    """Yield a column's values in each partition, without the missing ones."""
-    column = frame.iloc[:, [position]]
-    for part in column.partitions if is_lazy(frame) else [column]:
-        values = (part.compute() if is_lazy(part) else part).iloc[:, 0].dropna()
-        yield values.infer_objects().to_numpy()
+class LeadingPartitions:
+    """Reads some columns of a DataFrame from its start, together, and only as far as is asked."""
+
+    def __init__(self, frame: Any, positions: Sequence[int]) -> None:
+        self._columns = {position: i for i, position in enumerate(positions)}
+        self._frame = frame
+        self._read: list[pd.DataFrame] = []
+
+    def column(self, position: int) -> Iterator[Array]:
+        """Yield a column's values in each partition, without the missing ones."""
+        if is_lazy(self._frame):
+            parts = (part.iloc[:, self._columns[position]] for part in self._partitions())
+        else:
+            whole = self._frame.iloc[:, position]
+            parts = (whole.iloc[rows] for rows in (slice(_FIRST_ROWS), slice(_FIRST_ROWS, None)))
+        return (part.dropna().infer_objects().to_numpy() for part in parts)
+
+    def _partitions(self) -> Iterator[pd.DataFrame]:
+        for i in range(len(self._delayed)):
+            # Twice as many each time, since each computation repeats any shuffle before it.
+            if i == len(self._read):
+                self._read += dask.compute(*self._delayed[i : 2 * i + 1])
+            yield self._read[i]
+
+    @cached_property
+    def _delayed(self) -> list[Any]:
+        return list(select_columns(self._frame, list(self._columns)).to_delayed())
 
 
 @dataclass(frozen=True)
@@ -79,7 +102,7 @@ class FrameEncoder:
         suspects = sorted(encoder.text_columns(frame) - encoder.categorical)
         if not suspects or not is_lazy(frame):
             return encoder
-        head = frame.iloc[:, suspects].partitions[0].compute().head(_ROWS_TO_JUDGE_TEXT)
+        head = frame.iloc[:, suspects].partitions[0].compute().head(_FIRST_ROWS)
         numerals = [j for i, j in enumerate(suspects) if _spells_numbers(head.iloc[:, i])]
         return replace(encoder, numerals=frozenset(numerals))
 

@@ -63,13 +63,18 @@ def may_be_identifier(name: Any) -> bool:
 
 def is_identifier(name: Any, parts: Iterable[Any]) -> bool:
     """Return whether a column is an identifier, given its values in each file or partition."""
-    leading = _leading_whole_numbers(parts)
-    if not leading:
-        return False
-    if is_named_like_identifier(name) and _are_distinct(np.concatenate(leading)):
-        return True
+    named = is_named_like_identifier(name)
     # An index that was stored with each file starts again in each, and so is not distinct.
     is_index = is_unnamed(name) or _INDEX_NAME.fullmatch(_words(name)) is not None
+
+    def fits(values: np.ndarray) -> bool:
+        return _counts_up(values) or (named and _are_distinct(values))
+
+    leading = _leading_whole_numbers(parts, fits)
+    if not leading:
+        return False
+    if named and _are_distinct(np.concatenate(leading)):
+        return True
     return is_index and _steps_by_one(leading)
 
 
@@ -92,8 +97,10 @@ def _words(name: Any) -> str:
     return " ".join(re.findall(r"[^\W\d_]+|\d+|[#№]", text.lower()))
 
 
-def _leading_whole_numbers(parts: Iterable[Any]) -> list[np.ndarray]:
-    """Return the leading parts without missing values, or none if a value is no whole number."""
+def _leading_whole_numbers(
+    parts: Iterable[Any], fits: Callable[[np.ndarray], bool]
+) -> list[np.ndarray]:
+    """Return the leading parts without missing values, if all are whole numbers and fit."""
     leading = []
     n_wanted = MAX_ROWS_CHECKED
     for part in parts:
@@ -105,6 +112,8 @@ def _leading_whole_numbers(parts: Iterable[Any]) -> list[np.ndarray]:
             values = values[~np.isnan(values)]
             if np.isinf(values).any() or (values != np.floor(values)).any():
                 return []
+        if not fits(values):
+            return []
         if len(values):
             leading.append(values)
         if n_wanted == 0:
@@ -114,6 +123,10 @@ def _leading_whole_numbers(parts: Iterable[Any]) -> list[np.ndarray]:
 
 def _are_distinct(values: np.ndarray) -> bool:
     return len(values) > 1 and len(np.unique(values)) == len(values)
+
+
+def _counts_up(values: np.ndarray) -> bool:
+    return bool((values[1:] == values[:-1] + 1).all())
 
 
 def _steps_by_one(parts: Sequence[np.ndarray]) -> bool:

@@ -15,6 +15,7 @@ from daskem.estimators import arguments
 from daskem.estimators.conditional import GaussianEstimator
 from daskem.families.bounds import read_array
 from daskem.families.header import Header
+from daskem.families.labelled import in_column_order
 from daskem.families.variational import Posterior, VariationalGaussian
 from daskem.families.wishart import NormalInverseWishart
 from daskem.io.places import Location
@@ -153,7 +154,8 @@ class BayesianGaussianMixture(GaussianEstimator):
         )
         fields, k = {}, self._k()
         if self.means_init is not None:
-            fields["means"] = read_array("means_init", self.means_init, (k, len(header.names)))
+            given = in_column_order("means_init", self.means_init, header)
+            fields["means"] = read_array("means_init", given, (k, len(header.names)))
         method = arguments.choice("init_params", self.init_params, METHODS)
         n_init = arguments.integer("n_init", self.n_init, 1)
         return Seeding(family.for_columns(header), self._rule(), k, method, n_init, fields)
@@ -184,6 +186,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.lower_bound_, self.lower_bounds_ = float(bounds[-1]), bounds[1:].tolist()
 
     def _finish(self, table: Table) -> None:
+        super()._finish(table)
         self.log_likelihood_ = self._total(table, self._density()).score
         self.n_passes_ += 1
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from daskem.engine import identifiers
-from daskem.engine.frames import as_frame, column_parts, is_frame, select_columns
+from daskem.engine.frames import LeadingPartitions, as_frame, is_frame, select_columns
 from daskem.engine.levels import Levels
 from daskem.engine.tables import column_labels, header_of
 from daskem.errors import ArgumentError, DataError, InputWarning
@@ -103,8 +103,10 @@ def without_identifiers(frame: Any, family: Any) -> Any:
     labels = list(frame.columns)
     names = [None] * len(labels) if are_positions(labels) else labels
     chosen = chosen_columns(family, header_of(column_labels(frame), len(labels)))
+    suspects = {j for j, name in enumerate(names) if identifiers.may_be_identifier(name)} - chosen
+    leading = LeadingPartitions(frame, sorted(suspects))
     found = identifiers.find_identifiers(
-        names, lambda j: [] if j in chosen else column_parts(frame, j)
+        names, lambda j: leading.column(j) if j in suspects else []
     )
     warn_left_out([labels[j] for j in found], identifiers.REASON)
     return select_columns(frame, [j for j in range(len(labels)) if j not in found])

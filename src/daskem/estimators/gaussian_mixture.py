@@ -9,6 +9,7 @@ from daskem.estimators.point import PointEstimator
 from daskem.families import covariance
 from daskem.families.gaussian import Gaussian
 from daskem.families.header import Header
+from daskem.families.labelled import field_in_column_order, in_column_order
 from daskem.families.wishart import NormalInverseWishart
 from daskem.io.places import Location
 
@@ -120,6 +121,10 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
     n_rows_, n_features_in_ : int
     feature_names_in_ : array of str
         Only if X had names for its columns.
+    column_labels_ : list
+        In its place, if some of those labels are numbers.
+    component_names_ : list
+        Each component's known label, or None. Only if `labels` were text.
     seed_ : int
         The `random_state` that repeats this fit.
     n_batches_ : int
@@ -196,9 +201,13 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         family, fields = replace(self._gaussian(), prior=self.prior).for_columns(header), {}
         structure, size = family.structure, (self._k(), len(header.names))
         if self.means_init is not None:
-            fields["means"] = family.read_field("means", self.means_init, "means_init", *size)
+            given = in_column_order("means_init", self.means_init, header)
+            fields["means"] = family.read_field("means", given, "means_init", *size)
         if self.precisions_init is not None:
-            given = family.read_field("covariances", self.precisions_init, "precisions_init", *size)
+            given = field_in_column_order(
+                "precisions_init", self.precisions_init, family, "covariances", header
+            )
+            given = family.read_field("covariances", given, "precisions_init", *size)
             inverses = covariance.gram(covariance.inverse_factor(structure.stack(given)))
             fields["covariances"] = structure.public(inverses)
         return family, fields

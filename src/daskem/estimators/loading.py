@@ -68,6 +68,7 @@ def _check(estimator: EMEstimator) -> None:
     family.for_columns(_checked_header(estimator, d))
     _check_scores(vars(estimator), d)
     _check_spreads(family, d)
+    _check_labels(vars(estimator), estimator._n_inputs(), k)
     if hasattr(estimator, "selection_"):
         _check_selection(**estimator.selection_)
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
@@ -102,6 +103,16 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
     if len(header.names) != n_columns:
         raise ValueError(f"its preprocessing does not give {n_columns} columns")
     return header
+
+
+def _check_labels(fitted: Mapping[str, Any], n_inputs: int, k: int) -> None:
+    for name, size in (("column_labels_", n_inputs), ("component_names_", k)):
+        labels = fitted.get(name, [None] * size)
+        if len(labels) != size or not all(isinstance(v, str | int | float | None) for v in labels):
+            raise ValueError(f"{name} is not a list of {size} labels")
+    if scores := fitted.get("label_scores_"):
+        check_setting("label_scores_", scores["weight"], 0)
+        read_array("label_scores_", [scores["mixed"], scores["classified"]], (2, 2))
 
 
 def _check_spreads(family: Any, n_columns: int) -> None:

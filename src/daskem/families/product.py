@@ -62,7 +62,8 @@ class Product(Composite):
     def positions_in(self, header: Header) -> list[list[int]]:
         """Return the positions of each part's columns."""
         # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
-        groups = [[own] if as_label(own) in header.labels else own for own, _ in self.parts]
+        labels = header.labels or header.names
+        groups = [[own] if as_label(own) in labels else own for own, _ in self.parts]
         positions = iter(header.find_all([column for group in groups for column in group]))
         return [[next(positions) for _ in group] for group in groups]
 

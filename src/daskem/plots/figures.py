@@ -115,7 +115,7 @@ def _pair(portrait: Portrait, columns: Any) -> list[int]:
         raise ArgumentError("Ellipses need two columns of numbers. Plot a density.")
     if columns is None:
         return portrait.numeric if len(portrait.numeric) == 2 else sorted(portrait.telling()[:2])
-    pair = list(map(portrait.header.find, np.atleast_1d(np.array(columns, object))))
+    pair = portrait.header.find_all(list(columns) if np.ndim(columns) else [columns])
     if len(pair) != 2 or len({*pair} & {*portrait.numeric}) != 2:
         raise ArgumentError(f"columns must name two columns of numbers, but got {columns!r}.")
     return pair

@@ -16,6 +16,7 @@ from daskem.engine.sampling import Glimpse
 from daskem.engine.survey import NO_ROWS
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators import arguments
+from daskem.estimators.columns import model_header
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.predictor import Predictor
 from daskem.estimators.reports import columns_of
@@ -70,7 +71,8 @@ class Portrait:
         held = shares[: self.k] / shares.sum() >= 0.5 / getattr(estimator, "n_rows_", 1e300)
         heaviest = np.argsort(-self.weights[: self.k], kind="stable")
         self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
-        self.header = header_after(self.steps, Header(tuple(columns_of(estimator))))
+        header = Header(tuple(columns_of(estimator)), labels=model_header(estimator).labels)
+        self.header = header_after(self.steps, header)
         self.data = None if X is None else self._glimpse(X, sample_weight, max_rows)
 
     def _glimpse(self, X: Any, sample_weight: Any, max_rows: int) -> Glimpsed:
