@@ -43,6 +43,10 @@ from daskem.families.header import Header
 from daskem.io.places import Location
 from daskem.kernels.arrays import Array
 
+# A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
+# starts or to extrapolate, and two warm fits of one iteration then equal one fit of two.
+_MOST_PLAIN_STEPS = 2
+
 
 class EMEstimator(Presented, Analyst):
     tol: float | Literal["auto"]
@@ -115,7 +119,7 @@ class EMEstimator(Presented, Analyst):
                 progress = self._run(fit, table, data, checkpoint, monitor)
             self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
             self._finish(table)
-        for doubt in self._doubts(progress, table.columns):
+        for doubt in self._doubts(progress, table):
             warnings.warn(doubt, stacklevel=2)
         return self
 
@@ -163,11 +167,12 @@ class EMEstimator(Presented, Analyst):
         tol = arguments.number_or_auto("tol", self.tol)
         stop = Levelled.of(size.n_parameters, d) if tol is None else self._numeric_tol(tol)
         plain = Textbook(stop, max_iter, int(tol is not None and not accelerate))
-        climb = Climb(plain, accelerate and size.n_parameters <= MOST_ACCELERATED)
+        stepwise = max_iter <= _MOST_PLAIN_STEPS
+        climb = Climb(plain, accelerate and size.n_parameters <= MOST_ACCELERATED and not stepwise)
         searches = arguments.flag("search", self.search) and not seeding.given(d)
         return Fit(
             seeding,
-            Search(climb, size, row_work) if searches and max_iter > 0 and k > 1 else None,
+            Search(climb, size, row_work) if searches and not stepwise and k > 1 else None,
             climb,
             arguments.seed(self.random_state),
             size,
@@ -291,7 +296,7 @@ class EMEstimator(Presented, Analyst):
         )
         return self._resumed(seeding, table.n_columns, model)
 
-    def _doubts(self, progress: Progress, columns: Sequence[str]) -> Iterator[Warning]:
+    def _doubts(self, progress: Progress, table: Table) -> Iterator[Warning]:
         run = progress.best
         assert run is not None
         if not run.converged and run.n_iter > 0:
@@ -301,7 +306,7 @@ class EMEstimator(Presented, Analyst):
                 f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "
                 "max_iter, or give a larger tol."
             )
-        yield from map(DegenerateFitWarning, degeneracies(run, columns))
+        yield from map(DegenerateFitWarning, degeneracies(run, table.columns))
 
     def _table_to_fit(
         self,

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.base import clone
 
-from daskem.em.degeneracy import disqualifications
+from daskem.em.degeneracy import disqualifications, split_entropy, spurious_gains
 from daskem.engine.draw import Draw
 from daskem.engine.passes import Classification, EStep
 from daskem.engine.scoring import DrawForCalibration, ScoreTotals, Scoring, calibration_sample
@@ -73,7 +74,12 @@ class Candidate:
         assert run is not None
         assert census is not None
         summary, (_, classified), *others = (result.parts[0] for result in results)
-        problems = disqualifications(run, self.table.columns, self.fit.size, census.n_counted)
+        assert run.summary is not None
+        size, n_rows = self.fit.size, census.n_counted
+        unidentified = estimator._not_identified(self.table)
+        problems = [*unidentified, *disqualifications(run, self.table.columns, size, n_rows)]
+        gains = spurious_gains(run, self.table.n_columns, size, n_rows)
+        gain = float(run.summary.counts[: len(gains)] @ gains / run.summary.weight)
         trial = Trial(
             problem=" ".join(problems),
             converged=run.converged,
@@ -83,6 +89,9 @@ class Candidate:
             weight_scale=progress.weight_scale,
             log_likelihood=summary.score,
             classified=classified,
+            spurious_gain=np.nan if unidentified else gain,
+            identified=not unidentified,
+            split_entropy=split_entropy(run, gains, size, n_rows),
         )
         match others:
             case [None]:

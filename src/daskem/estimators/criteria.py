@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.em.calibration import Calibration
+from daskem.errors import DataError
 
 #: Each criterion, with the sign that makes a lower value better.
 CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "heldout": -1}
@@ -29,6 +30,16 @@ class Trial:
     classified: float = np.nan  # the log-likelihood of the rows with their likeliest labels
     heldout: float = np.nan  # per row
     calibration: Calibration | None = None  # if it was fitted to all rows
+    # The log-likelihood per row that is owed to rounded or repeated values; NaN if it is not known.
+    spurious_gain: float = np.nan
+    identified: bool = True
+    split_entropy: float = 0.0  # of its weights, if each of two components took one value
+
+    def cost(self, criterion: str, effective_size: float | None) -> float:
+        """Return the criterion without the spurious gain, and signed so that lower is better."""
+        gain = self.spurious_gain if self.problem else np.nan_to_num(self.spurious_gain)
+        per_nat = 1.0 if criterion == "heldout" else 2 * (effective_size or self.weight)
+        return CRITERIA[criterion] * self.scores(effective_size)[criterion] + per_nat * gain
 
     def scores(self, effective_size: float | None) -> dict[str, float]:
         n, p = effective_size or self.weight, self.n_parameters
@@ -55,8 +66,11 @@ def tabulate(
     table = table if criterion == "heldout" else table.drop(columns="heldout")
     table["n_parameters"] = table.n_parameters.round().astype("Int64")
     problems = pd.Series([next((t.problem for t in own if t.problem), "") for own in trials])
-    costs = CRITERIA[criterion] * pd.DataFrame([own[criterion] for own in scores], table.index)
-    costs = costs.where(problems == "", axis=0)
+    costs = pd.DataFrame([[t.cost(criterion, effective_size) for t in own] for own in trials])
+    # A candidate with a problem competes only if it beats all sound ones without its spurious gain.
+    means = costs.mean(axis=1, skipna=False)
+    degenerate = (problems != "") & ~(means < means[problems == ""].min())
+    costs = costs.where(~degenerate, axis=0)
     # Repeats differ far more than candidates do, and all candidates see the same rows in each.
     margins = costs - costs.iloc[costs.mean(axis=1).fillna(np.inf).argmin()]
     settings = pd.DataFrame(list(grid), table.index, dtype=object).infer_objects()
@@ -67,7 +81,7 @@ def tabulate(
         wins=(costs.rank(method="first") == 1).sum(axis=1),
         converged=[all(trial.converged for trial in own) for own in trials],
         n_passes=[max(trial.n_passes for trial in own) for own in trials],
-        degenerate=problems != "",
+        degenerate=degenerate,
         problem=problems,
     )
 
@@ -115,17 +129,40 @@ def at_the_edge(grid: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> l
     return found
 
 
-def hemmed_in(results: pd.DataFrame, best: int, criterion: str) -> list[str]:
-    """Say so if the winner owes its place to all larger candidates' being degenerate."""
+def check_split(
+    winner: Trial, rivals: Sequence[Trial], criterion: str, effective_size: float | None
+) -> None:
+    """Raise if a winner of one component may have hidden two groups that a column marks.
+
+    One Gaussian takes a 0/1 column for a measurement that correlates with the others. A rival
+    with a component for each value pays for telling them apart. If it wins once that is refunded,
+    the groups differ in other columns too, and only the user knows what the column is meant for.
+    """
+    for rival in rivals:
+        refunded = replace(rival, spurious_gain=rival.spurious_gain - rival.split_entropy)
+        wins = refunded.cost(criterion, effective_size) < winner.cost(criterion, effective_size)
+        if rival.problem and rival.split_entropy > 0 and wins:
+            raise DataError(
+                "A column of few values marks groups that differ in other columns too, so the "
+                f"number of components depends on how it is modelled. With two: {rival.problem}"
+            )
+
+
+def hemmed_in(
+    results: pd.DataFrame, trials: Sequence[Trial], best: int, criterion: str
+) -> list[str]:
+    """Say so if all larger candidates collapsed, and their family cannot tell what that gained."""
     sizes, costs = results.get("n_components"), CRITERIA[criterion] * results[criterion]
-    if sizes is None or (larger := results[sizes > sizes[best]]).empty:
+    if sizes is None or not (larger := results[sizes > sizes[best]]).degenerate.all():
         return []
-    if not larger.degenerate.all() or not (costs[larger.index] < costs[best]).any():
+    unknown = [
+        i for i in larger.index if trials[i].identified and np.isnan(trials[i].spurious_gain)
+    ]
+    if not (better := [i for i in unknown if costs[i] < costs[best]]):
         return []
     return [
         f"Every candidate with over {sizes[best]} components is degenerate, so the winner may have "
-        f"too few. {larger.problem.iloc[0]} For outliers, try noise=True; for columns of few "
-        "values, a prior or a Product."
+        f"too few. {results.problem[better[0]]}"
     ]
 
 

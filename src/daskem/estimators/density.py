@@ -1,11 +1,13 @@
 """What the estimators of a probability density add."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.em.degeneracy import not_identified
 from daskem.em.model import Model
 from daskem.em.textbook import Run
 from daskem.engine.checks import Inspector
@@ -13,7 +15,9 @@ from daskem.engine.generation import generate
 from daskem.engine.passes import Classification, EStep
 from daskem.engine.sharing import Kernel
 from daskem.engine.tables import Table
+from daskem.errors import DegenerateFitWarning
 from daskem.estimators import arguments
+from daskem.estimators.fitting import Progress
 from daskem.estimators.known_labels import WithoutLabels
 from daskem.estimators.online import OnlineEstimator
 from daskem.kernels.arrays import Array, working_dtype
@@ -70,6 +74,16 @@ class DensityEstimator(OnlineEstimator):
         counts = family.free_counts(k, d)
         held = sum(counts[name] * int(mask[:k].sum()) // k for name, mask in model.fixed.items())
         return family.n_parameters(k, d) - held + model.rule.n_parameters(model.n_components)
+
+    def _not_identified(self, table: Table) -> list[str]:
+        """Say so if the columns cannot tell the components apart, and no known labels do."""
+        if "labels" in table.extras:
+            return []
+        return not_identified(self._density(), self._n_parameters(), self._n_columns())
+
+    def _doubts(self, progress: Progress, table: Table) -> Iterator[Warning]:
+        yield from super()._doubts(progress, table)
+        yield from map(DegenerateFitWarning, self._not_identified(table))
 
     def sample(self, n_samples: int = 1, *, chunks: int | None = None) -> tuple[Array, Array]:
         """Draw rows, (n_samples, n_columns), and the components that they came from.

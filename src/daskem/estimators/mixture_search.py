@@ -23,12 +23,21 @@ from daskem.errors import (
     ArgumentError,
     DataError,
     DegenerateFitWarning,
+    FillValueError,
     GridEdgeWarning,
 )
 from daskem.estimators import arguments
 from daskem.estimators.candidates import Candidacy, Candidate
 from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
-from daskem.estimators.criteria import CRITERIA, Trial, at_the_edge, hemmed_in, selection, tabulate
+from daskem.estimators.criteria import (
+    CRITERIA,
+    Trial,
+    at_the_edge,
+    check_split,
+    hemmed_in,
+    selection,
+    tabulate,
+)
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.inputs import opened
 from daskem.estimators.presentation import Presented, standing_of
@@ -144,7 +153,9 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
             trials = list(map(_trial, states))
             each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
             self.results_ = tabulate(grid, each, criterion, size)
-            best = self._winner(states)
+            best, firsts = self._winner(states), trials[::n_repeats]
+            if wholes[best].estimator.n_components == 1:
+                check_split(firsts[best], firsts, criterion, size)
             winner, calibration = wholes[best], None
             if rivals[best * n_repeats].fit.subset is None:
                 own_states = states[best * n_repeats : (best + 1) * n_repeats]
@@ -168,9 +179,9 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         sizes = [each.estimator.n_components for each in wholes]
         estimator.selection_ = selection(self.results_, grid, sizes, criterion)
         return [
-            *estimator._doubts(progress, table.columns),
+            *estimator._doubts(progress, table),
             *map(GridEdgeWarning, at_the_edge(grid, grid[best])),
-            *map(DegenerateFitWarning, hemmed_in(self.results_, best, criterion)),
+            *map(DegenerateFitWarning, hemmed_in(self.results_, firsts, best, criterion)),
         ]
 
     def _grid(self, n_repeats: int) -> list[dict[str, Any]]:
@@ -226,6 +237,9 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
     def _winner(self, states: Sequence[Any]) -> int:
         if all(isinstance(state, Failure) for state in states):
             raise states[0].error
+        for state in states:
+            if isinstance(state, Failure) and isinstance(state.error, FillValueError):
+                raise state.error
         if self.results_.degenerate.all():
             raise DataError(
                 "Every candidate is degenerate, as results_ shows. The first: "
