@@ -96,6 +96,9 @@ def test_levels_match_between_a_frame_and_a_file(levels, suffix, tmp_path):
         ([COMPOSED, "Oslo", DECOMPOSED], ["Oslo", COMPOSED]),
         (["York", "Oslo", "York "], ["Oslo", "York"]),
         ([1, "0", "1"], ["0", "1"]),
+        (["1.0", "0", "1"], ["0", "1"]),
+        (["true", "Maybe", "True"], ["Maybe", "True"]),
+        (["2020-01-02 00:00:00", "2020-01-01", "2020-01-02"], ["2020-01-01", "2020-01-02"]),
     ],
 )
 def test_spellings_within_one_table_are_one_level(values, levels, tmp_path):
@@ -106,7 +109,9 @@ def test_spellings_within_one_table_are_one_level(values, levels, tmp_path):
     np.testing.assert_allclose(probabilities(model, pd.DataFrame({"a": values})), expected)
 
 
-@pytest.mark.parametrize("values", [["01", "1"], ["1.1", "1.10"], ["102", "10\u00b2"], ["A", "a"]])
+@pytest.mark.parametrize(
+    "values", [["01", "1"], ["1.1", "1.10"], ["102", "10\u00b2"], ["A", "a"], ["1", "true"]]
+)
 def test_texts_that_differ_stay_apart(values):
     model = fitted(values)
     np.testing.assert_allclose(probabilities(model, pd.DataFrame({"a": values})), [1 / 3, 2 / 3])

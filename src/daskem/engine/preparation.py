@@ -41,7 +41,7 @@ class FittedSteps:
     def apply(self, table: Table, missing: str) -> Table:
         """Return the table that the steps were fitted to, after them."""
         table = prepared(table, self.steps, missing)
-        return replace(table, n_passes=self.n_passes, sample=self.sample)
+        return replace(table, n_passes=table.n_passes + self.n_passes, sample=self.sample)
 
 
 @dataclass(frozen=True)

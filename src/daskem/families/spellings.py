@@ -2,7 +2,7 @@
 
 Tables change type on their way. The year 2019 is text in a CSV header and an integer in pandas, a
 column of integers with a gap becomes floats, and an accent may be one character or two. So a value
-matches its exact equal first, then the same text in another Unicode form, and last whatever stands
+matches its exact equal first, then the same text in another form, and last whatever stands
 for the same number, truth value or time.
 """
 
@@ -20,6 +20,7 @@ import pandas as pd
 
 # The lengths are bounded so that no cell can demand a huge integer.
 _NUMERAL = re.compile(r"[+-]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][+-]?\d{1,2})?", re.ASCII)
+_WHOLE_FLOAT = re.compile(r"[+-]?\d+\.0", re.ASCII)
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?", re.ASCII)
 _TRUTH_VALUES = {"true": 1, "false": 0}
 # Unicode's other compatibility forms, such as the superscript in 10², change what a text says.
@@ -36,12 +37,12 @@ class Lookup:
         """Return the positions of the closest matches. There are several if it is ambiguous."""
         if exact := self._by_value.get(value):
             return exact
-        if not isinstance(value, str):
-            return self._by_meaning.get(meaning(value), [])
-        if same_text := self._by_text.get(normalized(value)):
-            return same_text
         found = self._by_meaning.get(meaning(value), [])
-        return [i for i in found if not _are_different_codes(value, self.known[i])]
+        if not isinstance(value, str):
+            return found
+        # Two texts that spell one number can still be different codes, as 01 and 1 are.
+        others = [i for i in found if not isinstance(self.known[i], str)]
+        return self._by_text.get(_text_form(value), others)
 
     @cached_property
     def _by_value(self) -> dict[Any, list[int]]:
@@ -49,7 +50,7 @@ class Lookup:
 
     @cached_property
     def _by_text(self) -> dict[Any, list[int]]:
-        return _positions(normalized(v) if isinstance(v, str) else None for v in self.known)
+        return _positions(_text_form(v) if isinstance(v, str) else None for v in self.known)
 
     @cached_property
     def _by_meaning(self) -> dict[Any, list[int]]:
@@ -60,13 +61,14 @@ def distinct_levels(values: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, i
     """Return the sorted levels among a column's distinct values, and the values' other spellings.
 
     Each other spelling comes with the position of its level. Texts are one level if they differ
-    only in their Unicode form or in spaces around them. A number joins the one text that spells it.
+    only in their form, and a number joins the one text that spells it.
     """
     texts = [value for value in values if isinstance(value, str)]
     level_of: dict[Any, Any] = {}
-    for form, positions in _positions(map(normalized, texts)).items():
-        for i in positions:
-            level_of[texts[i]] = form if len(positions) > 1 else texts[i]
+    for positions in _positions(map(_text_form, texts)).values():
+        spellings = [texts[i] for i in positions]
+        level = min(map(normalized, spellings)) if len(spellings) > 1 else spellings[0]
+        level_of |= dict.fromkeys(spellings, level)
     lookup = Lookup(set(level_of.values()))
     for number in (value for value in values if not isinstance(value, str)):
         found = lookup.find(number) if texts else []
@@ -88,9 +90,8 @@ def meaning(value: Any) -> Hashable:
     """Return the number or the time that a value stands for, or None if it is other text."""
     if isinstance(value, str):
         text = normalized(value)
-        if _TIME.fullmatch(text):
-            time = pd.to_datetime(text, format="ISO8601", errors="coerce")
-            return None if time is pd.NaT else time
+        if (time := _time_in(text)) is not None:
+            return time
         if (value := number_in(text)) is None:
             return None
     if isinstance(value, Integral | np.bool_) or float(value).is_integer():
@@ -113,14 +114,21 @@ def exact_number(number: Decimal) -> int | float:
     return int(number) if number.is_finite() and number == int(number) else float(number)
 
 
-def _are_different_codes(text: str, other: Any) -> bool:
-    """Return whether two texts that spell one number still differ, as 01 and 1 or 1.10 and 1.1 do.
+def _text_form(text: str) -> Hashable:
+    """Return what a text has in common with the ways in which other programs would write it."""
+    text = normalized(text)
+    if _WHOLE_FLOAT.fullmatch(text):
+        return text.removesuffix(".0")
+    if text.lower() in _TRUTH_VALUES:
+        return text.lower()
+    return _time_in(text) or text
 
-    Only the .0 that a float adds to a whole number makes no difference.
-    """
-    if not isinstance(other, str) or not _NUMERAL.fullmatch(text := normalized(text)):
-        return False
-    return text.removesuffix(".0") != normalized(other).removesuffix(".0")
+
+def _time_in(text: str) -> pd.Timestamp | None:
+    try:
+        return pd.Timestamp(text) if _TIME.fullmatch(text) else None
+    except ValueError:  # such as the 30th of February
+        return None
 
 
 def _plain_character(character: str) -> str:
