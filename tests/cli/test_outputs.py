@@ -118,6 +118,7 @@ def meanwhile(monkeypatch, action):
         "fit x.npy --init m.npz --out m.npz",
         "select x.npy -k 2,3 --no-search --out m.npz",
         "update m.npz x.npy",
+        "update m.npz x.npy --out simplecache::file://m.npz",
         "update m.npz x.npy --out new.npz",
     ],
 )

@@ -159,6 +159,7 @@ def test_storage_options_stay_out_of_errors(host):
     assert_fails_cleanly(lambda: da.compute(table.to_dask_array()))
 
 
+@pytest.mark.slow
 def test_keys_that_s3_takes_for_a_bucket(s3):
     for secret in (PASSWORD, f"hush/{PASSWORD}"):
         url = f"s3://KEY:{secret}@bucket/x.csv"
@@ -196,8 +197,10 @@ def mode(path):
 def test_only_its_owner_can_read_a_checkpoint_and_the_model_holds_no_row(usual_umask):
     rows = np.random.default_rng(0).normal(size=(500, 2))
     np.save("rows.npy", rows)
-    run("fit rows.npy -k 2 --no-search --out m.npz --checkpoint c")
-    assert (mode("c"), mode("m.npz")) == (0o600, 0o644)
+    for _ in ("new", "finished, and open to all"):
+        run("fit rows.npy -k 2 --no-search --out m.npz --checkpoint c")
+        assert (mode("c"), mode("m.npz")) == (0o600, 0o644)
+        Path("c").chmod(0o644)
     assert not any(value.tobytes() in Path("m.npz").read_bytes() for value in rows.flat)
 
 

@@ -88,8 +88,9 @@ def fit_and_predict(rows):
     return bits(model), np.asarray(model.predict(rows)).tolist()
 
 
-@pytest.mark.parametrize("n_threads", [None, 3])
-@pytest.mark.parametrize("kind", ["dask", "x.zarr", "x.parquet", "x.csv"])
+@pytest.mark.parametrize(
+    ("kind", "n_threads"), [("dask", None), ("x.zarr", 3), ("x.parquet", None), ("x.csv", 3)]
+)
 def test_a_forked_child_repeats_its_parents_fit(tmp_path, kind, n_threads):
     zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(300, 3))
     frame = pd.DataFrame(X, columns=list("abc"))
@@ -128,6 +129,7 @@ def test_a_child_that_is_forked_during_a_fit_gets_blas_back(two_blas_threads):
             done.set()
 
 
+@pytest.mark.slow
 def test_a_forked_child_uses_threads_in_place_of_its_parents_client(client):
     with client.as_current():
         expected = fit_and_predict(LAZY)

@@ -49,9 +49,10 @@ class ModelOutput:
 
     def _hash(self) -> str | None:
         """Hash the file, if it exists. Its size and time may stay the same when it changes."""
-        self.place.fs.invalidate_cache()
+        place = self.place.resolved()
+        place.fs.invalidate_cache()
         try:
-            with self.place.open() as file:
+            with place.open() as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         except FileNotFoundError:
             return None

@@ -18,7 +18,7 @@ from daskem.estimators.fitting import Fit
 from daskem.estimators.settings import same_setting, settings_of, spelt
 from daskem.estimators.states import States
 from daskem.io.archive import CHECKPOINT, read_archive, write_archive
-from daskem.io.atomic import check_writable
+from daskem.io.atomic import check_writable, restrict
 from daskem.io.places import Location, Place
 
 Value = TypeVar("Value")
@@ -78,6 +78,7 @@ class Checkpoint(NoCheckpoint):
         if self._place.exists():
             self._last = migrations.checkpoint_record(read_archive(self._place, CHECKPOINT))
             self._compare("settings", self._last["settings"], self._settings, same_setting)
+            restrict(self._place, CHECKPOINT.allowed)  # a finished fit does not write it again
             self.seeds = self._last["seeds"]
             self.blocks = self._last["blocks"].tolist()
         self._stages: dict[str, Any] = self._last.get("stages", {})

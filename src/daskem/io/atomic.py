@@ -66,7 +66,8 @@ def replacing(
 @redacted_errors()
 def check_writable(place: Place) -> None:
     """Find out before the work starts whether its result could be kept. This makes no folder."""
-    folder = place.resolved().parent
+    place = place.resolved()
+    folder = place.parent
     while _has_folders(place) and not folder.exists() and folder.parent.path != folder.path:
         folder = folder.parent
     draft = _draft(place, folder)
@@ -81,6 +82,14 @@ def check_writable(place: Place) -> None:
         ) from None
     finally:
         _discard(draft)
+
+
+def restrict(place: Place, allowed: int) -> None:
+    """Take from a local file the permissions that are not `allowed`, if it is ours to change."""
+    if (place := place.resolved()).local:
+        with suppress(OSError):
+            path = Path(place.path)
+            path.chmod(path.stat().st_mode & allowed)
 
 
 def _has_folders(place: Place) -> bool:

@@ -82,6 +82,9 @@ class Place:
         return Place(self.fs, path, path if self.local else self.fs.unstrip_protocol(path))
 
     def resolved(self) -> "Place":
+        """Return the file itself, behind any link or cache such as `simplecache::`."""
+        if isinstance(self.fs, CachingFileSystem):
+            return Place(self.fs.fs, self.path, self.label).resolved()
         return Place(self.fs, os.path.realpath(self.path), self.label) if self.local else self
 
     def holds(self, other: "Place") -> bool:
