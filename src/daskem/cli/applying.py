@@ -102,7 +102,7 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
 def score(job: Job, weights: str | None, drifting: Drifting) -> None:
     estimator = job.load()
     kmeans = isinstance(estimator, SoftKMeans)
-    test = DriftTest(drifting.max_score_shift, drifting.max_share_shift)
+    test = DriftTest(drifting.max_score_shift, drifting.max_share_shift, drifting.effective_size)
     with connected(job.running):
         sheet, column = job.open(estimator, weights)
         table = estimator._table(sheet, column)
