@@ -8,8 +8,11 @@ from scipy.stats import entropy
 from daskem.em.model import Model
 from daskem.em.size import ModelSize
 from daskem.em.textbook import Run
-from daskem.families.base import Caveat
+from daskem.families.base import Caveat, SplitByValue
 from daskem.kernels.arrays import Array
+
+_OUTLIERS = 0.02  # a component with a smaller share of the rows is taken to hold outliers
+_SAME_GAIN = 0.5  # nats a row; a collapse in one more direction gains several
 
 
 def degeneracies(run: Run, columns: Sequence[str]) -> list[str]:
@@ -53,11 +56,26 @@ def spurious_gains(run: Run, n_columns: int, size: ModelSize, n_rows: int) -> Ar
     return gains
 
 
-def split_entropy(run: Run, gains: Array, size: ModelSize, n_rows: int) -> float:
+def split_entropy(run: Run, problems: Sequence[str]) -> float:
     """Return the entropy of the weights if each of two components took one value, and else 0."""
     assert run.summary is not None
-    split = len(gains) == 2 and (gains > 0).all() and not _thin(run, size, n_rows).any()
-    return float(entropy(run.summary.counts[:2])) if split else 0.0
+    k = run.model.n_components - run.model.family.n_extra
+    return float(entropy(run.summary.counts[:k])) if k == 2 and _splits(problems) else 0.0
+
+
+def splits_unevenly(run: Run, problems: Sequence[str], gains: Array) -> bool:
+    """Whether components took one value each, but some collapsed further, or none could collapse.
+
+    The columns of few values have then shaped the fit in a way that `gains` do not make up for.
+    """
+    assert run.summary is not None
+    counts = run.summary.counts[: len(gains)]
+    own = gains[counts > _OUTLIERS * counts.sum()]
+    return _splits(problems) and not (own.size and own.min() > 0 and np.ptp(own) < _SAME_GAIN)
+
+
+def _splits(problems: Sequence[str]) -> bool:
+    return any(isinstance(problem, SplitByValue) for problem in problems)
 
 
 def not_identified(model: Model, n_parameters: int, n_columns: int) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
-from daskem.em.degeneracy import disqualifications, split_entropy, spurious_gains
+from daskem.em.degeneracy import disqualifications, split_entropy, splits_unevenly, spurious_gains
 from daskem.engine.draw import Draw
 from daskem.engine.passes import Classification, EStep
 from daskem.engine.scoring import DrawForCalibration, ScoreTotals, Scoring, calibration_sample
@@ -91,7 +91,8 @@ class Candidate:
             classified=classified,
             spurious_gain=np.nan if unidentified else gain,
             identified=not unidentified,
-            split_entropy=split_entropy(run, gains, size, n_rows),
+            split_entropy=split_entropy(run, problems),
+            splits_unevenly=splits_unevenly(run, problems, gains),
         )
         match others:
             case [None]:

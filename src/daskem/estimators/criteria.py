@@ -34,6 +34,7 @@ class Trial:
     spurious_gain: float = np.nan
     identified: bool = True
     split_entropy: float = 0.0  # of its weights, if each of two components took one value
+    splits_unevenly: bool = False  # see the function of that name in `em/degeneracy.py`
 
     def cost(self, criterion: str, effective_size: float | None) -> float:
         """Return the criterion without the spurious gain, and signed so that lower is better."""
@@ -129,23 +130,26 @@ def at_the_edge(grid: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> l
     return found
 
 
-def check_split(
+def check_marker_columns(
     winner: Trial, rivals: Sequence[Trial], criterion: str, effective_size: float | None
 ) -> None:
-    """Raise if a winner of one component may have hidden two groups that a column marks.
+    """Raise if the winner depends on whether a column of few values is taken to mark groups.
 
-    One Gaussian takes a 0/1 column for a measurement that correlates with the others. A rival
-    with a component for each value pays for telling them apart. If it wins once that is refunded,
-    the groups differ in other columns too, and only the user knows what the column is meant for.
+    One Gaussian takes a 0/1 column for a measurement that correlates with the others. A rival with
+    a component for each value pays for telling the two apart. If it wins once that is refunded, the
+    groups differ in other columns too, and only the user knows what the column is meant for. So
+    `rivals` are those to compare with a winner of one component.
     """
-    for rival in rivals:
+    doubtful = [winner] if winner.splits_unevenly else []
+    for rival in filter(lambda rival: rival.split_entropy > 0, rivals):
         refunded = replace(rival, spurious_gain=rival.spurious_gain - rival.split_entropy)
-        wins = refunded.cost(criterion, effective_size) < winner.cost(criterion, effective_size)
-        if rival.problem and rival.split_entropy > 0 and wins:
-            raise DataError(
-                "A column of few values marks groups that differ in other columns too, so the "
-                f"number of components depends on how it is modelled. With two: {rival.problem}"
-            )
+        if refunded.cost(criterion, effective_size) < winner.cost(criterion, effective_size):
+            doubtful.append(rival)
+    if doubtful:
+        raise DataError(
+            "A column of few values marks groups of rows, and the best number of components "
+            f"depends on how it is modelled. {doubtful[0].problem}"
+        )
 
 
 def hemmed_in(

@@ -87,8 +87,9 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         any other of mclust's structures, (K, d, d).
     prior_ : priors.NormalInverseWishart or None
         With its defaults filled in.
-    rounding_ : array, (2, d), or None
-        Under a prior, a value of each rounded column and its step. Other columns have the step 0.
+    rounding_ : array, (3, d), or None
+        Under a prior, a value of each rounded column, its step, and the least deviation that a
+        component may have in it. Other columns have zeros.
     noise_weight_ : float
     noise_box_ : array, (2, d)
         With `noise` only. `weights_` then sums to 1 − `noise_weight_`.

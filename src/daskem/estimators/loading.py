@@ -119,7 +119,7 @@ def _check_spreads(family: Any, n_columns: int) -> None:
     if isinstance(family, Elliptical) and family.spread is not None:
         _check_like("spread", family.spread, np.zeros(n_columns))
     if isinstance(family, Gaussian) and family.grid is not None:
-        _check_like("grid", family.grid, np.zeros((2, n_columns)))
+        _check_like("grid", family.grid, np.zeros((3, n_columns)))
     if isinstance(family, Composite):
         for member, width in zip(family.members.values(), family._widths(n_columns), strict=True):
             _check_spreads(member, width)

@@ -33,7 +33,7 @@ from daskem.estimators.criteria import (
     CRITERIA,
     Trial,
     at_the_edge,
-    check_split,
+    check_marker_columns,
     hemmed_in,
     selection,
     tabulate,
@@ -154,8 +154,8 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
             each = [trials[i : i + n_repeats] for i in range(0, len(trials), n_repeats)]
             self.results_ = tabulate(grid, each, criterion, size)
             best, firsts = self._winner(states), trials[::n_repeats]
-            if wholes[best].estimator.n_components == 1:
-                check_split(firsts[best], firsts, criterion, size)
+            alone = wholes[best].estimator.n_components == 1
+            check_marker_columns(firsts[best], firsts if alone else [], criterion, size)
             winner, calibration = wholes[best], None
             if rivals[best * n_repeats].fit.subset is None:
                 own_states = states[best * n_repeats : (best + 1) * n_repeats]

@@ -29,6 +29,10 @@ class Caveat(str):
     """A finding of `diagnose` that lies in the columns, and so would show in any fit."""
 
 
+class SplitByValue(str):
+    """A finding of `diagnose` that each component holds just one value of some columns."""
+
+
 @dataclass(frozen=True)
 class Summary:
     """What an E-step learns from some rows. The likelihood rides along, so it costs no pass."""

@@ -1,8 +1,9 @@
 """How much log-density a component's rows gain by its collapse onto repeated values.
 
 That gain depends on the covariance floor, and says nothing about the fit. It is measured against
-the spread of the components that did not collapse. What is left without it is real: a far outlier
-is no longer in a cluster, say, or the clusters that a 0/1 column marks are apart in other columns.
+one Gaussian for all rows, which is the same for any number of components. What is left without it
+is real: a far outlier is no longer in a cluster, say, or the clusters that a 0/1 column marks are
+apart in other columns.
 """
 
 import numpy as np
@@ -11,59 +12,38 @@ from daskem.families import covariance as cov
 from daskem.families.moments import Moments
 from daskem.kernels.arrays import Array
 
-_COLLAPSED = 1e-3  # as a share of a usual variance; the floor is a millionth of one
-
 
 def covariance_gains(fitted: Array, n_flat: Array, stats: Moments, thin: Array) -> Array:
-    """Return the gain of each component's rows, (K,), or NaN if all components are thin.
+    """Return the gain of each component's rows, (K,).
 
     `fitted` holds the covariances, (K, d, d) or (K, d), and `n_flat` in how many directions each
-    one collapsed. `thin` marks the components of too few rows. The covariance floor is the unit of
-    both `fitted` and `stats`.
+    one collapsed. `thin` marks the components of too few rows, all of whose directions count as
+    collapsed. The covariance floor is the unit of both `fitted` and `stats`.
     """
-    if thin.all():
-        return np.full(len(thin), np.nan)
-    fewest = n_flat[~thin].min()
-    soundest = ~thin & (n_flat == fewest)
-    usual = np.average(fitted[soundest], axis=0, weights=stats.count[soundest])
-    # In a direction where only some of them collapsed, their mean is far wider than those are.
-    n_unshared = (_variance_ratios(fitted[soundest][0], usual) < _COLLAPSED).sum()
-    n_shared = max(fewest - n_unshared, 0)
-    gains = np.full(len(thin), _shared_gain(usual, n_shared, stats.take(~thin)))
-    for k in np.flatnonzero(thin | (n_flat > n_shared)):
-        ratios = _variance_ratios(fitted[k], usual)
-        gains[k] += _gain(ratios if thin[k] else ratios[: n_flat[k] - n_shared])
-    return gains
+    d = fitted.shape[1]
+    n_flat = np.where(thin, d, n_flat)
+    # Outliers and single points would set the total covariance by themselves.
+    spread_out = n_flat < d
+    total = _total_covariance(stats.take(spread_out) if spread_out.any() else stats)
+    return np.array([_gain(own, n, total) for own, n in zip(fitted, n_flat, strict=True)])
 
 
-def _shared_gain(usual: Array, n_flat: int, stats: Moments) -> float:
-    """Return the gain in the directions in which every component collapsed.
-
-    It is measured against one Gaussian for all rows, given their other directions.
-    """
-    if n_flat == 0:
-        return 0.0
+def _total_covariance(stats: Moments) -> Array:
+    """Return the covariance of all components' rows together, as a stack of one."""
     centre = stats.count @ stats.mean / stats.count.sum()
     total = stats.scatter_about(centre).sum(axis=0, keepdims=True) / stats.count.sum()
-    total = cov.raise_to(np.ones(len(usual)), total)
-    if usual.ndim == 1:
-        flat = np.argsort(usual, kind="stable")[:n_flat]
-        return _gain(usual[flat] / total[0, flat])
-    variances, axes = np.linalg.eigh(usual)
-    flat = axes[:, :n_flat] * np.sqrt(np.maximum(variances[:n_flat], 1.0))
-    whitened = cov.inverse_factor(total)[0].T @ flat
-    return _gain(np.linalg.eigvalsh(whitened.T @ whitened))
+    return cov.raise_to(np.ones(total.shape[1]), total)
 
 
-def _variance_ratios(covariance: Array, usual: Array) -> Array:
-    """Return the eigenvalues of one covariance relative to another, the smallest first."""
-    if usual.ndim == 1:
-        return np.sort(covariance / usual)
-    factor = cov.inverse_factor(usual[None])[0]
-    return np.linalg.eigvalsh(factor.T @ covariance @ factor)
-
-
-def _gain(ratios: Array) -> float:
-    """Return what rows gain as a normal's variances, and their own, shrink by these ratios."""
+def _gain(covariance: Array, n_flat: int, total: Array) -> float:
+    """Compare the narrowest directions' variances with the total's, given the other directions."""
+    if covariance.ndim == 1:
+        flat = np.argsort(covariance, kind="stable")[:n_flat]
+        ratios = covariance[flat] / total[0, flat]
+    else:
+        variances, axes = np.linalg.eigh(covariance)
+        flat = axes[:, :n_flat] * np.sqrt(np.maximum(variances[:n_flat], 1e-300))
+        ratios = np.linalg.svd(cov.inverse_factor(total)[0].T @ flat, compute_uv=False) ** 2
     ratios = np.clip(ratios, 1e-300, 1.0)
+    # The rows also lie at the mean, where the usual row lies half a nat lower in each direction.
     return float((1 - ratios - np.log(ratios)).sum() / 2)

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskem.errors import ArgumentError, DataError
 from daskem.families import covariance as cov
-from daskem.families.base import Caveat, Family, Fixed
+from daskem.families.base import Caveat, Family, Fixed, SplitByValue
 from daskem.families.collapse import covariance_gains
 from daskem.families.decomposed import STRUCTURES
 from daskem.families.moments import Moments, definite, eigenvalues
@@ -250,7 +250,8 @@ class Elliptical(Family[Shaped, Any]):
                 "redundant ones, and give a column of few values its own family in a Product."
             )
             # If the means differ there, each component has instead taken one value for itself.
-            problems.append(Caveat(problem) if self._flat_overall(stats, flat.sum()) else problem)
+            kind = Caveat if self._flat_overall(stats, flat.sum()) else SplitByValue
+            problems.append(kind(problem))
         collapsed = (self._n_flat(stats) > flat.sum()) & (count > 0)
         if collapsed.any():
             problems.append(

@@ -41,14 +41,14 @@ class Gaussian(Elliptical[GaussianParams]):
         A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
         covariances above a millionth of each column's variance in the narrowest starting cluster.
     prior : priors.NormalInverseWishart, optional
-        With one, "auto" also keeps the variance of a rounded column above that of its rounding.
+        With one, "auto" also keeps components from narrowing onto one value of a rounded column.
     """
 
     covariance: str = "full"
     reg_covar: float | Literal["auto"] = "auto"
     prior: NormalInverseWishart | None = None
     spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
-    # Under a prior, `bind` fills in a value and the step of each rounded column, (2, d).
+    # Under a prior, `bind` fills in what `rounding.grid_of` finds of rounded columns, (3, d).
     grid: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
     takes_any_type = True

@@ -11,30 +11,37 @@ from daskem.kernels.arrays import Array
 _ON_GRID = 0.75  # of the distinct values; the others may be imputed means or fill values
 _TOLERANCE = 0.01  # in steps, which allows for values that were stored in float32
 _NEAREST = 20  # distinct values on each side that are tested; further out, a step's error adds up
+# The least deviation of a component, in steps. At half a step, it gains only 0.014 nats a row by
+# sitting on one value, where at the rounding error's own deviation it gains 0.33. But the values of
+# a column with very few may well mark groups, so there the lower limit holds.
+_LEAST_FOR_MEASUREMENTS, _LEAST_FOR_LEVELS, _MOST_LEVELS = 0.5, 12**-0.5, 4
 _WIDE = 1.0  # in steps; from this deviation on, the sum over the grid is 1 to within 1e-8
 _OFFSETS = np.arange(-7.0, 8.0)  # the grid points at which a narrower density is not negligible
 
 
 def grid_of(rows: Array) -> Array:
-    """Return a value of each column and the step between its values, (2, d), or 0 for no step."""
+    """Return each column's origin, step and least deviation, (3, d), or zeros for no step."""
     return np.array([_grid(np.unique(column)) for column in rows.T]).T
 
 
-def _grid(values: Array) -> tuple[float, float]:
+def _grid(values: Array) -> tuple[float, float, float]:
     gaps = np.diff(values)
     if not len(gaps):
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     # Where rows are few some grid points are empty, so the step is among the smaller gaps.
     at = np.argsort(gaps, kind="stable")[len(gaps) // 3]
     origin, step = values[at], gaps[at]
     steps = (values[max(at - _NEAREST, 0) : at + _NEAREST] - origin) / step
     on_grid = np.abs(steps - np.round(steps)) < _TOLERANCE
-    return (origin, step) if on_grid.mean() > _ON_GRID else (0.0, 0.0)
+    if on_grid.mean() <= _ON_GRID:
+        return 0.0, 0.0, 0.0
+    least = _LEAST_FOR_LEVELS if len(values) <= _MOST_LEVELS else _LEAST_FOR_MEASUREMENTS
+    return origin, step, least * step
 
 
 def rounding_variances(grid: Array) -> Array:
-    """Return the variance of each column's rounding error, which is uniform over one step."""
-    return grid[1] ** 2 / 12
+    """Return the least variance that a component may have in each column, (d,)."""
+    return grid[2] ** 2
 
 
 def log_grid_sums(means: Array, variances: Array, grid: Array) -> Array:
@@ -43,7 +50,7 @@ def log_grid_sums(means: Array, variances: Array, grid: Array) -> Array:
     Subtracting it from a component's log-density makes that a probability of each step. It is 0
     for a component that is wider than the steps. `means` and `variances` are (K, d).
     """
-    origins, steps = np.broadcast_to(grid[:, None], (2, *means.shape))
+    origins, steps = np.broadcast_to(grid[:2, None], (2, *means.shape))
     narrow = variances < (_WIDE * steps) ** 2
     centres = (means[narrow] - origins[narrow]) / steps[narrow]
     squares = variances[narrow] / steps[narrow] ** 2
