@@ -38,7 +38,9 @@ Keys = Annotated[
     list[str] | None, option("Columns to copy to the output, with their types.", "A,B")
 ]
 Seed = Annotated[int | None, option("Repeats a run. Default: a new one.", min=0)]
-Overwrite = Annotated[bool, switch("--overwrite", "Replace an --out that daskem did not write.")]
+Overwrite = Annotated[
+    bool, switch("--overwrite", "Replace --out even if this command did not write it.")
+]
 
 
 @dataclass(frozen=True)
