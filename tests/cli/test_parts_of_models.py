@@ -23,7 +23,8 @@ def marginal():
     return GaussianMixture(2, random_state=0).fit(TABLE).marginal(["a", "b"])
 
 
-@pytest.mark.parametrize("make", [marginal, by_hand])
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize("make", [pytest.param(marginal, marks=pytest.mark.slow), by_hand])
 def test_a_model_without_a_fit_is_described_applied_and_reported(make):
     (model := make()).save("m.npz")
     TABLE[["a", "b"]].to_csv("t.csv", index=False)

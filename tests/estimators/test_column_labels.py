@@ -29,6 +29,8 @@ LABELS = {
     "tuples": pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)]),
     "mixed": ["a", 7, 2.5],
 }
+QUICK = "years", "from one", "tuples"
+KINDS = [pytest.param(kind, marks=() if kind in QUICK else pytest.mark.slow) for kind in LABELS]
 YEARS = pd.DataFrame(X, columns=LABELS["years"])
 SWAPPED = YEARS.iloc[:, ORDER]
 
@@ -37,7 +39,7 @@ def fit(table, **settings):
     return GaussianMixture(3, random_state=0, search=False, **settings).fit(table)
 
 
-@pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_labels_of_any_type_match_after_saving(kind, tmp_path):
     table = pd.DataFrame(X, columns=LABELS[kind])
     fit(table).save(tmp_path / "m.npz")
@@ -66,6 +68,13 @@ def test_a_file_and_a_frame_match(kind, tmp_path):
     assert fit(file).score(table) == pytest.approx(expected)
 
 
+def test_a_cubes_coordinate_matches_the_columns_of_a_table(tmp_path):
+    model = fit(xr.DataArray(YEARS, dims=["cell", "year"]), feature_dims="year")
+    SWAPPED.to_parquet(tmp_path / "x.parquet")
+    for table in (SWAPPED, tmp_path / "x.parquet"):
+        assert model.score(table) == pytest.approx(fit(X).score(X))
+
+
 def test_every_method_matches():
     model, gaps = fit(YEARS), YEARS.mask(np.eye(150, 3, dtype=bool))
     np.testing.assert_array_equal(model.impute(gaps.iloc[:, ORDER]), model.impute(gaps))
@@ -79,7 +88,7 @@ def test_every_method_matches():
     np.testing.assert_array_equal(search.predict(SWAPPED), search.predict(X))
 
 
-@pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_marginal_and_condition_take_labels(kind):
     table, plain = pd.DataFrame(X, columns=LABELS[kind]), fit(X)
     model, given = fit(table), [table.columns[2], table.columns[0]]
@@ -90,7 +99,7 @@ def test_marginal_and_condition_take_labels(kind):
         np.testing.assert_allclose(model.condition(table.iloc[:, [0, 2]], columns).mean, expected)
 
 
-@pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_product_takes_labels(kind, tmp_path):
     table = pd.DataFrame(X, columns=LABELS[kind])
     first, *rest = table.columns

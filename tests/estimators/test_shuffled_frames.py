@@ -33,7 +33,10 @@ def fit(shuffle, seed, table=TABLE, **settings):
     return model.fit(frame[["x", "y"]], sample_weight=frame.w, labels=frame.known)
 
 
-@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize(
+    "shuffle",
+    ["shuffle", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SHUFFLES)[1:])],
+)
 def test_a_fit_resumes_whatever_order_the_rows_arrive_in(shuffle, tmp_path):
     settings = {"checkpoint": tmp_path / "c", "preprocess": Standardize()}
     first = fit(shuffle, 0, **settings)

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from daskem.engine import identifiers
-from daskem.engine.frames import LeadingPartitions, as_frame, is_frame, select_columns
+from daskem.engine.frames import LeadingPartitions, as_frame, is_frame, is_lazy, select_columns
 from daskem.engine.levels import Levels
 from daskem.engine.tables import column_labels, header_of
 from daskem.errors import ArgumentError, DataError, InputWarning
@@ -55,12 +55,8 @@ def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | N
 
 def matched_columns(X: Any, estimator: Any) -> Any:
     """Return a model's columns of a DataFrame or a 2-D DataArray, or None if labels cannot tell."""
-    offered, wanted = column_labels(X), model_labels(estimator)
-    layout = getattr(estimator, "feature_layout_", None)
-    if layout and len(layout["variables"]) == len(layout["coords"]) == 1:
-        # A table of one variable's profiles has the coordinate's values as its labels.
-        ((_, coordinate),) = layout["coords"]
-        wanted = coordinate if None not in _positions(coordinate, offered) else wanted
+    offered = column_labels(X)
+    wanted = _labels_to_find(estimator, offered)
     if not wanted and are_positions(offered) and len(offered) > estimator._n_inputs():
         wanted = list(getattr(estimator, "file_columns_", ()))
     if (positions := match_labels(wanted, offered)) is None:
@@ -72,7 +68,7 @@ def matched_columns(X: Any, estimator: Any) -> Any:
 
 def matched_sheet(sheet: Sheet, estimator: Any) -> Sheet:
     """Choose a model's columns of a file by their names, as far as both have names."""
-    labels = model_labels(estimator)
+    labels = _labels_to_find(estimator, sheet.columns)
     if not sheet.named:
         names = list(map(str, getattr(estimator, "file_columns_", ())))
         if not names and labels and len(sheet.stored) > len(labels):
@@ -104,6 +100,9 @@ def without_identifiers(frame: Any, family: Any) -> Any:
     names = [None] * len(labels) if are_positions(labels) else labels
     chosen = chosen_columns(family, header_of(column_labels(frame), len(labels)))
     suspects = {j for j, name in enumerate(names) if identifiers.may_be_identifier(name)} - chosen
+    if is_lazy(frame):  # unnamed floats are the usual features, which should cost no further read
+        floats = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "f")
+        suspects -= {j for j in floats if names[j] is None}
     leading = LeadingPartitions(frame, sorted(suspects))
     found = identifiers.find_identifiers(
         names, lambda j: leading.column(j) if j in suspects else []
@@ -157,6 +156,16 @@ def warn_left_out(labels: Sequence[Any], reason: str) -> None:
     if labels:
         described = [f"{label!r} ({reason})" for label in labels]
         warnings.warn(f"Leaving out {listed(described, str)}.", InputWarning, stacklevel=2)
+
+
+def _labels_to_find(estimator: Any, offered: Sequence[Any]) -> list[Any]:
+    """Return a model's labels. A table of one variable's profiles has its coordinate's values."""
+    layout = getattr(estimator, "feature_layout_", None)
+    if layout and len(layout["variables"]) == len(layout["coords"]) == 1:
+        ((_, coordinate),) = layout["coords"]
+        if None not in _positions(coordinate, offered):
+            return list(coordinate)
+    return model_labels(estimator)
 
 
 def _parts_in(family: Product, header: Header) -> list[list[int]]:

@@ -37,11 +37,10 @@ def of_estimator(estimator: Any) -> dict[str, Any]:
     # Nor is where it ran: a URL may hold credentials, and the next machine may have no GPU.
     settings = estimator.get_params(deep=False) | {"device": "auto", "checkpoint": None}
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("daskem."))
+    names = ours._get_param_names()  # type: ignore[attr-defined]
     return {
         "estimator": ours.__name__,
-        "settings": {
-            name: flatten(settings[name], labels=True) for name in ours._get_param_names()
-        },  # type: ignore[attr-defined]
+        "settings": {name: flatten(settings[name], labels=True) for name in names},
         "fitted": flatten(fitted),
     }
 
