@@ -20,8 +20,8 @@ from daskem.kernels.arrays import Array, is_sparse
 
 _MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill values
 # How far beyond the column's other values a fill value lies, in multiples of their range. A number
-# that is customary for the purpose needs less.
-_FAR, _FAR_IF_CUSTOMARY = 100.0, 1.0
+# that is customary for the purpose needs less, and least if it could hardly be a price or a count.
+_FAR, _FAR_IF_SHORT, _FAR_IF_LONG, _FAR_IF_IMPLAUSIBLE = 100.0, 10.0, 3.0, 0.25
 _FEWEST_REPEATS = 3  # of a number that is not customary; with fewer it is an outlier
 _HUGE = 1e15  # from here on every number counts as customary: 1e20, 9.97e36, the largest int64 ...
 _INTEGER_LIMITS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)}
@@ -44,7 +44,9 @@ def rows_with_fill_values(drawn: Drawn, family: Family[Any, Any]) -> tuple[Drawn
     return replace(some, survey=None, words={}), cells[kept]
 
 
-def check_fill_values(run: Run, drawn: Drawn, cells: Array, columns: Sequence[str]) -> None:
+def check_fill_values(
+    run: Run, drawn: Drawn, cells: Array, *, columns: Sequence[str], preprocessed: bool
+) -> None:
     """Raise `FillValueError` if these rows are most of the rows of several components."""
     assert run.summary is not None
     k = run.model.n_components - run.model.family.n_extra
@@ -59,11 +61,13 @@ def check_fill_values(run: Run, drawn: Drawn, cells: Array, columns: Sequence[st
     holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0))
     names = ", ".join(columns[j] for j in holding[:5]) + ", ..." * (len(holding) > 5)
     spelling = repr(float(value)).removesuffix(".0")
+    subject = f"{spelling}, after preprocessing," if preprocessed else spelling
+    option = "" if preprocessed else f" (on the command line, --na={spelling})"
     raise FillValueError(
-        f"{spelling} looks like a fill value: it lies far from the other values of "
+        f"{subject} looks like a fill value: it lies far from the other values of "
         f"column{'s' * (len(holding) > 1)} {names}, and the rows that hold it took {n_taken} of "
-        f"the {k} components. If it means that a value is missing, turn it into NaN (on the "
-        f"command line, --na={spelling}). If it is real, fit the rows that hold it separately."
+        f"the {k} components. If it means that a value is missing, turn it into NaN{option}. If "
+        "it is real, fit the rows that hold it separately."
     )
 
 
@@ -83,7 +87,12 @@ def _fill_values(column: Array) -> Array:
     # Repeated extremes that are near are ordinary too, as the ends of a rounded column are.
     far = np.maximum(low - values, values - high) > _FAR * (high - low)
     low, high = values[~customary & ~far][[0, -1]]
-    margins = np.where(customary, _FAR_IF_CUSTOMARY, _FAR) * (high - low)
+    factors = np.select(
+        condlist=[~customary, (values < 0) | (values > 1e9), values > 1000],
+        choicelist=[_FAR, _FAR_IF_IMPLAUSIBLE, _FAR_IF_LONG],
+        default=_FAR_IF_SHORT,
+    )
+    margins = factors * (high - low)
     return values[np.maximum(low - values, values - high) > margins]
 
 

@@ -180,6 +180,7 @@ class EMEstimator(Presented, Analyst):
             row_work,
             self._device(family, table),
             self._inspector(family, table, k + family.n_extra),
+            preprocessed=bool(table.steps),
             effective_size=arguments.effective_size(self.effective_size),
         )
 

@@ -71,6 +71,7 @@ class Fit:
     device: Device
     inspect: Inspector
     subset: Subset | None = None
+    preprocessed: bool = False  # whether steps have changed the values, for messages
     keeps: bool = True  # some of its sample to the end
     effective_size: float | None = None  # what the weights of all rows are scaled to add up to
 
@@ -116,7 +117,12 @@ class Fit:
         if any(run.candidate for run in runs):
             return state
         if state.filled is not None and state.best is not None:
-            check_fill_values(state.best, *state.filled, self.inspect.columns)
+            check_fill_values(
+                state.best,
+                *state.filled,
+                columns=self.inspect.columns,
+                preprocessed=self.preprocessed,
+            )
         return replace(state, preview=Preview(), filled=None)
 
     def _after_drawing(self, state: Progress, draws: tuple[Draw, ...]) -> Progress:

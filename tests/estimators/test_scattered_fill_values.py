@@ -1,0 +1,80 @@
+"""A fill value that takes several components stops the fit, and nothing else does."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from daskem import (
+    BayesianGaussianMixture,
+    GaussianMixture,
+    Mixture,
+    MixtureSearch,
+    SoftKMeans,
+    families,
+)
+from daskem.errors import FillValueError
+from daskem.preprocessing import Standardize
+from tests.helpers import blobs
+
+pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+X, LABELS, _ = blobs(450)
+CELLS = np.random.default_rng(3).random(X.shape) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "spelling"),
+    [
+        (-9999, 1, "-9999"),
+        (-9999, 600, "-9999"),
+        (999.9, 1, "999.9"),
+        (9.96921e36, 1, r"9.96921e\+36"),
+        (2**31 - 1, 1, "2147483647"),
+        (-7777, 1, "-7777"),
+    ],
+)
+def test_the_value_and_its_columns_are_named(value, unit, spelling):
+    table = pd.DataFrame(np.where(CELLS, value, unit * X), columns=list("abc"))
+    with pytest.raises(FillValueError, match=f"^{spelling} looks like.*'a', 'b', 'c'.*NaN"):
+        GaussianMixture(4, random_state=0).fit(table)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        BayesianGaussianMixture(6),
+        SoftKMeans(4),
+        Mixture(families.Poisson(), 4),
+        MixtureSearch(GaussianMixture(), {"n_components": [1, 4]}),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_every_estimator_stops(model):
+    with pytest.raises(FillValueError, match="99999"):
+        model.set_params(random_state=0).fit(np.where(CELLS, 99999, (X + 5).round()))
+
+
+def test_a_preprocessed_value_is_not_passed_off_as_the_files():
+    with pytest.raises(FillValueError, match=r"after preprocessing.*into NaN\. If"):
+        GaussianMixture(4, preprocess=Standardize(), random_state=0).fit(np.where(CELLS, -9999, X))
+
+
+def test_a_noise_component_takes_scattered_ones():
+    clean = ~CELLS.any(axis=1)
+    labels = GaussianMixture(3, noise=True, random_state=0).fit_predict(np.where(CELLS, -9999, X))
+    assert adjusted_rand_score(LABELS[clean], labels[clean]) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("family", "others", "value"),
+    [
+        (families.Gaussian(), 1000 + X[:, 0] / 100, 0),
+        (families.Gaussian(), 25 + 5 * X[:, 0], 99),
+        (families.Categorical(), np.arange(450) % 3, -9999),
+    ],
+    ids=["zero", "a price", "a level"],
+)
+def test_a_real_value_may_be_shared_by_several_components(family, others, value):
+    rows = np.column_stack([X, np.where(LABELS > 0, value, others)])
+    product = families.Product({(0, 1, 2): families.Gaussian(), 3: family})
+    assert adjusted_rand_score(LABELS, Mixture(product, 3, random_state=0).fit_predict(rows)) == 1
