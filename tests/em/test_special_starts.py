@@ -74,7 +74,10 @@ def best_of_plain_runs(X, k, n_runs=20):
     "family",
     [
         families.Categorical(),
-        families.Product({(0, 1, 2): families.Bernoulli(), (3, 4, 5): families.Categorical()}),
+        pytest.param(
+            families.Product({(0, 1, 2): families.Bernoulli(), (3, 4, 5): families.Categorical()}),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["categorical", "product"],
 )

@@ -32,7 +32,7 @@ def test_clusters_that_a_column_marks_are_found(column, kind):
 
 
 @pytest.mark.filterwarnings("error::daskem.errors.DegenerateFitWarning")
-@pytest.mark.parametrize("share", [0.5, 0.1])
+@pytest.mark.parametrize("share", [pytest.param(0.5, marks=pytest.mark.slow), 0.1])
 def test_a_flag_that_marks_nothing_splits_nothing(share):
     rows = np.column_stack([X, np.random.default_rng(1).random(len(X)) < share])
     assert search(rows, most=6).best_params_ == {"n_components": 3}

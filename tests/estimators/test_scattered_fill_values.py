@@ -36,7 +36,7 @@ CELLS = np.random.default_rng(3).random(X.shape) < 0.04
 def test_the_value_and_its_columns_are_named(value, unit, spelling):
     table = pd.DataFrame(np.where(CELLS, value, unit * X), columns=list("abc"))
     with pytest.raises(FillValueError, match=f"^{spelling} looks like.*'a', 'b', 'c'.*NaN"):
-        GaussianMixture(4, random_state=0).fit(table)
+        GaussianMixture(4, covariance_type="tied", random_state=0).fit(table)
 
 
 @pytest.mark.parametrize(
