@@ -281,3 +281,9 @@ def test_empty_parts_of_a_folder_add_no_rows(tmp_path):
         file.write(CLEAN.encode())
     (tmp_path / "part-4.csv").write_text("\n")
     assert values(read(tmp_path)).tolist() == ROWS
+
+
+def test_dates_that_a_spreadsheet_saved_as_day_numbers_are_no_features(sheet):
+    table = sheet("order_date,day,sales,sales_to_date\n45292,1,45000,45000\n45293,2,46000,46000\n")
+    assert table.columns == ["day", "sales", "sales_to_date"]
+    assert table["order_date"].compute().tolist() == [45292, 45293]

@@ -251,3 +251,20 @@ def test_text_that_was_escaped_for_spreadsheets_reads_as_it_was():
     table = read("y.csv")
     assert table.columns == ["t", "-x"]
     assert pa.concat_tables(table[["t"]].as_stored())["t"].to_pylist()[:5] == levels
+
+
+@pytest.mark.parametrize(
+    ("family", "rows"),
+    [
+        (families.Poisson(), np.arange(2 * N).reshape(N, 2) % 5),
+        (families.Gaussian(), FRAME.set_axis(["2019", "2020", "2021"], axis=1)),
+        (families.Categorical(), pd.DataFrame({"region": ["NA", "EU", "-"] * N})),
+    ],
+    ids=["positions", "years", "levels"],
+)
+def test_a_model_reads_its_sample_from_csv_as_from_parquet(family, rows):
+    model = Mixture(family).fit(rows)
+    model.save("m.npz")
+    for name in ("s.csv", "s.parquet"):
+        run(f"sample m.npz -n 20 --seed 0 --out {name}")
+    np.testing.assert_allclose(model.score_samples("s.csv"), model.score_samples("s.parquet"))

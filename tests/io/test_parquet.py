@@ -104,6 +104,7 @@ COLUMNS = {
         (("int", "in", [1, 2.5, "4", 1000]), [0, 3]),
         (("int", "not in", [2.5, 3.0]), [0, 1, 3]),
         (("wide", ">", str(2**63 + 1)), [2, 3]),
+        (("wide", ">", 0.5), [0, 1, 2, 3]),
         (("float", ">", 0), [0, 1, 3]),
         (("float", "<=", "0.2"), [0, 1]),
         (("float", "in", [0.1, 0.4]), [0, 3]),
@@ -239,8 +240,11 @@ def test_other_tables_with_a_log_are_refused(source, name, sign):
 def test_empty_keys_that_stand_for_folders_are_no_files(s3):
     fs, _ = s3
     write("p.parquet", x=[1])
-    for key in ("marked/", "marked/day=1/", "marked/day=1_$folder$"):
+    markers = "marked/", "marked/day=1/", "marked/day=1_$folder$"
+    for key in markers:
         fs.call_s3("put_object", Bucket="bucket", Key=key, Body=b"")
     fs.put_file("p.parquet", "bucket/marked/day=1/p.parquet")
     for url in ("s3://bucket/marked", "s3://bucket/marked/*", "s3://bucket/marked/**"):
         assert len(read(url, storage_options=fs.storage_options)) == 1
+    for key in markers:
+        fs.call_s3("delete_object", Bucket="bucket", Key=key)

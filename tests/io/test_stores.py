@@ -245,6 +245,7 @@ def test_a_store_may_grow_under_a_lazy_result():
     np.testing.assert_array_equal(lazy, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "simplecache::"])
 def test_every_format_is_read_from_an_object_store_also_through_a_cache(s3, prefix):
     fs, _ = s3

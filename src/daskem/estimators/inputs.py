@@ -192,7 +192,7 @@ def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
             f"The model has {d} columns, but {sheet.label} gives {len(sheet.columns)}: "
             f"{listed(sheet.columns)}. Choose the model's with --columns, in its order."
         )
-    return sheet.for_levels(is_text)
+    return sheet.for_levels(is_text).with_categorical(model_levels(estimator))
 
 
 def _names_in(extras: Mapping[str, Any]) -> list[str]:

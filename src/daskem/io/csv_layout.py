@@ -115,7 +115,11 @@ def find_layout(place: Place, options: TextOptions) -> Layout | None:
                 f"{width}. Complete it, or if it is a title, pass --skip {line - 1}."
             )
     names = _aligned(place, line, first, body, width)
-    if not (_is_header(place, line, names, body) if options.header is None else options.header):
+    has_header = options.header
+    if has_header is None:
+        is_quoted = _is_only_line_quoted(head[line - 1 - skip :], separator)
+        has_header = is_quoted or _is_header(place, line, names, body)
+    if not has_header:
         if at and sum(map(bool, rows[at - 1][2])) > 1:
             raise DataError(
                 f"Line {rows[at - 1][0]} of {place} has too few cells to be the header of rows of "
@@ -209,6 +213,16 @@ def _aligned(
         f"Line {line} of {place} has {len(first)} cells, but most lines have {width}. If it is a "
         f"title, pass --skip {line}. If commas are decimal marks, pass --separator ';'."
     )
+
+
+def _is_only_line_quoted(lines: Sequence[str], separator: str) -> bool:
+    """Whether the first line quotes every cell without need, and the next has a bare number.
+
+    That is how daskem and R write names such as 2019 above rows of numbers.
+    """
+    first, *rest = (line.strip().split(separator) for line in lines[:2])
+    is_quoted = all(re.fullmatch(r'"[^",]*"', cell) for cell in first)
+    return is_quoted and any(_is_number(cell) for cells in rest for cell in cells)
 
 
 def _is_header(place: Place, line: int, first: Sequence[str], body: Sequence[list[str]]) -> bool:

@@ -1,5 +1,6 @@
 """The types of a text file's columns, found while its blocks go by once."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,10 @@ from daskem.io import csv_cells as cells
 from daskem.io.columns import Column, blanked
 from daskem.io.csv_layout import TextOptions
 
+# A spreadsheet saves a date without a format as its day number. These are the years 1990 to 2049.
+_DAY_NUMBERS = range(32874, 54789)
+_DATE_NAME = re.compile(r"day|tag|(?!.*to[ _]?date)(.*[ _])?(date|datum|fecha)", re.I)
+
 
 @dataclass
 class Findings:
@@ -21,6 +26,7 @@ class Findings:
     kinds: set[str] = field(default_factory=set)  # of "whole", "numerals", "float", "truth", "text"
     numeric: bool = False  # whether its text looks like spoilt numbers
     blurred: bool = False  # whether some of its text was not kept as it was spelt
+    other_numbers: bool = False  # whether it has any that is not a spreadsheet's day number
     fault: Callable[[], str] | None = None  # words its first cell that is no number
 
     @property
@@ -31,6 +37,8 @@ class Findings:
         return only.get(frozenset(self.kinds), pa.float64())
 
     def column(self, name: str, key: str, aside: str, options: TextOptions) -> Column:
+        if _DATE_NAME.fullmatch(key) and self.kinds and not self.other_numbers:
+            aside = "dates"
         gaps = (*cells.MISSING_LEVELS, *options.na_values)
         column = Column(name, key, None, "text", None, aside, blurred=self.blurred, gaps=gaps)
         if self.type != pa.string():
@@ -73,6 +81,8 @@ class Typist:
         for key, (kind, values) in done.items():
             findings = self._findings[key]
             findings.kinds |= {kind} - {"empty"}
+            if kind != "empty" and _DATE_NAME.fullmatch(key):
+                findings.other_numbers |= kind not in ("whole", "float") or not _are_days(values)
             if kind != "text" and not findings.blurred:
                 n_empty = pc.sum(pc.equal(raw[key], "")).as_py() if values.null_count else 0
                 findings.blurred = kind in ("float", "truth") or values.null_count > n_empty
@@ -124,3 +134,8 @@ class Typist:
             row, value = self._n_rows + at, values[at].as_py()
             findings.fault = lambda: self._describe(key, row, value)
         return "text", values
+
+
+def _are_days(numbers: Any) -> bool:
+    extremes = pc.min_max(numbers).as_py()
+    return bool(_DAY_NUMBERS.start <= extremes["min"] <= extremes["max"] < _DAY_NUMBERS.stop)

@@ -81,7 +81,9 @@ def _open_netcdf(place: Place, engine: str, group: str) -> Iterator[Any]:
     import xarray as xr
 
     _require(engine, place)
-    options = {"engine": engine, **XARRAY_OPTIONS} | ({"group": group} if group else {})
+    options: dict[str, Any] = {"engine": engine, **XARRAY_OPTIONS}
+    if group:
+        options["group"] = group
     with place.open() as raw, xr.open_dataset(place.path if place.local else raw, **options) as ds:
         yield ds
 

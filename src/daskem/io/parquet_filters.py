@@ -1,11 +1,13 @@
 """Filters on Parquet's rows, as Arrow expressions that compare what the user means."""
 
 import datetime
+import math
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
-from numbers import Number
+from fractions import Fraction
+from numbers import Integral, Number
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -81,6 +83,8 @@ def _typed_term(term: Any, schema: pa.Schema, distinct: DistinctValues) -> tuple
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return _term_on_text(name, comparison, values, distinct)
     values = [_comparable(each, kind) for each in values]
+    if comparison in _ORDERINGS:
+        values = [_nearest_limit(values[0], comparison, kind)]
     exact = [scalar for each in values if (scalar := _exactly(each, kind)) is not None]
     if is_list:
         return name, comparison, pa.array([scalar.as_py() for scalar in exact], kind)
@@ -102,6 +106,20 @@ def _comparable(value: Any, kind: pa.DataType) -> Any:
     if pa.types.is_integer(kind):
         return int(value) if re.fullmatch(r"[+-]?\d+", value) else float(value)
     return value if pa.types.is_null(kind) else pa.scalar(value).cast(kind).as_py()
+
+
+def _nearest_limit(value: Any, comparison: str, kind: pa.DataType) -> Any:
+    """Move a limit to the column's step without changing what passes: `n >= 2.5` is `n >= 3`.
+
+    Arrow cannot compare wide integers with a float, and older releases err on finer decimals.
+    """
+    is_decimal = pa.types.is_decimal(kind)
+    if not (is_decimal or pa.types.is_integer(kind)) or not math.isfinite(value):
+        return value
+    rounded = math.ceil if comparison in (">=", "<") else math.floor
+    if not is_decimal:
+        return value if isinstance(value, Integral) else rounded(value)
+    return Decimal(f"{rounded(Fraction(value) * 10**kind.scale)}e-{kind.scale}")
 
 
 def _as_time(value: Any, kind: pa.DataType) -> Any:
@@ -140,7 +158,7 @@ def _term_on_text(
     parsed = {text: found for text in texts if (found := parse(text)) is not None}
     if texts and 2 * len(parsed) < len(texts):
         return as_given
-    wanted = list(map(parse, values))
+    wanted: list[Any] = list(map(parse, values))
     if ordering:
         matches = [text for text, found in parsed.items() if ordering(found, wanted[0])]
     else:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from daskem.engine import identifiers
 from daskem.engine.blocks import plain
+from daskem.engine.levels import Levels
 from daskem.engine.recipes import fresh_name
 from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
@@ -163,9 +164,12 @@ class Sheet:
             if c.name not in taken
         }
 
-    def with_categorical(self, positions: Collection[int]) -> Self:
-        """Read the numbers in the chosen columns at these positions as levels."""
-        chosen = (replace(c, categorical=j in positions) for j, c in enumerate(self.selected))
+    def with_categorical(self, levels: Levels) -> Self:
+        """Read these of the chosen columns as levels. A known level, such as NA, is not missing."""
+        chosen = list(self.selected)
+        for j, known in levels.items():
+            gaps = tuple(text for text in chosen[j].gaps if text not in known)
+            chosen[j] = replace(chosen[j], categorical=True, gaps=gaps)
         return replace(self, chosen=tuple(chosen))
 
     @property
@@ -180,7 +184,7 @@ class Sheet:
             replace(c, as_text=is_text[j]) if j in is_text else self._usable(c, lambda _: False)
             for j, c in enumerate(self.selected)
         )
-        return replace(self, chosen=tuple(chosen)).with_categorical(is_text)
+        return replace(self, chosen=tuple(chosen))
 
     def _usable(self, column: Column, takes_text: Callable[[str], bool]) -> Column:
         if not column.dtype and takes_text(column.name):

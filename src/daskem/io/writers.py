@@ -110,9 +110,12 @@ def _write_parquet(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
 
 def _write_csv(place: Place, rows: Rows, _mark: Mapping[str, str]) -> None:
     first = next(tables := rows.tables())
-    csv.writer(header := io.StringIO(), lineterminator="\n").writerow(
-        _defused(pa.array(first.column_names)).to_pylist()
-    )
+    names = _defused(pa.array(first.column_names))
+    # Quotes tell names such as 2019 from a row of numbers.
+    has_numbers = pc.any(pc.match_substring_regex(names, NUMBER)).as_py()
+    quoting: Any = csv.QUOTE_ALL if has_numbers else csv.QUOTE_MINIMAL
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names.to_pylist())
     with place.open("wb") as file:
         file.write(header.getvalue().encode())
         for table in chain([first], tables):
