@@ -238,6 +238,11 @@ def test_a_name_alone_makes_no_row_a_summary(seed):
     assert len(read("x.csv")) == N + 1
 
 
+def test_a_few_numbers_that_add_up_by_chance_stay():
+    Path("x.csv").write_text("name,x\nAral,1\nShell,2\nTotal,3\nEsso,4\n")
+    assert values("x.csv")[:, 0].tolist() == [1, 2, 3, 4]
+
+
 def test_a_total_of_other_rows_is_refused_by_name():
     with_rows(SHOPS[:50], Total=SHOPS.sum()).to_csv("x.csv")
     with pytest.raises(DataError, match=r"last row .* 'Total'"):

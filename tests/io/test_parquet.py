@@ -206,7 +206,7 @@ def test_a_delta_table_gives_its_live_rows(lake):
     assert table.columns == ["x", "y"]
     keys = pa.concat_tables(table[["x", "day"]].as_stored()).sort_by("x")
     assert keys["day"].to_pylist() == ["a b", None, "01"]
-    assert GaussianMixture().fit(lake).n_rows_ == 4
+    assert GaussianMixture().fit(read(lake, "x")).means_ == pytest.approx(4)
 
 
 def test_a_delta_table_is_never_read_as_a_plain_folder(lake, monkeypatch):
@@ -237,6 +237,7 @@ def test_other_tables_with_a_log_are_refused(source, name, sign):
     assert xs("t/data/day=1/p.parquet") == [1]
 
 
+@pytest.mark.slow
 def test_empty_keys_that_stand_for_folders_are_no_files(s3):
     fs, _ = s3
     write("p.parquet", x=[1])

@@ -166,10 +166,13 @@ def _from_below(candidates: Sequence[_Candidate], total: Array) -> list[_Candida
 
 
 def _confirm(candidates: Sequence[_Candidate], n_rows: int | None) -> dict[int, str]:
-    """Return the candidates that summarize the rows since the top, or since an earlier one."""
+    """Return the candidates that summarize the rows since the top, or since an earlier one.
+
+    `n_rows` is None for a table that is turned upside down.
+    """
     matched: dict[int, str] = {}
     certain: dict[int, str] = {}
-    n_confirmed = n_refuted = 0
+    n_confirmed = n_refuted = n_cells = 0
     summaries: Array = 0  # the moments of the rows matched so far, which are no data
     starts: list[Array] = []  # the moments of the data up to each earlier candidate
     for candidate in candidates:
@@ -182,6 +185,7 @@ def _confirm(candidates: Sequence[_Candidate], n_rows: int | None) -> dict[int, 
             n_terms = _terms_summarized(candidate, spans)
             n_confirmed += n_terms > 1
             n_refuted += n_terms == 0
+            n_cells += n_terms * int(np.isfinite(candidate.values).sum())
             if n_terms:
                 matched[candidate.row] = candidate.name
         own = _moments(candidate.values[None])
@@ -189,7 +193,10 @@ def _confirm(candidates: Sequence[_Candidate], n_rows: int | None) -> dict[int, 
         summaries = summaries + own * is_summary
         starts.append(data + own * (not is_summary))
     trusted = n_confirmed > 0 and n_confirmed >= _MIN_CONFIRMED * (n_confirmed + n_refuted)
-    return certain | (matched if trusted else {})
+    # A few cells add up by chance, as 1 and 2 do to 3, so that counts only at the table's end.
+    last_row = 0 if n_rows is None else n_rows - 1
+    is_evident = n_cells >= _LONG_TABLE or last_row in matched
+    return certain | (matched if trusted and is_evident else {})
 
 
 def _is_grand_total(candidate: _Candidate, moments: Array) -> bool:
