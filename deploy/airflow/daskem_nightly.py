@@ -1,6 +1,6 @@
 """Fold a day's rows into a model, score them, and publish both together.
 
-Under `$DASKEM_ROOT`:
+This needs Airflow 3.1 or later. Under `$DASKEM_ROOT`:
 
     rows/day=2026-12-26/    the input, in Parquet
     drafts/2026-12-26/      model.npz and scores.parquet, until they are published
@@ -17,7 +17,11 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from airflow.sdk import Param, dag, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+try:
+    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+except ImportError:  # Airflow 3.1
+    from airflow.exceptions import AirflowFailException, AirflowSkipException
 
 ROOT = Path(os.environ.get("DASKEM_ROOT", "/srv/daskem")).absolute()
 COMMAND = os.environ.get("DASKEM_COMMAND", "daskem")

@@ -1,4 +1,7 @@
-"""Airflow runs the DAG on normal, repeated and drifted days, and through failures."""
+"""Airflow runs the DAG on normal, repeated and drifted days, and through failures.
+
+`deploy/check` runs this on the oldest and the newest release that the DAG supports.
+"""
 
 import json
 import os
@@ -9,7 +12,8 @@ from common import DEPLOY, HERE, TOOLS, logs_on_failure, read, run, write_day
 
 import daskem
 
-ROOT, BIN = HERE / "root", TOOLS / "airflow/bin"
+ROOT = HERE / "root"
+BIN = TOOLS / os.environ["CHECK"] / "bin"  # Airflow's environment has the name of the check
 TASKS = ("update", "check_drift", "score", "publish")
 #: Does daskem's work, and then once runs the file `after-COMMAND`, if there is one.
 WRAPPER = f"""#!/bin/sh -e
@@ -41,17 +45,27 @@ def assert_release(*days: str) -> None:
     assert (scores.label == model.predict(rows[["x", "y"]])).all()
 
 
+def copy_dag() -> None:
+    """Copy the DAG with a short wait between tries. Airflow 3.1 reads that from its database."""
+    source, delay = (DEPLOY / "airflow/daskem_nightly.py").read_text(), "timedelta(minutes=10)"
+    assert delay in source
+    Path("dags").mkdir()
+    Path("dags/daskem_nightly.py").write_text(source.replace(delay, "timedelta(seconds=1)"))
+
+
 def main() -> None:
+    copy_dag()
     Path("wrapper").write_text(WRAPPER)
     Path("wrapper").chmod(0o755)
     os.environ |= {
-        "AIRFLOW__CORE__DAGS_FOLDER": str(DEPLOY / "airflow"),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(HERE / "dags"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "DASKEM_COMMAND": str(HERE / "wrapper"),
         "DASKEM_ROOT": str(ROOT),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     run(BIN / "airflow", "db", "migrate")
+    run(BIN / "airflow", "dags", "reserialize")  # Airflow 3.1 tests only DAGs that it has stored
     print("Airflow", run(BIN / "airflow", "version"))
     (ROOT / "releases/first").mkdir(parents=True)
     write_day(ROOT, "2026-03-01")

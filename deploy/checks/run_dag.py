@@ -2,16 +2,17 @@
 
 import json
 import sys
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
-from airflow.dag_processing.dagbag import DagBag
+try:
+    from airflow.dag_processing.dagbag import DagBag
+except ImportError:  # Airflow 3.1
+    from airflow.models.dagbag import DagBag
 
 bag = DagBag()
 assert not bag.import_errors, bag.import_errors
 dag = bag.dags["daskem_nightly"]
-for task in dag.tasks:
-    task.retry_delay = timedelta(seconds=1)
 run = dag.test(logical_date=datetime.fromisoformat(sys.argv[1]), run_conf=json.loads(sys.argv[2]))
 tasks = {each.task_id: [each.state, each.try_number] for each in run.get_task_instances()}
 Path("tasks.json").write_text(json.dumps(tasks))
