@@ -32,7 +32,7 @@ MIXED = families.Product({0: families.Poisson(), (1, 2, 3, 4, 5): families.Gauss
     [
         (GaussianMixture(3, covariance_type="tied"), SHAPES),
         (GaussianMixture(3, noise=True), SHAPES),
-        (BayesianGaussianMixture(6), SHAPES),
+        (BayesianGaussianMixture(10), SHAPES),
         (Mixture(families.StudentT(), 3), SHAPES),
         (Mixture(families.LogNormal("full"), 3), np.exp(SHAPES / 30)),
         (Mixture(MIXED, 3), np.hstack([COUNTS, SHAPES])),

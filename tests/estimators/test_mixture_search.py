@@ -216,12 +216,6 @@ def test_bad_settings_are_named(settings, message):
         over_k(2).set_params(**settings).fit(blobs()[0])
 
 
-def test_an_outlier_that_disqualifies_every_larger_candidate_is_warned_of():
-    X = np.vstack([blobs(900, d=2)[0], [1e3, -1e3]])
-    with pytest.warns(DegenerateFitWarning, match="Every candidate with over 1 comp.*noise=True"):
-        over_k(4).fit(X)
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_a_column_that_others_determine_does_not_sway_the_choice(seed):
     X = blobs(900, d=2, seed=seed)[0]

@@ -14,7 +14,7 @@ from daskem.em.partitions import Cloud
 from daskem.em.short_runs import best_short_runs
 from daskem.em.trials import Trial, best_labels, tried
 from daskem.em.weights import Free, WeightRule
-from daskem.em.whitening import whitened_partitions
+from daskem.em.whitening import clearly_tighter, whitened_partitions
 from daskem.families.base import Family, Fixed
 from daskem.families.sample import Sample
 from daskem.kernels.arrays import Array
@@ -81,9 +81,24 @@ class Seeding:
                 labels = best_labels([self._tried(drawn, each) for each in tries], filled.weights)
                 clouds += others
             labels = clouds[0].guided(labels, drawn.labels)
-        family = self.family.bind(drawn.survey, drawn.sample(labels := _fill_empty(labels, k)))
+        labels = _fill_empty(labels, k)
+        family = self.family.bind(drawn.survey, self._scale_setting(drawn, labels, seeds[0]))
         seeds = seeds[:1] if self.given(drawn.rows.shape[1]) else seeds
         return Starts(replace(self, family=family), drawn, clouds, labels, seeds)
+
+    def _scale_setting(self, drawn: Drawn, labels: Array, seed: int) -> Sample:
+        """Return the clusters from which the family takes its scale: usually the starting ones.
+
+        A variational prior takes its shape from them too, so they must not be mere slices of
+        correlated columns.
+        """
+        shapes_prior = self.rule.prunes and self.n_components > 1 and self.centres is None
+        for block in self.family.correlated_blocks(drawn.rows) if shapes_prior else ():
+            used, partitions = whitened_partitions(block, drawn.weights, self.n_components, seed)
+            for best in partitions[:1]:
+                if clearly_tighter(block[used], drawn.weights[used], best, labels[used]):
+                    return drawn.thinned(used, 1.0).sample(_fill_empty(best, self.n_components))
+        return drawn.sample(labels)
 
     def _tried(self, drawn: Drawn, labels: Array) -> Trial:
         sample = drawn.sample(_fill_empty(labels, self.n_components))

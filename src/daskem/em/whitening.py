@@ -14,13 +14,17 @@ from scipy.stats import entropy
 
 from daskem.em.partitions import Cloud
 from daskem.families.sample import inliers
+from daskem.families.statistics import average
 from daskem.kernels.arrays import Array
 
-_USUAL_ROWS, _ROWS_PER_CLUSTER = 3000, 40  # the larger number of rows is used
-_MOST_TRIES, _MOST_REFINEMENTS = 20, 12
+_USUAL_ROWS, _ROWS_PER_CLUSTER, _ROWS_PER_COLUMN = 1200, 40, 30  # whichever gives the most rows
+# Few rows have more local optima and cost less, so the tries share out a number of rows.
+_FEWEST_TRIES, _MOST_TRIES, _ROWS_OF_ALL_TRIES = 5, 20, 5000
+_MOST_REFINEMENTS = 12
 _UNANIMOUS = 4  # if the first so many tries all find one partition, no more are made
 _MOST_WORK = 1e9  # multiplications for all tries, a twentieth of what any search may spend
 _UNEVEN = 4.0  # below this ratio of principal variances, whitening changes too little to help
+_CLEARLY = 0.1  # nats per row; two k-means runs that found the same groups differ by less
 _NULL = 1e-10  # a smaller share of the largest principal variance is rounding error
 # A row is an outlier if its squared distance is this many times the median. In two columns,
 # one normal row in a thousand is.
@@ -36,11 +40,13 @@ def whitened_partitions(
     """
     rng, d = np.random.default_rng(seed), points.shape[1]
     complete = np.flatnonzero(~np.isnan(points).any(axis=1))
-    used = np.sort(rng.permutation(complete)[: max(_USUAL_ROWS, _ROWS_PER_CLUSTER * k)])
-    work = max(len(used), 1) * d * (d + k) * _MOST_REFINEMENTS
-    n_tries = min(int(_MOST_WORK / work), _MOST_TRIES)
-    # With fewer rows, some partition has a small determinant by chance.
-    if n_tries == 0 or len(used) < d * max(10, 2 * k):
+    most_rows = max(_USUAL_ROWS, _ROWS_PER_CLUSTER * k, _ROWS_PER_COLUMN * d, _fewest_rows(d, k))
+    used = np.sort(rng.permutation(complete)[:most_rows])
+    if len(used) < _fewest_rows(d, k):
+        return used, []
+    affordable = _MOST_WORK / (len(used) * d * (d + k) * _MOST_REFINEMENTS)
+    n_tries = int(min(max(_ROWS_OF_ALL_TRIES / len(used), _FEWEST_TRIES), _MOST_TRIES, affordable))
+    if n_tries == 0:
         return used, []
 
     used = used[inliers(points[used])]
@@ -57,6 +63,18 @@ def whitened_partitions(
         if len(found) == _UNANIMOUS and np.ptp([cost for cost, _ in found]) < 1e-3:
             break
     return used, [labels for _, labels in sorted(found, key=lambda each: each[0])]
+
+
+def clearly_tighter(points: Array, weights: Array, labels: Array, others: Array) -> bool:
+    """Whether `labels` fit the points clearly better than `others` do, under one covariance."""
+    white, k = _principal_components(points, weights)[0], max(labels.max(), others.max()) + 1
+    own, other = (_tied_gaussians(white, weights, each, k)[2] for each in (labels, others))
+    return own < other - _CLEARLY
+
+
+def _fewest_rows(d: int, k: int) -> int:
+    """With fewer rows than this, some partition has a small determinant by chance."""
+    return d * max(10, 2 * k)
 
 
 def _principal_components(points: Array, weights: Array) -> tuple[Array, Array]:
@@ -86,15 +104,23 @@ def _units(variances: Array) -> Iterator[Array]:
 
 def _refined(cloud: Cloud, labels: Array) -> tuple[float, Array]:
     """Run k-means in the metric of the pooled covariance. Return its nats per row, and labels."""
-    points, shares = cloud.points, cloud.weights / cloud.weights.sum()
-    # One imaginary row of the total variance keeps the matrix invertible.
-    total = (1 + 1 / len(points)) * np.eye(points.shape[1])
     for _ in range(_MOST_REFINEMENTS):
-        centres, sizes = cloud.centres(labels), np.bincount(labels, shares, cloud.k)
-        pooled = total - (centres.T * sizes) @ centres
+        centres, pooled, cost = _tied_gaussians(cloud.points, cloud.weights, labels, cloud.k)
         slopes = np.linalg.solve(pooled, centres.T)
-        closeness = points @ slopes - (centres.T * slopes).sum(axis=0) / 2
+        closeness = cloud.points @ slopes - (centres.T * slopes).sum(axis=0) / 2
         last, labels = labels, closeness.argmax(axis=1)
         if np.array_equal(labels, last):
             break
-    return float(np.linalg.slogdet(pooled)[1] / 2 + entropy(sizes)), labels
+    return cost, labels
+
+
+def _tied_gaussians(
+    white: Array, weights: Array, labels: Array, k: int
+) -> tuple[Array, Array, float]:
+    """Return the clusters' centres, their pooled covariance, and the nats per row that it takes."""
+    members = (labels == np.arange(k)[:, None]) * (weights / weights.sum())
+    sizes = members.sum(axis=1)
+    centres = average(members @ white, sizes)
+    # The total covariance is the identity. One imaginary row of it keeps the matrix invertible.
+    pooled = (1 + 1 / len(white)) * np.eye(white.shape[1]) - (centres.T * sizes) @ centres
+    return centres, pooled, float(np.linalg.slogdet(pooled)[1] / 2 + entropy(sizes))
