@@ -77,7 +77,6 @@ class Checkpoint(NoCheckpoint):
         self._last: dict[str, Any] = {}
         if self._place.exists():
             self._last = migrations.checkpoint_record(read_archive(self._place, CHECKPOINT))
-            self._compare("settings", self._last["settings"], self._settings, same_setting)
             restrict(self._place, CHECKPOINT.allowed)  # a finished fit does not write it again
             self.seeds = self._last["seeds"]
             self.blocks = self._last["blocks"].tolist()
@@ -96,6 +95,7 @@ class Checkpoint(NoCheckpoint):
         return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
+        self._compare_settings()
         if self._last and self._last["version"] < 3:
             steps = migrations.refit_steps(self._last, fitter, self._place.label)
             self._last = migrations.without_preprocessed_facts(self._last)
@@ -112,6 +112,7 @@ class Checkpoint(NoCheckpoint):
         if not self._last:
             return
         self._compare_starts(warm_start)
+        self._compare_settings()
         if table.steps and warm_start is not None and self._last["version"] < 3:
             fitter = StepFitter(table.given, table.steps, fits[0].inspect.missing)
             migrations.compare_preprocessed_rows(self._last, fitter, table, self._place.label)
@@ -163,6 +164,9 @@ class Checkpoint(NoCheckpoint):
             "model": None if estimator is None else records.of_estimator(estimator),
         }
         write_archive(self._place, CHECKPOINT, record)
+
+    def _compare_settings(self) -> None:
+        self._compare("settings", self._last.get("settings", {}), self._settings, same_setting)
 
     def _compare_starts(self, warm_start: Any) -> None:
         """Refuse another start, unless it is this checkpoint's own result.

@@ -40,6 +40,26 @@ class Block(Protocol):
     def read(self, fields: Sequence[str]) -> Fields: ...
 
 
+class ReadAhead:
+    """A block that keeps what is read while it is `keeping`, and serves the next read with that.
+
+    So a look at a table's first block, before a fit, costs no read of its own.
+    """
+
+    def __init__(self, block: Block, keeping: bool = False) -> None:
+        self.n_rows, self.label, self.keeping = block.n_rows, block.label, keeping
+        self._block = block
+        self._kept: Fields = {}
+
+    def read(self, fields: Sequence[str]) -> Fields:
+        found = self._kept if self._kept.keys() >= set(fields) else self._block.read(fields)
+        self._kept = found if self.keeping else {}
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReadAhead, (self._block,)  # a worker reads the rows for itself
+
+
 @dataclass(frozen=True)
 class Column:
     name: str

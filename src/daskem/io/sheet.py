@@ -19,7 +19,7 @@ from daskem.engine.recipes import fresh_name
 from daskem.engine.tables import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.families.header import Header, TextError
-from daskem.io.columns import Block, Column, as_arrow, as_rows, common_dtype, read_fields
+from daskem.io.columns import Block, Column, ReadAhead, as_arrow, as_rows, common_dtype, read_fields
 from daskem.io.places import Place
 from daskem.io.whole_numbers import exact_dtype, find_identifiers
 from daskem.kernels.arrays import Array
@@ -146,11 +146,14 @@ class Sheet:
             return self
         names = [column.name for column in self.stored if not column.aside]
         named = self.named and names != list(map(str, range(len(names))))  # pandas' default labels
-        found = set(find_identifiers(columns, self.blocks, named)).difference(wanted)
+        first = ReadAhead(self.blocks[0], keeping=True)
+        blocks = [first, *self.blocks[1:]]
+        found = set(find_identifiers(columns, blocks, named)).difference(wanted)
+        first.keeping = False
         stored = (
             replace(c, aside=identifiers.REASON) if c.name in found else c for c in self.stored
         )
-        return replace(self, stored=tuple(stored))
+        return replace(self, stored=tuple(stored), blocks=blocks)
 
     def _reasons_to_leave_out(
         self, takes_text: Callable[[str], bool], others: Iterable[str]
