@@ -59,6 +59,12 @@ def test_a_preprocessed_value_is_not_passed_off_as_the_files():
         GaussianMixture(4, preprocess=Standardize(), random_state=0).fit(np.where(CELLS, -9999, X))
 
 
+def test_huge_outliers_that_differ_are_no_fill_value():
+    rows = np.vstack([X, [3e16, 0, 0], [0, 5e16, 0]])
+    labels = GaussianMixture(5, covariance_type="diag", random_state=0).fit_predict(rows)
+    assert adjusted_rand_score(LABELS, labels[:-2]) > 0.99
+
+
 def test_a_noise_component_takes_scattered_ones():
     clean = ~CELLS.any(axis=1)
     labels = GaussianMixture(3, noise=True, random_state=0).fit_predict(np.where(CELLS, -9999, X))

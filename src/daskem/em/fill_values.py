@@ -23,9 +23,10 @@ _MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill 
 # that is customary for the purpose needs less, and least if it could hardly be a price or a count.
 _FAR, _FAR_IF_SHORT, _FAR_IF_LONG, _FAR_IF_IMPLAUSIBLE = 100.0, 10.0, 3.0, 0.25
 _FEWEST_REPEATS = 3  # of a number that is not customary; with fewer it is an outlier
-_HUGE = 1e15  # from here on every number counts as customary: 1e20, 9.97e36, the largest int64 ...
+_HUGE = 1e15  # from here on a number need not repeat within its column: 1e20, 9.97e36, the largest int64 ...
 _INTEGER_LIMITS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)}
 _NINES = re.compile(r"99+[78]?(\.9+)?")  # 99, 997, 9999, 999.9 ...
+_FEWEST_ROWS = 30  # with fewer, the range of a column's ordinary values is not known
 _MOST_ROWS = 2000  # that are kept until the fit ends
 
 
@@ -36,8 +37,10 @@ def rows_with_fill_values(drawn: Drawn, family: Family[Any, Any]) -> tuple[Drawn
     cells = np.zeros(drawn.rows.shape, bool)
     for j in np.flatnonzero(np.isinf(family.level_counts(cells.shape[1]))):
         cells[:, j] = np.isin(drawn.rows[:, j], _fill_values(drawn.rows[:, j]))
+    values, counts = np.unique(drawn.rows[cells], return_counts=True)
+    cells[cells] = np.isin(drawn.rows[cells], values[counts > 1])  # the others are just outliers
     found = np.flatnonzero(cells.any(axis=1))
-    if not len(found):
+    if not len(found) or len(cells) < _FEWEST_ROWS:
         return None
     kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
     some = drawn.thinned(kept, len(kept) / len(found))
@@ -88,7 +91,7 @@ def _fill_values(column: Array) -> Array:
     far = np.maximum(low - values, values - high) > _FAR * (high - low)
     low, high = values[~customary & ~far][[0, -1]]
     factors = np.select(
-        condlist=[~customary, (values < 0) | (values > 1e9), values > 1000],
+        condlist=[~customary | (np.abs(values) >= _HUGE), values < 0, values > 1000],
         choicelist=[_FAR, _FAR_IF_IMPLAUSIBLE, _FAR_IF_LONG],
         default=_FAR_IF_SHORT,
     )
