@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import entropy
 
-from daskem.em.model import Model
 from daskem.em.size import ModelSize
 from daskem.em.textbook import Run
 from daskem.families.base import Caveat, SplitByValue
@@ -78,9 +77,9 @@ def _splits(problems: Sequence[str]) -> bool:
     return any(isinstance(problem, SplitByValue) for problem in problems)
 
 
-def not_identified(model: Model, n_parameters: int, n_columns: int) -> list[str]:
+def not_identified(n_parameters: int, n_outcomes: float) -> list[str]:
     """Say so if the model has more parameters than a table of all possible rows has free cells."""
-    n_free_cells = model.family.n_outcomes(n_columns) - 1
+    n_free_cells = n_outcomes - 1
     if n_parameters <= n_free_cells:
         return []
     return [

@@ -77,9 +77,10 @@ class DensityEstimator(OnlineEstimator):
 
     def _not_identified(self, table: Table) -> list[str]:
         """Say so if the columns cannot tell the components apart, and no known labels do."""
-        if "labels" in table.extras:
+        n_outcomes = self._density().family.n_outcomes(self._n_columns())
+        if np.isinf(n_outcomes) or "labels" in table.extras:
             return []
-        return not_identified(self._density(), self._n_parameters(), self._n_columns())
+        return not_identified(self._n_parameters(), n_outcomes)
 
     def _doubts(self, progress: Progress, table: Table) -> Iterator[Warning]:
         yield from super()._doubts(progress, table)
