@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, families, priors
-from daskem.errors import DataError, InputWarning
+from daskem.errors import DataError
 from tests.estimators.kinds import Kind
 from tests.helpers import blobs
 
@@ -87,9 +87,9 @@ def test_a_column_that_is_constant_but_for_rounding(kind):
     assert_clusters_found(kind.fit(rows), rows)
 
 
-def test_a_prior_warns_of_weights_that_are_no_counts():
-    with pytest.warns(InputWarning, match="1,500 rows add up to 1, and the prior"):
-        BayesianGaussianMixture(n_components=3).fit(X, sample_weight=np.full(1500, 1 / 1500))
+def test_a_prior_does_not_swamp_weights_that_add_up_to_one():
+    model = BayesianGaussianMixture(n_components=3, random_state=0)
+    assert_clusters_found(model.fit(X, sample_weight=np.full(1500, 1 / 1500)), X)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -23,13 +23,11 @@ _log = logging.getLogger(__name__)
 _installed: WeakSet[Client] = WeakSet()
 
 
-def _serves_pages() -> bool:
+def serves_pages() -> bool:
     return bool(dask.config.get("distributed.scheduler.http.routes"))
 
 
 def page_link(client: Client) -> str:
-    if not _serves_pages():
-        return ""
     try:
         return urljoin(client.dashboard_link, "daskem") if client.dashboard_link else ""
     except Exception:
@@ -65,7 +63,7 @@ class Board(SchedulerPlugin):
         self._fits: dict[str, tuple[str, News]] = {}  # with their clients, the latest news last
 
     async def start(self, scheduler: Scheduler) -> None:
-        if not _serves_pages():
+        if not serves_pages():
             return
         routes: Any = [(r"(?:/.*)?/daskem/?", _Page, {"board": self})]  # under any prefix
         scheduler.http_application.add_application(web.Application(routes))

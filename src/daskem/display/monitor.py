@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from daskem.display.dashboard import Feed, page_link
+from daskem.display.dashboard import Feed, page_link, serves_pages
 from daskem.display.news import News, Standing
 from daskem.display.progress import Display, progress_display
 from daskem.engine.schedulers import active_client, one_span
@@ -45,7 +45,7 @@ def monitoring(
         link, feeds = "", []
         if client := active_client():
             stack.enter_context(one_span(f"{name}.{method}"))
-            link, feeds = page_link(client), [Feed(client)]
+            link, feeds = page_link(client) if serves_pages() else "", [Feed(client)]
         own = stack.enter_context(progress_display(verbose, interval, link))
         monitor = Monitor(name, [*feeds, own])
         try:

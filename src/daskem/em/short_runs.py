@@ -17,8 +17,9 @@ from daskem.kernels.arrays import Array, is_sparse
 _MOST_ROWS = 2000  # distinct ones
 _MOST_RUNS, _FEWEST_RUNS = 48, 4
 _STEPS = (25, 30, 40)  # in each stage; the better half of the runs goes on to the next
-_MOST_WORK = 2.5e8  # of rows × components × steps × (columns + `_SOFTMAX_WORK`)
+_MOST_WORK = 2.5e8  # of components × steps × the values in all rows, with the two costs below
 _SOFTMAX_WORK = 20  # a responsibility costs as much as about so many columns
+_M_STEP_WORK = 50  # a parameter costs as much as so many values, which tells for sparse rows
 _SEED_ROWS = 5  # from which a component starts; many more would make all components alike
 _SAME = 0.01  # nats between two runs that are taken to have reached the same maximum
 
@@ -36,7 +37,8 @@ def best_short_runs(
     drawn = _distinct_rows(drawn, rng)
     n = len(drawn.weights)
     steps_per_run = sum(steps / 2**stage for stage, steps in enumerate(_STEPS))
-    run_work = n * k * steps_per_run * (drawn.rows.size / n + _SOFTMAX_WORK)
+    step_work = drawn.rows.size + _SOFTMAX_WORK * n + _M_STEP_WORK * drawn.rows.shape[1]
+    run_work = k * steps_per_run * step_work
     n_runs = min(int(_MOST_WORK / run_work), _MOST_RUNS)
     if n_runs < _FEWEST_RUNS:
         return drawn, []

@@ -77,7 +77,7 @@ def _level(cell: Any, exact: bool) -> str | int | float:
         return str(cell)
     if exact and isinstance(cell, Integral | Decimal):
         number = exact_number(cell) if isinstance(cell, Decimal) else int(cell)
-        return number if abs(number) < WIDEST else str(number)
+        return number if abs(float(number)) < WIDEST else str(number)
     return float(cell)
 
 
