@@ -48,7 +48,7 @@ class ClusterError(DaskemError):
 
 
 class InputWarning(UserWarning):
-    """Part of the input is left out or absent, or was read in one of two possible ways."""
+    """Part of the input is left out or absent, and the message names it."""
 
 
 class DegenerateFitWarning(UserWarning):
