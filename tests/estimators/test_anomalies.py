@@ -170,3 +170,39 @@ def test_unseen_levels_are_counted_and_are_drift():
     (reason,) = model.drift(later).reasons
     assert "'plan' has missing values or unseen levels in 33%" in reason
     assert model.partial_fit(later).n_missing_.tolist() == [0, 1000]
+
+
+def yes_no_answers(seed):
+    rng = np.random.default_rng(seed)
+    chances = np.array([[0.9, 0.8, 0.9], [0.1, 0.2, 0.2]])
+    return (rng.random((200, 3)) < chances[np.arange(200) % 2]).astype(int)
+
+
+def wide_rows(seed, n=150, d=30):
+    return np.random.default_rng(seed).normal(size=(n, d)) + 6 * (np.arange(n) % 2)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("model", "draw"),
+    [
+        (Mixture(families.Bernoulli(), 2), yes_no_answers),
+        (GaussianMixture(2), wide_rows),
+        (GaussianMixture(2, preprocess=PCA(20)), lambda seed: wide_rows(seed, d=100)),
+    ],
+    ids=["tied scores", "wide", "PCA"],
+)
+def test_few_rows_drift_neither_from_themselves_nor_from_their_like(model, draw, tmp_path):
+    clone(model).set_params(search=False, random_state=0).fit(draw(0)).save(tmp_path / "m.npz")
+    model = daskem.load(tmp_path / "m.npz")
+    assert not model.drift(draw(0)).drifted
+    assert not model.drift(np.vstack([draw(0), draw(1)])).drifted
+    for seed in range(2, 5):
+        assert not model.drift(draw(seed)).drifted
+        assert not model.partial_fit(draw(seed)).drift(draw(seed)).drifted
+
+
+@pytest.mark.parametrize("spread", [0.5, 1.5])
+def test_a_model_of_few_rows_still_notices_another_spread(spread):
+    model = GaussianMixture(2, search=False, random_state=0).fit(wide_rows(0))
+    centres = 6 * (np.arange(150) % 2)[:, None]
+    assert model.drift(centres + spread * (wide_rows(1) - centres)).drifted

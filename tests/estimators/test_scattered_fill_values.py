@@ -31,6 +31,9 @@ CELLS = np.random.default_rng(3).random(X.shape) < 0.04
         (9.96921e36, 1, r"9.96921e\+36"),
         (2**31 - 1, 1, "2147483647"),
         (-7777, 1, "-7777"),
+        (-999.25, 1, "-999.25"),
+        (-1000, 1, "-1000"),
+        (99, 0.7, "99"),
     ],
 )
 def test_the_value_and_its_columns_are_named(value, unit, spelling):

@@ -6,7 +6,7 @@ the sample is scored by a model that was fitted without it, which is known as cr
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from daskem.em.anomaly import completed_scores
 from daskem.em.drawn import Drawn
 from daskem.em.model import Model
-from daskem.em.percentiles import Sketch, effective_size
+from daskem.em.percentiles import Quantiles, Sketch, effective_size
 from daskem.errors import DaskemError
 from daskem.families.statistics import Statistics
 from daskem.kernels.arrays import Array, has_gaps, to_host
@@ -32,6 +32,13 @@ class Calibration:
 
     sketch: Sketch | None  # None if no row has a score
     missing_shares: Array
+    in_sample: Sketch | None = None  # the scores under the model itself, if those are cross-fitted
+
+    def quantiles(self) -> Quantiles | None:
+        if self.sketch is None:
+            return None
+        in_sample = self.in_sample.quantiles().values if self.in_sample else None
+        return replace(self.sketch.quantiles(), in_sample=in_sample)
 
 
 @dataclass(frozen=True)
@@ -41,10 +48,11 @@ class CalibrationSample:
     drawn: Drawn
     as_new: Array  # (n, d): the rows as they would be preprocessed if they were new
     residual_scores: Array  # (n,), the log-density of what a PCA then discards
+    own_residual_scores: Array  # (n,), the same for `drawn.rows`, which the PCA was fitted to
 
     @classmethod
     def of(cls, drawn: Drawn) -> Self:
-        return cls(drawn, drawn.rows, np.zeros(len(drawn.rows)))
+        return cls(drawn, drawn.rows, np.zeros(len(drawn.rows)), np.zeros(len(drawn.rows)))
 
 
 def overfits(n_parameters: int, n_columns: int, n_observations: float) -> bool:
@@ -89,10 +97,18 @@ def calibrate(
                 scores[fold] = completed_scores(refitted, sample.as_new[fold])
     scores += model.family.unit * sample.residual_scores
     shares = missing_weights(model, drawn.rows, drawn.weights) / drawn.weights.sum()
+    sketch = _sketch(scores, drawn, frequencies)
+    if stats is None and np.array_equal(sample.residual_scores, sample.own_residual_scores):
+        return Calibration(sketch, shares)
+    own = completed_scores(model, drawn.rows) + model.family.unit * sample.own_residual_scores
+    return Calibration(sketch, shares, _sketch(own, drawn, frequencies))
+
+
+def _sketch(scores: Array, drawn: Drawn, frequencies: bool) -> Sketch | None:
     if not (known := ~np.isnan(scores)).any():
-        return Calibration(None, shares)
+        return None
     size = effective_size(drawn.weights[known], drawn.own_weights[known] if frequencies else 1)
-    return Calibration(Sketch.of(scores[known], drawn.weights[known], size), shares)
+    return Sketch.of(scores[known], drawn.weights[known], size)
 
 
 def leave_out_folds(

@@ -6,6 +6,7 @@ real clusters are merged. Since the value might be real, the fit then stops and 
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,8 @@ _MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill 
 # How far beyond the column's other values a fill value lies, in multiples of their range. A number
 # that is customary for the purpose needs less, and least if it could hardly be a price or a count.
 _FAR, _FAR_IF_SHORT, _FAR_IF_LONG, _FAR_IF_IMPLAUSIBLE = 100.0, 10.0, 3.0, 0.25
+# A far number that several columns share needs less too, if they have enough values for a range.
+_FAR_IF_SHARED, _FEWEST_VALUES = 10.0, 10
 _FEWEST_REPEATS = 3  # of a number that is not customary; with fewer it is an outlier
 _HUGE = 1e15  # from here on a number need not repeat within its column: 1e20, 9.97e36 ...
 _INTEGER_LIMITS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)}
@@ -35,8 +38,14 @@ def rows_with_fill_values(drawn: Drawn, family: Family[Any, Any]) -> tuple[Drawn
     if is_sparse(drawn.rows):
         return None
     cells = np.zeros(drawn.rows.shape, bool)
+    candidates = []
     for j in np.flatnonzero(np.isinf(family.level_counts(cells.shape[1]))):
         cells[:, j] = np.isin(drawn.rows[:, j], _fill_values(drawn.rows[:, j]))
+        candidates += [(j, value) for value in _far_ends(drawn.rows[~cells[:, j], j])]
+    n_columns = Counter(value for _, value in candidates)
+    for j, value in candidates:
+        if n_columns[value] > 1:
+            cells[:, j] |= drawn.rows[:, j] == value
     values, counts = np.unique(drawn.rows[cells], return_counts=True)
     cells[cells] = np.isin(drawn.rows[cells], values[counts > 1])  # the others are just outliers
     found = np.flatnonzero(cells.any(axis=1))
@@ -97,6 +106,21 @@ def _fill_values(column: Array) -> Array:
     )
     margins = factors * (high - low)
     return values[np.maximum(low - values, values - high) > margins]
+
+
+def _far_ends(column: Array) -> list[float]:
+    """Return a column's lowest or highest value, if it is a fill value once others have it too."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    if len(values) < _FEWEST_VALUES:
+        return []
+    found = []
+    for end, nearest, farthest in (0, 1, -1), (-1, -2, 0):
+        value = float(values[end])
+        factor = _FAR_IF_LONG if _is_customary(abs(value)) else _FAR_IF_SHARED
+        far = abs(value - values[nearest]) > factor * abs(values[nearest] - values[farthest])
+        if far and value != 0 and counts[end] >= _FEWEST_REPEATS:
+            found.append(value)
+    return found
 
 
 def _is_customary(size: float) -> bool:

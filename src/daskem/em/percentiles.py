@@ -48,11 +48,19 @@ class Sketch:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """The scores that given shares of the rows lie below, and how many rows those rest on."""
+    """The scores that given shares of the rows lie below, and how many rows those rest on.
+
+    If `values` are cross-fitted, `in_sample` holds those that the model itself gives its rows.
+    """
 
     levels: Array
     values: Array
     size: float
+    in_sample: Array | None = None
+
+    def _of_own_rows(self) -> "Quantiles":
+        values = self.values if self.in_sample is None else self.in_sample
+        return Quantiles(self.levels, values, self.size)
 
     def shares(self, scores: Array) -> Array:
         """Return the share of the rows that score no higher.
@@ -93,6 +101,9 @@ class Quantiles:
         Many rows of counts or levels share one score. A quantile that is such a score has to move
         with those rows, or they would all seem to have crossed it. Other quantiles stay.
         """
+        in_sample = None
+        if self.in_sample is not None:
+            in_sample = self._of_own_rows().moved(before, after).values
         known = np.isfinite(before) & np.isfinite(after)
         before, firsts = np.unique(before[known], return_index=True)
         if not len(before):
@@ -100,7 +111,7 @@ class Quantiles:
         nearest = np.searchsorted((before[1:] + before[:-1]) / 2, self.values)
         tied = np.abs(before[nearest] - self.values) <= self._rounding(self.values)
         values = np.where(tied, after[known][firsts][nearest], self.values)
-        return replace(Sketch.of(values, self._masses).quantiles(), size=self.size)
+        return replace(Sketch.of(values, self._masses, self.size).quantiles(), in_sample=in_sample)
 
     @property
     def _masses(self) -> Array:
@@ -108,17 +119,28 @@ class Quantiles:
         return np.diff((self.levels[1:] + self.levels[:-1]) / 2, prepend=0, append=1)
 
     def distance(self, other: Self) -> float:
-        """Return Kolmogorov's: the largest difference in the share that lies below a score."""
-        scores = np.append(self.values, other.values)
+        """Return Kolmogorov's: the largest difference in the share that lies below a score.
+
+        Any share between the cross-fitted and the in-sample one counts as no difference. The other
+        rows may include training rows, and cross-fitting also separates scores that really tie.
+        """
+        own = self._of_own_rows()
+        scores = np.concatenate([self.values, own.values, other.values])
         scores = scores + self._rounding(scores)
-        return float(np.abs(self._interpolate(scores) - other._interpolate(scores)).max())
+        low, high = np.sort([self._interpolate(scores), own._interpolate(scores)], axis=0)
+        found = other._interpolate(scores)
+        return float(np.abs(found - found.clip(low, high)).max())
 
     def blended(self, other: Self, share: float) -> "Quantiles":
         """Return the quantiles of a mixture in which the other rows have this share."""
         masses = np.append((1 - share) * self._masses, share * other._masses)
         values = self.values, other.values
         size = effective_size([1 - share, share], [self.size, other.size])
-        return Sketch.of(np.concatenate(values)[masses > 0], masses[masses > 0], size).quantiles()
+        blend = Sketch.of(np.concatenate(values)[masses > 0], masses[masses > 0], size).quantiles()
+        if self.in_sample is None and other.in_sample is None:
+            return blend
+        own = self._of_own_rows().blended(other._of_own_rows(), share)
+        return replace(blend, in_sample=own.values)
 
 
 def effective_size(masses: Array, sizes: Array) -> float:

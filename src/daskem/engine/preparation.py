@@ -91,9 +91,13 @@ class StepFitter:
 
 
 def _after_step(step: Step, sample: CalibrationSample) -> CalibrationSample:
-    drawn = replace(sample.drawn, rows=step.apply(sample.drawn.rows))
-    residual_scores = sample.residual_scores + step.residual_scores(sample.as_new)
-    return CalibrationSample(drawn, step.apply(sample.as_new), residual_scores)
+    rows = sample.drawn.rows
+    return CalibrationSample(
+        drawn=replace(sample.drawn, rows=step.apply(rows)),
+        as_new=step.apply(sample.as_new),
+        residual_scores=sample.residual_scores + step.residual_scores(sample.as_new),
+        own_residual_scores=sample.own_residual_scores + step.residual_scores(rows),
+    )
 
 
 def _after_pca(

@@ -122,4 +122,5 @@ def calibration_sample(draw: Draw, has_residuals: bool = False) -> CalibrationSa
     if not has_residuals:
         return CalibrationSample.of(drawn)
     rows = drawn.rows[:, :-1].copy()
-    return CalibrationSample(replace(drawn, rows=rows), rows, drawn.rows[:, -1].copy())
+    residual_scores = drawn.rows[:, -1].copy()
+    return CalibrationSample(replace(drawn, rows=rows), rows, residual_scores, residual_scores)

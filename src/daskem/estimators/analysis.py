@@ -178,20 +178,23 @@ class Analyst(Predictor):
         return total is not None and not math.isclose(total, self.effective_size_, rel_tol=1e-5)
 
     def _quantiles(self) -> Quantiles | None:
-        known = hasattr(self, "score_quantiles_")
-        return (
-            Quantiles(self.score_levels_, self.score_quantiles_, self.n_scored_) if known else None
-        )
+        if not hasattr(self, "score_quantiles_"):
+            return None
+        in_sample = getattr(self, "in_sample_quantiles_", None)
+        return Quantiles(self.score_levels_, self.score_quantiles_, self.n_scored_, in_sample)
 
     def _keep_calibration(self, calibration: Calibration) -> None:
         self.missing_shares_: Array = calibration.missing_shares
-        if calibration.sketch is not None:
-            self._keep_quantiles(calibration.sketch.quantiles())
+        if (quantiles := calibration.quantiles()) is not None:
+            self._keep_quantiles(quantiles)
 
     def _keep_quantiles(self, quantiles: Quantiles) -> None:
         self.score_levels_: Array = quantiles.levels.copy()
         self.score_quantiles_: Array = quantiles.values
         self.n_scored_: float = quantiles.size
+        self.__dict__.pop("in_sample_quantiles_", None)
+        if quantiles.in_sample is not None:
+            self.in_sample_quantiles_: Array = quantiles.in_sample
 
     def describe(
         self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False

@@ -223,6 +223,7 @@ class EMEstimator(Presented, Analyst):
             "preprocess_": list(table.steps) or None,
             **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
             **dict.fromkeys(["n_scored_", "missing_shares_", "selection_", "label_scores_"]),
+            "in_sample_quantiles_": None,
         }
         for name, value in optional.items():
             self.__dict__.pop(name, None)

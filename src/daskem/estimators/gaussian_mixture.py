@@ -105,6 +105,8 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         The `score` of the training rows.
     score_levels_, score_quantiles_ : array
         Shares of the training rows, and the anomaly scores that so many lie below.
+    in_sample_quantiles_ : array
+        Where those scores are cross-fitted, the ones that the model itself gives its rows.
     n_scored_ : float
         How many observations those rest on.
     missing_shares_ : array, (d,)

@@ -134,7 +134,8 @@ def _check_scores(fitted: Mapping[str, Any], n_columns: int) -> None:
         raise ValueError("weights_column_ is not text")
     if fitted.keys() & {"score_levels_", "score_quantiles_"}:
         check_setting("n_scored_", fitted["n_scored_"], 0, above=True)
-        for name in ("score_levels_", "score_quantiles_"):
+        optional = fitted.keys() & {"in_sample_quantiles_"}
+        for name in ("score_levels_", "score_quantiles_", *optional):
             values = read_array(name, fitted[name], (max(len(fitted["score_levels_"]), 1),))
             if (np.diff(values) < 0).any():
                 raise ValueError(f"{name} is not in order")

@@ -139,17 +139,17 @@ class OnlineEstimator(EMEstimator):
         held = self._quantiles()
         usual = self._training().missing_shares
         self.missing_shares_ = (1 - share) * usual + share * batch.missing_shares
-        if batch.sketch is None:
+        if (quantiles := batch.quantiles()) is None:
             return
         if share == 1:
-            self._keep_quantiles(batch.sketch.quantiles())
+            self._keep_quantiles(quantiles)
         elif held is not None:  # a mere share of the scores is nothing to go by alone
             rows = [sample.drawn.excerpt(_TIED_ROWS).rows, typical_rows(before, self._n_columns())]
             old, new = (
                 np.concatenate([completed_scores(model, own) for own in rows if own is not None])
                 for model in (before, self._model())
             )
-            self._keep_quantiles(held.moved(old, new).blended(batch.sketch.quantiles(), share))
+            self._keep_quantiles(held.moved(old, new).blended(quantiles, share))
 
     def _stepwise(self) -> Stepwise:
         auto = isinstance(self.learning_rate, str) and self.learning_rate == "auto"
