@@ -9,17 +9,26 @@ import pandas as pd
 
 from daskem import families, preprocessing, priors
 from daskem.errors import ModelFileError
+from daskem.estimators.stored_names import BY_CLASS, StoredClass
 from daskem.families.base import Family
 from daskem.families.header import as_label
 from daskem.families.moments import Moments, Pooled
 from daskem.families.statistics import Joined, Sums
 
+#: A model file marks each object with its kind, and holds only these classes of each kind.
 _KNOWN = {
-    "$family": {name: getattr(families, name) for name in families.__all__ if "Family" not in name},
-    "$prior": {name: getattr(priors, name) for name in priors.__all__},
-    "$step": {name: getattr(preprocessing, name) for name in preprocessing.__all__},
-    "$statistics": {cls.__name__: cls for cls in (Sums, Moments, Pooled, Joined)},
+    "$family": {getattr(families, name) for name in families.__all__ if "Family" not in name},
+    "$prior": {getattr(priors, name) for name in priors.__all__},
+    "$step": {getattr(preprocessing, name) for name in preprocessing.__all__},
+    "$statistics": {Sums, Moments, Pooled, Joined},
 }
+#: There the kind replaces the first part of the class's tag.
+_MODEL_TAGS = {
+    cls: (kind, BY_CLASS[cls].tag.partition(".")[2])
+    for kind, classes in _KNOWN.items()
+    for cls in classes
+}
+_BY_MODEL_TAG = {tag: BY_CLASS[cls] for cls, tag in _MODEL_TAGS.items()}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -67,14 +76,13 @@ def with_members(given: Any) -> Iterator[Family[Any, Any]]:
 
 def flatten(value: Any, labels: bool = False) -> Any:
     """Return a value as dicts, lists, arrays and scalars. `labels` keeps those of DataFrames."""
-    name = type(value).__name__
-    for tag, classes in _KNOWN.items():
-        if classes.get(name) is type(value):
-            return {tag: name, "fields": flatten(vars(value), labels)}
+    if (cls := type(value)) in _MODEL_TAGS:
+        kind, name = _MODEL_TAGS[cls]
+        return {kind: name, "fields": flatten(BY_CLASS[cls].values_of(value), labels)}
     match value:
         case Family():  # its numbers may have come from the data; its code stays with the user
             fields = {key: item for key, item in vars(value).items() if _is_plain(item)}
-            return {"$custom_family": name, "fields": fields}
+            return {"$custom_family": cls.__name__, "fields": fields}
         case np.random.RandomState():
             return {"$random_state": value.get_state(legacy=False)}
         case np.random.Generator():
@@ -90,7 +98,7 @@ def flatten(value: Any, labels: bool = False) -> Any:
 
 
 def _is_known(stats: Any) -> bool:
-    known = type(stats) in _KNOWN["$statistics"].values()
+    known = type(stats) in _KNOWN["$statistics"]
     return known and all(map(_is_known, getattr(stats, "parts", ())))
 
 
@@ -102,17 +110,17 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | float | str | np.ndarray | np.generic | None)
 
 
-def class_of(record: Mapping[str, Any]) -> Any:
+def class_of(record: Mapping[str, Any]) -> StoredClass | None:
     """Return the class of daskem's that a record stands for, or None if it stands for none."""
     tags = _KNOWN.keys() & record.keys() if "fields" in record else set()
-    return next((_KNOWN[tag][record[tag]] for tag in tags), None)
+    return next((_BY_MODEL_TAG[tag, record[tag]] for tag in tags), None)
 
 
 def restore(value: Any, custom: Mapping[str, Family[Any, Any]]) -> Any:
     """Undo `flatten`. `custom` has the user's own families by the names of their classes."""
     match value:
-        case {"fields": fields} if cls := class_of(value):
-            return cls(**restore(fields, custom))
+        case {"fields": fields} if stored := class_of(value):
+            return stored.build(restore(fields, custom))
         case {"$custom_family": name, "fields": fields}:
             if name not in custom:
                 raise ModelFileError(

@@ -50,7 +50,11 @@ def _parsed(text: str) -> tuple[Any, str]:
 
 def _with_defaults(record: dict[str, Any]) -> dict[str, Any]:
     """Add the fields that a family, prior or step has gained since its record was written."""
-    if (cls := records.class_of(record)) is None:
+    if (stored := records.class_of(record)) is None:
         return record
-    defaults = {field.name: field.default for field in fields(cls) if field.default is not MISSING}
+    defaults = {
+        stored.keys.get(field.name, field.name): field.default
+        for field in fields(stored.cls)
+        if field.default is not MISSING
+    }
     return record | {"fields": split(records.flatten(defaults))[0] | record["fields"]}

@@ -1,47 +1,18 @@
-"""A strategy's state as a plain record, and back, to the bit.
-
-The classes and fields named here are the checkpoint's format: see `docs/formats.md`.
-"""
+"""The state of a fit as a plain record, and back, to the bit."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from daskem import errors, preprocessing, priors
-from daskem.em import (
-    acceleration,
-    backtracking,
-    calibration,
-    drawn,
-    model,
-    percentiles,
-    preview,
-    textbook,
-    together,
-    weighting,
-    weights,
-)
-from daskem.engine import draw, preparation, sampling, survey
+from daskem import errors
 from daskem.errors import CheckpointError
-from daskem.estimators import candidates, criteria, fitting
 from daskem.estimators.records import with_members
-from daskem.families import categorical, moments, sample, statistics
-from daskem.families.base import Family, Summary
+from daskem.estimators.stored_names import BY_CLASS, BY_TAG
+from daskem.families.base import Family
 from daskem.kernels.arrays import SparseRows
-
-_STATES = (
-    *(fitting.Progress, candidates.Candidacy, criteria.Trial, together.Failure, textbook.Run),
-    *(model.Model, Summary, acceleration.Trail, backtracking.Retreat, preview.Preview),
-    *(drawn.Drawn, draw.Draw, draw.Lottery, sampling.Drawing, sampling.Scouting, survey.Census),
-    *(statistics.Sums, statistics.Joined, statistics.Several),
-    *(moments.Moments, moments.Pooled, sample.Ranges, categorical.Seen, percentiles.Sketch),
-    *(preparation.FittedSteps, weighting.WeightTotals),
-    *(calibration.Calibration, calibration.CalibrationSample),
-)
 
 
 class States:
@@ -50,9 +21,9 @@ class States:
         own = [each for each in with_members(families) if not _is_ours(type(each))]
         self.own_families = sorted({type(each).__name__ for each in own})
         self._families = {f"own.{type(each).__name__}": each for each in own}
-        beside = {f"own.{cls.__name__}": cls for each in own for cls in _neighbours(type(each))}
-        self._classes = _our_classes() | beside
-        self._names = {cls: name for name, cls in self._classes.items()}
+        beside = [cls for each in own for cls in _neighbours(type(each))]
+        self._own_classes = {f"own.{cls.__name__}": cls for cls in beside}
+        self._own_tags = {cls: tag for tag, cls in self._own_classes.items()}
 
     def flatten(self, value: Any) -> Any:
         match value:
@@ -71,7 +42,10 @@ class States:
                 return {"$error": [kind.__name__, str(value)]}
             case SparseRows():
                 return {"$sparse": [value.data, value.indices, value.indptr, value.shape]}
-        if (name := self._names.get(type(value))) is None or not hasattr(value, "__dict__"):
+        if stored := BY_CLASS.get(type(value)):
+            values = stored.values_of(value).items()
+            return {"$object": stored.tag, "fields": {k: self.flatten(v) for k, v in values}}
+        if (name := self._own_tags.get(type(value))) is None or not hasattr(value, "__dict__"):
             raise CheckpointError(
                 f"A checkpoint cannot hold a {type(value).__name__}. Make it a dataclass of "
                 "arrays, defined in the family's own module."
@@ -100,31 +74,15 @@ class States:
             case {"$sparse": [*parts, shape]}:
                 return SparseRows(tuple(parts), shape=shape)
             case {"$object": name, "fields": fields}:
+                values = {key: self.restore(item) for key, item in fields.items()}
+                if name in BY_TAG:
+                    return BY_TAG[name].build(values)
+                # A user's class may have any constructor, so only its attributes are set.
                 given = self._families.get(name)
-                made = object.__new__(self._classes[name]) if given is None else copy(given)
-                vars(made).update({key: self.restore(item) for key, item in fields.items()})
+                made = object.__new__(self._own_classes[name]) if given is None else copy(given)
+                vars(made).update(values)
                 return made
         return value
-
-
-@cache
-def _our_classes() -> dict[str, type]:
-    families = list(_descendants(Family))
-    groups = {
-        "state": _STATES,
-        "family": families,
-        "params": [cls.params_type for cls in families if hasattr(cls, "params_type")],
-        "prior": [getattr(priors, name) for name in priors.__all__],
-        "step": [getattr(preprocessing, name) for name in preprocessing.__all__],
-        "rule": list(_descendants(weights.WeightRule)),
-    }
-    return {f"{group}.{cls.__name__}": cls for group, classes in groups.items() for cls in classes}
-
-
-def _descendants(base: Any) -> Iterator[Any]:
-    for cls in filter(_is_ours, base.__subclasses__()):
-        yield cls
-        yield from _descendants(cls)
 
 
 def _is_ours(cls: type) -> bool:
