@@ -14,7 +14,7 @@ from daskem import (
     families,
 )
 from daskem.errors import FillValueError
-from daskem.preprocessing import Standardize
+from daskem.preprocessing import PCA, Standardize
 from tests.helpers import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
@@ -57,9 +57,12 @@ def test_every_estimator_stops(model):
         model.set_params(random_state=0).fit(np.where(CELLS, 99999, (X + 5).round()))
 
 
-def test_a_preprocessed_value_is_not_passed_off_as_the_files():
-    with pytest.raises(FillValueError, match=r"after preprocessing.*into NaN\. If"):
-        GaussianMixture(4, preprocess=Standardize(), random_state=0).fit(np.where(CELLS, -9999, X))
+@pytest.mark.parametrize("steps", [[Standardize()], [PCA(2)], [Standardize(), PCA(3)]], ids=str)
+def test_a_value_is_named_as_it_was_before_preprocessing(steps, tmp_path):
+    model = GaussianMixture(4, preprocess=steps, random_state=0, checkpoint=tmp_path / "c")
+    for _ in ("fit", "resume"):
+        with pytest.raises(FillValueError, match=r"^-9999 looks like.*columns 0, 1, 2,"):
+            model.fit(np.where(CELLS, -9999, X), sample_weight=np.full(len(X), 0.001))
 
 
 def test_huge_outliers_that_differ_are_no_fill_value():

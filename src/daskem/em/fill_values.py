@@ -7,16 +7,15 @@ real clusters are merged. Since the value might be real, the fit then stops and 
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from daskem.em.drawn import Drawn
 from daskem.em.textbook import Run
 from daskem.errors import FillValueError
-from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse
 
 _MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill values
@@ -33,54 +32,73 @@ _FEWEST_ROWS = 30  # with fewer, the range of a column's ordinary values is not 
 _MOST_ROWS = 2000  # that are kept until the fit ends
 
 
-def rows_with_fill_values(drawn: Drawn, family: Family[Any, Any]) -> tuple[Drawn, Array] | None:
-    """Return the sampled rows that hold a fill value, and a mask of those cells, or else None."""
-    if is_sparse(drawn.rows):
+@dataclass(frozen=True)
+class FilledRows:
+    """Sampled rows that hold fill values, with the commonest such value and its columns."""
+
+    drawn: Drawn
+    value: float
+    columns: tuple[str, ...]
+    preprocessed: bool = False  # whether the value is one that preprocessing steps made
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, drawn=replace(self.drawn, weights=factor * self.drawn.weights))
+
+
+def find_fill_values(
+    drawn: Drawn, columns: Sequence[str], searched: Iterable[int], *, preprocessed: bool
+) -> FilledRows | None:
+    """Return the sampled rows that hold a fill value in one of the `searched` columns, if any."""
+    if is_sparse(drawn.rows) or len(drawn.rows) < _FEWEST_ROWS:
         return None
-    cells = np.zeros(drawn.rows.shape, bool)
-    candidates = []
-    for j in np.flatnonzero(np.isinf(family.level_counts(cells.shape[1]))):
-        cells[:, j] = np.isin(drawn.rows[:, j], _fill_values(drawn.rows[:, j]))
-        candidates += [(j, value) for value in _far_ends(drawn.rows[~cells[:, j], j])]
-    n_columns = Counter(value for _, value in candidates)
-    for j, value in candidates:
-        if n_columns[value] > 1:
-            cells[:, j] |= drawn.rows[:, j] == value
+    cells = _filled_cells(drawn.rows, searched)
     values, counts = np.unique(drawn.rows[cells], return_counts=True)
     cells[cells] = np.isin(drawn.rows[cells], values[counts > 1])  # the others are just outliers
     found = np.flatnonzero(cells.any(axis=1))
-    if not len(found) or len(cells) < _FEWEST_ROWS:
+    if not len(found):
         return None
+    value = float(values[counts.argmax()])
+    holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0))
     kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
-    some = drawn.thinned(kept, len(kept) / len(found))
-    return replace(some, survey=None, words={}), cells[kept]
+    some = replace(drawn.thinned(kept, len(kept) / len(found)), survey=None, words={})
+    return FilledRows(some, value, tuple(columns[j] for j in holding), preprocessed)
 
 
-def check_fill_values(
-    run: Run, drawn: Drawn, cells: Array, *, columns: Sequence[str], preprocessed: bool
-) -> None:
+def check_fill_values(run: Run, filled: FilledRows) -> None:
     """Raise `FillValueError` if these rows are most of the rows of several components."""
     assert run.summary is not None
     k = run.model.n_components - run.model.family.n_extra
     with np.errstate(all="ignore"):
-        held = drawn.summary(run.model).counts[:k]
+        held = filled.drawn.summary(run.model).counts[:k]
     # A component that a prior has emptied holds next to nothing of any row.
-    n_taken = ((held > run.summary.counts[:k] / 2) & (held > drawn.weights.min() / 2)).sum()
-    if n_taken < 2:
+    least = np.maximum(run.summary.counts[:k], filled.drawn.weights.min()) / 2
+    if (n_taken := (held > least).sum()) < 2:
         return
-    values, counts = np.unique(drawn.rows[cells], return_counts=True)
-    value = values[counts.argmax()]
-    holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0))
-    names = ", ".join(columns[j] for j in holding[:5]) + ", ..." * (len(holding) > 5)
-    spelling = repr(float(value)).removesuffix(".0")
-    subject = f"{spelling}, after preprocessing," if preprocessed else spelling
-    option = "" if preprocessed else f" (on the command line, --na={spelling})"
+    n_columns = len(filled.columns)
+    names = ", ".join(filled.columns[:5]) + ", ..." * (n_columns > 5)
+    spelling = repr(filled.value).removesuffix(".0")
+    subject = f"{spelling}, after preprocessing," if filled.preprocessed else spelling
+    option = "" if filled.preprocessed else f" (on the command line, --na={spelling})"
     raise FillValueError(
         f"{subject} looks like a fill value: it lies far from the other values of "
-        f"column{'s' * (len(holding) > 1)} {names}, and the rows that hold it took {n_taken} of "
+        f"column{'s' * (n_columns > 1)} {names}, and the rows that hold it took {n_taken} of "
         f"the {k} components. If it means that a value is missing, turn it into NaN{option}. If "
         "it is real, fit the rows that hold it separately."
     )
+
+
+def _filled_cells(rows: Array, searched: Iterable[int]) -> Array:
+    """Mark the values that are far in their own column, or fairly far in several, (n, d)."""
+    cells = np.zeros(rows.shape, bool)
+    candidates = []
+    for j in searched:
+        cells[:, j] = np.isin(rows[:, j], _fill_values(rows[:, j]))
+        candidates += [(j, value) for value in _far_ends(rows[~cells[:, j], j])]
+    n_columns = Counter(value for _, value in candidates)
+    for j, value in candidates:
+        if n_columns[value] > 1:
+            cells[:, j] |= rows[:, j] == value
+    return cells
 
 
 def _fill_values(column: Array) -> Array:

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from daskem.em.calibration import CalibrationSample, leave_out_folds, overfits
+from daskem.em.drawn import Drawn
+from daskem.em.fill_values import FilledRows, find_fill_values
 from daskem.em.weighting import WeightTotals
 from daskem.engine.blas import single_threaded_blas
 from daskem.engine.blocks import plain
@@ -37,11 +39,13 @@ class FittedSteps:
     steps: tuple[Step, ...]
     n_passes: int
     sample: CalibrationSample | None = None  # if a step discards part of each row
+    filled: FilledRows | None = None  # found before the steps, which may hide a fill value
 
     def apply(self, table: Table, missing: str) -> Table:
         """Return the table that the steps were fitted to, after them."""
         table = prepared(table, self.steps, missing)
-        return replace(table, n_passes=table.n_passes + self.n_passes, sample=self.sample)
+        n_passes = table.n_passes + self.n_passes
+        return replace(table, n_passes=n_passes, sample=self.sample, filled=self.filled)
 
 
 @dataclass(frozen=True)
@@ -57,43 +61,50 @@ class StepFitter:
         fitted = FittedSteps((), 0)
         for position, step in enumerate(self.steps):
             sample: CalibrationSample | None
-            n_passes = fitted.n_passes
+            n_passes, filled = fitted.n_passes, fitted.filled
             if step.learns:
                 table = prepared(self.table, fitted.steps, self.missing)
-                survey, weights, draw, n_reads = self._survey(step, table)
+                survey, weights, drawn, n_reads = self._survey(step, table)
                 step = step.bind(survey, table.columns)
                 n_passes += n_reads
+                filled = filled or find_fill_values(
+                    drawn.drawn, table.columns, range(table.n_columns), preprocessed=position > 0
+                )
             step = choose(position, step)
             with single_threaded_blas():
                 if isinstance(step, PCA) and step.discards and fitted.sample is None:
-                    sample = _after_pca(step, survey, weights, calibration_sample(draw))
+                    sample = _after_pca(step, survey, weights, drawn)
                 else:
                     sample = fitted.sample and _after_step(step, fitted.sample)
-            fitted = FittedSteps((*fitted.steps, step), n_passes, sample)
+                filled = filled and replace(filled, drawn=_applied(step, filled.drawn))
+            fitted = FittedSteps((*fitted.steps, step), n_passes, sample, filled)
         return fitted
 
     def open(self, table: Table) -> AbstractContextManager[Dataset]:
         """Plan one pass over a table, on the host's processor."""
         return open_dataset(table, row_work=32 * table.width, cache=False, device=Device())
 
-    def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, Any, int]:
-        """Return the step's survey, the rows' weights, a PCA's sample, and the passes taken."""
+    def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, CalibrationSample, int]:
+        """Return the step's survey, the rows' weights, a sample, and the passes taken."""
         extras = {k: v for k, v in table.extras.items() if k == "sample_weight"}
         inspect = _inspector(step, table.header, table, self.missing)
         with self.open(replace(table, extras=extras)) as data:
-            kernels: list[Kernel] = [_Surveying(step, inspect), SumWeights(self.missing)]
-            if isinstance(step, PCA):
-                kernels.append(DrawForCalibration.of(data.n_rows, table.width, self.missing))
-            surveyed, weights, *drawn = shared_pass(data, kernels)
+            draw = DrawForCalibration.of(data.n_rows, table.width, self.missing)
+            kernels: list[Kernel] = [_Surveying(step, inspect), SumWeights(self.missing), draw]
+            surveyed, weights, drawn = shared_pass(data, kernels)
         if surveyed.parts[0] is None:
             raise DataError(NO_ROWS)
-        return surveyed.parts[0], weights, drawn[0].parts[0] if drawn else None, data.n_passes
+        return surveyed.parts[0], weights, calibration_sample(drawn.parts[0]), data.n_passes
+
+
+def _applied(step: Step, drawn: Drawn) -> Drawn:
+    return replace(drawn, rows=step.apply(drawn.rows))
 
 
 def _after_step(step: Step, sample: CalibrationSample) -> CalibrationSample:
     rows = sample.drawn.rows
     return CalibrationSample(
-        drawn=replace(sample.drawn, rows=step.apply(rows)),
+        drawn=_applied(step, sample.drawn),
         as_new=step.apply(sample.as_new),
         residual_scores=sample.residual_scores + step.residual_scores(sample.as_new),
         own_residual_scores=sample.own_residual_scores + step.residual_scores(rows),

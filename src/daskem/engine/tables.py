@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.em.calibration import CalibrationSample
+from daskem.em.fill_values import FilledRows
 from daskem.engine.blocks import Coded, encode, plain
 from daskem.engine.frames import FrameEncoder, is_frame, is_lazy
 from daskem.engine.levels import LevelMatcher, Levels
@@ -41,6 +42,7 @@ class Table:
     raw: "Table | None" = None  # the table before those steps
     n_passes: int = 0  # that fitting the steps, and finding the labels' texts, took
     sample: CalibrationSample | None = None  # that they drew, if they discard part of each row
+    filled: FilledRows | None = None  # that they found, since a PCA hides a fill value
     weights_column: str | None = None  # the name that `sample_weight` was given by
     column_labels: tuple[Any, ...] = ()  # of a DataFrame or a DataArray, from `as_label`
     frame: Any = None  # the Dask DataFrame whose partitions are the blocks, if there is one

@@ -181,6 +181,7 @@ class EMEstimator(Presented, Analyst):
             self._device(family, table),
             self._inspector(family, table, k + family.n_extra),
             preprocessed=bool(table.steps),
+            filled=table.filled,
             effective_size=arguments.effective_size(self.effective_size),
         )
 

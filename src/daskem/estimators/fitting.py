@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from daskem.em.climb import Climb
 from daskem.em.drawn import Drawn, sample_size
-from daskem.em.fill_values import check_fill_values, rows_with_fill_values
+from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
 from daskem.em.preview import Preview
 from daskem.em.search import Search
 from daskem.em.seeding import Seeding
@@ -25,7 +27,7 @@ from daskem.engine.passes import EStep
 from daskem.engine.sampling import Drawing, Scouting, open_sample
 from daskem.engine.sharing import Kernel, Subset, reweighted
 from daskem.engine.survey import Census, Survey, check_census
-from daskem.kernels.arrays import Array
+from daskem.families.base import Family
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
 
@@ -46,7 +48,7 @@ class Progress:
     kept: Drawn | None = None  # some of the sample, on which the model's scores are measured
     probe: Drawn | None = None  # a few rows, on which a checkpoint tries a user's family
     weight_scale: float = 1.0  # by which the weights are multiplied, in the sample and every pass
-    filled: tuple[Drawn, Array] | None = None  # sampled rows that hold fill values, and those cells
+    filled: FilledRows | None = None  # until the fit has ended and been checked for them
 
     @property
     def best(self) -> Run | None:
@@ -72,6 +74,7 @@ class Fit:
     inspect: Inspector
     subset: Subset | None = None
     preprocessed: bool = False  # whether steps have changed the values, for messages
+    filled: FilledRows | None = None  # that were found before those steps
     keeps: bool = True  # some of its sample to the end
     effective_size: float | None = None  # what the weights of all rows are scaled to add up to
 
@@ -117,12 +120,7 @@ class Fit:
         if any(run.candidate for run in runs):
             return state
         if state.filled is not None and state.best is not None:
-            check_fill_values(
-                state.best,
-                *state.filled,
-                columns=self.inspect.columns,
-                preprocessed=self.preprocessed,
-            )
+            check_fill_values(state.best, state.filled)
         return replace(state, preview=Preview(), filled=None)
 
     def _after_drawing(self, state: Progress, draws: tuple[Draw, ...]) -> Progress:
@@ -155,8 +153,16 @@ class Fit:
         preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
         kept = drawn.excerpt() if self.keeps else None
         state = replace(state, kept=kept, probe=drawn.excerpt(_PROBE_ROWS))
-        state = replace(state, filled=rows_with_fill_values(drawn, starts.seeding.family))
+        state = replace(state, filled=self._filled(state, drawn, starts.seeding.family))
         return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
+
+    def _filled(self, state: Progress, drawn: Drawn, family: Family[Any, Any]) -> FilledRows | None:
+        if self.filled is not None:
+            share = 1.0 if self.subset is None else self.subset.high - self.subset.low
+            return self.filled.scaled(share * state.weight_scale)
+        columns = self.inspect.columns
+        measured = np.flatnonzero(np.isinf(family.level_counts(len(columns))))
+        return find_fill_values(drawn, columns, measured, preprocessed=self.preprocessed)
 
     def _climb(self, state: Progress) -> Together:
         return Together([replace(self.climb, preview=state.preview).strategy()] * len(state.runs))
