@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
 from sklearn.base import clone
 
@@ -160,3 +161,16 @@ def test_a_model_remembers_its_weights_column(tmp_path):
     model.fit(bare, sample_weight=False)
     assert not hasattr(model, "weights_column_")
     np.testing.assert_allclose(np.sort(model.weights_), np.sort(np.bincount(LABELS)) / 600, 1e-2)
+
+
+def test_areas_that_are_whole_only_in_float32_are_no_frequencies():
+    areas = (1e10 * SURVEY).astype(np.float32)
+    model = GaussianMixture(3, search=False, random_state=0)
+    assert model.fit(X, sample_weight=areas).effective_size_ == 600
+    assert model.fit(pd.DataFrame(X), sample_weight=pd.Series(areas)).effective_size_ == 600
+    assert model.fit(X, sample_weight=areas.astype(np.int64)).effective_size_ > 1e12
+
+    cube = xr.DataArray(X.reshape(20, 30, 2), dims=["lat", "lon", "depth"])
+    cells = xr.DataArray(areas.reshape(20, 30), dims=["lat", "lon"])
+    model.set_params(feature_dims="depth").fit(cube, sample_weight=cells)
+    assert model.effective_size_ == 600

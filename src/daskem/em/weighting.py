@@ -27,10 +27,12 @@ class WeightTotals:
     frequencies: bool
 
     @classmethod
-    def of(cls, n_rows: int, weights: Array | None) -> Self:
+    def of(cls, n_rows: int, weights: Array | None, largest_count: float = math.inf) -> Self:
+        """A weight above `largest_count` is whole only because its type holds no fraction there."""
         if weights is None:
             return cls(n_rows, float(n_rows), True)
-        return cls(n_rows, float(weights.sum()), bool((weights == weights.round()).all()))
+        whole = (weights == weights.round()) & (weights <= largest_count)
+        return cls(n_rows, float(weights.sum()), bool(whole.all()))
 
     def __add__(self, other: Self) -> Self:
         frequencies = self.frequencies and other.frequencies

@@ -20,6 +20,7 @@ class Chunk:
     words: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
     others: tuple[Array, ...] = ()  # each (n,): variables that are no part of the model
     raw_hashes: Array | None = None  # (n,), of the rows before their preprocessing, if any
+    largest_count: float = np.inf  # up to which the weights' own type holds every whole number
 
     def leaf(self, start: int, stop: int) -> "Chunk":
         # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
@@ -30,7 +31,10 @@ class Chunk:
         if labels is not None:
             labels[np.isnan(labels)] = -1
         rows, first_row = self.rows[start:stop], self.first_row + start
-        return Chunk(rows, weights, first_row, labels, self.words, tuple(others))
+        largest = min(self.largest_count, _largest_count(self.weights))
+        return Chunk(
+            rows, weights, first_row, labels, self.words, tuple(others), largest_count=largest
+        )
 
     def moved(self, move: Callable[[Array], Array]) -> "Chunk":
         """Return the chunk with `move` applied to each of its arrays."""
@@ -58,6 +62,12 @@ class Chunk:
     def __sizeof__(self) -> int:
         """Tell a Dask worker what holding this costs."""
         return sum(int(array.nbytes) for array in self._arrays if array is not None)
+
+
+def _largest_count(weights: Array | None) -> float:
+    if weights is None or weights.dtype.kind != "f":
+        return np.inf
+    return 2.0 ** (np.finfo(weights.dtype).nmant + 1)
 
 
 def hash_arrays(*arrays: Array | None) -> int:

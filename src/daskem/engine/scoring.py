@@ -74,7 +74,7 @@ class Scoring:
         scores += model.family.unit * sum(map(to_host, counted.others))
         known = ~np.isnan(scores)
         totals = ScoreTotals(
-            weights=WeightTotals.of(len(rows), weights),
+            weights=WeightTotals.of(len(rows), weights, chunk.largest_count),
             log_likelihood=log_likelihood,
             counts=counts,
             missing=missing_weights(model, rows, weights),

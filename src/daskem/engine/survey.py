@@ -78,7 +78,7 @@ class SumWeights:
 
     def __call__(self, chunk: Chunk) -> WeightTotals:
         counted = chunk.select(chunk.counts(void_rows(chunk.rows, self.missing)))
-        return WeightTotals.of(len(counted.rows), counted.weights)
+        return WeightTotals.of(len(counted.rows), counted.weights, counted.largest_count)
 
 
 def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
@@ -92,7 +92,7 @@ def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
         keys = np.unique(to_host(rows)).tolist()
         words = {key: counted.words[key] for key in keys if key in counted.words}
     n_omitted = len(weighted.rows) - len(rows)
-    weights = WeightTotals.of(len(rows), counted.weights)
+    weights = WeightTotals.of(len(rows), counted.weights, counted.largest_count)
     return Census(len(rows), n_omitted, n_incomplete, n_missing, examples, words, weights)
 
 

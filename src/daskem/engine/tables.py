@@ -185,7 +185,7 @@ def as_column(values: Any, name: str) -> Array:
         if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray) or hasattr(
             values, "to_dask_array"
         ):
-            values = values.astype("float64")
+            values = values.astype("float32" if values.dtype == np.float32 else "float64")
         values = _as_array(values, name)
         values = values.astype(np.float64) if values.dtype.kind in "OUT" else values
     except DataError:
