@@ -30,7 +30,7 @@ from daskem.errors import CheckpointError, DataError, ModelFileError
 from daskem.estimators import checkpoints
 from daskem.io.archive import CHECKPOINT, read_archive
 from daskem.io.places import Place
-from daskem.preprocessing import PCA, Standardize
+from daskem.preprocessing import PCA, Normalize, Standardize
 from tests.families.catalogue import CASES
 from tests.families.test_mixed_tables import table
 from tests.helpers import CountingStore, bits, blobs
@@ -258,6 +258,19 @@ def test_a_checkpoint_of_format_2_resumes_where_steps_round_differently(name, pa
     round_differently(monkeypatch)
     expected = json.loads((STORED / "checkpoint_v2/expected.json").read_bytes())[key]["score"]
     assert model.set_params(checkpoint=path).fit(rows).score(rows) == pytest.approx(expected)
+
+
+def test_a_first_pass_of_format_2_without_ranges_resumes_only_on_its_own_rows(path, monkeypatch):
+    rows = FITS["reduced"]()[1]
+    model = Mixture(families.VonMisesFisher(), 2, preprocess=[PCA(2), Normalize()], search=False)
+    expected = model.set_params(random_state=0).fit(rows).log_likelihood_
+    shutil.copy(STORED / "first_pass_v2.ckpt", path)
+    round_differently(monkeypatch)
+    other = rows.copy()
+    other.loc[100, "waiting"] += 1
+    with pytest.raises(CheckpointError, match="other data"):
+        model.set_params(checkpoint=path).fit(other)
+    assert model.fit(rows).log_likelihood_ == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("rows", [X, da.from_array(X, chunks=200)], ids=["memory", "lazy"])

@@ -115,17 +115,37 @@ def without_preprocessed_facts(record: Mapping[str, Any]) -> dict[str, Any]:
 def compare_preprocessed_rows(
     record: Mapping[str, Any], fitter: StepFitter, table: Table, label: str
 ) -> None:
-    """Raise unless the preprocessed rows have the stored hashes, or else the stored ranges."""
+    """Raise unless the preprocessed rows have the stored hashes, or else the stored ranges.
+
+    Not every family keeps ranges. Then a row of the stored sample must be among the rows.
+    """
+    stored = next(_objects(record["stages"], "state.Ranges"), None)
+    samples = [
+        *_objects(record["stages"], "state.Drawn"),
+        *_objects(record["stages"], "state.Draw"),
+    ]
+    rows = next((each["rows"] for each in samples if isinstance(each["rows"], np.ndarray)), None)
     with fitter.open(replace(table, raw=None)) as data:
         if list(data.blocks) != record["blocks"].tolist():
             return  # the checkpoint names this difference itself
         data.watch.expect(None, label)
-        (ranges,) = data.reduce(_CountedRanges(fitter.missing), "verify").parts
-    if np.all(data.watch.digests == record["digests"]):
-        return
-    stored = next(_objects(record["stages"], "state.Ranges"), None)
-    if not (stored and ranges and all(_close(stored[end], vars(ranges)[end]) for end in stored)):
+        if stored is None and rows is not None:
+            alike = data.reduce(_CountMatches(rows[0]), "verify") > 0
+        else:
+            (now,) = data.reduce(_CountedRanges(fitter.missing), "verify").parts
+            alike = stored and now and all(_close(stored[end], vars(now)[end]) for end in stored)
+    if not (alike or np.all(data.watch.digests == record["digests"])):
         raise _other_data(label, "the preprocessed values differ")
+
+
+@dataclass(frozen=True, eq=False)
+class _CountMatches:
+    row: Array
+
+    def __call__(self, chunk: Chunk) -> int:
+        tolerance = _ROUNDING * np.nanmax(np.abs(self.row))
+        close = np.isclose(chunk.rows, self.row, rtol=0, atol=tolerance, equal_nan=True)
+        return int(close.all(axis=1).sum())
 
 
 @dataclass(frozen=True)
