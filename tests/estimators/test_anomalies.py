@@ -206,3 +206,14 @@ def test_a_model_of_few_rows_still_notices_another_spread(spread):
     model = GaussianMixture(2, search=False, random_state=0).fit(wide_rows(0))
     centres = 6 * (np.arange(150) % 2)[:, None]
     assert model.drift(centres + spread * (wide_rows(1) - centres)).drifted
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_warm_start_after_a_pca_still_allows_for_the_usual_residuals(lazy, tmp_path):
+    model = GaussianMixture(3, preprocess=PCA(1), search=False, random_state=0).fit(X[:600])
+    rows = da.from_array(X[600:1800], chunks=(500, -1)) if lazy else X[600:1800]
+    model.set_params(warm_start=True, checkpoint=tmp_path / "c")
+    for _ in ("fit", "resume"):
+        model.fit(rows)
+        assert not model.drift(X[1800:]).drifted
+        assert flagged(model, X[1800:], 0.05).mean() == pytest.approx(0.05, abs=0.025)

@@ -157,6 +157,16 @@ def with_residual_scores(table: Table) -> Table:
     return table if scores is None else replace(table, extras={**table.extras, "residual": scores})
 
 
+def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
+    """Draw the sample that fitting the table's steps would have given, in one pass."""
+    scored = with_residual_scores(table)
+    with open_dataset(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
+        kernels: list[Kernel] = [DrawForCalibration.of(data.n_rows, table.width, missing)]
+        (draw,) = shared_pass(data, kernels)[0].parts
+    sample = calibration_sample(draw, has_residuals=True) if len(draw.tickets) else None
+    return FittedSteps(table.steps, data.n_passes, sample)
+
+
 def header_after(steps: Sequence[Step], header: Header) -> Header:
     for step in steps:
         header = step.header(header)

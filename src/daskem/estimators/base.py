@@ -24,7 +24,7 @@ from daskem.em.stopping import Levelled, SmallStep
 from daskem.em.textbook import Run, Textbook
 from daskem.em.weighting import rescale
 from daskem.engine.blas import single_threaded_blas
-from daskem.engine.preparation import StepFitter, header_after
+from daskem.engine.preparation import StepFitter, header_after, sample_with_residuals
 from daskem.engine.reduction import Dataset, open_dataset
 from daskem.engine.sharing import shared_pass
 from daskem.engine.survey import Census
@@ -106,7 +106,7 @@ class EMEstimator(Presented, Analyst):
         with monitoring(type(self).__name__, verbose, interval) as monitor:
             checkpoint = open_checkpoint(self)
             if warm:
-                table = self._table(X, sample_weight, labels, training=True, order=checkpoint.order)
+                table = self._table_to_warm_start(X, sample_weight, labels, checkpoint)
             else:
                 table = self._table_to_fit(X, sample_weight, labels, checkpoint, self._plan)
             fit = self._plan(table, warm)
@@ -310,6 +310,16 @@ class EMEstimator(Presented, Analyst):
                 "max_iter, or give a larger tol."
             )
         yield from map(DegenerateFitWarning, degeneracies(run, table.columns))
+
+    def _table_to_warm_start(
+        self, X: Any, sample_weight: Any, labels: Any, checkpoint: NoCheckpoint
+    ) -> Table:
+        """Keep the fitted steps. The anomaly score needs a sample of what they discard."""
+        table = self._table(X, sample_weight, labels, training=True, order=checkpoint.order)
+        if not any(step.discards for step in table.steps):
+            return table
+        drawn = checkpoint.remember("steps", partial(sample_with_residuals, table, self._missing()))
+        return replace(table, sample=drawn.sample, n_passes=table.n_passes + drawn.n_passes)
 
     def _table_to_fit(
         self,
