@@ -217,3 +217,13 @@ def test_a_warm_start_after_a_pca_still_allows_for_the_usual_residuals(lazy, tmp
         model.fit(rows)
         assert not model.drift(X[1800:]).drifted
         assert flagged(model, X[1800:], 0.05).mean() == pytest.approx(0.05, abs=0.025)
+
+
+def test_an_impossible_row_is_flagged_though_training_rows_have_flags_of_their_own():
+    own_flags = np.eye(200, 8, dtype=int)  # each of these rows is impossible without itself
+    rows = np.column_stack([yes_no_answers(0), own_flags, np.zeros(200, int)])
+    model = Mixture(families.Bernoulli(), 2, search=False, random_state=0).fit(rows)
+    rows[-1, -1] = 1
+    found = model.assign(rows[-2:], anomaly_rate=0.01, percentile=True)
+    assert found["anomaly"].tolist() == [False, True]
+    assert found["percentile"][1] == 0

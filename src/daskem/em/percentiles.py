@@ -66,8 +66,10 @@ class Quantiles:
         """Return the share of the rows that score no higher.
 
         Below the lowest quantile the share is extrapolated. It falls exponentially, as that of
-        the log-density does under the model itself, at the rate that the lowest rows show.
+        the log-density does under the model itself, at the rate that the lowest rows show. An
+        impossible row gets 0, even if cross-fitting found some of the training rows impossible.
         """
+        impossible = scores <= _IMPOSSIBLE
         scores = np.maximum(scores, _IMPOSSIBLE)
         scores = scores + self._rounding(scores)
         shares = self._interpolate(scores)
@@ -75,7 +77,7 @@ class Quantiles:
             lowest = min(self.levels[self.values == self.values[0]][-1], 1 / (self.size + 1))
             with np.errstate(over="ignore"):
                 shares[beyond] = lowest * np.exp((scores[beyond] - self.values[0]) / scale)
-        return shares
+        return np.where(impossible, 0.0, shares)
 
     def _interpolate(self, scores: Array) -> Array:
         return np.interp(scores, self.values, self.levels, left=0.0, right=1.0)
