@@ -260,3 +260,12 @@ def test_every_format_is_read_from_an_object_store_also_through_a_cache(s3, pref
         fs.put(str(path), key := f"bucket/formats{len(prefix)}/{path}", recursive=path.is_dir())
         np.testing.assert_array_equal(values(f"{prefix}s3://{key}", storage_options=options), X)
     np.testing.assert_array_equal(values(f"{prefix}{Path('x.csv').resolve()}"), X)
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_copy_with_another_time_is_the_same_file(name):
+    SAVERS[name](name, X)
+    lazy = read(name).to_dask_array()
+    for path in Path().rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    np.testing.assert_array_equal(lazy, X)
