@@ -153,3 +153,18 @@ def test_wide_integers_stay_exact(container):
     assert model.family_.levels[0] == WIDE
     np.testing.assert_allclose(probabilities(model, X)[:6], np.repeat([1, 2, 3], [1, 2, 3]) / 6)
     assert set(model.sample(200)[0][:, 0]) == set(WIDE)
+
+
+@pytest.mark.parametrize(
+    ("levels", "later"),
+    [
+        ([False, True], ["False", "TRUE"]),
+        (["01", "02", "none"], [1, 2]),
+        (["0.50", "1.50", "more"], [0.5, 1.5]),
+        ([1, 2, 3], ["1", "2.0"]),
+    ],
+)
+def test_a_parquet_file_matches_levels_as_its_dataframe_does(levels, later, tmp_path):
+    pd.DataFrame({"a": later}).to_parquet(tmp_path / "x.parquet")
+    found = probabilities(fitted(levels, unseen="missing"), tmp_path / "x.parquet")
+    np.testing.assert_allclose(found, np.array([1, 2]) / sum(range(len(levels) + 1)))

@@ -182,10 +182,17 @@ class Sheet:
         return Header(names, frozenset(j for j, column in enumerate(columns) if column.as_text))
 
     def for_levels(self, is_text: Mapping[int, bool]) -> Self:
-        """Read columns as a fit did. It knows of each categorical one whether it has text."""
+        """Read columns for a model that knows of each categorical one whether its levels are text.
+
+        A column keeps the type that it is stored in. A text file stores none, so there it takes
+        the type of the levels.
+        """
+        is_text_file = self.verbatim is not None
         chosen = (
-            replace(c, as_text=is_text[j]) if j in is_text else self._usable(c, lambda _: False)
-            for j, c in enumerate(self.selected)
+            replace(column, as_text=not column.dtype or (is_text_file and is_text[j]))
+            if j in is_text
+            else self._usable(column, lambda _: False)
+            for j, column in enumerate(self.selected)
         )
         return replace(self, chosen=tuple(chosen))
 
