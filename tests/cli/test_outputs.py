@@ -1,11 +1,13 @@
 """What a command replaces, and what it must leave alone."""
 
 import itertools
+import os
 import uuid
 from pathlib import Path
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -13,6 +15,7 @@ import daskem
 from daskem import GaussianMixture
 from daskem.engine.reduction import Dataset
 from daskem.errors import ArgumentError
+from daskem.io import writers
 from tests.cli.running import X, report_of, run, started
 
 
@@ -146,3 +149,36 @@ def test_a_full_standard_output_gets_one_line(flag):
         log = process.stderr.read()
     assert process.returncode == 1
     assert log == "error: Cannot write to standard output: No space left on device.\n"
+
+
+@pytest.mark.parametrize("suffix", ["zarr", "parquet", "csv", "npy"])
+def test_an_output_that_records_no_kind_is_told_by_its_columns(model, monkeypatch, suffix):
+    pd.DataFrame(X).add_prefix("x").assign(label=1).to_csv("labelled.csv", index=False)
+    flags = "" if suffix == "npy" else "--top 2 --probabilities"
+    with monkeypatch.context() as earlier:  # as releases before 0.3 marked their outputs
+        earlier.setattr(writers, "mark_of", lambda _: {"written_by": "daskem"})
+        run(f"predict m.npz x.npy {flags} --out p.{suffix}")
+        run(f"convert x.npy --out c.{suffix}")
+        run(f"convert labelled.csv --out l.{suffix}")
+    for path in Path().glob(f"?.{suffix}"):
+        if path.stem != "x" and suffix in ("csv", "npy"):
+            try:
+                stamp = os.getxattr(path, "user.daskem")
+            except (AttributeError, OSError):
+                pytest.skip("This file system has no extended attributes.")
+            os.setxattr(path, "user.daskem", stamp.partition(b" ")[2])
+    for line in (
+        "predict m.npz x.npy --out c",
+        "predict m.npz x.npy --out l",
+        "convert x.npy --out p",
+    ):
+        assert "--overwrite" in report_of(f"{line}.{suffix}", 2)["error"]
+    run(f"predict m.npz x.npy --out p.{suffix}")
+    run(f"convert x.npy --out c.{suffix}")
+
+
+def test_what_is_written_through_a_cache_is_what_is_read_through_it(tmp_path):
+    url = f"simplecache::file://{tmp_path}/m.npz"
+    for n_components in (1, 2):
+        GaussianMixture(n_components, search=False).fit(X).save(url)
+        assert daskem.load(url).n_components == n_components

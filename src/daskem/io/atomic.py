@@ -39,7 +39,8 @@ def replacing(
     local disk it has the permissions of what it replaces, less any that are not `allowed`. `check`
     is called at the last moment, and may raise to keep what is there.
     """
-    place = place.resolved()
+    given = place
+    place = given.resolved()
     draft = _draft(place, place.parent)
     with redacted_errors():
         try:
@@ -55,6 +56,7 @@ def replacing(
                 check()
                 place.fs.invalidate_cache()
                 (_move_store if folder else _move_file)(draft, place)
+            given.drop_cached_copies()
         except OSError as error:
             if error.errno and error.filename in (None, draft.path):  # a name that nobody knows
                 raise type(error)(error.errno, os.strerror(error.errno), place.label) from None

@@ -6,10 +6,11 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import fsspec
-from fsspec.implementations.cached import CachingFileSystem
+from fsspec.implementations.cached import CachingFileSystem, SimpleCacheFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
@@ -86,6 +87,13 @@ class Place:
         if isinstance(self.fs, CachingFileSystem):
             return Place(self.fs.fs, self.path, self.label).resolved()
         return Place(self.fs, os.path.realpath(self.path), self.label) if self.local else self
+
+    def drop_cached_copies(self) -> None:
+        """Delete what `simplecache::` keeps of the files here, since it never looks for changes."""
+        if isinstance(self.fs, SimpleCacheFileSystem):
+            for path in self.resolved().fs.find(self.path):
+                if copy := self.fs._check_file(path):
+                    Path(copy).unlink()
 
     def holds(self, other: "Place") -> bool:
         """Whether the other is this place, or lies within it. Neither name is taken as a glob."""

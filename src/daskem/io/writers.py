@@ -22,6 +22,7 @@ from daskem.errors import ArgumentError
 from daskem.io.atomic import ANYONE, check_writable, replacing
 from daskem.io.columns import NUMBER
 from daskem.io.csv_cells import FORMULA
+from daskem.io.earlier_outputs import kind_by_columns
 from daskem.io.places import Place
 from daskem.io.rows import Kind, Rows, as_text, mark_of
 from daskem.io.zarr_writer import write_zarr
@@ -75,29 +76,41 @@ def write_rows(place: Place, rows: Rows, kind: Kind, allowed: int = ANYONE) -> N
         _WRITERS[place.suffix](draft, rows, mark_of(kind))
         if draft.local and hasattr(os, "setxattr"):
             with suppress(OSError):
-                os.setxattr(draft.path, _ATTRIBUTE, _stamp(draft, kind))
+                os.setxattr(draft.path, _ATTRIBUTE, f"{kind} {_stamp(draft)}".encode())
 
 
 def is_output(place: Place, kind: Kind) -> bool:
     """Whether daskem wrote these rows, as an output of this kind."""
-    mark = mark_of(kind)
     with suppress(AttributeError, OSError, ValueError):
-        if place.is_dir():
-            node: Any = zarr.open(place.zarr_store(), mode="r")
-            # A store that was made from one of daskem's keeps its attributes.
-            same = isinstance(node, zarr.Array) or {*node} == {*node.attrs.get("arrays", ())}
-            return same and mark.items() <= dict(node.attrs).items()
-        if place.suffix == ".parquet":
-            with place.open() as file:
-                metadata = pq.read_metadata(file).metadata or {}
-            return all(metadata.get(key.encode()) == mark[key].encode() for key in mark)
-        return place.local and os.getxattr(place.path, _ATTRIBUTE) == _stamp(place, kind)
+        mark = _read_mark(place)
+        if mark.get("written_by") == "daskem":
+            return kind == (mark.get("daskem_output") or kind_by_columns(place))
     return False
 
 
-def _stamp(place: Place, kind: Kind) -> bytes:
+def _read_mark(place: Place) -> Mapping[str, Any]:
+    """Return an output's metadata, among which is any mark of daskem's."""
+    if place.is_dir():
+        node: Any = zarr.open(place.zarr_store(), mode="r")
+        # A store that was made from one of daskem's keeps its attributes.
+        same = isinstance(node, zarr.Array) or {*node} == {*node.attrs.get("arrays", ())}
+        return dict(node.attrs) if same else {}
+    if place.suffix == ".parquet":
+        with place.open() as file:
+            metadata = pq.read_metadata(file).metadata or {}
+        return {key.decode(): value.decode(errors="replace") for key, value in metadata.items()}
+    if place.local:
+        recorded = os.getxattr(place.path, _ATTRIBUTE).decode()
+        kind, found, rest = f" {recorded}".rpartition(f" {_stamp(place)}")
+        if found and not rest:
+            return {"written_by": "daskem", "daskem_output": kind.strip()}
+    return {}
+
+
+def _stamp(place: Place) -> str:
+    """Return what changes when another program writes to a file, which keeps its attributes."""
     info = place.fs.info(place.path)
-    return f"{kind} {info['size']} {info['mtime']}".encode()
+    return f"{info['size']} {info['mtime']}"
 
 
 def _write_parquet(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
