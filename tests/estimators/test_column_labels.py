@@ -76,8 +76,7 @@ def test_a_cubes_coordinate_matches_the_columns_of_a_table(tmp_path):
 
 
 def test_every_method_matches():
-    model, gaps = fit(YEARS), YEARS.mask(np.eye(150, 3, dtype=bool))
-    np.testing.assert_array_equal(model.impute(gaps.iloc[:, ORDER]), model.impute(gaps))
+    model = fit(YEARS)
     assert model.bic(SWAPPED) == pytest.approx(model.bic(YEARS))
     pd.testing.assert_frame_equal(model.describe(SWAPPED, 2020), model.describe(YEARS, [2020]))
     np.testing.assert_allclose(fit(YEARS).partial_fit(SWAPPED).means_, model.means_, atol=1e-3)
@@ -160,3 +159,11 @@ def test_models_align_across_column_orders_and_level_types():
     model = Mixture(family, 3).fit(other, labels=(groups + 1) % 3)
     assert model.align_to(reference).overlap.min() > 0.9
     np.testing.assert_array_equal(model.predict(table), groups)
+
+
+@pytest.mark.parametrize("wrap", [pd.DataFrame, xr.DataArray, lambda t: dd.from_pandas(t, 2)])
+def test_imputed_columns_are_in_the_order_of_the_table(wrap):
+    model = GaussianMixture(1).fit(YEARS)
+    gappy = YEARS.mask(np.eye(*YEARS.shape, dtype=bool))
+    found = model.impute(wrap(gappy.iloc[:, ORDER]))
+    np.testing.assert_allclose(np.asarray(found), model.impute(gappy)[:, ORDER])

@@ -273,3 +273,37 @@ def test_a_model_reads_its_sample_from_csv_as_from_parquet(family, rows):
     for name in ("s.csv", "s.parquet"):
         run(f"sample m.npz -n 20 --seed 0 --out {name}")
     np.testing.assert_allclose(model.score_samples("s.csv"), model.score_samples("s.parquet"))
+
+
+@pytest.mark.parametrize("name", ["Total", "All"])
+@pytest.mark.parametrize("summary", ["sum", "mean"])
+def test_a_dataframes_margin_counts_nowhere(name, summary):
+    table = SHOPS.assign(n=np.arange(N) % 7)
+    with_margin = pd.concat([table, table.agg(summary).to_frame(name).T])
+    model = GaussianMixture(1, missing="raise")
+    with pytest.warns(InputWarning, match=name):
+        labels = model.fit_predict(with_margin)
+    assert labels.tolist() == [0] * N + [-1]
+    np.testing.assert_allclose(model.means_[0], table.mean())
+    assert with_margin.notna().all(axis=None)
+
+
+def test_a_dataframes_last_row_may_be_a_company_called_total():
+    table = SHOPS.rename(index={SHOPS.index[-1]: "Total"})
+    np.testing.assert_allclose(GaussianMixture(1).fit(table).means_[0], table.mean())
+
+
+def test_the_last_of_sizes_that_double_is_no_total():
+    table = pd.DataFrame({"size": 2 ** np.arange(16), "seconds": np.linspace(1, 5, 16)})
+    np.testing.assert_allclose(values(saved(table, "x.csv")), table)
+
+
+def test_a_key_of_whole_numbers_has_a_gap_in_zarr_where_a_row_is_empty():
+    GaussianMixture(1).fit(FRAME).save("m.npz")
+    table = FRAME.assign(id=pd.array(2**60 + np.arange(N), "Int64"))
+    table.iloc[5] = None
+    run(f"predict m.npz {saved(table, 'x.csv')} --keys id --out p.zarr")
+    found = read("p.zarr")
+    keys = pd.array(found["id"].compute(), "Int64")
+    pd.testing.assert_extension_array_equal(keys, table["id"].array)
+    assert np.flatnonzero(found["label"].compute() < 0).tolist() == [5]

@@ -95,7 +95,7 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
             results = estimator.predict(sheet)
         else:
             results = estimator._assigned(request, estimator._table(sheet, sample_weight=False))
-        write(Rows(batches(sheet, results), len(sheet), headings))
+        write(Rows(batches(sheet, results), len(sheet), headings, sheet.has_empty_rows))
     job.outcome.report |= {"n_anomalies": n_anomalies} if "anomaly" in names else {}
 
 

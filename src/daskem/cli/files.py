@@ -55,8 +55,8 @@ def convert(
             (len(each) - 3 for each in own if each.rstrip("_") == "rows"), default=0
         )
         headings = {name: numbers} if sheet.named or own else {}
-        batches = _batches(sheet, own, name, numbers, dtype)
-        write(Rows((_with_nulls(batch, gaps) for batch in batches), len(sheet), headings))
+        batches = (_with_nulls(batch, gaps) for batch in _batches(sheet, own, name, numbers, dtype))
+        write(Rows(batches, len(sheet), headings, sheet.has_empty_rows))
 
 
 def _with_nulls(batch: Fields, gaps: Mapping[str, Sequence[str]]) -> Fields:

@@ -21,16 +21,18 @@ _MIN_COUNTER_ROWS = 8
 
 # The patterns apply to a name's words, in lower case and joined by single spaces.
 _NUMBERED_THINGS = (
-    "account|case|client|cust|customer|emp|employee|event|invoice|item|line|member|movie|obj|object"
-    "|obs|order|patient|person|product|record|respondent|row|sample|seq|serial|session|store"
-    "|student|subject|ticket|transaction|user"
+    "account|booking|case|client|cust|customer|device|emp|employee|event|house|household|invoice"
+    "|item|line|loan|member|movie|obj|object|obs|order|participant|passenger|patient|person|player"
+    "|policy|product|record|respondent|row|sample|seq|serial|session|shop|site|station|store"
+    "|student|subject|ticket|transaction|trip|user|visit"
 )
 # What pandas, Polars, R and spreadsheets call a stored index or a row counter.
 _INDEX_NAME = re.compile(
     r"(row )?(index|idx)|level 0|index level \d+|unnamed 0( \d+)?|row|row ?names?|#"
 )
 _IDENTIFIER_NAME = re.compile(
-    r"(.+ )?(id|identifier|uid|pk|no|nr|num|number|nummer|#|№)"
+    r"(.+ )?(id|identifier|uid|pk)"
+    r"|(?!.*[^\Wisu]s (num|number)$)(.+ )?(no|nr|num|number|nummer|#|№)"  # but views_num is a count
     r"|(.+ )?id (\d+|x|y)"  # a second copy, as a merge names it
     r"|id (?!count$|total$).+"
     rf"|({_NUMBERED_THINGS}) ?(id|no|nr|num|number|key|index|idx)"

@@ -53,13 +53,18 @@ def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | N
     )
 
 
-def matched_columns(X: Any, estimator: Any) -> Any:
-    """Return a model's columns of a DataFrame or a 2-D DataArray, or None if labels cannot tell."""
+def matched_positions(X: Any, estimator: Any) -> list[int] | None:
+    """Return where a table has each of a model's columns, or None if labels cannot tell."""
     offered = column_labels(X)
     wanted = _labels_to_find(estimator, offered)
     if not wanted and are_positions(offered) and len(offered) > estimator._n_inputs():
         wanted = list(getattr(estimator, "file_columns_", ()))
-    if (positions := match_labels(wanted, offered)) is None:
+    return match_labels(wanted, offered)
+
+
+def matched_columns(X: Any, estimator: Any) -> Any:
+    """Return a model's columns of a DataFrame or a 2-D DataArray, or None if labels cannot tell."""
+    if (positions := matched_positions(X, estimator)) is None:
         return None
     if is_frame(X):
         return select_columns(X, positions)

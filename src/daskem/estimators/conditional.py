@@ -10,13 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.em.model import Model
 from daskem.em.weights import Free
+from daskem.engine.cubes import is_xarray
 from daskem.engine.frames import as_frame
 from daskem.engine.identifiers import is_named_like_identifier
 from daskem.engine.outputs import Output
 from daskem.engine.tables import as_table, column_labels
 from daskem.errors import ArgumentError
 from daskem.estimators import arguments
-from daskem.estimators.columns import model_header, model_labels
+from daskem.estimators.columns import matched_positions, model_header, model_labels
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.inputs import opened
 from daskem.families import conditional, covariance
@@ -172,10 +173,19 @@ class GaussianEstimator(DensityEstimator):
         return Conditional(others, part, X, Regression.of(self._gaussian(), model.params, given))
 
     def impute(self, X: Any) -> Array:
-        """Return X with each NaN replaced by its expectation given the row. Lazy if X is."""
+        """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
+
+        Of a DataFrame it returns the model's columns, in the order in which that has them.
+        """
+        X = as_frame(X)
         model = self._unprepared()
         output = Output("impute", _imputed, np.float64, (self._n_columns(),), None, ("feature",))
-        return self._map(output, X, model, missing="marginalize")
+        filled = self._map(output, X, model, missing="marginalize")
+        is_cube = self.feature_dims is not None or hasattr(self, "feature_layout_")
+        positions = None if is_cube and is_xarray(X) else matched_positions(X, self)
+        if positions is None or positions == sorted(positions):
+            return filled
+        return filled[:, np.argsort(positions)]
 
 
 def _regressed(method: Callable[..., Array], model: Model, rows: Array) -> tuple[Array, Array]:

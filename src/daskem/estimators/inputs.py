@@ -41,6 +41,7 @@ from daskem.families.header import Header, are_positions, is_keyed
 from daskem.io.places import Place
 from daskem.io.readers import read
 from daskem.io.sheet import Sheet, listed
+from daskem.io.summary_rows import without_summary_rows
 
 _REMEDY = "Pass the columns that the model was fitted to, in the same order."
 
@@ -76,9 +77,11 @@ def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any)
     if isinstance(X, Sheet):
         return _sheet_table(_sheet_features(X, family, _names_in(extras)), extras)
     X, extras = _as_pandas(X, extras)
+    X, has_summaries = without_summary_rows(X)
     if is_frame(X):
         X = without_identifiers(X, family)
-    return as_table(X, categorical=partial(categorical_levels, family), **extras)
+    table = as_table(X, categorical=partial(categorical_levels, family), **extras)
+    return replace(table, has_empty_rows=has_summaries)
 
 
 def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
@@ -124,7 +127,9 @@ def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int
     else:
         X, extras = _as_pandas(X, extras)
         columns = matched_columns(X, estimator)
-        table = as_table(X if columns is None else columns, categorical=lambda _: levels, **extras)
+        X, has_summaries = without_summary_rows(X if columns is None else columns)
+        table = as_table(X, categorical=lambda _: levels, **extras)
+        table = replace(table, has_empty_rows=has_summaries)
         if columns is None:
             _check_positions(table, estimator)
             if are_positions(table.column_labels) and model_labels(estimator):

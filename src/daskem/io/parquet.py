@@ -26,7 +26,7 @@ from daskem.io.parquet_filters import partition_filter, row_filter
 from daskem.io.parquet_schemas import LISTS, Footer, numpy_dtype, stored_indexes, unify
 from daskem.io.places import Place
 from daskem.io.sheet import Sheet, listed
-from daskem.io.summary_rows import describe_summary_rows, find_summary_rows
+from daskem.io.summary_rows import find_summary_rows, warn_of_summary_rows
 from daskem.io.table_formats import DeltaSnapshot
 from daskem.kernels.arrays import Array
 
@@ -150,8 +150,7 @@ def _without_summary_rows(sheet: Sheet) -> Sheet:
     table = pa.table(block.read(names))
     if not (rows := find_summary_rows(lambda: [table], sheet.label)):
         return sheet
-    message = f"In {sheet.label}, {describe_summary_rows(rows)} count nowhere."
-    warnings.warn(message, InputWarning, stacklevel=2)
+    warn_of_summary_rows(rows, sheet.label)
     assert isinstance(block, _RowGroups)
     return replace(sheet, blocks=[replace(block, summary_rows=tuple(rows))], has_empty_rows=True)
 

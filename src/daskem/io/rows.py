@@ -24,6 +24,7 @@ class Rows:
     batches: Iterable[Fields]  # at least one, all with the same fields
     n_rows: int
     headings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # within fields of 2-D
+    has_empty_rows: bool = False  # that keep the place of a line which is no data, and have no keys
 
     def tables(self) -> Iterator[pa.Table]:
         for batch in self.batches:

@@ -5,6 +5,7 @@ named like one and its numbers are the sums or means of the rows above or below 
 holds the sums of a long table is one whatever its name.
 """
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.errors import DataError
+from daskem.errors import DataError, InputWarning
 from daskem.kernels.arrays import Array
 
 _SUM_WORDS = (
@@ -78,6 +80,37 @@ def find_summary_rows(read: Callable[[], Iterable[pa.Table]], label: str) -> dic
     if all(row in statistics for row in footer):
         found |= {row: statistics[row] for row in footer}
     return dict(sorted(found.items()))
+
+
+def without_summary_rows(X: Any) -> tuple[Any, bool]:
+    """Return a pandas DataFrame with its summaries emptied, and whether it had any."""
+    rows = _find_in_frame(X) if isinstance(X, pd.DataFrame) else {}
+    if not rows:
+        return X, False
+    warn_of_summary_rows(rows, "X")
+    is_summary = np.isin(np.arange(len(X)), list(rows))
+    return X.mask(np.broadcast_to(is_summary[:, None], X.shape)), True
+
+
+def _find_in_frame(frame: pd.DataFrame) -> dict[int, str]:
+    """Search a DataFrame only if its index ends in a summary's name, as with `margins=True`."""
+    last = frame.index[-_MAX_FOOTER:]
+    levels = range(last.nlevels)
+    ends = [label for i in levels for label in last.get_level_values(i) if isinstance(label, str)]
+    if not ends or not _matching(pa.array(ends), _SUMMARY_NAME, first_row=0):
+        return {}
+    names = [pa.array(map(str, frame.index.get_level_values(i)), pa.string()) for i in levels]
+    numbers = [
+        pa.array(column.to_numpy(np.float64, na_value=np.nan))
+        for _, column in frame.select_dtypes("number").items()
+    ]
+    table = pa.table({str(j): column for j, column in enumerate(names + numbers)})
+    return find_summary_rows(lambda: [table], "X")
+
+
+def warn_of_summary_rows(rows: dict[int, str], label: str) -> None:
+    message = f"In {label}, {describe_summary_rows(rows)} count nowhere."
+    warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def describe_summary_rows(rows: dict[int, str]) -> str:
@@ -201,11 +234,15 @@ def _confirm(candidates: Sequence[_Candidate], n_rows: int | None) -> dict[int, 
 
 def _is_grand_total(candidate: _Candidate, moments: Array) -> bool:
     """Whether a row holds the sums of a long table, which are far larger than its values."""
-    count, _, squares, n_nonzero = moments
+    count, total, squares, n_nonzero = moments
     is_large = candidate.values**2 * count > 4 * squares
     sums = _equal_sums(candidate.values, moments) & is_large & (n_nonzero >= _LONG_TABLE)
-    n_needed = 1 if candidate.name else max(np.isfinite(candidate.values).sum() / 2, 1)
-    return bool(sums.sum() >= n_needed)
+    if candidate.name:
+        return bool(sums.any())
+    # In a column that doubles, each value is nearly the sum of those above it.
+    is_exact = abs(candidate.values - total) <= _half_unit(candidate.values)
+    is_evident = sums.sum() > 1 or (sums & is_exact).any()
+    return bool(is_evident and 2 * sums.sum() >= np.isfinite(candidate.values).sum())
 
 
 def _terms_summarized(candidate: _Candidate, spans: Array) -> int:

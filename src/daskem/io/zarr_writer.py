@@ -21,7 +21,16 @@ _CHUNK_BYTES, _MOST_CHUNK_ROWS = 1 << 25, 1 << 20
 
 
 def write_zarr(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
-    batches = ({name: _as_numpy(name, v) for name, v in batch.items()} for batch in rows.batches)
+    gap_marks: dict[str, int] = {}
+
+    def converted(name: str, values: Any) -> Array:
+        has_gaps = not isinstance(values, np.ndarray) and values.null_count
+        if rows.has_empty_rows and has_gaps and pa.types.is_integer(values.type):
+            gap_marks[name] = _unlikely_number(values.type)
+            values = values.fill_null(gap_marks[name])
+        return _as_numpy(name, values)
+
+    batches = ({name: converted(name, v) for name, v in batch.items()} for batch in rows.batches)
     first = next(batches)
     row_bytes = sum(math.prod(values.shape[1:]) * values.itemsize for values in first.values())
     step = max(min(_CHUNK_BYTES // row_bytes, _MOST_CHUNK_ROWS, rows.n_rows), 1)
@@ -48,6 +57,13 @@ def write_zarr(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
                 array[start : start + n] = joined[name][:n]
             waiting = [{name: values[n:] for name, values in joined.items()}]
             start, n_waiting = start + n, n_waiting - n
+    for name, gap_mark in gap_marks.items():
+        arrays[name].attrs["missing_value"] = gap_mark  # which xarray and daskem read as a gap
+
+
+def _unlikely_number(kind: pa.DataType) -> int:
+    limits = np.iinfo(kind.to_pandas_dtype())
+    return int(limits.min or limits.max)
 
 
 def _create(store: Any, path: str, like: Array, n_rows: int, step: int, attributes: Any) -> Any:
