@@ -58,7 +58,7 @@ def find_fill_values(
     if not len(found):
         return None
     value = float(values[counts.argmax()])
-    holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0))
+    holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0)).tolist()
     kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
     some = replace(drawn.thinned(kept, len(kept) / len(found)), survey=None, words={})
     return FilledRows(some, value, tuple(columns[j] for j in holding), preprocessed)

@@ -133,7 +133,7 @@ def compare_preprocessed_rows(
             alike = data.reduce(_CountMatches(rows[0]), "verify") > 0
         else:
             (now,) = data.reduce(_CountedRanges(fitter.missing), "verify").parts
-            alike = stored and now and all(_close(stored[end], vars(now)[end]) for end in stored)
+            alike = bool(stored and now and all(_close(stored[k], vars(now)[k]) for k in stored))
     if not (alike or np.all(data.watch.digests == record["digests"])):
         raise _other_data(label, "the preprocessed values differ")
 
@@ -145,7 +145,7 @@ class _CountMatches:
     def __call__(self, chunk: Chunk) -> int:
         tolerance = _ROUNDING * np.nanmax(np.abs(self.row))
         close = np.isclose(chunk.rows, self.row, rtol=0, atol=tolerance, equal_nan=True)
-        return int(close.all(axis=1).sum())
+        return int(np.all(close, axis=1).sum())
 
 
 @dataclass(frozen=True)
