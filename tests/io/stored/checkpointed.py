@@ -113,4 +113,9 @@ FITS = {
         Mixture(families.VonMisesFisher(), 2, preprocess=Normalize(), search=False),
         FAITHFUL,
     ),
+    "filled": lambda: (
+        GaussianMixture(3, preprocess=Standardize(), search=False),
+        FAITHFUL.mask(np.c_[FAITHFUL.index % 20 == 0, FAITHFUL.index < 0], -9999),
+    ),
+    "full_search": lambda: (MixtureSearch(GaussianMixture(), {"n_components": [1, 4]}), FAITHFUL),
 }
