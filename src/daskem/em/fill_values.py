@@ -92,6 +92,8 @@ def _filled_cells(rows: Array, searched: Iterable[int]) -> Array:
     cells = np.zeros(rows.shape, bool)
     candidates = []
     for j in searched:
+        if not _has_far_values(rows[:, j]):
+            continue
         cells[:, j] = np.isin(rows[:, j], _fill_values(rows[:, j]))
         candidates += [(j, value) for value in _far_ends(rows[~cells[:, j], j])]
     n_columns = Counter(value for _, value in candidates)
@@ -99,6 +101,17 @@ def _filled_cells(rows: Array, searched: Iterable[int]) -> Array:
         if n_columns[value] > 1:
             cells[:, j] |= rows[:, j] == value
     return cells
+
+
+def _has_far_values(column: Array) -> bool:
+    """Rule most columns out quickly: their extremes are within the least margin of the rest."""
+    values = np.unique(column)
+    values = values[~np.isnan(values)]
+    inner = values[_MOST_EACH_SIDE:-_MOST_EACH_SIDE]
+    if len(inner) < 2:
+        return True
+    margin = _FAR_IF_IMPLAUSIBLE * (inner[-1] - inner[0])
+    return bool(max(inner[0] - values[0], values[-1] - inner[-1]) > margin)
 
 
 def _fill_values(column: Array) -> Array:
