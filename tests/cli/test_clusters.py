@@ -30,6 +30,7 @@ def fits_on(client, flags):
     assert bits(daskem.load("m.npz")) == bits(daskem.GaussianMixture(3, random_state=0).fit(X))
 
 
+@pytest.mark.slow
 def test_an_address_a_scheduler_file_or_dasks_configuration_names_the_cluster(client):
     fits_on(client, f"--scheduler {client.scheduler.address}")
     Path("scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))

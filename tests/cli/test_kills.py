@@ -99,6 +99,7 @@ def test_a_signal_leaves_a_checkpoint_that_resumes(sent, status):
     assert is_as_if_undisturbed()
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_a_terminal_closes_the_workers_quietly():
     with started(f"{RESUMING} --workers 1", start_new_session=True, **HEEDING) as process:
         next(line for line in process.stderr if "pass 1," in line)

@@ -53,6 +53,7 @@ def test_it_finds_clusters_by_their_shapes(outcomes, seed):
     assert adjusted_rand_score(labels, model.predict(rows)) > 0.97
 
 
+@pytest.mark.slow
 def test_a_small_cluster_is_not_starved(outcomes):
     rows, labels = shapes(shares=(0.4, 0.3, 0.298, 0.002))
     rows[labels == 3] += 30

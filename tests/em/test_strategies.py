@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 10_000),
     kind=st.sampled_from(COVARIANCE_TYPES),

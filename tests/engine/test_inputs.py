@@ -75,6 +75,7 @@ def test_prediction_reads_nothing_until_it_is_computed():
     assert GaussianMixture(2).fit(X).predict(unreadable).chunks == ((30, 30, 30, 10),)
 
 
+@pytest.mark.slow
 def test_dasks_query_planning_works_too():
     # In this mode Dask itself cannot yet wrap an HDF5 dataset or turn a DataFrame into an array.
     selected = "same_fit and cpu and not hdf5 and not parquet or reads_nothing"

@@ -111,7 +111,9 @@ RESUMED = {
 }
 
 
-@pytest.mark.parametrize("name", RESUMED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in CASES)) for name in RESUMED]
+)
 def test_resuming_after_any_pass_changes_no_bit(name, path, monkeypatch):
     model, rows = RESUMED[name]()
     model.set_params(max_iter=7, tol=0)  # and no seed

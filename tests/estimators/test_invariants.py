@@ -35,6 +35,7 @@ def test_chunks_and_the_order_of_rows_change_only_the_rounding(kind, seed, cuts,
         np.testing.assert_allclose(of(a), of(b), rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
 @given(cases, seeds, st.lists(st.integers(0, 200), max_size=6))
 def test_that_holds_for_every_family(name, seed, cuts):
     case, order = CASES[name], np.random.default_rng(seed).permutation(200)
@@ -100,6 +101,7 @@ def finite_tables(width):
     return arrays(f"float{width}", shapes, elements=cells | st.integers(-3, 3))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(kinds, st.one_of(*map(finite_tables, (16, 32, 64))), st.integers(1, 3))
 def test_no_finite_input_gives_nan(kind, rows, k):

@@ -35,6 +35,7 @@ def observed_scores(X, weights, means, covariances, dof=None):
     return scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dof", [None, 4], ids=["gaussian", "student t"])
 @pytest.mark.parametrize("kind", ["full", "diag"])
 def test_the_fit_is_a_direct_optimisation_of_the_observed_likelihood(kind, dof):

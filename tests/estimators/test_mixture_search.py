@@ -112,6 +112,7 @@ def test_held_out_rows_expose_overfitting_and_the_winner_gets_all_rows():
     assert bits(search.best_estimator_) == bits(GaussianMixture(3, random_state=0).fit(X))
 
 
+@pytest.mark.slow
 def test_on_skewed_clusters_bic_runs_to_the_edge_unless_the_size_is_tempered():
     rng = np.random.default_rng(0)
     X = rng.gamma(30, 1, (60_000, 1)) + 80 * rng.integers(2, size=(60_000, 1))
@@ -183,6 +184,7 @@ def test_a_bayesian_winner_reports_its_own_likelihood():
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_table_of_threads(client):
     X = zarr.array(blobs(60_000)[0], chunks=(20_000, 3))
     search = MixtureSearch(BASE, {"n_components": [2, 3, 10**5]}, subsample=0.5)

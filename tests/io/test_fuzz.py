@@ -86,6 +86,7 @@ def mutate(source, path, seed, reseal=True):
     np.savez(path, **arrays, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8))
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.sampled_from(sorted(ROWS)), st.integers(0, 10**6))
 @example("mixed_table", 7974)  # whole-number parameters, and rows with gaps
@@ -107,6 +108,7 @@ def test_a_mutated_model_works_or_is_refused(path, name, seed):
         model.partial_fit(ROWS[name], batch_id="new")
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.sampled_from(CHECKPOINTS), st.integers(0, 10**6))
 def test_a_mutated_checkpoint_loads_a_working_model_or_is_refused(path, source, seed):
@@ -116,6 +118,7 @@ def test_a_mutated_checkpoint_loads_a_working_model_or_is_refused(path, source, 
         assert np.isfinite(daskem.load(path).predict_proba(rows)).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(st.sampled_from(CHECKPOINTS), st.integers(0, 10**6))
 def test_a_fit_never_resumes_from_a_checkpoint_that_was_altered(path, source, seed):

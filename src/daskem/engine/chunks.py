@@ -65,7 +65,8 @@ class Chunk:
 
 
 def _largest_count(weights: Array | None) -> float:
-    if weights is None or weights.dtype.kind != "f":
+    """Areas and volumes outgrow the fractions of float32, but not those of float64."""
+    if weights is None or weights.dtype.kind != "f" or weights.dtype.itemsize >= 8:
         return np.inf
     return 2.0 ** (np.finfo(weights.dtype).nmant + 1)
 
