@@ -207,11 +207,11 @@ class _TextFile:
         notes = [f"the {layout.n_titles} lines above its table"] * (layout.n_titles > 0)
         notes += [describe_summary_rows(self.summaries)] if self.summaries else []
         n_blank = self.n_blank + self.n_empty - len(self.summaries)
-        notes += [f"{n_blank:,} blank rows"] * (n_blank > 0)
+        notes += [f"{n_blank:,} blank row{'s' * (n_blank > 1)}"] * (n_blank > 0)
         if notes:
             message = f"In {place}, skipping {' and '.join(notes)}."
             if self.n_empty:
-                message += " Full rows between the data keep their place, and get the label -1."
+                message += " A skipped row of cells among the data keeps its place, with label -1."
             warnings.warn(message, InputWarning, stacklevel=2)
         if layout.names is None and self.options.header is None:
             message = f"{place} has no header: line {layout.n_above + 1} is its first row."
