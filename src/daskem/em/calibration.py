@@ -14,7 +14,7 @@ import numpy as np
 from daskem.em.anomaly import completed_scores
 from daskem.em.drawn import Drawn
 from daskem.em.model import Model
-from daskem.em.percentiles import Quantiles, Sketch, effective_size
+from daskem.em.percentiles import Quantiles, Sketch, kish_size
 from daskem.errors import DaskemError
 from daskem.families.statistics import Statistics
 from daskem.kernels.arrays import Array, has_gaps, to_host
@@ -85,7 +85,8 @@ def calibrate(
         The weight in `stats` of a row whose own weight is 1.
     """
     drawn = sample.drawn
-    scores = completed_scores(model, sample.as_new)
+    before_refits = completed_scores(model, sample.as_new)
+    scores = before_refits.copy()
 
     def statistics_of(weights: Array) -> Any:
         return drawn.summary(model, scale * weights).stats
@@ -100,14 +101,15 @@ def calibrate(
     sketch = _sketch(scores, drawn, frequencies)
     if stats is None and np.array_equal(sample.residual_scores, sample.own_residual_scores):
         return Calibration(sketch, shares)
-    own = completed_scores(model, drawn.rows) + model.family.unit * sample.own_residual_scores
+    own = before_refits if sample.as_new is drawn.rows else completed_scores(model, drawn.rows)
+    own = own + model.family.unit * sample.own_residual_scores
     return Calibration(sketch, shares, _sketch(own, drawn, frequencies))
 
 
 def _sketch(scores: Array, drawn: Drawn, frequencies: bool) -> Sketch | None:
     if not (known := ~np.isnan(scores)).any():
         return None
-    size = effective_size(drawn.weights[known], drawn.own_weights[known] if frequencies else 1)
+    size = kish_size(drawn.weights[known], drawn.own_weights[known] if frequencies else 1)
     return Sketch.of(scores[known], drawn.weights[known], size)
 
 

@@ -26,7 +26,7 @@ class Sketch:
 
     @classmethod
     def of(cls, values: Array, masses: Array, size: float | None = None) -> Self:
-        size = effective_size(masses, 1) if size is None else size
+        size = kish_size(masses, 1) if size is None else size
         values, places = np.unique(np.maximum(values, _IMPOSSIBLE), return_inverse=True)
         masses = np.bincount(places, masses)
         middles = (masses.cumsum() - masses / 2) / masses.sum()
@@ -37,7 +37,7 @@ class Sketch:
         return cls(values[firsts] + above, pooled, size)
 
     def __add__(self, other: Self) -> Self:
-        size = effective_size([self.masses.sum(), other.masses.sum()], [self.size, other.size])
+        size = kish_size([self.masses.sum(), other.masses.sum()], [self.size, other.size])
         values, masses = np.append(self.values, other.values), np.append(self.masses, other.masses)
         return self.of(values, masses, size)
 
@@ -137,7 +137,7 @@ class Quantiles:
         """Return the quantiles of a mixture in which the other rows have this share."""
         masses = np.append((1 - share) * self._masses, share * other._masses)
         values = self.values, other.values
-        size = effective_size([1 - share, share], [self.size, other.size])
+        size = kish_size([1 - share, share], [self.size, other.size])
         blend = Sketch.of(np.concatenate(values)[masses > 0], masses[masses > 0], size).quantiles()
         if self.in_sample is None and other.in_sample is None:
             return blend
@@ -145,6 +145,6 @@ class Quantiles:
         return replace(blend, in_sample=own.values)
 
 
-def effective_size(masses: Array, sizes: Array) -> float:
+def kish_size(masses: Array, sizes: Array) -> float:
     """Return Kish's effective size of samples together, given each one's weight and size."""
     return float(1 / (np.square(masses / np.sum(masses)) / sizes).sum())

@@ -30,13 +30,13 @@ class ScoreTotals:
     sketch: Sketch | None  # of the anomaly scores
 
     def __add__(self, other: Self) -> Self:
-        both = self.sketch and other.sketch
+        (sketch,) = (Several((self.sketch,)) + Several((other.sketch,))).parts
         return type(self)(
             self.weights + other.weights,
             self.log_likelihood + other.log_likelihood,
             self.counts + other.counts,
             self.missing + other.missing,
-            self.sketch + other.sketch if both else self.sketch or other.sketch,  # type: ignore[operator]
+            sketch,
         )
 
     @property
