@@ -16,7 +16,7 @@ import psutil
 import daskem
 from benchmarks.clusters import cluster
 from benchmarks.workloads import WORKLOADS
-from daskem.estimators.fitting import Fit
+from daskem.em.fit import Fit
 
 LOGS = ("admin.low-level-log-length", "admin.log-length", "admin.system-monitor.log-length")
 

@@ -13,7 +13,7 @@ from sklearn.datasets import make_blobs
 import daskem
 from benchmarks.peers import timed
 from benchmarks.workloads import Workload
-from daskem.engine.blas import single_threaded_blas
+from daskem.kernels.blas import single_threaded_blas
 
 FIRST_FIT = """
 import time

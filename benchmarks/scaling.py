@@ -21,10 +21,10 @@ import daskem
 from benchmarks.clusters import cluster
 from benchmarks.iteration import spread
 from benchmarks.workloads import WORKLOADS
-from daskem.engine.devices import Device
-from daskem.engine.plans import group_size, task_rows
+from daskem.em.fit import Fit
+from daskem.engine.devices.cpu import Device
+from daskem.engine.reduction.plans import group_size, task_rows
 from daskem.engine.schedulers import Cluster
-from daskem.estimators.fitting import Fit
 
 MID = WORKLOADS["mid"]
 

@@ -8,13 +8,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from daskem.em.model import Model
+from daskem.core.tree import fold
 from daskem.engine.blocks import plain
-from daskem.engine.chunks import fold
-from daskem.engine.tables import as_table
 from daskem.estimators import Mixture
 from daskem.families.base import Family, Summary, plain_summary
+from daskem.inputs.tables import as_table
 from daskem.kernels.arrays import Array, SparseRows, has_gaps
+from daskem.model.mixture import Model
 
 __all__ = ["check_family"]
 

@@ -15,20 +15,21 @@ from daskem.cli.matching import open_matched
 from daskem.cli.options import Drifting, Reading, Results, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
 from daskem.cli.saving import ModelOutput
+from daskem.core.schema import are_positions
 from daskem.display.summary import print_model, print_score
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError
-from daskem.estimators import BayesianGaussianMixture, SoftKMeans, arguments, load
-from daskem.estimators.columns import model_labels
-from daskem.estimators.drift import DriftTest
-from daskem.estimators.reports import columns_of, describe
-from daskem.families.header import are_positions
+from daskem.estimators import BayesianGaussianMixture, SoftKMeans, load
 from daskem.io.columns import Fields, rebatched
-from daskem.io.places import Place
-from daskem.io.rows import Rows
-from daskem.io.sheet import Sheet
-from daskem.io.writers import check_output
+from daskem.io.file_table import Sheet
+from daskem.io.output.batches import Rows
+from daskem.io.output.writers import check_output
+from daskem.io.paths import Place
 from daskem.kernels.arrays import Array
+from daskem.workflows import arguments
+from daskem.workflows.drift import DriftTest
+from daskem.workflows.reports import columns_of, describe
+from daskem.workflows.tables.columns import model_labels
 
 _SAMPLE_CELLS = 1 << 21
 _DRIFT = ("training_score", "score_shift", "share_shift", "missing_shift", "drifted", "reasons")

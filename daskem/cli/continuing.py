@@ -6,11 +6,11 @@ from typing import Any
 from daskem import families
 from daskem.cli.models import FLAGS, build_estimator, choices_of, normalised
 from daskem.cli.options import Modelling
+from daskem.core.schema import Header
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
-from daskem.estimators.records import with_members
-from daskem.families.header import Header
-from daskem.io.sheet import Sheet
+from daskem.io.file_table import Sheet
+from daskem.storage.records import with_members
 
 #: The flags that may differ from those of the model.
 _ADJUSTABLE = {

@@ -12,11 +12,17 @@ from daskem.cli.outcomes import Outcome
 from daskem.display.progress import progress_display
 from daskem.errors import ArgumentError
 from daskem.io.columns import Fields
-from daskem.io.places import Place
+from daskem.io.file_table import Sheet, listed
+from daskem.io.output.batches import Kind, Rows
+from daskem.io.output.writers import (
+    check_output,
+    check_suffix,
+    is_output,
+    permissions_of,
+    write_rows,
+)
+from daskem.io.paths import Place
 from daskem.io.readers import read
-from daskem.io.rows import Kind, Rows
-from daskem.io.sheet import Sheet, listed
-from daskem.io.writers import check_output, check_suffix, is_output, permissions_of, write_rows
 
 _TEST = re.compile(r"\s*(.+?)\s*(==|!=|<>|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.+?)\s*")
 _LOG_SECONDS = 10

@@ -16,14 +16,14 @@ from daskem.display.summary import print_checkpoint, print_data, print_model
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
-from daskem.estimators.reports import describe
-from daskem.io.archive import CHECKPOINT, MODEL, read_archive, split
 from daskem.io.columns import Fields, blanked
-from daskem.io.places import Place
+from daskem.io.file_table import Sheet
+from daskem.io.output.batches import Rows
+from daskem.io.paths import Place
 from daskem.io.readers import names_a_format
-from daskem.io.rows import Rows
-from daskem.io.sheet import Sheet
 from daskem.kernels.arrays import Array
+from daskem.storage.archive import CHECKPOINT, MODEL, read_archive, split
+from daskem.workflows.reports import describe
 
 _DTYPES = "float16", "float32", "float64"
 

@@ -6,8 +6,8 @@ from typing import Any
 from daskem.cli.data import open_data, report_columns
 from daskem.cli.options import Reading
 from daskem.cli.outcomes import Outcome
-from daskem.estimators.inputs import matched
-from daskem.io.sheet import Sheet
+from daskem.io.file_table import Sheet
+from daskem.workflows.tables.inputs import matched
 
 
 def open_matched(

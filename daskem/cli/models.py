@@ -11,8 +11,8 @@ from daskem.cli.options import FAMILIES, Modelling, names_in
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
-from daskem.io.places import Place
-from daskem.io.sheet import Sheet
+from daskem.io.file_table import Sheet
+from daskem.io.paths import Place
 from daskem.preprocessing import PCA, Normalize, Standardize
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from daskem.errors import ArgumentError, DaskemError, ModelFileError
-from daskem.io.archive import MODEL, is_archive
 from daskem.io.atomic import replacing
-from daskem.io.places import Place
-from daskem.io.writers import check_output, permissions_of
+from daskem.io.output.writers import check_output, permissions_of
+from daskem.io.paths import Place
+from daskem.storage.archive import MODEL, is_archive
 
 
 class ModelOutput:

@@ -19,10 +19,10 @@ from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_selection
 from daskem.errors import ArgumentError
 from daskem.estimators import MixtureSearch, SoftKMeans, load
-from daskem.estimators.reports import columns_of, describe
-from daskem.io.places import Place
-from daskem.io.sheet import Sheet, listed
-from daskem.io.writers import check_output
+from daskem.io.file_table import Sheet, listed
+from daskem.io.output.writers import check_output
+from daskem.io.paths import Place
+from daskem.workflows.reports import columns_of, describe
 
 
 @dataclass

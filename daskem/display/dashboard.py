@@ -11,7 +11,7 @@ import dask
 from distributed import Client, Scheduler, SchedulerPlugin
 from tornado import web
 
-from daskem.display.news import RUNNING, News
+from daskem.display.events import RUNNING, News
 from daskem.display.pages import render
 from daskem.display.progress import Paced
 

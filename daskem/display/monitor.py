@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from daskem.display.dashboard import Feed, page_link, serves_pages
-from daskem.display.news import News, Standing
+from daskem.display.events import News, Standing
 from daskem.display.progress import Display, progress_display
 from daskem.engine.schedulers import active_client, one_span
 

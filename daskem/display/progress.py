@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from daskem.display.news import RUNNING, News
+from daskem.display.events import RUNNING, News
 from daskem.display.pages import render
 
 _PAUSE = 0.2  # seconds

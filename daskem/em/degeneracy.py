@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import entropy
 
-from daskem.em.size import ModelSize
-from daskem.em.textbook import Run
+from daskem.em.iteration.plain import Run
 from daskem.families.base import Caveat, SplitByValue
 from daskem.kernels.arrays import Array
+from daskem.model.size import ModelSize
 
 _OUTLIERS = 0.02  # a component with a smaller share of the rows is taken to hold outliers
 _SAME_GAIN = 0.5  # nats a row; a collapse in one more direction gains several

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from daskem.em.model import Model
 from daskem.families.base import Summary
+from daskem.model.mixture import Model
 
 State = TypeVar("State")
 

@@ -13,10 +13,10 @@ from typing import Self
 
 import numpy as np
 
-from daskem.em.drawn import Drawn
-from daskem.em.textbook import Run
+from daskem.em.iteration.plain import Run
 from daskem.errors import FillValueError
 from daskem.kernels.arrays import Array, is_sparse
+from daskem.passes.weighted_sample import Drawn
 
 _MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill values
 # How far beyond the column's other values a fill value lies, in multiples of their range. A number

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskem.families.header import WIDE, WIDEST, TextError, as_level, is_keyed, level_key
-from daskem.families.spellings import exact_number
+from daskem.core.schema import WIDE, WIDEST, TextError, as_level, is_keyed, level_key
+from daskem.core.spellings import exact_number
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
 
 _TIMES = date, time, timedelta, pd.Period, pd.Interval

@@ -7,11 +7,11 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
-from daskem.em.model import Model
-from daskem.engine.blas import single_threaded_blas
-from daskem.engine.recipes import fresh_name
-from daskem.families.steps import Step, undone
+from daskem.engine.block_graphs import fresh_name
 from daskem.kernels.arrays import Array
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.mixture import Model
+from daskem.preprocessing import Step, undone
 
 _PAGE_CELLS = 1 << 16  # rows are drawn a page at a time, each page from its own stream
 _CHUNK_CELLS = 1 << 23

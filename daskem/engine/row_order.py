@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import Coded, plain, words_of
-from daskem.engine.recipes import fresh_name
-from daskem.engine.tables import Table
+from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
 

@@ -25,7 +25,7 @@ from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 import daskem
-from daskem.engine.recipes import Graph, fresh_name, needed_for
+from daskem.engine.block_graphs import Graph, fresh_name, needed_for
 from daskem.errors import ClusterError
 
 _checked: WeakSet[Client] = WeakSet()

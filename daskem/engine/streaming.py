@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import dask.array as da
 
-from daskem.engine.recipes import Graph, fresh_name, from_dask, needed_for
+from daskem.engine.block_graphs import Graph, fresh_name, from_dask, needed_for
 from daskem.engine.schedulers import active_scheduler
 from daskem.kernels.arrays import Array
 

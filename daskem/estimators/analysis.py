@@ -9,28 +9,28 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.em.calibration import Calibration
-from daskem.em.matching import Side, renumbered, statistics_in
-from daskem.em.model import Model
-from daskem.em.percentiles import Quantiles
-from daskem.engine.blas import single_threaded_blas
-from daskem.engine.cubes import is_xarray, labelled_means
-from daskem.engine.frames import is_frame
-from daskem.engine.outputs import Mapper
-from daskem.engine.passes import Describing
-from daskem.engine.preparation import Preparer, residual_scores, with_residual_scores
-from daskem.engine.scoring import ScoreTotals, Scoring
-from daskem.engine.tables import Table
+from daskem.engine.row_maps import Mapper
+from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
-from daskem.estimators import arguments, description
-from daskem.estimators.alignment import reference_side
-from daskem.estimators.assignment import Assignment, Request, of_partition
 from daskem.estimators.comparison import Alignment
-from daskem.estimators.drift import Drift, DriftTest, Training
-from daskem.estimators.inputs import opened, sources_of
 from daskem.estimators.predictor import Predictor
-from daskem.families.steps import undone
+from daskem.inputs.cubes import is_xarray, labelled_means
+from daskem.inputs.frames import is_frame
 from daskem.kernels.arrays import Array, beside
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.alignment import Side, renumbered, statistics_in
+from daskem.model.mixture import Model
+from daskem.model.quantiles import Quantiles
+from daskem.passes.calibration import Calibration
+from daskem.passes.describe import Describing
+from daskem.passes.scoring import ScoreTotals, Scoring
+from daskem.preprocessing import undone
+from daskem.workflows import arguments, describe
+from daskem.workflows.align import reference_side
+from daskem.workflows.assign import Assignment, Request, of_partition
+from daskem.workflows.drift import Drift, DriftTest, Training
+from daskem.workflows.preprocess import Preparer, residual_scores, with_residual_scores
+from daskem.workflows.tables.inputs import opened, sources_of
 
 # The tail of the anomaly scores is extrapolated down to the rate that this many of the scored rows
 # make. Further out, a tail that is heavier than the model's would flag many times too many rows.
@@ -216,17 +216,17 @@ class Analyst(Predictor):
             component, and the columns (variable, statistic).
         """
         check_is_fitted(self)
-        found, hard = description.named(X := opened(X), variables), arguments.flag("hard", hard)
+        found, hard = describe.named(X := opened(X), variables), arguments.flag("hard", hard)
         weights = {"sample_weight": self._weights(X, sample_weight, required=False)[0]}
         cube = self._given(X, weights).cube if is_xarray(X) else None
-        chosen = [description.Variable.of(name, values, cube) for name, values in found.items()]
+        chosen = [describe.Variable.of(name, values, cube) for name, values in found.items()]
         names, columns = zip(*(pair for each in chosen for pair in each.columns()), strict=True)
         digits = len(str(len(names)))  # they reach the kernel in the order of these names
         roles = [f"variable {i:0{digits}} ({name!r})" for i, name in enumerate(names, 1)]
         table = self._prepared(self._given(X, weights | dict(zip(roles, columns, strict=True))))
         model, labels = self._model(), tuple(map(repr, names))
         _, moments = self._totals(table, model, lambda it: [Describing(model, it, hard, labels)])
-        arrange = description.as_dataset if cube else description.as_frame
+        arrange = describe.as_dataset if cube else describe.as_frame
         return arrange(chosen, moments, model.n_components)
 
     def original_means(self) -> Any:

@@ -12,36 +12,36 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from daskem.core.checks import read_array
+from daskem.core.schema import Header
 from daskem.display.monitor import Monitor, monitoring
-from daskem.em.calibration import Calibration, CalibrationSample, calibrate, overfits
-from daskem.em.climb import MOST_ACCELERATED, Climb
 from daskem.em.degeneracy import degeneracies
-from daskem.em.model import Model
-from daskem.em.search import Search
-from daskem.em.seeding import Seeding
-from daskem.em.size import ModelSize
-from daskem.em.stopping import Levelled, SmallStep
-from daskem.em.textbook import Run, Textbook
-from daskem.em.weighting import rescale
-from daskem.engine.blas import single_threaded_blas
-from daskem.engine.preparation import StepFitter, header_after, sample_with_residuals
-from daskem.engine.reduction import Dataset, open_dataset
-from daskem.engine.sharing import shared_pass
-from daskem.engine.survey import Census
-from daskem.engine.tables import Table
+from daskem.em.fit import Fit, Progress
+from daskem.em.initialization.search import Search
+from daskem.em.initialization.seeding import Seeding
+from daskem.em.iteration.config import MOST_ACCELERATED, Climb
+from daskem.em.iteration.plain import Run, Textbook
+from daskem.em.iteration.stopping import Levelled, SmallStep
+from daskem.engine.reduction.runner import Dataset, open_dataset
+from daskem.engine.reduction.shared import shared_pass
+from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
-from daskem.estimators import arguments
 from daskem.estimators.analysis import Analyst
-from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
-from daskem.estimators.fitting import Fit, Progress
-from daskem.estimators.inputs import opened, table_to_fit
-from daskem.estimators.known_labels import check_names, numbered
 from daskem.estimators.presentation import Presented, standing_of
-from daskem.estimators.weights_column import resolve_weights
-from daskem.families.bounds import read_array
-from daskem.families.header import Header
-from daskem.io.places import Location
+from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.mixture import Model
+from daskem.model.size import ModelSize
+from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
+from daskem.passes.sample_weights import rescale
+from daskem.passes.survey import Census
+from daskem.workflows import arguments
+from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
+from daskem.workflows.preprocess import StepFitter, header_after, sample_with_residuals
+from daskem.workflows.tables.inputs import opened, table_to_fit
+from daskem.workflows.tables.known_labels import check_names, numbered
+from daskem.workflows.tables.weights_column import resolve_weights
 
 # A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
 # starts or to extrapolate, and two warm fits of one iteration then equal one fit of two.

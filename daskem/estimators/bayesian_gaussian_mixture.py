@@ -4,21 +4,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from daskem.em.model import Model
-from daskem.em.partitions import METHODS
-from daskem.em.seeding import Seeding
-from daskem.em.stopping import SmallTotalStep
-from daskem.em.textbook import Run
-from daskem.em.weights import DirichletPosterior, StickBreaking, Variational
-from daskem.engine.tables import Table
-from daskem.estimators import arguments
+from daskem.core.checks import read_array
+from daskem.core.schema import Header
+from daskem.em.initialization.kmeans import METHODS
+from daskem.em.initialization.seeding import Seeding
+from daskem.em.iteration.plain import Run
+from daskem.em.iteration.stopping import SmallTotalStep
+from daskem.engine.table import Table
 from daskem.estimators.conditional import GaussianEstimator
-from daskem.families.bounds import read_array
-from daskem.families.header import Header
-from daskem.families.labelled import in_column_order
-from daskem.families.variational import Posterior, VariationalGaussian
-from daskem.families.wishart import NormalInverseWishart
-from daskem.io.places import Location
+from daskem.families.column_order import in_column_order
+from daskem.families.elliptical.variational import Posterior, VariationalGaussian
+from daskem.io.paths import Location
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import DirichletPosterior, StickBreaking, Variational
+from daskem.priors import NormalInverseWishart
+from daskem.workflows import arguments
 
 _RULES = {"dirichlet_process": StickBreaking, "dirichlet_distribution": DirichletPosterior}
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskem.em.matching import Side, matches
 from daskem.kernels.arrays import Array
+from daskem.model.alignment import Side, matches
 
 _SAME, _IN_PLACE = 0.01, 0.8  # overlaps, of normals about 4 and 0.8 standard deviations apart
 

@@ -8,28 +8,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.em.model import Model
-from daskem.em.weights import Free
-from daskem.engine.cubes import is_xarray
-from daskem.engine.frames import as_frame
-from daskem.engine.identifiers import is_named_like_identifier
-from daskem.engine.outputs import Output
-from daskem.engine.tables import as_table, column_labels
+from daskem.core.matrices import gram
+from daskem.core.schema import Header, are_positions
+from daskem.core.spellings import Lookup
+from daskem.engine.row_maps import Output
 from daskem.errors import ArgumentError
-from daskem.estimators import arguments
-from daskem.estimators.columns import matched_positions, model_header, model_labels
 from daskem.estimators.density import DensityEstimator
-from daskem.estimators.inputs import opened
-from daskem.families import conditional, covariance
-from daskem.families.conditional import Regression
-from daskem.families.decomposed import STRUCTURES
-from daskem.families.elliptical import GaussianParams
-from daskem.families.gaussian import Gaussian
-from daskem.families.header import Header, are_positions
-from daskem.families.spellings import Lookup
-from daskem.io.sheet import Sheet
+from daskem.families.elliptical.base import GaussianParams
+from daskem.families.elliptical.decomposed import STRUCTURES
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.inputs.cubes import is_xarray
+from daskem.inputs.frames import as_frame
+from daskem.inputs.identifiers import is_named_like_identifier
+from daskem.inputs.tables import as_table, column_labels
+from daskem.io.file_table import Sheet
 from daskem.kernels import with_gaps
 from daskem.kernels.arrays import Array, beside, to_host
+from daskem.model import conditioning
+from daskem.model.conditioning import Regression
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import Free
+from daskem.workflows import arguments
+from daskem.workflows.tables.columns import matched_positions, model_header, model_labels
+from daskem.workflows.tables.inputs import opened
 
 if TYPE_CHECKING:
     from daskem.estimators.gaussian_mixture import GaussianMixture
@@ -99,7 +100,7 @@ class GaussianEstimator(DensityEstimator):
         self.means_, self.covariances_ = params.means, params.covariances
         self.precisions_cholesky_ = params.precisions_cholesky
         factors = structure.stack(params.precisions_cholesky)
-        self.precisions_ = structure.public(covariance.gram(factors))
+        self.precisions_ = structure.public(gram(factors))
 
     def _gaussians(self) -> Model:
         """Return the Gaussian components alone."""
@@ -132,7 +133,7 @@ class GaussianEstimator(DensityEstimator):
 
         model = self._unprepared()
         kept, _ = self._positions(columns)
-        family, params = conditional.marginal(self._gaussian(), model.params, kept)
+        family, params = conditioning.marginal(self._gaussian(), model.params, kept)
         shared = {name: getattr(self, name) for name in ("random_state", "missing", "device")}
         part = GaussianMixture(model.n_components, covariance_type=family.covariance, **shared)
         part.weights_, part.n_features_in_ = model.weights, len(kept)

@@ -8,19 +8,20 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.em.degeneracy import not_identified
-from daskem.em.model import Model
-from daskem.em.textbook import Run
-from daskem.engine.checks import Inspector
+from daskem.em.fit import Progress
+from daskem.em.iteration.plain import Run
 from daskem.engine.generation import generate
-from daskem.engine.passes import Classification, EStep
-from daskem.engine.sharing import Kernel
-from daskem.engine.tables import Table
+from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
-from daskem.estimators import arguments
-from daskem.estimators.fitting import Progress
-from daskem.estimators.known_labels import WithoutLabels
 from daskem.estimators.online import OnlineEstimator
 from daskem.kernels.arrays import Array, working_dtype
+from daskem.model.mixture import Model
+from daskem.passes.classification import Classification
+from daskem.passes.e_step import EStep
+from daskem.passes.reduction import Kernel
+from daskem.passes.validation import Inspector
+from daskem.workflows import arguments
+from daskem.workflows.tables.known_labels import WithoutLabels
 
 # By the bytes of a float: other chunks or another processor change a total score by less than this
 # share, and other rows change it by more.

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
+from daskem.core.matrices import gram, inverse_factor
+from daskem.core.schema import Header
 from daskem.estimators.conditional import GaussianEstimator
 from daskem.estimators.point import PointEstimator
-from daskem.families import covariance
-from daskem.families.gaussian import Gaussian
-from daskem.families.header import Header
-from daskem.families.labelled import field_in_column_order, in_column_order
-from daskem.families.wishart import NormalInverseWishart
-from daskem.io.places import Location
+from daskem.families.column_order import field_in_column_order, in_column_order
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.io.paths import Location
+from daskem.priors import NormalInverseWishart
 
 
 class GaussianMixture(PointEstimator, GaussianEstimator):
@@ -211,7 +211,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
                 "precisions_init", self.precisions_init, family, "covariances", header
             )
             given = family.read_field("covariances", given, "precisions_init", *size)
-            inverses = covariance.gram(covariance.inverse_factor(structure.stack(given)))
+            inverses = gram(inverse_factor(structure.stack(given)))
             fields["covariances"] = structure.public(inverses)
         return family, fields
 

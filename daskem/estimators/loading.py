@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.checks import check_setting, read_array
+from daskem.core.moments import Pooled
+from daskem.core.schema import Header
+from daskem.core.statistics import Statistics
+from daskem.em.criteria import CRITERIA
 from daskem.errors import ModelFileError
-from daskem.estimators import arguments, migrations, records
 from daskem.estimators.base import EMEstimator
 from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
-from daskem.estimators.criteria import CRITERIA
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
-from daskem.families.bounds import check_setting, read_array
-from daskem.families.composite import Composite
-from daskem.families.elliptical import Elliptical
-from daskem.families.gaussian import Gaussian
-from daskem.families.header import Header
-from daskem.families.moments import Pooled
-from daskem.families.statistics import Statistics
-from daskem.io.archive import CHECKPOINT, MODEL, read_archive
-from daskem.io.places import Location, Place
+from daskem.families.composite.base import Composite
+from daskem.families.elliptical.base import Elliptical
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.io.paths import Location, Place
+from daskem.storage import migrations, records
+from daskem.storage.archive import CHECKPOINT, MODEL, read_archive
+from daskem.workflows import arguments
 
 _ESTIMATORS = {
     cls.__name__: cls for cls in (BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans)

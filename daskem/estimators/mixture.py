@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+from daskem.core.schema import Header
 from daskem.errors import ArgumentError
-from daskem.estimators import arguments
 from daskem.estimators.point import PointEstimator
-from daskem.estimators.reports import name_of
 from daskem.families.base import Family
-from daskem.families.categorical import Categorical
-from daskem.families.header import Header
-from daskem.families.labelled import field_in_column_order
-from daskem.families.product import Product
-from daskem.io.places import Location
+from daskem.families.column_order import field_in_column_order
+from daskem.families.composite.product import Product
+from daskem.families.discrete.categorical import Categorical
+from daskem.io.paths import Location
+from daskem.workflows import arguments
+from daskem.workflows.reports import name_of
 
 
 class Mixture(PointEstimator):

@@ -12,24 +12,9 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core.failure import Failure
 from daskem.display.monitor import Monitor, monitoring
-from daskem.em.together import Failure, Forgiving, Together
-from daskem.em.weighting import WeightTotals
-from daskem.engine.reduction import Dataset
-from daskem.engine.sharing import Subset, shared_pass
-from daskem.engine.survey import SumWeights
-from daskem.engine.tables import Table
-from daskem.errors import (
-    ArgumentError,
-    DataError,
-    DegenerateFitWarning,
-    FillValueError,
-    GridEdgeWarning,
-)
-from daskem.estimators import arguments
-from daskem.estimators.candidates import Candidacy, Candidate
-from daskem.estimators.checkpoints import NoCheckpoint, open_checkpoint
-from daskem.estimators.criteria import (
+from daskem.em.criteria import (
     CRITERIA,
     Trial,
     at_the_edge,
@@ -38,11 +23,28 @@ from daskem.estimators.criteria import (
     selection,
     tabulate,
 )
+from daskem.em.lockstep import Forgiving, Together
+from daskem.em.selection import Candidacy, Candidate
+from daskem.engine.reduction.runner import Dataset
+from daskem.engine.reduction.shared import shared_pass
+from daskem.engine.table import Table
+from daskem.errors import (
+    ArgumentError,
+    DataError,
+    DegenerateFitWarning,
+    FillValueError,
+    GridEdgeWarning,
+)
 from daskem.estimators.density import DensityEstimator
-from daskem.estimators.inputs import opened
 from daskem.estimators.presentation import Presented, standing_of
-from daskem.io.places import Location
+from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
+from daskem.passes.reweighting import Subset
+from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.survey import SumWeights
+from daskem.workflows import arguments
+from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
+from daskem.workflows.tables.inputs import opened
 
 _MOST_FITS = 2000
 _OFFERED = (

@@ -6,29 +6,29 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from daskem.core.moments import Moments, Pooled
+from daskem.core.statistics import Joined, Statistics
+from daskem.display.events import Standing
 from daskem.display.monitor import Monitor, monitoring
-from daskem.display.news import Standing
-from daskem.em.anomaly import completed_scores, typical_rows
-from daskem.em.calibration import Calibration, CalibrationSample, calibrate
 from daskem.em.degeneracy import degeneracies
-from daskem.em.model import Model
-from daskem.em.online import Memory, Stepwise
-from daskem.em.textbook import Run
-from daskem.em.weighting import WeightTotals, rescale
-from daskem.engine.blas import single_threaded_blas
-from daskem.engine.passes import EStep
-from daskem.engine.preparation import with_residual_scores
-from daskem.engine.scoring import DrawForCalibration, Scoring, calibration_sample
-from daskem.engine.sharing import shared_pass
-from daskem.engine.survey import NO_ROWS, Survey
-from daskem.engine.tables import Table
+from daskem.em.iteration.online import Memory, Stepwise
+from daskem.em.iteration.plain import Run
+from daskem.engine.reduction.shared import shared_pass
+from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
-from daskem.estimators import arguments
 from daskem.estimators.base import EMEstimator
-from daskem.estimators.checkpoints import NoCheckpoint
 from daskem.estimators.presentation import standing_of
-from daskem.families.moments import Moments, Pooled
-from daskem.families.statistics import Joined, Statistics
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.anomaly import completed_scores, typical_rows
+from daskem.model.mixture import Model
+from daskem.passes.calibration import Calibration, CalibrationSample, calibrate
+from daskem.passes.e_step import EStep
+from daskem.passes.sample_weights import WeightTotals, rescale
+from daskem.passes.scoring import DrawForCalibration, Scoring, calibration_sample
+from daskem.passes.survey import NO_ROWS, Survey
+from daskem.workflows import arguments
+from daskem.workflows.checkpoint.file import NoCheckpoint
+from daskem.workflows.preprocess import with_residual_scores
 
 _TIED_ROWS = 2000  # of a batch, among which any score that a hundredth of the rows share is found
 

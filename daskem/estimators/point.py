@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from daskem.em.model import Model
-from daskem.em.partitions import METHODS
-from daskem.em.seeding import EXTRA_SHARE, Seeding
-from daskem.em.weights import Dirichlet, Free, Held, WeightRule
+from daskem.core.checks import read_array
+from daskem.core.schema import Header
+from daskem.em.initialization.kmeans import METHODS
+from daskem.em.initialization.seeding import EXTRA_SHARE, Seeding
 from daskem.errors import ArgumentError
-from daskem.estimators import arguments
 from daskem.estimators.density import DensityEstimator
 from daskem.families.base import Family, Fixed
-from daskem.families.bounds import read_array
-from daskem.families.header import Header
-from daskem.families.noise import WithNoise
+from daskem.families.composite.noise import WithNoise
 from daskem.kernels.arrays import Array
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import Dirichlet, Free, Held, WeightRule
+from daskem.workflows import arguments
 
 
 class PointEstimator(DensityEstimator):

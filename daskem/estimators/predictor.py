@@ -10,30 +10,33 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.em.model import Model
-from daskem.engine import outputs
-from daskem.engine.checks import MISSING, Inspector
-from daskem.engine.cuda import Cuda
-from daskem.engine.devices import Device
-from daskem.engine.passes import Describing, EStep
-from daskem.engine.preparation import header_after, prepared
-from daskem.engine.reduction import open_dataset
+from daskem.core.schema import Header
+from daskem.engine import row_maps
+from daskem.engine.devices.cpu import Device
+from daskem.engine.devices.cuda import Cuda
+from daskem.engine.reduction.runner import open_dataset
+from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.schedulers import active_scheduler
-from daskem.engine.sharing import Kernel, shared_pass
-from daskem.engine.survey import NO_ROWS
-from daskem.engine.tables import Table
+from daskem.engine.table import Table
 from daskem.errors import DataError
-from daskem.estimators import arguments, records
-from daskem.estimators.columns import warn_of_new_columns
-from daskem.estimators.inputs import opened, table_to_match
-from daskem.estimators.known_labels import numbered, with_known
-from daskem.estimators.weights_column import resolve_weights
 from daskem.families.base import Family
-from daskem.families.header import Header
-from daskem.families.steps import Step
-from daskem.io.archive import MODEL, write_archive
-from daskem.io.places import Location, Place
+from daskem.io.paths import Location, Place
 from daskem.kernels.arrays import Array
+from daskem.model.mixture import Model
+from daskem.passes.describe import Describing
+from daskem.passes.e_step import EStep
+from daskem.passes.reduction import Kernel
+from daskem.passes.survey import NO_ROWS
+from daskem.passes.validation import MISSING, Inspector
+from daskem.preprocessing import Step
+from daskem.storage import records
+from daskem.storage.archive import MODEL, write_archive
+from daskem.workflows import arguments
+from daskem.workflows.preprocess import header_after, prepared
+from daskem.workflows.tables.columns import warn_of_new_columns
+from daskem.workflows.tables.inputs import opened, table_to_match
+from daskem.workflows.tables.known_labels import numbered, with_known
+from daskem.workflows.tables.weights_column import resolve_weights
 
 _DEVICES = {device.name: device for device in (Device(), Cuda())}
 
@@ -57,15 +60,15 @@ class Predictor(BaseEstimator, ABC):
 
         A row that does not count, because of its missing values, gets −1.
         """
-        return self._map(outputs.LABELS, X)
+        return self._map(row_maps.LABELS, X)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the responsibilities, (n_rows, K). Lazy if X is."""
-        return self._map(outputs.PROBABILITIES, X)
+        return self._map(row_maps.PROBABILITIES, X)
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
-        return self._map(outputs.SCORES, X)
+        return self._map(row_maps.SCORES, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the weighted mean of `score_samples`, in one pass."""
@@ -148,9 +151,9 @@ class Predictor(BaseEstimator, ABC):
     def _predict_unless_known(self, X: Any, labels: Any) -> Array:
         """Return each row's known label or, where it has none, its likeliest component."""
         table = self._prepared(self._numbered(self._given(X, {"labels": labels})))
-        predicted = self._mapped(outputs.LABELS, table, self._model())
+        predicted = self._mapped(row_maps.LABELS, table, self._model())
         found = with_known(predicted, table.extras.get("labels"))
-        return table.cube.labelled(found, outputs.LABELS.name, ()) if table.cube else found
+        return table.cube.labelled(found, row_maps.LABELS.name, ()) if table.cube else found
 
     def _weights(self, X: Any, sample_weight: Any, required: bool) -> tuple[Any, str | None]:
         remembered = getattr(self, "weights_column_", None)
@@ -169,7 +172,7 @@ class Predictor(BaseEstimator, ABC):
         return prepared(table, self._steps(), self._missing())
 
     def _map(
-        self, output: outputs.Output, X: Any, model: Model | None = None, missing: str = ""
+        self, output: row_maps.Output, X: Any, model: Model | None = None, missing: str = ""
     ) -> Array:
         check_is_fitted(self)
         model = model or self._model()
@@ -178,10 +181,10 @@ class Predictor(BaseEstimator, ABC):
         return table.cube.labelled(values, output.name, output.dims) if table.cube else values
 
     def _mapped(
-        self, output: outputs.Output, table: Table, model: Model, missing: str = ""
+        self, output: row_maps.Output, table: Table, model: Model, missing: str = ""
     ) -> Array:
         inspect = self._inspector(model.family, table, model.n_components, missing)
-        return outputs.map_rows(output, model, table, inspect, self._device(model.family, table))
+        return row_maps.map_rows(output, model, table, inspect, self._device(model.family, table))
 
     def _total(self, table: Table, model: Model, kernel: Callable[..., Any] = EStep) -> Any:
         """Reduce a table with a kernel of one model."""

@@ -5,12 +5,12 @@ from typing import Any
 
 from sklearn import get_config
 
-from daskem.display.news import Standing
+from daskem.display.events import Standing
 from daskem.display.pages import render
 from daskem.display.views import View, model_view, selection_view
-from daskem.em.textbook import Run
-from daskem.estimators.reports import describe
+from daskem.em.iteration.plain import Run
 from daskem.redaction import SecretURL, without_credentials
+from daskem.workflows.reports import describe
 
 
 def standing_of(run: Run | None) -> Standing:

@@ -6,22 +6,22 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from daskem.em.model import Model
-from daskem.em.seeding import Seeding
-from daskem.em.textbook import Run
-from daskem.em.weights import Equal
-from daskem.engine import outputs
-from daskem.engine.tables import Table
-from daskem.estimators import arguments
-from daskem.estimators.known_labels import with_known
+from daskem.core.checks import read_array
+from daskem.core.schema import Header
+from daskem.em.initialization.seeding import Seeding
+from daskem.em.iteration.plain import Run
+from daskem.engine import row_maps
+from daskem.engine.table import Table
 from daskem.estimators.online import OnlineEstimator
-from daskem.families.bounds import read_array
-from daskem.families.centres import Centres, CentresParams
-from daskem.families.directions import Directions
-from daskem.families.header import Header
-from daskem.families.labelled import in_column_order
-from daskem.io.places import Location
+from daskem.families.column_order import in_column_order
+from daskem.families.elliptical.cosine_kmeans import Directions
+from daskem.families.elliptical.kmeans import Centres, CentresParams
+from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import Equal
+from daskem.workflows import arguments
+from daskem.workflows.tables.known_labels import with_known
 
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
 _METRICS = {"euclidean": Centres, "cosine": Directions}
@@ -119,13 +119,13 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _finish(self, table: Table) -> None:
         if not table.deferred:
-            predicted = self._mapped(outputs.LABELS, table, self._model())
+            predicted = self._mapped(row_maps.LABELS, table, self._model())
             self.labels_ = with_known(predicted, table.extras.get("labels"))
             self.n_passes_ += 1
 
     def transform(self, X: Any) -> Array:
         """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
-        return self._map(outputs.DISTANCES, X)
+        return self._map(row_maps.DISTANCES, X)
 
     def _k(self) -> int:
         return arguments.integer("n_clusters", self.n_clusters, 1)

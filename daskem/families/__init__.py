@@ -1,23 +1,23 @@
 """The mathematics of one kind of component. Pass an instance to `daskem.Mixture`."""
 
 from daskem.families.base import Family
-from daskem.families.bernoulli import Bernoulli
-from daskem.families.beta import Beta
-from daskem.families.binomial import Binomial
-from daskem.families.categorical import Categorical
-from daskem.families.dirichlet import Dirichlet
-from daskem.families.exponential import Exponential
+from daskem.families.composite.hurdle import Hurdle
+from daskem.families.composite.product import Product
+from daskem.families.continuous.beta import Beta
+from daskem.families.continuous.dirichlet import Dirichlet
+from daskem.families.continuous.exponential import Exponential
+from daskem.families.continuous.gamma import Gamma
+from daskem.families.continuous.von_mises_fisher import VonMisesFisher
+from daskem.families.discrete.bernoulli import Bernoulli
+from daskem.families.discrete.binomial import Binomial
+from daskem.families.discrete.categorical import Categorical
+from daskem.families.discrete.multinomial import Multinomial
+from daskem.families.discrete.negative_binomial import NegativeBinomial
+from daskem.families.discrete.poisson import Poisson
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.families.elliptical.log_normal import LogNormal
+from daskem.families.elliptical.student_t import StudentT
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.families.gamma import Gamma
-from daskem.families.gaussian import Gaussian
-from daskem.families.hurdle import Hurdle
-from daskem.families.log_normal import LogNormal
-from daskem.families.multinomial import Multinomial
-from daskem.families.negative_binomial import NegativeBinomial
-from daskem.families.poisson import Poisson
-from daskem.families.product import Product
-from daskem.families.student_t import StudentT
-from daskem.families.von_mises_fisher import VonMisesFisher
 
 __all__ = [
     "Bernoulli",

@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from daskem.core.checks import read_array
+from daskem.core.invalid_values import Refusal
+from daskem.core.sample import Sample
+from daskem.core.schema import Header
+from daskem.core.statistics import addable, per_component
 from daskem.errors import ModelFileError
-from daskem.families.bounds import read_array
-from daskem.families.header import Header, Refusal
-from daskem.families.sample import Sample
-from daskem.families.statistics import addable, per_component
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
-from daskem.kernels.leaders import softmax
+from daskem.kernels.top_k import softmax
 
 Params = TypeVar("Params")
 Stats = TypeVar("Stats")

@@ -5,10 +5,10 @@ from dataclasses import fields
 
 import numpy as np
 
+from daskem.core.sample import root_shares
+from daskem.core.statistics import Sums
 from daskem.families.base import Fixed, Params
 from daskem.families.exponential_family import ExponentialFamily, linear
-from daskem.families.sample import root_shares
-from daskem.families.statistics import Sums
 from daskem.kernels.arrays import Array, beside, has_gaps, is_sparse, to_host
 
 

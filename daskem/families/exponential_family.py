@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from daskem.core.statistics import Sums, average
 from daskem.families import newton
 from daskem.families.base import Family, Fixed, Params, Summary, hold
-from daskem.families.statistics import Sums, average
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, device_of, is_sparse, namespace, product
 

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from daskem.errors import ArgumentError
-from daskem.io.places import Place
+from daskem.io.paths import Place
 from daskem.redaction import redacted_errors
 
 #: Masks of the permissions that an output may have.

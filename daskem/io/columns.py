@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskem.core.schema import WIDE, key_of, level_key
 from daskem.engine.blocks import Coded
 from daskem.engine.retries import patiently
 from daskem.errors import DaskemError, DataError
-from daskem.families.header import WIDE, key_of, level_key
 from daskem.kernels.arrays import Array
 from daskem.redaction import redacted_errors
 

@@ -12,17 +12,17 @@ import zarr
 from dask.utils import natural_sort_key
 
 from daskem.errors import ArgumentError, DaskemError, DataError
-from daskem.io.array_files import stack_sheets
+from daskem.io.arrays.hdf5 import open_hdf5
+from daskem.io.arrays.npy import open_npy
+from daskem.io.arrays.tables import stack_sheets
+from daskem.io.arrays.zarr_reader import open_zarr, zarr_sheet
 from daskem.io.columns import parse_number, with_missing_numbers
-from daskem.io.csv_layout import TextOptions
-from daskem.io.csv_reader import open_csv
-from daskem.io.hdf5_reader import open_hdf5
-from daskem.io.npy import open_npy
-from daskem.io.parquet import open_parquet
-from daskem.io.places import Location, Place
-from daskem.io.sheet import Sheet, listed
-from daskem.io.table_formats import delta_snapshot
-from daskem.io.zarr_reader import open_zarr, zarr_sheet
+from daskem.io.csv.layout import TextOptions
+from daskem.io.csv.reader import open_csv
+from daskem.io.file_table import Sheet, listed
+from daskem.io.parquet.reader import open_parquet
+from daskem.io.parquet.table_formats import delta_snapshot
+from daskem.io.paths import Location, Place
 from daskem.redaction import redacted_errors
 
 _SUFFIXES = {

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.engine import identifiers
-from daskem.families.header import WIDE
+from daskem.core.schema import WIDE
+from daskem.inputs import identifiers
 from daskem.io.columns import Block, Column, Fields, as_arrow, as_rows, read_fields
 from daskem.kernels.arrays import Array
 

@@ -26,7 +26,7 @@ from daskem.kernels.interrupts import deferred_interrupt
 from daskem.kernels.quadratic import Quadratic, RawMoments
 
 if TYPE_CHECKING:
-    from daskem.kernels.cpu.gaps import Normals
+    from daskem.kernels.cpu.missing import Normals
 
 __all__ = ["Quadratic", "RawMoments", "backend", "with_gaps"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskem.core.schema import level_key
 from daskem.errors import ArgumentError
-from daskem.families.header import level_key
 from daskem.kernels.arrays import Array
-from daskem.plots.portrait import Portrait
+from daskem.plots.data import Portrait
 
 _MOST_BARS, _MOST_COUNTS, _BINS, _POINTS = 60, 3000, 50, 400
 _SQUEEZED = 0.07  # of the axis; if half of the rows lie within that, it is made logarithmic

@@ -14,9 +14,9 @@ from daskem.display.pages import render
 from daskem.errors import ArgumentError
 from daskem.estimators.presentation import views_of
 from daskem.io.atomic import check_writable, replacing
-from daskem.io.places import Location, Place
+from daskem.io.paths import Location, Place
 from daskem.plots import figures
-from daskem.plots.portrait import Portrait, fitted
+from daskem.plots.data import Portrait, fitted
 
 _ROWS, _DENSITIES = 10_000, 6
 _MARK = b'<meta name="generator" content="daskem">'

@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 import daskem
-from daskem.io.archive import MODEL
+from daskem.storage.archive import MODEL
 from tests.cli.running import X, report_of, run
 
 
@@ -108,7 +108,9 @@ def test_a_full_disk_keeps_the_last_output(line):
 
 def test_a_model_whose_folder_has_become_a_file_is_saved_elsewhere(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("daskem.engine.reduction.Dataset.confirm", lambda _: Path("out").touch())
+    monkeypatch.setattr(
+        "daskem.engine.reduction.runner.Dataset.confirm", lambda _: Path("out").touch()
+    )
     error = report_of("fit x.npy -k 3 --out out/m.npz", 1)["error"]
     assert daskem.load(error.partition("The model is in ")[2].rstrip(".")).n_rows_ == 3000
 

@@ -10,8 +10,8 @@ import zarr
 from zarr.storage import LocalStore
 
 import daskem
-from daskem.io.archive import CHECKPOINT, read_archive
-from daskem.io.places import Place
+from daskem.io.paths import Place
+from daskem.storage.archive import CHECKPOINT, read_archive
 from tests.cli.running import report_of, run, started
 from tests.helpers import bits, blobs
 

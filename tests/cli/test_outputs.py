@@ -13,9 +13,9 @@ import zarr
 
 import daskem
 from daskem import GaussianMixture
-from daskem.engine.reduction import Dataset
+from daskem.engine.reduction.runner import Dataset
 from daskem.errors import ArgumentError
-from daskem.io import writers
+from daskem.io.output import writers
 from tests.cli.running import X, report_of, run, started
 
 

@@ -20,7 +20,7 @@ from sklearn.utils import estimator_html_repr
 import daskem
 from daskem import GaussianMixture, MixtureSearch
 from daskem.io.atomic import OWNER_ONLY, replacing
-from daskem.io.places import Place
+from daskem.io.paths import Place
 from daskem.redaction import redact, without_credentials
 from tests.cli.running import X, report_of, run
 

@@ -11,7 +11,7 @@ from distributed import Client
 
 from daskem import GaussianMixture, MixtureSearch, SoftKMeans
 from daskem.display.dashboard import Board, Feed, page_link
-from daskem.display.news import News, Standing
+from daskem.display.events import News, Standing
 from daskem.display.pages import render
 from daskem.errors import DataError
 from daskem.preprocessing import Standardize

@@ -5,11 +5,11 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from daskem import BayesianGaussianMixture, GaussianMixture, families
-from daskem.em import search
-from daskem.em.merging import merged
-from daskem.em.model import Model
-from daskem.em.weights import Free
-from daskem.families.moments import Moments
+from daskem.core.moments import Moments
+from daskem.em.initialization import search
+from daskem.em.initialization.merging import merged
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import Free
 
 
 def shapes(n=12_000, d=10, shares=(0.25, 0.25, 0.25, 0.25), seed=0):

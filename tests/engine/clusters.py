@@ -8,7 +8,7 @@ from unittest.mock import patch
 import psutil
 from distributed import Client, LocalCluster
 
-from daskem.estimators.fitting import Fit
+from daskem.em.fit import Fit
 
 SHORT = {"random_state": 0, "tol": 0, "max_iter": 6}
 

@@ -8,8 +8,8 @@ import pytest
 import zarr
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
-from daskem.engine import cuda
-from daskem.engine.cuda import Cuda
+from daskem.engine.devices import cuda
+from daskem.engine.devices.cuda import Cuda
 from tests.helpers import COVARIANCE_TYPES, as_matrices, bits, blobs, start
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from daskem.engine import identifiers
-from daskem.engine.identifiers import find_identifiers, is_identifier
+from daskem.inputs import identifiers
+from daskem.inputs.identifiers import find_identifiers, is_identifier
 
 COUNTER = np.arange(1, 41)
 SCATTERED = np.random.default_rng(0).permutation(1000)[:40]

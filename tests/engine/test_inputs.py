@@ -90,7 +90,7 @@ def test_dasks_query_planning_works_too():
 
 def test_workers_need_not_import_scikit_learn():
     code = (
-        "import sys, daskem.engine.tasks, daskem.engine.passes, daskem.engine.outputs;"
+        "import sys, daskem.engine.reduction.tasks, daskem.passes.e_step, daskem.engine.row_maps;"
         "print('sklearn' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

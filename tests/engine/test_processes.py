@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import daskem
 from daskem import GaussianMixture
-from daskem.engine.blas import single_threaded_blas
+from daskem.kernels.blas import single_threaded_blas
 from tests.cli.running import run
 from tests.helpers import bits, blobs
 

@@ -14,15 +14,16 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
-from daskem.engine.chunks import Chunk, fold
-from daskem.engine.devices import Device
-from daskem.engine.draw import Lottery, united
-from daskem.engine.plans import group_size, task_rows
-from daskem.engine.reduction import open_dataset
-from daskem.engine.sampling import Drawing
+from daskem.core.rows import Chunk
+from daskem.core.tree import fold
+from daskem.engine.devices.cpu import Device
+from daskem.engine.reduction.plans import group_size, task_rows
+from daskem.engine.reduction.runner import open_dataset
 from daskem.engine.schedulers import Threads
-from daskem.engine.tables import as_table
 from daskem.errors import DataError
+from daskem.inputs.tables import as_table
+from daskem.passes.priority_sample import Lottery, united
+from daskem.passes.sampling import Drawing
 from tests.helpers import bits, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -12,9 +12,9 @@ from scipy import stats
 
 import daskem
 from daskem import GaussianMixture, Mixture, MixtureSearch, SoftKMeans, families
-from daskem.em.percentiles import Sketch
-from daskem.engine.chunks import fold
+from daskem.core.tree import fold
 from daskem.errors import ArgumentError, DataError
+from daskem.model.quantiles import Sketch
 from daskem.preprocessing import Standardize
 from tests.estimators.kinds import EACH_ESTIMATOR
 from tests.families.catalogue import CASES

@@ -25,12 +25,12 @@ from daskem import (
     load,
     priors,
 )
-from daskem.engine.reduction import Dataset
+from daskem.engine.reduction.runner import Dataset
 from daskem.errors import CheckpointError, DataError, ModelFileError
-from daskem.estimators import checkpoints
-from daskem.io.archive import CHECKPOINT, read_archive
-from daskem.io.places import Place
+from daskem.io.paths import Place
 from daskem.preprocessing import PCA, Normalize, Standardize
+from daskem.storage.archive import CHECKPOINT, read_archive
+from daskem.workflows.checkpoint import file
 from tests.families.catalogue import CASES
 from tests.families.test_mixed_tables import table
 from tests.helpers import CountingStore, bits, blobs
@@ -72,10 +72,10 @@ def path(tmp_path):
 
 def each_checkpoint(model, rows, path, monkeypatch):
     """Fit, and return the checkpoint as it was after each pass."""
-    copies, write = [], checkpoints.write_archive
+    copies, write = [], file.write_archive
     with monkeypatch.context() as patch:
         patch.setattr(
-            checkpoints, "write_archive", lambda *a: (write(*a), copies.append(path.read_bytes()))
+            file, "write_archive", lambda *a: (write(*a), copies.append(path.read_bytes()))
         )
         model.set_params(checkpoint=path).fit(rows)
     return copies

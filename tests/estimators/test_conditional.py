@@ -7,7 +7,7 @@ from scipy import stats
 import daskem
 from daskem import GaussianMixture
 from daskem.errors import ArgumentError, DataError
-from daskem.families.decomposed import STRUCTURES
+from daskem.families.elliptical.decomposed import STRUCTURES
 from tests.helpers import as_matrices, blobs, host, ragged
 
 X = blobs(1000, d=4, gap=2)[0] @ np.triu(np.ones((4, 4)))

@@ -5,8 +5,8 @@ import xarray as xr
 
 import daskem
 from daskem import GaussianMixture, SoftKMeans
-from daskem.engine import cubes
 from daskem.errors import ArgumentError, DataError
+from daskem.inputs import cubes
 from daskem.preprocessing import PCA, Standardize
 
 RNG = np.random.default_rng(0)

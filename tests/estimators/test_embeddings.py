@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 import daskem
 from daskem import Mixture, SoftKMeans, families
-from daskem.em.spreading import spread_out
+from daskem.em.initialization.kmeans_plus_plus import spread_out
 from daskem.errors import DataError, DegenerateFitWarning
 from tests.helpers import bits, ragged
 

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskem
 from daskem import BayesianGaussianMixture, GaussianMixture, MixtureSearch, priors
-from daskem.families.rounding import grid_of, log_grid_sums
+from daskem.families.elliptical.rounding import grid_of, log_grid_sums
 from tests.helpers import blobs
 
 

@@ -18,10 +18,10 @@ from daskem import (
     families,
     priors,
 )
-from daskem.em.weighting import binomial_quantile
-from daskem.engine.chunks import Chunk
-from daskem.engine.sharing import Subset
+from daskem.core.rows import Chunk
 from daskem.errors import DataError
+from daskem.passes.reweighting import Subset
+from daskem.passes.sample_weights import binomial_quantile
 from tests.helpers import bits, blobs
 
 X, LABELS, CENTRES = blobs(600, d=2, gap=6)

@@ -9,7 +9,7 @@ import daskem
 from daskem import Mixture, priors
 from daskem import families as f
 from daskem.errors import ArgumentError, DataError
-from daskem.families.decomposed import STRUCTURES
+from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.testing import check_family
 from tests.families.catalogue import CASES, WEIGHTS
 from tests.helpers import blobs, ragged

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskem.families.moments import Moments, Pooled
-from daskem.families.statistics import Sums
+from daskem.core.moments import Moments, Pooled
+from daskem.core.statistics import Sums
 
 KINDS = {
     "sums": Sums.of,

@@ -26,7 +26,7 @@ def sheet(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("daskem.io.csv_reader._BLOCK_CELLS", 8)
+    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 8)
 
 
 def values(table):
@@ -228,11 +228,11 @@ def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):
 
 
 def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypatch, client):
-    monkeypatch.setattr("daskem.io.csv_reader._BLOCK_CELLS", 3000)
+    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 3000)
     pd.DataFrame(blobs(9000)[0], columns=list("abc")).to_csv(path := tmp_path / "x.csv")
     model = GaussianMixture(3, random_state=0, cache=False)
     expected = bits(model.fit(path))
-    monkeypatch.setattr("daskem.io.spool._MEMORY_BYTES", 50_000)
+    monkeypatch.setattr("daskem.io.csv.spool._MEMORY_BYTES", 50_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     table = read(path)
     path.unlink()

@@ -155,7 +155,7 @@ def test_a_number_is_missing_in_any_format_but_only_if_it_is_named(name):
 @pytest.mark.parametrize("columns", [["a"], ["a", "b", "c"]])
 @pytest.mark.parametrize("separator", [",", "\t"])
 def test_a_row_of_empty_cells_keeps_its_place(columns, separator, monkeypatch):
-    monkeypatch.setattr("daskem.io.csv_reader._BLOCK_CELLS", 32)
+    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 32)
     frame = FRAME[columns].copy()
     frame.iloc[[0, 7, 8, N - 2, N - 1]] = np.nan
     lines = frame.to_csv(index=False, sep=separator).splitlines()
@@ -217,7 +217,7 @@ def test_a_total_needs_no_column_of_names():
 @pytest.mark.parametrize("name", ["x.csv", "x.parquet"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_subtotals_keep_their_place_and_count_nowhere(name, order, monkeypatch):
-    monkeypatch.setattr("daskem.io.csv_reader._BLOCK_CELLS", 64)
+    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 64)
     groups = SHOPS[:1], SHOPS[1:20], SHOPS[20:]
     parts = [with_rows(g, **{f"Region {i} subtotal": g.sum()}) for i, g in enumerate(groups)]
     frame = with_rows(pd.concat(parts), Total=SHOPS.sum())[::order]

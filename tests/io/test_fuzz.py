@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import daskem
 from daskem.errors import CheckpointError, DaskemError, ModelFileError
-from daskem.io import archive
+from daskem.storage import archive
 from tests.io.stored.checkpointed import FITS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

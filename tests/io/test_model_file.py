@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 import daskem
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ModelFileError
-from daskem.io.archive import MODEL
+from daskem.storage.archive import MODEL
 from tests.helpers import COVARIANCE_TYPES, REFERENCE, bits, blobs
 
 STORED = Path(__file__).parent / "stored"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from daskem.em.weights import WeightRule
-from daskem.estimators.stored_names import BY_CLASS, BY_TAG, StoredClass
 from daskem.families import Family
+from daskem.model.weight_rules import WeightRule
+from daskem.storage.names import BY_CLASS, BY_TAG, StoredClass
 
 
 def descendants(base):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from daskem.families.moments import Moments, Pooled
+from daskem.core.moments import Moments, Pooled
 from daskem.kernels import Quadratic, backend, cpu
 from daskem.kernels.cpu import routes
 from daskem.kernels.cpu.ranking import ranking_of

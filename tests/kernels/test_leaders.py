@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from daskem.kernels import Quadratic, cpu
-from daskem.kernels.leaders import plain_leaders
+from daskem.kernels.top_k import plain_leaders
 
 
 @pytest.mark.parametrize("leaders", [cpu.leaders, plain_leaders])

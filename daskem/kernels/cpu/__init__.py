@@ -3,11 +3,11 @@
 import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
-from daskem.kernels.cpu import layout, leading, routes, sweeps
+from daskem.kernels.cpu import layout, routes, sweeps, top_k
 from daskem.kernels.cpu.routes import summarize_linear
-from daskem.kernels.leaders import Leaders
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import once
+from daskem.kernels.top_k import Leaders
 
 __all__ = ["evaluate", "evaluate_near", "leaders", "moments", "summarize", "summarize_linear"]
 
@@ -39,7 +39,7 @@ def leaders(logs: Array, offsets: Array, m: int, temperature: float) -> Leaders:
     n, wide = len(logs), np.dtype(np.float64)
     found = np.empty(n), np.empty((n, m), np.int64), np.empty((n, m))
     given = layout.read_only(logs.T, working_dtype(logs.dtype)), layout.read_only(offsets, wide)
-    leading.lead(*given, *layout.softness(temperature, wide), *found)
+    top_k.lead(*given, *layout.softness(temperature, wide), *found)
     return Leaders(*found)
 
 

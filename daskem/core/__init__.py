@@ -1,0 +1,1 @@
+"""The records that every layer shares: rows, their schema, and sufficient statistics."""

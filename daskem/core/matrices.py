@@ -1,0 +1,105 @@
+"""Linear algebra on stacks of covariance matrices, (K, d, d), or of their diagonals, (K, d)."""
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from daskem.errors import ArgumentError
+from daskem.kernels.arrays import Array
+
+_ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
+
+
+def as_matrix(diagonal: Array, like: Array) -> Array:
+    """Return the diagonal matrix with these entries, in the layout of the stack `like`."""
+    return diagonal if like.ndim == 2 else np.diag(diagonal)
+
+
+def in_units(stack: Array, variances: Array) -> Array:
+    """Rescale the columns so that `variances`, (d,) or one line for each matrix, become 1."""
+    deviations = np.sqrt(variances)
+    units = variances if stack.ndim == 2 else deviations[..., :, None] * deviations[..., None, :]
+    with np.errstate(over="ignore"):  # a sphere has the floor of its narrowest column
+        return stack / units
+
+
+def raise_to(floor: Array, stack: Array) -> Array:
+    """Maximise the likelihood subject to Σ ≥ diag(floor), by lifting the low eigenvalues.
+
+    Unlike adding to the diagonal, this is still an M-step, so the objective cannot fall.
+    """
+    if stack.ndim == 2:
+        return np.maximum(stack, floor)
+    floors = np.maximum(floor, _ROUNDING * diagonals(stack))
+    scaled = in_units(stack, floors)
+    if definite(scaled, 1.0):
+        return stack
+    low = [k for k in range(len(stack)) if not definite(scaled[k : k + 1], 1.0)]
+    values, vectors = np.linalg.eigh(scaled[low])
+    lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
+    root, stack = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floors[low, :, None]), stack.copy()
+    stack[low] += root @ root.mT
+    return stack
+
+
+def log_determinants(factors: Array) -> Array:
+    """Return ln |U| for each of a stack of triangular matrices."""
+    return np.log(diagonals(factors)).sum(axis=1)
+
+
+def inverse_factor(stack: Array) -> Array:
+    """Return upper triangular U with U·Uᵀ = Σ⁻¹. Raise `LinAlgError` if Σ is not definite."""
+    if stack.ndim == 3:
+        return np.array([dtrtri(lower, lower=1)[0].T for lower in np.linalg.cholesky(stack)])
+    if not (stack > 0).all():
+        raise np.linalg.LinAlgError
+    return 1 / np.sqrt(stack)
+
+
+def gram(factors: Array) -> Array:
+    """Return U·Uᵀ."""
+    return factors**2 if factors.ndim == 2 else factors @ factors.mT
+
+
+def first_indefinite(stack: Array) -> int | None:
+    """Return the place of the first matrix that is not symmetric and positive definite."""
+    return None if _valid(stack) else next(k for k in range(len(stack)) if not _valid(stack[[k]]))
+
+
+def _valid(stack: Array) -> bool:
+    if not definite(stack):
+        return False
+    if stack.ndim == 2 or (stack == stack.mT).all():
+        return True
+    deviations = np.sqrt(diagonals(stack))
+    return not (np.abs(stack - stack.mT) > 1e-5 * deviations[:, None] * deviations[..., None]).any()
+
+
+def check_definite(name: str, stack: Array) -> None:
+    if (k := first_indefinite(stack)) is not None:
+        raise ArgumentError(
+            f"{name} must be symmetric and positive definite, but entry {k} is "
+            f"{np.array2string(stack[k], threshold=16, separator=', ')}. Correct it, or leave it "
+            "out to have it estimated."
+        )
+
+
+def diagonals(matrices: Array) -> Array:
+    """The diagonals of (K, d, d); (K, d) stands for diagonal matrices."""
+    return matrices if matrices.ndim == 2 else matrices.diagonal(0, 1, 2)
+
+
+def eigenvalues(matrices: Array) -> Array:
+    """The eigenvalues of symmetric (K, d, d); (K, d) stands for diagonal matrices."""
+    return matrices if matrices.ndim == 2 else np.linalg.eigvalsh(matrices)
+
+
+def definite(matrices: Array, margin: Array = 0.0) -> bool:
+    """Whether all stay positive definite with `margin` taken off their diagonals."""
+    if matrices.ndim == 2:
+        return bool((matrices > margin).all())
+    lowered = matrices.copy()
+    np.einsum("kii->ki", lowered)[...] -= margin
+    try:
+        return bool(np.linalg.cholesky(lowered)[:, -1, -1].min() > 0)  # NaN raises nothing
+    except np.linalg.LinAlgError:
+        return False

@@ -1,0 +1,1 @@
+"""The choice of starting models, on a bounded sample of the rows."""

@@ -1,0 +1,1 @@
+"""Strategies that take one start to a local optimum."""

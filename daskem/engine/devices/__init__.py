@@ -1,0 +1,1 @@
+"""The processors on which a worker can compute."""

@@ -1,0 +1,1 @@
+"""The tree reduction that runs each pass as a Dask graph."""

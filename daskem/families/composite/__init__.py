@@ -1,0 +1,1 @@
+"""Families that are built from other families."""

@@ -1,0 +1,1 @@
+"""Families of amounts, proportions and directions."""

@@ -1,0 +1,145 @@
+"""How a Series of weights, labels or other values pairs with the rows of a DataFrame.
+
+Values go by position. They are refused where their index says that this would be wrong.
+"""
+
+from typing import Any
+
+import pandas as pd
+
+from daskem.errors import DataError
+from daskem.inputs.frames import is_lazy
+
+
+def check_pairing(X: Any, name: str, values: Any) -> None:
+    """Raise if the values' index and their position would pair them with different rows of X."""
+    if is_lazy(X) and is_lazy(values):
+        related = _origins(X) & _origins(values)
+        if related and not joins(X, name, values) and (_reorders(X) or _reorders(values)):
+            raise DataError(
+                f"X and {name} come from one Dask DataFrame, but not through the same sort, merge "
+                f"or set_index, so their rows are in different orders. Take {name} from the "
+                "DataFrame that X is taken from."
+            )
+    elif is_lazy(X) and isinstance(values, pd.Series):
+        if _was_sorted(X, values.index):
+            raise DataError(
+                f"The index of X is sorted, as from_pandas leaves it, and that of {name} is not. "
+                "Sort it too, with sort_index(), or pair them by position, with to_numpy()."
+            )
+    elif isinstance(X, pd.DataFrame) and isinstance(values, pd.Series):
+        if _pair_differently(X.index, values.index):
+            raise DataError(
+                f"The index of {name} is in another order than that of X. Pair them by index, "
+                "with .loc[X.index], or by position, with .to_numpy()."
+            )
+    elif hasattr(X, "indexes") and hasattr(values, "indexes") and values.ndim == 1:  # DataArrays
+        dim = X.dims[0]
+        both = dim in X.indexes and dim in values.indexes
+        if both and _pair_differently(X.indexes[dim], values.indexes[dim]):
+            raise DataError(
+                f"The index {dim!r} of {name} is in another order than that of X. Pair them by "
+                "index, with .reindex_like(X), or by position, with .data."
+            )
+
+
+def joins(frame: Any, name: str, values: Any) -> bool:
+    """Return whether a Dask Series is to be joined to a Dask DataFrame as one more column."""
+    if not is_lazy(frame) or not is_lazy(values) or values.ndim != 1:
+        return False
+    from dask.dataframe.dask_expr import _expr, _merge, _shuffle
+
+    if _expr.are_co_aligned(frame.expr, values.expr):
+        return True
+    # Otherwise Dask joins by index, which must still be the source's own and name each row. That
+    # may reorder the rows, whose known labels `fit_predict` returns.
+    nodes = [*_row_operations(frame), *_row_operations(values)]
+    reindexing = _shuffle.SetIndex, _merge.Merge, _expr.ResetIndex
+    return (
+        name != "labels"
+        and _origins(frame) == _origins(values)
+        and (_reorders(frame) or _reorders(values))
+        and all(node.known_divisions for node in nodes if not node.dependencies())
+        and not any(isinstance(node, reindexing) for node in nodes)
+    )
+
+
+def is_shuffled(frame: Any) -> bool:
+    """Return whether the order of a Dask DataFrame's rows may change from one run to the next."""
+    from dask.dataframe.dask_expr import _reductions
+
+    # Those of `drop_duplicates` and `groupby` come from a shuffle too.
+    shuffling = (*_reordering(), _reductions.ApplyConcatApply)
+    return any(
+        isinstance(node, shuffling) and not _is_lookup(node) for node in _row_operations(frame)
+    )
+
+
+def is_persisted(frame: Any) -> bool:
+    """Return whether a Dask DataFrame was persisted, which hides any shuffle that made it."""
+    from dask.dataframe.dask_expr.io import FromGraph
+
+    return any(isinstance(node, FromGraph) for node in _row_operations(frame))
+
+
+def _pair_differently(rows: pd.Index, values: pd.Index) -> bool:
+    if len(rows) != len(values) or rows.equals(values) or rows.nlevels != values.nlevels:
+        return False
+    rows, values = rows.to_flat_index(), values.to_flat_index()
+    shared = rows.isin(values)
+    if not shared.all() and (_is_default(rows) or _is_default(values)):
+        return False  # such as a new Series beside a filtered table: only positions can pair them
+    pairs = zip(rows[shared], values[shared], strict=True)
+    return not all(_same(row, value) for row, value in pairs)
+
+
+def _same(label: Any, other: Any) -> bool:
+    if pd.isna(label) or pd.isna(other):
+        return bool(pd.isna(label) and pd.isna(other))
+    return bool(label == other)
+
+
+def _is_default(index: pd.Index) -> bool:
+    return bool(index.equals(pd.RangeIndex(len(index))))
+
+
+def _was_sorted(frame: Any, index: pd.Index) -> bool:
+    """Return whether a Dask DataFrame is sorted by the labels that this index has out of order."""
+    if not frame.known_divisions or index.dtype != frame.index.dtype:
+        return False
+    return not index.is_monotonic_increasing and pd.Index(frame.divisions).isin(index).all()
+
+
+def _origins(data: Any) -> set[str]:
+    """Name the reads that a Dask DataFrame or Series comes from."""
+    return {node._name for node in data.expr.walk() if not node.dependencies()}
+
+
+def _reorders(data: Any) -> bool:
+    """Return whether rows move between partitions on the way to a Dask DataFrame or Series."""
+    return any(isinstance(node, _reordering()) for node in _row_operations(data))
+
+
+def _reordering() -> tuple[type, ...]:
+    from dask.dataframe.dask_expr import _groupby, _merge, _shuffle
+
+    sorting = _shuffle.ShuffleBase, _shuffle.BaseSetIndexSortValues
+    return *sorting, _merge.Merge, _groupby.GroupByApply
+
+
+def _is_lookup(node: Any) -> bool:
+    """Return whether this is a merge in which each partition only looks rows up in one other."""
+    from dask.dataframe.dask_expr._merge import Merge
+
+    return isinstance(node, Merge) and node.right.npartitions == 1 and node.how in ("inner", "left")
+
+
+def _row_operations(data: Any) -> list[Any]:
+    """Return the expressions that make the rows, but not those that make a scalar of them."""
+    found, waiting = {}, [data.expr]
+    while waiting:
+        node = waiting.pop()
+        if node._name not in found and getattr(node, "ndim", 0) > 0:
+            found[node._name] = node
+            waiting.extend(node.dependencies())
+    return list(found.values())

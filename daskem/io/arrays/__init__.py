@@ -1,0 +1,1 @@
+"""The readers of Zarr, HDF5, netCDF and `.npy`."""

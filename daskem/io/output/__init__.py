@@ -1,0 +1,1 @@
+"""The writers of per-row results."""

@@ -1,0 +1,1 @@
+"""A mixture model as a value, and what can be computed from one."""

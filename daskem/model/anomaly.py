@@ -1,0 +1,110 @@
+"""The score by which rows are ranked as anomalies, and by which drift is measured.
+
+It is the log-density under the regular components, without any noise component, with a correction
+for missing values. After a PCA, the caller adds the log-density of what that discarded.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from daskem.core.schema import level_key
+from daskem.errors import DaskemError
+from daskem.kernels.arrays import Array, has_gaps, tiles, to_host
+from daskem.kernels.threads import once, remembering
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import Free
+
+
+def anomaly_scores(model: Model, rows: Array, log_densities: Array) -> Array:
+    """Return each row's score, (n,), given its log-density under the whole model.
+
+    Each missing value adds what its column adds on average, so a row's score owes nothing to
+    chance. The score is NaN if the row has missing values and the family cannot `sample`.
+    """
+    regular = once(_without_noise, model)
+    scores = log_densities if regular is model else _evaluate(regular, rows)[0]
+    if not has_gaps(rows := model.family._blanked(rows)):
+        return scores
+    missing = np.isnan(to_host(rows))
+    columns = np.flatnonzero(missing.any(axis=0)).tolist()
+    gains = [once(_mean_gain, regular, missing.shape[1], j) for j in columns]
+    return _add_gains(scores, np.where(missing[:, columns], gains, 0.0).sum(axis=1))
+
+
+def completed_scores(model: Model, rows: Array, seed: int = 0) -> Array:
+    """Return scores, (n,), that are distributed as those of complete rows would be.
+
+    A row's missing values add what the same columns add to a row drawn from its component. An
+    average in their place would narrow the distribution, which would pass for drift.
+    """
+    model = _without_noise(model)
+    scores, labels = _evaluate(model, rows)
+    if not has_gaps(rows := model.family._blanked(rows)):
+        return scores
+    missing = np.isnan(to_host(rows))
+    incomplete = missing.any(axis=1)
+    gains = np.nan
+    if (drawn := simulated(model, labels[incomplete], seed)) is not None:
+        gains = _gains(model, drawn, missing[incomplete])
+    scores[incomplete] = _add_gains(scores[incomplete], gains)
+    return scores
+
+
+def simulated(model: Model, labels: Array, seed: int = 0) -> Array | None:
+    """Return a row from each of these components, or None if the family cannot `sample`."""
+    try:
+        rows = model.family.sample(model.params, labels, np.random.default_rng(seed))
+    except (NotImplementedError, DaskemError):
+        return None
+    if rows.dtype.kind in "OUT":
+        rows = np.vectorize(cache(level_key), [float])(rows)
+    return rows.astype(np.float64)
+
+
+def typical_rows(model: Model, n_columns: int) -> Array | None:
+    """Return up to 1,000 rows of the model, from each component in proportion to its weight."""
+    n = max(min(8192 // n_columns, 1000), 16)
+    shares = model.rule.proportions(model.weights)
+    labels = np.searchsorted((shares.cumsum() / shares.sum())[:-1], (np.arange(n) + 0.5) / n)
+    return simulated(model, labels)
+
+
+def _without_noise(model: Model) -> Model:
+    """A noise component gives the wildest row the same density as a mild outlier."""
+    n_regular = model.n_components - model.family.n_extra
+    shares = model.rule.proportions(model.weights)
+    if n_regular == len(shares) or not shares[:n_regular].any():
+        return model
+    return replace(model, rule=Free(), weights=shares * (np.arange(len(shares)) < n_regular))
+
+
+def _evaluate(model: Model, rows: Array) -> tuple[Array, Array]:
+    """Return each row's log-density, which is −∞ if it is impossible, and its label."""
+    scores, labels = np.empty(len(rows)), np.empty(len(rows), np.intp)
+    with np.errstate(all="ignore"), remembering({}):
+        for tile in tiles(rows, model.n_components):
+            found = model.leaders(model.family.tile(rows[tile]))
+            scores[tile] = to_host(found.scores)
+            labels[tile] = to_host(found.labels[:, 0])
+    return np.where(np.isnan(scores), -np.inf, scores), labels.clip(0)
+
+
+def _gains(model: Model, rows: Array, missing: Array) -> Array:
+    """Return the log-density of the marked values of complete rows, given the other values."""
+    with np.errstate(invalid="ignore"):
+        return _evaluate(model, rows)[0] - _evaluate(model, np.where(missing, np.nan, rows))[0]
+
+
+def _mean_gain(model: Model, n_columns: int, column: int) -> float:
+    """Return the mean log-density of a column given the others, or NaN if none can be drawn."""
+    if (rows := once(typical_rows, model, n_columns)) is None:
+        return np.nan
+    gains = _gains(model, rows, np.arange(n_columns) == column)
+    return float(gains[np.isfinite(gains)].mean()) if np.isfinite(gains).any() else np.nan
+
+
+def _add_gains(scores: Array, gains: Array) -> Array:
+    """An impossible row stays so, whatever its missing values are."""
+    return np.where(np.isneginf(scores), scores, scores + gains)

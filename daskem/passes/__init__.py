@@ -1,0 +1,1 @@
+"""What a pass over the data computes from each run of rows."""

@@ -1,0 +1,91 @@
+"""How many observations weighted rows stand for.
+
+Whole weights are frequencies: a row of weight w is w observations. Fractional weights only compare
+rows with each other, so each row is one observation and the weights are scaled to a mean of 1.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from daskem.core.statistics import Several, Statistics
+from daskem.families.base import Summary
+from daskem.kernels.arrays import Array
+
+_NORMAL_VARIANCE = 25  # from which a binomial's quantiles are a skewed normal's, to within a count
+
+
+@dataclass(frozen=True)
+class WeightTotals:
+    """The number of some rows, the sum of their weights, and whether all of those are whole."""
+
+    n_rows: int
+    weight: float
+    frequencies: bool
+
+    @classmethod
+    def of(cls, n_rows: int, weights: Array | None, largest_count: float = math.inf) -> Self:
+        """A weight above `largest_count` is whole only because its type holds no fraction there."""
+        if weights is None:
+            return cls(n_rows, float(n_rows), True)
+        whole = (weights == weights.round()) & (weights <= largest_count)
+        return cls(n_rows, float(weights.sum()), bool(whole.all()))
+
+    def __add__(self, other: Self) -> Self:
+        frequencies = self.frequencies and other.frequencies
+        return type(self)(self.n_rows + other.n_rows, self.weight + other.weight, frequencies)
+
+    @property
+    def n_observations(self) -> float:
+        return self.weight if self.frequencies else float(self.n_rows)
+
+    def scale(self, effective_size: float | None = None) -> float:
+        """Return the factor that makes the weights add up to the number of observations."""
+        factor = (effective_size or self.n_observations) / self.weight
+        return factor if math.isfinite(factor) else 1.0
+
+
+def rescale(sums: Any, factor: float) -> Any:
+    """Return a summary, statistics or a survey as if each weight had been multiplied by `factor`.
+
+    Anything else, such as a range or a family's own kind of statistics, stays as it is.
+    """
+    if factor == 1:
+        return sums
+    if isinstance(sums, Summary):
+        stats = rescale(sums.stats, factor)
+        return Summary(factor * sums.weight, factor * sums.score, factor * sums.counts, stats)
+    if isinstance(sums, Several):
+        return replace(sums, parts=tuple(rescale(part, factor) for part in sums.parts))
+    return factor * sums if isinstance(sums, Statistics) else sums
+
+
+def binomial_quantile(shares: Array, trials: Array, chance: float) -> Array:
+    """Turn a uniform number for each row into a binomial count of that row's trials.
+
+    SciPy's `binom.ppf` takes many times as long as the E-step that these counts are weights of.
+    """
+    if chance > 0.5:
+        return trials - binomial_quantile(1 - shares, trials, 1 - chance)
+    counts = np.zeros(len(trials))
+    variances = trials * chance * (1 - chance)
+    wide = variances >= _NORMAL_VARIANCE
+
+    z = ndtri(shares[wide].clip(1e-16, 1 - 1e-16))
+    skew = (1 - 2 * chance) * (z**2 - 1) / 6  # the Cornish-Fisher term
+    counts[wide] = np.round(trials[wide] * chance + np.sqrt(variances[wide]) * z + skew)
+
+    # For the others, take the chances of 0, 1, 2, ... successes off the share until none is left.
+    rows = np.flatnonzero(~wide)
+    left = shares[rows]
+    masses = np.exp(trials[rows] * np.log1p(-chance))
+    count = 0
+    while (going := (left > masses) & (masses > 0)).any():
+        rows, left, masses = rows[going], (left - masses)[going], masses[going]
+        masses = masses * (trials[rows] - count) / (count + 1) * chance / (1 - chance)
+        count += 1
+        counts[rows] = count
+    return counts.clip(0, trials)

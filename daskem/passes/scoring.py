@@ -1,0 +1,126 @@
+"""The passes behind percentiles and drift. They take a row that is impossible as any other."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from daskem.core.rows import Chunk
+from daskem.core.statistics import Several
+from daskem.kernels.arrays import Array, tiles, to_host
+from daskem.kernels.threads import remembering
+from daskem.model.anomaly import completed_scores
+from daskem.model.mixture import Model
+from daskem.model.quantiles import Sketch
+from daskem.passes.calibration import Calibration, CalibrationSample, missing_weights
+from daskem.passes.priority_sample import Draw, Lottery, united
+from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.validation import Inspector, void_rows
+from daskem.passes.weighted_sample import Drawn
+
+
+@dataclass(frozen=True)
+class ScoreTotals:
+    """What a model says of some rows, as sums that add."""
+
+    weights: WeightTotals
+    log_likelihood: float  # −∞ if a row is impossible
+    counts: Array  # (K,), the weight in each component
+    missing: Array  # (d,), the weight of the rows that lack each column
+    sketch: Sketch | None  # of the anomaly scores
+
+    def __add__(self, other: Self) -> Self:
+        (sketch,) = (Several((self.sketch,)) + Several((other.sketch,))).parts
+        return type(self)(
+            self.weights + other.weights,
+            self.log_likelihood + other.log_likelihood,
+            self.counts + other.counts,
+            self.missing + other.missing,
+            sketch,
+        )
+
+    @property
+    def mean_score(self) -> float:
+        return self.log_likelihood / self.weights.weight
+
+    @property
+    def calibration(self) -> Calibration:
+        sketch = self.sketch
+        if sketch and self.weights.frequencies:
+            sketch = replace(sketch, size=float(sketch.masses.sum()))
+        return Calibration(sketch, self.missing / self.weights.weight)
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """Return the `ScoreTotals` of the rows that count. A chunk's `others` are residual scores."""
+
+    label: ClassVar[str] = "score"
+    model: Model
+    inspect: Inspector
+
+    def __call__(self, chunk: Chunk) -> Several:
+        self.inspect(chunk)
+        counted = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
+        if not len(counted.rows):
+            return Several((None,))
+        model, rows = self.model, counted.rows
+        weights = np.ones(len(rows)) if counted.weights is None else to_host(counted.weights)
+        log_likelihood, counts = _likelihood_and_counts(model, rows, weights)
+        if rows.dtype == np.float32 and log_likelihood == -np.inf:  # a square may have overflowed
+            rows = rows.astype(np.float64)
+            log_likelihood, counts = _likelihood_and_counts(model, rows, weights)
+        scores = completed_scores(model, rows, seed=chunk.first_row)
+        scores += model.family.unit * sum(map(to_host, counted.others))
+        known = ~np.isnan(scores)
+        totals = ScoreTotals(
+            weights=WeightTotals.of(len(rows), weights, chunk.largest_count),
+            log_likelihood=log_likelihood,
+            counts=counts,
+            missing=missing_weights(model, rows, weights),
+            sketch=Sketch.of(scores[known], weights[known]) if known.any() else None,
+        )
+        return Several((totals,))
+
+
+def _likelihood_and_counts(model: Model, rows: Array, weights: Array) -> tuple[float, Array]:
+    log_likelihood, counts = 0.0, np.zeros(model.n_components)
+    with np.errstate(all="ignore"), remembering({}):
+        for tile in tiles(rows, model.n_components):
+            scores, resp = map(to_host, model.posterior(model.family.tile(rows[tile])))
+            possible = np.isfinite(scores)
+            log_likelihood += float((weights[tile] * scores).sum()) if possible.all() else -np.inf
+            counts += (weights[tile][possible, None] * resp[possible]).sum(axis=0)
+    return log_likelihood, counts
+
+
+@dataclass(frozen=True)
+class DrawForCalibration:
+    """Return a draw from the rows that count, with any residual scores as a last column."""
+
+    label: ClassVar[str] = "sample"
+    lottery: Lottery
+    missing: str
+
+    @classmethod
+    def of(cls, n_rows: int, width: int, missing: str) -> Self:
+        return cls(Lottery(Drawn.affordable_rows(width), n_rows, seed=0), missing)
+
+    def __call__(self, chunk: Chunk) -> Several:
+        counts = to_host(chunk.counts(void_rows(chunk.rows, self.missing)))
+        # With weights the draw is exact however few rows count, as in a masked cube.
+        weights = np.ones(len(counts)) if chunk.weights is None else chunk.weights
+        chunk = replace(chunk, weights=weights).moved(to_host)
+        if chunk.others:
+            chunk = replace(chunk, rows=np.column_stack([chunk.rows, *chunk.others]))
+        return Several((Draw.of(chunk, self.lottery, counts),))
+
+
+def calibration_sample(draw: Draw, has_residuals: bool = False) -> CalibrationSample:
+    """Return the sample that a result of `DrawForCalibration` holds."""
+    drawn = Drawn(*united([draw]), survey=None, examples=np.nan, words={})
+    if not has_residuals:
+        return CalibrationSample.of(drawn)
+    rows = drawn.rows[:, :-1].copy()
+    residual_scores = drawn.rows[:, -1].copy()
+    return CalibrationSample(replace(drawn, rows=rows), rows, residual_scores, residual_scores)

@@ -1,0 +1,209 @@
+"""The numbers behind the plots: of any family's components, and of a bounded sample of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskem.core.moments import Moments
+from daskem.core.schema import Header
+from daskem.errors import ArgumentError, DataError
+from daskem.estimators.density import DensityEstimator
+from daskem.estimators.predictor import Predictor
+from daskem.families import Categorical, Gaussian, Product
+from daskem.families.composite.noise import WithNoise
+from daskem.families.elliptical.base import Elliptical
+from daskem.kernels.arrays import Array, is_sparse
+from daskem.model.anomaly import simulated
+from daskem.model.mixture import Model
+from daskem.passes.priority_sample import Lottery, united
+from daskem.passes.sampling import Glimpse
+from daskem.passes.survey import NO_ROWS
+from daskem.preprocessing import Standardize, undone
+from daskem.workflows import arguments
+from daskem.workflows.preprocess import header_after
+from daskem.workflows.reports import columns_of
+from daskem.workflows.tables.columns import model_header
+
+_MOST_COMPONENTS = 50
+_MOST_CELLS = 1 << 23  # of the sample, and of the rows drawn from all components
+_MOST_INTEGRATED = 64  # columns; integrating out more costs their number cubed at each point
+
+
+def fitted(model: Any) -> Any:
+    """Return the estimator, or a search's best."""
+    model = getattr(model, "best_estimator_", model)
+    check_is_fitted(model)
+    if not isinstance(model, Predictor):
+        raise ArgumentError(f"model must be one of daskem's, but got {model!r}.")
+    return model
+
+
+@dataclass(frozen=True)
+class Glimpsed:
+    rows: Array  # as the model sees them
+    weights: Array  # under which they stand for all rows
+    labels: Array
+    n_rows: int  # of all
+
+    def column(self, j: int) -> Array:
+        return self.rows[:, [j]].toarray()[:, 0] if is_sparse(self.rows) else self.rows[:, j]
+
+
+class Portrait:
+    """Columns are the model's, after any preprocessing. `in_units` undoes a standardisation."""
+
+    def __init__(
+        self, model: Any, X: Any = None, sample_weight: Any = None, max_rows: int = 1
+    ) -> None:
+        self.estimator = estimator = fitted(model)
+        self.has_density = isinstance(estimator, DensityEstimator)
+        self.model: Model = estimator._density() if self.has_density else estimator._model()
+        self.steps, self.family = estimator._steps(), self.model.family
+        self.k = self.model.n_components - self.family.n_extra
+        shares = getattr(estimator, "counts_", self.model.rule.proportions(self.model.weights))
+        self.weights = shares / shares.sum()
+        if hasattr(estimator, "mean_precision_"):  # its weights include the prior's imaginary rows
+            shares = estimator.mean_precision_ - estimator.mean_precision_prior_
+        held = shares[: self.k] / shares.sum() >= 0.5 / getattr(estimator, "n_rows_", 1e300)
+        heaviest = np.argsort(-self.weights[: self.k], kind="stable")
+        self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
+        header = Header(tuple(columns_of(estimator)), labels=model_header(estimator).labels)
+        self.header = header_after(self.steps, header)
+        self.data = None if X is None else self._glimpse(X, sample_weight, max_rows)
+
+    def _glimpse(self, X: Any, sample_weight: Any, max_rows: int) -> Glimpsed:
+        table, model = self.estimator._table(X, sample_weight), self.estimator._model()
+        size = min(arguments.integer("max_rows", max_rows, 1), max(_MOST_CELLS // table.width, 100))
+        lottery = Lottery(size, n_rows=1, seed=0)  # any row may win, since most may be masked
+        n_rows, draw = self.estimator._totals(table, model, lambda it: [Glimpse(lottery, it)])
+        if not len(draw.tickets):
+            raise DataError(NO_ROWS)
+        rows, weights, _, _ = united([draw])
+        return Glimpsed(rows, weights, model.likeliest(rows)[0], n_rows)
+
+    def name(self, j: int) -> str:
+        name = str(self.header.names[j])
+        return f"column {name}" if name.isdigit() else name
+
+    def in_units(self, values: Array, j: int) -> Array:
+        if not all(isinstance(step, Standardize) for step in self.steps):
+            return values
+        for step in reversed(self.steps):
+            values = values * step.scale[j] + step.mean[j]
+        return values
+
+    def levels(self, j: int) -> Sequence[Any] | None:
+        family = self.family
+        while isinstance(family, Product):
+            family, j = next((f, own.index(j)) for own, f in family.parts if j in own)
+        return family.levels[j] if isinstance(family, Categorical) and family.levels else None
+
+    @cached_property
+    def numeric(self) -> list[int]:
+        return [j for j in range(len(self.header.names)) if self.levels(j) is None]
+
+    @cached_property
+    def draws(self) -> Array | None:
+        """Rows of each component that is shown, (components, n, d), if the family draws any."""
+        k, d = len(self.shown), len(self.header.names)
+        n = min(max(_MOST_CELLS // (k * d), 50), 20_000)
+        labels, stats = self.shown.repeat(n), getattr(self.estimator, "statistics_", None)
+        if not self.has_density and isinstance(stats, Moments):  # k-means knows only one spread
+            spreads = np.sqrt(np.maximum(stats.variances, 0))
+            rows = np.random.default_rng(0).normal(stats.mean[labels], spreads[labels])
+        else:
+            rows = simulated(self.model, labels)
+        return None if rows is None else rows.reshape(k, n, d)
+
+    def telling(self) -> list[int]:
+        """Return the numeric columns, those that part the components best coming first."""
+        if self.draws is None or not self.numeric:
+            return self.numeric
+        draws, weights = self.draws[:, :, self.numeric], self.weights[self.shown]
+        within = np.average(draws.var(axis=1), 0, weights)
+        between = _variance(draws.mean(axis=1), weights)
+        order = np.argsort(-between / np.maximum(within + between, 1e-300), kind="stable")
+        return [self.numeric[i] for i in order]
+
+    def moments(self, columns: list[int]) -> tuple[Array, Array]:
+        """Return the shown components' means and covariances in some columns."""
+        family, params = self._bare, self.model.params
+        if not self.has_density:
+            return params.centres[self.shown][:, columns], np.zeros((len(self.shown), 2, 2))
+        if isinstance(family, Elliptical) and not family.positive:
+            means, covariances = self._elliptical(columns)
+            return means[self.shown], covariances[self.shown]
+        draws = self._drawn()[:, :, columns]
+        return draws.mean(axis=1), np.array([np.cov(own.T) for own in draws])
+
+    def _elliptical(self, columns: list[int]) -> tuple[Array, Array]:
+        family, params = self._bare, self.model.params
+        if family.structure.diagonal:
+            stack = family.factors(params)[:, columns, None] ** -2.0 * np.eye(len(columns))
+        else:
+            stack = family.structure.stack(params.covariances)[:, np.c_[columns], columns]
+        return params.means[:, columns], np.broadcast_to(stack, (self.k, *stack.shape[1:]))
+
+    def marginals(self, j: int, points: Array) -> Array | None:
+        """Return π_k p(x_j | θ_k), (points, K), if that has a closed form."""
+        d = len(self.header.names)
+        if d > _MOST_INTEGRATED:
+            if not isinstance(self._bare, Gaussian):
+                return None
+            means, variances = (each.ravel() for each in self._elliptical([j]))
+            found = np.exp(-((points[:, None] - means) ** 2) / (2 * variances))
+            found /= np.sqrt(2 * np.pi * variances)
+            if isinstance(self.family, WithNoise):
+                found = np.c_[found, np.full(len(points), np.exp(-self.family.log_widths[j]))]
+            return found * self.weights
+        rows = np.full((len(points), d), np.nan)
+        rows[:, j] = points
+        if self.family.refusal(rows, np.isnan(rows) if d > 1 else None):
+            return None
+        return np.exp(self.family.log_density(self.model.params, rows)) * self.weights
+
+    def counted(self, j: int, edges: Array) -> Array:
+        """Return the share of the model's rows in each bin and component, from its draws."""
+        draws, found = self._drawn()[:, :, j], np.zeros((len(edges) - 1, len(self.weights)))
+        found[:, self.shown] = np.transpose([np.histogram(own, edges)[0] for own in draws])
+        return found * self.weights / draws.shape[1]
+
+    def profiles(self, standardize: bool) -> tuple[list[str], Array]:
+        """Return the input's numeric columns, and the shown components' means in them."""
+        if (means := self.family.typical(self.model.params)) is None:
+            means = self._drawn().mean(axis=1)
+        else:
+            means = means[self.shown]
+        names = columns_of(self.estimator)
+        if not (kept := list(range(len(names))) if self.steps else self.numeric):
+            raise ArgumentError("Every column holds levels, which have no mean. Plot a density.")
+        means, weights = (
+            undone(self.steps, means[:, self.numeric].astype(float)),
+            self.weights[self.shown],
+        )
+        if standardize:
+            variance = _variance(means, weights)
+            if self.draws is not None:
+                within = [
+                    undone(self.steps, own[:, self.numeric]).var(axis=0) for own in self.draws
+                ]
+                variance = variance + np.average(within, 0, weights)
+            means = (means - np.average(means, 0, weights)) / np.sqrt(np.maximum(variance, 1e-300))
+        return [names[j] for j in kept], means
+
+    @property
+    def _bare(self) -> Any:
+        return self.family.family if isinstance(self.family, WithNoise) else self.family
+
+    def _drawn(self) -> Array:
+        if self.draws is None:
+            raise ArgumentError(f"This plot needs {type(self.family).__name__} to define sample.")
+        return self.draws
+
+
+def _variance(means: Array, weights: Array) -> Array:
+    return np.average((means - np.average(means, 0, weights)) ** 2, 0, weights)

@@ -1,0 +1,265 @@
+"""Preprocessing: each step is fitted by the reduction, and applied as a block is read."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any, ClassVar
+
+import numpy as np
+
+from daskem.core.rows import Chunk
+from daskem.core.schema import Header
+from daskem.core.statistics import Several
+from daskem.core.tree import even_spans
+from daskem.em.fill_values import FilledRows, find_fill_values
+from daskem.engine.block_graphs import fresh_name
+from daskem.engine.blocks import plain
+from daskem.engine.devices.cpu import Device
+from daskem.engine.reduction.runner import Dataset, open_dataset
+from daskem.engine.reduction.shared import shared_pass
+from daskem.engine.row_maps import placed
+from daskem.engine.table import Table
+from daskem.errors import DataError
+from daskem.kernels.arrays import Array, beside, concatenate, is_sparse, to_host, working_dtype
+from daskem.kernels.blas import single_threaded_blas
+from daskem.passes.calibration import CalibrationSample, leave_out_folds, overfits
+from daskem.passes.reduction import Kernel
+from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.scoring import DrawForCalibration, calibration_sample
+from daskem.passes.survey import NO_ROWS, SumWeights
+from daskem.passes.validation import Inspector, void_rows
+from daskem.passes.weighted_sample import Drawn
+from daskem.preprocessing import PCA, Step
+
+
+@dataclass(frozen=True)
+class FittedSteps:
+    """Preprocessing steps after their fit, with the passes that it took."""
+
+    steps: tuple[Step, ...]
+    n_passes: int
+    sample: CalibrationSample | None = None  # if a step discards part of each row
+    filled: FilledRows | None = None  # found before the steps, which may hide a fill value
+
+    def apply(self, table: Table, missing: str) -> Table:
+        """Return the table that the steps were fitted to, after them."""
+        table = prepared(table, self.steps, missing)
+        n_passes = table.n_passes + self.n_passes
+        return replace(table, n_passes=n_passes, sample=self.sample, filled=self.filled)
+
+
+@dataclass(frozen=True)
+class StepFitter:
+    """Fits preprocessing steps to a table, each to the rows that the steps before it make."""
+
+    table: Table
+    steps: Sequence[Step]
+    missing: str
+
+    def fit(self, choose: Callable[[int, Step], Step] = lambda _, step: step) -> FittedSteps:
+        """Fit the steps. `choose` gets each with its position, and returns the one to use."""
+        fitted = FittedSteps((), 0)
+        for position, step in enumerate(self.steps):
+            sample: CalibrationSample | None
+            n_passes, filled = fitted.n_passes, fitted.filled
+            if step.learns:
+                table = prepared(self.table, fitted.steps, self.missing)
+                survey, weights, drawn, n_reads = self._survey(step, table)
+                step = step.bind(survey, table.columns)
+                n_passes += n_reads
+                filled = filled or find_fill_values(
+                    drawn.drawn, table.columns, range(table.n_columns), preprocessed=position > 0
+                )
+            step = choose(position, step)
+            with single_threaded_blas():
+                if isinstance(step, PCA) and step.discards and fitted.sample is None:
+                    sample = _after_pca(step, survey, weights, drawn)
+                else:
+                    sample = fitted.sample and _after_step(step, fitted.sample)
+                filled = filled and replace(filled, drawn=_applied(step, filled.drawn))
+            fitted = FittedSteps((*fitted.steps, step), n_passes, sample, filled)
+        return fitted
+
+    def open(self, table: Table) -> AbstractContextManager[Dataset]:
+        """Plan one pass over a table, on the host's processor."""
+        return open_dataset(table, row_work=32 * table.width, cache=False, device=Device())
+
+    def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, CalibrationSample, int]:
+        """Return the step's survey, the rows' weights, a sample, and the passes taken."""
+        extras = {k: v for k, v in table.extras.items() if k == "sample_weight"}
+        inspect = _inspector(step, table.header, table, self.missing)
+        with self.open(replace(table, extras=extras)) as data:
+            draw = DrawForCalibration.of(data.n_rows, table.width, self.missing)
+            kernels: list[Kernel] = [_Surveying(step, inspect), SumWeights(self.missing), draw]
+            surveyed, weights, drawn = shared_pass(data, kernels)
+        if surveyed.parts[0] is None:
+            raise DataError(NO_ROWS)
+        return surveyed.parts[0], weights, calibration_sample(drawn.parts[0]), data.n_passes
+
+
+def _applied(step: Step, drawn: Drawn) -> Drawn:
+    return replace(drawn, rows=step.apply(drawn.rows))
+
+
+def _after_step(step: Step, sample: CalibrationSample) -> CalibrationSample:
+    rows = sample.drawn.rows
+    return CalibrationSample(
+        drawn=_applied(step, sample.drawn),
+        as_new=step.apply(sample.as_new),
+        residual_scores=sample.residual_scores + step.residual_scores(sample.as_new),
+        own_residual_scores=sample.own_residual_scores + step.residual_scores(rows),
+    )
+
+
+def _after_pca(
+    pca: PCA, survey: Any, weights: WeightTotals, sample: CalibrationSample
+) -> CalibrationSample:
+    """A PCA of few rows leaves smaller residuals of its own rows than of new ones."""
+    drawn, after = sample.drawn, _after_step(pca, sample)
+    if not overfits(pca.components.size, len(pca.mean), weights.n_observations):
+        return after
+    survey_of = partial(pca.survey, drawn.rows)
+    for fold, rest in leave_out_folds(
+        drawn, weights.frequencies, survey, weights.weight, survey_of
+    ):
+        after.as_new[fold], after.residual_scores[fold] = pca.apply_without(rest, drawn.rows[fold])
+    return after
+
+
+def residual_scores(table: Table) -> Array | None:
+    """Return the log-density of what the steps discarded of each row, (n,), if they discard any."""
+    if not any(step.discards for step in table.steps):
+        return None
+    score, rows = partial(block_residual_scores, table.steps), table.given.rows
+    if not table.lazy:
+        return score(rows)[:, 0]
+    chunks = rows.chunks[0], (1,)
+    meta = np.empty((0, 0))
+    return rows.map_blocks(score, name=fresh_name("residual"), chunks=chunks, meta=meta)[:, 0]
+
+
+def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
+    """Return the residual scores of a block of the user's own rows, (n, 1)."""
+    rows = to_host(plain(block))
+    scores = np.zeros((len(rows), 1))
+    with single_threaded_blas(), np.errstate(all="ignore"):  # `Preparer` refuses bad values
+        for start, stop in even_spans(len(rows), Device().leaf_rows(rows.shape[1])):
+            values = rows[start:stop].astype(np.float64)
+            for step in steps:
+                scores[start:stop, 0] += step.residual_scores(values)
+                values = step.apply(values)
+    return scores
+
+
+def with_residual_scores(table: Table) -> Table:
+    """Return the table with its residual scores as its one other variable, if it has any."""
+    scores = residual_scores(table)
+    return table if scores is None else replace(table, extras={**table.extras, "residual": scores})
+
+
+def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
+    """Draw the sample that fitting the table's steps would have given, in one pass."""
+    scored = with_residual_scores(table)
+    with open_dataset(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
+        kernels: list[Kernel] = [DrawForCalibration.of(data.n_rows, table.width, missing)]
+        (draw,) = shared_pass(data, kernels)[0].parts
+    sample = calibration_sample(draw, has_residuals=True) if len(draw.tickets) else None
+    return FittedSteps(table.steps, data.n_passes, sample)
+
+
+def header_after(steps: Sequence[Step], header: Header) -> Header:
+    for step in steps:
+        header = step.header(header)
+    return header
+
+
+def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
+    """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
+    if not steps:
+        return table
+    rows, header = table.rows, header_after(steps, table.header)
+    prepare = Preparer.of(table, steps, missing)
+    if table.lazy:
+        prepare = replace(prepare, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
+        meta = rows._meta.astype(working_dtype(rows.dtype))
+        chunks = rows.chunks[0], (len(header.names),)
+        rows = rows.map_blocks(prepare, name=fresh_name("prepare"), chunks=chunks, meta=meta)
+    else:
+        rows = prepare.rows(rows, 0)
+    return replace(table, rows=rows, header=header, steps=tuple(steps), raw=table)
+
+
+@dataclass(frozen=True)
+class Preparer:
+    steps: Sequence[tuple[Step, Inspector]]
+    first_rows: Sequence[float] = ()
+    token: str = field(default_factory=lambda: fresh_name("steps"))
+
+    @classmethod
+    def of(cls, table: Table, steps: Sequence[Step], missing: str) -> "Preparer":
+        headers = accumulate(steps, lambda header, step: step.header(header), initial=table.header)
+        pairs = zip(steps, headers, strict=False)
+        return cls([(step, _inspector(step, header, table, missing)) for step, header in pairs])
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
+        with placed(self.first_rows, block_id[0]) as first_row:
+            return self.rows(block, first_row)
+
+    def rows(self, block: Array, first_row: int) -> Array:
+        dtype, rows = working_dtype(block.dtype), to_host(plain(block))
+        spans = even_spans(len(rows), Device().leaf_rows(1 if is_sparse(rows) else rows.shape[1]))
+        with single_threaded_blas():
+            parts = [self._leaf(rows[a:b], first_row + a).astype(dtype) for a, b in spans]
+        return beside(block, concatenate(parts))
+
+    def _leaf(self, rows: Array, first_row: int) -> Array:
+        """Masked rows are set aside, which spares the rest the slow checks of data with gaps."""
+        if (masked := void_rows(rows, "marginalize")) is None or masked.all():
+            return self._applied(rows, range(first_row, first_row + rows.shape[0]))
+        kept = np.flatnonzero(~masked)
+        values = self._applied(rows.take(kept, axis=0), first_row + kept)
+        whole = np.full((len(rows), values.shape[1]), np.nan)
+        whole[kept] = values
+        return whole
+
+    def _applied(self, rows: Array, numbers: Array) -> Array:
+        def where(row: int) -> str:
+            return inspect.where(int(numbers[row]))
+
+        rows = rows.astype(np.float64)
+        for step, inspect in self.steps:
+            # Before the step, or a product would make a gap of ∞.
+            replace(inspect, where=where)(Chunk(rows, None, 0))
+            rows = step.apply(rows)
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class _Surveying:
+    label: ClassVar[str] = "prepare"
+    step: Step
+    inspect: Inspector
+
+    def __call__(self, chunk: Chunk) -> Several:
+        self.inspect(chunk)
+        chunk = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
+        if not len(rows := chunk.rows):
+            return Several((None,))
+        weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights
+        return Several((self.step.survey(rows.astype(np.float64, order="C"), weights),))
+
+
+def _inspector(step: Step, header: Header, table: Table, missing: str) -> Any:
+    return Inspector(
+        family=step,
+        columns=tuple(map(repr, header.names)),
+        missing=missing,
+        n_components=0,
+        where=table.where,
+        has_empty_rows=table.has_empty_rows,
+    )

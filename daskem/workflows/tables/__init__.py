@@ -1,0 +1,1 @@
+"""The choice of a table's columns, weights and labels for a model."""

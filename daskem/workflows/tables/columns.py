@@ -1,0 +1,197 @@
+"""Which columns of a labelled table a fit takes, and which of them are a fitted model's."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+from daskem.core.schema import Header, are_positions, as_label
+from daskem.core.spellings import Lookup
+from daskem.errors import ArgumentError, DataError, InputWarning
+from daskem.families import Categorical, Product
+from daskem.inputs import identifiers
+from daskem.inputs.frames import LeadingPartitions, as_frame, is_frame, is_lazy, select_columns
+from daskem.inputs.levels import Levels
+from daskem.inputs.tables import column_labels, header_of
+from daskem.io.file_table import Sheet, listed
+
+
+def model_labels(estimator: Any) -> list[Any]:
+    """Return the labels of the columns that a model was fitted to, if they had any."""
+    return list(getattr(estimator, "feature_names_in_", getattr(estimator, "column_labels_", ())))
+
+
+def model_header(estimator: Any) -> Header:
+    """Return the header of the columns that a model was fitted to."""
+    return header_of(model_labels(estimator), estimator._n_inputs())
+
+
+def model_levels(estimator: Any) -> Levels:
+    """Return the levels of a model's input columns. After preprocessing, its own are of others."""
+    header = Header(tuple(range(estimator._n_inputs())))
+    return {} if estimator._steps() else categorical_levels(estimator._model().family, header)
+
+
+def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | None:
+    """Return where each wanted label is among those offered, or None if they go by position.
+
+    They do if one side has no labels. The labels 0, 1, 2, ... that pandas gives by default count as
+    none, unless they find all the wanted columns.
+    """
+    if not wanted or not offered:
+        return None
+    positions = _positions(wanted, offered)
+    if all(position is not None for position in positions):
+        return [position for position in positions if position is not None]
+    if are_positions(offered) or (are_positions(wanted) and positions.count(None) == len(wanted)):
+        return None
+    absent = [label for label, position in zip(wanted, positions, strict=True) if position is None]
+    raise DataError(
+        f"X must have each of the model's columns once, but lacks or repeats {listed(absent)}. Its "
+        f"columns are {listed(offered)}. Rename them, or pass an array in the model's order."
+    )
+
+
+def matched_positions(X: Any, estimator: Any) -> list[int] | None:
+    """Return where a table has each of a model's columns, or None if labels cannot tell."""
+    offered = column_labels(X)
+    wanted = _labels_to_find(estimator, offered)
+    if not wanted and are_positions(offered) and len(offered) > estimator._n_inputs():
+        wanted = list(getattr(estimator, "file_columns_", ()))
+    return match_labels(wanted, offered)
+
+
+def matched_columns(X: Any, estimator: Any) -> Any:
+    """Return a model's columns of a DataFrame or a 2-D DataArray, or None if labels cannot tell."""
+    if (positions := matched_positions(X, estimator)) is None:
+        return None
+    if is_frame(X):
+        return select_columns(X, positions)
+    return X if positions == list(range(X.shape[1])) else X[:, positions]
+
+
+def matched_sheet(sheet: Sheet, estimator: Any) -> Sheet:
+    """Choose a model's columns of a file by their names, as far as both have names."""
+    labels = _labels_to_find(estimator, sheet.columns)
+    if not sheet.named:
+        names = list(map(str, getattr(estimator, "file_columns_", ())))
+        if not names and labels and len(sheet.stored) > len(labels):
+            names = [str(label) for label in labels if isinstance(label, Integral)]
+        labels = names
+    offered = sheet.columns if sheet.chosen else [column.name for column in sheet.stored]
+    positions = _positions(labels, offered, any_case=True)
+    if labels and None not in positions:
+        return sheet[[offered[position] for position in positions if position is not None]]
+    if not labels or (are_positions(labels) and sheet.named):
+        return sheet
+    if not sheet.chosen:
+        return sheet[labels]  # says which column is absent
+    if len(offered) != len(labels) or not sheet.named:
+        return sheet
+    # Columns that the user chose under other names stand for the model's remaining ones.
+    renamed = [name for j, name in enumerate(offered) if j not in positions]
+    if len(renamed) > 1 and any(found not in (None, j) for j, found in enumerate(positions)):
+        raise DataError(
+            f"The model's columns are {listed(labels)}, but those chosen are {listed(offered)}, so "
+            f"it is unclear which {listed(renamed)} stand for. Choose them in the model's order."
+        )
+    return sheet[[renamed.pop(0) if j is None else offered[j] for j in positions]]
+
+
+def without_identifiers(frame: Any, family: Any) -> Any:
+    """Return a DataFrame without its identifiers, but for any that the family names."""
+    labels = list(frame.columns)
+    names = [None] * len(labels) if are_positions(labels) else labels
+    chosen = chosen_columns(family, header_of(column_labels(frame), len(labels)))
+    suspects = {j for j, name in enumerate(names) if identifiers.may_be_identifier(name)} - chosen
+    if is_lazy(frame):  # unnamed floats are the usual features, which should cost no further read
+        floats = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "f")
+        suspects -= {j for j in floats if names[j] is None}
+    leading = LeadingPartitions(frame, sorted(suspects))
+    found = identifiers.find_identifiers(
+        names, lambda j: leading.column(j) if j in suspects else []
+    )
+    warn_left_out([labels[j] for j in found], identifiers.REASON)
+    return select_columns(frame, [j for j in range(len(labels)) if j not in found])
+
+
+def chosen_columns(family: Any, header: Header) -> set[int]:
+    """Return the columns that the user chose, by giving each a family or its levels."""
+    everything = set(range(len(header.names)))
+    if isinstance(family, Categorical) and len(family.levels or ()) == len(everything):
+        return everything
+    if not isinstance(family, Product):
+        return set()
+    if any(isinstance(column, Integral) for own, _ in family.parts for column in own):
+        return everything  # to leave a column out would move the positions
+    return {j for positions in _parts_in(family, header) for j in positions}
+
+
+def categorical_levels(family: Any, header: Header) -> Levels:
+    """Return the position of each categorical column, with its levels if they are known."""
+    if isinstance(family, Categorical):
+        levels = family.levels or [()] * len(header.names)
+        return dict(zip(range(len(header.names)), levels, strict=False))
+    if not isinstance(family, Product):
+        return {}
+    return {
+        positions[j]: levels
+        for positions, part in zip(_parts_in(family, header), family.members.values(), strict=False)
+        for j, levels in categorical_levels(part, header.take(positions)).items()
+    }
+
+
+def warn_of_new_columns(X: Any, estimator: Any, others: Iterable[Any]) -> None:
+    """Name the columns of a DataFrame that an update ignores. `others` may be some of them."""
+    offered, wanted = column_labels(as_frame(X)), model_labels(estimator)
+    if len(offered) <= len(wanted) or (positions := match_labels(wanted, offered)) is None:
+        return
+    used = [getattr(values, "name", None) for values in others]
+    new = [
+        label
+        for j, label in enumerate(offered)
+        if j not in positions and label not in used and not identifiers.may_be_identifier(label)
+    ]
+    warn_left_out(new, "not a column of the model")
+
+
+def warn_left_out(labels: Sequence[Any], reason: str) -> None:
+    """Say which columns of a table take no part in a fit."""
+    if labels:
+        described = [f"{label!r} ({reason})" for label in labels]
+        warnings.warn(f"Leaving out {listed(described, str)}.", InputWarning, stacklevel=2)
+
+
+def _labels_to_find(estimator: Any, offered: Sequence[Any]) -> list[Any]:
+    """Return a model's labels. A table of one variable's profiles has its coordinate's values."""
+    layout = getattr(estimator, "feature_layout_", None)
+    if layout and len(layout["variables"]) == len(layout["coords"]) == 1:
+        ((_, coordinate),) = layout["coords"]
+        if None not in _positions(coordinate, offered):
+            return list(coordinate)
+    return model_labels(estimator)
+
+
+def _parts_in(family: Product, header: Header) -> list[list[int]]:
+    try:
+        return family.positions_in(header)
+    except ArgumentError:  # its columns may be those after preprocessing; if not, the fit says so
+        return []
+
+
+def _positions(
+    wanted: Sequence[Any], offered: Sequence[Any], any_case: bool = False
+) -> list[int | None]:
+    """Return the position of each wanted label, or None where it has no column to itself."""
+    wanted = list(map(as_label, wanted))
+    if wanted == list(offered):
+        return list(range(len(wanted)))
+    lookup = Lookup(offered)
+    found = list(map(lookup.find, wanted))
+    if any_case:
+        folded = Lookup(str(label).casefold() for label in offered)
+        pairs = zip(found, wanted, strict=True)
+        found = [own or folded.find(str(label).casefold()) for own, label in pairs]
+    uses = Counter(position for own in found for position in own)
+    return [own[0] if len(own) == 1 and uses[own[0]] == 1 else None for own in found]

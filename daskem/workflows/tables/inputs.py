@@ -1,0 +1,227 @@
+"""X as a path, a table from `read` or a cube, whose columns the model has a say in."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from sklearn.utils.validation import validate_data
+
+from daskem.core.schema import Header, are_positions, is_keyed
+from daskem.engine.table import Table
+from daskem.errors import ArgumentError, DataError
+from daskem.families import Categorical, Product
+from daskem.inputs import identifiers
+from daskem.inputs.cubes import (
+    Layout,
+    columns_of,
+    cube_table,
+    identifiers_in,
+    is_dataset,
+    is_xarray,
+    layout_of,
+)
+from daskem.inputs.frames import as_frame, is_frame
+from daskem.inputs.tables import as_table, with_extras
+from daskem.io.file_table import Sheet, listed
+from daskem.io.paths import Place
+from daskem.io.readers import read
+from daskem.io.summary_rows import without_summary_rows
+from daskem.workflows.tables.columns import (
+    categorical_levels,
+    chosen_columns,
+    matched_columns,
+    matched_sheet,
+    model_header,
+    model_labels,
+    model_levels,
+    warn_left_out,
+    without_identifiers,
+)
+
+_REMEDY = "Pass the columns that the model was fitted to, in the same order."
+
+
+def opened(X: Any) -> Any:
+    return read(X) if isinstance(X, str | os.PathLike) else X
+
+
+def sources_of(X: Any) -> Sequence[Place]:
+    """Return where a table from `read`, or a local Zarr array, lies."""
+    if isinstance(X, Sheet):
+        return X.sources
+    store = X.store if isinstance(X, zarr.Array) else None
+    return [Place.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
+
+
+def table_to_fit(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
+    """Return the columns to fit. `family` is the estimator's, if it has one."""
+    table = _features(opened(X), extras, family, feature_dims)
+    if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
+        raise DataError(f"X has several columns named {listed(repeated)}. Rename or drop them.")
+    return table.with_levels(categorical_levels(family, table.header))
+
+
+def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
+    if layout := _layout(X, feature_dims, extras):
+        return cube_table(X, _without_identifiers(X, layout, family), extras)
+    if feature_dims is not None:
+        raise ArgumentError(
+            f"feature_dims is for an xarray DataArray or Dataset, but X is a {type(X).__name__}. "
+            "Open it with xarray, or leave feature_dims out."
+        )
+    if isinstance(X, Sheet):
+        return _sheet_table(_sheet_features(X, family, _names_in(extras)), extras)
+    X, extras = _as_pandas(X, extras)
+    X, has_summaries = without_summary_rows(X)
+    if is_frame(X):
+        X = without_identifiers(X, family)
+    table = as_table(X, categorical=partial(categorical_levels, family), **extras)
+    return replace(table, has_empty_rows=has_summaries)
+
+
+def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
+    header = Header(columns_of(layout))
+    chosen = {header.names[j] for j in chosen_columns(family, header)}
+    found = [name for name in identifiers_in(X, layout) if name not in chosen]
+    warn_left_out(found, identifiers.REASON)
+    return {**layout, "variables": [each for each in layout["variables"] if each[0] not in found]}
+
+
+def _sheet_features(sheet: Sheet, family: Any, others: Sequence[str]) -> Sheet:
+    levelled = list(_categorical_columns(family))
+
+    def takes_text(name: str) -> bool:
+        return any(column == name or not isinstance(column, str) for column in levelled)
+
+    parts = family.parts if isinstance(family, Product) else ()
+    wanted = [column for columns, _ in parts for column in columns]
+    n_levelled = len(family.levels or ()) if isinstance(family, Categorical) else 0
+    # To leave a column out would move those that the family finds by position.
+    by_position = n_levelled == len(sheet.candidates(takes_text, others))
+    if not by_position and all(isinstance(column, str) for column in wanted):
+        sheet = sheet.without_identifiers(takes_text, others, wanted)
+    sheet = sheet.features(takes_text, others)
+    return sheet.with_categorical(categorical_levels(family, sheet.header))
+
+
+def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
+    """Return a fitted model's columns of X. `width` is that of the result wanted for each row."""
+    X, header = opened(X), model_header(estimator)
+    levels = model_levels(estimator)
+    layout = getattr(estimator, "feature_layout_", None) if is_xarray(X) else None
+    names = list(map(str, model_labels(estimator)))
+    if layout is None and is_dataset(X) and names and all(name in X for name in names):
+        layout = {"variables": [[name, []] for name in names], "coords": []}
+    if layout := layout or _layout(X, estimator.feature_dims, extras):
+        table = cube_table(X, layout, extras, width)
+        if table.n_columns != (d := len(header.names)):
+            raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
+        return table.with_levels(levels)
+    if isinstance(X, Sheet):
+        table = _sheet_table(matched(X, estimator, _names_in(extras)), extras)
+    else:
+        X, extras = _as_pandas(X, extras)
+        columns = matched_columns(X, estimator)
+        X, has_summaries = without_summary_rows(X if columns is None else columns)
+        table = as_table(X, categorical=lambda _: levels, **extras)
+        table = replace(table, has_empty_rows=has_summaries)
+        if columns is None:
+            _check_positions(table, estimator)
+            if are_positions(table.column_labels) and model_labels(estimator):
+                table = replace(table, column_labels=tuple(model_labels(estimator)))
+            return table.with_levels(levels)
+    header = replace(table.header, names=header.names, labels=header.labels)
+    table = replace(table, header=header, column_labels=tuple(model_labels(estimator)))
+    return table.with_levels(levels)
+
+
+def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """Convert a table of Polars or Arrow. It has no index, so a Series goes by position."""
+    if (frame := as_frame(X)) is X:
+        return X, extras
+    return frame, {
+        name: values.array if isinstance(values, pd.Series) else values
+        for name, values in extras.items()
+    }
+
+
+def _check_positions(table: Table, estimator: Any) -> None:
+    """Check the number of columns, and warn as scikit-learn does if only one side has names."""
+    columns = pd.DataFrame(columns=table.names) if table.names else np.empty((0, table.n_columns))
+    try:
+        validate_data(estimator, columns, reset=False, skip_check_array=True)
+    except ValueError as error:
+        raise DataError(f"{error} {_REMEDY}") from None
+    if table.n_columns != (d := estimator._n_inputs()):  # a model whose attributes were set by hand
+        raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
+
+
+def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | None:
+    """A DataArray of two dimensions is a plain table, unless its features are named."""
+    if not is_xarray(X):
+        return None
+    if feature_dims is None and not is_dataset(X):
+        if X.ndim <= 2:
+            return None
+        raise DataError(
+            f"X must be 2-D, or have named features, but has the dimensions {list(X.dims)}. Give "
+            f"the estimator those of a cell's features, as in feature_dims={X.dims[-1]!r}."
+        )
+    dims = [feature_dims] if isinstance(feature_dims, str) else feature_dims or []
+    if not isinstance(dims, list | tuple) or len({*map(str, dims)}) < len(dims):
+        raise ArgumentError(f"feature_dims must be a name or a list of them, but got {dims!r}.")
+    taken = [value for value in extras.values() if isinstance(value, str)]
+    return layout_of(X, dims, taken)
+
+
+def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
+    """Choose the columns of the fit: by name where both have names, and otherwise by position."""
+    sheet, d = matched_sheet(sheet, estimator), estimator._n_inputs()
+    is_text = {j: any(map(is_keyed, own)) for j, own in model_levels(estimator).items()}
+    others = list(others)
+
+    def takes_text(name: str) -> bool:
+        return bool(is_text)
+
+    if not sheet.chosen:
+        if len(sheet.candidates(takes_text, others)) > d:
+            sheet = sheet.without_identifiers(takes_text, others)
+        sheet = sheet.features(takes_text, others)
+    if len(sheet.columns) != d:
+        raise DataError(
+            f"The model has {d} columns, but {sheet.label} gives {len(sheet.columns)}: "
+            f"{listed(sheet.columns)}. Choose the model's with --columns, in its order."
+        )
+    return sheet.for_levels(is_text).with_categorical(model_levels(estimator))
+
+
+def _names_in(extras: Mapping[str, Any]) -> list[str]:
+    """Return the columns of a file that hold weights, labels or other values."""
+    return [name for name in extras.values() if isinstance(name, str)]
+
+
+def _sheet_table(sheet: Sheet, extras: Mapping[str, Any]) -> Table:
+    named = {role: name for role, name in extras.items() if isinstance(name, str)}
+    labels = sheet[[named["labels"]]] if "labels" in named else None
+    if labels is None or all(column.dtype for column in labels.selected):
+        return with_extras(sheet.table(named), extras)
+    table = sheet.table({role: name for role, name in named.items() if role != "labels"})
+    text = labels.for_levels({0: True}).table({}).rows[:, 0]
+    table = replace(table, extras={**table.extras, "labels": text}, text_labels=True)
+    return with_extras(table, extras)
+
+
+def _categorical_columns(family: Any) -> Iterator[Any]:
+    """Yield each categorical column's name or position. A whole family of them gives only 0."""
+    if isinstance(family, Categorical):
+        yield 0
+    elif isinstance(family, Product):
+        for columns, part in family.parts:
+            if any(True for _ in _categorical_columns(part)):
+                yield from columns
