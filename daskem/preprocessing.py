@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskem.core.checks import check_positive, check_setting, read_array
-from daskem.core.invalid_values import Refusal
+from daskem.core.invalid_values import InvalidValues
 from daskem.core.moments import Moments, column_moments
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import Array, is_sparse, map_stored
 
@@ -40,7 +40,7 @@ class Step(ABC):
     def undo(self, rows: Array) -> Array:
         """Return the nearest rows that `apply` would turn into these."""
 
-    def header(self, given: Header) -> Header:
+    def header(self, given: Schema) -> Schema:
         """Return the columns that it makes of such columns, or refuse them."""
         if given.text:
             raise DataError(
@@ -50,7 +50,7 @@ class Step(ABC):
         given.check(type(self).__name__, self.takes_sparse)
         return given
 
-    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return whole_rows(type(self).__name__, gaps)
 
     def survey(self, rows: Array, weights: Array) -> Any:
@@ -84,7 +84,7 @@ class Standardize(Step):
     mean: Array = field(default=None, kw_only=True, repr=False, compare=False)
     scale: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
-    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return None
 
     def survey(self, rows: Array, weights: Array) -> Moments:
@@ -149,7 +149,7 @@ class PCA(Step):
     def sized(self) -> bool:
         return self.n_components >= 1
 
-    def header(self, given: Header) -> Header:
+    def header(self, given: Schema) -> Schema:
         d = len(super().header(given).names)
         if d > _MOST_COLUMNS:
             raise ArgumentError(f"PCA takes up to {_MOST_COLUMNS:,} columns, but X has {d:,}.")
@@ -158,7 +158,7 @@ class PCA(Step):
                 f"PCA cannot find {self.n_components} components in {d} columns. Ask for fewer."
             )
         n = max(int(self.n_components), 1) if self.components is None else len(self.components)
-        return Header(tuple(f"pc{j + 1}" for j in range(n)))
+        return Schema(tuple(f"pc{j + 1}" for j in range(n)))
 
     def survey(self, rows: Array, weights: Array) -> Moments:
         return Moments.of(rows, weights[:, None], diagonal=False)
@@ -242,7 +242,7 @@ class Normalize(Step):
     learns = False
     takes_sparse = True
 
-    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return directionless("Normalize", rows, gaps)
 
     def apply(self, rows: Array) -> Array:
@@ -260,19 +260,23 @@ def undone(steps: Sequence[Step], rows: Array) -> Array:
     return reduce(lambda rows, step: step.undo(rows), reversed(steps), rows)
 
 
-def whole_rows(name: str, gaps: Array | None) -> Refusal | None:
+def whole_rows(name: str, gaps: Array | None) -> InvalidValues | None:
     if gaps is None or not gaps.any():
         return None
     remedy = "Use missing='omit' to leave such rows out, or fill them in."
-    return Refusal(gaps, f"{name} needs rows without missing values", remedy)
+    return InvalidValues(gaps, f"{name} needs rows without missing values", remedy)
 
 
-def directionless(name: str, rows: Array, gaps: Array | None) -> Refusal | None:
+def directionless(name: str, rows: Array, gaps: Array | None) -> InvalidValues | None:
     if found := whole_rows(name, gaps):
         return found
     zeros = (rows != 0).sum(axis=1) == 0 if is_sparse(rows) else ~rows.any(axis=1)
     remedy = "Drop it, or fill it with NaN to leave it out."
-    return Refusal(zeros, f"{name} needs a direction in each row", remedy) if zeros.any() else None
+    return (
+        InvalidValues(zeros, f"{name} needs a direction in each row", remedy)
+        if zeros.any()
+        else None
+    )
 
 
 def unit_rows(rows: Array) -> Array:

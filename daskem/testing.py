@@ -11,9 +11,9 @@ import numpy as np
 from daskem.core.tree import fold
 from daskem.engine.blocks import plain
 from daskem.estimators import Mixture
-from daskem.families.base import Family, Summary, plain_summary
+from daskem.families.base import EStepResult, Family, plain_summary
 from daskem.inputs.tables import as_table
-from daskem.kernels.arrays import Array, SparseRows, has_gaps
+from daskem.kernels.arrays import Array, SparseRows, has_missing
 from daskem.model.mixture import Model
 
 __all__ = ["check_family"]
@@ -46,7 +46,7 @@ def check_family(
         model = estimator.set_params(max_iter=0).fit(X)._model()
         rows = plain(as_table(X).rows)
         rows = rows.toarray() if hasattr(rows, "toarray") else rows.astype(np.float64)
-        _require(not has_gaps(rows), "X must have no missing values")
+        _require(not has_missing(rows), "X must have no missing values")
         _check_e_step(model, rows, rtol)
         _check_m_step(model, rows)
         try:
@@ -74,7 +74,7 @@ def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
             scale = np.abs(y[np.isfinite(y)]).max(initial=0)
             _require(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=rtol * scale), rule)
 
-    def summary(x: Array, weights: Array | None = None) -> Summary:
+    def summary(x: Array, weights: Array | None = None) -> EStepResult:
         return plain_summary(family, params, log_weights, x, weights)
 
     density = family.log_density(params, rows)

@@ -21,10 +21,10 @@ from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, SoftKMeans, load
 from daskem.io.columns import Fields, rebatched
-from daskem.io.file_table import Sheet
-from daskem.io.output.batches import Rows
+from daskem.io.file_table import FileTable
+from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_output
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 from daskem.workflows import arguments
 from daskem.workflows.drift import DriftTest
@@ -52,7 +52,7 @@ class Job:
         weights: str | None,
         others: Sequence[str | None] = (),
         training: bool = False,
-    ) -> tuple[Sheet, str | bool]:
+    ) -> tuple[FileTable, str | bool]:
         return open_matched(
             self.data, self.reading, self.outcome, estimator, weights, others, training
         )
@@ -78,7 +78,7 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
         raise ArgumentError(f"The key {min(taken)!r} has the name of a result. Rename that column.")
     n_anomalies = 0
 
-    def batches(sheet: Sheet, results: Array) -> Iterator[Fields]:
+    def batches(sheet: FileTable, results: Array) -> Iterator[Fields]:
         nonlocal n_anomalies
         sizes = results.chunks[0]
         beside = (
@@ -96,7 +96,7 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
             results = estimator.predict(sheet)
         else:
             results = estimator._assigned(request, estimator._table(sheet, sample_weight=False))
-        write(Rows(batches(sheet, results), len(sheet), headings, sheet.has_empty_rows))
+        write(OutputBatches(batches(sheet, results), len(sheet), headings, sheet.has_empty_rows))
     job.outcome.report |= {"n_anomalies": n_anomalies} if "anomaly" in names else {}
 
 
@@ -140,12 +140,12 @@ def report(job: Job, out: str, overwrite: bool, title: str | None, weights: str 
         from daskem.plots import reporting
     except ImportError as error:
         raise ArgumentError(str(error)) from None
-    if (place := Place.of(out)).suffix not in (".html", ".htm"):
+    if (place := FilePath.of(out)).suffix not in (".html", ".htm"):
         raise ArgumentError(f"--out must end in .html, but is {place}.")
     if weights and not job.data:
         raise ArgumentError("--weights names a column of DATA. Give that too.")
-    check_output(place, overwrite, reporting.is_report, map(Place.of, [job.model, *job.data]))
-    estimator, title = job.load(), title or Place.of(job.model).name
+    check_output(place, overwrite, reporting.is_report, map(FilePath.of, [job.model, *job.data]))
+    estimator, title = job.load(), title or FilePath.of(job.model).name
     with connected(job.running):
         sheet, column = job.open(estimator, weights) if job.data else (None, False)
         reporting.report(estimator, out, sheet, sample_weight=column, title=title)
@@ -161,7 +161,7 @@ def update(
     batch_id: str | None,
     rates: Mapping[str, float | None],
 ) -> None:
-    output = ModelOutput(Place.of(out), overwrite, list(map(Place.of, job.data)))
+    output = ModelOutput(FilePath.of(out), overwrite, list(map(FilePath.of, job.data)))
     estimator = job.load()
     estimator.set_params(**{name: rate for name, rate in rates.items() if rate is not None})
     if applied := batch_id not in getattr(estimator, "batch_ids_", ()):
@@ -170,7 +170,7 @@ def update(
             estimator.partial_fit(sheet, None, weights, labels=roles.labels, batch_id=batch_id)
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
-    if applied or not output.place.holds(Place.of(job.model)):
+    if applied or not output.place.holds(FilePath.of(job.model)):
         output.save(estimator)
     job.outcome.report |= {"model": output.place.label, "applied": applied, **describe(estimator)}
     job.outcome.show = print_model
@@ -197,7 +197,7 @@ def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int 
         return own | ({"label": components} if labels else {})
 
     with connected(job.running):
-        write(Rows((fields(*pair) for pair in in_order(*drawn)), n, {"rows": names}))
+        write(OutputBatches((fields(*pair) for pair in in_order(*drawn)), n, {"rows": names}))
     job.outcome.report |= {"columns": columns_of(estimator), "seed": seed}
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from daskem import families
 from daskem.cli.models import FLAGS, build_estimator, choices_of, normalised
 from daskem.cli.options import Modelling
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
-from daskem.io.file_table import Sheet
+from daskem.io.file_table import FileTable
 from daskem.storage.records import with_members
 
 #: The flags that may differ from those of the model.
@@ -26,7 +26,7 @@ _ADJUSTABLE = {
 }
 
 
-def continued(start: Any, modelling: Modelling, device: str | None, sheet: Sheet) -> Any:
+def continued(start: Any, modelling: Modelling, device: str | None, sheet: FileTable) -> Any:
     """Return a saved model, set to go on. Any flag that shapes a model must agree with it."""
     flags, held = normalised(vars(modelling) | {"device": device}), _flags_of(start)
     chosen = flags.pop("family", None), flags.pop("spec", None)
@@ -66,10 +66,10 @@ def _flags_of(estimator: Any) -> dict[str, list[Any]]:
     return found
 
 
-def _outline(model: Any, sheet: Sheet) -> str:
+def _outline(model: Any, sheet: FileTable) -> str:
     """Spell an estimator's or a family's kind, with the columns of any parts."""
     if isinstance(model, families.Product):
-        header = Header(tuple(sheet.columns))
+        header = Schema(tuple(sheet.columns))
         parts = [
             f"{_outline(family, sheet)}:{','.join(sheet.columns[header.find(c)] for c in columns)}"
             for columns, family in model.parts

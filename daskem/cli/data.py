@@ -12,8 +12,8 @@ from daskem.cli.outcomes import Outcome
 from daskem.display.progress import progress_display
 from daskem.errors import ArgumentError
 from daskem.io.columns import Fields
-from daskem.io.file_table import Sheet, listed
-from daskem.io.output.batches import Kind, Rows
+from daskem.io.file_table import FileTable, listed
+from daskem.io.output.batches import Kind, OutputBatches
 from daskem.io.output.writers import (
     check_output,
     check_suffix,
@@ -21,14 +21,14 @@ from daskem.io.output.writers import (
     permissions_of,
     write_rows,
 )
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.io.readers import read
 
 _TEST = re.compile(r"\s*(.+?)\s*(==|!=|<>|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.+?)\s*")
 _LOG_SECONDS = 10
 
 
-def open_data(paths: Sequence[str], flags: Reading) -> Sheet:
+def open_data(paths: Sequence[str], flags: Reading) -> FileTable:
     sheet = read(
         paths,
         format=flags.format,
@@ -62,7 +62,7 @@ def _test(text: str) -> tuple[str, str, Any]:
     return name, operator, [each.strip("'") for each in names_in(value.strip("()[]"))]
 
 
-def report_columns(sheet: Sheet, others: Iterable[str | None], outcome: Outcome) -> None:
+def report_columns(sheet: FileTable, others: Iterable[str | None], outcome: Outcome) -> None:
     used = {*sheet.columns, *(c.name for name in others if name for c in sheet.find(name))}
     left_out = [column.name for column in sheet.stored if column.name not in used]
     if left_out and not any(line.startswith("Leaving out") for line in outcome.warnings):
@@ -78,16 +78,16 @@ def rows_writer(
     inputs: Iterable[str],
     copies: Iterable[str] = (),
     outcome: Outcome,
-) -> Callable[[Rows], None]:
+) -> Callable[[OutputBatches], None]:
     """Check `out` now, and return the function that writes it.
 
     The output gets cells of the inputs in `copies`, and so is closed to those who cannot read them.
     """
-    check_suffix(place := Place.of(out))
-    check_output(place, overwrite, partial(is_output, kind=kind), map(Place.of, inputs))
-    allowed = permissions_of(map(Place.of, copies))
+    check_suffix(place := FilePath.of(out))
+    check_output(place, overwrite, partial(is_output, kind=kind), map(FilePath.of, inputs))
+    allowed = permissions_of(map(FilePath.of, copies))
 
-    def counted(rows: Rows) -> Iterator[Fields]:
+    def counted(rows: OutputBatches) -> Iterator[Fields]:
         with progress_display(outcome.verbose) as display:
             n_done, said = 0, time.monotonic()
             display.start("writing", rows.n_rows)
@@ -99,7 +99,7 @@ def rows_writer(
                     display.say(f"{n_done:,} of {rows.n_rows:,} rows written")
                     said = time.monotonic()
 
-    def write(rows: Rows) -> None:
+    def write(rows: OutputBatches) -> None:
         batches = counted(rows)
         try:
             write_rows(place, replace(rows, batches=batches), kind, allowed)

@@ -17,9 +17,9 @@ from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
 from daskem.io.columns import Fields, blanked
-from daskem.io.file_table import Sheet
-from daskem.io.output.batches import Rows
-from daskem.io.paths import Place
+from daskem.io.file_table import FileTable
+from daskem.io.output.batches import OutputBatches
+from daskem.io.paths import FilePath
 from daskem.io.readers import names_a_format
 from daskem.kernels.arrays import Array
 from daskem.storage.archive import CHECKPOINT, MODEL, read_archive, split
@@ -56,7 +56,7 @@ def convert(
         )
         headings = {name: numbers} if sheet.named or own else {}
         batches = (_with_nulls(batch, gaps) for batch in _batches(sheet, own, name, numbers, dtype))
-        write(Rows(batches, len(sheet), headings, sheet.has_empty_rows))
+        write(OutputBatches(batches, len(sheet), headings, sheet.has_empty_rows))
 
 
 def _with_nulls(batch: Fields, gaps: Mapping[str, Sequence[str]]) -> Fields:
@@ -68,7 +68,7 @@ def _with_nulls(batch: Fields, gaps: Mapping[str, Sequence[str]]) -> Fields:
 
 
 def _batches(
-    sheet: Sheet, own: Sequence[str], name: str, numbers: Sequence[str], dtype: str | None
+    sheet: FileTable, own: Sequence[str], name: str, numbers: Sequence[str], dtype: str | None
 ) -> Iterator[Fields]:
     """Yield the `own` columns as they are stored, and the numbers as one array."""
     tables = sheet[own].as_stored() if own else repeat(pa.table({}))
@@ -94,7 +94,7 @@ def _cast(rows: Array, dtype: str | None, whole: Array, names: Sequence[str]) ->
 
 
 def info(path: str, reading: Reading, outcome: Outcome) -> None:
-    place = Place.of(path)
+    place = FilePath.of(path)
     if reading.format or names_a_format(place) or not place.fs.isfile(place.path):
         sheet = open_data([path], reading)
         columns = [

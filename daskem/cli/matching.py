@@ -6,7 +6,7 @@ from typing import Any
 from daskem.cli.data import open_data, report_columns
 from daskem.cli.options import Reading
 from daskem.cli.outcomes import Outcome
-from daskem.io.file_table import Sheet
+from daskem.io.file_table import FileTable
 from daskem.workflows.tables.inputs import matched
 
 
@@ -18,7 +18,7 @@ def open_matched(
     weights: str | None,
     others: Sequence[str | None],
     training: bool,
-) -> tuple[Sheet, str | bool]:
+) -> tuple[FileTable, str | bool]:
     """Return the model's columns of the files, and the name of their weights or False.
 
     `weights` is the flag: None takes the model's own column, and empty text takes none. `others`

@@ -11,8 +11,8 @@ from daskem.cli.options import FAMILIES, Modelling, names_in
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
-from daskem.io.file_table import Sheet
-from daskem.io.paths import Place
+from daskem.io.file_table import FileTable
+from daskem.io.paths import FilePath
 from daskem.preprocessing import PCA, Normalize, Standardize
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
@@ -67,12 +67,12 @@ def choices_of(modelling: Modelling) -> list[Choice]:
     if modelling.spec is not None:
         if modelling.family:
             raise ArgumentError("Give --spec or --family, and not both.")
-        return _read_spec(Place.of(modelling.spec))
+        return _read_spec(FilePath.of(modelling.spec))
     texts = (text.partition(":") for text in modelling.family or ["gaussian"])
     return [Choice.of(name, names_in(listed) if colon else None) for name, colon, listed in texts]
 
 
-def _read_spec(place: Place) -> list[Choice]:
+def _read_spec(place: FilePath) -> list[Choice]:
     example = 'Write lines such as: visits = "poisson"'
     try:
         with place.open("rt", encoding="utf-8-sig") as file:
@@ -94,7 +94,7 @@ def _read_spec(place: Place) -> list[Choice]:
     return choices
 
 
-def features(sheet: Sheet, choices: Sequence[Choice], others: Sequence[str]) -> Sheet:
+def features(sheet: FileTable, choices: Sequence[Choice], others: Sequence[str]) -> FileTable:
     """Choose the columns that the families name, and the rest if one of them takes it."""
     owners = {
         c.name: each for each in choices for name in each.columns or () for c in sheet.find(name)
@@ -117,7 +117,7 @@ def features(sheet: Sheet, choices: Sequence[Choice], others: Sequence[str]) -> 
 
 
 def build_estimator(
-    choices: Sequence[Choice], k: int, given: Mapping[str, Any], sheet: Sheet
+    choices: Sequence[Choice], k: int, given: Mapping[str, Any], sheet: FileTable
 ) -> Any:
     """Give each flag to whatever takes it, and refuse one that nothing does."""
     flags, places = normalised(given), {name: j for j, name in enumerate(sheet.columns)}

@@ -10,14 +10,14 @@ from typing import Any
 from daskem.errors import ArgumentError, DaskemError, ModelFileError
 from daskem.io.atomic import replacing
 from daskem.io.output.writers import check_output, permissions_of
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.storage.archive import MODEL, is_archive
 
 
 class ModelOutput:
     """The file that a command will save its model to. Make it before any model is loaded."""
 
-    def __init__(self, place: Place, overwrite: bool, inputs: Sequence[Place]) -> None:
+    def __init__(self, place: FilePath, overwrite: bool, inputs: Sequence[FilePath]) -> None:
         if place.is_dir():
             raise ArgumentError(f"{place} is a folder. Name the model file to write.")
         check_output(place, overwrite, lambda each: is_archive(each, MODEL), inputs)
@@ -59,7 +59,7 @@ class ModelOutput:
         except PermissionError:  # it may still be replaced
             return "unreadable"
 
-    def _save_beside(self, estimator: Any) -> Place:
+    def _save_beside(self, estimator: Any) -> FilePath:
         """Prefer the model's own folder, since a container's temporary one ends with the job."""
         name = f"{Path(self.place.name).stem[:100]}.conflict-{uuid.uuid4().hex[:8]}.npz"
         place = self.place.parent / name
@@ -70,8 +70,8 @@ class ModelOutput:
             return self._save_to_temporary_folder(estimator)
         return place
 
-    def _save_to_temporary_folder(self, estimator: Any) -> Place:
-        place = Place.of(tempfile.mkdtemp(prefix="daskem-")) / self.place.name
+    def _save_to_temporary_folder(self, estimator: Any) -> FilePath:
+        place = FilePath.of(tempfile.mkdtemp(prefix="daskem-")) / self.place.name
         estimator.save(place)
         return place
 

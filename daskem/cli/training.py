@@ -19,9 +19,9 @@ from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_selection
 from daskem.errors import ArgumentError
 from daskem.estimators import MixtureSearch, SoftKMeans, load
-from daskem.io.file_table import Sheet, listed
+from daskem.io.file_table import FileTable, listed
 from daskem.io.output.writers import check_output
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.workflows.reports import columns_of, describe
 
 
@@ -37,26 +37,26 @@ class Job:
     outcome: Outcome
 
     def __post_init__(self) -> None:
-        inputs = [Place.of(path) for path in (*self.data, self.modelling.spec) if path]
+        inputs = [FilePath.of(path) for path in (*self.data, self.modelling.spec) if path]
         if self.keeping.checkpoint is not None:  # the fit refuses a file that is no checkpoint
-            check_output(checkpoint := Place.of(self.keeping.checkpoint), True, bool, inputs)
+            check_output(checkpoint := FilePath.of(self.keeping.checkpoint), True, bool, inputs)
             inputs.append(checkpoint)
         self.output = None
         if self.out is not None:
-            self.output = ModelOutput(Place.of(self.out), self.keeping.overwrite, inputs)
+            self.output = ModelOutput(FilePath.of(self.out), self.keeping.overwrite, inputs)
 
-    def open(self) -> Sheet:
+    def open(self) -> FileTable:
         choices, others = choices_of(self.modelling), [*filter(None, vars(self.roles).values())]
         sheet = features(open_data(self.data, self.reading), choices, others)
         report_columns(sheet, others, self.outcome)
         return sheet
 
-    def estimator(self, sheet: Sheet, k: int, **changes: Any) -> Any:
+    def estimator(self, sheet: FileTable, k: int, **changes: Any) -> Any:
         flags = vars(replace(self.modelling, family=None, spec=None, **changes))
         flags |= {"device": self.running.device}
         return build_estimator(choices_of(self.modelling), k, flags, sheet)
 
-    def going_on(self, start: Any, k: int | None) -> tuple[Any, Sheet]:
+    def going_on(self, start: Any, k: int | None) -> tuple[Any, FileTable]:
         """Return a saved model, ready to be fitted further, and its columns of the data."""
         weights, labels = self.roles.weights, self.roles.labels
         sheet, _ = open_matched(
@@ -69,7 +69,7 @@ class Job:
             )
         return continued(start, self.modelling, self.running.device, sheet), sheet
 
-    def run(self, estimator: Any, sheet: Sheet) -> Any:
+    def run(self, estimator: Any, sheet: FileTable) -> Any:
         estimator.set_params(verbose=int(self.outcome.verbose), checkpoint=self.keeping.checkpoint)
         weights = False if self.roles.weights == "" else self.roles.weights
         return estimator.fit(sheet, sample_weight=weights, labels=self.roles.labels)
@@ -79,7 +79,7 @@ class Job:
         if self.output is not None:
             self.output.save(estimator)
         self.outcome.report |= {
-            "model": self.out and Place.of(self.out).label,
+            "model": self.out and FilePath.of(self.out).label,
             **describe(estimator),
         }
         if self.keeping.require_convergence and not estimator.converged_:

@@ -7,7 +7,7 @@ from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
-class Refusal:
+class InvalidValues:
     bad: Array  # marks values, (n, d), or whole rows, (n,)
     demand: str
     remedy: str

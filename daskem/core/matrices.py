@@ -22,7 +22,7 @@ def in_units(stack: Array, variances: Array) -> Array:
         return stack / units
 
 
-def raise_to(floor: Array, stack: Array) -> Array:
+def floor_eigenvalues(floor: Array, stack: Array) -> Array:
     """Maximise the likelihood subject to Σ ≥ diag(floor), by lifting the low eigenvalues.
 
     Unlike adding to the diagonal, this is still an M-step, so the objective cannot fall.
@@ -31,9 +31,9 @@ def raise_to(floor: Array, stack: Array) -> Array:
         return np.maximum(stack, floor)
     floors = np.maximum(floor, _ROUNDING * diagonals(stack))
     scaled = in_units(stack, floors)
-    if definite(scaled, 1.0):
+    if is_definite(scaled, 1.0):
         return stack
-    low = [k for k in range(len(stack)) if not definite(scaled[k : k + 1], 1.0)]
+    low = [k for k in range(len(stack)) if not is_definite(scaled[k : k + 1], 1.0)]
     values, vectors = np.linalg.eigh(scaled[low])
     lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
     root, stack = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floors[low, :, None]), stack.copy()
@@ -66,7 +66,7 @@ def first_indefinite(stack: Array) -> int | None:
 
 
 def _valid(stack: Array) -> bool:
-    if not definite(stack):
+    if not is_definite(stack):
         return False
     if stack.ndim == 2 or (stack == stack.mT).all():
         return True
@@ -93,7 +93,7 @@ def eigenvalues(matrices: Array) -> Array:
     return matrices if matrices.ndim == 2 else np.linalg.eigvalsh(matrices)
 
 
-def definite(matrices: Array, margin: Array = 0.0) -> bool:
+def is_definite(matrices: Array, margin: Array = 0.0) -> bool:
     """Whether all stay positive definite with `margin` taken off their diagonals."""
     if matrices.ndim == 2:
         return bool((matrices > margin).all())

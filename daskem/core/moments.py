@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from daskem.core.matrices import definite, diagonals
+from daskem.core.matrices import diagonals, is_definite
 from daskem.core.statistics import Statistics, Sums, average
 from daskem.kernels import RawMoments, backend
-from daskem.kernels.arrays import Array, beside, has_gaps
+from daskem.kernels.arrays import Array, has_missing, to_device_of
 from daskem.kernels.threads import in_turn
 
 _MOST_BETWEEN = 1e4  # times the variance within components, for it to be found by subtraction
@@ -115,7 +115,7 @@ class Moments(Statistics):
             RawMoments(np.zeros(1), shares, first.reshape(k, d), second.reshape(squares.shape))
         )
         # Singular scatter is valid, and its zero eigenvalues come out with either sign.
-        if not definite(average(unit.scatter, self.grouped(shares)), -1e-6):
+        if not is_definite(average(unit.scatter, self.grouped(shares)), -1e-6):
             return None
         mean = self.mean + unit.mean * deviations
         return type(self)(total * shares, mean, unit.scatter * squares * total)
@@ -137,7 +137,7 @@ class Pooled(Moments):
     def of(cls, rows: Array, resp: Array, diagonal: bool) -> Self:
         """Take the scatter of all rows, less that of the means, unless too many digits cancel."""
         whole = Moments.of(rows, resp.sum(axis=1, keepdims=True, dtype=np.float64), diagonal)
-        sums = Sums.of(rows - beside(rows, whole.mean), resp.astype(np.float64, copy=False))
+        sums = Sums.of(rows - to_device_of(rows, whole.mean), resp.astype(np.float64, copy=False))
         found = cls.from_raw(RawMoments(whole.mean, sums.count, sums.total, whole.scatter))
         exact = (whole.variances <= _MOST_BETWEEN * found.variances).all()
         return found if exact else super().of(rows, resp, diagonal)
@@ -154,7 +154,7 @@ class Pooled(Moments):
 
 def column_moments(values: Array, resp: Array) -> Moments:
     """Return the moments of each of m columns' observed values, as m·K components of one column."""
-    if not has_gaps(values):
+    if not has_missing(values):
         found = Moments.of(values, resp, diagonal=True)
         count = np.tile(found.count, values.shape[1])
         return Moments(count, found.mean.T.reshape(-1, 1), found.scatter.T.reshape(-1, 1))

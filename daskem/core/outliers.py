@@ -7,23 +7,23 @@ from daskem.kernels.arrays import Array
 _FAR = 100.0  # in units of `bulk_of`
 
 
-def tamed(points: Array, sample: Array, share: float = 0.05) -> Array:
+def winsorized(points: Array, sample: Array, share: float = 0.05) -> Array:
     """Pull outliers in to the sample's bulk, or k-means would spend its clusters on them."""
     low, high = np.quantile(sample, [share, 1 - share], axis=0)
     margin = np.where(high > low, (high - low) / 4, np.inf)
     return np.clip(points, low - margin, high + margin)
 
 
-def less_tamed(points: Array, sample: Array) -> list[Array]:
-    """Alternatives to `tamed` that keep small, distant clusters."""
-    return [tamed(points, sample, share) for share in (0.015, 0.004, 0.0)]
+def lightly_winsorized(points: Array, sample: Array) -> list[Array]:
+    """Alternatives to `winsorized` that keep small, distant clusters."""
+    return [winsorized(points, sample, share) for share in (0.015, 0.004, 0.0)]
 
 
-def tamed_within(rows: Array, labels: Array) -> Array:
+def winsorized_by_cluster(rows: Array, labels: Array) -> Array:
     """Tame each cluster by itself, or its component would start as wide as its outliers."""
     rows = rows.copy()
     for label in np.unique(labels):
-        own = tamed(own := rows[labels == label], own)
+        own = winsorized(own := rows[labels == label], own)
         low, high = np.quantile(own, [0.25, 0.75], axis=0)  # for when over 5% are outliers
         fence = np.where(high > low, 10 * (high - low), np.inf)
         rows[labels == label] = np.clip(own, low - fence, high + fence)

@@ -10,7 +10,7 @@ from daskem.kernels.arrays import Array, is_sparse, namespace, to_host
 
 
 @dataclass(frozen=True)
-class Chunk:
+class Rows:
     rows: Array  # (n, d), in the input's own type
     weights: Array | None  # (n,)
     first_row: int
@@ -20,7 +20,7 @@ class Chunk:
     raw_hashes: Array | None = None  # (n,), of the rows before their preprocessing, if any
     largest_count: float = np.inf  # up to which the weights' own type holds every whole number
 
-    def leaf(self, start: int, stop: int) -> "Chunk":
+    def leaf(self, start: int, stop: int) -> "Rows":
         # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
         weights, labels, *others = (
             None if array is None else array[start:stop].astype("float64")
@@ -30,11 +30,11 @@ class Chunk:
             labels[np.isnan(labels)] = -1
         rows, first_row = self.rows[start:stop], self.first_row + start
         largest = min(self.largest_count, _largest_count(self.weights))
-        return Chunk(
+        return Rows(
             rows, weights, first_row, labels, self.words, tuple(others), largest_count=largest
         )
 
-    def moved(self, move: Callable[[Array], Array]) -> "Chunk":
+    def moved(self, move: Callable[[Array], Array]) -> "Rows":
         """Return the chunk with `move` applied to each of its arrays."""
         rows, weights, labels, *others = (None if a is None else move(a) for a in self._arrays)
         return replace(self, rows=rows, weights=weights, labels=labels, others=tuple(others))
@@ -44,7 +44,7 @@ class Chunk:
         counts = namespace(self.rows).ones(len(self.rows), bool) if void is None else ~void
         return counts if self.weights is None else counts & (self.weights > 0)
 
-    def select(self, mask: Array | bool) -> "Chunk":
+    def select(self, mask: Array | bool) -> "Rows":
         """Return the marked rows, which no longer know their numbers."""
         return self if mask is True or np.all(mask) else self.moved(lambda array: array[mask])
 

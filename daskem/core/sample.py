@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from daskem.core.outliers import inliers
-from daskem.kernels.arrays import Array, has_gaps, to_host
+from daskem.kernels.arrays import Array, has_missing, to_host
 
 # The least deviation as a share of the range, and the least variance. Below them squared distances
 # and precisions could overflow.
@@ -26,7 +26,7 @@ class Ranges:
 
     @classmethod
     def of(cls, rows: Array) -> Self:
-        if has_gaps(rows):
+        if has_missing(rows):
             rows = to_host(rows)
             return cls(_extreme(rows, np.fmin.reduce), _extreme(rows, np.fmax.reduce))
         return cls(_extreme(rows, np.min), _extreme(rows, np.max))
@@ -44,7 +44,7 @@ def _extreme(rows: Array, pick: Callable[..., Array]) -> Array:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ClusteredSample:
     """A bounded sample of the rows, split into the starting clusters."""
 
     rows: Array  # (n, d), float64, with any gaps filled
@@ -121,12 +121,12 @@ def only_rounding(low: Array, high: Array) -> Array:
     return (high > low) & (high - low <= 8 * np.spacing(np.abs(high)))
 
 
-def fill_gaps(rows: Array, labels: Array, spare: Array) -> Array:
+def fill_missing(rows: Array, labels: Array, spare: Array) -> Array:
     """Fill each gap with a value of its column and cluster, or of its column, or from `spare`.
 
     Unlike means, such values are in the support and keep the spread.
     """
-    if not has_gaps(rows):
+    if not has_missing(rows):
         return rows
     rows, order = rows.copy(), np.argsort(labels, kind="stable")
     for column, fallback in zip(rows.T, spare, strict=True):
@@ -141,10 +141,10 @@ def fill_gaps(rows: Array, labels: Array, spare: Array) -> Array:
     return rows
 
 
-def without_far_rows(sample: Sample) -> Sample:
+def without_far_rows(sample: ClusteredSample) -> ClusteredSample:
     """Keep only the sample's `inliers`."""
     near = inliers(sample.rows)
-    return Sample(sample.rows[near], sample.weights[near], sample.labels[near])
+    return ClusteredSample(sample.rows[near], sample.weights[near], sample.labels[near])
 
 
 def root_shares(counts: Array) -> Array:

@@ -13,7 +13,7 @@ from daskem.core.spellings import Lookup, exact_number
 from daskem.errors import ArgumentError, DataError
 
 #: In one categorical column.
-MOST_LEVELS = 100_000
+MAX_LEVELS = 100_000
 #: From this size on, float64 cannot hold every integer.
 WIDE = 2**53
 #: Past this size, a number did not come from a column of 64-bit integers.
@@ -45,19 +45,19 @@ def are_positions(labels: Sequence[Any]) -> bool:
     return list(labels) == list(range(len(labels)))
 
 
-def is_keyed(level: Any) -> bool:
+def is_hashed(level: Any) -> bool:
     """Return whether a key stands for a level in a block of rows, since float64 cannot hold it."""
     return isinstance(level, str) or (
         isinstance(level, Integral) and WIDE <= abs(int(level)) < WIDEST
     )
 
 
-def level_key(level: Any) -> float:
+def level_code(level: Any) -> float:
     """Return the number that stands for any level in a block of rows."""
-    return key_of(str(level)) if is_keyed(level) else float(level)
+    return hash_text(str(level)) if is_hashed(level) else float(level)
 
 
-def key_of(word: str) -> float:
+def hash_text(word: str) -> float:
     """Return the number that stands for a text in a block of rows, in every process.
 
     It is a 52-bit hash, placed near 1e120 where no category's own number lies. So rows stay plain
@@ -68,7 +68,7 @@ def key_of(word: str) -> float:
 
 
 @dataclass(frozen=True)
-class Header:
+class Schema:
     names: tuple[str | int, ...]  # positions, where the columns have no names
     text: frozenset[int] = frozenset()  # the columns whose values may be keys of text
     sparse: bool = False
@@ -94,7 +94,7 @@ class Header:
                 raise ArgumentError(f"X has no column {column!r}. Choose among {listed}.")
         return [positions[0] for positions in found]
 
-    def take(self, positions: Sequence[int]) -> "Header":
+    def take(self, positions: Sequence[int]) -> "Schema":
         text = frozenset(i for i, position in enumerate(positions) if position in self.text)
         names = tuple(self.names[i] for i in positions)
         labels = tuple(self.labels[i] for i in positions) if self.labels else ()

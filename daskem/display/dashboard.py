@@ -11,7 +11,7 @@ import dask
 from distributed import Client, Scheduler, SchedulerPlugin
 from tornado import web
 
-from daskem.display.events import RUNNING, News
+from daskem.display.events import RUNNING, ProgressEvent
 from daskem.display.pages import render
 from daskem.display.progress import Paced
 
@@ -42,7 +42,7 @@ class Feed(Paced):
         super().__init__()
         self._client = client
 
-    def send(self, news: News) -> None:
+    def send(self, news: ProgressEvent) -> None:
         client, message = self._client, vars(news) | {"client": self._client.id}
         try:
             if client not in _installed:
@@ -60,7 +60,9 @@ class Board(SchedulerPlugin):
     idempotent = True
 
     def __init__(self) -> None:
-        self._fits: dict[str, tuple[str, News]] = {}  # with their clients, the latest news last
+        self._fits: dict[
+            str, tuple[str, ProgressEvent]
+        ] = {}  # with their clients, the latest news last
 
     async def start(self, scheduler: Scheduler) -> None:
         if not serves_pages():
@@ -70,7 +72,7 @@ class Board(SchedulerPlugin):
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == _TOPIC:
-            news = News(**{name: value for name, value in msg.items() if name != "client"})
+            news = ProgressEvent(**{name: value for name, value in msg.items() if name != "client"})
             self._keep(msg["client"], news)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
@@ -78,12 +80,12 @@ class Board(SchedulerPlugin):
             if owner == client and news.state == RUNNING:
                 self._keep(owner, replace(news, state="lost its client"))
 
-    def fits(self) -> list[News]:
+    def fits(self) -> list[ProgressEvent]:
         """Return those that run, and then the rest, the latest first."""
         known = (news for _, news in self._fits.values())
         return sorted(known, key=lambda news: (news.state != RUNNING, -news.began))
 
-    def _keep(self, client: str, news: News) -> None:
+    def _keep(self, client: str, news: ProgressEvent) -> None:
         self._fits.pop(news.key, None)
         self._fits[news.key] = client, news
         for key in [key for key, (_, each) in self._fits.items() if each.state != RUNNING][

@@ -12,7 +12,7 @@ _MOST_POINTS, _MOST_WEIGHTS = 400, 64
 
 
 @dataclass(frozen=True)
-class Standing:
+class FitStatus:
     words: str
     step: int = 0
     objective: float = math.nan  # per row
@@ -21,7 +21,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class News:
+class ProgressEvent:
     """Its size is bounded, since it goes to the scheduler after a pass."""
 
     title: str
@@ -38,7 +38,7 @@ class News:
     weights: Sequence[tuple[int, float]] = ()  # of the heaviest components, by their numbers
     n_components: int = 0
 
-    def after(self, n_passes: int, standing: Standing) -> Self:
+    def after(self, n_passes: int, standing: FitStatus) -> Self:
         curve = self.curve if len(self.curve) < _MOST_POINTS else self.curve[::2]
         point = [(n_passes, float(standing.objective))] * math.isfinite(standing.objective)
         ranked = sorted(enumerate(map(float, standing.weights)), key=lambda pair: -pair[1])

@@ -6,18 +6,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from daskem.display.dashboard import Feed, page_link, serves_pages
-from daskem.display.events import News, Standing
+from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.progress import Display, progress_display
 from daskem.engine.schedulers import active_client, one_span
 
 
 class Monitor:
     def __init__(self, title: str = "", displays: Sequence[Display] = ()) -> None:
-        self._news, self._displays = News(title), displays
+        self._news, self._displays = ProgressEvent(title), displays
         self._began, self._last, self._ending = time.perf_counter(), 0.0, ""
         self._tell(self._news)  # files are parsed and steps fitted before the first pass
 
-    def show(self, n_passes: int, n_rows: int, standing: Standing) -> None:
+    def show(self, n_passes: int, n_rows: int, standing: FitStatus) -> None:
         """Tell how things stand before the first pass, and after each."""
         last, self._last, self._ending = self._last, time.perf_counter(), standing.ending
         speed = n_rows / (self._last - last) if last else 0.0
@@ -30,7 +30,7 @@ class Monitor:
     def end(self, state: str = "") -> None:
         self._tell(replace(self._news, state=state or self._ending))
 
-    def _tell(self, news: News) -> None:
+    def _tell(self, news: ProgressEvent) -> None:
         self._news = replace(news, seconds=time.perf_counter() - self._began)
         for display in self._displays:
             display.tell(self._news)

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from daskem.display.events import RUNNING, News
+from daskem.display.events import RUNNING, ProgressEvent
 from daskem.display.pages import render
 
 _PAUSE = 0.2  # seconds
@@ -18,7 +18,7 @@ _PAUSE = 0.2  # seconds
 class Display:
     """Shows nothing."""
 
-    def tell(self, news: News) -> None:
+    def tell(self, news: ProgressEvent) -> None:
         """Show how a fit stands: before its first pass, after each, and at its end."""
         if news.state != RUNNING:
             return
@@ -72,12 +72,12 @@ class Paced(Display):
     def __init__(self) -> None:
         self.due = 0.0
 
-    def tell(self, news: News) -> None:
+    def tell(self, news: ProgressEvent) -> None:
         if news.state != RUNNING or time.monotonic() >= self.due:
             self.due = time.monotonic() + _PAUSE * bool(news.curve)
             self.send(news)
 
-    def send(self, news: News) -> None:
+    def send(self, news: ProgressEvent) -> None:
         raise NotImplementedError
 
 
@@ -89,7 +89,7 @@ class _Card(Paced):
         self._link = link
         self._output: Any = None
 
-    def send(self, news: News) -> None:
+    def send(self, news: ProgressEvent) -> None:
         from IPython.display import display
 
         bundle = {

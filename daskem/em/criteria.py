@@ -17,7 +17,7 @@ CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "heldout": -1}
 
 
 @dataclass(frozen=True)
-class Trial:
+class CandidateScores:
     """One candidate on one set of rows. A failed one has only its `problem`."""
 
     problem: str = ""
@@ -57,7 +57,7 @@ class Trial:
 
 def tabulate(
     grid: Sequence[Mapping[str, Any]],
-    trials: Sequence[Sequence[Trial]],
+    trials: Sequence[Sequence[CandidateScores]],
     criterion: str,
     effective_size: float | None,
 ) -> pd.DataFrame:
@@ -131,7 +131,10 @@ def at_the_edge(grid: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> l
 
 
 def check_marker_columns(
-    winner: Trial, rivals: Sequence[Trial], criterion: str, effective_size: float | None
+    winner: CandidateScores,
+    rivals: Sequence[CandidateScores],
+    criterion: str,
+    effective_size: float | None,
 ) -> None:
     """Raise if the winner depends on whether a column of few values is taken to mark groups.
 
@@ -153,7 +156,7 @@ def check_marker_columns(
 
 
 def hemmed_in(
-    results: pd.DataFrame, trials: Sequence[Trial], best: int, criterion: str
+    results: pd.DataFrame, trials: Sequence[CandidateScores], best: int, criterion: str
 ) -> list[str]:
     """Say so if all larger candidates collapsed, and their family cannot tell what that gained."""
     sizes, costs = results.get("n_components"), CRITERIA[criterion] * results[criterion]

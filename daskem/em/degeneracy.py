@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import entropy
 
-from daskem.em.iteration.plain import Run
+from daskem.em.iteration.plain import EMState
 from daskem.families.base import Caveat, SplitByValue
 from daskem.kernels.arrays import Array
 from daskem.model.size import ModelSize
@@ -14,7 +14,7 @@ _OUTLIERS = 0.02  # a component with a smaller share of the rows is taken to hol
 _SAME_GAIN = 0.5  # nats a row; a collapse in one more direction gains several
 
 
-def degeneracies(run: Run, columns: Sequence[str]) -> list[str]:
+def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
     """Return what the user should be warned of."""
     assert run.summary is not None
     model = run.model
@@ -28,7 +28,9 @@ def degeneracies(run: Run, columns: Sequence[str]) -> list[str]:
     return problems
 
 
-def disqualifications(run: Run, columns: Sequence[str], size: ModelSize, n_rows: int) -> list[str]:
+def disqualifications(
+    run: EMState, columns: Sequence[str], size: ModelSize, n_rows: int
+) -> list[str]:
     """Return the reasons why its likelihood should not be compared with others."""
     problems = [each for each in degeneracies(run, columns) if not isinstance(each, Caveat)]
     thin = np.flatnonzero(_thin(run, size, n_rows))
@@ -40,7 +42,7 @@ def disqualifications(run: Run, columns: Sequence[str], size: ModelSize, n_rows:
     return problems
 
 
-def spurious_gains(run: Run, n_columns: int, size: ModelSize, n_rows: int) -> Array:
+def spurious_gains(run: EMState, n_columns: int, size: ModelSize, n_rows: int) -> Array:
     """Return the log-density that each component's rows owe to rounding or to a collapse, (K,).
 
     It is NaN if that is not known, or if a component is empty: the fit is then not comparable.
@@ -55,14 +57,14 @@ def spurious_gains(run: Run, n_columns: int, size: ModelSize, n_rows: int) -> Ar
     return gains
 
 
-def split_entropy(run: Run, problems: Sequence[str]) -> float:
+def split_entropy(run: EMState, problems: Sequence[str]) -> float:
     """Return the entropy of the weights if each of two components took one value, and else 0."""
     assert run.summary is not None
     k = run.model.n_components - run.model.family.n_extra
     return float(entropy(run.summary.counts[:k])) if k == 2 and _splits(problems) else 0.0
 
 
-def splits_unevenly(run: Run, problems: Sequence[str], gains: Array) -> bool:
+def splits_unevenly(run: EMState, problems: Sequence[str], gains: Array) -> bool:
     """Whether components took one value each, but some collapsed further, or none could collapse.
 
     The columns of few values have then shaped the fit in a way that `gains` do not make up for.
@@ -89,7 +91,7 @@ def not_identified(n_parameters: int, n_outcomes: float) -> list[str]:
     ]
 
 
-def _thin(run: Run, size: ModelSize, n_rows: int) -> Array:
+def _thin(run: EMState, size: ModelSize, n_rows: int) -> Array:
     """Mark the components that hold too few rows for their parameters, and have no prior, (K,)."""
     assert run.summary is not None
     model = run.model

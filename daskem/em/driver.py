@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.model.mixture import Model
 
 State = TypeVar("State")
 
 #: One pass over some rows.
-Sweep: TypeAlias = Callable[[Sequence[Model]], Sequence[Summary]]
+Sweep: TypeAlias = Callable[[Sequence[Model]], Sequence[EStepResult]]
 
 
 class Strategy(Protocol[State]):

@@ -13,10 +13,10 @@ from typing import Self
 
 import numpy as np
 
-from daskem.em.iteration.plain import Run
+from daskem.em.iteration.plain import EMState
 from daskem.errors import FillValueError
 from daskem.kernels.arrays import Array, is_sparse
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 _MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill values
 # How far beyond the column's other values a fill value lies, in multiples of their range. A number
@@ -36,7 +36,7 @@ _MOST_ROWS = 2000  # that are kept until the fit ends
 class FilledRows:
     """Sampled rows that hold fill values, with the commonest such value and its columns."""
 
-    drawn: Drawn
+    drawn: WeightedSample
     value: float
     columns: tuple[str, ...]
     preprocessed: bool = False  # whether the value is one that preprocessing steps made
@@ -46,7 +46,7 @@ class FilledRows:
 
 
 def find_fill_values(
-    drawn: Drawn, columns: Sequence[str], searched: Iterable[int], *, preprocessed: bool
+    drawn: WeightedSample, columns: Sequence[str], searched: Iterable[int], *, preprocessed: bool
 ) -> FilledRows | None:
     """Return the sampled rows that hold a fill value in one of the `searched` columns, if any."""
     if is_sparse(drawn.rows) or len(drawn.rows) < _FEWEST_ROWS:
@@ -64,7 +64,7 @@ def find_fill_values(
     return FilledRows(some, value, tuple(columns[j] for j in holding), preprocessed)
 
 
-def check_fill_values(run: Run, filled: FilledRows) -> None:
+def check_fill_values(run: EMState, filled: FilledRows) -> None:
     """Raise `FillValueError` if these rows are most of the rows of several components."""
     assert run.summary is not None
     k = run.model.n_components - run.model.family.n_extra

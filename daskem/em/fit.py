@@ -11,84 +11,88 @@ from typing import Any
 import numpy as np
 
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
-from daskem.em.initialization.search import Search
+from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.config import Climb
-from daskem.em.iteration.lookahead import Preview
-from daskem.em.iteration.plain import Run
-from daskem.em.lockstep import Together
+from daskem.em.iteration.config import EMConfig
+from daskem.em.iteration.lookahead import SampleLookahead
+from daskem.em.iteration.plain import EMState
+from daskem.em.lockstep import Lockstep
 from daskem.engine.devices.cpu import Device
 from daskem.engine.sample_passes import open_sample
 from daskem.families.base import Family
 from daskem.model.size import ModelSize
 from daskem.passes.e_step import EStep
-from daskem.passes.priority_sample import Draw, Lottery, united
-from daskem.passes.reduction import Kernel
+from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
+from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweighted
 from daskem.passes.sample_weights import rescale
-from daskem.passes.sampling import Drawing, Scouting
-from daskem.passes.survey import Census, Survey, check_census
-from daskem.passes.validation import Inspector
-from daskem.passes.weighted_sample import Drawn, sample_size
+from daskem.passes.sampling import DrawOutliers, DrawSample
+from daskem.passes.survey import RowCounts, Survey, check_row_counts
+from daskem.passes.validation import RowValidator
+from daskem.passes.weighted_sample import WeightedSample, sample_size
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
 
 
 @dataclass(frozen=True)
-class Progress:
+class FitState:
     """Where a fit stands. It is sampling for as long as it has a `request`, and then climbs."""
 
     n_rows: int
-    lottery: Lottery
-    request: Kernel | None
-    census: Census | None = None
+    lottery: SampleSpec
+    request: Reduction | None
+    census: RowCounts | None = None
     survey: Any = None
-    draws: tuple[Draw, ...] = ()
-    runs: tuple[Run, ...] = ()
-    preview: Preview = field(default_factory=Preview)
+    draws: tuple[PrioritySample, ...] = ()
+    runs: tuple[EMState, ...] = ()
+    preview: SampleLookahead = field(default_factory=SampleLookahead)
     n_passes: int = 0
-    kept: Drawn | None = None  # some of the sample, on which the model's scores are measured
-    probe: Drawn | None = None  # a few rows, on which a checkpoint tries a user's family
+    kept: WeightedSample | None = (
+        None  # some of the sample, on which the model's scores are measured
+    )
+    probe: WeightedSample | None = None  # a few rows, on which a checkpoint tries a user's family
     weight_scale: float = 1.0  # by which the weights are multiplied, in the sample and every pass
     filled: FilledRows | None = None  # until the fit has ended and been checked for them
 
     @property
-    def best(self) -> Run | None:
+    def best(self) -> EMState | None:
         """The run with the highest objective, and of equals the first."""
         return max((r for r in self.runs if r.history), key=lambda r: r.history[-1], default=None)
 
     @property
-    def drawn(self) -> Drawn:
+    def drawn(self) -> WeightedSample:
         assert self.census is not None
-        return Drawn(*united(self.draws), self.survey, self.census.examples, self.census.words)
+        return WeightedSample(
+            *merge_samples(self.draws), self.survey, self.census.examples, self.census.words
+        )
 
 
 @dataclass(frozen=True)
 class Fit:
     seeding: Seeding
-    search: Search | None
-    climb: Climb
+    search: StartSearch | None
+    climb: EMConfig
     seed: int
     size: ModelSize
     width: int
     row_work: int
     device: Device
-    inspect: Inspector
+    inspect: RowValidator
     subset: Subset | None = None
     preprocessed: bool = False  # whether steps have changed the values, for messages
     filled: FilledRows | None = None  # that were found before those steps
     keeps: bool = True  # some of its sample to the end
     effective_size: float | None = None  # what the weights of all rows are scaled to add up to
 
-    def start(self, n_rows: int) -> Progress:
+    def start(self, n_rows: int) -> FitState:
         # A fit from a given start owes nothing to chance, so its sample must not either.
         seed = 0 if self.seeding.given(len(self.inspect.columns)) else self.seed
         size = sample_size(self.seeding.n_components, self.width, self.size.n_parameters, n_rows)
-        lottery = Lottery(size, n_rows, seed)
-        return Progress(n_rows, lottery, Drawing(lottery, self.inspect.missing))
+        lottery = SampleSpec(size, n_rows, seed)
+        return FitState(n_rows, lottery, DrawSample(lottery, self.inspect.missing))
 
-    def propose(self, state: Progress) -> Sequence[Kernel]:
-        kernels: list[Kernel] = [] if state.request is None else [state.request]
+    def propose(self, state: FitState) -> Sequence[Reduction]:
+        kernels: list[Reduction] = [] if state.request is None else [state.request]
         if (census := state.census) is None:
             kernels.insert(0, survey := Survey(self.inspect))
             # The family must know every level, also of the rows that it is not fitted to.
@@ -98,11 +102,11 @@ class Fit:
             kernels.append(EStep(models, self.inspect, True, complete, stepping=True))
         return [reweighted(kernel, self.subset, state.weight_scale) for kernel in kernels]
 
-    def advance(self, state: Progress, results: Sequence[Any]) -> Progress:
+    def advance(self, state: FitState, results: Sequence[Any]) -> FitState:
         state = replace(state, n_passes=state.n_passes + 1)
         if state.census is None:
             (of_all, survey), (census, _) = results[0].parts, results[1].parts
-            check_census(census, state.n_rows, self.inspect)
+            check_row_counts(census, state.n_rows, self.inspect)
             # Only now is the scale known, so this pass's results have yet to be given it.
             scale = of_all.weights.scale(self.effective_size)
             weights = replace(census.weights, frequencies=of_all.weights.frequencies)
@@ -112,9 +116,9 @@ class Fit:
             return self._after_drawing(
                 state, tuple(replace(draw, weights=scale * draw.weights) for draw in draws)
             )
-        if isinstance(state.request, Drawing):
+        if isinstance(state.request, DrawSample):
             return self._after_drawing(state, tuple(filter(None, results[-1].parts)))
-        if isinstance(state.request, Scouting):
+        if isinstance(state.request, DrawOutliers):
             state = replace(state, draws=(*state.draws, results[0]))
             return self._seeded(state, state.drawn)
         runs = self._climb(state).advance(state.runs, results[0].parts)
@@ -123,25 +127,25 @@ class Fit:
             return state
         if state.filled is not None and state.best is not None:
             check_fill_values(state.best, state.filled)
-        return replace(state, preview=Preview(), filled=None)
+        return replace(state, preview=SampleLookahead(), filled=None)
 
-    def _after_drawing(self, state: Progress, draws: tuple[Draw, ...]) -> Progress:
+    def _after_drawing(self, state: FitState, draws: tuple[PrioritySample, ...]) -> FitState:
         assert state.census is not None
         lottery, n_counted, missing = state.lottery, state.census.n_counted, self.inspect.missing
         n_drawn, k = len(draws[0].tickets), self.inspect.n_components
         if n_drawn < min(lottery.size, n_counted) // 4 + k <= n_counted < lottery.n_rows:
             # The lottery let in too few, since it counted on rows that have proved void.
             lottery = replace(lottery, n_rows=n_counted)
-            return replace(state, lottery=lottery, request=Drawing(lottery, missing))
+            return replace(state, lottery=lottery, request=DrawSample(lottery, missing))
         if n_drawn < n_counted:  # which makes the highest ticket the threshold
             draws = replace(draws[0], size=min(n_drawn - 1, lottery.size)), *draws[1:]
         state = replace(state, draws=draws)
         if (drawn := state.drawn).whole or self.search is None:
             return self._seeded(state, drawn)
         pilot = self.seeding.pilot(drawn, lottery.seed)
-        return replace(state, request=Scouting.of(pilot, drawn, lottery, missing))
+        return replace(state, request=DrawOutliers.of(pilot, drawn, lottery, missing))
 
-    def _seeded(self, state: Progress, drawn: Drawn) -> Progress:
+    def _seeded(self, state: FitState, drawn: WeightedSample) -> FitState:
         assert state.census is not None
         starts = self.seeding.starts(drawn, state.lottery.seed)
         restarts, n_rows = range(len(starts.seeds)), state.census.n_counted
@@ -152,13 +156,18 @@ class Fit:
                 open_sample, inspect=self.inspect, row_work=self.row_work, device=self.device
             )
             models = [self.search.best(starts, each, opener, n_rows) for each in restarts]
-        preview, runs = Preview.of(drawn, n_rows, self.size.n_parameters), map(Run.start, models)
+        preview, runs = (
+            SampleLookahead.of(drawn, n_rows, self.size.n_parameters),
+            map(EMState.start, models),
+        )
         kept = drawn.excerpt() if self.keeps else None
         state = replace(state, kept=kept, probe=drawn.excerpt(_PROBE_ROWS))
         state = replace(state, filled=self._filled(state, drawn, starts.seeding.family))
         return replace(state, request=None, draws=(), runs=tuple(runs), preview=preview)
 
-    def _filled(self, state: Progress, drawn: Drawn, family: Family[Any, Any]) -> FilledRows | None:
+    def _filled(
+        self, state: FitState, drawn: WeightedSample, family: Family[Any, Any]
+    ) -> FilledRows | None:
         if self.filled is not None:
             share = 1.0 if self.subset is None else self.subset.high - self.subset.low
             return self.filled.scaled(share * state.weight_scale)
@@ -166,5 +175,5 @@ class Fit:
         measured = np.flatnonzero(np.isinf(family.level_counts(len(columns))))
         return find_fill_values(drawn, columns, measured, preprocessed=self.preprocessed)
 
-    def _climb(self, state: Progress) -> Together:
-        return Together([replace(self.climb, preview=state.preview).strategy()] * len(state.runs))
+    def _climb(self, state: FitState) -> Lockstep:
+        return Lockstep([replace(self.climb, preview=state.preview).strategy()] * len(state.runs))

@@ -11,7 +11,7 @@ from daskem.errors import DaskemError
 
 
 @dataclass(frozen=True)
-class Together:
+class Lockstep:
     """Its state is a tuple of theirs."""
 
     strategies: Sequence[Strategy[Any]]
@@ -31,7 +31,7 @@ class Together:
 
 
 @dataclass(frozen=True)
-class Forgiving:
+class CatchErrors:
     """Turn a strategy's error into its last state, so that those beside it go on."""
 
     strategy: Strategy[Any]

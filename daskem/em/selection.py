@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
-from daskem.em.criteria import Trial
+from daskem.em.criteria import CandidateScores
 from daskem.em.degeneracy import disqualifications, split_entropy, splits_unevenly, spurious_gains
-from daskem.em.fit import Fit, Progress
+from daskem.em.fit import Fit, FitState
 from daskem.engine.table import Table
 from daskem.errors import DataError
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
-from daskem.passes.priority_sample import Draw
-from daskem.passes.reduction import Kernel
+from daskem.passes.priority_sample import PrioritySample
+from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweighted
 from daskem.passes.scoring import DrawForCalibration, ScoreTotals, Scoring, calibration_sample
 
@@ -25,9 +25,9 @@ if TYPE_CHECKING:  # whose checkpoints name the classes here
 
 
 @dataclass(frozen=True)
-class Candidacy:
-    progress: Progress
-    trial: Trial | None = None
+class CandidateState:
+    progress: FitState
+    trial: CandidateScores | None = None
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,20 @@ class Candidate:
     fit: Fit
     held_out: Subset | None = None
 
-    def fitted(self, progress: Progress, n_passes: int) -> "DensityEstimator":
+    def fitted(self, progress: FitState, n_passes: int) -> "DensityEstimator":
         return clone(self.estimator)._adopt(self.fit, progress, self.table, n_passes)
 
-    def propose(self, state: Candidacy) -> Sequence[Kernel]:
+    def propose(self, state: CandidateState) -> Sequence[Reduction]:
         return (
             [] if state.trial else self.fit.propose(state.progress) or self._scoring(state.progress)
         )
 
-    def advance(self, state: Candidacy, results: Sequence[Any]) -> Candidacy:
+    def advance(self, state: CandidateState, results: Sequence[Any]) -> CandidateState:
         if self.fit.propose(state.progress):
-            return Candidacy(self.fit.advance(state.progress, results))
-        return Candidacy(state.progress, self._trial(state.progress, results))
+            return CandidateState(self.fit.advance(state.progress, results))
+        return CandidateState(state.progress, self._trial(state.progress, results))
 
-    def _scoring(self, progress: Progress) -> list[Kernel]:
+    def _scoring(self, progress: FitState) -> list[Reduction]:
         """Return the kernels for the criteria, and then any one that `_trial` tells apart."""
         run, estimator = progress.best, self.fitted(progress, 0)
         model = estimator._density()
@@ -71,7 +71,7 @@ class Candidate:
             return [*kernels, draw]
         return [*kernels, Scoring(estimator._model(), inspect)]
 
-    def _trial(self, progress: Progress, results: Sequence[Any]) -> Trial:
+    def _trial(self, progress: FitState, results: Sequence[Any]) -> CandidateScores:
         run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
         assert run is not None
         assert census is not None
@@ -82,7 +82,7 @@ class Candidate:
         problems = [*unidentified, *disqualifications(run, self.table.columns, size, n_rows)]
         gains = spurious_gains(run, self.table.n_columns, size, n_rows)
         gain = float(run.summary.counts[: len(gains)] @ gains / run.summary.weight)
-        trial = Trial(
+        trial = CandidateScores(
             problem=" ".join(problems),
             converged=run.converged,
             n_passes=progress.n_passes,
@@ -99,9 +99,9 @@ class Candidate:
         match others:
             case [None]:
                 raise DataError("No row was held out. Raise holdout, or use another criterion.")
-            case [Summary() as held_out]:
+            case [EStepResult() as held_out]:
                 return replace(trial, heldout=held_out.score / held_out.weight)
-            case [Draw() as draw]:
+            case [PrioritySample() as draw]:
                 calibration = estimator._calibration(progress, calibration_sample(draw))
                 return replace(trial, calibration=calibration)
             case [ScoreTotals() as totals]:

@@ -21,7 +21,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from distributed.shuffle._core import P2PBarrierTask
 
-from daskem.engine.retries import patiently
+from daskem.engine.retries import with_retries
 from daskem.kernels.arrays import Array
 
 Graph: TypeAlias = dict[Key, GraphNode]
@@ -31,7 +31,7 @@ _MOST_INLINED = 16
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BlockGraph:
     """How to make one block of rows, and of weights if there are any."""
 
     outputs: tuple[Key, ...]
@@ -39,7 +39,7 @@ class Recipe:
     needs: frozenset[Key]  # what they need from the scheduler
 
     @classmethod
-    def of_held(cls, key: Key, n_outputs: int) -> "Recipe":
+    def of_held(cls, key: Key, n_outputs: int) -> "BlockGraph":
         """Return the recipe that picks up what another recipe left under `key`."""
         picks = [Task((str(key), i), getitem, TaskRef(key), i) for i in range(n_outputs)]
         nodes: Graph = {pick.key: pick for pick in picks}
@@ -51,7 +51,7 @@ class Recipe:
         return not any(isinstance(node, Task) for node in self.nodes.values())
 
     def __call__(self, shared: Mapping[Key, Any]) -> tuple[Array, ...]:
-        return patiently(self._make, shared)
+        return with_retries(self._make, shared)
 
     def _make(self, shared: Mapping[Key, Any]) -> tuple[Array, ...]:
         values = {key: shared[key] for key in self.needs}
@@ -66,12 +66,12 @@ class Recipe:
         needs = list(self.needs)
         return Task(key, _follow, self, needs, *map(TaskRef, needs))
 
-    def __add__(self, other: "Recipe") -> "Recipe":
+    def __add__(self, other: "BlockGraph") -> "BlockGraph":
         nodes = self.nodes | other.nodes
-        return Recipe(self.outputs + other.outputs, nodes, self.needs | other.needs)
+        return BlockGraph(self.outputs + other.outputs, nodes, self.needs | other.needs)
 
 
-def _follow(recipe: Recipe, needs: Sequence[Key], *values: Any) -> tuple[Array, ...]:
+def _follow(recipe: BlockGraph, needs: Sequence[Key], *values: Any) -> tuple[Array, ...]:
     return recipe(dict(zip(needs, values, strict=True)))
 
 
@@ -100,15 +100,15 @@ def needed_for(keys: Iterable[Key], graph: Graph) -> Graph:
     return part
 
 
-def from_memory(array: Array, sizes: Sequence[int]) -> list[Recipe]:
+def from_memory(array: Array, sizes: Sequence[int]) -> list[BlockGraph]:
     """Return recipes for views of consecutive rows."""
     name = fresh_name("rows")
     spans = pairwise(accumulate(sizes, initial=0))
     nodes = [DataNode((name, i), array[start:stop]) for i, (start, stop) in enumerate(spans)]
-    return [Recipe((node.key,), {node.key: node}, frozenset()) for node in nodes]
+    return [BlockGraph((node.key,), {node.key: node}, frozenset()) for node in nodes]
 
 
-def from_dask(*arrays: da.Array) -> tuple[list[Recipe], Graph]:
+def from_dask(*arrays: da.Array) -> tuple[list[BlockGraph], Graph]:
     """Return recipes for arrays with matching blocks, and the graph that makes what they need."""
     keys = [list(flatten(array.__dask_keys__())) for array in arrays]
     whole = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
@@ -125,11 +125,11 @@ def _retrying(key: Key, node: GraphNode) -> GraphNode:
     if type(node) is not Task:  # data, an alias or a shuffle's barrier
         return node
     needs = list(node.dependencies)
-    recipe = Recipe((key,), {key: node}, frozenset(needs))
+    recipe = BlockGraph((key,), {key: node}, frozenset(needs))
     return Task(key, _only, recipe, needs, *map(TaskRef, needs), _data_producer=node.data_producer)
 
 
-def _only(recipe: Recipe, needs: Sequence[Key], *values: Any) -> Any:
+def _only(recipe: BlockGraph, needs: Sequence[Key], *values: Any) -> Any:
     return _follow(recipe, needs, *values)[0]
 
 
@@ -155,7 +155,7 @@ def _pinned(graph: Graph) -> set[Key]:
     return {key for key, node in graph.items() if node.dependencies & barriers}
 
 
-def _recipe(graph: Graph, outputs: tuple[Key, ...], shared: set[Key]) -> Recipe:
+def _recipe(graph: Graph, outputs: tuple[Key, ...], shared: set[Key]) -> BlockGraph:
     nodes: Graph = {}
     needs, waiting = set(), list(outputs)
     while waiting:
@@ -166,5 +166,5 @@ def _recipe(graph: Graph, outputs: tuple[Key, ...], shared: set[Key]) -> Recipe:
             nodes[key] = graph[key]
             waiting.extend(graph[key].dependencies)
         if len(nodes) > _MOST_INLINED:
-            return Recipe(outputs, {}, frozenset(outputs))
-    return Recipe(outputs, nodes, frozenset(needs))
+            return BlockGraph(outputs, {}, frozenset(outputs))
+    return BlockGraph(outputs, nodes, frozenset(needs))

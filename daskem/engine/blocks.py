@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import WIDE, WIDEST, TextError, as_level, is_keyed, level_key
+from daskem.core.schema import WIDE, WIDEST, TextError, as_level, is_hashed, level_code
 from daskem.core.spellings import exact_number
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
 
@@ -58,8 +58,8 @@ def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
                 f"Each cell of the X argument must be a string or a number, but column {name!r} "
                 f"holds something else ({error}). Convert or drop it."
             ) from None
-        keys = list(map(level_key, levels))
-        words |= {key: level for key, level in zip(keys, levels, strict=True) if is_keyed(level)}
+        keys = list(map(level_code, levels))
+        words |= {key: level for key, level in zip(keys, levels, strict=True) if is_hashed(level)}
         values[:, j] = np.array([*keys, np.nan])[codes]  # a missing value has the code −1
     return Coded(values, words)
 
@@ -88,7 +88,7 @@ def translated(values: Array, new: Mapping[float, Any], otherwise: float | None 
     return np.where(positions >= 0, found, values if otherwise is None else otherwise)
 
 
-def words_of(block: Array) -> Mapping[float, Any]:
+def texts_of(block: Array) -> Mapping[float, Any]:
     return block.words if isinstance(block, Coded) else {}
 
 

@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 _PAUSES = (0.05, 0.5)  # in seconds, before each further try
 
 
-def patiently(read: Callable[..., Value], *args: Any) -> Value:
+def with_retries(read: Callable[..., Value], *args: Any) -> Value:
     """Call `read`, and again after any error that need not recur. Each store has its own."""
     for pause in _PAUSES:
         try:

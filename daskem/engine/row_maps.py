@@ -10,18 +10,18 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
-from daskem.engine.blocks import plain, words_of
+from daskem.engine.blocks import plain, texts_of
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, beside, namespace, tiles, working_dtype
-from daskem.kernels.threads import remembering
+from daskem.kernels.arrays import Array, namespace, tiles, to_device_of, working_dtype
+from daskem.kernels.threads import pass_cache
 from daskem.model.mixture import Model
-from daskem.passes.validation import Inspector
+from daskem.passes.validation import RowValidator
 
 _CHUNK_CELLS = 1 << 23  # the most in one chunk of a lazy (rows, K) result
 
@@ -79,7 +79,7 @@ def placed(first_rows: Sequence[float], block: int) -> Iterator[int]:
 class Mapper:
     model: Model
     output: Output
-    inspect: Inspector
+    inspect: RowValidator
     device: Device
     leaf_rows: int
     dtype: np.dtype
@@ -89,7 +89,7 @@ class Mapper:
 
     @classmethod
     def of(
-        cls, output: Output, model: Model, table: Table, inspect: Inspector, device: Device
+        cls, output: Output, model: Model, table: Table, inspect: RowValidator, device: Device
     ) -> "Mapper":
         leaf_rows, dtype = device.leaf_rows(table.width), working_dtype(table.rows.dtype)
         dtype = np.dtype(output.dtype or dtype)
@@ -109,15 +109,15 @@ class Mapper:
         return out
 
     def fill(self, block: Array, first_row: int, out: Array) -> None:
-        whole = Chunk(plain(block), None, first_row, words=words_of(block))
+        whole = Rows(plain(block), None, first_row, words=texts_of(block))
         spans = even_spans(len(out), self.leaf_rows) if len(out) else []
-        with self.device.working(), remembering({}):
+        with self.device.working(), pass_cache({}):
             for leaf in self.device.ahead(self.device.ready(whole.leaf(*span)) for span in spans):
                 self.inspect(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]
                 for tile in tiles(leaf.rows, max(self.model.n_components, math.prod(self.width))):
                     rows, first = leaf.rows[tile], leaf.first_row + tile.start
-                    results[tile] = beside(out, self._tile(rows, first, leaf.words))
+                    results[tile] = to_device_of(out, self._tile(rows, first, leaf.words))
 
     def _tile(self, rows: Array, first_row: int, words: Mapping[float, str]) -> Array:
         tile = self.model.family.tile(rows)
@@ -133,12 +133,12 @@ class Mapper:
         if rows.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
             return self._tile(rows.astype(np.float64), first_row, words)
         if not self.output.takes_impossible:
-            self.inspect.possible(self.model, scores, Chunk(rows, None, first_row, words=words))
+            self.inspect.possible(self.model, scores, Rows(rows, None, first_row, words=words))
         return values
 
 
 def map_rows(
-    output: Output, model: Model, table: Table, inspect: Inspector, device: Device
+    output: Output, model: Model, table: Table, inspect: RowValidator, device: Device
 ) -> Array:
     mapper, name = Mapper.of(output, model, table, inspect, device), fresh_name(output.name)
     rows, leaf_rows, width, dtype = table.rows, mapper.leaf_rows, mapper.width, mapper.dtype

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import Coded, plain, words_of
+from daskem.engine.blocks import Coded, plain, texts_of
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
@@ -51,4 +51,4 @@ def _sorted(rows: Array, *extras: Array) -> Array:
     values = np.column_stack([plain(rows), *map(plain, extras)])
     hashes = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
     values = values[np.argsort(hashes.to_numpy())]
-    return Coded(values, words) if (words := words_of(rows)) else values
+    return Coded(values, words) if (words := texts_of(rows)) else values

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.em.fill_values import FilledRows
 from daskem.inputs.levels import LevelMatcher, Levels
 from daskem.kernels.arrays import Array, device_of
@@ -25,7 +25,7 @@ class Table:
     extras: Mapping[
         str, Array
     ]  # `sample_weight` and `labels` where given, and any others, each (n,)
-    header: Header
+    header: Schema
     deferred: bool  # whether results stay lazy; a memory map is read lazily, but is a NumPy array
     positions: tuple[str, ...] = ()  # of the columns in a file without names, unless they are all
     cube: "Cube | None" = None  # whose cells the rows are

@@ -16,13 +16,13 @@ from daskem.estimators.comparison import Alignment
 from daskem.estimators.predictor import Predictor
 from daskem.inputs.cubes import is_xarray, labelled_means
 from daskem.inputs.frames import is_frame
-from daskem.kernels.arrays import Array, beside
+from daskem.kernels.arrays import Array, to_device_of
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.alignment import Side, renumbered, statistics_in
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
 from daskem.passes.calibration import Calibration
-from daskem.passes.describe import Describing
+from daskem.passes.describe import DescribeComponents
 from daskem.passes.scoring import ScoreTotals, Scoring
 from daskem.preprocessing import undone
 from daskem.workflows import arguments, describe
@@ -225,7 +225,9 @@ class Analyst(Predictor):
         roles = [f"variable {i:0{digits}} ({name!r})" for i, name in enumerate(names, 1)]
         table = self._prepared(self._given(X, weights | dict(zip(roles, columns, strict=True))))
         model, labels = self._model(), tuple(map(repr, names))
-        _, moments = self._totals(table, model, lambda it: [Describing(model, it, hard, labels)])
+        _, moments = self._totals(
+            table, model, lambda it: [DescribeComponents(model, it, hard, labels)]
+        )
         arrange = describe.as_dataset if cube else describe.as_frame
         return arrange(chosen, moments, model.n_components)
 
@@ -297,4 +299,4 @@ class Analyst(Predictor):
             fitted["component_names_"] = [fitted["component_names_"][k] for k in order]
         if "labels_" in fitted:
             numbers = np.append(np.argsort(order), -1)
-            fitted["labels_"] = beside(fitted["labels_"], numbers)[fitted["labels_"]]
+            fitted["labels_"] = to_device_of(fitted["labels_"], numbers)[fitted["labels_"]]

@@ -13,21 +13,21 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from daskem.core.checks import read_array
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.degeneracy import degeneracies
-from daskem.em.fit import Fit, Progress
-from daskem.em.initialization.search import Search
+from daskem.em.fit import Fit, FitState
+from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.config import MOST_ACCELERATED, Climb
-from daskem.em.iteration.plain import Run, Textbook
-from daskem.em.iteration.stopping import Levelled, SmallStep
-from daskem.engine.reduction.runner import Dataset, open_dataset
+from daskem.em.iteration.config import MOST_ACCELERATED, EMConfig
+from daskem.em.iteration.plain import EMState, PlainEM
+from daskem.em.iteration.stopping import PlateauRule, SmallStep
+from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
 from daskem.estimators.analysis import Analyst
-from daskem.estimators.presentation import Presented, standing_of
+from daskem.estimators.presentation import Presented, fit_status
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
@@ -35,10 +35,10 @@ from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
 from daskem.passes.sample_weights import rescale
-from daskem.passes.survey import Census
+from daskem.passes.survey import RowCounts
 from daskem.workflows import arguments
 from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
-from daskem.workflows.preprocess import StepFitter, header_after, sample_with_residuals
+from daskem.workflows.preprocess import StepFitter, sample_with_residuals, schema_after
 from daskem.workflows.tables.inputs import opened, table_to_fit
 from daskem.workflows.tables.known_labels import check_names, numbered
 from daskem.workflows.tables.weights_column import resolve_weights
@@ -67,14 +67,14 @@ class EMEstimator(Presented, Analyst):
         """Return how many components the settings ask for."""
 
     @abstractmethod
-    def _seeding(self, header: Header) -> Seeding:
+    def _seeding(self, header: Schema) -> Seeding:
         """Turn the settings into a family, a weight rule and a way to start."""
 
     @abstractmethod
     def _results(self) -> dict[str, Any]:
         """Return its own part of the record that `describe` makes."""
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: EMState) -> None:
         """Set the fitted attributes that come from the run."""
         self.n_iter_, self.history_ = run.n_iter, np.array(run.history)
         self.mean_score_ = run.scores[-1]
@@ -124,11 +124,11 @@ class EMEstimator(Presented, Analyst):
         return self
 
     def _run(
-        self, fit: Fit, table: Table, data: Dataset, checkpoint: NoCheckpoint, monitor: Monitor
-    ) -> Progress:
+        self, fit: Fit, table: Table, data: PassRunner, checkpoint: NoCheckpoint, monitor: Monitor
+    ) -> FitState:
         """Return the fit's last state. If it is interrupted, take the best model so far."""
 
-        def best(progress: Progress) -> Self | None:
+        def best(progress: FitState) -> Self | None:
             if progress.best is None:
                 return None
             estimator = clone(self)._adopt(fit, progress, table, data.n_passes)
@@ -140,7 +140,7 @@ class EMEstimator(Presented, Analyst):
         progress, sweep = fit.start(data.n_rows), partial(shared_pass, data)
         try:
             for progress in checkpoint.drive("fit", fit, sweep, progress, best):  # noqa: B020
-                monitor.show(data.n_passes, data.n_rows, standing_of(progress.best))
+                monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
         except KeyboardInterrupt:
             if progress.best:
                 self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
@@ -165,14 +165,16 @@ class EMEstimator(Presented, Analyst):
         max_iter = arguments.integer("max_iter", self.max_iter, 0)
         accelerate = arguments.flag("accelerate", self.accelerate)
         tol = arguments.number_or_auto("tol", self.tol)
-        stop = Levelled.of(size.n_parameters, d) if tol is None else self._numeric_tol(tol)
-        plain = Textbook(stop, max_iter, int(tol is not None and not accelerate))
+        stop = PlateauRule.of(size.n_parameters, d) if tol is None else self._numeric_tol(tol)
+        plain = PlainEM(stop, max_iter, int(tol is not None and not accelerate))
         stepwise = max_iter <= _MOST_PLAIN_STEPS
-        climb = Climb(plain, accelerate and size.n_parameters <= MOST_ACCELERATED and not stepwise)
+        climb = EMConfig(
+            plain, accelerate and size.n_parameters <= MOST_ACCELERATED and not stepwise
+        )
         searches = arguments.flag("search", self.search) and not seeding.given(d)
         return Fit(
             seeding,
-            Search(climb, size, row_work) if searches and not stepwise and k > 1 else None,
+            StartSearch(climb, size, row_work) if searches and not stepwise and k > 1 else None,
             climb,
             arguments.seed(self.random_state),
             size,
@@ -192,17 +194,17 @@ class EMEstimator(Presented, Analyst):
         fits: Sequence[Fit],
         checkpoint: NoCheckpoint | None = None,
         monitor: Monitor | None = None,
-    ) -> Iterator[Dataset]:
+    ) -> Iterator[PassRunner]:
         cache = arguments.choice("cache", self.cache, ("auto", True, False))
         work, device = sum(fit.row_work for fit in fits), fits[0].device
         blocks, on_rows = (checkpoint or NoCheckpoint()).blocks, (monitor or Monitor()).advance
         with (
             single_threaded_blas(),
-            open_dataset(table, work, cache, device, blocks=blocks, on_rows=on_rows) as data,
+            open_runner(table, work, cache, device, blocks=blocks, on_rows=on_rows) as data,
         ):
             yield data
 
-    def _adopt(self, fit: Fit, progress: Progress, table: Table, n_passes: int) -> Self:
+    def _adopt(self, fit: Fit, progress: FitState, table: Table, n_passes: int) -> Self:
         """Set the fitted attributes."""
         run, census = progress.best, progress.census
         assert run is not None
@@ -247,7 +249,7 @@ class EMEstimator(Presented, Analyst):
         size = ModelSize.of(model.family, model.n_components - model.family.n_extra, d)
         return overfits(size.n_parameters, d, self.effective_size_)
 
-    def _calibrate_fit(self, progress: Progress, table: Table) -> None:
+    def _calibrate_fit(self, progress: FitState, table: Table) -> None:
         """Keep the quantiles of the anomaly score, from the sample that the fit has at hand."""
         sample = table.sample
         if sample is None and (kept := progress.kept) is not None:
@@ -257,7 +259,7 @@ class EMEstimator(Presented, Analyst):
         if sample is not None:
             self._keep_calibration(self._calibration(progress, sample))
 
-    def _calibration(self, progress: Progress, sample: CalibrationSample) -> Calibration:
+    def _calibration(self, progress: FitState, sample: CalibrationSample) -> Calibration:
         run, census = progress.best, progress.census
         assert run is not None
         assert run.summary is not None
@@ -271,7 +273,7 @@ class EMEstimator(Presented, Analyst):
                 scale=progress.weight_scale,
             )
 
-    def _count(self, census: Census, n_rows: int) -> None:
+    def _count(self, census: RowCounts, n_rows: int) -> None:
         self.n_rows_ += n_rows
         self.n_incomplete_ += census.n_incomplete
         self.n_omitted_ += census.n_omitted
@@ -299,7 +301,7 @@ class EMEstimator(Presented, Analyst):
         )
         return self._resumed(seeding, table.n_columns, model)
 
-    def _doubts(self, progress: Progress, table: Table) -> Iterator[Warning]:
+    def _doubts(self, progress: FitState, table: Table) -> Iterator[Warning]:
         run = progress.best
         assert run is not None
         if not run.converged and run.n_iter > 0:
@@ -337,7 +339,7 @@ class EMEstimator(Presented, Analyst):
         table = checkpoint.order(replace(table, weights_column=column))
         if not (steps := arguments.steps(self.preprocess)):
             return table
-        header = header_after(steps, table.header)
+        header = schema_after(steps, table.header)
         if all(step.sized for step in steps):
             rehearse(replace(table, rows=np.empty((0, len(header.names))), header=header))
         fitted = checkpoint.fitted_steps(StepFitter(table, steps, self._missing()))

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from daskem.core.checks import read_array
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.em.initialization.kmeans import METHODS
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.plain import Run
+from daskem.em.iteration.plain import EMState
 from daskem.em.iteration.stopping import SmallTotalStep
 from daskem.engine.table import Table
 from daskem.estimators.conditional import GaussianEstimator
@@ -141,7 +141,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         kind = arguments.choice(f"{name}_type", self.weight_concentration_prior_type, _RULES)
         return _RULES[kind](self._positive(name, 1 / self._k()))
 
-    def _seeding(self, header: Header) -> Seeding:
+    def _seeding(self, header: Schema) -> Seeding:
         shrinkage = self._positive("mean_precision_prior", 1.0)
         prior = NormalInverseWishart(
             self.mean_prior, shrinkage, self.degrees_of_freedom_prior, self.covariance_prior
@@ -175,7 +175,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.mean_precision_prior_, self.degrees_of_freedom_prior_ = prior.shrinkage, prior.dof
         self.covariance_prior_ = prior.scale if structure.scale_free else float(prior.scale.mean())
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: EMState) -> None:
         super()._keep(run)
         family, (k, d) = run.model.family, self.means_.shape
         assert isinstance(family, VariationalGaussian)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.core.matrices import gram
-from daskem.core.schema import Header, are_positions
+from daskem.core.schema import Schema, are_positions
 from daskem.core.spellings import Lookup
 from daskem.engine.row_maps import Output
 from daskem.errors import ArgumentError
@@ -21,15 +21,15 @@ from daskem.inputs.cubes import is_xarray
 from daskem.inputs.frames import as_frame
 from daskem.inputs.identifiers import is_named_like_identifier
 from daskem.inputs.tables import as_table, column_labels
-from daskem.io.file_table import Sheet
-from daskem.kernels import with_gaps
-from daskem.kernels.arrays import Array, beside, to_host
+from daskem.io.file_table import FileTable
+from daskem.kernels import missing_value_kernels
+from daskem.kernels.arrays import Array, to_device_of, to_host
 from daskem.model import conditioning
-from daskem.model.conditioning import Regression
+from daskem.model.conditioning import ConditionalGaussians
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 from daskem.workflows import arguments
-from daskem.workflows.tables.columns import matched_positions, model_header, model_labels
+from daskem.workflows.tables.columns import matched_positions, model_labels, model_schema
 from daskem.workflows.tables.inputs import opened
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Conditional:
     columns: list[str | int]
     _given: "GaussianMixture"
     _rows: Any
-    _regression: Regression
+    _regression: ConditionalGaussians
 
     def _map(self, method: Callable[..., Array], *shape: int) -> Array:
         compute = partial(_regressed, partial(method, self._regression))
@@ -63,11 +63,11 @@ class Conditional:
 
     @cached_property
     def mean(self) -> Array:
-        return self._map(Regression.mean, len(self.columns))
+        return self._map(ConditionalGaussians.mean, len(self.columns))
 
     @cached_property
     def variance(self) -> Array:
-        return self._map(Regression.variance, len(self.columns))
+        return self._map(ConditionalGaussians.variance, len(self.columns))
 
     @cached_property
     def weights(self) -> Array:
@@ -75,7 +75,7 @@ class Conditional:
 
     @cached_property
     def means(self) -> Array:
-        return self._map(Regression.component_means, *self._regression.means.shape)
+        return self._map(ConditionalGaussians.component_means, *self._regression.means.shape)
 
     @property
     def covariances(self) -> Array:
@@ -119,8 +119,8 @@ class GaussianEstimator(DensityEstimator):
     def _n_columns(self) -> int:
         return int(self.means_.shape[1])  # as in scikit-learn, attributes set by hand are a model
 
-    def _positions(self, columns: Any) -> tuple[list[int], Header]:
-        header = model_header(self)
+    def _positions(self, columns: Any) -> tuple[list[int], Schema]:
+        header = model_schema(self)
         several = np.iterable(columns) and not isinstance(columns, str)
         chosen = header.find_all(list(columns) if several else [columns])
         if not chosen or len(set(chosen)) < len(chosen):
@@ -151,7 +151,7 @@ class GaussianEstimator(DensityEstimator):
         value gets NaN; `impute` takes such rows.
         """
         model, X = self._unprepared(), as_frame(opened(X))
-        labels = X.columns if isinstance(X, Sheet) else column_labels(X)
+        labels = X.columns if isinstance(X, FileTable) else column_labels(X)
         if not labels:
             as_table(X)  # refuses a 1-D X by its shape
         if columns is None:
@@ -171,7 +171,9 @@ class GaussianEstimator(DensityEstimator):
         elif not model_labels(self) and set(labels) == set(given):
             part.column_labels_ = given  # the table is labelled with the model's positions
         part._table(X)
-        return Conditional(others, part, X, Regression.of(self._gaussian(), model.params, given))
+        return Conditional(
+            others, part, X, ConditionalGaussians.of(self._gaussian(), model.params, given)
+        )
 
     def impute(self, X: Any) -> Array:
         """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
@@ -191,10 +193,10 @@ class GaussianEstimator(DensityEstimator):
 
 def _regressed(method: Callable[..., Array], model: Model, rows: Array) -> tuple[Array, Array]:
     scores, resp = model.posterior(rows)
-    return scores, beside(rows, method(to_host(rows), to_host(resp)))
+    return scores, to_device_of(rows, method(to_host(rows), to_host(resp)))
 
 
 def _imputed(model: Model, rows: Array) -> tuple[Array, Array]:
     scores, resp = model.posterior(rows)
-    normals = with_gaps(model.params.means, model.family.factors(model.params))  # type: ignore[attr-defined]
-    return scores, beside(rows, normals.filled(to_host(rows), to_host(resp)))
+    normals = missing_value_kernels(model.params.means, model.family.factors(model.params))  # type: ignore[attr-defined]
+    return scores, to_device_of(rows, normals.filled(to_host(rows), to_host(resp)))

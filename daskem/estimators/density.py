@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.em.degeneracy import not_identified
-from daskem.em.fit import Progress
-from daskem.em.iteration.plain import Run
+from daskem.em.fit import FitState
+from daskem.em.iteration.plain import EMState
 from daskem.engine.generation import generate
 from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
@@ -18,8 +18,8 @@ from daskem.kernels.arrays import Array, working_dtype
 from daskem.model.mixture import Model
 from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
-from daskem.passes.reduction import Kernel
-from daskem.passes.validation import Inspector
+from daskem.passes.reduction import Reduction
+from daskem.passes.validation import RowValidator
 from daskem.workflows import arguments
 from daskem.workflows.tables.known_labels import WithoutLabels
 
@@ -42,7 +42,7 @@ class DensityEstimator(OnlineEstimator):
     def _k(self) -> int:
         return arguments.integer("n_components", self.n_components, 1)
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: EMState) -> None:
         super()._keep(run)
         assert run.summary is not None
         self.log_likelihood_ = run.summary.score
@@ -83,7 +83,7 @@ class DensityEstimator(OnlineEstimator):
             return []
         return not_identified(self._n_parameters(), n_outcomes)
 
-    def _doubts(self, progress: Progress, table: Table) -> Iterator[Warning]:
+    def _doubts(self, progress: FitState, table: Table) -> Iterator[Warning]:
         yield from super()._doubts(progress, table)
         yield from map(DegenerateFitWarning, self._not_identified(table))
 
@@ -147,7 +147,7 @@ class DensityEstimator(OnlineEstimator):
             return
         model = self._density()
 
-        def kernels(inspect: Inspector) -> list[Kernel]:
+        def kernels(inspect: RowValidator) -> list[Reduction]:
             mixed, classified = EStep([model], inspect), Classification([model], inspect)
             return [WithoutLabels(mixed), mixed, WithoutLabels(classified), classified]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from daskem.core.matrices import gram, inverse_factor
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.estimators.conditional import GaussianEstimator
 from daskem.estimators.point import PointEstimator
 from daskem.families.column_order import field_in_column_order, in_column_order
@@ -200,7 +200,7 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _start(self, header: Header) -> tuple[Gaussian, dict[str, Any]]:
+    def _start(self, header: Schema) -> tuple[Gaussian, dict[str, Any]]:
         family, fields = replace(self._gaussian(), prior=self.prior).for_columns(header), {}
         structure, size = family.structure, (self._k(), len(header.names))
         if self.means_init is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem.core.checks import check_setting, read_array
 from daskem.core.moments import Pooled
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.core.statistics import Statistics
 from daskem.em.criteria import CRITERIA
 from daskem.errors import ModelFileError
@@ -21,7 +21,7 @@ from daskem.families.base import Family
 from daskem.families.composite.base import Composite
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.gaussian import Gaussian
-from daskem.io.paths import Location, Place
+from daskem.io.paths import FilePath, Location
 from daskem.storage import migrations, records
 from daskem.storage.archive import CHECKPOINT, MODEL, read_archive
 from daskem.workflows import arguments
@@ -41,7 +41,7 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
     family : Family or list of them, optional
         Needed only for families of your own, also inside a `Product`.
     """
-    place, given = Place.of(path), [family] if isinstance(family, Family) else family or []
+    place, given = FilePath.of(path), [family] if isinstance(family, Family) else family or []
     record: Any = read_archive(place, MODEL, CHECKPOINT)
     version = record["version"]
     if record["format"] == CHECKPOINT.name and (record := record.get("model")) is None:
@@ -82,7 +82,7 @@ def _check(estimator: EMEstimator) -> None:
         _check_memory(vars(estimator), k, d)
 
 
-def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
+def _checked_header(estimator: EMEstimator, n_columns: int) -> Schema:
     """Follow the input's columns through any preprocessing to the model's."""
     d = arguments.integer("n_features_in_", getattr(estimator, "n_features_in_", n_columns), 1)
     steps, names = (
@@ -97,7 +97,7 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Header:
         sizes = {dim: len(labels) for dim, labels in layout["coords"]}
         if sum(math.prod(sizes[dim] for dim in dims) for _, dims in layout["variables"]) != d:
             raise ValueError(f"feature_layout_ does not have {d} columns")
-    header = Header(tuple(range(d) if names is None else names))
+    header = Schema(tuple(range(d) if names is None else names))
     for step in steps:
         step.check(len(header.names))
         header = step.header(header)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators.point import PointEstimator
 from daskem.families.base import Family
@@ -107,7 +107,7 @@ class Mixture(PointEstimator):
             self.family = replace(self.family, **changes)  # type: ignore[type-var]
         return self
 
-    def _start(self, header: Header) -> tuple[Family[Any, Any], dict[str, Any]]:
+    def _start(self, header: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
         if not isinstance(self.family, Family):
             raise ArgumentError(
                 "family must be an instance of a Family, such as daskem.families.Poisson(), "
@@ -139,7 +139,7 @@ class Mixture(PointEstimator):
         return tags
 
 
-def _ordered(family: Family[Any, Any], name: str, value: Any, header: Header) -> Any:
+def _ordered(family: Family[Any, Any], name: str, value: Any, header: Schema) -> Any:
     """Return a field's start with any labelled columns in the order that its family has them."""
     field = name
     while isinstance(family, Product):

@@ -16,16 +16,16 @@ from daskem.core.failure import Failure
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.criteria import (
     CRITERIA,
-    Trial,
+    CandidateScores,
     at_the_edge,
     check_marker_columns,
     hemmed_in,
     selection,
     tabulate,
 )
-from daskem.em.lockstep import Forgiving, Together
-from daskem.em.selection import Candidacy, Candidate
-from daskem.engine.reduction.runner import Dataset
+from daskem.em.lockstep import CatchErrors, Lockstep
+from daskem.em.selection import Candidate, CandidateState
+from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.table import Table
 from daskem.errors import (
@@ -36,7 +36,7 @@ from daskem.errors import (
     GridEdgeWarning,
 )
 from daskem.estimators.density import DensityEstimator
-from daskem.estimators.presentation import Presented, standing_of
+from daskem.estimators.presentation import Presented, fit_status
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.passes.reweighting import Subset
@@ -209,7 +209,7 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
                 raise ArgumentError(f"param_grid can vary {sorted(known)}, but not {name!r}.")
         return list(grid)
 
-    def _weigh(self, table: Table, data: Dataset) -> WeightTotals:
+    def _weigh(self, table: Table, data: PassRunner) -> WeightTotals:
         """Find out whether the weights are frequencies, if the rows are to be split."""
         splits = self.criterion == "heldout" or self.subsample is not None
         if not (splits and "sample_weight" in table.extras):
@@ -296,15 +296,15 @@ def _seeded(whole: Candidate, seed: int) -> Candidate:
 
 
 def _compete(
-    rivals: Sequence[Candidate], data: Dataset, checkpoint: NoCheckpoint, monitor: Monitor
+    rivals: Sequence[Candidate], data: PassRunner, checkpoint: NoCheckpoint, monitor: Monitor
 ) -> Sequence[Any]:
-    together = Together([Forgiving(rival) for rival in rivals])
-    start = tuple(Candidacy(rival.fit.start(data.n_rows)) for rival in rivals)
+    together = Lockstep([CatchErrors(rival) for rival in rivals])
+    start = tuple(CandidateState(rival.fit.start(data.n_rows)) for rival in rivals)
     sweep = partial(shared_pass, data, forgiving=True)
     for states in checkpoint.drive("candidates", together, sweep, start, lambda _: None):
         n_done = sum(_trial(state) is not None for state in states)
         runs = (state.progress.best for state in states if not isinstance(state, Failure))
-        standing = standing_of(max(filter(None, runs), key=lambda r: r.history[-1], default=None))
+        standing = fit_status(max(filter(None, runs), key=lambda r: r.history[-1], default=None))
         words = f"{n_done} of {len(rivals)} fits done"
         monitor.show(
             data.n_passes, data.n_rows, replace(standing, words=words, step=0, ending="finished")
@@ -312,5 +312,5 @@ def _compete(
     return states
 
 
-def _trial(state: Any) -> Trial:
-    return Trial(str(state.error)) if isinstance(state, Failure) else state.trial
+def _trial(state: Any) -> CandidateScores:
+    return CandidateScores(str(state.error)) if isinstance(state, Failure) else state.trial

@@ -8,16 +8,16 @@ import numpy as np
 
 from daskem.core.moments import Moments, Pooled
 from daskem.core.statistics import Joined, Statistics
-from daskem.display.events import Standing
+from daskem.display.events import FitStatus
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.degeneracy import degeneracies
-from daskem.em.iteration.online import Memory, Stepwise
-from daskem.em.iteration.plain import Run
+from daskem.em.iteration.online import OnlineState, Stepwise
+from daskem.em.iteration.plain import EMState
 from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.estimators.base import EMEstimator
-from daskem.estimators.presentation import standing_of
+from daskem.estimators.presentation import fit_status
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.anomaly import completed_scores, typical_rows
 from daskem.model.mixture import Model
@@ -73,9 +73,9 @@ class OnlineEstimator(EMEstimator):
         memory, before = self._memory(), self._model()
         fit, scored = self._plan(table, warm=True), with_residual_scores(table)
         inspect = replace(fit.inspect, family=before.family)
-        run = Run.start(before.hedged(memory.stats, 1 / max(self.effective_size_, 2)))
+        run = EMState.start(before.hedged(memory.stats, 1 / max(self.effective_size_, 2)))
         with self._opened(scored, [fit], None, monitor) as data:
-            monitor.show(0, data.n_rows, Standing("reading a batch"))
+            monitor.show(0, data.n_rows, FitStatus("reading a batch"))
             found = shared_pass(data, [Survey(inspect), EStep([run.model], inspect, True)])
             (census, _), (summary,) = (each.parts for each in found)
             if summary is None:
@@ -92,7 +92,7 @@ class OnlineEstimator(EMEstimator):
             scaled = self._weights_were_scaled() or not census.weights.frequencies
             scale = effective_size / memory.weight if scaled else 1.0
             run = run.accept(rescale(summary, scale))
-            monitor.show(data.n_passes, data.n_rows, standing_of(run))
+            monitor.show(data.n_passes, data.n_rows, fit_status(run))
             stats = rescale(memory.stats, scale)
             model = before.m_step(stats.count, stats)
             draw = DrawForCalibration.of(data.n_rows, table.width, inspect.missing)
@@ -101,7 +101,7 @@ class OnlineEstimator(EMEstimator):
             )
             (totals,), (summary,), (drawn,) = (each.parts for each in found)
         run = replace(run, candidate=model).accept(rescale(summary, scale))
-        monitor.show(data.n_passes, data.n_rows, replace(standing_of(run), ending="updated"))
+        monitor.show(data.n_passes, data.n_rows, replace(fit_status(run), ending="updated"))
 
         self.__dict__.pop("labels_", None)
         self.effective_size_ = effective_size
@@ -156,25 +156,25 @@ class OnlineEstimator(EMEstimator):
         rate = None if auto else arguments.share("learning_rate", self.learning_rate, "'auto'")
         return Stepwise(rate, arguments.share("learning_decay", self.learning_decay))
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: EMState) -> None:
         super()._keep(run)
         assert run.summary is not None
         self.__dict__.pop("statistics_", None)
         if isinstance(run.summary.stats, Statistics):
-            self._remember(Memory(run.summary.stats, run.summary.weight))
+            self._remember(OnlineState(run.summary.stats, run.summary.weight))
 
-    def _remember(self, memory: Memory) -> None:
+    def _remember(self, memory: OnlineState) -> None:
         self.statistics_, self.total_weight_ = memory.stats, memory.weight
         self.n_batches_ = memory.n_batches
 
-    def _memory(self) -> Memory:
+    def _memory(self) -> OnlineState:
         if not hasattr(self, "statistics_"):
             raise ArgumentError(
                 "partial_fit blends sufficient statistics, and this model has none: either it did "
                 f"not come from fit, or {type(self._model().family).__name__} has no finite ones, "
                 "as with an estimated dispersion. Use fit with warm_start=True."
             )
-        return Memory(self.statistics_, self.total_weight_, self.n_batches_)
+        return OnlineState(self.statistics_, self.total_weight_, self.n_batches_)
 
 
 def _migrated(stats: Any, like: Any) -> Any:

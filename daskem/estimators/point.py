@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskem.core.checks import read_array
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.em.initialization.kmeans import METHODS
 from daskem.em.initialization.seeding import EXTRA_SHARE, Seeding
 from daskem.errors import ArgumentError
@@ -16,7 +16,7 @@ from daskem.families.base import Family, Fixed
 from daskem.families.composite.noise import WithNoise
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
-from daskem.model.weight_rules import Dirichlet, Free, Held, WeightRule
+from daskem.model.weight_rules import Dirichlet, Free, PartlyFixed, WeightRule
 from daskem.workflows import arguments
 
 
@@ -27,7 +27,7 @@ class PointEstimator(DensityEstimator):
     fixed: Mapping[str, Any] | None
 
     @abstractmethod
-    def _start(self, header: Header) -> tuple[Family[Any, Any], dict[str, Any]]:
+    def _start(self, header: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
         """Return the family for these columns, and the fields that the user gave."""
 
     @abstractmethod
@@ -37,7 +37,7 @@ class PointEstimator(DensityEstimator):
     def _components(self) -> tuple[Family[Any, Any], Any]:
         """Undo `_keep_components`."""
 
-    def _seeding(self, header: Header) -> Seeding:
+    def _seeding(self, header: Schema) -> Seeding:
         family, fields = self._start(header)
         if not np.array_equal(self.noise, False):
             family = WithNoise(family, self._noise_density()).for_columns(header)
@@ -80,7 +80,7 @@ class PointEstimator(DensityEstimator):
                 raise ArgumentError(
                     "fixed holds 'weights', which have no start. Give weights_init."
                 )
-            rule = Held(rule, held, weights)
+            rule = PartlyFixed(rule, held, weights)
         family.check_fixed(fixed)
         return fixed, rule
 

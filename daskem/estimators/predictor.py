@@ -10,29 +10,29 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.engine import row_maps
 from daskem.engine.devices.cpu import Device
 from daskem.engine.devices.cuda import Cuda
-from daskem.engine.reduction.runner import open_dataset
+from daskem.engine.reduction.runner import open_runner
 from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.schedulers import active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.families.base import Family
-from daskem.io.paths import Location, Place
+from daskem.io.paths import FilePath, Location
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
-from daskem.passes.describe import Describing
+from daskem.passes.describe import DescribeComponents
 from daskem.passes.e_step import EStep
-from daskem.passes.reduction import Kernel
+from daskem.passes.reduction import Reduction
 from daskem.passes.survey import NO_ROWS
-from daskem.passes.validation import MISSING, Inspector
+from daskem.passes.validation import MISSING, RowValidator
 from daskem.preprocessing import Step
 from daskem.storage import records
 from daskem.storage.archive import MODEL, write_archive
 from daskem.workflows import arguments
-from daskem.workflows.preprocess import header_after, prepared
+from daskem.workflows.preprocess import prepared, schema_after
 from daskem.workflows.tables.columns import warn_of_new_columns
 from daskem.workflows.tables.inputs import opened, table_to_match
 from daskem.workflows.tables.known_labels import numbered, with_known
@@ -78,7 +78,7 @@ class Predictor(BaseEstimator, ABC):
     def save(self, path: Location) -> None:
         """Write the settings and the fit to one `.npz` file, atomically. `daskem.load` reads it."""
         check_is_fitted(self)
-        write_archive(Place.of(path), MODEL, records.of_estimator(self))
+        write_archive(FilePath.of(path), MODEL, records.of_estimator(self))
 
     def _steps(self) -> list[Step]:
         return getattr(self, "preprocess_", [])
@@ -88,12 +88,12 @@ class Predictor(BaseEstimator, ABC):
 
     def _n_columns(self) -> int:
         """Return how many the model has, after any preprocessing."""
-        return len(header_after(self._steps(), Header(tuple(range(self.n_features_in_)))).names)
+        return len(schema_after(self._steps(), Schema(tuple(range(self.n_features_in_)))).names)
 
     def _inspector(
         self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
-    ) -> Inspector:
-        return Inspector(
+    ) -> RowValidator:
+        return RowValidator(
             family=family,
             columns=table.columns,
             missing=missing or self._missing(),
@@ -142,7 +142,7 @@ class Predictor(BaseEstimator, ABC):
 
         def overlap(marked: Table) -> Array:
             _, moments = self._totals(
-                self._prepared(marked), model, lambda it: [Describing(model, it, False, ())]
+                self._prepared(marked), model, lambda it: [DescribeComponents(model, it, False, ())]
             )
             return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
 
@@ -165,7 +165,7 @@ class Predictor(BaseEstimator, ABC):
         table = table_to_match(X, extras, self, width)
         # The fitted family knows its columns by their positions.
         header = replace(table.header, labels=())
-        self._model().family.for_columns(header_after(self._steps(), header))
+        self._model().family.for_columns(schema_after(self._steps(), header))
         return table
 
     def _prepared(self, table: Table) -> Table:
@@ -191,12 +191,12 @@ class Predictor(BaseEstimator, ABC):
         return self._totals(table, model, lambda inspect: [kernel([model], inspect)])[1]
 
     def _totals(
-        self, table: Table, model: Model, kernels: Callable[[Inspector], Sequence[Kernel]]
+        self, table: Table, model: Model, kernels: Callable[[RowValidator], Sequence[Reduction]]
     ) -> list[Any]:
         """Return the number of rows, and then each kernel's sum, from one read."""
         work = arguments.check_size(model.family, model.n_components, table.n_columns)
         inspect = self._inspector(model.family, table, model.n_components)
-        with open_dataset(table, work, False, self._device(model.family, table)) as data:
+        with open_runner(table, work, False, self._device(model.family, table)) as data:
             totals = [each.parts[0] for each in shared_pass(data, kernels(inspect), label="score")]
         if totals[0] is None:
             raise DataError(NO_ROWS)

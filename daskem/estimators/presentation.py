@@ -5,20 +5,20 @@ from typing import Any
 
 from sklearn import get_config
 
-from daskem.display.events import Standing
+from daskem.display.events import FitStatus
 from daskem.display.pages import render
 from daskem.display.views import View, model_view, selection_view
-from daskem.em.iteration.plain import Run
+from daskem.em.iteration.plain import EMState
 from daskem.redaction import SecretURL, without_credentials
 from daskem.workflows.reports import describe
 
 
-def standing_of(run: Run | None) -> Standing:
+def fit_status(run: EMState | None) -> FitStatus:
     if run is None:
-        return Standing("finding a start")
+        return FitStatus("finding a start")
     history, summary = run.history, run.summary
     gain = f", gain {history[-1] - history[-2]:.1e}" if len(history) > 1 else ""
-    return Standing(
+    return FitStatus(
         f"iteration {len(history) - 1}, objective {history[-1]:.6f}{gain}",
         run.n_iter,
         history[-1],

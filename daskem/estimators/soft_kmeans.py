@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from daskem.core.checks import read_array
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.plain import Run
+from daskem.em.iteration.plain import EMState
 from daskem.engine import row_maps
 from daskem.engine.table import Table
 from daskem.estimators.online import OnlineEstimator
 from daskem.families.column_order import in_column_order
-from daskem.families.elliptical.cosine_kmeans import Directions
-from daskem.families.elliptical.kmeans import Centres, CentresParams
+from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
+from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
@@ -24,7 +24,7 @@ from daskem.workflows import arguments
 from daskem.workflows.tables.known_labels import with_known
 
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
-_METRICS = {"euclidean": Centres, "cosine": Directions}
+_METRICS = {"euclidean": KMeansFamily, "cosine": CosineKMeansFamily}
 
 
 class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnlineEstimator):
@@ -133,10 +133,10 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _beta(self) -> float | None:
         return arguments.number_or_auto("beta", self.beta)
 
-    def _family(self, beta: float | None, variance: float = 1.0) -> Centres:
+    def _family(self, beta: float | None, variance: float = 1.0) -> KMeansFamily:
         return _METRICS[arguments.choice("metric", self.metric, _METRICS)](beta, variance)
 
-    def _seeding(self, header: Header) -> Seeding:
+    def _seeding(self, header: Schema) -> Seeding:
         k = self._k()
         n_init = arguments.integer("n_init", self.n_init, 1)
         family = self._family(self._beta()).for_columns(header)
@@ -151,10 +151,10 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         family = self._family(self.beta_) if self._beta() is None else seeding.family
         return replace(super()._resumed(seeding, n_columns, model), family=family)
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: EMState) -> None:
         super()._keep(run)
         family, summary = run.model.family, run.summary
-        assert isinstance(family, Centres)
+        assert isinstance(family, KMeansFamily)
         assert summary is not None
         self.counts_, self.free_energy_ = summary.counts, -summary.score
         self.inertia_ = family.inertia(run.model.params, summary.stats)
@@ -177,7 +177,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         k, d = self.cluster_centers_.shape
         spread = self.inertia_ / self.counts_.sum() / d if hasattr(self, "counts_") else 0
         family = self._family(self.beta_, spread if 0 < spread < np.inf else 1.0)
-        return Model(family, CentresParams(self.cluster_centers_), Equal(), np.full(k, 1 / k))
+        return Model(family, KMeansParams(self.cluster_centers_), Equal(), np.full(k, 1 / k))
 
     @property
     def _n_features_out(self) -> int:

@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 import numpy as np
 
 from daskem.core.checks import read_array
-from daskem.core.invalid_values import Refusal
-from daskem.core.sample import Sample
-from daskem.core.schema import Header
+from daskem.core.invalid_values import InvalidValues
+from daskem.core.sample import ClusteredSample
+from daskem.core.schema import Schema
 from daskem.core.statistics import addable, per_component
 from daskem.errors import ModelFileError
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
@@ -35,7 +35,7 @@ class SplitByValue(str):
 
 
 @dataclass(frozen=True)
-class Summary:
+class EStepResult:
     """What an E-step learns from some rows. The likelihood rides along, so it costs no pass."""
 
     weight: float  # Σ w
@@ -43,8 +43,8 @@ class Summary:
     counts: Array  # Σ w φ, (K,)
     stats: Any
 
-    def __add__(self, other: Self) -> "Summary":
-        return Summary(
+    def __add__(self, other: Self) -> "EStepResult":
+        return EStepResult(
             self.weight + other.weight,
             self.score + other.score,
             self.counts + other.counts,
@@ -136,7 +136,7 @@ class Family(ABC, Generic[Params, Stats]):
         """Return `params` with some fields replaced."""
         return replace(params, **fields) if fields else params  # type: ignore[type-var]
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         """Return the family for such columns, with any names resolved, or refuse them."""
         header.check(type(self).__name__, self.takes_sparse)
         return self
@@ -149,18 +149,18 @@ class Family(ABC, Generic[Params, Stats]):
         """Mark the values, (n, d), or the rows, (n,), that no parameters could explain."""
         return None
 
-    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         """Say what is wrong with these rows, whose NaNs are marked in `gaps`."""
         name = type(self).__name__
         if gaps is not None and not self.marginalizes and gaps.any():
             remedy = "Use missing='omit' to leave such rows out, or fill them in."
-            return Refusal(gaps, f"{name} cannot marginalize missing values", remedy)
+            return InvalidValues(gaps, f"{name} cannot marginalize missing values", remedy)
         if (bad := self.outside_support(rows)) is None:
             return None
         if gaps is not None and bad.ndim == 2:
             bad = bad & ~gaps
         remedy = "Correct it, or use another family."
-        return Refusal(bad, f"{name} needs {self.support}", remedy) if bad.max() else None
+        return InvalidValues(bad, f"{name} needs {self.support}", remedy) if bad.max() else None
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
         """Draw one row from each of the components in `labels`."""
@@ -203,7 +203,7 @@ class Family(ABC, Generic[Params, Stats]):
         """Return facts about these rows that merge with `+`. `bind` gets those of all rows."""
         return None
 
-    def bind(self, survey: Any, sample: Sample) -> Self:
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
         """Return the family to fit, with whatever it takes from the data's scale filled in."""
         return self
 
@@ -285,7 +285,7 @@ class Family(ABC, Generic[Params, Stats]):
         """Return the rows with NaN for any other value that it takes as missing."""
         return rows
 
-    def _of_partition(self, sample: Sample) -> Params | None:
+    def _of_partition(self, sample: ClusteredSample) -> Params | None:
         """As `initial`, if it can do without a (rows, K) array."""
         return None
 
@@ -301,7 +301,7 @@ class Family(ABC, Generic[Params, Stats]):
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
+    ) -> EStepResult:
         """Run the E-step on rows that have no gaps. A fused kernel overrides this."""
         return plain_summary(self, params, log_weights, rows, weights)
 
@@ -313,17 +313,17 @@ def plain_summary(
     rows: Array,
     weights: Array | None,
     labels: Array | None = None,
-) -> Summary:
+) -> EStepResult:
     """Run the E-step on any rows, one cache-sized tile at a time. A label of −1 is unknown."""
 
-    def summary(tile: slice) -> Summary:
+    def summary(tile: slice) -> EStepResult:
         x = family.tile(rows[tile])
         offsets = log_weights if labels is None else given_labels(log_weights, labels[tile])
         scores, resp = family.posterior(params, offsets, x)
         w = namespace(x).ones(len(x)) if weights is None else weights[tile]
         resp = resp * w[:, None]
         stats = addable(family.statistics(params, x, resp))
-        return Summary(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
+        return EStepResult(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
 
     return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from daskem.core.schema import Header, are_positions, as_label
+from daskem.core.schema import Schema, are_positions, as_label
 from daskem.core.spellings import Lookup
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
 
 
-def in_column_order(name: str, value: Any, header: Header, *, square: bool = False) -> Any:
+def in_column_order(name: str, value: Any, header: Schema, *, square: bool = False) -> Any:
     """Return a parameter whose labelled axis runs over X's columns, in their order.
 
     That axis is a Series' index or a DataFrame's columns, and for a `square` matrix its index too.
@@ -27,7 +27,7 @@ def in_column_order(name: str, value: Any, header: Header, *, square: bool = Fal
 
 
 def field_in_column_order(
-    name: str, value: Any, family: Family[Any, Any], field: str, header: Header
+    name: str, value: Any, family: Family[Any, Any], field: str, header: Schema
 ) -> Any:
     """Return the start of one of a family's fields, in X's order along any axes of columns."""
     d = len(header.names)
@@ -38,7 +38,7 @@ def field_in_column_order(
     return in_column_order(name, value, header, square=shape[-2:] == (d, d))
 
 
-def _order(name: str, index: pd.Index, header: Header) -> list[int] | slice:
+def _order(name: str, index: pd.Index, header: Schema) -> list[int] | slice:
     given, columns = list(map(as_label, index)), header.labels or header.names
     lookup = Lookup(given)
     found = [lookup.find(column) for column in columns]

@@ -9,7 +9,7 @@ from daskem.core.sample import root_shares
 from daskem.core.statistics import Sums
 from daskem.families.base import Fixed, Params
 from daskem.families.exponential_family import ExponentialFamily, linear
-from daskem.kernels.arrays import Array, beside, has_gaps, is_sparse, to_host
+from daskem.kernels.arrays import Array, has_missing, is_sparse, to_device_of, to_host
 
 
 class Columnwise(ExponentialFamily[Params]):
@@ -40,17 +40,17 @@ class Columnwise(ExponentialFamily[Params]):
         return {field.name: (n_components, n_columns) for field in fields(self.params_type)}
 
     def log_density(self, params: Params, rows: Array) -> Array:
-        if not has_gaps(rows):
+        if not has_missing(rows):
             return super().log_density(params, rows)
         x, eta = to_host(rows).astype(np.float64), self._eta(params)
         values, observed = self._observed(x)
         density = linear(values, eta) - np.dot(observed, self.column_partition(eta).T)
         if (base := self.column_base(x)) is not None:
             density += np.nansum(base, axis=1)[:, None]
-        return beside(rows, density)
+        return to_device_of(rows, density)
 
     def statistics(self, params: Params, rows: Array, resp: Array) -> Sums:
-        if not has_gaps(rows):
+        if not has_missing(rows):
             return super().statistics(params, rows, resp)
         return Sums.of(np.hstack(self._observed(to_host(rows).astype(np.float64))), to_host(resp))
 

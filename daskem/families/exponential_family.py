@@ -9,7 +9,7 @@ import numpy as np
 
 from daskem.core.statistics import Sums, average
 from daskem.families import newton
-from daskem.families.base import Family, Fixed, Params, Summary, hold
+from daskem.families.base import EStepResult, Family, Fixed, Params, hold
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, device_of, is_sparse, namespace, product
 
@@ -74,7 +74,7 @@ class ExponentialFamily(Family[Params, Sums]):
 
     def _climbed(self, mean: Array, starts: Array) -> Params:
         with np.errstate(all="ignore"):  # probes may leave the domain of A
-            eta = list(map(partial(newton.climb, self.log_partition), mean, starts))
+            eta = list(map(partial(newton.newton_maximize, self.log_partition), mean, starts))
         return self.build({"eta": np.reshape(eta, mean.shape)})
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
@@ -135,7 +135,7 @@ class ExponentialFamily(Family[Params, Sums]):
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
+    ) -> EStepResult:
         if device_of(rows) != "cpu" or is_sparse(rows):
             return super().summarize(params, log_weights, rows, weights)
         eta = self._eta(params)
@@ -146,7 +146,7 @@ class ExponentialFamily(Family[Params, Sums]):
             w = np.ones(len(x)) if weights is None else weights[start : start + step]
             score, *sums = backend(x).summarize_linear(self.sufficient(x), w, *forms)
             score = score + float((w * self.log_base(x)).sum())
-            part = Summary(float(w.sum()), score, sums[0], self._of_complete(Sums(*sums)))
+            part = EStepResult(float(w.sum()), score, sums[0], self._of_complete(Sums(*sums)))
             if not score > 1e-100 * _BARRED * part.weight:  # some row is impossible
                 return super().summarize(params, log_weights, rows, weights)
             total = part if total is None else total + part

@@ -25,7 +25,7 @@ def valid_start(log_partition: Callable[[Array], Array], size: int) -> Array:
     return tries[valid.argmax()]
 
 
-def climb(log_partition: Callable[[Array], Array], mean: Array, eta: Array) -> Array:
+def newton_maximize(log_partition: Callable[[Array], Array], mean: Array, eta: Array) -> Array:
     """Maximise the concave η·mean − A(η) from `eta`, (m,), by Newton's method. It never descends.
 
     Derivatives are differences along whitened axes, so the units of T do not matter. A direction

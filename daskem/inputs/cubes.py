@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import Header, TextError
+from daskem.core.schema import Schema, TextError
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
@@ -195,7 +195,7 @@ def cube_table(X: Any, layout: Layout, extras: Mapping[str, Any], width: int = 1
         )
     if text_labels := "labels" in found and found["labels"].dtype == object:
         found["labels"] = found["labels"].map_blocks(encode_labels, meta=np.empty(0))
-    return Table(rows, found, Header(columns), True, cube=cube, text_labels=text_labels)
+    return Table(rows, found, Schema(columns), True, cube=cube, text_labels=text_labels)
 
 
 def identifiers_in(X: Any, layout: Layout) -> list[str]:

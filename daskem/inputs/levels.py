@@ -10,10 +10,10 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import WIDE, WIDEST, is_keyed, level_key
+from daskem.core.schema import WIDE, WIDEST, is_hashed, level_code
 from daskem.core.spellings import Lookup
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import Coded, encode, has_wide_integers, plain, translated, words_of
+from daskem.engine.blocks import Coded, encode, has_wide_integers, plain, texts_of, translated
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, device_of, is_sparse
 
@@ -48,7 +48,7 @@ class LevelMatcher:
     def __call__(self, block: Array) -> Array:
         if has_wide_integers(plain(block)):
             block = encode(plain(block), self.levels)
-        values, words = plain(block), words_of(block)
+        values, words = plain(block), texts_of(block)
         if not words and self._all_whole:
             return block
         matches = {j: self._matches(j, values[:, j], words) for j in self._lookups}
@@ -56,9 +56,9 @@ class LevelMatcher:
             return block
         values, words = values.astype(np.float64), dict(words)
         for j, found in matches.items():
-            keys = {key: level_key(level) for key, level in found.items()}
+            keys = {key: level_code(level) for key, level in found.items()}
             values[:, j] = translated(values[:, j], keys)
-            words |= {level_key(level): level for level in found.values() if is_keyed(level)}
+            words |= {level_code(level): level for level in found.values() if is_hashed(level)}
         return Coded(values, words)
 
     @cached_property
@@ -69,7 +69,7 @@ class LevelMatcher:
     def _all_whole(self) -> bool:
         """Whether all levels are small integers, which any number equals or does not match."""
         levels = (level for own in self.levels.values() for level in own)
-        return all(isinstance(level, Integral) and not is_keyed(level) for level in levels)
+        return all(isinstance(level, Integral) and not is_hashed(level) for level in levels)
 
     def _matches(self, j: int, column: Array, words: Mapping[float, Any]) -> dict[float, Any]:
         """Return the level of each key in a column that spells one in another way."""
@@ -86,6 +86,6 @@ class LevelMatcher:
                     f"{' or '.join(map(ascii, found))}. Read the column as text, and spell it as "
                     "one of those."
                 )
-            if found and level_key(found[0]) != key:
+            if found and level_code(found[0]) != key:
                 matches[key] = found[0]
         return matches

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from daskem.engine.retries import patiently
+from daskem.engine.retries import with_retries
 from daskem.errors import DataError
 from daskem.inputs.absent_chunks import ChunkMap, describe_absent
 from daskem.inputs.file_versions import FileVersion
@@ -95,7 +95,7 @@ def slab_rows(store: Any) -> int:
 
 def _read(store: Any, index: Any, *_: Any, **__: Any) -> Array:
     try:
-        return patiently(lambda: np.asarray(store[index]))
+        return with_retries(lambda: np.asarray(store[index]))
     except DataError:
         raise
     except Exception as error:  # each codec and file system has errors of its own

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import Header, TextError, are_positions, as_label
+from daskem.core.schema import Schema, TextError, are_positions, as_label
 from daskem.engine.blocks import Coded, encode, plain
 from daskem.engine.table import Table
 from daskem.errors import DataError
@@ -28,7 +28,7 @@ def as_table(
     sample_weight: Any = None,
     labels: Any = None,
     *,
-    categorical: Callable[[Header], Collection[int]] = lambda _: (),
+    categorical: Callable[[Schema], Collection[int]] = lambda _: (),
     **others: Any,
 ) -> Table:
     """Check all that can be checked without reading a lazy input.
@@ -46,7 +46,7 @@ def as_table(
         rows = rows.rechunk({1: -1})
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "OUT":
         rows = pd.DataFrame(rows)
-    header = header_of(own_labels := column_labels(X), shape[1])
+    header = schema_of(own_labels := column_labels(X), shape[1])
     if is_frame(rows):
         table = _from_frame(rows, header, extras, categorical(header))
     elif rows.dtype.kind in "OUT":
@@ -81,11 +81,11 @@ def column_labels(X: Any) -> list[Any]:
     return []
 
 
-def header_of(labels: Sequence[Any], n_columns: int) -> Header:
+def schema_of(labels: Sequence[Any], n_columns: int) -> Schema:
     """Return the header of columns with these labels, which are names only if all are text."""
     if len(labels) and all(isinstance(label, str) for label in labels):
-        return Header(tuple(labels))
-    return Header(tuple(range(n_columns)), labels=() if are_positions(labels) else tuple(labels))
+        return Schema(tuple(labels))
+    return Schema(tuple(range(n_columns)), labels=() if are_positions(labels) else tuple(labels))
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -149,7 +149,7 @@ def _holds_numbers(values: Any) -> bool:
 
 
 def _from_frame(
-    frame: Any, header: Header, extras: Mapping[str, Any], categorical: Collection[int]
+    frame: Any, header: Schema, extras: Mapping[str, Any], categorical: Collection[int]
 ) -> Table:
     """Return a DataFrame's table, with those extras that come from the same Dask DataFrame."""
     encoder = FrameEncoder.of(frame, categorical)

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from daskem.errors import ArgumentError
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.redaction import redacted_errors
 
 #: Masks of the permissions that an output may have.
@@ -27,12 +27,12 @@ _REQUESTS_AT_ONCE = 16  # each is mostly a wait for the store
 
 @contextmanager
 def replacing(
-    place: Place,
+    place: FilePath,
     *,
     folder: bool = False,
     allowed: int = ANYONE,
     check: Callable[[], None] = lambda: None,
-) -> Iterator[Place]:
+) -> Iterator[FilePath]:
     """Yield a draft beside `place` to write to, which becomes `place` if all goes well.
 
     The draft is a file, or with `folder` a Zarr store. Absent folders above it are made. On a
@@ -66,7 +66,7 @@ def replacing(
 
 
 @redacted_errors()
-def check_writable(place: Place) -> None:
+def check_writable(place: FilePath) -> None:
     """Find out before the work starts whether its result could be kept. This makes no folder."""
     place = place.resolved()
     folder = place.parent
@@ -86,7 +86,7 @@ def check_writable(place: Place) -> None:
         _discard(draft)
 
 
-def restrict(place: Place, allowed: int) -> None:
+def restrict(place: FilePath, allowed: int) -> None:
     """Take from a local file the permissions that are not `allowed`, if it is ours to change."""
     if (place := place.resolved()).local:
         with suppress(OSError):
@@ -94,12 +94,12 @@ def restrict(place: Place, allowed: int) -> None:
             path.chmod(path.stat().st_mode & allowed)
 
 
-def _has_folders(place: Place) -> bool:
+def _has_folders(place: FilePath) -> bool:
     """An object store has none, and asking it to make one could make a mistyped bucket."""
     return not place.fs.async_impl
 
 
-def _draft(place: Place, folder: Place) -> Place:
+def _draft(place: FilePath, folder: FilePath) -> FilePath:
     name = f".{place.name[:50]}.{uuid.uuid4().hex[:8]}.partial"
     return replace(folder / name, label=place.label)
 
@@ -133,7 +133,7 @@ def _rename(draft: Path, path: Path) -> None:
         _remove_local(old) if path.exists() else old.replace(path)
 
 
-def _move_file(draft: Place, place: Place) -> None:
+def _move_file(draft: FilePath, place: FilePath) -> None:
     """Put a file in its place. The draft may stay, for the caller to discard."""
     try:
         place.fs.cp_file(draft.path, place.path)
@@ -141,7 +141,7 @@ def _move_file(draft: Place, place: Place) -> None:
         place.fs.mv(draft.path, place.path)
 
 
-def _move_store(draft: Place, place: Place) -> None:
+def _move_store(draft: FilePath, place: FilePath) -> None:
     """An object store replaces one object at a time. Without `zarr.json`, a store is none."""
 
     def move(name: str) -> None:
@@ -156,7 +156,7 @@ def _move_store(draft: Place, place: Place) -> None:
     move("zarr.json")
 
 
-def _discard(draft: Place) -> None:
+def _discard(draft: FilePath) -> None:
     with suppress(Exception):  # a store that fails now must not hide the first error
         _remove_local(Path(draft.path)) if draft.local else _remove_remote(draft)
 
@@ -165,7 +165,7 @@ def _remove_local(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def _remove_remote(place: Place) -> None:
+def _remove_remote(place: FilePath) -> None:
     fs = place.fs
     fs.invalidate_cache()
     if fs.isfile(place.path):
@@ -178,7 +178,7 @@ def _remove_remote(place: Place) -> None:
                     fs.rmdir(folder)
 
 
-def _for_each(place: Place, request: Callable[[str], None], paths: Iterable[str]) -> None:
+def _for_each(place: FilePath, request: Callable[[str], None], paths: Iterable[str]) -> None:
     """Make a request for each path. Only asynchronous file systems take several at once."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE if place.fs.async_impl else 1) as pool:
         list(pool.map(request, paths))

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.schema import WIDE, key_of, level_key
+from daskem.core.schema import WIDE, hash_text, level_code
 from daskem.engine.blocks import Coded
-from daskem.engine.retries import patiently
+from daskem.engine.retries import with_retries
 from daskem.errors import DaskemError, DataError
 from daskem.kernels.arrays import Array
 from daskem.redaction import redacted_errors
@@ -93,7 +93,7 @@ def read_fields(block: Block, columns: Sequence[Column]) -> Fields:
     try:
         if os.getpid() != _IMPORTING_PROCESS and "://" in block.label:
             block = pickle.loads(pickle.dumps(block))  # a forked child needs connections of its own
-        return patiently(block.read, list(dict.fromkeys(column.field for column in columns)))
+        return with_retries(block.read, list(dict.fromkeys(column.field for column in columns)))
     except DaskemError:
         raise
     except Exception as error:  # each codec and file system has errors of its own
@@ -176,7 +176,9 @@ def _numbers(column: Column, values: Any, words: dict[float, Any]) -> Array:
     texts = as_arrow(values).cast(pa.string())
     levels = pc.unique(texts).drop_null()
     spelt = levels.to_pylist()
-    keys = np.array([np.nan if text in column.gaps else key_of(text) for text in spelt] + [np.nan])
+    keys = np.array(
+        [np.nan if text in column.gaps else hash_text(text) for text in spelt] + [np.nan]
+    )
     if not column.as_text:
         numerals = pc.match_substring_regex(levels, NUMBER).to_numpy(zero_copy_only=False)
         keys[:-1][numerals] = levels.filter(numerals).cast(pa.float64())
@@ -193,7 +195,7 @@ def _with_wide_levels_keyed(numbers: Array, stored: Any, words: dict[float, Any]
     wide = as_arrow(stored).take(rows)
     distinct = pc.unique(wide)
     levels = [int(value) for value in distinct.to_pylist()]
-    keys = list(map(level_key, levels))
+    keys = list(map(level_code, levels))
     words |= zip(keys, levels, strict=True)
     numbers[rows] = np.take(keys, pc.index_in(wide, distinct)) if keys else ()
     return numbers

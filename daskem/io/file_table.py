@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.schema import Header, TextError
+from daskem.core.schema import Schema, TextError
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain
 from daskem.engine.table import Table
@@ -20,13 +20,13 @@ from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.inputs import identifiers
 from daskem.inputs.levels import Levels
 from daskem.io.columns import Block, Column, ReadAhead, as_arrow, as_rows, common_dtype, read_fields
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.io.whole_numbers import exact_dtype, find_identifiers
 from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True, repr=False)
-class Sheet:
+class FileTable:
     """A lazy table that any estimator takes as X. `sheet[["a", "b"]]` chooses columns."""
 
     label: str
@@ -38,7 +38,7 @@ class Sheet:
     verbatim: Callable[[tuple[str, ...]], Sequence[Block]] | None = field(
         default=None, compare=False
     )
-    sources: Sequence[Place] = field(default=(), compare=False)  # that no output may replace
+    sources: Sequence[FilePath] = field(default=(), compare=False)  # that no output may replace
     has_empty_rows: bool = False  # that only keep the place of a line which is no data
 
     @property
@@ -176,10 +176,10 @@ class Sheet:
         return replace(self, chosen=tuple(chosen))
 
     @property
-    def header(self) -> Header:
+    def header(self) -> Schema:
         columns = self.selected
         names = tuple(self.columns) if self.named else tuple(range(len(columns)))
-        return Header(names, frozenset(j for j, column in enumerate(columns) if column.as_text))
+        return Schema(names, frozenset(j for j, column in enumerate(columns) if column.as_text))
 
     def for_levels(self, is_text: Mapping[int, bool]) -> Self:
         """Read columns for a model that knows of each categorical one whether its levels are text.

@@ -21,7 +21,7 @@ Location: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
-class Place:
+class FilePath:
     fs: Any
     path: str  # absolute, within `fs`
     label: str  # as the user wrote it, less any credentials
@@ -71,22 +71,22 @@ class Place:
         return posixpath.splitext(self.name)[1].lower()
 
     @property
-    def parent(self) -> "Place":
+    def parent(self) -> "FilePath":
         label = posixpath.dirname(self.label.rstrip("/")) or "."
-        return Place(self.fs, posixpath.dirname(self.path), label)
+        return FilePath(self.fs, posixpath.dirname(self.path), label)
 
-    def __truediv__(self, name: str) -> "Place":
-        return Place(self.fs, posixpath.join(self.path, name), posixpath.join(self.label, name))
+    def __truediv__(self, name: str) -> "FilePath":
+        return FilePath(self.fs, posixpath.join(self.path, name), posixpath.join(self.label, name))
 
-    def at(self, path: str) -> "Place":
+    def at(self, path: str) -> "FilePath":
         """Return another place of the same file system."""
-        return Place(self.fs, path, path if self.local else self.fs.unstrip_protocol(path))
+        return FilePath(self.fs, path, path if self.local else self.fs.unstrip_protocol(path))
 
-    def resolved(self) -> "Place":
+    def resolved(self) -> "FilePath":
         """Return the file itself, behind any link or cache such as `simplecache::`."""
         if isinstance(self.fs, CachingFileSystem):
-            return Place(self.fs.fs, self.path, self.label).resolved()
-        return Place(self.fs, os.path.realpath(self.path), self.label) if self.local else self
+            return FilePath(self.fs.fs, self.path, self.label).resolved()
+        return FilePath(self.fs, os.path.realpath(self.path), self.label) if self.local else self
 
     def drop_cached_copies(self) -> None:
         """Delete what `simplecache::` keeps of the files here, since it never looks for changes."""
@@ -95,11 +95,11 @@ class Place:
                 if copy := self.fs._check_file(path):
                     Path(copy).unlink()
 
-    def holds(self, other: "Place") -> bool:
+    def holds(self, other: "FilePath") -> bool:
         """Whether the other is this place, or lies within it. Neither name is taken as a glob."""
         return f"{other._url()}/".startswith(f"{self._url().rstrip('/')}/")
 
-    def matches(self, other: "Place") -> bool:
+    def matches(self, other: "FilePath") -> bool:
         """Whether this place is a glob, and the other is one of its matches or lies within one."""
         if not glob.has_magic(self._url()) or self.exists():
             return False

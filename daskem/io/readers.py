@@ -14,15 +14,15 @@ from dask.utils import natural_sort_key
 from daskem.errors import ArgumentError, DaskemError, DataError
 from daskem.io.arrays.hdf5 import open_hdf5
 from daskem.io.arrays.npy import open_npy
-from daskem.io.arrays.tables import stack_sheets
-from daskem.io.arrays.zarr_reader import open_zarr, zarr_sheet
+from daskem.io.arrays.tables import stack_tables
+from daskem.io.arrays.zarr_reader import open_zarr, zarr_table
 from daskem.io.columns import parse_number, with_missing_numbers
 from daskem.io.csv.layout import TextOptions
 from daskem.io.csv.reader import open_csv
-from daskem.io.file_table import Sheet, listed
+from daskem.io.file_table import FileTable, listed
 from daskem.io.parquet.reader import open_parquet
 from daskem.io.parquet.table_formats import delta_snapshot
-from daskem.io.paths import Location, Place
+from daskem.io.paths import FilePath, Location
 from daskem.redaction import redacted_errors
 
 _SUFFIXES = {
@@ -32,7 +32,11 @@ _SUFFIXES = {
     "hdf5": (".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf"),
     "npy": (".npy",),
 }
-_ARRAYS: dict[str, Callable[..., Sheet]] = {"zarr": open_zarr, "hdf5": open_hdf5, "npy": open_npy}
+_ARRAYS: dict[str, Callable[..., FileTable]] = {
+    "zarr": open_zarr,
+    "hdf5": open_hdf5,
+    "npy": open_npy,
+}
 _OPTIONS = {
     "csv": vars(TextOptions()).keys(),
     "parquet": {"filters"},
@@ -59,7 +63,7 @@ def read(
     text: Sequence[str] | None = None,
     encoding: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
-) -> Sheet:
+) -> FileTable:
     """Open Zarr, Parquet, `.npy`, HDF5, netCDF or CSV as a lazy table that estimators take as X.
 
     Parameters
@@ -111,12 +115,12 @@ def read(
     missing = _texts(na_values) or []
     if isinstance(source, zarr.Array | zarr.Group):
         _check_options("zarr", options, missing)
-        sheet = zarr_sheet(source, "The Zarr store", **options)
+        sheet = zarr_table(source, "The Zarr store", **options)
         if isinstance(source.store, zarr.storage.LocalStore):
-            sheet = replace(sheet, sources=[Place.of(source.store.root / source.path)])
+            sheet = replace(sheet, sources=[FilePath.of(source.store.root / source.path)])
     else:
         paths: Any = source if isinstance(source, list | tuple) else [source]
-        roots = [Place.of(each, storage_options) for each in paths or [""]]
+        roots = [FilePath.of(each, storage_options) for each in paths or [""]]
         sheet = replace(_open_files(roots, format, options, missing), sources=roots)
     if not len(sheet):
         remedy = "Check the path." if filters is None else "Check the path and filters."
@@ -126,8 +130,11 @@ def read(
 
 
 def _open_files(
-    roots: Sequence[Place], format: str | None, options: Mapping[str, Any], missing: Sequence[str]
-) -> Sheet:
+    roots: Sequence[FilePath],
+    format: str | None,
+    options: Mapping[str, Any],
+    missing: Sequence[str],
+) -> FileTable:
     label = roots[0].label + f" and {len(roots) - 1} more" * (len(roots) > 1)
     files = [file for root in roots for file in files_of(root)]
     is_one_file = len(files) == 1 and files[0].path == roots[0].path
@@ -140,7 +147,7 @@ def _open_files(
             return open_csv(files, label, _text_options({**options, "na_values": missing}))
         if kind == "parquet":
             return open_parquet(files, replace(_base(files), label=label), delta, **options)
-        return stack_sheets([_ARRAYS[kind](file, **options) for file in files], label)
+        return stack_tables([_ARRAYS[kind](file, **options) for file in files], label)
     except DaskemError:
         raise
     except Exception as error:  # each format and file system has errors of its own
@@ -159,7 +166,7 @@ def _check_options(kind: str, options: Mapping[str, Any], missing: Sequence[str]
         raise ArgumentError(f"In {kind}, only a number can mark a missing value, not {words[0]!r}.")
 
 
-def files_of(root: Place) -> list[Place]:
+def files_of(root: FilePath) -> list[FilePath]:
     """Return the files and Zarr stores at a path, or of a glob, but no hidden ones."""
     if root.exists():
         if not root.is_dir() or root.is_zarr() or root.suffix == ".zarr":
@@ -193,7 +200,7 @@ def _hidden(path: str) -> bool:
     return any(part.startswith((".", "_")) and "=" not in part for part in path.split("/"))
 
 
-def names_a_format(file: Place) -> str | None:
+def names_a_format(file: FilePath) -> str | None:
     return _format_of_name(file.name)
 
 
@@ -202,7 +209,7 @@ def _format_of_name(name: str) -> str | None:
     return next((kind for kind, ends in _SUFFIXES.items() if name.endswith(ends)), None)
 
 
-def _format(files: Sequence[Place], label: str) -> str:
+def _format(files: Sequence[FilePath], label: str) -> str:
     kinds = {names_a_format(f) or ("zarr" if f.is_zarr() else None): f for f in files}
     if len(kinds) > 1:
         raise DataError(
@@ -214,7 +221,7 @@ def _format(files: Sequence[Place], label: str) -> str:
     return kind
 
 
-def _base(files: Sequence[Place]) -> Place:
+def _base(files: Sequence[FilePath]) -> FilePath:
     """Return the folder above all hive partitions."""
     base = files[0].parent
     while "=" in base.name or not all(

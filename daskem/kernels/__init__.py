@@ -36,7 +36,7 @@ def backend(rows: Array) -> ModuleType:
     return _module(device_of(rows))
 
 
-def with_gaps(centres: Array, factors: Array) -> "Normals":
+def missing_value_kernels(centres: Array, factors: Array) -> "Normals":
     """Return the kernels for rows with NaN. They run on the host, whatever the device."""
     normals: type[Normals] = _module("cpu.gaps").Normals
     return normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))

@@ -50,7 +50,7 @@ def product(a: Array, b: Array) -> Array:
     return a @ b if is_sparse(a) or is_sparse(b) else np.dot(a, b)
 
 
-def has_gaps(rows: Array) -> bool:
+def has_missing(rows: Array) -> bool:
     """Whether dense rows hold a NaN."""
     dense = rows.dtype.kind == "f" and not is_sparse(rows) and rows.size > 0
     return dense and math.isnan(float(rows.min()))
@@ -71,7 +71,7 @@ def to_host(array: Array) -> Array:
     return array.get() if device_of(array) == "cuda" else array
 
 
-def beside(other: Array, array: Array) -> Array:
+def to_device_of(other: Array, array: Array) -> Array:
     """Return `array` on the device that holds `other`."""
     return to_host(array) if device_of(other) == "cpu" else namespace(other).asarray(array)
 

@@ -29,7 +29,7 @@ if hasattr(os, "register_at_fork"):  # Windows does not fork
 
 
 @contextmanager
-def remembering(memo: Memo) -> Iterator[None]:
+def pass_cache(memo: Memo) -> Iterator[None]:
     """Promise that no parameters change for as long as `memo` is in use, as within one pass."""
     token = _memo.set(memo)
     try:
@@ -38,8 +38,8 @@ def remembering(memo: Memo) -> Iterator[None]:
         _memo.reset(token)
 
 
-def once(make: Callable[..., Value], owner: Any, *args: Hashable) -> Value:
-    """Return `make(owner, *args)`, which is worked out only once while `remembering`."""
+def cached(make: Callable[..., Value], owner: Any, *args: Hashable) -> Value:
+    """Return `make(owner, *args)`, which is worked out only once while `pass_cache`."""
     if (memo := _memo.get()) is None:
         return make(owner, *args)
     if (key := (make, id(owner), args)) not in memo:

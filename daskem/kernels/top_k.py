@@ -8,7 +8,7 @@ from daskem.kernels.arrays import Array, namespace
 
 
 @dataclass(frozen=True)
-class Leaders:
+class TopK:
     scores: Array  # T·ln Σ_k exp(joint_k / T), (n,)
     labels: Array  # (n, m), the likeliest first, and of a tie the lowest
     joints: Array  # theirs, (n, m)
@@ -25,9 +25,9 @@ def softmax(joint: Array, temperature: float) -> tuple[Array, Array]:
     return top + temperature * xp.log(mass), shares / mass[:, None]
 
 
-def plain_leaders(logs: Array, offsets: Array, m: int, temperature: float) -> Leaders:
+def plain_top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:
     """The reference for the CPU's kernel, which runs on any device."""
     xp = namespace(logs)
     joint = logs + xp.asarray(offsets)
     labels = joint.argmax(axis=1)[:, None] if m == 1 else xp.argsort(-joint, kind="stable")[:, :m]
-    return Leaders(softmax(joint, temperature)[0], labels, xp.take_along_axis(joint, labels, 1))
+    return TopK(softmax(joint, temperature)[0], labels, xp.take_along_axis(joint, labels, 1))

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from daskem.core.statistics import Joined
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
-from daskem.kernels.threads import remembering
+from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
 from daskem.model.anomaly import simulated
 from daskem.model.mixture import Model
@@ -48,7 +48,7 @@ def matches(own: Side, other: Side) -> tuple[Array, Array, Array]:
     drawn = [simulated(side.model, np.arange(side.k).repeat(n)) for side in (own, other)]
     if drawn[0] is None or drawn[1] is None:
         return _by_parameters(own, other)
-    with np.errstate(all="ignore"), remembering({}):
+    with np.errstate(all="ignore"), pass_cache({}):
         mine, theirs = (
             undone(side.steps, rows).reshape(side.k, n, -1)
             for side, rows in zip((own, other), drawn, strict=True)

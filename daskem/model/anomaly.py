@@ -9,10 +9,10 @@ from functools import cache
 
 import numpy as np
 
-from daskem.core.schema import level_key
+from daskem.core.schema import level_code
 from daskem.errors import DaskemError
-from daskem.kernels.arrays import Array, has_gaps, tiles, to_host
-from daskem.kernels.threads import once, remembering
+from daskem.kernels.arrays import Array, has_missing, tiles, to_host
+from daskem.kernels.threads import cached, pass_cache
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 
@@ -23,13 +23,13 @@ def anomaly_scores(model: Model, rows: Array, log_densities: Array) -> Array:
     Each missing value adds what its column adds on average, so a row's score owes nothing to
     chance. The score is NaN if the row has missing values and the family cannot `sample`.
     """
-    regular = once(_without_noise, model)
+    regular = cached(_without_noise, model)
     scores = log_densities if regular is model else _evaluate(regular, rows)[0]
-    if not has_gaps(rows := model.family._blanked(rows)):
+    if not has_missing(rows := model.family._blanked(rows)):
         return scores
     missing = np.isnan(to_host(rows))
     columns = np.flatnonzero(missing.any(axis=0)).tolist()
-    gains = [once(_mean_gain, regular, missing.shape[1], j) for j in columns]
+    gains = [cached(_mean_gain, regular, missing.shape[1], j) for j in columns]
     return _add_gains(scores, np.where(missing[:, columns], gains, 0.0).sum(axis=1))
 
 
@@ -41,7 +41,7 @@ def completed_scores(model: Model, rows: Array, seed: int = 0) -> Array:
     """
     model = _without_noise(model)
     scores, labels = _evaluate(model, rows)
-    if not has_gaps(rows := model.family._blanked(rows)):
+    if not has_missing(rows := model.family._blanked(rows)):
         return scores
     missing = np.isnan(to_host(rows))
     incomplete = missing.any(axis=1)
@@ -59,7 +59,7 @@ def simulated(model: Model, labels: Array, seed: int = 0) -> Array | None:
     except (NotImplementedError, DaskemError):
         return None
     if rows.dtype.kind in "OUT":
-        rows = np.vectorize(cache(level_key), [float])(rows)
+        rows = np.vectorize(cache(level_code), [float])(rows)
     return rows.astype(np.float64)
 
 
@@ -83,7 +83,7 @@ def _without_noise(model: Model) -> Model:
 def _evaluate(model: Model, rows: Array) -> tuple[Array, Array]:
     """Return each row's log-density, which is −∞ if it is impossible, and its label."""
     scores, labels = np.empty(len(rows)), np.empty(len(rows), np.intp)
-    with np.errstate(all="ignore"), remembering({}):
+    with np.errstate(all="ignore"), pass_cache({}):
         for tile in tiles(rows, model.n_components):
             found = model.leaders(model.family.tile(rows[tile]))
             scores[tile] = to_host(found.scores)
@@ -99,7 +99,7 @@ def _gains(model: Model, rows: Array, missing: Array) -> Array:
 
 def _mean_gain(model: Model, n_columns: int, column: int) -> float:
     """Return the mean log-density of a column given the others, or NaN if none can be drawn."""
-    if (rows := once(typical_rows, model, n_columns)) is None:
+    if (rows := cached(typical_rows, model, n_columns)) is None:
         return np.nan
     gains = _gains(model, rows, np.arange(n_columns) == column)
     return float(gains[np.isfinite(gains)].mean()) if np.isfinite(gains).any() else np.nan

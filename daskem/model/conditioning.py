@@ -33,7 +33,7 @@ def marginal(
 
 
 @dataclass(frozen=True)
-class Regression:
+class ConditionalGaussians:
     """Within component k, the other columns are N(mean_k + (x − centre_k) · slopes_k, Σ_k)."""
 
     centres: Array  # (K, given)

@@ -7,11 +7,11 @@ import numpy as np
 
 from daskem.core.statistics import Statistics
 from daskem.errors import DaskemError
-from daskem.families.base import Family, Fixed, Summary, plain_summary
+from daskem.families.base import EStepResult, Family, Fixed, plain_summary
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
-from daskem.kernels.threads import remembering
-from daskem.kernels.top_k import Leaders
+from daskem.kernels.threads import pass_cache
+from daskem.kernels.top_k import TopK
 from daskem.model.weight_rules import WeightRule
 
 
@@ -34,7 +34,7 @@ class Model:
         log_weights = namespace(rows).asarray(self.rule.log_weights(self.weights))
         return self.family.log_density(self.params, rows) + log_weights
 
-    def leaders(self, rows: Array, m: int = 1) -> Leaders:
+    def leaders(self, rows: Array, m: int = 1) -> TopK:
         """Return each row's score, and its m likeliest components with their `joint`."""
         family, log_weights = self.family, self.rule.log_weights(self.weights)
         logs = family._contending(self.params, log_weights, rows, m)
@@ -43,7 +43,7 @@ class Model:
     def likeliest(self, rows: Array) -> tuple[Array, Array]:
         """Return each row's likeliest component and its `joint`, on the host."""
         labels, tops = np.empty(len(rows), np.intp), np.empty(len(rows))
-        with remembering({}):
+        with pass_cache({}):
             for tile in tiles(rows, self.n_components):
                 found = self.leaders(self.family.tile(rows[tile]))
                 labels[tile], tops[tile] = to_host(found.labels[:, 0]), to_host(found.joints[:, 0])
@@ -53,12 +53,12 @@ class Model:
         """Return each row's score and responsibilities."""
         return self.family.posterior(self.params, self.rule.log_weights(self.weights), rows)
 
-    def e_step(self, rows: Array, weights: Array | None) -> Summary:
+    def e_step(self, rows: Array, weights: Array | None) -> EStepResult:
         """Summarise some rows. The summaries of all rows, added up, are the whole E-step."""
         log_weights = self.rule.log_weights(self.weights)
         return self.family.summarize(self.params, log_weights, rows, weights)
 
-    def plain_e_step(self, rows: Array, weights: Array | None, labels: Array | None) -> Summary:
+    def plain_e_step(self, rows: Array, weights: Array | None, labels: Array | None) -> EStepResult:
         """As `e_step`, for rows that may have gaps or known labels."""
         log_weights = self.rule.log_weights(self.weights)
         return plain_summary(self.family, self.params, log_weights, rows, weights, labels)
@@ -73,7 +73,7 @@ class Model:
         params = self.family.maximize(self.params, stats, fixed)
         return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
 
-    def spoiled(self, summary: Summary, dtype: np.dtype) -> bool:
+    def spoiled(self, summary: EStepResult, dtype: np.dtype) -> bool:
         """Whether the next model needs `plain_e_step`'s digits, given `e_step`'s of all rows."""
 
         def step() -> Any:
@@ -102,7 +102,7 @@ class Model:
         params = self.family.hedged(self.params, stats, share)
         return replace(self, params=self.params if self.fixed else params, tentative=False)
 
-    def objective(self, summary: Summary) -> float:
+    def objective(self, summary: EStepResult) -> float:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""
         penalty = self.family.penalty(self.params) + self.rule.penalty(self.weights)
         return (summary.score + penalty) / summary.weight

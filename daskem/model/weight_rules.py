@@ -77,7 +77,7 @@ class Equal(WeightRule):
 
 
 @dataclass(frozen=True)
-class Held(WeightRule):
+class PartlyFixed(WeightRule):
     """Some weights are fixed, and `rule` shares the rest out."""
 
     rule: WeightRule

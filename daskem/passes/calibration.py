@@ -13,11 +13,11 @@ import numpy as np
 
 from daskem.core.statistics import Statistics
 from daskem.errors import DaskemError
-from daskem.kernels.arrays import Array, has_gaps, to_host
+from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.anomaly import completed_scores
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles, Sketch, kish_size
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 # A model scores its own rows about p / n higher than new ones, and scores spread by about √(d / 2).
 # From n = 50 p / √d on, that is under 0.03 deviations, which turns a rate of 1% into 1.1%.
@@ -45,13 +45,13 @@ class Calibration:
 class CalibrationSample:
     """A sample of the training rows, with what their preprocessing adds to their scores."""
 
-    drawn: Drawn
+    drawn: WeightedSample
     as_new: Array  # (n, d): the rows as they would be preprocessed if they were new
     residual_scores: Array  # (n,), the log-density of what a PCA then discards
     own_residual_scores: Array  # (n,), the same for `drawn.rows`, which the PCA was fitted to
 
     @classmethod
-    def of(cls, drawn: Drawn) -> Self:
+    def of(cls, drawn: WeightedSample) -> Self:
         return cls(drawn, drawn.rows, np.zeros(len(drawn.rows)), np.zeros(len(drawn.rows)))
 
 
@@ -63,7 +63,7 @@ def overfits(n_parameters: int, n_columns: int, n_observations: float) -> bool:
 def missing_weights(model: Model, rows: Array, weights: Array) -> Array:
     """Return the weight of the rows in which each column is missing or an unseen level, (d,)."""
     rows = model.family._blanked(rows)
-    return weights @ np.isnan(to_host(rows)) if has_gaps(rows) else np.zeros(rows.shape[1])
+    return weights @ np.isnan(to_host(rows)) if has_missing(rows) else np.zeros(rows.shape[1])
 
 
 def calibrate(
@@ -106,7 +106,7 @@ def calibrate(
     return Calibration(sketch, shares, _sketch(own, drawn, frequencies))
 
 
-def _sketch(scores: Array, drawn: Drawn, frequencies: bool) -> Sketch | None:
+def _sketch(scores: Array, drawn: WeightedSample, frequencies: bool) -> Sketch | None:
     if not (known := ~np.isnan(scores)).any():
         return None
     size = kish_size(drawn.weights[known], drawn.own_weights[known] if frequencies else 1)
@@ -114,7 +114,7 @@ def _sketch(scores: Array, drawn: Drawn, frequencies: bool) -> Sketch | None:
 
 
 def leave_out_folds(
-    drawn: Drawn,
+    drawn: WeightedSample,
     frequencies: bool,
     stats: Any,
     total_weight: float,
@@ -141,7 +141,9 @@ def leave_out_folds(
                 yield fold, others
 
 
-def _refit(model: Model, stats: Any, drawn: Drawn, fold: Array, scale: float) -> Model | None:
+def _refit(
+    model: Model, stats: Any, drawn: WeightedSample, fold: Array, scale: float
+) -> Model | None:
     """Return the M-step from these statistics, or None if they are too few for the family."""
     if isinstance(stats, Statistics):
         counts = stats.count

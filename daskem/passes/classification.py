@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.statistics import Several
 from daskem.families.base import given_labels
 from daskem.kernels.arrays import Array, namespace, tiles
-from daskem.kernels.threads import remembering
+from daskem.kernels.threads import pass_cache
 from daskem.model.mixture import Model
-from daskem.passes.validation import Inspector
+from daskem.passes.validation import RowValidator
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,18 +21,20 @@ class Classification:
 
     label: ClassVar[str] = "score"
     models: Sequence[Model]
-    inspect: Inspector
+    inspect: RowValidator
 
-    def __call__(self, chunk: Chunk) -> Several:
+    def __call__(self, chunk: Rows) -> Several:
         self.inspect(chunk)
         counts = chunk.counts(self.inspect.void(chunk.rows))
-        with remembering({}):
+        with pass_cache({}):
             return Several(
                 tuple(_classification(model, chunk, counts, self.inspect) for model in self.models)
             )
 
 
-def _classification(model: Model, chunk: Chunk, counts: Array, inspect: Inspector) -> Array | None:
+def _classification(
+    model: Model, chunk: Rows, counts: Array, inspect: RowValidator
+) -> Array | None:
     xp, total = namespace(chunk.rows), np.zeros(2)
     weights = counts * (1.0 if chunk.weights is None else chunk.weights)
     for tile in tiles(chunk.rows, model.n_components):

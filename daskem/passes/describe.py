@@ -7,27 +7,27 @@ from typing import ClassVar
 import numpy as np
 
 from daskem.core.moments import column_moments
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.statistics import Several
 from daskem.errors import DataError
-from daskem.kernels.arrays import beside, tiles, to_host
-from daskem.kernels.threads import remembering
+from daskem.kernels.arrays import tiles, to_device_of, to_host
+from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
 from daskem.model.mixture import Model
-from daskem.passes.validation import Inspector
+from daskem.passes.validation import RowValidator
 
 
 @dataclass(frozen=True, eq=False)
-class Describing:
+class DescribeComponents:
     """Return the `column_moments` of the chunk's other variables in each component."""
 
     label: ClassVar[str] = "describe"
     model: Model
-    inspect: Inspector
+    inspect: RowValidator
     hard: bool
     names: Sequence[str]
 
-    def __call__(self, chunk: Chunk) -> Several:
+    def __call__(self, chunk: Rows) -> Several:
         self.inspect(chunk)
         model, total = self.model, Several((None,))
         counts = to_host(chunk.counts(self.inspect.void(chunk.rows)))
@@ -37,12 +37,12 @@ class Describing:
             row, j = np.argwhere(huge)[0]
             place = self.inspect.where(chunk.first_row + row)
             raise DataError(f"{self.names[j]} holds {values[row, j]} at {place}. Make that a NaN.")
-        with np.errstate(all="ignore"), remembering({}):
+        with np.errstate(all="ignore"), pass_cache({}):
             for tile in tiles(chunk.rows, model.n_components):
                 if not (own := counts[tile]).any():
                     continue
                 rows, scores = chunk.rows[tile], np.zeros(len(own))
-                found = model.posterior(model.family.tile(rows[beside(rows, own)]))
+                found = model.posterior(model.family.tile(rows[to_device_of(rows, own)]))
                 scores[own], resp = map(to_host, found)
                 self.inspect.possible(model, scores, chunk.leaf(tile.start, tile.stop))
                 resp = softmax(resp, 0)[1] if self.hard else resp

@@ -7,36 +7,36 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.statistics import Several
 from daskem.core.tree import fold
 from daskem.errors import DataError
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.kernels.arrays import to_host
-from daskem.kernels.threads import Memo, remembering
+from daskem.kernels.threads import Memo, pass_cache
 from daskem.model.mixture import Model
 from daskem.passes.classification import Classification
-from daskem.passes.validation import Inspector
+from daskem.passes.validation import RowValidator
 
 
 @dataclass(frozen=True, eq=False)
 class EStep:
-    """Return each model's `Summary`. All of them share the read."""
+    """Return each model's `EStepResult`. All of them share the read."""
 
     label: ClassVar[str] = "estep"
     models: Sequence[Model]
-    inspect: Inspector
+    inspect: RowValidator
     surveyed: bool = False  # then values are checked again only if something goes wrong
     complete: bool = False  # the survey found no gap
     stepping: bool = False  # an M-step follows
     plain: frozenset[int] = frozenset()  # the models that must do without a fused kernel
     memo: Memo = field(default_factory=dict)
 
-    def __call__(self, chunk: Chunk) -> Several:
+    def __call__(self, chunk: Rows) -> Several:
         if not self.surveyed:
             self.inspect(chunk)
         usual, special = self._sorted(chunk)
-        with np.errstate(all="ignore"), remembering(self.memo):
+        with np.errstate(all="ignore"), pass_cache(self.memo):
             summaries = tuple(
                 _summary(model, usual, special, i in self.plain)
                 for i, model in enumerate(self.models)
@@ -56,7 +56,7 @@ class EStep:
         plain = frozenset(i for i, (model, found) in pairs if found and model.spoiled(found, dtype))
         return replace(self, plain=plain) if plain else None
 
-    def _sorted(self, chunk: Chunk) -> tuple[Chunk, Chunk | None]:
+    def _sorted(self, chunk: Rows) -> tuple[Rows, Rows | None]:
         """Split the rows that count into those for the fast path, and those with gaps or labels."""
         void = None if self.complete else self.inspect.void(chunk.rows)
         if void is None and chunk.labels is None:
@@ -69,7 +69,7 @@ class EStep:
         )
 
 
-def _summary(model: Model, usual: Chunk, special: Chunk | None, plain: bool) -> Summary | None:
+def _summary(model: Model, usual: Rows, special: Rows | None, plain: bool) -> EStepResult | None:
     e_step = partial(model.plain_e_step, labels=None) if plain else model.e_step
     parts = [e_step(usual.rows, usual.weights)] if len(usual.rows) else []
     if special is not None and len(special.rows):

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, concatenate, namespace, to_host
 
 
@@ -23,7 +23,7 @@ def uniforms(seed: int, stream: int, first_row: int, n: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Lottery:
+class SampleSpec:
     size: int
     n_rows: int
     seed: int
@@ -35,7 +35,7 @@ class Lottery:
 
 
 @dataclass(frozen=True)
-class Draw:
+class PrioritySample:
     """The `size` + 1 lowest tickets so far, in the order of their rows."""
 
     size: int
@@ -47,7 +47,7 @@ class Draw:
     labels: Array
 
     @classmethod
-    def of(cls, chunk: Chunk, lottery: Lottery, entered: Array, claims: Array = None) -> Self:
+    def of(cls, chunk: Rows, lottery: SampleSpec, entered: Array, claims: Array = None) -> Self:
         """Draw among the `entered` rows, by their claims or else by their weights."""
         tickets = uniforms(lottery.seed, 0, chunk.first_row, len(chunk.rows))
         weights = np.ones(len(tickets)) if chunk.weights is None else to_host(chunk.weights)
@@ -66,10 +66,10 @@ class Draw:
             labels.astype(np.intp),
         )
 
-    def __add__(self, other: Self) -> "Draw":
+    def __add__(self, other: Self) -> "PrioritySample":
         won = _lowest(np.concatenate([self.tickets, other.tickets]), self.size + 1)
         pairs = ([getattr(self, f.name), getattr(other, f.name)] for f in fields(self)[1:])
-        return Draw(self.size, *(concatenate(pair)[won] for pair in pairs))
+        return PrioritySample(self.size, *(concatenate(pair)[won] for pair in pairs))
 
     @property
     def chances(self) -> Array:
@@ -81,7 +81,7 @@ class Draw:
         return chances
 
 
-def united(draws: Sequence[Draw]) -> tuple[Array, Array, Array, Array]:
+def merge_samples(draws: Sequence[PrioritySample]) -> tuple[Array, Array, Array, Array]:
     """Return the rows as float64, weights under which they stand for all, their own, and labels.
 
     The draws share each row's uniform number, so its chance is the highest of those that hold it.

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.rows import Chunk
-from daskem.kernels.arrays import Array, beside, to_host
+from daskem.core.rows import Rows
+from daskem.kernels.arrays import Array, to_device_of, to_host
 from daskem.passes.priority_sample import uniforms
-from daskem.passes.reduction import Kernel, _again
+from daskem.passes.reduction import Reduction, _again
 from daskem.passes.sample_weights import binomial_quantile
 
 
@@ -22,7 +22,7 @@ class Subset:
     high: float
     frequencies: bool = False  # then a row of weight w is w observations, which may be split
 
-    def weights(self, chunk: Chunk) -> Array:
+    def weights(self, chunk: Rows) -> Array:
         """Return how much of each row's weight lies in the subset, (n,)."""
         numbers = uniforms(self.seed, 1 + self.repeat, chunk.first_row, len(chunk.rows))
         inside = 1.0 * ((self.low <= numbers) & (numbers < self.high))
@@ -44,7 +44,7 @@ class Subset:
 class Reweighted:
     """A kernel that sees only a subset's share of the weights, multiplied by a scale."""
 
-    kernel: Kernel
+    kernel: Reduction
     subset: Subset | None
     scale: float
 
@@ -52,16 +52,16 @@ class Reweighted:
     def label(self) -> str:
         return self.kernel.label
 
-    def __call__(self, chunk: Chunk) -> Any:
+    def __call__(self, chunk: Rows) -> Any:
         weights = chunk.weights if self.subset is None else self.subset.weights(chunk)
         weights = np.ones(len(chunk.rows)) if weights is None else weights
-        return self.kernel(replace(chunk, weights=beside(chunk.rows, self.scale * weights)))
+        return self.kernel(replace(chunk, weights=to_device_of(chunk.rows, self.scale * weights)))
 
-    def again(self, total: Any, dtype: np.dtype) -> Kernel | None:
+    def again(self, total: Any, dtype: np.dtype) -> Reduction | None:
         kernel = _again(self.kernel, total, dtype)
         return kernel and replace(self, kernel=kernel)
 
 
-def reweighted(kernel: Kernel, subset: Subset | None, scale: float = 1.0) -> Kernel:
+def reweighted(kernel: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
     """Return the kernel for a subset and a scale of the weights, or itself if neither is given."""
     return kernel if subset is None and scale == 1 else Reweighted(kernel, subset, scale)

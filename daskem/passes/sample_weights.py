@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from daskem.core.statistics import Several, Statistics
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.kernels.arrays import Array
 
 _NORMAL_VARIANCE = 25  # from which a binomial's quantiles are a skewed normal's, to within a count
@@ -55,9 +55,9 @@ def rescale(sums: Any, factor: float) -> Any:
     """
     if factor == 1:
         return sums
-    if isinstance(sums, Summary):
+    if isinstance(sums, EStepResult):
         stats = rescale(sums.stats, factor)
-        return Summary(factor * sums.weight, factor * sums.score, factor * sums.counts, stats)
+        return EStepResult(factor * sums.weight, factor * sums.score, factor * sums.counts, stats)
     if isinstance(sums, Several):
         return replace(sums, parts=tuple(rescale(part, factor) for part in sums.parts))
     return factor * sums if isinstance(sums, Statistics) else sums

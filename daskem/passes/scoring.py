@@ -5,18 +5,18 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.statistics import Several
 from daskem.kernels.arrays import Array, tiles, to_host
-from daskem.kernels.threads import remembering
+from daskem.kernels.threads import pass_cache
 from daskem.model.anomaly import completed_scores
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Sketch
 from daskem.passes.calibration import Calibration, CalibrationSample, missing_weights
-from daskem.passes.priority_sample import Draw, Lottery, united
+from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
 from daskem.passes.sample_weights import WeightTotals
-from daskem.passes.validation import Inspector, void_rows
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.validation import RowValidator, excluded_rows
+from daskem.passes.weighted_sample import WeightedSample
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Scoring:
 
     label: ClassVar[str] = "score"
     model: Model
-    inspect: Inspector
+    inspect: RowValidator
 
-    def __call__(self, chunk: Chunk) -> Several:
+    def __call__(self, chunk: Rows) -> Several:
         self.inspect(chunk)
         counted = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
         if not len(counted.rows):
@@ -85,7 +85,7 @@ class Scoring:
 
 def _likelihood_and_counts(model: Model, rows: Array, weights: Array) -> tuple[float, Array]:
     log_likelihood, counts = 0.0, np.zeros(model.n_components)
-    with np.errstate(all="ignore"), remembering({}):
+    with np.errstate(all="ignore"), pass_cache({}):
         for tile in tiles(rows, model.n_components):
             scores, resp = map(to_host, model.posterior(model.family.tile(rows[tile])))
             possible = np.isfinite(scores)
@@ -99,26 +99,26 @@ class DrawForCalibration:
     """Return a draw from the rows that count, with any residual scores as a last column."""
 
     label: ClassVar[str] = "sample"
-    lottery: Lottery
+    lottery: SampleSpec
     missing: str
 
     @classmethod
     def of(cls, n_rows: int, width: int, missing: str) -> Self:
-        return cls(Lottery(Drawn.affordable_rows(width), n_rows, seed=0), missing)
+        return cls(SampleSpec(WeightedSample.affordable_rows(width), n_rows, seed=0), missing)
 
-    def __call__(self, chunk: Chunk) -> Several:
-        counts = to_host(chunk.counts(void_rows(chunk.rows, self.missing)))
+    def __call__(self, chunk: Rows) -> Several:
+        counts = to_host(chunk.counts(excluded_rows(chunk.rows, self.missing)))
         # With weights the draw is exact however few rows count, as in a masked cube.
         weights = np.ones(len(counts)) if chunk.weights is None else chunk.weights
         chunk = replace(chunk, weights=weights).moved(to_host)
         if chunk.others:
             chunk = replace(chunk, rows=np.column_stack([chunk.rows, *chunk.others]))
-        return Several((Draw.of(chunk, self.lottery, counts),))
+        return Several((PrioritySample.of(chunk, self.lottery, counts),))
 
 
-def calibration_sample(draw: Draw, has_residuals: bool = False) -> CalibrationSample:
+def calibration_sample(draw: PrioritySample, has_residuals: bool = False) -> CalibrationSample:
     """Return the sample that a result of `DrawForCalibration` holds."""
-    drawn = Drawn(*united([draw]), survey=None, examples=np.nan, words={})
+    drawn = WeightedSample(*merge_samples([draw]), survey=None, examples=np.nan, words={})
     if not has_residuals:
         return CalibrationSample.of(drawn)
     rows = drawn.rows[:, :-1].copy()

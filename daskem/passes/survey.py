@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from daskem.core.rows import Chunk
-from daskem.core.schema import MOST_LEVELS
+from daskem.core.rows import Rows
+from daskem.core.schema import MAX_LEVELS
 from daskem.core.statistics import Several
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, has_gaps, is_sparse, to_host
+from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
 from daskem.passes.sample_weights import WeightTotals
-from daskem.passes.validation import Inspector, void_rows
+from daskem.passes.validation import RowValidator, excluded_rows
 
 NO_ROWS = (
     "No row counts: sample_weight is zero for all rows, or their values are missing. Give at least "
@@ -21,7 +21,7 @@ NO_ROWS = (
 
 
 @dataclass(frozen=True)
-class Census:
+class RowCounts:
     """Counts over the rows of positive weight. An array is a scalar until a leaf needs more."""
 
     n_counted: int
@@ -32,10 +32,10 @@ class Census:
     words: Mapping[float, str]
     weights: WeightTotals  # of the rows that count
 
-    def __add__(self, other: Self) -> "Census":
+    def __add__(self, other: Self) -> "RowCounts":
         # Past this, some column has too many levels, and its family will say so.
-        full = len(self.words) > (MOST_LEVELS + 1) * np.size(self.examples)
-        return Census(
+        full = len(self.words) > (MAX_LEVELS + 1) * np.size(self.examples)
+        return RowCounts(
             self.n_counted + other.n_counted,
             self.n_omitted + other.n_omitted,
             self.n_incomplete + other.n_incomplete,
@@ -48,14 +48,14 @@ class Census:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Return a `Census` and the family's survey."""
+    """Return a `RowCounts` and the family's survey."""
 
     label: ClassVar[str] = "survey"
-    inspect: Inspector
+    inspect: RowValidator
 
-    def __call__(self, chunk: Chunk) -> Several:
+    def __call__(self, chunk: Rows) -> Several:
         self.inspect(chunk)
-        chunk = chunk.moved(to_host) if has_gaps(chunk.rows) else chunk
+        chunk = chunk.moved(to_host) if has_missing(chunk.rows) else chunk
         void = self.inspect.void(chunk.rows)
         weighted = chunk.select(chunk.weights is None or chunk.weights > 0)
         counted = weighted if void is None else chunk.select(chunk.counts(void))
@@ -76,12 +76,12 @@ class SumWeights:
     label: ClassVar[str] = "weigh"
     missing: str
 
-    def __call__(self, chunk: Chunk) -> WeightTotals:
-        counted = chunk.select(chunk.counts(void_rows(chunk.rows, self.missing)))
+    def __call__(self, chunk: Rows) -> WeightTotals:
+        counted = chunk.select(chunk.counts(excluded_rows(chunk.rows, self.missing)))
         return WeightTotals.of(len(counted.rows), counted.weights, counted.largest_count)
 
 
-def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
+def _census(weighted: Rows, counted: Rows, gaps: bool) -> RowCounts:
     rows, n_incomplete, n_missing, examples, words = counted.rows, 0, 0, np.nan, {}
     if gaps:
         n_incomplete = int(np.isnan(rows).any(axis=1).sum())
@@ -93,10 +93,10 @@ def _census(weighted: Chunk, counted: Chunk, gaps: bool) -> Census:
         words = {key: counted.words[key] for key in keys if key in counted.words}
     n_omitted = len(weighted.rows) - len(rows)
     weights = WeightTotals.of(len(rows), counted.weights, counted.largest_count)
-    return Census(len(rows), n_omitted, n_incomplete, n_missing, examples, words, weights)
+    return RowCounts(len(rows), n_omitted, n_incomplete, n_missing, examples, words, weights)
 
 
-def check_census(census: Census, n_rows: int, inspect: Inspector) -> None:
+def check_row_counts(census: RowCounts, n_rows: int, inspect: RowValidator) -> None:
     """Raise unless such rows can be fitted."""
     if census.n_counted == 0:
         raise DataError(NO_ROWS)

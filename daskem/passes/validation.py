@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.invalid_values import Refusal
-from daskem.core.rows import Chunk
+from daskem.core.invalid_values import InvalidValues
+from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array, has_gaps, is_sparse, map_stored, to_host
+from daskem.kernels.arrays import Array, has_missing, is_sparse, map_stored, to_host
 from daskem.model.mixture import Model
 from daskem.preprocessing import Step
 
@@ -20,13 +20,13 @@ _LARGEST = 1e150  # its square, summed over any number of rows, is still a float
 MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
 
 
-def void_rows(rows: Array, missing: str) -> Array | None:
+def excluded_rows(rows: Array, missing: str) -> Array | None:
     """Mark the rows that count nowhere. Return None if no row has a gap."""
-    return MISSING[missing](np.isnan(rows), axis=1) if has_gaps(rows) else None
+    return MISSING[missing](np.isnan(rows), axis=1) if has_missing(rows) else None
 
 
 @dataclass(frozen=True)
-class Inspector:
+class RowValidator:
     family: Family[Any, Any] | Step
     columns: Sequence[str]
     missing: str
@@ -36,9 +36,9 @@ class Inspector:
     has_empty_rows: bool = False  # which are no data, and so pass even if `missing` is "raise"
 
     def void(self, rows: Array) -> Array | None:
-        return void_rows(rows, self.missing)
+        return excluded_rows(rows, self.missing)
 
-    def __call__(self, chunk: Chunk) -> None:
+    def __call__(self, chunk: Rows) -> None:
         rows, gaps, places = chunk.rows, None, None
         values = rows.data if is_sparse(rows) else rows
         floats = values.dtype.kind == "f" and values.size > 0
@@ -56,7 +56,7 @@ class Inspector:
         if chunk.labels is not None:
             _check_labels(chunk, self.n_components, self.where)
 
-    def possible(self, model: Model, scores: Array, chunk: Chunk) -> None:
+    def possible(self, model: Model, scores: Array, chunk: Rows) -> None:
         """Raise for the first row that no component can explain, with the value to blame if any."""
         if not (impossible := ~np.isfinite(scores)).any():
             return
@@ -72,27 +72,28 @@ class Inspector:
                 break
             if np.isneginf(model.joint(alone)).all():
                 self._raise(
-                    Refusal(alone == alone, f"{demand}. Its density must be > 0", remedy), chunk
+                    InvalidValues(alone == alone, f"{demand}. Its density must be > 0", remedy),
+                    chunk,
                 )
         raise DataError(f"{demand}: its density is 0. {remedy}")
 
-    def _not_finite(self, rows: Array) -> Refusal | None:
+    def _not_finite(self, rows: Array) -> InvalidValues | None:
         demand = f"X must be finite and within ±{_LARGEST:g}"
         if is_sparse(rows):
             marks = map_stored(lambda values: ~(abs(values.astype(np.float64)) <= _LARGEST), rows)
             remedy = "Drop such rows. Only dense data can have missing values."
-            return Refusal(marks, demand, remedy)
+            return InvalidValues(marks, demand, remedy)
         if (huge := abs(rows.astype(np.float64)) > _LARGEST).any():
-            return Refusal(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
+            return InvalidValues(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
         if self.missing != "raise":
             return None
         gaps = np.isnan(rows)
         if self.has_empty_rows:
             gaps &= ~gaps.all(axis=1, keepdims=True)
         remedy = "Fill it in, or use missing='marginalize' or 'omit'."
-        return Refusal(gaps, "missing='raise' allows no NaN", remedy) if gaps.any() else None
+        return InvalidValues(gaps, "missing='raise' allows no NaN", remedy) if gaps.any() else None
 
-    def _raise(self, refusal: Refusal | None, chunk: Chunk, places: Array = None) -> None:
+    def _raise(self, refusal: InvalidValues | None, chunk: Rows, places: Array = None) -> None:
         """`places` has the chunk's row for each row of the refusal, unless they are the same."""
         if refusal is None:
             return
@@ -111,7 +112,7 @@ class Inspector:
         raise DataError(f"{refusal.demand}, but {found}. {refusal.remedy}")
 
 
-def _check_weights(chunk: Chunk, where: Callable[[int], str]) -> None:
+def _check_weights(chunk: Rows, where: Callable[[int], str]) -> None:
     weights: Array = chunk.weights
     if (bad := ~((weights >= 0) & (weights < _LARGEST))).any():
         value = float(weights[row := int(bad.argmax())])
@@ -122,7 +123,7 @@ def _check_weights(chunk: Chunk, where: Callable[[int], str]) -> None:
         )
 
 
-def _check_labels(chunk: Chunk, n_components: int, where: Callable[[int], str]) -> None:
+def _check_labels(chunk: Rows, n_components: int, where: Callable[[int], str]) -> None:
     labels = to_host(chunk.labels)
     if (bad := ~np.isin(labels, np.arange(-1, n_components))).any():
         row = int(bad.argmax())

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.sample import Sample, fill_gaps
-from daskem.families.base import Summary
-from daskem.kernels.arrays import Array, has_gaps
+from daskem.core.sample import ClusteredSample, fill_missing
+from daskem.families.base import EStepResult
+from daskem.kernels.arrays import Array, has_missing
 from daskem.model.mixture import Model
 
 _USUAL_ROWS, _AMPLE_ROWS = 20_000, 80_000
@@ -27,7 +27,7 @@ def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: in
 
 
 @dataclass(frozen=True)
-class Drawn:
+class WeightedSample:
     rows: Array  # (n, d), float64, perhaps sparse or with gaps
     weights: Array  # (n,), under which they stand for all rows
     own_weights: Array  # (n,), as in the data
@@ -46,16 +46,16 @@ class Drawn:
         """What each row adds to the variance of a weighted count."""
         return self.weights * (self.weights - self.own_weights)
 
-    def summary(self, model: Model, weights: Array | None = None) -> Summary:
+    def summary(self, model: Model, weights: Array | None = None) -> EStepResult:
         """Run the E-step on this thread."""
         weights = self.weights if weights is None else weights
-        if has_gaps(self.rows) or (self.labels >= 0).any():
+        if has_missing(self.rows) or (self.labels >= 0).any():
             return model.plain_e_step(self.rows, weights, self.labels)
         return model.e_step(self.rows, weights)
 
-    def sample(self, labels: Array) -> Sample:
-        rows = fill_gaps(self.rows, labels, self.examples)
-        return Sample(rows, self.weights / self.weights.mean(), labels, self.words)
+    def sample(self, labels: Array) -> ClusteredSample:
+        rows = fill_missing(self.rows, labels, self.examples)
+        return ClusteredSample(rows, self.weights / self.weights.mean(), labels, self.words)
 
     @staticmethod
     def affordable_rows(n_columns: int) -> int:

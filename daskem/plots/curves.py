@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskem.core.schema import level_key
+from daskem.core.schema import level_code
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
-from daskem.plots.data import Portrait
+from daskem.plots.data import PlotData
 
 _MOST_BARS, _MOST_COUNTS, _BINS, _POINTS = 60, 3000, 50, 400
 _SQUEEZED = 0.07  # of the axis; if half of the rows lie within that, it is made logarithmic
@@ -27,7 +27,7 @@ class Curves:
     log: bool = False
 
 
-def curves_of(portrait: Portrait, j: int) -> Curves:
+def curves_of(portrait: PlotData, j: int) -> Curves:
     if not portrait.has_density:
         raise ArgumentError("k-means has no density. Plot its ellipses or profiles.")
     data, draws = portrait.data, portrait.draws
@@ -69,7 +69,7 @@ def _range(values: Array, weights: Array) -> Array:
     return np.quantile(values, [_TAIL, 0.5, 1 - _TAIL], weights=weights, method="inverted_cdf")
 
 
-def _of_counts(portrait: Portrait, j: int, counts: Array, values: Array, weights: Array) -> Curves:
+def _of_counts(portrait: PlotData, j: int, counts: Array, values: Array, weights: Array) -> Curves:
     firsts = np.arange(0, len(counts), width := -(-len(counts) // _MOST_BARS))
     edges = counts[0] - 0.5 + np.append(firsts, firsts[-1] + width)
     heights = portrait.marginals(j, counts)
@@ -82,9 +82,9 @@ def _of_counts(portrait: Portrait, j: int, counts: Array, values: Array, weights
 
 
 def _of_levels(
-    portrait: Portrait, j: int, levels: Sequence[object], values: Array, weights: Array
+    portrait: PlotData, j: int, levels: Sequence[object], values: Array, weights: Array
 ) -> Curves:
-    keys = np.array(list(map(level_key, levels)))
+    keys = np.array(list(map(level_code, levels)))
     if (heights := portrait.marginals(j, keys)) is None:
         order = np.argsort(keys)
         heights = portrait.counted(j, np.append(keys[order], np.inf))[np.argsort(order)]

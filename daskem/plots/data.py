@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.core.moments import Moments
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.predictor import Predictor
@@ -19,14 +19,14 @@ from daskem.families.elliptical.base import Elliptical
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.model.anomaly import simulated
 from daskem.model.mixture import Model
-from daskem.passes.priority_sample import Lottery, united
+from daskem.passes.priority_sample import SampleSpec, merge_samples
 from daskem.passes.sampling import Glimpse
 from daskem.passes.survey import NO_ROWS
 from daskem.preprocessing import Standardize, undone
 from daskem.workflows import arguments
-from daskem.workflows.preprocess import header_after
+from daskem.workflows.preprocess import schema_after
 from daskem.workflows.reports import columns_of
-from daskem.workflows.tables.columns import model_header
+from daskem.workflows.tables.columns import model_schema
 
 _MOST_COMPONENTS = 50
 _MOST_CELLS = 1 << 23  # of the sample, and of the rows drawn from all components
@@ -53,7 +53,7 @@ class Glimpsed:
         return self.rows[:, [j]].toarray()[:, 0] if is_sparse(self.rows) else self.rows[:, j]
 
 
-class Portrait:
+class PlotData:
     """Columns are the model's, after any preprocessing. `in_units` undoes a standardisation."""
 
     def __init__(
@@ -71,18 +71,18 @@ class Portrait:
         held = shares[: self.k] / shares.sum() >= 0.5 / getattr(estimator, "n_rows_", 1e300)
         heaviest = np.argsort(-self.weights[: self.k], kind="stable")
         self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
-        header = Header(tuple(columns_of(estimator)), labels=model_header(estimator).labels)
-        self.header = header_after(self.steps, header)
+        header = Schema(tuple(columns_of(estimator)), labels=model_schema(estimator).labels)
+        self.header = schema_after(self.steps, header)
         self.data = None if X is None else self._glimpse(X, sample_weight, max_rows)
 
     def _glimpse(self, X: Any, sample_weight: Any, max_rows: int) -> Glimpsed:
         table, model = self.estimator._table(X, sample_weight), self.estimator._model()
         size = min(arguments.integer("max_rows", max_rows, 1), max(_MOST_CELLS // table.width, 100))
-        lottery = Lottery(size, n_rows=1, seed=0)  # any row may win, since most may be masked
+        lottery = SampleSpec(size, n_rows=1, seed=0)  # any row may win, since most may be masked
         n_rows, draw = self.estimator._totals(table, model, lambda it: [Glimpse(lottery, it)])
         if not len(draw.tickets):
             raise DataError(NO_ROWS)
-        rows, weights, _, _ = united([draw])
+        rows, weights, _, _ = merge_samples([draw])
         return Glimpsed(rows, weights, model.likeliest(rows)[0], n_rows)
 
     def name(self, j: int) -> str:

@@ -14,7 +14,7 @@ from daskem.display.views import counted
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 from daskem.plots.curves import curves_of
-from daskem.plots.data import Portrait, fitted
+from daskem.plots.data import PlotData, fitted
 from daskem.workflows import arguments
 
 _GREY = "0.6"
@@ -68,12 +68,12 @@ def ellipses(
     ax : matplotlib.axes.Axes, optional
     """
     n_std = arguments.number("n_std", n_std, positive=True)
-    _pair(Portrait(model), columns)  # before the data is read
-    return draw_ellipses(Portrait(model, X, sample_weight, max_rows), ax, columns, n_std)
+    _pair(PlotData(model), columns)  # before the data is read
+    return draw_ellipses(PlotData(model, X, sample_weight, max_rows), ax, columns, n_std)
 
 
 def draw_ellipses(
-    portrait: Portrait,
+    portrait: PlotData,
     ax: Axes | None,
     columns: Sequence[str | int] | None = None,
     n_std: float = 2.0,
@@ -110,7 +110,7 @@ def _far(values: Array) -> Array:
     return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)
 
 
-def _pair(portrait: Portrait, columns: Any) -> list[int]:
+def _pair(portrait: PlotData, columns: Any) -> list[int]:
     if columns is None and len(portrait.numeric) < 2:
         raise ArgumentError("Ellipses need two columns of numbers. Plot a density.")
     if columns is None:
@@ -136,11 +136,11 @@ def density(
     each end is cut off, and very skewed positive values get a logarithmic axis. The other
     arguments are those of `ellipses`.
     """
-    j = Portrait(model).header.find(column)
-    return draw_density(Portrait(model, X, sample_weight, max_rows), ax, j)
+    j = PlotData(model).header.find(column)
+    return draw_density(PlotData(model, X, sample_weight, max_rows), ax, j)
 
 
-def draw_density(portrait: Portrait, ax: Axes | None, j: int) -> Axes:
+def draw_density(portrait: PlotData, ax: Axes | None, j: int) -> Axes:
     curves, ax = curves_of(portrait, j), _axes(ax)
     x, heights, below = curves.points, curves.heights, np.zeros(len(curves.points))
     if curves.observed is not None:
@@ -173,10 +173,10 @@ def profiles(model: Any, *, standardize: bool = True, ax: Axes | None = None) ->
     With `standardize`, that is in standard deviations from the mixture's mean, so that columns in
     different units compare. Without, it is in the input's own units.
     """
-    return draw_profiles(Portrait(model), ax, arguments.flag("standardize", standardize))
+    return draw_profiles(PlotData(model), ax, arguments.flag("standardize", standardize))
 
 
-def draw_profiles(portrait: Portrait, ax: Axes | None, standardize: bool = True) -> Axes:
+def draw_profiles(portrait: PlotData, ax: Axes | None, standardize: bool = True) -> Axes:
     (names, means), ax = portrait.profiles(standardize), _axes(ax)
     few = len(names) <= _MOST_TICKS
     for k, own in zip(portrait.shown, means, strict=True):
@@ -220,14 +220,14 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.gca()
 
 
-def _colour(portrait: Portrait, k: int) -> Any:
+def _colour(portrait: PlotData, k: int) -> Any:
     if k >= portrait.k:
         return mpl.colors.to_rgba(_GREY)
     paler = mpl.colormaps["tab20"](k % 10 * 2 + k // 10 % 2)
     return mpl.colors.to_rgba(f"C{k}") if portrait.k <= 10 else paler
 
 
-def _left_out(portrait: Portrait) -> str:
+def _left_out(portrait: PlotData) -> str:
     n = len(portrait.shown)
     return f"the heaviest {n} of {portrait.k:,} components" * (n < portrait.k)
 

@@ -14,9 +14,9 @@ from daskem.display.pages import render
 from daskem.errors import ArgumentError
 from daskem.estimators.presentation import views_of
 from daskem.io.atomic import check_writable, replacing
-from daskem.io.paths import Location, Place
+from daskem.io.paths import FilePath, Location
 from daskem.plots import figures
-from daskem.plots.data import Portrait, fitted
+from daskem.plots.data import PlotData, fitted
 
 _ROWS, _DENSITIES = 10_000, 6
 _MARK = b'<meta name="generator" content="daskem">'
@@ -30,25 +30,25 @@ def report(
     With X, which is read once, the plots also show a sample of its rows.
     """
     model = fitted(model)
-    check_writable(place := Place.of(path))
+    check_writable(place := FilePath.of(path))
     page = render(
         "report.html",
         title=title or "Model report",
         views=views_of(model, 500, 100),
-        figures=list(_figures(Portrait(model, X, sample_weight, _ROWS))),
+        figures=list(_figures(PlotData(model, X, sample_weight, _ROWS))),
         version=daskem.__version__,
     )
     with replacing(place) as draft, draft.open("wb") as file:
         file.write(page.encode(errors="replace"))
 
 
-def is_report(place: Place) -> bool:
+def is_report(place: FilePath) -> bool:
     with suppress(OSError), place.open() as file:
         return _MARK in file.read(500)
     return False
 
 
-def _figures(portrait: Portrait) -> Iterator[tuple[str, str, str]]:
+def _figures(portrait: PlotData) -> Iterator[tuple[str, str, str]]:
     """Yield each one's heading, caption and picture."""
     model, data = portrait.estimator, portrait.data
     over = f", over {data.rows.shape[0]:,} of the {data.n_rows:,} rows." if data else "."

@@ -17,7 +17,7 @@ import daskem
 from daskem.errors import CheckpointError, ModelFileError
 from daskem.io.arrays.npy import read_header
 from daskem.io.atomic import ANYONE, OWNER_ONLY, replacing
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 from daskem.redaction import redacted_errors
 
@@ -49,7 +49,7 @@ CHECKPOINT = Format(
 )
 
 
-def write_archive(place: Place, kind: Format, record: Mapping[str, Any]) -> None:
+def write_archive(place: FilePath, kind: Format, record: Mapping[str, Any]) -> None:
     """Write a record of dicts, lists, arrays and scalars."""
     header = {"format": kind.name, "version": kind.version, "written_by": daskem.__version__}
     manifest, arrays = split(header | dict(record))
@@ -61,7 +61,7 @@ def write_archive(place: Place, kind: Format, record: Mapping[str, Any]) -> None
 
 
 @redacted_errors()
-def read_archive(place: Place, *kinds: Format) -> dict[str, Any]:
+def read_archive(place: FilePath, *kinds: Format) -> dict[str, Any]:
     with place.open() as file:
         try:
             member = cache(partial(_member, archive := _bounded(file)))
@@ -87,7 +87,7 @@ def read_archive(place: Place, *kinds: Format) -> dict[str, Any]:
     )
 
 
-def is_archive(place: Place, *kinds: Format) -> bool:
+def is_archive(place: FilePath, *kinds: Format) -> bool:
     try:
         return bool(read_archive(place, *kinds))
     except (ModelFileError, OSError):

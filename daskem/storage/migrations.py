@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.sample import Ranges
 from daskem.core.schema import are_positions
 from daskem.core.statistics import Several
 from daskem.engine.table import Table
 from daskem.errors import CheckpointError
 from daskem.kernels.arrays import Array
-from daskem.passes.validation import void_rows
+from daskem.passes.validation import excluded_rows
 from daskem.preprocessing import Step
 from daskem.storage import records
 from daskem.workflows.preprocess import FittedSteps, StepFitter, prepared
@@ -142,7 +142,7 @@ def compare_preprocessed_rows(
 class _CountMatches:
     row: Array
 
-    def __call__(self, chunk: Chunk) -> int:
+    def __call__(self, chunk: Rows) -> int:
         tolerance = _ROUNDING * np.nanmax(np.abs(self.row))
         close = np.isclose(chunk.rows, self.row, rtol=0, atol=tolerance, equal_nan=True)
         return int(np.all(close, axis=1).sum())
@@ -152,8 +152,8 @@ class _CountMatches:
 class _CountedRanges:
     missing: str
 
-    def __call__(self, chunk: Chunk) -> Several:
-        rows = chunk.select(chunk.counts(void_rows(chunk.rows, self.missing))).rows
+    def __call__(self, chunk: Rows) -> Several:
+        rows = chunk.select(chunk.counts(excluded_rows(chunk.rows, self.missing))).rows
         return Several((Ranges.of(rows) if isinstance(rows, np.ndarray) and len(rows) else None,))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.schema import level_key
+from daskem.core.schema import level_code
 from daskem.core.spellings import Lookup
 from daskem.engine.blocks import translated
 from daskem.errors import ArgumentError, DataError
@@ -46,7 +46,7 @@ def reference_side(estimator: Any, reference: Any) -> Side:
         lookup = Lookup(levels)
         matches = {level: lookup.find(level) for level in own_levels.get(positions[j], ())}
         pairs = ((level, levels[found[0]]) for level, found in matches.items() if len(found) == 1)
-        if changed := {level_key(old): level_key(new) for old, new in pairs if old != new}:
+        if changed := {level_code(old): level_code(new) for old, new in pairs if old != new}:
             keys[j] = changed
     if not keys and positions == sorted(positions):
         return side

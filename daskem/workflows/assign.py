@@ -13,11 +13,11 @@ from daskem.engine.block_graphs import fresh_name
 from daskem.engine.row_maps import Mapper, Output
 from daskem.engine.streaming import in_order
 from daskem.errors import DataError
-from daskem.io.output.batches import Rows
+from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_output, check_suffix, is_output, write_rows
-from daskem.io.paths import Location, Place
+from daskem.io.paths import FilePath, Location
 from daskem.kernels import backend
-from daskem.kernels.arrays import Array, beside, namespace, to_host
+from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
 from daskem.kernels.top_k import softmax
 from daskem.model.anomaly import anomaly_scores
 from daskem.model.mixture import Model
@@ -67,7 +67,7 @@ class Request:
         columns = [labels[:, 0], scores]
         with np.errstate(all="ignore"):  # of an impossible row
             if self.quantiles is not None:
-                columns.append(beside(rows, anomaly_scores(model, rows, to_host(scores))))
+                columns.append(to_device_of(rows, anomaly_scores(model, rows, to_host(scores))))
             if self.top and temperature:
                 columns += labels, xp.exp((found.joints - scores[:, None]) / temperature)
             elif self.top:
@@ -94,7 +94,7 @@ class Request:
         if residual_scores is not None:
             scores = scores + self.unit * np.ravel(np.asarray(residual_scores))
         packed = packed.copy()
-        packed[:, 2] = beside(packed, 100 * self.quantiles.shares(scores))
+        packed[:, 2] = to_device_of(packed, 100 * self.quantiles.shares(scores))
         return packed
 
     def unpacked(self, packed: Array) -> dict[str, Array]:
@@ -154,7 +154,7 @@ def of_partition(
 class Assignment(dict[str, Array]):
     """Results by name. Lazy ones share their read when they are computed or saved together."""
 
-    def __init__(self, request: Request, packed: Array, sources: Sequence[Place]) -> None:
+    def __init__(self, request: Request, packed: Array, sources: Sequence[FilePath]) -> None:
         super().__init__(request.unpacked(packed))
         self._request, self._packed, self._sources = request, packed, sources
 
@@ -164,12 +164,12 @@ class Assignment(dict[str, Array]):
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write them all to a `.zarr`, `.parquet` or `.csv`, as `daskem predict` does."""
-        check_suffix(place := Place.of(path))
+        check_suffix(place := FilePath.of(path))
         check_output(place, overwrite, partial(is_output, kind="predictions"), self._sources)
         packed = self._packed if isinstance(self._packed, da.Array) else to_host(self._packed)
         packed = da.asarray(packed)
         packed = packed.copy().compute_chunk_sizes() if np.isnan(packed.shape[0]) else packed
-        rows = Rows(self._batches(packed), len(packed), self._request.headings)
+        rows = OutputBatches(self._batches(packed), len(packed), self._request.headings)
         write_rows(place, rows, "predictions")
 
     def _batches(self, packed: Array) -> Iterator[dict[str, Array]]:

@@ -12,7 +12,7 @@ from daskem.errors import ArgumentError, DataError
 from daskem.inputs.cubes import Cube, is_dataset, is_xarray
 from daskem.inputs.frames import as_frame as as_pandas
 from daskem.inputs.frames import is_frame
-from daskem.io.file_table import Sheet
+from daskem.io.file_table import FileTable
 from daskem.kernels.arrays import Array
 
 _STATISTICS = ["mean", "std", "weight"]
@@ -27,7 +27,9 @@ def named(X: Any, variables: Any) -> dict[Any, Any]:
         found = {name: variables[name] for name in variables}
     elif _are_labels(X := as_pandas(X), variables):
         names = variables if isinstance(variables, list | tuple) else [variables]
-        found = {name: str(name) if isinstance(X, Sheet) else _member(X, name) for name in names}
+        found = {
+            name: str(name) if isinstance(X, FileTable) else _member(X, name) for name in names
+        }
     else:
         own = variables.name if is_xarray(variables) or hasattr(variables, "iloc") else None
         found = {"value" if own is None else own: variables}

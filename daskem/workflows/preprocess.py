@@ -9,28 +9,35 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskem.core.rows import Chunk
-from daskem.core.schema import Header
+from daskem.core.rows import Rows
+from daskem.core.schema import Schema
 from daskem.core.statistics import Several
 from daskem.core.tree import even_spans
 from daskem.em.fill_values import FilledRows, find_fill_values
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain
 from daskem.engine.devices.cpu import Device
-from daskem.engine.reduction.runner import Dataset, open_dataset
+from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.row_maps import placed
 from daskem.engine.table import Table
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, beside, concatenate, is_sparse, to_host, working_dtype
+from daskem.kernels.arrays import (
+    Array,
+    concatenate,
+    is_sparse,
+    to_device_of,
+    to_host,
+    working_dtype,
+)
 from daskem.kernels.blas import single_threaded_blas
 from daskem.passes.calibration import CalibrationSample, leave_out_folds, overfits
-from daskem.passes.reduction import Kernel
+from daskem.passes.reduction import Reduction
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.scoring import DrawForCalibration, calibration_sample
 from daskem.passes.survey import NO_ROWS, SumWeights
-from daskem.passes.validation import Inspector, void_rows
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.validation import RowValidator, excluded_rows
+from daskem.passes.weighted_sample import WeightedSample
 from daskem.preprocessing import PCA, Step
 
 
@@ -82,9 +89,9 @@ class StepFitter:
             fitted = FittedSteps((*fitted.steps, step), n_passes, sample, filled)
         return fitted
 
-    def open(self, table: Table) -> AbstractContextManager[Dataset]:
+    def open(self, table: Table) -> AbstractContextManager[PassRunner]:
         """Plan one pass over a table, on the host's processor."""
-        return open_dataset(table, row_work=32 * table.width, cache=False, device=Device())
+        return open_runner(table, row_work=32 * table.width, cache=False, device=Device())
 
     def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, CalibrationSample, int]:
         """Return the step's survey, the rows' weights, a sample, and the passes taken."""
@@ -92,14 +99,14 @@ class StepFitter:
         inspect = _inspector(step, table.header, table, self.missing)
         with self.open(replace(table, extras=extras)) as data:
             draw = DrawForCalibration.of(data.n_rows, table.width, self.missing)
-            kernels: list[Kernel] = [_Surveying(step, inspect), SumWeights(self.missing), draw]
+            kernels: list[Reduction] = [_Surveying(step, inspect), SumWeights(self.missing), draw]
             surveyed, weights, drawn = shared_pass(data, kernels)
         if surveyed.parts[0] is None:
             raise DataError(NO_ROWS)
         return surveyed.parts[0], weights, calibration_sample(drawn.parts[0]), data.n_passes
 
 
-def _applied(step: Step, drawn: Drawn) -> Drawn:
+def _applied(step: Step, drawn: WeightedSample) -> WeightedSample:
     return replace(drawn, rows=step.apply(drawn.rows))
 
 
@@ -162,14 +169,14 @@ def with_residual_scores(table: Table) -> Table:
 def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
     """Draw the sample that fitting the table's steps would have given, in one pass."""
     scored = with_residual_scores(table)
-    with open_dataset(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
-        kernels: list[Kernel] = [DrawForCalibration.of(data.n_rows, table.width, missing)]
+    with open_runner(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
+        kernels: list[Reduction] = [DrawForCalibration.of(data.n_rows, table.width, missing)]
         (draw,) = shared_pass(data, kernels)[0].parts
     sample = calibration_sample(draw, has_residuals=True) if len(draw.tickets) else None
     return FittedSteps(table.steps, data.n_passes, sample)
 
 
-def header_after(steps: Sequence[Step], header: Header) -> Header:
+def schema_after(steps: Sequence[Step], header: Schema) -> Schema:
     for step in steps:
         header = step.header(header)
     return header
@@ -179,7 +186,7 @@ def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
     """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
     if not steps:
         return table
-    rows, header = table.rows, header_after(steps, table.header)
+    rows, header = table.rows, schema_after(steps, table.header)
     prepare = Preparer.of(table, steps, missing)
     if table.lazy:
         prepare = replace(prepare, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
@@ -193,7 +200,7 @@ def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
 
 @dataclass(frozen=True)
 class Preparer:
-    steps: Sequence[tuple[Step, Inspector]]
+    steps: Sequence[tuple[Step, RowValidator]]
     first_rows: Sequence[float] = ()
     token: str = field(default_factory=lambda: fresh_name("steps"))
 
@@ -215,11 +222,11 @@ class Preparer:
         spans = even_spans(len(rows), Device().leaf_rows(1 if is_sparse(rows) else rows.shape[1]))
         with single_threaded_blas():
             parts = [self._leaf(rows[a:b], first_row + a).astype(dtype) for a, b in spans]
-        return beside(block, concatenate(parts))
+        return to_device_of(block, concatenate(parts))
 
     def _leaf(self, rows: Array, first_row: int) -> Array:
         """Masked rows are set aside, which spares the rest the slow checks of data with gaps."""
-        if (masked := void_rows(rows, "marginalize")) is None or masked.all():
+        if (masked := excluded_rows(rows, "marginalize")) is None or masked.all():
             return self._applied(rows, range(first_row, first_row + rows.shape[0]))
         kept = np.flatnonzero(~masked)
         values = self._applied(rows.take(kept, axis=0), first_row + kept)
@@ -234,7 +241,7 @@ class Preparer:
         rows = rows.astype(np.float64)
         for step, inspect in self.steps:
             # Before the step, or a product would make a gap of ∞.
-            replace(inspect, where=where)(Chunk(rows, None, 0))
+            replace(inspect, where=where)(Rows(rows, None, 0))
             rows = step.apply(rows)
         return rows
 
@@ -243,9 +250,9 @@ class Preparer:
 class _Surveying:
     label: ClassVar[str] = "prepare"
     step: Step
-    inspect: Inspector
+    inspect: RowValidator
 
-    def __call__(self, chunk: Chunk) -> Several:
+    def __call__(self, chunk: Rows) -> Several:
         self.inspect(chunk)
         chunk = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
         if not len(rows := chunk.rows):
@@ -254,8 +261,8 @@ class _Surveying:
         return Several((self.step.survey(rows.astype(np.float64, order="C"), weights),))
 
 
-def _inspector(step: Step, header: Header, table: Table, missing: str) -> Any:
-    return Inspector(
+def _inspector(step: Step, header: Schema, table: Table, missing: str) -> Any:
+    return RowValidator(
         family=step,
         columns=tuple(map(repr, header.names)),
         missing=missing,

@@ -10,7 +10,7 @@ import zarr
 from zarr.storage import LocalStore
 
 import daskem
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.storage.archive import CHECKPOINT, read_archive
 from tests.cli.running import report_of, run, started
 from tests.helpers import bits, blobs
@@ -49,7 +49,7 @@ def n_reads():
 
 
 def stored():
-    return read_archive(Place.of("c.ckpt"), CHECKPOINT) if Path("c.ckpt").exists() else {}
+    return read_archive(FilePath.of("c.ckpt"), CHECKPOINT) if Path("c.ckpt").exists() else {}
 
 
 def is_as_if_undisturbed():

@@ -13,7 +13,7 @@ import zarr
 
 import daskem
 from daskem import GaussianMixture
-from daskem.engine.reduction.runner import Dataset
+from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import ArgumentError
 from daskem.io.output import writers
 from tests.cli.running import X, report_of, run, started
@@ -102,14 +102,14 @@ def test_assignments_are_of_the_kind_that_predict_writes(model):
 
 def meanwhile(monkeypatch, action):
     """Do something during the command's first pass."""
-    reduce = Dataset.reduce
+    reduce = PassRunner.reduce
 
     def after_action(*args):
-        monkeypatch.setattr(Dataset, "reduce", reduce)
+        monkeypatch.setattr(PassRunner, "reduce", reduce)
         action()
         return reduce(*args)
 
-    monkeypatch.setattr(Dataset, "reduce", after_action)
+    monkeypatch.setattr(PassRunner, "reduce", after_action)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from distributed import Client
 
 from daskem import GaussianMixture, MixtureSearch, SoftKMeans
 from daskem.display.dashboard import Board, Feed, page_link
-from daskem.display.events import News, Standing
+from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.pages import render
 from daskem.errors import DataError
 from daskem.preprocessing import Standardize
@@ -54,7 +54,7 @@ def test_the_page_tells_how_each_fit_ended(client):
 
 def test_a_fit_whose_client_has_gone_is_no_longer_running(client, cluster):
     with Client(cluster, set_as_default=False) as other:
-        Feed(other).tell(News("Mixture"))
+        Feed(other).tell(ProgressEvent("Mixture"))
         assert latest(client) == ("Mixture", "running")
     for _ in range(100):
         if "state running" not in page_of(client):
@@ -91,13 +91,13 @@ def test_each_fit_is_one_span_of_tasks_with_readable_names(client):
 
 
 def test_what_the_scheduler_keeps_is_bounded():
-    board, news = Board(), News("long")
+    board, news = Board(), ProgressEvent("long")
     for n_passes in range(2000):
-        news = news.after(n_passes, Standing("", 0, n_passes, np.arange(100) / 4950))
+        news = news.after(n_passes, FitStatus("", 0, n_passes, np.arange(100) / 4950))
     assert len(news.curve) <= 400
     assert (news.curve[0], news.curve[-1]) == ((0, 0), (1999, 1999))
     assert [number for number, _ in news.weights] == list(range(36, 100))
-    for each in [news, *(News(str(i), began=i, state="converged") for i in range(50))]:
+    for each in [news, *(ProgressEvent(str(i), began=i, state="converged") for i in range(50))]:
         board.log_event("daskem", vars(each) | {"client": "one"})
     assert [each.title for each in board.fits()] == ["long", *map(str, range(49, 29, -1))]
     assert "the largest of 100" in render("dashboard.html", fits=board.fits())
@@ -115,5 +115,7 @@ def test_a_scheduler_that_is_to_serve_no_pages_does_not_serve_this_one():
 
 
 def test_rounding_is_drawn_as_a_level_line():
-    news = News("").after(1, Standing("", 0, -5.2)).after(2, Standing("", 1, -5.2 + 1e-9))
+    news = (
+        ProgressEvent("").after(1, FitStatus("", 0, -5.2)).after(2, FitStatus("", 1, -5.2 + 1e-9))
+    )
     assert 'points="0.0,0.0 340.0,0.0"' in render("dashboard.html", fits=[news])

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 from daskem import BayesianGaussianMixture, GaussianMixture, families
 from daskem.core.moments import Moments
 from daskem.em.initialization import search
-from daskem.em.initialization.merging import merged
+from daskem.em.initialization.merging import merge_components
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 
@@ -41,7 +41,7 @@ def test_the_halves_of_clusters_are_merged_again():
     resp = np.eye(7)[np.where((rows[:, 0] > 0) & (labels < 3), labels + 4, labels)]
     family = families.Gaussian(spread=np.ones(10))
     model = Model(family, family.initial(rows, resp), Free(), resp.mean(axis=0))
-    found = merged(model, Moments.of(rows, resp, False), 4)
+    found = merge_components(model, Moments.of(rows, resp, False), 4)
     assert sorted(found.count) == sorted(np.bincount(labels))
 
 

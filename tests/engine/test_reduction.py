@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.tree import fold
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.plans import group_size, task_rows
-from daskem.engine.reduction.runner import open_dataset
+from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads
 from daskem.errors import DataError
 from daskem.inputs.tables import as_table
-from daskem.passes.priority_sample import Lottery, united
-from daskem.passes.sampling import Drawing
+from daskem.passes.priority_sample import SampleSpec, merge_samples
+from daskem.passes.sampling import DrawSample
 from tests.helpers import bits, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -41,7 +41,7 @@ class Tree:
 
 
 def reduced(X, kernel, cache=False):
-    with open_dataset(as_table(X), 1, cache, Device()) as data:
+    with open_runner(as_table(X), 1, cache, Device()) as data:
         return data.reduce(kernel, "test")
 
 
@@ -192,11 +192,11 @@ def test_weights_of_another_filter_are_an_error():
 
 
 def draw(X, weights, cuts, size=500):
-    lottery = Lottery(size, len(X), seed=7)
-    whole = Chunk(X, weights, 0)
+    lottery = SampleSpec(size, len(X), seed=7)
+    whole = Rows(X, weights, 0)
     spans = zip([0, *cuts], [*cuts, len(X)], strict=True)
-    drawing = Drawing(lottery, "marginalize")
-    return united(fold(drawing(whole.leaf(*span)) for span in spans).parts[:1])[:2]
+    drawing = DrawSample(lottery, "marginalize")
+    return merge_samples(fold(drawing(whole.leaf(*span)) for span in spans).parts[:1])[:2]
 
 
 @given(cuts=st.lists(st.integers(0, 9000), max_size=6).map(sorted), weighted=st.booleans())

@@ -25,9 +25,9 @@ from daskem import (
     load,
     priors,
 )
-from daskem.engine.reduction.runner import Dataset
+from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import CheckpointError, DataError, ModelFileError
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.preprocessing import PCA, Normalize, Standardize
 from daskem.storage.archive import CHECKPOINT, read_archive
 from daskem.workflows.checkpoint import file
@@ -211,8 +211,8 @@ def test_a_checkpoint_loads_as_the_best_model_so_far(path, monkeypatch):
 @pytest.fixture
 def reads(monkeypatch):
     """The label of each pass that is made."""
-    labels, reduce = [], Dataset.reduce
-    monkeypatch.setattr(Dataset, "reduce", lambda *a: (labels.append(a[2]), reduce(*a))[1])
+    labels, reduce = [], PassRunner.reduce
+    monkeypatch.setattr(PassRunner, "reduce", lambda *a: (labels.append(a[2]), reduce(*a))[1])
     return labels
 
 
@@ -225,7 +225,7 @@ def test_checkpoints_of_every_format_resume_from_where_they_stood(stored, path, 
     shutil.copy(stored, path)
     model.set_params(checkpoint=path).fit(rows)
     passes = [label for label in reads if label not in ("search", "prepare", "verify")]
-    before, after = (read_archive(Place.of(each), CHECKPOINT) for each in (stored, path))
+    before, after = (read_archive(FilePath.of(each), CHECKPOINT) for each in (stored, path))
     assert before["n_passes"] == int(n_done)
     # The one scores its point estimate, and the other a winner that format 2 had scored otherwise.
     n_final = isinstance(model, BayesianGaussianMixture) or stored.match("*_v2/search_5.ckpt")

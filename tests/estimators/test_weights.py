@@ -18,7 +18,7 @@ from daskem import (
     families,
     priors,
 )
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import binomial_quantile
@@ -124,7 +124,7 @@ def test_binomial_quantiles_are_scipys(trials, chance):
 
 def test_fitted_and_held_out_observations_are_disjoint_whatever_the_chunks():
     weights = np.random.default_rng(0).integers(0, 2000, 600) ** 2 // 5000.0
-    chunk = Chunk(X, weights, first_row=0)
+    chunk = Rows(X, weights, first_row=0)
     fitted, held_out = Subset(1, 0, 0.0, 0.8, True), Subset(1, 0, 0.8, 1.0, True)
     np.testing.assert_array_equal(fitted.weights(chunk) + held_out.weights(chunk), weights)
     np.testing.assert_array_equal(fitted.weights(chunk.leaf(200, 600)), fitted.weights(chunk)[200:])

@@ -4,10 +4,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from daskem.kernels import Quadratic, cpu
-from daskem.kernels.top_k import plain_leaders
+from daskem.kernels.top_k import plain_top_k
 
 
-@pytest.mark.parametrize("leaders", [cpu.leaders, plain_leaders])
+@pytest.mark.parametrize("leaders", [cpu.leaders, plain_top_k])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("temperature", [0, 0.3, 1])
 @pytest.mark.parametrize(("n", "k", "m"), [(1, 1, 1), (67, 5, 5), (200, 40, 3), (64, 300, 1)])
@@ -41,7 +41,7 @@ def test_ranked_centres_give_the_leaders_of_exact_distances(dtype, temperature, 
     near = cpu.evaluate_near(form, rows, m, temperature)
     assert temperature > 1 or np.isneginf(near).mean() > 0.4
     found = cpu.leaders(near, zeros, m, temperature)
-    wanted = plain_leaders(-cdist(rows, centres, "sqeuclidean"), zeros, m, temperature)
+    wanted = plain_top_k(-cdist(rows, centres, "sqeuclidean"), zeros, m, temperature)
     np.testing.assert_array_equal(found.labels, wanted.labels)
     np.testing.assert_allclose(found.joints, wanted.joints, 1e-13)
     np.testing.assert_allclose(found.scores, wanted.scores, 1e-13 if dtype == np.float64 else 1e-8)

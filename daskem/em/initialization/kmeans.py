@@ -16,8 +16,8 @@ from threadpoolctl import ThreadpoolController
 
 from daskem.core.outliers import bulk_of
 from daskem.core.sample import Ranges, only_rounding
-from daskem.em.initialization.kmeans_plus_plus import spread_out
-from daskem.kernels.arrays import Array, SparseRows, has_gaps, is_sparse
+from daskem.em.initialization.kmeans_plus_plus import kmeans_plus_plus
+from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse
 
 _KMEANS_WORK = 20_000_000  # rows × K × d, summed over the tries of the first start
 _AMPLE_ROWS = 250  # for each cluster, which k-means sees even past that work
@@ -51,7 +51,7 @@ def _kmeans(points: Array, weights: Array, k: int, seed: int, tries: int = 1) ->
     start: Array = "k-means++"
     if many:
         n_threads = max((each["num_threads"] for each in _openmp().info()), default=1)
-        start = seen[spread_out(seen, own, k, seed, n_threads)]
+        start = seen[kmeans_plus_plus(seen, own, k, seed, n_threads)]
     kmeans = KMeans(k, init=start, n_init=tries, max_iter=max_iter, random_state=seed)
     # OpenMP's threads spin while they wait, which on busy cores makes small work far slower.
     threads = 1 if work < _ALONE_WORK else None
@@ -110,13 +110,13 @@ def _variance_within(values: Array, k: int) -> float:
     return float(((values - means.repeat(sizes)) ** 2).mean())
 
 
-class Cloud:
+class SeedingPoints:
     """Weighted points that may be sparse or have gaps. Distances skip a point's gaps."""
 
     def __init__(self, points: Array, weights: Array, k: int) -> None:
         self.weights, self.k, self.units = weights, k, np.ones(1)
         self.bulk: Array = None  # each column's centre and reach, if any value lies beyond
-        self.observed = ~np.isnan(points) if has_gaps(points) else None
+        self.observed = ~np.isnan(points) if has_missing(points) else None
         if is_sparse(points):  # scikit-learn takes 32-bit indices only
             points = points.tocsr()
             parts = points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)
@@ -144,19 +144,19 @@ class Cloud:
             ratios = np.clip(np.abs(centred := points - centres) / reaches, 1.0, 1e300)
         return centred / ratios * (1 + np.log(ratios))
 
-    def rescaled(self, units: Array) -> "Cloud":
+    def rescaled(self, units: Array) -> "SeedingPoints":
         """Return the cloud with its columns measured in other units. A unit of 0 drops one."""
         other, units = copy.copy(self), np.where(units > 0, units, np.inf)
         other.points, other.units = self.points / units, units
         return other
 
-    def into(self, k: int) -> "Cloud":
+    def into(self, k: int) -> "SeedingPoints":
         """Return the cloud, to be split into k clusters."""
         other = copy.copy(self)
         other.k = k
         return other
 
-    def _thinned(self, kept: Array | None) -> "Cloud":
+    def _thinned(self, kept: Array | None) -> "SeedingPoints":
         if kept is None:
             return self
         other = copy.copy(self)
@@ -164,7 +164,7 @@ class Cloud:
         other.observed = None if self.observed is None else self.observed[kept]
         return other
 
-    def standardised(self) -> "Cloud":
+    def standardised(self) -> "SeedingPoints":
         return self.rescaled(self._deviations())
 
     def _deviations(self) -> Array:
@@ -172,7 +172,9 @@ class Cloud:
         gaps = self.points - shares @ self.points
         return np.sqrt(shares @ np.square(gaps, out=gaps)) * (ranges.high > ranges.low)
 
-    def in_best_units(self, seed: int, correlated: bool = False) -> tuple[list["Cloud"], Array]:
+    def in_best_units(
+        self, seed: int, correlated: bool = False
+    ) -> tuple[list["SeedingPoints"], Array]:
         """Try k-means in several units. Return the clouds, the tightest first, and its labels.
 
         Standard deviations shrink the very columns that separate the clusters, so each column's

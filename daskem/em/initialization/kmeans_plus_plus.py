@@ -16,7 +16,7 @@ _MOST_CELLS = 1 << 24  # of a round's distances
 _TILE = 128  # candidates in one product; fixed, so that the threads change no bit
 
 
-def spread_out(points: Array, weights: Array, k: int, seed: int, n_threads: int) -> Array:
+def kmeans_plus_plus(points: Array, weights: Array, k: int, seed: int, n_threads: int) -> Array:
     """Return the numbers of k of the points."""
     rng, n = np.random.default_rng(seed), len(points)
     weights = (weights / weights.max()).astype(points.dtype)

@@ -9,7 +9,7 @@ from daskem.model.mixture import Model
 _NEIGHBOURS = 6  # of each component, with which a merge is tried
 
 
-def merged(model: Model, stats: Statistics, k: int) -> Statistics:
+def merge_components(model: Model, stats: Statistics, k: int) -> Statistics:
     """Merge half of the surplus at a time, the cheapest pairs first. Rows must weigh about 1."""
 
     def worth(stats: Statistics) -> Array:

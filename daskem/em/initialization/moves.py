@@ -22,7 +22,7 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Prospects:
+class SplitMergeGains:
     """What each merge and each split would do alone. Every field is (K,)."""
 
     counts: Array

@@ -17,14 +17,14 @@ import numpy as np
 
 from daskem.core.statistics import Statistics
 from daskem.em.driver import Sweep
-from daskem.em.initialization.merging import merged
+from daskem.em.initialization.merging import merge_components
 from daskem.em.initialization.seeding import Starts
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 #: Prepares passes over some rows.
-Opener: TypeAlias = Callable[[Drawn], AbstractContextManager[Sweep]]
+Opener: TypeAlias = Callable[[WeightedSample], AbstractContextManager[Sweep]]
 
 _FEWEST_PARAMETERS = 50  # of a component
 _SURPLUS, _PASSES_WITH_SURPLUS, _MOST_PASSES = 1.5, 2, 12
@@ -48,7 +48,9 @@ def suits(starts: Starts, size: ModelSize) -> bool:
     return rich and not seeding.rule.prunes and len(starts.drawn.rows) >= needed
 
 
-def head_start(starts: Starts, restart: int, size: ModelSize, opener: Opener) -> tuple[Model, bool]:
+def overcluster_and_merge(
+    starts: Starts, restart: int, size: ModelSize, opener: Opener
+) -> tuple[Model, bool]:
     """Return the start, and whether it has settled. Raise `ValueError` if a component collapses."""
     drawn, k = starts.drawn, starts.seeding.n_components
     heft, places = drawn.weights.mean(), np.arange(len(drawn.rows))
@@ -57,7 +59,7 @@ def head_start(starts: Starts, restart: int, size: ModelSize, opener: Opener) ->
         sweeps = [stack.enter_context(opener(part)) for part in parts]
         model = starts.with_more(restart, round(_SURPLUS * k))
         *_, wide = islice(_passes(model, sweeps, heft), _PASSES_WITH_SURPLUS)
-        stats, score = heft * merged(wide.model, wide.stats, k), -np.inf
+        stats, score = heft * merge_components(wide.model, wide.stats, k), -np.inf
         model = wide.model.m_step(stats.count, stats)
         for reached in islice(_passes(model, sweeps, heft), _MOST_PASSES):
             if not reached.stats.count.min() >= _LEAST_ROWS * size.fewest_rows:

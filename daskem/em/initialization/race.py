@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskem.em.driver import Strategy
-from daskem.em.iteration.plain import Run
-from daskem.families.base import Summary
+from daskem.em.iteration.plain import EMState
+from daskem.families.base import EStepResult
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 _WARM_UP = 3  # iterations before a run is judged
 _HORIZON = 12  # a run may yet gain this many times its last gain
@@ -20,7 +20,7 @@ _FLAW = 7.0  # ln √1e6 for each parameter: about what a component gains by sin
 
 @dataclass(frozen=True)
 class Entry:
-    run: Run
+    run: EMState
     noise: Array  # (K,), the mean excess of the weights of each component's rows over their own
     merit: float = -np.inf
     n_problems: int = 0
@@ -35,13 +35,13 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Judge:
+class StartScorer:
     """Merit is the objective, less what a run owes to the sample's noise or to a collapse."""
 
-    drawn: Drawn
+    drawn: WeightedSample
     size: ModelSize
 
-    def entry(self, run: Run) -> Entry:
+    def entry(self, run: EMState) -> Entry:
         model, drawn, noise = run.model, self.drawn, np.zeros(run.model.n_components)
         if not drawn.whole:
             sums = drawn.summary(model, drawn.variances)
@@ -50,7 +50,7 @@ class Judge:
             noise = np.minimum(sums.counts / np.maximum(counts, 1e-300), drawn.weights.max())
         return self.judged(Entry(run, noise), run) if run.summary else Entry(run, noise)
 
-    def judged(self, entry: Entry, run: Run) -> Entry:
+    def judged(self, entry: Entry, run: EMState) -> Entry:
         model, summary, n_problems = run.model, run.summary, entry.n_problems
         assert summary is not None
         family, k = model.family, model.n_components - model.family.n_extra
@@ -86,8 +86,8 @@ class Standings:
 
 @dataclass(frozen=True)
 class Race:
-    each: Strategy[Run]
-    judge: Judge
+    each: Strategy[EMState]
+    judge: StartScorer
     most_rounds: int
     most_steps: float  # after which only the leader goes on
     margin: float  # by which the title changes hands
@@ -107,13 +107,13 @@ class Race:
         runs = (standings.entries[place].run for place in self._running(standings))
         return [model for run in runs for model in self.each.propose(run)]
 
-    def advance(self, standings: Standings, summaries: Sequence[Summary]) -> Standings:
+    def advance(self, standings: Standings, summaries: Sequence[EStepResult]) -> Standings:
         entries = list(standings.entries)
         for place, summary in zip(self._running(standings), summaries, strict=True):
             entries[place] = self._advanced(entries[place], summary)
         return Standings(tuple(entries), standings.n_rounds + 1, standings.n_steps + len(summaries))
 
-    def _advanced(self, entry: Entry, summary: Summary) -> Entry:
+    def _advanced(self, entry: Entry, summary: EStepResult) -> Entry:
         try:
             run = self.each.advance(entry.run, [summary])
             if np.isfinite(run.history[-1]):

@@ -9,13 +9,13 @@ import numpy as np
 
 from daskem.em.driver import Sweep, finish
 from daskem.em.initialization.moves import Move
-from daskem.em.initialization.overclustering import Opener, head_start, suits
-from daskem.em.initialization.race import Entry, Judge, Race, Standings
+from daskem.em.initialization.overclustering import Opener, overcluster_and_merge, suits
+from daskem.em.initialization.race import Entry, Race, Standings, StartScorer
 from daskem.em.initialization.seeding import Starts
-from daskem.em.initialization.split_merge import MOST_COMPONENTS, Neighbourhood
-from daskem.em.iteration.config import Climb
-from daskem.em.iteration.plain import Run, Textbook
-from daskem.em.iteration.stopping import Levelled
+from daskem.em.initialization.split_merge import MOST_COMPONENTS, SplitMergeProposals
+from daskem.em.iteration.config import EMConfig
+from daskem.em.iteration.plain import EMState, PlainEM
+from daskem.em.iteration.stopping import PlateauRule
 from daskem.errors import DaskemError
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
@@ -31,8 +31,8 @@ _TELLING_ROWS = 25
 
 
 @dataclass(frozen=True)
-class Search:
-    climb: Climb
+class StartSearch:
+    climb: EMConfig
     size: ModelSize
     row_work: int
 
@@ -48,7 +48,7 @@ class Search:
             ahead = _special_starts(starts, restart, _n_starts(budget))
             if _may_move(starts) and suits(starts, self.size):
                 with suppress(ValueError):
-                    model, settled = head_start(starts, restart, self.size, opener)
+                    model, settled = overcluster_and_merge(starts, restart, self.size, opener)
                     spent = settled and _n_starts(budget) == 1
                     if spent and not _outdone(model, ahead, starts, opener):
                         return model
@@ -61,13 +61,13 @@ class Search:
     ) -> Model:
         drawn = starts.drawn
         n, plain = len(drawn.rows), self.climb.plain
-        rough = Textbook(Levelled(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
+        rough = PlainEM(PlateauRule(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
         climber = replace(self.climb, plain=rough).strategy()
-        judge = Judge(drawn, self.size)
+        judge = StartScorer(drawn, self.size)
         margin = 0.01 * starts.seeding.family.unit / n
         race = Race(climber, judge, plain.max_iter, budget / 2, margin)
         first, *others = *starts.varied(restart, _n_starts(budget)), *ahead
-        best, spent = _winner(race, sweep, judge.entry(Run.start(first)), others)
+        best, spent = _winner(race, sweep, judge.entry(EMState.start(first)), others)
         if _may_move(starts) and best.merit > -np.inf:
             rounds, steps = race.most_rounds - spent.n_rounds, budget - spent.n_steps
             race = replace(race, most_rounds=rounds, most_steps=steps)
@@ -116,7 +116,7 @@ def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> 
         race = replace(race, most_steps=max(race.most_steps, 3 * _STEPS_A_SURVEY))
     while n_failures < _PATIENCE and race.most_rounds > 0 and race.most_steps > _STEPS_A_SURVEY:
         try:
-            near = Neighbourhood(
+            near = SplitMergeProposals(
                 best.run.model, starts.clouds[0].points, race.judge, n_failures, rng
             )
             cost = race.judge.size.each * np.log1p(near.prospects.counts)
@@ -141,7 +141,7 @@ def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> 
 def _winner(
     race: Race, sweep: Sweep, holder: Entry, models: Sequence[Model]
 ) -> tuple[Entry, Standings]:
-    entries = holder, *(race.judge.entry(Run.start(model)) for model in models)
+    entries = holder, *(race.judge.entry(EMState.start(model)) for model in models)
     standings = finish(race, sweep, Standings(entries))
     winner = standings.entries[race.leader(standings.entries)]
     if winner is holder or winner.merit == -np.inf:

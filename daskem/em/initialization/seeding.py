@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from sklearn.metrics.cluster import contingency_matrix
 
-from daskem.core.sample import Sample
-from daskem.em.initialization.kmeans import Cloud
+from daskem.core.sample import ClusteredSample
+from daskem.em.initialization.kmeans import SeedingPoints
 from daskem.em.initialization.short_runs import best_short_runs
-from daskem.em.initialization.trials import Trial, best_labels, tried
+from daskem.em.initialization.trials import SeedingTrial, best_labels, run_trial
 from daskem.em.initialization.whitening import clearly_tighter, whitened_partitions
 from daskem.families.base import Family, Fixed
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free, WeightRule
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 _RESP_CELLS = 1 << 23  # the most that the (rows, K) argument of `Family.initial` may hold
 #: The starting weight of each component that a family adds itself.
@@ -51,7 +51,7 @@ class Seeding:
         whole = bool(names) and names <= self.fields.keys()
         return whole or self.centres is not None or self.params is not None
 
-    def pilot(self, drawn: Drawn, seed: int) -> Model:
+    def pilot(self, drawn: WeightedSample, seed: int) -> Model:
         """Return a rough model, quickly, by which to tell unusual rows."""
         step = max(len(drawn.rows) // _PILOT_ROWS, 1)
         some = drawn.thinned(np.arange(0, len(drawn.rows), step), 1 / step)
@@ -59,10 +59,10 @@ class Seeding:
         k = min(self.n_components, _PILOT_COMPONENTS)
         return Seeding(self.family, Free(), k, "kmeans", 1).starts(some, seed).first(0)
 
-    def starts(self, drawn: Drawn, seed: int) -> "Starts":
+    def starts(self, drawn: WeightedSample, seed: int) -> "Starts":
         """Split the sample once, to set the data's scale."""
         filled, k = drawn.sample(0 * drawn.labels), self.n_components
-        cloud = Cloud(self.family.coordinates(drawn.rows, filled.rows), filled.weights, k)
+        cloud = SeedingPoints(self.family.coordinates(drawn.rows, filled.rows), filled.weights, k)
         seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
         free = self.family.scale_free
         if self.centres is not None:
@@ -75,7 +75,7 @@ class Seeding:
                 else ([cloud], cloud.split(None, seeds[0]))
             )
             spaces = self.family.other_coordinates(drawn.rows, filled.rows)[:_MOST_SPACES]
-            if others := [Cloud(points, filled.weights, k) for points in spaces]:
+            if others := [SeedingPoints(points, filled.weights, k) for points in spaces]:
                 others = [other.standardised() if free else other for other in others]
                 tries = [labels, *(other.split("kmeans", seeds[0]) for other in others)]
                 labels = best_labels([self._tried(drawn, each) for each in tries], filled.weights)
@@ -86,7 +86,7 @@ class Seeding:
         seeds = seeds[:1] if self.given(drawn.rows.shape[1]) else seeds
         return Starts(replace(self, family=family), drawn, clouds, labels, seeds)
 
-    def _scale_setting(self, drawn: Drawn, labels: Array, seed: int) -> Sample:
+    def _scale_setting(self, drawn: WeightedSample, labels: Array, seed: int) -> ClusteredSample:
         """Return the clusters from which the family takes its scale: usually the starting ones.
 
         A variational prior takes its shape from them too, so they must not be mere slices of
@@ -100,12 +100,12 @@ class Seeding:
                     return drawn.thinned(used, 1.0).sample(_fill_empty(best, self.n_components))
         return drawn.sample(labels)
 
-    def _tried(self, drawn: Drawn, labels: Array) -> Trial:
+    def _tried(self, drawn: WeightedSample, labels: Array) -> SeedingTrial:
         sample = drawn.sample(_fill_empty(labels, self.n_components))
         model = replace(self, family=self.family.bind(drawn.survey, sample)).model(sample)
-        return tried(model, drawn.rows, sample.weights, labels, self.n_components)
+        return run_trial(model, drawn.rows, sample.weights, labels, self.n_components)
 
-    def model(self, sample: Sample) -> Model:
+    def model(self, sample: ClusteredSample) -> Model:
         """Return the model of the sample's clusters. The family must be bound."""
         k = self.n_components
         params = self.family._of_partition(sample) if self.params is None else self.params
@@ -130,8 +130,8 @@ class Starts:
     """Starts from one sample. They share one bound family, so their objectives compare."""
 
     seeding: Seeding
-    drawn: Drawn
-    clouds: list[Cloud]  # the sample in several coordinates, the most telling first
+    drawn: WeightedSample
+    clouds: list[SeedingPoints]  # the sample in several coordinates, the most telling first
     reference: Array  # the labels that set the scale
     seeds: list[int]  # one for each restart
 

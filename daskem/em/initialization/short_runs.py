@@ -12,7 +12,7 @@ import numpy as np
 
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 _MOST_ROWS = 2000  # distinct ones
 _MOST_RUNS, _FEWEST_RUNS = 48, 4
@@ -25,8 +25,8 @@ _SAME = 0.01  # nats between two runs that are taken to have reached the same ma
 
 
 def best_short_runs(
-    family: Family[Any, Any], drawn: Drawn, k: int, seed: int
-) -> tuple[Drawn, list[Array]]:
+    family: Family[Any, Any], drawn: WeightedSample, k: int, seed: int
+) -> tuple[WeightedSample, list[Array]]:
     """Return some rows, and their responsibilities, (n, K), under each run, the best run first.
 
     There are none if the family has no discrete column, or if the runs would cost too much.
@@ -61,7 +61,7 @@ def best_short_runs(
     return drawn, [resp[:, run] for run in np.flatnonzero(new)]
 
 
-def _distinct_rows(drawn: Drawn, rng: np.random.Generator) -> Drawn:
+def _distinct_rows(drawn: WeightedSample, rng: np.random.Generator) -> WeightedSample:
     """Merge equal rows, and if that leaves too many, keep a random part."""
     if not is_sparse(drawn.rows):
         comparable = np.nan_to_num(drawn.rows, nan=np.inf)
@@ -85,7 +85,9 @@ def _e_step(
     return (top + np.log(total))[:, :, 0], shares / total
 
 
-def _m_step(family: Family[Any, Any], params: Any, resp: Array, drawn: Drawn) -> tuple[Any, Array]:
+def _m_step(
+    family: Family[Any, Any], params: Any, resp: Array, drawn: WeightedSample
+) -> tuple[Any, Array]:
     """Return the parameters of all runs' components, and each run's weights, (runs, K)."""
     mass = resp * drawn.weights[:, None, None]
     stats = family.statistics(params, family.tile(drawn.rows), mass.reshape(len(mass), -1))

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 
 from daskem.em.initialization import cuts
-from daskem.em.initialization.moves import Move, Prospects
-from daskem.em.initialization.race import Judge
+from daskem.em.initialization.moves import Move, SplitMergeGains
+from daskem.em.initialization.race import StartScorer
 from daskem.em.initialization.seeding import initial
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 #: Above this, the arrays of rows × components would grow too large.
 MOST_COMPONENTS = 400
 _ANY_ROWS, _WORST_ROWS, _OWN_CELLS = 3000, 500, 1 << 22
 
 
-class Neighbourhood:
+class SplitMergeProposals:
     def __init__(
-        self, model: Model, points: Array, judge: Judge, turn: int, rng: np.random.Generator
+        self, model: Model, points: Array, judge: StartScorer, turn: int, rng: np.random.Generator
     ) -> None:
         """`points` are the sample's rows as k-means sees them. Turns differ in their cuts."""
         self._model, self._judge, family = model, judge, model.family
@@ -60,7 +60,7 @@ class Neighbourhood:
         counts, live = mass.sum(axis=0), self._resp.sum(axis=0) > 0.1
         partners = self._partners(mass, live)
         losses = np.where(live, self._merges(counts, partners), 0.0)
-        self.prospects = Prospects(
+        self.prospects = SplitMergeGains(
             counts, live, partners, losses / family.unit, np.maximum(*gains) / family.unit
         )
 
@@ -136,7 +136,7 @@ class Neighbourhood:
         return self._model.family.unit * self._judge.overfit(self._model, noise, resp.sum(axis=0))
 
 
-def _chances(model: Model, drawn: Drawn, own_rows: float) -> Array:
+def _chances(model: Model, drawn: WeightedSample, own_rows: float) -> Array:
     """Keep some rows of each component, however small, some at random, and the worst-fitting."""
     (labels, tops), weights = model.likeliest(drawn.rows), drawn.weights
     chances = weights * (

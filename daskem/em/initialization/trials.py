@@ -15,14 +15,14 @@ _ORDINARY = 0.02  # the quantile of the rows' scores above which a row counts as
 
 
 @dataclass(frozen=True)
-class Trial:
+class SeedingTrial:
     labels: Array
     n_problems: float = np.inf
     objective: float = -np.inf
     scores: Array = None  # of each row under its likeliest component
 
 
-def tried(model: Model, rows: Array, weights: Array, labels: Array, k: int) -> Trial:
+def run_trial(model: Model, rows: Array, weights: Array, labels: Array, k: int) -> SeedingTrial:
     """Run a few EM steps on some of the rows, from the model of a split into `k` clusters."""
     some = slice(None, None, max(len(labels) // max(_ROWS, 50 * k), 1))
     with np.errstate(all="ignore"), suppress(DataError):
@@ -30,23 +30,23 @@ def tried(model: Model, rows: Array, weights: Array, labels: Array, k: int) -> T
             summary = model.plain_e_step(rows[some], weights[some], None)
             objective, last = model.objective(summary), model
             if not np.isfinite(objective):
-                return Trial(labels)
+                return SeedingTrial(labels)
             model = model.m_step(summary.counts, summary.stats)
         problems = last.family.diagnose(last.params, summary.stats, [""] * rows.shape[1])
         found, scores = last.likeliest(rows)
         scores = None if problems and last.family.n_extra else scores  # noise explains any row
-        return Trial(np.where(found < k, found, labels), len(problems), objective, scores)
-    return Trial(labels)
+        return SeedingTrial(np.where(found < k, found, labels), len(problems), objective, scores)
+    return SeedingTrial(labels)
 
 
-def best_labels(trials: Sequence[Trial], weights: Array) -> Array:
+def best_labels(trials: Sequence[SeedingTrial], weights: Array) -> Array:
     """A collapse raises the objective and is no win, unless it explains rows that nothing else can.
 
     So a flawed trial is credited for no row beyond making it ordinary, as it does a sentinel value.
     """
     sound = max(trials, key=lambda trial: (-trial.n_problems, trial.objective))
 
-    def gain(trial: Trial) -> float:
+    def gain(trial: SeedingTrial) -> float:
         if trial.scores is None or trial.n_problems <= sound.n_problems:
             return 0.0
         most = np.maximum(sound.scores, np.quantile(sound.scores, _ORDINARY, method="higher"))

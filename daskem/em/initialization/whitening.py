@@ -14,7 +14,7 @@ from scipy.stats import entropy
 
 from daskem.core.outliers import inliers
 from daskem.core.statistics import average
-from daskem.em.initialization.kmeans import Cloud
+from daskem.em.initialization.kmeans import SeedingPoints
 from daskem.kernels.arrays import Array
 
 _USUAL_ROWS, _ROWS_PER_CLUSTER, _ROWS_PER_COLUMN = 1200, 40, 30  # whichever gives the most rows
@@ -56,7 +56,7 @@ def whitened_partitions(
     if len(used) < 2 * k or len(variances) < 2 or variances[0] < _UNEVEN * variances[-1]:
         return used, []
 
-    cloud, found = Cloud(white, weights[used], k), []
+    cloud, found = SeedingPoints(white, weights[used], k), []
     for units in islice(cycle(_units(variances)), n_tries):
         labels = cloud.rescaled(units).split("kmeans", int(rng.integers(2**32)))
         found.append(_refined(cloud, labels))
@@ -102,7 +102,7 @@ def _units(variances: Array) -> Iterator[Array]:
         n_shrunk *= 2
 
 
-def _refined(cloud: Cloud, labels: Array) -> tuple[float, Array]:
+def _refined(cloud: SeedingPoints, labels: Array) -> tuple[float, Array]:
     """Run k-means in the metric of the pooled covariance. Return its nats per row, and labels."""
     for _ in range(_MOST_REFINEMENTS):
         centres, pooled, cost = _tied_gaussians(cloud.points, cloud.weights, labels, cloud.k)

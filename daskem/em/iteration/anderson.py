@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskem.core.statistics import Statistics
-from daskem.em.iteration.lookahead import Preview
-from daskem.em.iteration.plain import Run, Textbook
-from daskem.families.base import Summary
+from daskem.em.iteration.lookahead import SampleLookahead
+from daskem.em.iteration.plain import EMState, PlainEM
+from daskem.families.base import EStepResult
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
@@ -22,7 +22,7 @@ _SHORTEST = 0.05  # lengths are in plain steps, and measured from where the plai
 
 
 @dataclass(frozen=True)
-class Trail:
+class AndersonState:
     depth: int  # of the preview
     steps: tuple[tuple[Statistics, Statistics], ...] = ()  # what went in, and what came out
     source: Statistics | None = None  # what the candidate was made from
@@ -31,17 +31,17 @@ class Trail:
 
 
 @dataclass(frozen=True)
-class Accelerated:
+class AndersonEM:
     """Preview and leap wherever possible. Keep such a guess only if the objective rises."""
 
-    plain: Textbook
-    preview: Preview
+    plain: PlainEM
+    preview: SampleLookahead
 
-    def propose(self, run: Run) -> Sequence[Model]:
+    def propose(self, run: EMState) -> Sequence[Model]:
         return self.plain.propose(run)
 
-    def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
-        trail, stats = run.memory or Trail(self.preview.depth), summaries[0].stats
+    def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
+        trail, stats = run.memory or AndersonState(self.preview.depth), summaries[0].stats
         guessed = bool(run.history and run.candidate and run.candidate.tentative)
         accepted = run.accept(summaries[0])
         if guessed and not run.history[-1] <= accepted.history[-1] < np.inf:
@@ -56,35 +56,35 @@ class Accelerated:
         ahead = self.preview(run.model, trail.source, stats, trail.depth)
         steps = () if trail.source is None else (*trail.steps, (trail.source, ahead))
         reach = trail.reach * (3 if trail.length == trail.reach else 1)
-        trail = Trail(trail.depth, steps[-_REMEMBERED:], ahead, reach=reach)
+        trail = AndersonState(trail.depth, steps[-_REMEMBERED:], ahead, reach=reach)
         if len(steps) > 1 and (leaping := _leap(run, trail)):
             return leaping
         return (ahead is not stats and _guess(run, trail, ahead)) or self._plain(run, trail)
 
-    def _retreat(self, run: Run, trail: Trail) -> Run:
+    def _retreat(self, run: EMState, trail: AndersonState) -> EMState:
         """Give up the leap, or if there was none, the preview."""
         if not trail.length:
-            return self._plain(run, Trail(trail.depth // 4))
+            return self._plain(run, AndersonState(trail.depth // 4))
         reach = max(trail.length / 4, 1.0)
         trail = replace(trail, steps=trail.steps[-1:], reach=reach, length=0.0)
         return (trail.depth > 1 and _guess(run, trail, trail.steps[-1][1])) or self._plain(
             run, trail
         )
 
-    def _plain(self, run: Run, trail: Trail) -> Run:
+    def _plain(self, run: EMState, trail: AndersonState) -> EMState:
         assert run.summary is not None
         trail = replace(trail, source=run.summary.stats, length=0.0)
         return self.plain.step(replace(run, memory=trail))
 
 
-def _guess(run: Run, trail: Trail, source: Statistics) -> Run | None:
+def _guess(run: EMState, trail: AndersonState, source: Statistics) -> EMState | None:
     """Make the M-step of these statistics the candidate, if it is valid."""
     if (guess := run.model.guess(source)) is None:
         return None
     return replace(run, candidate=guess, memory=replace(trail, source=source))
 
 
-def _leap(run: Run, trail: Trail) -> Run | None:
+def _leap(run: EMState, trail: AndersonState) -> EMState | None:
     """Make a leap the candidate, shortened until it is valid."""
     latest = trail.steps[-1][1]
     starts, results = zip(*trail.steps, strict=True)

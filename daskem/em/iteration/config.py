@@ -3,21 +3,21 @@
 from dataclasses import dataclass, field
 
 from daskem.em.driver import Strategy
-from daskem.em.iteration.anderson import Accelerated
+from daskem.em.iteration.anderson import AndersonEM
 from daskem.em.iteration.backtracking import Backtracking
-from daskem.em.iteration.lookahead import Preview
-from daskem.em.iteration.plain import Run, Textbook
+from daskem.em.iteration.lookahead import SampleLookahead
+from daskem.em.iteration.plain import EMState, PlainEM
 
 #: Parameters. Acceleration holds some thirty copies of the statistics.
 MOST_ACCELERATED = 1 << 21
 
 
 @dataclass(frozen=True)
-class Climb:
-    plain: Textbook
+class EMConfig:
+    plain: PlainEM
     accelerate: bool
-    preview: Preview = field(default_factory=Preview)
+    preview: SampleLookahead = field(default_factory=SampleLookahead)
 
-    def strategy(self) -> Strategy[Run]:
-        exact = Accelerated(self.plain, self.preview) if self.accelerate else self.plain
+    def strategy(self) -> Strategy[EMState]:
+        exact = AndersonEM(self.plain, self.preview) if self.accelerate else self.plain
         return Backtracking(self.plain, exact)

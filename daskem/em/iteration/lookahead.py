@@ -11,7 +11,7 @@ import numpy as np
 
 from daskem.core.statistics import Statistics
 from daskem.model.mixture import Model
-from daskem.passes.weighted_sample import Drawn
+from daskem.passes.weighted_sample import WeightedSample
 
 _MOST_STEPS = 30
 _ROWS_A_PARAMETER = 20  # with fewer, the sample's noise outweighs what it foresees
@@ -20,12 +20,12 @@ _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Preview:
-    drawn: Drawn | None = None
+class SampleLookahead:
+    drawn: WeightedSample | None = None
     depth: int = 0
 
     @classmethod
-    def of(cls, drawn: Drawn, n_rows: int, n_parameters: int) -> Self:
+    def of(cls, drawn: WeightedSample, n_rows: int, n_parameters: int) -> Self:
         """Look as far ahead as half a pass pays for, if the sample is large enough to tell."""
         depth = min(n_rows // (2 * len(drawn.rows)), _MOST_STEPS)
         telling = len(drawn.rows) >= _ROWS_A_PARAMETER * n_parameters

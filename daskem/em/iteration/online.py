@@ -6,7 +6,7 @@ from daskem.core.statistics import Statistics
 
 
 @dataclass(frozen=True)
-class Memory:
+class OnlineState:
     """What a model keeps of the rows that it has seen."""
 
     stats: Statistics  # in which older rows have faded
@@ -19,7 +19,7 @@ class Stepwise:
     rate: float | None  # a constant step, or None for one that decays
     decay: float
 
-    def step(self, memory: Memory, weight: float) -> float:
+    def step(self, memory: OnlineState, weight: float) -> float:
         """Return a new batch's share of the blend: t^−decay for the t-th of equal batches."""
         if self.rate is not None:
             return self.rate
@@ -27,9 +27,9 @@ class Stepwise:
         # The first bounds a small batch's share, and the second keeps a large one's under 1.
         return min(share * (memory.n_batches + 1) ** (1 - self.decay), share**self.decay)
 
-    def absorb(self, memory: Memory, stats: Statistics) -> Memory:
+    def absorb(self, memory: OnlineState, stats: Statistics) -> OnlineState:
         old, new = float(memory.stats.count.sum()), float(stats.count.sum())
         step = self.step(memory, new)
         total = old + new  # against a prior, the blend stands for all rows
         blend = ((1 - step) * total / old) * memory.stats + (step * total / new) * stats
-        return Memory(blend, memory.weight + new, memory.n_batches + 1)
+        return OnlineState(blend, memory.weight + new, memory.n_batches + 1)

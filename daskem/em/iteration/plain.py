@@ -5,31 +5,31 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from daskem.em.iteration.stopping import StoppingRule
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.model.mixture import Model
 
 
 @dataclass(frozen=True)
-class Run:
+class EMState:
     """One climb from one start."""
 
     model: Model  # the latest accepted one
     candidate: Model | None  # the next to summarise; None once the run has ended
-    summary: Summary | None = None  # of `model`
+    summary: EStepResult | None = None  # of `model`
     history: tuple[float, ...] = ()  # the objective at the start and after each iteration
     scores: tuple[float, ...] = ()  # the same without the penalties
     converged: bool = False
     memory: Any = None  # belongs to the strategy that wraps plain EM, if any
 
     @classmethod
-    def start(cls, model: Model) -> "Run":
+    def start(cls, model: Model) -> "EMState":
         return cls(model, candidate=model)
 
     @property
     def n_iter(self) -> int:
         return len(self.history) - 1
 
-    def accept(self, summary: Summary) -> "Run":
+    def accept(self, summary: EStepResult) -> "EMState":
         """Make the candidate the model."""
         assert self.candidate is not None
         history = (*self.history, self.candidate.objective(summary))
@@ -38,7 +38,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Textbook:
+class PlainEM:
     """E-step, M-step, and again, until the stopping rule holds."""
 
     stop: StoppingRule
@@ -46,14 +46,14 @@ class Textbook:
     # Iterations to run after that. scikit-learn sees each gain one iteration late, so it has 1.
     lag: int = 0
 
-    def propose(self, run: Run) -> Sequence[Model]:
+    def propose(self, run: EMState) -> Sequence[Model]:
         return [] if run.candidate is None else [run.candidate]
 
-    def advance(self, run: Run, summaries: Sequence[Summary]) -> Run:
+    def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
         run = self.stopped(run.accept(summaries[0]))
         return run if run.candidate is None else self.step(run)
 
-    def stopped(self, run: Run) -> Run:
+    def stopped(self, run: EMState) -> EMState:
         """End the run if that is due."""
         if self._settled(run, self.lag):
             return replace(run, candidate=None, converged=True)
@@ -61,12 +61,12 @@ class Textbook:
             return replace(run, candidate=None, converged=self._settled(run, 0))
         return run
 
-    def step(self, run: Run) -> Run:
+    def step(self, run: EMState) -> EMState:
         """Make the M-step from the accepted model the candidate."""
         assert run.summary is not None
         return replace(run, candidate=run.model.m_step(run.summary.counts, run.summary.stats))
 
-    def _settled(self, run: Run, ago: int) -> bool:
+    def _settled(self, run: EMState, ago: int) -> bool:
         assert run.summary is not None
         end, unit = len(run.history) - ago, run.model.family.unit
         return self.stop(run.history[:end], run.scores[:end], run.summary.weight, unit)

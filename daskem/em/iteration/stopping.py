@@ -45,7 +45,7 @@ def _last_change(values: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True)
-class Levelled:
+class PlateauRule:
     """The last fifth of the run gained next to nothing in all.
 
     On a plateau every single step is small, and yet many of them add up.

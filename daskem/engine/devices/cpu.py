@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.engine.schedulers import Scheduler
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, to_host
@@ -51,10 +51,10 @@ class Device:
     def move(self, array: Array) -> Array:
         return to_host(array)
 
-    def put(self, chunk: Chunk) -> Chunk:
+    def put(self, chunk: Rows) -> Rows:
         return chunk.moved(self.move)
 
-    def ready(self, leaf: Chunk) -> Chunk:
+    def ready(self, leaf: Rows) -> Rows:
         """As `put`, for one kernel call. NumPy scans float16 more slowly than it widens it."""
         leaf = self.put(leaf)
         narrow = self.name == "cpu" and leaf.rows.dtype == np.float16

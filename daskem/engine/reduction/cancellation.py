@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Reschedule, get_worker
 
 
-class Gate:
+class CancelToken:
     """Tasks work inside it, and report after each leaf. Closing it waits until all have left."""
 
     def __init__(self, on_rows: Callable[[int], None] | None = None) -> None:
@@ -42,7 +42,7 @@ class Gate:
         return _WorkerGate, ()
 
 
-class _WorkerGate(Gate):
+class _WorkerGate(CancelToken):
     """What a gate becomes on a cluster, where the worker knows which tasks are cancelled."""
 
     def report(self, n_rows: int) -> None:

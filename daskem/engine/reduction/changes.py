@@ -8,7 +8,7 @@ from daskem.errors import CheckpointError, DataError
 from daskem.kernels.arrays import Array
 
 
-class Watch:
+class ChangeDetector:
     def __init__(self, ends: Sequence[int], streamed: bool) -> None:
         """`ends` has the row after each part. Parts that stay in memory need no second look."""
         self.ends, self._streamed = ends, streamed

@@ -10,10 +10,10 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from daskem.core.tree import even_spans
-from daskem.engine.block_graphs import Graph, Recipe, fresh_name, needed_for
+from daskem.engine.block_graphs import BlockGraph, Graph, fresh_name, needed_for
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
-from daskem.engine.reduction.cancellation import Gate
+from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.reduction.sources import Source
 from daskem.engine.reduction.tasks import Packed, Part, Reading
 from daskem.engine.schedulers import Scheduler
@@ -46,7 +46,7 @@ def room_for(cache: bool | Literal["auto"], scheduler: Scheduler) -> float:
 
 
 def parts_of(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Part]:
-    recipes: list[Recipe] = []
+    recipes: list[BlockGraph] = []
     first_row = n_rows = 0
     for recipe, size in zip(source.recipes, source.sizes, strict=True):
         if size > 0 and n_rows > 0 and n_rows + size > leaf_rows:
@@ -123,7 +123,7 @@ def _deal(
     size = group_size(min(task_rows, most_rows), len(parts), sum(source.sizes))
     in_memory = keeper or all(recipe.free for recipe in source.recipes)
 
-    name, gate = fresh_name("keep"), Gate()
+    name, gate = fresh_name("keep"), CancelToken()
     loads: Graph = {}
     subtrees, needed = [], set[Key]()
     for i, group in enumerate(batched(parts, size)):

@@ -12,12 +12,12 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
-from daskem.engine.reduction.cancellation import Gate
-from daskem.engine.reduction.changes import Watch
+from daskem.engine.reduction.cancellation import CancelToken
+from daskem.engine.reduction.changes import ChangeDetector
 from daskem.engine.reduction.plans import Plan, Planner, Subtree, batched, parts_of, room_for
 from daskem.engine.reduction.sources import open_source
 from daskem.engine.reduction.tasks import Job
@@ -33,7 +33,7 @@ _BULKY = 1 << 20  # work for a row, from which sums are too large to wait in eig
 
 
 @dataclass
-class Dataset:
+class PassRunner:
     """A table that is ready for passes."""
 
     blocks: Sequence[int]  # the rows in each chunk of the input
@@ -45,7 +45,7 @@ class Dataset:
     _device: Device
     _leaf_rows: int
     _on_rows: Callable[[int], None] | None
-    watch: Watch
+    watch: ChangeDetector
     _fan_in: int
 
     @property
@@ -58,12 +58,12 @@ class Dataset:
             self.reduce(tasks.count, "verify")
             self.n_passes -= 1
 
-    def reduce(self, kernel: Callable[[Chunk], Value], label: str) -> Value:
+    def reduce(self, kernel: Callable[[Rows], Value], label: str) -> Value:
         """Return the sum of `kernel(leaf)` over all rows."""
         if self._replan and self._scheduler.n_threads() >= 2 * self._plan.n_threads:
             self._plan = self._replan()
         job, name, merger = fresh_name("model"), fresh_name(label), fresh_name("merge")
-        gate = Gate(self._on_rows)
+        gate = CancelToken(self._on_rows)
         work = Job(kernel, self._device, self._leaf_rows, gate, self.watch.due)
         graph = self._plan.graph | {job: DataNode(job, work)}
 
@@ -89,7 +89,7 @@ class Dataset:
 
 
 @contextmanager
-def open_dataset(
+def open_runner(
     table: Table,
     row_work: int,
     cache: bool | Literal["auto"],
@@ -97,7 +97,7 @@ def open_dataset(
     scheduler: Scheduler | None = None,
     blocks: Sequence[int] | None = None,
     on_rows: Callable[[int], None] | None = None,
-) -> Iterator[Dataset]:
+) -> Iterator[PassRunner]:
     """Plan the passes over a table whose rows each cost about `row_work` multiplications.
 
     `blocks` saves counting the rows of each chunk. `on_rows` hears of those done in this process.
@@ -114,11 +114,11 @@ def open_dataset(
         parts = list(parts_of(source, table.n_columns, leaf_rows))
         planner = Planner(table, source, parts, row_work, cache, device, scheduler.branch())
         plan = planner()
-        watch = Watch([part.first_row + part.shape[0] for part in parts], plan.streamed)
+        watch = ChangeDetector([part.first_row + part.shape[0] for part in parts], plan.streamed)
         replan = planner if scheduler.remote else None  # a cluster may grow
         del source, parts, planner  # they may hold a copy of rows that had to be counted
         fan_in = _FAN_IN if row_work < _BULKY else 2
         facts = sizes, n_passes, working_dtype(table.rows.dtype)
-        yield Dataset(*facts, scheduler, plan, replan, device, leaf_rows, on_rows, watch, fan_in)
+        yield PassRunner(*facts, scheduler, plan, replan, device, leaf_rows, on_rows, watch, fan_in)
     finally:
         scheduler.release()

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from daskem.core.failure import Failure
-from daskem.core.rows import Chunk
-from daskem.engine.reduction.runner import Dataset
+from daskem.core.rows import Rows
+from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import DaskemError
-from daskem.passes.reduction import Kernel, _again
+from daskem.passes.reduction import Reduction, _again
 
 
 def shared_pass(
-    data: Dataset, kernels: Sequence[Kernel], forgiving: bool = False, label: str = ""
+    data: PassRunner, kernels: Sequence[Reduction], forgiving: bool = False, label: str = ""
 ) -> list[Any]:
     """Return each kernel's sum or, if `forgiving`, its `Failure`. Equal kernels run once."""
 
-    def run(jobs: Mapping[Kernel, Kernel]) -> dict[Kernel, Any]:
+    def run(jobs: Mapping[Reduction, Reduction]) -> dict[Reduction, Any]:
         shared = _Shared(tuple(jobs.values()), forgiving)
         return dict(zip(jobs, data.reduce(shared, label or kernels[0].label).results, strict=True))
 
@@ -42,13 +42,13 @@ class _Results:
 
 @dataclass(frozen=True)
 class _Shared:
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[Reduction, ...]
     forgiving: bool
 
-    def __call__(self, chunk: Chunk) -> _Results:
+    def __call__(self, chunk: Rows) -> _Results:
         return _Results(tuple(self._attempt(kernel, chunk) for kernel in self.kernels))
 
-    def _attempt(self, kernel: Kernel, chunk: Chunk) -> Any:
+    def _attempt(self, kernel: Reduction, chunk: Rows) -> Any:
         try:
             return kernel(chunk)
         except DaskemError as error:

@@ -10,7 +10,7 @@ from dask.task_spec import Task, TaskRef
 
 from daskem.core.rows import hash_arrays
 from daskem.core.tree import even_spans
-from daskem.engine.block_graphs import Graph, Recipe, fresh_name, from_dask, from_memory
+from daskem.engine.block_graphs import BlockGraph, Graph, fresh_name, from_dask, from_memory
 from daskem.engine.blocks import plain
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table
@@ -22,7 +22,7 @@ _HASHED_ROWS = 8192  # the shortest usual leaf, so a change is placed about as w
 
 @dataclass(frozen=True)
 class Source:
-    recipes: Sequence[Recipe]
+    recipes: Sequence[BlockGraph]
     graph: Graph  # makes what the recipes need
     sizes: Sequence[int]
     extras: tuple[str, ...] = ()  # what the recipes make after the rows
@@ -153,7 +153,7 @@ def _count(source: Source, scheduler: Scheduler, room: float) -> Source:
     source = replace(source, sizes=sizes, n_passes=1, n_bytes=sum(n for _, n in measures))
     if held is None:
         return source
-    kept = [Recipe.of_held((name, i), len(recipes[0].outputs)) for i in range(len(sizes))]
+    kept = [BlockGraph.of_held((name, i), len(recipes[0].outputs)) for i in range(len(sizes))]
     return replace(source, recipes=kept, graph=held)
 
 

@@ -10,12 +10,12 @@ from dask.typing import Key
 from distributed.protocol import pickle
 
 import daskem
-from daskem.core.rows import Chunk
+from daskem.core.rows import Rows
 from daskem.core.tree import even_spans, fold
-from daskem.engine.block_graphs import Recipe
-from daskem.engine.blocks import plain, words_of
+from daskem.engine.block_graphs import BlockGraph
+from daskem.engine.blocks import plain, texts_of
 from daskem.engine.devices.cpu import Device
-from daskem.engine.reduction.cancellation import Gate
+from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.schedulers import check_version
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, concatenate
@@ -25,12 +25,12 @@ from daskem.kernels.arrays import Array, concatenate
 class Part:
     """One block of the input, or a run of small blocks that together fill at most a leaf."""
 
-    recipes: tuple[Recipe, ...]
+    recipes: tuple[BlockGraph, ...]
     first_row: int
     shape: tuple[int, int]
     extras: tuple[str, ...]  # what the recipes make after the rows
 
-    def read(self, shared: Mapping[Key, Any]) -> Chunk:
+    def read(self, shared: Mapping[Key, Any]) -> Rows:
         blocks = [recipe(shared) for recipe in self.recipes]
         rows, *others = (_join(arrays) for arrays in zip(*blocks, strict=True))
         if rows.shape != self.shape:
@@ -46,11 +46,11 @@ class Part:
                     f"{len(values)}. Filter X and {name} alike, or call "
                     "compute_chunk_sizes() on both."
                 )
-        words = {key: word for block in blocks for key, word in words_of(block[0]).items()}
+        words = {key: word for block in blocks for key, word in texts_of(block[0]).items()}
         weights, labels = extras.pop("sample_weight", None), extras.pop("labels", None)
         raw_hashes = extras.pop("raw_hashes", None)
         variables = tuple(extras[name] for name in sorted(extras))
-        return Chunk(rows, weights, self.first_row, labels, words, variables, raw_hashes)
+        return Rows(rows, weights, self.first_row, labels, words, variables, raw_hashes)
 
 
 def _join(arrays: Sequence[Array]) -> Array:
@@ -64,7 +64,7 @@ class Reading:
     parts: tuple[Part, ...]
     needs: tuple[Key, ...]
 
-    def __call__(self, *values: Any) -> Iterator[Chunk]:
+    def __call__(self, *values: Any) -> Iterator[Rows]:
         shared = dict(zip(self.needs, values, strict=True))
         return (part.read(shared) for part in self.parts)
 
@@ -79,13 +79,13 @@ class Packed:
     def of(cls, reading: Reading) -> Self:
         return cls(pickle.dumps(reading))
 
-    def __call__(self, *values: Any) -> Iterator[Chunk]:
+    def __call__(self, *values: Any) -> Iterator[Rows]:
         reading: Reading = pickle.loads(self.pickled)
         return reading(*values)
 
 
-def keep(device: Device, gate: Gate, chunks: Iterable[Chunk]) -> list[Chunk]:
-    def put(chunk: Chunk) -> Chunk:
+def keep(device: Device, gate: CancelToken, chunks: Iterable[Rows]) -> list[Rows]:
+    def put(chunk: Rows) -> Rows:
         gate.report(len(chunk.rows))
         return device.put(chunk)
 
@@ -97,10 +97,10 @@ def keep(device: Device, gate: Gate, chunks: Iterable[Chunk]) -> list[Chunk]:
 class Job:
     """One pass's kernel. As an instance it looks small, so Dask does not move tasks to it."""
 
-    kernel: Callable[[Chunk], Any]
+    kernel: Callable[[Rows], Any]
     device: Device
     leaf_rows: int
-    gate: Gate
+    gate: CancelToken
     hashing: bool
     version: str = field(default_factory=lambda: daskem.__version__)  # the client's
 
@@ -114,18 +114,18 @@ class Tally:
         return Tally(self.value + other.value, self.digests + other.digests)
 
 
-def run(job: Job, chunks: Iterable[Chunk], leaves: slice) -> Tally:
+def run(job: Job, chunks: Iterable[Rows], leaves: slice) -> Tally:
     """Fold the kernel over some leaves of each chunk, and then over the chunks."""
     check_version("A worker that has just joined", daskem.__version__, job.version)
     digests = []
 
-    def placed(chunk: Chunk) -> Iterator[tuple[int, Chunk]]:
+    def placed(chunk: Rows) -> Iterator[tuple[int, Rows]]:
         if job.hashing and not leaves.start:
             digests.append(chunk.digest())
         for span in even_spans(len(chunk.rows), job.leaf_rows)[leaves]:
             yield chunk.first_row, job.device.ready(chunk.leaf(*span))
 
-    def apply(chunk_id: int, leaf: Chunk) -> tuple[int, Any]:
+    def apply(chunk_id: int, leaf: Rows) -> tuple[int, Any]:
         job.gate.report(len(leaf.rows))
         return chunk_id, job.kernel(leaf)
 
@@ -140,5 +140,5 @@ def merge(*values: Any) -> Any:
     return fold(values)
 
 
-def count(chunk: Chunk) -> int:
+def count(chunk: Rows) -> int:
     return len(chunk.rows)

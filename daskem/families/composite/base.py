@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.sample import Sample, fill_gaps
+from daskem.core.sample import ClusteredSample, fill_missing
 from daskem.core.statistics import Several, join
 from daskem.families.base import Family, Fixed
 from daskem.kernels.arrays import Array
@@ -54,7 +54,9 @@ class Composite(Family[Any, Any]):
         return {f"{name}.{key}": value for name, part in pairs for key, value in part.items()}
 
     def _filled_views(self, rows: Array, labels: Array) -> list[Array]:
-        return [fill_gaps(view, labels, np.full(view.shape[1], 0.5)) for view in self._views(rows)]
+        return [
+            fill_missing(view, labels, np.full(view.shape[1], 0.5)) for view in self._views(rows)
+        ]
 
     def initial(self, rows: Array, resp: Array) -> Any:
         views = self._filled_views(rows, resp.argmax(axis=1))
@@ -135,7 +137,7 @@ class Composite(Family[Any, Any]):
     def survey(self, rows: Array, weights: Array | None) -> Several:
         return Several(tuple(f.survey(view, weights) for f, view in self._each(self._views(rows))))
 
-    def bind(self, survey: Several, sample: Sample) -> Self:
+    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
         parts = self._each(survey.parts, self._filled_views(sample.rows, sample.labels))
         return self._with([f.bind(own, replace(sample, rows=view)) for f, own, view in parts])
 

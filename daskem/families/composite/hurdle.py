@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.composite.base import Composite
@@ -50,7 +50,7 @@ class Hurdle(Composite):
     def members(self) -> dict[str, Family[Any, Any]]:
         return {"zero": Bernoulli(), "positive": self.family}
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         return replace(super().for_columns(header), family=self.family.for_columns(header))
 
     def _views(self, rows: Array) -> list[Array]:

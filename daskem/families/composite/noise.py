@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.outliers import less_tamed, tamed, tamed_within
-from daskem.core.sample import Ranges, Sample
-from daskem.core.schema import Header
+from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
+from daskem.core.sample import ClusteredSample, Ranges
+from daskem.core.schema import Schema
 from daskem.core.statistics import Several, Sums, join
 from daskem.errors import ArgumentError
 from daskem.families.base import Family, Fixed
@@ -60,7 +60,7 @@ class WithNoise(Composite):
         logs = np.log(np.where(widths > 0, widths, 1.0))
         return logs - (np.log(self.density) + logs.sum()) / len(logs) if self.density else logs
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         if not isinstance(self.family, Elliptical) or self.family.positive:
             raise ArgumentError(
                 "A noise component is uniform over a box of real numbers, so it goes with Gaussian "
@@ -88,22 +88,22 @@ class WithNoise(Composite):
     def survey(self, rows: Array, weights: Array | None) -> Several:
         return Several((self.family.survey(rows, weights), Ranges.of(rows)))
 
-    def bind(self, survey: Several, sample: Sample) -> Self:
+    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
         (own, ranges), bulk = (
             survey.parts,
-            replace(sample, rows=tamed_within(sample.rows, sample.labels)),
+            replace(sample, rows=winsorized_by_cluster(sample.rows, sample.labels)),
         )
         box = np.stack([ranges.low, ranges.high])
         return replace(self, family=self.family.bind(own, bulk), box=box)
 
     def initial(self, rows: Array, resp: Array) -> Any:
-        return self.family.initial(tamed_within(rows, resp.argmax(axis=1)), resp)
+        return self.family.initial(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return tamed(points, sample)
+        return winsorized(points, sample)
 
     def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        return less_tamed(points, sample)
+        return lightly_winsorized(points, sample)
 
     @property
     def scale_free(self) -> bool:

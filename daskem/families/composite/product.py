@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.invalid_values import Refusal
-from daskem.core.schema import Header, as_label
+from daskem.core.invalid_values import InvalidValues
+from daskem.core.schema import Schema, as_label
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.composite.base import Composite
@@ -60,7 +60,7 @@ class Product(Composite):
     def _positions(self) -> list[list[int]]:
         return [list(columns) for columns, _ in self.parts]
 
-    def positions_in(self, header: Header) -> list[list[int]]:
+    def positions_in(self, header: Schema) -> list[list[int]]:
         """Return the positions of each part's columns."""
         # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
         labels = header.labels or header.names
@@ -68,7 +68,7 @@ class Product(Composite):
         positions = iter(header.find_all([column for group in groups for column in group]))
         return [[next(positions) for _ in group] for group in groups]
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         super().for_columns(replace(header, text=frozenset()))
         groups = self.positions_in(header)
         uses = np.bincount(np.concatenate(groups), minlength=len(header.names))
@@ -102,7 +102,7 @@ class Product(Composite):
     def _blanked(self, rows: Array) -> Array:
         return self._assembled([f._blanked(view) for f, view in self._each(self._views(rows))])
 
-    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         for family, view, positions in self._each(self._views(rows), self._positions):
             if found := family.refusal(view, None if gaps is None else gaps[:, positions]):
                 own = range(len(positions)) if found.columns is None else found.columns

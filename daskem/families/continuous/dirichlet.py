@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from daskem.core.checks import ROUNDING, UNDERFLOW, check_positive
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.core.statistics import Sums
 from daskem.errors import DataError
 from daskem.families.exponential_family import ExponentialFamily
@@ -29,7 +29,7 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
     devices = ("cpu",)
     support = "rows of values > 0 that sum to 1"
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         if len(header.names) < 2:
             raise DataError("Dirichlet needs at least 2 columns. For one proportion, use Beta.")
         return super().for_columns(header)

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.checks import check_positive
-from daskem.core.sample import Sample
+from daskem.core.sample import ClusteredSample
 from daskem.core.statistics import Sums
 from daskem.families.columnwise import Columnwise
 from daskem.kernels.arrays import Array
@@ -58,7 +58,7 @@ class Exponential(Columnwise[ExponentialParams]):
     def outside_support(self, rows: Array) -> Array:
         return rows < 0
 
-    def bind(self, survey: Any, sample: Sample) -> Self:
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
         return replace(self, scale=_small_values(sample.rows))
 
     def sample(self, params: ExponentialParams, labels: Array, rng: np.random.Generator) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import gammaln, ive, logsumexp
 
 from daskem.core.checks import ROUNDING, check_bounds
-from daskem.core.schema import Header
+from daskem.core.schema import Schema
 from daskem.core.statistics import Sums
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Fixed, hold
@@ -33,7 +33,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     takes_sparse = True
     devices = ("cpu",)
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         if len(header.names) < 2:
             raise DataError(
                 "VonMisesFisher needs at least 2 columns. Give an angle as cos and sin."

@@ -7,8 +7,8 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.checks import check_setting
-from daskem.core.sample import Sample, thinned
-from daskem.core.schema import Header
+from daskem.core.sample import ClusteredSample, thinned
+from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
 from daskem.families.discrete.bernoulli import Probabilities, Trials
 from daskem.kernels.arrays import Array
@@ -46,7 +46,7 @@ class Binomial(Trials):
             if self.trials % 1:
                 raise ArgumentError(f"trials must be a whole number, but got {self.trials!r}.")
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         super().for_columns(header)
         if self.trials_column is None:
             return self
@@ -85,7 +85,7 @@ class Binomial(Trials):
     def outside_support(self, rows: Array) -> Array:
         return not_counts(rows) | (rows > self._split(rows)[1])
 
-    def bind(self, survey: Any, sample: Sample) -> Self:
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
         return replace(self, seen_trials=thinned(self._split(sample.rows)[1][:, 0]))
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:

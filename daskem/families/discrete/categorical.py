@@ -10,12 +10,12 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.checks import check_shares, read_array
-from daskem.core.invalid_values import Refusal
-from daskem.core.sample import Sample
-from daskem.core.schema import MOST_LEVELS, WIDE, WIDEST, Header, as_level, is_keyed, level_key
+from daskem.core.invalid_values import InvalidValues
+from daskem.core.sample import ClusteredSample
+from daskem.core.schema import MAX_LEVELS, WIDE, WIDEST, Schema, as_level, is_hashed, level_code
 from daskem.core.spellings import distinct_levels
 from daskem.errors import ArgumentError, DataError
-from daskem.families.base import Summary, plain_summary
+from daskem.families.base import EStepResult, plain_summary
 from daskem.families.discrete.multinomial import Multinomial
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array, SparseRows
@@ -36,7 +36,7 @@ class Seen:
 
     def __add__(self, other: Self) -> "Seen":
         pairs = zip(self.values, other.values, strict=True)
-        return Seen(tuple(np.union1d(*pair)[: MOST_LEVELS + 1] for pair in pairs))
+        return Seen(tuple(np.union1d(*pair)[: MAX_LEVELS + 1] for pair in pairs))
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                 )
             object.__setattr__(self, "levels", [list(map(as_level, each)) for each in self.levels])
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         super().for_columns(replace(header, text=frozenset()))
         if self.levels is not None:
             lists = all(0 < len(set(each)) == len(each) for each in self.levels)
@@ -97,16 +97,16 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def survey(self, rows: Array, weights: Array | None) -> Seen:
         columns = (np.unique(column).astype(np.float64) for column in rows.T)
-        return Seen(tuple(values[~np.isnan(values)][: MOST_LEVELS + 1] for values in columns))
+        return Seen(tuple(values[~np.isnan(values)][: MAX_LEVELS + 1] for values in columns))
 
-    def bind(self, survey: Seen, sample: Sample) -> Self:
+    def bind(self, survey: Seen, sample: ClusteredSample) -> Self:
         if self.levels is not None:
             return self
         levels, variants = [], []
         for name, values in zip(self.names, survey.values, strict=True):
-            if len(values) > MOST_LEVELS:
+            if len(values) > MAX_LEVELS:
                 raise DataError(
-                    f"Column {name!r} has over {MOST_LEVELS:,} levels, the limit of Categorical. "
+                    f"Column {name!r} has over {MAX_LEVELS:,} levels, the limit of Categorical. "
                     "Drop it if it identifies rows, or group its values."
                 )
             found = [sample.words.get(v, v if v % 1 else int(v)) for v in values.tolist()]
@@ -150,7 +150,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def summarize(
         self, params: CategoricalParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
+    ) -> EStepResult:
         return plain_summary(self, params, log_weights, rows, weights)  # T is sparse
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
@@ -189,11 +189,11 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         for j, matrix in enumerate(fields.get("probs", ())):
             check_shares(f"probs[{j}]", matrix)
 
-    def refusal(self, rows: Array, gaps: Array | None) -> Refusal | None:
+    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         sizes = np.abs(rows.astype(np.float64))
         if (blurred := (sizes >= WIDE) & (sizes < WIDEST)).any():
             demand = "A level of 2⁵³ or more loses digits as a float"
-            return Refusal(blurred, demand, "Read the column as integers, or as text.")
+            return InvalidValues(blurred, demand, "Read the column as integers, or as text.")
         return super().refusal(rows, gaps)
 
     def outside_support(self, rows: Array) -> Array | None:
@@ -206,7 +206,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def _values(self, places: Sequence[Array]) -> Array:
         assert self.levels is not None
-        keyed = any(is_keyed(level) for each in self.levels for level in each)
+        keyed = any(is_hashed(level) for each in self.levels for level in each)
         pairs = zip(self.levels, places, strict=True)
         return np.column_stack([np.array(each, object if keyed else None)[i] for each, i in pairs])
 
@@ -237,7 +237,7 @@ def _sorted_keys(
     found = []
     for own_levels, own_variants in zip_longest(levels, variants, fillvalue=()):
         spellings = [*((level, i) for i, level in enumerate(own_levels)), *own_variants]
-        keys = np.array([level_key(value) for value, _ in spellings], float)
+        keys = np.array([level_code(value) for value, _ in spellings], float)
         positions = np.array([position for _, position in spellings])
         order = np.argsort(keys)
         found.append((keys[order], positions[order]))

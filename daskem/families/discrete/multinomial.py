@@ -9,7 +9,7 @@ from scipy.special import comb
 
 from daskem import priors
 from daskem.core.checks import check_shares
-from daskem.core.sample import Sample, root_shares, thinned
+from daskem.core.sample import ClusteredSample, root_shares, thinned
 from daskem.families.discrete.bernoulli import Probabilities
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
@@ -69,7 +69,7 @@ class Multinomial(ExponentialFamily[Probabilities]):
     def outside_support(self, rows: Array) -> Array:
         return not_counts(rows)
 
-    def bind(self, survey: Any, sample: Sample) -> Self:
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
         return replace(self, totals=thinned(sample.rows.sum(axis=1)))
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:

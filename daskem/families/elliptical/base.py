@@ -12,13 +12,13 @@ import numpy as np
 from daskem.core.matrices import (
     as_matrix,
     check_definite,
-    definite,
     eigenvalues,
     first_indefinite,
+    floor_eigenvalues,
     in_units,
     inverse_factor,
+    is_definite,
     log_determinants,
-    raise_to,
 )
 from daskem.core.moments import Moments
 from daskem.core.statistics import average, per_component
@@ -27,8 +27,8 @@ from daskem.families.base import Caveat, Family, Fixed, SplitByValue
 from daskem.families.elliptical import covariance as cov
 from daskem.families.elliptical.collapse import covariance_gains
 from daskem.families.elliptical.decomposed import STRUCTURES
-from daskem.kernels import Quadratic, backend, with_gaps
-from daskem.kernels.arrays import Array, has_gaps, to_host
+from daskem.kernels import Quadratic, backend, missing_value_kernels
+from daskem.kernels.arrays import Array, has_missing, to_host
 
 #: The default floor, as a share of each column's variance in the narrowest starting cluster.
 FLOOR = 1e-6
@@ -84,15 +84,15 @@ class Elliptical(Family[Shaped, Any]):
             form = Quadratic(params.means, factors, np.zeros(len(factors)))
             distances[complete] = -backend(rows).evaluate(form, rows[complete])
         if not complete.all():
-            normals = with_gaps(params.means, factors)
+            normals = missing_value_kernels(params.means, factors)
             distances[~complete], logs[~complete] = normals.distances(rows[~complete])
         return distances, log_determinants(factors) - logs / 2, observed.sum(axis=1)[:, None]
 
     def _moments(self, params: GaussianParams, rows: Array, weights: Array, resp: Array) -> Moments:
         """Return the rows' expected moments under `weights`. Gaps add their doubt under `resp`."""
-        if not has_gaps(rows):
+        if not has_missing(rows):
             return self._complete_moments(rows, weights)
-        normals = with_gaps(params.means, self.factors(params))
+        normals = missing_value_kernels(params.means, self.factors(params))
         return self.structure.moments.from_raw(
             normals.moments(*map(to_host, (rows, weights, resp)))
         )
@@ -133,7 +133,7 @@ class Elliptical(Family[Shaped, Any]):
 
     def _regularised(self, stack: Array) -> Array:
         if self.reg_covar == "auto":
-            return raise_to(self._floor, stack)
+            return floor_eigenvalues(self._floor, stack)
         return stack + as_matrix(np.full(stack.shape[1], self.reg_covar), stack)
 
     def factored(self, means: Array, stack: Array) -> GaussianParams:
@@ -239,13 +239,13 @@ class Elliptical(Family[Shaped, Any]):
 
     def _n_flat(self, stats: Moments) -> Array:
         """Return how many eigenvalues of each covariance would lie under the floor."""
-        below_floor = partial(raise_to, self._floor / 2)
+        below_floor = partial(floor_eigenvalues, self._floor / 2)
         own = self.structure.fit(stats.count, stats.scatter, None, below_floor)
         return (eigenvalues(in_units(own, self._floor)) <= 1).sum(axis=1)
 
     def _degeneracies(self, stats: Moments, columns: Sequence[str]) -> list[str]:
         count, scatter = stats.count, stats.scatter
-        if self.structure.separate and definite(average(scatter, count), self._floor):
+        if self.structure.separate and is_definite(average(scatter, count), self._floor):
             return []
         pooled = scatter.sum(axis=0, keepdims=True) / count.sum()
         pooled = in_units(pooled, np.broadcast_to(self._floor, len(columns)))[0]

@@ -8,7 +8,7 @@ apart in other columns.
 
 import numpy as np
 
-from daskem.core.matrices import inverse_factor, raise_to
+from daskem.core.matrices import floor_eigenvalues, inverse_factor
 from daskem.core.moments import Moments
 from daskem.kernels.arrays import Array
 
@@ -32,7 +32,7 @@ def _total_covariance(stats: Moments) -> Array:
     """Return the covariance of all components' rows together, as a stack of one."""
     centre = stats.count @ stats.mean / stats.count.sum()
     total = stats.scatter_about(centre).sum(axis=0, keepdims=True) / stats.count.sum()
-    return raise_to(np.ones(total.shape[1]), total)
+    return floor_eigenvalues(np.ones(total.shape[1]), total)
 
 
 def _gain(covariance: Array, n_flat: int, total: Array) -> float:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from daskem.core.moments import Moments
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.kernels import Quadratic, backend
 from daskem.kernels.arrays import Array
-from daskem.kernels.threads import once
+from daskem.kernels.threads import cached
 
 
 def fused_summary(
@@ -19,8 +19,8 @@ def fused_summary(
     weights: Array | None,
     temperature: float,
     kind: type[Moments] = Moments,
-) -> Summary:
-    form = once(_weighted, form, np.asarray(log_weights, np.float64).tobytes())
+) -> EStepResult:
+    form = cached(_weighted, form, np.asarray(log_weights, np.float64).tobytes())
     # Weights near 1 stay within float32's range, and a power of two changes no bit.
     scale = 1.0 if weights is None else 2.0 ** int(np.frexp(float(weights.max()))[1])
     scaled = None if weights is None else weights / scale
@@ -31,7 +31,7 @@ def fused_summary(
         weight, stats = float(len(rows)), kind.from_raw(raw)
     else:
         weight, stats = float(weights.sum()), scale * kind.from_raw(raw)
-    return Summary(weight, scale * score, stats.count, stats)
+    return EStepResult(weight, scale * score, stats.count, stats)
 
 
 def _weighted(form: Quadratic, log_weights: bytes) -> Quadratic:

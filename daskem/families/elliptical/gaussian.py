@@ -7,19 +7,19 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from daskem import priors
-from daskem.core.matrices import as_matrix, diagonals, log_determinants, raise_to
+from daskem.core.matrices import as_matrix, diagonals, floor_eigenvalues, log_determinants
 from daskem.core.moments import Moments
-from daskem.core.sample import Ranges, Sample, without_far_rows
-from daskem.core.schema import Header
+from daskem.core.sample import ClusteredSample, Ranges, without_far_rows
+from daskem.core.schema import Schema
 from daskem.core.statistics import Several
-from daskem.families.base import Fixed, Summary, hold
+from daskem.families.base import EStepResult, Fixed, hold
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.families.elliptical.fused import fused_summary
 from daskem.families.elliptical.rounding import grid_of, log_grid_sums, rounding_variances
 from daskem.kernels import Quadratic, backend
-from daskem.kernels.arrays import Array, beside, has_gaps, namespace
-from daskem.kernels.threads import in_turn, once
+from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
+from daskem.kernels.threads import cached, in_turn
 from daskem.priors import NormalInverseWishart
 
 # The fused kernels sum about the current means. Past this many standard deviations from the new
@@ -59,7 +59,7 @@ class Gaussian(Elliptical[GaussianParams]):
         super().__post_init__()
         priors.check_prior(self, NormalInverseWishart)
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         super().for_columns(header)
         if self.prior is None:
             return self
@@ -72,10 +72,10 @@ class Gaussian(Elliptical[GaussianParams]):
         return self._start(rows, resp)
 
     def log_density(self, params: GaussianParams, rows: Array) -> Array:
-        if not has_gaps(rows):
-            return backend(rows).evaluate(once(_form, params, self.covariance), rows)
+        if not has_missing(rows):
+            return backend(rows).evaluate(cached(_form, params, self.covariance), rows)
         distances, logs, n_observed = self._geometry(params, rows)
-        return beside(rows, logs - (distances + n_observed * np.log(2 * np.pi)) / 2)
+        return to_device_of(rows, logs - (distances + n_observed * np.log(2 * np.pi)) / 2)
 
     def statistics(self, params: GaussianParams, rows: Array, resp: Array) -> Moments:
         return self._moments(params, rows, resp, resp)
@@ -101,8 +101,8 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
-        form, kind = once(_form, params, self.covariance), self.structure.moments
+    ) -> EStepResult:
+        form, kind = cached(_form, params, self.covariance), self.structure.moments
         summary = fused_summary(form, log_weights, rows, weights, self.temperature, kind)
         if _moved_far(form, summary.stats):
             return super().summarize(params, log_weights, rows, weights)
@@ -153,12 +153,12 @@ class Gaussian(Elliptical[GaussianParams]):
         if self.prior is None:
             return Several((ranges, None))
         weights = namespace(rows).ones(len(rows)) if weights is None else weights
-        if has_gaps(rows):
+        if has_missing(rows):
             complete = ~np.isnan(rows).any(axis=1)
             rows, weights = rows[complete], weights[complete]
         return Several((ranges, Moments.of(rows, weights[:, None], self.structure.diagonal)))
 
-    def bind(self, survey: Several, sample: Sample) -> Self:
+    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
         ranges, moments = survey.parts
         family = replace(self, spread=sample.floor_spread(ranges, self.structure.diagonal))
         if self.prior is None:
@@ -170,12 +170,16 @@ class Gaussian(Elliptical[GaussianParams]):
         own = Moments.of(bulk.rows, bulk.weights[:, None], self.structure.diagonal)
         if (moments.variances > _SWAMPED * own.variances + family._floor).any():
             moments = own
-        covariance = raise_to(family._floor, moments.scatter / max(moments.count[0] - 1, 1))[0]
+        covariance = floor_eigenvalues(
+            family._floor, moments.scatter / max(moments.count[0] - 1, 1)
+        )[0]
         grid = grid_of(sample.rows)
         family = replace(family, grid=grid if grid[1].any() else None)
         return replace(family, prior=family._filled_prior(moments.mean[0], covariance, sample))
 
-    def _filled_prior(self, mean: Array, covariance: Array, sample: Sample) -> NormalInverseWishart:
+    def _filled_prior(
+        self, mean: Array, covariance: Array, sample: ClusteredSample
+    ) -> NormalInverseWishart:
         """Return the prior with its defaults, given the mean and the covariance of all rows."""
         assert self.prior is not None
         k, d = sample.labels.max() + 1, len(mean)
@@ -185,7 +189,7 @@ class Gaussian(Elliptical[GaussianParams]):
         if self.grid is None or self.reg_covar != "auto":
             return super()._regularised(stack)
         rounding = self.structure.floor(rounding_variances(self.grid))
-        return raise_to(np.maximum(self._floor, rounding), stack)
+        return floor_eigenvalues(np.maximum(self._floor, rounding), stack)
 
     def rounding_gains(self, params: GaussianParams) -> Array:
         if self.grid is None:

@@ -9,14 +9,14 @@ from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
 from daskem.core.moments import Moments
-from daskem.core.sample import Ranges, Sample
-from daskem.core.schema import Header
+from daskem.core.sample import ClusteredSample, Ranges
+from daskem.core.schema import Schema
 from daskem.core.statistics import Sums, average
-from daskem.families.base import Family, Fixed, Summary, hold
+from daskem.families.base import EStepResult, Family, Fixed, hold
 from daskem.families.elliptical.fused import fused_summary
-from daskem.kernels import Quadratic, backend, with_gaps
-from daskem.kernels.arrays import Array, beside, has_gaps, tiles, to_host
-from daskem.kernels.threads import once
+from daskem.kernels import Quadratic, backend, missing_value_kernels
+from daskem.kernels.arrays import Array, has_missing, tiles, to_device_of, to_host
+from daskem.kernels.threads import cached
 
 # Centres whose squared distance is under this share of β split their rows almost evenly.
 _MERGED = 0.01
@@ -24,16 +24,16 @@ _ASIDE = 0.2  # standard deviations, from the centre whose cluster an empty one 
 
 
 @dataclass(frozen=True)
-class CentresParams:
+class KMeansParams:
     centres: Array  # (K, d)
 
 
 @dataclass(frozen=True)
-class Centres(Family[CentresParams, Moments]):
+class KMeansFamily(Family[KMeansParams, Moments]):
     beta: float | None  # `bind` turns None into `variance`
     variance: float = 1.0  # of a column within a starting cluster, on average
 
-    params_type = CentresParams
+    params_type = KMeansParams
     centre_field = "centres"
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
     marginalizes = True
@@ -47,65 +47,68 @@ class Centres(Family[CentresParams, Moments]):
     def unit(self) -> float:
         return self.variance
 
-    def initial(self, rows: Array, resp: Array) -> CentresParams:
+    def initial(self, rows: Array, resp: Array) -> KMeansParams:
         sums = Sums.of(rows, resp)
-        return CentresParams(average(sums.total, sums.count))
+        return KMeansParams(average(sums.total, sums.count))
 
-    def _of_partition(self, sample: Sample) -> CentresParams:
+    def _of_partition(self, sample: ClusteredSample) -> KMeansParams:
         shares = sample.weights / np.bincount(sample.labels, sample.weights)[sample.labels]
         members = csc_array((shares, sample.labels, np.arange(len(shares) + 1)))
-        return CentresParams(members @ sample.rows)
+        return KMeansParams(members @ sample.rows)
 
-    def log_density(self, params: CentresParams, rows: Array) -> Array:
-        if not has_gaps(rows):
+    def log_density(self, params: KMeansParams, rows: Array) -> Array:
+        if not has_missing(rows):
             return backend(rows).evaluate(self._form(params), rows)
-        normals = with_gaps(params.centres, np.ones_like(params.centres))
-        return beside(rows, -normals.distances(to_host(rows))[0])
+        normals = missing_value_kernels(params.centres, np.ones_like(params.centres))
+        return to_device_of(rows, -normals.distances(to_host(rows))[0])
 
-    def _contending(self, params: CentresParams, log_weights: Array, rows: Array, m: int) -> Array:
-        if has_gaps(rows) or np.ptp(log_weights) > 0:
+    def _contending(self, params: KMeansParams, log_weights: Array, rows: Array, m: int) -> Array:
+        if has_missing(rows) or np.ptp(log_weights) > 0:
             return self.log_density(params, rows)
         return backend(rows).evaluate_near(self._form(params), rows, m, self.temperature)
 
-    def statistics(self, params: CentresParams, rows: Array, resp: Array) -> Moments:
-        if not has_gaps(rows):
+    def statistics(self, params: KMeansParams, rows: Array, resp: Array) -> Moments:
+        if not has_missing(rows):
             return Moments.of(rows, resp, diagonal=True)
         # A gap is filled with the centre's own value, and so adds nothing to the inertia.
-        normals, resp = with_gaps(params.centres, np.ones_like(params.centres)), to_host(resp)
+        normals, resp = (
+            missing_value_kernels(params.centres, np.ones_like(params.centres)),
+            to_host(resp),
+        )
         return Moments.from_raw(normals.moments(to_host(rows), resp, 0 * resp))
 
-    def maximize(self, params: CentresParams, stats: Moments, fixed: Fixed) -> CentresParams:
-        return CentresParams(_seeded_again(hold("centres", stats.mean, params, fixed), stats))
+    def maximize(self, params: KMeansParams, stats: Moments, fixed: Fixed) -> KMeansParams:
+        return KMeansParams(_seeded_again(hold("centres", stats.mean, params, fixed), stats))
 
-    def sample(self, params: CentresParams, labels: Array, rng: np.random.Generator) -> Array:
+    def sample(self, params: KMeansParams, labels: Array, rng: np.random.Generator) -> Array:
         return rng.normal(params.centres[labels], np.sqrt(self.variance))
 
     def summarize(
-        self, params: CentresParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
+        self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult:
         return fused_summary(self._form(params), log_weights, rows, weights, self.temperature)
 
-    def _form(self, params: CentresParams) -> Quadratic:
-        return once(_form, params, min(self.temperature, self.variance))
+    def _form(self, params: KMeansParams) -> Quadratic:
+        return cached(_form, params, min(self.temperature, self.variance))
 
-    def inertia(self, params: CentresParams, stats: Moments) -> float:
+    def inertia(self, params: KMeansParams, stats: Moments) -> float:
         """Σφ‖x − μ‖²."""
         return float(stats.scatter_about(params.centres).sum())
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"centres": (n_components, n_columns)}
 
-    def for_columns(self, header: Header) -> Self:
+    def for_columns(self, header: Schema) -> Self:
         header.check("SoftKMeans", takes_sparse=False)
         return self
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
         return Ranges.of(rows)
 
-    def bind(self, survey: Ranges, sample: Sample) -> Self:
+    def bind(self, survey: Ranges, sample: ClusteredSample) -> Self:
         return replace(self, variance=float(sample.spread(survey).mean()) or 1.0)
 
-    def diagnose(self, params: CentresParams, stats: Moments, columns: Sequence[str]) -> list[str]:
+    def diagnose(self, params: KMeansParams, stats: Moments, columns: Sequence[str]) -> list[str]:
         if self.temperature == 0:
             return []
         centres = params.centres
@@ -122,7 +125,7 @@ class Centres(Family[CentresParams, Moments]):
         ]
 
 
-def _form(params: CentresParams, resolution: float) -> Quadratic:
+def _form(params: KMeansParams, resolution: float) -> Quadratic:
     centres = params.centres
     return Quadratic(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)
 

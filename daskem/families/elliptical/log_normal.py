@@ -7,9 +7,9 @@ import numpy as np
 
 from daskem.core.matrices import diagonals
 from daskem.core.moments import Moments
-from daskem.core.sample import Sample
+from daskem.core.sample import ClusteredSample
 from daskem.core.statistics import Several
-from daskem.families.base import Summary
+from daskem.families.base import EStepResult
 from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.kernels.arrays import Array
@@ -35,7 +35,7 @@ class LogNormal(Gaussian):
 
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
+    ) -> EStepResult:
         logs, normal = _logs(rows), Gaussian(self.covariance)
         summary, jacobians = normal.summarize(params, log_weights, logs, weights), logs.sum(axis=1)
         total = (jacobians if weights is None else jacobians * weights).sum()
@@ -47,7 +47,7 @@ class LogNormal(Gaussian):
     def survey(self, rows: Array, weights: Array | None) -> Several:
         return super().survey(_logs(rows), weights)
 
-    def bind(self, survey: Several, sample: Sample) -> Self:
+    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
         return super().bind(survey, replace(sample, rows=_logs(sample.rows)))
 
     def coordinates(self, points: Array, sample: Array) -> Array:

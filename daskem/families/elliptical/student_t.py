@@ -9,8 +9,8 @@ from scipy.special import digamma, gammaln
 
 from daskem.core.checks import check_positive, check_setting
 from daskem.core.moments import Moments
-from daskem.core.outliers import less_tamed, tamed, tamed_within
-from daskem.core.sample import Ranges, Sample
+from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
+from daskem.core.sample import ClusteredSample, Ranges
 from daskem.core.statistics import Sums, average, join
 from daskem.families.base import Fixed, hold
 from daskem.families.elliptical.base import Elliptical, GaussianParams
@@ -55,7 +55,7 @@ class StudentT(Elliptical[StudentTParams]):
     def initial(self, rows: Array, resp: Array) -> StudentTParams:
         dofs = np.full(resp.shape[1], float(self.dof or _START_DOF))
         return StudentTParams(
-            **vars(self._start(tamed_within(rows, resp.argmax(axis=1)), resp)), dofs=dofs
+            **vars(self._start(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)), dofs=dofs
         )
 
     def log_density(self, params: StudentTParams, rows: Array) -> Array:
@@ -99,15 +99,15 @@ class StudentT(Elliptical[StudentTParams]):
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
         return Ranges.of(rows)
 
-    def bind(self, survey: Ranges, sample: Sample) -> Self:
-        bulk = replace(sample, rows=tamed_within(sample.rows, sample.labels))
+    def bind(self, survey: Ranges, sample: ClusteredSample) -> Self:
+        bulk = replace(sample, rows=winsorized_by_cluster(sample.rows, sample.labels))
         return replace(self, spread=bulk.floor_spread(survey, self.structure.diagonal))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return tamed(points, sample)
+        return winsorized(points, sample)
 
     def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        return less_tamed(points, sample)
+        return lightly_winsorized(points, sample)
 
     def _spread_moments(self, stats: Any) -> Moments:
         return replace(stats.parts[1], count=stats.count)

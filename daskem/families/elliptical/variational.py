@@ -8,11 +8,17 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from daskem.core.checks import check_positive
-from daskem.core.matrices import diagonals, gram, inverse_factor, log_determinants, raise_to
+from daskem.core.matrices import (
+    diagonals,
+    floor_eigenvalues,
+    gram,
+    inverse_factor,
+    log_determinants,
+)
 from daskem.core.moments import Moments
-from daskem.core.sample import Sample, without_far_rows
+from daskem.core.sample import ClusteredSample, without_far_rows
 from daskem.core.statistics import per_component
-from daskem.families.base import Fixed, Summary
+from daskem.families.base import EStepResult, Fixed
 from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.elliptical.rounding import rounding_variances
@@ -46,7 +52,7 @@ class VariationalGaussian(Gaussian):
 
     def summarize(
         self, params: Any, log_weights: Array, rows: Array, weights: Array | None
-    ) -> Summary:
+    ) -> EStepResult:
         offsets = log_weights + _doubt(params)
         return Gaussian(self.covariance).summarize(params, offsets, rows, weights)
 
@@ -99,7 +105,9 @@ class VariationalGaussian(Gaussian):
         shrinkage = last.prior.shrinkage if self.default_shrinkage else self.prior.shrinkage
         return replace(self, prior=replace(self.prior, scale=last.prior.scale, shrinkage=shrinkage))
 
-    def _filled_prior(self, mean: Array, covariance: Array, sample: Sample) -> NormalInverseWishart:
+    def _filled_prior(
+        self, mean: Array, covariance: Array, sample: ClusteredSample
+    ) -> NormalInverseWishart:
         """By default, expect components as wide as the starting clusters, and as far apart.
 
         scikit-learn expects each to be as wide as all rows together. Under that prior, merging
@@ -116,7 +124,7 @@ class VariationalGaussian(Gaussian):
             prior = replace(prior, shrinkage=min(len(mean) / float((precision * total).sum()), 1.0))
         return prior.filled(mean, dof, dof * within)
 
-    def _within_clusters(self, sample: Sample, total: Array) -> Array:
+    def _within_clusters(self, sample: ClusteredSample, total: Array) -> Array:
         """Return the pooled covariance within the starting clusters, laid out as `total` is."""
         k, d, bulk = sample.labels.max() + 1, len(total), without_far_rows(sample)
         n_free = len(bulk.rows) - len(np.unique(bulk.labels))
@@ -128,7 +136,7 @@ class VariationalGaussian(Gaussian):
         rounding = np.zeros(d) if self.grid is None else rounding_variances(self.grid)
         flat = (diagonals(within)[0] <= self._floor) & (rounding == 0)
         least = np.where(flat, diagonals(total[None])[0] / k**2, rounding)
-        return raise_to(np.maximum(least, self._floor), within)[0]
+        return floor_eigenvalues(np.maximum(least, self._floor), within)[0]
 
     def _structured(self, covariance: Array) -> Array:
         """Return the covariance, or for spherical components the mean of its variances."""

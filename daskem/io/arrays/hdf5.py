@@ -11,9 +11,9 @@ from daskem.errors import ArgumentError, DataError
 from daskem.inputs.absent_chunks import ChunkMap, describe_absent
 from daskem.inputs.file_versions import FileVersion
 from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table
-from daskem.io.arrays.tables import OpenArrays, array_sheet
-from daskem.io.file_table import Sheet
-from daskem.io.paths import Place
+from daskem.io.arrays.tables import OpenArrays, array_table
+from daskem.io.file_table import FileTable
+from daskem.io.paths import FilePath
 
 _NETCDF_3_MAGIC = b"CDF\x01", b"CDF\x02"
 _CDF_5_MAGIC = b"CDF\x05"
@@ -23,7 +23,7 @@ _CDF_5_MAGIC = b"CDF\x05"
 class _File:
     """A file that each task opens for itself, since h5py's objects do not pickle."""
 
-    place: Place
+    place: FilePath
     engines: Mapping[str, str]  # xarray's, for each group that is netCDF
 
     @contextmanager
@@ -45,7 +45,9 @@ class _File:
                 yield file[group or "/"]
 
 
-def open_hdf5(place: Place, array: str | None = None, allow_absent_chunks: bool = False) -> Sheet:
+def open_hdf5(
+    place: FilePath, array: str | None = None, allow_absent_chunks: bool = False
+) -> FileTable:
     version = FileVersion.of(place.fs, place.path, place.label)
     wanted = array and array.strip("/")
     with place.open() as file:
@@ -66,18 +68,18 @@ def open_hdf5(place: Place, array: str | None = None, allow_absent_chunks: bool 
             damage = describe_absent(maps, place.label, allow_absent_chunks)
     versions = dict.fromkeys(chosen, version)
     opened = OpenArrays(place.label, _File(place, engines), chosen, versions, damage)
-    return array_sheet(opened, all(each.path != wanted for each in chosen.values()))
+    return array_table(opened, all(each.path != wanted for each in chosen.values()))
 
 
 @contextmanager
-def _open_hdf5(place: Place) -> Iterator[Any]:
+def _open_hdf5(place: FilePath) -> Iterator[Any]:
     h5py = _require("h5py", place)
     with place.open() as raw, h5py.File(place.path if place.local else raw, "r") as file:
         yield file
 
 
 @contextmanager
-def _open_netcdf(place: Place, engine: str, group: str) -> Iterator[Any]:
+def _open_netcdf(place: FilePath, engine: str, group: str) -> Iterator[Any]:
     import xarray as xr
 
     _require(engine, place)
@@ -88,7 +90,7 @@ def _open_netcdf(place: Place, engine: str, group: str) -> Iterator[Any]:
         yield ds
 
 
-def _require(module: str, place: Place) -> Any:
+def _require(module: str, place: FilePath) -> Any:
     try:
         return import_module(module)
     except ImportError:
@@ -123,7 +125,7 @@ def _is_netcdf(group: Any) -> bool:
 
 
 def _describe(
-    place: Place, datasets: Mapping[str, Any], engines: Mapping[str, str]
+    place: FilePath, datasets: Mapping[str, Any], engines: Mapping[str, str]
 ) -> Iterator[StoredArray]:
     described = {}
     for group, engine in engines.items():
@@ -139,7 +141,7 @@ def _describe(
             yield replace(plain, role="an index") if dataset.is_scale else plain
 
 
-def _describe_netcdf_3(place: Place) -> list[StoredArray]:
+def _describe_netcdf_3(place: FilePath) -> list[StoredArray]:
     with _open_netcdf(place, "scipy", "") as netcdf:
         variables = sorted(netcdf.variables.items(), key=lambda pair: pair[0])
         arrays = [StoredArray.of(name, v).within(netcdf) for name, v in variables if v.ndim]

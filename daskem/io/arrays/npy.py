@@ -10,17 +10,17 @@ import numpy as np
 
 from daskem.inputs.file_versions import FileVersion
 from daskem.io.arrays.contents import StoredArray
-from daskem.io.arrays.tables import OpenArrays, array_sheet
-from daskem.io.file_table import Sheet
-from daskem.io.paths import Place
+from daskem.io.arrays.tables import OpenArrays, array_table
+from daskem.io.file_table import FileTable
+from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 
 
-def open_npy(place: Place) -> Sheet:
+def open_npy(place: FilePath) -> FileTable:
     version = FileVersion.of(place.fs, place.path, place.label)
     file = NpyFile.at(place)
     opened = OpenArrays(place.label, file, {"": StoredArray.of("", file)}, {"": version})
-    return array_sheet(opened, names_fields=False)
+    return array_table(opened, names_fields=False)
 
 
 def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -35,7 +35,7 @@ def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 @dataclass(frozen=True)
 class NpyFile:
-    place: Place
+    place: FilePath
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype
@@ -43,7 +43,7 @@ class NpyFile:
     chunks = None
 
     @classmethod
-    def at(cls, place: Place) -> Self:
+    def at(cls, place: FilePath) -> Self:
         with place.open() as file:
             self = cls(place, *read_header(file), file.tell())
             if file.seek(0, 2) < self.offset + math.prod(self.shape) * self.dtype.itemsize:

@@ -11,7 +11,7 @@ from daskem.errors import DataError
 from daskem.inputs.file_versions import FileVersion
 from daskem.io.arrays.contents import ArraySource, StoredArray
 from daskem.io.columns import Block, Column, Fields
-from daskem.io.file_table import Sheet, listed
+from daskem.io.file_table import FileTable, listed
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Conformed:
         return found
 
 
-def array_sheet(opened: OpenArrays, names_fields: bool) -> Sheet:
+def array_table(opened: OpenArrays, names_fields: bool) -> FileTable:
     """Return the table. With `names_fields`, a vector's column is named after its field."""
     for array in opened.arrays.values():
         if len(array.shape) not in (1, 2) or 0 in array.shape[1:] or array.dtype.kind in "cV":
@@ -87,10 +87,10 @@ def array_sheet(opened: OpenArrays, names_fields: bool) -> Sheet:
     named = {column.name for column in columns} != set(map(str, range(len(columns))))
     if not named:
         columns.sort(key=lambda column: int(column.name))
-    return Sheet(opened.label, tuple(columns), blocks, named)
+    return FileTable(opened.label, tuple(columns), blocks, named)
 
 
-def stack_sheets(sheets: Sequence[Sheet], label: str) -> Sheet:
+def stack_tables(sheets: Sequence[FileTable], label: str) -> FileTable:
     """Put the rows of several files one after the other. Their columns are matched by name."""
     first = sheets[0]
     if len(sheets) == 1:
@@ -111,7 +111,7 @@ def stack_sheets(sheets: Sequence[Sheet], label: str) -> Sheet:
     return replace(first, label=label, stored=columns, blocks=blocks)
 
 
-def _matching_columns(sheet: Sheet, first: Sheet) -> Sequence[Column]:
+def _matching_columns(sheet: FileTable, first: FileTable) -> Sequence[Column]:
     """Return a file's columns in the order of the first file's."""
 
     def key(column: Column) -> tuple[Any, ...]:

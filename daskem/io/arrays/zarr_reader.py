@@ -12,9 +12,9 @@ from daskem.errors import ArgumentError
 from daskem.inputs.absent_chunks import ChunkMap, describe_absent
 from daskem.inputs.stores import zarr_version
 from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table
-from daskem.io.arrays.tables import OpenArrays, array_sheet
-from daskem.io.file_table import Sheet
-from daskem.io.paths import Place
+from daskem.io.arrays.tables import OpenArrays, array_table
+from daskem.io.file_table import FileTable
+from daskem.io.paths import FilePath
 
 
 @dataclass(frozen=True, repr=False)  # Zarr's repr shows a URL with its credentials
@@ -26,10 +26,12 @@ class _ZarrArrays:
         yield [self.arrays[path] for path in paths]
 
 
-def open_zarr(place: Place, array: str | None = None, allow_absent_chunks: bool = False) -> Sheet:
+def open_zarr(
+    place: FilePath, array: str | None = None, allow_absent_chunks: bool = False
+) -> FileTable:
     node = zarr.open(place.zarr_store(), mode="r")
     if isinstance(node, zarr.Group) or array is not None:
-        return zarr_sheet(node, place.label, array, allow_absent_chunks)
+        return zarr_table(node, place.label, array, allow_absent_chunks)
     chosen = _describe(place.name, node)
     if _dimensions(node) and place.parent.is_zarr():  # its group has its columns' labels
         group = zarr.open_group(place.parent.zarr_store(), mode="r")
@@ -38,9 +40,9 @@ def open_zarr(place: Place, array: str | None = None, allow_absent_chunks: bool 
     return _sheet({"": chosen}, {place.name: node}, place.label, allow_absent_chunks)
 
 
-def zarr_sheet(
+def zarr_table(
     node: Any, label: str, array: str | None = None, allow_absent_chunks: bool = False
-) -> Sheet:
+) -> FileTable:
     """Return the table in an open array or group."""
     if isinstance(node, zarr.Array):
         if array is not None:
@@ -62,7 +64,7 @@ def _sheet(
     label: str,
     allow_absent_chunks: bool,
     is_group_read: bool = False,
-) -> Sheet:
+) -> FileTable:
     used = {each.path: arrays[each.path] for each in chosen.values()}
     maps = {field: ChunkMap.of(used[each.path]) for field, each in chosen.items()}
     data = [maps[field] for field, each in chosen.items() if not each.role or len(chosen) == 1]
@@ -71,7 +73,7 @@ def _sheet(
     }
     damage = describe_absent(data, label, allow_absent_chunks)
     opened = OpenArrays(label, _ZarrArrays(used), chosen, versions, damage)
-    return array_sheet(opened, is_group_read)
+    return array_table(opened, is_group_read)
 
 
 def _describe(path: str, array: Any) -> StoredArray:

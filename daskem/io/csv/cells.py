@@ -25,7 +25,7 @@ _AMOUNT = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or
 _DATE = r"^\d+\.\d\d?\.\d"
 
 
-def without_gaps(cells: Any, na_values: Sequence[str]) -> Any:
+def without_missing(cells: Any, na_values: Sequence[str]) -> Any:
     gaps = pa.array([*MISSING, *(value.lower() for value in na_values)])
     return blanked(cells, pc.is_in(pc.ascii_lower(cells), gaps))
 

@@ -50,7 +50,7 @@ class Findings:
         return replace(column, numerals=numerals, wide=numerals, fault=fault)
 
 
-class Typist:
+class TypeInference:
     """Converts the blocks of one file. `describe` names a row's line and column, if need be."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Typist:
 
     def __call__(self, block: pa.Table) -> pa.Table:
         raw = dict(zip(block.column_names, block.combine_chunks().columns, strict=True))
-        filled = {k: cells.without_gaps(v, self._options.na_values) for k, v in raw.items()}
+        filled = {k: cells.without_missing(v, self._options.na_values) for k, v in raw.items()}
         done = {key: found for key in raw if (found := self._exact(key, filled[key]))}
         rest = {key: values for key, values in filled.items() if key not in done}
         self.mark = self.mark or self._find_mark(rest)

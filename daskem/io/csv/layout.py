@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from daskem.errors import DataError
 from daskem.io.csv.cells import MISSING, unescaped
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 
 _SEPARATORS = "\t;|, "  # the comma comes late, since it can also be a decimal mark
 _HEAD_LINES = 200
@@ -44,7 +44,7 @@ class Layout:
 
 
 @contextmanager
-def bytes_of(place: Place) -> Iterator[Any]:
+def bytes_of(place: FilePath) -> Iterator[Any]:
     """Open a file, and decompress it as its suffix says."""
     is_zstd = place.suffix == ".zst"  # which Arrow has built in, and fsspec has not
     with place.open(compression=None if is_zstd else "infer") as file:
@@ -52,7 +52,7 @@ def bytes_of(place: Place) -> Iterator[Any]:
 
 
 @contextmanager
-def lines_of(place: Place, options: TextOptions) -> Iterator[Iterator[str]]:
+def lines_of(place: FilePath, options: TextOptions) -> Iterator[Iterator[str]]:
     with bytes_of(place) as file, io.TextIOWrapper(file, options.encoding, newline="") as text:
         yield (line.removeprefix("\ufeff") for line in text)
 
@@ -73,7 +73,7 @@ def records(
         last = reader.line_num
 
 
-def check_quotes(place: Place, options: TextOptions, layout: Layout) -> None:
+def check_quotes(place: FilePath, options: TextOptions, layout: Layout) -> None:
     """Refuse a quote that opens a cell and swallows the rows below it."""
     with lines_of(place, options) as lines:
         above = layout.n_above
@@ -91,7 +91,7 @@ def check_quotes(place: Place, options: TextOptions, layout: Layout) -> None:
                     ) from None
 
 
-def find_layout(place: Place, options: TextOptions) -> Layout | None:
+def find_layout(place: FilePath, options: TextOptions) -> Layout | None:
     """Return where the table is, or None if the file is empty."""
     skip = options.skip or 0
     with lines_of(place, options) as lines:
@@ -197,7 +197,7 @@ def _narrow_header(above: Sequence[str], first: Sequence[str], width: int) -> bo
 
 
 def _aligned(
-    place: Place, line: int, first: list[str], body: Sequence[Sequence[str]], width: int
+    place: FilePath, line: int, first: list[str], body: Sequence[Sequence[str]], width: int
 ) -> list[str]:
     """Return the first line with as many cells as a row has."""
     if len(first) >= width and not any(first[width:]):
@@ -225,7 +225,7 @@ def _is_only_line_quoted(lines: Sequence[str], separator: str) -> bool:
     return is_quoted and any(_is_number(cell) for cells in rest for cell in cells)
 
 
-def _is_header(place: Place, line: int, first: Sequence[str], body: Sequence[list[str]]) -> bool:
+def _is_header(place: FilePath, line: int, first: Sequence[str], body: Sequence[list[str]]) -> bool:
     below = [[cell for cell in column if not _is_gap(cell)] for column in zip(*body, strict=True)]
     numeric = [j for j, c in enumerate(below) if c and 2 * sum(map(_is_number, c)) >= len(c)]
     numbers = [j for j in numeric if _is_number(first[j])]

@@ -19,7 +19,7 @@ import pyarrow.csv
 from daskem.errors import DataError, InputWarning
 from daskem.inputs.file_versions import FileVersion
 from daskem.io.columns import Block, Column, Fields, blanked, rebatched
-from daskem.io.csv.inference import Findings, Typist
+from daskem.io.csv.inference import Findings, TypeInference
 from daskem.io.csv.layout import (
     Layout,
     TextOptions,
@@ -30,8 +30,8 @@ from daskem.io.csv.layout import (
     records,
 )
 from daskem.io.csv.spool import Spool
-from daskem.io.file_table import Sheet, listed
-from daskem.io.paths import Place
+from daskem.io.file_table import FileTable, listed
+from daskem.io.paths import FilePath
 from daskem.io.summary_rows import describe_summary_rows, find_summary_rows
 
 _BLOCK_CELLS = 1 << 20
@@ -50,7 +50,7 @@ class _Parsed:
         return {key: table[key].cast(self.types[key], safe=False) for key in fields}
 
 
-def open_csv(files: Sequence[Place], label: str, options: TextOptions) -> Sheet:
+def open_csv(files: Sequence[FilePath], label: str, options: TextOptions) -> FileTable:
     texts = _find_tables(files, options)
     if not texts:
         raise DataError(f"{label} is empty. It needs rows of numbers.")
@@ -61,7 +61,7 @@ def open_csv(files: Sequence[Place], label: str, options: TextOptions) -> Sheet:
         blocks, findings = _parse(texts)
     for text in texts:
         text.warn_of_skipped_lines()
-    return Sheet(
+    return FileTable(
         label=label,
         stored=tuple(_columns(texts[0], findings)),
         blocks=list(chain(*blocks)),
@@ -91,7 +91,7 @@ def _columns(text: "_TextFile", findings: Mapping[str, Findings]) -> list[Column
 
 
 @contextmanager
-def _reading(place: Place, options: TextOptions) -> Iterator[None]:
+def _reading(place: FilePath, options: TextOptions) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
@@ -103,7 +103,7 @@ def _reading(place: Place, options: TextOptions) -> Iterator[None]:
         raise DataError(f"{place} is no table ({error}). Check that its quotes close.") from None
 
 
-def _find_tables(files: Sequence[Place], options: TextOptions) -> list["_TextFile"]:
+def _find_tables(files: Sequence[FilePath], options: TextOptions) -> list["_TextFile"]:
     """Return the files that are not empty, as the parts that Spark and Hadoop write may be."""
     texts = []
     for place in files:
@@ -154,7 +154,7 @@ def _verbatim(
 
 @dataclass
 class _TextFile:
-    place: Place
+    place: FilePath
     options: TextOptions
     layout: Layout
     version: FileVersion
@@ -180,7 +180,9 @@ class _TextFile:
                 "Give all files the same."
             )
 
-    def typist(self, findings: defaultdict[str, Findings], earlier_mark: str | None) -> Typist:
+    def typist(
+        self, findings: defaultdict[str, Findings], earlier_mark: str | None
+    ) -> TypeInference:
         layout = self.layout
         positions = {str(j): key for j, key in enumerate(self.keys) if layout.names is None}
         text = [positions.get(name, name) for name in self.options.text]
@@ -188,7 +190,7 @@ class _TextFile:
             raise DataError(
                 f"{self.place} has no column {min(odd)!r} to keep as text. Check its name."
             )
-        return Typist(
+        return TypeInference(
             options=replace(self.options, text=text),
             findings=findings,
             describe=self._describe,

@@ -20,7 +20,7 @@ def mark_of(kind: Kind) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class OutputBatches:
     batches: Iterable[Fields]  # at least one, all with the same fields
     n_rows: int
     headings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # within fields of 2-D

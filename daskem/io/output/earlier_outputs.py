@@ -5,13 +5,13 @@ import warnings
 
 from daskem.inputs.identifiers import is_named_like_identifier
 from daskem.io.output.batches import Kind
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.io.readers import read
 
 _RESULT = re.compile(r"label|log_density|percentile|anomaly|(top_label|(top_)?probability)_\d+")
 
 
-def kind_by_columns(place: Place) -> Kind | None:
+def kind_by_columns(place: FilePath) -> Kind | None:
     """Return the kind of an output, or None if it has both labels and what may be data."""
     with warnings.catch_warnings(action="ignore"):
         sheet = read(place)  # type: ignore[arg-type]

@@ -22,10 +22,10 @@ from daskem.errors import ArgumentError
 from daskem.io.atomic import ANYONE, check_writable, replacing
 from daskem.io.columns import NUMBER
 from daskem.io.csv.cells import FORMULA
-from daskem.io.output.batches import Kind, Rows, as_text, mark_of
+from daskem.io.output.batches import Kind, OutputBatches, as_text, mark_of
 from daskem.io.output.earlier_outputs import kind_by_columns
 from daskem.io.output.zarr_writer import write_zarr
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.redaction import redacted_errors
 
 _ATTRIBUTE = "user.daskem"  # marks a file whose format has no room for that
@@ -33,7 +33,10 @@ _ATTRIBUTE = "user.daskem"  # marks a file whose format has no room for that
 
 @redacted_errors()
 def check_output(
-    place: Place, overwrite: bool, is_ours: Callable[[Place], bool], inputs: Iterable[Place]
+    place: FilePath,
+    overwrite: bool,
+    is_ours: Callable[[FilePath], bool],
+    inputs: Iterable[FilePath],
 ) -> None:
     """Raise before the work starts if its result could not be kept, or would destroy something."""
     for source in inputs:
@@ -50,12 +53,12 @@ def check_output(
     check_writable(place)
 
 
-def check_suffix(place: Place) -> None:
+def check_suffix(place: FilePath) -> None:
     if place.suffix not in _WRITERS:
         raise ArgumentError(f"--out must end in {', '.join(_WRITERS)}, but is {place}.")
 
 
-def permissions_of(sources: Iterable[Place]) -> int:
+def permissions_of(sources: Iterable[FilePath]) -> int:
     """Return the permissions that a copy may have: none for those who cannot read its sources."""
     allowed = ANYONE
     for source in (each for each in sources if each.local):
@@ -70,7 +73,7 @@ def permissions_of(sources: Iterable[Place]) -> int:
     return allowed
 
 
-def write_rows(place: Place, rows: Rows, kind: Kind, allowed: int = ANYONE) -> None:
+def write_rows(place: FilePath, rows: OutputBatches, kind: Kind, allowed: int = ANYONE) -> None:
     """Write rows in the format that the suffix names, with at most the `allowed` permissions."""
     with replacing(place, folder=place.suffix == ".zarr", allowed=allowed) as draft:
         _WRITERS[place.suffix](draft, rows, mark_of(kind))
@@ -79,7 +82,7 @@ def write_rows(place: Place, rows: Rows, kind: Kind, allowed: int = ANYONE) -> N
                 os.setxattr(draft.path, _ATTRIBUTE, f"{kind} {_stamp(draft)}".encode())
 
 
-def is_output(place: Place, kind: Kind) -> bool:
+def is_output(place: FilePath, kind: Kind) -> bool:
     """Whether daskem wrote these rows, as an output of this kind."""
     with suppress(AttributeError, OSError, ValueError):
         mark = _read_mark(place)
@@ -88,7 +91,7 @@ def is_output(place: Place, kind: Kind) -> bool:
     return False
 
 
-def _read_mark(place: Place) -> Mapping[str, Any]:
+def _read_mark(place: FilePath) -> Mapping[str, Any]:
     """Return an output's metadata, among which is any mark of daskem's."""
     if place.is_dir():
         node: Any = zarr.open(place.zarr_store(), mode="r")
@@ -107,13 +110,13 @@ def _read_mark(place: Place) -> Mapping[str, Any]:
     return {}
 
 
-def _stamp(place: Place) -> str:
+def _stamp(place: FilePath) -> str:
     """Return what changes when another program writes to a file, which keeps its attributes."""
     info = place.fs.info(place.path)
     return f"{info['size']} {info['mtime']}"
 
 
-def _write_parquet(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
+def _write_parquet(place: FilePath, rows: OutputBatches, mark: Mapping[str, str]) -> None:
     first = next(tables := rows.tables())
     with place.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
         writer.add_key_value_metadata(mark)
@@ -121,7 +124,7 @@ def _write_parquet(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
             writer.write_table(table)
 
 
-def _write_csv(place: Place, rows: Rows, _mark: Mapping[str, str]) -> None:
+def _write_csv(place: FilePath, rows: OutputBatches, _mark: Mapping[str, str]) -> None:
     first = next(tables := rows.tables())
     names = _defused(pa.array(first.column_names))
     # Quotes tell names such as 2019 from a row of numbers.
@@ -146,7 +149,7 @@ def _defused(values: Any) -> Any:
     return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
 
 
-def _write_npy(place: Place, rows: Rows, _mark: Mapping[str, str]) -> None:
+def _write_npy(place: FilePath, rows: OutputBatches, _mark: Mapping[str, str]) -> None:
     with place.open("wb") as file:
         for i, batch in enumerate(rows.batches):
             values, *others = batch.values()
@@ -162,7 +165,7 @@ def _write_npy(place: Place, rows: Rows, _mark: Mapping[str, str]) -> None:
             file.write(values.tobytes())
 
 
-_WRITERS: dict[str, Callable[[Place, Rows, Mapping[str, str]], None]] = {
+_WRITERS: dict[str, Callable[[FilePath, OutputBatches, Mapping[str, str]], None]] = {
     ".zarr": write_zarr,
     ".parquet": _write_parquet,
     ".csv": _write_csv,

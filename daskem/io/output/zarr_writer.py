@@ -13,14 +13,14 @@ import zarr
 from zarr.codecs import BloscCodec
 
 from daskem.errors import DataError
-from daskem.io.output.batches import Rows, as_text
-from daskem.io.paths import Place
+from daskem.io.output.batches import OutputBatches, as_text
+from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 
 _CHUNK_BYTES, _MOST_CHUNK_ROWS = 1 << 25, 1 << 20
 
 
-def write_zarr(place: Place, rows: Rows, mark: Mapping[str, str]) -> None:
+def write_zarr(place: FilePath, rows: OutputBatches, mark: Mapping[str, str]) -> None:
     gap_marks: dict[str, int] = {}
 
     def converted(name: str, values: Any) -> Array:

@@ -22,11 +22,11 @@ from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 from daskem.errors import DataError, InputWarning
 from daskem.inputs.file_versions import FileVersion
 from daskem.io.columns import Column, Fields, arrow_numbers
-from daskem.io.file_table import Sheet, listed
+from daskem.io.file_table import FileTable, listed
 from daskem.io.parquet.filters import partition_filter, row_filter
 from daskem.io.parquet.schemas import LISTS, Footer, numpy_dtype, stored_indexes, unify
 from daskem.io.parquet.table_formats import DeltaSnapshot
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 from daskem.io.summary_rows import find_summary_rows, warn_of_summary_rows
 from daskem.kernels.arrays import Array
 
@@ -103,8 +103,8 @@ class _RowGroups:
 
 
 def open_parquet(
-    files: Sequence[Place], root: Place, delta: DeltaSnapshot | None, filters: Any = None
-) -> Sheet:
+    files: Sequence[FilePath], root: FilePath, delta: DeltaSnapshot | None, filters: Any = None
+) -> FileTable:
     """Open files whose folders below `root` may be hive partitions, or those live in `delta`."""
     dataset, keys = _hive_dataset(files, root) if delta is None else _delta_dataset(delta, root)
     fragments = _select_partitions(dataset, keys, filters)
@@ -112,7 +112,7 @@ def open_parquet(
         opened = list(pool.map(partial(_open_file, root), fragments))
         opened = [(footer, version) for footer, version in opened if footer.n_rows]
         if not opened:
-            return Sheet(root.label, (), [])
+            return FileTable(root.label, (), [])
         footers = [footer for footer, _ in opened]
         unified = unify(footers)
         partition_names = [name for name in keys.names if name not in unified.types]
@@ -134,11 +134,11 @@ def open_parquet(
             return _blocks(whole, _BLOCK_CELLS // max(len(columns), 1), footer.fragment)
 
         blocks = pool.map(blocks_of, *zip(*opened, strict=True))
-        sheet = Sheet(root.label, columns, [block for each in blocks for block in each])
+        sheet = FileTable(root.label, columns, [block for each in blocks for block in each])
     return _without_summary_rows(sheet)
 
 
-def _without_summary_rows(sheet: Sheet) -> Sheet:
+def _without_summary_rows(sheet: FileTable) -> FileTable:
     """Read a report's totals as empty rows. Only a small table with text is searched for them."""
     names = [column.field for column in sheet.stored if column.index is None]
     has_text = any(column.type.endswith("string") for column in sheet.stored)
@@ -155,7 +155,7 @@ def _without_summary_rows(sheet: Sheet) -> Sheet:
     return replace(sheet, blocks=[replace(block, summary_rows=tuple(rows))], has_empty_rows=True)
 
 
-def _hive_dataset(files: Sequence[Place], root: Place) -> tuple[Any, pa.Schema]:
+def _hive_dataset(files: Sequence[FilePath], root: FilePath) -> tuple[Any, pa.Schema]:
     """Return the dataset, with only its first footer read, and the types of its partition keys."""
     paths, fs = [file.path for file in files], None if root.local else root.fs
     options = {"format": "parquet", "filesystem": fs, "partition_base_dir": root.path}
@@ -163,7 +163,7 @@ def _hive_dataset(files: Sequence[Place], root: Place) -> tuple[Any, pa.Schema]:
     return ds.dataset(paths, partitioning=ds.partitioning(keys, flavor="hive"), **options), keys
 
 
-def _delta_dataset(delta: DeltaSnapshot, root: Place) -> tuple[Any, pa.Schema]:
+def _delta_dataset(delta: DeltaSnapshot, root: FilePath) -> tuple[Any, pa.Schema]:
     """Return the live files as a plain dataset, so that workers need no Delta library."""
     keys = pa.schema(map(delta.schema.field, delta.partition_names))
 
@@ -219,7 +219,7 @@ def _select_partitions(dataset: Any, keys: pa.Schema, filters: Any) -> list[Any]
     return fragments
 
 
-def _open_file(root: Place, fragment: Any) -> tuple[Footer, FileVersion]:
+def _open_file(root: FilePath, fragment: Any) -> tuple[Footer, FileVersion]:
     version = FileVersion.of(root.fs, fragment.path, root.at(fragment.path).label)
     fragment.ensure_complete_metadata()
     return Footer(fragment, version.label), version

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from daskem.errors import DataError
-from daskem.io.paths import Place
+from daskem.io.paths import FilePath
 
 # fsspec's names for the options of S3, and those of the library that reads Delta's log.
 _DELTA_OPTIONS = {
@@ -31,7 +31,7 @@ class DeltaSnapshot:
     partitions: dict[str, dict[str, Any]]  # for the path of each live file, its keys' values
 
 
-def delta_snapshot(files: Sequence[Place], roots: Sequence[Place]) -> DeltaSnapshot | None:
+def delta_snapshot(files: Sequence[FilePath], roots: Sequence[FilePath]) -> DeltaSnapshot | None:
     """Return the live files among those that `roots` gave, if they lie in a Delta table.
 
     Raise if they lie in another kind of table with a log.
@@ -60,14 +60,14 @@ def delta_snapshot(files: Sequence[Place], roots: Sequence[Place]) -> DeltaSnaps
     return snapshot
 
 
-def _above_partitions(file: Place) -> Place:
+def _above_partitions(file: FilePath) -> FilePath:
     folder = file.parent
     while "=" in folder.name:
         folder = folder.parent
     return folder
 
 
-def _table_format(folder: Place) -> str | None:
+def _table_format(folder: FilePath) -> str | None:
     if (folder / "_delta_log").is_dir():
         return "Delta"
     if (folder / ".hoodie").is_dir() or folder.fs.isfile(
@@ -81,7 +81,7 @@ def _table_format(folder: Place) -> str | None:
     return None
 
 
-def _read_delta_log(table: Place) -> DeltaSnapshot:
+def _read_delta_log(table: FilePath) -> DeltaSnapshot:
     try:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
@@ -108,7 +108,7 @@ def _read_delta_log(table: Place) -> DeltaSnapshot:
     return DeltaSnapshot(dataset.schema, names, partitions)
 
 
-def _delta_options(table: Place) -> dict[str, str]:
+def _delta_options(table: FilePath) -> dict[str, str]:
     given = table.fs.storage_options
     given = given.get("target_options") or given  # those behind a cache
     given = {**given.get("client_kwargs", {}), **given}

@@ -6,8 +6,8 @@ from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.cpu import layout, routes, sweeps, top_k
 from daskem.kernels.cpu.routes import summarize_linear
 from daskem.kernels.quadratic import Quadratic, RawMoments
-from daskem.kernels.threads import once
-from daskem.kernels.top_k import Leaders
+from daskem.kernels.threads import cached
+from daskem.kernels.top_k import TopK
 
 __all__ = ["evaluate", "evaluate_near", "leaders", "moments", "summarize", "summarize_linear"]
 
@@ -17,7 +17,7 @@ _WORTH_SELECTING = 200_000  # rows × d², from which a call for each component 
 def evaluate(form: Quadratic, rows: Array) -> Array:
     form.check(rows)
     dtype = form.precision(rows)
-    if split := once(Quadratic.split, form, dtype):
+    if split := cached(Quadratic.split, form, dtype):
         common, linear = split
         rows = rows.astype(linear.origin.dtype, copy=False)
         values = np.dot(linear.coefficients.astype(rows.dtype), (rows - linear.origin).T).T
@@ -25,7 +25,7 @@ def evaluate(form: Quadratic, rows: Array) -> Array:
         values += evaluate(common, rows)
         return values.astype(dtype, copy=False)
     out = np.empty((len(form.offsets), len(rows)), dtype)
-    sweeps.evaluate(layout.read_only(rows, dtype), *once(layout.packed, form, dtype), out)
+    sweeps.evaluate(layout.read_only(rows, dtype), *cached(layout.packed, form, dtype), out)
     return out.T
 
 
@@ -35,12 +35,12 @@ def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> A
     return evaluate(form, rows) if near is None else near
 
 
-def leaders(logs: Array, offsets: Array, m: int, temperature: float) -> Leaders:
+def leaders(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:
     n, wide = len(logs), np.dtype(np.float64)
     found = np.empty(n), np.empty((n, m), np.int64), np.empty((n, m))
     given = layout.read_only(logs.T, working_dtype(logs.dtype)), layout.read_only(offsets, wide)
     top_k.lead(*given, *layout.softness(temperature, wide), *found)
-    return Leaders(*found)
+    return TopK(*found)
 
 
 def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMoments:

@@ -10,7 +10,7 @@ from daskem.kernels.cpu.elementary import UNDERFLOW
 from daskem.kernels.cpu.ranking import ranking_of
 from daskem.kernels.cpu.tiles import TILE
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
-from daskem.kernels.threads import once
+from daskem.kernels.threads import cached
 
 Result: TypeAlias = tuple[float, RawMoments]
 
@@ -26,7 +26,7 @@ def to_nearest(
 ) -> Result | None:
     """Hard k-means."""
     dtype = form.precision(rows)
-    if temperature != 0 or (ranking := once(ranking_of, form, dtype, True)) is None:
+    if temperature != 0 or (ranking := cached(ranking_of, form, dtype, True)) is None:
         return None
     sums, own = layout.zeros(form.centres, True), ranking[0][0].dtype
     narrow = np.empty(0 if own == dtype else (TILE, rows.shape[1]), own)
@@ -37,7 +37,7 @@ def to_nearest(
 def near_centres(form: Quadratic, rows: Array, m: int, temperature: float) -> Array | None:
     """The forms of k-means, with −∞ for those that are neither among the best m nor of weight."""
     (k, d), dtype = form.centres.shape, form.precision(rows)
-    if d < _FEWEST_RANKED or k < 8 * m or (ranking := once(ranking_of, form, dtype)) is None:
+    if d < _FEWEST_RANKED or k < 8 * m or (ranking := cached(ranking_of, form, dtype)) is None:
         return None
     out, reach = np.empty((k, len(rows))), -temperature * np.log(_ROUNDING[dtype.itemsize] / k)
     nearest.evaluate(layout.read_only(rows, dtype), *ranking, m, float(reach), out)
@@ -46,7 +46,7 @@ def near_centres(form: Quadratic, rows: Array, m: int, temperature: float) -> Ar
 
 def tied(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result | None:
     """One factor for all: a single Gaussian at the origin, and a linear form for each component."""
-    if (split := once(Quadratic.split, form, form.precision(rows))) is None:
+    if (split := cached(Quadratic.split, form, form.precision(rows))) is None:
         return None
     common, linear = split
     score, total = centred(common, rows.astype(linear.origin.dtype, copy=False), weights, 1.0)
@@ -62,7 +62,7 @@ def expanded(
     k, d = form.centres.shape
     if not form.diagonal and (len(rows) < _FEWEST_ROWS or k < 4 or d > _MOST_EXPANDED):
         return None
-    if (linear := once(Quadratic.expanded, form, form.precision(rows))) is None:
+    if (linear := cached(Quadratic.expanded, form, form.precision(rows))) is None:
         return None
     score, *sums = _linear(linear, rows, weights, temperature)
     return score, linear.moments(*sums)
@@ -73,12 +73,12 @@ def around_collapsed(
 ) -> Result | None:
     """Where a few components defeat float32, float64 for only the rows that they may claim."""
     narrow = working_dtype(rows.dtype) == np.float32 and not form.diagonal and temperature == 1
-    if not narrow or len(rows) < _FEWEST_ROWS or (parts := once(_collapsed, form)) is None:
+    if not narrow or len(rows) < _FEWEST_ROWS or (parts := cached(_collapsed, form)) is None:
         return None
     others, probe = parts
     joint = np.empty((len(probe.offsets), len(rows)))
     wide = np.dtype(np.float64)
-    sweeps.evaluate(layout.read_only(rows, wide), *once(layout.packed, probe, wide), joint)
+    sweeps.evaluate(layout.read_only(rows, wide), *cached(layout.packed, probe, wide), joint)
     far = joint[1:].max(axis=0) < joint[0] + UNDERFLOW[64]
     (score, raw), (more, narrowly) = (
         centred(own, rows[some], None if weights is None else weights[some], temperature)
@@ -103,7 +103,7 @@ def _collapsed(form: Quadratic) -> tuple[Quadratic, Quadratic] | None:
 
 def centred(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result:
     """Every row about every centre, which is always exact, and without void pairs if that pays."""
-    packed = once(layout.packed, form, dtype := form.precision(rows))
+    packed = cached(layout.packed, form, dtype := form.precision(rows))
     sums = layout.zeros(packed[0], form.diagonal)
     data, softness = layout.data(rows, weights, dtype), layout.softness(temperature, dtype)
     score, done = 0.0, 0
@@ -140,7 +140,9 @@ def summarize_linear(
 def _linear(
     form: Expanded, rows: Array, weights: Array | None, temperature: float
 ) -> tuple[float, Array, Array]:
-    return _summed(once(layout.linear, form), len(form.coefficients.T), rows, weights, temperature)
+    return _summed(
+        cached(layout.linear, form), len(form.coefficients.T), rows, weights, temperature
+    )
 
 
 def _summed(

@@ -9,7 +9,7 @@ import numpy as np
 from daskem.kernels.arrays import Array
 from daskem.kernels.cuda.stages import Shares, Stages, choose
 from daskem.kernels.quadratic import Quadratic, RawMoments
-from daskem.kernels.top_k import plain_leaders as leaders
+from daskem.kernels.top_k import plain_top_k as leaders
 
 __all__ = ["evaluate", "evaluate_near", "leaders", "moments", "summarize"]
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from daskem.em.driver import Strategy, drive
 from daskem.em.fit import Fit
-from daskem.engine.reduction.runner import Dataset
+from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.row_order import in_fixed_order
 from daskem.engine.table import Table
 from daskem.errors import CheckpointError
 from daskem.inputs.series import is_persisted, is_shuffled
 from daskem.io.atomic import check_writable, restrict
-from daskem.io.paths import Location, Place
+from daskem.io.paths import FilePath, Location
 from daskem.storage import migrations, records
 from daskem.storage.archive import CHECKPOINT, read_archive, write_archive
 from daskem.storage.states import States
@@ -45,7 +45,7 @@ class NoCheckpoint:
     def attach(self, table: Table, fits: Sequence[Fit], warm_start: Any = None) -> None:
         """Check that the checkpoint belongs to this table, and to any estimator started from."""
 
-    def resume(self, data: Dataset, seeds: Sequence[int]) -> None:
+    def resume(self, data: PassRunner, seeds: Sequence[int]) -> None:
         """Take up where the last run stopped, with the `seeds` that are now in use."""
 
     def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
@@ -69,7 +69,7 @@ class Checkpoint(NoCheckpoint):
     """A file that holds the state of a fit, with what identifies its settings and its data."""
 
     def __init__(self, location: Location, settings: Mapping[str, Any]) -> None:
-        self._place = Place.of(location)
+        self._place = FilePath.of(location)
         self._settings = {name: spelt(value) for name, value in settings.items()}
         if self._place.is_dir():
             raise CheckpointError(f"{self._place} is a folder. Name the checkpoint's file.")
@@ -119,7 +119,7 @@ class Checkpoint(NoCheckpoint):
             self._last = migrations.without_preprocessed_facts(self._last)
         self._compare("data", self._last["data"], self._facts)
 
-    def resume(self, data: Dataset, seeds: Sequence[int]) -> None:
+    def resume(self, data: PassRunner, seeds: Sequence[int]) -> None:
         self._data = data
         self.seeds = seeds
         if self.blocks is not None:

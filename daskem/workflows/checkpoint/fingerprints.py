@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.em.fit import Progress
+from daskem.em.fit import FitState
 from daskem.errors import DaskemError
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
@@ -20,11 +20,11 @@ def family_fingerprint(state: Any) -> Array:
     states = state if isinstance(state, tuple) else [state]
     fits = [getattr(each, "progress", each) for each in states]
     with single_threaded_blas(), np.errstate(all="ignore"):
-        results = [_results(fit) for fit in fits if isinstance(fit, Progress)]
+        results = [_results(fit) for fit in fits if isinstance(fit, FitState)]
     return np.concatenate([np.zeros(0), *_numbers(results)])
 
 
-def _results(fit: Progress) -> list[Any]:
+def _results(fit: FitState) -> list[Any]:
     """Return the E-step on the probe, the log prior, and the M-step from the last statistics."""
     if fit.probe is None:
         return []

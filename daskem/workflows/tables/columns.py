@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from daskem.core.schema import Header, are_positions, as_label
+from daskem.core.schema import Schema, are_positions, as_label
 from daskem.core.spellings import Lookup
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.families import Categorical, Product
 from daskem.inputs import identifiers
 from daskem.inputs.frames import LeadingPartitions, as_frame, is_frame, is_lazy, select_columns
 from daskem.inputs.levels import Levels
-from daskem.inputs.tables import column_labels, header_of
-from daskem.io.file_table import Sheet, listed
+from daskem.inputs.tables import column_labels, schema_of
+from daskem.io.file_table import FileTable, listed
 
 
 def model_labels(estimator: Any) -> list[Any]:
@@ -22,14 +22,14 @@ def model_labels(estimator: Any) -> list[Any]:
     return list(getattr(estimator, "feature_names_in_", getattr(estimator, "column_labels_", ())))
 
 
-def model_header(estimator: Any) -> Header:
+def model_schema(estimator: Any) -> Schema:
     """Return the header of the columns that a model was fitted to."""
-    return header_of(model_labels(estimator), estimator._n_inputs())
+    return schema_of(model_labels(estimator), estimator._n_inputs())
 
 
 def model_levels(estimator: Any) -> Levels:
     """Return the levels of a model's input columns. After preprocessing, its own are of others."""
-    header = Header(tuple(range(estimator._n_inputs())))
+    header = Schema(tuple(range(estimator._n_inputs())))
     return {} if estimator._steps() else categorical_levels(estimator._model().family, header)
 
 
@@ -71,7 +71,7 @@ def matched_columns(X: Any, estimator: Any) -> Any:
     return X if positions == list(range(X.shape[1])) else X[:, positions]
 
 
-def matched_sheet(sheet: Sheet, estimator: Any) -> Sheet:
+def matched_file_table(sheet: FileTable, estimator: Any) -> FileTable:
     """Choose a model's columns of a file by their names, as far as both have names."""
     labels = _labels_to_find(estimator, sheet.columns)
     if not sheet.named:
@@ -103,7 +103,7 @@ def without_identifiers(frame: Any, family: Any) -> Any:
     """Return a DataFrame without its identifiers, but for any that the family names."""
     labels = list(frame.columns)
     names = [None] * len(labels) if are_positions(labels) else labels
-    chosen = chosen_columns(family, header_of(column_labels(frame), len(labels)))
+    chosen = chosen_columns(family, schema_of(column_labels(frame), len(labels)))
     suspects = {j for j, name in enumerate(names) if identifiers.may_be_identifier(name)} - chosen
     if is_lazy(frame):  # unnamed floats are the usual features, which should cost no further read
         floats = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "f")
@@ -116,7 +116,7 @@ def without_identifiers(frame: Any, family: Any) -> Any:
     return select_columns(frame, [j for j in range(len(labels)) if j not in found])
 
 
-def chosen_columns(family: Any, header: Header) -> set[int]:
+def chosen_columns(family: Any, header: Schema) -> set[int]:
     """Return the columns that the user chose, by giving each a family or its levels."""
     everything = set(range(len(header.names)))
     if isinstance(family, Categorical) and len(family.levels or ()) == len(everything):
@@ -128,7 +128,7 @@ def chosen_columns(family: Any, header: Header) -> set[int]:
     return {j for positions in _parts_in(family, header) for j in positions}
 
 
-def categorical_levels(family: Any, header: Header) -> Levels:
+def categorical_levels(family: Any, header: Schema) -> Levels:
     """Return the position of each categorical column, with its levels if they are known."""
     if isinstance(family, Categorical):
         levels = family.levels or [()] * len(header.names)
@@ -173,7 +173,7 @@ def _labels_to_find(estimator: Any, offered: Sequence[Any]) -> list[Any]:
     return model_labels(estimator)
 
 
-def _parts_in(family: Product, header: Header) -> list[list[int]]:
+def _parts_in(family: Product, header: Schema) -> list[list[int]]:
     try:
         return family.positions_in(header)
     except ArgumentError:  # its columns may be those after preprocessing; if not, the fit says so

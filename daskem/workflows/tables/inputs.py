@@ -12,7 +12,7 @@ import pandas as pd
 import zarr
 from sklearn.utils.validation import validate_data
 
-from daskem.core.schema import Header, are_positions, is_keyed
+from daskem.core.schema import Schema, are_positions, is_hashed
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
 from daskem.families import Categorical, Product
@@ -28,18 +28,18 @@ from daskem.inputs.cubes import (
 )
 from daskem.inputs.frames import as_frame, is_frame
 from daskem.inputs.tables import as_table, with_extras
-from daskem.io.file_table import Sheet, listed
-from daskem.io.paths import Place
+from daskem.io.file_table import FileTable, listed
+from daskem.io.paths import FilePath
 from daskem.io.readers import read
 from daskem.io.summary_rows import without_summary_rows
 from daskem.workflows.tables.columns import (
     categorical_levels,
     chosen_columns,
     matched_columns,
-    matched_sheet,
-    model_header,
+    matched_file_table,
     model_labels,
     model_levels,
+    model_schema,
     warn_left_out,
     without_identifiers,
 )
@@ -51,12 +51,12 @@ def opened(X: Any) -> Any:
     return read(X) if isinstance(X, str | os.PathLike) else X
 
 
-def sources_of(X: Any) -> Sequence[Place]:
+def sources_of(X: Any) -> Sequence[FilePath]:
     """Return where a table from `read`, or a local Zarr array, lies."""
-    if isinstance(X, Sheet):
+    if isinstance(X, FileTable):
         return X.sources
     store = X.store if isinstance(X, zarr.Array) else None
-    return [Place.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
+    return [FilePath.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
 
 
 def table_to_fit(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
@@ -75,7 +75,7 @@ def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any)
             f"feature_dims is for an xarray DataArray or Dataset, but X is a {type(X).__name__}. "
             "Open it with xarray, or leave feature_dims out."
         )
-    if isinstance(X, Sheet):
+    if isinstance(X, FileTable):
         return _sheet_table(_sheet_features(X, family, _names_in(extras)), extras)
     X, extras = _as_pandas(X, extras)
     X, has_summaries = without_summary_rows(X)
@@ -86,14 +86,14 @@ def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any)
 
 
 def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
-    header = Header(columns_of(layout))
+    header = Schema(columns_of(layout))
     chosen = {header.names[j] for j in chosen_columns(family, header)}
     found = [name for name in identifiers_in(X, layout) if name not in chosen]
     warn_left_out(found, identifiers.REASON)
     return {**layout, "variables": [each for each in layout["variables"] if each[0] not in found]}
 
 
-def _sheet_features(sheet: Sheet, family: Any, others: Sequence[str]) -> Sheet:
+def _sheet_features(sheet: FileTable, family: Any, others: Sequence[str]) -> FileTable:
     levelled = list(_categorical_columns(family))
 
     def takes_text(name: str) -> bool:
@@ -112,7 +112,7 @@ def _sheet_features(sheet: Sheet, family: Any, others: Sequence[str]) -> Sheet:
 
 def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
     """Return a fitted model's columns of X. `width` is that of the result wanted for each row."""
-    X, header = opened(X), model_header(estimator)
+    X, header = opened(X), model_schema(estimator)
     levels = model_levels(estimator)
     layout = getattr(estimator, "feature_layout_", None) if is_xarray(X) else None
     names = list(map(str, model_labels(estimator)))
@@ -123,7 +123,7 @@ def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int
         if table.n_columns != (d := len(header.names)):
             raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
         return table.with_levels(levels)
-    if isinstance(X, Sheet):
+    if isinstance(X, FileTable):
         table = _sheet_table(matched(X, estimator, _names_in(extras)), extras)
     else:
         X, extras = _as_pandas(X, extras)
@@ -180,10 +180,10 @@ def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | No
     return layout_of(X, dims, taken)
 
 
-def matched(sheet: Sheet, estimator: Any, others: Iterable[str] = ()) -> Sheet:
+def matched(sheet: FileTable, estimator: Any, others: Iterable[str] = ()) -> FileTable:
     """Choose the columns of the fit: by name where both have names, and otherwise by position."""
-    sheet, d = matched_sheet(sheet, estimator), estimator._n_inputs()
-    is_text = {j: any(map(is_keyed, own)) for j, own in model_levels(estimator).items()}
+    sheet, d = matched_file_table(sheet, estimator), estimator._n_inputs()
+    is_text = {j: any(map(is_hashed, own)) for j, own in model_levels(estimator).items()}
     others = list(others)
 
     def takes_text(name: str) -> bool:
@@ -206,7 +206,7 @@ def _names_in(extras: Mapping[str, Any]) -> list[str]:
     return [name for name in extras.values() if isinstance(name, str)]
 
 
-def _sheet_table(sheet: Sheet, extras: Mapping[str, Any]) -> Table:
+def _sheet_table(sheet: FileTable, extras: Mapping[str, Any]) -> Table:
     named = {role: name for role, name in extras.items() if isinstance(name, str)}
     labels = sheet[[named["labels"]]] if "labels" in named else None
     if labels is None or all(column.dtype for column in labels.selected):

@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from daskem.core.rows import Chunk
-from daskem.core.schema import MOST_LEVELS
+from daskem.core.rows import Rows
+from daskem.core.schema import MAX_LEVELS
 from daskem.core.spellings import Lookup, distinct_levels, meaning, normalized
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import plain, translated, words_of
+from daskem.engine.blocks import plain, texts_of, translated
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.io.file_table import listed
-from daskem.kernels.arrays import Array, beside, namespace, to_host
-from daskem.passes.reduction import Kernel
+from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
+from daskem.passes.reduction import Reduction
 
 #: Given a table whose other variables each mark the rows of one label, returns how much weight of
 #: those rows each component of a fitted model takes, (labels, K).
@@ -33,9 +33,9 @@ class WithoutLabels:
     """Runs a kernel of the reduction as if no label were known."""
 
     label: ClassVar[str] = "score"
-    kernel: Kernel
+    kernel: Reduction
 
-    def __call__(self, chunk: Chunk) -> Any:
+    def __call__(self, chunk: Rows) -> Any:
         return self.kernel(replace(chunk, labels=None))
 
 
@@ -95,7 +95,7 @@ def with_known(predicted: Array, labels: Array | None) -> Array:
 
 
 def _prefer_known(predicted: Array, labels: Array) -> Array:
-    known = beside(predicted, plain(labels))
+    known = to_device_of(predicted, plain(labels))
     return namespace(predicted).where(known >= 0, known, predicted).astype(predicted.dtype)
 
 
@@ -148,9 +148,9 @@ def _distinct(labels: Array) -> dict[float, Any]:
 def _distinct_in_block(block: Array) -> dict[float, Any]:
     keys = pd.unique(to_host(plain(block)).astype(np.float64))
     keys = keys[~np.isnan(keys)].tolist()
-    if len(keys) > MOST_LEVELS:
-        raise DataError(f"labels holds over {MOST_LEVELS:,} different values. Name another column.")
-    words = words_of(block)
+    if len(keys) > MAX_LEVELS:
+        raise DataError(f"labels holds over {MAX_LEVELS:,} different values. Name another column.")
+    words = texts_of(block)
     return {key: words.get(key, int(key) if key.is_integer() else key) for key in keys}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from daskem.errors import DataError
 from daskem.inputs.cubes import is_dataset, is_xarray
 from daskem.inputs.frames import as_frame, is_frame
-from daskem.io.file_table import Sheet
+from daskem.io.file_table import FileTable
 
 
 def resolve_weights(
@@ -20,7 +20,7 @@ def resolve_weights(
         return None, None
     if sample_weight is not None or remembered is None:
         return sample_weight, sample_weight if isinstance(sample_weight, str) else None
-    if isinstance(X, Sheet):
+    if isinstance(X, FileTable):
         if any(column.name.casefold() == remembered.casefold() for column in X.stored):
             return remembered, remembered
     elif is_xarray(X):
