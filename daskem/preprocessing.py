@@ -40,7 +40,7 @@ class Step(ABC):
     def undo(self, rows: Array) -> Array:
         """Return the nearest rows that `apply` would turn into these."""
 
-    def header(self, given: Schema) -> Schema:
+    def schema(self, given: Schema) -> Schema:
         """Return the columns that it makes of such columns, or refuse them."""
         if given.text:
             raise DataError(
@@ -50,7 +50,7 @@ class Step(ABC):
         given.check(type(self).__name__, self.takes_sparse)
         return given
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return whole_rows(type(self).__name__, gaps)
 
     def survey(self, rows: Array, weights: Array) -> Any:
@@ -84,7 +84,7 @@ class Standardize(Step):
     mean: Array = field(default=None, kw_only=True, repr=False, compare=False)
     scale: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return None
 
     def survey(self, rows: Array, weights: Array) -> Moments:
@@ -149,8 +149,8 @@ class PCA(Step):
     def sized(self) -> bool:
         return self.n_components >= 1
 
-    def header(self, given: Schema) -> Schema:
-        d = len(super().header(given).names)
+    def schema(self, given: Schema) -> Schema:
+        d = len(super().schema(given).names)
         if d > _MOST_COLUMNS:
             raise ArgumentError(f"PCA takes up to {_MOST_COLUMNS:,} columns, but X has {d:,}.")
         if self.n_components > d:
@@ -242,7 +242,7 @@ class Normalize(Step):
     learns = False
     takes_sparse = True
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return directionless("Normalize", rows, gaps)
 
     def apply(self, rows: Array) -> Array:

@@ -103,8 +103,8 @@ class NormalInverseWishart:
         """Return scale + shrinkage · (μ − mean)(μ − mean)ᵀ for each component."""
         k = len(means)
         scales = np.broadcast_to(self.scale, (k, *self.scale.shape))
-        imaginary = Moments(np.full(k, float(self.shrinkage)), self.mean[None], scales)
-        return imaginary.scatter_about(means)
+        pseudo_counts = Moments(np.full(k, float(self.shrinkage)), self.mean[None], scales)
+        return pseudo_counts.scatter_about(means)
 
     def trace(self, means: Array, factors: Array) -> float:
         """Return Σ_k tr(Σ_k⁻¹ · `scatter_about`(μ_k))."""

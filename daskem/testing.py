@@ -98,7 +98,7 @@ def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
     if family.takes_sparse:
         same(model.e_step(SparseRows(rows), None), whole, "Sparse rows equal dense ones")
     gappy = np.vstack([rows, np.full(rows.shape[1], np.nan)])
-    if family.refusal(gappy, np.isnan(gappy)) is None:
+    if family.invalid_values(gappy, np.isnan(gappy)) is None:
         same(
             family.log_density(params, gappy),
             np.vstack([density, 0 * log_weights]),

@@ -15,7 +15,7 @@ class Rows:
     weights: Array | None  # (n,)
     first_row: int
     labels: Array | None = None  # (n,)
-    words: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
+    texts: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
     others: tuple[Array, ...] = ()  # each (n,): variables that are no part of the model
     raw_hashes: Array | None = None  # (n,), of the rows before their preprocessing, if any
     largest_count: float = np.inf  # up to which the weights' own type holds every whole number
@@ -31,7 +31,7 @@ class Rows:
         rows, first_row = self.rows[start:stop], self.first_row + start
         largest = min(self.largest_count, _largest_count(self.weights))
         return Rows(
-            rows, weights, first_row, labels, self.words, tuple(others), largest_count=largest
+            rows, weights, first_row, labels, self.texts, tuple(others), largest_count=largest
         )
 
     def moved(self, move: Callable[[Array], Array]) -> "Rows":
@@ -39,9 +39,9 @@ class Rows:
         rows, weights, labels, *others = (None if a is None else move(a) for a in self._arrays)
         return replace(self, rows=rows, weights=weights, labels=labels, others=tuple(others))
 
-    def counts(self, void: Array | None) -> Array:
+    def counts(self, excluded: Array | None) -> Array:
         """Mark the rows of positive weight that are not void."""
-        counts = namespace(self.rows).ones(len(self.rows), bool) if void is None else ~void
+        counts = namespace(self.rows).ones(len(self.rows), bool) if excluded is None else ~excluded
         return counts if self.weights is None else counts & (self.weights > 0)
 
     def select(self, mask: Array | bool) -> "Rows":

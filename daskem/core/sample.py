@@ -50,7 +50,7 @@ class ClusteredSample:
     rows: Array  # (n, d), float64, with any gaps filled
     weights: Array  # (n,), positive, of mean 1
     labels: Array  # (n,), with every component present
-    words: Mapping[float, str] = field(default_factory=dict)  # for the keys of all text in the data
+    texts: Mapping[float, str] = field(default_factory=dict)  # for the keys of all text in the data
 
     def spread(self, ranges: Ranges) -> Array:
         """Return each column's variance within the starting clusters.

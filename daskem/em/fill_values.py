@@ -60,7 +60,7 @@ def find_fill_values(
     value = float(values[counts.argmax()])
     holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0)).tolist()
     kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
-    some = replace(drawn.thinned(kept, len(kept) / len(found)), survey=None, words={})
+    some = replace(drawn.thinned(kept, len(kept) / len(found)), survey=None, texts={})
     return FilledRows(some, value, tuple(columns[j] for j in holding), preprocessed)
 
 

@@ -56,28 +56,28 @@ class Candidate:
         model = estimator._density()
         assert run is not None
         assert run.summary is not None
-        inspect, scale = replace(self.fit.inspect, family=model.family), progress.weight_scale
+        validator, scale = replace(self.fit.validator, family=model.family), progress.weight_scale
         kernels = [
-            reweighted(EStep([model], inspect, True), self.fit.subset, scale),
-            reweighted(Classification([model], inspect), self.fit.subset, scale),
+            reweighted(EStep([model], validator, True), self.fit.subset, scale),
+            reweighted(Classification([model], validator), self.fit.subset, scale),
         ]
         if self.held_out is not None:
             hedged = model.hedged(run.summary.stats, 1 / max(run.summary.weight, 2))
-            return [*kernels, reweighted(EStep([hedged], inspect), self.held_out)]
+            return [*kernels, reweighted(EStep([hedged], validator), self.held_out)]
         if self.fit.subset is not None or self.table.sample is not None:
             return kernels  # should it win, it is calibrated on another sample
         if estimator._overfits():
-            draw = DrawForCalibration.of(progress.n_rows, self.table.width, inspect.missing)
+            draw = DrawForCalibration.of(progress.n_rows, self.table.width, validator.missing)
             return [*kernels, draw]
-        return [*kernels, Scoring(estimator._model(), inspect)]
+        return [*kernels, Scoring(estimator._model(), validator)]
 
     def _trial(self, progress: FitState, results: Sequence[Any]) -> CandidateScores:
-        run, census, estimator = progress.best, progress.census, self.fitted(progress, 0)
+        run, row_counts, estimator = progress.best, progress.row_counts, self.fitted(progress, 0)
         assert run is not None
-        assert census is not None
+        assert row_counts is not None
         summary, (_, classified), *others = (result.parts[0] for result in results)
         assert run.summary is not None
-        size, n_rows = self.fit.size, census.n_counted
+        size, n_rows = self.fit.size, row_counts.n_counted
         unidentified = estimator._not_identified(self.table)
         problems = [*unidentified, *disqualifications(run, self.table.columns, size, n_rows)]
         gains = spurious_gains(run, self.table.n_columns, size, n_rows)

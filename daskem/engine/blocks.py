@@ -22,13 +22,13 @@ class Coded:
     """Rows in which each text is replaced by its key. To the engine it looks like its array."""
 
     values: Array
-    words: Mapping[float, Any]  # the text, or the wide integer, that each key stands for
+    texts: Mapping[float, Any]  # the text, or the wide integer, that each key stands for
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> "Coded":
-        return Coded(self.values[index], self.words)
+        return Coded(self.values[index], self.texts)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "dtype", "nbytes"):
@@ -41,7 +41,7 @@ def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
 
     In the `categorical` columns, dates and integers that float64 would round get keys too.
     """
-    frame, words = pd.DataFrame(block), dict[float, Any]()
+    frame, texts = pd.DataFrame(block), dict[float, Any]()
     values = np.empty(frame.shape)
     for j, (name, column) in enumerate(frame.items()):
         exact = j in categorical
@@ -59,9 +59,9 @@ def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
                 f"holds something else ({error}). Convert or drop it."
             ) from None
         keys = list(map(level_code, levels))
-        words |= {key: level for key, level in zip(keys, levels, strict=True) if is_hashed(level)}
+        texts |= {key: level for key, level in zip(keys, levels, strict=True) if is_hashed(level)}
         values[:, j] = np.array([*keys, np.nan])[codes]  # a missing value has the code −1
-    return Coded(values, words)
+    return Coded(values, texts)
 
 
 def has_wide_integers(values: Any) -> bool:
@@ -89,7 +89,7 @@ def translated(values: Array, new: Mapping[float, Any], otherwise: float | None 
 
 
 def texts_of(block: Array) -> Mapping[float, Any]:
-    return block.words if isinstance(block, Coded) else {}
+    return block.texts if isinstance(block, Coded) else {}
 
 
 def plain(block: Array) -> Array:

@@ -79,7 +79,7 @@ def placed(first_rows: Sequence[float], block: int) -> Iterator[int]:
 class Mapper:
     model: Model
     output: Output
-    inspect: RowValidator
+    validator: RowValidator
     device: Device
     leaf_rows: int
     dtype: np.dtype
@@ -89,11 +89,11 @@ class Mapper:
 
     @classmethod
     def of(
-        cls, output: Output, model: Model, table: Table, inspect: RowValidator, device: Device
+        cls, output: Output, model: Model, table: Table, validator: RowValidator, device: Device
     ) -> "Mapper":
         leaf_rows, dtype = device.leaf_rows(table.width), working_dtype(table.rows.dtype)
         dtype = np.dtype(output.dtype or dtype)
-        return cls(model, output, inspect, device, leaf_rows, dtype, output.width(model))
+        return cls(model, output, validator, device, leaf_rows, dtype, output.width(model))
 
     def __dask_tokenize__(self) -> str:
         return self.token
@@ -109,38 +109,40 @@ class Mapper:
         return out
 
     def fill(self, block: Array, first_row: int, out: Array) -> None:
-        whole = Rows(plain(block), None, first_row, words=texts_of(block))
+        whole = Rows(plain(block), None, first_row, texts=texts_of(block))
         spans = even_spans(len(out), self.leaf_rows) if len(out) else []
         with self.device.working(), pass_cache({}):
             for leaf in self.device.ahead(self.device.ready(whole.leaf(*span)) for span in spans):
-                self.inspect(leaf)
+                self.validator(leaf)
                 results = out[leaf.first_row - first_row :][: len(leaf.rows)]
                 for tile in tiles(leaf.rows, max(self.model.n_components, math.prod(self.width))):
                     rows, first = leaf.rows[tile], leaf.first_row + tile.start
-                    results[tile] = to_device_of(out, self._tile(rows, first, leaf.words))
+                    results[tile] = to_device_of(out, self._tile(rows, first, leaf.texts))
 
-    def _tile(self, rows: Array, first_row: int, words: Mapping[float, str]) -> Array:
+    def _tile(self, rows: Array, first_row: int, texts: Mapping[float, str]) -> Array:
         tile = self.model.family.tile(rows)
-        void = None if self.output.blank is None else self.inspect.void(rows)
-        if void is None:
+        excluded = None if self.output.blank is None else self.validator.excluded(rows)
+        if excluded is None:
             scores, values = self.output.compute(self.model, tile)
         else:
             xp = namespace(rows)
             scores = xp.zeros(len(rows))
             values = xp.full((len(rows), *self.width), self.output.blank, self.dtype)
-            if not void.all():
-                scores[~void], values[~void] = self.output.compute(self.model, tile[~void])
+            if not excluded.all():
+                scores[~excluded], values[~excluded] = self.output.compute(
+                    self.model, tile[~excluded]
+                )
         if rows.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
-            return self._tile(rows.astype(np.float64), first_row, words)
+            return self._tile(rows.astype(np.float64), first_row, texts)
         if not self.output.takes_impossible:
-            self.inspect.possible(self.model, scores, Rows(rows, None, first_row, words=words))
+            self.validator.possible(self.model, scores, Rows(rows, None, first_row, texts=texts))
         return values
 
 
 def map_rows(
-    output: Output, model: Model, table: Table, inspect: RowValidator, device: Device
+    output: Output, model: Model, table: Table, validator: RowValidator, device: Device
 ) -> Array:
-    mapper, name = Mapper.of(output, model, table, inspect, device), fresh_name(output.name)
+    mapper, name = Mapper.of(output, model, table, validator, device), fresh_name(output.name)
     rows, leaf_rows, width, dtype = table.rows, mapper.leaf_rows, mapper.width, mapper.dtype
     if table.lazy:
         rows = _split_for(rows, math.prod(width)) if width and not table.cube else rows
@@ -160,7 +162,7 @@ def map_rows(
 
     if not device.everywhere and table.device != device.name and active_scheduler().remote:
         lazy = da.from_array(rows, (leaf_rows, -1), name=False)
-        return map_rows(output, model, replace(table, rows=lazy), inspect, device)
+        return map_rows(output, model, replace(table, rows=lazy), validator, device)
 
     out = namespace(rows).empty((len(rows), *width), dtype)
 

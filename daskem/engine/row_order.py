@@ -51,4 +51,4 @@ def _sorted(rows: Array, *extras: Array) -> Array:
     values = np.column_stack([plain(rows), *map(plain, extras)])
     hashes = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
     values = values[np.argsort(hashes.to_numpy())]
-    return Coded(values, words) if (words := texts_of(rows)) else values
+    return Coded(values, texts) if (texts := texts_of(rows)) else values

@@ -22,7 +22,7 @@ _WORTH_SENDING = 1 << 30  # multiplications in one model's pass over the sample
 
 @contextmanager
 def open_sample(
-    drawn: WeightedSample, inspect: RowValidator, row_work: int, device: Device | None = None
+    drawn: WeightedSample, validator: RowValidator, row_work: int, device: Device | None = None
 ) -> Iterator[Sweep]:
     """Plan passes over the sample: on the workers' `device` if it is large, and otherwise here."""
     weights = None if (drawn.weights == 1).all() else drawn.weights
@@ -40,7 +40,7 @@ def open_sample(
 
         def sweep(models: Sequence[Model]) -> Sequence[EStepResult]:
             e_step = EStep(
-                [replace(model, tentative=True) for model in models], inspect, True, complete
+                [replace(model, tentative=True) for model in models], validator, True, complete
             )
             return (data.reduce(e_step, "search") if data else e_step(leaf)).parts
 

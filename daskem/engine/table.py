@@ -25,7 +25,7 @@ class Table:
     extras: Mapping[
         str, Array
     ]  # `sample_weight` and `labels` where given, and any others, each (n,)
-    header: Schema
+    schema: Schema
     deferred: bool  # whether results stay lazy; a memory map is read lazily, but is a NumPy array
     positions: tuple[str, ...] = ()  # of the columns in a file without names, unless they are all
     cube: "Cube | None" = None  # whose cells the rows are
@@ -58,11 +58,11 @@ class Table:
     @property
     def width(self) -> int:
         """How many values a row is taken to hold, in sizing leaves and samples."""
-        return min(self.n_columns, _SPARSE_WIDTH) if self.header.sparse else self.n_columns
+        return min(self.n_columns, _SPARSE_WIDTH) if self.schema.sparse else self.n_columns
 
     @property
     def names(self) -> tuple[Any, ...] | None:
-        return self.header.names if isinstance(self.header.names[0], str) else None
+        return self.schema.names if isinstance(self.schema.names[0], str) else None
 
     @property
     def given(self) -> "Table":
@@ -79,12 +79,12 @@ class Table:
     @property
     def columns(self) -> tuple[str, ...]:
         """What messages call the columns."""
-        return tuple(map(repr, self.header.labels or self.header.names))
+        return tuple(map(repr, self.schema.labels or self.schema.names))
 
     def with_levels(self, levels: Levels) -> "Table":
         """Return the table with the values of its categorical columns matched to these levels."""
         match = LevelMatcher(levels, self.columns)
-        rows = match.rows(self.rows, has_text=bool(self.header.text))
+        rows = match.rows(self.rows, has_text=bool(self.schema.text))
         return replace(
             self, rows=rows, encoders=(*self.encoders, match) if levels else self.encoders
         )

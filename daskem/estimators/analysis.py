@@ -72,8 +72,8 @@ class Analyst(Predictor):
         given = self._given(X := opened(X), {}, *output.width(model))
         table = self._prepared(given)
         if given.frame is not None:
-            inspect = self._inspector(model.family, table, model.n_components)
-            mapper = Mapper.of(output, model, table, inspect, self._device(model.family, table))
+            validator = self._validator(model.family, table, model.n_components)
+            mapper = Mapper.of(output, model, table, validator, self._device(model.family, table))
             prepare = Preparer.of(given, self._steps(), self._missing())
             work = partial(
                 of_partition,
@@ -154,7 +154,7 @@ class Analyst(Predictor):
 
     def _scored(self, table: Table, model: Model) -> ScoreTotals:
         table = with_residual_scores(table)
-        _, totals = self._totals(table, model, lambda inspect: [Scoring(model, inspect)])
+        _, totals = self._totals(table, model, lambda validator: [Scoring(model, validator)])
         return totals
 
     def _training(self) -> Training:

@@ -67,7 +67,7 @@ class EMEstimator(Presented, Analyst):
         """Return how many components the settings ask for."""
 
     @abstractmethod
-    def _seeding(self, header: Schema) -> Seeding:
+    def _seeding(self, schema: Schema) -> Seeding:
         """Turn the settings into a family, a weight rule and a way to start."""
 
     @abstractmethod
@@ -119,7 +119,7 @@ class EMEstimator(Presented, Analyst):
                 progress = self._run(fit, table, data, checkpoint, monitor)
             self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
             self._finish(table)
-        for doubt in self._doubts(progress, table):
+        for doubt in self._fit_warnings(progress, table):
             warnings.warn(doubt, stacklevel=2)
         return self
 
@@ -157,7 +157,7 @@ class EMEstimator(Presented, Analyst):
 
     def _plan(self, table: Table, warm: bool = False) -> Fit:
         """Turn the settings into a fit, without reading a row."""
-        seeding, d = self._seeding(table.header), table.n_columns
+        seeding, d = self._seeding(table.schema), table.n_columns
         seeding = self._resumed(seeding, d, self._model()) if warm else seeding
         family, k = seeding.family, seeding.n_components
         row_work = arguments.check_size(family, k, d) * table.width // d
@@ -168,20 +168,20 @@ class EMEstimator(Presented, Analyst):
         stop = PlateauRule.of(size.n_parameters, d) if tol is None else self._numeric_tol(tol)
         plain = PlainEM(stop, max_iter, int(tol is not None and not accelerate))
         stepwise = max_iter <= _MOST_PLAIN_STEPS
-        climb = EMConfig(
+        config = EMConfig(
             plain, accelerate and size.n_parameters <= MOST_ACCELERATED and not stepwise
         )
         searches = arguments.flag("search", self.search) and not seeding.given(d)
         return Fit(
             seeding,
-            StartSearch(climb, size, row_work) if searches and not stepwise and k > 1 else None,
-            climb,
+            StartSearch(config, size, row_work) if searches and not stepwise and k > 1 else None,
+            config,
             arguments.seed(self.random_state),
             size,
             table.width,
             row_work,
             self._device(family, table),
-            self._inspector(family, table, k + family.n_extra),
+            self._validator(family, table, k + family.n_extra),
             preprocessed=bool(table.steps),
             filled=table.filled,
             effective_size=arguments.effective_size(self.effective_size),
@@ -206,14 +206,14 @@ class EMEstimator(Presented, Analyst):
 
     def _adopt(self, fit: Fit, progress: FitState, table: Table, n_passes: int) -> Self:
         """Set the fitted attributes."""
-        run, census = progress.best, progress.census
+        run, row_counts = progress.best, progress.row_counts
         assert run is not None
-        assert census is not None
+        assert row_counts is not None
         given = table.given
         labels = given.names or given.column_labels
         named = bool(labels) and all(isinstance(label, str) for label in labels)
         unnamed = fit.seeding.n_components - len(given.component_names)
-        self.n_features_in_ = len(given.header.names)
+        self.n_features_in_ = len(given.schema.names)
         optional = {
             "feature_names_in_": np.array(labels, dtype=object) if named else None,
             "column_labels_": None if named else list(labels) or None,
@@ -236,7 +236,7 @@ class EMEstimator(Presented, Analyst):
         self.seed_, self.converged_ = fit.seed, run.converged
         self.n_rows_ = self.n_incomplete_ = self.n_omitted_ = 0
         self.n_missing_ = np.zeros(table.n_columns, np.int64)
-        self._count(census, progress.n_rows)
+        self._count(row_counts, progress.n_rows)
         assert run.summary is not None
         weight = run.summary.weight
         self.effective_size_ = weight if progress.weight_scale == 1 else round(weight, 3)
@@ -260,24 +260,24 @@ class EMEstimator(Presented, Analyst):
             self._keep_calibration(self._calibration(progress, sample))
 
     def _calibration(self, progress: FitState, sample: CalibrationSample) -> Calibration:
-        run, census = progress.best, progress.census
+        run, row_counts = progress.best, progress.row_counts
         assert run is not None
         assert run.summary is not None
-        assert census is not None
+        assert row_counts is not None
         with single_threaded_blas():
             return calibrate(
                 self._model(),
                 sample,
-                frequencies=census.weights.frequencies,
+                frequencies=row_counts.weights.frequencies,
                 stats=run.summary.stats if self._overfits() and run.n_iter > 0 else None,
                 scale=progress.weight_scale,
             )
 
-    def _count(self, census: RowCounts, n_rows: int) -> None:
+    def _count(self, row_counts: RowCounts, n_rows: int) -> None:
         self.n_rows_ += n_rows
-        self.n_incomplete_ += census.n_incomplete
-        self.n_omitted_ += census.n_omitted
-        self.n_missing_ = self.n_missing_ + census.n_missing
+        self.n_incomplete_ += row_counts.n_incomplete
+        self.n_omitted_ += row_counts.n_omitted
+        self.n_missing_ = self.n_missing_ + row_counts.n_missing
 
     def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
         k, label = seeding.n_components, "To go on from the last fit, its"
@@ -301,7 +301,7 @@ class EMEstimator(Presented, Analyst):
         )
         return self._resumed(seeding, table.n_columns, model)
 
-    def _doubts(self, progress: FitState, table: Table) -> Iterator[Warning]:
+    def _fit_warnings(self, progress: FitState, table: Table) -> Iterator[Warning]:
         run = progress.best
         assert run is not None
         if not run.converged and run.n_iter > 0:
@@ -339,8 +339,8 @@ class EMEstimator(Presented, Analyst):
         table = checkpoint.order(replace(table, weights_column=column))
         if not (steps := arguments.steps(self.preprocess)):
             return table
-        header = schema_after(steps, table.header)
+        schema = schema_after(steps, table.schema)
         if all(step.sized for step in steps):
-            rehearse(replace(table, rows=np.empty((0, len(header.names))), header=header))
+            rehearse(replace(table, rows=np.empty((0, len(schema.names))), schema=schema))
         fitted = checkpoint.fitted_steps(StepFitter(table, steps, self._missing()))
         return fitted.apply(table, self._missing())

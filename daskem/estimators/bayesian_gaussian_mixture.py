@@ -141,7 +141,7 @@ class BayesianGaussianMixture(GaussianEstimator):
         kind = arguments.choice(f"{name}_type", self.weight_concentration_prior_type, _RULES)
         return _RULES[kind](self._positive(name, 1 / self._k()))
 
-    def _seeding(self, header: Schema) -> Seeding:
+    def _seeding(self, schema: Schema) -> Seeding:
         shrinkage = self._positive("mean_precision_prior", 1.0)
         prior = NormalInverseWishart(
             self.mean_prior, shrinkage, self.degrees_of_freedom_prior, self.covariance_prior
@@ -154,11 +154,11 @@ class BayesianGaussianMixture(GaussianEstimator):
         )
         fields, k = {}, self._k()
         if self.means_init is not None:
-            given = in_column_order("means_init", self.means_init, header)
-            fields["means"] = read_array("means_init", given, (k, len(header.names)))
+            given = in_column_order("means_init", self.means_init, schema)
+            fields["means"] = read_array("means_init", given, (k, len(schema.names)))
         method = arguments.choice("init_params", self.init_params, METHODS)
         n_init = arguments.integer("n_init", self.n_init, 1)
-        return Seeding(family.for_columns(header), self._rule(), k, method, n_init, fields)
+        return Seeding(family.for_columns(schema), self._rule(), k, method, n_init, fields)
 
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)

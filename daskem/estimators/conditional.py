@@ -120,12 +120,12 @@ class GaussianEstimator(DensityEstimator):
         return int(self.means_.shape[1])  # as in scikit-learn, attributes set by hand are a model
 
     def _positions(self, columns: Any) -> tuple[list[int], Schema]:
-        header = model_schema(self)
+        schema = model_schema(self)
         several = np.iterable(columns) and not isinstance(columns, str)
-        chosen = header.find_all(list(columns) if several else [columns])
+        chosen = schema.find_all(list(columns) if several else [columns])
         if not chosen or len(set(chosen)) < len(chosen):
             raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
-        return chosen, header
+        return chosen, schema
 
     def marginal(self, columns: Sequence[str | int]) -> "GaussianMixture":
         """Return the fitted mixture of some columns, given by label or position, in that order."""
@@ -158,8 +158,8 @@ class GaussianEstimator(DensityEstimator):
             # An identifier that the fit left out may still be there.
             known = Lookup(model_labels(self))
             columns = [c for c in labels if known.find(c) or not is_named_like_identifier(c)]
-        given, header = self._positions(columns)
-        others = [name for j, name in enumerate(header.labels or header.names) if j not in given]
+        given, schema = self._positions(columns)
+        others = [name for j, name in enumerate(schema.labels or schema.names) if j not in given]
         if not others:
             raise ArgumentError("All columns are given. Leave out those to be predicted.")
         part = self.marginal(columns).set_params(

@@ -83,8 +83,8 @@ class DensityEstimator(OnlineEstimator):
             return []
         return not_identified(self._n_parameters(), n_outcomes)
 
-    def _doubts(self, progress: FitState, table: Table) -> Iterator[Warning]:
-        yield from super()._doubts(progress, table)
+    def _fit_warnings(self, progress: FitState, table: Table) -> Iterator[Warning]:
+        yield from super()._fit_warnings(progress, table)
         yield from map(DegenerateFitWarning, self._not_identified(table))
 
     def sample(self, n_samples: int = 1, *, chunks: int | None = None) -> tuple[Array, Array]:
@@ -147,8 +147,8 @@ class DensityEstimator(OnlineEstimator):
             return
         model = self._density()
 
-        def kernels(inspect: RowValidator) -> list[Reduction]:
-            mixed, classified = EStep([model], inspect), Classification([model], inspect)
+        def kernels(validator: RowValidator) -> list[Reduction]:
+            mixed, classified = EStep([model], validator), Classification([model], validator)
             return [WithoutLabels(mixed), mixed, WithoutLabels(classified), classified]
 
         _, free, known, free_classified, known_classified = self._totals(table, model, kernels)

@@ -200,15 +200,15 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _start(self, header: Schema) -> tuple[Gaussian, dict[str, Any]]:
-        family, fields = replace(self._gaussian(), prior=self.prior).for_columns(header), {}
-        structure, size = family.structure, (self._k(), len(header.names))
+    def _start(self, schema: Schema) -> tuple[Gaussian, dict[str, Any]]:
+        family, fields = replace(self._gaussian(), prior=self.prior).for_columns(schema), {}
+        structure, size = family.structure, (self._k(), len(schema.names))
         if self.means_init is not None:
-            given = in_column_order("means_init", self.means_init, header)
+            given = in_column_order("means_init", self.means_init, schema)
             fields["means"] = family.read_field("means", given, "means_init", *size)
         if self.precisions_init is not None:
             given = field_in_column_order(
-                "precisions_init", self.precisions_init, family, "covariances", header
+                "precisions_init", self.precisions_init, family, "covariances", schema
             )
             given = family.read_field("covariances", given, "precisions_init", *size)
             inverses = gram(inverse_factor(structure.stack(given)))

@@ -97,13 +97,13 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Schema:
         sizes = {dim: len(labels) for dim, labels in layout["coords"]}
         if sum(math.prod(sizes[dim] for dim in dims) for _, dims in layout["variables"]) != d:
             raise ValueError(f"feature_layout_ does not have {d} columns")
-    header = Schema(tuple(range(d) if names is None else names))
+    schema = Schema(tuple(range(d) if names is None else names))
     for step in steps:
-        step.check(len(header.names))
-        header = step.header(header)
-    if len(header.names) != n_columns:
+        step.check(len(schema.names))
+        schema = step.schema(schema)
+    if len(schema.names) != n_columns:
         raise ValueError(f"its preprocessing does not give {n_columns} columns")
-    return header
+    return schema
 
 
 def _check_labels(fitted: Mapping[str, Any], n_inputs: int, k: int) -> None:

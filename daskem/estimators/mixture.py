@@ -107,17 +107,17 @@ class Mixture(PointEstimator):
             self.family = replace(self.family, **changes)  # type: ignore[type-var]
         return self
 
-    def _start(self, header: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
+    def _start(self, schema: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
         if not isinstance(self.family, Family):
             raise ArgumentError(
                 "family must be an instance of a Family, such as daskem.families.Poisson(), "
                 f"but got {self.family!r}."
             )
-        family, size = self.family.for_columns(header), (self._k(), len(header.names))
+        family, size = self.family.for_columns(schema), (self._k(), len(schema.names))
         given = arguments.mapping("params_init", self.params_init, family.shapes(*size))
         fields = {
             name: family.read_field(
-                name, _ordered(family, name, value, header), f"params_init[{name!r}]", *size
+                name, _ordered(family, name, value, schema), f"params_init[{name!r}]", *size
             )
             for name, value in given.items()
         }
@@ -139,13 +139,13 @@ class Mixture(PointEstimator):
         return tags
 
 
-def _ordered(family: Family[Any, Any], name: str, value: Any, header: Schema) -> Any:
+def _ordered(family: Family[Any, Any], name: str, value: Any, schema: Schema) -> Any:
     """Return a field's start with any labelled columns in the order that its family has them."""
     field = name
     while isinstance(family, Product):
         part, _, field = field.partition(".")
         columns, family = family.parts[int(part)]
-        header = header.take(columns)
+        schema = schema.take(columns)
     if isinstance(family, Categorical):  # its matrices run over levels, and not over columns
         return value
-    return field_in_column_order(f"params_init[{name!r}]", value, family, field, header)
+    return field_in_column_order(f"params_init[{name!r}]", value, family, field, schema)

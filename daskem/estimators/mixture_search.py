@@ -181,7 +181,7 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         sizes = [each.estimator.n_components for each in wholes]
         estimator.selection_ = selection(self.results_, grid, sizes, criterion)
         return [
-            *estimator._doubts(progress, table),
+            *estimator._fit_warnings(progress, table),
             *map(GridEdgeWarning, at_the_edge(grid, grid[best])),
             *map(DegenerateFitWarning, hemmed_in(self.results_, firsts, best, criterion)),
         ]

@@ -72,12 +72,12 @@ class OnlineEstimator(EMEstimator):
         """Take one pass for the batch's statistics, and one to score it under the new model."""
         memory, before = self._memory(), self._model()
         fit, scored = self._plan(table, warm=True), with_residual_scores(table)
-        inspect = replace(fit.inspect, family=before.family)
+        validator = replace(fit.validator, family=before.family)
         run = EMState.start(before.hedged(memory.stats, 1 / max(self.effective_size_, 2)))
         with self._opened(scored, [fit], None, monitor) as data:
             monitor.show(0, data.n_rows, FitStatus("reading a batch"))
-            found = shared_pass(data, [Survey(inspect), EStep([run.model], inspect, True)])
-            (census, _), (summary,) = (each.parts for each in found)
+            found = shared_pass(data, [Survey(validator), EStep([run.model], validator, True)])
+            (row_counts, _), (summary,) = (each.parts for each in found)
             if summary is None:
                 raise DataError(NO_ROWS)
             memory = replace(memory, stats=_migrated(memory.stats, summary.stats))
@@ -86,18 +86,18 @@ class OnlineEstimator(EMEstimator):
                     "The model's statistics_ do not match its parameters. Fit it again, or restore "
                     "its file from a copy."
                 )
-            effective_size = self.effective_size_ + self._n_observations(census.weights)
+            effective_size = self.effective_size_ + self._n_observations(row_counts.weights)
             share = stepwise.step(memory, float(summary.stats.count.sum()))
             memory = stepwise.absorb(memory, summary.stats)
-            scaled = self._weights_were_scaled() or not census.weights.frequencies
+            scaled = self._weights_were_scaled() or not row_counts.weights.frequencies
             scale = effective_size / memory.weight if scaled else 1.0
             run = run.accept(rescale(summary, scale))
             monitor.show(data.n_passes, data.n_rows, fit_status(run))
             stats = rescale(memory.stats, scale)
             model = before.m_step(stats.count, stats)
-            draw = DrawForCalibration.of(data.n_rows, table.width, inspect.missing)
+            draw = DrawForCalibration.of(data.n_rows, table.width, validator.missing)
             found = shared_pass(
-                data, [Scoring(model, inspect), EStep([model], inspect, True), draw]
+                data, [Scoring(model, validator), EStep([model], validator, True), draw]
             )
             (totals,), (summary,), (drawn,) = (each.parts for each in found)
         run = replace(run, candidate=model).accept(rescale(summary, scale))
@@ -111,7 +111,7 @@ class OnlineEstimator(EMEstimator):
             self.weights_column_ = table.weights_column
         self._keep(replace(run, summary=summary))
         self._remember(memory)
-        self._count(census, data.n_rows)
+        self._count(row_counts, data.n_rows)
         self.n_passes_ = data.n_passes
 
         sample = calibration_sample(drawn, has_residuals=scored is not table)
@@ -119,7 +119,9 @@ class OnlineEstimator(EMEstimator):
         with single_threaded_blas():
             if self._overfits():
                 in_blend = share * effective_size / summary.weight  # of a row of weight 1
-                calibration = calibrate(model, sample, census.weights.frequencies, stats, in_blend)
+                calibration = calibrate(
+                    model, sample, row_counts.weights.frequencies, stats, in_blend
+                )
             self._blend_calibration(calibration, share, before, sample)
         self._finish(table)
         blended = replace(summary, counts=stats.count, stats=stats)

@@ -27,7 +27,7 @@ class PointEstimator(DensityEstimator):
     fixed: Mapping[str, Any] | None
 
     @abstractmethod
-    def _start(self, header: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
+    def _start(self, schema: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
         """Return the family for these columns, and the fields that the user gave."""
 
     @abstractmethod
@@ -37,12 +37,12 @@ class PointEstimator(DensityEstimator):
     def _components(self) -> tuple[Family[Any, Any], Any]:
         """Undo `_keep_components`."""
 
-    def _seeding(self, header: Schema) -> Seeding:
-        family, fields = self._start(header)
+    def _seeding(self, schema: Schema) -> Seeding:
+        family, fields = self._start(schema)
         if not np.array_equal(self.noise, False):
-            family = WithNoise(family, self._noise_density()).for_columns(header)
+            family = WithNoise(family, self._noise_density()).for_columns(schema)
         weights = self._given_weights(family.n_extra)
-        fixed, rule = self._constraints(family, len(header.names), weights)
+        fixed, rule = self._constraints(family, len(schema.names), weights)
         if absent := sorted(fixed.keys() - fields.keys()):
             raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
         method = arguments.choice("init_params", self.init_params, METHODS)

@@ -90,7 +90,7 @@ class Predictor(BaseEstimator, ABC):
         """Return how many the model has, after any preprocessing."""
         return len(schema_after(self._steps(), Schema(tuple(range(self.n_features_in_)))).names)
 
-    def _inspector(
+    def _validator(
         self, family: Family[Any, Any], table: Table, k: int, missing: str = ""
     ) -> RowValidator:
         return RowValidator(
@@ -164,8 +164,8 @@ class Predictor(BaseEstimator, ABC):
         check_is_fitted(self)
         table = table_to_match(X, extras, self, width)
         # The fitted family knows its columns by their positions.
-        header = replace(table.header, labels=())
-        self._model().family.for_columns(schema_after(self._steps(), header))
+        schema = replace(table.schema, labels=())
+        self._model().family.for_columns(schema_after(self._steps(), schema))
         return table
 
     def _prepared(self, table: Table) -> Table:
@@ -183,21 +183,23 @@ class Predictor(BaseEstimator, ABC):
     def _mapped(
         self, output: row_maps.Output, table: Table, model: Model, missing: str = ""
     ) -> Array:
-        inspect = self._inspector(model.family, table, model.n_components, missing)
-        return row_maps.map_rows(output, model, table, inspect, self._device(model.family, table))
+        validator = self._validator(model.family, table, model.n_components, missing)
+        return row_maps.map_rows(output, model, table, validator, self._device(model.family, table))
 
     def _total(self, table: Table, model: Model, kernel: Callable[..., Any] = EStep) -> Any:
         """Reduce a table with a kernel of one model."""
-        return self._totals(table, model, lambda inspect: [kernel([model], inspect)])[1]
+        return self._totals(table, model, lambda validator: [kernel([model], validator)])[1]
 
     def _totals(
         self, table: Table, model: Model, kernels: Callable[[RowValidator], Sequence[Reduction]]
     ) -> list[Any]:
         """Return the number of rows, and then each kernel's sum, from one read."""
         work = arguments.check_size(model.family, model.n_components, table.n_columns)
-        inspect = self._inspector(model.family, table, model.n_components)
+        validator = self._validator(model.family, table, model.n_components)
         with open_runner(table, work, False, self._device(model.family, table)) as data:
-            totals = [each.parts[0] for each in shared_pass(data, kernels(inspect), label="score")]
+            totals = [
+                each.parts[0] for each in shared_pass(data, kernels(validator), label="score")
+            ]
         if totals[0] is None:
             raise DataError(NO_ROWS)
         return [data.n_rows, *totals]

@@ -136,15 +136,15 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _family(self, beta: float | None, variance: float = 1.0) -> KMeansFamily:
         return _METRICS[arguments.choice("metric", self.metric, _METRICS)](beta, variance)
 
-    def _seeding(self, header: Schema) -> Seeding:
+    def _seeding(self, schema: Schema) -> Seeding:
         k = self._k()
         n_init = arguments.integer("n_init", self.n_init, 1)
-        family = self._family(self._beta()).for_columns(header)
+        family = self._family(self._beta()).for_columns(schema)
         seeding = Seeding(family, Equal(), k, "kmeans", n_init)
         if isinstance(self.init, str):
             return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
-        given = in_column_order("init", self.init, header)
-        centres = read_array("init", given, (k, len(header.names)))
+        given = in_column_order("init", self.init, schema)
+        centres = read_array("init", given, (k, len(schema.names)))
         return replace(seeding, fields={"centres": family.coordinates(centres, centres)})
 
     def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:

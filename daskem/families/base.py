@@ -136,9 +136,9 @@ class Family(ABC, Generic[Params, Stats]):
         """Return `params` with some fields replaced."""
         return replace(params, **fields) if fields else params  # type: ignore[type-var]
 
-    def for_columns(self, header: Schema) -> Self:
+    def for_columns(self, schema: Schema) -> Self:
         """Return the family for such columns, with any names resolved, or refuse them."""
-        header.check(type(self).__name__, self.takes_sparse)
+        schema.check(type(self).__name__, self.takes_sparse)
         return self
 
     def resumed(self, last: Any) -> Self:
@@ -149,7 +149,7 @@ class Family(ABC, Generic[Params, Stats]):
         """Mark the values, (n, d), or the rows, (n,), that no parameters could explain."""
         return None
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         """Say what is wrong with these rows, whose NaNs are marked in `gaps`."""
         name = type(self).__name__
         if gaps is not None and not self.marginalizes and gaps.any():
@@ -192,7 +192,7 @@ class Family(ABC, Generic[Params, Stats]):
         """Whether it has a `fitness`, by which a fit can start from merged components."""
         return False
 
-    def fitness(self, stats: Stats) -> Array:
+    def max_log_likelihood(self, stats: Stats) -> Array:
         """Return each component's Σφ ln p(x | θ) at its best θ, up to a constant for each row."""
         raise NotImplementedError
 
@@ -293,7 +293,7 @@ class Family(ABC, Generic[Params, Stats]):
         """As `log_density`, perhaps with −∞ where that changes neither a score nor the best m."""
         return self.log_density(params, rows)
 
-    def _spoiled(
+    def _lost_precision(
         self, params: Params, stats: Stats, dtype: np.dtype, step: Callable[[], Params]
     ) -> bool:
         """Whether `summarize`, on all rows of this type, kept too few digits for the M-`step`."""

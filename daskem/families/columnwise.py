@@ -56,7 +56,7 @@ class Columnwise(ExponentialFamily[Params]):
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
         *totals, counts = np.split(stats.total, self.n_statistics + 1, axis=1)
-        total, count = self.imaginary(self.n_statistics * counts.shape[1])
+        total, count = self.pseudo_counts(self.n_statistics * counts.shape[1])
         with np.errstate(all="ignore"):
             mean = (np.hstack(totals) + total) / np.tile(counts + count, self.n_statistics)
             new = self.fields(self.estimate(mean, params, fixed))

@@ -68,7 +68,7 @@ class ExponentialFamily(Family[Params, Sums]):
         eta[moving] = self.natural(self._climbed(mean[moving], eta[moving]))
         return self.build({"eta": eta})
 
-    def imaginary(self, size: int) -> tuple[Array, float]:
+    def pseudo_counts(self, size: int) -> tuple[Array, float]:
         """Return the prior as the ΣT, (m,), and the number of rows that each component is given."""
         return np.zeros(size), 0.0
 
@@ -109,7 +109,7 @@ class ExponentialFamily(Family[Params, Sums]):
         return self._of_complete(self._sums(rows, resp))
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
-        total, count = self.imaginary(stats.total.shape[1])
+        total, count = self.pseudo_counts(stats.total.shape[1])
         # An empty component is always fixed, so whatever its zero mean turns into is discarded.
         with np.errstate(all="ignore"):
             new = self.estimate(average(stats.total + total, stats.count + count), params, fixed)
@@ -129,7 +129,7 @@ class ExponentialFamily(Family[Params, Sums]):
 
     def penalty(self, params: Params) -> float:
         eta = self._eta(params)
-        total, count = self.imaginary(eta.shape[1])
+        total, count = self.pseudo_counts(eta.shape[1])
         value = linear(total[None], eta).sum()
         return float(value - count * self.log_partition(eta).sum() if count else value)
 

@@ -48,18 +48,18 @@ class LevelMatcher:
     def __call__(self, block: Array) -> Array:
         if has_wide_integers(plain(block)):
             block = encode(plain(block), self.levels)
-        values, words = plain(block), texts_of(block)
-        if not words and self._all_whole:
+        values, texts = plain(block), texts_of(block)
+        if not texts and self._all_whole:
             return block
-        matches = {j: self._matches(j, values[:, j], words) for j in self._lookups}
+        matches = {j: self._matches(j, values[:, j], texts) for j in self._lookups}
         if not any(matches.values()):
             return block
-        values, words = values.astype(np.float64), dict(words)
+        values, texts = values.astype(np.float64), dict(texts)
         for j, found in matches.items():
             keys = {key: level_code(level) for key, level in found.items()}
             values[:, j] = translated(values[:, j], keys)
-            words |= {level_code(level): level for level in found.values() if is_hashed(level)}
-        return Coded(values, words)
+            texts |= {level_code(level): level for level in found.values() if is_hashed(level)}
+        return Coded(values, texts)
 
     @cached_property
     def _lookups(self) -> dict[int, Lookup]:
@@ -71,14 +71,14 @@ class LevelMatcher:
         levels = (level for own in self.levels.values() for level in own)
         return all(isinstance(level, Integral) and not is_hashed(level) for level in levels)
 
-    def _matches(self, j: int, column: Array, words: Mapping[float, Any]) -> dict[float, Any]:
+    def _matches(self, j: int, column: Array, texts: Mapping[float, Any]) -> dict[float, Any]:
         """Return the level of each key in a column that spells one in another way."""
         lookup, matches = self._lookups[j], {}
         for key in pd.unique(column.astype(np.float64)).tolist():
             # A wide float has lost the digits that tell levels apart, and the family refuses it.
             if not np.isfinite(key) or WIDE <= abs(key) < WIDEST:
                 continue
-            value = words.get(key, int(key) if key.is_integer() else key)
+            value = texts.get(key, int(key) if key.is_integer() else key)
             found = [lookup.known[i] for i in lookup.find(value)]
             if len(found) > 1:
                 raise DataError(

@@ -46,16 +46,16 @@ def as_table(
         rows = rows.rechunk({1: -1})
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "OUT":
         rows = pd.DataFrame(rows)
-    header = schema_of(own_labels := column_labels(X), shape[1])
+    schema = schema_of(own_labels := column_labels(X), shape[1])
     if is_frame(rows):
-        table = _from_frame(rows, header, extras, categorical(header))
+        table = _from_frame(rows, schema, extras, categorical(schema))
     elif rows.dtype.kind in "OUT":
-        rows = rows.map_blocks(encode, frozenset(categorical(header)), meta=np.empty((0, 0)))
-        table = Table(rows, {}, replace(header, text=frozenset(range(shape[1]))), True)
+        rows = rows.map_blocks(encode, frozenset(categorical(schema)), meta=np.empty((0, 0)))
+        table = Table(rows, {}, replace(schema, text=frozenset(range(shape[1]))), True)
     else:
         sparse = is_sparse(rows._meta if isinstance(rows, da.Array) else rows)
         deferred = isinstance(rows, da.Array) and not isinstance(X, np.ndarray)
-        table = Table(rows, {}, replace(header, sparse=sparse), deferred)
+        table = Table(rows, {}, replace(schema, sparse=sparse), deferred)
     return with_extras(replace(table, column_labels=tuple(own_labels)), extras)
 
 
@@ -149,7 +149,7 @@ def _holds_numbers(values: Any) -> bool:
 
 
 def _from_frame(
-    frame: Any, header: Schema, extras: Mapping[str, Any], categorical: Collection[int]
+    frame: Any, schema: Schema, extras: Mapping[str, Any], categorical: Collection[int]
 ) -> Table:
     """Return a DataFrame's table, with those extras that come from the same Dask DataFrame."""
     encoder = FrameEncoder.of(frame, categorical)
@@ -157,9 +157,9 @@ def _from_frame(
     if not is_lazy(frame):
         rows = encoder(frame)
         if isinstance(rows, Coded):
-            text = frozenset(j for j in text if np.isin(rows.values[:, j], list(rows.words)).any())
-            rows = rows if rows.words else rows.values
-        return Table(rows, {}, replace(header, text=text), False)
+            text = frozenset(j for j in text if np.isin(rows.values[:, j], list(rows.texts)).any())
+            rows = rows if rows.texts else rows.values
+        return Table(rows, {}, replace(schema, text=text), False)
     # Different selections from one Parquet dataset can be partitioned differently, so its series
     # come along as more columns.
     along = {name: values for name, values in extras.items() if joins(frame, name, values)}
@@ -176,7 +176,7 @@ def _from_frame(
     return Table(
         rows=rows[:, :d] if along else rows,
         extras={name: rows[:, d + i] for i, name in enumerate(along)},
-        header=replace(header, text=text),
+        schema=replace(schema, text=text),
         deferred=True,
         frame=frame,
         encoders=(encoder,),

@@ -176,7 +176,7 @@ class FileTable:
         return replace(self, chosen=tuple(chosen))
 
     @property
-    def header(self) -> Schema:
+    def schema(self) -> Schema:
         columns = self.selected
         names = tuple(self.columns) if self.named else tuple(range(len(columns)))
         return Schema(names, frozenset(j for j, column in enumerate(columns) if column.as_text))
@@ -232,7 +232,7 @@ class FileTable:
         return Table(
             rows=part(0, columns),
             extras=found,
-            header=self.header,
+            schema=self.schema,
             deferred=True,
             positions=positions,
             has_empty_rows=self.has_empty_rows,

@@ -28,7 +28,7 @@ from daskem.kernels.quadratic import Quadratic, RawMoments
 if TYPE_CHECKING:
     from daskem.kernels.cpu.missing import Normals
 
-__all__ = ["Quadratic", "RawMoments", "backend", "with_gaps"]
+__all__ = ["Quadratic", "RawMoments", "backend", "missing_value_kernels"]
 
 
 def backend(rows: Array) -> ModuleType:
@@ -38,7 +38,7 @@ def backend(rows: Array) -> ModuleType:
 
 def missing_value_kernels(centres: Array, factors: Array) -> "Normals":
     """Return the kernels for rows with NaN. They run on the host, whatever the device."""
-    normals: type[Normals] = _module("cpu.gaps").Normals
+    normals: type[Normals] = _module("cpu.missing").Normals
     return normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))
 
 

@@ -73,7 +73,7 @@ class Model:
         params = self.family.maximize(self.params, stats, fixed)
         return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
 
-    def spoiled(self, summary: EStepResult, dtype: np.dtype) -> bool:
+    def lost_precision(self, summary: EStepResult, dtype: np.dtype) -> bool:
         """Whether the next model needs `plain_e_step`'s digits, given `e_step`'s of all rows."""
 
         def step() -> Any:
@@ -81,7 +81,7 @@ class Model:
 
         try:
             with np.errstate(all="ignore"):
-                return self.family._spoiled(self.params, summary.stats, dtype, step)
+                return self.family._lost_precision(self.params, summary.stats, dtype, step)
         except DaskemError:
             return True
 

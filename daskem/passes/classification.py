@@ -21,19 +21,21 @@ class Classification:
 
     label: ClassVar[str] = "score"
     models: Sequence[Model]
-    inspect: RowValidator
+    validator: RowValidator
 
     def __call__(self, chunk: Rows) -> Several:
-        self.inspect(chunk)
-        counts = chunk.counts(self.inspect.void(chunk.rows))
+        self.validator(chunk)
+        counts = chunk.counts(self.validator.excluded(chunk.rows))
         with pass_cache({}):
             return Several(
-                tuple(_classification(model, chunk, counts, self.inspect) for model in self.models)
+                tuple(
+                    _classification(model, chunk, counts, self.validator) for model in self.models
+                )
             )
 
 
 def _classification(
-    model: Model, chunk: Rows, counts: Array, inspect: RowValidator
+    model: Model, chunk: Rows, counts: Array, validator: RowValidator
 ) -> Array | None:
     xp, total = namespace(chunk.rows), np.zeros(2)
     weights = counts * (1.0 if chunk.weights is None else chunk.weights)
@@ -43,6 +45,6 @@ def _classification(
         if chunk.labels is not None:
             joint = given_labels(joint, chunk.labels[tile])
         top = xp.where(counts[tile], joint.max(axis=1), 0.0)
-        inspect.possible(model, top, chunk.leaf(tile.start, tile.stop))
+        validator.possible(model, top, chunk.leaf(tile.start, tile.stop))
         total += float(weights[tile].sum()), float((weights[tile] * top).sum())
     return total if total[0] > 0 else None

@@ -23,19 +23,19 @@ class DescribeComponents:
 
     label: ClassVar[str] = "describe"
     model: Model
-    inspect: RowValidator
+    validator: RowValidator
     hard: bool
     names: Sequence[str]
 
     def __call__(self, chunk: Rows) -> Several:
-        self.inspect(chunk)
+        self.validator(chunk)
         model, total = self.model, Several((None,))
-        counts = to_host(chunk.counts(self.inspect.void(chunk.rows)))
+        counts = to_host(chunk.counts(self.validator.excluded(chunk.rows)))
         weights = np.ones(len(counts)) if chunk.weights is None else to_host(chunk.weights)
         values = np.column_stack(list(map(to_host, chunk.others)))
         if (huge := (np.abs(values) > 1e150) & counts[:, None]).any():
             row, j = np.argwhere(huge)[0]
-            place = self.inspect.where(chunk.first_row + row)
+            place = self.validator.where(chunk.first_row + row)
             raise DataError(f"{self.names[j]} holds {values[row, j]} at {place}. Make that a NaN.")
         with np.errstate(all="ignore"), pass_cache({}):
             for tile in tiles(chunk.rows, model.n_components):
@@ -44,7 +44,7 @@ class DescribeComponents:
                 rows, scores = chunk.rows[tile], np.zeros(len(own))
                 found = model.posterior(model.family.tile(rows[to_device_of(rows, own)]))
                 scores[own], resp = map(to_host, found)
-                self.inspect.possible(model, scores, chunk.leaf(tile.start, tile.stop))
+                self.validator.possible(model, scores, chunk.leaf(tile.start, tile.stop))
                 resp = softmax(resp, 0)[1] if self.hard else resp
                 resp = resp * weights[tile][own, None]
                 total += Several((column_moments(values[tile][own], resp),))

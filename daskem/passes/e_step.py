@@ -25,7 +25,7 @@ class EStep:
 
     label: ClassVar[str] = "estep"
     models: Sequence[Model]
-    inspect: RowValidator
+    validator: RowValidator
     surveyed: bool = False  # then values are checked again only if something goes wrong
     complete: bool = False  # the survey found no gap
     stepping: bool = False  # an M-step follows
@@ -34,7 +34,7 @@ class EStep:
 
     def __call__(self, chunk: Rows) -> Several:
         if not self.surveyed:
-            self.inspect(chunk)
+            self.validator(chunk)
         usual, special = self._sorted(chunk)
         with np.errstate(all="ignore"), pass_cache(self.memo):
             summaries = tuple(
@@ -43,7 +43,7 @@ class EStep:
             )
         for model, summary in zip(self.models, summaries, strict=True):
             if summary and not np.isfinite(summary.score) and not model.tentative:
-                Classification([model], self.inspect)(chunk)  # names the row, if one is to blame
+                Classification([model], self.validator)(chunk)  # names the row, if one is to blame
                 raise DataError(
                     f"The likelihood of the rows from {chunk.first_row} on overflows. "
                     "Rescale X or sample_weight."
@@ -53,16 +53,18 @@ class EStep:
     def again(self, total: Several, dtype: np.dtype) -> "EStep | None":
         """Return a more exact kernel, if the sum over all rows shows that one is needed."""
         pairs = enumerate(zip(self.models, total.parts, strict=True)) if self.stepping else ()
-        plain = frozenset(i for i, (model, found) in pairs if found and model.spoiled(found, dtype))
+        plain = frozenset(
+            i for i, (model, found) in pairs if found and model.lost_precision(found, dtype)
+        )
         return replace(self, plain=plain) if plain else None
 
     def _sorted(self, chunk: Rows) -> tuple[Rows, Rows | None]:
         """Split the rows that count into those for the fast path, and those with gaps or labels."""
-        void = None if self.complete else self.inspect.void(chunk.rows)
-        if void is None and chunk.labels is None:
+        excluded = None if self.complete else self.validator.excluded(chunk.rows)
+        if excluded is None and chunk.labels is None:
             return chunk.select(chunk.weights is None or chunk.weights > 0), None
-        counts = chunk.counts(void)
-        special = False if void is None else np.isnan(chunk.rows).any(axis=1)
+        counts = chunk.counts(excluded)
+        special = False if excluded is None else np.isnan(chunk.rows).any(axis=1)
         special = special if chunk.labels is None else special | (chunk.labels >= 0)
         return chunk.select(counts & np.logical_not(special)), chunk.select(counts & special).moved(
             to_host

@@ -39,27 +39,30 @@ class PrioritySample:
     """The `size` + 1 lowest tickets so far, in the order of their rows."""
 
     size: int
-    tickets: Array
-    claims: Array  # what the tickets were divided by
+    keys: Array
+    importances: Array  # what the tickets were divided by
     numbers: Array
     rows: Array
     weights: Array
     labels: Array
 
     @classmethod
-    def of(cls, chunk: Rows, lottery: SampleSpec, entered: Array, claims: Array = None) -> Self:
+    def of(cls, chunk: Rows, spec: SampleSpec, entered: Array, importances: Array = None) -> Self:
         """Draw among the `entered` rows, by their claims or else by their weights."""
-        tickets = uniforms(lottery.seed, 0, chunk.first_row, len(chunk.rows))
-        weights = np.ones(len(tickets)) if chunk.weights is None else to_host(chunk.weights)
-        if claims is None and chunk.weights is None:
-            entered = entered & (tickets < lottery.highest_winner)
-        places, claims = np.flatnonzero(entered), weights if claims is None else claims
-        places = places[_lowest(tickets[places] / claims[places], lottery.size + 1)]
+        keys = uniforms(spec.seed, 0, chunk.first_row, len(chunk.rows))
+        weights = np.ones(len(keys)) if chunk.weights is None else to_host(chunk.weights)
+        if importances is None and chunk.weights is None:
+            entered = entered & (keys < spec.highest_winner)
+        places, importances = (
+            np.flatnonzero(entered),
+            weights if importances is None else importances,
+        )
+        places = places[_lowest(keys[places] / importances[places], spec.size + 1)]
         labels = np.full(len(places), -1) if chunk.labels is None else to_host(chunk.labels)[places]
         return cls(
-            lottery.size,
-            tickets[places] / claims[places],
-            claims[places],
+            spec.size,
+            keys[places] / importances[places],
+            importances[places],
             chunk.first_row + places,
             to_host(chunk.rows[namespace(chunk.rows).asarray(places)]),
             weights[places],
@@ -67,17 +70,17 @@ class PrioritySample:
         )
 
     def __add__(self, other: Self) -> "PrioritySample":
-        won = _lowest(np.concatenate([self.tickets, other.tickets]), self.size + 1)
+        won = _lowest(np.concatenate([self.keys, other.keys]), self.size + 1)
         pairs = ([getattr(self, f.name), getattr(other, f.name)] for f in fields(self)[1:])
         return PrioritySample(self.size, *(concatenate(pair)[won] for pair in pairs))
 
     @property
     def chances(self) -> Array:
         """Each row's chance of being drawn, and 0 for the one that only marks the threshold."""
-        if len(self.tickets) <= self.size:
-            return np.ones(len(self.tickets))
-        chances = np.minimum(self.claims * self.tickets.max(), 1.0)
-        chances[self.tickets.argmax()] = 0.0
+        if len(self.keys) <= self.size:
+            return np.ones(len(self.keys))
+        chances = np.minimum(self.importances * self.keys.max(), 1.0)
+        chances[self.keys.argmax()] = 0.0
         return chances
 
 
@@ -97,5 +100,5 @@ def merge_samples(draws: Sequence[PrioritySample]) -> tuple[Array, Array, Array,
     return rows, weights[won] / chances[won], weights[won], labels[won]
 
 
-def _lowest(tickets: Array, n: int) -> Array:
-    return np.arange(len(tickets)) if len(tickets) <= n else np.sort(tickets.argpartition(n)[:n])
+def _lowest(keys: Array, n: int) -> Array:
+    return np.arange(len(keys)) if len(keys) <= n else np.sort(keys.argpartition(n)[:n])

@@ -57,11 +57,11 @@ class Scoring:
 
     label: ClassVar[str] = "score"
     model: Model
-    inspect: RowValidator
+    validator: RowValidator
 
     def __call__(self, chunk: Rows) -> Several:
-        self.inspect(chunk)
-        counted = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
+        self.validator(chunk)
+        counted = chunk.select(chunk.counts(self.validator.excluded(chunk.rows)))
         if not len(counted.rows):
             return Several((None,))
         model, rows = self.model, counted.rows
@@ -99,7 +99,7 @@ class DrawForCalibration:
     """Return a draw from the rows that count, with any residual scores as a last column."""
 
     label: ClassVar[str] = "sample"
-    lottery: SampleSpec
+    spec: SampleSpec
     missing: str
 
     @classmethod
@@ -113,12 +113,12 @@ class DrawForCalibration:
         chunk = replace(chunk, weights=weights).moved(to_host)
         if chunk.others:
             chunk = replace(chunk, rows=np.column_stack([chunk.rows, *chunk.others]))
-        return Several((PrioritySample.of(chunk, self.lottery, counts),))
+        return Several((PrioritySample.of(chunk, self.spec, counts),))
 
 
 def calibration_sample(draw: PrioritySample, has_residuals: bool = False) -> CalibrationSample:
     """Return the sample that a result of `DrawForCalibration` holds."""
-    drawn = WeightedSample(*merge_samples([draw]), survey=None, examples=np.nan, words={})
+    drawn = WeightedSample(*merge_samples([draw]), survey=None, examples=np.nan, texts={})
     if not has_residuals:
         return CalibrationSample.of(drawn)
     rows = drawn.rows[:, :-1].copy()

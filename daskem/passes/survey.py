@@ -29,19 +29,19 @@ class RowCounts:
     n_incomplete: int  # of those that count
     n_missing: Array  # in each column
     examples: Array  # a value of each column, or NaN
-    words: Mapping[float, str]
+    texts: Mapping[float, str]
     weights: WeightTotals  # of the rows that count
 
     def __add__(self, other: Self) -> "RowCounts":
         # Past this, some column has too many levels, and its family will say so.
-        full = len(self.words) > (MAX_LEVELS + 1) * np.size(self.examples)
+        full = len(self.texts) > (MAX_LEVELS + 1) * np.size(self.examples)
         return RowCounts(
             self.n_counted + other.n_counted,
             self.n_omitted + other.n_omitted,
             self.n_incomplete + other.n_incomplete,
             self.n_missing + other.n_missing,
             np.fmax(self.examples, other.examples),
-            self.words if full else {**self.words, **other.words},
+            self.texts if full else {**self.texts, **other.texts},
             self.weights + other.weights,
         )
 
@@ -51,22 +51,22 @@ class Survey:
     """Return a `RowCounts` and the family's survey."""
 
     label: ClassVar[str] = "survey"
-    inspect: RowValidator
+    validator: RowValidator
 
     def __call__(self, chunk: Rows) -> Several:
-        self.inspect(chunk)
+        self.validator(chunk)
         chunk = chunk.moved(to_host) if has_missing(chunk.rows) else chunk
-        void = self.inspect.void(chunk.rows)
+        excluded = self.validator.excluded(chunk.rows)
         weighted = chunk.select(chunk.weights is None or chunk.weights > 0)
-        counted = weighted if void is None else chunk.select(chunk.counts(void))
+        counted = weighted if excluded is None else chunk.select(chunk.counts(excluded))
         rows = counted.rows
-        facts = self.inspect.family.survey(rows, counted.weights) if len(rows) else None
-        census = _census(weighted, counted, void is not None)
-        family: Any = self.inspect.family
+        facts = self.validator.family.survey(rows, counted.weights) if len(rows) else None
+        row_counts = _row_counts(weighted, counted, excluded is not None)
+        family: Any = self.validator.family
         if (known := family._blanked(rows)) is not rows:
             unseen = (np.isnan(known) & ~np.isnan(rows)).sum(axis=0)
-            census = replace(census, n_missing=census.n_missing + unseen)
-        return Several((census, facts))
+            row_counts = replace(row_counts, n_missing=row_counts.n_missing + unseen)
+        return Several((row_counts, facts))
 
 
 @dataclass(frozen=True)
@@ -81,33 +81,33 @@ class SumWeights:
         return WeightTotals.of(len(counted.rows), counted.weights, counted.largest_count)
 
 
-def _census(weighted: Rows, counted: Rows, gaps: bool) -> RowCounts:
-    rows, n_incomplete, n_missing, examples, words = counted.rows, 0, 0, np.nan, {}
+def _row_counts(weighted: Rows, counted: Rows, gaps: bool) -> RowCounts:
+    rows, n_incomplete, n_missing, examples, texts = counted.rows, 0, 0, np.nan, {}
     if gaps:
         n_incomplete = int(np.isnan(rows).any(axis=1).sum())
         n_missing = np.isnan(weighted.rows).sum(axis=0)
     if len(rows) and not is_sparse(rows):
         examples = np.fmax.reduce(to_host(rows if gaps else rows[:1]), axis=0).astype(np.float64)
-    if counted.words:
+    if counted.texts:
         keys = np.unique(to_host(rows)).tolist()
-        words = {key: counted.words[key] for key in keys if key in counted.words}
+        texts = {key: counted.texts[key] for key in keys if key in counted.texts}
     n_omitted = len(weighted.rows) - len(rows)
     weights = WeightTotals.of(len(rows), counted.weights, counted.largest_count)
-    return RowCounts(len(rows), n_omitted, n_incomplete, n_missing, examples, words, weights)
+    return RowCounts(len(rows), n_omitted, n_incomplete, n_missing, examples, texts, weights)
 
 
-def check_row_counts(census: RowCounts, n_rows: int, inspect: RowValidator) -> None:
+def check_row_counts(row_counts: RowCounts, n_rows: int, validator: RowValidator) -> None:
     """Raise unless such rows can be fitted."""
-    if census.n_counted == 0:
+    if row_counts.n_counted == 0:
         raise DataError(NO_ROWS)
-    if census.n_counted < (k := inspect.n_components):
-        kind = "rows of positive weight" if census.n_counted < n_rows else "rows"
+    if row_counts.n_counted < (k := validator.n_components):
+        kind = "rows of positive weight" if row_counts.n_counted < n_rows else "rows"
         raise DataError(
-            f"X has fewer {'usable rows' if census.n_omitted else kind} "
-            f"(n_samples={census.n_counted}) than the {k} components asked for. "
+            f"X has fewer {'usable rows' if row_counts.n_omitted else kind} "
+            f"(n_samples={row_counts.n_counted}) than the {k} components asked for. "
             "Use fewer components or more rows."
         )
-    if census.n_incomplete and (blank := np.isnan(census.examples)).any():
+    if row_counts.n_incomplete and (blank := np.isnan(row_counts.examples)).any():
         raise DataError(
-            f"Column {inspect.columns[blank.argmax()]} has only missing values. Drop it."
+            f"Column {validator.columns[blank.argmax()]} has only missing values. Drop it."
         )

@@ -35,7 +35,7 @@ class RowValidator:
     half: bool = False  # whether the input is float16, though a leaf of it may have been widened
     has_empty_rows: bool = False  # which are no data, and so pass even if `missing` is "raise"
 
-    def void(self, rows: Array) -> Array | None:
+    def excluded(self, rows: Array) -> Array | None:
         return excluded_rows(rows, self.missing)
 
     def __call__(self, chunk: Rows) -> None:
@@ -47,10 +47,10 @@ class RowValidator:
             gaps = np.isnan(rows := to_host(rows))
             places = np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
             rows, gaps = rows[places], gaps[places]
-        refusal = self.family.refusal(rows, gaps) if len(rows) else None
-        if refusal and self.half:  # a support may allow for the type's rounding
-            refusal = self.family.refusal(rows.astype(np.float16), gaps)
-        self._raise(refusal, chunk, places)
+        invalid_values = self.family.invalid_values(rows, gaps) if len(rows) else None
+        if invalid_values and self.half:  # a support may allow for the type's rounding
+            invalid_values = self.family.invalid_values(rows.astype(np.float16), gaps)
+        self._raise(invalid_values, chunk, places)
         if chunk.weights is not None:
             _check_weights(chunk, self.where)
         if chunk.labels is not None:
@@ -68,7 +68,7 @@ class RowValidator:
         cells = chunk.rows.toarray() if is_sparse(chunk.rows) else chunk.rows
         for j in range(min(cells.shape[1], 2000)):
             alone = np.where(np.arange(cells.shape[1]) == j, cells, np.nan)
-            if model.family.refusal(alone, np.isnan(alone)):  # it cannot judge a value alone
+            if model.family.invalid_values(alone, np.isnan(alone)):  # it cannot judge a value alone
                 break
             if np.isneginf(model.joint(alone)).all():
                 self._raise(
@@ -93,23 +93,25 @@ class RowValidator:
         remedy = "Fill it in, or use missing='marginalize' or 'omit'."
         return InvalidValues(gaps, "missing='raise' allows no NaN", remedy) if gaps.any() else None
 
-    def _raise(self, refusal: InvalidValues | None, chunk: Rows, places: Array = None) -> None:
+    def _raise(
+        self, invalid_values: InvalidValues | None, chunk: Rows, places: Array = None
+    ) -> None:
         """`places` has the chunk's row for each row of the refusal, unless they are the same."""
-        if refusal is None:
+        if invalid_values is None:
             return
-        row, *column = (int(index[0]) for index in refusal.bad.nonzero())
-        row, columns = row if places is None else places[row], refusal.columns
+        row, *column = (int(index[0]) for index in invalid_values.bad.nonzero())
+        row, columns = row if places is None else places[row], invalid_values.columns
         cells, place = chunk.rows[row : row + 1], self.where(chunk.first_row + row)
         cells = cells.toarray()[0] if is_sparse(cells) else to_host(cells)[0]
         if column:
             j = column[0] if columns is None else columns[column[0]]
-            word = chunk.words.get(float(cells[j]))
+            word = chunk.texts.get(float(cells[j]))
             value = str(cells[j]).replace("nan", "NaN") if word is None else repr(word)
             found = f"column {self.columns[j]} holds {value} at {place}"
         else:
             shown = np.array2string(cells if columns is None else cells[columns], threshold=8)
             found = f"{place} holds {shown}"
-        raise DataError(f"{refusal.demand}, but {found}. {refusal.remedy}")
+        raise DataError(f"{invalid_values.demand}, but {found}. {invalid_values.remedy}")
 
 
 def _check_weights(chunk: Rows, where: Callable[[int], str]) -> None:

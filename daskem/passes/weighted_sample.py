@@ -34,7 +34,7 @@ class WeightedSample:
     labels: Array  # (n,), −1 where unknown
     survey: Any  # the family's, of all rows
     examples: Array  # a value of each column, for one that `rows` has none of
-    words: Mapping[float, str]
+    texts: Mapping[float, str]
 
     @property
     def whole(self) -> bool:
@@ -55,7 +55,7 @@ class WeightedSample:
 
     def sample(self, labels: Array) -> ClusteredSample:
         rows = fill_missing(self.rows, labels, self.examples)
-        return ClusteredSample(rows, self.weights / self.weights.mean(), labels, self.words)
+        return ClusteredSample(rows, self.weights / self.weights.mean(), labels, self.texts)
 
     @staticmethod
     def affordable_rows(n_columns: int) -> int:
@@ -70,7 +70,7 @@ class WeightedSample:
         firsts = np.arange(0, len(self.rows), step)
         places = firsts + np.random.default_rng(0).integers(step, size=len(firsts))
         kept = self.thinned(places[places < len(self.rows)], 1 / step)
-        return replace(kept, survey=None, words={})
+        return replace(kept, survey=None, texts={})
 
     def thinned(self, kept: Array, chances: Array) -> Self:
         """Return some rows, which were kept by these chances and stand for the rest."""

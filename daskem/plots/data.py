@@ -71,22 +71,22 @@ class PlotData:
         held = shares[: self.k] / shares.sum() >= 0.5 / getattr(estimator, "n_rows_", 1e300)
         heaviest = np.argsort(-self.weights[: self.k], kind="stable")
         self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
-        header = Schema(tuple(columns_of(estimator)), labels=model_schema(estimator).labels)
-        self.header = schema_after(self.steps, header)
+        schema = Schema(tuple(columns_of(estimator)), labels=model_schema(estimator).labels)
+        self.schema = schema_after(self.steps, schema)
         self.data = None if X is None else self._glimpse(X, sample_weight, max_rows)
 
     def _glimpse(self, X: Any, sample_weight: Any, max_rows: int) -> Glimpsed:
         table, model = self.estimator._table(X, sample_weight), self.estimator._model()
         size = min(arguments.integer("max_rows", max_rows, 1), max(_MOST_CELLS // table.width, 100))
-        lottery = SampleSpec(size, n_rows=1, seed=0)  # any row may win, since most may be masked
-        n_rows, draw = self.estimator._totals(table, model, lambda it: [Glimpse(lottery, it)])
-        if not len(draw.tickets):
+        spec = SampleSpec(size, n_rows=1, seed=0)  # any row may win, since most may be masked
+        n_rows, draw = self.estimator._totals(table, model, lambda it: [Glimpse(spec, it)])
+        if not len(draw.keys):
             raise DataError(NO_ROWS)
         rows, weights, _, _ = merge_samples([draw])
         return Glimpsed(rows, weights, model.likeliest(rows)[0], n_rows)
 
     def name(self, j: int) -> str:
-        name = str(self.header.names[j])
+        name = str(self.schema.names[j])
         return f"column {name}" if name.isdigit() else name
 
     def in_units(self, values: Array, j: int) -> Array:
@@ -104,12 +104,12 @@ class PlotData:
 
     @cached_property
     def numeric(self) -> list[int]:
-        return [j for j in range(len(self.header.names)) if self.levels(j) is None]
+        return [j for j in range(len(self.schema.names)) if self.levels(j) is None]
 
     @cached_property
     def draws(self) -> Array | None:
         """Rows of each component that is shown, (components, n, d), if the family draws any."""
-        k, d = len(self.shown), len(self.header.names)
+        k, d = len(self.shown), len(self.schema.names)
         n = min(max(_MOST_CELLS // (k * d), 50), 20_000)
         labels, stats = self.shown.repeat(n), getattr(self.estimator, "statistics_", None)
         if not self.has_density and isinstance(stats, Moments):  # k-means knows only one spread
@@ -150,7 +150,7 @@ class PlotData:
 
     def marginals(self, j: int, points: Array) -> Array | None:
         """Return π_k p(x_j | θ_k), (points, K), if that has a closed form."""
-        d = len(self.header.names)
+        d = len(self.schema.names)
         if d > _MOST_INTEGRATED:
             if not isinstance(self._bare, Gaussian):
                 return None
@@ -162,7 +162,7 @@ class PlotData:
             return found * self.weights
         rows = np.full((len(points), d), np.nan)
         rows[:, j] = points
-        if self.family.refusal(rows, np.isnan(rows) if d > 1 else None):
+        if self.family.invalid_values(rows, np.isnan(rows) if d > 1 else None):
             return None
         return np.exp(self.family.log_density(self.model.params, rows)) * self.weights
 

@@ -115,7 +115,7 @@ def _pair(portrait: PlotData, columns: Any) -> list[int]:
         raise ArgumentError("Ellipses need two columns of numbers. Plot a density.")
     if columns is None:
         return portrait.numeric if len(portrait.numeric) == 2 else sorted(portrait.telling()[:2])
-    pair = portrait.header.find_all(list(columns) if np.ndim(columns) else [columns])
+    pair = portrait.schema.find_all(list(columns) if np.ndim(columns) else [columns])
     if len(pair) != 2 or len({*pair} & {*portrait.numeric}) != 2:
         raise ArgumentError(f"columns must name two columns of numbers, but got {columns!r}.")
     return pair
@@ -136,7 +136,7 @@ def density(
     each end is cut off, and very skewed positive values get a logarithmic axis. The other
     arguments are those of `ellipses`.
     """
-    j = PlotData(model).header.find(column)
+    j = PlotData(model).schema.find(column)
     return draw_density(PlotData(model, X, sample_weight, max_rows), ax, j)
 
 
@@ -184,7 +184,7 @@ def draw_profiles(portrait: PlotData, ax: Axes | None, standardize: bool = True)
         ax.plot(own, color=_colour(portrait, k), marker="o" * few, ms=4, label=label)
     _ticks(ax, names, step=-(-len(names) // (_MOST_TICKS if few else 10)))
     _legend(ax)
-    n_levels = len(portrait.header.names) - len(portrait.numeric)
+    n_levels = len(portrait.schema.names) - len(portrait.numeric)
     y = "standard deviations from the mean" if standardize else "mean"
     note = f"without {counted(n_levels, 'column')} of levels" * (n_levels > 0)
     return _labelled(ax, "column", y, note, _left_out(portrait))

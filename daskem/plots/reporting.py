@@ -52,7 +52,7 @@ def _figures(portrait: PlotData) -> Iterator[tuple[str, str, str]]:
     """Yield each one's heading, caption and picture."""
     model, data = portrait.estimator, portrait.data
     over = f", over {data.rows.shape[0]:,} of the {data.n_rows:,} rows." if data else "."
-    levels = sorted({*range(len(portrait.header.names))} - {*portrait.numeric})
+    levels = sorted({*range(len(portrait.schema.names))} - {*portrait.numeric})
     n_numeric = max(_DENSITIES - len(levels), _DENSITIES // 2)
     columns = sorted([*portrait.telling()[:n_numeric], *levels][:_DENSITIES])
     each: dict[str, tuple[str, Sequence[Callable[..., Any]]]] = {
@@ -70,7 +70,7 @@ def _figures(portrait: PlotData) -> Iterator[tuple[str, str, str]]:
             [partial(figures.draw_ellipses, portrait)] * (len(portrait.numeric) > 1),
         ),
         "Densities": (
-            f"{len(columns)} of the {len(portrait.header.names):,} columns{over}",
+            f"{len(columns)} of the {len(portrait.schema.names):,} columns{over}",
             [partial(figures.draw_density, portrait, j=j) for j in columns] * portrait.has_density,
         ),
         "Profiles": (

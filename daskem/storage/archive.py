@@ -51,8 +51,8 @@ CHECKPOINT = Format(
 
 def write_archive(place: FilePath, kind: Format, record: Mapping[str, Any]) -> None:
     """Write a record of dicts, lists, arrays and scalars."""
-    header = {"format": kind.name, "version": kind.version, "written_by": daskem.__version__}
-    manifest, arrays = split(header | dict(record))
+    schema = {"format": kind.name, "version": kind.version, "written_by": daskem.__version__}
+    manifest, arrays = split(schema | dict(record))
     if kind.sealed:
         manifest["checksum"] = checksum(manifest, arrays)
     arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)

@@ -69,8 +69,8 @@ def checkpoint_record(record: dict[str, Any]) -> dict[str, Any]:
     if are_positions(record["data"]["the columns"]):
         del record["data"]["the columns"]
     # Such a fit goes on with its weights as they were given, and splits no row.
-    for census in _objects(record["stages"], "state.Census"):
-        census["weights"] = _weight_totals(census["n_counted"])
+    for row_counts in _objects(record["stages"], "state.Census"):
+        row_counts["weights"] = _weight_totals(row_counts["n_counted"])
     if "candidates" in record["stages"]:
         record["stages"]["weights"] = _weight_totals(int(record["blocks"].sum()))
     for trial in _objects(record["stages"], "state.Trial"):
@@ -128,13 +128,13 @@ def compare_preprocessed_rows(
     with fitter.open(replace(table, raw=None)) as data:
         if list(data.blocks) != record["blocks"].tolist():
             return  # the checkpoint names this difference itself
-        data.watch.expect(None, label)
+        data.changes.expect(None, label)
         if stored is None and rows is not None:
             alike = data.reduce(_CountMatches(rows[0]), "verify") > 0
         else:
             (now,) = data.reduce(_CountedRanges(fitter.missing), "verify").parts
             alike = bool(stored and now and all(_close(stored[k], vars(now)[k]) for k in stored))
-    if not (alike or np.all(data.watch.digests == record["digests"])):
+    if not (alike or np.all(data.changes.digests == record["digests"])):
         raise _other_data(label, "the preprocessed values differ")
 
 

@@ -25,7 +25,6 @@ from daskem.families.discrete import (
     poisson,
 )
 from daskem.families.elliptical import (
-    base,
     cosine_kmeans,
     gaussian,
     kmeans,
@@ -33,6 +32,7 @@ from daskem.families.elliptical import (
     student_t,
     variational,
 )
+from daskem.families.elliptical.base import GaussianParams
 from daskem.model import mixture, quantiles, weight_rules
 from daskem.passes import (
     calibration,
@@ -95,7 +95,7 @@ _TABLE = (
     StoredClass("params.DirichletParams", dirichlet.DirichletParams),
     StoredClass("params.ExponentialParams", exponential.ExponentialParams),
     StoredClass("params.GammaParams", gamma.GammaParams),
-    StoredClass("params.GaussianParams", base.GaussianParams),
+    StoredClass("params.GaussianParams", GaussianParams),
     StoredClass("params.HurdleParams", hurdle.HurdleParams),
     StoredClass("params.Natural", exponential_family.Natural),
     StoredClass("params.NegativeBinomialParams", negative_binomial.NegativeBinomialParams),
@@ -121,10 +121,12 @@ _TABLE = (
     StoredClass("state.Calibration", calibration.Calibration),
     StoredClass("state.CalibrationSample", calibration.CalibrationSample),
     StoredClass("state.Candidacy", selection.CandidateState),
-    StoredClass("state.Census", survey.RowCounts),
-    StoredClass("state.Draw", priority_sample.PrioritySample),
-    StoredClass("state.Drawing", sampling.DrawSample),
-    StoredClass("state.Drawn", weighted_sample.WeightedSample),
+    StoredClass("state.Census", survey.RowCounts, {"texts": "words"}),
+    StoredClass(
+        "state.Draw", priority_sample.PrioritySample, {"keys": "tickets", "importances": "claims"}
+    ),
+    StoredClass("state.Drawing", sampling.DrawSample, {"spec": "lottery"}),
+    StoredClass("state.Drawn", weighted_sample.WeightedSample, {"texts": "words"}),
     StoredClass("state.Failure", Failure),
     StoredClass("state.FilledRows", fill_values.FilledRows),
     StoredClass("state.FittedSteps", preprocess.FittedSteps),
@@ -134,11 +136,15 @@ _TABLE = (
     StoredClass("state.Moments", moments.Moments),
     StoredClass("state.Pooled", moments.Pooled),
     StoredClass("state.Preview", lookahead.SampleLookahead),
-    StoredClass("state.Progress", fit.FitState),
+    StoredClass(
+        "state.Progress",
+        fit.FitState,
+        {"spec": "lottery", "row_counts": "census", "lookahead": "preview"},
+    ),
     StoredClass("state.Ranges", sample.Ranges),
     StoredClass("state.Retreat", backtracking.BacktrackState),
     StoredClass("state.Run", plain.EMState),
-    StoredClass("state.Scouting", sampling.DrawOutliers),
+    StoredClass("state.Scouting", sampling.DrawOutliers, {"spec": "lottery"}),
     StoredClass("state.Seen", categorical.Seen),
     StoredClass("state.Several", statistics.Several),
     StoredClass("state.Sketch", quantiles.Sketch),

@@ -96,10 +96,10 @@ class StepFitter:
     def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, CalibrationSample, int]:
         """Return the step's survey, the rows' weights, a sample, and the passes taken."""
         extras = {k: v for k, v in table.extras.items() if k == "sample_weight"}
-        inspect = _inspector(step, table.header, table, self.missing)
+        validator = _validator(step, table.schema, table, self.missing)
         with self.open(replace(table, extras=extras)) as data:
             draw = DrawForCalibration.of(data.n_rows, table.width, self.missing)
-            kernels: list[Reduction] = [_Surveying(step, inspect), SumWeights(self.missing), draw]
+            kernels: list[Reduction] = [_Surveying(step, validator), SumWeights(self.missing), draw]
             surveyed, weights, drawn = shared_pass(data, kernels)
         if surveyed.parts[0] is None:
             raise DataError(NO_ROWS)
@@ -172,30 +172,30 @@ def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
     with open_runner(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
         kernels: list[Reduction] = [DrawForCalibration.of(data.n_rows, table.width, missing)]
         (draw,) = shared_pass(data, kernels)[0].parts
-    sample = calibration_sample(draw, has_residuals=True) if len(draw.tickets) else None
+    sample = calibration_sample(draw, has_residuals=True) if len(draw.keys) else None
     return FittedSteps(table.steps, data.n_passes, sample)
 
 
-def schema_after(steps: Sequence[Step], header: Schema) -> Schema:
+def schema_after(steps: Sequence[Step], schema: Schema) -> Schema:
     for step in steps:
-        header = step.header(header)
-    return header
+        schema = step.schema(schema)
+    return schema
 
 
 def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
     """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
     if not steps:
         return table
-    rows, header = table.rows, schema_after(steps, table.header)
+    rows, schema = table.rows, schema_after(steps, table.schema)
     prepare = Preparer.of(table, steps, missing)
     if table.lazy:
         prepare = replace(prepare, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
         meta = rows._meta.astype(working_dtype(rows.dtype))
-        chunks = rows.chunks[0], (len(header.names),)
+        chunks = rows.chunks[0], (len(schema.names),)
         rows = rows.map_blocks(prepare, name=fresh_name("prepare"), chunks=chunks, meta=meta)
     else:
         rows = prepare.rows(rows, 0)
-    return replace(table, rows=rows, header=header, steps=tuple(steps), raw=table)
+    return replace(table, rows=rows, schema=schema, steps=tuple(steps), raw=table)
 
 
 @dataclass(frozen=True)
@@ -206,9 +206,9 @@ class Preparer:
 
     @classmethod
     def of(cls, table: Table, steps: Sequence[Step], missing: str) -> "Preparer":
-        headers = accumulate(steps, lambda header, step: step.header(header), initial=table.header)
+        headers = accumulate(steps, lambda schema, step: step.schema(schema), initial=table.schema)
         pairs = zip(steps, headers, strict=False)
-        return cls([(step, _inspector(step, header, table, missing)) for step, header in pairs])
+        return cls([(step, _validator(step, schema, table, missing)) for step, schema in pairs])
 
     def __dask_tokenize__(self) -> str:
         return self.token
@@ -236,12 +236,12 @@ class Preparer:
 
     def _applied(self, rows: Array, numbers: Array) -> Array:
         def where(row: int) -> str:
-            return inspect.where(int(numbers[row]))
+            return validator.where(int(numbers[row]))
 
         rows = rows.astype(np.float64)
-        for step, inspect in self.steps:
+        for step, validator in self.steps:
             # Before the step, or a product would make a gap of ∞.
-            replace(inspect, where=where)(Rows(rows, None, 0))
+            replace(validator, where=where)(Rows(rows, None, 0))
             rows = step.apply(rows)
         return rows
 
@@ -250,21 +250,21 @@ class Preparer:
 class _Surveying:
     label: ClassVar[str] = "prepare"
     step: Step
-    inspect: RowValidator
+    validator: RowValidator
 
     def __call__(self, chunk: Rows) -> Several:
-        self.inspect(chunk)
-        chunk = chunk.select(chunk.counts(self.inspect.void(chunk.rows)))
+        self.validator(chunk)
+        chunk = chunk.select(chunk.counts(self.validator.excluded(chunk.rows)))
         if not len(rows := chunk.rows):
             return Several((None,))
         weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights
         return Several((self.step.survey(rows.astype(np.float64, order="C"), weights),))
 
 
-def _inspector(step: Step, header: Schema, table: Table, missing: str) -> Any:
+def _validator(step: Step, schema: Schema, table: Table, missing: str) -> Any:
     return RowValidator(
         family=step,
-        columns=tuple(map(repr, header.names)),
+        columns=tuple(map(repr, schema.names)),
         missing=missing,
         n_components=0,
         where=table.where,

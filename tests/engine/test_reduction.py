@@ -192,10 +192,10 @@ def test_weights_of_another_filter_are_an_error():
 
 
 def draw(X, weights, cuts, size=500):
-    lottery = SampleSpec(size, len(X), seed=7)
+    spec = SampleSpec(size, len(X), seed=7)
     whole = Rows(X, weights, 0)
     spans = zip([0, *cuts], [*cuts, len(X)], strict=True)
-    drawing = DrawSample(lottery, "marginalize")
+    drawing = DrawSample(spec, "marginalize")
     return merge_samples(fold(drawing(whole.leaf(*span)) for span in spans).parts[:1])[:2]
 
 

@@ -13,7 +13,7 @@ def merge_components(model: Model, stats: Statistics, k: int) -> Statistics:
     """Merge half of the surplus at a time, the cheapest pairs first. Rows must weigh about 1."""
 
     def worth(stats: Statistics) -> Array:
-        own = model.family.fitness(stats)
+        own = model.family.max_log_likelihood(stats)
         return own + stats.count * np.log(np.maximum(stats.count, 1e-300))
 
     affinity = model.family.log_density(model.params, model.family.typical(model.params))

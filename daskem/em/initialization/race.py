@@ -87,7 +87,7 @@ class Standings:
 @dataclass(frozen=True)
 class Race:
     each: Strategy[EMState]
-    judge: StartScorer
+    scorer: StartScorer
     most_rounds: int
     most_steps: float  # after which only the leader goes on
     margin: float  # by which the title changes hands
@@ -117,7 +117,7 @@ class Race:
         try:
             run = self.each.advance(entry.run, [summary])
             if np.isfinite(run.history[-1]):
-                return self.judge.judged(entry, run)
+                return self.scorer.judged(entry, run)
         except ValueError:  # should all runs fail, the pass over all rows will say why
             pass
         return Entry(replace(entry.run, candidate=None), entry.noise)

@@ -32,7 +32,7 @@ _TELLING_ROWS = 25
 
 @dataclass(frozen=True)
 class StartSearch:
-    climb: EMConfig
+    config: EMConfig
     size: ModelSize
     row_work: int
 
@@ -60,14 +60,14 @@ class StartSearch:
         self, starts: Starts, restart: int, sweep: Sweep, budget: float, ahead: Sequence[Model]
     ) -> Model:
         drawn = starts.drawn
-        n, plain = len(drawn.rows), self.climb.plain
+        n, plain = len(drawn.rows), self.config.plain
         rough = PlainEM(PlateauRule(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
-        climber = replace(self.climb, plain=rough).strategy()
-        judge = StartScorer(drawn, self.size)
+        climber = replace(self.config, plain=rough).strategy()
+        scorer = StartScorer(drawn, self.size)
         margin = 0.01 * starts.seeding.family.unit / n
-        race = Race(climber, judge, plain.max_iter, budget / 2, margin)
+        race = Race(climber, scorer, plain.max_iter, budget / 2, margin)
         first, *others = *starts.varied(restart, _n_starts(budget)), *ahead
-        best, spent = _winner(race, sweep, judge.entry(EMState.start(first)), others)
+        best, spent = _winner(race, sweep, scorer.entry(EMState.start(first)), others)
         if _may_move(starts) and best.merit > -np.inf:
             rounds, steps = race.most_rounds - spent.n_rounds, budget - spent.n_steps
             race = replace(race, most_rounds=rounds, most_steps=steps)
@@ -117,9 +117,9 @@ def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> 
     while n_failures < _PATIENCE and race.most_rounds > 0 and race.most_steps > _STEPS_A_SURVEY:
         try:
             near = SplitMergeProposals(
-                best.run.model, starts.clouds[0].points, race.judge, n_failures, rng
+                best.run.model, starts.clouds[0].points, race.scorer, n_failures, rng
             )
-            cost = race.judge.size.each * np.log1p(near.prospects.counts)
+            cost = race.scorer.size.each * np.log1p(near.prospects.counts)
             offered = chain(near.prospects.prunings(cost) if prunes else (), near.prospects.swaps())
             moves = list(islice((move for move in offered if move not in tried), _MOVES_A_ROUND))
             models = [near.model(move) for move in moves]
@@ -141,12 +141,12 @@ def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> 
 def _winner(
     race: Race, sweep: Sweep, holder: Entry, models: Sequence[Model]
 ) -> tuple[Entry, Standings]:
-    entries = holder, *(race.judge.entry(EMState.start(model)) for model in models)
+    entries = holder, *(race.scorer.entry(EMState.start(model)) for model in models)
     standings = finish(race, sweep, Standings(entries))
     winner = standings.entries[race.leader(standings.entries)]
     if winner is holder or winner.merit == -np.inf:
         return holder, standings
-    return race.judge.entry(winner.run), standings  # its components may have moved to other rows
+    return race.scorer.entry(winner.run), standings  # its components may have moved to other rows
 
 
 def _may_move(starts: Starts) -> bool:

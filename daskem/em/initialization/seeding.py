@@ -62,17 +62,21 @@ class Seeding:
     def starts(self, drawn: WeightedSample, seed: int) -> "Starts":
         """Split the sample once, to set the data's scale."""
         filled, k = drawn.sample(0 * drawn.labels), self.n_components
-        cloud = SeedingPoints(self.family.coordinates(drawn.rows, filled.rows), filled.weights, k)
+        seeding_points = SeedingPoints(
+            self.family.coordinates(drawn.rows, filled.rows), filled.weights, k
+        )
         seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
         free = self.family.scale_free
         if self.centres is not None:
-            clouds = [cloud := cloud.standardised() if free else cloud]
-            labels = cloud.nearest(cloud.placed(self.family.coordinates(self.centres, filled.rows)))
+            clouds = [seeding_points := seeding_points.standardised() if free else seeding_points]
+            labels = seeding_points.nearest(
+                seeding_points.placed(self.family.coordinates(self.centres, filled.rows))
+            )
         else:
             clouds, labels = (
-                cloud.in_best_units(seeds[0], self.family.correlated)
+                seeding_points.in_best_units(seeds[0], self.family.correlated)
                 if free
-                else ([cloud], cloud.split(None, seeds[0]))
+                else ([seeding_points], seeding_points.split(None, seeds[0]))
             )
             spaces = self.family.other_coordinates(drawn.rows, filled.rows)[:_MOST_SPACES]
             if others := [SeedingPoints(points, filled.weights, k) for points in spaces]:
@@ -149,9 +153,9 @@ class Starts:
                 seen.add(key)
                 yield self._model(labels)
             if turn < n_tries:
-                cloud = self.clouds[turn % len(self.clouds)]
-                labels = cloud.split(next(methods), int(rng.integers(2**32)))
-                labels = cloud.guided(labels, self.drawn.labels)
+                seeding_points = self.clouds[turn % len(self.clouds)]
+                labels = seeding_points.split(next(methods), int(rng.integers(2**32)))
+                labels = seeding_points.guided(labels, self.drawn.labels)
 
     def whitened(self, restart: int, n_tries: int) -> Iterator[Model]:
         """Yield up to so many starts for each group of correlated columns, unless they repeat."""
@@ -181,10 +185,12 @@ class Starts:
         return replace(self, seeding=replace(self.seeding, n_components=k))._model(labels)
 
     def _first(self, restart: int) -> Array:
-        cloud, method = self.clouds[0], self.seeding.method
+        seeding_points, method = self.clouds[0], self.seeding.method
         if self.seeding.centres is not None or (restart == 0 and method == "kmeans"):
             return self.reference
-        return cloud.guided(cloud.split(method, self.seeds[restart]), self.drawn.labels)
+        return seeding_points.guided(
+            seeding_points.split(method, self.seeds[restart]), self.drawn.labels
+        )
 
     def _model(self, labels: Array) -> Model:
         return self.seeding.model(self.drawn.sample(_fill_empty(labels, self.seeding.n_components)))

@@ -24,14 +24,14 @@ _ANY_ROWS, _WORST_ROWS, _OWN_CELLS = 3000, 500, 1 << 22
 
 class SplitMergeProposals:
     def __init__(
-        self, model: Model, points: Array, judge: StartScorer, turn: int, rng: np.random.Generator
+        self, model: Model, points: Array, scorer: StartScorer, turn: int, rng: np.random.Generator
     ) -> None:
         """`points` are the sample's rows as k-means sees them. Turns differ in their cuts."""
-        self._model, self._judge, family = model, judge, model.family
+        self._model, self._judge, family = model, scorer, model.family
         k = model.n_components - family.n_extra
-        chances = _chances(model, judge.drawn, min(150 + 2 * judge.size.each, _OWN_CELLS / k**2))
+        chances = _chances(model, scorer.drawn, min(150 + 2 * scorer.size.each, _OWN_CELLS / k**2))
         kept = np.flatnonzero(rng.random(len(chances)) < chances)
-        self._drawn = drawn = judge.drawn.thinned(kept, chances[kept])
+        self._drawn = drawn = scorer.drawn.thinned(kept, chances[kept])
         self._rows, self._weights = family.tile(drawn.rows), drawn.weights
         self._softness = max(family.temperature, 0.3 * family.unit)
         resp = np.asfortranarray(model.posterior(self._rows)[1])

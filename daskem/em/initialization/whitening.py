@@ -56,10 +56,10 @@ def whitened_partitions(
     if len(used) < 2 * k or len(variances) < 2 or variances[0] < _UNEVEN * variances[-1]:
         return used, []
 
-    cloud, found = SeedingPoints(white, weights[used], k), []
+    seeding_points, found = SeedingPoints(white, weights[used], k), []
     for units in islice(cycle(_units(variances)), n_tries):
-        labels = cloud.rescaled(units).split("kmeans", int(rng.integers(2**32)))
-        found.append(_refined(cloud, labels))
+        labels = seeding_points.rescaled(units).split("kmeans", int(rng.integers(2**32)))
+        found.append(_refined(seeding_points, labels))
         if len(found) == _UNANIMOUS and np.ptp([cost for cost, _ in found]) < 1e-3:
             break
     return used, [labels for _, labels in sorted(found, key=lambda each: each[0])]
@@ -102,12 +102,14 @@ def _units(variances: Array) -> Iterator[Array]:
         n_shrunk *= 2
 
 
-def _refined(cloud: SeedingPoints, labels: Array) -> tuple[float, Array]:
+def _refined(seeding_points: SeedingPoints, labels: Array) -> tuple[float, Array]:
     """Run k-means in the metric of the pooled covariance. Return its nats per row, and labels."""
     for _ in range(_MOST_REFINEMENTS):
-        centres, pooled, cost = _tied_gaussians(cloud.points, cloud.weights, labels, cloud.k)
+        centres, pooled, cost = _tied_gaussians(
+            seeding_points.points, seeding_points.weights, labels, seeding_points.k
+        )
         slopes = np.linalg.solve(pooled, centres.T)
-        closeness = cloud.points @ slopes - (centres.T * slopes).sum(axis=0) / 2
+        closeness = seeding_points.points @ slopes - (centres.T * slopes).sum(axis=0) / 2
         last, labels = labels, closeness.argmax(axis=1)
         if np.array_equal(labels, last):
             break

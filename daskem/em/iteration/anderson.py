@@ -35,13 +35,13 @@ class AndersonEM:
     """Preview and leap wherever possible. Keep such a guess only if the objective rises."""
 
     plain: PlainEM
-    preview: SampleLookahead
+    lookahead: SampleLookahead
 
     def propose(self, run: EMState) -> Sequence[Model]:
         return self.plain.propose(run)
 
     def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
-        trail, stats = run.memory or AndersonState(self.preview.depth), summaries[0].stats
+        trail, stats = run.memory or AndersonState(self.lookahead.depth), summaries[0].stats
         guessed = bool(run.history and run.candidate and run.candidate.tentative)
         accepted = run.accept(summaries[0])
         if guessed and not run.history[-1] <= accepted.history[-1] < np.inf:
@@ -53,7 +53,7 @@ class AndersonEM:
             return self._plain(replace(run, converged=False), trail)
         if run.candidate is None:
             return run
-        ahead = self.preview(run.model, trail.source, stats, trail.depth)
+        ahead = self.lookahead(run.model, trail.source, stats, trail.depth)
         steps = () if trail.source is None else (*trail.steps, (trail.source, ahead))
         reach = trail.reach * (3 if trail.length == trail.reach else 1)
         trail = AndersonState(trail.depth, steps[-_REMEMBERED:], ahead, reach=reach)

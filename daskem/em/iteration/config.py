@@ -16,8 +16,8 @@ MOST_ACCELERATED = 1 << 21
 class EMConfig:
     plain: PlainEM
     accelerate: bool
-    preview: SampleLookahead = field(default_factory=SampleLookahead)
+    lookahead: SampleLookahead = field(default_factory=SampleLookahead)
 
     def strategy(self) -> Strategy[EMState]:
-        exact = AndersonEM(self.plain, self.preview) if self.accelerate else self.plain
+        exact = AndersonEM(self.plain, self.lookahead) if self.accelerate else self.plain
         return Backtracking(self.plain, exact)

@@ -123,7 +123,7 @@ def _deal(
     size = group_size(min(task_rows, most_rows), len(parts), sum(source.sizes))
     in_memory = keeper or all(recipe.free for recipe in source.recipes)
 
-    name, gate = fresh_name("keep"), CancelToken()
+    name, token = fresh_name("keep"), CancelToken()
     loads: Graph = {}
     subtrees, needed = [], set[Key]()
     for i, group in enumerate(batched(parts, size)):
@@ -133,7 +133,7 @@ def _deal(
         read = Packed.of(reading) if scheduler.remote and not in_memory else reading
         chunks: Task | TaskRef = Task(None, read, *map(TaskRef, needs))
         if keeper:
-            loads[name, i] = Task((name, i), tasks.keep, keeper, gate, chunks)
+            loads[name, i] = Task((name, i), tasks.keep, keeper, token, chunks)
             chunks = TaskRef((name, i))
         leaves = [slice(None)]
         if in_memory and len(group) == 1:  # several tasks can share a part without reading it again
@@ -142,7 +142,7 @@ def _deal(
             leaves = [slice(start, start + step) for start in range(0, n_leaves, step)]
         subtrees.append(Subtree(chunks, leaves))
     graph = needed_for(needed, source.graph)
-    with closing(gate):
+    with closing(token):
         return scheduler.hold(graph | loads, list(loads)) if keeper else graph, subtrees
 
 

@@ -45,16 +45,16 @@ class PassRunner:
     _device: Device
     _leaf_rows: int
     _on_rows: Callable[[int], None] | None
-    watch: ChangeDetector
+    changes: ChangeDetector
     _fan_in: int
 
     @property
     def n_rows(self) -> int:
-        return self.watch.ends[-1]
+        return self.changes.ends[-1]
 
     def confirm(self) -> None:
         """Read the rows, if no pass has yet shown that they are those of the checkpoint."""
-        if self.watch.promised_by:
+        if self.changes.promised_by:
             self.reduce(tasks.count, "verify")
             self.n_passes -= 1
 
@@ -63,8 +63,8 @@ class PassRunner:
         if self._replan and self._scheduler.n_threads() >= 2 * self._plan.n_threads:
             self._plan = self._replan()
         job, name, merger = fresh_name("model"), fresh_name(label), fresh_name("merge")
-        gate = CancelToken(self._on_rows)
-        work = Job(kernel, self._device, self._leaf_rows, gate, self.watch.due)
+        token = CancelToken(self._on_rows)
+        work = Job(kernel, self._device, self._leaf_rows, token, self.changes.due)
         graph = self._plan.graph | {job: DataNode(job, work)}
 
         def add(prefix: str, function: Callable[..., Any], *args: Any) -> TaskRef:
@@ -81,9 +81,9 @@ class PassRunner:
             return merged([add(name, tasks.run, TaskRef(job), tree.chunks, s) for s in tree.leaves])
 
         root = merged([summed(tree) for tree in self._plan.subtrees])
-        with closing(gate):
+        with closing(token):
             (tally,) = self._scheduler.get(graph, [root.key])
-        self.watch.compare(tally.digests)
+        self.changes.compare(tally.digests)
         self.n_passes += 1
         return tally.value
 
@@ -114,11 +114,13 @@ def open_runner(
         parts = list(parts_of(source, table.n_columns, leaf_rows))
         planner = Planner(table, source, parts, row_work, cache, device, scheduler.branch())
         plan = planner()
-        watch = ChangeDetector([part.first_row + part.shape[0] for part in parts], plan.streamed)
+        changes = ChangeDetector([part.first_row + part.shape[0] for part in parts], plan.streamed)
         replan = planner if scheduler.remote else None  # a cluster may grow
         del source, parts, planner  # they may hold a copy of rows that had to be counted
         fan_in = _FAN_IN if row_work < _BULKY else 2
         facts = sizes, n_passes, working_dtype(table.rows.dtype)
-        yield PassRunner(*facts, scheduler, plan, replan, device, leaf_rows, on_rows, watch, fan_in)
+        yield PassRunner(
+            *facts, scheduler, plan, replan, device, leaf_rows, on_rows, changes, fan_in
+        )
     finally:
         scheduler.release()

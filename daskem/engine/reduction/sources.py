@@ -56,7 +56,7 @@ def open_source(
         source = _hold_broadcasts(source, scheduler)
         if not _is_sized(rows) and known is not None and len(known) == len(source.recipes):
             source = replace(source, sizes=known)
-        elif not _is_sized(rows) or (table.header.sparse and room > 0):
+        elif not _is_sized(rows) or (table.schema.sparse and room > 0):
             source = _count(source, scheduler, room)
     else:
         sizes = [stop - start for start, stop in even_spans(len(rows), leaf_rows)]

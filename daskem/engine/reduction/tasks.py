@@ -46,11 +46,11 @@ class Part:
                     f"{len(values)}. Filter X and {name} alike, or call "
                     "compute_chunk_sizes() on both."
                 )
-        words = {key: word for block in blocks for key, word in texts_of(block[0]).items()}
+        texts = {key: word for block in blocks for key, word in texts_of(block[0]).items()}
         weights, labels = extras.pop("sample_weight", None), extras.pop("labels", None)
         raw_hashes = extras.pop("raw_hashes", None)
         variables = tuple(extras[name] for name in sorted(extras))
-        return Rows(rows, weights, self.first_row, labels, words, variables, raw_hashes)
+        return Rows(rows, weights, self.first_row, labels, texts, variables, raw_hashes)
 
 
 def _join(arrays: Sequence[Array]) -> Array:
@@ -84,12 +84,12 @@ class Packed:
         return reading(*values)
 
 
-def keep(device: Device, gate: CancelToken, chunks: Iterable[Rows]) -> list[Rows]:
+def keep(device: Device, token: CancelToken, chunks: Iterable[Rows]) -> list[Rows]:
     def put(chunk: Rows) -> Rows:
-        gate.report(len(chunk.rows))
+        token.report(len(chunk.rows))
         return device.put(chunk)
 
-    with gate.inside(), device.working():
+    with token.inside(), device.working():
         return list(map(put, chunks))
 
 
@@ -100,7 +100,7 @@ class Job:
     kernel: Callable[[Rows], Any]
     device: Device
     leaf_rows: int
-    gate: CancelToken
+    token: CancelToken
     hashing: bool
     version: str = field(default_factory=lambda: daskem.__version__)  # the client's
 
@@ -126,11 +126,11 @@ def run(job: Job, chunks: Iterable[Rows], leaves: slice) -> Tally:
             yield chunk.first_row, job.device.ready(chunk.leaf(*span))
 
     def apply(chunk_id: int, leaf: Rows) -> tuple[int, Any]:
-        job.gate.report(len(leaf.rows))
+        job.token.report(len(leaf.rows))
         return chunk_id, job.kernel(leaf)
 
     # `map` and its kin keep no reference to a chunk while the next is read, as a loop would.
-    with job.gate.inside(), job.device.working():
+    with job.token.inside(), job.device.working():
         values = starmap(apply, job.device.ahead(chain.from_iterable(map(placed, chunks))))
         value = fold(fold(v for _, v in same) for _, same in groupby(values, key=itemgetter(0)))
     return Tally(value, tuple(digests))

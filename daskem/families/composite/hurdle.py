@@ -50,8 +50,8 @@ class Hurdle(Composite):
     def members(self) -> dict[str, Family[Any, Any]]:
         return {"zero": Bernoulli(), "positive": self.family}
 
-    def for_columns(self, header: Schema) -> Self:
-        return replace(super().for_columns(header), family=self.family.for_columns(header))
+    def for_columns(self, schema: Schema) -> Self:
+        return replace(super().for_columns(schema), family=self.family.for_columns(schema))
 
     def _views(self, rows: Array) -> list[Array]:
         rows = rows.astype(np.float64, copy=False)

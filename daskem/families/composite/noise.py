@@ -60,13 +60,13 @@ class WithNoise(Composite):
         logs = np.log(np.where(widths > 0, widths, 1.0))
         return logs - (np.log(self.density) + logs.sum()) / len(logs) if self.density else logs
 
-    def for_columns(self, header: Schema) -> Self:
+    def for_columns(self, schema: Schema) -> Self:
         if not isinstance(self.family, Elliptical) or self.family.positive:
             raise ArgumentError(
                 "A noise component is uniform over a box of real numbers, so it goes with Gaussian "
                 f"or StudentT, and not with {type(self.family).__name__}. Leave it out."
             )
-        return self._with([self.family.for_columns(header)])
+        return self._with([self.family.for_columns(schema)])
 
     def log_density(self, params: Any, rows: Array) -> Array:
         noise = -np.dot(~np.isnan(rows), self.log_widths)

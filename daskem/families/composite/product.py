@@ -60,25 +60,25 @@ class Product(Composite):
     def _positions(self) -> list[list[int]]:
         return [list(columns) for columns, _ in self.parts]
 
-    def positions_in(self, header: Schema) -> list[list[int]]:
+    def positions_in(self, schema: Schema) -> list[list[int]]:
         """Return the positions of each part's columns."""
         # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
-        labels = header.labels or header.names
+        labels = schema.labels or schema.names
         groups = [[own] if as_label(own) in labels else own for own, _ in self.parts]
-        positions = iter(header.find_all([column for group in groups for column in group]))
+        positions = iter(schema.find_all([column for group in groups for column in group]))
         return [[next(positions) for _ in group] for group in groups]
 
-    def for_columns(self, header: Schema) -> Self:
-        super().for_columns(replace(header, text=frozenset()))
-        groups = self.positions_in(header)
-        uses = np.bincount(np.concatenate(groups), minlength=len(header.names))
+    def for_columns(self, schema: Schema) -> Self:
+        super().for_columns(replace(schema, text=frozenset()))
+        groups = self.positions_in(schema)
+        uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
         if wrong := np.flatnonzero(uses != 1).tolist():
-            column = (header.labels or header.names)[wrong[0]]
+            column = (schema.labels or schema.names)[wrong[0]]
             raise ArgumentError(
                 f"Column {column!r} is in {uses[wrong[0]]} parts of the Product. "
                 "Give it exactly one family, or drop it from X."
             )
-        parts = [(group, f.for_columns(header.take(group))) for f, group in self._each(groups)]
+        parts = [(group, f.for_columns(schema.take(group))) for f, group in self._each(groups)]
         return replace(self, parts=parts)
 
     def _views(self, rows: Array) -> list[Array]:
@@ -102,9 +102,9 @@ class Product(Composite):
     def _blanked(self, rows: Array) -> Array:
         return self._assembled([f._blanked(view) for f, view in self._each(self._views(rows))])
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         for family, view, positions in self._each(self._views(rows), self._positions):
-            if found := family.refusal(view, None if gaps is None else gaps[:, positions]):
+            if found := family.invalid_values(view, None if gaps is None else gaps[:, positions]):
                 own = range(len(positions)) if found.columns is None else found.columns
                 return replace(found, columns=[positions[i] for i in own])
         return None

@@ -29,10 +29,10 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
     devices = ("cpu",)
     support = "rows of values > 0 that sum to 1"
 
-    def for_columns(self, header: Schema) -> Self:
-        if len(header.names) < 2:
+    def for_columns(self, schema: Schema) -> Self:
+        if len(schema.names) < 2:
             raise DataError("Dirichlet needs at least 2 columns. For one proportion, use Beta.")
-        return super().for_columns(header)
+        return super().for_columns(schema)
 
     def sufficient(self, rows: Array) -> Array:
         rows = np.where(rows == 0, UNDERFLOW, rows)

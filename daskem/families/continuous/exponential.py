@@ -48,7 +48,7 @@ class Exponential(Columnwise[ExponentialParams]):
     def from_mean(self, mean: Array) -> ExponentialParams:
         return ExponentialParams(1 / np.maximum(mean, self.scale / SHARPEST))
 
-    def imaginary(self, size: int) -> tuple[Array, float]:
+    def pseudo_counts(self, size: int) -> tuple[Array, float]:
         prior = self.prior or priors.Gamma(1, 0)
         return np.full(size, float(prior.rate)), prior.shape - 1.0
 

@@ -33,12 +33,12 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     takes_sparse = True
     devices = ("cpu",)
 
-    def for_columns(self, header: Schema) -> Self:
-        if len(header.names) < 2:
+    def for_columns(self, schema: Schema) -> Self:
+        if len(schema.names) < 2:
             raise DataError(
                 "VonMisesFisher needs at least 2 columns. Give an angle as cos and sin."
             )
-        return super().for_columns(header)
+        return super().for_columns(schema)
 
     def sufficient(self, rows: Array) -> Array:
         return rows / _lengths(rows)[:, None]  # κ would magnify the input's rounding

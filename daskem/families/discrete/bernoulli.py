@@ -37,7 +37,7 @@ class Trials(Columnwise[Probabilities]):
         successes, failures = np.split(mean, 2, axis=1)
         return Probabilities(successes / (successes + failures))
 
-    def imaginary(self, size: int) -> tuple[Array, float]:
+    def pseudo_counts(self, size: int) -> tuple[Array, float]:
         prior = self.prior or priors.Beta(1, 1)
         return np.repeat([prior.a - 1.0, prior.b - 1.0], size // 2), 0.0
 

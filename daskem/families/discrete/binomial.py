@@ -46,13 +46,13 @@ class Binomial(Trials):
             if self.trials % 1:
                 raise ArgumentError(f"trials must be a whole number, but got {self.trials!r}.")
 
-    def for_columns(self, header: Schema) -> Self:
-        super().for_columns(header)
+    def for_columns(self, schema: Schema) -> Self:
+        super().for_columns(schema)
         if self.trials_column is None:
             return self
-        if len(header.names) < 2:
+        if len(schema.names) < 2:
             raise DataError("Binomial has only its column of trials. Give it the successes too.")
-        return replace(self, trials_column=header.find(self.trials_column))
+        return replace(self, trials_column=schema.find(self.trials_column))
 
     def _split(self, rows: Array) -> tuple[Array, Array]:
         """Return the successes, and the trials as a column."""

@@ -81,16 +81,16 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                 )
             object.__setattr__(self, "levels", [list(map(as_level, each)) for each in self.levels])
 
-    def for_columns(self, header: Schema) -> Self:
-        super().for_columns(replace(header, text=frozenset()))
+    def for_columns(self, schema: Schema) -> Self:
+        super().for_columns(replace(schema, text=frozenset()))
         if self.levels is not None:
             lists = all(0 < len(set(each)) == len(each) for each in self.levels)
-            if not lists or len(self.levels) != len(header.names):
+            if not lists or len(self.levels) != len(schema.names):
                 raise ArgumentError(
                     f"levels must hold a list of distinct values for each of the "
-                    f"{len(header.names)} columns, but got {self.levels!r}."
+                    f"{len(schema.names)} columns, but got {self.levels!r}."
                 )
-        return replace(self, names=header.labels or header.names)
+        return replace(self, names=schema.labels or schema.names)
 
     def resumed(self, last: Any) -> Self:
         return replace(self, levels=self.levels or getattr(last, "levels", None))
@@ -109,7 +109,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                     f"Column {name!r} has over {MAX_LEVELS:,} levels, the limit of Categorical. "
                     "Drop it if it identifies rows, or group its values."
                 )
-            found = [sample.words.get(v, v if v % 1 else int(v)) for v in values.tolist()]
+            found = [sample.texts.get(v, v if v % 1 else int(v)) for v in values.tolist()]
             own_levels, own_variants = distinct_levels(found)
             levels.append(own_levels)
             variants.append(own_variants)
@@ -145,8 +145,8 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         columns = np.split(mean, np.cumsum(self._sizes)[:-1], axis=1)
         return CategoricalParams([Multinomial().from_mean(column).probs for column in columns])
 
-    def imaginary(self, size: int) -> tuple[Array, float]:
-        return Multinomial(self.prior).imaginary(size)
+    def pseudo_counts(self, size: int) -> tuple[Array, float]:
+        return Multinomial(self.prior).pseudo_counts(size)
 
     def summarize(
         self, params: CategoricalParams, log_weights: Array, rows: Array, weights: Array | None
@@ -189,12 +189,12 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         for j, matrix in enumerate(fields.get("probs", ())):
             check_shares(f"probs[{j}]", matrix)
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         sizes = np.abs(rows.astype(np.float64))
         if (blurred := (sizes >= WIDE) & (sizes < WIDEST)).any():
             demand = "A level of 2⁵³ or more loses digits as a float"
             return InvalidValues(blurred, demand, "Read the column as integers, or as text.")
-        return super().refusal(rows, gaps)
+        return super().invalid_values(rows, gaps)
 
     def outside_support(self, rows: Array) -> Array | None:
         return None if self.levels is None or self.unseen == "missing" else self._codes(rows) < 0

@@ -49,7 +49,7 @@ class Multinomial(ExponentialFamily[Probabilities]):
         mean = mean + ~mean.any(axis=1, keepdims=True)  # rows of zeros favour no column
         return Probabilities(mean / mean.sum(axis=1, keepdims=True))
 
-    def imaginary(self, size: int) -> tuple[Array, float]:
+    def pseudo_counts(self, size: int) -> tuple[Array, float]:
         return np.full(size, self.prior.concentration - 1.0 if self.prior else 0.0), 0.0
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:

@@ -46,7 +46,7 @@ class Poisson(Columnwise[PoissonParams]):
     def from_mean(self, mean: Array) -> PoissonParams:
         return PoissonParams(mean)
 
-    def imaginary(self, size: int) -> tuple[Array, float]:
+    def pseudo_counts(self, size: int) -> tuple[Array, float]:
         prior = self.prior or priors.Gamma(1, 0)
         return np.full(size, prior.shape - 1.0), prior.rate
 

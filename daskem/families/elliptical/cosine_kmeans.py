@@ -19,7 +19,7 @@ class CosineKMeansFamily(KMeansFamily):
     devices = ("cpu",)
     marginalizes = False
 
-    def refusal(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
         return directionless("metric='cosine'", rows, gaps)
 
     def initial(self, rows: Array, resp: Array) -> KMeansParams:

@@ -59,13 +59,13 @@ class Gaussian(Elliptical[GaussianParams]):
         super().__post_init__()
         priors.check_prior(self, NormalInverseWishart)
 
-    def for_columns(self, header: Schema) -> Self:
-        super().for_columns(header)
+    def for_columns(self, schema: Schema) -> Self:
+        super().for_columns(schema)
         if self.prior is None:
             return self
-        mean = in_column_order("The prior's mean", self.prior.mean, header)
-        scale = in_column_order("The prior's scale", self.prior.scale, header, square=True)
-        prior = replace(self.prior, mean=mean, scale=scale).for_columns(len(header.names))
+        mean = in_column_order("The prior's mean", self.prior.mean, schema)
+        scale = in_column_order("The prior's scale", self.prior.scale, schema, square=True)
+        prior = replace(self.prior, mean=mean, scale=scale).for_columns(len(schema.names))
         return replace(self, prior=prior)
 
     def initial(self, rows: Array, resp: Array) -> GaussianParams:
@@ -108,7 +108,7 @@ class Gaussian(Elliptical[GaussianParams]):
             return super().summarize(params, log_weights, rows, weights)
         return summary
 
-    def _spoiled(
+    def _lost_precision(
         self,
         params: GaussianParams,
         stats: Moments,
@@ -135,7 +135,7 @@ class Gaussian(Elliptical[GaussianParams]):
     def mergeable(self) -> bool:
         return self.structure.separate and self.centre_field is not None
 
-    def fitness(self, stats: Moments) -> Array:
+    def max_log_likelihood(self, stats: Moments) -> Array:
         # As at the start, one extra row of the usual spread keeps a small cluster from collapsing.
         scatter = stats.scatter + as_matrix(
             np.where(self.spread > 0, self.spread, 1.0), stats.scatter

@@ -98,8 +98,8 @@ class KMeansFamily(Family[KMeansParams, Moments]):
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"centres": (n_components, n_columns)}
 
-    def for_columns(self, header: Schema) -> Self:
-        header.check("SoftKMeans", takes_sparse=False)
+    def for_columns(self, schema: Schema) -> Self:
+        schema.check("SoftKMeans", takes_sparse=False)
         return self
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:

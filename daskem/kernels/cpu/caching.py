@@ -22,7 +22,7 @@ import daskem
 def _hash_sources() -> bytes:
     """Hash all that the machine code depends on, apart from its argument types and processor."""
     hashed = xxh3_128(f"{daskem.__version__} {numba.__version__} {np.__version__}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for path in sorted(Path(__file__).parent.glob("*.py")):
         hashed.update(path.read_bytes())
     return hashed.digest()
 

@@ -32,7 +32,7 @@ def program(name: str, dtype: np.dtype, n_columns: int) -> Any:
 def _compiled(name: str, real: str, n_columns: int, capability: int) -> Any:
     sources = ["common.cuh", *_HEADERS[name], f"{name}.cu"]
     code = "\n".join((files(__package__) / source).read_text() for source in sources)
-    header = (
+    schema = (
         f"typedef {real} real;\nconstexpr int D = {n_columns};\n#define CAPABILITY {capability}\n"
     )
-    return cp.RawModule(code=header + code, options=("--std=c++17",))
+    return cp.RawModule(code=schema + code, options=("--std=c++17",))

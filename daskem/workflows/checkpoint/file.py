@@ -114,7 +114,7 @@ class Checkpoint(NoCheckpoint):
         self._compare_starts(warm_start)
         self._compare_settings()
         if table.steps and warm_start is not None and self._last["version"] < 3:
-            fitter = StepFitter(table.given, table.steps, fits[0].inspect.missing)
+            fitter = StepFitter(table.given, table.steps, fits[0].validator.missing)
             migrations.compare_preprocessed_rows(self._last, fitter, table, self._place.label)
             self._last = migrations.without_preprocessed_facts(self._last)
         self._compare("data", self._last["data"], self._facts)
@@ -125,7 +125,7 @@ class Checkpoint(NoCheckpoint):
         if self.blocks is not None:
             self._compare("data", _shape(self.blocks), _shape(data.blocks))
             data.n_passes = self._last["n_passes"]
-        data.watch.expect(self._last.get("digests"), self._place.label)
+        data.changes.expect(self._last.get("digests"), self._place.label)
         self._compare_families()
 
     def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
@@ -157,7 +157,7 @@ class Checkpoint(NoCheckpoint):
             "sorted": self._sorted,
             "seeds": self.seeds,
             "blocks": np.array(self._data.blocks),
-            "digests": self._data.watch.digests,
+            "digests": self._data.changes.digests,
             "n_passes": self._data.n_passes,
             "stages": self._stages,
             "fingerprints": {stage: family_fingerprint(state)} if self._states.own_families else {},
@@ -222,7 +222,7 @@ def open_checkpoint(estimator: Any) -> NoCheckpoint:
 
 def _facts(table: Table) -> dict[str, Any]:
     return {
-        "the columns": list(table.header.names),
+        "the columns": list(table.schema.names),
         "the type": table.rows.dtype.name,
         "the inputs beside X": sorted(table.extras),
     }

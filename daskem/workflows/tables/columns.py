@@ -29,8 +29,8 @@ def model_schema(estimator: Any) -> Schema:
 
 def model_levels(estimator: Any) -> Levels:
     """Return the levels of a model's input columns. After preprocessing, its own are of others."""
-    header = Schema(tuple(range(estimator._n_inputs())))
-    return {} if estimator._steps() else categorical_levels(estimator._model().family, header)
+    schema = Schema(tuple(range(estimator._n_inputs())))
+    return {} if estimator._steps() else categorical_levels(estimator._model().family, schema)
 
 
 def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | None:
@@ -116,29 +116,29 @@ def without_identifiers(frame: Any, family: Any) -> Any:
     return select_columns(frame, [j for j in range(len(labels)) if j not in found])
 
 
-def chosen_columns(family: Any, header: Schema) -> set[int]:
+def chosen_columns(family: Any, schema: Schema) -> set[int]:
     """Return the columns that the user chose, by giving each a family or its levels."""
-    everything = set(range(len(header.names)))
+    everything = set(range(len(schema.names)))
     if isinstance(family, Categorical) and len(family.levels or ()) == len(everything):
         return everything
     if not isinstance(family, Product):
         return set()
     if any(isinstance(column, Integral) for own, _ in family.parts for column in own):
         return everything  # to leave a column out would move the positions
-    return {j for positions in _parts_in(family, header) for j in positions}
+    return {j for positions in _parts_in(family, schema) for j in positions}
 
 
-def categorical_levels(family: Any, header: Schema) -> Levels:
+def categorical_levels(family: Any, schema: Schema) -> Levels:
     """Return the position of each categorical column, with its levels if they are known."""
     if isinstance(family, Categorical):
-        levels = family.levels or [()] * len(header.names)
-        return dict(zip(range(len(header.names)), levels, strict=False))
+        levels = family.levels or [()] * len(schema.names)
+        return dict(zip(range(len(schema.names)), levels, strict=False))
     if not isinstance(family, Product):
         return {}
     return {
         positions[j]: levels
-        for positions, part in zip(_parts_in(family, header), family.members.values(), strict=False)
-        for j, levels in categorical_levels(part, header.take(positions)).items()
+        for positions, part in zip(_parts_in(family, schema), family.members.values(), strict=False)
+        for j, levels in categorical_levels(part, schema.take(positions)).items()
     }
 
 
@@ -173,9 +173,9 @@ def _labels_to_find(estimator: Any, offered: Sequence[Any]) -> list[Any]:
     return model_labels(estimator)
 
 
-def _parts_in(family: Product, header: Schema) -> list[list[int]]:
+def _parts_in(family: Product, schema: Schema) -> list[list[int]]:
     try:
-        return family.positions_in(header)
+        return family.positions_in(schema)
     except ArgumentError:  # its columns may be those after preprocessing; if not, the fit says so
         return []
 

@@ -64,7 +64,7 @@ def table_to_fit(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: A
     table = _features(opened(X), extras, family, feature_dims)
     if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
         raise DataError(f"X has several columns named {listed(repeated)}. Rename or drop them.")
-    return table.with_levels(categorical_levels(family, table.header))
+    return table.with_levels(categorical_levels(family, table.schema))
 
 
 def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
@@ -86,8 +86,8 @@ def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any)
 
 
 def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
-    header = Schema(columns_of(layout))
-    chosen = {header.names[j] for j in chosen_columns(family, header)}
+    schema = Schema(columns_of(layout))
+    chosen = {schema.names[j] for j in chosen_columns(family, schema)}
     found = [name for name in identifiers_in(X, layout) if name not in chosen]
     warn_left_out(found, identifiers.REASON)
     return {**layout, "variables": [each for each in layout["variables"] if each[0] not in found]}
@@ -107,12 +107,12 @@ def _sheet_features(sheet: FileTable, family: Any, others: Sequence[str]) -> Fil
     if not by_position and all(isinstance(column, str) for column in wanted):
         sheet = sheet.without_identifiers(takes_text, others, wanted)
     sheet = sheet.features(takes_text, others)
-    return sheet.with_categorical(categorical_levels(family, sheet.header))
+    return sheet.with_categorical(categorical_levels(family, sheet.schema))
 
 
 def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
     """Return a fitted model's columns of X. `width` is that of the result wanted for each row."""
-    X, header = opened(X), model_schema(estimator)
+    X, schema = opened(X), model_schema(estimator)
     levels = model_levels(estimator)
     layout = getattr(estimator, "feature_layout_", None) if is_xarray(X) else None
     names = list(map(str, model_labels(estimator)))
@@ -120,7 +120,7 @@ def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int
         layout = {"variables": [[name, []] for name in names], "coords": []}
     if layout := layout or _layout(X, estimator.feature_dims, extras):
         table = cube_table(X, layout, extras, width)
-        if table.n_columns != (d := len(header.names)):
+        if table.n_columns != (d := len(schema.names)):
             raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
         return table.with_levels(levels)
     if isinstance(X, FileTable):
@@ -136,8 +136,8 @@ def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int
             if are_positions(table.column_labels) and model_labels(estimator):
                 table = replace(table, column_labels=tuple(model_labels(estimator)))
             return table.with_levels(levels)
-    header = replace(table.header, names=header.names, labels=header.labels)
-    table = replace(table, header=header, column_labels=tuple(model_labels(estimator)))
+    schema = replace(table.schema, names=schema.names, labels=schema.labels)
+    table = replace(table, schema=schema, column_labels=tuple(model_labels(estimator)))
     return table.with_levels(levels)
 
 

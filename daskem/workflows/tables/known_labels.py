@@ -150,8 +150,8 @@ def _distinct_in_block(block: Array) -> dict[float, Any]:
     keys = keys[~np.isnan(keys)].tolist()
     if len(keys) > MAX_LEVELS:
         raise DataError(f"labels holds over {MAX_LEVELS:,} different values. Name another column.")
-    words = texts_of(block)
-    return {key: words.get(key, int(key) if key.is_integer() else key) for key in keys}
+    texts = texts_of(block)
+    return {key: texts.get(key, int(key) if key.is_integer() else key) for key in keys}
 
 
 def _with_numbers(table: Table, numbers: Mapping[float, Any]) -> Table:
