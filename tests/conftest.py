@@ -1,11 +1,12 @@
 import os
 import signal
-from functools import cache
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import Phase, settings
+
+from tests.helpers import has_gpu
 
 # Shrinking a failure of a whole fit takes minutes.
 PHASES = Phase.explicit, Phase.generate
@@ -15,16 +16,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would the tests of Ctrl-C and their children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@cache
-def has_gpu():
-    try:
-        import cupy
-
-        return cupy.cuda.runtime.getDeviceCount() > 0
-    except (ImportError, RuntimeError):
-        return False
 
 
 def pytest_runtest_setup(item):

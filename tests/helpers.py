@@ -1,6 +1,7 @@
 """Data and independent computations that the tests share."""
 
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +14,7 @@ from zarr.storage import LocalStore
 from daskem.kernels.arrays import to_host
 
 REFERENCE = Path(__file__).parent / "reference"
+STORED = Path(__file__).parent / "storage" / "stored"
 COVARIANCE_TYPES = ["full", "tied", "diag", "spherical"]
 
 
@@ -91,3 +93,13 @@ def _bytes(value):
     if isinstance(value, list | tuple):
         return [*map(_bytes, value)]
     return value.tobytes() if isinstance(value, np.ndarray) else _bytes([*vars(value).values()])
+
+
+@cache
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):
+        return False

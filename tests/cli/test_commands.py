@@ -16,7 +16,7 @@ from daskem.cli.data import open_data
 from daskem.cli.options import FAMILIES, Reading
 from tests.cli.running import X, report_of, run
 from tests.families.catalogue import CASES
-from tests.families.test_mixed_tables import table
+from tests.families.mixed_table import table
 from tests.helpers import REFERENCE, bits, blobs
 
 READ = {

@@ -11,8 +11,7 @@ import sklearn
 import daskem
 from daskem import GaussianMixture, Mixture, MixtureSearch, SoftKMeans
 from daskem.preprocessing import Standardize
-from tests.helpers import blobs
-from tests.io.test_model_file import STORED
+from tests.helpers import STORED, blobs
 
 TABLE = pd.DataFrame(blobs()[0], columns=["<script>alert(1)</script>", "b", "c"])
 

@@ -3,8 +3,7 @@ import pytest
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ArgumentError, DataError
-from tests.conftest import has_gpu
-from tests.helpers import bits, blobs, ragged
+from tests.helpers import bits, blobs, has_gpu, ragged
 
 POISSON = families.Poisson()
 

@@ -18,6 +18,7 @@ from daskem.kernels.cpu.ranking import ranking_of
 from daskem.kernels.cpu.simd import REGISTER_BYTES
 from daskem.kernels.cpu.tiles import TILE
 from tests.helpers import host
+from tests.kernels.problems import problem, values
 
 # Rows, columns and components, at and around every size of block in either backend.
 SHAPES = [
@@ -31,22 +32,6 @@ SHAPES = [
     (200, 64, 3),
     (150, 70, 5),
 ]
-
-
-def problem(n, d, k, diagonal, dtype="float64", gap=1.0):
-    rng = np.random.default_rng([n, d, k])
-    centres = gap * rng.normal(size=(k, d)) / np.sqrt(d)
-    rows = (centres[rng.integers(k, size=n)] + rng.normal(size=(n, d))).astype(dtype)
-    factors = rng.uniform(0.6, 0.8, (k, d))
-    if not diagonal:
-        factors = factors[:, None] * np.eye(d) + np.triu(rng.normal(size=(k, d, d)), 1) / (2 * d)
-    return Quadratic(centres, factors, rng.normal(size=k)), rows, rng.uniform(0.1, 1, n)
-
-
-def values(form, rows):
-    centred = rows - form.centres[:, None]
-    z = centred * form.factors[:, None] if form.diagonal else centred @ form.factors
-    return form.offsets - (z**2).sum(axis=2).T
 
 
 def assert_moments(raw, rows, resp, tolerance):

@@ -8,7 +8,7 @@ from scipy.special import logsumexp, softmax
 
 from daskem.kernels import cpu
 from daskem.kernels.cpu import routes, skipping
-from tests.kernels.test_kernels import problem, values
+from tests.kernels.problems import problem, values
 
 precisions = pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float64", 1e-11), ("float32", 3e-4)]

@@ -8,21 +8,7 @@ import daskem
 from daskem import Mixture
 from daskem import families as f
 from daskem.errors import ArgumentError, DataError
-
-
-def table(n=3000):
-    rng = np.random.default_rng(0)
-    labels = rng.integers(2, size=n)
-    frame = pd.DataFrame(
-        {
-            "town": np.where(labels, rng.choice(["Oslo", "Åre"], n), rng.choice(["Oslo", "1"], n)),
-            "age": rng.normal(30 + 25 * labels, 4),
-            "plan": pd.Categorical(np.where(labels ^ (rng.random(n) < 0.1), "gold", "free")),
-            "spent": rng.lognormal(3 * labels) * (rng.random(n) < 0.6),
-            "visits": rng.poisson(1 + 6 * labels),
-        }
-    )
-    return frame.mask(rng.random(frame.shape) < 0.1), labels
+from tests.families.mixed_table import table
 
 
 def family(**settings):

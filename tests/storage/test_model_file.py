@@ -1,6 +1,5 @@
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,8 @@ import daskem
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ModelFileError
 from daskem.storage.archive import MODEL
-from tests.helpers import COVARIANCE_TYPES, REFERENCE, bits, blobs
+from tests.helpers import COVARIANCE_TYPES, REFERENCE, STORED, bits, blobs
 
-STORED = Path(__file__).parent / "stored"
 TABLE = pd.DataFrame(np.abs(blobs(gap=3)[0]).round(), columns=["a", "größe", "=1+1"])
 ESTIMATORS = [
     *(GaussianMixture(3, covariance_type=kind, random_state=0) for kind in COVARIANCE_TYPES),

@@ -4,7 +4,6 @@ import signal
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -32,12 +31,11 @@ from daskem.preprocessing import PCA, Normalize, Standardize
 from daskem.storage.archive import CHECKPOINT, read_archive
 from daskem.workflows.checkpoint import file
 from tests.families.catalogue import CASES
-from tests.families.test_mixed_tables import table
-from tests.helpers import CountingStore, bits, blobs
-from tests.io.stored.checkpointed import FITS
+from tests.families.mixed_table import table
+from tests.helpers import STORED, CountingStore, bits, blobs
+from tests.storage.stored.checkpointed import FITS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-STORED = Path(__file__).parents[1] / "io" / "stored"
 X = blobs(600, gap=2)[0]
 
 

@@ -1,7 +1,5 @@
 """`assign`, `calibrate`, `drift` and `describe`."""
 
-from pathlib import Path
-
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -18,7 +16,7 @@ from daskem.model.quantiles import Sketch
 from daskem.preprocessing import Standardize
 from tests.estimators.kinds import EACH_ESTIMATOR
 from tests.families.catalogue import CASES
-from tests.helpers import CountingStore, blobs, host, ragged
+from tests.helpers import STORED, CountingStore, blobs, host, ragged
 
 X, LABELS, _ = blobs(6000, gap=3)
 TABLE = pd.DataFrame(X, [f"id{i:05}" for i in range(len(X))], ["a", "b", "c"])
@@ -134,7 +132,7 @@ def test_the_quantiles_follow_a_search_and_later_batches():
 
 
 def test_a_model_of_format_1_asks_to_be_calibrated():
-    model = daskem.load(Path(__file__).parents[1] / "io/stored/v1/gaussian_full.npz")
+    model = daskem.load(STORED / "v1/gaussian_full.npz")
     rows = model.sample(2000)[0]
     rows = pd.DataFrame(rows, columns=getattr(model, "feature_names_in_", None))
     assert np.isnan(model.drift(rows).score_shift)

@@ -1,7 +1,5 @@
 """Anomaly flags keep their rate on new rows and miss no wild one, and drift is no false alarm."""
 
-from pathlib import Path
-
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -20,9 +18,8 @@ from daskem import (
 )
 from daskem.errors import DataError
 from daskem.preprocessing import PCA, Standardize
-from tests.helpers import blobs
+from tests.helpers import STORED, blobs
 
-STORED = Path(__file__).parents[1] / "io" / "stored"
 X = blobs(3000, gap=6)[0]
 
 

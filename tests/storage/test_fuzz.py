@@ -4,7 +4,6 @@ import json
 import tracemalloc
 import zipfile
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,10 +14,10 @@ from hypothesis import strategies as st
 import daskem
 from daskem.errors import CheckpointError, DaskemError, ModelFileError
 from daskem.storage import archive
-from tests.io.stored.checkpointed import FITS
+from tests.helpers import STORED
+from tests.storage.stored.checkpointed import FITS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-STORED = Path(__file__).parent / "stored"
 ROWS = {
     k: pd.DataFrame(v["rows"])
     for k, v in json.loads((STORED / "v1/expected.json").read_bytes()).items()
