@@ -15,6 +15,7 @@ from daskem.cli.matching import open_matched
 from daskem.cli.options import Drifting, Reading, Results, Roles, Running, names_in
 from daskem.cli.outcomes import Outcome
 from daskem.cli.saving import ModelOutput
+from daskem.core import arguments
 from daskem.core.schema import are_positions
 from daskem.display.summary import print_model, print_score
 from daskem.engine.streaming import in_order
@@ -26,7 +27,6 @@ from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_output
 from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
-from daskem.workflows import arguments
 from daskem.workflows.drift import DriftTest
 from daskem.workflows.reports import columns_of, describe
 from daskem.workflows.tables.columns import model_labels

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core import arguments
 from daskem.engine.row_maps import Mapper
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
@@ -25,7 +26,7 @@ from daskem.passes.calibration import Calibration
 from daskem.passes.describe import DescribeComponents
 from daskem.passes.scoring import ScoreTotals, Scoring
 from daskem.preprocessing import undone
-from daskem.workflows import arguments, describe
+from daskem.workflows import describe
 from daskem.workflows.align import reference_side
 from daskem.workflows.assign import Assignment, Request, of_partition
 from daskem.workflows.drift import Drift, DriftTest, Training

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.display.monitor import Monitor, monitoring
@@ -32,13 +33,12 @@ from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.mixture import Model
-from daskem.model.size import ModelSize
+from daskem.model.size import ModelSize, work_per_row
 from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
 from daskem.passes.sample_weights import rescale
 from daskem.passes.survey import RowCounts
-from daskem.workflows import arguments
 from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
-from daskem.workflows.preprocess import StepFitter, sample_with_residuals, schema_after
+from daskem.workflows.preprocess import StepFitter, read_steps, sample_with_residuals, schema_after
 from daskem.workflows.tables.inputs import opened, table_to_fit
 from daskem.workflows.tables.known_labels import check_names, numbered
 from daskem.workflows.tables.weights_column import resolve_weights
@@ -101,7 +101,7 @@ class EMEstimator(Presented, Analyst):
             −1, NaN or None elsewhere. `component_names_` records which component each text is.
         """
         warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
-        verbose = arguments.verbosity(self.verbose)
+        verbose = arguments.is_verbose(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
         with monitoring(type(self).__name__, verbose, interval) as monitor:
             checkpoint = open_checkpoint(self)
@@ -160,7 +160,7 @@ class EMEstimator(Presented, Analyst):
         seeding, d = self._seeding(table.schema), table.n_columns
         seeding = self._resumed(seeding, d, self._model()) if warm else seeding
         family, k = seeding.family, seeding.n_components
-        row_work = arguments.check_size(family, k, d) * table.width // d
+        row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
         max_iter = arguments.integer("max_iter", self.max_iter, 0)
         accelerate = arguments.flag("accelerate", self.accelerate)
@@ -337,7 +337,7 @@ class EMEstimator(Presented, Analyst):
         table = table_to_fit(X, extras, getattr(self, "family", None), self.feature_dims)
         table = numbered(table, self._k())
         table = checkpoint.order(replace(table, weights_column=column))
-        if not (steps := arguments.steps(self.preprocess)):
+        if not (steps := read_steps(self.preprocess)):
             return table
         schema = schema_after(steps, table.schema)
         if all(step.sized for step in steps):

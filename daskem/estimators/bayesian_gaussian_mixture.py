@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.em.initialization.kmeans import METHODS
@@ -18,7 +19,6 @@ from daskem.io.paths import Location
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import DirichletPosterior, StickBreaking, Variational
 from daskem.priors import NormalInverseWishart
-from daskem.workflows import arguments
 
 _RULES = {"dirichlet_process": StickBreaking, "dirichlet_distribution": DirichletPosterior}
 

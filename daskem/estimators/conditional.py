@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core import arguments
 from daskem.core.matrices import gram
 from daskem.core.schema import Schema, are_positions
 from daskem.core.spellings import Lookup
@@ -28,7 +29,6 @@ from daskem.model import conditioning
 from daskem.model.conditioning import ConditionalGaussians
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
-from daskem.workflows import arguments
 from daskem.workflows.tables.columns import matched_positions, model_labels, model_schema
 from daskem.workflows.tables.inputs import opened
 

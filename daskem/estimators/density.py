@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core import arguments
 from daskem.em.degeneracy import not_identified
 from daskem.em.fit import FitState
 from daskem.em.iteration.plain import EMState
@@ -20,7 +21,6 @@ from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
 from daskem.passes.reduction import Reduction
 from daskem.passes.validation import RowValidator
-from daskem.workflows import arguments
 from daskem.workflows.tables.known_labels import WithoutLabels
 
 # By the bytes of a float: other chunks or another processor change a total score by less than this

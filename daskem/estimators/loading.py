@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core import arguments
 from daskem.core.checks import check_setting, read_array
 from daskem.core.moments import Pooled
 from daskem.core.schema import Schema
@@ -24,7 +25,7 @@ from daskem.families.elliptical.gaussian import Gaussian
 from daskem.io.paths import FilePath, Location
 from daskem.storage import migrations, records
 from daskem.storage.archive import CHECKPOINT, MODEL, read_archive
-from daskem.workflows import arguments
+from daskem.workflows.preprocess import read_steps
 
 _ESTIMATORS = {
     cls.__name__: cls for cls in (BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans)
@@ -86,7 +87,7 @@ def _checked_header(estimator: EMEstimator, n_columns: int) -> Schema:
     """Follow the input's columns through any preprocessing to the model's."""
     d = arguments.integer("n_features_in_", getattr(estimator, "n_features_in_", n_columns), 1)
     steps, names = (
-        arguments.steps(estimator._steps()),
+        read_steps(estimator._steps()),
         getattr(estimator, "feature_names_in_", None),
     )
     if not steps and d != n_columns:

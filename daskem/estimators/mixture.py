@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+from daskem.core import arguments
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators.point import PointEstimator
@@ -12,7 +13,6 @@ from daskem.families.column_order import field_in_column_order
 from daskem.families.composite.product import Product
 from daskem.families.discrete.categorical import Categorical
 from daskem.io.paths import Location
-from daskem.workflows import arguments
 from daskem.workflows.reports import name_of
 
 

@@ -12,6 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core import arguments
 from daskem.core.failure import Failure
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.criteria import (
@@ -42,7 +43,6 @@ from daskem.kernels.arrays import Array
 from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
-from daskem.workflows import arguments
 from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
 from daskem.workflows.tables.inputs import opened
 
@@ -127,7 +127,7 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit, score and rank the candidates. The arguments are those of the estimator's `fit`."""
-        with monitoring(type(self).__name__, arguments.verbosity(self.verbose)) as monitor:
+        with monitoring(type(self).__name__, arguments.is_verbose(self.verbose)) as monitor:
             doubts = self._fit(X, sample_weight, labels, monitor)
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)

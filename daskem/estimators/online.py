@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from daskem.core import arguments
 from daskem.core.moments import Moments, Pooled
 from daskem.core.statistics import Joined, Statistics
 from daskem.display.events import FitStatus
@@ -26,7 +27,6 @@ from daskem.passes.e_step import EStep
 from daskem.passes.sample_weights import WeightTotals, rescale
 from daskem.passes.scoring import DrawForCalibration, Scoring, calibration_sample
 from daskem.passes.survey import NO_ROWS, Survey
-from daskem.workflows import arguments
 from daskem.workflows.checkpoint.file import NoCheckpoint
 from daskem.workflows.preprocess import with_residual_scores
 
@@ -56,7 +56,7 @@ class OnlineEstimator(EMEstimator):
         if batch_id is not None and str(batch_id) in seen:
             return self
         if hasattr(self, "n_features_in_"):
-            verbose = arguments.verbosity(self.verbose)
+            verbose = arguments.is_verbose(self.verbose)
             with monitoring(type(self).__name__, verbose, method="partial_fit") as monitor:
                 table = self._table(
                     X, sample_weight, labels, training=True, order=NoCheckpoint().order

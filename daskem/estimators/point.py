@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.em.initialization.kmeans import METHODS
@@ -17,7 +18,6 @@ from daskem.families.composite.noise import WithNoise
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Dirichlet, Free, PartlyFixed, WeightRule
-from daskem.workflows import arguments
 
 
 class PointEstimator(DensityEstimator):

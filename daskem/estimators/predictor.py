@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core import arguments
 from daskem.core.schema import Schema
 from daskem.engine import row_maps
 from daskem.engine.devices.cpu import Device
@@ -23,6 +24,7 @@ from daskem.families.base import Family
 from daskem.io.paths import FilePath, Location
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
+from daskem.model.size import work_per_row
 from daskem.passes.describe import DescribeComponents
 from daskem.passes.e_step import EStep
 from daskem.passes.reduction import Reduction
@@ -31,7 +33,6 @@ from daskem.passes.validation import MISSING, RowValidator
 from daskem.preprocessing import Step
 from daskem.storage import records
 from daskem.storage.archive import MODEL, write_archive
-from daskem.workflows import arguments
 from daskem.workflows.preprocess import prepared, schema_after
 from daskem.workflows.tables.columns import warn_of_new_columns
 from daskem.workflows.tables.inputs import opened, table_to_match
@@ -194,7 +195,7 @@ class Predictor(BaseEstimator, ABC):
         self, table: Table, model: Model, kernels: Callable[[RowValidator], Sequence[Reduction]]
     ) -> list[Any]:
         """Return the number of rows, and then each kernel's sum, from one read."""
-        work = arguments.check_size(model.family, model.n_components, table.n_columns)
+        work = work_per_row(model.family, model.n_components, table.n_columns)
         validator = self._validator(model.family, table, model.n_components)
         with open_runner(table, work, False, self._device(model.family, table)) as data:
             totals = [

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.em.initialization.seeding import Seeding
@@ -20,7 +21,6 @@ from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Equal
-from daskem.workflows import arguments
 from daskem.workflows.tables.known_labels import with_known
 
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}

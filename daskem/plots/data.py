@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskem.core import arguments
 from daskem.core.moments import Moments
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
@@ -23,7 +24,6 @@ from daskem.passes.priority_sample import SampleSpec, merge_samples
 from daskem.passes.sampling import Glimpse
 from daskem.passes.survey import NO_ROWS
 from daskem.preprocessing import Standardize, undone
-from daskem.workflows import arguments
 from daskem.workflows.preprocess import schema_after
 from daskem.workflows.reports import columns_of
 from daskem.workflows.tables.columns import model_schema

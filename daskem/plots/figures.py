@@ -10,12 +10,12 @@ from matplotlib.patches import Ellipse
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
+from daskem.core import arguments
 from daskem.display.views import counted
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 from daskem.plots.curves import curves_of
 from daskem.plots.data import PlotData, fitted
-from daskem.workflows import arguments
 
 _GREY = "0.6"
 _LEAST_GAIN = 1e-3  # that the axis spans, so that rounding does not look like a climb

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskem.core import arguments
 from daskem.kernels.arrays import Array
 from daskem.model.quantiles import Quantiles
 from daskem.passes.scoring import ScoreTotals
-from daskem.workflows import arguments
 
 # Chance passes each of these once in 1,000 times, in units of √(1/n + 1/m).
 _KOLMOGOROV = 1.95

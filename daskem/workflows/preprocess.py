@@ -21,7 +21,7 @@ from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.row_maps import placed
 from daskem.engine.table import Table
-from daskem.errors import DataError
+from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import (
     Array,
     concatenate,
@@ -39,6 +39,20 @@ from daskem.passes.survey import NO_ROWS, SumWeights
 from daskem.passes.validation import RowValidator, excluded_rows
 from daskem.passes.weighted_sample import WeightedSample
 from daskem.preprocessing import PCA, Step
+
+
+def read_steps(value: Any) -> list[Step]:
+    """Return the `preprocess` argument, which is None, a step or several, as a list of steps."""
+    if value is None:
+        return []
+    steps = list(value) if isinstance(value, list | tuple) else [value]
+    for step in steps:
+        if not isinstance(step, Step):
+            raise ArgumentError(
+                "preprocess must be steps from daskem.preprocessing, such as "
+                f"[Standardize(), PCA(5)], but holds {step!r}."
+            )
+    return steps
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,36 @@
-"""Checks of users' settings. Each returns the value in the form that the rest of daskem takes."""
+"""Checks of users' arguments.
 
-import math
+Each function returns the value in the form that the rest of daskem takes, or raises an
+`ArgumentError` that calls the argument `name`. Where a function takes `other`, that text names what
+the caller accepts besides, for the message.
+"""
+
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from daskem.core.checks import check_bounds, check_setting, read_array
 from daskem.errors import ArgumentError
-from daskem.families.base import Family
 from daskem.kernels.arrays import Array
-from daskem.preprocessing import Step
-
-_MOST_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several such
 
 
 def integer(name: str, value: Any, least: int) -> int:
+    """Return an integer that is at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ArgumentError(f"{name} must be an integer ≥ {least}, but got {value!r}.")
     return int(value)
 
 
 def number(name: str, value: Any, *, positive: bool = False, other: str = "") -> float:
+    """Return a finite number that is at least 0, or if `positive` above 0."""
     check_setting(name, value, 0, above=positive, other=other)
     return float(value)
 
 
 def share(name: str, value: Any, other: str = "") -> float:
+    """Return a number that is above 0 and at most 1."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
         options = f"{other} or " if other else ""
         raise ArgumentError(f"{name} must be {options}above 0 and at most 1, but got {value!r}.")
@@ -36,21 +38,31 @@ def share(name: str, value: Any, other: str = "") -> float:
 
 
 def effective_size(value: Any) -> float | None:
-    if value is not None and number("effective_size", value, other="None") < 2:
+    """Return the number of observations that the user wants the rows to count as, if any."""
+    if value is None:
+        return None
+    if number("effective_size", value, other="None") < 2:
         raise ArgumentError(f"effective_size must be at least 2 rows, but got {value!r}.")
-    return None if value is None else float(value)
+    return float(value)
 
 
-def verbosity(value: Any) -> bool:
+def is_verbose(value: Any) -> bool:
+    """Tell whether the `verbose` argument, which is a flag or a level, asks for progress."""
     return value is True or integer("verbose", value or 0, 0) > 0
 
 
+def is_auto(value: Any) -> bool:
+    """Tell whether a value of any type is the text "auto"."""
+    return isinstance(value, str) and value == "auto"
+
+
 def number_or_auto(name: str, value: Any) -> float | None:
-    auto = isinstance(value, str) and value == "auto"
-    return None if auto else number(name, value, other="'auto'")
+    """Return a finite number that is at least 0, or None for "auto"."""
+    return None if is_auto(value) else number(name, value, other="'auto'")
 
 
 def choice(name: str, value: Any, options: Collection[Any]) -> Any:
+    """Return a text or a flag that is among the options."""
     if not isinstance(value, str | bool | np.bool_) or value not in options:
         listed = ", ".join(map(repr, options))
         raise ArgumentError(f"{name} must be one of {listed}, but got {value!r}.")
@@ -58,15 +70,18 @@ def choice(name: str, value: Any, options: Collection[Any]) -> Any:
 
 
 def flag(name: str, value: Any) -> bool:
+    """Return True or False, and refuse any other value."""
     return bool(choice(name, value, (True, False)))
 
 
 def seed(random_state: Any) -> int:
     """Resolve `random_state` to the one integer that every random choice derives from."""
+    if random_state is None:  # as in scikit-learn, `np.random.seed` then makes a fit repeatable
+        return int(np.random.randint(2**32, dtype=np.int64))  # noqa: NPY002
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**32))
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**32, dtype=np.int64))
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)
     raise ArgumentError(
@@ -75,17 +90,8 @@ def seed(random_state: Any) -> int:
     )
 
 
-def steps(value: Any) -> list[Step]:
-    found = [] if value is None else value if isinstance(value, list | tuple) else [value]
-    if odd := [step for step in found if not isinstance(step, Step)]:
-        raise ArgumentError(
-            "preprocess must be steps from daskem.preprocessing, such as [Standardize(), PCA(5)], "
-            f"but holds {odd[0]!r}."
-        )
-    return list(found)
-
-
 def proportions(name: str, value: Any, n_components: int) -> Array:
+    """Return shares that sum to 1, (K,)."""
     values = read_array(name, value, (n_components,))
     check_bounds({name: values}, name, 0, 1)
     if abs(values.sum() - 1) > 1e-6:
@@ -94,41 +100,25 @@ def proportions(name: str, value: Any, n_components: int) -> Array:
 
 
 def masks(name: str, value: Any, keys: Collection[str], k: int) -> dict[str, Array]:
-    """Read {key: True, or components by number or as a mask} as masks, (K,)."""
-    found = {}
+    """Read {key: True, or components by number or as a mask} as masks, (K,). Drop empty ones."""
+    by_key = {}
     for key, chosen in mapping(name, value, keys).items():
         given = np.asarray(chosen)
         if given.dtype == bool and given.shape in ((), (k,)):
-            found[key] = np.broadcast_to(given, k)
+            by_key[key] = np.broadcast_to(given, k)
         elif given.dtype.kind in "iuf" and given.ndim < 2 and np.isin(given, range(k)).all():
-            found[key] = np.isin(range(k), given)
+            by_key[key] = np.isin(range(k), given)
         else:
             raise ArgumentError(
                 f"{name}[{key!r}] must be True or a list of components from 0 to {k - 1}, "
                 f"but got {chosen!r}."
             )
-    return {key: mask for key, mask in found.items() if mask.any()}
+    return {key: mask for key, mask in by_key.items() if mask.any()}
 
 
 def mapping(name: str, value: Any, keys: Collection[str]) -> Mapping[str, Any]:
+    """Return a dict whose keys are among `keys`. None gives an empty one."""
     if value is not None and not (isinstance(value, Mapping) and value.keys() <= set(keys)):
-        found = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
-        raise ArgumentError(f"{name} must be a dict with keys among {list(keys)}, but got {found}.")
+        given = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+        raise ArgumentError(f"{name} must be a dict with keys among {list(keys)}, but got {given}.")
     return value or {}
-
-
-def check_size(family: Family[Any, Any], n_components: int, n_columns: int) -> int:
-    """Return about how many numbers one model's statistics hold. Refuse too many."""
-    shapes, least = family.shapes(n_components, n_columns).values(), n_components * n_columns
-    # Gaps and very distant clusters still take a copy of a shared matrix for each component.
-    sizes = [
-        math.prod(shape) * (1 if shape[0] == n_components else n_components) for shape in shapes
-    ]
-    size = max(sum(sizes), least)
-    if size > _MOST_PARAMETERS:
-        raise ArgumentError(
-            f"{n_components} components on {n_columns} columns need {size * 8 / 2**30:,.1f} GiB "
-            f"for each copy of their statistics; the limit is {_MOST_PARAMETERS * 8 // 2**30} GiB. "
-            "Use fewer components, fewer columns (as with PCA), or diagonal covariances."
-        )
-    return max(sum(map(math.prod, shapes)), least)
