@@ -42,6 +42,13 @@ class ModelFileError(DaskemError):
 class CheckpointError(ModelFileError):
     """A checkpoint is damaged, or is that of other data or settings."""
 
+    @classmethod
+    def of_other(cls, path: str, other_fit: str) -> "CheckpointError":
+        """Return the error for a checkpoint that belongs to another fit, such as "other data"."""
+        return cls(
+            f"{path} is the checkpoint of {other_fit}. Delete it to start again, or name another."
+        )
+
 
 class ClusterError(DaskemError):
     """The scheduler or its workers are out of reach, or cannot run daskem."""

@@ -10,7 +10,7 @@ from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
 from daskem.io.file_table import FileTable
-from daskem.storage.records import with_members
+from daskem.storage.custom import families_in
 
 #: The flags that may differ from those of the model.
 _ADJUSTABLE = {
@@ -56,7 +56,7 @@ def _disagree(held: str, given: str) -> None:
 def _flags_of(estimator: Any) -> dict[str, list[Any]]:
     """Return the values that each flag would have had, in the estimator and its families."""
     found: dict[str, list[Any]] = {}
-    own = with_members([estimator.family] if isinstance(estimator, Mixture) else [])
+    own = families_in([estimator.family] if isinstance(estimator, Mixture) else [])
     for settings in (estimator.get_params(deep=False), *map(vars, own)):
         for name, value in settings.items():
             value = value is not None if name in ("prior", "trials_column") else value

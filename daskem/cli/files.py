@@ -16,13 +16,14 @@ from daskem.display.summary import print_checkpoint, print_data, print_model
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
+from daskem.io.archives import read_archive
 from daskem.io.columns import Fields, blanked
 from daskem.io.file_table import FileTable
 from daskem.io.output.batches import OutputBatches
 from daskem.io.paths import FilePath
 from daskem.io.readers import names_a_format
 from daskem.kernels.arrays import Array
-from daskem.storage.archive import CHECKPOINT, MODEL, read_archive, split
+from daskem.storage.archive import CHECKPOINT, MODEL, split_arrays
 from daskem.workflows.reports import describe
 
 _DTYPES = "float16", "float32", "float64"
@@ -116,7 +117,7 @@ def info(path: str, reading: Reading, outcome: Outcome) -> None:
         estimator = load(path)
         outcome.report |= describe(estimator) | {
             "estimator": model["estimator"],
-            "settings": split(model["settings"])[0],
+            "settings": split_arrays(model["settings"])[0],
             "history": list(getattr(estimator, "history_", ())),
             "batch_ids": getattr(estimator, "batch_ids_", []),
         }

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from daskem.errors import ArgumentError, DaskemError, ModelFileError
+from daskem.io.archives import is_archive
 from daskem.io.atomic import replacing
 from daskem.io.output.writers import check_output, permissions_of
 from daskem.io.paths import FilePath
-from daskem.storage.archive import MODEL, is_archive
+from daskem.storage.archive import MODEL
 
 
 class ModelOutput:

@@ -17,6 +17,7 @@ from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.degeneracy import degeneracies
+from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
@@ -29,6 +30,7 @@ from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
 from daskem.estimators.analysis import Analyst
 from daskem.estimators.presentation import Presented, fit_status
+from daskem.estimators.saving import flat_settings, saved_model
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
@@ -37,7 +39,9 @@ from daskem.model.size import ModelSize, work_per_row
 from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
 from daskem.passes.sample_weights import rescale
 from daskem.passes.survey import RowCounts
-from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
+from daskem.storage.model_record import SavedModel
+from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, WarmStart
+from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.preprocess import StepFitter, read_steps, sample_with_residuals, schema_after
 from daskem.workflows.tables.inputs import opened, table_to_fit
 from daskem.workflows.tables.known_labels import check_names, numbered
@@ -104,14 +108,15 @@ class EMEstimator(Presented, Analyst):
         verbose = arguments.is_verbose(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
         with monitoring(type(self).__name__, verbose, interval) as monitor:
-            checkpoint = open_checkpoint(self)
+            checkpoint = open_checkpoint(self.checkpoint, flat_settings(self))
             if warm:
                 table = self._table_to_warm_start(X, sample_weight, labels, checkpoint)
             else:
                 table = self._table_to_fit(X, sample_weight, labels, checkpoint, self._plan)
             fit = self._plan(table, warm)
             check_names(table.component_names, fit.seeding.n_components)
-            checkpoint.attach(table, [fit], warm_start=self if warm else None)
+            start = WarmStart(self.converged_, self.history_) if warm else None
+            checkpoint.attach(table, [fit], start)
             fit = replace(fit, seeding=self._hedged(fit.seeding, table)) if warm else fit
             fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
             with self._opened(table, [fit], checkpoint, monitor) as data:
@@ -124,22 +129,24 @@ class EMEstimator(Presented, Analyst):
         return self
 
     def _run(
-        self, fit: Fit, table: Table, data: PassRunner, checkpoint: NoCheckpoint, monitor: Monitor
+        self, fit: Fit, table: Table, data: PassRunner, checkpoint: Checkpoint, monitor: Monitor
     ) -> FitState:
         """Return the fit's last state. If it is interrupted, take the best model so far."""
 
-        def best(progress: FitState) -> Self | None:
+        def best(progress: FitState) -> SavedModel | None:
             if progress.best is None:
                 return None
             estimator = clone(self)._adopt(fit, progress, table, data.n_passes)
             # Cross-fitting takes ten M-steps, which is too much for every pass.
             if not (any(run.candidate for run in progress.runs) and estimator._overfits()):
                 estimator._calibrate_fit(progress, table)
-            return estimator
+            return saved_model(estimator)
 
-        progress, sweep = fit.start(data.n_rows), partial(shared_pass, data)
+        progress = first = checkpoint.remember("fit", partial(fit.start, data.n_rows))
         try:
-            for progress in checkpoint.drive("fit", fit, sweep, progress, best):  # noqa: B020
+            monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
+            for progress in drive(fit, partial(shared_pass, data), first):
+                checkpoint.save("fit", progress, data, best)
                 monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
         except KeyboardInterrupt:
             if progress.best:
@@ -192,7 +199,7 @@ class EMEstimator(Presented, Analyst):
         self,
         table: Table,
         fits: Sequence[Fit],
-        checkpoint: NoCheckpoint | None = None,
+        checkpoint: Checkpoint | None = None,
         monitor: Monitor | None = None,
     ) -> Iterator[PassRunner]:
         cache = arguments.choice("cache", self.cache, ("auto", True, False))
@@ -314,7 +321,7 @@ class EMEstimator(Presented, Analyst):
         yield from map(DegenerateFitWarning, degeneracies(run, table.columns))
 
     def _table_to_warm_start(
-        self, X: Any, sample_weight: Any, labels: Any, checkpoint: NoCheckpoint
+        self, X: Any, sample_weight: Any, labels: Any, checkpoint: Checkpoint
     ) -> Table:
         """Keep the fitted steps. The anomaly score needs a sample of what they discard."""
         table = self._table(X, sample_weight, labels, training=True, order=checkpoint.order)
@@ -328,7 +335,7 @@ class EMEstimator(Presented, Analyst):
         X: Any,
         sample_weight: Any,
         labels: Any,
-        checkpoint: NoCheckpoint,
+        checkpoint: Checkpoint,
         rehearse: Callable[[Table], Any] = bool,
     ) -> Table:
         """Fit the preprocessing. `rehearse` may refuse the settings before those passes."""

@@ -12,7 +12,6 @@ from daskem.core.moments import Pooled
 from daskem.core.schema import Schema
 from daskem.core.statistics import Statistics
 from daskem.em.criteria import CRITERIA
-from daskem.errors import ModelFileError
 from daskem.estimators.base import EMEstimator
 from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
@@ -22,9 +21,9 @@ from daskem.families.base import Family
 from daskem.families.composite.base import Composite
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.gaussian import Gaussian
-from daskem.io.paths import FilePath, Location
-from daskem.storage import migrations, records
-from daskem.storage.archive import CHECKPOINT, MODEL, read_archive
+from daskem.io.paths import Location
+from daskem.storage.model_record import SavedModel
+from daskem.workflows.model_files import load_model
 from daskem.workflows.preprocess import read_steps
 
 _ESTIMATORS = {
@@ -42,23 +41,14 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
     family : Family or list of them, optional
         Needed only for families of your own, also inside a `Product`.
     """
-    place, given = FilePath.of(path), [family] if isinstance(family, Family) else family or []
-    record: Any = read_archive(place, MODEL, CHECKPOINT)
-    version = record["version"]
-    if record["format"] == CHECKPOINT.name and (record := record.get("model")) is None:
-        raise ModelFileError(f"{place} is a checkpoint that holds no model yet. Resume its fit.")
-    try:
-        with np.errstate(all="ignore"):
-            record = migrations.model_record(record, version)
-            estimator = records.to_estimator(_ESTIMATORS[record["estimator"]], record, given)
-            _check(estimator)
-    except ModelFileError:
-        raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelFileError(
-            f"{place} does not hold a model that this daskem knows ({type(error).__name__}: "
-            f"{error}). Upgrade daskem, or restore the file from a copy."
-        ) from error
+    return load_model(path, [family] if isinstance(family, Family) else family or [], _build)
+
+
+def _build(saved: SavedModel) -> EMEstimator:
+    """Return the estimator that a file describes, if its attributes make a valid model."""
+    estimator: EMEstimator = _ESTIMATORS[saved.estimator](**saved.settings)
+    vars(estimator).update(saved.attributes)
+    _check(estimator)
     return estimator
 
 

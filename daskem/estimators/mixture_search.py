@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from daskem.em.criteria import (
     selection,
     tabulate,
 )
+from daskem.em.driver import drive
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.selection import Candidate, CandidateState
 from daskem.engine.reduction.runner import PassRunner
@@ -38,12 +40,14 @@ from daskem.errors import (
 )
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.presentation import Presented, fit_status
+from daskem.estimators.saving import flat_settings
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
-from daskem.workflows.checkpoint.file import NoCheckpoint, open_checkpoint
+from daskem.workflows.checkpoint.base import Checkpoint
+from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.tables.inputs import opened
 
 _MOST_FITS = 2000
@@ -138,7 +142,7 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         size = arguments.effective_size(self.effective_size)
         n_repeats = arguments.integer("n_repeats", self.n_repeats, 1)
         grid, own = self._grid(n_repeats), self.estimator.random_state
-        checkpoint = open_checkpoint(self)
+        checkpoint = open_checkpoint(self.checkpoint, flat_settings(self))
         table = self.estimator._table_to_fit(X, sample_weight, labels, checkpoint)
         wholes = [_candidate(clone(self.estimator).set_params(**point), table) for point in grid]
         fits = [each.fit for each in wholes]
@@ -296,12 +300,15 @@ def _seeded(whole: Candidate, seed: int) -> Candidate:
 
 
 def _compete(
-    rivals: Sequence[Candidate], data: PassRunner, checkpoint: NoCheckpoint, monitor: Monitor
+    rivals: Sequence[Candidate], data: PassRunner, checkpoint: Checkpoint, monitor: Monitor
 ) -> Sequence[Any]:
     together = Lockstep([CatchErrors(rival) for rival in rivals])
     start = tuple(CandidateState(rival.fit.start(data.n_rows)) for rival in rivals)
     sweep = partial(shared_pass, data, forgiving=True)
-    for states in checkpoint.drive("candidates", together, sweep, start, lambda _: None):
+    first = checkpoint.remember("candidates", lambda: start)
+    for states in chain([first], drive(together, sweep, first)):
+        if states is not first:
+            checkpoint.save("candidates", states, data)
         n_done = sum(_trial(state) is not None for state in states)
         runs = (state.progress.best for state in states if not isinstance(state, Failure))
         standing = fit_status(max(filter(None, runs), key=lambda r: r.history[-1], default=None))

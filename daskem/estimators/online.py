@@ -7,8 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from daskem.core import arguments
-from daskem.core.moments import Moments, Pooled
-from daskem.core.statistics import Joined, Statistics
+from daskem.core.statistics import Statistics
 from daskem.display.events import FitStatus
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.degeneracy import degeneracies
@@ -27,7 +26,7 @@ from daskem.passes.e_step import EStep
 from daskem.passes.sample_weights import WeightTotals, rescale
 from daskem.passes.scoring import DrawForCalibration, Scoring, calibration_sample
 from daskem.passes.survey import NO_ROWS, Survey
-from daskem.workflows.checkpoint.file import NoCheckpoint
+from daskem.workflows.checkpoint.base import NoCheckpoint
 from daskem.workflows.preprocess import with_residual_scores
 
 _TIED_ROWS = 2000  # of a batch, among which any score that a hundredth of the rows share is found
@@ -80,7 +79,6 @@ class OnlineEstimator(EMEstimator):
             (row_counts, _), (summary,) = (each.parts for each in found)
             if summary is None:
                 raise DataError(NO_ROWS)
-            memory = replace(memory, stats=_migrated(memory.stats, summary.stats))
             if _layout(summary.stats) != _layout(memory.stats):
                 raise ArgumentError(
                     "The model's statistics_ do not match its parameters. Fit it again, or restore "
@@ -177,17 +175,6 @@ class OnlineEstimator(EMEstimator):
                 "as with an estimated dispersion. Use fit with warm_start=True."
             )
         return OnlineState(self.statistics_, self.total_weight_, self.n_batches_)
-
-
-def _migrated(stats: Any, like: Any) -> Any:
-    """Files of format 1 hold a scatter for each component of a tied covariance."""
-    if (
-        isinstance(stats, Joined)
-        and isinstance(like, Joined)
-        and len(stats.parts) == len(like.parts)
-    ):
-        return replace(stats, parts=tuple(map(_migrated, stats.parts, like.parts)))
-    return Pooled.like(stats) if isinstance(stats, Moments) and isinstance(like, Pooled) else stats
 
 
 def _layout(stats: Any) -> list[Any]:

@@ -20,8 +20,9 @@ from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.schedulers import active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
+from daskem.estimators.saving import saved_model
 from daskem.families.base import Family
-from daskem.io.paths import FilePath, Location
+from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.size import work_per_row
@@ -31,8 +32,7 @@ from daskem.passes.reduction import Reduction
 from daskem.passes.survey import NO_ROWS
 from daskem.passes.validation import MISSING, RowValidator
 from daskem.preprocessing import Step
-from daskem.storage import records
-from daskem.storage.archive import MODEL, write_archive
+from daskem.workflows.model_files import save_model
 from daskem.workflows.preprocess import prepared, schema_after
 from daskem.workflows.tables.columns import warn_of_new_columns
 from daskem.workflows.tables.inputs import opened, table_to_match
@@ -79,7 +79,7 @@ class Predictor(BaseEstimator, ABC):
     def save(self, path: Location) -> None:
         """Write the settings and the fit to one `.npz` file, atomically. `daskem.load` reads it."""
         check_is_fitted(self)
-        write_archive(FilePath.of(path), MODEL, records.of_estimator(self))
+        save_model(saved_model(self), path)
 
     def _steps(self) -> list[Step]:
         return getattr(self, "preprocess_", [])

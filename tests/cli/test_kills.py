@@ -10,8 +10,9 @@ import zarr
 from zarr.storage import LocalStore
 
 import daskem
+from daskem.io.archives import read_archive
 from daskem.io.paths import FilePath
-from daskem.storage.archive import CHECKPOINT, read_archive
+from daskem.storage.archive import CHECKPOINT
 from tests.cli.running import report_of, run, started
 from tests.helpers import bits, blobs
 

@@ -1,13 +1,13 @@
 import inspect
 import json
-from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 from daskem.families import Family
 from daskem.model.weight_rules import WeightRule
-from daskem.storage.names import BY_CLASS, BY_TAG, StoredClass
+from daskem.workflows.checkpoint.file import CHECKPOINT_CLASSES
+from tests.helpers import STORED
+from tests.storage.stored.current_format import fields_by_tag
 
 
 def descendants(base):
@@ -16,9 +16,8 @@ def descendants(base):
         yield from descendants(cls)
 
 
-def test_no_tag_or_key_changes_without_a_change_of_format():
-    pinned = json.loads((Path(__file__).parent / "stored" / "names.json").read_bytes())
-    assert {tag: list(stored.fields_by_key) for tag, stored in BY_TAG.items()} == pinned
+def test_no_tag_or_field_changes_without_a_change_of_format():
+    assert fields_by_tag() == json.loads((STORED / "names.json").read_bytes())
 
 
 @pytest.mark.parametrize("base", [Family, WeightRule])
@@ -27,15 +26,4 @@ def test_every_family_and_weight_rule_can_be_stored(base):
     concrete = {cls for cls in ours if not inspect.isabstract(cls)}
     parameters = {cls.params_type for cls in concrete if hasattr(cls, "params_type")}
     assert concrete
-    assert concrete | parameters <= BY_CLASS.keys()
-
-
-def test_a_renamed_field_keeps_its_key_and_a_new_one_takes_its_default():
-    @dataclass
-    class Renamed:
-        step_size: float
-        momentum: float = 0.5
-
-    stored = StoredClass("state.Old", Renamed, keys={"step_size": "reach"})
-    assert stored.build({"reach": 4.0}) == Renamed(4.0, 0.5)
-    assert stored.values_of(Renamed(2.0)) == {"reach": 2.0, "momentum": 0.5}
+    assert concrete | parameters <= set(CHECKPOINT_CLASSES.values())

@@ -26,9 +26,10 @@ from daskem import (
 )
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import CheckpointError, DataError, ModelFileError
+from daskem.io.archives import read_archive
 from daskem.io.paths import FilePath
 from daskem.preprocessing import PCA, Normalize, Standardize
-from daskem.storage.archive import CHECKPOINT, read_archive
+from daskem.storage.archive import CHECKPOINT
 from daskem.workflows.checkpoint import file
 from tests.families.catalogue import CASES
 from tests.families.mixed_table import table

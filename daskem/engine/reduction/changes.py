@@ -29,10 +29,8 @@ class ChangeDetector:
             part = int(changed.argmax())
             rows = f"rows {[0, *self.ends][part]:,} to {self.ends[part] - 1:,}"
             if self.promised_by:
-                raise CheckpointError(
-                    f"{self.promised_by} is the checkpoint of other data: the values in {rows} "
-                    "differ. Delete it to start again, or name another."
-                )
+                difference = f"other data: the values in {rows} differ"
+                raise CheckpointError.of_other(self.promised_by, difference)
             raise DataError(
                 f"The data changed between two passes, in {rows}. Fit a copy that nothing writes "
                 "to. If it is computed anew for each pass, persist it, or use cache=True."

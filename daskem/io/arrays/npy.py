@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from daskem.io.arrays.tables import OpenArrays, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
+from daskem.storage.archive import read_npy_header
 
 
 def open_npy(place: FilePath) -> FileTable:
@@ -21,16 +22,6 @@ def open_npy(place: FilePath) -> FileTable:
     file = NpyFile.at(place)
     opened = OpenArrays(place.label, file, {"": StoredArray.of("", file)}, {"": version})
     return array_table(opened, names_fields=False)
-
-
-def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Return the shape, whether it is in Fortran's order, and the type."""
-    old = np.lib.format.read_magic(file) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read(file)
-    if dtype.hasobject:
-        raise ValueError("it holds pickled objects")
-    return shape, fortran, dtype
 
 
 @dataclass(frozen=True)
@@ -45,7 +36,7 @@ class NpyFile:
     @classmethod
     def at(cls, place: FilePath) -> Self:
         with place.open() as file:
-            self = cls(place, *read_header(file), file.tell())
+            self = cls(place, *read_npy_header(file), file.tell())
             if file.seek(0, 2) < self.offset + math.prod(self.shape) * self.dtype.itemsize:
                 raise ValueError("it is cut short")
         return self

@@ -1,226 +1,196 @@
-"""Store the state of a fit after each pass, and resume from the last state stored."""
+"""A checkpoint in a file: written after each pass, and resumed by the next run of the same fit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from daskem.em.driver import Strategy, drive
 from daskem.em.fit import Fit
+from daskem.em.stored_names import FIT_CLASSES
 from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.row_order import in_fixed_order
 from daskem.engine.table import Table
 from daskem.errors import CheckpointError
 from daskem.inputs.series import is_persisted, is_shuffled
-from daskem.io.atomic import check_writable, restrict
+from daskem.io.archives import read_archive, write_archive
+from daskem.io.atomic import OWNER_ONLY, check_writable, restrict
 from daskem.io.paths import FilePath, Location
-from daskem.storage import migrations, records
-from daskem.storage.archive import CHECKPOINT, read_archive, write_archive
-from daskem.storage.states import States
-from daskem.workflows.checkpoint.fingerprints import family_fingerprint
-from daskem.workflows.checkpoint.settings import same_setting, settings_of, spelt
+from daskem.passes.stored_names import PASS_CLASSES
+from daskem.storage.archive import CHECKPOINT
+from daskem.storage.custom import CustomClasses
+from daskem.storage.encoding import Codec
+from daskem.storage.migrations import migrate_checkpoint
+from daskem.storage.model_record import SavedModel, encode_model
+from daskem.storage.names import MODEL_CLASSES, STATE_CLASSES
+from daskem.workflows.checkpoint import format_2
+from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, Value, WarmStart
+from daskem.workflows.checkpoint.fingerprints import family_fingerprint, is_same_fingerprint
+from daskem.workflows.checkpoint.settings import Settings, start_hash
 from daskem.workflows.preprocess import FittedSteps, StepFitter
 
-Value = TypeVar("Value")
-
-_START = "the warm start"
-_REMEDY = "Delete it to start again, or name another."
-
-
-class NoCheckpoint:
-    """Runs a fit from its start, and stores nothing."""
-
-    seeds: Sequence[int] = ()
-    blocks: Sequence[int] | None = None
-
-    def order(self, table: Table) -> Table:
-        """Return the table with its rows in an order that each pass, and each run, will find."""
-        shuffled = table.frame is not None and is_shuffled(table.frame)
-        return in_fixed_order(table) if shuffled else table
-
-    def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
-        """Return the preprocessing steps, fitted now or by the run that is being resumed."""
-        return fitter.fit()
-
-    def attach(self, table: Table, fits: Sequence[Fit], warm_start: Any = None) -> None:
-        """Check that the checkpoint belongs to this table, and to any estimator started from."""
-
-    def resume(self, data: PassRunner, seeds: Sequence[int]) -> None:
-        """Take up where the last run stopped, with the `seeds` that are now in use."""
-
-    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
-        """Return the result of `compute`, from the run that is being resumed if that has it."""
-        return compute()
-
-    def drive(
-        self,
-        stage: str,
-        strategy: Strategy[Any],
-        sweep: Callable[[Sequence[Any]], Sequence[Any]],
-        start: Any,
-        best: Callable[[Any], Any],
-    ) -> Iterator[Any]:
-        """Yield the first state and each later one. `best` makes a state's estimator, or None."""
-        yield start
-        yield from drive(strategy, sweep, start)
+#: Every class of daskem's that a checkpoint may hold, by its tag.
+CHECKPOINT_CLASSES: dict[str, type] = {
+    **MODEL_CLASSES,
+    **STATE_CLASSES,
+    **PASS_CLASSES,
+    **FIT_CLASSES,
+    "state.FittedSteps": FittedSteps,
+}
 
 
-class Checkpoint(NoCheckpoint):
+def open_checkpoint(location: Location | None, settings: Mapping[str, Any]) -> Checkpoint:
+    """Return the checkpoint at a location, or at None a stand-in, for a fit with these settings."""
+    if location is None:
+        return NoCheckpoint()
+    return CheckpointFile(FilePath.of(location), Settings(settings))
+
+
+class CheckpointFile(Checkpoint):
     """A file that holds the state of a fit, with what identifies its settings and its data."""
 
-    def __init__(self, location: Location, settings: Mapping[str, Any]) -> None:
-        self._place = FilePath.of(location)
-        self._settings = {name: spelt(value) for name, value in settings.items()}
-        if self._place.is_dir():
-            raise CheckpointError(f"{self._place} is a folder. Name the checkpoint's file.")
-        check_writable(self._place)
-        self._last: dict[str, Any] = {}
-        if self._place.exists():
-            self._last = migrations.checkpoint_record(read_archive(self._place, CHECKPOINT))
-            restrict(self._place, CHECKPOINT.allowed)  # a finished fit does not write it again
-            self.seeds = self._last["seeds"]
-            self.blocks = self._last["blocks"].tolist()
+    def __init__(self, path: FilePath, settings: Settings) -> None:
+        """Read the last run's record, if the file exists, and make sure that it can be written."""
+        if path.is_dir():
+            raise CheckpointError(f"{path} is a folder. Name the checkpoint's file.")
+        check_writable(path)
+        self._path = path
+        self._settings = settings
+        self._codec = Codec(CHECKPOINT_CLASSES, exact=True)
+        #: The record that the last run wrote, which is empty in a first run.
+        self._last = self._read() if path.exists() else {}
+        #: The entries of this run's record that stay the same from pass to pass.
+        self._identity: dict[str, Any] = {"settings": settings.records, "sorted": False}
         self._stages: dict[str, Any] = self._last.get("stages", {})
-        self._states = States([])
-        self._sorted = False
+        self.seeds = self._last.get("seeds", ())
+        self.blocks = self._last["blocks"].tolist() if self._last else None
 
     def order(self, table: Table) -> Table:
         if table.frame is None:
             return table
         # The next run persists its DataFrame anew, perhaps after a shuffle.
-        varies = is_shuffled(table.frame) or is_persisted(table.frame)
-        sorts = self._last.get("sorted", False) if self._last else varies
-        table = in_fixed_order(table) if sorts else table
-        self._sorted = table.sorted
+        order_may_vary = is_shuffled(table.frame) or is_persisted(table.frame)
+        if self._last.get("sorted", order_may_vary):
+            table = in_fixed_order(table)
+        self._identity["sorted"] = table.sorted
         return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
-        self._compare_settings()
-        if self._last and self._last["version"] < 3:
-            steps = migrations.refit_steps(self._last, fitter, self._place.label)
-            self._last = migrations.without_preprocessed_facts(self._last)
+        if self._last:
+            self._check_settings()
+            self._check_data(self._last["data"], _describe_columns(fitter.table))
+        if "preprocessed_digests" in self._last:
+            steps = format_2.refit_steps(self._last, fitter, self._path.label)
             return self.remember("steps", lambda: steps)
-        self._compare("data", self._last.get("data", {}), _facts(fitter.table))
         return self.remember("steps", fitter.fit)
 
-    def attach(self, table: Table, fits: Sequence[Fit], warm_start: Any = None) -> None:
-        self._states = States(fit.seeding.family for fit in fits)
-        self._facts = _facts(table.given)
-        seeding = fits[0].seeding
-        start = None if warm_start is None else (seeding.weights, seeding.fields)
-        self._settings[_START] = spelt(start)
+    def attach(self, table: Table, fits: Sequence[Fit], start: WarmStart | None = None) -> None:
+        families = [fit.seeding.family for fit in fits]
+        self._codec = replace(self._codec, custom=CustomClasses(families))
+        self._identity["data"] = _describe_columns(table.given)
+        self._identity["warm_start"] = None if start is None else start_hash(fits[0].seeding)
         if not self._last:
             return
-        self._compare_starts(warm_start)
-        self._compare_settings()
-        if table.steps and warm_start is not None and self._last["version"] < 3:
+        self._check_warm_start(start)
+        self._check_settings()
+        self._check_data(self._last["data"], self._identity["data"])
+        if start is not None and "preprocessed_digests" in self._last:
             fitter = StepFitter(table.given, table.steps, fits[0].validator.missing)
-            migrations.compare_preprocessed_rows(self._last, fitter, table, self._place.label)
-            self._last = migrations.without_preprocessed_facts(self._last)
-        self._compare("data", self._last["data"], self._facts)
+            format_2.check_preprocessed_rows(self._last, fitter, table, self._path.label)
 
-    def resume(self, data: PassRunner, seeds: Sequence[int]) -> None:
-        self._data = data
-        self.seeds = seeds
+    def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
+        self._identity["seeds"] = seeds
         if self.blocks is not None:
-            self._compare("data", _shape(self.blocks), _shape(data.blocks))
-            data.n_passes = self._last["n_passes"]
-        data.changes.expect(self._last.get("digests"), self._place.label)
-        self._compare_families()
+            self._check_data(_describe_chunks(self.blocks), _describe_chunks(runner.blocks))
+            self._check_custom_families()
+            runner.n_passes = self._last["n_passes"]
+        runner.changes.expect(self._last.get("digests"), self._path.label)
 
     def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
         if stage in self._stages:
-            return self._states.restore(self._stages[stage])
+            return self._codec.decode(self._stages[stage])
         value = compute()
-        self._stages[stage] = self._states.flatten(value)
+        self._stages[stage] = self._codec.encode(value)
         return value
 
-    def drive(
+    def save(
         self,
         stage: str,
-        strategy: Strategy[Any],
-        sweep: Callable[[Sequence[Any]], Sequence[Any]],
-        start: Any,
-        best: Callable[[Any], Any],
-    ) -> Iterator[Any]:
-        first = self._states.restore(self._stages[stage]) if stage in self._stages else start
-        yield first
-        for state in drive(strategy, sweep, first):
-            self._stages[stage] = self._states.flatten(state)
-            self._write(stage, state, best(state))
-            yield state
-
-    def _write(self, stage: str, state: Any, estimator: Any) -> None:
-        record = {
-            "settings": self._settings,
-            "data": self._facts,
-            "sorted": self._sorted,
-            "seeds": self.seeds,
-            "blocks": np.array(self._data.blocks),
-            "digests": self._data.changes.digests,
-            "n_passes": self._data.n_passes,
-            "stages": self._stages,
-            "fingerprints": {stage: family_fingerprint(state)} if self._states.own_families else {},
-            "model": None if estimator is None else records.of_estimator(estimator),
-        }
-        write_archive(self._place, CHECKPOINT, record)
-
-    def _compare_settings(self) -> None:
-        self._compare("settings", self._last.get("settings", {}), self._settings, same_setting)
-
-    def _compare_starts(self, warm_start: Any) -> None:
-        """Refuse another start, unless it is this checkpoint's own result.
-
-        A command that writes its result over its start may be run again.
-        """
-        stored = self._last["settings"].get(_START, self._settings[_START])
-        if stored == self._settings[_START]:
-            return
-        model = self._last.get("model")
-        finished = model and warm_start is not None and warm_start.converged_
-        if not (
-            model and finished and np.array_equal(model["fitted"]["history_"], warm_start.history_)
-        ):
-            raise CheckpointError(
-                f"{self._place} is the checkpoint of a fit with another warm start. {_REMEDY}"
-            )
-        self._settings[_START] = stored
-
-    def _compare_families(self) -> None:
-        """Refuse a user's family that no longer computes what it did, since code is not stored."""
-        for stage, stored in self._last.get("fingerprints", {}).items():
-            found = family_fingerprint(self._states.restore(self._stages[stage]))
-            # Processors round differently, and a numerical M-step magnifies that.
-            if found.shape != stored.shape or not np.allclose(found, stored, 1e-6, 1e-9, True):
-                raise CheckpointError(
-                    f"{self._place} is the checkpoint of another version of "
-                    f"{' and '.join(self._states.own_families)}: its density, prior, statistics "
-                    f"or M-step gave other values. {_REMEDY}"
-                )
-
-    def _compare(
-        self,
-        what: str,
-        stored: Mapping[str, Any],
-        given: Mapping[str, Any],
-        same: Callable[[Any, Any], bool] = lambda a, b: a == b,
+        state: Value,
+        runner: PassRunner,
+        best_model: Callable[[Value], SavedModel | None] = lambda _: None,
     ) -> None:
+        self._stages[stage] = self._codec.encode(state)
+        model = best_model(state)
+        record = self._identity | {
+            "blocks": np.array(runner.blocks),
+            "digests": runner.changes.digests,
+            "n_passes": runner.n_passes,
+            "stages": self._stages,
+            "fingerprints": {},
+            "model": None if model is None else encode_model(model),
+        }
+        if self._codec.custom.families:
+            record["fingerprints"] = {stage: family_fingerprint(state)}
+        write_archive(self._path, CHECKPOINT, record)
+
+    def _read(self) -> dict[str, Any]:
+        """Return the file's record, as the current format has it."""
+        record = read_archive(self._path, CHECKPOINT)
+        restrict(self._path, OWNER_ONLY)  # a finished fit does not write the file again
+        migrate_checkpoint(record, self._settings.records)
+        return record
+
+    def _check_settings(self) -> None:
+        """Refuse the last run's record if a setting that decides the result has changed."""
+        if difference := self._settings.difference_from(self._last["settings"]):
+            name, stored, given = difference
+            raise self._difference_error("settings", name, stored=stored, given=given)
+
+    def _check_data(self, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        """Refuse the last run's record if a fact that it has about the data no longer holds."""
         for name, value in given.items():
-            if name in stored and not same(stored[name], value):
-                raise CheckpointError(
-                    f"{self._place} is the checkpoint of other {what}: it has "
-                    f"{_cut(stored[name])} for {name}, and this run has {_cut(value)}. {_REMEDY}"
+            if name in stored and stored[name] != value:
+                raise self._difference_error("data", name, stored=stored[name], given=value)
+
+    def _check_warm_start(self, start: WarmStart | None) -> None:
+        """Refuse the record of a fit from another start, unless this start is that fit's result.
+
+        So a command that writes its result over its start may be run again.
+        """
+        if self._identity["warm_start"] == self._last["warm_start"]:
+            return
+        model = self._last["model"]
+        is_result = (
+            start is not None
+            and start.converged
+            and model is not None
+            and np.array_equal(model["fitted"]["history_"], start.history)
+        )
+        if not is_result:
+            raise CheckpointError.of_other(self._path.label, "a fit with another warm start")
+        self._identity["warm_start"] = self._last["warm_start"]
+
+    def _check_custom_families(self) -> None:
+        """Refuse the last run's record if a user's family no longer computes what it did then."""
+        for stage, stored in self._last["fingerprints"].items():
+            state = self._codec.decode(self._stages[stage])
+            if not is_same_fingerprint(family_fingerprint(state), stored):
+                names = " and ".join(sorted(self._codec.custom.families))
+                raise CheckpointError.of_other(
+                    self._path.label,
+                    f"another version of {names}: its density, prior, statistics or M-step gave "
+                    "other values",
                 )
 
-
-def open_checkpoint(estimator: Any) -> NoCheckpoint:
-    """Return the checkpoint that the estimator's settings ask for."""
-    if estimator.checkpoint is None:
-        return NoCheckpoint()
-    return Checkpoint(estimator.checkpoint, settings_of(estimator))
+    def _difference_error(self, what: str, name: str, stored: Any, given: Any) -> CheckpointError:
+        """Return the error that names one difference in the "settings" or in the "data"."""
+        difference = f"it has {_shorten(stored)} for {name}, and this run has {_shorten(given)}"
+        return CheckpointError.of_other(self._path.label, f"other {what}: {difference}")
 
 
-def _facts(table: Table) -> dict[str, Any]:
+def _describe_columns(table: Table) -> dict[str, Any]:
+    """Return what identifies a table before it is read, under the names that errors use."""
     return {
         "the columns": list(table.schema.names),
         "the type": table.rows.dtype.name,
@@ -228,9 +198,12 @@ def _facts(table: Table) -> dict[str, Any]:
     }
 
 
-def _shape(blocks: Sequence[int]) -> dict[str, Any]:
+def _describe_chunks(blocks: Sequence[int]) -> dict[str, Any]:
+    """Return the sizes of a table with so many rows in each chunk, under the names in errors."""
     return {"the number of rows": sum(blocks), "the rows in each chunk": list(blocks)}
 
 
-def _cut(value: Any) -> str:
-    return text if len(text := str(value)) <= 200 else f"{text[:170]} … {text[-20:]}"
+def _shorten(value: Any) -> str:
+    """Return a value as text of at most 200 characters."""
+    text = str(value)
+    return text if len(text) <= 200 else f"{text[:170]} … {text[-20:]}"

@@ -11,6 +11,10 @@ from daskem.errors import DaskemError
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
 
+# Processors round differently, and a numerical M-step magnifies that.
+_RELATIVE_TOLERANCE = 1e-6
+_ABSOLUTE_TOLERANCE = 1e-9
+
 
 def family_fingerprint(state: Any) -> Array:
     """Run each fit's family on a few rows of its sample, and return all the numbers that result.
@@ -20,11 +24,18 @@ def family_fingerprint(state: Any) -> Array:
     states = state if isinstance(state, tuple) else [state]
     fits = [getattr(each, "progress", each) for each in states]
     with single_threaded_blas(), np.errstate(all="ignore"):
-        results = [_results(fit) for fit in fits if isinstance(fit, FitState)]
-    return np.concatenate([np.zeros(0), *_numbers(results)])
+        results = [_run_family(fit) for fit in fits if isinstance(fit, FitState)]
+    return np.concatenate([np.zeros(0), *_flat_arrays(results)])
 
 
-def _results(fit: FitState) -> list[Any]:
+def is_same_fingerprint(found: Array, stored: Array) -> bool:
+    """Tell whether two fingerprints differ by no more than rounding."""
+    return found.shape == stored.shape and np.allclose(
+        found, stored, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE, equal_nan=True
+    )
+
+
+def _run_family(fit: FitState) -> list[Any]:
     """Return the E-step on the probe, the log prior, and the M-step from the last statistics."""
     if fit.probe is None:
         return []
@@ -38,12 +49,12 @@ def _results(fit: FitState) -> list[Any]:
         return results
 
 
-def _numbers(value: Any) -> Iterator[Array]:
+def _flat_arrays(value: Any) -> Iterator[Array]:
     """Yield the numbers in nested lists and dataclasses, as flat arrays."""
     if isinstance(value, Real | np.ndarray):
         yield np.asarray(value, np.float64).ravel()
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _numbers(item)
+            yield from _flat_arrays(item)
     elif hasattr(value, "__dict__"):
-        yield from _numbers(list(vars(value).values()))
+        yield from _flat_arrays(list(vars(value).values()))

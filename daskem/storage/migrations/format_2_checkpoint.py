@@ -1,0 +1,71 @@
+"""The steps that bring the record of a checkpoint from format 1 or 2 to format 3."""
+
+from typing import Any
+
+from daskem.core.schema import are_positions
+from daskem.storage.migrations.format_1_statistics import pool_tied_scatters
+from daskem.storage.records import fields_of_all, object_record
+
+
+def _add_later_keys(record: dict[str, Any]) -> None:
+    """Record that such a fit sorted no partition, and kept no fingerprint of a user's family."""
+    record["sorted"] = False
+    record["fingerprints"] = {}
+
+
+def _forget_positions_as_columns(record: dict[str, Any]) -> None:
+    """Leave unnamed columns to the hashes: Polars, Arrow and xarray tables had lost their names."""
+    if are_positions(record["data"]["the columns"]):
+        del record["data"]["the columns"]
+
+
+def _set_aside_preprocessed_rows(record: dict[str, Any]) -> None:
+    """Move the hashes of preprocessed rows to `preprocessed_digests`, and forget their columns.
+
+    Format 3 describes the rows before their preprocessing. The run that resumes must check those
+    hashes by itself, since that takes the rows.
+    """
+    settings = record["settings"]
+    warm_start_steps = record["model"] and record["model"]["fitted"].get("preprocess_")
+    if settings["preprocess"] or settings["estimator__preprocess"] or warm_start_steps:
+        record["preprocessed_digests"] = record["digests"]
+        record["digests"] = None
+        record["data"] = {"the inputs beside X": record["data"]["the inputs beside X"]}
+
+
+def _pool_statistics(record: dict[str, Any]) -> None:
+    """Sum the scatters of any tied covariance in the last E-step of each run."""
+    for run in fields_of_all(record["stages"], "state.EMState"):
+        if run["summary"] is not None:
+            pool_tied_scatters(run["summary"]["fields"]["stats"], run["model"]["fields"]["family"])
+
+
+def _add_weight_totals(record: dict[str, Any]) -> None:
+    """Let the fit go on with its weights as they were given, so that it scales and splits none."""
+
+    def totals(n_rows: int) -> dict[str, Any]:
+        fields = {"n_rows": n_rows, "weight": float(n_rows), "frequencies": False}
+        return object_record("state.WeightTotals", fields)
+
+    stages = record["stages"]
+    for row_counts in fields_of_all(stages, "state.RowCounts"):
+        row_counts["weights"] = totals(row_counts["n_counted"])
+    if "candidates" in stages:
+        stages["weights"] = totals(int(record["blocks"].sum()))
+
+
+def _drop_candidates_quantiles(record: dict[str, Any]) -> None:
+    """Drop the quantiles of each candidate's scores. The winner is calibrated again."""
+    for scores in fields_of_all(record["stages"], "state.CandidateScores"):
+        scores.pop("sketch", None)  # which format 1 lacks
+        del scores["n_rows"]
+
+
+STEPS = (
+    _add_later_keys,
+    _forget_positions_as_columns,
+    _set_aside_preprocessed_rows,
+    _pool_statistics,
+    _add_weight_totals,
+    _drop_candidates_quantiles,
+)

@@ -1,0 +1,66 @@
+"""What a model file holds: an estimator's name, settings and fitted attributes, as a record."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskem.storage.encoding import Codec
+from daskem.storage.names import MODEL_CLASSES
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A fitted estimator as plain values."""
+
+    estimator: str  # the name of its class
+    settings: Mapping[str, Any]  # the arguments of its constructor
+    attributes: Mapping[str, Any]  # the fitted ones, whose names end in an underscore
+
+
+def encode_model(model: SavedModel) -> dict[str, Any]:
+    """Return the record of a model, without what belongs to one machine or to one set of rows."""
+    # A checkpoint's URL may hold credentials, and the next machine may have no GPU.
+    settings = {**model.settings, "device": "auto", "checkpoint": None}
+    attributes = dict(model.attributes)
+    attributes.pop("labels_", None)  # which is as long as the data
+    if not _is_built_in(attributes.get("statistics_")):
+        attributes.pop("statistics_", None)
+    if "params_" in attributes:
+        attributes["params_"] = _params_by_name(attributes["family_"], attributes["params_"])
+    codec = Codec(MODEL_CLASSES)
+    return {
+        "estimator": model.estimator,
+        "settings": codec.encode(settings),
+        "fitted": codec.encode(attributes),
+    }
+
+
+def decode_model(record: Mapping[str, Any], codec: Codec) -> SavedModel:
+    """Return the model that a record of the current format stands for."""
+    fitted = record["fitted"]
+    attributes = {name: codec.decode(fitted[name]) for name in fitted if name.endswith("_")}
+    # JSON has no class for the parameters, no array of text, and no tuple.
+    if isinstance(attributes.get("params_"), dict):
+        attributes["params_"] = attributes["family_"].build(attributes["params_"])
+    if "feature_names_in_" in attributes:
+        attributes["feature_names_in_"] = np.array(attributes["feature_names_in_"], dtype=object)
+    if isinstance(attributes.get("weight_concentration_"), list):
+        attributes["weight_concentration_"] = tuple(attributes["weight_concentration_"])
+    return SavedModel(record["estimator"], codec.decode(record["settings"]), attributes)
+
+
+def _params_by_name(family: Any, params: Any) -> Any:
+    """Return the fields of a family's parameters as a dict, or the parameters if they are bare."""
+    fields = family.fields(params)
+    if not fields:
+        return params
+    family.build(fields)  # or `load` would be the first to find that it cannot
+    return fields
+
+
+def _is_built_in(statistics: Any) -> bool:
+    """Tell whether statistics are wholly of daskem's classes, and not of a user's own."""
+    parts = getattr(statistics, "parts", ())
+    return type(statistics) in MODEL_CLASSES.values() and all(map(_is_built_in, parts))

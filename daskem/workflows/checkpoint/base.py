@@ -1,0 +1,89 @@
+"""What a fit asks of its checkpoint, and the stand-in for a fit that has none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from daskem.em.fit import Fit
+from daskem.engine.reduction.runner import PassRunner
+from daskem.engine.row_order import in_fixed_order
+from daskem.engine.table import Table
+from daskem.inputs.series import is_shuffled
+from daskem.kernels.arrays import Array
+from daskem.storage.model_record import SavedModel
+from daskem.workflows.preprocess import FittedSteps, StepFitter
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """How the fit ended whose model a new fit starts from."""
+
+    converged: bool
+    history: Array  # its objective after each iteration
+
+
+class Checkpoint(Protocol):
+    """Keeps the state of a fit from one run to the next. A fit calls the methods in this order.
+
+    The state has *stages*, each with a name: the preprocessing "steps", a search's "weights" and
+    "candidates", and the "fit". A method raises `CheckpointError` if it finds that the last run
+    had other settings or other data.
+    """
+
+    #: The seeds of the last run, which this one must use too. A first run finds none.
+    seeds: Sequence[int]
+    #: The rows in each chunk as the last run counted them, or None in a first run.
+    blocks: Sequence[int] | None
+
+    def order(self, table: Table) -> Table:
+        """Return the table with its rows in an order that each pass, and each run, will find."""
+
+    def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
+        """Return the preprocessing steps as the last run fitted them, or else fit them now."""
+
+    def attach(self, table: Table, fits: Sequence[Fit], start: WarmStart | None = None) -> None:
+        """Tie the checkpoint to a table and the fits planned for it, before any row is read."""
+
+    def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
+        """Make the runner count on from the last run's passes and expect its rows."""
+
+    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+        """Return the state of a stage as the last run left it, or else the result of `compute`."""
+
+    def save(
+        self,
+        stage: str,
+        state: Value,
+        runner: PassRunner,
+        best_model: Callable[[Value], SavedModel | None] = lambda _: None,
+    ) -> None:
+        """Store the state of a stage after a pass, with the best model that the state holds."""
+
+
+class NoCheckpoint(Checkpoint):
+    """The checkpoint of a fit that has none: it stores nothing, so every run is a first run."""
+
+    seeds = ()
+    blocks = None
+
+    def order(self, table: Table) -> Table:
+        if table.frame is not None and is_shuffled(table.frame):
+            return in_fixed_order(table)
+        return table
+
+    def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
+        return fitter.fit()
+
+    def attach(self, table: Table, fits: Sequence[Fit], start: WarmStart | None = None) -> None:
+        pass
+
+    def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
+        pass
+
+    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+        return compute()
+
+    def save(self, stage: str, state: Any, runner: PassRunner, best_model: Any = None) -> None:
+        pass

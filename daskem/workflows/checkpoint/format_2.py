@@ -1,0 +1,134 @@
+"""Check that a checkpoint of format 2 with preprocessing steps belongs to this run's rows.
+
+That format hashes the rows after their preprocessing, whose last digits depend on the processor. So
+it cannot be checked by its hashes alone, and what it stores of the rows is compared up to rounding.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.core.sample import Ranges
+from daskem.core.statistics import Several
+from daskem.engine.reduction.runner import PassRunner
+from daskem.engine.table import Table
+from daskem.errors import CheckpointError
+from daskem.kernels.arrays import Array
+from daskem.passes.validation import excluded_rows
+from daskem.preprocessing import Step
+from daskem.storage.encoding import Codec
+from daskem.storage.names import MODEL_CLASSES
+from daskem.storage.records import fields_of_all
+from daskem.workflows.preprocess import FittedSteps, StepFitter, prepared
+
+# Steps that are fitted to the same rows on two processors agree to about 1e-13 of their scale, and
+# to less for principal components whose variances are close.
+_MAX_ROUNDING = 1e-8
+
+
+def refit_steps(record: Mapping[str, Any], fitter: StepFitter, label: str) -> FittedSteps:
+    """Fit the steps again, and return the checkpoint's own if they match, or else refuse it.
+
+    A checkpoint without a model stores no steps, so then the preprocessed rows are compared.
+    Errors call the checkpoint `label`.
+    """
+    model = record["model"]
+    stored = Codec(MODEL_CLASSES).decode(model["fitted"]["preprocess_"]) if model else []
+    if not any(step.learns for step in stored):
+        fitted = fitter.fit()
+        table = prepared(fitter.table, fitted.steps, fitter.missing)
+        check_preprocessed_rows(record, fitter, table, label)
+        return fitted
+
+    def choose_stored(position: int, refitted: Step) -> Step:
+        if not _are_alike(stored[position], refitted):
+            name = type(refitted).__name__
+            raise CheckpointError.of_other(
+                label, f"other data: its {name} was fitted to other values"
+            )
+        return stored[position]
+
+    return fitter.fit(choose_stored)
+
+
+def check_preprocessed_rows(
+    record: Mapping[str, Any], fitter: StepFitter, table: Table, label: str
+) -> None:
+    """Read a preprocessed table, and refuse it unless it equals or resembles the stored one."""
+    with fitter.open(replace(table, raw=None)) as runner:
+        if list(runner.blocks) != record["blocks"].tolist():
+            return  # the checkpoint names this difference itself
+        runner.changes.expect(None, label)
+        resembles = _resembles_stored_rows(record["stages"], runner, fitter.missing)
+    if not (resembles or np.all(runner.changes.digests == record["preprocessed_digests"])):
+        raise CheckpointError.of_other(label, "other data: the preprocessed values differ")
+
+
+def _resembles_stored_rows(stages: Mapping[str, Any], runner: PassRunner, missing: str) -> bool:
+    """Tell, in one pass, whether the rows have the ranges that a checkpoint's stages hold.
+
+    Not every family keeps ranges. Then a row of the stored sample must be among the rows.
+    """
+    stored_ranges = fields_of_all(stages, "state.Ranges")
+    samples = [
+        *fields_of_all(stages, "state.WeightedSample"),
+        *fields_of_all(stages, "state.PrioritySample"),
+    ]
+    dense = [sample["rows"] for sample in samples if isinstance(sample["rows"], np.ndarray)]
+    if dense and not stored_ranges:
+        return bool(runner.reduce(_CountMatches(dense[0][0]), "verify") > 0)
+    (ranges,) = runner.reduce(_FindRanges(missing), "verify").parts
+    if not stored_ranges or ranges is None:
+        return False
+    stored = stored_ranges[0]
+    return _are_close(stored["low"], ranges.low) and _are_close(stored["high"], ranges.high)
+
+
+@dataclass(frozen=True, eq=False)
+class _CountMatches:
+    """A reduction that counts the rows which equal one row, (d,), up to rounding."""
+
+    row: Array
+
+    def __call__(self, chunk: Rows) -> int:
+        tolerance = _MAX_ROUNDING * np.nanmax(np.abs(self.row))
+        is_close = np.isclose(chunk.rows, self.row, rtol=0, atol=tolerance, equal_nan=True)
+        return int(np.all(is_close, axis=1).sum())
+
+
+@dataclass(frozen=True)
+class _FindRanges:
+    """A reduction that finds the range of each column, among the dense rows that count."""
+
+    missing: str
+
+    def __call__(self, chunk: Rows) -> Several:
+        rows = chunk.select(chunk.counts(excluded_rows(chunk.rows, self.missing))).rows
+        return Several((Ranges.of(rows) if isinstance(rows, np.ndarray) and len(rows) else None,))
+
+
+def _are_alike(stored: Step, refitted: Step) -> bool:
+    """Tell whether two fitted steps agree up to rounding, which can flip a principal component."""
+    old = dict(vars(stored))
+    new = vars(refitted)
+    if "components" in new and old["components"].shape == new["components"].shape:
+        signs = np.sign((old["components"] * new["components"]).sum(axis=1))
+        old["components"] = old["components"] * signs[:, None]
+    # A mean that is 0 but for rounding has no scale of its own, so it takes the data's.
+    deviations = new["scale"] if "scale" in new else np.sqrt(new.get("explained_variance", 0))
+    return all(
+        _are_close(old[name], value, min_scale=np.max(deviations) if name == "mean" else 0.0)
+        for name, value in new.items()
+        if isinstance(value, np.ndarray)
+    )
+
+
+def _are_close(stored: Array, found: Array, min_scale: float = 0.0) -> bool:
+    """Tell whether two arrays differ only by the rounding of the largest value, or of a scale."""
+    if np.shape(stored) != np.shape(found):
+        return False
+    scale = max(np.abs(stored).max(), min_scale)
+    return np.allclose(stored, found, rtol=0, atol=_MAX_ROUNDING * scale)
