@@ -11,6 +11,7 @@ from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ModelFileError
 from daskem.storage.archive import MODEL
 from tests.helpers import COVARIANCE_TYPES, REFERENCE, STORED, bits, blobs
+from tests.storage.stored.checkpointed import FITS, Bumps, UnitNormal
 
 TABLE = pd.DataFrame(np.abs(blobs(gap=3)[0]).round(), columns=["a", "größe", "=1+1"])
 ESTIMATORS = [
@@ -61,6 +62,27 @@ def test_files_of_every_format_version_still_open(path):
         found = model.assign(rows, percentile=True)["percentile"]
         np.testing.assert_allclose(found, expected["percentiles"], rtol=1e-9)
     assert sorted(set(expected["attributes"]) - set(dir(model))) == []
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("extra_v*/*.npz")), ids=lambda p: "/".join(p.parts[-2:])
+)
+def test_released_files_give_their_old_scores_also_once_saved_again(path, tmp_path):
+    expected = json.loads((path.parent / "expected.json").read_bytes())[path.stem]["score"]
+    rows = FITS[path.stem]()[1]
+    own = [UnitNormal(), Bumps(widths=np.ones(2))]  # the file has the widths of the fit
+    model = daskem.load(path, family=own)
+    assert model.score(rows) == pytest.approx(expected, rel=1e-12)
+    model.save(tmp_path / "m.npz")
+    assert daskem.load(tmp_path / "m.npz", family=own).score(rows) == model.score(rows)
+
+
+def test_partial_fit_goes_on_from_tied_parts_of_a_product_of_format_1():
+    batch = FITS["tied_parts"]()[1][:100]
+    old, new = (daskem.load(STORED / f"extra_v{v}/tied_parts.npz") for v in (1, 2))
+    before = old.score(batch)
+    assert before < old.partial_fit(batch).score(batch)
+    assert old.score(batch) == pytest.approx(new.partial_fit(batch).score(batch), rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["gaussian_tied", "student_t_tied"])
@@ -119,6 +141,8 @@ def test_a_flipped_bit_in_a_parameter_is_noticed(saved):
     [
         (lambda m, _: m.update(version=99), "format version 99.*Upgrade daskem"),
         (lambda m, _: m.update(estimator="os.system"), "does not hold a model"),
+        (lambda m, _: m["fitted"].update(x_={"$rule": "Free", "fields": {}}), "rule.Free"),
+        (lambda m, _: m["fitted"].update(x_={"$custom": "Path", "fields": {}}), "holds no code"),
         (lambda _, a: a.update({"fitted.means_": np.ones((3, 9))}), "shape"),
         (lambda _, a: a.update({"fitted.weights_": np.ones(3)}), "sum to 1"),
         (lambda _, a: a.update({"fitted.covariances_": np.ones((3, 3, 3))}), "positive definite"),

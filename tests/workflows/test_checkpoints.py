@@ -34,7 +34,7 @@ from daskem.workflows.checkpoint import file
 from tests.families.catalogue import CASES
 from tests.families.mixed_table import table
 from tests.helpers import STORED, CountingStore, bits, blobs
-from tests.storage.stored.checkpointed import FITS
+from tests.storage.stored.checkpointed import FIT_ARGUMENTS, FITS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X = blobs(600, gap=2)[0]
@@ -215,21 +215,32 @@ def reads(monkeypatch):
     return labels
 
 
+#: The stored checkpoints whose fits take one pass that a checkpoint does not count.
+ONE_UNCOUNTED_PASS = [
+    "*bayesian_*",  # scores its point estimate
+    "labelled_*",  # scores the labelled rows
+    "search_5",  # calibrates a winner that the earlier format had scored otherwise
+    "warm_reduced_*",  # draws a sample of the residuals, which format 2 lacks
+]
+
+
 @pytest.mark.parametrize(
-    "stored", sorted(STORED.glob("checkpoint_v*/*.ckpt")), ids=lambda p: "/".join(p.parts[-2:])
+    "stored", sorted(STORED.glob("*/*.ckpt")), ids=lambda p: "/".join(p.parts[-2:])
 )
 def test_checkpoints_of_every_format_resume_from_where_they_stood(stored, path, reads):
     name, _, n_done = stored.stem.rpartition("_")
     model, rows = FITS[name]()
     shutil.copy(stored, path)
-    model.set_params(checkpoint=path).fit(rows)
+    model.set_params(checkpoint=path).fit(rows, **FIT_ARGUMENTS.get(name, {}))
     passes = [label for label in reads if label not in ("search", "prepare", "verify")]
     before, after = (read_archive(FilePath.of(each), CHECKPOINT) for each in (stored, path))
     assert before["n_passes"] == int(n_done)
-    # The one scores its point estimate, and the other a winner that format 2 had scored otherwise.
-    n_final = isinstance(model, BayesianGaussianMixture) or stored.match("*_v2/search_5.ckpt")
-    assert len(passes) == after["n_passes"] - int(n_done) + n_final
-    assert ("survey" in passes) == (name == "masked")  # which has to draw its sample again
+    n_uncounted = any(stored.match(f"{pattern}.ckpt") for pattern in ONE_UNCOUNTED_PASS)
+    assert len(passes) == after["n_passes"] - int(n_done) + n_uncounted
+    # A fit that started afresh would survey its rows. So does a search's winner that has yet to be
+    # fitted to all of them, and the masked fit, which has to draw its sample again.
+    refits = "fit" in after["stages"] and "fit" not in before["stages"]
+    assert passes.count("survey") == (refits or name == "masked")
     if before["model"]:
         history = before["model"]["fitted"]["history_"]
         np.testing.assert_array_equal(model.history_[: len(history)], history)

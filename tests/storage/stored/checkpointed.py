@@ -1,4 +1,8 @@
-"""The fits whose checkpoints are stored. Their rows must keep every bit, so none is random."""
+"""The fits whose files are stored. Their rows must keep every bit, so none is random."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,10 +15,11 @@ from daskem import (
     MixtureSearch,
     SoftKMeans,
     families,
+    load,
     priors,
 )
 from daskem.preprocessing import PCA, Normalize, Standardize
-from tests.helpers import REFERENCE
+from tests.helpers import REFERENCE, STORED
 
 FAITHFUL = pd.read_csv(REFERENCE / "faithful.csv", float_precision="round_trip")
 MIXED = FAITHFUL.assign(kind=np.where(FAITHFUL.waiting % 3, "dry", "wet"))
@@ -50,6 +55,7 @@ ALL_PARTS = {
 }
 WIDE = FAITHFUL.assign(product=FAITHFUL.eruptions * FAITHFUL.waiting)
 COUNTS = np.column_stack([FAITHFUL.waiting // 10, FAITHFUL.waiting % 2, FAITHFUL.eruptions // 3])
+GAPPED = FAITHFUL.assign(waiting=FAITHFUL.waiting.mask(FAITHFUL.index % 7 == 0))
 #: A thirtieth of these rows have values, so the first sample is too small and is drawn again.
 MASKED = np.where(np.arange(120_000) % 30, np.nan, np.resize(FAITHFUL.waiting, 120_000))[:, None]
 
@@ -65,6 +71,67 @@ class UnitNormal(families.ExponentialFamily):
 
     def log_partition(self, eta):
         return (eta**2).sum(axis=1) / 2
+
+
+@dataclass(frozen=True)
+class Locations:
+    """A user's parameters."""
+
+    at: np.ndarray
+
+
+class Totals:
+    """A user's statistics, whose constructor does not take its attributes."""
+
+    def __init__(self, rows, resp):
+        self.count = resp.sum(axis=0)
+        self.total = resp.T @ rows
+
+    def __add__(self, other):
+        both = copy(self)
+        both.count = self.count + other.count
+        both.total = self.total + other.total
+        return both
+
+
+@dataclass(frozen=True)
+class Bumps(families.Family):
+    """A user's family with parameters and statistics of its own, an array and a function."""
+
+    widths: np.ndarray
+    cost: Callable = lambda distances: distances**2 / 2
+
+    params_type = Locations
+
+    def initial(self, rows, resp):
+        return self.maximize(None, Totals(rows, resp), {})
+
+    def log_density(self, params, rows):
+        return -self.cost((rows[:, None] - params.at) / self.widths).sum(axis=2)
+
+    def statistics(self, params, rows, resp):
+        return Totals(rows, resp)
+
+    def maximize(self, params, stats, fixed):
+        return Locations(stats.total / stats.count[:, None])
+
+
+def warm_start(stored_model):
+    return load(STORED / stored_model).set_params(warm_start=True, tol=1e-9, max_iter=500)
+
+
+def given_start():
+    prior = priors.NormalInverseWishart(mean=np.array([3.5, 70.0]), scale=np.diag([0.5, 30.0]))
+    means = np.array([[2.0, 60.0], [4.0, 70.0]])
+    return GaussianMixture(2, means_init=means, prior=prior, fixed={"means": [0]})
+
+
+def tied_parts():
+    parts = {
+        ("eruptions", "waiting"): families.StudentT(dof=5, covariance="tied"),
+        "product": families.Hurdle(families.LogNormal("EEE")),
+    }
+    return Mixture(families.Product(parts), 2, search=False)
 
 
 FITS = {
@@ -118,4 +185,30 @@ FITS = {
         FAITHFUL.mask(np.c_[FAITHFUL.index % 20 == 0, FAITHFUL.index < 0], -9999),
     ),
     "full_search": lambda: (MixtureSearch(GaussianMixture(), {"n_components": [1, 4]}), FAITHFUL),
+    "bumps": lambda: (Mixture(Bumps(np.array([0.5, 6.0])), 2, search=False), FAITHFUL),
+    "given": lambda: (given_start(), FAITHFUL),
+    "tied_parts": lambda: (tied_parts(), WIDE),
+    "warm": lambda: (warm_start("v1/mixture_gaussian.npz"), FAITHFUL[::2]),
+    "warm_reduced": lambda: (warm_start("v2/reduced.npz"), FAITHFUL[::2]),
+    "weighted": lambda: (GaussianMixture(2, n_init=2, search=False), GAPPED),
+    "random_state": lambda: (
+        GaussianMixture(2, random_state=np.random.RandomState(0), search=False),
+        FAITHFUL.to_numpy(),
+    ),
+    "labelled": lambda: (GaussianMixture(2, search=False), FAITHFUL),
+    "scouted": lambda: (GaussianMixture(2, tol=1e-9), FITS["sampled"]()[1][:50_000]),
+    "heldout_search": lambda: (
+        MixtureSearch(
+            GaussianMixture(search=False),
+            {"n_components": [1, 2]},
+            criterion="heldout",
+            n_repeats=2,
+        ),
+        FAITHFUL,
+    ),
+}
+#: The arguments of `fit` beside X, for those fits that have any.
+FIT_ARGUMENTS = {
+    "weighted": {"sample_weight": np.arange(len(FAITHFUL)) % 4 / 2},
+    "labelled": {"labels": np.where(FAITHFUL.index % 10, -1, FAITHFUL.eruptions > 3)},
 }
