@@ -13,7 +13,9 @@ from sklearn.datasets import make_blobs
 import daskem
 from benchmarks.peers import timed
 from benchmarks.workloads import Workload
+from daskem.core.rows import Rows
 from daskem.kernels.blas import single_threaded_blas
+from daskem.model.e_step import e_step
 
 FIRST_FIT = """
 import time
@@ -68,7 +70,7 @@ def m_steps():
         model = daskem.GaussianMixture(k, covariance_type=kind, means_init=rows[:k], max_iter=0)
         model = model.fit(rows)._model()
         with single_threaded_blas():
-            model.e_step(rows, None)
+            e_step(model, Rows(rows))
             seconds, summary = timed(model.e_step, rows, None)
             own = min(timed(model.m_step, summary.counts, summary.stats)[0] for _ in range(3))
         rows_worth = np.round(own / seconds * len(rows), -1)

@@ -117,7 +117,9 @@ def modelled(per_row, per_chunk, per_task, planning, n_rows=10**11, chunk_rows=2
     )
     for workers, threads in (10, 1), (100, 1), (1000, 1), (1000, 4):
         cores = workers * threads
-        wanted = task_rows(n_rows, cores, Cluster.least_work // row_work, Device().leaf_rows(MID.d))
+        wanted = task_rows(
+            n_rows, cores, Cluster.min_task_work // row_work, Device().leaf_rows(MID.d)
+        )
         size = group_size(wanted, n_chunks, n_rows)
         tasks = math.ceil(n_chunks / size)
         computing = math.ceil(tasks / cores) * size * chunk_rows * per_row

@@ -8,12 +8,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.core.tree import fold
 from daskem.engine.blocks import plain
 from daskem.estimators import Mixture
-from daskem.families.base import EStepResult, Family, plain_summary
+from daskem.families.base import EStepResult, Family
 from daskem.inputs.tables import as_table
 from daskem.kernels.arrays import Array, SparseRows, has_missing
+from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model
 
 __all__ = ["check_family"]
@@ -75,11 +77,11 @@ def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
             _require(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=rtol * scale), rule)
 
     def summary(x: Array, weights: Array | None = None) -> EStepResult:
-        return plain_summary(family, params, log_weights, x, weights)
+        return plain_e_step(model, Rows(x).with_roles(sample_weight=weights))
 
     density = family.log_density(params, rows)
     _require(density.shape == (len(rows), len(log_weights)), "log_density is (rows, K)")
-    resp = model.posterior(rows)[1]
+    resp = model.posterior(Rows(rows))[1]
     family.statistics(params, rows, spoilt := resp.copy())
     same((rows, params, spoilt), (*before, resp), "No method changes its inputs")
     same(family.log_density(params, rows[:1]), density[:1], "A row's density ignores other rows")
@@ -89,14 +91,20 @@ def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
     counts = 1 + np.arange(len(rows)) % 3
     weighted = summary(rows, 1.0 * counts)
     same(weighted, summary(rows.repeat(counts, axis=0)), "Weights equal repeated rows")
-    same(model.e_step(rows, None), whole, "summarize equals the plain path")
+    same(e_step(model, Rows(rows)), whole, "summarize equals the plain path")
     same(
-        model.e_step(rows, 1.0 * counts), weighted, "summarize equals the plain path, with weights"
+        e_step(model, Rows(rows, {"sample_weight": 1.0 * counts})),
+        weighted,
+        "summarize equals the plain path, with weights",
     )
-    same(cloudpickle.loads(cloudpickle.dumps(model)).joint(rows), model.joint(rows), "It pickles")
+    same(
+        cloudpickle.loads(cloudpickle.dumps(model)).joint(Rows(rows)),
+        model.joint(Rows(rows)),
+        "It pickles",
+    )
 
     if family.takes_sparse:
-        same(model.e_step(SparseRows(rows), None), whole, "Sparse rows equal dense ones")
+        same(e_step(model, Rows(SparseRows(rows))), whole, "Sparse rows equal dense ones")
     gappy = np.vstack([rows, np.full(rows.shape[1], np.nan)])
     if family.invalid_values(gappy, np.isnan(gappy)) is None:
         same(
@@ -108,7 +116,7 @@ def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
 
 
 def _check_m_step(model: Model, rows: Array) -> None:
-    family, params, stats = model.family, model.params, model.e_step(rows, None).stats
+    family, params, stats = model.family, model.params, e_step(model, Rows(rows)).stats
     before = list(map(np.copy, _arrays((params, stats))))
     for name in family.shapes(model.n_components, rows.shape[1]):
         new = family.maximize(params, stats, {name: np.ones(model.n_components, bool)})

@@ -10,10 +10,10 @@ from pathlib import Path
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
-from distributed.client import AllExit
 
 from daskem.cli.options import Running
 from daskem.cli.outcomes import handling
+from daskem.engine.compat import AllExit
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import ArgumentError, ClusterError
 from daskem.redaction import remember_secrets

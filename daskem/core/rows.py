@@ -1,78 +1,138 @@
-"""The unit of data, and the fixed tree in which results are added."""
+"""The record in which rows travel, from the input to the sample and the E-step."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from xxhash import xxh3_64
 
-from daskem.kernels.arrays import Array, is_sparse, namespace, to_host
+from daskem.core.roles import ROLES, role_named
+from daskem.kernels.arrays import Array, concatenate, is_sparse, namespace, to_host
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
-    rows: Array  # (n, d), in the input's own type
-    weights: Array | None  # (n,)
-    first_row: int
-    labels: Array | None = None  # (n,)
-    texts: Mapping[float, str] = field(default_factory=dict)  # for the keys of text in `rows`
-    others: tuple[Array, ...] = ()  # each (n,): variables that are no part of the model
-    raw_hashes: Array | None = None  # (n,), of the rows before their preprocessing, if any
-    largest_count: float = np.inf  # up to which the weights' own type holds every whole number
+    """Some rows: the values that the family models, and an array for each role that they have."""
 
-    def leaf(self, start: int, stop: int) -> "Rows":
-        # A copy has the same layout wherever the chunk has been, so its sum keeps its bits.
-        weights, labels, *others = (
-            None if array is None else array[start:stop].astype("float64")
-            for array in self._arrays[1:]
-        )
-        if labels is not None:
-            labels[np.isnan(labels)] = -1
-        rows, first_row = self.rows[start:stop], self.first_row + start
-        largest = min(self.largest_count, _largest_count(self.weights))
-        return Rows(
-            rows, weights, first_row, labels, self.texts, tuple(others), largest_count=largest
-        )
-
-    def moved(self, move: Callable[[Array], Array]) -> "Rows":
-        """Return the chunk with `move` applied to each of its arrays."""
-        rows, weights, labels, *others = (None if a is None else move(a) for a in self._arrays)
-        return replace(self, rows=rows, weights=weights, labels=labels, others=tuple(others))
-
-    def counts(self, excluded: Array | None) -> Array:
-        """Mark the rows of positive weight that are not void."""
-        counts = namespace(self.rows).ones(len(self.rows), bool) if excluded is None else ~excluded
-        return counts if self.weights is None else counts & (self.weights > 0)
-
-    def select(self, mask: Array | bool) -> "Rows":
-        """Return the marked rows, which no longer know their numbers."""
-        return self if mask is True or np.all(mask) else self.moved(lambda array: array[mask])
-
-    def digest(self) -> int:
-        """Return a hash of the values before any preprocessing. Checkpoints store it."""
-        rows = self.rows if self.raw_hashes is None else self.raw_hashes
-        return hash_arrays(rows, self.weights, self.labels)
+    #: (n, d), in the input's own type. They may be sparse, or on a GPU.
+    values: Array
+    #: By the names in `core.roles`, each (n,) or (n, p).
+    roles: Mapping[str, Array] = field(default_factory=dict)
+    #: The number of the first row in the whole table. Only consecutive rows can be numbered by it.
+    first_row: int = 0
+    #: The text that each hash among the values stands for.
+    texts: Mapping[float, str] = field(default_factory=dict)
+    #: Above this a weight is no frequency, since the type it was given in holds no fraction there.
+    max_frequency: float = math.inf
 
     @property
-    def _arrays(self) -> tuple[Array, ...]:
-        return self.rows, self.weights, self.labels, *self.others
+    def weights(self) -> Array | None:
+        """Each row's weight, (n,), or None if all weigh 1."""
+        return self.roles.get("sample_weight")
+
+    @property
+    def labels(self) -> Array | None:
+        """Each row's known component or −1, (n,), or None if no labels were given."""
+        return self.roles.get("labels")
+
+    def weights_or_ones(self) -> Array:
+        """Return each row's weight, (n,), on the device that holds the values."""
+        weights = self.weights
+        return namespace(self.values).ones(len(self)) if weights is None else weights
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: slice | Array) -> "Rows":
+        """Return the rows that a slice, a mask or an array of positions picks."""
+        roles = {name: array[index] for name, array in self.roles.items()}
+        offset = (index.start or 0) if isinstance(index, slice) else 0
+        return Rows(
+            values=self.values[index],
+            roles=roles,
+            first_row=self.first_row + offset,
+            texts=self.texts,
+            max_frequency=self.max_frequency,
+        )
+
+    def select(self, mask: Array) -> "Rows":
+        """Return the marked rows, without a copy if all are marked."""
+        return self if mask.all() else self[mask]
+
+    def leaf(self, start: int, stop: int) -> "Rows":
+        """Return a run of the rows as reductions take it, with each role converted to its type."""
+        roles = {
+            name: role_named(name).convert(array[start:stop])
+            for name, array in self.roles.items()
+            if role_named(name).dtype is not None
+        }
+        return Rows(
+            values=self.values[start:stop],
+            roles=roles,
+            first_row=self.first_row + start,
+            texts=self.texts,
+            max_frequency=min(self.max_frequency, _max_frequency(self.weights)),
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        """Return the rows of all parts, one part after the other. They must have the same roles."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        return replace(
+            first,
+            values=concatenate([part.values for part in parts]),
+            roles={name: concatenate([part.roles[name] for part in parts]) for name in first.roles},
+            texts={key: text for part in parts for key, text in part.texts.items()},
+        )
+
+    def map(self, function: Callable[[Array], Array]) -> "Rows":
+        """Apply a function, such as a move to another device, to the values and to each role."""
+        roles = {name: function(array) for name, array in self.roles.items()}
+        return replace(self, values=function(self.values), roles=roles)
+
+    def with_values(self, values: Array) -> "Rows":
+        """Return the same rows with other values."""
+        return replace(self, values=values)
+
+    def with_roles(self, **changes: Array | None) -> "Rows":
+        """Return the same rows with these roles set, or removed where None is given."""
+        roles = {**self.roles, **changes}
+        return replace(self, roles={name: a for name, a in roles.items() if a is not None})
+
+    def view(self, row_roles: Sequence[str]) -> "Array | Rows":
+        """Return what a family with these `row_roles` is given: the bare values if it has none."""
+        if not row_roles:
+            return self.values
+        return Rows(self.values, {name: self.roles[name] for name in row_roles})
+
+    def digest(self) -> int:
+        """Return a hash of the user's data, before any preprocessing. Checkpoints store it."""
+        values = self.roles.get("raw_hashes", self.values)
+        hashed = [name for name, role in ROLES.items() if role.is_hashed and name in self.roles]
+        return hash_arrays(values, *(self.roles[name] for name in hashed))
 
     def __sizeof__(self) -> int:
-        """Tell a Dask worker what holding this costs."""
-        return sum(int(array.nbytes) for array in self._arrays if array is not None)
+        """Tell a Dask worker what holding these rows costs."""
+        return sum(int(array.nbytes) for array in (self.values, *self.roles.values()))
 
 
-def _largest_count(weights: Array | None) -> float:
-    """Areas and volumes outgrow the fractions of float32, but not those of float64."""
+def _max_frequency(weights: Array | None) -> float:
+    """Return the size from which the type of these weights makes every one of them whole.
+
+    Weights such as areas and volumes outgrow the fractions of float32, but not those of float64.
+    """
     if weights is None or weights.dtype.kind != "f" or weights.dtype.itemsize >= 8:
-        return np.inf
+        return math.inf
     return 2.0 ** (np.finfo(weights.dtype).nmant + 1)
 
 
-def hash_arrays(*arrays: Array | None) -> int:
+def hash_arrays(*arrays: Array) -> int:
     """Return one hash of the values of dense or sparse arrays, whatever their layout."""
     hashed = xxh3_64()
-    for array in (array for array in arrays if array is not None):
+    for array in arrays:
         for part in [array.data, array.indices, array.indptr] if is_sparse(array) else [array]:
             hashed.update(np.ascontiguousarray(to_host(part)).reshape(-1).view(np.uint8).data)
     return hashed.intdigest()

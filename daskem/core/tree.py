@@ -5,9 +5,13 @@ from itertools import pairwise
 from typing import Any
 
 
-def even_spans(n_rows: int, most: int) -> list[tuple[int, int]]:
-    """Cut rows into 2ʲ nearly equal runs of at most `most`, which share out evenly."""
-    n_spans = min(1 << (max(n_rows - 1, 0) // most).bit_length(), max(n_rows, 1))
+def even_spans(n_rows: int, max_rows: int) -> list[tuple[int, int]]:
+    """Cut rows into nearly equal (start, stop) runs of at most `max_rows`.
+
+    Their number is a power of two, so that they share out evenly among tasks.
+    """
+    n_halvings = (max(n_rows - 1, 0) // max_rows).bit_length()
+    n_spans = min(2**n_halvings, max(n_rows, 1))
     return list(pairwise(n_rows * i // n_spans for i in range(n_spans + 1)))
 
 
@@ -17,12 +21,20 @@ def fold(values: Iterable[Any]) -> Any:
     Folding runs of 2ʲ values, and then their results, is the very same tree. So work can be dealt
     out in such runs, of any length, without changing a bit of the sum.
     """
-    stack: list[Any] = []
+    subtotals: list[Any] = []  # of ever shorter runs, one for each binary 1 in the count so far
     for count, value in enumerate(values, 1):
         while count % 2 == 0:
-            value, count = stack.pop() + value, count // 2
-        stack.append(value)
-    total = stack.pop()
-    while stack:
-        total = stack.pop() + total
+            value = subtotals.pop() + value
+            count //= 2
+        subtotals.append(value)
+    total = subtotals.pop()
+    while subtotals:
+        total = subtotals.pop() + total
     return total
+
+
+def add_optional(first: Any, second: Any) -> Any:
+    """Add two results, either of which may be None for want of rows."""
+    if first is None:
+        return second
+    return first if second is None else first + second

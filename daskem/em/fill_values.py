@@ -49,18 +49,20 @@ def find_fill_values(
     drawn: WeightedSample, columns: Sequence[str], searched: Iterable[int], *, preprocessed: bool
 ) -> FilledRows | None:
     """Return the sampled rows that hold a fill value in one of the `searched` columns, if any."""
-    if is_sparse(drawn.rows) or len(drawn.rows) < _FEWEST_ROWS:
+    if is_sparse(drawn.rows.values) or len(drawn.rows) < _FEWEST_ROWS:
         return None
-    cells = _filled_cells(drawn.rows, searched)
-    values, counts = np.unique(drawn.rows[cells], return_counts=True)
-    cells[cells] = np.isin(drawn.rows[cells], values[counts > 1])  # the others are just outliers
+    cells = _filled_cells(drawn.rows.values, searched)
+    values, counts = np.unique(drawn.rows.values[cells], return_counts=True)
+    cells[cells] = np.isin(
+        drawn.rows.values[cells], values[counts > 1]
+    )  # the others are just outliers
     found = np.flatnonzero(cells.any(axis=1))
     if not len(found):
         return None
     value = float(values[counts.argmax()])
-    holding = np.flatnonzero((cells & (drawn.rows == value)).any(axis=0)).tolist()
+    holding = np.flatnonzero((cells & (drawn.rows.values == value)).any(axis=0)).tolist()
     kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
-    some = replace(drawn.thinned(kept, len(kept) / len(found)), survey=None, texts={})
+    some = drawn.subsample(kept, len(kept) / len(found)).without_survey()
     return FilledRows(some, value, tuple(columns[j] for j in holding), preprocessed)
 
 
@@ -69,7 +71,7 @@ def check_fill_values(run: EMState, filled: FilledRows) -> None:
     assert run.summary is not None
     k = run.model.n_components - run.model.family.n_extra
     with np.errstate(all="ignore"):
-        held = filled.drawn.summary(run.model).counts[:k]
+        held = filled.drawn.e_step(run.model).counts[:k]
     # A component that a prior has emptied holds next to nothing of any row.
     least = np.maximum(run.summary.counts[:k], filled.drawn.weights.min()) / 2
     if (n_taken := (held > least).sum()) < 2:

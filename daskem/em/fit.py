@@ -1,183 +1,279 @@
-"""A fit from end to end, as a strategy whose proposals are kernels of the reduction.
+"""A fit from end to end, as a strategy whose proposals are the reductions of the next pass.
 
-So any number of fits can share their passes, whatever stage each has reached.
+A fit goes through these phases, each of which takes one pass or, for the last, many:
+
+1. *Survey*: check and count all rows, and draw a sample of them.
+2. *Redraw*: only if that sample is too small, because few rows count, draw it again.
+3. *Draw outliers*: if the sample is not all the data, add the rows that a rough model fits worst.
+4. *Iterate*: find starts on the sample, and then run EM from each on all rows until it ends.
+
+The caller's loop runs the passes. So any number of fits can share them, whatever their phases.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
+from daskem.em.driver import Sweep
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
 from daskem.em.initialization.search import StartSearch
-from daskem.em.initialization.seeding import Seeding
+from daskem.em.initialization.seeding import Seeding, Starts
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.em.iteration.plain import EMState
 from daskem.em.lockstep import Lockstep
-from daskem.engine.devices.cpu import Device
-from daskem.engine.sample_passes import open_sample
-from daskem.families.base import Family
+from daskem.families.base import EStepResult, Family
+from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.e_step import EStep
 from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweighted
 from daskem.passes.sample_weights import rescale
-from daskem.passes.sampling import DrawOutliers, DrawSample
-from daskem.passes.survey import RowCounts, Survey, check_row_counts
+from daskem.passes.sampling import DrawOutliers, Draws, DrawSample
+from daskem.passes.survey import RowCounts, Survey, SurveyResult, check_row_counts
 from daskem.passes.validation import RowValidator
 from daskem.passes.weighted_sample import WeightedSample, sample_size
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
+_MAX_SHORTFALL = 4  # a draw with fewer than a quarter of the wanted rows is worth another pass
+
+
+class Phase(Enum):
+    """What the next pass of a fit is for."""
+
+    SURVEY = auto()
+    REDRAW = auto()
+    DRAW_OUTLIERS = auto()
+    ITERATE = auto()
 
 
 @dataclass(frozen=True)
 class FitState:
-    """Where a fit stands. It is sampling for as long as it has a `request`, and then climbs."""
+    """Where a fit stands between two passes. A checkpoint stores it."""
 
     n_rows: int
     spec: SampleSpec
+    #: The draw that the next pass makes, or None once the sample is complete.
     request: Reduction | None
+
+    # What the survey found.
     row_counts: RowCounts | None = None
+    #: The family's own survey of all rows.
     survey: Any = None
+    #: What every weight is multiplied by, in the sample and in every later pass.
+    weight_scale: float = 1.0
+    #: The draws that together are the sample, until the starts have been found on it.
     draws: tuple[PrioritySample, ...] = ()
+
+    # What the iterations need and make.
+    #: One run of EM for each start.
     runs: tuple[EMState, ...] = ()
     lookahead: SampleLookahead = field(default_factory=SampleLookahead)
     n_passes: int = 0
-    kept: WeightedSample | None = (
-        None  # some of the sample, on which the model's scores are measured
-    )
-    probe: WeightedSample | None = None  # a few rows, on which a checkpoint tries a user's family
-    weight_scale: float = 1.0  # by which the weights are multiplied, in the sample and every pass
-    filled: FilledRows | None = None  # until the fit has ended and been checked for them
+
+    # What remains of the sample.
+    #: The rows on which the fitted model's scores are measured.
+    kept: WeightedSample | None = None
+    #: A few rows, on which a checkpoint tries whether a user's family has changed.
+    probe: WeightedSample | None = None
+    #: The rows that seem to hold a fill value, until the finished fit has been checked for them.
+    filled: FilledRows | None = None
+
+    @property
+    def phase(self) -> Phase:
+        """What the next pass is for."""
+        if self.row_counts is None:
+            return Phase.SURVEY
+        if self.request is None:
+            return Phase.ITERATE
+        return Phase.REDRAW if isinstance(self.request, DrawSample) else Phase.DRAW_OUTLIERS
+
+    @property
+    def counts(self) -> RowCounts:
+        """The counts of the rows, which only a fit that is past its survey has."""
+        assert self.row_counts is not None
+        return self.row_counts
 
     @property
     def best(self) -> EMState | None:
-        """The run with the highest objective, and of equals the first."""
-        return max((r for r in self.runs if r.history), key=lambda r: r.history[-1], default=None)
+        """The run with the highest objective, and of equals the first. None before any E-step."""
+        started = (run for run in self.runs if run.history)
+        return max(started, key=lambda run: run.history[-1], default=None)
 
-    @property
-    def drawn(self) -> WeightedSample:
-        assert self.row_counts is not None
-        return WeightedSample(
-            *merge_samples(self.draws), self.survey, self.row_counts.examples, self.row_counts.texts
-        )
+    def merge_draws(self) -> WeightedSample:
+        """Return the sample that the draws so far make together."""
+        rows, weights = merge_samples(self.draws)
+        rows = replace(rows, texts=self.counts.texts)
+        return WeightedSample(rows, weights, self.survey, self.counts.examples)
 
 
 @dataclass(frozen=True)
 class Fit:
+    """The settings of one fit, and the strategy that takes a `FitState` through its phases."""
+
     seeding: Seeding
+    #: Compares many starts on the sample. None takes the first.
     search: StartSearch | None
     config: EMConfig
     seed: int
     size: ModelSize
+    #: How many values a row is taken to hold, which limits the size of the sample.
     width: int
+    #: About how many multiplications a pass spends on each row, for each run.
     row_work: int
-    device: Device
     validator: RowValidator
+    #: Prepares passes over a sample, for the search.
+    open_sample: Callable[[WeightedSample], AbstractContextManager[Sweep]]
+    #: The rows to fit, unless they are all.
     subset: Subset | None = None
-    preprocessed: bool = False  # whether steps have changed the values, for messages
-    filled: FilledRows | None = None  # that were found before those steps
-    keeps: bool = True  # some of its sample to the end
-    effective_size: float | None = None  # what the weights of all rows are scaled to add up to
+    #: Whether preprocessing has changed the values, which messages about them must say.
+    preprocessed: bool = False
+    #: Rows with fill values that were found before the preprocessing, which may hide them.
+    filled: FilledRows | None = None
+    #: Whether to keep some of the sample, to measure the fitted model's scores on.
+    keeps: bool = True
+    #: What the weights of all rows are scaled to add up to, if the user says.
+    effective_size: float | None = None
 
     def start(self, n_rows: int) -> FitState:
+        """Return the state before the first pass over so many rows."""
         # A fit from a given start owes nothing to chance, so its sample must not either.
         seed = 0 if self.seeding.given(len(self.validator.columns)) else self.seed
-        size = sample_size(self.seeding.n_components, self.width, self.size.n_parameters, n_rows)
+        size = sample_size(
+            n_components=self.seeding.n_components,
+            n_columns=self.width,
+            n_parameters=self.size.n_parameters,
+            n_rows=n_rows,
+        )
         spec = SampleSpec(size, n_rows, seed)
-        return FitState(n_rows, spec, DrawSample(spec, self.validator.missing))
+        return FitState(n_rows, spec, request=DrawSample(spec, self.validator.missing))
 
     def propose(self, state: FitState) -> Sequence[Reduction]:
-        kernels: list[Reduction] = [] if state.request is None else [state.request]
-        if (row_counts := state.row_counts) is None:
-            kernels.insert(0, survey := Survey(self.validator))
-            # The family must know every level, also of the rows that it is not fitted to.
-            return [survey, *(reweighted(kernel, self.subset) for kernel in kernels)]
-        if models := self._strategy(state).propose(state.runs):
-            complete = not (row_counts.n_incomplete or row_counts.n_omitted)
-            kernels.append(EStep(models, self.validator, True, complete, stepping=True))
-        return [reweighted(kernel, self.subset, state.weight_scale) for kernel in kernels]
+        """Return the reductions of the next pass, or none if the fit has ended."""
+        reductions = self._e_steps(state) if state.request is None else [state.request]
+        reductions = [reweighted(each, self.subset, state.weight_scale) for each in reductions]
+        if state.phase is not Phase.SURVEY:
+            return reductions
+        # The family must know every level, also of the rows that it is not fitted to. Without a
+        # subset the two surveys are equal, and so run only once.
+        survey = Survey(self.validator)
+        return [survey, reweighted(survey, self.subset), *reductions]
 
     def advance(self, state: FitState, results: Sequence[Any]) -> FitState:
+        """Return the state after a pass, given the total of each proposed reduction."""
         state = replace(state, n_passes=state.n_passes + 1)
-        if state.row_counts is None:
-            (of_all, survey), (row_counts, _) = results[0].parts, results[1].parts
-            check_row_counts(row_counts, state.n_rows, self.validator)
-            # Only now is the scale known, so this pass's results have yet to be given it.
-            scale = of_all.weights.scale(self.effective_size)
-            weights = replace(row_counts.weights, frequencies=of_all.weights.frequencies)
-            row_counts = replace(row_counts, texts=of_all.texts, weights=weights)
-            state = replace(
-                state, row_counts=row_counts, survey=rescale(survey, scale), weight_scale=scale
+        match state.phase:
+            case Phase.SURVEY:
+                return self._after_survey(state, *results)
+            case Phase.REDRAW:
+                return self._after_draw(state, results[0])
+            case Phase.DRAW_OUTLIERS:
+                state = replace(state, draws=(*state.draws, results[0]))
+                return self._start_runs(state, state.merge_draws())
+            case Phase.ITERATE:
+                return self._after_e_steps(state, results)
+
+    def _after_survey(
+        self, state: FitState, of_all_rows: SurveyResult, of_subset: SurveyResult, draws: Draws
+    ) -> FitState:
+        """Refuse too few rows, keep the counts, and fix the scale of the weights."""
+        check_row_counts(of_subset.row_counts, state.n_rows, self.validator)
+        all_counts = of_all_rows.row_counts
+        weights = replace(of_subset.row_counts.weights, frequencies=all_counts.weights.frequencies)
+        # Only now is the scale known, so this pass's results have yet to be given it.
+        scale = all_counts.weights.scale(self.effective_size)
+        state = replace(
+            state,
+            row_counts=replace(of_subset.row_counts, texts=all_counts.texts, weights=weights),
+            survey=rescale(of_all_rows.family_survey, scale),
+            weight_scale=scale,
+        )
+        return self._after_draw(state, draws.scale_weights(scale))
+
+    def _after_draw(self, state: FitState, draws: Draws) -> FitState:
+        """Keep the sample, and ask for another draw if one is needed. Otherwise start the runs."""
+        spec = state.spec
+        missing = self.validator.missing
+        n_counted = state.counts.n_counted
+        n_drawn = len(draws.all_rows.keys)
+        n_needed = min(spec.size, n_counted) // _MAX_SHORTFALL + self.validator.n_components
+        if n_drawn < n_needed <= n_counted < spec.n_rows:
+            # The draw let in too few keys, since it reckoned with rows that do not count.
+            spec = replace(spec, n_rows=n_counted)
+            return replace(state, spec=spec, request=DrawSample(spec, missing))
+
+        draw = draws.all_rows
+        if n_drawn < n_counted:  # then the highest key only marks the threshold
+            draw = replace(draw, size=min(n_drawn - 1, spec.size))
+        state = replace(state, draws=(draw,) if draws.labelled is None else (draw, draws.labelled))
+        sample = state.merge_draws()
+        if sample.has_all_rows or self.search is None:
+            return self._start_runs(state, sample)
+        pilot = self.seeding.pilot(sample, spec.seed)
+        return replace(state, request=DrawOutliers.of(pilot, sample, spec, missing))
+
+    def _start_runs(self, state: FitState, sample: WeightedSample) -> FitState:
+        """Find a start for each run on the finished sample, and keep what else is needed of it."""
+        n_counted = state.counts.n_counted
+        starts = self.seeding.starts(sample, state.spec.seed)
+        return replace(
+            state,
+            request=None,
+            draws=(),
+            runs=tuple(map(EMState.start, self._starting_models(starts, n_counted))),
+            lookahead=SampleLookahead.of(sample, n_counted, self.size.n_parameters),
+            kept=sample.excerpt() if self.keeps else None,
+            probe=sample.excerpt(_PROBE_ROWS),
+            filled=self._find_filled_rows(state, sample, starts.seeding.family),
+        )
+
+    def _starting_models(self, starts: Starts, n_rows: int) -> list[Model]:
+        """Return a model for each restart: the best that the search finds, or else the first."""
+        restarts = range(len(starts.seeds))
+        if self.search is None or not self.search.suits(starts):
+            return [starts.first(restart) for restart in restarts]
+        return [self.search.best(starts, restart, self.open_sample, n_rows) for restart in restarts]
+
+    def _find_filled_rows(
+        self, state: FitState, sample: WeightedSample, family: Family[Any, Any]
+    ) -> FilledRows | None:
+        """Return the sampled rows that seem to hold a fill value such as −9999, if any do."""
+        if self.filled is not None:
+            share = 1.0 if self.subset is None else self.subset.high - self.subset.low
+            return self.filled.scaled(share * state.weight_scale)
+        columns = self.validator.columns
+        unbounded = np.flatnonzero(np.isinf(family.level_counts(len(columns))))
+        return find_fill_values(sample, columns, unbounded, preprocessed=self.preprocessed)
+
+    def _e_steps(self, state: FitState) -> list[Reduction]:
+        """Return an E-step for each model that a run wants evaluated."""
+        is_complete = not (state.counts.n_incomplete or state.counts.n_omitted)
+        return [
+            EStep(
+                model,
+                self.validator,
+                is_validated=True,
+                is_complete=is_complete,
+                precedes_m_step=True,
             )
-            draws = [draw for draw in results[-1].parts if draw]
-            return self._after_drawing(
-                state, tuple(replace(draw, weights=scale * draw.weights) for draw in draws)
-            )
-        if isinstance(state.request, DrawSample):
-            return self._after_drawing(state, tuple(filter(None, results[-1].parts)))
-        if isinstance(state.request, DrawOutliers):
-            state = replace(state, draws=(*state.draws, results[0]))
-            return self._seeded(state, state.drawn)
-        runs = self._strategy(state).advance(state.runs, results[0].parts)
-        state = replace(state, runs=runs)
-        if any(run.candidate for run in runs):
+            for model in self._runs_strategy(state).propose(state.runs)
+        ]
+
+    def _after_e_steps(self, state: FitState, results: Sequence[EStepResult]) -> FitState:
+        """Take each run one iteration on. Once all have ended, check the best for fill values."""
+        state = replace(state, runs=self._runs_strategy(state).advance(state.runs, results))
+        if any(run.candidate for run in state.runs):
             return state
         if state.filled is not None and state.best is not None:
             check_fill_values(state.best, state.filled)
         return replace(state, lookahead=SampleLookahead(), filled=None)
 
-    def _after_drawing(self, state: FitState, draws: tuple[PrioritySample, ...]) -> FitState:
-        assert state.row_counts is not None
-        spec, n_counted, missing = state.spec, state.row_counts.n_counted, self.validator.missing
-        n_drawn, k = len(draws[0].keys), self.validator.n_components
-        if n_drawn < min(spec.size, n_counted) // 4 + k <= n_counted < spec.n_rows:
-            # The lottery let in too few, since it counted on rows that have proved void.
-            spec = replace(spec, n_rows=n_counted)
-            return replace(state, spec=spec, request=DrawSample(spec, missing))
-        if n_drawn < n_counted:  # which makes the highest ticket the threshold
-            draws = replace(draws[0], size=min(n_drawn - 1, spec.size)), *draws[1:]
-        state = replace(state, draws=draws)
-        if (drawn := state.drawn).whole or self.search is None:
-            return self._seeded(state, drawn)
-        pilot = self.seeding.pilot(drawn, spec.seed)
-        return replace(state, request=DrawOutliers.of(pilot, drawn, spec, missing))
-
-    def _seeded(self, state: FitState, drawn: WeightedSample) -> FitState:
-        assert state.row_counts is not None
-        starts = self.seeding.starts(drawn, state.spec.seed)
-        restarts, n_rows = range(len(starts.seeds)), state.row_counts.n_counted
-        if self.search is None or not self.search.suits(starts):
-            models = [starts.first(restart) for restart in restarts]
-        else:
-            opener = partial(
-                open_sample, validator=self.validator, row_work=self.row_work, device=self.device
-            )
-            models = [self.search.best(starts, each, opener, n_rows) for each in restarts]
-        lookahead, runs = (
-            SampleLookahead.of(drawn, n_rows, self.size.n_parameters),
-            map(EMState.start, models),
-        )
-        kept = drawn.excerpt() if self.keeps else None
-        state = replace(state, kept=kept, probe=drawn.excerpt(_PROBE_ROWS))
-        state = replace(state, filled=self._filled(state, drawn, starts.seeding.family))
-        return replace(state, request=None, draws=(), runs=tuple(runs), lookahead=lookahead)
-
-    def _filled(
-        self, state: FitState, drawn: WeightedSample, family: Family[Any, Any]
-    ) -> FilledRows | None:
-        if self.filled is not None:
-            share = 1.0 if self.subset is None else self.subset.high - self.subset.low
-            return self.filled.scaled(share * state.weight_scale)
-        columns = self.validator.columns
-        measured = np.flatnonzero(np.isinf(family.level_counts(len(columns))))
-        return find_fill_values(drawn, columns, measured, preprocessed=self.preprocessed)
-
-    def _strategy(self, state: FitState) -> Lockstep:
-        return Lockstep(
-            [replace(self.config, lookahead=state.lookahead).strategy()] * len(state.runs)
-        )
+    def _runs_strategy(self, state: FitState) -> Lockstep:
+        """Return the strategy that iterates all runs side by side, so that they share each pass."""
+        one_run = replace(self.config, lookahead=state.lookahead).strategy()
+        return Lockstep([one_run] * len(state.runs))

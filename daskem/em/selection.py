@@ -13,12 +13,13 @@ from daskem.em.fit import Fit, FitState
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.families.base import EStepResult
+from daskem.passes.calibration import DrawForCalibration, calibration_sample
 from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
 from daskem.passes.priority_sample import PrioritySample
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweighted
-from daskem.passes.scoring import DrawForCalibration, ScoreTotals, Scoring, calibration_sample
+from daskem.passes.scoring import ScoreTotals, Scoring
 
 if TYPE_CHECKING:  # whose checkpoints name the classes here
     from daskem.estimators.density import DensityEstimator
@@ -51,31 +52,31 @@ class Candidate:
         return CandidateState(state.progress, self._trial(state.progress, results))
 
     def _scoring(self, progress: FitState) -> list[Reduction]:
-        """Return the kernels for the criteria, and then any one that `_trial` tells apart."""
+        """Return the reductions for the criteria, and then any one that `_trial` tells apart."""
         run, estimator = progress.best, self.fitted(progress, 0)
         model = estimator._density()
         assert run is not None
         assert run.summary is not None
         validator, scale = replace(self.fit.validator, family=model.family), progress.weight_scale
-        kernels = [
-            reweighted(EStep([model], validator, True), self.fit.subset, scale),
-            reweighted(Classification([model], validator), self.fit.subset, scale),
+        reductions = [
+            reweighted(EStep(model, validator, is_validated=True), self.fit.subset, scale),
+            reweighted(Classification(model, validator), self.fit.subset, scale),
         ]
         if self.held_out is not None:
             hedged = model.hedged(run.summary.stats, 1 / max(run.summary.weight, 2))
-            return [*kernels, reweighted(EStep([hedged], validator), self.held_out)]
+            return [*reductions, reweighted(EStep(hedged, validator), self.held_out)]
         if self.fit.subset is not None or self.table.sample is not None:
-            return kernels  # should it win, it is calibrated on another sample
+            return reductions  # should it win, it is calibrated on another sample
         if estimator._overfits():
             draw = DrawForCalibration.of(progress.n_rows, self.table.width, validator.missing)
-            return [*kernels, draw]
-        return [*kernels, Scoring(estimator._model(), validator)]
+            return [*reductions, draw]
+        return [*reductions, Scoring(estimator._model(), validator)]
 
     def _trial(self, progress: FitState, results: Sequence[Any]) -> CandidateScores:
         run, row_counts, estimator = progress.best, progress.row_counts, self.fitted(progress, 0)
         assert run is not None
         assert row_counts is not None
-        summary, (_, classified), *others = (result.parts[0] for result in results)
+        summary, classified, *others = results
         assert run.summary is not None
         size, n_rows = self.fit.size, row_counts.n_counted
         unidentified = estimator._not_identified(self.table)
@@ -90,7 +91,7 @@ class Candidate:
             weight=summary.weight,
             weight_scale=progress.weight_scale,
             log_likelihood=summary.score,
-            classified=classified,
+            classified=classified.log_likelihood,
             spurious_gain=np.nan if unidentified else gain,
             identified=not unidentified,
             split_entropy=split_entropy(run, problems),

@@ -19,10 +19,10 @@ _TIMES = date, time, timedelta, pd.Period, pd.Interval
 
 @dataclass(frozen=True)
 class Coded:
-    """Rows in which each text is replaced by its key. To the engine it looks like its array."""
+    """A block in which each text is replaced by its hash. To the engine it looks like its array."""
 
     values: Array
-    texts: Mapping[float, Any]  # the text, or the wide integer, that each key stands for
+    texts: Mapping[float, Any]  # the text, or the wide integer, that each hash stands for
 
     def __len__(self) -> int:
         return len(self.values)
@@ -39,9 +39,10 @@ class Coded:
 def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
     """Turn a DataFrame or an array of numbers, text and missing values into float64.
 
-    In the `categorical` columns, dates and integers that float64 would round get keys too.
+    In the `categorical` columns, dates and integers that float64 would round are hashed too.
     """
-    frame, texts = pd.DataFrame(block), dict[float, Any]()
+    frame = pd.DataFrame(block)
+    texts: dict[float, Any] = {}
     values = np.empty(frame.shape)
     for j, (name, column) in enumerate(frame.items()):
         exact = j in categorical
@@ -69,10 +70,11 @@ def has_wide_integers(values: Any) -> bool:
     if values.dtype.kind not in "iu" or not values.size:
         return False
     extremes = values.min(), values.max()
-    return any(abs(int(each)) >= WIDE for each in extremes if each is not pd.NA)
+    return any(abs(int(extreme)) >= WIDE for extreme in extremes if extreme is not pd.NA)
 
 
 def _level(cell: Any, exact: bool) -> str | int | float:
+    """Return a cell as text or a float. If `exact`, dates become text, and integers stay whole."""
     if isinstance(cell, str) or (exact and isinstance(cell, _TIMES)):
         return str(cell)
     if exact and isinstance(cell, Integral | Decimal):
@@ -84,11 +86,12 @@ def _level(cell: Any, exact: bool) -> str | int | float:
 def translated(values: Array, new: Mapping[float, Any], otherwise: float | None = None) -> Array:
     """Replace values, (n,), by their `new` ones. The rest become `otherwise`, or else stay."""
     positions = pd.Index(list(new), np.float64).get_indexer(values.astype(np.float64))
-    found = np.array([*new.values(), np.nan], np.float64)[positions]
-    return np.where(positions >= 0, found, values if otherwise is None else otherwise)
+    replacements = np.array([*new.values(), np.nan], np.float64)[positions]
+    return np.where(positions >= 0, replacements, values if otherwise is None else otherwise)
 
 
 def texts_of(block: Array) -> Mapping[float, Any]:
+    """Return the text that each hash in a block stands for."""
     return block.texts if isinstance(block, Coded) else {}
 
 
@@ -101,5 +104,6 @@ def plain(block: Array) -> Array:
     if is_sparse(block):
         block = SparseRows(block)
         if not block.has_canonical_format:
-            (block := block.copy()).sum_duplicates()
+            block = block.copy()
+            block.sum_duplicates()
     return block

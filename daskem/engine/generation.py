@@ -1,4 +1,8 @@
-"""Random rows from a model. They depend on the seed and not on the chunks."""
+"""Random rows from a model. They depend on the seed and not on the chunks.
+
+Rows are drawn in pages of a fixed size, each page from its own random stream. A chunk draws the
+pages that it overlaps, and keeps its own rows of them.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,15 +17,20 @@ from daskem.kernels.blas import single_threaded_blas
 from daskem.model.mixture import Model
 from daskem.preprocessing import Step, undone
 
-_PAGE_CELLS = 1 << 16  # rows are drawn a page at a time, each page from its own stream
-_CHUNK_CELLS = 1 << 23
-_EAGER_CELLS = 1 << 27  # 1 GiB of float64
+# A page stays in the cache, but is long enough to outweigh the making of its generator.
+_PAGE_CELLS = 1 << 16
+_MIN_PAGE_ROWS = 1024
+_CHUNK_CELLS = 1 << 23  # 64 MiB of float64
+_MAX_EAGER_CELLS = 1 << 27  # 1 GiB of float64
+_STREAM = 0x70616765  # arbitrary, so that no `default_rng` of the user's gives the same numbers
 
 
 @dataclass(frozen=True)
 class _Pages:
+    """Draws any page of a model's rows, or of their components."""
+
     model: Model
-    steps: Sequence[Step]
+    steps: Sequence[Step]  # the preprocessing to undo
     seed: int
     page_rows: int
     token: str = field(default_factory=lambda: fresh_name("model"))
@@ -29,35 +38,20 @@ class _Pages:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def _rng(self, *place: int) -> np.random.Generator:
-        """Return a stream that no `default_rng` of the user's repeats."""
-        return np.random.default_rng(
-            np.random.SeedSequence(self.seed, spawn_key=(0x70616765, *place))
-        )
-
     def labels(self, page: int) -> Array:
-        rng = self._rng(page, 0)
+        """Draw the component of each row of a page."""
         weights = self.model.rule.proportions(self.model.weights)
-        return rng.choice(len(weights), self.page_rows, p=weights / weights.sum())
+        return self._rng(page, 0).choice(len(weights), self.page_rows, p=weights / weights.sum())
 
-    def rows(self, page: int) -> Array:
-        rng = self._rng(page, 1)
-        rows = self.model.family.sample(self.model.params, self.labels(page), rng)
-        return undone(self.steps, rows)
+    def values(self, page: int) -> Array:
+        """Draw the rows of a page, in the input's own units."""
+        values = self.model.family.sample(self.model.params, self.labels(page), self._rng(page, 1))
+        return undone(self.steps, values)
 
-
-def _between(draw: Callable[[int], Array], page_rows: int, start: int, stop: int) -> Array:
-    firsts = range(start - start % page_rows, stop, page_rows)
-    with single_threaded_blas():
-        return np.concatenate(
-            [draw(first // page_rows)[max(start - first, 0) : stop - first] for first in firsts]
-        )
-
-
-def _block(
-    between: Callable[[int, int], Array], step: int, n_rows: int, block_id: tuple[int, ...]
-) -> Array:
-    return between(block_id[0] * step, min((block_id[0] + 1) * step, n_rows))
+    def _rng(self, page: int, purpose: int) -> np.random.Generator:
+        """Return the generator for a page's labels (0) or for its values (1)."""
+        seeds = np.random.SeedSequence(self.seed, spawn_key=(_STREAM, page, purpose))
+        return np.random.default_rng(seeds)
 
 
 def generate(
@@ -69,18 +63,43 @@ def generate(
     chunk_rows: int | None,
 ) -> tuple[Array, Array]:
     """Return rows and their components: lazily if `chunk_rows` is given or they are very many."""
-    pages = _Pages(model, steps, seed, max(_PAGE_CELLS // n_columns, 1024))
-    rows, labels = (partial(_between, draw, pages.page_rows) for draw in (pages.rows, pages.labels))
-    if chunk_rows is None and n_rows * n_columns <= _EAGER_CELLS:
-        return rows(0, n_rows), labels(0, n_rows)
-    step = chunk_rows or max(_CHUNK_CELLS // n_columns, 1)
+    pages = _Pages(model, steps, seed, page_rows=max(_PAGE_CELLS // n_columns, _MIN_PAGE_ROWS))
+    draw_values = partial(_draw_span, pages.values, pages.page_rows)
+    draw_labels = partial(_draw_span, pages.labels, pages.page_rows)
+    if chunk_rows is None and n_rows * n_columns <= _MAX_EAGER_CELLS:
+        return draw_values(0, n_rows), draw_labels(0, n_rows)
+    chunk_rows = chunk_rows or max(_CHUNK_CELLS // n_columns, 1)
+    values = _draw_lazily(draw_values, n_rows, chunk_rows)
+    return values, _draw_lazily(draw_labels, n_rows, chunk_rows)
 
-    def lazy(between: Callable[[int, int], Array]) -> da.Array:
-        meta = between(0, 1)[:0]
-        chunks = da.core.normalize_chunks((step, *meta.shape[1:]), (n_rows, *meta.shape[1:]))
-        block = partial(_block, between, step, n_rows)
-        return da.map_blocks(
-            block, name=fresh_name("sample"), chunks=chunks, dtype=meta.dtype, meta=meta
-        )
 
-    return lazy(rows), lazy(labels)
+def _draw_span(draw_page: Callable[[int], Array], page_rows: int, start: int, stop: int) -> Array:
+    """Return the rows from `start` to `stop`, out of the pages that hold them."""
+    first_rows = range(start - start % page_rows, stop, page_rows)
+    with single_threaded_blas():
+        pieces = [
+            draw_page(first // page_rows)[max(start - first, 0) : stop - first]
+            for first in first_rows
+        ]
+    return np.concatenate(pieces)
+
+
+def _draw_lazily(draw_span: Callable[[int, int], Array], n_rows: int, chunk_rows: int) -> da.Array:
+    """Return a Dask array whose chunks each draw their own span of the rows."""
+    meta = draw_span(0, 1)[:0]
+    row_shape = meta.shape[1:]
+    return da.map_blocks(
+        partial(_draw_chunk, draw_span, chunk_rows, n_rows),
+        name=fresh_name("sample"),
+        chunks=da.core.normalize_chunks((chunk_rows, *row_shape), (n_rows, *row_shape)),
+        dtype=meta.dtype,
+        meta=meta,
+    )
+
+
+def _draw_chunk(
+    draw_span: Callable[[int, int], Array], chunk_rows: int, n_rows: int, block_id: tuple[int, ...]
+) -> Array:
+    """Draw the rows of the chunk whose number Dask passes in `block_id`."""
+    start = block_id[0] * chunk_rows
+    return draw_span(start, min(start + chunk_rows, n_rows))

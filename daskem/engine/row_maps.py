@@ -1,7 +1,7 @@
 """Per-row results: lazy for lazy input, and computed on this machine's threads otherwise."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -21,44 +21,55 @@ from daskem.errors import DataError
 from daskem.kernels.arrays import Array, namespace, tiles, to_device_of, working_dtype
 from daskem.kernels.threads import pass_cache
 from daskem.model.mixture import Model
+from daskem.passes.missing import excluded_mask
 from daskem.passes.validation import RowValidator
 
-_CHUNK_CELLS = 1 << 23  # the most in one chunk of a lazy (rows, K) result
+_MAX_CHUNK_CELLS = 1 << 23  # in one chunk of a lazy (rows, K) result: 64 MiB of float64
 
 
 @dataclass(frozen=True)
 class Output:
-    """One kind of result."""
+    """One kind of result that a model gives for each row."""
 
     name: str
-    compute: Callable[[Model, Array], tuple[Array, Array]]  # a tile's scores and results
-    dtype: type | None = None  # by default, the rows' working precision
-    shape: tuple[int, ...] | None = None  # of one row's result; by default (K,)
-    blank: float | None = np.nan  # for a row that counts nowhere; None computes it all the same
-    dims: tuple[str, ...] = ()  # what a cube calls the axes of that shape
-    takes_impossible: bool = False  # whether a row of density 0 gets a result, and not an error
+    #: Returns a few rows' log-densities, by which impossible rows are found, and their results.
+    compute: Callable[[Model, Rows], tuple[Array, Array]]
+    #: By default, the precision in which the rows are computed.
+    dtype: type | None = None
+    #: Of one row's result. By default (K,).
+    shape: tuple[int, ...] | None = None
+    #: The result of a row that its missing values exclude. None computes it all the same.
+    blank: float | None = np.nan
+    #: What a cube calls the axes of that shape.
+    dims: tuple[str, ...] = ()
+    #: Whether a row of density 0 gets a result, and not an error.
+    takes_impossible: bool = False
 
     def width(self, model: Model) -> tuple[int, ...]:
+        """Return the shape of one row's result under this model."""
         return (model.n_components,) if self.shape is None else self.shape
 
 
-def _labels(model: Model, rows: Array) -> tuple[Array, Array]:
-    found = model.leaders(rows)
-    return found.scores, found.labels[:, 0]
+def _labels(model: Model, rows: Rows) -> tuple[Array, Array]:
+    """Return each row's log-density, and its likeliest component."""
+    best = model.top_k(rows)
+    return best.scores, best.labels[:, 0]
 
 
-def _scores(model: Model, rows: Array) -> tuple[Array, Array]:
-    scores = model.leaders(rows).scores
+def _scores(model: Model, rows: Rows) -> tuple[Array, Array]:
+    """Return each row's log-density twice: to be checked, and as the result."""
+    scores = model.top_k(rows).scores
     return scores, scores
 
 
-def _distances(model: Model, rows: Array) -> tuple[Array, Array]:
+def _distances(model: Model, rows: Rows) -> tuple[Array, Array]:
+    """Return each row's best joint, and its distance to each centre of a k-means model."""
     joint = model.joint(rows)
     return joint.max(axis=1), np.sqrt(abs(joint))
 
 
-LABELS = Output("label", _labels, np.int64, (), -1)
-SCORES = Output("log_density", _scores, np.float64, ())
+LABELS = Output("label", _labels, dtype=np.int64, shape=(), blank=-1)
+SCORES = Output("log_density", _scores, dtype=np.float64, shape=())
 PROBABILITIES = Output("probability", Model.posterior, dims=("component",))
 DISTANCES = Output("distance", _distances, dims=("component",))
 
@@ -66,24 +77,26 @@ DISTANCES = Output("distance", _distances, dims=("component",))
 @contextmanager
 def placed(first_rows: Sequence[float], block: int) -> Iterator[int]:
     """Give a block's first row. After a block of unknown size that is 0, and errors say so."""
-    known = not math.isnan(first_rows[block])
+    is_known = not math.isnan(first_rows[block])
     try:
-        yield int(first_rows[block]) if known else 0
+        yield int(first_rows[block]) if is_known else 0
     except DataError as error:
-        if known:
+        if is_known:
             raise
         raise DataError(f"In chunk {block}, counting from its start: {error}") from None
 
 
 @dataclass(frozen=True)
 class Mapper:
+    """Checks a block of a table, and computes one `Output` of a model for each of its rows."""
+
     model: Model
     output: Output
     validator: RowValidator
     device: Device
     leaf_rows: int
-    dtype: np.dtype
-    width: tuple[int, ...]
+    dtype: np.dtype  # of the results
+    width: tuple[int, ...]  # the shape of one row's result
     first_rows: Sequence[float] = ()  # of each block; NaN after a block of unknown size
     token: str = field(default_factory=lambda: fresh_name("model"))
 
@@ -91,93 +104,121 @@ class Mapper:
     def of(
         cls, output: Output, model: Model, table: Table, validator: RowValidator, device: Device
     ) -> "Mapper":
-        leaf_rows, dtype = device.leaf_rows(table.width), working_dtype(table.rows.dtype)
-        dtype = np.dtype(output.dtype or dtype)
-        return cls(model, output, validator, device, leaf_rows, dtype, output.width(model))
+        """Return the mapper for the blocks of this table."""
+        return cls(
+            model=model,
+            output=output,
+            validator=validator,
+            device=device,
+            leaf_rows=device.leaf_rows(table.width),
+            dtype=np.dtype(output.dtype or working_dtype(table.rows.dtype)),
+            width=output.width(model),
+        )
 
     def __dask_tokenize__(self) -> str:
         return self.token
 
     def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
+        """Return the results for one block of a Dask array, with at least two dimensions."""
         with placed(self.first_rows, block_id[0]) as first_row:
-            out = self.rows(block, first_row)
-        return out if self.width else out[:, None]
+            results = self.compute(block, first_row)
+        return results if self.width else results[:, None]
 
-    def rows(self, block: Array, first_row: int) -> Array:
-        out = namespace(block).empty((block.shape[0], *self.width), self.dtype)
-        self.fill(block, first_row, out)
-        return out
+    def compute(self, block: Array, first_row: int) -> Array:
+        """Return the results for a block, (n, *width)."""
+        results = namespace(block).empty((block.shape[0], *self.width), self.dtype)
+        self.fill(block, first_row, results)
+        return results
 
-    def fill(self, block: Array, first_row: int, out: Array) -> None:
-        whole = Rows(plain(block), None, first_row, texts=texts_of(block))
-        spans = even_spans(len(out), self.leaf_rows) if len(out) else []
-        with self.device.working(), pass_cache({}):
-            for leaf in self.device.ahead(self.device.ready(whole.leaf(*span)) for span in spans):
+    def fill(self, block: Array, first_row: int, results: Array) -> None:
+        """Write the results for a block into an array, one leaf and one tile at a time."""
+        rows = Rows(plain(block), first_row=first_row, texts=texts_of(block))
+        spans = even_spans(len(rows), self.leaf_rows) if len(rows) else []
+        leaves = (self.device.prepare_leaf(rows.leaf(*span)) for span in spans)
+        cells_per_row = max(self.model.n_components, math.prod(self.width))
+        with self.device.task_context(), pass_cache({}):
+            for leaf in self.device.prefetch(leaves):
                 self.validator(leaf)
-                results = out[leaf.first_row - first_row :][: len(leaf.rows)]
-                for tile in tiles(leaf.rows, max(self.model.n_components, math.prod(self.width))):
-                    rows, first = leaf.rows[tile], leaf.first_row + tile.start
-                    results[tile] = to_device_of(out, self._tile(rows, first, leaf.texts))
+                start = leaf.first_row - first_row
+                leaf_results = results[start : start + len(leaf)]
+                for tile in tiles(leaf.values, cells_per_row):
+                    leaf_results[tile] = to_device_of(results, self._compute_tile(leaf[tile]))
 
-    def _tile(self, rows: Array, first_row: int, texts: Mapping[float, str]) -> Array:
-        tile = self.model.family.tile(rows)
-        excluded = None if self.output.blank is None else self.validator.excluded(rows)
-        if excluded is None:
-            scores, values = self.output.compute(self.model, tile)
-        else:
-            xp = namespace(rows)
-            scores = xp.zeros(len(rows))
-            values = xp.full((len(rows), *self.width), self.output.blank, self.dtype)
-            if not excluded.all():
-                scores[~excluded], values[~excluded] = self.output.compute(
-                    self.model, tile[~excluded]
-                )
-        if rows.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
-            return self._tile(rows.astype(np.float64), first_row, texts)
+    def _compute_tile(self, rows: Rows) -> Array:
+        """Return the results for a few rows, and refuse a row that is impossible."""
+        scores, results = self._compute_unless_excluded(rows)
+        if rows.values.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
+            return self._compute_tile(rows.with_values(rows.values.astype(np.float64)))
         if not self.output.takes_impossible:
-            self.validator.possible(self.model, scores, Rows(rows, None, first_row, texts=texts))
-        return values
+            self.validator.check_possible(self.model, scores, rows)
+        return results
+
+    def _compute_unless_excluded(self, rows: Rows) -> tuple[Array, Array]:
+        """Return a few rows' scores and results, with 0 and a blank for each excluded row."""
+        blank = self.output.blank
+        excluded = None if blank is None else excluded_mask(rows, self.validator.missing)
+        if excluded is None:
+            return self.output.compute(self.model, rows)
+        xp = namespace(rows.values)
+        scores = xp.zeros(len(rows))
+        results = xp.full((len(rows), *self.width), blank, self.dtype)
+        kept = ~excluded
+        if kept.any():
+            scores[kept], results[kept] = self.output.compute(self.model, rows[kept])
+        return scores, results
 
 
 def map_rows(
     output: Output, model: Model, table: Table, validator: RowValidator, device: Device
 ) -> Array:
-    mapper, name = Mapper.of(output, model, table, validator, device), fresh_name(output.name)
-    rows, leaf_rows, width, dtype = table.rows, mapper.leaf_rows, mapper.width, mapper.dtype
-    if table.lazy:
-        rows = _split_for(rows, math.prod(width)) if width and not table.cube else rows
-        mapper = replace(mapper, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
-        # To drop the axis of columns instead, Dask would treat each block as a plain array.
-        shape = width or (1,)
-        result = rows.map_blocks(
-            mapper,
-            name=name,
-            dtype=dtype,
-            meta=namespace(rows._meta).empty((0,) * (1 + len(shape)), dtype),
-            chunks=(rows.chunks[0], *((size,) for size in shape)),
-            new_axis=list(range(2, 1 + len(shape))) or None,
-        )
-        result = result if width else result[:, 0]
-        return result if table.deferred else result.compute()
+    """Return one kind of result for each row of a table, (n, ...). It is lazy if the input was."""
+    mapper = Mapper.of(output, model, table, validator, device)
+    values = table.rows
+    needs_workers = not device.is_everywhere and table.device != device.name
+    if not table.lazy and needs_workers and active_scheduler().is_remote:
+        values = da.from_array(values, (mapper.leaf_rows, -1), name=False)
+    if not isinstance(values, da.Array):
+        return _map_in_memory(mapper, values)
+    if mapper.width and not table.cube:
+        values = _split_large_chunks(values, math.prod(mapper.width))
+    results = _map_lazily(mapper, values)
+    return results if table.deferred else results.compute()
 
-    if not device.everywhere and table.device != device.name and active_scheduler().remote:
-        lazy = da.from_array(rows, (leaf_rows, -1), name=False)
-        return map_rows(output, model, replace(table, rows=lazy), validator, device)
 
-    out = namespace(rows).empty((len(rows), *width), dtype)
+def _map_lazily(mapper: Mapper, values: da.Array) -> da.Array:
+    """Return a Dask array of the mapper's results, with the same chunks of rows as the values."""
+    # To drop the axis of columns instead, Dask would treat each block as a plain array.
+    shape = mapper.width or (1,)
+    results = values.map_blocks(
+        replace(mapper, first_rows=tuple(accumulate(values.chunks[0], initial=0))),
+        name=fresh_name(mapper.output.name),
+        dtype=mapper.dtype,
+        meta=namespace(values._meta).empty((0,) * (1 + len(shape)), mapper.dtype),
+        chunks=(values.chunks[0], *((size,) for size in shape)),
+        new_axis=list(range(2, 1 + len(shape))) or None,
+    )
+    return results if mapper.width else results[:, 0]
+
+
+def _map_in_memory(mapper: Mapper, values: Array) -> Array:
+    """Return the mapper's results for values in memory, which threads write into one array."""
+    results = namespace(values).empty((len(values), *mapper.width), mapper.dtype)
 
     def fill(start: int, stop: int) -> None:
-        mapper.fill(rows[start:stop], start, out[start:stop])
+        """Compute the results of one run of the rows."""
+        mapper.fill(values[start:stop], start, results[start:stop])
 
-    spans = even_spans(len(rows), leaf_rows)
+    name = fresh_name(mapper.output.name)
+    spans = even_spans(len(values), mapper.leaf_rows)
     graph: Graph = {(name, *span): Task((name, *span), fill, *span) for span in spans}
     Threads().get(graph, list(graph))
-    return out
+    return results
 
 
-def _split_for(rows: Array, width: int) -> Array:
-    """Split the chunks whose result would be too large. Those of unknown size have to stay."""
-    if math.isnan(rows.shape[0]):
-        return rows
-    spans = [span for n in rows.chunks[0] for span in even_spans(n, max(_CHUNK_CELLS // width, 1))]
-    return rows.rechunk((tuple(stop - start for start, stop in spans), rows.chunks[1]))
+def _split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:
+    """Split the chunks whose results would be too large. Those of unknown size have to stay."""
+    if math.isnan(values.shape[0]):
+        return values
+    max_rows = max(_MAX_CHUNK_CELLS // cells_per_row, 1)
+    spans = [span for n_rows in values.chunks[0] for span in even_spans(n_rows, max_rows)]
+    return values.rechunk((tuple(stop - start for start, stop in spans), values.chunks[1]))

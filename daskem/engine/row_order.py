@@ -19,36 +19,39 @@ from daskem.kernels.arrays import Array
 
 def in_fixed_order(table: Table) -> Table:
     """Sort each partition's rows, with their weights and labels, by a hash of their values."""
-    rows, extras = table.rows, list(table.extras.values())
-    if not all(_has_same_blocks(values, rows) for values in extras):
-        return table  # values that go by position need the rows as they come
+    values = table.rows
+    roles = list(table.extras.values())
+    if not all(_has_same_blocks(array, values) for array in roles):
+        return table  # arrays that go by position need the rows as they come
     d = table.n_columns
-    dtype = np.float64 if extras else rows.dtype
     joined = da.blockwise(
-        _sorted,
+        _sort_block,
         "ij",
-        *(rows, "ij"),
-        *(argument for values in extras for argument in (values, "i")),
+        *(values, "ij"),
+        *(argument for array in roles for argument in (array, "i")),
         name=fresh_name("sort"),
-        adjust_chunks={"j": d + len(extras)},
+        adjust_chunks={"j": d + len(roles)},
         align_arrays=False,
-        meta=np.empty((0, 0), dtype),
+        meta=np.empty((0, 0), np.float64 if roles else values.dtype),
     )
-    own = {name: joined[:, d + i] for i, name in enumerate(table.extras)}
-    return replace(table, rows=joined[:, :d] if extras else joined, extras=own, sorted=True)
+    sorted_roles = {name: joined[:, d + i] for i, name in enumerate(table.extras)}
+    return replace(table, rows=joined[:, :d] if roles else joined, extras=sorted_roles, sorted=True)
 
 
-def _has_same_blocks(values: Array, rows: da.Array) -> bool:
-    lazy = isinstance(values, da.Array)
-    return lazy and np.isnan(values.shape[0]) and values.numblocks[0] == rows.numblocks[0]
+def _has_same_blocks(array: Array, values: da.Array) -> bool:
+    """Tell whether an array is lazy, with as many blocks as the values, all of unknown size."""
+    is_lazy = isinstance(array, da.Array)
+    return is_lazy and np.isnan(array.shape[0]) and array.numblocks[0] == values.numblocks[0]
 
 
-def _sorted(rows: Array, *extras: Array) -> Array:
-    if any(len(values) != len(rows) for values in extras):
+def _sort_block(values: Array, *roles: Array) -> Array:
+    """Return a block's values and roles side by side, in the order of each row's hash."""
+    if any(len(array) != len(values) for array in roles):
         raise DataError(
             "X and the values beside it differ in a partition's rows. Filter them alike."
         )
-    values = np.column_stack([plain(rows), *map(plain, extras)])
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
-    values = values[np.argsort(hashes.to_numpy())]
-    return Coded(values, texts) if (texts := texts_of(rows)) else values
+    joined = np.column_stack([plain(values), *map(plain, roles)])
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(joined), index=False)
+    joined = joined[np.argsort(hashes.to_numpy())]
+    texts = texts_of(values)
+    return Coded(joined, texts) if texts else joined

@@ -1,47 +1,67 @@
 """Passes over the bounded sample, on which starts are compared."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from daskem.core.rows import Rows
+from daskem.core.schema import Schema
 from daskem.em.driver import Sweep
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads
+from daskem.engine.table import Table
 from daskem.families.base import EStepResult
-from daskem.inputs.tables import as_table
-from daskem.kernels.arrays import has_missing
+from daskem.kernels.arrays import has_missing, is_sparse
 from daskem.model.mixture import Model
 from daskem.passes.e_step import EStep
+from daskem.passes.reduction import Reduction, apply_reductions
 from daskem.passes.validation import RowValidator
 from daskem.passes.weighted_sample import WeightedSample
 
-_WORTH_SENDING = 1 << 30  # multiplications in one model's pass over the sample
+# Multiplications in one model's pass over the sample, from which it pays to send it to the workers.
+_MIN_REMOTE_WORK = 1 << 30
 
 
 @contextmanager
 def open_sample(
-    drawn: WeightedSample, validator: RowValidator, row_work: int, device: Device | None = None
+    sample: WeightedSample, validator: RowValidator, row_work: int, device: Device
 ) -> Iterator[Sweep]:
-    """Plan passes over the sample: on the workers' `device` if it is large, and otherwise here."""
-    weights = None if (drawn.weights == 1).all() else drawn.weights
-    labels = drawn.labels if (drawn.labels >= 0).any() else None
-    table = as_table(drawn.rows, weights, labels)
-    complete, local = not has_missing(drawn.rows), Device()
-    with ExitStack() as stack:
-        if device is not None and len(drawn.rows) * row_work >= _WORTH_SENDING:
-            data = stack.enter_context(open_runner(table, row_work, True, device))
-        elif len(drawn.rows) > local.leaf_rows(table.width):
-            data = stack.enter_context(open_runner(table, row_work, False, local, Threads()))
-        else:  # a graph for one leaf would take as long as its E-step
-            data = None
-        leaf = Rows(drawn.rows, weights, 0, labels).leaf(0, len(drawn.rows))
+    """Give a function that runs the E-steps of some models on the sample, in one pass.
+
+    Each row costs a model about `row_work` multiplications. A model that turns out invalid gets a
+    score that is not finite, and raises no error.
+    """
+    rows = sample.rows.with_roles(
+        sample_weight=None if (sample.weights == 1).all() else sample.weights,
+        labels=sample.labels if (sample.labels >= 0).any() else None,
+    )
+    is_complete = not has_missing(rows.values)
+    with _open_rows(rows, row_work, device) as run_pass:
 
         def sweep(models: Sequence[Model]) -> Sequence[EStepResult]:
-            e_step = EStep(
-                [replace(model, tentative=True) for model in models], validator, True, complete
-            )
-            return (data.reduce(e_step, "search") if data else e_step(leaf)).parts
+            """Return each model's E-step on the sample."""
+            e_step = partial(EStep, validator=validator, is_validated=True, is_complete=is_complete)
+            return run_pass([e_step(replace(model, tentative=True)) for model in models])
 
         yield sweep
+
+
+@contextmanager
+def _open_rows(
+    rows: Rows, row_work: int, device: Device
+) -> Iterator[Callable[[Sequence[Reduction]], Sequence[Any]]]:
+    """Give a function that runs a pass: on the workers if the rows are much work, or else here."""
+    schema = Schema(tuple(range(rows.values.shape[1])), sparse=is_sparse(rows.values))
+    table = Table(rows.values, rows.roles, schema, deferred=False)
+    if len(rows) * row_work >= _MIN_REMOTE_WORK:
+        opened = open_runner(table, row_work, cache=True, device=device)
+    elif len(rows) > Device().leaf_rows(table.width):
+        opened = open_runner(table, row_work, cache=False, device=Device(), scheduler=Threads())
+    else:  # a graph for one leaf would take as long as its E-step
+        yield partial(apply_reductions, rows=rows.leaf(0, len(rows)))
+        return
+    with opened as runner:
+        yield partial(runner.run, label="search")

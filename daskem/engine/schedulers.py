@@ -25,24 +25,32 @@ from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 import daskem
-from daskem.engine.block_graphs import Graph, fresh_name, needed_for
+from daskem.engine.block_graphs import Graph, cull, fresh_name
 from daskem.errors import ClusterError
 
-_checked: WeakSet[Client] = WeakSet()
+# The share of memory that cached input may take. Workers spill from 60% of their limit, and need
+# some of that for themselves.
+_THREADS_CACHE_SHARE = 0.4
+_CLUSTER_CACHE_SHARE = 0.3
+
+_checked_clients: WeakSet[Client] = WeakSet()  # whose workers have this version of daskem
 _open_span: ContextVar[Any] = ContextVar("span", default=None)
 
 
 class Scheduler(ABC):
+    """Computes Dask graphs, and can keep their results in memory for later graphs."""
+
     #: Rows times parameters, below which a task would cost more to schedule than to run.
-    least_work: int
+    min_task_work: int
     #: Whether tasks run in other processes.
-    remote: bool
+    is_remote: bool
 
     @abstractmethod
-    def n_threads(self) -> int: ...
+    def n_threads(self) -> int:
+        """Return how many tasks can run at once."""
 
     @abstractmethod
-    def room(self) -> float:
+    def cache_bytes(self) -> float:
         """Return how many bytes of input may be kept in memory."""
 
     @abstractmethod
@@ -66,23 +74,25 @@ class Scheduler(ABC):
 
 
 class Threads(Scheduler):
-    least_work = 1 << 23
-    remote = False
+    """The threads of this process."""
+
+    min_task_work = 1 << 23
+    is_remote = False
 
     def n_threads(self) -> int:
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
-    def room(self) -> float:
+    def cache_bytes(self) -> float:
         allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss  # knows of cgroups
-        return 0.4 * min(psutil.virtual_memory().available, allowed)
+        return _THREADS_CACHE_SHARE * min(psutil.virtual_memory().available, allowed)
 
     def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
         return [question()]
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
-        alone = len(graph) <= 3  # such as a job, its rows and one task
-        get: Any = dask.get if alone or get_scheduler() is dask.get else dask.threaded.get
-        return list(get(needed_for(keys, graph), list(keys)))
+        is_tiny = len(graph) <= 3  # such as a job, its rows and one task, which need no pool
+        get: Any = dask.get if is_tiny or get_scheduler() is dask.get else dask.threaded.get
+        return list(get(cull(graph, keys), list(keys)))
 
     def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
         values = self.get(graph, keys)
@@ -90,8 +100,10 @@ class Threads(Scheduler):
 
 
 class Cluster(Scheduler):
-    least_work = 1 << 26
-    remote = True
+    """The workers of a `distributed.Client`."""
+
+    min_task_work = 1 << 26
+    is_remote = True
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -112,13 +124,12 @@ class Cluster(Scheduler):
                 _check_installs(self._client)
         return dict(threads)
 
-    def room(self) -> float:
+    def cache_bytes(self) -> float:
         self.wait_for_workers()
-        # Workers spill from 60% of their limit, and need some of that for themselves.
         with _cluster_errors(self._client):
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [worker["memory_limit"] for worker in workers]
-        return 0.3 * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
+        return _CLUSTER_CACHE_SHARE * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
 
     def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
         self.wait_for_workers()
@@ -132,8 +143,9 @@ class Cluster(Scheduler):
         return {}  # the scheduler knows these keys for as long as their futures live
 
     def branch(self) -> Scheduler:
-        self._held.append(branch := Cluster(self._client))
+        branch = Cluster(self._client)
         branch._span = self._span
+        self._held.append(branch)
         return branch
 
     def release(self) -> None:
@@ -141,6 +153,7 @@ class Cluster(Scheduler):
             self._held.pop().release()
 
     def _submit(self, graph: Graph, keys: Sequence[Key], sync: bool) -> Any:
+        """Send a graph to the cluster. Return the keys' values if `sync`, or else their futures."""
         with (
             warnings.catch_warnings(),
             _cluster_errors(self._client),
@@ -148,17 +161,21 @@ class Cluster(Scheduler):
         ):
             # Data travels in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.get(needed_for(keys, graph), list(keys), sync=sync)
+            return self._client.get(cull(graph, keys), list(keys), sync=sync)
 
 
 def _new_span(*names: str) -> Any:
+    """Return the annotation that puts tasks in a new span, a group on Dask's dashboard."""
     with span("daskem", *names):
         return dask.get_annotations()["span"]
 
 
 @contextmanager
 def one_span(name: str) -> Iterator[None]:
-    """Gather the passes in a span. Within Dask's own `span`, each use of a DataFrame warns."""
+    """Gather all passes inside the context in one span of Dask's dashboard.
+
+    Dask's own `span` will not do, since within it each use of a DataFrame warns.
+    """
     token = _open_span.set(_new_span(name))
     try:
         yield
@@ -168,6 +185,7 @@ def one_span(name: str) -> Iterator[None]:
 
 @contextmanager
 def _cluster_errors(client: Client) -> Iterator[None]:
+    """Turn the loss of workers or of the scheduler into a `ClusterError` with a remedy."""
     try:
         yield
     except KilledWorker as error:
@@ -185,14 +203,18 @@ def _cluster_errors(client: Client) -> Iterator[None]:
 
 
 def check_version(who: str, found: object, wanted: str) -> None:
-    if found != wanted:
-        has = f"has daskem {found}" if isinstance(found, str) else f"cannot import daskem ({found})"
-        raise ClusterError(f"{who} {has}, and the client has {wanted}. Install that one there.")
+    """Raise `ClusterError` unless a process has the wanted version. `found` may be its error."""
+    if found == wanted:
+        return
+    problem = f"has daskem {found}" if isinstance(found, str) else f"cannot import daskem ({found})"
+    raise ClusterError(f"{who} {problem}, and the client has {wanted}. Install that one there.")
 
 
 def _check_installs(client: Client) -> None:
+    """Raise `ClusterError` unless the workers and the scheduler have this version of daskem."""
     # The question must be one that a process without daskem can unpickle.
-    question, wanted = (pkgutil.resolve_name, "daskem:__version__"), daskem.__version__
+    question = pkgutil.resolve_name, "daskem:__version__"
+    wanted = daskem.__version__
     for address, found in client.run(*question, on_error="return").items():
         if not isinstance(found, OSError):  # a worker that is leaving does not matter
             check_version(f"The worker at {address}", found, wanted)
@@ -204,17 +226,20 @@ def _check_installs(client: Client) -> None:
 
 
 def active_client() -> Client | None:
+    """Return the `distributed.Client` on which Dask would now compute, if there is one."""
     client = getattr(get_scheduler(), "__self__", None)
     return client if isinstance(client, Client) else None
 
 
 def active_scheduler() -> Scheduler:
-    if (client := active_client()) is None:
+    """Return the active cluster, once its installs are checked, or else this process's threads."""
+    client = active_client()
+    if client is None:
         return Threads()
-    if client not in _checked:
+    if client not in _checked_clients:
         with _cluster_errors(client):
             _check_installs(client)
-        _checked.add(client)
+        _checked_clients.add(client)
     return Cluster(client)
 
 

@@ -5,22 +5,25 @@ from collections.abc import Iterator
 
 import dask.array as da
 
-from daskem.engine.block_graphs import Graph, fresh_name, from_dask, needed_for
+from daskem.engine.block_graphs import Graph, blocks_of_dask, cull, fresh_name
 from daskem.engine.schedulers import active_scheduler
 from daskem.kernels.arrays import Array
 
-_WAVE_BYTES = 1 << 27
+# A batch is small enough for the client to hold, and long enough to keep all threads busy.
+_MAX_BATCH_BYTES = 1 << 27
+_MAX_BLOCKS_PER_THREAD = 32
 
 
 def in_order(*arrays: da.Array) -> Iterator[tuple[Array, ...]]:
     """Yield each block of arrays that have the same chunks of rows, of known sizes."""
-    scheduler, name = active_scheduler(), fresh_name("fetch")
-    recipes, graph = from_dask(*arrays)
+    scheduler = active_scheduler()
+    name = fresh_name("fetch")
+    blocks, graph = blocks_of_dask(*arrays)
     row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
-    most = _WAVE_BYTES // max(row_bytes * max(arrays[0].chunks[0]), 1)
-    step = max(min(most, 32 * scheduler.n_threads()), 2)
-    for start in range(0, len(recipes), step):
-        wave = recipes[start : start + step]
-        tasks: Graph = {(name, i): recipe.task((name, i)) for i, recipe in enumerate(wave, start)}
-        needs = needed_for({key for recipe in wave for key in recipe.needs}, graph)
-        yield from scheduler.get(needs | tasks, list(tasks))
+    n_affordable = _MAX_BATCH_BYTES // max(row_bytes * max(arrays[0].chunks[0]), 1)
+    batch_size = max(min(n_affordable, _MAX_BLOCKS_PER_THREAD * scheduler.n_threads()), 2)
+    for start in range(0, len(blocks), batch_size):
+        batch = blocks[start : start + batch_size]
+        tasks: Graph = {(name, i): block.task((name, i)) for i, block in enumerate(batch, start)}
+        needed = cull(graph, {key for block in batch for key in block.dependencies})
+        yield from scheduler.get(needed | tasks, list(tasks))

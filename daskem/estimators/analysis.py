@@ -222,12 +222,11 @@ class Analyst(Predictor):
         cube = self._given(X, weights).cube if is_xarray(X) else None
         chosen = [describe.Variable.of(name, values, cube) for name, values in found.items()]
         names, columns = zip(*(pair for each in chosen for pair in each.columns()), strict=True)
-        digits = len(str(len(names)))  # they reach the kernel in the order of these names
-        roles = [f"variable {i:0{digits}} ({name!r})" for i, name in enumerate(names, 1)]
+        roles = [f"variable {i} ({name!r})" for i, name in enumerate(names, 1)]
         table = self._prepared(self._given(X, weights | dict(zip(roles, columns, strict=True))))
-        model, labels = self._model(), tuple(map(repr, names))
+        model, labels = self._model(), dict(zip(roles, map(repr, names), strict=True))
         _, moments = self._totals(
-            table, model, lambda it: [DescribeComponents(model, it, hard, labels)]
+            table, model, lambda it: [DescribeComponents(model, it, labels, hard)]
         )
         arrange = describe.as_dataset if cube else describe.as_frame
         return arrange(chosen, moments, model.n_components)

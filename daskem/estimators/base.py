@@ -25,7 +25,7 @@ from daskem.em.iteration.config import MOST_ACCELERATED, EMConfig
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule, SmallStep
 from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.reduction.shared import shared_pass
+from daskem.engine.sample_passes import open_sample
 from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
 from daskem.estimators.analysis import Analyst
@@ -145,7 +145,7 @@ class EMEstimator(Presented, Analyst):
         progress = first = checkpoint.remember("fit", partial(fit.start, data.n_rows))
         try:
             monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
-            for progress in drive(fit, partial(shared_pass, data), first):
+            for progress in drive(fit, data.run, first):
                 checkpoint.save("fit", progress, data, best)
                 monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
         except KeyboardInterrupt:
@@ -179,6 +179,8 @@ class EMEstimator(Presented, Analyst):
             plain, accelerate and size.n_parameters <= MOST_ACCELERATED and not stepwise
         )
         searches = arguments.flag("search", self.search) and not seeding.given(d)
+        device = self._device(family, table)
+        validator = self._validator(family, table, k + family.n_extra)
         return Fit(
             seeding,
             StartSearch(config, size, row_work) if searches and not stepwise and k > 1 else None,
@@ -187,8 +189,8 @@ class EMEstimator(Presented, Analyst):
             size,
             table.width,
             row_work,
-            self._device(family, table),
-            self._validator(family, table, k + family.n_extra),
+            validator,
+            partial(open_sample, validator=validator, row_work=row_work, device=device),
             preprocessed=bool(table.steps),
             filled=table.filled,
             effective_size=arguments.effective_size(self.effective_size),
@@ -203,7 +205,10 @@ class EMEstimator(Presented, Analyst):
         monitor: Monitor | None = None,
     ) -> Iterator[PassRunner]:
         cache = arguments.choice("cache", self.cache, ("auto", True, False))
-        work, device = sum(fit.row_work for fit in fits), fits[0].device
+        work, device = (
+            sum(fit.row_work for fit in fits),
+            self._device(fits[0].seeding.family, table),
+        )
         blocks, on_rows = (checkpoint or NoCheckpoint()).blocks, (monitor or Monitor()).advance
         with (
             single_threaded_blas(),
@@ -260,9 +265,7 @@ class EMEstimator(Presented, Analyst):
         """Keep the quantiles of the anomaly score, from the sample that the fit has at hand."""
         sample = table.sample
         if sample is None and (kept := progress.kept) is not None:
-            scale = progress.weight_scale
-            kept = replace(kept, weights=kept.weights / scale, own_weights=kept.own_weights / scale)
-            sample = CalibrationSample.of(kept)
+            sample = CalibrationSample.of(kept.divide_weights(progress.weight_scale))
         if sample is not None:
             self._keep_calibration(self._calibration(progress, sample))
 

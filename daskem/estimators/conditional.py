@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
 from daskem.core.matrices import gram
+from daskem.core.rows import Rows
 from daskem.core.schema import Schema, are_positions
 from daskem.core.spellings import Lookup
 from daskem.engine.row_maps import Output
@@ -27,7 +28,7 @@ from daskem.kernels import missing_value_kernels
 from daskem.kernels.arrays import Array, to_device_of, to_host
 from daskem.model import conditioning
 from daskem.model.conditioning import ConditionalGaussians
-from daskem.model.mixture import Model
+from daskem.model.mixture import Model, as_tile
 from daskem.model.weight_rules import Free
 from daskem.workflows.tables.columns import matched_positions, model_labels, model_schema
 from daskem.workflows.tables.inputs import opened
@@ -191,12 +192,14 @@ class GaussianEstimator(DensityEstimator):
         return filled[:, np.argsort(positions)]
 
 
-def _regressed(method: Callable[..., Array], model: Model, rows: Array) -> tuple[Array, Array]:
+def _regressed(method: Callable[..., Array], model: Model, rows: Rows) -> tuple[Array, Array]:
     scores, resp = model.posterior(rows)
-    return scores, to_device_of(rows, method(to_host(rows), to_host(resp)))
+    return scores, to_device_of(scores, method(to_host(as_tile(model.family, rows)), to_host(resp)))
 
 
-def _imputed(model: Model, rows: Array) -> tuple[Array, Array]:
+def _imputed(model: Model, rows: Rows) -> tuple[Array, Array]:
     scores, resp = model.posterior(rows)
     normals = missing_value_kernels(model.params.means, model.family.factors(model.params))  # type: ignore[attr-defined]
-    return scores, to_device_of(rows, normals.filled(to_host(rows), to_host(resp)))
+    return scores, to_device_of(
+        scores, normals.filled(to_host(as_tile(model.family, rows)), to_host(resp))
+    )

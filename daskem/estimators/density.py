@@ -121,7 +121,8 @@ class DensityEstimator(OnlineEstimator):
     def icl(self, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
         """Return BIC − 2 Σ ln max_k φ(k), which also punishes overlap. Lower is better."""
         table = self._table(X, sample_weight, labels)
-        weight, score = self._total(table, self._density(), Classification)
+        totals = self._total(table, self._density(), Classification)
+        weight, score = totals.weight, totals.log_likelihood
         score = self._with_training_labels(table, "classified", weight, score)
         return float(-2 * score + self._n_parameters() * np.log(weight))
 
@@ -148,13 +149,13 @@ class DensityEstimator(OnlineEstimator):
         model = self._density()
 
         def kernels(validator: RowValidator) -> list[Reduction]:
-            mixed, classified = EStep([model], validator), Classification([model], validator)
+            mixed, classified = EStep(model, validator), Classification(model, validator)
             return [WithoutLabels(mixed), mixed, WithoutLabels(classified), classified]
 
         _, free, known, free_classified, known_classified = self._totals(table, model, kernels)
         self.label_scores_: dict[str, Any] = {
             "weight": known.weight,
             "mixed": [free.score, known.score],
-            "classified": [free_classified[1], known_classified[1]],
+            "classified": [free_classified.log_likelihood, known_classified.log_likelihood],
         }
         self.n_passes_ += 1

@@ -29,7 +29,6 @@ from daskem.em.driver import drive
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.selection import Candidate, CandidateState
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.table import Table
 from daskem.errors import (
     ArgumentError,
@@ -218,7 +217,8 @@ class MixtureSearch(Presented, MetaEstimatorMixin, BaseEstimator):
         splits = self.criterion == "heldout" or self.subsample is not None
         if not (splits and "sample_weight" in table.extras):
             return WeightTotals(data.n_rows, data.n_rows, frequencies=False)
-        return data.reduce(SumWeights(self.estimator._missing()), SumWeights.label)
+        totals: WeightTotals = data.run([SumWeights(self.estimator._missing())])[0]
+        return totals
 
     def _share(self, n_observations: float) -> float:
         if self.subsample is None:
@@ -304,7 +304,7 @@ def _compete(
 ) -> Sequence[Any]:
     together = Lockstep([CatchErrors(rival) for rival in rivals])
     start = tuple(CandidateState(rival.fit.start(data.n_rows)) for rival in rivals)
-    sweep = partial(shared_pass, data, forgiving=True)
+    sweep = partial(data.run, forgiving=True)
     first = checkpoint.remember("candidates", lambda: start)
     for states in chain([first], drive(together, sweep, first)):
         if states is not first:

@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from daskem.core import arguments
+from daskem.core.rows import Rows
 from daskem.core.statistics import Statistics
 from daskem.display.events import FitStatus
 from daskem.display.monitor import Monitor, monitoring
 from daskem.em.degeneracy import degeneracies
 from daskem.em.iteration.online import OnlineState, Stepwise
 from daskem.em.iteration.plain import EMState
-from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.estimators.base import EMEstimator
@@ -21,11 +21,18 @@ from daskem.estimators.presentation import fit_status
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.anomaly import completed_scores, typical_rows
 from daskem.model.mixture import Model
-from daskem.passes.calibration import Calibration, CalibrationSample, calibrate
+from daskem.passes.calibration import (
+    Calibration,
+    CalibrationSample,
+    DrawForCalibration,
+    calibrate,
+    calibration_sample,
+)
 from daskem.passes.e_step import EStep
+from daskem.passes.missing import NO_ROWS
 from daskem.passes.sample_weights import WeightTotals, rescale
-from daskem.passes.scoring import DrawForCalibration, Scoring, calibration_sample
-from daskem.passes.survey import NO_ROWS, Survey
+from daskem.passes.scoring import Scoring
+from daskem.passes.survey import Survey
 from daskem.workflows.checkpoint.base import NoCheckpoint
 from daskem.workflows.preprocess import with_residual_scores
 
@@ -75,8 +82,8 @@ class OnlineEstimator(EMEstimator):
         run = EMState.start(before.hedged(memory.stats, 1 / max(self.effective_size_, 2)))
         with self._opened(scored, [fit], None, monitor) as data:
             monitor.show(0, data.n_rows, FitStatus("reading a batch"))
-            found = shared_pass(data, [Survey(validator), EStep([run.model], validator, True)])
-            (row_counts, _), (summary,) = (each.parts for each in found)
+            survey, summary = data.run([Survey(validator), EStep(run.model, validator, True)])
+            row_counts = survey.row_counts
             if summary is None:
                 raise DataError(NO_ROWS)
             if _layout(summary.stats) != _layout(memory.stats):
@@ -94,10 +101,9 @@ class OnlineEstimator(EMEstimator):
             stats = rescale(memory.stats, scale)
             model = before.m_step(stats.count, stats)
             draw = DrawForCalibration.of(data.n_rows, table.width, validator.missing)
-            found = shared_pass(
-                data, [Scoring(model, validator), EStep([model], validator, True), draw]
+            totals, summary, drawn = data.run(
+                [Scoring(model, validator), EStep(model, validator, True), draw]
             )
-            (totals,), (summary,), (drawn,) = (each.parts for each in found)
         run = replace(run, candidate=model).accept(rescale(summary, scale))
         monitor.show(data.n_passes, data.n_rows, replace(fit_status(run), ending="updated"))
 
@@ -112,7 +118,7 @@ class OnlineEstimator(EMEstimator):
         self._count(row_counts, data.n_rows)
         self.n_passes_ = data.n_passes
 
-        sample = calibration_sample(drawn, has_residuals=scored is not table)
+        sample = calibration_sample(drawn)
         calibration = totals.calibration
         with single_threaded_blas():
             if self._overfits():
@@ -144,7 +150,11 @@ class OnlineEstimator(EMEstimator):
         if share == 1:
             self._keep_quantiles(quantiles)
         elif held is not None:  # a mere share of the scores is nothing to go by alone
-            rows = [sample.drawn.excerpt(_TIED_ROWS).rows, typical_rows(before, self._n_columns())]
+            typical = typical_rows(before, self._n_columns())
+            rows = [
+                sample.training.excerpt(_TIED_ROWS).rows,
+                None if typical is None else Rows(typical),
+            ]
             old, new = (
                 np.concatenate([completed_scores(model, own) for own in rows if own is not None])
                 for model in (before, self._model())

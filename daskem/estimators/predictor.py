@@ -16,7 +16,6 @@ from daskem.engine import row_maps
 from daskem.engine.devices.cpu import Device
 from daskem.engine.devices.cuda import Cuda
 from daskem.engine.reduction.runner import open_runner
-from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.schedulers import active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
@@ -28,9 +27,9 @@ from daskem.model.mixture import Model
 from daskem.model.size import work_per_row
 from daskem.passes.describe import DescribeComponents
 from daskem.passes.e_step import EStep
+from daskem.passes.missing import MISSING, NO_ROWS
 from daskem.passes.reduction import Reduction
-from daskem.passes.survey import NO_ROWS
-from daskem.passes.validation import MISSING, RowValidator
+from daskem.passes.validation import RowValidator
 from daskem.preprocessing import Step
 from daskem.workflows.model_files import save_model
 from daskem.workflows.preprocess import prepared, schema_after
@@ -142,8 +141,9 @@ class Predictor(BaseEstimator, ABC):
         k = model.n_components - model.family.n_extra
 
         def overlap(marked: Table) -> Array:
+            marks = {role: role for role in marked.extras if role != "sample_weight"}
             _, moments = self._totals(
-                self._prepared(marked), model, lambda it: [DescribeComponents(model, it, False, ())]
+                self._prepared(marked), model, lambda it: [DescribeComponents(model, it, marks)]
             )
             return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
 
@@ -189,7 +189,7 @@ class Predictor(BaseEstimator, ABC):
 
     def _total(self, table: Table, model: Model, kernel: Callable[..., Any] = EStep) -> Any:
         """Reduce a table with a kernel of one model."""
-        return self._totals(table, model, lambda validator: [kernel([model], validator)])[1]
+        return self._totals(table, model, lambda validator: [kernel(model, validator)])[1]
 
     def _totals(
         self, table: Table, model: Model, kernels: Callable[[RowValidator], Sequence[Reduction]]
@@ -198,9 +198,7 @@ class Predictor(BaseEstimator, ABC):
         work = work_per_row(model.family, model.n_components, table.n_columns)
         validator = self._validator(model.family, table, model.n_components)
         with open_runner(table, work, False, self._device(model.family, table)) as data:
-            totals = [
-                each.parts[0] for each in shared_pass(data, kernels(validator), label="score")
-            ]
+            totals = data.run(kernels(validator), label="score")
         if totals[0] is None:
             raise DataError(NO_ROWS)
         return [data.n_rows, *totals]

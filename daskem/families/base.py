@@ -1,11 +1,9 @@
 """The family protocol, and the plain E-step that every fused kernel is tested against."""
 
 import math
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,10 +12,9 @@ from daskem.core.checks import read_array
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.sample import ClusteredSample
 from daskem.core.schema import Schema
-from daskem.core.statistics import addable, per_component
+from daskem.core.statistics import per_component
 from daskem.errors import ModelFileError
-from daskem.kernels.arrays import Array, column_sums, namespace, tiles
-from daskem.kernels.top_k import softmax
+from daskem.kernels.arrays import Array
 
 Params = TypeVar("Params")
 Stats = TypeVar("Stats")
@@ -77,6 +74,8 @@ class Family(ABC, Generic[Params, Stats]):
     positive: ClassVar[bool] = False
     #: Components that it adds after the K asked for, and that have no parameters.
     n_extra: ClassVar[int] = 0
+    #: The roles that it reads beside the values. If there are any, its methods get `Rows`.
+    row_roles: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def initial(self, rows: Array, resp: Array) -> Params:
@@ -269,18 +268,6 @@ class Family(ABC, Generic[Params, Stats]):
         """The unit of a row's score, in which `tol` is measured."""
         return 1.0
 
-    def tile(self, rows: Array) -> Array:
-        """Return some rows as the methods take them. BLAS's bits depend on their alignment."""
-        return (rows if self.takes_any_type else rows.astype(np.float64, copy=False)).copy()
-
-    def posterior(self, params: Params, log_weights: Array, rows: Array) -> tuple[Array, Array]:
-        """Return each row's score, (n,), and responsibilities, (n, K).
-
-        A row that is impossible under every component gets a score that is not finite.
-        """
-        joint = self.log_density(params, rows) + namespace(rows).asarray(log_weights)
-        return softmax(joint, self.temperature)
-
     def _blanked(self, rows: Array) -> Array:
         """Return the rows with NaN for any other value that it takes as missing."""
         return rows
@@ -301,37 +288,9 @@ class Family(ABC, Generic[Params, Stats]):
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
-        """Run the E-step on rows that have no gaps. A fused kernel overrides this."""
-        return plain_summary(self, params, log_weights, rows, weights)
-
-
-def plain_summary(
-    family: Family[Params, Any],
-    params: Params,
-    log_weights: Array,
-    rows: Array,
-    weights: Array | None,
-    labels: Array | None = None,
-) -> EStepResult:
-    """Run the E-step on any rows, one cache-sized tile at a time. A label of −1 is unknown."""
-
-    def summary(tile: slice) -> EStepResult:
-        x = family.tile(rows[tile])
-        offsets = log_weights if labels is None else given_labels(log_weights, labels[tile])
-        scores, resp = family.posterior(params, offsets, x)
-        w = namespace(x).ones(len(x)) if weights is None else weights[tile]
-        resp = resp * w[:, None]
-        stats = addable(family.statistics(params, x, resp))
-        return EStepResult(float(w.sum()), float((w * scores).sum()), column_sums(resp), stats)
-
-    return reduce(operator.add, map(summary, tiles(rows, len(log_weights))))
-
-
-def given_labels(logs: Array, labels: Array) -> Array:
-    """Return logs, (K,) or (n, K), as (n, K) with −∞ wherever a row's known label rules one out."""
-    xp, known = namespace(labels), labels[:, None]
-    return xp.where((known < 0) | (known == xp.arange(logs.shape[-1])), logs, -np.inf)
+    ) -> EStepResult | None:
+        """Run a fused E-step on rows that have no gaps, or return None for the plain one."""
+        return None
 
 
 def hold(name: str, new: Array, params: Any, fixed: Fixed) -> Array:

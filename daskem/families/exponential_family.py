@@ -135,7 +135,7 @@ class ExponentialFamily(Family[Params, Sums]):
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
+    ) -> EStepResult | None:
         if device_of(rows) != "cpu" or is_sparse(rows):
             return super().summarize(params, log_weights, rows, weights)
         eta = self._eta(params)

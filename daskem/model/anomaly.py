@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.core.schema import level_code
 from daskem.errors import DaskemError
 from daskem.kernels.arrays import Array, has_missing, tiles, to_host
@@ -17,7 +18,7 @@ from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 
 
-def anomaly_scores(model: Model, rows: Array, log_densities: Array) -> Array:
+def anomaly_scores(model: Model, rows: Rows, log_densities: Array) -> Array:
     """Return each row's score, (n,), given its log-density under the whole model.
 
     Each missing value adds what its column adds on average, so a row's score owes nothing to
@@ -25,15 +26,15 @@ def anomaly_scores(model: Model, rows: Array, log_densities: Array) -> Array:
     """
     regular = cached(_without_noise, model)
     scores = log_densities if regular is model else _evaluate(regular, rows)[0]
-    if not has_missing(rows := model.family._blanked(rows)):
+    if not has_missing(values := model.family._blanked(rows.values)):
         return scores
-    missing = np.isnan(to_host(rows))
+    missing = np.isnan(to_host(values))
     columns = np.flatnonzero(missing.any(axis=0)).tolist()
     gains = [cached(_mean_gain, regular, missing.shape[1], j) for j in columns]
     return _add_gains(scores, np.where(missing[:, columns], gains, 0.0).sum(axis=1))
 
 
-def completed_scores(model: Model, rows: Array, seed: int = 0) -> Array:
+def completed_scores(model: Model, rows: Rows, seed: int = 0) -> Array:
     """Return scores, (n,), that are distributed as those of complete rows would be.
 
     A row's missing values add what the same columns add to a row drawn from its component. An
@@ -41,9 +42,9 @@ def completed_scores(model: Model, rows: Array, seed: int = 0) -> Array:
     """
     model = _without_noise(model)
     scores, labels = _evaluate(model, rows)
-    if not has_missing(rows := model.family._blanked(rows)):
+    if not has_missing(values := model.family._blanked(rows.values)):
         return scores
-    missing = np.isnan(to_host(rows))
+    missing = np.isnan(to_host(values))
     incomplete = missing.any(axis=1)
     gains = np.nan
     if (drawn := simulated(model, labels[incomplete], seed)) is not None:
@@ -80,12 +81,12 @@ def _without_noise(model: Model) -> Model:
     return replace(model, rule=Free(), weights=shares * (np.arange(len(shares)) < n_regular))
 
 
-def _evaluate(model: Model, rows: Array) -> tuple[Array, Array]:
+def _evaluate(model: Model, rows: Rows) -> tuple[Array, Array]:
     """Return each row's log-density, which is −∞ if it is impossible, and its label."""
     scores, labels = np.empty(len(rows)), np.empty(len(rows), np.intp)
     with np.errstate(all="ignore"), pass_cache({}):
-        for tile in tiles(rows, model.n_components):
-            found = model.leaders(model.family.tile(rows[tile]))
+        for tile in tiles(rows.values, model.n_components):
+            found = model.top_k(rows[tile])
             scores[tile] = to_host(found.scores)
             labels[tile] = to_host(found.labels[:, 0])
     return np.where(np.isnan(scores), -np.inf, scores), labels.clip(0)
@@ -94,7 +95,8 @@ def _evaluate(model: Model, rows: Array) -> tuple[Array, Array]:
 def _gains(model: Model, rows: Array, missing: Array) -> Array:
     """Return the log-density of the marked values of complete rows, given the other values."""
     with np.errstate(invalid="ignore"):
-        return _evaluate(model, rows)[0] - _evaluate(model, np.where(missing, np.nan, rows))[0]
+        others = Rows(np.where(missing, np.nan, rows))
+        return _evaluate(model, Rows(rows))[0] - _evaluate(model, others)[0]
 
 
 def _mean_gain(model: Model, n_columns: int, column: int) -> float:

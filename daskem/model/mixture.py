@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.core.statistics import Statistics
 from daskem.errors import DaskemError
-from daskem.families.base import EStepResult, Family, Fixed, plain_summary
+from daskem.families.base import EStepResult, Family, Fixed
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
 from daskem.kernels.threads import pass_cache
-from daskem.kernels.top_k import TopK
+from daskem.kernels.top_k import TopK, softmax
 from daskem.model.weight_rules import WeightRule
 
 
@@ -29,39 +30,44 @@ class Model:
     def n_components(self) -> int:
         return len(self.weights)
 
-    def joint(self, rows: Array) -> Array:
-        """Return ln π_k p(x | θ_k), (n, K)."""
-        log_weights = namespace(rows).asarray(self.rule.log_weights(self.weights))
-        return self.family.log_density(self.params, rows) + log_weights
+    @property
+    def log_weights(self) -> Array:
+        """What the E-step adds to each component's log-density, (K,): usually ln π."""
+        return self.rule.log_weights(self.weights)
 
-    def leaders(self, rows: Array, m: int = 1) -> TopK:
-        """Return each row's score, and its m likeliest components with their `joint`."""
-        family, log_weights = self.family, self.rule.log_weights(self.weights)
-        logs = family._contending(self.params, log_weights, rows, m)
-        return backend(logs).leaders(logs, log_weights, m, family.temperature)
+    @property
+    def temperature(self) -> float:
+        """T in φ ∝ exp(joint / T). Probability models have 1, and 0 makes assignments hard."""
+        return self.family.temperature
 
-    def likeliest(self, rows: Array) -> tuple[Array, Array]:
-        """Return each row's likeliest component and its `joint`, on the host."""
-        labels, tops = np.empty(len(rows), np.intp), np.empty(len(rows))
+    def joint(self, rows: Rows) -> Array:
+        """Return the joint log-density ln π_k p(x | θ_k) of each row and component, (n, K)."""
+        log_densities = self.family.log_density(self.params, as_tile(self.family, rows))
+        return log_densities + namespace(rows.values).asarray(self.log_weights)
+
+    def posterior(self, rows: Rows) -> tuple[Array, Array]:
+        """Return each row's log-density, (n,), and its responsibilities, (n, K).
+
+        A row that is impossible under every component gets a log-density that is not finite.
+        """
+        return softmax(self.joint(rows), self.temperature)
+
+    def top_k(self, rows: Rows, m: int = 1) -> TopK:
+        """Return each row's log-density, and its m likeliest components with their joints."""
+        log_weights = self.log_weights
+        logs = self.family._contending(self.params, log_weights, as_tile(self.family, rows), m)
+        return backend(logs).leaders(logs, log_weights, m, self.temperature)
+
+    def likeliest(self, rows: Rows) -> tuple[Array, Array]:
+        """Return each row's likeliest component and its joint log-density, (n,), on the host."""
+        labels = np.empty(len(rows), np.intp)
+        joints = np.empty(len(rows))
         with pass_cache({}):
-            for tile in tiles(rows, self.n_components):
-                found = self.leaders(self.family.tile(rows[tile]))
-                labels[tile], tops[tile] = to_host(found.labels[:, 0]), to_host(found.joints[:, 0])
-        return labels, tops
-
-    def posterior(self, rows: Array) -> tuple[Array, Array]:
-        """Return each row's score and responsibilities."""
-        return self.family.posterior(self.params, self.rule.log_weights(self.weights), rows)
-
-    def e_step(self, rows: Array, weights: Array | None) -> EStepResult:
-        """Summarise some rows. The summaries of all rows, added up, are the whole E-step."""
-        log_weights = self.rule.log_weights(self.weights)
-        return self.family.summarize(self.params, log_weights, rows, weights)
-
-    def plain_e_step(self, rows: Array, weights: Array | None, labels: Array | None) -> EStepResult:
-        """As `e_step`, for rows that may have gaps or known labels."""
-        log_weights = self.rule.log_weights(self.weights)
-        return plain_summary(self.family, self.params, log_weights, rows, weights, labels)
+            for tile in tiles(rows.values, self.n_components):
+                best = self.top_k(rows[tile])
+                labels[tile] = to_host(best.labels[:, 0])
+                joints[tile] = to_host(best.joints[:, 0])
+        return labels, joints
 
     def m_step(self, counts: Array, stats: Any) -> "Model":
         """Return the next model. A component that holds nothing keeps its parameters."""
@@ -106,3 +112,12 @@ class Model:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""
         penalty = self.family.penalty(self.params) + self.rule.penalty(self.weights)
         return (summary.score + penalty) / summary.weight
+
+
+def as_tile(family: Family[Any, Any], rows: Rows) -> Array | Rows:
+    """Return a few rows as the family's methods take them: with its roles, and usually as float64.
+
+    The values are always a fresh copy, because the bits of BLAS's results depend on alignment.
+    """
+    values = rows.values if family.takes_any_type else rows.values.astype(np.float64, copy=False)
+    return Rows(values.copy(), rows.roles).view(family.row_roles)

@@ -1,4 +1,4 @@
-"""Weight rules: how π follows from the counts, whatever the family."""
+"""Weight rules: how the mixing weights π follow from the components' counts, for any family."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from daskem.kernels.arrays import Array
 
 
 class WeightRule(ABC):
+    """The M-step and the prior of the mixing weights. Counts and weights are both (K,)."""
+
     #: Whether the objective charges for each component in use, so that it can judge a removal.
     prunes: ClassVar[bool] = False
 
@@ -32,15 +34,17 @@ class WeightRule(ABC):
             return np.log(weights)
 
     def penalty(self, weights: Array) -> float:
+        """Return what the weights add to the objective: their log prior, up to a constant."""
         return 0.0
 
     def n_parameters(self, n_components: int) -> int:
+        """Return how many free numbers the weights hold, for BIC and AIC."""
         return n_components - 1
 
 
 @dataclass(frozen=True)
 class Free(WeightRule):
-    """π_k = n_k / n."""
+    """The maximum-likelihood weights: π_k = n_k / n."""
 
     def maximize(self, counts: Array) -> Array:
         return counts / counts.sum()
@@ -64,7 +68,7 @@ class Dirichlet(WeightRule):
 
 @dataclass(frozen=True)
 class Equal(WeightRule):
-    """No component is preferred, as in k-means."""
+    """Equal weights that add nothing to a row's score, as in k-means."""
 
     def maximize(self, counts: Array) -> Array:
         return np.full(len(counts), 1 / len(counts))
@@ -82,10 +86,11 @@ class PartlyFixed(WeightRule):
 
     rule: WeightRule
     mask: Array  # (K,), the fixed ones
-    values: Array  # (K,)
+    values: Array  # (K,), all weights at the start
 
     def maximize(self, counts: Array) -> Array:
-        weights, free = self.values.copy(), ~self.mask
+        weights = self.values.copy()
+        free = ~self.mask
         if counts[free].any():
             weights[free] = self.rule.maximize(counts[free]) * self.values[free].sum()
         return weights
@@ -118,14 +123,15 @@ class Variational(WeightRule):
 
     @abstractmethod
     def posterior(self, counts: Array) -> Array:
-        """Return the posterior's parameters."""
+        """Return the parameters of the posterior after these counts."""
 
     @abstractmethod
-    def log_normaliser(self, counts: Array) -> float: ...
+    def log_normaliser(self, counts: Array) -> float:
+        """Return the log of the normalising constant of the posterior after these counts."""
 
 
 class DirichletPosterior(Variational):
-    """π ~ Dirichlet(α + n)."""
+    """The posterior under a symmetric Dirichlet prior: π ~ Dirichlet(α + n)."""
 
     def posterior(self, counts: Array) -> Array:
         return self.concentration + counts
@@ -134,25 +140,29 @@ class DirichletPosterior(Variational):
         return Free().maximize(self.posterior(weights))
 
     def log_weights(self, weights: Array) -> Array:
-        return digamma(alphas := self.posterior(weights)) - digamma(alphas.sum())
+        alphas = self.posterior(weights)
+        return digamma(alphas) - digamma(alphas.sum())
 
     def log_normaliser(self, counts: Array) -> float:
-        return float(gammaln(alphas := self.posterior(counts)).sum() - gammaln(alphas.sum()))
+        alphas = self.posterior(counts)
+        return float(gammaln(alphas).sum() - gammaln(alphas.sum()))
 
 
 class StickBreaking(Variational):
     """The Dirichlet process: π_k = v_k Π_{j<k} (1 − v_j); v_k ~ Beta(1 + n_k, α + Σ_{j>k} n_j)."""
 
     def posterior(self, counts: Array) -> Array:
-        later = np.append(counts[:0:-1].cumsum()[::-1], 0.0)
+        later = np.append(counts[:0:-1].cumsum()[::-1], 0.0)  # Σ_{j>k} n_j
         return np.stack([1 + counts, self.concentration + later])
 
     def proportions(self, weights: Array) -> Array:
-        taken, left = (sticks := self.posterior(weights)) / sticks.sum(axis=0)
+        betas = self.posterior(weights)
+        taken, left = betas / betas.sum(axis=0)  # the means of v and of 1 − v
         return Free().maximize(taken * np.append(1.0, left[:-1].cumprod()))
 
     def log_weights(self, weights: Array) -> Array:
-        taken, left = digamma(sticks := self.posterior(weights)) - digamma(sticks.sum(axis=0))
+        betas = self.posterior(weights)
+        taken, left = digamma(betas) - digamma(betas.sum(axis=0))  # those of ln v and ln(1 − v)
         return taken + np.append(0.0, left[:-1].cumsum())
 
     def log_normaliser(self, counts: Array) -> float:

@@ -7,23 +7,26 @@ the sample is scored by a model that was fitted without it, which is known as cr
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.core.statistics import Statistics
 from daskem.errors import DaskemError
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.anomaly import completed_scores
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles, Sketch, kish_size
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.missing import is_counted
+from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
+from daskem.passes.weighted_sample import WeightedSample, storable_rows
 
 # A model scores its own rows about p / n higher than new ones, and scores spread by about √(d / 2).
 # From n = 50 p / √d on, that is under 0.03 deviations, which turns a rate of 1% into 1.1%.
-_ROWS_A_PARAMETER = 50
-_N_FOLDS = 10
-_REMOVED = 0.999  # of a fold's statistics, so that rounding cannot make what is left negative
+_ROWS_PER_PARAMETER = 50
+_N_FOLDS = 10  # the usual number: each model still has nine tenths of the rows
+_REMOVED_SHARE = 0.999  # of a fold's statistics, so that rounding cannot make the rest negative
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Calibration:
     in_sample: Sketch | None = None  # the scores under the model itself, if those are cross-fitted
 
     def quantiles(self) -> Quantiles | None:
+        """Return the quantiles of the scores, or None if no row has a score."""
         if self.sketch is None:
             return None
         in_sample = self.in_sample.quantiles().values if self.in_sample else None
@@ -43,27 +47,59 @@ class Calibration:
 
 @dataclass(frozen=True)
 class CalibrationSample:
-    """A sample of the training rows, with what their preprocessing adds to their scores."""
+    """A sample of the training rows, twice: as the fit saw them, and as if they were new.
 
-    drawn: WeightedSample
-    as_new: Array  # (n, d): the rows as they would be preprocessed if they were new
-    residual_scores: Array  # (n,), the log-density of what a PCA then discards
-    own_residual_scores: Array  # (n,), the same for `drawn.rows`, which the PCA was fitted to
+    The two differ only after a PCA, which fits its own rows better than new ones. Both then have
+    residual scores.
+    """
+
+    training: WeightedSample
+    as_new: Rows
 
     @classmethod
-    def of(cls, drawn: WeightedSample) -> Self:
-        return cls(drawn, drawn.rows, np.zeros(len(drawn.rows)), np.zeros(len(drawn.rows)))
+    def of(cls, sample: WeightedSample) -> Self:
+        """Return the calibration sample of rows that would look the same if they were new."""
+        return cls(sample, sample.rows)
+
+
+@dataclass(frozen=True)
+class DrawForCalibration:
+    """The reduction that draws a sample for `calibration_sample` from the rows that count."""
+
+    label: ClassVar[str] = "sample"
+    spec: SampleSpec
+    missing: str
+
+    @classmethod
+    def of(cls, n_rows: int, width: int, missing: str) -> Self:
+        """Plan a draw of as many rows of this width as a checkpoint can hold."""
+        return cls(SampleSpec(storable_rows(width), n_rows, seed=0), missing)
+
+    def __call__(self, rows: Rows) -> PrioritySample:
+        counted = to_host(is_counted(rows, self.missing))
+        # With importances the draw is exact however few rows count, as in a masked cube.
+        return PrioritySample.of(rows, self.spec, counted, to_host(rows.weights_or_ones()))
+
+
+def calibration_sample(draw: PrioritySample) -> CalibrationSample:
+    """Return the sample that a result of `DrawForCalibration` holds."""
+    return CalibrationSample.of(WeightedSample(*merge_samples([draw])))
 
 
 def overfits(n_parameters: int, n_columns: int, n_observations: float) -> bool:
     """Tell whether a model of this size scores its own rows noticeably higher than new ones."""
-    return n_observations * math.sqrt(n_columns) < _ROWS_A_PARAMETER * n_parameters
+    return n_observations * math.sqrt(n_columns) < _ROWS_PER_PARAMETER * n_parameters
 
 
-def missing_weights(model: Model, rows: Array, weights: Array) -> Array:
+def missing_weights(model: Model, rows: Rows, weights: Array) -> Array:
     """Return the weight of the rows in which each column is missing or an unseen level, (d,)."""
-    rows = model.family._blanked(rows)
-    return weights @ np.isnan(to_host(rows)) if has_missing(rows) else np.zeros(rows.shape[1])
+    values = model.family._blanked(rows.values)
+    return weights @ np.isnan(to_host(values)) if has_missing(values) else np.zeros(values.shape[1])
+
+
+def residual_terms(model: Model, rows: Rows) -> Array | float:
+    """Return what each row's residual after a PCA adds to its anomaly score, or 0 without one."""
+    return model.family.unit * to_host(rows.roles.get("residual_scores", 0.0))
 
 
 def calibrate(
@@ -84,37 +120,65 @@ def calibrate(
     scale : float
         The weight in `stats` of a row whose own weight is 1.
     """
-    drawn = sample.drawn
-    before_refits = completed_scores(model, sample.as_new)
-    scores = before_refits.copy()
+    training = sample.training
+    plain_scores = completed_scores(model, sample.as_new)
+    scores = plain_scores.copy()
+    if stats is not None:
+        for fold, refitted in _models_without_folds(model, training, frequencies, stats, scale):
+            scores[fold] = completed_scores(refitted, sample.as_new[fold])
+    residuals = residual_terms(model, sample.as_new)
+    sketch = _sketch(scores + residuals, training, frequencies)
+    shares = missing_weights(model, training.rows, training.weights) / training.weights.sum()
+
+    training_residuals = residual_terms(model, training.rows)
+    if stats is None and np.array_equal(residuals, training_residuals):
+        return Calibration(sketch, shares)
+    if sample.as_new is not training.rows:
+        plain_scores = completed_scores(model, training.rows)
+    in_sample = _sketch(plain_scores + training_residuals, training, frequencies)
+    return Calibration(sketch, shares, in_sample)
+
+
+def _sketch(scores: Array, sample: WeightedSample, frequencies: bool) -> Sketch | None:
+    """Summarize the distribution of the sample's scores. Return None if all of them are NaN."""
+    has_score = ~np.isnan(scores)
+    if not has_score.any():
+        return None
+    weights = sample.weights[has_score]
+    size = kish_size(weights, sample.own_weights[has_score] if frequencies else 1)
+    return Sketch.of(scores[has_score], weights, size)
+
+
+def _models_without_folds(
+    model: Model, sample: WeightedSample, frequencies: bool, stats: Any, scale: float
+) -> Iterator[tuple[Array, Model]]:
+    """Yield a mask of each fold of the sample, and the M-step from all rows but that fold.
+
+    `stats` are those of all rows, in which a row of weight 1 weighs `scale`. A fold is skipped if
+    the other rows are too few for the family.
+    """
 
     def statistics_of(weights: Array) -> Any:
-        return drawn.summary(model, scale * weights).stats
+        """Return the statistics of the sample's rows under these weights."""
+        return sample.e_step(model, scale * weights).stats
 
-    if stats is not None:
-        total = stats.count.sum() / scale if isinstance(stats, Statistics) else drawn.weights.sum()
-        for fold, rest in leave_out_folds(drawn, frequencies, stats, total, statistics_of):
-            if (refitted := _refit(model, rest, drawn, fold, scale)) is not None:
-                scores[fold] = completed_scores(refitted, sample.as_new[fold])
-    scores += model.family.unit * sample.residual_scores
-    shares = missing_weights(model, drawn.rows, drawn.weights) / drawn.weights.sum()
-    sketch = _sketch(scores, drawn, frequencies)
-    if stats is None and np.array_equal(sample.residual_scores, sample.own_residual_scores):
-        return Calibration(sketch, shares)
-    own = before_refits if sample.as_new is drawn.rows else completed_scores(model, drawn.rows)
-    own = own + model.family.unit * sample.own_residual_scores
-    return Calibration(sketch, shares, _sketch(own, drawn, frequencies))
-
-
-def _sketch(scores: Array, drawn: WeightedSample, frequencies: bool) -> Sketch | None:
-    if not (known := ~np.isnan(scores)).any():
-        return None
-    size = kish_size(drawn.weights[known], drawn.own_weights[known] if frequencies else 1)
-    return Sketch.of(scores[known], drawn.weights[known], size)
+    has_counts = isinstance(stats, Statistics)
+    total_weight = stats.count.sum() / scale if has_counts else sample.weights.sum()
+    for fold, rest in leave_out_folds(sample, frequencies, stats, total_weight, statistics_of):
+        if has_counts:
+            counts = rest.count
+        else:
+            counts = sample.e_step(model, np.where(fold, 0.0, scale * sample.own_weights)).counts
+        try:
+            with np.errstate(all="ignore"):
+                refitted = model.m_step(counts, rest)
+        except DaskemError:
+            continue
+        yield fold, refitted
 
 
 def leave_out_folds(
-    drawn: WeightedSample,
+    sample: WeightedSample,
     frequencies: bool,
     stats: Any,
     total_weight: float,
@@ -126,31 +190,21 @@ def leave_out_folds(
     stands for several observations gives up one of them. `statistics_of` takes a weight for each
     row of the sample. A fold is skipped if what is left without it cannot be worked out.
     """
-    own = drawn.own_weights
-    removed = np.minimum(own, 1) if frequencies else own
-    n_folds = min(math.ceil(_N_FOLDS * min(removed.sum() / total_weight, 1)), len(own))
-    numbers = np.random.default_rng(0).permutation(len(own)) % max(n_folds, 1)
-    has_all_rows = math.isclose(own.sum(), total_weight, rel_tol=1e-5)
+    weights = sample.own_weights
+    removed = np.minimum(weights, 1) if frequencies else weights
+    removed_share = min(removed.sum() / total_weight, 1)
+    n_folds = min(math.ceil(_N_FOLDS * removed_share), len(weights))
+    fold_numbers = np.random.default_rng(0).permutation(len(weights)) % max(n_folds, 1)
+    has_all_rows = math.isclose(weights.sum(), total_weight, rel_tol=1e-5)
     for number in range(n_folds):
-        fold = numbers == number
-        if has_all_rows and (rest := own - fold * removed).any():
-            yield fold, statistics_of(rest)
-        elif not has_all_rows and isinstance(stats, Statistics):
-            whole, part = stats.to_vectors([stats, statistics_of(fold * removed)])
-            if (others := stats.from_vector(whole - _REMOVED * part)) is not None:
-                yield fold, others
-
-
-def _refit(
-    model: Model, stats: Any, drawn: WeightedSample, fold: Array, scale: float
-) -> Model | None:
-    """Return the M-step from these statistics, or None if they are too few for the family."""
-    if isinstance(stats, Statistics):
-        counts = stats.count
-    else:
-        counts = drawn.summary(model, scale * drawn.own_weights * ~fold).counts
-    try:
-        with np.errstate(all="ignore"):
-            return model.m_step(counts, stats)
-    except DaskemError:
-        return None
+        fold = fold_numbers == number
+        fold_weights = np.where(fold, removed, 0.0)
+        rest = None
+        if has_all_rows:
+            if (weights > fold_weights).any():
+                rest = statistics_of(weights - fold_weights)
+        elif isinstance(stats, Statistics):
+            whole, part = stats.to_vectors([stats, statistics_of(fold_weights)])
+            rest = stats.from_vector(whole - _REMOVED_SHARE * part)
+        if rest is not None:
+            yield fold, rest

@@ -1,50 +1,49 @@
 """The classification log-likelihood, in which each row counts only for its likeliest component."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.core.statistics import Several
-from daskem.families.base import given_labels
-from daskem.kernels.arrays import Array, namespace, tiles
-from daskem.kernels.threads import pass_cache
+from daskem.kernels.arrays import namespace, tiles
+from daskem.model.e_step import apply_labels
 from daskem.model.mixture import Model
+from daskem.passes.missing import is_counted
 from daskem.passes.validation import RowValidator
+
+
+@dataclass(frozen=True)
+class ClassificationTotals:
+    """The weight of some rows, and their classification log-likelihood."""
+
+    weight: float  # Σ w
+    log_likelihood: float  # Σ w max_k ln π_k p(x | θ_k)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.weight + other.weight, self.log_likelihood + other.log_likelihood)
 
 
 @dataclass(frozen=True, eq=False)
 class Classification:
-    """Return each model's Σw and Σw·max_k ln π_k p(x | θ_k)."""
+    """The reduction that gives a model's `ClassificationTotals`. It refuses an impossible row."""
 
     label: ClassVar[str] = "score"
-    models: Sequence[Model]
+    model: Model
     validator: RowValidator
 
-    def __call__(self, chunk: Rows) -> Several:
-        self.validator(chunk)
-        counts = chunk.counts(self.validator.excluded(chunk.rows))
-        with pass_cache({}):
-            return Several(
-                tuple(
-                    _classification(model, chunk, counts, self.validator) for model in self.models
-                )
-            )
-
-
-def _classification(
-    model: Model, chunk: Rows, counts: Array, validator: RowValidator
-) -> Array | None:
-    xp, total = namespace(chunk.rows), np.zeros(2)
-    weights = counts * (1.0 if chunk.weights is None else chunk.weights)
-    for tile in tiles(chunk.rows, model.n_components):
-        with np.errstate(all="ignore"):
-            joint = model.joint(model.family.tile(chunk.rows[tile]))
-        if chunk.labels is not None:
-            joint = given_labels(joint, chunk.labels[tile])
-        top = xp.where(counts[tile], joint.max(axis=1), 0.0)
-        validator.possible(model, top, chunk.leaf(tile.start, tile.stop))
-        total += float(weights[tile].sum()), float((weights[tile] * top).sum())
-    return total if total[0] > 0 else None
+    def __call__(self, rows: Rows) -> ClassificationTotals | None:
+        self.validator(rows)
+        counted = is_counted(rows, self.validator.missing)
+        xp = namespace(rows.values)
+        weights = xp.where(counted, rows.weights_or_ones(), 0.0)
+        totals = ClassificationTotals(0.0, 0.0)
+        for tile in tiles(rows.values, self.model.n_components):
+            some = rows[tile]
+            with np.errstate(all="ignore"):
+                joint = apply_labels(self.model.joint(some), some.labels)
+            best = xp.where(counted[tile], joint.max(axis=1), 0.0)
+            self.validator.check_possible(self.model, best, some)
+            log_likelihood = float((weights[tile] * best).sum())
+            totals += ClassificationTotals(float(weights[tile].sum()), log_likelihood)
+        return totals if totals.weight > 0 else None

@@ -1,51 +1,64 @@
-"""The moments of further variables within each component."""
+"""The moments, within each component, of variables that are no part of the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from daskem.core.moments import column_moments
+from daskem.core.moments import Moments, column_moments
+from daskem.core.roles import MAX_MAGNITUDE
 from daskem.core.rows import Rows
-from daskem.core.statistics import Several
+from daskem.core.tree import add_optional
 from daskem.errors import DataError
-from daskem.kernels.arrays import tiles, to_device_of, to_host
-from daskem.kernels.threads import pass_cache
+from daskem.kernels.arrays import Array, tiles, to_device_of, to_host
 from daskem.kernels.top_k import softmax
 from daskem.model.mixture import Model
+from daskem.passes.missing import is_counted
 from daskem.passes.validation import RowValidator
 
 
 @dataclass(frozen=True, eq=False)
 class DescribeComponents:
-    """Return the `column_moments` of the chunk's other variables in each component."""
+    """The reduction that gives the `column_moments` of some variables in each component."""
 
     label: ClassVar[str] = "describe"
     model: Model
     validator: RowValidator
-    hard: bool
-    names: Sequence[str]
+    #: The role that holds each variable, with what messages call the variable.
+    variables: Mapping[str, str]
+    #: Whether a row counts whole for its likeliest component, and not by its responsibilities.
+    hard: bool = False
 
-    def __call__(self, chunk: Rows) -> Several:
-        self.validator(chunk)
-        model, total = self.model, Several((None,))
-        counts = to_host(chunk.counts(self.validator.excluded(chunk.rows)))
-        weights = np.ones(len(counts)) if chunk.weights is None else to_host(chunk.weights)
-        values = np.column_stack(list(map(to_host, chunk.others)))
-        if (huge := (np.abs(values) > 1e150) & counts[:, None]).any():
-            row, j = np.argwhere(huge)[0]
-            place = self.validator.where(chunk.first_row + row)
-            raise DataError(f"{self.names[j]} holds {values[row, j]} at {place}. Make that a NaN.")
-        with np.errstate(all="ignore"), pass_cache({}):
-            for tile in tiles(chunk.rows, model.n_components):
-                if not (own := counts[tile]).any():
-                    continue
-                rows, scores = chunk.rows[tile], np.zeros(len(own))
-                found = model.posterior(model.family.tile(rows[to_device_of(rows, own)]))
-                scores[own], resp = map(to_host, found)
-                self.validator.possible(model, scores, chunk.leaf(tile.start, tile.stop))
-                resp = softmax(resp, 0)[1] if self.hard else resp
-                resp = resp * weights[tile][own, None]
-                total += Several((column_moments(values[tile][own], resp),))
+    def __call__(self, rows: Rows) -> Moments | None:
+        self.validator(rows)
+        counted = to_host(is_counted(rows, self.validator.missing))
+        weights = to_host(rows.weights_or_ones())
+        variables = self._read_variables(rows, counted)
+        total = None
+        with np.errstate(all="ignore"):
+            for tile in tiles(rows.values, self.model.n_components):
+                kept = counted[tile]
+                if kept.any():
+                    resp = self._responsibilities(rows[tile], kept) * weights[tile][kept, None]
+                    total = add_optional(total, column_moments(variables[tile][kept], resp))
         return total
+
+    def _read_variables(self, rows: Rows, counted: Array) -> Array:
+        """Return the variables side by side, (n, m). Refuse a huge one in a row that counts."""
+        variables = np.column_stack([to_host(rows.roles[role]) for role in self.variables])
+        is_huge = (np.abs(variables) > MAX_MAGNITUDE) & counted[:, None]
+        if is_huge.any():
+            row, column = np.argwhere(is_huge)[0]
+            name = list(self.variables.values())[column]
+            where = self.validator.where(rows.first_row + row)
+            raise DataError(f"{name} holds {variables[row, column]} at {where}. Make that a NaN.")
+        return variables
+
+    def _responsibilities(self, rows: Rows, kept: Array) -> Array:
+        """Return the responsibilities of the marked rows, on the host. Refuse an impossible row."""
+        scores = np.zeros(len(rows))
+        posterior = self.model.posterior(rows[to_device_of(rows.values, kept)])
+        scores[kept], resp = map(to_host, posterior)
+        self.validator.check_possible(self.model, scores, rows)
+        return softmax(resp, temperature=0)[1] if self.hard else resp

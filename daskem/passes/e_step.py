@@ -1,79 +1,78 @@
-"""The kernels of the reduction that take models: the E-step, and other sums over rows."""
+"""The E-step as a reduction. It sorts out which rows count, and which need the plain path."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.core.statistics import Several
-from daskem.core.tree import fold
+from daskem.core.tree import add_optional
 from daskem.errors import DataError
 from daskem.families.base import EStepResult
 from daskem.kernels.arrays import to_host
-from daskem.kernels.threads import Memo, pass_cache
+from daskem.kernels.threads import Memo, cached, pass_cache
+from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model
 from daskem.passes.classification import Classification
+from daskem.passes.missing import counted_mask, excluded_mask
 from daskem.passes.validation import RowValidator
 
 
 @dataclass(frozen=True, eq=False)
 class EStep:
-    """Return each model's `EStepResult`. All of them share the read."""
+    """The reduction that gives a model's `EStepResult`."""
 
     label: ClassVar[str] = "estep"
-    models: Sequence[Model]
+    model: Model
     validator: RowValidator
-    surveyed: bool = False  # then values are checked again only if something goes wrong
-    complete: bool = False  # the survey found no gap
-    stepping: bool = False  # an M-step follows
-    plain: frozenset[int] = frozenset()  # the models that must do without a fused kernel
+    #: Whether an earlier pass checked the values. Then only a failure has them checked again.
+    is_validated: bool = False
+    #: Whether an earlier pass found that no value is missing.
+    is_complete: bool = False
+    #: Whether an M-step follows, which needs more digits of the statistics than a score does.
+    precedes_m_step: bool = False
+    #: Whether to do without the family's fused kernel.
+    is_plain: bool = False
+    #: The parameters as the kernels lay them out, which is done once in a pass.
     memo: Memo = field(default_factory=dict)
 
-    def __call__(self, chunk: Rows) -> Several:
-        if not self.surveyed:
-            self.validator(chunk)
-        usual, special = self._sorted(chunk)
+    def __call__(self, rows: Rows) -> EStepResult | None:
+        if not self.is_validated:
+            self.validator(rows)
+        missing = None if self.is_complete else self.validator.missing
+        ordinary, special = cached(_split_off_special_rows, rows, missing)
+        result = None
         with np.errstate(all="ignore"), pass_cache(self.memo):
-            summaries = tuple(
-                _summary(model, usual, special, i in self.plain)
-                for i, model in enumerate(self.models)
+            if len(ordinary):
+                result = (plain_e_step if self.is_plain else e_step)(self.model, ordinary)
+            if special is not None and len(special):
+                result = add_optional(result, plain_e_step(self.model, special))
+        if result is not None and not np.isfinite(result.score) and not self.model.tentative:
+            Classification(self.model, self.validator)(rows)  # names the row, if one is to blame
+            raise DataError(
+                f"The likelihood of the rows from {rows.first_row} on overflows. "
+                "Rescale X or sample_weight."
             )
-        for model, summary in zip(self.models, summaries, strict=True):
-            if summary and not np.isfinite(summary.score) and not model.tentative:
-                Classification([model], self.validator)(chunk)  # names the row, if one is to blame
-                raise DataError(
-                    f"The likelihood of the rows from {chunk.first_row} on overflows. "
-                    "Rescale X or sample_weight."
-                )
-        return Several(summaries)
+        return result
 
-    def again(self, total: Several, dtype: np.dtype) -> "EStep | None":
-        """Return a more exact kernel, if the sum over all rows shows that one is needed."""
-        pairs = enumerate(zip(self.models, total.parts, strict=True)) if self.stepping else ()
-        plain = frozenset(
-            i for i, (model, found) in pairs if found and model.lost_precision(found, dtype)
-        )
-        return replace(self, plain=plain) if plain else None
-
-    def _sorted(self, chunk: Rows) -> tuple[Rows, Rows | None]:
-        """Split the rows that count into those for the fast path, and those with gaps or labels."""
-        excluded = None if self.complete else self.validator.excluded(chunk.rows)
-        if excluded is None and chunk.labels is None:
-            return chunk.select(chunk.weights is None or chunk.weights > 0), None
-        counts = chunk.counts(excluded)
-        special = False if excluded is None else np.isnan(chunk.rows).any(axis=1)
-        special = special if chunk.labels is None else special | (chunk.labels >= 0)
-        return chunk.select(counts & np.logical_not(special)), chunk.select(counts & special).moved(
-            to_host
-        )
+    def repeat_if_inexact(self, total: EStepResult, dtype: np.dtype) -> "EStep | None":
+        """Return the plain E-step, if the fused one kept too few digits for the M-step."""
+        if self.precedes_m_step and self.model.lost_precision(total, dtype):
+            return replace(self, is_plain=True)
+        return None
 
 
-def _summary(model: Model, usual: Rows, special: Rows | None, plain: bool) -> EStepResult | None:
-    e_step = partial(model.plain_e_step, labels=None) if plain else model.e_step
-    parts = [e_step(usual.rows, usual.weights)] if len(usual.rows) else []
-    if special is not None and len(special.rows):
-        parts.append(model.plain_e_step(special.rows, special.weights, special.labels))
-    return fold(parts) if parts else None
+def _split_off_special_rows(rows: Rows, missing: str | None) -> tuple[Rows, Rows | None]:
+    """Split the rows that count into ordinary ones, and those with missing values or known labels.
+
+    The special ones are moved to the host. `missing` is the rule for missing values, or None if
+    there are known to be none.
+    """
+    excluded = None if missing is None else excluded_mask(rows, missing)
+    if excluded is None and rows.labels is None:
+        return rows if rows.weights is None else rows.select(rows.weights > 0), None
+    is_special = False if excluded is None else np.isnan(rows.values).any(axis=1)
+    if rows.labels is not None:
+        is_special = is_special | (rows.labels >= 0)
+    counted = counted_mask(rows, excluded)
+    return rows.select(counted & ~is_special), rows.select(counted & is_special).map(to_host)

@@ -1,4 +1,4 @@
-"""Kernels that share one read of the data, perhaps each on its own part of the rows."""
+"""Reductions that see other weights than the table's: scaled, or only those of a random subset."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,14 +7,18 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, to_device_of, to_host
+from daskem.kernels.threads import cached
 from daskem.passes.priority_sample import uniforms
-from daskem.passes.reduction import Reduction, _again
+from daskem.passes.reduction import Reduction, repeat_if_inexact
 from daskem.passes.sample_weights import binomial_quantile
 
 
 @dataclass(frozen=True)
 class Subset:
-    """The observations whose uniform number lies in [low, high), whatever the chunks."""
+    """The observations whose uniform random number lies in [low, high), whatever the chunks.
+
+    Subsets with the same seed and repeat, and intervals that do not overlap, share no observation.
+    """
 
     seed: int
     repeat: int
@@ -22,46 +26,58 @@ class Subset:
     high: float
     frequencies: bool = False  # then a row of weight w is w observations, which may be split
 
-    def weights(self, chunk: Rows) -> Array:
+    def weights(self, rows: Rows) -> Array:
         """Return how much of each row's weight lies in the subset, (n,)."""
-        numbers = uniforms(self.seed, 1 + self.repeat, chunk.first_row, len(chunk.rows))
-        inside = 1.0 * ((self.low <= numbers) & (numbers < self.high))
-        if chunk.weights is None:
+        numbers = uniforms(self.seed, 1 + self.repeat, rows.first_row, len(rows))
+        inside = ((self.low <= numbers) & (numbers < self.high)).astype(np.float64)
+        if rows.weights is None:
             return inside
-        given = to_host(chunk.weights)
+        given = to_host(rows.weights)
         weights = np.where(given < 0, given, given * inside)  # a negative one is to be refused
-        if self.frequencies and (split := (given > 1) & (given < np.inf)).any():
-            below = binomial_quantile(1 - numbers[split], given[split], self.low or self.high)
-            weights[split] = below
-            if self.low:
-                others = uniforms(self.seed, -1 - self.repeat, chunk.first_row, len(given))[split]
-                chance = (self.high - self.low) / (1 - self.low)
-                weights[split] = binomial_quantile(others, given[split] - below, chance)
+        if self.frequencies:
+            is_split = (given > 1) & (given < np.inf)
+            if is_split.any():
+                weights[is_split] = self._count_inside(rows, is_split, numbers, given[is_split])
         return weights
+
+    def _count_inside(self, rows: Rows, is_split: Array, numbers: Array, counts: Array) -> Array:
+        """Draw how many of the `counts` observations of each marked row lie in the subset."""
+        if not self.low:
+            return binomial_quantile(1 - numbers[is_split], counts, self.high)
+        n_below = binomial_quantile(1 - numbers[is_split], counts, self.low)
+        new_numbers = uniforms(self.seed, -1 - self.repeat, rows.first_row, len(rows))[is_split]
+        chance = (self.high - self.low) / (1 - self.low)
+        return binomial_quantile(new_numbers, counts - n_below, chance)
 
 
 @dataclass(frozen=True)
 class Reweighted:
-    """A kernel that sees only a subset's share of the weights, multiplied by a scale."""
+    """A reduction that sees only a subset's share of the weights, multiplied by a scale."""
 
-    kernel: Reduction
+    reduction: Reduction
     subset: Subset | None
     scale: float
 
     @property
     def label(self) -> str:
-        return self.kernel.label
+        """What its tasks are called on Dask's dashboard."""
+        return self.reduction.label
 
-    def __call__(self, chunk: Rows) -> Any:
-        weights = chunk.weights if self.subset is None else self.subset.weights(chunk)
-        weights = np.ones(len(chunk.rows)) if weights is None else weights
-        return self.kernel(replace(chunk, weights=to_device_of(chunk.rows, self.scale * weights)))
+    def __call__(self, rows: Rows) -> Any:
+        return self.reduction(cached(_reweight_rows, rows, self.subset, self.scale))
 
-    def again(self, total: Any, dtype: np.dtype) -> Reduction | None:
-        kernel = _again(self.kernel, total, dtype)
-        return kernel and replace(self, kernel=kernel)
+    def repeat_if_inexact(self, total: Any, dtype: np.dtype) -> Reduction | None:
+        """Return a more exact reduction with the same weights, if the inner one asks for that."""
+        inner = repeat_if_inexact(self.reduction, total, dtype)
+        return None if inner is None else replace(self, reduction=inner)
 
 
-def reweighted(kernel: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
-    """Return the kernel for a subset and a scale of the weights, or itself if neither is given."""
-    return kernel if subset is None and scale == 1 else Reweighted(kernel, subset, scale)
+def _reweight_rows(rows: Rows, subset: Subset | None, scale: float) -> Rows:
+    """Return the rows with the subset's share of their weights, multiplied by the scale."""
+    weights = rows.weights_or_ones() if subset is None else subset.weights(rows)
+    return rows.with_roles(sample_weight=to_device_of(rows.values, scale * weights))
+
+
+def reweighted(reduction: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
+    """Return the reduction for a subset and a scale of the weights, or itself if there are none."""
+    return reduction if subset is None and scale == 1 else Reweighted(reduction, subset, scale)

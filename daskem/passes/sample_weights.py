@@ -15,7 +15,8 @@ from daskem.core.statistics import Several, Statistics
 from daskem.families.base import EStepResult
 from daskem.kernels.arrays import Array
 
-_NORMAL_VARIANCE = 25  # from which a binomial's quantiles are a skewed normal's, to within a count
+# From this variance on, a binomial's quantiles are a skewed normal's to within a count.
+_MIN_NORMAL_VARIANCE = 25
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,14 @@ class WeightTotals:
     frequencies: bool
 
     @classmethod
-    def of(cls, n_rows: int, weights: Array | None, largest_count: float = math.inf) -> Self:
-        """A weight above `largest_count` is whole only because its type holds no fraction there."""
+    def of(cls, n_rows: int, weights: Array | None, max_frequency: float = math.inf) -> Self:
+        """Total the weights of some rows. None stands for weights of 1.
+
+        A weight above `max_frequency` is whole only because its type holds no fraction there.
+        """
         if weights is None:
             return cls(n_rows, float(n_rows), True)
-        whole = (weights == weights.round()) & (weights <= largest_count)
+        whole = (weights == weights.round()) & (weights <= max_frequency)
         return cls(n_rows, float(weights.sum()), bool(whole.all()))
 
     def __add__(self, other: Self) -> Self:
@@ -40,6 +44,7 @@ class WeightTotals:
 
     @property
     def n_observations(self) -> float:
+        """How many observations the rows stand for."""
         return self.weight if self.frequencies else float(self.n_rows)
 
     def scale(self, effective_size: float | None = None) -> float:
@@ -49,7 +54,7 @@ class WeightTotals:
 
 
 def rescale(sums: Any, factor: float) -> Any:
-    """Return a summary, statistics or a survey as if each weight had been multiplied by `factor`.
+    """Return an E-step's result, statistics or a survey as if each weight were `factor` times more.
 
     Anything else, such as a range or a family's own kind of statistics, stays as it is.
     """
@@ -64,7 +69,7 @@ def rescale(sums: Any, factor: float) -> Any:
 
 
 def binomial_quantile(shares: Array, trials: Array, chance: float) -> Array:
-    """Turn a uniform number for each row into a binomial count of that row's trials.
+    """Return the binomial quantile at each row's `shares` in [0, 1], for that row's trials.
 
     SciPy's `binom.ppf` takes many times as long as the E-step that these counts are weights of.
     """
@@ -72,20 +77,21 @@ def binomial_quantile(shares: Array, trials: Array, chance: float) -> Array:
         return trials - binomial_quantile(1 - shares, trials, 1 - chance)
     counts = np.zeros(len(trials))
     variances = trials * chance * (1 - chance)
-    wide = variances >= _NORMAL_VARIANCE
+    is_wide = variances >= _MIN_NORMAL_VARIANCE
 
-    z = ndtri(shares[wide].clip(1e-16, 1 - 1e-16))
+    z = ndtri(shares[is_wide].clip(1e-16, 1 - 1e-16))
     skew = (1 - 2 * chance) * (z**2 - 1) / 6  # the Cornish-Fisher term
-    counts[wide] = np.round(trials[wide] * chance + np.sqrt(variances[wide]) * z + skew)
+    counts[is_wide] = np.round(trials[is_wide] * chance + np.sqrt(variances[is_wide]) * z + skew)
 
     # For the others, take the chances of 0, 1, 2, ... successes off the share until none is left.
-    rows = np.flatnonzero(~wide)
+    rows = np.flatnonzero(~is_wide)
     left = shares[rows]
     masses = np.exp(trials[rows] * np.log1p(-chance))
     count = 0
-    while (going := (left > masses) & (masses > 0)).any():
-        rows, left, masses = rows[going], (left - masses)[going], masses[going]
-        masses = masses * (trials[rows] - count) / (count + 1) * chance / (1 - chance)
+    while (has_more := (left > masses) & (masses > 0)).any():
+        rows = rows[has_more]
+        left = (left - masses)[has_more]
+        masses = masses[has_more] * (trials[rows] - count) / (count + 1) * chance / (1 - chance)
         count += 1
         counts[rows] = count
     return counts.clip(0, trials)

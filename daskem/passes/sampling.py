@@ -1,4 +1,4 @@
-"""The kernels that draw the sample, and passes over it."""
+"""The reductions that draw the sample on which a fit is seeded."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -6,72 +6,98 @@ from typing import ClassVar, Self
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.core.statistics import Several
+from daskem.core.tree import add_optional
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.mixture import Model
+from daskem.passes.missing import is_counted
 from daskem.passes.priority_sample import PrioritySample, SampleSpec
-from daskem.passes.validation import RowValidator, excluded_rows
 from daskem.passes.weighted_sample import WeightedSample
+
+# A row is an outlier below the first of these quantiles of the sample's scores. The distance to the
+# second is the scale of the scores' tail, unless that is under `_MIN_TAIL_SCALE` nats.
+_TAIL_QUANTILES = [0.02, 0.2]
+_MIN_TAIL_SCALE = 0.1
+# In units of that scale. The cap keeps one very distant cluster from crowding out the others.
+_MAX_EXCESS = 20
+_MIN_IMPORTANCE = 1e-200  # a key that is divided by less could overflow
+_IMPOSSIBLE_SCORE = -1e100  # in place of −∞, so that differences of scores stay finite
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A draw from all rows, and if labels were given, one from the rows whose label is known."""
+
+    all_rows: PrioritySample
+    labelled: PrioritySample | None
+
+    def __add__(self, other: Self) -> Self:
+        labelled = add_optional(self.labelled, other.labelled)
+        return type(self)(self.all_rows + other.all_rows, labelled)
+
+    def scale_weights(self, factor: float) -> Self:
+        """Return the same draws with each row's weight multiplied by the factor."""
+        labelled = None if self.labelled is None else self.labelled.scale_weights(factor)
+        return type(self)(self.all_rows.scale_weights(factor), labelled)
 
 
 @dataclass(frozen=True)
 class DrawSample:
-    """Return a draw from all rows, and one from the labelled ones. Equal kernels run only once."""
+    """The reduction that gives `Draws` from the rows that count."""
 
     label: ClassVar[str] = "survey"
     spec: SampleSpec
     missing: str
 
-    def __call__(self, chunk: Rows) -> Several:
-        counts, known = to_host(chunk.counts(excluded_rows(chunk.rows, self.missing))), None
-        if chunk.labels is not None:
-            labelled = counts & to_host(chunk.labels >= 0)
-            known = PrioritySample.of(chunk, self.spec, labelled, 1.0 * labelled)
-        return Several((PrioritySample.of(chunk, self.spec, counts), known))
-
-
-@dataclass(frozen=True, eq=False)
-class Glimpse:
-    """Check the rows, and return a draw from them to look at."""
-
-    label: ClassVar[str] = "sample"
-    spec: SampleSpec
-    validator: RowValidator
-
-    def __call__(self, chunk: Rows) -> Several:
-        self.validator(chunk)
-        return DrawSample(self.spec, self.validator.missing)(chunk)
+    def __call__(self, rows: Rows) -> Draws:
+        counted = to_host(is_counted(rows, self.missing))
+        all_rows = PrioritySample.of(rows, self.spec, counted)
+        if rows.labels is None:
+            return Draws(all_rows, None)
+        is_labelled = counted & to_host(rows.labels >= 0)
+        return Draws(all_rows, PrioritySample.of(rows, self.spec, is_labelled, np.ones(len(rows))))
 
 
 @dataclass(frozen=True, eq=False)
 class DrawOutliers:
-    """Return a draw from the rows that a rough model explains worst, the very worst above all."""
+    """The reduction that draws the rows that a rough model explains worst, the worst above all.
+
+    Small, distant clusters that the first sample missed are among them.
+    """
 
     label: ClassVar[str] = "scout"
     spec: SampleSpec
     missing: str
     pilot: Model
-    threshold: float  # of the log-density
-    scale: float  # of its tail
+    threshold: float  # the score below which a row may be drawn
+    scale: float  # of the tail of the scores
 
     @classmethod
-    def of(cls, pilot: Model, drawn: WeightedSample, spec: SampleSpec, missing: str) -> Self:
-        tops = _tops(pilot, drawn.rows)
-        rare, unusual = np.quantile(tops, [0.02, 0.2], weights=drawn.weights, method="inverted_cdf")
-        scale = max(unusual - rare, 0.1 * pilot.family.unit)
-        return cls(replace(spec, size=spec.size // 10 + 1), missing, pilot, rare, scale)
+    def of(cls, pilot: Model, sample: WeightedSample, spec: SampleSpec, missing: str) -> Self:
+        """Plan a draw of a tenth of the sample's size, among rows as unlikely as its worst."""
+        scores = _best_joints(pilot, sample.rows)
+        rare, unusual = np.quantile(
+            scores, _TAIL_QUANTILES, weights=sample.weights, method="inverted_cdf"
+        )
+        return cls(
+            spec=replace(spec, size=spec.size // 10 + 1),
+            missing=missing,
+            pilot=pilot,
+            threshold=rare,
+            scale=max(unusual - rare, _MIN_TAIL_SCALE * pilot.family.unit),
+        )
 
-    def __call__(self, chunk: Rows) -> PrioritySample:
-        counts = to_host(chunk.counts(excluded_rows(chunk.rows, self.missing)))
-        excess = (self.threshold - _tops(self.pilot, chunk.rows)) / self.scale
-        # The cap keeps one very distant cluster from crowding out the others.
-        importances = np.clip(excess, 0, 20) ** 3
-        importances *= 1.0 if chunk.weights is None else to_host(chunk.weights)
-        return PrioritySample.of(chunk, self.spec, counts & (importances > 1e-200), importances)
+    def __call__(self, rows: Rows) -> PrioritySample:
+        counted = to_host(is_counted(rows, self.missing))
+        excess = (self.threshold - _best_joints(self.pilot, rows)) / self.scale
+        importances = np.clip(excess, 0, _MAX_EXCESS) ** 3 * to_host(rows.weights_or_ones())
+        eligible = counted & (importances > _MIN_IMPORTANCE)
+        return PrioritySample.of(rows, self.spec, eligible, importances)
 
 
-def _tops(model: Model, rows: Array) -> Array:
-    rows = to_host(rows) if has_missing(rows) else rows
+def _best_joints(model: Model, rows: Rows) -> Array:
+    """Return each row's joint log-density with its likeliest component, (n,), kept finite."""
+    if has_missing(rows.values):
+        rows = rows.map(to_host)
     with np.errstate(all="ignore"):
-        tops = model.likeliest(rows)[1]
-    return np.nan_to_num(tops, nan=-1e100, neginf=-1e100)
+        _, joints = model.likeliest(rows)
+    return np.nan_to_num(joints, nan=_IMPOSSIBLE_SCORE, neginf=_IMPOSSIBLE_SCORE)

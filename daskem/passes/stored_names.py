@@ -1,5 +1,6 @@
 """The tags under which checkpoints name the requests and the results of passes."""
 
+from daskem.core.rows import Rows
 from daskem.passes import (
     calibration,
     priority_sample,
@@ -16,6 +17,7 @@ PASS_CLASSES: dict[str, type] = {
     "state.DrawSample": sampling.DrawSample,
     "state.PrioritySample": priority_sample.PrioritySample,
     "state.RowCounts": survey.RowCounts,
+    "state.Rows": Rows,
     "state.SampleSpec": priority_sample.SampleSpec,
     "state.WeightTotals": sample_weights.WeightTotals,
     "state.WeightedSample": weighted_sample.WeightedSample,

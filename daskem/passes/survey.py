@@ -1,23 +1,19 @@
-"""The pass that opens a fit: it checks every value, and counts."""
+"""The reductions that open a fit: they check every value, and count the rows and their weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.schema import MAX_LEVELS
-from daskem.core.statistics import Several
+from daskem.core.tree import add_optional
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
+from daskem.passes.missing import NO_ROWS, counted_mask, excluded_mask, is_counted
 from daskem.passes.sample_weights import WeightTotals
-from daskem.passes.validation import RowValidator, excluded_rows
-
-NO_ROWS = (
-    "No row counts: sample_weight is zero for all rows, or their values are missing. Give at least "
-    "one row a positive weight and, with missing='omit', all of its values."
-)
+from daskem.passes.validation import RowValidator
 
 
 @dataclass(frozen=True)
@@ -25,89 +21,113 @@ class RowCounts:
     """Counts over the rows of positive weight. An array is a scalar until a leaf needs more."""
 
     n_counted: int
-    n_omitted: int  # for their gaps
+    n_omitted: int  # for their missing values
     n_incomplete: int  # of those that count
-    n_missing: Array  # in each column
-    examples: Array  # a value of each column, or NaN
-    texts: Mapping[float, str]
+    n_missing: Array  # (d,), in each column
+    examples: Array  # (d,), a value of each column, or NaN
+    texts: Mapping[float, str]  # that the hashes among the values stand for
     weights: WeightTotals  # of the rows that count
 
     def __add__(self, other: Self) -> "RowCounts":
         # Past this, some column has too many levels, and its family will say so.
-        full = len(self.texts) > (MAX_LEVELS + 1) * np.size(self.examples)
+        has_too_many_texts = len(self.texts) > (MAX_LEVELS + 1) * np.size(self.examples)
         return RowCounts(
-            self.n_counted + other.n_counted,
-            self.n_omitted + other.n_omitted,
-            self.n_incomplete + other.n_incomplete,
-            self.n_missing + other.n_missing,
-            np.fmax(self.examples, other.examples),
-            self.texts if full else {**self.texts, **other.texts},
-            self.weights + other.weights,
+            n_counted=self.n_counted + other.n_counted,
+            n_omitted=self.n_omitted + other.n_omitted,
+            n_incomplete=self.n_incomplete + other.n_incomplete,
+            n_missing=self.n_missing + other.n_missing,
+            examples=np.fmax(self.examples, other.examples),
+            texts=self.texts if has_too_many_texts else {**self.texts, **other.texts},
+            weights=self.weights + other.weights,
         )
+
+
+@dataclass(frozen=True)
+class SurveyResult:
+    """The counts of some rows, and what the family wants to know of them before EM starts."""
+
+    row_counts: RowCounts
+    family_survey: Any  # None if the family takes no survey, or no row counts
+
+    def __add__(self, other: Self) -> Self:
+        family_survey = add_optional(self.family_survey, other.family_survey)
+        return type(self)(self.row_counts + other.row_counts, family_survey)
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Return a `RowCounts` and the family's survey."""
+    """The reduction that checks every value, and gives a `SurveyResult`."""
 
     label: ClassVar[str] = "survey"
     validator: RowValidator
 
-    def __call__(self, chunk: Rows) -> Several:
-        self.validator(chunk)
-        chunk = chunk.moved(to_host) if has_missing(chunk.rows) else chunk
-        excluded = self.validator.excluded(chunk.rows)
-        weighted = chunk.select(chunk.weights is None or chunk.weights > 0)
-        counted = weighted if excluded is None else chunk.select(chunk.counts(excluded))
-        rows = counted.rows
-        facts = self.validator.family.survey(rows, counted.weights) if len(rows) else None
-        row_counts = _row_counts(weighted, counted, excluded is not None)
+    def __call__(self, rows: Rows) -> SurveyResult:
+        self.validator(rows)
+        if has_missing(rows.values):
+            rows = rows.map(to_host)
+        excluded = excluded_mask(rows, self.validator.missing)
+        weighted = rows if rows.weights is None else rows.select(rows.weights > 0)
+        counted = weighted if excluded is None else rows.select(counted_mask(rows, excluded))
         family: Any = self.validator.family
-        if (known := family._blanked(rows)) is not rows:
-            unseen = (np.isnan(known) & ~np.isnan(rows)).sum(axis=0)
-            row_counts = replace(row_counts, n_missing=row_counts.n_missing + unseen)
-        return Several((row_counts, facts))
+        family_survey = None
+        if len(counted):
+            seen = counted.view(family.row_roles)
+            family_survey = family.survey(seen, counted.weights)
+        row_counts = _count_rows(family, weighted, counted, has_nans=excluded is not None)
+        return SurveyResult(row_counts, family_survey)
 
 
 @dataclass(frozen=True)
 class SumWeights:
-    """Return the `WeightTotals` of the rows that count."""
+    """The reduction that gives the `WeightTotals` of the rows that count."""
 
     label: ClassVar[str] = "weigh"
     missing: str
 
-    def __call__(self, chunk: Rows) -> WeightTotals:
-        counted = chunk.select(chunk.counts(excluded_rows(chunk.rows, self.missing)))
-        return WeightTotals.of(len(counted.rows), counted.weights, counted.largest_count)
+    def __call__(self, rows: Rows) -> WeightTotals:
+        counted = rows.select(is_counted(rows, self.missing))
+        return WeightTotals.of(len(counted), counted.weights, counted.max_frequency)
 
 
-def _row_counts(weighted: Rows, counted: Rows, gaps: bool) -> RowCounts:
-    rows, n_incomplete, n_missing, examples, texts = counted.rows, 0, 0, np.nan, {}
-    if gaps:
-        n_incomplete = int(np.isnan(rows).any(axis=1).sum())
-        n_missing = np.isnan(weighted.rows).sum(axis=0)
-    if len(rows) and not is_sparse(rows):
-        examples = np.fmax.reduce(to_host(rows if gaps else rows[:1]), axis=0).astype(np.float64)
-    if counted.texts:
-        keys = np.unique(to_host(rows)).tolist()
-        texts = {key: counted.texts[key] for key in keys if key in counted.texts}
-    n_omitted = len(weighted.rows) - len(rows)
-    weights = WeightTotals.of(len(rows), counted.weights, counted.largest_count)
-    return RowCounts(len(rows), n_omitted, n_incomplete, n_missing, examples, texts, weights)
+def _count_rows(family: Any, weighted: Rows, counted: Rows, has_nans: bool) -> RowCounts:
+    """Return the counts of a leaf, from its rows of positive weight and those that count."""
+    values = counted.values
+    n_incomplete = int(np.isnan(values).any(axis=1).sum()) if has_nans else 0
+    n_missing = np.isnan(weighted.values).sum(axis=0) if has_nans else 0
+    known_values = family._blanked(values)
+    if known_values is not values:  # a level that the family does not know counts as missing
+        n_missing = n_missing + (np.isnan(known_values) & ~np.isnan(values)).sum(axis=0)
+    examples = np.nan
+    if len(values) and not is_sparse(values):
+        searched = to_host(values if has_nans else values[:1])
+        examples = np.fmax.reduce(searched, axis=0).astype(np.float64)
+    keys = np.unique(to_host(values)).tolist() if counted.texts else []
+    return RowCounts(
+        n_counted=len(counted),
+        n_omitted=len(weighted) - len(counted),
+        n_incomplete=n_incomplete,
+        n_missing=n_missing,
+        examples=examples,
+        texts={key: counted.texts[key] for key in keys if key in counted.texts},
+        weights=WeightTotals.of(len(counted), counted.weights, counted.max_frequency),
+    )
 
 
 def check_row_counts(row_counts: RowCounts, n_rows: int, validator: RowValidator) -> None:
-    """Raise unless such rows can be fitted."""
+    """Raise `DataError` if too few of the `n_rows` count for a fit, or a column has no value."""
     if row_counts.n_counted == 0:
         raise DataError(NO_ROWS)
-    if row_counts.n_counted < (k := validator.n_components):
-        kind = "rows of positive weight" if row_counts.n_counted < n_rows else "rows"
+    if row_counts.n_counted < validator.n_components:
+        if row_counts.n_omitted:
+            kind = "usable rows"
+        else:
+            kind = "rows of positive weight" if row_counts.n_counted < n_rows else "rows"
         raise DataError(
-            f"X has fewer {'usable rows' if row_counts.n_omitted else kind} "
-            f"(n_samples={row_counts.n_counted}) than the {k} components asked for. "
-            "Use fewer components or more rows."
+            f"X has fewer {kind} (n_samples={row_counts.n_counted}) than the "
+            f"{validator.n_components} components asked for. Use fewer components or more rows."
         )
-    if row_counts.n_incomplete and (blank := np.isnan(row_counts.examples)).any():
+    is_empty = np.isnan(row_counts.examples)
+    if row_counts.n_incomplete and is_empty.any():
         raise DataError(
-            f"Column {validator.columns[blank.argmax()]} has only missing values. Drop it."
+            f"Column {validator.columns[is_empty.argmax()]} has only missing values. Drop it."
         )

@@ -1,135 +1,160 @@
-"""Checks of values, made leaf by leaf inside a pass that runs anyway, and the rule for gaps."""
+"""Checks of the values, made leaf by leaf inside a pass that runs anyway."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from daskem.core.invalid_values import InvalidValues
+from daskem.core.roles import MAX_MAGNITUDE, ROLES
 from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array, has_missing, is_sparse, map_stored, to_host
+from daskem.kernels.arrays import Array, is_sparse, map_stored, to_host
 from daskem.model.mixture import Model
+from daskem.passes.missing import excluded_mask
 from daskem.preprocessing import Step
 
-_LARGEST = 1e150  # its square, summed over any number of rows, is still a float64
-
-#: What a NaN in X means, with how many of them keep a row from counting.
-MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
+_MAX_BLAMED_COLUMNS = 2000  # that are tried one by one, each at the cost of a whole row's density
 
 
-def excluded_rows(rows: Array, missing: str) -> Array | None:
-    """Mark the rows that count nowhere. Return None if no row has a gap."""
-    return MISSING[missing](np.isnan(rows), axis=1) if has_missing(rows) else None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RowValidator:
+    """Raises `DataError`, with the row and the column, for what a family or a step cannot take.
+
+    It is also a reduction, which checks the rows and has no result.
+    """
+
+    label: ClassVar[str] = "check"
     family: Family[Any, Any] | Step
+    #: What messages call each column.
     columns: Sequence[str]
+    #: The rule for missing values: "marginalize", "omit" or "raise".
     missing: str
     n_components: int
+    #: Returns what messages call the row with a given number.
     where: Callable[[int], str] = "row {}".format
-    half: bool = False  # whether the input is float16, though a leaf of it may have been widened
-    has_empty_rows: bool = False  # which are no data, and so pass even if `missing` is "raise"
+    #: Whether the input is float16, though a leaf of it may have been widened.
+    half: bool = False
+    #: Whether some rows are all NaN and no data. They pass even if `missing` is "raise".
+    has_empty_rows: bool = False
 
-    def excluded(self, rows: Array) -> Array | None:
-        return excluded_rows(rows, self.missing)
-
-    def __call__(self, chunk: Rows) -> None:
-        rows, gaps, places = chunk.rows, None, None
-        values = rows.data if is_sparse(rows) else rows
-        floats = values.dtype.kind == "f" and values.size > 0
-        if floats and not -_LARGEST <= float(values.min()) <= float(values.max()) <= _LARGEST:
-            self._raise(self._not_finite(rows), chunk)
-            gaps = np.isnan(rows := to_host(rows))
-            places = np.flatnonzero(~MISSING[self.missing](gaps, axis=1))
-            rows, gaps = rows[places], gaps[places]
-        invalid_values = self.family.invalid_values(rows, gaps) if len(rows) else None
-        if invalid_values and self.half:  # a support may allow for the type's rounding
-            invalid_values = self.family.invalid_values(rows.astype(np.float16), gaps)
-        self._raise(invalid_values, chunk, places)
-        if chunk.weights is not None:
-            _check_weights(chunk, self.where)
-        if chunk.labels is not None:
-            _check_labels(chunk, self.n_components, self.where)
-
-    def possible(self, model: Model, scores: Array, chunk: Rows) -> None:
-        """Raise for the first row that no component can explain, with the value to blame if any."""
-        if not (impossible := ~np.isfinite(scores)).any():
-            return
-        chunk = chunk.leaf(row := int(impossible.argmax()), row + 1).moved(to_host)
-        remedy = "Drop the row, or fit with a prior, or from a start and on data that allow it."
-        place = self.where(chunk.first_row)
-        demand = f"{place[0].upper()}{place[1:]} is impossible under every component"
-        demand += " that it may belong to"
-        cells = chunk.rows.toarray() if is_sparse(chunk.rows) else chunk.rows
-        for j in range(min(cells.shape[1], 2000)):
-            alone = np.where(np.arange(cells.shape[1]) == j, cells, np.nan)
-            if model.family.invalid_values(alone, np.isnan(alone)):  # it cannot judge a value alone
-                break
-            if np.isneginf(model.joint(alone)).all():
-                self._raise(
-                    InvalidValues(alone == alone, f"{demand}. Its density must be > 0", remedy),
-                    chunk,
-                )
-        raise DataError(f"{demand}: its density is 0. {remedy}")
-
-    def _not_finite(self, rows: Array) -> InvalidValues | None:
-        demand = f"X must be finite and within ±{_LARGEST:g}"
-        if is_sparse(rows):
-            marks = map_stored(lambda values: ~(abs(values.astype(np.float64)) <= _LARGEST), rows)
-            remedy = "Drop such rows. Only dense data can have missing values."
-            return InvalidValues(marks, demand, remedy)
-        if (huge := abs(rows.astype(np.float64)) > _LARGEST).any():
-            return InvalidValues(huge, demand, "Drop such rows, make the value NaN, or rescale it.")
-        if self.missing != "raise":
-            return None
-        gaps = np.isnan(rows)
-        if self.has_empty_rows:
-            gaps &= ~gaps.all(axis=1, keepdims=True)
-        remedy = "Fill it in, or use missing='marginalize' or 'omit'."
-        return InvalidValues(gaps, "missing='raise' allows no NaN", remedy) if gaps.any() else None
-
-    def _raise(
-        self, invalid_values: InvalidValues | None, chunk: Rows, places: Array = None
-    ) -> None:
-        """`places` has the chunk's row for each row of the refusal, unless they are the same."""
-        if invalid_values is None:
-            return
-        row, *column = (int(index[0]) for index in invalid_values.bad.nonzero())
-        row, columns = row if places is None else places[row], invalid_values.columns
-        cells, place = chunk.rows[row : row + 1], self.where(chunk.first_row + row)
-        cells = cells.toarray()[0] if is_sparse(cells) else to_host(cells)[0]
-        if column:
-            j = column[0] if columns is None else columns[column[0]]
-            word = chunk.texts.get(float(cells[j]))
-            value = str(cells[j]).replace("nan", "NaN") if word is None else repr(word)
-            found = f"column {self.columns[j]} holds {value} at {place}"
+    def __call__(self, rows: Rows) -> None:
+        if _is_within_range(rows.values):
+            self._check_support(rows, rows, is_missing=None, positions=None)
         else:
-            shown = np.array2string(cells if columns is None else cells[columns], threshold=8)
-            found = f"{place} holds {shown}"
-        raise DataError(f"{invalid_values.demand}, but {found}. {invalid_values.remedy}")
+            self._check_finite(rows)
+            on_host = rows.map(to_host)
+            excluded: Array = excluded_mask(on_host, self.missing)
+            positions = np.flatnonzero(~excluded)
+            kept = on_host[positions]
+            self._check_support(rows, kept, np.isnan(kept.values), positions)
 
+        def name_row(position: int) -> str:
+            """Return what messages call the row at this position among these rows."""
+            return self.where(rows.first_row + position)
 
-def _check_weights(chunk: Rows, where: Callable[[int], str]) -> None:
-    weights: Array = chunk.weights
-    if (bad := ~((weights >= 0) & (weights < _LARGEST))).any():
-        value = float(weights[row := int(bad.argmax())])
-        kind = "NaN" if np.isnan(value) else "negative" if value < 0 else "infinite or too large"
-        raise DataError(
-            f"sample_weight is {kind} ({value}) at {where(chunk.first_row + row)}. Weights must be "
-            "finite and at least 0; use 0 to leave a row out."
+        for name, role in ROLES.items():
+            if role.check is not None and name in rows.roles:
+                role.check(rows.roles[name], name_row, self.n_components)
+
+    def check_possible(self, model: Model, scores: Array, rows: Rows) -> None:
+        """Raise for the first row whose score is not finite, with the value to blame if one is."""
+        is_impossible = ~np.isfinite(scores)
+        if not is_impossible.any():
+            return
+        position = int(is_impossible.argmax())
+        row = rows[position : position + 1].map(to_host)
+        where = self.where(row.first_row)
+        demand = (
+            f"{where[0].upper()}{where[1:]} is impossible under every component that it may "
+            "belong to"
         )
+        remedy = "Drop the row, or fit with a prior, or from a start and on data that allow it."
+        blamed = _find_impossible_value(model, row)
+        if blamed is None:
+            raise DataError(f"{demand}: its density is 0. {remedy}")
+        self._refuse(InvalidValues(blamed, f"{demand}. Its density must be > 0", remedy), row)
+
+    def _check_finite(self, rows: Rows) -> None:
+        """Raise for a value that is infinite or huge, or that is NaN where that is not allowed."""
+        values = rows.values
+        demand = f"X must be finite and within ±{MAX_MAGNITUDE:g}"
+        if is_sparse(values):
+            is_bad = map_stored(lambda x: ~(abs(x.astype(np.float64)) <= MAX_MAGNITUDE), values)
+            remedy = "Drop such rows. Only dense data can have missing values."
+            self._refuse(InvalidValues(is_bad, demand, remedy), rows)
+        is_huge = abs(values.astype(np.float64)) > MAX_MAGNITUDE
+        if is_huge.any():
+            remedy = "Drop such rows, make the value NaN, or rescale it."
+            self._refuse(InvalidValues(is_huge, demand, remedy), rows)
+        if self.missing != "raise":
+            return
+        is_missing = np.isnan(values)
+        if self.has_empty_rows:
+            is_missing &= ~is_missing.all(axis=1, keepdims=True)
+        if is_missing.any():
+            remedy = "Fill it in, or use missing='marginalize' or 'omit'."
+            self._refuse(InvalidValues(is_missing, "missing='raise' allows no NaN", remedy), rows)
+
+    def _check_support(
+        self, rows: Rows, kept: Rows, is_missing: Array | None, positions: Array | None
+    ) -> None:
+        """Raise if the family refuses one of the `kept` rows, which lie at these positions."""
+        if not len(kept):
+            return
+        invalid = self.family.invalid_values(kept.values, is_missing)
+        if invalid and self.half:  # a support may allow for the type's rounding
+            halves = kept.values.astype(np.float16)
+            invalid = self.family.invalid_values(halves, is_missing)
+        if invalid:
+            self._refuse(invalid, rows, positions)
+
+    def _refuse(
+        self, invalid: InvalidValues, rows: Rows, positions: Array | None = None
+    ) -> NoReturn:
+        """Raise `DataError` for the first marked value or row.
+
+        `positions` says which of the rows the marks are for, unless they are for all.
+        """
+        position, *marked_column = (int(index[0]) for index in invalid.bad.nonzero())
+        if positions is not None:
+            position = positions[position]
+        cells = _dense_on_host(rows.values[position : position + 1])[0]
+        where = self.where(rows.first_row + position)
+        if marked_column:
+            j = marked_column[0] if invalid.columns is None else invalid.columns[marked_column[0]]
+            text = rows.texts.get(float(cells[j]))
+            value = str(cells[j]).replace("nan", "NaN") if text is None else repr(text)
+            finding = f"column {self.columns[j]} holds {value} at {where}"
+        else:
+            shown = cells if invalid.columns is None else cells[invalid.columns]
+            finding = f"{where} holds {np.array2string(shown, threshold=8)}"
+        raise DataError(f"{invalid.demand}, but {finding}. {invalid.remedy}")
 
 
-def _check_labels(chunk: Rows, n_components: int, where: Callable[[int], str]) -> None:
-    labels = to_host(chunk.labels)
-    if (bad := ~np.isin(labels, np.arange(-1, n_components))).any():
-        row = int(bad.argmax())
-        raise DataError(
-            f"labels holds {labels[row]:g} at {where(chunk.first_row + row)}. Give a component's "
-            f"number from 0 to {n_components - 1}, or −1 or NaN where it is unknown."
-        )
+def _is_within_range(values: Array) -> bool:
+    """Tell whether all values are finite and not huge, which also means that none is NaN."""
+    stored = values.data if is_sparse(values) else values
+    if stored.dtype.kind != "f" or stored.size == 0:
+        return True
+    return -MAX_MAGNITUDE <= float(stored.min()) <= float(stored.max()) <= MAX_MAGNITUDE
+
+
+def _find_impossible_value(model: Model, row: Rows) -> Array | None:
+    """Mark, (1, d), the first value of one row that no component allows even on its own."""
+    cells = _dense_on_host(row.values)
+    n_columns = cells.shape[1]
+    for column in range(min(n_columns, _MAX_BLAMED_COLUMNS)):
+        alone = np.where(np.arange(n_columns) == column, cells, np.nan)
+        if model.family.invalid_values(alone, np.isnan(alone)):
+            return None  # the family cannot judge a value without the others
+        if np.isneginf(model.joint(row.with_values(alone))).all():
+            return ~np.isnan(alone)
+    return None
+
+
+def _dense_on_host(values: Array) -> Array:
+    """Return a few rows as a NumPy array, whether they are sparse or on a device."""
+    return values.toarray() if is_sparse(values) else to_host(values)

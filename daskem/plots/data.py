@@ -20,9 +20,9 @@ from daskem.families.elliptical.base import Elliptical
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.model.anomaly import simulated
 from daskem.model.mixture import Model
+from daskem.passes.missing import NO_ROWS
 from daskem.passes.priority_sample import SampleSpec, merge_samples
-from daskem.passes.sampling import Glimpse
-from daskem.passes.survey import NO_ROWS
+from daskem.passes.sampling import DrawSample
 from daskem.preprocessing import Standardize, undone
 from daskem.workflows.preprocess import schema_after
 from daskem.workflows.reports import columns_of
@@ -79,11 +79,14 @@ class PlotData:
         table, model = self.estimator._table(X, sample_weight), self.estimator._model()
         size = min(arguments.integer("max_rows", max_rows, 1), max(_MOST_CELLS // table.width, 100))
         spec = SampleSpec(size, n_rows=1, seed=0)  # any row may win, since most may be masked
-        n_rows, draw = self.estimator._totals(table, model, lambda it: [Glimpse(spec, it)])
+        n_rows, draws, _ = self.estimator._totals(
+            table, model, lambda validator: [DrawSample(spec, validator.missing), validator]
+        )
+        draw = draws.all_rows
         if not len(draw.keys):
             raise DataError(NO_ROWS)
-        rows, weights, _, _ = merge_samples([draw])
-        return Glimpsed(rows, weights, model.likeliest(rows)[0], n_rows)
+        rows, weights = merge_samples([draw])
+        return Glimpsed(rows.values, weights, model.likeliest(rows)[0], n_rows)
 
     def name(self, j: int) -> str:
         name = str(self.schema.names[j])

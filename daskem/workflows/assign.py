@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from daskem.core.rows import Rows
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.row_maps import Mapper, Output
 from daskem.engine.streaming import in_order
@@ -54,20 +55,20 @@ class Request:
             "probabilities": [f"probability_{k}" for k in range(self.n_probabilities)],
         }
 
-    def _packed(self, model: Model, rows: Array) -> tuple[Array, Array]:
-        xp, m, temperature = namespace(rows), max(self.top, 1), model.family.temperature
+    def _packed(self, model: Model, rows: Rows) -> tuple[Array, Array]:
+        xp, m, temperature = namespace(rows.values), max(self.top, 1), model.family.temperature
         if self.n_probabilities:
             joint = model.joint(rows)
             found = backend(joint).leaders(joint, np.zeros(model.n_components), m, temperature)
         else:
-            found = model.leaders(rows, m)
+            found = model.top_k(rows, m)
         possible = xp.isfinite(found.scores)
         scores = xp.where(possible, found.scores, -np.inf)
         labels = xp.where(possible[:, None], found.labels, -1)
         columns = [labels[:, 0], scores]
         with np.errstate(all="ignore"):  # of an impossible row
             if self.quantiles is not None:
-                columns.append(to_device_of(rows, anomaly_scores(model, rows, to_host(scores))))
+                columns.append(to_device_of(scores, anomaly_scores(model, rows, to_host(scores))))
             if self.top and temperature:
                 columns += labels, xp.exp((found.joints - scores[:, None]) / temperature)
             elif self.top:
@@ -141,7 +142,7 @@ def of_partition(
         rows = part
         for encode in encoders:
             rows = encode(rows)
-        packed = mapper.rows(prepare.rows(rows, 0) if prepare.steps else rows, 0)
+        packed = mapper.compute(prepare.rows(rows, 0) if prepare.steps else rows, 0)
     except DataError as error:
         place = f"In the partition that starts at the index {part.index[0]!r}, counting from there"
         raise DataError(f"{place}: {error}") from None

@@ -11,14 +11,12 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.schema import Schema
-from daskem.core.statistics import Several
 from daskem.core.tree import even_spans
 from daskem.em.fill_values import FilledRows, find_fill_values
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.reduction.shared import shared_pass
 from daskem.engine.row_maps import placed
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
@@ -31,12 +29,17 @@ from daskem.kernels.arrays import (
     working_dtype,
 )
 from daskem.kernels.blas import single_threaded_blas
-from daskem.passes.calibration import CalibrationSample, leave_out_folds, overfits
-from daskem.passes.reduction import Reduction
+from daskem.passes.calibration import (
+    CalibrationSample,
+    DrawForCalibration,
+    calibration_sample,
+    leave_out_folds,
+    overfits,
+)
+from daskem.passes.missing import NO_ROWS, excluded_mask, is_counted
 from daskem.passes.sample_weights import WeightTotals
-from daskem.passes.scoring import DrawForCalibration, calibration_sample
-from daskem.passes.survey import NO_ROWS, SumWeights
-from daskem.passes.validation import RowValidator, excluded_rows
+from daskem.passes.survey import SumWeights
+from daskem.passes.validation import RowValidator
 from daskem.passes.weighted_sample import WeightedSample
 from daskem.preprocessing import PCA, Step
 
@@ -91,7 +94,7 @@ class StepFitter:
                 step = step.bind(survey, table.columns)
                 n_passes += n_reads
                 filled = filled or find_fill_values(
-                    drawn.drawn, table.columns, range(table.n_columns), preprocessed=position > 0
+                    drawn.training, table.columns, range(table.n_columns), preprocessed=position > 0
                 )
             step = choose(position, step)
             with single_threaded_blas():
@@ -113,39 +116,42 @@ class StepFitter:
         validator = _validator(step, table.schema, table, self.missing)
         with self.open(replace(table, extras=extras)) as data:
             draw = DrawForCalibration.of(data.n_rows, table.width, self.missing)
-            kernels: list[Reduction] = [_Surveying(step, validator), SumWeights(self.missing), draw]
-            surveyed, weights, drawn = shared_pass(data, kernels)
-        if surveyed.parts[0] is None:
+            survey, weights, drawn = data.run(
+                [_Surveying(step, validator), SumWeights(self.missing), draw]
+            )
+        if survey is None:
             raise DataError(NO_ROWS)
-        return surveyed.parts[0], weights, calibration_sample(drawn.parts[0]), data.n_passes
+        return survey, weights, calibration_sample(drawn), data.n_passes
 
 
 def _applied(step: Step, drawn: WeightedSample) -> WeightedSample:
-    return replace(drawn, rows=step.apply(drawn.rows))
+    return replace(drawn, rows=drawn.rows.with_values(step.apply(drawn.rows.values)))
 
 
 def _after_step(step: Step, sample: CalibrationSample) -> CalibrationSample:
-    rows = sample.drawn.rows
-    return CalibrationSample(
-        drawn=_applied(step, sample.drawn),
-        as_new=step.apply(sample.as_new),
-        residual_scores=sample.residual_scores + step.residual_scores(sample.as_new),
-        own_residual_scores=sample.own_residual_scores + step.residual_scores(rows),
-    )
+    training = replace(sample.training, rows=_apply_and_score(step, sample.training.rows))
+    return CalibrationSample(training, _apply_and_score(step, sample.as_new))
+
+
+def _apply_and_score(step: Step, rows: Rows) -> Rows:
+    """Return the rows after a step, with the score of what it discards added to their own."""
+    scores = rows.roles.get("residual_scores", 0.0) + step.residual_scores(rows.values)
+    return rows.with_values(step.apply(rows.values)).with_roles(residual_scores=scores)
 
 
 def _after_pca(
     pca: PCA, survey: Any, weights: WeightTotals, sample: CalibrationSample
 ) -> CalibrationSample:
     """A PCA of few rows leaves smaller residuals of its own rows than of new ones."""
-    drawn, after = sample.drawn, _after_step(pca, sample)
+    drawn, after = sample.training, _after_step(pca, sample)
     if not overfits(pca.components.size, len(pca.mean), weights.n_observations):
         return after
-    survey_of = partial(pca.survey, drawn.rows)
+    survey_of = partial(pca.survey, drawn.rows.values)
+    values, scores = after.as_new.values, after.as_new.roles["residual_scores"]
     for fold, rest in leave_out_folds(
         drawn, weights.frequencies, survey, weights.weight, survey_of
     ):
-        after.as_new[fold], after.residual_scores[fold] = pca.apply_without(rest, drawn.rows[fold])
+        values[fold], scores[fold] = pca.apply_without(rest, drawn.rows.values[fold])
     return after
 
 
@@ -175,18 +181,21 @@ def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
 
 
 def with_residual_scores(table: Table) -> Table:
-    """Return the table with its residual scores as its one other variable, if it has any."""
+    """Return the table with its residual scores as a role, if it has any."""
     scores = residual_scores(table)
-    return table if scores is None else replace(table, extras={**table.extras, "residual": scores})
+    return (
+        table
+        if scores is None
+        else replace(table, extras={**table.extras, "residual_scores": scores})
+    )
 
 
 def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
     """Draw the sample that fitting the table's steps would have given, in one pass."""
     scored = with_residual_scores(table)
     with open_runner(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
-        kernels: list[Reduction] = [DrawForCalibration.of(data.n_rows, table.width, missing)]
-        (draw,) = shared_pass(data, kernels)[0].parts
-    sample = calibration_sample(draw, has_residuals=True) if len(draw.keys) else None
+        (draw,) = data.run([DrawForCalibration.of(data.n_rows, table.width, missing)])
+    sample = calibration_sample(draw) if len(draw.keys) else None
     return FittedSteps(table.steps, data.n_passes, sample)
 
 
@@ -240,7 +249,7 @@ class Preparer:
 
     def _leaf(self, rows: Array, first_row: int) -> Array:
         """Masked rows are set aside, which spares the rest the slow checks of data with gaps."""
-        if (masked := excluded_rows(rows, "marginalize")) is None or masked.all():
+        if (masked := excluded_mask(Rows(rows), "marginalize")) is None or masked.all():
             return self._applied(rows, range(first_row, first_row + rows.shape[0]))
         kept = np.flatnonzero(~masked)
         values = self._applied(rows.take(kept, axis=0), first_row + kept)
@@ -255,7 +264,7 @@ class Preparer:
         rows = rows.astype(np.float64)
         for step, validator in self.steps:
             # Before the step, or a product would make a gap of ∞.
-            replace(validator, where=where)(Rows(rows, None, 0))
+            replace(validator, where=where)(Rows(rows))
             rows = step.apply(rows)
         return rows
 
@@ -266,13 +275,12 @@ class _Surveying:
     step: Step
     validator: RowValidator
 
-    def __call__(self, chunk: Rows) -> Several:
-        self.validator(chunk)
-        chunk = chunk.select(chunk.counts(self.validator.excluded(chunk.rows)))
-        if not len(rows := chunk.rows):
-            return Several((None,))
-        weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights
-        return Several((self.step.survey(rows.astype(np.float64, order="C"), weights),))
+    def __call__(self, rows: Rows) -> Any:
+        self.validator(rows)
+        rows = rows.select(is_counted(rows, self.validator.missing))
+        if not len(rows):
+            return None
+        return self.step.survey(rows.values.astype(np.float64, order="C"), rows.weights_or_ones())
 
 
 def _validator(step: Step, schema: Schema, table: Table, missing: str) -> Any:

@@ -14,4 +14,4 @@ def store(tmp_path_factory):
 @pytest.fixture
 def spread(monkeypatch):
     """Share out even small work."""
-    monkeypatch.setattr("daskem.engine.schedulers.Cluster.least_work", 0)
+    monkeypatch.setattr("daskem.engine.schedulers.Cluster.min_task_work", 0)

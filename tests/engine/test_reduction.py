@@ -40,9 +40,9 @@ class Tree:
         return Tree((self.shape, other.shape))
 
 
-def reduced(X, kernel, cache=False):
+def reduced(X, reduction, cache=False):
     with open_runner(as_table(X), 1, cache, Device()) as data:
-        return data.reduce(kernel, "test")
+        return data.reduce([reduction], "test")[0]
 
 
 class Reads:
@@ -76,9 +76,9 @@ def test_the_tree_depends_on_neither_threads_nor_caching(chunks):
     trees = []
     for n_threads, cache in [(1, False), (1, True), (3, True), (64, False), (64, True)]:
         with dask.config.set(num_workers=n_threads):
-            trees.append(reduced(X, lambda leaf: Tree((leaf.first_row, len(leaf.rows))), cache))
+            trees.append(reduced(X, lambda leaf: Tree((leaf.first_row, len(leaf))), cache))
     assert all(tree == trees[0] for tree in trees)
-    assert reduced(X, lambda leaf: len(leaf.rows)) == 3_000_000
+    assert reduced(X, len) == 3_000_000
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, lambda X: da.from_array(X, chunks=-1)])
@@ -105,15 +105,15 @@ def test_input_that_fits_is_read_once(cache, device):
 
 @pytest.mark.parametrize("cache", ["auto", False])
 def test_input_that_does_not_fit_is_read_in_each_pass(cache, monkeypatch):
-    monkeypatch.setattr(Threads, "room", lambda _: 1e6 if cache else 1e12)
+    monkeypatch.setattr(Threads, "cache_bytes", lambda _: 1e6 if cache else 1e12)
     reads = Reads(blobs(200_000)[0], 30_000)
     model = GaussianMixture(3, cache=cache, **SHORT).fit(reads.array)
     assert reads.sweeps == model.n_passes_ > 5
 
 
-@pytest.mark.parametrize("room", [1e6, 1e12])
+@pytest.mark.parametrize("cache_bytes", [1e6, 1e12])
 def test_input_of_unknown_size_is_kept_only_if_it_fits(room, monkeypatch):
-    monkeypatch.setattr(Threads, "room", lambda _: room)
+    monkeypatch.setattr(Threads, "cache_bytes", lambda _: room)
     reads = Reads(blobs(200_000)[0], 10_000)
     model = GaussianMixture(3, **SHORT).fit(reads.array[reads.array[:, 0] > -1])
     assert reads.sweeps == (1 if room > 1e6 else model.n_passes_)
@@ -193,10 +193,11 @@ def test_weights_of_another_filter_are_an_error():
 
 def draw(X, weights, cuts, size=500):
     spec = SampleSpec(size, len(X), seed=7)
-    whole = Rows(X, weights, 0)
+    whole = Rows(X).with_roles(sample_weight=weights)
     spans = zip([0, *cuts], [*cuts, len(X)], strict=True)
     drawing = DrawSample(spec, "marginalize")
-    return merge_samples(fold(drawing(whole.leaf(*span)) for span in spans).parts[:1])[:2]
+    rows, weights = merge_samples([fold(drawing(whole.leaf(*span)) for span in spans).all_rows])
+    return rows.values, weights
 
 
 @given(cuts=st.lists(st.integers(0, 9000), max_size=6).map(sorted), weighted=st.booleans())

@@ -124,10 +124,10 @@ def test_binomial_quantiles_are_scipys(trials, chance):
 
 def test_fitted_and_held_out_observations_are_disjoint_whatever_the_chunks():
     weights = np.random.default_rng(0).integers(0, 2000, 600) ** 2 // 5000.0
-    chunk = Rows(X, weights, first_row=0)
+    rows = Rows(X, {"sample_weight": weights})
     fitted, held_out = Subset(1, 0, 0.0, 0.8, True), Subset(1, 0, 0.8, 1.0, True)
-    np.testing.assert_array_equal(fitted.weights(chunk) + held_out.weights(chunk), weights)
-    np.testing.assert_array_equal(fitted.weights(chunk.leaf(200, 600)), fitted.weights(chunk)[200:])
+    np.testing.assert_array_equal(fitted.weights(rows) + held_out.weights(rows), weights)
+    np.testing.assert_array_equal(fitted.weights(rows.leaf(200, 600)), fitted.weights(rows)[200:])
 
 
 def test_drift_counts_the_observations_of_a_histogram():

@@ -370,7 +370,7 @@ def test_an_interrupt_stops_the_tasks_and_keeps_the_best_model(
             threading.Timer(1, signal.pthread_kill, (main, signal.SIGINT)).start()
 
     monkeypatch.setattr("daskem.display.monitor.Monitor.show", interrupt_soon)
-    monkeypatch.setattr("daskem.engine.schedulers.Cluster.least_work", 1)
+    monkeypatch.setattr("daskem.engine.schedulers.Cluster.min_task_work", 1)
     with client.as_current() if remote else monkeypatch.context(), pytest.raises(KeyboardInterrupt):
         model.fit(rows)
     assert (model.n_iter_, model.converged_, model.means_.shape) == (0, False, (3, 32))

@@ -55,7 +55,7 @@ def overcluster_and_merge(
     drawn, k = starts.drawn, starts.seeding.n_components
     heft, places = drawn.weights.mean(), np.arange(len(drawn.rows))
     with ExitStack() as stack:
-        parts = (drawn.thinned(places[i::_PARTS], 1 / _PARTS) for i in range(_PARTS))
+        parts = (drawn.subsample(places[i::_PARTS], 1 / _PARTS) for i in range(_PARTS))
         sweeps = [stack.enter_context(opener(part)) for part in parts]
         model = starts.with_more(restart, round(_SURPLUS * k))
         *_, wide = islice(_passes(model, sweeps, heft), _PASSES_WITH_SURPLUS)

@@ -43,8 +43,8 @@ class StartScorer:
 
     def entry(self, run: EMState) -> Entry:
         model, drawn, noise = run.model, self.drawn, np.zeros(run.model.n_components)
-        if not drawn.whole:
-            sums = drawn.summary(model, drawn.variances)
+        if not drawn.has_all_rows:
+            sums = drawn.e_step(model, drawn.variances)
             shares = model.rule.proportions(model.weights)
             counts = run.summary.counts if run.summary else shares * drawn.weights.sum()
             noise = np.minimum(sums.counts / np.maximum(counts, 1e-300), drawn.weights.max())
@@ -55,7 +55,7 @@ class StartScorer:
         assert summary is not None
         family, k = model.family, model.n_components - model.family.n_extra
         if run.candidate is None or run.n_iter % 3 == 0:
-            columns = [""] * self.drawn.rows.shape[1]
+            columns = [""] * self.drawn.rows.values.shape[1]
             n_problems = len(family.diagnose(model.params, summary.stats, columns))
         hefts = entry.noise[:k] + self.drawn.own_weights.mean()
         n_rows = summary.counts[:k] / hefts

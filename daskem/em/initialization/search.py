@@ -76,7 +76,9 @@ class StartSearch:
         if summary is None or best.merit == -np.inf:
             return first
         return (
-            replace(model, tentative=False) if drawn.whole else model.hedged(summary.stats, 1 / n)
+            replace(model, tentative=False)
+            if drawn.has_all_rows
+            else model.hedged(summary.stats, 1 / n)
         )
 
     def _budget(self, n: int, k: int, n_rows: int) -> float:

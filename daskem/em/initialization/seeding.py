@@ -54,16 +54,16 @@ class Seeding:
     def pilot(self, drawn: WeightedSample, seed: int) -> Model:
         """Return a rough model, quickly, by which to tell unusual rows."""
         step = max(len(drawn.rows) // _PILOT_ROWS, 1)
-        some = drawn.thinned(np.arange(0, len(drawn.rows), step), 1 / step)
-        some = replace(some, labels=np.full_like(some.labels, -1))
+        some = drawn.subsample(np.arange(0, len(drawn.rows), step), 1 / step)
+        some = replace(some, rows=some.rows.with_roles(labels=np.full_like(some.labels, -1)))
         k = min(self.n_components, _PILOT_COMPONENTS)
         return Seeding(self.family, Free(), k, "kmeans", 1).starts(some, seed).first(0)
 
     def starts(self, drawn: WeightedSample, seed: int) -> "Starts":
         """Split the sample once, to set the data's scale."""
-        filled, k = drawn.sample(0 * drawn.labels), self.n_components
+        filled, k = drawn.clustered(0 * drawn.labels), self.n_components
         seeding_points = SeedingPoints(
-            self.family.coordinates(drawn.rows, filled.rows), filled.weights, k
+            self.family.coordinates(drawn.rows.values, filled.rows), filled.weights, k
         )
         seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
         free = self.family.scale_free
@@ -78,7 +78,7 @@ class Seeding:
                 if free
                 else ([seeding_points], seeding_points.split(None, seeds[0]))
             )
-            spaces = self.family.other_coordinates(drawn.rows, filled.rows)[:_MOST_SPACES]
+            spaces = self.family.other_coordinates(drawn.rows.values, filled.rows)[:_MOST_SPACES]
             if others := [SeedingPoints(points, filled.weights, k) for points in spaces]:
                 others = [other.standardised() if free else other for other in others]
                 tries = [labels, *(other.split("kmeans", seeds[0]) for other in others)]
@@ -87,7 +87,7 @@ class Seeding:
             labels = clouds[0].guided(labels, drawn.labels)
         labels = _fill_empty(labels, k)
         family = self.family.bind(drawn.survey, self._scale_setting(drawn, labels, seeds[0]))
-        seeds = seeds[:1] if self.given(drawn.rows.shape[1]) else seeds
+        seeds = seeds[:1] if self.given(drawn.rows.values.shape[1]) else seeds
         return Starts(replace(self, family=family), drawn, clouds, labels, seeds)
 
     def _scale_setting(self, drawn: WeightedSample, labels: Array, seed: int) -> ClusteredSample:
@@ -97,15 +97,17 @@ class Seeding:
         correlated columns.
         """
         shapes_prior = self.rule.prunes and self.n_components > 1 and self.centres is None
-        for block in self.family.correlated_blocks(drawn.rows) if shapes_prior else ():
+        for block in self.family.correlated_blocks(drawn.rows.values) if shapes_prior else ():
             used, partitions = whitened_partitions(block, drawn.weights, self.n_components, seed)
             for best in partitions[:1]:
                 if clearly_tighter(block[used], drawn.weights[used], best, labels[used]):
-                    return drawn.thinned(used, 1.0).sample(_fill_empty(best, self.n_components))
-        return drawn.sample(labels)
+                    return drawn.subsample(used, 1.0).clustered(
+                        _fill_empty(best, self.n_components)
+                    )
+        return drawn.clustered(labels)
 
     def _tried(self, drawn: WeightedSample, labels: Array) -> SeedingTrial:
-        sample = drawn.sample(_fill_empty(labels, self.n_components))
+        sample = drawn.clustered(_fill_empty(labels, self.n_components))
         model = replace(self, family=self.family.bind(drawn.survey, sample)).model(sample)
         return run_trial(model, drawn.rows, sample.weights, labels, self.n_components)
 
@@ -160,13 +162,13 @@ class Starts:
     def whitened(self, restart: int, n_tries: int) -> Iterator[Model]:
         """Yield up to so many starts for each group of correlated columns, unless they repeat."""
         drawn, k = self.drawn, self.seeding.n_components
-        for block in self.seeding.family.correlated_blocks(drawn.rows)[:_MOST_SPACES]:
+        for block in self.seeding.family.correlated_blocks(drawn.rows.values)[:_MOST_SPACES]:
             used, partitions = whitened_partitions(block, drawn.weights, k, self.seeds[restart])
-            some, seen = drawn.thinned(used, 1.0), [self.reference[used]]
+            some, seen = drawn.subsample(used, 1.0), [self.reference[used]]
             for labels in partitions:
                 if len(seen) <= n_tries and not any(_alike(labels, other) for other in seen):
                     seen.append(labels)
-                    yield self.seeding.model(some.sample(_fill_empty(labels, k)))
+                    yield self.seeding.model(some.clustered(_fill_empty(labels, k)))
 
     def from_short_runs(self, restart: int, n_tries: int) -> Iterator[Model]:
         """Yield up to so many starts for discrete columns, from the best of many short runs."""
@@ -176,7 +178,7 @@ class Starts:
         )
         for resp in runs[:n_tries]:
             mass = resp * (some.weights / self.drawn.weights.mean())[:, None]
-            params = family.initial(some.sample(resp.argmax(axis=1)).rows, mass)
+            params = family.initial(some.clustered(resp.argmax(axis=1)).rows, mass)
             yield Model(family, params, rule, rule.start(mass.sum(axis=0)))
 
     def with_more(self, restart: int, k: int) -> Model:
@@ -193,7 +195,9 @@ class Starts:
         )
 
     def _model(self, labels: Array) -> Model:
-        return self.seeding.model(self.drawn.sample(_fill_empty(labels, self.seeding.n_components)))
+        return self.seeding.model(
+            self.drawn.clustered(_fill_empty(labels, self.seeding.n_components))
+        )
 
 
 def initial(family: Family[Any, Any], rows: Array, weights: Array, resp: Array) -> Any:

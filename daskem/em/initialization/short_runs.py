@@ -12,6 +12,7 @@ import numpy as np
 
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse
+from daskem.model.mixture import as_tile
 from daskem.passes.weighted_sample import WeightedSample
 
 _MOST_ROWS = 2000  # distinct ones
@@ -31,19 +32,21 @@ def best_short_runs(
 
     There are none if the family has no discrete column, or if the runs would cost too much.
     """
-    if np.isinf(family.level_counts(drawn.rows.shape[1])).all():
+    if np.isinf(family.level_counts(drawn.rows.values.shape[1])).all():
         return drawn, []
     rng = np.random.default_rng(seed)
     drawn = _distinct_rows(drawn, rng)
     n = len(drawn.weights)
     steps_per_run = sum(steps / 2**stage for stage, steps in enumerate(_STEPS))
-    step_work = drawn.rows.size + _SOFTMAX_WORK * n + _M_STEP_WORK * drawn.rows.shape[1]
+    step_work = (
+        drawn.rows.values.size + _SOFTMAX_WORK * n + _M_STEP_WORK * drawn.rows.values.shape[1]
+    )
     run_work = k * steps_per_run * step_work
     n_runs = min(int(_MOST_WORK / run_work), _MOST_RUNS)
     if n_runs < _FEWEST_RUNS:
         return drawn, []
 
-    rows, sample = family.tile(drawn.rows), drawn.sample(np.zeros(n, np.intp))
+    rows, sample = as_tile(family, drawn.rows), drawn.clustered(np.zeros(n, np.intp))
     chances = drawn.weights**0.5 / (drawn.weights**0.5).sum()  # so that rare rows seed some too
     seeds = sample.rows[rng.choice(n, n_runs * k * _SEED_ROWS, p=chances)]
     params = family.initial(seeds, np.eye(n_runs * k).repeat(_SEED_ROWS, axis=0))
@@ -63,15 +66,15 @@ def best_short_runs(
 
 def _distinct_rows(drawn: WeightedSample, rng: np.random.Generator) -> WeightedSample:
     """Merge equal rows, and if that leaves too many, keep a random part."""
-    if not is_sparse(drawn.rows):
-        comparable = np.nan_to_num(drawn.rows, nan=np.inf)
+    if not is_sparse(drawn.rows.values):
+        comparable = np.nan_to_num(drawn.rows.values, nan=np.inf)
         _, firsts, groups = np.unique(comparable, axis=0, return_index=True, return_inverse=True)
-        drawn = drawn.thinned(firsts, drawn.weights[firsts] / np.bincount(groups, drawn.weights))
+        drawn = drawn.subsample(firsts, drawn.weights[firsts] / np.bincount(groups, drawn.weights))
     if len(drawn.weights) <= _MOST_ROWS:
         return drawn
     chances = np.minimum(_MOST_ROWS * drawn.weights / drawn.weights.sum(), 1.0)
     kept = np.flatnonzero(rng.random(len(chances)) < chances)
-    return drawn.thinned(kept, chances[kept])
+    return drawn.subsample(kept, chances[kept])
 
 
 def _e_step(
@@ -90,5 +93,5 @@ def _m_step(
 ) -> tuple[Any, Array]:
     """Return the parameters of all runs' components, and each run's weights, (runs, K)."""
     mass = resp * drawn.weights[:, None, None]
-    stats = family.statistics(params, family.tile(drawn.rows), mass.reshape(len(mass), -1))
+    stats = family.statistics(params, as_tile(family, drawn.rows), mass.reshape(len(mass), -1))
     return family.maximize(params, stats, {}), mass.sum(axis=0) / drawn.weights.sum()

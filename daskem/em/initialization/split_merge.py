@@ -14,7 +14,7 @@ from daskem.em.initialization.moves import Move, SplitMergeGains
 from daskem.em.initialization.race import StartScorer
 from daskem.em.initialization.seeding import initial
 from daskem.kernels.arrays import Array
-from daskem.model.mixture import Model
+from daskem.model.mixture import Model, as_tile
 from daskem.passes.weighted_sample import WeightedSample
 
 #: Above this, the arrays of rows × components would grow too large.
@@ -31,17 +31,17 @@ class SplitMergeProposals:
         k = model.n_components - family.n_extra
         chances = _chances(model, scorer.drawn, min(150 + 2 * scorer.size.each, _OWN_CELLS / k**2))
         kept = np.flatnonzero(rng.random(len(chances)) < chances)
-        self._drawn = drawn = scorer.drawn.thinned(kept, chances[kept])
-        self._rows, self._weights = family.tile(drawn.rows), drawn.weights
+        self._drawn = drawn = scorer.drawn.subsample(kept, chances[kept])
+        self._rows, self._weights = as_tile(family, drawn.rows), drawn.weights
         self._softness = max(family.temperature, 0.3 * family.unit)
-        resp = np.asfortranarray(model.posterior(self._rows)[1])
+        resp = np.asfortranarray(model.posterior(drawn.rows)[1])
         self._resp, self._extra = resp[:, :k], self._weights @ resp[:, k:]
-        self._sample = drawn.sample(self._resp.argmax(axis=1))
+        self._sample = drawn.clustered(self._resp.argmax(axis=1))
 
         # Estimates compare like with like, so the model too is started afresh.
         self._joint = self._refitted(self._resp)
         joint = (
-            np.hstack([self._joint, model.joint(self._rows)[:, k:]])
+            np.hstack([self._joint, model.joint(drawn.rows)[:, k:]])
             if k < len(resp.T)
             else self._joint
         )

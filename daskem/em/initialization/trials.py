@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
+from daskem.model.e_step import plain_e_step
 from daskem.model.mixture import Model
 
 _ROWS, _STEPS = 4000, 10
@@ -22,17 +24,18 @@ class SeedingTrial:
     scores: Array = None  # of each row under its likeliest component
 
 
-def run_trial(model: Model, rows: Array, weights: Array, labels: Array, k: int) -> SeedingTrial:
+def run_trial(model: Model, rows: Rows, weights: Array, labels: Array, k: int) -> SeedingTrial:
     """Run a few EM steps on some of the rows, from the model of a split into `k` clusters."""
     some = slice(None, None, max(len(labels) // max(_ROWS, 50 * k), 1))
+    weighted = rows.with_roles(sample_weight=weights, labels=None)[some]
     with np.errstate(all="ignore"), suppress(DataError):
         for _ in range(_STEPS):
-            summary = model.plain_e_step(rows[some], weights[some], None)
+            summary = plain_e_step(model, weighted)
             objective, last = model.objective(summary), model
             if not np.isfinite(objective):
                 return SeedingTrial(labels)
             model = model.m_step(summary.counts, summary.stats)
-        problems = last.family.diagnose(last.params, summary.stats, [""] * rows.shape[1])
+        problems = last.family.diagnose(last.params, summary.stats, [""] * rows.values.shape[1])
         found, scores = last.likeliest(rows)
         scores = None if problems and last.family.n_extra else scores  # noise explains any row
         return SeedingTrial(np.where(found < k, found, labels), len(problems), objective, scores)

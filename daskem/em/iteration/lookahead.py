@@ -38,12 +38,12 @@ class SampleLookahead:
         if self.drawn is None or depth < 2:
             return stats
         with np.errstate(all="ignore"):
-            sampled = self.drawn.summary(model).stats
+            sampled = self.drawn.e_step(model).stats
             last, seen, before = stats.to_vectors([stats, sampled, source or sampled])
             error, least = last - seen, _SETTLED * np.linalg.norm(last - before) + _ROUNDING
             ahead, guess = stats, model.m_step(stats.count, stats)
             for _ in range(depth):
-                (vector,) = error + stats.to_vectors([self.drawn.summary(guess).stats])
+                (vector,) = error + stats.to_vectors([self.drawn.e_step(guess).stats])
                 if not np.linalg.norm(vector - last) > least:
                     break
                 further = stats.from_vector(vector)

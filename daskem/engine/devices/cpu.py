@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,6 +15,12 @@ from daskem.kernels.blas import single_threaded_blas
 
 Item = TypeVar("Item")
 
+# A leaf is long enough to outweigh adding its statistics, and short enough to give every core some.
+_USUAL_LEAF_CELLS = 1 << 18
+_MIN_LEAF_ROWS = 8192
+_MAX_LEAF_ROWS = 65536
+_MAX_LEAF_CELLS = 1 << 23  # 64 MiB of float64, however few rows that leaves
+
 
 @dataclass(frozen=True)
 class Device:
@@ -22,40 +28,38 @@ class Device:
 
     name: ClassVar[str] = "cpu"
     #: Whether the client is sure to have one too.
-    everywhere: ClassVar[bool] = True
+    is_everywhere: ClassVar[bool] = True
 
     def leaf_rows(self, n_columns: int) -> int:
-        """Return the most rows that one kernel call takes.
+        """Return the most rows that one call of a reduction takes.
 
-        It depends on nothing else, because the leaves fix the order of every sum. A leaf is long
-        enough to outweigh adding its statistics, and short enough to give every core some.
+        It depends on nothing else, because the leaves fix the order of every sum.
         """
-        wanted = int(np.clip((1 << 18) // n_columns, 8192, 65536))
-        return max(min(wanted, (1 << 23) // n_columns), 1)
+        wanted = int(np.clip(_USUAL_LEAF_CELLS // n_columns, _MIN_LEAF_ROWS, _MAX_LEAF_ROWS))
+        return max(min(wanted, _MAX_LEAF_CELLS // n_columns), 1)
 
     def check(self, family: Family[Any, Any], n_columns: int, scheduler: Scheduler) -> None:
-        """Raise `ArgumentError` unless the workers can run this family here."""
+        """Raise `ArgumentError` unless the workers can run this family on this device."""
 
-    def room(self, scheduler: Scheduler) -> float:
+    def cache_bytes(self, scheduler: Scheduler) -> float:
         """Return how many bytes of input may be kept on the device."""
-        return scheduler.room()
+        return scheduler.cache_bytes()
 
-    def working(self) -> AbstractContextManager[None]:
-        """Return the context of one task."""
+    def task_context(self) -> AbstractContextManager[None]:
+        """Return the context in which one task computes."""
         return single_threaded_blas()
 
-    def ahead(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Iterate, perhaps making each item while the one before is in use."""
+    def prefetch(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Iterate over the items, perhaps making each while the one before is in use."""
         return iter(items)
 
     def move(self, array: Array) -> Array:
+        """Return an array on this device, without a copy if it is there already."""
         return to_host(array)
 
-    def put(self, chunk: Rows) -> Rows:
-        return chunk.moved(self.move)
-
-    def ready(self, leaf: Rows) -> Rows:
-        """As `put`, for one kernel call. NumPy scans float16 more slowly than it widens it."""
-        leaf = self.put(leaf)
-        narrow = self.name == "cpu" and leaf.rows.dtype == np.float16
-        return replace(leaf, rows=leaf.rows.astype(np.float32)) if narrow else leaf
+    def prepare_leaf(self, leaf: Rows) -> Rows:
+        """Move a leaf to this device, in a type that is fast there."""
+        leaf = leaf.map(self.move)
+        if self.name == "cpu" and leaf.values.dtype == np.float16:
+            return leaf.with_values(leaf.values.astype(np.float32))  # faster than scanning float16
+        return leaf

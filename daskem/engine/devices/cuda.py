@@ -18,9 +18,9 @@ from daskem.families.base import Family
 from daskem.kernels.arrays import Array, device_of, is_sparse
 from daskem.kernels.blas import single_threaded_blas
 
-_LEAF_CELLS = 1 << 25
+_LEAF_CELLS = 1 << 25  # enough to outweigh the launches of a leaf's kernels
 _TASK_BYTES = 1 << 30  # two leaves of float64, and a tile's temporaries
-_STAGING_BYTES = 1 << 23
+_STAGING_BYTES = 1 << 23  # of a pinned buffer, through which rows are uploaded
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Cuda(Device):
     """The first GPU that each worker can see."""
 
     name = "cuda"
-    everywhere = False
+    is_everywhere = False
 
     def leaf_rows(self, n_columns: int) -> int:
         return max(min(_LEAF_CELLS // n_columns, 1 << 24), 1)
@@ -36,19 +36,23 @@ class Cuda(Device):
     def check(self, family: Family[Any, Any], n_columns: int, scheduler: Scheduler) -> None:
         if "cuda" not in family.devices:
             raise ArgumentError(f"{type(family).__name__} has no GPU path. Use device='cpu'.")
-        for problem in filter(None, scheduler.ask_workers(partial(_problem, family, n_columns))):
+        for problem in filter(
+            None, scheduler.ask_workers(partial(_find_problem, family, n_columns))
+        ):
             raise ArgumentError(problem)
 
-    def room(self, scheduler: Scheduler) -> float:
-        on_cards = sum(dict(scheduler.ask_workers(_room)).values())  # workers may share a card
-        return min(on_cards, scheduler.room()) if scheduler.remote else on_cards
+    def cache_bytes(self, scheduler: Scheduler) -> float:
+        on_cards = sum(
+            dict(scheduler.ask_workers(_free_bytes)).values()
+        )  # workers may share a card
+        return min(on_cards, scheduler.cache_bytes()) if scheduler.is_remote else on_cards
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def task_context(self) -> Iterator[None]:
         with _task_slots(), single_threaded_blas():
             yield
 
-    def ahead(self, items: Iterable[Item]) -> Iterator[Item]:
+    def prefetch(self, items: Iterable[Item]) -> Iterator[Item]:
         iterator = iter(items)
         with ThreadPoolExecutor(1, "daskem-upload") as helper:
             coming = helper.submit(next, iterator, None)
@@ -62,8 +66,8 @@ class Cuda(Device):
         return array if device_of(array) == "cuda" else _upload(array)
 
 
-def _problem(family: Family[Any, Any], n_columns: int) -> str | None:
-    """Say why this process cannot run the family on a GPU."""
+def _find_problem(family: Family[Any, Any], n_columns: int) -> str | None:
+    """Say why this process cannot run the family on a GPU, or return None if it can."""
     host = socket.gethostname()
     try:
         import cupy
@@ -86,7 +90,7 @@ def _problem(family: Family[Any, Any], n_columns: int) -> str | None:
     return None
 
 
-def _room() -> tuple[tuple[str, str], float]:
+def _free_bytes() -> tuple[tuple[str, str], float]:
     """Name this process's card, and say how much of it is left when every task slot is in use."""
     import cupy
 
@@ -105,7 +109,7 @@ def _task_slots() -> threading.Semaphore:
 
 
 def _upload(array: Array) -> Array:
-    """Copy on a stream of its own, so beside the kernels, through two pinned buffers in turn."""
+    """Copy an array to the GPU while kernels run, through two pinned buffers in turn."""
     import cupy
     import cupyx
 

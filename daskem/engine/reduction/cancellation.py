@@ -9,41 +9,50 @@ from distributed import Reschedule, get_worker
 
 
 class CancelToken:
-    """Tasks work inside it, and report after each leaf. Closing it waits until all have left."""
+    """Shared by the tasks of one pass, which report to it before each leaf.
+
+    Closing it stops each task at its next report, and waits until none is running. `on_rows` is
+    told the number of rows in each report.
+    """
 
     def __init__(self, on_rows: Callable[[int], None] | None = None) -> None:
-        self._on_rows, self._changed = on_rows, threading.Condition()
-        self._closed, self._n_inside = False, 0
+        self._on_rows = on_rows
+        self._condition = threading.Condition()
+        self._is_closed = False
+        self._n_running = 0
 
     @contextmanager
-    def inside(self) -> Iterator[None]:
-        with self._changed:
-            self._n_inside += 1
+    def running(self) -> Iterator[None]:
+        """Count a task as running for the length of the context, unless the pass is given up."""
+        with self._condition:
+            self._n_running += 1
         try:
             self.report(0)
             yield
         finally:
-            with self._changed:
-                self._n_inside -= 1
-                self._changed.notify_all()
+            with self._condition:
+                self._n_running -= 1
+                self._condition.notify_all()
 
     def report(self, n_rows: int) -> None:
-        if self._closed:
+        """Note that a task is taking up so many rows, or stop it if the pass was given up."""
+        if self._is_closed:
             raise Reschedule  # unlike an error, it is harmless should the task be wanted again
         if self._on_rows and n_rows:
             self._on_rows(n_rows)
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.wait_for(lambda: self._n_inside == 0)
+        """Give the pass up, and wait until its tasks have stopped."""
+        with self._condition:
+            self._is_closed = True
+            self._condition.wait_for(lambda: self._n_running == 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _WorkerGate, ()
+        return _WorkerToken, ()
 
 
-class _WorkerGate(CancelToken):
-    """What a gate becomes on a cluster, where the worker knows which tasks are cancelled."""
+class _WorkerToken(CancelToken):
+    """What a token becomes on a cluster, where the worker knows which tasks are cancelled."""
 
     def report(self, n_rows: int) -> None:
         worker = get_worker()

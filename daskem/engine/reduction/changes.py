@@ -9,30 +9,49 @@ from daskem.kernels.arrays import Array
 
 
 class ChangeDetector:
-    def __init__(self, ends: Sequence[int], streamed: bool) -> None:
-        """`ends` has the row after each part. Parts that stay in memory need no second look."""
-        self.ends, self._streamed = ends, streamed
+    """Compares a hash of each part of the rows with its hash in the last pass, or in a checkpoint.
+
+    `end_rows` has the number of the row after each part. Rows that are not streamed stay in memory,
+    and so are hashed only for a checkpoint, and only once.
+    """
+
+    def __init__(self, end_rows: Sequence[int], is_streamed: bool) -> None:
+        self._end_rows = end_rows
+        self._is_streamed = is_streamed
+        #: The hashes that the parts are known or expected to have.
         self.digests: Array | None = None
-        self.due = streamed
-        self.promised_by: str | None = None
+        #: Whether the next pass must hash the parts.
+        self.needs_digests = is_streamed
+        #: The name of the checkpoint that the hashes came from, until a pass has confirmed them.
+        self.checkpoint: str | None = None
 
     def expect(self, digests: Array | None, checkpoint: str) -> None:
         """Hash the next pass in any case, and hold it to a checkpoint's digests if it has any."""
-        self.digests, self.due = digests, True
-        self.promised_by = None if digests is None else checkpoint
+        self.digests = digests
+        self.needs_digests = True
+        self.checkpoint = None if digests is None else checkpoint
 
-    def compare(self, found: Sequence[int]) -> None:
-        if not self.due:
+    def compare(self, new_digests: Sequence[int]) -> None:
+        """Raise if the hashes of a pass differ from those expected, and otherwise remember them."""
+        if not self.needs_digests:
             return
-        digests = np.array(found, np.uint64)
-        if self.digests is not None and (changed := digests != self.digests).any():
-            part = int(changed.argmax())
-            rows = f"rows {[0, *self.ends][part]:,} to {self.ends[part] - 1:,}"
-            if self.promised_by:
-                difference = f"other data: the values in {rows} differ"
-                raise CheckpointError.of_other(self.promised_by, difference)
-            raise DataError(
-                f"The data changed between two passes, in {rows}. Fit a copy that nothing writes "
-                "to. If it is computed anew for each pass, persist it, or use cache=True."
+        digests = np.array(new_digests, np.uint64)
+        if self.digests is not None and (digests != self.digests).any():
+            raise self._error(part=int((digests != self.digests).argmax()))
+        self.digests = digests
+        self.needs_digests = self._is_streamed
+        self.checkpoint = None
+
+    def _error(self, part: int) -> Exception:
+        """Return the error that says which rows have changed."""
+        first_row = [0, *self._end_rows][part]
+        rows = f"rows {first_row:,} to {self._end_rows[part] - 1:,}"
+        if self.checkpoint is not None:
+            return CheckpointError(
+                f"{self.checkpoint} is the checkpoint of other data: the values in {rows} "
+                "differ. Delete it to start again, or name another."
             )
-        self.digests, self.due, self.promised_by = digests, self._streamed, None
+        return DataError(
+            f"The data changed between two passes, in {rows}. Fit a copy that nothing writes "
+            "to. If it is computed anew for each pass, persist it, or use cache=True."
+        )

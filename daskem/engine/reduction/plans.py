@@ -1,61 +1,75 @@
-"""Which subtrees of a reduction become tasks, and where their rows wait between passes."""
+"""Which subtrees of a pass become tasks, and where their rows are kept between passes."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from daskem.core.tree import even_spans
-from daskem.engine.block_graphs import BlockGraph, Graph, fresh_name, needed_for
+from daskem.engine.block_graphs import BlockGraph, Graph, cull, fresh_name
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.reduction.sources import Source
-from daskem.engine.reduction.tasks import Packed, Part, Reading
+from daskem.engine.reduction.tasks import Part, PartReader, PickledReader
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table
 
 Value = TypeVar("Value")
+#: Whether to keep the rows in memory between passes. "auto" does if they fit.
+Cache: TypeAlias = bool | Literal["auto"]
 
-_TASKS_PER_THREAD = 4
-_TASK_LEAVES = 128  # that a task takes at most, unless it is one part or the scheduler would lag
+_TASKS_PER_THREAD = 4  # enough to balance the load
+_MAX_TASK_LEAVES = 128  # so that a lost task loses little; more only if the scheduler would lag
 _HEADROOM = 4  # times as fast as threads finish tasks, the scheduler should deal them out
-_WAITING_CELLS = 1 << 21  # the most where Dask has to hold all of a task's blocks before it starts
+_MAX_WAITING_CELLS = 1 << 21  # where Dask has to hold all of a task's blocks before it starts
 
 
 @dataclass(frozen=True)
 class Subtree:
-    chunks: Task | TaskRef  # evaluates to its chunks
-    leaves: Sequence[slice]  # one for each task that shares them
+    """Some neighbouring parts, and how the tasks that work on them divide their leaves."""
+
+    parts: Task | TaskRef  # evaluates to the rows of each part
+    leaves: Sequence[slice]  # one for each task
 
 
 @dataclass(frozen=True)
 class Plan:
-    graph: Graph
+    """The tasks of any pass over a table, before the reductions are known."""
+
+    graph: Graph  # makes what the subtrees depend on
     subtrees: Sequence[Subtree]
-    streamed: bool
+    is_streamed: bool  # whether each pass reads the rows anew
     n_threads: int  # that it was made for
 
 
-def room_for(cache: bool | Literal["auto"], scheduler: Scheduler) -> float:
-    return scheduler.room() if cache == "auto" else math.inf if cache else 0.0
+def cache_limit(cache: Cache, scheduler: Scheduler) -> float:
+    """Return how many bytes of input may be kept in the hosts' memory."""
+    if cache == "auto":
+        return scheduler.cache_bytes()
+    return math.inf if cache else 0.0
 
 
-def parts_of(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Part]:
-    recipes: list[BlockGraph] = []
-    first_row = n_rows = 0
-    for recipe, size in zip(source.recipes, source.sizes, strict=True):
-        if size > 0 and n_rows > 0 and n_rows + size > leaf_rows:
-            yield Part(tuple(recipes), first_row, (n_rows, n_columns), source.extras)
-            recipes, first_row, n_rows = [], first_row + n_rows, 0
-        if size > 0:
-            recipes.append(recipe)
-            n_rows += size
-    yield Part(tuple(recipes), first_row, (n_rows, n_columns), source.extras)
+def group_blocks(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Part]:
+    """Yield the parts of a source: small blocks share one, and empty blocks are left out."""
+    blocks: list[BlockGraph] = []
+    first_row = 0
+    n_rows = 0
+    for block, size in zip(source.blocks, source.sizes, strict=True):
+        if size == 0:
+            continue
+        if blocks and n_rows + size > leaf_rows:
+            yield Part(tuple(blocks), first_row, (n_rows, n_columns), source.roles)
+            blocks = []
+            first_row += n_rows
+            n_rows = 0
+        blocks.append(block)
+        n_rows += size
+    yield Part(tuple(blocks), first_row, (n_rows, n_columns), source.roles)
 
 
 @dataclass(frozen=True)
@@ -65,90 +79,109 @@ class Planner:
     table: Table
     source: Source
     parts: Sequence[Part]
-    row_work: int
-    cache: bool | Literal["auto"]
+    row_work: int  # about how many multiplications a pass spends on each row
+    cache: Cache
     device: Device
     scheduler: Scheduler
 
-    def __call__(self) -> Plan:
-        source, scheduler = self.source, self.scheduler
-        scheduler.release()
-        keeper, n_threads = self._keeper(), scheduler.n_threads()
-        leaf_rows = self.device.leaf_rows(self.table.width)
-        least = scheduler.least_work // self.row_work
-        if not scheduler.remote:  # where a leaf is always worth a thread that would be idle
-            least = min(least, sum(source.sizes) // n_threads)
-        wanted = task_rows(sum(source.sizes), n_threads, least, leaf_rows)
-        graph, subtrees = _deal(source, self.parts, wanted, leaf_rows, keeper, scheduler)
-        streamed = not keeper and not all(recipe.free for recipe in source.recipes)
-        return Plan(graph, subtrees, streamed, n_threads)
+    def plan(self) -> Plan:
+        """Release what the last plan cached, deal the parts out to tasks, and cache them anew."""
+        self.scheduler.release()
+        cache_device = self._cache_device()
+        n_threads = self.scheduler.n_threads()
+        is_streamed = cache_device is None and not self.source.is_in_memory
+        rows_per_task = self._rows_per_task(n_threads)
 
-    def _keeper(self) -> Device | None:
-        table, source = self.table, self.source
-        if not self.cache or (source.persisted and table.device == self.device.name):
+        name = fresh_name("keep")
+        token = CancelToken()
+        loads: Graph = {}
+        subtrees = []
+        needed: set[Key] = set()
+        for i, parts in enumerate(batched(self.parts, self._parts_per_task(rows_per_task))):
+            read: Task | TaskRef = self._read_task(parts, is_streamed)
+            needed.update(read.dependencies)  # type: ignore[union-attr]
+            if cache_device is not None:
+                loads[name, i] = Task((name, i), tasks.load_parts, cache_device, token, read)
+                read = TaskRef((name, i))
+            # Several tasks can share a part only if it need not be read again for each.
+            is_shared = not is_streamed and len(parts) == 1
+            leaves = self._share_leaves(parts[0], rows_per_task) if is_shared else [slice(None)]
+            subtrees.append(Subtree(read, leaves))
+
+        graph = cull(self.source.graph, needed)
+        if cache_device is not None:
+            with closing(token):
+                graph = self.scheduler.hold(graph | loads, list(loads))
+        return Plan(graph, subtrees, is_streamed, n_threads)
+
+    @property
+    def _leaf_rows(self) -> int:
+        """The most rows that a leaf holds."""
+        return self.device.leaf_rows(self.table.width)
+
+    def _cache_device(self) -> Device | None:
+        """Return the device that is to keep the rows between passes, or None if none is."""
+        table = self.table
+        if not self.cache or (self.source.is_persisted and table.device == self.device.name):
             return None
-        row_bytes = table.width * table.rows.dtype.itemsize + 8 * len(table.extras)
-        size = source.n_bytes or sum(source.sizes) * row_bytes
-        if size <= self.device.room(self.scheduler):
+        role_bytes = sum(8 * math.prod(array.shape[1:]) for array in table.extras.values())
+        row_bytes = table.width * table.rows.dtype.itemsize + role_bytes
+        n_bytes = self.source.n_bytes or sum(self.source.sizes) * row_bytes
+        if n_bytes <= self.device.cache_bytes(self.scheduler):
             return self.device
-        return Device() if size <= room_for(self.cache, self.scheduler) else None
+        return Device() if n_bytes <= cache_limit(self.cache, self.scheduler) else None
+
+    def _rows_per_task(self, n_threads: int) -> int:
+        """Return about how many rows a task should take, with this many threads."""
+        n_rows = sum(self.source.sizes)
+        min_rows = self.scheduler.min_task_work // self.row_work
+        if not self.scheduler.is_remote:  # where a leaf is always worth a thread that would be idle
+            min_rows = min(min_rows, n_rows // n_threads)
+        return task_rows(n_rows, n_threads, min_rows, self._leaf_rows)
+
+    def _parts_per_task(self, rows_per_task: int) -> int:
+        """Return how many parts a task takes: fewer if Dask has to hold them before it starts."""
+        if len({block.dependencies for block in self.source.blocks}) > 1:
+            rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.n_columns)
+        return group_size(rows_per_task, len(self.parts), sum(self.source.sizes))
+
+    def _read_task(self, parts: tuple[Part, ...], is_streamed: bool) -> Task:
+        """Return a nested task that evaluates to an iterator over the rows of these parts."""
+        keys = tuple({key for part in parts for block in part.blocks for key in block.dependencies})
+        reader = PartReader(parts, keys)
+        is_sent_often = self.scheduler.is_remote and is_streamed
+        return Task(
+            None, PickledReader.of(reader) if is_sent_often else reader, *map(TaskRef, keys)
+        )
+
+    def _share_leaves(self, part: Part, rows_per_task: int) -> list[slice]:
+        """Return the leaves of one part that each of its tasks takes."""
+        n_leaves = len(even_spans(part.shape[0], self._leaf_rows))
+        step = _power_of_two(rows_per_task // self._leaf_rows)
+        return [slice(start, start + step) for start in range(0, n_leaves, step)]
 
 
-def task_rows(n_rows: int, n_threads: int, least: int, leaf_rows: int) -> int:
-    """Return about how many rows a task should take. `least` take as long as scheduling one.
+def task_rows(n_rows: int, n_threads: int, min_rows: int, leaf_rows: int) -> int:
+    """Return about how many rows a task should take. `min_rows` take as long as scheduling one.
 
     Short tasks balance the load and lose little with a worker. But one scheduler serves all
     threads, so the more there are, the longer each task must last.
     """
-    short = min(n_rows // (_TASKS_PER_THREAD * n_threads), _TASK_LEAVES * leaf_rows)
-    return max(short, min(_HEADROOM * least * n_threads, n_rows // n_threads), least)
+    for_balance = min(n_rows // (_TASKS_PER_THREAD * n_threads), _MAX_TASK_LEAVES * leaf_rows)
+    for_scheduler = min(_HEADROOM * min_rows * n_threads, n_rows // n_threads)
+    return max(for_balance, for_scheduler, min_rows)
 
 
-def group_size(task_rows: int, n_parts: int, n_rows: int) -> int:
-    """Return how many parts a task takes."""
-    return _power_of_two(task_rows * n_parts // n_rows)
+def group_size(rows_per_task: int, n_parts: int, n_rows: int) -> int:
+    """Return how many parts a task takes. It is a power of two, so that a task is a subtree."""
+    return _power_of_two(rows_per_task * n_parts // n_rows)
 
 
-def _deal(
-    source: Source,
-    parts: Sequence[Part],
-    task_rows: int,
-    leaf_rows: int,
-    keeper: Device | None,
-    scheduler: Scheduler,
-) -> tuple[Graph, list[Subtree]]:
-    """Deal the parts out to tasks of about `task_rows`, and load them onto the `keeper`, if any."""
-    own_needs = len({recipe.needs for recipe in source.recipes}) > 1
-    most_rows = _WAITING_CELLS // parts[0].shape[1] if own_needs else task_rows
-    size = group_size(min(task_rows, most_rows), len(parts), sum(source.sizes))
-    in_memory = keeper or all(recipe.free for recipe in source.recipes)
-
-    name, token = fresh_name("keep"), CancelToken()
-    loads: Graph = {}
-    subtrees, needed = [], set[Key]()
-    for i, group in enumerate(batched(parts, size)):
-        needs = tuple({key for part in group for recipe in part.recipes for key in recipe.needs})
-        needed.update(needs)
-        reading = Reading(group, needs)
-        read = Packed.of(reading) if scheduler.remote and not in_memory else reading
-        chunks: Task | TaskRef = Task(None, read, *map(TaskRef, needs))
-        if keeper:
-            loads[name, i] = Task((name, i), tasks.keep, keeper, token, chunks)
-            chunks = TaskRef((name, i))
-        leaves = [slice(None)]
-        if in_memory and len(group) == 1:  # several tasks can share a part without reading it again
-            n_leaves = len(even_spans(group[0].shape[0], leaf_rows))
-            step = _power_of_two(task_rows // leaf_rows)
-            leaves = [slice(start, start + step) for start in range(0, n_leaves, step)]
-        subtrees.append(Subtree(chunks, leaves))
-    graph = needed_for(needed, source.graph)
-    with closing(token):
-        return scheduler.hold(graph | loads, list(loads)) if keeper else graph, subtrees
-
-
-def _power_of_two(at_most: int) -> int:
-    return 1 << max(int(at_most).bit_length() - 1, 0)
+def _power_of_two(limit: int) -> int:
+    """Return the largest power of two up to the limit, and at least 1."""
+    return 1 << max(int(limit).bit_length() - 1, 0)
 
 
 def batched(items: Sequence[Value], size: int) -> list[tuple[Value, ...]]:
+    """Cut items into tuples of this size, of which the last may be shorter."""
     return [tuple(items[start : start + size]) for start in range(0, len(items), size)]

@@ -1,126 +1,192 @@
-"""The one reduction: map a kernel over the leaves of a table, and add the results in a fixed tree.
-
-The tree depends only on the table's shape and chunks. Cores, memory and caching decide only which
-of its subtrees become tasks, so they cannot change a bit of the result.
-"""
+"""Run passes over a table: build each pass's graph, compute it, and check the data's hashes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
 
-from daskem.core.rows import Rows
-from daskem.engine.block_graphs import fresh_name
+from daskem.engine.block_graphs import Graph, fresh_name
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.reduction.changes import ChangeDetector
-from daskem.engine.reduction.plans import Plan, Planner, Subtree, batched, parts_of, room_for
+from daskem.engine.reduction.plans import Cache, Plan, Planner, batched, cache_limit, group_blocks
 from daskem.engine.reduction.sources import open_source
 from daskem.engine.reduction.tasks import Job
 from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import working_dtype
+from daskem.passes.reduction import Reduction, repeat_if_inexact
 
-Value = TypeVar("Value")
-
-_FAN_IN = 8  # a power of two, so that merging tasks are subtrees too
-_BULKY = 1 << 20  # work for a row, from which sums are too large to wait in eights
+_FAN_IN = 8  # results that one task adds; a power of two, so that such tasks are subtrees too
+_MAX_WORK_FOR_FAN_IN = 1 << 20  # for a row; a larger model's sums are too large to wait in eights
 
 
 @dataclass
 class PassRunner:
-    """A table that is ready for passes."""
+    """A table that is ready for passes. `open_runner` makes one."""
 
-    blocks: Sequence[int]  # the rows in each chunk of the input
+    #: The number of rows in each chunk of the input.
+    blocks: Sequence[int]
+    #: How often the rows have been read.
     n_passes: int
-    precision: np.dtype  # the least in which kernels compute the rows
-    _scheduler: Scheduler
-    _plan: Plan
-    _replan: Callable[[], Plan] | None
-    _device: Device
-    _leaf_rows: int
-    _on_rows: Callable[[int], None] | None
+    #: The least precision in which the rows are computed.
+    precision: np.dtype
     changes: ChangeDetector
-    _fan_in: int
+    scheduler: Scheduler
+    device: Device
+    plan: Plan
+    #: Makes a new plan for a cluster that has grown. None on threads.
+    planner: Planner | None
+    leaf_rows: int
+    #: How many results one task adds.
+    fan_in: int
+    #: Is told the number of rows in each leaf that this process takes up.
+    on_rows: Callable[[int], None] | None
 
     @property
     def n_rows(self) -> int:
-        return self.changes.ends[-1]
+        """The number of rows in the table."""
+        return sum(self.blocks)
+
+    def run(
+        self, reductions: Sequence[Reduction], forgiving: bool = False, label: str = ""
+    ) -> list[Any]:
+        """Return each reduction's total over all rows, from one read.
+
+        Equal reductions run only once. One that finds its total inexact is repeated in a second
+        read. If `forgiving`, a reduction's error becomes a `Failure` in place of its total.
+        """
+        label = label or reductions[0].label
+        distinct = list(dict.fromkeys(reductions))
+        totals = dict(zip(distinct, self.reduce(distinct, label, forgiving), strict=True))
+        repeats = {}
+        for reduction, total in totals.items():
+            if repeat := repeat_if_inexact(reduction, total, self.precision):
+                repeats[reduction] = repeat
+        if repeats:
+            exact_totals = self.reduce(list(repeats.values()), label, forgiving)
+            totals.update(zip(repeats, exact_totals, strict=True))
+        return [totals[reduction] for reduction in reductions]
+
+    def reduce(
+        self, reductions: Sequence[Reduction], label: str, forgiving: bool = False
+    ) -> Sequence[Any]:
+        """Read the rows exactly once, and return the sum over all leaves of each reduction."""
+        if self.planner and self.scheduler.n_threads() >= 2 * self.plan.n_threads:
+            self.plan = self.planner.plan()
+        job = Job(
+            reductions=reductions,
+            forgiving=forgiving,
+            device=self.device,
+            leaf_rows=self.leaf_rows,
+            token=CancelToken(self.on_rows),
+            hashes_parts=self.changes.needs_digests,
+        )
+        graph, root = _pass_graph(self.plan, job, label, self.fan_in)
+        with closing(job.token):
+            (total,) = self.scheduler.get(graph, [root])
+        self.changes.compare(total.digests)
+        self.n_passes += 1
+        results: Sequence[Any] = total.results
+        return results
 
     def confirm(self) -> None:
         """Read the rows, if no pass has yet shown that they are those of the checkpoint."""
-        if self.changes.promised_by:
-            self.reduce(tasks.count, "verify")
+        if self.changes.checkpoint is not None:
+            self.reduce([], "verify")
             self.n_passes -= 1
 
-    def reduce(self, kernel: Callable[[Rows], Value], label: str) -> Value:
-        """Return the sum of `kernel(leaf)` over all rows."""
-        if self._replan and self._scheduler.n_threads() >= 2 * self._plan.n_threads:
-            self._plan = self._replan()
-        job, name, merger = fresh_name("model"), fresh_name(label), fresh_name("merge")
-        token = CancelToken(self._on_rows)
-        work = Job(kernel, self._device, self._leaf_rows, token, self.changes.due)
-        graph = self._plan.graph | {job: DataNode(job, work)}
 
-        def add(prefix: str, function: Callable[..., Any], *args: Any) -> TaskRef:
-            key = (prefix, len(graph))
-            graph[key] = Task(key, function, *args)
-            return TaskRef(key)
+def _pass_graph(plan: Plan, job: Job, label: str, fan_in: int) -> tuple[Graph, Key]:
+    """Return the Dask graph of one pass, and the key of its total."""
+    job_key = fresh_name("model")
+    work_name = fresh_name(label)
+    merge_name = fresh_name("merge")
+    graph = plan.graph | {job_key: DataNode(job_key, job)}
 
-        def merged(refs: list[TaskRef]) -> TaskRef:
-            while len(refs) > 1:
-                refs = [add(merger, tasks.merge, *batch) for batch in batched(refs, self._fan_in)]
-            return refs[0]
+    def add_task(name: str, function: Callable[..., Any], *args: Any) -> TaskRef:
+        """Put a task into the graph, and return a reference to its result."""
+        key = (name, len(graph))
+        graph[key] = Task(key, function, *args)
+        return TaskRef(key)
 
-        def summed(tree: Subtree) -> TaskRef:
-            return merged([add(name, tasks.run, TaskRef(job), tree.chunks, s) for s in tree.leaves])
+    def add_up(results: list[TaskRef]) -> TaskRef:
+        """Put in a tree of tasks that add these results, and return its root."""
+        while len(results) > 1:
+            results = [add_task(merge_name, tasks.merge, *few) for few in batched(results, fan_in)]
+        return results[0]
 
-        root = merged([summed(tree) for tree in self._plan.subtrees])
-        with closing(token):
-            (tally,) = self._scheduler.get(graph, [root.key])
-        self.changes.compare(tally.digests)
-        self.n_passes += 1
-        return tally.value
+    subtotals = []
+    for subtree in plan.subtrees:
+        results = [
+            add_task(work_name, tasks.reduce_parts, TaskRef(job_key), subtree.parts, leaves)
+            for leaves in subtree.leaves
+        ]
+        subtotals.append(add_up(results))
+    return graph, add_up(subtotals).key
 
 
 @contextmanager
 def open_runner(
     table: Table,
     row_work: int,
-    cache: bool | Literal["auto"],
+    cache: Cache,
     device: Device,
     scheduler: Scheduler | None = None,
     blocks: Sequence[int] | None = None,
     on_rows: Callable[[int], None] | None = None,
 ) -> Iterator[PassRunner]:
-    """Plan the passes over a table whose rows each cost about `row_work` multiplications.
+    """Plan the passes over a table, and release whatever they cached at the end.
 
-    `blocks` saves counting the rows of each chunk. `on_rows` hears of those done in this process.
+    Parameters
+    ----------
+    row_work : int
+        About how many multiplications a pass spends on each row.
+    scheduler : optional
+        By default the active cluster, or else threads.
+    blocks : optional
+        The number of rows in each chunk, if it is known, which saves counting them.
+    on_rows : optional
+        Is told the number of rows in each leaf that this process takes up.
     """
     leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
-    trivial = device.everywhere and not table.lazy and len(table.rows) <= leaf_rows
-    scheduler = scheduler or (Threads() if trivial else active_scheduler())
+    is_one_task = device.is_everywhere and not table.lazy and len(table.rows) <= leaf_rows
+    scheduler = scheduler or (Threads() if is_one_task else active_scheduler())
     try:
-        source = open_source(table, scheduler, leaf_rows, room_for(cache, scheduler), blocks)
-        sizes, n_passes = source.sizes, source.n_passes
-        if sum(sizes) == 0:
+        source = open_source(table, scheduler, leaf_rows, cache_limit(cache, scheduler), blocks)
+        if sum(source.sizes) == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
-        parts = list(parts_of(source, table.n_columns, leaf_rows))
-        planner = Planner(table, source, parts, row_work, cache, device, scheduler.branch())
-        plan = planner()
-        changes = ChangeDetector([part.first_row + part.shape[0] for part in parts], plan.streamed)
-        replan = planner if scheduler.remote else None  # a cluster may grow
-        del source, parts, planner  # they may hold a copy of rows that had to be counted
-        fan_in = _FAN_IN if row_work < _BULKY else 2
-        facts = sizes, n_passes, working_dtype(table.rows.dtype)
-        yield PassRunner(
-            *facts, scheduler, plan, replan, device, leaf_rows, on_rows, changes, fan_in
+        planner = Planner(
+            table=table,
+            source=source,
+            parts=list(group_blocks(source, table.n_columns, leaf_rows)),
+            row_work=row_work,
+            cache=cache,
+            device=device,
+            scheduler=scheduler.branch(),
         )
+        plan = planner.plan()
+        runner = PassRunner(
+            blocks=source.sizes,
+            n_passes=source.n_passes,
+            precision=working_dtype(table.rows.dtype),
+            changes=ChangeDetector([part.end_row for part in planner.parts], plan.is_streamed),
+            scheduler=scheduler,
+            device=device,
+            plan=plan,
+            planner=planner if scheduler.is_remote else None,
+            leaf_rows=leaf_rows,
+            fan_in=_FAN_IN if row_work < _MAX_WORK_FOR_FAN_IN else 2,
+            on_rows=on_rows,
+        )
+        del source, planner  # they may hold a copy of rows that had to be counted
+        yield runner
     finally:
         scheduler.release()

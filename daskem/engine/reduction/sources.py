@@ -1,4 +1,4 @@
-"""A table as a list of blocks of known size, each with the recipe that makes it."""
+"""A table as a list of blocks of known size, each with the graph that makes its arrays."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,13 @@ from dask.task_spec import Task, TaskRef
 
 from daskem.core.rows import hash_arrays
 from daskem.core.tree import even_spans
-from daskem.engine.block_graphs import BlockGraph, Graph, fresh_name, from_dask, from_memory
+from daskem.engine.block_graphs import (
+    BlockGraph,
+    Graph,
+    blocks_in_memory,
+    blocks_of_dask,
+    fresh_name,
+)
 from daskem.engine.blocks import plain
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table
@@ -22,140 +28,186 @@ _HASHED_ROWS = 8192  # the shortest usual leaf, so a change is placed about as w
 
 @dataclass(frozen=True)
 class Source:
-    recipes: Sequence[BlockGraph]
-    graph: Graph  # makes what the recipes need
-    sizes: Sequence[int]
-    extras: tuple[str, ...] = ()  # what the recipes make after the rows
+    """The blocks of a table, lined up so that each makes the same rows of the values and roles."""
+
+    blocks: Sequence[BlockGraph]
+    graph: Graph  # makes what the blocks depend on
+    sizes: Sequence[int]  # the rows in each block
+    roles: tuple[str, ...] = ()  # of the arrays that each block makes after its values
     n_passes: int = 0  # spent on counting rows
-    n_bytes: int | None = None  # if that pass measured them
+    n_bytes: int | None = None  # of all blocks, if that pass measured them
 
     @property
-    def persisted(self) -> bool:
-        """Whether the user already keeps every block of rows on the cluster."""
+    def is_in_memory(self) -> bool:
+        """Whether every block already is in some memory."""
+        return all(block.is_in_memory for block in self.blocks)
+
+    @property
+    def is_persisted(self) -> bool:
+        """Whether the user already keeps every block of values on the cluster."""
         return all(
-            recipe.outputs[0] in recipe.needs and recipe.outputs[0] not in self.graph
-            for recipe in self.recipes
+            block.outputs[0] in block.dependencies and block.outputs[0] not in self.graph
+            for block in self.blocks
         )
 
 
 def open_source(
-    table: Table, scheduler: Scheduler, leaf_rows: int, room: float, known: Sequence[int] | None
+    table: Table,
+    scheduler: Scheduler,
+    leaf_rows: int,
+    cache_bytes: float,
+    known_sizes: Sequence[int] | None,
 ) -> Source:
-    """Line up the rows and their extras. Rows that must be counted are kept if they fit `room`."""
-    rows, extras = table.rows, dict(table.extras)
+    """Line up a table's values and roles in blocks.
+
+    Blocks of unknown size are counted, unless `known_sizes` has their sizes. What that reads is
+    kept if it fits in `cache_bytes`.
+    """
+    roles = dict(table.extras)
     if table.raw is not None:
-        extras["raw_hashes"] = _raw_hashes(table.raw.rows)
+        roles["raw_hashes"] = _raw_hashes(table.raw.rows)
     if table.lazy:
-        # Taken together, rows and extras that come from one store share each read.
-        along = {
-            name: _split(name, values, rows.chunks[0]) if _is_sized(rows) else values
-            for name, values in extras.items()
-            if isinstance(values, da.Array) and (_is_sized(rows) or _filtered_alike(rows, values))
-        }
-        source = Source(*from_dask(rows, *along.values()), rows.chunks[0], tuple(along))
-        source = _hold_broadcasts(source, scheduler)
-        if not _is_sized(rows) and known is not None and len(known) == len(source.recipes):
-            source = replace(source, sizes=known)
-        elif not _is_sized(rows) or (table.schema.sparse and room > 0):
-            source = _count(source, scheduler, room)
+        source = _hold_common_dependencies(_lazy_source(table.rows, roles), scheduler)
+        is_sized = _is_sized(table.rows)
+        if not is_sized and known_sizes is not None and len(known_sizes) == len(source.blocks):
+            source = replace(source, sizes=known_sizes)
+        elif not is_sized or (table.schema.sparse and cache_bytes > 0):
+            source = _measure_blocks(source, scheduler, cache_bytes)
     else:
-        sizes = [stop - start for start, stop in even_spans(len(rows), leaf_rows)]
-        source = Source(from_memory(rows, sizes), {}, sizes)
-    for name, values in extras.items():
-        source = source if name in source.extras else _beside(source, name, values)
+        sizes = [stop - start for start, stop in even_spans(len(table.rows), leaf_rows)]
+        source = Source(blocks_in_memory(table.rows, sizes), {}, sizes)
+    for name, array in roles.items():
+        if name not in source.roles:
+            source = _add_role(source, name, array)
     return source
 
 
-def _raw_hashes(rows: Array) -> Array:
-    """Give each row the hash of the run of rows that it lies in, (n,).
+def _lazy_source(values: da.Array, roles: dict[str, Array]) -> Source:
+    """Return the blocks of lazy values, with the lazy roles that can be lined up with them now.
 
-    The last digits of preprocessed rows depend on the processor, so these identify the data.
+    Taken together, values and roles that come from one store share each read.
     """
-    if isinstance(rows, da.Array):
-        meta = np.empty((0, 0), np.uint64)
-        chunks = rows.chunks[0], (1,)
-        name = fresh_name("hash")
-        return rows.map_blocks(_block_hashes, name=name, chunks=chunks, meta=meta)[:, 0]
-    return _block_hashes(rows)[:, 0]
+    lazy_roles = {name: array for name, array in roles.items() if isinstance(array, da.Array)}
+    sizes = values.chunks[0]
+    if _is_sized(values):
+        aligned = {name: _align(name, array, sizes) for name, array in lazy_roles.items()}
+    else:  # blocks of unknown size can only be trusted to have been filtered alike
+        aligned = {
+            name: array
+            for name, array in lazy_roles.items()
+            if not _is_sized(array) and array.numblocks[0] == values.numblocks[0]
+        }
+    blocks, graph = blocks_of_dask(values, *aligned.values())
+    return Source(blocks, graph, sizes, roles=tuple(aligned))
 
 
-def _block_hashes(block: Array) -> Array:
-    rows = plain(block)
-    hashes = np.empty((rows.shape[0], 1), np.uint64)
-    for start, stop in even_spans(len(hashes), _HASHED_ROWS):
-        hashes[start:stop] = hash_arrays(rows[start:stop])
-    return hashes
+def _add_role(source: Source, name: str, array: Array) -> Source:
+    """Return the source with each block also making its rows of a role's array."""
+    array = _align(name, array, source.sizes)
+    if isinstance(array, da.Array):
+        role_blocks, graph = blocks_of_dask(array)
+    else:
+        role_blocks = blocks_in_memory(array, source.sizes)
+        graph = {}
+    blocks = [block + more for block, more in zip(source.blocks, role_blocks, strict=True)]
+    return replace(source, blocks=blocks, graph=source.graph | graph, roles=(*source.roles, name))
+
+
+def _align(name: str, array: Array, sizes: Sequence[int]) -> Array:
+    """Check that a role's array has an entry for each row. If it is lazy, give it these chunks."""
+    if not _is_sized(array):
+        array = array.copy().compute_chunk_sizes()
+    if len(array) != sum(sizes):
+        raise DataError(
+            f"{name} has length {len(array)}, but X has {sum(sizes)} rows. Give one value per row."
+        )
+    return array.rechunk({0: tuple(sizes)}) if isinstance(array, da.Array) else array
 
 
 def _is_sized(array: Array) -> bool:
+    """Tell whether an array knows its number of rows."""
     return not math.isnan(array.shape[0])
 
 
-def _filtered_alike(rows: da.Array, values: da.Array) -> bool:
-    return not _is_sized(values) and values.numblocks[0] == rows.numblocks[0]
+def _raw_hashes(raw_values: Array) -> Array:
+    """Give each row the hash of the run of unpreprocessed rows that it lies in, (n,).
 
-
-def _split(name: str, values: Array, sizes: Sequence[int]) -> Array:
-    if not _is_sized(values):
-        values = values.copy().compute_chunk_sizes()
-    if len(values) != sum(sizes):
-        raise DataError(
-            f"{name} has length {len(values)}, but X has {sum(sizes)} rows. Give one value per row."
-        )
-    return values.rechunk((tuple(sizes),)) if isinstance(values, da.Array) else values
-
-
-def _beside(source: Source, name: str, values: Array) -> Source:
-    values = _split(name, values, source.sizes)
-    if isinstance(values, da.Array):
-        recipes, graph = from_dask(values)
-    else:
-        recipes, graph = from_memory(values, source.sizes), {}
-    joined = [rows + extra for rows, extra in zip(source.recipes, recipes, strict=True)]
-    return replace(
-        source, recipes=joined, graph=source.graph | graph, extras=(*source.extras, name)
+    The last digits of preprocessed rows depend on the processor, so these identify the data.
+    """
+    if not isinstance(raw_values, da.Array):
+        return _hash_block(raw_values)[:, 0]
+    hashes = raw_values.map_blocks(
+        _hash_block,
+        name=fresh_name("hash"),
+        chunks=(raw_values.chunks[0], (1,)),
+        meta=np.empty((0, 0), np.uint64),
     )
+    return hashes[:, 0]
 
 
-def _hold_broadcasts(source: Source, scheduler: Scheduler) -> Source:
+def _hash_block(block: Array) -> Array:
+    """Give each row of a block the hash of the run of rows that it lies in, (n, 1)."""
+    values = plain(block)
+    hashes = np.empty((values.shape[0], 1), np.uint64)
+    for start, stop in even_spans(len(hashes), _HASHED_ROWS):
+        hashes[start:stop] = hash_arrays(values[start:stop])
+    return hashes
+
+
+def _hold_common_dependencies(source: Source, scheduler: Scheduler) -> Source:
     """Compute once what every block needs, such as the mean in `X - X.mean(0)`."""
-    common = frozenset.intersection(*(recipe.needs for recipe in source.recipes))
-    keys = [key for key in common if key in source.graph] if len(source.recipes) > 1 else []
-    if not keys:
+    common = frozenset.intersection(*(block.dependencies for block in source.blocks))
+    keys = [key for key in common if key in source.graph]
+    if len(source.blocks) == 1 or not keys:
         return source
     rest = {key: node for key, node in source.graph.items() if key not in common}
     return replace(source, graph=rest | scheduler.hold(source.graph, keys))
 
 
-def _count(source: Source, scheduler: Scheduler, room: float) -> Source:
-    """Read blocks in doubling waves, and keep them while the whole promises to fit in `room`."""
-    recipes, name, counter = source.recipes, fresh_name("read"), fresh_name("count")
-    keeper = scheduler.branch()
-    held: Graph | None = {} if room > 0 else None
-    measures: list[tuple[int, int]] = []
-    while len(measures) < len(recipes):
-        n_wave = len(recipes) if held is None else max(len(measures), scheduler.n_threads())
-        wave = range(len(measures), min(len(measures) + n_wave, len(recipes)))
-        reads: Graph = {(name, i): recipes[i].task((name, i)) for i in wave}
+@dataclass(frozen=True)
+class _BlockSize:
+    """The measured size of one block."""
+
+    n_rows: int
+    n_bytes: int
+
+
+def _measure_blocks(source: Source, scheduler: Scheduler, cache_bytes: float) -> Source:
+    """Read all blocks to find their sizes, and keep them if they fit in `cache_bytes`.
+
+    They are read in batches that double in length, so that keeping them is given up early.
+    """
+    n_blocks = len(source.blocks)
+    read_name = fresh_name("read")
+    count_name = fresh_name("count")
+    cache = scheduler.branch()
+    held: Graph | None = {} if cache_bytes > 0 else None
+    sizes: list[_BlockSize] = []
+    while len(sizes) < n_blocks:
+        batch_size = n_blocks if held is None else max(len(sizes), scheduler.n_threads())
+        batch = range(len(sizes), min(len(sizes) + batch_size, n_blocks))
+        reads: Graph = {(read_name, i): source.blocks[i].task((read_name, i)) for i in batch}
         graph = source.graph | reads
         if held is not None:
-            graph = keeper.hold(graph, list(reads))
+            graph = cache.hold(graph, list(reads))
             held |= graph
         counts: Graph = {
-            (counter, i): Task((counter, i), _measure, TaskRef((name, i))) for i in wave
+            (count_name, i): Task((count_name, i), _measure, TaskRef((read_name, i))) for i in batch
         }
-        measures += scheduler.get(graph | counts, list(counts))
-        # Half, because keeping them for the passes may copy them once more.
-        if sum(n_bytes for _, n_bytes in measures) * len(recipes) / len(measures) > room / 2:
+        sizes += scheduler.get(graph | counts, list(counts))
+        expected_bytes = sum(size.n_bytes for size in sizes) * n_blocks / len(sizes)
+        if expected_bytes > cache_bytes / 2:  # keeping them for the passes may copy them once more
             held = None
-            keeper.release()
-    sizes = [n_rows for n_rows, _ in measures]
-    source = replace(source, sizes=sizes, n_passes=1, n_bytes=sum(n for _, n in measures))
+            cache.release()
+    n_bytes = sum(size.n_bytes for size in sizes)
+    source = replace(source, sizes=[size.n_rows for size in sizes], n_passes=1, n_bytes=n_bytes)
     if held is None:
         return source
-    kept = [BlockGraph.of_held((name, i), len(recipes[0].outputs)) for i in range(len(sizes))]
-    return replace(source, recipes=kept, graph=held)
+    n_arrays = 1 + len(source.roles)
+    blocks = [BlockGraph.of_held((read_name, i), n_arrays) for i in range(n_blocks)]
+    return replace(source, blocks=blocks, graph=held)
 
 
-def _measure(block: tuple[Array, ...]) -> tuple[int, int]:
-    return block[0].shape[0], sum(plain(array).nbytes for array in block)
+def _measure(arrays: tuple[Array, ...]) -> _BlockSize:
+    """Return the size of a block, from its values and roles."""
+    return _BlockSize(arrays[0].shape[0], sum(plain(array).nbytes for array in arrays))

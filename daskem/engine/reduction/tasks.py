@@ -1,6 +1,6 @@
-"""What runs on a worker in a reduction."""
+"""What runs on a worker during a pass: reading parts, and adding up the results of their leaves."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, starmap
 from operator import itemgetter
@@ -18,127 +18,137 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.schedulers import check_version
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, concatenate
+from daskem.passes.reduction import Reduction, add_results, apply_reductions
 
 
 @dataclass(frozen=True)
 class Part:
     """One block of the input, or a run of small blocks that together fill at most a leaf."""
 
-    recipes: tuple[BlockGraph, ...]
+    blocks: tuple[BlockGraph, ...]
     first_row: int
-    shape: tuple[int, int]
-    extras: tuple[str, ...]  # what the recipes make after the rows
+    shape: tuple[int, int]  # that its values are expected to have
+    roles: tuple[str, ...]  # of the arrays that each block makes after its values
 
-    def read(self, shared: Mapping[Key, Any]) -> Rows:
-        blocks = [recipe(shared) for recipe in self.recipes]
-        rows, *others = (_join(arrays) for arrays in zip(*blocks, strict=True))
-        if rows.shape != self.shape:
+    @property
+    def end_row(self) -> int:
+        """The number of the row after its last."""
+        return self.first_row + self.shape[0]
+
+    def read(self, dependencies: Mapping[Key, Any]) -> Rows:
+        """Make its blocks, and return them as one run of rows of the expected size."""
+        rows = Rows.join([self._read_block(block, dependencies) for block in self.blocks])
+        if rows.values.shape != self.shape:
             raise DataError(
-                f"The chunk of X at row {self.first_row} has shape {rows.shape}, but "
+                f"The chunk of X at row {self.first_row} has shape {rows.values.shape}, but "
                 f"{self.shape} was expected. Declare its true chunks, and keep it unchanged."
             )
-        extras = dict(zip(self.extras, others, strict=True))
-        for name, values in extras.items():
-            if len(values) != len(rows):
+        for name, array in rows.roles.items():
+            if len(array) != len(rows):
                 raise DataError(
                     f"The chunk at row {self.first_row} has {len(rows)} rows, but {name} has "
-                    f"{len(values)}. Filter X and {name} alike, or call "
+                    f"{len(array)}. Filter X and {name} alike, or call "
                     "compute_chunk_sizes() on both."
                 )
-        texts = {key: word for block in blocks for key, word in texts_of(block[0]).items()}
-        weights, labels = extras.pop("sample_weight", None), extras.pop("labels", None)
-        raw_hashes = extras.pop("raw_hashes", None)
-        variables = tuple(extras[name] for name in sorted(extras))
-        return Rows(rows, weights, self.first_row, labels, texts, variables, raw_hashes)
+        return rows
 
-
-def _join(arrays: Sequence[Array]) -> Array:
-    return plain(arrays[0]) if len(arrays) == 1 else concatenate(list(map(plain, arrays)))
+    def _read_block(self, block: BlockGraph, dependencies: Mapping[Key, Any]) -> Rows:
+        """Make one block, and return its arrays as rows."""
+        values, *arrays = block.compute(dependencies)
+        roles = dict(zip(self.roles, map(plain, arrays), strict=True))
+        return Rows(plain(values), roles, self.first_row, texts_of(values))
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The parts of one task, which it reads one after the other."""
+class PartReader:
+    """Reads the parts of one task, one after the other, given the values of its dependencies."""
 
     parts: tuple[Part, ...]
-    needs: tuple[Key, ...]
+    dependencies: tuple[Key, ...]
 
     def __call__(self, *values: Any) -> Iterator[Rows]:
-        shared = dict(zip(self.needs, values, strict=True))
-        return (part.read(shared) for part in self.parts)
+        dependencies = dict(zip(self.dependencies, values, strict=True))
+        return (part.read(dependencies) for part in self.parts)
 
 
 @dataclass(frozen=True)
-class Packed:
-    """A `Reading`, pickled once. Otherwise each pass would walk every chunk on the client."""
+class PickledReader:
+    """A `PartReader` that is pickled once. Otherwise each pass would pickle every block anew."""
 
     pickled: bytes
 
     @classmethod
-    def of(cls, reading: Reading) -> Self:
-        return cls(pickle.dumps(reading))
+    def of(cls, reader: PartReader) -> Self:
+        """Pickle a reader."""
+        return cls(pickle.dumps(reader))
 
     def __call__(self, *values: Any) -> Iterator[Rows]:
-        reading: Reading = pickle.loads(self.pickled)
-        return reading(*values)
+        reader: PartReader = pickle.loads(self.pickled)
+        return reader(*values)
 
 
-def keep(device: Device, token: CancelToken, chunks: Iterable[Rows]) -> list[Rows]:
-    def put(chunk: Rows) -> Rows:
-        token.report(len(chunk.rows))
-        return device.put(chunk)
+def load_parts(device: Device, token: CancelToken, parts: Iterable[Rows]) -> list[Rows]:
+    """Read parts onto a device, where they stay cached for all passes."""
 
-    with token.inside(), device.working():
-        return list(map(put, chunks))
+    def load(rows: Rows) -> Rows:
+        """Move one part to the device, unless the work was cancelled."""
+        token.report(len(rows))
+        return rows.map(device.move)
+
+    with token.running(), device.task_context():
+        return list(map(load, parts))
 
 
 @dataclass(frozen=True)
 class Job:
-    """One pass's kernel. As an instance it looks small, so Dask does not move tasks to it."""
+    """What one pass asks of each task. As an instance it looks small, so no task is moved to it."""
 
-    kernel: Callable[[Rows], Any]
+    reductions: Sequence[Reduction]
+    forgiving: bool  # whether a reduction's error becomes a `Failure`, and lets the others go on
     device: Device
     leaf_rows: int
     token: CancelToken
-    hashing: bool
+    hashes_parts: bool
     version: str = field(default_factory=lambda: daskem.__version__)  # the client's
 
 
 @dataclass(frozen=True)
-class Tally:
-    value: Any
-    digests: tuple[int, ...]  # of each part in turn, if the job asks for them
+class Subtotal:
+    """What a pass has found in some consecutive rows."""
 
-    def __add__(self, other: Self) -> "Tally":
-        return Tally(self.value + other.value, self.digests + other.digests)
+    results: tuple[Any, ...]  # of each reduction
+    digests: tuple[int, ...] = ()  # of each part in turn, if the job asks for them
+
+    def __add__(self, other: Self) -> "Subtotal":
+        results = tuple(map(add_results, self.results, other.results))
+        return Subtotal(results, self.digests + other.digests)
 
 
-def run(job: Job, chunks: Iterable[Rows], leaves: slice) -> Tally:
-    """Fold the kernel over some leaves of each chunk, and then over the chunks."""
+def reduce_parts(job: Job, parts: Iterable[Rows], leaves: slice) -> Subtotal:
+    """Add the reductions' results over a slice of each part's leaves, and then over the parts."""
     check_version("A worker that has just joined", daskem.__version__, job.version)
     digests = []
 
-    def placed(chunk: Rows) -> Iterator[tuple[int, Rows]]:
-        if job.hashing and not leaves.start:
-            digests.append(chunk.digest())
-        for span in even_spans(len(chunk.rows), job.leaf_rows)[leaves]:
-            yield chunk.first_row, job.device.ready(chunk.leaf(*span))
+    def cut_into_leaves(part: Rows) -> Iterator[tuple[int, Rows]]:
+        """Yield each leaf with its part's first row. The task with the first leaf hashes too."""
+        if job.hashes_parts and not leaves.start:
+            digests.append(part.digest())
+        for start, stop in even_spans(len(part), job.leaf_rows)[leaves]:
+            yield part.first_row, job.device.prepare_leaf(part.leaf(start, stop))
 
-    def apply(chunk_id: int, leaf: Rows) -> tuple[int, Any]:
-        job.token.report(len(leaf.rows))
-        return chunk_id, job.kernel(leaf)
+    def reduce_leaf(part_id: int, leaf: Rows) -> tuple[int, Subtotal]:
+        """Return a leaf's results, with the part that it belongs to."""
+        job.token.report(len(leaf))
+        return part_id, Subtotal(apply_reductions(job.reductions, leaf, job.forgiving))
 
-    # `map` and its kin keep no reference to a chunk while the next is read, as a loop would.
-    with job.token.inside(), job.device.working():
-        values = starmap(apply, job.device.ahead(chain.from_iterable(map(placed, chunks))))
-        value = fold(fold(v for _, v in same) for _, same in groupby(values, key=itemgetter(0)))
-    return Tally(value, tuple(digests))
-
-
-def merge(*values: Any) -> Any:
-    return fold(values)
+    # `map` and its kin keep no reference to a part while the next is read, as a loop would.
+    with job.token.running(), job.device.task_context():
+        all_leaves = job.device.prefetch(chain.from_iterable(map(cut_into_leaves, parts)))
+        by_part = groupby(starmap(reduce_leaf, all_leaves), key=itemgetter(0))
+        total = fold(fold(subtotal for _, subtotal in group) for _, group in by_part)
+    return Subtotal(total.results, tuple(digests))
 
 
-def count(chunk: Rows) -> int:
-    return len(chunk.rows)
+def merge(*subtotals: Subtotal) -> Any:
+    """Add the results of neighbouring tasks, in the fixed tree."""
+    return fold(subtotals)

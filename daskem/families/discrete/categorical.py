@@ -15,7 +15,7 @@ from daskem.core.sample import ClusteredSample
 from daskem.core.schema import MAX_LEVELS, WIDE, WIDEST, Schema, as_level, is_hashed, level_code
 from daskem.core.spellings import distinct_levels
 from daskem.errors import ArgumentError, DataError
-from daskem.families.base import EStepResult, plain_summary
+from daskem.families.base import EStepResult
 from daskem.families.discrete.multinomial import Multinomial
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array, SparseRows
@@ -150,8 +150,8 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def summarize(
         self, params: CategoricalParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
-        return plain_summary(self, params, log_weights, rows, weights)  # T is sparse
+    ) -> EStepResult | None:
+        return None  # T is sparse
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
         return {"probs": (n_components, sum(self._sizes) or n_columns)}

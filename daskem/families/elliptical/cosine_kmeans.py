@@ -39,7 +39,7 @@ class CosineKMeansFamily(KMeansFamily):
 
     def summarize(
         self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
+    ) -> EStepResult | None:
         return super().summarize(params, log_weights, _unit(rows), weights)
 
     def maximize(self, params: KMeansParams, stats: Moments, fixed: Fixed) -> KMeansParams:

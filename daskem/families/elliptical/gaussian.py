@@ -101,7 +101,7 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
+    ) -> EStepResult | None:
         form, kind = cached(_form, params, self.covariance), self.structure.moments
         summary = fused_summary(form, log_weights, rows, weights, self.temperature, kind)
         if _moved_far(form, summary.stats):

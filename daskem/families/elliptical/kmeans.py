@@ -85,7 +85,7 @@ class KMeansFamily(Family[KMeansParams, Moments]):
 
     def summarize(
         self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
+    ) -> EStepResult | None:
         return fused_summary(self._form(params), log_weights, rows, weights, self.temperature)
 
     def _form(self, params: KMeansParams) -> Quadratic:

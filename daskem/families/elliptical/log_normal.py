@@ -35,9 +35,11 @@ class LogNormal(Gaussian):
 
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
+    ) -> EStepResult | None:
         logs, normal = _logs(rows), Gaussian(self.covariance)
         summary, jacobians = normal.summarize(params, log_weights, logs, weights), logs.sum(axis=1)
+        if summary is None:
+            return None
         total = (jacobians if weights is None else jacobians * weights).sum()
         return replace(summary, score=summary.score - float(total))
 

@@ -52,7 +52,7 @@ class VariationalGaussian(Gaussian):
 
     def summarize(
         self, params: Any, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult:
+    ) -> EStepResult | None:
         offsets = log_weights + _doubt(params)
         return Gaussian(self.covariance).summarize(params, offsets, rows, weights)
 

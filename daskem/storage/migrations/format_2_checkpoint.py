@@ -61,6 +61,17 @@ def _drop_candidates_quantiles(record: dict[str, Any]) -> None:
         del scores["n_rows"]
 
 
+def _gather_sampled_rows(record: dict[str, Any]) -> None:
+    """Put the values, weights and labels of each sample together, as rows with roles."""
+    weights_keys = {"state.PrioritySample": "weights", "state.WeightedSample": "own_weights"}
+    for tag, weights_key in weights_keys.items():
+        for sample in fields_of_all(record["stages"], tag):
+            roles = [["sample_weight", sample.pop(weights_key)], ["labels", sample.pop("labels")]]
+            texts = sample.pop("texts", {"$map": []})
+            fields = {"values": sample["rows"], "roles": {"$map": roles}, "texts": texts}
+            sample["rows"] = object_record("state.Rows", fields)
+
+
 STEPS = (
     _add_later_keys,
     _forget_positions_as_columns,
@@ -68,4 +79,5 @@ STEPS = (
     _pool_statistics,
     _add_weight_totals,
     _drop_candidates_quantiles,
+    _gather_sampled_rows,
 )

@@ -40,7 +40,7 @@ def _run_family(fit: FitState) -> list[Any]:
     if fit.probe is None:
         return []
     run = fit.runs[0]
-    results = [fit.probe.summary(run.model), run.model.family.penalty(run.model.params)]
+    results = [fit.probe.e_step(run.model), run.model.family.penalty(run.model.params)]
     if run.summary is None:
         return results
     try:

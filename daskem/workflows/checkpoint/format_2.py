@@ -6,18 +6,17 @@ it cannot be checked by its hashes alone, and what it stores of the rows is comp
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.sample import Ranges
-from daskem.core.statistics import Several
 from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.table import Table
 from daskem.errors import CheckpointError
 from daskem.kernels.arrays import Array
-from daskem.passes.validation import excluded_rows
+from daskem.passes.missing import is_counted
 from daskem.preprocessing import Step
 from daskem.storage.encoding import Codec
 from daskem.storage.names import MODEL_CLASSES
@@ -73,14 +72,12 @@ def _resembles_stored_rows(stages: Mapping[str, Any], runner: PassRunner, missin
     Not every family keeps ranges. Then a row of the stored sample must be among the rows.
     """
     stored_ranges = fields_of_all(stages, "state.Ranges")
-    samples = [
-        *fields_of_all(stages, "state.WeightedSample"),
-        *fields_of_all(stages, "state.PrioritySample"),
-    ]
-    dense = [sample["rows"] for sample in samples if isinstance(sample["rows"], np.ndarray)]
+    sampled = [rows["values"] for rows in fields_of_all(stages, "state.Rows")]
+    dense = [values for values in sampled if isinstance(values, np.ndarray)]
     if dense and not stored_ranges:
-        return bool(runner.reduce(_CountMatches(dense[0][0]), "verify") > 0)
-    (ranges,) = runner.reduce(_FindRanges(missing), "verify").parts
+        (n_matches,) = runner.run([_CountMatches(dense[0][0])])
+        return bool(n_matches > 0)
+    (ranges,) = runner.run([_FindRanges(missing)])
     if not stored_ranges or ranges is None:
         return False
     stored = stored_ranges[0]
@@ -91,11 +88,12 @@ def _resembles_stored_rows(stages: Mapping[str, Any], runner: PassRunner, missin
 class _CountMatches:
     """A reduction that counts the rows which equal one row, (d,), up to rounding."""
 
+    label: ClassVar[str] = "verify"
     row: Array
 
-    def __call__(self, chunk: Rows) -> int:
+    def __call__(self, rows: Rows) -> int:
         tolerance = _MAX_ROUNDING * np.nanmax(np.abs(self.row))
-        is_close = np.isclose(chunk.rows, self.row, rtol=0, atol=tolerance, equal_nan=True)
+        is_close = np.isclose(rows.values, self.row, rtol=0, atol=tolerance, equal_nan=True)
         return int(np.all(is_close, axis=1).sum())
 
 
@@ -103,11 +101,12 @@ class _CountMatches:
 class _FindRanges:
     """A reduction that finds the range of each column, among the dense rows that count."""
 
+    label: ClassVar[str] = "verify"
     missing: str
 
-    def __call__(self, chunk: Rows) -> Several:
-        rows = chunk.select(chunk.counts(excluded_rows(chunk.rows, self.missing))).rows
-        return Several((Ranges.of(rows) if isinstance(rows, np.ndarray) and len(rows) else None,))
+    def __call__(self, rows: Rows) -> Ranges | None:
+        values = rows.select(is_counted(rows, self.missing)).values
+        return Ranges.of(values) if isinstance(values, np.ndarray) and len(values) else None
 
 
 def _are_alike(stored: Step, refitted: Step) -> bool:

@@ -30,13 +30,13 @@ Overlap = Callable[[Table], Array]
 
 @dataclass(frozen=True, eq=False)
 class WithoutLabels:
-    """Runs a kernel of the reduction as if no label were known."""
+    """Runs a reduction as if no label were known."""
 
     label: ClassVar[str] = "score"
-    kernel: Reduction
+    reduction: Reduction
 
-    def __call__(self, chunk: Rows) -> Any:
-        return self.kernel(replace(chunk, labels=None))
+    def __call__(self, rows: Rows) -> Any:
+        return self.reduction(rows.with_roles(labels=None))
 
 
 def numbered(
@@ -112,8 +112,7 @@ def _with_new_names(
     marks = {}
     for i in range(len(new)):
         own = {key: 1 for key, value in values.items() if lookup.find(value) == [i]}
-        # They reach the kernel in the order of these names.
-        marks[f"label {i:06}"] = _translated(table.extras["labels"], own, otherwise=0)
+        marks[f"label {i}"] = _translated(table.extras["labels"], own, otherwise=0)
     weights = {role: each for role, each in table.extras.items() if role == "sample_weight"}
     shared = overlap(replace(table, extras=weights | marks))
     for i, place in zip(*linear_sum_assignment(shared[:, free], maximize=True), strict=True):

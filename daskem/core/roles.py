@@ -1,0 +1,89 @@
+"""The roles that an array beside the values can have, such as weights or known labels.
+
+A new role is one line in `ROLES`, and the code that reads it. Everything that cuts, moves, samples
+or stores rows carries all roles along without knowing what they mean.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskem.errors import DataError
+from daskem.kernels.arrays import Array, to_host
+
+#: The square of a larger number, summed over many rows, could overflow float64.
+MAX_MAGNITUDE = 1e150
+
+
+@dataclass(frozen=True)
+class Role:
+    """How the array of one role is shaped, converted, hashed and checked."""
+
+    #: 1 for a number for each row, (n,). 2 for some of the input's own columns, (n, p).
+    ndim: int = 1
+    #: The type in which reductions get it. None if they do not get it at all.
+    dtype: type | None = np.float64
+    #: What replaces a NaN, if anything does.
+    unknown: float | None = None
+    #: Whether it is part of the data's identity, by which a checkpoint knows its input.
+    is_hashed: bool = False
+    #: Raises `DataError` for a bad entry. It gets the array, a function that names the row at a
+    #: position, and the number of components.
+    check: Callable[[Array, Callable[[int], str], int], None] | None = None
+
+    def convert(self, array: Array) -> Array:
+        """Return a copy of the array as reductions take it."""
+        # A copy has the same layout wherever the rows have been, so their sums keep their bits.
+        converted = array.astype(self.dtype, order="C")
+        if self.unknown is not None:
+            converted[np.isnan(converted)] = self.unknown
+        return converted
+
+
+def _check_weights(weights: Array, name_row: Callable[[int], str], n_components: int) -> None:
+    """Raise `DataError` for the first weight that is negative, NaN or too large."""
+    is_bad = ~((weights >= 0) & (weights < MAX_MAGNITUDE))
+    if not is_bad.any():
+        return
+    row = int(is_bad.argmax())
+    weight = float(weights[row])
+    problem = "infinite or too large"
+    if np.isnan(weight):
+        problem = "NaN"
+    elif weight < 0:
+        problem = "negative"
+    raise DataError(
+        f"sample_weight is {problem} ({weight}) at {name_row(row)}. Weights must be finite and at "
+        "least 0; use 0 to leave a row out."
+    )
+
+
+def _check_labels(labels: Array, name_row: Callable[[int], str], n_components: int) -> None:
+    """Raise `DataError` for the first label that is neither a component's number nor −1."""
+    labels = to_host(labels)
+    is_bad = ~np.isin(labels, np.arange(-1, n_components))
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise DataError(
+            f"labels holds {labels[row]:g} at {name_row(row)}. Give a component's number from 0 "
+            f"to {n_components - 1}, or −1 or NaN where it is unknown."
+        )
+
+
+#: Checkpoints store the names of the hashed roles, and a hash of their arrays in this order.
+ROLES = {
+    "sample_weight": Role(is_hashed=True, check=_check_weights),
+    "labels": Role(unknown=-1, is_hashed=True, check=_check_labels),
+    # The log-density of what preprocessing discarded of each row, as a PCA does.
+    "residual_scores": Role(),
+    # Hashes of the values before preprocessing, whose last digits depend on the processor.
+    "raw_hashes": Role(dtype=None),
+}
+
+_VARIABLE = Role()
+
+
+def role_named(name: str) -> Role:
+    """Return the role of this name. Any other name is a variable that is no part of the model."""
+    return ROLES.get(name, _VARIABLE)

@@ -1,0 +1,64 @@
+"""The E-step on some rows. The results of all rows, added up, are the whole E-step."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.core.statistics import addable
+from daskem.families.base import EStepResult
+from daskem.kernels.arrays import Array, column_sums, namespace, tiles
+from daskem.kernels.top_k import softmax
+from daskem.model.mixture import Model, as_tile
+
+
+def e_step(model: Model, rows: Rows) -> EStepResult:
+    """Run the E-step on rows that have no missing value and no known label.
+
+    It takes the family's fused kernel if there is one, and otherwise the plain E-step.
+    """
+    family = model.family
+    seen = rows.view(family.row_roles)
+    result = family.summarize(model.params, model.log_weights, seen, rows.weights)
+    return plain_e_step(model, rows.with_roles(labels=None)) if result is None else result
+
+
+def plain_e_step(model: Model, rows: Rows) -> EStepResult:
+    """Run the textbook E-step on any rows, one cache-sized tile at a time.
+
+    Every fused kernel is tested against it.
+    """
+    log_weights = namespace(rows.values).asarray(model.log_weights)
+    results = (
+        _e_step_on_tile(model, log_weights, rows[tile])
+        for tile in tiles(rows.values, model.n_components)
+    )
+    return reduce(operator.add, results)
+
+
+def _e_step_on_tile(model: Model, log_weights: Array, rows: Rows) -> EStepResult:
+    """Find the responsibilities of a few rows, and from them their likelihood and statistics."""
+    family = model.family
+    seen = as_tile(family, rows)
+    joint = family.log_density(model.params, seen) + log_weights
+    scores, resp = softmax(apply_labels(joint, rows.labels), model.temperature)
+    weights = rows.weights_or_ones()
+    resp = resp * weights[:, None]
+    stats = family.statistics(model.params, seen, resp)
+    return EStepResult(
+        weight=float(weights.sum()),
+        score=float((weights * scores).sum()),
+        counts=column_sums(resp),
+        stats=addable(stats),
+    )
+
+
+def apply_labels(joint: Array, labels: Array | None) -> Array:
+    """Set joint log-densities, (n, K), to −∞ where a row's known label rules the component out."""
+    if labels is None:
+        return joint
+    xp = namespace(labels)
+    known = labels[:, None]
+    is_allowed = (known < 0) | (known == xp.arange(joint.shape[1]))
+    return xp.where(is_allowed, joint, -np.inf)

@@ -1,0 +1,33 @@
+"""Which rows count: those of positive weight that the rule for missing values does not exclude."""
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.kernels.arrays import Array, has_missing, namespace
+
+#: For each value of the setting `missing`, whether all of a row's values or any one of them must be
+#: NaN for the row to be excluded.
+MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
+
+NO_ROWS = (
+    "No row counts: sample_weight is zero for all rows, or their values are missing. Give at least "
+    "one row a positive weight and, with missing='omit', all of its values."
+)
+
+
+def excluded_mask(rows: Rows, missing: str) -> Array | None:
+    """Mark the rows that their missing values exclude, (n,). Return None if no value is missing."""
+    if not has_missing(rows.values):
+        return None
+    return MISSING[missing](np.isnan(rows.values), axis=1)
+
+
+def counted_mask(rows: Rows, excluded: Array | None) -> Array:
+    """Mark the rows of positive weight that are not marked as `excluded`, (n,)."""
+    counted = namespace(rows.values).ones(len(rows), bool) if excluded is None else ~excluded
+    return counted if rows.weights is None else counted & (rows.weights > 0)
+
+
+def is_counted(rows: Rows, missing: str) -> Array:
+    """Mark the rows that count under this rule for missing values, (n,)."""
+    return counted_mask(rows, excluded_mask(rows, missing))
