@@ -111,7 +111,7 @@ def test_input_that_does_not_fit_is_read_in_each_pass(cache, monkeypatch):
     assert reads.sweeps == model.n_passes_ > 5
 
 
-@pytest.mark.parametrize("cache_bytes", [1e6, 1e12])
+@pytest.mark.parametrize("room", [1e6, 1e12])
 def test_input_of_unknown_size_is_kept_only_if_it_fits(room, monkeypatch):
     monkeypatch.setattr(Threads, "cache_bytes", lambda _: room)
     reads = Reads(blobs(200_000)[0], 10_000)
