@@ -1,16 +1,15 @@
-"""Maps of rows that come before a family. Like one, a step takes what it needs from a survey."""
+"""Steps that transform the rows before a family sees them. Each is fitted from a survey."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from daskem.core.checks import check_positive, check_setting, read_array
-from daskem.core.invalid_values import InvalidValues
+from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.moments import Moments, column_moments
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
@@ -18,30 +17,37 @@ from daskem.kernels.arrays import Array, is_sparse, map_stored
 
 __all__ = ["PCA", "Normalize", "Standardize"]
 
-_MOST_COLUMNS = 1 << 14  # of a PCA, whose covariance then takes 2 GiB
+_MAX_PCA_COLUMNS = 1 << 14  # at which the covariance matrix takes 2 GiB
 
 
 class Step(ABC):
-    """Rows arrive on the host as float64."""
+    """A transformation of the rows, which arrive on the host as float64."""
 
-    #: Whether it needs a pass over the rows.
+    #: Whether fitting the step needs a pass over the rows.
     learns: ClassVar[bool] = True
+    #: Whether the step takes rows as a `scipy.sparse.csr_array`.
     takes_sparse: ClassVar[bool] = False
 
     @property
     def sized(self) -> bool:
-        """Whether its `header` is known before it is fitted."""
+        """Whether the number of columns that the step makes is known before it is fitted."""
         return True
 
+    @property
+    def discards(self) -> bool:
+        """Whether the fitted step drops directions in which a row could be an anomaly."""
+        return False
+
     @abstractmethod
-    def apply(self, rows: Array) -> Array: ...
+    def apply(self, rows: Array) -> Array:
+        """Return the transformed rows. The step must be fitted."""
 
     @abstractmethod
     def undo(self, rows: Array) -> Array:
-        """Return the nearest rows that `apply` would turn into these."""
+        """Return the nearest original rows that the step would transform into these."""
 
     def schema(self, given: Schema) -> Schema:
-        """Return the columns that it makes of such columns, or refuse them."""
+        """Return the columns that the step makes of the given ones, or raise if it cannot."""
         if given.text:
             raise DataError(
                 f"Column {given.names[min(given.text)]!r} holds text, but {type(self).__name__} "
@@ -50,27 +56,24 @@ class Step(ABC):
         given.check(type(self).__name__, self.takes_sparse)
         return given
 
-    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
-        return whole_rows(type(self).__name__, gaps)
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Describe any values that the step refuses. `missing` marks the NaNs, if there are any."""
+        return _incomplete_rows(type(self).__name__, missing)
 
     def survey(self, rows: Array, weights: Array) -> Any:
-        """Return facts about these rows that merge with `+`."""
+        """Return what fitting the step needs of these rows, in a form that adds with `+`."""
         return None
 
     def bind(self, survey: Any, columns: Sequence[str]) -> Self:
+        """Return the fitted step, given the survey of all rows. Errors name the `columns`."""
         return self
 
     def check(self, n_columns: int) -> None:
-        """Raise `ArgumentError` unless it is fitted to so many columns."""
+        """Raise `ArgumentError` unless the step is fitted to so many columns."""
         return None
 
-    @property
-    def discards(self) -> bool:
-        """Whether the fitted step drops directions in which a row could be an anomaly."""
-        return False
-
     def residual_scores(self, rows: Array) -> Array:
-        """Return the log-density of what it discards of each row, (n,), up to a constant."""
+        """Return the log-density of what the step discards of each row, (n,), up to a constant."""
         return np.zeros(len(rows))
 
 
@@ -78,24 +81,11 @@ class Step(ABC):
 class Standardize(Step):
     """Subtract each column's weighted `mean`, and divide by its standard deviation, the `scale`.
 
-    Gaps stay gaps. A constant column has a scale of 1.
+    Missing values stay missing. A constant column has a scale of 1.
     """
 
     mean: Array = field(default=None, kw_only=True, repr=False, compare=False)
     scale: Array = field(default=None, kw_only=True, repr=False, compare=False)
-
-    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
-        return None
-
-    def survey(self, rows: Array, weights: Array) -> Moments:
-        return column_moments(rows, weights[:, None])
-
-    def bind(self, survey: Moments, columns: Sequence[str]) -> Self:
-        if (blank := survey.count == 0).any():
-            raise DataError(f"Column {columns[blank.argmax()]} has only missing values. Drop it.")
-        mean, deviations = survey.mean[:, 0], np.sqrt(np.maximum(survey.variances[:, 0], 0))
-        varies = deviations > 4 * np.spacing(np.abs(mean))
-        return replace(self, mean=mean, scale=np.where(varies, deviations, 1.0))
 
     def apply(self, rows: Array) -> Array:
         return (rows - self.mean) / self.scale
@@ -103,9 +93,24 @@ class Standardize(Step):
     def undo(self, rows: Array) -> Array:
         return rows * self.scale + self.mean
 
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        return None
+
+    def survey(self, rows: Array, weights: Array) -> Moments:
+        return column_moments(rows, weights[:, None])
+
+    def bind(self, survey: Moments, columns: Sequence[str]) -> Self:
+        empty = survey.count == 0
+        if empty.any():
+            raise DataError(f"Column {columns[empty.argmax()]} has only missing values. Drop it.")
+        mean = survey.mean[:, 0]
+        deviations = np.sqrt(np.maximum(survey.variances[:, 0], 0))
+        varies = deviations > 4 * np.spacing(np.abs(mean))  # by more than rounding
+        return replace(self, mean=mean, scale=np.where(varies, deviations, 1.0))
+
     def check(self, n_columns: int) -> None:
-        found = {name: read_array(name, value, (n_columns,)) for name, value in vars(self).items()}
-        check_positive(found, "scale")
+        read_array("mean", self.mean, (n_columns,))
+        check_positive("scale", read_array("scale", self.scale, (n_columns,)))
 
 
 @dataclass(frozen=True)
@@ -138,8 +143,9 @@ class PCA(Step):
 
     def __post_init__(self) -> None:
         n = self.n_components
-        valid = n >= 1 if isinstance(n, Integral) else isinstance(n, Real) and 0 < float(n) < 1
-        if isinstance(n, bool) or not valid:
+        is_count = isinstance(n, Integral) and not isinstance(n, bool) and n >= 1
+        is_share = isinstance(n, Real) and 0 < float(n) < 1
+        if not (is_count or is_share):
             raise ArgumentError(
                 "PCA needs a number of components, or a share of the variance between 0 and 1, "
                 f"but got {n!r}."
@@ -149,10 +155,20 @@ class PCA(Step):
     def sized(self) -> bool:
         return self.n_components >= 1
 
+    @property
+    def discards(self) -> bool:
+        return len(self.components) < len(self.mean)
+
+    def apply(self, rows: Array) -> Array:
+        return np.dot(rows - self.mean, self.components.T) / self._scales
+
+    def undo(self, rows: Array) -> Array:
+        return np.dot(rows * self._scales, self.components) + self.mean
+
     def schema(self, given: Schema) -> Schema:
         d = len(super().schema(given).names)
-        if d > _MOST_COLUMNS:
-            raise ArgumentError(f"PCA takes up to {_MOST_COLUMNS:,} columns, but X has {d:,}.")
+        if d > _MAX_PCA_COLUMNS:
+            raise ArgumentError(f"PCA takes up to {_MAX_PCA_COLUMNS:,} columns, but X has {d:,}.")
         if self.n_components > d:
             raise ArgumentError(
                 f"PCA cannot find {self.n_components} components in {d} columns. Ask for fewer."
@@ -164,30 +180,23 @@ class PCA(Step):
         return Moments.of(rows, weights[:, None], diagonal=False)
 
     def bind(self, survey: Moments, columns: Sequence[str]) -> Self:
-        values, vectors = np.linalg.eigh(survey.scatter[0] / survey.count[0])
-        values, vectors = values[::-1], vectors.T[::-1]
-        values = np.where(values > len(values) * np.spacing(values[0]), values, 0.0)
-        shares, n = values / (values.sum() or 1.0), self.n_components
-        n = int(n) or min(int(np.searchsorted(shares.cumsum(), n)) + 1, len(values))
-        largest = vectors[np.arange(n), np.abs(vectors[:n]).argmax(axis=1)]
+        variances, axes = np.linalg.eigh(survey.scatter[0] / survey.count[0])
+        variances, axes = variances[::-1], axes.T[::-1]
+        rounding = len(variances) * np.spacing(variances[0])
+        variances = np.where(variances > rounding, variances, 0.0)
+        shares = variances / (variances.sum() or 1.0)
+        if self.n_components >= 1:
+            n = int(self.n_components)
+        else:
+            n = min(int(np.searchsorted(shares.cumsum(), self.n_components)) + 1, len(shares))
+        largest_entries = axes[np.arange(n), np.abs(axes[:n]).argmax(axis=1)]
         return replace(
             self,
             mean=survey.mean[0],
-            components=np.ascontiguousarray(vectors[:n] * np.sign(largest)[:, None]),
-            explained_variance=values[:n],
+            components=np.ascontiguousarray(axes[:n] * np.sign(largest_entries)[:, None]),
+            explained_variance=variances[:n],
             explained_variance_ratio=shares[:n],
         )
-
-    @property
-    def _units(self) -> Array:
-        variances = self.explained_variance
-        return np.sqrt(np.where(variances > 0, variances, 1.0)) if self.whiten else 1.0
-
-    def apply(self, rows: Array) -> Array:
-        return np.dot(rows - self.mean, self.components.T) / self._units
-
-    def undo(self, rows: Array) -> Array:
-        return np.dot(rows * self._units, self.components) + self.mean
 
     def check(self, n_columns: int) -> None:
         n = len(self.components)
@@ -197,25 +206,29 @@ class PCA(Step):
         read_array("explained_variance_ratio", self.explained_variance_ratio, (n,))
         check_setting("residual_allowance", self.residual_allowance, 0)
 
-    @property
-    def discards(self) -> bool:
-        return len(self.components) < len(self.mean)
-
     def residual_scores(self, rows: Array) -> Array:
-        """Take the residual as spherical normal, as probabilistic PCA does."""
+        """Score each row's residual as spherical normal, as probabilistic PCA does."""
         return self._residual_scores(rows, self)
 
     def apply_without(self, survey: Moments, rows: Array) -> tuple[Array, Array]:
-        """Return `apply` and `residual_scores` as a PCA of other rows, with this survey, has them.
+        """Return the projections and residual scores of rows under a PCA that has not seen them.
 
-        Its components are rotated onto this one's, so that the results of the two compare.
+        That PCA is fitted to the `survey` of other rows. Its components are rotated onto this
+        one's, so that the results of the two compare.
         """
         other = replace(self, n_components=len(self.components)).bind(survey, ())
         left, _, right = np.linalg.svd(other.components @ self.components.T)
-        projected = np.dot(rows - self.mean, other.components.T @ left @ right) / self._units
+        projected = np.dot(rows - self.mean, other.components.T @ left @ right) / self._scales
         return projected, self._residual_scores(rows, other)
 
+    @property
+    def _scales(self) -> Array:
+        """What the projections are divided by: their deviations if they are whitened, or else 1."""
+        variances = self.explained_variance
+        return np.sqrt(np.where(variances > 0, variances, 1.0)) if self.whiten else 1.0
+
     def _residual_scores(self, rows: Array, projection: "PCA") -> Array:
+        """Return the log-density of what `projection` discards, at this PCA's residual variance."""
         n_discarded = len(self.mean) - len(self.components)
         if not n_discarded:
             return np.zeros(len(rows))
@@ -242,41 +255,28 @@ class Normalize(Step):
     learns = False
     takes_sparse = True
 
-    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
-        return directionless("Normalize", rows, gaps)
-
     def apply(self, rows: Array) -> Array:
         return unit_rows(rows)
 
     def undo(self, rows: Array) -> Array:
         return rows
 
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        return rows_without_direction("Normalize", rows, missing)
+
 
 def applied(steps: Sequence[Step], rows: Array) -> Array:
-    return reduce(lambda rows, step: step.apply(rows), steps, rows)
+    """Transform rows by each of some fitted steps in turn."""
+    for step in steps:
+        rows = step.apply(rows)
+    return rows
 
 
 def undone(steps: Sequence[Step], rows: Array) -> Array:
-    return reduce(lambda rows, step: step.undo(rows), reversed(steps), rows)
-
-
-def whole_rows(name: str, gaps: Array | None) -> InvalidValues | None:
-    if gaps is None or not gaps.any():
-        return None
-    remedy = "Use missing='omit' to leave such rows out, or fill them in."
-    return InvalidValues(gaps, f"{name} needs rows without missing values", remedy)
-
-
-def directionless(name: str, rows: Array, gaps: Array | None) -> InvalidValues | None:
-    if found := whole_rows(name, gaps):
-        return found
-    zeros = (rows != 0).sum(axis=1) == 0 if is_sparse(rows) else ~rows.any(axis=1)
-    remedy = "Drop it, or fill it with NaN to leave it out."
-    return (
-        InvalidValues(zeros, f"{name} needs a direction in each row", remedy)
-        if zeros.any()
-        else None
-    )
+    """Map rows that some fitted steps have transformed back to the original columns."""
+    for step in reversed(steps):
+        rows = step.undo(rows)
+    return rows
 
 
 def unit_rows(rows: Array) -> Array:
@@ -287,7 +287,25 @@ def unit_rows(rows: Array) -> Array:
     with np.errstate(over="ignore"):
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     if not ((lengths > 1e-15) & (lengths < 1e15)).all():  # some squares may be out of range
-        sizes = np.abs(rows).max(axis=1, keepdims=True)
-        rows = rows / np.where(sizes == 0, 1, sizes)
+        largest = np.abs(rows).max(axis=1, keepdims=True)
+        rows = rows / np.where(largest == 0, 1, largest)
         lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1)
     return rows / lengths[:, None]
+
+
+def rows_without_direction(name: str, rows: Array, missing: Array | None) -> InvalidValues | None:
+    """Describe any rows that are incomplete or all zero. `name` says what refuses them."""
+    if incomplete := _incomplete_rows(name, missing):
+        return incomplete
+    zero = (rows != 0).sum(axis=1) == 0 if is_sparse(rows) else ~rows.any(axis=1)
+    if not zero.any():
+        return None
+    remedy = "Drop it, or fill it with NaN to leave it out."
+    return InvalidValues(zero, f"{name} needs a direction in each row", remedy)
+
+
+def _incomplete_rows(name: str, missing: Array | None) -> InvalidValues | None:
+    """Describe the missing values, if any are marked. `name` says what refuses them."""
+    if missing is None or not missing.any():
+        return None
+    return InvalidValues(missing, f"{name} needs rows without missing values", OMIT_OR_FILL)

@@ -19,7 +19,7 @@ __all__ = ["Beta", "Dirichlet", "Gamma", "NormalInverseWishart"]
 
 @dataclass(frozen=True)
 class Gamma:
-    """On each rate of `Poisson` or `Exponential`: p(λ) ∝ λ^(shape − 1) · exp(−rate · λ)."""
+    """A prior on each rate of `Poisson` or `Exponential`: p(λ) ∝ λ^(shape − 1) · exp(−rate · λ)."""
 
     shape: float = 2.0
     rate: float = 0.0
@@ -31,7 +31,7 @@ class Gamma:
 
 @dataclass(frozen=True)
 class Beta:
-    """On each probability of `Bernoulli` or `Binomial`: p(θ) ∝ θ^(a − 1) · (1 − θ)^(b − 1)."""
+    """A prior on each probability of `Bernoulli` or `Binomial`: p(θ) ∝ θ^(a−1) · (1 − θ)^(b−1)."""
 
     a: float = 2.0
     b: float = 2.0
@@ -43,7 +43,7 @@ class Beta:
 
 @dataclass(frozen=True)
 class Dirichlet:
-    """On the probabilities of `Categorical` or `Multinomial`: p(θ) ∝ Π θ^(concentration − 1)."""
+    """A prior on the `probs` of `Categorical` or `Multinomial`: p(θ) ∝ Π θ^(concentration − 1)."""
 
     concentration: float = 2.0
 
@@ -51,17 +51,9 @@ class Dirichlet:
         check_setting("The prior's concentration", self.concentration, 1)
 
 
-def check_prior(family: Any, kind: type) -> None:
-    if not isinstance(family.prior, kind | None):
-        raise ArgumentError(
-            f"{type(family).__name__}'s prior must be None or daskem.priors.{kind.__name__}(...), "
-            f"but got {family.prior!r}."
-        )
-
-
 @dataclass(frozen=True)
 class NormalInverseWishart:
-    """For `Gaussian`: μ ~ N(mean, Σ / shrinkage) and Σ ~ inverse Wishart(dof, scale).
+    """A prior for `Gaussian`: μ ~ N(mean, Σ / shrinkage) and Σ ~ inverse Wishart(dof, scale).
 
     The defaults are mclust's: the data's mean, d + 2 degrees of freedom, and as the scale the
     data's covariance over K^(2/d). `scale` is a matrix, its diagonal, or one number for that.
@@ -76,7 +68,7 @@ class NormalInverseWishart:
         check_setting("The prior's shrinkage", self.shrinkage, 0, above=True)
 
     def for_columns(self, d: int) -> Self:
-        """Return the prior with what is given checked, and as arrays."""
+        """Check the given settings against d columns, and return the prior with them as arrays."""
         mean, scale = self.mean, self.scale
         if self.dof is not None:
             check_setting(f"With {d} columns, the prior's dof", self.dof, d - 1, above=True)
@@ -88,25 +80,39 @@ class NormalInverseWishart:
             check_definite("The prior's scale", scale[None])
         return replace(self, mean=mean, scale=scale)
 
-    def filled(self, mean: Array, dof: float, scale: Array) -> Self:
-        """Return the prior with these defaults, and with its scale laid out as the default is."""
+    def with_defaults(self, mean: Array, dof: float, scale: Array) -> Self:
+        """Return the prior with these values for the settings that it lacks.
+
+        Its own scale, if it has one, becomes a matrix or a diagonal to match the given `scale`.
+        """
         if self.scale is not None:
             scale = self.scale if self.scale.ndim == scale.ndim else np.diag(self.scale)
         mean = mean if self.mean is None else self.mean
         return replace(self, mean=mean, dof=self.dof or dof, scale=scale)
 
     def posterior_means(self, stats: Moments) -> Array:
+        """Return each component's mean, (K, d), shrunk towards the prior's."""
         share = stats.count / (stats.count + self.shrinkage)
         return self.mean + share[:, None] * (stats.mean - self.mean)
 
     def scatter_about(self, means: Array) -> Array:
-        """Return scale + shrinkage · (μ − mean)(μ − mean)ᵀ for each component."""
+        """Return scale + shrinkage · (μ − mean)(μ − mean)ᵀ for each component's mean μ."""
         k = len(means)
         scales = np.broadcast_to(self.scale, (k, *self.scale.shape))
-        pseudo_counts = Moments(np.full(k, float(self.shrinkage)), self.mean[None], scales)
-        return pseudo_counts.scatter_about(means)
+        pseudo_rows = Moments(np.full(k, float(self.shrinkage)), self.mean[None], scales)
+        return pseudo_rows.scatter_about(means)
 
     def trace(self, means: Array, factors: Array) -> float:
-        """Return Σ_k tr(Σ_k⁻¹ · `scatter_about`(μ_k))."""
-        distinct = factors[:1] if factors.strides[0] == 0 else factors
-        return float((gram(distinct) * self.scatter_about(means)).sum())
+        """Return Σ_k tr(Σ_k⁻¹ · the prior's scatter about μ_k), given each factor of Σ_k⁻¹."""
+        is_broadcast = factors.strides[0] == 0  # as a tied covariance is, which needs one product
+        precisions = gram(factors[:1] if is_broadcast else factors)
+        return float((precisions * self.scatter_about(means)).sum())
+
+
+def check_prior(family: Any, kind: type) -> None:
+    """Raise unless a family's `prior` is None or an instance of the class `kind`."""
+    if not isinstance(family.prior, kind | None):
+        raise ArgumentError(
+            f"{type(family).__name__}'s prior must be None or daskem.priors.{kind.__name__}(...), "
+            f"but got {family.prior!r}."
+        )

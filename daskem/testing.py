@@ -8,11 +8,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.tree import fold
 from daskem.engine.blocks import plain
 from daskem.estimators import Mixture
-from daskem.families.base import EStepResult, Family
+from daskem.families import capabilities
+from daskem.families.base import Family
+from daskem.families.fields import fields_of
 from daskem.inputs.tables import as_table
 from daskem.kernels.arrays import Array, SparseRows, has_missing
 from daskem.model.e_step import e_step, plain_e_step
@@ -106,7 +109,7 @@ def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
     if family.takes_sparse:
         same(e_step(model, Rows(SparseRows(rows))), whole, "Sparse rows equal dense ones")
     gappy = np.vstack([rows, np.full(rows.shape[1], np.nan)])
-    if family.invalid_values(gappy, np.isnan(gappy)) is None:
+    if capabilities.invalid_values(family, gappy, np.isnan(gappy)) is None:
         same(
             family.log_density(params, gappy),
             np.vstack([density, 0 * log_weights]),
@@ -121,7 +124,9 @@ def _check_m_step(model: Model, rows: Array) -> None:
     for name in family.shapes(model.n_components, rows.shape[1]):
         new = family.maximize(params, stats, {name: np.ones(model.n_components, bool)})
         pairs = zip(
-            _arrays(family.fields(new)[name]), _arrays(family.fields(params)[name]), strict=True
+            _arrays(fields_of(family, new)[name]),
+            _arrays(fields_of(family, params)[name]),
+            strict=True,
         )
         _require(
             all(np.array_equal(*pair) for pair in pairs),

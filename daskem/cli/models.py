@@ -15,7 +15,11 @@ from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 from daskem.preprocessing import PCA, Normalize, Standardize
 
-_FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
+_FAMILIES = {
+    name.lower(): getattr(families, name)
+    for name in families.__all__
+    if issubclass(getattr(families, name), Family)
+}
 _ESTIMATORS = {
     "gaussian": GaussianMixture,
     "bayesiangaussian": BayesianGaussianMixture,

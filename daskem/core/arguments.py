@@ -93,7 +93,7 @@ def seed(random_state: Any) -> int:
 def proportions(name: str, value: Any, n_components: int) -> Array:
     """Return shares that sum to 1, (K,)."""
     values = read_array(name, value, (n_components,))
-    check_bounds({name: values}, name, 0, 1)
+    check_bounds(name, values, low=0, high=1)
     if abs(values.sum() - 1) > 1e-6:
         raise ArgumentError(f"{name} must sum to 1, but sums to {values.sum()}. Divide by that.")
     return values

@@ -1,7 +1,6 @@
-"""The checks that given parameters share, and what a support allows for rounding."""
+"""Checks of the numbers and arrays that a user gives to a family, a prior or a step."""
 
 import math
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -10,14 +9,9 @@ import numpy as np
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 
-#: Of the sum or length of a row that was scaled to 1 in bfloat16, or printed.
-ROUNDING = 8e-3
-#: How far from 0 and from 1 the values lie, on average, that float16 rounds to them.
-UNDERFLOW, SHORT_OF_ONE = 2.0**-26, 2.0**-13
-
 
 def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    """Return a finite float64 copy."""
+    """Return a float64 copy of a value. Raise unless it is finite and has the given shape."""
     try:
         if np.iscomplexobj(value):  # NumPy would drop the imaginary parts
             raise TypeError("they are complex")
@@ -29,45 +23,41 @@ def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
             f"{name} must have shape {shape}, not {values.shape}. Match it to the "
             "number of components and the columns of X."
         )
-    check_bounds({name: values}, name, -math.inf, math.inf)
+    check_bounds(name, values, low=-math.inf, high=math.inf)
     return values
 
 
-def check_bounds(fields: Mapping[str, Array], name: str, low: float, high: float) -> None:
-    """Raise if the field is present and has an entry that is not finite and in [low, high]."""
-    values = np.asarray(fields.get(name, ()))
+def check_bounds(name: str, values: Array, *, low: float, high: float) -> None:
+    """Raise unless every entry of an array is finite and in [low, high]."""
+    values = np.asarray(values)
     outside = np.argwhere(~(np.isfinite(values) & (values >= low) & (values <= high)))
     if len(outside):
-        place = outside[0].tolist()
+        index = outside[0].tolist()
         wanted = "finite" if low == -np.inf else f"finite and in [{low}, {high}]"
         raise ArgumentError(
-            f"{name} must be {wanted}, but {name}{place} is {values[*place]}. Correct that entry."
+            f"{name} must be {wanted}, but {name}{index} is {values[*index]}. Correct that entry."
         )
 
 
-def check_positive(fields: Mapping[str, Array], *names: str) -> None:
-    for name in names:
-        check_bounds(fields, name, 0, np.inf)
-        if len(zeros := np.argwhere(np.asarray(fields.get(name, ())) == 0)):
-            raise ArgumentError(f"{name}{zeros[0].tolist()} is 0. Make it positive.")
-
-
-def check_shares(name: str, shares: Array) -> None:
-    """Raise unless each row of `shares` holds probabilities that sum to 1."""
-    check_bounds({name: shares}, name, 0, 1)
-    sums = shares.sum(axis=1)
-    if abs(sums[k := np.abs(sums - 1).argmax()] - 1) > 1e-6:
-        raise ArgumentError(f"{name}[{k}] must sum to 1, but sums to {sums[k]}. Divide by that.")
+def check_positive(name: str, values: Array) -> None:
+    """Raise unless every entry of an array is finite and above zero."""
+    check_bounds(name, values, low=0, high=np.inf)
+    zeros = np.argwhere(np.asarray(values) == 0)
+    if len(zeros):
+        raise ArgumentError(f"{name}{zeros[0].tolist()} is 0. Make it positive.")
 
 
 def check_setting(
     name: str, value: Any, least: float, *, above: bool = False, other: str = ""
 ) -> None:
-    """Raise unless a setting is a finite number of at least `least`.
+    """Raise unless a setting is a finite number of at least `least`, or with `above`, over it.
 
     `other` names what the caller accepts besides, for the message.
     """
-    number = isinstance(value, Real) and not isinstance(value, bool)
-    if not number or not least <= float(value) < math.inf or (above and value == least):
-        wanted = f"a finite number {'>' if above else '≥'} {least:g}" + (other and f" or {other}")
-        raise ArgumentError(f"{name} must be {wanted}, but got {value!r}.")
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number and least <= float(value) < math.inf and not (above and value == least):
+        return
+    wanted = f"a finite number {'>' if above else '≥'} {least:g}"
+    if other:
+        wanted += f" or {other}"
+    raise ArgumentError(f"{name} must be {wanted}, but got {value!r}.")

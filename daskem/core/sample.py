@@ -1,157 +1,141 @@
-"""What a family learns of the data's scale before EM starts."""
+"""A sample of the rows in their starting clusters, from which a family takes the data's scale."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.sparse import csc_array
 
 from daskem.core.outliers import inliers
-from daskem.kernels.arrays import Array, has_missing, to_host
+from daskem.core.ranges import Ranges, only_rounding
+from daskem.kernels.arrays import Array, has_missing
 
-# The least deviation as a share of the range, and the least variance. Below them squared distances
-# and precisions could overflow.
-_SPAN, _LEAST = 1e-70, 1e-280
-
-
-@dataclass(frozen=True)
-class Ranges:
-    """The lowest and highest value of each column, or NaN if it has none."""
-
-    low: Array
-    high: Array
-
-    @classmethod
-    def of(cls, rows: Array) -> Self:
-        if has_missing(rows):
-            rows = to_host(rows)
-            return cls(_extreme(rows, np.fmin.reduce), _extreme(rows, np.fmax.reduce))
-        return cls(_extreme(rows, np.min), _extreme(rows, np.max))
-
-    def __add__(self, other: Self) -> "Ranges":
-        return Ranges(np.fmin(self.low, other.low), np.fmax(self.high, other.high))
-
-
-def _extreme(rows: Array, pick: Callable[..., Array]) -> Array:
-    # Reducing a tall, narrow array is slow in NumPy and CuPy alike, so first fold it wider.
-    n, d = rows.shape
-    fold = max(min(math.isqrt(n), n // d), 1)
-    wide = pick(rows[n % fold :].reshape(-1, fold * d), axis=0).reshape(fold, d)
-    return to_host(pick(np.concatenate([wide, rows[: n % fold]]), axis=0)).astype(np.float64)
+# Below these limits, squared distances and precisions could overflow.
+_MIN_DEVIATION = 1e-70  # as a share of the column's range
+_MIN_VARIANCE = 1e-280
+_MIN_CLUSTER_ROWS = 20  # a smaller cluster may be narrow by chance
+# Of the correlation matrix. A smaller eigenvalue means that some columns determine one another.
+_MIN_EIGENVALUE = 1e-11
+_MIN_LOADING = 1e-3  # a column with a smaller squared loading plays no part in an eigenvector
 
 
 @dataclass(frozen=True)
 class ClusteredSample:
     """A bounded sample of the rows, split into the starting clusters."""
 
-    rows: Array  # (n, d), float64, with any gaps filled
+    rows: Array  # (n, d), float64, with any missing values filled
     weights: Array  # (n,), positive, of mean 1
     labels: Array  # (n,), with every component present
-    texts: Mapping[float, str] = field(default_factory=dict)  # for the keys of all text in the data
+    texts: Mapping[float, str] = field(default_factory=dict)  # all text in the data, by its hash
+
+    def cluster_means(self) -> Array:
+        """Return the weighted mean of each cluster, (K, d)."""
+        return self._averaging_matrix(self.labels) @ self.rows
+
+    def residuals(self) -> Array:
+        """Return each row less the mean of its cluster, (n, d). Some clusters may be empty."""
+        _, labels = np.unique(self.labels, return_inverse=True)
+        return self._residuals(labels, self._averaging_matrix(labels))
 
     def spread(self, ranges: Ranges) -> Array:
-        """Return each column's variance within the starting clusters.
+        """Return each column's variance within the starting clusters, (d,).
 
         Where that is zero, fall back to its variance over the sample, and then to the square of
         its range over all rows. Only a constant column gets zero.
         """
-        spread = np.average(self._within, axis=0, weights=self._sizes)
+        sizes = np.bincount(self.labels, self.weights)
+        spread = np.average(self._cluster_variances, axis=0, weights=sizes)
         if not (spread > 0).all():
-            spread = np.where(spread > 0, spread, self._variances(0 * self.labels)[0])
-        return np.where(spread > 0, spread, np.nan_to_num(ranges.high - ranges.low) ** 2)
-
-    def least_spread(self, ranges: Ranges) -> Array:
-        """As `spread`, but of the narrowest cluster that is large enough to tell, and not flat."""
-        variances = self._within
-        telling = (variances > 0) & (np.bincount(self.labels) >= 20)[:, None]
-        least = np.minimum(
-            variances.min(axis=0, where=telling, initial=np.inf), self.spread(ranges)
-        )
-        lowest = np.maximum((_SPAN * np.nan_to_num(ranges.high - ranges.low)) ** 2, _LEAST)
-        least = np.where(least > 0, np.maximum(least, lowest), 0.0)
-        # Rounding is no spread, so such a column gets a floor under which it counts as constant.
-        return np.where(only_rounding(ranges.low, ranges.high), ranges.high**2, least)
+            (overall,) = self._variances(np.zeros_like(self.labels))
+            spread = np.where(spread > 0, spread, overall)
+        return np.where(spread > 0, spread, ranges.widths**2)
 
     def floor_spread(self, ranges: Ranges, diagonal: bool) -> Array:
-        """As `least_spread`, but from the ranges for columns that determine one another.
+        """Return the variance of each column, (d,), of which the covariance floor is a share.
 
-        Their floor sets the likelihood, so fits with other clusters must have the same to compare.
+        This is usually the narrowest cluster's. But if columns determine one another, and the
+        covariances are not `diagonal`, the floor sets the likelihood. Those columns then get a
+        variance from their ranges, so that fits with other clusters have the same, and compare.
         """
-        own, (n, d) = self.least_spread(ranges), self.rows.shape
+        narrowest = self._narrowest_spread(ranges)
+        n, d = self.rows.shape
         if diagonal or n <= d:
-            return own
+            return narrowest
+        from_range = (ranges.widths / 30) ** 2
+        # An outlier can stretch the range so far that the floor would swamp the clusters.
+        usable = from_range < 1e3 * narrowest
+        return np.where(self._collinear_columns() & usable, from_range, narrowest)
+
+    def _narrowest_spread(self, ranges: Ranges) -> Array:
+        """Return each column's least variance in a cluster that is large enough, and not flat."""
+        variances = self._cluster_variances
+        reliable = (variances > 0) & (np.bincount(self.labels) >= _MIN_CLUSTER_ROWS)[:, None]
+        narrowest = variances.min(axis=0, where=reliable, initial=np.inf)
+        narrowest = np.minimum(narrowest, self.spread(ranges))
+        limit = np.maximum((_MIN_DEVIATION * ranges.widths) ** 2, _MIN_VARIANCE)
+        narrowest = np.where(narrowest > 0, np.maximum(narrowest, limit), 0.0)
+        # Rounding is no spread, so such a column gets a floor under which it counts as constant.
+        return np.where(only_rounding(ranges.low, ranges.high), ranges.high**2, narrowest)
+
+    def _collinear_columns(self) -> Array:
+        """Mark the columns that are constant, or that are linear functions of others, (d,)."""
         centred = self.rows - self.rows.mean(axis=0)
         centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
         values, vectors = np.linalg.eigh(centred.T @ centred)
-        shared = (np.nan_to_num(ranges.high - ranges.low) / 30) ** 2
-        tied = (vectors[:, values < 1e-11] ** 2).sum(axis=1) > 1e-3
-        return np.where(tied & (shared < 1e3 * own), shared, own)
-
-    @property
-    def _sizes(self) -> Array:
-        return np.bincount(self.labels, self.weights)
+        return (vectors[:, values < _MIN_EIGENVALUE] ** 2).sum(axis=1) > _MIN_LOADING
 
     @cached_property
-    def _within(self) -> Array:
+    def _cluster_variances(self) -> Array:
+        """Each column's variance in each starting cluster, (K, d)."""
         return self._variances(self.labels)
 
-    def residuals(self) -> Array:
-        """Return each row less the mean of its cluster."""
-        return self._centred(np.unique(self.labels, return_inverse=True)[1])[1]
-
     def _variances(self, labels: Array) -> Array:
-        means, rows = self._centred(labels)
-        return means @ np.square(rows, out=rows)
+        """Return each column's variance in each of the clusters that `labels` define, (K, d)."""
+        averaging = self._averaging_matrix(labels)
+        residuals = self._residuals(labels, averaging)
+        return averaging @ np.square(residuals, out=residuals)
 
-    def _centred(self, labels: Array) -> tuple[Array, Array]:
-        """Return the matrix that averages over each cluster, (K, n), and the rows' residuals."""
+    def _averaging_matrix(self, labels: Array) -> Array:
+        """Return the sparse matrix, (K, n), that takes the weighted mean over each cluster."""
         shares = self.weights / np.bincount(labels, self.weights)[labels]
-        means = csc_array((shares, labels, np.arange(len(labels) + 1)))
+        return csc_array((shares, labels, np.arange(len(labels) + 1)))
+
+    def _residuals(self, labels: Array, averaging: Array) -> Array:
+        """Return each row less the mean of its cluster, given the clusters' averaging matrix."""
         # Measured from a member of each cluster, so that equal values give exactly zero.
-        rows = self.rows - self.rows[np.unique(labels, return_index=True)[1]][labels]
-        rows -= (means @ rows)[labels]
-        return means, rows
-
-
-def only_rounding(low: Array, high: Array) -> Array:
-    """Mark the columns that vary, but only in their last bits, as 0.3 and 0.1 + 0.2 do."""
-    return (high > low) & (high - low <= 8 * np.spacing(np.abs(high)))
-
-
-def fill_missing(rows: Array, labels: Array, spare: Array) -> Array:
-    """Fill each gap with a value of its column and cluster, or of its column, or from `spare`.
-
-    Unlike means, such values are in the support and keep the spread.
-    """
-    if not has_missing(rows):
+        _, first_members = np.unique(labels, return_index=True)
+        rows = self.rows - self.rows[first_members][labels]
+        rows -= (averaging @ rows)[labels]
         return rows
-    rows, order = rows.copy(), np.argsort(labels, kind="stable")
-    for column, fallback in zip(rows.T, spare, strict=True):
-        gaps, seen = order[np.isnan(column[order])], order[~np.isnan(column[order])]
-        first, end = (
-            np.searchsorted(labels[seen], labels[gaps], side) for side in ("left", "right")
-        )
-        first, n_donors = first * (end > first), np.where(end > first, end - first, len(seen))
-        column[gaps] = (
-            column[seen[first + np.arange(len(gaps)) % n_donors]] if len(seen) else fallback
-        )
-    return rows
 
 
 def without_far_rows(sample: ClusteredSample) -> ClusteredSample:
-    """Keep only the sample's `inliers`."""
+    """Return the sample without the rows that would set a column's variance by themselves."""
     near = inliers(sample.rows)
     return ClusteredSample(sample.rows[near], sample.weights[near], sample.labels[near])
 
 
-def root_shares(counts: Array) -> Array:
-    """Return the root of each count's share of its row, in which a row's length plays no part."""
-    return (counts / np.maximum(counts.sum(axis=1), 1)[:, None]) ** 0.5
+def fill_missing(rows: Array, labels: Array, fallbacks: Array) -> Array:
+    """Fill each NaN with an observed value of its column, from its own cluster if there is one.
 
-
-def thinned(counts: Array) -> Array:
-    """Return about a thousand quantiles of whole numbers, to draw from."""
-    return np.sort(counts).astype(np.int64)[:: max(len(counts) // 1000, 1)]
+    Unlike means, such values are in the support and keep the spread (hot-deck imputation). A
+    column with no value at all gets its entry of `fallbacks`, (d,).
+    """
+    if not has_missing(rows):
+        return rows
+    rows = rows.copy()
+    by_cluster = np.argsort(labels, kind="stable")
+    for column, fallback in zip(rows.T, fallbacks, strict=True):
+        is_missing = np.isnan(column[by_cluster])
+        missing, donors = by_cluster[is_missing], by_cluster[~is_missing]
+        if not len(donors):
+            column[missing] = fallback
+            continue
+        starts = np.searchsorted(labels[donors], labels[missing], "left")
+        stops = np.searchsorted(labels[donors], labels[missing], "right")
+        in_cluster = stops > starts
+        n_donors = np.where(in_cluster, stops - starts, len(donors))
+        turns = np.where(in_cluster, starts, 0) + np.arange(len(missing)) % n_donors
+        column[missing] = column[donors[turns]]
+    return rows

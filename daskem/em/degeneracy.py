@@ -6,7 +6,8 @@ import numpy as np
 from scipy.stats import entropy
 
 from daskem.em.iteration.plain import EMState
-from daskem.families.base import Caveat, SplitByValue
+from daskem.families import capabilities
+from daskem.families.capabilities import Caveat, SplitByValue
 from daskem.kernels.arrays import Array
 from daskem.model.size import ModelSize
 
@@ -18,8 +19,8 @@ def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
     """Return what the user should be warned of."""
     assert run.summary is not None
     model = run.model
-    problems = model.family.diagnose(model.params, run.summary.stats, columns)
-    counts = run.summary.counts[: model.n_components - model.family.n_extra]
+    problems = capabilities.diagnose(model.family, model.params, run.summary.stats, columns)
+    counts = run.summary.counts[: model.n_regular]
     if not model.rule.prunes and (empty := np.flatnonzero(counts == 0).tolist()):
         problems.append(
             f"Components {empty} ended with no rows, and keep their last parameters. "
@@ -51,16 +52,18 @@ def spurious_gains(run: EMState, n_columns: int, size: ModelSize, n_rows: int) -
     model, family, thin = run.model, run.model.family, _thin(run, size, n_rows)
     if not model.rule.prunes and (run.summary.counts[: len(thin)] == 0).any():
         return np.full(len(thin), np.nan)
-    gains = np.zeros(len(thin)) + family.rounding_gains(model.params)
+    gains = np.zeros(len(thin)) + capabilities.rounding_gains(family, model.params)
     if disqualifications(run, [""] * n_columns, size, n_rows):
-        gains += family.collapse_gains(model.params, run.summary.stats, thin, n_columns)
+        gains += capabilities.collapse_gains(
+            family, model.params, run.summary.stats, thin, n_columns
+        )
     return gains
 
 
 def split_entropy(run: EMState, problems: Sequence[str]) -> float:
     """Return the entropy of the weights if each of two components took one value, and else 0."""
     assert run.summary is not None
-    k = run.model.n_components - run.model.family.n_extra
+    k = run.model.n_regular
     return float(entropy(run.summary.counts[:k])) if k == 2 and _splits(problems) else 0.0
 
 
@@ -97,5 +100,5 @@ def _thin(run: EMState, size: ModelSize, n_rows: int) -> Array:
     model = run.model
     # Weights may count rows, or be in any other unit.
     held = run.summary.counts * max(n_rows / run.summary.weight, 1.0)
-    few = held[: model.n_components - model.family.n_extra] < size.fewest_rows
-    return few & (model.family.penalty(model.params) == 0)
+    few = held[: model.n_regular] < size.fewest_rows
+    return few & (capabilities.penalty(model.family, model.params) == 0)

@@ -69,7 +69,7 @@ def find_fill_values(
 def check_fill_values(run: EMState, filled: FilledRows) -> None:
     """Raise `FillValueError` if these rows are most of the rows of several components."""
     assert run.summary is not None
-    k = run.model.n_components - run.model.family.n_extra
+    k = run.model.n_regular
     with np.errstate(all="ignore"):
         held = filled.drawn.e_step(run.model).counts[:k]
     # A component that a prior has emptied holds next to nothing of any row.

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.em.driver import Sweep
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
 from daskem.em.initialization.search import StartSearch
@@ -26,7 +27,8 @@ from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.em.iteration.plain import EMState
 from daskem.em.lockstep import Lockstep
-from daskem.families.base import EStepResult, Family
+from daskem.families import capabilities
+from daskem.families.base import Family
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.e_step import EStep
@@ -247,7 +249,7 @@ class Fit:
             share = 1.0 if self.subset is None else self.subset.high - self.subset.low
             return self.filled.scaled(share * state.weight_scale)
         columns = self.validator.columns
-        unbounded = np.flatnonzero(np.isinf(family.level_counts(len(columns))))
+        unbounded = np.flatnonzero(np.isinf(capabilities.outcomes(family, len(columns)).per_column))
         return find_fill_values(sample, columns, unbounded, preprocessed=self.preprocessed)
 
     def _e_steps(self, state: FitState) -> list[Reduction]:

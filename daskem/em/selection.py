@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
+from daskem.core.e_step_result import EStepResult
 from daskem.em.criteria import CandidateScores
 from daskem.em.degeneracy import disqualifications, split_entropy, splits_unevenly, spurious_gains
 from daskem.em.fit import Fit, FitState
 from daskem.engine.table import Table
 from daskem.errors import DataError
-from daskem.families.base import EStepResult
 from daskem.passes.calibration import DrawForCalibration, calibration_sample
 from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.schema import Schema
 from daskem.em.driver import Sweep
@@ -13,7 +14,6 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads
 from daskem.engine.table import Table
-from daskem.families.base import EStepResult
 from daskem.kernels.arrays import has_missing, is_sparse
 from daskem.model.mixture import Model
 from daskem.passes.e_step import EStep

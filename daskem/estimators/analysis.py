@@ -15,6 +15,7 @@ from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.estimators.comparison import Alignment
 from daskem.estimators.predictor import Predictor
+from daskem.families import capabilities
 from daskem.inputs.cubes import is_xarray, labelled_means
 from daskem.inputs.frames import is_frame
 from daskem.kernels.arrays import Array, to_device_of
@@ -120,7 +121,7 @@ class Analyst(Predictor):
             n_probabilities=k * arguments.flag("probabilities", probabilities),
             quantiles=self._quantiles() if ranked else None,
             anomaly_rate=rate,
-            unit=self._model().family.unit,
+            unit=capabilities.score_unit(self._model().family),
         )
 
     def calibrate(self, X: Any, sample_weight: Any = None) -> Self:
@@ -239,7 +240,7 @@ class Analyst(Predictor):
         """
         check_is_fitted(self)
         model = self._model()
-        if (means := model.family.typical(model.params)) is None:
+        if (means := capabilities.typical(model.family, model.params)) is None:
             raise ArgumentError(f"{type(model.family).__name__} does not define typical.")
         means = np.array(undone(self._steps(), means))
         if layout := getattr(self, "feature_layout_", None):

@@ -31,10 +31,12 @@ from daskem.errors import DegenerateFitWarning
 from daskem.estimators.analysis import Analyst
 from daskem.estimators.presentation import Presented, fit_status
 from daskem.estimators.saving import flat_settings, saved_model
+from daskem.families import capabilities
+from daskem.families.fields import fields_of, parameters
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
-from daskem.model.mixture import Model
+from daskem.model.mixture import Model, has_noise
 from daskem.model.size import ModelSize, work_per_row
 from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
 from daskem.passes.sample_weights import rescale
@@ -180,7 +182,7 @@ class EMEstimator(Presented, Analyst):
         )
         searches = arguments.flag("search", self.search) and not seeding.given(d)
         device = self._device(family, table)
-        validator = self._validator(family, table, k + family.n_extra)
+        validator = self._validator(family, table, k + has_noise(family))
         return Fit(
             seeding,
             StartSearch(config, size, row_work) if searches and not stepwise and k > 1 else None,
@@ -258,7 +260,7 @@ class EMEstimator(Presented, Analyst):
     def _overfits(self) -> bool:
         """Tell whether the model has so few rows for each parameter that its own score higher."""
         model, d = self._model(), self._n_columns()
-        size = ModelSize.of(model.family, model.n_components - model.family.n_extra, d)
+        size = ModelSize.of(model.family, model.n_regular, d)
         return overfits(size.n_parameters, d, self.effective_size_)
 
     def _calibrate_fit(self, progress: FitState, table: Table) -> None:
@@ -291,11 +293,14 @@ class EMEstimator(Presented, Analyst):
 
     def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
         k, label = seeding.n_components, "To go on from the last fit, its"
-        family, last = seeding.family.resumed(model.family), model.family.fields(model.params)
-        weights = read_array(f"{label} weights", model.weights, (k + family.n_extra,))
+        family, last = (
+            capabilities.resumed(seeding.family, model.family),
+            fields_of(model.family, model.params),
+        )
+        weights = read_array(f"{label} weights", model.weights, (k + has_noise(family),))
         fields = {
-            name: family.read_field(name, last.get(name, ()), f"{label} {name}", k, n_columns)
-            for name in family.shapes(k, n_columns)
+            name: parameter.read(f"{label} {name}", last.get(name, ()))
+            for name, parameter in parameters(family, k, n_columns).items()
         }
         params = None if fields else model.params
         return replace(seeding, family=family, fields=fields, params=params, weights=weights)
@@ -315,7 +320,7 @@ class EMEstimator(Presented, Analyst):
         run = progress.best
         assert run is not None
         if not run.converged and run.n_iter > 0:
-            change = (run.history[-1] - run.history[-2]) / run.model.family.unit
+            change = (run.history[-1] - run.history[-2]) / capabilities.score_unit(run.model.family)
             yield ConvergenceWarning(
                 f"The fit did not converge in max_iter={self.max_iter} iterations: the last one "
                 f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "

@@ -13,6 +13,7 @@ from daskem.em.iteration.plain import EMState
 from daskem.em.iteration.stopping import SmallTotalStep
 from daskem.engine.table import Table
 from daskem.estimators.conditional import GaussianEstimator
+from daskem.families import capabilities
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.variational import Posterior, VariationalGaussian
 from daskem.io.paths import Location
@@ -158,7 +159,9 @@ class BayesianGaussianMixture(GaussianEstimator):
             fields["means"] = read_array("means_init", given, (k, len(schema.names)))
         method = arguments.choice("init_params", self.init_params, METHODS)
         n_init = arguments.integer("n_init", self.n_init, 1)
-        return Seeding(family.for_columns(schema), self._rule(), k, method, n_init, fields)
+        return Seeding(
+            capabilities.for_columns(family, schema), self._rule(), k, method, n_init, fields
+        )
 
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)

@@ -15,6 +15,8 @@ from daskem.engine.generation import generate
 from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
 from daskem.estimators.online import OnlineEstimator
+from daskem.families import capabilities
+from daskem.families.fields import parameters
 from daskem.kernels.arrays import Array, working_dtype
 from daskem.model.mixture import Model
 from daskem.passes.classification import Classification
@@ -55,9 +57,7 @@ class DensityEstimator(OnlineEstimator):
     def _description(self) -> str: ...
 
     def _results(self) -> dict[str, Any]:
-        noise = (
-            {"noise_weight": vars(self)["noise_weight_"]} if self._model().family.n_extra else {}
-        )
+        noise = {"noise_weight": vars(self)["noise_weight_"]} if self._model().has_noise else {}
         return {
             "description": self._description(),
             "weights": self.weights_.tolist(),
@@ -71,14 +71,20 @@ class DensityEstimator(OnlineEstimator):
 
     def _n_parameters(self) -> int:
         model = self._density()
-        family, k, d = model.family, model.n_components - model.family.n_extra, self._n_columns()
-        counts = family.free_counts(k, d)
-        held = sum(counts[name] * int(mask[:k].sum()) // k for name, mask in model.fixed.items())
-        return family.n_parameters(k, d) - held + model.rule.n_parameters(model.n_components)
+        family, k, d = model.family, model.n_regular, self._n_columns()
+        described = parameters(family, k, d)
+        held = sum(
+            described[name].n_free * int(mask[:k].sum()) // k for name, mask in model.fixed.items()
+        )
+        return (
+            capabilities.n_parameters(family, k, d)
+            - held
+            + model.rule.n_parameters(model.n_components)
+        )
 
     def _not_identified(self, table: Table) -> list[str]:
         """Say so if the columns cannot tell the components apart, and no known labels do."""
-        n_outcomes = self._density().family.n_outcomes(self._n_columns())
+        n_outcomes = capabilities.outcomes(self._density().family, self._n_columns()).total
         if np.isinf(n_outcomes) or "labels" in table.extras:
             return []
         return not_identified(self._n_parameters(), n_outcomes)

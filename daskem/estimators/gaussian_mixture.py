@@ -8,8 +8,10 @@ from daskem.core.matrices import gram, inverse_factor
 from daskem.core.schema import Schema
 from daskem.estimators.conditional import GaussianEstimator
 from daskem.estimators.point import PointEstimator
+from daskem.families import capabilities
 from daskem.families.column_order import field_in_column_order, in_column_order
 from daskem.families.elliptical.gaussian import Gaussian
+from daskem.families.fields import parameters
 from daskem.io.paths import Location
 from daskem.priors import NormalInverseWishart
 
@@ -201,16 +203,19 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.checkpoint = checkpoint
 
     def _start(self, schema: Schema) -> tuple[Gaussian, dict[str, Any]]:
-        family, fields = replace(self._gaussian(), prior=self.prior).for_columns(schema), {}
+        family, fields = (
+            capabilities.for_columns(replace(self._gaussian(), prior=self.prior), schema),
+            {},
+        )
         structure, size = family.structure, (self._k(), len(schema.names))
         if self.means_init is not None:
             given = in_column_order("means_init", self.means_init, schema)
-            fields["means"] = family.read_field("means", given, "means_init", *size)
+            fields["means"] = parameters(family, *size)["means"].read("means_init", given)
         if self.precisions_init is not None:
             given = field_in_column_order(
                 "precisions_init", self.precisions_init, family, "covariances", schema
             )
-            given = family.read_field("covariances", given, "precisions_init", *size)
+            given = parameters(family, *size)["covariances"].read("precisions_init", given)
             inverses = gram(inverse_factor(structure.stack(given)))
             fields["covariances"] = structure.public(inverses)
         return family, fields

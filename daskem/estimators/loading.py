@@ -17,10 +17,12 @@ from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.soft_kmeans import SoftKMeans
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.composite.base import Composite
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.gaussian import Gaussian
+from daskem.families.fields import check_fields, fields_of, parameters, with_fields
 from daskem.io.paths import Location
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.model_files import load_model
@@ -56,18 +58,18 @@ def _check(estimator: EMEstimator) -> None:
     """The kernels trust the parameters' shapes, so a file must not be able to bend them."""
     model = estimator._model()
     family, d = model.family, estimator._n_columns()
-    k, stored = model.n_components - family.n_extra, family.fields(model.params)
-    family.for_columns(_checked_header(estimator, d))
+    k, stored = model.n_regular, fields_of(family, model.params)
+    capabilities.for_columns(family, _checked_header(estimator, d))
     _check_scores(vars(estimator), d)
     _check_spreads(family, d)
     _check_labels(vars(estimator), estimator._n_inputs(), k)
     if hasattr(estimator, "selection_"):
         _check_selection(**estimator.selection_)
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
-    check_setting("beta_", family.temperature, 0)
-    free = {name: family.read_field(name, stored[name], name, k, d) for name in family.shapes(k, d)}
-    family.check(free)
-    for name, derived in family.fields(family.with_fields(model.params, free)).items():
+    check_setting("beta_", capabilities.temperature(family), 0)
+    free = {name: each.read(name, stored[name]) for name, each in parameters(family, k, d).items()}
+    check_fields(family, free)
+    for name, derived in fields_of(family, with_fields(family, model.params, free)).items():
         _check_like(name, stored[name], derived)
     if hasattr(estimator, "statistics_"):
         _check_memory(vars(estimator), k, d)
@@ -113,7 +115,9 @@ def _check_spreads(family: Any, n_columns: int) -> None:
     if isinstance(family, Gaussian) and family.grid is not None:
         _check_like("grid", family.grid, np.zeros((3, n_columns)))
     if isinstance(family, Composite):
-        for member, width in zip(family.members.values(), family._widths(n_columns), strict=True):
+        for member, width in zip(
+            capabilities.members(family), family._widths(n_columns), strict=True
+        ):
             _check_spreads(member, width)
 
 

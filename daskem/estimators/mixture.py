@@ -8,10 +8,12 @@ from daskem.core import arguments
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators.point import PointEstimator
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.column_order import field_in_column_order
 from daskem.families.composite.product import Product
 from daskem.families.discrete.categorical import Categorical
+from daskem.families.fields import check_fields, parameters
 from daskem.io.paths import Location
 from daskem.workflows.reports import name_of
 
@@ -113,15 +115,15 @@ class Mixture(PointEstimator):
                 "family must be an instance of a Family, such as daskem.families.Poisson(), "
                 f"but got {self.family!r}."
             )
-        family, size = self.family.for_columns(schema), (self._k(), len(schema.names))
+        family, size = capabilities.for_columns(self.family, schema), (self._k(), len(schema.names))
         given = arguments.mapping("params_init", self.params_init, family.shapes(*size))
         fields = {
-            name: family.read_field(
-                name, _ordered(family, name, value, schema), f"params_init[{name!r}]", *size
+            name: parameters(family, *size)[name].read(
+                f"params_init[{name!r}]", _ordered(family, name, value, schema)
             )
             for name, value in given.items()
         }
-        family.check(fields)
+        check_fields(family, fields)
         return family, fields
 
     def _keep_components(self, family: Any, params: Any) -> None:

@@ -15,8 +15,9 @@ from daskem.errors import ArgumentError
 from daskem.estimators.density import DensityEstimator
 from daskem.families.base import Family, Fixed
 from daskem.families.composite.noise import WithNoise
+from daskem.families.fields import check_fixed
 from daskem.kernels.arrays import Array
-from daskem.model.mixture import Model
+from daskem.model.mixture import Model, has_noise
 from daskem.model.weight_rules import Dirichlet, Free, PartlyFixed, WeightRule
 
 
@@ -41,7 +42,7 @@ class PointEstimator(DensityEstimator):
         family, fields = self._start(schema)
         if not np.array_equal(self.noise, False):
             family = WithNoise(family, self._noise_density()).for_columns(schema)
-        weights = self._given_weights(family.n_extra)
+        weights = self._given_weights(has_noise(family))
         fixed, rule = self._constraints(family, len(schema.names), weights)
         if absent := sorted(fixed.keys() - fields.keys()):
             raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
@@ -54,11 +55,11 @@ class PointEstimator(DensityEstimator):
             return None
         return arguments.number("noise", self.noise, positive=True, other="True or False")
 
-    def _given_weights(self, n_extra: int) -> Array | None:
+    def _given_weights(self, noisy: bool) -> Array | None:
         if self.weights_init is None:
             return None
         weights = read_array("weights_init", self.weights_init, (self._k(),))
-        if n_extra:
+        if noisy:
             weights *= 1 - EXTRA_SHARE if abs(weights.sum() - 1) < 1e-6 else 1
             weights = np.append(weights, max(1 - weights.sum(), 0))
         return arguments.proportions("weights_init", weights, len(weights))
@@ -68,7 +69,7 @@ class PointEstimator(DensityEstimator):
     ) -> tuple[Fixed, WeightRule]:
         names = [*family.shapes(self._k(), n_columns), "weights"]
         fixed = {
-            name: np.append(mask, np.zeros(family.n_extra, bool))
+            name: np.append(mask, False) if has_noise(family) else mask
             for name, mask in arguments.masks("fixed", self.fixed, names, self._k()).items()
         }
         rule: WeightRule = Free()
@@ -81,7 +82,7 @@ class PointEstimator(DensityEstimator):
                     "fixed holds 'weights', which have no start. Give weights_init."
                 )
             rule = PartlyFixed(rule, held, weights)
-        family.check_fixed(fixed)
+        check_fixed(family, {name: mask[: self._k()] for name, mask in fixed.items()})
         return fixed, rule
 
     def _keep_model(self, model: Model) -> None:

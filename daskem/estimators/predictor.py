@@ -20,6 +20,7 @@ from daskem.engine.schedulers import active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.estimators.saving import saved_model
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
@@ -138,7 +139,7 @@ class Predictor(BaseEstimator, ABC):
     def _numbered(self, table: Table) -> Table:
         """Return the table with the number of one of the model's components for each label."""
         model = self._model()
-        k = model.n_components - model.family.n_extra
+        k = model.n_regular
 
         def overlap(marked: Table) -> Array:
             marks = {role: role for role in marked.extras if role != "sample_weight"}
@@ -166,7 +167,7 @@ class Predictor(BaseEstimator, ABC):
         table = table_to_match(X, extras, self, width)
         # The fitted family knows its columns by their positions.
         schema = replace(table.schema, labels=())
-        self._model().family.for_columns(schema_after(self._steps(), schema))
+        capabilities.for_columns(self._model().family, schema_after(self._steps(), schema))
         return table
 
     def _prepared(self, table: Table) -> Table:

@@ -14,6 +14,7 @@ from daskem.em.iteration.plain import EMState
 from daskem.engine import row_maps
 from daskem.engine.table import Table
 from daskem.estimators.online import OnlineEstimator
+from daskem.families import capabilities
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
@@ -145,7 +146,9 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
         given = in_column_order("init", self.init, schema)
         centres = read_array("init", given, (k, len(schema.names)))
-        return replace(seeding, fields={"centres": family.coordinates(centres, centres)})
+        return replace(
+            seeding, fields={"centres": capabilities.coordinates(family, centres, centres)}
+        )
 
     def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
         family = self._family(self.beta_) if self._beta() is None else seeding.family
@@ -160,7 +163,10 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.inertia_ = family.inertia(run.model.params, summary.stats)
 
     def _keep_model(self, model: Model) -> None:
-        self.cluster_centers_, self.beta_ = model.params.centres, model.family.temperature
+        self.cluster_centers_, self.beta_ = (
+            model.params.centres,
+            capabilities.temperature(model.family),
+        )
 
     def _results(self) -> dict[str, Any]:
         cosine = "cosine " * (self.metric == "cosine")

@@ -1,5 +1,7 @@
 """The mathematics of one kind of component. Pass an instance to `daskem.Mixture`."""
 
+from daskem.core.moments import Moments
+from daskem.core.statistics import Sums
 from daskem.families.base import Family
 from daskem.families.composite.hurdle import Hurdle
 from daskem.families.composite.product import Product
@@ -32,10 +34,12 @@ __all__ = [
     "Gaussian",
     "Hurdle",
     "LogNormal",
+    "Moments",
     "Multinomial",
     "NegativeBinomial",
     "Poisson",
     "Product",
     "StudentT",
+    "Sums",
     "VonMisesFisher",
 ]

@@ -1,8 +1,7 @@
 """Parameters that a user gives as DataFrames or Series, put in the order of X's columns."""
 
+from collections.abc import Iterable
 from typing import Any
-
-import pandas as pd
 
 from daskem.core.schema import Schema, are_positions, as_label
 from daskem.core.spellings import Lookup
@@ -11,19 +10,19 @@ from daskem.families.base import Family
 
 
 def in_column_order(name: str, value: Any, schema: Schema, *, square: bool = False) -> Any:
-    """Return a parameter whose labelled axis runs over X's columns, in their order.
+    """Return a parameter with its labelled axis in the order of X's columns.
 
     That axis is a Series' index or a DataFrame's columns, and for a `square` matrix its index too.
-    A list may hold one such for each component. A value without X's labels goes by position.
+    A list may hold one such value for each component. A value without X's labels goes by position.
     """
     if isinstance(value, list | tuple):
-        return [in_column_order(name, each, schema, square=square) for each in value]
-    if isinstance(value, pd.Series):
-        return value.iloc[_order(name, value.index, schema)]
-    if not isinstance(value, pd.DataFrame):
+        return [in_column_order(name, item, schema, square=square) for item in value]
+    if not hasattr(value, "iloc"):
         return value
-    rows = _order(name, value.index, schema) if square else slice(None)
-    return value.iloc[rows, _order(name, value.columns, schema)]
+    if value.ndim == 1:
+        return value.iloc[_column_positions(name, value.index, schema)]
+    rows = _column_positions(name, value.index, schema) if square else slice(None)
+    return value.iloc[rows, _column_positions(name, value.columns, schema)]
 
 
 def field_in_column_order(
@@ -38,17 +37,18 @@ def field_in_column_order(
     return in_column_order(name, value, schema, square=shape[-2:] == (d, d))
 
 
-def _order(name: str, index: pd.Index, schema: Schema) -> list[int] | slice:
-    given, columns = list(map(as_label, index)), schema.labels or schema.names
-    lookup = Lookup(given)
-    found = [lookup.find(column) for column in columns]
-    positions = [own[0] for own in found if len(own) == 1]
-    # It may have more columns, such as an identifier, or fewer, such as none for the trials.
-    if len(set(positions)) == min(len(given), len(columns)):
+def _column_positions(name: str, axis: Iterable[Any], schema: Schema) -> list[int] | slice:
+    """Return where each of X's columns lies along a labelled axis, or all of an unlabelled one."""
+    labels = list(map(as_label, axis))
+    columns = schema.labels or schema.names
+    matches = map(Lookup(labels).find, columns)
+    positions = [match[0] for match in matches if len(match) == 1]
+    # The axis may have more columns, such as an identifier, or fewer, such as none for the trials.
+    if len(set(positions)) == min(len(labels), len(columns)):
         return positions
-    if are_positions(given) or are_positions(columns):
+    if are_positions(labels) or are_positions(columns):
         return slice(None)
     raise ArgumentError(
-        f"{name} has the labels {given[:30]}, but X has the columns {list(columns[:30])}. Rename "
+        f"{name} has the labels {labels[:30]}, but X has the columns {list(columns[:30])}. Rename "
         "them, or give an array in the order of X's columns."
     )

@@ -1,81 +1,98 @@
-"""Exponential families whose columns are independent, so that a gap just drops its terms."""
+"""Exponential families of independent columns, where a missing value just drops its terms."""
 
 from abc import abstractmethod
 from dataclasses import fields
 
 import numpy as np
 
-from daskem.core.sample import root_shares
+from daskem.core.e_step_result import EStepResult
+from daskem.core.parameters import Shape
 from daskem.core.statistics import Sums
 from daskem.families.base import Fixed, Params
-from daskem.families.exponential_family import ExponentialFamily, linear
+from daskem.families.capabilities import SeedingHints
+from daskem.families.discrete.counts import root_shares
+from daskem.families.exponential_family import ExponentialFamily, hold_fields, inner_products
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_device_of, to_host
 
 
 class Columnwise(ExponentialFamily[Params]):
-    """Every field is (K, d). T and η are `n_statistics` blocks of d columns, and T of NaN is NaN.
+    """An exponential family that treats each column alike. Every field is (K, d).
 
-    The statistics are Σφ·T over the observed values, and then each column's Σφ over those.
+    T and η are one or more blocks of d columns, and T of NaN is NaN. The statistics are Σφ·T over
+    the observed values, followed by each column's Σφ over its observed values.
     """
 
     marginalizes = True
-    n_statistics = 1
+    _n_blocks = 1  # how many sufficient statistics a column has
 
-    def column_base(self, rows: Array) -> Array | None:
-        """Return each value's ln h, (n, d), unless it is 0."""
+    def _column_log_base(self, rows: Array) -> Array | None:
+        """Return each value's ln h, (n, d), or None if that is always 0."""
         return None
 
     @abstractmethod
-    def column_partition(self, eta: Array) -> Array:
+    def _column_log_partition(self, eta: Array) -> Array:
         """Return each column's A, (K, d)."""
 
     def log_base(self, rows: Array) -> Array:
-        base = self.column_base(rows)
+        base = self._column_log_base(rows)
         return super().log_base(rows) if base is None else base.sum(axis=1)
 
     def log_partition(self, eta: Array) -> Array:
-        return self.column_partition(eta).sum(axis=1)
+        return self._column_log_partition(eta).sum(axis=1)
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         return {field.name: (n_components, n_columns) for field in fields(self.params_type)}
 
     def log_density(self, params: Params, rows: Array) -> Array:
         if not has_missing(rows):
             return super().log_density(params, rows)
-        x, eta = to_host(rows).astype(np.float64), self._eta(params)
-        values, observed = self._observed(x)
-        density = linear(values, eta) - np.dot(observed, self.column_partition(eta).T)
-        if (base := self.column_base(x)) is not None:
+        x = to_host(rows).astype(np.float64)
+        eta = self._eta(params)
+        values, observed = self._observed_sufficient(x)
+        density = inner_products(values, eta) - np.dot(observed, self._column_log_partition(eta).T)
+        if (base := self._column_log_base(x)) is not None:
             density += np.nansum(base, axis=1)[:, None]
         return to_device_of(rows, density)
 
     def statistics(self, params: Params, rows: Array, resp: Array) -> Sums:
         if not has_missing(rows):
             return super().statistics(params, rows, resp)
-        return Sums.of(np.hstack(self._observed(to_host(rows).astype(np.float64))), to_host(resp))
+        values, observed = self._observed_sufficient(to_host(rows).astype(np.float64))
+        return Sums.of(np.hstack([values, observed]), to_host(resp))
+
+    def summarize(
+        self, params: Params, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult | None:
+        """Keep the fused E-step, since this class changes nothing for complete rows."""
+        return super().summarize(params, log_weights, rows, weights)
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
-        *totals, counts = np.split(stats.total, self.n_statistics + 1, axis=1)
-        total, count = self.pseudo_counts(self.n_statistics * counts.shape[1])
+        *totals, counts = np.split(stats.total, self._n_blocks + 1, axis=1)
+        prior_total, prior_count = self._pseudo_counts(self._n_blocks * counts.shape[1])
         with np.errstate(all="ignore"):
-            mean = (np.hstack(totals) + total) / np.tile(counts + count, self.n_statistics)
-            new = self.fields(self.estimate(mean, params, fixed))
+            mean = (np.hstack(totals) + prior_total) / np.tile(counts + prior_count, self._n_blocks)
+            new = vars(self._estimate(mean, params, fixed))
         # Where a component has seen nothing of a column, it keeps what it had.
         seen = np.all([counts > 0, *map(np.isfinite, new.values())], axis=0)
-        kept = {name: np.where(seen, new[name], old) for name, old in self.fields(params).items()}
-        return self._held(self.build(kept), params, fixed)
+        merged = {name: np.where(seen, new[name], old) for name, old in vars(params).items()}
+        return hold_fields(self.params_type(**merged), params, fixed)
 
-    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        """Sparse rows differ most in their length, which says little of their cluster."""
-        if not is_sparse(points):
-            return []
-        return [root_shares(points)]
+    def seeding_hints(self) -> SeedingHints:
+        return SeedingHints(other_coordinates=_sparse_coordinates)
 
-    def _of_complete(self, sums: Sums) -> Sums:
-        counts = np.repeat(sums.count[:, None], sums.total.shape[1] // self.n_statistics, axis=1)
+    def _complete_statistics(self, sums: Sums) -> Sums:
+        n_columns = sums.total.shape[1] // self._n_blocks
+        counts = np.repeat(sums.count[:, None], n_columns, axis=1)
         return Sums(sums.count, np.hstack([sums.total, counts]))
 
-    def _observed(self, rows: Array) -> tuple[Array, Array]:
+    def _observed_sufficient(self, rows: Array) -> tuple[Array, Array]:
+        """Return T(x) with 0 for each missing value, and a (n, d) array of 1 for each other."""
         values = self.sufficient(rows)
-        gaps = np.isnan(values).reshape(len(rows), self.n_statistics, -1).any(axis=1)
-        return np.where(np.tile(gaps, self.n_statistics), 0.0, values), 1.0 * ~gaps
+        missing = np.isnan(values).reshape(len(rows), self._n_blocks, -1).any(axis=1)
+        values = np.where(np.tile(missing, self._n_blocks), 0.0, values)
+        return values, (~missing).astype(np.float64)
+
+
+def _sparse_coordinates(points: Array, sample: Array) -> list[Array]:
+    """Offer k-means sparse rows without their lengths, which say little of their clusters."""
+    return [root_shares(points)] if is_sparse(points) else []

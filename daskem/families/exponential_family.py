@@ -1,25 +1,36 @@
 """Everything that follows from p(x | η) = h(x) · exp(η·T(x) − A(η))."""
 
+import operator
 from abc import abstractmethod
-from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
+from daskem.core.parameters import Shape
 from daskem.core.statistics import Sums, average
 from daskem.families import newton
-from daskem.families.base import EStepResult, Family, Fixed, Params, hold
+from daskem.families.base import Family, Fixed, Params, hold
+from daskem.families.fields import fields_of
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, device_of, is_sparse, namespace, product
 
 # For the fused kernel this stands for an η of −∞, and gives 0 where the statistic is 0.
-_BARRED = -1e200
+_MIN_ETA = -1e200
+# A mean score below this can only come from a row that meets such an η, and so is impossible.
+_MIN_MEAN_SCORE = 1e-100 * _MIN_ETA
 _BATCH_CELLS = 1 << 17  # of T(x), which then stays in the cache
+_MIN_BATCH_ROWS = 1024  # which outweigh the cost of calling the kernel
+# A cluster whose mean is further than this factor above the median one probably holds fill values.
+_MAX_MEAN_RATIO = 1000
 
 
 @dataclass(frozen=True)
 class Natural:
+    """The natural parameters of an exponential family."""
+
     eta: Array  # (K, m)
 
 
@@ -50,129 +61,162 @@ class ExponentialFamily(Family[Params, Sums]):
 
     def natural(self, params: Params) -> Array:
         """Return η, (K, m)."""
-        return self.fields(params)["eta"]
+        return vars(params)["eta"]
 
     def from_mean(self, mean: Array) -> Params:
         """Return the parameters under which E[T(x)] is `mean`, (K, m)."""
-        return self._climbed(mean, np.broadcast_to(self.guess(mean.shape[1]), mean.shape))
+        starts = np.broadcast_to(self.guess(mean.shape[1]), mean.shape)
+        return self._solve_by_newton(mean, starts)
 
     def guess(self, size: int) -> Array:
         """Return a valid η, (m,), for the numerical M-step to start from."""
         return newton.valid_start(self.log_partition, size)
 
-    def estimate(self, mean: Array, params: Params, fixed: Fixed) -> Params:
-        """As `from_mean`, given the fixed fields. Override it if fields depend on each other."""
-        if self.params_type is not Natural:
-            return self.from_mean(mean)
-        eta, moving = self.natural(params).copy(), ~fixed.get("eta", np.zeros(len(mean), bool))
-        eta[moving] = self.natural(self._climbed(mean[moving], eta[moving]))
-        return self.build({"eta": eta})
-
-    def pseudo_counts(self, size: int) -> tuple[Array, float]:
-        """Return the prior as the ΣT, (m,), and the number of rows that each component is given."""
-        return np.zeros(size), 0.0
-
-    def _climbed(self, mean: Array, starts: Array) -> Params:
-        with np.errstate(all="ignore"):  # probes may leave the domain of A
-            eta = list(map(partial(newton.newton_maximize, self.log_partition), mean, starts))
-        return self.build({"eta": np.reshape(eta, mean.shape)})
-
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         if self.params_type is not Natural:
             return {}
         with np.errstate(all="ignore"):
-            return {"eta": (n_components, self.sufficient(np.ones((1, n_columns))).shape[1])}
-
-    def rehearse(self, rows: Array) -> None:
-        self.outside_support(rows)
-        _ = rows[:, :1] * self.sufficient(rows)[:, :1] + self.log_base(rows)[:, None]
+            n_statistics = self.sufficient(np.ones((1, n_columns))).shape[1]
+        return {"eta": (n_components, n_statistics)}
 
     def initial(self, rows: Array, resp: Array) -> Params:
         # EM never leaves a mean of zero, and rows outside the sample may need another. So each
         # component gets one average row, in which what the sample never shows is rare.
         sums = self._sums(rows, resp)
-        sizes = np.abs(average(sums.total, sums.count))
-        ratios = (sizes / np.maximum(np.quantile(sizes, 0.5, axis=0, method="lower"), 1)).max(
-            axis=1
-        )
-        say = 1000 / np.maximum(ratios, 1000)  # a cluster of fill values must not set that row
-        usual = (say[:, None] * sums.total).sum(axis=0) / (say * sums.count).sum()
-        usual = np.where(usual != 0, usual, 0.5 / len(rows))
-        return self.from_mean(average(sums.total + usual, sums.count + 1))
+        average_row = _robust_mean(sums)
+        average_row = np.where(average_row != 0, average_row, 0.5 / len(rows))
+        return self.from_mean(average(sums.total + average_row, sums.count + 1))
 
     def log_density(self, params: Params, rows: Array) -> Array:
-        xp, rows, eta = namespace(rows), rows.astype(np.float64, copy=False), self._eta(params)
-        density = linear(self.sufficient(rows), eta)
-        return density - xp.asarray(self.log_partition(eta)) + self.log_base(rows)[:, None]
+        rows = rows.astype(np.float64, copy=False)
+        eta = self._eta(params)
+        products = inner_products(self.sufficient(rows), eta)
+        log_partitions = namespace(rows).asarray(self.log_partition(eta))
+        return products - log_partitions + self.log_base(rows)[:, None]
 
     def statistics(self, params: Params, rows: Array, resp: Array) -> Sums:
-        return self._of_complete(self._sums(rows, resp))
+        return self._complete_statistics(self._sums(rows, resp))
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
-        total, count = self.pseudo_counts(stats.total.shape[1])
+        prior_total, prior_count = self._pseudo_counts(stats.total.shape[1])
         # An empty component is always fixed, so whatever its zero mean turns into is discarded.
         with np.errstate(all="ignore"):
-            new = self.estimate(average(stats.total + total, stats.count + count), params, fixed)
-        return self._held(new, params, fixed)
+            mean = average(stats.total + prior_total, stats.count + prior_count)
+            new = self._estimate(mean, params, fixed)
+        return hold_fields(new, params, fixed)
 
     def backtrack(self, old: Params, new: Params) -> Params:
+        """Keep the new parameters: the M-step is exact, so a shorter one would gain nothing."""
         return new
 
     def hedged(self, params: Params, stats: Sums, share: float) -> Params:
-        usual = stats.total.sum(axis=0) / stats.count.sum()
-        one_row = np.minimum(share * stats.count.sum(), 0.01 * stats.count)
-        least = np.outer(one_row, np.where(usual != 0, usual, share / 2))
-        if not (unseen := (stats.total >= 0) & (stats.total < 1e-3 * least)).any():
+        """Give a component one average row's worth of each statistic that it has all but missed."""
+        average_row = stats.total.sum(axis=0) / stats.count.sum()
+        average_row = np.where(average_row != 0, average_row, share / 2)
+        row_weights = np.minimum(share * stats.count.sum(), 0.01 * stats.count)
+        min_totals = np.outer(row_weights, average_row)
+        unseen = (stats.total >= 0) & (stats.total < 1e-3 * min_totals)
+        if not unseen.any():
             return params
-        empty = dict.fromkeys(self.fields(params), stats.count <= 0)
-        return self.maximize(params, Sums(stats.count, np.where(unseen, least, stats.total)), empty)
+        smoothed = Sums(stats.count, np.where(unseen, min_totals, stats.total))
+        empty = dict.fromkeys(fields_of(self, params), stats.count <= 0)
+        return self.maximize(params, smoothed, empty)
 
     def penalty(self, params: Params) -> float:
         eta = self._eta(params)
-        total, count = self.pseudo_counts(eta.shape[1])
-        value = linear(total[None], eta).sum()
-        return float(value - count * self.log_partition(eta).sum() if count else value)
+        prior_total, prior_count = self._pseudo_counts(eta.shape[1])
+        log_prior = inner_products(prior_total[None], eta).sum()
+        if prior_count:
+            log_prior = log_prior - prior_count * self.log_partition(eta).sum()
+        return float(log_prior)
 
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
         if device_of(rows) != "cpu" or is_sparse(rows):
-            return super().summarize(params, log_weights, rows, weights)
+            return None
         eta = self._eta(params)
-        forms = np.maximum(eta, _BARRED), log_weights - self.log_partition(eta)
-        total, step = None, max(_BATCH_CELLS // eta.shape[1], 1024)
-        for start in range(0, len(rows), step):
-            x = rows[start : start + step].astype(np.float64, order="C")
-            w = np.ones(len(x)) if weights is None else weights[start : start + step]
-            score, *sums = backend(x).summarize_linear(self.sufficient(x), w, *forms)
+        slopes = np.maximum(eta, _MIN_ETA)
+        offsets = log_weights - self.log_partition(eta)
+        batch_rows = max(_BATCH_CELLS // eta.shape[1], _MIN_BATCH_ROWS)
+        results = []
+        for start in range(0, len(rows), batch_rows):
+            batch = slice(start, start + batch_rows)
+            x = rows[batch].astype(np.float64, order="C")
+            w = np.ones(len(x)) if weights is None else weights[batch]
+            score, counts, totals = backend(x).summarize_linear(
+                self.sufficient(x), w, slopes, offsets
+            )
             score = score + float((w * self.log_base(x)).sum())
-            part = EStepResult(float(w.sum()), score, sums[0], self._of_complete(Sums(*sums)))
-            if not score > 1e-100 * _BARRED * part.weight:  # some row is impossible
-                return super().summarize(params, log_weights, rows, weights)
-            total = part if total is None else total + part
-        assert total is not None
-        return total
+            weight = float(w.sum())
+            if not score > _MIN_MEAN_SCORE * weight:
+                return None
+            stats = self._complete_statistics(Sums(counts, totals))
+            results.append(EStepResult(weight, score, counts, stats))
+        return reduce(operator.add, results)
+
+    def try_on_device(self, rows: Array) -> None:
+        self.outside_support(rows)
+        # Mixing the results with the rows fails if a method returned an array on the host.
+        _ = rows[:, :1] * self.sufficient(rows)[:, :1] + self.log_base(rows)[:, None]
+
+    def _estimate(self, mean: Array, params: Params, fixed: Fixed) -> Params:
+        """Return the parameters that fit E[T(x)] = `mean`, (K, m), best, given the fixed fields.
+
+        A family whose fields depend on one another overrides this.
+        """
+        if self.params_type is not Natural:
+            return self.from_mean(mean)
+        eta = self.natural(params).copy()
+        free = ~fixed.get("eta", np.zeros(len(mean), bool))
+        eta[free] = self.natural(self._solve_by_newton(mean[free], eta[free]))
+        return cast(Params, Natural(eta))
+
+    def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        """Return a conjugate prior as the ΣT, (m,), and the count that it adds to a component."""
+        return np.zeros(size), 0.0
+
+    def _solve_by_newton(self, mean: Array, starts: Array) -> Params:
+        """Find each η under which E[T(x)] is `mean`, (K, m), from `starts` of the same shape."""
+        with np.errstate(all="ignore"):  # probes may leave the domain of A
+            eta = list(map(partial(newton.newton_maximize, self.log_partition), mean, starts))
+        return self.params_type(eta=np.reshape(eta, mean.shape))
 
     def _eta(self, params: Params) -> Array:
+        """Return η, (K, m), with no warning where it is the logarithm of zero."""
         with np.errstate(divide="ignore"):
             return self.natural(params)
 
     def _sums(self, rows: Array, resp: Array) -> Sums:
+        """Return Σφ and Σφ·T(x) of rows without missing values."""
         return Sums.of(self.sufficient(rows.astype(np.float64, copy=False)), resp)
 
-    def _of_complete(self, sums: Sums) -> Sums:
-        """Return the statistics of rows without gaps, given their Σφ and Σφ·T."""
+    def _complete_statistics(self, sums: Sums) -> Sums:
+        """Return the statistics of rows without missing values, given their Σφ and Σφ·T(x)."""
         return sums
 
-    def _held(self, new: Params, params: Params, fixed: Fixed) -> Params:
-        held = {name: hold(name, getattr(new, name), params, fixed) for name in fixed}
-        return self.with_fields(new, held)
 
-
-def linear(values: Array, eta: Array) -> Array:
-    """Return T·ηᵀ, (n, K), with 0 · ∞ = 0."""
-    xp, barred = namespace(values), np.isneginf(eta)
-    result = product(values, xp.asarray(np.where(barred, 0.0, eta).T))
-    if barred.any():
-        result[product(abs(values), xp.asarray(1.0 * barred.T)) > 0] = -np.inf
+def inner_products(values: Array, eta: Array) -> Array:
+    """Return T·ηᵀ, (n, K), for `values` of T, (n, m), taking 0 · ∞ as 0."""
+    xp = namespace(values)
+    infinite = np.isneginf(eta)
+    result = product(values, xp.asarray(np.where(infinite, 0.0, eta).T))
+    if infinite.any():
+        impossible = product(abs(values), xp.asarray(infinite.T.astype(np.float64))) > 0
+        result[impossible] = -np.inf
     return result
+
+
+def hold_fields(new: Any, old: Any, fixed: Fixed) -> Any:
+    """Return the new parameters, with the old value of every field wherever it is fixed."""
+    held = {name: hold(name, getattr(new, name), old, fixed) for name in fixed}
+    return replace(new, **held) if held else new
+
+
+def _robust_mean(sums: Sums) -> Array:
+    """Return the mean of T over all clusters, (m,), in which one of fill values counts little."""
+    magnitudes = np.abs(average(sums.total, sums.count))
+    medians = np.quantile(magnitudes, 0.5, axis=0, method="lower")
+    ratios = (magnitudes / np.maximum(medians, 1)).max(axis=1)
+    discounts = _MAX_MEAN_RATIO / np.maximum(ratios, _MAX_MEAN_RATIO)
+    return (discounts[:, None] * sums.total).sum(axis=0) / (discounts * sums.count).sum()

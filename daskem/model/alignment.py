@@ -10,6 +10,8 @@ from scipy.spatial.distance import cdist
 
 from daskem.core.statistics import Joined
 from daskem.errors import ArgumentError
+from daskem.families import capabilities
+from daskem.families.fields import build_params, fields_of, with_fields
 from daskem.kernels.arrays import Array
 from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
@@ -28,7 +30,7 @@ class Side:
 
     @property
     def k(self) -> int:
-        return self.model.n_components - self.model.family.n_extra
+        return self.model.n_regular
 
     def logs(self, rows: Array) -> Array:
         family = self.model.family
@@ -67,7 +69,7 @@ def matches(own: Side, other: Side) -> tuple[Array, Array, Array]:
 
 def _confusion(rows: Array, side: Side) -> Array:
     """Return the share of each component's rows that each of the other model's takes."""
-    temperature = side.model.family.temperature
+    temperature = capabilities.temperature(side.model.family)
     return np.array([softmax(side.logs(own), temperature)[1].mean(axis=0) for own in rows])
 
 
@@ -110,7 +112,7 @@ def _own_fields(side: Side) -> dict[str, Any]:
     shapes, more = family.shapes(k, d), family.shapes(k + 1, d)
     return {
         name: value
-        for name, value in family.fields(side.model.params).items()
+        for name, value in fields_of(family, side.model.params).items()
         if (shapes[name] != more[name] if name in shapes else np.shape(value)[:1] == (k,))
     }
 
@@ -125,9 +127,11 @@ def renumbered(side: Side, order: Array) -> Model:
     if not fields:
         params = model.params[order]
     elif any(name.endswith(".") for name in fields):  # a part whose parameters are a bare array
-        params = family.with_fields(family.build(family.fields(model.params) | fields), {})
+        params = with_fields(
+            family, build_params(family, fields_of(family, model.params) | fields), {}
+        )
     else:
-        params = family.with_fields(model.params, fields)
+        params = with_fields(family, model.params, fields)
     return replace(model, params=params, weights=model.weights[_with_rest(order, model.weights)])
 
 

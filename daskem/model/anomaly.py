@@ -12,6 +12,7 @@ import numpy as np
 from daskem.core.rows import Rows
 from daskem.core.schema import level_code
 from daskem.errors import DaskemError
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, tiles, to_host
 from daskem.kernels.threads import cached, pass_cache
 from daskem.model.mixture import Model
@@ -26,7 +27,7 @@ def anomaly_scores(model: Model, rows: Rows, log_densities: Array) -> Array:
     """
     regular = cached(_without_noise, model)
     scores = log_densities if regular is model else _evaluate(regular, rows)[0]
-    if not has_missing(values := model.family._blanked(rows.values)):
+    if not has_missing(values := capabilities.mask_unseen(model.family, rows.values)):
         return scores
     missing = np.isnan(to_host(values))
     columns = np.flatnonzero(missing.any(axis=0)).tolist()
@@ -42,7 +43,7 @@ def completed_scores(model: Model, rows: Rows, seed: int = 0) -> Array:
     """
     model = _without_noise(model)
     scores, labels = _evaluate(model, rows)
-    if not has_missing(values := model.family._blanked(rows.values)):
+    if not has_missing(values := capabilities.mask_unseen(model.family, rows.values)):
         return scores
     missing = np.isnan(to_host(values))
     incomplete = missing.any(axis=1)
@@ -74,7 +75,7 @@ def typical_rows(model: Model, n_columns: int) -> Array | None:
 
 def _without_noise(model: Model) -> Model:
     """A noise component gives the wildest row the same density as a mild outlier."""
-    n_regular = model.n_components - model.family.n_extra
+    n_regular = model.n_regular
     shares = model.rule.proportions(model.weights)
     if n_regular == len(shares) or not shares[:n_regular].any():
         return model

@@ -27,7 +27,7 @@ def marginal(
         stack = stack[:, kept]
     # Equal volumes and orientations are lost with the other columns.
     widened = {"EVI": "diag", "VEI": "VEI", "VEE": "VEE", "EII": "EII", "EEI": "EEI"}
-    lost = not family.structure.separate and len(stack) > 1
+    lost = family.structure.shared and len(stack) > 1
     part = Gaussian(widened.get(family.covariance, "full") if lost else family.covariance)
     return part, part.factored(params.means[:, kept], stack)
 

@@ -5,9 +5,10 @@ from functools import reduce
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.statistics import addable
-from daskem.families.base import EStepResult
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 from daskem.kernels.top_k import softmax
 from daskem.model.mixture import Model, as_tile
@@ -20,7 +21,7 @@ def e_step(model: Model, rows: Rows) -> EStepResult:
     """
     family = model.family
     seen = rows.view(family.row_roles)
-    result = family.summarize(model.params, model.log_weights, seen, rows.weights)
+    result = capabilities.summarize(family, model.params, model.log_weights, seen, rows.weights)
     return plain_e_step(model, rows.with_roles(labels=None)) if result is None else result
 
 

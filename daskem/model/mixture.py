@@ -5,15 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.statistics import Statistics
 from daskem.errors import DaskemError
-from daskem.families.base import EStepResult, Family, Fixed
+from daskem.families import capabilities
+from daskem.families.base import Family, Fixed
+from daskem.families.composite.noise import WithNoise
+from daskem.families.fields import check_fields, fields_of
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
 from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import TopK, softmax
 from daskem.model.weight_rules import WeightRule
+
+
+def has_noise(family: Family[Any, Any]) -> bool:
+    """Whether a model of this family has a noise component after the K that were asked for."""
+    return isinstance(family, WithNoise)
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,18 @@ class Model:
 
     @property
     def n_components(self) -> int:
+        """The number of components, including any noise component."""
         return len(self.weights)
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether the last component is uniform noise, which has a weight but no parameters."""
+        return has_noise(self.family)
+
+    @property
+    def n_regular(self) -> int:
+        """The number of components that have parameters, which is all but any noise component."""
+        return self.n_components - 1 if self.has_noise else self.n_components
 
     @property
     def log_weights(self) -> Array:
@@ -38,7 +58,7 @@ class Model:
     @property
     def temperature(self) -> float:
         """T in φ ∝ exp(joint / T). Probability models have 1, and 0 makes assignments hard."""
-        return self.family.temperature
+        return capabilities.temperature(self.family)
 
     def joint(self, rows: Rows) -> Array:
         """Return the joint log-density ln π_k p(x | θ_k) of each row and component, (n, K)."""
@@ -55,7 +75,9 @@ class Model:
     def top_k(self, rows: Rows, m: int = 1) -> TopK:
         """Return each row's log-density, and its m likeliest components with their joints."""
         log_weights = self.log_weights
-        logs = self.family._contending(self.params, log_weights, as_tile(self.family, rows), m)
+        logs = capabilities.top_log_densities(
+            self.family, self.params, log_weights, as_tile(self.family, rows), m
+        )
         return backend(logs).leaders(logs, log_weights, m, self.temperature)
 
     def likeliest(self, rows: Rows) -> tuple[Array, Array]:
@@ -74,7 +96,7 @@ class Model:
         fixed = self.fixed
         if (empty := counts <= 0).any():
             fixed = {
-                name: empty | fixed.get(name, False) for name in self.family.fields(self.params)
+                name: empty | fixed.get(name, False) for name in fields_of(self.family, self.params)
             }
         params = self.family.maximize(self.params, stats, fixed)
         return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
@@ -87,7 +109,9 @@ class Model:
 
         try:
             with np.errstate(all="ignore"):
-                return self.family._lost_precision(self.params, summary.stats, dtype, step)
+                return capabilities.lost_precision(
+                    self.family, self.params, summary.stats, dtype, step
+                )
         except DaskemError:
             return True
 
@@ -96,7 +120,7 @@ class Model:
         try:
             with np.errstate(all="ignore"):
                 model = self.m_step(stats.count, stats)
-            self.family.check(self.family.fields(model.params))
+            check_fields(self.family, fields_of(self.family, model.params))
         except DaskemError:
             return None
         # A removed component never returns, so only a plain step may remove one.
@@ -110,7 +134,7 @@ class Model:
 
     def objective(self, summary: EStepResult) -> float:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""
-        penalty = self.family.penalty(self.params) + self.rule.penalty(self.weights)
+        penalty = capabilities.penalty(self.family, self.params) + self.rule.penalty(self.weights)
         return (summary.score + penalty) / summary.weight
 
 
@@ -119,5 +143,6 @@ def as_tile(family: Family[Any, Any], rows: Rows) -> Array | Rows:
 
     The values are always a fresh copy, because the bits of BLAS's results depend on alignment.
     """
-    values = rows.values if family.takes_any_type else rows.values.astype(np.float64, copy=False)
+    keeps_type = family.takes_any_type and capabilities.is_fused(family)
+    values = rows.values if keeps_type else rows.values.astype(np.float64, copy=False)
     return Rows(values.copy(), rows.roles).view(family.row_roles)

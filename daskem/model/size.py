@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from daskem.errors import ArgumentError
+from daskem.families import capabilities
 from daskem.families.base import Family
 
 _MAX_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several such
@@ -19,7 +20,10 @@ class ModelSize:
     @classmethod
     def of(cls, family: Family[Any, Any], k: int, d: int) -> Self:
         try:
-            total, more = family.n_parameters(k, d), family.n_parameters(k + 1, d)
+            total, more = (
+                capabilities.n_parameters(family, k, d),
+                capabilities.n_parameters(family, k + 1, d),
+            )
         except NotImplementedError:
             total, more = k * d, (k + 1) * d
         each = more - total + 1

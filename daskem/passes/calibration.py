@@ -14,6 +14,7 @@ import numpy as np
 from daskem.core.rows import Rows
 from daskem.core.statistics import Statistics
 from daskem.errors import DaskemError
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.anomaly import completed_scores
 from daskem.model.mixture import Model
@@ -93,13 +94,13 @@ def overfits(n_parameters: int, n_columns: int, n_observations: float) -> bool:
 
 def missing_weights(model: Model, rows: Rows, weights: Array) -> Array:
     """Return the weight of the rows in which each column is missing or an unseen level, (d,)."""
-    values = model.family._blanked(rows.values)
+    values = capabilities.mask_unseen(model.family, rows.values)
     return weights @ np.isnan(to_host(values)) if has_missing(values) else np.zeros(values.shape[1])
 
 
 def residual_terms(model: Model, rows: Rows) -> Array | float:
     """Return what each row's residual after a PCA adds to its anomaly score, or 0 without one."""
-    return model.family.unit * to_host(rows.roles.get("residual_scores", 0.0))
+    return capabilities.score_unit(model.family) * to_host(rows.roles.get("residual_scores", 0.0))
 
 
 def calibrate(

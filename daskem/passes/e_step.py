@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
-from daskem.families.base import EStepResult
 from daskem.kernels.arrays import to_host
 from daskem.kernels.threads import Memo, cached, pass_cache
 from daskem.model.e_step import e_step, plain_e_step

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.mixture import Model
 from daskem.passes.missing import is_counted
@@ -83,7 +84,7 @@ class DrawOutliers:
             missing=missing,
             pilot=pilot,
             threshold=rare,
-            scale=max(unusual - rare, _MIN_TAIL_SCALE * pilot.family.unit),
+            scale=max(unusual - rare, _MIN_TAIL_SCALE * capabilities.score_unit(pilot.family)),
         )
 
     def __call__(self, rows: Rows) -> PrioritySample:

@@ -10,6 +10,7 @@ from daskem.core.rows import Rows
 from daskem.core.schema import MAX_LEVELS
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
 from daskem.passes.missing import NO_ROWS, counted_mask, excluded_mask, is_counted
 from daskem.passes.sample_weights import WeightTotals
@@ -72,7 +73,7 @@ class Survey:
         family_survey = None
         if len(counted):
             seen = counted.view(family.row_roles)
-            family_survey = family.survey(seen, counted.weights)
+            family_survey = capabilities.survey(family, seen, counted.weights)
         row_counts = _count_rows(family, weighted, counted, has_nans=excluded is not None)
         return SurveyResult(row_counts, family_survey)
 
@@ -94,7 +95,7 @@ def _count_rows(family: Any, weighted: Rows, counted: Rows, has_nans: bool) -> R
     values = counted.values
     n_incomplete = int(np.isnan(values).any(axis=1).sum()) if has_nans else 0
     n_missing = np.isnan(weighted.values).sum(axis=0) if has_nans else 0
-    known_values = family._blanked(values)
+    known_values = capabilities.mask_unseen(family, values)
     if known_values is not values:  # a level that the family does not know counts as missing
         n_missing = n_missing + (np.isnan(known_values) & ~np.isnan(values)).sum(axis=0)
     examples = np.nan

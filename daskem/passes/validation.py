@@ -10,6 +10,7 @@ from daskem.core.invalid_values import InvalidValues
 from daskem.core.roles import MAX_MAGNITUDE, ROLES
 from daskem.core.rows import Rows
 from daskem.errors import DataError
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse, map_stored, to_host
 from daskem.model.mixture import Model
@@ -104,10 +105,10 @@ class RowValidator:
         """Raise if the family refuses one of the `kept` rows, which lie at these positions."""
         if not len(kept):
             return
-        invalid = self.family.invalid_values(kept.values, is_missing)
+        invalid = capabilities.invalid_values(self.family, kept.values, is_missing)
         if invalid and self.half:  # a support may allow for the type's rounding
             halves = kept.values.astype(np.float16)
-            invalid = self.family.invalid_values(halves, is_missing)
+            invalid = capabilities.invalid_values(self.family, halves, is_missing)
         if invalid:
             self._refuse(invalid, rows, positions)
 
@@ -148,7 +149,7 @@ def _find_impossible_value(model: Model, row: Rows) -> Array | None:
     n_columns = cells.shape[1]
     for column in range(min(n_columns, _MAX_BLAMED_COLUMNS)):
         alone = np.where(np.arange(n_columns) == column, cells, np.nan)
-        if model.family.invalid_values(alone, np.isnan(alone)):
+        if capabilities.invalid_values(model.family, alone, np.isnan(alone)):
             return None  # the family cannot judge a value without the others
         if np.isneginf(model.joint(row.with_values(alone))).all():
             return ~np.isnan(alone)

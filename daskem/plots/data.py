@@ -14,9 +14,10 @@ from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators.density import DensityEstimator
 from daskem.estimators.predictor import Predictor
-from daskem.families import Categorical, Gaussian, Product
+from daskem.families import Categorical, Gaussian, Product, capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.families.elliptical.base import Elliptical
+from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.model.anomaly import simulated
 from daskem.model.mixture import Model
@@ -63,7 +64,7 @@ class PlotData:
         self.has_density = isinstance(estimator, DensityEstimator)
         self.model: Model = estimator._density() if self.has_density else estimator._model()
         self.steps, self.family = estimator._steps(), self.model.family
-        self.k = self.model.n_components - self.family.n_extra
+        self.k = self.model.n_regular
         shares = getattr(estimator, "counts_", self.model.rule.proportions(self.model.weights))
         self.weights = shares / shares.sum()
         if hasattr(estimator, "mean_precision_"):  # its weights include the prior's imaginary rows
@@ -137,7 +138,7 @@ class PlotData:
         family, params = self._bare, self.model.params
         if not self.has_density:
             return params.centres[self.shown][:, columns], np.zeros((len(self.shown), 2, 2))
-        if isinstance(family, Elliptical) and not family.positive:
+        if isinstance(family, Elliptical) and not isinstance(family, Transformed):
             means, covariances = self._elliptical(columns)
             return means[self.shown], covariances[self.shown]
         draws = self._drawn()[:, :, columns]
@@ -165,7 +166,7 @@ class PlotData:
             return found * self.weights
         rows = np.full((len(points), d), np.nan)
         rows[:, j] = points
-        if self.family.invalid_values(rows, np.isnan(rows) if d > 1 else None):
+        if capabilities.invalid_values(self.family, rows, np.isnan(rows) if d > 1 else None):
             return None
         return np.exp(self.family.log_density(self.model.params, rows)) * self.weights
 
@@ -177,7 +178,7 @@ class PlotData:
 
     def profiles(self, standardize: bool) -> tuple[list[str], Array]:
         """Return the input's numeric columns, and the shown components' means in them."""
-        if (means := self.family.typical(self.model.params)) is None:
+        if (means := capabilities.typical(self.family, self.model.params)) is None:
             means = self._drawn().mean(axis=1)
         else:
             means = means[self.shown]

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from daskem.core import arguments
 from daskem.display.views import counted
 from daskem.errors import ArgumentError
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.plots.curves import curves_of
 from daskem.plots.data import PlotData, fitted
@@ -32,7 +33,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
         raise ArgumentError("The model has no history_, since it did not come from a fit.")
     ax = _axes(ax)
     ax.plot(model.history_, marker="." if len(model.history_) < 100 else "")
-    least = _LEAST_GAIN * model._model().family.unit
+    least = _LEAST_GAIN * capabilities.score_unit(model._model().family)
     ax.update_datalim([(0, model.history_[-1] - least)])
     ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

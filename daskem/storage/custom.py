@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any
 
+from daskem.families import capabilities
 from daskem.families.base import Family
 
 
@@ -12,7 +13,7 @@ def families_in(value: Any) -> Iterator[Family[Any, Any]]:
     """Yield every family in a value: itself, its members, or those in a list or a dict."""
     if isinstance(value, Family):
         yield value
-        yield from families_in(getattr(value, "members", {}))
+        yield from families_in(capabilities.members(value))
     elif isinstance(value, Mapping):
         yield from families_in(list(value.values()))
     elif isinstance(value, list | tuple):

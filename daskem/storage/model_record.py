@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.families.fields import build_params, fields_of
 from daskem.storage.encoding import Codec
 from daskem.storage.names import MODEL_CLASSES
 
@@ -43,7 +44,7 @@ def decode_model(record: Mapping[str, Any], codec: Codec) -> SavedModel:
     attributes = {name: codec.decode(fitted[name]) for name in fitted if name.endswith("_")}
     # JSON has no class for the parameters, no array of text, and no tuple.
     if isinstance(attributes.get("params_"), dict):
-        attributes["params_"] = attributes["family_"].build(attributes["params_"])
+        attributes["params_"] = build_params(attributes["family_"], attributes["params_"])
     if "feature_names_in_" in attributes:
         attributes["feature_names_in_"] = np.array(attributes["feature_names_in_"], dtype=object)
     if isinstance(attributes.get("weight_concentration_"), list):
@@ -53,10 +54,10 @@ def decode_model(record: Mapping[str, Any], codec: Codec) -> SavedModel:
 
 def _params_by_name(family: Any, params: Any) -> Any:
     """Return the fields of a family's parameters as a dict, or the parameters if they are bare."""
-    fields = family.fields(params)
+    fields = fields_of(family, params)
     if not fields:
         return params
-    family.build(fields)  # or `load` would be the first to find that it cannot
+    build_params(family, fields)  # or `load` would be the first to find that it cannot
     return fields
 
 

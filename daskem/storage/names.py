@@ -6,9 +6,11 @@ its fields changes the format, which "Changing a format" in `docs/formats.md` ex
 """
 
 from daskem import preprocessing, priors
-from daskem.core import moments, sample, statistics
+from daskem.core import moments, statistics
+from daskem.core.e_step_result import EStepResult
 from daskem.core.failure import Failure
-from daskem.families import base, exponential_family
+from daskem.core.ranges import Ranges
+from daskem.families import exponential_family
 from daskem.families.composite import hurdle, noise, product
 from daskem.families.continuous import beta, dirichlet, exponential, gamma, von_mises_fisher
 from daskem.families.discrete import (
@@ -89,11 +91,11 @@ STATE_CLASSES: dict[str, type] = {
     "rule.Free": weight_rules.Free,
     "rule.PartlyFixed": weight_rules.PartlyFixed,
     "rule.StickBreaking": weight_rules.StickBreaking,
-    "state.EStepResult": base.EStepResult,
+    "state.EStepResult": EStepResult,
     "state.Failure": Failure,
     "state.Model": mixture.Model,
-    "state.Ranges": sample.Ranges,
-    "state.Seen": categorical.Seen,
+    "state.Ranges": Ranges,
+    "state.DistinctValues": categorical.DistinctValues,
     "state.Several": statistics.Several,
     "state.Sketch": quantiles.Sketch,
 }

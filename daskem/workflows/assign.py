@@ -14,6 +14,7 @@ from daskem.engine.block_graphs import fresh_name
 from daskem.engine.row_maps import Mapper, Output
 from daskem.engine.streaming import in_order
 from daskem.errors import DataError
+from daskem.families import capabilities
 from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_output, check_suffix, is_output, write_rows
 from daskem.io.paths import FilePath, Location
@@ -56,7 +57,11 @@ class Request:
         }
 
     def _packed(self, model: Model, rows: Rows) -> tuple[Array, Array]:
-        xp, m, temperature = namespace(rows.values), max(self.top, 1), model.family.temperature
+        xp, m, temperature = (
+            namespace(rows.values),
+            max(self.top, 1),
+            capabilities.temperature(model.family),
+        )
         if self.n_probabilities:
             joint = model.joint(rows)
             found = backend(joint).leaders(joint, np.zeros(model.n_components), m, temperature)

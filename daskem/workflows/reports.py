@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskem import families
+from daskem.families import capabilities
 from daskem.preprocessing import undone
 from daskem.workflows.tables.columns import model_labels
 
@@ -18,7 +19,7 @@ def columns_of(estimator: Any) -> list[str]:
 
 def describe(estimator: Any) -> dict[str, Any]:
     model = estimator._model()
-    means = model.family.typical(model.params)
+    means = capabilities.typical(model.family, model.params)
     # A marginal, or a model whose attributes were set by hand, comes from no fit of its own.
     facts = {name: getattr(estimator, f"{name}_", None) for name in _FACTS_OF_A_FIT}
     return {
@@ -35,7 +36,7 @@ def describe(estimator: Any) -> dict[str, Any]:
 
 def name_of(family: Any) -> str:
     if isinstance(family, families.Product):
-        return " × ".join(map(name_of, family.members.values()))
+        return " × ".join(map(name_of, capabilities.members(family)))
     return type(family).__name__ + (
         f" {name_of(family.family)}" if hasattr(family, "family") else ""
     )

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import daskem
+from daskem.families import capabilities
 from tests.estimators.kinds import ON_CPU
 from tests.families.catalogue import CASES
 from tests.helpers import blobs
@@ -69,7 +70,9 @@ def assert_sound(model, rows):
     history, shares = model.history_, model.predict_proba(rows)
     assert np.isfinite(history).all()
     family = model._model().family
-    size = np.abs(history).max() + max(family.unit, family.temperature)  # its terms may cancel
+    size = np.abs(history).max() + max(
+        capabilities.score_unit(family), capabilities.temperature(family)
+    )  # its terms may cancel
     assert (np.diff(history) >= -1e-4 * size).all()
     assert not np.isnan(model.score_samples(rows)).any()
     np.testing.assert_allclose(shares.sum(axis=1), 1, atol=1e-6)

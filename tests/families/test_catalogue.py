@@ -10,6 +10,7 @@ from daskem import Mixture, priors
 from daskem import families as f
 from daskem.errors import ArgumentError, DataError
 from daskem.families.elliptical.decomposed import STRUCTURES
+from daskem.families.fields import build_params, fields_of, with_fields
 from daskem.testing import check_family
 from tests.families.catalogue import CASES, WEIGHTS
 from tests.helpers import blobs, ragged
@@ -20,7 +21,7 @@ cases = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 def fields(model, names):
     """Return the fitted fields with K as their first axis."""
-    found = model.family_.fields(model.params_)
+    found = fields_of(model.family_, model.params_)
     return {n: np.stack(v, 1) if isinstance(v := found[n], list) else v for n in names}
 
 
@@ -91,7 +92,7 @@ def test_a_fixed_field_keeps_its_bits_and_the_rest_is_best_given_it(case):
         assert np.diff(model.history_).min() > -1e-12
         assert model._n_parameters() < free._n_parameters()
         best, family = model.score(X), model.family_
-        for other, value in family.fields(params := model.params_).items():
+        for other, value in fields_of(family, params := model.params_).items():
             constrained = isinstance(value, list) or family.shapes(2, X.shape[1]).get(other) is None
             if (
                 other != name
@@ -99,7 +100,7 @@ def test_a_fixed_field_keeps_its_bits_and_the_rest_is_best_given_it(case):
                 and not (other == "means" and value.shape == (2, 3))
             ):
                 for nudge in (0.99, 1.01):
-                    model.params_ = family.with_fields(params, {other: value * nudge})
+                    model.params_ = with_fields(family, params, {other: value * nudge})
                     assert model.score(X) <= best
 
 
@@ -136,7 +137,7 @@ def test_a_row_of_the_wrong_size_is_placed_and_rounding_is_tolerated(name):
 @pytest.mark.parametrize("kappa", [0.0, 5.0, 1e3, 1e6])
 def test_von_mises_fisher_is_exact_at_768_dimensions(kappa):
     family, mean = f.VonMisesFisher(), np.eye(1, 768)
-    params = family.build({"means": mean, "concentrations": np.array([kappa])})
+    params = build_params(family, {"means": mean, "concentrations": np.array([kappa])})
     # The density of the angle, integrated numerically, must be 1.
     angles = np.linspace(0, np.pi, 200_001)[1:-1]
     at_pole = family.log_density(params, mean)[0, 0]

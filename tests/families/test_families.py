@@ -9,7 +9,7 @@ import daskem
 from daskem import Mixture, SoftKMeans
 from daskem.core.rows import Rows
 from daskem.errors import ArgumentError, DataError, ModelFileError
-from daskem.families import Bernoulli, ExponentialFamily, Family, Gaussian, Poisson
+from daskem.families import Bernoulli, ExponentialFamily, Family, Gaussian, Poisson, capabilities
 from daskem.model.e_step import plain_e_step
 from tests.helpers import COVARIANCE_TYPES, as_matrices, blobs, matched, ragged
 
@@ -72,7 +72,9 @@ def test_the_fused_path_equals_the_plain_one(kind, dtype, xp):
     model = estimator.set_params(max_iter=0, random_state=0).fit(X)._model()
     weights = xp.asarray(np.random.default_rng(0).uniform(1e20, 1e40, len(X)))
     rows = Rows(xp.asarray(X), {"sample_weight": weights})
-    fused = model.family.summarize(model.params, model.log_weights, rows.values, weights)
+    fused = capabilities.summarize(
+        model.family, model.params, model.log_weights, rows.values, weights
+    )
     plain = plain_e_step(model, rows)
     tolerance = 1e-11 if dtype == "float64" else 1e-5
     assert (fused.score, fused.weight) == pytest.approx((plain.score, plain.weight), rel=tolerance)

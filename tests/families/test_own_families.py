@@ -1,6 +1,6 @@
 """Families as users write them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -130,7 +130,7 @@ class Restless(f.Gaussian):
 class Drifting(f.Gaussian):
     def maximize(self, params, stats, fixed):
         new = super().maximize(params, stats, fixed)
-        return new if fixed else self.with_fields(new, {"means": params.means + 1})
+        return new if fixed else replace(new, means=params.means + 1)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from threadpoolctl import ThreadpoolController
 
 from daskem.core.outliers import bulk_of
-from daskem.core.sample import Ranges, only_rounding
+from daskem.core.ranges import Ranges, only_rounding
 from daskem.em.initialization.kmeans_plus_plus import kmeans_plus_plus
 from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from daskem.core.statistics import Statistics
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
@@ -13,10 +14,12 @@ def merge_components(model: Model, stats: Statistics, k: int) -> Statistics:
     """Merge half of the surplus at a time, the cheapest pairs first. Rows must weigh about 1."""
 
     def worth(stats: Statistics) -> Array:
-        own = model.family.max_log_likelihood(stats)
+        own = capabilities.max_log_likelihood(model.family, stats)
         return own + stats.count * np.log(np.maximum(stats.count, 1e-300))
 
-    affinity = model.family.log_density(model.params, model.family.typical(model.params))
+    affinity = model.family.log_density(
+        model.params, capabilities.typical(model.family, model.params)
+    )
     while (n := len(stats.count)) > k:
         np.fill_diagonal(affinity, -np.inf)
         partners = np.argsort(-affinity, axis=1, kind="stable")[:, : min(_NEIGHBOURS, n - 1)].T

@@ -19,6 +19,7 @@ from daskem.core.statistics import Statistics
 from daskem.em.driver import Sweep
 from daskem.em.initialization.merging import merge_components
 from daskem.em.initialization.seeding import Starts
+from daskem.families import capabilities
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.weighted_sample import WeightedSample
@@ -44,7 +45,7 @@ class Reached:
 def suits(starts: Starts, size: ModelSize) -> bool:
     seeding = starts.seeding
     needed = _MEAN_ROWS * _SURPLUS * seeding.n_components * size.fewest_rows
-    rich = seeding.family.mergeable and size.each >= _FEWEST_PARAMETERS
+    rich = capabilities.is_mergeable(seeding.family) and size.each >= _FEWEST_PARAMETERS
     return rich and not seeding.rule.prunes and len(starts.drawn.rows) >= needed
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.em.driver import Strategy
 from daskem.em.iteration.plain import EMState
-from daskem.families.base import EStepResult
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
@@ -53,17 +54,17 @@ class StartScorer:
     def judged(self, entry: Entry, run: EMState) -> Entry:
         model, summary, n_problems = run.model, run.summary, entry.n_problems
         assert summary is not None
-        family, k = model.family, model.n_components - model.family.n_extra
+        family, k = model.family, model.n_regular
         if run.candidate is None or run.n_iter % 3 == 0:
             columns = [""] * self.drawn.rows.values.shape[1]
-            n_problems = len(family.diagnose(model.params, summary.stats, columns))
+            n_problems = len(capabilities.diagnose(family, model.params, summary.stats, columns))
         hefts = entry.noise[:k] + self.drawn.own_weights.mean()
         n_rows = summary.counts[:k] / hefts
         thin = (n_rows > 0) & (n_rows < self.size.fewest_rows) & (not model.rule.prunes)
         flaws = hefts[thin].sum() + n_problems * hefts.min()
         owed = self.overfit(model, entry.noise[:k], n_rows).sum() + _FLAW * self.size.each * flaws
-        owed += (summary.counts[:k] * family.rounding_gains(model.params)).sum()
-        merit = run.history[-1] - family.unit * owed / summary.weight
+        owed += (summary.counts[:k] * capabilities.rounding_gains(family, model.params)).sum()
+        merit = run.history[-1] - capabilities.score_unit(family) * owed / summary.weight
         return Entry(run, entry.noise, merit if np.isfinite(merit) else -np.inf, n_problems)
 
     def overfit(self, model: Model, noise: Array, n_rows: Array) -> Array:

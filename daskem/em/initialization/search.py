@@ -17,6 +17,7 @@ from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule
 from daskem.errors import DaskemError
+from daskem.families import capabilities
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 
@@ -64,7 +65,7 @@ class StartSearch:
         rough = PlainEM(PlateauRule(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
         climber = replace(self.config, plain=rough).strategy()
         scorer = StartScorer(drawn, self.size)
-        margin = 0.01 * starts.seeding.family.unit / n
+        margin = 0.01 * capabilities.score_unit(starts.seeding.family) / n
         race = Race(climber, scorer, plain.max_iter, budget / 2, margin)
         first, *others = *starts.varied(restart, _n_starts(budget)), *ahead
         best, spent = _winner(race, sweep, scorer.entry(EMState.start(first)), others)

@@ -13,9 +13,11 @@ from daskem.em.initialization.kmeans import SeedingPoints
 from daskem.em.initialization.short_runs import best_short_runs
 from daskem.em.initialization.trials import SeedingTrial, best_labels, run_trial
 from daskem.em.initialization.whitening import clearly_tighter, whitened_partitions
+from daskem.families import capabilities
 from daskem.families.base import Family, Fixed
+from daskem.families.fields import with_fields
 from daskem.kernels.arrays import Array
-from daskem.model.mixture import Model
+from daskem.model.mixture import Model, has_noise
 from daskem.model.weight_rules import Free, WeightRule
 from daskem.passes.weighted_sample import WeightedSample
 
@@ -43,7 +45,7 @@ class Seeding:
 
     @property
     def centres(self) -> Array | None:
-        return self.fields.get(self.family.centre_field or "")
+        return self.fields.get(capabilities.seeding_hints(self.family).centre_field or "")
 
     def given(self, n_columns: int) -> bool:
         """Whether the start owes nothing to chance."""
@@ -63,22 +65,28 @@ class Seeding:
         """Split the sample once, to set the data's scale."""
         filled, k = drawn.clustered(0 * drawn.labels), self.n_components
         seeding_points = SeedingPoints(
-            self.family.coordinates(drawn.rows.values, filled.rows), filled.weights, k
+            capabilities.coordinates(self.family, drawn.rows.values, filled.rows), filled.weights, k
         )
         seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
-        free = self.family.scale_free
+        free = capabilities.seeding_hints(self.family).scale_free
         if self.centres is not None:
             clouds = [seeding_points := seeding_points.standardised() if free else seeding_points]
             labels = seeding_points.nearest(
-                seeding_points.placed(self.family.coordinates(self.centres, filled.rows))
+                seeding_points.placed(
+                    capabilities.coordinates(self.family, self.centres, filled.rows)
+                )
             )
         else:
             clouds, labels = (
-                seeding_points.in_best_units(seeds[0], self.family.correlated)
+                seeding_points.in_best_units(
+                    seeds[0], capabilities.seeding_hints(self.family).correlated
+                )
                 if free
                 else ([seeding_points], seeding_points.split(None, seeds[0]))
             )
-            spaces = self.family.other_coordinates(drawn.rows.values, filled.rows)[:_MOST_SPACES]
+            spaces = capabilities.seeding_hints(self.family).other_coordinates(
+                drawn.rows.values, filled.rows
+            )[:_MOST_SPACES]
             if others := [SeedingPoints(points, filled.weights, k) for points in spaces]:
                 others = [other.standardised() if free else other for other in others]
                 tries = [labels, *(other.split("kmeans", seeds[0]) for other in others)]
@@ -86,7 +94,9 @@ class Seeding:
                 clouds += others
             labels = clouds[0].guided(labels, drawn.labels)
         labels = _fill_empty(labels, k)
-        family = self.family.bind(drawn.survey, self._scale_setting(drawn, labels, seeds[0]))
+        family = capabilities.bind(
+            self.family, drawn.survey, self._scale_setting(drawn, labels, seeds[0])
+        )
         seeds = seeds[:1] if self.given(drawn.rows.values.shape[1]) else seeds
         return Starts(replace(self, family=family), drawn, clouds, labels, seeds)
 
@@ -97,7 +107,11 @@ class Seeding:
         correlated columns.
         """
         shapes_prior = self.rule.prunes and self.n_components > 1 and self.centres is None
-        for block in self.family.correlated_blocks(drawn.rows.values) if shapes_prior else ():
+        for block in (
+            capabilities.seeding_hints(self.family).correlated_blocks(drawn.rows.values)
+            if shapes_prior
+            else ()
+        ):
             used, partitions = whitened_partitions(block, drawn.weights, self.n_components, seed)
             for best in partitions[:1]:
                 if clearly_tighter(block[used], drawn.weights[used], best, labels[used]):
@@ -108,13 +122,19 @@ class Seeding:
 
     def _tried(self, drawn: WeightedSample, labels: Array) -> SeedingTrial:
         sample = drawn.clustered(_fill_empty(labels, self.n_components))
-        model = replace(self, family=self.family.bind(drawn.survey, sample)).model(sample)
+        model = replace(self, family=capabilities.bind(self.family, drawn.survey, sample)).model(
+            sample
+        )
         return run_trial(model, drawn.rows, sample.weights, labels, self.n_components)
 
     def model(self, sample: ClusteredSample) -> Model:
         """Return the model of the sample's clusters. The family must be bound."""
         k = self.n_components
-        params = self.family._of_partition(sample) if self.params is None else self.params
+        params = (
+            capabilities.initial_from_labels(self.family, sample)
+            if self.params is None
+            else self.params
+        )
         if params is None:
             kept = np.flatnonzero(_rank_within(sample.labels) < _rows_per_cluster(sample.labels, k))
             resp = np.zeros((len(kept), k))
@@ -123,11 +143,11 @@ class Seeding:
         counts = np.bincount(sample.labels, sample.weights)
         if self.fields and self.centres is None:  # the clusters are in another order than those
             counts = np.full(k, counts.mean())
-        extra = [EXTRA_SHARE / (1 - EXTRA_SHARE) * counts.sum()] * self.family.n_extra
+        extra = [EXTRA_SHARE / (1 - EXTRA_SHARE) * counts.sum()] if has_noise(self.family) else []
         weights = (
             self.rule.start(np.append(counts, extra)) if self.weights is None else self.weights
         )
-        params = self.family.with_fields(params, self.fields)
+        params = with_fields(self.family, params, self.fields)
         return Model(self.family, params, self.rule, weights, self.fixed)
 
 
@@ -162,7 +182,9 @@ class Starts:
     def whitened(self, restart: int, n_tries: int) -> Iterator[Model]:
         """Yield up to so many starts for each group of correlated columns, unless they repeat."""
         drawn, k = self.drawn, self.seeding.n_components
-        for block in self.seeding.family.correlated_blocks(drawn.rows.values)[:_MOST_SPACES]:
+        for block in capabilities.seeding_hints(self.seeding.family).correlated_blocks(
+            drawn.rows.values
+        )[:_MOST_SPACES]:
             used, partitions = whitened_partitions(block, drawn.weights, k, self.seeds[restart])
             some, seen = drawn.subsample(used, 1.0), [self.reference[used]]
             for labels in partitions:

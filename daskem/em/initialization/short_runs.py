@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.model.mixture import as_tile
@@ -32,7 +33,7 @@ def best_short_runs(
 
     There are none if the family has no discrete column, or if the runs would cost too much.
     """
-    if np.isinf(family.level_counts(drawn.rows.values.shape[1])).all():
+    if np.isinf(capabilities.outcomes(family, drawn.rows.values.shape[1]).per_column).all():
         return drawn, []
     rng = np.random.default_rng(seed)
     drawn = _distinct_rows(drawn, rng)

@@ -13,6 +13,7 @@ from daskem.em.initialization import cuts
 from daskem.em.initialization.moves import Move, SplitMergeGains
 from daskem.em.initialization.race import StartScorer
 from daskem.em.initialization.seeding import initial
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model, as_tile
 from daskem.passes.weighted_sample import WeightedSample
@@ -28,12 +29,14 @@ class SplitMergeProposals:
     ) -> None:
         """`points` are the sample's rows as k-means sees them. Turns differ in their cuts."""
         self._model, self._judge, family = model, scorer, model.family
-        k = model.n_components - family.n_extra
+        k = model.n_regular
         chances = _chances(model, scorer.drawn, min(150 + 2 * scorer.size.each, _OWN_CELLS / k**2))
         kept = np.flatnonzero(rng.random(len(chances)) < chances)
         self._drawn = drawn = scorer.drawn.subsample(kept, chances[kept])
         self._rows, self._weights = as_tile(family, drawn.rows), drawn.weights
-        self._softness = max(family.temperature, 0.3 * family.unit)
+        self._softness = max(
+            capabilities.temperature(family), 0.3 * capabilities.score_unit(family)
+        )
         resp = np.asfortranarray(model.posterior(drawn.rows)[1])
         self._resp, self._extra = resp[:, :k], self._weights @ resp[:, k:]
         self._sample = drawn.clustered(self._resp.argmax(axis=1))
@@ -61,7 +64,11 @@ class SplitMergeProposals:
         partners = self._partners(mass, live)
         losses = np.where(live, self._merges(counts, partners), 0.0)
         self.prospects = SplitMergeGains(
-            counts, live, partners, losses / family.unit, np.maximum(*gains) / family.unit
+            counts,
+            live,
+            partners,
+            losses / capabilities.score_unit(family),
+            np.maximum(*gains) / capabilities.score_unit(family),
         )
 
     def model(self, move: Move) -> Model:
@@ -120,7 +127,7 @@ class SplitMergeProposals:
         """Return the joint log-density, over the temperature, of a component for each column."""
         family, params = self._model.family, self._initial(resp)
         joint = family.log_density(params, self._rows)[:, : len(resp.T)]
-        joint = joint - family.rounding_gains(params)
+        joint = joint - capabilities.rounding_gains(family, params)
         shares = np.log(self._weights @ resp / self._weights.sum() + 1e-300) * self._weighs
         return np.asfortranarray((joint + shares) / self._softness)
 
@@ -133,7 +140,9 @@ class SplitMergeProposals:
 
     def _overfit(self, resp: Array) -> Array:
         noise = self._drawn.variances @ resp / np.maximum(self._weights @ resp, 1e-300)
-        return self._model.family.unit * self._judge.overfit(self._model, noise, resp.sum(axis=0))
+        return capabilities.score_unit(self._model.family) * self._judge.overfit(
+            self._model, noise, resp.sum(axis=0)
+        )
 
 
 def _chances(model: Model, drawn: WeightedSample, own_rows: float) -> Array:

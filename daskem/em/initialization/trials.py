@@ -8,6 +8,7 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.errors import DataError
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.e_step import plain_e_step
 from daskem.model.mixture import Model
@@ -35,9 +36,11 @@ def run_trial(model: Model, rows: Rows, weights: Array, labels: Array, k: int) -
             if not np.isfinite(objective):
                 return SeedingTrial(labels)
             model = model.m_step(summary.counts, summary.stats)
-        problems = last.family.diagnose(last.params, summary.stats, [""] * rows.values.shape[1])
+        problems = capabilities.diagnose(
+            last.family, last.params, summary.stats, [""] * rows.values.shape[1]
+        )
         found, scores = last.likeliest(rows)
-        scores = None if problems and last.family.n_extra else scores  # noise explains any row
+        scores = None if problems and last.has_noise else scores  # noise explains any row
         return SeedingTrial(np.where(found < k, found, labels), len(problems), objective, scores)
     return SeedingTrial(labels)
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.statistics import Statistics
 from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.em.iteration.plain import EMState, PlainEM
-from daskem.families.base import EStepResult
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.core.statistics import Statistics
+from daskem.core.e_step_result import EStepResult
 from daskem.em.driver import Strategy
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.errors import DataError
-from daskem.families.base import EStepResult
+from daskem.families.base import has_exact_m_step
 from daskem.model.mixture import Model
 
 _MOST_RETREATS = 50
@@ -25,7 +25,7 @@ class BacktrackState:
 class Backtracking:
     """Shorten a step until the objective no longer falls, and start the next one nearly as short.
 
-    A family whose statistics are `Statistics` has an exact M-step, and is left to `exact`.
+    A family with an exact M-step is left to `exact`.
     """
 
     plain: PlainEM
@@ -35,7 +35,7 @@ class Backtracking:
         return self.plain.propose(run)
 
     def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
-        if isinstance(summaries[0].stats, Statistics):
+        if has_exact_m_step(run.model.family, summaries[0].stats):
             return self.exact.advance(run, summaries)
         last, history = run.memory or BacktrackState(), run.accept(summaries[0]).history[-2:]
         loss = history[0] - history[-1] if np.isfinite(history[-1]) else np.inf

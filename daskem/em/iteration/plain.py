@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from daskem.core.e_step_result import EStepResult
 from daskem.em.iteration.stopping import StoppingRule
-from daskem.families.base import EStepResult
+from daskem.families import capabilities
 from daskem.model.mixture import Model
 
 
@@ -68,5 +69,5 @@ class PlainEM:
 
     def _settled(self, run: EMState, ago: int) -> bool:
         assert run.summary is not None
-        end, unit = len(run.history) - ago, run.model.family.unit
+        end, unit = len(run.history) - ago, capabilities.score_unit(run.model.family)
         return self.stop(run.history[:end], run.scores[:end], run.summary.weight, unit)

@@ -14,6 +14,7 @@ import numpy as np
 from daskem.engine.devices.cpu import Device, Item
 from daskem.engine.schedulers import Scheduler
 from daskem.errors import ArgumentError, DataError
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, device_of, is_sparse
 from daskem.kernels.blas import single_threaded_blas
@@ -81,7 +82,7 @@ def _find_problem(family: Family[Any, Any], n_columns: int) -> str | None:
     except (OSError, RuntimeError) as error:
         return f"device='cuda' found no usable GPU on {host} ({error}). Use device='cpu'."
     try:
-        family.rehearse(rows)
+        capabilities.try_on_device(family, rows)
     except (AttributeError, NotImplementedError, TypeError) as error:
         return (
             f"{type(family).__name__} has no GPU path: its methods fail on CuPy arrays ({error}). "

@@ -1,160 +1,175 @@
-"""A family that is put together from others, each of which sees its own view of a row."""
+"""The base of families that are made of others, each of which sees its own view of a row."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.parameters import Domain, Shape
 from daskem.core.sample import ClusteredSample, fill_missing
 from daskem.core.statistics import Several, join
+from daskem.families import capabilities
 from daskem.families.base import Family, Fixed
+from daskem.families.capabilities import AnyFamily, Composition, SeedingHints
+from daskem.families.fields import add_prefixes, split_by_prefix
 from daskem.kernels.arrays import Array
+
+_FALLBACK_VALUE = 0.5  # fills a column that a sample never shows; most supports contain it
 
 
 class Composite(Family[Any, Any]):
-    """It only delegates. A part's field `rates` is called `NAME.rates` here."""
+    """A family whose density is the product of its members', and whose methods delegate to them."""
 
-    marginalizes = True  # each part decides
+    marginalizes = True  # each member decides for its own values
 
     @property
     @abstractmethod
-    def members(self) -> dict[str, Family[Any, Any]]:
-        """The parts' families by name."""
+    def _members(self) -> dict[str, AnyFamily]:
+        """Each member, under the prefix that the names of its fields get."""
+
+    @abstractmethod
+    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        """Return a copy of the family with these members in place of its own."""
 
     @abstractmethod
     def _views(self, rows: Array) -> list[Array]:
-        """Return what each part sees of the rows."""
+        """Return what each member sees of the rows."""
 
     def _widths(self, n_columns: int) -> list[int]:
-        """Return how many columns each part sees."""
-        return [n_columns] * len(self.members)
+        """Return how many columns each member sees."""
+        return [n_columns] * len(self._members)
 
     @abstractmethod
-    def _with(self, families: Sequence[Family[Any, Any]]) -> Self: ...
+    def _pack(self, parts: Sequence[Any]) -> Any:
+        """Return the parameters of the whole, given each member's."""
 
     @abstractmethod
-    def _pack(self, parts: Sequence[Any]) -> Any: ...
+    def _unpack(self, params: Any) -> Sequence[Any]:
+        """Return each member's parameters, given those of the whole."""
 
-    @abstractmethod
-    def _unpack(self, params: Any) -> Sequence[Any]: ...
+    def _member_statistics(self, stats: Any) -> Sequence[Any]:
+        """Return each member's statistics, given those of the whole."""
+        return stats.parts
 
-    def _each(self, *values: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
-        return zip(self.members.values(), *values, strict=True)
-
-    def _split(self, named: Mapping[str, Any]) -> list[dict[str, Any]]:
-        keys = [(key, *key.partition(".")[::2]) for key in named]
-        return [
-            {rest: named[key] for key, head, rest in keys if head == name} for name in self.members
-        ]
-
-    def _merged(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        pairs = zip(self.members, parts, strict=True)
-        return {f"{name}.{key}": value for name, part in pairs for key, value in part.items()}
+    def _zip(self, *per_member: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+        """Yield each member, followed by its item from each of the given sequences."""
+        return zip(self._members.values(), *per_member, strict=True)
 
     def _filled_views(self, rows: Array, labels: Array) -> list[Array]:
+        """Return each member's view, with any missing value filled from the row's cluster."""
         return [
-            fill_missing(view, labels, np.full(view.shape[1], 0.5)) for view in self._views(rows)
+            fill_missing(view, labels, np.full(view.shape[1], _FALLBACK_VALUE))
+            for view in self._views(rows)
         ]
+
+    @property
+    def exact_m_step(self) -> bool:  # type: ignore[override]
+        """Whether the M-step of every member is exact."""
+        return all(member.exact_m_step for member in self._members.values())
+
+    def composition(self) -> Composition:
+        return Composition(self._members, self._unpack, self._pack)
 
     def initial(self, rows: Array, resp: Array) -> Any:
         views = self._filled_views(rows, resp.argmax(axis=1))
-        return self._pack([family.initial(view, resp) for family, view in self._each(views)])
+        return self._pack([member.initial(view, resp) for member, view in self._zip(views)])
 
     def log_density(self, params: Any, rows: Array) -> Array:
-        parts = self._each(self._unpack(params), self._views(rows))
-        return sum((family.log_density(own, view) for family, own, view in parts), np.zeros(1))
+        items = self._zip(self._unpack(params), self._views(rows))
+        return sum((member.log_density(part, view) for member, part, view in items), np.zeros(1))
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
-        parts = self._each(self._unpack(params), self._views(rows))
-        return join(*(family.statistics(own, view, resp) for family, own, view in parts))
+        items = self._zip(self._unpack(params), self._views(rows))
+        return join(*(member.statistics(part, view, resp) for member, part, view in items))
 
     def maximize(self, params: Any, stats: Any, fixed: Fixed) -> Any:
-        parts = self._each(self._unpack(params), stats.parts, self._split(fixed))
-        return self._pack([family.maximize(*arguments) for family, *arguments in parts])
+        masks = split_by_prefix(self._members, fixed)
+        items = self._zip(self._unpack(params), self._member_statistics(stats), masks)
+        return self._pack([member.maximize(part, sums, mask) for member, part, sums, mask in items])
 
     def backtrack(self, old: Any, new: Any) -> Any:
-        parts = self._each(self._unpack(old), self._unpack(new))
-        return self._pack([family.backtrack(*pair) for family, *pair in parts])
+        items = self._zip(self._unpack(old), self._unpack(new))
+        return self._pack([member.backtrack(before, after) for member, before, after in items])
 
     def hedged(self, params: Any, stats: Any, share: float) -> Any:
-        # The parts' statistics come after any of the composite's own.
-        parts = self._each(self._unpack(params), stats.parts[-len(self.members) :])
-        return self._pack([family.hedged(*pair, share) for family, *pair in parts])
+        items = self._zip(self._unpack(params), self._member_statistics(stats))
+        return self._pack([member.hedged(part, sums, share) for member, part, sums in items])
 
-    def penalty(self, params: Any) -> float:
-        return float(sum(family.penalty(own) for family, own in self._each(self._unpack(params))))
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        items = self._zip(self._widths(n_columns))
+        return add_prefixes(self._members, (member.shapes(n_components, d) for member, d in items))
 
-    def rounding_gains(self, params: Any) -> Array:
-        return sum(family.rounding_gains(own) for family, own in self._each(self._unpack(params)))
-
-    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array:
-        own_stats = stats.parts[-len(self.members) :]
-        parts = self._each(self._unpack(params), own_stats, self._widths(n_columns))
-        return sum(family.collapse_gains(own, sums, thin, d) for family, own, sums, d in parts)
-
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
-        parts = self._each(self._widths(n_columns))
-        return self._merged(family.shapes(n_components, d) for family, d in parts)
-
-    def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
-        parts = self._each(self._widths(n_columns))
-        return self._merged(family.free_counts(n_components, d) for family, d in parts)
+    def domains(self) -> dict[str, Domain]:
+        return add_prefixes(self._members, map(capabilities.domains, self._members.values()))
 
     def n_parameters(self, n_components: int, n_columns: int) -> int:
-        parts = self._each(self._widths(n_columns))
-        return sum(family.n_parameters(n_components, d) for family, d in parts)
+        items = self._zip(self._widths(n_columns))
+        return sum(capabilities.n_parameters(member, n_components, d) for member, d in items)
 
-    def fields(self, params: Any) -> dict[str, Any]:
-        parts = self._each(self._unpack(params))
-        return self._merged(family.fields(own) or {"": own} for family, own in parts)
+    def penalty(self, params: Any) -> float:
+        items = self._zip(self._unpack(params))
+        return float(sum(capabilities.penalty(member, part) for member, part in items))
 
-    def build(self, fields: Mapping[str, Any]) -> Any:
-        parts = self._each(self._split(fields))
-        return self._pack([own[""] if "" in own else family.build(own) for family, own in parts])
+    def rounding_gains(self, params: Any) -> Array:
+        items = self._zip(self._unpack(params))
+        return sum(capabilities.rounding_gains(member, part) for member, part in items)
 
-    def with_fields(self, params: Any, fields: Mapping[str, Any]) -> Any:
-        parts = self._each(self._unpack(params), self._split(fields))
-        return self._pack([family.with_fields(*pair) for family, *pair in parts])
+    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array:
+        widths = self._widths(n_columns)
+        items = self._zip(self._unpack(params), self._member_statistics(stats), widths)
+        return sum(
+            capabilities.collapse_gains(member, part, sums, thin=thin, n_columns=d)
+            for member, part, sums, d in items
+        )
 
-    def read_field(self, name: str, value: Any, label: str, k: int, d: int) -> Any:
-        parts = self._each(self._split({name: value}), self._widths(d))
-        return next(f.read_field(*own.popitem(), label, k, width) for f, own, width in parts if own)
+    def survey(self, rows: Array, weights: Array | None) -> Any:
+        items = self._zip(self._views(rows))
+        return Several(tuple(capabilities.survey(member, view, weights) for member, view in items))
 
-    def check(self, fields: Mapping[str, Any]) -> None:
-        for family, own in self._each(self._split(fields)):
-            family.check(own)
-
-    def check_fixed(self, fixed: Fixed) -> None:
-        for family, own in self._each(self._split(fixed)):
-            family.check_fixed(own)
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        views = self._filled_views(sample.rows, sample.labels)
+        members = [
+            capabilities.bind(member, member_survey, replace(sample, rows=view))
+            for member, member_survey, view in self._zip(survey.parts, views)
+        ]
+        return self._with_members(members)
 
     def resumed(self, last: Any) -> Self:
-        before = getattr(last, "members", {})
-        return self._with([f.resumed(before.get(name)) for name, f in self.members.items()])
-
-    def survey(self, rows: Array, weights: Array | None) -> Several:
-        return Several(tuple(f.survey(view, weights) for f, view in self._each(self._views(rows))))
-
-    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
-        parts = self._each(survey.parts, self._filled_views(sample.rows, sample.labels))
-        return self._with([f.bind(own, replace(sample, rows=view)) for f, own, view in parts])
-
-    def correlated_blocks(self, rows: Array) -> list[Array]:
-        parts = self._each(self._views(rows))
-        return [block for family, view in parts for block in family.correlated_blocks(view)]
+        last_composition = capabilities.composition(last)
+        last_members = last_composition.members if last_composition else {}
+        members = [
+            capabilities.resumed(member, last_members.get(prefix))
+            for prefix, member in self._members.items()
+        ]
+        return self._with_members(members)
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return np.hstack(self.other_coordinates(points, sample))
+        return np.hstack(self._member_coordinates(points, sample))
 
-    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        """Each part alone, since k-means cannot tell which parts matter, at one spread a column."""
-        blocks, filled = [], self._filled_views(sample, np.zeros(len(sample), np.intp))
-        for family, view, seen in self._each(self._views(points), filled):
-            variances = family.coordinates(seen, seen).var(axis=0)
-            variances = variances if family.scale_free else variances.sum() / seen.shape[1]
-            blocks.append(
-                family.coordinates(view, seen) / np.sqrt(np.where(variances > 0, variances, 1))
-            )
+    def seeding_hints(self) -> SeedingHints:
+        # k-means cannot tell which members matter, so it also tries each of them alone.
+        return SeedingHints(
+            other_coordinates=self._member_coordinates, correlated_blocks=self._correlated_blocks
+        )
+
+    def _member_coordinates(self, points: Array, sample: Array) -> list[Array]:
+        """Return the points in each member's coordinates, scaled to a variance of 1 a column."""
+        sample_views = self._filled_views(sample, np.zeros(len(sample), np.intp))
+        blocks = []
+        for member, view, sample_view in self._zip(self._views(points), sample_views):
+            variances = capabilities.coordinates(member, sample_view, sample_view).var(axis=0)
+            if not capabilities.seeding_hints(member).scale_free:
+                variances = variances.sum() / sample_view.shape[1]
+            deviations = np.sqrt(np.where(variances > 0, variances, 1))
+            blocks.append(capabilities.coordinates(member, view, sample_view) / deviations)
         return blocks
+
+    def _correlated_blocks(self, rows: Array) -> list[Array]:
+        """Return every member's groups of columns that have a covariance matrix."""
+        return [
+            block
+            for member, view in self._zip(self._views(rows))
+            for block in capabilities.seeding_hints(member).correlated_blocks(view)
+        ]

@@ -8,16 +8,23 @@ import numpy as np
 
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
-from daskem.families.base import Family
+from daskem.families import capabilities
+from daskem.families.capabilities import AnyFamily
 from daskem.families.composite.base import Composite
+from daskem.families.continuous.beta import Beta
+from daskem.families.continuous.exponential import Exponential
+from daskem.families.continuous.gamma import Gamma
 from daskem.families.discrete.bernoulli import Bernoulli, Probabilities
+from daskem.families.elliptical.log_normal import LogNormal
 from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
 class HurdleParams:
+    """The parameters of `Hurdle`."""
+
     zero: Probabilities  # of a 0 in each column
-    positive: Any  # the family's own parameters
+    positive: Any  # the parameters of the family of the other values
 
 
 @dataclass(frozen=True)
@@ -32,33 +39,30 @@ class Hurdle(Composite):
     family : Exponential, Gamma, LogNormal or Beta
     """
 
-    family: Family[Any, Any]
+    family: AnyFamily
 
     params_type = HurdleParams
     support = "0, or a value that its family allows"
 
     def __post_init__(self) -> None:
-        if not (
-            isinstance(self.family, Family) and self.family.positive and self.family.marginalizes
-        ):
+        if not isinstance(self.family, Exponential | Gamma | LogNormal | Beta):
             raise ArgumentError(
                 "Hurdle needs a family of positive amounts: Exponential(), Gamma(), LogNormal() or "
                 f"Beta(). It got {self.family!r}."
             )
 
     @property
-    def members(self) -> dict[str, Family[Any, Any]]:
-        return {"zero": Bernoulli(), "positive": self.family}
+    def _members(self) -> dict[str, AnyFamily]:
+        return {"zero.": Bernoulli(), "positive.": self.family}
 
-    def for_columns(self, schema: Schema) -> Self:
-        return replace(super().for_columns(schema), family=self.family.for_columns(schema))
+    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        _, positive = members
+        return replace(self, family=positive)
 
     def _views(self, rows: Array) -> list[Array]:
         rows = rows.astype(np.float64, copy=False)
-        return [1 - np.sign(rows), np.where(rows == 0, np.nan, rows)]
-
-    def _with(self, families: Sequence[Family[Any, Any]]) -> Self:
-        return replace(self, family=families[1])
+        is_zero = 1 - np.sign(rows)  # unlike a comparison, this keeps NaN
+        return [is_zero, np.where(rows == 0, np.nan, rows)]
 
     def _pack(self, parts: Sequence[Any]) -> HurdleParams:
         return HurdleParams(*parts)
@@ -67,16 +71,21 @@ class Hurdle(Composite):
         return params.zero, params.positive
 
     def outside_support(self, rows: Array) -> Array:
-        bad = self.family.outside_support(rows)
-        return rows < 0 if bad is None else bad & (rows != 0)
+        outside = self.family.outside_support(rows)
+        return rows < 0 if outside is None else outside & (rows != 0)
 
     def sample(self, params: HurdleParams, labels: Array, rng: np.random.Generator) -> Array:
-        zeros = Bernoulli().sample(params.zero, labels, rng)
-        return (1 - zeros) * self.family.sample(params.positive, labels, rng)
+        is_zero = Bernoulli().sample(params.zero, labels, rng)
+        return np.where(is_zero, 0.0, self.family.sample(params.positive, labels, rng))
+
+    def for_columns(self, schema: Schema) -> Self:
+        capabilities.check_numeric_columns(self, schema)
+        return replace(self, family=capabilities.for_columns(self.family, schema))
 
     def typical(self, params: HurdleParams) -> Array | None:
-        means = self.family.typical(params.positive)
+        means = capabilities.typical(self.family, params.positive)
         return None if means is None else (1 - params.zero.probs) * means
 
     def diagnose(self, params: HurdleParams, stats: Any, columns: Sequence[str]) -> list[str]:
-        return self.family.diagnose(params.positive, stats.parts[1], columns)
+        _, positive_stats = stats.parts
+        return capabilities.diagnose(self.family, params.positive, positive_stats, columns)

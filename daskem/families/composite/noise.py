@@ -1,51 +1,47 @@
 """One more component, of constant density, which takes the outliers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
-from daskem.core.sample import ClusteredSample, Ranges
+from daskem.core.ranges import Ranges
+from daskem.core.sample import ClusteredSample
 from daskem.core.schema import Schema
 from daskem.core.statistics import Several, Sums, join
 from daskem.errors import ArgumentError
-from daskem.families.base import Family, Fixed
+from daskem.families import capabilities
+from daskem.families.base import Fixed
+from daskem.families.capabilities import AnyFamily, SeedingHints
 from daskem.families.composite.base import Composite
 from daskem.families.elliptical.base import Elliptical
+from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
 class WithNoise(Composite):
-    """The family's K components and then the noise, so `log_density` is (n, K + 1).
+    """A family's K components, followed by a uniform one, so that `log_density` is (n, K + 1).
 
-    The parameters and their fields are the family's own.
+    The parameters and their fields are the family's. The statistics are the counts of all K + 1
+    components, joined with the family's statistics of its K.
     """
 
-    family: Family[Any, Any]
+    family: AnyFamily
     density: float | None = None  # by default, one over the volume of `box`
     box: Array = None  # each column's lowest and highest value, (2, d); `bind` fills it in
 
-    centre_field = "means"
-    n_extra = 1
-
     @property
-    def members(self) -> dict[str, Family[Any, Any]]:
+    def _members(self) -> dict[str, AnyFamily]:
         return {"": self.family}
 
-    def _split(self, named: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [dict(named)]
-
-    def _merged(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        return dict(*parts)
+    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        return replace(self, family=members[0])
 
     def _views(self, rows: Array) -> list[Array]:
         return [rows]
-
-    def _with(self, families: Sequence[Family[Any, Any]]) -> Self:
-        return replace(self, family=families[0])
 
     def _pack(self, parts: Sequence[Any]) -> Any:
         return parts[0]
@@ -53,67 +49,71 @@ class WithNoise(Composite):
     def _unpack(self, params: Any) -> Sequence[Any]:
         return [params]
 
+    def _member_statistics(self, stats: Any) -> Sequence[Any]:
+        return stats.parts[1:]
+
     @property
     def log_widths(self) -> Array:
-        """Each column's share of −ln density, so that a gap can drop its own."""
+        """Each column's share of −ln density, (d,), so that a missing value can drop its share."""
         widths = self.box[1] - self.box[0]
         logs = np.log(np.where(widths > 0, widths, 1.0))
-        return logs - (np.log(self.density) + logs.sum()) / len(logs) if self.density else logs
+        if not self.density:
+            return logs
+        return logs - (np.log(self.density) + logs.sum()) / len(logs)
 
-    def for_columns(self, schema: Schema) -> Self:
-        if not isinstance(self.family, Elliptical) or self.family.positive:
-            raise ArgumentError(
-                "A noise component is uniform over a box of real numbers, so it goes with Gaussian "
-                f"or StudentT, and not with {type(self.family).__name__}. Leave it out."
-            )
-        return self._with([self.family.for_columns(schema)])
+    def initial(self, rows: Array, resp: Array) -> Any:
+        return self.family.initial(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
 
     def log_density(self, params: Any, rows: Array) -> Array:
         noise = -np.dot(~np.isnan(rows), self.log_widths)
         return np.column_stack([self.family.log_density(params, rows), noise])
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
-        own = self.family.statistics(params, rows, np.ascontiguousarray(resp[:, :-1]))
-        return join(Sums.of(rows[:, :0], resp), own)
+        counts = Sums.of(rows[:, :0], resp)
+        regular_resp = np.ascontiguousarray(resp[:, :-1])
+        return join(counts, self.family.statistics(params, rows, regular_resp))
 
     def maximize(self, params: Any, stats: Any, fixed: Fixed) -> Any:
-        return self.family.maximize(params, stats.parts[1], {k: v[:-1] for k, v in fixed.items()})
+        return super().maximize(params, stats, {name: mask[:-1] for name, mask in fixed.items()})
 
-    def check_fixed(self, fixed: Fixed) -> None:
-        self.family.check_fixed({name: mask[:-1] for name, mask in fixed.items()})
+    def sample(self, params: Any, labels: Array, rng: np.random.Generator) -> Array:
+        low, high = self.box
+        rows = rng.uniform(low, high, (len(labels), len(low)))
+        regular = labels < len(params.means)
+        rows[regular] = self.family.sample(params, labels[regular], rng)
+        return rows
 
     def n_parameters(self, n_components: int, n_columns: int) -> int:
-        return self.family.n_parameters(n_components, n_columns) + 1  # mclust counts the volume
+        """Count the box's volume as one more parameter, as mclust does."""
+        return super().n_parameters(n_components, n_columns) + 1
+
+    def for_columns(self, schema: Schema) -> Self:
+        if not isinstance(self.family, Elliptical) or isinstance(self.family, Transformed):
+            raise ArgumentError(
+                "A noise component is uniform over a box of real numbers, so it goes with Gaussian "
+                f"or StudentT, and not with {type(self.family).__name__}. Leave it out."
+            )
+        return replace(self, family=capabilities.for_columns(self.family, schema))
 
     def survey(self, rows: Array, weights: Array | None) -> Several:
-        return Several((self.family.survey(rows, weights), Ranges.of(rows)))
+        return Several((capabilities.survey(self.family, rows, weights), Ranges.of(rows)))
 
     def bind(self, survey: Several, sample: ClusteredSample) -> Self:
-        (own, ranges), bulk = (
-            survey.parts,
-            replace(sample, rows=winsorized_by_cluster(sample.rows, sample.labels)),
-        )
-        box = np.stack([ranges.low, ranges.high])
-        return replace(self, family=self.family.bind(own, bulk), box=box)
-
-    def initial(self, rows: Array, resp: Array) -> Any:
-        return self.family.initial(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
+        family_survey, ranges = survey.parts
+        bulk = replace(sample, rows=winsorized_by_cluster(sample.rows, sample.labels))
+        family = capabilities.bind(self.family, family_survey, bulk)
+        return replace(self, family=family, box=np.stack([ranges.low, ranges.high]))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return winsorized(points, sample)
 
-    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        return lightly_winsorized(points, sample)
+    def seeding_hints(self) -> SeedingHints:
+        hints = capabilities.seeding_hints(self.family)
+        return replace(hints, correlated=False, other_coordinates=lightly_winsorized)
 
-    @property
-    def scale_free(self) -> bool:
-        return self.family.scale_free
-
-    def sample(self, params: Any, labels: Array, rng: np.random.Generator) -> Array:
-        rows = rng.uniform(self.box[0], self.box[1], (len(labels), self.box.shape[1]))
-        own = labels < len(params.means)
-        rows[own] = self.family.sample(params, labels[own], rng)
-        return rows
+    def typical(self, params: Any) -> Array | None:
+        return capabilities.typical(self.family, params)
 
     def diagnose(self, params: Any, stats: Any, columns: Sequence[str]) -> list[str]:
-        return self.family.diagnose(params, stats.parts[1], columns)
+        (regular_stats,) = self._member_statistics(stats)
+        return capabilities.diagnose(self.family, params, regular_stats, columns)

@@ -10,13 +10,17 @@ import numpy as np
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.schema import Schema, as_label
 from daskem.errors import ArgumentError
+from daskem.families import capabilities
 from daskem.families.base import Family
+from daskem.families.capabilities import AnyFamily, Outcomes
 from daskem.families.composite.base import Composite
 from daskem.kernels.arrays import Array
 
 
 @dataclass(frozen=True)
 class ProductParams:
+    """The parameters of `Product`."""
+
     parts: tuple[Any, ...]  # each family's own parameters
 
 
@@ -45,7 +49,8 @@ class Product(Composite):
             parts = tuple((_as_columns(columns), family) for columns, family in pairs)
         except (TypeError, ValueError):
             parts = ()
-        if not parts or not all(columns and isinstance(f, Family) for columns, f in parts):
+        is_valid = all(columns and isinstance(family, Family) for columns, family in parts)
+        if not parts or not is_valid:
             raise ArgumentError(
                 "Product needs columns with their families, such as {('age', 'height'): "
                 f"Gaussian(), 'visits': Poisson()}}, but got {self.parts!r}."
@@ -53,33 +58,16 @@ class Product(Composite):
         object.__setattr__(self, "parts", parts)
 
     @property
-    def members(self) -> dict[str, Family[Any, Any]]:
-        return {str(i): family for i, (_, family) in enumerate(self.parts)}
+    def _members(self) -> dict[str, AnyFamily]:
+        return {f"{i}.": family for i, (_, family) in enumerate(self.parts)}
 
     @property
     def _positions(self) -> list[list[int]]:
+        """The positions of each member's columns, once `for_columns` has resolved their labels."""
         return [list(columns) for columns, _ in self.parts]
 
-    def positions_in(self, schema: Schema) -> list[list[int]]:
-        """Return the positions of each part's columns."""
-        # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
-        labels = schema.labels or schema.names
-        groups = [[own] if as_label(own) in labels else own for own, _ in self.parts]
-        positions = iter(schema.find_all([column for group in groups for column in group]))
-        return [[next(positions) for _ in group] for group in groups]
-
-    def for_columns(self, schema: Schema) -> Self:
-        super().for_columns(replace(schema, text=frozenset()))
-        groups = self.positions_in(schema)
-        uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
-        if wrong := np.flatnonzero(uses != 1).tolist():
-            column = (schema.labels or schema.names)[wrong[0]]
-            raise ArgumentError(
-                f"Column {column!r} is in {uses[wrong[0]]} parts of the Product. "
-                "Give it exactly one family, or drop it from X."
-            )
-        parts = [(group, f.for_columns(schema.take(group))) for f, group in self._each(groups)]
-        return replace(self, parts=parts)
+    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        return replace(self, parts=list(zip(self._positions, members, strict=True)))
 
     def _views(self, rows: Array) -> list[Array]:
         return [rows.take(positions, axis=1) for positions in self._positions]
@@ -87,46 +75,75 @@ class Product(Composite):
     def _widths(self, n_columns: int) -> list[int]:
         return list(map(len, self._positions))
 
-    def _with(self, families: Sequence[Family[Any, Any]]) -> Self:
-        return replace(self, parts=list(zip(self._positions, families, strict=True)))
-
     def _pack(self, parts: Sequence[Any]) -> ProductParams:
         return ProductParams(tuple(parts))
 
     def _unpack(self, params: ProductParams) -> Sequence[Any]:
         return params.parts
 
-    def _assembled(self, blocks: Sequence[Array]) -> Array:
-        return np.hstack(blocks).take(np.argsort(np.concatenate(self._positions)), axis=1)
+    def _join_columns(self, blocks: Sequence[Array]) -> Array:
+        """Join one block of columns from each member, in the order of X's columns."""
+        return np.hstack(blocks).take(np.argsort(np.concatenate(self._positions)), axis=-1)
 
-    def _blanked(self, rows: Array) -> Array:
-        return self._assembled([f._blanked(view) for f, view in self._each(self._views(rows))])
-
-    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
-        for family, view, positions in self._each(self._views(rows), self._positions):
-            if found := family.invalid_values(view, None if gaps is None else gaps[:, positions]):
-                own = range(len(positions)) if found.columns is None else found.columns
-                return replace(found, columns=[positions[i] for i in own])
-        return None
+    def positions_in(self, schema: Schema) -> list[list[int]]:
+        """Return the positions that each member's columns have in a schema."""
+        # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
+        labels = schema.labels or schema.names
+        groups = [[group] if as_label(group) in labels else group for group, _ in self.parts]
+        positions = iter(schema.find_all([column for group in groups for column in group]))
+        return [[next(positions) for _ in group] for group in groups]
 
     def sample(self, params: ProductParams, labels: Array, rng: np.random.Generator) -> Array:
-        return self._assembled([f.sample(own, labels, rng) for f, own in self._each(params.parts)])
+        blocks = [member.sample(part, labels, rng) for member, part in self._zip(params.parts)]
+        return self._join_columns(blocks)
+
+    def for_columns(self, schema: Schema) -> Self:
+        # Whether a column may hold text is for its member to say.
+        capabilities.check_numeric_columns(self, replace(schema, text=frozenset()))
+        groups = self.positions_in(schema)
+        n_uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
+        if wrong := np.flatnonzero(n_uses != 1).tolist():
+            column = (schema.labels or schema.names)[wrong[0]]
+            raise ArgumentError(
+                f"Column {column!r} is in {n_uses[wrong[0]]} parts of the Product. "
+                "Give it exactly one family, or drop it from X."
+            )
+        parts = [
+            (group, capabilities.for_columns(member, schema.take(group)))
+            for member, group in self._zip(groups)
+        ]
+        return replace(self, parts=parts)
+
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        for member, view, positions in self._zip(self._views(rows), self._positions):
+            missing_in_view = None if missing is None else missing[:, positions]
+            if invalid := capabilities.invalid_values(member, view, missing_in_view):
+                columns = range(len(positions)) if invalid.columns is None else invalid.columns
+                return replace(invalid, columns=[positions[j] for j in columns])
+        return None
+
+    def mask_unseen(self, rows: Array) -> Array:
+        items = self._zip(self._views(rows))
+        blocks = [capabilities.mask_unseen(member, view) for member, view in items]
+        return self._join_columns(blocks)
 
     def typical(self, params: ProductParams) -> Array | None:
-        blocks = [family.typical(own) for family, own in self._each(params.parts)]
-        return None if any(block is None for block in blocks) else self._assembled(blocks)
-
-    def level_counts(self, n_columns: int) -> Array:
-        parts = self._each(self._widths(n_columns))
-        return self._assembled([family.level_counts(d)[None] for family, d in parts])[0]
-
-    def n_outcomes(self, n_columns: int) -> float:
-        return math.prod(family.n_outcomes(d) for family, d in self._each(self._widths(n_columns)))
+        blocks = [capabilities.typical(member, part) for member, part in self._zip(params.parts)]
+        return None if any(block is None for block in blocks) else self._join_columns(blocks)
 
     def diagnose(self, params: ProductParams, stats: Any, columns: Sequence[str]) -> list[str]:
-        names = [[columns[i] for i in positions] for positions in self._positions]
-        parts = self._each(params.parts, stats.parts, names)
-        return [problem for family, *arguments in parts for problem in family.diagnose(*arguments)]
+        problems = []
+        for member, part, sums, positions in self._zip(params.parts, stats.parts, self._positions):
+            problems += capabilities.diagnose(member, part, sums, [columns[j] for j in positions])
+        return problems
+
+    def outcomes(self, n_columns: int) -> Outcomes:
+        items = self._zip(self._widths(n_columns))
+        per_member = [capabilities.outcomes(member, d) for member, d in items]
+        return Outcomes(
+            per_column=self._join_columns([outcomes.per_column for outcomes in per_member]),
+            total=math.prod(outcomes.total for outcomes in per_member),
+        )
 
 
 def _as_columns(columns: Any) -> tuple[Any, ...]:

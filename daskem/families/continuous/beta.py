@@ -1,21 +1,31 @@
 """Independent proportions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import betaln
 
-from daskem.core.checks import SHORT_OF_ONE, UNDERFLOW, check_positive
+from daskem.core.parameters import Domain, Positive
 from daskem.core.statistics import Sums
 from daskem.families.base import Fixed, hold
 from daskem.families.columnwise import Columnwise
+from daskem.families.continuous.concentration import (
+    concentration_gains,
+    describe_collapse,
+    dirichlet_concentrations,
+)
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import collapsed, concentrations, sharpness_gains
+
+#: The means of the proportions that float16 rounds to 0 and to 1. They stand in for those two.
+FLOAT16_ZERO = 2.0**-26
+FLOAT16_ONE = 1 - 2.0**-13
 
 
 @dataclass(frozen=True)
 class BetaParams:
+    """The parameters of `Beta`."""
+
     alphas: Array  # (K, d)
     betas: Array  # (K, d)
 
@@ -26,31 +36,30 @@ class Beta(Columnwise[BetaParams]):
 
     params_type = BetaParams
     support = "values strictly between 0 and 1"
-    positive = True
     devices = ("cpu",)
-    n_statistics = 2
+    _n_blocks = 2
 
     def sufficient(self, rows: Array) -> Array:
-        rows = np.where(rows == 0, UNDERFLOW, np.where(rows == 1, 1 - SHORT_OF_ONE, rows))
+        rows = np.where(rows == 0, FLOAT16_ZERO, rows)
+        rows = np.where(rows == 1, FLOAT16_ONE, rows)
         return np.concatenate([np.log(rows), np.log1p(-rows)], axis=1)
 
-    def column_partition(self, eta: Array) -> Array:
+    def _column_log_partition(self, eta: Array) -> Array:
         return betaln(*np.split(eta + 1, 2, axis=1))
 
     def natural(self, params: BetaParams) -> Array:
         return np.hstack([params.alphas, params.betas]) - 1
 
     def from_mean(self, mean: Array) -> BetaParams:
-        return self.estimate(mean, None, {})
+        return self._estimate(mean, None, {})
 
-    def estimate(self, mean: Array, params: BetaParams | None, fixed: Fixed) -> BetaParams:
-        logs = np.stack(np.split(mean, 2, axis=1), axis=2)
-        free = np.full(logs.shape[:2], np.nan)
+    def _estimate(self, mean: Array, params: BetaParams | None, fixed: Fixed) -> BetaParams:
+        # Each column is a Dirichlet distribution of x and 1 − x.
+        mean_logs = np.stack(np.split(mean, 2, axis=1), axis=2)
+        free = np.full(mean_logs.shape[:2], np.nan)
         held = np.stack([hold(name, free, params, fixed) for name in ("alphas", "betas")], axis=2)
-        return BetaParams(*np.moveaxis(concentrations(logs, held), 2, 0).copy())
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_positive(fields, "alphas", "betas")
+        alphas, betas = np.moveaxis(dirichlet_concentrations(mean_logs, held), 2, 0).copy()
+        return BetaParams(alphas, betas)
 
     def outside_support(self, rows: Array) -> Array:
         if rows.dtype == np.float16:
@@ -61,11 +70,14 @@ class Beta(Columnwise[BetaParams]):
         rows = rng.beta(params.alphas[labels], params.betas[labels])
         return np.clip(rows, np.finfo(float).tiny, np.nextafter(1, 0))
 
+    def domains(self) -> dict[str, Domain]:
+        return {"alphas": Positive(), "betas": Positive()}
+
     def typical(self, params: BetaParams) -> Array:
         return params.alphas / (params.alphas + params.betas)
 
-    def collapse_gains(self, params: BetaParams, stats: Sums, thin: Array, n_columns: int) -> Array:
-        return sharpness_gains(params.alphas + params.betas, thin)
-
     def diagnose(self, params: BetaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
-        return collapsed(params.alphas + params.betas)
+        return describe_collapse(params.alphas + params.betas)
+
+    def collapse_gains(self, params: BetaParams, stats: Sums, thin: Array, n_columns: int) -> Array:
+        return concentration_gains(params.alphas + params.betas, thin)

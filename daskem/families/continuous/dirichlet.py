@@ -1,23 +1,31 @@
 """Compositions: rows of shares that sum to 1."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.special import gammaln
 
-from daskem.core.checks import ROUNDING, UNDERFLOW, check_positive
+from daskem.core.parameters import NORM_TOLERANCE, Domain, Positive, Shape
 from daskem.core.schema import Schema
 from daskem.core.statistics import Sums
 from daskem.errors import DataError
+from daskem.families.capabilities import check_numeric_columns
+from daskem.families.continuous.beta import FLOAT16_ZERO
+from daskem.families.continuous.concentration import (
+    concentration_gains,
+    describe_collapse,
+    dirichlet_concentrations,
+)
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import collapsed, concentrations, sharpness_gains
 
 
 @dataclass(frozen=True)
 class DirichletParams:
+    """The parameters of `Dirichlet`."""
+
     concentrations: Array  # (K, d)
 
 
@@ -26,16 +34,11 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
     """A row has a density ∝ Π x^(α − 1). The one field is `concentrations`, (K, d)."""
 
     params_type = DirichletParams
-    devices = ("cpu",)
     support = "rows of values > 0 that sum to 1"
-
-    def for_columns(self, schema: Schema) -> Self:
-        if len(schema.names) < 2:
-            raise DataError("Dirichlet needs at least 2 columns. For one proportion, use Beta.")
-        return super().for_columns(schema)
+    devices = ("cpu",)
 
     def sufficient(self, rows: Array) -> Array:
-        rows = np.where(rows == 0, UNDERFLOW, rows)
+        rows = np.where(rows == 0, FLOAT16_ZERO, rows)
         return np.log(rows / rows.sum(axis=1, keepdims=True))
 
     def log_partition(self, eta: Array) -> Array:
@@ -45,33 +48,42 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
         return params.concentrations - 1
 
     def from_mean(self, mean: Array) -> DirichletParams:
-        return DirichletParams(concentrations(mean, np.full_like(mean, np.nan)))
+        return DirichletParams(dirichlet_concentrations(mean, held=np.full_like(mean, np.nan)))
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         return {"concentrations": (n_components, n_columns)}
 
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_positive(fields, "concentrations")
-
     def outside_support(self, rows: Array) -> Array:
-        if (bad := rows < 0 if rows.dtype == np.float16 else rows <= 0).any():
-            return bad
-        return abs(rows.sum(axis=1, dtype=np.float64) - 1) > ROUNDING
+        too_low = rows < 0 if rows.dtype == np.float16 else rows <= 0
+        if too_low.any():
+            return too_low
+        return abs(rows.sum(axis=1, dtype=np.float64) - 1) > NORM_TOLERANCE
 
     def sample(self, params: DirichletParams, labels: Array, rng: np.random.Generator) -> Array:
+        # A small concentration underflows to 0, which is outside the support.
         amounts = np.maximum(rng.gamma(params.concentrations[labels]), 1e-290)
         return amounts / amounts.sum(axis=1, keepdims=True)
 
-    def typical(self, params: DirichletParams) -> Array:
-        return params.concentrations / params.concentrations.sum(axis=1, keepdims=True)
+    def domains(self) -> dict[str, Domain]:
+        return {"concentrations": Positive()}
+
+    def for_columns(self, schema: Schema) -> Self:
+        if len(schema.names) < 2:
+            raise DataError("Dirichlet needs at least 2 columns. For one proportion, use Beta.")
+        check_numeric_columns(self, schema)
+        return self
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.sqrt(points)
 
+    def typical(self, params: DirichletParams) -> Array:
+        return params.concentrations / params.concentrations.sum(axis=1, keepdims=True)
+
+    def diagnose(self, params: DirichletParams, stats: Sums, columns: Sequence[str]) -> list[str]:
+        return describe_collapse(params.concentrations.sum(axis=1))
+
     def collapse_gains(
         self, params: DirichletParams, stats: Sums, thin: Array, n_columns: int
     ) -> Array:
-        return (n_columns - 1) * sharpness_gains(params.concentrations.sum(axis=1)[:, None], thin)
-
-    def diagnose(self, params: DirichletParams, stats: Sums, columns: Sequence[str]) -> list[str]:
-        return collapsed(params.concentrations.sum(axis=1))
+        totals = params.concentrations.sum(axis=1, keepdims=True)
+        return (n_columns - 1) * concentration_gains(totals, thin)

@@ -1,22 +1,28 @@
 """Independent waiting times."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from daskem import priors
-from daskem.core.checks import check_positive
+from daskem.core.parameters import Domain, Positive
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics import Sums
 from daskem.families.columnwise import Columnwise
+from daskem.families.continuous.concentration import (
+    MAX_CONCENTRATION,
+    concentration_gains,
+    describe_collapse,
+)
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import SHARPEST, collapsed, sharpness_gains
 
 
 @dataclass(frozen=True)
 class ExponentialParams:
+    """The parameters of `Exponential`."""
+
     rates: Array  # (K, d)
 
 
@@ -25,12 +31,11 @@ class Exponential(Columnwise[ExponentialParams]):
     """Each column has the density λ·exp(−λx). The one field is `rates`, (K, d)."""
 
     prior: priors.Gamma | None = None
-    # Each column's usual size, which bounds the rate of a component of zeros. `bind` fills it in.
+    # A small value of each column, which bounds the rate of a component of zeros. `bind` sets it.
     scale: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
     params_type = ExponentialParams
     support = "values ≥ 0"
-    positive = True
     devices = ("cpu",)
 
     def __post_init__(self) -> None:
@@ -39,46 +44,46 @@ class Exponential(Columnwise[ExponentialParams]):
     def sufficient(self, rows: Array) -> Array:
         return rows
 
-    def column_partition(self, eta: Array) -> Array:
+    def _column_log_partition(self, eta: Array) -> Array:
         return -np.log(-eta)
 
     def natural(self, params: ExponentialParams) -> Array:
         return -params.rates
 
     def from_mean(self, mean: Array) -> ExponentialParams:
-        return ExponentialParams(1 / np.maximum(mean, self.scale / SHARPEST))
+        return ExponentialParams(1 / np.maximum(mean, self.scale / MAX_CONCENTRATION))
 
-    def pseudo_counts(self, size: int) -> tuple[Array, float]:
+    def _pseudo_counts(self, size: int) -> tuple[Array, float]:
         prior = self.prior or priors.Gamma(1, 0)
         return np.full(size, float(prior.rate)), prior.shape - 1.0
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_positive(fields, "rates")
 
     def outside_support(self, rows: Array) -> Array:
         return rows < 0
 
-    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
-        return replace(self, scale=_small_values(sample.rows))
-
     def sample(self, params: ExponentialParams, labels: Array, rng: np.random.Generator) -> Array:
         return rng.exponential(1 / params.rates[labels])
+
+    def domains(self) -> dict[str, Domain]:
+        return {"rates": Positive()}
+
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        return replace(self, scale=_lowest_deciles(sample.rows))
+
+    def coordinates(self, points: Array, sample: Array) -> Array:
+        return np.log(points + _lowest_deciles(sample))
 
     def typical(self, params: ExponentialParams) -> Array:
         return 1 / params.rates
 
-    def coordinates(self, points: Array, sample: Array) -> Array:
-        return np.log(points + _small_values(sample))
+    def diagnose(self, params: ExponentialParams, stats: Sums, columns: Sequence[str]) -> list[str]:
+        return describe_collapse(params.rates * self.scale)
 
     def collapse_gains(
         self, params: ExponentialParams, stats: Sums, thin: Array, n_columns: int
     ) -> Array:
-        return 2 * sharpness_gains(params.rates * self.scale, thin)  # a variance is 1 / rate²
-
-    def diagnose(self, params: ExponentialParams, stats: Sums, columns: Sequence[str]) -> list[str]:
-        return collapsed(params.rates * self.scale)
+        return 2 * concentration_gains(params.rates * self.scale, thin)  # a variance is 1 / rate²
 
 
-def _small_values(rows: Array) -> Array:
-    """Return the lowest decile of each column's positive values, or 1."""
+def _lowest_deciles(rows: Array) -> Array:
+    """Return the lowest decile of each column's positive values, (d,), or 1 if it has none."""
     return np.array([np.quantile(x[x > 0], 0.1) if x.any() else 1.0 for x in rows.T])

@@ -1,21 +1,29 @@
 """Independent positive amounts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import gammaln
 
-from daskem.core.checks import check_positive
+from daskem.core.parameters import Domain, Positive
 from daskem.core.statistics import Sums
 from daskem.families.base import Fixed, hold
+from daskem.families.capabilities import SeedingHints
 from daskem.families.columnwise import Columnwise
+from daskem.families.continuous.concentration import (
+    concentration_gains,
+    describe_collapse,
+    gamma_shape,
+)
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import collapsed, gamma_shape, inverse_digamma, sharpness_gains
+from daskem.kernels.special import inverse_digamma
 
 
 @dataclass(frozen=True)
 class GammaParams:
+    """The parameters of `Gamma`."""
+
     shapes: Array  # (K, d)
     scales: Array  # (K, d)
 
@@ -26,15 +34,13 @@ class Gamma(Columnwise[GammaParams]):
 
     params_type = GammaParams
     support = "values > 0 (Hurdle adds a mass at 0)"
-    positive = True
     devices = ("cpu",)
-    scale_free = True
-    n_statistics = 2
+    _n_blocks = 2
 
     def sufficient(self, rows: Array) -> Array:
         return np.concatenate([np.log(rows), rows], axis=1)
 
-    def column_partition(self, eta: Array) -> Array:
+    def _column_log_partition(self, eta: Array) -> Array:
         powers, slopes = np.split(eta, 2, axis=1)
         return gammaln(powers + 1) - (powers + 1) * np.log(-slopes)
 
@@ -42,20 +48,18 @@ class Gamma(Columnwise[GammaParams]):
         return np.hstack([params.shapes - 1, -1 / params.scales])
 
     def from_mean(self, mean: Array) -> GammaParams:
-        logs, means = np.split(mean, 2, axis=1)
-        shapes = gamma_shape(np.log(means) - logs)
+        mean_logs, means = np.split(mean, 2, axis=1)
+        shapes = gamma_shape(np.log(means) - mean_logs)
         return GammaParams(shapes, means / shapes)
 
-    def estimate(self, mean: Array, params: GammaParams, fixed: Fixed) -> GammaParams:
-        (logs, means), shapes = np.split(mean, 2, axis=1), self.from_mean(mean).shapes
+    def _estimate(self, mean: Array, params: GammaParams, fixed: Fixed) -> GammaParams:
+        mean_logs, means = np.split(mean, 2, axis=1)
+        shapes = self.from_mean(mean).shapes
         if "scales" in fixed:
-            given = inverse_digamma(logs - np.log(params.scales))
-            shapes = np.where(fixed["scales"][:, None], given, shapes)
+            shapes_given_scales = inverse_digamma(mean_logs - np.log(params.scales))
+            shapes = np.where(fixed["scales"][:, None], shapes_given_scales, shapes)
         shapes = hold("shapes", shapes, params, fixed)
         return GammaParams(shapes, means / shapes)
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_positive(fields, "shapes", "scales")
 
     def outside_support(self, rows: Array) -> Array:
         return rows <= 0
@@ -64,16 +68,22 @@ class Gamma(Columnwise[GammaParams]):
         rows = rng.gamma(params.shapes[labels], params.scales[labels])
         return np.maximum(rows, np.finfo(float).tiny)  # a small shape underflows to 0
 
-    def typical(self, params: GammaParams) -> Array:
-        return params.shapes * params.scales
+    def domains(self) -> dict[str, Domain]:
+        return {"shapes": Positive(), "scales": Positive()}
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.log(points)
 
+    def seeding_hints(self) -> SeedingHints:
+        return SeedingHints(scale_free=True)
+
+    def typical(self, params: GammaParams) -> Array:
+        return params.shapes * params.scales
+
+    def diagnose(self, params: GammaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
+        return describe_collapse(params.shapes)
+
     def collapse_gains(
         self, params: GammaParams, stats: Sums, thin: Array, n_columns: int
     ) -> Array:
-        return sharpness_gains(params.shapes, thin)
-
-    def diagnose(self, params: GammaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
-        return collapsed(params.shapes)
+        return concentration_gains(params.shapes, thin)

@@ -1,24 +1,34 @@
 """Directions: rows of length 1."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.special import gammaln, ive, logsumexp
 
-from daskem.core.checks import ROUNDING, check_bounds
+from daskem.core.parameters import NORM_TOLERANCE, Domain, Interval, Shape, Sphere
 from daskem.core.schema import Schema
 from daskem.core.statistics import Sums
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import DataError
 from daskem.families.base import Fixed, hold
+from daskem.families.capabilities import SeedingHints, check_numeric_columns
+from daskem.families.continuous.concentration import (
+    MAX_CONCENTRATION,
+    bisect_concentration,
+    concentration_gains,
+    describe_collapse,
+)
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import SHARPEST, collapsed, sharpness, sharpness_gains
+
+_MIN_LOG_CONCENTRATION = -30.0  # at which the density is uniform to 13 digits
 
 
 @dataclass(frozen=True)
 class VonMisesFisherParams:
+    """The parameters of `VonMisesFisher`."""
+
     means: Array  # (K, d), of length 1
     concentrations: Array  # (K,)
 
@@ -28,105 +38,123 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     """A row has a density ∝ exp(κ μ·x) on the sphere. Fields: `means` and `concentrations`."""
 
     params_type = VonMisesFisherParams
-    centre_field = "means"
     support = "rows that, as after Normalize() or --normalize, have length 1"
     takes_sparse = True
     devices = ("cpu",)
+
+    def sufficient(self, rows: Array) -> Array:
+        return _directions(rows)  # κ would magnify the input's rounding
+
+    def log_partition(self, eta: Array) -> Array:
+        d = eta.shape[1]
+        kappa = _lengths(eta)
+        return d / 2 * np.log(2 * np.pi) + kappa + _log_scaled_bessel(d / 2 - 1, kappa)
+
+    def natural(self, params: VonMisesFisherParams) -> Array:
+        return _directions(params.means) * params.concentrations[:, None]
+
+    def from_mean(self, mean: Array) -> VonMisesFisherParams:
+        return self._estimate(mean, None, {})
+
+    def _estimate(
+        self, mean: Array, params: VonMisesFisherParams | None, fixed: Fixed
+    ) -> VonMisesFisherParams:
+        k, d = mean.shape
+        any_direction = np.eye(1, d)  # rows that cancel give κ = 0, and no direction
+        means = _directions(np.where(_lengths(mean)[:, None] > 0, mean, any_direction))
+        means = hold("means", means, params, fixed)
+        mean_cosines = (mean * _directions(means)).sum(axis=1)
+        order = d / 2 - 1
+
+        def is_too_low(kappa: Array) -> Array:
+            """Mark each κ whose expected cosine, I_{d/2}(κ) / I_{d/2−1}(κ), is under the rows'."""
+            log_ratios = _log_scaled_bessel(order + 1, kappa) - _log_scaled_bessel(order, kappa)
+            return kappa * np.exp(log_ratios) < mean_cosines
+
+        concentrations = bisect_concentration(is_too_low, np.full(k, _MIN_LOG_CONCENTRATION))
+        return VonMisesFisherParams(means, concentrations)
+
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        return {"means": (n_components, n_columns), "concentrations": (n_components,)}
+
+    def outside_support(self, rows: Array) -> Array:
+        return abs(_lengths(rows.astype(np.float64)) - 1) > NORM_TOLERANCE
+
+    def sample(
+        self, params: VonMisesFisherParams, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw each row's cosine with its mean, and then a uniform direction across that mean."""
+        means = _directions(params.means)[labels]
+        cosines = _sample_cosines(params.concentrations[labels], means.shape[1], rng)
+        across = rng.standard_normal(means.shape)
+        across = _directions(across - means * (across * means).sum(axis=1, keepdims=True))
+        return cosines[:, None] * means + np.sqrt(1 - cosines**2)[:, None] * across
+
+    def domains(self) -> dict[str, Domain]:
+        # The bisection works in logarithms, so it can pass its limit by rounding.
+        return {"concentrations": Interval(0, MAX_CONCENTRATION * 1.001), "means": Sphere()}
 
     def for_columns(self, schema: Schema) -> Self:
         if len(schema.names) < 2:
             raise DataError(
                 "VonMisesFisher needs at least 2 columns. Give an angle as cos and sin."
             )
-        return super().for_columns(schema)
+        check_numeric_columns(self, schema)
+        return self
 
-    def sufficient(self, rows: Array) -> Array:
-        return rows / _lengths(rows)[:, None]  # κ would magnify the input's rounding
-
-    def log_partition(self, eta: Array) -> Array:
-        d, kappa = eta.shape[1], _lengths(eta)
-        return d / 2 * np.log(2 * np.pi) + kappa + _log_bessel(d / 2 - 1, kappa)
-
-    def natural(self, params: VonMisesFisherParams) -> Array:
-        return self.sufficient(params.means) * params.concentrations[:, None]
-
-    def from_mean(self, mean: Array) -> VonMisesFisherParams:
-        return self.estimate(mean, None, {})
-
-    def estimate(
-        self, mean: Array, params: VonMisesFisherParams | None, fixed: Fixed
-    ) -> VonMisesFisherParams:
-        anywhere = np.eye(1, mean.shape[1])  # rows that cancel give κ = 0, and no direction
-        means = self.sufficient(np.where(_lengths(mean)[:, None] > 0, mean, anywhere))
-        means = hold("means", means, params, fixed)
-        order, target = mean.shape[1] / 2 - 1, (mean * self.sufficient(means)).sum(axis=1)
-
-        def short(kappa: Array) -> Array:
-            """Whether I_{d/2}(κ) / I_{d/2−1}(κ) is still under μ·mean."""
-            logs = _log_bessel(order + 1, kappa) - _log_bessel(order, kappa)
-            return kappa * np.exp(logs) < target
-
-        return VonMisesFisherParams(means, sharpness(short, np.full(len(mean), -30.0)))
-
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
-        return {"means": (n_components, n_columns), "concentrations": (n_components,)}
-
-    def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
-        return {"means": n_components * (n_columns - 1), "concentrations": n_components}
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_bounds(fields, "concentrations", 0, SHARPEST * 1.001)
-        if "means" in fields and (bad := self.outside_support(fields["means"])).any():
-            raise ArgumentError(
-                f"means[{bad.argmax()}] must have length 1. Divide it by its length."
-            )
-
-    def outside_support(self, rows: Array) -> Array:
-        return abs(_lengths(rows.astype(np.float64)) - 1) > ROUNDING
-
-    def sample(
-        self, params: VonMisesFisherParams, labels: Array, rng: np.random.Generator
-    ) -> Array:
-        """Wood's (1994) rejection sampler for the cosine, and any direction across."""
-        means, kappa = self.sufficient(params.means)[labels], params.concentrations[labels]
-        m = means.shape[1] - 1
-        b = m / (2 * kappa + np.sqrt(4 * kappa**2 + m**2))
-        mode, cosines, waiting = (1 - b) / (1 + b), np.empty(len(labels)), np.arange(len(labels))
-        while len(i := waiting):
-            z = rng.beta(m / 2, m / 2, len(i))
-            cosines[i] = w = (1 - (1 + b[i]) * z) / (1 - (1 - b[i]) * z)
-            odds = kappa[i] * (w - mode[i]) + m * np.log((1 - mode[i] * w) / (1 - mode[i] ** 2))
-            waiting = i[odds < -rng.exponential(size=len(i))]
-        across = rng.standard_normal(means.shape)
-        across = self.sufficient(across - means * (across * means).sum(axis=1, keepdims=True))
-        return cosines[:, None] * means + np.sqrt(1 - cosines**2)[:, None] * across
-
-    def collapse_gains(
-        self, params: VonMisesFisherParams, stats: Sums, thin: Array, n_columns: int
-    ) -> Array:
-        return (n_columns - 1) * sharpness_gains(params.concentrations[:, None], thin)
+    def seeding_hints(self) -> SeedingHints:
+        return SeedingHints(centre_field="means")
 
     def diagnose(
         self, params: VonMisesFisherParams, stats: Sums, columns: Sequence[str]
     ) -> list[str]:
-        return collapsed(params.concentrations)
+        return describe_collapse(params.concentrations)
+
+    def collapse_gains(
+        self, params: VonMisesFisherParams, stats: Sums, thin: Array, n_columns: int
+    ) -> Array:
+        return (n_columns - 1) * concentration_gains(params.concentrations[:, None], thin)
 
 
 def _lengths(rows: Array) -> Array:
+    """Return the Euclidean length of each dense or sparse row, (n,)."""
     return np.sqrt((rows * rows).sum(axis=1))
 
 
-def _log_bessel(order: float, kappa: Array) -> Array:
+def _directions(rows: Array) -> Array:
+    """Divide each dense or sparse row by its length."""
+    return rows / _lengths(rows)[:, None]
+
+
+def _sample_cosines(kappa: Array, n_columns: int, rng: np.random.Generator) -> Array:
+    """Draw μ·x for each concentration, by Wood's (1994) rejection sampler and in his notation."""
+    m = n_columns - 1
+    b = m / (2 * kappa + np.sqrt(4 * kappa**2 + m**2))
+    mode = (1 - b) / (1 + b)
+    cosines = np.empty(len(kappa))
+    todo = np.arange(len(kappa))
+    while len(todo):
+        z = rng.beta(m / 2, m / 2, len(todo))
+        w = (1 - (1 + b[todo]) * z) / (1 - (1 - b[todo]) * z)
+        cosines[todo] = w
+        x0 = mode[todo]
+        log_acceptance = kappa[todo] * (w - x0) + m * np.log((1 - x0 * w) / (1 - x0**2))
+        todo = todo[log_acceptance < -rng.exponential(size=len(todo))]
+    return cosines
+
+
+def _log_scaled_bessel(order: float, kappa: Array) -> Array:
     """Return ln(I_order(κ) · e^−κ / κ^order), which is finite for every κ ≥ 0."""
     scaled = ive(order, kappa)
     direct = (scaled > 1e-250) & (kappa > 1e-3)
-    out = np.empty(len(kappa))
-    out[direct] = np.log(scaled[direct]) - order * np.log(kappa[direct])
-    # Elsewhere Bessel's function underflows, so its power series is summed in logarithms.
+    result = np.empty(len(kappa))
+    result[direct] = np.log(scaled[direct]) - order * np.log(kappa[direct])
+    # Elsewhere Bessel's function underflows, so its power series is summed in logarithms, over
+    # the terms around the largest one.
     x = np.maximum(kappa[~direct, None], 1e-300)
-    peak = (np.hypot(order, x) - order) // 2
-    reach = int(10 * np.sqrt(np.nan_to_num(peak).max(initial=0)) + 20)
-    j = np.maximum(peak - reach, 0) + np.arange(2 * reach)
+    largest = (np.hypot(order, x) - order) // 2
+    half_width = int(10 * np.sqrt(np.nan_to_num(largest).max(initial=0)) + 20)
+    j = np.maximum(largest - half_width, 0) + np.arange(2 * half_width)
     terms = 2 * j * np.log(x / 2) - gammaln(j + 1) - gammaln(order + j + 1)
-    out[~direct] = logsumexp(terms, axis=1) - order * np.log(2) - x[:, 0]
-    return out
+    result[~direct] = logsumexp(terms, axis=1) - order * np.log(2) - x[:, 0]
+    return result

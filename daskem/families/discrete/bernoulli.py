@@ -1,33 +1,39 @@
 """Independent binary columns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskem import priors
-from daskem.core.checks import check_bounds
+from daskem.core.e_step_result import EStepResult
+from daskem.core.parameters import Domain, Interval
 from daskem.core.statistics import Sums
+from daskem.families.capabilities import Outcomes, SeedingHints
 from daskem.families.columnwise import Columnwise
-from daskem.families.exponential_family import linear
+from daskem.families.discrete.counts import mark_non_counts
+from daskem.families.exponential_family import inner_products
 from daskem.kernels.arrays import Array, is_sparse
-from daskem.kernels.special import not_counts
 
 
 @dataclass(frozen=True)
 class Probabilities:
+    """The parameters of `Bernoulli`, `Binomial` and `Multinomial`."""
+
     probs: Array  # (K, d)
 
 
 class Trials(Columnwise[Probabilities]):
-    """T is the successes and then the failures, so a probability of 1 is as exact as one of 0."""
+    """The base of the families whose columns count successes: `Bernoulli` and `Binomial`.
+
+    T is the successes and then the failures, so a probability of 1 is as exact as one of 0.
+    """
 
     prior: priors.Beta | None
 
     params_type = Probabilities
-    n_statistics = 2
+    _n_blocks = 2
 
-    def column_partition(self, eta: Array) -> Array:
+    def _column_log_partition(self, eta: Array) -> Array:
         return np.zeros((len(eta), eta.shape[1] // 2))
 
     def natural(self, params: Probabilities) -> Array:
@@ -37,12 +43,12 @@ class Trials(Columnwise[Probabilities]):
         successes, failures = np.split(mean, 2, axis=1)
         return Probabilities(successes / (successes + failures))
 
-    def pseudo_counts(self, size: int) -> tuple[Array, float]:
+    def _pseudo_counts(self, size: int) -> tuple[Array, float]:
         prior = self.prior or priors.Beta(1, 1)
         return np.repeat([prior.a - 1.0, prior.b - 1.0], size // 2), 0.0
 
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_bounds(fields, "probs", 0, 1)
+    def domains(self) -> dict[str, Domain]:
+        return {"probs": Interval(0, 1)}
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,6 @@ class Bernoulli(Trials):
 
     prior: priors.Beta | None = None
 
-    centre_field = "probs"
     support = "0 or 1"
     takes_sparse = True
 
@@ -65,13 +70,20 @@ class Bernoulli(Trials):
         if not is_sparse(rows):
             return super().log_density(params, rows)
         # Start from a row of zeros, and correct for the ones.
-        rows, (ones, zeros) = rows.astype(np.float64), np.split(self._eta(params), 2, axis=1)
-        certain = np.isneginf(zeros)
-        zeros = np.where(certain, 0.0, zeros)
-        density = linear(rows, ones - zeros) + zeros.sum(axis=1)
+        rows = rows.astype(np.float64)
+        log_ones, log_zeros = np.split(self._eta(params), 2, axis=1)
+        certain = np.isneginf(log_zeros)
+        log_zeros = np.where(certain, 0.0, log_zeros)
+        density = inner_products(rows, log_ones - log_zeros) + log_zeros.sum(axis=1)
         if certain.any():
             density[rows @ certain.T < certain.sum(axis=1)] = -np.inf
         return density
+
+    def summarize(
+        self, params: Probabilities, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult | None:
+        """Keep the fused E-step, since this class's `log_density` changes no value."""
+        return super().summarize(params, log_weights, rows, weights)
 
     def _sums(self, rows: Array, resp: Array) -> Sums:
         if not is_sparse(rows):
@@ -80,12 +92,17 @@ class Bernoulli(Trials):
         zeros = np.maximum(ones.count[:, None] - ones.total, 0.0)
         return Sums(ones.count, np.hstack([ones.total, zeros]))
 
-    def level_counts(self, n_columns: int) -> Array:
-        return np.full(n_columns, 2.0)
-
     def outside_support(self, rows: Array) -> Array:
-        return not_counts(rows) + (rows > 1) if is_sparse(rows) else (rows != 0) & (rows != 1)
+        if is_sparse(rows):
+            return mark_non_counts(rows) + (rows > 1)  # sparse arrays spell "or" as +
+        return (rows != 0) & (rows != 1)
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         probs = params.probs[labels]
         return (rng.random(probs.shape) < probs).astype(np.int8)
+
+    def seeding_hints(self) -> SeedingHints:
+        return replace(super().seeding_hints(), centre_field="probs")
+
+    def outcomes(self, n_columns: int) -> Outcomes:
+        return Outcomes.of_independent(np.full(n_columns, 2.0))

@@ -7,12 +7,15 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.checks import check_setting
-from daskem.core.sample import ClusteredSample, thinned
+from daskem.core.parameters import Shape
+from daskem.core.sample import ClusteredSample
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
+from daskem.families.capabilities import Outcomes, check_numeric_columns
 from daskem.families.discrete.bernoulli import Probabilities, Trials
+from daskem.families.discrete.counts import count_quantiles, mark_non_counts
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import log_factorial, not_counts
+from daskem.kernels.special import log_factorial
 
 
 @dataclass(frozen=True)
@@ -46,55 +49,62 @@ class Binomial(Trials):
             if self.trials % 1:
                 raise ArgumentError(f"trials must be a whole number, but got {self.trials!r}.")
 
+    def _split_trials(self, rows: Array) -> tuple[Array, Array]:
+        """Return the successes, and the trials as a column that broadcasts against them."""
+        if self.trials_column is None:
+            return rows, np.full((1, 1), self.trials, np.float64)
+        position = int(self.trials_column)
+        return np.delete(rows, position, axis=1), rows[:, [position]]
+
+    def _insert_trials(self, successes: Array, trials: Array) -> Array:
+        """Return whole rows: the successes, with the column of trials if the data has one."""
+        if self.trials_column is None:
+            return successes
+        return np.insert(successes, [int(self.trials_column)], trials, axis=1)
+
+    def sufficient(self, rows: Array) -> Array:
+        successes, trials = self._split_trials(rows)
+        return np.concatenate([successes, trials - successes], axis=1)
+
+    def _column_log_base(self, rows: Array) -> Array:
+        successes, trials = self._split_trials(rows)
+        return log_factorial(trials) - log_factorial(successes) - log_factorial(trials - successes)
+
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        n_modelled = n_columns if self.trials_column is None else n_columns - 1
+        return {"probs": (n_components, n_modelled)}
+
+    def outside_support(self, rows: Array) -> Array:
+        _, trials = self._split_trials(rows)
+        return mark_non_counts(rows) | (rows > trials)
+
+    def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
+        trials = rng.choice(self.seen_trials, (len(labels), 1))
+        return self._insert_trials(rng.binomial(trials, params.probs[labels]), trials)
+
     def for_columns(self, schema: Schema) -> Self:
-        super().for_columns(schema)
+        check_numeric_columns(self, schema)
         if self.trials_column is None:
             return self
         if len(schema.names) < 2:
             raise DataError("Binomial has only its column of trials. Give it the successes too.")
         return replace(self, trials_column=schema.find(self.trials_column))
 
-    def _split(self, rows: Array) -> tuple[Array, Array]:
-        """Return the successes, and the trials as a column."""
-        if self.trials_column is None:
-            return rows, np.full((1, 1), self.trials, np.float64)
-        return np.delete(rows, int(self.trials_column), axis=1), rows[:, [int(self.trials_column)]]
-
-    def _joined(self, successes: Array, trials: Array) -> Array:
-        if self.trials_column is None:
-            return successes
-        return np.insert(successes, [int(self.trials_column)], trials, axis=1)
-
-    def sufficient(self, rows: Array) -> Array:
-        successes, trials = self._split(rows)
-        return np.concatenate([successes, trials - successes], axis=1)
-
-    def column_base(self, rows: Array) -> Array:
-        successes, trials = self._split(rows)
-        return log_factorial(trials) - log_factorial(successes) - log_factorial(trials - successes)
-
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
-        return {"probs": (n_components, n_columns - (self.trials_column is not None))}
-
-    def level_counts(self, n_columns: int) -> Array:
-        counts = np.full(n_columns, self.seen_trials.max() + 1.0)
-        if self.trials_column is not None:  # which is given, and not modelled
-            counts[int(self.trials_column)] = 1.0
-        return counts
-
-    def outside_support(self, rows: Array) -> Array:
-        return not_counts(rows) | (rows > self._split(rows)[1])
-
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
-        return replace(self, seen_trials=thinned(self._split(sample.rows)[1][:, 0]))
-
-    def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
-        trials = rng.choice(self.seen_trials, (len(labels), 1))
-        return self._joined(rng.binomial(trials, params.probs[labels]), trials)
-
-    def typical(self, params: Probabilities) -> Array:
-        return self._joined(params.probs * self.seen_trials.mean(), self.seen_trials.mean())
+        _, trials = self._split_trials(sample.rows)
+        return replace(self, seen_trials=count_quantiles(trials[:, 0]))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        successes, trials = self._split(points)
-        return np.arcsin(np.sqrt((successes + 0.375) / (trials + 0.75)))  # evens the variance out
+        """Apply Anscombe's transform, which makes the variance nearly the same everywhere."""
+        successes, trials = self._split_trials(points)
+        return np.arcsin(np.sqrt((successes + 0.375) / (trials + 0.75)))
+
+    def typical(self, params: Probabilities) -> Array:
+        mean_trials = self.seen_trials.mean()
+        return self._insert_trials(params.probs * mean_trials, mean_trials)
+
+    def outcomes(self, n_columns: int) -> Outcomes:
+        per_column = np.full(n_columns, self.seen_trials.max() + 1.0)
+        if self.trials_column is not None:  # which is given, and not modelled
+            per_column[int(self.trials_column)] = 1.0
+        return Outcomes.of_independent(per_column)

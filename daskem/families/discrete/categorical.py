@@ -1,6 +1,6 @@
 """Independent columns of levels: latent class analysis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import zip_longest
@@ -9,34 +9,79 @@ from typing import Any, Self
 import numpy as np
 
 from daskem import priors
-from daskem.core.checks import check_shares, read_array
+from daskem.core.checks import read_array
 from daskem.core.invalid_values import InvalidValues
+from daskem.core.parameters import Domain, Shape, Simplex
 from daskem.core.sample import ClusteredSample
 from daskem.core.schema import MAX_LEVELS, WIDE, WIDEST, Schema, as_level, is_hashed, level_code
 from daskem.core.spellings import distinct_levels
 from daskem.errors import ArgumentError, DataError
-from daskem.families.base import EStepResult
-from daskem.families.discrete.multinomial import Multinomial
+from daskem.families.capabilities import Outcomes, check_numeric_columns, unsupported_values
+from daskem.families.discrete.multinomial import as_probabilities
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array, SparseRows
 
-_SEEDING_LEVELS = 32
+_MAX_SEEDING_LEVELS = 32  # of a column; k-means gets one dense coordinate for each
+_ASSUMED_LEVELS = 4  # of a column, by which a fit sizes its sample before the levels are known
 
 
 @dataclass(frozen=True)
 class CategoricalParams:
+    """The parameters of `Categorical`."""
+
     probs: list[Array]  # for each column, (K, its levels)
 
 
 @dataclass(frozen=True)
-class Seen:
+class DistinctValues:
     """Each column's distinct values, but no more than it takes to know that they are too many."""
 
     values: tuple[Array, ...]
 
-    def __add__(self, other: Self) -> "Seen":
+    def __add__(self, other: Self) -> "DistinctValues":
         pairs = zip(self.values, other.values, strict=True)
-        return Seen(tuple(np.union1d(*pair)[: MAX_LEVELS + 1] for pair in pairs))
+        return DistinctValues(tuple(np.union1d(*pair)[: MAX_LEVELS + 1] for pair in pairs))
+
+
+@dataclass(frozen=True)
+class LevelProbabilities(Domain):
+    """Lists with one (K, levels) matrix for each column, whose rows sum to 1.
+
+    The shape of such a list is (K, all levels), or (K, d) until the levels are known.
+    """
+
+    n_levels: list[int]  # of each column, or empty until they are known
+
+    def read(self, label: str, value: Any, shape: Shape) -> list[Array]:
+        n_components = shape[0]
+        n_columns = len(self.n_levels) or shape[1]
+        try:
+            given_widths = [len(matrix[0]) for matrix in value]
+        except (LookupError, TypeError):
+            given_widths = []
+        if len(given_widths) != n_columns:
+            raise ArgumentError(
+                f"{label} must be a list of {n_columns} matrices, one for each column."
+            )
+        return [
+            read_array(f"{label}[{j}]", value[j], (n_components, width))
+            for j, width in enumerate(self.n_levels or given_widths)
+        ]
+
+    def check(self, name: str, value: list[Array]) -> None:
+        for j, matrix in enumerate(value):
+            Simplex().check(f"{name}[{j}]", matrix)
+
+    def n_free(self, shape: Shape) -> int:
+        n_components, width = shape
+        n_levels = self.n_levels or [_ASSUMED_LEVELS] * width
+        return n_components * (sum(n_levels) - len(n_levels))
+
+    def derive(self, name: str, value: list[Array]) -> dict[str, Any]:
+        """Read the value again, since a start is first read before the levels are found."""
+        if not self.n_levels:
+            raise ArgumentError("A fitted Categorical needs its levels.")
+        return {name: self.read(name, value, (len(value[0]), sum(self.n_levels)))}
 
 
 @dataclass(frozen=True)
@@ -61,8 +106,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
     levels: Sequence[Sequence[Any]] | None = None
     unseen: str = "error"
     prior: priors.Dirichlet | None = None
+    # The columns' labels, for error messages. `for_columns` fills them in.
     names: Sequence[Any] = field(default=(), kw_only=True, repr=False, compare=False)
-    #: For each column, the other spellings that the fit met, each with the position of its level.
+    # For each column, the other spellings that the fit met, each with the position of its level.
     variants: Sequence[Any] = field(default=(), kw_only=True, repr=False, compare=False)
 
     params_type = CategoricalParams
@@ -74,66 +120,44 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         priors.check_prior(self, priors.Dirichlet)
         if self.unseen not in ("error", "missing"):
             raise ArgumentError(f"unseen must be 'error' or 'missing', but got {self.unseen!r}.")
-        if self.levels is not None:
-            if not np.iterable(self.levels) or any(np.ndim(each) != 1 for each in self.levels):
-                raise ArgumentError(
-                    f"levels must be a list for each column, but got {self.levels!r}."
-                )
-            object.__setattr__(self, "levels", [list(map(as_level, each)) for each in self.levels])
-
-    def for_columns(self, schema: Schema) -> Self:
-        super().for_columns(replace(schema, text=frozenset()))
-        if self.levels is not None:
-            lists = all(0 < len(set(each)) == len(each) for each in self.levels)
-            if not lists or len(self.levels) != len(schema.names):
-                raise ArgumentError(
-                    f"levels must hold a list of distinct values for each of the "
-                    f"{len(schema.names)} columns, but got {self.levels!r}."
-                )
-        return replace(self, names=schema.labels or schema.names)
-
-    def resumed(self, last: Any) -> Self:
-        return replace(self, levels=self.levels or getattr(last, "levels", None))
-
-    def survey(self, rows: Array, weights: Array | None) -> Seen:
-        columns = (np.unique(column).astype(np.float64) for column in rows.T)
-        return Seen(tuple(values[~np.isnan(values)][: MAX_LEVELS + 1] for values in columns))
-
-    def bind(self, survey: Seen, sample: ClusteredSample) -> Self:
-        if self.levels is not None:
-            return self
-        levels, variants = [], []
-        for name, values in zip(self.names, survey.values, strict=True):
-            if len(values) > MAX_LEVELS:
-                raise DataError(
-                    f"Column {name!r} has over {MAX_LEVELS:,} levels, the limit of Categorical. "
-                    "Drop it if it identifies rows, or group its values."
-                )
-            found = [sample.texts.get(v, v if v % 1 else int(v)) for v in values.tolist()]
-            own_levels, own_variants = distinct_levels(found)
-            levels.append(own_levels)
-            variants.append(own_variants)
-        return replace(self, levels=levels, variants=variants if any(variants) else ())
-
-    def _codes(self, rows: Array) -> Array:
-        """Return each value's place among the levels of all columns, or −1."""
-        codes, first = np.empty(rows.shape, np.intp), 0
-        levels = tuple(map(tuple, self.levels or ()))
-        variants = tuple(tuple(map(tuple, own)) for own in self.variants)
-        for j, (keys, order) in enumerate(_sorted_keys(levels, variants)):
-            places = np.minimum(keys.searchsorted(rows[:, j]), len(keys) - 1)
-            codes[:, j] = np.where(keys[places] == rows[:, j], first + order[places], -1)
-            first += len(levels[j])
-        return codes
+        if self.levels is None:
+            return
+        if not np.iterable(self.levels) or any(np.ndim(column) != 1 for column in self.levels):
+            raise ArgumentError(f"levels must be a list for each column, but got {self.levels!r}.")
+        object.__setattr__(self, "levels", [list(map(as_level, column)) for column in self.levels])
 
     @property
-    def _sizes(self) -> list[int]:
-        return [len(each) for each in self.levels or ()]
+    def _n_levels(self) -> list[int]:
+        """How many levels each column has. The list is empty until they are known."""
+        return [len(column) for column in self.levels or ()]
+
+    def _level_indices(self, rows: Array) -> Array:
+        """Return each value's position among the levels of all columns, or −1 if it is no level."""
+        levels = tuple(map(tuple, self.levels or ()))
+        variants = tuple(tuple(map(tuple, column)) for column in self.variants)
+        indices = np.empty(rows.shape, np.intp)
+        offset = 0
+        for j, (codes, positions) in enumerate(_sorted_codes(levels, variants)):
+            nearest = np.minimum(codes.searchsorted(rows[:, j]), len(codes) - 1)
+            indices[:, j] = np.where(codes[nearest] == rows[:, j], offset + positions[nearest], -1)
+            offset += len(levels[j])
+        return indices
+
+    def _rows_of_levels(self, positions: Sequence[Array]) -> Array:
+        """Return rows of levels, given an array of positions among its levels for each column."""
+        assert self.levels is not None
+        has_text = any(is_hashed(level) for column in self.levels for level in column)
+        dtype = object if has_text else None
+        pairs = zip(self.levels, positions, strict=True)
+        return np.column_stack([np.array(column, dtype)[chosen] for column, chosen in pairs])
 
     def sufficient(self, rows: Array) -> Array:
-        known = (codes := self._codes(rows)) >= 0
-        parts = np.ones(known.sum()), codes[known], np.append(0, known.sum(axis=1).cumsum())
-        return SparseRows(parts, shape=(len(rows), sum(self._sizes)))
+        """Return the one-hot encoding of the rows, as a sparse array."""
+        indices = self._level_indices(rows)
+        known = indices >= 0
+        row_starts = np.append(0, known.sum(axis=1).cumsum())
+        shape = len(rows), sum(self._n_levels)
+        return SparseRows((np.ones(known.sum()), indices[known], row_starts), shape=shape)
 
     def log_partition(self, eta: Array) -> Array:
         return np.zeros(len(eta))
@@ -142,103 +166,111 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return np.log(np.hstack(params.probs))
 
     def from_mean(self, mean: Array) -> CategoricalParams:
-        columns = np.split(mean, np.cumsum(self._sizes)[:-1], axis=1)
-        return CategoricalParams([Multinomial().from_mean(column).probs for column in columns])
+        per_column = np.split(mean, np.cumsum(self._n_levels)[:-1], axis=1)
+        return CategoricalParams(list(map(as_probabilities, per_column)))
 
-    def pseudo_counts(self, size: int) -> tuple[Array, float]:
-        return Multinomial(self.prior).pseudo_counts(size)
+    def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        prior = self.prior or priors.Dirichlet(1)
+        return np.full(size, prior.concentration - 1.0), 0.0
 
     def summarize(
         self, params: CategoricalParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult | None:
-        return None  # T is sparse
+    ) -> None:
+        """Leave all rows to the plain E-step, since the fused kernel needs a dense T(x)."""
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
-        return {"probs": (n_components, sum(self._sizes) or n_columns)}
-
-    def level_counts(self, n_columns: int) -> Array:
-        return np.array(self._sizes, float)
-
-    def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
-        # Until the levels are known, a guess sizes the sample.
-        return {"probs": n_components * ((sum(self._sizes) or 4 * n_columns) - n_columns)}
-
-    def read_field(self, name: str, value: Any, label: str, k: int, d: int) -> list[Array]:
-        try:
-            sizes = [len(matrix[0]) for matrix in value]
-        except (LookupError, TypeError):
-            sizes = []
-        if len(sizes) != d:
-            raise ArgumentError(f"{label} must be a list of {d} matrices, one for each column.")
-        shapes = [(k, size) for size in self._sizes or sizes]
-        return [read_array(f"{label}[{j}]", value[j], shape) for j, shape in enumerate(shapes)]
-
-    def build(self, fields: Mapping[str, Any]) -> CategoricalParams:
-        if self.levels is None:
-            raise ArgumentError("A fitted Categorical needs its levels.")
-        return super().build(fields)
-
-    def with_fields(
-        self, params: CategoricalParams, fields: Mapping[str, Any]
-    ) -> CategoricalParams:
-        # A start is read before the levels are found, so only now can it be compared with them.
-        probs = fields.get("probs", params.probs)
-        return CategoricalParams(self.read_field("", probs, "probs", len(probs[0]), len(probs)))
-
-    def check(self, fields: Mapping[str, Any]) -> None:
-        for j, matrix in enumerate(fields.get("probs", ())):
-            check_shares(f"probs[{j}]", matrix)
-
-    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
-        sizes = np.abs(rows.astype(np.float64))
-        if (blurred := (sizes >= WIDE) & (sizes < WIDEST)).any():
-            demand = "A level of 2⁵³ or more loses digits as a float"
-            return InvalidValues(blurred, demand, "Read the column as integers, or as text.")
-        return super().invalid_values(rows, gaps)
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        return {"probs": (n_components, sum(self._n_levels) or n_columns)}
 
     def outside_support(self, rows: Array) -> Array | None:
-        return None if self.levels is None or self.unseen == "missing" else self._codes(rows) < 0
-
-    def _blanked(self, rows: Array) -> Array:
-        if self.levels is None or self.unseen != "missing":
-            return rows
-        return np.where(self._codes(rows) < 0, np.nan, rows)
-
-    def _values(self, places: Sequence[Array]) -> Array:
-        assert self.levels is not None
-        keyed = any(is_hashed(level) for each in self.levels for level in each)
-        pairs = zip(self.levels, places, strict=True)
-        return np.column_stack([np.array(each, object if keyed else None)[i] for each, i in pairs])
+        if self.levels is None or self.unseen == "missing":
+            return None
+        return self._level_indices(rows) < 0
 
     def sample(self, params: CategoricalParams, labels: Array, rng: np.random.Generator) -> Array:
-        places = np.empty((len(params.probs), len(labels)), np.intp)
-        for column, probs in zip(places, params.probs, strict=True):
+        positions = np.empty((len(params.probs), len(labels)), np.intp)
+        for column, probs in zip(positions, params.probs, strict=True):
             for k, size in zip(*np.unique(labels, return_counts=True), strict=True):
                 column[labels == k] = rng.choice(probs.shape[1], size, p=probs[k] / probs[k].sum())
-        return self._values(list(places))
+        return self._rows_of_levels(list(positions))
 
-    def typical(self, params: CategoricalParams) -> Array:
-        return self._values([probs.argmax(axis=1) for probs in params.probs])
+    def domains(self) -> dict[str, Domain]:
+        return {"probs": LevelProbabilities(self._n_levels)}
+
+    def for_columns(self, schema: Schema) -> Self:
+        check_numeric_columns(self, replace(schema, text=frozenset()))  # text is welcome here
+        if self.levels is not None:
+            are_distinct = all(0 < len(set(column)) == len(column) for column in self.levels)
+            if not are_distinct or len(self.levels) != len(schema.names):
+                raise ArgumentError(
+                    f"levels must hold a list of distinct values for each of the "
+                    f"{len(schema.names)} columns, but got {self.levels!r}."
+                )
+        return replace(self, names=schema.labels or schema.names)
+
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        magnitudes = np.abs(rows.astype(np.float64))
+        inexact = (magnitudes >= WIDE) & (magnitudes < WIDEST)
+        if inexact.any():
+            demand = "A level of 2⁵³ or more loses digits as a float"
+            return InvalidValues(inexact, demand, "Read the column as integers, or as text.")
+        return unsupported_values(self, rows, missing)
+
+    def mask_unseen(self, rows: Array) -> Array:
+        if self.levels is None or self.unseen != "missing":
+            return rows
+        return np.where(self._level_indices(rows) < 0, np.nan, rows)
+
+    def survey(self, rows: Array, weights: Array | None) -> DistinctValues:
+        columns = (np.unique(column).astype(np.float64) for column in rows.T)
+        return DistinctValues(tuple(x[~np.isnan(x)][: MAX_LEVELS + 1] for x in columns))
+
+    def bind(self, survey: DistinctValues, sample: ClusteredSample) -> Self:
+        if self.levels is not None:
+            return self
+        levels, variants = [], []
+        for name, codes in zip(self.names, survey.values, strict=True):
+            if len(codes) > MAX_LEVELS:
+                raise DataError(
+                    f"Column {name!r} has over {MAX_LEVELS:,} levels, the limit of Categorical. "
+                    "Drop it if it identifies rows, or group its values."
+                )
+            numbers = [int(code) if code.is_integer() else code for code in codes.tolist()]
+            values = [sample.texts.get(number, number) for number in numbers]
+            column_levels, column_variants = distinct_levels(values)
+            levels.append(column_levels)
+            variants.append(column_variants)
+        return replace(self, levels=levels, variants=variants if any(variants) else ())
+
+    def resumed(self, last: Any) -> Self:
+        """Keep the last fit's levels, since its probabilities are in their order."""
+        return replace(self, levels=self.levels or getattr(last, "levels", None))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return a one-hot encoding of the values that are commonest in the sample."""
         blocks = []
-        for column, seen in zip(points.T[:, :, None], sample.T, strict=True):
-            values, counts = np.unique(seen, return_counts=True)
-            common = values[np.argsort(-counts, kind="stable")[:_SEEDING_LEVELS]]
-            blocks.append(np.where(np.isnan(column), np.nan, column == common))
+        for column, sample_column in zip(points.T[:, :, None], sample.T, strict=True):
+            values, counts = np.unique(sample_column, return_counts=True)
+            commonest = values[np.argsort(-counts, kind="stable")[:_MAX_SEEDING_LEVELS]]
+            blocks.append(np.where(np.isnan(column), np.nan, column == commonest))
         return np.hstack(blocks)
+
+    def typical(self, params: CategoricalParams) -> Array:
+        return self._rows_of_levels([probs.argmax(axis=1) for probs in params.probs])
+
+    def outcomes(self, n_columns: int) -> Outcomes:
+        return Outcomes.of_independent(np.array(self._n_levels, float))
 
 
 @lru_cache(16)
-def _sorted_keys(
+def _sorted_codes(
     levels: tuple[tuple[Any, ...], ...], variants: tuple[tuple[tuple[Any, int], ...], ...]
 ) -> list[tuple[Array, Array]]:
-    """Return the keys that each column's rows may hold, sorted, and each one's level's position."""
-    found = []
-    for own_levels, own_variants in zip_longest(levels, variants, fillvalue=()):
-        spellings = [*((level, i) for i, level in enumerate(own_levels)), *own_variants]
-        keys = np.array([level_code(value) for value, _ in spellings], float)
+    """Return the sorted codes that each column may hold, with the position of each one's level."""
+    tables = []
+    for column_levels, column_variants in zip_longest(levels, variants, fillvalue=()):
+        spellings = [*((level, i) for i, level in enumerate(column_levels)), *column_variants]
+        codes = np.array([level_code(value) for value, _ in spellings], float)
         positions = np.array([position for _, position in spellings])
-        order = np.argsort(keys)
-        found.append((keys[order], positions[order]))
-    return found
+        order = np.argsort(codes)
+        tables.append((codes[order], positions[order]))
+    return tables

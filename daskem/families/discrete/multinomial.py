@@ -1,6 +1,5 @@
 """Counts that share a total, such as the words of a document."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,12 +7,19 @@ import numpy as np
 from scipy.special import comb
 
 from daskem import priors
-from daskem.core.checks import check_shares
-from daskem.core.sample import ClusteredSample, root_shares, thinned
+from daskem.core.parameters import Domain, Shape, Simplex
+from daskem.core.sample import ClusteredSample
+from daskem.families.capabilities import Outcomes, SeedingHints
 from daskem.families.discrete.bernoulli import Probabilities
+from daskem.families.discrete.counts import (
+    COUNT_SUPPORT,
+    count_quantiles,
+    mark_non_counts,
+    root_shares,
+)
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import log_factorial, not_counts
+from daskem.kernels.special import log_factorial
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,13 @@ class Multinomial(ExponentialFamily[Probabilities]):
     """A row's total is given, and is dealt out to the columns. The rows of `probs` sum to 1."""
 
     prior: priors.Dirichlet | None = None
-
-    params_type = Probabilities
-    centre_field = "probs"
-    support = "whole numbers ≥ 0 and up to 1e12"
-    devices = ("cpu",)
-    takes_sparse = True
     # Quantiles of the rows' totals, for `sample`. `bind` fills them in.
     totals: Array = field(default=None, kw_only=True, repr=False, compare=False)
+
+    params_type = Probabilities
+    support = COUNT_SUPPORT
+    devices = ("cpu",)
+    takes_sparse = True
 
     def __post_init__(self) -> None:
         priors.check_prior(self, priors.Dirichlet)
@@ -46,38 +51,44 @@ class Multinomial(ExponentialFamily[Probabilities]):
         return np.log(params.probs)
 
     def from_mean(self, mean: Array) -> Probabilities:
-        mean = mean + ~mean.any(axis=1, keepdims=True)  # rows of zeros favour no column
-        return Probabilities(mean / mean.sum(axis=1, keepdims=True))
+        return Probabilities(as_probabilities(mean))
 
-    def pseudo_counts(self, size: int) -> tuple[Array, float]:
-        return np.full(size, self.prior.concentration - 1.0 if self.prior else 0.0), 0.0
+    def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        prior = self.prior or priors.Dirichlet(1)
+        return np.full(size, prior.concentration - 1.0), 0.0
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         return {"probs": (n_components, n_columns)}
 
-    def free_counts(self, n_components: int, n_columns: int) -> dict[str, int]:
-        return {"probs": n_components * (n_columns - 1)}
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        if "probs" in fields:
-            check_shares("probs", fields["probs"])
-
-    def n_outcomes(self, n_columns: int) -> float:
-        """Count the ways to deal out the largest total. Smaller totals identify nothing more."""
-        return float(comb(float(self.totals.max() + n_columns - 1), n_columns - 1))
-
     def outside_support(self, rows: Array) -> Array:
-        return not_counts(rows)
-
-    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
-        return replace(self, totals=thinned(sample.rows.sum(axis=1)))
+        return mark_non_counts(rows)
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         probs = params.probs / params.probs.sum(axis=1, keepdims=True)
         return rng.multinomial(rng.choice(self.totals, len(labels)), probs[labels])
 
-    def typical(self, params: Probabilities) -> Array:
-        return params.probs * self.totals.mean()
+    def domains(self) -> dict[str, Domain]:
+        return {"probs": Simplex()}
+
+    def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        return replace(self, totals=count_quantiles(sample.rows.sum(axis=1)))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         return root_shares(points)
+
+    def seeding_hints(self) -> SeedingHints:
+        return SeedingHints(centre_field="probs")
+
+    def typical(self, params: Probabilities) -> Array:
+        return params.probs * self.totals.mean()
+
+    def outcomes(self, n_columns: int) -> Outcomes:
+        """Count the ways to deal out the largest total. Smaller totals identify nothing more."""
+        n_ways = comb(float(self.totals.max() + n_columns - 1), n_columns - 1)
+        return Outcomes(per_column=np.full(n_columns, np.inf), total=float(n_ways))
+
+
+def as_probabilities(counts: Array) -> Array:
+    """Scale each row of mean counts, (K, m), to a sum of 1. A row of zeros becomes uniform."""
+    counts = np.where(counts.any(axis=1, keepdims=True), counts, 1.0)
+    return counts / counts.sum(axis=1, keepdims=True)

@@ -1,25 +1,29 @@
 """Independent counts that vary more than Poisson counts do."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, xlogy, zeta
 
-from daskem.core.checks import check_bounds, check_positive, check_setting
+from daskem.core.checks import check_setting
 from daskem.core.moments import Moments
+from daskem.core.parameters import Domain, Interval, Positive, Shape
 from daskem.core.statistics import Sums
 from daskem.families.base import Family, Fixed, hold
+from daskem.families.capabilities import SeedingHints
+from daskem.families.discrete.counts import COUNT_SUPPORT, mark_non_counts
 from daskem.families.discrete.poisson import Poisson
 from daskem.kernels.arrays import Array, SparseRows
-from daskem.kernels.special import not_counts
 
-_LEAST_DISPERSION = 1e-6  # beyond this, the likelihood's slope is lost in rounding
+_MIN_DISPERSION = 1e-6  # below this, the likelihood's slope is lost in rounding
+_START_DISPERSIONS = 0.01, 100  # the range of a start, from which a few Newton steps reach any
 
 
 @dataclass(frozen=True)
 class NegativeBinomialParams:
+    """The parameters of `NegativeBinomial`."""
+
     means: Array  # (K, d)
     dispersions: Array  # (K, d)
 
@@ -39,39 +43,45 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     dispersion: float | None = None
 
     params_type = NegativeBinomialParams
-    centre_field = "means"
-    support = "whole numbers ≥ 0 and up to 1e12"
+    support = COUNT_SUPPORT
     marginalizes = True
 
     def __post_init__(self) -> None:
         if self.dispersion is not None:
-            check_setting("dispersion", self.dispersion, _LEAST_DISPERSION)
+            check_setting("dispersion", self.dispersion, _MIN_DISPERSION)
 
     def initial(self, rows: Array, resp: Array) -> NegativeBinomialParams:
         means = Poisson().initial(rows, resp).rates
-        excess = (Moments.of(rows, resp, diagonal=True).variances - means) / means**2
-        dispersions = (
-            np.full_like(means, self.dispersion) if self.dispersion else excess.clip(0.01, 100)
-        )
-        return NegativeBinomialParams(means, dispersions)
+        if self.dispersion:
+            return NegativeBinomialParams(means, np.full_like(means, self.dispersion))
+        dispersions = (Moments.of(rows, resp, diagonal=True).variances - means) / means**2
+        return NegativeBinomialParams(means, dispersions.clip(*_START_DISPERSIONS))
 
     def log_density(self, params: NegativeBinomialParams, rows: Array) -> Array:
         density = np.zeros((len(rows), len(params.means)))
-        for j, x, places in _distinct(rows):
-            mean, size = params.means[:, j], 1 / params.dispersions[:, j]
+        for j, column in enumerate(rows.T):
+            x, inverse = _distinct_values(column)
+            mean = params.means[:, j]
+            size = 1 / params.dispersions[:, j]
             table = xlogy(x, mean / (mean + size)) - size * np.log1p(mean / size)
             table -= np.log(x + size) + betaln(size, x + 1)
-            density += np.nan_to_num(table, nan=0.0, neginf=-np.inf)[places]
+            density += np.nan_to_num(table, nan=0.0, neginf=-np.inf)[inverse]
         return density
 
     def statistics(self, params: NegativeBinomialParams, rows: Array, resp: Array) -> Any:
-        """Sum 1, x and, for an estimated size, the first two derivatives of ln Γ(x + r) / Γ(r)."""
-        sums = np.zeros((len(params.means), 2 if self.dispersion else 4, rows.shape[1]))
-        for j, x, places in _distinct(rows):
-            ones = np.ones(len(rows)), (places, np.arange(len(rows)))
-            masses, size = SparseRows(ones) @ resp, 1 / params.dispersions[:, j]
-            terms = [x * 0 + 1, x]
+        """Sum 1, x and, for an estimated size, the first two derivatives of ln Γ(x + r) / Γ(r).
+
+        The derivatives depend on r, so they come as a plain array, (K, 4, d), and not as `Sums`.
+        """
+        n_terms = 2 if self.dispersion else 4
+        sums = np.zeros((len(params.means), n_terms, rows.shape[1]))
+        for j, column in enumerate(rows.T):
+            x, inverse = _distinct_values(column)
+            rows_of_value = SparseRows((np.ones(len(rows)), (inverse, np.arange(len(rows)))))
+            masses = rows_of_value @ resp
+            terms = [np.where(np.isnan(x), np.nan, 1.0), x]
             if not self.dispersion:
+                size = 1 / params.dispersions[:, j]
                 terms += [digamma(x + size) - digamma(size), zeta(2, x + size) - zeta(2, size)]
             sums[:, :, j] = np.transpose([np.nansum(masses * term, axis=0) for term in terms])
         return Sums(resp.sum(axis=0), sums.reshape(len(sums), -1)) if self.dispersion else sums
@@ -81,22 +91,19 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     ) -> NegativeBinomialParams:
         k, d = params.means.shape
         sums = stats.total.reshape(k, 2, d) if self.dispersion else stats
-        n, total, *derivatives = sums.transpose(1, 0, 2)
-        means = np.divide(total, n, out=params.means.copy(), where=n > 0)
+        counts, totals = sums[:, 0], sums[:, 1]
+        means = np.divide(totals, counts, out=params.means.copy(), where=counts > 0)
         means = hold("means", means, params, fixed)
         if self.dispersion:
             return replace(params, means=means)
-        r = 1 / params.dispersions
-        surplus = (n * means - total) / (r + means)
-        slope = r * (derivatives[0] - n * np.log1p(means / r) + surplus)  # along ln r
-        bend = slope + r**2 * (derivatives[1] + (n * means / r - surplus) / (r + means))
-        step = slope / np.maximum(np.maximum(-bend, np.abs(slope)), 1e-300)  # at most 1
-        dispersions = np.maximum(params.dispersions * np.exp(-step), _LEAST_DISPERSION)
+        step = _log_size_step(sums, means, sizes=1 / params.dispersions)
+        dispersions = np.maximum(params.dispersions * np.exp(-step), _MIN_DISPERSION)
         return NegativeBinomialParams(means, hold("dispersions", dispersions, params, fixed))
 
     def backtrack(
         self, old: NegativeBinomialParams, new: NegativeBinomialParams
     ) -> NegativeBinomialParams:
+        """Shorten only the step of the dispersions, since that of the means is exact."""
         return replace(new, dispersions=(old.dispersions + new.dispersions) / 2)
 
     def hedged(
@@ -104,16 +111,12 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     ) -> NegativeBinomialParams:
         return replace(params, means=np.maximum(params.means, share / 100))
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         names = ["means"] if self.dispersion else ["means", "dispersions"]
         return dict.fromkeys(names, (n_components, n_columns))
 
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_bounds(fields, "means", 0, np.inf)
-        check_positive(fields, "dispersions")
-
     def outside_support(self, rows: Array) -> Array:
-        return not_counts(rows)
+        return mark_non_counts(rows)
 
     def sample(
         self, params: NegativeBinomialParams, labels: Array, rng: np.random.Generator
@@ -121,12 +124,26 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
         dispersions = params.dispersions[labels]
         return rng.poisson(rng.gamma(1 / dispersions, dispersions * params.means[labels]))
 
+    def domains(self) -> dict[str, Domain]:
+        return {"means": Interval(0), "dispersions": Positive()}
+
     def coordinates(self, points: Array, sample: Array) -> Array:
         return np.log1p(points)
 
+    def seeding_hints(self) -> SeedingHints:
+        return SeedingHints(centre_field="means")
 
-def _distinct(rows: Array) -> Iterator[tuple[int, Array, Array]]:
-    """Yield each column's position, its distinct values as a column, and each row's among them."""
-    for j, column in enumerate(rows.T):
-        values, places = np.unique(column.astype(np.float64), return_inverse=True)
-        yield j, values[:, None], places
+
+def _distinct_values(column: Array) -> tuple[Array, Array]:
+    """Return a column's distinct values, (m, 1), and each row's position among them, (n,)."""
+    values, inverse = np.unique(column.astype(np.float64), return_inverse=True)
+    return values[:, None], inverse
+
+
+def _log_size_step(sums: Array, means: Array, sizes: Array) -> Array:
+    """Return Newton's step in ln r, (K, d), cut to a length of 1. `sums` are the statistics."""
+    counts, totals, first, second = sums.transpose(1, 0, 2)
+    surplus = (counts * means - totals) / (sizes + means)
+    slope = sizes * (first - counts * np.log1p(means / sizes) + surplus)
+    curvature = slope + sizes**2 * (second + (counts * means / sizes - surplus) / (sizes + means))
+    return slope / np.maximum(np.maximum(-curvature, np.abs(slope)), 1e-300)

@@ -1,19 +1,22 @@
 """Independent Poisson counts."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskem import priors
-from daskem.core.checks import check_bounds
+from daskem.core.parameters import Domain, Interval
+from daskem.families.capabilities import SeedingHints
 from daskem.families.columnwise import Columnwise
+from daskem.families.discrete.counts import COUNT_SUPPORT, mark_non_counts
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import log_factorial, not_counts
+from daskem.kernels.special import log_factorial
 
 
 @dataclass(frozen=True)
 class PoissonParams:
+    """The parameters of `Poisson`."""
+
     rates: Array  # (K, d)
 
 
@@ -24,8 +27,7 @@ class Poisson(Columnwise[PoissonParams]):
     prior: priors.Gamma | None = None
 
     params_type = PoissonParams
-    centre_field = "rates"
-    support = "whole numbers ≥ 0 and up to 1e12"
+    support = COUNT_SUPPORT
     takes_sparse = True
 
     def __post_init__(self) -> None:
@@ -34,10 +36,10 @@ class Poisson(Columnwise[PoissonParams]):
     def sufficient(self, rows: Array) -> Array:
         return rows
 
-    def column_base(self, rows: Array) -> Array:
+    def _column_log_base(self, rows: Array) -> Array:
         return -log_factorial(rows)
 
-    def column_partition(self, eta: Array) -> Array:
+    def _column_log_partition(self, eta: Array) -> Array:
         return np.exp(eta)
 
     def natural(self, params: PoissonParams) -> Array:
@@ -46,18 +48,21 @@ class Poisson(Columnwise[PoissonParams]):
     def from_mean(self, mean: Array) -> PoissonParams:
         return PoissonParams(mean)
 
-    def pseudo_counts(self, size: int) -> tuple[Array, float]:
+    def _pseudo_counts(self, size: int) -> tuple[Array, float]:
         prior = self.prior or priors.Gamma(1, 0)
         return np.full(size, prior.shape - 1.0), prior.rate
 
-    def check(self, fields: Mapping[str, Array]) -> None:
-        check_bounds(fields, "rates", 0, np.inf)
-
     def outside_support(self, rows: Array) -> Array:
-        return not_counts(rows)
+        return mark_non_counts(rows)
 
     def sample(self, params: PoissonParams, labels: Array, rng: np.random.Generator) -> Array:
         return rng.poisson(params.rates[labels])
 
+    def domains(self) -> dict[str, Domain]:
+        return {"rates": Interval(0)}
+
     def coordinates(self, points: Array, sample: Array) -> Array:
         return points**0.5  # makes the variance nearly the same at every rate
+
+    def seeding_hints(self) -> SeedingHints:
+        return replace(super().seeding_hints(), centre_field="rates")

@@ -1,42 +1,130 @@
-"""How much log-density a component's rows gain by its collapse onto repeated values.
+"""Covariances that collapse onto repeated values: finding them, and measuring what they gain.
 
-That gain depends on the covariance floor, and says nothing about the fit. It is measured against
-one Gaussian for all rows, which is the same for any number of components. What is left without it
-is real: a far outlier is no longer in a cluster, say, or the clusters that a 0/1 column marks are
-apart in other columns.
+The log-density that a component's rows gain by its collapse depends on the covariance floor, and
+says nothing about the fit. It is measured against one Gaussian for all rows, which is the same for
+any number of components. What is left without it is real: a far outlier is no longer in a cluster,
+say, or the clusters that a 0/1 column marks are apart in other columns.
+
+A direction is flat if the variance along it is under the floor.
 """
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from daskem.core.matrices import floor_eigenvalues, inverse_factor
+from daskem.core.matrices import (
+    eigenvalues,
+    floor_eigenvalues,
+    in_units,
+    inverse_factor,
+    is_definite,
+)
 from daskem.core.moments import Moments
+from daskem.core.statistics import average
+from daskem.families.capabilities import Caveat, SplitByValue
+from daskem.families.elliptical.covariance import Structure
 from daskem.kernels.arrays import Array
 
+_MIN_LOADING = 1e-3  # a column with a smaller squared loading plays no part in a flat direction
 
-def covariance_gains(fitted: Array, n_flat: Array, stats: Moments, thin: Array) -> Array:
-    """Return the gain of each component's rows, (K,).
 
-    `fitted` holds the covariances, (K, d, d) or (K, d), and `n_flat` in how many directions each
-    one collapsed. `thin` marks the components of too few rows, all of whose directions count as
-    collapsed. The covariance floor is the unit of both `fitted` and `stats`.
-    """
-    d = fitted.shape[1]
-    n_flat = np.where(thin, d, n_flat)
-    # Outliers and single points would set the total covariance by themselves.
-    spread_out = n_flat < d
-    total = _total_covariance(stats.take(spread_out) if spread_out.any() else stats)
-    return np.array([_gain(own, n, total) for own, n in zip(fitted, n_flat, strict=True)])
+@dataclass(frozen=True)
+class CollapseCheck:
+    """Compares the moments from which an M-step makes the covariances with the floor."""
+
+    structure: Structure
+    floor: Array  # the least variance: (d,), or (1,) for spherical components
+    stats: Moments
+
+    def describe(self, columns: Sequence[str]) -> list[str]:
+        """Describe the columns that are flat in every component, and the components beyond that."""
+        count, scatter = self.stats.count, self.stats.scatter
+        if not self.structure.shared and is_definite(average(scatter, count), self.floor):
+            return []
+        n_common, involved = self._common_flat_directions()
+        problems: list[str] = []
+        if involved.any():
+            names = ", ".join(columns[j] for j in np.flatnonzero(involved).tolist())
+            problem = (
+                f"Within every component, these columns are constant or determine one another: "
+                f"{names}. The likelihood then depends on the covariance floor. Drop the "
+                "redundant ones, and give a column of few values its own family in a Product."
+            )
+            # If the means differ there, each component has instead taken one value for itself.
+            kind = Caveat if self._n_flat_overall() >= n_common else SplitByValue
+            problems.append(kind(problem))
+        collapsed = (self._n_flat() > n_common) & (count > 0)
+        if collapsed.any():
+            problems.append(
+                f"Components {np.flatnonzero(collapsed).tolist()} collapsed onto repeated values "
+                "or too few rows, so the likelihood depends on the covariance floor. Use fewer "
+                "components, a simpler covariance type or a numeric reg_covar."
+            )
+        return problems
+
+    def gains(self, covariances: Array, thin: Array) -> Array:
+        """Return the log-density that a row of each component gains by its collapse, (K,).
+
+        `covariances` is the fitted stack. `thin` marks the components of too few rows, all of
+        whose directions count as flat.
+        """
+        k, d = self.stats.mean.shape
+        floor = self._column_floors
+        fitted = in_units(covariances, floor)
+        fitted = np.broadcast_to(fitted, (k, *fitted.shape[1:]))
+        # A sphere has one eigenvalue, which stands for all directions.
+        n_flat = np.where(thin, d, self._n_flat() * d // covariances.shape[1])
+        scaled = replace(
+            self.stats,
+            mean=self.stats.mean / floor**0.5,
+            scatter=in_units(self.stats.scatter, floor),
+        )
+        # Outliers and single points would set the total covariance by themselves.
+        spread_out = n_flat < d
+        total = _total_covariance(scaled.take(spread_out) if spread_out.any() else scaled)
+        total = floor_eigenvalues(np.ones(d), total)
+        return np.array([_gain(*pair, total) for pair in zip(fitted, n_flat, strict=True)])
+
+    @property
+    def _column_floors(self) -> Array:
+        """The floor of each column, (d,)."""
+        return np.broadcast_to(self.floor, self.stats.mean.shape[1])
+
+    def _n_flat(self) -> Array:
+        """Return how many eigenvalues of each covariance would lie under the floor."""
+        below_floor = partial(floor_eigenvalues, self.floor / 2)
+        stack = self.structure.fit(self.stats.count, self.stats.scatter, None, below_floor)
+        return (eigenvalues(in_units(stack, self.floor)) <= 1).sum(axis=1)
+
+    def _n_flat_overall(self) -> int:
+        """Return in how many directions all rows together are flat."""
+        total = in_units(_total_covariance(self.stats), self._column_floors)
+        return int((eigenvalues(total) <= 1).sum())
+
+    def _common_flat_directions(self) -> tuple[int, Array]:
+        """Count the directions that are flat within all components, and mark their columns."""
+        pooled = self.stats.scatter.sum(axis=0, keepdims=True) / self.stats.count.sum()
+        pooled = in_units(pooled, self._column_floors)[0]
+        if pooled.ndim == 1:
+            return int((pooled <= 1).sum()), pooled <= 1
+        values, vectors = np.linalg.eigh(pooled)
+        flat = vectors[:, values <= 1]
+        return flat.shape[1], (flat**2).sum(axis=1) > _MIN_LOADING
 
 
 def _total_covariance(stats: Moments) -> Array:
     """Return the covariance of all components' rows together, as a stack of one."""
     centre = stats.count @ stats.mean / stats.count.sum()
-    total = stats.scatter_about(centre).sum(axis=0, keepdims=True) / stats.count.sum()
-    return floor_eigenvalues(np.ones(total.shape[1]), total)
+    return stats.scatter_about(centre).sum(axis=0, keepdims=True) / stats.count.sum()
 
 
 def _gain(covariance: Array, n_flat: int, total: Array) -> float:
-    """Compare the narrowest directions' variances with the total's, given the other directions."""
+    """Return what a row gains from one covariance's `n_flat` narrowest directions.
+
+    Their variances are compared with those of the `total` covariance, given the other directions.
+    """
     if covariance.ndim == 1:
         flat = np.argsort(covariance, kind="stable")[:n_flat]
         ratios = covariance[flat] / total[0, flat]

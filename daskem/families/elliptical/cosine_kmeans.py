@@ -1,66 +1,48 @@
-"""Cosine k-means: `KMeansFamily` for rows and centres of length 1, where ‖x − μ‖² = 2 − 2 cos."""
+"""Cosine k-means, which is k-means for rows and centres of length 1: ‖x − μ‖² = 2 − 2 cos."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.moments import Moments
-from daskem.core.sample import ClusteredSample, Ranges
-from daskem.families.base import EStepResult, Fixed
+from daskem.core.sample import ClusteredSample
+from daskem.families.base import Fixed
 from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
+from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array, working_dtype
-from daskem.preprocessing import directionless, unit_rows
+from daskem.preprocessing import rows_without_direction, unit_rows
 
 
 @dataclass(frozen=True)
-class CosineKMeansFamily(KMeansFamily):
-    """Rows may have any length but 0, and are scaled as they are used."""
+class CosineKMeansFamily(Transformed, KMeansFamily):
+    """Soft k-means on the directions of the rows, which may have any length but 0."""
 
     devices = ("cpu",)
     marginalizes = False
 
-    def invalid_values(self, rows: Array, gaps: Array | None) -> InvalidValues | None:
-        return directionless("metric='cosine'", rows, gaps)
+    def _transform(self, rows: Array) -> Array:
+        return unit_rows(rows.astype(working_dtype(rows.dtype), copy=False))
 
     def initial(self, rows: Array, resp: Array) -> KMeansParams:
-        return _on_sphere(super().initial(_unit(rows), resp))
+        return _project_to_sphere(super().initial(rows, resp))
 
-    def _of_partition(self, sample: ClusteredSample) -> KMeansParams:
-        return _on_sphere(super()._of_partition(replace(sample, rows=_unit(sample.rows))))
-
-    def log_density(self, params: KMeansParams, rows: Array) -> Array:
-        return super().log_density(params, _unit(rows))
-
-    def _contending(self, params: KMeansParams, log_weights: Array, rows: Array, m: int) -> Array:
-        return super()._contending(params, log_weights, _unit(rows), m)
-
-    def statistics(self, params: KMeansParams, rows: Array, resp: Array) -> Moments:
-        return super().statistics(params, _unit(rows), resp)
-
-    def summarize(
-        self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult | None:
-        return super().summarize(params, log_weights, _unit(rows), weights)
+    def initial_from_labels(self, sample: ClusteredSample) -> KMeansParams:
+        directions = replace(sample, rows=self._transform(sample.rows))
+        return _project_to_sphere(super().initial_from_labels(directions))
 
     def maximize(self, params: KMeansParams, stats: Moments, fixed: Fixed) -> KMeansParams:
-        return _on_sphere(super().maximize(params, stats, fixed))
+        return _project_to_sphere(super().maximize(params, stats, fixed))
 
-    def survey(self, rows: Array, weights: Array | None) -> Ranges:
-        return super().survey(_unit(rows), weights)
+    def top_log_densities(
+        self, params: KMeansParams, log_weights: Array, rows: Array, m: int
+    ) -> Array:
+        return super().top_log_densities(params, log_weights, self._transform(rows), m)
 
-    def bind(self, survey: Ranges, sample: ClusteredSample) -> Self:
-        return super().bind(survey, replace(sample, rows=_unit(sample.rows)))
-
-    def coordinates(self, points: Array, sample: Array) -> Array:
-        return _unit(points)
-
-
-def _unit(rows: Array) -> Array:
-    return unit_rows(rows.astype(working_dtype(rows.dtype), copy=False))
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        return rows_without_direction("metric='cosine'", rows, missing)
 
 
-def _on_sphere(params: KMeansParams) -> KMeansParams:
-    """Rows that cancel have no direction, and are served as well by any."""
+def _project_to_sphere(params: KMeansParams) -> KMeansParams:
+    """Scale the centres to length 1. Where a cluster's rows cancel, any direction will do."""
     centres = unit_rows(params.centres)
     centres[~centres.any(axis=1), 0] = 1.0
     return KMeansParams(centres)

@@ -1,31 +1,41 @@
-"""Covariance structures. They differ in the M-step only, and share the kernels.
+"""scikit-learn's four covariance structures. They differ in the M-step only, and share kernels.
 
 Here a stack of matrices is (n, d, d), or (n, d) when they are diagonal; n is K, or 1 when all
-components share one. `Structure.shape` is the shape that users see, which is scikit-learn's.
+components share one. The public layout, which users see, is scikit-learn's.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
+from daskem.core.matrices import check_definite, inverse_factor
 from daskem.core.moments import Moments, Pooled
+from daskem.core.parameters import Domain, Shape
 from daskem.core.statistics import average
 from daskem.kernels.arrays import Array
 
 
-class Structure(ABC):
+class Structure(Domain, ABC):
+    """A constraint on the components' covariance matrices, and the domain of `covariances`."""
+
+    #: Whether the matrices are diagonal, so that a stack holds only their diagonals.
     diagonal: bool
     #: Whether rescaling one column only rescales the fit.
     scale_free = True
-    #: Whether each component's matrix is free of the others.
-    separate = True
-    #: The statistics that it needs.
+    #: The statistics that the M-step needs.
     moments: type[Moments] = Moments
 
     @abstractmethod
-    def shape(self, k: int, d: int) -> tuple[int, ...]: ...
+    def shape(self, k: int, d: int) -> Shape:
+        """Return the shape of K covariances of d columns, in the public layout."""
 
-    @abstractmethod
-    def n_parameters(self, k: int, d: int) -> int: ...
+    def stack(self, public: Array) -> Array:
+        """Convert matrices from the public layout to a stack."""
+        return public
+
+    def public(self, stack: Array) -> Array:
+        """Convert a stack of matrices to the public layout."""
+        return stack
 
     def estimate(self, count: Array, scatter: Array) -> Array:
         """Return the stack of this structure that maximises the likelihood."""
@@ -37,36 +47,48 @@ class Structure(ABC):
         """Return the regularised estimate. A structure with no closed form starts from `last`."""
         return regularise(self.estimate(count, scatter))
 
-    def stack(self, public: Array) -> Array:
-        return public
-
-    def public(self, stack: Array) -> Array:
-        return stack
-
     def floor(self, columns: Array) -> Array:
         """Return the diagonal of the lowest allowed matrix, given a floor for each column."""
         return columns
 
+    def read(self, label: str, value: Any, shape: Shape) -> Array:
+        matrices = super().read(label, value, shape)
+        self.check(label, matrices)
+        return matrices
+
+    def check(self, name: str, value: Array) -> None:
+        check_definite(name, self.stack(value))
+
+    def derive(self, name: str, value: Array) -> dict[str, Any]:
+        stack = self.stack(value)
+        return {name: self.public(stack), "precisions_cholesky": self.public(inverse_factor(stack))}
+
 
 class Full(Structure):
+    """Each component has any covariance matrix of its own."""
+
     diagonal = False
 
-    def shape(self, k: int, d: int) -> tuple[int, ...]:
+    def shape(self, k: int, d: int) -> Shape:
         return (k, d, d)
 
-    def n_parameters(self, k: int, d: int) -> int:
+    def n_free(self, shape: Shape) -> int:
+        k, d, _ = shape
         return k * d * (d + 1) // 2
 
 
 class Tied(Structure):
+    """All components share one covariance matrix."""
+
     diagonal = False
-    separate = False
+    shared = True
     moments = Pooled
 
-    def shape(self, k: int, d: int) -> tuple[int, ...]:
+    def shape(self, k: int, d: int) -> Shape:
         return (d, d)
 
-    def n_parameters(self, k: int, d: int) -> int:
+    def n_free(self, shape: Shape) -> int:
+        d, _ = shape
         return d * (d + 1) // 2
 
     def estimate(self, count: Array, scatter: Array) -> Array:
@@ -80,24 +102,22 @@ class Tied(Structure):
 
 
 class Diagonal(Structure):
+    """Each component has its own variance in each column, and no correlations."""
+
     diagonal = True
 
-    def shape(self, k: int, d: int) -> tuple[int, ...]:
+    def shape(self, k: int, d: int) -> Shape:
         return (k, d)
-
-    def n_parameters(self, k: int, d: int) -> int:
-        return k * d
 
 
 class Spherical(Structure):
+    """Each component has one variance for all columns. Its stack is (K, 1)."""
+
     diagonal = True
     scale_free = False
 
-    def shape(self, k: int, d: int) -> tuple[int, ...]:
+    def shape(self, k: int, d: int) -> Shape:
         return (k,)
-
-    def n_parameters(self, k: int, d: int) -> int:
-        return k
 
     def estimate(self, count: Array, scatter: Array) -> Array:
         return average(scatter.mean(axis=1, keepdims=True), count)

@@ -1,39 +1,54 @@
 """mclust's other ten structures: Σ_k = λ_k · D_k · A_k · D_kᵀ (Celeux and Govaert, 1995).
 
 A code's letters say whether the volume λ, the shape A and the orientation D are Equal in all
-components, Variable, or the Identity. Each inner loop starts from the last covariances and only
-climbs, so the objective cannot fall when one ends early.
+components, Variable, or the Identity. Each inner loop starts from the last covariances and never
+lowers the objective, so it is safe to end one early.
+
+Below, `free` is the stack of covariances that the components would have without a constraint, and
+`shares`, (K,), are the components' shares of the rows.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dgejsv
 
+from daskem.core.checks import read_array
 from daskem.core.matrices import gram, inverse_factor
+from daskem.core.parameters import Shape
 from daskem.core.statistics import average, per_component
-from daskem.families.elliptical import covariance
+from daskem.errors import ArgumentError
+from daskem.families.elliptical.covariance import Diagonal, Full, Spherical, Structure, Tied
 from daskem.kernels.arrays import Array
 
-_SWEEPS = 20
-_TURNS = 4  # sweeps of plane rotations, which are dear; the next iteration goes on from them
-_SETTLED = 1e-12
+# The next EM iteration goes on from wherever these limits stop a loop.
+_MAX_ALTERNATIONS = 20
+_MAX_ROTATION_SWEEPS = 4  # fewer, since plane rotations are dear
+_TOLERANCE = 1e-12  # a smaller relative change is rounding
 
 
-class Decomposed(covariance.Structure):
-    separate = False
+class Decomposed(Structure):
+    """The covariance structure that one of mclust's three-letter codes names."""
+
+    shared = True
 
     def __init__(self, code: str) -> None:
+        self.code = code
         self.volume, self.form, self.orientation = code[0], code[1], code[2]
-        self.diagonal, self.scale_free = self.orientation == "I", self.form != "I"
+        self.diagonal = self.orientation == "I"
+        self.scale_free = self.form != "I"
 
-    def shape(self, k: int, d: int) -> tuple[int, ...]:
+    def shape(self, k: int, d: int) -> Shape:
         return (k, d, d)
 
-    def n_parameters(self, k: int, d: int) -> int:
+    def n_free(self, shape: Shape) -> int:
+        k, d, _ = shape
         copies = {"I": 0, "E": 1, "V": k}
-        turns = d * (d - 1) // 2
-        return copies[self.volume] + copies[self.form] * (d - 1) + copies[self.orientation] * turns
+        n_volumes = copies[self.volume]
+        n_axis_ratios = copies[self.form] * (d - 1)
+        n_angles = copies[self.orientation] * d * (d - 1) // 2
+        return n_volumes + n_axis_ratios + n_angles
 
     def stack(self, public: Array) -> Array:
         return np.diagonal(public, axis1=1, axis2=2) if self.diagonal else public
@@ -41,107 +56,133 @@ class Decomposed(covariance.Structure):
     def public(self, stack: Array) -> Array:
         return stack[:, None] * np.eye(stack.shape[1]) if self.diagonal else stack
 
+    def read(self, label: str, value: Any, shape: Shape) -> Array:
+        matrices = read_array(label, value, shape)
+        rounding = _TOLERANCE * np.abs(matrices).max()
+        if not np.allclose(self.public(self.stack(matrices)), matrices, rtol=0, atol=rounding):
+            raise ArgumentError(f"With {self.code!r}, {label} must be diagonal matrices.")
+        self.check(label, matrices)
+        return matrices
+
     def fit(
         self, count: Array, scatter: Array, last: Array | None, regularise: Callable[[Array], Array]
     ) -> Array:
         # Regularising the result instead would break the structure.
-        stack, live = regularise(average(scatter, count)), count > 0
-        own, n = stack[live], count[live] / count.sum()
-        last = own if last is None else last[live]
-        logs = np.log(last).sum(axis=1) if self.diagonal else np.linalg.slogdet(last)[1]
-        volumes = np.exp((logs - logs.mean()) / own.shape[1])
-        if self.diagonal:
-            stack[live] = self._along_axes(n, own, volumes)
-        elif self.form + self.orientation == "EE":
-            stack[live] = _proportional(n, own, volumes)
-        elif self.form + self.orientation == "VV":
-            sizes = np.exp(np.linalg.slogdet(own)[1] / own.shape[1])
-            stack[live] = own * per_component(n @ sizes / sizes, own)
-        elif self.orientation == "V":
-            values, axes = map(np.array, zip(*map(_principal, own), strict=True))
-            stack[live] = _compose(axes, self._along_axes(n, values, volumes))
-        else:
-            stack[live] = self._common_axes(n, own, last)
+        stack = regularise(average(scatter, count))
+        nonempty = count > 0
+        free = stack[nonempty]
+        shares = count[nonempty] / count.sum()
+        stack[nonempty] = self._constrain(shares, free, free if last is None else last[nonempty])
         return stack
 
-    def _along_axes(self, n: Array, own: Array, volumes: Array) -> Array:
-        """Constrain each component's variances along its axes, (K, d). The shares `n` sum to 1."""
-        if self.form == "I":
-            return np.full_like(own, (n @ own).mean())
-        if self.form == "V":
-            sizes = np.exp(np.log(own).mean(axis=1, keepdims=True))
-            return own if self.volume == "V" else own / sizes * (n @ sizes)
-        return (
-            np.tile(n @ own, (len(n), 1)) if self.volume == "E" else _proportional(n, own, volumes)
-        )
+    def _constrain(self, shares: Array, free: Array, last: Array) -> Array:
+        """Return the stack of this structure that is likeliest, or likelier than the `last` one."""
+        d = free.shape[1]
+        log_sizes = np.log(last).sum(axis=1) if self.diagonal else np.linalg.slogdet(last)[1]
+        volumes = np.exp((log_sizes - log_sizes.mean()) / d)
+        if self.diagonal:
+            return self._constrain_variances(shares, free, volumes)
+        if self.code == "VEE":
+            return _fit_proportional(shares, free, volumes)
+        if self.code == "EVV":
+            free_volumes = np.exp(np.linalg.slogdet(free)[1] / d)
+            return free * per_component(shares @ free_volumes / free_volumes, free)
+        if self.orientation == "V":
+            variances, axes = map(np.array, zip(*map(_principal_axes, free), strict=True))
+            return _from_axes(axes, self._constrain_variances(shares, variances, volumes))
+        return self._fit_common_axes(shares, free, last)
 
-    def _common_axes(self, n: Array, own: Array, last: Array) -> Array:
+    def _constrain_variances(self, shares: Array, free: Array, volumes: Array) -> Array:
+        """Constrain each component's variances along its axes, (K, d), starting from `volumes`."""
+        if self.form == "I":
+            return np.full_like(free, (shares @ free).mean())
+        if self.form == "V" and self.volume == "V":
+            return free
+        if self.form == "V":
+            free_volumes = np.exp(np.log(free).mean(axis=1, keepdims=True))
+            return free / free_volumes * (shares @ free_volumes)
+        if self.volume == "E":
+            return np.tile(shares @ free, (len(shares), 1))
+        return _fit_proportional(shares, free, volumes)
+
+    def _fit_common_axes(self, shares: Array, free: Array, last: Array) -> Array:
+        """Fit covariances that have the same principal axes, by Jacobi's plane rotations."""
         # Matrices that share their axes share them with a generic combination.
-        mix = (1 + np.sin(np.arange(len(n))) / 2) / np.trace(last, axis1=1, axis2=2)
-        axes = _principal(np.tensordot(mix, last, 1))[1]
-        turned = axes.T @ own @ axes
+        generic = (1 + np.sin(np.arange(len(shares))) / 2) / np.trace(last, axis1=1, axis2=2)
+        _, axes = _principal_axes(np.tensordot(generic, last, 1))
+        rotated = axes.T @ free @ axes
 
         def variances() -> Array:
-            return self._along_axes(n, np.abs(np.diagonal(turned, axis1=1, axis2=2)), n)
+            """Return the constrained variances along the current axes, (K, d)."""
+            diagonals = np.abs(np.diagonal(rotated, axis1=1, axis2=2))
+            return self._constrain_variances(shares, diagonals, shares)
 
-        for _ in range(_TURNS):
-            largest = 0.0
-            for i, j in _rounds(len(axes)):
-                # The angles that minimise Σ n_k tr(S_k Σ_k⁻¹), each in its own plane.
-                precisions = n[:, None] / variances()
+        for _ in range(_MAX_ROTATION_SWEEPS):
+            largest_angle = 0.0
+            for i, j in _disjoint_pairs(len(axes)):
+                # These angles minimise Σ n_k tr(S_k Σ_k⁻¹), each in its own plane.
+                precisions = shares[:, None] / variances()
                 contrast = precisions[:, j] - precisions[:, i]
-                across = (contrast * 2 * turned[:, i, j]).sum(axis=0)
-                along = (contrast * (turned[:, i, i] - turned[:, j, j])).sum(axis=0)
+                across = (contrast * 2 * rotated[:, i, j]).sum(axis=0)
+                along = (contrast * (rotated[:, i, i] - rotated[:, j, j])).sum(axis=0)
                 angles = np.arctan2(across, along) / 2
-                for matrices in (axes, turned, turned.mT):
-                    a, b = matrices[..., i], matrices[..., j]
-                    matrices[..., i] = a * np.cos(angles) + b * np.sin(angles)
-                    matrices[..., j] = b * np.cos(angles) - a * np.sin(angles)
-                largest = max(largest, np.abs(angles).max(initial=0))
-            if largest**2 < _SETTLED:
+                for matrices in (axes, rotated, rotated.mT):
+                    _rotate_columns(matrices, (i, j), angles)
+                largest_angle = max(largest_angle, np.abs(angles).max(initial=0))
+            if largest_angle**2 < _TOLERANCE:
                 break
-        return _compose(axes, variances())
+        return _from_axes(axes, variances())
 
 
-def _proportional(n: Array, own: Array, volumes: Array) -> Array:
-    """Fit λ_k · C, by turns."""
-    for _ in range(_SWEEPS):
-        common, before = np.tensordot(n / volumes, own, 1), volumes
+def _fit_proportional(shares: Array, free: Array, volumes: Array) -> Array:
+    """Fit covariances λ_k · C, by updating C and the `volumes` λ in turn."""
+    for _ in range(_MAX_ALTERNATIONS):
+        last_volumes = volumes
+        common = np.tensordot(shares / volumes, free, 1)
         inverse = gram(inverse_factor(common[None]))[0]
-        volumes = np.tensordot(own, inverse, inverse.ndim) / len(common)
-        if np.abs(volumes / before - 1).max() < _SETTLED:
+        volumes = np.tensordot(free, inverse, inverse.ndim) / len(common)
+        if np.abs(volumes / last_volumes - 1).max() < _TOLERANCE:
             break
-    return per_component(volumes, own) * common
+    return per_component(volumes, free) * common
 
 
-def _principal(matrix: Array) -> tuple[Array, Array]:
+def _principal_axes(matrix: Array) -> tuple[Array, Array]:
     """Return sorted eigenvalues and their vectors. `eigh` would lose those of the small columns."""
     # Jacobi's SVD, for scaled columns, without left vectors, and with nothing rounded to zero.
-    roots, _, axes, work, _, _ = dgejsv(
-        np.linalg.cholesky(matrix).T, joba=0, jobu=3, jobr=0, jobp=0
-    )
+    factor = np.linalg.cholesky(matrix).T
+    roots, _, axes, scaling, _, _ = dgejsv(factor, joba=0, jobu=3, jobr=0, jobp=0)
     order = np.argsort(roots)
-    return (roots[order] * work[0] / work[1]) ** 2, axes[:, order]
+    return (roots[order] * scaling[0] / scaling[1]) ** 2, axes[:, order]
 
 
-def _compose(axes: Array, variances: Array) -> Array:
+def _from_axes(axes: Array, variances: Array) -> Array:
+    """Return the covariances, (K, d, d), that have these variances, (K, d), along these axes."""
     roots = axes * np.sqrt(variances)[:, None, :]
     return roots @ roots.mT
 
 
-def _rounds(d: int) -> Iterator[tuple[Array, Array]]:
-    """Yield every pair of axes once, in rounds of pairs that have no axis in common."""
+def _rotate_columns(matrices: Array, pairs: tuple[Array, Array], angles: Array) -> None:
+    """Rotate pairs of columns in place, each by its angle."""
+    i, j = pairs
+    first, second = matrices[..., i], matrices[..., j]
+    matrices[..., i] = first * np.cos(angles) + second * np.sin(angles)
+    matrices[..., j] = second * np.cos(angles) - first * np.sin(angles)
+
+
+def _disjoint_pairs(d: int) -> Iterator[tuple[Array, Array]]:
+    """Yield every pair of d axes once, in rounds of pairs that have no axis in common."""
     first = np.arange(d)
     for total in range(d):
         second = (total - first) % d
         yield first[first < second], second[first < second]
 
 
-STRUCTURES: dict[str, covariance.Structure] = {
-    "full": covariance.Full(),
-    "tied": covariance.Tied(),
-    "diag": covariance.Diagonal(),
-    "spherical": covariance.Spherical(),
+#: Every covariance structure, under scikit-learn's name or mclust's code.
+STRUCTURES: dict[str, Structure] = {
+    "full": Full(),
+    "tied": Tied(),
+    "diag": Diagonal(),
+    "spherical": Spherical(),
 }
 STRUCTURES |= dict(zip(["VVV", "EEE", "VVI", "VII"], STRUCTURES.values(), strict=True))
 STRUCTURES |= {

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.moments import Moments
-from daskem.families.base import EStepResult
 from daskem.kernels import Quadratic, backend
 from daskem.kernels.arrays import Array
 from daskem.kernels.threads import cached

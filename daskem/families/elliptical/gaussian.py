@@ -7,16 +7,19 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from daskem import priors
+from daskem.core.e_step_result import EStepResult
 from daskem.core.matrices import as_matrix, diagonals, floor_eigenvalues, log_determinants
 from daskem.core.moments import Moments
-from daskem.core.sample import ClusteredSample, Ranges, without_far_rows
+from daskem.core.ranges import Ranges
+from daskem.core.sample import ClusteredSample, without_far_rows
 from daskem.core.schema import Schema
 from daskem.core.statistics import Several
-from daskem.families.base import EStepResult, Fixed, hold
+from daskem.families.base import Fixed, hold
+from daskem.families.capabilities import check_numeric_columns
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.families.elliptical.fused import fused_summary
-from daskem.families.elliptical.rounding import grid_of, log_grid_sums, rounding_variances
+from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
 from daskem.kernels import Quadratic, backend
 from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
 from daskem.kernels.threads import cached, in_turn
@@ -24,10 +27,12 @@ from daskem.priors import NormalInverseWishart
 
 # The fused kernels sum about the current means. Past this many standard deviations from the new
 # ones, that cancels too many digits.
-_FAR = 100.0
-# Times a new variance, the largest square that may cancel in it. By the size of the type.
-_CANCELLING = {4: 1e3, 8: 1e7}
-_SWAMPED = 10.0  # times the variance of the bulk
+_MAX_MEAN_SHIFT = 100.0
+# The largest square that may cancel in a new variance, as a multiple of it, by the type's bytes.
+_MAX_CANCELLATION = {4: 1e3, 8: 1e7}
+# If far rows raise a column's variance by more than this factor, a prior's defaults ignore them.
+_MAX_VARIANCE_INFLATION = 10.0
+_MIN_ROWS_PER_COLUMN = 10  # fewer complete rows tell too little of the data's covariance
 
 
 @dataclass(frozen=True)
@@ -48,104 +53,47 @@ class Gaussian(Elliptical[GaussianParams]):
     reg_covar: float | Literal["auto"] = "auto"
     prior: NormalInverseWishart | None = None
     spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
-    # Under a prior, `bind` fills in what `rounding.grid_of` finds of rounded columns, (3, d).
+    # Under a prior, `bind` fills in what `rounding.find_grids` says of rounded columns, (3, d).
     grid: Array = field(default=None, kw_only=True, repr=False, compare=False)
 
-    takes_any_type = True
     params_type: ClassVar[type] = GaussianParams
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
+    takes_any_type = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         priors.check_prior(self, NormalInverseWishart)
 
+    def initial(self, rows: Array, resp: Array) -> GaussianParams:
+        return self._initial_gaussians(rows, resp)
+
+    def log_density(self, params: GaussianParams, rows: Array) -> Array:
+        if not has_missing(rows):
+            return backend(rows).evaluate(cached(_quadratic_form, params, self.covariance), rows)
+        observed = self._mahalanobis(params, rows)
+        exponents = (observed.distances + observed.n_observed * np.log(2 * np.pi)) / 2
+        return to_device_of(rows, observed.log_scales - exponents)
+
+    def statistics(self, params: GaussianParams, rows: Array, resp: Array) -> Moments:
+        return self._expected_moments(params, rows, weights=resp, resp=resp)
+
+    def maximize(self, params: GaussianParams, stats: Moments, fixed: Fixed) -> GaussianParams:
+        means = self.prior.posterior_means(stats) if self.prior else stats.mean
+        means = hold("means", means, params, fixed)
+        count, scatter = self._posterior_scatter(stats, means)
+        return self._finish_m_step(params, means, count=count, scatter=scatter, fixed=fixed)
+
+    def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
+        return params.means[labels] + self._sample_deviations(params, labels, rng)
+
     def for_columns(self, schema: Schema) -> Self:
-        super().for_columns(schema)
+        check_numeric_columns(self, schema)
         if self.prior is None:
             return self
         mean = in_column_order("The prior's mean", self.prior.mean, schema)
         scale = in_column_order("The prior's scale", self.prior.scale, schema, square=True)
         prior = replace(self.prior, mean=mean, scale=scale).for_columns(len(schema.names))
         return replace(self, prior=prior)
-
-    def initial(self, rows: Array, resp: Array) -> GaussianParams:
-        return self._start(rows, resp)
-
-    def log_density(self, params: GaussianParams, rows: Array) -> Array:
-        if not has_missing(rows):
-            return backend(rows).evaluate(cached(_form, params, self.covariance), rows)
-        distances, logs, n_observed = self._geometry(params, rows)
-        return to_device_of(rows, logs - (distances + n_observed * np.log(2 * np.pi)) / 2)
-
-    def statistics(self, params: GaussianParams, rows: Array, resp: Array) -> Moments:
-        return self._moments(params, rows, resp, resp)
-
-    def maximize(self, params: GaussianParams, stats: Moments, fixed: Fixed) -> GaussianParams:
-        means = self.prior.posterior_means(stats) if self.prior else stats.mean
-        means = hold("means", means, params, fixed)
-        return self._fitted(params, means, *self._evidence(stats, means), fixed)
-
-    def _evidence(self, stats: Moments, means: Array) -> tuple[Array, Array]:
-        """Return the count and the scatter about the means, each with the prior's share."""
-        if self.prior is None:
-            return stats.count, stats.scatter_about(means)
-        count = stats.count + self.prior.dof + means.shape[1] + 2
-        return count, stats.scatter_about(means) + stats.grouped(self.prior.scatter_about(means))
-
-    def penalty(self, params: GaussianParams) -> float:
-        if self.prior is None:
-            return 0.0
-        factors, count = self.factors(params), self.prior.dof + params.means.shape[1] + 2
-        logs = log_determinants(factors).sum()
-        return float(count * logs - self.prior.trace(params.means, factors) / 2)
-
-    def summarize(
-        self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult | None:
-        form, kind = cached(_form, params, self.covariance), self.structure.moments
-        summary = fused_summary(form, log_weights, rows, weights, self.temperature, kind)
-        if _moved_far(form, summary.stats):
-            return super().summarize(params, log_weights, rows, weights)
-        return summary
-
-    def _lost_precision(
-        self,
-        params: GaussianParams,
-        stats: Moments,
-        dtype: np.dtype,
-        step: Callable[[], GaussianParams],
-    ) -> bool:
-        # A kernel chooses its origin by the old covariances, and the new may be far narrower.
-        def lost(origins: Array, variances: Array) -> bool:
-            squares = stats.grouped(stats.count[:, None] * (stats.mean - origins) ** 2)
-            room = _CANCELLING[dtype.itemsize] * stats.grouped(stats.count)[:, None] * variances
-            return bool((squares > room).any())
-
-        own = stats.variances + (self._floor if self.reg_covar == "auto" else self.reg_covar)
-        origins = [params.means] if lost(params.means, own) else []
-        if lost(middle := params.means.mean(axis=0), own):
-            form = _form(params, self.covariance)
-            origins += [middle] if form.split(dtype) or form.expanded(dtype) else []
-        if not origins:
-            return False
-        variances = diagonals(self.structure.stack(step().covariances))
-        return any(lost(each, variances) for each in origins)
-
-    @property
-    def mergeable(self) -> bool:
-        return self.structure.separate and self.centre_field is not None
-
-    def max_log_likelihood(self, stats: Moments) -> Array:
-        # As at the start, one extra row of the usual spread keeps a small cluster from collapsing.
-        scatter = stats.scatter + as_matrix(
-            np.where(self.spread > 0, self.spread, 1.0), stats.scatter
-        )
-        stack = self.structure.estimate(stats.count + 1, scatter)
-        roots = np.sqrt(stack) if stack.ndim == 2 else np.linalg.cholesky(stack)
-        return -stats.count * np.log(diagonals(roots)).mean(axis=1) * stats.mean.shape[1]
-
-    def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
-        return params.means[labels] + self._deviations(params, labels, rng)
 
     def survey(self, rows: Array, weights: Array | None) -> Several:
         """Return the ranges and, for a prior's defaults, the moments of the complete rows."""
@@ -156,40 +104,67 @@ class Gaussian(Elliptical[GaussianParams]):
         if has_missing(rows):
             complete = ~np.isnan(rows).any(axis=1)
             rows, weights = rows[complete], weights[complete]
-        return Several((ranges, Moments.of(rows, weights[:, None], self.structure.diagonal)))
+        return Several((ranges, self._total_moments(rows, weights)))
 
     def bind(self, survey: Several, sample: ClusteredSample) -> Self:
+        """Set the floor and, under a prior, its defaults and the grids of rounded columns."""
         ranges, moments = survey.parts
         family = replace(self, spread=sample.floor_spread(ranges, self.structure.diagonal))
         if self.prior is None:
             return family
-        if moments.count[0] < min(len(sample.rows), 10 * len(family.spread)):  # too few to tell
-            moments = Moments.of(sample.rows, sample.weights[:, None], self.structure.diagonal)
-        # A few far rows, such as fill values, would make the prior too wide to tell any clusters.
-        bulk = without_far_rows(sample)
-        own = Moments.of(bulk.rows, bulk.weights[:, None], self.structure.diagonal)
-        if (moments.variances > _SWAMPED * own.variances + family._floor).any():
-            moments = own
-        covariance = floor_eigenvalues(
-            family._floor, moments.scatter / max(moments.count[0] - 1, 1)
-        )[0]
-        grid = grid_of(sample.rows)
-        family = replace(family, grid=grid if grid[1].any() else None)
-        return replace(family, prior=family._filled_prior(moments.mean[0], covariance, sample))
+        mean, covariance = family._data_mean_and_covariance(moments, sample)
+        grid = find_grids(sample.rows)
+        family = replace(family, grid=grid if grid.any() else None)
+        return replace(family, prior=family._prior_with_defaults(mean, covariance, sample))
 
-    def _filled_prior(
-        self, mean: Array, covariance: Array, sample: ClusteredSample
-    ) -> NormalInverseWishart:
-        """Return the prior with its defaults, given the mean and the covariance of all rows."""
-        assert self.prior is not None
-        k, d = sample.labels.max() + 1, len(mean)
-        return self.prior.filled(mean, d + 2, covariance / k ** (2 / d))
+    def penalty(self, params: GaussianParams) -> float:
+        if self.prior is None:
+            return 0.0
+        factors = self.factors(params)
+        prior_count = self.prior.dof + params.means.shape[1] + 2
+        log_scales = log_determinants(factors).sum()
+        return float(prior_count * log_scales - self.prior.trace(params.means, factors) / 2)
 
-    def _regularised(self, stack: Array) -> Array:
-        if self.grid is None or self.reg_covar != "auto":
-            return super()._regularised(stack)
-        rounding = self.structure.floor(rounding_variances(self.grid))
-        return floor_eigenvalues(np.maximum(self._floor, rounding), stack)
+    def summarize(
+        self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult | None:
+        form = cached(_quadratic_form, params, self.covariance)
+        result = fused_summary(form, log_weights, rows, weights, 1.0, self.structure.moments)
+        return None if _has_moved_far(form, result.stats) else result
+
+    def lost_precision(
+        self,
+        params: GaussianParams,
+        stats: Moments,
+        dtype: np.dtype,
+        m_step: Callable[[], GaussianParams],
+    ) -> bool:
+        # A kernel chooses its origin by the old covariances, and the new may be far narrower.
+        def cancels(origins: Array, variances: Array) -> bool:
+            """Whether sums of squares about these origins leave too few digits of the variances."""
+            squares = stats.grouped(stats.count[:, None] * (stats.mean - origins) ** 2)
+            counts = stats.grouped(stats.count)[:, None]
+            return bool((squares > _MAX_CANCELLATION[dtype.itemsize] * counts * variances).any())
+
+        # The rows' own variances clear most origins, without the cost of an M-step.
+        variances = stats.variances + (self._floor if self.reg_covar == "auto" else self.reg_covar)
+        suspects = [params.means] if cancels(params.means, variances) else []
+        common_origin = params.means.mean(axis=0)
+        if cancels(common_origin, variances):
+            form = _quadratic_form(params, self.covariance)
+            if form.split(dtype) or form.expanded(dtype):
+                suspects.append(common_origin)
+        if not suspects:
+            return False
+        new_variances = diagonals(self.structure.stack(m_step().covariances))
+        return any(cancels(origins, new_variances) for origins in suspects)
+
+    def max_log_likelihood(self, stats: Moments) -> Array:
+        # As at the start, one extra row of the usual spread keeps a small cluster from collapsing.
+        extra_row = as_matrix(np.where(self.spread > 0, self.spread, 1.0), stats.scatter)
+        stack = self.structure.estimate(stats.count + 1, stats.scatter + extra_row)
+        roots = np.sqrt(stack) if stack.ndim == 2 else np.linalg.cholesky(stack)
+        return -stats.count * np.log(diagonals(roots)).mean(axis=1) * stats.mean.shape[1]
 
     def rounding_gains(self, params: GaussianParams) -> Array:
         if self.grid is None:
@@ -198,21 +173,66 @@ class Gaussian(Elliptical[GaussianParams]):
         variances = np.broadcast_to(variances, params.means.shape)
         return log_grid_sums(params.means, variances, self.grid)
 
-    def _spread_moments(self, stats: Moments) -> Moments:
-        count, scatter = self._evidence(stats, stats.mean)
+    def _posterior_scatter(self, stats: Moments, means: Array) -> tuple[Array, Array]:
+        """Return the count and the scatter about these means, each with the prior's share."""
+        if self.prior is None:
+            return stats.count, stats.scatter_about(means)
+        count = stats.count + self.prior.dof + means.shape[1] + 2
+        return count, stats.scatter_about(means) + stats.grouped(self.prior.scatter_about(means))
+
+    def _covariance_moments(self, stats: Moments) -> Moments:
+        count, scatter = self._posterior_scatter(stats, stats.mean)
         return replace(stats, count=count, scatter=scatter)
 
+    def _total_moments(self, rows: Array, weights: Array) -> Moments:
+        """Return the moments of complete rows with weights, (n,), taken as one component."""
+        return Moments.of(rows, weights[:, None], self.structure.diagonal)
 
-def _form(params: GaussianParams, covariance: str) -> Quadratic:
-    """ln N(x | μ, Σ) = ln |U| − (d/2) ln 2π − ‖(x − μ)·U‖² / 2."""
-    family, d = Gaussian(covariance), params.means.shape[1]
+    def _data_mean_and_covariance(
+        self, moments: Moments, sample: ClusteredSample
+    ) -> tuple[Array, Array]:
+        """Return the data's mean and covariance, given the moments of all its complete rows."""
+        if moments.count[0] < min(len(sample.rows), _MIN_ROWS_PER_COLUMN * len(self.spread)):
+            moments = self._total_moments(sample.rows, sample.weights)
+        # A few far rows, such as fill values, would make the prior too wide to tell any clusters.
+        bulk = without_far_rows(sample)
+        bulk_moments = self._total_moments(bulk.rows, bulk.weights)
+        max_variances = _MAX_VARIANCE_INFLATION * bulk_moments.variances + self._floor
+        if (moments.variances > max_variances).any():
+            moments = bulk_moments
+        covariance = moments.scatter / max(moments.count[0] - 1, 1)
+        return moments.mean[0], floor_eigenvalues(self._floor, covariance)[0]
+
+    def _prior_with_defaults(
+        self, mean: Array, covariance: Array, sample: ClusteredSample
+    ) -> NormalInverseWishart:
+        """Return the prior with mclust's defaults, given the data's mean and covariance."""
+        assert self.prior is not None
+        k = sample.labels.max() + 1
+        d = len(mean)
+        return self.prior.with_defaults(mean, d + 2, covariance / k ** (2 / d))
+
+    def _regularise(self, stack: Array) -> Array:
+        """Regularise the covariances, and keep them from narrowing onto one rounded value."""
+        if self.grid is None or self.reg_covar != "auto":
+            return super()._regularise(stack)
+        rounding_floor = self.structure.floor(rounding_variances(self.grid))
+        return floor_eigenvalues(np.maximum(self._floor, rounding_floor), stack)
+
+
+def _quadratic_form(params: GaussianParams, covariance: str) -> Quadratic:
+    """Return ln N(x | μ, Σ) = ln |U| − (d/2) ln 2π − ‖(x − μ)·U‖² / 2, as the kernels take it."""
+    family = Gaussian(covariance)
     factors = family.factors(params, np.sqrt(0.5))
-    offsets = log_determinants(factors) - d / 2 * np.log(np.pi)
+    offsets = log_determinants(factors) - params.means.shape[1] / 2 * np.log(np.pi)
     variances = diagonals(family.structure.stack(params.covariances))
     return Quadratic(params.means, factors, offsets, variances=variances)
 
 
-def _moved_far(form: Quadratic, stats: Moments) -> bool:
+def _has_moved_far(form: Quadratic, stats: Moments) -> bool:
+    """Whether a new mean is many standard deviations, both old and new, from the form's centre."""
     with in_turn(stats.mean):
-        moved = (stats.mean - form.centres) ** 2 * ((stats.count > 0) / _FAR**2)[:, None]
-        return bool((far := moved > form.variances).any() and (moved > stats.variances)[far].any())
+        scales = np.where(stats.count > 0, 1 / _MAX_MEAN_SHIFT**2, 0.0)
+        shifts = (stats.mean - form.centres) ** 2 * scales[:, None]
+        far = shifts > form.variances
+        return bool(far.any() and (shifts > stats.variances)[far].any())

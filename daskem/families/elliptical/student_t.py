@@ -1,28 +1,32 @@
 """The multivariate t family: Gaussians whose tails make room for outliers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from daskem.core.checks import check_positive, check_setting
+from daskem.core.checks import check_setting
 from daskem.core.moments import Moments
 from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
-from daskem.core.sample import ClusteredSample, Ranges
+from daskem.core.parameters import Domain, Positive, Shape
+from daskem.core.ranges import Ranges
+from daskem.core.sample import ClusteredSample
 from daskem.core.statistics import Sums, average, join
 from daskem.families.base import Fixed, hold
+from daskem.families.capabilities import SeedingHints
+from daskem.families.continuous.concentration import gamma_shape
 from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.kernels.arrays import Array
-from daskem.kernels.special import gamma_shape
 
-_START_DOF = 10.0
+_START_DOF = 10.0  # heavy enough to discount outliers, and near enough to a normal
 _DOF_RANGE = 0.5, 1000.0  # repeated rows would lower it for ever, and normal ones raise it
 
 
 @dataclass(frozen=True)
 class StudentTParams(GaussianParams):
+    """The parameters of `StudentT`, whose `covariances` are its scale matrices."""
+
     dofs: Array  # (K,)
 
 
@@ -36,8 +40,9 @@ class StudentT(Elliptical[StudentTParams]):
     ----------
     dof : float, optional
         Holds all degrees of freedom at this value. By default each component's are estimated.
-    covariance, reg_covar
-        As for `Gaussian`.
+    covariance : {"full", "tied", "diag", "spherical"}, or any of mclust's 14 codes
+    reg_covar : float or "auto"
+        A number is added to the diagonal of every scale matrix. "auto" sets a floor from the data.
     """
 
     dof: float | None = None
@@ -53,48 +58,57 @@ class StudentT(Elliptical[StudentTParams]):
             check_setting("dof", self.dof, 0, above=True)
 
     def initial(self, rows: Array, resp: Array) -> StudentTParams:
+        gaussians = self._initial_gaussians(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
         dofs = np.full(resp.shape[1], float(self.dof or _START_DOF))
-        return StudentTParams(
-            **vars(self._start(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)), dofs=dofs
-        )
+        return StudentTParams(**vars(gaussians), dofs=dofs)
 
     def log_density(self, params: StudentTParams, rows: Array) -> Array:
-        (distances, logs, d), dofs = self._geometry(params, rows), params.dofs
-        sizes, which = np.unique(d[:, 0], return_inverse=True)
-        halves = sizes[:, None] / 2
-        norms = gammaln(dofs / 2 + halves) - gammaln(dofs / 2) - halves * np.log(np.pi * dofs)
-        return norms[which] + logs - (dofs + d) / 2 * np.log1p(distances / dofs)
+        observed = self._mahalanobis(params, rows)
+        dofs, d = params.dofs, observed.n_observed
+        # The normaliser depends on a row only by its number of observed values.
+        distinct_d, inverse = np.unique(d[:, 0], return_inverse=True)
+        halves = distinct_d[:, None] / 2
+        log_norms = gammaln(dofs / 2 + halves) - gammaln(dofs / 2) - halves * np.log(np.pi * dofs)
+        exponents = (dofs + d) / 2 * np.log1p(observed.distances / dofs)
+        return log_norms[inverse] + observed.log_scales - exponents
 
     def statistics(self, params: StudentTParams, rows: Array, resp: Array) -> Any:
-        """Return Σφ·E[u − ln u − 1], and the moments under φ·E[u]."""
-        (distances, _, d), dofs = self._geometry(params, rows), params.dofs
-        precisions = (dofs + d) / (dofs + distances)
-        sizes, which = np.unique(d[:, 0], return_inverse=True)
-        shapes = (dofs + sizes[:, None]) / 2
-        gaps = precisions - np.log(precisions) - 1 + (np.log(shapes) - digamma(shapes))[which]
-        tails = Sums(resp.sum(axis=0), (resp * gaps).sum(axis=0)[:, None])
-        return join(tails, self._moments(params, rows, resp * precisions, resp))
+        """Return Σφ·E[u − ln u − 1], from which ν follows, and the moments under φ·E[u]."""
+        observed = self._mahalanobis(params, rows)
+        dofs, d = params.dofs, observed.n_observed
+        precisions = (dofs + d) / (dofs + observed.distances)
+        distinct_d, inverse = np.unique(d[:, 0], return_inverse=True)
+        shapes = (dofs + distinct_d[:, None]) / 2  # of u's posterior
+        jensen_gaps = (np.log(shapes) - digamma(shapes))[inverse]  # ln E[u] − E[ln u]
+        divergences = precisions - np.log(precisions) - 1 + jensen_gaps
+        tails = Sums(resp.sum(axis=0), (resp * divergences).sum(axis=0)[:, None])
+        moments = self._expected_moments(params, rows, weights=resp * precisions, resp=resp)
+        return join(tails, moments)
 
     def maximize(self, params: StudentTParams, stats: Any, fixed: Fixed) -> StudentTParams:
         tails, moments = stats.parts
         means = hold("means", moments.mean, params, fixed)
-        fitted = self._fitted(params, means, stats.count, moments.scatter_about(means), fixed)
+        gaussians = self._finish_m_step(
+            params, means, count=stats.count, scatter=moments.scatter_about(means), fixed=fixed
+        )
+        if self.dof:
+            return StudentTParams(**vars(gaussians), dofs=params.dofs)
         dofs = 2 * gamma_shape(average(tails.total, tails.count)[:, 0])
-        dofs = params.dofs if self.dof else hold("dofs", dofs.clip(*_DOF_RANGE), params, fixed)
-        return StudentTParams(**vars(fitted), dofs=dofs)
+        dofs = hold("dofs", dofs.clip(*_DOF_RANGE), params, fixed)
+        return StudentTParams(**vars(gaussians), dofs=dofs)
 
-    def shapes(self, n_components: int, n_columns: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         shapes = super().shapes(n_components, n_columns)
         return shapes if self.dof else shapes | {"dofs": (n_components,)}
-
-    def check(self, fields: Mapping[str, Array]) -> None:
-        super().check(fields)
-        check_positive(fields, "dofs")
 
     def sample(self, params: StudentTParams, labels: Array, rng: np.random.Generator) -> Array:
         halves = params.dofs[labels, None] / 2
         precisions = np.maximum(rng.gamma(halves, 1 / halves), 1e-200)
-        return params.means[labels] + self._deviations(params, labels, rng) / np.sqrt(precisions)
+        deviations = self._sample_deviations(params, labels, rng)
+        return params.means[labels] + deviations / np.sqrt(precisions)
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"dofs": Positive()}
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
         return Ranges.of(rows)
@@ -106,8 +120,9 @@ class StudentT(Elliptical[StudentTParams]):
     def coordinates(self, points: Array, sample: Array) -> Array:
         return winsorized(points, sample)
 
-    def other_coordinates(self, points: Array, sample: Array) -> list[Array]:
-        return lightly_winsorized(points, sample)
+    def seeding_hints(self) -> SeedingHints:
+        return replace(super().seeding_hints(), other_coordinates=lightly_winsorized)
 
-    def _spread_moments(self, stats: Any) -> Moments:
-        return replace(stats.parts[1], count=stats.count)
+    def _covariance_moments(self, stats: Any) -> Moments:
+        _, moments = stats.parts
+        return replace(moments, count=stats.count)

@@ -23,6 +23,7 @@ _NEW_TAGS = {
     "state.Retreat": "state.BacktrackState",
     "state.Run": "state.EMState",
     "state.Scouting": "state.DrawOutliers",
+    "state.Seen": "state.DistinctValues",
     "state.Summary": "state.EStepResult",
     "state.Sums": "statistics.Sums",
     "state.Trail": "state.AndersonState",

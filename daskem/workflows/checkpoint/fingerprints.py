@@ -8,6 +8,7 @@ import numpy as np
 
 from daskem.em.fit import FitState
 from daskem.errors import DaskemError
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
 
@@ -40,7 +41,10 @@ def _run_family(fit: FitState) -> list[Any]:
     if fit.probe is None:
         return []
     run = fit.runs[0]
-    results = [fit.probe.e_step(run.model), run.model.family.penalty(run.model.params)]
+    results = [
+        fit.probe.e_step(run.model),
+        capabilities.penalty(run.model.family, run.model.params),
+    ]
     if run.summary is None:
         return results
     try:

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from daskem.core.ranges import Ranges
 from daskem.core.rows import Rows
-from daskem.core.sample import Ranges
 from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.table import Table
 from daskem.errors import CheckpointError

@@ -9,7 +9,7 @@ from typing import Any
 from daskem.core.schema import Schema, are_positions, as_label
 from daskem.core.spellings import Lookup
 from daskem.errors import ArgumentError, DataError, InputWarning
-from daskem.families import Categorical, Product
+from daskem.families import Categorical, Product, capabilities
 from daskem.inputs import identifiers
 from daskem.inputs.frames import LeadingPartitions, as_frame, is_frame, is_lazy, select_columns
 from daskem.inputs.levels import Levels
@@ -137,7 +137,9 @@ def categorical_levels(family: Any, schema: Schema) -> Levels:
         return {}
     return {
         positions[j]: levels
-        for positions, part in zip(_parts_in(family, schema), family.members.values(), strict=False)
+        for positions, part in zip(
+            _parts_in(family, schema), capabilities.members(family), strict=False
+        )
         for j, levels in categorical_levels(part, schema.take(positions)).items()
     }
 

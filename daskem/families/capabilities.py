@@ -1,0 +1,432 @@
+"""What a family may do beyond its core.
+
+Each capability is a protocol, followed by the functions that call its methods or else fall back.
+A family need not inherit from a protocol, and may define any of its methods without the others.
+Only a method counts, so a field that happens to be called `penalty` is harmless. The rest of daskem
+calls these functions, and never the methods themselves.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from daskem.core.e_step_result import EStepResult
+from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
+from daskem.core.parameters import Domain
+from daskem.core.sample import ClusteredSample
+from daskem.core.schema import Schema
+from daskem.families.base import Family
+from daskem.families.methods import find_method, find_shortcut
+from daskem.kernels.arrays import Array
+
+AnyFamily: TypeAlias = Family[Any, Any]
+SomeFamily = TypeVar("SomeFamily", bound=AnyFamily)
+
+
+class Parameterized(Protocol):
+    """A family whose fields are not just free real numbers."""
+
+    def domains(self) -> dict[str, Domain]:
+        """Return the domain of each field that is restricted, by its name in `shapes`."""
+
+    def n_parameters(self, n_components: int, n_columns: int) -> int:
+        """Return the number of free parameters, if `shapes` and `domains` do not tell it."""
+
+
+def domains(family: AnyFamily) -> dict[str, Domain]:
+    """Return the domain of each restricted field. By default no field is restricted."""
+    method = find_method(family, Parameterized.domains)
+    return method() if method else {}
+
+
+def n_parameters(family: AnyFamily, n_components: int, n_columns: int) -> int:
+    """Return the number of free parameters, for BIC and AIC. By default `shapes` tells it."""
+    if method := find_method(family, Parameterized.n_parameters):
+        return method(n_components, n_columns)
+    shapes = family.shapes(n_components, n_columns)
+    if not shapes:
+        raise NotImplementedError(f"{type(family).__name__} must define shapes or n_parameters.")
+    restricted = domains(family)
+    return sum(restricted.get(name, Domain()).n_free(shape) for name, shape in shapes.items())
+
+
+class ColumnAware(Protocol):
+    """A family that has its own rules for the columns and the values that it takes."""
+
+    def for_columns(self, schema: Schema) -> Any:
+        """Return the family for these columns, with any names resolved, or raise an error."""
+
+    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Describe any values that the family refuses. `missing` marks the NaNs, if any."""
+
+    def mask_unseen(self, rows: Array) -> Array:
+        """Return the rows with NaN for every other value that the family treats as missing."""
+
+
+def for_columns(family: SomeFamily, schema: Schema) -> SomeFamily:
+    """Return the family for these columns. By default it stays as it is, and needs numbers."""
+    if method := find_method(family, ColumnAware.for_columns):
+        return method(schema)
+    check_numeric_columns(family, schema)
+    return family
+
+
+def check_numeric_columns(family: AnyFamily, schema: Schema) -> None:
+    """Raise if a column holds text, or if the rows are sparse and the family needs dense ones."""
+    schema.check(type(family).__name__, family.takes_sparse)
+
+
+def invalid_values(family: Any, rows: Array, missing: Array | None) -> InvalidValues | None:
+    """Describe any values that a family, or a preprocessing step, refuses."""
+    method = find_method(family, ColumnAware.invalid_values)
+    return method(rows, missing) if method else unsupported_values(family, rows, missing)
+
+
+def unsupported_values(
+    family: AnyFamily, rows: Array, missing: Array | None
+) -> InvalidValues | None:
+    """Describe any values outside a family's support, or missing ones that it cannot take."""
+    name = type(family).__name__
+    if missing is not None and not family.marginalizes and missing.any():
+        return InvalidValues(missing, f"{name} cannot marginalize missing values", OMIT_OR_FILL)
+    outside = family.outside_support(rows)
+    if outside is None:
+        return None
+    if missing is not None and outside.ndim == 2:
+        outside = outside & ~missing
+    if not outside.max():
+        return None
+    remedy = "Correct it, or use another family."
+    return InvalidValues(outside, f"{name} needs {family.support}", remedy)
+
+
+def mask_unseen(family: AnyFamily, rows: Array) -> Array:
+    """Return the rows with NaN for all that counts as missing. By default that is only NaN."""
+    method = find_method(family, ColumnAware.mask_unseen)
+    return method(rows) if method else rows
+
+
+class DataScaled(Protocol):
+    """A family that takes some settings from the data before EM starts, such as a floor."""
+
+    def survey(self, rows: Array, weights: Array | None) -> Any:
+        """Return facts about these rows, in a form that adds with `+`."""
+
+    def bind(self, survey: Any, sample: ClusteredSample) -> Any:
+        """Return the family to fit, given the survey of all rows and the starting clusters."""
+
+    def resumed(self, last: Any) -> Any:
+        """Return the family for a warm start, with any settings that the `last` one must lend."""
+
+
+def survey(family: Any, rows: Array, weights: Array | None) -> Any:
+    """Return the facts about these rows that a family needs for `bind`. By default it is None."""
+    method = find_method(family, DataScaled.survey)
+    return method(rows, weights) if method else None
+
+
+def bind(family: SomeFamily, survey: Any, sample: ClusteredSample) -> SomeFamily:
+    """Return the family with the settings that it takes from the data. By default it takes none."""
+    method = find_method(family, DataScaled.bind)
+    return method(survey, sample) if method else family
+
+
+def resumed(family: SomeFamily, last: Any) -> SomeFamily:
+    """Return the family for a warm start from a fit of `last`. By default it stays as it is."""
+    method = find_method(family, DataScaled.resumed)
+    return method(last) if method else family
+
+
+class Penalized(Protocol):
+    """A family with a prior on its parameters."""
+
+    def penalty(self, params: Any) -> float:
+        """Return the log prior, which EM raises together with the log-likelihood."""
+
+
+def penalty(family: AnyFamily, params: Any) -> float:
+    """Return the log prior of the parameters. By default it is 0."""
+    method = find_method(family, Penalized.penalty)
+    return method(params) if method else 0.0
+
+
+def _no_arrays(*_: Array) -> list[Array]:
+    """Return an empty list, whatever the rows are."""
+    return []
+
+
+@dataclass(frozen=True)
+class SeedingHints:
+    """What the search for a start may assume about a family, and what else it should try."""
+
+    #: The field that holds a point of the data's space for each component, if there is one.
+    centre_field: str | None = None
+    #: Whether the units of the coordinates mean nothing, so that seeding may choose others.
+    scale_free: bool = False
+    #: Whether a component's coordinates may depend on one another.
+    correlated: bool = False
+    #: Maps points and a sample to more spaces for k-means. A few EM steps choose among them.
+    other_coordinates: Callable[[Array, Array], list[Array]] = _no_arrays
+    #: Maps rows to each group of columns that has a covariance matrix, on that matrix's scale.
+    correlated_blocks: Callable[[Array], list[Array]] = _no_arrays
+
+
+class Seedable(Protocol):
+    """A family that guides the search for a start."""
+
+    def coordinates(self, points: Array, sample: Array) -> Array:
+        """Map points, which may hold NaN, to the space in which k-means should cluster them.
+
+        `sample` holds complete rows, from which the map may take a scale.
+        """
+
+    def seeding_hints(self) -> SeedingHints:
+        """Return what the search may assume about the family."""
+
+    def initial_from_labels(self, sample: ClusteredSample) -> Any:
+        """Return starting parameters without the (n, K) array that `initial` needs."""
+
+
+def coordinates(family: AnyFamily, points: Array, sample: Array) -> Array:
+    """Map points to the space in which k-means seeds the family. By default they stay the same."""
+    method = find_method(family, Seedable.coordinates)
+    return method(points, sample) if method else points
+
+
+def seeding_hints(family: AnyFamily) -> SeedingHints:
+    """Return what the search for a start may assume about the family. By default it is nothing."""
+    method = find_method(family, Seedable.seeding_hints)
+    return method() if method else SeedingHints()
+
+
+def initial_from_labels(family: AnyFamily, sample: ClusteredSample) -> Any:
+    """Return starting parameters for the sample's clusters, or None if `initial` must give them."""
+    method = find_method(family, Seedable.initial_from_labels)
+    return method(sample) if method else None
+
+
+class Mergeable(Protocol):
+    """A family that can tell from its statistics what merging two components would cost."""
+
+    def max_log_likelihood(self, stats: Any) -> Array:
+        """Return each component's Σφ ln p(x | θ) at its best θ, (K,), up to a constant a row."""
+
+
+def is_mergeable(family: AnyFamily) -> bool:
+    """Whether a fit can start from merged components. They must share no parameters."""
+    shares_parameters = any(domain.shared for domain in domains(family).values())
+    return bool(find_shortcut(family, Mergeable.max_log_likelihood)) and not shares_parameters
+
+
+def max_log_likelihood(family: AnyFamily, stats: Any) -> Array:
+    """Return the best log-likelihood of each component's rows, (K,), if `is_mergeable` holds."""
+    method = find_method(family, Mergeable.max_log_likelihood)
+    assert method is not None
+    return method(stats)
+
+
+class Fused(Protocol):
+    """A family with faster routes to what `log_density` and `statistics` give.
+
+    A subclass that overrides either of those two loses the routes that it only inherits.
+    """
+
+    def summarize(
+        self, params: Any, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult | None:
+        """Run the whole E-step on complete rows, or return None to leave them to the plain one."""
+
+    def lost_precision(
+        self, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
+    ) -> bool:
+        """Whether `summarize` kept too few digits in the `stats` of all rows, which have `dtype`.
+
+        `m_step` returns the parameters that follow from those statistics.
+        """
+
+    def top_log_densities(self, params: Any, log_weights: Array, rows: Array, m: int) -> Array:
+        """Return `log_density`, but perhaps −∞ where that changes no score and none of a top m."""
+
+
+def summarize(
+    family: AnyFamily, params: Any, log_weights: Array, rows: Array, weights: Array | None
+) -> EStepResult | None:
+    """Run the fused E-step on complete rows. Return None if the plain E-step must take them."""
+    method = find_shortcut(family, Fused.summarize)
+    return method(params, log_weights, rows, weights) if method else None
+
+
+def is_fused(family: AnyFamily) -> bool:
+    """Whether the family has a fused E-step that no subclass has made out of date."""
+    return find_shortcut(family, Fused.summarize) is not None
+
+
+def lost_precision(
+    family: AnyFamily, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
+) -> bool:
+    """Whether a fused E-step must be repeated on the plain path. By default it need not be."""
+    method = find_method(family, Fused.lost_precision)
+    return method is not None and is_fused(family) and method(params, stats, dtype, m_step)
+
+
+def top_log_densities(
+    family: AnyFamily, params: Any, log_weights: Array, rows: Array, m: int
+) -> Array:
+    """Return log-densities, (n, K), that give each row's score and its m likeliest components."""
+    method = find_shortcut(family, Fused.top_log_densities)
+    return method(params, log_weights, rows, m) if method else family.log_density(params, rows)
+
+
+class Tempered(Protocol):
+    """A family whose scores are not log-probabilities, such as k-means."""
+
+    def tempering(self) -> tuple[float, float]:
+        """Return the temperature of the responsibilities, and the unit of a row's score."""
+
+
+def temperature(family: AnyFamily) -> float:
+    """Return T in φ ∝ exp(joint / T). By default it is 1, and 0 makes the assignments hard."""
+    method = find_method(family, Tempered.tempering)
+    return method()[0] if method else 1.0
+
+
+def score_unit(family: AnyFamily) -> float:
+    """Return the unit of a row's score, in which `tol` is measured. By default it is 1."""
+    method = find_method(family, Tempered.tempering)
+    return method()[1] if method else 1.0
+
+
+class Caveat(str):
+    """A finding of `diagnose` that lies in the columns, and so would show in any fit."""
+
+
+class SplitByValue(str):
+    """A finding of `diagnose` that each component holds just one value of some columns."""
+
+
+class Reporting(Protocol):
+    """A family that describes its fitted components to the user."""
+
+    def typical(self, params: Any) -> Array | None:
+        """Return a row that stands for each component, (K, d), such as its mean or its mode."""
+
+    def diagnose(self, params: Any, stats: Any, columns: Sequence[str]) -> list[str]:
+        """Describe whatever is degenerate about a finished fit. Each text becomes a warning."""
+
+
+def typical(family: AnyFamily, params: Any) -> Array | None:
+    """Return a row for each component, (K, d). By default it is its centre, if it has one."""
+    if method := find_method(family, Reporting.typical):
+        return method(params)
+    centre_field = seeding_hints(family).centre_field
+    return getattr(params, centre_field, None) if centre_field else None
+
+
+def diagnose(family: AnyFamily, params: Any, stats: Any, columns: Sequence[str]) -> list[str]:
+    """Describe whatever is degenerate about a finished fit. By default nothing is."""
+    method = find_method(family, Reporting.diagnose)
+    return method(params, stats, columns) if method else []
+
+
+class Collapsible(Protocol):
+    """A family that can tell how much of a fit's likelihood is spurious.
+
+    Fits are compared without these gains. Each is a log-density for one row of each component.
+    """
+
+    def rounding_gains(self, params: Any) -> Array:
+        """Return the gain, (K,), from a component that sits on one value of a rounded column."""
+
+    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array:
+        """Return the gain, (K,), from a component that collapsed, or has too few rows (`thin`)."""
+
+
+def rounding_gains(family: AnyFamily, params: Any) -> Array:
+    """Return the log-density that a row owes to rounded columns: (K,), or by default 0 for all."""
+    method = find_method(family, Collapsible.rounding_gains)
+    return method(params) if method else 0.0
+
+
+def collapse_gains(
+    family: AnyFamily, params: Any, stats: Any, thin: Array, n_columns: int
+) -> Array:
+    """Return the log-density that a row owes to a collapse: (K,), or one number for all.
+
+    By default it is 0, unless `diagnose` finds a problem. Then it is NaN, which means not known.
+    """
+    if method := find_method(family, Collapsible.collapse_gains):
+        return method(params, stats, thin, n_columns)
+    return np.nan if diagnose(family, params, stats, [""] * n_columns) else 0.0
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """How many different values and rows a family allows. Infinity means that there is no limit."""
+
+    per_column: Array  # (d,)
+    total: float  # the number of different rows, which limits what the data can identify
+
+    @classmethod
+    def of_independent(cls, per_column: Array) -> Self:
+        """Count the outcomes of columns whose values may occur in any combination."""
+        return cls(per_column, math.prod(per_column.tolist()))
+
+
+class Discrete(Protocol):
+    """A family whose rows can take only finitely many values."""
+
+    def outcomes(self, n_columns: int) -> Outcomes:
+        """Return how many values each column can take, and how many rows there can be."""
+
+
+def outcomes(family: AnyFamily, n_columns: int) -> Outcomes:
+    """Return how many values and rows the family allows. By default there is no limit."""
+    method = find_method(family, Discrete.outcomes)
+    return method(n_columns) if method else Outcomes(np.full(n_columns, np.inf), np.inf)
+
+
+class Portable(Protocol):
+    """A family that lists a GPU among its devices, but relies on a subclass's code to run there."""
+
+    def try_on_device(self, rows: Array) -> None:
+        """Run whatever might fail on a device, on a few rows that are there."""
+
+
+def try_on_device(family: AnyFamily, rows: Array) -> None:
+    """Let a family fail on a device's rows before a fit relies on it. By default it cannot fail."""
+    if method := find_method(family, Portable.try_on_device):
+        method(rows)
+
+
+@dataclass(frozen=True)
+class Composition:
+    """The families that another is made of, and how its parameters hold theirs."""
+
+    #: Each member, under the prefix that the names of its fields get, such as "0.".
+    members: Mapping[str, AnyFamily]
+    #: Maps the parameters of the whole to those of each member.
+    unpack: Callable[[Any], Sequence[Any]]
+    #: Maps the parameters of each member to those of the whole.
+    pack: Callable[[Sequence[Any]], Any]
+
+
+class Composed(Protocol):
+    """A family that is made of other families."""
+
+    def composition(self) -> Composition:
+        """Return the members, and the way to reach their parameters."""
+
+
+def composition(family: AnyFamily) -> Composition | None:
+    """Return what the family is made of, or None if it is not made of others."""
+    method = find_method(family, Composed.composition)
+    return method() if method else None
+
+
+def members(family: AnyFamily) -> list[AnyFamily]:
+    """Return the families that a family is directly made of. Most are made of none."""
+    parts = composition(family)
+    return list(parts.members.values()) if parts else []

@@ -1,0 +1,105 @@
+"""Each wrapper passes each optional method on to its members, or is listed here as not doing so."""
+
+import contextlib
+import inspect
+
+import numpy as np
+import pytest
+
+from daskem import families as f
+from daskem.core.sample import ClusteredSample
+from daskem.core.schema import Schema
+from daskem.families import capabilities
+from daskem.families.composite.noise import WithNoise
+from daskem.families.methods import find_method
+from tests.families.hooks import HOOKS, PROTOCOLS
+
+NEVER_FORWARDED = {
+    "composition": "a wrapper describes its own members",
+    "initial_from_labels": "only k-means has it, and is never wrapped",
+    "tempering": "only k-means has it, and is never wrapped",
+    "top_log_densities": "a member cannot tell which components lead",
+    "max_log_likelihood": "a wrapped fit does not start from merged components",
+    "try_on_device": "wrappers run on the CPU",
+    "summarize": "a member's own E-step would ignore the other terms of the density",
+    "lost_precision": "it concerns only a fused E-step",
+}
+CONTINUOUS_MEMBER = {
+    "invalid_values": "the wrapper checks the support itself",
+    "mask_unseen": "its member has no levels",
+    "outcomes": "its member is continuous",
+}
+NOT_FORWARDED = {
+    "product": NEVER_FORWARDED,
+    "hurdle": NEVER_FORWARDED | CONTINUOUS_MEMBER,
+    "noise": NEVER_FORWARDED | CONTINUOUS_MEMBER | {"coordinates": "it clips the outliers itself"},
+}
+WRAPPERS = {
+    "product": (f.Gaussian, lambda member: f.Product({(0, 1): member})),
+    "hurdle": (f.LogNormal, f.Hurdle),
+    "noise": (f.Gaussian, WithNoise),
+}
+ROWS = np.random.default_rng(0).uniform(1, 2, (40, 2))
+LABELS = np.arange(len(ROWS)) % 2
+FUNCTION_OF_HOOK = {"tempering": "temperature"}
+
+
+def spy_on(base, hook, calls):
+    """Return a family that notes each call of one hook, and otherwise acts as `base` does."""
+    function = getattr(capabilities, FUNCTION_OF_HOOK.get(hook, hook))
+    (declared,) = [vars(cls)[hook] for cls in PROTOCOLS if hook in vars(cls)]
+
+    def method(self, *arguments):
+        calls.append(hook)
+        if inherited := getattr(base, hook, None):
+            return inherited(self, *arguments)
+        return function(base(), *arguments)
+
+    spy = type("Spy", (base,), {hook: method})()
+    assert find_method(spy, declared) is not None
+    return spy
+
+
+def arguments_for(wrapper):
+    """Return the bound wrapper, and a value for every argument of the capabilities' functions."""
+    schema, sample = Schema((0, 1)), ClusteredSample(ROWS, np.ones(len(ROWS)), LABELS)
+    wrapper = capabilities.for_columns(wrapper, schema)
+    survey = capabilities.survey(wrapper, ROWS, None)
+    wrapper = capabilities.bind(wrapper, survey, sample)
+    params = wrapper.initial(ROWS, np.eye(2)[LABELS])
+    k = wrapper.log_density(params, ROWS).shape[1]
+    return {
+        "family": wrapper,
+        "last": wrapper,
+        "schema": schema,
+        "survey": survey,
+        "sample": sample,
+        "params": params,
+        "stats": wrapper.statistics(params, ROWS, np.eye(k)[LABELS]),
+        "log_weights": np.full(k, -np.log(k)),
+        "m_step": lambda: params,
+        "dtype": ROWS.dtype,
+        "columns": ["a", "b"],
+        "thin": np.zeros(2, bool),
+        **dict.fromkeys(["rows", "points"], ROWS),
+        **dict.fromkeys(["weights", "missing"]),
+        **dict.fromkeys(["n_components", "n_columns", "m"], 2),
+    }
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_hook_is_forwarded_unless_it_is_listed(name, hook):
+    base, wrap = WRAPPERS[name]
+    calls = []
+    values = arguments_for(wrap(spy_on(base, hook, calls)))
+    if hook == "coordinates":
+        values["sample"] = ROWS
+    calls.clear()
+    function = getattr(capabilities, FUNCTION_OF_HOOK.get(hook, hook))
+    refused = hook == "max_log_likelihood" and not capabilities.is_mergeable(values["family"])
+    with pytest.raises(AssertionError) if refused else contextlib.nullcontext():
+        result = function(*(values[each] for each in inspect.signature(function).parameters))
+    if hook == "seeding_hints":
+        result.correlated_blocks(ROWS)
+    assert bool(calls) == (hook not in NOT_FORWARDED[name])
