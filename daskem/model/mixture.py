@@ -1,4 +1,4 @@
-"""A mixture and its two steps."""
+"""A mixture model: what it says of each row, and its M-step. The E-step is in `e_step.py`."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,12 +27,16 @@ def has_noise(family: Family[Any, Any]) -> bool:
 
 @dataclass(frozen=True)
 class Model:
+    """One point of EM's path: the parameters of K components of a family, and their weights."""
+
     family: Family[Any, Any]
     params: Any
     rule: WeightRule
-    weights: Array  # (K,); π, unless the rule holds a posterior
+    #: (K,). They are π, unless the rule holds a posterior.
+    weights: Array
+    #: The fields of `params` that the M-step must leave as they are, for some components.
     fixed: Fixed = field(default_factory=dict)
-    #: A guess that may be invalid. Then its score is not finite, which is no fault of the data.
+    #: Whether it is a guess that may be invalid. Then a score that is not finite raises no error.
     tentative: bool = False
 
     @property
@@ -75,9 +79,8 @@ class Model:
     def top_k(self, rows: Rows, m: int = 1) -> TopK:
         """Return each row's log-density, and its m likeliest components with their joints."""
         log_weights = self.log_weights
-        logs = capabilities.top_log_densities(
-            self.family, self.params, log_weights, as_tile(self.family, rows), m
-        )
+        seen = as_tile(self.family, rows)
+        logs = capabilities.top_log_densities(self.family, self.params, log_weights, seen, m=m)
         return backend(logs).leaders(logs, log_weights, m, self.temperature)
 
     def likeliest(self, rows: Rows) -> tuple[Array, Array]:
@@ -92,31 +95,35 @@ class Model:
         return labels, joints
 
     def m_step(self, counts: Array, stats: Any) -> "Model":
-        """Return the next model. A component that holds nothing keeps its parameters."""
+        """Return the next model, from an E-step's counts, (K,), and the family's statistics.
+
+        A component that holds nothing keeps its parameters.
+        """
         fixed = self.fixed
-        if (empty := counts <= 0).any():
-            fixed = {
-                name: empty | fixed.get(name, False) for name in fields_of(self.family, self.params)
-            }
+        is_empty = counts <= 0
+        if is_empty.any():
+            names = fields_of(self.family, self.params)
+            fixed = {name: is_empty | fixed.get(name, False) for name in names}
         params = self.family.maximize(self.params, stats, fixed)
-        return Model(self.family, params, self.rule, self.rule.maximize(counts), self.fixed)
+        return replace(self, params=params, weights=self.rule.maximize(counts), tentative=False)
 
-    def lost_precision(self, summary: EStepResult, dtype: np.dtype) -> bool:
-        """Whether the next model needs `plain_e_step`'s digits, given `e_step`'s of all rows."""
+    def lost_precision(self, result: EStepResult, dtype: np.dtype) -> bool:
+        """Whether a fused E-step, on all rows of this type, kept too few digits for the M-step."""
 
-        def step() -> Any:
-            return self.m_step(summary.counts, summary.stats).params
+        def next_params() -> Any:
+            """Return the parameters that follow from the result."""
+            return self.m_step(result.counts, result.stats).params
 
         try:
             with np.errstate(all="ignore"):
                 return capabilities.lost_precision(
-                    self.family, self.params, summary.stats, dtype, step
+                    self.family, self.params, result.stats, dtype=dtype, m_step=next_params
                 )
         except DaskemError:
             return True
 
     def guess(self, stats: Statistics) -> "Model | None":
-        """Return the M-step of statistics that no pass gave, or None if they are not valid."""
+        """Return the M-step from extrapolated statistics, or None if its model is not valid."""
         try:
             with np.errstate(all="ignore"):
                 model = self.m_step(stats.count, stats)
@@ -124,18 +131,21 @@ class Model:
         except DaskemError:
             return None
         # A removed component never returns, so only a plain step may remove one.
-        whole = np.array_equal(model.weights > 0, self.weights > 0)
-        return replace(model, tentative=True) if whole else None
+        keeps_components = np.array_equal(model.weights > 0, self.weights > 0)
+        return replace(model, tentative=True) if keeps_components else None
 
     def hedged(self, stats: Any, share: float) -> "Model":
-        """Return the model for rows beyond those that gave `stats`, of which one is `share`."""
+        """Return the model with its rates of zero lifted, so that it allows values not yet seen.
+
+        `stats` are those of the rows seen so far, and one row is `share` of them.
+        """
         params = self.family.hedged(self.params, stats, share)
         return replace(self, params=self.params if self.fixed else params, tentative=False)
 
-    def objective(self, summary: EStepResult) -> float:
+    def objective(self, result: EStepResult) -> float:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""
         penalty = capabilities.penalty(self.family, self.params) + self.rule.penalty(self.weights)
-        return (summary.score + penalty) / summary.weight
+        return (result.score + penalty) / result.weight
 
 
 def as_tile(family: Family[Any, Any], rows: Rows) -> Array | Rows:
