@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskem
 from daskem import BayesianGaussianMixture, GaussianMixture, MixtureSearch, priors
-from daskem.families.elliptical.rounding import grid_of, log_grid_sums
+from daskem.families.elliptical.rounding import find_grids, log_grid_sums
 from tests.helpers import blobs
 
 
@@ -68,7 +68,7 @@ def test_a_step_is_found_despite_float32_and_stray_values_and_only_where_there_i
     normal = rng.normal(50, 2, 500)
     stray = np.append(normal[2:].round(), [50.137, -9999.5])
     rows = np.column_stack([normal.round(1).astype("float32"), stray, normal, np.ones(500)])
-    np.testing.assert_allclose(grid_of(rows)[1], [0.1, 1, 0, 0], rtol=1e-3)
+    np.testing.assert_allclose(find_grids(rows)[1], [0.1, 1, 0, 0], rtol=1e-3)
 
 
 def test_a_density_less_its_grid_sum_adds_up_to_one_over_the_grid():

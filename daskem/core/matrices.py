@@ -7,6 +7,7 @@ from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 
 _ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
+_MAX_ASYMMETRY = 1e-5  # in a correlation, which allows for matrices that were inverted in float32
 
 
 def as_matrix(diagonal: Array, like: Array) -> Array:
@@ -14,8 +15,18 @@ def as_matrix(diagonal: Array, like: Array) -> Array:
     return diagonal if like.ndim == 2 else np.diag(diagonal)
 
 
+def diagonals(stack: Array) -> Array:
+    """Return the diagonal of each matrix, (K, d)."""
+    return stack if stack.ndim == 2 else stack.diagonal(0, 1, 2)
+
+
+def eigenvalues(stack: Array) -> Array:
+    """Return the eigenvalues of each symmetric matrix, (K, d)."""
+    return stack if stack.ndim == 2 else np.linalg.eigvalsh(stack)
+
+
 def in_units(stack: Array, variances: Array) -> Array:
-    """Rescale the columns so that `variances`, (d,) or one line for each matrix, become 1."""
+    """Rescale the matrices' rows and columns so that `variances`, (d,) or (K, d), become 1."""
     deviations = np.sqrt(variances)
     units = variances if stack.ndim == 2 else deviations[..., :, None] * deviations[..., None, :]
     with np.errstate(over="ignore"):  # a sphere has the floor of its narrowest column
@@ -23,7 +34,7 @@ def in_units(stack: Array, variances: Array) -> Array:
 
 
 def floor_eigenvalues(floor: Array, stack: Array) -> Array:
-    """Maximise the likelihood subject to Σ ≥ diag(floor), by lifting the low eigenvalues.
+    """Return the likeliest covariances that satisfy Σ ≥ diag(floor), by lifting low eigenvalues.
 
     Unlike adding to the diagonal, this is still an M-step, so the objective cannot fall.
     """
@@ -31,19 +42,15 @@ def floor_eigenvalues(floor: Array, stack: Array) -> Array:
         return np.maximum(stack, floor)
     floors = np.maximum(floor, _ROUNDING * diagonals(stack))
     scaled = in_units(stack, floors)
-    if is_definite(scaled, 1.0):
+    if is_definite(scaled, margin=1.0):
         return stack
-    low = [k for k in range(len(stack)) if not is_definite(scaled[k : k + 1], 1.0)]
+    low = [k for k in range(len(stack)) if not is_definite(scaled[k : k + 1], margin=1.0)]
     values, vectors = np.linalg.eigh(scaled[low])
-    lift = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
-    root, stack = vectors * np.sqrt(lift)[:, None, :] * np.sqrt(floors[low, :, None]), stack.copy()
-    stack[low] += root @ root.mT
-    return stack
-
-
-def log_determinants(factors: Array) -> Array:
-    """Return ln |U| for each of a stack of triangular matrices."""
-    return np.log(diagonals(factors)).sum(axis=1)
+    lifts = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
+    roots = vectors * np.sqrt(lifts)[:, None, :] * np.sqrt(floors[low, :, None])
+    lifted = stack.copy()
+    lifted[low] += roots @ roots.mT
+    return lifted
 
 
 def inverse_factor(stack: Array) -> Array:
@@ -55,26 +62,37 @@ def inverse_factor(stack: Array) -> Array:
     return 1 / np.sqrt(stack)
 
 
+def log_determinants(factors: Array) -> Array:
+    """Return ln |U| for each of a stack of triangular matrices, (K,)."""
+    return np.log(diagonals(factors)).sum(axis=1)
+
+
 def gram(factors: Array) -> Array:
-    """Return U·Uᵀ."""
+    """Return U·Uᵀ for each of a stack of matrices."""
     return factors**2 if factors.ndim == 2 else factors @ factors.mT
 
 
-def first_indefinite(stack: Array) -> int | None:
-    """Return the place of the first matrix that is not symmetric and positive definite."""
-    return None if _valid(stack) else next(k for k in range(len(stack)) if not _valid(stack[[k]]))
-
-
-def _valid(stack: Array) -> bool:
-    if not is_definite(stack):
+def is_definite(stack: Array, margin: Array = 0.0) -> bool:
+    """Whether all matrices stay positive definite with `margin` taken off their diagonals."""
+    if stack.ndim == 2:
+        return bool((stack > margin).all())
+    lowered = stack.copy()
+    np.einsum("kii->ki", lowered)[...] -= margin
+    try:
+        return bool(np.linalg.cholesky(lowered)[:, -1, -1].min() > 0)  # NaN raises nothing
+    except np.linalg.LinAlgError:
         return False
-    if stack.ndim == 2 or (stack == stack.mT).all():
-        return True
-    deviations = np.sqrt(diagonals(stack))
-    return not (np.abs(stack - stack.mT) > 1e-5 * deviations[:, None] * deviations[..., None]).any()
+
+
+def first_indefinite(stack: Array) -> int | None:
+    """Return the position of the first matrix that is not symmetric and positive definite."""
+    if _are_covariances(stack):
+        return None
+    return next(k for k in range(len(stack)) if not _are_covariances(stack[[k]]))
 
 
 def check_definite(name: str, stack: Array) -> None:
+    """Raise `ArgumentError` unless every matrix is symmetric and positive definite."""
     if (k := first_indefinite(stack)) is not None:
         raise ArgumentError(
             f"{name} must be symmetric and positive definite, but entry {k} is "
@@ -83,23 +101,12 @@ def check_definite(name: str, stack: Array) -> None:
         )
 
 
-def diagonals(matrices: Array) -> Array:
-    """The diagonals of (K, d, d); (K, d) stands for diagonal matrices."""
-    return matrices if matrices.ndim == 2 else matrices.diagonal(0, 1, 2)
-
-
-def eigenvalues(matrices: Array) -> Array:
-    """The eigenvalues of symmetric (K, d, d); (K, d) stands for diagonal matrices."""
-    return matrices if matrices.ndim == 2 else np.linalg.eigvalsh(matrices)
-
-
-def is_definite(matrices: Array, margin: Array = 0.0) -> bool:
-    """Whether all stay positive definite with `margin` taken off their diagonals."""
-    if matrices.ndim == 2:
-        return bool((matrices > margin).all())
-    lowered = matrices.copy()
-    np.einsum("kii->ki", lowered)[...] -= margin
-    try:
-        return bool(np.linalg.cholesky(lowered)[:, -1, -1].min() > 0)  # NaN raises nothing
-    except np.linalg.LinAlgError:
+def _are_covariances(stack: Array) -> bool:
+    """Whether all matrices are positive definite, and symmetric but for rounding."""
+    if not is_definite(stack):
         return False
+    if stack.ndim == 2 or (stack == stack.mT).all():
+        return True
+    deviations = np.sqrt(diagonals(stack))
+    tolerances = _MAX_ASYMMETRY * deviations[:, None] * deviations[..., None]
+    return not (np.abs(stack - stack.mT) > tolerances).any()

@@ -4,47 +4,54 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 
-_FAR = 100.0  # in units of `bulk_of`
+# In median deviations. Even heavy tails rarely reach this far, where fill values mostly do.
+_MAX_INLIER_DISTANCE = 100.0
+_MIN_DISTINCT_VALUES = 5  # fewer do not tell a column's bulk from its outliers
 
 
 def winsorized(points: Array, sample: Array, share: float = 0.05) -> Array:
-    """Pull outliers in to the sample's bulk, or k-means would spend its clusters on them."""
+    """Clip points to a little beyond the sample's range without its outer `share` on each side.
+
+    Otherwise k-means would spend its clusters on the outliers.
+    """
     low, high = np.quantile(sample, [share, 1 - share], axis=0)
     margin = np.where(high > low, (high - low) / 4, np.inf)
     return np.clip(points, low - margin, high + margin)
 
 
 def lightly_winsorized(points: Array, sample: Array) -> list[Array]:
-    """Alternatives to `winsorized` that keep small, distant clusters."""
+    """Return the points clipped at several wider limits, which keep small and distant clusters."""
     return [winsorized(points, sample, share) for share in (0.015, 0.004, 0.0)]
 
 
 def winsorized_by_cluster(rows: Array, labels: Array) -> Array:
-    """Tame each cluster by itself, or its component would start as wide as its outliers."""
+    """Clip each cluster to its own bulk, or its component would start as wide as its outliers."""
     rows = rows.copy()
     for label in np.unique(labels):
-        own = winsorized(own := rows[labels == label], own)
-        low, high = np.quantile(own, [0.25, 0.75], axis=0)  # for when over 5% are outliers
+        cluster = rows[labels == label]
+        cluster = winsorized(cluster, cluster)
+        low, high = np.quantile(cluster, [0.25, 0.75], axis=0)  # for when over 5% are outliers
         fence = np.where(high > low, 10 * (high - low), np.inf)
-        rows[labels == label] = np.clip(own, low - fence, high + fence)
+        rows[labels == label] = np.clip(cluster, low - fence, high + fence)
     return rows
 
 
 def bulk_of(rows: Array) -> Array:
-    """Return each column's median of its distinct values, and of their distances from it, (2, d).
+    """Return the median of each column's distinct values, and their median deviation, (2, d).
 
-    A fill value counts once, however many rows hold it. The distance is infinite if the values are
-    too few to tell.
+    A fill value counts once, however many rows hold it. The deviation is infinite if the values
+    are too few to tell.
     """
-    return np.array(list(map(_bulk, rows.T))).T
+    return np.array(list(map(_median_and_deviation, rows.T))).T
 
 
-def _bulk(column: Array) -> tuple[float, float]:
+def _median_and_deviation(column: Array) -> tuple[float, float]:
+    """Return the median of a column's distinct values, and their median distance from it."""
     values = np.unique(column[~np.isnan(column)])
-    if len(values) < 5:
+    if len(values) < _MIN_DISTINCT_VALUES:
         return 0.0, np.inf
-    centre = values[len(values) // 2]
-    return centre, np.median(np.abs(values - centre))
+    median = values[len(values) // 2]
+    return median, np.median(np.abs(values - median))
 
 
 def inliers(rows: Array) -> Array:
@@ -52,6 +59,6 @@ def inliers(rows: Array) -> Array:
 
     If those are too few for a covariance matrix, mark all rows.
     """
-    centres, widths = bulk_of(rows)
-    near = (np.abs(rows - centres) <= _FAR * widths).all(axis=1)
+    medians, deviations = bulk_of(rows)
+    near = (np.abs(rows - medians) <= _MAX_INLIER_DISTANCE * deviations).all(axis=1)
     return near if near.sum() > rows.shape[1] + 1 else np.ones_like(near)

@@ -1,27 +1,29 @@
 """When two values name the same thing: a column, a level of a category, or a known label.
 
 Tables change type on their way. The year 2019 is text in a CSV header and an integer in pandas, a
-column of integers with a gap becomes floats, and an accent may be one character or two. So a value
-matches its exact equal first, then the same text in another form, and last whatever stands
-for the same number, truth value or time.
+column of integers with a missing value becomes floats, and an accent may be one character or two.
+So a value matches its exact equal first, then the same text in another form, and last whatever
+stands for the same number, truth value or time.
 """
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 # The lengths are bounded so that no cell can demand a huge integer.
 _NUMERAL = re.compile(r"[+-]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][+-]?\d{1,2})?", re.ASCII)
 _WHOLE_FLOAT = re.compile(r"[+-]?\d+\.0", re.ASCII)
-_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?", re.ASCII)
+_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(?P<fraction>\.\d+)?)?(Z|[+-][\d:]+)?)?", re.ASCII
+)
 _TRUTH_VALUES = {"true": 1, "false": 0}
 # Unicode's other compatibility forms, such as the superscript in 10², change what a text says.
 _SAME_CHARACTER = ("<noBreak>", "<wide>", "<narrow>", "<compat>")
@@ -37,23 +39,26 @@ class Lookup:
         """Return the positions of the closest matches. There are several if it is ambiguous."""
         if exact := self._by_value.get(value):
             return exact
-        found = self._by_meaning.get(meaning(value), [])
+        same_meaning = self._by_meaning.get(meaning(value), [])
         if not isinstance(value, str):
-            return found
+            return same_meaning
         # Two texts that spell one number can still be different codes, as 01 and 1 are.
-        others = [i for i in found if not isinstance(self.known[i], str)]
-        return self._by_text.get(_text_form(value), others)
+        numbers = [i for i in same_meaning if not isinstance(self.known[i], str)]
+        return self._by_text.get(_text_form(value), numbers)
 
     @cached_property
     def _by_value(self) -> dict[Any, list[int]]:
+        """The positions of each known value."""
         return _positions(self.known)
 
     @cached_property
     def _by_text(self) -> dict[Any, list[int]]:
+        """The positions of the known texts, by their standard form."""
         return _positions(_text_form(v) if isinstance(v, str) else None for v in self.known)
 
     @cached_property
     def _by_meaning(self) -> dict[Any, list[int]]:
+        """The positions of the known values, by the number or the time that they stand for."""
         return _positions(map(meaning, self.known))
 
 
@@ -71,8 +76,8 @@ def distinct_levels(values: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, i
         level_of |= dict.fromkeys(spellings, level)
     lookup = Lookup(set(level_of.values()))
     for number in (value for value in values if not isinstance(value, str)):
-        found = lookup.find(number) if texts else []
-        level_of[number] = lookup.known[found[0]] if len(found) == 1 else number
+        matches = lookup.find(number) if texts else []
+        level_of[number] = lookup.known[matches[0]] if len(matches) == 1 else number
     levels = sorted(set(level_of.values()), key=lambda level: (isinstance(level, str), level))
     position = {level: i for i, level in enumerate(levels)}
     others = [(value, position[level]) for value, level in level_of.items() if value != level]
@@ -90,7 +95,7 @@ def meaning(value: Any) -> Hashable:
     """Return the number or the time that a value stands for, or None if it is other text."""
     if isinstance(value, str):
         text = normalized(value)
-        if (time := _time_in(text)) is not None:
+        if time := _time_in(text):
             return time
         if (value := number_in(text)) is None:
             return None
@@ -115,7 +120,7 @@ def exact_number(number: Decimal) -> int | float:
 
 
 def _text_form(text: str) -> Hashable:
-    """Return what a text has in common with the ways in which other programs would write it."""
+    """Return a standard form of a text, which is the same however other programs would write it."""
     text = normalized(text)
     if _WHOLE_FLOAT.fullmatch(text):
         return text.removesuffix(".0")
@@ -124,14 +129,21 @@ def _text_form(text: str) -> Hashable:
     return _time_in(text) or text
 
 
-def _time_in(text: str) -> pd.Timestamp | None:
+def _time_in(text: str) -> tuple[datetime, Decimal] | None:
+    """Return the time that a text spells in ISO 8601, if it spells one.
+
+    The fraction of a second comes beside it, since a `datetime` drops any nanoseconds.
+    """
+    if not (match := _TIME.fullmatch(text)):
+        return None
     try:
-        return pd.Timestamp(text) if _TIME.fullmatch(text) else None
+        return datetime.fromisoformat(text), Decimal(match["fraction"] or 0)
     except ValueError:  # such as the 30th of February
         return None
 
 
 def _plain_character(character: str) -> str:
+    """Return the usual form of a character that is only a variant, such as a wide letter."""
     is_variant = unicodedata.decomposition(character).startswith(_SAME_CHARACTER)
     return unicodedata.normalize("NFKC", character) if is_variant else character
 
