@@ -14,6 +14,7 @@ import daskem
 from benchmarks.peers import timed
 from benchmarks.workloads import Workload
 from daskem.core.rows import Rows
+from daskem.estimators.base import fitted_model
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.e_step import e_step
 
@@ -68,7 +69,7 @@ def m_steps():
     ):
         rows = Workload(8192, d, k, kind).rows()
         model = daskem.GaussianMixture(k, covariance_type=kind, means_init=rows[:k], max_iter=0)
-        model = model.fit(rows)._model()
+        model = fitted_model(model.fit(rows)).model
         with single_threaded_blas():
             e_step(model, Rows(rows))
             seconds, summary = timed(model.e_step, rows, None)

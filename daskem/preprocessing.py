@@ -309,3 +309,24 @@ def _incomplete_rows(name: str, missing: Array | None) -> InvalidValues | None:
     if missing is None or not missing.any():
         return None
     return InvalidValues(missing, f"{name} needs rows without missing values", OMIT_OR_FILL)
+
+
+def schema_after(steps: Sequence[Step], schema: Schema) -> Schema:
+    """Return the columns that some steps, one after the other, make of these."""
+    for step in steps:
+        schema = step.schema(schema)
+    return schema
+
+
+def read_steps(value: Any) -> list[Step]:
+    """Return the `preprocess` argument, which is None, a step or several, as a list of steps."""
+    if value is None:
+        return []
+    steps = list(value) if isinstance(value, list | tuple) else [value]
+    for step in steps:
+        if not isinstance(step, Step):
+            raise ArgumentError(
+                "preprocess must be steps from daskem.preprocessing, such as "
+                f"[Standardize(), PCA(5)], but holds {step!r}."
+            )
+    return steps

@@ -13,6 +13,7 @@ from daskem.core.rows import Rows
 from daskem.core.tree import fold
 from daskem.engine.blocks import plain
 from daskem.estimators import Mixture
+from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.fields import fields_of
@@ -48,7 +49,7 @@ def check_family(
     estimator = Mixture(family, n_components, random_state=0, search=False, accelerate=False, tol=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = estimator.set_params(max_iter=0).fit(X)._model()
+        model = fitted_model(estimator.set_params(max_iter=0).fit(X)).model
         rows = plain(as_table(X).rows)
         rows = rows.toarray() if hasattr(rows, "toarray") else rows.astype(np.float64)
         _require(not has_missing(rows), "X must have no missing values")

@@ -20,16 +20,19 @@ from daskem.core.schema import are_positions
 from daskem.display.summary import print_model, print_score
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError
-from daskem.estimators import BayesianGaussianMixture, SoftKMeans, load
+from daskem.estimators import load
+from daskem.estimators.base import fitted_model, run_options
 from daskem.io.columns import Fields, rebatched
 from daskem.io.file_table import FileTable
 from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_output
 from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
+from daskem.workflows.assign import Request, packed_results
 from daskem.workflows.drift import DriftTest
-from daskem.workflows.reports import columns_of, describe
-from daskem.workflows.tables.columns import model_labels
+from daskem.workflows.reports import model_report
+from daskem.workflows.score import score_totals, to_likelihood
+from daskem.workflows.tables.preparation import prediction_table, scoring_table
 
 _SAMPLE_CELLS = 1 << 21
 _DRIFT = ("training_score", "score_shift", "share_shift", "missing_shift", "drifted", "reasons")
@@ -54,7 +57,13 @@ class Job:
         training: bool = False,
     ) -> tuple[FileTable, str | bool]:
         return open_matched(
-            self.data, self.reading, self.outcome, estimator, weights, others, training
+            self.data,
+            self.reading,
+            self.outcome,
+            fitted_model(estimator),
+            weights,
+            others,
+            training,
         )
 
 
@@ -68,10 +77,15 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
         outcome=job.outcome,
     )
     estimator = job.load()
-    request = estimator._request(
-        wanted.top, wanted.probabilities, wanted.percentile, wanted.anomaly_rate
+    fitted, options = fitted_model(estimator), run_options(estimator)
+    request = Request.of(
+        fitted,
+        top=wanted.top,
+        probabilities=wanted.probabilities,
+        percentile=wanted.percentile,
+        rate=wanted.anomaly_rate,
     )
-    own = request.unpacked(np.empty((0, *request.output.shape)))
+    own = request.unpack(np.empty((0, request.width)))
     names = [name for name in own if wanted.log_density or name != "log_density"]
     headings = {name: each for name, each in request.headings.items() if name in names}
     if taken := {*names, *chain(*headings.values())} & {*names_in(keys)}:
@@ -85,7 +99,7 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
             rebatched(sheet[names_in(keys)].as_stored(), sizes) if keys else repeat(pa.table({}))
         )
         for (block,), own in zip(in_order(results), beside, strict=False):
-            found = {"label": block} if block.ndim == 1 else request.unpacked(block)
+            found = {"label": block} if block.ndim == 1 else request.unpack(block)
             n_anomalies += int(np.sum(found.get("anomaly", 0)))
             fields = dict(zip(own.column_names, own.columns, strict=True))
             yield fields | {name: found[name] for name in names}
@@ -95,34 +109,30 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
         if names == ["label"]:
             results = estimator.predict(sheet)
         else:
-            results = estimator._assigned(request, estimator._table(sheet, sample_weight=False))
+            table = prediction_table(sheet, fitted, options)
+            results = packed_results(fitted, table, options, request=request)
         write(OutputBatches(batches(sheet, results), len(sheet), headings, sheet.has_empty_rows))
     job.outcome.report |= {"n_anomalies": n_anomalies} if "anomaly" in names else {}
 
 
 def score(job: Job, weights: str | None, drifting: Drifting) -> None:
     estimator = job.load()
-    kmeans = isinstance(estimator, SoftKMeans)
+    fitted, options = fitted_model(estimator), run_options(estimator)
     test = DriftTest(drifting.max_score_shift, drifting.max_share_shift, drifting.effective_size)
     with connected(job.running):
         sheet, column = job.open(estimator, weights)
-        table = estimator._table(sheet, column)
-        totals = estimator._scored(table, estimator._model())
-        drift = test.compare(estimator._training(), totals, table.columns)
-        if isinstance(estimator, BayesianGaussianMixture):  # whose scores are no likelihood
-            totals = estimator._scored(table, estimator._density())
+        table = scoring_table(sheet, fitted, options, sample_weight=column)
+        totals = score_totals(fitted.model, table, options)
+        drift = test.compare(fitted, totals, table.columns)
+        if fitted.density is not None and fitted.density is not fitted.model:
+            totals = score_totals(fitted.density, table, options)  # a posterior gives no likelihood
     total, n = totals.log_likelihood, totals.weights.weight
     report: dict[str, Any] = {"n_rows": len(sheet), "total_weight": n, "score": total / n}
-    if kmeans:
+    if fitted.density is None:
         report |= {"log_likelihood": None, "free_energy": -total}
     else:
-        p = estimator._n_parameters()
-        total = estimator._with_training_labels(table, "mixed", n, total)
-        report |= {
-            "log_likelihood": total,
-            "bic": p * np.log(n) - 2 * total,
-            "aic": 2 * (p - total),
-        }
+        likelihood = to_likelihood(fitted, table, weight=n, total=total)
+        report |= {"log_likelihood": likelihood.total, "bic": likelihood.bic, "aic": likelihood.aic}
     report |= {name: getattr(drift, name) for name in _DRIFT}
     shares = {name: getattr(drift, name).tolist() for name in ("shares", "training_shares")}
     job.outcome.report |= report | shares
@@ -172,21 +182,23 @@ def update(
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
     if applied or not output.place.holds(FilePath.of(job.model)):
         output.save(estimator)
-    job.outcome.report |= {"model": output.place.label, "applied": applied, **describe(estimator)}
+    job.outcome.report |= {"model": output.place.label, "applied": applied}
+    job.outcome.report |= model_report(fitted_model(estimator))
     job.outcome.show = print_model
 
 
 def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int | None) -> None:
     write = rows_writer(out, "sample", overwrite=overwrite, inputs=[job.model], outcome=job.outcome)
     estimator = job.load()
-    if isinstance(estimator, SoftKMeans):
+    fitted = fitted_model(estimator)
+    if fitted.density is None:
         raise ArgumentError("soft-kmeans has no density to draw from. Fit a Gaussian mixture.")
-    own_labels = model_labels(estimator)
+    own_labels = fitted.inputs.labels
     names = [] if are_positions(own_labels) else list(map(str, own_labels))
     if labels and "label" in names:
         raise ArgumentError("The model has a column 'label' of its own. Leave --labels out.")
     estimator.set_params(random_state=(seed := arguments.seed(seed)))
-    drawn = estimator.sample(n, chunks=max(_SAMPLE_CELLS // estimator._n_inputs(), 1))
+    drawn = estimator.sample(n, chunks=max(_SAMPLE_CELLS // fitted.inputs.n_columns, 1))
 
     def fields(rows: Array, components: Array) -> Fields:
         own = {"rows": rows}
@@ -198,7 +210,7 @@ def sample(job: Job, out: str, overwrite: bool, n: int, labels: bool, seed: int 
 
     with connected(job.running):
         write(OutputBatches((fields(*pair) for pair in in_order(*drawn)), n, {"rows": names}))
-    job.outcome.report |= {"columns": columns_of(estimator), "seed": seed}
+    job.outcome.report |= {"columns": fitted.inputs.display_names, "seed": seed}
 
 
 def _typed(column: Array) -> Any:

@@ -61,7 +61,7 @@ def _flags_of(estimator: Any) -> dict[str, list[Any]]:
         for name, value in settings.items():
             value = value is not None if name in ("prior", "trials_column") else value
             found.setdefault(FLAGS.get(name, name), []).append(value)
-    for step in estimator._steps():
+    for step in getattr(estimator, "preprocess_", ()):
         found[type(step).__name__.lower()] = [getattr(step, "n_components", True)]
     return found
 

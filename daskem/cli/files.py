@@ -16,6 +16,7 @@ from daskem.display.summary import print_checkpoint, print_data, print_model
 from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
+from daskem.estimators.base import fitted_model
 from daskem.io.archives import read_archive
 from daskem.io.columns import Fields, blanked
 from daskem.io.file_table import FileTable
@@ -24,7 +25,7 @@ from daskem.io.paths import FilePath
 from daskem.io.readers import names_a_format
 from daskem.kernels.arrays import Array
 from daskem.storage.archive import CHECKPOINT, MODEL, split_arrays
-from daskem.workflows.reports import describe
+from daskem.workflows.reports import model_report
 
 _DTYPES = "float16", "float32", "float64"
 
@@ -115,7 +116,7 @@ def info(path: str, reading: Reading, outcome: Outcome) -> None:
     outcome.show = print_checkpoint
     if model is not None:
         estimator = load(path)
-        outcome.report |= describe(estimator) | {
+        outcome.report |= model_report(fitted_model(estimator)) | {
             "estimator": model["estimator"],
             "settings": split_arrays(model["settings"])[0],
             "history": list(getattr(estimator, "history_", ())),

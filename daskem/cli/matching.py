@@ -1,20 +1,21 @@
 """DATA as the columns of a saved model."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from daskem.cli.data import open_data, report_columns
 from daskem.cli.options import Reading
 from daskem.cli.outcomes import Outcome
 from daskem.io.file_table import FileTable
+from daskem.model.fitted import FittedModel
 from daskem.workflows.tables.inputs import matched
+from daskem.workflows.tables.weights_column import resolve_weights
 
 
 def open_matched(
     paths: Sequence[str],
     reading: Reading,
     outcome: Outcome,
-    estimator: Any,
+    fitted: FittedModel,
     weights: str | None,
     others: Sequence[str | None],
     training: bool,
@@ -25,8 +26,11 @@ def open_matched(
     are further columns that the command uses.
     """
     sheet = open_data(paths, reading)
-    _, column = estimator._weights(sheet, False if weights == "" else weights, required=training)
+    sample_weight = False if weights == "" else weights
+    _, column = resolve_weights(
+        sheet, sample_weight, fitted.inputs.weights_column, required=training
+    )
     used = [name for name in (column, *others) if name]
-    sheet = matched(sheet, estimator, used)
+    sheet = matched(sheet, fitted, used)
     report_columns(sheet, used, outcome)
     return sheet, column or False

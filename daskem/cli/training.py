@@ -19,10 +19,11 @@ from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_selection
 from daskem.errors import ArgumentError
 from daskem.estimators import MixtureSearch, SoftKMeans, load
+from daskem.estimators.base import fitted_model
 from daskem.io.file_table import FileTable, listed
 from daskem.io.output.writers import check_output
 from daskem.io.paths import FilePath
-from daskem.workflows.reports import columns_of, describe
+from daskem.workflows.reports import model_report
 
 
 @dataclass
@@ -59,10 +60,11 @@ class Job:
     def going_on(self, start: Any, k: int | None) -> tuple[Any, FileTable]:
         """Return a saved model, ready to be fitted further, and its columns of the data."""
         weights, labels = self.roles.weights, self.roles.labels
+        fitted = fitted_model(start)
         sheet, _ = open_matched(
-            self.data, self.reading, self.outcome, start, weights, [labels], training=True
+            self.data, self.reading, self.outcome, fitted, weights, [labels], training=True
         )
-        if k not in (None, own := start._side().k):
+        if k not in (None, own := fitted.n_components):
             raise ArgumentError(
                 f"The model of --init has {own} components, and not {k}. Leave -k out, or fit "
                 "anew with --align-to."
@@ -80,7 +82,7 @@ class Job:
             self.output.save(estimator)
         self.outcome.report |= {
             "model": self.out and FilePath.of(self.out).label,
-            **describe(estimator),
+            **model_report(fitted_model(estimator)),
         }
         if self.keeping.require_convergence and not estimator.converged_:
             self.outcome.fail(4, "The fit did not converge. Raise --max-iter, or --tol.")
@@ -101,9 +103,9 @@ def fit(
             if isinstance(estimator, SoftKMeans):
                 raise ArgumentError("soft-kmeans has no prior. Leave --effective-size out.")
             estimator.set_params(effective_size=effective_size)
-        if reference is not None and sorted(theirs := columns_of(reference)) != sorted(
-            sheet.columns
-        ):
+        if reference is not None and sorted(
+            theirs := fitted_model(reference).inputs.display_names
+        ) != sorted(sheet.columns):
             raise ArgumentError(
                 f"The model of --align-to has the columns {listed(theirs)}, but this fit has "
                 f"{listed(sheet.columns)}. Choose the same, with --columns."

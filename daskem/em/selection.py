@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from daskem.core.e_step_result import EStepResult
 from daskem.em.criteria import CandidateScores
 from daskem.em.degeneracy import disqualifications, split_entropy, splits_unevenly, spurious_gains
 from daskem.em.fit import Fit, FitState
-from daskem.engine.table import Table
+from daskem.em.results import FitResult, identifiability_problems, is_overfitted
 from daskem.errors import DataError
+from daskem.model.estimates import density_of, n_free_parameters
+from daskem.model.mixture import Model
 from daskem.passes.calibration import DrawForCalibration, calibration_sample
 from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
@@ -21,90 +22,108 @@ from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweighted
 from daskem.passes.scoring import ScoreTotals, Scoring
 
-if TYPE_CHECKING:  # whose checkpoints name the classes here
-    from daskem.estimators.density import DensityEstimator
-
 
 @dataclass(frozen=True)
 class CandidateState:
+    """Where a candidate stands: the state of its fit, and once that has ended, its scores."""
+
     progress: FitState
     trial: CandidateScores | None = None
 
 
 @dataclass(frozen=True)
 class Candidate:
-    estimator: "DensityEstimator"  # unfitted
-    table: Table
-    fit: Fit
-    held_out: Subset | None = None
+    """The strategy that runs a fit to its end, and then scores it by every criterion."""
 
-    def fitted(self, progress: FitState, n_passes: int) -> "DensityEstimator":
-        return clone(self.estimator)._adopt(self.fit, progress, self.table, n_passes)
+    fit: Fit
+    held_out: Subset | None  # the rows to score it on, for the criterion "heldout"
+    calibrates: bool  # whether its last pass also measures the quantiles of the anomaly score
+    has_labels: bool  # known labels tell components apart that the columns alone cannot
 
     def propose(self, state: CandidateState) -> Sequence[Reduction]:
-        return (
-            [] if state.trial else self.fit.propose(state.progress) or self._scoring(state.progress)
-        )
+        if state.trial is not None:
+            return []
+        return self.fit.propose(state.progress) or self._scoring_reductions(state.progress)
 
     def advance(self, state: CandidateState, results: Sequence[Any]) -> CandidateState:
         if self.fit.propose(state.progress):
             return CandidateState(self.fit.advance(state.progress, results))
-        return CandidateState(state.progress, self._trial(state.progress, results))
+        return CandidateState(state.progress, self._scores(state.progress, results))
 
-    def _scoring(self, progress: FitState) -> list[Reduction]:
-        """Return the reductions for the criteria, and then any one that `_trial` tells apart."""
-        run, estimator = progress.best, self.fitted(progress, 0)
-        model = estimator._density()
-        assert run is not None
-        assert run.summary is not None
-        validator, scale = replace(self.fit.validator, family=model.family), progress.weight_scale
-        reductions = [
-            reweighted(EStep(model, validator, is_validated=True), self.fit.subset, scale),
-            reweighted(Classification(model, validator), self.fit.subset, scale),
+    @property
+    def _n_columns(self) -> int:
+        """The number of columns that the model sees."""
+        return len(self.fit.validator.columns)
+
+    def _scoring_reductions(self, state: FitState) -> list[Reduction]:
+        """Return what the last pass computes: both log-likelihoods, and perhaps a third result.
+
+        The third is the score of the held-out rows, or what the calibration needs.
+        """
+        result = FitResult(state)
+        density = _density(result)
+        validator = replace(self.fit.validator, family=density.family)
+        likelihoods: list[Reduction] = [
+            EStep(density, validator, is_validated=True),
+            Classification(density, validator),
         ]
+        reductions = [reweighted(each, self.fit.subset, state.weight_scale) for each in likelihoods]
         if self.held_out is not None:
-            hedged = model.hedged(run.summary.stats, 1 / max(run.summary.weight, 2))
-            return [*reductions, reweighted(EStep(hedged, validator), self.held_out)]
-        if self.fit.subset is not None or self.table.sample is not None:
-            return reductions  # should it win, it is calibrated on another sample
-        if estimator._overfits():
-            draw = DrawForCalibration.of(progress.n_rows, self.table.width, validator.missing)
+            smoothed = density.hedged(result.summary.stats, 1 / max(result.summary.weight, 2))
+            return [*reductions, reweighted(EStep(smoothed, validator), self.held_out)]
+        if not self.calibrates:
+            return reductions
+        if is_overfitted(result.model, self._n_columns, result.effective_size):
+            draw = DrawForCalibration.of(state.n_rows, self.fit.width, validator.missing)
             return [*reductions, draw]
-        return [*reductions, Scoring(estimator._model(), validator)]
+        return [*reductions, Scoring(result.model, validator)]
 
-    def _trial(self, progress: FitState, results: Sequence[Any]) -> CandidateScores:
-        run, row_counts, estimator = progress.best, progress.row_counts, self.fitted(progress, 0)
-        assert run is not None
-        assert row_counts is not None
-        summary, classified, *others = results
-        assert run.summary is not None
-        size, n_rows = self.fit.size, row_counts.n_counted
-        unidentified = estimator._not_identified(self.table)
-        problems = [*unidentified, *disqualifications(run, self.table.columns, size, n_rows)]
-        gains = spurious_gains(run, self.table.n_columns, size, n_rows)
-        gain = float(run.summary.counts[: len(gains)] @ gains / run.summary.weight)
-        trial = CandidateScores(
-            problem=" ".join(problems),
-            converged=run.converged,
-            n_passes=progress.n_passes,
-            n_parameters=estimator._n_parameters(),
+    def _scores(self, state: FitState, totals: Sequence[Any]) -> CandidateScores:
+        """Return the candidate's scores, given the totals of `_scoring_reductions`."""
+        result = FitResult(state)
+        summary, classified, *third = totals
+        scores = replace(
+            self._diagnose(result),
+            n_passes=state.n_passes,
             weight=summary.weight,
-            weight_scale=progress.weight_scale,
+            weight_scale=state.weight_scale,
             log_likelihood=summary.score,
             classified=classified.log_likelihood,
-            spurious_gain=np.nan if unidentified else gain,
+        )
+        match third:
+            case [None]:
+                raise DataError("No row was held out. Raise holdout, or use another criterion.")
+            case [EStepResult() as held_out]:
+                return replace(scores, heldout=held_out.score / held_out.weight)
+            case [PrioritySample() as draw]:
+                calibration = result.calibrate(result.model, calibration_sample(draw))
+                return replace(scores, calibration=calibration)
+            case [ScoreTotals() as score_totals]:
+                return replace(scores, calibration=score_totals.calibration)
+        return scores
+
+    def _diagnose(self, result: FitResult) -> CandidateScores:
+        """Return the scores that need no pass: the model's size, and what is wrong with its fit."""
+        run, size, d = result.run, self.fit.size, self._n_columns
+        density = _density(result)
+        n_rows = result.row_counts.n_counted
+        unidentified = [] if self.has_labels else identifiability_problems(density, d)
+        problems = unidentified + disqualifications(run, self.fit.validator.columns, size, n_rows)
+        gains = spurious_gains(run, d, size, n_rows)
+        mean_gain = float(result.summary.counts[: len(gains)] @ gains / result.summary.weight)
+        return CandidateScores(
+            problem=" ".join(problems),
+            converged=run.converged,
+            n_parameters=n_free_parameters(density, d),
+            spurious_gain=np.nan if unidentified else mean_gain,
             identified=not unidentified,
             split_entropy=split_entropy(run, problems),
             splits_unevenly=splits_unevenly(run, problems, gains),
         )
-        match others:
-            case [None]:
-                raise DataError("No row was held out. Raise holdout, or use another criterion.")
-            case [EStepResult() as held_out]:
-                return replace(trial, heldout=held_out.score / held_out.weight)
-            case [PrioritySample() as draw]:
-                calibration = estimator._calibration(progress, calibration_sample(draw))
-                return replace(trial, calibration=calibration)
-            case [ScoreTotals() as totals]:
-                return replace(trial, calibration=totals.calibration)
-        return trial
+
+
+def _density(result: FitResult) -> Model:
+    """Return the density that a candidate's fit estimates. A search takes no k-means."""
+    density = density_of(result.model)
+    assert density is not None
+    return density

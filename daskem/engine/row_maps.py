@@ -49,6 +49,10 @@ class Output:
         """Return the shape of one row's result under this model."""
         return (model.n_components,) if self.shape is None else self.shape
 
+    def size(self, model: Model) -> int:
+        """Return how many numbers one row's result holds."""
+        return math.prod(self.width(model))
+
 
 def _labels(model: Model, rows: Rows) -> tuple[Array, Array]:
     """Return each row's log-density, and its likeliest component."""

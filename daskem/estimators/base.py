@@ -1,93 +1,112 @@
-"""How every estimator is fitted."""
+"""The methods that all estimators share. Each reads its input as a table, and calls a workflow."""
 
 import warnings
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
+from dask.base import tokenize
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
-from daskem.core.checks import read_array
 from daskem.core.schema import Schema
-from daskem.display.monitor import Monitor, monitoring
-from daskem.em.degeneracy import degeneracies
-from daskem.em.driver import drive
-from daskem.em.fit import Fit, FitState
-from daskem.em.initialization.search import StartSearch
+from daskem.display.monitor import monitoring
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.config import MOST_ACCELERATED, EMConfig
-from daskem.em.iteration.plain import EMState, PlainEM
-from daskem.em.iteration.stopping import PlateauRule, SmallStep
-from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.sample_passes import open_sample
+from daskem.em.iteration.online import Stepwise
+from daskem.em.iteration.stopping import SmallStep
+from daskem.engine import row_maps
 from daskem.engine.table import Table
-from daskem.errors import DegenerateFitWarning
-from daskem.estimators.analysis import Analyst
-from daskem.estimators.presentation import Presented, fit_status
-from daskem.estimators.saving import flat_settings, saved_model
-from daskem.families import capabilities
-from daskem.families.fields import fields_of, parameters
+from daskem.errors import ArgumentError, InputWarning
+from daskem.estimators.presentation import hide_credentials, html_table, shows_table
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
-from daskem.kernels.blas import single_threaded_blas
-from daskem.model.mixture import Model, has_noise
-from daskem.model.size import ModelSize, work_per_row
-from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
-from daskem.passes.sample_weights import rescale
-from daskem.passes.survey import RowCounts
+from daskem.model.alignment import Alignment
+from daskem.model.attributes.common import (
+    BASELINE_ATTRIBUTES,
+    OPTIONAL_ATTRIBUTES,
+    Attributes,
+    baseline_attributes,
+)
+from daskem.model.fitted import FittedModel
+from daskem.model.settings import Settings
 from daskem.storage.model_record import SavedModel
-from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, WarmStart
+from daskem.workflows.align import align
+from daskem.workflows.assign import Request, assign
 from daskem.workflows.checkpoint.file import open_checkpoint
-from daskem.workflows.preprocess import StepFitter, read_steps, sample_with_residuals, schema_after
-from daskem.workflows.tables.inputs import opened, table_to_fit
-from daskem.workflows.tables.known_labels import check_names, numbered
-from daskem.workflows.tables.weights_column import resolve_weights
+from daskem.workflows.describe import describe_components
+from daskem.workflows.drift import Drift, DriftTest
+from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.fitting.fit import fit_model
+from daskem.workflows.fitting.plan import FitContext, FitPlan
+from daskem.workflows.fitting.tables import (
+    batch_table,
+    fit_preprocessing,
+    new_model_table,
+    warm_start_table,
+)
+from daskem.workflows.fitting.update import check_updatable, update_model
+from daskem.workflows.model_files import save_model
+from daskem.workflows.predict import predict_rows, predict_unless_known, preprocessed_rows
+from daskem.workflows.reports import original_means
+from daskem.workflows.score import mean_score, measure_baseline, score_totals
+from daskem.workflows.tables.inputs import opened
+from daskem.workflows.tables.preparation import prediction_table, scoring_table
 
-# A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
-# starts or to extrapolate, and two warm fits of one iteration then equal one fit of two.
-_MOST_PLAIN_STEPS = 2
+#: These settings say how to run, and take effect at once. All others describe the model, so a fit
+#: remembers them, and a later `set_params` cannot change what its attributes mean.
+_RUN_SETTINGS = frozenset(
+    {
+        *("device", "cache", "checkpoint", "missing", "verbose", "verbose_interval"),
+        *("tol", "max_iter", "n_init", "init_params", "search", "accelerate", "random_state"),
+        *("warm_start", "effective_size", "learning_rate", "learning_decay"),
+    }
+)
+#: A warm start and `partial_fit` keep these as the first fit had them.
+_INPUT_SETTINGS = ("preprocess", "feature_dims")
 
 
-class EMEstimator(Presented, Analyst):
+class EMEstimator(BaseEstimator, ABC):
+    """A model that is fitted by EM, with scikit-learn's interface.
+
+    A subclass adds `__init__`, `_plan`, and its pair of functions from `model/attributes`. Its
+    state is its public attributes, together with the settings under which they were fitted.
+    """
+
     tol: float | Literal["auto"]
     max_iter: int
     accelerate: bool
     search: bool
     random_state: Any
     warm_start: bool
-    cache: Any
-    checkpoint: Location | None
     verbose: int
     verbose_interval: int
+    missing: str
+    preprocess: Any
+    feature_dims: Any
+    learning_rate: float | Literal["auto"]
+    learning_decay: float
+    cache: bool | Literal["auto"]
+    device: str
+    checkpoint: Location | None
     effective_size: float | None = None
-    _numeric_tol: ClassVar[type] = SmallStep
+
+    _to_attributes: ClassVar[Callable[[FittedModel], dict[str, Any]]]
+    _from_attributes: ClassVar[Callable[[Settings, Attributes], FittedModel]]
+    #: The model's settings that `partial_fit` takes as they are now. Only an M-step reads them, or
+    #: a start, which is checked against the model's shape.
+    _adjustable_settings: ClassVar[tuple[str, ...]]
 
     @abstractmethod
-    def _k(self) -> int:
+    def _plan(self, schema: Schema) -> FitPlan:
+        """Turn the settings into the plan of a fit to such columns."""
+
+    @abstractmethod
+    def _n_components(self) -> int:
         """Return how many components the settings ask for."""
-
-    @abstractmethod
-    def _seeding(self, schema: Schema) -> Seeding:
-        """Turn the settings into a family, a weight rule and a way to start."""
-
-    @abstractmethod
-    def _results(self) -> dict[str, Any]:
-        """Return its own part of the record that `describe` makes."""
-
-    def _keep(self, run: EMState) -> None:
-        """Set the fitted attributes that come from the run."""
-        self.n_iter_, self.history_ = run.n_iter, np.array(run.history)
-        self.mean_score_ = run.scores[-1]
-        self._keep_model(run.model)
-
-    def _finish(self, table: Table) -> None:
-        """Set the fitted attributes that take one more look at the rows."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit the model by EM.
@@ -106,256 +125,388 @@ class EMEstimator(Presented, Analyst):
             The components of those rows for which they are known, as numbers from 0 or as text, and
             −1, NaN or None elsewhere. `component_names_` records which component each text is.
         """
-        warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
-        verbose = arguments.is_verbose(self.verbose)
-        interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
-        with monitoring(type(self).__name__, verbose, interval) as monitor:
-            checkpoint = open_checkpoint(self.checkpoint, flat_settings(self))
-            if warm:
-                table = self._table_to_warm_start(X, sample_weight, labels, checkpoint)
+        is_warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
+        start = fitted_model(self) if is_warm else None
+        settings = self._settings()
+        with self._fit_context("fit") as context:
+            checkpoint = open_checkpoint(self.checkpoint, checkpoint_settings(self))
+            context = replace(context, checkpoint=checkpoint)
+            if start is None:
+                table = self._new_table(X, context, sample_weight=sample_weight, labels=labels)
+                table = fit_preprocessing(
+                    table, context, preprocess=self.preprocess, plan_for=self._plan
+                )
             else:
-                table = self._table_to_fit(X, sample_weight, labels, checkpoint, self._plan)
-            fit = self._plan(table, warm)
-            check_names(table.component_names, fit.seeding.n_components)
-            start = WarmStart(self.converged_, self.history_) if warm else None
-            checkpoint.attach(table, [fit], start)
-            fit = replace(fit, seeding=self._hedged(fit.seeding, table)) if warm else fit
-            fit = replace(fit, seed=[*checkpoint.seeds, fit.seed][0])
-            with self._opened(table, [fit], checkpoint, monitor) as data:
-                checkpoint.resume(data, [fit.seed])
-                progress = self._run(fit, table, data, checkpoint, monitor)
-            self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
-            self._finish(table)
-        for doubt in self._fit_warnings(progress, table):
-            warnings.warn(doubt, stacklevel=2)
+                table = warm_start_table(
+                    X, start, context, sample_weight=sample_weight, labels=labels
+                )
+                settings |= {name: self._model_settings()[name] for name in _INPUT_SETTINGS}
+            fitted, problems = fit_model(
+                self._plan(table.schema),
+                table,
+                context,
+                start=start,
+                on_interrupt=lambda best: self._store(best, settings),
+            )
+            self._store(fitted, settings)
+        issue_warnings(problems)
         return self
 
-    def _run(
-        self, fit: Fit, table: Table, data: PassRunner, checkpoint: Checkpoint, monitor: Monitor
-    ) -> FitState:
-        """Return the fit's last state. If it is interrupted, take the best model so far."""
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        labels: Any = None,
+        batch_id: str | None = None,
+    ) -> Self:
+        """Fold a batch of rows into the model, by one step of online EM.
 
-        def best(progress: FitState) -> SavedModel | None:
-            if progress.best is None:
-                return None
-            estimator = clone(self)._adopt(fit, progress, table, data.n_passes)
-            # Cross-fitting takes ten M-steps, which is too much for every pass.
-            if not (any(run.candidate for run in progress.runs) and estimator._overfits()):
-                estimator._calibrate_fit(progress, table)
-            return saved_model(estimator)
-
-        progress = first = checkpoint.remember("fit", partial(fit.start, data.n_rows))
-        try:
-            monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
-            for progress in drive(fit, data.run, first):
-                checkpoint.save("fit", progress, data, best)
-                monitor.show(data.n_passes, data.n_rows, fit_status(progress.best))
-        except KeyboardInterrupt:
-            if progress.best:
-                self._adopt(fit, progress, table, data.n_passes)._calibrate_fit(progress, table)
-            raise
-        data.confirm()
-        return progress
+        The arguments are those of `fit`, which is what an unfitted model runs on its first batch.
+        Afterwards the counts of rows cover all batches, and the scores this one. A batch whose
+        `batch_id` the model has seen changes nothing, so a task can safely be run again.
+        """
+        stepwise = self._stepwise()
+        seen = getattr(self, "batch_ids_", [])
+        if batch_id is not None and str(batch_id) in seen:
+            return self
+        problems: list[Warning] = []
+        if hasattr(self, "n_features_in_"):
+            settings = self._settings_to_update()
+            before = type(self)._from_attributes(settings, vars(self))
+            with self._fit_context("partial_fit") as context:
+                table = batch_table(X, before, context, sample_weight=sample_weight, labels=labels)
+                plan = self._plan(table.schema)
+                after, problems = update_model(before, table, context, plan=plan, stepwise=stepwise)
+                self._store(after, settings)
+        else:
+            check_updatable(fitted_model(self.fit(X, y, sample_weight, labels=labels)))
+        if batch_id is not None:
+            self.batch_ids_ = [*seen, str(batch_id)]
+        issue_warnings(problems)
+        return self
 
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> Array:
         """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
-        self.fit(X := opened(X), y, sample_weight, labels=labels)
-        return self.labels_ if hasattr(self, "labels_") else self._predict_unless_known(X, labels)
+        X = opened(X)
+        return training_labels(self.fit(X, y, sample_weight, labels=labels), X, labels)
 
-    def _plan(self, table: Table, warm: bool = False) -> Fit:
-        """Turn the settings into a fit, without reading a row."""
-        seeding, d = self._seeding(table.schema), table.n_columns
-        seeding = self._resumed(seeding, d, self._model()) if warm else seeding
-        family, k = seeding.family, seeding.n_components
-        row_work = work_per_row(family, k, d) * table.width // d
-        size = ModelSize.of(family, k, d)
-        max_iter = arguments.integer("max_iter", self.max_iter, 0)
-        accelerate = arguments.flag("accelerate", self.accelerate)
-        tol = arguments.number_or_auto("tol", self.tol)
-        stop = PlateauRule.of(size.n_parameters, d) if tol is None else self._numeric_tol(tol)
-        plain = PlainEM(stop, max_iter, int(tol is not None and not accelerate))
-        stepwise = max_iter <= _MOST_PLAIN_STEPS
-        config = EMConfig(
-            plain, accelerate and size.n_parameters <= MOST_ACCELERATED and not stepwise
-        )
-        searches = arguments.flag("search", self.search) and not seeding.given(d)
-        device = self._device(family, table)
-        validator = self._validator(family, table, k + has_noise(family))
-        return Fit(
-            seeding,
-            StartSearch(config, size, row_work) if searches and not stepwise and k > 1 else None,
-            config,
-            arguments.seed(self.random_state),
-            size,
-            table.width,
-            row_work,
-            validator,
-            partial(open_sample, validator=validator, row_work=row_work, device=device),
-            preprocessed=bool(table.steps),
-            filled=table.filled,
-            effective_size=arguments.effective_size(self.effective_size),
-        )
+    def predict(self, X: Any) -> Array:
+        """Return each row's most responsible component, (n_rows,). Lazy if X is.
 
-    @contextmanager
-    def _opened(
-        self,
-        table: Table,
-        fits: Sequence[Fit],
-        checkpoint: Checkpoint | None = None,
-        monitor: Monitor | None = None,
-    ) -> Iterator[PassRunner]:
-        cache = arguments.choice("cache", self.cache, ("auto", True, False))
-        work, device = (
-            sum(fit.row_work for fit in fits),
-            self._device(fits[0].seeding.family, table),
-        )
-        blocks, on_rows = (checkpoint or NoCheckpoint()).blocks, (monitor or Monitor()).advance
-        with (
-            single_threaded_blas(),
-            open_runner(table, work, cache, device, blocks=blocks, on_rows=on_rows) as data,
-        ):
-            yield data
+        A row that does not count, because of its missing values, gets −1.
+        """
+        return self._predict(row_maps.LABELS, X)
 
-    def _adopt(self, fit: Fit, progress: FitState, table: Table, n_passes: int) -> Self:
-        """Set the fitted attributes."""
-        run, row_counts = progress.best, progress.row_counts
-        assert run is not None
-        assert row_counts is not None
-        given = table.given
-        labels = given.names or given.column_labels
-        named = bool(labels) and all(isinstance(label, str) for label in labels)
-        unnamed = fit.seeding.n_components - len(given.component_names)
-        self.n_features_in_ = len(given.schema.names)
-        optional = {
-            "feature_names_in_": np.array(labels, dtype=object) if named else None,
-            "column_labels_": None if named else list(labels) or None,
-            "component_names_": [*given.component_names, *[None] * unnamed]
-            if given.component_names
-            else None,
-            "file_columns_": list(table.positions) or None,
-            "feature_layout_": table.cube and table.cube.layout,
-            "weights_column_": table.weights_column,
-            "preprocess_": list(table.steps) or None,
-            **dict.fromkeys(["labels_", "batch_ids_", "score_levels_", "score_quantiles_"]),
-            **dict.fromkeys(["n_scored_", "missing_shares_", "selection_", "label_scores_"]),
-            "in_sample_quantiles_": None,
-        }
-        for name, value in optional.items():
-            self.__dict__.pop(name, None)
-            if value is not None:
-                setattr(self, name, value)
-        self.n_passes_ = n_passes + table.n_passes
-        self.seed_, self.converged_ = fit.seed, run.converged
-        self.n_rows_ = self.n_incomplete_ = self.n_omitted_ = 0
-        self.n_missing_ = np.zeros(table.n_columns, np.int64)
-        self._count(row_counts, progress.n_rows)
-        assert run.summary is not None
-        weight = run.summary.weight
-        self.effective_size_ = weight if progress.weight_scale == 1 else round(weight, 3)
-        self._keep(replace(run, summary=rescale(run.summary, 1 / progress.weight_scale)))
-        return self
+    def predict_proba(self, X: Any) -> Array:
+        """Return the responsibilities, (n_rows, K). Lazy if X is."""
+        return self._predict(row_maps.PROBABILITIES, X)
 
-    def _overfits(self) -> bool:
-        """Tell whether the model has so few rows for each parameter that its own score higher."""
-        model, d = self._model(), self._n_columns()
-        size = ModelSize.of(model.family, model.n_regular, d)
-        return overfits(size.n_parameters, d, self.effective_size_)
+    def score_samples(self, X: Any) -> Array:
+        """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
+        return self._predict(row_maps.SCORES, X)
 
-    def _calibrate_fit(self, progress: FitState, table: Table) -> None:
-        """Keep the quantiles of the anomaly score, from the sample that the fit has at hand."""
-        sample = table.sample
-        if sample is None and (kept := progress.kept) is not None:
-            sample = CalibrationSample.of(kept.divide_weights(progress.weight_scale))
-        if sample is not None:
-            self._keep_calibration(self._calibration(progress, sample))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the weighted mean of `score_samples`, in one pass."""
+        fitted, options = fitted_model(self), run_options(self)
+        table = scoring_table(X, fitted, options, sample_weight=sample_weight)
+        return mean_score(fitted, table, options)
 
-    def _calibration(self, progress: FitState, sample: CalibrationSample) -> Calibration:
-        run, row_counts = progress.best, progress.row_counts
-        assert run is not None
-        assert run.summary is not None
-        assert row_counts is not None
-        with single_threaded_blas():
-            return calibrate(
-                self._model(),
-                sample,
-                frequencies=row_counts.weights.frequencies,
-                stats=run.summary.stats if self._overfits() and run.n_iter > 0 else None,
-                scale=progress.weight_scale,
-            )
-
-    def _count(self, row_counts: RowCounts, n_rows: int) -> None:
-        self.n_rows_ += n_rows
-        self.n_incomplete_ += row_counts.n_incomplete
-        self.n_omitted_ += row_counts.n_omitted
-        self.n_missing_ = self.n_missing_ + row_counts.n_missing
-
-    def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
-        k, label = seeding.n_components, "To go on from the last fit, its"
-        family, last = (
-            capabilities.resumed(seeding.family, model.family),
-            fields_of(model.family, model.params),
-        )
-        weights = read_array(f"{label} weights", model.weights, (k + has_noise(family),))
-        fields = {
-            name: parameter.read(f"{label} {name}", last.get(name, ()))
-            for name, parameter in parameters(family, k, n_columns).items()
-        }
-        params = None if fields else model.params
-        return replace(seeding, family=family, fields=fields, params=params, weights=weights)
-
-    def _hedged(self, seeding: Seeding, table: Table) -> Seeding:
-        """Allow for values that the last rows never showed, unless a cut fit is just going on."""
-        if (stats := getattr(self, "statistics_", None)) is None:
-            return seeding
-        if not self.converged_ and table.rows.shape[0] == self.n_rows_:
-            return seeding
-        model = replace(self._model(), fixed=seeding.fixed).hedged(
-            stats, 1 / max(self.effective_size_, 2)
-        )
-        return self._resumed(seeding, table.n_columns, model)
-
-    def _fit_warnings(self, progress: FitState, table: Table) -> Iterator[Warning]:
-        run = progress.best
-        assert run is not None
-        if not run.converged and run.n_iter > 0:
-            change = (run.history[-1] - run.history[-2]) / capabilities.score_unit(run.model.family)
-            yield ConvergenceWarning(
-                f"The fit did not converge in max_iter={self.max_iter} iterations: the last one "
-                f"changed the objective by {change:.3g} per row, with tol={self.tol!r}. Raise "
-                "max_iter, or give a larger tol."
-            )
-        yield from map(DegenerateFitWarning, degeneracies(run, table.columns))
-
-    def _table_to_warm_start(
-        self, X: Any, sample_weight: Any, labels: Any, checkpoint: Checkpoint
-    ) -> Table:
-        """Keep the fitted steps. The anomaly score needs a sample of what they discard."""
-        table = self._table(X, sample_weight, labels, training=True, order=checkpoint.order)
-        if not any(step.discards for step in table.steps):
-            return table
-        drawn = checkpoint.remember("steps", partial(sample_with_residuals, table, self._missing()))
-        return replace(table, sample=drawn.sample, n_passes=table.n_passes + drawn.n_passes)
-
-    def _table_to_fit(
+    def assign(
         self,
         X: Any,
-        sample_weight: Any,
-        labels: Any,
-        checkpoint: Checkpoint,
-        rehearse: Callable[[Table], Any] = bool,
-    ) -> Table:
-        """Fit the preprocessing. `rehearse` may refuse the settings before those passes."""
-        weights, column = resolve_weights(X, sample_weight, remembered=None)
-        extras = {"sample_weight": weights, "labels": labels}
-        table = table_to_fit(X, extras, getattr(self, "family", None), self.feature_dims)
-        table = numbered(table, self._k())
-        table = checkpoint.order(replace(table, weights_column=column))
-        if not (steps := read_steps(self.preprocess)):
-            return table
-        schema = schema_after(steps, table.schema)
-        if all(step.sized for step in steps):
-            rehearse(replace(table, rows=np.empty((0, len(schema.names))), schema=schema))
-        fitted = checkpoint.fitted_steps(StepFitter(table, steps, self._missing()))
-        return fitted.apply(table, self._missing())
+        *,
+        top: int = 0,
+        probabilities: bool = False,
+        percentile: bool = False,
+        anomaly_rate: float | None = None,
+    ) -> Any:
+        """Return each row's `label` and `log_density`, and more, from one read. Lazy if X is.
+
+        Parameters
+        ----------
+        top : int
+            Adds so many likeliest components: `top_labels` and `top_probabilities`.
+        probabilities : bool
+            Adds those of all components.
+        percentile : bool
+            Adds the percentage of the training rows whose anomaly score is no higher.
+        anomaly_rate : float, optional
+            Adds that, and the flag `anomaly` that such a share of rows like them would get.
+            With either, a row that is impossible under the model is flagged, and has the label −1.
+
+        Returns
+        -------
+        Dataset, DataFrame or dict
+            A Dataset for a cube, a DataFrame with the same index for a DataFrame, and otherwise a
+            dict of arrays with the methods `compute` and `save`.
+        """
+        fitted = fitted_model(self)
+        request = Request.of(
+            fitted, top=top, probabilities=probabilities, percentile=percentile, rate=anomaly_rate
+        )
+        return assign(fitted, X, run_options(self), request=request)
+
+    def calibrate(self, X: Any, sample_weight: Any = None) -> Self:
+        """Measure percentiles and the drift of scores against all of these rows, in one pass.
+
+        A fit takes them from its sample. Use this for a rarer `anomaly_rate` than that resolves.
+        """
+        fitted, options = fitted_model(self), run_options(self)
+        table = scoring_table(X, fitted, options, sample_weight=sample_weight)
+        baseline = measure_baseline(fitted, table, options)
+        self._replace_attributes(BASELINE_ATTRIBUTES, baseline_attributes(baseline))
+        return self
+
+    def drift(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        max_score_shift: float = 0.1,
+        max_share_shift: float = 0.1,
+        effective_size: float | None = None,
+    ) -> Drift:
+        """Compare these rows' scores, components and missing values with the training's.
+
+        It takes one pass. `effective_size` is the number of observations that the rows count as,
+        which is otherwise worked out from their weights.
+        """
+        test = DriftTest(max_score_shift, max_share_shift, effective_size)
+        fitted, options = fitted_model(self), run_options(self)
+        table = scoring_table(X, fitted, options, sample_weight=sample_weight)
+        return test.compare(fitted, score_totals(fitted.model, table, options), table.columns)
+
+    def describe(
+        self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False
+    ) -> Any:
+        """Return the `mean`, `std` and `weight` of any variables in each component, in one pass.
+
+        Parameters
+        ----------
+        variables : names, array, Series, DataFrame, DataArray, Dataset, or dict of such values
+            Names are those of X's own columns, variables or coordinates, be they the model's or
+            not. A NaN leaves its row out for that variable alone.
+        hard : bool
+            Count each row whole for its label, and not by its responsibilities.
+
+        Returns
+        -------
+        Dataset or DataFrame
+            For a cube it lies on `statistic` and `component`. A DataFrame has a row for each
+            component, and the columns (variable, statistic).
+        """
+        return describe_components(
+            fitted_model(self),
+            X,
+            run_options(self),
+            variables=variables,
+            sample_weight=sample_weight,
+            hard=arguments.flag("hard", hard),
+        )
+
+    def original_means(self) -> Any:
+        """Return each component's mean in the input's own units, and labelled as that was.
+
+        That is a DataArray or Dataset after a cube, a DataFrame after named columns, and otherwise
+        an array, (K, d). Of categories it gives the likeliest.
+        """
+        return original_means(fitted_model(self))
+
+    def preprocessed(self, X: Any) -> Array:
+        """Return the rows as the model sees them, after `preprocess`. Lazy if X is."""
+        return preprocessed_rows(prediction_table(X, fitted_model(self), run_options(self)))
+
+    def align_to(self, reference: Any) -> Alignment:
+        """Renumber the components, in place, to match those of a model of the same columns.
+
+        The two may differ in their family, preprocessing, number of components and order of
+        columns. No data is read.
+        """
+        reference = getattr(reference, "best_estimator_", reference)
+        if not isinstance(reference, EMEstimator):
+            raise ArgumentError(f"reference must be a fitted model, but got {reference!r}.")
+        check_is_fitted(self)
+        settings = self._model_settings()
+        if "fixed" in settings and self._settings()["fixed"] is None:
+            settings["fixed"] = None  # the user has freed the components, so that they can move
+        before = type(self)._from_attributes(settings, vars(self))
+        other = fitted_model(reference)
+        after, alignment = align(before, other)
+        if after is not before:
+            self._store(after, settings)
+        if alignment.renumbered:
+            old, new = list(alignment.renumbered), list(alignment.renumbered.values())
+            message = (
+                f"With only {after.n_components} components, the reference's {old} have become "
+                f"{new}. Fit {other.n_components} to keep their numbers."
+            )
+            issue_warnings([InputWarning(message)])
+        return alignment
+
+    def save(self, path: Location) -> None:
+        """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""
+        check_is_fitted(self)
+        attributes = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        name = self._builtin_class().__name__
+        save_model(SavedModel(name, self._model_settings(), attributes), path)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the settings by name. A checkpoint's URL does not print its credentials."""
+        return hide_credentials(super().get_params(deep))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        diagram: Callable[[], str] = super()._repr_html_
+        return (lambda: html_table(fitted_model(self))) if shows_table(self) else diagram
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if shows_table(self):
+            return {"text/plain": repr(self), "text/html": self._repr_html_()}
+        return super()._repr_mimebundle_(**options)
+
+    # From the arguments to objects.
+
+    def _plan_with(self, seeding: Seeding, stopping_rule: type = SmallStep) -> FitPlan:
+        """Return the plan of a fit from this seeding, with the settings that all fits share."""
+        name, settings = self._builtin_class().__name__, self._settings()
+        return FitPlan(
+            seeding=seeding,
+            max_iter=arguments.integer("max_iter", self.max_iter, 0),
+            accelerate=arguments.flag("accelerate", self.accelerate),
+            tol=arguments.number_or_auto("tol", self.tol),
+            stopping_rule=stopping_rule,
+            search=arguments.flag("search", self.search),
+            seed=arguments.seed(self.random_state),
+            effective_size=arguments.effective_size(self.effective_size),
+            to_saved=lambda fitted: SavedModel(name, settings, type(self)._to_attributes(fitted)),
+        )
+
+    def _stepwise(self) -> Stepwise:
+        """Return the rule that gives each batch of `partial_fit` its share."""
+        rate = None
+        if not arguments.is_auto(self.learning_rate):
+            rate = arguments.share("learning_rate", self.learning_rate, "'auto'")
+        return Stepwise(rate, arguments.share("learning_decay", self.learning_decay))
+
+    @contextmanager
+    def _fit_context(self, method: str) -> Iterator[FitContext]:
+        """Show the progress of `fit` or `partial_fit`, and yield where that computes."""
+        verbose = arguments.is_verbose(self.verbose)
+        interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
+        interval = interval if method == "fit" else 1  # an update has only one iteration
+        with monitoring(type(self).__name__, verbose, interval, method) as monitor:
+            yield FitContext(run_options(self), self.cache, monitor)
+
+    def _new_table(self, X: Any, context: FitContext, *, sample_weight: Any, labels: Any) -> Table:
+        """Return the rows that a new model is fitted to, before any preprocessing."""
+        return new_model_table(
+            X,
+            context,
+            sample_weight=sample_weight,
+            labels=labels,
+            family=getattr(self, "family", None),
+            n_components=self._n_components(),
+        )
+
+    def _predict(self, output: row_maps.Output, X: Any) -> Array:
+        """Return one kind of result for each row of X."""
+        fitted, options = fitted_model(self), run_options(self)
+        table = prediction_table(X, fitted, options, width=output.size(fitted.model))
+        return predict_rows(output, fitted.model, table, options)
+
+    # The state: the fitted attributes, and the settings that they were fitted under.
+
+    @classmethod
+    def _builtin_class(cls) -> Any:
+        """Return daskem's own class, which is this one unless a user has subclassed that."""
+        return next(base for base in cls.__mro__ if base.__module__.startswith("daskem."))
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the current value of each argument of daskem's own constructor."""
+        return {name: getattr(self, name) for name in self._builtin_class()._get_param_names()}
+
+    def _model_settings(self) -> dict[str, Any]:
+        """Return the settings under which the attributes are read: the fit's, if there was one."""
+        return self._settings() | vars(self).get("_fitted_settings", {})
+
+    def _settings_to_update(self) -> dict[str, Any]:
+        """Return the settings for `partial_fit`. Refuse a change that it could not follow."""
+        current = self._settings()
+        settings = self._model_settings()
+        settings |= {name: current[name] for name in self._adjustable_settings}
+        for name, value in settings.items():
+            is_same = value is current[name] or tokenize(value) == tokenize(current[name])
+            if not is_same and name not in _INPUT_SETTINGS:
+                raise ArgumentError(
+                    f"partial_fit goes on from the last fit, whose {name} was {value!r} and is now "
+                    f"{current[name]!r}. Set it back, or call fit."
+                )
+        return settings
+
+    def _remember(self, settings: Settings) -> None:
+        """Keep the settings that the attributes belong to, safe from a later change in place."""
+        self._fitted_settings = {
+            name: deepcopy(value) if isinstance(value, dict | list) else value
+            for name, value in settings.items()
+            if name not in _RUN_SETTINGS
+        }
+
+    def _store(self, fitted: FittedModel, settings: Settings) -> None:
+        """Take a model, which was fitted under these settings, as the estimator's own."""
+        self._replace_attributes(OPTIONAL_ATTRIBUTES, type(self)._to_attributes(fitted))
+        self._remember(settings)
+
+    def _replace_attributes(self, old_names: Iterable[str], new: Attributes) -> None:
+        """Drop whichever of some attributes the estimator has, and set new ones."""
+        for name in old_names:
+            self.__dict__.pop(name, None)
+        self.__dict__.update(new)
+
+
+def fitted_model(estimator: EMEstimator) -> FittedModel:
+    """Return the model that an estimator's attributes describe, or raise `NotFittedError`."""
+    check_is_fitted(estimator)
+    return type(estimator)._from_attributes(estimator._model_settings(), vars(estimator))
+
+
+def run_options(estimator: EMEstimator) -> RunOptions:
+    """Return how an estimator's current settings say to read rows, and where to compute."""
+    return RunOptions(
+        title=type(estimator).__name__,
+        missing=estimator.missing,
+        device=estimator.device,
+        feature_dims=estimator.feature_dims,
+    )
+
+
+def checkpoint_settings(estimator: BaseEstimator) -> dict[str, Any]:
+    """Return an estimator's class and settings, with any inner estimator's as `estimator__tol`."""
+    settings = {"class": type(estimator).__name__, **estimator.get_params(deep=False)}
+    if "estimator" in settings:
+        inner = checkpoint_settings(settings.pop("estimator"))
+        settings |= {f"estimator__{name}": value for name, value in inner.items()}
+    return settings
+
+
+def training_labels(estimator: EMEstimator, X: Any, labels: Any) -> Array:
+    """Return the component of each row that an estimator was just fitted to with these `labels`."""
+    if hasattr(estimator, "labels_"):
+        return estimator.labels_
+    fitted, options = fitted_model(estimator), run_options(estimator)
+    table = scoring_table(X, fitted, options, sample_weight=False, labels=labels)
+    return predict_unless_known(fitted, table, options)
+
+
+def issue_warnings(problems: Iterable[Warning]) -> None:
+    """Issue warnings at the user's line that called an estimator's method."""
+    for problem in problems:
+        warnings.warn(problem, stacklevel=3)

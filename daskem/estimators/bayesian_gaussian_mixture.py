@@ -2,29 +2,26 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
 from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.em.initialization.kmeans import METHODS
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.plain import EMState
 from daskem.em.iteration.stopping import SmallTotalStep
-from daskem.engine.table import Table
-from daskem.estimators.conditional import GaussianEstimator
+from daskem.estimators.base import EMEstimator
+from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.gaussian_mixture import GaussianPartsMixin
 from daskem.families import capabilities
 from daskem.families.column_order import in_column_order
-from daskem.families.elliptical.variational import Posterior, VariationalGaussian
+from daskem.families.elliptical.variational import VariationalGaussian
 from daskem.io.paths import Location
-from daskem.model.mixture import Model
-from daskem.model.weight_rules import DirichletPosterior, StickBreaking, Variational
+from daskem.model.attributes import bayesian
+from daskem.model.settings import gaussian_family, variational_rule
 from daskem.priors import NormalInverseWishart
+from daskem.workflows.fitting.plan import FitPlan
 
-_RULES = {"dirichlet_process": StickBreaking, "dirichlet_distribution": DirichletPosterior}
 
-
-class BayesianGaussianMixture(GaussianEstimator):
+class BayesianGaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
     """A Gaussian mixture fitted by variational Bayes, out of core and on any Dask scheduler.
 
     Parameters and attributes that are not listed here are those of `GaussianMixture`.
@@ -66,7 +63,9 @@ class BayesianGaussianMixture(GaussianEstimator):
         `predict_proba` average the log-density over the posterior, as scikit-learn's do.
     """
 
-    _numeric_tol = SmallTotalStep
+    _to_attributes = bayesian.to_attributes
+    _from_attributes = bayesian.from_attributes
+    _adjustable_settings = ("reg_covar", "n_components", "means_init")
 
     def __init__(
         self,
@@ -131,89 +130,42 @@ class BayesianGaussianMixture(GaussianEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _positive(self, name: str, default: float) -> float:
-        value = getattr(self, name)
-        return (
-            default if value is None else arguments.number(name, value, positive=True, other="None")
-        )
+    def _n_components(self) -> int:
+        return arguments.integer("n_components", self.n_components, 1)
 
-    def _rule(self) -> Variational:
-        name = "weight_concentration_prior"
-        kind = arguments.choice(f"{name}_type", self.weight_concentration_prior_type, _RULES)
-        return _RULES[kind](self._positive(name, 1 / self._k()))
-
-    def _seeding(self, schema: Schema) -> Seeding:
-        shrinkage = self._positive("mean_precision_prior", 1.0)
-        prior = NormalInverseWishart(
-            self.mean_prior, shrinkage, self.degrees_of_freedom_prior, self.covariance_prior
-        )
+    def _plan(self, schema: Schema) -> FitPlan:
+        k = self._n_components()
         family = VariationalGaussian(
-            covariance=self._gaussian().covariance,
+            covariance=gaussian_family(self._settings()).covariance,
             reg_covar=self.reg_covar,
-            prior=prior,
+            prior=self._prior(),
             default_shrinkage=self.mean_precision_prior is None,
         )
-        fields, k = {}, self._k()
+        fields = {}
         if self.means_init is not None:
-            given = in_column_order("means_init", self.means_init, schema)
-            fields["means"] = read_array("means_init", given, (k, len(schema.names)))
-        method = arguments.choice("init_params", self.init_params, METHODS)
-        n_init = arguments.integer("n_init", self.n_init, 1)
-        return Seeding(
-            capabilities.for_columns(family, schema), self._rule(), k, method, n_init, fields
+            means = in_column_order("means_init", self.means_init, schema)
+            fields["means"] = read_array("means_init", means, (k, len(schema.names)))
+        concentration = self.weight_concentration_prior
+        seeding = Seeding(
+            family=capabilities.for_columns(family, schema),
+            rule=variational_rule(
+                self._settings(), 1 / k if concentration is None else concentration
+            ),
+            n_components=k,
+            method=arguments.choice("init_params", self.init_params, METHODS),
+            n_init=arguments.integer("n_init", self.n_init, 1),
+            fields=fields,
         )
+        return self._plan_with(seeding, stopping_rule=SmallTotalStep)
 
-    def _keep_model(self, model: Model) -> None:
-        super()._keep_model(model)
-        rule, (k, d) = self._rule(), model.params.means.shape
-        assert isinstance(model.family, VariationalGaussian)
-        prior, structure = model.family.prior, model.family.structure
-        self._keep_gaussians(model.params)
-        self.spread_, self.rounding_ = model.family.spread, model.family.grid
-        sticks = rule.posterior(model.weights)
-        self.weight_concentration_ = sticks if sticks.ndim == 1 else tuple(sticks)
-        self.mean_precision_, dofs = model.params.mean_precision, model.params.degrees_of_freedom
-        self.degrees_of_freedom_ = dofs if structure.shape(k + d, d)[0] == k + d else float(dofs[0])
-        self.weight_concentration_prior_, self.mean_prior_ = rule.concentration, prior.mean
-        self.mean_precision_prior_, self.degrees_of_freedom_prior_ = prior.shrinkage, prior.dof
-        self.covariance_prior_ = prior.scale if structure.scale_free else float(prior.scale.mean())
-
-    def _keep(self, run: EMState) -> None:
-        super()._keep(run)
-        family, (k, d) = run.model.family, self.means_.shape
-        assert isinstance(family, VariationalGaussian)
-        constant = family.constant(k) - self._rule().log_normaliser(np.zeros(k))
-        bounds = (
-            self.effective_size_ * (np.array(run.history) + d / 2 * np.log(2 * np.pi)) - constant
+    def _prior(self) -> NormalInverseWishart:
+        """Return the prior on each component's mean and covariance, as far as it is given."""
+        shrinkage = 1.0 if self.mean_precision_prior is None else self.mean_precision_prior
+        return NormalInverseWishart(
+            mean=self.mean_prior,
+            shrinkage=arguments.number(
+                "mean_precision_prior", shrinkage, positive=True, other="None"
+            ),
+            dof=self.degrees_of_freedom_prior,
+            scale=self.covariance_prior,
         )
-        self.lower_bound_, self.lower_bounds_ = float(bounds[-1]), bounds[1:].tolist()
-
-    def _finish(self, table: Table) -> None:
-        super()._finish(table)
-        self.log_likelihood_ = self._total(table, self._density()).score
-        self.n_passes_ += 1
-
-    def _density(self) -> Model:
-        return self._gaussians()
-
-    def _description(self) -> str:
-        return f"Bayesian {super()._description()}"
-
-    def _model(self) -> Model:
-        rule, k = self._rule(), len(self.means_)
-        counts = np.atleast_2d(self.weight_concentration_ - rule.posterior(np.zeros(k)))[0]
-        dofs = np.broadcast_to(self.degrees_of_freedom_, k)
-        gaussians = vars(self._gaussians().params)
-        params = Posterior(
-            **gaussians, mean_precision=self.mean_precision_, degrees_of_freedom=dofs
-        )
-        prior = NormalInverseWishart(
-            self.mean_prior_,
-            self.mean_precision_prior_,
-            self.degrees_of_freedom_prior_,
-            self.covariance_prior_,
-        ).for_columns(self._n_columns())
-        covariance, spread = self._gaussian().covariance, getattr(self, "spread_", None)
-        grid = getattr(self, "rounding_", None)
-        family = VariationalGaussian(covariance, self.reg_covar, prior, spread=spread, grid=grid)
-        return Model(family, params, rule, counts)

@@ -1,22 +1,71 @@
 """scikit-learn's `GaussianMixture`, at any size."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from daskem.core import arguments
 from daskem.core.matrices import gram, inverse_factor
 from daskem.core.schema import Schema
-from daskem.estimators.conditional import GaussianEstimator
-from daskem.estimators.point import PointEstimator
+from daskem.estimators.base import EMEstimator, fitted_model, run_options
+from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
 from daskem.families.column_order import field_in_column_order, in_column_order
-from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.fields import parameters
 from daskem.io.paths import Location
+from daskem.kernels.arrays import Array
+from daskem.model.attributes import gaussian
+from daskem.model.settings import gaussian_family
 from daskem.priors import NormalInverseWishart
+from daskem.workflows import condition
+from daskem.workflows.condition import Conditional
+from daskem.workflows.fitting.plan import FitPlan
 
 
-class GaussianMixture(PointEstimator, GaussianEstimator):
+class GaussianPartsMixin:
+    """Adds `marginal`, `condition` and `impute` to an `EMEstimator` of Gaussian components.
+
+    They leave any noise component out.
+    """
+
+    def marginal(self: Any, columns: Sequence[str | int]) -> "GaussianMixture":
+        """Return the fitted mixture of some columns, given by label or position, in that order."""
+        fitted = condition.marginal(fitted_model(self), columns)
+        part = GaussianMixture(
+            fitted.n_components,
+            covariance_type=fitted.model.family.covariance,  # type: ignore[attr-defined]
+            random_state=self.random_state,
+            missing=self.missing,
+            device=self.device,
+        )
+        part._store(fitted, part._settings())
+        return part
+
+    def condition(self: Any, X: Any, columns: Sequence[str | int] | None = None) -> Conditional:
+        """Return the distribution of the other columns for each row of X: mixture regression.
+
+        X holds only the given `columns`, which a DataFrame names by itself. A row with a missing
+        value gets NaN; `impute` takes such rows.
+        """
+        return condition.condition(fitted_model(self), X, run_options(self), columns=columns)
+
+    def impute(self: Any, X: Any) -> Array:
+        """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
+
+        Of a DataFrame it returns the model's columns, in the order in which that has them.
+        """
+        return condition.impute(fitted_model(self), X, run_options(self))
+
+    def _model_settings(self: Any) -> dict[str, Any]:
+        """Follow a new `covariance_type` if the user has also set covariances of its shape."""
+        settings: dict[str, Any] = super()._model_settings()  # type: ignore[misc]
+        if not gaussian.has_covariance_shape(settings, vars(self)):
+            settings["covariance_type"] = self.covariance_type
+        return settings
+
+
+class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
     """A Gaussian mixture fitted by EM, out of core and on any Dask scheduler.
 
     Parameters
@@ -139,6 +188,13 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         Only if `partial_fit` was given some.
     """
 
+    _to_attributes = gaussian.to_attributes
+    _from_attributes = gaussian.from_attributes
+    _adjustable_settings = (
+        *("reg_covar", "weight_concentration_prior", "fixed"),
+        *("n_components", "weights_init", "means_init", "precisions_init"),
+    )
+
     def __init__(
         self,
         n_components: int = 1,
@@ -202,30 +258,22 @@ class GaussianMixture(PointEstimator, GaussianEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _start(self, schema: Schema) -> tuple[Gaussian, dict[str, Any]]:
-        family, fields = (
-            capabilities.for_columns(replace(self._gaussian(), prior=self.prior), schema),
-            {},
+    def _n_components(self) -> int:
+        return arguments.integer("n_components", self.n_components, 1)
+
+    def _plan(self, schema: Schema) -> FitPlan:
+        settings = self._settings()
+        family = capabilities.for_columns(
+            replace(gaussian_family(settings), prior=self.prior), schema
         )
-        structure, size = family.structure, (self._k(), len(schema.names))
+        described = parameters(family, self._n_components(), len(schema.names))
+        fields = {}
         if self.means_init is not None:
-            given = in_column_order("means_init", self.means_init, schema)
-            fields["means"] = parameters(family, *size)["means"].read("means_init", given)
+            means = in_column_order("means_init", self.means_init, schema)
+            fields["means"] = described["means"].read("means_init", means)
         if self.precisions_init is not None:
-            given = field_in_column_order(
-                "precisions_init", self.precisions_init, family, "covariances", schema
-            )
-            given = parameters(family, *size)["covariances"].read("precisions_init", given)
-            inverses = gram(inverse_factor(structure.stack(given)))
-            fields["covariances"] = structure.public(inverses)
-        return family, fields
-
-    def _keep_components(self, family: Gaussian, params: Any) -> None:
-        self.prior_, self.spread_, self.rounding_ = family.prior, family.spread, family.grid
-        self._keep_gaussians(params)
-
-    def _components(self) -> tuple[Gaussian, Any]:
-        prior, spread = getattr(self, "prior_", None), getattr(self, "spread_", None)
-        grid = getattr(self, "rounding_", None)
-        family = replace(self._gaussian(), prior=prior, spread=spread, grid=grid)
-        return family, self._gaussians().params
+            name = "precisions_init"
+            given = field_in_column_order(name, self.precisions_init, family, "covariances", schema)
+            precisions = family.structure.stack(described["covariances"].read(name, given))
+            fields["covariances"] = family.structure.public(gram(inverse_factor(precisions)))
+        return self._plan_with(mixture_seeding(settings, schema, family=family, fields=fields))

@@ -7,7 +7,9 @@ from typing import Any, Literal, Self
 from daskem.core import arguments
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
-from daskem.estimators.point import PointEstimator
+from daskem.estimators.base import EMEstimator
+from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.column_order import field_in_column_order
@@ -15,10 +17,11 @@ from daskem.families.composite.product import Product
 from daskem.families.discrete.categorical import Categorical
 from daskem.families.fields import check_fields, parameters
 from daskem.io.paths import Location
-from daskem.workflows.reports import name_of
+from daskem.model.attributes import mixture
+from daskem.workflows.fitting.plan import FitPlan
 
 
-class Mixture(PointEstimator):
+class Mixture(DensityMixin, EMEstimator):
     """A mixture of components from one family, fitted by EM.
 
     Parameters and attributes that are not listed here are those of `GaussianMixture`,
@@ -41,6 +44,13 @@ class Mixture(PointEstimator):
     family_ : Family
         The family with whatever it took from the data's scale.
     """
+
+    _to_attributes = mixture.to_attributes
+    _from_attributes = mixture.from_attributes
+    _adjustable_settings = (
+        *("weight_concentration_prior", "fixed"),
+        *("n_components", "weights_init", "params_init"),
+    )
 
     def __init__(
         self,
@@ -100,40 +110,35 @@ class Mixture(PointEstimator):
         self.checkpoint = checkpoint
 
     def set_params(self, **params: Any) -> Self:
-        """As scikit-learn's. "family__dof" gives a copy of the family with that setting."""
+        """Change settings by name. "family__dof" gives a copy of the family with that setting."""
         inner = {name: params.pop(name) for name in list(params) if name.startswith("family__")}
         super().set_params(**params)
-        if changes := {name.removeprefix("family__"): value for name, value in inner.items()}:
+        if inner:
+            changes = {name.removeprefix("family__"): value for name, value in inner.items()}
             if unknown := changes.keys() - getattr(self.family, "__dataclass_fields__", {}).keys():
                 raise ArgumentError(f"{self.family!r} has no setting {min(unknown)!r}.")
             self.family = replace(self.family, **changes)  # type: ignore[type-var]
         return self
 
-    def _start(self, schema: Schema) -> tuple[Family[Any, Any], dict[str, Any]]:
+    def _n_components(self) -> int:
+        return arguments.integer("n_components", self.n_components, 1)
+
+    def _plan(self, schema: Schema) -> FitPlan:
         if not isinstance(self.family, Family):
             raise ArgumentError(
                 "family must be an instance of a Family, such as daskem.families.Poisson(), "
                 f"but got {self.family!r}."
             )
-        family, size = capabilities.for_columns(self.family, schema), (self._k(), len(schema.names))
-        given = arguments.mapping("params_init", self.params_init, family.shapes(*size))
-        fields = {
-            name: parameters(family, *size)[name].read(
-                f"params_init[{name!r}]", _ordered(family, name, value, schema)
-            )
-            for name, value in given.items()
-        }
+        family = capabilities.for_columns(self.family, schema)
+        described = parameters(family, self._n_components(), len(schema.names))
+        given = arguments.mapping("params_init", self.params_init, described)
+        fields = {}
+        for name, value in given.items():
+            ordered = _in_column_order(value, family, name=name, schema=schema)
+            fields[name] = described[name].read(f"params_init[{name!r}]", ordered)
         check_fields(family, fields)
-        return family, fields
-
-    def _keep_components(self, family: Any, params: Any) -> None:
-        self.family_, self.params_ = family, params
-
-    def _description(self) -> str:
-        return f"{name_of(self.family_)} mixture"
-
-    def _components(self) -> tuple[Family[Any, Any], Any]:
-        return self.family_, self.params_
+        seeding = mixture_seeding(self._settings(), schema, family=family, fields=fields)
+        return self._plan_with(seeding)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -141,7 +146,7 @@ class Mixture(PointEstimator):
         return tags
 
 
-def _ordered(family: Family[Any, Any], name: str, value: Any, schema: Schema) -> Any:
+def _in_column_order(value: Any, family: Family[Any, Any], *, name: str, schema: Schema) -> Any:
     """Return a field's start with any labelled columns in the order that its family has them."""
     field = name
     while isinstance(family, Product):

@@ -1,34 +1,29 @@
 """Soft and hard k-means."""
 
-from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.plain import EMState
 from daskem.engine import row_maps
-from daskem.engine.table import Table
-from daskem.estimators.online import OnlineEstimator
+from daskem.estimators.base import EMEstimator
 from daskem.families import capabilities
 from daskem.families.column_order import in_column_order
-from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
-from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
-from daskem.model.mixture import Model
+from daskem.model.attributes import kmeans
+from daskem.model.settings import kmeans_family
 from daskem.model.weight_rules import Equal
-from daskem.workflows.tables.known_labels import with_known
+from daskem.workflows.fitting.plan import FitPlan
 
+#: The seeding method that each of scikit-learn's names for `init` stands for.
 _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
-_METRICS = {"euclidean": KMeansFamily, "cosine": CosineKMeansFamily}
 
 
-class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, OnlineEstimator):
+class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, EMEstimator):
     """k-means with responsibilities φ(k) ∝ exp(−‖x − μ_k‖² / β).
 
     Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β). A cluster that has no
@@ -68,6 +63,12 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     n_missing_, n_incomplete_, n_omitted_
         As for `GaussianMixture`.
     """
+
+    cluster_centers_: Array
+
+    _to_attributes = kmeans.to_attributes
+    _from_attributes = kmeans.from_attributes
+    _adjustable_settings = ("n_clusters", "init")
 
     def __init__(
         self,
@@ -116,77 +117,40 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.device = device
         self.checkpoint = checkpoint
 
-    fit_predict = OnlineEstimator.fit_predict  # scikit-learn's own needs `labels_`
-
-    def _finish(self, table: Table) -> None:
-        if not table.deferred:
-            predicted = self._mapped(row_maps.LABELS, table, self._model())
-            self.labels_ = with_known(predicted, table.extras.get("labels"))
-            self.n_passes_ += 1
+    fit_predict = EMEstimator.fit_predict  # scikit-learn's own needs `labels_`
 
     def transform(self, X: Any) -> Array:
         """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
-        return self._map(row_maps.DISTANCES, X)
+        return self._predict(row_maps.DISTANCES, X)
 
-    def _k(self) -> int:
+    def _n_components(self) -> int:
         return arguments.integer("n_clusters", self.n_clusters, 1)
 
-    def _beta(self) -> float | None:
-        return arguments.number_or_auto("beta", self.beta)
-
-    def _family(self, beta: float | None, variance: float = 1.0) -> KMeansFamily:
-        return _METRICS[arguments.choice("metric", self.metric, _METRICS)](beta, variance)
-
-    def _seeding(self, schema: Schema) -> Seeding:
-        k = self._k()
-        n_init = arguments.integer("n_init", self.n_init, 1)
-        family = self._family(self._beta()).for_columns(schema)
-        seeding = Seeding(family, Equal(), k, "kmeans", n_init)
+    def _plan(self, schema: Schema) -> FitPlan:
+        k = self._n_components()
+        beta = arguments.number_or_auto("beta", self.beta)
+        family = capabilities.for_columns(kmeans_family(self._settings(), beta), schema)
+        method = "kmeans"
+        fields = {}
         if isinstance(self.init, str):
-            return replace(seeding, method=_METHODS[arguments.choice("init", self.init, _METHODS)])
-        given = in_column_order("init", self.init, schema)
-        centres = read_array("init", given, (k, len(schema.names)))
-        return replace(
-            seeding, fields={"centres": capabilities.coordinates(family, centres, centres)}
+            method = _METHODS[arguments.choice("init", self.init, _METHODS)]
+        else:
+            given = in_column_order("init", self.init, schema)
+            centres = read_array("init", given, (k, len(schema.names)))
+            fields["centres"] = capabilities.coordinates(family, centres, centres)
+        seeding = Seeding(
+            family=family,
+            rule=Equal(),
+            n_components=k,
+            method=method,
+            n_init=arguments.integer("n_init", self.n_init, 1),
+            fields=fields,
         )
-
-    def _resumed(self, seeding: Seeding, n_columns: int, model: Model) -> Seeding:
-        family = self._family(self.beta_) if self._beta() is None else seeding.family
-        return replace(super()._resumed(seeding, n_columns, model), family=family)
-
-    def _keep(self, run: EMState) -> None:
-        super()._keep(run)
-        family, summary = run.model.family, run.summary
-        assert isinstance(family, KMeansFamily)
-        assert summary is not None
-        self.counts_, self.free_energy_ = summary.counts, -summary.score
-        self.inertia_ = family.inertia(run.model.params, summary.stats)
-
-    def _keep_model(self, model: Model) -> None:
-        self.cluster_centers_, self.beta_ = (
-            model.params.centres,
-            capabilities.temperature(model.family),
-        )
-
-    def _results(self) -> dict[str, Any]:
-        cosine = "cosine " * (self.metric == "cosine")
-        return {
-            "description": f"{'Soft' if self.beta_ else 'Hard'} {cosine}k-means",
-            "weights": (self.counts_ / self.counts_.sum()).tolist(),
-            "log_likelihood": None,
-            "beta": self.beta_,
-            "free_energy": self.free_energy_,
-            "inertia": self.inertia_,
-        }
-
-    def _model(self) -> Model:
-        k, d = self.cluster_centers_.shape
-        spread = self.inertia_ / self.counts_.sum() / d if hasattr(self, "counts_") else 0
-        family = self._family(self.beta_, spread if 0 < spread < np.inf else 1.0)
-        return Model(family, KMeansParams(self.cluster_centers_), Equal(), np.full(k, 1 / k))
+        return self._plan_with(seeding)
 
     @property
     def _n_features_out(self) -> int:
+        """The number of columns of `transform`, which scikit-learn names."""
         return len(self.cluster_centers_)
 
     def __sklearn_tags__(self) -> Any:

@@ -1,6 +1,5 @@
 """Which components of two models are the same, judged by rows drawn from each."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,137 +9,233 @@ from scipy.spatial.distance import cdist
 
 from daskem.core.statistics import Joined
 from daskem.errors import ArgumentError
-from daskem.families import capabilities
-from daskem.families.fields import build_params, fields_of, with_fields
-from daskem.kernels.arrays import Array
+from daskem.families.fields import fields_of, with_fields
+from daskem.kernels.arrays import Array, to_device_of
 from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
 from daskem.model.anomaly import simulated
-from daskem.model.mixture import Model
-from daskem.preprocessing import Step, applied, undone
+from daskem.model.estimates import density_of
+from daskem.model.fitted import FittedModel, TrainingRecord
+from daskem.preprocessing import applied, undone
+
+_MIN_OVERLAP_OF_COUNTERPARTS = 0.01  # that of normals about 4 standard deviations apart
+_MIN_OVERLAP_IF_UNMOVED = 0.8  # that of normals about 0.8 standard deviations apart
+_MAX_CELLS = 1 << 22  # of the rows drawn from one model, and of their log-densities
+_MAX_ROWS, _MIN_ROWS = 2000, 8  # drawn from each component; 2,000 give an overlap to about 0.02
 
 
 @dataclass(frozen=True)
-class Side:
-    """A model, and the steps that lead to its columns from the data's own."""
+class Alignment:
+    """What `align_to` found. Numbers are the model's new ones, unless they are the reference's.
 
-    model: Model
-    steps: Sequence[Step]
-    n_columns: int
-
-    @property
-    def k(self) -> int:
-        return self.model.n_regular
-
-    def logs(self, rows: Array) -> Array:
-        family = self.model.family
-        logs = family.log_density(self.model.params, applied(self.steps, rows))[:, : self.k]
-        return np.nan_to_num(logs, nan=-1e300, neginf=-1e300)
-
-
-def matches(own: Side, other: Side) -> tuple[Array, Array, Array]:
-    """Pair as many components as the smaller model has. Return both numbers, and the overlap.
-
-    The pairs are those whose rows each model gives to the other's component. Their overlap is
-    twice the chance that a row of one is likelier under the other than a row of its own: 1 for
-    equal components, and 0.3 for normals two standard deviations apart.
+    Attributes
+    ----------
+    order : array, (K,)
+        The number that each component had before.
+    overlap : array, (K,)
+        With its counterpart: near 1 if they are equal, 0.3 at two standard deviations apart, and 0
+        for a new component.
+    moved : list
+        Components whose overlap is under 0.8.
+    new : list
+        Those with no counterpart, or an overlap under 0.01. They take any vanished ones' numbers.
+    vanished : list
+        The reference's components that have no counterpart.
+    renumbered : dict
+        From the reference's numbers of K and over, which a smaller model cannot keep, to its own.
     """
-    k, d = max(own.k, other.k), max(own.n_columns, other.n_columns)
-    n = max(min((1 << 22) // (k * max(k, d)), 2000), 8)
-    drawn = [simulated(side.model, np.arange(side.k).repeat(n)) for side in (own, other)]
-    if drawn[0] is None or drawn[1] is None:
-        return _by_parameters(own, other)
-    with np.errstate(all="ignore"), pass_cache({}):
-        mine, theirs = (
-            undone(side.steps, rows).reshape(side.k, n, -1)
-            for side, rows in zip((own, other), drawn, strict=True)
-        )
-        there, back = _confusion(mine, other), _confusion(theirs, own).T
-        # Cubes keep two sure pairs from being traded for three doubtful ones.
-        places, partners = linear_sum_assignment(
-            (there * back) ** 1.5 + 1e-6 * (there + back), True
-        )
-        overlaps = [
-            min(_fit_in(mine[i], theirs[j], other, j), _fit_in(theirs[j], mine[i], own, i))
-            for i, j in zip(places, partners, strict=True)
-        ]
-    return places, partners, np.array(overlaps)
+
+    order: Array
+    overlap: Array
+    moved: list[int]
+    new: list[int]
+    vanished: list[int]
+    renumbered: dict[int, int]
 
 
-def _confusion(rows: Array, side: Side) -> Array:
-    """Return the share of each component's rows that each of the other model's takes."""
-    temperature = capabilities.temperature(side.model.family)
-    return np.array([softmax(side.logs(own), temperature)[1].mean(axis=0) for own in rows])
+@dataclass(frozen=True)
+class _Pairs:
+    """Matched components. Each array has an entry for each component of the smaller model."""
+
+    in_model: Array
+    in_reference: Array
+    overlaps: Array
 
 
-def _fit_in(guests: Array, natives: Array, side: Side, component: int) -> float:
-    logs = side.logs(np.vstack([guests, natives]))[:, component]
-    found, usual = logs[: len(guests)], np.sort(logs[len(guests) :])
-    below = usual.searchsorted(found, "left") + usual.searchsorted(found, "right")
-    return min(float(below.mean()) / len(usual), 1.0)
-
-
-def _by_parameters(own: Side, other: Side) -> tuple[Array, Array, Array]:
-    """For families that draw no rows. The overlap falls as the next component gets as near."""
-    mine, theirs = (
-        np.hstack([np.reshape(array, (side.k, -1)) for array in _arrays(side)])
-        for side in (own, other)
+def find_alignment(fitted: FittedModel, reference: FittedModel) -> Alignment:
+    """Find the order of a model's components that matches a reference of the same columns."""
+    k = fitted.n_components
+    pairs = _match(fitted, reference)
+    keeps_number = pairs.in_reference < k
+    order = np.full(k, -1)
+    order[pairs.in_reference[keeps_number]] = pairs.in_model[keeps_number]
+    order[order < 0] = np.setdiff1d(np.arange(k), order)
+    new_numbers = np.argsort(order)[pairs.in_model]
+    is_same = pairs.overlaps >= _MIN_OVERLAP_OF_COUNTERPARTS
+    overlap = np.zeros(k)
+    overlap[new_numbers[is_same]] = pairs.overlaps[is_same]
+    vanished = np.setdiff1d(np.arange(reference.n_components), pairs.in_reference[is_same])
+    lost = is_same & ~keeps_number
+    renumbered = zip(pairs.in_reference[lost].tolist(), new_numbers[lost].tolist(), strict=True)
+    return Alignment(
+        order=order,
+        overlap=overlap,
+        moved=np.flatnonzero((overlap > 0) & (overlap < _MIN_OVERLAP_IF_UNMOVED)).tolist(),
+        new=np.flatnonzero(overlap == 0).tolist(),
+        vanished=vanished.tolist(),
+        renumbered=dict(renumbered),
     )
-    if mine.shape[1] != theirs.shape[1] or own.steps or other.steps:
+
+
+def reorder_components(fitted: FittedModel, order: Array) -> FittedModel:
+    """Return the model whose component i is this one's `order[i]`. Any noise stays the last."""
+    weights = fitted.model.weights[_with_noise_last(order, fitted.model.n_components)]
+    model = replace(fitted.model, params=_reorder_params(fitted, order), weights=weights)
+    names = fitted.component_names
+    online = fitted.online
+    return replace(
+        fitted,
+        model=model,
+        density=density_of(model),
+        component_names=tuple(names[k] for k in order) if names else (),
+        record=fitted.record and _reorder_record(fitted.record, order),
+        online=online and replace(online, stats=_reorder_statistics(online.stats, order)),
+    )
+
+
+def _match(first: FittedModel, second: FittedModel) -> _Pairs:
+    """Pair the components whose rows each model gives to the other's component.
+
+    A pair's overlap is twice the chance that a row of one is likelier under the other than a row of
+    its own: 1 for equal components, and 0.3 for normals two standard deviations apart.
+    """
+    k = max(first.n_components, second.n_components)
+    d = max(first.n_columns, second.n_columns)
+    n = max(min(_MAX_CELLS // (k * max(k, d)), _MAX_ROWS), _MIN_ROWS)
+    with np.errstate(all="ignore"), pass_cache({}):
+        first_rows = _rows_of_each_component(first, n)
+        second_rows = _rows_of_each_component(second, n)
+        if first_rows is None or second_rows is None:
+            return _match_by_parameters(first, second)
+        forward = _confusion(first_rows, second)
+        backward = _confusion(second_rows, first).T
+        # Cubes keep two sure pairs from being traded for three doubtful ones. The sum breaks ties.
+        agreement = (forward * backward) ** 1.5 + 1e-6 * (forward + backward)
+        in_first, in_second = linear_sum_assignment(agreement, maximize=True)
+        overlaps = [
+            min(
+                _overlap(first_rows[i], second_rows[j], fitted=second, component=j),
+                _overlap(second_rows[j], first_rows[i], fitted=first, component=i),
+            )
+            for i, j in zip(in_first, in_second, strict=True)
+        ]
+    return _Pairs(in_first, in_second, np.array(overlaps))
+
+
+def _rows_of_each_component(fitted: FittedModel, n: int) -> Array | None:
+    """Draw rows in the input's units, (K, n, d), or return None if the family cannot `sample`."""
+    k = fitted.n_components
+    rows = simulated(fitted.model, np.arange(k).repeat(n))
+    return None if rows is None else undone(fitted.inputs.steps, rows).reshape(k, n, -1)
+
+
+def _log_densities(fitted: FittedModel, rows: Array) -> Array:
+    """Return finite log-densities of rows in the input's units under each component, (n, K)."""
+    model = fitted.model
+    logs = model.family.log_density(model.params, applied(fitted.inputs.steps, rows))
+    return np.nan_to_num(logs[:, : fitted.n_components], nan=-1e300, neginf=-1e300)
+
+
+def _confusion(groups: Array, fitted: FittedModel) -> Array:
+    """Return the share of each group of rows, (groups, n, d), that each component takes."""
+    temperature = fitted.model.temperature
+    return np.array(
+        [softmax(_log_densities(fitted, rows), temperature)[1].mean(axis=0) for rows in groups]
+    )
+
+
+def _overlap(other_rows: Array, its_rows: Array, *, fitted: FittedModel, component: int) -> float:
+    """Return twice the chance that a component finds another's row likelier than one of its own."""
+    logs = _log_densities(fitted, np.vstack([other_rows, its_rows]))[:, component]
+    others = logs[: len(other_rows)]
+    usual = np.sort(logs[len(other_rows) :])
+    twice_rank = usual.searchsorted(others, "left") + usual.searchsorted(others, "right")
+    return min(float(twice_rank.mean()) / len(usual), 1.0)
+
+
+def _match_by_parameters(first: FittedModel, second: FittedModel) -> _Pairs:
+    """Pair the components whose standardised parameters are nearest, for want of any rows.
+
+    A pair's overlap falls to 0 as the next nearest component gets as near.
+    """
+    first_values = _parameter_matrix(first)
+    second_values = _parameter_matrix(second)
+    is_preprocessed = first.inputs.steps or second.inputs.steps
+    if first_values.shape[1] != second_values.shape[1] or is_preprocessed:
         raise ArgumentError(
             "Only models of one family, without preprocessing, can be aligned by their "
             "parameters. Give the family a `sample` method."
         )
-    both = np.vstack([mine, theirs]).clip(-1e100, 1e100)
+    both = np.vstack([first_values, second_values]).clip(-1e100, 1e100)
     both /= np.where(both.std(axis=0) > 0, both.std(axis=0), 1.0)
-    distances = cdist(both[: own.k], both[own.k :])
-    places, partners = linear_sum_assignment(distances)
-    paired = distances[places, partners]
-    distances[places, partners] = np.inf
-    rivals = np.minimum(distances.min(axis=1)[places], distances.min(axis=0)[partners])
-    return places, partners, (1 - paired / np.maximum(rivals, 1e-300)).clip(0, 1)
+    distances = cdist(both[: first.n_components], both[first.n_components :])
+    in_first, in_second = linear_sum_assignment(distances)
+    paired = distances[in_first, in_second]
+    distances[in_first, in_second] = np.inf
+    next_nearest = np.minimum(distances.min(axis=1)[in_first], distances.min(axis=0)[in_second])
+    return _Pairs(in_first, in_second, (1 - paired / np.maximum(next_nearest, 1e-300)).clip(0, 1))
 
 
-def _arrays(side: Side) -> list[Array]:
-    fields = list(_own_fields(side).values()) or [side.model.params]
-    return [each for field in fields for each in (field if isinstance(field, list) else [field])]
+def _parameter_matrix(fitted: FittedModel) -> Array:
+    """Return each component's parameters as one row, (K, p)."""
+    arrays = []
+    for field in _per_component_fields(fitted).values() or [fitted.model.params]:
+        arrays += field if isinstance(field, list) else [field]
+    return np.hstack([np.reshape(array, (fitted.n_components, -1)) for array in arrays])
 
 
-def _own_fields(side: Side) -> dict[str, Any]:
+def _per_component_fields(fitted: FittedModel) -> dict[str, Any]:
     """Return the fields that have an entry for each component, unlike a tied covariance."""
-    family, k, d = side.model.family, side.k, side.n_columns
-    shapes, more = family.shapes(k, d), family.shapes(k + 1, d)
+    family = fitted.model.family
+    k = fitted.n_components
+    shapes = family.shapes(k, fitted.n_columns)
+    with_one_more = family.shapes(k + 1, fitted.n_columns)
     return {
         name: value
-        for name, value in fields_of(family, side.model.params).items()
-        if (shapes[name] != more[name] if name in shapes else np.shape(value)[:1] == (k,))
+        for name, value in fields_of(family, fitted.model.params).items()
+        if (shapes[name] != with_one_more[name] if name in shapes else np.shape(value)[:1] == (k,))
     }
 
 
-def renumbered(side: Side, order: Array) -> Model:
-    """Return the model whose component i is this one's `order[i]`."""
-    model, family = side.model, side.model.family
+def _reorder_params(fitted: FittedModel, order: Array) -> Any:
+    """Return the family's parameters with the components in this order."""
+    family, params = fitted.model.family, fitted.model.params
     fields = {
-        name: [each[order] for each in value] if isinstance(value, list) else value[order]
-        for name, value in _own_fields(side).items()
+        name: [array[order] for array in value] if isinstance(value, list) else value[order]
+        for name, value in _per_component_fields(fitted).items()
     }
     if not fields:
-        params = model.params[order]
-    elif any(name.endswith(".") for name in fields):  # a part whose parameters are a bare array
-        params = with_fields(
-            family, build_params(family, fields_of(family, model.params) | fields), {}
-        )
-    else:
-        params = with_fields(family, model.params, fields)
-    return replace(model, params=params, weights=model.weights[_with_rest(order, model.weights)])
+        return params[order]
+    return with_fields(family, params, fields)
 
 
-def statistics_in(order: Array, stats: Any) -> Any:
+def _reorder_statistics(stats: Any, order: Array) -> Any:
+    """Return sufficient statistics with the components in this order."""
     if isinstance(stats, Joined):
-        return Joined.of([statistics_in(order, part) for part in stats.parts])
-    return stats.take(_with_rest(order, stats.count))
+        return Joined.of([_reorder_statistics(part, order) for part in stats.parts])
+    return stats.take(_with_noise_last(order, len(stats.count)))
 
 
-def _with_rest(order: Array, counts: Array) -> Array:
-    """A noise component stays the last."""
-    return np.append(order, np.arange(len(order), len(counts)))
+def _reorder_record(record: TrainingRecord, order: Array) -> TrainingRecord:
+    """Return the record with any counts and rows' labels following the components' new order."""
+    if record.counts is not None:
+        record = replace(record, counts=record.counts[order])
+    if record.labels is not None:
+        new_numbers = np.append(np.argsort(order), -1)  # so that the label −1 stays −1
+        record = replace(record, labels=to_device_of(record.labels, new_numbers)[record.labels])
+    return record
+
+
+def _with_noise_last(order: Array, n_components: int) -> Array:
+    """Extend an order of the regular components to all `n_components`."""
+    return np.append(order, np.arange(len(order), n_components))

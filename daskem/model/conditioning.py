@@ -16,7 +16,7 @@ def matrices(family: Gaussian, params: GaussianParams) -> Array:
     return np.broadcast_to(stack[:, None] * np.eye(d) if stack.ndim == 2 else stack, (k, d, d))
 
 
-def marginal(
+def marginal_gaussians(
     family: Gaussian, params: GaussianParams, kept: list[int]
 ) -> tuple[Gaussian, GaussianParams]:
     """Return the components over the kept columns, in a structure that they still have."""

@@ -1,7 +1,7 @@
 """The classification log-likelihood, in which each row counts only for its likeliest component."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from daskem.kernels.arrays import namespace, tiles
 from daskem.model.e_step import apply_labels
 from daskem.model.mixture import Model
 from daskem.passes.missing import is_counted
+from daskem.passes.reduction import Reduction
 from daskem.passes.validation import RowValidator
 
 
@@ -47,3 +48,14 @@ class Classification:
             log_likelihood = float((weights[tile] * best).sum())
             totals += ClassificationTotals(float(weights[tile].sum()), log_likelihood)
         return totals if totals.weight > 0 else None
+
+
+@dataclass(frozen=True, eq=False)
+class WithoutLabels:
+    """Runs a reduction as if no label were known."""
+
+    label: ClassVar[str] = "score"
+    reduction: Reduction
+
+    def __call__(self, rows: Rows) -> Any:
+        return self.reduction(rows.with_roles(labels=None))

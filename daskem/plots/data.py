@@ -1,7 +1,6 @@
 """The numbers behind the plots: of any family's components, and of a bounded sample of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,47 +10,32 @@ from sklearn.utils.validation import check_is_fitted
 from daskem.core import arguments
 from daskem.core.moments import Moments
 from daskem.core.schema import Schema
-from daskem.errors import ArgumentError, DataError
-from daskem.estimators.density import DensityEstimator
-from daskem.estimators.predictor import Predictor
+from daskem.errors import ArgumentError
+from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.families import Categorical, Gaussian, Product, capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
-from daskem.kernels.arrays import Array, is_sparse
+from daskem.kernels.arrays import Array
 from daskem.model.anomaly import simulated
 from daskem.model.mixture import Model
-from daskem.passes.missing import NO_ROWS
-from daskem.passes.priority_sample import SampleSpec, merge_samples
-from daskem.passes.sampling import DrawSample
-from daskem.preprocessing import Standardize, undone
-from daskem.workflows.preprocess import schema_after
-from daskem.workflows.reports import columns_of
-from daskem.workflows.tables.columns import model_schema
+from daskem.preprocessing import Standardize, schema_after, undone
+from daskem.workflows.sample import LabelledSample, sample_table
+from daskem.workflows.tables.columns import input_schema
+from daskem.workflows.tables.preparation import scoring_table
 
 _MOST_COMPONENTS = 50
 _MOST_CELLS = 1 << 23  # of the sample, and of the rows drawn from all components
 _MOST_INTEGRATED = 64  # columns; integrating out more costs their number cubed at each point
 
 
-def fitted(model: Any) -> Any:
+def fitted_estimator(model: Any) -> Any:
     """Return the estimator, or a search's best."""
     model = getattr(model, "best_estimator_", model)
     check_is_fitted(model)
-    if not isinstance(model, Predictor):
+    if not isinstance(model, EMEstimator):
         raise ArgumentError(f"model must be one of daskem's, but got {model!r}.")
     return model
-
-
-@dataclass(frozen=True)
-class Glimpsed:
-    rows: Array  # as the model sees them
-    weights: Array  # under which they stand for all rows
-    labels: Array
-    n_rows: int  # of all
-
-    def column(self, j: int) -> Array:
-        return self.rows[:, [j]].toarray()[:, 0] if is_sparse(self.rows) else self.rows[:, j]
 
 
 class PlotData:
@@ -60,34 +44,29 @@ class PlotData:
     def __init__(
         self, model: Any, X: Any = None, sample_weight: Any = None, max_rows: int = 1
     ) -> None:
-        self.estimator = estimator = fitted(model)
-        self.has_density = isinstance(estimator, DensityEstimator)
-        self.model: Model = estimator._density() if self.has_density else estimator._model()
-        self.steps, self.family = estimator._steps(), self.model.family
-        self.k = self.model.n_regular
-        shares = getattr(estimator, "counts_", self.model.rule.proportions(self.model.weights))
-        self.weights = shares / shares.sum()
-        if hasattr(estimator, "mean_precision_"):  # its weights include the prior's imaginary rows
-            shares = estimator.mean_precision_ - estimator.mean_precision_prior_
-        held = shares[: self.k] / shares.sum() >= 0.5 / getattr(estimator, "n_rows_", 1e300)
+        self.estimator = fitted_estimator(model)
+        self.fitted = fitted = fitted_model(self.estimator)
+        self.has_density = fitted.density is not None
+        self.model: Model = fitted.density or fitted.model
+        self.steps, self.family = fitted.inputs.steps, self.model.family
+        self.k = fitted.n_components
+        self.weights = fitted.weights / fitted.weights.sum()
+        # A posterior's weights include the prior's pseudo-counts, and its counts do not.
+        counts = fitted.model.weights if fitted.model.rule.prunes else fitted.weights
+        n_rows = fitted.record.n_rows if fitted.record else 1e300
+        held = counts[: self.k] / counts.sum() >= 0.5 / n_rows
         heaviest = np.argsort(-self.weights[: self.k], kind="stable")
         self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
-        schema = Schema(tuple(columns_of(estimator)), labels=model_schema(estimator).labels)
+        labels = input_schema(fitted.inputs).labels
+        schema = Schema(tuple(fitted.inputs.display_names), labels=labels)
         self.schema = schema_after(self.steps, schema)
-        self.data = None if X is None else self._glimpse(X, sample_weight, max_rows)
+        self.data = None if X is None else self._sample(X, sample_weight, max_rows)
 
-    def _glimpse(self, X: Any, sample_weight: Any, max_rows: int) -> Glimpsed:
-        table, model = self.estimator._table(X, sample_weight), self.estimator._model()
+    def _sample(self, X: Any, sample_weight: Any, max_rows: int) -> LabelledSample:
+        options = run_options(self.estimator)
+        table = scoring_table(X, self.fitted, options, sample_weight=sample_weight)
         size = min(arguments.integer("max_rows", max_rows, 1), max(_MOST_CELLS // table.width, 100))
-        spec = SampleSpec(size, n_rows=1, seed=0)  # any row may win, since most may be masked
-        n_rows, draws, _ = self.estimator._totals(
-            table, model, lambda validator: [DrawSample(spec, validator.missing), validator]
-        )
-        draw = draws.all_rows
-        if not len(draw.keys):
-            raise DataError(NO_ROWS)
-        rows, weights = merge_samples([draw])
-        return Glimpsed(rows.values, weights, model.likeliest(rows)[0], n_rows)
+        return sample_table(self.fitted, table, options, max_rows=size)
 
     def name(self, j: int) -> str:
         name = str(self.schema.names[j])
@@ -97,6 +76,7 @@ class PlotData:
         if not all(isinstance(step, Standardize) for step in self.steps):
             return values
         for step in reversed(self.steps):
+            assert isinstance(step, Standardize)
             values = values * step.scale[j] + step.mean[j]
         return values
 
@@ -182,7 +162,7 @@ class PlotData:
             means = self._drawn().mean(axis=1)
         else:
             means = means[self.shown]
-        names = columns_of(self.estimator)
+        names = self.fitted.inputs.display_names
         if not (kept := list(range(len(names))) if self.steps else self.numeric):
             raise ArgumentError("Every column holds levels, which have no mean. Plot a density.")
         means, weights = (

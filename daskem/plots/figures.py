@@ -13,10 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from daskem.core import arguments
 from daskem.display.views import counted
 from daskem.errors import ArgumentError
+from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.plots.curves import curves_of
-from daskem.plots.data import PlotData, fitted
+from daskem.plots.data import PlotData, fitted_estimator
 
 _GREY = "0.6"
 _LEAST_GAIN = 1e-3  # that the axis spans, so that rounding does not look like a climb
@@ -29,11 +30,11 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 
     The search for a start comes before those, so a default fit may begin near its end.
     """
-    if not hasattr(model := fitted(model), "history_"):
+    if not hasattr(model := fitted_estimator(model), "history_"):
         raise ArgumentError("The model has no history_, since it did not come from a fit.")
     ax = _axes(ax)
     ax.plot(model.history_, marker="." if len(model.history_) < 100 else "")
-    least = _LEAST_GAIN * capabilities.score_unit(model._model().family)
+    least = _LEAST_GAIN * capabilities.score_unit(fitted_model(model).model.family)
     ax.update_datalim([(0, model.history_[-1] - least)])
     ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -196,7 +197,7 @@ def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
 
     `model` is a `MixtureSearch`, or the model that one chose. Degenerate candidates are left out.
     """
-    if not hasattr(model := fitted(model), "selection_"):
+    if not hasattr(model := fitted_estimator(model), "selection_"):
         raise ArgumentError("The model did not come from a MixtureSearch or from `daskem select`.")
     found, ax = model.selection_, _axes(ax)
     sizes, ranks, settings = found["n_components"], found["ranks"], np.array(found["settings"])

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 import daskem
 from daskem.display.pages import render
 from daskem.errors import ArgumentError
-from daskem.estimators.presentation import views_of
+from daskem.estimators.base import fitted_model
 from daskem.io.atomic import check_writable, replacing
 from daskem.io.paths import FilePath, Location
 from daskem.plots import figures
-from daskem.plots.data import PlotData, fitted
+from daskem.plots.data import PlotData, fitted_estimator
+from daskem.workflows.reports import model_views
 
 _ROWS, _DENSITIES = 10_000, 6
 _MARK = b'<meta name="generator" content="daskem">'
@@ -29,12 +30,12 @@ def report(
 
     With X, which is read once, the plots also show a sample of its rows.
     """
-    model = fitted(model)
+    model = fitted_estimator(model)
     check_writable(place := FilePath.of(path))
     page = render(
         "report.html",
         title=title or "Model report",
-        views=views_of(model, 500, 100),
+        views=model_views(fitted_model(model), max_rows=500, max_columns=100),
         figures=list(_figures(PlotData(model, X, sample_weight, _ROWS))),
         version=daskem.__version__,
     )
@@ -75,7 +76,8 @@ def _figures(portrait: PlotData) -> Iterator[tuple[str, str, str]]:
         ),
         "Profiles": (
             "Each component's mean, and in the legend its weight.",
-            [partial(figures.draw_profiles, portrait)] * (model._n_inputs() - len(levels) > 1),
+            [partial(figures.draw_profiles, portrait)]
+            * (portrait.fitted.inputs.n_columns - len(levels) > 1),
         ),
     }
     for heading, (caption, plots) in each.items():

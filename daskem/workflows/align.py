@@ -1,9 +1,8 @@
-"""Compare two models whose columns are in different orders, or whose levels differ in type."""
+"""Number a model's components as an earlier model does, whatever the order of their columns."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,26 @@ from daskem.core.spellings import Lookup
 from daskem.engine.blocks import translated
 from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import Array
-from daskem.model.alignment import Side
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.alignment import Alignment, find_alignment, reorder_components
+from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import PartlyFixed
 from daskem.preprocessing import Step
-from daskem.workflows.tables.columns import match_labels, model_labels, model_levels
+from daskem.workflows.tables.columns import input_levels, match_labels
+
+
+def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Alignment]:
+    """Return the model with its components in the reference's order, and how they match.
+
+    If they are in that order already, the model returned is `fitted` itself.
+    """
+    with single_threaded_blas():
+        alignment = find_alignment(fitted, _taking_rows_of(fitted, reference))
+        if np.array_equal(alignment.order, np.arange(fitted.n_components)):
+            return fitted, alignment
+        _check_fixed_components_stay(fitted.model, alignment.order)
+        return reorder_components(fitted, alignment.order), alignment
 
 
 @dataclass(frozen=True)
@@ -22,45 +38,56 @@ class _Translation(Step):
     """Turns the rows of one model into those of its reference."""
 
     positions: list[int]  # of each of the reference's columns among the model's
-    keys: Mapping[int, Mapping[float, float]]  # for the reference's columns: the keys that differ
+    #: For the reference's categorical columns: its code for each of the model's that differs.
+    codes: Mapping[int, Mapping[float, float]]
 
     def apply(self, rows: Array) -> Array:
         rows = rows[:, self.positions]
-        for j, keys in self.keys.items():
-            rows[:, j] = translated(rows[:, j], keys)
+        for j, codes in self.codes.items():
+            rows[:, j] = translated(rows[:, j], codes)
         return rows
 
     def undo(self, rows: Array) -> Array:
         rows = rows.copy()
-        for j, keys in self.keys.items():
-            rows[:, j] = translated(rows[:, j], {new: old for old, new in keys.items()})
+        for j, codes in self.codes.items():
+            rows[:, j] = translated(rows[:, j], {new: old for old, new in codes.items()})
         return rows[:, np.argsort(self.positions)]
 
 
-def reference_side(estimator: Any, reference: Any) -> Side:
-    """Return the reference's model, with a first step that takes rows as the estimator has them."""
-    side = reference._side()
-    positions = _reference_columns(estimator, reference)
-    own_levels, keys = model_levels(estimator), {}
-    for j, levels in model_levels(reference).items():
+def _taking_rows_of(fitted: FittedModel, reference: FittedModel) -> FittedModel:
+    """Return the reference, with a first step that takes columns and levels as the model does."""
+    positions = _reference_columns(fitted.inputs, reference.inputs)
+    model_levels = input_levels(fitted)
+    codes: dict[int, dict[float, float]] = {}
+    for j, levels in input_levels(reference).items():
         lookup = Lookup(levels)
-        matches = {level: lookup.find(level) for level in own_levels.get(positions[j], ())}
-        pairs = ((level, levels[found[0]]) for level, found in matches.items() if len(found) == 1)
-        if changed := {level_code(old): level_code(new) for old, new in pairs if old != new}:
-            keys[j] = changed
-    if not keys and positions == sorted(positions):
-        return side
-    return replace(side, steps=[_Translation(positions, keys), *side.steps])
+        for level in model_levels.get(positions[j], ()):
+            matches = lookup.find(level)
+            if len(matches) == 1 and levels[matches[0]] != level:
+                codes.setdefault(j, {})[level_code(level)] = level_code(levels[matches[0]])
+    if not codes and positions == sorted(positions):
+        return reference
+    steps = (_Translation(positions, codes), *reference.inputs.steps)
+    return replace(reference, inputs=replace(reference.inputs, steps=steps))
 
 
-def _reference_columns(estimator: Any, reference: Any) -> list[int]:
-    """Return the position of each of the reference's columns among the estimator's."""
-    own, theirs = (model_labels(each) for each in (estimator, reference))
-    d = estimator._n_inputs()
-    if d == reference._n_inputs():
+def _reference_columns(inputs: ModelInputs, reference: ModelInputs) -> list[int]:
+    """Return the position of each of the reference's columns among the model's."""
+    if inputs.n_columns == reference.n_columns:
         with suppress(DataError):
-            return match_labels(theirs, own) or list(range(d))
+            return match_labels(reference.labels, inputs.labels) or list(range(inputs.n_columns))
+    ours, theirs = (list(each.labels or range(each.n_columns))[:20] for each in (inputs, reference))
     raise ArgumentError(
-        f"The model has the columns {(own or list(range(d)))[:20]}, and the reference "
-        f"{(theirs or list(range(reference._n_inputs())))[:20]}. Fit both to the same."
+        f"The model has the columns {ours}, and the reference {theirs}. Fit both to the same."
     )
+
+
+def _check_fixed_components_stay(model: Model, order: Array) -> None:
+    """Raise if this order would give the number of a fixed component to one that is not."""
+    masks = list(model.fixed.values())
+    if isinstance(model.rule, PartlyFixed):
+        masks.append(model.rule.mask)
+    if any((mask[order] != mask[: len(order)]).any() for mask in masks):
+        raise ArgumentError(
+            "fixed holds components by their numbers, which would change. Set it to None first."
+        )

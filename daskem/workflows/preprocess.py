@@ -19,7 +19,7 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.row_maps import placed
 from daskem.engine.table import Table
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import DataError
 from daskem.kernels.arrays import (
     Array,
     concatenate,
@@ -41,21 +41,7 @@ from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
 from daskem.passes.validation import RowValidator
 from daskem.passes.weighted_sample import WeightedSample
-from daskem.preprocessing import PCA, Step
-
-
-def read_steps(value: Any) -> list[Step]:
-    """Return the `preprocess` argument, which is None, a step or several, as a list of steps."""
-    if value is None:
-        return []
-    steps = list(value) if isinstance(value, list | tuple) else [value]
-    for step in steps:
-        if not isinstance(step, Step):
-            raise ArgumentError(
-                "preprocess must be steps from daskem.preprocessing, such as "
-                f"[Standardize(), PCA(5)], but holds {step!r}."
-            )
-    return steps
+from daskem.preprocessing import PCA, Step, schema_after
 
 
 @dataclass(frozen=True)
@@ -197,12 +183,6 @@ def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
         (draw,) = data.run([DrawForCalibration.of(data.n_rows, table.width, missing)])
     sample = calibration_sample(draw) if len(draw.keys) else None
     return FittedSteps(table.steps, data.n_passes, sample)
-
-
-def schema_after(steps: Sequence[Step], schema: Schema) -> Schema:
-    for step in steps:
-        schema = step.schema(schema)
-    return schema
 
 
 def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:

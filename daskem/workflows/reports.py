@@ -1,42 +1,93 @@
-"""A fitted model as the record that `--json` prints, and that its summaries are made from."""
+"""A fitted model as the record that `--json` prints, and as the tables made from that record."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from daskem import families
-from daskem.families import capabilities
+from daskem.display.views import View, model_view, selection_view
+from daskem.errors import ArgumentError
+from daskem.families import Gaussian, Product, capabilities
+from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
+from daskem.families.elliptical.kmeans import KMeansFamily
+from daskem.families.elliptical.variational import VariationalGaussian
+from daskem.inputs.cubes import labelled_means
+from daskem.kernels.arrays import Array
+from daskem.model.attributes.mixture import without_noise
+from daskem.model.fitted import FittedModel
 from daskem.preprocessing import undone
-from daskem.workflows.tables.columns import model_labels
 
-_FACTS_OF_A_FIT = "n_rows", "n_incomplete", "n_omitted", "converged", "n_iter", "n_passes", "seed"
-
-
-def columns_of(estimator: Any) -> list[str]:
-    positions = getattr(estimator, "file_columns_", range(estimator._n_inputs()))
-    return list(map(str, model_labels(estimator) or positions))
+_TRAINING_FACTS = "n_rows", "n_incomplete", "n_omitted", "converged", "n_iter", "n_passes", "seed"
 
 
-def describe(estimator: Any) -> dict[str, Any]:
-    model = estimator._model()
-    means = capabilities.typical(model.family, model.params)
-    # A marginal, or a model whose attributes were set by hand, comes from no fit of its own.
-    facts = {name: getattr(estimator, f"{name}_", None) for name in _FACTS_OF_A_FIT}
-    return {
-        "columns": columns_of(estimator),
-        **facts,
-        "n_missing": np.asarray(getattr(estimator, "n_missing_", ())).tolist(),
-        "n_batches": getattr(estimator, "n_batches_", 1),
-        "component_names": getattr(estimator, "component_names_", None),
-        "preprocess": list(map(repr, estimator._steps())),
-        "means": None if means is None else np.asarray(undone(estimator._steps(), means)).tolist(),
-        **estimator._results(),
+def model_report(fitted: FittedModel) -> dict[str, Any]:
+    """Describe a model in plain values. Those of the training are None if it had none."""
+    record = vars(fitted.record) if fitted.record else {}
+    means = _means_in_input_units(fitted)
+    report = {
+        "columns": fitted.inputs.display_names,
+        **{name: record.get(name) for name in _TRAINING_FACTS},
+        "n_missing": np.asarray(record.get("n_missing", ())).tolist(),
+        "n_batches": fitted.online.n_batches if fitted.online else 1,
+        "component_names": list(fitted.component_names) or None,
+        "preprocess": [repr(step) for step in fitted.inputs.steps],
+        "means": None if means is None else means.tolist(),
+        "description": _description(without_noise(fitted.model.family)),
+        "weights": fitted.weights[: fitted.n_components].tolist(),
+        "log_likelihood": record.get("log_likelihood"),
     }
+    if fitted.model.has_noise:
+        report["noise_weight"] = float(fitted.weights[-1])
+    if fitted.density is None:
+        report["beta"] = fitted.model.temperature
+        report |= {name: record.get(name) for name in ("free_energy", "inertia")}
+    return report
 
 
-def name_of(family: Any) -> str:
-    if isinstance(family, families.Product):
-        return " × ".join(map(name_of, capabilities.members(family)))
-    return type(family).__name__ + (
-        f" {name_of(family.family)}" if hasattr(family, "family") else ""
-    )
+def model_views(fitted: FittedModel, *, max_rows: int, max_columns: int) -> list[View]:
+    """Return the table of a model's components, and that of the search that chose it, if any."""
+    views = [model_view(model_report(fitted), max_rows, max_columns)]
+    if fitted.record and fitted.record.selection:
+        views.append(selection_view(fitted.record.selection, max_rows // 4))
+    return views
+
+
+def original_means(fitted: FittedModel) -> Any:
+    """Return each component's mean, (K, d), in the input's units and with its labels."""
+    means = _means_in_input_units(fitted)
+    if means is None:
+        raise ArgumentError(f"{type(fitted.model.family).__name__} does not define typical.")
+    if fitted.inputs.layout:
+        return labelled_means(fitted.inputs.layout, means)
+    if not fitted.inputs.has_names:
+        return means
+    index = pd.RangeIndex(len(means), name="component")
+    return pd.DataFrame(means, index, list(fitted.inputs.labels)).infer_objects()
+
+
+def _means_in_input_units(fitted: FittedModel) -> Array | None:
+    """Return each component's typical row with any preprocessing undone, if the family has one."""
+    means = capabilities.typical(fitted.model.family, fitted.model.params)
+    return None if means is None else np.array(undone(fitted.inputs.steps, means))
+
+
+def _description(family: Any) -> str:
+    """Return what summaries call a model of this family, such as "Gaussian mixture (full)"."""
+    if isinstance(family, KMeansFamily):
+        hardness = "Soft" if family.beta else "Hard"
+        method = "cosine k-means" if isinstance(family, CosineKMeansFamily) else "k-means"
+        return f"{hardness} {method}"
+    if isinstance(family, VariationalGaussian):
+        return f"Bayesian Gaussian mixture ({family.covariance})"
+    if type(family) is Gaussian:
+        return f"Gaussian mixture ({family.covariance})"
+    return f"{_family_name(family)} mixture"
+
+
+def _family_name(family: Any) -> str:
+    """Return the name of a family's class, with those of any families inside it."""
+    if isinstance(family, Product):
+        return " × ".join(map(_family_name, capabilities.members(family)))
+    if hasattr(family, "family"):
+        return f"{type(family).__name__} {_family_name(family.family)}"
+    return type(family).__name__

@@ -10,6 +10,7 @@ import sklearn
 
 import daskem
 from daskem import GaussianMixture, Mixture, MixtureSearch, SoftKMeans
+from daskem.estimators.base import fitted_model
 from daskem.preprocessing import Standardize
 from tests.helpers import STORED, blobs
 
@@ -57,7 +58,7 @@ def test_a_search_adds_its_candidates_which_the_model_file_keeps(tmp_path):
 @pytest.mark.parametrize("path", sorted(STORED.glob("v*/*.npz")), ids=lambda path: path.stem)
 def test_every_stored_model_has_a_row_for_each_component(path):
     model = daskem.load(path)
-    assert len(tables(model)[0]) - 1 == model._side().k
+    assert len(tables(model)[0]) - 1 == fitted_model(model).n_components
 
 
 def test_without_a_fit_it_is_scikit_learns_diagram():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans, families
+from daskem.estimators.base import fitted_model
 from tests.helpers import COVARIANCE_TYPES, as_matrices
 
 CODES = ["EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV"]
@@ -61,14 +62,14 @@ class Kind:
         return model.set_params(**settings).fit(X, sample_weight=weights)
 
     def means(self, model):
-        return model.cluster_centers_ if self.kmeans else model._model().params.means
+        return model.cluster_centers_ if self.kmeans else fitted_model(model).model.params.means
 
     def variances(self, model):
         """Of each column in each component, (K, d)."""
         k, d = self.means(model).shape
         if self.kmeans:
             return np.full((k, d), model.inertia_ / model.counts_.sum() / d)
-        matrices = as_matrices(model._model().params.covariances, self.covariance, k, d)
+        matrices = as_matrices(fitted_model(model).model.params.covariances, self.covariance, k, d)
         return np.diagonal(matrices, axis1=1, axis2=2)
 
 

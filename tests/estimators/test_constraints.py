@@ -9,6 +9,7 @@ from scipy import stats
 import daskem
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ArgumentError, DataError
+from daskem.estimators.base import fitted_model
 from tests.helpers import bits, blobs, matched, ragged, start
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -98,7 +99,7 @@ def test_noise_takes_the_outliers(estimator, tmp_path):
     X[::7, 1] = np.nan
     estimator.set_params(noise=True, random_state=0).fit(ragged(X)).save(tmp_path / "m.npz")
     model = daskem.load(tmp_path / "m.npz")
-    means = model._model().params.means
+    means = fitted_model(model).model.params.means
     np.testing.assert_allclose(means[matched(means, centres)], centres, atol=0.15)
     assert (model.noise_weight_, model.weights_.sum()) == pytest.approx(
         (150 / 3150, 3000 / 3150), abs=0.002

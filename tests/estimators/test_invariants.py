@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import daskem
+from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
 from tests.estimators.kinds import ON_CPU
 from tests.families.catalogue import CASES
@@ -69,7 +70,7 @@ def assert_sound(model, rows):
     """The objective rose, the results are finite, and a saved copy gives their bits."""
     history, shares = model.history_, model.predict_proba(rows)
     assert np.isfinite(history).all()
-    family = model._model().family
+    family = fitted_model(model).model.family
     size = np.abs(history).max() + max(
         capabilities.score_unit(family), capabilities.temperature(family)
     )  # its terms may cancel

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from daskem import GaussianMixture, Mixture, families, priors
+from daskem.estimators.base import fitted_model
 from tests.helpers import REFERENCE, as_matrices, ragged
 
 CASES = [case for case in json.loads((REFERENCE / "cases.json").read_text()) if case.get("start")]
@@ -66,7 +67,7 @@ def test_the_fit_is_rs(case, accelerate, device):
     assert getattr(model, "noise_weight_", 0) == pytest.approx(
         expected.get("noise_weight", 0), abs=tolerance
     )
-    params = model._model().params
+    params = fitted_model(model).model.params
     for name in expected.keys() & {"rates", "shapes", "scales"}:
         np.testing.assert_allclose(getattr(params, name), expected[name], rtol=tolerance)
     if "probs" in expected:

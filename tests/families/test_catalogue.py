@@ -9,8 +9,10 @@ import daskem
 from daskem import Mixture, priors
 from daskem import families as f
 from daskem.errors import ArgumentError, DataError
+from daskem.estimators.base import fitted_model
 from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.families.fields import build_params, fields_of, with_fields
+from daskem.model.estimates import n_free_parameters
 from daskem.testing import check_family
 from tests.families.catalogue import CASES, WEIGHTS
 from tests.helpers import blobs, ragged
@@ -90,7 +92,9 @@ def test_a_fixed_field_keeps_its_bits_and_the_rest_is_best_given_it(case):
         given = fields(Mixture(case.family, 2, max_iter=0, **start).fit(X), case.truth)
         assert fields(model, [name])[name][1].tobytes() == given[name][1].tobytes()
         assert np.diff(model.history_).min() > -1e-12
-        assert model._n_parameters() < free._n_parameters()
+        assert n_free_parameters(fitted_model(model).model, X.shape[1]) < n_free_parameters(
+            fitted_model(free).model, X.shape[1]
+        )
         best, family = model.score(X), model.family_
         for other, value in fields_of(family, params := model.params_).items():
             constrained = isinstance(value, list) or family.shapes(2, X.shape[1]).get(other) is None

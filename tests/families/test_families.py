@@ -9,6 +9,7 @@ import daskem
 from daskem import Mixture, SoftKMeans
 from daskem.core.rows import Rows
 from daskem.errors import ArgumentError, DataError, ModelFileError
+from daskem.estimators.base import fitted_model
 from daskem.families import Bernoulli, ExponentialFamily, Family, Gaussian, Poisson, capabilities
 from daskem.model.e_step import plain_e_step
 from tests.helpers import COVARIANCE_TYPES, as_matrices, blobs, matched, ragged
@@ -69,7 +70,7 @@ def test_discrete_families_match_scipy_and_recover_the_truth(
 def test_the_fused_path_equals_the_plain_one(kind, dtype, xp):
     X = blobs(30_000, gap=2)[0].astype(dtype)
     estimator = Mixture(Gaussian(kind), 3) if isinstance(kind, str) else SoftKMeans(3, beta=kind)
-    model = estimator.set_params(max_iter=0, random_state=0).fit(X)._model()
+    model = fitted_model(estimator.set_params(max_iter=0, random_state=0).fit(X)).model
     weights = xp.asarray(np.random.default_rng(0).uniform(1e20, 1e40, len(X)))
     rows = Rows(xp.asarray(X), {"sample_weight": weights})
     fused = capabilities.summarize(

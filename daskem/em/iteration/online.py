@@ -3,15 +3,7 @@
 from dataclasses import dataclass
 
 from daskem.core.statistics import Statistics
-
-
-@dataclass(frozen=True)
-class OnlineState:
-    """What a model keeps of the rows that it has seen."""
-
-    stats: Statistics  # in which older rows have faded
-    weight: float  # of all those rows
-    n_batches: int = 1
+from daskem.model.fitted import OnlineState
 
 
 @dataclass(frozen=True)

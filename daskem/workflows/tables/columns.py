@@ -15,22 +15,19 @@ from daskem.inputs.frames import LeadingPartitions, as_frame, is_frame, is_lazy,
 from daskem.inputs.levels import Levels
 from daskem.inputs.tables import column_labels, schema_of
 from daskem.io.file_table import FileTable, listed
+from daskem.model.fitted import FittedModel, ModelInputs
 
 
-def model_labels(estimator: Any) -> list[Any]:
-    """Return the labels of the columns that a model was fitted to, if they had any."""
-    return list(getattr(estimator, "feature_names_in_", getattr(estimator, "column_labels_", ())))
+def input_schema(inputs: ModelInputs) -> Schema:
+    """Return the schema of the columns that a model was fitted to, before any preprocessing."""
+    return schema_of(list(inputs.labels), inputs.n_columns)
 
 
-def model_schema(estimator: Any) -> Schema:
-    """Return the header of the columns that a model was fitted to."""
-    return schema_of(model_labels(estimator), estimator._n_inputs())
-
-
-def model_levels(estimator: Any) -> Levels:
+def input_levels(fitted: FittedModel) -> Levels:
     """Return the levels of a model's input columns. After preprocessing, its own are of others."""
-    schema = Schema(tuple(range(estimator._n_inputs())))
-    return {} if estimator._steps() else categorical_levels(estimator._model().family, schema)
+    if fitted.inputs.steps:
+        return {}
+    return categorical_levels(fitted.model.family, Schema(tuple(range(fitted.inputs.n_columns))))
 
 
 def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | None:
@@ -53,29 +50,29 @@ def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | N
     )
 
 
-def matched_positions(X: Any, estimator: Any) -> list[int] | None:
+def matched_positions(X: Any, inputs: ModelInputs) -> list[int] | None:
     """Return where a table has each of a model's columns, or None if labels cannot tell."""
     offered = column_labels(X)
-    wanted = _labels_to_find(estimator, offered)
-    if not wanted and are_positions(offered) and len(offered) > estimator._n_inputs():
-        wanted = list(getattr(estimator, "file_columns_", ()))
+    wanted = _labels_to_find(inputs, offered)
+    if not wanted and are_positions(offered) and len(offered) > inputs.n_columns:
+        wanted = list(inputs.file_columns)
     return match_labels(wanted, offered)
 
 
-def matched_columns(X: Any, estimator: Any) -> Any:
+def matched_columns(X: Any, inputs: ModelInputs) -> Any:
     """Return a model's columns of a DataFrame or a 2-D DataArray, or None if labels cannot tell."""
-    if (positions := matched_positions(X, estimator)) is None:
+    if (positions := matched_positions(X, inputs)) is None:
         return None
     if is_frame(X):
         return select_columns(X, positions)
     return X if positions == list(range(X.shape[1])) else X[:, positions]
 
 
-def matched_file_table(sheet: FileTable, estimator: Any) -> FileTable:
+def matched_file_table(sheet: FileTable, inputs: ModelInputs) -> FileTable:
     """Choose a model's columns of a file by their names, as far as both have names."""
-    labels = _labels_to_find(estimator, sheet.columns)
+    labels = _labels_to_find(inputs, sheet.columns)
     if not sheet.named:
-        names = list(map(str, getattr(estimator, "file_columns_", ())))
+        names = list(map(str, inputs.file_columns))
         if not names and labels and len(sheet.stored) > len(labels):
             names = [str(label) for label in labels if isinstance(label, Integral)]
         labels = names
@@ -144,9 +141,9 @@ def categorical_levels(family: Any, schema: Schema) -> Levels:
     }
 
 
-def warn_of_new_columns(X: Any, estimator: Any, others: Iterable[Any]) -> None:
+def warn_of_new_columns(X: Any, inputs: ModelInputs, others: Iterable[Any]) -> None:
     """Name the columns of a DataFrame that an update ignores. `others` may be some of them."""
-    offered, wanted = column_labels(as_frame(X)), model_labels(estimator)
+    offered, wanted = column_labels(as_frame(X)), list(inputs.labels)
     if len(offered) <= len(wanted) or (positions := match_labels(wanted, offered)) is None:
         return
     used = [getattr(values, "name", None) for values in others]
@@ -165,14 +162,14 @@ def warn_left_out(labels: Sequence[Any], reason: str) -> None:
         warnings.warn(f"Leaving out {listed(described, str)}.", InputWarning, stacklevel=2)
 
 
-def _labels_to_find(estimator: Any, offered: Sequence[Any]) -> list[Any]:
+def _labels_to_find(inputs: ModelInputs, offered: Sequence[Any]) -> list[Any]:
     """Return a model's labels. A table of one variable's profiles has its coordinate's values."""
-    layout = getattr(estimator, "feature_layout_", None)
+    layout = inputs.layout
     if layout and len(layout["variables"]) == len(layout["coords"]) == 1:
         ((_, coordinate),) = layout["coords"]
         if None not in _positions(coordinate, offered):
             return list(coordinate)
-    return model_labels(estimator)
+    return list(inputs.labels)
 
 
 def _parts_in(family: Product, schema: Schema) -> list[list[int]]:

@@ -1,21 +1,20 @@
 """X as a path, a table from `read` or a cube, whose columns the model has a say in."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import zarr
-from sklearn.utils.validation import validate_data
 
 from daskem.core.schema import Schema, are_positions, is_hashed
 from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
-from daskem.families import Categorical, Product
+from daskem.families import Categorical, Product, capabilities
 from daskem.inputs import identifiers
 from daskem.inputs.cubes import (
     Layout,
@@ -32,14 +31,16 @@ from daskem.io.file_table import FileTable, listed
 from daskem.io.paths import FilePath
 from daskem.io.readers import read
 from daskem.io.summary_rows import without_summary_rows
+from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.preprocessing import schema_after
+from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.columns import (
     categorical_levels,
     chosen_columns,
+    input_levels,
+    input_schema,
     matched_columns,
     matched_file_table,
-    model_labels,
-    model_levels,
-    model_schema,
     warn_left_out,
     without_identifiers,
 )
@@ -59,7 +60,7 @@ def sources_of(X: Any) -> Sequence[FilePath]:
     return [FilePath.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
 
 
-def table_to_fit(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
+def table_to_fit(X: Any, *, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
     """Return the columns to fit. `family` is the estimator's, if it has one."""
     table = _features(opened(X), extras, family, feature_dims)
     if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
@@ -110,35 +111,75 @@ def _sheet_features(sheet: FileTable, family: Any, others: Sequence[str]) -> Fil
     return sheet.with_categorical(categorical_levels(family, sheet.schema))
 
 
-def table_to_match(X: Any, extras: Mapping[str, Any], estimator: Any, width: int = 1) -> Table:
-    """Return a fitted model's columns of X. `width` is that of the result wanted for each row."""
-    X, schema = opened(X), model_schema(estimator)
-    levels = model_levels(estimator)
-    layout = getattr(estimator, "feature_layout_", None) if is_xarray(X) else None
-    names = list(map(str, model_labels(estimator)))
-    if layout is None and is_dataset(X) and names and all(name in X for name in names):
-        layout = {"variables": [[name, []] for name in names], "coords": []}
-    if layout := layout or _layout(X, estimator.feature_dims, extras):
+def table_to_match(
+    X: Any, fitted: FittedModel, options: RunOptions, *, extras: Mapping[str, Any], width: int = 1
+) -> Table:
+    """Return a fitted model's columns of X, not yet preprocessed, or raise if X lacks them.
+
+    `width` is the number of results wanted for each row, by which a cube's chunks are sized.
+    """
+    X = opened(X)
+    inputs = fitted.inputs
+    if layout := _layout_to_match(X, inputs, options, extras=extras):
         table = cube_table(X, layout, extras, width)
-        if table.n_columns != (d := len(schema.names)):
-            raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
-        return table.with_levels(levels)
-    if isinstance(X, FileTable):
-        table = _sheet_table(matched(X, estimator, _names_in(extras)), extras)
+        if table.n_columns != inputs.n_columns:
+            raise DataError(
+                f"X has {table.n_columns} features, but the model has {inputs.n_columns}. {_REMEDY}"
+            )
+    elif isinstance(X, FileTable):
+        table = _with_model_labels(
+            _sheet_table(matched(X, fitted, _names_in(extras)), extras), inputs
+        )
     else:
-        X, extras = _as_pandas(X, extras)
-        columns = matched_columns(X, estimator)
-        X, has_summaries = without_summary_rows(X if columns is None else columns)
-        table = as_table(X, categorical=lambda _: levels, **extras)
-        table = replace(table, has_empty_rows=has_summaries)
-        if columns is None:
-            _check_positions(table, estimator)
-            if are_positions(table.column_labels) and model_labels(estimator):
-                table = replace(table, column_labels=tuple(model_labels(estimator)))
-            return table.with_levels(levels)
-    schema = replace(table.schema, names=schema.names, labels=schema.labels)
-    table = replace(table, schema=schema, column_labels=tuple(model_labels(estimator)))
-    return table.with_levels(levels)
+        table = _match_in_memory_or_lazy(X, fitted, options, extras=extras)
+    table = table.with_levels(input_levels(fitted))
+    # The fitted family knows its columns by their positions.
+    capabilities.for_columns(
+        fitted.model.family, schema_after(inputs.steps, replace(table.schema, labels=()))
+    )
+    return table
+
+
+def _layout_to_match(
+    X: Any, inputs: ModelInputs, options: RunOptions, *, extras: Mapping[str, Any]
+) -> Layout | None:
+    """Return where a cube holds a model's features, or None if X is a plain table."""
+    if not is_xarray(X):
+        return None
+    if inputs.layout:
+        return inputs.layout
+    names = list(map(str, inputs.labels))
+    if is_dataset(X) and names and all(name in X for name in names):
+        return {"variables": [[name, []] for name in names], "coords": []}
+    feature_dims = inputs.feature_dims
+    if feature_dims is None and (is_dataset(X) or X.ndim > 2):
+        feature_dims = options.feature_dims  # lets a model of a table read a cube
+    return _layout(X, feature_dims, extras)
+
+
+def _match_in_memory_or_lazy(
+    X: Any, fitted: FittedModel, options: RunOptions, *, extras: Mapping[str, Any]
+) -> Table:
+    """Return a model's columns of an array or a DataFrame: by label, or else by position."""
+    inputs = fitted.inputs
+    X, extras = _as_pandas(X, extras)
+    columns = matched_columns(X, inputs)
+    X, has_summaries = without_summary_rows(X if columns is None else columns)
+    table = as_table(X, categorical=lambda _: input_levels(fitted), **extras)
+    table = replace(table, has_empty_rows=has_summaries)
+    if columns is not None:
+        return _with_model_labels(table, inputs)
+    _check_positions(table, inputs, options.title)
+    if inputs.labels and are_positions(table.column_labels):
+        return replace(table, column_labels=inputs.labels)
+    return table
+
+
+def _with_model_labels(table: Table, inputs: ModelInputs) -> Table:
+    """Return a table whose columns were matched to a model's, labelled as the model has them."""
+    known = input_schema(inputs)
+    schema = replace(table.schema, names=known.names, labels=known.labels)
+    return replace(table, schema=schema, column_labels=inputs.labels)
 
 
 def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
@@ -151,15 +192,19 @@ def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any
     }
 
 
-def _check_positions(table: Table, estimator: Any) -> None:
+def _check_positions(table: Table, inputs: ModelInputs, title: str) -> None:
     """Check the number of columns, and warn as scikit-learn does if only one side has names."""
-    columns = pd.DataFrame(columns=table.names) if table.names else np.empty((0, table.n_columns))
-    try:
-        validate_data(estimator, columns, reset=False, skip_check_array=True)
-    except ValueError as error:
-        raise DataError(f"{error} {_REMEDY}") from None
-    if table.n_columns != (d := estimator._n_inputs()):  # a model whose attributes were set by hand
-        raise DataError(f"X has {table.n_columns} features, but the model has {d}. {_REMEDY}")
+    if table.names and not inputs.has_names:
+        message = f"X has feature names, but {title} was fitted without feature names"
+        warnings.warn(message, stacklevel=2)
+    elif inputs.has_names and not table.names:
+        message = f"X does not have valid feature names, but {title} was fitted with feature names"
+        warnings.warn(message, stacklevel=2)
+    if table.n_columns != inputs.n_columns:
+        raise DataError(
+            f"X has {table.n_columns} features, but {title} is expecting {inputs.n_columns} "
+            f"features as input. {_REMEDY}"
+        )
 
 
 def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | None:
@@ -180,10 +225,10 @@ def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | No
     return layout_of(X, dims, taken)
 
 
-def matched(sheet: FileTable, estimator: Any, others: Iterable[str] = ()) -> FileTable:
+def matched(sheet: FileTable, fitted: FittedModel, others: Iterable[str] = ()) -> FileTable:
     """Choose the columns of the fit: by name where both have names, and otherwise by position."""
-    sheet, d = matched_file_table(sheet, estimator), estimator._n_inputs()
-    is_text = {j: any(map(is_hashed, own)) for j, own in model_levels(estimator).items()}
+    sheet, d = matched_file_table(sheet, fitted.inputs), fitted.inputs.n_columns
+    is_text = {j: any(map(is_hashed, own)) for j, own in input_levels(fitted).items()}
     others = list(others)
 
     def takes_text(name: str) -> bool:
@@ -198,7 +243,7 @@ def matched(sheet: FileTable, estimator: Any, others: Iterable[str] = ()) -> Fil
             f"The model has {d} columns, but {sheet.label} gives {len(sheet.columns)}: "
             f"{listed(sheet.columns)}. Choose the model's with --columns, in its order."
         )
-    return sheet.for_levels(is_text).with_categorical(model_levels(estimator))
+    return sheet.for_levels(is_text).with_categorical(input_levels(fitted))
 
 
 def _names_in(extras: Mapping[str, Any]) -> list[str]:

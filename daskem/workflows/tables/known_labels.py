@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import dask
 import dask.array as da
@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from daskem.core.rows import Rows
 from daskem.core.schema import MAX_LEVELS
 from daskem.core.spellings import Lookup, distinct_levels, meaning, normalized
 from daskem.engine.block_graphs import fresh_name
@@ -21,22 +20,10 @@ from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.io.file_table import listed
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
-from daskem.passes.reduction import Reduction
 
 #: Given a table whose other variables each mark the rows of one label, returns how much weight of
 #: those rows each component of a fitted model takes, (labels, K).
 Overlap = Callable[[Table], Array]
-
-
-@dataclass(frozen=True, eq=False)
-class WithoutLabels:
-    """Runs a reduction as if no label were known."""
-
-    label: ClassVar[str] = "score"
-    reduction: Reduction
-
-    def __call__(self, rows: Rows) -> Any:
-        return self.reduction(rows.with_roles(labels=None))
 
 
 def numbered(

@@ -1,0 +1,64 @@
+"""What follows from the state of a fit, with no further pass over the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskem.core.e_step_result import EStepResult
+from daskem.em.degeneracy import not_identified
+from daskem.em.fit import FitState
+from daskem.em.iteration.plain import EMState
+from daskem.families import capabilities
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.estimates import n_free_parameters
+from daskem.model.mixture import Model
+from daskem.model.size import ModelSize
+from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
+from daskem.passes.survey import RowCounts
+
+
+class FitResult:
+    """The best run of a fit that has scored at least one model on all rows."""
+
+    def __init__(self, state: FitState) -> None:
+        assert state.best is not None
+        assert state.best.summary is not None
+        assert state.row_counts is not None
+        self.run: EMState = state.best
+        self.model: Model = replace(state.best.model, tentative=False)
+        self.summary: EStepResult = state.best.summary  # with the weights as the fit scaled them
+        self.row_counts: RowCounts = state.row_counts
+        self.weight_scale = state.weight_scale
+
+    @property
+    def effective_size(self) -> float:
+        """The number of observations that the rows counted as, less any error of scaling them."""
+        weight = self.summary.weight
+        return weight if self.weight_scale == 1 else round(weight, 3)
+
+    def calibrate(self, model: Model, sample: CalibrationSample) -> Calibration:
+        """Score a sample of the training rows, with cross-fitting if the model overfits them."""
+        n_columns = sample.as_new.values.shape[1]
+        cross_fits = self.run.n_iter > 0 and is_overfitted(model, n_columns, self.effective_size)
+        with single_threaded_blas():
+            return calibrate(
+                model,
+                sample,
+                frequencies=self.row_counts.weights.frequencies,
+                stats=self.summary.stats if cross_fits else None,
+                scale=self.weight_scale,
+            )
+
+
+def is_overfitted(model: Model, n_columns: int, n_observations: float) -> bool:
+    """Tell whether a model has so few rows for each parameter that it scores them above others."""
+    size = ModelSize.of(model.family, model.n_regular, n_columns)
+    return overfits(size.n_parameters, n_columns, n_observations)
+
+
+def identifiability_problems(density: Model, n_columns: int) -> list[str]:
+    """Say so if discrete columns alone cannot determine all the parameters of a mixture."""
+    n_outcomes = capabilities.outcomes(density.family, n_columns).total
+    if np.isinf(n_outcomes):
+        return []
+    return not_identified(n_free_parameters(density, n_columns), n_outcomes)

@@ -1,0 +1,56 @@
+"""The arguments with which `GaussianMixture` and `Mixture` start and constrain a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from daskem.core import arguments
+from daskem.core.checks import read_array
+from daskem.core.schema import Schema
+from daskem.em.initialization.kmeans import METHODS
+from daskem.em.initialization.seeding import EXTRA_SHARE, Seeding
+from daskem.errors import ArgumentError
+from daskem.families.base import Family
+from daskem.families.composite.noise import WithNoise
+from daskem.kernels.arrays import Array
+from daskem.model.settings import Settings, noise_density, read_constraints
+
+
+def mixture_seeding(
+    settings: Settings, schema: Schema, *, family: Family[Any, Any], fields: Mapping[str, Any]
+) -> Seeding:
+    """Return how a mixture of a family starts, with any noise, fixed fields and prior on weights.
+
+    `fields` are the starting values that the user gave for the family's parameters.
+    """
+    k = arguments.integer("n_components", settings["n_components"], 1)
+    has_noise = not np.array_equal(settings["noise"], False)
+    if has_noise:
+        family = WithNoise(family, noise_density(settings["noise"])).for_columns(schema)
+    weights = _starting_weights(settings["weights_init"], k, has_noise)
+    fixed, rule = read_constraints(settings, family, k=k, d=len(schema.names), weights=weights)
+    if absent := sorted(fixed.keys() - fields.keys()):
+        raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
+    return Seeding(
+        family=family,
+        rule=rule,
+        n_components=k,
+        method=arguments.choice("init_params", settings["init_params"], METHODS),
+        n_init=arguments.integer("n_init", settings["n_init"], 1),
+        fields=fields,
+        weights=weights,
+        fixed=fixed,
+    )
+
+
+def _starting_weights(weights_init: Any, k: int, has_noise: bool) -> Array | None:
+    """Return the given weights, if any. A noise component gets what they leave of 1, or a share."""
+    if weights_init is None:
+        return None
+    weights = read_array("weights_init", weights_init, (k,))
+    if has_noise:
+        if abs(weights.sum() - 1) < 1e-6:
+            weights *= 1 - EXTRA_SHARE
+        weights = np.append(weights, max(1 - weights.sum(), 0))
+    return arguments.proportions("weights_init", weights, len(weights))

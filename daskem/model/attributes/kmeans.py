@@ -1,0 +1,33 @@
+"""The attributes of `SoftKMeans`."""
+
+from typing import Any
+
+import numpy as np
+
+from daskem.core.checks import read_array
+from daskem.model.attributes.common import Attributes, common_attributes, read_fitted, read_inputs
+from daskem.model.estimates import kmeans_model
+from daskem.model.fitted import FittedModel
+from daskem.model.settings import Settings, kmeans_family
+
+
+def to_attributes(fitted: FittedModel) -> dict[str, Any]:
+    """Return the attributes of a `SoftKMeans` that holds this model."""
+    return common_attributes(fitted) | {
+        "cluster_centers_": fitted.model.params.centres,
+        "beta_": fitted.model.temperature,
+    }
+
+
+def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
+    """Return the model that the attributes of a `SoftKMeans` describe."""
+    k, d = np.shape(attributes["cluster_centers_"])
+    inputs = read_inputs(settings, attributes, d)
+    shape = (k, inputs.n_preprocessed_columns)
+    model = kmeans_model(
+        family=kmeans_family(settings, attributes["beta_"]),
+        centres=read_array("cluster_centers_", attributes["cluster_centers_"], shape),
+        inertia=attributes.get("inertia_"),
+        counts=attributes.get("counts_"),
+    )
+    return read_fitted(attributes, model=model, density=None, inputs=inputs)

@@ -1,0 +1,137 @@
+"""A fitted model as one immutable value: its parameters, its inputs and what its training left."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskem.core.schema import Schema
+from daskem.core.statistics import Statistics
+from daskem.kernels.arrays import Array
+from daskem.model.mixture import Model
+from daskem.model.quantiles import Quantiles
+from daskem.preprocessing import Step, schema_after
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """The columns that a model takes from the user, and the steps that preprocess them."""
+
+    n_columns: int  # before any preprocessing
+    labels: tuple[Any, ...] = ()  # of those columns, if they had any
+    file_columns: tuple[str, ...] = ()  # the positions that were chosen from a file without names
+    layout: Mapping[str, Any] | None = None  # the variables and coordinates of a cube's features
+    feature_dims: Any = None  # the dimensions that hold the features of a cube with no `layout`
+    weights_column: str | None = None  # the name by which `sample_weight` was given
+    steps: tuple[Step, ...] = ()  # fitted
+
+    @property
+    def n_preprocessed_columns(self) -> int:
+        """The number of columns after the steps, which is what the family sees."""
+        if not self.steps:
+            return self.n_columns
+        return len(schema_after(self.steps, Schema(tuple(range(self.n_columns)))).names)
+
+    @property
+    def has_names(self) -> bool:
+        """Whether every column has a label that is text."""
+        return bool(self.labels) and all(isinstance(label, str) for label in self.labels)
+
+    @property
+    def display_names(self) -> list[str]:
+        """What summaries and plots call the columns: their labels, or else their positions."""
+        return [str(name) for name in self.labels or self.file_columns or range(self.n_columns)]
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """How a model's training went. Each field is the estimators' attribute of the same name."""
+
+    converged: bool
+    seed: int
+    # These cover all batches so far.
+    n_rows: int
+    n_incomplete: int
+    n_omitted: int
+    n_missing: Array  # (d,)
+    effective_size: float
+    # These cover the last fit or batch.
+    n_passes: int
+    n_iter: int
+    history: Array  # (iterations + 1,)
+    log_likelihood: float | None = None  # not for k-means
+    label_scores: Mapping[str, Any] | None = None  # only if some labels were known
+    counts: Array | None = None  # (K,); this and the next three are only for k-means
+    free_energy: float | None = None
+    inertia: float | None = None
+    labels: Array | None = None  # (n,)
+    batch_ids: Sequence[str] | None = None  # only if `partial_fit` was given some
+    selection: Mapping[str, Any] | None = None  # only if a search chose the model
+
+
+@dataclass(frozen=True)
+class OnlineState:
+    """What online EM keeps of the rows that it has seen."""
+
+    stats: Statistics  # in which older rows have faded
+    weight: float  # of all those rows
+    n_batches: int = 1
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """How the training rows scored. New rows' percentiles and drift are measured against it."""
+
+    mean_score: float | None = None
+    missing_shares: Array | None = None  # (d,), of missing values and unseen levels
+    quantiles: Quantiles | None = None  # of the anomaly score
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """Everything that daskem knows of a model. Workflows take one, and fits return a new one.
+
+    A marginal, or a model whose parameters were set by hand, has no `record` and no `online` state.
+    """
+
+    model: Model  # which predicts and scores
+    #: The mixture density behind the criteria and `sample`. It is usually `model` itself, but a
+    #: point estimate for variational Bayes, and None for k-means.
+    density: Model | None
+    inputs: ModelInputs
+    component_names: tuple[Any, ...] = ()  # each one's known label or None, if labels were text
+    record: TrainingRecord | None = None
+    online: OnlineState | None = None
+    baseline: Baseline = Baseline()
+
+    @property
+    def n_components(self) -> int:
+        """The number of components, without any noise component."""
+        return self.model.n_regular
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that the model sees, after any preprocessing."""
+        return self.inputs.n_preprocessed_columns
+
+    @property
+    def weights(self) -> Array:
+        """Each component's weight, with that of any noise last. k-means gives shares of rows."""
+        if self.record is not None and self.record.counts is not None:
+            return self.record.counts / self.record.counts.sum()
+        return self.model.rule.proportions(self.model.weights)
+
+    @property
+    def missing_shares(self) -> Array:
+        """Each column's share of missing values in training, (d,), or zeros if it is not known."""
+        shares = self.baseline.missing_shares
+        return np.zeros(self.n_columns) if shares is None else shares
+
+    @property
+    def has_scaled_weights(self) -> bool:
+        """Whether the training rows' weights add up to other than their number of observations."""
+        if self.record is None or self.online is None:
+            return False
+        return not math.isclose(self.online.weight, self.record.effective_size, rel_tol=1e-5)

@@ -1,0 +1,188 @@
+"""What a fitted Gaussian mixture says of some columns, given others. Any noise is left out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.core.schema import are_positions
+from daskem.core.spellings import Lookup
+from daskem.engine.row_maps import PROBABILITIES, Output
+from daskem.errors import ArgumentError
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.inputs.frames import as_frame
+from daskem.inputs.identifiers import is_named_like_identifier
+from daskem.inputs.tables import as_table, column_labels
+from daskem.io.file_table import FileTable
+from daskem.kernels import missing_value_kernels
+from daskem.kernels.arrays import Array, to_device_of, to_host
+from daskem.model.attributes.mixture import without_noise
+from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
+from daskem.model.estimates import plain_gaussians
+from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.model.mixture import Model, as_tile
+from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.predict import predict_rows
+from daskem.workflows.tables.columns import input_schema, matched_positions
+from daskem.workflows.tables.inputs import opened
+from daskem.workflows.tables.preparation import prediction_table
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """For each row, the Gaussian mixture of the other r columns. Arrays are lazy if the rows are.
+
+    Attributes
+    ----------
+    columns : list
+        Those columns' labels or positions.
+    mean, variance : array, (n_rows, r)
+        The regression, and the uncertainty about it.
+    weights : array, (n_rows, K)
+    means : array, (n_rows, K, r)
+    covariances : array, (K, r, r)
+        The same for all rows.
+    """
+
+    columns: list[str | int]
+    _marginal: FittedModel  # of the given columns
+    _rows: Any
+    _options: RunOptions
+    _regression: ConditionalGaussians
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._regress(self._regression.mean, (len(self.columns),))
+
+    @cached_property
+    def variance(self) -> Array:
+        return self._regress(self._regression.variance, (len(self.columns),))
+
+    @cached_property
+    def weights(self) -> Array:
+        return self._predict(PROBABILITIES)
+
+    @cached_property
+    def means(self) -> Array:
+        return self._regress(self._regression.component_means, self._regression.means.shape)
+
+    @property
+    def covariances(self) -> Array:
+        return self._regression.covariances
+
+    def _regress(self, compute: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> Array:
+        """Return `compute(rows, responsibilities)` for all rows, (n, *shape)."""
+        return self._predict(
+            Output("condition", partial(_regress_tile, compute), np.float64, shape)
+        )
+
+    def _predict(self, output: Output) -> Array:
+        """Return one kind of result for each row, under the marginal of the given columns."""
+        width = output.size(self._marginal.model)
+        table = prediction_table(self._rows, self._marginal, self._options, width=width)
+        return predict_rows(output, self._marginal.model, table, self._options)
+
+
+def marginal(fitted: FittedModel, columns: Sequence[str | int]) -> FittedModel:
+    """Return the mixture of some columns, given by label or position, in that order."""
+    gaussians = _gaussians(fitted)
+    kept = _find_columns(fitted.inputs, columns)
+    assert isinstance(gaussians.family, Gaussian)
+    family, params = marginal_gaussians(gaussians.family, gaussians.params, kept)
+    model = replace(gaussians, family=family, params=params)
+    labels = tuple(fitted.inputs.labels[j] for j in kept) if fitted.inputs.labels else ()
+    return FittedModel(model, density=model, inputs=ModelInputs(len(kept), labels))
+
+
+def condition(
+    fitted: FittedModel, X: Any, options: RunOptions, *, columns: Sequence[str | int] | None
+) -> Conditional:
+    """Return the distribution of the other columns for each row of X, which holds `columns`.
+
+    Without `columns`, the labels of X say which they are.
+    """
+    gaussians = _gaussians(fitted)
+    X = as_frame(opened(X))
+    labels = X.columns if isinstance(X, FileTable) else column_labels(X)
+    if not labels:
+        as_table(X)  # refuses a 1-D X by its shape
+    if columns is None:
+        # An identifier that the fit left out may still be there.
+        known = Lookup(fitted.inputs.labels)
+        columns = [c for c in labels if known.find(c) or not is_named_like_identifier(c)]
+    given = _find_columns(fitted.inputs, columns)
+    schema = input_schema(fitted.inputs)
+    others = [name for j, name in enumerate(schema.labels or schema.names) if j not in given]
+    if not others:
+        raise ArgumentError("All columns are given. Leave out those to be predicted.")
+
+    part = marginal(fitted, columns)
+    if not labels or (are_positions(labels) and len(labels) == len(given)):
+        part = replace(part, inputs=ModelInputs(len(given)))
+    elif not fitted.inputs.labels and set(labels) == set(given):
+        # The table is labelled with the model's positions.
+        part = replace(part, inputs=ModelInputs(len(given), labels=tuple(given)))
+    missing = "raise" if options.missing == "raise" else "omit"
+    options = replace(options, missing=missing, feature_dims=None)
+    prediction_table(X, part, options)  # refuses other columns now, and not on first use
+    assert isinstance(gaussians.family, Gaussian)
+    regression = ConditionalGaussians.of(gaussians.family, gaussians.params, given)
+    return Conditional(others, _marginal=part, _rows=X, _options=options, _regression=regression)
+
+
+def impute(fitted: FittedModel, X: Any, options: RunOptions) -> Array:
+    """Return the model's columns of X, in X's order, with each NaN replaced by its expectation."""
+    gaussians = _gaussians(fitted)
+    X = as_frame(X)
+    d = fitted.n_columns
+    output = Output("impute", _impute_tile, np.float64, shape=(d,), blank=None, dims=("feature",))
+    table = prediction_table(X, fitted, options, width=d)
+    filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))
+    positions = None if table.cube else matched_positions(X, fitted.inputs)
+    if positions is None or positions == sorted(positions):
+        return filled
+    return filled[:, np.argsort(positions)]
+
+
+def _gaussians(fitted: FittedModel) -> Model:
+    """Return the mixture of the Gaussian components alone. Refuse a model with preprocessing."""
+    if fitted.inputs.steps:
+        raise ArgumentError(
+            "marginal, condition and impute need a model of the data's own columns. Fit it "
+            "without preprocess: a Gaussian mixture needs no standardisation."
+        )
+    assert fitted.density is not None
+    if fitted.density is not fitted.model:  # a posterior's point estimate is just that already
+        return fitted.density
+    weights = fitted.weights[: fitted.n_components]
+    return plain_gaussians(without_noise(fitted.model.family), fitted.model.params, weights)
+
+
+def _find_columns(inputs: ModelInputs, columns: Any) -> list[int]:
+    """Return the positions of one column or of several distinct ones, by label or position."""
+    is_several = np.iterable(columns) and not isinstance(columns, str)
+    positions = input_schema(inputs).find_all(list(columns) if is_several else [columns])
+    if not positions or len(set(positions)) < len(positions):
+        raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
+    return positions
+
+
+def _regress_tile(
+    compute: Callable[[Array, Array], Array], model: Model, rows: Rows
+) -> tuple[Array, Array]:
+    """Return some rows' scores, and `compute(rows, responsibilities)` as run on the host."""
+    scores, resp = model.posterior(rows)
+    values = to_host(as_tile(model.family, rows))
+    return scores, to_device_of(scores, compute(values, to_host(resp)))
+
+
+def _impute_tile(model: Model, rows: Rows) -> tuple[Array, Array]:
+    """Return some rows' scores, and the rows with each NaN replaced by its expectation."""
+    assert isinstance(model.family, Gaussian)
+    scores, resp = model.posterior(rows)
+    normals = missing_value_kernels(model.params.means, model.family.factors(model.params))
+    values = to_host(as_tile(model.family, rows))
+    return scores, to_device_of(scores, normals.filled(values, to_host(resp)))

@@ -1,0 +1,104 @@
+"""Fit a model to a table by EM."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from daskem.em.driver import drive
+from daskem.em.fit import Fit, FitState
+from daskem.em.results import FitResult, is_overfitted
+from daskem.engine.reduction.runner import PassRunner
+from daskem.engine.table import Table
+from daskem.model.fitted import FittedModel
+from daskem.storage.model_record import SavedModel
+from daskem.workflows.checkpoint.base import WarmStart
+from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
+from daskem.workflows.fitting.results import (
+    calibrate_on_sample,
+    fit_warnings,
+    run_last_passes,
+    to_fitted_model,
+)
+from daskem.workflows.fitting.warm_start import seeding_from, smoothed_seeding
+from daskem.workflows.tables.known_labels import check_names
+
+
+def fit_model(
+    plan: FitPlan,
+    table: Table,
+    context: FitContext,
+    *,
+    start: FittedModel | None,
+    on_interrupt: Callable[[FittedModel], None],
+) -> tuple[FittedModel, list[Warning]]:
+    """Return the model that EM fits to a table, and what the user should be warned of.
+
+    `start` is the model that a warm start begins at. After Ctrl-C, `on_interrupt` is given the best
+    model so far, if there is one.
+    """
+    fit = _prepare(plan, table, context, start=start)
+    state = None
+    try:
+        with context.open_runner(table, [fit]) as runner:
+            context.checkpoint.resume(runner, [fit.seed])
+            for state in iterate(plan, fit, table=table, runner=runner, context=context):  # noqa: B007
+                pass
+        assert state is not None
+        fitted = _calibrated_model(fit, state, table, n_passes=runner.n_passes)
+        fitted = run_last_passes(fitted, table, context.options)
+    except KeyboardInterrupt:
+        if state is not None and state.best is not None:
+            on_interrupt(_calibrated_model(fit, state, table, n_passes=runner.n_passes))
+        raise
+    return fitted, fit_warnings(plan, FitResult(state).run, table)
+
+
+def iterate(
+    plan: FitPlan, fit: Fit, *, table: Table, runner: PassRunner, context: FitContext
+) -> Iterator[FitState]:
+    """Run a fit, and yield its first state and the one after each pass.
+
+    The first is the checkpoint's, if that has one. Each state is shown, and each new one is saved.
+    """
+
+    def best_model(state: FitState) -> SavedModel | None:
+        """Return the best model of a state, as a checkpoint holds it for `daskem.load`."""
+        if state.best is None:
+            return None
+        fitted = to_fitted_model(fit, state, table, n_passes=runner.n_passes)
+        is_running = any(run.candidate for run in state.runs)
+        n_observations = FitResult(state).effective_size
+        # Cross-fitting takes ten M-steps, which is too much for every pass.
+        if not (is_running and is_overfitted(fitted.model, table.n_columns, n_observations)):
+            fitted = calibrate_on_sample(fitted, state, table)
+        return plan.to_saved(fitted)
+
+    first = context.checkpoint.remember("fit", partial(fit.start, runner.n_rows))
+    yield first
+    context.show(runner, status_of(first.best))
+    for state in drive(fit, runner.run, first):
+        yield state
+        context.checkpoint.save("fit", state, runner, best_model)
+        context.show(runner, status_of(state.best))
+    runner.confirm()
+
+
+def _prepare(plan: FitPlan, table: Table, context: FitContext, *, start: FittedModel | None) -> Fit:
+    """Return the plan's strategy with its start and its seed, and tie the checkpoint to it."""
+    checkpoint = context.checkpoint
+    last_fit = None
+    if start is not None:
+        plan = replace(plan, seeding=seeding_from(start.model, plan.seeding, table.n_columns))
+        record = start.record
+        last_fit = WarmStart(record.converged, record.history) if record else WarmStart(False, ())
+    fit = plan.strategy(table, context.options)
+    check_names(table.component_names, plan.seeding.n_components)
+    checkpoint.attach(table, [fit], last_fit)
+    if start is not None:
+        fit = replace(fit, seeding=smoothed_seeding(start, fit.seeding, table))
+    return replace(fit, seed=checkpoint.seeds[0]) if checkpoint.seeds else fit
+
+
+def _calibrated_model(fit: Fit, state: FitState, table: Table, *, n_passes: int) -> FittedModel:
+    """Return the best model of a state, with the quantiles of its sample's anomaly scores."""
+    return calibrate_on_sample(to_fitted_model(fit, state, table, n_passes=n_passes), state, table)

@@ -1,0 +1,128 @@
+"""What a fit is to do, and the surroundings in which it runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from daskem.core import arguments
+from daskem.display.events import FitStatus
+from daskem.display.monitor import Monitor
+from daskem.em.fit import Fit
+from daskem.em.initialization.search import StartSearch
+from daskem.em.initialization.seeding import Seeding
+from daskem.em.iteration.config import MOST_ACCELERATED, EMConfig
+from daskem.em.iteration.plain import EMState, PlainEM
+from daskem.em.iteration.stopping import PlateauRule
+from daskem.engine.reduction.runner import PassRunner, open_runner
+from daskem.engine.sample_passes import open_sample
+from daskem.engine.table import Table
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.fitted import FittedModel
+from daskem.model.mixture import has_noise
+from daskem.model.size import ModelSize, work_per_row
+from daskem.storage.model_record import SavedModel
+from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint
+from daskem.workflows.evaluation import RunOptions
+
+# A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
+# starts or to extrapolate, and two warm fits of one iteration then equal one fit of two.
+_MAX_ITER_OF_PLAIN_FIT = 2
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    """An estimator's settings as checked objects, for one set of columns."""
+
+    seeding: Seeding  # the family, the weight rule, and how to start
+    seed: int
+    max_iter: int
+    tol: float | None  # None for "auto"
+    stopping_rule: type  # the class that applies a `tol`
+    accelerate: bool
+    search: bool
+    effective_size: float | None
+    #: Turns a model of this plan into the form in which a checkpoint holds the best so far.
+    to_saved: Callable[[FittedModel], SavedModel]
+
+    def strategy(self, table: Table, options: RunOptions) -> Fit:
+        """Return the strategy that carries the plan out on a table. No row is read."""
+        family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
+        row_work = work_per_row(family, k, d) * table.width // d
+        size = ModelSize.of(family, k, d)
+        config = self._em_config(size, d)
+        is_short = self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
+        searches = self.search and k > 1 and not is_short and not self.seeding.given(d)
+        device = options.device_for(family, table)
+        validator = options.validator_for(family, table, k + 1 if has_noise(family) else k)
+        return Fit(
+            seeding=self.seeding,
+            search=StartSearch(config, size, row_work) if searches else None,
+            config=config,
+            seed=self.seed,
+            size=size,
+            width=table.width,
+            row_work=row_work,
+            validator=validator,
+            open_sample=partial(open_sample, validator=validator, row_work=row_work, device=device),
+            preprocessed=bool(table.steps),
+            filled=table.filled,
+            effective_size=self.effective_size,
+        )
+
+    def _em_config(self, size: ModelSize, n_columns: int) -> EMConfig:
+        """Return how each run of EM iterates and when it stops."""
+        if self.tol is None:
+            stop = PlateauRule.of(size.n_parameters, n_columns)
+        else:
+            stop = self.stopping_rule(self.tol)
+        follows_scikit_learn = self.tol is not None and not self.accelerate
+        plain = PlainEM(stop, self.max_iter, int(follows_scikit_learn))
+        is_short = self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
+        accelerate = self.accelerate and size.n_parameters <= MOST_ACCELERATED and not is_short
+        return EMConfig(plain, accelerate)
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """Where a fit computes, whether it caches rows, and where its progress and its state go."""
+
+    options: RunOptions
+    cache: bool | str
+    monitor: Monitor
+    checkpoint: Checkpoint = field(default_factory=NoCheckpoint)
+
+    @contextmanager
+    def open_runner(self, table: Table, fits: Sequence[Fit]) -> Iterator[PassRunner]:
+        """Plan the passes that some fits share over a table."""
+        with (
+            single_threaded_blas(),
+            open_runner(
+                table,
+                row_work=sum(fit.row_work for fit in fits),
+                cache=arguments.choice("cache", self.cache, ("auto", True, False)),
+                device=self.options.device_for(fits[0].seeding.family, table),
+                blocks=self.checkpoint.blocks,
+                on_rows=self.monitor.advance,
+            ) as runner,
+        ):
+            yield runner
+
+    def show(self, runner: PassRunner, status: FitStatus) -> None:
+        """Tell the displays how the fit stands after the runner's passes so far."""
+        self.monitor.show(runner.n_passes, runner.n_rows, status)
+
+
+def status_of(run: EMState | None) -> FitStatus:
+    """Return what the displays say of the best run so far, which is None during the seeding."""
+    if run is None:
+        return FitStatus("finding a start")
+    history = run.history
+    gain = f", gain {history[-1] - history[-2]:.1e}" if len(history) > 1 else ""
+    return FitStatus(
+        f"iteration {len(history) - 1}, objective {history[-1]:.6f}{gain}",
+        step=run.n_iter,
+        objective=history[-1],
+        weights=() if run.summary is None else run.summary.counts / run.summary.weight,
+        ending="converged" if run.converged else "not converged",
+    )

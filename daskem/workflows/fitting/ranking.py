@@ -1,0 +1,132 @@
+"""Rank the candidates of a search in a table, and say what is doubtful about its winner."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from daskem.em.criteria import CRITERIA, CandidateScores
+
+#: The settings of each candidate, by name.
+Grid: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+def results_table(
+    grid: Grid,
+    scores: Sequence[Sequence[CandidateScores]],
+    *,
+    criterion: str,
+    effective_size: float | None,
+) -> pd.DataFrame:
+    """Return a search's `results_`: a row for each candidate, from its scores in each repeat."""
+    table = pd.DataFrame(
+        [
+            pd.DataFrame([repeat.scores(effective_size) for repeat in repeats]).mean(skipna=False)
+            for repeats in scores
+        ]
+    )
+    if criterion != "heldout":
+        table = table.drop(columns="heldout")
+    table["n_parameters"] = table.n_parameters.round().astype("Int64")
+    problems = pd.Series(
+        [next((r.problem for r in repeats if r.problem), "") for repeats in scores]
+    )
+    costs = pd.DataFrame(
+        [[r.cost(criterion, effective_size) for r in repeats] for repeats in scores]
+    )
+    # A candidate with a problem competes only if it beats all sound ones without its spurious gain.
+    mean_costs = costs.mean(axis=1, skipna=False)
+    degenerate = (problems != "") & ~(mean_costs < mean_costs[problems == ""].min())
+    costs = costs.where(~degenerate, axis=0)
+    # Repeats differ far more than candidates do, and all candidates see the same rows in each.
+    margins = costs - costs.iloc[costs.mean(axis=1).fillna(np.inf).argmin()]
+    settings = pd.DataFrame(list(grid), table.index, dtype=object).infer_objects()
+    return settings.join(table).assign(
+        rank=costs.mean(axis=1).rank(method="first").astype("Int64"),
+        behind=margins.mean(axis=1),
+        behind_std=margins.std(axis=1),
+        wins=(costs.rank(method="first") == 1).sum(axis=1),
+        converged=[all(repeat.converged for repeat in repeats) for repeats in scores],
+        n_passes=[max(repeat.n_passes for repeat in repeats) for repeats in scores],
+        degenerate=degenerate,
+        problem=problems,
+    )
+
+
+def selection_record(
+    results: pd.DataFrame, grid: Grid, *, n_components: Sequence[int], criterion: str
+) -> dict[str, Any]:
+    """Return what a model file keeps of a search. A degenerate candidate has the rank 0."""
+    return {
+        "criterion": criterion,
+        "n_components": np.array(n_components),
+        "settings": [_describe_other_settings(point) for point in grid],
+        "scores": results[criterion].to_numpy(float),
+        "ranks": results["rank"].to_numpy(int, na_value=0),
+    }
+
+
+def grid_edge_problems(grid: Grid, best: Mapping[str, Any]) -> list[str]:
+    """Describe each numeric setting for which the grid goes no further than the winner."""
+    problems = []
+    for name, value in best.items():
+        tried = {point[name] for point in grid if _is_number(point.get(name))}
+        is_size = name == "n_components"
+        # Two values of another setting are a comparison, and not a range.
+        n_needed = 2 if is_size else 3
+        lowest_possible = 1 if is_size else 0
+        if not _is_number(value) or len(tried) < n_needed:
+            continue
+        if value == max(tried):
+            problem = f"The best {name}, {value}, is the highest tried. Try higher ones."
+            if is_size:
+                problem += (
+                    " On large real data the criteria want ever more components: if so, give an "
+                    "effective_size, or compare subsamples."
+                )
+            problems.append(problem)
+        elif value == min(tried) and value > lowest_possible:
+            problems.append(f"The best {name}, {value}, is the lowest tried. Try lower ones.")
+    return problems
+
+
+def too_few_components_problems(
+    results: pd.DataFrame, scores: Sequence[CandidateScores], *, best: int, criterion: str
+) -> list[str]:
+    """Say so if all candidates larger than the `best` collapsed, and one might have beaten it.
+
+    That is one which scores better, and whose family cannot tell what the collapse gained.
+    """
+    sizes = results.get("n_components")
+    if sizes is None:
+        return []
+    larger = results[sizes > sizes[best]]
+    if not larger.degenerate.all():
+        return []
+    costs = CRITERIA[criterion] * results[criterion]
+    for i in larger.index:
+        if scores[i].identified and np.isnan(scores[i].spurious_gain) and costs[i] < costs[best]:
+            return [
+                f"Every candidate with over {sizes[best]} components is degenerate, so the winner "
+                f"may have too few. {results.problem[i]}"
+            ]
+    return []
+
+
+def _describe_other_settings(point: Mapping[str, Any]) -> str:
+    """Return a candidate's settings, but for its number of components, as a short text."""
+    parts = []
+    for name, value in point.items():
+        if name == "covariance_type":
+            parts.append(str(value))
+        elif name != "n_components":
+            parts.append(f"{name}={textwrap.shorten(repr(value), 60)}")
+    return ", ".join(parts)
+
+
+def _is_number(value: Any) -> bool:
+    """Tell whether a value is a real number, and not a flag."""
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,0 +1,130 @@
+"""From the last state of a fit to its `FittedModel` and its warnings."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics import Statistics
+from daskem.em.degeneracy import degeneracies
+from daskem.em.fit import Fit, FitState
+from daskem.em.iteration.plain import EMState
+from daskem.em.results import FitResult, identifiability_problems
+from daskem.engine.row_maps import LABELS
+from daskem.engine.table import Table
+from daskem.errors import DegenerateFitWarning
+from daskem.families import capabilities
+from daskem.families.elliptical.kmeans import KMeansFamily
+from daskem.model.estimates import density_of, kmeans_model
+from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
+from daskem.model.mixture import Model
+from daskem.passes.calibration import CalibrationSample
+from daskem.passes.sample_weights import rescale
+from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.fitting.plan import FitPlan
+from daskem.workflows.score import label_scores, summarize_table, with_calibration
+from daskem.workflows.tables.known_labels import with_known
+
+
+def to_fitted_model(fit: Fit, state: FitState, table: Table, *, n_passes: int) -> FittedModel:
+    """Return the best model of a fit so far, without quantiles. `n_passes` are the fit's own."""
+    result = FitResult(state)
+    summary = rescale(result.summary, 1 / state.weight_scale)  # in the user's own weights
+    record = TrainingRecord(
+        converged=result.run.converged,
+        seed=fit.seed,
+        n_rows=state.n_rows,
+        n_incomplete=result.row_counts.n_incomplete,
+        n_omitted=result.row_counts.n_omitted,
+        n_missing=np.zeros(table.n_columns, np.int64) + result.row_counts.n_missing,
+        effective_size=result.effective_size,
+        n_passes=n_passes + table.n_passes,
+        n_iter=result.run.n_iter,
+        history=np.array(result.run.history),
+    )
+    model, record = with_scores(result.model, record, summary)
+    names = table.given.component_names
+    n_unnamed = fit.seeding.n_components - len(names)
+    can_blend = isinstance(summary.stats, Statistics)
+    return FittedModel(
+        model=model,
+        density=density_of(model),
+        inputs=_inputs_of(table),
+        component_names=(*names, *[None] * n_unnamed) if names else (),
+        record=record,
+        online=OnlineState(summary.stats, summary.weight) if can_blend else None,
+        baseline=Baseline(mean_score=result.run.scores[-1]),
+    )
+
+
+def with_scores(
+    model: Model, record: TrainingRecord, summary: EStepResult
+) -> tuple[Model, TrainingRecord]:
+    """Return a model as it will predict, and its record with the scores of its last E-step."""
+    if not isinstance(model.family, KMeansFamily):
+        return model, replace(record, log_likelihood=summary.score)
+    inertia = model.family.inertia(model.params, summary.stats)
+    record = replace(record, counts=summary.counts, free_energy=-summary.score, inertia=inertia)
+    return kmeans_model(model.family, model.params.centres, inertia, summary.counts), record
+
+
+def calibrate_on_sample(fitted: FittedModel, state: FitState, table: Table) -> FittedModel:
+    """Return the model with the quantiles of the sample that its fit has at hand, if any."""
+    sample = table.sample
+    if sample is None and state.kept is not None:
+        sample = CalibrationSample.of(state.kept.divide_weights(state.weight_scale))
+    if sample is None:
+        return fitted
+    return with_calibration(fitted, FitResult(state).calibrate(fitted.model, sample))
+
+
+def run_last_passes(fitted: FittedModel, table: Table, options: RunOptions) -> FittedModel:
+    """Return the model with the parts of its record that each take one more pass over the rows."""
+    record, density = fitted.record, fitted.density
+    assert record is not None
+    if density is None and not table.deferred:
+        # As in scikit-learn, k-means keeps the labels of rows that are in memory.
+        predicted = Evaluator(fitted.model, table, options).map(LABELS)
+        labels = with_known(predicted, table.extras.get("labels"))
+        record = replace(record, labels=labels, n_passes=record.n_passes + 1)
+    if density is not None and "labels" in table.extras:
+        scores = label_scores(density, table, options)
+        record = replace(record, label_scores=scores, n_passes=record.n_passes + 1)
+    if density is not None and density is not fitted.model:
+        # The E-steps of variational Bayes give a bound, and not the likelihood.
+        total = summarize_table(density, table, options).score
+        record = replace(record, log_likelihood=total, n_passes=record.n_passes + 1)
+    return replace(fitted, record=record)
+
+
+def fit_warnings(plan: FitPlan, run: EMState, table: Table) -> list[Warning]:
+    """Return what the user should be warned of after a fit, given its best run."""
+    warnings: list[Warning] = []
+    if not run.converged and run.n_iter > 0:
+        change = (run.history[-1] - run.history[-2]) / capabilities.score_unit(run.model.family)
+        tol = "'auto'" if plan.tol is None else f"{plan.tol:g}"
+        message = (
+            f"The fit did not converge in max_iter={plan.max_iter} iterations: the last one "
+            f"changed the objective by {change:.3g} per row, with tol={tol}. Raise max_iter, or "
+            "give a larger tol."
+        )
+        warnings.append(ConvergenceWarning(message))
+    problems = degeneracies(run, table.columns)
+    density = density_of(run.model)
+    if density is not None and "labels" not in table.extras:
+        problems += identifiability_problems(density, table.n_columns)
+    return warnings + [DegenerateFitWarning(problem) for problem in problems]
+
+
+def _inputs_of(table: Table) -> ModelInputs:
+    """Return the description of the columns of a training table, and of its steps."""
+    given = table.given
+    return ModelInputs(
+        n_columns=len(given.schema.names),
+        labels=tuple(given.names or given.column_labels),
+        file_columns=tuple(table.positions),
+        layout=table.cube.layout if table.cube else None,
+        weights_column=table.weights_column,
+        steps=tuple(table.steps),
+    )

@@ -1,0 +1,86 @@
+"""Turn a user's input into the table to train on: for a new model, or to go on with one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskem.core.schema import Schema
+from daskem.engine.table import Table
+from daskem.model.fitted import FittedModel
+from daskem.preprocessing import read_steps, schema_after
+from daskem.workflows.fitting.plan import FitContext, FitPlan
+from daskem.workflows.preprocess import StepFitter, prepared, sample_with_residuals
+from daskem.workflows.tables.columns import warn_of_new_columns
+from daskem.workflows.tables.inputs import opened, table_to_fit
+from daskem.workflows.tables.known_labels import numbered
+from daskem.workflows.tables.preparation import labelled_table
+from daskem.workflows.tables.weights_column import resolve_weights
+
+
+def new_model_table(
+    X: Any, context: FitContext, *, sample_weight: Any, labels: Any, family: Any, n_components: int
+) -> Table:
+    """Return the rows that a new model is fitted to, before any preprocessing.
+
+    `family` is the user's argument, if there is one. It may name columns, and their levels.
+    """
+    weights, column = resolve_weights(X, sample_weight, remembered=None)
+    extras = {"sample_weight": weights, "labels": labels}
+    table = table_to_fit(X, extras=extras, family=family, feature_dims=context.options.feature_dims)
+    table = numbered(table, n_components)
+    return context.checkpoint.order(replace(table, weights_column=column))
+
+
+def fit_preprocessing(
+    table: Table,
+    context: FitContext,
+    *,
+    preprocess: Any,
+    plan_for: Callable[[Schema], FitPlan] | None = None,
+) -> Table:
+    """Fit the steps of the `preprocess` argument to a table, and return the table after them.
+
+    `plan_for` is tried first if it can be, so that bad settings are refused before those passes.
+    """
+    steps = read_steps(preprocess)
+    if not steps:
+        return table
+    schema = schema_after(steps, table.schema)
+    if plan_for is not None and all(step.sized for step in steps):
+        no_rows = replace(table, rows=np.empty((0, len(schema.names))), schema=schema)
+        plan_for(schema).strategy(no_rows, context.options)
+    missing = context.options.missing
+    return context.checkpoint.fitted_steps(StepFitter(table, steps, missing)).apply(table, missing)
+
+
+def batch_table(
+    X: Any, fitted: FittedModel, context: FitContext, *, sample_weight: Any, labels: Any
+) -> Table:
+    """Return more rows to train a model on, after the steps that it has.
+
+    If the model has a column of weights, X must have it too, unless `sample_weight` is given.
+    """
+    X = opened(X)
+    weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
+    table = labelled_table(X, fitted, context.options, weights=weights, labels=labels)
+    warn_of_new_columns(X, fitted.inputs, others=[weights, labels])
+    table = context.checkpoint.order(replace(table, weights_column=column))
+    return prepared(table, fitted.inputs.steps, context.options.missing)
+
+
+def warm_start_table(
+    X: Any, fitted: FittedModel, context: FitContext, *, sample_weight: Any, labels: Any
+) -> Table:
+    """Return the rows of a warm start, with the sample of what the model's steps discard of them.
+
+    The anomaly score needs that sample, which a new fit draws while it fits the steps.
+    """
+    table = batch_table(X, fitted, context, sample_weight=sample_weight, labels=labels)
+    if not any(step.discards for step in table.steps):
+        return table
+    draw = partial(sample_with_residuals, table, context.options.missing)
+    result = context.checkpoint.remember("steps", draw)
+    return replace(table, sample=result.sample, n_passes=table.n_passes + result.n_passes)

@@ -1,0 +1,221 @@
+"""Fold a batch of rows into a fitted model, by one step of online EM."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskem.core.e_step_result import EStepResult
+from daskem.core.rows import Rows
+from daskem.display.events import FitStatus
+from daskem.em.degeneracy import degeneracies
+from daskem.em.iteration.online import Stepwise
+from daskem.em.iteration.plain import EMState
+from daskem.em.results import is_overfitted
+from daskem.engine.reduction.runner import PassRunner
+from daskem.engine.table import Table
+from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.anomaly import completed_scores, typical_rows
+from daskem.model.estimates import density_of
+from daskem.model.fitted import Baseline, FittedModel, OnlineState, TrainingRecord
+from daskem.model.mixture import Model
+from daskem.passes.calibration import (
+    Calibration,
+    CalibrationSample,
+    DrawForCalibration,
+    calibrate,
+    calibration_sample,
+)
+from daskem.passes.e_step import EStep
+from daskem.passes.reduction import Reduction
+from daskem.passes.sample_weights import WeightTotals, rescale
+from daskem.passes.scoring import Scoring
+from daskem.passes.survey import NO_ROWS, RowCounts, Survey
+from daskem.passes.validation import RowValidator
+from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
+from daskem.workflows.fitting.results import run_last_passes, with_scores
+from daskem.workflows.fitting.warm_start import seeding_from
+from daskem.workflows.preprocess import with_residual_scores
+
+_ROWS_TO_FIND_TIES = 2000  # of a batch; any score that a hundredth of it shares is among these
+
+
+@dataclass(frozen=True)
+class _Blend:
+    """A model's statistics with those of a batch blended in."""
+
+    online: OnlineState  # in the user's own weights
+    share: float  # of the batch in the blend
+    effective_size: float  # of all rows so far
+    weight_scale: float  # which makes the weights of those rows add up to that
+
+    @property
+    def stats(self) -> Any:
+        """The statistics that the M-step takes, which count observations."""
+        return rescale(self.online.stats, self.weight_scale)
+
+
+def update_model(
+    fitted: FittedModel, table: Table, context: FitContext, *, plan: FitPlan, stepwise: Stepwise
+) -> tuple[FittedModel, list[Warning]]:
+    """Return the model after one more batch, and what the user should be warned of.
+
+    One pass finds the batch's statistics, and a second scores it under the new model.
+    """
+    online, record = check_updatable(fitted)
+    before = fitted.model
+    plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
+    fit = plan.strategy(table, context.options)
+    validator = replace(fit.validator, family=before.family)
+    run = EMState.start(before.hedged(online.stats, 1 / max(record.effective_size, 2)))
+
+    with context.open_runner(with_residual_scores(table), [fit]) as runner:
+        context.monitor.show(0, runner.n_rows, FitStatus("reading a batch"))
+        row_counts, summary = _read_batch(run.model, runner, validator)
+        blend = _blend(fitted, summary, row_counts.weights, plan=plan, stepwise=stepwise)
+        run = run.accept(rescale(summary, blend.weight_scale))
+        context.show(runner, status_of(run))
+        stats = blend.stats
+        model = before.m_step(stats.count, stats)
+        reductions: list[Reduction] = [
+            Scoring(model, validator),
+            EStep(model, validator, is_validated=True),
+            DrawForCalibration.of(runner.n_rows, table.width, validator.missing),
+        ]
+        totals, summary, draw = runner.run(reductions)
+    run = replace(run, candidate=model).accept(rescale(summary, blend.weight_scale))
+    context.show(runner, replace(status_of(run), ending="updated"))
+
+    sample = calibration_sample(draw)
+    record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
+    after, record = with_scores(model, record, summary)
+    with single_threaded_blas():
+        calibration = totals.calibration
+        if is_overfitted(after, table.n_columns, blend.effective_size):
+            calibration = calibrate(
+                model,
+                sample,
+                frequencies=row_counts.weights.frequencies,
+                stats=stats,
+                scale=blend.share * blend.effective_size / summary.weight,
+            )
+        baseline = _blend_baseline(fitted, after, calibration, share=blend.share, sample=sample)
+    weights_column = table.weights_column or fitted.inputs.weights_column
+    updated = FittedModel(
+        model=after,
+        density=density_of(after),
+        inputs=replace(fitted.inputs, weights_column=weights_column),
+        component_names=tuple(table.component_names),
+        record=record,
+        online=blend.online,
+        baseline=replace(baseline, mean_score=run.scores[-1]),
+    )
+    all_rows = replace(run, summary=replace(summary, counts=stats.count, stats=stats))
+    problems = degeneracies(all_rows, table.columns)
+    return run_last_passes(updated, table, context.options), [*map(DegenerateFitWarning, problems)]
+
+
+def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:
+    """Return what online EM goes on from, or raise if the model lacks it."""
+    if fitted.online is None or fitted.record is None:
+        raise ArgumentError(
+            "partial_fit blends sufficient statistics, and this model has none: either it did "
+            f"not come from fit, or {type(fitted.model.family).__name__} has no finite ones, "
+            "as with an estimated dispersion. Use fit with warm_start=True."
+        )
+    return fitted.online, fitted.record
+
+
+def _read_batch(
+    model: Model, runner: PassRunner, validator: RowValidator
+) -> tuple[RowCounts, EStepResult]:
+    """Check and count a batch's rows, and run the E-step on them, in one pass."""
+    survey, summary = runner.run([Survey(validator), EStep(model, validator, is_validated=True)])
+    if summary is None:
+        raise DataError(NO_ROWS)
+    return survey.row_counts, summary
+
+
+def _blend(
+    fitted: FittedModel,
+    batch: EStepResult,
+    weights: WeightTotals,
+    *,
+    plan: FitPlan,
+    stepwise: Stepwise,
+) -> _Blend:
+    """Blend a batch's statistics into the model's. Its rows count as the first ones did."""
+    online, record = check_updatable(fitted)
+    if _layout(batch.stats) != _layout(online.stats):
+        raise ArgumentError(
+            "The model's statistics_ do not match its parameters. Fit it again, or restore "
+            "its file from a copy."
+        )
+    if plan.effective_size is not None:
+        n_observations = weights.weight * record.effective_size / online.weight
+    else:
+        n_observations = weights.n_rows if fitted.has_scaled_weights else weights.n_observations
+    effective_size = record.effective_size + n_observations
+    blended = stepwise.absorb(online, batch.stats)
+    is_scaled = fitted.has_scaled_weights or not weights.frequencies
+    return _Blend(
+        online=blended,
+        share=stepwise.step(online, float(batch.stats.count.sum())),
+        effective_size=effective_size,
+        weight_scale=effective_size / blended.weight if is_scaled else 1.0,
+    )
+
+
+def _record_after(
+    record: TrainingRecord,
+    run: EMState,
+    *,
+    row_counts: RowCounts,
+    runner: PassRunner,
+    blend: _Blend,
+) -> TrainingRecord:
+    """Return the record with a batch's rows added, and its history in place of the last one."""
+    return replace(
+        record,
+        n_rows=record.n_rows + runner.n_rows,
+        n_incomplete=record.n_incomplete + row_counts.n_incomplete,
+        n_omitted=record.n_omitted + row_counts.n_omitted,
+        n_missing=record.n_missing + row_counts.n_missing,
+        effective_size=blend.effective_size,
+        n_passes=runner.n_passes,
+        n_iter=run.n_iter,
+        history=np.array(run.history),
+        label_scores=None,
+        labels=None,
+    )
+
+
+def _blend_baseline(
+    before: FittedModel,
+    after: Model,
+    batch: Calibration,
+    *,
+    share: float,
+    sample: CalibrationSample,
+) -> Baseline:
+    """Return the baseline in which a batch, as scored by the model `after`, has this share."""
+    missing_shares = (1 - share) * before.missing_shares + share * batch.missing_shares
+    quantiles = before.baseline.quantiles
+    of_batch = batch.quantiles()
+    if of_batch is not None and share == 1:
+        quantiles = of_batch
+    elif of_batch is not None and quantiles is not None:  # a mere share is no baseline by itself
+        probes = [sample.training.excerpt(_ROWS_TO_FIND_TIES).rows]
+        if (typical := typical_rows(before.model, before.n_columns)) is not None:
+            probes.append(Rows(typical))
+        old_scores = np.concatenate([completed_scores(before.model, rows) for rows in probes])
+        new_scores = np.concatenate([completed_scores(after, rows) for rows in probes])
+        quantiles = quantiles.moved(old_scores, new_scores).blended(of_batch, share)
+    return Baseline(missing_shares=missing_shares, quantiles=quantiles)
+
+
+def _layout(stats: Any) -> list[Any]:
+    """Return the classes and the shapes of some statistics, which must match to be blended."""
+    shapes = [array.shape for name, array in vars(stats).items() if name != "parts"]
+    return [type(stats), *shapes, *map(_layout, getattr(stats, "parts", ()))]

@@ -1,0 +1,133 @@
+"""Scores of whole tables: the mean log-density, and the information criteria."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskem.core.e_step_result import EStepResult
+from daskem.em import criteria
+from daskem.engine.table import Table
+from daskem.errors import DataError
+from daskem.kernels.arrays import working_dtype
+from daskem.model.estimates import n_free_parameters
+from daskem.model.fitted import Baseline, FittedModel
+from daskem.model.mixture import Model
+from daskem.passes.calibration import Calibration
+from daskem.passes.classification import Classification, WithoutLabels
+from daskem.passes.e_step import EStep
+from daskem.passes.scoring import ScoreTotals, Scoring
+from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.preprocess import with_residual_scores
+
+# By the bytes of a float: other chunks or another processor change a total score by less than this
+# share, and other rows change it by more.
+_SAME_SCORE_TOLERANCE = {8: 1e-10, 4: 1e-6}
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A log-likelihood, with the sizes that information criteria weigh it against."""
+
+    total: float
+    n_observations: float
+    n_parameters: int
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, or for a classification likelihood the ICL."""
+        return criteria.bic(self.total, self.n_parameters, self.n_observations)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return criteria.aic(self.total, self.n_parameters)
+
+
+def mean_score(fitted: FittedModel, table: Table, options: RunOptions) -> float:
+    """Return the rows' weighted mean log-density, in one pass."""
+    summary = summarize_table(fitted.model, table, options)
+    return float(summary.score / summary.weight)
+
+
+def summarize_table(model: Model, table: Table, options: RunOptions) -> EStepResult:
+    """Return the totals of an E-step on all rows, in one pass."""
+    evaluator = Evaluator(model, table, options)
+    (summary,) = evaluator.reduce(EStep(model, evaluator.validator))
+    return summary
+
+
+def mixture_likelihood(fitted: FittedModel, table: Table, options: RunOptions) -> Likelihood:
+    """Return the log-likelihood of the rows and their known labels, in one pass."""
+    assert fitted.density is not None
+    summary = summarize_table(fitted.density, table, options)
+    return to_likelihood(fitted, table, weight=summary.weight, total=summary.score)
+
+
+def classification_likelihood(fitted: FittedModel, table: Table, options: RunOptions) -> Likelihood:
+    """Return the log-likelihood of the rows together with their likeliest labels, in one pass."""
+    assert fitted.density is not None
+    evaluator = Evaluator(fitted.density, table, options)
+    (totals,) = evaluator.reduce(Classification(fitted.density, evaluator.validator))
+    return to_likelihood(
+        fitted, table, weight=totals.weight, total=totals.log_likelihood, kind="classified"
+    )
+
+
+def to_likelihood(
+    fitted: FittedModel, table: Table, *, weight: float, total: float, kind: str = "mixed"
+) -> Likelihood:
+    """Return a table's total weight and log-likelihood as a `Likelihood`.
+
+    If those numbers show that the table holds the training rows, but it has no labels, then the
+    result includes the labels of that training. `kind` is the key of the total in `label_scores`.
+    """
+    assert fitted.density is not None
+    stored = fitted.record and fitted.record.label_scores
+    if stored and "labels" not in table.extras:
+        without_labels, with_labels = stored[kind]
+        tolerance = _SAME_SCORE_TOLERANCE[working_dtype(table.rows.dtype).itemsize]
+        if np.allclose((weight, total), (stored["weight"], without_labels), tolerance, atol=0):
+            total = with_labels
+    return Likelihood(total, weight, n_free_parameters(fitted.density, fitted.n_columns))
+
+
+def label_scores(density: Model, table: Table, options: RunOptions) -> dict[str, Any]:
+    """Return labelled rows' weight, and both log-likelihoods without and with the labels."""
+    evaluator = Evaluator(density, table, options)
+    e_step = EStep(density, evaluator.validator)
+    classification = Classification(density, evaluator.validator)
+    unlabelled, labelled, classified_unlabelled, classified = evaluator.reduce(
+        WithoutLabels(e_step), e_step, WithoutLabels(classification), classification
+    )
+    return {
+        "weight": labelled.weight,
+        "mixed": [unlabelled.score, labelled.score],
+        "classified": [classified_unlabelled.log_likelihood, classified.log_likelihood],
+    }
+
+
+def score_totals(model: Model, table: Table, options: RunOptions) -> ScoreTotals:
+    """Return the totals behind percentiles and drift, in one pass. Impossible rows are no error."""
+    evaluator = Evaluator(model, with_residual_scores(table), options)
+    (totals,) = evaluator.reduce(Scoring(model, evaluator.validator))
+    return totals
+
+
+def measure_baseline(fitted: FittedModel, table: Table, options: RunOptions) -> Baseline:
+    """Return the baseline that all rows of a table give, in one pass."""
+    totals = score_totals(fitted.model, table, options)
+    if totals.sketch is None:
+        raise DataError("No row is complete, and the family cannot `sample` to allow for gaps.")
+    calibration = totals.calibration
+    return Baseline(totals.mean_score, calibration.missing_shares, calibration.quantiles())
+
+
+def with_calibration(fitted: FittedModel, calibration: Calibration) -> FittedModel:
+    """Return the model with a calibration's missing shares, and its quantiles if it has any."""
+    baseline = replace(
+        fitted.baseline,
+        missing_shares=calibration.missing_shares,
+        quantiles=calibration.quantiles() or fitted.baseline.quantiles,
+    )
+    return replace(fitted, baseline=baseline)

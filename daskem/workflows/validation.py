@@ -1,0 +1,164 @@
+"""Check a model that came from a file. The kernels trust shapes, so a file must not bend them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskem.core import arguments
+from daskem.core.checks import check_setting, read_array
+from daskem.core.moments import Pooled
+from daskem.core.schema import Schema
+from daskem.core.statistics import Statistics
+from daskem.em.criteria import CRITERIA
+from daskem.families import capabilities
+from daskem.families.composite.base import Composite
+from daskem.families.elliptical.base import Elliptical
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.families.fields import check_fields, fields_of, parameters, with_fields
+from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
+
+
+def check_fitted_model(fitted: FittedModel) -> None:
+    """Raise unless all the parts of a model fit together. Messages name its attributes."""
+    capabilities.for_columns(fitted.model.family, _check_inputs(fitted.inputs))
+    _check_parameters(fitted)
+    _check_labels("component_names_", fitted.component_names, fitted.n_components)
+    _check_baseline(fitted.baseline, fitted.n_columns)
+    if fitted.record is not None:
+        _check_record(fitted.record, fitted.n_columns)
+    if fitted.online is not None:
+        if fitted.record is None:
+            raise ValueError("it has statistics_, but no whole record of its training")
+        _check_online_state(fitted.online, fitted.n_components)
+
+
+def _check_inputs(inputs: ModelInputs) -> Schema:
+    """Check the input's columns and each preprocessing step. Return the columns after them."""
+    d = arguments.integer("n_features_in_", inputs.n_columns, 1)
+    _check_labels("the list of its columns", inputs.labels, d)
+    if not isinstance(inputs.weights_column, str | None):
+        raise ValueError("weights_column_ is not text")
+    if inputs.layout:
+        sizes = {dim: len(labels) for dim, labels in inputs.layout["coords"]}
+        widths = [math.prod(sizes[dim] for dim in dims) for _, dims in inputs.layout["variables"]]
+        if sum(widths) != d:
+            raise ValueError(f"feature_layout_ does not have {d} columns")
+    schema = Schema(inputs.labels if inputs.has_names else tuple(range(d)))
+    for step in inputs.steps:
+        step.check(len(schema.names))
+        schema = step.schema(schema)
+    return schema
+
+
+def _check_labels(name: str, labels: Sequence[Any], size: int) -> None:
+    """Raise unless there are no labels, or `size` of them that are each text, a number or None."""
+    are_plain = all(isinstance(label, str | int | float | None) for label in labels)
+    if labels and not (len(labels) == size and are_plain):
+        raise ValueError(f"{name} is not a list of {size} labels")
+
+
+def _check_parameters(fitted: FittedModel) -> None:
+    """Check the weights, and the shapes, types and ranges of the family's fields."""
+    model = fitted.model
+    family = model.family
+    k, d = fitted.n_components, fitted.n_columns
+    _check_scales(family, d)
+    arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
+    check_setting("beta_", model.temperature, 0)
+    stored = fields_of(family, model.params)
+    free = {
+        name: field.read(name, stored[name]) for name, field in parameters(family, k, d).items()
+    }
+    check_fields(family, free)
+    for name, derived in fields_of(family, with_fields(family, model.params, free)).items():
+        _check_like(name, stored[name], derived)
+
+
+def _check_scales(family: Any, n_columns: int) -> None:
+    """Check the arrays that a family, and each family inside it, took from the data's scale."""
+    if isinstance(family, Elliptical) and family.spread is not None:
+        _check_like("spread", family.spread, np.zeros(n_columns))
+    if isinstance(family, Gaussian) and family.grid is not None:
+        _check_like("grid", family.grid, np.zeros((3, n_columns)))
+    if isinstance(family, Composite):
+        for member, width in zip(
+            capabilities.members(family), family._widths(n_columns), strict=True
+        ):
+            _check_scales(member, width)
+
+
+def _check_baseline(baseline: Baseline, n_columns: int) -> None:
+    """Check the missing shares, and that the quantiles and their levels are in order."""
+    if baseline.missing_shares is not None:
+        read_array("missing_shares_", baseline.missing_shares, (n_columns,))
+    quantiles = baseline.quantiles
+    if quantiles is None:
+        return
+    check_setting("n_scored_", quantiles.size, 0, above=True)
+    arrays = {"score_levels_": quantiles.levels, "score_quantiles_": quantiles.values}
+    if quantiles.in_sample is not None:
+        arrays["in_sample_quantiles_"] = quantiles.in_sample
+    for name, array in arrays.items():
+        values = read_array(name, array, (max(len(quantiles.levels), 1),))
+        if (np.diff(values) < 0).any():
+            raise ValueError(f"{name} is not in order")
+
+
+def _check_record(record: TrainingRecord, n_columns: int) -> None:
+    """Check the parts of the training record that later calls compute with."""
+    check_setting("effective_size_", record.effective_size, 0, above=True)
+    for name in ("n_rows", "n_incomplete", "n_omitted"):
+        arguments.integer(f"{name}_", getattr(record, name), 0)
+    read_array("n_missing_", record.n_missing, (n_columns,))
+    if not all(isinstance(batch_id, str) for batch_id in record.batch_ids or ()):
+        raise ValueError("batch_ids_ are not text")
+    if scores := record.label_scores:
+        check_setting("label_scores_", scores["weight"], 0)
+        read_array("label_scores_", [scores["mixed"], scores["classified"]], (2, 2))
+    if record.selection is not None:
+        _check_selection(record.selection)
+
+
+def _check_selection(selection: Mapping[str, Any]) -> None:
+    """Raise unless the record of a search has its criterion, and a score for each candidate."""
+    arguments.choice("criterion", selection["criterion"], CRITERIA)
+    shapes = {selection[name].shape for name in ("n_components", "scores", "ranks")}
+    if shapes != {(len(selection["settings"]),)}:
+        raise ValueError("selection_ does not have a score for each candidate")
+
+
+def _check_online_state(online: OnlineState, k: int) -> None:
+    """Check what `partial_fit` goes on from. The statistics' widths are checked against a batch."""
+    arguments.integer("n_batches_", online.n_batches, 0)
+    check_setting("total_weight_", online.weight, 0, above=True)
+    _check_statistics(online.stats, k)
+
+
+def _check_statistics(stats: Any, k: int) -> None:
+    """Raise unless statistics count some rows, in float64 arrays that cover all K components."""
+    if not isinstance(stats, Statistics) or not stats.count.min() >= 0 < stats.count.sum():
+        raise ValueError("statistics_ count no rows")
+    for part in getattr(stats, "parts", ()):
+        _check_statistics(part, k)
+    for name, array in vars(stats).items():
+        least = 1 if isinstance(stats, Pooled) and name == "scatter" else k
+        if name != "parts" and (array.dtype != np.float64 or len(array) < least):
+            raise ValueError(f"statistics_.{name} is {array.dtype} of shape {array.shape}")
+
+
+def _check_like(name: str, stored: Any, expected: Any) -> None:
+    """Raise unless a stored array, or each of a list, has an expected one's shape and type."""
+    if isinstance(expected, list):
+        for pair in zip(stored, expected, strict=True):
+            _check_like(name, *pair)
+    elif isinstance(expected, np.ndarray):
+        is_usable = stored.dtype.isnative and stored.dtype != np.float16
+        if (
+            not (is_usable and np.can_cast(stored, expected.dtype))
+            or stored.shape != expected.shape
+        ):
+            raise ValueError(f"{name} is {stored.dtype} of shape {stored.shape}")
+        if (np.isfinite(expected) & ~np.isfinite(stored)).any():
+            raise ValueError(f"{name} is not finite")
