@@ -22,3 +22,11 @@ class EStepResult:
             counts=self.counts + other.counts,
             stats=self.stats + other.stats,
         )
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """The fused E-step of one `Batch` of rows."""
+
+    e_step: EStepResult  # if the batch has noise, the last of its `counts` is the noise's
+    resp: Array | None  # w·φ, (n, K), if the batch has `other_logs`

@@ -10,7 +10,7 @@ from daskem.core.matrices import diagonals, is_definite
 from daskem.core.statistics import Statistics, Sums, average
 from daskem.kernels import RawMoments, backend
 from daskem.kernels.arrays import Array, has_missing, to_device_of
-from daskem.kernels.threads import in_turn
+from daskem.kernels.threads import small_array_lock
 
 # Pooled scatter is found by subtraction only if the total variance is at most so many times it.
 _MAX_CANCELLATION = 1e4
@@ -40,7 +40,7 @@ class Moments(Statistics):
     @classmethod
     def from_raw(cls, raw: RawMoments) -> Self:
         """Convert a kernel's sums about nearby centres to moments about the means."""
-        with in_turn(raw.second):
+        with small_array_lock(raw.second):
             shift = average(raw.first, raw.count)
             scatter = cls._weighted_squares(shift, raw.count, raw.second)
             np.subtract(cls.grouped(raw.second), scatter, out=scatter)
@@ -64,7 +64,7 @@ class Moments(Statistics):
 
     def __add__(self, other: Self) -> Self:
         # Chan, Golub and LeVeque's pairwise update.
-        with in_turn(self.scatter):
+        with small_array_lock(self.scatter):
             count = self.count + other.count
             share = average(other.count, count)
             mean = np.where(self.count[:, None] > 0, self.mean, other.mean)

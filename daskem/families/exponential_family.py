@@ -8,13 +8,13 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.e_step_result import BatchResult, EStepResult
 from daskem.core.parameters import Shape
 from daskem.core.statistics import Sums, average
 from daskem.families import newton
 from daskem.families.base import Family, Fixed, Params, hold
 from daskem.families.fields import fields_of
-from daskem.kernels import backend
+from daskem.kernels import Batch, backend
 from daskem.kernels.arrays import Array, device_of, is_sparse, namespace, product
 
 # For the fused kernel this stands for an η of −∞, and gives 0 where the statistic is 0.
@@ -32,6 +32,14 @@ class Natural:
     """The natural parameters of an exponential family."""
 
     eta: Array  # (K, m)
+
+
+@dataclass(frozen=True)
+class _LinearForm:
+    """K functions offset_k + slopes_k·T(x)."""
+
+    slopes: Array  # (K, m)
+    offsets: Array  # (K,)
 
 
 class ExponentialFamily(Family[Params, Sums]):
@@ -135,25 +143,39 @@ class ExponentialFamily(Family[Params, Sums]):
     ) -> EStepResult | None:
         if device_of(rows) != "cpu" or is_sparse(rows):
             return None
-        eta = self._eta(params)
-        slopes = np.maximum(eta, _MIN_ETA)
-        offsets = log_weights - self.log_partition(eta)
-        batch_rows = max(_BATCH_CELLS // eta.shape[1], _MIN_BATCH_ROWS)
+        form = self._linear_form(params, log_weights)
+        batch_rows = max(_BATCH_CELLS // form.slopes.shape[1], _MIN_BATCH_ROWS)
         results = []
         for start in range(0, len(rows), batch_rows):
-            batch = slice(start, start + batch_rows)
-            x = rows[batch].astype(np.float64, order="C")
-            w = np.ones(len(x)) if weights is None else weights[batch]
-            score, counts, totals = backend(x).summarize_linear(
-                self.sufficient(x), w, slopes, offsets
-            )
-            score = score + float((w * self.log_base(x)).sum())
-            weight = float(w.sum())
-            if not score > _MIN_MEAN_SCORE * weight:
+            batch = Batch(rows, weights).take(slice(start, start + batch_rows))
+            result = self._summarize_linear(form, batch)
+            if result is None:
                 return None
-            stats = self._complete_statistics(Sums(counts, totals))
-            results.append(EStepResult(weight, score, counts, stats))
+            results.append(result.e_step)
         return reduce(operator.add, results)
+
+    def summarize_batch(
+        self, params: Params, log_weights: Array, batch: Batch
+    ) -> BatchResult | None:
+        return self._summarize_linear(self._linear_form(params, log_weights), batch)
+
+    def _linear_form(self, params: Params, log_weights: Array) -> _LinearForm:
+        """Return the joint log-densities, but for ln h(x), as K linear functions of T(x)."""
+        eta = self._eta(params)
+        return _LinearForm(np.maximum(eta, _MIN_ETA), log_weights - self.log_partition(eta))
+
+    def _summarize_linear(self, form: _LinearForm, batch: Batch) -> BatchResult | None:
+        """Run the fused E-step on dense rows on the host. Return None if a row is impossible."""
+        rows = batch.rows.astype(np.float64, order="C")
+        weights = np.ones(len(rows)) if batch.weights is None else batch.weights
+        features = replace(batch, rows=self.sufficient(rows), weights=weights)
+        sums = backend(rows).summarize_linear(form.slopes, form.offsets, features)
+        score = sums.score + float((weights * self.log_base(rows)).sum())
+        weight = float(weights.sum())
+        if not score > _MIN_MEAN_SCORE * weight:
+            return None
+        stats = self._complete_statistics(Sums(sums.counts[: len(form.offsets)], sums.moments))
+        return BatchResult(EStepResult(weight, score, sums.counts, stats), sums.resp)
 
     def try_on_device(self, rows: Array) -> None:
         self.outside_support(rows)

@@ -12,11 +12,18 @@ import scipy.sparse
 # A NumPy array or, where it holds rows, possibly a CuPy array or `SparseRows`.
 Array: TypeAlias = Any
 
+# The cells of a tile's (rows, K) array: it stays in a core's cache, or fills a card with work.
 _TILE_CELLS = {"cpu": 1 << 16, "cuda": 1 << 23}
+# A tile of sparse rows also makes dense (K, d) statistics, which its rows must outweigh.
+_SPARSE_TILE_CELLS = 1 << 22
+# Wide tiles still get the rows that outweigh laying out the parameters, if this many cells allow.
+_WIDE_TILE_ROWS = 1024
+_MAX_WIDE_TILE_CELLS = 1 << 21
+_MIN_TILE_ROWS = 128  # whatever the width, so that Python's share of the time stays small
 
 
 class SparseRows(scipy.sparse.csr_array):
-    """A CSR array that answers what the engine asks of any block."""
+    """A CSR array with the `len` and `nbytes` that any block of rows must have."""
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -27,10 +34,12 @@ class SparseRows(scipy.sparse.csr_array):
 
     @property
     def nbytes(self) -> int:
+        """The memory that the stored values and their indices take."""
         return int(self.data.nbytes + self.indices.nbytes + self.indptr.nbytes)
 
 
 def is_sparse(array: Array) -> bool:
+    """Whether this is any of SciPy's sparse arrays or matrices."""
     return bool(scipy.sparse.issparse(array))
 
 
@@ -40,20 +49,21 @@ def map_stored(function: Callable[[Array], Array], rows: Array) -> SparseRows:
 
 
 def concatenate(arrays: Sequence[Array]) -> Array:
+    """Join blocks of rows, which are all dense or all sparse."""
     if is_sparse(arrays[0]):
         return SparseRows(scipy.sparse.vstack(list(map(scipy.sparse.csr_array, arrays))))
     return np.concatenate(arrays)
 
 
 def product(a: Array, b: Array) -> Array:
-    """a @ b. Unlike that, `np.dot` releases the GIL for small results too."""
+    """Return a @ b. For dense arrays this releases the GIL even if the result is small."""
     return a @ b if is_sparse(a) or is_sparse(b) else np.dot(a, b)
 
 
 def has_missing(rows: Array) -> bool:
     """Whether dense rows hold a NaN."""
-    dense = rows.dtype.kind == "f" and not is_sparse(rows) and rows.size > 0
-    return dense and math.isnan(float(rows.min()))
+    can_hold_nan = rows.dtype.kind == "f" and not is_sparse(rows) and rows.size > 0
+    return can_hold_nan and math.isnan(float(rows.min()))
 
 
 def device_of(array: Array) -> str:
@@ -63,11 +73,12 @@ def device_of(array: Array) -> str:
 
 
 def namespace(array: Array) -> ModuleType:
-    """Return the module whose functions make arrays beside `array`."""
+    """Return CuPy for an array on a GPU, and NumPy for any other."""
     return sys.modules["cupy"] if device_of(array) == "cuda" else np
 
 
 def to_host(array: Array) -> Array:
+    """Return an array in the host's memory, which is a copy only if it was on a GPU."""
     return array.get() if device_of(array) == "cuda" else array
 
 
@@ -88,10 +99,10 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 def tiles(rows: Array, n_components: int) -> Iterator[slice]:
     """Cut rows into runs for which a (rows, K) array stays in the cache."""
-    if is_sparse(rows):  # every tile also makes (K, d) statistics, which its rows must outweigh
-        step = max((1 << 22) // n_components, 128)
+    if is_sparse(rows):
+        step = max(_SPARSE_TILE_CELLS // n_components, _MIN_TILE_ROWS)
     else:
         width = max(n_components, rows.shape[1])
-        least = min(max((1 << 21) // width, 128), 1024)  # to outweigh laying out the parameters
-        step = max(_TILE_CELLS[device_of(rows)] // width, least)
+        wide_step = min(_MAX_WIDE_TILE_CELLS // width, _WIDE_TILE_ROWS)
+        step = max(_TILE_CELLS[device_of(rows)] // width, wide_step, _MIN_TILE_ROWS)
     return (slice(start, start + step) for start in range(0, len(rows), step))

@@ -26,7 +26,7 @@ class _Limits:
 
     @cached_property
     def _libraries(self) -> tuple[ThreadpoolController, ThreadpoolController]:
-        """Return the libraries with a limit for each thread, and those with one for the process."""
+        """The libraries with a limit for each thread, and those with one for the process."""
         loaded = ThreadpoolController()
         per_thread: list[str] = []
         shared: list[str] = []
@@ -41,6 +41,7 @@ class _Limits:
 
     @contextmanager
     def single_threaded(self) -> Iterator[None]:
+        """Hold all the libraries to one thread within a `with` block."""
         per_thread, shared = self._libraries
         user = object()
         try:
@@ -83,7 +84,7 @@ def single_threaded_blas() -> AbstractContextManager[None]:
 
 
 def _after_fork() -> None:
-    """A forked child lacks the threads that held the limit, and perhaps the lock."""
+    """Start afresh in a forked child, which lacks the threads that held the limit or the lock."""
     global _limits
     _limits.lift()
     _limits = _Limits(forked=True)

@@ -1,4 +1,4 @@
-"""Ctrl-C waits for the steps that cannot be left half done."""
+"""A way to make Ctrl-C wait for steps that must not be left half done."""
 
 import signal
 import threading

@@ -1,4 +1,4 @@
-"""What keeps the Python between two kernels from holding up the threads of a pass."""
+"""A cache and a lock, which keep the Python between two kernels from holding up other threads."""
 
 import os
 import threading
@@ -12,16 +12,16 @@ from daskem.kernels.arrays import Array
 Value = TypeVar("Value")
 Memo: TypeAlias = dict[Hashable, Any]
 
-_SMALL = 1 << 15  # cells, on which an operation takes no longer than a handover of the GIL
+_MAX_SMALL_CELLS = 1 << 15  # on which an operation takes no longer than a handover of the GIL
 
 _memo: ContextVar[Memo | None] = ContextVar("memo", default=None)
-_turn = threading.RLock()
+_lock = threading.RLock()
 
 
 def _renew_lock() -> None:
-    """A forked child lacks the thread that may have held the lock."""
-    global _turn
-    _turn = threading.RLock()
+    """Give a forked child a new lock, since it lacks the thread that may have held the old one."""
+    global _lock
+    _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):  # Windows does not fork
@@ -30,7 +30,10 @@ if hasattr(os, "register_at_fork"):  # Windows does not fork
 
 @contextmanager
 def pass_cache(memo: Memo) -> Iterator[None]:
-    """Promise that no parameters change for as long as `memo` is in use, as within one pass."""
+    """Let `cached` keep its results in `memo` within a `with` block.
+
+    No parameters may change for as long as that memo is in use, as none do within one pass.
+    """
     token = _memo.set(memo)
     try:
         yield
@@ -39,18 +42,20 @@ def pass_cache(memo: Memo) -> Iterator[None]:
 
 
 def cached(make: Callable[..., Value], owner: Any, *args: Hashable) -> Value:
-    """Return `make(owner, *args)`, which is worked out only once while `pass_cache`."""
-    if (memo := _memo.get()) is None:
+    """Return `make(owner, *args)`. Within a `pass_cache` it is computed once for each owner."""
+    memo = _memo.get()
+    if memo is None:
         return make(owner, *args)
-    if (key := (make, id(owner), args)) not in memo:
-        memo[key] = owner, make(owner, *args)  # while it lives, its id is no other's
+    key = make, id(owner), args
+    if key not in memo:
+        memo[key] = owner, make(owner, *args)  # the owner is kept, so that its id is not reused
     value: Value = memo[key][1]
     return value
 
 
-def in_turn(array: Array) -> AbstractContextManager[Any]:
-    """Let one thread at a time do a run of operations on small arrays.
+def small_array_lock(array: Array) -> AbstractContextManager[Any]:
+    """Return a lock to hold over a run of NumPy operations if `array` is small, and else a no-op.
 
     NumPy gives the GIL up in each, and two such runs at once take several times as long as both.
     """
-    return _turn if array.size <= _SMALL else nullcontext()
+    return _lock if array.size <= _MAX_SMALL_CELLS else nullcontext()

@@ -9,16 +9,23 @@ from daskem.kernels.arrays import Array, namespace
 
 @dataclass(frozen=True)
 class TopK:
+    """The scores of n rows, and the m likeliest components of each."""
+
     scores: Array  # T·ln Σ_k exp(joint_k / T), (n,)
     labels: Array  # (n, m), the likeliest first, and of a tie the lowest
-    joints: Array  # theirs, (n, m)
+    joints: Array  # (n, m), the joint log-densities of those components
 
 
 def softmax(joint: Array, temperature: float) -> tuple[Array, Array]:
-    """Return each row's score, (n,), and its shares, (n, K)."""
-    xp, top = namespace(joint), joint.max(axis=1)
+    """Return the scores, (n,), and the responsibilities, (n, K), of joint log-densities, (n, K).
+
+    At temperature 0, the first of a row's likeliest components takes all of it.
+    """
+    xp = namespace(joint)
+    top = joint.max(axis=1)
     if temperature == 0:
-        return top, 1.0 * (joint.argmax(axis=1)[:, None] == xp.arange(joint.shape[1]))
+        is_first = joint.argmax(axis=1)[:, None] == xp.arange(joint.shape[1])
+        return top, is_first.astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         shares = xp.exp((joint - top[:, None]) / temperature)
     mass = shares.sum(axis=1)
@@ -26,7 +33,10 @@ def softmax(joint: Array, temperature: float) -> tuple[Array, Array]:
 
 
 def plain_top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:
-    """The reference for the CPU's kernel, which runs on any device."""
+    """Return each row's score and best m components under `logs`, (n, K), plus `offsets`, (K,).
+
+    This uses only array operations, so it runs on any device.
+    """
     xp = namespace(logs)
     joint = logs + xp.asarray(offsets)
     labels = joint.argmax(axis=1)[:, None] if m == 1 else xp.argsort(-joint, kind="stable")[:, :m]

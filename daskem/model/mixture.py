@@ -81,7 +81,7 @@ class Model:
         log_weights = self.log_weights
         seen = as_tile(self.family, rows)
         logs = capabilities.top_log_densities(self.family, self.params, log_weights, seen, m=m)
-        return backend(logs).leaders(logs, log_weights, m, self.temperature)
+        return backend(logs).top_k(logs, log_weights, m, self.temperature)
 
     def likeliest(self, rows: Rows) -> tuple[Array, Array]:
         """Return each row's likeliest component and its joint log-density, (n,), on the host."""

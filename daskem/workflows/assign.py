@@ -110,7 +110,7 @@ class Request:
         temperature = model.temperature
         if self.n_probabilities:
             joint = model.joint(rows)
-            best = backend(joint).leaders(joint, np.zeros(model.n_components), m, temperature)
+            best = backend(joint).top_k(joint, np.zeros(model.n_components), m, temperature)
         else:
             best = model.top_k(rows, m)
         possible = xp.isfinite(best.scores)

@@ -185,4 +185,4 @@ def _impute_tile(model: Model, rows: Rows) -> tuple[Array, Array]:
     scores, resp = model.posterior(rows)
     normals = missing_value_kernels(model.params.means, model.family.factors(model.params))
     values = to_host(as_tile(model.family, rows))
-    return scores, to_device_of(scores, normals.filled(values, to_host(resp)))
+    return scores, to_device_of(scores, normals.impute(values, to_host(resp)))

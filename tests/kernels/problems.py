@@ -1,8 +1,10 @@
-"""Random quadratic forms and rows, and their values by the formula."""
+"""Random quadratic forms and rows, and what the formulas give for them."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from daskem.kernels import Quadratic
+from daskem.kernels import Batch, Quadratic, backend
 
 
 def problem(n, d, k, diagonal, dtype="float64", gap=1.0):
@@ -17,5 +19,25 @@ def problem(n, d, k, diagonal, dtype="float64", gap=1.0):
 
 def values(form, rows):
     centred = rows - form.centres[:, None]
-    z = centred * form.factors[:, None] if form.diagonal else centred @ form.factors
+    z = centred * form.factors[:, None] if form.is_diagonal else centred @ form.factors
     return form.offsets - (z**2).sum(axis=2).T
+
+
+def summarize(form, rows, weights, temperature):
+    """Return the score and the moments from the backend that holds the rows."""
+    sums = backend(rows).summarize(form, Batch(rows, weights, temperature))
+    return sums.score, sums.moments
+
+
+def tied(form):
+    return replace(form, factors=np.broadcast_to(form.factors[:1], form.factors.shape))
+
+
+def assert_moments(raw, rows, resp, tolerance):
+    centred = rows - raw.centres[:, None]
+    weighted = centred * resp.T[:, :, None]
+    second = (weighted * centred).sum(axis=1) if raw.second.ndim == 2 else weighted.mT @ centred
+    second = second.sum(axis=0, keepdims=True) if len(raw.second) == 1 else second
+    expected = resp.sum(axis=0), weighted.sum(axis=1), second
+    for found, wanted in zip((raw.count, raw.first, raw.second), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())

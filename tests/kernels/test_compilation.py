@@ -1,6 +1,10 @@
 """The cache of compiled kernels, and Ctrl-C while they are imported or compiled."""
 
+import ast
+import importlib
+import inspect
 import os
+import pkgutil
 import resource
 import shutil
 import signal
@@ -13,7 +17,8 @@ import pytest
 from numba.core import event
 
 import daskem
-from daskem.kernels.cpu.simd import kernel
+from daskem.kernels import cpu
+from daskem.kernels.cpu.compiler.caching import kernel
 
 
 def doubled(x):
@@ -84,6 +89,31 @@ def test_ctrl_c_waits_for_the_compilation(cache):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def imported_names(module):
+    """Map each name that a module takes from daskem to the module that it comes from."""
+    imports = [n for n in ast.walk(ast.parse(inspect.getsource(module))) if hasattr(n, "module")]
+    return {
+        alias.asname or alias.name: node.module
+        for node in imports
+        if node.module.startswith("daskem")
+        for alias in node.names
+    }
+
+
+def test_compiled_code_uses_nothing_of_daskem_that_the_checksum_misses():
+    used = set()
+    for found in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
+        module = importlib.import_module(found.name)
+        origins = imported_names(module)
+        kernels = [each.py_func for each in vars(module).values() if hasattr(each, "py_func")]
+        names = {name for function in kernels for name in function.__code__.co_names}
+        if module.__name__.endswith(("simd", "blocks", "elementary")):  # these write machine code
+            names = set(origins)
+        used |= {origins[name] for name in names & set(origins)}
+    assert f"{cpu.__name__}.tiles" in used
+    assert [name for name in used if not name.startswith(cpu.__name__)] == []
+
+
 def output_of(code, folder, **env):
     command = [sys.executable, "-c", code]
     return subprocess.check_output(command, cwd=folder, env=os.environ | env, text=True).strip()
@@ -95,14 +125,14 @@ def test_an_edit_of_another_file_reaches_a_cached_kernel(tmp_path):
     shutil.copytree(source, tmp_path / "daskem", ignore=shutil.ignore_patterns("__pycache__"))
     folder = tmp_path / "daskem/kernels/cpu"
     (folder / "caller.py").write_text(
-        "from daskem.kernels.cpu.constant import VALUE\n"
-        "from daskem.kernels.cpu.simd import kernel\n"
+        "from daskem.kernels.cpu.compiler.constant import VALUE\n"
+        "from daskem.kernels.cpu.compiler.caching import kernel\n"
         "@kernel\n"
         "def value(): return VALUE\n"
     )
     code = "from daskem.kernels.cpu.caller import value; print(value())"
     for value in ("1", "22"):
-        (folder / "constant.py").write_text(f"VALUE = {value}")
+        (folder / "compiler/constant.py").write_text(f"VALUE = {value}")
         assert output_of(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == value
         assert any((tmp_path / "cache").rglob("caller.*.nbc"))
 

@@ -12,13 +12,13 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from daskem.core.moments import Moments, Pooled
-from daskem.kernels import Quadratic, backend, cpu
+from daskem.kernels import Batch, Quadratic, backend, cpu
 from daskem.kernels.cpu import routes
+from daskem.kernels.cpu.compiler.simd import REGISTER_BYTES
 from daskem.kernels.cpu.ranking import ranking_of
-from daskem.kernels.cpu.simd import REGISTER_BYTES
-from daskem.kernels.cpu.tiles import TILE
+from daskem.kernels.cpu.tiles import TILE_ROWS
 from tests.helpers import host
-from tests.kernels.problems import problem, values
+from tests.kernels.problems import assert_moments, problem, summarize, tied, values
 
 # Rows, columns and components, at and around every size of block in either backend.
 SHAPES = [
@@ -34,20 +34,8 @@ SHAPES = [
 ]
 
 
-def assert_moments(raw, rows, resp, tolerance):
-    centred = rows - raw.centres[:, None]
-    weighted = centred * resp.T[:, :, None]
-    second = (weighted * centred).sum(axis=1) if raw.second.ndim == 2 else weighted.mT @ centred
-    second = second.sum(axis=0, keepdims=True) if len(raw.second) == 1 else second
-    expected = resp.sum(axis=0), weighted.sum(axis=1), second
-    for found, wanted in zip((raw.count, raw.first, raw.second), expected, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
-
-
 def check_summary(xp, form, rows, weights, temperature, tolerance):
-    score, raw = backend(xp.ones(1)).summarize(
-        form, xp.asarray(rows), xp.asarray(weights), temperature
-    )
+    score, raw = summarize(form, xp.asarray(rows), xp.asarray(weights), temperature)
     joint = values(form, rows) / temperature
     expected = temperature * weights @ logsumexp(joint, axis=1)
     assert score == pytest.approx(expected, rel=tolerance, abs=tolerance)
@@ -61,7 +49,7 @@ def test_kernels_equal_the_formulas(xp, shape, kind, dtype, tolerance):
     form, rows, weights = problem(*shape, kind != "full", dtype)
     if kind == "centred":
         form = Quadratic(form.centres, form.factors, form.offsets, resolution=0.0)
-    assert (form.expanded(np.dtype(dtype)) is not None) == (kind == "expanded")
+    assert (form.expand(np.dtype(dtype)) is not None) == (kind == "expanded")
     found = host(backend(xp.ones(1)).evaluate(form, xp.asarray(rows)))
     assert found.dtype == dtype
     np.testing.assert_allclose(found, values(form, rows), rtol=tolerance, atol=tolerance)
@@ -72,7 +60,7 @@ def test_kernels_equal_the_formulas(xp, shape, kind, dtype, tolerance):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 2e-5)])
 @pytest.mark.parametrize("kind", ["full", "expanded", "centred"])
 def test_cpu_kernels_equal_the_formulas_at_every_remainder(kind, dtype, tolerance):
-    rows = [(n, 1 + n % 5, 1 + n % 7) for n in range(1, 2 * TILE + 2)]
+    rows = [(n, 1 + n % 5, 1 + n % 7) for n in range(1, 2 * TILE_ROWS + 2)]
     for shape in [*rows, *product([5], range(1, 14), range(1, 14))]:
         form, rows, weights = problem(*shape, kind != "full", dtype)
         form = replace(form, resolution=float(kind != "centred"))
@@ -81,21 +69,19 @@ def test_cpu_kernels_equal_the_formulas_at_every_remainder(kind, dtype, toleranc
         check_summary(np, form, rows, weights, 1.0, 10 * tolerance)
         if dtype == "float64" and kind != "expanded":
             resp = softmax(found, axis=1)
-            assert_moments(cpu.moments(form.centres, rows, resp, form.diagonal), rows, resp, 1e-12)
-
-
-def tied(form):
-    return replace(form, factors=np.broadcast_to(form.factors[:1], form.factors.shape))
+            assert_moments(
+                cpu.moments(form.centres, rows, resp, form.is_diagonal), rows, resp, 1e-12
+            )
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 2e-4)])
 @pytest.mark.parametrize("route", ["tied", "expanded"])
 def test_cpu_shortcuts_for_full_forms_equal_the_formulas(monkeypatch, route, dtype, tolerance):
-    monkeypatch.setattr(routes, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(routes, "_MIN_ROWS", 0)
     for d, k in product(range(1, 20), range(4, 11)):
         form, rows, weights = problem(17 * d + k, d, k, False, dtype)
         form = tied(form) if route == "tied" else replace(form, variances=np.ones((k, d)))
-        assert getattr(routes, route)(form, rows, weights, 1.0) is not None
+        assert getattr(routes, f"summarize_{route}")(form, Batch(rows, weights)) is not None
         check_summary(np, form, rows, weights, 1.0, tolerance)
         np.testing.assert_allclose(cpu.evaluate(form, rows), values(form, rows), 0, tolerance)
 
@@ -106,7 +92,7 @@ def test_cpu_shortcuts_for_full_forms_equal_the_formulas(monkeypatch, route, dty
 def test_shortcuts_give_way_before_distance_costs_digits(shared, gap, dtype, tolerance):
     form, rows, weights = problem(5000, 3, 4, False, dtype, gap)
     form = replace(tied(form) if shared else form, variances=np.ones((4, 3)))
-    score, raw = cpu.summarize(form, rows, weights, 1.0)
+    score, raw = summarize(form, rows, weights, 1.0)
     joint, kind = values(form, rows), Pooled if shared else Moments
     assert score == pytest.approx(weights @ logsumexp(joint, axis=1), rel=tolerance)
     expected = Moments.of(rows.astype(float), softmax(joint, axis=1) * weights[:, None], False)
@@ -118,7 +104,7 @@ def test_nearly_dependent_columns_are_not_expanded():
     form, rows, _ = problem(5000, 2, 4, False)
     factors = np.tile([[1.0, -1e4], [0.0, 1e4]], (4, 1, 1))
     form = Quadratic(0 * form.centres, factors, form.offsets, variances=np.ones((4, 2)))
-    assert routes.expanded(form, rows, None, 1.0) is None
+    assert routes.summarize_expanded(form, Batch(rows)) is None
 
 
 def test_cpu_moments_of_a_partition_equal_the_formulas():
@@ -131,7 +117,7 @@ def test_cpu_moments_of_a_partition_equal_the_formulas():
 def test_the_logarithm_is_exact_to_rounding(dtype):
     for k in (*range(1, 100), 181, 182, 4096):
         form = Quadratic(np.ones((k, 1)), np.ones((k, 1)), np.zeros(k))
-        score, _ = cpu.summarize(form, np.ones((1, 1), dtype), None, 1.0)
+        score, _ = summarize(form, np.ones((1, 1), dtype), None, 1.0)
         assert score == pytest.approx(np.log(k), rel=2 * float(np.finfo(dtype).eps), abs=0)
 
 
@@ -161,7 +147,7 @@ def test_hard_assignment_gives_a_tie_to_the_first(xp, d, diagonal):
     form, rows, weights = problem(255, d, 17, diagonal)
     twice = (np.concatenate([a, a]) for a in (form.centres, form.factors, form.offsets))
     form = Quadratic(*twice, resolution=0.0)
-    score, raw = backend(xp.ones(1)).summarize(form, xp.asarray(rows), xp.asarray(weights), 0.0)
+    score, raw = summarize(form, xp.asarray(rows), xp.asarray(weights), 0.0)
     joint = values(form, rows)[:, :17]
     assert score == pytest.approx(weights @ joint.max(axis=1), rel=1e-12)
     assert_moments(raw, rows, np.eye(34)[joint.argmax(axis=1)] * weights[:, None], 1e-12)
@@ -171,12 +157,12 @@ def test_hard_assignment_gives_a_tie_to_the_first(xp, d, diagonal):
 @pytest.mark.parametrize("gap", [1, 1e6, 1e9])
 def test_cpu_nearest_centres_equal_the_formulas(dtype, gap):
     """Far groups of close centres, which expanded squares cannot tell apart, and exact ties."""
-    for n in range(1, 2 * TILE + 2, 5):
+    for n in range(1, 2 * TILE_ROWS + 2, 5):
         d, k, rng = 1 + n % 19, 1 + n % 11, np.random.default_rng(n)
         centres = rng.integers(-2, 3, (k, d)) + gap * rng.integers(2, size=(k, 1))
         rows = (centres[rng.integers(k, size=n)] + rng.integers(-2, 3, (n, d))).astype(dtype)
         form, weights = Quadratic(1.0 * centres, np.ones((k, d)), np.zeros(k)), rng.random(n)
-        score, raw = cpu.summarize(form, rows, weights, 0.0)
+        score, raw = summarize(form, rows, weights, 0.0)
         joint = values(form, rows)
         assert score == pytest.approx(weights @ joint.max(axis=1), rel=1e-6)
         assert_moments(raw, rows, np.eye(k)[joint.argmax(axis=1)] * weights[:, None], 1e-6)
@@ -199,7 +185,7 @@ def test_huge_offsets_and_dead_components_leave_the_sums_finite(xp, diagonal):
 def test_the_exponential_is_exact_to_rounding_over_its_range(xp):
     offsets = np.linspace(0, -640, 1001)
     form = Quadratic(np.zeros((1001, 1)), np.ones((1001, 1)), offsets)
-    _, raw = backend(xp.ones(1)).summarize(form, xp.zeros((1, 1)), None, 1.0)
+    _, raw = summarize(form, xp.zeros((1, 1)), None, 1.0)
     np.testing.assert_allclose(raw.count, softmax(offsets), rtol=5e-15)
 
 
@@ -231,10 +217,10 @@ def test_many_tiles_equal_the_cpu_and_repeat_their_bits(diagonal, gap, dtype):
     import cupy
 
     form, rows, weights = problem(700_001, 13, 130, diagonal, dtype, gap)
-    score, raw = backend(rows).summarize(form, rows, weights, 1.0)
+    score, raw = summarize(form, rows, weights, 1.0)
     expected = Moments.from_raw(raw)
     on_card = cupy.asarray(rows), cupy.asarray(weights)
-    runs = [backend(on_card[0]).summarize(form, *on_card, 1.0) for _ in range(3)]
+    runs = [summarize(form, *on_card, 1.0) for _ in range(3)]
     assert len({(score, raw.first.tobytes(), raw.second.tobytes()) for score, raw in runs}) == 1
     found, tolerance = Moments.from_raw(runs[0][1]), 1e-11 if dtype == "float64" else 3e-6
     assert runs[0][0] == pytest.approx(score, rel=tolerance)
@@ -278,9 +264,9 @@ def test_ranking_in_float32_still_gives_each_row_its_nearest_centre(offset, scal
     rows = centres[pairs].mean(axis=1) + 1e-12 * scale * (1 + offset) * rng.normal(size=(999, 17))
     rows[0] = scale * 1e10
     form = Quadratic(centres, np.ones_like(centres), np.zeros(40))
-    narrowed = ranking_of(form, rows.dtype, True)[0][0].dtype == np.float32
+    narrowed = ranking_of(form, rows.dtype, True).origin.dtype == np.float32
     assert narrowed == (scale == 1 and offset < 1e9)
-    counts = cpu.summarize(form, rows[offset > 0 :], None, 0.0)[1].count
+    counts = cpu.summarize(form, Batch(rows[offset > 0 :], None, 0.0)).counts
     labels = values(form, rows[offset > 0 :]).argmax(axis=1)
     np.testing.assert_array_equal(counts, np.bincount(labels, minlength=40))
 
@@ -294,8 +280,9 @@ def test_a_collapsed_component_keeps_float64_while_the_others_take_float32(own_r
     factors[2] = np.linalg.inv(np.linalg.cholesky(root.T @ root + 1e-8 * np.eye(21))).T
     form = Quadratic(form.centres, factors, form.offsets + 50 * (np.arange(7) == 2))
     rows[:own_rows] = form.centres[2] + rng.normal(size=(own_rows, 3)) @ root
-    score, raw = routes.around_collapsed(form, rows, weights, 1.0)
-    wanted, exact = routes.centred(form, rows.astype(float), weights, 1.0)
+    mixed = routes.summarize_mixed_precision(form, Batch(rows, weights))
+    wide = routes.summarize_centred(form, Batch(rows.astype(float), weights))
+    score, raw, wanted, exact = mixed.score, mixed.moments, wide.score, wide.moments
     assert score == pytest.approx(wanted, 1e-6)
     assert raw.count[2] >= 0.9 * weights[:own_rows].sum()
     for found, right in zip(vars(raw).values(), vars(exact).values(), strict=True):

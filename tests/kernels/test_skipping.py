@@ -1,4 +1,4 @@
-"""Skipping void pairs changes no component's moments beyond rounding."""
+"""Skipping negligible pairs changes no component's moments beyond rounding."""
 
 from dataclasses import replace
 
@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from daskem.kernels import cpu
 from daskem.kernels.cpu import routes, skipping
-from tests.kernels.problems import problem, values
+from tests.kernels.problems import problem, summarize, values
 
 precisions = pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float64", 1e-11), ("float32", 3e-4)]
@@ -20,19 +19,19 @@ def skipped(monkeypatch):
     """How many rows each call of the skipping sweep took."""
     taken, real = [], skipping.summarize
 
-    def spy(*args):
-        score, done = real(*args)
+    def spy(*args, **kwargs):
+        score, done = real(*args, **kwargs)
         taken.append(done)
         return score, done
 
     monkeypatch.setattr(skipping, "summarize", spy)
-    monkeypatch.setattr(routes, "_FEWEST_ROWS", 1000)
+    monkeypatch.setattr(routes, "_MIN_ROWS", 1000)
     return taken
 
 
 def check_each_component(form, rows, weights, tolerance):
     """Each is held to its own scale, however little it holds."""
-    score, raw = cpu.summarize(form, rows, weights, 1.0)
+    score, raw = summarize(form, rows, weights, 1.0)
     joint = values(form, rows)
     assert score == pytest.approx(weights @ logsumexp(joint, axis=1), rel=tolerance)
     resp = softmax(joint, axis=1) * weights[:, None]
@@ -78,7 +77,7 @@ def test_weights_of_any_size_and_dead_components(skipped):
     assert skipped == [5000]
 
 
-def test_a_far_row_counts_in_the_scatter_where_its_share_is_void(skipped):
+def test_a_far_row_counts_in_the_scatter_where_its_share_is_negligible(skipped):
     form, rows, weights = problem(3000, 30, 12, False, gap=12)
     rows[2000], weights[2000] = form.centres[0] + 1e7 * np.eye(30)[-1], 1e-19
     check_each_component(form, rows, weights, 1e-11)

@@ -5,34 +5,44 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.e_step_result import BatchResult, EStepResult
 from daskem.core.moments import Moments
-from daskem.kernels import Quadratic, backend
+from daskem.kernels import Batch, BatchSums, Quadratic, backend
 from daskem.kernels.arrays import Array
 from daskem.kernels.threads import cached
 
 
-def fused_summary(
-    form: Quadratic,
-    log_weights: Array,
-    rows: Array,
-    weights: Array | None,
-    temperature: float,
-    kind: type[Moments] = Moments,
-) -> EStepResult:
-    form = cached(_weighted, form, np.asarray(log_weights, np.float64).tobytes())
+def fused_e_step(
+    form: Quadratic, log_weights: Array, batch: Batch, moments_type: type[Moments] = Moments
+) -> BatchResult:
+    """Run the E-step of a batch under K quadratic log-densities. The statistics are moments."""
+    form = cached(_add_log_weights, form, np.asarray(log_weights, np.float64).tobytes())
+    if batch.weights is None:
+        sums = _summarize(form, batch)
+        stats = moments_type.from_raw(sums.moments)
+        e_step = EStepResult(float(len(batch.rows)), sums.score, sums.counts, stats)
+        return BatchResult(e_step, sums.resp)
     # Weights near 1 stay within float32's range, and a power of two changes no bit.
-    scale = 1.0 if weights is None else 2.0 ** int(np.frexp(float(weights.max()))[1])
-    scaled = None if weights is None else weights / scale
-    score, raw = backend(rows).summarize(form, rows, scaled, temperature)
-    if rows.dtype == np.float32 and not math.isfinite(score + raw.second.sum()):  # overflow
-        score, raw = backend(rows).summarize(form, rows.astype(np.float64), scaled, temperature)
-    if weights is None:
-        weight, stats = float(len(rows)), kind.from_raw(raw)
-    else:
-        weight, stats = float(weights.sum()), scale * kind.from_raw(raw)
-    return EStepResult(weight, scale * score, stats.count, stats)
+    scale = 2.0 ** int(np.frexp(float(batch.weights.max()))[1])
+    sums = _summarize(form, replace(batch, weights=batch.weights / scale))
+    e_step = EStepResult(
+        weight=float(batch.weights.sum()),
+        score=scale * sums.score,
+        counts=scale * sums.counts,
+        stats=scale * moments_type.from_raw(sums.moments),
+    )
+    return BatchResult(e_step, None if sums.resp is None else scale * sums.resp)
 
 
-def _weighted(form: Quadratic, log_weights: bytes) -> Quadratic:
+def _add_log_weights(form: Quadratic, log_weights: bytes) -> Quadratic:
+    """Return the form with K log-weights in its offsets. They are bytes, to be a cache's key."""
     return replace(form, offsets=form.offsets + np.frombuffer(log_weights))
+
+
+def _summarize(form: Quadratic, batch: Batch) -> BatchSums:
+    """Run the kernel of the rows' device, and once more in float64 if float32 overflows."""
+    rows = batch.rows
+    sums: BatchSums = backend(rows).summarize(form, batch)
+    if rows.dtype == np.float32 and not math.isfinite(sums.score + sums.moments.second.sum()):
+        sums = backend(rows).summarize(form, replace(batch, rows=rows.astype(np.float64)))
+    return sums

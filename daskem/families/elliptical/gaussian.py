@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from daskem import priors
-from daskem.core.e_step_result import EStepResult
+from daskem.core.e_step_result import BatchResult, EStepResult
 from daskem.core.matrices import as_matrix, diagonals, floor_eigenvalues, log_determinants
 from daskem.core.moments import Moments
 from daskem.core.ranges import Ranges
@@ -18,11 +18,11 @@ from daskem.families.base import Fixed, hold
 from daskem.families.capabilities import check_numeric_columns
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.base import Elliptical, GaussianParams
-from daskem.families.elliptical.fused import fused_summary
+from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
-from daskem.kernels import Quadratic, backend
+from daskem.kernels import Batch, Quadratic, backend
 from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
-from daskem.kernels.threads import cached, in_turn
+from daskem.kernels.threads import cached, small_array_lock
 from daskem.priors import NormalInverseWishart
 
 # The fused kernels sum about the current means. Past this many standard deviations from the new
@@ -128,9 +128,15 @@ class Gaussian(Elliptical[GaussianParams]):
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
+        result = self.summarize_batch(params, log_weights, Batch(rows, weights))
+        return None if result is None else result.e_step
+
+    def summarize_batch(
+        self, params: GaussianParams, log_weights: Array, batch: Batch
+    ) -> BatchResult | None:
         form = cached(_quadratic_form, params, self.covariance)
-        result = fused_summary(form, log_weights, rows, weights, 1.0, self.structure.moments)
-        return None if _has_moved_far(form, result.stats) else result
+        result = fused_e_step(form, log_weights, batch, self.structure.moments)
+        return None if _has_moved_far(form, result.e_step.stats) else result
 
     def lost_precision(
         self,
@@ -152,7 +158,7 @@ class Gaussian(Elliptical[GaussianParams]):
         common_origin = params.means.mean(axis=0)
         if cancels(common_origin, variances):
             form = _quadratic_form(params, self.covariance)
-            if form.split(dtype) or form.expanded(dtype):
+            if form.split_shared(dtype) or form.expand(dtype):
                 suspects.append(common_origin)
         if not suspects:
             return False
@@ -231,7 +237,7 @@ def _quadratic_form(params: GaussianParams, covariance: str) -> Quadratic:
 
 def _has_moved_far(form: Quadratic, stats: Moments) -> bool:
     """Whether a new mean is many standard deviations, both old and new, from the form's centre."""
-    with in_turn(stats.mean):
+    with small_array_lock(stats.mean):
         scales = np.where(stats.count > 0, 1 / _MAX_MEAN_SHIFT**2, 0.0)
         shifts = (stats.mean - form.centres) ** 2 * scales[:, None]
         far = shifts > form.variances

@@ -16,8 +16,8 @@ from daskem.core.schema import Schema
 from daskem.core.statistics import Sums, average
 from daskem.families.base import Family, Fixed, hold
 from daskem.families.capabilities import SeedingHints
-from daskem.families.elliptical.fused import fused_summary
-from daskem.kernels import Quadratic, backend, missing_value_kernels
+from daskem.families.elliptical.fused import fused_e_step
+from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
 from daskem.kernels.arrays import Array, has_missing, tiles, to_device_of, to_host
 from daskem.kernels.threads import cached
 
@@ -94,7 +94,8 @@ class KMeansFamily(Family[KMeansParams, Moments]):
     def summarize(
         self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
-        return fused_summary(self._form(params), log_weights, rows, weights, self._temperature)
+        batch = Batch(rows, weights, self._temperature)
+        return fused_e_step(self._form(params), log_weights, batch).e_step
 
     def top_log_densities(
         self, params: KMeansParams, log_weights: Array, rows: Array, m: int

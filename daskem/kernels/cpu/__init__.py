@@ -1,67 +1,112 @@
-"""The CPU backend, on kernels that Numba compiles for this processor."""
+"""The CPU backend, on kernels that Numba compiles for this processor.
+
+`routes.py` chooses a kernel for an E-step, and `layout.py` prepares its arguments. The kernels in
+`sweeps.py`, `skipping.py` and `nearest.py` then walk over the rows a tile at a time.
+"""
 
 import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
-from daskem.kernels.cpu import layout, routes, sweeps, top_k
+from daskem.kernels.batch import Batch, BatchSums
+from daskem.kernels.cpu import layout, nearest, partial_sort, routes, sweeps
+from daskem.kernels.cpu.ranking import ranking_of
 from daskem.kernels.cpu.routes import summarize_linear
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import cached
 from daskem.kernels.top_k import TopK
 
-__all__ = ["evaluate", "evaluate_near", "leaders", "moments", "summarize", "summarize_linear"]
+__all__ = ["evaluate", "evaluate_near", "moments", "summarize", "summarize_linear", "top_k"]
 
-_WORTH_SELECTING = 200_000  # rows × d², from which a call for each component costs little
+_FLOAT64 = np.dtype(np.float64)
+# Ranking the centres beats measuring all their distances from so many columns on, and while there
+# are so many centres for each one that is asked for.
+_MIN_RANKED_COLUMNS = 48
+_MIN_CENTRES_PER_RANK = 8
+# Picking out each component's own rows pays if each has few, if a row's scatter costs more than its
+# copy, and if there is enough work (rows × d²) to outweigh a call for each component.
+_MAX_PICKED_SHARE = 0.15
+_MIN_PICKED_COLUMNS = 12
+_MIN_PICKED_WORK = 200_000
+
+_SHORTCUTS = (
+    routes.summarize_nearest,
+    routes.summarize_tied,
+    routes.summarize_expanded,
+    routes.summarize_mixed_precision,
+)
 
 
 def evaluate(form: Quadratic, rows: Array) -> Array:
-    form.check(rows)
+    """Return each form's value at each row, (n, K)."""
+    form.check_columns(rows)
     dtype = form.precision(rows)
-    if split := cached(Quadratic.split, form, dtype):
-        common, linear = split
-        rows = rows.astype(linear.origin.dtype, copy=False)
-        values = np.dot(linear.coefficients.astype(rows.dtype), (rows - linear.origin).T).T
-        values += linear.offsets.astype(rows.dtype)
-        values += evaluate(common, rows)
-        return values.astype(dtype, copy=False)
-    out = np.empty((len(form.offsets), len(rows)), dtype)
-    sweeps.evaluate(layout.read_only(rows, dtype), *cached(layout.packed, form, dtype), out)
-    return out.T
+    tied = cached(Quadratic.split_shared, form, dtype)
+    if tied is None:
+        return routes.evaluate_packed(cached(layout.pack_form, form, dtype), rows).T
+    rows = rows.astype(tied.origin.dtype, copy=False)
+    values = np.dot(tied.slopes.astype(rows.dtype), (rows - tied.origin).T).T
+    values += tied.offsets.astype(rows.dtype)
+    values += evaluate(tied.shared, rows)
+    return values.astype(dtype, copy=False)
 
 
 def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> Array:
-    form.check(rows)
-    near = routes.near_centres(form, rows, m, temperature)
-    return evaluate(form, rows) if near is None else near
+    """Return the forms' values, (n, K), perhaps with −∞ for those that cannot matter.
+
+    Such a value is not among its row's best m, and changes its score by less than rounding.
+    """
+    form.check_columns(rows)
+    k, d = form.centres.shape
+    dtype = form.precision(rows)
+    pays = d >= _MIN_RANKED_COLUMNS and k >= _MIN_CENTRES_PER_RANK * m
+    ranking = cached(ranking_of, form, dtype) if pays else None
+    if ranking is None:
+        return evaluate(form, rows)
+    window = -temperature * np.log(routes.ROUNDING[dtype.itemsize] / k)
+    values = np.empty((k, len(rows)))
+    nearest.evaluate(layout.read_only(rows, dtype), ranking, m, float(window), values)
+    return values.T
 
 
-def leaders(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:
-    n, wide = len(logs), np.dtype(np.float64)
-    found = np.empty(n), np.empty((n, m), np.int64), np.empty((n, m))
-    given = layout.read_only(logs.T, working_dtype(logs.dtype)), layout.read_only(offsets, wide)
-    top_k.lead(*given, *layout.softness(temperature, wide), *found)
-    return TopK(*found)
+def top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:
+    """Return each row's score and best m components under `logs`, (n, K), plus `offsets`, (K,)."""
+    n = len(logs)
+    best = TopK(scores=np.empty(n), labels=np.empty((n, m), np.int64), joints=np.empty((n, m)))
+    partial_sort.top_k(
+        layout.read_only(logs.T, working_dtype(logs.dtype)),
+        layout.read_only(offsets, _FLOAT64),
+        float(temperature),
+        layout.inverse_temperature(temperature, _FLOAT64),
+        best.scores,
+        best.labels,
+        best.joints,
+    )
+    return best
 
 
 def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMoments:
-    dtype, d = np.dtype(np.float64), rows.shape[1]
-    centres, rows = layout.padded(centres, dtype, diagonal), layout.read_only(rows, dtype)
-    sums = layout.zeros(centres, diagonal)
-    large = not diagonal and d >= 12 and rows.size * d >= _WORTH_SELECTING
-    if large and (held := np.ascontiguousarray((resp != 0).T)).mean() < 0.15:  # as in a partition
-        for k, places in enumerate(map(np.flatnonzero, held)):
-            own = layout.data(rows[places], resp[places, k], dtype)
-            sweeps.moments(*own, *(array[k : k + 1] for array in (centres, *sums)))
-    else:
-        sweeps.moments(rows, layout.read_only(resp, dtype), centres, *sums)
-    return layout.unpadded(d, centres, *sums)
+    """Return the rows' moments about `centres`, (K, d), under `resp`, (n, K), in float64."""
+    d = rows.shape[1]
+    centres = layout.pad_lines(centres, _FLOAT64, diagonal)
+    rows = layout.read_only(rows, _FLOAT64)
+    sums = layout.zero_sums(centres, diagonal)
+    is_large = not diagonal and d >= _MIN_PICKED_COLUMNS and rows.size * d >= _MIN_PICKED_WORK
+    members = np.ascontiguousarray((resp != 0).T) if is_large else None
+    if members is None or members.mean() >= _MAX_PICKED_SHARE:
+        sweeps.moments(rows, layout.read_only(resp, _FLOAT64), centres, *sums)
+    else:  # as in a partition
+        for k, indices in enumerate(map(np.flatnonzero, members)):
+            picked = layout.pack_batch(Batch(rows[indices], resp[indices, k]), _FLOAT64)
+            component = (array[k : k + 1] for array in (centres, *sums))
+            sweeps.moments(picked.rows, picked.weights, *component)
+    return layout.unpack_moments(sums, centres, d)
 
 
-def summarize(
-    form: Quadratic, rows: Array, weights: Array | None, temperature: float
-) -> tuple[float, RawMoments]:
-    form.check(rows)
-    for route in (routes.to_nearest, routes.tied, routes.expanded, routes.around_collapsed):
-        if result := route(form, rows, weights, temperature):
-            return result
-    return routes.centred(form, rows, weights, temperature)
+def summarize(form: Quadratic, batch: Batch) -> BatchSums:
+    """Run the whole E-step of a batch, by the first route that is exact enough for the form."""
+    form.check_columns(batch.rows)
+    for route in _SHORTCUTS:
+        sums = route(form, batch)
+        if sums is not None:
+            return sums
+    return routes.summarize_centred(form, batch)

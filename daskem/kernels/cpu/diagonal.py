@@ -1,20 +1,20 @@
-"""One tile's arithmetic for diagonal covariances. A tile `x` is (columns, rows).
+"""One tile's arithmetic for diagonal covariances. A tile `x` has a line for each column.
 
 Squares are never expanded, so no distance between clusters costs precision.
 """
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.simd import (
+from daskem.kernels.cpu.compiler.caching import kernel
+from daskem.kernels.cpu.compiler.simd import (
     REGISTER_BYTES,
     STRIP_BYTES,
     fill,
     fill_strip,
     fma,
-    kernel,
     load,
     load_strip,
     store,
-    total,
+    sum_lanes,
 )
 
 
@@ -22,7 +22,10 @@ from daskem.kernels.cpu.simd import (
 def evaluate(
     x: Array, width: int, centres: Array, factors: Array, shifts: Array, offsets: Array, out: Array
 ) -> None:
-    """Set out[k, t] = offset_k − ‖(x_t − centre_k) ∘ factor_k + shift_k‖² for `width` rows."""
+    """Set out[k, t] = offset_k − ‖(x_t − centre_k) ∘ factor_k + shift_k‖² for `width` rows.
+
+    The parameters are the fields of a `PackedForm`.
+    """
     for t in range(0, width, STRIP_BYTES // x.itemsize):
         for k in range(len(offsets)):
             distance = fill_strip(x, 0)
@@ -36,7 +39,10 @@ def evaluate(
 def accumulate(
     x: Array, width: int, resp: Array, centres: Array, first: Array, second: Array
 ) -> None:
-    """Add Σφ·c to `first` and Σφ·c² to `second`, with c = x − centre."""
+    """Add Σφ·c to `first` and Σφ·c² to `second`, both (K, d), for three components at a time.
+
+    Here c = x − centre, and the tile `resp` has a line of φ for each centre.
+    """
     last = len(centres) - 1
     for k0 in range(0, last + 1, 3):
         # A short last block repeats the last component, and its repeats are not stored.
@@ -50,11 +56,11 @@ def accumulate(
                 w0, w1, w2 = c0 * load(resp, k0, t), c1 * load(resp, k1, t), c2 * load(resp, k2, t)
                 f0, f1, f2 = f0 + w0, f1 + w1, f2 + w2
                 s0, s1, s2 = fma(w0, c0, s0), fma(w1, c1, s1), fma(w2, c2, s2)
-            first[k0, j] += total(f0)
-            second[k0, j] += total(s0)
+            first[k0, j] += sum_lanes(f0)
+            second[k0, j] += sum_lanes(s0)
             if k1 > k0:
-                first[k1, j] += total(f1)
-                second[k1, j] += total(s1)
+                first[k1, j] += sum_lanes(f1)
+                second[k1, j] += sum_lanes(s1)
             if k2 > k1:
-                first[k2, j] += total(f2)
-                second[k2, j] += total(s2)
+                first[k2, j] += sum_lanes(f2)
+                second[k2, j] += sum_lanes(s2)

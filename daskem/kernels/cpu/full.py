@@ -1,28 +1,27 @@
 """One tile's arithmetic for full covariances.
 
-A tile `x` is (columns, rows), so that vectors run along the rows. Columns are taken three at a
-time: zero columns in front pad their number to a multiple of three. The factors come transposed,
-so that they are read in order.
+A tile `x` has a line for each column. Lines are taken three at a time, so lines of zeros in front
+pad their number to a multiple of three. The factors come transposed, to be read in order.
 """
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.blocks import DOTTED, add_dots
-from daskem.kernels.cpu.simd import (
+from daskem.kernels.cpu.compiler.blocks import DOT_HEIGHT, add_dot_block
+from daskem.kernels.cpu.compiler.caching import kernel
+from daskem.kernels.cpu.compiler.simd import (
     REGISTER_BYTES,
     STRIP_BYTES,
-    at,
     fill,
     fill_strip,
     fma,
     fma_each,
-    kernel,
+    item,
     load,
     load_strip,
     store,
-    total,
+    sum_lanes,
 )
 
-PANEL = DOTTED // 3 * 3  # lines of the scatter that share a walk over the tile
+PANEL_LINES = DOT_HEIGHT // 3 * 3  # lines of the scatter that share a walk over the tile
 
 
 @kernel
@@ -37,36 +36,40 @@ def evaluate(
     centred: Array,
     out: Array,
 ) -> None:
-    """Set out[k, t] = offset_k − ‖(x_t − centre_k) · factor_k + shift_k‖² for `width` rows."""
+    """Set out[k, t] = offset_k − ‖(x_t − centre_k) · factor_k + shift_k‖² for `width` rows.
+
+    The parameters are the fields of a `PackedForm`, and the first `padding` lines of `x` are zeros.
+    If `x` lacks its last lines, their squares are left out. `centred` is room for one strip of `x`.
+    """
     for k in range(len(offsets)):
         for t in range(0, width, STRIP_BYTES // x.itemsize):
             distance = fill_strip(x, 0)
             for i in range(0, len(x), 3):
-                z0 = fill_strip(x, at(shifts, (k, i)))
-                z1 = fill_strip(x, at(shifts, (k, i + 1)))
-                z2 = fill_strip(x, at(shifts, (k, i + 2)))
+                z0 = fill_strip(x, item(shifts, (k, i)))
+                z1 = fill_strip(x, item(shifts, (k, i + 1)))
+                z2 = fill_strip(x, item(shifts, (k, i + 2)))
                 for j in range(padding, i):
                     row = (
-                        at(factors, (k, i, j)),
-                        at(factors, (k, i + 1, j)),
-                        at(factors, (k, i + 2, j)),
+                        item(factors, (k, i, j)),
+                        item(factors, (k, i + 1, j)),
+                        item(factors, (k, i + 2, j)),
                     )
                     z0, z1, z2 = fma_each(load_strip(centred, j, 0), row, (z0, z1, z2))
                 # The triangle's corner, whose columns are centred here for the blocks to come.
-                c = load_strip(x, i, t) - at(centres, (k, i))
+                c = load_strip(x, i, t) - item(centres, (k, i))
                 store(centred, i, 0, c)
-                z0 = fma(c, at(factors, (k, i, i)), z0)
-                z1 = fma(c, at(factors, (k, i + 1, i)), z1)
-                z2 = fma(c, at(factors, (k, i + 2, i)), z2)
+                z0 = fma(c, item(factors, (k, i, i)), z0)
+                z1 = fma(c, item(factors, (k, i + 1, i)), z1)
+                z2 = fma(c, item(factors, (k, i + 2, i)), z2)
                 distance = fma(z0, z0, distance)
-                c = load_strip(x, i + 1, t) - at(centres, (k, i + 1))
+                c = load_strip(x, i + 1, t) - item(centres, (k, i + 1))
                 store(centred, i + 1, 0, c)
-                z1 = fma(c, at(factors, (k, i + 1, i + 1)), z1)
-                z2 = fma(c, at(factors, (k, i + 2, i + 1)), z2)
+                z1 = fma(c, item(factors, (k, i + 1, i + 1)), z1)
+                z2 = fma(c, item(factors, (k, i + 2, i + 1)), z2)
                 distance = fma(z1, z1, distance)
-                c = load_strip(x, i + 2, t) - at(centres, (k, i + 2))
+                c = load_strip(x, i + 2, t) - item(centres, (k, i + 2))
                 store(centred, i + 2, 0, c)
-                z2 = fma(c, at(factors, (k, i + 2, i + 2)), z2)
+                z2 = fma(c, item(factors, (k, i + 2, i + 2)), z2)
                 distance = fma(z2, z2, distance)
             store(out, k, t, offsets[k] - distance)
 
@@ -82,12 +85,18 @@ def accumulate(
     first: Array,
     second: Array,
 ) -> None:
-    """Add Σφ·c to `first` and the lower triangle of Σφ·c·cᵀ to `second`, with c = x − centre."""
-    lanes, lines, table = REGISTER_BYTES // x.itemsize, len(x), second.reshape(-1, len(x))
+    """Add Σφ·c to `first`, (K, lines), and the lower triangle of Σφ·c·cᵀ to `second`.
+
+    Here c = x − centre, and the tile `resp` has a line of φ for each centre. `centred` is room for
+    a tile like `x`, and `weighted` for `PANEL_LINES` lines of it.
+    """
+    lanes = REGISTER_BYTES // x.itemsize
+    lines = len(x)
+    stacked = second.reshape(-1, lines)
     for k in range(len(centres)):
-        top = 0  # of the panel; the first is the short one
+        top = 0  # the panel's first line; only the first panel may be short
         for i in range(0, lines, 3):
-            own = i - top
+            slot = i - top  # where line i is in `weighted`
             # The block on the diagonal, which also centres and weights its three columns.
             m0, m1, m2 = centres[k, i], centres[k, i + 1], centres[k, i + 2]
             f0 = f1 = f2 = s00 = s10 = s11 = s20 = s21 = s22 = fill(x, 0)
@@ -96,32 +105,33 @@ def accumulate(
                 c0 = load(x, i, t) - m0
                 w = r * c0
                 store(centred, i, t, c0)
-                store(weighted, own, t, w)
+                store(weighted, slot, t, w)
                 f0, s00 = f0 + w, fma(w, c0, s00)
                 c1 = load(x, i + 1, t) - m1
                 w = r * c1
                 store(centred, i + 1, t, c1)
-                store(weighted, own + 1, t, w)
+                store(weighted, slot + 1, t, w)
                 f1, s10, s11 = f1 + w, fma(w, c0, s10), fma(w, c1, s11)
                 c2 = load(x, i + 2, t) - m2
                 w = r * c2
                 store(centred, i + 2, t, c2)
-                store(weighted, own + 2, t, w)
+                store(weighted, slot + 2, t, w)
                 f2, s20, s21, s22 = f2 + w, fma(w, c0, s20), fma(w, c1, s21), fma(w, c2, s22)
-            first[k, i] += total(f0)
-            first[k, i + 1] += total(f1)
-            first[k, i + 2] += total(f2)
-            second[k, i, i] += total(s00)
-            second[k, i + 1, i] += total(s10)
-            second[k, i + 1, i + 1] += total(s11)
-            second[k, i + 2, i] += total(s20)
-            second[k, i + 2, i + 1] += total(s21)
-            second[k, i + 2, i + 2] += total(s22)
+            first[k, i] += sum_lanes(f0)
+            first[k, i + 1] += sum_lanes(f1)
+            first[k, i + 2] += sum_lanes(f2)
+            second[k, i, i] += sum_lanes(s00)
+            second[k, i + 1, i] += sum_lanes(s10)
+            second[k, i + 1, i + 1] += sum_lanes(s11)
+            second[k, i + 2, i] += sum_lanes(s20)
+            second[k, i + 2, i + 1] += sum_lanes(s21)
+            second[k, i + 2, i + 2] += sum_lanes(s22)
 
-            ends = (lines - 3 - i) % PANEL == 0
-            for j in range(0 if ends else top, i, 3):
-                line = own * (j >= top)
-                add_dots(
-                    weighted, line, own + 3 - line, centred, j, width, table, k * lines + top + line
-                )
-            top = i + 3 if ends else top
+            # The blocks to its left: those in the panel now, and the rest when the panel is full.
+            ends_panel = (lines - 3 - i) % PANEL_LINES == 0
+            for j in range(0 if ends_panel else top, i, 3):
+                line = slot if j >= top else 0
+                out_line = k * lines + top + line
+                add_dot_block(weighted, line, slot + 3 - line, centred, j, width, stacked, out_line)
+            if ends_panel:
+                top = i + 3

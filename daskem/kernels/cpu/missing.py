@@ -1,11 +1,13 @@
-"""Gaussian arithmetic on rows with NaN. Their gaps differ, so vectors run across components.
+"""Gaussian arithmetic on rows with NaN. Rows lack different columns, so vectors span components.
 
-With precision P = U·Uᵀ, c = x − centre, and zeros in c at the gaps M, the gaps are normal with
-mean −P_MM⁻¹·(P·c)_M and covariance P_MM⁻¹. Filled with that mean, ‖c·U‖² is the distance of the
-observed values. So a row costs a small inverse, and no factorisation of its own.
+Let P = U·Uᵀ be the precision, and c = x − centre, with zeros at the missing columns M. The missing
+values are then normal with mean −P_MM⁻¹·(P·c)_M and covariance P_MM⁻¹. Filled with that mean,
+‖c·U‖² is the distance of the observed values. So a row costs a small inverse, and no factorisation
+of its own.
 
-Each kernel takes one register of components. A matrix is d² lines of such a register, and a
-diagonal one d lines.
+Each kernel takes one register of components, so its parameters have a last axis of `_LANES`: a
+vector is (d, _LANES), a matrix (d², _LANES), and a diagonal matrix (d, _LANES). Arrays with a
+column for each component are padded to whole registers, and the kernel's own starts at column k.
 """
 
 from collections.abc import Iterator
@@ -14,60 +16,67 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.simd import REGISTER_BYTES, fill, fma, kernel, load, store
+from daskem.kernels.cpu.compiler.caching import kernel
+from daskem.kernels.cpu.compiler.simd import REGISTER_BYTES, fill, fma, load, store
 from daskem.kernels.quadratic import RawMoments
 
 _LANES = REGISTER_BYTES // 8
+_PIVOTS_PER_LOG = 16  # each is above float64's rounding, so their product cannot underflow
 
 
 @kernel
-def _centre(row: Array, centres: Array, c: Array, gaps: Array) -> int:
-    """Set c, list the gaps, and return their number."""
+def _centre(row: Array, centres: Array, c: Array, missing: Array) -> int:
+    """Set c = row − centres, with 0 at a NaN. List those columns in `missing`, and count them."""
     m = 0
     for j in range(len(row)):
-        missing = np.isnan(row[j])
-        store(c, j, 0, fill(c, 0) if missing else row[j] - load(centres, j, 0))
-        gaps[m] = j
-        m += missing
+        is_missing = np.isnan(row[j])
+        store(c, j, 0, fill(c, 0) if is_missing else row[j] - load(centres, j, 0))
+        missing[m] = j
+        m += is_missing  # without a branch, which could not be predicted
     return m
 
 
 @kernel
 def _condition(
-    c: Array, gaps: Array, m: int, precision: Array, inverse: Array, work: Array
+    c: Array, missing: Array, m: int, precision: Array, inverse: Array, work: Array
 ) -> None:
-    """Fill the gaps of c, set `inverse` to P_MM⁻¹, and the last m lines of `work` to its pivots."""
+    """Fill the m `missing` lines of a centred row c with their means given the observed values.
+
+    `inverse` gets P_MM⁻¹, in m² lines. From its line d on, `work` gets the m pivots of P_MM, each
+    divided by its diagonal entry.
+    """
     d = len(c)
     for a in range(m):
-        pull = fill(c, 0)
+        product = fill(c, 0)
         for j in range(d):
-            pull = fma(load(precision, gaps[a] * d + j, 0), load(c, j, 0), pull)
-        store(work, a, 0, pull)
+            product = fma(load(precision, missing[a] * d + j, 0), load(c, j, 0), product)
+        store(work, a, 0, product)
         for b in range(m):
-            store(inverse, a * m + b, 0, load(precision, gaps[a] * d + gaps[b], 0))
+            store(inverse, a * m + b, 0, load(precision, missing[a] * d + missing[b], 0))
     for p in range(m):  # Gauss-Jordan, which needs no exchanges on a definite matrix
         pivot = load(inverse, p * m + p, 0)
-        store(work, d + p, 0, pivot / load(precision, gaps[p] * (d + 1), 0))
+        store(work, d + p, 0, pivot / load(precision, missing[p] * (d + 1), 0))
         store(inverse, p * m + p, 0, fill(c, 1))
         scale = 1 / pivot
         for b in range(m):
             store(inverse, p * m + b, 0, load(inverse, p * m + b, 0) * scale)
         for a in range(m):
             if a != p:
-                times = 0 - load(inverse, a * m + p, 0)
+                multiple = 0 - load(inverse, a * m + p, 0)
                 store(inverse, a * m + p, 0, fill(c, 0))
                 for b in range(m):
-                    entry = fma(times, load(inverse, p * m + b, 0), load(inverse, a * m + b, 0))
+                    entry = fma(multiple, load(inverse, p * m + b, 0), load(inverse, a * m + b, 0))
                     store(inverse, a * m + b, 0, entry)
     for a in range(m):
         value = fill(c, 0)
         for b in range(m):
             value = fma(load(inverse, a * m + b, 0), load(work, b, 0), value)
-        store(c, gaps[a], 0, 0 - value)
+        store(c, missing[a], 0, 0 - value)
 
 
 @kernel
 def _buffers(centres: Array, precision: Array) -> tuple[Array, Array, Array, Array]:
+    """Return room for one row's `c`, `missing`, `inverse` and `work`."""
     d = len(centres)
     work = np.empty((2 * d, _LANES))
     return np.empty((d, _LANES)), np.empty(d + 1, np.intp), np.empty_like(precision), work
@@ -75,133 +84,174 @@ def _buffers(centres: Array, precision: Array) -> tuple[Array, Array, Array, Arr
 
 @kernel
 def _distances(
-    rows: Array, centres: Array, factors: Array, precision: Array, out: Array, logs: Array, at: int
+    rows: Array, k: int, centres: Array, factors: Array, precision: Array, out: Array, logs: Array
 ) -> None:
-    """Set lanes of `out` to the distances, and add ln |P_MM| − Σ ln P_jj to those of `logs`."""
-    d, full = len(centres), len(factors) > len(centres)
-    c, gaps, inverse, work = _buffers(centres, precision)
+    """Set a register of `out`, (n, K), to the squared distances of the rows' observed values.
+
+    ln |P_MM| − Σ_M ln P_jj is added to the same register of `logs`. `factors` is Uᵀ.
+    """
+    d = len(centres)
+    is_full = len(factors) > d
+    c, missing, inverse, work = _buffers(centres, precision)
     for i in range(len(rows)):
-        m = _centre(rows[i], centres, c, gaps)
-        if full:
-            _condition(c, gaps, m, precision, inverse, work)
-            for first in range(1, m, 16):  # the first pivot is 1, and 16 cannot underflow
+        m = _centre(rows[i], centres, c, missing)
+        if is_full:
+            _condition(c, missing, m, precision, inverse, work)
+            for first in range(1, m, _PIVOTS_PER_LOG):  # the first pivot is 1
                 product = fill(c, 1)
-                for p in range(first, min(first + 16, m)):
+                for p in range(first, min(first + _PIVOTS_PER_LOG, m)):
                     product = product * load(work, d + p, 0)
                 store(work, 0, 0, product)
                 for lane in range(_LANES):
-                    logs[i, at + lane] += np.log(work[0, lane])
+                    logs[i, k + lane] += np.log(work[0, lane])
         distance = fill(c, 0)
         for j in range(d):
-            z = load(c, j, 0) * load(factors, j * (d + 1) if full else j, 0)
-            for p in range(j if full else 0):
+            z = load(c, j, 0) * load(factors, j * (d + 1) if is_full else j, 0)
+            for p in range(j if is_full else 0):
                 z = fma(load(c, p, 0), load(factors, j * d + p, 0), z)
             distance = fma(z, z, distance)
-        store(out, i, at, distance)
+        store(out, i, k, distance)
 
 
 @kernel
-def _moments(
+def _add_moments(
     rows: Array,
+    k: int,
     centres: Array,
     precision: Array,
     weights: Array,
-    doubts: Array,
-    at: int,
+    covariance_weights: Array,
     first: Array,
     second: Array,
 ) -> None:
-    """Add weight·c, weight·c·cᵀ and, if full, doubt·P_MM⁻¹, to the lower triangle."""
-    d, full = len(centres), len(precision) > len(centres)
-    c, gaps, inverse, work = _buffers(centres, precision)
+    """Add the filled rows' Σ weight·c to `first`, and Σ weight·c·cᵀ to `second`'s lower triangle.
+
+    For full matrices, `second` also gets Σ covariance_weight·P_MM⁻¹. Both weights are (n, K).
+    """
+    d = len(centres)
+    is_full = len(precision) > d
+    c, missing, inverse, work = _buffers(centres, precision)
     for i in range(len(rows)):
-        m = _centre(rows[i], centres, c, gaps)
-        if full:
-            _condition(c, gaps, m, precision, inverse, work)
+        m = _centre(rows[i], centres, c, missing)
+        if is_full:
+            _condition(c, missing, m, precision, inverse, work)
+            weight = load(covariance_weights, i, k)
             for a in range(m):
                 for b in range(a + 1):
-                    line, spread = gaps[a] * d + gaps[b], load(inverse, a * m + b, 0)
-                    store(second, line, 0, fma(load(doubts, i, at), spread, load(second, line, 0)))
+                    line = missing[a] * d + missing[b]
+                    covariance = load(inverse, a * m + b, 0)
+                    store(second, line, 0, fma(weight, covariance, load(second, line, 0)))
         for j in range(d):
-            weighted = load(weights, i, at) * load(c, j, 0)
+            weighted = load(weights, i, k) * load(c, j, 0)
             store(first, j, 0, load(first, j, 0) + weighted)
-            base = j * d if full else 0
-            for p in range(0 if full else j, j + 1):
+            base = j * d if is_full else 0
+            for p in range(0 if is_full else j, j + 1):
                 store(second, base + p, 0, fma(weighted, load(c, p, 0), load(second, base + p, 0)))
 
 
 @kernel
-def _fill(rows: Array, centres: Array, precision: Array, resp: Array, at: int, out: Array) -> None:
-    """Add φ times the expected c to the gaps of `out`."""
-    c, gaps, inverse, work = _buffers(centres, precision)
+def _add_conditional_means(
+    rows: Array, k: int, centres: Array, precision: Array, resp: Array, out: Array
+) -> None:
+    """Add Σφ·E[x − centre | observed values] to `out`, (n, d), wherever `rows` has a NaN."""
+    c, missing, inverse, work = _buffers(centres, precision)
     for i in range(len(rows)):
-        m = _centre(rows[i], centres, c, gaps)
-        _condition(c, gaps, m, precision, inverse, work)
+        m = _centre(rows[i], centres, c, missing)
+        _condition(c, missing, m, precision, inverse, work)
         for a in range(m):
             for lane in range(_LANES):
-                out[i, gaps[a]] += resp[i, at + lane] * c[gaps[a], lane]
+                out[i, missing[a]] += resp[i, k + lane] * c[missing[a], lane]
+
+
+@dataclass(frozen=True)
+class _Register:
+    """The parameters of one register of components, each with a last axis of `_LANES`."""
+
+    k: int  # the first of the components
+    centres: Array
+    factors: Array  # Uᵀ
+    precision: Array  # P
 
 
 @dataclass(frozen=True)
 class Normals:
-    """K normal distributions, for rows on the host."""
+    """K normal distributions, for rows on the host, (n, d), that have NaN for missing values."""
 
     centres: Array  # (K, d)
     factors: Array  # U, (K, d, d) upper triangular, or (K, d) for diagonal matrices
 
     def distances(self, rows: Array) -> tuple[Array, Array]:
-        """Return the observed values' squared Mahalanobis distances, and ln |P_MM|. Both (n, K)."""
-        k, rows = len(self.centres), np.array(rows, np.float64, order="C")
-        out, logs = np.zeros((2, len(rows), k + -k % _LANES))
-        for at, centres, factors, precision in self._registers():
-            _distances(rows, centres, factors, precision, out, logs, at)
-        return out[:, :k], logs[:, :k] + np.dot(np.isnan(rows), np.log(self._diagonals).T)
+        """Return the observed values' squared Mahalanobis distances, and ln |P_MM|, both (n, K).
 
-    def moments(self, rows: Array, weights: Array, doubts: Array) -> RawMoments:
-        """Sum the filled rows under `weights`, and the gaps' covariances under `doubts`."""
-        (k, d), rows = self.centres.shape, np.array(rows, np.float64, order="C")
-        padded = _pad(weights), _pad(doubts)
-        firsts, seconds = [], []
-        for at, centres, _, precision in self._registers():
-            first, second = np.zeros_like(centres), np.zeros_like(precision)
-            _moments(rows, centres, precision, *padded, at, first, second)
+        P_MM is the block of the precision matrix that belongs to a row's missing columns.
+        """
+        k = len(self.centres)
+        rows = np.array(rows, np.float64, order="C")
+        out, logs = np.zeros((2, len(rows), k + -k % _LANES))
+        for part in self._registers():
+            _distances(rows, part.k, part.centres, part.factors, part.precision, out, logs)
+        return out[:, :k], logs[:, :k] + np.dot(np.isnan(rows), np.log(self._precision_diagonals).T)
+
+    def moments(self, rows: Array, weights: Array, covariance_weights: Array) -> RawMoments:
+        """Return the expected moments of the rows about the centres.
+
+        The rows, filled with their conditional means, count under `weights`, (n, K). The
+        conditional covariances of their missing values count under `covariance_weights`, (n, K).
+        """
+        k, d = self.centres.shape
+        rows = np.array(rows, np.float64, order="C")
+        padded = _pad_components(weights), _pad_components(covariance_weights)
+        firsts = []
+        seconds = []
+        for part in self._registers():
+            first = np.zeros_like(part.centres)
+            second = np.zeros_like(part.precision)
+            _add_moments(rows, part.k, part.centres, part.precision, *padded, first, second)
             firsts.append(first.T)
             seconds.append(second.T)
         second = np.concatenate(seconds)[:k].reshape(self.factors.shape)
-        if not self._full:
-            unknown = np.dot(doubts.T, np.isnan(rows)) / self._diagonals
-            second = second + unknown.reshape(second.shape)
-        else:
+        if self._is_full:
             second = np.where(np.tri(d, dtype=bool), second, second.mT)
+        else:
+            variances = np.dot(covariance_weights.T, np.isnan(rows)) / self._precision_diagonals
+            second = second + variances.reshape(second.shape)
         return RawMoments(self.centres, weights.sum(axis=0), np.concatenate(firsts)[:k], second)
 
-    def filled(self, rows: Array, resp: Array) -> Array:
-        """Return the rows with each gap replaced by its expectation under `resp`."""
+    def impute(self, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
         rows = np.array(rows, np.float64, order="C")
         out = np.where(np.isnan(rows), np.dot(resp, self.centres), rows)
-        for at, centres, _, precision in self._registers() if self._full else ():
-            _fill(rows, centres, precision, _pad(resp), at, out)
+        if self._is_full:
+            resp = _pad_components(resp)
+            for part in self._registers():
+                _add_conditional_means(rows, part.k, part.centres, part.precision, resp, out)
         return out
 
     @property
-    def _full(self) -> bool:
+    def _is_full(self) -> bool:
+        """Whether the factors have entries off their diagonals."""
         return bool(self.factors.size > self.centres.size)
 
     @property
-    def _diagonals(self) -> Array:
+    def _precision_diagonals(self) -> Array:
+        """The diagonal of each precision matrix, (K, d)."""
         return (self.factors.reshape(*self.centres.shape, -1) ** 2).sum(axis=2)
 
-    def _registers(self) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Yield the first component of each register, with its centres, Uᵀ and P."""
-        k, factors = len(self.centres), self.factors
-        matrices = (factors.mT, factors @ factors.mT) if self._full else (factors, factors**2)
-        for at in range(0, k, _LANES):
-            lanes = np.minimum(np.arange(at, at + _LANES), k - 1)
-            lines = (a[lanes].reshape(_LANES, -1).T.copy() for a in (self.centres, *matrices))
-            yield at, next(lines), next(lines), next(lines)
+    def _registers(self) -> Iterator[_Register]:
+        """Yield the parameters a register at a time. The last repeats the last component."""
+        n_components = len(self.centres)
+        factors = self.factors
+        if self._is_full:
+            arrays = self.centres, factors.mT, factors @ factors.mT
+        else:
+            arrays = self.centres, factors, factors**2
+        for k in range(0, n_components, _LANES):
+            components = np.minimum(np.arange(k, k + _LANES), n_components - 1)
+            yield _Register(k, *(a[components].reshape(_LANES, -1).T.copy() for a in arrays))
 
 
-def _pad(resp: Array) -> Array:
+def _pad_components(resp: Array) -> Array:
+    """Copy (n, K) into float64, with columns of zeros up to whole registers."""
     out = np.zeros((len(resp), resp.shape[1] + -resp.shape[1] % _LANES))
     out[:, : resp.shape[1]] = resp
     return out

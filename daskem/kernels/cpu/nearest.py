@@ -9,182 +9,212 @@ from typing import Any
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.blocks import MULTIPLIED, multiply
-from daskem.kernels.cpu.simd import (
+from daskem.kernels.cpu.compiler.blocks import MULTIPLY_HEIGHT, multiply_block
+from daskem.kernels.cpu.compiler.caching import kernel
+from daskem.kernels.cpu.compiler.simd import (
     REGISTER_BYTES,
     STRIP_BYTES,
-    at,
     at_least,
-    below,
     fill,
     fill_strip,
     fma,
-    kernel,
+    item,
     load,
+    load_float64,
     load_strip,
-    load_wide,
     lowest_bit,
+    mask_at_least,
+    mask_below,
     maximum,
     minimum,
     prefetch,
-    reaching,
     store,
-    total,
+    sum_lanes,
 )
-from daskem.kernels.cpu.tiles import SLACK, buffer, transpose
+from daskem.kernels.cpu.ranking import Ranking
+from daskem.kernels.cpu.tiles import LINE_PADDING, buffer, transpose
 
-_TILE_BYTES = 1 << 13
+# A tile here is so small that it stays in the first cache beside the sums.
+_MAX_TILE_BYTES = 1 << 13
+_MAX_TILE_STRIPS = 4
+# The lines of `candidates`. For each row they hold a bound below its best form, the number of
+# centres that reach that, and the sum of their labels, which for a single one is the answer.
+_THRESHOLD, _N_CANDIDATES, _LABEL = range(3)
 
 
 @kernel
-def _bound(x: Array, t: int, origin: Array, coefficients: Array, joint: Array) -> Any:
-    """Set a strip of `joint` to bounds above the forms. Return ‖x − origin‖²."""
-    length = fill_strip(x, 0)
+def _upper_bounds(x: Array, t: int, origin: Array, coefficients: Array, bounds: Array) -> Any:
+    """Centre the strip at t of the tile `x`, and set that of `bounds` to a `Ranking`'s product.
+
+    Return the strip of ‖x − origin‖².
+    """
+    squares = fill_strip(x, 0)
     for j in range(len(x)):
         c = load_strip(x, j, t) - origin[j]
         store(x, j, t, c)
-        length = fma(c, c, length)
-    for k in range(0, len(coefficients), MULTIPLIED):
-        multiply(coefficients, k, x, t, joint)
-    return length
+        squares = fma(c, c, squares)
+    for k in range(0, len(coefficients), MULTIPLY_HEIGHT):
+        multiply_block(coefficients, k, x, t, bounds)
+    return squares
 
 
 @kernel
-def _distance(rows: Array, i: int, centres: Array, k: int) -> float:
-    d, lanes = rows.shape[1], REGISTER_BYTES // 8
-    squares, rest = fill(centres, 0), 0.0
+def _squared_distance(rows: Array, i: int, centres: Array, k: int) -> float:
+    """Return ‖rows[i] − centres[k]‖², computed in float64."""
+    d = rows.shape[1]
+    lanes = REGISTER_BYTES // 8
+    squares = fill(centres, 0)
     for j in range(0, d - d % lanes, lanes):
-        gap = load_wide(rows, i, j) - load(centres, k, j)
-        squares = fma(gap, gap, squares)
+        c = load_float64(rows, i, j) - load(centres, k, j)
+        squares = fma(c, c, squares)
+    rest = 0.0
     for j in range(d - d % lanes, d):
         rest += (rows[i, j] - centres[k, j]) ** 2
-    return float(total(squares) + rest)
+    return float(sum_lanes(squares) + rest)
 
 
 @kernel
-def _rank(x: Array, width: int, linear: Any, joint: Array, found: Array) -> None:
-    """Set `joint` to bounds above the forms, and the three lines of `found` for each row.
-
-    They are a bound below its best, how many centres reach that, and the sum of their numbers.
-    """
-    origin, coefficients, doubts, share = linear
+def _find_candidates(
+    x: Array, width: int, ranking: Ranking, bounds: Array, candidates: Array
+) -> None:
+    """Rank the centres for the tile `x`. Fill the K lines of `bounds` and the 3 of `candidates`."""
+    _, _, origin, coefficients, margins, relative_error = ranking
     for t in range(0, width, STRIP_BYTES // x.itemsize):
-        length = _bound(x, t, origin, coefficients, joint)
+        squares = _upper_bounds(x, t, origin, coefficients, bounds)
         top = fill_strip(x, -np.inf)
-        for k in range(len(doubts)):
-            top = maximum(load_strip(joint, k, t) - doubts[k], top)
-        bar, hits, label = top - length * share, fill_strip(x, 0), fill_strip(x, 0)
-        for k in range(len(doubts)):
-            hit = at_least(load_strip(joint, k, t), bar)
-            hits, label = hits + hit, fma(hit, k, label)
-        store(found, 0, t, bar)
-        store(found, 1, t, hits)
-        store(found, 2, t, label)
+        for k in range(len(margins)):
+            top = maximum(load_strip(bounds, k, t) - margins[k], top)
+        threshold = top - squares * relative_error
+        n_candidates = fill_strip(x, 0)
+        label = fill_strip(x, 0)
+        for k in range(len(margins)):
+            is_candidate = at_least(load_strip(bounds, k, t), threshold)
+            n_candidates = n_candidates + is_candidate
+            label = fma(is_candidate, k, label)
+        store(candidates, _THRESHOLD, t, threshold)
+        store(candidates, _N_CANDIDATES, t, n_candidates)
+        store(candidates, _LABEL, t, label)
 
 
 @kernel
-def _settle(rows: Array, i: int, centres: Array, offsets: Array, bounds: Array, bar: float) -> int:
-    """Return the nearest of the centres that are not ruled out, and of a tie the first."""
-    best, label = -np.inf, 0
+def _nearest_candidate(
+    rows: Array, i: int, centres: Array, offsets: Array, bounds: Array, threshold: float
+) -> int:
+    """Return the best centre for row i by exact distances, and of a tie the first.
+
+    Centres whose entry in `bounds`, (K,), is below the threshold are passed over.
+    """
+    best = -np.inf
+    label = 0
     for k in range(len(centres)):
-        if not bounds[k] < bar:
-            value = offsets[k] - _distance(rows, i, centres, k)
+        if not bounds[k] < threshold:
+            value = offsets[k] - _squared_distance(rows, i, centres, k)
             if value > best:
-                best, label = value, k
+                best = value
+                label = k
     return label
 
 
 @kernel
-def evaluate(
-    rows: Array, linear: Any, centres: Array, offsets: Array, m: int, reach: float, out: Array
-) -> None:
-    """Set `out`, (K, rows), to the forms among a row's best m or within `reach` of its best.
+def evaluate(rows: Array, ranking: Ranking, m: int, window: float, out: Array) -> None:
+    """Set `out`, (K, n), to the forms among a row's best m or within `window` of its best.
 
-    Others may be left at −∞.
+    The others may be set to −∞.
     """
-    (origin, coefficients, doubts, share), strip = linear, STRIP_BYTES // rows.itemsize
-    x, joint = buffer(rows.shape[1], strip + SLACK, rows), buffer(len(centres), strip, rows)
+    centres, offsets, origin, coefficients, margins, relative_error = ranking
+    strip = STRIP_BYTES // rows.itemsize
+    x = buffer(rows.shape[1], strip + LINE_PADDING, rows)
+    bounds = buffer(len(centres), strip, rows)
     best = buffer(m, strip, rows)  # the highest bounds below the forms, in order
     for start in range(0, len(rows), strip):
         n, _ = transpose(rows, start, 1.0, x)
-        length = _bound(x, 0, origin, coefficients, joint)
+        squares = _upper_bounds(x, 0, origin, coefficients, bounds)
         best[:] = -np.inf
         for k in range(len(centres)):
-            value = load_strip(joint, k, 0) - doubts[k]
-            if reaching(value, load_strip(best, m - 1, 0)):
-                for rank in range(m):
-                    held = load_strip(best, rank, 0)
-                    store(best, rank, 0, maximum(value, held))
-                    value = minimum(held, value)
-        bar = minimum(load_strip(best, m - 1, 0), load_strip(best, 0, 0) - reach) - length * share
+            value = load_strip(bounds, k, 0) - margins[k]
+            if mask_at_least(value, load_strip(best, m - 1, 0)):
+                for rank in range(m):  # a step of insertion sort
+                    previous = load_strip(best, rank, 0)
+                    store(best, rank, 0, maximum(value, previous))
+                    value = minimum(previous, value)
+        lowest = minimum(load_strip(best, m - 1, 0), load_strip(best, 0, 0) - window)
+        threshold = lowest - squares * relative_error
         for k in range(len(centres)):
             out[k, start : start + n] = -np.inf
-            found = ~below(load_strip(joint, k, 0), bar)
-            while found and lowest_bit(found) < n:
-                t = lowest_bit(found)
-                out[k, start + t] = offsets[k] - _distance(rows, start + t, centres, k)
-                found &= found - 1
+            mask = ~mask_below(load_strip(bounds, k, 0), threshold)
+            while mask and lowest_bit(mask) < n:
+                t = lowest_bit(mask)
+                out[k, start + t] = offsets[k] - _squared_distance(rows, start + t, centres, k)
+                mask &= mask - 1
 
 
 @kernel
 def summarize(
     rows: Array,
     weights: Array,
-    linear: Any,
-    centres: Array,
-    offsets: Array,
+    ranking: Ranking,
+    rounded: Array,
     count: Array,
     first: Array,
     second: Array,
-    narrow: Array,
 ) -> float:
-    """Set the three sums to each row's moments about its nearest centre. Return the score.
+    """Run the E-step of hard k-means on `rows`, (n, d), with `weights`, (n, 1). Return the score.
 
-    If `linear` has a narrower type than the rows, `narrow` is room for a tile of them in it.
-    Otherwise it has one dimension, which chooses at compile time.
+    The last three are an empty `MomentSums`, and get the rows' moments about their nearest centres.
+    If the ranking has a narrower type than the rows, `rounded` is room for (TILE_ROWS, d) in that
+    type. Otherwise it is empty and has one dimension, which Numba tests as it compiles.
     """
-    (n_centres, d), lanes = centres.shape, REGISTER_BYTES // 8
-    # Few rows at a time, and sums on whole registers, so that all stays in the first cache.
-    like = linear[0]
-    step = max(min(_TILE_BYTES // (d * STRIP_BYTES), 4), 1) * STRIP_BYTES // like.itemsize
-    x, found = buffer(d, step + SLACK, like), buffer(3, step + SLACK, like)
-    joint, pitch = buffer(n_centres, step + SLACK, like), d + -d % lanes
+    centres, offsets, origin = ranking.centres, ranking.offsets, ranking.origin
+    n_centres, d = centres.shape
+    lanes = REGISTER_BYTES // 8
+    n_strips = max(min(_MAX_TILE_BYTES // (d * STRIP_BYTES), _MAX_TILE_STRIPS), 1)
+    step = n_strips * STRIP_BYTES // origin.itemsize
+    x = buffer(d, step + LINE_PADDING, origin)
+    candidates = buffer(3, step + LINE_PADDING, origin)
+    bounds = buffer(n_centres, step + LINE_PADDING, origin)
     cells = rows.reshape(1, -1)
-    held = buffer(n_centres, 3 * pitch, count)  # each centre, and its two sums
+    pitch = d + -d % lanes
+    table = buffer(n_centres, 3 * pitch, count)  # each centre and its two sums, on whole registers
     for k in range(n_centres):
         for j in range(d):
-            held[k, j] = centres[k, j]
+            table[k, j] = centres[k, j]
     for start in range(0, len(rows), step):
-        if narrow.ndim == 1:
+        if rounded.ndim == 1:
             n, width = transpose(rows, start, 1.0, x)
         else:
-            n, flat = min(step, len(rows) - start), narrow.reshape(-1)
+            n = min(step, len(rows) - start)
+            flat = rounded.reshape(-1)
             for i in range(n * d):
-                flat[i] = at(cells, (0, start * d + i))
-            n, width = transpose(narrow[:n], 0, 1.0, x)
-        _rank(x, width, linear, joint, found)
+                flat[i] = item(cells, (0, start * d + i))
+            n, width = transpose(rounded[:n], 0, 1.0, x)
+        _find_candidates(x, width, ranking, bounds, candidates)
         for t in range(n):
-            if at(found, (1, t)) != 1:
-                found[2, t] = _settle(rows, start + t, centres, offsets, joint[:, t], found[0, t])
+            if item(candidates, (_N_CANDIDATES, t)) != 1:
+                candidates[_LABEL, t] = _nearest_candidate(
+                    rows, start + t, centres, offsets, bounds[:, t], candidates[_THRESHOLD, t]
+                )
         for t in range(n):
-            own, weight = np.uintp(at(found, (2, t))), at(weights, (start + t, 0))
-            count[own] += weight
+            label = np.uintp(item(candidates, (_LABEL, t)))
+            weight = item(weights, (start + t, 0))
+            count[label] += weight
             # The last register may reach into the next row, and adds that to the padding.
-            whole = d if (len(rows) - start - t) * d >= pitch else d - d % lanes
-            for j in range(0, whole, lanes):
+            in_registers = d if (len(rows) - start - t) * d >= pitch else d - d % lanes
+            for j in range(0, in_registers, lanes):
                 prefetch(cells, (start + t + 2 * step) * d + j)
-                c = load_wide(cells, 0, (start + t) * d + j) - load(held, own, j)
+                c = load_float64(cells, 0, (start + t) * d + j) - load(table, label, j)
                 weighted = c * weight
-                store(held, own, pitch + j, load(held, own, pitch + j) + weighted)
-                store(held, own, 2 * pitch + j, fma(weighted, c, load(held, own, 2 * pitch + j)))
-            for j in range(whole, d):
-                gap = rows[start + t, j] - held[own, j]
-                held[own, pitch + j] += weight * gap
-                held[own, 2 * pitch + j] += weight * gap * gap
+                store(table, label, pitch + j, load(table, label, pitch + j) + weighted)
+                squares = fma(weighted, c, load(table, label, 2 * pitch + j))
+                store(table, label, 2 * pitch + j, squares)
+            for j in range(in_registers, d):
+                difference = rows[start + t, j] - table[label, j]
+                table[label, pitch + j] += weight * difference
+                table[label, 2 * pitch + j] += weight * difference * difference
     score = 0.0
     for k in range(n_centres):
         score += count[k] * offsets[k] if count[k] else 0.0
         for j in range(d):
-            first[k, j], second[k, j] = held[k, pitch + j], held[k, 2 * pitch + j]
+            first[k, j] = table[k, pitch + j]
+            second[k, j] = table[k, 2 * pitch + j]
             score -= second[k, j]
     return score

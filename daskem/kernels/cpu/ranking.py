@@ -1,47 +1,81 @@
-"""The matrix product by which `nearest` ranks centres, with bounds on its errors."""
+"""The matrix product by which k-means' centres are ranked, with bounds on its rounding errors."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.quadratic import Quadratic
 
-_FEWEST_NARROWED = 256  # K·d, from which float32's speed repays converting the rows
-_CLEAR = 100  # times the error, that centres must be apart for close calls to be few
+_MIN_CELLS_FOR_FLOAT32 = 256  # K·d, from which float32's speed repays converting the rows
+_MIN_SEPARATION = 100  # times the error, that centres must be apart for close calls to be few
+_FLOAT32_SQUARES = (1e-24, 1e24)  # squared lengths in this range are far from float32's limits
+_N_PROBES = 16  # centres, which are enough to find a middle and a usual distance
 
 
-def ranking_of(form: Quadratic, dtype: np.dtype, narrow: bool = False) -> tuple[Array, ...] | None:
-    """Return the product, the centres and the offsets, or None unless the forms are k-means'.
+class Ranking(NamedTuple):
+    """The K forms offset_k − ‖x − centre_k‖², and linear forms that bound them.
 
-    With `narrow`, the product may be for the rows rounded to float32.
+    With c = x − origin, let u_k = coefficients_k·(c, 1). Then form k plus ‖c‖² lies between
+    u_k − margin_k and u_k, but for an error of under `relative_error`·‖c‖² / 2.
     """
-    if not form.diagonal or (form.factors != 1).any():
+
+    centres: Array  # (K, d), float64
+    offsets: Array  # (K,), float64
+    origin: Array  # (d,), in the precision of the product
+    coefficients: Array  # (K, d + 1), in that precision
+    margins: Array  # (K,), in that precision
+    relative_error: float
+
+
+def ranking_of(form: Quadratic, dtype: np.dtype, may_round: bool = False) -> Ranking | None:
+    """Return the ranking for rows of this type, or None unless all the factors are identities.
+
+    With `may_round` the product may be in float32 for rows in float64, which are then rounded.
+    """
+    if not form.is_diagonal or (form.factors != 1).any():
         return None
-    centres, offsets = np.array(form.centres, float, order="C"), form.offsets.astype(float)
-    some = centres[:: len(centres) // 16 + 1]
-    middle = np.sort(some, axis=0)[len(some) // 2]
-    if narrow and dtype == np.float64 and centres.size >= _FEWEST_NARROWED:
+    centres = np.array(form.centres, float, order="C")
+    offsets = form.offsets.astype(float)
+    probes = centres[:: len(centres) // _N_PROBES + 1]
+    median = np.sort(probes, axis=0)[len(probes) // 2]
+    if may_round and dtype == np.float64 and centres.size >= _MIN_CELLS_FOR_FLOAT32:
         with np.errstate(all="ignore"):
-            linear = _linear(centres, offsets, middle.astype(np.float32), rounded=True)
-            if 1e-24 < _CLEAR * linear[2].max() < min(_separation(some, centres), 1e24):
-                return linear, centres, offsets
-    return _linear(centres, offsets, middle.astype(dtype)), centres, offsets
+            ranking = _expand(centres, offsets, median.astype(np.float32), rounds_rows=True)
+            low, high = _FLOAT32_SQUARES
+            needed = _MIN_SEPARATION * ranking.margins.max()
+            if low < needed < min(_usual_separation(probes, centres), high):
+                return ranking
+    return _expand(centres, offsets, median.astype(dtype), rounds_rows=False)
 
 
-def _linear(centres: Array, offsets: Array, origin: Array, rounded: bool = False) -> Array:
-    gaps, dtype = centres - origin, origin.dtype
-    squares, limits = np.einsum("kj,kj->k", gaps, gaps), np.finfo(dtype)
+def _expand(centres: Array, offsets: Array, origin: Array, *, rounds_rows: bool) -> Ranking:
+    """Expand the squared distances about an origin, in its precision, and bound the errors."""
+    dtype = origin.dtype
+    limits = np.finfo(dtype)
+    relative = centres - origin
+    squares = np.einsum("kj,kj->k", relative, relative)
     # An expanded form errs by under this share of ‖x − origin‖² + ‖centre − origin‖².
-    share = 2 * (len(origin) + 4 + rounded) * float(limits.eps)
+    n_roundings = len(origin) + (5 if rounds_rows else 4)
+    share = 2 * n_roundings * float(limits.eps)
     errors = share * (squares + np.where(np.isfinite(offsets), np.abs(offsets), 0))
-    if rounded:
-        errors += 2 * limits.eps * (np.abs(gaps) @ np.abs(origin)) + limits.tiny
-    coefficients = np.column_stack([2 * gaps, offsets - squares + errors]).astype(dtype, order="C")
-    return origin, coefficients, (2 * errors).astype(dtype), 2 * share
+    if rounds_rows:
+        errors += 2 * limits.eps * (np.abs(relative) @ np.abs(origin)) + limits.tiny
+    coefficients = np.column_stack([2 * relative, offsets - squares + errors])
+    return Ranking(
+        centres=centres,
+        offsets=offsets,
+        origin=origin,
+        coefficients=coefficients.astype(dtype, order="C"),
+        margins=(2 * errors).astype(dtype),
+        relative_error=2 * share,
+    )
 
 
-def _separation(some: Array, centres: Array) -> float:
-    """Return the usual squared distance from a centre to the next."""
-    some, centres = some - some[0], centres - some[0]
-    squares = np.einsum("kj,kj->k", centres, centres) - 2 * some @ centres.T
-    squares = np.partition(squares, min(1, len(centres) - 1), axis=1)[:, :2]
-    return float(np.sort(squares[:, -1] - squares[:, 0])[len(some) // 2])
+def _usual_separation(probes: Array, centres: Array) -> float:
+    """Return the median squared distance from some of the centres, `probes`, to their next."""
+    centres = centres - probes[0]
+    probes = probes - probes[0]
+    squares = np.einsum("kj,kj->k", centres, centres) - 2 * probes @ centres.T
+    nearest_two = np.partition(squares, min(1, len(centres) - 1), axis=1)[:, :2]
+    return float(np.sort(nearest_two[:, -1] - nearest_two[:, 0])[len(probes) // 2])

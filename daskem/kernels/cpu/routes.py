@@ -1,155 +1,208 @@
-"""The ways to run an E-step. Each returns None where it would be slower or less exact."""
+"""The ways to run the E-step of a quadratic form on the CPU.
 
-from typing import TypeAlias
+Each route but `summarize_centred` returns None where it would be slower or less exact.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
+from daskem.kernels.batch import Batch, BatchSums
 from daskem.kernels.cpu import layout, nearest, skipping, sweeps
-from daskem.kernels.cpu.elementary import UNDERFLOW
+from daskem.kernels.cpu.compiler.elementary import UNDERFLOW
 from daskem.kernels.cpu.ranking import ranking_of
-from daskem.kernels.cpu.tiles import TILE
+from daskem.kernels.cpu.tiles import TILE_ROWS
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 from daskem.kernels.threads import cached
 
-Result: TypeAlias = tuple[float, RawMoments]
+#: By the bytes of a float: the share of a sum that is lost in its rounding.
+ROUNDING = {8: 1e-16, 4: 1e-8}
+# For the shortcuts of full forms: small data would never earn back their compilation, and few
+# components not their fixed cost for each row.
+_MIN_ROWS = 4000
+_MIN_COMPONENTS = 4
+_MAX_EXPANDED_COLUMNS = 19  # the products of more leave the cache, and gain nothing
+_MIN_SKIPPING_LINES = 12  # with fewer, gathering a row costs more than its arithmetic
+_N_PROBES = 32  # rows by which to tell whether skipping pays: one strip of float64
+# Every row meets each component that needs float64, so a split pays only while those are few.
+_MIN_FLOAT32_PER_FLOAT64 = 4
 
-_ROUNDING = {8: 1e-16, 4: 1e-8}  # a share that cannot matter, by the size of the type
-_FEWEST_ROWS = 4000  # in a leaf; small data would never earn back the compilation
-_PROBES = 32  # rows by which to tell whether skipping pays
-_FEWEST_RANKED = 48  # columns, from which ranking centres beats measuring all their distances
-_MOST_EXPANDED = 19  # columns; the products of more leave the cache, and gain nothing
 
-
-def to_nearest(
-    form: Quadratic, rows: Array, weights: Array | None, temperature: float
-) -> Result | None:
-    """Hard k-means."""
-    dtype = form.precision(rows)
-    if temperature != 0 or (ranking := cached(ranking_of, form, dtype, True)) is None:
+def summarize_nearest(form: Quadratic, batch: Batch) -> BatchSums | None:
+    """Run the E-step of hard k-means, in which one matrix product ranks the centres."""
+    if batch.temperature != 0 or batch.has_other_terms:
         return None
-    sums, own = layout.zeros(form.centres, True), ranking[0][0].dtype
-    narrow = np.empty(0 if own == dtype else (TILE, rows.shape[1]), own)
-    score = nearest.summarize(*layout.data(rows, weights, dtype), *ranking, *sums, narrow)
-    return score, RawMoments(ranking[1], *sums)
-
-
-def near_centres(form: Quadratic, rows: Array, m: int, temperature: float) -> Array | None:
-    """The forms of k-means, with −∞ for those that are neither among the best m nor of weight."""
-    (k, d), dtype = form.centres.shape, form.precision(rows)
-    if d < _FEWEST_RANKED or k < 8 * m or (ranking := cached(ranking_of, form, dtype)) is None:
+    dtype = form.precision(batch.rows)
+    ranking = cached(ranking_of, form, dtype, True)
+    if ranking is None:
         return None
-    out, reach = np.empty((k, len(rows))), -temperature * np.log(_ROUNDING[dtype.itemsize] / k)
-    nearest.evaluate(layout.read_only(rows, dtype), *ranking, m, float(reach), out)
-    return out.T
+    rounds_rows = ranking.origin.dtype != dtype
+    rounded = np.empty((TILE_ROWS, batch.rows.shape[1]) if rounds_rows else 0, ranking.origin.dtype)
+    packed = layout.pack_batch(batch, dtype)
+    sums = layout.zero_sums(form.centres, is_diagonal=True)
+    score = nearest.summarize(packed.rows, packed.weights, ranking, rounded, *sums)
+    return BatchSums(score, sums.count, RawMoments(ranking.centres, *sums))
 
 
-def tied(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result | None:
-    """One factor for all: a single Gaussian at the origin, and a linear form for each component."""
-    if (split := cached(Quadratic.split, form, form.precision(rows))) is None:
+def summarize_tied(form: Quadratic, batch: Batch) -> BatchSums | None:
+    """Run the E-step of forms that share their factor, in O(d² + K·d) for each row."""
+    tied = cached(Quadratic.split_shared, form, form.precision(batch.rows))
+    if tied is None:
         return None
-    common, linear = split
-    score, total = centred(common, rows.astype(linear.origin.dtype, copy=False), weights, 1.0)
-    more, count, first = _linear(linear, rows, weights, temperature)
-    centres = np.broadcast_to(total.centres, first.shape)
-    return score + more, RawMoments(centres, count, first, total.second)
+    packed_form = cached(layout.pack_tied_form, tied)
+    packed = layout.pack_batch(batch, tied.origin.dtype)
+    k = len(form.offsets)
+    lines = len(packed_form.origin)
+    sums = layout.MomentSums(
+        count=layout.zero_counts(k, batch.noise),
+        first=np.zeros((k, lines)),
+        second=np.zeros((1, lines, lines)),
+    )
+    score = sweeps.summarize_tied(*packed, *packed_form, *sums)
+    centres = np.broadcast_to(packed_form.origin, (k, lines))
+    moments = layout.unpack_moments(sums, centres, batch.rows.shape[1])
+    return BatchSums(score, sums.count, moments, packed.resp)
 
 
-def expanded(
-    form: Quadratic, rows: Array, weights: Array | None, temperature: float
-) -> Result | None:
-    """Two matrix products, while all components are near one origin."""
+def summarize_expanded(form: Quadratic, batch: Batch) -> BatchSums | None:
+    """Run the E-step as two matrix products, while all components are near one origin."""
     k, d = form.centres.shape
-    if not form.diagonal and (len(rows) < _FEWEST_ROWS or k < 4 or d > _MOST_EXPANDED):
+    pays = len(batch.rows) >= _MIN_ROWS and k >= _MIN_COMPONENTS and d <= _MAX_EXPANDED_COLUMNS
+    if not form.is_diagonal and not pays:
         return None
-    if (linear := cached(Quadratic.expanded, form, form.precision(rows))) is None:
+    expanded = cached(Quadratic.expand, form, form.precision(batch.rows))
+    if expanded is None:
         return None
-    score, *sums = _linear(linear, rows, weights, temperature)
-    return score, linear.moments(*sums)
+    sums = _summarize_features(cached(layout.pack_expansion, expanded), batch)
+    return replace(sums, moments=expanded.read_moments(sums.counts, sums.moments))
 
 
-def around_collapsed(
-    form: Quadratic, rows: Array, weights: Array | None, temperature: float
-) -> Result | None:
-    """Where a few components defeat float32, float64 for only the rows that they may claim."""
-    narrow = working_dtype(rows.dtype) == np.float32 and not form.diagonal and temperature == 1
-    if not narrow or len(rows) < _FEWEST_ROWS or (parts := cached(_collapsed, form)) is None:
+def summarize_linear(coefficients: Array, offsets: Array, batch: Batch) -> BatchSums:
+    """Run the E-step of the K forms offset_k + coefficients_k·x, in float64.
+
+    The result's `moments` are Σφ·x, shaped like the coefficients, (K, d).
+    """
+    form = Expanded(origin=np.empty(0), coefficients=coefficients, offsets=offsets)
+    sums = _summarize_features(layout.pack_expansion(form), batch)
+    return replace(sums, moments=sums.moments[:, : coefficients.shape[1]])
+
+
+def _summarize_features(form: layout.PackedExpansion, batch: Batch) -> BatchSums:
+    """Run the kernel of two matrix products. The result's `moments` are Σφ times each feature."""
+    k, n_coefficients = form.coefficients.shape
+    packed = layout.pack_batch(batch, form.coefficients.dtype)
+    counts = layout.zero_counts(k, batch.noise)
+    totals = np.zeros((k, n_coefficients - 1))
+    score = sweeps.summarize_expanded(*packed, *form, counts, totals)
+    return BatchSums(score, counts, totals, packed.resp)
+
+
+@dataclass(frozen=True)
+class _PrecisionSplit:
+    """The components of a form, sorted by whether float32 is exact enough for them."""
+
+    float32_form: Quadratic  # the components for which it is
+    probe: Quadratic  # the highest of those, and then all the others
+
+
+def _split_by_precision(form: Quadratic) -> _PrecisionSplit | None:
+    """Sort the components by the precision that they need, or return None unless few need more."""
+    narrow = np.flatnonzero(form.suits_float32)
+    wide = np.flatnonzero(~form.suits_float32)
+    if not 0 < _MIN_FLOAT32_PER_FLOAT64 * len(wide) < len(narrow):
         return None
-    others, probe = parts
-    joint = np.empty((len(probe.offsets), len(rows)))
-    wide = np.dtype(np.float64)
-    sweeps.evaluate(layout.read_only(rows, wide), *cached(layout.packed, probe, wide), joint)
-    far = joint[1:].max(axis=0) < joint[0] + UNDERFLOW[64]
-    (score, raw), (more, narrowly) = (
-        centred(own, rows[some], None if weights is None else weights[some], temperature)
-        for own, some in ((form, ~far), (others, far))
-    )
-    suited, shift = form.in_float32, narrowly.centres - others.centres
-    first = narrowly.first + narrowly.count[:, None] * shift
-    crossed = (narrowly.first + first)[:, :, None] * (shift[:, None] / 2)
-    raw.count[suited] += narrowly.count
-    raw.first[suited] += first
-    raw.second[suited] += narrowly.second + (crossed + crossed.mT)
-    return score + more, raw
-
-
-def _collapsed(form: Quadratic) -> tuple[Quadratic, Quadratic] | None:
-    """Return the forms that suit float32, and the highest of them followed by the rest."""
-    suited, rest = np.flatnonzero(form.in_float32), np.flatnonzero(~form.in_float32)
-    if not 0 < 4 * len(rest) < len(suited) or not (others := form.take(suited)).in_float32.all():
+    float32_form = form.take(narrow)
+    if not float32_form.suits_float32.all():
         return None
-    return others, form.take(np.append(suited[others.offsets.argmax()], rest))
+    highest = narrow[float32_form.offsets.argmax()]
+    return _PrecisionSplit(float32_form, probe=form.take(np.append(highest, wide)))
 
 
-def centred(form: Quadratic, rows: Array, weights: Array | None, temperature: float) -> Result:
-    """Every row about every centre, which is always exact, and without void pairs if that pays."""
-    packed = cached(layout.packed, form, dtype := form.precision(rows))
-    sums = layout.zeros(packed[0], form.diagonal)
-    data, softness = layout.data(rows, weights, dtype), layout.softness(temperature, dtype)
-    score, done = 0.0, 0
-    if not form.diagonal and temperature == 1 and (most := _worth_skipping(rows, packed)):
-        void = _ROUNDING[dtype.itemsize], UNDERFLOW[8 * dtype.itemsize]
-        score, done = skipping.summarize(*data, packed, *void, most, *sums)
-    if done < len(rows):
-        score += sweeps.summarize(*(each[done:] for each in data), *packed, *softness, *sums)
-    return score, layout.unpadded(rows.shape[1], packed[0], *sums)
+def summarize_mixed_precision(form: Quadratic, batch: Batch) -> BatchSums | None:
+    """Run the E-step in float32, but in float64 for the rows near a few collapsed components."""
+    rows = batch.rows
+    if working_dtype(rows.dtype) != np.float32 or form.is_diagonal or len(rows) < _MIN_ROWS:
+        return None
+    if batch.temperature != 1 or batch.other_logs is not None:  # the probe allows for neither
+        return None
+    split = cached(_split_by_precision, form)
+    if split is None:
+        return None
+    probed = evaluate_packed(cached(layout.pack_form, split.probe, np.dtype(np.float64)), rows)
+    is_far = probed[1:].max(axis=0) < probed[0] + UNDERFLOW[64]
+    near = summarize_centred(form, batch.take(~is_far))
+    far = summarize_centred(split.float32_form, batch.take(is_far))
+
+    # The float32 sums are about rounded centres. Move them to the exact ones, and add them.
+    narrow = np.flatnonzero(form.suits_float32)
+    shift = far.moments.centres - split.float32_form.centres
+    first = far.moments.first + far.moments.count[:, None] * shift
+    crossed = (far.moments.first + first)[:, :, None] * (shift[:, None] / 2)
+    k = len(form.offsets)
+    counts = near.counts.copy()
+    counts[narrow] += far.moments.count
+    counts[k:] += far.counts[len(narrow) :]  # of any noise
+    moments = replace(near.moments, count=counts[:k])
+    moments.first[narrow] += first
+    moments.second[narrow] += far.moments.second + (crossed + crossed.mT)
+    return BatchSums(near.score + far.score, counts, moments)
 
 
-def _worth_skipping(rows: Array, packed: tuple[Array, ...]) -> float:
-    """Return the share of pairs up to which gathering them pays, or 0 if it will not here."""
-    (k, lines), dtype = packed[0].shape, packed[0].dtype
-    if len(rows) < _FEWEST_ROWS or k < 4 or lines < 12:
-        return 0.0
-    joint = np.empty((k, _PROBES), dtype)
-    sweeps.evaluate(
-        layout.read_only(rows[:: len(rows) // _PROBES][:_PROBES], dtype), *packed, joint
-    )
-    most = lines / (1.3 * lines + 240 / dtype.itemsize)  # by measurement
-    kept = joint >= joint.max(axis=0) + np.log(_ROUNDING[dtype.itemsize] / k)
-    return most if kept.mean() < most else 0.0
+def summarize_centred(form: Quadratic, batch: Batch) -> BatchSums:
+    """Run the E-step with every row centred on every component, which is always exact.
+
+    Negligible pairs of row and component are skipped for as long as that pays.
+    """
+    dtype = form.precision(batch.rows)
+    packed_form = cached(layout.pack_form, form, dtype)
+    packed = layout.pack_batch(batch, dtype)
+    sums = layout.zero_sums(packed_form.centres, form.is_diagonal, batch.noise)
+    score = 0.0
+    n_done = 0
+    if not form.is_diagonal and batch.temperature == 1 and _is_worth_skipping(packed_form, batch):
+        score, n_done = skipping.summarize(
+            packed.rows,
+            packed.weights,
+            packed.noise,
+            packed.other_logs,
+            packed.resp,
+            packed_form,
+            sums,
+            rounding=ROUNDING[dtype.itemsize],
+            underflow=UNDERFLOW[8 * dtype.itemsize],
+            max_kept=_break_even_share(packed_form),
+        )
+    if n_done < len(batch.rows):
+        score += sweeps.summarize(*packed.without_first(n_done), *packed_form, *sums)
+    moments = layout.unpack_moments(sums, packed_form.centres, batch.rows.shape[1])
+    return BatchSums(score, sums.count, moments, packed.resp)
 
 
-def summarize_linear(
-    rows: Array, weights: Array | None, coefficients: Array, offsets: Array
-) -> tuple[float, Array, Array]:
-    """Return the score, Σφ and Σφ·x under the forms offset_k + coefficient_k · x, in float64."""
-    form = Expanded(np.empty(0), coefficients, offsets)
-    return _summed(layout.linear(form), len(coefficients.T), rows, weights, 1.0)
+def _is_worth_skipping(form: layout.PackedForm, batch: Batch) -> bool:
+    """Whether a few probing rows show enough negligible pairs of row and component."""
+    k, lines = form.centres.shape
+    n = len(batch.rows)
+    if n < _MIN_ROWS or k < _MIN_COMPONENTS or lines < _MIN_SKIPPING_LINES:
+        return False
+    joint = evaluate_packed(form, batch.rows[:: n // _N_PROBES][:_N_PROBES])
+    is_kept = joint >= joint.max(axis=0) + np.log(ROUNDING[joint.itemsize] / k)
+    return bool(is_kept.mean() < _break_even_share(form))
 
 
-def _linear(
-    form: Expanded, rows: Array, weights: Array | None, temperature: float
-) -> tuple[float, Array, Array]:
-    return _summed(
-        cached(layout.linear, form), len(form.coefficients.T), rows, weights, temperature
-    )
+def _break_even_share(form: layout.PackedForm) -> float:
+    """Return the share of pairs at which gathering them costs as much as the dense sweep.
+
+    By measurement, a gathered pair costs 1.3 dense ones, and its copy as much as 240 bytes more of
+    each row would.
+    """
+    lines = form.centres.shape[1]
+    return float(lines / (1.3 * lines + 240 / form.centres.itemsize))
 
 
-def _summed(
-    linear: tuple[Array, ...], lines: int, rows: Array, weights: Array | None, temperature: float
-) -> tuple[float, Array, Array]:
-    (k, width), dtype = linear[-1].shape, linear[-1].dtype
-    count, sums = np.zeros(k), np.zeros((k, width - 1))
-    data, softness = layout.data(rows, weights, dtype), layout.softness(temperature, dtype)
-    score = sweeps.summarize_expanded(*data, *linear, *softness, count, sums)
-    return score, count, sums[:, :lines]
+def evaluate_packed(form: layout.PackedForm, rows: Array) -> Array:
+    """Return each form's value at each row, (K, n), in the form's precision."""
+    dtype = form.centres.dtype
+    values = np.empty((len(form.offsets), len(rows)), dtype)
+    sweeps.evaluate(layout.read_only(rows, dtype), *form, values)
+    return values

@@ -1,62 +1,108 @@
-"""What every sweep does to a tile, which is (columns, rows)."""
+"""The steps that kernels share on a tile: a few hundred rows, transposed to stay in the cache.
+
+Each *line* of a tile holds one column or one component for all its rows, so that vectors run along
+the rows. A tile's `width` is its number of rows, rounded up to whole strips.
+"""
 
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.blocks import turn
-from daskem.kernels.cpu.elementary import exp, log
-from daskem.kernels.cpu.simd import (
+from daskem.kernels.cpu.compiler.blocks import transpose_block
+from daskem.kernels.cpu.compiler.caching import kernel
+from daskem.kernels.cpu.compiler.elementary import exp, log
+from daskem.kernels.cpu.compiler.simd import (
     REGISTER_BYTES,
     STRIP_BYTES,
-    at,
     equal,
+    fill,
     fill_strip,
     fma,
-    kernel,
+    item,
     load,
+    load_float64,
     load_strip,
-    load_wide,
     lowest_bit,
+    mask_at_least,
     maximum,
-    reaching,
     store,
-    total,
+    store_float64,
+    sum_lanes,
 )
 
-TILE = 256
-# Lines of a buffer are a little longer than a tile, or they would share a few sets of the cache.
-SLACK = 16
-LINE = TILE + SLACK
+TILE_ROWS = 256  # enough to outweigh adding up a vector's lanes, and few enough for the cache
+# Lines are a little longer than a tile, or they would all share a few sets of the cache.
+LINE_PADDING = 16
+LINE_LENGTH = TILE_ROWS + LINE_PADDING
+_CACHE_LINE_BYTES = 64
 
 
 @kernel
 def buffer(lines: int, length: int, like: Array) -> Array:
-    """Return zeros that start on a cache line, so that no register straddles two."""
-    room = np.zeros(lines * length + 64, like.dtype)
-    skip = -np.intp(room.ctypes.data) % 64 // like.itemsize
-    return room[skip : skip + lines * length].reshape(lines, length)
+    """Return zeros, (lines, length), of the type of `like`, that start on a cache line."""
+    memory = np.zeros(lines * length + _CACHE_LINE_BYTES, like.dtype)
+    skip = -np.intp(memory.ctypes.data) % _CACHE_LINE_BYTES // like.itemsize
+    return memory[skip : skip + lines * length].reshape(lines, length)
 
 
 @kernel
 def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, int]:
-    """Copy a tile into the last lines of `out`. Return its rows, and those in whole strips."""
-    n, d = min(out.shape[1] - SLACK, len(rows) - start), rows.shape[1]
-    strip, lanes = STRIP_BYTES // out.itemsize, REGISTER_BYTES // out.itemsize
-    width, turned = (n + strip - 1) // strip * strip, n // lanes * lanes
+    """Copy the tile from `start` on of `rows`, (n, d), into the last d lines of `out`.
+
+    The last strip is filled up with the tile's first row times `filler`. Return the tile's number
+    of rows and its width.
+    """
+    n = min(out.shape[1] - LINE_PADDING, len(rows) - start)
+    d = rows.shape[1]
+    strip = STRIP_BYTES // out.itemsize
+    lanes = REGISTER_BYTES // out.itemsize
+    width = (n + strip - 1) // strip * strip
+    in_blocks = n // lanes * lanes
     cells = rows.reshape(1, -1)
-    for t in range(0, turned, lanes):
+    for t in range(0, in_blocks, lanes):
         if d == 1:
             store(out, len(out) - 1, t, load(cells, 0, start + t))
         else:
             for j in range(0, d, lanes):
-                turn(rows, start, j, out, len(out) - d + j, t)
+                transpose_block(rows, start, j, out, len(out) - d + j, t)
     for j in range(d):
         line = len(out) - d + j
-        for t in range(turned, n):
-            out[line, np.uintp(t)] = at(rows, (start + t, j))
+        for t in range(in_blocks, n):
+            out[line, np.uintp(t)] = item(rows, (start + t, j))
         for t in range(n, width):
             out[line, t] = filler * rows[start, j]
     return n, width
+
+
+@kernel
+def gather(rows: Array, indices: Array, n: int, padding: int, out: Array) -> int:
+    """Make a tile of rows[indices[:n]] in `out`, below `padding` lines. Return its width.
+
+    Columns that `out` has no lines for are left out. The first row fills up the last strip.
+    """
+    strip = STRIP_BYTES // out.itemsize
+    lanes = REGISTER_BYTES // out.itemsize
+    width = (n + strip - 1) // strip * strip
+    indices[n:width] = indices[0]
+    for t in range(0, width, lanes):
+        for j in range(0, len(out) - padding, lanes):
+            transpose_block(rows, indices, j, out, padding + j, t)
+    return width
+
+
+@kernel
+def select(
+    values: Array, k: int, width: int, scale: float, shift: float, thresholds: Array, out: Array
+) -> int:
+    """List in `out` each t with values[k, t]·scale + shift ≥ thresholds[0, t]. Return how many."""
+    n = 0
+    for t in range(0, width, STRIP_BYTES // values.itemsize):
+        scaled = fma(load_strip(values, k, t), scale, shift)
+        mask = mask_at_least(scaled, load_strip(thresholds, 0, t))
+        while mask:
+            out[n] = t + lowest_bit(mask)
+            n += 1
+            mask &= mask - 1
+    return n
 
 
 @kernel
@@ -65,10 +111,14 @@ def softmax(
     width: int,
     weights: Array,
     temperature: float,
-    sharpness: float,
+    inverse_temperature: float,
     scratch: Array,
 ) -> float:
-    """Turn `joint` into responsibilities times weights, and return the tile's weighted score."""
+    """Turn a tile's joint log-densities into responsibilities times `weights`, which is one line.
+
+    Return the weighted sum of the rows' scores. `scratch` needs two lines, and its first is left
+    with each row's highest joint log-density.
+    """
     for t in range(0, width, STRIP_BYTES // joint.itemsize):
         top = load_strip(joint, 0, t)
         for k in range(1, len(joint)):
@@ -76,7 +126,7 @@ def softmax(
         mass = fill_strip(joint, 0)
         if temperature > 0:
             for k in range(len(joint)):
-                share = exp((load_strip(joint, k, t) - top) * sharpness)
+                share = exp((load_strip(joint, k, t) - top) * inverse_temperature)
                 store(joint, k, t, share)
                 mass = mass + share
         else:
@@ -89,43 +139,69 @@ def softmax(
             store(joint, k, t, load_strip(joint, k, t) * scale)
         store(scratch, 0, t, top)
         store(scratch, 1, t, log(mass))
-    score = load_wide(weights, 0, 0) * 0
+    score = load_float64(weights, 0, 0) * 0
     for t in range(0, width, REGISTER_BYTES // 8):
-        each = fma(load_wide(scratch, 1, t), temperature, load_wide(scratch, 0, t))
-        score = fma(load_wide(weights, 0, t), each, score)
-    return total(score)
+        row_scores = fma(load_float64(scratch, 1, t), temperature, load_float64(scratch, 0, t))
+        score = fma(load_float64(weights, 0, t), row_scores, score)
+    return sum_lanes(score)
 
 
 @kernel
 def add_counts(resp: Array, width: int, count: Array) -> None:
+    """Add the sum of each line of a tile's responsibilities to `count`, (K,)."""
     for k in range(len(count)):
         mass = fill_strip(resp, 0)
         for t in range(0, width, STRIP_BYTES // resp.itemsize):
             mass = mass + load_strip(resp, k, t)
-        count[k] += total(mass)
+        count[k] += sum_lanes(mass)
 
 
 @kernel
-def gather(rows: Array, which: Array, n: int, padding: int, out: Array) -> int:
-    """Transpose n rows, as far as `out` has lines. Repeat the first up to the returned width."""
-    strip, lanes = STRIP_BYTES // out.itemsize, REGISTER_BYTES // out.itemsize
-    width, d = (n + strip - 1) // strip * strip, len(out) - padding
-    which[n:width] = which[0]
-    for t in range(0, width, lanes):
-        for j in range(0, d, lanes):
-            turn(rows, which, j, out, padding + j, t)
-    return width
+def weighted_sum(values: Array, width: int, weights: Array) -> float:
+    """Return the sum over a tile of `values` times `weights`, one line each, in float64."""
+    total = load_float64(weights, 0, 0) * 0
+    for t in range(0, width, REGISTER_BYTES // 8):
+        total = fma(load_float64(weights, 0, t), load_float64(values, 0, t), total)
+    return sum_lanes(total)
 
 
 @kernel
-def select(
-    values: Array, k: int, width: int, scale: float, shift: float, bars: Array, out: Array
-) -> int:
-    """List the places t where values[k, t]·scale + shift ≥ bars[0, t], and return how many."""
-    n = 0
-    for t in range(0, width, STRIP_BYTES // values.itemsize):
-        found = reaching(fma(load_strip(values, k, t), scale, shift), load_strip(bars, 0, t))
-        while found:
-            out[n] = t + lowest_bit(found)
-            n, found = n + 1, found & (found - 1)
-    return n
+def fill_line(tile: Array, line: int, width: int, value: float) -> None:
+    """Set one line of a tile to a constant."""
+    for t in range(0, width, STRIP_BYTES // tile.itemsize):
+        store(tile, line, t, fill_strip(tile, value))
+
+
+@kernel
+def add_line(source: Array, source_line: int, width: int, out: Array, line: int) -> None:
+    """Add a line of the tile `source` to a line of the tile `out`."""
+    for t in range(0, width, STRIP_BYTES // out.itemsize):
+        store(out, line, t, load_strip(out, line, t) + load_strip(source, source_line, t))
+
+
+@kernel
+def load_other_logs(other_logs: Array, start: int, weights: Array, out: Array) -> float:
+    """Make a tile in `out` of log-densities, (n, K) in float64, less the highest of each row.
+
+    That changes no responsibility, and keeps their differences exact if `out` is float32. Return
+    the sum of what was taken off, under `weights`, which is one line.
+    """
+    logs = buffer(len(out), out.shape[1], other_logs)
+    _, width = transpose(other_logs, start, 1.0, logs)
+    total = fill(logs, 0)
+    for t in range(0, width, REGISTER_BYTES // 8):
+        top = load(logs, 0, t)
+        for k in range(1, len(logs)):
+            top = maximum(load(logs, k, t), top)
+        for k in range(len(logs)):
+            store_float64(out, k, t, load(logs, k, t) - top)
+        total = fma(load_float64(weights, 0, t), top, total)
+    return sum_lanes(total)
+
+
+@kernel
+def store_resp(tile: Array, out: Array) -> None:
+    """Copy a tile's responsibilities back into the usual layout, `out`, (the tile's rows, K)."""
+    for t in range(len(out)):
+        for k in range(out.shape[1]):
+            out[t, k] = tile[k, t]

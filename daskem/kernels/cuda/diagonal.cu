@@ -46,7 +46,7 @@ evaluate(const real* __restrict__ rows, int n, const real* __restrict__ centres,
 extern "C" __global__ void __launch_bounds__(64)
 accumulate(const real* __restrict__ rows, int n, const real* __restrict__ centres,
            const real* __restrict__ joint, int pitch, const real* __restrict__ tops,
-           const real* __restrict__ scales, real sharpness, double* __restrict__ sums) {
+           const real* __restrict__ scales, real inverse_temperature, double* __restrict__ sums) {
     __shared__ real x[32][32], resp[32][33];
     const int base = blockIdx.x * 32, panel = blockIdx.z * 32;
     const int k = threadIdx.x / 8 * 4, j = threadIdx.x % 8, me = threadIdx.x % 32;
@@ -63,7 +63,8 @@ accumulate(const real* __restrict__ rows, int n, const real* __restrict__ centre
 #pragma unroll 4
         for (int i = threadIdx.x / 32; i < 32; i += 2) {
             x[i][me] = rows[size_t(min(first + i, n - 1)) * D + min(panel + me, D - 1)];
-            resp[i][me] = share(joint[size_t(base + i) * pitch + first + me], base + i, top, scale, sharpness);
+            resp[i][me] =
+                weighted_resp(joint[size_t(base + i) * pitch + first + me], base + i, top, scale, inverse_temperature);
         }
         __syncthreads();
 #pragma unroll 4

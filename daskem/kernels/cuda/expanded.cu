@@ -26,7 +26,7 @@ evaluate(const real* __restrict__ rows, int n, const real* __restrict__ origin,
         }
     const real upper = offsets[k], lower = offsets[k + 8];
 
-    for_my_rows(rows, n, [&](const real* x, int first) {
+    for_block_rows(rows, n, [&](const real* x, int first) {
         real z[4][4] = {};
 #pragma unroll
         for (int j = 0; j < BLOCKS; ++j)
@@ -51,14 +51,14 @@ evaluate(const real* __restrict__ rows, int n, const real* __restrict__ origin,
 extern "C" __global__ void __launch_bounds__(256)
 accumulate(const real* __restrict__ rows, int n, const real* __restrict__ origin,
            const real* __restrict__ joint, int pitch, const real* __restrict__ tops,
-           const real* __restrict__ scales, real sharpness, double* __restrict__ sums) {
+           const real* __restrict__ scales, real inverse_temperature, double* __restrict__ sums) {
     const Lane lane;
     const int k = 16 * lane.warp + lane.g, g = lane.g, t = lane.t;
     real centre[BLOCKS], moment[2][BLOCKS][4] = {}, count[2] = {};
 #pragma unroll
     for (int j = 0; j < BLOCKS; ++j) centre[j] = origin[8 * j + g];
 
-    for_my_rows(rows, n, [&](const real* x, int first) {
+    for_block_rows(rows, n, [&](const real* x, int first) {
         Pair values[4][2];
 #pragma unroll
         for (int eight = 0; eight < 4; ++eight)
@@ -73,8 +73,8 @@ accumulate(const real* __restrict__ rows, int n, const real* __restrict__ origin
             Op r[4];
 #pragma unroll
             for (int h = 0; h < 2; ++h) {
-                const real a = share(values[eight][h].x, k + 8 * h, top.x, scale.x, sharpness);
-                const real b = share(values[eight][h].y, k + 8 * h, top.y, scale.y, sharpness);
+                const real a = weighted_resp(values[eight][h].x, k + 8 * h, top.x, scale.x, inverse_temperature);
+                const real b = weighted_resp(values[eight][h].y, k + 8 * h, top.y, scale.y, inverse_temperature);
                 r[h] = a, r[h + 2] = b;
                 count[h] += a + b;
             }
@@ -99,7 +99,7 @@ accumulate(const real* __restrict__ rows, int n, const real* __restrict__ origin
 #pragma unroll
                 for (int e = 0; e < 2; ++e)
                     out[kind * PADDED + 8 * j + 2 * t + e] += moment[kind][j][2 * h + e];
-        const real total = across(count[h], 1, 4);
+        const real total = sum_lanes(count[h], 1, 4);
         if (t == 0) out[2 * PADDED] += total;
     }
 }

@@ -23,7 +23,7 @@ evaluate(const real* __restrict__ rows, int n, const real* __restrict__ centres,
                 factor[j][i][h] = factors[(size_t(k) * PADDED + 8 * j + t + 4 * h) * PADDED + 8 * i + g];
     const real offset = offsets[k];
 
-    for_my_rows(rows, n, [&](const real* x, int first) {
+    for_block_rows(rows, n, [&](const real* x, int first) {
 #pragma unroll(BLOCKS <= 4 ? 2 : 1)
         for (int half = 0; half < 2; ++half) {
             const real* mine = x + (16 * half + g) * STRIDE + t;
@@ -47,7 +47,7 @@ evaluate(const real* __restrict__ rows, int n, const real* __restrict__ centres,
             }
             // Even lanes collect row g, and odd lanes row g + 8.
             const real other = __shfl_xor_sync(WARP, t % 2 ? upper : lower, 1);
-            const real distance = across((t % 2 ? lower : upper) + other, 2, 4);
+            const real distance = sum_lanes((t % 2 ? lower : upper) + other, 2, 4);
             if (t < 2) joint[size_t(k) * pitch + first + 16 * half + 8 * t + g] = offset - distance;
         }
     });
@@ -58,7 +58,7 @@ evaluate(const real* __restrict__ rows, int n, const real* __restrict__ centres,
 extern "C" __global__ void __launch_bounds__(256)
 accumulate(const real* __restrict__ rows, int n, const real* __restrict__ centres,
            const real* __restrict__ joint, int pitch, const real* __restrict__ tops,
-           const real* __restrict__ scales, real sharpness, double* __restrict__ sums) {
+           const real* __restrict__ scales, real inverse_temperature, double* __restrict__ sums) {
     const Lane lane;
     const int k = lane.warp, g = lane.g, t = lane.t, me = threadIdx.x % 32;
     constexpr int PAIRS = (BLOCKS + 1) / 2;
@@ -67,9 +67,10 @@ accumulate(const real* __restrict__ rows, int n, const real* __restrict__ centre
     for (int j = me; j < PADDED; j += 32) centre[j] = centres[k * PADDED + j];
     real second[PAIRS][BLOCKS][4] = {}, first_moment[BLOCKS] = {}, count = 0;
 
-    for_my_rows(rows, n, [&](const real* x, int first) {
+    for_block_rows(rows, n, [&](const real* x, int first) {
         const int row = first + me;
-        const real mine = share(joint[size_t(k) * pitch + row], k, tops[row], scales[row], sharpness);
+        const real mine =
+            weighted_resp(joint[size_t(k) * pitch + row], k, tops[row], scales[row], inverse_temperature);
         if (!__any_sync(WARP, mine != 0)) return;
         count += mine;
 #pragma unroll(BLOCKS <= 4 ? 4 : 1)
@@ -110,9 +111,9 @@ accumulate(const real* __restrict__ rows, int n, const real* __restrict__ centre
             for (int e = 0; e < 4; ++e)
                 if (2 * p + e / 2 < BLOCKS)
                     out[(16 * p + e / 2 * 8 + g) * PADDED + 8 * j + 2 * t + e % 2] += second[p][j][e];
-        const real total = across(first_moment[j], 1, 4);
+        const real total = sum_lanes(first_moment[j], 1, 4);
         if (t == 0) out[PADDED * PADDED + 8 * j + g] += total;
     }
-    count = across(count, 1, 32);
+    count = sum_lanes(count, 1, 32);
     if (me == 0) out[(PADDED + 1) * PADDED] += count;
 }

@@ -25,6 +25,7 @@ template <> struct Operand<float> {
 };
 typedef Operand<real> Op;
 
+// C += A B on one warp's fragments, in float64.
 __device__ inline void mma(double (&c)[4], const Operand<double> (&a)[4],
                            const Operand<double> (&b)[2]) {
 #if CAPABILITY >= 90
@@ -42,6 +43,7 @@ __device__ inline void mma(double (&c)[4], const Operand<double> (&a)[4],
 #endif
 }
 
+// C += A B on one warp's fragments, for operands that are rounded to TF32.
 __device__ inline void tf32(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3,
                             unsigned b0, unsigned b1) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
@@ -50,6 +52,7 @@ __device__ inline void tf32(float (&c)[4], unsigned a0, unsigned a1, unsigned a2
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
+// C += A B on one warp's fragments, in float32, as three products in TF32.
 __device__ inline void mma(float (&c)[4], const Operand<float> (&a)[4],
                            const Operand<float> (&b)[2]) {
     // Tensor cores truncate as they add, which would bias a long sum. So that is kept outside.
@@ -65,7 +68,7 @@ __device__ inline void mma(float (&c)[4], const Operand<float> (&a)[4],
 // x[r * STRIDE + j] is column j of row first + r. Past the last column it is 0, and rows past the
 // last repeat that one.
 template <typename Work>
-__device__ inline void for_my_rows(const real* __restrict__ rows, int n, Work work) {
+__device__ inline void for_block_rows(const real* __restrict__ rows, int n, Work work) {
     __shared__ real buffers[2][STAGE * STRIDE];
     for (int i = threadIdx.x; i < 2 * STAGE * STRIDE; i += blockDim.x) (&buffers[0][0])[i] = 0;
     __syncthreads();
@@ -91,6 +94,7 @@ __device__ inline void for_my_rows(const real* __restrict__ rows, int n, Work wo
     }
 }
 
+// A thread's place: it is lane 4g + t of its warp, and warps are numbered along the grid's first axis.
 struct Lane {
     const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
     const int warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
