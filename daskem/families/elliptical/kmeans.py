@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -107,6 +107,10 @@ class KMeansFamily(Family[KMeansParams, Moments]):
     def for_columns(self, schema: Schema) -> Self:
         schema.check("SoftKMeans", takes_sparse=False)
         return self
+
+    def resumed(self, last: Any) -> Self:
+        """Keep a β that was taken from the starting clusters, which a warm start lacks."""
+        return replace(self, beta=last.beta) if self.beta is None else self
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
         return Ranges.of(rows)
