@@ -35,7 +35,7 @@ class Moments(Statistics):
         # Equal values have less spread than their mean's rounding, which at 1e37 is no trifle.
         if ((moments.mean - centres) ** 2 > 1e6 * np.abs(moments.variances)).any():
             moments = Moments.from_raw(backend(rows).moments(moments.mean, rows, resp, diagonal))
-        return cls._regroup(moments)
+        return cls.like(moments)
 
     @classmethod
     def from_raw(cls, raw: RawMoments) -> Self:
@@ -115,7 +115,7 @@ class Moments(Statistics):
         return total, deviations, squares
 
     @classmethod
-    def _regroup(cls, moments: "Moments") -> Self:
+    def like(cls, moments: "Moments") -> Self:
         """Convert moments with a scatter for each component to this class's grouping."""
         return cls(moments.count, moments.mean, cls.grouped(moments.scatter))
 
@@ -157,7 +157,7 @@ class Pooled(Moments):
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        return cls._regroup(super().concat(parts))
+        return cls.like(super().concat(parts))
 
     @staticmethod
     def _outer_products(vectors: Array) -> Array:

@@ -12,7 +12,7 @@ from daskem import families as f
 from daskem.families import capabilities
 from tests.families.hooks import HOOKS
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 #: Members that `Family` and `ExponentialFamily` had in earlier releases.
 FORMER_HOOKS = """

@@ -29,7 +29,7 @@ def fields(model, names):
 
 def test_no_family_is_left_out():
     names = {type(case.family).__name__ for case in CASES.values()}
-    assert names == set(f.__all__) - {"Family", "ExponentialFamily"}
+    assert names == set(f.__all__) - {"Family", "ExponentialFamily", "Moments", "Sums"}
 
 
 @cases

@@ -13,7 +13,7 @@ from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
 from daskem.families.elliptical.variational import VariationalGaussian
 
-pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(RNG.choice([4, 12], (300, 1)), (300, 2)) + 1.0
