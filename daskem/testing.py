@@ -50,7 +50,7 @@ def check_family(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = fitted_model(estimator.set_params(max_iter=0).fit(X)).model
-        rows = plain(as_table(X).rows)
+        rows = plain(as_table(X).values)
         rows = rows.toarray() if hasattr(rows, "toarray") else rows.astype(np.float64)
         _require(not has_missing(rows), "X must have no missing values")
         _check_e_step(model, rows, rtol)

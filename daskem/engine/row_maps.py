@@ -115,7 +115,7 @@ class Mapper:
             validator=validator,
             device=device,
             leaf_rows=device.leaf_rows(table.width),
-            dtype=np.dtype(output.dtype or working_dtype(table.rows.dtype)),
+            dtype=np.dtype(output.dtype or working_dtype(table.values.dtype)),
             width=output.width(model),
         )
 
@@ -172,21 +172,23 @@ class Mapper:
         return scores, results
 
 
-def map_rows(
-    output: Output, model: Model, table: Table, validator: RowValidator, device: Device
-) -> Array:
-    """Return one kind of result for each row of a table, (n, ...). It is lazy if the input was."""
-    mapper = Mapper.of(output, model, table, validator, device)
-    values = table.rows
+def map_rows(mapper: Mapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool) -> Array:
+    """Return a mapper's result for each row of a table, (n, ...).
+
+    The result of a lazy table is computed unless it `stays_lazy`. Its chunks are split where it
+    would be too large, unless it `keeps_chunks`.
+    """
+    device = mapper.device
+    values = table.values
     needs_workers = not device.is_everywhere and table.device != device.name
-    if not table.lazy and needs_workers and active_scheduler().is_remote:
+    if not table.is_lazy and needs_workers and active_scheduler().is_remote:
         values = da.from_array(values, (mapper.leaf_rows, -1), name=False)
     if not isinstance(values, da.Array):
         return _map_in_memory(mapper, values)
-    if mapper.width and not table.cube:
+    if mapper.width and not keeps_chunks:
         values = _split_large_chunks(values, math.prod(mapper.width))
     results = _map_lazily(mapper, values)
-    return results if table.deferred else results.compute()
+    return results if stays_lazy else results.compute()
 
 
 def _map_lazily(mapper: Mapper, values: da.Array) -> da.Array:

@@ -55,7 +55,7 @@ def _open_rows(
 ) -> Iterator[Callable[[Sequence[Reduction]], Sequence[Any]]]:
     """Give a function that runs a pass: on the workers if the rows are much work, or else here."""
     schema = Schema(tuple(range(rows.values.shape[1])), sparse=is_sparse(rows.values))
-    table = Table(rows.values, rows.roles, schema, deferred=False)
+    table = Table(rows.values, rows.roles, schema)
     if len(rows) * row_work >= _MIN_REMOTE_WORK:
         opened = open_runner(table, row_work, cache=True, device=device)
     elif len(rows) > Device().leaf_rows(table.width):

@@ -19,9 +19,9 @@ from daskem.em.initialization.seeding import Seeding
 from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.stopping import SmallStep
 from daskem.engine import row_maps
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError, InputWarning
 from daskem.estimators.presentation import hide_credentials, html_table, shows_table
+from daskem.inputs.input_table import InputTable
 from daskem.io.paths import Location
 from daskem.kernels.arrays import Array
 from daskem.model.alignment import Alignment
@@ -406,7 +406,9 @@ class EMEstimator(BaseEstimator, ABC):
         with monitoring(type(self).__name__, verbose, interval, method) as monitor:
             yield FitContext(run_options(self), self.cache, monitor)
 
-    def _new_table(self, X: Any, context: FitContext, *, sample_weight: Any, labels: Any) -> Table:
+    def _new_table(
+        self, X: Any, context: FitContext, *, sample_weight: Any, labels: Any
+    ) -> InputTable:
         """Return the rows that a new model is fitted to, before any preprocessing."""
         return new_model_table(
             X,

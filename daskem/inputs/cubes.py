@@ -12,10 +12,10 @@ import pandas as pd
 
 from daskem.core.schema import Schema, TextError
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.grids import Grid
 from daskem.inputs.identifiers import MAX_ROWS_CHECKED, find_identifiers
+from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.tables import encode_labels
 from daskem.kernels.arrays import Array
 
@@ -170,7 +170,7 @@ class Cube:
         return xr.DataArray(cells, {**self.coords, **own}, (*self.grid.dims, *dims), name)
 
 
-def cube_table(X: Any, layout: Layout, extras: Mapping[str, Any], width: int = 1) -> Table:
+def cube_table(X: Any, layout: Layout, extras: Mapping[str, Any], width: int = 1) -> InputTable:
     X = _reordered(X, layout)
     variables = [_own(X, name).variable for name, _ in layout["variables"]]
     cube, blocks = Cube.of(X, layout, variables, width), []
@@ -195,7 +195,13 @@ def cube_table(X: Any, layout: Layout, extras: Mapping[str, Any], width: int = 1
         )
     if text_labels := "labels" in found and found["labels"].dtype == object:
         found["labels"] = found["labels"].map_blocks(encode_labels, meta=np.empty(0))
-    return Table(rows, found, Schema(columns), True, cube=cube, text_labels=text_labels)
+    return InputTable(
+        rows,
+        found,
+        Schema(columns),
+        origin=Origin(is_lazy=True, cube=cube),
+        has_text_labels=text_labels,
+    )
 
 
 def identifiers_in(X: Any, layout: Layout) -> list[str]:

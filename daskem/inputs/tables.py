@@ -12,9 +12,9 @@ import pandas as pd
 
 from daskem.core.schema import Schema, TextError, are_positions, as_label
 from daskem.engine.blocks import Coded, encode, plain
-from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.inputs.frames import FrameEncoder, is_frame, is_lazy
+from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.series import check_pairing, joins
 from daskem.inputs.stores import MappedFile, from_store
 from daskem.kernels.arrays import Array, device_of, is_sparse
@@ -30,7 +30,7 @@ def as_table(
     *,
     categorical: Callable[[Schema], Collection[int]] = lambda _: (),
     **others: Any,
-) -> Table:
+) -> InputTable:
     """Check all that can be checked without reading a lazy input.
 
     `categorical` gives the positions of the columns that hold levels, which are kept exact.
@@ -51,24 +51,28 @@ def as_table(
         table = _from_frame(rows, schema, extras, categorical(schema))
     elif rows.dtype.kind in "OUT":
         rows = rows.map_blocks(encode, frozenset(categorical(schema)), meta=np.empty((0, 0)))
-        table = Table(rows, {}, replace(schema, text=frozenset(range(shape[1]))), True)
+        table = InputTable(
+            rows, {}, replace(schema, text=frozenset(range(shape[1]))), origin=Origin(is_lazy=True)
+        )
     else:
         sparse = is_sparse(rows._meta if isinstance(rows, da.Array) else rows)
         deferred = isinstance(rows, da.Array) and not isinstance(X, np.ndarray)
-        table = Table(rows, {}, replace(schema, sparse=sparse), deferred)
-    return with_extras(replace(table, column_labels=tuple(own_labels)), extras)
+        table = InputTable(
+            rows, {}, replace(schema, sparse=sparse), origin=Origin(is_lazy=deferred)
+        )
+    return with_extras(table.with_origin(column_labels=tuple(own_labels)), extras)
 
 
-def with_extras(table: Table, extras: Mapping[str, Any]) -> Table:
+def with_extras(table: InputTable, extras: Mapping[str, Any]) -> InputTable:
     """Return the table with those of these weights, labels and other values that it lacks."""
     for name, values in extras.items():
-        if values is None or name in table.extras:
+        if values is None or name in table.roles:
             continue
         column, is_text = (
             _as_labels(values) if name == "labels" else (as_column(values, name), False)
         )
-        found = {**table.extras, name: column}
-        table = replace(table, extras=found, text_labels=table.text_labels or is_text)
+        found = {**table.roles, name: column}
+        table = replace(table, roles=found, has_text_labels=table.has_text_labels or is_text)
     return table
 
 
@@ -150,7 +154,7 @@ def _holds_numbers(values: Any) -> bool:
 
 def _from_frame(
     frame: Any, schema: Schema, extras: Mapping[str, Any], categorical: Collection[int]
-) -> Table:
+) -> InputTable:
     """Return a DataFrame's table, with those extras that come from the same Dask DataFrame."""
     encoder = FrameEncoder.of(frame, categorical)
     text = encoder.text_columns(frame)
@@ -159,7 +163,7 @@ def _from_frame(
         if isinstance(rows, Coded):
             text = frozenset(j for j in text if np.isin(rows.values[:, j], list(rows.texts)).any())
             rows = rows if rows.texts else rows.values
-        return Table(rows, {}, replace(schema, text=text), False)
+        return InputTable(rows, {}, replace(schema, text=text))
     # Different selections from one Parquet dataset can be partitioned differently, so its series
     # come along as more columns.
     along = {name: values for name, values in extras.items() if joins(frame, name, values)}
@@ -173,14 +177,12 @@ def _from_frame(
     encode_whole = replace(encoder, dtype=dtype, categorical=encoder.categorical | exact)
     meta = np.empty((0, d + len(along)), dtype)
     rows = whole.map_partitions(encode_whole, meta=meta, enforce_metadata=False)
-    return Table(
-        rows=rows[:, :d] if along else rows,
-        extras={name: rows[:, d + i] for i, name in enumerate(along)},
+    return InputTable(
+        values=rows[:, :d] if along else rows,
+        roles={name: rows[:, d + i] for i, name in enumerate(along)},
         schema=replace(schema, text=text),
-        deferred=True,
-        frame=frame,
-        encoders=(encoder,),
-        text_labels=text_labels,
+        origin=Origin(is_lazy=True, frame=frame, encoders=(encoder,)),
+        has_text_labels=text_labels,
     )
 
 

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from daskem.core.schema import Schema, TextError
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, InputWarning
 from daskem.inputs import identifiers
+from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.levels import Levels
 from daskem.io.columns import Block, Column, ReadAhead, as_arrow, as_rows, common_dtype, read_fields
 from daskem.io.paths import FilePath
@@ -75,7 +75,7 @@ class FileTable:
         sheet = self.features(lambda _: False)
         if all(column.wide or "int" in column.type for column in sheet.selected):
             sheet = sheet._with_exact_type()
-        return sheet.table({}).rows
+        return sheet.table({}).values
 
     def _with_exact_type(self) -> Self:
         """Read the columns in a type that rounds none. To find it, wide columns are read here."""
@@ -207,7 +207,7 @@ class FileTable:
             "it the categorical family, or leave it out with --columns or --exclude."
         )
 
-    def table(self, extras: Mapping[str, str]) -> Table:
+    def table(self, extras: Mapping[str, str]) -> InputTable:
         """Return the chosen columns, with the extras that other columns hold, from one read."""
         columns, sizes = self.selected, tuple(block.n_rows for block in self.blocks)
         others = [self[[name]].features(lambda _: False).selected for name in extras.values()]
@@ -229,13 +229,11 @@ class FileTable:
             if self.named or self.columns == [c.name for c in self.stored]
             else tuple(self.columns)
         )
-        return Table(
-            rows=part(0, columns),
-            extras=found,
+        return InputTable(
+            values=part(0, columns),
+            roles=found,
             schema=self.schema,
-            deferred=True,
-            positions=positions,
-            has_empty_rows=self.has_empty_rows,
+            origin=Origin(is_lazy=True, file_columns=positions, has_empty_rows=self.has_empty_rows),
         )
 
     def as_stored(self) -> Iterator[pa.Table]:

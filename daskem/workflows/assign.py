@@ -14,10 +14,10 @@ from daskem.core.rows import Rows
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.row_maps import Mapper, Output
 from daskem.engine.streaming import in_order
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
 from daskem.inputs.frames import is_frame
+from daskem.inputs.input_table import InputTable
 from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_output, check_suffix, is_output, write_rows
 from daskem.io.paths import FilePath, Location
@@ -223,26 +223,26 @@ def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: Request
     X = opened(X)
     table = prediction_table(X, fitted, options, width=request.width)
     given = table.given
-    if given.frame is not None:
+    if given.origin.frame is not None:
         assign_partition = partial(
             _assign_partition,
-            encoders=given.encoders,
+            encoders=given.origin.encoders,
             request=request,
             preparer=Preparer.of(given, table.steps, options.missing),
             mapper=Evaluator(fitted.model, table, options).mapper(request.output),
         )
         meta = request.to_frame(np.empty((0, request.width)), X._meta.index)
-        return given.frame.map_partitions(assign_partition, meta=meta)
+        return given.origin.frame.map_partitions(assign_partition, meta=meta)
     packed = packed_results(fitted, table, options, request=request)
-    if table.cube:
-        return request.to_dataset(packed, table.cube)
+    if table.origin.cube:
+        return request.to_dataset(packed, table.origin.cube)
     if is_frame(X):
         return request.to_frame(packed, X.index)
     return Assignment(request, packed, sources_of(X))
 
 
 def packed_results(
-    fitted: FittedModel, table: Table, options: RunOptions, *, request: Request
+    fitted: FittedModel, table: InputTable, options: RunOptions, *, request: Request
 ) -> Array:
     """Return the results of a request side by side, (n, width). They are lazy if the table is."""
     packed = Evaluator(fitted.model, table, options).map(request.output)

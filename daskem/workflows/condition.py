@@ -141,7 +141,7 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> Array:
     output = Output("impute", _impute_tile, np.float64, shape=(d,), blank=None, dims=("feature",))
     table = prediction_table(X, fitted, options, width=d)
     filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))
-    positions = None if table.cube else matched_positions(X, fitted.inputs)
+    positions = None if table.origin.cube else matched_positions(X, fitted.inputs)
     if positions is None or positions == sorted(positions):
         return filled
     return filled[:, np.argsort(positions)]

@@ -42,7 +42,7 @@ def describe_components(
     by_name = _variables_by_name(X, variables)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     extras = {"sample_weight": weights}
-    cube = prediction_table(X, fitted, options, extras=extras).cube if is_xarray(X) else None
+    cube = prediction_table(X, fitted, options, extras=extras).origin.cube if is_xarray(X) else None
     chosen = [_Variable.of(name, values, cube) for name, values in by_name.items()]
     columns = [column for variable in chosen for column in variable.columns()]
     names = {}

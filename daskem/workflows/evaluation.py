@@ -12,9 +12,9 @@ from daskem.engine.devices.cuda import Cuda
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.row_maps import Mapper, Output, map_rows
 from daskem.engine.schedulers import active_scheduler
-from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.families.base import Family
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.size import work_per_row
@@ -38,29 +38,29 @@ class RunOptions:
         arguments.choice("missing", self.missing, MISSING)
         arguments.choice("device", self.device, ("auto", *_DEVICES))
 
-    def device_for(self, family: Family[Any, Any], table: Table) -> Device:
+    def device_for(self, family: Family[Any, Any], table: InputTable) -> Device:
         """Return the device to compute on, or raise if the family or the workers cannot use it."""
         device = _DEVICES[table.device if self.device == "auto" else self.device]
         device.check(family, table.n_columns, active_scheduler())
         return device
 
-    def validator_for(self, family: Family[Any, Any], table: Table, k: int) -> RowValidator:
+    def validator_for(self, family: Family[Any, Any], table: InputTable, k: int) -> RowValidator:
         """Return what checks a table's rows for a model of `k` components, noise included."""
         return RowValidator(
             family=family,
             columns=table.columns,
             missing=self.missing,
             n_components=k,
-            where=table.where,
-            half=table.rows.dtype == np.float16,
-            has_empty_rows=table.has_empty_rows,
+            where=table.origin.name_row,
+            half=table.values.dtype == np.float16,
+            has_empty_rows=table.origin.has_empty_rows,
         )
 
 
 class Evaluator:
     """A model and a table, with the device to compute on and the validator of the rows."""
 
-    def __init__(self, model: Model, table: Table, options: RunOptions) -> None:
+    def __init__(self, model: Model, table: InputTable, options: RunOptions) -> None:
         self.model = model
         self.table = table
         self.validator = options.validator_for(model.family, table, model.n_components)
@@ -81,7 +81,10 @@ class Evaluator:
 
     def map(self, output: Output) -> Array:
         """Return one kind of result for each row, (n, ...). It is lazy if the table is."""
-        return map_rows(output, self.model, self.table, self.validator, self.device)
+        origin = self.table.origin
+        is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid
+        mapper = self.mapper(output)
+        return map_rows(mapper, self.table, stays_lazy=origin.is_lazy, keeps_chunks=is_cube)
 
     def mapper(self, output: Output) -> Mapper:
         """Return the function that computes one kind of result for a block of rows."""

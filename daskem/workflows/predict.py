@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from daskem.engine.row_maps import LABELS, Output
-from daskem.engine.table import Table
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
@@ -11,26 +11,26 @@ from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.tables.known_labels import with_known
 
 
-def predict_rows(output: Output, model: Model, table: Table, options: RunOptions) -> Array:
+def predict_rows(output: Output, model: Model, table: InputTable, options: RunOptions) -> Array:
     """Return one kind of result for each row, (n, ...), or for each cell of a cube."""
     values = Evaluator(model, table, options).map(output)
     return _on_grid(values, table, name=output.name, dims=output.dims)
 
 
-def predict_unless_known(fitted: FittedModel, table: Table, options: RunOptions) -> Array:
+def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOptions) -> Array:
     """Return each row's known label or, where it has none, its likeliest component."""
     predicted = Evaluator(fitted.model, table, options).map(LABELS)
-    labels = with_known(predicted, table.extras.get("labels"))
+    labels = with_known(predicted, table.roles.get("labels"))
     return _on_grid(labels, table, name=LABELS.name, dims=())
 
 
-def preprocessed_rows(table: Table) -> Array:
+def preprocessed_rows(table: InputTable) -> Array:
     """Return a table's own rows, (n, d), as lazy as the user's input was."""
-    if table.lazy and not (table.deferred or table.cube):
-        return table.rows.compute()
-    return _on_grid(table.rows, table, name="preprocessed", dims=["feature"])
+    if table.is_lazy and not (table.origin.is_lazy or table.origin.cube):
+        return table.values.compute()
+    return _on_grid(table.values, table, name="preprocessed", dims=["feature"])
 
 
-def _on_grid(values: Array, table: Table, *, name: str, dims: Sequence[str]) -> Array:
+def _on_grid(values: Array, table: InputTable, *, name: str, dims: Sequence[str]) -> Array:
     """Return the results of a cube's cells as a DataArray, and those of other rows as they are."""
-    return table.cube.labelled(values, name, dims) if table.cube else values
+    return table.origin.cube.labelled(values, name, dims) if table.origin.cube else values

@@ -12,14 +12,14 @@ import numpy as np
 from daskem.core.rows import Rows
 from daskem.core.schema import Schema
 from daskem.core.tree import even_spans
-from daskem.em.fill_values import FilledRows, find_fill_values
+from daskem.em.fill_values import find_fill_values
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.row_maps import placed
-from daskem.engine.table import Table
 from daskem.errors import DataError
+from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import (
     Array,
     concatenate,
@@ -45,32 +45,16 @@ from daskem.preprocessing import PCA, Step, schema_after
 
 
 @dataclass(frozen=True)
-class FittedSteps:
-    """Preprocessing steps after their fit, with the passes that it took."""
-
-    steps: tuple[Step, ...]
-    n_passes: int
-    sample: CalibrationSample | None = None  # if a step discards part of each row
-    filled: FilledRows | None = None  # found before the steps, which may hide a fill value
-
-    def apply(self, table: Table, missing: str) -> Table:
-        """Return the table that the steps were fitted to, after them."""
-        table = prepared(table, self.steps, missing)
-        n_passes = table.n_passes + self.n_passes
-        return replace(table, n_passes=n_passes, sample=self.sample, filled=self.filled)
-
-
-@dataclass(frozen=True)
 class StepFitter:
     """Fits preprocessing steps to a table, each to the rows that the steps before it make."""
 
-    table: Table
+    table: InputTable
     steps: Sequence[Step]
     missing: str
 
     def fit(self, choose: Callable[[int, Step], Step] = lambda _, step: step) -> FittedSteps:
         """Fit the steps. `choose` gets each with its position, and returns the one to use."""
-        fitted = FittedSteps((), 0)
+        fitted = FittedSteps()
         for position, step in enumerate(self.steps):
             sample: CalibrationSample | None
             n_passes, filled = fitted.n_passes, fitted.filled
@@ -92,15 +76,17 @@ class StepFitter:
             fitted = FittedSteps((*fitted.steps, step), n_passes, sample, filled)
         return fitted
 
-    def open(self, table: Table) -> AbstractContextManager[PassRunner]:
+    def open(self, table: InputTable) -> AbstractContextManager[PassRunner]:
         """Plan one pass over a table, on the host's processor."""
         return open_runner(table, row_work=32 * table.width, cache=False, device=Device())
 
-    def _survey(self, step: Step, table: Table) -> tuple[Any, WeightTotals, CalibrationSample, int]:
+    def _survey(
+        self, step: Step, table: InputTable
+    ) -> tuple[Any, WeightTotals, CalibrationSample, int]:
         """Return the step's survey, the rows' weights, a sample, and the passes taken."""
-        extras = {k: v for k, v in table.extras.items() if k == "sample_weight"}
+        extras = {k: v for k, v in table.roles.items() if k == "sample_weight"}
         validator = _validator(step, table.schema, table, self.missing)
-        with self.open(replace(table, extras=extras)) as data:
+        with self.open(replace(table, roles=extras)) as data:
             draw = DrawForCalibration.of(data.n_rows, table.width, self.missing)
             survey, weights, drawn = data.run(
                 [_Surveying(step, validator), SumWeights(self.missing), draw]
@@ -141,12 +127,12 @@ def _after_pca(
     return after
 
 
-def residual_scores(table: Table) -> Array | None:
+def residual_scores(table: InputTable) -> Array | None:
     """Return the log-density of what the steps discarded of each row, (n,), if they discard any."""
     if not any(step.discards for step in table.steps):
         return None
-    score, rows = partial(block_residual_scores, table.steps), table.given.rows
-    if not table.lazy:
+    score, rows = partial(block_residual_scores, table.steps), table.given.values
+    if not table.is_lazy:
         return score(rows)[:, 0]
     chunks = rows.chunks[0], (1,)
     meta = np.empty((0, 0))
@@ -166,17 +152,17 @@ def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
     return scores
 
 
-def with_residual_scores(table: Table) -> Table:
+def with_residual_scores(table: InputTable) -> InputTable:
     """Return the table with its residual scores as a role, if it has any."""
     scores = residual_scores(table)
     return (
         table
         if scores is None
-        else replace(table, extras={**table.extras, "residual_scores": scores})
+        else replace(table, roles={**table.roles, "residual_scores": scores})
     )
 
 
-def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
+def sample_with_residuals(table: InputTable, missing: str) -> FittedSteps:
     """Draw the sample that fitting the table's steps would have given, in one pass."""
     scored = with_residual_scores(table)
     with open_runner(scored, row_work=32 * table.width, cache=False, device=Device()) as data:
@@ -185,20 +171,22 @@ def sample_with_residuals(table: Table, missing: str) -> FittedSteps:
     return FittedSteps(table.steps, data.n_passes, sample)
 
 
-def prepared(table: Table, steps: Sequence[Step], missing: str) -> Table:
+def prepared(table: InputTable, steps: Sequence[Step], missing: str) -> InputTable:
     """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
     if not steps:
         return table
-    rows, schema = table.rows, schema_after(steps, table.schema)
+    rows, schema = table.values, schema_after(steps, table.schema)
     prepare = Preparer.of(table, steps, missing)
-    if table.lazy:
+    if table.is_lazy:
         prepare = replace(prepare, first_rows=tuple(accumulate(rows.chunks[0], initial=0)))
         meta = rows._meta.astype(working_dtype(rows.dtype))
         chunks = rows.chunks[0], (len(schema.names),)
         rows = rows.map_blocks(prepare, name=fresh_name("prepare"), chunks=chunks, meta=meta)
     else:
         rows = prepare.rows(rows, 0)
-    return replace(table, rows=rows, schema=schema, steps=tuple(steps), raw=table)
+    return replace(
+        table, values=rows, schema=schema, raw=table, preprocessing=FittedSteps(tuple(steps))
+    )
 
 
 @dataclass(frozen=True)
@@ -208,7 +196,7 @@ class Preparer:
     token: str = field(default_factory=lambda: fresh_name("steps"))
 
     @classmethod
-    def of(cls, table: Table, steps: Sequence[Step], missing: str) -> "Preparer":
+    def of(cls, table: InputTable, steps: Sequence[Step], missing: str) -> "Preparer":
         headers = accumulate(steps, lambda schema, step: step.schema(schema), initial=table.schema)
         pairs = zip(steps, headers, strict=False)
         return cls([(step, _validator(step, schema, table, missing)) for step, schema in pairs])
@@ -263,12 +251,12 @@ class _Surveying:
         return self.step.survey(rows.values.astype(np.float64, order="C"), rows.weights_or_ones())
 
 
-def _validator(step: Step, schema: Schema, table: Table, missing: str) -> Any:
+def _validator(step: Step, schema: Schema, table: InputTable, missing: str) -> Any:
     return RowValidator(
         family=step,
         columns=tuple(map(repr, schema.names)),
         missing=missing,
         n_components=0,
-        where=table.where,
-        has_empty_rows=table.has_empty_rows,
+        where=table.origin.name_row,
+        has_empty_rows=table.origin.has_empty_rows,
     )

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from daskem.engine.generation import generate
-from daskem.engine.table import Table
 from daskem.errors import DataError
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.model.fitted import FittedModel
 from daskem.passes.missing import NO_ROWS
@@ -43,7 +43,7 @@ def sample_model(
 
 
 def sample_table(
-    fitted: FittedModel, table: Table, options: RunOptions, *, max_rows: int
+    fitted: FittedModel, table: InputTable, options: RunOptions, *, max_rows: int
 ) -> LabelledSample:
     """Draw up to `max_rows` of a table's rows, in one pass, and label them."""
     spec = SampleSpec(max_rows, n_rows=1, seed=0)  # any row may win, since most may be masked

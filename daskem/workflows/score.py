@@ -7,8 +7,8 @@ import numpy as np
 
 from daskem.core.e_step_result import EStepResult
 from daskem.em import criteria
-from daskem.engine.table import Table
 from daskem.errors import DataError
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import working_dtype
 from daskem.model.estimates import n_free_parameters
 from daskem.model.fitted import Baseline, FittedModel
@@ -44,27 +44,29 @@ class Likelihood:
         return criteria.aic(self.total, self.n_parameters)
 
 
-def mean_score(fitted: FittedModel, table: Table, options: RunOptions) -> float:
+def mean_score(fitted: FittedModel, table: InputTable, options: RunOptions) -> float:
     """Return the rows' weighted mean log-density, in one pass."""
     summary = summarize_table(fitted.model, table, options)
     return float(summary.score / summary.weight)
 
 
-def summarize_table(model: Model, table: Table, options: RunOptions) -> EStepResult:
+def summarize_table(model: Model, table: InputTable, options: RunOptions) -> EStepResult:
     """Return the totals of an E-step on all rows, in one pass."""
     evaluator = Evaluator(model, table, options)
     (summary,) = evaluator.reduce(EStep(model, evaluator.validator))
     return summary
 
 
-def mixture_likelihood(fitted: FittedModel, table: Table, options: RunOptions) -> Likelihood:
+def mixture_likelihood(fitted: FittedModel, table: InputTable, options: RunOptions) -> Likelihood:
     """Return the log-likelihood of the rows and their known labels, in one pass."""
     assert fitted.density is not None
     summary = summarize_table(fitted.density, table, options)
     return to_likelihood(fitted, table, weight=summary.weight, total=summary.score)
 
 
-def classification_likelihood(fitted: FittedModel, table: Table, options: RunOptions) -> Likelihood:
+def classification_likelihood(
+    fitted: FittedModel, table: InputTable, options: RunOptions
+) -> Likelihood:
     """Return the log-likelihood of the rows together with their likeliest labels, in one pass."""
     assert fitted.density is not None
     evaluator = Evaluator(fitted.density, table, options)
@@ -75,7 +77,7 @@ def classification_likelihood(fitted: FittedModel, table: Table, options: RunOpt
 
 
 def to_likelihood(
-    fitted: FittedModel, table: Table, *, weight: float, total: float, kind: str = "mixed"
+    fitted: FittedModel, table: InputTable, *, weight: float, total: float, kind: str = "mixed"
 ) -> Likelihood:
     """Return a table's total weight and log-likelihood as a `Likelihood`.
 
@@ -84,15 +86,15 @@ def to_likelihood(
     """
     assert fitted.density is not None
     stored = fitted.record and fitted.record.label_scores
-    if stored and "labels" not in table.extras:
+    if stored and "labels" not in table.roles:
         without_labels, with_labels = stored[kind]
-        tolerance = _SAME_SCORE_TOLERANCE[working_dtype(table.rows.dtype).itemsize]
+        tolerance = _SAME_SCORE_TOLERANCE[working_dtype(table.values.dtype).itemsize]
         if np.allclose((weight, total), (stored["weight"], without_labels), tolerance, atol=0):
             total = with_labels
     return Likelihood(total, weight, n_free_parameters(fitted.density, fitted.n_columns))
 
 
-def label_scores(density: Model, table: Table, options: RunOptions) -> dict[str, Any]:
+def label_scores(density: Model, table: InputTable, options: RunOptions) -> dict[str, Any]:
     """Return labelled rows' weight, and both log-likelihoods without and with the labels."""
     evaluator = Evaluator(density, table, options)
     e_step = EStep(density, evaluator.validator)
@@ -107,14 +109,14 @@ def label_scores(density: Model, table: Table, options: RunOptions) -> dict[str,
     }
 
 
-def score_totals(model: Model, table: Table, options: RunOptions) -> ScoreTotals:
+def score_totals(model: Model, table: InputTable, options: RunOptions) -> ScoreTotals:
     """Return the totals behind percentiles and drift, in one pass. Impossible rows are no error."""
     evaluator = Evaluator(model, with_residual_scores(table), options)
     (totals,) = evaluator.reduce(Scoring(model, evaluator.validator))
     return totals
 
 
-def measure_baseline(fitted: FittedModel, table: Table, options: RunOptions) -> Baseline:
+def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions) -> Baseline:
     """Return the baseline that all rows of a table give, in one pass."""
     totals = score_totals(fitted.model, table, options)
     if totals.sketch is None:

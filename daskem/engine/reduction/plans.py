@@ -124,8 +124,8 @@ class Planner:
         table = self.table
         if not self.cache or (self.source.is_persisted and table.device == self.device.name):
             return None
-        role_bytes = sum(8 * math.prod(array.shape[1:]) for array in table.extras.values())
-        row_bytes = table.width * table.rows.dtype.itemsize + role_bytes
+        role_bytes = sum(8 * math.prod(array.shape[1:]) for array in table.roles.values())
+        row_bytes = table.width * table.values.dtype.itemsize + role_bytes
         n_bytes = self.source.n_bytes or sum(self.source.sizes) * row_bytes
         if n_bytes <= self.device.cache_bytes(self.scheduler):
             return self.device

@@ -157,7 +157,7 @@ def open_runner(
     """
     leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
-    is_one_task = device.is_everywhere and not table.lazy and len(table.rows) <= leaf_rows
+    is_one_task = device.is_everywhere and not table.is_lazy and len(table.values) <= leaf_rows
     scheduler = scheduler or (Threads() if is_one_task else active_scheduler())
     try:
         source = open_source(table, scheduler, leaf_rows, cache_limit(cache, scheduler), blocks)
@@ -176,7 +176,7 @@ def open_runner(
         runner = PassRunner(
             blocks=source.sizes,
             n_passes=source.n_passes,
-            precision=working_dtype(table.rows.dtype),
+            precision=working_dtype(table.values.dtype),
             changes=ChangeDetector([part.end_row for part in planner.parts], plan.is_streamed),
             scheduler=scheduler,
             device=device,

@@ -63,19 +63,19 @@ def open_source(
     Blocks of unknown size are counted, unless `known_sizes` has their sizes. What that reads is
     kept if it fits in `cache_bytes`.
     """
-    roles = dict(table.extras)
+    roles = dict(table.roles)
     if table.raw is not None:
-        roles["raw_hashes"] = _raw_hashes(table.raw.rows)
-    if table.lazy:
-        source = _hold_common_dependencies(_lazy_source(table.rows, roles), scheduler)
-        is_sized = _is_sized(table.rows)
+        roles["raw_hashes"] = _raw_hashes(table.raw.values)
+    if table.is_lazy:
+        source = _hold_common_dependencies(_lazy_source(table.values, roles), scheduler)
+        is_sized = _is_sized(table.values)
         if not is_sized and known_sizes is not None and len(known_sizes) == len(source.blocks):
             source = replace(source, sizes=known_sizes)
         elif not is_sized or (table.schema.sparse and cache_bytes > 0):
             source = _measure_blocks(source, scheduler, cache_bytes)
     else:
-        sizes = [stop - start for start, stop in even_spans(len(table.rows), leaf_rows)]
-        source = Source(blocks_in_memory(table.rows, sizes), {}, sizes)
+        sizes = [stop - start for start, stop in even_spans(len(table.values), leaf_rows)]
+        source = Source(blocks_in_memory(table.values, sizes), {}, sizes)
     for name, array in roles.items():
         if name not in source.roles:
             source = _add_role(source, name, array)

@@ -6,12 +6,12 @@ from typing import Any, Protocol, TypeVar
 
 from daskem.em.fit import Fit
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.row_order import in_fixed_order
-from daskem.engine.table import Table
+from daskem.inputs.input_table import FittedSteps, InputTable
+from daskem.inputs.row_order import in_fixed_order
 from daskem.inputs.series import is_shuffled
 from daskem.kernels.arrays import Array
 from daskem.storage.model_record import SavedModel
-from daskem.workflows.preprocess import FittedSteps, StepFitter
+from daskem.workflows.preprocess import StepFitter
 
 Value = TypeVar("Value")
 
@@ -37,13 +37,15 @@ class Checkpoint(Protocol):
     #: The rows in each chunk as the last run counted them, or None in a first run.
     blocks: Sequence[int] | None
 
-    def order(self, table: Table) -> Table:
+    def order(self, table: InputTable) -> InputTable:
         """Return the table with its rows in an order that each pass, and each run, will find."""
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
         """Return the preprocessing steps as the last run fitted them, or else fit them now."""
 
-    def attach(self, table: Table, fits: Sequence[Fit], start: WarmStart | None = None) -> None:
+    def attach(
+        self, table: InputTable, fits: Sequence[Fit], start: WarmStart | None = None
+    ) -> None:
         """Tie the checkpoint to a table and the fits planned for it, before any row is read."""
 
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
@@ -68,15 +70,17 @@ class NoCheckpoint(Checkpoint):
     seeds = ()
     blocks = None
 
-    def order(self, table: Table) -> Table:
-        if table.frame is not None and is_shuffled(table.frame):
+    def order(self, table: InputTable) -> InputTable:
+        if table.origin.frame is not None and is_shuffled(table.origin.frame):
             return in_fixed_order(table)
         return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
         return fitter.fit()
 
-    def attach(self, table: Table, fits: Sequence[Fit], start: WarmStart | None = None) -> None:
+    def attach(
+        self, table: InputTable, fits: Sequence[Fit], start: WarmStart | None = None
+    ) -> None:
         pass
 
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:

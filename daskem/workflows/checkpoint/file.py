@@ -9,9 +9,9 @@ import numpy as np
 from daskem.em.fit import Fit
 from daskem.em.stored_names import FIT_CLASSES
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.row_order import in_fixed_order
-from daskem.engine.table import Table
 from daskem.errors import CheckpointError
+from daskem.inputs.input_table import FittedSteps, InputTable
+from daskem.inputs.row_order import in_fixed_order
 from daskem.inputs.series import is_persisted, is_shuffled
 from daskem.io.archives import read_archive, write_archive
 from daskem.io.atomic import OWNER_ONLY, check_writable, restrict
@@ -27,7 +27,7 @@ from daskem.workflows.checkpoint import format_2
 from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, Value, WarmStart
 from daskem.workflows.checkpoint.fingerprints import family_fingerprint, is_same_fingerprint
 from daskem.workflows.checkpoint.settings import Settings, start_hash
-from daskem.workflows.preprocess import FittedSteps, StepFitter
+from daskem.workflows.preprocess import StepFitter
 
 #: Every class of daskem's that a checkpoint may hold, by its tag.
 CHECKPOINT_CLASSES: dict[str, type] = {
@@ -65,14 +65,14 @@ class CheckpointFile(Checkpoint):
         self.seeds = self._last.get("seeds", ())
         self.blocks = self._last["blocks"].tolist() if self._last else None
 
-    def order(self, table: Table) -> Table:
-        if table.frame is None:
+    def order(self, table: InputTable) -> InputTable:
+        if table.origin.frame is None:
             return table
         # The next run persists its DataFrame anew, perhaps after a shuffle.
-        order_may_vary = is_shuffled(table.frame) or is_persisted(table.frame)
+        order_may_vary = is_shuffled(table.origin.frame) or is_persisted(table.origin.frame)
         if self._last.get("sorted", order_may_vary):
             table = in_fixed_order(table)
-        self._identity["sorted"] = table.sorted
+        self._identity["sorted"] = table.origin.is_sorted
         return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
@@ -84,7 +84,9 @@ class CheckpointFile(Checkpoint):
             return self.remember("steps", lambda: steps)
         return self.remember("steps", fitter.fit)
 
-    def attach(self, table: Table, fits: Sequence[Fit], start: WarmStart | None = None) -> None:
+    def attach(
+        self, table: InputTable, fits: Sequence[Fit], start: WarmStart | None = None
+    ) -> None:
         families = [fit.seeding.family for fit in fits]
         self._codec = replace(self._codec, custom=CustomClasses(families))
         self._identity["data"] = _describe_columns(table.given)
@@ -189,12 +191,12 @@ class CheckpointFile(Checkpoint):
         return CheckpointError.of_other(self._path.label, f"other {what}: {difference}")
 
 
-def _describe_columns(table: Table) -> dict[str, Any]:
+def _describe_columns(table: InputTable) -> dict[str, Any]:
     """Return what identifies a table before it is read, under the names that errors use."""
     return {
         "the columns": list(table.schema.names),
-        "the type": table.rows.dtype.name,
-        "the inputs beside X": sorted(table.extras),
+        "the type": table.values.dtype.name,
+        "the inputs beside X": sorted(table.roles),
     }
 
 

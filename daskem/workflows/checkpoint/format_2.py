@@ -13,15 +13,15 @@ import numpy as np
 from daskem.core.ranges import Ranges
 from daskem.core.rows import Rows
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.table import Table
 from daskem.errors import CheckpointError
+from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import Array
 from daskem.passes.missing import is_counted
 from daskem.preprocessing import Step
 from daskem.storage.encoding import Codec
 from daskem.storage.names import MODEL_CLASSES
 from daskem.storage.records import fields_of_all
-from daskem.workflows.preprocess import FittedSteps, StepFitter, prepared
+from daskem.workflows.preprocess import StepFitter, prepared
 
 # Steps that are fitted to the same rows on two processors agree to about 1e-13 of their scale, and
 # to less for principal components whose variances are close.
@@ -54,7 +54,7 @@ def refit_steps(record: Mapping[str, Any], fitter: StepFitter, label: str) -> Fi
 
 
 def check_preprocessed_rows(
-    record: Mapping[str, Any], fitter: StepFitter, table: Table, label: str
+    record: Mapping[str, Any], fitter: StepFitter, table: InputTable, label: str
 ) -> None:
     """Read a preprocessed table, and refuse it unless it equals or resembles the stored one."""
     with fitter.open(replace(table, raw=None)) as runner:

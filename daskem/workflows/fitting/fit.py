@@ -8,7 +8,7 @@ from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, is_overfitted
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.table import Table
+from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.checkpoint.base import WarmStart
@@ -25,7 +25,7 @@ from daskem.workflows.tables.known_labels import check_names
 
 def fit_model(
     plan: FitPlan,
-    table: Table,
+    table: InputTable,
     context: FitContext,
     *,
     start: FittedModel | None,
@@ -54,7 +54,7 @@ def fit_model(
 
 
 def iterate(
-    plan: FitPlan, fit: Fit, *, table: Table, runner: PassRunner, context: FitContext
+    plan: FitPlan, fit: Fit, *, table: InputTable, runner: PassRunner, context: FitContext
 ) -> Iterator[FitState]:
     """Run a fit, and yield its first state and the one after each pass.
 
@@ -83,7 +83,9 @@ def iterate(
     runner.confirm()
 
 
-def _prepare(plan: FitPlan, table: Table, context: FitContext, *, start: FittedModel | None) -> Fit:
+def _prepare(
+    plan: FitPlan, table: InputTable, context: FitContext, *, start: FittedModel | None
+) -> Fit:
     """Return the plan's strategy with its start and its seed, and tie the checkpoint to it."""
     checkpoint = context.checkpoint
     last_fit = None
@@ -99,6 +101,8 @@ def _prepare(plan: FitPlan, table: Table, context: FitContext, *, start: FittedM
     return replace(fit, seed=checkpoint.seeds[0]) if checkpoint.seeds else fit
 
 
-def _calibrated_model(fit: Fit, state: FitState, table: Table, *, n_passes: int) -> FittedModel:
+def _calibrated_model(
+    fit: Fit, state: FitState, table: InputTable, *, n_passes: int
+) -> FittedModel:
     """Return the best model of a state, with the quantiles of its sample's anomaly scores."""
     return calibrate_on_sample(to_fitted_model(fit, state, table, n_passes=n_passes), state, table)

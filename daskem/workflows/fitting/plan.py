@@ -16,7 +16,7 @@ from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.sample_passes import open_sample
-from daskem.engine.table import Table
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import has_noise
@@ -45,7 +45,7 @@ class FitPlan:
     #: Turns a model of this plan into the form in which a checkpoint holds the best so far.
     to_saved: Callable[[FittedModel], SavedModel]
 
-    def strategy(self, table: Table, options: RunOptions) -> Fit:
+    def strategy(self, table: InputTable, options: RunOptions) -> Fit:
         """Return the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
         row_work = work_per_row(family, k, d) * table.width // d
@@ -66,7 +66,7 @@ class FitPlan:
             validator=validator,
             open_sample=partial(open_sample, validator=validator, row_work=row_work, device=device),
             preprocessed=bool(table.steps),
-            filled=table.filled,
+            filled=table.preprocessing.filled,
             effective_size=self.effective_size,
         )
 
@@ -93,7 +93,7 @@ class FitContext:
     checkpoint: Checkpoint = field(default_factory=NoCheckpoint)
 
     @contextmanager
-    def open_runner(self, table: Table, fits: Sequence[Fit]) -> Iterator[PassRunner]:
+    def open_runner(self, table: InputTable, fits: Sequence[Fit]) -> Iterator[PassRunner]:
         """Plan the passes that some fits share over a table."""
         with (
             single_threaded_blas(),

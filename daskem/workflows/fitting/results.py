@@ -12,10 +12,10 @@ from daskem.em.fit import Fit, FitState
 from daskem.em.iteration.plain import EMState
 from daskem.em.results import FitResult, identifiability_problems
 from daskem.engine.row_maps import LABELS
-from daskem.engine.table import Table
 from daskem.errors import DegenerateFitWarning
 from daskem.families import capabilities
 from daskem.families.elliptical.kmeans import KMeansFamily
+from daskem.inputs.input_table import InputTable
 from daskem.model.estimates import density_of, kmeans_model
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
 from daskem.model.mixture import Model
@@ -27,7 +27,7 @@ from daskem.workflows.score import label_scores, summarize_table, with_calibrati
 from daskem.workflows.tables.known_labels import with_known
 
 
-def to_fitted_model(fit: Fit, state: FitState, table: Table, *, n_passes: int) -> FittedModel:
+def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: int) -> FittedModel:
     """Return the best model of a fit so far, without quantiles. `n_passes` are the fit's own."""
     result = FitResult(state)
     summary = rescale(result.summary, 1 / state.weight_scale)  # in the user's own weights
@@ -69,9 +69,9 @@ def with_scores(
     return kmeans_model(model.family, model.params.centres, inertia, summary.counts), record
 
 
-def calibrate_on_sample(fitted: FittedModel, state: FitState, table: Table) -> FittedModel:
+def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable) -> FittedModel:
     """Return the model with the quantiles of the sample that its fit has at hand, if any."""
-    sample = table.sample
+    sample = table.preprocessing.sample
     if sample is None and state.kept is not None:
         sample = CalibrationSample.of(state.kept.divide_weights(state.weight_scale))
     if sample is None:
@@ -79,16 +79,16 @@ def calibrate_on_sample(fitted: FittedModel, state: FitState, table: Table) -> F
     return with_calibration(fitted, FitResult(state).calibrate(fitted.model, sample))
 
 
-def run_last_passes(fitted: FittedModel, table: Table, options: RunOptions) -> FittedModel:
+def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions) -> FittedModel:
     """Return the model with the parts of its record that each take one more pass over the rows."""
     record, density = fitted.record, fitted.density
     assert record is not None
-    if density is None and not table.deferred:
+    if density is None and not table.origin.is_lazy:
         # As in scikit-learn, k-means keeps the labels of rows that are in memory.
         predicted = Evaluator(fitted.model, table, options).map(LABELS)
-        labels = with_known(predicted, table.extras.get("labels"))
+        labels = with_known(predicted, table.roles.get("labels"))
         record = replace(record, labels=labels, n_passes=record.n_passes + 1)
-    if density is not None and "labels" in table.extras:
+    if density is not None and "labels" in table.roles:
         scores = label_scores(density, table, options)
         record = replace(record, label_scores=scores, n_passes=record.n_passes + 1)
     if density is not None and density is not fitted.model:
@@ -98,7 +98,7 @@ def run_last_passes(fitted: FittedModel, table: Table, options: RunOptions) -> F
     return replace(fitted, record=record)
 
 
-def fit_warnings(plan: FitPlan, run: EMState, table: Table) -> list[Warning]:
+def fit_warnings(plan: FitPlan, run: EMState, table: InputTable) -> list[Warning]:
     """Return what the user should be warned of after a fit, given its best run."""
     warnings: list[Warning] = []
     if not run.converged and run.n_iter > 0:
@@ -112,19 +112,19 @@ def fit_warnings(plan: FitPlan, run: EMState, table: Table) -> list[Warning]:
         warnings.append(ConvergenceWarning(message))
     problems = degeneracies(run, table.columns)
     density = density_of(run.model)
-    if density is not None and "labels" not in table.extras:
+    if density is not None and "labels" not in table.roles:
         problems += identifiability_problems(density, table.n_columns)
     return warnings + [DegenerateFitWarning(problem) for problem in problems]
 
 
-def _inputs_of(table: Table) -> ModelInputs:
+def _inputs_of(table: InputTable) -> ModelInputs:
     """Return the description of the columns of a training table, and of its steps."""
     given = table.given
     return ModelInputs(
         n_columns=len(given.schema.names),
-        labels=tuple(given.names or given.column_labels),
-        file_columns=tuple(table.positions),
-        layout=table.cube.layout if table.cube else None,
-        weights_column=table.weights_column,
+        labels=tuple(given.names or given.origin.column_labels),
+        file_columns=tuple(table.origin.file_columns),
+        layout=table.origin.cube.layout if table.origin.cube else None,
+        weights_column=table.origin.weights_column,
         steps=tuple(table.steps),
     )

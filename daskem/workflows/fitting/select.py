@@ -19,7 +19,6 @@ from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.results import FitResult
 from daskem.em.selection import Candidate, CandidateState
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.table import Table
 from daskem.errors import (
     ArgumentError,
     DataError,
@@ -27,6 +26,7 @@ from daskem.errors import (
     FillValueError,
     GridEdgeWarning,
 )
+from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.passes.calibration import Calibration
 from daskem.passes.reweighting import Subset
@@ -121,7 +121,7 @@ class _FinishedFit:
 
 def select_model(
     search: SearchPlan,
-    table: Table,
+    table: InputTable,
     context: FitContext,
     *,
     on_results: Callable[[pd.DataFrame], None],
@@ -186,16 +186,16 @@ def select_model(
 
 
 def _sum_weights(
-    comparison: Comparison, table: Table, *, runner: PassRunner, context: FitContext
+    comparison: Comparison, table: InputTable, *, runner: PassRunner, context: FitContext
 ) -> WeightTotals:
     """Add up the rows' weights and find out whether they are frequencies, if a split needs that."""
-    if comparison.splits_rows and "sample_weight" in table.extras:
+    if comparison.splits_rows and "sample_weight" in table.roles:
         return runner.run([SumWeights(context.options.missing)])[0]
     return WeightTotals(runner.n_rows, runner.n_rows, frequencies=False)
 
 
 def _repeats(
-    search: SearchPlan, fit: Fit, table: Table, *, weights: WeightTotals
+    search: SearchPlan, fit: Fit, table: InputTable, *, weights: WeightTotals
 ) -> list[Candidate]:
     """Return one point of the grid as a candidate for each repeat, with its own seed and rows."""
     candidates = []
@@ -205,8 +205,8 @@ def _repeats(
             fit=replace(fit, seed=fit.seed + repeat, subset=subset, keeps=False),
             held_out=held_out,
             # Otherwise, should it win, it is calibrated on another sample.
-            calibrates=subset is None and table.sample is None,
-            has_labels="labels" in table.extras,
+            calibrates=subset is None and table.preprocessing.sample is None,
+            has_labels="labels" in table.roles,
         )
         candidates.append(candidate)
     return candidates
@@ -272,7 +272,7 @@ def _best_repeat(candidates: Sequence[Candidate], states: Sequence[Any]) -> _Fin
     return _FinishedFit(candidates[best].fit, states[best].progress, states[best].trial.calibration)
 
 
-def _winning_model(finished: _FinishedFit, table: Table, context: FitContext) -> FittedModel:
+def _winning_model(finished: _FinishedFit, table: InputTable, context: FitContext) -> FittedModel:
     """Return the winner's model with its quantiles and its whole record."""
     state = finished.state
     fitted = to_fitted_model(finished.fit, state, table, n_passes=state.n_passes)

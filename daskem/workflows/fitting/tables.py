@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskem.core.schema import Schema
-from daskem.engine.table import Table
+from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.preprocessing import read_steps, schema_after
 from daskem.workflows.fitting.plan import FitContext, FitPlan
@@ -22,7 +22,7 @@ from daskem.workflows.tables.weights_column import resolve_weights
 
 def new_model_table(
     X: Any, context: FitContext, *, sample_weight: Any, labels: Any, family: Any, n_components: int
-) -> Table:
+) -> InputTable:
     """Return the rows that a new model is fitted to, before any preprocessing.
 
     `family` is the user's argument, if there is one. It may name columns, and their levels.
@@ -31,16 +31,16 @@ def new_model_table(
     extras = {"sample_weight": weights, "labels": labels}
     table = table_to_fit(X, extras=extras, family=family, feature_dims=context.options.feature_dims)
     table = numbered(table, n_components)
-    return context.checkpoint.order(replace(table, weights_column=column))
+    return context.checkpoint.order(table.with_origin(weights_column=column))
 
 
 def fit_preprocessing(
-    table: Table,
+    table: InputTable,
     context: FitContext,
     *,
     preprocess: Any,
     plan_for: Callable[[Schema], FitPlan] | None = None,
-) -> Table:
+) -> InputTable:
     """Fit the steps of the `preprocess` argument to a table, and return the table after them.
 
     `plan_for` is tried first if it can be, so that bad settings are refused before those passes.
@@ -50,15 +50,16 @@ def fit_preprocessing(
         return table
     schema = schema_after(steps, table.schema)
     if plan_for is not None and all(step.sized for step in steps):
-        no_rows = replace(table, rows=np.empty((0, len(schema.names))), schema=schema)
+        no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
         plan_for(schema).strategy(no_rows, context.options)
     missing = context.options.missing
-    return context.checkpoint.fitted_steps(StepFitter(table, steps, missing)).apply(table, missing)
+    fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, missing))
+    return replace(prepared(table, fitted.steps, missing), preprocessing=fitted)
 
 
 def batch_table(
     X: Any, fitted: FittedModel, context: FitContext, *, sample_weight: Any, labels: Any
-) -> Table:
+) -> InputTable:
     """Return more rows to train a model on, after the steps that it has.
 
     If the model has a column of weights, X must have it too, unless `sample_weight` is given.
@@ -67,13 +68,13 @@ def batch_table(
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     table = labelled_table(X, fitted, context.options, weights=weights, labels=labels)
     warn_of_new_columns(X, fitted.inputs, others=[weights, labels])
-    table = context.checkpoint.order(replace(table, weights_column=column))
+    table = context.checkpoint.order(table.with_origin(weights_column=column))
     return prepared(table, fitted.inputs.steps, context.options.missing)
 
 
 def warm_start_table(
     X: Any, fitted: FittedModel, context: FitContext, *, sample_weight: Any, labels: Any
-) -> Table:
+) -> InputTable:
     """Return the rows of a warm start, with the sample of what the model's steps discard of them.
 
     The anomaly score needs that sample, which a new fit draws while it fits the steps.
@@ -82,5 +83,4 @@ def warm_start_table(
     if not any(step.discards for step in table.steps):
         return table
     draw = partial(sample_with_residuals, table, context.options.missing)
-    result = context.checkpoint.remember("steps", draw)
-    return replace(table, sample=result.sample, n_passes=table.n_passes + result.n_passes)
+    return replace(table, preprocessing=context.checkpoint.remember("steps", draw))

@@ -13,8 +13,8 @@ from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.plain import EMState
 from daskem.em.results import is_overfitted
 from daskem.engine.reduction.runner import PassRunner
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.anomaly import completed_scores, typical_rows
 from daskem.model.estimates import density_of
@@ -57,7 +57,12 @@ class _Blend:
 
 
 def update_model(
-    fitted: FittedModel, table: Table, context: FitContext, *, plan: FitPlan, stepwise: Stepwise
+    fitted: FittedModel,
+    table: InputTable,
+    context: FitContext,
+    *,
+    plan: FitPlan,
+    stepwise: Stepwise,
 ) -> tuple[FittedModel, list[Warning]]:
     """Return the model after one more batch, and what the user should be warned of.
 
@@ -101,7 +106,7 @@ def update_model(
                 scale=blend.share * blend.effective_size / summary.weight,
             )
         baseline = _blend_baseline(fitted, after, calibration, share=blend.share, sample=sample)
-    weights_column = table.weights_column or fitted.inputs.weights_column
+    weights_column = table.origin.weights_column or fitted.inputs.weights_column
     updated = FittedModel(
         model=after,
         density=density_of(after),

@@ -5,11 +5,11 @@ from typing import Any
 
 from daskem.core.checks import read_array
 from daskem.em.initialization.seeding import Seeding
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.fields import fields_of, parameters
+from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model, has_noise
 
@@ -35,14 +35,14 @@ def seeding_from(model: Model, seeding: Seeding, n_columns: int) -> Seeding:
     return replace(seeding, family=family, fields=fields, params=params, weights=weights)
 
 
-def smoothed_seeding(start: FittedModel, seeding: Seeding, table: Table) -> Seeding:
+def smoothed_seeding(start: FittedModel, seeding: Seeding, table: InputTable) -> Seeding:
     """Return a warm start's seeding with room for values that its earlier rows never showed.
 
     A fit that was cut short, and now goes on with as many rows, starts exactly where it stopped.
     """
     if start.online is None or start.record is None:
         return seeding
-    if not start.record.converged and table.rows.shape[0] == start.record.n_rows:
+    if not start.record.converged and table.values.shape[0] == start.record.n_rows:
         return seeding
     model = replace(start.model, fixed=seeding.fixed)
     model = model.hedged(start.online.stats, 1 / max(start.record.effective_size, 2))

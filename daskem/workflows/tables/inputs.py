@@ -12,7 +12,6 @@ import pandas as pd
 import zarr
 
 from daskem.core.schema import Schema, are_positions, is_hashed
-from daskem.engine.table import Table
 from daskem.errors import ArgumentError, DataError
 from daskem.families import Categorical, Product, capabilities
 from daskem.inputs import identifiers
@@ -26,6 +25,7 @@ from daskem.inputs.cubes import (
     layout_of,
 )
 from daskem.inputs.frames import as_frame, is_frame
+from daskem.inputs.input_table import InputTable
 from daskem.inputs.tables import as_table, with_extras
 from daskem.io.file_table import FileTable, listed
 from daskem.io.paths import FilePath
@@ -60,7 +60,9 @@ def sources_of(X: Any) -> Sequence[FilePath]:
     return [FilePath.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
 
 
-def table_to_fit(X: Any, *, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
+def table_to_fit(
+    X: Any, *, extras: Mapping[str, Any], family: Any, feature_dims: Any
+) -> InputTable:
     """Return the columns to fit. `family` is the estimator's, if it has one."""
     table = _features(opened(X), extras, family, feature_dims)
     if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
@@ -68,7 +70,7 @@ def table_to_fit(X: Any, *, extras: Mapping[str, Any], family: Any, feature_dims
     return table.with_levels(categorical_levels(family, table.schema))
 
 
-def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> Table:
+def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any) -> InputTable:
     if layout := _layout(X, feature_dims, extras):
         return cube_table(X, _without_identifiers(X, layout, family), extras)
     if feature_dims is not None:
@@ -83,7 +85,7 @@ def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any)
     if is_frame(X):
         X = without_identifiers(X, family)
     table = as_table(X, categorical=partial(categorical_levels, family), **extras)
-    return replace(table, has_empty_rows=has_summaries)
+    return table.with_origin(has_empty_rows=has_summaries)
 
 
 def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
@@ -113,7 +115,7 @@ def _sheet_features(sheet: FileTable, family: Any, others: Sequence[str]) -> Fil
 
 def table_to_match(
     X: Any, fitted: FittedModel, options: RunOptions, *, extras: Mapping[str, Any], width: int = 1
-) -> Table:
+) -> InputTable:
     """Return a fitted model's columns of X, not yet preprocessed, or raise if X lacks them.
 
     `width` is the number of results wanted for each row, by which a cube's chunks are sized.
@@ -159,27 +161,27 @@ def _layout_to_match(
 
 def _match_in_memory_or_lazy(
     X: Any, fitted: FittedModel, options: RunOptions, *, extras: Mapping[str, Any]
-) -> Table:
+) -> InputTable:
     """Return a model's columns of an array or a DataFrame: by label, or else by position."""
     inputs = fitted.inputs
     X, extras = _as_pandas(X, extras)
     columns = matched_columns(X, inputs)
     X, has_summaries = without_summary_rows(X if columns is None else columns)
     table = as_table(X, categorical=lambda _: input_levels(fitted), **extras)
-    table = replace(table, has_empty_rows=has_summaries)
+    table = table.with_origin(has_empty_rows=has_summaries)
     if columns is not None:
         return _with_model_labels(table, inputs)
     _check_positions(table, inputs, options.title)
-    if inputs.labels and are_positions(table.column_labels):
-        return replace(table, column_labels=inputs.labels)
+    if inputs.labels and are_positions(table.origin.column_labels):
+        return table.with_origin(column_labels=inputs.labels)
     return table
 
 
-def _with_model_labels(table: Table, inputs: ModelInputs) -> Table:
+def _with_model_labels(table: InputTable, inputs: ModelInputs) -> InputTable:
     """Return a table whose columns were matched to a model's, labelled as the model has them."""
     known = input_schema(inputs)
     schema = replace(table.schema, names=known.names, labels=known.labels)
-    return replace(table, schema=schema, column_labels=inputs.labels)
+    return replace(table, schema=schema).with_origin(column_labels=inputs.labels)
 
 
 def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
@@ -192,7 +194,7 @@ def _as_pandas(X: Any, extras: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any
     }
 
 
-def _check_positions(table: Table, inputs: ModelInputs, title: str) -> None:
+def _check_positions(table: InputTable, inputs: ModelInputs, title: str) -> None:
     """Check the number of columns, and warn as scikit-learn does if only one side has names."""
     if table.names and not inputs.has_names:
         message = f"X has feature names, but {title} was fitted without feature names"
@@ -251,14 +253,14 @@ def _names_in(extras: Mapping[str, Any]) -> list[str]:
     return [name for name in extras.values() if isinstance(name, str)]
 
 
-def _sheet_table(sheet: FileTable, extras: Mapping[str, Any]) -> Table:
+def _sheet_table(sheet: FileTable, extras: Mapping[str, Any]) -> InputTable:
     named = {role: name for role, name in extras.items() if isinstance(name, str)}
     labels = sheet[[named["labels"]]] if "labels" in named else None
     if labels is None or all(column.dtype for column in labels.selected):
         return with_extras(sheet.table(named), extras)
     table = sheet.table({role: name for role, name in named.items() if role != "labels"})
-    text = labels.for_levels({0: True}).table({}).rows[:, 0]
-    table = replace(table, extras={**table.extras, "labels": text}, text_labels=True)
+    text = labels.for_levels({0: True}).table({}).values[:, 0]
+    table = replace(table, roles={**table.roles, "labels": text}, has_text_labels=True)
     return with_extras(table, extras)
 
 

@@ -16,19 +16,19 @@ from daskem.core.schema import MAX_LEVELS
 from daskem.core.spellings import Lookup, distinct_levels, meaning, normalized
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain, texts_of, translated
-from daskem.engine.table import Table
 from daskem.errors import DataError
+from daskem.inputs.input_table import InputTable
 from daskem.io.file_table import listed
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
 
 #: Given a table whose other variables each mark the rows of one label, returns how much weight of
 #: those rows each component of a fitted model takes, (labels, K).
-Overlap = Callable[[Table], Array]
+Overlap = Callable[[InputTable], Array]
 
 
 def numbered(
-    table: Table, n_components: int, names: Sequence[Any] = (), overlap: Overlap | None = None
-) -> Table:
+    table: InputTable, n_components: int, names: Sequence[Any] = (), overlap: Overlap | None = None
+) -> InputTable:
     """Return the table with a component's number for each label, and with the components' names.
 
     A new fit numbers texts in their sorted order. A fitted model keeps its `names`, and gives a new
@@ -36,13 +36,11 @@ def numbered(
     """
     table = replace(table, component_names=tuple(names))
     names_are_numerals = any(name is not None and _is_number(name) for name in names)
-    if "labels" not in table.extras or not (table.text_labels or names_are_numerals):
+    if "labels" not in table.roles or not (table.has_text_labels or names_are_numerals):
         return table
-    labels = table.extras["labels"]
+    labels = table.roles["labels"]
     values = {key: value for key, value in _distinct(labels).items() if not _is_unknown(value)}
-    table = replace(
-        table, text_labels=False, n_passes=table.n_passes + isinstance(labels, da.Array)
-    )
+    table = replace(table, has_text_labels=False, n_label_passes=int(isinstance(labels, da.Array)))
     if not names_are_numerals and _are_component_numbers(list(values.values()), n_components):
         numbers = {key: meaning(value) for key, value in values.items()}
         return _with_numbers(table, numbers)
@@ -91,7 +89,11 @@ def _sized(array: da.Array) -> da.Array:
 
 
 def _with_new_names(
-    table: Table, values: Mapping[float, Any], names: list[Any], new: list[Any], overlap: Overlap
+    table: InputTable,
+    values: Mapping[float, Any],
+    names: list[Any],
+    new: list[Any],
+    overlap: Overlap,
 ) -> list[Any]:
     free = [k for k, name in enumerate(names) if name is None]
     check_names([*(name for name in names if name is not None), *new], len(names))
@@ -99,9 +101,9 @@ def _with_new_names(
     marks = {}
     for i in range(len(new)):
         own = {key: 1 for key, value in values.items() if lookup.find(value) == [i]}
-        marks[f"label {i}"] = _translated(table.extras["labels"], own, otherwise=0)
-    weights = {role: each for role, each in table.extras.items() if role == "sample_weight"}
-    shared = overlap(replace(table, extras=weights | marks))
+        marks[f"label {i}"] = _translated(table.roles["labels"], own, otherwise=0)
+    weights = {role: each for role, each in table.roles.items() if role == "sample_weight"}
+    shared = overlap(replace(table, roles=weights | marks))
     for i, place in zip(*linear_sum_assignment(shared[:, free], maximize=True), strict=True):
         names[free[place]] = new[i]
     return names
@@ -140,9 +142,9 @@ def _distinct_in_block(block: Array) -> dict[float, Any]:
     return {key: texts.get(key, int(key) if key.is_integer() else key) for key in keys}
 
 
-def _with_numbers(table: Table, numbers: Mapping[float, Any]) -> Table:
-    labels = _translated(table.extras["labels"], numbers, otherwise=-1)
-    return replace(table, extras={**table.extras, "labels": labels})
+def _with_numbers(table: InputTable, numbers: Mapping[float, Any]) -> InputTable:
+    labels = _translated(table.roles["labels"], numbers, otherwise=-1)
+    return replace(table, roles={**table.roles, "labels": labels})
 
 
 def _translated(labels: Array, numbers: Mapping[float, Any], otherwise: int) -> Array:

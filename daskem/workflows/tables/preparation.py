@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from daskem.engine.table import Table
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
@@ -21,7 +21,7 @@ def prediction_table(
     *,
     extras: Mapping[str, Any] | None = None,
     width: int = 1,
-) -> Table:
+) -> InputTable:
     """Return the preprocessed rows of X, with no weights but any among the `extras`.
 
     `width` is the number of results wanted for each row, by which a cube's chunks are sized.
@@ -37,7 +37,7 @@ def scoring_table(
     *,
     sample_weight: Any = None,
     labels: Any = None,
-) -> Table:
+) -> InputTable:
     """Return the preprocessed rows of X, with their weights and known labels.
 
     Without `sample_weight`, the weights are the model's own column of them if X has that.
@@ -50,16 +50,16 @@ def scoring_table(
 
 def labelled_table(
     X: Any, fitted: FittedModel, options: RunOptions, *, weights: Any, labels: Any
-) -> Table:
+) -> InputTable:
     """Return the model's columns of X, not yet preprocessed, with labels as components' numbers."""
     model = fitted.model
 
-    def weight_by_component(marked: Table) -> Array:
+    def weight_by_component(marked: InputTable) -> Array:
         """Return how much of each set of marked rows each component takes, (sets, K)."""
         evaluator = Evaluator(
             model, prepared(marked, fitted.inputs.steps, options.missing), options
         )
-        marks = {role: role for role in marked.extras if role != "sample_weight"}
+        marks = {role: role for role in marked.roles if role != "sample_weight"}
         (moments,) = evaluator.reduce(DescribeComponents(model, evaluator.validator, marks))
         return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
 

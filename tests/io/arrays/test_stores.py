@@ -82,7 +82,7 @@ def test_chunks_that_equal_the_fill_value_are_data_or_missing(options):
     store = empty_zarr(**options)
     store[:] = np.where(np.arange(400)[:, None] < 300, X, store.fill_value).astype(store.dtype)
     np.testing.assert_array_equal(values("x.zarr"), store[:])
-    np.testing.assert_array_equal(as_table(store).rows, store[:])
+    np.testing.assert_array_equal(as_table(store).values, store[:])
 
 
 def test_absent_chunks_under_a_fill_value_that_marks_missing_are_missing():
@@ -184,7 +184,7 @@ def test_the_columns_of_a_variable_match_by_their_coordinate(name, bands):
 def test_a_fill_value_marks_only_the_number_that_it_is(stored, attrs, expected):
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("x", data=stored[:, None]).attrs.update(attrs)
-        np.testing.assert_array_equal(as_table(file["x"]).rows[:, 0], expected)
+        np.testing.assert_array_equal(as_table(file["x"]).values[:, 0], expected)
     np.testing.assert_array_equal(values("x.h5")[:, 0], expected)
 
 
@@ -222,8 +222,8 @@ SAVERS = {
     ("name", "opener"),
     [
         *((name, lambda path: read(path).to_dask_array()) for name in SAVERS),
-        ("x.zarr", lambda path: as_table(zarr.open_array(path)).rows),
-        ("x.npy", lambda path: as_table(np.load(path, mmap_mode="r")).rows),
+        ("x.zarr", lambda path: as_table(zarr.open_array(path)).values),
+        ("x.npy", lambda path: as_table(np.load(path, mmap_mode="r")).values),
     ],
 )
 def test_a_file_that_is_replaced_under_a_lazy_result_is_noticed(name, opener):

@@ -12,18 +12,18 @@ import pandas as pd
 
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import Coded, plain, texts_of
-from daskem.engine.table import Table
 from daskem.errors import DataError
+from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 
 
-def in_fixed_order(table: Table) -> Table:
+def in_fixed_order(table: InputTable) -> InputTable:
     """Sort each partition's rows, with their weights and labels, by a hash of their values."""
-    values = table.rows
-    roles = list(table.extras.values())
+    values = table.values
+    roles = list(table.roles.values())
     if not all(_has_same_blocks(array, values) for array in roles):
         return table  # arrays that go by position need the rows as they come
-    d = table.n_columns
+    d = values.shape[1]
     joined = da.blockwise(
         _sort_block,
         "ij",
@@ -34,8 +34,9 @@ def in_fixed_order(table: Table) -> Table:
         align_arrays=False,
         meta=np.empty((0, 0), np.float64 if roles else values.dtype),
     )
-    sorted_roles = {name: joined[:, d + i] for i, name in enumerate(table.extras)}
-    return replace(table, rows=joined[:, :d] if roles else joined, extras=sorted_roles, sorted=True)
+    sorted_roles = {name: joined[:, d + i] for i, name in enumerate(table.roles)}
+    table = replace(table, values=joined[:, :d] if roles else joined, roles=sorted_roles)
+    return table.with_origin(is_sorted=True)
 
 
 def _has_same_blocks(array: Array, values: da.Array) -> bool:

@@ -1,0 +1,106 @@
+"""A table that remembers what the user passed, and what has been done to it since."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from daskem.em.fill_values import FilledRows
+from daskem.engine.table import Table
+from daskem.inputs.levels import LevelMatcher, Levels
+from daskem.kernels.arrays import Array
+from daskem.passes.calibration import CalibrationSample
+from daskem.preprocessing import Step
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the user passed as X, so that results and messages can be given in its terms."""
+
+    #: Whether results stay lazy. A memory map is read lazily, but its results are NumPy arrays.
+    is_lazy: bool = False
+    #: The labels of a DataFrame's or a DataArray's columns, from `as_label`.
+    column_labels: tuple[Any, ...] = ()
+    #: The positions of the columns in a file without names, unless they are all of them.
+    file_columns: tuple[str, ...] = ()
+    #: The name by which `sample_weight` was given.
+    weights_column: str | None = None
+    #: The xarray object whose cells the rows are.
+    cube: Any = None
+    #: The Dask DataFrame whose partitions are the blocks.
+    frame: Any = None
+    #: The functions that, one after the other, turn a partition of that frame into a block.
+    encoders: tuple[Callable[[Any], Array], ...] = ()
+    #: Whether some rows are all NaN, only to keep the place of a file's line that is no data.
+    has_empty_rows: bool = False
+    #: Whether `in_fixed_order` has moved the rows, so that their numbers mean nothing to the user.
+    is_sorted: bool = False
+
+    @property
+    def name_row(self) -> Callable[[int], str]:
+        """The function that returns what messages call the row with a given number."""
+        if self.is_sorted:
+            return "some row".format
+        return self.cube.grid.where if self.cube else "row {}".format
+
+
+@dataclass(frozen=True)
+class FittedSteps:
+    """Preprocessing steps after their fit, with what that fit took and found."""
+
+    steps: tuple[Step, ...] = ()
+    n_passes: int = 0
+    #: Sampled rows with their residual scores, if a step discards part of each row.
+    sample: CalibrationSample | None = None
+    #: The rows that hold a fill value, found before the steps, which may hide it.
+    filled: FilledRows | None = None
+
+
+@dataclass(frozen=True)
+class InputTable(Table):
+    """A `Table`, with the input that it came from and the preprocessing that made its values."""
+
+    origin: Origin = Origin()
+    preprocessing: FittedSteps = FittedSteps()
+    #: Whether the known labels may still hold text, in blocks that are `Coded`.
+    has_text_labels: bool = False
+    #: The text that each number among the known labels stands for.
+    component_names: tuple[Any, ...] = ()
+    #: The passes that finding those texts took.
+    n_label_passes: int = 0
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The fitted preprocessing steps that made the values."""
+        return self.preprocessing.steps
+
+    @property
+    def n_passes(self) -> int:
+        """How many passes over the rows it took to make this table."""
+        return self.n_label_passes + self.preprocessing.n_passes
+
+    @property
+    def given(self) -> "InputTable":
+        """The table of the user's own columns, before any preprocessing."""
+        return self.raw or self
+
+    @property
+    def names(self) -> tuple[Any, ...] | None:
+        """The names of the columns, or None if they have only positions."""
+        return self.schema.names if isinstance(self.schema.names[0], str) else None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What messages call the columns."""
+        return tuple(map(repr, self.schema.labels or self.schema.names))
+
+    def with_origin(self, **changes: Any) -> Self:
+        """Return the table with these fields of its origin replaced."""
+        return replace(self, origin=replace(self.origin, **changes))
+
+    def with_levels(self, levels: Levels) -> Self:
+        """Return the table with the values of its categorical columns matched to these levels."""
+        if not levels:
+            return self
+        match = LevelMatcher(levels, self.columns)
+        values = match.rows(self.values, has_text=bool(self.schema.text))
+        return replace(self, values=values).with_origin(encoders=(*self.origin.encoders, match))
