@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +25,8 @@ from daskem.model.mixture import Model
 
 __all__ = ["check_family"]
 
+_N_ITERATIONS = 15  # enough for a wrong M-step to lower the objective
+
 
 def check_family(
     family: Family[Any, Any], X: Any, n_components: int = 2, rtol: float = 1e-8
@@ -35,7 +38,7 @@ def check_family(
     - `summarize` equals the plain path through `log_density` and `statistics`.
     - No method changes its inputs, and the family and its parameters pickle.
     - An M-step raises the objective (after `backtrack`, if need be) and keeps fixed fields.
-    - If it says so, it takes gaps and sparse rows. If it samples, its samples are in its support.
+    - If it says so, it takes missing values and sparse rows. Any samples are in its support.
 
     Parameters
     ----------
@@ -53,100 +56,144 @@ def check_family(
         rows = plain(as_table(X).values)
         rows = rows.toarray() if hasattr(rows, "toarray") else rows.astype(np.float64)
         _require(not has_missing(rows), "X must have no missing values")
-        _check_e_step(model, rows, rtol)
+        _EStepCheck(model, rows, rtol).run()
         _check_m_step(model, rows)
-        try:
-            history = estimator.set_params(max_iter=15).fit(X).history_
-        except ValueError as error:
-            raise AssertionError(f"The objective never falls, but: {error}") from error
-        _require(
-            np.diff(history).min() > -rtol * (1 + abs(history[0])), "The objective never falls"
+        _check_fit(estimator, X, rtol)
+        _check_samples(estimator)
+
+
+@dataclass(frozen=True)
+class _EStepCheck:
+    """The rules for `log_density`, `statistics` and any fused E-step, on complete float64 rows."""
+
+    model: Model
+    rows: Array
+    rtol: float
+
+    def run(self) -> None:
+        """Check every rule, and that none of the calls changed the rows or the parameters."""
+        inputs = self.rows, self.model.params
+        before = copy.deepcopy(inputs)
+        self._check_purity()
+        self._check_density()
+        self._check_additivity()
+        self._check_other_routes()
+        self._require_close(inputs, before, "No method changes its inputs")
+
+    def _check_purity(self) -> None:
+        """Check the density's shape, and that the two methods leave their arguments alone."""
+        family, params = self.model.family, self.model.params
+        before = copy.deepcopy((self.rows, params))
+        shape = family.log_density(params, self.rows).shape
+        _require(shape == (len(self.rows), self.model.n_components), "log_density is (rows, K)")
+        _, resp = self.model.posterior(Rows(self.rows))
+        passed = resp.copy()
+        family.statistics(params, self.rows, passed)
+        after = self.rows, params, passed
+        self._require_close(after, (*before, resp), "No method changes its inputs")
+
+    def _check_density(self) -> None:
+        """Check that a row's density is its own, and that a row of missing values has none."""
+        family, params = self.model.family, self.model.params
+        density = family.log_density(params, self.rows)
+        first = family.log_density(params, self.rows[:1])
+        self._require_close(first, density[:1], "A row's density ignores other rows")
+        padded = np.vstack([self.rows, np.full(self.rows.shape[1], np.nan)])
+        if capabilities.invalid_values(family, padded, np.isnan(padded)) is None:
+            expected = np.vstack([density, np.zeros(self.model.n_components)])
+            actual = family.log_density(params, padded)
+            self._require_close(actual, expected, "A missing value adds no density")
+
+    def _check_additivity(self) -> None:
+        """Check that the E-step adds over chunks, and that weights act as repeated rows do."""
+        cuts = [0, 1, len(self.rows) // 3, len(self.rows)]
+        chunks = fold(self._plain_e_step(self.rows[a:b]) for a, b in pairwise(cuts))
+        self._require_close(chunks, self._plain_e_step(self.rows), "Chunks add up to the whole")
+        weighted = plain_e_step(self.model, self._weighted_rows)
+        repeated = self.rows.repeat(self._weighted_rows.weights.astype(int), axis=0)
+        self._require_close(weighted, self._plain_e_step(repeated), "Weights equal repeated rows")
+
+    def _check_other_routes(self) -> None:
+        """Check that the fused E-step, sparse rows and a pickled copy give the same results."""
+        model, rows = self.model, Rows(self.rows)
+        expected = plain_e_step(model, rows)
+        self._require_close(e_step(model, rows), expected, "summarize equals the plain path")
+        self._require_close(
+            e_step(model, self._weighted_rows),
+            plain_e_step(model, self._weighted_rows),
+            "summarize equals the plain path, with weights",
         )
-        moved = history[-1] > history[0] or n_components == 1  # one may start at its optimum
-        _require(moved, "EM raises the objective from the start")
-        try:
-            drawn = estimator.sample(200)[0]
-        except NotImplementedError:
-            return
-        _require(np.isfinite(estimator.score(drawn)), "Samples have a finite density")
+        unpickled = cloudpickle.loads(cloudpickle.dumps(model))
+        self._require_close(unpickled.joint(rows), model.joint(rows), "It pickles")
+        if model.family.takes_sparse:
+            sparse = e_step(model, Rows(SparseRows(self.rows)))
+            self._require_close(sparse, expected, "Sparse rows equal dense ones")
 
+    @property
+    def _weighted_rows(self) -> Any:
+        """The rows, with weights of 1, 2 and 3 in turn."""
+        return Rows(self.rows, {"sample_weight": 1.0 + np.arange(len(self.rows)) % 3})
 
-def _check_e_step(model: Model, rows: Array, rtol: float) -> None:
-    family, params, log_weights = model.family, model.params, np.log(model.weights)
-    before = copy.deepcopy((rows, params))
+    def _plain_e_step(self, values: Array) -> EStepResult:
+        """Run the plain E-step on an array of rows without weights."""
+        return plain_e_step(self.model, Rows(values))
 
-    def same(a: Any, b: Any, rule: str) -> None:
-        for x, y in zip(_arrays(a), _arrays(b), strict=True):
-            scale = np.abs(y[np.isfinite(y)]).max(initial=0)
-            _require(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=rtol * scale), rule)
-
-    def summary(x: Array, weights: Array | None = None) -> EStepResult:
-        return plain_e_step(model, Rows(x).with_roles(sample_weight=weights))
-
-    density = family.log_density(params, rows)
-    _require(density.shape == (len(rows), len(log_weights)), "log_density is (rows, K)")
-    resp = model.posterior(Rows(rows))[1]
-    family.statistics(params, rows, spoilt := resp.copy())
-    same((rows, params, spoilt), (*before, resp), "No method changes its inputs")
-    same(family.log_density(params, rows[:1]), density[:1], "A row's density ignores other rows")
-
-    whole, cuts = summary(rows), [0, 1, len(rows) // 3, len(rows)]
-    same(fold(summary(rows[a:b]) for a, b in pairwise(cuts)), whole, "Chunks add up to the whole")
-    counts = 1 + np.arange(len(rows)) % 3
-    weighted = summary(rows, 1.0 * counts)
-    same(weighted, summary(rows.repeat(counts, axis=0)), "Weights equal repeated rows")
-    same(e_step(model, Rows(rows)), whole, "summarize equals the plain path")
-    same(
-        e_step(model, Rows(rows, {"sample_weight": 1.0 * counts})),
-        weighted,
-        "summarize equals the plain path, with weights",
-    )
-    same(
-        cloudpickle.loads(cloudpickle.dumps(model)).joint(Rows(rows)),
-        model.joint(Rows(rows)),
-        "It pickles",
-    )
-
-    if family.takes_sparse:
-        same(e_step(model, Rows(SparseRows(rows))), whole, "Sparse rows equal dense ones")
-    gappy = np.vstack([rows, np.full(rows.shape[1], np.nan)])
-    if capabilities.invalid_values(family, gappy, np.isnan(gappy)) is None:
-        same(
-            family.log_density(params, gappy),
-            np.vstack([density, 0 * log_weights]),
-            "A gap adds no density",
-        )
-    same((rows, params), before, "No method changes its inputs")
+    def _require_close(self, actual: Any, expected: Any, rule: str) -> None:
+        """Raise unless all arrays in two values agree, relative to each one's largest entry."""
+        for x, y in zip(_arrays_in(actual), _arrays_in(expected), strict=True):
+            tolerance = self.rtol * np.abs(y[np.isfinite(y)]).max(initial=0)
+            _require(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=tolerance), rule)
 
 
 def _check_m_step(model: Model, rows: Array) -> None:
-    family, params, stats = model.family, model.params, e_step(model, Rows(rows)).stats
-    before = list(map(np.copy, _arrays((params, stats))))
+    """Check that `maximize` keeps each field when it is fixed, and leaves its arguments alone."""
+    family, params = model.family, model.params
+    stats = e_step(model, Rows(rows)).stats
+    before = copy.deepcopy(_arrays_in((params, stats)))
     for name in family.shapes(model.n_components, rows.shape[1]):
         new = family.maximize(params, stats, {name: np.ones(model.n_components, bool)})
-        pairs = zip(
-            _arrays(fields_of(family, new)[name]),
-            _arrays(fields_of(family, params)[name]),
-            strict=True,
-        )
-        _require(
-            all(np.array_equal(*pair) for pair in pairs),
-            f"maximize keeps {name!r} when it is fixed",
-        )
+        is_kept = _are_equal(fields_of(family, new)[name], fields_of(family, params)[name])
+        _require(is_kept, f"maximize keeps {name!r} when it is fixed")
     family.maximize(params, stats, {})
-    pairs = zip(_arrays((params, stats)), before, strict=True)
-    _require(all(np.array_equal(*pair) for pair in pairs), "maximize does not change its inputs")
+    _require(_are_equal((params, stats), before), "maximize does not change its inputs")
 
 
-def _arrays(value: Any) -> list[Array]:
+def _check_fit(estimator: Mixture, X: Any, rtol: float) -> None:
+    """Fit the estimator for some iterations, and check that the objective only rises."""
+    try:
+        history = estimator.set_params(max_iter=_N_ITERATIONS).fit(X).history_
+    except ValueError as error:
+        raise AssertionError(f"The objective never falls, but: {error}") from error
+    _require(np.diff(history).min() > -rtol * (1 + abs(history[0])), "The objective never falls")
+    if estimator.n_components > 1:  # a single component may start at its optimum
+        _require(history[-1] > history[0], "EM raises the objective from the start")
+
+
+def _check_samples(estimator: Mixture) -> None:
+    """Check that a fitted estimator's samples are possible under it, if its family draws any."""
+    try:
+        rows, _ = estimator.sample(200)
+    except NotImplementedError:
+        return
+    _require(np.isfinite(estimator.score(rows)), "Samples have a finite density")
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    """Whether all the arrays inside two values are exactly equal."""
+    pairs = zip(_arrays_in(first), _arrays_in(second), strict=True)
+    return all(np.array_equal(*pair) for pair in pairs)
+
+
+def _arrays_in(value: Any) -> list[Array]:
     """List the arrays and numbers inside any parameters or statistics."""
     if isinstance(value, list | tuple):
-        return [array for item in value for array in _arrays(item)]
-    return (
-        _arrays(list(vars(value).values())) if hasattr(value, "__dict__") else [np.asarray(value)]
-    )
+        return [array for item in value for array in _arrays_in(item)]
+    if hasattr(value, "__dict__"):
+        return _arrays_in(list(vars(value).values()))
+    return [np.asarray(value)]
 
 
 def _require(condition: Any, rule: str) -> None:
+    """Raise `AssertionError`, naming a rule, unless its condition holds."""
     if not condition:
         raise AssertionError(f"The family breaks a rule: {rule}.")

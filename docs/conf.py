@@ -10,21 +10,28 @@ default_role = "literal"
 autodoc_member_order, autodoc_typehints = "bysource", "none"
 napoleon_use_param, napoleon_custom_sections = False, [("Attributes", "params_style")]
 
-#: What the manual asks of a family's author. The families' other methods are not public.
-PROTOCOL = (
-    "initial log_density statistics maximize shapes sample outside_support backtrack hedged "
-    "sufficient log_base log_partition guess natural from_mean"
-)
+#: The protocols, and the records that their methods return. The functions there are not public.
+CAPABILITIES = "daskem.families.capabilities"
+#: What the author of a family needs of these classes. Other classes' methods are not public.
+FAMILY_MEMBERS = {
+    "Family": "initial log_density statistics maximize shapes sample outside_support backtrack "
+    "hedged",
+    "ExponentialFamily": "sufficient log_base log_partition guess natural from_mean",
+    "Sums": "of",
+    "Moments": "of scatter_about",
+}
 
 
-def skipped(app: object, what: str, name: str, member: object, *_: object) -> bool | None:
+def is_skipped(app: object, what: str, name: str, member: object, *_: object) -> bool | None:
+    """Tell autodoc whether to leave a member out. None leaves the choice to it."""
+    module = str(getattr(member, "__module__", ""))
     if what != "class":
-        return None
+        return True if module == CAPABILITIES and not isinstance(member, type) else None
     owner = getattr(member, "__qualname__", "").partition(".")[0]
-    if owner in ("Family", "ExponentialFamily"):
-        return name not in PROTOCOL.split()
-    return name[0] == "_" or not str(getattr(member, "__module__", "")).startswith("daskem.est")
+    if owner in FAMILY_MEMBERS:
+        return name not in FAMILY_MEMBERS[owner].split()
+    return name[0] == "_" or not module.startswith(("daskem.estimators", CAPABILITIES))
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("autodoc-skip-member", skipped)
+    app.connect("autodoc-skip-member", is_skipped)
