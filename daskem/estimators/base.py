@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from dask.base import tokenize
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
@@ -174,7 +175,7 @@ class EMEstimator(BaseEstimator, ABC):
         problems: list[Warning] = []
         if hasattr(self, "n_features_in_"):
             settings = self._settings_to_update()
-            before = type(self)._from_attributes(settings, vars(self))
+            before = self._read(settings)
             with self._fit_context("partial_fit") as context:
                 table = batch_table(X, before, context, sample_weight=sample_weight, labels=labels)
                 plan = self._plan(table.schema)
@@ -333,7 +334,7 @@ class EMEstimator(BaseEstimator, ABC):
         settings = self._model_settings()
         if "fixed" in settings and self._settings()["fixed"] is None:
             settings["fixed"] = None  # the user has freed the components, so that they can move
-        before = type(self)._from_attributes(settings, vars(self))
+        before = self._read(settings)
         other = fitted_model(reference)
         after, alignment = align(before, other)
         if after is not before:
@@ -349,7 +350,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     def save(self, path: Location) -> None:
         """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""
-        check_is_fitted(self)
+        fitted_model(self)  # refuses attributes that `load` would refuse
         attributes = {name: value for name, value in vars(self).items() if name.endswith("_")}
         name = self._builtin_class().__name__
         save_model(SavedModel(name, self._model_settings(), attributes), path)
@@ -446,8 +447,9 @@ class EMEstimator(BaseEstimator, ABC):
         settings = self._model_settings()
         settings |= {name: current[name] for name in self._adjustable_settings}
         for name, value in settings.items():
-            is_same = value is current[name] or tokenize(value) == tokenize(current[name])
-            if not is_same and name not in _INPUT_SETTINGS:
+            if name in _INPUT_SETTINGS or value is current[name]:
+                continue
+            if tokenize(value) != tokenize(current[name]):
                 raise ArgumentError(
                     f"partial_fit goes on from the last fit, whose {name} was {value!r} and is now "
                     f"{current[name]!r}. Set it back, or call fit."
@@ -462,6 +464,10 @@ class EMEstimator(BaseEstimator, ABC):
             if name not in _RUN_SETTINGS
         }
 
+    def _read(self, settings: Settings) -> FittedModel:
+        """Return the model that the attributes describe under these settings."""
+        return type(self)._from_attributes(settings, _RequiredAttributes(vars(self)))
+
     def _store(self, fitted: FittedModel, settings: Settings) -> None:
         """Take a model, which was fitted under these settings, as the estimator's own."""
         self._replace_attributes(OPTIONAL_ATTRIBUTES, type(self)._to_attributes(fitted))
@@ -474,10 +480,17 @@ class EMEstimator(BaseEstimator, ABC):
         self.__dict__.update(new)
 
 
+class _RequiredAttributes(dict[str, Any]):
+    """An estimator's attributes, which explain the absence of one that a model needs."""
+
+    def __missing__(self, name: str) -> Any:
+        raise NotFittedError(f"The model has no {name}. Set that too, or call fit.")
+
+
 def fitted_model(estimator: EMEstimator) -> FittedModel:
     """Return the model that an estimator's attributes describe, or raise `NotFittedError`."""
     check_is_fitted(estimator)
-    return type(estimator)._from_attributes(estimator._model_settings(), vars(estimator))
+    return estimator._read(estimator._model_settings())
 
 
 def run_options(estimator: EMEstimator) -> RunOptions:

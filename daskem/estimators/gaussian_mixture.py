@@ -60,7 +60,7 @@ class GaussianPartsMixin:
     def _model_settings(self: Any) -> dict[str, Any]:
         """Follow a new `covariance_type` if the user has also set covariances of its shape."""
         settings: dict[str, Any] = super()._model_settings()  # type: ignore[misc]
-        if not gaussian.has_covariance_shape(settings, vars(self)):
+        if gaussian.has_other_covariance_shape(settings, vars(self)):
             settings["covariance_type"] = self.covariance_type
         return settings
 

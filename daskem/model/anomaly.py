@@ -18,21 +18,26 @@ from daskem.kernels.threads import cached, pass_cache
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 
+# Rows drawn to estimate what a missing column adds on average. A thousand give that to about 0.03
+# standard deviations, and wide rows get fewer, since each column needs an evaluation of its own.
+_MAX_TYPICAL_ROWS, _MIN_TYPICAL_ROWS, _MAX_TYPICAL_CELLS = 1000, 16, 8192
+
 
 def anomaly_scores(model: Model, rows: Rows, log_densities: Array) -> Array:
     """Return each row's score, (n,), given its log-density under the whole model.
 
-    Each missing value adds what its column adds on average, so a row's score owes nothing to
+    Each missing value adds what its column adds on average, so a row's score involves no
     chance. The score is NaN if the row has missing values and the family cannot `sample`.
     """
     regular = cached(_without_noise, model)
     scores = log_densities if regular is model else _evaluate(regular, rows)[0]
-    if not has_missing(values := capabilities.mask_unseen(model.family, rows.values)):
+    values = capabilities.mask_unseen(model.family, rows.values)
+    if not has_missing(values):
         return scores
     missing = np.isnan(to_host(values))
     columns = np.flatnonzero(missing.any(axis=0)).tolist()
-    gains = [cached(_mean_gain, regular, missing.shape[1], j) for j in columns]
-    return _add_gains(scores, np.where(missing[:, columns], gains, 0.0).sum(axis=1))
+    corrections = [cached(_mean_correction, regular, missing.shape[1], j) for j in columns]
+    return _add_corrections(scores, np.where(missing[:, columns], corrections, 0.0).sum(axis=1))
 
 
 def completed_scores(model: Model, rows: Rows, seed: int = 0) -> Array:
@@ -43,19 +48,24 @@ def completed_scores(model: Model, rows: Rows, seed: int = 0) -> Array:
     """
     model = _without_noise(model)
     scores, labels = _evaluate(model, rows)
-    if not has_missing(values := capabilities.mask_unseen(model.family, rows.values)):
+    values = capabilities.mask_unseen(model.family, rows.values)
+    if not has_missing(values):
         return scores
     missing = np.isnan(to_host(values))
     incomplete = missing.any(axis=1)
-    gains = np.nan
-    if (drawn := simulated(model, labels[incomplete], seed)) is not None:
-        gains = _gains(model, drawn, missing[incomplete])
-    scores[incomplete] = _add_gains(scores[incomplete], gains)
+    corrections = np.nan
+    complete = simulated(model, labels[incomplete], seed)
+    if complete is not None:
+        corrections = _conditional_log_densities(model, complete, missing[incomplete])
+    scores[incomplete] = _add_corrections(scores[incomplete], corrections)
     return scores
 
 
 def simulated(model: Model, labels: Array, seed: int = 0) -> Array | None:
-    """Return a row from each of these components, or None if the family cannot `sample`."""
+    """Draw a row from each of these components, or return None if the family cannot `sample`.
+
+    The rows are float64, (n, d), with levels as the codes that a table has for them.
+    """
     try:
         rows = model.family.sample(model.params, labels, np.random.default_rng(seed))
     except (NotImplementedError, DaskemError):
@@ -67,14 +77,14 @@ def simulated(model: Model, labels: Array, seed: int = 0) -> Array | None:
 
 def typical_rows(model: Model, n_columns: int) -> Array | None:
     """Return up to 1,000 rows of the model, from each component in proportion to its weight."""
-    n = max(min(8192 // n_columns, 1000), 16)
+    n = max(min(_MAX_TYPICAL_CELLS // n_columns, _MAX_TYPICAL_ROWS), _MIN_TYPICAL_ROWS)
     shares = model.rule.proportions(model.weights)
     labels = np.searchsorted((shares.cumsum() / shares.sum())[:-1], (np.arange(n) + 0.5) / n)
     return simulated(model, labels)
 
 
 def _without_noise(model: Model) -> Model:
-    """A noise component gives the wildest row the same density as a mild outlier."""
+    """Return the model with no weight on noise, which ranks wild and mild outliers alike."""
     n_regular = model.n_regular
     shares = model.rule.proportions(model.weights)
     if n_regular == len(shares) or not shares[:n_regular].any():
@@ -84,30 +94,36 @@ def _without_noise(model: Model) -> Model:
 
 def _evaluate(model: Model, rows: Rows) -> tuple[Array, Array]:
     """Return each row's log-density, which is −∞ if it is impossible, and its label."""
-    scores, labels = np.empty(len(rows)), np.empty(len(rows), np.intp)
+    scores = np.empty(len(rows))
+    labels = np.empty(len(rows), np.intp)
     with np.errstate(all="ignore"), pass_cache({}):
         for tile in tiles(rows.values, model.n_components):
-            found = model.top_k(rows[tile])
-            scores[tile] = to_host(found.scores)
-            labels[tile] = to_host(found.labels[:, 0])
+            best = model.top_k(rows[tile])
+            scores[tile] = to_host(best.scores)
+            labels[tile] = to_host(best.labels[:, 0])
     return np.where(np.isnan(scores), -np.inf, scores), labels.clip(0)
 
 
-def _gains(model: Model, rows: Array, missing: Array) -> Array:
+def _conditional_log_densities(model: Model, rows: Array, missing: Array) -> Array:
     """Return the log-density of the marked values of complete rows, given the other values."""
     with np.errstate(invalid="ignore"):
         others = Rows(np.where(missing, np.nan, rows))
         return _evaluate(model, Rows(rows))[0] - _evaluate(model, others)[0]
 
 
-def _mean_gain(model: Model, n_columns: int, column: int) -> float:
+def _mean_correction(model: Model, n_columns: int, column: int) -> float:
     """Return the mean log-density of a column given the others, or NaN if none can be drawn."""
-    if (rows := cached(typical_rows, model, n_columns)) is None:
+    rows = cached(typical_rows, model, n_columns)
+    if rows is None:
         return np.nan
-    gains = _gains(model, rows, np.arange(n_columns) == column)
-    return float(gains[np.isfinite(gains)].mean()) if np.isfinite(gains).any() else np.nan
+    corrections = _conditional_log_densities(model, rows, np.arange(n_columns) == column)
+    return (
+        float(corrections[np.isfinite(corrections)].mean())
+        if np.isfinite(corrections).any()
+        else np.nan
+    )
 
 
-def _add_gains(scores: Array, gains: Array) -> Array:
-    """An impossible row stays so, whatever its missing values are."""
-    return np.where(np.isneginf(scores), scores, scores + gains)
+def _add_corrections(scores: Array, corrections: Array) -> Array:
+    """Add the missing values' log-densities to the scores. An impossible row stays so."""
+    return np.where(np.isneginf(scores), scores, scores + corrections)

@@ -62,7 +62,9 @@ def read_gaussians(attributes: Attributes, family: Gaussian, n_columns: int) -> 
     return GaussianParams(*(np.asarray(attributes[name]) for name in shapes))
 
 
-def has_covariance_shape(settings: Settings, attributes: Attributes) -> bool:
-    """Tell whether `covariances_` has the shape that `covariance_type` gives it."""
+def has_other_covariance_shape(settings: Settings, attributes: Attributes) -> bool:
+    """Tell whether `covariances_` is there, but not in the shape that `covariance_type` gives."""
+    if np.ndim(attributes.get("means_")) != 2 or "covariances_" not in attributes:
+        return False
     shape = gaussian_family(settings).structure.shape(*np.shape(attributes["means_"]))
-    return np.shape(attributes["covariances_"]) == shape
+    return np.shape(attributes["covariances_"]) != shape

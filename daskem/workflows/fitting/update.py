@@ -216,7 +216,7 @@ def _blend_baseline(
             probes.append(Rows(typical))
         old_scores = np.concatenate([completed_scores(before.model, rows) for rows in probes])
         new_scores = np.concatenate([completed_scores(after, rows) for rows in probes])
-        quantiles = quantiles.moved(old_scores, new_scores).blended(of_batch, share)
+        quantiles = quantiles.follow_update(old_scores, new_scores).blend(of_batch, share)
     return Baseline(missing_shares=missing_shares, quantiles=quantiles)
 
 
