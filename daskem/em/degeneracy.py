@@ -1,6 +1,12 @@
-"""What is wrong with a finished run."""
+"""Checks of a finished run for degenerate components, whose likelihood cannot be trusted.
+
+A component has *collapsed* if its spread has shrunk to the floor, as it does on a repeated value.
+It is *thin* if it holds too few rows for its parameters. Either raises the likelihood without
+describing the data any better.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.stats import entropy
@@ -9,19 +15,20 @@ from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
 from daskem.families.capabilities import Caveat, SplitByValue
 from daskem.kernels.arrays import Array
+from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 
-_OUTLIERS = 0.02  # a component with a smaller share of the rows is taken to hold outliers
-_SAME_GAIN = 0.5  # nats a row; a collapse in one more direction gains several
+# A component with a smaller share of the rows is taken to hold outliers, and not a cluster.
+_MAX_OUTLIER_SHARE = 0.02
+# Gains that differ by fewer nats a row count as equal. Collapsing in one more column gains several.
+_MAX_GAIN_SPREAD = 0.5
 
 
 def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
-    """Return what the user should be warned of."""
-    assert run.summary is not None
+    """Describe what the user should be warned of: the family's findings, and empty components."""
     model = run.model
-    problems = capabilities.diagnose(model.family, model.params, run.summary.stats, columns)
-    counts = run.summary.counts[: model.n_regular]
-    if not model.rule.prunes and (empty := np.flatnonzero(counts == 0).tolist()):
+    problems = capabilities.diagnose(model.family, model.params, run.stats, columns)
+    if empty := _empty_components(run):
         problems.append(
             f"Components {empty} ended with no rows, and keep their last parameters. "
             "Use fewer components or another start, or with a prior, weights that count rows."
@@ -29,76 +36,80 @@ def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
     return problems
 
 
+def count_problems(model: Model, stats: Any, n_columns: int) -> int:
+    """Return how many kinds of degeneracy the family finds in a model with these statistics."""
+    return len(capabilities.diagnose(model.family, model.params, stats, [""] * n_columns))
+
+
 def disqualifications(
     run: EMState, columns: Sequence[str], size: ModelSize, n_rows: int
 ) -> list[str]:
-    """Return the reasons why its likelihood should not be compared with others."""
-    problems = [each for each in degeneracies(run, columns) if not isinstance(each, Caveat)]
-    thin = np.flatnonzero(_thin(run, size, n_rows))
-    if len(thin) and not problems:
+    """Describe why a run's likelihood should not be compared with those of other fits, if so."""
+    findings = degeneracies(run, columns)
+    problems = [finding for finding in findings if not isinstance(finding, Caveat)]
+    thin = np.flatnonzero(_is_thin(run, size, n_rows)).tolist()
+    if thin and not problems:
         problems.append(
-            f"Components {thin.tolist()} hold under {size.fewest_rows:.0f} rows, too few for their "
+            f"Components {thin} hold under {size.fewest_rows:.0f} rows, too few for their "
             "parameters. Use fewer components, simpler ones, or a prior."
         )
     return problems
 
 
 def spurious_gains(run: EMState, n_columns: int, size: ModelSize, n_rows: int) -> Array:
-    """Return the log-density that each component's rows owe to rounding or to a collapse, (K,).
+    """Return the log-density that a row of each component owes to rounding or a collapse, (K,).
 
-    It is NaN if that is not known, or if a component is empty: the fit is then not comparable.
+    It is NaN if that is not known, or if a component is empty. The fit is then not comparable.
     """
-    assert run.summary is not None
-    model, family, thin = run.model, run.model.family, _thin(run, size, n_rows)
-    if not model.rule.prunes and (run.summary.counts[: len(thin)] == 0).any():
-        return np.full(len(thin), np.nan)
-    gains = np.zeros(len(thin)) + capabilities.rounding_gains(family, model.params)
-    if disqualifications(run, [""] * n_columns, size, n_rows):
+    model = run.model
+    if _empty_components(run):
+        return np.full(model.n_regular, np.nan)
+    gains = np.zeros(model.n_regular) + capabilities.rounding_gains(model.family, model.params)
+    if disqualifications(run, [""] * n_columns, size=size, n_rows=n_rows):
+        is_thin = _is_thin(run, size, n_rows)
         gains += capabilities.collapse_gains(
-            family, model.params, run.summary.stats, thin, n_columns
+            model.family, model.params, run.stats, thin=is_thin, n_columns=n_columns
         )
     return gains
 
 
 def split_entropy(run: EMState, problems: Sequence[str]) -> float:
-    """Return the entropy of the weights if each of two components took one value, and else 0."""
-    assert run.summary is not None
-    k = run.model.n_regular
-    return float(entropy(run.summary.counts[:k])) if k == 2 and _splits(problems) else 0.0
+    """Return the entropy of the weights if two components each took one value of a column, or 0."""
+    if run.model.n_regular == 2 and _is_split_by_value(problems):
+        return float(entropy(run.counts[:2]))
+    return 0.0
 
 
-def splits_unevenly(run: EMState, problems: Sequence[str], gains: Array) -> bool:
-    """Whether components took one value each, but some collapsed further, or none could collapse.
+def is_split_unevenly(run: EMState, problems: Sequence[str], gains: Array) -> bool:
+    """Whether components took one value of a column each, but did not all gain the same by it.
 
-    The columns of few values have then shaped the fit in a way that `gains` do not make up for.
+    Some have then collapsed further than others, or could not collapse at all. The column has
+    shaped the fit in a way that subtracting the spurious `gains`, (K,), does not make up for.
     """
-    assert run.summary is not None
-    counts = run.summary.counts[: len(gains)]
-    own = gains[counts > _OUTLIERS * counts.sum()]
-    return _splits(problems) and not (own.size and own.min() > 0 and np.ptp(own) < _SAME_GAIN)
+    if not _is_split_by_value(problems):
+        return False
+    counts = run.counts[: len(gains)]
+    gains = gains[counts > _MAX_OUTLIER_SHARE * counts.sum()]
+    is_even = gains.size > 0 and gains.min() > 0 and np.ptp(gains) < _MAX_GAIN_SPREAD
+    return not is_even
 
 
-def _splits(problems: Sequence[str]) -> bool:
+def _is_split_by_value(problems: Sequence[str]) -> bool:
+    """Whether one of the findings is that each component holds a single value of some column."""
     return any(isinstance(problem, SplitByValue) for problem in problems)
 
 
-def not_identified(n_parameters: int, n_outcomes: float) -> list[str]:
-    """Say so if the model has more parameters than a table of all possible rows has free cells."""
-    n_free_cells = n_outcomes - 1
-    if n_parameters <= n_free_cells:
+def _empty_components(run: EMState) -> list[int]:
+    """Return the components that hold no rows, unless the weight rule is meant to empty some."""
+    if run.model.rule.prunes:
         return []
-    return [
-        f"The model is not identified: it has {n_parameters:,} parameters, and these columns can "
-        f"determine only {n_free_cells:,.0f}. Other components fit the rows just as well, so do "
-        "not interpret these. Use fewer components or more columns."
-    ]
+    return np.flatnonzero(run.counts[: run.model.n_regular] == 0).tolist()
 
 
-def _thin(run: EMState, size: ModelSize, n_rows: int) -> Array:
+def _is_thin(run: EMState, size: ModelSize, n_rows: int) -> Array:
     """Mark the components that hold too few rows for their parameters, and have no prior, (K,)."""
-    assert run.summary is not None
     model = run.model
-    # Weights may count rows, or be in any other unit.
-    held = run.summary.counts * max(n_rows / run.summary.weight, 1.0)
-    few = held[: model.n_regular] < size.fewest_rows
-    return few & (capabilities.penalty(model.family, model.params) == 0)
+    rows_per_weight = max(n_rows / run.weight, 1.0)  # weights may count rows, or be in any unit
+    n_rows_held = run.counts[: model.n_regular] * rows_per_weight
+    has_no_prior = capabilities.penalty(model.family, model.params) == 0
+    return (n_rows_held < size.fewest_rows) & has_no_prior

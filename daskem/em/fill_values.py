@@ -1,8 +1,10 @@
 """Fill values, such as −9999, that stand for missing data and that nobody turned into NaN.
 
 One component can take all rows that hold such a value, and leave the others to the real clusters.
-Where the value is scattered over the columns, each pattern of columns wants a component, and the
-real clusters are merged. Since the value might be real, the fit then stops and names it.
+But where the value is scattered over the columns, each pattern of columns takes a component, and
+the real clusters are merged. Since the value might be real, the fit then stops and names it.
+
+`find_fill_values` looks for them in the sample before EM, and `check_fill_values` judges the fit.
 """
 
 import re
@@ -18,143 +20,172 @@ from daskem.errors import FillValueError
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.passes.weighted_sample import WeightedSample
 
-_MOST_EACH_SIDE = 3  # of a column's lowest and highest values that may be fill values
-# How far beyond the column's other values a fill value lies, in multiples of their range. A number
-# that is customary for the purpose needs less, and least if it could hardly be a price or a count.
-_FAR, _FAR_IF_SHORT, _FAR_IF_LONG, _FAR_IF_IMPLAUSIBLE = 100.0, 10.0, 3.0, 0.25
-# A far number that several columns share needs less too, if they have enough values for a range.
-_FAR_IF_SHARED, _FEWEST_VALUES = 10.0, 10
-_FEWEST_REPEATS = 3  # of a number that is not customary; with fewer it is an outlier
-_HUGE = 1e15  # from here on a number need not repeat within its column: 1e20, 9.97e36 ...
-_INTEGER_LIMITS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)}
+# How far a fill value lies beyond a column's ordinary values, in multiples of their range. The less
+# a number could be a real price or count, the less distance it needs.
+_MIN_DISTANCE = 100.0
+_MIN_DISTANCE_IF_SHARED = 10.0  # the same number ends several columns
+_MIN_DISTANCE_IF_SHORT_CODE = 10.0  # 99, 255, 999
+_MIN_DISTANCE_IF_LONG_CODE = 3.0  # 9999, 65535
+_MIN_DISTANCE_IF_NEGATIVE_CODE = 0.25  # −99, −9999
+_MAX_SHORT_CODE = 1000
+
+# The numbers that are customary as codes for a missing value, apart from their sign.
 _NINES = re.compile(r"99+[78]?(\.9+)?")  # 99, 997, 9999, 999.9 ...
-_FEWEST_ROWS = 30  # with fewer, the range of a column's ordinary values is not known
-_MOST_ROWS = 2000  # that are kept until the fit ends
+_INTEGER_LIMITS = {2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)}
+_MIN_HUGE_CODE = 1e15  # 1e20, 9.97e36 ...
+
+_MAX_CODES_PER_END = 3  # surveys use a few, such as 997, 998 and 999
+_MIN_REPEATS = 3  # of a number that is no customary code; with fewer it is an outlier
+_MIN_ROWS = 30  # with fewer, the range of a column's ordinary values is not known
+_MIN_DISTINCT_VALUES = 10  # that a column needs for its range to expose a shared number
+_MAX_KEPT_ROWS = 2000  # since every checkpoint holds them until the fit ends
+_MAX_NAMED_COLUMNS = 5  # so that the error stays short
 
 
 @dataclass(frozen=True)
 class FilledRows:
     """Sampled rows that hold fill values, with the commonest such value and its columns."""
 
-    drawn: WeightedSample
+    sample: WeightedSample
     value: float
     columns: tuple[str, ...]
-    preprocessed: bool = False  # whether the value is one that preprocessing steps made
+    #: Whether the value is one that preprocessing made, and so is not in the user's table.
+    preprocessed: bool = False
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, drawn=replace(self.drawn, weights=factor * self.drawn.weights))
+    def scale_weights(self, factor: float) -> Self:
+        """Return the same rows, with their weights multiplied by this factor."""
+        return replace(self, sample=replace(self.sample, weights=factor * self.sample.weights))
 
 
 def find_fill_values(
-    drawn: WeightedSample, columns: Sequence[str], searched: Iterable[int], *, preprocessed: bool
+    sample: WeightedSample, columns: Sequence[str], searched: Iterable[int], *, preprocessed: bool
 ) -> FilledRows | None:
     """Return the sampled rows that hold a fill value in one of the `searched` columns, if any."""
-    if is_sparse(drawn.rows.values) or len(drawn.rows) < _FEWEST_ROWS:
+    values = sample.rows.values
+    if is_sparse(values) or len(values) < _MIN_ROWS:
         return None
-    cells = _filled_cells(drawn.rows.values, searched)
-    values, counts = np.unique(drawn.rows.values[cells], return_counts=True)
-    cells[cells] = np.isin(
-        drawn.rows.values[cells], values[counts > 1]
-    )  # the others are just outliers
-    found = np.flatnonzero(cells.any(axis=1))
-    if not len(found):
+    is_filled = _mark_far_cells(values, searched)
+    far_values, counts = np.unique(values[is_filled], return_counts=True)
+    repeated = far_values[counts > 1]  # the others are just outliers
+    is_filled[is_filled] = np.isin(values[is_filled], repeated)
+    filled_rows = np.flatnonzero(is_filled.any(axis=1))
+    if not len(filled_rows):
         return None
-    value = float(values[counts.argmax()])
-    holding = np.flatnonzero((cells & (drawn.rows.values == value)).any(axis=0)).tolist()
-    kept = np.random.default_rng(0).permutation(found)[:_MOST_ROWS]
-    some = drawn.subsample(kept, len(kept) / len(found)).without_survey()
-    return FilledRows(some, value, tuple(columns[j] for j in holding), preprocessed)
+
+    commonest = float(far_values[counts.argmax()])
+    its_columns = np.flatnonzero((is_filled & (values == commonest)).any(axis=0)).tolist()
+    kept = np.random.default_rng(0).permutation(filled_rows)[:_MAX_KEPT_ROWS]
+    return FilledRows(
+        sample=sample.subsample(kept, len(kept) / len(filled_rows)).without_survey(),
+        value=commonest,
+        columns=tuple(columns[j] for j in its_columns),
+        preprocessed=preprocessed,
+    )
 
 
 def check_fill_values(run: EMState, filled: FilledRows) -> None:
-    """Raise `FillValueError` if these rows are most of the rows of several components."""
-    assert run.summary is not None
+    """Raise `FillValueError` if the filled rows are most of the rows of several components."""
     k = run.model.n_regular
     with np.errstate(all="ignore"):
-        held = filled.drawn.e_step(run.model).counts[:k]
-    # A component that a prior has emptied holds next to nothing of any row.
-    least = np.maximum(run.summary.counts[:k], filled.drawn.weights.min()) / 2
-    if (n_taken := (held > least).sum()) < 2:
-        return
-    n_columns = len(filled.columns)
-    names = ", ".join(filled.columns[:5]) + ", ..." * (n_columns > 5)
-    spelling = repr(filled.value).removesuffix(".0")
-    subject = f"{spelling}, after preprocessing," if filled.preprocessed else spelling
-    option = "" if filled.preprocessed else f" (on the command line, --na={spelling})"
-    raise FillValueError(
-        f"{subject} looks like a fill value: it lies far from the other values of "
-        f"column{'s' * (n_columns > 1)} {names}, and the rows that hold it took {n_taken} of "
-        f"the {k} components. If it means that a value is missing, turn it into NaN{option}. If "
-        "it is real, fit the rows that hold it separately."
+        filled_counts = filled.sample.e_step(run.model).counts[:k]
+    # A component that a prior has emptied holds next to nothing of any row, and is not taken.
+    counts = np.maximum(run.counts[:k], filled.sample.weights.min())
+    n_taken = (filled_counts > counts / 2).sum()
+    if n_taken > 1:
+        raise FillValueError(_error_message(filled, n_taken, k))
+
+
+def _error_message(filled: FilledRows, n_taken: int, n_components: int) -> str:
+    """Name a fill value and its columns, say how many components it took, and give the remedy."""
+    noun = "columns" if len(filled.columns) > 1 else "column"
+    names = ", ".join(filled.columns[:_MAX_NAMED_COLUMNS])
+    if len(filled.columns) > _MAX_NAMED_COLUMNS:
+        names += ", ..."
+    number = repr(filled.value).removesuffix(".0")
+    subject = f"{number}, after preprocessing," if filled.preprocessed else number
+    option = "" if filled.preprocessed else f" (on the command line, --na={number})"
+    return (
+        f"{subject} looks like a fill value: it lies far from the other values of {noun} {names}, "
+        f"and the rows that hold it took {n_taken} of the {n_components} components. If it means "
+        f"that a value is missing, turn it into NaN{option}. If it is real, fit the rows that "
+        "hold it separately."
     )
 
 
-def _filled_cells(rows: Array, searched: Iterable[int]) -> Array:
+def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
     """Mark the values that are far in their own column, or fairly far in several, (n, d)."""
-    cells = np.zeros(rows.shape, bool)
-    candidates = []
+    is_far = np.zeros(values.shape, bool)
+    far_ends = []
     for j in searched:
-        if not _has_far_values(rows[:, j]):
-            continue
-        cells[:, j] = np.isin(rows[:, j], _fill_values(rows[:, j]))
-        candidates += [(j, value) for value in _far_ends(rows[~cells[:, j], j])]
-    n_columns = Counter(value for _, value in candidates)
-    for j, value in candidates:
-        if n_columns[value] > 1:
-            cells[:, j] |= rows[:, j] == value
-    return cells
+        column = values[:, j]
+        if _may_have_far_values(column):
+            is_far[:, j] = np.isin(column, _far_values(column))
+            far_ends += [(j, value) for value in _fairly_far_ends(column[~is_far[:, j]])]
+    n_columns_ending_in = Counter(value for _, value in far_ends)
+    for j, value in far_ends:
+        if n_columns_ending_in[value] > 1:
+            is_far[:, j] |= values[:, j] == value
+    return is_far
 
 
-def _has_far_values(column: Array) -> bool:
-    """Rule most columns out quickly: their extremes are within the least margin of the rest."""
+def _may_have_far_values(column: Array) -> bool:
+    """Whether a column's extremes lie beyond the least margin. This rules out most, in one sort."""
     values = np.unique(column)
     values = values[~np.isnan(values)]
-    inner = values[_MOST_EACH_SIDE:-_MOST_EACH_SIDE]
+    inner = values[_MAX_CODES_PER_END:-_MAX_CODES_PER_END]
     if len(inner) < 2:
         return True
-    margin = _FAR_IF_IMPLAUSIBLE * (inner[-1] - inner[0])
+    margin = _MIN_DISTANCE_IF_NEGATIVE_CODE * (inner[-1] - inner[0])
     return bool(max(inner[0] - values[0], values[-1] - inner[-1]) > margin)
 
 
-def _fill_values(column: Array) -> Array:
+def _far_values(column: Array) -> Array:
     """Return those of a column's extreme values that lie far from all of its ordinary ones."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     ranks = np.arange(len(values))
-    extreme = np.minimum(ranks, ranks[::-1]) < _MOST_EACH_SIDE
-    customary = np.zeros(len(values), bool)
-    customary[extreme] = [_is_customary(abs(value)) for value in values[extreme].tolist()]
-    # Of very few values, none is inside the extremes, and only the customary ones can be told.
-    repeated = extreme & (counts >= _FEWEST_REPEATS) & (values != 0) & ((~extreme).sum() > 1)
-    ordinary = values[~customary & ~repeated]
+    is_extreme = np.minimum(ranks, ranks[::-1]) < _MAX_CODES_PER_END
+    is_code = np.zeros(len(values), bool)
+    is_code[is_extreme] = [_is_customary_code(value) for value in values[is_extreme].tolist()]
+    # Of very few values all are extreme, and then only the customary codes can be told.
+    has_inner_values = (~is_extreme).sum() > 1
+    is_repeated = is_extreme & (counts >= _MIN_REPEATS) & (values != 0) & has_inner_values
+    ordinary = values[~is_code & ~is_repeated]
     if len(ordinary) < 2:
         return values[:0]
-    low, high = ordinary[0], ordinary[-1]
+
     # Repeated extremes that are near are ordinary too, as the ends of a rounded column are.
-    far = np.maximum(low - values, values - high) > _FAR * (high - low)
-    low, high = values[~customary & ~far][[0, -1]]
-    factors = np.select(
-        condlist=[~customary | (np.abs(values) >= _HUGE), values < 0, values > 1000],
-        choicelist=[_FAR, _FAR_IF_IMPLAUSIBLE, _FAR_IF_LONG],
-        default=_FAR_IF_SHORT,
+    ordinary = values[~is_code & ~_is_beyond(values, ordinary, _MIN_DISTANCE)]
+    min_distances = np.select(
+        [~is_code | (np.abs(values) >= _MIN_HUGE_CODE), values < 0, values > _MAX_SHORT_CODE],
+        [_MIN_DISTANCE, _MIN_DISTANCE_IF_NEGATIVE_CODE, _MIN_DISTANCE_IF_LONG_CODE],
+        default=_MIN_DISTANCE_IF_SHORT_CODE,
     )
-    margins = factors * (high - low)
-    return values[np.maximum(low - values, values - high) > margins]
+    return values[_is_beyond(values, ordinary, min_distances)]
 
 
-def _far_ends(column: Array) -> list[float]:
+def _is_beyond(values: Array, ordinary: Array, min_distances: Array | float) -> Array:
+    """Mark the values that lie outside the sorted `ordinary` ones by so many times their range."""
+    low, high = ordinary[0], ordinary[-1]
+    return np.maximum(low - values, values - high) > min_distances * (high - low)
+
+
+def _fairly_far_ends(column: Array) -> list[float]:
     """Return a column's lowest or highest value, if it is a fill value once others have it too."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    if len(values) < _FEWEST_VALUES:
+    if len(values) < _MIN_DISTINCT_VALUES:
         return []
-    found = []
-    for end, nearest, farthest in (0, 1, -1), (-1, -2, 0):
+    far_ends = []
+    for end, others in (0, values[1:]), (-1, values[:-1]):
         value = float(values[end])
-        factor = _FAR_IF_LONG if _is_customary(abs(value)) else _FAR_IF_SHARED
-        far = abs(value - values[nearest]) > factor * abs(values[nearest] - values[farthest])
-        if far and value != 0 and counts[end] >= _FEWEST_REPEATS:
-            found.append(value)
-    return found
+        is_code = _is_customary_code(value)
+        min_distance = _MIN_DISTANCE_IF_LONG_CODE if is_code else _MIN_DISTANCE_IF_SHARED
+        if _is_beyond(value, others, min_distance) and value != 0 and counts[end] >= _MIN_REPEATS:
+            far_ends.append(value)
+    return far_ends
 
 
-def _is_customary(size: float) -> bool:
-    return size >= _HUGE or size in _INTEGER_LIMITS or bool(_NINES.fullmatch(f"{size:.7g}"))
+def _is_customary_code(value: float) -> bool:
+    """Whether a number is often used for missing data: all nines, an integer's limit, or huge."""
+    size = abs(value)
+    is_nines = bool(_NINES.fullmatch(f"{size:.7g}"))  # in the digits that float32 keeps
+    return is_nines or size in _INTEGER_LIMITS or size >= _MIN_HUGE_CODE

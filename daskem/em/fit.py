@@ -10,8 +10,7 @@ A fit goes through these phases, each of which takes one pass or, for the last, 
 The caller's loop runs the passes. So any number of fits can share them, whatever their phases.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -19,10 +18,11 @@ from typing import Any
 import numpy as np
 
 from daskem.core.e_step_result import EStepResult
-from daskem.em.driver import Sweep
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
+from daskem.em.initialization.overclustering import OpenSample
 from daskem.em.initialization.search import StartSearch
-from daskem.em.initialization.seeding import Seeding, Starts
+from daskem.em.initialization.seeding import Seeding
+from daskem.em.initialization.starts import Starts, pilot_model
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.em.iteration.plain import EMState
@@ -130,7 +130,7 @@ class Fit:
     row_work: int
     validator: RowValidator
     #: Prepares passes over a sample, for the search.
-    open_sample: Callable[[WeightedSample], AbstractContextManager[Sweep]]
+    open_sample: OpenSample
     #: The rows to fit, unless they are all.
     subset: Subset | None = None
     #: Whether preprocessing has changed the values, which messages about them must say.
@@ -145,7 +145,7 @@ class Fit:
     def start(self, n_rows: int) -> FitState:
         """Return the state before the first pass over so many rows."""
         # A fit from a given start owes nothing to chance, so its sample must not either.
-        seed = 0 if self.seeding.given(len(self.validator.columns)) else self.seed
+        seed = 0 if self.seeding.is_given(len(self.validator.columns)) else self.seed
         size = sample_size(
             n_components=self.seeding.n_components,
             n_columns=self.width,
@@ -216,13 +216,13 @@ class Fit:
         sample = state.merge_draws()
         if sample.has_all_rows or self.search is None:
             return self._start_runs(state, sample)
-        pilot = self.seeding.pilot(sample, spec.seed)
+        pilot = pilot_model(self.seeding, sample, spec.seed)
         return replace(state, request=DrawOutliers.of(pilot, sample, spec, missing))
 
     def _start_runs(self, state: FitState, sample: WeightedSample) -> FitState:
         """Find a start for each run on the finished sample, and keep what else is needed of it."""
         n_counted = state.counts.n_counted
-        starts = self.seeding.starts(sample, state.spec.seed)
+        starts = Starts.of(self.seeding, sample, state.spec.seed)
         return replace(
             state,
             request=None,
@@ -237,9 +237,12 @@ class Fit:
     def _starting_models(self, starts: Starts, n_rows: int) -> list[Model]:
         """Return a model for each restart: the best that the search finds, or else the first."""
         restarts = range(len(starts.seeds))
-        if self.search is None or not self.search.suits(starts):
+        if self.search is None or not self.search.is_worthwhile(starts):
             return [starts.first(restart) for restart in restarts]
-        return [self.search.best(starts, restart, self.open_sample, n_rows) for restart in restarts]
+        return [
+            self.search.best_start(starts, restart, self.open_sample, n_rows=n_rows)
+            for restart in restarts
+        ]
 
     def _find_filled_rows(
         self, state: FitState, sample: WeightedSample, family: Family[Any, Any]
@@ -247,7 +250,7 @@ class Fit:
         """Return the sampled rows that seem to hold a fill value such as −9999, if any do."""
         if self.filled is not None:
             share = 1.0 if self.subset is None else self.subset.high - self.subset.low
-            return self.filled.scaled(share * state.weight_scale)
+            return self.filled.scale_weights(share * state.weight_scale)
         columns = self.validator.columns
         unbounded = np.flatnonzero(np.isinf(capabilities.outcomes(family, len(columns)).per_column))
         return find_fill_values(sample, columns, unbounded, preprocessed=self.preprocessed)
@@ -269,7 +272,7 @@ class Fit:
     def _after_e_steps(self, state: FitState, results: Sequence[EStepResult]) -> FitState:
         """Take each run one iteration on. Once all have ended, check the best for fill values."""
         state = replace(state, runs=self._runs_strategy(state).advance(state.runs, results))
-        if any(run.candidate for run in state.runs):
+        if not all(run.has_ended for run in state.runs):
             return state
         if state.filled is not None and state.best is not None:
             check_fill_values(state.best, state.filled)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from daskem.core.e_step_result import EStepResult
-from daskem.em.degeneracy import not_identified
 from daskem.em.fit import FitState
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
@@ -22,11 +21,11 @@ class FitResult:
 
     def __init__(self, state: FitState) -> None:
         assert state.best is not None
-        assert state.best.summary is not None
+        assert state.best.e_step_result is not None
         assert state.row_counts is not None
         self.run: EMState = state.best
         self.model: Model = replace(state.best.model, tentative=False)
-        self.summary: EStepResult = state.best.summary  # with the weights as the fit scaled them
+        self.summary: EStepResult = state.best.e_step_result  # under the scaled weights
         self.row_counts: RowCounts = state.row_counts
         self.weight_scale = state.weight_scale
 
@@ -61,4 +60,12 @@ def identifiability_problems(density: Model, n_columns: int) -> list[str]:
     n_outcomes = capabilities.outcomes(density.family, n_columns).total
     if np.isinf(n_outcomes):
         return []
-    return not_identified(n_free_parameters(density, n_columns), n_outcomes)
+    n_parameters = n_free_parameters(density, n_columns)
+    n_free_cells = n_outcomes - 1  # of the table of all possible rows
+    if n_parameters <= n_free_cells:
+        return []
+    return [
+        f"The model is not identified: it has {n_parameters:,} parameters, and these columns can "
+        f"determine only {n_free_cells:,.0f}. Other components fit the rows just as well, so do "
+        "not interpret these. Use fewer components or more columns."
+    ]

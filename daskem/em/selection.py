@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem.core.e_step_result import EStepResult
 from daskem.em.criteria import CandidateScores
-from daskem.em.degeneracy import disqualifications, split_entropy, splits_unevenly, spurious_gains
+from daskem.em.degeneracy import disqualifications, is_split_unevenly, split_entropy, spurious_gains
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, identifiability_problems, is_overfitted
 from daskem.errors import DataError
@@ -118,7 +118,7 @@ class Candidate:
             spurious_gain=np.nan if unidentified else mean_gain,
             identified=not unidentified,
             split_entropy=split_entropy(run, problems),
-            splits_unevenly=splits_unevenly(run, problems, gains),
+            splits_unevenly=is_split_unevenly(run, problems, gains),
         )
 
 

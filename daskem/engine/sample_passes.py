@@ -9,7 +9,7 @@ from typing import Any
 from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.schema import Schema
-from daskem.em.driver import Sweep
+from daskem.em.driver import RunESteps
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads
@@ -28,7 +28,7 @@ _MIN_REMOTE_WORK = 1 << 30
 @contextmanager
 def open_sample(
     sample: WeightedSample, validator: RowValidator, row_work: int, device: Device
-) -> Iterator[Sweep]:
+) -> Iterator[RunESteps]:
     """Give a function that runs the E-steps of some models on the sample, in one pass.
 
     Each row costs a model about `row_work` multiplications. A model that turns out invalid gets a
@@ -41,12 +41,12 @@ def open_sample(
     is_complete = not has_missing(rows.values)
     with _open_rows(rows, row_work, device) as run_pass:
 
-        def sweep(models: Sequence[Model]) -> Sequence[EStepResult]:
+        def run_e_steps(models: Sequence[Model]) -> Sequence[EStepResult]:
             """Return each model's E-step on the sample."""
             e_step = partial(EStep, validator=validator, is_validated=True, is_complete=is_complete)
             return run_pass([e_step(replace(model, tentative=True)) for model in models])
 
-        yield sweep
+        yield run_e_steps
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import numpy as np
 from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.schema import Schema
-from daskem.em.initialization.kmeans import METHODS
-from daskem.em.initialization.seeding import EXTRA_SHARE, Seeding
+from daskem.em.initialization.partitions.kmeans import METHODS
+from daskem.em.initialization.seeding import INITIAL_NOISE_WEIGHT, Seeding
 from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.composite.noise import WithNoise
@@ -51,6 +51,6 @@ def _starting_weights(weights_init: Any, k: int, has_noise: bool) -> Array | Non
     weights = read_array("weights_init", weights_init, (k,))
     if has_noise:
         if abs(weights.sum() - 1) < 1e-6:
-            weights *= 1 - EXTRA_SHARE
+            weights *= 1 - INITIAL_NOISE_WEIGHT
         weights = np.append(weights, max(1 - weights.sum(), 0))
     return arguments.proportions("weights_init", weights, len(weights))

@@ -72,7 +72,7 @@ class StepFitter:
                     sample = _after_pca(step, survey, weights, drawn)
                 else:
                     sample = fitted.sample and _after_step(step, fitted.sample)
-                filled = filled and replace(filled, drawn=_applied(step, filled.drawn))
+                filled = filled and replace(filled, sample=_applied(step, filled.sample))
             fitted = FittedSteps((*fitted.steps, step), n_passes, sample, filled)
         return fitted
 

@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 import daskem
 from daskem import Mixture, SoftKMeans, families
-from daskem.em.initialization.kmeans_plus_plus import kmeans_plus_plus
+from daskem.em.initialization.partitions.kmeans_plus_plus import batched_kmeans_plus_plus
 from daskem.errors import DataError, DegenerateFitWarning
 from tests.helpers import bits, ragged
 
@@ -109,14 +109,16 @@ def test_clusters_stay_empty_only_for_want_of_distinct_rows():
 def test_batched_seeds_are_as_good_as_k_means_plus_plus_on_any_threads():
     points = embeddings(6000, 16, 300, 0.2)[0].astype(float)
     points = normalize(points)
-    seeds = [kmeans_plus_plus(points, np.ones(6000), 300, 0, n_threads) for n_threads in (1, 3)]
+    seeds = [
+        batched_kmeans_plus_plus(points, np.ones(6000), 300, 0, n_threads) for n_threads in (1, 3)
+    ]
     assert list(seeds[0]) == list(seeds[1])
     ours, theirs = (
         (pairwise_distances_argmin_min(points, centres)[1] ** 2).sum()
         for centres in (points[seeds[0]], kmeans_plusplus(points, 300, random_state=0)[0])
     )
     assert ours < 1.05 * theirs
-    assert len(set(kmeans_plus_plus(np.zeros((50, 2)), np.ones(50), 50, 0, 1))) == 50
+    assert len(set(batched_kmeans_plus_plus(np.zeros((50, 2)), np.ones(50), 50, 0, 1))) == 50
 
 
 @pytest.mark.slow

@@ -1,4 +1,7 @@
-"""Runs that compete on a sample. Those that cannot catch up are left where they stand."""
+"""A race between runs of EM on the sample, which stops those that cannot catch up with the leader.
+
+A *step* is one model's E-step on the sample, and a *round* is one step of every active run.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,135 +9,113 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskem.core.e_step_result import EStepResult
-from daskem.em.driver import Strategy
+from daskem.em.driver import RunESteps, Strategy, drive_to_end
+from daskem.em.initialization.scoring import ScoredRun, StartScorer
 from daskem.em.iteration.plain import EMState
-from daskem.families import capabilities
-from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
-from daskem.model.size import ModelSize
-from daskem.passes.weighted_sample import WeightedSample
 
-_WARM_UP = 3  # iterations before a run is judged
-_HORIZON = 12  # a run may yet gain this many times its last gain
-_FLAW = 7.0  # ln √1e6 for each parameter: about what a component gains by sinking to the floor
-
-
-@dataclass(frozen=True)
-class Entry:
-    run: EMState
-    noise: Array  # (K,), the mean excess of the weights of each component's rows over their own
-    merit: float = -np.inf
-    n_problems: int = 0
-
-    @property
-    def hope(self) -> float:
-        """The merit that it might reach."""
-        history = self.run.history
-        if len(history) <= _WARM_UP:
-            return np.inf
-        return self.merit + _HORIZON * max(history[-1] - history[-3], 0) / 2
+_MIN_STEPS = 3  # the first gains of a run say little of where it will end
+# EM converges linearly: at a rate of 0.92, the gains still to come sum to 12 times the last.
+_REMAINING_GAIN_FACTOR = 12
+_ROUNDS_PER_HALVING = 6  # which gives each run as many steps again as it takes to be judged
+_MIN_ACTIVE_RUNS = 2  # the leader, and one that may overtake it
 
 
 @dataclass(frozen=True)
-class StartScorer:
-    """Merit is the objective, less what a run owes to the sample's noise or to a collapse."""
+class RaceState:
+    """The runs of a race, and what it has cost so far."""
 
-    drawn: WeightedSample
-    size: ModelSize
-
-    def entry(self, run: EMState) -> Entry:
-        model, drawn, noise = run.model, self.drawn, np.zeros(run.model.n_components)
-        if not drawn.has_all_rows:
-            sums = drawn.e_step(model, drawn.variances)
-            shares = model.rule.proportions(model.weights)
-            counts = run.summary.counts if run.summary else shares * drawn.weights.sum()
-            noise = np.minimum(sums.counts / np.maximum(counts, 1e-300), drawn.weights.max())
-        return self.judged(Entry(run, noise), run) if run.summary else Entry(run, noise)
-
-    def judged(self, entry: Entry, run: EMState) -> Entry:
-        model, summary, n_problems = run.model, run.summary, entry.n_problems
-        assert summary is not None
-        family, k = model.family, model.n_regular
-        if run.candidate is None or run.n_iter % 3 == 0:
-            columns = [""] * self.drawn.rows.values.shape[1]
-            n_problems = len(capabilities.diagnose(family, model.params, summary.stats, columns))
-        hefts = entry.noise[:k] + self.drawn.own_weights.mean()
-        n_rows = summary.counts[:k] / hefts
-        thin = (n_rows > 0) & (n_rows < self.size.fewest_rows) & (not model.rule.prunes)
-        flaws = hefts[thin].sum() + n_problems * hefts.min()
-        owed = self.overfit(model, entry.noise[:k], n_rows).sum() + _FLAW * self.size.each * flaws
-        owed += (summary.counts[:k] * capabilities.rounding_gains(family, model.params)).sum()
-        merit = run.history[-1] - capabilities.score_unit(family) * owed / summary.weight
-        return Entry(run, entry.noise, merit if np.isfinite(merit) else -np.inf, n_problems)
-
-    def overfit(self, model: Model, noise: Array, n_rows: Array) -> Array:
-        """Return how much better each component fits the sample than it will fit all rows.
-
-        That is about a row's weight for each parameter (Takeuchi, 1976), and a component that has
-        nothing real to fit finds more. Where the objective decides how many components there are,
-        only a gain beyond BIC's share of that noise is believed.
-        """
-        times = np.log1p(n_rows) / 2 if model.rule.prunes else 2.0 * (n_rows > 0)
-        return self.size.each * noise * times
-
-
-@dataclass(frozen=True)
-class Standings:
-    entries: tuple[Entry, ...]  # the first holds the title
+    #: The first is the incumbent, which wins unless another is clearly better.
+    runs: tuple[ScoredRun, ...]
     n_rounds: int = 0
     n_steps: int = 0
 
 
 @dataclass(frozen=True)
 class Race:
-    each: Strategy[EMState]
+    """A strategy that iterates several runs side by side, and spends its steps on the best.
+
+    A run rests while its optimistic bound is below the leader's score. The number of active runs is
+    also halved every few rounds, as in successive halving.
+    """
+
+    #: Iterates each run.
+    strategy: Strategy[EMState]
     scorer: StartScorer
-    most_rounds: int
-    most_steps: float  # after which only the leader goes on
-    margin: float  # by which the title changes hands
+    max_rounds: int
+    #: After so many steps in all, only the leader goes on.
+    max_steps: float
+    #: By how much a run's adjusted objective must exceed the incumbent's to lead.
+    margin: float
 
-    def leader(self, entries: Sequence[Entry]) -> int:
-        """Return the place of the best. A new kind of degeneracy is no way to win."""
-        holder = entries[0]
-        merits = [
-            entry.merit - self.margin * (place > 0)
-            if entry.n_problems <= holder.n_problems or holder.merit == -np.inf
-            else -np.inf
-            for place, entry in enumerate(entries)
-        ]
-        return int(np.argmax(merits))
+    def challenge(
+        self, incumbent: ScoredRun, challengers: Sequence[Model], run_e_steps: RunESteps
+    ) -> tuple[ScoredRun, RaceState]:
+        """Race new starts against a run, to the end. Return the winner, and the last state."""
+        new_runs = [self.scorer.score(EMState.start(model)) for model in challengers]
+        state = drive_to_end(self, run_e_steps, RaceState((incumbent, *new_runs)))
+        winner = state.runs[self.leader(state)]
+        if winner is incumbent or not winner.has_score:
+            return incumbent, state
+        # Its components may have moved to other rows since those were measured.
+        return self.scorer.score(winner.run), state
 
-    def propose(self, standings: Standings) -> Sequence[Model]:
-        runs = (standings.entries[place].run for place in self._running(standings))
-        return [model for run in runs for model in self.each.propose(run)]
+    def leader(self, state: RaceState) -> int:
+        """Return the index of the best run that is no more degenerate than the incumbent.
 
-    def advance(self, standings: Standings, summaries: Sequence[EStepResult]) -> Standings:
-        entries = list(standings.entries)
-        for place, summary in zip(self._running(standings), summaries, strict=True):
-            entries[place] = self._advanced(entries[place], summary)
-        return Standings(tuple(entries), standings.n_rounds + 1, standings.n_steps + len(summaries))
+        That condition is needed on small or rounded data, where a collapse outscores any sound fit.
+        """
+        incumbent, *challengers = state.runs
+        scores = [incumbent.adjusted_objective]
+        for challenger in challengers:
+            is_eligible = challenger.n_problems <= incumbent.n_problems or not incumbent.has_score
+            scores.append(challenger.adjusted_objective - self.margin if is_eligible else -np.inf)
+        return int(np.argmax(scores))
 
-    def _advanced(self, entry: Entry, summary: EStepResult) -> Entry:
+    def propose(self, state: RaceState) -> Sequence[Model]:
+        """Ask for the next E-step of each active run."""
+        active = [state.runs[index].run for index in self._active(state)]
+        return [model for run in active for model in self.strategy.propose(run)]
+
+    def advance(self, state: RaceState, results: Sequence[EStepResult]) -> RaceState:
+        """Take each active run one step on, and score it again."""
+        runs = list(state.runs)
+        for index, result in zip(self._active(state), results, strict=True):
+            runs[index] = self._advance_run(runs[index], result)
+        return RaceState(tuple(runs), state.n_rounds + 1, state.n_steps + len(results))
+
+    def _advance_run(self, scored: ScoredRun, result: EStepResult) -> ScoredRun:
+        """Take one run a step on. If that fails, end the run and take its score away."""
         try:
-            run = self.each.advance(entry.run, [summary])
+            run = self.strategy.advance(scored.run, [result])
             if np.isfinite(run.history[-1]):
-                return self.scorer.judged(entry, run)
+                return self.scorer.rescore(scored, run)
         except ValueError:  # should all runs fail, the pass over all rows will say why
             pass
-        return Entry(replace(entry.run, candidate=None), entry.noise)
+        return ScoredRun(replace(scored.run, candidate=None), scored.excess_weights)
 
-    def _running(self, standings: Standings) -> list[int]:
-        if standings.n_rounds >= self.most_rounds:
+    def _active(self, state: RaceState) -> list[int]:
+        """Return the indices of the runs that take the next step: the leader, then its rivals."""
+        if state.n_rounds >= self.max_rounds:
             return []
-        entries, leader = standings.entries, self.leader(standings.entries)
-        bar = entries[leader].merit + self.margin
-        hopeful = [place for place, entry in enumerate(entries) if entry.hope > bar]
-        hopeful.sort(key=lambda place: -entries[place].hope)
-        if standings.n_steps >= self.most_steps:
-            hopeful = []
-        places = [
-            place
-            for place in dict.fromkeys([leader, *hopeful])
-            if entries[place].run.candidate is not None
-        ]
-        return places[: max(len(entries) >> (standings.n_rounds // (2 * _WARM_UP)), 2)]
+        leader = self.leader(state)
+        rivals = self._rivals(state, leader) if state.n_steps < self.max_steps else []
+        active = [index for index in (leader, *rivals) if not state.runs[index].run.has_ended]
+        n_halvings = state.n_rounds // _ROUNDS_PER_HALVING
+        return active[: max(len(state.runs) // 2**n_halvings, _MIN_ACTIVE_RUNS)]
+
+    def _rivals(self, state: RaceState, leader: int) -> list[int]:
+        """Return the indices of the runs that may yet overtake the leader, the likeliest first."""
+        to_beat = state.runs[leader].adjusted_objective + self.margin
+        bounds = [_optimistic_bound(run) for run in state.runs]
+        rivals = [i for i, bound in enumerate(bounds) if i != leader and bound > to_beat]
+        return sorted(rivals, key=lambda index: -bounds[index])
+
+
+def _optimistic_bound(scored: ScoredRun) -> float:
+    """Return the adjusted objective that a run might reach, by the mean of its last two gains."""
+    history = scored.run.history
+    if len(history) <= _MIN_STEPS:
+        return np.inf
+    recent_gain = max(history[-1] - history[-3], 0) / 2
+    return scored.adjusted_objective + _REMAINING_GAIN_FACTOR * recent_gain

@@ -1,170 +1,173 @@
-"""The search for a start: race varied starts on the sample, and then the winner's neighbours."""
+"""The search for a start: race many on the sample, and improve the winner by split and merge.
+
+Its budget counts *steps*, each of which is one model's E-step on the sample. It never counts
+seconds, so the result does not depend on the machine.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
 
 import numpy as np
 
-from daskem.em.driver import Sweep, finish
-from daskem.em.initialization.moves import Move
-from daskem.em.initialization.overclustering import Opener, overcluster_and_merge, suits
-from daskem.em.initialization.race import Entry, Race, Standings, StartScorer
-from daskem.em.initialization.seeding import Starts
-from daskem.em.initialization.split_merge import MOST_COMPONENTS, SplitMergeProposals
+from daskem.em.driver import RunESteps
+from daskem.em.initialization.overclustering import (
+    MergedStart,
+    OpenSample,
+    can_overcluster,
+    overcluster_and_merge,
+)
+from daskem.em.initialization.race import Race
+from daskem.em.initialization.scoring import StartScorer
+from daskem.em.initialization.split_merge.local_search import improve_by_split_merge
+from daskem.em.initialization.starts import Starts
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule
-from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 
-# The budget counts steps, each one model's E-step on the sample, and never seconds.
-_FREE_WORK = 2e10  # multiplications that any fit may spend
-_PASSES = 20  # or as many as this many passes over all rows take
-_STEPS_A_START, _MOST_STARTS = 15, 10
-_MOST_SPECIAL_STARTS = 2  # of each kind; they come ranked, so the later ones seldom win
-_STEPS_A_SURVEY = 20  # of a neighbourhood
-_MOVES_A_ROUND, _PATIENCE = 3, 3
-_TELLING_ROWS = 25
+# A search may spend about a second's multiplications, or else what EM itself is likely to cost.
+_FREE_WORK = 2e10
+_PASSES_OF_WORK = 20
+_SOFTMAX_WORK = 30  # multiplications that take as long as one responsibility does
+# Even cheap steps have a fixed cost, so their number is limited too: by the components, each of
+# which may need a move, and by the rows, since very few can be clustered in few ways.
+_BASE_STEPS = 100
+_STEPS_PER_COMPONENT = 40
+_STEPS_PER_ROW = 2
+_RACE_SHARE = 0.5  # of the budget is for the starts, and the rest for split and merge
+
+_STEPS_PER_START = 15  # about what a start takes before it wins or is stopped
+_MAX_VARIED_STARTS = 10  # beyond them, steps are better spent on split and merge
+_MAX_SPECIAL_STARTS = 2  # of each kind; they come ranked, so the later ones seldom win
+
+_NEGLIGIBLE_GAIN_PER_PARAMETER = 0.05  # a tenth of the sampling noise, which is enough to rank runs
+_MARGIN = 0.01  # nats on the whole sample, within which two runs have found the same optimum
+_MAX_MOVED_COMPONENTS = 400  # above this, the arrays of rows × components would grow too large
+_MIN_ROWS_PER_COMPONENT = 25  # of a larger model; with fewer, the sample cannot rank its starts
 
 
 @dataclass(frozen=True)
 class StartSearch:
+    """Finds a good starting model on the sample, at a cost that is modest beside EM on all rows."""
+
     config: EMConfig
     size: ModelSize
+    #: About how many multiplications an E-step spends on each row.
     row_work: int
 
-    def suits(self, starts: Starts) -> bool:
-        """With so many components that the sample has few rows of each, it can tell nothing."""
+    def is_worthwhile(self, starts: Starts) -> bool:
+        """Whether a search can tell anything. It cannot with many components of few rows each."""
         k = starts.seeding.n_components
-        return k <= MOST_COMPONENTS or len(starts.drawn.rows) >= _TELLING_ROWS * k
+        return k <= _MAX_MOVED_COMPONENTS or len(starts.sample.rows) >= _MIN_ROWS_PER_COMPONENT * k
 
-    def best(self, starts: Starts, restart: int, opener: Opener, n_rows: int) -> Model:
-        """Return the best model found, fit to start on all rows."""
-        budget = self._budget(len(starts.drawn.rows), starts.seeding.n_components, n_rows)
-        with np.errstate(all="ignore"):
-            ahead = _special_starts(starts, restart, _n_starts(budget))
-            if _may_move(starts) and suits(starts, self.size):
-                with suppress(ValueError):
-                    model, settled = overcluster_and_merge(starts, restart, self.size, opener)
-                    spent = settled and _n_starts(budget) == 1
-                    if spent and not _outdone(model, ahead, starts, opener):
-                        return model
-                    ahead.append(model)
-            with opener(starts.drawn) as sweep:
-                return self._raced(starts, restart, sweep, budget, ahead)
-
-    def _raced(
-        self, starts: Starts, restart: int, sweep: Sweep, budget: float, ahead: Sequence[Model]
+    def best_start(
+        self, starts: Starts, restart: int, open_sample: OpenSample, n_rows: int
     ) -> Model:
-        drawn = starts.drawn
-        n, plain = len(drawn.rows), self.config.plain
-        rough = PlainEM(PlateauRule(0.05 * self.size.n_parameters, most_rows=n), plain.max_iter)
-        climber = replace(self.config, plain=rough).strategy()
-        scorer = StartScorer(drawn, self.size)
-        margin = 0.01 * capabilities.score_unit(starts.seeding.family) / n
-        race = Race(climber, scorer, plain.max_iter, budget / 2, margin)
-        first, *others = *starts.varied(restart, _n_starts(budget)), *ahead
-        best, spent = _winner(race, sweep, scorer.entry(EMState.start(first)), others)
-        if _may_move(starts) and best.merit > -np.inf:
-            rounds, steps = race.most_rounds - spent.n_rounds, budget - spent.n_steps
-            race = replace(race, most_rounds=rounds, most_steps=steps)
-            best = _moved(race, sweep, starts, starts.seeds[restart], best)
-        model, summary = best.run.model, best.run.summary
-        if summary is None or best.merit == -np.inf:
+        """Return the best model found on the sample, ready for EM on all `n_rows` rows."""
+        budget = self._budget(starts, n_rows)
+        n_starts = int(np.clip(_RACE_SHARE * budget // _STEPS_PER_START, 1, _MAX_VARIED_STARTS))
+        with np.errstate(all="ignore"):
+            special = _special_starts(starts, restart, min(n_starts, _MAX_SPECIAL_STARTS))
+            if merged := self._merged_start(starts, restart, open_sample):
+                has_used_budget = merged.is_finished and n_starts == 1
+                if has_used_budget and _is_best(merged.model, special, starts, open_sample):
+                    return merged.model
+                special.append(merged.model)
+            with open_sample(starts.sample) as run_e_steps:
+                models = [*starts.varied(restart, n_starts), *special]
+                return self._race_and_improve(
+                    models, starts, run_e_steps, budget=budget, seed=starts.seeds[restart]
+                )
+
+    def _budget(self, starts: Starts, n_rows: int) -> float:
+        """Return how many steps the search may take, for data of so many rows."""
+        n_sampled = len(starts.sample.rows)
+        k = starts.seeding.n_components
+        row_work = self.row_work + _SOFTMAX_WORK * k
+        affordable = max(_FREE_WORK / row_work, _PASSES_OF_WORK * n_rows) / n_sampled
+        return min(affordable, _BASE_STEPS + _STEPS_PER_COMPONENT * k, _STEPS_PER_ROW * n_sampled)
+
+    def _merged_start(
+        self, starts: Starts, restart: int, open_sample: OpenSample
+    ) -> MergedStart | None:
+        """Return the start from surplus components, or None if it does not apply or has failed."""
+        if not (_can_split_and_merge(starts) and can_overcluster(starts, self.size)):
+            return None
+        try:
+            return overcluster_and_merge(starts, restart, size=self.size, open_sample=open_sample)
+        except ValueError:  # a component collapsed, and the other starts remain
+            return None
+
+    def _race_and_improve(
+        self,
+        models: Sequence[Model],
+        starts: Starts,
+        run_e_steps: RunESteps,
+        *,
+        budget: float,
+        seed: int,
+    ) -> Model:
+        """Race the models, improve the winner, and return it. If all fail, return the first."""
+        first, *others = models
+        race = self._race(starts, max_steps=_RACE_SHARE * budget)
+        best, state = race.challenge(race.scorer.score(EMState.start(first)), others, run_e_steps)
+        if best.has_score and _can_split_and_merge(starts):
+            race = replace(
+                race, max_rounds=race.max_rounds - state.n_rounds, max_steps=budget - state.n_steps
+            )
+            best = improve_by_split_merge(
+                best, race, run_e_steps, points=starts.spaces[0].values, seed=seed
+            )
+        if not best.has_score:
             return first
-        return (
-            replace(model, tentative=False)
-            if drawn.has_all_rows
-            else model.hedged(summary.stats, 1 / n)
+        if starts.sample.has_all_rows:
+            return replace(best.run.model, tentative=False)
+        # The other rows may hold values that the sample never showed.
+        return best.run.model.hedged(best.run.stats, 1 / len(starts.sample.rows))
+
+    def _race(self, starts: Starts, max_steps: float) -> Race:
+        """Return a race whose runs iterate as the fit's own do, but to a rougher tolerance."""
+        n_sampled = len(starts.sample.rows)
+        max_iter = self.config.plain.max_iter
+        negligible_gain = _NEGLIGIBLE_GAIN_PER_PARAMETER * self.size.n_parameters
+        rough = PlainEM(PlateauRule(negligible_gain, max_rows=n_sampled), max_iter)
+        return Race(
+            strategy=replace(self.config, plain=rough).strategy(),
+            scorer=StartScorer(starts.sample, self.size),
+            max_rounds=max_iter,
+            max_steps=max_steps,
+            margin=_MARGIN * capabilities.score_unit(starts.seeding.family) / n_sampled,
         )
 
-    def _budget(self, n: int, k: int, n_rows: int) -> float:
-        row_work = self.row_work + 30 * k  # for the softmax
-        affordable = max(_FREE_WORK / row_work, _PASSES * n_rows) / n
-        return min(affordable, 100 + 40 * k, 2 * n)
 
-
-def _n_starts(budget: float) -> int:
-    return int(np.clip(budget / 2 // _STEPS_A_START, 1, _MOST_STARTS))
-
-
-def _special_starts(starts: Starts, restart: int, n_starts: int) -> list[Model]:
+def _special_starts(starts: Starts, restart: int, max_of_each: int) -> list[Model]:
     """Return the starts for the data that k-means serves badly: correlated or discrete columns."""
+    if starts.has_fixed_order:
+        return []
     models: list[Model] = []
-    if not _pinned(starts):
-        n_tries = min(n_starts, _MOST_SPECIAL_STARTS)
-        for method in (starts.whitened, starts.from_short_runs):
-            with suppress(ValueError):  # a component collapsed, and the other starts remain
-                models.extend(method(restart, n_tries))
+    for make_starts in (starts.whitened, starts.from_short_runs):
+        with suppress(ValueError):  # a component collapsed, and the other starts remain
+            models.extend(make_starts(restart, max_of_each))
     return models
 
 
-def _outdone(model: Model, rivals: Sequence[Model], starts: Starts, opener: Opener) -> bool:
-    """Whether one of these starts fits the sample better than the model, even before any EM."""
+def _is_best(
+    model: Model, rivals: Sequence[Model], starts: Starts, open_sample: OpenSample
+) -> bool:
+    """Whether a model fits the sample at least as well as each rival does before any EM step."""
     if not rivals:
-        return False
-    with opener(starts.drawn) as sweep:
-        own, *others = sweep([model, *rivals])
-    return any(other.score > own.score for other in others)
+        return True
+    with open_sample(starts.sample) as run_e_steps:
+        result, *rival_results = run_e_steps([model, *rivals])
+    return not any(rival.score > result.score for rival in rival_results)
 
 
-def _moved(race: Race, sweep: Sweep, starts: Starts, seed: int, best: Entry) -> Entry:
-    """Move to a better neighbour again and again, until that keeps failing or costs too much."""
-    rng, tried, n_failures = np.random.default_rng([seed, 1]), set[Move](), 0
-    if prunes := best.run.model.rule.prunes:
-        race = replace(race, most_steps=max(race.most_steps, 3 * _STEPS_A_SURVEY))
-    while n_failures < _PATIENCE and race.most_rounds > 0 and race.most_steps > _STEPS_A_SURVEY:
-        try:
-            near = SplitMergeProposals(
-                best.run.model, starts.clouds[0].points, race.scorer, n_failures, rng
-            )
-            cost = race.scorer.size.each * np.log1p(near.prospects.counts)
-            offered = chain(near.prospects.prunings(cost) if prunes else (), near.prospects.swaps())
-            moves = list(islice((move for move in offered if move not in tried), _MOVES_A_ROUND))
-            models = [near.model(move) for move in moves]
-        except DaskemError:  # the family cannot start from such clusters
-            break
-        if not models:
-            break
-        winner, spent = _winner(race, sweep, best, models)
-        free = prunes and _in_use(winner) < _in_use(best)  # pruning is what was asked for
-        steps = race.most_steps - (0 if free else spent.n_steps + _STEPS_A_SURVEY)
-        race = replace(race, most_rounds=race.most_rounds - spent.n_rounds, most_steps=steps)
-        if winner.merit > best.merit + race.margin:
-            best, tried, n_failures = winner, set(), 0
-        else:
-            tried, n_failures = tried | {*moves}, n_failures + 1
-    return best
-
-
-def _winner(
-    race: Race, sweep: Sweep, holder: Entry, models: Sequence[Model]
-) -> tuple[Entry, Standings]:
-    entries = holder, *(race.scorer.entry(EMState.start(model)) for model in models)
-    standings = finish(race, sweep, Standings(entries))
-    winner = standings.entries[race.leader(standings.entries)]
-    if winner is holder or winner.merit == -np.inf:
-        return holder, standings
-    return race.scorer.entry(winner.run), standings  # its components may have moved to other rows
-
-
-def _may_move(starts: Starts) -> bool:
-    """Whether the components may be renumbered, and are neither too few nor too many."""
-    seeding, k = starts.seeding, starts.seeding.n_components
-    return not _pinned(starts) and 2 - seeding.rule.prunes < k <= MOST_COMPONENTS
-
-
-def _pinned(starts: Starts) -> bool:
-    """Whether given values or known labels fix which component is which."""
-    seeding = starts.seeding
-    return bool(seeding.fields or seeding.weights is not None or (starts.drawn.labels >= 0).any())
-
-
-def _in_use(entry: Entry) -> int:
-    assert entry.run.summary is not None
-    counts = entry.run.summary.counts
-    return int((counts > 1e-6 * counts.sum()).sum())
+def _can_split_and_merge(starts: Starts) -> bool:
+    """Whether the components may be renumbered, and are neither too few nor too many to move."""
+    # A move merges two components and splits a third, unless the rule allows a merge alone.
+    min_components = 2 if starts.seeding.rule.prunes else 3
+    k = starts.seeding.n_components
+    return not starts.has_fixed_order and min_components <= k <= _MAX_MOVED_COMPONENTS

@@ -1,7 +1,10 @@
-"""Anderson's (1965) acceleration on the statistics, so it needs no family's help.
+"""Anderson acceleration (Anderson, 1965) of EM, on the statistics, so that it suits any family.
 
-An M-step and then an E-step map statistics to statistics. The last few such steps give a linear
-model of that map, and a leap goes to the model's fixed point.
+An M-step and then an E-step map statistics s to statistics G(s), and EM seeks a fixed point of G.
+The last few steps give a linear model of G, and the extrapolation heads for that model's fixed
+point. Its length is limited as in a trust region, and it is kept only if the objective rises.
+
+Lengths are in multiples of the plain EM step, and are measured from where that step ends.
 """
 
 import math
@@ -12,105 +15,148 @@ import numpy as np
 
 from daskem.core.e_step_result import EStepResult
 from daskem.core.statistics import Statistics
-from daskem.em.iteration.lookahead import SampleLookahead
+from daskem.em.iteration.lookahead import MIN_DEPTH, SampleLookahead
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
-_REMEMBERED = 5  # steps
-_SHORTEST = 0.05  # lengths are in plain steps, and measured from where the plain step ends
+_MAX_STEPS_KEPT = 5  # older steps describe G where the run no longer is, and cost memory
+_MIN_LENGTH = 0.05  # a shorter extrapolation is hardly more than the plain step
+# The limit on the length starts modestly, since G is far from linear early in a run. It grows after
+# a success at the limit, and shrinks faster after a failure, which costs a whole pass.
+_FIRST_MAX_LENGTH = 4.0
+_GROWTH_FACTOR = 3
+_SHRINK_FACTOR = 4
+_RIDGE = 1e-12  # successive steps are nearly parallel, so their Gram matrix is nearly singular
 
 
 @dataclass(frozen=True)
 class AndersonState:
-    depth: int  # of the preview
-    steps: tuple[tuple[Statistics, Statistics], ...] = ()  # what went in, and what came out
-    source: Statistics | None = None  # what the candidate was made from
-    length: float = 0.0  # of the candidate's leap; 0 if it makes none
-    reach: float = 4.0  # the longest leap allowed
+    """What acceleration remembers between passes."""
+
+    #: The most steps that the look-ahead may take.
+    lookahead_depth: int
+    #: The latest pairs (s, G(s)), oldest first. G includes any look-ahead.
+    steps: tuple[tuple[Statistics, Statistics], ...] = ()
+    #: The statistics of which the candidate is the M-step. A start has none.
+    candidate_stats: Statistics | None = None
+    #: The length of the extrapolation that gave the candidate, or 0 if none did.
+    length: float = 0.0
+    max_length: float = _FIRST_MAX_LENGTH
 
 
 @dataclass(frozen=True)
 class AndersonEM:
-    """Preview and leap wherever possible. Keep such a guess only if the objective rises."""
+    """EM that extrapolates, or else looks ahead on the sample, or else takes the plain step.
+
+    The first two give a *tentative* candidate. If that lowers the objective it is rejected, which
+    costs a pass but is no iteration.
+    """
 
     plain: PlainEM
     lookahead: SampleLookahead
 
     def propose(self, run: EMState) -> Sequence[Model]:
+        """Ask for the E-step of the candidate."""
         return self.plain.propose(run)
 
-    def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
-        trail, stats = run.memory or AndersonState(self.lookahead.depth), summaries[0].stats
-        guessed = bool(run.history and run.candidate and run.candidate.tentative)
-        accepted = run.accept(summaries[0])
-        if guessed and not run.history[-1] <= accepted.history[-1] < np.inf:
-            return self._retreat(run, trail)
+    def advance(self, run: EMState, results: Sequence[EStepResult]) -> EMState:
+        """Accept or reject the candidate, and unless the run ends there, choose the next."""
+        state = run.wrapper_state or AndersonState(self.lookahead.depth)
+        accepted = run.accept(results[0])
+        was_tentative = bool(run.history) and accepted.model.tentative
+        if was_tentative and not run.history[-1] <= accepted.history[-1] < np.inf:
+            return self._fall_back(run, state)
 
-        run = self.plain.stopped(accepted)
-        if run.converged and guessed and run.n_iter < self.plain.max_iter:
-            # A guess can gain little by overshooting, so a plain step has the last word.
-            return self._plain(replace(run, converged=False), trail)
-        if run.candidate is None:
-            return run
-        ahead = self.lookahead(run.model, trail.source, stats, trail.depth)
-        steps = () if trail.source is None else (*trail.steps, (trail.source, ahead))
-        reach = trail.reach * (3 if trail.length == trail.reach else 1)
-        trail = AndersonState(trail.depth, steps[-_REMEMBERED:], ahead, reach=reach)
-        if len(steps) > 1 and (leaping := _leap(run, trail)):
-            return leaping
-        return (ahead is not stats and _guess(run, trail, ahead)) or self._plain(run, trail)
+        run = self.plain.end_if_due(accepted)
+        if run.converged and was_tentative and run.n_iter < self.plain.max_iter:
+            # An overshoot can gain little too, so a plain step must confirm the convergence.
+            return self._plain_step(replace(run, converged=False), state)
+        return run if run.has_ended else self._accelerated_step(run, state)
 
-    def _retreat(self, run: EMState, trail: AndersonState) -> EMState:
-        """Give up the leap, or if there was none, the preview."""
-        if not trail.length:
-            return self._plain(run, AndersonState(trail.depth // 4))
-        reach = max(trail.length / 4, 1.0)
-        trail = replace(trail, steps=trail.steps[-1:], reach=reach, length=0.0)
-        return (trail.depth > 1 and _guess(run, trail, trail.steps[-1][1])) or self._plain(
-            run, trail
+    def _accelerated_step(self, run: EMState, state: AndersonState) -> EMState:
+        """Record the step that was just accepted, and make the boldest valid one the candidate."""
+        predicted = self.lookahead.predict(
+            run.model, run.stats, last_stats=state.candidate_stats, depth=state.lookahead_depth
         )
+        state = _record_step(state, predicted)
+        if len(state.steps) > 1 and (extrapolated := _extrapolate(run, state)):
+            return extrapolated
+        if predicted is not run.stats and (looked_ahead := _tentative_step(run, state, predicted)):
+            return looked_ahead
+        return self._plain_step(run, state)
 
-    def _plain(self, run: EMState, trail: AndersonState) -> EMState:
-        assert run.summary is not None
-        trail = replace(trail, source=run.summary.stats, length=0.0)
-        return self.plain.step(replace(run, memory=trail))
+    def _fall_back(self, run: EMState, state: AndersonState) -> EMState:
+        """Replace a rejected candidate by a more cautious one, and be more cautious from now on."""
+        if state.length == 0:  # the look-ahead itself has failed
+            return self._plain_step(run, AndersonState(state.lookahead_depth // _SHRINK_FACTOR))
+        max_length = max(state.length / _SHRINK_FACTOR, 1.0)
+        state = replace(state, steps=state.steps[-1:], length=0.0, max_length=max_length)
+        _, predicted = state.steps[-1]
+        looks_ahead = state.lookahead_depth >= MIN_DEPTH
+        if looks_ahead and (looked_ahead := _tentative_step(run, state, predicted)):
+            return looked_ahead
+        return self._plain_step(run, state)
+
+    def _plain_step(self, run: EMState, state: AndersonState) -> EMState:
+        """Make the plain M-step the candidate. It cannot lower the objective."""
+        state = replace(state, candidate_stats=run.stats, length=0.0)
+        return self.plain.m_step(replace(run, wrapper_state=state))
 
 
-def _guess(run: EMState, trail: AndersonState, source: Statistics) -> EMState | None:
-    """Make the M-step of these statistics the candidate, if it is valid."""
-    if (guess := run.model.guess(source)) is None:
+def _record_step(state: AndersonState, output: Statistics) -> AndersonState:
+    """Add the accepted candidate's pair (s, G(s)), and raise the limit if its length reached it."""
+    steps = () if state.candidate_stats is None else (*state.steps, (state.candidate_stats, output))
+    max_length = state.max_length
+    if state.length == max_length:
+        max_length *= _GROWTH_FACTOR
+    return AndersonState(state.lookahead_depth, steps[-_MAX_STEPS_KEPT:], max_length=max_length)
+
+
+def _tentative_step(run: EMState, state: AndersonState, stats: Statistics) -> EMState | None:
+    """Make the M-step of estimated statistics the candidate, or return None if it is not valid."""
+    candidate = run.model.guess(stats)
+    if candidate is None:
         return None
-    return replace(run, candidate=guess, memory=replace(trail, source=source))
+    return replace(run, candidate=candidate, wrapper_state=replace(state, candidate_stats=stats))
 
 
-def _leap(run: EMState, trail: AndersonState) -> EMState | None:
-    """Make a leap the candidate, shortened until it is valid."""
-    latest = trail.steps[-1][1]
-    starts, results = zip(*trail.steps, strict=True)
+def _extrapolate(run: EMState, state: AndersonState) -> EMState | None:
+    """Make the extrapolation the candidate, halved until it is valid. Return None if none is."""
+    input_stats, output_stats = zip(*state.steps, strict=True)
+    latest = output_stats[-1]
     with np.errstate(all="ignore"):
-        vectors = latest.to_vectors([*starts, *results])
-        sources, ends = vectors[: len(starts)], vectors[len(starts) :]
-        heading, distance = _heading(ends, np.subtract(ends, sources, out=sources))
-    length = min(distance, trail.reach)
-    while length > _SHORTEST:
-        target = latest.from_vector(ends[-1] + length / distance * heading)
-        if target is not None and (leaping := _guess(run, replace(trail, length=length), target)):
-            return leaping
+        inputs, outputs = np.split(latest.to_vectors([*input_stats, *output_stats]), 2)
+        residuals = np.subtract(outputs, inputs, out=inputs)  # in place, since they can be large
+        direction, full_length = _anderson_direction(outputs, residuals)
+    length = min(full_length, state.max_length)
+    while length > _MIN_LENGTH:
+        stats = latest.from_vector(outputs[-1] + length / full_length * direction)
+        if stats is not None:
+            extrapolated = _tentative_step(run, replace(state, length=length), stats)
+            if extrapolated is not None:
+                return extrapolated
         length /= 2
     return None
 
 
-def _heading(ends: Array, moves: Array) -> tuple[Array, float]:
-    """Return the way from the latest statistics to the fixed point, and its length in steps."""
-    move, changes = moves[-1], moves[:-1] - moves[-1]
-    gram, step = changes @ changes.T, math.sqrt(move @ move)
-    sizes = np.sqrt(gram.diagonal())
-    if not (step > 0 and 0 < sizes.min() <= sizes.max() < np.inf):
-        return move, 0.0
-    gram = gram / sizes / sizes[:, None] + 1e-12 * np.eye(len(sizes))
-    mix = np.linalg.solve(gram, changes @ move / sizes) / sizes
-    heading = mix @ np.subtract(ends[-1], ends[:-1], out=changes)
-    # A fixed point that lies behind is a saddle, and the way up leads away from it.
-    heading *= np.sign(heading @ move)
-    return heading, math.sqrt(heading @ heading) / step
+def _anderson_direction(outputs: Array, residuals: Array) -> tuple[Array, float]:
+    """Return the vector from the latest output to the estimated fixed point, and its length.
+
+    `outputs` holds G(s) and `residuals` holds G(s) − s, with a row for each step. Least squares
+    finds the affine combination of the residuals that is nearest to zero, and the same combination
+    of the outputs estimates the fixed point. The length is 0 if there is no estimate.
+    """
+    residual = residuals[-1]
+    differences = residuals[:-1] - residual
+    gram = differences @ differences.T
+    norms = np.sqrt(gram.diagonal())
+    plain_length = math.sqrt(residual @ residual)
+    if not (plain_length > 0 and 0 < norms.min() <= norms.max() < np.inf):
+        return residual, 0.0
+    scaled_gram = gram / norms / norms[:, None] + _RIDGE * np.eye(len(norms))
+    coefficients = np.linalg.solve(scaled_gram, differences @ residual / norms) / norms
+    direction = coefficients @ np.subtract(outputs[-1], outputs[:-1], out=differences)
+    # A fixed point that lies behind is a saddle, and the way uphill leads away from it.
+    direction *= np.sign(direction @ residual)
+    return direction, math.sqrt(direction @ direction) / plain_length

@@ -1,4 +1,7 @@
-"""The safeguard for families whose M-step is only a step uphill, which may overshoot."""
+"""Generalised EM with a backtracking line search, for families whose M-step is not exact.
+
+Such an M-step only goes uphill, as one Newton step does, and so it may overshoot.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,51 +15,72 @@ from daskem.errors import DataError
 from daskem.families.base import has_exact_m_step
 from daskem.model.mixture import Model
 
-_MOST_RETREATS = 50
+_MAX_SHORTENINGS = 50  # by then, halving has left nothing of a step in float64
+_RELATIVE_ROUNDING = 1e-13  # of an objective that was summed in float64
+# In float32, rounding loses more. It shows as a loss of under 1e-5 a row, of which a shorter step
+# leaves over 90%. A real overshoot would shrink with the step.
+_MAX_ROUNDING_LOSS = 1e-5
+_MIN_LASTING_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class BacktrackState:
-    depth: int = 0  # how often the candidate's step was shortened
-    loss: float = np.inf  # of the try before it
+    """What backtracking remembers of the candidate's step."""
+
+    n_shortenings: int = 0
+    #: What the objective per row lost by the longer step that was rejected before it, if any.
+    last_loss: float = np.inf
 
 
 @dataclass(frozen=True)
 class Backtracking:
-    """Shorten a step until the objective no longer falls, and start the next one nearly as short.
+    """Shortens a step until the objective no longer falls, and starts the next nearly as short.
 
-    A family with an exact M-step is left to `exact`.
+    A rejected step costs a pass, but is no iteration.
     """
 
     plain: PlainEM
-    exact: Strategy[EMState]
+    #: The strategy for a family with an exact M-step, which cannot overshoot.
+    if_exact: Strategy[EMState]
 
     def propose(self, run: EMState) -> Sequence[Model]:
+        """Ask for the E-step of the candidate."""
         return self.plain.propose(run)
 
-    def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
-        if has_exact_m_step(run.model.family, summaries[0].stats):
-            return self.exact.advance(run, summaries)
-        last, history = run.memory or BacktrackState(), run.accept(summaries[0]).history[-2:]
-        loss = history[0] - history[-1] if np.isfinite(history[-1]) else np.inf
-        rounding = 1e-13 * (1 + abs(history[0]))
-        # A slight loss that a shorter step does not lessen is rounding too, as in float32.
-        if loss <= rounding or 0.9 * last.loss < loss < 1e-5:
-            depth = max(last.depth - 1, 0) if loss <= rounding else 0
-            return _shortened(self.plain.advance(run, summaries), depth, BacktrackState(depth))
-        if last.depth >= _MOST_RETREATS:
+    def advance(self, run: EMState, results: Sequence[EStepResult]) -> EMState:
+        """Accept the candidate unless it lowers the objective, and otherwise shorten its step."""
+        if has_exact_m_step(run.model.family, results[0].stats):
+            return self.if_exact.advance(run, results)
+        state = run.wrapper_state or BacktrackState()
+        objective = run.accept(results[0]).history[-1]
+        last_objective = run.history[-1] if run.history else objective
+        loss = last_objective - objective if np.isfinite(objective) else np.inf
+
+        if loss <= _RELATIVE_ROUNDING * (1 + abs(last_objective)):
+            return self._accept(run, results, n_shortenings=max(state.n_shortenings - 1, 0))
+        if _MIN_LASTING_SHARE * state.last_loss < loss < _MAX_ROUNDING_LOSS:
+            return self._accept(run, results, n_shortenings=0)
+        if state.n_shortenings >= _MAX_SHORTENINGS:
             raise DataError(
                 f"However short its step, {type(run.model.family).__name__}.maximize lowers the "
                 f"objective, by {loss:.3g} a row. Check it with daskem.testing.check_family."
             )
-        return _shortened(run, 1, BacktrackState(last.depth + 1, loss))
+        run = _shorten_step(run, times=1)
+        return replace(run, wrapper_state=BacktrackState(state.n_shortenings + 1, loss))
+
+    def _accept(self, run: EMState, results: Sequence[EStepResult], n_shortenings: int) -> EMState:
+        """Accept the candidate, and make the next M-step, shortened so many times, the new one."""
+        run = self.plain.advance(run, results)
+        if run.has_ended:
+            return run
+        run = _shorten_step(run, times=n_shortenings)
+        return replace(run, wrapper_state=BacktrackState(n_shortenings))
 
 
-def _shortened(run: EMState, times: int, memory: BacktrackState) -> EMState:
-    if run.candidate is None:
-        return run
+def _shorten_step(run: EMState, times: int) -> EMState:
+    """Move the candidate towards the accepted model so many times, by default half way each."""
+    assert run.candidate is not None
     params = run.candidate.params
     for _ in range(times):
         params = run.model.family.backtrack(run.model.params, params)
-    candidate = replace(run.candidate, params=params, tentative=True)
-    return replace(run, candidate=candidate, memory=memory)
+    return replace(run, candidate=replace(run.candidate, params=params, tentative=True))

@@ -1,4 +1,4 @@
-"""The strategy of one run, put together from the others."""
+"""The settings of a run of EM, and the strategy that they put together."""
 
 from dataclasses import dataclass, field
 
@@ -8,16 +8,19 @@ from daskem.em.iteration.backtracking import Backtracking
 from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.em.iteration.plain import EMState, PlainEM
 
-#: Parameters. Acceleration holds some thirty copies of the statistics.
-MOST_ACCELERATED = 1 << 21
+#: Acceleration holds some thirty copies of the statistics, which at this size take half a gigabyte.
+MAX_ACCELERATED_PARAMETERS = 1 << 21
 
 
 @dataclass(frozen=True)
 class EMConfig:
+    """How to iterate: when to stop, and whether to accelerate."""
+
     plain: PlainEM
     accelerate: bool
     lookahead: SampleLookahead = field(default_factory=SampleLookahead)
 
     def strategy(self) -> Strategy[EMState]:
-        exact = AndersonEM(self.plain, self.lookahead) if self.accelerate else self.plain
-        return Backtracking(self.plain, exact)
+        """Return plain or accelerated EM, with backtracking for a family that needs it."""
+        if_exact = AndersonEM(self.plain, self.lookahead) if self.accelerate else self.plain
+        return Backtracking(self.plain, if_exact)

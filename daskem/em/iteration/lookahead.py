@@ -1,7 +1,8 @@
-"""Many EM steps for one pass: the sample stands in for all rows, less its known error.
+"""Many EM steps for one pass, with the sample standing in for all rows.
 
-After a pass at θ₀, the statistics of all rows at a nearby θ are about those of the sample at θ,
-plus the difference between the two at θ₀. That leaves EM's fixed points where they are.
+A pass at θ₀ gives the statistics s(θ₀) of all rows, and so shows the error of the sample's, ŝ(θ₀).
+At a nearby θ the error is about the same, so s(θ) ≈ ŝ(θ) + s(θ₀) − ŝ(θ₀). This is a control
+variate, and EM steps on such estimates have the fixed points of exact EM.
 """
 
 from dataclasses import dataclass
@@ -13,41 +14,60 @@ from daskem.core.statistics import Statistics
 from daskem.model.mixture import Model
 from daskem.passes.weighted_sample import WeightedSample
 
-_MOST_STEPS = 30
-_ROWS_A_PARAMETER = 20  # with fewer, the sample's noise outweighs what it foresees
-_SETTLED = 0.01  # of the first step's length
-_ROUNDING = 1e-6
+MIN_DEPTH = 2  # a single step on the sample gains too little to risk a pass on it
+_MAX_DEPTH = 30  # further from θ₀, the error that was measured there no longer holds
+_MIN_ROWS_PER_PARAMETER = 20  # with fewer, the sample's noise outweighs what it foresees
+# Steps end once they are shorter than this share of the last pass's step, or than rounding.
+_MIN_RELATIVE_STEP = 0.01
+_MIN_STEP = 1e-6
 
 
 @dataclass(frozen=True)
 class SampleLookahead:
-    drawn: WeightedSample | None = None
+    """Takes bias-corrected EM steps on the sample between passes. Without a sample it takes none.
+
+    It saves passes where clusters overlap and the rows are many times the sample's.
+    """
+
+    sample: WeightedSample | None = None
+    #: The most steps to take after a pass.
     depth: int = 0
 
     @classmethod
-    def of(cls, drawn: WeightedSample, n_rows: int, n_parameters: int) -> Self:
+    def of(cls, sample: WeightedSample, n_rows: int, n_parameters: int) -> Self:
         """Look as far ahead as half a pass pays for, if the sample is large enough to tell."""
-        depth = min(n_rows // (2 * len(drawn.rows)), _MOST_STEPS)
-        telling = len(drawn.rows) >= _ROWS_A_PARAMETER * n_parameters
-        return cls(drawn, depth) if telling and depth > 2 else cls()
+        depth = min(n_rows // (2 * len(sample.rows)), _MAX_DEPTH)
+        is_large_enough = len(sample.rows) >= _MIN_ROWS_PER_PARAMETER * n_parameters
+        return cls(sample, depth) if is_large_enough and depth > MIN_DEPTH else cls()
 
-    def __call__(
-        self, model: Model, source: Statistics | None, stats: Statistics, depth: int
+    def predict(
+        self, model: Model, stats: Statistics, *, last_stats: Statistics | None, depth: int
     ) -> Statistics:
-        """Return the statistics some steps on. `model` came from `source`, and gave `stats`."""
-        if self.drawn is None or depth < 2:
+        """Estimate the statistics of all rows up to `depth` EM steps on, or else return `stats`.
+
+        `stats` are the E-step of `model` on all rows. `model` is the M-step of `last_stats`, which
+        a start does not have.
+        """
+        if self.sample is None or depth < MIN_DEPTH:
             return stats
         with np.errstate(all="ignore"):
-            sampled = self.drawn.e_step(model).stats
-            last, seen, before = stats.to_vectors([stats, sampled, source or sampled])
-            error, least = last - seen, _SETTLED * np.linalg.norm(last - before) + _ROUNDING
-            ahead, guess = stats, model.m_step(stats.count, stats)
+            sample_stats = self.sample.e_step(model).stats
+            current, sampled, last = stats.to_vectors(
+                [stats, sample_stats, last_stats or sample_stats]
+            )
+            correction = current - sampled
+            min_step = _MIN_RELATIVE_STEP * np.linalg.norm(current - last) + _MIN_STEP
+
+            prediction = stats
+            model = model.m_step(stats.count, stats)
             for _ in range(depth):
-                (vector,) = error + stats.to_vectors([self.drawn.e_step(guess).stats])
-                if not np.linalg.norm(vector - last) > least:
+                (estimate,) = correction + stats.to_vectors([self.sample.e_step(model).stats])
+                if not np.linalg.norm(estimate - current) > min_step:  # or if it is NaN
                     break
-                further = stats.from_vector(vector)
-                if further is None or (found := guess.guess(further)) is None:
+                next_stats = stats.from_vector(estimate)
+                if next_stats is None or (next_model := model.guess(next_stats)) is None:
                     break
-                ahead, guess, last = further, found, vector
-        return ahead
+                prediction = next_stats
+                model = next_model
+                current = estimate
+        return prediction

@@ -8,20 +8,28 @@ from daskem.model.fitted import OnlineState
 
 @dataclass(frozen=True)
 class Stepwise:
-    rate: float | None  # a constant step, or None for one that decays
+    """The schedule by which online EM forgets older batches."""
+
+    #: A constant step size, or None for one that decays.
+    rate: float | None
+    #: The exponent of that decay. The t-th of equal batches has a step size of t^−decay.
     decay: float
 
-    def step(self, memory: OnlineState, weight: float) -> float:
-        """Return a new batch's share of the blend: t^−decay for the t-th of equal batches."""
+    def step_size(self, state: OnlineState, batch_weight: float) -> float:
+        """Return the share of the blend that a new batch of this total weight gets."""
         if self.rate is not None:
             return self.rate
-        share = weight / (memory.weight + weight)
+        share = batch_weight / (state.weight + batch_weight)
         # The first bounds a small batch's share, and the second keeps a large one's under 1.
-        return min(share * (memory.n_batches + 1) ** (1 - self.decay), share**self.decay)
+        return min(share * (state.n_batches + 1) ** (1 - self.decay), share**self.decay)
 
-    def absorb(self, memory: OnlineState, stats: Statistics) -> OnlineState:
-        old, new = float(memory.stats.count.sum()), float(stats.count.sum())
-        step = self.step(memory, new)
-        total = old + new  # against a prior, the blend stands for all rows
-        blend = ((1 - step) * total / old) * memory.stats + (step * total / new) * stats
-        return OnlineState(blend, memory.weight + new, memory.n_batches + 1)
+    def absorb(self, state: OnlineState, stats: Statistics) -> OnlineState:
+        """Return the state after a new batch, whose E-step gave these statistics."""
+        held_weight = float(state.stats.count.sum())
+        batch_weight = float(stats.count.sum())
+        step_size = self.step_size(state, batch_weight)
+        total = held_weight + batch_weight  # against a prior, the blend stands for all rows
+        held_factor = (1 - step_size) * total / held_weight
+        batch_factor = step_size * total / batch_weight
+        blend = held_factor * state.stats + batch_factor * stats
+        return OnlineState(blend, state.weight + batch_weight, state.n_batches + 1)

@@ -1,73 +1,115 @@
-"""Plain EM."""
+"""Plain EM, and the state of a run that every variant of it shares."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from daskem.core.e_step_result import EStepResult
 from daskem.em.iteration.stopping import StoppingRule
 from daskem.families import capabilities
+from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
 
 @dataclass(frozen=True)
 class EMState:
-    """One climb from one start."""
+    """Where one run of EM, from one start, stands between two passes."""
 
-    model: Model  # the latest accepted one
-    candidate: Model | None  # the next to summarise; None once the run has ended
-    summary: EStepResult | None = None  # of `model`
-    history: tuple[float, ...] = ()  # the objective at the start and after each iteration
-    scores: tuple[float, ...] = ()  # the same without the penalties
+    #: The latest model that was accepted.
+    model: Model
+    #: The model whose E-step the next pass computes, or None once the run has ended.
+    candidate: Model | None
+    #: The E-step of `model`, or None before the first pass.
+    e_step_result: EStepResult | None = None
+    #: The objective per row, at the start and after each iteration.
+    history: tuple[float, ...] = ()
+    #: The log-likelihood per row at the same times, which is the objective without the priors.
+    scores: tuple[float, ...] = ()
     converged: bool = False
-    memory: Any = None  # belongs to the strategy that wraps plain EM, if any
+    #: What a strategy that wraps plain EM remembers: an `AndersonState` or a `BacktrackState`.
+    wrapper_state: Any = None
 
     @classmethod
-    def start(cls, model: Model) -> "EMState":
+    def start(cls, model: Model) -> Self:
+        """Return the state of a run that starts from this model."""
         return cls(model, candidate=model)
 
     @property
     def n_iter(self) -> int:
+        """The number of iterations so far. The E-step of the start is none."""
         return len(self.history) - 1
 
-    def accept(self, summary: EStepResult) -> "EMState":
-        """Make the candidate the model."""
+    @property
+    def has_ended(self) -> bool:
+        """Whether the run needs no further pass, converged or not."""
+        return self.candidate is None
+
+    @property
+    def counts(self) -> Array:
+        """The weight of the rows that each component of `model` holds, (K,)."""
+        assert self.e_step_result is not None
+        return self.e_step_result.counts
+
+    @property
+    def stats(self) -> Any:
+        """The family's sufficient statistics under `model`."""
+        assert self.e_step_result is not None
+        return self.e_step_result.stats
+
+    @property
+    def weight(self) -> float:
+        """The total weight of the rows, which without weights is their number."""
+        assert self.e_step_result is not None
+        return self.e_step_result.weight
+
+    def accept(self, result: EStepResult) -> Self:
+        """Make the candidate the model, given its E-step, and record its objective."""
         assert self.candidate is not None
-        history = (*self.history, self.candidate.objective(summary))
-        scores = (*self.scores, summary.score / summary.weight)
-        return replace(self, model=self.candidate, summary=summary, history=history, scores=scores)
+        return replace(
+            self,
+            model=self.candidate,
+            e_step_result=result,
+            history=(*self.history, self.candidate.objective(result)),
+            scores=(*self.scores, result.score / result.weight),
+        )
 
 
 @dataclass(frozen=True)
 class PlainEM:
-    """E-step, M-step, and again, until the stopping rule holds."""
+    """Textbook EM: an E-step and an M-step in turn, until the stopping rule holds."""
 
-    stop: StoppingRule
+    stopping_rule: StoppingRule
     max_iter: int
-    # Iterations to run after that. scikit-learn sees each gain one iteration late, so it has 1.
+    #: Iterations to run after the rule holds. scikit-learn sees each gain one late, so it has 1.
     lag: int = 0
 
     def propose(self, run: EMState) -> Sequence[Model]:
+        """Ask for the E-step of the candidate."""
         return [] if run.candidate is None else [run.candidate]
 
-    def advance(self, run: EMState, summaries: Sequence[EStepResult]) -> EMState:
-        run = self.stopped(run.accept(summaries[0]))
-        return run if run.candidate is None else self.step(run)
+    def advance(self, run: EMState, results: Sequence[EStepResult]) -> EMState:
+        """Accept the candidate, and unless the run ends there, take the M-step."""
+        run = self.end_if_due(run.accept(results[0]))
+        return run if run.has_ended else self.m_step(run)
 
-    def stopped(self, run: EMState) -> EMState:
-        """End the run if that is due."""
-        if self._settled(run, self.lag):
+    def m_step(self, run: EMState) -> EMState:
+        """Make the M-step from the accepted model the next candidate."""
+        return replace(run, candidate=run.model.m_step(run.counts, run.stats))
+
+    def end_if_due(self, run: EMState) -> EMState:
+        """End the run if it has converged, or has used up its iterations."""
+        if self._has_converged(run, self.lag):
             return replace(run, candidate=None, converged=True)
         if run.n_iter >= self.max_iter:
-            return replace(run, candidate=None, converged=self._settled(run, 0))
+            return replace(run, candidate=None, converged=self._has_converged(run, lag=0))
         return run
 
-    def step(self, run: EMState) -> EMState:
-        """Make the M-step from the accepted model the candidate."""
-        assert run.summary is not None
-        return replace(run, candidate=run.model.m_step(run.summary.counts, run.summary.stats))
-
-    def _settled(self, run: EMState, ago: int) -> bool:
-        assert run.summary is not None
-        end, unit = len(run.history) - ago, capabilities.score_unit(run.model.family)
-        return self.stop(run.history[:end], run.scores[:end], run.summary.weight, unit)
+    def _has_converged(self, run: EMState, lag: int) -> bool:
+        """Whether the stopping rule held `lag` iterations ago."""
+        end = len(run.history) - lag
+        return self.stopping_rule(
+            history=run.history[:end],
+            scores=run.scores[:end],
+            n_rows=run.weight,
+            unit=capabilities.score_unit(run.model.family),
+        )

@@ -1,77 +1,103 @@
-"""Stopping rules. Each reads the objective per row after every iteration, in the family's unit."""
+"""Rules that tell from a run's objective whether it has converged."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-_SHORTEST = 6  # iterations in a stretch
-_WIDE = 64  # columns, past which a gain is judged by the cell and not by the row
+# The gain that is negligible for each of p parameters is 0.001·√p, and at most 0.02. Sampling noise
+# is about 0.5. Small models get more digits, since one plateau can hide all that they have to gain.
+_GAIN_PER_ROOT_PARAMETER = 0.001
+_MAX_GAIN_PER_PARAMETER = 0.02
+# The limits of the tolerance, in nats a row. The upper one is for large models on few rows.
+_MIN_TOL = 1e-8
+_MAX_TOL = 0.01
+_MAX_NARROW_COLUMNS = 64  # past so many, `_MAX_TOL` grows with the columns, as the scores do
+_MIN_ROWS = 1e5  # passes over fewer rows are cheap, and so are spent on more digits
+# The window is the last fifth of the run, and long enough to hold an extrapolation or two.
+_WINDOWS_PER_RUN = 5
+_MIN_WINDOW = 6
+_STEPS_TO_REACH_TOL = 200  # a gain is nothing if even so many like it would not add up to `tol`
+_MAX_ROUNDING_LOSS = 1e-6  # nats a row; EM never loses, but in float32 its sums do
 
 
 class StoppingRule(Protocol):
+    """Decides after each iteration whether a run has converged."""
+
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
-        """Whether the run has converged. `scores` is its history without the priors."""
+        """Whether the run has converged.
+
+        `history` holds its objective per row after each iteration, and `scores` the same without
+        the priors. Tolerances are in multiples of `unit`, which is 1 for a probability model.
+        """
 
 
 @dataclass(frozen=True)
 class SmallStep:
-    """One iteration changed the objective by less than `tol`, and the likelihood too."""
+    """Stops once an iteration changes both the objective and the score by under `tol` a row."""
 
     tol: float
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
-        return max(_last_change(history), _last_change(scores)) < self.tol * unit
+        return max(_change(history), _change(scores)) < self.tol * unit
 
 
 @dataclass(frozen=True)
 class SmallTotalStep:
-    """One iteration changed the objective, summed over the rows, by less than `tol`."""
+    """Stops once an iteration changes the objective, summed over all rows, by under `tol`."""
 
     tol: float
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
-        return _last_change(history) * n_rows < self.tol * unit
-
-
-def _last_change(values: Sequence[float]) -> float:
-    return abs(values[-1] - values[-2]) if len(values) > 1 else math.inf
+        return _change(history) * n_rows < self.tol * unit
 
 
 @dataclass(frozen=True)
 class PlateauRule:
-    """The last fifth of the run gained next to nothing in all.
+    """Stops once the last fifth of the iterations together gained next to nothing.
 
-    On a plateau every single step is small, and yet many of them add up.
+    This is `tol="auto"`. On a plateau every single step is small, and yet many of them add up, so
+    one small step proves little.
     """
 
-    total: float  # the gain that counts as nothing; the sampling noise is about ½ a parameter
-    most: float = math.inf  # of that, for each row
-    most_rows: float = math.inf  # a sample is as noisy as its rows, whatever their weights
+    #: The gain that counts as nothing, summed over all rows.
+    negligible_gain: float
+    #: The most that counts as nothing for each row.
+    max_tol: float = math.inf
+    #: The rows that were read. A sample is as noisy as its rows are few, whatever their weights.
+    max_rows: float = math.inf
 
     @classmethod
-    def of(cls, n_parameters: int, n_columns: int) -> Self:
-        """A small model is held to more digits: one plateau can hide all that it has to gain."""
-        total = n_parameters * min(0.001 * math.sqrt(n_parameters), 0.02)
-        return cls(total, most=0.01 * max(n_columns / _WIDE, 1))
+    def for_model(cls, n_parameters: int, n_columns: int) -> Self:
+        """Return the rule whose negligible gain is far below such a model's sampling noise."""
+        gain_per_parameter = _GAIN_PER_ROOT_PARAMETER * math.sqrt(n_parameters)
+        return cls(
+            negligible_gain=n_parameters * min(gain_per_parameter, _MAX_GAIN_PER_PARAMETER),
+            max_tol=_MAX_TOL * max(n_columns / _MAX_NARROW_COLUMNS, 1),
+        )
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
-        # Passes over few rows are cheap, and so are spent on more digits.
-        n_rows = max(min(n_rows, self.most_rows), 1e5)
-        tol = min(max(self.total / n_rows, 1e-8), self.most)
-        stretch = max(len(history) // 5, _SHORTEST)
-        patience = (stretch / _SHORTEST) ** 2  # the more passes a stretch costs, the more is asked
-        gain = abs(history[-1] - history[-1 - stretch]) if len(history) > stretch else math.inf
-        if gain < tol * patience * unit:
+        n_rows = max(min(n_rows, self.max_rows), _MIN_ROWS)
+        tol = min(max(self.negligible_gain / n_rows, _MIN_TOL), self.max_tol)
+        window = max(len(history) // _WINDOWS_PER_RUN, _MIN_WINDOW)
+        # The more passes a window costs, the more it must gain to be worth another.
+        window_tol = tol * (window / _MIN_WINDOW) ** 2
+        if _change(history, window) < window_tol * unit:
             return True
-        # Even hundreds of such gains would not add up, and a slight loss means that only rounding
-        # is left, as it soon is in float32.
-        return len(history) > 1 and -1e-6 < (history[-1] - history[-2]) / unit < tol / 200
+        if len(history) < 2:
+            return False
+        last_gain = (history[-1] - history[-2]) / unit
+        return -_MAX_ROUNDING_LOSS < last_gain < tol / _STEPS_TO_REACH_TOL
+
+
+def _change(values: Sequence[float], n_steps: int = 1) -> float:
+    """Return the size of the change over the last steps, or infinity if there were fewer."""
+    return abs(values[-1] - values[-1 - n_steps]) if len(values) > n_steps else math.inf

@@ -36,8 +36,10 @@ def _set_aside_preprocessed_rows(record: dict[str, Any]) -> None:
 def _pool_statistics(record: dict[str, Any]) -> None:
     """Sum the scatters of any tied covariance in the last E-step of each run."""
     for run in fields_of_all(record["stages"], "state.EMState"):
-        if run["summary"] is not None:
-            pool_tied_scatters(run["summary"]["fields"]["stats"], run["model"]["fields"]["family"])
+        if run["e_step_result"] is not None:
+            pool_tied_scatters(
+                run["e_step_result"]["fields"]["stats"], run["model"]["fields"]["family"]
+            )
 
 
 def _add_weight_totals(record: dict[str, Any]) -> None:

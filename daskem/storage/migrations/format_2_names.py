@@ -32,11 +32,19 @@ _NEW_TAGS = {
 
 #: For the new tag of a class, the new name of each field that had another.
 _NEW_FIELDS = {
+    "state.AndersonState": {
+        "depth": "lookahead_depth",
+        "source": "candidate_stats",
+        "reach": "max_length",
+    },
+    "state.BacktrackState": {"depth": "n_shortenings", "loss": "last_loss"},
     "state.DrawOutliers": {"lottery": "spec"},
     "state.DrawSample": {"lottery": "spec"},
+    "state.EMState": {"summary": "e_step_result", "memory": "wrapper_state"},
     "state.FitState": {"lottery": "spec", "census": "row_counts", "preview": "lookahead"},
     "state.PrioritySample": {"tickets": "keys", "claims": "importances"},
     "state.RowCounts": {"words": "texts"},
+    "state.SampleLookahead": {"drawn": "sample"},
     "state.WeightedSample": {"words": "texts"},
 }
 

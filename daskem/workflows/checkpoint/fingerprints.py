@@ -45,10 +45,10 @@ def _run_family(fit: FitState) -> list[Any]:
         fit.probe.e_step(run.model),
         capabilities.penalty(run.model.family, run.model.params),
     ]
-    if run.summary is None:
+    if run.e_step_result is None:
         return results
     try:
-        return [*results, run.model.m_step(run.summary.counts, run.summary.stats).params]
+        return [*results, run.model.m_step(run.counts, run.stats).params]
     except DaskemError:
         return results
 

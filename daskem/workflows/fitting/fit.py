@@ -66,7 +66,7 @@ def iterate(
         if state.best is None:
             return None
         fitted = to_fitted_model(fit, state, table, n_passes=runner.n_passes)
-        is_running = any(run.candidate for run in state.runs)
+        is_running = not all(run.has_ended for run in state.runs)
         n_observations = FitResult(state).effective_size
         # Cross-fitting takes ten M-steps, which is too much for every pass.
         if not (is_running and is_overfitted(fitted.model, table.n_columns, n_observations)):

@@ -11,7 +11,7 @@ from daskem.display.monitor import Monitor
 from daskem.em.fit import Fit
 from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.iteration.config import MOST_ACCELERATED, EMConfig
+from daskem.em.iteration.config import MAX_ACCELERATED_PARAMETERS, EMConfig
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule
 from daskem.engine.reduction.runner import PassRunner, open_runner
@@ -52,7 +52,7 @@ class FitPlan:
         size = ModelSize.of(family, k, d)
         config = self._em_config(size, d)
         is_short = self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
-        searches = self.search and k > 1 and not is_short and not self.seeding.given(d)
+        searches = self.search and k > 1 and not is_short and not self.seeding.is_given(d)
         device = options.device_for(family, table)
         validator = options.validator_for(family, table, k + 1 if has_noise(family) else k)
         return Fit(
@@ -73,13 +73,15 @@ class FitPlan:
     def _em_config(self, size: ModelSize, n_columns: int) -> EMConfig:
         """Return how each run of EM iterates and when it stops."""
         if self.tol is None:
-            stop = PlateauRule.of(size.n_parameters, n_columns)
+            stop = PlateauRule.for_model(size.n_parameters, n_columns)
         else:
             stop = self.stopping_rule(self.tol)
         follows_scikit_learn = self.tol is not None and not self.accelerate
         plain = PlainEM(stop, self.max_iter, int(follows_scikit_learn))
         is_short = self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
-        accelerate = self.accelerate and size.n_parameters <= MOST_ACCELERATED and not is_short
+        accelerate = (
+            self.accelerate and size.n_parameters <= MAX_ACCELERATED_PARAMETERS and not is_short
+        )
         return EMConfig(plain, accelerate)
 
 
@@ -123,6 +125,6 @@ def status_of(run: EMState | None) -> FitStatus:
         f"iteration {len(history) - 1}, objective {history[-1]:.6f}{gain}",
         step=run.n_iter,
         objective=history[-1],
-        weights=() if run.summary is None else run.summary.counts / run.summary.weight,
+        weights=() if run.e_step_result is None else run.counts / run.weight,
         ending="converged" if run.converged else "not converged",
     )

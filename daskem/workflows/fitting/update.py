@@ -116,7 +116,7 @@ def update_model(
         online=blend.online,
         baseline=replace(baseline, mean_score=run.scores[-1]),
     )
-    all_rows = replace(run, summary=replace(summary, counts=stats.count, stats=stats))
+    all_rows = replace(run, e_step_result=replace(summary, counts=stats.count, stats=stats))
     problems = degeneracies(all_rows, table.columns)
     return run_last_passes(updated, table, context.options), [*map(DegenerateFitWarning, problems)]
 
@@ -166,7 +166,7 @@ def _blend(
     is_scaled = fitted.has_scaled_weights or not weights.frequencies
     return _Blend(
         online=blended,
-        share=stepwise.step(online, float(batch.stats.count.sum())),
+        share=stepwise.step_size(online, float(batch.stats.count.sum())),
         effective_size=effective_size,
         weight_scale=effective_size / blended.weight if is_scaled else 1.0,
     )

@@ -23,15 +23,15 @@ def shapes(n=12_000, d=10, shares=(0.25, 0.25, 0.25, 0.25), seed=0):
 
 @pytest.fixture
 def outcomes(monkeypatch):
-    """Allow one start only, as for a large model, and list whether each head start settled."""
-    found, real = [], search.head_start
+    """Allow one start only, as for a large model, and list whether each merged start finished."""
+    found, real = [], search.overcluster_and_merge
 
-    def spy(*args):
-        model, settled = real(*args)
-        found.append(settled)
-        return model, settled
+    def spy(*args, **kwargs):
+        merged = real(*args, **kwargs)
+        found.append(merged.is_finished)
+        return merged
 
-    monkeypatch.setattr(search, "head_start", spy)
+    monkeypatch.setattr(search, "overcluster_and_merge", spy)
     monkeypatch.setattr(search, "_FREE_WORK", 0)
     return found
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, families
-from daskem.em.initialization.whitening import whitened_partitions
+from daskem.em.initialization.partitions.whitening import whitened_partitions
 from tests.helpers import blobs
 
 

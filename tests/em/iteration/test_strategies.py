@@ -59,7 +59,7 @@ def test_previews_on_the_sample_save_passes_and_end_at_the_same_optimum(monkeypa
     X = blobs(1_000_000, d=1, gap=3)[0]
     settings = {"means_init": [[-1], [1.5], [5]], "tol": 1e-10}
     previewed = GaussianMixture(3, **settings).fit(X)
-    monkeypatch.setattr("daskem.em.iteration.lookahead._MOST_STEPS", 0)
+    monkeypatch.setattr("daskem.em.iteration.lookahead._MAX_DEPTH", 0)
     blind = GaussianMixture(3, **settings).fit(X)
     assert previewed.log_likelihood_ == pytest.approx(blind.log_likelihood_, abs=0.05)
     assert previewed.n_passes_ < 0.7 * blind.n_passes_

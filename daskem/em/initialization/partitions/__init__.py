@@ -1,0 +1,1 @@
+"""Ways to split a sample into K clusters. They work on arrays, and know nothing of a family."""

@@ -1,0 +1,122 @@
+"""The choice of the columns' units for k-means, which depends on them although the family does not.
+
+Three sets of units are tried:
+
+- Standard deviations are the usual choice. But they shrink the very columns that separate clusters.
+- Each column's spread within its own one-dimensional clusters does not. It is needed where a few
+  columns separate the clusters, among many that hold only noise.
+- The data's own units are right where all columns were measured alike, as pixels or principal
+  components are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import entropy
+
+from daskem.em.initialization.partitions.kmeans import affordable_subset
+from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.kernels.arrays import Array
+
+# By how many nats a point other units must beat standard deviations. The data's own must win
+# clearly, since only they make the start depend on how the columns were measured.
+_WITHIN_CLUSTER_MARGIN = 0.01
+_DATA_UNITS_MARGIN = 0.1
+_MAX_CLUSTERS_PER_COLUMN = 8  # one column seldom separates more, however many there are in all
+_ITERATIONS_PER_COLUMN = 20  # a unit needs only a digit or two
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """The result of k-means in one set of units."""
+
+    units: Array  # (d,)
+    labels: Array
+    cost: float  # in nats a point, with the units' margin
+
+
+def rank_units(
+    points: SeedingPoints, seed: int, *, correlated: bool
+) -> tuple[list[SeedingPoints], Array]:
+    """Return the points in each set of units, best first, and the labels of k-means in the best.
+
+    The best units give the clusters with the highest Gaussian likelihood. If a component's columns
+    may be `correlated`, and the sample is too large for a search to try all units, then each
+    cluster is judged under a covariance matrix of its own.
+    """
+    indices = affordable_subset(points.values, points.n_clusters, seed)
+    subset = points if indices is None else points.take(indices)
+    sorted_columns = np.sort(subset.values.T.copy())
+    floors = _rounding_variances(sorted_columns)
+    k = min(points.n_clusters, _MAX_CLUSTERS_PER_COLUMN)
+    within = np.array([_variance_within_clusters(column, k) for column in sorted_columns])
+
+    def attempt(units: Array, margin: float) -> _Attempt:
+        """Run k-means on the subset in these units, and judge its clusters."""
+        labels = subset.rescale(units).best_kmeans(seed)
+        cost = _gaussian_cost(subset, labels, floors, full=correlated and indices is not None)
+        return _Attempt(units, labels, cost + margin)
+
+    attempts = [
+        attempt(points.deviations(), 0.0),
+        attempt(np.sqrt(within + floors), _WITHIN_CLUSTER_MARGIN),
+        attempt(np.ones(len(floors)), _DATA_UNITS_MARGIN),
+    ]
+    attempts.sort(key=lambda each: each.cost)
+    spaces = [points.rescale(each.units) for each in attempts]
+    best = attempts[0]
+    if indices is None:
+        return spaces, best.labels
+    return spaces, spaces[0].nearest(subset.rescale(best.units).centres(best.labels))
+
+
+def _rounding_variances(sorted_columns: Array) -> Array:
+    """Return the variance of rounding to each column's smallest step, or 1 if it has none, (d,).
+
+    A column of few values is no tighter than that, even in a cluster that holds only one of them.
+    """
+    steps = np.diff(sorted_columns)
+    variances = steps.min(axis=1, where=steps > 0, initial=np.inf) ** 2 / 12
+    return np.where(np.isinf(variances), 1.0, variances)
+
+
+def _variance_within_clusters(sorted_values: Array, k: int) -> float:
+    """Run k-means on one sorted column, and return the variance about its centres."""
+    n = len(sorted_values)
+    running_totals = np.append(0, sorted_values.cumsum())
+    bounds = np.arange(k + 1) * n // k
+    for _ in range(_ITERATIONS_PER_COLUMN):
+        bounds = np.unique(bounds)  # which drops the empty clusters
+        sizes = np.diff(bounds)
+        means = np.diff(running_totals[bounds]) / sizes
+        midpoints = (means[1:] + means[:-1]) / 2
+        bounds = np.concatenate([[0], sorted_values.searchsorted(midpoints), [n]])
+    return float(((sorted_values - means.repeat(sizes)) ** 2).mean())
+
+
+def _gaussian_cost(points: SeedingPoints, labels: Array, floors: Array, *, full: bool) -> float:
+    """Return the negative log-likelihood per point of Gaussian clusters, up to a constant.
+
+    The clusters share one diagonal covariance, or if `full`, each has a matrix of its own.
+    `floors`, (d,), is added to the variances.
+    """
+    sizes = np.bincount(labels, points.weights)
+    residuals = points.values - points.centres(labels)[labels]
+    if points.is_observed is not None:
+        residuals = np.where(points.is_observed, residuals, 0.0)
+    variances = np.average(residuals**2, axis=0, weights=points.weights)
+    variances = np.maximum(variances + floors, 1e-300)
+    cost = np.log(variances).sum() / 2 + entropy(sizes)
+    if not full:
+        return float(cost)
+
+    d = len(variances)
+    residuals *= np.sqrt(points.weights[:, None] / variances)
+    for label in np.flatnonzero(sizes):
+        members = residuals[labels == label]
+        # d more points of the usual spread keep a small cluster from looking tight.
+        shrinkage = d / (d + len(members))
+        covariance = (1 - shrinkage) / sizes[label] * members.T @ members
+        covariance += np.diag(shrinkage + floors / variances)
+        cost += sizes[label] / sizes.sum() * np.linalg.slogdet(covariance).logabsdet / 2
+    return float(cost)

@@ -1,0 +1,172 @@
+"""Partitions for correlated columns, from k-means on whitened rows.
+
+Where one direction holds most of the variance, as overall size does in body measurements, k-means
+slices the rows along it and misses groups that differ across it. So k-means runs here on principal
+components whose variances are evened out. Each partition is then refined by k-means in the metric
+of its own pooled covariance, which lowers that matrix's determinant (Friedman and Rubin, 1967).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Self
+
+import numpy as np
+from scipy.stats import entropy
+
+from daskem.core.outliers import inliers
+from daskem.core.statistics import average
+from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.kernels.arrays import Array
+
+# Few rows keep the tries cheap, but they must place each centre and estimate one covariance.
+_USUAL_ROWS = 1200
+_ROWS_PER_CLUSTER = 40
+_ROWS_PER_COLUMN = 30
+_MIN_ROWS_PER_COLUMN = 10  # with fewer, some partition has a small determinant by chance
+
+# Few rows have more local optima and cost less, so the tries share out a number of rows.
+_ROWS_OF_ALL_TRIES = 5000
+_MIN_TRIES = 5
+_MAX_TRIES = 20
+_MAX_WORK = 1e9  # multiplications for all tries, a twentieth of what any search may spend
+_MAX_REFINEMENTS = 12  # of each try; EM finishes what they leave
+_UNANIMOUS_TRIES = 4  # if the first so many all find one partition, no more are made
+_SAME_COST = 1e-3  # nats a row, within which two tries are taken to have found one partition
+
+_MIN_VARIANCE_RATIO = 4.0  # of the first and last components; below it, whitening changes little
+_MIN_VARIANCE_SHARE = 1e-10  # of the first component's; a smaller variance is rounding error
+_MIN_CLEAR_GAIN = 0.1  # nats a row; two runs of k-means that found the same groups differ by less
+# A row is an outlier if its squared distance is this many times the median. In two columns, one
+# normal row in a thousand is.
+_MAX_DISTANCE_RATIO = 10.0
+
+
+@dataclass(frozen=True)
+class _TiedGaussians:
+    """Gaussian clusters of whitened points that share one covariance matrix."""
+
+    centres: Array  # (K, d)
+    covariance: Array  # (d, d)
+    #: The negative log-likelihood per point, up to a constant.
+    cost: float
+
+    @classmethod
+    def fit(cls, white: Array, weights: Array, labels: Array, k: int) -> Self:
+        """Fit the clusters that `labels` gives to points, (n, d), of mean 0 and covariance I."""
+        n, d = white.shape
+        members = np.where(labels == np.arange(k)[:, None], weights / weights.sum(), 0.0)
+        sizes = members.sum(axis=1)
+        centres = average(members @ white, sizes)
+        # The covariance within clusters is the total less that between them. One more point of
+        # the total's spread keeps it invertible.
+        covariance = (1 + 1 / n) * np.eye(d) - (centres.T * sizes) @ centres
+        cost = np.linalg.slogdet(covariance).logabsdet / 2 + entropy(sizes)
+        return cls(centres, covariance, float(cost))
+
+    def nearest(self, white: Array) -> Array:
+        """Return the centre that is nearest to each point by Mahalanobis distance, (n,)."""
+        slopes = np.linalg.solve(self.covariance, self.centres.T)
+        return (white @ slopes - (self.centres.T * slopes).sum(axis=0) / 2).argmax(axis=1)
+
+
+def whitened_partitions(
+    values: Array, weights: Array, k: int, seed: int
+) -> tuple[Array, list[Array]]:
+    """Return the indices of some complete rows, and several ways to label them, tightest first.
+
+    There are no labels if the columns are hardly correlated, or the rows are too few or too wide.
+    """
+    rng = np.random.default_rng(seed)
+    d = values.shape[1]
+    min_rows = d * max(_MIN_ROWS_PER_COLUMN, 2 * k)
+    max_rows = max(_USUAL_ROWS, _ROWS_PER_CLUSTER * k, _ROWS_PER_COLUMN * d, min_rows)
+    complete = np.flatnonzero(~np.isnan(values).any(axis=1))
+    used = np.sort(rng.permutation(complete)[:max_rows])
+    if len(used) < min_rows or (n_tries := _affordable_tries(len(used), d, k)) == 0:
+        return used, []
+
+    used = used[inliers(values[used])]
+    used = used[_is_central(values[used], weights[used])]
+    white, variances = _whiten(values[used], weights[used])
+    if len(used) < 2 * k or len(variances) < 2:
+        return used, []
+    if variances[0] < _MIN_VARIANCE_RATIO * variances[-1]:
+        return used, []
+
+    points = SeedingPoints.of(white, weights[used], k)
+    partitions = []
+    costs = []
+    for units in islice(cycle(_whitening_units(variances)), n_tries):
+        labels = points.rescale(units).partition("kmeans", int(rng.integers(2**32)))
+        labels, cost = _refine(points, labels)
+        partitions.append(labels)
+        costs.append(cost)
+        if len(costs) == _UNANIMOUS_TRIES and np.ptp(costs) < _SAME_COST:
+            break
+    return used, [partitions[i] for i in np.argsort(costs, kind="stable")]
+
+
+def is_clearly_tighter(values: Array, weights: Array, labels: Array, *, than: Array) -> bool:
+    """Whether one partition fits the rows clearly better than another, under a tied covariance."""
+    white, _ = _whiten(values, weights)
+    k = max(labels.max(), than.max()) + 1
+    cost = _TiedGaussians.fit(white, weights, labels, k=k).cost
+    other_cost = _TiedGaussians.fit(white, weights, than, k=k).cost
+    return cost < other_cost - _MIN_CLEAR_GAIN
+
+
+def _affordable_tries(n: int, d: int, k: int) -> int:
+    """Return how many partitions to try on n rows, which is 0 if even one is too much work."""
+    wanted = min(max(_ROWS_OF_ALL_TRIES / n, _MIN_TRIES), _MAX_TRIES)
+    work_per_try = n * d * (d + k) * _MAX_REFINEMENTS
+    return int(min(wanted, _MAX_WORK / work_per_try))
+
+
+def _is_central(values: Array, weights: Array) -> Array:
+    """Mark the rows that are no outliers by their Mahalanobis distance, (n,).
+
+    It is needed for heavy tails: a few rows off the main axis would hide the groups' directions.
+    """
+    white, _ = _whiten(values, weights)
+    distances = np.square(white).sum(axis=1)
+    return distances <= _MAX_DISTANCE_RATIO * np.median(distances)
+
+
+def _whiten(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the standardised columns' principal components, and their variances, largest first.
+
+    The components, (n, m), are scaled to a variance of 1. Those of no variance are left out.
+    """
+    shares = weights / weights.sum()
+    varying = values[:, np.ptp(values, axis=0) > 0]
+    centred = varying - shares @ varying
+    centred /= np.abs(centred).max(axis=0)  # or the squares could overflow
+    centred /= np.sqrt(shares @ centred**2)
+    variances, axes = np.linalg.eigh((centred.T * shares) @ centred)
+    kept = np.flatnonzero(variances > _MIN_VARIANCE_SHARE * variances.max(initial=0.0))[::-1]
+    return centred @ axes[:, kept] / np.sqrt(variances[kept]), variances[kept]
+
+
+def _whitening_units(variances: Array) -> Iterator[Array]:
+    """Yield units for whitened components: first their own, then others that whiten only in part.
+
+    Full whitening makes pure noise count as much as the directions that separate the groups. The
+    other units shrink only the first 1, 2, 4, ... components, to the variance of the next.
+    """
+    yield np.ones(len(variances))
+    n_shrunk = 1
+    while n_shrunk < len(variances) - 1:
+        yield 1 / np.sqrt(np.minimum(variances, variances[n_shrunk]))
+        n_shrunk *= 2
+
+
+def _refine(points: SeedingPoints, labels: Array) -> tuple[Array, float]:
+    """Run k-means in the metric of the pooled covariance. Return the labels and their cost."""
+    for _ in range(_MAX_REFINEMENTS):
+        clusters = _TiedGaussians.fit(points.values, points.weights, labels, k=points.n_clusters)
+        last_labels = labels
+        labels = clusters.nearest(points.values)
+        if np.array_equal(labels, last_labels):
+            break
+    return labels, clusters.cost

@@ -1,0 +1,157 @@
+"""The best merge and the best split of each component, and the model that a move leads to."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from daskem.em.initialization.scoring import StartScorer
+from daskem.em.initialization.split_merge import cuts
+from daskem.em.initialization.split_merge.moves import Move, SplitMergeGains
+from daskem.em.initialization.split_merge.refitting import RefittedMixture, safe_exp
+from daskem.kernels.arrays import Array
+from daskem.model.mixture import Model
+
+# The estimates refit several times K components, and so use only a part of the sample: enough rows
+# of each component to fit two halves, some of all at random, and those that the model fits worst.
+_BASE_ROWS_PER_COMPONENT = 150
+_ROWS_PER_PARAMETER = 2
+_MAX_CELLS = 1 << 22  # 32 MB, for those rows × K
+_N_RANDOM_ROWS = 3000
+_N_WORST_ROWS = 500
+
+_MIN_USED_ROWS = 0.1  # a component with less responsibility in all is empty
+_MIN_HALF_ROWS = 0.5  # a half with less holds no row, even if one row would determine it
+_RUNNER_UP_WEIGHT = 1e-3  # small, so that it decides only between components that share no rows
+_SPLIT_EM_STEPS = 2  # one from the hard cut, and one from the soft cut that it gives
+
+
+@dataclass(frozen=True)
+class SplitMergeProposals:
+    """The estimated gain of merging or splitting each of a model's components."""
+
+    mixture: RefittedMixture
+    gains: SplitMergeGains
+    #: For the best split of each component, the share of each row in its first half, (n, K).
+    soft_cut: Array
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        scorer: StartScorer,
+        *,
+        points: Array,
+        attempt: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Estimate all merges and splits on a random part of the scorer's sample.
+
+        `points`, (n, d), are the sample's rows as k-means sees them. Attempts differ in their cuts.
+        """
+        chances = _inclusion_chances(model, scorer)
+        kept = np.flatnonzero(rng.random(len(chances)) < chances)
+        mixture = RefittedMixture(model, scorer.sample.subsample(kept, chances[kept]), scorer)
+        split_gains, soft_cut = _best_splits(mixture, points[kept], attempt=attempt, rng=rng)
+        counts = mixture.weighted_resp.sum(axis=0)
+        is_used = mixture.resp.sum(axis=0) > _MIN_USED_ROWS
+        partners = _merge_partners(mixture, is_used)
+        merge_losses = np.where(is_used, _merge_losses(mixture, counts, partners), 0.0)
+        gains = SplitMergeGains(
+            counts=counts,
+            is_used=is_used,
+            partners=partners,
+            merge_losses=merge_losses / mixture.unit,
+            split_gains=split_gains / mixture.unit,
+        )
+        return cls(mixture, gains, soft_cut)
+
+    def model_after(self, move: Move) -> Model:
+        """Return the model that a move leads to, with its components sorted by size."""
+        mixture = self.mixture
+        resp = mixture.resp.copy()
+        for merge in move.merges:
+            resp[:, merge.into] += resp[:, merge.spare]
+            resp[:, merge.spare] = 0
+        for split, merge in zip(move.splits, move.merges, strict=False):
+            resp[:, merge.spare] = resp[:, split] * self.soft_cut[:, split]
+            resp[:, split] -= resp[:, merge.spare]
+        # A stick-breaking prior prefers the large components first.
+        resp = resp[:, np.argsort(-mixture.weights @ resp, kind="stable")]
+        weights = mixture.model.rule.start(np.append(mixture.weights @ resp, mixture.noise_counts))
+        return replace(mixture.model, params=mixture.params_of(resp), weights=weights)
+
+
+def _inclusion_chances(model: Model, scorer: StartScorer) -> Array:
+    """Return the chance with which each row of the sample is used for the estimates, (n,)."""
+    weights = scorer.sample.weights
+    labels, joints = model.likeliest(scorer.sample.rows)
+    rows_per_component = min(
+        _BASE_ROWS_PER_COMPONENT + _ROWS_PER_PARAMETER * scorer.size.each,
+        _MAX_CELLS / model.n_regular**2,
+    )
+    counts = np.bincount(labels, weights)
+    chances = weights * (rows_per_component / counts[labels] + _N_RANDOM_ROWS / weights.sum())
+    chances[np.argsort(joints, kind="stable")[:_N_WORST_ROWS]] = 1.0
+    return np.minimum(chances, 1.0)
+
+
+def _best_splits(
+    mixture: RefittedMixture, points: Array, attempt: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Try two cuts of each component. Return the better one's gain, (K,), and soft cut, (n, K)."""
+    weighted_resp = mixture.weighted_resp
+    if attempt % 2:
+        uneven_cut = cuts.cut_by_density(weighted_resp, mixture.joint)
+    else:
+        uneven_cut = cuts.cut_off_outliers(points, weighted_resp, mixture.row_scores, rng=rng)
+    even_cut = cuts.cut_by_two_means(points, weighted_resp, rng)
+    even_gains, even_cut = _refine_split(mixture, even_cut)
+    uneven_gains, uneven_cut = _refine_split(mixture, uneven_cut)
+    best_cut = np.where(even_gains >= uneven_gains, even_cut, uneven_cut)
+    return np.maximum(even_gains, uneven_gains), best_cut
+
+
+def _refine_split(mixture: RefittedMixture, cut: Array) -> tuple[Array, Array]:
+    """Run EM on the two halves of each component. Return the gains, (K,), and soft cut, (n, K).
+
+    A split that leaves a half with too few rows gains −∞.
+    """
+    resp = mixture.resp
+    for _ in range(_SPLIT_EM_STEPS):
+        halves = np.hstack([resp * cut, resp * (1 - cut)])
+        first, second = np.split(mixture.joint_of(halves), 2, axis=1)
+        cut = np.nan_to_num(1 / (1 + safe_exp(second - first)), nan=0.5)
+    added_overfit = mixture.overfit_of(halves).reshape(2, -1).sum(axis=0) - mixture.overfit_of(resp)
+    gains = mixture.gain_of_replacing(mixture.shares, first, second) - added_overfit
+    smaller_half = halves.sum(axis=0).reshape(2, -1).min(axis=0)
+    min_rows = max(mixture.scorer.size.fewest_rows, _MIN_HALF_ROWS)
+    return np.where(smaller_half >= min_rows, gains, -np.inf), cut
+
+
+def _merge_partners(mixture: RefittedMixture, is_used: Array) -> Array:
+    """Return the component that each overlaps most, or else that its rows like next best, (K,)."""
+    k = len(is_used)
+    labels = mixture.joint.argmax(axis=1)
+    is_ruled_out = (labels[:, None] == np.arange(k)) | ~is_used
+    runners_up = np.where(is_ruled_out, -np.inf, mixture.joint).argmax(axis=1)
+    overlaps = mixture.resp.T @ mixture.weighted_resp
+    np.add.at(overlaps, (labels, runners_up), _RUNNER_UP_WEIGHT * mixture.weights)
+    return np.where(is_used & ~np.eye(k, dtype=bool), overlaps, -1).argmax(axis=1)
+
+
+def _merge_losses(mixture: RefittedMixture, counts: Array, partners: Array) -> Array:
+    """Return what the adjusted objective loses if each component merges with its partner, (K,)."""
+    merged_resp = mixture.resp + mixture.resp[:, partners]
+    removed_shares = mixture.shares + mixture.shares[:, partners]
+    # Refitting all merges at once misleads where components share parameters, such as a tied
+    # covariance. So the partner is also tried as it is, with the weight of both.
+    partner_joint = mixture.joint[:, partners]
+    if mixture.has_free_weights:
+        partner_joint = partner_joint + np.log1p(counts / np.maximum(counts[partners], 1e-300))
+    gains = np.maximum(
+        mixture.gain_of_replacing(removed_shares, mixture.joint_of(merged_resp)),
+        mixture.gain_of_replacing(removed_shares, partner_joint),
+    )
+    overfit = mixture.overfit_of(mixture.resp)
+    return mixture.overfit_of(merged_resp) - overfit - overfit[partners] - gains
