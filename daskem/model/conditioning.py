@@ -25,7 +25,7 @@ def marginal_gaussians(
         stack = stack[:, kept]
     covariance = family.covariance
     # Equal volumes and orientations are lost with the other columns.
-    if not family.structure.separate and len(stack) > 1:
+    if family.structure.shared and len(stack) > 1:
         covariance = _MARGINAL_STRUCTURES.get(covariance, "full")
     marginal = Gaussian(covariance)
     return marginal, marginal.factored(params.means[:, kept], stack)

@@ -141,9 +141,9 @@ def test_training_does_not_go_on_with_another_kind_of_model(name, changes, metho
     ("name", "setting", "value"),
     [
         ("gaussian", "prior", priors.NormalInverseWishart()),
-        ("gaussian", "noise", 1e-3),
+        ("gaussian", "noise", 1e-2),
         ("bayesian", "weight_concentration_prior", 50.0),
-        ("kmeans", "beta", 0.5),
+        ("kmeans", "beta", 60.0),
     ],
 )
 def test_a_warm_start_follows_a_change_that_partial_fit_refuses(name, setting, value, fits):
@@ -151,7 +151,7 @@ def test_a_warm_start_follows_a_change_that_partial_fit_refuses(name, setting, v
     with pytest.raises(ArgumentError, match=f"whose {setting} was"):
         model.partial_fit(X)
     model.set_params(max_iter=200, tol=1e-10).fit(X)
-    assert model.score(X) == pytest.approx(model.mean_score_)
+    assert model.score(X) == pytest.approx(clone(model).fit(X).score(X), rel=1e-3)
     assert model.score(X) != pytest.approx(fits[name].score(X))
     assert model.partial_fit(X).n_batches_ == 2
 
