@@ -1,4 +1,7 @@
-"""What daskem raises and warns of."""
+"""The errors and warnings of daskem."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from daskem.redaction import redact
 
@@ -14,6 +17,8 @@ __all__ = [
     "InputWarning",
     "ModelFileError",
 ]
+
+_MAX_LISTED_ITEMS = 30  # a message about a wide table must still fit on a screen
 
 
 class DaskemError(ValueError):
@@ -40,7 +45,7 @@ class ModelFileError(DaskemError):
 
 
 class CheckpointError(ModelFileError):
-    """A checkpoint is damaged, or is that of other data or settings."""
+    """A checkpoint is damaged, or belongs to other data or settings."""
 
     @classmethod
     def of_other(cls, path: str, other_fit: str) -> "CheckpointError":
@@ -64,3 +69,11 @@ class DegenerateFitWarning(UserWarning):
 
 class GridEdgeWarning(UserWarning):
     """The best candidate lies at an end of its grid, so a better one may lie beyond."""
+
+
+def format_list(items: Iterable[Any], to_text: Callable[[Any], str] = repr) -> str:
+    """Join items with commas for a message. A long list ends in "and 70 more"."""
+    items = list(items)
+    text = ", ".join(map(to_text, items[:_MAX_LISTED_ITEMS]))
+    n_more = len(items) - _MAX_LISTED_ITEMS
+    return f"{text} and {n_more:,} more" if n_more > 0 else text

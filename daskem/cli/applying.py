@@ -22,10 +22,11 @@ from daskem.engine.streaming import in_order
 from daskem.errors import ArgumentError
 from daskem.estimators import load
 from daskem.estimators.base import fitted_model, run_options
-from daskem.io.columns import Fields, rebatched
+from daskem.io.arrow_arrays import rebatch
+from daskem.io.columns import Fields
 from daskem.io.file_table import FileTable
 from daskem.io.output.batches import OutputBatches
-from daskem.io.output.writers import check_output
+from daskem.io.output.checks import check_output
 from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 from daskem.workflows.assign import Request, packed_results
@@ -96,7 +97,9 @@ def predict(job: Job, out: str, overwrite: bool, keys: list[str] | None, wanted:
         nonlocal n_anomalies
         sizes = results.chunks[0]
         beside = (
-            rebatched(sheet[names_in(keys)].as_stored(), sizes) if keys else repeat(pa.table({}))
+            rebatch(sheet[names_in(keys)].to_arrow_tables(), sizes)
+            if keys
+            else repeat(pa.table({}))
         )
         for (block,), own in zip(in_order(results), beside, strict=False):
             found = {"label": block} if block.ndim == 1 else request.unpack(block)
@@ -154,7 +157,12 @@ def report(job: Job, out: str, overwrite: bool, title: str | None, weights: str 
         raise ArgumentError(f"--out must end in .html, but is {place}.")
     if weights and not job.data:
         raise ArgumentError("--weights names a column of DATA. Give that too.")
-    check_output(place, overwrite, reporting.is_report, map(FilePath.of, [job.model, *job.data]))
+    check_output(
+        place,
+        overwrite=overwrite,
+        is_replaceable=reporting.is_report,
+        inputs=map(FilePath.of, [job.model, *job.data]),
+    )
     estimator, title = job.load(), title or FilePath.of(job.model).name
     with connected(job.running):
         sheet, column = job.open(estimator, weights) if job.data else (None, False)
@@ -180,7 +188,7 @@ def update(
             estimator.partial_fit(sheet, None, weights, labels=roles.labels, batch_id=batch_id)
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
-    if applied or not output.place.holds(FilePath.of(job.model)):
+    if applied or not output.place.contains(FilePath.of(job.model)):
         output.save(estimator)
     job.outcome.report |= {"model": output.place.label, "applied": applied}
     job.outcome.report |= model_report(fitted_model(estimator))

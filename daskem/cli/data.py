@@ -4,23 +4,18 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from daskem.cli.options import Reading, names_in
 from daskem.cli.outcomes import Outcome
 from daskem.display.progress import progress_display
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_list
 from daskem.io.columns import Fields
-from daskem.io.file_table import FileTable, listed
-from daskem.io.output.batches import Kind, OutputBatches
-from daskem.io.output.writers import (
-    check_output,
-    check_suffix,
-    is_output,
-    permissions_of,
-    write_rows,
-)
+from daskem.io.file_table import FileTable
+from daskem.io.output.batches import OutputBatches
+from daskem.io.output.checks import permissions_for_copy
+from daskem.io.output.marks import OutputKind
+from daskem.io.output.writers import check_rows_output, write_rows
 from daskem.io.paths import FilePath
 from daskem.io.readers import read
 
@@ -44,11 +39,19 @@ def open_data(paths: Sequence[str], flags: Reading) -> FileTable:
         encoding=flags.encoding,
     )
     excluded = {column for name in names_in(flags.exclude) for column in sheet.find(name)}
-    stored = (replace(c, aside="excluded") if c in excluded else c for c in sheet.stored)
-    sheet = replace(sheet, stored=tuple(stored))
+    stored = (
+        replace(c, exclusion_reason="excluded") if c in excluded else c for c in sheet.all_columns
+    )
+    sheet = replace(sheet, all_columns=tuple(stored))
     if not flags.columns:
         return sheet
-    return sheet[[c.name for c in sheet[names_in(flags.columns)].selected if c.aside != "excluded"]]
+    return sheet[
+        [
+            c.name
+            for c in sheet[names_in(flags.columns)].selected
+            if c.exclusion_reason != "excluded"
+        ]
+    ]
 
 
 def _test(text: str) -> tuple[str, str, Any]:
@@ -64,15 +67,15 @@ def _test(text: str) -> tuple[str, str, Any]:
 
 def report_columns(sheet: FileTable, others: Iterable[str | None], outcome: Outcome) -> None:
     used = {*sheet.columns, *(c.name for name in others if name for c in sheet.find(name))}
-    left_out = [column.name for column in sheet.stored if column.name not in used]
+    left_out = [column.name for column in sheet.all_columns if column.name not in used]
     if left_out and not any(line.startswith("Leaving out") for line in outcome.warnings):
-        outcome.warn(f"Leaving out {listed(left_out)}.")
+        outcome.warn(f"Leaving out {format_list(left_out)}.")
     outcome.report |= {"columns": sheet.columns, "left_out": left_out}
 
 
 def rows_writer(
     out: str,
-    kind: Kind,
+    kind: OutputKind,
     *,
     overwrite: bool,
     inputs: Iterable[str],
@@ -83,9 +86,9 @@ def rows_writer(
 
     The output gets cells of the inputs in `copies`, and so is closed to those who cannot read them.
     """
-    check_suffix(place := FilePath.of(out))
-    check_output(place, overwrite, partial(is_output, kind=kind), map(FilePath.of, inputs))
-    allowed = permissions_of(map(FilePath.of, copies))
+    place = FilePath.of(out)
+    check_rows_output(place, kind, overwrite=overwrite, inputs=map(FilePath.of, inputs))
+    allowed = permissions_for_copy(map(FilePath.of, copies))
 
     def counted(rows: OutputBatches) -> Iterator[Fields]:
         with progress_display(outcome.verbose) as display:
@@ -96,13 +99,13 @@ def rows_writer(
                 display.advance(n_rows := len(next(iter(batch.values()))))
                 n_done += n_rows
                 if time.monotonic() > said + _LOG_SECONDS:
-                    display.say(f"{n_done:,} of {rows.n_rows:,} rows written")
+                    display.log(f"{n_done:,} of {rows.n_rows:,} rows written")
                     said = time.monotonic()
 
     def write(rows: OutputBatches) -> None:
         batches = counted(rows)
         try:
-            write_rows(place, replace(rows, batches=batches), kind, allowed)
+            write_rows(place, replace(rows, batches=batches), kind, allowed=allowed)
         finally:
             batches.close()  # type: ignore[attr-defined]
         outcome.report |= {"out": place.label, "n_rows": rows.n_rows}

@@ -18,11 +18,12 @@ from daskem.errors import ArgumentError, DataError
 from daskem.estimators import load
 from daskem.estimators.base import fitted_model
 from daskem.io.archives import read_archive
-from daskem.io.columns import Fields, blanked
+from daskem.io.arrow_arrays import set_null
+from daskem.io.columns import Fields
 from daskem.io.file_table import FileTable
+from daskem.io.listing import format_of_name
 from daskem.io.output.batches import OutputBatches
 from daskem.io.paths import FilePath
-from daskem.io.readers import names_a_format
 from daskem.kernels.arrays import Array
 from daskem.storage.archive import CHECKPOINT, MODEL, split_arrays
 from daskem.workflows.reports import model_report
@@ -47,16 +48,16 @@ def convert(
         sheet = open_data(data, reading)
         own = sheet[names_in(keys)].columns if keys else []
         rest = [column for column in sheet.selected if column.name not in own]
-        if faults := [column.fault for column in rest if column.fault]:
+        if faults := [column.type_error for column in rest if column.type_error]:
             raise DataError(faults[0])
-        gaps = {column.name: column.gaps for column in rest if not column.dtype}
+        gaps = {column.name: column.missing_texts for column in rest if not column.dtype}
         own += list(gaps)
         numbers = [column.name for column in rest if column.dtype]
         report_columns(sheet[own + numbers], [], outcome)
         name = "rows" + "_" * max(
             (len(each) - 3 for each in own if each.rstrip("_") == "rows"), default=0
         )
-        headings = {name: numbers} if sheet.named or own else {}
+        headings = {name: numbers} if sheet.has_names or own else {}
         batches = (_with_nulls(batch, gaps) for batch in _batches(sheet, own, name, numbers, dtype))
         write(OutputBatches(batches, len(sheet), headings, sheet.has_empty_rows))
 
@@ -64,7 +65,7 @@ def convert(
 def _with_nulls(batch: Fields, gaps: Mapping[str, Sequence[str]]) -> Fields:
     """Only text files spell out a missing level."""
     return {
-        name: blanked(v, pc.is_in(v, pa.array(gaps[name]))) if gaps.get(name) else v
+        name: set_null(v, pc.is_in(v, pa.array(gaps[name]))) if gaps.get(name) else v
         for name, v in batch.items()
     }
 
@@ -73,9 +74,9 @@ def _batches(
     sheet: FileTable, own: Sequence[str], name: str, numbers: Sequence[str], dtype: str | None
 ) -> Iterator[Fields]:
     """Yield the `own` columns as they are stored, and the numbers as one array."""
-    tables = sheet[own].as_stored() if own else repeat(pa.table({}))
+    tables = sheet[own].to_arrow_tables() if own else repeat(pa.table({}))
     blocks: Any = in_order(sheet[numbers].to_dask_array()) if numbers else repeat([None])
-    whole = np.array(["int" in column.type for column in sheet[numbers or own].selected])
+    whole = np.array(["int" in column.stored_type for column in sheet[numbers or own].selected])
     for table, (rows,) in zip(tables, blocks, strict=False):
         fields = dict(zip(table.column_names, table.columns, strict=True))
         yield fields if rows is None else fields | {name: _cast(rows, dtype, whole, numbers)}
@@ -97,11 +98,11 @@ def _cast(rows: Array, dtype: str | None, whole: Array, names: Sequence[str]) ->
 
 def info(path: str, reading: Reading, outcome: Outcome) -> None:
     place = FilePath.of(path)
-    if reading.format or names_a_format(place) or not place.fs.isfile(place.path):
+    if reading.format or format_of_name(place.name) or not place.fs.isfile(place.path):
         sheet = open_data([path], reading)
         columns = [
-            {"name": c.name, "type": c.type, "note": c.aside or c.fault}
-            for c in sheet.chosen or sheet.stored
+            {"name": c.name, "type": c.stored_type, "note": c.exclusion_reason or c.type_error}
+            for c in sheet.chosen or sheet.all_columns
         ]
         size = {"n_rows": len(sheet), "n_chunks": len(sheet.blocks)}
         outcome.report |= {"kind": "data", "path": sheet.label, **size, "columns": columns}

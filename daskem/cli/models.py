@@ -103,21 +103,27 @@ def features(sheet: FileTable, choices: Sequence[Choice], others: Sequence[str])
     owners = {
         c.name: each for each in choices for name in each.columns or () for c in sheet.find(name)
     }
-    if barred := [c.name for c in sheet.stored if c.name in owners and c.aside == "excluded"]:
+    if barred := [
+        c.name for c in sheet.all_columns if c.name in owners and c.exclusion_reason == "excluded"
+    ]:
         raise ArgumentError(f"Column {barred[0]!r} has a family, but is excluded. Choose one.")
     rest = next((each for each in choices if not each.columns), None)
     if not sheet.chosen:
         # Naming a column, such as a partition's, brings it in.
-        stored = (replace(c, aside="") if c.name in owners else c for c in sheet.stored)
-        sheet = replace(sheet, stored=tuple(stored))
+        stored = (
+            replace(c, exclusion_reason="") if c.name in owners else c for c in sheet.all_columns
+        )
+        sheet = replace(sheet, all_columns=tuple(stored))
         sheet = sheet if rest else sheet[[name for name in sheet.columns if name in owners]]
 
     def takes_text(name: str) -> bool:
         return getattr(owners.get(name, rest), "name", "") == "categorical"
 
     if owners:
-        sheet[list(owners)].features(takes_text)  # a named column is refused, and not left out
-    return sheet.without_identifiers(takes_text, others, owners).features(takes_text, others)
+        sheet[list(owners)].select_features(
+            takes_text
+        )  # a named column is refused, and not left out
+    return sheet.without_identifiers(takes_text, others, owners).select_features(takes_text, others)
 
 
 def build_estimator(

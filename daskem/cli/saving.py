@@ -9,8 +9,8 @@ from typing import Any
 
 from daskem.errors import ArgumentError, DaskemError, ModelFileError
 from daskem.io.archives import is_archive
-from daskem.io.atomic import replacing
-from daskem.io.output.writers import check_output, permissions_of
+from daskem.io.atomic import atomic_write
+from daskem.io.output.checks import check_output, permissions_for_copy
 from daskem.io.paths import FilePath
 from daskem.storage.archive import MODEL
 
@@ -21,14 +21,19 @@ class ModelOutput:
     def __init__(self, place: FilePath, overwrite: bool, inputs: Sequence[FilePath]) -> None:
         if place.is_dir():
             raise ArgumentError(f"{place} is a folder. Name the model file to write.")
-        check_output(place, overwrite, lambda each: is_archive(each, MODEL), inputs)
+        check_output(
+            place,
+            overwrite=overwrite,
+            is_replaceable=lambda each: is_archive(each, MODEL),
+            inputs=inputs,
+        )
         self.place = place
         self._first_hash = self._hash()
 
     def save(self, estimator: Any) -> None:
         """Save a model that may have taken hours: elsewhere, if its own file fails or changed."""
         try:
-            with replacing(self.place, check=self._check_unchanged) as draft:
+            with atomic_write(self.place, check=self._check_unchanged) as draft:
                 estimator.save(draft)
         except _ChangedError:
             raise ModelFileError(
@@ -50,7 +55,7 @@ class ModelOutput:
 
     def _hash(self) -> str | None:
         """Hash the file, if it exists. Its size and time may stay the same when it changes."""
-        place = self.place.resolved()
+        place = self.place.resolve()
         place.fs.invalidate_cache()
         try:
             with place.open() as file:
@@ -65,7 +70,7 @@ class ModelOutput:
         name = f"{Path(self.place.name).stem[:100]}.conflict-{uuid.uuid4().hex[:8]}.npz"
         place = self.place.parent / name
         try:
-            with replacing(place, allowed=permissions_of([self.place])) as draft:
+            with atomic_write(place, allowed=permissions_for_copy([self.place])) as draft:
                 estimator.save(draft)
         except OSError:
             return self._save_to_temporary_folder(estimator)

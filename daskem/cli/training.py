@@ -17,11 +17,11 @@ from daskem.cli.options import Keeping, Modelling, Reading, Roles, Running, name
 from daskem.cli.outcomes import Outcome
 from daskem.cli.saving import ModelOutput
 from daskem.display.summary import print_model, print_selection
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_list
 from daskem.estimators import MixtureSearch, SoftKMeans, load
 from daskem.estimators.base import fitted_model
-from daskem.io.file_table import FileTable, listed
-from daskem.io.output.writers import check_output
+from daskem.io.file_table import FileTable
+from daskem.io.output.checks import check_output
 from daskem.io.paths import FilePath
 from daskem.workflows.reports import model_report
 
@@ -40,7 +40,8 @@ class Job:
     def __post_init__(self) -> None:
         inputs = [FilePath.of(path) for path in (*self.data, self.modelling.spec) if path]
         if self.keeping.checkpoint is not None:  # the fit refuses a file that is no checkpoint
-            check_output(checkpoint := FilePath.of(self.keeping.checkpoint), True, bool, inputs)
+            checkpoint = FilePath.of(self.keeping.checkpoint)
+            check_output(checkpoint, overwrite=True, is_replaceable=bool, inputs=inputs)
             inputs.append(checkpoint)
         self.output = None
         if self.out is not None:
@@ -107,8 +108,8 @@ def fit(
             theirs := fitted_model(reference).inputs.display_names
         ) != sorted(sheet.columns):
             raise ArgumentError(
-                f"The model of --align-to has the columns {listed(theirs)}, but this fit has "
-                f"{listed(sheet.columns)}. Choose the same, with --columns."
+                f"The model of --align-to has the columns {format_list(theirs)}, but this fit has "
+                f"{format_list(sheet.columns)}. Choose the same, with --columns."
             )
         job.run(estimator.set_params(verbose_interval=1), sheet).set_params(warm_start=False)
         if reference is not None:

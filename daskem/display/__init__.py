@@ -1,1 +1,1 @@
-"""What people see. It handles plain records."""
+"""Progress, summaries and the dashboard page. All are made from plain records, and not models."""

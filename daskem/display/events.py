@@ -1,4 +1,4 @@
-"""How a running fit stands, as the plain record that every display is given."""
+"""The plain records that tell a display how a running fit stands."""
 
 import math
 import time
@@ -8,46 +8,59 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 RUNNING = "running"
-_MOST_POINTS, _MOST_WEIGHTS = 400, 64
+
+# An event goes to the scheduler after each pass, so it holds no more than a small chart can show.
+_MAX_CURVE_POINTS = 400
+_MAX_WEIGHTS = 64
 
 
 @dataclass(frozen=True)
 class FitStatus:
-    words: str
-    step: int = 0
+    """What a fit reports of itself after a pass."""
+
+    description: str  # such as "finding a start"
+    iteration: int = 0
     objective: float = math.nan  # per row
     weights: Sequence[float] = ()
-    ending: str = "finished"  # should this be the last pass
+    final_state: str = "finished"  # the state to show, should this be the last pass
 
 
 @dataclass(frozen=True)
 class ProgressEvent:
-    """Its size is bounded, since it goes to the scheduler after a pass."""
+    """All that a display shows of a fit at one moment. Its size is bounded."""
 
     title: str
-    key: str = field(default_factory=lambda: uuid.uuid4().hex)
-    began: float = field(default_factory=time.time)
+    fit_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    start_time: float = field(default_factory=time.time)
     state: str = RUNNING
-    words: str = "reading"
-    step: int = 0
+    description: str = "reading"
+    iteration: int = 0
     n_passes: int = 0
     n_rows: int = 0
-    seconds: float = 0.0
-    speed: float = 0.0  # rows a second in the last pass; 0 before the first
-    curve: Sequence[tuple[int, float]] = ()  # the objective by pass
-    weights: Sequence[tuple[int, float]] = ()  # of the heaviest components, by their numbers
+    elapsed_seconds: float = 0.0
+    rows_per_second: float = 0.0  # in the last pass; 0 before the first
+    curve: Sequence[tuple[int, float]] = ()  # (pass, objective)
+    weights: Sequence[tuple[int, float]] = ()  # (component, weight), of the heaviest ones
     n_components: int = 0
 
-    def after(self, n_passes: int, standing: FitStatus) -> Self:
-        curve = self.curve if len(self.curve) < _MOST_POINTS else self.curve[::2]
-        point = [(n_passes, float(standing.objective))] * math.isfinite(standing.objective)
-        ranked = sorted(enumerate(map(float, standing.weights)), key=lambda pair: -pair[1])
+    @property
+    def is_running(self) -> bool:
+        """Whether the fit has not ended yet."""
+        return self.state == RUNNING
+
+    def after_pass(self, n_passes: int, status: FitStatus) -> Self:
+        """Return the next event of the fit. A curve that is full loses every other point."""
+        curve = list(self.curve if len(self.curve) < _MAX_CURVE_POINTS else self.curve[::2])
+        if math.isfinite(status.objective):
+            curve.append((n_passes, float(status.objective)))
+        weights = [float(weight) for weight in status.weights]
+        heaviest = sorted(range(len(weights)), key=lambda k: -weights[k])[:_MAX_WEIGHTS]
         return replace(
             self,
-            words=standing.words,
-            step=standing.step,
+            description=status.description,
+            iteration=status.iteration,
             n_passes=n_passes,
-            curve=[*curve, *point],
-            weights=sorted(ranked[:_MOST_WEIGHTS]),
-            n_components=len(ranked),
+            curve=curve,
+            weights=[(k, weights[k]) for k in sorted(heaviest)],
+            n_components=len(weights),
         )

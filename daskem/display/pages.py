@@ -1,4 +1,4 @@
-"""HTML from plain records. The templates escape every value, so users' text stays text."""
+"""Render HTML from plain records. The templates escape every value, so users' text stays text."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -7,13 +7,17 @@ from typing import Any
 
 import jinja2
 
+_MIN_RELATIVE_RANGE = 1e-4  # of a chart's axis, so that rounding does not look like progress
+
 
 def render(template: str, **values: Any) -> str:
+    """Return one of the files in `templates/`, filled with these values."""
     return _environment().get_template(template).render(**values)
 
 
 @cache
 def _environment() -> jinja2.Environment:
+    """Return Jinja's environment, with the filters that the templates use."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("daskem.display"),
         autoescape=True,
@@ -23,7 +27,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "polyline": _polyline,
-        "floor": _floor,
+        "axis_minimum": _axis_minimum,
         "thousands": "{:,.0f}".format,
         "duration": lambda s: f"{s:.1f} s" if s < 60 else str(timedelta(seconds=round(s))),
         "clock": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC",
@@ -32,17 +36,19 @@ def _environment() -> jinja2.Environment:
 
 
 def _polyline(curve: Sequence[Sequence[float]], width: int, height: int) -> str:
-    """Return the points of an SVG line that fills such a box."""
+    """Return a curve of (pass, value) as the points of an SVG line that fills such a box."""
     passes, values = zip(*curve, strict=True)
-    xs, ys = _stretched(passes, min(passes)), _stretched(values, _floor(values))
+    xs = _rescale(passes, min(passes))
+    ys = _rescale(values, _axis_minimum(values))
     return " ".join(f"{x * width:.1f},{(1 - y) * height:.1f}" for x, y in zip(xs, ys, strict=True))
 
 
-def _floor(values: Sequence[float]) -> float:
-    """Return the foot of an axis on which rounding does not look like a climb."""
-    return min(*values, max(values) - 1e-4 * abs(max(values)))
+def _axis_minimum(values: Sequence[float]) -> float:
+    """Return the lower end of an axis for these values, which lies lower if they hardly differ."""
+    return min(*values, max(values) - _MIN_RELATIVE_RANGE * abs(max(values)))
 
 
-def _stretched(values: Sequence[float], low: float) -> list[float]:
+def _rescale(values: Sequence[float], low: float) -> list[float]:
+    """Map `low` to 0 and the largest value to 1. If the two are equal, all values become 0.5."""
     high = max(values)
     return [(value - low) / (high - low) if high > low else 0.5 for value in values]

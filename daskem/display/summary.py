@@ -1,42 +1,46 @@
-"""The records that `--json` prints, in a few lines and a table. Names stay plain text."""
+"""Print a command's report, which `--json` gives whole, as a few lines and a table.
+
+Names from the data are printed as plain text, so that they cannot control a terminal.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from daskem.display.views import SCORES, size_of, story_of
+from daskem.display.views import SCORE_LABELS, describe_fit, describe_size, has_levels
 
-_MOST_ROWS = 40
-_CELL_WIDTH = 11
+_MAX_ROWS = 40  # about one screen
+
+# Widths in characters.
+_NUMBER_WIDTH = 11
+_COLUMN_PADDING = 3
+_COMPONENT_AND_WEIGHT_WIDTH = 22
 
 
 def print_model(report: Mapping[str, Any]) -> None:
-    console, columns, weights = _console(), report["columns"], report["weights"]
-    for line in (f"{report['description']}: {size_of(report)}", *story_of(report)):
+    """Print how a model was fitted, and the weights and means that fit on the screen."""
+    console = _console()
+    for line in (f"{report['description']}: {describe_size(report)}", *describe_fit(report)):
         console.print(line, soft_wrap=True)
 
-    shown = _that_fit(columns, console.width - 22)
-    levels = "Categorical" in report["description"]
-    rows = (
-        [k, f"{weight:.4f}", *centre[: len(shown)]]
-        for k, (weight, centre) in enumerate(
-            zip(weights[:_MOST_ROWS], report["means"], strict=False)
-        )
-    )
-    _print_table(
-        ["component", "weight", *shown], rows, "Means" + ", and most likely levels" * levels
-    )
-    if len(shown) < len(columns) or len(weights) > _MOST_ROWS:
+    columns = report["columns"]
+    weights = report["weights"]
+    shown = _names_within_width(columns, console.width - _COMPONENT_AND_WEIGHT_WIDTH)
+    components = enumerate(zip(weights[:_MAX_ROWS], report["means"], strict=False))
+    rows = ([k, f"{weight:.4f}", *means[: len(shown)]] for k, (weight, means) in components)
+    title = "Means, and most likely levels" if has_levels(report) else "Means"
+    _print_table(["component", "weight", *shown], rows, title=title)
+    if len(shown) < len(columns) or len(weights) > _MAX_ROWS:
         console.print(
-            f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MOST_ROWS)} "
+            f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MAX_ROWS)} "
             f"of {len(weights)} components; --json gives all."
         )
-    if found := report.get("alignment"):
-        print("Aligned: moved {moved}, new {new}, vanished {vanished}".format_map(found))
+    if alignment := report.get("alignment"):
+        print("Aligned: moved {moved}, new {new}, vanished {vanished}".format_map(alignment))
     if report.get("model"):
         print(f"Saved to {report['model']}")
     if "written_by" in report:
@@ -44,29 +48,28 @@ def print_model(report: Mapping[str, Any]) -> None:
 
 
 def print_selection(report: Mapping[str, Any]) -> None:
-    results, criterion = report["results"], report["criterion"]
-    spread = ["behind_std", "wins"] * (results[0]["behind_std"] is not None)
-    shown = ["rank", *report["best"], criterion, "behind", *spread]
-    digits = ",.5f" if criterion == "heldout" else ",.1f"
-
-    def row(result: Mapping[str, Any]) -> list[Any]:
-        cells = (result[name] for name in shown)
-        note = "degenerate" if result["degenerate"] else "not converged" * (not result["converged"])
-        return [
-            *(format(cell, digits) if isinstance(cell, float) else cell for cell in cells),
-            note,
-        ]
-
-    _print_table([*shown, ""], map(row, results[:_MOST_ROWS]), f"{len(results)} candidates")
+    """Print the best candidates of a search, and then its winner."""
+    results = report["results"]
+    criterion = report["criterion"]
+    keys = ["rank", *report["best"], criterion, "behind"]
+    if results[0]["behind_std"] is not None:
+        keys += ["behind_std", "wins"]
+    style = ",.5f" if criterion == "heldout" else ",.1f"
+    rows = []
+    for result in results[:_MAX_ROWS]:
+        values = (result[key] for key in keys)
+        cells = [format(value, style) if isinstance(value, float) else value for value in values]
+        rows.append([*cells, _candidate_note(result)])
+    _print_table([*keys, ""], rows, title=f"{len(results)} candidates")
     print_model(report)
 
 
 def print_score(report: Mapping[str, Any]) -> None:
+    """Print the scores of some rows, and how those rows compare with the training rows."""
     print(f"{report['n_rows']:,} rows, mean score {report['score']:.6f}")
-    labels = SCORES | {"bic": "BIC", "aic": "AIC"}
-    print(
-        ", ".join(f"{v} {report[k]:,.3f}" for k, v in labels.items() if report.get(k) is not None)
-    )
+    labels = SCORE_LABELS | {"bic": "BIC", "aic": "AIC"}
+    keys = [key for key in labels if report.get(key) is not None]
+    print(", ".join(f"{labels[key]} {report[key]:,.3f}" for key in keys))
     print(
         f"{'Drifted from' if report['drifted'] else 'Like'} the training rows, of mean score "
         f"{report['training_score']:.6f}: log-densities shift by {report['score_shift']:.3f}, "
@@ -74,51 +77,69 @@ def print_score(report: Mapping[str, Any]) -> None:
     )
     for reason in report["reasons"]:
         print(reason)
-    pairs = zip(report["shares"][:_MOST_ROWS], report["training_shares"], strict=False)
-    rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(pairs))
+    shares = zip(report["shares"][:_MAX_ROWS], report["training_shares"], strict=False)
+    rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(shares))
     _print_table(["component", "share", "in training"], rows)
 
 
 def print_data(report: Mapping[str, Any]) -> None:
+    """Print the size of a data file, and the name and type of its first columns."""
     columns = report["columns"]
     print(f"{report['n_rows']:,} rows in {report['n_chunks']:,} chunks, {len(columns):,} columns")
-    rows = (list(column.values()) for column in columns[:_MOST_ROWS])
+    rows = (list(column.values()) for column in columns[:_MAX_ROWS])
     _print_table(["column", "type", ""], rows, justify="left")
-    if len(columns) > _MOST_ROWS:
-        print(f"Showing {_MOST_ROWS} columns; --json gives all.")
+    if len(columns) > _MAX_ROWS:
+        print(f"Showing {_MAX_ROWS} columns; --json gives all.")
 
 
 def print_checkpoint(report: Mapping[str, Any]) -> None:
+    """Print what there is to say of a checkpoint that holds no model yet."""
     print(f"A checkpoint after {report['n_passes']} passes, with no model yet. Resume its command.")
 
 
+def _candidate_note(result: Mapping[str, Any]) -> str:
+    """Return what is wrong with a candidate of a search, or "" if nothing is."""
+    if result["degenerate"]:
+        return "degenerate"
+    return "" if result["converged"] else "not converged"
+
+
 def _console() -> Console:
+    """Return a console on standard output that gives no text a special meaning."""
     return Console(highlight=False, markup=False, emoji=False)
 
 
 def _print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "", justify: Any = "right"
+    headings: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    *,
+    title: str | None = None,
+    justify: Literal["left", "right"] = "right",
 ) -> None:
-    table = Table(box=box.SIMPLE_HEAD, title=title or None)
+    """Print a table whose cells are text, numbers or None."""
+    table = Table(box=box.SIMPLE_HEAD, title=title)
     for heading in headings:
         table.add_column(Text(heading), justify=justify)
     for row in rows:
-        table.add_row(*map(_cell, row))
+        table.add_row(*map(_format_cell, row))
     _console().print(table)
 
 
-def _cell(value: Any) -> Text:
+def _format_cell(value: Any) -> Text:
+    """Return a number with six digits, text in its printable form, and None as an empty cell."""
     return Text(_printable(value or "") if isinstance(value, str | None) else f"{value:.6g}")
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)
+    """Return text with a question mark in place of each control character."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _that_fit(columns: list[str], width: int) -> list[str]:
+def _names_within_width(names: list[str], width: int) -> list[str]:
+    """Return the first names, at least one, whose columns fit into so many characters."""
     shown: list[str] = []
-    for name in columns:
-        width -= max(len(name), _CELL_WIDTH) + 3
+    for name in names:
+        width -= max(len(name), _NUMBER_WIDTH) + _COLUMN_PADDING
         if width < 0 and shown:
             break
         shown.append(_printable(name))

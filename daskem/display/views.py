@@ -1,11 +1,15 @@
-"""What a summary of a model or a search says, for a terminal, a notebook and a report alike."""
+"""What a summary of a model or a search says, for a terminal, a notebook and a report alike.
+
+A `report` is the record of a model that `--json` prints.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-SCORES = {
+#: What a summary calls each score of a report.
+SCORE_LABELS = {
     "log_likelihood": "Log-likelihood",
     "free_energy": "Free energy",
     "inertia": "inertia",
@@ -14,99 +18,141 @@ SCORES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class View:
+    """The content of one card in a notebook or a report: a title, some lines and a table."""
+
     title: str
-    state: str
-    lines: Sequence[str]
+    state: str = ""  # such as "converged"
+    lines: Sequence[str] = ()
     headings: Sequence[str]
     rows: Sequence[Sequence[Any]]
-    note: str
-    shares: bool = False  # whether the second column holds such
+    note: str  # below the table
+    has_weights: bool = False  # in the second column, which then shows them as bars
 
 
-def model_view(report: Mapping[str, Any], most_rows: int, most_columns: int) -> View:
-    """`report` is the record that `--json` prints."""
-    columns, weights, means = report["columns"], report["weights"], report["means"]
-    shown, k = columns[:most_columns] if means else [], min(len(weights), most_rows)
-    cells = [_aligned([means[i][j] for i in range(k)]) for j in range(len(shown))]
-    rows = list(zip(range(k), weights, *cells, strict=False))
-    levels = ", or its likeliest level" * ("Categorical" in report["description"])
-    note = f"Each component's mean in each column{levels}."
-    if means and (len(shown) < len(columns) or k < len(weights)):
-        note += (
-            f" Showing {len(shown)} of {len(columns):,} columns and {k} of {len(weights):,} "
-            "components."
-        )
-    state = "converged" if report["converged"] else "not converged"
-    state = "updated" if report["n_batches"] > 1 else state
-    state = "" if report["converged"] is None else state
-    headings = ["component", "weight", *shown]
-    lines = [size_of(report), *story_of(report)]
-    return View(report["description"], state, lines, headings, rows, note * bool(means), True)
+def model_view(report: Mapping[str, Any], max_rows: int, max_columns: int) -> View:
+    """Return a model's card, with the weight and the means of its first components."""
+    columns = report["columns"]
+    weights = report["weights"]
+    means = report["means"]
+    shown = columns[:max_columns] if means else []
+    n_rows = min(len(weights), max_rows)
+    cells = [_format_column([row[j] for row in means[:n_rows]]) for j in range(len(shown))]
+    note = ""
+    if means:
+        levels = ", or its likeliest level" if has_levels(report) else ""
+        note = f"Each component's mean in each column{levels}."
+        if len(shown) < len(columns) or n_rows < len(weights):
+            note += (
+                f" Showing {len(shown)} of {len(columns):,} columns and {n_rows} of "
+                f"{len(weights):,} components."
+            )
+    return View(
+        title=report["description"],
+        state=_fit_state(report),
+        lines=[describe_size(report), *describe_fit(report)],
+        headings=["component", "weight", *shown],
+        rows=list(zip(range(n_rows), weights, *cells, strict=False)),
+        note=note,
+        has_weights=True,
+    )
 
 
-def size_of(report: Mapping[str, Any]) -> str:
-    k, d = len(report["weights"]), len(report["columns"])
-    sizes = {"component": k, "row": report["n_rows"], "column": d}
-    return ", ".join(counted(n, noun) for noun, n in sizes.items() if n is not None)
+def selection_view(selection: Mapping[str, Any], max_rows: int) -> View:
+    """Return the card of a search's best candidates, from its winner's `selection_`."""
+    ranks = selection["ranks"]
+    settings = selection["settings"]
+    scores = _format_column(list(selection["scores"]), digits=6)
+    order = sorted(range(len(ranks)), key=lambda i: ranks[i] or math.inf)
+    rows = [
+        [ranks[i] or "degenerate", selection["n_components"][i], settings[i], scores[i]]
+        for i in order[:max_rows]
+    ]
+    return View(
+        title=f"Chosen among {len(ranks):,} candidates",
+        headings=[
+            "rank",
+            "components",
+            "settings" if any(settings) else "",
+            selection["criterion"],
+        ],
+        rows=rows,
+        note=f"Showing the best {max_rows}." if len(ranks) > max_rows else "",
+    )
 
 
-def story_of(report: Mapping[str, Any]) -> list[str]:
-    """Say how the fit went."""
+def describe_size(report: Mapping[str, Any]) -> str:
+    """Return a phrase such as "3 components, 1,000 rows, 2 columns"."""
+    sizes = {
+        "component": len(report["weights"]),
+        "row": report["n_rows"],
+        "column": len(report["columns"]),
+    }
+    return ", ".join(format_count(n, noun) for noun, n in sizes.items() if n is not None)
+
+
+def describe_fit(report: Mapping[str, Any]) -> list[str]:
+    """Return some lines on a model's fit: its steps, its end, its scores and its special rows."""
     if report["converged"] is None:
         return ["Its parameters come from no fit of its own."]
-    ending = "Converged" if report["converged"] else "Stopped without converging"
-    passes = counted(report["n_passes"], "pass", "es")
-    ending += f" after {counted(report['n_iter'], 'iteration')} ({passes}, seed {report['seed']})"
-    if report["n_batches"] > 1:
-        ending = f"Updated to {report['n_batches']} batches. On the last one:"
+    lines = []
+    if report["preprocess"]:
+        lines.append(f"After {', '.join(report['preprocess'])}")
+    lines.append(_describe_ending(report))
     scores = [
-        f"{label} {report[key]:,.{'3f' if key != 'beta' else '4g'}}"
-        for key, label in SCORES.items()
+        f"{label} {report[key]:{',.4g' if key == 'beta' else ',.3f'}}"
+        for key, label in SCORE_LABELS.items()
         if report.get(key) is not None
     ]
-    gaps = (
-        f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
-        f"without them, and {report['n_omitted']:,} are left out"
-    )
+    lines.append(", ".join(scores))
+    if any(report["n_missing"]):
+        lines.append(
+            f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
+            f"without them, and {report['n_omitted']:,} are left out"
+        )
     names = enumerate(report["component_names"] or ())
-    named = [f"{name!r} is component {k}" for k, name in names if name is not None]
-    return [
-        *[f"After {', '.join(report['preprocess'])}"] * bool(report["preprocess"]),
-        ending,
-        ", ".join(scores),
-        *[gaps] * any(report["n_missing"]),
-        *[f"Known labels: {', '.join(named)}"] * bool(named),
-    ]
+    if named := [f"{name!r} is component {k}" for k, name in names if name is not None]:
+        lines.append(f"Known labels: {', '.join(named)}")
+    return lines
 
 
-def selection_view(selection: Mapping[str, Any], most_rows: int) -> View:
-    """`selection` is a model's `selection_`."""
-    columns = selection["ranks"], selection["n_components"], selection["settings"]
-    found = zip(*columns, _aligned(list(selection["scores"]), 6), strict=True)
-    rows = [
-        [rank or "degenerate", *rest] for rank, *rest in sorted(found, key=lambda c: c[0] or 1e9)
-    ]
-    headings = [
-        "rank",
-        "components",
-        "settings" * any(selection["settings"]),
-        selection["criterion"],
-    ]
-    note = f"Showing the best {most_rows}." * (len(rows) > most_rows)
-    return View(f"Chosen among {len(rows):,} candidates", "", [], headings, rows[:most_rows], note)
+def has_levels(report: Mapping[str, Any]) -> bool:
+    """Return whether some of a model's "means" are the likeliest levels of categorical columns."""
+    return "Categorical" in report["description"]
 
 
-def counted(n: int, noun: str, plural: str = "s") -> str:
-    return f"{n:,} {noun}{plural * (n != 1)}"
+def format_count(n: int, noun: str, plural: str = "s") -> str:
+    """Return a phrase such as "1 row" or "2,000 rows". `plural` is the noun's ending."""
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}{plural}"
 
 
-def _aligned(values: Sequence[Any], digits: int = 4) -> list[str]:
-    """Spell a column's numbers with the same decimals: enough for their size and their range."""
+def _fit_state(report: Mapping[str, Any]) -> str:
+    """Return a word or two on how a model's fit ended, or "" if it had none."""
+    if report["converged"] is None:
+        return ""
+    if report["n_batches"] > 1:
+        return "updated"
+    return "converged" if report["converged"] else "not converged"
+
+
+def _describe_ending(report: Mapping[str, Any]) -> str:
+    """Return the line that says how a fit ended, and after how much work."""
+    if report["n_batches"] > 1:
+        return f"Updated to {report['n_batches']} batches. On the last one:"
+    ending = "Converged" if report["converged"] else "Stopped without converging"
+    iterations = format_count(report["n_iter"], "iteration")
+    passes = format_count(report["n_passes"], "pass", "es")
+    return f"{ending} after {iterations} ({passes}, seed {report['seed']})"
+
+
+def _format_column(values: Sequence[Any], digits: int = 4) -> list[str]:
+    """Format a column's numbers with the same decimals: enough for their size and their range."""
     finite = [value for value in values if isinstance(value, float) and math.isfinite(value)]
     size = max(map(abs, finite), default=0)
-    detail = min(size, 10 * (max(finite) - min(finite)) or size) if size else 1
-    decimals = max(digits - 1 - math.floor(math.log10(detail)), 0)
+    scale = size or 1
+    if size and max(finite) > min(finite):
+        scale = min(size, 10 * (max(finite) - min(finite)))
+    decimals = max(digits - 1 - math.floor(math.log10(scale)), 0)
     style = f",.{decimals}f" if decimals < 9 and size < 1e15 else f".{digits + 2}g"
-    return [format(each, style) if isinstance(each, float) else str(each) for each in values]
+    return [format(value, style) if isinstance(value, float) else str(value) for value in values]

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
 from daskem.core.schema import Schema
-from daskem.display.monitor import monitoring
+from daskem.display.monitor import monitor_fit
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.stopping import SmallStep
@@ -404,7 +404,7 @@ class EMEstimator(BaseEstimator, ABC):
         verbose = arguments.is_verbose(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
         interval = interval if method == "fit" else 1  # an update has only one iteration
-        with monitoring(type(self).__name__, verbose, interval, method) as monitor:
+        with monitor_fit(type(self).__name__, verbose, interval, method) as monitor:
             yield FitContext(run_options(self), self.cache, monitor)
 
     def _new_table(

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
 from daskem.core.schema import Schema
-from daskem.display.monitor import monitoring
+from daskem.display.monitor import monitor_fit
 from daskem.errors import ArgumentError
 from daskem.estimators.base import (
     EMEstimator,
@@ -137,7 +137,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         )
         grid = self._grid()
         base = self.estimator
-        with monitoring(type(self).__name__, arguments.is_verbose(self.verbose)) as monitor:
+        with monitor_fit(type(self).__name__, arguments.is_verbose(self.verbose)) as monitor:
             checkpoint = open_checkpoint(self.checkpoint, checkpoint_settings(self))
             context = FitContext(run_options(base), base.cache, monitor, checkpoint=checkpoint)
             table = base._new_table(X, context, sample_weight=sample_weight, labels=labels)

@@ -1,1 +1,1 @@
-"""Arrays, stores, DataFrames and cubes, each turned into a `Table`."""
+"""Arrays, stores, DataFrames and cubes, each turned into an `InputTable`."""

@@ -1,4 +1,4 @@
-"""DataFrames as blocks of rows: those of pandas and Dask, and through pandas those of others."""
+"""Turn DataFrames into blocks of rows. Those of other libraries are converted to pandas first."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from daskem.engine.blocks import encode, has_wide_integers
 from daskem.kernels.arrays import Array
 
 # So many leading rows show whether a column's text spells numbers, and rule most identifiers out.
-_FIRST_ROWS = 1000
+_N_HEAD_ROWS = 1000
 
 
 def is_frame(X: Any) -> bool:
@@ -31,7 +31,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def as_frame(X: Any) -> Any:
-    """Return a table of Polars, Arrow or their like as pandas', and anything else as it is."""
+    """Return a table of Polars, Arrow or their like as a pandas DataFrame, and else X itself."""
     if is_frame(X) or not hasattr(X, "schema"):
         return X
     native = pa.table(X) if isinstance(X, pa.RecordBatch) else X
@@ -39,8 +39,8 @@ def as_frame(X: Any) -> Any:
     if not isinstance(frame, nw.DataFrame):
         return X
     # As floats, which pandas makes of integers with a null, wide ones would be rounded.
-    exact = {kind: pd.ArrowDtype(kind) for kind in (pa.int64(), pa.uint64())}
-    return frame.to_arrow().to_pandas(types_mapper=exact.get)
+    exact_types = {wide: pd.ArrowDtype(wide) for wide in (pa.int64(), pa.uint64())}
+    return frame.to_arrow().to_pandas(types_mapper=exact_types.get)
 
 
 def select_columns(frame: Any, positions: Sequence[int]) -> Any:
@@ -56,26 +56,29 @@ class LeadingPartitions:
     def __init__(self, frame: Any, positions: Sequence[int]) -> None:
         self._columns = {position: i for i, position in enumerate(positions)}
         self._frame = frame
-        self._read: list[pd.DataFrame] = []
+        self._computed: list[pd.DataFrame] = []
 
     def column(self, position: int) -> Iterator[Array]:
         """Yield a column's values in each partition, without the missing ones."""
+        parts: Iterator[pd.Series]
         if is_lazy(self._frame):
             parts = (part.iloc[:, self._columns[position]] for part in self._partitions())
         else:
-            whole = self._frame.iloc[:, position]
-            parts = (whole.iloc[rows] for rows in (slice(_FIRST_ROWS), slice(_FIRST_ROWS, None)))
+            series = self._frame.iloc[:, position]
+            parts = iter([series.iloc[:_N_HEAD_ROWS], series.iloc[_N_HEAD_ROWS:]])
         return (part.dropna().infer_objects().to_numpy() for part in parts)
 
     def _partitions(self) -> Iterator[pd.DataFrame]:
+        """Yield the partitions of a Dask DataFrame, and compute each only once."""
         for i in range(len(self._delayed)):
             # Twice as many each time, since each computation repeats any shuffle before it.
-            if i == len(self._read):
-                self._read += dask.compute(*self._delayed[i : 2 * i + 1])
-            yield self._read[i]
+            if i == len(self._computed):
+                self._computed += dask.compute(*self._delayed[i : 2 * i + 1])
+            yield self._computed[i]
 
     @cached_property
     def _delayed(self) -> list[Any]:
+        """The partitions of the wanted columns, as delayed objects."""
         return list(select_columns(self._frame, list(self._columns)).to_delayed())
 
 
@@ -84,8 +87,8 @@ class FrameEncoder:
     """Turns a DataFrame, or each partition of one, into a block of rows."""
 
     dtype: np.dtype
-    categorical: frozenset[int]
-    numerals: frozenset[int] = frozenset()  # columns of text that spells numbers
+    categorical: frozenset[int]  # the columns whose values are levels
+    numeric_text: frozenset[int] = frozenset()  # the columns of text that spells numbers
 
     @classmethod
     def of(cls, frame: Any, categorical: Collection[int]) -> Self:
@@ -96,47 +99,52 @@ class FrameEncoder:
                     f"Column {name!r} has type {dtype}, but only numbers and categories can be "
                     "fitted. Drop it, convert it, or give it the Categorical family."
                 )
-        dtypes = [dtype if _is_plain(dtype) else np.float64 for dtype in frame.dtypes]
+        dtypes = [dtype if _is_numpy_number(dtype) else np.float64 for dtype in frame.dtypes]
         encoder = cls(np.result_type(np.bool_, *dtypes), frozenset(categorical))
-        # Dask makes text of all objects, and so of decimals and of truth values with a gap.
+        # Dask makes text of all objects, and so of decimals and of booleans with a missing value.
         suspects = sorted(encoder.text_columns(frame) - encoder.categorical)
         if not suspects or not is_lazy(frame):
             return encoder
-        head = frame.iloc[:, suspects].partitions[0].compute().head(_FIRST_ROWS)
-        numerals = [j for i, j in enumerate(suspects) if _spells_numbers(head.iloc[:, i])]
-        return replace(encoder, numerals=frozenset(numerals))
+        head = frame.iloc[:, suspects].partitions[0].compute().head(_N_HEAD_ROWS)
+        numeric = (j for i, j in enumerate(suspects) if _is_numeric_text(head.iloc[:, i]))
+        return replace(encoder, numeric_text=frozenset(numeric))
 
     def text_columns(self, frame: Any) -> frozenset[int]:
         """Return the columns whose types allow text."""
         others = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf")
-        return frozenset(others) - self.numerals
+        return frozenset(others) - self.numeric_text
 
     def __call__(self, frame: pd.DataFrame) -> Array:
-        if self.numerals:
+        if self.numeric_text:
             frame = frame.copy(deep=False)
-            for j in self.numerals:
-                frame.isetitem(j, _as_numbers(frame.iloc[:, j]))
-        if not all(dtype.kind in "biuf" for dtype in frame.dtypes) or self._would_round(frame):
+            for j in self.numeric_text:
+                frame.isetitem(j, _parse_numbers(frame.iloc[:, j]))
+        is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+        if not is_numeric or self._has_wide_levels(frame):
             return encode(frame, self.categorical)
-        if not all(map(_is_plain, frame.dtypes)):
+        if not all(map(_is_numpy_number, frame.dtypes)):
             return frame.astype(np.float64).to_numpy()
-        # A partition of integers holds floats if it has a gap, whatever type Dask expects.
+        # A partition of integers holds floats if one is missing, whatever type Dask expects.
         return frame.to_numpy(np.result_type(self.dtype, *frame.dtypes))
 
-    def _would_round(self, frame: pd.DataFrame) -> bool:
+    def _has_wide_levels(self, frame: pd.DataFrame) -> bool:
+        """Return whether a categorical column holds an integer that float64 might round."""
         integers = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "iu")
         return any(has_wide_integers(frame.iloc[:, j]) for j in integers if j in self.categorical)
 
 
-def _is_plain(dtype: Any) -> bool:
+def _is_numpy_number(dtype: Any) -> bool:
+    """Return whether a column's type is one of NumPy's own for numbers or booleans."""
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def _spells_numbers(column: pd.Series) -> bool:
+def _is_numeric_text(column: pd.Series) -> bool:
+    """Return whether each cell of a column that is not missing spells a number."""
     return all(number_in(str(cell)) is not None for cell in column.dropna())
 
 
-def _as_numbers(column: pd.Series) -> Array:
+def _parse_numbers(column: pd.Series) -> Array:
+    """Return a column of text as floats, with NaN where it is missing. Raise for other text."""
     codes, cells = pd.factorize(column)
     numbers = [number_in(str(cell)) for cell in cells]
     if None in numbers:

@@ -50,59 +50,60 @@ def find_identifiers(names: Sequence[Any], read: Callable[[int], Iterable[Any]])
     """
     if len(names) < 2:
         return []
-    found = [
+    positions = [
         position
         for position, name in enumerate(names)
         if may_be_identifier(name) and is_identifier(name, read(position))
     ]
-    return found if len(found) < len(names) else []
+    return positions if len(positions) < len(names) else []
 
 
 def may_be_identifier(name: Any) -> bool:
     """Return whether a column of this name is an identifier if its values fit."""
-    return is_unnamed(name) or is_named_like_identifier(name)
+    return _is_unnamed(name) or is_named_like_identifier(name)
 
 
 def is_identifier(name: Any, parts: Iterable[Any]) -> bool:
     """Return whether a column is an identifier, given its values in each file or partition."""
-    named = is_named_like_identifier(name)
+    has_identifier_name = is_named_like_identifier(name)
     # An index that was stored with each file starts again in each, and so is not distinct.
-    is_index = is_unnamed(name) or _INDEX_NAME.fullmatch(_words(name)) is not None
+    is_index = _is_unnamed(name) or _INDEX_NAME.fullmatch(_split_words(name)) is not None
 
-    def fits(values: np.ndarray) -> bool:
-        return _counts_up(values) or (named and _are_distinct(values))
+    def is_plausible(values: np.ndarray) -> bool:
+        """Return whether one part's values leave it possible that the column is an identifier."""
+        return _are_consecutive(values) or (has_identifier_name and _are_distinct(values))
 
-    leading = _leading_whole_numbers(parts, fits)
+    leading = _leading_integers(parts, is_plausible)
     if not leading:
         return False
-    if named and _are_distinct(np.concatenate(leading)):
+    if has_identifier_name and _are_distinct(np.concatenate(leading)):
         return True
-    return is_index and _steps_by_one(leading)
+    return is_index and _is_row_counter(leading)
 
 
-def is_unnamed(name: Any) -> bool:
+def _is_unnamed(name: Any) -> bool:
     """Return whether a name is absent, blank, or what pandas puts in place of a blank one."""
     return name is None or (isinstance(name, str) and bool(_PLACEHOLDER_NAME.fullmatch(name)))
 
 
 def is_named_like_identifier(name: Any) -> bool:
     """Return whether a name is like `id`, `customerId`, `order_no` or `index`."""
-    words = _words(name)
+    words = _split_words(name)
     return bool(_IDENTIFIER_NAME.fullmatch(words) or _INDEX_NAME.fullmatch(words))
 
 
-def _words(name: Any) -> str:
-    """Split a name at punctuation, at digits and where a capital follows a small letter."""
+def _split_words(name: Any) -> str:
+    """Return a name as lower-case words, split at punctuation, digits and inner capitals."""
     parts = name if isinstance(name, tuple) else (name,)
     text = " ".join(part for part in parts if isinstance(part, str))
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
     return " ".join(re.findall(r"[^\W\d_]+|\d+|[#№]", text.lower()))
 
 
-def _leading_whole_numbers(
-    parts: Iterable[Any], fits: Callable[[np.ndarray], bool]
+def _leading_integers(
+    parts: Iterable[Any], is_plausible: Callable[[np.ndarray], bool]
 ) -> list[np.ndarray]:
-    """Return the leading parts without missing values, if all are whole numbers and fit."""
+    """Return the leading parts without NaN, or [] unless each is plausible and holds integers."""
     leading = []
     n_wanted = MAX_ROWS_CHECKED
     for part in parts:
@@ -114,7 +115,7 @@ def _leading_whole_numbers(
             values = values[~np.isnan(values)]
             if np.isinf(values).any() or (values != np.floor(values)).any():
                 return []
-        if not fits(values):
+        if not is_plausible(values):
             return []
         if len(values):
             leading.append(values)
@@ -124,14 +125,16 @@ def _leading_whole_numbers(
 
 
 def _are_distinct(values: np.ndarray) -> bool:
+    """Return whether there are several values, and no two are equal."""
     return len(values) > 1 and len(np.unique(values)) == len(values)
 
 
-def _counts_up(values: np.ndarray) -> bool:
+def _are_consecutive(values: np.ndarray) -> bool:
+    """Return whether each value is 1 more than the one before it."""
     return bool((values[1:] == values[:-1] + 1).all())
 
 
-def _steps_by_one(parts: Sequence[np.ndarray]) -> bool:
+def _is_row_counter(parts: Sequence[np.ndarray]) -> bool:
     """Return whether the values count up. Between parts, the count may start again."""
     values = np.concatenate(parts)
     breaks = np.flatnonzero(values[1:] != values[:-1] + 1) + 1

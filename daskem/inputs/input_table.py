@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from daskem.em.fill_values import FilledRows
 from daskem.engine.table import Table
+from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.levels import LevelMatcher, Levels
 from daskem.kernels.arrays import Array
 from daskem.passes.calibration import CalibrationSample
@@ -24,8 +25,8 @@ class Origin:
     file_columns: tuple[str, ...] = ()
     #: The name by which `sample_weight` was given.
     weights_column: str | None = None
-    #: The xarray object whose cells the rows are.
-    cube: Any = None
+    #: The cells that the rows are, if X is an xarray object.
+    cube: Cube | None = None
     #: The Dask DataFrame whose partitions are the blocks.
     frame: Any = None
     #: The functions that, one after the other, turn a partition of that frame into a block.
@@ -40,7 +41,7 @@ class Origin:
         """The function that returns what messages call the row with a given number."""
         if self.is_sorted:
             return "some row".format
-        return self.cube.grid.where if self.cube else "row {}".format
+        return self.cube.grid.describe_row if self.cube else "row {}".format
 
 
 @dataclass(frozen=True)

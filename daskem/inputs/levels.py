@@ -23,7 +23,7 @@ Levels: TypeAlias = Mapping[int, Sequence[Any]]
 
 @dataclass(frozen=True)
 class LevelMatcher:
-    """Gives a value the key of the level that it matches. Other values stay as they are."""
+    """Replaces each other spelling of a level, such as "1.0" for 1, by the level's own code."""
 
     levels: Levels
     columns: Sequence[str]  # what messages call all columns
@@ -38,7 +38,8 @@ class LevelMatcher:
         if not self.levels or is_sparse(meta) or device_of(meta) != "cpu":
             return rows
         may_be_wide = rows.dtype.kind in "iu" and rows.dtype.itemsize == 8
-        may_differ = any(map(len, self.levels.values())) and (has_text or not self._all_whole)
+        has_levels = any(map(len, self.levels.values()))
+        may_differ = has_levels and (has_text or not self._has_only_small_integers)
         if not may_be_wide and not may_differ:
             return rows
         if isinstance(rows, da.Array):
@@ -48,44 +49,50 @@ class LevelMatcher:
     def __call__(self, block: Array) -> Array:
         if has_wide_integers(plain(block)):
             block = encode(plain(block), self.levels)
-        values, texts = plain(block), texts_of(block)
-        if not texts and self._all_whole:
+        values = plain(block)
+        texts = texts_of(block)
+        if not texts and self._has_only_small_integers:
             return block
-        matches = {j: self._matches(j, values[:, j], texts) for j in self._lookups}
+        matches = {j: self._find_respellings(j, values[:, j], texts) for j in self._lookups}
         if not any(matches.values()):
             return block
-        values, texts = values.astype(np.float64), dict(texts)
-        for j, found in matches.items():
-            keys = {key: level_code(level) for key, level in found.items()}
+        values = values.astype(np.float64)
+        texts = dict(texts)
+        for j, levels in matches.items():
+            keys = {key: level_code(level) for key, level in levels.items()}
             values[:, j] = translated(values[:, j], keys)
-            texts |= {level_code(level): level for level in found.values() if is_hashed(level)}
+            texts |= {level_code(level): level for level in levels.values() if is_hashed(level)}
         return Coded(values, texts)
 
     @cached_property
     def _lookups(self) -> dict[int, Lookup]:
+        """A lookup for each column whose levels are known."""
         return {j: Lookup(levels) for j, levels in self.levels.items() if len(levels)}
 
     @cached_property
-    def _all_whole(self) -> bool:
+    def _has_only_small_integers(self) -> bool:
         """Whether all levels are small integers, which any number equals or does not match."""
-        levels = (level for own in self.levels.values() for level in own)
+        levels = (level for column in self.levels.values() for level in column)
         return all(isinstance(level, Integral) and not is_hashed(level) for level in levels)
 
-    def _matches(self, j: int, column: Array, texts: Mapping[float, Any]) -> dict[float, Any]:
-        """Return the level of each key in a column that spells one in another way."""
-        lookup, matches = self._lookups[j], {}
+    def _find_respellings(
+        self, j: int, column: Array, texts: Mapping[float, Any]
+    ) -> dict[float, Any]:
+        """Return the level for each code in column j that spells a level in another way."""
+        lookup = self._lookups[j]
+        matches = {}
         for key in pd.unique(column.astype(np.float64)).tolist():
             # A wide float has lost the digits that tell levels apart, and the family refuses it.
             if not np.isfinite(key) or WIDE <= abs(key) < WIDEST:
                 continue
             value = texts.get(key, int(key) if key.is_integer() else key)
-            found = [lookup.known[i] for i in lookup.find(value)]
-            if len(found) > 1:
+            levels = [lookup.known[i] for i in lookup.find(value)]
+            if len(levels) > 1:
                 raise DataError(
                     f"Column {self.columns[j]} holds {value!r}, which may be the level "
-                    f"{' or '.join(map(ascii, found))}. Read the column as text, and spell it as "
+                    f"{' or '.join(map(ascii, levels))}. Read the column as text, and spell it as "
                     "one of those."
                 )
-            if found and level_code(found[0]) != key:
-                matches[key] = found[0]
+            if levels and level_code(levels[0]) != key:
+                matches[key] = levels[0]
         return matches

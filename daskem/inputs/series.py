@@ -14,37 +14,38 @@ from daskem.inputs.frames import is_lazy
 def check_pairing(X: Any, name: str, values: Any) -> None:
     """Raise if the values' index and their position would pair them with different rows of X."""
     if is_lazy(X) and is_lazy(values):
-        related = _origins(X) & _origins(values)
-        if related and not joins(X, name, values) and (_reorders(X) or _reorders(values)):
+        are_related = _origins(X) & _origins(values)
+        is_reordered = are_related and (_is_reordered(X) or _is_reordered(values))
+        if is_reordered and not can_join(X, name, values):
             raise DataError(
                 f"X and {name} come from one Dask DataFrame, but not through the same sort, merge "
                 f"or set_index, so their rows are in different orders. Take {name} from the "
                 "DataFrame that X is taken from."
             )
     elif is_lazy(X) and isinstance(values, pd.Series):
-        if _was_sorted(X, values.index):
+        if _is_sorted_unlike(X, values.index):
             raise DataError(
                 f"The index of X is sorted, as from_pandas leaves it, and that of {name} is not. "
                 "Sort it too, with sort_index(), or pair them by position, with to_numpy()."
             )
     elif isinstance(X, pd.DataFrame) and isinstance(values, pd.Series):
-        if _pair_differently(X.index, values.index):
+        if _is_misaligned(X.index, values.index):
             raise DataError(
                 f"The index of {name} is in another order than that of X. Pair them by index, "
                 "with .loc[X.index], or by position, with .to_numpy()."
             )
     elif hasattr(X, "indexes") and hasattr(values, "indexes") and values.ndim == 1:  # DataArrays
         dim = X.dims[0]
-        both = dim in X.indexes and dim in values.indexes
-        if both and _pair_differently(X.indexes[dim], values.indexes[dim]):
+        have_indexes = dim in X.indexes and dim in values.indexes
+        if have_indexes and _is_misaligned(X.indexes[dim], values.indexes[dim]):
             raise DataError(
                 f"The index {dim!r} of {name} is in another order than that of X. Pair them by "
                 "index, with .reindex_like(X), or by position, with .data."
             )
 
 
-def joins(frame: Any, name: str, values: Any) -> bool:
-    """Return whether a Dask Series is to be joined to a Dask DataFrame as one more column."""
+def can_join(frame: Any, name: str, values: Any) -> bool:
+    """Return whether a Dask Series can be joined to a Dask DataFrame as one more column."""
     if not is_lazy(frame) or not is_lazy(values) or values.ndim != 1:
         return False
     from dask.dataframe.dask_expr import _expr, _merge, _shuffle
@@ -58,7 +59,7 @@ def joins(frame: Any, name: str, values: Any) -> bool:
     return (
         name != "labels"
         and _origins(frame) == _origins(values)
-        and (_reorders(frame) or _reorders(values))
+        and (_is_reordered(frame) or _is_reordered(values))
         and all(node.known_divisions for node in nodes if not node.dependencies())
         and not any(isinstance(node, reindexing) for node in nodes)
     )
@@ -69,7 +70,7 @@ def is_shuffled(frame: Any) -> bool:
     from dask.dataframe.dask_expr import _reductions
 
     # Those of `drop_duplicates` and `groupby` come from a shuffle too.
-    shuffling = (*_reordering(), _reductions.ApplyConcatApply)
+    shuffling = (*_reordering_operations(), _reductions.ApplyConcatApply)
     return any(
         isinstance(node, shuffling) and not _is_lookup(node) for node in _row_operations(frame)
     )
@@ -82,28 +83,32 @@ def is_persisted(frame: Any) -> bool:
     return any(isinstance(node, FromGraph) for node in _row_operations(frame))
 
 
-def _pair_differently(rows: pd.Index, values: pd.Index) -> bool:
+def _is_misaligned(rows: pd.Index, values: pd.Index) -> bool:
+    """Return whether two indexes have some of the same labels at different positions."""
     if len(rows) != len(values) or rows.equals(values) or rows.nlevels != values.nlevels:
         return False
-    rows, values = rows.to_flat_index(), values.to_flat_index()
+    rows = rows.to_flat_index()
+    values = values.to_flat_index()
     shared = rows.isin(values)
-    if not shared.all() and (_is_default(rows) or _is_default(values)):
+    if not shared.all() and (_is_default_index(rows) or _is_default_index(values)):
         return False  # such as a new Series beside a filtered table: only positions can pair them
     pairs = zip(rows[shared], values[shared], strict=True)
-    return not all(_same(row, value) for row, value in pairs)
+    return not all(_is_same_label(row, value) for row, value in pairs)
 
 
-def _same(label: Any, other: Any) -> bool:
+def _is_same_label(label: Any, other: Any) -> bool:
+    """Return whether two labels of an index are equal, or both missing."""
     if pd.isna(label) or pd.isna(other):
         return bool(pd.isna(label) and pd.isna(other))
     return bool(label == other)
 
 
-def _is_default(index: pd.Index) -> bool:
+def _is_default_index(index: pd.Index) -> bool:
+    """Return whether an index is 0, 1, 2, ..., as pandas gives it by default."""
     return bool(index.equals(pd.RangeIndex(len(index))))
 
 
-def _was_sorted(frame: Any, index: pd.Index) -> bool:
+def _is_sorted_unlike(frame: Any, index: pd.Index) -> bool:
     """Return whether a Dask DataFrame is sorted by the labels that this index has out of order."""
     if not frame.known_divisions or index.dtype != frame.index.dtype:
         return False
@@ -115,12 +120,13 @@ def _origins(data: Any) -> set[str]:
     return {node._name for node in data.expr.walk() if not node.dependencies()}
 
 
-def _reorders(data: Any) -> bool:
+def _is_reordered(data: Any) -> bool:
     """Return whether rows move between partitions on the way to a Dask DataFrame or Series."""
-    return any(isinstance(node, _reordering()) for node in _row_operations(data))
+    return any(isinstance(node, _reordering_operations()) for node in _row_operations(data))
 
 
-def _reordering() -> tuple[type, ...]:
+def _reordering_operations() -> tuple[type, ...]:
+    """Return the types of Dask's expressions that move rows between partitions."""
     from dask.dataframe.dask_expr import _groupby, _merge, _shuffle
 
     sorting = _shuffle.ShuffleBase, _shuffle.BaseSetIndexSortValues

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from daskem.errors import ModelFileError
-from daskem.io.atomic import ANYONE, OWNER_ONLY, replacing
+from daskem.io.atomic import ANYONE, OWNER_ONLY, atomic_write
 from daskem.io.paths import FilePath
 from daskem.redaction import redacted_errors
 from daskem.storage.archive import Format, read_record, write_record
@@ -13,7 +13,7 @@ from daskem.storage.archive import Format, read_record, write_record
 def write_archive(path: FilePath, kind: Format, record: Mapping[str, Any]) -> None:
     """Write a record as an archive of this kind, which replaces any old file atomically."""
     allowed = OWNER_ONLY if kind.is_private else ANYONE
-    with replacing(path, allowed=allowed) as draft, draft.open("wb") as file:
+    with atomic_write(path, allowed=allowed) as draft, draft.open("wb") as file:
         write_record(file, kind, record)
 
 

@@ -1,11 +1,11 @@
-"""Rows in files, of any format: what `daskem.read` returns."""
+"""Rows in files of any format, which is what `daskem.read` returns."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -13,281 +13,301 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskem.core.schema import Schema, TextError
-from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import plain
-from daskem.errors import ArgumentError, DataError, InputWarning
+from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.levels import Levels
-from daskem.io.columns import Block, Column, ReadAhead, as_arrow, as_rows, common_dtype, read_fields
+from daskem.io.arrow_arrays import to_arrow
+from daskem.io.columns import Block, Column, ReadAheadBlock, read_fields
+from daskem.io.conversion import common_dtype, exact_integer_dtype
+from daskem.io.dask_arrays import read_lazily
+from daskem.io.identifier_columns import find_identifier_columns
 from daskem.io.paths import FilePath
-from daskem.io.whole_numbers import exact_dtype, find_identifiers
-from daskem.kernels.arrays import Array
+
+#: Given a column's name, says whether the family would take text in that column.
+TakesText: TypeAlias = Callable[[str], bool]
+
+
+def _takes_no_text(name: str) -> bool:
+    """Refuse text in every column, as a family of numbers does."""
+    return False
 
 
 @dataclass(frozen=True, repr=False)
 class FileTable:
-    """A lazy table that any estimator takes as X. `sheet[["a", "b"]]` chooses columns."""
+    """A lazy table that any estimator takes as X. `table[["a", "b"]]` chooses columns."""
 
-    label: str
-    stored: tuple[Column, ...]
+    label: str  # what messages call the files
+    all_columns: tuple[Column, ...]
     blocks: Sequence[Block]
-    named: bool = True  # or else the columns are called by their positions
-    chosen: tuple[Column, ...] | None = None
-    #: Parses text again, and keeps these fields as they are spelt.
-    verbatim: Callable[[tuple[str, ...]], Sequence[Block]] | None = field(
+    has_names: bool = True  # if not, the columns are called by their positions
+    chosen: tuple[Column, ...] | None = None  # by the user or for a model; None until then
+    has_empty_rows: bool = False  # that only keep the position of a line which is no data
+    #: The paths that were read, which no output may replace.
+    sources: Sequence[FilePath] = field(default=(), compare=False)
+    #: For text files: parses them again, and keeps the given fields as they are spelled.
+    reparse: Callable[[tuple[str, ...]], Sequence[Block]] | None = field(
         default=None, compare=False
     )
-    sources: Sequence[FilePath] = field(default=(), compare=False)  # that no output may replace
-    has_empty_rows: bool = False  # that only keep the place of a line which is no data
 
     @property
     def selected(self) -> tuple[Column, ...]:
-        return self.chosen or tuple(column for column in self.stored if not column.aside)
+        """The chosen columns or, until some are chosen, all that are not excluded."""
+        return self.chosen or tuple(c for c in self.all_columns if not c.exclusion_reason)
 
     @property
     def columns(self) -> list[str]:
+        """The names of the selected columns."""
         return [column.name for column in self.selected]
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of selected columns."""
         return len(self), len(self.selected)
+
+    @property
+    def schema(self) -> Schema:
+        """What a family learns of the selected columns."""
+        columns = self.selected
+        names = tuple(self.columns) if self.has_names else tuple(range(len(columns)))
+        text = frozenset(j for j, column in enumerate(columns) if column.read_as_text)
+        return Schema(names, text)
 
     def __len__(self) -> int:
         return sum(block.n_rows for block in self.blocks)
 
     def __repr__(self) -> str:
-        return f"<{self.label}: {len(self):,} rows of {listed(self.columns)}>"
+        return f"<{self.label}: {len(self):,} rows of {format_list(self.columns)}>"
+
+    # Choosing columns
 
     def __getitem__(self, names: Any) -> Any:
         """Choose a list of columns, or return one as a Dask array."""
         if np.isscalar(names):
             return self[[names]].to_dask_array()[:, 0]
         chosen = tuple(column for name in names for column in self.find(name))
-        if twice := [name for name, n in Counter(c.name for c in chosen).items() if n > 1]:
-            raise ArgumentError(f"Column {twice[0]!r} is chosen twice. Name it once.")
+        for name, count in Counter(column.name for column in chosen).items():
+            if count > 1:
+                raise ArgumentError(f"Column {name!r} is chosen twice. Name it once.")
         if not chosen:
             raise ArgumentError("No column is chosen. Name at least one.")
         return replace(self, chosen=chosen)
 
-    def to_dask_array(self) -> da.Array:
-        """Return the columns of numbers. If all hold whole numbers, even wide ones stay exact."""
-        sheet = self.features(lambda _: False)
-        if all(column.wide or "int" in column.type for column in sheet.selected):
-            sheet = sheet._with_exact_type()
-        return sheet.table({}).values
-
-    def _with_exact_type(self) -> Self:
-        """Read the columns in a type that rounds none. To find it, wide columns are read here."""
-        columns = self.selected
-        if not any(c.wide for c in columns) or common_dtype(columns).kind != "f":
-            return self
-
-        def dtype_of(group: Sequence[Column]) -> np.dtype | None:
-            blocks = (read_fields(block, group) for block in self._blocks(()))
-            return exact_dtype(column.of(fields) for fields in blocks for column in group)
-
-        wide = [column for column in columns if column.wide]
-        if (dtype := dtype_of(wide)) is None:
-            return self
-        dtype = dtype_of(columns) if len(wide) < len(columns) else dtype
-        dtype = np.dtype(object) if columns[0].missing_numbers else dtype
-        return replace(self, chosen=tuple(replace(column, dtype=dtype) for column in columns))
-
     def find(self, name: str | int) -> list[Column]:
-        """Return a column by its name, in any letter case, or all columns of a field of lists."""
-        by_name, by_case, by_field = self._index
-        found = by_name.get(name := str(name)) or by_case.get(name.casefold())
-        if found and len(found) > 1:
-            raise DataError(f"{self.label} has {len(found)} columns named {name!r}. Rename them.")
-        if found := found or by_field.get(name.casefold()):
-            return found
-        names = listed(column.name for column in self.stored)
-        raise DataError(f"{self.label} has no column {name!r}. Its columns are {names}.")
+        """Return a column by its name, in any letter case, or all columns of a 2-D field."""
+        return self._index.find(str(name))
 
     @cached_property
-    def _index(self) -> tuple[dict[str, list[Column]], ...]:
-        indexes: tuple[dict[str, list[Column]], ...] = {}, {}, {}
-        for column in self.stored:
-            within = None if column.index is None else column.field.casefold()
-            keys = column.name, column.name.casefold(), within
-            for index, key in zip(indexes, keys, strict=True):
-                if key is not None:
-                    index.setdefault(key, []).append(column)
-        return indexes
+    def _index(self) -> "_ColumnIndex":
+        """The columns by name, so that choosing thousands of them stays quick."""
+        return _ColumnIndex(self.all_columns, self.label)
 
-    def features(self, takes_text: Callable[[str], bool], others: Iterable[str] = ()) -> Self:
-        """Choose what to fit, unless that is done. `others` have another use, such as weights."""
+    def select_features(
+        self, takes_text: TakesText = _takes_no_text, reserved: Iterable[str] = ()
+    ) -> Self:
+        """Choose the columns to fit and warn of the rest, or check those that are chosen already.
+
+        The `reserved` columns have another use, such as weights, and are left out silently.
+        """
         if self.chosen:
-            return replace(self, chosen=tuple(self._usable(c, takes_text) for c in self.chosen))
-        reasons = self._reasons_to_leave_out(takes_text, others)
-        left_out = [f"{name!r} ({reason})" for name, reason in reasons.items() if reason]
-        if not (names := [name for name, reason in reasons.items() if not reason]):
+            features = (self._as_feature(column, takes_text) for column in self.chosen)
+            return replace(self, chosen=tuple(features))
+        reasons = self._exclusion_reasons(takes_text, reserved)
+        names = [name for name, reason in reasons.items() if not reason]
+        excluded = (f"{name!r} ({reason})" for name, reason in reasons.items() if reason)
+        left_out = format_list(excluded, str)
+        if not names:
             raise DataError(
-                f"{self.label} has no column to fit: {listed(left_out, str) or 'all have a use'}. "
+                f"{self.label} has no column to fit: {left_out or 'all have a use'}. "
                 "Check its separator, or give text the categorical family."
             )
-        sheet = self[names].features(takes_text)
+        table = self[names].select_features(takes_text)
         if left_out:
-            warnings.warn(f"Leaving out {listed(left_out, str)}.", InputWarning, stacklevel=2)
-        return sheet
+            warnings.warn(f"Leaving out {left_out}.", InputWarning, stacklevel=2)
+        return table
 
-    def candidates(self, takes_text: Callable[[str], bool], others: Iterable[str]) -> list[Column]:
-        """Return the columns that `features` would choose."""
-        reasons = self._reasons_to_leave_out(takes_text, others)
-        return [column for column in self.stored if reasons.get(column.name) == ""]
+    def feature_candidates(self, takes_text: TakesText, reserved: Iterable[str]) -> list[Column]:
+        """Return the columns that could be fitted, and are neither excluded nor `reserved`."""
+        reasons = self._exclusion_reasons(takes_text, reserved)
+        return [column for column in self.all_columns if reasons.get(column.name) == ""]
 
     def without_identifiers(
-        self, takes_text: Callable[[str], bool], others: Iterable[str], wanted: Collection[str] = ()
+        self, takes_text: TakesText, reserved: Iterable[str], wanted: Collection[str] = ()
     ) -> Self:
-        """Set identifiers aside, unless the user chose the columns or they are among `wanted`."""
-        columns = [] if self.chosen else self.candidates(takes_text, others)
-        if not columns or any(column.damage for column in columns):
+        """Exclude the identifiers that are not `wanted`, unless the columns are chosen already."""
+        candidates = [] if self.chosen else self.feature_candidates(takes_text, reserved)
+        if not candidates or any(column.read_error for column in candidates):
             return self
-        names = [column.name for column in self.stored if not column.aside]
-        named = self.named and names != list(map(str, range(len(names))))  # pandas' default labels
-        first = ReadAhead(self.blocks[0], keeping=True)
-        blocks = [first, *self.blocks[1:]]
-        found = set(find_identifiers(columns, blocks, named)).difference(wanted)
-        first.keeping = False
-        stored = (
-            replace(c, aside=identifiers.REASON) if c.name in found else c for c in self.stored
-        )
-        return replace(self, stored=tuple(stored), blocks=blocks)
+        default_names = [str(j) for j in range(len(self.selected))]  # as pandas writes them
+        has_names = self.has_names and self.columns != default_names
+        first_block = ReadAheadBlock(self.blocks[0], is_caching=True)
+        blocks = [first_block, *self.blocks[1:]]
+        names = set(find_identifier_columns(candidates, blocks, has_names)).difference(wanted)
+        first_block.is_caching = False
+        return replace(self.with_exclusion_reason(names, identifiers.REASON), blocks=blocks)
 
-    def _reasons_to_leave_out(
-        self, takes_text: Callable[[str], bool], others: Iterable[str]
-    ) -> dict[str, str]:
-        """Say why each column without another use is no feature, or "" if it is one."""
-        taken = {column.name for name in others for column in self.find(name)}
-        return {
-            c.name: c.aside
-            or ("" if c.is_numeric or c.fault or takes_text(c.name) else "no numbers")
-            for c in self.stored
-            if c.name not in taken
-        }
+    def with_exclusion_reason(self, names: Collection[str], reason: str) -> Self:
+        """Return the table with these columns excluded for a reason, or included if it is ""."""
+        columns = (
+            replace(column, exclusion_reason=reason) if column.name in names else column
+            for column in self.all_columns
+        )
+        return replace(self, all_columns=tuple(columns))
+
+    def _exclusion_reasons(self, takes_text: TakesText, reserved: Iterable[str]) -> dict[str, str]:
+        """Say why each column that is not `reserved` is no feature, or give "" if it is one."""
+        reserved_names = {column.name for name in reserved for column in self.find(name)}
+        reasons = {}
+        for column in self.all_columns:
+            if column.name not in reserved_names:
+                # A damaged column of numbers stays, so that the fit stops at it.
+                is_usable = column.is_numeric or column.type_error or takes_text(column.name)
+                reasons[column.name] = column.exclusion_reason or (
+                    "" if is_usable else "no numbers"
+                )
+        return reasons
+
+    # Saying how the chosen columns are read
 
     def with_categorical(self, levels: Levels) -> Self:
-        """Read these of the chosen columns as levels. A known level, such as NA, is not missing."""
+        """Read the columns at these positions as levels. A known level, such as NA, is no NaN."""
         chosen = list(self.selected)
         for j, known in levels.items():
-            gaps = tuple(text for text in chosen[j].gaps if text not in known)
-            chosen[j] = replace(chosen[j], categorical=True, gaps=gaps)
+            missing_texts = tuple(text for text in chosen[j].missing_texts if text not in known)
+            chosen[j] = replace(chosen[j], is_categorical=True, missing_texts=missing_texts)
         return replace(self, chosen=tuple(chosen))
 
-    @property
-    def schema(self) -> Schema:
-        columns = self.selected
-        names = tuple(self.columns) if self.named else tuple(range(len(columns)))
-        return Schema(names, frozenset(j for j, column in enumerate(columns) if column.as_text))
+    def with_level_types(self, has_text_levels: Mapping[int, bool]) -> Self:
+        """Read the categorical columns at these positions as a model needs, and others as numbers.
 
-    def for_levels(self, is_text: Mapping[int, bool]) -> Self:
-        """Read columns for a model that knows of each categorical one whether its levels are text.
-
-        A column keeps the type that it is stored in. A text file stores none, so there it takes
-        the type of the levels.
+        A categorical column keeps the type that it is stored in. A text file stores none, so there
+        it takes the type of the model's levels.
         """
-        is_text_file = self.verbatim is not None
-        chosen = (
-            replace(column, as_text=not column.dtype or (is_text_file and is_text[j]))
-            if j in is_text
-            else self._usable(column, lambda _: False)
-            for j, column in enumerate(self.selected)
-        )
+        is_text_file = self.reparse is not None
+        chosen = []
+        for j, column in enumerate(self.selected):
+            if j in has_text_levels:
+                read_as_text = not column.dtype or (is_text_file and has_text_levels[j])
+                chosen.append(replace(column, read_as_text=read_as_text))
+            else:
+                chosen.append(self._as_feature(column, _takes_no_text))
         return replace(self, chosen=tuple(chosen))
 
-    def _usable(self, column: Column, takes_text: Callable[[str], bool]) -> Column:
+    def _as_feature(self, column: Column, takes_text: TakesText) -> Column:
+        """Return a column that is read as text or as numbers. Raise if the family takes neither."""
         if not column.dtype and takes_text(column.name):
-            return replace(column, as_text=True)
+            return replace(column, read_as_text=True)
         if column.is_numeric:
             return column
         raise TextError(
-            column.fault
-            or f"Column {column.name!r} of {self.label} holds {column.type}, and no numbers. Give "
-            "it the categorical family, or leave it out with --columns or --exclude."
+            column.type_error
+            or f"Column {column.name!r} of {self.label} holds {column.stored_type}, and no "
+            "numbers. Give it the categorical family, or leave it out with --columns or --exclude."
         )
 
-    def table(self, extras: Mapping[str, str]) -> InputTable:
-        """Return the chosen columns, with the extras that other columns hold, from one read."""
-        columns, sizes = self.selected, tuple(block.n_rows for block in self.blocks)
-        others = [self[[name]].features(lambda _: False).selected for name in extras.values()]
-        if any(len(group) > 1 for group in others):
-            raise DataError(f"Each of {listed(extras.values())} must be one column, not a list.")
-        blocks = np.empty((len(sizes), 1), object)
-        blocks[:, 0] = self._blocks([column for column in columns if column.as_text])
-        read = da.from_array(blocks, 1, name=False).map_blocks(
-            _Reader((columns, *others), tuple(extras)), name=fresh_name("read"), meta=blocks[:0]
+    def _with_exact_integers(self) -> Self:
+        """Give columns of integers a type that rounds none of them. This reads the wide ones."""
+        columns = self.selected
+        wide = [column for column in columns if column.may_be_wide]
+        if not wide or common_dtype(columns).kind != "f":
+            return self
+        dtype = exact_integer_dtype(self._stored_vectors(wide))
+        if dtype is None:
+            return self
+        if len(wide) < len(columns):
+            dtype = exact_integer_dtype(self._stored_vectors(columns))
+        if columns[0].missing_numbers:
+            dtype = np.dtype(object)
+        return replace(self, chosen=tuple(replace(column, dtype=dtype) for column in columns))
+
+    # Reading
+
+    def to_dask_array(self) -> da.Array:
+        """Return the columns of numbers. If all hold integers, even wide ones stay exact."""
+        table = self.select_features()
+        if all(column.may_be_wide or "int" in column.stored_type for column in table.selected):
+            table = table._with_exact_integers()
+        return table.to_table({}).values
+
+    def to_table(self, role_names: Mapping[str, str]) -> InputTable:
+        """Return the selected columns as a lazy table, with the column named for each role."""
+        roles = {}
+        for role, name in role_names.items():
+            roles[role], *more = self[[name]].select_features().selected
+            if more:
+                names = format_list(role_names.values())
+                raise DataError(f"Each of {names} must be one column, not a list.")
+        blocks = self._blocks_with_spelling([c for c in self.selected if c.read_as_text])
+        rows, role_arrays = read_lazily(blocks, self.selected, roles)
+        takes_all = self.columns == [column.name for column in self.all_columns]
+        origin = Origin(
+            is_lazy=True,
+            file_columns=() if self.has_names or takes_all else tuple(self.columns),
+            has_empty_rows=self.has_empty_rows,
+        )
+        return InputTable(rows, role_arrays, self.schema, origin=origin)
+
+    def to_arrow_tables(self) -> Iterator[pa.Table]:
+        """Yield the selected columns of each block in their stored types, read by this process.
+
+        In a text file, a column stays numbers only if those give its text back.
+        """
+        columns = self.selected
+        as_text = [c for c in columns if c.lost_spelling and not self._is_spelled_by_numbers(c)]
+        for block in self._blocks_with_spelling(as_text):
+            fields = read_fields(block, columns)
+            yield pa.table({column.name: to_arrow(column.values_in(fields)) for column in columns})
+
+    def _stored_vectors(self, columns: Sequence[Column]) -> Iterator[Any]:
+        """Yield the values of each of these columns in each block, as they are stored."""
+        for block in self._blocks_with_spelling(()):
+            fields = read_fields(block, columns)
+            yield from (column.values_in(fields) for column in columns)
+
+    def _blocks_with_spelling(self, columns: Sequence[Column]) -> Sequence[Block]:
+        """Return blocks in which these columns are spelled as in the file. Raise if unreadable."""
+        if read_error := max(column.read_error for column in self.selected):
+            raise DataError(read_error)
+        fields = tuple(column.field for column in columns if column.lost_spelling)
+        return self.reparse(fields) if fields and self.reparse else self.blocks
+
+    def _is_spelled_by_numbers(self, column: Column) -> bool:
+        """Return whether a column's numbers give its text back, as 1.5 does and 1.10 does not."""
+        if not column.dtype:
+            return False
+        pairs = zip(self.blocks, self._blocks_with_spelling(self.selected), strict=True)
+        return all(
+            _spelling(column, parsed).equals(_spelling(column, raw)) for parsed, raw in pairs
         )
 
-        def part(i: int, group: Sequence[Column]) -> da.Array:
-            meta, chunks = np.empty((0, 0), common_dtype(group)), (sizes, (len(group),))
-            return read.map_blocks(_pick, i, name=fresh_name("rows"), chunks=chunks, meta=meta)
 
-        found = {role: part(i + 1, others[i])[:, 0] for i, role in enumerate(extras)}
-        positions = (
-            ()
-            if self.named or self.columns == [c.name for c in self.stored]
-            else tuple(self.columns)
-        )
-        return InputTable(
-            values=part(0, columns),
-            roles=found,
-            schema=self.schema,
-            origin=Origin(is_lazy=True, file_columns=positions, has_empty_rows=self.has_empty_rows),
-        )
+class _ColumnIndex:
+    """Finds a table's columns by exact name, then in any letter case, and then by their field."""
 
-    def as_stored(self) -> Iterator[pa.Table]:
-        """Yield the chosen columns with their own types, read by this process."""
-        changed = [c for c in self.selected if c.blurred and not (c.dtype and self._respells(c))]
-        for block in self._blocks(changed):
-            fields = read_fields(block, self.selected)
-            yield pa.table({column.name: as_arrow(column.of(fields)) for column in self.selected})
+    def __init__(self, columns: Sequence[Column], label: str) -> None:
+        self._names = [column.name for column in columns]
+        self._label = label
+        self._by_name = defaultdict[str, list[Column]](list)
+        self._by_folded_name = defaultdict[str, list[Column]](list)
+        self._by_folded_field = defaultdict[str, list[Column]](list)
+        for column in columns:
+            self._by_name[column.name].append(column)
+            self._by_folded_name[column.name.casefold()].append(column)
+            if column.index is not None:
+                self._by_folded_field[column.field.casefold()].append(column)
 
-    def _blocks(self, as_text: Sequence[Column]) -> Sequence[Block]:
-        if damage := max(column.damage for column in self.selected):
-            raise DataError(damage)
-        fields = tuple(column.field for column in as_text if column.blurred)
-        return self.verbatim(fields) if fields and self.verbatim else self.blocks
-
-    def _respells(self, column: Column) -> bool:
-        """Whether a column's numbers give its text back, as 1.5 does and 1.10 does not."""
-
-        def spelt(block: Block) -> Any:
-            text = pc.utf8_lower(column.of(read_fields(block, [column])).cast(pa.string()))
-            return pc.replace_substring_regex(text, r"\.0$", "")
-
-        texts = self._blocks(self.selected)
-        return all(spelt(a).equals(spelt(b)) for a, b in zip(self.blocks, texts, strict=True))
+    def find(self, name: str) -> list[Column]:
+        """Return the one column of this name, or all columns of the 2-D field of this name."""
+        named = self._by_name.get(name) or self._by_folded_name.get(name.casefold(), [])
+        if len(named) > 1:
+            raise DataError(f"{self._label} has {len(named)} columns named {name!r}. Rename them.")
+        if matches := named or self._by_folded_field.get(name.casefold()):
+            return matches
+        names = format_list(self._names)
+        raise DataError(f"{self._label} has no column {name!r}. Its columns are {names}.")
 
 
-@dataclass(frozen=True)
-class _Reader:
-    groups: tuple[Sequence[Column], ...]  # the features, and then a column for each role
-    roles: tuple[str, ...]
-
-    def __dask_tokenize__(self) -> int:
-        return id(self)
-
-    def __call__(self, blocks: Array) -> tuple[Array, ...]:
-        fields = read_fields(blocks.item(), [column for group in self.groups for column in group])
-        rows, *others = (as_rows(fields, group) for group in self.groups)
-        extras = dict(zip(self.roles, map(plain, others), strict=True))
-        if "sample_weight" in extras:
-            extras["sample_weight"] = _without_weight_if_empty(extras["sample_weight"], plain(rows))
-        return rows, *extras.values()
-
-
-def _pick(parts: Sequence[Array], i: int) -> Array:
-    return parts[i]
-
-
-def _without_weight_if_empty(weights: Array, rows: Array) -> Array:
-    """A row of empty cells has no weight either, and counts nowhere."""
-    if weights.dtype.kind != "f" or not np.isnan(weights).any():
-        return weights
-    return np.where(np.isnan(weights) & np.isnan(rows).all(axis=1, keepdims=True), 0, weights)
-
-
-def listed(names: Iterable[Any], spell: Callable[[Any], str] = repr) -> str:
-    names = list(names)
-    return ", ".join(map(spell, names[:30])) + f" and {len(names) - 30:,} more" * (len(names) > 30)
+def _spelling(column: Column, block: Block) -> Any:
+    """Return a column of a block as Arrow text, in lower case and without a final ".0"."""
+    values = column.values_in(read_fields(block, [column]))
+    return pc.replace_substring_regex(pc.utf8_lower(values.cast(pa.string())), r"\.0$", "")

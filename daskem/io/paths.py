@@ -17,14 +17,20 @@ from fsspec.utils import glob_translate
 from daskem.errors import ArgumentError
 from daskem.redaction import redacted_errors, remember_secrets, without_credentials
 
+#: A path or a URL as a user gives it.
 Location: TypeAlias = str | os.PathLike[str]
+
+#: A request to a remote store is mostly a wait, so this many threads make requests at once.
+MAX_CONCURRENT_REQUESTS = 16
 
 
 @dataclass(frozen=True, repr=False)
 class FilePath:
+    """A file, a folder or a glob on one of fsspec's file systems. It prints no credentials."""
+
     fs: Any
     path: str  # absolute, within `fs`
-    label: str  # as the user wrote it, less any credentials
+    label: str  # what messages call it: as the user wrote it, less any credentials
 
     def __post_init__(self) -> None:
         if ":/" in self.label:
@@ -33,9 +39,11 @@ class FilePath:
     @classmethod
     @redacted_errors()
     def of(cls, location: "Location | Self", options: Mapping[str, Any] | None = None) -> Self:
+        """Parse a path or a URL. `options` are fsspec's storage options."""
         if isinstance(location, cls):
             return location
-        if not isinstance(location, str | os.PathLike) or not (text := str(os.fspath(location))):
+        text = str(os.fspath(location)) if isinstance(location, str | os.PathLike) else ""
+        if not text:
             raise ArgumentError(f"A path or URL is needed, but got {location!r}.")
         remember_secrets(text, options)
         if "://" not in text and not text.startswith("simplecache::"):
@@ -55,84 +63,89 @@ class FilePath:
         return self.label
 
     def __repr__(self) -> str:
-        return f"Place({self.label!r})"
-
-    @property
-    def local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
-
-    @property
-    def name(self) -> str:
-        url = self.path if self.local else without_credentials(self.fs.unstrip_protocol(self.path))
-        return posixpath.basename(url)
-
-    @property
-    def suffix(self) -> str:
-        return posixpath.splitext(self.name)[1].lower()
-
-    @property
-    def parent(self) -> "FilePath":
-        label = posixpath.dirname(self.label.rstrip("/")) or "."
-        return FilePath(self.fs, posixpath.dirname(self.path), label)
+        return f"FilePath({self.label!r})"
 
     def __truediv__(self, name: str) -> "FilePath":
         return FilePath(self.fs, posixpath.join(self.path, name), posixpath.join(self.label, name))
 
-    def at(self, path: str) -> "FilePath":
-        """Return another place of the same file system."""
-        return FilePath(self.fs, path, path if self.local else self.fs.unstrip_protocol(path))
+    @property
+    def is_local(self) -> bool:
+        """Whether the path is on a local disk, with no cache in front of it."""
+        return isinstance(self.fs, LocalFileSystem)
 
-    def resolved(self) -> "FilePath":
-        """Return the file itself, behind any link or cache such as `simplecache::`."""
+    @property
+    def url(self) -> str:
+        """The path if it is local, and otherwise the full URL, which may hold credentials."""
+        return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
+
+    @property
+    def name(self) -> str:
+        """The last part of the path, without the query of a URL."""
+        return posixpath.basename(self.path if self.is_local else without_credentials(self.url))
+
+    @property
+    def suffix(self) -> str:
+        """The name's last extension in lower case, such as ".csv"."""
+        return posixpath.splitext(self.name)[1].lower()
+
+    @property
+    def parent(self) -> "FilePath":
+        """The folder that holds this path."""
+        label = posixpath.dirname(self.label.rstrip("/")) or "."
+        return FilePath(self.fs, posixpath.dirname(self.path), label)
+
+    def with_path(self, path: str) -> "FilePath":
+        """Return another absolute path on the same file system."""
+        return FilePath(self.fs, path, path if self.is_local else self.fs.unstrip_protocol(path))
+
+    def resolve(self) -> "FilePath":
+        """Return the file itself, behind any link or any cache such as `simplecache::`."""
         if isinstance(self.fs, CachingFileSystem):
-            return FilePath(self.fs.fs, self.path, self.label).resolved()
-        return FilePath(self.fs, os.path.realpath(self.path), self.label) if self.local else self
+            return FilePath(self.fs.fs, self.path, self.label).resolve()
+        if self.is_local:
+            return FilePath(self.fs, os.path.realpath(self.path), self.label)
+        return self
 
     def drop_cached_copies(self) -> None:
         """Delete what `simplecache::` keeps of the files here, since it never looks for changes."""
         if isinstance(self.fs, SimpleCacheFileSystem):
-            for path in self.resolved().fs.find(self.path):
+            for path in self.resolve().fs.find(self.path):
                 if copy := self.fs._check_file(path):
                     Path(copy).unlink()
 
-    def holds(self, other: "FilePath") -> bool:
-        """Whether the other is this place, or lies within it. Neither name is taken as a glob."""
-        return f"{other._url()}/".startswith(f"{self._url().rstrip('/')}/")
+    def contains(self, other: "FilePath") -> bool:
+        """Return whether `other` is this path or lies within it. Neither is taken as a glob."""
+        folder = self._resolved_url().rstrip("/")
+        return f"{other._resolved_url()}/".startswith(f"{folder}/")
 
-    def matches(self, other: "FilePath") -> bool:
-        """Whether this place is a glob, and the other is one of its matches or lies within one."""
-        if not glob.has_magic(self._url()) or self.exists():
+    def is_glob_matching(self, other: "FilePath") -> bool:
+        """Return whether this path is a glob that matches `other` or a folder above it."""
+        url = self._resolved_url()
+        if not glob.has_magic(url) or self.exists():
             return False
-        parts = other._url().split("/")
-        above = ("/".join(parts[: n + 1]) for n in range(len(parts)))
-        return any(map(re.compile(glob_translate(self._url())).match, above))
+        pattern = re.compile(glob_translate(url))
+        parts = other._resolved_url().split("/")
+        return any(pattern.match("/".join(parts[: n + 1])) for n in range(len(parts)))
 
-    def _url(self) -> str:
-        return str(self.fs.unstrip_protocol(self.resolved().path))
+    def _resolved_url(self) -> str:
+        """Return a URL with its protocol, which is the same however a link spells the file."""
+        return str(self.fs.unstrip_protocol(self.resolve().path))
 
     @redacted_errors()
     def exists(self) -> bool:
+        """Return whether a file or a folder has exactly this name."""
         return bool(self.fs.exists(self.path))
 
     @redacted_errors()
     def is_dir(self) -> bool:
+        """Return whether this is a folder."""
         return bool(self.fs.isdir(self.path))
+
+    def is_zarr(self) -> bool:
+        """Return whether this is a folder with the metadata of a Zarr array or group."""
+        return any((self / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
 
     @redacted_errors()
     def open(self, mode: str = "rb", **options: Any) -> Any:
+        """Open the file, with the options of fsspec's `open`."""
         return self.fs.open(self.path, mode, **options)
-
-    def zarr_store(self, read_only: bool = True) -> Any:
-        from zarr.storage import FsspecStore, LocalStore
-
-        from daskem.io.cached_store import cached_store
-
-        if self.local:
-            return LocalStore(self.path, read_only=read_only)
-        if isinstance(self.fs, CachingFileSystem):  # no single URL leads through it
-            return cached_store(self.fs, self.path, read_only)
-        url = self.fs.unstrip_protocol(self.path)
-        return FsspecStore.from_url(url, self.fs.storage_options, read_only)
-
-    def is_zarr(self) -> bool:
-        return any((self / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))

@@ -11,7 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from daskem.core import arguments
-from daskem.display.views import counted
+from daskem.display.views import format_count
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
@@ -84,7 +84,7 @@ def draw_ellipses(
     if data := portrait.data:
         x, y = (portrait.in_units(data.column(j), j) for j in pair)
         near = ~(_far(x) | _far(y))
-        note = f"without {counted(int((~near).sum()), 'far row')}" * (not near.all())
+        note = f"without {format_count(int((~near).sum()), 'far row')}" * (not near.all())
         colours = [_colour(portrait, label) for label in data.labels[near]]
         size = np.clip(8000 / len(x), 3, 14)
         ax.scatter(x[near], y[near], size, c=colours, alpha=0.45, linewidths=0, rasterized=True)
@@ -188,7 +188,7 @@ def draw_profiles(portrait: PlotData, ax: Axes | None, standardize: bool = True)
     _legend(ax)
     n_levels = len(portrait.schema.names) - len(portrait.numeric)
     y = "standard deviations from the mean" if standardize else "mean"
-    note = f"without {counted(n_levels, 'column')} of levels" * (n_levels > 0)
+    note = f"without {format_count(n_levels, 'column')} of levels" * (n_levels > 0)
     return _labelled(ax, "column", y, note, _left_out(portrait))
 
 

@@ -13,7 +13,7 @@ import daskem
 from daskem.display.pages import render
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
-from daskem.io.atomic import check_writable, replacing
+from daskem.io.atomic import atomic_write, check_writable
 from daskem.io.paths import FilePath, Location
 from daskem.plots import figures
 from daskem.plots.data import PlotData, fitted_estimator
@@ -39,7 +39,7 @@ def report(
         figures=list(_figures(PlotData(model, X, sample_weight, _ROWS))),
         version=daskem.__version__,
     )
-    with replacing(place) as draft, draft.open("wb") as file:
+    with atomic_write(place) as draft, draft.open("wb") as file:
         file.write(page.encode(errors="replace"))
 
 

@@ -19,7 +19,7 @@ from daskem.families import capabilities
 from daskem.inputs.frames import is_frame
 from daskem.inputs.input_table import InputTable
 from daskem.io.output.batches import OutputBatches
-from daskem.io.output.writers import check_output, check_suffix, is_output, write_rows
+from daskem.io.output.writers import check_rows_output, write_rows
 from daskem.io.paths import FilePath, Location
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
@@ -183,7 +183,9 @@ class Request:
         import xarray as xr
 
         results = self.unpack(packed).items()
-        return xr.Dataset({k: cube.labelled(values, k, _DIMS.get(k, [])) for k, values in results})
+        return xr.Dataset(
+            {k: cube.to_data_array(values, k, _DIMS.get(k, [])) for k, values in results}
+        )
 
 
 class Assignment(dict[str, Array]):
@@ -202,8 +204,7 @@ class Assignment(dict[str, Array]):
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write all the results to a `.zarr`, `.parquet` or `.csv`, as `daskem predict` does."""
         target = FilePath.of(path)
-        check_suffix(target)
-        check_output(target, overwrite, partial(is_output, kind="predictions"), self._sources)
+        check_rows_output(target, "predictions", overwrite=overwrite, inputs=self._sources)
         packed = self._packed
         if not isinstance(packed, da.Array):
             packed = da.asarray(to_host(packed))

@@ -9,7 +9,8 @@ import pandas as pd
 
 from daskem.core.moments import Moments
 from daskem.errors import ArgumentError, DataError
-from daskem.inputs.cubes import Cube, is_dataset, is_xarray
+from daskem.inputs.cubes.cube import Cube
+from daskem.inputs.cubes.layout import is_dataset, is_xarray
 from daskem.inputs.frames import as_frame, is_frame
 from daskem.io.file_table import FileTable
 from daskem.kernels.arrays import Array

@@ -33,4 +33,4 @@ def preprocessed_rows(table: InputTable) -> Array:
 
 def _on_grid(values: Array, table: InputTable, *, name: str, dims: Sequence[str]) -> Array:
     """Return the results of a cube's cells as a DataArray, and those of other rows as they are."""
-    return table.origin.cube.labelled(values, name, dims) if table.origin.cube else values
+    return table.origin.cube.to_data_array(values, name, dims) if table.origin.cube else values

@@ -11,7 +11,7 @@ from daskem.families import Gaussian, Product, capabilities
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.families.elliptical.variational import VariationalGaussian
-from daskem.inputs.cubes import labelled_means
+from daskem.inputs.cubes.layout import means_to_xarray
 from daskem.kernels.arrays import Array
 from daskem.model.attributes.mixture import without_noise
 from daskem.model.fitted import FittedModel
@@ -58,7 +58,7 @@ def original_means(fitted: FittedModel) -> Any:
     if means is None:
         raise ArgumentError(f"{type(fitted.model.family).__name__} does not define typical.")
     if fitted.inputs.layout:
-        return labelled_means(fitted.inputs.layout, means)
+        return means_to_xarray(fitted.inputs.layout, means)
     if not fitted.inputs.has_names:
         return means
     index = pd.RangeIndex(len(means), name="component")

@@ -19,7 +19,7 @@ from sklearn.utils import estimator_html_repr
 
 import daskem
 from daskem import GaussianMixture, MixtureSearch
-from daskem.io.atomic import OWNER_ONLY, replacing
+from daskem.io.atomic import OWNER_ONLY, atomic_write
 from daskem.io.paths import FilePath
 from daskem.redaction import redact, without_credentials
 from tests.cli.running import X, report_of, run
@@ -208,7 +208,7 @@ def test_only_its_owner_can_read_a_checkpoint_and_the_model_holds_no_row(usual_u
 @pytest.mark.parametrize(("old", "allowed"), [(0o755, OWNER_ONLY), (0o700, 0o777)])
 def test_a_draft_is_as_private_as_its_output_will_be(usual_umask, folder, old, allowed):
     Path("out").mkdir(old) if folder else Path("out").touch(old)
-    with replacing(FilePath.of("out"), folder=folder, allowed=allowed) as draft:
+    with atomic_write(FilePath.of("out"), folder=folder, allowed=allowed) as draft:
         assert mode(draft.path) & 0o077 == 0
     assert mode("out") == 0o700
 

@@ -22,7 +22,7 @@ expect.set_options(timeout=60_000)
 
 
 def test_the_dashboard_follows_a_fit(page, monkeypatch):
-    monkeypatch.setattr("daskem.display.progress._PAUSE", 0)
+    monkeypatch.setattr("daskem.display.progress._MIN_SECONDS_BETWEEN_EVENTS", 0)
     rows, turns = da.from_array(blobs(gap=2)[0], chunks=(1000, 3)), threading.Semaphore(0)
     model = GaussianMixture(3, accelerate=False, **SHORT)
 

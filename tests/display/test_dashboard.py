@@ -10,7 +10,7 @@ import pytest
 from distributed import Client
 
 from daskem import GaussianMixture, MixtureSearch, SoftKMeans
-from daskem.display.dashboard import Board, Feed, page_link
+from daskem.display.dashboard import DashboardFeed, DashboardPlugin, page_link
 from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.pages import render
 from daskem.errors import DataError
@@ -54,7 +54,7 @@ def test_the_page_tells_how_each_fit_ended(client):
 
 def test_a_fit_whose_client_has_gone_is_no_longer_running(client, cluster):
     with Client(cluster, set_as_default=False) as other:
-        Feed(other).tell(ProgressEvent("Mixture"))
+        DashboardFeed(other).update(ProgressEvent("Mixture"))
         assert latest(client) == ("Mixture", "running")
     for _ in range(100):
         if "state running" not in page_of(client):
@@ -69,8 +69,10 @@ def test_a_broken_page_changes_no_fit(broken, client, monkeypatch):
         raise RuntimeError("broken")
 
     expected = bits(GaussianMixture(3, random_state=0).fit(ROWS))
-    monkeypatch.setattr(Board, "name", "broken")
-    monkeypatch.setattr(Board if hasattr(Board, broken) else Client, broken, fail)
+    monkeypatch.setattr(DashboardPlugin, "name", "broken")
+    monkeypatch.setattr(
+        DashboardPlugin if hasattr(DashboardPlugin, broken) else Client, broken, fail
+    )
     with client.as_current():
         assert bits(GaussianMixture(3, random_state=0).fit(ROWS)) == expected
     client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.plugins.pop("broken", 0) and 0)
@@ -91,16 +93,19 @@ def test_each_fit_is_one_span_of_tasks_with_readable_names(client):
 
 
 def test_what_the_scheduler_keeps_is_bounded():
-    board, news = Board(), ProgressEvent("long")
+    plugin, event = DashboardPlugin(), ProgressEvent("long")
     for n_passes in range(2000):
-        news = news.after(n_passes, FitStatus("", 0, n_passes, np.arange(100) / 4950))
-    assert len(news.curve) <= 400
-    assert (news.curve[0], news.curve[-1]) == ((0, 0), (1999, 1999))
-    assert [number for number, _ in news.weights] == list(range(36, 100))
-    for each in [news, *(ProgressEvent(str(i), began=i, state="converged") for i in range(50))]:
-        board.log_event("daskem", vars(each) | {"client": "one"})
-    assert [each.title for each in board.fits()] == ["long", *map(str, range(49, 29, -1))]
-    assert "the largest of 100" in render("dashboard.html", fits=board.fits())
+        event = event.after_pass(n_passes, FitStatus("", 0, n_passes, np.arange(100) / 4950))
+    assert len(event.curve) <= 400
+    assert (event.curve[0], event.curve[-1]) == ((0, 0), (1999, 1999))
+    assert [number for number, _ in event.weights] == list(range(36, 100))
+    for each in [
+        event,
+        *(ProgressEvent(str(i), start_time=i, state="converged") for i in range(50)),
+    ]:
+        plugin.log_event("daskem", vars(each) | {"client": "one"})
+    assert [each.title for each in plugin.fits()] == ["long", *map(str, range(49, 29, -1))]
+    assert "the largest of 100" in render("dashboard.html", fits=plugin.fits())
 
 
 def test_a_scheduler_that_is_to_serve_no_pages_does_not_serve_this_one():
@@ -115,7 +120,9 @@ def test_a_scheduler_that_is_to_serve_no_pages_does_not_serve_this_one():
 
 
 def test_rounding_is_drawn_as_a_level_line():
-    news = (
-        ProgressEvent("").after(1, FitStatus("", 0, -5.2)).after(2, FitStatus("", 1, -5.2 + 1e-9))
+    event = (
+        ProgressEvent("")
+        .after_pass(1, FitStatus("", 0, -5.2))
+        .after_pass(2, FitStatus("", 1, -5.2 + 1e-9))
     )
-    assert 'points="0.0,0.0 340.0,0.0"' in render("dashboard.html", fits=[news])
+    assert 'points="0.0,0.0 340.0,0.0"' in render("dashboard.html", fits=[event])

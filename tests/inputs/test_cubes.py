@@ -6,7 +6,6 @@ import xarray as xr
 import daskem
 from daskem import GaussianMixture, SoftKMeans
 from daskem.errors import ArgumentError, DataError
-from daskem.inputs import cubes
 from daskem.preprocessing import PCA, Standardize
 
 RNG = np.random.default_rng(0)
@@ -90,7 +89,7 @@ def test_the_order_of_dimensions_and_features_does_not_matter(model):
 def test_large_blocks_are_cut_evenly_and_an_open_file_stays_unread(model, monkeypatch, tmp_path):
     CUBE.to_zarr(tmp_path, consolidated=False)
     unread, wanted = xr.open_zarr(tmp_path, chunks=None, consolidated=False), model.predict(CUBE)
-    monkeypatch.setattr(cubes, "_OWN_VALUES", 3 * 70)
+    monkeypatch.setattr("daskem.inputs.cubes.cube._DEFAULT_BLOCK_VALUES", 3 * 70)
     found = model.predict(unread)
     assert found.chunks == ((1,) * 5, (4, 4, 4, 1), (17,))
     assert not unread.heat.variable._in_memory

@@ -109,7 +109,7 @@ def test_wide_integers_stay_exact_as_columns_keys_and_levels(name, dtype):
     wide = [each + 2**63 * (dtype == "u8") for each in WIDE]
     saved(FRAME[["a"]].assign(code=np.array(wide, dtype)), name)
     assert read(name)["code"].compute().tolist() == wide
-    keys = pa.concat_tables(read(name, "code").as_stored())["code"].to_pylist()
+    keys = pa.concat_tables(read(name, "code").to_arrow_tables())["code"].to_pylist()
     assert list(map(int, keys)) == wide
     family = families.Product({"a": families.Gaussian(), "code": families.Categorical()})
     model = Mixture(family).fit(name)
@@ -155,7 +155,7 @@ def test_a_number_is_missing_in_any_format_but_only_if_it_is_named(name):
 @pytest.mark.parametrize("columns", [["a"], ["a", "b", "c"]])
 @pytest.mark.parametrize("separator", [",", "\t"])
 def test_a_row_of_empty_cells_keeps_its_place(columns, separator, monkeypatch):
-    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 32)
+    monkeypatch.setattr("daskem.io.csv.text_file._BLOCK_CELLS", 32)
     frame = FRAME[columns].copy()
     frame.iloc[[0, 7, 8, N - 2, N - 1]] = np.nan
     lines = frame.to_csv(index=False, sep=separator).splitlines()
@@ -217,7 +217,7 @@ def test_a_total_needs_no_column_of_names():
 @pytest.mark.parametrize("name", ["x.csv", "x.parquet"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_subtotals_keep_their_place_and_count_nowhere(name, order, monkeypatch):
-    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 64)
+    monkeypatch.setattr("daskem.io.csv.text_file._BLOCK_CELLS", 64)
     groups = SHOPS[:1], SHOPS[1:20], SHOPS[20:]
     parts = [with_rows(g, **{f"Region {i} subtotal": g.sum()}) for i, g in enumerate(groups)]
     frame = with_rows(pd.concat(parts), Total=SHOPS.sum())[::order]
@@ -255,7 +255,7 @@ def test_text_that_was_escaped_for_spreadsheets_reads_as_it_was():
     run("convert x.parquet --out y.csv")
     table = read("y.csv")
     assert table.columns == ["t", "-x"]
-    assert pa.concat_tables(table[["t"]].as_stored())["t"].to_pylist()[:5] == levels
+    assert pa.concat_tables(table[["t"]].to_arrow_tables())["t"].to_pylist()[:5] == levels
 
 
 @pytest.mark.parametrize(

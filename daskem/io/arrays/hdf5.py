@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import Any
 
 from daskem.errors import ArgumentError, DataError
-from daskem.inputs.absent_chunks import ChunkMap, describe_absent
-from daskem.inputs.file_versions import FileVersion
-from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table
-from daskem.io.arrays.tables import OpenArrays, array_table
+from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
+from daskem.inputs.stores.file_versions import FileVersion
+from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table, data_arrays
+from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 
@@ -19,15 +19,48 @@ _NETCDF_3_MAGIC = b"CDF\x01", b"CDF\x02"
 _CDF_5_MAGIC = b"CDF\x05"
 
 
-@dataclass(frozen=True)
-class _File:
-    """A file that each task opens for itself, since h5py's objects do not pickle."""
+def open_hdf5(
+    file: FilePath, array: str | None = None, allow_absent_chunks: bool = False
+) -> FileTable:
+    """Return the table in an HDF5 or netCDF file, or in its array or group named `array`."""
+    version = FileVersion.of(file.fs, file.path, file.label)
+    wanted = array and array.strip("/")
+    with file.open() as stream:
+        magic = stream.read(len(_CDF_5_MAGIC))
+    if magic == _CDF_5_MAGIC:
+        raise DataError(f"{file} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
+    if magic in _NETCDF_3_MAGIC:
+        engines = {"": "scipy"}
+        chosen = choose_table(_describe_netcdf_3(file), wanted, file.label)
+        read_error = ""
+    else:
+        with _open_with_h5py(file) as root:
+            datasets = _find_datasets(root, wanted)
+            groups = dict.fromkeys(map(posixpath.dirname, datasets))
+            engines = {group: "h5netcdf" for group in groups if _is_netcdf(root[group or "/"])}
+            chosen = choose_table(_describe_datasets(file, datasets, engines), wanted, file.label)
+            chunk_maps = [ChunkMap.of(datasets[stored.path]) for stored in data_arrays(chosen)]
+            read_error = absent_chunks_error(chunk_maps, file.label, allow_absent_chunks)
+    reader = ArrayReader(
+        label=file.label,
+        source=_Hdf5Source(file, engines),
+        arrays=chosen,
+        versions=dict.fromkeys(chosen, version),
+    )
+    is_group = all(stored.path != wanted for stored in chosen.values())
+    return array_table(reader, is_group=is_group, read_error=read_error)
 
-    place: FilePath
+
+@dataclass(frozen=True)
+class _Hdf5Source:
+    """A file that each task opens for itself, since h5py's objects cannot be pickled."""
+
+    file: FilePath
     engines: Mapping[str, str]  # xarray's, for each group that is netCDF
 
     @contextmanager
     def open(self, paths: Sequence[str]) -> Iterator[Sequence[Any]]:
+        """Open the arrays at these paths within the file."""
         with ExitStack() as stack:
             groups = {
                 group: stack.enter_context(self._open_group(group))
@@ -37,86 +70,69 @@ class _File:
 
     @contextmanager
     def _open_group(self, group: str) -> Iterator[Mapping[str, Any]]:
+        """Open a group's arrays by name, with xarray if it is netCDF and otherwise with h5py."""
         if group in self.engines:
-            with _open_netcdf(self.place, self.engines[group], group) as dataset:
+            with _open_with_xarray(self.file, self.engines[group], group) as dataset:
                 yield dataset.variables
         else:
-            with _open_hdf5(self.place) as file:
-                yield file[group or "/"]
-
-
-def open_hdf5(
-    place: FilePath, array: str | None = None, allow_absent_chunks: bool = False
-) -> FileTable:
-    version = FileVersion.of(place.fs, place.path, place.label)
-    wanted = array and array.strip("/")
-    with place.open() as file:
-        magic = file.read(len(_CDF_5_MAGIC))
-    if magic == _CDF_5_MAGIC:
-        raise DataError(f"{place} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
-    if magic in _NETCDF_3_MAGIC:
-        engines, damage = {"": "scipy"}, ""
-        chosen = choose_table(_describe_netcdf_3(place), wanted, place.label)
-    else:
-        with _open_hdf5(place) as file:
-            datasets = _find_datasets(file, wanted)
-            groups = dict.fromkeys(map(posixpath.dirname, datasets))
-            engines = {group: "h5netcdf" for group in groups if _is_netcdf(file[group or "/"])}
-            chosen = choose_table(_describe(place, datasets, engines), wanted, place.label)
-            data = [each for each in chosen.values() if not each.role or len(chosen) == 1]
-            maps = [ChunkMap.of(datasets[each.path]) for each in data]
-            damage = describe_absent(maps, place.label, allow_absent_chunks)
-    versions = dict.fromkeys(chosen, version)
-    opened = OpenArrays(place.label, _File(place, engines), chosen, versions, damage)
-    return array_table(opened, all(each.path != wanted for each in chosen.values()))
+            with _open_with_h5py(self.file) as root:
+                yield root[group or "/"]
 
 
 @contextmanager
-def _open_hdf5(place: FilePath) -> Iterator[Any]:
-    h5py = _require("h5py", place)
-    with place.open() as raw, h5py.File(place.path if place.local else raw, "r") as file:
-        yield file
+def _open_with_h5py(file: FilePath) -> Iterator[Any]:
+    """Open a local or remote file as an `h5py.File`."""
+    h5py = _import_optional("h5py", file)
+    with file.open() as stream, h5py.File(file.path if file.is_local else stream, "r") as root:
+        yield root
 
 
 @contextmanager
-def _open_netcdf(place: FilePath, engine: str, group: str) -> Iterator[Any]:
+def _open_with_xarray(file: FilePath, engine: str, group: str) -> Iterator[Any]:
+    """Open one group of a local or remote netCDF file as a Dataset whose numbers stay packed."""
     import xarray as xr
 
-    _require(engine, place)
+    _import_optional(engine, file)
     options: dict[str, Any] = {"engine": engine, **XARRAY_OPTIONS}
     if group:
         options["group"] = group
-    with place.open() as raw, xr.open_dataset(place.path if place.local else raw, **options) as ds:
-        yield ds
+    with (
+        file.open() as stream,
+        xr.open_dataset(file.path if file.is_local else stream, **options) as dataset,
+    ):
+        yield dataset
 
 
-def _require(module: str, place: FilePath) -> Any:
+def _import_optional(module: str, file: FilePath) -> Any:
+    """Import a module that is needed to read a file, or say how to install it."""
     try:
         return import_module(module)
     except ImportError:
-        raise ArgumentError(f"Reading {place} needs {module}. Install daskem[hdf5].") from None
+        raise ArgumentError(f"Reading {file} needs {module}. Install daskem[hdf5].") from None
 
 
-def _find_datasets(file: Any, wanted: str | None) -> dict[str, Any]:
-    """Return the datasets at or below `wanted`, but no scalars. A link adds none a second time."""
+def _find_datasets(root: Any, wanted: str | None) -> dict[str, Any]:
+    """Return h5py's datasets at or below `wanted` by path: no scalars, and each only once."""
     import h5py
 
-    top = wanted if wanted and file.get(wanted) is not None else ""
-    node = file[top or "/"]
+    top = wanted if wanted and root.get(wanted) is not None else ""
+    node = root[top or "/"]
     if isinstance(node, h5py.Dataset):
         return {top: node} if node.shape else {}
-    links: list[tuple[str, Any]] = []
-    node.visititems_links(lambda name, link: links.append((name, link)))
-    paths: dict[Any, str] = {}
-    for name, _ in sorted(links, key=lambda pair: not isinstance(pair[1], h5py.HardLink)):
-        if getattr(dataset := node.get(name), "shape", None):
-            paths.setdefault(dataset, name)
-    ordered = sorted(paths.items(), key=lambda pair: pair[1].split("/"))
-    return {posixpath.join(top, name): dataset for dataset, name in ordered}
+    links: dict[str, Any] = {}
+    node.visititems_links(links.__setitem__)
+    hard_links_first = sorted(links, key=lambda name: not isinstance(links[name], h5py.HardLink))
+    names: dict[Any, str] = {}
+    for name in hard_links_first:
+        dataset = node.get(name)
+        if getattr(dataset, "shape", None):
+            names.setdefault(dataset, name)
+    in_order = sorted(names, key=lambda dataset: names[dataset].split("/"))
+    return {posixpath.join(top, names[dataset]): dataset for dataset in in_order}
 
 
 def _is_netcdf(group: Any) -> bool:
-    """Whether every array in a group is a dimension, or has one for each of its axes."""
+    """Return whether every array in a group is a dimension, or has one for each of its axes."""
     members = [group.get(name) for name in group]
     if any(member is None for member in members):  # h5netcdf fails on a link that leads nowhere
         return False
@@ -124,28 +140,35 @@ def _is_netcdf(group: Any) -> bool:
     return all(array.is_scale or all(map(len, array.dims)) for array in arrays)
 
 
-def _describe(
-    place: FilePath, datasets: Mapping[str, Any], engines: Mapping[str, str]
+def _describe_datasets(
+    file: FilePath, datasets: Mapping[str, Any], engines: Mapping[str, str]
 ) -> Iterator[StoredArray]:
-    described = {}
+    """Describe h5py's datasets, with xarray's help in the groups that have an engine."""
+    variables = {}
     for group, engine in engines.items():
-        with _open_netcdf(place, engine, group) as netcdf:
+        with _open_with_xarray(file, engine, group) as netcdf:
             for name, variable in netcdf.variables.items():
-                if (path := posixpath.join(group, name)) in datasets and variable.ndim:
-                    described[path] = StoredArray.of(path, variable, datasets[path]).within(netcdf)
+                path = posixpath.join(group, name)
+                if path in datasets and variable.ndim:
+                    stored = StoredArray.of(path, variable, chunked=datasets[path])
+                    variables[path] = stored.with_coordinates(netcdf)
     for path, dataset in datasets.items():
-        if path in described:
-            yield described[path]
+        if path in variables:
+            yield variables[path]
         elif posixpath.dirname(path) not in engines:  # or else it is a dimension without values
-            plain = StoredArray.of(path, dataset)
-            yield replace(plain, role="an index") if dataset.is_scale else plain
+            stored = StoredArray.of(path, dataset)
+            yield replace(stored, exclusion_reason="an index") if dataset.is_scale else stored
 
 
-def _describe_netcdf_3(place: FilePath) -> list[StoredArray]:
-    with _open_netcdf(place, "scipy", "") as netcdf:
-        variables = sorted(netcdf.variables.items(), key=lambda pair: pair[0])
-        arrays = [StoredArray.of(name, v).within(netcdf) for name, v in variables if v.ndim]
-    if place.local:
+def _describe_netcdf_3(file: FilePath) -> list[StoredArray]:
+    """Describe the variables of a classic netCDF file that are no scalars."""
+    with _open_with_xarray(file, "scipy", group="") as netcdf:
+        arrays = [
+            StoredArray.of(name, netcdf.variables[name]).with_coordinates(netcdf)
+            for name in sorted(netcdf.variables)
+            if netcdf.variables[name].ndim
+        ]
+    if file.is_local:
         return arrays
     # SciPy reads the whole of a file that it cannot map, so that file is one block.
-    return [replace(array, slab_rows=max(array.shape[0], 1)) for array in arrays]
+    return [replace(array, rows_per_block=max(array.shape[0], 1)) for array in arrays]

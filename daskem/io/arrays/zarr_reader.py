@@ -9,112 +9,127 @@ from typing import Any
 import zarr
 
 from daskem.errors import ArgumentError
-from daskem.inputs.absent_chunks import ChunkMap, describe_absent
-from daskem.inputs.stores import zarr_version
-from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table
-from daskem.io.arrays.tables import OpenArrays, array_table
+from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
+from daskem.inputs.stores.dask_arrays import zarr_version
+from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table, data_arrays
+from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
+from daskem.io.zarr_stores import open_store
+
+
+def open_zarr(
+    path: FilePath, array: str | None = None, allow_absent_chunks: bool = False
+) -> FileTable:
+    """Return the table in the Zarr store at a path, or in its array or group named `array`."""
+    node = zarr.open(open_store(path), mode="r")
+    if isinstance(node, zarr.Group) or array is not None:
+        return open_zarr_node(
+            node, path.label, array=array, allow_absent_chunks=allow_absent_chunks
+        )
+    stored = _describe_array(path.name, node)
+    if _dimension_names(node) and path.parent.is_zarr():  # its group has its columns' labels
+        group = zarr.open_group(open_store(path.parent), mode="r")
+        siblings = _describe_group(group, dict(group.arrays()))
+        stored = next((sibling for sibling in siblings if sibling.path == path.name), stored)
+    return _make_table({"": stored}, {path.name: node}, path.label, allow=allow_absent_chunks)
+
+
+def open_zarr_node(
+    node: Any, label: str, *, array: str | None = None, allow_absent_chunks: bool = False
+) -> FileTable:
+    """Return the table in an open Zarr array or group, or in the group's member named `array`."""
+    if isinstance(node, zarr.Array):
+        if array is not None:
+            raise ArgumentError(f"{label} is an array, and no group. Leave --array out.")
+        stored = _describe_array("", node)
+        return _make_table({"": stored}, {"": node}, label, allow=allow_absent_chunks)
+    members = dict(node.members(max_depth=None))
+    arrays = {p: members[p] for p in sorted(members) if isinstance(members[p], zarr.Array)}
+    written_order: Any = node.attrs.get("arrays")  # which daskem records in its own groups
+    if array is None and written_order and set(written_order) == arrays.keys():
+        chosen = {path: _describe_array(path, arrays[path]) for path in written_order}
+    else:
+        chosen = choose_table(_describe_group(node, arrays), array and array.strip("/"), label)
+    is_group = array not in arrays
+    return _make_table(chosen, arrays, label, allow=allow_absent_chunks, is_group=is_group)
 
 
 @dataclass(frozen=True, repr=False)  # Zarr's repr shows a URL with its credentials
-class _ZarrArrays:
+class _ZarrSource:
+    """Zarr arrays by their paths. They can be pickled as they are."""
+
     arrays: Mapping[str, Any]
 
     @contextmanager
     def open(self, paths: Sequence[str]) -> Iterator[Sequence[Any]]:
+        """Give the arrays at these paths."""
         yield [self.arrays[path] for path in paths]
 
 
-def open_zarr(
-    place: FilePath, array: str | None = None, allow_absent_chunks: bool = False
-) -> FileTable:
-    node = zarr.open(place.zarr_store(), mode="r")
-    if isinstance(node, zarr.Group) or array is not None:
-        return zarr_table(node, place.label, array, allow_absent_chunks)
-    chosen = _describe(place.name, node)
-    if _dimensions(node) and place.parent.is_zarr():  # its group has its columns' labels
-        group = zarr.open_group(place.parent.zarr_store(), mode="r")
-        siblings = _describe_group(group, dict(group.arrays()))
-        chosen = next((each for each in siblings if each.path == place.name), chosen)
-    return _sheet({"": chosen}, {place.name: node}, place.label, allow_absent_chunks)
-
-
-def zarr_table(
-    node: Any, label: str, array: str | None = None, allow_absent_chunks: bool = False
-) -> FileTable:
-    """Return the table in an open array or group."""
-    if isinstance(node, zarr.Array):
-        if array is not None:
-            raise ArgumentError(f"{label} is an array, and no group. Leave --array out.")
-        return _sheet({"": _describe("", node)}, {"": node}, label, allow_absent_chunks)
-    members = sorted(node.members(max_depth=None), key=lambda member: member[0])
-    arrays = {path: each for path, each in members if isinstance(each, zarr.Array)}
-    own: Any = node.attrs.get("arrays") if array is None else None  # as daskem writes groups
-    if own and {*own} == arrays.keys():
-        chosen = {path: _describe(path, arrays[path]) for path in own}
-    else:
-        chosen = choose_table(_describe_group(node, arrays), array and array.strip("/"), label)
-    return _sheet(chosen, arrays, label, allow_absent_chunks, is_group_read=array not in arrays)
-
-
-def _sheet(
+def _make_table(
     chosen: Mapping[str, StoredArray],
     arrays: Mapping[str, Any],
     label: str,
-    allow_absent_chunks: bool,
-    is_group_read: bool = False,
+    *,
+    allow: bool,
+    is_group: bool = False,
 ) -> FileTable:
-    used = {each.path: arrays[each.path] for each in chosen.values()}
-    maps = {field: ChunkMap.of(used[each.path]) for field, each in chosen.items()}
-    data = [maps[field] for field, each in chosen.items() if not each.role or len(chosen) == 1]
+    """Return the table of the chosen arrays, which lacks no chunks unless we `allow` that.
+
+    `chosen` describes the array of each field, and `arrays` has the open ones by their paths.
+    """
+    used = {stored.path: arrays[stored.path] for stored in chosen.values()}
+    chunk_maps = {path: ChunkMap.of(array) for path, array in used.items()}
     versions = {
-        field: zarr_version(used[each.path], maps[field], label) for field, each in chosen.items()
+        field: zarr_version(used[stored.path], chunk_maps[stored.path], label)
+        for field, stored in chosen.items()
     }
-    damage = describe_absent(data, label, allow_absent_chunks)
-    opened = OpenArrays(label, _ZarrArrays(used), chosen, versions, damage)
-    return array_table(opened, is_group_read)
+    reader = ArrayReader(label=label, source=_ZarrSource(used), arrays=chosen, versions=versions)
+    data_maps = [chunk_maps[stored.path] for stored in data_arrays(chosen)]
+    read_error = absent_chunks_error(data_maps, label, allow)
+    return array_table(reader, is_group=is_group, read_error=read_error)
 
 
-def _describe(path: str, array: Any) -> StoredArray:
-    names = array.attrs.get("columns")  # as daskem writes them
+def _describe_array(path: str, array: Any) -> StoredArray:
+    """Describe a Zarr array, with the names of its columns if daskem wrote it."""
+    names = array.attrs.get("columns")
     labels = list(map(str, names)) if isinstance(names, list) else None
-    return replace(StoredArray.of(path, array), labels=labels)
+    return replace(StoredArray.of(path, array), column_labels=labels)
 
 
 def _describe_group(root: Any, arrays: Mapping[str, Any]) -> Iterator[StoredArray]:
-    """Describe the arrays below `root` that are no scalars."""
+    """Describe those arrays below a group that are no scalars, with xarray's help where it can."""
     for group in dict.fromkeys(map(posixpath.dirname, arrays)):
-        own = {path: each for path, each in arrays.items() if posixpath.dirname(path) == group}
-        dataset = _open_dataset(root, group) if _is_dataset(list(own.values())) else None
-        for path, array in own.items():
+        members = {path: arrays[path] for path in arrays if posixpath.dirname(path) == group}
+        dataset = _open_dataset(root, group) if _is_dataset(list(members.values())) else None
+        for path, array in members.items():
             if array.shape:
-                described = _describe(path, array)
-                yield described if dataset is None else described.within(dataset)
+                stored = _describe_array(path, array)
+                yield stored if dataset is None else stored.with_coordinates(dataset)
 
 
 def _is_dataset(arrays: Sequence[Any]) -> bool:
-    """Whether all arrays of a group name their dimensions, and agree in each one's length."""
-    if not all(len(_dimensions(array)) == array.ndim for array in arrays):
+    """Return whether all arrays of a group name their dimensions, and agree in their lengths."""
+    if not all(len(_dimension_names(array)) == array.ndim for array in arrays):
         return False
-    sizes = {pair for a in arrays for pair in zip(_dimensions(a), a.shape, strict=True)}
+    sizes = {pair for a in arrays for pair in zip(_dimension_names(a), a.shape, strict=True)}
     return len(sizes) == len(dict(sizes))
 
 
 def _open_dataset(root: Any, group: str) -> Any:
+    """Open a group below `root` as an xarray Dataset whose numbers stay packed."""
     import xarray as xr
 
     path = posixpath.join(root.path, group).strip("/") or None
+    # A web server lists no keys, so there xarray needs the copy of all metadata at the store's top.
+    is_consolidated = not root.path and root.metadata.consolidated_metadata is not None
     return xr.open_dataset(
-        root.store, engine="zarr", group=path, consolidated=_consolidated(root), **XARRAY_OPTIONS
+        root.store, engine="zarr", group=path, consolidated=is_consolidated, **XARRAY_OPTIONS
     )
 
 
-def _consolidated(root: Any) -> bool:
-    """Whether a copy of all metadata lies at the top of the store, as a web server needs."""
-    return not root.path and root.metadata.consolidated_metadata is not None
-
-
-def _dimensions(array: Any) -> list[str]:
-    named = getattr(array.metadata, "dimension_names", None)
-    return [name for name in named or array.attrs.get("_ARRAY_DIMENSIONS", ()) if name]
+def _dimension_names(array: Any) -> list[str]:
+    """Return the names that an array gives its dimensions, in Zarr 3's way or in xarray's."""
+    names = getattr(array.metadata, "dimension_names", None)
+    return [name for name in names or array.attrs.get("_ARRAY_DIMENSIONS", ()) if name]

@@ -1,4 +1,4 @@
-"""From the text of one column's cells to numbers, under either decimal mark."""
+"""Convert one column's cells, an Arrow array of text, to numbers under either decimal mark."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,85 +7,99 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.io.columns import blanked
+from daskem.io.arrow_arrays import set_null
 
-#: Among numbers, in any letter case.
-MISSING = (
+#: What stands for a missing value among numbers, in any letter case.
+MISSING_NUMBERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "nan", "-nan", "null", "\\n", "none"),
     *("nil", "missing", "?", ".", "-", "--"),
 )
-#: Among levels, where "None" or "?" may well be one.
+#: What stands for a missing value among levels, where "None" or "?" may well be a level.
 MISSING_LEVELS = "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"
 #: How text starts that a spreadsheet would run as a formula, or that already looks escaped.
-FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
+FORMULA_PATTERN = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 
-_MIN_WHOLE_NUMBERS = 3  # fewer may be a 0 and a code for missing, among decimals
-_SPACES = "' \xa0\u202f"
-_AMOUNT = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or 12 kg
-_DATE = r"^\d+\.\d\d?\.\d"
-
-
-def without_missing(cells: Any, na_values: Sequence[str]) -> Any:
-    gaps = pa.array([*MISSING, *(value.lower() for value in na_values)])
-    return blanked(cells, pc.is_in(pc.ascii_lower(cells), gaps))
+_N_PROBED_CELLS = 64  # are tried first, so that a column of another type fails quickly
+_MIN_DISTINCT_INTEGERS = 3  # fewer may be a 0 and a code for missing, among decimals
+_AMOUNT_PATTERN = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or 12 kg
+_DATE_PATTERN = r"^\d+\.\d\d?\.\d"
+#: For each decimal mark, the characters that may group thousands.
+_GROUP_MARKS = {".": ",' \xa0\u202f", ",": ".' \xa0\u202f"}
 
 
-def unescaped(cells: Any) -> Any:
+def set_missing_to_null(cells: Any, na_values: Sequence[str]) -> Any:
+    """Return the cells with null for `na_values` and the usual spellings of a missing number."""
+    missing = pa.array([*MISSING_NUMBERS, *(value.lower() for value in na_values)])
+    return set_null(cells, pc.is_in(pc.ascii_lower(cells), missing))
+
+
+def unescape_formulas(cells: Any) -> Any:
     """Remove the apostrophe that keeps text such as -low from being run as a formula."""
     if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells
-    return pc.replace_substring_regex(cells, f"^'({FORMULA})", r"\1")
+    return pc.replace_substring_regex(cells, f"^'({FORMULA_PATTERN})", r"\1")
 
 
-def mixes_groups_and_whole_numbers(cells: Any) -> bool:
-    """Whether cells such as 1.230 stand among several such as 987, as in grouped thousands."""
-    dotted = pc.match_substring(cells, ".")
-    whole = pc.unique(cells.filter(pc.invert(dotted)))
-    return bool(pc.any(dotted).as_py()) and len(whole) >= _MIN_WHOLE_NUMBERS
-
-
-def as_whole(cells: Any) -> Any:
-    """Return integers if they spell the very same text, or else None."""
-    with suppress(pa.ArrowInvalid):
-        numbers = cells.slice(0, 64).cast(pa.int64()) and cells.cast(pa.int64())
-        return numbers if numbers.cast(pa.string()).equals(cells) else None
-    return None
-
-
-def are_numerals(cells: Any) -> bool:
-    """Whether all are digits, as in a code that would lose a leading zero as a number."""
-    return bool(pc.all(pc.ascii_is_decimal(cells)).as_py())
-
-
-def as_truths(cells: Any) -> Any:
-    with suppress(pa.ArrowInvalid):
-        return cells.cast(pa.bool_())
-    return None
-
-
-def as_floats(cells: Any, mark: str) -> Any:
-    """Return the numbers if all cells are such with this decimal mark, or else None."""
-    with suppress(pa.ArrowInvalid):
-        if mark == ".":
-            return cells.cast(pa.float64())
-    if not all(pc.all(spell_numbers(c, mark), min_count=0).as_py() for c in (cells[:64], cells)):
+def parse_integers(cells: Any) -> Any:
+    """Return the cells as integers if those spell the very same text, and otherwise None."""
+    try:
+        cells.slice(0, _N_PROBED_CELLS).cast(pa.int64())
+        numbers = cells.cast(pa.int64())
+    except pa.ArrowInvalid:
         return None
-    bare = pc.replace_substring_regex(cells, f"[{_other(mark)}{_SPACES}]", "")
-    return pc.replace_substring(pc.replace_substring(bare, ",", "."), "−", "-").cast(pa.float64())
+    return numbers if numbers.cast(pa.string()).equals(cells) else None
 
 
-def spell_numbers(cells: Any, mark: str) -> Any:
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{_other(mark)}{_SPACES}]\d{{3}})+)"
-    number = rf"^[+−-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+def parse_booleans(cells: Any) -> Any:
+    """Return the cells as booleans if all are such, and otherwise None."""
+    try:
+        return cells.cast(pa.bool_())
+    except pa.ArrowInvalid:
+        return None
+
+
+def parse_floats(cells: Any, decimal: str) -> Any:
+    """Return the cells as floats if all are numbers with this decimal mark, and otherwise None."""
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64())
+    for part in (cells[:_N_PROBED_CELLS], cells):
+        if not pc.all(flag_numbers(part, decimal), min_count=0).as_py():
+            return None
+    text = pc.replace_substring_regex(cells, f"[{_GROUP_MARKS[decimal]}]", "")
+    text = pc.replace_substring(text, ",", ".")
+    text = pc.replace_substring(text, "−", "-")
+    return text.cast(pa.float64())
+
+
+def flag_numbers(cells: Any, decimal: str) -> Any:
+    """Flag the cells that are numbers with this decimal mark, perhaps with grouped thousands."""
+    integer = rf"(\d+|[1-9]\d{{0,2}}([{_GROUP_MARKS[decimal]}]\d{{3}})+)"
+    number = rf"^[+−-]?(({integer}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$"
     return pc.match_substring_regex(cells, number, ignore_case=True)
 
 
-def look_numeric(cells: Any) -> bool:
-    """Whether text is more likely a spoilt column of numbers than a column of words."""
-    likely = pc.and_not(*(pc.match_substring_regex(cells, form) for form in (_AMOUNT, _DATE)))
-    amounts = pc.mean(likely.cast(pa.int8())).as_py() or 0
-    return amounts > 0.5 or any(pc.any(spell_numbers(cells, mark)).as_py() for mark in ".,")
+def are_digits(cells: Any) -> bool:
+    """Return whether all cells are digits, as in a code that would lose a leading 0 as a number."""
+    return bool(pc.all(pc.ascii_is_decimal(cells)).as_py())
 
 
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
+def has_points(cells: Any) -> bool:
+    """Return whether any cell holds a point."""
+    return bool(pc.any(pc.match_substring(cells, ".")).as_py())
+
+
+def has_points_among_integers(cells: Any) -> bool:
+    """Return whether cells such as 1.230 stand among several such as 987, as thousands do."""
+    integers = cells.filter(pc.invert(pc.match_substring(cells, ".")))
+    return has_points(cells) and len(pc.unique(integers)) >= _MIN_DISTINCT_INTEGERS
+
+
+def are_damaged_numbers(cells: Any) -> bool:
+    """Return whether text is more likely a column of numbers with faults than a column of words."""
+    is_amount = pc.and_not(
+        pc.match_substring_regex(cells, _AMOUNT_PATTERN),
+        pc.match_substring_regex(cells, _DATE_PATTERN),
+    )
+    share = pc.mean(is_amount.cast(pa.int8())).as_py() or 0
+    return share > 0.5 or any(pc.any(flag_numbers(cells, decimal)).as_py() for decimal in ".,")

@@ -1,141 +1,208 @@
-"""The types of a text file's columns, found while its blocks go by once."""
+"""Infer the types of a text file's columns, and convert them, while its blocks go by once."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.io.columns import Column, blanked
-from daskem.io.csv import cells as cells
-from daskem.io.csv.layout import TextOptions
+from daskem.io.arrow_arrays import set_null
+from daskem.io.csv.cells import (
+    are_damaged_numbers,
+    are_digits,
+    flag_numbers,
+    has_points,
+    has_points_among_integers,
+    parse_booleans,
+    parse_floats,
+    parse_integers,
+    set_missing_to_null,
+    unescape_formulas,
+)
+from daskem.io.csv.options import TextOptions
 
 # A spreadsheet saves a date without a format as its day number. These are the years 1990 to 2049.
 _DAY_NUMBERS = range(32874, 54789)
 _DATE_NAME = re.compile(r"day|tag|(?!.*to[ _]?date)(.*[ _])?(date|datum|fecha)", re.I)
 
 
-@dataclass
-class Findings:
-    """What the blocks of one column have shown."""
+class CellType(Enum):
+    """What the cells of one column are, within one block."""
 
-    kinds: set[str] = field(default_factory=set)  # of "whole", "numerals", "float", "truth", "text"
-    numeric: bool = False  # whether its text looks like spoilt numbers
-    blurred: bool = False  # whether some of its text was not kept as it was spelt
-    other_numbers: bool = False  # whether it has any that is not a spreadsheet's day number
-    fault: Callable[[], str] | None = None  # words its first cell that is no number
+    EMPTY = auto()
+    INTEGER = auto()
+    DIGITS = auto()  # such as 007, which no integer spells
+    FLOAT = auto()
+    BOOLEAN = auto()
+    TEXT = auto()
+
+
+@dataclass
+class ColumnEvidence:
+    """What the blocks so far have shown of one column."""
+
+    cell_types: set[CellType] = field(default_factory=set)  # never EMPTY
+    has_damaged_numbers: bool = False  # its text looks like numbers with faults
+    lost_spelling: bool = False  # some of its text was taken for numbers or missing values
+    may_be_dates: bool = True  # it is named like a date, and all its values are day numbers
+    describe_first_text: Callable[[], str] | None = None  # lazy, since it reads the file again
 
     @property
-    def type(self) -> pa.DataType:
-        if "text" in self.kinds or ("numerals" in self.kinds and "float" not in self.kinds):
+    def arrow_type(self) -> pa.DataType:
+        """The type that holds the column's values in all blocks."""
+        types = self.cell_types
+        if CellType.TEXT in types or (CellType.DIGITS in types and CellType.FLOAT not in types):
             return pa.string()
-        only = {frozenset(["whole"]): pa.int64(), frozenset(["truth"]): pa.bool_()}
-        return only.get(frozenset(self.kinds), pa.float64())
+        if types == {CellType.INTEGER}:
+            return pa.int64()
+        return pa.bool_() if types == {CellType.BOOLEAN} else pa.float64()
 
-    def column(self, name: str, key: str, aside: str, options: TextOptions) -> Column:
-        if _DATE_NAME.fullmatch(key) and self.kinds and not self.other_numbers:
-            aside = "dates"
-        gaps = (*cells.MISSING_LEVELS, *options.na_values)
-        column = Column(name, key, None, "text", None, aside, blurred=self.blurred, gaps=gaps)
-        if self.type != pa.string():
-            is_whole = self.type == pa.int64()
-            return replace(column, type=str(self.type), dtype=np.dtype(np.float64), wide=is_whole)
-        spoilt = self.fault is not None and (self.numeric or len(self.kinds) > 1)
-        fault = self.fault() if self.fault and spoilt else ""
-        numerals = "text" not in self.kinds
-        return replace(column, numerals=numerals, wide=numerals, fault=fault)
+    @property
+    def is_dates(self) -> bool:
+        """Whether the column holds a spreadsheet's dates."""
+        return self.may_be_dates and bool(self.cell_types)
+
+    def type_error(self) -> str:
+        """Return the message for a column that some text keeps from being numbers, or else ""."""
+        if self.describe_first_text and (self.has_damaged_numbers or len(self.cell_types) > 1):
+            return self.describe_first_text()
+        return ""
+
+
+@dataclass(frozen=True)
+class _TypedCells:
+    """One column of one block, with its type and its converted values."""
+
+    type: CellType
+    values: Any
 
 
 class TypeInference:
-    """Converts the blocks of one file. `describe` names a row's line and column, if need be."""
+    """Converts the blocks of one file in turn, and adds what they show to each column's `evidence`.
+
+    `describe_cell(field, row, text)` returns the message for a cell that is no number.
+    `earlier_decimal` is the decimal mark that an earlier file proved to have, if any.
+    """
 
     def __init__(
         self,
         options: TextOptions,
-        findings: defaultdict[str, Findings],
-        describe: Callable[[str, int, str], str],
+        evidence: defaultdict[str, ColumnEvidence],
+        *,
+        describe_cell: Callable[[str, int, str], str],
         has_semicolons: bool,
-        earlier_mark: str | None,
+        earlier_decimal: str | None,
     ) -> None:
-        """`earlier_mark` is the decimal mark that a file before this one proved to have."""
-        self.mark = options.decimal
-        self._options = options
-        self._findings = findings
-        self._describe = describe
+        self.decimal = options.decimal  # None until a block shows it
+        self._na_values = options.na_values
+        self._text_fields = {name.casefold() for name in options.text}
+        self._evidence = evidence
+        self._describe_cell = describe_cell
         self._has_semicolons = has_semicolons
-        self._earlier_mark = earlier_mark
+        self._earlier_decimal = earlier_decimal
         self._n_rows = 0
-        self._text = {name.casefold() for name in options.text}
 
-    def __call__(self, block: pa.Table) -> pa.Table:
+    def convert(self, block: pa.Table) -> pa.Table:
+        """Return a block of text with each column in the type that its cells allow."""
         raw = dict(zip(block.column_names, block.combine_chunks().columns, strict=True))
-        filled = {k: cells.without_missing(v, self._options.na_values) for k, v in raw.items()}
-        done = {key: found for key in raw if (found := self._exact(key, filled[key]))}
-        rest = {key: values for key, values in filled.items() if key not in done}
-        self.mark = self.mark or self._find_mark(rest)
-        done |= {key: self._inexact(key, values) for key, values in rest.items()}
-        for key, (kind, values) in done.items():
-            findings = self._findings[key]
-            findings.kinds |= {kind} - {"empty"}
-            if kind != "empty" and _DATE_NAME.fullmatch(key):
-                findings.other_numbers |= kind not in ("whole", "float") or not _are_days(values)
-            if kind != "text" and not findings.blurred:
-                n_empty = pc.sum(pc.equal(raw[key], "")).as_py() if values.null_count else 0
-                findings.blurred = kind in ("float", "truth") or values.null_count > n_empty
+        typed = {}
+        undecided = {}
+        for name, raw_cells in raw.items():
+            cells = set_missing_to_null(raw_cells, self._na_values)
+            if converted := self._convert_without_decimal(name, cells):
+                typed[name] = converted
+            else:
+                undecided[name] = cells
+        self.decimal = self.decimal or self._find_decimal(undecided.values())
+        for name, cells in undecided.items():
+            typed[name] = self._convert_with_decimal(name, cells)
+
+        columns = {}
+        for name, raw_cells in raw.items():
+            self._add_evidence(name, typed[name], raw_cells)
+            if typed[name].type is CellType.TEXT:  # in which a key such as NA stays as it is
+                columns[name] = unescape_formulas(set_null(raw_cells, pc.equal(raw_cells, "")))
+            else:
+                columns[name] = typed[name].values
         self._n_rows += len(block)
-        typed = {key: values for key, (_, values) in done.items()}
-        for key in (key for key, (kind, _) in done.items() if kind == "text"):
-            # A key such as NA stays as it is spelt.
-            typed[key] = cells.unescaped(blanked(raw[key], pc.equal(raw[key], "")))
-        return pa.table({key: typed[key] for key in raw})
+        return pa.table(columns)
 
-    def _exact(self, key: str, values: Any) -> tuple[str, Any] | None:
-        """Convert what needs no decimal mark."""
-        if key.casefold() in self._text:
-            return "text", values
-        if values.null_count == len(values):
-            return "empty", values
-        if (whole := cells.as_whole(values)) is not None:
-            return "whole", whole
-        if cells.are_numerals(values):
-            return "numerals", values
-        return None if (truths := cells.as_truths(values)) is None else ("truth", truths)
+    def _convert_without_decimal(self, name: str, cells: Any) -> _TypedCells | None:
+        """Convert a column whose type does not depend on the decimal mark, or else return None."""
+        if name.casefold() in self._text_fields:
+            return _TypedCells(CellType.TEXT, cells)
+        if cells.null_count == len(cells):
+            return _TypedCells(CellType.EMPTY, cells)
+        integers = parse_integers(cells)
+        if integers is not None:
+            return _TypedCells(CellType.INTEGER, integers)
+        if are_digits(cells):
+            return _TypedCells(CellType.DIGITS, cells)
+        booleans = parse_booleans(cells)
+        return None if booleans is None else _TypedCells(CellType.BOOLEAN, booleans)
 
-    def _find_mark(self, columns: Mapping[str, Any]) -> str | None:
-        """Let the columns vote that can be read one way only. 1,234 and 1.234 cannot."""
-        readable = [
-            [cells.as_floats(c, mark) is not None for mark in ".,"] for c in columns.values()
-        ]
-        points, commas = readable.count([True, False]), readable.count([False, True])
-        if points or commas:
-            return "," if commas > points else "."
-        either = [c for c, marks in zip(columns.values(), readable, strict=True) if all(marks)]
-        if not either or self._earlier_mark:
-            return self._earlier_mark if either else None
+    def _find_decimal(self, columns: Iterable[Any]) -> str | None:
+        """Return the decimal mark that most columns need, or None if they do not show it."""
+        votes = []
+        ambiguous = []  # columns of cells such as 1,234 or 1.234, which suit either mark
+        for cells in columns:
+            marks = [mark for mark in ".," if parse_floats(cells, mark) is not None]
+            if len(marks) == 2:
+                ambiguous.append(cells)
+            else:
+                votes += marks
+        if votes:
+            return "," if votes.count(",") > votes.count(".") else "."
+        if not ambiguous:
+            return None
+        if self._earlier_decimal:
+            return self._earlier_decimal
         # A point is a decimal mark, unless the file shows signs of grouping thousands with it.
-        has_points = any(pc.any(pc.match_substring(c, ".")).as_py() for c in either)
-        may_group = self._has_semicolons or any(map(cells.mixes_groups_and_whole_numbers, either))
-        return "." if has_points and not may_group else None
+        may_group = self._has_semicolons or any(map(has_points_among_integers, ambiguous))
+        return "." if any(map(has_points, ambiguous)) and not may_group else None
 
-    def _inexact(self, key: str, values: Any) -> tuple[str, Any]:
-        numbers, findings = cells.as_floats(values, self.mark or "."), self._findings[key]
-        marked = pc.match_substring_regex(values, "[.,]") if self.mark is None else None
-        if numbers is not None and not (marked is not None and pc.any(marked).as_py()):
-            return "float", numbers
-        findings.numeric = findings.numeric or cells.look_numeric(values)
-        if findings.fault is None:
-            spelt = cells.spell_numbers(values, self.mark or ".")
-            first = pc.index(spelt, False) if numbers is None else pc.index(marked, True)
-            at = first.as_py()
-            row, value = self._n_rows + at, values[at].as_py()
-            findings.fault = lambda: self._describe(key, row, value)
-        return "text", values
+    def _convert_with_decimal(self, name: str, cells: Any) -> _TypedCells:
+        """Convert a column to floats. If that fails, keep it as text and note the cell at fault."""
+        decimal = self.decimal or "."
+        numbers = parse_floats(cells, decimal)
+        first_ambiguous = -1
+        if numbers is not None and self.decimal is None:
+            first_ambiguous = pc.index(pc.match_substring_regex(cells, "[.,]"), True).as_py()
+        if numbers is not None and first_ambiguous < 0:
+            return _TypedCells(CellType.FLOAT, numbers)
+        evidence = self._evidence[name]
+        evidence.has_damaged_numbers = evidence.has_damaged_numbers or are_damaged_numbers(cells)
+        if evidence.describe_first_text is None:
+            position = first_ambiguous
+            if numbers is None:
+                position = pc.index(flag_numbers(cells, decimal), False).as_py()
+            row = self._n_rows + position
+            text = cells[position].as_py()
+            evidence.describe_first_text = partial(self._describe_cell, name, row, text)
+        return _TypedCells(CellType.TEXT, cells)
+
+    def _add_evidence(self, name: str, typed: _TypedCells, raw_cells: Any) -> None:
+        """Record the type of a block's column, and whether converting it lost any spelling."""
+        evidence = self._evidence[name]
+        if typed.type is not CellType.EMPTY:
+            evidence.cell_types.add(typed.type)
+            if not (_DATE_NAME.fullmatch(name) and _are_day_numbers(typed)):
+                evidence.may_be_dates = False
+        if typed.type in (CellType.FLOAT, CellType.BOOLEAN):
+            evidence.lost_spelling = True
+        elif typed.type is not CellType.TEXT and typed.values.null_count:
+            n_empty = pc.sum(pc.equal(raw_cells, "")).as_py()
+            evidence.lost_spelling |= typed.values.null_count > n_empty
 
 
-def _are_days(numbers: Any) -> bool:
-    extremes = pc.min_max(numbers).as_py()
+def _are_day_numbers(typed: _TypedCells) -> bool:
+    """Return whether all values are numbers that a spreadsheet would give to recent dates."""
+    if typed.type not in (CellType.INTEGER, CellType.FLOAT):
+        return False
+    extremes = pc.min_max(typed.values).as_py()
     return bool(_DAY_NUMBERS.start <= extremes["min"] <= extremes["max"] < _DAY_NUMBERS.stop)

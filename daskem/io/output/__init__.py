@@ -1,1 +1,1 @@
-"""The writers of per-row results."""
+"""The writers of per-row results, and the checks that an output destroys nothing."""

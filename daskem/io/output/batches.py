@@ -1,8 +1,8 @@
-"""What the writers take."""
+"""The rows that a writer takes, as a stream of batches."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,28 +10,24 @@ import pyarrow as pa
 from daskem.errors import ArgumentError
 from daskem.io.columns import Fields
 
-#: What an output holds. Unasked, it replaces only an earlier output of the same kind.
-Kind: TypeAlias = Literal["data", "predictions", "sample"]
-
-
-def mark_of(kind: Kind) -> dict[str, str]:
-    """Return the metadata by which daskem knows its own outputs."""
-    return {"written_by": "daskem", "daskem_output": kind}
-
 
 @dataclass(frozen=True)
 class OutputBatches:
+    """The rows of an output in their order. The batches may be read only once."""
+
     batches: Iterable[Fields]  # at least one, all with the same fields
     n_rows: int
-    headings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # within fields of 2-D
-    has_empty_rows: bool = False  # that keep the place of a line which is no data, and have no keys
+    headings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of 2-D fields' columns
+    has_empty_rows: bool = False  # that keep the position of a line which is no data
 
-    def tables(self) -> Iterator[pa.Table]:
+    def to_arrow_tables(self) -> Iterator[pa.Table]:
+        """Yield each batch as a table, in which a 2-D field becomes several columns."""
         for batch in self.batches:
-            names, columns = zip(*self._columns(batch), strict=True)
+            names, columns = zip(*self._named_columns(batch), strict=True)
             yield pa.table(list(columns), names)
 
-    def _columns(self, batch: Fields) -> Iterator[tuple[str, Any]]:
+    def _named_columns(self, batch: Fields) -> Iterator[tuple[str, Any]]:
+        """Yield the name and the Arrow array of each column of a batch. NaN becomes null."""
         for name, values in batch.items():
             if not isinstance(values, np.ndarray):
                 yield name, values
@@ -42,7 +38,13 @@ class OutputBatches:
                 yield str(heading), pa.array(column, from_pandas=True)
 
 
-def as_text(values: Any) -> Any:
+def count_rows(batch: Fields) -> int:
+    """Return the number of rows in a batch."""
+    return len(next(iter(batch.values())))
+
+
+def cast_to_text(values: Any) -> Any:
+    """Return an Arrow array as text, for a format that lacks its type. Raise if it has no text."""
     try:
         return values.cast(pa.string())
     except pa.ArrowException:

@@ -1,1 +1,1 @@
-"""The reader of Parquet files and datasets."""
+"""The reader of Parquet files, of folders with hive partitions, and of Delta tables."""

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
 from daskem.errors import DataError
-from daskem.io.paths import FilePath
+from daskem.io.paths import MAX_CONCURRENT_REQUESTS, FilePath
 
 # fsspec's names for the options of S3, and those of the library that reads Delta's log.
-_DELTA_OPTIONS = {
+_DELTA_OPTION_NAMES = {
     "key": "aws_access_key_id",
     "secret": "aws_secret_access_key",
     "token": "aws_session_token",
@@ -31,36 +31,38 @@ class DeltaSnapshot:
     partitions: dict[str, dict[str, Any]]  # for the path of each live file, its keys' values
 
 
-def delta_snapshot(files: Sequence[FilePath], roots: Sequence[FilePath]) -> DeltaSnapshot | None:
-    """Return the live files among those that `roots` gave, if they lie in a Delta table.
+def find_delta_snapshot(
+    files: Sequence[FilePath], roots: Sequence[FilePath]
+) -> DeltaSnapshot | None:
+    """Return the live ones among the files listed from `roots`, or None if no table holds them.
 
-    Raise if they lie in another kind of table with a log.
+    Raise if they lie in an Iceberg or Hudi table, whose logs daskem does not read.
     """
     paths = {file.path for file in files}
-    tops = *roots, *map(_above_partitions, files)
-    folders = {top.path: top for top in tops if top.path not in paths}
-    with ThreadPoolExecutor(16) as pool:  # each look is a trip to the store
+    candidates = *roots, *map(_folder_above_partitions, files)
+    folders = {folder.path: folder for folder in candidates if folder.path not in paths}
+    with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as pool:
         formats = dict(zip(folders, pool.map(_table_format, folders.values()), strict=True))
-    tables = [folders[path] for path, name in formats.items() if name]
-    if not tables:
+    table_paths = [path for path in folders if formats[path]]
+    if not table_paths:
         return None
-    table = min(tables, key=lambda folder: len(folder.path))
-    name = formats[table.path]
-    if name != "Delta":
+    table = folders[min(table_paths, key=len)]
+    if formats[table.path] != "Delta":
         raise DataError(
-            f"{table} belongs to an Apache {name} table, whose files also hold deleted and old "
-            "rows. Export its current rows to Parquet, and read those."
+            f"{table} belongs to an Apache {formats[table.path]} table, whose files also hold "
+            "deleted and old rows. Export its current rows to Parquet, and read those."
         )
-    if not all(file.path.startswith(f"{table.path}/") for file in files):
+    if not all(path.startswith(f"{table.path}/") for path in paths):
         raise DataError(f"{table} is a Delta table among other files. Read it by itself.")
     snapshot = _read_delta_log(table)
-    if table.path not in [root.path for root in roots]:  # only some of its partitions
-        for path in snapshot.partitions.keys() - paths:
-            del snapshot.partitions[path]
-    return snapshot
+    if any(root.path == table.path for root in roots):
+        return snapshot
+    listed = {path: keys for path, keys in snapshot.partitions.items() if path in paths}
+    return replace(snapshot, partitions=listed)
 
 
-def _above_partitions(file: FilePath) -> FilePath:
+def _folder_above_partitions(file: FilePath) -> FilePath:
+    """Return the nearest folder above a file that is no hive partition."""
     folder = file.parent
     while "=" in folder.name:
         folder = folder.parent
@@ -68,20 +70,19 @@ def _above_partitions(file: FilePath) -> FilePath:
 
 
 def _table_format(folder: FilePath) -> str | None:
+    """Return "Delta", "Hudi" or "Iceberg" if a folder belongs to such a table, or else None."""
     if (folder / "_delta_log").is_dir():
         return "Delta"
-    if (folder / ".hoodie").is_dir() or folder.fs.isfile(
-        f"{folder.path}/.hoodie_partition_metadata"
-    ):
+    is_hudi_table = (folder / ".hoodie").is_dir()
+    if is_hudi_table or folder.fs.isfile(f"{folder.path}/.hoodie_partition_metadata"):
         return "Hudi"
     metadata = (folder.parent if folder.name == "data" else folder) / "metadata"
-    if metadata.is_dir():
-        names = metadata.fs.ls(metadata.path, detail=False)
-        return "Iceberg" if any(".metadata.json" in name for name in names) else None
-    return None
+    names = metadata.fs.ls(metadata.path, detail=False) if metadata.is_dir() else []
+    return "Iceberg" if any(".metadata.json" in name for name in names) else None
 
 
 def _read_delta_log(table: FilePath) -> DeltaSnapshot:
+    """Return the current version of the Delta table in a folder."""
     try:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
@@ -91,8 +92,7 @@ def _read_delta_log(table: FilePath) -> DeltaSnapshot:
             "daskem[delta] to read it."
         ) from None
     try:
-        url = table.path if table.local else table.fs.unstrip_protocol(table.path)
-        log = DeltaTable(url, storage_options=_delta_options(table))
+        log = DeltaTable(table.url, storage_options=_delta_options(table))
         dataset = log.to_pyarrow_dataset()
     except (DeltaError, OSError) as error:
         raise DataError(
@@ -103,16 +103,21 @@ def _read_delta_log(table: FilePath) -> DeltaSnapshot:
     partitions = {}
     for fragment in dataset.get_fragments():
         # The expression also has each column's range, which would let NaN pass a filter.
-        known = ds.get_partition_keys(fragment.partition_expression)
-        partitions[(table / fragment.path).path] = {name: known.get(name) for name in names}
+        keys = ds.get_partition_keys(fragment.partition_expression)
+        partitions[(table / fragment.path).path] = {name: keys.get(name) for name in names}
     return DeltaSnapshot(dataset.schema, names, partitions)
 
 
 def _delta_options(table: FilePath) -> dict[str, str]:
+    """Return a table's storage options under the names that the Delta library knows."""
     given = table.fs.storage_options
     given = given.get("target_options") or given  # those behind a cache
     given = {**given.get("client_kwargs", {}), **given}
-    options = {theirs: str(given[own]) for own, theirs in _DELTA_OPTIONS.items() if given.get(own)}
+    options = {
+        delta_name: str(given[name])
+        for name, delta_name in _DELTA_OPTION_NAMES.items()
+        if given.get(name)
+    }
     if options.get("aws_endpoint_url", "").startswith("http:"):
         options["aws_allow_http"] = "true"
     return options

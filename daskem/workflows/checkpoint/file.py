@@ -14,7 +14,7 @@ from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.inputs.row_order import in_fixed_order
 from daskem.inputs.series import is_persisted, is_shuffled
 from daskem.io.archives import read_archive, write_archive
-from daskem.io.atomic import OWNER_ONLY, check_writable, restrict
+from daskem.io.atomic import OWNER_ONLY, check_writable, restrict_permissions
 from daskem.io.paths import FilePath, Location
 from daskem.passes.stored_names import PASS_CLASSES
 from daskem.storage.archive import CHECKPOINT
@@ -139,7 +139,7 @@ class CheckpointFile(Checkpoint):
     def _read(self) -> dict[str, Any]:
         """Return the file's record, as the current format has it."""
         record = read_archive(self._path, CHECKPOINT)
-        restrict(self._path, OWNER_ONLY)  # a finished fit does not write the file again
+        restrict_permissions(self._path, OWNER_ONLY)  # a finished fit does not write the file again
         migrate_checkpoint(record, self._settings.records)
         return record
 

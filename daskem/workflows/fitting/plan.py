@@ -123,8 +123,8 @@ def status_of(run: EMState | None) -> FitStatus:
     gain = f", gain {history[-1] - history[-2]:.1e}" if len(history) > 1 else ""
     return FitStatus(
         f"iteration {len(history) - 1}, objective {history[-1]:.6f}{gain}",
-        step=run.n_iter,
+        iteration=run.n_iter,
         objective=history[-1],
         weights=() if run.e_step_result is None else run.counts / run.weight,
-        ending="converged" if run.converged else "not converged",
+        final_state="converged" if run.converged else "not converged",
     )

@@ -234,7 +234,7 @@ def _search_status(states: Sequence[Any]) -> FitStatus:
     runs = [state.progress.best for state in states if not isinstance(state, Failure)]
     best = max(filter(None, runs), key=lambda run: run.history[-1], default=None)
     text = f"{n_done} of {len(states)} fits done"
-    return replace(status_of(best), words=text, step=0, ending="finished")
+    return replace(status_of(best), description=text, iteration=0, final_state="finished")
 
 
 def _scores_of(state: Any) -> CandidateScores:

@@ -90,7 +90,7 @@ def update_model(
         ]
         totals, summary, draw = runner.run(reductions)
     run = replace(run, candidate=model).accept(rescale(summary, blend.weight_scale))
-    context.show(runner, replace(status_of(run), ending="updated"))
+    context.show(runner, replace(status_of(run), final_state="updated"))
 
     sample = calibration_sample(draw)
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)

@@ -8,13 +8,13 @@ from typing import Any
 
 from daskem.core.schema import Schema, are_positions, as_label
 from daskem.core.spellings import Lookup
-from daskem.errors import ArgumentError, DataError, InputWarning
+from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.families import Categorical, Product, capabilities
 from daskem.inputs import identifiers
 from daskem.inputs.frames import LeadingPartitions, as_frame, is_frame, is_lazy, select_columns
 from daskem.inputs.levels import Levels
 from daskem.inputs.tables import column_labels, schema_of
-from daskem.io.file_table import FileTable, listed
+from daskem.io.file_table import FileTable
 from daskem.model.fitted import FittedModel, ModelInputs
 
 
@@ -45,8 +45,9 @@ def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | N
         return None
     absent = [label for label, position in zip(wanted, positions, strict=True) if position is None]
     raise DataError(
-        f"X must have each of the model's columns once, but lacks or repeats {listed(absent)}. Its "
-        f"columns are {listed(offered)}. Rename them, or pass an array in the model's order."
+        f"X must have each of the model's columns once, but lacks or repeats "
+        f"{format_list(absent)}. Its columns are {format_list(offered)}. Rename them, or pass an "
+        "array in the model's order."
     )
 
 
@@ -71,27 +72,28 @@ def matched_columns(X: Any, inputs: ModelInputs) -> Any:
 def matched_file_table(sheet: FileTable, inputs: ModelInputs) -> FileTable:
     """Choose a model's columns of a file by their names, as far as both have names."""
     labels = _labels_to_find(inputs, sheet.columns)
-    if not sheet.named:
+    if not sheet.has_names:
         names = list(map(str, inputs.file_columns))
-        if not names and labels and len(sheet.stored) > len(labels):
+        if not names and labels and len(sheet.all_columns) > len(labels):
             names = [str(label) for label in labels if isinstance(label, Integral)]
         labels = names
-    offered = sheet.columns if sheet.chosen else [column.name for column in sheet.stored]
+    offered = sheet.columns if sheet.chosen else [column.name for column in sheet.all_columns]
     positions = _positions(labels, offered, any_case=True)
     if labels and None not in positions:
         return sheet[[offered[position] for position in positions if position is not None]]
-    if not labels or (are_positions(labels) and sheet.named):
+    if not labels or (are_positions(labels) and sheet.has_names):
         return sheet
     if not sheet.chosen:
         return sheet[labels]  # says which column is absent
-    if len(offered) != len(labels) or not sheet.named:
+    if len(offered) != len(labels) or not sheet.has_names:
         return sheet
     # Columns that the user chose under other names stand for the model's remaining ones.
     renamed = [name for j, name in enumerate(offered) if j not in positions]
     if len(renamed) > 1 and any(found not in (None, j) for j, found in enumerate(positions)):
         raise DataError(
-            f"The model's columns are {listed(labels)}, but those chosen are {listed(offered)}, so "
-            f"it is unclear which {listed(renamed)} stand for. Choose them in the model's order."
+            f"The model's columns are {format_list(labels)}, but those chosen are "
+            f"{format_list(offered)}, so it is unclear which {format_list(renamed)} stand for. "
+            "Choose them in the model's order."
         )
     return sheet[[renamed.pop(0) if j is None else offered[j] for j in positions]]
 
@@ -159,7 +161,7 @@ def warn_left_out(labels: Sequence[Any], reason: str) -> None:
     """Say which columns of a table take no part in a fit."""
     if labels:
         described = [f"{label!r} ({reason})" for label in labels]
-        warnings.warn(f"Leaving out {listed(described, str)}.", InputWarning, stacklevel=2)
+        warnings.warn(f"Leaving out {format_list(described, str)}.", InputWarning, stacklevel=2)
 
 
 def _labels_to_find(inputs: ModelInputs, offered: Sequence[Any]) -> list[Any]:

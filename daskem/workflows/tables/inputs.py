@@ -12,25 +12,26 @@ import pandas as pd
 import zarr
 
 from daskem.core.schema import Schema, are_positions, is_hashed
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import ArgumentError, DataError, format_list
 from daskem.families import Categorical, Product, capabilities
 from daskem.inputs import identifiers
-from daskem.inputs.cubes import (
+from daskem.inputs.cubes.layout import (
     Layout,
-    columns_of,
-    cube_table,
-    identifiers_in,
+    column_names,
+    find_identifier_variables,
     is_dataset,
     is_xarray,
-    layout_of,
+    make_layout,
 )
+from daskem.inputs.cubes.table import cube_table
 from daskem.inputs.frames import as_frame, is_frame
 from daskem.inputs.input_table import InputTable
-from daskem.inputs.tables import as_table, with_extras
-from daskem.io.file_table import FileTable, listed
+from daskem.inputs.roles import add_roles
+from daskem.inputs.tables import as_table
+from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 from daskem.io.readers import read
-from daskem.io.summary_rows import without_summary_rows
+from daskem.io.summary_rows.search import without_summary_rows
 from daskem.model.fitted import FittedModel, ModelInputs
 from daskem.preprocessing import schema_after
 from daskem.workflows.evaluation import RunOptions
@@ -66,7 +67,9 @@ def table_to_fit(
     """Return the columns to fit. `family` is the estimator's, if it has one."""
     table = _features(opened(X), extras, family, feature_dims)
     if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
-        raise DataError(f"X has several columns named {listed(repeated)}. Rename or drop them.")
+        raise DataError(
+            f"X has several columns named {format_list(repeated)}. Rename or drop them."
+        )
     return table.with_levels(categorical_levels(family, table.schema))
 
 
@@ -89,9 +92,9 @@ def _features(X: Any, extras: Mapping[str, Any], family: Any, feature_dims: Any)
 
 
 def _without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
-    schema = Schema(columns_of(layout))
+    schema = Schema(column_names(layout))
     chosen = {schema.names[j] for j in chosen_columns(family, schema)}
-    found = [name for name in identifiers_in(X, layout) if name not in chosen]
+    found = [name for name in find_identifier_variables(X, layout) if name not in chosen]
     warn_left_out(found, identifiers.REASON)
     return {**layout, "variables": [each for each in layout["variables"] if each[0] not in found]}
 
@@ -106,10 +109,10 @@ def _sheet_features(sheet: FileTable, family: Any, others: Sequence[str]) -> Fil
     wanted = [column for columns, _ in parts for column in columns]
     n_levelled = len(family.levels or ()) if isinstance(family, Categorical) else 0
     # To leave a column out would move those that the family finds by position.
-    by_position = n_levelled == len(sheet.candidates(takes_text, others))
+    by_position = n_levelled == len(sheet.feature_candidates(takes_text, others))
     if not by_position and all(isinstance(column, str) for column in wanted):
         sheet = sheet.without_identifiers(takes_text, others, wanted)
-    sheet = sheet.features(takes_text, others)
+    sheet = sheet.select_features(takes_text, others)
     return sheet.with_categorical(categorical_levels(family, sheet.schema))
 
 
@@ -224,7 +227,7 @@ def _layout(X: Any, feature_dims: Any, extras: Mapping[str, Any]) -> Layout | No
     if not isinstance(dims, list | tuple) or len({*map(str, dims)}) < len(dims):
         raise ArgumentError(f"feature_dims must be a name or a list of them, but got {dims!r}.")
     taken = [value for value in extras.values() if isinstance(value, str)]
-    return layout_of(X, dims, taken)
+    return make_layout(X, dims, taken)
 
 
 def matched(sheet: FileTable, fitted: FittedModel, others: Iterable[str] = ()) -> FileTable:
@@ -237,15 +240,15 @@ def matched(sheet: FileTable, fitted: FittedModel, others: Iterable[str] = ()) -
         return bool(is_text)
 
     if not sheet.chosen:
-        if len(sheet.candidates(takes_text, others)) > d:
+        if len(sheet.feature_candidates(takes_text, others)) > d:
             sheet = sheet.without_identifiers(takes_text, others)
-        sheet = sheet.features(takes_text, others)
+        sheet = sheet.select_features(takes_text, others)
     if len(sheet.columns) != d:
         raise DataError(
             f"The model has {d} columns, but {sheet.label} gives {len(sheet.columns)}: "
-            f"{listed(sheet.columns)}. Choose the model's with --columns, in its order."
+            f"{format_list(sheet.columns)}. Choose the model's with --columns, in its order."
         )
-    return sheet.for_levels(is_text).with_categorical(input_levels(fitted))
+    return sheet.with_level_types(is_text).with_categorical(input_levels(fitted))
 
 
 def _names_in(extras: Mapping[str, Any]) -> list[str]:
@@ -257,11 +260,11 @@ def _sheet_table(sheet: FileTable, extras: Mapping[str, Any]) -> InputTable:
     named = {role: name for role, name in extras.items() if isinstance(name, str)}
     labels = sheet[[named["labels"]]] if "labels" in named else None
     if labels is None or all(column.dtype for column in labels.selected):
-        return with_extras(sheet.table(named), extras)
-    table = sheet.table({role: name for role, name in named.items() if role != "labels"})
-    text = labels.for_levels({0: True}).table({}).values[:, 0]
+        return add_roles(sheet.to_table(named), extras)
+    table = sheet.to_table({role: name for role, name in named.items() if role != "labels"})
+    text = labels.with_level_types({0: True}).to_table({}).values[:, 0]
     table = replace(table, roles={**table.roles, "labels": text}, has_text_labels=True)
-    return with_extras(table, extras)
+    return add_roles(table, extras)
 
 
 def _categorical_columns(family: Any) -> Iterator[Any]:

@@ -16,9 +16,8 @@ from daskem.core.schema import MAX_LEVELS
 from daskem.core.spellings import Lookup, distinct_levels, meaning, normalized
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain, texts_of, translated
-from daskem.errors import DataError
+from daskem.errors import DataError, format_list
 from daskem.inputs.input_table import InputTable
-from daskem.io.file_table import listed
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
 
 #: Given a table whose other variables each mark the rows of one label, returns how much weight of
@@ -59,8 +58,8 @@ def check_names(names: Sequence[Any], n_components: int) -> None:
     """Raise unless there is a component for each of these labels."""
     if len(names) > n_components:
         raise DataError(
-            f"labels holds {len(names):,} different values, {listed(names)}, but the model has "
-            f"{n_components} components. Fit one for each, and leave unknown labels empty."
+            f"labels holds {len(names):,} different values, {format_list(names)}, but the model "
+            f"has {n_components} components. Fit one for each, and leave unknown labels empty."
         )
 
 

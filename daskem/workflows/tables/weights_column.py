@@ -3,7 +3,7 @@
 from typing import Any
 
 from daskem.errors import DataError
-from daskem.inputs.cubes import is_dataset, is_xarray
+from daskem.inputs.cubes.layout import is_dataset, is_xarray
 from daskem.inputs.frames import as_frame, is_frame
 from daskem.io.file_table import FileTable
 
@@ -21,7 +21,7 @@ def resolve_weights(
     if sample_weight is not None or remembered is None:
         return sample_weight, sample_weight if isinstance(sample_weight, str) else None
     if isinstance(X, FileTable):
-        if any(column.name.casefold() == remembered.casefold() for column in X.stored):
+        if any(column.name.casefold() == remembered.casefold() for column in X.all_columns):
             return remembered, remembered
     elif is_xarray(X):
         if remembered in X.coords or (is_dataset(X) and remembered in X):

@@ -114,7 +114,7 @@ def test_unwritten_rows_in_hdf5_stop_a_fit_too():
 
 @pytest.mark.parametrize("dtype", ["i8", "f8"])
 def test_a_store_from_convert_must_be_complete(dtype, monkeypatch):
-    monkeypatch.setattr("daskem.io.output.zarr_writer._MOST_CHUNK_ROWS", 100)
+    monkeypatch.setattr("daskem.io.output.zarr_writer._MAX_CHUNK_ROWS", 100)
     np.save("x.npy", X.astype(dtype))
     run("convert x.npy --out x.zarr")
     Path("x.zarr/c/2/0").unlink()

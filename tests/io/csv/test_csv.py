@@ -26,7 +26,7 @@ def sheet(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 8)
+    monkeypatch.setattr("daskem.io.csv.text_file._BLOCK_CELLS", 8)
 
 
 def values(table):
@@ -75,7 +75,7 @@ FORMS = {
 
 @pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
 def test_the_usual_forms_give_the_clean_table(sheet, text):
-    table = sheet(text).features(lambda _: False)
+    table = sheet(text).select_features()
     assert (table.columns, values(table).tolist()) == (["a", "b"], ROWS)
 
 
@@ -181,7 +181,7 @@ def test_a_late_block_decides_as_an_early_one_would(sheet):
     assert values(sheet(head + "20;0,5\n"))[-2:, 1].tolist() == [19, 0.5]
     with pytest.raises(DataError, match="holds 'oops' on line 22"):
         values(sheet(head + "20;oops\n"))
-    keys = pa.concat_tables(sheet(head + "007;1\nNA;2\nx;3\n")[["id"]].as_stored())["id"]
+    keys = pa.concat_tables(sheet(head + "007;1\nNA;2\nx;3\n")[["id"]].to_arrow_tables())["id"]
     assert keys.to_pylist() == [*map(str, range(20)), "007", "NA", "x"]
 
 
@@ -215,7 +215,7 @@ def test_a_level_does_not_depend_on_the_rows_beside_it(sheet):
 )
 def test_a_key_is_a_number_only_if_that_spells_it(sheet, keys, kept):
     table = sheet("id,x\n" + "".join(f"{key},1\n" for key in keys))
-    assert pa.concat_tables(table[["id"]].as_stored())["id"].to_pylist() == (kept or keys)
+    assert pa.concat_tables(table[["id"]].to_arrow_tables())["id"].to_pylist() == (kept or keys)
 
 
 def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):
@@ -228,11 +228,11 @@ def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):
 
 
 def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypatch, client):
-    monkeypatch.setattr("daskem.io.csv.reader._BLOCK_CELLS", 3000)
+    monkeypatch.setattr("daskem.io.csv.text_file._BLOCK_CELLS", 3000)
     pd.DataFrame(blobs(9000)[0], columns=list("abc")).to_csv(path := tmp_path / "x.csv")
     model = GaussianMixture(3, random_state=0, cache=False)
     expected = bits(model.fit(path))
-    monkeypatch.setattr("daskem.io.csv.spool._MEMORY_BYTES", 50_000)
+    monkeypatch.setattr("daskem.io.csv.spool._MAX_MEMORY_BYTES", 50_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     table = read(path)
     path.unlink()

@@ -26,26 +26,27 @@ class FileVersion:
 
     fs: Any
     path: str = field(repr=False)  # a URL may hold credentials
-    label: str
-    stamp: tuple[Any, Any]
+    label: str  # what messages call the file
+    stamp: tuple[Any, Any]  # its size, and its time or ETag
     sample_hash: bytes | None  # of a local file
 
     @classmethod
     def of(cls, fs: Any, path: str, label: str) -> Self:
+        """Record the present version of the file at a path of one of fsspec's file systems."""
         stamp = _stamp(fs, path)
         sample_hash = _hash_sample(path) if isinstance(fs, LocalFileSystem) else None
-        return cls(fs, path, label, stamp, sample_hash)
+        return cls(fs, path, label, stamp=stamp, sample_hash=sample_hash)
 
     def check(self) -> None:
         """Raise if the file has changed. Call this after a read, so that it covers the read."""
         self.fs.invalidate_cache(self.path)
         try:
-            unchanged = _stamp(self.fs, self.path) == self.stamp
-            if not unchanged and self.sample_hash is not None:
-                unchanged = _hash_sample(self.path) == self.sample_hash
+            is_unchanged = _stamp(self.fs, self.path) == self.stamp
+            if not is_unchanged and self.sample_hash is not None:
+                is_unchanged = _hash_sample(self.path) == self.sample_hash
         except FileNotFoundError:
-            unchanged = False
-        if not unchanged:
+            is_unchanged = False
+        if not is_unchanged:
             raise DataError(
                 f"{self.label} has changed since it was opened. Open it again, and compute lazy "
                 "results before you replace their input."
@@ -65,5 +66,6 @@ def _hash_sample(path: str) -> bytes:
 
 
 def _stamp(fs: Any, path: str) -> tuple[Any, Any]:
+    """Return a file's size, and the most reliable sign of its content that its system gives."""
     info = fs.info(path)
     return info.get("size"), next((info[key] for key in _VERSION_KEYS if info.get(key)), None)

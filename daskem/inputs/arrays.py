@@ -1,0 +1,54 @@
+"""Turn anything that is like an array into one in memory, on a device, or of Dask."""
+
+import mmap
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from daskem.core.schema import TextError
+from daskem.engine.blocks import plain
+from daskem.errors import DataError
+from daskem.inputs.cubes.layout import is_data_array
+from daskem.inputs.stores.dask_arrays import MappedFile, from_store
+from daskem.kernels.arrays import Array, device_of, is_sparse
+
+
+def as_array(data: Any, name: str) -> Array:
+    """Return an argument as an array of numbers or text. One that is on disk or lazy stays unread.
+
+    `name` is what messages call the argument.
+    """
+    if is_data_array(data):
+        data = data.data
+    if hasattr(data, "to_dask_array"):
+        data = data.to_dask_array()
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        raise DataError(
+            f"{name} is the text {str(data)!r}, which names a column only where X is a file. "
+            "Give the values."
+        )
+    if isinstance(data, np.memmap) and isinstance(data.base, mmap.mmap) and data.mode != "c":
+        data = MappedFile.of(data)
+    if is_sparse(data):
+        data = plain(data)
+    elif not isinstance(data, da.Array) and device_of(data) == "cpu":
+        is_store = hasattr(data, "chunks") and hasattr(data, "dtype") and len(data.shape) > 0
+        data = from_store(data) if is_store else _as_numpy(data, name)
+    if data.dtype.kind == "c":
+        raise DataError(f"Complex data not supported. Split {name} into real and imaginary parts.")
+    if data.dtype.kind not in "biufOUT":
+        raise TextError(f"{name} has type {data.dtype}. Convert it to numbers, with astype(float).")
+    return data
+
+
+def _as_numpy(data: Any, name: str) -> Array:
+    """Return nested lists, a masked array or their like as a NumPy array."""
+    try:
+        array = np.asarray(plain(data))
+    except (TypeError, ValueError) as error:
+        raise TextError(
+            f"{name} must be a rectangular table, but: {error}. Correct that."
+        ) from None
+    # NumPy would make text of the numbers in a list that also has text.
+    return np.array(data, object) if array.dtype.kind == "U" else array

@@ -1,0 +1,150 @@
+"""Which values of a cube are the columns of its table, and what those columns are called."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from daskem.errors import ArgumentError, DataError
+from daskem.inputs.identifiers import MAX_ROWS_CHECKED, find_identifiers
+from daskem.kernels.arrays import Array
+
+#: Plain lists of pairs, as the model file holds them. "variables" has each variable's name (None
+#: for a DataArray) with its feature dimensions. "coords" has each such dimension with its labels,
+#: and "types" has those whose labels spell times with their NumPy type.
+Layout: TypeAlias = Mapping[str, Sequence[Sequence[Any]]]
+
+
+def is_xarray(X: Any) -> bool:
+    """Return whether X is a DataArray or a Dataset, without importing xarray."""
+    return is_dataset(X) or is_data_array(X)
+
+
+def is_dataset(X: Any) -> bool:
+    """Return whether X is an xarray Dataset."""
+    return hasattr(type(X), "data_vars")
+
+
+def is_data_array(X: Any) -> bool:
+    """Return whether X is an xarray DataArray."""
+    return hasattr(X, "dims") and hasattr(X, "variable")
+
+
+def make_layout(X: Any, feature_dims: Sequence[str], reserved: Iterable[str] = ()) -> Layout:
+    """Return the layout of all a cube's variables but the `reserved` ones, such as weights."""
+    if absent := [dim for dim in feature_dims if dim not in X.dims]:
+        raise ArgumentError(
+            f"feature_dims names {absent[0]!r}, but X has the dimensions {list(X.dims)}."
+        )
+    names = [name for name in X.data_vars if name not in reserved] if is_dataset(X) else [None]
+    are_text = all(name is None or type(name) in (str, np.str_) for name in (*names, *X.dims))
+    if not names or not are_text:
+        raise DataError("X needs a variable to fit, and its names must be text. Select or rename.")
+    variables = [
+        [name, [dim for dim in feature_dims if dim in get_variable(X, name).dims]] for name in names
+    ]
+    coords = [[dim, _coordinate_labels(X, dim)] for dim in feature_dims]
+    dtypes = {dim: X[dim].values.dtype for dim in feature_dims}
+    types = [[dim, str(dtype)] for dim, dtype in dtypes.items() if dtype.kind in "mM"]
+    return {"variables": variables, "coords": coords, "types": types}
+
+
+def column_names(layout: Layout) -> tuple[str, ...]:
+    """Return the name of each column, such as "salt", "salt[depth=5]" or only "depth=5"."""
+    selectors = {
+        dim: [f"{dim}={text}" for text in _label_texts(labels)] for dim, labels in layout["coords"]
+    }
+    names = []
+    for variable, dims in layout["variables"]:
+        for selection in map(", ".join, product(*(selectors[dim] for dim in dims))):
+            if variable is None and selection:
+                names.append(selection)
+            else:
+                names.append(f"{variable or 'value'}[{selection}]".removesuffix("[]"))
+    return tuple(names)
+
+
+def means_to_xarray(layout: Layout, means: Array) -> Any:
+    """Return the components' means, (K, d), as a DataArray or Dataset on the feature dimensions."""
+    import xarray as xr
+
+    labels = dict(map(tuple, layout["coords"]))
+    labels |= {dim: pd.Index(labels[dim], dtype=dtype) for dim, dtype in layout["types"]}
+    variables = {}
+    start = 0
+    for name, dims in layout["variables"]:
+        coords = {"component": np.arange(len(means)), **{dim: labels[dim] for dim in dims}}
+        shape = tuple(map(len, coords.values()))
+        stop = start + math.prod(shape[1:])
+        variables[name] = xr.DataArray(means[:, start:stop].reshape(shape), coords, list(coords))
+        start = stop
+    return variables[None] if None in variables else xr.Dataset(variables)
+
+
+def find_identifier_variables(X: Any, layout: Layout) -> list[str]:
+    """Return the variables of a Dataset that only number its cells."""
+    if not is_dataset(X):
+        return []
+    names = [name for name, _ in layout["variables"]]
+
+    def read_start(position: int) -> Iterator[Array]:
+        """Yield a variable's first values, if it has one value in each cell."""
+        name, feature_dims = layout["variables"][position]
+        variable = X[name].variable
+        if variable.ndim and not feature_dims:
+            n_slices = max(MAX_ROWS_CHECKED * len(variable) // max(variable.size, 1), 1)
+            yield variable[:n_slices].to_numpy().ravel()
+
+    return [names[j] for j in find_identifiers(names, read_start)]
+
+
+def get_variable(X: Any, name: str | None) -> Any:
+    """Return a cube's variable as a DataArray. The name None stands for its only variable."""
+    if is_dataset(X):
+        if name is None:
+            if len(X.data_vars) != 1:
+                choices = list(X.data_vars)
+                raise DataError(f"The model is of one variable. Choose it among {choices}.")
+            (name,) = X.data_vars
+        if name in X:
+            return X[name]
+    elif name in (None, X.name):
+        return X
+    raise DataError(f"X lacks the model's variable {name!r}. Pass a Dataset that has it.")
+
+
+def reorder_features(X: Any, layout: Layout) -> Any:
+    """Return a cube with its features in a layout's order. Without labels they go by position."""
+    for dim, labels in layout["coords"]:
+        if dim not in X.dims:
+            raise DataError(f"X lacks the model's dimension {dim!r}, and has {list(X.dims)}.")
+        given = _label_texts(_coordinate_labels(X, dim))
+        wanted = _label_texts(labels)
+        if given == wanted or (dim not in X.coords and len(given) == len(wanted)):
+            continue
+        if sorted(given) != sorted(set(wanted)):
+            differing = [t for t in (*wanted, *given) if given.count(t) != wanted.count(t)]
+            raise DataError(
+                f"The model has {len(wanted)} values of {dim!r} and X has {len(given)}, which "
+                f"differ in {', '.join(differing[:5]) or 'their order'}. Select or interpolate the "
+                "model's."
+            )
+        X = X.isel({dim: [given.index(text) for text in wanted]})
+    return X
+
+
+def _coordinate_labels(X: Any, dim: str) -> list[Any]:
+    """Return the labels along a dimension as numbers or text, which a model file can hold."""
+    values = X[dim].values
+    if values.dtype.kind in "mM":  # pandas spells a time alike in every unit
+        return list(map(str, pd.Index(values)))
+    return list(values.tolist() if values.dtype.kind in "iuf" else map(str, values))
+
+
+def _label_texts(labels: Sequence[Any]) -> list[str]:
+    """Spell labels so that float32 and float64 agree, unless that would make two the same."""
+    short = [f"{label:.6g}" if isinstance(label, float) else str(label) for label in labels]
+    return short if len(set(short)) == len(set(labels)) else list(map(str, labels))

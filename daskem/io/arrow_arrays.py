@@ -1,0 +1,56 @@
+"""Operations on Arrow's arrays and tables that several readers and writers need."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskem.kernels.arrays import Array
+
+
+def to_arrow(values: Any) -> Any:
+    """Return a NumPy vector as an Arrow array, and an Arrow array as it is."""
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.dtype.kind in "OSTU":  # an array file can spell missing text only as ""
+        return pa.array([text or None for text in values.tolist()], pa.string())
+    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def to_numbers(values: Any, dtype: np.dtype) -> Array:
+    """Return an Arrow array as NumPy's, with NaN for null. The type `object` gives Python ints."""
+    if dtype.kind == "O":
+        return np.array([np.nan if v is None else int(v) for v in values.to_pylist()], object)
+    if pa.types.is_decimal(values.type):  # the direct cast is not correctly rounded
+        values = values.cast(pa.string())
+    return np.asarray(values.cast(pa.from_numpy_dtype(dtype), safe=False))
+
+
+def is_text_type(arrow_type: pa.DataType) -> bool:
+    """Return whether an Arrow type is one of strings."""
+    return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
+
+
+def set_null(cells: Any, mask: Any) -> Any:
+    """Return an Arrow array with null wherever the mask is true."""
+    # Given a single null for all cells, older releases of Arrow garble sliced text.
+    return pc.if_else(mask, pa.nulls(len(cells), cells.type), cells)
+
+
+def rebatch(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:
+    """Yield the same rows in tables of the given sizes, until the rows or the sizes run out."""
+    remaining = iter(tables)
+    pending: list[pa.Table] = []
+    for size in sizes:
+        while not pending or sum(map(len, pending)) < size:
+            table = next(remaining, None)
+            if table is None:
+                if any(map(len, pending)):
+                    yield pa.concat_tables(pending)
+                return
+            pending.append(table)
+        joined = pa.concat_tables(pending)
+        yield joined.slice(0, size)
+        pending = [joined.slice(size)]

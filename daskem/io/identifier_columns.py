@@ -1,0 +1,75 @@
+"""Apply the rule for identifiers to the columns of a file, reading as little as possible."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskem.core.schema import WIDE
+from daskem.inputs.identifiers import find_identifiers, may_be_identifier
+from daskem.io.arrow_arrays import to_arrow
+from daskem.io.columns import Block, Column, Fields, read_fields
+from daskem.io.conversion import fields_to_rows
+from daskem.kernels.arrays import Array
+
+_PLACEHOLDER_NAME = re.compile(r"column \d+")  # the CSV reader's, for a column without a heading
+_HEAD_ROWS = 8  # suffice to rule out most columns without a name, before more rows are read
+
+
+def find_identifier_columns(
+    columns: Sequence[Column], blocks: Sequence[Block], has_names: bool
+) -> list[str]:
+    """Return the names of the identifiers among the columns that would be fitted.
+
+    Without `has_names`, the columns are called by their positions, so their names say nothing.
+    """
+    names = [
+        column.name if has_names and not _PLACEHOLDER_NAME.fullmatch(column.name) else None
+        for column in columns
+    ]
+    suspects = {
+        column
+        for column, name in zip(columns, names, strict=True)
+        if may_be_identifier(name) and column.is_numeric and not _is_list_item(column)
+    }
+    if not suspects or len(columns) < 2:
+        return []
+    first_fields = read_fields(blocks[0], list(suspects))
+
+    def read_column(position: int) -> Iterator[Array]:
+        """Yield a column's values block by block, or nothing if it is ruled out already."""
+        column = columns[position]
+        if column not in suspects:
+            return
+        if names[position] is None and not _is_counting_up(column, first_fields):
+            return
+        later_fields = (read_fields(block, [column]) for block in blocks[1:])
+        for fields in chain([first_fields], later_fields):
+            yield _comparable_numbers(column, fields)
+
+    return [columns[position].name for position in find_identifiers(names, read_column)]
+
+
+def _is_list_item(column: Column) -> bool:
+    """Return whether a column is one item of a field of lists, such as `id[3]`."""
+    return column.name == f"{column.field}[{column.index}]"
+
+
+def _is_counting_up(column: Column, fields: Fields) -> bool:
+    """Return whether the first few values of a column step by 1."""
+    head_fields = {column.field: fields[column.field][:_HEAD_ROWS]}
+    head = fields_to_rows(head_fields, [column])[:, 0].astype(np.float64)
+    return bool((np.diff(head[np.isfinite(head)]) == 1).all())
+
+
+def _comparable_numbers(column: Column, fields: Fields) -> Array:
+    """Return a column's values as numbers that are distinct where the values are."""
+    numbers = fields_to_rows(fields, [column])[:, 0]
+    is_rounded = column.may_be_wide and numbers.dtype.kind == "f" and (abs(numbers) >= WIDE).any()
+    if not is_rounded:
+        return numbers
+    texts = to_arrow(column.values_in(fields)).drop_null().cast(pa.string())
+    return pd.util.hash_array(np.asarray(texts, object))

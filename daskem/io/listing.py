@@ -1,0 +1,98 @@
+"""Find the data files at a path or a glob, and tell their format by their names."""
+
+import glob
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dask.utils import natural_sort_key
+
+from daskem.errors import DataError, format_list
+from daskem.io.paths import FilePath
+
+_SUFFIXES = {
+    "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
+    "parquet": (".parquet", ".parq", ".pq"),
+    "zarr": (".zarr",),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf"),
+    "npy": (".npy",),
+}
+
+
+def list_files(root: FilePath) -> list[FilePath]:
+    """Return the files and Zarr stores at a path or a glob in natural order, but no hidden ones."""
+    if not root.exists():
+        files = _list_glob(root)
+    elif root.is_dir() and not root.is_zarr() and root.suffix != ".zarr":
+        files = _list_folder(root)
+    else:
+        files = [root]
+    if not files:
+        raise DataError(f"{root} does not exist, or holds no file. Check the path.")
+    return files
+
+
+def format_of_name(name: str) -> str | None:
+    """Return the format that a file's name gives it, such as "csv" for `a.tsv.gz`, or None."""
+    name = re.sub(r"\.(gz|bz2|xz|zst)$", "", name.lower())
+    return next((format for format, ends in _SUFFIXES.items() if name.endswith(ends)), None)
+
+
+def common_format(files: Sequence[FilePath], label: str) -> str:
+    """Return the one format of all these files. Raise if they have several, or an unknown one."""
+    examples: dict[str | None, FilePath] = {}
+    for file in files:
+        format = format_of_name(file.name)
+        if format is None and file.is_zarr():
+            format = "zarr"
+        examples[format] = file
+    if len(examples) > 1:
+        raise DataError(
+            f"{label} holds files of several formats, such as "
+            f"{format_list(examples.values(), str)}. Choose some with a glob."
+        )
+    (format,) = examples
+    if format is None:
+        raise DataError(f"Cannot tell what {label} is. Name its --format: {', '.join(_SUFFIXES)}.")
+    return format
+
+
+def _list_folder(folder: FilePath) -> list[FilePath]:
+    """Return the visible files in a folder and in all folders below it."""
+    listing = folder.fs.find(folder.path, detail=True)
+    files = []
+    for entry in map(folder.with_path, _data_paths(listing, folder.path)):
+        is_link_to_folder = entry.is_local and entry.is_dir()  # which `find` does not follow
+        files += list_files(entry) if is_link_to_folder else [entry]
+    return files
+
+
+def _list_glob(pattern: FilePath) -> list[FilePath]:
+    """Return the visible files that a glob matches, or that lie in a folder that it matches."""
+    if not glob.has_magic(pattern.path):
+        return []
+    listing = pattern.fs.glob(pattern.path, detail=True)
+    fixed_folder = re.split(r"[*?[]", pattern.path)[0].rpartition("/")[0]
+    matches = map(pattern.with_path, _data_paths(listing, fixed_folder))
+    files = {file.path: file for match in matches for file in list_files(match)}
+    return list(files.values())
+
+
+def _data_paths(listing: Mapping[str, Any], top: str) -> list[str]:
+    """Sort the paths of one of fsspec's listings, without those that are hidden below `top`."""
+    paths = (
+        path
+        for path, info in listing.items()
+        if not _is_hidden(path.removeprefix(top)) and not _is_folder_marker(path, info)
+    )
+    return sorted(paths, key=natural_sort_key)
+
+
+def _is_hidden(path: str) -> bool:
+    """Return whether a part of a path starts with . or _, and is no hive partition."""
+    return any(part.startswith((".", "_")) and "=" not in part for part in path.split("/"))
+
+
+def _is_folder_marker(path: str, info: Mapping[str, Any]) -> bool:
+    """Return whether a file is one of the empty keys that stand for folders on S3."""
+    return info.get("type") == "file" and info.get("size") == 0 and format_of_name(path) is None

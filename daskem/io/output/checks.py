@@ -1,0 +1,63 @@
+"""Check before the work starts that an output destroys nothing, and exposes no private rows."""
+
+import glob
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from daskem.errors import ArgumentError
+from daskem.io.atomic import ANYONE, check_writable
+from daskem.io.paths import FilePath
+from daskem.redaction import redacted_errors
+
+
+@redacted_errors()
+def check_output(
+    path: FilePath,
+    *,
+    overwrite: bool,
+    is_replaceable: Callable[[FilePath], bool],
+    inputs: Iterable[FilePath],
+) -> None:
+    """Raise if an output could not be written, or would change an input or replace another file.
+
+    Without `overwrite`, an existing file must be one that `is_replaceable`.
+    """
+    for source in inputs:
+        if path.contains(source) or source.contains(path) or source.is_glob_matching(path):
+            raise ArgumentError(f"Writing {path} would change {source}. Choose another name.")
+    is_zarr_name = path.suffix == ".zarr"
+    if path.is_dir() and not (is_zarr_name and path.is_zarr()):
+        may_be_half_a_store = is_zarr_name and not path.is_local  # left by a write that was killed
+        if not (may_be_half_a_store and overwrite):
+            raise ArgumentError(f"{path} is a folder. Name the file or store to write.")
+    elif path.exists() and not overwrite and not is_replaceable(path):
+        raise ArgumentError(
+            f"{path} exists. Choose another --out, or pass --overwrite. Without that, only an "
+            "earlier output of the same kind is replaced."
+        )
+    check_writable(path)
+
+
+def permissions_for_copy(sources: Iterable[FilePath]) -> int:
+    """Return the permissions that a copy may have: none for those who cannot read its sources."""
+    allowed = ANYONE
+    for source in sources:
+        for path in _local_representatives(source):
+            mode = path.stat().st_mode
+            if not mode & stat.S_IROTH:
+                allowed &= ~stat.S_IRWXO
+            if not mode & (stat.S_IRGRP | stat.S_IROTH):
+                allowed &= ~stat.S_IRWXG
+    return allowed
+
+
+def _local_representatives(source: FilePath) -> Iterator[Path]:
+    """Yield a local path or a glob's matches, and one of the perhaps many files in each folder."""
+    if not source.is_local:
+        return
+    matches = [source.path] if source.exists() else glob.glob(source.path)  # noqa: PTH207
+    for path in map(Path, matches):
+        yield path
+        yield from islice(filter(Path.is_file, path.rglob("*")), 1)

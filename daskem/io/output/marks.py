@@ -1,0 +1,90 @@
+"""How daskem marks its outputs, so that a command replaces only an output of its own kind.
+
+Zarr and Parquet hold the mark among their metadata. CSV and `.npy` have no room for one, so a local
+file gets an extended attribute, together with its size and time.
+"""
+
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
+
+import pyarrow.parquet as pq
+import zarr
+
+from daskem.inputs.identifiers import is_named_like_identifier
+from daskem.io.paths import FilePath
+from daskem.io.readers import read
+from daskem.io.zarr_stores import open_store
+
+#: What an output holds.
+OutputKind: TypeAlias = Literal["data", "predictions", "sample"]
+
+_EXTENDED_ATTRIBUTE = "user.daskem"
+_RESULT_NAME = re.compile(
+    r"label|log_density|percentile|anomaly|(top_label|(top_)?probability)_\d+"
+)
+
+
+def mark_of(kind: str) -> dict[str, str]:
+    """Return the metadata that mark an output of this kind."""
+    return {"written_by": "daskem", "daskem_output": kind}
+
+
+def mark_local_file(path: FilePath, kind: OutputKind) -> None:
+    """Mark a finished output with an extended attribute, if its file system has such."""
+    if path.is_local and hasattr(os, "setxattr"):
+        with suppress(OSError):
+            os.setxattr(path.path, _EXTENDED_ATTRIBUTE, f"{kind} {_size_and_time(path)}".encode())
+
+
+def is_output(path: FilePath, kind: OutputKind) -> bool:
+    """Return whether daskem wrote the rows at a path, as an output of this kind."""
+    with suppress(AttributeError, OSError, ValueError):
+        metadata = _read_metadata(path)
+        if metadata.get("written_by") == "daskem":
+            return kind == (metadata.get("daskem_output") or _infer_kind(path))
+    return False
+
+
+def _read_metadata(path: FilePath) -> Mapping[str, Any]:
+    """Return an output's metadata, among which is daskem's mark unless that no longer applies."""
+    if path.is_dir():
+        node: Any = zarr.open(open_store(path), mode="r")
+        # A group that was made from one of daskem's keeps its attributes, but has other arrays.
+        is_intact = isinstance(node, zarr.Array) or set(node) == set(node.attrs.get("arrays", ()))
+        return dict(node.attrs) if is_intact else {}
+    if path.suffix == ".parquet":
+        with path.open() as file:
+            metadata = pq.read_metadata(file).metadata or {}
+        return {key.decode(): value.decode(errors="replace") for key, value in metadata.items()}
+    if path.is_local:
+        *kind, size, time = os.getxattr(path.path, _EXTENDED_ATTRIBUTE).decode().split(" ")
+        if f"{size} {time}" == _size_and_time(path):
+            return mark_of("".join(kind))
+    return {}
+
+
+def _size_and_time(path: FilePath) -> str:
+    """Return what changes when another program writes to a file, which keeps its attributes."""
+    info = path.fs.info(path.path)
+    return f"{info['size']} {info['mtime']}"
+
+
+def _infer_kind(path: FilePath) -> OutputKind | None:
+    """Tell an output's kind by its columns, since marks from before release 0.3 give no kind.
+
+    Return None if it has both labels and what may be data.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        table = read(path)  # type: ignore[arg-type]
+    columns = table.all_columns
+    if not table.has_names:  # a `.npy` file, in which only labels are a vector
+        return "predictions" if columns[0].index is None else "data"
+    if all(column.name != "label" for column in columns):
+        return "data"
+    others = [column for column in columns if not _RESULT_NAME.fullmatch(column.name)]
+    are_keys = all(not column.dtype or is_named_like_identifier(column.name) for column in others)
+    return "predictions" if are_keys else None
