@@ -91,11 +91,11 @@ STATE_CLASSES: dict[str, type] = {
     "rule.Free": weight_rules.Free,
     "rule.PartlyFixed": weight_rules.PartlyFixed,
     "rule.StickBreaking": weight_rules.StickBreaking,
+    "state.DistinctValues": categorical.DistinctValues,
     "state.EStepResult": EStepResult,
     "state.Failure": Failure,
     "state.Model": mixture.Model,
     "state.Ranges": Ranges,
-    "state.DistinctValues": categorical.DistinctValues,
     "state.Several": statistics.Several,
     "state.Sketch": quantiles.Sketch,
 }

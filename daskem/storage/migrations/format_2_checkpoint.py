@@ -37,9 +37,8 @@ def _pool_statistics(record: dict[str, Any]) -> None:
     """Sum the scatters of any tied covariance in the last E-step of each run."""
     for run in fields_of_all(record["stages"], "state.EMState"):
         if run["e_step_result"] is not None:
-            pool_tied_scatters(
-                run["e_step_result"]["fields"]["stats"], run["model"]["fields"]["family"]
-            )
+            statistics = run["e_step_result"]["fields"]["stats"]
+            pool_tied_scatters(statistics, family=run["model"]["fields"]["family"])
 
 
 def _add_weight_totals(record: dict[str, Any]) -> None:
@@ -65,6 +64,7 @@ def _drop_candidates_quantiles(record: dict[str, Any]) -> None:
 
 def _gather_sampled_rows(record: dict[str, Any]) -> None:
     """Put the values, weights and labels of each sample together, as rows with roles."""
+    # A weighted sample's `weights` are not its rows' own: they also stand for the rows not drawn.
     weights_keys = {"state.PrioritySample": "weights", "state.WeightedSample": "own_weights"}
     for tag, weights_key in weights_keys.items():
         for sample in fields_of_all(record["stages"], tag):
@@ -75,9 +75,11 @@ def _gather_sampled_rows(record: dict[str, Any]) -> None:
 
 
 STEPS = (
+    # What identifies the fit and its data:
     _add_later_keys,
     _forget_positions_as_columns,
     _set_aside_preprocessed_rows,
+    # The state of the fit:
     _pool_statistics,
     _add_weight_totals,
     _drop_candidates_quantiles,

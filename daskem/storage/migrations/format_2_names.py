@@ -4,6 +4,7 @@ from typing import Any
 
 from daskem.storage.records import retag, stored_objects, tag_of, walk
 
+#: The new tag of each class that had another.
 _NEW_TAGS = {
     "family.Centres": "family.KMeansFamily",
     "family.Directions": "family.CosineKMeansFamily",
@@ -54,8 +55,10 @@ def rename(record: Any) -> None:
     for stored in walk(record):
         _respell_tag(stored)
     for stored in stored_objects(record):
-        retag(stored, _NEW_TAGS.get(tag_of(stored), tag_of(stored)))
-        new_names = _NEW_FIELDS.get(tag_of(stored), {})
+        old_tag = tag_of(stored)
+        new_tag = _NEW_TAGS.get(old_tag, old_tag)
+        retag(stored, new_tag)
+        new_names = _NEW_FIELDS.get(new_tag, {})
         stored["fields"] = {new_names.get(k, k): value for k, value in stored["fields"].items()}
 
 

@@ -1,12 +1,14 @@
 """Numbers that change when the code of a user's family does, which a checkpoint cannot store."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from daskem.em.fit import FitState
+from daskem.em.selection import CandidateState
 from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
@@ -22,10 +24,8 @@ def family_fingerprint(state: Any) -> Array:
 
     `state` is that of one fit, or a tuple with that of each candidate of a search.
     """
-    states = state if isinstance(state, tuple) else [state]
-    fits = [getattr(each, "progress", each) for each in states]
     with single_threaded_blas(), np.errstate(all="ignore"):
-        results = [_run_family(fit) for fit in fits if isinstance(fit, FitState)]
+        results = [_run_family(fit) for fit in _fit_states(state)]
     return np.concatenate([np.zeros(0), *_flat_arrays(results)])
 
 
@@ -36,21 +36,28 @@ def is_same_fingerprint(found: Array, stored: Array) -> bool:
     )
 
 
+def _fit_states(state: Any) -> list[FitState]:
+    """Return the state of a single fit, or those of a search's candidates that have not failed."""
+    if isinstance(state, FitState):
+        return [state]
+    return [candidate.progress for candidate in state if isinstance(candidate, CandidateState)]
+
+
 def _run_family(fit: FitState) -> list[Any]:
-    """Return the E-step on the probe, the log prior, and the M-step from the last statistics."""
+    """Return a fit's log-likelihood and statistics of its probe rows, its log prior and its M-step.
+
+    What the fit has not reached yet is left out.
+    """
     if fit.probe is None:
         return []
     run = fit.runs[0]
-    results = [
-        fit.probe.e_step(run.model),
-        capabilities.penalty(run.model.family, run.model.params),
-    ]
-    if run.e_step_result is None:
-        return results
-    try:
-        return [*results, run.model.m_step(run.counts, run.stats).params]
-    except DaskemError:
-        return results
+    model = run.model
+    on_probe = fit.probe.e_step(model)
+    results = [on_probe.score, on_probe.stats, capabilities.penalty(model.family, model.params)]
+    if run.e_step_result is not None:
+        with suppress(DaskemError):  # which the fit itself reports, if it takes that step
+            results.append(model.m_step(run.counts, run.stats).params)
+    return results
 
 
 def _flat_arrays(value: Any) -> Iterator[Array]:

@@ -17,7 +17,7 @@ from daskem.errors import CheckpointError
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import Array
 from daskem.passes.missing import is_counted
-from daskem.preprocessing import Step
+from daskem.preprocessing import PCA, Standardize, Step
 from daskem.storage.encoding import Codec
 from daskem.storage.names import MODEL_CLASSES
 from daskem.storage.records import fields_of_all
@@ -111,18 +111,23 @@ class _FindRanges:
 
 def _are_alike(stored: Step, refitted: Step) -> bool:
     """Tell whether two fitted steps agree up to rounding, which can flip a principal component."""
-    old = dict(vars(stored))
-    new = vars(refitted)
-    if "components" in new and old["components"].shape == new["components"].shape:
-        signs = np.sign((old["components"] * new["components"]).sum(axis=1))
-        old["components"] = old["components"] * signs[:, None]
     # A mean that is 0 but for rounding has no scale of its own, so it takes the data's.
-    deviations = new["scale"] if "scale" in new else np.sqrt(new.get("explained_variance", 0))
-    return all(
-        _are_close(old[name], value, min_scale=np.max(deviations) if name == "mean" else 0.0)
-        for name, value in new.items()
-        if isinstance(value, np.ndarray)
-    )
+    if isinstance(stored, Standardize) and isinstance(refitted, Standardize):
+        deviation = np.max(refitted.scale)
+        same_scale = _are_close(stored.scale, refitted.scale)
+        return same_scale and _are_close(stored.mean, refitted.mean, min_scale=deviation)
+    if isinstance(stored, PCA) and isinstance(refitted, PCA):
+        if stored.components.shape != refitted.components.shape:
+            return False
+        deviation = np.sqrt(np.max(refitted.explained_variance))
+        signs = np.sign((stored.components * refitted.components).sum(axis=1, keepdims=True))
+        return (
+            _are_close(stored.mean, refitted.mean, min_scale=deviation)
+            and _are_close(stored.components * signs, refitted.components)
+            and _are_close(stored.explained_variance, refitted.explained_variance)
+            and _are_close(stored.explained_variance_ratio, refitted.explained_variance_ratio)
+        )
+    return not refitted.learns
 
 
 def _are_close(stored: Array, found: Array, min_scale: float = 0.0) -> bool:
