@@ -30,6 +30,7 @@ from daskem.io.archives import read_archive
 from daskem.io.paths import FilePath
 from daskem.preprocessing import PCA, Normalize, Standardize
 from daskem.storage.archive import CHECKPOINT
+from daskem.storage.records import walk
 from daskem.workflows.checkpoint import file
 from tests.families.catalogue import CASES
 from tests.families.mixed_table import table
@@ -215,6 +216,11 @@ def reads(monkeypatch):
     return labels
 
 
+def histories(checkpoint):
+    """Return the objective after each iteration, for each run in the record of a checkpoint."""
+    return [run["history"]["$tuple"] for run in walk(checkpoint["stages"]) if "history" in run]
+
+
 #: The stored checkpoints whose fits take one pass that a checkpoint does not count.
 ONE_UNCOUNTED_PASS = [
     "*bayesian_*",  # scores its point estimate
@@ -241,6 +247,8 @@ def test_checkpoints_of_every_format_resume_from_where_they_stood(stored, path, 
     # fitted to all of them, and the masked fit, which has to draw its sample again.
     refits = "fit" in after["stages"] and "fit" not in before["stages"]
     assert passes.count("survey") == (refits or name == "masked")
+    for stored_history, history in zip(histories(before), histories(after), strict=False):
+        assert history[: len(stored_history)] == stored_history
     if before["model"]:
         history = before["model"]["fitted"]["history_"]
         np.testing.assert_array_equal(model.history_[: len(history)], history)
