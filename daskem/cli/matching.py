@@ -7,7 +7,7 @@ from daskem.cli.options import Reading
 from daskem.cli.outcomes import Outcome
 from daskem.io.file_table import FileTable
 from daskem.model.fitted import FittedModel
-from daskem.workflows.tables.inputs import matched
+from daskem.workflows.tables.matching import match_file
 from daskem.workflows.tables.weights_column import resolve_weights
 
 
@@ -31,6 +31,6 @@ def open_matched(
         sheet, sample_weight, fitted.inputs.weights_column, required=training
     )
     used = [name for name in (column, *others) if name]
-    sheet = matched(sheet, fitted, used)
+    sheet = match_file(sheet, fitted, used)
     report_columns(sheet, used, outcome)
     return sheet, column or False

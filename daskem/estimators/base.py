@@ -54,7 +54,7 @@ from daskem.workflows.model_files import save_model
 from daskem.workflows.predict import predict_rows, predict_unless_known, preprocessed_rows
 from daskem.workflows.reports import original_means
 from daskem.workflows.score import mean_score, measure_baseline, score_totals
-from daskem.workflows.tables.inputs import opened
+from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.preparation import prediction_table, scoring_table
 
 #: These settings say how to run, and take effect at once. All others describe the model, so a fit
@@ -192,7 +192,7 @@ class EMEstimator(BaseEstimator, ABC):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> Array:
         """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
-        X = opened(X)
+        X = open_input(X)
         return training_labels(self.fit(X, y, sample_weight, labels=labels), X, labels)
 
     def predict(self, X: Any) -> Array:

@@ -21,7 +21,7 @@ from daskem.model.anomaly import simulated
 from daskem.model.mixture import Model
 from daskem.preprocessing import Standardize, schema_after, undone
 from daskem.workflows.sample import LabelledSample, sample_table
-from daskem.workflows.tables.columns import input_schema
+from daskem.workflows.tables.matching import input_schema
 from daskem.workflows.tables.preparation import scoring_table
 
 _MOST_COMPONENTS = 50

@@ -17,7 +17,8 @@ from daskem.model.fitted import FittedModel, ModelInputs
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import PartlyFixed
 from daskem.preprocessing import Step
-from daskem.workflows.tables.columns import input_levels, match_labels
+from daskem.workflows.tables.column_labels import match_labels
+from daskem.workflows.tables.matching import input_levels
 
 
 def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Alignment]:

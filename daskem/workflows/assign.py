@@ -29,8 +29,12 @@ from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.preprocess import Preparer, block_residual_scores, residual_scores
-from daskem.workflows.tables.inputs import opened, sources_of
+from daskem.workflows.preprocessing.apply import (
+    BlockPreprocessor,
+    block_residual_scores,
+    residual_scores,
+)
+from daskem.workflows.tables.containers import open_input, sources_of
 from daskem.workflows.tables.preparation import prediction_table
 
 #: What a cube calls the further axis of each result that has one.
@@ -221,7 +225,7 @@ class Assignment(dict[str, Array]):
 
 def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: Request) -> Any:
     """Return the results as a Dataset for a cube, a DataFrame for one, or else an `Assignment`."""
-    X = opened(X)
+    X = open_input(X)
     table = prediction_table(X, fitted, options, width=request.width)
     given = table.given
     if given.origin.frame is not None:
@@ -229,7 +233,7 @@ def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: Request
             _assign_partition,
             encoders=given.origin.encoders,
             request=request,
-            preparer=Preparer.of(given, table.steps, options.missing),
+            preprocessor=BlockPreprocessor.of(given, table.steps, options.missing),
             mapper=Evaluator(fitted.model, table, options).mapper(request.output),
         )
         meta = request.to_frame(np.empty((0, request.width)), X._meta.index)
@@ -272,7 +276,7 @@ def _assign_partition(
     *,
     encoders: Sequence[Callable[[Any], Array]],
     request: Request,
-    preparer: Preparer,
+    preprocessor: BlockPreprocessor,
     mapper: Mapper,
 ) -> pd.DataFrame:
     """Return the results for one partition of a Dask DataFrame, with the same index."""
@@ -280,13 +284,13 @@ def _assign_partition(
         rows = partition
         for encode in encoders:
             rows = encode(rows)
-        packed = mapper.compute(preparer.rows(rows, 0) if preparer.steps else rows, 0)
+        packed = mapper.compute(preprocessor.apply(rows, 0) if preprocessor.steps else rows, 0)
     except DataError as error:
         first = partition.index[0]
         raise DataError(
             f"In the partition that starts at the index {first!r}, counting from there: {error}"
         ) from None
-    steps = [step for step, _ in preparer.steps]
+    steps = preprocessor.steps
     needs_residuals = request.quantiles is not None and any(step.discards for step in steps)
     residuals = block_residual_scores(steps, rows) if needs_residuals else None
     return request.to_frame(request.with_percentiles(packed, residuals), partition.index)

@@ -26,8 +26,9 @@ from daskem.model.fitted import FittedModel, ModelInputs
 from daskem.model.mixture import Model, as_tile
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
-from daskem.workflows.tables.columns import input_schema, matched_positions
-from daskem.workflows.tables.inputs import opened
+from daskem.workflows.tables.column_labels import find_model_columns
+from daskem.workflows.tables.containers import open_input
+from daskem.workflows.tables.matching import input_schema
 from daskem.workflows.tables.preparation import prediction_table
 
 
@@ -105,7 +106,7 @@ def condition(
     Without `columns`, the labels of X say which they are.
     """
     gaussians = _gaussians(fitted)
-    X = as_frame(opened(X))
+    X = as_frame(open_input(X))
     labels = X.columns if isinstance(X, FileTable) else column_labels(X)
     if not labels:
         as_table(X)  # refuses a 1-D X by its shape
@@ -141,7 +142,7 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> Array:
     output = Output("impute", _impute_tile, np.float64, shape=(d,), blank=None, dims=("feature",))
     table = prediction_table(X, fitted, options, width=d)
     filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))
-    positions = None if table.origin.cube else matched_positions(X, fitted.inputs)
+    positions = None if table.origin.cube else find_model_columns(X, fitted.inputs)
     if positions is None or positions == sorted(positions):
         return filled
     return filled[:, np.argsort(positions)]

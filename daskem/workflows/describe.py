@@ -17,7 +17,7 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.tables.inputs import opened
+from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.preparation import prediction_table
 from daskem.workflows.tables.weights_column import resolve_weights
 
@@ -39,19 +39,19 @@ def describe_components(
     The result is a Dataset for a cube, and otherwise a DataFrame. With `hard`, each row counts
     whole for its label, and not by its responsibilities.
     """
-    X = opened(X)
+    X = open_input(X)
     by_name = _variables_by_name(X, variables)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
-    extras = {"sample_weight": weights}
-    cube = prediction_table(X, fitted, options, extras=extras).origin.cube if is_xarray(X) else None
+    roles = {"sample_weight": weights}
+    cube = prediction_table(X, fitted, options, roles=roles).origin.cube if is_xarray(X) else None
     chosen = [_Variable.of(name, values, cube) for name, values in by_name.items()]
     columns = [column for variable in chosen for column in variable.columns()]
     names = {}
     for i, (name, values) in enumerate(columns, 1):
         role = f"variable {i} ({name!r})"
-        extras[role] = values
+        roles[role] = values
         names[role] = repr(name)
-    table = prediction_table(X, fitted, options, extras=extras)
+    table = prediction_table(X, fitted, options, roles=roles)
 
     evaluator = Evaluator(fitted.model, table, options)
     reduction = DescribeComponents(fitted.model, evaluator.validator, variables=names, hard=hard)

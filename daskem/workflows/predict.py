@@ -8,7 +8,7 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.tables.known_labels import with_known
+from daskem.workflows.tables.known_labels import prefer_known_labels
 
 
 def predict_rows(output: Output, model: Model, table: InputTable, options: RunOptions) -> Array:
@@ -20,7 +20,7 @@ def predict_rows(output: Output, model: Model, table: InputTable, options: RunOp
 def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOptions) -> Array:
     """Return each row's known label or, where it has none, its likeliest component."""
     predicted = Evaluator(fitted.model, table, options).map(LABELS)
-    labels = with_known(predicted, table.roles.get("labels"))
+    labels = prefer_known_labels(predicted, table.roles.get("labels"))
     return _on_grid(labels, table, name=LABELS.name, dims=())
 
 

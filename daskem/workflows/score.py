@@ -18,7 +18,7 @@ from daskem.passes.classification import Classification, WithoutLabels
 from daskem.passes.e_step import EStep
 from daskem.passes.scoring import ScoreTotals, Scoring
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.preprocess import with_residual_scores
+from daskem.workflows.preprocessing.apply import with_residual_scores
 
 # By the bytes of a float: other chunks or another processor change a total score by less than this
 # share, and other rows change it by more.

@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import DataError, InputWarning
-from daskem.workflows.tables.columns import without_identifiers
+from daskem.workflows.tables.features import without_identifiers
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.InputWarning")
 

@@ -11,7 +11,7 @@ from daskem.inputs.row_order import in_fixed_order
 from daskem.inputs.series import is_shuffled
 from daskem.kernels.arrays import Array
 from daskem.storage.model_record import SavedModel
-from daskem.workflows.preprocess import StepFitter
+from daskem.workflows.preprocessing.fit import StepFitter
 
 Value = TypeVar("Value")
 

@@ -27,7 +27,7 @@ from daskem.workflows.checkpoint import format_2
 from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, Value, WarmStart
 from daskem.workflows.checkpoint.fingerprints import family_fingerprint, is_same_fingerprint
 from daskem.workflows.checkpoint.settings import Settings, start_hash
-from daskem.workflows.preprocess import StepFitter
+from daskem.workflows.preprocessing.fit import StepFitter
 
 #: Every class of daskem's that a checkpoint may hold, by its tag.
 CHECKPOINT_CLASSES: dict[str, type] = {

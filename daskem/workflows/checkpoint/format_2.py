@@ -21,7 +21,8 @@ from daskem.preprocessing import PCA, Standardize, Step
 from daskem.storage.encoding import Codec
 from daskem.storage.names import MODEL_CLASSES
 from daskem.storage.records import fields_of_all
-from daskem.workflows.preprocess import StepFitter, prepared
+from daskem.workflows.preprocessing.apply import apply_steps
+from daskem.workflows.preprocessing.fit import StepFitter, open_host_runner
 
 # Steps that are fitted to the same rows on two processors agree to about 1e-13 of their scale, and
 # to less for principal components whose variances are close.
@@ -38,7 +39,7 @@ def refit_steps(record: Mapping[str, Any], fitter: StepFitter, label: str) -> Fi
     stored = Codec(MODEL_CLASSES).decode(model["fitted"]["preprocess_"]) if model else []
     if not any(step.learns for step in stored):
         fitted = fitter.fit()
-        table = prepared(fitter.table, fitted.steps, fitter.missing)
+        table = apply_steps(fitter.table, fitted.steps, fitter.missing)
         check_preprocessed_rows(record, fitter, table, label)
         return fitted
 
@@ -57,7 +58,7 @@ def check_preprocessed_rows(
     record: Mapping[str, Any], fitter: StepFitter, table: InputTable, label: str
 ) -> None:
     """Read a preprocessed table, and refuse it unless it equals or resembles the stored one."""
-    with fitter.open(replace(table, raw=None)) as runner:
+    with open_host_runner(replace(table, raw=None)) as runner:
         if list(runner.blocks) != record["blocks"].tolist():
             return  # the checkpoint names this difference itself
         runner.changes.expect(None, label)

@@ -20,7 +20,7 @@ from daskem.workflows.fitting.results import (
     to_fitted_model,
 )
 from daskem.workflows.fitting.warm_start import seeding_from, smoothed_seeding
-from daskem.workflows.tables.known_labels import check_names
+from daskem.workflows.tables.known_labels import check_label_count
 
 
 def fit_model(
@@ -94,7 +94,7 @@ def _prepare(
         record = start.record
         last_fit = WarmStart(record.converged, record.history) if record else WarmStart(False, ())
     fit = plan.strategy(table, context.options)
-    check_names(table.component_names, plan.seeding.n_components)
+    check_label_count(table.component_names, plan.seeding.n_components)
     checkpoint.attach(table, [fit], last_fit)
     if start is not None:
         fit = replace(fit, seeding=smoothed_seeding(start, fit.seeding, table))

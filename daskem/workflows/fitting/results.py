@@ -24,7 +24,7 @@ from daskem.passes.sample_weights import rescale
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.fitting.plan import FitPlan
 from daskem.workflows.score import label_scores, summarize_table, with_calibration
-from daskem.workflows.tables.known_labels import with_known
+from daskem.workflows.tables.known_labels import prefer_known_labels
 
 
 def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: int) -> FittedModel:
@@ -86,7 +86,7 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
     if density is None and not table.origin.is_lazy:
         # As in scikit-learn, k-means keeps the labels of rows that are in memory.
         predicted = Evaluator(fitted.model, table, options).map(LABELS)
-        labels = with_known(predicted, table.roles.get("labels"))
+        labels = prefer_known_labels(predicted, table.roles.get("labels"))
         record = replace(record, labels=labels, n_passes=record.n_passes + 1)
     if density is not None and "labels" in table.roles:
         scores = label_scores(density, table, options)

@@ -12,10 +12,12 @@ from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.preprocessing import read_steps, schema_after
 from daskem.workflows.fitting.plan import FitContext, FitPlan
-from daskem.workflows.preprocess import StepFitter, prepared, sample_with_residuals
-from daskem.workflows.tables.columns import warn_of_new_columns
-from daskem.workflows.tables.inputs import opened, table_to_fit
-from daskem.workflows.tables.known_labels import numbered
+from daskem.workflows.preprocessing.apply import apply_steps
+from daskem.workflows.preprocessing.fit import StepFitter, sample_with_residuals
+from daskem.workflows.tables.containers import open_input
+from daskem.workflows.tables.features import table_to_fit
+from daskem.workflows.tables.known_labels import number_labels
+from daskem.workflows.tables.matching import warn_of_new_columns
 from daskem.workflows.tables.preparation import labelled_table
 from daskem.workflows.tables.weights_column import resolve_weights
 
@@ -28,9 +30,9 @@ def new_model_table(
     `family` is the user's argument, if there is one. It may name columns, and their levels.
     """
     weights, column = resolve_weights(X, sample_weight, remembered=None)
-    extras = {"sample_weight": weights, "labels": labels}
-    table = table_to_fit(X, extras=extras, family=family, feature_dims=context.options.feature_dims)
-    table = numbered(table, n_components)
+    roles = {"sample_weight": weights, "labels": labels}
+    table = table_to_fit(X, roles=roles, family=family, feature_dims=context.options.feature_dims)
+    table = number_labels(table, n_components)
     return context.checkpoint.order(table.with_origin(weights_column=column))
 
 
@@ -54,7 +56,7 @@ def fit_preprocessing(
         plan_for(schema).strategy(no_rows, context.options)
     missing = context.options.missing
     fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, missing))
-    return replace(prepared(table, fitted.steps, missing), preprocessing=fitted)
+    return replace(apply_steps(table, fitted.steps, missing), preprocessing=fitted)
 
 
 def batch_table(
@@ -64,12 +66,12 @@ def batch_table(
 
     If the model has a column of weights, X must have it too, unless `sample_weight` is given.
     """
-    X = opened(X)
+    X = open_input(X)
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     table = labelled_table(X, fitted, context.options, weights=weights, labels=labels)
-    warn_of_new_columns(X, fitted.inputs, others=[weights, labels])
+    warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
     table = context.checkpoint.order(table.with_origin(weights_column=column))
-    return prepared(table, fitted.inputs.steps, context.options.missing)
+    return apply_steps(table, fitted.inputs.steps, context.options.missing)
 
 
 def warm_start_table(

@@ -36,7 +36,7 @@ from daskem.passes.validation import RowValidator
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import run_last_passes, with_scores
 from daskem.workflows.fitting.warm_start import seeding_from
-from daskem.workflows.preprocess import with_residual_scores
+from daskem.workflows.preprocessing.apply import with_residual_scores
 
 _ROWS_TO_FIND_TIES = 2000  # of a batch; any score that a hundredth of it shares is among these
 

@@ -1,1 +1,1 @@
-"""The choice of a table's columns, weights and labels for a model."""
+"""From a user's input to a table: which columns, weights and labels a model takes from it."""

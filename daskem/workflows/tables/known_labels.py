@@ -20,13 +20,17 @@ from daskem.errors import DataError, format_list
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
 
-#: Given a table whose other variables each mark the rows of one label, returns how much weight of
-#: those rows each component of a fitted model takes, (labels, K).
+#: Given a table whose roles, but for its weights, each mark the rows of one label, returns how much
+#: weight of those rows each component of a fitted model takes, (labels, K).
 Overlap = Callable[[InputTable], Array]
 
 
-def numbered(
-    table: InputTable, n_components: int, names: Sequence[Any] = (), overlap: Overlap | None = None
+def number_labels(
+    table: InputTable,
+    n_components: int,
+    *,
+    names: Sequence[Any] = (),
+    overlap: Overlap | None = None,
 ) -> InputTable:
     """Return the table with a component's number for each label, and with the components' names.
 
@@ -38,23 +42,26 @@ def numbered(
     if "labels" not in table.roles or not (table.has_text_labels or names_are_numerals):
         return table
     labels = table.roles["labels"]
-    values = {key: value for key, value in _distinct(labels).items() if not _is_unknown(value)}
-    table = replace(table, has_text_labels=False, n_label_passes=int(isinstance(labels, da.Array)))
-    if not names_are_numerals and _are_component_numbers(list(values.values()), n_components):
-        numbers = {key: meaning(value) for key, value in values.items()}
-        return _with_numbers(table, numbers)
+    known = {code: label for code, label in _distinct(labels).items() if not _is_unknown(label)}
+    n_passes = 1 if isinstance(labels, da.Array) else 0
+    table = replace(table, has_text_labels=False, n_label_passes=n_passes)
+    if not names_are_numerals and _are_component_numbers(list(known.values()), n_components):
+        return _with_numbers(table, {code: meaning(label) for code, label in known.items()})
+
     lookup = Lookup(name for name in names if name is not None)
-    new, _ = distinct_levels([value for value in values.values() if not lookup.find(value)])
+    new, _ = distinct_levels([label for label in known.values() if not lookup.find(label)])
     if overlap is not None and new:
-        names = _with_new_names(table, values, list(names or [None] * n_components), new, overlap)
+        names = list(names or [None] * n_components)
+        check_label_count([*(name for name in names if name is not None), *new], len(names))
+        names = _place_new_names(names, new, overlap(_mark_labels(table, known, new)))
     names = list(names) or new
     named = [k for k, name in enumerate(names) if name is not None]
     lookup = Lookup(names[k] for k in named)
-    numbers = {key: named[lookup.find(value)[0]] for key, value in values.items()}
+    numbers = {code: named[lookup.find(label)[0]] for code, label in known.items()}
     return replace(_with_numbers(table, numbers), component_names=tuple(names))
 
 
-def check_names(names: Sequence[Any], n_components: int) -> None:
+def check_label_count(names: Sequence[Any], n_components: int) -> None:
     """Raise unless there is a component for each of these labels."""
     if len(names) > n_components:
         raise DataError(
@@ -63,92 +70,98 @@ def check_names(names: Sequence[Any], n_components: int) -> None:
         )
 
 
-def with_known(predicted: Array, labels: Array | None) -> Array:
+def prefer_known_labels(predicted: Array, labels: Array | None) -> Array:
     """Return the predicted labels, but a row's own wherever that is known. Lazy if those are."""
     if labels is None:
         return predicted
     if not isinstance(predicted, da.Array):
-        return _prefer_known(predicted, *dask.compute(labels))
+        return _prefer_known_in_block(predicted, *dask.compute(labels))
     labels = da.asarray(labels)
-    unsized = math.isnan(predicted.shape[0]) and math.isnan(labels.shape[0])
-    if not (unsized and predicted.numblocks == labels.numblocks):
-        predicted, labels = _sized(predicted), _sized(labels)
-        labels = labels.rechunk(predicted.chunks)
-    arguments = predicted, "i", labels, "i"
-    return da.blockwise(_prefer_known, "i", *arguments, align_arrays=False, meta=predicted._meta)
+    # Chunks of unknown sizes that come from the same partitions line up as they are.
+    are_unsized = math.isnan(predicted.shape[0]) and math.isnan(labels.shape[0])
+    if not (are_unsized and predicted.numblocks == labels.numblocks):
+        predicted = _with_chunk_sizes(predicted)
+        labels = _with_chunk_sizes(labels).rechunk(predicted.chunks)
+    inputs = predicted, "i", labels, "i"
+    return da.blockwise(
+        _prefer_known_in_block, "i", *inputs, align_arrays=False, meta=predicted._meta
+    )
 
 
-def _prefer_known(predicted: Array, labels: Array) -> Array:
+def _prefer_known_in_block(predicted: Array, labels: Array) -> Array:
+    """Return each row's label if that is 0 or more, and otherwise its prediction."""
     known = to_device_of(predicted, plain(labels))
     return namespace(predicted).where(known >= 0, known, predicted).astype(predicted.dtype)
 
 
-def _sized(array: da.Array) -> da.Array:
+def _with_chunk_sizes(array: da.Array) -> da.Array:
+    """Return a Dask array whose chunk sizes are known, which may cost a read."""
     return array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
 
 
-def _with_new_names(
-    table: InputTable,
-    values: Mapping[float, Any],
-    names: list[Any],
-    new: list[Any],
-    overlap: Overlap,
-) -> list[Any]:
-    free = [k for k, name in enumerate(names) if name is None]
-    check_names([*(name for name in names if name is not None), *new], len(names))
+def _mark_labels(table: InputTable, known: Mapping[float, Any], new: list[Any]) -> InputTable:
+    """Return the table with any weights, and for each new label a role that is 1 in its rows."""
     lookup = Lookup(new)
-    marks = {}
+    roles = {role: values for role, values in table.roles.items() if role == "sample_weight"}
     for i in range(len(new)):
-        own = {key: 1 for key, value in values.items() if lookup.find(value) == [i]}
-        marks[f"label {i}"] = _translated(table.roles["labels"], own, otherwise=0)
-    weights = {role: each for role, each in table.roles.items() if role == "sample_weight"}
-    shared = overlap(replace(table, roles=weights | marks))
-    for i, place in zip(*linear_sum_assignment(shared[:, free], maximize=True), strict=True):
-        names[free[place]] = new[i]
+        ones = {code: 1 for code, label in known.items() if lookup.find(label) == [i]}
+        roles[f"label {i}"] = _replace_codes(table.roles["labels"], ones, otherwise=0)
+    return replace(table, roles=roles)
+
+
+def _place_new_names(names: list[Any], new: list[Any], overlaps: Array) -> list[Any]:
+    """Give each new name to the unnamed component with most of its weight in `overlaps`."""
+    names = names.copy()
+    unnamed = [k for k, name in enumerate(names) if name is None]
+    for i, j in zip(*linear_sum_assignment(overlaps[:, unnamed], maximize=True), strict=True):
+        names[unnamed[j]] = new[i]
     return names
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(meaning(value), int | float)
+def _is_number(label: Any) -> bool:
+    """Tell whether a label is a number, or a text that spells one."""
+    return isinstance(meaning(label), int | float)
 
 
-def _is_unknown(value: Any) -> bool:
-    is_blank = isinstance(value, str) and normalized(value).lower() in ("", "nan")
-    return is_blank or meaning(value) == -1
+def _is_unknown(label: Any) -> bool:
+    """Tell whether a label says that the component is not known: a blank, "nan" or −1."""
+    is_blank = isinstance(label, str) and normalized(label).lower() in ("", "nan")
+    return is_blank or meaning(label) == -1
 
 
-def _are_component_numbers(values: Sequence[Any], n_components: int) -> bool:
-    """Return whether labels are numbers, or texts such as "0" and "1" that spell components'."""
-    components = range(max(n_components, len(values)))
-    numbers = [meaning(value) for value in values if isinstance(value, str)]
-    return all(number in components for number in numbers)
+def _are_component_numbers(labels: Sequence[Any], n_components: int) -> bool:
+    """Tell whether labels are numbers, or texts such as "0" and "1" that spell components'."""
+    components = range(max(n_components, len(labels)))
+    return all(meaning(label) in components for label in labels if isinstance(label, str))
 
 
 def _distinct(labels: Array) -> dict[float, Any]:
-    """Return what each distinct key among the labels stands for. Lazy ones cost a read."""
+    """Return the label that each distinct code in a column stands for. Lazy ones cost a read."""
     if not isinstance(labels, da.Array):
         return _distinct_in_block(labels)
     blocks = dask.compute(*map(dask.delayed(_distinct_in_block), labels.to_delayed()))
-    return {key: value for block in blocks for key, value in block.items()}
+    return {code: label for block in blocks for code, label in block.items()}
 
 
 def _distinct_in_block(block: Array) -> dict[float, Any]:
-    keys = pd.unique(to_host(plain(block)).astype(np.float64))
-    keys = keys[~np.isnan(keys)].tolist()
-    if len(keys) > MAX_LEVELS:
+    """Return the text or the number that each distinct code in a block of labels stands for."""
+    codes = pd.unique(to_host(plain(block)).astype(np.float64))
+    codes = codes[~np.isnan(codes)].tolist()
+    if len(codes) > MAX_LEVELS:
         raise DataError(f"labels holds over {MAX_LEVELS:,} different values. Name another column.")
     texts = texts_of(block)
-    return {key: texts.get(key, int(key) if key.is_integer() else key) for key in keys}
+    return {code: texts.get(code, int(code) if code.is_integer() else code) for code in codes}
 
 
 def _with_numbers(table: InputTable, numbers: Mapping[float, Any]) -> InputTable:
-    labels = _translated(table.roles["labels"], numbers, otherwise=-1)
+    """Return the table with each label's code replaced by its number, and all others by −1."""
+    labels = _replace_codes(table.roles["labels"], numbers, otherwise=-1)
     return replace(table, roles={**table.roles, "labels": labels})
 
 
-def _translated(labels: Array, numbers: Mapping[float, Any], otherwise: int) -> Array:
-    """Replace each key by its number."""
+def _replace_codes(labels: Array, numbers: Mapping[float, Any], otherwise: int) -> Array:
+    """Replace each code in a column of labels by its number, or by `otherwise`. Lazy if it is."""
     if isinstance(labels, da.Array):
-        translate = partial(_translated, numbers=numbers, otherwise=otherwise)
-        return labels.map_blocks(translate, name=fresh_name("labels"), meta=np.empty(0))
+        in_block = partial(_replace_codes, numbers=numbers, otherwise=otherwise)
+        return labels.map_blocks(in_block, name=fresh_name("labels"), meta=np.empty(0))
     return translated(to_host(plain(labels)), numbers, otherwise)

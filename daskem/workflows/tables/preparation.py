@@ -8,9 +8,10 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.preprocess import prepared
-from daskem.workflows.tables.inputs import opened, table_to_match
-from daskem.workflows.tables.known_labels import numbered
+from daskem.workflows.preprocessing.apply import apply_steps
+from daskem.workflows.tables.containers import open_input
+from daskem.workflows.tables.known_labels import number_labels
+from daskem.workflows.tables.matching import table_to_match
 from daskem.workflows.tables.weights_column import resolve_weights
 
 
@@ -19,15 +20,15 @@ def prediction_table(
     fitted: FittedModel,
     options: RunOptions,
     *,
-    extras: Mapping[str, Any] | None = None,
+    roles: Mapping[str, Any] | None = None,
     width: int = 1,
 ) -> InputTable:
-    """Return the preprocessed rows of X, with no weights but any among the `extras`.
+    """Return the preprocessed rows of X, with no weights but any among the `roles`.
 
     `width` is the number of results wanted for each row, by which a cube's chunks are sized.
     """
-    table = table_to_match(X, fitted, options, extras=extras or {}, width=width)
-    return prepared(table, fitted.inputs.steps, options.missing)
+    table = table_to_match(X, fitted, options, roles=roles or {}, width=width)
+    return apply_steps(table, fitted.inputs.steps, options.missing)
 
 
 def scoring_table(
@@ -42,10 +43,10 @@ def scoring_table(
 
     Without `sample_weight`, the weights are the model's own column of them if X has that.
     """
-    X = opened(X)
+    X = open_input(X)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     table = labelled_table(X, fitted, options, weights=weights, labels=labels)
-    return prepared(table, fitted.inputs.steps, options.missing)
+    return apply_steps(table, fitted.inputs.steps, options.missing)
 
 
 def labelled_table(
@@ -56,12 +57,13 @@ def labelled_table(
 
     def weight_by_component(marked: InputTable) -> Array:
         """Return how much of each set of marked rows each component takes, (sets, K)."""
-        evaluator = Evaluator(
-            model, prepared(marked, fitted.inputs.steps, options.missing), options
-        )
+        marked = apply_steps(marked, fitted.inputs.steps, options.missing)
+        evaluator = Evaluator(model, marked, options)
         marks = {role: role for role in marked.roles if role != "sample_weight"}
         (moments,) = evaluator.reduce(DescribeComponents(model, evaluator.validator, marks))
         return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
 
-    table = table_to_match(X, fitted, options, extras={"sample_weight": weights, "labels": labels})
-    return numbered(table, fitted.n_components, fitted.component_names, weight_by_component)
+    table = table_to_match(X, fitted, options, roles={"sample_weight": weights, "labels": labels})
+    return number_labels(
+        table, fitted.n_components, names=fitted.component_names, overlap=weight_by_component
+    )

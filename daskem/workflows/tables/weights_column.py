@@ -26,10 +26,12 @@ def resolve_weights(
     elif is_xarray(X):
         if remembered in X.coords or (is_dataset(X) and remembered in X):
             return remembered, remembered
-    elif not is_frame(frame := as_frame(X)):
-        return None, None
-    elif remembered in frame.columns:
-        return frame[remembered], remembered
+    else:
+        frame = as_frame(X)
+        if not is_frame(frame):
+            return None, None
+        if remembered in frame.columns:
+            return frame[remembered], remembered
     if required:
         raise DataError(
             f"The model was fitted with the weights in column {remembered!r}, which X lacks. Name "

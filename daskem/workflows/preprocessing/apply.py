@@ -1,0 +1,167 @@
+"""Apply fitted preprocessing steps to a table, and score what they discard of each row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.core.schema import Schema
+from daskem.core.tree import even_spans
+from daskem.engine.block_graphs import fresh_name
+from daskem.engine.blocks import plain
+from daskem.engine.devices.cpu import Device
+from daskem.engine.row_maps import placed
+from daskem.inputs.input_table import FittedSteps, InputTable
+from daskem.kernels.arrays import (
+    Array,
+    concatenate,
+    is_sparse,
+    to_device_of,
+    to_host,
+    working_dtype,
+)
+from daskem.kernels.blas import single_threaded_blas
+from daskem.passes.missing import excluded_mask
+from daskem.passes.validation import RowValidator
+from daskem.preprocessing import Step, schema_after
+
+
+def apply_steps(table: InputTable, steps: Sequence[Step], missing: str) -> InputTable:
+    """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
+    if not steps:
+        return table
+    values = table.values
+    schema = schema_after(steps, table.schema)
+    preprocessor = BlockPreprocessor.of(table, steps, missing)
+    if table.is_lazy:
+        first_rows = tuple(accumulate(values.chunks[0], initial=0))
+        values = values.map_blocks(
+            replace(preprocessor, first_rows=first_rows),
+            name=fresh_name("prepare"),
+            chunks=(values.chunks[0], (len(schema.names),)),
+            meta=values._meta.astype(working_dtype(values.dtype)),
+        )
+    else:
+        values = preprocessor.apply(values, first_row=0)
+    preprocessing = FittedSteps(tuple(steps))
+    return replace(table, values=values, schema=schema, raw=table, preprocessing=preprocessing)
+
+
+@dataclass(frozen=True)
+class BlockPreprocessor:
+    """Checks the values of a block of rows before each fitted step, and applies the step."""
+
+    steps: Sequence[Step]
+    validators: Sequence[RowValidator]  # of each step's input
+    first_rows: Sequence[float] = ()  # of each block of a Dask array
+    token: str = field(default_factory=lambda: fresh_name("steps"))
+
+    @classmethod
+    def of(cls, table: InputTable, steps: Sequence[Step], missing: str) -> Self:
+        """Return the preprocessor for the blocks of this table."""
+        validators = []
+        schema = table.schema
+        for step in steps:
+            validators.append(step_validator(step, table, schema=schema, missing=missing))
+            schema = step.schema(schema)
+        return cls(steps, validators)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
+        with placed(self.first_rows, block_id[0]) as first_row:
+            return self.apply(block, first_row)
+
+    def apply(self, block: Array, first_row: int) -> Array:
+        """Return a block after the steps. Messages number its rows from `first_row`."""
+        dtype = working_dtype(block.dtype)
+        rows = to_host(plain(block))
+        leaf_rows = Device().leaf_rows(1 if is_sparse(rows) else rows.shape[1])
+        with single_threaded_blas():
+            leaves = [
+                self._apply_to_leaf(rows[start:stop], first_row + start).astype(dtype)
+                for start, stop in even_spans(len(rows), leaf_rows)
+            ]
+        return to_device_of(block, concatenate(leaves))
+
+    def _apply_to_leaf(self, rows: Array, first_row: int) -> Array:
+        """Return a leaf after the steps. Rows that are all NaN skip them, and stay so.
+
+        That spares the other rows the slow checks of data with missing values.
+        """
+        masked = excluded_mask(Rows(rows), "marginalize")
+        if masked is None or masked.all():
+            return self._check_and_apply(rows, range(first_row, first_row + rows.shape[0]))
+        kept = np.flatnonzero(~masked)
+        values = self._check_and_apply(rows.take(kept, axis=0), first_row + kept)
+        result = np.full((len(rows), values.shape[1]), np.nan)
+        result[kept] = values
+        return result
+
+    def _check_and_apply(self, rows: Array, row_numbers: Array) -> Array:
+        """Return some rows after the steps, as float64. Messages call them by these numbers."""
+
+        def name_row(row: int) -> str:
+            """Return what messages call one of these rows."""
+            return self.validators[0].where(int(row_numbers[row]))
+
+        rows = rows.astype(np.float64)
+        for step, validator in zip(self.steps, self.validators, strict=True):
+            # The check comes first, since a product would turn ∞ into a missing value.
+            replace(validator, where=name_row)(Rows(rows))
+            rows = step.apply(rows)
+        return rows
+
+
+def step_validator(step: Any, table: InputTable, *, schema: Schema, missing: str) -> RowValidator:
+    """Return what checks a table's rows as the input of a step, when they have these columns."""
+    return RowValidator(
+        family=step,
+        columns=tuple(map(repr, schema.names)),
+        missing=missing,
+        n_components=0,
+        where=table.origin.name_row,
+        has_empty_rows=table.origin.has_empty_rows,
+    )
+
+
+def residual_scores(table: InputTable) -> Array | None:
+    """Return the log-density of what the steps discarded of each row, (n,), if they discard any."""
+    if not any(step.discards for step in table.steps):
+        return None
+    values = table.given.values
+    if not table.is_lazy:
+        return block_residual_scores(table.steps, values)[:, 0]
+    scores = values.map_blocks(
+        partial(block_residual_scores, table.steps),
+        name=fresh_name("residual"),
+        chunks=(values.chunks[0], (1,)),
+        meta=np.empty((0, 0)),
+    )
+    return scores[:, 0]
+
+
+def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
+    """Return the log-density of what some steps discard of each row of a block, (n, 1)."""
+    rows = to_host(plain(block))
+    scores = np.zeros((len(rows), 1))
+    with single_threaded_blas(), np.errstate(all="ignore"):  # `apply_steps` refuses bad values
+        for start, stop in even_spans(len(rows), Device().leaf_rows(rows.shape[1])):
+            values = rows[start:stop].astype(np.float64)
+            for step in steps:
+                scores[start:stop, 0] += step.residual_scores(values)
+                values = step.apply(values)
+    return scores
+
+
+def with_residual_scores(table: InputTable) -> InputTable:
+    """Return the table with the scores of what its steps discard as a role, if they discard any."""
+    scores = residual_scores(table)
+    if scores is None:
+        return table
+    return replace(table, roles={**table.roles, "residual_scores": scores})

@@ -1,0 +1,158 @@
+"""Fit preprocessing steps to a table, in one pass for each step that learns from the rows."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.em.fill_values import FilledRows, find_fill_values
+from daskem.engine.devices.cpu import Device
+from daskem.engine.reduction.runner import PassRunner, open_runner
+from daskem.errors import DataError
+from daskem.inputs.input_table import FittedSteps, InputTable
+from daskem.kernels.blas import single_threaded_blas
+from daskem.passes.calibration import (
+    CalibrationSample,
+    DrawForCalibration,
+    calibration_sample,
+    leave_out_folds,
+    overfits,
+)
+from daskem.passes.missing import NO_ROWS, is_counted
+from daskem.passes.reduction import Reduction
+from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.survey import SumWeights
+from daskem.passes.validation import RowValidator
+from daskem.preprocessing import PCA, Step
+from daskem.workflows.preprocessing.apply import apply_steps, step_validator, with_residual_scores
+
+_WORK_PER_VALUE = 32  # multiplications, roughly; it only decides how many rows share a task
+
+
+@dataclass(frozen=True)
+class StepFitter:
+    """Fits preprocessing steps to a table, each to the rows that the steps before it make."""
+
+    table: InputTable
+    steps: Sequence[Step]
+    missing: str
+
+    def fit(self, choose: Callable[[int, Step], Step] = lambda _, step: step) -> FittedSteps:
+        """Fit the steps. `choose` gets each with its position, and returns the one to use."""
+        fitted = FittedSteps()
+        for position, step in enumerate(self.steps):
+            n_passes, filled = fitted.n_passes, fitted.filled
+            seen = None
+            if step.learns:
+                table = apply_steps(self.table, fitted.steps, self.missing)
+                seen = _survey_table(step, table, self.missing)
+                step = step.bind(seen.survey, table.columns)
+                n_passes += seen.n_passes
+                filled = filled or find_fill_values(
+                    seen.sample.training,
+                    table.columns,
+                    range(table.n_columns),
+                    preprocessed=position > 0,
+                )
+            step = choose(position, step)
+            with single_threaded_blas():
+                sample = fitted.sample and _sample_after(step, fitted.sample)
+                if sample is None and seen and isinstance(step, PCA) and step.discards:
+                    sample = _cross_fitted_sample(step, seen)
+                filled = filled and _filled_rows_after(step, filled)
+            fitted = FittedSteps((*fitted.steps, step), n_passes, sample=sample, filled=filled)
+        return fitted
+
+
+def open_host_runner(table: InputTable) -> AbstractContextManager[PassRunner]:
+    """Plan one pass over a table on the host's processor, where all preprocessing runs."""
+    return open_runner(table, row_work=_WORK_PER_VALUE * table.width, cache=False, device=Device())
+
+
+def sample_with_residuals(table: InputTable, missing: str) -> FittedSteps:
+    """Draw the sample that fitting the table's steps would have given, in one pass."""
+    with open_host_runner(with_residual_scores(table)) as runner:
+        (draw,) = runner.run([DrawForCalibration.of(runner.n_rows, table.width, missing)])
+    sample = calibration_sample(draw) if len(draw.keys) else None
+    return FittedSteps(table.steps, runner.n_passes, sample)
+
+
+@dataclass(frozen=True, eq=False)
+class _SurveyForStep:
+    """The reduction that checks the rows, and gives a step's survey of those that count."""
+
+    label: ClassVar[str] = "prepare"
+    step: Step
+    validator: RowValidator
+
+    def __call__(self, rows: Rows) -> Any:
+        self.validator(rows)
+        rows = rows.select(is_counted(rows, self.validator.missing))
+        if not len(rows):
+            return None
+        return self.step.survey(rows.values.astype(np.float64, order="C"), rows.weights_or_ones())
+
+
+@dataclass(frozen=True)
+class _StepInput:
+    """What the pass for one step found out about the rows that the step takes."""
+
+    survey: Any  # the step's own
+    weights: WeightTotals
+    sample: CalibrationSample
+    n_passes: int  # which includes any pass that counted the rows
+
+
+def _survey_table(step: Step, table: InputTable, missing: str) -> _StepInput:
+    """Read a table once, for a step's survey, the rows' total weight and a sample of them."""
+    weights = {role: values for role, values in table.roles.items() if role == "sample_weight"}
+    validator = step_validator(step, table, schema=table.schema, missing=missing)
+    with open_host_runner(replace(table, roles=weights)) as runner:
+        draw = DrawForCalibration.of(runner.n_rows, table.width, missing)
+        reductions: list[Reduction] = [_SurveyForStep(step, validator), SumWeights(missing), draw]
+        survey, totals, sample = runner.run(reductions)
+    if survey is None:
+        raise DataError(NO_ROWS)
+    return _StepInput(survey, totals, sample=calibration_sample(sample), n_passes=runner.n_passes)
+
+
+def _filled_rows_after(step: Step, filled: FilledRows) -> FilledRows:
+    """Return the rows that hold a fill value as they are after a step."""
+    rows = filled.sample.rows
+    sample = replace(filled.sample, rows=rows.with_values(step.apply(rows.values)))
+    return replace(filled, sample=sample)
+
+
+def _sample_after(step: Step, sample: CalibrationSample) -> CalibrationSample:
+    """Return a sample after a step, with the residual scores of all steps so far."""
+    training = replace(sample.training, rows=_apply_and_score(step, sample.training.rows))
+    return CalibrationSample(training, _apply_and_score(step, sample.as_new))
+
+
+def _apply_and_score(step: Step, rows: Rows) -> Rows:
+    """Return the rows after a step, with the score of what it discards added to their own."""
+    scores = rows.roles.get("residual_scores", 0.0) + step.residual_scores(rows.values)
+    return rows.with_values(step.apply(rows.values)).with_roles(residual_scores=scores)
+
+
+def _cross_fitted_sample(pca: PCA, seen: _StepInput) -> CalibrationSample:
+    """Return the sample after a PCA, with each row also as a PCA fitted without it would leave it.
+
+    That matters only for a PCA of few rows, which leaves smaller residuals of them than of others.
+    """
+    after = _sample_after(pca, seen.sample)
+    if not overfits(pca.components.size, len(pca.mean), seen.weights.n_observations):
+        return after
+    training = seen.sample.training
+    before = training.rows.values
+    values, scores = after.as_new.values, after.as_new.roles["residual_scores"]
+    survey_of = partial(pca.survey, before)
+    for fold, rest in leave_out_folds(
+        training, seen.weights.frequencies, seen.survey, seen.weights.weight, survey_of
+    ):
+        values[fold], scores[fold] = pca.apply_without(rest, before[fold])
+    return after

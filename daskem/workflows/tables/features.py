@@ -1,0 +1,118 @@
+"""Choose the columns of X that a new model is fitted to, which leaves out identifiers.
+
+`family` is the user's argument, or None. Any columns that it names stay in, whatever they hold.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from daskem.core.schema import Schema, are_positions
+from daskem.errors import ArgumentError, DataError, InputWarning, format_list
+from daskem.families import Categorical, Product
+from daskem.inputs import identifiers
+from daskem.inputs.cubes.layout import Layout, column_names, find_identifier_variables
+from daskem.inputs.cubes.table import cube_table
+from daskem.inputs.frames import LeadingPartitions, is_frame, is_lazy, select_columns
+from daskem.inputs.input_table import InputTable
+from daskem.inputs.tables import as_table, column_labels, schema_of
+from daskem.io.file_table import FileTable
+from daskem.io.summary_rows.search import without_summary_rows
+from daskem.workflows.tables.containers import (
+    cube_layout,
+    open_input,
+    role_columns,
+    table_of_file,
+    to_pandas,
+)
+from daskem.workflows.tables.family_columns import (
+    categorical_columns,
+    categorical_levels,
+    chosen_columns,
+)
+
+
+def table_to_fit(X: Any, *, roles: Mapping[str, Any], family: Any, feature_dims: Any) -> InputTable:
+    """Return the features of X with their roles, and with any levels as the family gives them."""
+    X = open_input(X)
+    if layout := cube_layout(X, feature_dims, roles):
+        table = cube_table(X, _layout_without_identifiers(X, layout, family), roles)
+    elif feature_dims is not None:
+        raise ArgumentError(
+            f"feature_dims is for an xarray DataArray or Dataset, but X is a {type(X).__name__}. "
+            "Open it with xarray, or leave feature_dims out."
+        )
+    elif isinstance(X, FileTable):
+        table = table_of_file(_features_of_file(X, family, role_columns(roles)), roles)
+    else:
+        table = _features_of_array_or_frame(X, family, roles)
+    if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
+        raise DataError(
+            f"X has several columns named {format_list(repeated)}. Rename or drop them."
+        )
+    return table.with_levels(categorical_levels(family, table.schema))
+
+
+def without_identifiers(frame: Any, family: Any) -> Any:
+    """Return a DataFrame without its identifiers, but for any that the family names."""
+    labels = list(frame.columns)
+    names = [None] * len(labels) if are_positions(labels) else labels
+    chosen = chosen_columns(family, schema_of(column_labels(frame), len(labels)))
+    suspects = {j for j, name in enumerate(names) if identifiers.may_be_identifier(name)} - chosen
+    if is_lazy(frame):  # unnamed floats are the usual features, which should cost no further read
+        floats = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind == "f")
+        suspects -= {j for j in floats if names[j] is None}
+    leading = LeadingPartitions(frame, sorted(suspects))
+    left_out = identifiers.find_identifiers(
+        names, lambda j: leading.column(j) if j in suspects else []
+    )
+    warn_left_out([labels[j] for j in left_out], identifiers.REASON)
+    return select_columns(frame, [j for j in range(len(labels)) if j not in left_out])
+
+
+def warn_left_out(labels: Sequence[Any], reason: str) -> None:
+    """Say which columns of a table take no part in a fit, if there are any."""
+    if labels:
+        described = [f"{label!r} ({reason})" for label in labels]
+        warnings.warn(f"Leaving out {format_list(described, str)}.", InputWarning, stacklevel=2)
+
+
+def _features_of_array_or_frame(X: Any, family: Any, roles: Mapping[str, Any]) -> InputTable:
+    """Return an array or a DataFrame as a table, in which any rows of totals count nowhere."""
+    X, roles = to_pandas(X, roles)
+    X, has_summaries = without_summary_rows(X)
+    if is_frame(X):
+        X = without_identifiers(X, family)
+    table = as_table(X, categorical=partial(categorical_levels, family), **roles)
+    return table.with_origin(has_empty_rows=has_summaries)
+
+
+def _layout_without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
+    """Return a cube's layout without the variables that are identifiers."""
+    schema = Schema(column_names(layout))
+    chosen = {schema.names[j] for j in chosen_columns(family, schema)}
+    left_out = [name for name in find_identifier_variables(X, layout) if name not in chosen]
+    warn_left_out(left_out, identifiers.REASON)
+    kept = [[name, dims] for name, dims in layout["variables"] if name not in left_out]
+    return {**layout, "variables": kept}
+
+
+def _features_of_file(file: FileTable, family: Any, reserved: Sequence[str]) -> FileTable:
+    """Choose the features among a file's columns. The `reserved` ones hold roles."""
+    categorical = list(categorical_columns(family))
+
+    def takes_text(name: str) -> bool:
+        """Tell whether a column may be categorical. Any may be, if some are given by position."""
+        return any(column == name or not isinstance(column, str) for column in categorical)
+
+    parts = family.parts if isinstance(family, Product) else ()
+    named = [column for columns, _ in parts for column in columns]
+    n_with_levels = len(family.levels or ()) if isinstance(family, Categorical) else 0
+    # To leave a column out would move those that the family finds by position.
+    by_position = n_with_levels == len(file.feature_candidates(takes_text, reserved))
+    if not by_position and all(isinstance(column, str) for column in named):
+        file = file.without_identifiers(takes_text, reserved, named)
+    file = file.select_features(takes_text, reserved)
+    return file.with_categorical(categorical_levels(family, file.schema))

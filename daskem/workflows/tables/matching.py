@@ -1,0 +1,177 @@
+"""Take a fitted model's columns from X, with its levels, or say why X does not have them."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from daskem.core.schema import Schema, are_positions, is_hashed
+from daskem.errors import DataError, format_list
+from daskem.families import capabilities
+from daskem.inputs.cubes.layout import Layout, is_dataset, is_xarray
+from daskem.inputs.cubes.table import cube_table
+from daskem.inputs.frames import as_frame, is_frame, select_columns
+from daskem.inputs.identifiers import may_be_identifier
+from daskem.inputs.input_table import InputTable
+from daskem.inputs.levels import Levels
+from daskem.inputs.tables import as_table, column_labels, schema_of
+from daskem.io.file_table import FileTable
+from daskem.io.summary_rows.search import without_summary_rows
+from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.preprocessing import schema_after
+from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.tables.column_labels import find_model_columns, match_labels, select_by_name
+from daskem.workflows.tables.containers import (
+    cube_layout,
+    open_input,
+    role_columns,
+    table_of_file,
+    to_pandas,
+)
+from daskem.workflows.tables.family_columns import categorical_levels
+from daskem.workflows.tables.features import warn_left_out
+
+_REMEDY = "Pass the columns that the model was fitted to, in the same order."
+
+
+def table_to_match(
+    X: Any, fitted: FittedModel, options: RunOptions, *, roles: Mapping[str, Any], width: int = 1
+) -> InputTable:
+    """Return a fitted model's columns of X, not yet preprocessed, or raise if X lacks them.
+
+    `width` is the number of results wanted for each row, by which a cube's chunks are sized.
+    """
+    X = open_input(X)
+    inputs = fitted.inputs
+    if layout := _layout_to_match(X, inputs, options, roles=roles):
+        table = cube_table(X, layout, roles, width)
+        if table.n_columns != inputs.n_columns:
+            raise DataError(
+                f"X has {table.n_columns} features, but the model has {inputs.n_columns}. {_REMEDY}"
+            )
+    elif isinstance(X, FileTable):
+        file = match_file(X, fitted, role_columns(roles))
+        table = _with_model_labels(table_of_file(file, roles), inputs)
+    else:
+        table = _match_array_or_frame(X, fitted, options, roles=roles)
+    table = table.with_levels(input_levels(fitted))
+    # This refuses text or sparse rows. The fitted family knows its columns by their positions.
+    schema = schema_after(inputs.steps, replace(table.schema, labels=()))
+    capabilities.for_columns(fitted.model.family, schema)
+    return table
+
+
+def match_file(file: FileTable, fitted: FittedModel, reserved: Sequence[str]) -> FileTable:
+    """Choose a model's columns of a file: by name where both have names, or else by position.
+
+    The `reserved` columns have another use, and are never taken by position.
+    """
+    file = select_by_name(file, fitted.inputs)
+    d = fitted.inputs.n_columns
+    levels = input_levels(fitted)
+
+    def takes_text(name: str) -> bool:
+        """Tell whether a column may hold text, which any may if the model has levels."""
+        return bool(levels)
+
+    if not file.chosen:
+        if len(file.feature_candidates(takes_text, reserved)) > d:
+            file = file.without_identifiers(takes_text, reserved)
+        file = file.select_features(takes_text, reserved)
+    if len(file.columns) != d:
+        raise DataError(
+            f"The model has {d} columns, but {file.label} gives {len(file.columns)}: "
+            f"{format_list(file.columns)}. Choose the model's with --columns, in its order."
+        )
+    is_text = {j: any(map(is_hashed, column)) for j, column in levels.items()}
+    return file.with_level_types(is_text).with_categorical(levels)
+
+
+def input_schema(inputs: ModelInputs) -> Schema:
+    """Return the schema of the columns that a model was fitted to, before any preprocessing."""
+    return schema_of(list(inputs.labels), inputs.n_columns)
+
+
+def input_levels(fitted: FittedModel) -> Levels:
+    """Return the levels of a model's categorical input columns. Preprocessing takes none."""
+    if fitted.inputs.steps:
+        return {}
+    return categorical_levels(fitted.model.family, Schema(tuple(range(fitted.inputs.n_columns))))
+
+
+def warn_of_new_columns(X: Any, inputs: ModelInputs, roles: Iterable[Any]) -> None:
+    """Name the columns of a DataFrame that further training ignores, unless they are `roles`."""
+    offered = column_labels(as_frame(X))
+    if len(offered) <= len(inputs.labels):
+        return
+    positions = match_labels(inputs.labels, offered)
+    if positions is None:
+        return
+    used = [getattr(values, "name", None) for values in roles]
+    new = [
+        label
+        for j, label in enumerate(offered)
+        if j not in positions and label not in used and not may_be_identifier(label)
+    ]
+    warn_left_out(new, "not a column of the model")
+
+
+def _layout_to_match(
+    X: Any, inputs: ModelInputs, options: RunOptions, *, roles: Mapping[str, Any]
+) -> Layout | None:
+    """Return where a cube holds a model's features, or None if X is a plain table."""
+    if not is_xarray(X):
+        return None
+    if inputs.layout:
+        return inputs.layout
+    names = list(map(str, inputs.labels))
+    if is_dataset(X) and names and all(name in X for name in names):
+        return {"variables": [[name, []] for name in names], "coords": []}
+    feature_dims = inputs.feature_dims
+    if feature_dims is None and (is_dataset(X) or X.ndim > 2):
+        feature_dims = options.feature_dims  # lets a model of a table read a cube
+    return cube_layout(X, feature_dims, roles)
+
+
+def _match_array_or_frame(
+    X: Any, fitted: FittedModel, options: RunOptions, *, roles: Mapping[str, Any]
+) -> InputTable:
+    """Return a model's columns of an array or a DataFrame: by label, or else by position."""
+    inputs = fitted.inputs
+    X, roles = to_pandas(X, roles)
+    positions = find_model_columns(X, inputs)
+    if positions is not None and is_frame(X):
+        X = select_columns(X, positions)
+    elif positions is not None and positions != list(range(X.shape[1])):
+        X = X[:, positions]  # of a DataArray
+    X, has_summaries = without_summary_rows(X)
+    table = as_table(X, categorical=lambda _: input_levels(fitted), **roles)
+    table = table.with_origin(has_empty_rows=has_summaries)
+    if positions is not None:
+        return _with_model_labels(table, inputs)
+    _check_unmatched_columns(table, inputs, options.title)
+    if inputs.labels and are_positions(table.origin.column_labels):
+        return table.with_origin(column_labels=inputs.labels)
+    return table
+
+
+def _with_model_labels(table: InputTable, inputs: ModelInputs) -> InputTable:
+    """Return a table whose columns were matched to a model's, labelled as the model has them."""
+    known = input_schema(inputs)
+    schema = replace(table.schema, names=known.names, labels=known.labels)
+    return replace(table, schema=schema).with_origin(column_labels=inputs.labels)
+
+
+def _check_unmatched_columns(table: InputTable, inputs: ModelInputs, title: str) -> None:
+    """Check the number of columns, and warn as scikit-learn does if only one side has names."""
+    if table.names and not inputs.has_names:
+        message = f"X has feature names, but {title} was fitted without feature names"
+        warnings.warn(message, stacklevel=2)
+    elif inputs.has_names and not table.names:
+        message = f"X does not have valid feature names, but {title} was fitted with feature names"
+        warnings.warn(message, stacklevel=2)
+    if table.n_columns != inputs.n_columns:
+        raise DataError(
+            f"X has {table.n_columns} features, but {title} is expecting {inputs.n_columns} "
+            f"features as input. {_REMEDY}"
+        )
