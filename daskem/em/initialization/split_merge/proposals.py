@@ -144,14 +144,22 @@ def _merge_losses(mixture: RefittedMixture, counts: Array, partners: Array) -> A
     """Return what the adjusted objective loses if each component merges with its partner, (K,)."""
     merged_resp = mixture.resp + mixture.resp[:, partners]
     removed_shares = mixture.shares + mixture.shares[:, partners]
-    # Refitting all merges at once misleads where components share parameters, such as a tied
-    # covariance. So the partner is also tried as it is, with the weight of both.
-    partner_joint = mixture.joint[:, partners]
-    if mixture.has_free_weights:
-        partner_joint = partner_joint + np.log1p(counts / np.maximum(counts[partners], 1e-300))
+    partner_joint = _unchanged_partner_joint(mixture, counts, partners)
     gains = np.maximum(
         mixture.gain_of_replacing(removed_shares, mixture.joint_of(merged_resp)),
         mixture.gain_of_replacing(removed_shares, partner_joint),
     )
     overfit = mixture.overfit_of(mixture.resp)
     return mixture.overfit_of(merged_resp) - overfit - overfit[partners] - gains
+
+
+def _unchanged_partner_joint(mixture: RefittedMixture, counts: Array, partners: Array) -> Array:
+    """Return the joint of each component's partner as it is, but with the weight of both, (n, K).
+
+    This second estimate of a merge is needed where components share parameters, such as a tied
+    covariance. Refitting all merges at once then widens every one of them.
+    """
+    joint = mixture.joint[:, partners]
+    if not mixture.has_free_weights:
+        return joint
+    return joint + np.log1p(counts / np.maximum(counts[partners], 1e-300))
