@@ -70,14 +70,14 @@ class StartSearch:
         budget = self._budget(starts, n_rows)
         n_starts = int(np.clip(_RACE_SHARE * budget // _STEPS_PER_START, 1, _MAX_VARIED_STARTS))
         with np.errstate(all="ignore"):
+            merged = self._merged_start(starts, restart, open_sample)
+            if merged is not None and merged.is_finished and n_starts == 1:
+                return merged.model  # which has used up a budget so small
             special = _special_starts(starts, restart, min(n_starts, _MAX_SPECIAL_STARTS))
-            if merged := self._merged_start(starts, restart, open_sample):
-                has_used_budget = merged.is_finished and n_starts == 1
-                if has_used_budget and _is_best(merged.model, special, starts, open_sample):
-                    return merged.model
-                special.append(merged.model)
+            models = [*starts.varied(restart, n_starts), *special]
+            if merged is not None:
+                models.append(merged.model)
             with open_sample(starts.sample) as run_e_steps:
-                models = [*starts.varied(restart, n_starts), *special]
                 return self._race_and_improve(
                     models, starts, run_e_steps, budget=budget, seed=starts.seeds[restart]
                 )
@@ -152,17 +152,6 @@ def _special_starts(starts: Starts, restart: int, max_of_each: int) -> list[Mode
         with suppress(ValueError):  # a component collapsed, and the other starts remain
             models.extend(make_starts(restart, max_of_each))
     return models
-
-
-def _is_best(
-    model: Model, rivals: Sequence[Model], starts: Starts, open_sample: OpenSample
-) -> bool:
-    """Whether a model fits the sample at least as well as each rival does before any EM step."""
-    if not rivals:
-        return True
-    with open_sample(starts.sample) as run_e_steps:
-        result, *rival_results = run_e_steps([model, *rivals])
-    return not any(rival.score > result.score for rival in rival_results)
 
 
 def _can_split_and_merge(starts: Starts) -> bool:
