@@ -1,4 +1,8 @@
-"""The `daskem` command."""
+"""The `daskem` command.
+
+`app` and `options` declare the commands and their flags, and import nothing heavy. Each command's
+work is a module in `commands/`.
+"""
 
 from daskem.cli.app import app
 
@@ -6,4 +10,5 @@ __all__ = ["main"]
 
 
 def main() -> None:
+    """Run the command that this process's arguments name."""
     app(prog_name="daskem")

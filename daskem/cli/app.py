@@ -1,4 +1,4 @@
-"""The commands. Nothing heavy is imported until one runs, so `--help` is quick."""
+"""The commands and their flags. Nothing heavy is imported until one runs, so `--help` is quick."""
 
 from typing import Annotated, Any
 
@@ -8,31 +8,42 @@ from typer.core import TyperGroup
 
 import daskem
 from daskem.cli.options import (
+    ClusterOptions,
+    ConsoleOptions,
     DataPaths,
-    Drifting,
-    Keeping,
+    DriftOptions,
     Keys,
-    Modelling,
+    ModelOptions,
     ModelOut,
     ModelPath,
     Overwrite,
-    Reading,
-    Results,
-    Roles,
+    ReadOptions,
+    ResultOptions,
+    RoleOptions,
     RowsOut,
-    Running,
+    SaveOptions,
     Seed,
-    Telling,
+    expand_option_groups,
     option,
-    spread,
     switch,
 )
-from daskem.cli.outcomes import EXIT_CODES, reporting
+from daskem.cli.outcomes import ExitCode, command_outcome
 from daskem.redaction import redacted_errors
 
+_EXIT_CODE_HELP = {
+    ExitCode.DONE: "done",
+    ExitCode.FAILURE: "a file or the cluster failed",
+    ExitCode.BAD_USAGE: "bad usage",
+    ExitCode.BAD_DATA: "bad data",
+    ExitCode.NOT_CONVERGED: "no convergence, with --require-convergence",
+    ExitCode.DRIFT: "drift, with --fail-on-drift",
+    ExitCode.INTERRUPTED: "Ctrl-C",
+    ExitCode.TERMINATED: "SIGTERM",
+}
 
-class _Commands(TyperGroup):
-    """Redacts usage errors too, since they quote the argument that could not be parsed."""
+
+class _RedactingGroup(TyperGroup):
+    """A group of commands that redacts usage errors, which quote the argument at fault."""
 
     def invoke(self, ctx: Any) -> Any:
         with redacted_errors():
@@ -40,9 +51,9 @@ class _Commands(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=_RedactingGroup,
     help="Fit mixture models by EM to data of any size.",
-    epilog="Exit codes: " + "; ".join(f"{code} {text}" for code, text in EXIT_CODES.items()) + ".",
+    epilog="Exit codes: " + "; ".join(f"{c} {text}" for c, text in _EXIT_CODE_HELP.items()) + ".",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,23 +61,24 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_asked: bool) -> None:
+    """Print the version and exit, if --version is given."""
+    if is_asked:
         print(f"daskem {daskem.__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the flags that come before any command."""
 
 
 @app.command()
-@spread
+@expand_option_groups
 def fit(
     data: DataPaths,
     *,
@@ -84,23 +96,34 @@ def fit(
     effective_size: Annotated[
         float | None, option("Against a prior, count the rows as so many.")
     ] = None,
-    modelling: Modelling,
-    roles: Roles,
-    keeping: Keeping,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    model_options: ModelOptions,
+    roles: RoleOptions,
+    save_options: SaveOptions,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Fit a mixture to DATA and save it."""
-    with reporting(telling) as outcome:
-        from daskem.cli import training
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.fit import run_fit
+        from daskem.cli.commands.training import Training
+        from daskem.cli.job import Job
 
-        job = training.Job(data, out, modelling, roles, keeping, reading, running, outcome)
-        training.fit(job, components, init, align_to, effective_size)
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        training = Training(
+            job, out, model_options=model_options, roles=roles, save_options=save_options
+        )
+        run_fit(
+            training,
+            n_components=components,
+            init=init,
+            align_to=align_to,
+            effective_size=effective_size,
+        )
 
 
 @app.command()
-@spread
+@expand_option_groups
 def select(
     data: DataPaths,
     *,
@@ -113,25 +136,36 @@ def select(
     subsample: Annotated[float | None, option("Compare on so many rows, or such a share.")] = None,
     repeats: Annotated[int, option("How often to compare. Default: 1.", min=1)] = 1,
     holdout: Annotated[float, option("The share that heldout keeps back. Default: 0.2.")] = 0.2,
-    modelling: Modelling,
-    roles: Roles,
-    keeping: Keeping,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    model_options: ModelOptions,
+    roles: RoleOptions,
+    save_options: SaveOptions,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Choose the number of components, and among a list of --covariance types."""
-    with reporting(telling) as outcome:
-        from daskem.cli import training
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.select import run_select
+        from daskem.cli.commands.training import Training
+        from daskem.cli.job import Job
 
-        job = training.Job(data, out, modelling, roles, keeping, reading, running, outcome)
-        scoring = {"criterion": criterion.lower(), "effective_size": effective_size}
-        splitting = {"subsample": subsample, "n_repeats": repeats, "holdout": holdout}
-        training.select(job, components, scoring | splitting)
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        training = Training(
+            job, out, model_options=model_options, roles=roles, save_options=save_options
+        )
+        run_select(
+            training,
+            components,
+            criterion=criterion.lower(),
+            effective_size=effective_size,
+            subsample=subsample,
+            n_repeats=repeats,
+            holdout=holdout,
+        )
 
 
 @app.command()
-@spread
+@expand_option_groups
 def update(
     model: ModelPath,
     data: DataPaths,
@@ -143,44 +177,54 @@ def update(
     learning_rate: Annotated[float | None, option("A constant share for each batch.")] = None,
     learning_decay: Annotated[float | None, option("Or the t-th has t^-decay.")] = None,
     overwrite: Overwrite = False,
-    roles: Roles,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    roles: RoleOptions,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Fold DATA into a saved model."""
-    with reporting(telling) as outcome:
-        from daskem.cli import applying
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.update import run_update
+        from daskem.cli.job import Job
 
-        rates = {"learning_rate": learning_rate, "learning_decay": learning_decay}
-        job = applying.Job(model, data, reading, running, outcome)
-        applying.update(job, roles, out or model, overwrite, batch_id, rates)
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        settings = {"learning_rate": learning_rate, "learning_decay": learning_decay}
+        run_update(
+            job,
+            model,
+            out=out or model,
+            overwrite=overwrite,
+            roles=roles,
+            batch_id=batch_id,
+            settings=settings,
+        )
 
 
 @app.command()
-@spread
+@expand_option_groups
 def predict(
     model: ModelPath,
     data: DataPaths,
     *,
     out: RowsOut,
-    results: Results,
+    result_options: ResultOptions,
     keys: Keys = None,
     overwrite: Overwrite = False,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Label each row of DATA with its most responsible component."""
-    with reporting(telling) as outcome:
-        from daskem.cli import applying
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.predict import run_predict
+        from daskem.cli.job import Job
 
-        job = applying.Job(model, data, reading, running, outcome)
-        applying.predict(job, out, overwrite, keys, results)
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        run_predict(job, model, out=out, overwrite=overwrite, keys=keys, wanted=result_options)
 
 
 @app.command()
-@spread
+@expand_option_groups
 def score(
     model: ModelPath,
     data: DataPaths,
@@ -188,20 +232,22 @@ def score(
     weights: Annotated[
         str | None, option("The rows' weights. Default: the model's column.", "COLUMN")
     ] = None,
-    drifting: Drifting,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    drift_options: DriftOptions,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Say how well a model explains DATA, and how far that has drifted from its training."""
-    with reporting(telling) as outcome:
-        from daskem.cli import applying
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.score import run_score
+        from daskem.cli.job import Job
 
-        applying.score(applying.Job(model, data, reading, running, outcome), weights, drifting)
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        run_score(job, model, weights=weights, limits=drift_options)
 
 
 @app.command()
-@spread
+@expand_option_groups
 def sample(
     model: ModelPath,
     *,
@@ -210,19 +256,22 @@ def sample(
     labels: Annotated[bool, switch("--labels", "Add the component of each row.")] = False,
     seed: Seed = None,
     overwrite: Overwrite = False,
-    running: Running,
-    telling: Telling,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Draw rows from a model."""
-    with reporting(telling) as outcome:
-        from daskem.cli import applying
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.sample import run_sample
+        from daskem.cli.job import Job
 
-        job = applying.Job(model, [], Reading(), running, outcome)
-        applying.sample(job, out, overwrite, rows, labels, seed)
+        job = Job(outcome, cluster_options=cluster_options)
+        run_sample(
+            job, model, out=out, overwrite=overwrite, n_rows=rows, with_labels=labels, seed=seed
+        )
 
 
 @app.command()
-@spread
+@expand_option_groups
 def report(
     model: ModelPath,
     data: Annotated[
@@ -235,20 +284,21 @@ def report(
         str | None, option("The rows' weights. Default: the model's column.", "COLUMN")
     ] = None,
     overwrite: Overwrite = False,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Write a model's table and plots to one HTML file that needs nothing else."""
-    with reporting(telling) as outcome:
-        from daskem.cli import applying
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.report import run_report
+        from daskem.cli.job import Job
 
-        job = applying.Job(model, data or [], reading, running, outcome)
-        applying.report(job, out, overwrite, title, weights)
+        job = Job(outcome, data or [], read_options=read_options, cluster_options=cluster_options)
+        run_report(job, model, out=out, overwrite=overwrite, title=title, weights=weights)
 
 
 @app.command()
-@spread
+@expand_option_groups
 def convert(
     data: DataPaths,
     *,
@@ -256,27 +306,29 @@ def convert(
     keys: Keys = None,
     dtype: Annotated[str | None, option("float16, float32 or float64.", "TYPE")] = None,
     overwrite: Overwrite = False,
-    reading: Reading,
-    running: Running,
-    telling: Telling,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Copy DATA to well-chunked Zarr, which is the fastest to fit."""
-    with reporting(telling) as outcome:
-        from daskem.cli import files
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.convert import run_convert
+        from daskem.cli.job import Job
 
-        files.convert(data, out, overwrite, keys, dtype, reading, running, outcome)
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        run_convert(job, out=out, overwrite=overwrite, keys=keys, dtype=dtype)
 
 
 @app.command()
-@spread
+@expand_option_groups
 def info(
     path: Annotated[str, Argument(metavar="FILE", help="A model file, a checkpoint, or data.")],
     *,
-    reading: Reading,
-    telling: Telling,
+    read_options: ReadOptions,
+    console_options: ConsoleOptions,
 ) -> None:
     """Describe a model, a checkpoint, or how daskem reads some data."""
-    with reporting(telling) as outcome:
-        from daskem.cli import files
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.info import run_info
 
-        files.info(path, reading, outcome)
+        run_info(path, read_options, outcome)

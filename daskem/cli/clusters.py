@@ -1,4 +1,4 @@
-"""Where a command runs."""
+"""Connect a command to a Dask scheduler, or start a local cluster for it."""
 
 import logging
 import signal
@@ -11,14 +11,15 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
-from daskem.cli.options import Running
-from daskem.cli.outcomes import handling
+from daskem.cli.options import ClusterOptions
+from daskem.cli.outcomes import signal_handler
 from daskem.engine.compat import AllExit
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import ArgumentError, ClusterError
 from daskem.redaction import remember_secrets
 
-_TIMEOUT, _DASKS_OWN = "5s", "30s"
+_DASK_CONNECT_TIMEOUT = "30s"
+_CONNECT_TIMEOUT = "5s"  # replaces Dask's default, so that a mistyped address fails soon
 #: Dask's web pages ask for no key, and some of them stay on without the dashboard.
 _NO_WEB_PAGES: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
@@ -27,24 +28,27 @@ _NO_WEB_PAGES: dict[str, list[str]] = {
 
 
 @contextmanager
-def connected(running: Running) -> Iterator[None]:
-    if running.workers and running.scheduler:
+def connect(options: ClusterOptions) -> Iterator[None]:
+    """Compute on --workers, on --scheduler or on a configured scheduler, or else on threads."""
+    if options.workers and options.scheduler:
         raise ArgumentError("Give --workers or --scheduler, and not both.")
-    configured = dask.config.get("scheduler-address", None) or dask.config.get(
-        "scheduler-file", None
+    address = (
+        options.scheduler
+        or dask.config.get("scheduler-address", None)
+        or dask.config.get("scheduler-file", None)
     )
     with ExitStack() as stack:
-        if running.workers:
+        if options.workers:
             stack.enter_context(dask.config.set(_NO_WEB_PAGES))
-            cluster = stack.enter_context(_local_cluster(running.workers))
+            cluster = stack.enter_context(_local_cluster(options.workers))
             client = Client(cluster, set_as_default=False)
-        elif address := running.scheduler or configured:
-            client = _client(address)
+        elif address:
+            client = _open_client(address)
         else:
             yield
             return
         stack.callback(client.close)
-        logging.getLogger("asyncio").addFilter(_worth_logging)
+        logging.getLogger("asyncio").addFilter(_is_worth_logging)
         with client.as_current():
             if not client.nthreads():
                 print("waiting for workers", file=sys.stderr, flush=True)
@@ -52,15 +56,15 @@ def connected(running: Running) -> Iterator[None]:
             yield
 
 
-def _worth_logging(record: logging.LogRecord) -> bool:
-    """An interrupted `Client.gather` may leave a task behind, whose traceback says nothing."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Return False for the useless traceback of a task that an interrupted `gather` left behind."""
     return not (record.exc_info and isinstance(record.exc_info[1], AllExit))
 
 
 def _local_cluster(n_workers: int) -> LocalCluster:
     """Start a cluster that answers only this process, since all local users can reach loopback."""
     # A terminal sends Ctrl-C to the workers too. They inherit this, and wait to be closed.
-    with handling(signal.SIGINT, signal.SIG_IGN):
+    with signal_handler(signal.SIGINT, signal.SIG_IGN):
         return LocalCluster(
             n_workers=n_workers,
             threads_per_worker=max(CPU_COUNT // n_workers, 1),
@@ -73,7 +77,8 @@ def _local_cluster(n_workers: int) -> LocalCluster:
         )
 
 
-def _client(address: str) -> Client:
+def _open_client(address: str) -> Client:
+    """Return a client of the scheduler at an address, or of the one that a scheduler file names."""
     remember_secrets(address)
     is_file = Path(address).is_file()
     if not is_file and ":" not in address:
@@ -81,11 +86,12 @@ def _client(address: str) -> Client:
             f"{address} is no scheduler file, and no address such as tcp://host:8786."
         )
     timeout = dask.config.get("distributed.comm.timeouts.connect")
-    where = {"scheduler_file" if is_file else "address": address}
+    if timeout == _DASK_CONNECT_TIMEOUT:
+        timeout = _CONNECT_TIMEOUT
+    location = {"scheduler_file" if is_file else "address": address}
     try:
         with dask.config.set({"scheduler-address": None}):
-            timeout = _TIMEOUT if timeout == _DASKS_OWN else timeout
-            return Client(**where, timeout=timeout, set_as_default=False)
+            return Client(**location, timeout=timeout, set_as_default=False)
     except (LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise ClusterError(
             f"Cannot reach a scheduler at {address} ({error}). Check --scheduler and Dask's TLS "

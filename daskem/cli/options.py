@@ -1,9 +1,9 @@
-"""Flags, in the groups that commands share. Nothing here imports anything heavy."""
+"""The flags that several commands share, as dataclasses in which each field is one flag."""
 
 import csv
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any, get_type_hints
 
@@ -18,10 +18,12 @@ FAMILIES = [
 
 
 def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    """Declare a flag with this help text. Without `names`, it is named after its parameter."""
     return Option(*names, help=text, metavar=metavar, show_default=False, **settings)
 
 
 def switch(name: str, text: str) -> Any:
+    """Declare a flag that takes no value, and has no `--no-` form."""
     return Option(name, help=text)
 
 
@@ -44,7 +46,9 @@ Overwrite = Annotated[
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
+    """Which columns and rows of DATA to read, and how."""
+
     columns: Annotated[
         list[str] | None, option("Columns to use: names, or positions from 0.", "A,B")
     ] = None
@@ -69,7 +73,9 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Roles:
+class RoleOptions:
+    """The columns of DATA that hold weights and known labels."""
+
     weights: Annotated[
         str | None,
         option("The rows' weights. Default: a saved model's column; '' for none.", "COLUMN"),
@@ -80,8 +86,8 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Modelling:
-    """Each goes to whichever estimator or family has an argument of its name."""
+class ModelOptions:
+    """What to fit, and how. Each flag goes to the estimator or family with such an argument."""
 
     family: Annotated[
         list[str] | None,
@@ -128,7 +134,9 @@ class Modelling:
 
 
 @dataclass(frozen=True)
-class Keeping:
+class SaveOptions:
+    """What a fit keeps while it runs and when it ends."""
+
     checkpoint: Annotated[
         str | None, option("Written after every pass. The same command resumes from it.", "FILE")
     ] = None
@@ -139,7 +147,9 @@ class Keeping:
 
 
 @dataclass(frozen=True)
-class Results:
+class ResultOptions:
+    """What `predict` writes beside each row's label."""
+
     probabilities: Annotated[bool, switch("--probabilities", "Add each component's.")] = False
     log_density: Annotated[bool, switch("--log-density", "Add each row's.")] = False
     top: Annotated[
@@ -154,7 +164,9 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Drifting:
+class DriftOptions:
+    """When `score` takes the data to have drifted, and whether it then fails."""
+
     fail_on_drift: Annotated[
         bool, switch("--fail-on-drift", "Exit with 5 if a shift passes its limit.")
     ] = False
@@ -166,7 +178,9 @@ class Drifting:
 
 
 @dataclass(frozen=True)
-class Running:
+class ClusterOptions:
+    """Where a command computes."""
+
     workers: Annotated[int | None, option("Local processes. Default: threads.", min=1)] = None
     scheduler: Annotated[
         str | None, option("A Dask scheduler's address, or its scheduler file.", "ADDRESS")
@@ -175,34 +189,38 @@ class Running:
 
 
 @dataclass(frozen=True)
-class Telling:
+class ConsoleOptions:
+    """What a command prints."""
+
     json: Annotated[bool, switch("--json", "Print one JSON object on standard output.")] = False
     quiet: Annotated[bool, switch("--quiet", "Show no progress.")] = False
     debug: Annotated[bool, switch("--debug", "Show an error's traceback.")] = False
 
 
-def spread(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer each field of a command's groups as a flag, and hand it the groups."""
+def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let Typer see each field of a command's dataclass parameters as a flag by itself."""
     hints = get_type_hints(command, include_extras=True)
     groups: dict[str, Any] = {name: cls for name, cls in hints.items() if is_dataclass(cls)}
-    members = {name: inspect.signature(cls).parameters for name, cls in groups.items()}
-    flags = [
-        flag.replace(kind=flag.KEYWORD_ONLY)
-        for name, own in inspect.signature(command).parameters.items()
-        for flag in members.get(name, {name: own}).values()
-    ]
+    flags: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        flags += (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+        )
+    flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
 
     @wraps(command)
-    def flat(**given: Any) -> None:
-        made = {name: groups[name](**{k: given.pop(k) for k in members[name]}) for name in groups}
-        command(**given, **made)
+    def expanded(**given: Any) -> None:
+        """Gather the flags into their dataclasses, and run the command."""
+        for name, cls in groups.items():
+            given[name] = cls(**{field.name: given.pop(field.name) for field in fields(cls)})
+        command(**given)
 
-    flat.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-    flat.__annotations__ = {flag.name: flag.annotation for flag in flags}
-    return flat
+    expanded.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return expanded
 
 
-def names_in(given: str | list[str] | None) -> list[str]:
+def split_names(given: str | list[str] | None) -> list[str]:
     """Split one or more lists at their commas. A name that holds one goes in double quotes."""
     rows = csv.reader([given] if isinstance(given, str) else given or [], skipinitialspace=True)
     return [name.strip() for row in rows for name in row]

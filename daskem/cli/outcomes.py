@@ -1,4 +1,4 @@
-"""How a command ends: its report, its warnings, one line for an error, and an exit code."""
+"""How a command ends: with its report, its warnings, one line for an error, and an exit code."""
 
 import json
 import math
@@ -10,100 +10,124 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import typer
 
-from daskem.cli.options import Telling
+from daskem.cli.options import ConsoleOptions
 from daskem.errors import ArgumentError, DaskemError, DataError
 from daskem.redaction import redact, redacted_errors
 
-EXIT_CODES = {
-    0: "done",
-    1: "a file or the cluster failed",
-    2: "bad usage",
-    3: "bad data",
-    4: "no convergence, with --require-convergence",
-    5: "drift, with --fail-on-drift",
-    130: "Ctrl-C",
-    143: "SIGTERM",
-}
 
+class ExitCode(IntEnum):
+    """The statuses with which a command exits. After a signal it is 128 plus that one's number."""
 
-class _Terminated(KeyboardInterrupt):
-    pass
+    DONE = 0
+    FAILURE = 1
+    BAD_USAGE = 2
+    BAD_DATA = 3
+    NOT_CONVERGED = 4
+    DRIFT = 5
+    INTERRUPTED = 130
+    TERMINATED = 143
 
 
 @dataclass
 class Outcome:
+    """What a command has to say. It is filled in while the command runs, and printed at the end."""
+
     verbose: bool
-    report: dict[str, Any] = field(default_factory=dict)
-    show: Callable[[Mapping[str, Any]], None] | None = None  # prints the report for people
+    report: dict[str, Any] = field(default_factory=dict)  # which --json prints
+    print_report: Callable[[Mapping[str, Any]], None] | None = None  # without --json
     warnings: list[str] = field(default_factory=list)
-    code: int = 0
+    exit_code: ExitCode = ExitCode.DONE
 
     def warn(self, message: object, *_: Any, **__: Any) -> None:
-        if (line := _line(message)) not in self.warnings:
+        """Print a warning at once, but only once. This also serves as `warnings.showwarning`."""
+        line = _as_line(message)
+        if line not in self.warnings:
             self.warnings.append(line)
             print(f"warning: {line}", file=sys.stderr)
 
-    def fail(self, code: int, message: object) -> None:
-        self.code, self.report["error"] = code, _line(message)
+    def fail(self, exit_code: ExitCode, message: object) -> None:
+        """Print an error at once, and make the command exit with this code when it ends."""
+        self.exit_code = exit_code
+        self.report["error"] = _as_line(message)
         print(f"error: {self.report['error']}", file=sys.stderr)
 
 
 @contextmanager
-def reporting(telling: Telling) -> Iterator[Outcome]:
-    outcome = Outcome(not telling.quiet)
+def command_outcome(options: ConsoleOptions) -> Iterator[Outcome]:
+    """Yield a command's outcome, which takes its warnings and errors. Then print that, and exit."""
+    outcome = Outcome(verbose=not options.quiet)
     try:
-        with warnings.catch_warnings(), handling(signal.SIGTERM, _terminate), redacted_errors():
+        with (
+            warnings.catch_warnings(),
+            signal_handler(signal.SIGTERM, _raise_terminated),
+            redacted_errors(),
+        ):
             warnings.showwarning = outcome.warn
             yield outcome
     except KeyboardInterrupt as stop:
-        message = "Interrupted. With --checkpoint, the same command resumes."
-        outcome.fail(143 if isinstance(stop, _Terminated) else 130, message)
+        code = ExitCode.TERMINATED if isinstance(stop, _Terminated) else ExitCode.INTERRUPTED
+        outcome.fail(code, "Interrupted. With --checkpoint, the same command resumes.")
     except Exception as error:
-        if telling.debug:
+        if options.debug:
             raise
-        code = 2 if isinstance(error, ArgumentError) else 3 if isinstance(error, DataError) else 1
-        outcome.fail(code, _worded(error))
+        outcome.fail(_exit_code_of(error), _describe_error(error))
     try:
-        _print_report(outcome, telling.json)
+        _print_outcome(outcome, as_json=options.json)
     except OSError as error:
-        outcome.fail(outcome.code or 1, f"Cannot write to standard output: {error.strerror}.")
+        message = f"Cannot write to standard output: {error.strerror}."
+        outcome.fail(outcome.exit_code or ExitCode.FAILURE, message)
         # Python flushes once more as it exits, which would fail in the same way.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if outcome.code:
-        raise typer.Exit(outcome.code)
+    if outcome.exit_code:
+        raise typer.Exit(int(outcome.exit_code))
 
 
-def _print_report(outcome: Outcome, as_json: bool) -> None:
-    if as_json:
-        record = {**outcome.report, "warnings": outcome.warnings, "exit_code": outcome.code}
-        print(json.dumps(_finite(record)))
-    elif outcome.show:
-        outcome.show(outcome.report)
-    print(end="", flush=True)
+@contextmanager
+def signal_handler(number: int, handler: Any) -> Iterator[None]:
+    """Handle a signal in this way within the block. Only the main thread can, so others do not."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
 
 
-def _terminate(*_: Any) -> None:
+class _Terminated(KeyboardInterrupt):
+    """The process got SIGTERM."""
+
+
+def _raise_terminated(*_: Any) -> None:
     """Treat SIGTERM as Ctrl-C, so that drafts are removed and workers closed."""
     raise _Terminated
 
 
-@contextmanager
-def handling(number: int, handler: Any) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, before)
+def _print_outcome(outcome: Outcome, as_json: bool) -> None:
+    """Print the report to standard output, as one JSON object or for people."""
+    if as_json:
+        record = {**outcome.report, "warnings": outcome.warnings, "exit_code": outcome.exit_code}
+        print(json.dumps(_without_non_finite(record)))
+    elif outcome.print_report:
+        outcome.print_report(outcome.report)
+    print(end="", flush=True)
 
 
-def _worded(error: Exception) -> str:
+def _exit_code_of(error: Exception) -> ExitCode:
+    """Return the code that says whether the flags, the data or something else was at fault."""
+    if isinstance(error, ArgumentError):
+        return ExitCode.BAD_USAGE
+    return ExitCode.BAD_DATA if isinstance(error, DataError) else ExitCode.FAILURE
+
+
+def _describe_error(error: Exception) -> str:
+    """Return an error's message, with its type if it is none that daskem expects."""
     if isinstance(error, DaskemError):
         return str(error)
     if isinstance(error, OSError) and error.filename:
@@ -111,15 +135,16 @@ def _worded(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (--debug shows the traceback)"
 
 
-def _line(message: object) -> str:
+def _as_line(message: object) -> str:
+    """Return a message as one line, without secrets and without control characters."""
     text = " ".join(redact(str(message)).split())
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
+def _without_non_finite(value: Any) -> Any:
+    """Return nested dicts and lists with None in place of NaN and infinity, which JSON lacks."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _without_non_finite(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_finite, value))
+        return list(map(_without_non_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

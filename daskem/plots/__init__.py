@@ -6,6 +6,6 @@ if find_spec("matplotlib") is None:
     raise ImportError("daskem.plots needs Matplotlib: pip install 'daskem[plots]'")
 
 from daskem.plots.figures import convergence, criterion, density, ellipses, profiles
-from daskem.plots.reporting import report
+from daskem.plots.html_report import report
 
 __all__ = ["convergence", "criterion", "density", "ellipses", "profiles", "report"]

@@ -1,5 +1,6 @@
 """One column's distribution under the model and in the data, on an axis that suits its values."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,86 +11,180 @@ from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 from daskem.plots.data import PlotData
 
-_MOST_BARS, _MOST_COUNTS, _BINS, _POINTS = 60, 3000, 50, 400
-_SQUEEZED = 0.07  # of the axis; if half of the rows lie within that, it is made logarithmic
-_TAIL = 0.001  # of the rows at each end, so that outliers do not squeeze the rest
+_MAX_BARS = 60  # more would be too thin to see; levels get half as many, for their names' sake
+_MAX_COUNT_RANGE = 3000  # integers that span more are shown as a density
+_MIN_BINS = 10
+_MAX_BINS = 50
+_N_CURVE_POINTS = 400  # about one for each pixel
+_MIN_LOWER_HALF_SHARE = 0.07  # of the axis; if half the rows take less, it is made logarithmic
+_TAIL_SHARE = 0.001  # of the rows is cut off at each end, so that outliers do not squeeze the rest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curves:
+    """What a plot of one column shows: each component's curve or bars, and the data's histogram."""
+
+    points: Array
+    heights: Array  # (points, K), which add up to the mixture's
+    edges: Array  # of the histogram's bins
+    observed: Array | None  # the histogram, if there is a sample
+    is_discrete: bool = False
+    is_logarithmic: bool = False
+    tick_labels: Sequence[str] = ()
+    note: str = ""
 
 
 @dataclass(frozen=True)
-class Curves:
-    points: Array
-    heights: Array  # (points, K), which add up to the mixture's
-    edges: Array
-    observed: Array | None  # between the edges
-    discrete: bool = False
-    ticks: Sequence[str] = ()
-    note: str = ""
-    log: bool = False
+class _WeightedValues:
+    """Values of one column, (n,), each with its share of the rows."""
+
+    values: Array
+    weights: Array
+
+    def histogram(self, edges: Array) -> Array:
+        """Return the share of the rows in each bin."""
+        return np.histogram(self.values, edges, weights=self.weights)[0]
+
+    def without_zeros(self) -> "_WeightedValues":
+        """Return the values other than 0, whose shares then add up to less than before."""
+        is_nonzero = self.values != 0
+        return _WeightedValues(self.values[is_nonzero], self.weights[is_nonzero])
+
+    def range_and_median(self) -> Array:
+        """Return the low end, the median and the high end of the values without their tails."""
+        shares = [_TAIL_SHARE, 0.5, 1 - _TAIL_SHARE]
+        return np.quantile(self.values, shares, weights=self.weights, method="inverted_cdf")
 
 
-def curves_of(portrait: PlotData, j: int) -> Curves:
-    if not portrait.has_density:
+def column_curves(data: PlotData, j: int) -> Curves:
+    """Return the distribution of column j: bars for levels and small counts, and else densities."""
+    if not data.has_density:
         raise ArgumentError("k-means has no density. Plot its ellipses or profiles.")
-    data, draws = portrait.data, portrait.draws
-    values, weights = (data.column(j), data.weights) if data else np.empty((2, 0))
-    values, weights = values[seen := ~np.isnan(values)], weights[seen] / weights[seen].sum()
-    if (levels := portrait.levels(j)) is not None:
-        return _of_levels(portrait, j, levels, values, weights)
-    if draws is None and not len(values):
+    draws = data.draws
+    observed = _observed_values(data, j)
+    levels = data.levels(j)
+    if levels is not None:
+        return _level_bars(data, j, levels=levels, observed=observed)
+    if draws is not None:
+        shares = data.weights[data.shown].repeat(draws.shape[1])
+        modelled = _WeightedValues(draws[:, :, j].ravel(), shares / shares.sum())
+    elif len(observed.values):
+        modelled = observed
+    else:
         raise ArgumentError("The family draws no rows, so give X, to show where to plot.")
-    own = values if draws is None else draws[:, :, j].ravel()
-    shares = weights if draws is None else portrait.weights[portrait.shown].repeat(draws.shape[1])
-    pooled = np.append(own, values), np.append(shares / shares.sum(), weights)
-    if (whole := (own == own.round()).all()) and np.ptp(own) < _MOST_COUNTS:
-        low, _, high = _range(*pooled)
-        return _of_counts(portrait, j, np.arange(low, high + 1), values, weights)
+    # The axis must cover both the model and the data.
+    pooled = _WeightedValues(
+        np.append(modelled.values, observed.values), np.append(modelled.weights, observed.weights)
+    )
+    are_integers = bool((modelled.values == modelled.values.round()).all())
+    if are_integers and np.ptp(modelled.values) < _MAX_COUNT_RANGE:
+        low, _, high = pooled.range_and_median()
+        return _count_bars(data, j, counts=np.arange(low, high + 1), observed=observed)
     note = ""
-    if 0 < (zeros := np.average(own == 0, weights=shares)) < 1:  # a mass, which has no density
-        values, weights, note = values[values != 0], weights[values != 0], f"{zeros:.0%} are 0"
-        pooled = pooled[0], pooled[1] * (pooled[0] != 0)
-    low, middle, high = _range(*pooled)
-    log = not portrait.steps and low > 0 and middle - low < _SQUEEZED * (high - low)
-    bins = int(np.clip(2 * np.sqrt(len(values)), 10, _BINS)) if data else _BINS
-    space, axis = (np.geomspace, np.log10) if log else (np.linspace, np.asarray)
-    edges = space(low, high if high > low else low + 1, bins + 1)
-    points = space(edges[0], edges[-1], 2 * _POINTS + 1)[1::2]  # an end may lie beside a pole
-    points = np.unique(points.round()) if whole else points
-    step = np.diff(axis(portrait.in_units(edges, j)))[0]  # heights are for each unit of the axis
-    if (heights := portrait.marginals(j, points)) is None:
-        points = space(edges[0], edges[-1], 2 * bins + 1)[1::2]
-        heights = portrait.counted(j, edges) / step
-    else:
-        heights *= np.log(10) * points[:, None] if log else (edges[1] - edges[0]) / step
-    observed = np.histogram(values, edges, weights=weights)[0] / step if data else None
-    points, edges = portrait.in_units(points, j), portrait.in_units(edges, j)
-    return Curves(points, heights, edges, observed, log=bool(log), note=note)
+    zero_share = np.average(modelled.values == 0, weights=modelled.weights)
+    if 0 < zero_share < 1:  # a point mass, which has no density
+        observed = observed.without_zeros()
+        pooled = pooled.without_zeros()
+        note = f"{zero_share:.0%} are 0"
+    return _densities(
+        data, j, observed=observed, pooled=pooled, at_integers=are_integers, note=note
+    )
 
 
-def _range(values: Array, weights: Array) -> Array:
-    return np.quantile(values, [_TAIL, 0.5, 1 - _TAIL], weights=weights, method="inverted_cdf")
+def _observed_values(data: PlotData, j: int) -> _WeightedValues:
+    """Return the sample's values in a column that are not missing, or none without a sample."""
+    if data.sample is None:
+        return _WeightedValues(np.empty(0), np.empty(0))
+    values = data.sample.column(j)
+    is_present = ~np.isnan(values)
+    weights = data.sample.weights[is_present]
+    return _WeightedValues(values[is_present], weights / weights.sum())
 
 
-def _of_counts(portrait: PlotData, j: int, counts: Array, values: Array, weights: Array) -> Curves:
-    firsts = np.arange(0, len(counts), width := -(-len(counts) // _MOST_BARS))
-    edges = counts[0] - 0.5 + np.append(firsts, firsts[-1] + width)
-    heights = portrait.marginals(j, counts)
-    if heights is None or heights.sum() > 1.001:  # as of successes, without their trials
-        heights = portrait.counted(j, edges)
-    else:
-        heights = np.add.reduceat(heights, firsts)
-    observed = np.histogram(values, edges, weights=weights)[0] if portrait.data else None
-    return Curves(edges[1:] - width / 2, heights, edges, observed, True)
-
-
-def _of_levels(
-    portrait: PlotData, j: int, levels: Sequence[object], values: Array, weights: Array
+def _densities(
+    data: PlotData,
+    j: int,
+    *,
+    observed: _WeightedValues,
+    pooled: _WeightedValues,
+    at_integers: bool,
+    note: str,
 ) -> Curves:
-    keys = np.array(list(map(level_code, levels)))
-    if (heights := portrait.marginals(j, keys)) is None:
-        order = np.argsort(keys)
-        heights = portrait.counted(j, np.append(keys[order], np.inf))[np.argsort(order)]
-    kept = np.sort(np.argsort(-heights.sum(axis=1), kind="stable")[: _MOST_BARS // 2])
-    observed = (values == keys[kept, None]) @ weights if portrait.data else None
-    note = f"the likeliest {len(kept)} of {len(keys):,} levels" * (len(kept) < len(keys))
-    edges, ticks = np.arange(len(kept) + 1) - 0.5, [str(levels[i]) for i in kept]
-    return Curves(edges[1:] - 0.5, heights[kept], edges, observed, True, ticks, note)
+    """Return each component's density per unit of the axis, over the `pooled` values' range."""
+    low, median, high = pooled.range_and_median()
+    is_skewed = low > 0 and median - low < _MIN_LOWER_HALF_SHARE * (high - low)
+    is_logarithmic = bool(is_skewed) and not data.fitted.inputs.steps
+    space = np.geomspace if is_logarithmic else np.linspace
+    n_bins = _MAX_BINS
+    if data.sample is not None:
+        n_bins = int(np.clip(2 * np.sqrt(len(observed.values)), _MIN_BINS, _MAX_BINS))
+    edges = space(low, high if high > low else low + 1, n_bins + 1)
+    axis_edges = data.to_input_units(edges, j)
+    bin_width = np.diff(np.log10(axis_edges) if is_logarithmic else axis_edges)[0]
+
+    def midpoints(n: int) -> Array:
+        """Return the middles of n equal parts of the axis, since an end may lie beside a pole."""
+        return space(edges[0], edges[-1], 2 * n + 1)[1::2]
+
+    points = midpoints(_N_CURVE_POINTS)
+    if at_integers:
+        points = np.unique(points.round())
+    heights = data.weighted_marginals(j, points)
+    if heights is None:
+        points = midpoints(n_bins)
+        heights = data.bin_shares(j, edges) / bin_width
+    elif is_logarithmic:
+        heights *= np.log(10) * points[:, None]
+    else:
+        heights *= (edges[1] - edges[0]) / bin_width
+    return Curves(
+        points=data.to_input_units(points, j),
+        heights=heights,
+        edges=axis_edges,
+        observed=None if data.sample is None else observed.histogram(edges) / bin_width,
+        is_logarithmic=is_logarithmic,
+        note=note,
+    )
+
+
+def _count_bars(data: PlotData, j: int, *, counts: Array, observed: _WeightedValues) -> Curves:
+    """Return the probabilities of consecutive integers, with several to a bar if they are many."""
+    bar_width = math.ceil(len(counts) / _MAX_BARS)
+    bar_starts = np.arange(0, len(counts), bar_width)
+    edges = counts[0] - 0.5 + np.append(bar_starts, bar_starts[-1] + bar_width)
+    heights = data.weighted_marginals(j, counts)
+    if heights is None or heights.sum() > 1.001:  # as of successes, without their trials
+        heights = data.bin_shares(j, edges)
+    else:
+        heights = np.add.reduceat(heights, bar_starts)
+    return Curves(
+        points=edges[1:] - bar_width / 2,
+        heights=heights,
+        edges=edges,
+        observed=None if data.sample is None else observed.histogram(edges),
+        is_discrete=True,
+    )
+
+
+def _level_bars(
+    data: PlotData, j: int, *, levels: Sequence[object], observed: _WeightedValues
+) -> Curves:
+    """Return the probabilities of a categorical column's likeliest levels."""
+    codes = np.array([level_code(level) for level in levels])
+    heights = data.weighted_marginals(j, codes)
+    if heights is None:
+        order = np.argsort(codes)
+        heights = data.bin_shares(j, np.append(codes[order], np.inf))[np.argsort(order)]
+    shown = np.sort(np.argsort(-heights.sum(axis=1), kind="stable")[: _MAX_BARS // 2])
+    shares = (observed.values == codes[shown, None]) @ observed.weights
+    edges = np.arange(len(shown) + 1) - 0.5
+    is_cut = len(shown) < len(codes)
+    return Curves(
+        points=edges[1:] - 0.5,
+        heights=heights[shown],
+        edges=edges,
+        observed=None if data.sample is None else shares,
+        is_discrete=True,
+        tick_labels=[str(levels[i]) for i in shown],
+        note=f"the likeliest {len(shown)} of {len(codes):,} levels" if is_cut else "",
+    )

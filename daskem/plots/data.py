@@ -18,19 +18,21 @@ from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import simulated
-from daskem.model.mixture import Model
 from daskem.preprocessing import Standardize, schema_after, undone
 from daskem.workflows.sample import LabelledSample, sample_table
 from daskem.workflows.tables.matching import input_schema
 from daskem.workflows.tables.preparation import scoring_table
 
-_MOST_COMPONENTS = 50
-_MOST_CELLS = 1 << 23  # of the sample, and of the rows drawn from all components
-_MOST_INTEGRATED = 64  # columns; integrating out more costs their number cubed at each point
+_MAX_COMPONENTS = 50  # more cannot be told apart in one plot
+_MAX_CELLS = 1 << 23  # 64 MB, for the sample and for the rows drawn from all components
+_MIN_SAMPLE_ROWS = 100
+_MIN_DRAWS = 50  # from each component, for a rough mean and spread however wide the rows are
+_MAX_DRAWS = 20_000  # from each component, which give a smooth histogram
+_MAX_INTEGRATED_COLUMNS = 64  # integrating out more costs their number cubed at each point
 
 
 def fitted_estimator(model: Any) -> Any:
-    """Return the estimator, or a search's best."""
+    """Return a fitted estimator of daskem's as it is, or the best estimator of a search."""
     model = getattr(model, "best_estimator_", model)
     check_is_fitted(model)
     if not isinstance(model, EMEstimator):
@@ -39,155 +41,189 @@ def fitted_estimator(model: Any) -> Any:
 
 
 class PlotData:
-    """Columns are the model's, after any preprocessing. `in_units` undoes a standardisation."""
+    """A fitted model and a sample of X, if that is given, in the terms that the plots need.
+
+    A position j counts the model's own columns, after any preprocessing.
+    """
 
     def __init__(
-        self, model: Any, X: Any = None, sample_weight: Any = None, max_rows: int = 1
+        self, model: Any, X: Any = None, *, sample_weight: Any = None, max_rows: int = 1
     ) -> None:
         self.estimator = fitted_estimator(model)
-        self.fitted = fitted = fitted_model(self.estimator)
-        self.has_density = fitted.density is not None
-        self.model: Model = fitted.density or fitted.model
-        self.steps, self.family = fitted.inputs.steps, self.model.family
-        self.k = fitted.n_components
-        self.weights = fitted.weights / fitted.weights.sum()
+        self.fitted = fitted_model(self.estimator)
+        self.has_density = self.fitted.density is not None  # k-means has none
+        self.n_components = self.fitted.n_components
+        self.weights = self.fitted.weights / self.fitted.weights.sum()  # with any noise's last
+        inputs = self.fitted.inputs
+        schema = Schema(tuple(inputs.display_names), labels=input_schema(inputs).labels)
+        self.schema = schema_after(inputs.steps, schema)
+        self.n_columns = len(self.schema.names)
+        self._model = self.fitted.density or self.fitted.model
+        self.sample = None if X is None else self._draw_sample(X, sample_weight, max_rows)
+
+    @cached_property
+    def shown(self) -> Array:
+        """The numbers of the components to show: the heaviest, without those that hold no row."""
+        fitted = self.fitted
         # A posterior's weights include the prior's pseudo-counts, and its counts do not.
         counts = fitted.model.weights if fitted.model.rule.prunes else fitted.weights
         n_rows = fitted.record.n_rows if fitted.record else 1e300
-        held = counts[: self.k] / counts.sum() >= 0.5 / n_rows
-        heaviest = np.argsort(-self.weights[: self.k], kind="stable")
-        self.shown = np.sort(heaviest[: min(max(held.sum(), 1), _MOST_COMPONENTS)])
-        labels = input_schema(fitted.inputs).labels
-        schema = Schema(tuple(fitted.inputs.display_names), labels=labels)
-        self.schema = schema_after(self.steps, schema)
-        self.data = None if X is None else self._sample(X, sample_weight, max_rows)
-
-    def _sample(self, X: Any, sample_weight: Any, max_rows: int) -> LabelledSample:
-        options = run_options(self.estimator)
-        table = scoring_table(X, self.fitted, options, sample_weight=sample_weight)
-        size = min(arguments.integer("max_rows", max_rows, 1), max(_MOST_CELLS // table.width, 100))
-        return sample_table(self.fitted, table, options, max_rows=size)
-
-    def name(self, j: int) -> str:
-        name = str(self.schema.names[j])
-        return f"column {name}" if name.isdigit() else name
-
-    def in_units(self, values: Array, j: int) -> Array:
-        if not all(isinstance(step, Standardize) for step in self.steps):
-            return values
-        for step in reversed(self.steps):
-            assert isinstance(step, Standardize)
-            values = values * step.scale[j] + step.mean[j]
-        return values
-
-    def levels(self, j: int) -> Sequence[Any] | None:
-        family = self.family
-        while isinstance(family, Product):
-            family, j = next((f, own.index(j)) for own, f in family.parts if j in own)
-        return family.levels[j] if isinstance(family, Categorical) and family.levels else None
+        n_occupied = (counts[: self.n_components] / counts.sum() >= 0.5 / n_rows).sum()
+        heaviest = np.argsort(-self.weights[: self.n_components], kind="stable")
+        return np.sort(heaviest[: np.clip(n_occupied, 1, _MAX_COMPONENTS)])
 
     @cached_property
-    def numeric(self) -> list[int]:
-        return [j for j in range(len(self.schema.names)) if self.levels(j) is None]
+    def numeric_columns(self) -> list[int]:
+        """The positions of the columns that are not categorical."""
+        return [j for j in range(self.n_columns) if self.levels(j) is None]
 
     @cached_property
     def draws(self) -> Array | None:
-        """Rows of each component that is shown, (components, n, d), if the family draws any."""
-        k, d = len(self.shown), len(self.schema.names)
-        n = min(max(_MOST_CELLS // (k * d), 50), 20_000)
-        labels, stats = self.shown.repeat(n), getattr(self.estimator, "statistics_", None)
+        """Random rows of each shown component, (shown, n, d), or None if the family draws none."""
+        n_draws = _MAX_CELLS // (len(self.shown) * self.n_columns)
+        n_draws = min(max(n_draws, _MIN_DRAWS), _MAX_DRAWS)
+        labels = self.shown.repeat(n_draws)
+        stats = getattr(self.estimator, "statistics_", None)
         if not self.has_density and isinstance(stats, Moments):  # k-means knows only one spread
-            spreads = np.sqrt(np.maximum(stats.variances, 0))
-            rows = np.random.default_rng(0).normal(stats.mean[labels], spreads[labels])
+            deviations = np.sqrt(np.maximum(stats.variances, 0))
+            rows = np.random.default_rng(0).normal(stats.mean[labels], deviations[labels])
         else:
-            rows = simulated(self.model, labels)
-        return None if rows is None else rows.reshape(k, n, d)
+            rows = simulated(self._model, labels)
+        return None if rows is None else rows.reshape(len(self.shown), n_draws, self.n_columns)
 
-    def telling(self) -> list[int]:
-        """Return the numeric columns, those that part the components best coming first."""
-        if self.draws is None or not self.numeric:
-            return self.numeric
-        draws, weights = self.draws[:, :, self.numeric], self.weights[self.shown]
+    def column_name(self, j: int) -> str:
+        """Return what an axis calls a column."""
+        name = str(self.schema.names[j])
+        return f"column {name}" if name.isdigit() else name
+
+    def to_input_units(self, values: Array, j: int) -> Array:
+        """Return a column's values as the input had them, if they were only standardized."""
+        steps = [step for step in self.fitted.inputs.steps if isinstance(step, Standardize)]
+        if len(steps) == len(self.fitted.inputs.steps):
+            for step in reversed(steps):
+                values = values * step.scale[j] + step.mean[j]
+        return values
+
+    def levels(self, j: int) -> Sequence[Any] | None:
+        """Return the levels of a categorical column, or None for a column of numbers."""
+        family = self._model.family
+        while isinstance(family, Product):
+            columns, family = next(part for part in family.parts if j in part[0])
+            j = columns.index(j)
+        return family.levels[j] if isinstance(family, Categorical) and family.levels else None
+
+    def columns_by_separation(self) -> list[int]:
+        """Return the numeric columns, by their share of variance between the components."""
+        if self.draws is None or not self.numeric_columns:
+            return self.numeric_columns
+        draws = self.draws[:, :, self.numeric_columns]
+        weights = self.weights[self.shown]
         within = np.average(draws.var(axis=1), 0, weights)
-        between = _variance(draws.mean(axis=1), weights)
+        between = _weighted_variance(draws.mean(axis=1), weights)
         order = np.argsort(-between / np.maximum(within + between, 1e-300), kind="stable")
-        return [self.numeric[i] for i in order]
+        return [self.numeric_columns[i] for i in order]
 
-    def moments(self, columns: list[int]) -> tuple[Array, Array]:
-        """Return the shown components' means and covariances in some columns."""
-        family, params = self._bare, self.model.params
+    def pair_moments(self, pair: list[int]) -> tuple[Array, Array]:
+        """Return the shown components' means, (shown, 2), and covariances in two columns."""
         if not self.has_density:
-            return params.centres[self.shown][:, columns], np.zeros((len(self.shown), 2, 2))
+            centres = self._model.params.centres[self.shown][:, pair]
+            return centres, np.zeros((len(self.shown), 2, 2))
+        family = self._family_without_noise
         if isinstance(family, Elliptical) and not isinstance(family, Transformed):
-            means, covariances = self._elliptical(columns)
+            means, covariances = self._elliptical_moments(pair)
             return means[self.shown], covariances[self.shown]
-        draws = self._drawn()[:, :, columns]
-        return draws.mean(axis=1), np.array([np.cov(own.T) for own in draws])
+        draws = self._require_draws()[:, :, pair]
+        return draws.mean(axis=1), np.array([np.cov(rows.T) for rows in draws])
 
-    def _elliptical(self, columns: list[int]) -> tuple[Array, Array]:
-        family, params = self._bare, self.model.params
-        if family.structure.diagonal:
-            stack = family.factors(params)[:, columns, None] ** -2.0 * np.eye(len(columns))
-        else:
-            stack = family.structure.stack(params.covariances)[:, np.c_[columns], columns]
-        return params.means[:, columns], np.broadcast_to(stack, (self.k, *stack.shape[1:]))
-
-    def marginals(self, j: int, points: Array) -> Array | None:
-        """Return π_k p(x_j | θ_k), (points, K), if that has a closed form."""
-        d = len(self.schema.names)
-        if d > _MOST_INTEGRATED:
-            if not isinstance(self._bare, Gaussian):
-                return None
-            means, variances = (each.ravel() for each in self._elliptical([j]))
-            found = np.exp(-((points[:, None] - means) ** 2) / (2 * variances))
-            found /= np.sqrt(2 * np.pi * variances)
-            if isinstance(self.family, WithNoise):
-                found = np.c_[found, np.full(len(points), np.exp(-self.family.log_widths[j]))]
-            return found * self.weights
-        rows = np.full((len(points), d), np.nan)
+    def weighted_marginals(self, j: int, points: Array) -> Array | None:
+        """Return π_k p(x_j | θ_k) at some points, (points, K), or None if it has no closed form."""
+        family = self._model.family
+        if self.n_columns > _MAX_INTEGRATED_COLUMNS:
+            is_gaussian = isinstance(self._family_without_noise, Gaussian)
+            return self._gaussian_marginals(j, points) * self.weights if is_gaussian else None
+        rows = np.full((len(points), self.n_columns), np.nan)
         rows[:, j] = points
-        if capabilities.invalid_values(self.family, rows, np.isnan(rows) if d > 1 else None):
+        missing = np.isnan(rows) if self.n_columns > 1 else None
+        if capabilities.invalid_values(family, rows, missing):
             return None
-        return np.exp(self.family.log_density(self.model.params, rows)) * self.weights
+        return np.exp(family.log_density(self._model.params, rows)) * self.weights
 
-    def counted(self, j: int, edges: Array) -> Array:
-        """Return the share of the model's rows in each bin and component, from its draws."""
-        draws, found = self._drawn()[:, :, j], np.zeros((len(edges) - 1, len(self.weights)))
-        found[:, self.shown] = np.transpose([np.histogram(own, edges)[0] for own in draws])
-        return found * self.weights / draws.shape[1]
+    def bin_shares(self, j: int, edges: Array) -> Array:
+        """Return the share of the model's draws in each bin and component, (bins, K)."""
+        draws = self._require_draws()[:, :, j]
+        counts = np.zeros((len(edges) - 1, len(self.weights)))
+        counts[:, self.shown] = np.transpose([np.histogram(values, edges)[0] for values in draws])
+        return counts * self.weights / draws.shape[1]
 
     def profiles(self, standardize: bool) -> tuple[list[str], Array]:
-        """Return the input's numeric columns, and the shown components' means in them."""
-        if (means := capabilities.typical(self.family, self.model.params)) is None:
-            means = self._drawn().mean(axis=1)
-        else:
-            means = means[self.shown]
+        """Return the names of the input's numeric columns, and the shown components' means in them.
+
+        With `standardize`, the means are in standard deviations from the whole mixture's mean.
+        """
+        typical = capabilities.typical(self._model.family, self._model.params)
+        means = self._require_draws().mean(axis=1) if typical is None else typical[self.shown]
+        steps = self.fitted.inputs.steps
         names = self.fitted.inputs.display_names
-        if not (kept := list(range(len(names))) if self.steps else self.numeric):
+        if not steps:
+            names = [names[j] for j in self.numeric_columns]
+        if not names:
             raise ArgumentError("Every column holds levels, which have no mean. Plot a density.")
-        means, weights = (
-            undone(self.steps, means[:, self.numeric].astype(float)),
-            self.weights[self.shown],
-        )
-        if standardize:
-            variance = _variance(means, weights)
-            if self.draws is not None:
-                within = [
-                    undone(self.steps, own[:, self.numeric]).var(axis=0) for own in self.draws
-                ]
-                variance = variance + np.average(within, 0, weights)
-            means = (means - np.average(means, 0, weights)) / np.sqrt(np.maximum(variance, 1e-300))
-        return [names[j] for j in kept], means
+        means = undone(steps, means[:, self.numeric_columns].astype(float))
+        if not standardize:
+            return names, means
+        weights = self.weights[self.shown]
+        variance = _weighted_variance(means, weights)
+        if self.draws is not None:
+            within = [
+                undone(steps, rows[:, self.numeric_columns]).var(axis=0) for rows in self.draws
+            ]
+            variance = variance + np.average(within, 0, weights)
+        deviation = np.sqrt(np.maximum(variance, 1e-300))
+        return names, (means - np.average(means, 0, weights)) / deviation
+
+    def _draw_sample(self, X: Any, sample_weight: Any, max_rows: int) -> LabelledSample:
+        """Read X once, and return at most `max_rows` of its rows with their labels."""
+        options = run_options(self.estimator)
+        table = scoring_table(X, self.fitted, options, sample_weight=sample_weight)
+        max_rows = arguments.integer("max_rows", max_rows, 1)
+        max_rows = min(max_rows, max(_MAX_CELLS // table.width, _MIN_SAMPLE_ROWS))
+        return sample_table(self.fitted, table, options, max_rows=max_rows)
 
     @property
-    def _bare(self) -> Any:
-        return self.family.family if isinstance(self.family, WithNoise) else self.family
+    def _family_without_noise(self) -> Any:
+        """The family of the components other than any noise component."""
+        family = self._model.family
+        return family.family if isinstance(family, WithNoise) else family
 
-    def _drawn(self) -> Array:
+    def _require_draws(self) -> Array:
+        """Return `draws`, or raise if the family cannot draw rows."""
         if self.draws is None:
-            raise ArgumentError(f"This plot needs {type(self.family).__name__} to define sample.")
+            name = type(self._model.family).__name__
+            raise ArgumentError(f"This plot needs {name} to define sample.")
         return self.draws
 
+    def _elliptical_moments(self, columns: list[int]) -> tuple[Array, Array]:
+        """Return an elliptical family's means, (K, c), and covariances, (K, c, c), in c columns."""
+        family = self._family_without_noise
+        params = self._model.params
+        if family.structure.diagonal:
+            covariances = family.factors(params)[:, columns, None] ** -2.0 * np.eye(len(columns))
+        else:
+            covariances = family.structure.stack(params.covariances)[:, np.c_[columns], columns]
+        shape = self.n_components, len(columns), len(columns)
+        return params.means[:, columns], np.broadcast_to(covariances, shape)
 
-def _variance(means: Array, weights: Array) -> Array:
-    return np.average((means - np.average(means, 0, weights)) ** 2, 0, weights)
+    def _gaussian_marginals(self, j: int, points: Array) -> Array:
+        """Return each Gaussian's density in one column, and any noise component's, (points, K)."""
+        means, variances = map(np.ravel, self._elliptical_moments([j]))
+        densities = np.exp(-((points[:, None] - means) ** 2) / (2 * variances))
+        densities /= np.sqrt(2 * np.pi * variances)
+        family = self._model.family
+        if isinstance(family, WithNoise):
+            return np.c_[densities, np.full(len(points), np.exp(-family.log_widths[j]))]
+        return densities
+
+
+def _weighted_variance(values: Array, weights: Array) -> Array:
+    """Return the variance of each column of values, (n, d), whose rows have weights."""
+    return np.average((values - np.average(values, 0, weights)) ** 2, 0, weights)

@@ -1,5 +1,9 @@
-"""Each plot draws on `ax`, by default pyplot's current axes, and returns it."""
+"""The plots. Each draws on `ax`, by default pyplot's current axes, and returns it.
 
+The `draw_` functions take a `PlotData`, so that a report reads its rows only once for all plots.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,13 +20,19 @@ from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
-from daskem.plots.curves import curves_of
+from daskem.plots.curves import column_curves
 from daskem.plots.data import PlotData, fitted_estimator
+from daskem.plots.style import (
+    GREY,
+    add_legend,
+    axes_or_current,
+    component_colour,
+    set_labels,
+    set_tick_labels,
+)
 
-_GREY = "0.6"
-_LEAST_GAIN = 1e-3  # that the axis spans, so that rounding does not look like a climb
-_MOST_LISTED, _MOST_TICKS = 14, 30
-_CRITERIA = {"heldout": "held-out log-likelihood (higher is better)"}
+_MIN_OBJECTIVE_RANGE = 1e-3  # that the axis spans, so that rounding does not look like progress
+_MAX_NAMED_COLUMNS = 30  # a profile of more is a curve, with no markers and only some names
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -30,16 +40,19 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 
     The search for a start comes before those, so a default fit may begin near its end.
     """
-    if not hasattr(model := fitted_estimator(model), "history_"):
+    estimator = fitted_estimator(model)
+    if not hasattr(estimator, "history_"):
         raise ArgumentError("The model has no history_, since it did not come from a fit.")
-    ax = _axes(ax)
-    ax.plot(model.history_, marker="." if len(model.history_) < 100 else "")
-    least = _LEAST_GAIN * capabilities.score_unit(fitted_model(model).model.family)
-    ax.update_datalim([(0, model.history_[-1] - least)])
+    history = estimator.history_
+    ax = axes_or_current(ax)
+    ax.plot(history, marker="." if len(history) < 100 else "")
+    score_unit = capabilities.score_unit(fitted_model(estimator).model.family)
+    ax.update_datalim([(0, history[-1] - _MIN_OBJECTIVE_RANGE * score_unit)])
     ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
-    return _labelled(ax, "iteration", "objective per row")
+    set_labels(ax, "iteration", "objective per row")
+    return ax
 
 
 def ellipses(
@@ -70,57 +83,66 @@ def ellipses(
     ax : matplotlib.axes.Axes, optional
     """
     n_std = arguments.number("n_std", n_std, positive=True)
-    _pair(PlotData(model), columns)  # before the data is read
-    return draw_ellipses(PlotData(model, X, sample_weight, max_rows), ax, columns, n_std)
+    pair = _choose_pair(PlotData(model), columns)  # a wrong name stops this before X is read
+    data = PlotData(model, X, sample_weight=sample_weight, max_rows=max_rows)
+    return draw_ellipses(data, ax, pair=pair, n_std=n_std)
 
 
 def draw_ellipses(
-    portrait: PlotData,
-    ax: Axes | None,
-    columns: Sequence[str | int] | None = None,
-    n_std: float = 2.0,
+    data: PlotData, ax: Axes | None, *, pair: list[int] | None = None, n_std: float = 2.0
 ) -> Axes:
-    pair, ax, note = _pair(portrait, columns), _axes(ax), ""
-    if data := portrait.data:
-        x, y = (portrait.in_units(data.column(j), j) for j in pair)
-        near = ~(_far(x) | _far(y))
-        note = f"without {format_count(int((~near).sum()), 'far row')}" * (not near.all())
-        colours = [_colour(portrait, label) for label in data.labels[near]]
-        size = np.clip(8000 / len(x), 3, 14)
-        ax.scatter(x[near], y[near], size, c=colours, alpha=0.45, linewidths=0, rasterized=True)
-    units = np.array([portrait.in_units(np.array([0.0, 1.0]), j) for j in pair])
-    shift, scale = units[:, 0], units[:, 1] - units[:, 0]
+    """Draw the sample and the components' ellipses in a pair of columns, by default the best."""
+    pair = pair or _choose_pair(data, None)
+    ax = axes_or_current(ax)
+    n_far = _scatter_sample(data, ax, pair)
+    zero, one = np.array([data.to_input_units(np.array([0.0, 1.0]), j) for j in pair]).T
+    scale = one - zero
     halo = [withStroke(linewidth=3, foreground=ax.get_facecolor())]
-    for k, mean, covariance in zip(portrait.shown, *portrait.moments(pair), strict=True):
-        mean, colour = mean * scale + shift, _colour(portrait, k)
-        variances, vectors = np.linalg.eigh(covariance * np.outer(scale, scale))
+    for k, mean, covariance in zip(data.shown, *data.pair_moments(pair), strict=True):
+        x, y = mean * scale + zero
+        variances, directions = np.linalg.eigh(covariance * np.outer(scale, scale))
         width, height = 2 * n_std * np.sqrt(np.maximum(variances, 0))
-        angle = np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0]))
-        ax.add_patch(Ellipse(mean, width, height, angle=angle, fill=False, color=colour, lw=1.6))
-        ax.update_datalim([mean])
-        ax.text(
-            mean[0], mean[1], str(k), ha="center", va="center", weight="bold", path_effects=halo
-        )
+        angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
+        colour = component_colour(k, data.n_components)
+        ax.add_patch(Ellipse((x, y), width, height, angle=angle, fill=False, color=colour, lw=1.6))
+        ax.update_datalim([(x, y)])
+        ax.text(x, y, str(k), ha="center", va="center", weight="bold", path_effects=halo)
     ax.autoscale_view()
-    return _labelled(ax, portrait.name(pair[0]), portrait.name(pair[1]), note, _left_out(portrait))
+    notes = [f"without {format_count(n_far, 'far row')}" if n_far else "", _components_note(data)]
+    set_labels(ax, data.column_name(pair[0]), data.column_name(pair[1]), notes=notes)
+    return ax
 
 
-def _far(values: Array) -> Array:
-    """Mark the few values that would squeeze the rest into a dot."""
-    seen = values[~np.isnan(values)]
-    low, high = np.quantile(seen, [0.01, 0.99]) if len(seen) else (0, 0)
-    return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)
-
-
-def _pair(portrait: PlotData, columns: Any) -> list[int]:
-    if columns is None and len(portrait.numeric) < 2:
-        raise ArgumentError("Ellipses need two columns of numbers. Plot a density.")
+def _choose_pair(data: PlotData, columns: Any) -> list[int]:
+    """Return the positions of two named columns, or of the two that part the components best."""
+    numeric = data.numeric_columns
     if columns is None:
-        return portrait.numeric if len(portrait.numeric) == 2 else sorted(portrait.telling()[:2])
-    pair = portrait.schema.find_all(list(columns) if np.ndim(columns) else [columns])
-    if len(pair) != 2 or len({*pair} & {*portrait.numeric}) != 2:
+        if len(numeric) < 2:
+            raise ArgumentError("Ellipses need two columns of numbers. Plot a density.")
+        return numeric if len(numeric) == 2 else sorted(data.columns_by_separation()[:2])
+    pair = data.schema.find_all(list(columns) if np.ndim(columns) else [columns])
+    if len(pair) != 2 or len(set(pair) & set(numeric)) != 2:
         raise ArgumentError(f"columns must name two columns of numbers, but got {columns!r}.")
     return pair
+
+
+def _scatter_sample(data: PlotData, ax: Axes, pair: list[int]) -> int:
+    """Draw any sampled rows in their components' colours, and return how many lie too far out."""
+    if data.sample is None:
+        return 0
+    x, y = (data.to_input_units(data.sample.column(j), j) for j in pair)
+    is_near = ~(_is_far(x) | _is_far(y))
+    colours = [component_colour(k, data.n_components) for k in data.sample.labels[is_near]]
+    size = np.clip(8000 / len(x), 3, 14)
+    ax.scatter(x[is_near], y[is_near], size, c=colours, alpha=0.45, linewidths=0, rasterized=True)
+    return int((~is_near).sum())
+
+
+def _is_far(values: Array) -> Array:
+    """Flag the few values that lie so far out that they would squeeze the rest into a dot."""
+    present = values[~np.isnan(values)]
+    low, high = np.quantile(present, [0.01, 0.99]) if len(present) else (0, 0)
+    return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)
 
 
 def density(
@@ -139,34 +161,44 @@ def density(
     arguments are those of `ellipses`.
     """
     j = PlotData(model).schema.find(column)
-    return draw_density(PlotData(model, X, sample_weight, max_rows), ax, j)
+    return draw_density(PlotData(model, X, sample_weight=sample_weight, max_rows=max_rows), ax, j)
 
 
-def draw_density(portrait: PlotData, ax: Axes | None, j: int) -> Axes:
-    curves, ax = curves_of(portrait, j), _axes(ax)
-    x, heights, below = curves.points, curves.heights, np.zeros(len(curves.points))
+def draw_density(data: PlotData, ax: Axes | None, j: int) -> Axes:
+    """Draw each component's curve or bars in column j, over the sample's histogram."""
+    curves = column_curves(data, j)
+    ax = axes_or_current(ax)
     if curves.observed is not None:
-        ax.stairs(curves.observed, curves.edges, fill=True, color=_GREY, alpha=0.4, label="data")
-    for k in [*portrait.shown, *range(portrait.k, len(portrait.weights))]:
-        style = {"color": _colour(portrait, k), "label": str(k) if k < portrait.k else "noise"}
-        if curves.discrete:
-            ax.bar(x, heights[:, k], 0.55 * np.diff(curves.edges), below, **style)
-            below = below + heights[:, k]
+        ax.stairs(curves.observed, curves.edges, fill=True, color=GREY, alpha=0.4, label="data")
+    noise = range(data.n_components, len(data.weights))
+    bottom = np.zeros(len(curves.points))
+    for k in [*data.shown, *noise]:
+        heights = curves.heights[:, k]
+        colour = component_colour(k, data.n_components)
+        label = "noise" if k in noise else str(k)
+        if curves.is_discrete:
+            width = 0.55 * np.diff(curves.edges)
+            ax.bar(curves.points, heights, width, bottom=bottom, color=colour, label=label)
+            bottom = bottom + heights
         else:
-            ax.plot(x, heights[:, k], **style)
-    if curves.discrete:
+            ax.plot(curves.points, heights, color=colour, label=label)
+    if curves.is_discrete:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.use_sticky_edges = False
+        y_label = "probability"
     else:
         ink = mpl.rcParams["text.color"]
-        ax.plot(x, heights.sum(axis=1), color=ink, lw=1, ls="--", label="mixture")
-    _ticks(ax, curves.ticks)
-    _legend(ax)
+        ax.plot(
+            curves.points, curves.heights.sum(axis=1), color=ink, lw=1, ls="--", label="mixture"
+        )
+        y_label = "density of the logarithm" if curves.is_logarithmic else "density"
+    set_tick_labels(ax, curves.tick_labels)
+    add_legend(ax)
     ax.set_ylim(bottom=0)
-    if curves.log:
+    if curves.is_logarithmic:
         ax.set_xscale("log")
-    y = "probability" if curves.discrete else "density" + " of the logarithm" * curves.log
-    return _labelled(ax, portrait.name(j), y, curves.note, _left_out(portrait))
+    set_labels(ax, data.column_name(j), y_label, notes=[curves.note, _components_note(data)])
+    return ax
 
 
 def profiles(model: Any, *, standardize: bool = True, ax: Axes | None = None) -> Axes:
@@ -178,18 +210,22 @@ def profiles(model: Any, *, standardize: bool = True, ax: Axes | None = None) ->
     return draw_profiles(PlotData(model), ax, arguments.flag("standardize", standardize))
 
 
-def draw_profiles(portrait: PlotData, ax: Axes | None, standardize: bool = True) -> Axes:
-    (names, means), ax = portrait.profiles(standardize), _axes(ax)
-    few = len(names) <= _MOST_TICKS
-    for k, own in zip(portrait.shown, means, strict=True):
-        label = f"{k} ({portrait.weights[k]:.0%})"
-        ax.plot(own, color=_colour(portrait, k), marker="o" * few, ms=4, label=label)
-    _ticks(ax, names, step=-(-len(names) // (_MOST_TICKS if few else 10)))
-    _legend(ax)
-    n_levels = len(portrait.schema.names) - len(portrait.numeric)
-    y = "standard deviations from the mean" if standardize else "mean"
-    note = f"without {format_count(n_levels, 'column')} of levels" * (n_levels > 0)
-    return _labelled(ax, "column", y, note, _left_out(portrait))
+def draw_profiles(data: PlotData, ax: Axes | None, standardize: bool = True) -> Axes:
+    """Draw a line through each component's means in the input's columns of numbers."""
+    names, means = data.profiles(standardize)
+    ax = axes_or_current(ax)
+    has_few_columns = len(names) <= _MAX_NAMED_COLUMNS
+    marker = "o" if has_few_columns else ""
+    for k, profile in zip(data.shown, means, strict=True):
+        colour = component_colour(k, data.n_components)
+        ax.plot(profile, color=colour, marker=marker, ms=4, label=f"{k} ({data.weights[k]:.0%})")
+    set_tick_labels(ax, names, step=1 if has_few_columns else math.ceil(len(names) / 10))
+    add_legend(ax)
+    n_categorical = data.n_columns - len(data.numeric_columns)
+    note = f"without {format_count(n_categorical, 'column')} of levels" if n_categorical else ""
+    y_label = "standard deviations from the mean" if standardize else "mean"
+    set_labels(ax, "column", y_label, notes=[note, _components_note(data)])
+    return ax
 
 
 def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -197,64 +233,35 @@ def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
 
     `model` is a `MixtureSearch`, or the model that one chose. Degenerate candidates are left out.
     """
-    if not hasattr(model := fitted_estimator(model), "selection_"):
+    estimator = fitted_estimator(model)
+    if not hasattr(estimator, "selection_"):
         raise ArgumentError("The model did not come from a MixtureSearch or from `daskem select`.")
-    found, ax = model.selection_, _axes(ax)
-    sizes, ranks, settings = found["n_components"], found["ranks"], np.array(found["settings"])
-    scores = np.where(ranks > 0, found["scores"], np.nan)
-    for i, name in enumerate(dict.fromkeys(found["settings"])):
-        own = np.flatnonzero(settings == name)[np.argsort(sizes[settings == name])]
-        ax.plot(sizes[own], scores[own], marker="os^"[i // 10 % 3], ms=4, label=name)
+    selection = estimator.selection_
+    ax = axes_or_current(ax)
+    sizes = selection["n_components"]
+    ranks = selection["ranks"]  # 0 for a degenerate candidate
+    scores = np.where(ranks > 0, selection["scores"], np.nan)
+    for i, settings in enumerate(dict.fromkeys(selection["settings"])):
+        line = np.flatnonzero(np.array(selection["settings"]) == settings)
+        line = line[np.argsort(sizes[line])]
+        marker = "os^"[i // 10 % 3]  # the colours repeat after ten lines
+        ax.plot(sizes[line], scores[line], marker=marker, ms=4, label=settings)
     ink = mpl.rcParams["text.color"]
     ax.scatter(sizes[ranks == 1], scores[ranks == 1], 160, facecolors="none", edgecolors=ink)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _legend(ax, most=30)
-    y = _CRITERIA.get(found["criterion"], f"{found['criterion'].upper()} (lower is better)")
-    note = f"without {(ranks == 0).sum()} degenerate" * bool((ranks == 0).any())
-    return _labelled(ax, "components", y, note)
-
-
-def _axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot  # which picks a backend, so a report does without it
-
-    return pyplot.gca()
-
-
-def _colour(portrait: PlotData, k: int) -> Any:
-    if k >= portrait.k:
-        return mpl.colors.to_rgba(_GREY)
-    paler = mpl.colormaps["tab20"](k % 10 * 2 + k // 10 % 2)
-    return mpl.colors.to_rgba(f"C{k}") if portrait.k <= 10 else paler
-
-
-def _left_out(portrait: PlotData) -> str:
-    n = len(portrait.shown)
-    return f"the heaviest {n} of {portrait.k:,} components" * (n < portrait.k)
-
-
-def _labelled(ax: Axes, x: str, y: str, *notes: str) -> Axes:
-    note = "; ".join(filter(None, notes))
-    ax.set_xlabel(_short(x, 60) + f" ({note})" * bool(note), parse_math=False)
-    ax.set_ylabel(_short(y, 60), parse_math=False)
+    add_legend(ax, max_entries=30)
+    if selection["criterion"] == "heldout":
+        y_label = "held-out log-likelihood (higher is better)"
+    else:
+        y_label = f"{selection['criterion'].upper()} (lower is better)"
+    n_degenerate = (ranks == 0).sum()
+    note = f"without {n_degenerate} degenerate" if n_degenerate else ""
+    set_labels(ax, "components", y_label, notes=[note])
     return ax
 
 
-def _ticks(ax: Axes, names: Sequence[str], step: int = 1) -> None:
-    if labels := [_short(name, 24) for name in names[::step]]:
-        crowded = len(labels) * max(map(len, labels)) > 40
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(
-            range(0, len(names), step), labels, parse_math=False, **slant if crowded else {}
-        )
-
-
-def _legend(ax: Axes, most: int = _MOST_LISTED) -> None:
-    if 0 < (n := len(ax.get_legend_handles_labels()[1])) <= most:
-        for text in ax.legend(fontsize="small", ncols=min(1 + n // 8, 2)).get_texts():
-            text.set_parse_math(False)
-
-
-def _short(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+def _components_note(data: PlotData) -> str:
+    """Return a note that only the heaviest components are shown, or "" if all are."""
+    if len(data.shown) == data.n_components:
+        return ""
+    return f"the heaviest {len(data.shown)} of {data.n_components:,} components"

@@ -13,7 +13,7 @@ import zarr
 
 import daskem
 from daskem.cli.data import open_data
-from daskem.cli.options import FAMILIES, Reading
+from daskem.cli.options import FAMILIES, ReadOptions
 from tests.cli.running import X, report_of, run
 from tests.families.catalogue import CASES
 from tests.families.mixed_table import table
@@ -214,7 +214,7 @@ def test_lists_accumulate_and_filters_are_read_as_typed():
     pd.DataFrame(X, columns=list("abc")).assign(zip=["01", "02", "03"] * 1000).to_parquet("y.pq")
     assert report_of("fit y.pq -k 1 --out m.npz --exclude a --exclude c")["columns"] == ["b"]
     assert report_of("info y.pq --filter zip<>01")["n_rows"] == 2000
-    assert len(open_data(["y.pq"], Reading(filter=["zip not in ('01', '03')"]))) == 1000
+    assert len(open_data(["y.pq"], ReadOptions(filter=["zip not in ('01', '03')"]))) == 1000
 
 
 def test_convert_keeps_a_missing_level_missing():

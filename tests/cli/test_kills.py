@@ -23,7 +23,7 @@ RESUMING = f"{FIT} --out m.npz --checkpoint c.ckpt"
 HEEDING = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 # A new interpreter for each run would spend most of the test on imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["daskem.cli.training", "zarr"])
+PROCESSES.set_forkserver_preload(["daskem.cli.commands.fit", "zarr"])
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,1 @@
+"""The work of each command. `app` imports a module here only when its command runs."""

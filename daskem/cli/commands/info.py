@@ -1,0 +1,65 @@
+"""`daskem info`."""
+
+from daskem.cli.data import open_data
+from daskem.cli.options import ReadOptions
+from daskem.cli.outcomes import Outcome
+from daskem.display.summary import print_checkpoint, print_data, print_model
+from daskem.estimators import load
+from daskem.estimators.base import fitted_model
+from daskem.io.archives import read_archive
+from daskem.io.file_table import FileTable
+from daskem.io.listing import format_of_name
+from daskem.io.paths import FilePath
+from daskem.storage.archive import CHECKPOINT, MODEL, split_arrays
+from daskem.workflows.reports import model_report
+
+
+def run_info(location: str, options: ReadOptions, outcome: Outcome) -> None:
+    """Report on data or, for a single file of no format of data, on a model or a checkpoint."""
+    path = FilePath.of(location)
+    if options.format or format_of_name(path.name) or not path.fs.isfile(path.path):
+        _report_data(open_data([location], options), outcome)
+    else:
+        _report_archive(location, outcome)
+
+
+def _report_data(table: FileTable, outcome: Outcome) -> None:
+    """Report a table's size, and each column's type with any reason not to fit it."""
+    columns = [
+        {"name": c.name, "type": c.stored_type, "note": c.exclusion_reason or c.type_error}
+        for c in table.chosen or table.all_columns
+    ]
+    outcome.report |= {
+        "kind": "data",
+        "path": table.label,
+        "n_rows": len(table),
+        "n_chunks": len(table.blocks),
+        "columns": columns,
+    }
+    outcome.print_report = print_data
+
+
+def _report_archive(location: str, outcome: Outcome) -> None:
+    """Report the version of a model file or a checkpoint, and its model if it holds one yet."""
+    path = FilePath.of(location)
+    record = read_archive(path, MODEL, CHECKPOINT)
+    is_model_file = record["format"] == MODEL.name
+    outcome.report |= {
+        "kind": "model" if is_model_file else "checkpoint",
+        "path": path.label,
+        "format_version": record["version"],
+        "written_by": record["written_by"],
+        "n_passes": record.get("n_passes"),
+    }
+    outcome.print_report = print_checkpoint
+    model_record = record if is_model_file else record["model"]
+    if model_record is None:
+        return
+    estimator = load(location)
+    outcome.report |= model_report(fitted_model(estimator)) | {
+        "estimator": model_record["estimator"],
+        "settings": split_arrays(model_record["settings"])[0],
+        "history": list(getattr(estimator, "history_", ())),
+        "batch_ids": getattr(estimator, "batch_ids_", []),
+    }
+    outcome.print_report = print_model

@@ -1,0 +1,56 @@
+"""`daskem score`."""
+
+import numpy as np
+
+from daskem.cli.job import Job
+from daskem.cli.options import DriftOptions
+from daskem.cli.outcomes import ExitCode
+from daskem.display.summary import print_score
+from daskem.estimators.base import fitted_model, run_options
+from daskem.workflows.drift import DriftTest
+from daskem.workflows.score import score_totals, to_likelihood
+from daskem.workflows.tables.preparation import scoring_table
+
+
+def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions) -> None:
+    """Report the data's likelihood under a saved model, and how far the data has drifted."""
+    estimator = job.load_model(model)
+    fitted = fitted_model(estimator)
+    options = run_options(estimator)
+    test = DriftTest(limits.max_score_shift, limits.max_share_shift, limits.effective_size)
+    with job.connect():
+        file_table, weights_column = job.open_for_model(fitted, weights)
+        table = scoring_table(file_table, fitted, options, sample_weight=weights_column)
+        totals = score_totals(fitted.model, table, options)
+        drift = test.compare(fitted, totals, table.columns)
+        if fitted.density is not None and fitted.density is not fitted.model:
+            totals = score_totals(fitted.density, table, options)  # a posterior gives no likelihood
+
+    outcome = job.outcome
+    total = totals.log_likelihood
+    weight = totals.weights.weight
+    outcome.report |= {"n_rows": len(file_table), "total_weight": weight, "score": total / weight}
+    if fitted.density is None:
+        outcome.report |= {"log_likelihood": None, "free_energy": -total}
+    else:
+        likelihood = to_likelihood(fitted, table, weight=weight, total=total)
+        outcome.report |= {
+            "log_likelihood": likelihood.total,
+            "bic": likelihood.bic,
+            "aic": likelihood.aic,
+        }
+    outcome.report |= {
+        "training_score": drift.training_score,
+        "score_shift": drift.score_shift,
+        "share_shift": drift.share_shift,
+        "missing_shift": drift.missing_shift,
+        "drifted": drift.drifted,
+        "reasons": drift.reasons,
+        "shares": drift.shares.tolist(),
+        "training_shares": drift.training_shares.tolist(),
+    }
+    outcome.print_report = print_score
+    if np.isnan(drift.score_shift):
+        outcome.warn("The model holds no quantiles to compare log-densities with. Fit it again.")
+    if drift.drifted and limits.fail_on_drift:
+        outcome.fail(ExitCode.DRIFT, f"The data has drifted. {' '.join(drift.reasons)}")

@@ -1,0 +1,46 @@
+"""`daskem update`."""
+
+from collections.abc import Mapping
+
+from daskem.cli.job import Job
+from daskem.cli.options import RoleOptions
+from daskem.cli.outputs import ModelOutput
+from daskem.display.summary import print_model
+from daskem.estimators.base import fitted_model
+from daskem.io.paths import FilePath
+from daskem.workflows.reports import model_report
+
+
+def run_update(
+    job: Job,
+    model: str,
+    *,
+    out: str,
+    overwrite: bool,
+    roles: RoleOptions,
+    batch_id: str | None,
+    settings: Mapping[str, float | None],
+) -> None:
+    """Fold the data into a saved model, unless it has seen that batch, and save it to `out`.
+
+    Those `settings` that are not None replace the model's.
+    """
+    output = ModelOutput(out, overwrite=overwrite, inputs=job.data)
+    estimator = job.load_model(model)
+    estimator.set_params(**{name: value for name, value in settings.items() if value is not None})
+    is_new_batch = batch_id not in getattr(estimator, "batch_ids_", ())
+    if is_new_batch:
+        with job.connect():
+            table, weights = job.open_for_model(
+                fitted_model(estimator), roles.weights, reserved=[roles.labels], needs_weights=True
+            )
+            estimator.partial_fit(
+                table, sample_weight=weights, labels=roles.labels, batch_id=batch_id
+            )
+    else:
+        job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
+    if is_new_batch or not output.path.contains(FilePath.of(model)):
+        output.save(estimator)
+    job.outcome.report |= {"model": output.path.label, "applied": is_new_batch}
+    job.outcome.report |= model_report(fitted_model(estimator))
+    job.outcome.print_report = print_model

@@ -1,0 +1,141 @@
+"""Build an estimator from the chosen families and the flags of `ModelOptions`.
+
+Each flag goes to every estimator or family whose constructor has an argument of that name.
+"""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from daskem import families, priors
+from daskem.cli.data import column_names
+from daskem.cli.family_choices import FamilyChoice, normalize_flags
+from daskem.errors import ArgumentError
+from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
+from daskem.families.base import Family
+from daskem.io.file_table import FileTable
+from daskem.preprocessing import PCA, Normalize, Standardize, Step
+
+#: The flags that are not named as their arguments are.
+FLAG_BY_ARGUMENT = {"covariance_type": "covariance", "random_state": "seed"}
+
+_FAMILIES = {
+    name.lower(): getattr(families, name)
+    for name in families.__all__
+    if issubclass(getattr(families, name), Family)
+}
+_ESTIMATORS = {
+    "gaussian": GaussianMixture,
+    "bayesiangaussian": BayesianGaussianMixture,
+    "softkmeans": SoftKMeans,
+}
+_CONJUGATE_PRIORS = {
+    **dict.fromkeys(["gaussian", "lognormal"], priors.NormalInverseWishart),
+    **dict.fromkeys(["poisson", "exponential"], priors.Gamma),
+    **dict.fromkeys(["bernoulli", "binomial"], priors.Beta),
+    **dict.fromkeys(["categorical", "multinomial"], priors.Dirichlet),
+}
+
+
+def build_estimator(
+    choices: Sequence[FamilyChoice],
+    table: FileTable,
+    *,
+    n_components: int,
+    flags: Mapping[str, Any],
+) -> Any:
+    """Return an unfitted estimator for a table's columns. Refuse a flag that nothing takes."""
+    given = normalize_flags(flags)
+    steps: list[Step] = []
+    if given.pop("standardize", False):
+        steps.append(Standardize())
+    if "pca" in given:
+        size = given.pop("pca")
+        steps.append(PCA(int(size) if size.is_integer() else size))
+    if given.pop("normalize", False):
+        steps.append(Normalize())
+    builder = _Builder(given, table)
+    estimator = builder.estimator(choices, n_components)
+    if builder.unused_flags:
+        flag = min(builder.unused_flags).replace("_", "-")
+        raise ArgumentError(f"--{flag} does not apply to this --family. Leave it out.")
+    return estimator.set_params(preprocess=steps or None)
+
+
+class _Builder:
+    """Makes an estimator and its families, and keeps track of the flags that none has taken."""
+
+    def __init__(self, flags: Mapping[str, Any], table: FileTable) -> None:
+        self.unused_flags = set(flags)
+        self._flags = flags
+        self._table = table
+        self._position_by_name = {name: j for j, name in enumerate(table.columns)}
+
+    def estimator(self, choices: Sequence[FamilyChoice], n_components: int) -> Any:
+        """Return the estimator of a single family for all columns, or a mixture of a `Product`."""
+        first = choices[0]
+        all_positions = range(len(self._position_by_name))
+        takes_some = first.columns and len(self._positions(first.columns)) < len(all_positions)
+        if len(choices) > 1 or takes_some:
+            family: Family[Any, Any] = self._product(choices)
+        elif first.name in _ESTIMATORS:
+            cls = _ESTIMATORS[first.name]
+            return cls(n_components, **self._arguments(cls, first, all_positions))
+        else:
+            family = self._family(first, all_positions)
+        arguments = self._arguments(Mixture, FamilyChoice("", None), all_positions)
+        return Mixture(family, n_components, **arguments)
+
+    def _product(self, choices: Sequence[FamilyChoice]) -> families.Product:
+        """Return the product of the chosen families. One without columns takes all the others."""
+        groups = [self._positions(choice.columns or ()) for choice in choices]
+        named = {j for group in groups for j in group}
+        rest = [j for j in self._position_by_name.values() if j not in named]
+        groups = [group or rest for group in groups]
+        if not all(groups):
+            raise ArgumentError("A --family with no list has no column left to take. Leave it out.")
+        pairs = zip(choices, groups, strict=True)
+        return families.Product([(group, self._family(choice, group)) for choice, group in pairs])
+
+    def _family(self, choice: FamilyChoice, positions: Sequence[int]) -> Family[Any, Any]:
+        """Return the chosen family, for the columns at these positions."""
+        if choice.name.startswith("hurdle"):
+            inner = replace(choice, name=choice.name.removeprefix("hurdle"))
+            return families.Hurdle(self._family(inner, positions))
+        if choice.name not in _FAMILIES:
+            raise ArgumentError(
+                f"--family {choice.name} takes all columns. Give it alone, with no list."
+            )
+        cls = _FAMILIES[choice.name]
+        return cls(**self._arguments(cls, choice, positions))
+
+    def _arguments(
+        self, cls: Any, choice: FamilyChoice, positions: Sequence[int]
+    ) -> dict[str, Any]:
+        """Return the arguments that the flags and a choice's settings give to a constructor."""
+        parameters = inspect.signature(cls).parameters
+        argument_by_flag = {FLAG_BY_ARGUMENT.get(name, name): name for name in parameters}
+        if unknown := choice.settings.keys() - argument_by_flag.keys():
+            raise ArgumentError(f"The family {choice.name} has no setting {min(unknown)!r}.")
+        self.unused_flags -= argument_by_flag.keys()
+        given = {**self._flags, **choice.settings}
+        arguments = {name: given[flag] for flag, name in argument_by_flag.items() if flag in given}
+        if "prior" in arguments:
+            has_prior = arguments["prior"]
+            if not isinstance(has_prior, bool):
+                raise ArgumentError(f"prior must be true or false, but is {has_prior!r}.")
+            arguments["prior"] = _CONJUGATE_PRIORS[choice.name]() if has_prior else None
+        if "trials_column" in arguments:
+            position = self._positions([str(arguments["trials_column"])])[0]
+            if position not in positions:
+                raise ArgumentError("List --trials-column among the binomial family's columns.")
+            arguments["trials_column"] = positions.index(position)
+        return arguments
+
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        """Return where the named columns are among those to fit."""
+        columns = column_names(self._table, names)
+        if absent := [name for name in columns if name not in self._position_by_name]:
+            raise ArgumentError(f"Column {absent[0]!r} is not among those to fit. Add it.")
+        return [self._position_by_name[name] for name in columns]

@@ -1,0 +1,120 @@
+"""Parse `--family` or `--spec` into the families that the user wants, and choose their columns."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from daskem.cli.data import EXCLUDED, column_names
+from daskem.cli.options import FAMILIES, ModelOptions, split_names
+from daskem.errors import ArgumentError
+from daskem.io.file_table import FileTable
+from daskem.io.paths import FilePath
+
+_LOWER_CASE_FLAGS = {"missing", "unseen", "device", "metric"}
+
+
+@dataclass(frozen=True)
+class FamilyChoice:
+    """One `--family NAME[:COLUMNS]`, or one entry of a spec file."""
+
+    name: str  # in lower case, without dashes
+    columns: list[str] | None  # None takes those that no other choice names
+    settings: Mapping[str, Any] = field(default_factory=dict)  # by flag; they override the flags
+
+    @classmethod
+    def of(cls, name: Any, columns: list[str] | None, settings: Mapping[str, Any]) -> Self:
+        """Return the choice of a family, whose name may have any case and any punctuation."""
+        letters = _lower_case_letters(str(name))
+        if letters not in map(_lower_case_letters, FAMILIES):
+            raise ArgumentError(f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}.")
+        return cls(letters, columns, settings)
+
+
+def parse_choices(options: ModelOptions) -> list[FamilyChoice]:
+    """Return the families that `--family` or `--spec` names, by default one Gaussian."""
+    if options.spec is not None:
+        if options.family:
+            raise ArgumentError("Give --spec or --family, and not both.")
+        return _read_spec(FilePath.of(options.spec))
+    choices = []
+    for text in options.family or ["gaussian"]:
+        name, colon, columns = text.partition(":")
+        choices.append(FamilyChoice.of(name, split_names(columns) if colon else None, {}))
+    return choices
+
+
+def normalize_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags that are not None, with names and named values in their usual spelling."""
+    given = {k.lower().replace("-", "_"): value for k, value in flags.items() if value is not None}
+    for flag in given.keys() & _LOWER_CASE_FLAGS:
+        given[flag] = str(given[flag]).lower()
+    if "covariance" in given:
+        given["covariance"] = normalize_covariance(given["covariance"])
+    return given
+
+
+def normalize_covariance(name: Any) -> str:
+    """Return one of mclust's three-letter codes in upper case, and any other name in lower case."""
+    return str(name).upper() if len(str(name)) == 3 else str(name).lower()
+
+
+def choose_features(
+    table: FileTable, choices: Sequence[FamilyChoice], reserved: Sequence[str]
+) -> FileTable:
+    """Choose the columns that the families name, and the rest if a family takes the rest.
+
+    The `reserved` columns have another use, such as weights.
+    """
+    choice_by_column = {
+        name: choice for choice in choices for name in column_names(table, choice.columns or ())
+    }
+    for column in table.all_columns:
+        if column.name in choice_by_column and column.exclusion_reason == EXCLUDED:
+            raise ArgumentError(
+                f"Column {column.name!r} has a family, but is excluded. Choose one."
+            )
+    choice_for_rest = next((choice for choice in choices if not choice.columns), None)
+    if not table.chosen:
+        table = table.with_exclusion_reason(choice_by_column, "")  # naming a column brings it in
+        if choice_for_rest is None:
+            table = table[[name for name in table.columns if name in choice_by_column]]
+
+    def takes_text(name: str) -> bool:
+        """Return whether a column goes to a categorical family."""
+        choice = choice_by_column.get(name, choice_for_rest)
+        return choice is not None and choice.name == "categorical"
+
+    if choice_by_column:  # a named column that does not suit is refused, and not left out
+        table[list(choice_by_column)].select_features(takes_text)
+    table = table.without_identifiers(takes_text, reserved, wanted=choice_by_column)
+    return table.select_features(takes_text, reserved)
+
+
+def _read_spec(path: FilePath) -> list[FamilyChoice]:
+    """Read a TOML file in which each key has a family's name, or a table with its settings."""
+    example = 'Write lines such as: visits = "poisson"'
+    try:
+        with path.open("rt", encoding="utf-8-sig") as file:
+            entries = tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"Cannot read the spec {path} ({error}). {example}") from None
+    choices = []
+    for key, entry in entries.items():
+        settings = normalize_flags(entry) if isinstance(entry, dict) else {"family": entry}
+        family = settings.pop("family", None)
+        columns = settings.pop("columns", [key])
+        if family is None or not isinstance(columns, list) or not columns:
+            raise ArgumentError(
+                f"{key!r} in {path} needs a family, and its columns must be a list. Put a name "
+                "that holds a dot in quotes."
+            )
+        choices.append(FamilyChoice.of(family, list(map(str, columns)), settings))
+    if not choices:
+        raise ArgumentError(f"{path} names no column. {example}")
+    return choices
+
+
+def _lower_case_letters(name: str) -> str:
+    """Return only the letters of a name, so that "Student-t" and "student_t" are the same."""
+    return "".join(filter(str.isalpha, name.lower()))

@@ -1,0 +1,65 @@
+"""What every command works with: its data, its cluster and its outcome."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from daskem.cli.clusters import connect
+from daskem.cli.data import open_data, report_columns
+from daskem.cli.options import ClusterOptions, ReadOptions
+from daskem.cli.outcomes import Outcome
+from daskem.estimators import load
+from daskem.io.file_table import FileTable
+from daskem.model.fitted import FittedModel
+from daskem.workflows.tables.matching import match_file
+from daskem.workflows.tables.weights_column import resolve_weights
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a command."""
+
+    outcome: Outcome
+    data: Sequence[str] = ()  # paths, globs or URLs
+    read_options: ReadOptions = field(default_factory=ReadOptions)
+    cluster_options: ClusterOptions = field(default_factory=ClusterOptions)
+
+    def connect(self) -> AbstractContextManager[None]:
+        """Return the context within which Dask computes where the flags say."""
+        return connect(self.cluster_options)
+
+    def load_model(self, path: str) -> Any:
+        """Return the estimator in a model file or a checkpoint, set to use the job's device."""
+        return load(path).set_params(device=(self.cluster_options.device or "auto").lower())
+
+    def open_data(self) -> FileTable:
+        """Return the table in the job's files."""
+        return open_data(self.data, self.read_options)
+
+    def open_for_model(
+        self,
+        fitted: FittedModel,
+        weights: str | None,
+        *,
+        reserved: Sequence[str | None] = (),
+        needs_weights: bool = False,
+    ) -> tuple[FileTable, str | Literal[False]]:
+        """Return a model's columns of the job's files, and the name of their weights or False.
+
+        `weights` is the flag: None takes the model's own column, which must exist if the job
+        `needs_weights`. The `reserved` columns have another use, such as labels or keys.
+        """
+        table = self.open_data()
+        _, weights_column = resolve_weights(
+            table, as_sample_weight(weights), fitted.inputs.weights_column, required=needs_weights
+        )
+        used = [name for name in (weights_column, *reserved) if name]
+        table = match_file(table, fitted, used)
+        report_columns(table, used, self.outcome)
+        return table, weights_column or False
+
+
+def as_sample_weight(weights: str | None) -> str | Literal[False] | None:
+    """Return --weights as an estimator takes it. Empty text asks for no weights."""
+    return False if weights == "" else weights

@@ -1,0 +1,106 @@
+"""`fit --init`: go on from a saved model, under flags that must not contradict it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from daskem import families
+from daskem.cli.estimator_builder import FLAG_BY_ARGUMENT, build_estimator
+from daskem.cli.family_choices import FamilyChoice, normalize_flags, parse_choices
+from daskem.cli.options import ModelOptions
+from daskem.core.schema import Schema
+from daskem.errors import ArgumentError
+from daskem.estimators import Mixture
+from daskem.io.file_table import FileTable
+from daskem.storage.custom import families_in
+
+#: The flags that say how to fit and not what, and so may differ from those of the model.
+_ADJUSTABLE_FLAGS = {
+    "seed",
+    "n_init",
+    "max_iter",
+    "tol",
+    "search",
+    "accelerate",
+    "cache",
+    "missing",
+    "device",
+}
+
+
+def prepare_warm_start(
+    estimator: Any, table: FileTable, *, options: ModelOptions, device: str | None
+) -> Any:
+    """Set a loaded estimator to go on with a table. Raise if the flags describe another model."""
+    flags = normalize_flags(vars(options) | {"family": None, "spec": None, "device": device})
+    choices = parse_choices(options) if options.family or options.spec else []
+    model_flags = [(flag, flags[flag]) for flag in flags if flag not in _ADJUSTABLE_FLAGS]
+    model_flags += [setting for choice in choices for setting in choice.settings.items()]
+    _check_flags(estimator, model_flags)
+    if choices:
+        _check_families(estimator, choices, table)
+    argument_by_flag = {flag: name for name, flag in FLAG_BY_ARGUMENT.items()}
+    adjusted = flags.keys() & _ADJUSTABLE_FLAGS
+    changes = {argument_by_flag.get(flag, flag): flags[flag] for flag in adjusted}
+    return estimator.set_params(**changes, warm_start=True)
+
+
+def _check_flags(estimator: Any, flags: Iterable[tuple[str, Any]]) -> None:
+    """Raise for a flag whose value neither the estimator nor any of its families has."""
+    saved_flags = _saved_flags(estimator)
+    for flag, value in flags:
+        saved = saved_flags.get(flag, [None])
+        if (True if flag == "trials_column" else value) not in saved:
+            raise _conflict(f"{saved[0]!r} for --{flag.replace('_', '-')}", repr(value))
+
+
+def _saved_flags(estimator: Any) -> dict[str, list[Any]]:
+    """Return the values that each flag would have had, in the estimator and in its families.
+
+    For `prior` and `trials_column`, the value only says whether there is one.
+    """
+    saved = defaultdict[str, list[Any]](list)
+    all_families = families_in([estimator.family] if isinstance(estimator, Mixture) else [])
+    for settings in (estimator.get_params(deep=False), *map(vars, all_families)):
+        for name, value in settings.items():
+            if name in ("prior", "trials_column"):
+                value = value is not None
+            saved[FLAG_BY_ARGUMENT.get(name, name)].append(value)
+    for step in getattr(estimator, "preprocess_", ()):
+        saved[type(step).__name__.lower()] = [getattr(step, "n_components", True)]
+    return saved
+
+
+def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: FileTable) -> None:
+    """Raise unless the choices give each column the kind of family that the estimator gives it."""
+    without_settings = [replace(choice, settings={}) for choice in choices]
+    required = {"trials": 1} if any(choice.name == "binomial" for choice in choices) else {}
+    chosen = build_estimator(without_settings, table, n_components=1, flags=required)
+    given = _describe_kind(chosen, table.columns)
+    saved = _describe_kind(estimator, table.columns)
+    if given != saved:
+        raise _conflict(saved, given)
+
+
+def _describe_kind(model: Any, names: Sequence[str]) -> str:
+    """Return the kind of an estimator or a family, such as "Gaussian:a,b and Poisson:c"."""
+    if isinstance(model, families.Product):
+        schema = Schema(tuple(names))
+        parts = []
+        for columns, family in model.parts:
+            column_list = ",".join(names[schema.find(column)] for column in columns)
+            parts.append(f"{_describe_kind(family, names)}:{column_list}")
+        return " and ".join(sorted(parts))
+    if isinstance(model, Mixture):
+        return _describe_kind(model.family, names)
+    inner = _describe_kind(model.family, names) if isinstance(model, families.Hurdle) else ""
+    return type(model).__name__.removesuffix("Mixture") + inner
+
+
+def _conflict(saved: str, given: str) -> ArgumentError:
+    """Return the error for flags that contradict the saved model."""
+    return ArgumentError(
+        f"The model of --init has {saved}, but the flags give {given}. Leave them out, or fit anew "
+        "with --align-to."
+    )
