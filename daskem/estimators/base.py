@@ -77,6 +77,7 @@ class EMEstimator(BaseEstimator, ABC):
     state is its public attributes, together with the settings under which they were fitted.
     """
 
+    n_components: int
     tol: float | Literal["auto"]
     max_iter: int
     accelerate: bool
@@ -104,10 +105,6 @@ class EMEstimator(BaseEstimator, ABC):
     @abstractmethod
     def _plan(self, schema: Schema) -> FitPlan:
         """Turn the settings into the plan of a fit to such columns."""
-
-    @abstractmethod
-    def _n_components(self) -> int:
-        """Return how many components the settings ask for."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit the model by EM.
@@ -375,6 +372,10 @@ class EMEstimator(BaseEstimator, ABC):
         return super()._repr_mimebundle_(**options)
 
     # From the arguments to objects.
+
+    def _n_components(self) -> int:
+        """Return how many components the settings ask for."""
+        return arguments.integer("n_components", self.n_components, 1)
 
     def _plan_with(self, seeding: Seeding, stopping_rule: type = SmallStep) -> FitPlan:
         """Return the plan of a fit from this seeding, with the settings that all fits share."""

@@ -130,9 +130,6 @@ class BayesianGaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         self.device = device
         self.checkpoint = checkpoint
 
-    def _n_components(self) -> int:
-        return arguments.integer("n_components", self.n_components, 1)
-
     def _plan(self, schema: Schema) -> FitPlan:
         k = self._n_components()
         family = VariationalGaussian(

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from daskem.core import arguments
 from daskem.core.matrices import gram, inverse_factor
 from daskem.core.schema import Schema
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
@@ -257,9 +256,6 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         self.cache = cache
         self.device = device
         self.checkpoint = checkpoint
-
-    def _n_components(self) -> int:
-        return arguments.integer("n_components", self.n_components, 1)
 
     def _plan(self, schema: Schema) -> FitPlan:
         settings = self._settings()

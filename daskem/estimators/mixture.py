@@ -120,9 +120,6 @@ class Mixture(DensityMixin, EMEstimator):
             self.family = replace(self.family, **changes)  # type: ignore[type-var]
         return self
 
-    def _n_components(self) -> int:
-        return arguments.integer("n_components", self.n_components, 1)
-
     def _plan(self, schema: Schema) -> FitPlan:
         if not isinstance(self.family, Family):
             raise ArgumentError(

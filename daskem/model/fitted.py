@@ -117,6 +117,11 @@ class FittedModel:
         return self.inputs.n_preprocessed_columns
 
     @property
+    def is_posterior(self) -> bool:
+        """Whether `model` is a posterior over parameters, whose scores are no likelihood."""
+        return self.density is not None and self.density is not self.model
+
+    @property
     def weights(self) -> Array:
         """Each component's weight, with that of any noise last. k-means gives shares of rows."""
         if self.record is not None and self.record.counts is not None:

@@ -36,16 +36,7 @@ from daskem.workflows.tables.preparation import prediction_table
 class Conditional:
     """For each row, the Gaussian mixture of the other r columns. Arrays are lazy if the rows are.
 
-    Attributes
-    ----------
-    columns : list
-        Those columns' labels or positions.
-    mean, variance : array, (n_rows, r)
-        The regression, and the uncertainty about it.
-    weights : array, (n_rows, K)
-    means : array, (n_rows, K, r)
-    covariances : array, (K, r, r)
-        The same for all rows.
+    `columns` holds those columns' labels or positions.
     """
 
     columns: list[str | int]
@@ -56,22 +47,27 @@ class Conditional:
 
     @cached_property
     def mean(self) -> Array:
+        """The regression of the other columns on the given ones, (n_rows, r)."""
         return self._regress(self._regression.mean, (len(self.columns),))
 
     @cached_property
     def variance(self) -> Array:
+        """The variance about that regression, (n_rows, r)."""
         return self._regress(self._regression.variance, (len(self.columns),))
 
     @cached_property
     def weights(self) -> Array:
+        """Each component's probability given the row, (n_rows, K)."""
         return self._predict(PROBABILITIES)
 
     @cached_property
     def means(self) -> Array:
+        """Each component's own regression, (n_rows, K, r)."""
         return self._regress(self._regression.component_means, self._regression.means.shape)
 
     @property
     def covariances(self) -> Array:
+        """Each component's residual covariance, (K, r, r), which is the same for all rows."""
         return self._regression.covariances
 
     def _regress(self, compute: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> Array:
@@ -156,7 +152,7 @@ def _gaussians(fitted: FittedModel) -> Model:
             "without preprocess: a Gaussian mixture needs no standardisation."
         )
     assert fitted.density is not None
-    if fitted.density is not fitted.model:  # a posterior's point estimate is just that already
+    if fitted.is_posterior:  # whose point estimate is plain Gaussians already
         return fitted.density
     weights = fitted.weights[: fitted.n_components]
     return plain_gaussians(without_noise(fitted.model.family), fitted.model.params, weights)

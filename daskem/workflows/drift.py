@@ -48,6 +48,7 @@ class Drift:
 
     @property
     def drifted(self) -> bool:
+        """Whether any shift is both above its limit and statistically significant."""
         return bool(self.reasons)
 
 

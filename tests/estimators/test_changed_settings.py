@@ -141,7 +141,7 @@ def test_training_does_not_go_on_with_another_kind_of_model(name, changes, metho
     ("name", "setting", "value"),
     [
         ("gaussian", "prior", priors.NormalInverseWishart()),
-        ("gaussian", "noise", 1e-2),
+        ("gaussian", "noise", 4e-3),
         ("bayesian", "weight_concentration_prior", 50.0),
         ("kmeans", "beta", 60.0),
     ],

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.checks import read_array
+from daskem.errors import ArgumentError
 from daskem.model.attributes.common import Attributes, common_attributes, read_fitted, read_inputs
 from daskem.model.estimates import kmeans_model
 from daskem.model.fitted import FittedModel
@@ -21,12 +21,17 @@ def to_attributes(fitted: FittedModel) -> dict[str, Any]:
 
 def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
     """Return the model that the attributes of a `SoftKMeans` describe."""
-    k, d = np.shape(attributes["cluster_centers_"])
-    inputs = read_inputs(settings, attributes, d)
-    shape = (k, inputs.n_preprocessed_columns)
+    centres = np.ascontiguousarray(attributes["cluster_centers_"], np.float64)
+    inputs = read_inputs(settings, attributes, centres.shape[-1])
+    shape = (len(centres), inputs.n_preprocessed_columns)
+    if centres.shape != shape:
+        raise ArgumentError(
+            f"cluster_centers_ must have shape {shape}, not {centres.shape}. Match it to the "
+            "columns, or fit again."
+        )
     model = kmeans_model(
         family=kmeans_family(settings, attributes["beta_"]),
-        centres=read_array("cluster_centers_", attributes["cluster_centers_"], shape),
+        centres=centres,
         inertia=attributes.get("inertia_"),
         counts=attributes.get("counts_"),
     )

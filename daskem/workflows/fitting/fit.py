@@ -1,6 +1,6 @@
 """Fit a model to a table by EM."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -37,28 +37,32 @@ def fit_model(
     model so far, if there is one.
     """
     fit = _prepare(plan, table, context, start=start)
-    state = None
+    with context.open_runner(table, [fit]) as runner:
+        context.checkpoint.resume(runner, [fit.seed])
+        state = run_fit(
+            plan, fit, table=table, runner=runner, context=context, on_interrupt=on_interrupt
+        )
+    fitted = _calibrated_model(fit, state, table, n_passes=runner.n_passes)
     try:
-        with context.open_runner(table, [fit]) as runner:
-            context.checkpoint.resume(runner, [fit.seed])
-            for state in iterate(plan, fit, table=table, runner=runner, context=context):  # noqa: B007
-                pass
-        assert state is not None
-        fitted = _calibrated_model(fit, state, table, n_passes=runner.n_passes)
         fitted = run_last_passes(fitted, table, context.options)
     except KeyboardInterrupt:
-        if state is not None and state.best is not None:
-            on_interrupt(_calibrated_model(fit, state, table, n_passes=runner.n_passes))
+        on_interrupt(fitted)
         raise
     return fitted, fit_warnings(plan, FitResult(state).run, table)
 
 
-def iterate(
-    plan: FitPlan, fit: Fit, *, table: InputTable, runner: PassRunner, context: FitContext
-) -> Iterator[FitState]:
-    """Run a fit, and yield its first state and the one after each pass.
+def run_fit(
+    plan: FitPlan,
+    fit: Fit,
+    *,
+    table: InputTable,
+    runner: PassRunner,
+    context: FitContext,
+    on_interrupt: Callable[[FittedModel], None] = lambda _: None,
+) -> FitState:
+    """Drive a fit from its start, or from its checkpoint, and return its last state.
 
-    The first is the checkpoint's, if that has one. Each state is shown, and each new one is saved.
+    The state after each pass is saved and shown. After Ctrl-C, `on_interrupt` gets the best model.
     """
 
     def best_model(state: FitState) -> SavedModel | None:
@@ -73,14 +77,19 @@ def iterate(
             fitted = calibrate_on_sample(fitted, state, table)
         return plan.to_saved(fitted)
 
-    first = context.checkpoint.remember("fit", partial(fit.start, runner.n_rows))
-    yield first
-    context.show(runner, status_of(first.best))
-    for state in drive(fit, runner.run, first):
-        yield state
-        context.checkpoint.save("fit", state, runner, best_model)
+    state = context.checkpoint.remember("fit", partial(fit.start, runner.n_rows))
+    states = drive(fit, runner.run, state)
+    try:
         context.show(runner, status_of(state.best))
+        for state in states:
+            context.checkpoint.save("fit", state, runner, best_model)
+            context.show(runner, status_of(state.best))
+    except KeyboardInterrupt:
+        if state.best is not None:
+            on_interrupt(_calibrated_model(fit, state, table, n_passes=runner.n_passes))
+        raise
     runner.confirm()
+    return state
 
 
 def _prepare(

@@ -51,8 +51,7 @@ class FitPlan:
         row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
         config = self._em_config(size, d)
-        is_short = self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
-        searches = self.search and k > 1 and not is_short and not self.seeding.is_given(d)
+        searches = self.search and k > 1 and not self._is_short and not self.seeding.is_given(d)
         device = options.device_for(family, table)
         validator = options.validator_for(family, table, k + 1 if has_noise(family) else k)
         return Fit(
@@ -76,13 +75,16 @@ class FitPlan:
             stop = PlateauRule.for_model(size.n_parameters, n_columns)
         else:
             stop = self.stopping_rule(self.tol)
-        follows_scikit_learn = self.tol is not None and not self.accelerate
-        plain = PlainEM(stop, self.max_iter, int(follows_scikit_learn))
-        is_short = self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
-        accelerate = (
-            self.accelerate and size.n_parameters <= MAX_ACCELERATED_PARAMETERS and not is_short
-        )
-        return EMConfig(plain, accelerate)
+        # Plain EM with a numeric `tol` matches scikit-learn, which stops one iteration late.
+        lag = 1 if self.tol is not None and not self.accelerate else 0
+        is_small = size.n_parameters <= MAX_ACCELERATED_PARAMETERS
+        accelerate = self.accelerate and is_small and not self._is_short
+        return EMConfig(PlainEM(stop, self.max_iter, lag), accelerate)
+
+    @property
+    def _is_short(self) -> bool:
+        """Whether the fit has too few iterations for anything but plain EM from one start."""
+        return self.max_iter <= _MAX_ITER_OF_PLAIN_FIT
 
 
 @dataclass(frozen=True)

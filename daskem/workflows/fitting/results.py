@@ -91,7 +91,7 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
     if density is not None and "labels" in table.roles:
         scores = label_scores(density, table, options)
         record = replace(record, label_scores=scores, n_passes=record.n_passes + 1)
-    if density is not None and density is not fitted.model:
+    if density is not None and fitted.is_posterior:
         # The E-steps of variational Bayes give a bound, and not the likelihood.
         total = summarize_table(density, table, options).score
         record = replace(record, log_likelihood=total, n_passes=record.n_passes + 1)

@@ -1,6 +1,5 @@
 """Fit a grid of candidates so that they share every pass, rank them, and return the best."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,7 +32,7 @@ from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
 from daskem.workflows.fitting import ranking
-from daskem.workflows.fitting.fit import iterate
+from daskem.workflows.fitting.fit import run_fit
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import (
     calibrate_on_sample,
@@ -155,10 +154,10 @@ def select_model(
         if candidates[best][0].fit.subset is None:
             finished = _best_repeat(candidates[best], states[best])
         else:
-            refit = iterate(
+            state = run_fit(
                 search.plans[best], fits[best], table=table, runner=runner, context=context
             )
-            finished = _FinishedFit(fits[best], deque(refit, maxlen=1).pop())
+            finished = _FinishedFit(fits[best], state)
         runner.confirm()
 
     winner = _winning_model(finished, table, context)
@@ -219,9 +218,10 @@ def _run_candidates(
     flat = [candidate for repeats in candidates for candidate in repeats]
     strategy = Lockstep([CatchErrors(candidate) for candidate in flat])
     start = tuple(CandidateState(candidate.fit.start(runner.n_rows)) for candidate in flat)
-    first = states = context.checkpoint.remember("candidates", lambda: start)
-    context.show(runner, _search_status(first))
-    for states in drive(strategy, partial(runner.run, forgiving=True), first):
+    states = context.checkpoint.remember("candidates", lambda: start)
+    context.show(runner, _search_status(states))
+    passes = drive(strategy, partial(runner.run, forgiving=True), states)
+    for states in passes:
         context.checkpoint.save("candidates", states, runner)
         context.show(runner, _search_status(states))
     n_repeats = len(candidates[0])
