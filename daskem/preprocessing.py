@@ -29,7 +29,7 @@ class Step(ABC):
     takes_sparse: ClassVar[bool] = False
 
     @property
-    def sized(self) -> bool:
+    def has_known_width(self) -> bool:
         """Whether the number of columns that the step makes is known before it is fitted."""
         return True
 
@@ -152,7 +152,7 @@ class PCA(Step):
             )
 
     @property
-    def sized(self) -> bool:
+    def has_known_width(self) -> bool:
         return self.n_components >= 1
 
     @property
@@ -265,14 +265,14 @@ class Normalize(Step):
         return rows_without_direction("Normalize", rows, missing)
 
 
-def applied(steps: Sequence[Step], rows: Array) -> Array:
+def transform_rows(steps: Sequence[Step], rows: Array) -> Array:
     """Transform rows by each of some fitted steps in turn."""
     for step in steps:
         rows = step.apply(rows)
     return rows
 
 
-def undone(steps: Sequence[Step], rows: Array) -> Array:
+def inverse_transform_rows(steps: Sequence[Step], rows: Array) -> Array:
     """Map rows that some fitted steps have transformed back to the original columns."""
     for step in reversed(steps):
         rows = step.undo(rows)

@@ -35,7 +35,7 @@ class Moments(Statistics):
         # Equal values have less spread than their mean's rounding, which at 1e37 is no trifle.
         if ((moments.mean - centres) ** 2 > 1e6 * np.abs(moments.variances)).any():
             moments = Moments.from_raw(backend(rows).moments(moments.mean, rows, resp, diagonal))
-        return cls.like(moments)
+        return cls.from_moments(moments)
 
     @classmethod
     def from_raw(cls, raw: RawMoments) -> Self:
@@ -43,18 +43,18 @@ class Moments(Statistics):
         with small_array_lock(raw.second):
             shift = average(raw.first, raw.count)
             scatter = cls._weighted_squares(shift, raw.count, raw.second)
-            np.subtract(cls.grouped(raw.second), scatter, out=scatter)
+            np.subtract(cls.sum_by_scatter(raw.second), scatter, out=scatter)
             return cls(raw.count, np.add(raw.centres, shift, out=shift), scatter)
 
     @staticmethod
-    def grouped(values: Array) -> Array:
+    def sum_by_scatter(values: Array) -> Array:
         """Add up values, (K, ...), over the components that share a scatter. Here none do."""
         return values
 
     @property
     def variances(self) -> Array:
         """Each column's variance in each scatter, (K, d)."""
-        return average(diagonals(self.scatter), self.grouped(self.count))
+        return average(diagonals(self.scatter), self.sum_by_scatter(self.count))
 
     def scatter_about(self, centres: Array) -> Array:
         """Return Σφ(x − c)(x − c)ᵀ for each component's centre c, in the layout of `scatter`."""
@@ -85,7 +85,7 @@ class Moments(Statistics):
         seconds = self._weighted_squares(shifts, shares, squares)
         per_unit = 1 / total / squares
         for second, other in zip(seconds, others, strict=True):
-            second += self.grouped(other.scatter) * per_unit
+            second += self.sum_by_scatter(other.scatter) * per_unit
         blocks = shares, shares[..., None] * shifts, seconds
         return np.concatenate([block.reshape(len(others), -1) for block in blocks], axis=1)
 
@@ -99,7 +99,7 @@ class Moments(Statistics):
             RawMoments(np.zeros(1), shares, first.reshape(k, d), second.reshape(squares.shape))
         )
         # Singular scatter is valid, and its zero eigenvalues come out with either sign.
-        if not is_definite(average(scaled.scatter, self.grouped(shares)), margin=-1e-6):
+        if not is_definite(average(scaled.scatter, self.sum_by_scatter(shares)), margin=-1e-6):
             return None
         mean = self.mean + scaled.mean * deviations
         return type(self)(total * shares, mean, scaled.scatter * squares * total)
@@ -109,15 +109,15 @@ class Moments(Statistics):
         total = self.count.sum()
         variances = self.variances
         # A column that is all but constant in one component must not outweigh the others.
-        variances = variances + 1e-6 / total * (self.grouped(self.count) @ variances)
+        variances = variances + 1e-6 / total * (self.sum_by_scatter(self.count) @ variances)
         deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
         squares = deviations**2 if self.scatter.ndim == 2 else Moments._outer_products(deviations)
         return total, deviations, squares
 
     @classmethod
-    def like(cls, moments: "Moments") -> Self:
+    def from_moments(cls, moments: "Moments") -> Self:
         """Convert moments with a scatter for each component to this class's grouping."""
-        return cls(moments.count, moments.mean, cls.grouped(moments.scatter))
+        return cls(moments.count, moments.mean, cls.sum_by_scatter(moments.scatter))
 
     @staticmethod
     def _outer_products(vectors: Array) -> Array:
@@ -146,7 +146,7 @@ class Pooled(Moments):
         return pooled if is_precise else super().of(rows, resp, diagonal)
 
     @staticmethod
-    def grouped(values: Array) -> Array:
+    def sum_by_scatter(values: Array) -> Array:
         """Add up values, (K, ...), over all components, since they share one scatter."""
         return values if len(values) == 1 else values.sum(axis=0, keepdims=True)
 
@@ -157,7 +157,7 @@ class Pooled(Moments):
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        return cls.like(super().concat(parts))
+        return cls.from_moments(super().concat(parts))
 
     @staticmethod
     def _outer_products(vectors: Array) -> Array:

@@ -36,7 +36,7 @@ def winsorized_by_cluster(rows: Array, labels: Array) -> Array:
     return rows
 
 
-def bulk_of(rows: Array) -> Array:
+def medians_and_deviations(rows: Array) -> Array:
     """Return the median of each column's distinct values, and their median deviation, (2, d).
 
     A fill value counts once, however many rows hold it. The deviation is infinite if the values
@@ -54,11 +54,11 @@ def _median_and_deviation(column: Array) -> tuple[float, float]:
     return median, np.median(np.abs(values - median))
 
 
-def inliers(rows: Array) -> Array:
+def mark_inliers(rows: Array) -> Array:
     """Mark the rows with no value so far out that it alone would set its column's variance.
 
     If those are too few for a covariance matrix, mark all rows.
     """
-    medians, deviations = bulk_of(rows)
+    medians, deviations = medians_and_deviations(rows)
     near = (np.abs(rows - medians) <= _MAX_INLIER_DISTANCE * deviations).all(axis=1)
     return near if near.sum() > rows.shape[1] + 1 else np.ones_like(near)

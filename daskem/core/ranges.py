@@ -34,7 +34,7 @@ class Ranges:
         return np.nan_to_num(self.high - self.low)
 
 
-def only_rounding(low: Array, high: Array) -> Array:
+def varies_only_by_rounding(low: Array, high: Array) -> Array:
     """Mark the columns that vary, but only in their last bits, as 0.3 and 0.1 + 0.2 do."""
     return (high > low) & (high - low <= 8 * np.spacing(np.abs(high)))
 

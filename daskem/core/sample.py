@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csc_array
 
-from daskem.core.outliers import inliers
-from daskem.core.ranges import Ranges, only_rounding
+from daskem.core.outliers import mark_inliers
+from daskem.core.ranges import Ranges, varies_only_by_rounding
 from daskem.kernels.arrays import Array, has_missing
 
 # Below these limits, squared distances and precisions could overflow.
@@ -76,7 +76,7 @@ class ClusteredSample:
         limit = np.maximum((_MIN_DEVIATION * ranges.widths) ** 2, _MIN_VARIANCE)
         narrowest = np.where(narrowest > 0, np.maximum(narrowest, limit), 0.0)
         # Rounding is no spread, so such a column gets a floor under which it counts as constant.
-        return np.where(only_rounding(ranges.low, ranges.high), ranges.high**2, narrowest)
+        return np.where(varies_only_by_rounding(ranges.low, ranges.high), ranges.high**2, narrowest)
 
     def _collinear_columns(self) -> Array:
         """Mark the columns that are constant, or that are linear functions of others, (d,)."""
@@ -112,7 +112,7 @@ class ClusteredSample:
 
 def without_far_rows(sample: ClusteredSample) -> ClusteredSample:
     """Return the sample without the rows that would set a column's variance by themselves."""
-    near = inliers(sample.rows)
+    near = mark_inliers(sample.rows)
     return ClusteredSample(sample.rows[near], sample.weights[near], sample.labels[near])
 
 

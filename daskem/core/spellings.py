@@ -72,7 +72,7 @@ def distinct_levels(values: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, i
     level_of: dict[Any, Any] = {}
     for positions in _positions(map(_text_form, texts)).values():
         spellings = [texts[i] for i in positions]
-        level = min(map(normalized, spellings)) if len(spellings) > 1 else spellings[0]
+        level = min(map(normalize_text, spellings)) if len(spellings) > 1 else spellings[0]
         level_of |= dict.fromkeys(spellings, level)
     lookup = Lookup(set(level_of.values()))
     for number in (value for value in values if not isinstance(value, str)):
@@ -84,7 +84,7 @@ def distinct_levels(values: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, i
     return levels, others
 
 
-def normalized(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Return a text in one Unicode form, and without spaces around it."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", "".join(map(_plain_character, text)))
@@ -94,7 +94,7 @@ def normalized(text: str) -> str:
 def meaning(value: Any) -> Hashable:
     """Return the number or the time that a value stands for, or None if it is other text."""
     if isinstance(value, str):
-        text = normalized(value)
+        text = normalize_text(value)
         if time := _time_in(text):
             return time
         if (value := number_in(text)) is None:
@@ -121,7 +121,7 @@ def exact_number(number: Decimal) -> int | float:
 
 def _text_form(text: str) -> Hashable:
     """Return a standard form of a text, which is the same however other programs would write it."""
-    text = normalized(text)
+    text = normalize_text(text)
     if _WHOLE_FLOAT.fullmatch(text):
         return text.removesuffix(".0")
     if text.lower() in _TRUTH_VALUES:

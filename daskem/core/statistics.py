@@ -130,7 +130,7 @@ class Joined(Statistics):
         return cls.of([type(same[0]).concat(same) for same in alike])
 
 
-def addable(stats: Any) -> Any:
+def check_addable(stats: Any) -> Any:
     """Return a family's statistics, unless `+` would do anything but add them."""
     if isinstance(stats, tuple | list | dict):
         raise ArgumentError(
@@ -145,5 +145,5 @@ def join(*parts: Any) -> Joined | Several:
     return (
         Joined.of(parts)
         if all(isinstance(p, Statistics) for p in parts)
-        else Several(tuple(map(addable, parts)))
+        else Several(tuple(map(check_addable, parts)))
     )

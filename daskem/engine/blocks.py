@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import WIDE, WIDEST, TextError, as_level, is_hashed, level_code
+from daskem.core.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, as_level, is_hashed, level_code
+from daskem.core.schema import TextError
 from daskem.core.spellings import exact_number
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
 
@@ -70,7 +71,9 @@ def has_wide_integers(values: Any) -> bool:
     if values.dtype.kind not in "iu" or not values.size:
         return False
     extremes = values.min(), values.max()
-    return any(abs(int(extreme)) >= WIDE for extreme in extremes if extreme is not pd.NA)
+    return any(
+        abs(int(extreme)) >= MIN_WIDE_INTEGER for extreme in extremes if extreme is not pd.NA
+    )
 
 
 def _level(cell: Any, exact: bool) -> str | int | float:
@@ -79,7 +82,7 @@ def _level(cell: Any, exact: bool) -> str | int | float:
         return str(cell)
     if exact and isinstance(cell, Integral | Decimal):
         number = exact_number(cell) if isinstance(cell, Decimal) else int(cell)
-        return number if abs(float(number)) < WIDEST else str(number)
+        return number if abs(float(number)) < MAX_WIDE_INTEGER else str(number)
     return float(cell)
 
 

@@ -15,7 +15,7 @@ from daskem.engine.block_graphs import fresh_name
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.mixture import Model
-from daskem.preprocessing import Step, undone
+from daskem.preprocessing import Step, inverse_transform_rows
 
 # A page stays in the cache, but is long enough to outweigh the making of its generator.
 _PAGE_CELLS = 1 << 16
@@ -46,7 +46,7 @@ class _Pages:
     def values(self, page: int) -> Array:
         """Draw the rows of a page, in the input's own units."""
         values = self.model.family.sample(self.model.params, self.labels(page), self._rng(page, 1))
-        return undone(self.steps, values)
+        return inverse_transform_rows(self.steps, values)
 
     def _rng(self, page: int, purpose: int) -> np.random.Generator:
         """Return the generator for a page's labels (0) or for its values (1)."""

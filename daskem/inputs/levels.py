@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import WIDE, WIDEST, is_hashed, level_code
+from daskem.core.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, is_hashed, level_code
 from daskem.core.spellings import Lookup
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import Coded, encode, has_wide_integers, plain, texts_of, translated
@@ -83,7 +83,7 @@ class LevelMatcher:
         matches = {}
         for key in pd.unique(column.astype(np.float64)).tolist():
             # A wide float has lost the digits that tell levels apart, and the family refuses it.
-            if not np.isfinite(key) or WIDE <= abs(key) < WIDEST:
+            if not np.isfinite(key) or MIN_WIDE_INTEGER <= abs(key) < MAX_WIDE_INTEGER:
                 continue
             value = texts.get(key, int(key) if key.is_integer() else key)
             levels = [lookup.known[i] for i in lookup.find(value)]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.schema import WIDE, hash_text, level_code
+from daskem.core.levels import MIN_WIDE_INTEGER, hash_text, level_code
 from daskem.engine.blocks import Coded
 from daskem.io.arrow_arrays import to_arrow, to_numbers
 from daskem.io.columns import Column, Fields
@@ -71,7 +71,7 @@ def exact_integer_dtype(vectors: Iterable[Any]) -> np.dtype | None:
         lowest = min(lowest, int(extremes["min"] or 0))
         highest = max(highest, int(extremes["max"] or 0))
         has_missing = has_missing or vector.null_count > 0
-    if lowest > -WIDE and highest < WIDE:
+    if lowest > -MIN_WIDE_INTEGER and highest < MIN_WIDE_INTEGER:
         return None
     for limits in (np.iinfo(np.int64), np.iinfo(np.uint64)):
         if not has_missing and limits.min <= lowest and highest <= limits.max:
@@ -155,7 +155,7 @@ def _hash_wide_integers(numbers: Array, stored: Any) -> tuple[Array, dict[float,
     `numbers` is a column as it was converted, and `stored` is the same column with exact values.
     """
     numbers = numbers.astype(np.float64)
-    wide_rows = np.flatnonzero(abs(numbers) >= WIDE)
+    wide_rows = np.flatnonzero(abs(numbers) >= MIN_WIDE_INTEGER)
     wide = to_arrow(stored).take(wide_rows)
     distinct = pc.unique(wide)
     levels = [int(value) for value in distinct.to_pylist()]

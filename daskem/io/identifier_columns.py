@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskem.core.schema import WIDE
+from daskem.core.levels import MIN_WIDE_INTEGER
 from daskem.inputs.identifiers import find_identifiers, may_be_identifier
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, Fields, read_fields
@@ -68,7 +68,11 @@ def _is_counting_up(column: Column, fields: Fields) -> bool:
 def _comparable_numbers(column: Column, fields: Fields) -> Array:
     """Return a column's values as numbers that are distinct where the values are."""
     numbers = fields_to_rows(fields, [column])[:, 0]
-    is_rounded = column.may_be_wide and numbers.dtype.kind == "f" and (abs(numbers) >= WIDE).any()
+    is_rounded = (
+        column.may_be_wide
+        and numbers.dtype.kind == "f"
+        and (abs(numbers) >= MIN_WIDE_INTEGER).any()
+    )
     if not is_rounded:
         return numbers
     texts = to_arrow(column.values_in(fields)).drop_null().cast(pa.string())

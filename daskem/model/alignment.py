@@ -16,7 +16,7 @@ from daskem.kernels.top_k import softmax
 from daskem.model.anomaly import simulated
 from daskem.model.estimates import density_of
 from daskem.model.fitted import FittedModel, TrainingRecord
-from daskem.preprocessing import applied, undone
+from daskem.preprocessing import inverse_transform_rows, transform_rows
 
 _MIN_OVERLAP_OF_COUNTERPARTS = 0.01  # that of normals about 4 standard deviations apart
 _MIN_OVERLAP_IF_UNMOVED = 0.8  # that of normals about 0.8 standard deviations apart
@@ -136,13 +136,17 @@ def _rows_of_each_component(fitted: FittedModel, n: int) -> Array | None:
     """Draw rows in the input's units, (K, n, d), or return None if the family cannot `sample`."""
     k = fitted.n_components
     rows = simulated(fitted.model, np.arange(k).repeat(n))
-    return None if rows is None else undone(fitted.inputs.steps, rows).reshape(k, n, -1)
+    return (
+        None
+        if rows is None
+        else inverse_transform_rows(fitted.inputs.steps, rows).reshape(k, n, -1)
+    )
 
 
 def _log_densities(fitted: FittedModel, rows: Array) -> Array:
     """Return finite log-densities of rows in the input's units under each component, (n, K)."""
     model = fitted.model
-    logs = model.family.log_density(model.params, applied(fitted.inputs.steps, rows))
+    logs = model.family.log_density(model.params, transform_rows(fitted.inputs.steps, rows))
     return np.nan_to_num(logs[:, : fitted.n_components], nan=-1e300, neginf=-1e300)
 
 

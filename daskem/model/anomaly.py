@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from daskem.core.levels import level_code
 from daskem.core.rows import Rows
-from daskem.core.schema import level_code
 from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, tiles, to_host

@@ -28,7 +28,7 @@ def marginal_gaussians(
     if family.structure.shared and len(stack) > 1:
         covariance = _MARGINAL_STRUCTURES.get(covariance, "full")
     marginal = Gaussian(covariance)
-    return marginal, marginal.factored(params.means[:, kept], stack)
+    return marginal, marginal.make_params(params.means[:, kept], stack)
 
 
 @dataclass(frozen=True)

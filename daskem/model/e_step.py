@@ -7,7 +7,7 @@ import numpy as np
 
 from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
-from daskem.core.statistics import addable
+from daskem.core.statistics import check_addable
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 from daskem.kernels.top_k import softmax
@@ -51,7 +51,7 @@ def _e_step_on_tile(model: Model, log_weights: Array, rows: Rows) -> EStepResult
         weight=float(weights.sum()),
         score=float((weights * scores).sum()),
         counts=column_sums(resp),
-        stats=addable(stats),
+        stats=check_addable(stats),
     )
 
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from daskem.core.levels import MAX_LEVELS
 from daskem.core.rows import Rows
-from daskem.core.schema import MAX_LEVELS
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
 from daskem.families import capabilities

@@ -18,7 +18,7 @@ from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import simulated
-from daskem.preprocessing import Standardize, schema_after, undone
+from daskem.preprocessing import Standardize, inverse_transform_rows, schema_after
 from daskem.workflows.sample import LabelledSample, sample_table
 from daskem.workflows.tables.matching import input_schema
 from daskem.workflows.tables.preparation import scoring_table
@@ -139,7 +139,7 @@ class PlotData:
         """Return π_k p(x_j | θ_k) at some points, (points, K), or None if it has no closed form."""
         family = self._model.family
         if self.n_columns > _MAX_INTEGRATED_COLUMNS:
-            is_gaussian = isinstance(self._family_without_noise, Gaussian)
+            is_gaussian = type(self._family_without_noise) is Gaussian  # a subclass may differ
             return self._gaussian_marginals(j, points) * self.weights if is_gaussian else None
         rows = np.full((len(points), self.n_columns), np.nan)
         rows[:, j] = points
@@ -168,14 +168,15 @@ class PlotData:
             names = [names[j] for j in self.numeric_columns]
         if not names:
             raise ArgumentError("Every column holds levels, which have no mean. Plot a density.")
-        means = undone(steps, means[:, self.numeric_columns].astype(float))
+        means = inverse_transform_rows(steps, means[:, self.numeric_columns].astype(float))
         if not standardize:
             return names, means
         weights = self.weights[self.shown]
         variance = _weighted_variance(means, weights)
         if self.draws is not None:
             within = [
-                undone(steps, rows[:, self.numeric_columns]).var(axis=0) for rows in self.draws
+                inverse_transform_rows(steps, rows[:, self.numeric_columns]).var(axis=0)
+                for rows in self.draws
             ]
             variance = variance + np.average(within, 0, weights)
         deviation = np.sqrt(np.maximum(variance, 1e-300))

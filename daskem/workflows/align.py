@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.core.schema import level_code
+from daskem.core.levels import level_code
 from daskem.core.spellings import Lookup
 from daskem.engine.blocks import translated
 from daskem.errors import ArgumentError, DataError

@@ -15,7 +15,7 @@ from daskem.inputs.cubes.layout import means_to_xarray
 from daskem.kernels.arrays import Array
 from daskem.model.attributes.mixture import without_noise
 from daskem.model.fitted import FittedModel
-from daskem.preprocessing import undone
+from daskem.preprocessing import inverse_transform_rows
 
 _TRAINING_FACTS = "n_rows", "n_incomplete", "n_omitted", "converged", "n_iter", "n_passes", "seed"
 
@@ -68,7 +68,7 @@ def original_means(fitted: FittedModel) -> Any:
 def _means_in_input_units(fitted: FittedModel) -> Array | None:
     """Return each component's typical row with any preprocessing undone, if the family has one."""
     means = capabilities.typical(fitted.model.family, fitted.model.params)
-    return None if means is None else np.array(undone(fitted.inputs.steps, means))
+    return None if means is None else np.array(inverse_transform_rows(fitted.inputs.steps, means))
 
 
 def _description(family: Any) -> str:

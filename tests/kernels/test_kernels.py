@@ -96,7 +96,7 @@ def test_shortcuts_give_way_before_distance_costs_digits(shared, gap, dtype, tol
     joint, kind = values(form, rows), Pooled if shared else Moments
     assert score == pytest.approx(weights @ logsumexp(joint, axis=1), rel=tolerance)
     expected = Moments.of(rows.astype(float), softmax(joint, axis=1) * weights[:, None], False)
-    found, expected = kind.from_raw(raw), kind.like(expected)
+    found, expected = kind.from_raw(raw), kind.from_moments(expected)
     np.testing.assert_allclose(found.variances, expected.variances, rtol=tolerance)
 
 

@@ -11,9 +11,17 @@ import numpy as np
 from daskem import priors
 from daskem.core.checks import read_array
 from daskem.core.invalid_values import InvalidValues
+from daskem.core.levels import (
+    MAX_LEVELS,
+    MAX_WIDE_INTEGER,
+    MIN_WIDE_INTEGER,
+    as_level,
+    is_hashed,
+    level_code,
+)
 from daskem.core.parameters import Domain, Shape, Simplex
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import MAX_LEVELS, WIDE, WIDEST, Schema, as_level, is_hashed, level_code
+from daskem.core.schema import Schema
 from daskem.core.spellings import distinct_levels
 from daskem.errors import ArgumentError, DataError
 from daskem.families.capabilities import Outcomes, check_numeric_columns, unsupported_values
@@ -209,7 +217,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
         magnitudes = np.abs(rows.astype(np.float64))
-        inexact = (magnitudes >= WIDE) & (magnitudes < WIDEST)
+        inexact = (magnitudes >= MIN_WIDE_INTEGER) & (magnitudes < MAX_WIDE_INTEGER)
         if inexact.any():
             demand = "A level of 2⁵³ or more loses digits as a float"
             return InvalidValues(inexact, demand, "Read the column as integers, or as text.")

@@ -86,7 +86,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         shape = (k, d) if self.structure.diagonal else (k, d, d)
         return stack if stack.shape == shape else np.broadcast_to(stack, shape)
 
-    def factored(self, means: Array, stack: Array) -> GaussianParams:
+    def make_params(self, means: Array, stack: Array) -> GaussianParams:
         """Return the parameters with these means and this stack of covariances, and its factors."""
         try:
             factors = inverse_factor(stack)
@@ -170,9 +170,9 @@ class Elliptical(Family[EllipticalParams, Any]):
         """Return the mean and the covariance of each starting cluster."""
         stats = self._complete_moments(rows, resp)
         # One extra row of the usual spread keeps a small cluster from starting collapsed.
-        extra_rows = per_component(stats.grouped(np.ones(len(stats.count))), stats.scatter)
+        extra_rows = per_component(stats.sum_by_scatter(np.ones(len(stats.count))), stats.scatter)
         scatter = stats.scatter + extra_rows * as_matrix(self.spread, stats.scatter)
-        return self.factored(stats.mean, self._fit_covariances(stats.count + 1, scatter, None))
+        return self.make_params(stats.mean, self._fit_covariances(stats.count + 1, scatter, None))
 
     def _fit_covariances(self, count: Array, scatter: Array, last: Array | None) -> Array:
         """Return the regularised stack of covariances. Some structures start from the `last`."""
@@ -192,7 +192,7 @@ class Elliptical(Family[EllipticalParams, Any]):
             # A shared matrix stays only if every component that shares it is fixed.
             held = fixed["covariances"].reshape(len(stack), -1).all(axis=1)
             stack = np.where(per_component(held, stack), last, stack)
-        return self.factored(means, stack)
+        return self.make_params(means, stack)
 
     @property
     def _floor(self) -> Array:

@@ -148,8 +148,8 @@ class Gaussian(Elliptical[GaussianParams]):
         # A kernel chooses its origin by the old covariances, and the new may be far narrower.
         def cancels(origins: Array, variances: Array) -> bool:
             """Whether sums of squares about these origins leave too few digits of the variances."""
-            squares = stats.grouped(stats.count[:, None] * (stats.mean - origins) ** 2)
-            counts = stats.grouped(stats.count)[:, None]
+            squares = stats.sum_by_scatter(stats.count[:, None] * (stats.mean - origins) ** 2)
+            counts = stats.sum_by_scatter(stats.count)[:, None]
             return bool((squares > _MAX_CANCELLATION[dtype.itemsize] * counts * variances).any())
 
         # The rows' own variances clear most origins, without the cost of an M-step.
@@ -184,7 +184,9 @@ class Gaussian(Elliptical[GaussianParams]):
         if self.prior is None:
             return stats.count, stats.scatter_about(means)
         count = stats.count + self.prior.dof + means.shape[1] + 2
-        return count, stats.scatter_about(means) + stats.grouped(self.prior.scatter_about(means))
+        return count, stats.scatter_about(means) + stats.sum_by_scatter(
+            self.prior.scatter_about(means)
+        )
 
     def _covariance_moments(self, stats: Moments) -> Moments:
         count, scatter = self._posterior_scatter(stats, stats.mean)

@@ -63,16 +63,16 @@ class VariationalGaussian(Gaussian):
         """Update the posterior. Nothing is ever fixed: an empty component returns to the prior."""
         means = self.prior.posterior_means(stats)
         dofs = self.prior.dof + stats.count
-        scatter = stats.scatter_about(means) + stats.grouped(self.prior.scatter_about(means))
+        scatter = stats.scatter_about(means) + stats.sum_by_scatter(self.prior.scatter_about(means))
         last = None if params is None else self.structure.stack(params.covariances)
         if self.reg_covar == "auto":
             stack = self._fit_covariances(dofs, scatter, last)
         else:  # scikit-learn adds it to the rows' own covariance
-            counts = per_component(stats.grouped(stats.count), scatter)
+            counts = per_component(stats.sum_by_scatter(stats.count), scatter)
             ridge = counts * self._regularise(np.zeros_like(scatter))
             stack = self.structure.fit(dofs, scatter + ridge, last, np.copy)
         return Posterior(
-            **vars(self.factored(means, stack)),
+            **vars(self.make_params(means, stack)),
             mean_precision=self.prior.shrinkage + stats.count,
             degrees_of_freedom=np.full_like(dofs, dofs.mean()) if len(stack) == 1 else dofs,
         )

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.schema import WIDE
+from daskem.core.levels import MIN_WIDE_INTEGER
 from daskem.inputs.stores.file_versions import FileVersion
 
 LIST_TYPES = pa.ListType, pa.LargeListType, pa.FixedSizeListType
@@ -160,6 +160,6 @@ def _is_narrow_range(statistics: Any) -> bool:
     if not statistics.has_min_max:
         return bool(statistics.num_values == 0)
     try:
-        return bool(-WIDE < statistics.min <= statistics.max < WIDE)
+        return bool(-MIN_WIDE_INTEGER < statistics.min <= statistics.max < MIN_WIDE_INTEGER)
     except pa.ArrowException:  # Arrow cannot decode the statistics of some decimals
         return False

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from daskem.core.e_step_result import EStepResult
-from daskem.core.statistics import Statistics
 from daskem.em.degeneracy import degeneracies
 from daskem.em.fit import Fit, FitState
 from daskem.em.iteration.plain import EMState
@@ -14,6 +13,7 @@ from daskem.em.results import FitResult, identifiability_problems
 from daskem.engine.row_maps import LABELS
 from daskem.errors import DegenerateFitWarning
 from daskem.families import capabilities
+from daskem.families.base import has_exact_m_step
 from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.inputs.input_table import InputTable
 from daskem.model.estimates import density_of, kmeans_model
@@ -46,7 +46,7 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
     model, record = with_scores(result.model, record, summary)
     names = table.given.component_names
     n_unnamed = fit.seeding.n_components - len(names)
-    can_blend = isinstance(summary.stats, Statistics)
+    can_blend = has_exact_m_step(model.family, summary.stats)
     return FittedModel(
         model=model,
         density=density_of(model),

@@ -51,7 +51,7 @@ def fit_preprocessing(
     if not steps:
         return table
     schema = schema_after(steps, table.schema)
-    if plan_for is not None and all(step.sized for step in steps):
+    if plan_for is not None and all(step.has_known_width for step in steps):
         no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
         plan_for(schema).strategy(no_rows, context.options)
     missing = context.options.missing

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from daskem.core.schema import MAX_LEVELS
-from daskem.core.spellings import Lookup, distinct_levels, meaning, normalized
+from daskem.core.levels import MAX_LEVELS
+from daskem.core.spellings import Lookup, distinct_levels, meaning, normalize_text
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import plain, texts_of, translated
 from daskem.errors import DataError, format_list
@@ -125,7 +125,7 @@ def _is_number(label: Any) -> bool:
 
 def _is_unknown(label: Any) -> bool:
     """Tell whether a label says that the component is not known: a blank, "nan" or −1."""
-    is_blank = isinstance(label, str) and normalized(label).lower() in ("", "nan")
+    is_blank = isinstance(label, str) and normalize_text(label).lower() in ("", "nan")
     return is_blank or meaning(label) == -1
 
 

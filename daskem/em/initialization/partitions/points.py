@@ -7,12 +7,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 
-from daskem.core.outliers import bulk_of
-from daskem.core.ranges import Ranges, only_rounding
+from daskem.core.outliers import medians_and_deviations
+from daskem.core.ranges import Ranges, varies_only_by_rounding
 from daskem.em.initialization.partitions.kmeans import METHODS, Method, best_kmeans_labels
 from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse
 
-_MAX_BULK_CELLS = 500_000  # more would not move the medians that `bulk_of` finds
+_MAX_BULK_CELLS = 500_000  # more would not move the medians that `medians_and_deviations` finds
 _MAX_LINEAR_WIDTHS = 1e4  # from a column's median; the square of that still leaves eight digits
 # With missing values, k-means starts on the most complete twentieth of the points, but on enough
 # of them to place each centre. A few iterations on all points follow.
@@ -35,7 +35,7 @@ class LogTails:
     @classmethod
     def if_needed(cls, values: Array, ranges: Ranges) -> Self | None:
         """Return the map for these values, (n, d), or None if none of them lies so far out."""
-        medians, widths = bulk_of(values[:: values.size // _MAX_BULK_CELLS + 1])
+        medians, widths = medians_and_deviations(values[:: values.size // _MAX_BULK_CELLS + 1])
         limits = _MAX_LINEAR_WIDTHS * widths
         farthest = np.maximum(ranges.high - medians, medians - ranges.low)
         return cls(medians, limits) if (farthest > limits).any() else None
@@ -77,7 +77,7 @@ class SeedingPoints:
         counts = len(values) if is_observed is None else np.maximum(is_observed.sum(axis=0), 1)
         origin = values.sum(axis=0, where=where) / counts
         centred = np.subtract(values, origin, out=np.zeros_like(values, float), where=where)
-        centred[:, only_rounding(ranges.low, ranges.high)] = 0
+        centred[:, varies_only_by_rounding(ranges.low, ranges.high)] = 0
         return cls(
             centred,
             weights,

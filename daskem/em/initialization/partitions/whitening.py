@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from scipy.stats import entropy
 
-from daskem.core.outliers import inliers
+from daskem.core.outliers import mark_inliers
 from daskem.core.statistics import average
 from daskem.em.initialization.partitions.points import SeedingPoints
 from daskem.kernels.arrays import Array
@@ -86,7 +86,7 @@ def whitened_partitions(
     if len(used) < min_rows or (n_tries := _affordable_tries(len(used), d, k)) == 0:
         return used, []
 
-    used = used[inliers(values[used])]
+    used = used[mark_inliers(values[used])]
     used = used[_is_central(values[used], weights[used])]
     white, variances = _whiten(values[used], weights[used])
     if len(used) < 2 * k or len(variances) < 2:
