@@ -50,7 +50,7 @@ def disqualifications(
     thin = np.flatnonzero(_is_thin(run, size, n_rows)).tolist()
     if thin and not problems:
         problems.append(
-            f"Components {thin} hold under {size.fewest_rows:.0f} rows, too few for their "
+            f"Components {thin} hold under {size.min_rows:.0f} rows, too few for their "
             "parameters. Use fewer components, simpler ones, or a prior."
         )
     return problems
@@ -112,4 +112,4 @@ def _is_thin(run: EMState, size: ModelSize, n_rows: int) -> Array:
     rows_per_weight = max(n_rows / run.weight, 1.0)  # weights may count rows, or be in any unit
     n_rows_held = run.counts[: model.n_regular] * rows_per_weight
     has_no_prior = capabilities.penalty(model.family, model.params) == 0
-    return (n_rows_held < size.fewest_rows) & has_no_prior
+    return (n_rows_held < size.min_rows) & has_no_prior

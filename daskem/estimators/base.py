@@ -363,10 +363,12 @@ class EMEstimator(BaseEstimator, ABC):
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
+        """What a notebook shows: the components after a fit, or else scikit-learn's diagram."""
         diagram: Callable[[], str] = super()._repr_html_
         return (lambda: html_table(fitted_model(self))) if shows_table(self) else diagram
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        """Return the text and the HTML that Jupyter shows."""
         if shows_table(self):
             return {"text/plain": repr(self), "text/html": self._repr_html_()}
         return super()._repr_mimebundle_(**options)

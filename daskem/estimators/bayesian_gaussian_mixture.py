@@ -131,6 +131,7 @@ class BayesianGaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         self.checkpoint = checkpoint
 
     def _plan(self, schema: Schema) -> FitPlan:
+        """Return the plan of a fit of posteriors over the Gaussians and over their weights."""
         k = self._n_components()
         family = VariationalGaussian(
             covariance=gaussian_family(self._settings()).covariance,

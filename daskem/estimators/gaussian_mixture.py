@@ -258,6 +258,7 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         self.checkpoint = checkpoint
 
     def _plan(self, schema: Schema) -> FitPlan:
+        """Return the plan of a fit of Gaussians, from any given means and precisions."""
         settings = self._settings()
         family = capabilities.for_columns(
             replace(gaussian_family(settings), prior=self.prior), schema

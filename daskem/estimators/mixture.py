@@ -121,6 +121,7 @@ class Mixture(DensityMixin, EMEstimator):
         return self
 
     def _plan(self, schema: Schema) -> FitPlan:
+        """Return the plan of a fit of the user's family, from any given fields."""
         if not isinstance(self.family, Family):
             raise ArgumentError(
                 "family must be an instance of a Family, such as daskem.families.Poisson(), "

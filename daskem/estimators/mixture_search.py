@@ -202,9 +202,11 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
+        """What a notebook shows: the components after a fit, or else scikit-learn's diagram."""
         return self.best_estimator_._repr_html_ if shows_table(self) else super()._repr_html_
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        """Return the text and the HTML that Jupyter shows."""
         if shows_table(self):
             return {"text/plain": repr(self), "text/html": self._repr_html_()}
         return super()._repr_mimebundle_(**options)

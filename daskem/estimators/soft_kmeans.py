@@ -127,6 +127,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return arguments.integer("n_clusters", self.n_clusters, 1)
 
     def _plan(self, schema: Schema) -> FitPlan:
+        """Return the plan of a fit of centres with equal weights, from any given as `init`."""
         k = self._n_components()
         beta = arguments.number_or_auto("beta", self.beta)
         family = capabilities.for_columns(kmeans_family(self._settings(), beta), schema)

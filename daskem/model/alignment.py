@@ -13,7 +13,7 @@ from daskem.families.fields import fields_of, with_fields
 from daskem.kernels.arrays import Array, to_device_of
 from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
-from daskem.model.anomaly import simulated
+from daskem.model.anomaly import draw_from_components
 from daskem.model.estimates import density_of
 from daskem.model.fitted import FittedModel, TrainingRecord
 from daskem.preprocessing import inverse_transform_rows, transform_rows
@@ -135,7 +135,7 @@ def _match(first: FittedModel, second: FittedModel) -> _Pairs:
 def _rows_of_each_component(fitted: FittedModel, n: int) -> Array | None:
     """Draw rows in the input's units, (K, n, d), or return None if the family cannot `sample`."""
     k = fitted.n_components
-    rows = simulated(fitted.model, np.arange(k).repeat(n))
+    rows = draw_from_components(fitted.model, np.arange(k).repeat(n))
     return (
         None
         if rows is None

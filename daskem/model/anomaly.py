@@ -54,14 +54,14 @@ def completed_scores(model: Model, rows: Rows, seed: int = 0) -> Array:
     missing = np.isnan(to_host(values))
     incomplete = missing.any(axis=1)
     corrections = np.nan
-    complete = simulated(model, labels[incomplete], seed)
+    complete = draw_from_components(model, labels[incomplete], seed)
     if complete is not None:
         corrections = _conditional_log_densities(model, complete, missing[incomplete])
     scores[incomplete] = _add_corrections(scores[incomplete], corrections)
     return scores
 
 
-def simulated(model: Model, labels: Array, seed: int = 0) -> Array | None:
+def draw_from_components(model: Model, labels: Array, seed: int = 0) -> Array | None:
     """Draw a row from each of these components, or return None if the family cannot `sample`.
 
     The rows are float64, (n, d), with levels as the codes that a table has for them.
@@ -80,7 +80,7 @@ def typical_rows(model: Model, n_columns: int) -> Array | None:
     n = max(min(_MAX_TYPICAL_CELLS // n_columns, _MAX_TYPICAL_ROWS), _MIN_TYPICAL_ROWS)
     shares = model.rule.proportions(model.weights)
     labels = np.searchsorted((shares.cumsum() / shares.sum())[:-1], (np.arange(n) + 0.5) / n)
-    return simulated(model, labels)
+    return draw_from_components(model, labels)
 
 
 def _without_noise(model: Model) -> Model:

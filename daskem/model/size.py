@@ -13,22 +13,24 @@ _MAX_PARAMETERS = 1 << 28  # 2 GiB of float64, and every thread holds several su
 
 @dataclass(frozen=True)
 class ModelSize:
+    """The numbers of parameters of a mixture, with its weights."""
+
     n_parameters: int
-    each: int  # what one more component adds
-    fewest_rows: float  # that pin a component's spread down; 0 if it has none of its own
+    per_component: int  # what one more component adds
+    min_rows: float  # that determine a component's spread; 0 if it has none of its own
 
     @classmethod
     def of(cls, family: Family[Any, Any], k: int, d: int) -> Self:
+        """Return the size for k components on d columns. If a family cannot tell, each has d."""
         try:
-            total, more = (
-                capabilities.n_parameters(family, k, d),
-                capabilities.n_parameters(family, k + 1, d),
-            )
+            total = capabilities.n_parameters(family, k, d)
+            with_one_more = capabilities.n_parameters(family, k + 1, d)
         except NotImplementedError:
-            total, more = k * d, (k + 1) * d
-        each = more - total + 1
-        # For a full covariance this is about d + 3.
-        return cls(total + k, each, 2 * each / d if each > d + 1 else 0.0)
+            total, with_one_more = k * d, (k + 1) * d
+        per_component = with_one_more - total + 1
+        has_spread = per_component > d + 1
+        min_rows = 2 * per_component / d if has_spread else 0.0  # about d + 3 if it is full
+        return cls(total + k, per_component, min_rows)
 
 
 def work_per_row(family: Family[Any, Any], n_components: int, n_columns: int) -> int:

@@ -17,7 +17,7 @@ from daskem.families.composite.noise import WithNoise
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array
-from daskem.model.anomaly import simulated
+from daskem.model.anomaly import draw_from_components
 from daskem.preprocessing import Standardize, inverse_transform_rows, schema_after
 from daskem.workflows.sample import LabelledSample, sample_table
 from daskem.workflows.tables.matching import input_schema
@@ -88,7 +88,7 @@ class PlotData:
             deviations = np.sqrt(np.maximum(stats.variances, 0))
             rows = np.random.default_rng(0).normal(stats.mean[labels], deviations[labels])
         else:
-            rows = simulated(self._model, labels)
+            rows = draw_from_components(self._model, labels)
         return None if rows is None else rows.reshape(len(self.shown), n_draws, self.n_columns)
 
     def column_name(self, j: int) -> str:

@@ -23,7 +23,7 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
         table = scoring_table(file_table, fitted, options, sample_weight=weights_column)
         totals = score_totals(fitted.model, table, options)
         drift = test.compare(fitted, totals, table.columns)
-        if fitted.density is not None and fitted.density is not fitted.model:
+        if fitted.density is not None and fitted.is_posterior:
             totals = score_totals(fitted.density, table, options)  # a posterior gives no likelihood
 
     outcome = job.outcome

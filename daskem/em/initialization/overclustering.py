@@ -62,10 +62,10 @@ class _StepwiseState:
 def can_overcluster(starts: Starts, size: ModelSize) -> bool:
     """Whether the components are large and can be merged, and the sample has rows for a surplus."""
     seeding = starts.seeding
-    min_rows = _MIN_MEAN_SIZE * _SURPLUS_FACTOR * seeding.n_components * size.fewest_rows
+    min_rows = _MIN_MEAN_SIZE * _SURPLUS_FACTOR * seeding.n_components * size.min_rows
     return (
         capabilities.is_mergeable(seeding.family)
-        and size.each >= _MIN_PARAMETERS
+        and size.per_component >= _MIN_PARAMETERS
         and not seeding.rule.prunes  # such a rule has a surplus already, and does its own merging
         and len(starts.sample.rows) >= min_rows
     )
@@ -87,7 +87,7 @@ def overcluster_and_merge(
 
         log_likelihood = -np.inf
         for state in islice(_stepwise_em(model, batches, mean_weight), _MAX_PASSES):
-            if not state.stats.count.min() >= _MIN_SIZE * size.fewest_rows:  # or if it is NaN
+            if not state.stats.count.min() >= _MIN_SIZE * size.min_rows:  # or if it is NaN
                 return MergedStart(model, is_finished=False)
             model = state.model
             if state.log_likelihood - log_likelihood < _MIN_GAIN_PER_PARAMETER * size.n_parameters:

@@ -82,7 +82,7 @@ class StartScorer:
             factors = np.log1p(n_rows) / 2
         else:
             factors = np.where(n_rows > 0, _OVERFIT_FACTOR, 0.0)
-        return self.size.each * excess_weights * factors
+        return self.size.per_component * excess_weights * factors
 
     def _excess_weights(self, run: EMState) -> Array:
         """Return the mean weight that a row of each component carries for unsampled rows, (K,)."""
@@ -106,8 +106,8 @@ class StartScorer:
         n_rows = counts / row_weights
         overfit = self.overfit(model, excess_weights, n_rows).sum()
 
-        is_thin = (n_rows > 0) & (n_rows < self.size.fewest_rows) & (not model.rule.prunes)
+        is_thin = (n_rows > 0) & (n_rows < self.size.min_rows) & (not model.rule.prunes)
         degenerate_weight = row_weights[is_thin].sum() + n_problems * row_weights.min()
-        degeneracy = _DEGENERACY_COST * self.size.each * degenerate_weight
+        degeneracy = _DEGENERACY_COST * self.size.per_component * degenerate_weight
         rounding = (counts * capabilities.rounding_gains(model.family, model.params)).sum()
         return overfit + degeneracy + rounding

@@ -73,7 +73,9 @@ def _next_moves(
     """Return the most promising moves that have not failed. If the rule prunes, merges go first."""
     moves = gains.swaps()
     if prunes:
-        component_costs = size.each * np.log1p(gains.counts)  # about what the prior charges
+        component_costs = size.per_component * np.log1p(
+            gains.counts
+        )  # about what the prior charges
         moves = chain(gains.prunings(component_costs), moves)
     untried = (move for move in moves if move not in failed)
     return list(islice(untried, _MOVES_PER_RACE))

@@ -87,7 +87,7 @@ def _inclusion_chances(model: Model, scorer: StartScorer) -> Array:
     weights = scorer.sample.weights
     labels, joints = model.likeliest(scorer.sample.rows)
     rows_per_component = min(
-        _BASE_ROWS_PER_COMPONENT + _ROWS_PER_PARAMETER * scorer.size.each,
+        _BASE_ROWS_PER_COMPONENT + _ROWS_PER_PARAMETER * scorer.size.per_component,
         _MAX_CELLS / model.n_regular**2,
     )
     counts = np.bincount(labels, weights)
@@ -125,7 +125,7 @@ def _refine_split(mixture: RefittedMixture, cut: Array) -> tuple[Array, Array]:
     added_overfit = mixture.overfit_of(halves).reshape(2, -1).sum(axis=0) - mixture.overfit_of(resp)
     gains = mixture.gain_of_replacing(mixture.shares, first, second) - added_overfit
     smaller_half = halves.sum(axis=0).reshape(2, -1).min(axis=0)
-    min_rows = max(mixture.scorer.size.fewest_rows, _MIN_HALF_ROWS)
+    min_rows = max(mixture.scorer.size.min_rows, _MIN_HALF_ROWS)
     return np.where(smaller_half >= min_rows, gains, -np.inf), cut
 
 
