@@ -13,13 +13,14 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.e_step_result import BatchResult, EStepResult
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.parameters import Domain
 from daskem.core.sample import ClusteredSample
 from daskem.core.schema import Schema
 from daskem.families.base import Family
 from daskem.families.methods import find_method, find_shortcut
+from daskem.kernels import Batch
 from daskem.kernels.arrays import Array
 
 AnyFamily: TypeAlias = Family[Any, Any]
@@ -217,6 +218,8 @@ class Mergeable(Protocol):
 
 def is_mergeable(family: AnyFamily) -> bool:
     """Whether a fit can start from merged components. They must share no parameters."""
+    if not all(map(is_mergeable, members(family))):
+        return False
     shares_parameters = any(domain.shared for domain in domains(family).values())
     return bool(find_shortcut(family, Mergeable.max_log_likelihood)) and not shares_parameters
 
@@ -231,7 +234,8 @@ def max_log_likelihood(family: AnyFamily, stats: Any) -> Array:
 class Fused(Protocol):
     """A family with faster routes to what `log_density` and `statistics` give.
 
-    A subclass that overrides either of those two loses the routes that it only inherits.
+    A subclass that overrides either of those two, or `summarize`, loses the routes that it only
+    inherits.
     """
 
     def summarize(
@@ -264,6 +268,15 @@ def is_fused(family: AnyFamily) -> bool:
     return find_shortcut(family, Fused.summarize) is not None
 
 
+def cast_values(family: AnyFamily, values: Array) -> Array:
+    """Return values in the type that the family's methods take, which by default is float64.
+
+    A subclass that overrides the density or the statistics gets float64 whatever its base takes.
+    """
+    keeps_type = family.takes_any_type and is_fused(family)
+    return values if keeps_type else values.astype(np.float64, copy=False)
+
+
 def lost_precision(
     family: AnyFamily, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
 ) -> bool:
@@ -278,6 +291,32 @@ def top_log_densities(
     """Return log-densities, (n, K), that give each row's score and its m likeliest components."""
     method = find_shortcut(family, Fused.top_log_densities)
     return method(params, log_weights, rows, m) if method else family.log_density(params, rows)
+
+
+class Embeddable(Protocol):
+    """A family whose fused E-step can serve a larger model: a `Product`, or one with noise.
+
+    A subclass that overrides `log_density`, `statistics` or `summarize` loses this ability.
+    """
+
+    def summarize_batch(self, params: Any, log_weights: Array, batch: Batch) -> BatchResult | None:
+        """Run the E-step on complete, dense rows, with the batch's other terms in the softmax.
+
+        Return None to leave the rows to the plain E-step.
+        """
+
+
+def is_embeddable(family: AnyFamily) -> bool:
+    """Whether the family has a fused E-step that can take the other terms of a larger model."""
+    return find_shortcut(family, Embeddable.summarize_batch) is not None
+
+
+def summarize_batch(
+    family: AnyFamily, params: Any, log_weights: Array, batch: Batch
+) -> BatchResult | None:
+    """Run a fused E-step as a part of a larger model. Return None if the plain one must be used."""
+    method = find_shortcut(family, Embeddable.summarize_batch)
+    return method(params, log_weights, batch) if method else None
 
 
 class Tempered(Protocol):

@@ -5,7 +5,6 @@ from dataclasses import fields
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.parameters import Shape
 from daskem.core.statistics import Sums
 from daskem.families.base import Fixed, Params
@@ -60,11 +59,9 @@ class Columnwise(ExponentialFamily[Params]):
         values, observed = self._observed_sufficient(to_host(rows).astype(np.float64))
         return Sums.of(np.hstack([values, observed]), to_host(resp))
 
-    def summarize(
-        self, params: Params, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult | None:
-        """Keep the fused E-step, since this class changes nothing for complete rows."""
-        return super().summarize(params, log_weights, rows, weights)
+    # The two overrides change nothing for complete rows, so the fused E-steps still hold.
+    summarize = ExponentialFamily.summarize
+    summarize_batch = ExponentialFamily.summarize_batch
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
         *totals, counts = np.split(stats.total, self._n_blocks + 1, axis=1)

@@ -98,9 +98,10 @@ class ExponentialFamily(Family[Params, Sums]):
     def log_density(self, params: Params, rows: Array) -> Array:
         rows = rows.astype(np.float64, copy=False)
         eta = self._eta(params)
-        products = inner_products(self.sufficient(rows), eta)
-        log_partitions = namespace(rows).asarray(self.log_partition(eta))
-        return products - log_partitions + self.log_base(rows)[:, None]
+        logs = inner_products(self.sufficient(rows), eta)
+        logs -= namespace(rows).asarray(self.log_partition(eta))
+        logs += self.log_base(rows)[:, None]
+        return logs
 
     def statistics(self, params: Params, rows: Array, resp: Array) -> Sums:
         return self._complete_statistics(self._sums(rows, resp))

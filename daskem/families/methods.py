@@ -28,7 +28,7 @@ def find_shortcut(
     """Return a method that stands in for `log_density` and `statistics`, if it is still valid.
 
     The result is None if the family lacks the method, or if it inherits the method from a class
-    whose `log_density` or `statistics` it overrides.
+    whose `log_density`, `statistics` or `summarize` it overrides.
     """
     cls: type = type(family)
     return find_method(family, hook) if _is_valid_shortcut(cls, hook.__name__) else None
@@ -36,11 +36,13 @@ def find_shortcut(
 
 @lru_cache(4096)
 def _is_valid_shortcut(cls: type, name: str) -> bool:
-    """Whether a class has a method that is defined no further up than its density or statistics."""
+    """Whether a class has a method that is defined no further up than any step of its E-step."""
     depth = _depth_of_method(cls, name)
     if depth is None:
         return False
     subclasses = cls.__mro__[:depth]
+    if any(_defines_method(each, "summarize") for each in subclasses):
+        return False
     return not any({"log_density", "statistics"} & vars(each).keys() for each in subclasses)
 
 

@@ -55,6 +55,25 @@ def concatenate(arrays: Sequence[Array]) -> Array:
     return np.concatenate(arrays)
 
 
+def join_columns(blocks: Sequence[Array]) -> Array:
+    """Put blocks of columns side by side. The result is sparse if any of them is."""
+    if any(map(is_sparse, blocks)):
+        return SparseRows(scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks))))
+    return np.hstack(blocks)
+
+
+def take_columns(rows: Array, positions: Sequence[int]) -> Array:
+    """Return a copy of some columns of dense or sparse rows."""
+    return rows[:, positions] if is_sparse(rows) else rows.take(positions, axis=1)
+
+
+def column_variances(rows: Array) -> Array:
+    """Return the variance of each column of dense or sparse rows, (d,)."""
+    if is_sparse(rows):
+        return np.maximum((rows * rows).mean(axis=0) - rows.mean(axis=0) ** 2, 0.0)
+    return rows.var(axis=0)
+
+
 def product(a: Array, b: Array) -> Array:
     """Return a @ b. For dense arrays this releases the GIL even if the result is small."""
     return a @ b if is_sparse(a) or is_sparse(b) else np.dot(a, b)

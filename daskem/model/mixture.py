@@ -153,6 +153,5 @@ def as_tile(family: Family[Any, Any], rows: Rows) -> Array | Rows:
 
     The values are always a fresh copy, because the bits of BLAS's results depend on alignment.
     """
-    keeps_type = family.takes_any_type and capabilities.is_fused(family)
-    values = rows.values if keeps_type else rows.values.astype(np.float64, copy=False)
+    values = capabilities.cast_values(family, rows.values)
     return Rows(values.copy(), rows.roles).view(family.row_roles)

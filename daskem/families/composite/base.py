@@ -1,8 +1,11 @@
 """The base of families that are made of others, each of which sees its own view of a row."""
 
+import math
+import operator
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +17,7 @@ from daskem.families import capabilities
 from daskem.families.base import Family, Fixed
 from daskem.families.capabilities import AnyFamily, Composition, SeedingHints
 from daskem.families.fields import add_prefixes, split_by_prefix
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, column_variances, join_columns
 
 _FALLBACK_VALUE = 0.5  # fills a column that a sample never shows; most supports contain it
 
@@ -78,11 +81,11 @@ class Composite(Family[Any, Any]):
 
     def log_density(self, params: Any, rows: Array) -> Array:
         items = self._zip(self._unpack(params), self._views(rows))
-        return sum((member.log_density(part, view) for member, part, view in items), np.zeros(1))
+        return reduce(operator.add, (member_log_density(*item) for item in items))
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
         items = self._zip(self._unpack(params), self._views(rows))
-        return join(*(member.statistics(part, view, resp) for member, part, view in items))
+        return join(*(member_statistics(member, part, view, resp) for member, part, view in items))
 
     def maximize(self, params: Any, stats: Any, fixed: Fixed) -> Any:
         masks = split_by_prefix(self._members, fixed)
@@ -111,6 +114,18 @@ class Composite(Family[Any, Any]):
     def penalty(self, params: Any) -> float:
         items = self._zip(self._unpack(params))
         return float(sum(capabilities.penalty(member, part) for member, part in items))
+
+    def lost_precision(
+        self, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
+    ) -> bool:
+        def member_m_step(index: int) -> Any:
+            return self._unpack(m_step())[index]
+
+        items = self._zip(self._unpack(params), self._member_statistics(stats))
+        return any(
+            capabilities.lost_precision(member, part, sums, dtype, partial(member_m_step, index))
+            for index, (member, part, sums) in enumerate(items)
+        )
 
     def rounding_gains(self, params: Any) -> Array:
         items = self._zip(self._unpack(params))
@@ -146,7 +161,7 @@ class Composite(Family[Any, Any]):
         return self._with_members(members)
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return np.hstack(self._member_coordinates(points, sample))
+        return join_columns(self._member_coordinates(points, sample))
 
     def seeding_hints(self) -> SeedingHints:
         # k-means cannot tell which members matter, so it also tries each of them alone.
@@ -159,7 +174,7 @@ class Composite(Family[Any, Any]):
         sample_views = self._filled_views(sample, np.zeros(len(sample), np.intp))
         blocks = []
         for member, view, sample_view in self._zip(self._views(points), sample_views):
-            variances = capabilities.coordinates(member, sample_view, sample_view).var(axis=0)
+            variances = column_variances(capabilities.coordinates(member, sample_view, sample_view))
             if not capabilities.seeding_hints(member).scale_free:
                 variances = variances.sum() / sample_view.shape[1]
             deviations = np.sqrt(np.where(variances > 0, variances, 1))
@@ -173,3 +188,19 @@ class Composite(Family[Any, Any]):
             for member, view in self._zip(self._views(rows))
             for block in capabilities.seeding_hints(member).correlated_blocks(view)
         ]
+
+
+def member_log_density(member: AnyFamily, params: Any, view: Array) -> Array:
+    """Return a member's log-densities, (n, K), for its view of rows of any type.
+
+    They are in float32 if the member takes that, unless a far row makes it overflow.
+    """
+    logs = member.log_density(params, capabilities.cast_values(member, view))
+    if logs.dtype == np.float32 and not math.isfinite(logs.min(initial=0.0)):
+        return member.log_density(params, view.astype(np.float64))
+    return logs
+
+
+def member_statistics(member: AnyFamily, params: Any, view: Array, resp: Array) -> Any:
+    """Return a member's statistics for its view of rows of any type."""
+    return member.statistics(params, capabilities.cast_values(member, view), resp)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
 from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample
@@ -15,10 +16,11 @@ from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Fixed
 from daskem.families.capabilities import AnyFamily, SeedingHints
-from daskem.families.composite.base import Composite
+from daskem.families.composite.base import Composite, member_log_density, member_statistics
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
-from daskem.kernels.arrays import Array
+from daskem.kernels import Batch
+from daskem.kernels.arrays import Array, column_sums, has_missing
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class WithNoise(Composite):
     family: AnyFamily
     density: float | None = None  # by default, one over the volume of `box`
     box: Array = None  # each column's lowest and highest value, (2, d); `bind` fills it in
+
+    takes_any_type = True
 
     @property
     def _members(self) -> dict[str, AnyFamily]:
@@ -65,13 +69,31 @@ class WithNoise(Composite):
         return self.family.initial(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
 
     def log_density(self, params: Any, rows: Array) -> Array:
-        noise = -np.dot(~np.isnan(rows), self.log_widths)
-        return np.column_stack([self.family.log_density(params, rows), noise])
+        regular = member_log_density(self.family, params, rows)
+        # The kernels write and read log-densities a component at a time.
+        logs = np.empty((len(rows), regular.shape[1] + 1), regular.dtype, order="F")
+        logs[:, :-1] = regular
+        if has_missing(rows):
+            logs[:, -1] = -np.dot(~np.isnan(rows), self.log_widths)
+        else:
+            logs[:, -1] = -self.log_widths.sum()
+        return logs
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
-        counts = Sums.of(rows[:, :0], resp)
         regular_resp = np.ascontiguousarray(resp[:, :-1])
-        return join(counts, self.family.statistics(params, rows, regular_resp))
+        regular_stats = member_statistics(self.family, params, rows, regular_resp)
+        return _join_counts(column_sums(resp), regular_stats)
+
+    def summarize(
+        self, params: Any, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult | None:
+        """Run the family's fused E-step, with the noise as one more term of its softmax."""
+        batch = Batch(rows, weights, noise=float(log_weights[-1] - self.log_widths.sum()))
+        result = capabilities.summarize_batch(self.family, params, log_weights[:-1], batch)
+        if result is None:
+            return None
+        e_step = result.e_step
+        return replace(e_step, stats=_join_counts(e_step.counts, e_step.stats))
 
     def maximize(self, params: Any, stats: Any, fixed: Fixed) -> Any:
         return super().maximize(params, stats, {name: mask[:-1] for name, mask in fixed.items()})
@@ -117,3 +139,8 @@ class WithNoise(Composite):
     def diagnose(self, params: Any, stats: Any, columns: Sequence[str]) -> list[str]:
         (regular_stats,) = self._member_statistics(stats)
         return capabilities.diagnose(self.family, params, regular_stats, columns)
+
+
+def _join_counts(counts: Array, regular_stats: Any) -> Any:
+    """Join the counts of all K + 1 components with the statistics of the K regular ones."""
+    return join(Sums(counts, total=np.zeros((len(counts), 0))), regular_stats)

@@ -1,20 +1,31 @@
 """Different families on different columns."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.e_step_result import EStepResult
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.schema import Schema, as_label
+from daskem.core.statistics import join
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.capabilities import AnyFamily, Outcomes
-from daskem.families.composite.base import Composite
-from daskem.kernels.arrays import Array
+from daskem.families.composite.base import Composite, member_log_density, member_statistics
+from daskem.kernels import Batch
+from daskem.kernels.arrays import Array, is_sparse, take_columns
+from daskem.kernels.threads import cached
+
+# The members exchange (rows, K) arrays a batch at a time.
+_BATCH_CELLS = 1 << 18  # these outweigh the Python of a batch, and still fit in the cache
+_MIN_BATCH_ROWS = 8192  # so that even half as many can take the kernels' shortcuts
+_MAX_BATCH_CELLS = 1 << 21  # this bounds the memory, whatever K is
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Product(Composite):
     parts: Any
 
     params_type = ProductParams
+    takes_any_type = True
 
     def __post_init__(self) -> None:
         pairs = self.parts.items() if isinstance(self.parts, Mapping) else self.parts
@@ -58,6 +70,11 @@ class Product(Composite):
         object.__setattr__(self, "parts", parts)
 
     @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        """Whether every part takes sparse rows."""
+        return all(member.takes_sparse for member in self._members.values())
+
+    @property
     def _members(self) -> dict[str, AnyFamily]:
         return {f"{i}.": family for i, (_, family) in enumerate(self.parts)}
 
@@ -70,7 +87,10 @@ class Product(Composite):
         return replace(self, parts=list(zip(self._positions, members, strict=True)))
 
     def _views(self, rows: Array) -> list[Array]:
-        return [rows.take(positions, axis=1) for positions in self._positions]
+        groups = self._positions
+        if groups == [list(range(rows.shape[1]))]:
+            return [rows]
+        return [take_columns(rows, positions) for positions in groups]
 
     def _widths(self, n_columns: int) -> list[int]:
         return list(map(len, self._positions))
@@ -99,7 +119,10 @@ class Product(Composite):
 
     def for_columns(self, schema: Schema) -> Self:
         # Whether a column may hold text is for its member to say.
-        capabilities.check_numeric_columns(self, replace(schema, text=frozenset()))
+        numeric = replace(schema, text=frozenset())
+        for index, member in enumerate(self._members.values()):
+            name = f"part {index} of the Product, {type(member).__name__},"
+            numeric.check(name, member.takes_sparse)
         groups = self.positions_in(schema)
         n_uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
         if wrong := np.flatnonzero(n_uses != 1).tolist():
@@ -123,9 +146,63 @@ class Product(Composite):
         return None
 
     def mask_unseen(self, rows: Array) -> Array:
-        items = self._zip(self._views(rows))
-        blocks = [capabilities.mask_unseen(member, view) for member, view in items]
-        return self._join_columns(blocks)
+        views = self._views(rows)
+        blocks = [capabilities.mask_unseen(member, view) for member, view in self._zip(views)]
+        is_unchanged = all(map(operator.is_, blocks, views))
+        return rows if is_unchanged else self._join_columns(blocks)
+
+    def summarize(
+        self, params: ProductParams, log_weights: Array, rows: Array, weights: Array | None
+    ) -> EStepResult | None:
+        """Run the fused E-step of one member, and give its responsibilities to the others."""
+        if len(self.parts) == 1:
+            ((member, part, view),) = self._zip(params.parts, self._views(rows))
+            result = capabilities.summarize(member, part, log_weights, view, weights)
+            return None if result is None else replace(result, stats=join(result.stats))
+        fused = cached(Product._fused_member, self)
+        if fused is None or is_sparse(rows):
+            return None
+        results = []
+        for selection in _batch_slices(len(rows), len(log_weights)):
+            batch = Batch(rows, weights).take(selection)
+            result = self._summarize_with_member(fused, params, log_weights, batch)
+            if result is None:
+                return None
+            results.append(result)
+        return reduce(operator.add, results)
+
+    def _fused_member(self) -> int | None:
+        """Return the index of the member whose fused E-step saves the most, if any can be used.
+
+        That is taken to be the one with the most parameters for each component.
+        """
+        sizes = {
+            index: sum(map(math.prod, member.shapes(1, len(positions)).values()))
+            for index, (positions, member) in enumerate(self.parts)
+            if capabilities.is_embeddable(member)
+        }
+        return max(sizes, key=sizes.__getitem__, default=None)
+
+    def _summarize_with_member(
+        self, fused: int, params: ProductParams, log_weights: Array, batch: Batch
+    ) -> EStepResult | None:
+        """Run the E-step of one batch in the kernel of member number `fused`, if that can."""
+        others = list(self._zip(params.parts, self._views(batch.rows)))
+        fused_member, fused_part, fused_view = others.pop(fused)
+        other_logs = reduce(operator.add, (member_log_density(*other) for other in others))
+        batch = replace(batch, rows=fused_view, other_logs=other_logs)
+        result = capabilities.summarize_batch(fused_member, fused_part, log_weights, batch)
+        if result is None:
+            return None
+        stats = [
+            member_statistics(member, part, view, result.resp) for member, part, view in others
+        ]
+        stats.insert(fused, result.e_step.stats)
+        return replace(result.e_step, stats=join(*stats))
+
+    def max_log_likelihood(self, stats: Any) -> Array:
+        items = self._zip(stats.parts)
+        return sum(capabilities.max_log_likelihood(member, sums) for member, sums in items)
 
     def typical(self, params: ProductParams) -> Array | None:
         blocks = [capabilities.typical(member, part) for member, part in self._zip(params.parts)]
@@ -144,6 +221,14 @@ class Product(Composite):
             per_column=self._join_columns([outcomes.per_column for outcomes in per_member]),
             total=math.prod(outcomes.total for outcomes in per_member),
         )
+
+
+def _batch_slices(n_rows: int, n_components: int) -> list[slice]:
+    """Cut rows into batches of about equal length. The cuts depend on nothing but these sizes."""
+    max_rows = max(_BATCH_CELLS // n_components, _MIN_BATCH_ROWS)
+    max_rows = min(max_rows, math.ceil(_MAX_BATCH_CELLS / n_components))
+    step = math.ceil(n_rows / math.ceil(n_rows / max_rows))
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 def _as_columns(columns: Any) -> tuple[Any, ...]:

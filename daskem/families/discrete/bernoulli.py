@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskem import priors
-from daskem.core.e_step_result import EStepResult
 from daskem.core.parameters import Domain, Interval
 from daskem.core.statistics import Sums
 from daskem.families.capabilities import Outcomes, SeedingHints
@@ -79,11 +78,9 @@ class Bernoulli(Trials):
             density[rows @ certain.T < certain.sum(axis=1)] = -np.inf
         return density
 
-    def summarize(
-        self, params: Probabilities, log_weights: Array, rows: Array, weights: Array | None
-    ) -> EStepResult | None:
-        """Keep the fused E-step, since this class's `log_density` changes no value."""
-        return super().summarize(params, log_weights, rows, weights)
+    # The override changes nothing for dense rows, so the fused E-steps still hold.
+    summarize = Columnwise.summarize
+    summarize_batch = Columnwise.summarize_batch
 
     def _sums(self, rows: Array, resp: Array) -> Sums:
         if not is_sparse(rows):

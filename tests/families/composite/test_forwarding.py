@@ -12,6 +12,7 @@ from daskem.core.schema import Schema
 from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.families.methods import find_method
+from daskem.kernels import Batch
 from tests.families.hooks import HOOKS, PROTOCOLS
 
 NEVER_FORWARDED = {
@@ -19,20 +20,28 @@ NEVER_FORWARDED = {
     "initial_from_labels": "only k-means has it, and is never wrapped",
     "tempering": "only k-means has it, and is never wrapped",
     "top_log_densities": "a member cannot tell which components lead",
-    "max_log_likelihood": "a wrapped fit does not start from merged components",
+    "summarize_batch": "a wrapper calls it from `summarize`, but is not embedded itself",
     "try_on_device": "wrappers run on the CPU",
-    "summarize": "a member's own E-step would ignore the other terms of the density",
-    "lost_precision": "it concerns only a fused E-step",
 }
 CONTINUOUS_MEMBER = {
     "invalid_values": "the wrapper checks the support itself",
     "mask_unseen": "its member has no levels",
     "outcomes": "its member is continuous",
 }
+HURDLE_ONLY = {
+    "summarize": "its member sees each zero as a missing value, which no fused E-step takes",
+    "lost_precision": "it concerns only a fused E-step",
+    "max_log_likelihood": "the mass at zero cannot be merged",
+}
+NOISE_ONLY = {
+    "summarize": "it calls `summarize_batch`, which takes the noise",
+    "coordinates": "it clips the outliers itself",
+    "max_log_likelihood": "the noise has a count but no statistics, so merging cannot index both",
+}
 NOT_FORWARDED = {
     "product": NEVER_FORWARDED,
-    "hurdle": NEVER_FORWARDED | CONTINUOUS_MEMBER,
-    "noise": NEVER_FORWARDED | CONTINUOUS_MEMBER | {"coordinates": "it clips the outliers itself"},
+    "hurdle": NEVER_FORWARDED | CONTINUOUS_MEMBER | HURDLE_ONLY,
+    "noise": NEVER_FORWARDED | CONTINUOUS_MEMBER | NOISE_ONLY,
 }
 WRAPPERS = {
     "product": (f.Gaussian, lambda member: f.Product({(0, 1): member})),
@@ -77,6 +86,7 @@ def arguments_for(wrapper):
         "params": params,
         "stats": wrapper.statistics(params, ROWS, np.eye(k)[LABELS]),
         "log_weights": np.full(k, -np.log(k)),
+        "batch": Batch(ROWS),
         "m_step": lambda: params,
         "dtype": ROWS.dtype,
         "columns": ["a", "b"],
