@@ -9,7 +9,7 @@ _MAX_INLIER_DISTANCE = 100.0
 _MIN_DISTINCT_VALUES = 5  # fewer do not tell a column's bulk from its outliers
 
 
-def winsorized(points: Array, sample: Array, share: float = 0.05) -> Array:
+def winsorize(points: Array, sample: Array, share: float = 0.05) -> Array:
     """Clip points to a little beyond the sample's range without its outer `share` on each side.
 
     Otherwise k-means would spend its clusters on the outliers.
@@ -19,17 +19,17 @@ def winsorized(points: Array, sample: Array, share: float = 0.05) -> Array:
     return np.clip(points, low - margin, high + margin)
 
 
-def lightly_winsorized(points: Array, sample: Array) -> list[Array]:
+def winsorize_lightly(points: Array, sample: Array) -> list[Array]:
     """Return the points clipped at several wider limits, which keep small and distant clusters."""
-    return [winsorized(points, sample, share) for share in (0.015, 0.004, 0.0)]
+    return [winsorize(points, sample, share) for share in (0.015, 0.004, 0.0)]
 
 
-def winsorized_by_cluster(rows: Array, labels: Array) -> Array:
+def winsorize_by_cluster(rows: Array, labels: Array) -> Array:
     """Clip each cluster to its own bulk, or its component would start as wide as its outliers."""
     rows = rows.copy()
     for label in np.unique(labels):
         cluster = rows[labels == label]
-        cluster = winsorized(cluster, cluster)
+        cluster = winsorize(cluster, cluster)
         low, high = np.quantile(cluster, [0.25, 0.75], axis=0)  # for when over 5% are outliers
         fence = np.where(high > low, 10 * (high - low), np.inf)
         rows[labels == label] = np.clip(cluster, low - fence, high + fence)

@@ -12,56 +12,62 @@ from daskem.kernels.arrays import Array, column_sums, product, to_host
 
 
 def per_component(values: Array, like: Array) -> Array:
-    """Reshape (K,) so that it broadcasts against (K, ...)."""
+    """Reshape `values`, (K,), so that they broadcast against `like`, (K, ...)."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
 def average(total: Array, count: Array) -> Array:
-    """Divide (K, ...) by (K,), with 0 for a component that holds nothing."""
+    """Divide `total`, (K, ...), by `count`, (K,), with 0 for a component that holds nothing."""
     return total / per_component(np.where(count > 0, count, np.inf), total)
 
 
 @dataclass(frozen=True)
 class Statistics(ABC):
-    """What K components hold of some rows. Every field is float64, with K as its first axis."""
+    """Sufficient statistics of some rows for K components. Every field is float64, (K, ...)."""
 
-    count: Array  # (K,)
+    count: Array  # Σφ, (K,)
 
     __array_ufunc__ = None  # so that `np.float64(w) * stats` reaches `__rmul__`
 
     @abstractmethod
     def __add__(self, other: Self) -> Self:
-        """The statistics of both sets of rows. A zero count is the identity."""
+        """Return the statistics of both sets of rows. A zero count is the identity."""
 
     @abstractmethod
     def __rmul__(self, weight: float) -> Self:
-        """The statistics of the same rows with their weights multiplied."""
+        """Return the statistics of the same rows with their weights multiplied."""
 
     @abstractmethod
     def to_vectors(self, others: Sequence[Self]) -> Array:
-        """Flatten each to unit-free coordinates about `self` that are linear in the rows."""
+        """Flatten each of `others` to one row of coordinates, in which they can be extrapolated.
+
+        The coordinates are linear in the rows. Their origin and their units come from `self`.
+        """
 
     @abstractmethod
     def from_vector(self, vector: Array) -> Self | None:
-        """Undo `to_vectors` for one. Return None if no set of rows has such statistics."""
+        """Return the statistics that have these coordinates, or None if no rows could give them."""
 
     def take(self, components: Array) -> Self:
+        """Return the statistics of some components, which are given by positions or by a mask."""
         return type(self)(*(getattr(self, field.name)[components] for field in fields(self)))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        """Return statistics whose components are those of all the parts, one after the other."""
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
 @dataclass(frozen=True)
 class Sums(Statistics):
-    """Σφ and Σφ·T(x)."""
+    """Weighted sums for each of K components: `count` is Σφ, (K,), and `total` is Σφ·T, (K, m)."""
 
-    total: Array  # (K, m)
+    total: Array
 
     @classmethod
     def of(cls, values: Array, resp: Array) -> Self:
+        """Sum each row's `values` of T, (n, m), under the responsibilities, (n, K)."""
         return cls(column_sums(resp), to_host(product(resp.T, values)))
 
     def __add__(self, other: Self) -> Self:
@@ -70,39 +76,31 @@ class Sums(Statistics):
     def __rmul__(self, weight: float) -> Self:
         return type(self)(weight * self.count, weight * self.total)
 
-    def _units(self) -> Array:
-        units = np.append(self.count.sum(), np.abs(self.total).sum(axis=0))
-        return np.where(units > 0, units, 1.0)
-
     def to_vectors(self, others: Sequence[Self]) -> Array:
-        joined = self.concat(others)
-        table = np.column_stack([joined.count, joined.total]) / self._units()
+        stacked = self.concat(others)
+        table = np.column_stack([stacked.count, stacked.total]) / self._units()
         return table.reshape(len(others), -1)
 
     def from_vector(self, vector: Array) -> Self | None:
         table = vector.reshape(len(self.count), -1) * self._units()
-        return type(self)(table[:, 0], table[:, 1:]) if (table[:, 0] >= 0).all() else None
+        count, total = table[:, 0], table[:, 1:]
+        return type(self)(count, total) if (count >= 0).all() else None
 
-
-@dataclass(frozen=True)
-class Several:
-    """Results of any kind side by side, which only add. None stands for no rows."""
-
-    parts: tuple[Any, ...]
-
-    def __add__(self, other: Self) -> Self:
-        pairs = zip(self.parts, other.parts, strict=True)
-        return type(self)(tuple(b if a is None else a if b is None else a + b for a, b in pairs))
+    def _units(self) -> Array:
+        """Return the size of the count and of each total over all components, (1 + m,)."""
+        units = np.append(self.count.sum(), np.abs(self.total).sum(axis=0))
+        return np.where(units > 0, units, 1.0)
 
 
 @dataclass(frozen=True)
 class Joined(Statistics):
-    """`Statistics` side by side. The count is that of the first."""
+    """Several `Statistics` of the same rows, side by side. The count is that of the first."""
 
     parts: tuple[Statistics, ...]
 
     @classmethod
     def of(cls, parts: Sequence[Statistics]) -> Self:
+        """Put statistics side by side."""
         return cls(parts[0].count, tuple(parts))
 
     def __add__(self, other: Self) -> Self:
@@ -112,38 +110,52 @@ class Joined(Statistics):
         return self.of([weight * part for part in self.parts])
 
     def to_vectors(self, others: Sequence[Self]) -> Array:
-        alike = zip(self.parts, *(other.parts for other in others), strict=True)
-        return np.hstack([own.to_vectors(same) for own, *same in alike])
+        blocks = [
+            part.to_vectors([other.parts[i] for other in others])
+            for i, part in enumerate(self.parts)
+        ]
+        return np.hstack(blocks)
 
     def from_vector(self, vector: Array) -> Self | None:
         ends = np.cumsum([part.to_vectors([part]).size for part in self.parts])
-        pieces = zip(self.parts, np.split(vector, ends[:-1]), strict=True)
-        parts = [found for part, piece in pieces if (found := part.from_vector(piece)) is not None]
-        return self.of(parts) if len(parts) == len(self.parts) else None
+        parts = []
+        for part, piece in zip(self.parts, np.split(vector, ends[:-1]), strict=True):
+            if (restored := part.from_vector(piece)) is None:
+                return None
+            parts.append(restored)
+        return self.of(parts)
 
     def take(self, components: Array) -> Self:
         return self.of([part.take(components) for part in self.parts])
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        alike = zip(*(joined.parts for joined in parts), strict=True)
-        return cls.of([type(same[0]).concat(same) for same in alike])
+        by_position = zip(*(joined.parts for joined in parts), strict=True)
+        return cls.of([type(group[0]).concat(group) for group in by_position])
+
+
+@dataclass(frozen=True)
+class JoinedTotals:
+    """Statistics side by side that only add, because some of them are not `Statistics`."""
+
+    parts: tuple[Any, ...]
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(tuple(a + b for a, b in zip(self.parts, other.parts, strict=True)))
+
+
+def join(*parts: Any) -> Joined | JoinedTotals:
+    """Put statistics side by side, with as much of the algebra as all of them have."""
+    if all(isinstance(part, Statistics) for part in parts):
+        return Joined.of(parts)
+    return JoinedTotals(tuple(map(check_addable, parts)))
 
 
 def check_addable(stats: Any) -> Any:
-    """Return a family's statistics, unless `+` would do anything but add them."""
+    """Return a family's statistics, or raise if `+` would do anything but add them."""
     if isinstance(stats, tuple | list | dict):
         raise ArgumentError(
             f"statistics returned a {type(stats).__name__}, whose + does not add. Return one "
             "array, as with np.column_stack, or a dataclass that defines __add__."
         )
     return stats
-
-
-def join(*parts: Any) -> Joined | Several:
-    """Put statistics side by side, with as much of the algebra as all of them have."""
-    return (
-        Joined.of(parts)
-        if all(isinstance(p, Statistics) for p in parts)
-        else Several(tuple(map(check_addable, parts)))
-    )

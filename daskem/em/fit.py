@@ -29,13 +29,13 @@ from daskem.em.iteration.plain import EMState
 from daskem.em.lockstep import Lockstep
 from daskem.families import capabilities
 from daskem.families.base import Family
+from daskem.families.surveys import rescale_survey
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.e_step import EStep
 from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweighted
-from daskem.passes.sample_weights import rescale
 from daskem.passes.sampling import DrawOutliers, Draws, DrawSample
 from daskem.passes.survey import RowCounts, Survey, SurveyResult, check_row_counts
 from daskem.passes.validation import RowValidator
@@ -192,7 +192,7 @@ class Fit:
         state = replace(
             state,
             row_counts=replace(of_subset.row_counts, texts=all_counts.texts, weights=weights),
-            survey=rescale(of_all_rows.family_survey, scale),
+            survey=rescale_survey(of_all_rows.family_survey, scale),
             weight_scale=scale,
         )
         return self._after_draw(state, draws.scale_weights(scale))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from daskem.core.e_step_result import EStepResult
-from daskem.core.statistics import Several, Statistics
+from daskem.core.statistics import JoinedTotals, Statistics
 from daskem.kernels.arrays import Array
 
 # From this variance on, a binomial's quantiles are a skewed normal's to within a count.
@@ -54,16 +54,16 @@ class WeightTotals:
 
 
 def rescale(sums: Any, factor: float) -> Any:
-    """Return an E-step's result, statistics or a survey as if each weight were `factor` times more.
+    """Return an E-step's result or its statistics as if each weight were `factor` times more.
 
-    Anything else, such as a range or a family's own kind of statistics, stays as it is.
+    A family's own kind of statistics stays as it is.
     """
     if factor == 1:
         return sums
     if isinstance(sums, EStepResult):
         stats = rescale(sums.stats, factor)
         return EStepResult(factor * sums.weight, factor * sums.score, factor * sums.counts, stats)
-    if isinstance(sums, Several):
+    if isinstance(sums, JoinedTotals):
         return replace(sums, parts=tuple(rescale(part, factor) for part in sums.parts))
     return factor * sums if isinstance(sums, Statistics) else sums
 

@@ -10,7 +10,7 @@ from daskem.core import moments, statistics
 from daskem.core.e_step_result import EStepResult
 from daskem.core.failure import Failure
 from daskem.core.ranges import Ranges
-from daskem.families import exponential_family
+from daskem.families import exponential_family, surveys
 from daskem.families.composite import hurdle, noise, product
 from daskem.families.continuous import beta, dirichlet, exponential, gamma, von_mises_fisher
 from daskem.families.discrete import (
@@ -91,11 +91,14 @@ STATE_CLASSES: dict[str, type] = {
     "rule.Free": weight_rules.Free,
     "rule.PartlyFixed": weight_rules.PartlyFixed,
     "rule.StickBreaking": weight_rules.StickBreaking,
+    "state.CompositeSurvey": surveys.CompositeSurvey,
     "state.DistinctValues": categorical.DistinctValues,
     "state.EStepResult": EStepResult,
     "state.Failure": Failure,
+    "state.GaussianSurvey": surveys.GaussianSurvey,
+    "state.JoinedTotals": statistics.JoinedTotals,
     "state.Model": mixture.Model,
+    "state.NoiseSurvey": surveys.NoiseSurvey,
     "state.Ranges": Ranges,
-    "state.Several": statistics.Several,
     "state.Sketch": quantiles.Sketch,
 }

@@ -12,11 +12,12 @@ import numpy as np
 
 from daskem.core.parameters import Domain, Shape
 from daskem.core.sample import ClusteredSample, fill_missing
-from daskem.core.statistics import Several, join
+from daskem.core.statistics import join
 from daskem.families import capabilities
 from daskem.families.base import Family, Fixed
 from daskem.families.capabilities import AnyFamily, Composition, SeedingHints
 from daskem.families.fields import add_prefixes, split_by_prefix
+from daskem.families.surveys import CompositeSurvey
 from daskem.kernels.arrays import Array, column_variances, join_columns
 
 _FALLBACK_VALUE = 0.5  # fills a column that a sample never shows; most supports contain it
@@ -141,13 +142,15 @@ class Composite(Family[Any, Any]):
 
     def survey(self, rows: Array, weights: Array | None) -> Any:
         items = self._zip(self._views(rows))
-        return Several(tuple(capabilities.survey(member, view, weights) for member, view in items))
+        return CompositeSurvey(
+            tuple(capabilities.survey(member, view, weights) for member, view in items)
+        )
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
         views = self._filled_views(sample.rows, sample.labels)
         members = [
             capabilities.bind(member, member_survey, replace(sample, rows=view))
-            for member, member_survey, view in self._zip(survey.parts, views)
+            for member, member_survey, view in self._zip(survey.members, views)
         ]
         return self._with_members(members)
 

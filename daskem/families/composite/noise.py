@@ -7,17 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.core.e_step_result import EStepResult
-from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
+from daskem.core.outliers import winsorize, winsorize_by_cluster, winsorize_lightly
 from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample
 from daskem.core.schema import Schema
-from daskem.core.statistics import Several, Sums, join
+from daskem.core.statistics import Sums, join
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Fixed
 from daskem.families.capabilities import AnyFamily, SeedingHints
 from daskem.families.composite.base import Composite, member_log_density, member_statistics
 from daskem.families.elliptical.base import Elliptical
+from daskem.families.surveys import NoiseSurvey
 from daskem.families.transformed import Transformed
 from daskem.kernels import Batch
 from daskem.kernels.arrays import Array, column_sums, has_missing
@@ -66,7 +67,7 @@ class WithNoise(Composite):
         return logs - (np.log(self.density) + logs.sum()) / len(logs)
 
     def initial(self, rows: Array, resp: Array) -> Any:
-        return self.family.initial(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
+        return self.family.initial(winsorize_by_cluster(rows, resp.argmax(axis=1)), resp)
 
     def log_density(self, params: Any, rows: Array) -> Array:
         regular = member_log_density(self.family, params, rows)
@@ -117,21 +118,20 @@ class WithNoise(Composite):
             )
         return replace(self, family=capabilities.for_columns(self.family, schema))
 
-    def survey(self, rows: Array, weights: Array | None) -> Several:
-        return Several((capabilities.survey(self.family, rows, weights), Ranges.of(rows)))
+    def survey(self, rows: Array, weights: Array | None) -> NoiseSurvey:
+        return NoiseSurvey(capabilities.survey(self.family, rows, weights), Ranges.of(rows))
 
-    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
-        family_survey, ranges = survey.parts
-        bulk = replace(sample, rows=winsorized_by_cluster(sample.rows, sample.labels))
-        family = capabilities.bind(self.family, family_survey, bulk)
-        return replace(self, family=family, box=np.stack([ranges.low, ranges.high]))
+    def bind(self, survey: NoiseSurvey, sample: ClusteredSample) -> Self:
+        bulk = replace(sample, rows=winsorize_by_cluster(sample.rows, sample.labels))
+        family = capabilities.bind(self.family, survey.regular, bulk)
+        return replace(self, family=family, box=np.stack([survey.ranges.low, survey.ranges.high]))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return winsorized(points, sample)
+        return winsorize(points, sample)
 
     def seeding_hints(self) -> SeedingHints:
         hints = capabilities.seeding_hints(self.family)
-        return replace(hints, correlated=False, other_coordinates=lightly_winsorized)
+        return replace(hints, correlated=False, other_coordinates=winsorize_lightly)
 
     def typical(self, params: Any) -> Array | None:
         return capabilities.typical(self.family, params)

@@ -13,13 +13,13 @@ from daskem.core.moments import Moments
 from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample, without_far_rows
 from daskem.core.schema import Schema
-from daskem.core.statistics import Several
 from daskem.families.base import Fixed, hold
 from daskem.families.capabilities import check_numeric_columns
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
+from daskem.families.surveys import GaussianSurvey
 from daskem.kernels import Batch, Quadratic, backend
 from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
 from daskem.kernels.threads import cached, small_array_lock
@@ -95,24 +95,23 @@ class Gaussian(Elliptical[GaussianParams]):
         prior = replace(self.prior, mean=mean, scale=scale).for_columns(len(schema.names))
         return replace(self, prior=prior)
 
-    def survey(self, rows: Array, weights: Array | None) -> Several:
+    def survey(self, rows: Array, weights: Array | None) -> GaussianSurvey:
         """Return the ranges and, for a prior's defaults, the moments of the complete rows."""
         ranges = Ranges.of(rows)
         if self.prior is None:
-            return Several((ranges, None))
+            return GaussianSurvey(ranges, None)
         weights = namespace(rows).ones(len(rows)) if weights is None else weights
         if has_missing(rows):
             complete = ~np.isnan(rows).any(axis=1)
             rows, weights = rows[complete], weights[complete]
-        return Several((ranges, self._total_moments(rows, weights)))
+        return GaussianSurvey(ranges, self._total_moments(rows, weights))
 
-    def bind(self, survey: Several, sample: ClusteredSample) -> Self:
+    def bind(self, survey: GaussianSurvey, sample: ClusteredSample) -> Self:
         """Set the floor and, under a prior, its defaults and the grids of rounded columns."""
-        ranges, moments = survey.parts
-        family = replace(self, spread=sample.floor_spread(ranges, self.structure.diagonal))
-        if self.prior is None:
+        family = replace(self, spread=sample.floor_spread(survey.ranges, self.structure.diagonal))
+        if survey.moments is None:  # there is no prior
             return family
-        mean, covariance = family._data_mean_and_covariance(moments, sample)
+        mean, covariance = family._data_mean_and_covariance(survey.moments, sample)
         grid = find_grids(sample.rows)
         family = replace(family, grid=grid if grid.any() else None)
         return replace(family, prior=family._prior_with_defaults(mean, covariance, sample))

@@ -8,7 +8,7 @@ from scipy.special import digamma, gammaln
 
 from daskem.core.checks import check_setting
 from daskem.core.moments import Moments
-from daskem.core.outliers import lightly_winsorized, winsorized, winsorized_by_cluster
+from daskem.core.outliers import winsorize, winsorize_by_cluster, winsorize_lightly
 from daskem.core.parameters import Domain, Positive, Shape
 from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample
@@ -58,7 +58,7 @@ class StudentT(Elliptical[StudentTParams]):
             check_setting("dof", self.dof, 0, above=True)
 
     def initial(self, rows: Array, resp: Array) -> StudentTParams:
-        gaussians = self._initial_gaussians(winsorized_by_cluster(rows, resp.argmax(axis=1)), resp)
+        gaussians = self._initial_gaussians(winsorize_by_cluster(rows, resp.argmax(axis=1)), resp)
         dofs = np.full(resp.shape[1], float(self.dof or _START_DOF))
         return StudentTParams(**vars(gaussians), dofs=dofs)
 
@@ -114,14 +114,14 @@ class StudentT(Elliptical[StudentTParams]):
         return Ranges.of(rows)
 
     def bind(self, survey: Ranges, sample: ClusteredSample) -> Self:
-        bulk = replace(sample, rows=winsorized_by_cluster(sample.rows, sample.labels))
+        bulk = replace(sample, rows=winsorize_by_cluster(sample.rows, sample.labels))
         return replace(self, spread=bulk.floor_spread(survey, self.structure.diagonal))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
-        return winsorized(points, sample)
+        return winsorize(points, sample)
 
     def seeding_hints(self) -> SeedingHints:
-        return replace(super().seeding_hints(), other_coordinates=lightly_winsorized)
+        return replace(super().seeding_hints(), other_coordinates=winsorize_lightly)
 
     def _covariance_moments(self, stats: Any) -> Moments:
         _, moments = stats.parts

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from daskem.core.schema import are_positions
 from daskem.storage.migrations.format_1_statistics import pool_tied_scatters
-from daskem.storage.records import fields_of_all, object_record
+from daskem.storage.records import fields_of_all, items_of, object_record, tag_of
 
 
 def _add_later_keys(record: dict[str, Any]) -> None:
@@ -74,6 +76,34 @@ def _gather_sampled_rows(record: dict[str, Any]) -> None:
             sample["rows"] = object_record("state.Rows", fields)
 
 
+def _name_surveys(record: dict[str, Any]) -> None:
+    """Give each fit's survey the class of its family. Every survey of several parts was a tuple."""
+    for fit in fields_of_all(record["stages"], "state.FitState"):
+        if fit["survey"] is not None:
+            n_columns = np.size(fit["row_counts"]["fields"]["examples"])
+            fit["survey"] = _named_survey(fit["survey"], n_columns)
+
+
+def _named_survey(survey: Any, n_columns: int | None) -> Any:
+    """Return the record of a survey with named parts. `n_columns` is None inside a composite.
+
+    A Gaussian's tuple starts with the ranges of all its columns, and that of noise ends with them.
+    A product's may too, if a member is a Student t, but then those are the ranges of fewer columns.
+    """
+    if tag_of(survey) != "state.JoinedTotals":
+        return survey
+    parts = [_named_survey(part, None) for part in items_of(survey["fields"]["parts"])]
+    widths = [len(part["fields"]["low"]) if tag_of(part) == "state.Ranges" else 0 for part in parts]
+    if len(parts) == 2:
+        first, second = parts
+        if widths[1] == n_columns:
+            return object_record("state.NoiseSurvey", {"regular": first, "ranges": second})
+        has_all_ranges = widths[0] > 0 and n_columns in (None, widths[0])
+        if has_all_ranges and tag_of(second) in ("", "statistics.Moments"):
+            return object_record("state.GaussianSurvey", {"ranges": first, "moments": second})
+    return object_record("state.CompositeSurvey", {"members": {"$tuple": parts}})
+
+
 STEPS = (
     # What identifies the fit and its data:
     _add_later_keys,
@@ -81,6 +111,7 @@ STEPS = (
     _set_aside_preprocessed_rows,
     # The state of the fit:
     _pool_statistics,
+    _name_surveys,
     _add_weight_totals,
     _drop_candidates_quantiles,
     _gather_sampled_rows,

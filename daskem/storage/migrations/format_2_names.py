@@ -25,6 +25,7 @@ _NEW_TAGS = {
     "state.Run": "state.EMState",
     "state.Scouting": "state.DrawOutliers",
     "state.Seen": "state.DistinctValues",
+    "state.Several": "state.JoinedTotals",
     "state.Summary": "state.EStepResult",
     "state.Sums": "statistics.Sums",
     "state.Trail": "state.AndersonState",
