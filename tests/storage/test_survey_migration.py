@@ -45,10 +45,10 @@ def as_tuples(record):
     ids=repr,
 )
 def test_each_tuple_becomes_the_survey_that_its_family_takes_today(family):
-    codec = Codec(MODEL_CLASSES | STATE_CLASSES)
+    codec = Codec(MODEL_CLASSES | STATE_CLASSES, exact=True)
     survey = capabilities.survey(capabilities.for_columns(family, Schema((0, 1, 2))), ROWS, None)
     row_counts = object_record("state.RowCounts", {"examples": ROWS[0]})
     fit = {"survey": codec.encode(survey), "row_counts": row_counts}
     as_tuples(fit["survey"])
     _name_surveys({"stages": {"fit": object_record("state.FitState", fit)}})
-    np.testing.assert_equal(codec.encode(codec.decode(fit["survey"])), codec.encode(survey))
+    np.testing.assert_equal(fit["survey"], codec.encode(survey))
