@@ -9,19 +9,18 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.tree import fold
 from daskem.engine.blocks import plain
 from daskem.estimators import Mixture
-from daskem.estimators.base import fitted_model
+from daskem.estimators.base import fitted_model, run_options
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.fields import fields_of
-from daskem.inputs.tables import as_table
 from daskem.kernels.arrays import Array, SparseRows, has_missing
 from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model
+from daskem.workflows.tables.preparation import prediction_table
 
 __all__ = ["check_family"]
 
@@ -53,13 +52,20 @@ def check_family(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = fitted_model(estimator.set_params(max_iter=0).fit(X)).model
-        rows = plain(as_table(X).values)
-        rows = rows.toarray() if hasattr(rows, "toarray") else rows.astype(np.float64)
-        _require(not has_missing(rows), "X must have no missing values")
+        rows = _read_rows(estimator, X)
+        _require(not has_missing(rows.values), "X must have no missing values")
         _EStepCheck(model, rows, rtol).run()
         _check_m_step(model, rows)
         _check_fit(estimator, X, rtol)
         _check_samples(estimator)
+
+
+def _read_rows(estimator: Mixture, X: Any) -> Rows:
+    """Return the rows of X that a fitted estimator sees, dense and as float64."""
+    table = prediction_table(X, fitted_model(estimator), run_options(estimator))
+    values = plain(table.values)
+    values = values.toarray() if hasattr(values, "toarray") else values.astype(np.float64)
+    return Rows(values).split_columns(table.column_roles)
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,12 @@ class _EStepCheck:
     """The rules for `log_density`, `statistics` and any fused E-step, on complete float64 rows."""
 
     model: Model
-    rows: Array
+    rows: Rows
     rtol: float
 
     def run(self) -> None:
         """Check every rule, and that none of the calls changed the rows or the parameters."""
-        inputs = self.rows, self.model.params
+        inputs = self._seen, self.model.params
         before = copy.deepcopy(inputs)
         self._check_purity()
         self._check_density()
@@ -83,23 +89,25 @@ class _EStepCheck:
     def _check_purity(self) -> None:
         """Check the density's shape, and that the two methods leave their arguments alone."""
         family, params = self.model.family, self.model.params
-        before = copy.deepcopy((self.rows, params))
-        shape = family.log_density(params, self.rows).shape
+        before = copy.deepcopy((self._seen, params))
+        shape = family.log_density(params, self._seen).shape
         _require(shape == (len(self.rows), self.model.n_components), "log_density is (rows, K)")
-        _, resp = self.model.posterior(Rows(self.rows))
+        _, resp = self.model.posterior(self.rows)
         passed = resp.copy()
-        family.statistics(params, self.rows, passed)
-        after = self.rows, params, passed
+        family.statistics(params, self._seen, passed)
+        after = self._seen, params, passed
         self._require_close(after, (*before, resp), "No method changes its inputs")
 
     def _check_density(self) -> None:
         """Check that a row's density is its own, and that a row of missing values has none."""
         family, params = self.model.family, self.model.params
-        density = family.log_density(params, self.rows)
-        first = family.log_density(params, self.rows[:1])
+        density = family.log_density(params, self._seen)
+        first = family.log_density(params, self._seen[:1])
         self._require_close(first, density[:1], "A row's density ignores other rows")
-        padded = np.vstack([self.rows, np.full(self.rows.shape[1], np.nan)])
-        if capabilities.invalid_values(family, padded, np.isnan(padded)) is None:
+        empty = self.rows[:1].with_values(np.full_like(self.rows.values[:1], np.nan))
+        rows = Rows.join([self.rows, empty])
+        padded = rows.view(family.row_roles)
+        if capabilities.invalid_values(family, padded, np.isnan(rows.values)) is None:
             expected = np.vstack([density, np.zeros(self.model.n_components)])
             actual = family.log_density(params, padded)
             self._require_close(actual, expected, "A missing value adds no density")
@@ -107,15 +115,21 @@ class _EStepCheck:
     def _check_additivity(self) -> None:
         """Check that the E-step adds over chunks, and that weights act as repeated rows do."""
         cuts = [0, 1, len(self.rows) // 3, len(self.rows)]
-        chunks = fold(self._plain_e_step(self.rows[a:b]) for a, b in pairwise(cuts))
-        self._require_close(chunks, self._plain_e_step(self.rows), "Chunks add up to the whole")
+        chunks = fold(plain_e_step(self.model, self.rows[a:b]) for a, b in pairwise(cuts))
+        self._require_close(
+            chunks, plain_e_step(self.model, self.rows), "Chunks add up to the whole"
+        )
         weighted = plain_e_step(self.model, self._weighted_rows)
-        repeated = self.rows.repeat(self._weighted_rows.weights.astype(int), axis=0)
-        self._require_close(weighted, self._plain_e_step(repeated), "Weights equal repeated rows")
+        repeated = self.rows[
+            np.arange(len(self.rows)).repeat(self._weighted_rows.weights.astype(int))
+        ]
+        self._require_close(
+            weighted, plain_e_step(self.model, repeated), "Weights equal repeated rows"
+        )
 
     def _check_other_routes(self) -> None:
         """Check that the fused E-step, sparse rows and a pickled copy give the same results."""
-        model, rows = self.model, Rows(self.rows)
+        model, rows = self.model, self.rows
         expected = plain_e_step(model, rows)
         self._require_close(e_step(model, rows), expected, "summarize equals the plain path")
         self._require_close(
@@ -126,17 +140,18 @@ class _EStepCheck:
         unpickled = cloudpickle.loads(cloudpickle.dumps(model))
         self._require_close(unpickled.joint(rows), model.joint(rows), "It pickles")
         if model.family.takes_sparse:
-            sparse = e_step(model, Rows(SparseRows(self.rows)))
+            sparse = e_step(model, rows.with_values(SparseRows(rows.values)))
             self._require_close(sparse, expected, "Sparse rows equal dense ones")
 
     @property
     def _weighted_rows(self) -> Any:
         """The rows, with weights of 1, 2 and 3 in turn."""
-        return Rows(self.rows, {"sample_weight": 1.0 + np.arange(len(self.rows)) % 3})
+        return self.rows.with_roles(sample_weight=1.0 + np.arange(len(self.rows)) % 3)
 
-    def _plain_e_step(self, values: Array) -> EStepResult:
-        """Run the plain E-step on an array of rows without weights."""
-        return plain_e_step(self.model, Rows(values))
+    @property
+    def _seen(self) -> Any:
+        """The rows as the family's methods take them."""
+        return self.rows.view(self.model.family.row_roles)
 
     def _require_close(self, actual: Any, expected: Any, rule: str) -> None:
         """Raise unless all arrays in two values agree, relative to each one's largest entry."""
@@ -145,12 +160,12 @@ class _EStepCheck:
             _require(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=tolerance), rule)
 
 
-def _check_m_step(model: Model, rows: Array) -> None:
+def _check_m_step(model: Model, rows: Rows) -> None:
     """Check that `maximize` keeps each field when it is fixed, and leaves its arguments alone."""
     family, params = model.family, model.params
-    stats = e_step(model, Rows(rows)).stats
+    stats = e_step(model, rows).stats
     before = copy.deepcopy(_arrays_in((params, stats)))
-    for name in family.shapes(model.n_components, rows.shape[1]):
+    for name in family.shapes(model.n_components, rows.values.shape[1]):
         new = family.maximize(params, stats, {name: np.ones(model.n_components, bool)})
         is_kept = _are_equal(fields_of(family, new)[name], fields_of(family, params)[name])
         _require(is_kept, f"maximize keeps {name!r} when it is fixed")
@@ -185,7 +200,9 @@ def _are_equal(first: Any, second: Any) -> bool:
 
 
 def _arrays_in(value: Any) -> list[Array]:
-    """List the arrays and numbers inside any parameters or statistics."""
+    """List the arrays and numbers inside any rows, parameters or statistics."""
+    if isinstance(value, Rows):
+        return [value.values, *value.roles.values()]
     if isinstance(value, list | tuple):
         return [array for item in value for array in _arrays_in(item)]
     if hasattr(value, "__dict__"):

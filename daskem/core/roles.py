@@ -4,8 +4,9 @@ A new role is one line in `ROLES`, and the code that reads it. Everything that c
 or stores rows carries all roles along without knowing what they mean.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,8 @@ MAX_MAGNITUDE = 1e150
 class Role:
     """How the array of one role is shaped, converted, hashed and checked."""
 
-    #: 1 for a number for each row, (n,). 2 for some of the input's own columns, (n, p).
+    #: 1 for a number for each row, (n,). 2 for some of the input's own columns, (n, p), which are
+    #: checked like the values, and follow the same rule for missing values.
     ndim: int = 1
     #: The type in which reductions get it. None if they do not get it at all.
     dtype: type | None = np.float64
@@ -75,6 +77,7 @@ def _check_labels(labels: Array, name_row: Callable[[int], str], n_components: i
 ROLES = {
     "sample_weight": Role(is_hashed=True, check=_check_weights),
     "labels": Role(unknown=-1, is_hashed=True, check=_check_labels),
+    "predictors": Role(ndim=2, is_hashed=True),
     # The log-density of what preprocessing discarded of each row, as a PCA does.
     "residual_scores": Role(),
     # Hashes of the values before preprocessing, whose last digits depend on the processor.
@@ -87,3 +90,19 @@ _VARIABLE = Role()
 def role_named(name: str) -> Role:
     """Return the role of this name. Any other name is a variable that is no part of the model."""
     return ROLES.get(name, _VARIABLE)
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """Which of the input's columns are the values that a family models, and which fill its roles.
+
+    A family gives names or positions. A table holds positions.
+    """
+
+    values: tuple[Any, ...]
+    roles: Mapping[str, tuple[Any, ...]]
+
+    @property
+    def all_columns(self) -> list[Any]:
+        """The columns of the values, followed by those of each role."""
+        return [*self.values, *(column for columns in self.roles.values() for column in columns)]

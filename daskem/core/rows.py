@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from xxhash import xxh3_64
 
-from daskem.core.roles import ROLES, role_named
+from daskem.core.roles import ROLES, ColumnRoles, role_named
 from daskem.kernels.arrays import Array, concatenate, is_sparse, namespace, to_host
 
 
@@ -35,6 +35,11 @@ class Rows:
     def labels(self) -> Array | None:
         """Each row's known component or −1, (n,), or None if no labels were given."""
         return self.roles.get("labels")
+
+    @property
+    def column_arrays(self) -> dict[str, Array]:
+        """The arrays, (n, p), of the roles that hold columns of the input, such as predictors."""
+        return {name: array for name, array in self.roles.items() if array.ndim == 2}
 
     def weights_or_ones(self) -> Array:
         """Return each row's weight, (n,), on the device that holds the values."""
@@ -101,6 +106,13 @@ class Rows:
         """Return the same rows with these roles set, or removed where None is given."""
         roles = {**self.roles, **changes}
         return replace(self, roles={name: a for name, a in roles.items() if a is not None})
+
+    def split_columns(self, column_roles: ColumnRoles | None) -> "Rows":
+        """Move the columns at these positions from the values to their roles, and drop the rest."""
+        if column_roles is None:
+            return self
+        roles = {name: self.values[:, list(js)] for name, js in column_roles.roles.items()}
+        return self.with_values(self.values[:, list(column_roles.values)]).with_roles(**roles)
 
     def view(self, row_roles: Sequence[str]) -> "Array | Rows":
         """Return what a family with these `row_roles` is given: the bare values if it has none."""

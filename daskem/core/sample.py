@@ -1,6 +1,6 @@
 """A sample of the rows in their starting clusters, from which a family takes the data's scale."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from scipy.sparse import csc_array
 
 from daskem.core.outliers import mark_inliers
 from daskem.core.ranges import Ranges, varies_only_by_rounding
+from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, has_missing
 
 # Below these limits, squared distances and precisions could overflow.
@@ -28,6 +29,11 @@ class ClusteredSample:
     weights: Array  # (n,), positive, of mean 1
     labels: Array  # (n,), with every component present
     texts: Mapping[float, str] = field(default_factory=dict)  # all text in the data, by its hash
+    roles: Mapping[str, Array] = field(default_factory=dict)  # such as predictors, each (n, p)
+
+    def view(self, row_roles: Sequence[str]) -> Array | Rows:
+        """Return the rows as a family with these roles takes them."""
+        return Rows(self.rows, self.roles).view(row_roles)
 
     def cluster_means(self) -> Array:
         """Return the weighted mean of each cluster, (K, d)."""

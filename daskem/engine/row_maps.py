@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
+from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
@@ -101,6 +102,7 @@ class Mapper:
     leaf_rows: int
     dtype: np.dtype  # of the results
     width: tuple[int, ...]  # the shape of one row's result
+    column_roles: ColumnRoles | None  # of the table
     first_rows: Sequence[float] = ()  # of each block; NaN after a block of unknown size
     token: str = field(default_factory=lambda: fresh_name("model"))
 
@@ -117,6 +119,7 @@ class Mapper:
             leaf_rows=device.leaf_rows(table.width),
             dtype=np.dtype(output.dtype or working_dtype(table.values.dtype)),
             width=output.width(model),
+            column_roles=table.column_roles,
         )
 
     def __dask_tokenize__(self) -> str:
@@ -137,6 +140,7 @@ class Mapper:
     def fill(self, block: Array, first_row: int, results: Array) -> None:
         """Write the results for a block into an array, one leaf and one tile at a time."""
         rows = Rows(plain(block), first_row=first_row, texts=texts_of(block))
+        rows = rows.split_columns(self.column_roles)
         spans = even_spans(len(rows), self.leaf_rows) if len(rows) else []
         leaves = (self.device.prepare_leaf(rows.leaf(*span)) for span in spans)
         cells_per_row = max(self.model.n_components, math.prod(self.width))

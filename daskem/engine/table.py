@@ -6,6 +6,7 @@ from typing import Self
 
 import dask.array as da
 
+from daskem.core.roles import ColumnRoles
 from daskem.core.schema import Schema
 from daskem.kernels.arrays import Array, device_of
 
@@ -23,6 +24,9 @@ class Table:
     schema: Schema
     #: The table before any preprocessing, whose values identify the data.
     raw: Self | None = None
+    #: The positions of the columns that become a role's array as each block is read, and of those
+    #: that stay the values. None if all of them do.
+    column_roles: ColumnRoles | None = None
 
     @property
     def is_lazy(self) -> bool:
@@ -37,7 +41,7 @@ class Table:
     @property
     def n_columns(self) -> int:
         """The number of columns that the family models."""
-        return int(self.values.shape[1])
+        return len(self.column_roles.values) if self.column_roles else int(self.values.shape[1])
 
     @property
     def width(self) -> int:

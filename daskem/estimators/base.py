@@ -140,7 +140,7 @@ class EMEstimator(BaseEstimator, ABC):
                 )
                 settings |= {name: self._model_settings()[name] for name in _INPUT_SETTINGS}
             fitted, problems = fit_model(
-                self._plan(table.schema),
+                self._plan(table.modelled_schema),
                 table,
                 context,
                 start=start,
@@ -175,7 +175,7 @@ class EMEstimator(BaseEstimator, ABC):
             before = self._read(settings)
             with self._fit_context("partial_fit") as context:
                 table = batch_table(X, before, context, sample_weight=sample_weight, labels=labels)
-                plan = self._plan(table.schema)
+                plan = self._plan(table.modelled_schema)
                 after, problems = update_model(before, table, context, plan=plan, stepwise=stepwise)
                 self._store(after, settings)
         else:

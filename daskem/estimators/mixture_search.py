@@ -142,7 +142,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
             context = FitContext(run_options(base), base.cache, monitor, checkpoint=checkpoint)
             table = base._new_table(X, context, sample_weight=sample_weight, labels=labels)
             table = fit_preprocessing(table, context, preprocess=base.preprocess)
-            search = self._plan(table.schema, grid, comparison)
+            search = self._plan(table.modelled_schema, grid, comparison)
             keep_results = partial(setattr, self, "results_")
             selection = select_model(search, table, context, on_results=keep_results)
         self.best_index_ = selection.index

@@ -16,6 +16,7 @@ import numpy as np
 from daskem.core.e_step_result import BatchResult, EStepResult
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.parameters import Domain
+from daskem.core.roles import ColumnRoles
 from daskem.core.sample import ClusteredSample
 from daskem.core.schema import Schema
 from daskem.families.base import Family
@@ -108,6 +109,19 @@ def mask_unseen(family: AnyFamily, rows: Array) -> Array:
     """Return the rows with NaN for all that counts as missing. By default that is only NaN."""
     method = find_method(family, ColumnAware.mask_unseen)
     return method(rows) if method else rows
+
+
+class Conditional(Protocol):
+    """A family that models some of the input's columns given others, which fill its `row_roles`."""
+
+    def column_roles(self) -> ColumnRoles:
+        """Return the names or positions of the columns that it models, and of each role's."""
+
+
+def column_roles(family: Any) -> ColumnRoles | None:
+    """Return the columns that a family names. By default it names none, and models them all."""
+    method = find_method(family, Conditional.column_roles)
+    return method() if method else None
 
 
 class DataScaled(Protocol):

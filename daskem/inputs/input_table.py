@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from daskem.core.schema import Schema
 from daskem.em.fill_values import FilledRows
 from daskem.engine.table import Table
 from daskem.inputs.cubes.cube import Cube
@@ -91,8 +92,19 @@ class InputTable(Table):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """What messages call the columns."""
-        return tuple(map(repr, self.schema.labels or self.schema.names))
+        """What messages call the columns that the family models."""
+        return _display_names(self.modelled_schema)
+
+    @property
+    def role_columns(self) -> dict[str, tuple[str, ...]]:
+        """What messages call the columns of each role that the table's own columns fill."""
+        roles = self.column_roles.roles if self.column_roles else {}
+        return {name: _display_names(self.schema.take(js)) for name, js in roles.items()}
+
+    @property
+    def modelled_schema(self) -> Schema:
+        """The schema of the columns that the family models, which is usually all of them."""
+        return self.schema.take(self.column_roles.values) if self.column_roles else self.schema
 
     def with_origin(self, **changes: Any) -> Self:
         """Return the table with these fields of its origin replaced."""
@@ -102,6 +114,11 @@ class InputTable(Table):
         """Return the table with the values of its categorical columns matched to these levels."""
         if not levels:
             return self
-        match = LevelMatcher(levels, self.columns)
+        match = LevelMatcher(levels, _display_names(self.schema))
         values = match.rows(self.values, has_text=bool(self.schema.text))
         return replace(self, values=values).with_origin(encoders=(*self.origin.encoders, match))
+
+
+def _display_names(schema: Schema) -> tuple[str, ...]:
+    """Return what messages call each column of a schema."""
+    return tuple(map(repr, schema.labels or schema.names))

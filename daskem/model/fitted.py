@@ -9,6 +9,7 @@ import numpy as np
 
 from daskem.core.schema import Schema
 from daskem.core.statistics import Statistics
+from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
@@ -113,8 +114,9 @@ class FittedModel:
 
     @property
     def n_columns(self) -> int:
-        """The number of columns that the model sees, after any preprocessing."""
-        return self.inputs.n_preprocessed_columns
+        """The number of columns that the family models, after any preprocessing."""
+        named = capabilities.column_roles(self.model.family)
+        return len(named.values) if named else self.inputs.n_preprocessed_columns
 
     @property
     def is_posterior(self) -> bool:

@@ -16,10 +16,19 @@ NO_ROWS = (
 
 
 def excluded_mask(rows: Rows, missing: str) -> Array | None:
-    """Mark the rows that their missing values exclude, (n,). Return None if no value is missing."""
-    if not has_missing(rows.values):
-        return None
-    return MISSING[missing](np.isnan(rows.values), axis=1)
+    """Mark the rows that their missing values exclude, (n,). Return None if no value is missing.
+
+    A row that lacks a predictor, or a column of any such role, has no density and is excluded too.
+    `RowValidator` refuses such a row unless the rule is "omit".
+    """
+    excluded = None
+    if has_missing(rows.values):
+        excluded = MISSING[missing](np.isnan(rows.values), axis=1)
+    for array in rows.column_arrays.values():
+        if has_missing(array):
+            lacks_column = np.isnan(array).any(axis=1)
+            excluded = lacks_column if excluded is None else excluded | lacks_column
+    return excluded
 
 
 def counted_mask(rows: Rows, excluded: Array | None) -> Array:

@@ -1,12 +1,12 @@
 """Checks of the values, made leaf by leaf inside a pass that runs anyway."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from daskem.core.invalid_values import InvalidValues
+from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.roles import MAX_MAGNITUDE, ROLES
 from daskem.core.rows import Rows
 from daskem.errors import DataError
@@ -40,8 +40,13 @@ class RowValidator:
     half: bool = False
     #: Whether some rows are all NaN and no data. They pass even if `missing` is "raise".
     has_empty_rows: bool = False
+    #: What messages call the columns of each role that the input's own columns fill.
+    role_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __call__(self, rows: Rows) -> None:
+        for name, columns in self.role_columns.items():
+            if not _is_within_range(rows.roles[name]):
+                replace(self, columns=columns)._check_role_columns(name, rows)
         if _is_within_range(rows.values):
             self._check_support(rows, rows, is_missing=None, positions=None)
         else:
@@ -99,15 +104,28 @@ class RowValidator:
             remedy = "Fill it in, or use missing='marginalize' or 'omit'."
             self._refuse(InvalidValues(is_missing, "missing='raise' allows no NaN", remedy), rows)
 
+    def _check_role_columns(self, role: str, rows: Rows) -> None:
+        """Raise for a value in a role's columns that is not finite, unless its row is omitted."""
+        columns = Rows(rows.roles[role], first_row=rows.first_row)
+        self._check_finite(columns)
+        if self.missing != "marginalize":
+            return
+        has_values = ~np.isnan(rows.values).all(axis=1, keepdims=True)
+        is_missing = np.isnan(columns.values) & has_values
+        if is_missing.any():
+            demand = f"{type(self.family).__name__} cannot marginalize missing {role}"
+            self._refuse(InvalidValues(is_missing, demand, OMIT_OR_FILL), columns)
+
     def _check_support(
         self, rows: Rows, kept: Rows, is_missing: Array | None, positions: Array | None
     ) -> None:
         """Raise if the family refuses one of the `kept` rows, which lie at these positions."""
         if not len(kept):
             return
-        invalid = capabilities.invalid_values(self.family, kept.values, is_missing)
+        roles = tuple(self.role_columns)
+        invalid = capabilities.invalid_values(self.family, kept.view(roles), is_missing)
         if invalid and self.half:  # a support may allow for the type's rounding
-            halves = kept.values.astype(np.float16)
+            halves = kept.with_values(kept.values.astype(np.float16)).view(roles)
             invalid = capabilities.invalid_values(self.family, halves, is_missing)
         if invalid:
             self._refuse(invalid, rows, positions)
@@ -149,7 +167,8 @@ def _find_impossible_value(model: Model, row: Rows) -> Array | None:
     n_columns = cells.shape[1]
     for column in range(min(n_columns, _MAX_BLAMED_COLUMNS)):
         alone = np.where(np.arange(n_columns) == column, cells, np.nan)
-        if capabilities.invalid_values(model.family, alone, np.isnan(alone)):
+        seen = row.with_values(alone).view(model.family.row_roles)
+        if capabilities.invalid_values(model.family, seen, np.isnan(alone)):
             return None  # the family cannot judge a value without the others
         if np.isneginf(model.joint(row.with_values(alone))).all():
             return ~np.isnan(alone)

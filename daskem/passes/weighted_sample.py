@@ -86,7 +86,13 @@ class WeightedSample:
     def clustered(self, labels: Array) -> ClusteredSample:
         """Return the sample split into these clusters, with its missing values filled in."""
         values = fill_missing(self.rows.values, labels, self.examples)
-        return ClusteredSample(values, self.weights / self.weights.mean(), labels, self.rows.texts)
+        return ClusteredSample(
+            rows=values,
+            weights=self.weights / self.weights.mean(),
+            labels=labels,
+            texts=self.rows.texts,
+            roles=self.rows.column_arrays,
+        )
 
     def subsample(self, kept: Array, chances: Array | float) -> Self:
         """Return the rows that were `kept` by these chances, weighted to stand for the rest too."""

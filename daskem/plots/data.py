@@ -51,6 +51,12 @@ class PlotData:
     ) -> None:
         self.estimator = fitted_estimator(model)
         self.fitted = fitted_model(self.estimator)
+        family = self.fitted.model.family
+        if capabilities.column_roles(family) is not None:
+            raise ArgumentError(
+                f"This plot needs a model of all columns, but {type(family).__name__} models some "
+                "of them given the others. Plot the rows by predict's labels instead."
+            )
         self.has_density = self.fitted.density is not None  # k-means has none
         self.n_components = self.fitted.n_components
         self.weights = self.fitted.weights / self.fitted.weights.sum()  # with any noise's last

@@ -54,6 +54,7 @@ class RunOptions:
             where=table.origin.name_row,
             half=table.values.dtype == np.float16,
             has_empty_rows=table.origin.has_empty_rows,
+            role_columns=table.role_columns,
         )
 
 

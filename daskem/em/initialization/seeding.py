@@ -78,7 +78,8 @@ class Seeding:
         kept = np.flatnonzero(rank_within_cluster(clusters.labels) < max_rows_per_cluster)
         resp = np.zeros((len(kept), k))
         resp[np.arange(len(kept)), clusters.labels[kept]] = 1.0
-        return initial_params(self.family, clusters.rows[kept], clusters.weights[kept], resp=resp)
+        rows = clusters.view(self.family.row_roles)[kept]
+        return initial_params(self.family, rows, clusters.weights[kept], resp=resp)
 
     def _weights_of(self, clusters: ClusteredSample) -> Array:
         """Return the starting weights for these clusters, and for any noise component."""

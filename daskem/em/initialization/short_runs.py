@@ -46,7 +46,7 @@ def best_short_runs(
 
     n = len(sample.rows)
     rows = as_tile(family, sample.rows)
-    complete_rows = sample.clustered(np.zeros(n, np.intp)).rows
+    complete_rows = sample.clustered(np.zeros(n, np.intp)).view(family.row_roles)
     chances = sample.weights**0.5 / (sample.weights**0.5).sum()  # so that rare rows start some too
     chosen = rng.choice(n, n_runs * k * _ROWS_PER_START, p=chances)
     one_hot = np.eye(n_runs * k).repeat(_ROWS_PER_START, axis=0)
@@ -73,7 +73,8 @@ def _merge_equal_rows(sample: WeightedSample) -> WeightedSample:
     """Keep one of each set of equal dense rows, with the weight of them all."""
     if is_sparse(sample.rows.values):
         return sample
-    comparable = np.nan_to_num(sample.rows.values, nan=np.inf)
+    columns = np.hstack([sample.rows.values, *sample.rows.column_arrays.values()])
+    comparable = np.nan_to_num(columns, nan=np.inf)
     _, firsts, groups = np.unique(comparable, axis=0, return_index=True, return_inverse=True)
     return sample.subsample(firsts, sample.weights[firsts] / np.bincount(groups, sample.weights))
 

@@ -113,7 +113,8 @@ class Starts:
         weights = subsample.weights / self.sample.weights.mean()
         for resp in runs[:max_starts]:
             weighted_resp = resp * weights[:, None]
-            params = family.initial(subsample.clustered(resp.argmax(axis=1)).rows, weighted_resp)
+            rows = subsample.clustered(resp.argmax(axis=1)).view(family.row_roles)
+            params = family.initial(rows, weighted_resp)
             yield Model(family, params, rule, weights=rule.start(weighted_resp.sum(axis=0)))
 
     def with_n_components(self, restart: int, k: int) -> Model:
@@ -163,11 +164,14 @@ def _partition_by_centres(
     """Give each row to the nearest of the given centres. Return the one space, and the labels."""
     family = seeding.family
     complete = sample.clustered(np.zeros_like(sample.labels))
-    coordinates = capabilities.coordinates(family, sample.rows.values, complete.rows)
+    complete_rows = complete.view(family.row_roles)
+    coordinates = capabilities.coordinates(
+        family, sample.rows.view(family.row_roles), complete_rows
+    )
     points = SeedingPoints.of(coordinates, complete.weights, seeding.n_components)
     if capabilities.seeding_hints(family).scale_free:
         points = points.standardize()
-    centres = points.transform(capabilities.coordinates(family, centres, complete.rows))
+    centres = points.transform(capabilities.coordinates(family, centres, complete_rows))
     return [points], points.nearest(centres)
 
 
@@ -177,7 +181,9 @@ def _partition_by_kmeans(
     """Run k-means in each space that suits the family. Return the spaces, and the best labels."""
     hints = capabilities.seeding_hints(seeding.family)
     complete = sample.clustered(np.zeros_like(sample.labels))
-    coordinates = capabilities.coordinates(seeding.family, sample.rows.values, complete.rows)
+    rows = sample.rows.view(seeding.family.row_roles)
+    complete_rows = complete.view(seeding.family.row_roles)
+    coordinates = capabilities.coordinates(seeding.family, rows, complete_rows)
     points = SeedingPoints.of(coordinates, complete.weights, seeding.n_components)
     if hints.scale_free:
         spaces, labels = rank_units(points, seed, correlated=hints.correlated)
@@ -186,7 +192,7 @@ def _partition_by_kmeans(
         labels = points.best_kmeans(seed)
 
     partitions = [labels]
-    for coordinates in hints.other_coordinates(sample.rows.values, complete.rows)[:_MAX_SPACES]:
+    for coordinates in hints.other_coordinates(rows, complete_rows)[:_MAX_SPACES]:
         points = SeedingPoints.of(coordinates, complete.weights, seeding.n_components)
         if hints.scale_free:
             points = points.standardize()

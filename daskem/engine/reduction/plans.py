@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 from dask.task_spec import Task, TaskRef
@@ -54,8 +55,10 @@ def cache_limit(cache: Cache, scheduler: Scheduler) -> float:
     return math.inf if cache else 0.0
 
 
-def group_blocks(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Part]:
-    """Yield the parts of a source: small blocks share one, and empty blocks are left out."""
+def group_blocks(table: Table, source: Source, leaf_rows: int) -> Iterator[Part]:
+    """Yield the parts of a table's source: small blocks share one, and empty ones are left out."""
+    part = partial(Part, roles=source.roles, column_roles=table.column_roles)
+    n_columns = table.values.shape[1]
     blocks: list[BlockGraph] = []
     first_row = 0
     n_rows = 0
@@ -63,13 +66,13 @@ def group_blocks(source: Source, n_columns: int, leaf_rows: int) -> Iterator[Par
         if size == 0:
             continue
         if blocks and n_rows + size > leaf_rows:
-            yield Part(tuple(blocks), first_row, (n_rows, n_columns), source.roles)
+            yield part(tuple(blocks), first_row, (n_rows, n_columns))
             blocks = []
             first_row += n_rows
             n_rows = 0
         blocks.append(block)
         n_rows += size
-    yield Part(tuple(blocks), first_row, (n_rows, n_columns), source.roles)
+    yield part(tuple(blocks), first_row, (n_rows, n_columns))
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ class Planner:
     def _parts_per_task(self, rows_per_task: int) -> int:
         """Return how many parts a task takes: fewer if Dask has to hold them before it starts."""
         if len({block.dependencies for block in self.source.blocks}) > 1:
-            rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.n_columns)
+            rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.values.shape[1])
         return group_size(rows_per_task, len(self.parts), sum(self.source.sizes))
 
     def _read_task(self, parts: tuple[Part, ...], is_streamed: bool) -> Task:

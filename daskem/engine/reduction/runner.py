@@ -166,7 +166,7 @@ def open_runner(
         planner = Planner(
             table=table,
             source=source,
-            parts=list(group_blocks(source, table.n_columns, leaf_rows)),
+            parts=list(group_blocks(table, source, leaf_rows)),
             row_work=row_work,
             cache=cache,
             device=device,

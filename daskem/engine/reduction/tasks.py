@@ -10,6 +10,7 @@ from dask.typing import Key
 from distributed.protocol import pickle
 
 import daskem
+from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans, fold
 from daskem.engine.block_graphs import BlockGraph
@@ -29,6 +30,7 @@ class Part:
     first_row: int
     shape: tuple[int, int]  # that its values are expected to have
     roles: tuple[str, ...]  # of the arrays that each block makes after its values
+    column_roles: ColumnRoles | None
 
     @property
     def end_row(self) -> int:
@@ -50,7 +52,7 @@ class Part:
                     f"{len(array)}. Filter X and {name} alike, or call "
                     "compute_chunk_sizes() on both."
                 )
-        return rows
+        return rows.split_columns(self.column_roles)
 
     def _read_block(self, block: BlockGraph, dependencies: Mapping[Key, Any]) -> Rows:
         """Make one block, and return its arrays as rows."""

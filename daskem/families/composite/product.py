@@ -67,6 +67,12 @@ class Product(Composite):
                 "Product needs columns with their families, such as {('age', 'height'): "
                 f"Gaussian(), 'visits': Poisson()}}, but got {self.parts!r}."
             )
+        for _, family in parts:
+            if family.row_roles:
+                raise ArgumentError(
+                    f"A Product cannot hold {type(family).__name__}, which reads other columns "
+                    "than its own. Give that family to Mixture by itself."
+                )
         object.__setattr__(self, "parts", parts)
 
     @property

@@ -24,6 +24,7 @@ from daskem.model.size import ModelSize, work_per_row
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint
 from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.tables.column_roles import check_column_roles
 
 # A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
 # starts or to extrapolate, and two warm fits of one iteration then equal one fit of two.
@@ -48,6 +49,7 @@ class FitPlan:
     def strategy(self, table: InputTable, options: RunOptions) -> Fit:
         """Return the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
+        check_column_roles(table, family)
         row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
         config = self._em_config(size, d)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskem.core.schema import Schema
+from daskem.errors import ArgumentError
 from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.preprocessing import read_steps, schema_after
@@ -50,6 +51,11 @@ def fit_preprocessing(
     steps = read_steps(preprocess)
     if not steps:
         return table
+    if table.column_roles is not None:
+        raise ArgumentError(
+            "preprocess would transform all columns alike, but this family gives them different "
+            "roles. Transform the columns beforehand, and leave preprocess out."
+        )
     schema = schema_after(steps, table.schema)
     if plan_for is not None and all(step.has_known_width for step in steps):
         no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
@@ -69,7 +75,8 @@ def batch_table(
     X = open_input(X)
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     table = labelled_table(X, fitted, context.options, weights=weights, labels=labels)
-    warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
+    if table.column_roles is None:  # a family that names its columns ignores the others anyway
+        warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
     table = context.checkpoint.order(table.with_origin(weights_column=column))
     return apply_steps(table, fitted.inputs.steps, context.options.missing)
 

@@ -15,6 +15,8 @@ def chosen_columns(family: Any, schema: Schema) -> set[int]:
     everything = set(range(len(schema.names)))
     if isinstance(family, Categorical) and len(family.levels or ()) == len(everything):
         return everything
+    if capabilities.column_roles(family) is not None:
+        return everything  # it ignores the columns that it does not name
     if not isinstance(family, Product):
         return set()
     if any(isinstance(column, Integral) for own, _ in family.parts for column in own):

@@ -11,7 +11,7 @@ from typing import Any
 
 from daskem.core.schema import Schema, are_positions
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
-from daskem.families import Categorical, Product
+from daskem.families import Categorical, Product, capabilities
 from daskem.inputs import identifiers
 from daskem.inputs.cubes.layout import Layout, column_names, find_identifier_variables
 from daskem.inputs.cubes.table import cube_table
@@ -20,6 +20,7 @@ from daskem.inputs.input_table import InputTable
 from daskem.inputs.tables import as_table, column_labels, schema_of
 from daskem.io.file_table import FileTable
 from daskem.io.summary_rows.search import without_summary_rows
+from daskem.workflows.tables.column_roles import select_named_columns, with_column_roles
 from daskem.workflows.tables.containers import (
     cube_layout,
     open_input,
@@ -45,14 +46,16 @@ def table_to_fit(X: Any, *, roles: Mapping[str, Any], family: Any, feature_dims:
             "Open it with xarray, or leave feature_dims out."
         )
     elif isinstance(X, FileTable):
-        table = table_of_file(_features_of_file(X, family, role_columns(roles)), roles)
+        file = _features_of_file(select_named_columns(X, family), family, role_columns(roles))
+        table = table_of_file(file, roles)
     else:
         table = _features_of_array_or_frame(X, family, roles)
     if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
         raise DataError(
             f"X has several columns named {format_list(repeated)}. Rename or drop them."
         )
-    return table.with_levels(categorical_levels(family, table.schema))
+    table = table.with_levels(categorical_levels(family, table.schema))
+    return with_column_roles(table, family, table.schema)
 
 
 def without_identifiers(frame: Any, family: Any) -> Any:
@@ -82,7 +85,7 @@ def warn_left_out(labels: Sequence[Any], reason: str) -> None:
 def _features_of_array_or_frame(X: Any, family: Any, roles: Mapping[str, Any]) -> InputTable:
     """Return an array or a DataFrame as a table, in which any rows of totals count nowhere."""
     X, roles = to_pandas(X, roles)
-    X, has_summaries = without_summary_rows(X)
+    X, has_summaries = without_summary_rows(select_named_columns(X, family))
     if is_frame(X):
         X = without_identifiers(X, family)
     table = as_table(X, categorical=partial(categorical_levels, family), **roles)
@@ -112,6 +115,7 @@ def _features_of_file(file: FileTable, family: Any, reserved: Sequence[str]) -> 
     n_with_levels = len(family.levels or ()) if isinstance(family, Categorical) else 0
     # To leave a column out would move those that the family finds by position.
     by_position = n_with_levels == len(file.feature_candidates(takes_text, reserved))
+    by_position = by_position or capabilities.column_roles(family) is not None
     if not by_position and all(isinstance(column, str) for column in named):
         file = file.without_identifiers(takes_text, reserved, named)
     file = file.select_features(takes_text, reserved)

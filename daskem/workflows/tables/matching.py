@@ -22,6 +22,7 @@ from daskem.model.fitted import FittedModel, ModelInputs
 from daskem.preprocessing import schema_after
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.column_labels import find_model_columns, match_labels, select_by_name
+from daskem.workflows.tables.column_roles import with_column_roles
 from daskem.workflows.tables.containers import (
     cube_layout,
     open_input,
@@ -56,8 +57,9 @@ def table_to_match(
     else:
         table = _match_array_or_frame(X, fitted, options, roles=roles)
     table = table.with_levels(input_levels(fitted))
+    table = with_column_roles(table, fitted.model.family, input_schema(inputs))
     # This refuses text or sparse rows. The fitted family knows its columns by their positions.
-    schema = schema_after(inputs.steps, replace(table.schema, labels=()))
+    schema = schema_after(inputs.steps, replace(table.modelled_schema, labels=()))
     capabilities.for_columns(fitted.model.family, schema)
     return table
 

@@ -16,6 +16,7 @@ from daskem.kernels import Batch
 from tests.families.hooks import HOOKS, PROTOCOLS
 
 NEVER_FORWARDED = {
+    "column_roles": "a wrapper refuses a member that reads roles",
     "composition": "a wrapper describes its own members",
     "initial_from_labels": "only k-means has it, and is never wrapped",
     "tempering": "only k-means has it, and is never wrapped",

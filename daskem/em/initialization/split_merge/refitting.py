@@ -66,7 +66,7 @@ class RefittedMixture:
 
     def params_of(self, resp: Array) -> Any:
         """Return the parameters of a new component for each column of `resp`, (n, m)."""
-        rows = self._clusters.rows
+        rows = self._clusters.view(self.model.family.row_roles)
         return initial_params(
             self.model.family, rows, self._clusters.weights, resp=resp + _MIN_RESP
         )

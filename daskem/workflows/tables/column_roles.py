@@ -1,0 +1,80 @@
+"""Tables for a family that names its columns, as a regression does its response and predictors."""
+
+from dataclasses import replace
+from typing import Any
+
+from daskem.core.roles import ColumnRoles
+from daskem.core.schema import Schema, TextError
+from daskem.errors import ArgumentError
+from daskem.families import capabilities
+from daskem.inputs.frames import is_frame, select_columns
+from daskem.inputs.input_table import InputTable
+from daskem.inputs.tables import column_labels, schema_of
+from daskem.io.file_table import FileTable
+
+
+def select_named_columns(X: Any, family: Any) -> Any:
+    """Return the columns of a DataFrame or a file that the family gives by name, in its order.
+
+    X stays whole if the family names none, or gives a position, which a selection would move.
+    """
+    named = capabilities.column_roles(family)
+    if named is None or not all(isinstance(column, str) for column in named.all_columns):
+        return X
+    if isinstance(X, FileTable):
+        return X[list(dict.fromkeys(named.all_columns))]
+    if is_frame(X):
+        schema = schema_of(column_labels(X), len(X.columns))
+        return select_columns(X, find_column_roles(named, schema).all_columns)
+    return X
+
+
+def with_column_roles(table: InputTable, family: Any, schema: Schema) -> InputTable:
+    """Return the table with its columns in the roles that the family gives them, if it gives any.
+
+    The family's columns are looked up in `schema`, which has the labels that it was fitted to.
+    """
+    named = capabilities.column_roles(family)
+    if named is None:
+        return table
+    name = type(family).__name__
+    positions = find_column_roles(named, schema)
+    used = table.schema.take(positions.all_columns)
+    if used.text:
+        column = (used.labels or used.names)[min(used.text)]
+        raise TextError(
+            f"Column {column!r} holds text, but {name} needs numbers. Convert it to numbers or, "
+            "if it holds categories, to a column of 0 and 1 for each level but one."
+        )
+    used.check(name, takes_sparse=False)
+    return replace(table, column_roles=positions)
+
+
+def find_column_roles(named: ColumnRoles, schema: Schema) -> ColumnRoles:
+    """Return the position of each column that a family names. Refuse one that it names twice."""
+    columns = named.all_columns
+    positions = schema.find_all(columns)
+    for i, position in enumerate(positions):
+        if position in positions[:i]:
+            raise ArgumentError(f"The family names the column {columns[i]!r} twice. Name it once.")
+    position_of = dict(zip(columns, positions, strict=True))
+    return ColumnRoles(
+        values=tuple(map(position_of.get, named.values)),
+        roles={role: tuple(map(position_of.get, names)) for role, names in named.roles.items()},
+    )
+
+
+def check_column_roles(table: InputTable, family: Any) -> None:
+    """Raise unless a table was made for the columns and the roles that this family reads."""
+    name = type(family).__name__
+    named = capabilities.column_roles(family)
+    labels = table.origin.column_labels  # an array that a fitted model reads has the model's
+    schema = schema_of(labels, len(labels)) if labels else table.schema
+    if (named and find_column_roles(named, schema)) != table.column_roles:
+        raise ArgumentError(
+            f"{family!r} gives the columns other roles than they have here. The candidates of a "
+            "search, and a model that goes on from its last fit, must keep the same columns."
+        )
+    for role in family.row_roles:
+        if role not in table.roles and role not in table.role_columns:
+            raise ArgumentError(f"{name} reads the role {role!r}, which the rows do not have.")
