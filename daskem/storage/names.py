@@ -30,6 +30,7 @@ from daskem.families.elliptical import (
     student_t,
     variational,
 )
+from daskem.families.regression.gaussian import Regression, RegressionParams
 from daskem.model import mixture, quantiles, weight_rules
 
 #: The classes that a model file may hold, among its settings and fitted attributes.
@@ -48,6 +49,7 @@ MODEL_CLASSES: dict[str, type] = {
     "family.NegativeBinomial": negative_binomial.NegativeBinomial,
     "family.Poisson": poisson.Poisson,
     "family.Product": product.Product,
+    "family.Regression": Regression,
     "family.StudentT": student_t.StudentT,
     "family.VonMisesFisher": von_mises_fisher.VonMisesFisher,
     "prior.Beta": priors.Beta,
@@ -83,6 +85,7 @@ STATE_CLASSES: dict[str, type] = {
     "params.Posterior": variational.Posterior,
     "params.Probabilities": bernoulli.Probabilities,
     "params.ProductParams": product.ProductParams,
+    "params.RegressionParams": RegressionParams,
     "params.StudentTParams": student_t.StudentTParams,
     "params.VonMisesFisherParams": von_mises_fisher.VonMisesFisherParams,
     "rule.Dirichlet": weight_rules.Dirichlet,

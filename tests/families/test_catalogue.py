@@ -29,7 +29,9 @@ def fields(model, names):
 
 def test_no_family_is_left_out():
     names = {type(case.family).__name__ for case in CASES.values()}
-    assert names == set(f.__all__) - {"Family", "ExponentialFamily", "Moments", "Sums"}
+    not_families = {"Family", "ExponentialFamily", "Moments", "Sums"}
+    # A regression draws no rows, so it has its own tests.
+    assert names | {"Regression"} == set(f.__all__) - not_families
 
 
 @cases

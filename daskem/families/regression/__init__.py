@@ -1,0 +1,1 @@
+"""Families that model one column given others."""
