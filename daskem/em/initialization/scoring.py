@@ -45,8 +45,9 @@ class StartScorer:
 
     - Takeuchi's (1976) estimate of how much the model overfits the sample. It is needed where the
       components are more than the clusters, and the surplus ones would fit a few heavy rows.
-    - A fixed cost for each degeneracy, and for each component of too few rows.
-    - What components gain by sitting on single values of a rounded column.
+    - A fixed cost for each degeneracy, and for each component of too few rows. It is needed on
+      small data with stray rows, each of which would take a component.
+    - What components gain by sitting on single values. It is needed for rounded columns.
     """
 
     sample: WeightedSample

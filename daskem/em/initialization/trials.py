@@ -1,6 +1,7 @@
 """The choice among partitions from different coordinates, by a few EM steps from each.
 
-The distances of k-means do not compare across coordinates, but likelihoods do.
+The distances of k-means do not compare across coordinates, but likelihoods do. Other coordinates
+are needed for sparse counts, and where clipping the outliers would hide a small, distant cluster.
 """
 
 from collections.abc import Sequence

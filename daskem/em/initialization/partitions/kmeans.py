@@ -69,7 +69,10 @@ def kmeans_labels(points: Array, weights: Array, k: int, seed: int, n_tries: int
 
 
 def best_kmeans_labels(points: Array, weights: Array, k: int, seed: int) -> Array:
-    """Label the points by the best of a few runs of k-means, or by one if they are much work."""
+    """Label the points by the best of a few runs of k-means, or by one if they are much work.
+
+    Several are needed on wide, overlapping clusters, where a search can afford few other starts.
+    """
     n_tries = int(np.clip(_MAX_WORK // max(points.size * k, 1), 1, _MAX_TRIES))
     return kmeans_labels(points, weights, k=k, seed=seed, n_tries=n_tries)
 

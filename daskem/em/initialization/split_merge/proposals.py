@@ -83,7 +83,10 @@ class SplitMergeProposals:
 
 
 def _inclusion_chances(model: Model, scorer: StartScorer) -> Array:
-    """Return the chance with which each row of the sample is used for the estimates, (n,)."""
+    """Return the chance with which each row of the sample is used for the estimates, (n,).
+
+    The worst rows are always used. That is needed to see a tiny cluster beside a large one.
+    """
     weights = scorer.sample.weights
     labels, joints = model.likeliest(scorer.sample.rows)
     rows_per_component = min(
