@@ -142,10 +142,11 @@ def _is_lookup(node: Any) -> bool:
 
 def _row_operations(data: Any) -> list[Any]:
     """Return the expressions that make the rows, but not those that make a scalar of them."""
-    found, waiting = {}, [data.expr]
+    nodes = {}
+    waiting = [data.expr]
     while waiting:
         node = waiting.pop()
-        if node._name not in found and getattr(node, "ndim", 0) > 0:
-            found[node._name] = node
+        if node._name not in nodes and getattr(node, "ndim", 0) > 0:
+            nodes[node._name] = node
             waiting.extend(node.dependencies())
-    return list(found.values())
+    return list(nodes.values())

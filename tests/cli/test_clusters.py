@@ -137,15 +137,15 @@ async def ask(port):
 
 
 def pages_at(port):
-    found = []
+    actual = []
     for path in ("status", "daskem", "health", "metrics", "info/main/workers.html"):
         with (
             suppress(OSError, HTTPException),
             closing(HTTPConnection("127.0.0.1", port, timeout=5)) as web,
         ):
             web.request("GET", f"/{path}")
-            found += [path] * (web.getresponse().status != 404)
-    return found
+            actual += [path] * (web.getresponse().status != 404)
+    return actual
 
 
 @pytest.mark.slow
@@ -153,8 +153,10 @@ def test_the_commands_own_workers_answer_nobody_else():
     with started(f"{FIT} --workers 1 --tol 0 --max-iter 100000 --no-accelerate") as process:
         try:
             next(line for line in process.stderr if "pass 2," in line)
-            own = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-            sockets = [s for each in own for s in each.net_connections() if s.status == "LISTEN"]
+            processes = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+            sockets = [
+                s for each in processes for s in each.net_connections() if s.status == "LISTEN"
+            ]
             assert len(sockets) >= 3  # the scheduler, the nanny and the worker
             for address in (each.laddr for each in sockets):
                 assert address.ip == "127.0.0.1"

@@ -83,7 +83,7 @@ def test_every_family_fits_and_predicts(name):
     np.testing.assert_array_equal(np.load("labels.npy"), expected)
 
 
-def test_a_mixed_table_with_gaps_and_labels():
+def test_a_mixed_table_with_missing_values_and_labels():
     frame, labels = table()
     frame.assign(known=np.where(np.arange(3000) < 5, 1 - labels, np.nan)).to_csv(
         "t.csv", index=False
@@ -143,10 +143,10 @@ def test_score_and_predict_give_the_librarys_numbers():
     np.testing.assert_allclose(report["shares"], model.predict_proba(X).mean(axis=0))
     assert "3,000 rows" in run("score m.npz x.zarr").stdout
     run("predict m.npz x.zarr --out y.parquet --probabilities --log-density")
-    found = pd.read_parquet("y.parquet")
-    np.testing.assert_array_equal(found.label, model.predict(X))
-    np.testing.assert_allclose(found.log_density, model.score_samples(X))
-    np.testing.assert_allclose(found.filter(like="probability"), model.predict_proba(X))
+    actual = pd.read_parquet("y.parquet")
+    np.testing.assert_array_equal(actual.label, model.predict(X))
+    np.testing.assert_allclose(actual.log_density, model.score_samples(X))
+    np.testing.assert_allclose(actual.filter(like="probability"), model.predict_proba(X))
 
 
 def test_keys_keep_their_types_and_order():
@@ -171,8 +171,8 @@ def test_text_in_csv_cannot_become_a_formula():
     pd.DataFrame({"=key": texts, "x": np.arange(8.0)}).to_parquet("y.parquet")
     run("fit y.parquet -k 1 --out m.npz")
     run("predict m.npz y.parquet --keys =key --out y.csv")
-    found = pd.read_csv("y.csv", dtype=str)["'=key"].tolist()
-    assert found == [f"'{text}" for text in texts[:6]] + texts[6:]
+    actual = pd.read_csv("y.csv", dtype=str)["'=key"].tolist()
+    assert actual == [f"'{text}" for text in texts[:6]] + texts[6:]
 
 
 @pytest.mark.parametrize("out", ["y.csv", "y.parquet", "y.zarr"])
@@ -182,8 +182,8 @@ def test_a_sample_can_be_repeated_and_scored(out):
     rows = daskem.read(out).to_dask_array().compute()
     run(f"sample m.npz -n 5000 --out {out} --seed {seed}")
     np.testing.assert_array_equal(daskem.read(out).to_dask_array(), rows)
-    found, fitted = (report_of(f"score m.npz {data}")["score"] for data in (out, "x.csv"))
-    assert found == pytest.approx(fitted, abs=0.1)
+    actual, fitted = (report_of(f"score m.npz {data}")["score"] for data in (out, "x.csv"))
+    assert actual == pytest.approx(fitted, abs=0.1)
 
 
 def test_a_converted_table_fits_as_the_original_by_a_spec():

@@ -30,11 +30,11 @@ def write_night(night, n=4000, shift=0.0):
 def numbers(model, data):
     """Return each true segment's number, and the flags."""
     report = report_of(f"predict {model} {data} --keys kind --anomaly-rate 0.003 --out o.parquet")
-    found = pd.read_parquet("o.parquet")
-    assert report["n_anomalies"] == found.anomaly.sum()
-    table = pd.crosstab(found.kind, found.label, normalize="index")
+    actual = pd.read_parquet("o.parquet")
+    assert report["n_anomalies"] == actual.anomaly.sum()
+    table = pd.crosstab(actual.kind, actual.label, normalize="index")
     assert table.max(axis=1).min() > 0.9
-    return list(table.idxmax(axis=1)), found.anomaly
+    return list(table.idxmax(axis=1)), actual.anomaly
 
 
 @pytest.mark.parametrize("n_nights", [3, pytest.param(30, marks=pytest.mark.slow)])
@@ -116,7 +116,7 @@ def test_cosine_k_means_writes_its_top_clusters():
     report = report_of("fit x.zarr -k 3 --family soft-kmeans --metric Cosine --seed 0 --out m.npz")
     assert report["description"] == "Soft cosine k-means"
     run("predict m.npz x.zarr --top 2 --percentile --out o.csv")
-    found, resp = pd.read_csv("o.csv"), daskem.load("m.npz").predict_proba(X)
-    assert list(found)[:4] == ["label", "percentile", "top_label_1", "top_label_2"]
-    np.testing.assert_allclose(found.top_probability_2, np.sort(resp)[:, 1], atol=1e-9)
+    actual, resp = pd.read_csv("o.csv"), daskem.load("m.npz").predict_proba(X)
+    assert list(actual)[:4] == ["label", "percentile", "top_label_1", "top_label_2"]
+    np.testing.assert_allclose(actual.top_probability_2, np.sort(resp)[:, 1], atol=1e-9)
     assert "at most the 3" in report_of("predict m.npz x.zarr --top 4 --out o.csv", 2)["error"]

@@ -130,9 +130,9 @@ def test_a_model_that_changed_meanwhile_stays_and_so_does_the_commands(model, mo
     meanwhile(monkeypatch, lambda: newer.save(out))
     error = report_of(line, 1)["error"]
     assert daskem.load(out).n_components == 1
-    (own,) = Path().glob("*.conflict-*.npz")
-    assert own.name in error
-    assert daskem.load(own).n_components > 1
+    (rescued,) = Path().glob("*.conflict-*.npz")
+    assert rescued.name in error
+    assert daskem.load(rescued).n_components > 1
 
 
 @pytest.mark.parametrize("action", [Path.touch, Path.unlink, lambda path: path.chmod(0o600)])

@@ -46,6 +46,6 @@ def test_chosen_columns_match_by_name_and_a_renamed_one_takes_the_place_left():
     (model := GaussianMixture(3, random_state=0).fit(TABLE)).save("m.npz")
     TABLE.assign(b2=TABLE.b, c2=TABLE.c).to_csv("t.csv", index=False)
     for columns in ("c2,a,b", "a,b2,c2", "C,B,A"):
-        found = report_of(f"score m.npz t.csv --columns {columns}")
-        assert found["score"] == pytest.approx(model.score(TABLE))
+        actual = report_of(f"score m.npz t.csv --columns {columns}")
+        assert actual["score"] == pytest.approx(model.score(TABLE))
     assert "unclear" in report_of("score m.npz t.csv --columns b2,a,c2", 3)["error"]

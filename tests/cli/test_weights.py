@@ -26,9 +26,9 @@ def test_a_saved_model_goes_on_with_its_weights_or_asks_for_them(fitted, command
 
 
 def test_score_uses_the_weights_of_the_fit(fitted):
-    found = report_of("score m.npz weighted.csv")
-    assert found["log_likelihood"] == pytest.approx(fitted["log_likelihood"])
-    assert not found["drifted"]
+    actual = report_of("score m.npz weighted.csv")
+    assert actual["log_likelihood"] == pytest.approx(fitted["log_likelihood"])
+    assert not actual["drifted"]
     assert report_of("score m.npz bare.csv")["drifted"]
     assert not report_of("score m.npz bare.csv --effective-size 10")["drifted"]
 
@@ -45,5 +45,5 @@ def test_an_impossible_row_is_flagged_and_ends_no_job():
     pd.DataFrame({"a": [0, 1] * 100, "b": [0, 0, 0, 1] * 50}).to_csv("y.csv", index=False)
     report_of("fit x.csv -k 1 --family bernoulli --out m.npz")
     assert report_of("predict m.npz y.csv --anomaly-rate 0.01 --out p.csv")["n_anomalies"] == 50
-    found = report_of("score m.npz y.csv --fail-on-drift", 5)
-    assert (found["log_likelihood"], len(found["reasons"])) == (None, 1)
+    actual = report_of("score m.npz y.csv --fail-on-drift", 5)
+    assert (actual["log_likelihood"], len(actual["reasons"])) == (None, 1)

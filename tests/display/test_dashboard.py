@@ -80,8 +80,8 @@ def test_a_broken_page_changes_no_fit(broken, client, monkeypatch):
 
 def test_each_fit_is_one_span_of_tasks_with_readable_names(client):
     def spans(dask_scheduler):
-        found = dask_scheduler.extensions["spans"].spans.values()
-        return {s.id: (s.name, {g.prefix.name for g in s.groups}) for s in found if s.groups}
+        actual = dask_scheduler.extensions["spans"].spans.values()
+        return {s.id: (s.name, {g.prefix.name for g in s.groups}) for s in actual if s.groups}
 
     before = client.run_on_scheduler(spans)
     with client.as_current():

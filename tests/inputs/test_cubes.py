@@ -45,20 +45,20 @@ def model():
 @pytest.mark.parametrize("chunks", [None, CHUNKS])
 def test_a_dataset_with_broadcast_weights_fits_as_its_stacked_rows(chunks):
     ocean = OCEAN.chunk(chunks) if chunks else OCEAN
-    found = textbook(4, feature_dims="depth").fit(ocean, sample_weight=AREA.where(SEA))
+    actual = textbook(4, feature_dims="depth").fit(ocean, sample_weight=AREA.where(SEA))
     rows = np.hstack([stacked(CUBE), stacked(OCEAN.salt)])
     wanted = textbook(4).fit(rows, sample_weight=stacked(AREA)[:, 0])
-    np.testing.assert_allclose(found.covariances_, wanted.covariances_, 1e-9)
+    np.testing.assert_allclose(actual.covariances_, wanted.covariances_, 1e-9)
     names = ["heat[depth=0.1]", "heat[depth=10]", "heat[depth=55.5]", "salt"]
-    assert (list(found.feature_names_in_), found.n_omitted_) == (names, 5 * (~SEA).sum())
+    assert (list(actual.feature_names_in_), actual.n_omitted_) == (names, 5 * (~SEA).sum())
     for method in ("predict", "predict_proba", "score_samples"):
-        result = getattr(found, method)(ocean)
+        result = getattr(actual, method)(ocean)
         assert isinstance(result.data, da.Array)
         xr.testing.assert_identical(result.coords["basin"], CUBE.coords["basin"])
         expected = getattr(wanted, method)(rows).reshape(len(rows), -1)
         np.testing.assert_allclose(stacked(result), expected, 1e-7)
-    means = found.original_means()
-    np.testing.assert_array_equal(means.heat.sel(depth=10), found.means_[:, 1])
+    means = actual.original_means()
+    np.testing.assert_array_equal(means.heat.sel(depth=10), actual.means_[:, 1])
     assert means.salt.dims == ("component",)
 
 
@@ -90,10 +90,10 @@ def test_large_blocks_are_cut_evenly_and_an_open_file_stays_unread(model, monkey
     CUBE.to_zarr(tmp_path, consolidated=False)
     unread, wanted = xr.open_zarr(tmp_path, chunks=None, consolidated=False), model.predict(CUBE)
     monkeypatch.setattr("daskem.inputs.cubes.cube._DEFAULT_BLOCK_VALUES", 3 * 70)
-    found = model.predict(unread)
-    assert found.chunks == ((1,) * 5, (4, 4, 4, 1), (17,))
+    actual = model.predict(unread)
+    assert actual.chunks == ((1,) * 5, (4, 4, 4, 1), (17,))
     assert not unread.heat.variable._in_memory
-    xr.testing.assert_equal(found, wanted)
+    xr.testing.assert_equal(actual, wanted)
 
 
 def test_weights_and_labels_may_be_variables_and_features_may_have_two_dimensions():
@@ -108,14 +108,14 @@ def test_weights_and_labels_may_be_variables_and_features_may_have_two_dimension
 
 def test_other_variables_are_described_on_their_own_dimensions(model):
     ocean = OCEAN.chunk(CHUNKS)
-    found = model.describe(ocean.heat, ocean.assign(lats=GRID.lat), AREA)
+    actual = model.describe(ocean.heat, ocean.assign(lats=GRID.lat), AREA)
     weights = (model.predict_proba(CUBE) * AREA).fillna(0).compute()
     for name, values in OCEAN.assign(lats=GRID.lat.broadcast_like(KIND)).items():
         weighted = values.weighted(weights)
         for statistic, method in {"mean": weighted.mean, "std": weighted.std}.items():
             wanted = method(KIND.dims).transpose("component", ...)
-            np.testing.assert_allclose(found[name].sel(statistic=statistic), wanted, 1e-9)
-    assert found.heat.dims == ("statistic", "component", "depth")
+            np.testing.assert_allclose(actual[name].sel(statistic=statistic), wanted, 1e-9)
+    assert actual.heat.dims == ("statistic", "component", "depth")
     assert set(model.describe(CUBE, ["lat", "basin"])) == {"lat", "basin"}
 
 

@@ -203,8 +203,8 @@ def test_rows_that_summarize_a_table_are_no_data(case):
     frame = SUMMARIZED[case]
     frame.to_csv("x.csv")
     with pytest.warns(InputWarning, match="rows of totals"):
-        found = values("x.csv")
-    np.testing.assert_array_equal(found, frame[: 3 if case == "short" else N])
+        actual = values("x.csv")
+    np.testing.assert_array_equal(actual, frame[: 3 if case == "short" else N])
 
 
 def test_a_total_needs_no_column_of_names():
@@ -221,10 +221,10 @@ def test_subtotals_keep_their_place_and_count_nowhere(name, order, monkeypatch):
     groups = SHOPS[:1], SHOPS[1:20], SHOPS[20:]
     parts = [with_rows(g, **{f"Region {i} subtotal": g.sum()}) for i, g in enumerate(groups)]
     frame = with_rows(pd.concat(parts), Total=SHOPS.sum())[::order]
-    found = values(saved(frame.reset_index(), name))
-    is_data = frame.index.str.startswith("shop")[: len(found)]
-    np.testing.assert_array_equal(found[is_data], SHOPS[::order])
-    assert np.isnan(found[~is_data]).all()
+    actual = values(saved(frame.reset_index(), name))
+    is_data = frame.index.str.startswith("shop")[: len(actual)]
+    np.testing.assert_array_equal(actual[is_data], SHOPS[::order])
+    assert np.isnan(actual[~is_data]).all()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -298,12 +298,12 @@ def test_the_last_of_sizes_that_double_is_no_total():
     np.testing.assert_allclose(values(saved(table, "x.csv")), table)
 
 
-def test_a_key_of_whole_numbers_has_a_gap_in_zarr_where_a_row_is_empty():
+def test_a_key_of_whole_numbers_is_missing_in_zarr_where_a_row_is_empty():
     GaussianMixture(1).fit(FRAME).save("m.npz")
     table = FRAME.assign(id=pd.array(2**60 + np.arange(N), "Int64"))
     table.iloc[5] = None
     run(f"predict m.npz {saved(table, 'x.csv')} --keys id --out p.zarr")
-    found = read("p.zarr")
-    keys = pd.array(found["id"].compute(), "Int64")
+    actual = read("p.zarr")
+    keys = pd.array(actual["id"].compute(), "Int64")
     pd.testing.assert_extension_array_equal(keys, table["id"].array)
-    assert np.flatnonzero(found["label"].compute() < 0).tolist() == [5]
+    assert np.flatnonzero(actual["label"].compute() < 0).tolist() == [5]

@@ -194,8 +194,8 @@ def test_partitions_keep_their_spelling_and_hidden_folders_stay_out(tmp_path):
         (tmp_path / folder).mkdir(parents=True)
         pd.DataFrame({"x": [1.0]}).to_parquet(tmp_path / folder / "p.parquet")
     table = read(tmp_path / "**" / "*.parquet", filters=[("f", ">", "9")])
-    found = pa.concat_tables(table[["f", "zip"]].to_arrow_tables()).to_pydict()
-    assert found == {"f": [9.5, 10.5], "zip": ["01234", "10115"]}
+    actual = pa.concat_tables(table[["f", "zip"]].to_arrow_tables()).to_pydict()
+    assert actual == {"f": [9.5, 10.5], "zip": ["01234", "10115"]}
 
 
 def test_dates_coordinates_and_bounds_are_no_features(tmp_path):

@@ -61,7 +61,7 @@ def test_ellipses_are_the_covariances(kind, ax):
 def test_standardised_models_are_plotted_in_the_original_units(model):
     other = GaussianMixture(3, preprocess=Standardize(), random_state=0).fit(X)
     other.align_to(model)
-    found = []
+    actual = []
     for each in (model, other):
         left, right = Figure().subplots(1, 2)
         plots.ellipses(each, X, columns=[0, 2], ax=left)
@@ -69,8 +69,8 @@ def test_standardised_models_are_plotted_in_the_original_units(model):
         (x, y), (heights, edges) = right.lines[-1].get_data(), histogram(right)
         areas = np.trapezoid(y, x), heights @ np.diff(edges)
         np.testing.assert_allclose(areas, 1, atol=0.01)
-        found.append([*shapes(left), left.collections[0].get_offsets().data])
-    for pair in zip(*found, strict=True):
+        actual.append([*shapes(left), left.collections[0].get_offsets().data])
+    for pair in zip(*actual, strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-3, atol=1e-2)
 
 
@@ -137,13 +137,13 @@ def test_every_family_has_a_density_that_matches_its_rows(name, ax):
     model = Mixture(CASES[name].family, 2, params_init=CASES[name].truth).fit(rows)
     heights, edges = histogram(plots.density(model, rows, ax=ax))
     if ax.containers:
-        found, step = [bar.get_bbox().y1 for bar in ax.containers[-1]], 1
+        actual, step = [bar.get_bbox().y1 for bar in ax.containers[-1]], 1
     else:
         axis, (x, y) = ax.xaxis.get_transform().transform, ax.lines[-1].get_data()
         step = np.diff(axis(edges))[0]
-        found = np.interp(axis(edges[1:]) - step / 2, axis(x), y)
+        actual = np.interp(axis(edges[1:]) - step / 2, axis(x), y)
     assert 0.7 < step * heights.sum() < 1.001
-    assert step * np.abs(np.cumsum(found - heights)).max() < 0.06
+    assert step * np.abs(np.cumsum(actual - heights)).max() < 0.06
 
 
 def test_profiles_are_means_or_standard_scores(ax, model):
@@ -196,8 +196,8 @@ def test_the_command_replaces_only_its_own_reports(tmp_path, monkeypatch):
 @pytest.mark.parametrize("n", [1, 2])
 def test_profiles_are_of_the_inputs_columns_after_a_pca_that_drops_some(n, ax, tmp_path):
     model = GaussianMixture(3, preprocess=PCA(n), random_state=0).fit(X)
-    found = [line.get_ydata() for line in plots.profiles(model, standardize=False, ax=ax).lines]
-    np.testing.assert_allclose(found, model.original_means())
+    actual = [line.get_ydata() for line in plots.profiles(model, standardize=False, ax=ax).lines]
+    np.testing.assert_allclose(actual, model.original_means())
     plots.report(model, tmp_path / "r.html")
     assert "Profiles" in (tmp_path / "r.html").read_text()
 
@@ -205,8 +205,8 @@ def test_profiles_are_of_the_inputs_columns_after_a_pca_that_drops_some(n, ax, t
 @pytest.mark.parametrize("beta", [0, 1e-3])
 def test_k_means_profiles_are_in_each_columns_own_deviations(beta, ax):
     model = SoftKMeans(3, beta=beta, random_state=0).fit(X)
-    found = [line.get_ydata() for line in plots.profiles(model, ax=ax).lines]
-    np.testing.assert_allclose(found, (model.cluster_centers_ - X.mean(0)) / X.std(0), atol=0.03)
+    actual = [line.get_ydata() for line in plots.profiles(model, ax=ax).lines]
+    np.testing.assert_allclose(actual, (model.cluster_centers_ - X.mean(0)) / X.std(0), atol=0.03)
 
 
 @pytest.mark.parametrize("settings", [{"n_components": 2, "noise": True}, {"n_components": 60}])

@@ -16,7 +16,7 @@ ROWS = [[1.5, 2], [3, -40], [1200.25, 7]]
 
 
 @pytest.fixture
-def sheet(tmp_path):
+def read_text(tmp_path):
     def written(content, stored_as="utf-8", **options):
         (tmp_path / "x.csv").write_bytes(content.encode(stored_as))
         return read(tmp_path / "x.csv", **options)
@@ -69,13 +69,13 @@ FORMS = {
     "R's write.csv": '"","a","b"\n"1",1.5,2\n"2",3,-40\n"3",1200.25,7\n',
     "R's write.csv2": '"";"a";"b"\n"x";1,5;2\n"y";3;-40\n"z";1200,25;7\n',
     "R's write.table": '"a" "b"\n"1" 1.5 2\n"2" 3 -40\n"3" 1200.25 7\n',
-    "a column of words": 'a,note,b\n1.5,"two\nlines",2\n3,x,-40\n1200.25,,7\n',
+    "a column of text": 'a,note,b\n1.5,"two\nlines",2\n3,x,-40\n1200.25,,7\n',
 }
 
 
 @pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
-def test_the_usual_forms_give_the_clean_table(sheet, text):
-    table = sheet(text).select_features()
+def test_the_usual_forms_give_the_clean_table(read_text, text):
+    table = read_text(text).select_features()
     assert (table.columns, values(table).tolist()) == (["a", "b"], ROWS)
 
 
@@ -97,13 +97,15 @@ def test_the_usual_forms_give_the_clean_table(sheet, text):
         ("a,b\n007,1\n12,2\n", [[7, 1], [12, 2]]),
     ],
 )
-def test_no_row_is_lost_to_a_header_and_none_is_gained(sheet, text, rows):
-    np.testing.assert_array_equal(values(sheet(text)), rows)
+def test_no_row_is_lost_to_a_header_and_none_is_gained(read_text, text, rows):
+    np.testing.assert_array_equal(values(read_text(text)), rows)
 
 
-@pytest.mark.parametrize("gap", ["", "NA", "n/a", "#N/A", "NaN", "null", "None", "?", ".", "-"])
-def test_the_usual_spellings_of_missing(sheet, gap):
-    np.testing.assert_array_equal(values(sheet(f"a,b\n{gap},1\n2,3\n")), [[np.nan, 1], [2, 3]])
+@pytest.mark.parametrize("missing", ["", "NA", "n/a", "#N/A", "NaN", "null", "None", "?", ".", "-"])
+def test_the_usual_spellings_of_missing(read_text, missing):
+    np.testing.assert_array_equal(
+        values(read_text(f"a,b\n{missing},1\n2,3\n")), [[np.nan, 1], [2, 3]]
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,10 +127,10 @@ def test_the_usual_spellings_of_missing(sheet, gap):
         ("a\n1\nlost\n2\n", "'lost' on line 3.*", {"na_values": "lost"}, [[1], [np.nan], [2]]),
     ],
 )
-def test_what_is_ambiguous_names_the_flag_that_settles_it(sheet, text, message, options, rows):
+def test_what_is_ambiguous_names_the_flag_that_settles_it(read_text, text, message, options, rows):
     with pytest.raises(DataError, match=message):
-        values(sheet(text))
-    np.testing.assert_array_equal(values(sheet(text, **options)), rows)
+        values(read_text(text))
+    np.testing.assert_array_equal(values(read_text(text, **options)), rows)
 
 
 @pytest.mark.parametrize(
@@ -149,9 +151,9 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(sheet, text, message, 
         ('a,b,c\n1,2,x\n3,4,"big\n5,6,y\n7,8,"small\n9,9,z\n', "quote on line 3"),
     ],
 )
-def test_anything_else_names_its_cause(sheet, text, message):
+def test_anything_else_names_its_cause(read_text, text, message):
     with pytest.raises(DataError, match=message):
-        values(sheet(text))
+        values(read_text(text))
 
 
 @pytest.mark.parametrize(
@@ -160,47 +162,49 @@ def test_anything_else_names_its_cause(sheet, text, message):
         (FORMS["title"], "skipping the 2 lines above"),
         (FORMS["blank rows"], "skipping 3 blank rows"),
         (FORMS["pandas' index"], r"Leaving out 'index' \(an unnamed index\)"),
-        (FORMS["a column of words"], r"Leaving out 'note' \(no numbers\)"),
+        (FORMS["a column of text"], r"Leaving out 'note' \(no numbers\)"),
         (CLEAN[4:], "has no header: line 1"),
     ],
 )
-def test_whatever_is_left_out_or_guessed_is_reported(sheet, text, message):
+def test_whatever_is_left_out_or_guessed_is_reported(read_text, text, message):
     with pytest.warns(InputWarning, match=message):
-        values(sheet(text))
+        values(read_text(text))
 
 
-def test_another_encoding_is_named(sheet):
+def test_another_encoding_is_named(read_text):
     with pytest.raises(DataError, match=r"not utf-8 .*--encoding"):
-        sheet(CLEAN, "utf-16")
-    assert values(sheet(CLEAN, "utf-16", encoding="UTF-16")).tolist() == ROWS
+        read_text(CLEAN, "utf-16")
+    assert values(read_text(CLEAN, "utf-16", encoding="UTF-16")).tolist() == ROWS
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_a_late_block_decides_as_an_early_one_would(sheet):
+def test_a_late_block_decides_as_an_early_one_would(read_text):
     head = "id;x\n" + "".join(f"{i};{i}\n" for i in range(20))
-    assert values(sheet(head + "20;0,5\n"))[-2:, 1].tolist() == [19, 0.5]
+    assert values(read_text(head + "20;0,5\n"))[-2:, 1].tolist() == [19, 0.5]
     with pytest.raises(DataError, match="holds 'oops' on line 22"):
-        values(sheet(head + "20;oops\n"))
-    keys = pa.concat_tables(sheet(head + "007;1\nNA;2\nx;3\n")[["id"]].to_arrow_tables())["id"]
+        values(read_text(head + "20;oops\n"))
+    keys = pa.concat_tables(read_text(head + "007;1\nNA;2\nx;3\n")[["id"]].to_arrow_tables())["id"]
     assert keys.to_pylist() == [*map(str, range(20)), "007", "NA", "x"]
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_text_that_was_taken_for_numbers_is_not_spelt_wrongly(sheet):
+def test_text_that_was_taken_for_numbers_keeps_its_spelling(read_text):
     text = "version,x\n" + "1.10,1\n" * 10 + "1.10.2,1\n"
     for options in ({}, {"text": "version"}):
-        model = Mixture(families.Categorical()).fit(sheet(text, **options))
+        model = Mixture(families.Categorical()).fit(read_text(text, **options))
         assert model.family_.levels == [["1.10", "1.10.2"], [1]]
     with pytest.raises(DataError, match="no column 'versoin'"):
-        sheet(text, text="versoin")
+        read_text(text, text="versoin")
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_a_level_does_not_depend_on_the_rows_beside_it(sheet):
-    model = Mixture(families.Categorical()).fit(sheet("x,y\n" + "None,1\n" * 8 + "2.0,1\nbig,1\n"))
+def test_a_level_does_not_depend_on_the_rows_beside_it(read_text):
+    model = Mixture(families.Categorical()).fit(
+        read_text("x,y\n" + "None,1\n" * 8 + "2.0,1\nbig,1\n")
+    )
     for level, share in (("None", 0.8), ("2.0", 0.1), ("NA", 1.0)):
-        found = model.score_samples(sheet(f"x,y\n{level},1\n", header=True)).compute()
-        assert np.exp(found) == pytest.approx([share])
+        actual = model.score_samples(read_text(f"x,y\n{level},1\n", header=True)).compute()
+        assert np.exp(actual) == pytest.approx([share])
 
 
 @pytest.mark.parametrize(
@@ -213,8 +217,8 @@ def test_a_level_does_not_depend_on_the_rows_beside_it(sheet):
         (["1", "-"], None),
     ],
 )
-def test_a_key_is_a_number_only_if_that_spells_it(sheet, keys, kept):
-    table = sheet("id,x\n" + "".join(f"{key},1\n" for key in keys))
+def test_a_key_is_a_number_only_if_that_spells_it(read_text, keys, kept):
+    table = read_text("id,x\n" + "".join(f"{key},1\n" for key in keys))
     assert pa.concat_tables(table[["id"]].to_arrow_tables())["id"].to_pylist() == (kept or keys)
 
 
@@ -245,18 +249,18 @@ def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("separator", [";", "\t", "|", ","])
-def test_points_among_whole_numbers_may_group_thousands(sheet, separator):
+def test_points_among_whole_numbers_may_group_thousands(read_text, separator):
     text = "a;b\n987;1\n1.230;2\n45;3\n600;4\n".replace(";", separator)
     with pytest.raises(DataError, match=r"'1\.230' on line 3.*--decimal"):
-        values(sheet(text))
-    assert values(sheet(text, decimal=","))[1, 0] == 1230
-    assert values(sheet(text.replace("45", "1.000.000")))[1, 0] == 1230
-    assert values(sheet(text.replace("45", "0.045")))[1, 0] == 1.23
+        values(read_text(text))
+    assert values(read_text(text, decimal=","))[1, 0] == 1230
+    assert values(read_text(text.replace("45", "1.000.000")))[1, 0] == 1230
+    assert values(read_text(text.replace("45", "0.045")))[1, 0] == 1.23
 
 
 @pytest.mark.parametrize("text", ["a,b\n1.230,1\n0,2\n-999,3\n", "a\n1.230\n4.567\n"])
-def test_three_decimals_are_decimals_where_nothing_suggests_otherwise(sheet, text):
-    assert values(sheet(text))[0, 0] == 1.23
+def test_three_decimals_are_decimals_where_nothing_suggests_otherwise(read_text, text):
+    assert values(read_text(text))[0, 0] == 1.23
 
 
 @pytest.mark.parametrize(
@@ -269,8 +273,8 @@ def test_three_decimals_are_decimals_where_nothing_suggests_otherwise(sheet, tex
         "a;b;net, gross\n1,5;2;x, y\n3;-40;x, z\n1200,25;7;y, z\n",
     ],
 )
-def test_a_list_within_a_cell_is_not_split(sheet, text):
-    assert values(sheet(text, columns=["a", "b"])).tolist() == ROWS
+def test_a_list_within_a_cell_is_not_split(read_text, text):
+    assert values(read_text(text, columns=["a", "b"])).tolist() == ROWS
 
 
 def test_empty_parts_of_a_folder_add_no_rows(tmp_path):
@@ -283,7 +287,9 @@ def test_empty_parts_of_a_folder_add_no_rows(tmp_path):
     assert values(read(tmp_path)).tolist() == ROWS
 
 
-def test_dates_that_a_spreadsheet_saved_as_day_numbers_are_no_features(sheet):
-    table = sheet("order_date,day,sales,sales_to_date\n45292,1,45000,45000\n45293,2,46000,46000\n")
+def test_dates_that_a_spreadsheet_saved_as_day_numbers_are_no_features(read_text):
+    table = read_text(
+        "order_date,day,sales,sales_to_date\n45292,1,45000,45000\n45293,2,46000,46000\n"
+    )
     assert table.columns == ["day", "sales", "sales_to_date"]
     assert table["order_date"].compute().tolist() == [45292, 45293]
