@@ -116,16 +116,12 @@ class _EStepCheck:
         """Check that the E-step adds over chunks, and that weights act as repeated rows do."""
         cuts = [0, 1, len(self.rows) // 3, len(self.rows)]
         chunks = fold(plain_e_step(self.model, self.rows[a:b]) for a, b in pairwise(cuts))
-        self._require_close(
-            chunks, plain_e_step(self.model, self.rows), "Chunks add up to the whole"
-        )
+        whole = plain_e_step(self.model, self.rows)
+        self._require_close(chunks, whole, "Chunks add up to the whole")
         weighted = plain_e_step(self.model, self._weighted_rows)
-        repeated = self.rows[
-            np.arange(len(self.rows)).repeat(self._weighted_rows.weights.astype(int))
-        ]
-        self._require_close(
-            weighted, plain_e_step(self.model, repeated), "Weights equal repeated rows"
-        )
+        positions = np.arange(len(self.rows)).repeat(self._weighted_rows.weights.astype(int))
+        repeated = plain_e_step(self.model, self.rows[positions])
+        self._require_close(weighted, repeated, "Weights equal repeated rows")
 
     def _check_other_routes(self) -> None:
         """Check that the fused E-step, sparse rows and a pickled copy give the same results."""

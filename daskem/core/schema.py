@@ -65,6 +65,14 @@ class Schema:
                 raise ArgumentError(f"X has no column {column!r}. Choose among {listed}{more}.")
         return [positions[0] for positions in matches]
 
+    def find_groups(self, groups: Sequence[Sequence[Any]]) -> list[list[int]]:
+        """Return the positions of several groups of columns, all by label or all by position."""
+        # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
+        known = self.labels or self.names
+        groups = [[group] if as_label(group) in known else group for group in groups]
+        positions = iter(self.find_all([column for group in groups for column in group]))
+        return [[next(positions) for _ in group] for group in groups]
+
     def take(self, positions: Sequence[int]) -> "Schema":
         """Return the schema of the columns at these positions."""
         text = frozenset(i for i, position in enumerate(positions) if position in self.text)

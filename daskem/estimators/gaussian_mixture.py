@@ -270,7 +270,9 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
             fields["means"] = described["means"].read("means_init", means)
         if self.precisions_init is not None:
             name = "precisions_init"
-            given = field_in_column_order(name, self.precisions_init, family, "covariances", schema)
+            given = field_in_column_order(
+                name, self.precisions_init, family, field="covariances", schema=schema
+            )
             precisions = family.structure.stack(described["covariances"].read(name, given))
             fields["covariances"] = family.structure.public(gram(inverse_factor(precisions)))
         return self._plan_with(mixture_seeding(settings, schema, family=family, fields=fields))

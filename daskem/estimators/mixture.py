@@ -13,8 +13,6 @@ from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.column_order import field_in_column_order
-from daskem.families.composite.product import Product
-from daskem.families.discrete.categorical import Categorical
 from daskem.families.fields import check_fields, parameters
 from daskem.io.paths import Location
 from daskem.model.attributes import mixture
@@ -132,8 +130,9 @@ class Mixture(DensityMixin, EMEstimator):
         given = arguments.mapping("params_init", self.params_init, described)
         fields = {}
         for name, value in given.items():
-            ordered = _in_column_order(value, family, name=name, schema=schema)
-            fields[name] = described[name].read(f"params_init[{name!r}]", ordered)
+            label = f"params_init[{name!r}]"
+            ordered = field_in_column_order(label, value, family, field=name, schema=schema)
+            fields[name] = described[name].read(label, ordered)
         check_fields(family, fields)
         seeding = mixture_seeding(self._settings(), schema, family=family, fields=fields)
         return self._plan_with(seeding)
@@ -142,15 +141,3 @@ class Mixture(DensityMixin, EMEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = getattr(self.family, "takes_sparse", False)
         return tags
-
-
-def _in_column_order(value: Any, family: Family[Any, Any], *, name: str, schema: Schema) -> Any:
-    """Return a field's start with any labelled columns in the order that its family has them."""
-    field = name
-    while isinstance(family, Product):
-        part, _, field = field.partition(".")
-        columns, family = family.parts[int(part)]
-        schema = schema.take(columns)
-    if isinstance(family, Categorical):  # its matrices run over levels, and not over columns
-        return value
-    return field_in_column_order(f"params_init[{name!r}]", value, family, field, schema)

@@ -64,6 +64,9 @@ class ColumnAware(Protocol):
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
         """Describe any values that the family refuses. `missing` marks the NaNs, if any."""
 
+    def column_levels(self) -> Sequence[Sequence[Any]] | None:
+        """Return each column's levels, which may be text. It is empty until they are known."""
+
     def mask_unseen(self, rows: Array) -> Array:
         """Return the rows with NaN for every other value that the family treats as missing."""
 
@@ -103,6 +106,12 @@ def unsupported_values(
         return None
     remedy = "Correct it, or use another family."
     return InvalidValues(outside, f"{name} needs {family.support}", remedy)
+
+
+def column_levels(family: AnyFamily) -> Sequence[Sequence[Any]] | None:
+    """Return the levels of each of a family's columns, or by default None, for plain numbers."""
+    method = find_method(family, ColumnAware.column_levels)
+    return method() if method else None
 
 
 def mask_unseen(family: AnyFamily, rows: Array) -> Array:
@@ -175,17 +184,26 @@ def _no_arrays(*_: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class SeedingHints:
-    """What the search for a start may assume about a family, and what else it should try."""
+    """What the search for a start may assume about a family, and what else it should try.
 
-    #: The field that holds a point of the data's space for each component, if there is one.
+    Parameters
+    ----------
+    centre_field : str, optional
+        The field that holds a point of the data's space for each component.
+    scale_free : bool
+        Whether the units of the coordinates mean nothing, so that seeding may choose others.
+    correlated : bool
+        Whether a component's coordinates may depend on one another.
+    other_coordinates : callable
+        Maps points and a sample to more spaces for k-means. A few EM steps choose among them.
+    correlated_blocks : callable
+        Maps rows to each group of columns that has a covariance matrix, on that matrix's scale.
+    """
+
     centre_field: str | None = None
-    #: Whether the units of the coordinates mean nothing, so that seeding may choose others.
     scale_free: bool = False
-    #: Whether a component's coordinates may depend on one another.
     correlated: bool = False
-    #: Maps points and a sample to more spaces for k-means. A few EM steps choose among them.
     other_coordinates: Callable[[Array, Array], list[Array]] = _no_arrays
-    #: Maps rows to each group of columns that has a covariance matrix, on that matrix's scale.
     correlated_blocks: Callable[[Array], list[Array]] = _no_arrays
 
 
@@ -464,6 +482,8 @@ class Composition:
     unpack: Callable[[Any], Sequence[Any]]
     #: Maps the parameters of each member to those of the whole.
     pack: Callable[[Sequence[Any]], Any]
+    #: The labels or positions of each member's columns, or None if every member has them all.
+    columns: Sequence[Sequence[Any]] | None = None
 
 
 class Composed(Protocol):

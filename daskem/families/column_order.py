@@ -6,7 +6,9 @@ from typing import Any
 from daskem.core.schema import Schema, are_positions, as_label
 from daskem.core.spellings import Lookup
 from daskem.errors import ArgumentError
+from daskem.families import capabilities
 from daskem.families.base import Family
+from daskem.families.columns import member_schemas
 
 
 def in_column_order(name: str, value: Any, schema: Schema, *, square: bool = False) -> Any:
@@ -26,9 +28,15 @@ def in_column_order(name: str, value: Any, schema: Schema, *, square: bool = Fal
 
 
 def field_in_column_order(
-    name: str, value: Any, family: Family[Any, Any], field: str, schema: Schema
+    name: str, value: Any, family: Family[Any, Any], *, field: str, schema: Schema
 ) -> Any:
     """Return the start of one of a family's fields, in X's order along any axes of columns."""
+    for prefix, (member, columns) in member_schemas(family, schema).items():
+        if field.startswith(prefix):
+            inner = field.removeprefix(prefix)
+            return field_in_column_order(name, value, member, field=inner, schema=columns)
+    if capabilities.column_levels(family) is not None:
+        return value  # its matrices run over levels, and not over columns
     d = len(schema.names)
     k = d + 1  # so that the shape tells the components' axis from the columns'
     shape = family.shapes(k, d)[field]

@@ -12,7 +12,8 @@ from daskem.core.moments import Moments
 from daskem.core.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
-from daskem.families import Categorical, Gaussian, Product, capabilities
+from daskem.families import Gaussian, capabilities
+from daskem.families.columns import categorical_levels
 from daskem.families.composite.noise import WithNoise
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
@@ -112,11 +113,12 @@ class PlotData:
 
     def levels(self, j: int) -> Sequence[Any] | None:
         """Return the levels of a categorical column, or None for a column of numbers."""
-        family = self._model.family
-        while isinstance(family, Product):
-            columns, family = next(part for part in family.parts if j in part[0])
-            j = columns.index(j)
-        return family.levels[j] if isinstance(family, Categorical) and family.levels else None
+        return self._levels.get(j)
+
+    @cached_property
+    def _levels(self) -> dict[int, Sequence[Any]]:
+        """The levels of each categorical column, by its position."""
+        return categorical_levels(self._model.family, Schema(tuple(range(self.n_columns))))
 
     def columns_by_separation(self) -> list[int]:
         """Return the numeric columns, by their share of variance between the components."""

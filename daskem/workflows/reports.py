@@ -7,7 +7,7 @@ import pandas as pd
 
 from daskem.display.views import View, model_view, selection_view
 from daskem.errors import ArgumentError
-from daskem.families import Gaussian, Product, capabilities
+from daskem.families import Gaussian, capabilities
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.families.elliptical.variational import VariationalGaussian
@@ -86,8 +86,10 @@ def _description(family: Any) -> str:
 
 def _family_name(family: Any) -> str:
     """Return the name of a family's class, with those of any families inside it."""
-    if isinstance(family, Product):
-        return " × ".join(map(_family_name, capabilities.members(family)))
-    if hasattr(family, "family"):
-        return f"{type(family).__name__} {_family_name(family.family)}"
-    return type(family).__name__
+    composition = capabilities.composition(family)
+    if composition is None:
+        return type(family).__name__
+    names = list(map(_family_name, composition.members.values()))
+    if composition.columns is None:  # a wrapper, whose last member is the user's choice
+        return f"{type(family).__name__} {names[-1]}"
+    return " × ".join(names)

@@ -13,7 +13,7 @@ from daskem.core.schema import Schema
 from daskem.core.statistics import Statistics
 from daskem.em.criteria import CRITERIA
 from daskem.families import capabilities
-from daskem.families.composite.base import Composite
+from daskem.families.columns import member_schemas
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.fields import check_fields, fields_of, parameters, with_fields
@@ -64,7 +64,7 @@ def _check_parameters(fitted: FittedModel) -> None:
     model = fitted.model
     family = model.family
     k, d = fitted.n_components, fitted.n_columns
-    _check_scales(family, d)
+    _check_scales(family, Schema(tuple(range(d))))
     arguments.proportions("weights", model.rule.proportions(model.weights), model.n_components)
     check_setting("beta_", model.temperature, 0)
     stored = fields_of(family, model.params)
@@ -76,17 +76,15 @@ def _check_parameters(fitted: FittedModel) -> None:
         _check_like(name, stored[name], derived)
 
 
-def _check_scales(family: Any, n_columns: int) -> None:
+def _check_scales(family: Any, schema: Schema) -> None:
     """Check the arrays that a family, and each family inside it, took from the data's scale."""
+    n_columns = len(schema.names)
     if isinstance(family, Elliptical) and family.spread is not None:
         _check_like("spread", family.spread, np.zeros(n_columns))
     if isinstance(family, Gaussian) and family.grid is not None:
         _check_like("grid", family.grid, np.zeros((3, n_columns)))
-    if isinstance(family, Composite):
-        for member, width in zip(
-            capabilities.members(family), family._widths(n_columns), strict=True
-        ):
-            _check_scales(member, width)
+    for member, columns in member_schemas(family, schema).values():
+        _check_scales(member, columns)
 
 
 def _check_baseline(baseline: Baseline, n_columns: int) -> None:

@@ -148,3 +148,8 @@ def test_a_step_uphill_on_sums_is_shortened_if_the_family_says_that_it_is_not_ex
         model = fit(family, **settings)
         assert np.diff(model.history_).min() > -1e-12
         assert model.log_likelihood_ == pytest.approx(best, abs=1e-4)
+
+
+def test_attributes_that_composites_have_do_not_rename_a_family():
+    family = type("Counts", (OwnPoisson,), {"family": "log-linear", "parts": 2})()
+    assert "Counts mixture" in fit(family)._repr_html_()

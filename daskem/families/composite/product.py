@@ -16,7 +16,7 @@ from daskem.core.statistics import join
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Family
-from daskem.families.capabilities import AnyFamily, Outcomes
+from daskem.families.capabilities import AnyFamily, Composition, Outcomes
 from daskem.families.composite.base import Composite, member_log_density, member_statistics
 from daskem.kernels import Batch
 from daskem.kernels.arrays import Array, is_sparse, take_columns
@@ -111,13 +111,8 @@ class Product(Composite):
         """Join one block of columns from each member, in the order of X's columns."""
         return np.hstack(blocks).take(np.argsort(np.concatenate(self._positions)), axis=-1)
 
-    def positions_in(self, schema: Schema) -> list[list[int]]:
-        """Return the positions that each member's columns have in a schema."""
-        # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
-        labels = schema.labels or schema.names
-        groups = [[group] if as_label(group) in labels else group for group, _ in self.parts]
-        positions = iter(schema.find_all([column for group in groups for column in group]))
-        return [[next(positions) for _ in group] for group in groups]
+    def composition(self) -> Composition:
+        return replace(super().composition(), columns=[columns for columns, _ in self.parts])
 
     def sample(self, params: ProductParams, labels: Array, rng: np.random.Generator) -> Array:
         blocks = [member.sample(part, labels, rng) for member, part in self._zip(params.parts)]
@@ -129,7 +124,7 @@ class Product(Composite):
         for index, member in enumerate(self._members.values()):
             name = f"part {index} of the Product, {type(member).__name__},"
             numeric.check(name, member.takes_sparse)
-        groups = self.positions_in(schema)
+        groups = schema.find_groups([columns for columns, _ in self.parts])
         n_uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
         if wrong := np.flatnonzero(n_uses != 1).tolist():
             column = (schema.labels or schema.names)[wrong[0]]

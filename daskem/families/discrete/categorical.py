@@ -223,6 +223,9 @@ class Categorical(ExponentialFamily[CategoricalParams]):
             return InvalidValues(inexact, demand, "Read the column as integers, or as text.")
         return unsupported_values(self, rows, missing)
 
+    def column_levels(self) -> Sequence[Sequence[Any]]:
+        return self.levels or []
+
     def mask_unseen(self, rows: Array) -> Array:
         if self.levels is None or self.unseen != "missing":
             return rows

@@ -127,12 +127,18 @@ class Gaussian(Elliptical[GaussianParams]):
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
-        result = self.summarize_batch(params, log_weights, Batch(rows, weights))
+        result = self._fused_e_step(params, log_weights, Batch(rows, weights))
         return None if result is None else result.e_step
 
     def summarize_batch(
         self, params: GaussianParams, log_weights: Array, batch: Batch
     ) -> BatchResult | None:
+        return self._fused_e_step(params, log_weights, batch)
+
+    def _fused_e_step(
+        self, params: GaussianParams, log_weights: Array, batch: Batch
+    ) -> BatchResult | None:
+        """Run the kernels' E-step. Return None if a mean moved too far for their precision."""
         form = cached(_quadratic_form, params, self.covariance)
         result = fused_e_step(form, log_weights, batch, self.structure.moments)
         return None if _has_moved_far(form, result.e_step.stats) else result

@@ -14,6 +14,7 @@ from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics import average
 from daskem.errors import ArgumentError, DataError
+from daskem.families import capabilities
 from daskem.families.base import Family, Fixed, hold
 from daskem.families.capabilities import SeedingHints
 from daskem.kernels.arrays import Array
@@ -183,7 +184,7 @@ class Regression(Family[RegressionParams, Moments]):
 
     def _other_coordinates(self, points: Rows, sample: Rows) -> list[Array]:
         """Return the spaces that separate lines by their place, their noise and their slopes."""
-        residuals = self.coordinates(points, sample)
+        residuals = capabilities.coordinates(self, points, sample)
         columns = _standardize(_joint_columns(points), _joint_columns(sample))
         # A row's residual has the sign of x on the steeper of two crossing lines.
         by_slope = residuals * np.sign(columns[:, :-1])

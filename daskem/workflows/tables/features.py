@@ -11,7 +11,13 @@ from typing import Any
 
 from daskem.core.schema import Schema, are_positions
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
-from daskem.families import Categorical, Product, capabilities
+from daskem.families import capabilities
+from daskem.families.columns import (
+    categorical_columns,
+    categorical_levels,
+    chosen_columns,
+    named_columns,
+)
 from daskem.inputs import identifiers
 from daskem.inputs.cubes.layout import Layout, column_names, find_identifier_variables
 from daskem.inputs.cubes.table import cube_table
@@ -27,11 +33,6 @@ from daskem.workflows.tables.containers import (
     role_columns,
     table_of_file,
     to_pandas,
-)
-from daskem.workflows.tables.family_columns import (
-    categorical_columns,
-    categorical_levels,
-    chosen_columns,
 )
 
 
@@ -104,15 +105,14 @@ def _layout_without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
 
 def _features_of_file(file: FileTable, family: Any, reserved: Sequence[str]) -> FileTable:
     """Choose the features among a file's columns. The `reserved` ones hold roles."""
-    categorical = list(categorical_columns(family))
+    categorical = categorical_columns(family)
 
     def takes_text(name: str) -> bool:
         """Tell whether a column may be categorical. Any may be, if some are given by position."""
         return any(column == name or not isinstance(column, str) for column in categorical)
 
-    parts = family.parts if isinstance(family, Product) else ()
-    named = [column for columns, _ in parts for column in columns]
-    n_with_levels = len(family.levels or ()) if isinstance(family, Categorical) else 0
+    named = named_columns(family)
+    n_with_levels = len(capabilities.column_levels(family) or ())
     # To leave a column out would move those that the family finds by position.
     by_position = n_with_levels == len(file.feature_candidates(takes_text, reserved))
     by_position = by_position or capabilities.column_roles(family) is not None

@@ -9,6 +9,7 @@ from daskem.core.levels import is_hashed
 from daskem.core.schema import Schema, are_positions
 from daskem.errors import DataError, format_list
 from daskem.families import capabilities
+from daskem.families.columns import categorical_levels
 from daskem.inputs.cubes.layout import Layout, is_dataset, is_xarray
 from daskem.inputs.cubes.table import cube_table
 from daskem.inputs.frames import as_frame, is_frame, select_columns
@@ -30,7 +31,6 @@ from daskem.workflows.tables.containers import (
     table_of_file,
     to_pandas,
 )
-from daskem.workflows.tables.family_columns import categorical_levels
 from daskem.workflows.tables.features import warn_left_out
 
 _REMEDY = "Pass the columns that the model was fitted to, in the same order."

@@ -18,6 +18,7 @@ from tests.families.hooks import HOOKS, PROTOCOLS
 NEVER_FORWARDED = {
     "column_roles": "a wrapper refuses a member that reads roles",
     "composition": "a wrapper describes its own members",
+    "column_levels": "`families.columns` asks each member itself",
     "initial_from_labels": "only k-means has it, and is never wrapped",
     "tempering": "only k-means has it, and is never wrapped",
     "top_log_densities": "a member cannot tell which components lead",
