@@ -22,7 +22,13 @@ def chunked(rows):
     return da.from_array(sparse.csr_matrix(rows), chunks=(250, -1), asarray=False)
 
 
-@pytest.mark.parametrize("make_sparse", [sparse.csr_array, sparse.coo_matrix, chunked])
+@pytest.mark.parametrize(
+    "make_sparse",
+    [
+        sparse.csr_array,
+        *(pytest.param(make, marks=pytest.mark.slow) for make in (sparse.coo_matrix, chunked)),
+    ],
+)
 def test_sparse_rows_give_the_fit_of_dense_ones_and_are_never_made_dense(monkeypatch, make_sparse):
     dense = Mixture(FAMILY, 3, random_state=0, tol=1e-10).fit(DENSE)
     X, to_dense = make_sparse(DENSE), sparse.csr_array.toarray
