@@ -1,10 +1,113 @@
 """Everything that daskem takes from Dask, distributed and Zarr but that they do not declare public.
 
-When a new release of one of them breaks daskem, look here first.
+When a new release of one of them breaks daskem, look here first. Dask DataFrames and Zarr are
+imported only when they are used, since they are slow to import and a worker may need neither.
 """
+
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
 
 from dask._task_spec import convert_legacy_graph
 from distributed.client import AllExit
 from distributed.shuffle._core import P2PBarrierTask
 
-__all__ = ["AllExit", "P2PBarrierTask", "convert_legacy_graph"]
+__all__ = [
+    "AllExit",
+    "P2PBarrierTask",
+    "are_co_aligned",
+    "collect_from_zarr",
+    "convert_legacy_graph",
+    "has_source_index",
+    "is_persisted",
+    "is_reordered",
+    "is_shuffled",
+    "run_in_zarr_loop",
+    "source_names",
+]
+
+
+def are_co_aligned(first: Any, second: Any) -> bool:
+    """Return whether Dask knows that two DataFrames or Series have the same rows in each part."""
+    from dask.dataframe.dask_expr import _expr
+
+    return bool(_expr.are_co_aligned(first.expr, second.expr))
+
+
+def source_names(data: Any) -> set[str]:
+    """Name the reads that a Dask DataFrame or Series comes from."""
+    return {node._name for node in data.expr.walk() if not node.dependencies()}
+
+
+def has_source_index(data: Any) -> bool:
+    """Return whether a Dask DataFrame or Series still has its source's own, sorted index."""
+    from dask.dataframe.dask_expr import _expr, _merge, _shuffle
+
+    nodes = _row_operations(data)
+    reindexing = _shuffle.SetIndex, _merge.Merge, _expr.ResetIndex
+    if any(isinstance(node, reindexing) for node in nodes):
+        return False
+    return all(node.known_divisions for node in nodes if not node.dependencies())
+
+
+def is_reordered(data: Any) -> bool:
+    """Return whether rows move between partitions on the way to a Dask DataFrame or Series."""
+    return any(isinstance(node, _reordering_operations()) for node in _row_operations(data))
+
+
+def is_shuffled(frame: Any) -> bool:
+    """Return whether the order of a Dask DataFrame's rows may change from one run to the next."""
+    from dask.dataframe.dask_expr import _reductions
+
+    # Those of `drop_duplicates` and `groupby` come from a shuffle too.
+    shuffling = (*_reordering_operations(), _reductions.ApplyConcatApply)
+    return any(
+        isinstance(node, shuffling) and not _is_lookup(node) for node in _row_operations(frame)
+    )
+
+
+def is_persisted(frame: Any) -> bool:
+    """Return whether a Dask DataFrame was persisted, which hides any shuffle that made it."""
+    from dask.dataframe.dask_expr.io import FromGraph
+
+    return any(isinstance(node, FromGraph) for node in _row_operations(frame))
+
+
+def _reordering_operations() -> tuple[type, ...]:
+    """Return the types of Dask's expressions that move rows between partitions."""
+    from dask.dataframe.dask_expr import _groupby, _merge, _shuffle
+
+    sorting = _shuffle.ShuffleBase, _shuffle.BaseSetIndexSortValues
+    return *sorting, _merge.Merge, _groupby.GroupByApply
+
+
+def _is_lookup(node: Any) -> bool:
+    """Return whether this is a merge in which each partition only looks rows up in one other."""
+    from dask.dataframe.dask_expr._merge import Merge
+
+    return isinstance(node, Merge) and node.right.npartitions == 1 and node.how in ("inner", "left")
+
+
+def _row_operations(data: Any) -> list[Any]:
+    """Return the expressions that make the rows, but not those that make a scalar of them."""
+    nodes = {}
+    waiting = [data.expr]
+    while waiting:
+        node = waiting.pop()
+        if node._name not in nodes and getattr(node, "ndim", 0) > 0:
+            nodes[node._name] = node
+            waiting.extend(node.dependencies())
+    return list(nodes.values())
+
+
+def run_in_zarr_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Run a coroutine on the event loop that Zarr's stores use, and return its result."""
+    from zarr.core.sync import sync
+
+    return sync(coroutine)
+
+
+def collect_from_zarr(items: AsyncIterator[Any]) -> tuple[Any, ...]:
+    """Return all the items of a Zarr store's asynchronous iterator."""
+    from zarr.core.sync import collect_aiterator
+
+    return collect_aiterator(items)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from daskem.engine import compat
 from daskem.errors import DataError
 from daskem.inputs.frames import is_lazy
 
@@ -14,8 +15,8 @@ from daskem.inputs.frames import is_lazy
 def check_pairing(X: Any, name: str, values: Any) -> None:
     """Raise if the values' index and their position would pair them with different rows of X."""
     if is_lazy(X) and is_lazy(values):
-        are_related = _origins(X) & _origins(values)
-        is_reordered = are_related and (_is_reordered(X) or _is_reordered(values))
+        are_related = compat.source_names(X) & compat.source_names(values)
+        is_reordered = are_related and (compat.is_reordered(X) or compat.is_reordered(values))
         if is_reordered and not can_join(X, name, values):
             raise DataError(
                 f"X and {name} come from one Dask DataFrame, but not through the same sort, merge "
@@ -48,39 +49,17 @@ def can_join(frame: Any, name: str, values: Any) -> bool:
     """Return whether a Dask Series can be joined to a Dask DataFrame as one more column."""
     if not is_lazy(frame) or not is_lazy(values) or values.ndim != 1:
         return False
-    from dask.dataframe.dask_expr import _expr, _merge, _shuffle
-
-    if _expr.are_co_aligned(frame.expr, values.expr):
+    if compat.are_co_aligned(frame, values):
         return True
     # Otherwise Dask joins by index, which must still be the source's own and name each row. That
     # may reorder the rows, whose known labels `fit_predict` returns.
-    nodes = [*_row_operations(frame), *_row_operations(values)]
-    reindexing = _shuffle.SetIndex, _merge.Merge, _expr.ResetIndex
     return (
         name != "labels"
-        and _origins(frame) == _origins(values)
-        and (_is_reordered(frame) or _is_reordered(values))
-        and all(node.known_divisions for node in nodes if not node.dependencies())
-        and not any(isinstance(node, reindexing) for node in nodes)
+        and compat.source_names(frame) == compat.source_names(values)
+        and (compat.is_reordered(frame) or compat.is_reordered(values))
+        and compat.has_source_index(frame)
+        and compat.has_source_index(values)
     )
-
-
-def is_shuffled(frame: Any) -> bool:
-    """Return whether the order of a Dask DataFrame's rows may change from one run to the next."""
-    from dask.dataframe.dask_expr import _reductions
-
-    # Those of `drop_duplicates` and `groupby` come from a shuffle too.
-    shuffling = (*_reordering_operations(), _reductions.ApplyConcatApply)
-    return any(
-        isinstance(node, shuffling) and not _is_lookup(node) for node in _row_operations(frame)
-    )
-
-
-def is_persisted(frame: Any) -> bool:
-    """Return whether a Dask DataFrame was persisted, which hides any shuffle that made it."""
-    from dask.dataframe.dask_expr.io import FromGraph
-
-    return any(isinstance(node, FromGraph) for node in _row_operations(frame))
 
 
 def _is_misaligned(rows: pd.Index, values: pd.Index) -> bool:
@@ -113,40 +92,3 @@ def _is_sorted_unlike(frame: Any, index: pd.Index) -> bool:
     if not frame.known_divisions or index.dtype != frame.index.dtype:
         return False
     return not index.is_monotonic_increasing and pd.Index(frame.divisions).isin(index).all()
-
-
-def _origins(data: Any) -> set[str]:
-    """Name the reads that a Dask DataFrame or Series comes from."""
-    return {node._name for node in data.expr.walk() if not node.dependencies()}
-
-
-def _is_reordered(data: Any) -> bool:
-    """Return whether rows move between partitions on the way to a Dask DataFrame or Series."""
-    return any(isinstance(node, _reordering_operations()) for node in _row_operations(data))
-
-
-def _reordering_operations() -> tuple[type, ...]:
-    """Return the types of Dask's expressions that move rows between partitions."""
-    from dask.dataframe.dask_expr import _groupby, _merge, _shuffle
-
-    sorting = _shuffle.ShuffleBase, _shuffle.BaseSetIndexSortValues
-    return *sorting, _merge.Merge, _groupby.GroupByApply
-
-
-def _is_lookup(node: Any) -> bool:
-    """Return whether this is a merge in which each partition only looks rows up in one other."""
-    from dask.dataframe.dask_expr._merge import Merge
-
-    return isinstance(node, Merge) and node.right.npartitions == 1 and node.how in ("inner", "left")
-
-
-def _row_operations(data: Any) -> list[Any]:
-    """Return the expressions that make the rows, but not those that make a scalar of them."""
-    nodes = {}
-    waiting = [data.expr]
-    while waiting:
-        node = waiting.pop()
-        if node._name not in nodes and getattr(node, "ndim", 0) > 0:
-            nodes[node._name] = node
-            waiting.extend(node.dependencies())
-    return list(nodes.values())

@@ -16,6 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.engine.compat import collect_from_zarr, run_in_zarr_loop
 from daskem.inputs.stores.packing import Packing
 from daskem.kernels.arrays import Array
 
@@ -131,14 +132,12 @@ def _stored_hdf5_chunks(dataset: Any) -> Array:
 
 def _stored_zarr_chunks(array: Any) -> tuple[Array, str | None]:
     """Flag the chunks that a Zarr array stores, also in shards, and give the first stored key."""
-    from zarr.core.sync import collect_aiterator
-
     counts = _count_chunks(array.shape, array.shards or array.chunks)
     keys = [array.metadata.encode_chunk_key(index) for index in np.ndindex(*counts)]
     prefix = f"{array.path}/".lstrip("/")
     # `nchunks_initialized` takes quadratic time.
     store = array.store
-    listing = collect_aiterator(store.list_prefix(prefix)) if store.supports_listing else ()
+    listing = collect_from_zarr(store.list_prefix(prefix)) if store.supports_listing else ()
     listed_keys = {key.removeprefix(prefix) for key in listing}
     if listed_keys:
         flags = [key in listed_keys for key in keys]
@@ -180,11 +179,10 @@ def _stored_inner_chunks(array: Any, is_shard_stored: Array, shard_keys: Sequenc
 
 def _gather(requests: Iterator[Any]) -> Iterator[Any]:
     """Call asynchronous functions of a Zarr store, several at a time, and yield their results."""
-    from zarr.core.sync import sync
 
     async def call_all(batch: Sequence[Any]) -> list[Any]:
         """Await a batch of the functions together."""
         return await asyncio.gather(*(request() for request in batch))
 
     while batch := list(islice(requests, _MAX_CONCURRENT_REQUESTS)):
-        yield from sync(call_all(batch))
+        yield from run_in_zarr_loop(call_all(batch))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from daskem.em.fit import Fit
+from daskem.engine.compat import is_shuffled
 from daskem.engine.reduction.runner import PassRunner
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.inputs.row_order import in_fixed_order
-from daskem.inputs.series import is_shuffled
 from daskem.kernels.arrays import Array
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.preprocessing.fit import StepFitter

@@ -8,11 +8,11 @@ import numpy as np
 
 from daskem.em.fit import Fit
 from daskem.em.stored_names import FIT_CLASSES
+from daskem.engine.compat import is_persisted, is_shuffled
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import CheckpointError
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.inputs.row_order import in_fixed_order
-from daskem.inputs.series import is_persisted, is_shuffled
 from daskem.io.archives import read_archive, write_archive
 from daskem.io.atomic import OWNER_ONLY, check_writable, restrict_permissions
 from daskem.io.paths import FilePath, Location
