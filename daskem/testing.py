@@ -11,7 +11,7 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.tree import fold
-from daskem.engine.blocks import plain
+from daskem.engine.blocks import as_plain_array
 from daskem.estimators import Mixture
 from daskem.estimators.base import fitted_model, run_options
 from daskem.families import capabilities
@@ -63,7 +63,7 @@ def check_family(
 def _read_rows(estimator: Mixture, X: Any) -> Rows:
     """Return the rows of X that a fitted estimator sees, dense and as float64."""
     table = prediction_table(X, fitted_model(estimator), run_options(estimator))
-    values = plain(table.values)
+    values = as_plain_array(table.values)
     values = values.toarray() if hasattr(values, "toarray") else values.astype(np.float64)
     return Rows(values).split_columns(table.column_roles)
 

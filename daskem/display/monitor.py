@@ -8,7 +8,7 @@ from dataclasses import replace
 from daskem.display.dashboard import DashboardFeed, has_dashboard, page_link
 from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.progress import Display, progress_display
-from daskem.engine.schedulers import active_client, one_span
+from daskem.engine.schedulers import active_client, shared_span
 
 
 class Monitor:
@@ -59,7 +59,7 @@ def monitor_fit(
         displays: list[Display] = []
         link = ""
         if client := active_client():
-            stack.enter_context(one_span(f"{name}.{method}"))
+            stack.enter_context(shared_span(f"{name}.{method}"))
             displays.append(DashboardFeed(client))
             link = page_link(client) if has_dashboard() else ""
         displays.append(stack.enter_context(progress_display(verbose, interval, link)))

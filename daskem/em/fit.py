@@ -35,7 +35,7 @@ from daskem.model.size import ModelSize
 from daskem.passes.e_step import EStep
 from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
 from daskem.passes.reduction import Reduction
-from daskem.passes.reweighting import Subset, reweighted
+from daskem.passes.reweighting import Subset, reweight
 from daskem.passes.sampling import DrawOutliers, Draws, DrawSample
 from daskem.passes.survey import RowCounts, Survey, SurveyResult, check_row_counts
 from daskem.passes.validation import RowValidator
@@ -61,7 +61,7 @@ class FitState:
     n_rows: int
     spec: SampleSpec
     #: The draw that the next pass makes, or None once the sample is complete.
-    request: Reduction | None
+    next_draw: Reduction | None
 
     # What the survey found.
     row_counts: RowCounts | None = None
@@ -80,20 +80,20 @@ class FitState:
 
     # What remains of the sample.
     #: The rows on which the fitted model's scores are measured.
-    kept: WeightedSample | None = None
+    calibration_rows: WeightedSample | None = None
     #: A few rows, on which a checkpoint tries whether a user's family has changed.
     probe: WeightedSample | None = None
     #: The rows that seem to hold a fill value, until the finished fit has been checked for them.
-    filled: FilledRows | None = None
+    filled_rows: FilledRows | None = None
 
     @property
     def phase(self) -> Phase:
         """What the next pass is for."""
         if self.row_counts is None:
             return Phase.SURVEY
-        if self.request is None:
+        if self.next_draw is None:
             return Phase.ITERATE
-        return Phase.REDRAW if isinstance(self.request, DrawSample) else Phase.DRAW_OUTLIERS
+        return Phase.REDRAW if isinstance(self.next_draw, DrawSample) else Phase.DRAW_OUTLIERS
 
     @property
     def counts(self) -> RowCounts:
@@ -134,11 +134,11 @@ class Fit:
     #: The rows to fit, unless they are all.
     subset: Subset | None = None
     #: Whether preprocessing has changed the values, which messages about them must say.
-    preprocessed: bool = False
+    is_preprocessed: bool = False
     #: Rows with fill values that were found before the preprocessing, which may hide them.
-    filled: FilledRows | None = None
+    filled_rows: FilledRows | None = None
     #: Whether to keep some of the sample, to measure the fitted model's scores on.
-    keeps: bool = True
+    keeps_sample: bool = True
     #: What the weights of all rows are scaled to add up to, if the user says.
     effective_size: float | None = None
 
@@ -153,18 +153,18 @@ class Fit:
             n_rows=n_rows,
         )
         spec = SampleSpec(size, n_rows, seed)
-        return FitState(n_rows, spec, request=DrawSample(spec, self.validator.missing))
+        return FitState(n_rows, spec, next_draw=DrawSample(spec, self.validator.missing))
 
     def propose(self, state: FitState) -> Sequence[Reduction]:
         """Return the reductions of the next pass, or none if the fit has ended."""
-        reductions = self._e_steps(state) if state.request is None else [state.request]
-        reductions = [reweighted(each, self.subset, state.weight_scale) for each in reductions]
+        reductions = self._e_steps(state) if state.next_draw is None else [state.next_draw]
+        reductions = [reweight(each, self.subset, state.weight_scale) for each in reductions]
         if state.phase is not Phase.SURVEY:
             return reductions
         # The family must know every level, also of the rows that it is not fitted to. Without a
         # subset the two surveys are equal, and so run only once.
         survey = Survey(self.validator)
-        return [survey, reweighted(survey, self.subset), *reductions]
+        return [survey, reweight(survey, self.subset), *reductions]
 
     def advance(self, state: FitState, results: Sequence[Any]) -> FitState:
         """Return the state after a pass, given the total of each proposed reduction."""
@@ -207,7 +207,7 @@ class Fit:
         if n_drawn < n_needed <= n_counted < spec.n_rows:
             # The draw let in too few keys, since it reckoned with rows that do not count.
             spec = replace(spec, n_rows=n_counted)
-            return replace(state, spec=spec, request=DrawSample(spec, missing))
+            return replace(state, spec=spec, next_draw=DrawSample(spec, missing))
 
         draw = draws.all_rows
         if n_drawn < n_counted:  # then the highest key only marks the threshold
@@ -217,7 +217,7 @@ class Fit:
         if sample.has_all_rows or self.search is None:
             return self._start_runs(state, sample)
         pilot = pilot_model(self.seeding, sample, spec.seed)
-        return replace(state, request=DrawOutliers.of(pilot, sample, spec, missing))
+        return replace(state, next_draw=DrawOutliers.of(pilot, sample, spec, missing))
 
     def _start_runs(self, state: FitState, sample: WeightedSample) -> FitState:
         """Find a start for each run on the finished sample, and keep what else is needed of it."""
@@ -225,13 +225,13 @@ class Fit:
         starts = Starts.of(self.seeding, sample, state.spec.seed)
         return replace(
             state,
-            request=None,
+            next_draw=None,
             draws=(),
             runs=tuple(map(EMState.start, self._starting_models(starts, n_counted))),
             lookahead=SampleLookahead.of(sample, n_counted, self.size.n_parameters),
-            kept=sample.excerpt() if self.keeps else None,
+            calibration_rows=sample.excerpt() if self.keeps_sample else None,
             probe=sample.excerpt(_PROBE_ROWS),
-            filled=self._find_filled_rows(state, sample, starts.seeding.family),
+            filled_rows=self._find_filled_rows(state, sample, starts.seeding.family),
         )
 
     def _starting_models(self, starts: Starts, n_rows: int) -> list[Model]:
@@ -248,12 +248,12 @@ class Fit:
         self, state: FitState, sample: WeightedSample, family: Family[Any, Any]
     ) -> FilledRows | None:
         """Return the sampled rows that seem to hold a fill value such as −9999, if any do."""
-        if self.filled is not None:
+        if self.filled_rows is not None:
             share = 1.0 if self.subset is None else self.subset.high - self.subset.low
-            return self.filled.scale_weights(share * state.weight_scale)
+            return self.filled_rows.scale_weights(share * state.weight_scale)
         columns = self.validator.columns
         unbounded = np.flatnonzero(np.isinf(capabilities.outcomes(family, len(columns)).per_column))
-        return find_fill_values(sample, columns, unbounded, preprocessed=self.preprocessed)
+        return find_fill_values(sample, columns, unbounded, preprocessed=self.is_preprocessed)
 
     def _e_steps(self, state: FitState) -> list[Reduction]:
         """Return an E-step for each model that a run wants evaluated."""
@@ -274,9 +274,9 @@ class Fit:
         state = replace(state, runs=self._runs_strategy(state).advance(state.runs, results))
         if not all(run.has_ended for run in state.runs):
             return state
-        if state.filled is not None and state.best is not None:
-            check_fill_values(state.best, state.filled)
-        return replace(state, lookahead=SampleLookahead(), filled=None)
+        if state.filled_rows is not None and state.best is not None:
+            check_fill_values(state.best, state.filled_rows)
+        return replace(state, lookahead=SampleLookahead(), filled_rows=None)
 
     def _runs_strategy(self, state: FitState) -> Lockstep:
         """Return the strategy that iterates all runs side by side, so that they share each pass."""

@@ -19,7 +19,7 @@ from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
 from daskem.passes.priority_sample import PrioritySample
 from daskem.passes.reduction import Reduction
-from daskem.passes.reweighting import Subset, reweighted
+from daskem.passes.reweighting import Subset, reweight
 from daskem.passes.scoring import ScoreTotals, Scoring
 
 
@@ -67,10 +67,10 @@ class Candidate:
             EStep(density, validator, is_validated=True),
             Classification(density, validator),
         ]
-        reductions = [reweighted(each, self.fit.subset, state.weight_scale) for each in likelihoods]
+        reductions = [reweight(each, self.fit.subset, state.weight_scale) for each in likelihoods]
         if self.held_out is not None:
-            smoothed = density.hedged(result.summary.stats, 1 / max(result.summary.weight, 2))
-            return [*reductions, reweighted(EStep(smoothed, validator), self.held_out)]
+            smoothed = density.smoothed(result.summary.stats, 1 / max(result.summary.weight, 2))
+            return [*reductions, reweight(EStep(smoothed, validator), self.held_out)]
         if not self.calibrates:
             return reductions
         if is_overfitted(result.model, self._n_columns, result.effective_size):

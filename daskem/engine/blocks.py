@@ -19,7 +19,7 @@ _TIMES = date, time, timedelta, pd.Period, pd.Interval
 
 
 @dataclass(frozen=True)
-class Coded:
+class EncodedBlock:
     """A block in which each text is replaced by its hash. To the engine it looks like its array."""
 
     values: Array
@@ -28,8 +28,8 @@ class Coded:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, index: Any) -> "Coded":
-        return Coded(self.values[index], self.texts)
+    def __getitem__(self, index: Any) -> "EncodedBlock":
+        return EncodedBlock(self.values[index], self.texts)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "dtype", "nbytes"):
@@ -37,7 +37,7 @@ class Coded:
         raise AttributeError(name)
 
 
-def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
+def encode(block: Any, categorical: Collection[int] = ()) -> EncodedBlock:
     """Turn a DataFrame or an array of numbers, text and missing values into float64.
 
     In the `categorical` columns, dates and integers that float64 would round are hashed too.
@@ -63,7 +63,7 @@ def encode(block: Any, categorical: Collection[int] = ()) -> Coded:
         keys = list(map(level_code, levels))
         texts |= {key: level for key, level in zip(keys, levels, strict=True) if is_hashed(level)}
         values[:, j] = np.array([*keys, np.nan])[codes]  # a missing value has the code −1
-    return Coded(values, texts)
+    return EncodedBlock(values, texts)
 
 
 def has_wide_integers(values: Any) -> bool:
@@ -86,7 +86,9 @@ def _level(cell: Any, exact: bool) -> str | int | float:
     return float(cell)
 
 
-def translated(values: Array, new: Mapping[float, Any], otherwise: float | None = None) -> Array:
+def translate_values(
+    values: Array, new: Mapping[float, Any], otherwise: float | None = None
+) -> Array:
     """Replace values, (n,), by their `new` ones. The rest become `otherwise`, or else stay."""
     positions = pd.Index(list(new), np.float64).get_indexer(values.astype(np.float64))
     replacements = np.array([*new.values(), np.nan], np.float64)[positions]
@@ -95,12 +97,12 @@ def translated(values: Array, new: Mapping[float, Any], otherwise: float | None 
 
 def texts_of(block: Array) -> Mapping[float, Any]:
     """Return the text that each hash in a block stands for."""
-    return block.texts if isinstance(block, Coded) else {}
+    return block.texts if isinstance(block, EncodedBlock) else {}
 
 
-def plain(block: Array) -> Array:
+def as_plain_array(block: Array) -> Array:
     """Return a block as the families take it. Masked cells become NaN."""
-    if isinstance(block, Coded):
+    if isinstance(block, EncodedBlock):
         return block.values
     if isinstance(block, np.ma.MaskedArray):
         return np.ma.filled(block.astype(np.float64), np.nan) if block.mask.any() else block.data

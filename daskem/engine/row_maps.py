@@ -14,7 +14,7 @@ from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
-from daskem.engine.blocks import plain, texts_of
+from daskem.engine.blocks import as_plain_array, texts_of
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table
@@ -46,13 +46,13 @@ class Output:
     #: Whether a row of density 0 gets a result, and not an error.
     takes_impossible: bool = False
 
-    def width(self, model: Model) -> tuple[int, ...]:
+    def result_shape(self, model: Model) -> tuple[int, ...]:
         """Return the shape of one row's result under this model."""
         return (model.n_components,) if self.shape is None else self.shape
 
     def size(self, model: Model) -> int:
         """Return how many numbers one row's result holds."""
-        return math.prod(self.width(model))
+        return math.prod(self.result_shape(model))
 
 
 def _labels(model: Model, rows: Rows) -> tuple[Array, Array]:
@@ -80,7 +80,7 @@ DISTANCES = Output("distance", _distances, dims=("component",))
 
 
 @contextmanager
-def placed(first_rows: Sequence[float], block: int) -> Iterator[int]:
+def locate_block(first_rows: Sequence[float], block: int) -> Iterator[int]:
     """Give a block's first row. After a block of unknown size that is 0, and errors say so."""
     is_known = not math.isnan(first_rows[block])
     try:
@@ -101,7 +101,7 @@ class Mapper:
     device: Device
     leaf_rows: int
     dtype: np.dtype  # of the results
-    width: tuple[int, ...]  # the shape of one row's result
+    result_shape: tuple[int, ...]  # of one row's result
     column_roles: ColumnRoles | None  # of the table
     first_rows: Sequence[float] = ()  # of each block; NaN after a block of unknown size
     token: str = field(default_factory=lambda: fresh_name("model"))
@@ -118,7 +118,7 @@ class Mapper:
             device=device,
             leaf_rows=device.leaf_rows(table.width),
             dtype=np.dtype(output.dtype or working_dtype(table.values.dtype)),
-            width=output.width(model),
+            result_shape=output.result_shape(model),
             column_roles=table.column_roles,
         )
 
@@ -127,23 +127,23 @@ class Mapper:
 
     def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
         """Return the results for one block of a Dask array, with at least two dimensions."""
-        with placed(self.first_rows, block_id[0]) as first_row:
+        with locate_block(self.first_rows, block_id[0]) as first_row:
             results = self.compute(block, first_row)
-        return results if self.width else results[:, None]
+        return results if self.result_shape else results[:, None]
 
     def compute(self, block: Array, first_row: int) -> Array:
-        """Return the results for a block, (n, *width)."""
-        results = namespace(block).empty((block.shape[0], *self.width), self.dtype)
+        """Return the results for a block, (n, *result_shape)."""
+        results = namespace(block).empty((block.shape[0], *self.result_shape), self.dtype)
         self.fill(block, first_row, results)
         return results
 
     def fill(self, block: Array, first_row: int, results: Array) -> None:
         """Write the results for a block into an array, one leaf and one tile at a time."""
-        rows = Rows(plain(block), first_row=first_row, texts=texts_of(block))
+        rows = Rows(as_plain_array(block), first_row=first_row, texts=texts_of(block))
         rows = rows.split_columns(self.column_roles)
         spans = even_spans(len(rows), self.leaf_rows) if len(rows) else []
         leaves = (self.device.prepare_leaf(rows.leaf(*span)) for span in spans)
-        cells_per_row = max(self.model.n_components, math.prod(self.width))
+        cells_per_row = max(self.model.n_components, math.prod(self.result_shape))
         with self.device.task_context(), pass_cache({}):
             for leaf in self.device.prefetch(leaves):
                 self.validator(leaf)
@@ -169,7 +169,7 @@ class Mapper:
             return self.output.compute(self.model, rows)
         xp = namespace(rows.values)
         scores = xp.zeros(len(rows))
-        results = xp.full((len(rows), *self.width), blank, self.dtype)
+        results = xp.full((len(rows), *self.result_shape), blank, self.dtype)
         kept = ~excluded
         if kept.any():
             scores[kept], results[kept] = self.output.compute(self.model, rows[kept])
@@ -189,8 +189,8 @@ def map_rows(mapper: Mapper, table: Table, *, stays_lazy: bool, keeps_chunks: bo
         values = da.from_array(values, (mapper.leaf_rows, -1), name=False)
     if not isinstance(values, da.Array):
         return _map_in_memory(mapper, values)
-    if mapper.width and not keeps_chunks:
-        values = _split_large_chunks(values, math.prod(mapper.width))
+    if mapper.result_shape and not keeps_chunks:
+        values = _split_large_chunks(values, math.prod(mapper.result_shape))
     results = _map_lazily(mapper, values)
     return results if stays_lazy else results.compute()
 
@@ -198,7 +198,7 @@ def map_rows(mapper: Mapper, table: Table, *, stays_lazy: bool, keeps_chunks: bo
 def _map_lazily(mapper: Mapper, values: da.Array) -> da.Array:
     """Return a Dask array of the mapper's results, with the same chunks of rows as the values."""
     # To drop the axis of columns instead, Dask would treat each block as a plain array.
-    shape = mapper.width or (1,)
+    shape = mapper.result_shape or (1,)
     results = values.map_blocks(
         replace(mapper, first_rows=tuple(accumulate(values.chunks[0], initial=0))),
         name=fresh_name(mapper.output.name),
@@ -207,12 +207,12 @@ def _map_lazily(mapper: Mapper, values: da.Array) -> da.Array:
         chunks=(values.chunks[0], *((size,) for size in shape)),
         new_axis=list(range(2, 1 + len(shape))) or None,
     )
-    return results if mapper.width else results[:, 0]
+    return results if mapper.result_shape else results[:, 0]
 
 
 def _map_in_memory(mapper: Mapper, values: Array) -> Array:
     """Return the mapper's results for values in memory, which threads write into one array."""
-    results = namespace(values).empty((len(values), *mapper.width), mapper.dtype)
+    results = namespace(values).empty((len(values), *mapper.result_shape), mapper.dtype)
 
     def fill(start: int, stop: int) -> None:
         """Compute the results of one run of the rows."""

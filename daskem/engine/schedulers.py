@@ -171,7 +171,7 @@ def _new_span(*names: str) -> Any:
 
 
 @contextmanager
-def one_span(name: str) -> Iterator[None]:
+def shared_span(name: str) -> Iterator[None]:
     """Gather all passes inside the context in one span of Dask's dashboard.
 
     Dask's own `span` will not do, since within it each use of a DataFrame warns.
@@ -202,11 +202,13 @@ def _cluster_errors(client: Client) -> Iterator[None]:
         ) from error
 
 
-def check_version(who: str, found: object, wanted: str) -> None:
-    """Raise `ClusterError` unless a process has the wanted version. `found` may be its error."""
-    if found == wanted:
+def check_version(who: str, version: object, wanted: str) -> None:
+    """Raise `ClusterError` unless a process has the wanted version. `version` may be its error."""
+    if version == wanted:
         return
-    problem = f"has daskem {found}" if isinstance(found, str) else f"cannot import daskem ({found})"
+    problem = (
+        f"has daskem {version}" if isinstance(version, str) else f"cannot import daskem ({version})"
+    )
     raise ClusterError(f"{who} {problem}, and the client has {wanted}. Install that one there.")
 
 
@@ -215,14 +217,14 @@ def _check_installs(client: Client) -> None:
     # The question must be one that a process without daskem can unpickle.
     question = pkgutil.resolve_name, "daskem:__version__"
     wanted = daskem.__version__
-    for address, found in client.run(*question, on_error="return").items():
-        if not isinstance(found, OSError):  # a worker that is leaving does not matter
-            check_version(f"The worker at {address}", found, wanted)
+    for address, version in client.run(*question, on_error="return").items():
+        if not isinstance(version, OSError):  # a worker that is leaving does not matter
+            check_version(f"The worker at {address}", version, wanted)
     try:
-        found = client.run_on_scheduler(*question)
+        version = client.run_on_scheduler(*question)
     except ImportError as error:
-        found = error
-    check_version("The scheduler", found, wanted)
+        version = error
+    check_version("The scheduler", version, wanted)
 
 
 def active_client() -> Client | None:

@@ -14,7 +14,7 @@ _MAX_BATCH_BYTES = 1 << 27
 _MAX_BLOCKS_PER_THREAD = 32
 
 
-def in_order(*arrays: da.Array) -> Iterator[tuple[Array, ...]]:
+def fetch_blocks(*arrays: da.Array) -> Iterator[tuple[Array, ...]]:
     """Yield each block of arrays that have the same chunks of rows, of known sizes."""
     scheduler = active_scheduler()
     name = fresh_name("fetch")

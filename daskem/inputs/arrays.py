@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from daskem.core.schema import TextError
-from daskem.engine.blocks import plain
+from daskem.engine.blocks import as_plain_array
 from daskem.errors import DataError
 from daskem.inputs.cubes.layout import is_data_array
 from daskem.inputs.stores.dask_arrays import MappedFile, from_store
@@ -31,7 +31,7 @@ def as_array(data: Any, name: str) -> Array:
     if isinstance(data, np.memmap) and isinstance(data.base, mmap.mmap) and data.mode != "c":
         data = MappedFile.of(data)
     if is_sparse(data):
-        data = plain(data)
+        data = as_plain_array(data)
     elif not isinstance(data, da.Array) and device_of(data) == "cpu":
         is_store = hasattr(data, "chunks") and hasattr(data, "dtype") and len(data.shape) > 0
         data = from_store(data) if is_store else _as_numpy(data, name)
@@ -45,7 +45,7 @@ def as_array(data: Any, name: str) -> Array:
 def _as_numpy(data: Any, name: str) -> Array:
     """Return nested lists, a masked array or their like as a NumPy array."""
     try:
-        array = np.asarray(plain(data))
+        array = np.asarray(as_plain_array(data))
     except (TypeError, ValueError) as error:
         raise TextError(
             f"{name} must be a rectangular table, but: {error}. Correct that."

@@ -34,7 +34,7 @@ class Origin:
     encoders: tuple[Callable[[Any], Array], ...] = ()
     #: Whether some rows are all NaN, only to keep the place of a file's line that is no data.
     has_empty_rows: bool = False
-    #: Whether `in_fixed_order` has moved the rows, so that their numbers mean nothing to the user.
+    #: Whether `sort_partitions` has moved the rows, so that their numbers mean nothing to the user.
     is_sorted: bool = False
 
     @property
@@ -63,7 +63,7 @@ class InputTable(Table):
 
     origin: Origin = Origin()
     preprocessing: FittedSteps = FittedSteps()
-    #: Whether the known labels may still hold text, in blocks that are `Coded`.
+    #: Whether the known labels may still hold text, in blocks that are `EncodedBlock`.
     has_text_labels: bool = False
     #: The text that each number among the known labels stands for.
     component_names: tuple[Any, ...] = ()

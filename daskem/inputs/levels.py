@@ -13,7 +13,14 @@ import pandas as pd
 from daskem.core.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, is_hashed, level_code
 from daskem.core.spellings import Lookup
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import Coded, encode, has_wide_integers, plain, texts_of, translated
+from daskem.engine.blocks import (
+    EncodedBlock,
+    as_plain_array,
+    encode,
+    has_wide_integers,
+    texts_of,
+    translate_values,
+)
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, device_of, is_sparse
 
@@ -47,9 +54,9 @@ class LevelMatcher:
         return self(rows)
 
     def __call__(self, block: Array) -> Array:
-        if has_wide_integers(plain(block)):
-            block = encode(plain(block), self.levels)
-        values = plain(block)
+        if has_wide_integers(as_plain_array(block)):
+            block = encode(as_plain_array(block), self.levels)
+        values = as_plain_array(block)
         texts = texts_of(block)
         if not texts and self._has_only_small_integers:
             return block
@@ -60,9 +67,9 @@ class LevelMatcher:
         texts = dict(texts)
         for j, levels in matches.items():
             keys = {key: level_code(level) for key, level in levels.items()}
-            values[:, j] = translated(values[:, j], keys)
+            values[:, j] = translate_values(values[:, j], keys)
             texts |= {level_code(level): level for level in levels.values() if is_hashed(level)}
-        return Coded(values, texts)
+        return EncodedBlock(values, texts)
 
     @cached_property
     def _lookups(self) -> dict[int, Lookup]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.core.schema import TextError
-from daskem.engine.blocks import Coded, encode
+from daskem.engine.blocks import EncodedBlock, encode
 from daskem.errors import DataError
 from daskem.inputs.arrays import as_array
 from daskem.inputs.frames import is_lazy
@@ -51,7 +51,7 @@ def as_column(values: Any, name: str) -> Array:
     return values
 
 
-def encode_labels(block: Any) -> Coded:
+def encode_labels(block: Any) -> EncodedBlock:
     """Return a block of known labels, (n,), with a hash in place of each text."""
     return encode(pd.DataFrame({"labels": block}), categorical=[0])[:, 0]
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import Coded, plain, texts_of
+from daskem.engine.blocks import EncodedBlock, as_plain_array, texts_of
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 
 
-def in_fixed_order(table: InputTable) -> InputTable:
+def sort_partitions(table: InputTable) -> InputTable:
     """Sort each partition's rows, with their weights and labels, by a hash of their values."""
     values = table.values
     roles = list(table.roles.values())
@@ -51,8 +51,8 @@ def _sort_block(values: Array, *roles: Array) -> Array:
         raise DataError(
             "X and the values beside it differ in a partition's rows. Filter them alike."
         )
-    joined = np.column_stack([plain(values), *map(plain, roles)])
+    joined = np.column_stack([as_plain_array(values), *map(as_plain_array, roles)])
     hashes = pd.util.hash_pandas_object(pd.DataFrame(joined), index=False)
     joined = joined[np.argsort(hashes.to_numpy())]
     texts = texts_of(values)
-    return Coded(joined, texts) if texts else joined
+    return EncodedBlock(joined, texts) if texts else joined

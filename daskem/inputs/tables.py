@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.core.schema import Schema, are_positions, as_label
-from daskem.engine.blocks import Coded, encode
+from daskem.engine.blocks import EncodedBlock, encode
 from daskem.errors import DataError
 from daskem.inputs.arrays import as_array
 from daskem.inputs.cubes.layout import is_data_array
@@ -101,7 +101,7 @@ def _from_pandas_frame(frame: Any, schema: Schema, *, categorical: Collection[in
     encoder = FrameEncoder.of(frame, categorical)
     text = encoder.text_columns(frame)
     rows = encoder(frame)
-    if isinstance(rows, Coded):
+    if isinstance(rows, EncodedBlock):
         text = frozenset(j for j in text if np.isin(rows.values[:, j], list(rows.texts)).any())
         rows = rows if rows.texts else rows.values
     return InputTable(rows, {}, replace(schema, text=text))

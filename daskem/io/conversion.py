@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskem.core.levels import MIN_WIDE_INTEGER, hash_text, level_code
-from daskem.engine.blocks import Coded
+from daskem.engine.blocks import EncodedBlock
 from daskem.io.arrow_arrays import to_arrow, to_numbers
 from daskem.io.columns import Column, Fields
 from daskem.kernels.arrays import Array
@@ -25,7 +25,7 @@ _WIDEST_INTEGER_TYPE = pa.decimal256(76, 0)
 
 
 def fields_to_rows(fields: Fields, columns: Sequence[Column]) -> Array:
-    """Return the columns side by side, (n, d). If hashes stand for some values, it is `Coded`."""
+    """Return the columns side by side, (n, d). With any hashes it is an `EncodedBlock`."""
     dtype = common_dtype(columns)
     if _are_plain_columns_of_one_array(columns):
         array = fields[columns[0].field]
@@ -49,7 +49,7 @@ def fields_to_rows(fields: Fields, columns: Sequence[Column]) -> Array:
             vectors[j], levels = _hash_wide_integers(vectors[j], column.values_in(fields))
             texts |= levels
     rows = _stack_columns(vectors, dtype)
-    return Coded(rows, texts) if texts else rows
+    return EncodedBlock(rows, texts) if texts else rows
 
 
 def common_dtype(columns: Iterable[Column]) -> np.dtype:

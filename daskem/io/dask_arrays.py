@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import plain
+from daskem.engine.blocks import as_plain_array
 from daskem.io.columns import Block, Column, read_fields
 from daskem.io.conversion import common_dtype, fields_to_rows
 from daskem.kernels.arrays import Array
@@ -51,10 +51,12 @@ class _BlockReader:
     def __call__(self, block_array: Array) -> tuple[Array, ...]:
         fields = read_fields(block_array.item(), [*self.features, *self.roles.values()])
         rows = fields_to_rows(fields, self.features)
-        roles = {role: plain(fields_to_rows(fields, [c])) for role, c in self.roles.items()}
+        roles = {
+            role: as_plain_array(fields_to_rows(fields, [c])) for role, c in self.roles.items()
+        }
         if "sample_weight" in roles:
             roles["sample_weight"] = _zero_weights_of_empty_rows(
-                roles["sample_weight"], plain(rows)
+                roles["sample_weight"], as_plain_array(rows)
             )
         return rows, *roles.values()
 

@@ -122,7 +122,7 @@ class Model:
         except DaskemError:
             return True
 
-    def guess(self, stats: Statistics) -> "Model | None":
+    def tentative_m_step(self, stats: Statistics) -> "Model | None":
         """Return the M-step from extrapolated statistics, or None if its model is not valid."""
         try:
             with np.errstate(all="ignore"):
@@ -134,7 +134,7 @@ class Model:
         keeps_components = np.array_equal(model.weights > 0, self.weights > 0)
         return replace(model, tentative=True) if keeps_components else None
 
-    def hedged(self, stats: Any, share: float) -> "Model":
+    def smoothed(self, stats: Any, share: float) -> "Model":
         """Return the model with its rates of zero lifted, so that it allows values not yet seen.
 
         `stats` are those of the rows seen so far, and one row is `share` of them.

@@ -51,7 +51,7 @@ class DescribeComponents:
         if is_huge.any():
             row, column = np.argwhere(is_huge)[0]
             name = list(self.variables.values())[column]
-            where = self.validator.where(rows.first_row + row)
+            where = self.validator.name_row(rows.first_row + row)
             raise DataError(f"{name} holds {variables[row, column]} at {where}. Make that a NaN.")
         return variables
 

@@ -78,6 +78,6 @@ def _reweight_rows(rows: Rows, subset: Subset | None, scale: float) -> Rows:
     return rows.with_roles(sample_weight=to_device_of(rows.values, scale * weights))
 
 
-def reweighted(reduction: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
+def reweight(reduction: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
     """Return the reduction for a subset and a scale of the weights, or itself if there are none."""
     return reduction if subset is None and scale == 1 else Reweighted(reduction, subset, scale)

@@ -35,9 +35,9 @@ class RowValidator:
     missing: str
     n_components: int
     #: Returns what messages call the row with a given number.
-    where: Callable[[int], str] = "row {}".format
+    name_row: Callable[[int], str] = "row {}".format
     #: Whether the input is float16, though a leaf of it may have been widened.
-    half: bool = False
+    is_float16: bool = False
     #: Whether some rows are all NaN and no data. They pass even if `missing` is "raise".
     has_empty_rows: bool = False
     #: What messages call the columns of each role that the input's own columns fill.
@@ -57,13 +57,13 @@ class RowValidator:
             kept = on_host[positions]
             self._check_support(rows, kept, np.isnan(kept.values), positions)
 
-        def name_row(position: int) -> str:
+        def name_position(position: int) -> str:
             """Return what messages call the row at this position among these rows."""
-            return self.where(rows.first_row + position)
+            return self.name_row(rows.first_row + position)
 
         for name, role in ROLES.items():
             if role.check is not None and name in rows.roles:
-                role.check(rows.roles[name], name_row, self.n_components)
+                role.check(rows.roles[name], name_position, self.n_components)
 
     def check_possible(self, model: Model, scores: Array, rows: Rows) -> None:
         """Raise for the first row whose score is not finite, with the value to blame if one is."""
@@ -72,7 +72,7 @@ class RowValidator:
             return
         position = int(is_impossible.argmax())
         row = rows[position : position + 1].map(to_host)
-        where = self.where(row.first_row)
+        where = self.name_row(row.first_row)
         demand = (
             f"{where[0].upper()}{where[1:]} is impossible under every component that it may "
             "belong to"
@@ -124,7 +124,7 @@ class RowValidator:
             return
         roles = tuple(self.role_columns)
         invalid = capabilities.invalid_values(self.family, kept.view(roles), is_missing)
-        if invalid and self.half:  # a support may allow for the type's rounding
+        if invalid and self.is_float16:  # a support may allow for the type's rounding
             halves = kept.with_values(kept.values.astype(np.float16)).view(roles)
             invalid = capabilities.invalid_values(self.family, halves, is_missing)
         if invalid:
@@ -141,7 +141,7 @@ class RowValidator:
         if positions is not None:
             position = positions[position]
         cells = _dense_on_host(rows.values[position : position + 1])[0]
-        where = self.where(rows.first_row + position)
+        where = self.name_row(rows.first_row + position)
         if marked_column:
             j = marked_column[0] if invalid.columns is None else invalid.columns[marked_column[0]]
             text = rows.texts.get(float(cells[j]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem.core.levels import level_code
 from daskem.core.spellings import Lookup
-from daskem.engine.blocks import translated
+from daskem.engine.blocks import translate_values
 from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
@@ -45,13 +45,13 @@ class _Translation(Step):
     def apply(self, rows: Array) -> Array:
         rows = rows[:, self.positions]
         for j, codes in self.codes.items():
-            rows[:, j] = translated(rows[:, j], codes)
+            rows[:, j] = translate_values(rows[:, j], codes)
         return rows
 
     def undo(self, rows: Array) -> Array:
         rows = rows.copy()
         for j, codes in self.codes.items():
-            rows[:, j] = translated(rows[:, j], {new: old for old, new in codes.items()})
+            rows[:, j] = translate_values(rows[:, j], {new: old for old, new in codes.items()})
         return rows[:, np.argsort(self.positions)]
 
 

@@ -13,7 +13,7 @@ from daskem.core import arguments
 from daskem.core.rows import Rows
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.row_maps import Mapper, Output
-from daskem.engine.streaming import in_order
+from daskem.engine.streaming import fetch_blocks
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
 from daskem.inputs.frames import is_frame
@@ -219,7 +219,7 @@ class Assignment(dict[str, Array]):
 
     def _batches(self, packed: Array) -> Iterator[dict[str, Array]]:
         """Yield the results of each chunk by name, in order."""
-        for (block,) in in_order(packed):
+        for (block,) in fetch_blocks(packed):
             yield self._request.unpack(to_host(block))
 
 

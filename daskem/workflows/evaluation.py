@@ -51,8 +51,8 @@ class RunOptions:
             columns=table.columns,
             missing=self.missing,
             n_components=k,
-            where=table.origin.name_row,
-            half=table.values.dtype == np.float16,
+            name_row=table.origin.name_row,
+            is_float16=table.values.dtype == np.float16,
             has_empty_rows=table.origin.has_empty_rows,
             role_columns=table.role_columns,
         )

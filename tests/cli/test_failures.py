@@ -109,7 +109,7 @@ def test_a_full_disk_keeps_the_last_output(line):
 def test_a_model_whose_folder_has_become_a_file_is_saved_elsewhere(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(
-        "daskem.engine.reduction.runner.PassRunner.confirm", lambda _: Path("out").touch()
+        "daskem.engine.reduction.runner.PassRunner.verify_checkpoint", lambda _: Path("out").touch()
     )
     error = report_of("fit x.npy -k 3 --out out/m.npz", 1)["error"]
     assert daskem.load(error.partition("The model is in ")[2].rstrip(".")).n_rows_ == 3000

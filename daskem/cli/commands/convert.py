@@ -11,7 +11,7 @@ from daskem.cli.data import report_columns
 from daskem.cli.job import Job
 from daskem.cli.options import split_names
 from daskem.cli.outputs import RowsOutput
-from daskem.engine.streaming import in_order
+from daskem.engine.streaming import fetch_blocks
 from daskem.errors import ArgumentError, DataError
 from daskem.io.arrow_arrays import set_null
 from daskem.io.columns import Column, Fields
@@ -69,7 +69,7 @@ def _separate_fields(table: FileTable, text_columns: Sequence[Column]) -> Iterat
 
 def _array_fields(table: FileTable, name: str, dtype: str | None) -> Iterator[Fields]:
     """Yield each block's columns of numbers as one field of this name and type."""
-    for (rows,) in in_order(table.to_dask_array()):
+    for (rows,) in fetch_blocks(table.to_dask_array()):
         yield {name: _cast(rows, dtype, table.selected)}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from daskem.cli.job import Job
 from daskem.cli.options import ResultOptions, split_names
 from daskem.cli.outputs import RowsOutput
-from daskem.engine.streaming import in_order
+from daskem.engine.streaming import fetch_blocks
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model, run_options
 from daskem.io.arrow_arrays import rebatch
@@ -64,7 +64,7 @@ def run_predict(
             """Yield the keys and the results of each block, and count its anomalies."""
             nonlocal n_anomalies
             key_batches = _read_keys(table, keys, sizes=packed.chunks[0])
-            for (block,), key_fields in zip(in_order(packed), key_batches, strict=False):
+            for (block,), key_fields in zip(fetch_blocks(packed), key_batches, strict=False):
                 results = {"label": block} if block.ndim == 1 else request.unpack(block)
                 n_anomalies += int(np.sum(results.get("anomaly", 0)))
                 yield {**key_fields, **{name: results[name] for name in names}}

@@ -9,7 +9,7 @@ from daskem.cli.job import Job
 from daskem.cli.outputs import RowsOutput
 from daskem.core import arguments
 from daskem.core.schema import are_positions
-from daskem.engine.streaming import in_order
+from daskem.engine.streaming import fetch_blocks
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
 from daskem.io.columns import Fields
@@ -45,7 +45,7 @@ def run_sample(
     with job.connect():
         batches = (
             _to_fields(block, names, block_labels if with_labels else None)
-            for block, block_labels in in_order(rows, labels)
+            for block, block_labels in fetch_blocks(rows, labels)
         )
         output.write(OutputBatches(batches, n_rows, headings={"rows": names}), job.outcome)
     job.outcome.report |= {"columns": inputs.display_names, "seed": seed}

@@ -115,7 +115,7 @@ def _record_step(state: AndersonState, output: Statistics) -> AndersonState:
 
 def _tentative_step(run: EMState, state: AndersonState, stats: Statistics) -> EMState | None:
     """Make the M-step of estimated statistics the candidate, or return None if it is not valid."""
-    candidate = run.model.guess(stats)
+    candidate = run.model.tentative_m_step(stats)
     if candidate is None:
         return None
     return replace(run, candidate=candidate, wrapper_state=replace(state, candidate_stats=stats))

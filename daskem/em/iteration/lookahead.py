@@ -65,7 +65,7 @@ class SampleLookahead:
                 if not np.linalg.norm(estimate - current) > min_step:  # or if it is NaN
                     break
                 next_stats = stats.from_vector(estimate)
-                if next_stats is None or (next_model := model.guess(next_stats)) is None:
+                if next_stats is None or (next_model := model.tentative_m_step(next_stats)) is None:
                     break
                 prediction = next_stats
                 model = next_model

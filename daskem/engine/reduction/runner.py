@@ -32,7 +32,7 @@ class PassRunner:
     """A table that is ready for passes. `open_runner` makes one."""
 
     #: The number of rows in each chunk of the input.
-    blocks: Sequence[int]
+    block_sizes: Sequence[int]
     #: How often the rows have been read.
     n_passes: int
     #: The least precision in which the rows are computed.
@@ -52,37 +52,37 @@ class PassRunner:
     @property
     def n_rows(self) -> int:
         """The number of rows in the table."""
-        return sum(self.blocks)
+        return sum(self.block_sizes)
 
     def run(
-        self, reductions: Sequence[Reduction], forgiving: bool = False, label: str = ""
+        self, reductions: Sequence[Reduction], catch_errors: bool = False, label: str = ""
     ) -> list[Any]:
         """Return each reduction's total over all rows, from one read.
 
         Equal reductions run only once. One that finds its total inexact is repeated in a second
-        read. If `forgiving`, a reduction's error becomes a `Failure` in place of its total.
+        read. If `catch_errors`, a reduction's error becomes a `Failure` in place of its total.
         """
         label = label or reductions[0].label
         distinct = list(dict.fromkeys(reductions))
-        totals = dict(zip(distinct, self.reduce(distinct, label, forgiving), strict=True))
+        totals = dict(zip(distinct, self.reduce(distinct, label, catch_errors), strict=True))
         repeats = {}
         for reduction, total in totals.items():
             if repeat := repeat_if_inexact(reduction, total, self.precision):
                 repeats[reduction] = repeat
         if repeats:
-            exact_totals = self.reduce(list(repeats.values()), label, forgiving)
+            exact_totals = self.reduce(list(repeats.values()), label, catch_errors)
             totals.update(zip(repeats, exact_totals, strict=True))
         return [totals[reduction] for reduction in reductions]
 
     def reduce(
-        self, reductions: Sequence[Reduction], label: str, forgiving: bool = False
+        self, reductions: Sequence[Reduction], label: str, catch_errors: bool = False
     ) -> Sequence[Any]:
         """Read the rows exactly once, and return the sum over all leaves of each reduction."""
         if self.planner and self.scheduler.n_threads() >= 2 * self.plan.n_threads:
             self.plan = self.planner.plan()
         job = Job(
             reductions=reductions,
-            forgiving=forgiving,
+            catch_errors=catch_errors,
             device=self.device,
             leaf_rows=self.leaf_rows,
             token=CancelToken(self.on_rows),
@@ -96,7 +96,7 @@ class PassRunner:
         results: Sequence[Any] = total.results
         return results
 
-    def confirm(self) -> None:
+    def verify_checkpoint(self) -> None:
         """Read the rows, if no pass has yet shown that they are those of the checkpoint."""
         if self.changes.checkpoint is not None:
             self.reduce([], "verify")
@@ -174,7 +174,7 @@ def open_runner(
         )
         plan = planner.plan()
         runner = PassRunner(
-            blocks=source.sizes,
+            block_sizes=source.sizes,
             n_passes=source.n_passes,
             precision=working_dtype(table.values.dtype),
             changes=ChangeDetector([part.end_row for part in planner.parts], plan.is_streamed),

@@ -17,7 +17,7 @@ from daskem.engine.block_graphs import (
     blocks_of_dask,
     fresh_name,
 )
-from daskem.engine.blocks import plain
+from daskem.engine.blocks import as_plain_array
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
@@ -147,7 +147,7 @@ def _raw_hashes(raw_values: Array) -> Array:
 
 def _hash_block(block: Array) -> Array:
     """Give each row of a block the hash of the run of rows that it lies in, (n, 1)."""
-    values = plain(block)
+    values = as_plain_array(block)
     hashes = np.empty((values.shape[0], 1), np.uint64)
     for start, stop in even_spans(len(hashes), _HASHED_ROWS):
         hashes[start:stop] = hash_arrays(values[start:stop])
@@ -210,4 +210,4 @@ def _measure_blocks(source: Source, scheduler: Scheduler, cache_bytes: float) ->
 
 def _measure(arrays: tuple[Array, ...]) -> _BlockSize:
     """Return the size of a block, from its values and roles."""
-    return _BlockSize(arrays[0].shape[0], sum(plain(array).nbytes for array in arrays))
+    return _BlockSize(arrays[0].shape[0], sum(as_plain_array(array).nbytes for array in arrays))

@@ -14,7 +14,7 @@ from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans, fold
 from daskem.engine.block_graphs import BlockGraph
-from daskem.engine.blocks import plain, texts_of
+from daskem.engine.blocks import as_plain_array, texts_of
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.schedulers import check_version
@@ -57,8 +57,8 @@ class Part:
     def _read_block(self, block: BlockGraph, dependencies: Mapping[Key, Any]) -> Rows:
         """Make one block, and return its arrays as rows."""
         values, *arrays = block.compute(dependencies)
-        roles = dict(zip(self.roles, map(plain, arrays), strict=True))
-        return Rows(plain(values), roles, self.first_row, texts_of(values))
+        roles = dict(zip(self.roles, map(as_plain_array, arrays), strict=True))
+        return Rows(as_plain_array(values), roles, self.first_row, texts_of(values))
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Job:
     """What one pass asks of each task. As an instance it looks small, so no task is moved to it."""
 
     reductions: Sequence[Reduction]
-    forgiving: bool  # whether a reduction's error becomes a `Failure`, and lets the others go on
+    catch_errors: bool  # whether a reduction's error becomes a `Failure`, and lets the others go on
     device: Device
     leaf_rows: int
     token: CancelToken
@@ -141,7 +141,7 @@ def reduce_parts(job: Job, parts: Iterable[Rows], leaves: slice) -> Subtotal:
     def reduce_leaf(part_id: int, leaf: Rows) -> tuple[int, Subtotal]:
         """Return a leaf's results, with the part that it belongs to."""
         job.token.report(len(leaf))
-        return part_id, Subtotal(apply_reductions(job.reductions, leaf, job.forgiving))
+        return part_id, Subtotal(apply_reductions(job.reductions, leaf, job.catch_errors))
 
     # `map` and its kin keep no reference to a part while the next is read, as a loop would.
     with job.token.running(), job.device.task_context():

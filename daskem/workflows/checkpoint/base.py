@@ -8,7 +8,7 @@ from daskem.em.fit import Fit
 from daskem.engine.compat import is_shuffled
 from daskem.engine.reduction.runner import PassRunner
 from daskem.inputs.input_table import FittedSteps, InputTable
-from daskem.inputs.row_order import in_fixed_order
+from daskem.inputs.row_order import sort_partitions
 from daskem.kernels.arrays import Array
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.preprocessing.fit import StepFitter
@@ -72,7 +72,7 @@ class NoCheckpoint(Checkpoint):
 
     def order(self, table: InputTable) -> InputTable:
         if table.origin.frame is not None and is_shuffled(table.origin.frame):
-            return in_fixed_order(table)
+            return sort_partitions(table)
         return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:

@@ -12,7 +12,7 @@ from daskem.engine.compat import is_persisted, is_shuffled
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import CheckpointError
 from daskem.inputs.input_table import FittedSteps, InputTable
-from daskem.inputs.row_order import in_fixed_order
+from daskem.inputs.row_order import sort_partitions
 from daskem.io.archives import read_archive, write_archive
 from daskem.io.atomic import OWNER_ONLY, check_writable, restrict_permissions
 from daskem.io.paths import FilePath, Location
@@ -71,7 +71,7 @@ class CheckpointFile(Checkpoint):
         # The next run persists its DataFrame anew, perhaps after a shuffle.
         order_may_vary = is_shuffled(table.origin.frame) or is_persisted(table.origin.frame)
         if self._last.get("sorted", order_may_vary):
-            table = in_fixed_order(table)
+            table = sort_partitions(table)
         self._identity["sorted"] = table.origin.is_sorted
         return table
 
@@ -103,7 +103,7 @@ class CheckpointFile(Checkpoint):
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
         self._identity["seeds"] = seeds
         if self.blocks is not None:
-            self._check_data(_describe_chunks(self.blocks), _describe_chunks(runner.blocks))
+            self._check_data(_describe_chunks(self.blocks), _describe_chunks(runner.block_sizes))
             self._check_custom_families()
             runner.n_passes = self._last["n_passes"]
         runner.changes.expect(self._last.get("digests"), self._path.label)
@@ -125,7 +125,7 @@ class CheckpointFile(Checkpoint):
         self._stages[stage] = self._codec.encode(state)
         model = best_model(state)
         record = self._identity | {
-            "blocks": np.array(runner.blocks),
+            "blocks": np.array(runner.block_sizes),
             "digests": runner.changes.digests,
             "n_passes": runner.n_passes,
             "stages": self._stages,

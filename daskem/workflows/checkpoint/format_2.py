@@ -59,7 +59,7 @@ def check_preprocessed_rows(
 ) -> None:
     """Read a preprocessed table, and refuse it unless it equals or resembles the stored one."""
     with open_host_runner(replace(table, raw=None)) as runner:
-        if list(runner.blocks) != record["blocks"].tolist():
+        if list(runner.block_sizes) != record["blocks"].tolist():
             return  # the checkpoint names this difference itself
         runner.changes.expect(None, label)
         resembles = _resembles_stored_rows(record["stages"], runner, fitter.missing)

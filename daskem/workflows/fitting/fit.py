@@ -88,7 +88,7 @@ def run_fit(
         if state.best is not None:
             on_interrupt(_calibrated_model(fit, state, table, n_passes=runner.n_passes))
         raise
-    runner.confirm()
+    runner.verify_checkpoint()
     return state
 
 

@@ -66,8 +66,8 @@ class FitPlan:
             row_work=row_work,
             validator=validator,
             open_sample=partial(open_sample, validator=validator, row_work=row_work, device=device),
-            preprocessed=bool(table.steps),
-            filled=table.preprocessing.filled,
+            is_preprocessed=bool(table.steps),
+            filled_rows=table.preprocessing.filled,
             effective_size=self.effective_size,
         )
 

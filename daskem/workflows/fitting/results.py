@@ -72,8 +72,8 @@ def with_scores(
 def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable) -> FittedModel:
     """Return the model with the quantiles of the sample that its fit has at hand, if any."""
     sample = table.preprocessing.sample
-    if sample is None and state.kept is not None:
-        sample = CalibrationSample.of(state.kept.divide_weights(state.weight_scale))
+    if sample is None and state.calibration_rows is not None:
+        sample = CalibrationSample.of(state.calibration_rows.divide_weights(state.weight_scale))
     if sample is None:
         return fitted
     return with_calibration(fitted, FitResult(state).calibrate(fitted.model, sample))

@@ -158,7 +158,7 @@ def select_model(
                 search.plans[best], fits[best], table=table, runner=runner, context=context
             )
             finished = _FinishedFit(fits[best], state)
-        runner.confirm()
+        runner.verify_checkpoint()
 
     winner = _winning_model(finished, table, context)
     assert winner.record is not None
@@ -201,7 +201,7 @@ def _repeats(
     for repeat in range(search.comparison.n_repeats):
         subset, held_out = search.comparison.split(search.seed, repeat, weights)
         candidate = Candidate(
-            fit=replace(fit, seed=fit.seed + repeat, subset=subset, keeps=False),
+            fit=replace(fit, seed=fit.seed + repeat, subset=subset, keeps_sample=False),
             held_out=held_out,
             # Otherwise, should it win, it is calibrated on another sample.
             calibrates=subset is None and table.preprocessing.sample is None,
@@ -220,7 +220,7 @@ def _run_candidates(
     start = tuple(CandidateState(candidate.fit.start(runner.n_rows)) for candidate in flat)
     states = context.checkpoint.remember("candidates", lambda: start)
     context.show(runner, _search_status(states))
-    passes = drive(strategy, partial(runner.run, forgiving=True), states)
+    passes = drive(strategy, partial(runner.run, catch_errors=True), states)
     for states in passes:
         context.checkpoint.save("candidates", states, runner)
         context.show(runner, _search_status(states))

@@ -73,7 +73,7 @@ def update_model(
     plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
     fit = plan.strategy(table, context.options)
     validator = replace(fit.validator, family=before.family)
-    run = EMState.start(before.hedged(online.stats, 1 / max(record.effective_size, 2)))
+    run = EMState.start(before.smoothed(online.stats, 1 / max(record.effective_size, 2)))
 
     with context.open_runner(with_residual_scores(table), [fit]) as runner:
         context.monitor.show(0, runner.n_rows, FitStatus("reading a batch"))

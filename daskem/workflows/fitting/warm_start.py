@@ -45,7 +45,7 @@ def smoothed_seeding(start: FittedModel, seeding: Seeding, table: InputTable) ->
     if not start.record.converged and table.values.shape[0] == start.record.n_rows:
         return seeding
     model = replace(start.model, fixed=seeding.fixed)
-    model = model.hedged(start.online.stats, 1 / max(start.record.effective_size, 2))
+    model = model.smoothed(start.online.stats, 1 / max(start.record.effective_size, 2))
     return seeding_from(model, seeding, table.n_columns)
 
 

@@ -12,9 +12,9 @@ from daskem.core.rows import Rows
 from daskem.core.schema import Schema
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import plain
+from daskem.engine.blocks import as_plain_array
 from daskem.engine.devices.cpu import Device
-from daskem.engine.row_maps import placed
+from daskem.engine.row_maps import locate_block
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import (
     Array,
@@ -74,13 +74,13 @@ class BlockPreprocessor:
         return self.token
 
     def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
-        with placed(self.first_rows, block_id[0]) as first_row:
+        with locate_block(self.first_rows, block_id[0]) as first_row:
             return self.apply(block, first_row)
 
     def apply(self, block: Array, first_row: int) -> Array:
         """Return a block after the steps. Messages number its rows from `first_row`."""
         dtype = working_dtype(block.dtype)
-        rows = to_host(plain(block))
+        rows = to_host(as_plain_array(block))
         leaf_rows = Device().leaf_rows(1 if is_sparse(rows) else rows.shape[1])
         with single_threaded_blas():
             leaves = [
@@ -108,12 +108,12 @@ class BlockPreprocessor:
 
         def name_row(row: int) -> str:
             """Return what messages call one of these rows."""
-            return self.validators[0].where(int(row_numbers[row]))
+            return self.validators[0].name_row(int(row_numbers[row]))
 
         rows = rows.astype(np.float64)
         for step, validator in zip(self.steps, self.validators, strict=True):
             # The check comes first, since a product would turn ∞ into a missing value.
-            replace(validator, where=name_row)(Rows(rows))
+            replace(validator, name_row=name_row)(Rows(rows))
             rows = step.apply(rows)
         return rows
 
@@ -125,7 +125,7 @@ def step_validator(step: Any, table: InputTable, *, schema: Schema, missing: str
         columns=tuple(map(repr, schema.names)),
         missing=missing,
         n_components=0,
-        where=table.origin.name_row,
+        name_row=table.origin.name_row,
         has_empty_rows=table.origin.has_empty_rows,
     )
 
@@ -148,7 +148,7 @@ def residual_scores(table: InputTable) -> Array | None:
 
 def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
     """Return the log-density of what some steps discard of each row of a block, (n, 1)."""
-    rows = to_host(plain(block))
+    rows = to_host(as_plain_array(block))
     scores = np.zeros((len(rows), 1))
     with single_threaded_blas(), np.errstate(all="ignore"):  # `apply_steps` refuses bad values
         for start, stop in even_spans(len(rows), Device().leaf_rows(rows.shape[1])):

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 from daskem.core.levels import MAX_LEVELS
 from daskem.core.spellings import Lookup, distinct_levels, meaning, normalize_text
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.blocks import plain, texts_of, translated
+from daskem.engine.blocks import as_plain_array, texts_of, translate_values
 from daskem.errors import DataError, format_list
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
@@ -90,7 +90,7 @@ def prefer_known_labels(predicted: Array, labels: Array | None) -> Array:
 
 def _prefer_known_in_block(predicted: Array, labels: Array) -> Array:
     """Return each row's label if that is 0 or more, and otherwise its prediction."""
-    known = to_device_of(predicted, plain(labels))
+    known = to_device_of(predicted, as_plain_array(labels))
     return namespace(predicted).where(known >= 0, known, predicted).astype(predicted.dtype)
 
 
@@ -145,7 +145,7 @@ def _distinct(labels: Array) -> dict[float, Any]:
 
 def _distinct_in_block(block: Array) -> dict[float, Any]:
     """Return the text or the number that each distinct code in a block of labels stands for."""
-    codes = pd.unique(to_host(plain(block)).astype(np.float64))
+    codes = pd.unique(to_host(as_plain_array(block)).astype(np.float64))
     codes = codes[~np.isnan(codes)].tolist()
     if len(codes) > MAX_LEVELS:
         raise DataError(f"labels holds over {MAX_LEVELS:,} different values. Name another column.")
@@ -164,4 +164,4 @@ def _replace_codes(labels: Array, numbers: Mapping[float, Any], otherwise: int) 
     if isinstance(labels, da.Array):
         in_block = partial(_replace_codes, numbers=numbers, otherwise=otherwise)
         return labels.map_blocks(in_block, name=fresh_name("labels"), meta=np.empty(0))
-    return translated(to_host(plain(labels)), numbers, otherwise)
+    return translate_values(to_host(as_plain_array(labels)), numbers, otherwise)
