@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskem.core.checks import check_positive, check_setting, read_array
+from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
-from daskem.core.moments import Moments, column_moments
-from daskem.core.schema import Schema
+from daskem.core.statistics.moments import Moments, column_moments
 from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import Array, is_sparse, map_stored
 

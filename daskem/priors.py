@@ -10,7 +10,7 @@ import numpy as np
 
 from daskem.core.checks import check_setting, read_array
 from daskem.core.matrices import check_definite, gram
-from daskem.core.moments import Moments
+from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 

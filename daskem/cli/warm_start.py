@@ -9,7 +9,7 @@ from daskem import families
 from daskem.cli.estimator_builder import FLAG_BY_ARGUMENT, build_estimator
 from daskem.cli.family_choices import FamilyChoice, normalize_flags, parse_choices
 from daskem.cli.options import ModelOptions
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
 from daskem.io.file_table import FileTable

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from daskem.core.outliers import mark_inliers
-from daskem.core.ranges import Ranges, varies_only_by_rounding
 from daskem.core.rows import Rows
+from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
 from daskem.kernels.arrays import Array, has_missing
 
 # Below these limits, squared distances and precisions could overflow.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.model.mixture import Model
 
 State = TypeVar("State")

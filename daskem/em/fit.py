@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
 from daskem.em.initialization.overclustering import OpenSample
 from daskem.em.initialization.search import StartSearch

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fit import FitState
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.criteria import CandidateScores
 from daskem.em.degeneracy import disqualifications, is_split_unevenly, split_entropy, spurious_gains
 from daskem.em.fit import Fit, FitState

@@ -10,9 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskem.core.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, as_level, is_hashed, level_code
-from daskem.core.schema import TextError
-from daskem.core.spellings import exact_number
+from daskem.core.columns.levels import (
+    MAX_WIDE_INTEGER,
+    MIN_WIDE_INTEGER,
+    as_level,
+    is_hashed,
+    level_code,
+)
+from daskem.core.columns.schema import TextError
+from daskem.core.columns.spellings import exact_number
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
 
 _TIMES = date, time, timedelta, pd.Period, pd.Interval

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
-from daskem.core.schema import Schema
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import open_runner

@@ -6,8 +6,8 @@ from typing import Self
 
 import dask.array as da
 
+from daskem.core.columns.schema import Schema
 from daskem.core.roles import ColumnRoles
-from daskem.core.schema import Schema
 from daskem.kernels.arrays import Array, device_of
 
 _SPARSE_WIDTH = 32  # about how many values a sparse row stores, which is not known beforehand

@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.display.monitor import monitor_fit
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.iteration.online import Stepwise

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from daskem.core import arguments
 from daskem.core.checks import read_array
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.em.initialization.partitions.kmeans import METHODS
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.iteration.stopping import SmallTotalStep

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from daskem.core.columns.schema import Schema
 from daskem.core.matrices import gram, inverse_factor
-from daskem.core.schema import Schema
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
 from daskem.estimators.seeding import mixture_seeding

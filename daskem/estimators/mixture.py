@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 from daskem.core import arguments
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator
 from daskem.estimators.density_mixin import DensityMixin

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.display.monitor import monitor_fit
 from daskem.errors import ArgumentError
 from daskem.estimators.base import (

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.checks import read_array
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.em.initialization.partitions.kmeans import METHODS
 from daskem.em.initialization.seeding import INITIAL_NOISE_WEIGHT, Seeding
 from daskem.errors import ArgumentError

@@ -6,7 +6,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from daskem.core import arguments
 from daskem.core.checks import read_array
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.em.initialization.seeding import Seeding
 from daskem.engine import row_maps
 from daskem.estimators.base import EMEstimator

@@ -1,7 +1,7 @@
 """The mathematics of one kind of component. Pass an instance to `daskem.Mixture`."""
 
-from daskem.core.moments import Moments
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
+from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family
 from daskem.families.composite.hurdle import Hurdle
 from daskem.families.composite.product import Product

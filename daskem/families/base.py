@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from daskem.core.parameters import Shape
-from daskem.core.statistics import Statistics, per_component
+from daskem.core.statistics.base import Statistics, per_component
 from daskem.kernels.arrays import Array
 
 Params = TypeVar("Params")

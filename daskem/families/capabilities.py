@@ -13,12 +13,12 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from daskem.core.e_step_result import BatchResult, EStepResult
+from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.parameters import Domain
 from daskem.core.roles import ColumnRoles
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
+from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families.base import Family
 from daskem.families.methods import find_method, find_shortcut
 from daskem.kernels import Batch

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from daskem.core.schema import Schema, are_positions, as_label
-from daskem.core.spellings import Lookup
+from daskem.core.columns.schema import Schema, are_positions, as_label
+from daskem.core.columns.spellings import Lookup
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Family

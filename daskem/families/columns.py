@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.capabilities import AnyFamily

@@ -6,7 +6,7 @@ from dataclasses import fields
 import numpy as np
 
 from daskem.core.parameters import Shape
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
 from daskem.families.base import Fixed, Params
 from daskem.families.capabilities import SeedingHints
 from daskem.families.discrete.counts import root_shares

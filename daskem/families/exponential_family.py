@@ -8,9 +8,9 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from daskem.core.e_step_result import BatchResult, EStepResult
 from daskem.core.parameters import Shape
-from daskem.core.statistics import Sums, average
+from daskem.core.statistics.base import Sums, average
+from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families import newton
 from daskem.families.base import Family, Fixed, Params, hold
 from daskem.families.fields import fields_of

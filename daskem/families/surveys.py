@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from daskem.core.moments import Moments
-from daskem.core.ranges import Ranges
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
+from daskem.core.statistics.moments import Moments
+from daskem.core.statistics.ranges import Ranges
 from daskem.core.tree import add_optional
 
 

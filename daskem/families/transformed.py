@@ -4,8 +4,8 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Self
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.sample import ClusteredSample
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.families.base import Family
 from daskem.families.capabilities import SeedingHints
 from daskem.kernels.arrays import Array

@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from daskem.core.schema import TextError
+from daskem.core.columns.schema import TextError
 from daskem.engine.blocks import as_plain_array
 from daskem.errors import DataError
 from daskem.inputs.cubes.layout import is_data_array

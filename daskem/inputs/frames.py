@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskem.core.schema import TextError
-from daskem.core.spellings import number_in
+from daskem.core.columns.schema import TextError
+from daskem.core.columns.spellings import number_in
 from daskem.engine.blocks import encode, has_wide_integers
 from daskem.kernels.arrays import Array
 

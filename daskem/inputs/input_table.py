@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.em.fill_values import FilledRows
 from daskem.engine.table import Table
 from daskem.inputs.cubes.cube import Cube

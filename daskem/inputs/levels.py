@@ -10,8 +10,8 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, is_hashed, level_code
-from daskem.core.spellings import Lookup
+from daskem.core.columns.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, is_hashed, level_code
+from daskem.core.columns.spellings import Lookup
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import (
     EncodedBlock,

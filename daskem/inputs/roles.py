@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import TextError
+from daskem.core.columns.schema import TextError
 from daskem.engine.blocks import EncodedBlock, encode
 from daskem.errors import DataError
 from daskem.inputs.arrays import as_array

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.schema import Schema, are_positions, as_label
+from daskem.core.columns.schema import Schema, are_positions, as_label
 from daskem.engine.blocks import EncodedBlock, encode
 from daskem.errors import DataError
 from daskem.inputs.arrays import as_array

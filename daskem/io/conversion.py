@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.levels import MIN_WIDE_INTEGER, hash_text, level_code
+from daskem.core.columns.levels import MIN_WIDE_INTEGER, hash_text, level_code
 from daskem.engine.blocks import EncodedBlock
 from daskem.io.arrow_arrays import to_arrow, to_numbers
 from daskem.io.columns import Column, Fields

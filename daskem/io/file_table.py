@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.schema import Schema, TextError
+from daskem.core.columns.schema import Schema, TextError
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskem.core.levels import MIN_WIDE_INTEGER
+from daskem.core.columns.levels import MIN_WIDE_INTEGER
 from daskem.inputs.identifiers import find_identifiers, may_be_identifier
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, Fields, read_fields

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from daskem.core.statistics import Joined
+from daskem.core.statistics.base import Joined
 from daskem.errors import ArgumentError
 from daskem.families.fields import fields_of, with_fields
 from daskem.kernels.arrays import Array, to_device_of

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from daskem.core.levels import level_code
+from daskem.core.columns.levels import level_code
 from daskem.core.rows import Rows
 from daskem.errors import DaskemError
 from daskem.families import capabilities

@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
-from daskem.core.statistics import check_addable
+from daskem.core.statistics.base import check_addable
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 from daskem.kernels.top_k import softmax

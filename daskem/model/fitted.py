@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.schema import Schema
-from daskem.core.statistics import Statistics
+from daskem.core.columns.schema import Schema
+from daskem.core.statistics.base import Statistics
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model

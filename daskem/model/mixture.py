@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.families.base import Family, Fixed

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
 from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, to_host

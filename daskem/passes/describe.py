@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskem.core.moments import Moments, column_moments
 from daskem.core.roles import MAX_MAGNITUDE
 from daskem.core.rows import Rows
+from daskem.core.statistics.moments import Moments, column_moments
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, tiles, to_device_of, to_host

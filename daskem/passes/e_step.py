@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
 from daskem.kernels.arrays import to_host

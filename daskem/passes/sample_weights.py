@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from daskem.core.e_step_result import EStepResult
-from daskem.core.statistics import JoinedTotals, Statistics
+from daskem.core.statistics.base import JoinedTotals, Statistics
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.kernels.arrays import Array
 
 # From this variance on, a binomial's quantiles are a skewed normal's to within a count.

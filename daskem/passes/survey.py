@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from daskem.core.levels import MAX_LEVELS
+from daskem.core.columns.levels import MAX_LEVELS
 from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
 from daskem.errors import DataError

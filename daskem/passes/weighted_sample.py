@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample, fill_missing
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.kernels.arrays import Array, has_missing
 from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskem.core.levels import level_code
+from daskem.core.columns.levels import level_code
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
 from daskem.plots.data import PlotData

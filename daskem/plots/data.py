@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
-from daskem.core.moments import Moments
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
+from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.families import Gaussian, capabilities

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskem import errors
-from daskem.core.schema import as_label
+from daskem.core.columns.schema import as_label
 from daskem.errors import CheckpointError, ModelFileError
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, SparseRows

@@ -6,10 +6,11 @@ its fields changes the format, which "Changing a format" in `docs/formats.md` ex
 """
 
 from daskem import preprocessing, priors
-from daskem.core import moments, statistics
-from daskem.core.e_step_result import EStepResult
 from daskem.core.failure import Failure
-from daskem.core.ranges import Ranges
+from daskem.core.statistics import base as statistics
+from daskem.core.statistics import moments
+from daskem.core.statistics.e_step_result import EStepResult
+from daskem.core.statistics.ranges import Ranges
 from daskem.families import exponential_family, surveys
 from daskem.families.composite import hurdle, noise, product
 from daskem.families.continuous import beta, dirichlet, exponential, gamma, von_mises_fisher

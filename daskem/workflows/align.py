@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.core.levels import level_code
-from daskem.core.spellings import Lookup
+from daskem.core.columns.levels import level_code
+from daskem.core.columns.spellings import Lookup
 from daskem.engine.blocks import translate_values
 from daskem.errors import ArgumentError, DataError
 from daskem.kernels.arrays import Array

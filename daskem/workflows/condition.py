@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.columns.schema import are_positions
+from daskem.core.columns.spellings import Lookup
 from daskem.core.rows import Rows
-from daskem.core.schema import are_positions
-from daskem.core.spellings import Lookup
 from daskem.engine.row_maps import PROBABILITIES, Output
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.gaussian import Gaussian

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskem.core.moments import Moments
+from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.cubes.layout import is_dataset, is_xarray

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em import criteria
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable

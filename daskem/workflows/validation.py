@@ -8,9 +8,9 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.checks import check_setting, read_array
-from daskem.core.moments import Pooled
-from daskem.core.schema import Schema
-from daskem.core.statistics import Statistics
+from daskem.core.columns.schema import Schema
+from daskem.core.statistics.base import Statistics
+from daskem.core.statistics.moments import Pooled
 from daskem.em.criteria import CRITERIA
 from daskem.families import capabilities
 from daskem.families.columns import member_schemas

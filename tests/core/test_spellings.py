@@ -2,7 +2,7 @@
 
 import pytest
 
-from daskem.core.spellings import Lookup
+from daskem.core.columns.spellings import Lookup
 
 
 @pytest.mark.parametrize(

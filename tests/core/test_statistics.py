@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskem.core.moments import Moments, Pooled
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
+from daskem.core.statistics.moments import Moments, Pooled
 
 KINDS = {
     "sums": Sums.of,

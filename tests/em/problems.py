@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import logsumexp, xlogy
 from scipy.stats import poisson
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import drive
 from daskem.em.iteration.plain import EMState
 from daskem.families import Family

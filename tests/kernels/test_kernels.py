@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from daskem.core.moments import Moments, Pooled
+from daskem.core.statistics.moments import Moments, Pooled
 from daskem.kernels import Batch, Quadratic, backend, cpu
 from daskem.kernels.cpu import routes
 from daskem.kernels.cpu.compiler.simd import REGISTER_BYTES

@@ -5,7 +5,7 @@ import pytest
 
 from daskem import families as f
 from daskem import priors
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.storage.encoding import Codec

@@ -8,7 +8,7 @@ import pyarrow as pa
 from daskem.cli.job import Job
 from daskem.cli.outputs import RowsOutput
 from daskem.core import arguments
-from daskem.core.schema import are_positions
+from daskem.core.columns.schema import are_positions
 from daskem.engine.streaming import fetch_blocks
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
 from daskem.em.driver import RunESteps
 from daskem.em.initialization.merging import merge_components
 from daskem.em.initialization.starts import Starts

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps, Strategy, drive_to_end
 from daskem.em.initialization.scoring import ScoredRun, StartScorer
 from daskem.em.iteration.plain import EMState

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.iteration.lookahead import MIN_DEPTH, SampleLookahead
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.kernels.arrays import Array

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import Strategy
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.errors import DataError

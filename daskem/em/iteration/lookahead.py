@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
 from daskem.model.mixture import Model
 from daskem.passes.weighted_sample import WeightedSample
 

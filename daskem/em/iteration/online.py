@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from daskem.core.statistics import Statistics
+from daskem.core.statistics.base import Statistics
 from daskem.model.fitted import OnlineState
 
 

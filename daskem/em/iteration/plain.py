@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.iteration.stopping import StoppingRule
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array

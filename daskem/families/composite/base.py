@@ -12,7 +12,7 @@ import numpy as np
 
 from daskem.core.parameters import Domain, Shape
 from daskem.core.sample import ClusteredSample, fill_missing
-from daskem.core.statistics import join
+from daskem.core.statistics.base import join
 from daskem.families import capabilities
 from daskem.families.base import Family, Fixed
 from daskem.families.capabilities import AnyFamily, Composition, SeedingHints

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.capabilities import AnyFamily

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.columns.schema import Schema
 from daskem.core.outliers import winsorize, winsorize_by_cluster, winsorize_lightly
-from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
-from daskem.core.statistics import Sums, join
+from daskem.core.statistics.base import Sums, join
+from daskem.core.statistics.e_step_result import EStepResult
+from daskem.core.statistics.ranges import Ranges
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Fixed

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.columns.schema import Schema, as_label
 from daskem.core.invalid_values import InvalidValues
-from daskem.core.schema import Schema, as_label
-from daskem.core.statistics import join
+from daskem.core.statistics.base import join
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Family

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln
 
+from daskem.core.columns.schema import Schema
 from daskem.core.parameters import NORM_TOLERANCE, Domain, Positive, Shape
-from daskem.core.schema import Schema
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
 from daskem.errors import DataError
 from daskem.families.capabilities import check_numeric_columns
 from daskem.families.continuous.beta import FLOAT16_ZERO

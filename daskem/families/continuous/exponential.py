@@ -9,7 +9,7 @@ import numpy as np
 from daskem import priors
 from daskem.core.parameters import Domain, Positive
 from daskem.core.sample import ClusteredSample
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
 from daskem.families.columnwise import Columnwise
 from daskem.families.continuous.concentration import (
     MAX_CONCENTRATION,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from daskem.core.parameters import Domain, Positive
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
 from daskem.families.base import Fixed, hold
 from daskem.families.capabilities import SeedingHints
 from daskem.families.columnwise import Columnwise

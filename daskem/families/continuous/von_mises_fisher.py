@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln, ive, logsumexp
 
+from daskem.core.columns.schema import Schema
 from daskem.core.parameters import NORM_TOLERANCE, Domain, Interval, Shape, Sphere
-from daskem.core.schema import Schema
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
 from daskem.errors import DataError
 from daskem.families.base import Fixed, hold
 from daskem.families.capabilities import SeedingHints, check_numeric_columns

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.parameters import Domain, Interval
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
 from daskem.families.capabilities import Outcomes, SeedingHints
 from daskem.families.columnwise import Columnwise
 from daskem.families.discrete.counts import mark_non_counts

@@ -7,9 +7,9 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.checks import check_setting
+from daskem.core.columns.schema import Schema
 from daskem.core.parameters import Shape
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
 from daskem.errors import ArgumentError, DataError
 from daskem.families.capabilities import Outcomes, check_numeric_columns
 from daskem.families.discrete.bernoulli import Probabilities, Trials

@@ -10,8 +10,7 @@ import numpy as np
 
 from daskem import priors
 from daskem.core.checks import read_array
-from daskem.core.invalid_values import InvalidValues
-from daskem.core.levels import (
+from daskem.core.columns.levels import (
     MAX_LEVELS,
     MAX_WIDE_INTEGER,
     MIN_WIDE_INTEGER,
@@ -19,10 +18,11 @@ from daskem.core.levels import (
     is_hashed,
     level_code,
 )
+from daskem.core.columns.schema import Schema
+from daskem.core.columns.spellings import distinct_levels
+from daskem.core.invalid_values import InvalidValues
 from daskem.core.parameters import Domain, Shape, Simplex
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
-from daskem.core.spellings import distinct_levels
 from daskem.errors import ArgumentError, DataError
 from daskem.families.capabilities import Outcomes, check_numeric_columns, unsupported_values
 from daskem.families.discrete.multinomial import as_probabilities

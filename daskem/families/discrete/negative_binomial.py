@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import betaln, digamma, xlogy, zeta
 
 from daskem.core.checks import check_setting
-from daskem.core.moments import Moments
 from daskem.core.parameters import Domain, Interval, Positive, Shape
-from daskem.core.statistics import Sums
+from daskem.core.statistics.base import Sums
+from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family, Fixed, hold
 from daskem.families.capabilities import SeedingHints
 from daskem.families.discrete.counts import COUNT_SUPPORT, mark_non_counts

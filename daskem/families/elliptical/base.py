@@ -15,9 +15,9 @@ from daskem.core.matrices import (
     inverse_factor,
     log_determinants,
 )
-from daskem.core.moments import Moments
 from daskem.core.parameters import Domain, Shape
-from daskem.core.statistics import average, per_component
+from daskem.core.statistics.base import average, per_component
+from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family, Fixed
 from daskem.families.capabilities import SeedingHints

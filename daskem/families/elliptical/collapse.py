@@ -21,8 +21,8 @@ from daskem.core.matrices import (
     inverse_factor,
     is_definite,
 )
-from daskem.core.moments import Moments
-from daskem.core.statistics import average
+from daskem.core.statistics.base import average
+from daskem.core.statistics.moments import Moments
 from daskem.families.capabilities import Caveat, SplitByValue
 from daskem.families.elliptical.covariance import Structure
 from daskem.kernels.arrays import Array

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from daskem.core.invalid_values import InvalidValues
-from daskem.core.moments import Moments
 from daskem.core.sample import ClusteredSample
+from daskem.core.statistics.moments import Moments
 from daskem.families.base import Fixed
 from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
 from daskem.families.transformed import Transformed

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from daskem.core.matrices import check_definite, inverse_factor
-from daskem.core.moments import Moments, Pooled
 from daskem.core.parameters import Domain, Shape
-from daskem.core.statistics import average
+from daskem.core.statistics.base import average
+from daskem.core.statistics.moments import Moments, Pooled
 from daskem.kernels.arrays import Array
 
 

@@ -17,7 +17,7 @@ from scipy.linalg.lapack import dgejsv
 from daskem.core.checks import read_array
 from daskem.core.matrices import gram, inverse_factor
 from daskem.core.parameters import Shape
-from daskem.core.statistics import average, per_component
+from daskem.core.statistics.base import average, per_component
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.covariance import Diagonal, Full, Spherical, Structure, Tied
 from daskem.kernels.arrays import Array

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskem.core.e_step_result import BatchResult, EStepResult
-from daskem.core.moments import Moments
+from daskem.core.statistics.e_step_result import BatchResult, EStepResult
+from daskem.core.statistics.moments import Moments
 from daskem.kernels import Batch, BatchSums, Quadratic, backend
 from daskem.kernels.arrays import Array
 from daskem.kernels.threads import cached

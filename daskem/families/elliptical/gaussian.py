@@ -7,12 +7,12 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from daskem import priors
-from daskem.core.e_step_result import BatchResult, EStepResult
+from daskem.core.columns.schema import Schema
 from daskem.core.matrices import as_matrix, diagonals, floor_eigenvalues, log_determinants
-from daskem.core.moments import Moments
-from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample, without_far_rows
-from daskem.core.schema import Schema
+from daskem.core.statistics.e_step_result import BatchResult, EStepResult
+from daskem.core.statistics.moments import Moments
+from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Fixed, hold
 from daskem.families.capabilities import check_numeric_columns
 from daskem.families.column_order import in_column_order

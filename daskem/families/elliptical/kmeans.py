@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from daskem.core.e_step_result import EStepResult
-from daskem.core.moments import Moments
+from daskem.core.columns.schema import Schema
 from daskem.core.parameters import Shape
-from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
-from daskem.core.statistics import Sums, average
+from daskem.core.statistics.base import Sums, average
+from daskem.core.statistics.e_step_result import EStepResult
+from daskem.core.statistics.moments import Moments
+from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Family, Fixed, hold
 from daskem.families.capabilities import SeedingHints
 from daskem.families.elliptical.fused import fused_e_step

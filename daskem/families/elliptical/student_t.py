@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from daskem.core.checks import check_setting
-from daskem.core.moments import Moments
 from daskem.core.outliers import winsorize, winsorize_by_cluster, winsorize_lightly
 from daskem.core.parameters import Domain, Positive, Shape
-from daskem.core.ranges import Ranges
 from daskem.core.sample import ClusteredSample
-from daskem.core.statistics import Sums, average, join
+from daskem.core.statistics.base import Sums, average, join
+from daskem.core.statistics.moments import Moments
+from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Fixed, hold
 from daskem.families.capabilities import SeedingHints
 from daskem.families.continuous.concentration import gamma_shape

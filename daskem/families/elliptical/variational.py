@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.matrices import (
     diagonals,
     floor_eigenvalues,
@@ -14,10 +13,11 @@ from daskem.core.matrices import (
     inverse_factor,
     log_determinants,
 )
-from daskem.core.moments import Moments
 from daskem.core.parameters import Domain, Positive, Shape
 from daskem.core.sample import ClusteredSample, without_far_rows
-from daskem.core.statistics import per_component
+from daskem.core.statistics.base import per_component
+from daskem.core.statistics.e_step_result import EStepResult
+from daskem.core.statistics.moments import Moments
 from daskem.families.base import Fixed
 from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian

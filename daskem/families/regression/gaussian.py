@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.moments import Moments
 from daskem.core.parameters import Domain, Positive, Shape
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
-from daskem.core.statistics import average
+from daskem.core.statistics.base import average
+from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
 from daskem.families.base import Family, Fixed, hold

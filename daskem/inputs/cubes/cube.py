@@ -8,7 +8,7 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from daskem.core.schema import TextError
+from daskem.core.columns.schema import TextError
 from daskem.engine.block_graphs import fresh_name
 from daskem.errors import DataError
 from daskem.inputs.cubes.grid import Grid

@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.errors import DataError
 from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.cubes.layout import Layout, column_names, get_variable, reorder_features

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.core.levels import MIN_WIDE_INTEGER
+from daskem.core.columns.levels import MIN_WIDE_INTEGER
 from daskem.inputs.stores.file_versions import FileVersion
 
 LIST_TYPES = pa.ListType, pa.LargeListType, pa.FixedSizeListType

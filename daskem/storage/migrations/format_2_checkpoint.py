@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.schema import are_positions
+from daskem.core.columns.schema import are_positions
 from daskem.storage.migrations.format_1_statistics import pool_tied_scatters
 from daskem.storage.records import fields_of_all, items_of, object_record, tag_of
 

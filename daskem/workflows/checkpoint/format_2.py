@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskem.core.ranges import Ranges
 from daskem.core.rows import Rows
+from daskem.core.statistics.ranges import Ranges
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import CheckpointError
 from daskem.inputs.input_table import FittedSteps, InputTable

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from daskem.core.e_step_result import EStepResult
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.degeneracy import degeneracies
 from daskem.em.fit import Fit, FitState
 from daskem.em.iteration.plain import EMState

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.schema import Schema
+from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel

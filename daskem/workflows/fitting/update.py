@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.e_step_result import EStepResult
 from daskem.core.rows import Rows
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.display.events import FitStatus
 from daskem.em.degeneracy import degeneracies
 from daskem.em.iteration.online import Stepwise

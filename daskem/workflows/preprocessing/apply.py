@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
-from daskem.core.schema import Schema
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array

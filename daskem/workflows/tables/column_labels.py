@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from daskem.core.schema import are_positions, as_label
-from daskem.core.spellings import Lookup
+from daskem.core.columns.schema import are_positions, as_label
+from daskem.core.columns.spellings import Lookup
 from daskem.errors import DataError, format_list
 from daskem.inputs.tables import column_labels
 from daskem.io.file_table import FileTable

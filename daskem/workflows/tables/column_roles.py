@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from daskem.core.columns.schema import Schema, TextError
 from daskem.core.roles import ColumnRoles
-from daskem.core.schema import Schema, TextError
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.inputs.frames import is_frame, select_columns

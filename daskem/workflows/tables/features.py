@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from daskem.core.schema import Schema, are_positions
+from daskem.core.columns.schema import Schema, are_positions
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.families import capabilities
 from daskem.families.columns import (

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from daskem.core.levels import MAX_LEVELS
-from daskem.core.spellings import Lookup, distinct_levels, meaning, normalize_text
+from daskem.core.columns.levels import MAX_LEVELS
+from daskem.core.columns.spellings import Lookup, distinct_levels, meaning, normalize_text
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array, texts_of, translate_values
 from daskem.errors import DataError, format_list

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from daskem.core.levels import is_hashed
-from daskem.core.schema import Schema, are_positions
+from daskem.core.columns.levels import is_hashed
+from daskem.core.columns.schema import Schema, are_positions
 from daskem.errors import DataError, format_list
 from daskem.families import capabilities
 from daskem.families.columns import categorical_levels

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from daskem import BayesianGaussianMixture, GaussianMixture, families
-from daskem.core.moments import Moments
+from daskem.core.statistics.moments import Moments
 from daskem.em.initialization import search
 from daskem.em.initialization.merging import merge_components
 from daskem.model.mixture import Model

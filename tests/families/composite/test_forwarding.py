@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from daskem import families as f
+from daskem.core.columns.schema import Schema
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
 from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.families.methods import find_method

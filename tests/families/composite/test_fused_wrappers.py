@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from daskem import GaussianMixture, Mixture
 from daskem import families as f
+from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
-from daskem.core.schema import Schema
 from daskem.errors import DataError
 from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise

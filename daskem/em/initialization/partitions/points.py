@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 
 from daskem.core.outliers import medians_and_deviations
-from daskem.core.ranges import Ranges, varies_only_by_rounding
+from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
 from daskem.em.initialization.partitions.kmeans import METHODS, Method, best_kmeans_labels
 from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse
 

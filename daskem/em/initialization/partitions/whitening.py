@@ -15,7 +15,7 @@ import numpy as np
 from scipy.stats import entropy
 
 from daskem.core.outliers import mark_inliers
-from daskem.core.statistics import average
+from daskem.core.statistics.base import average
 from daskem.em.initialization.partitions.points import SeedingPoints
 from daskem.kernels.arrays import Array
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.levels import as_level
-from daskem.core.spellings import Lookup
+from daskem.core.columns.levels import as_level
+from daskem.core.columns.spellings import Lookup
 from daskem.errors import ArgumentError, DataError
 
 _MAX_LISTED = 30  # columns, in an error message

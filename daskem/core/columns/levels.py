@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.spellings import exact_number
+from daskem.core.columns.spellings import exact_number
 
 #: The most levels that one categorical column may have.
 MAX_LEVELS = 100_000

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from daskem.core.matrices import diagonals, is_definite
-from daskem.core.statistics import Statistics, Sums, average
+from daskem.core.statistics.base import Statistics, Sums, average
 from daskem.kernels import RawMoments, backend
 from daskem.kernels.arrays import Array, has_missing, to_device_of
 from daskem.kernels.threads import small_array_lock
