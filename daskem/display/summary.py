@@ -27,13 +27,15 @@ def print_model(report: Mapping[str, Any]) -> None:
     for line in (f"{report['description']}: {describe_size(report)}", *describe_fit(report)):
         console.print(line, soft_wrap=True)
 
-    columns = report["columns"]
     weights = report["weights"]
+    has_means = report["means"] is not None
+    columns = report["columns"] if has_means else []
+    all_means = report["means"] if has_means else [[] for _ in weights]
     shown = _names_within_width(columns, console.width - _COMPONENT_AND_WEIGHT_WIDTH)
-    components = enumerate(zip(weights[:_MAX_ROWS], report["means"], strict=False))
+    components = enumerate(zip(weights[:_MAX_ROWS], all_means, strict=False))
     rows = ([k, f"{weight:.4f}", *means[: len(shown)]] for k, (weight, means) in components)
     title = "Means, and most likely levels" if has_levels(report) else "Means"
-    _print_table(["component", "weight", *shown], rows, title=title)
+    _print_table(["component", "weight", *shown], rows, title=title if has_means else "")
     if len(shown) < len(columns) or len(weights) > _MAX_ROWS:
         console.print(
             f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MAX_ROWS)} "

@@ -13,10 +13,13 @@ from scipy.stats import norm
 
 import daskem
 from daskem import Mixture, MixtureSearch, plots
+from daskem.display.summary import print_model
 from daskem.errors import ArgumentError, CheckpointError, DataError, DegenerateFitWarning
+from daskem.estimators.base import fitted_model
 from daskem.families import Product, Regression
 from daskem.preprocessing import Standardize
 from daskem.testing import check_family
+from daskem.workflows.reports import model_report
 from tests.helpers import REFERENCE
 
 (CASE,) = json.loads((REFERENCE / "models.json").read_text())
@@ -154,6 +157,11 @@ def test_a_saved_model_predicts_the_same_and_takes_more_rows(model, tmp_path):
         loaded.partial_fit(NPREG[["yn", "x", "x2"]].to_numpy())
     assert loaded.n_rows_ == 2 * len(NPREG)
     np.testing.assert_allclose(loaded.params_.coefficients, model.params_.coefficients, atol=1e-4)
+
+
+def test_the_summary_has_the_weights_though_there_are_no_means(model, capsys):
+    print_model(model_report(fitted_model(model)))
+    assert "0.4940" in capsys.readouterr().out
 
 
 def test_a_checkpoint_resumes_with_its_predictors_and_refuses_others(model, tmp_path, monkeypatch):
