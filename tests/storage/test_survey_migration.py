@@ -41,6 +41,7 @@ def as_tuples(record):
         f.Product({(0, 1): f.Gaussian(), 2: f.StudentT()}),
         f.Product({(0, 1): f.StudentT(), 2: f.Gaussian()}),
         f.Product({0: f.Categorical(), 1: f.Hurdle(f.LogNormal()), 2: f.Poisson()}),
+        f.Product({(0, 1): f.Product({0: f.StudentT(), 1: f.Poisson()}), 2: f.Gaussian()}),
     ],
     ids=repr,
 )
@@ -50,5 +51,6 @@ def test_each_tuple_becomes_the_survey_that_its_family_takes_today(family):
     row_counts = object_record("state.RowCounts", {"examples": ROWS[0]})
     fit = {"survey": codec.encode(survey), "row_counts": row_counts}
     as_tuples(fit["survey"])
-    _name_surveys({"stages": {"fit": object_record("state.FitState", fit)}})
+    stages = {"fit": object_record("state.FitState", fit)}
+    _name_surveys({"settings": {"family": codec.encode(family)}, "stages": stages})
     np.testing.assert_equal(fit["survey"], codec.encode(survey))

@@ -78,28 +78,36 @@ def _gather_sampled_rows(record: dict[str, Any]) -> None:
 
 def _name_surveys(record: dict[str, Any]) -> None:
     """Give each fit's survey the class of its family. Every survey of several parts was a tuple."""
+    family = record["settings"].get("family") or record["settings"].get("estimator__family")
     for fit in fields_of_all(record["stages"], "state.FitState"):
         if fit["survey"] is not None:
             n_columns = np.size(fit["row_counts"]["fields"]["examples"])
-            fit["survey"] = _named_survey(fit["survey"], n_columns)
+            fit["survey"] = _named_survey(fit["survey"], n_columns, family)
 
 
-def _named_survey(survey: Any, n_columns: int | None) -> Any:
+def _named_survey(survey: Any, n_columns: int | None, family: Any) -> Any:
     """Return the record of a survey with named parts. `n_columns` is None inside a composite.
 
     A Gaussian's tuple starts with the ranges of all its columns, and that of noise ends with them.
     A product's may too, if a member is a Student t, but then those are the ranges of fewer columns.
+    Inside a product only the record of the `family`, if the settings have it, tells those apart.
     """
     if tag_of(survey) != "state.JoinedTotals":
         return survey
-    parts = [_named_survey(part, None) for part in items_of(survey["fields"]["parts"])]
+    is_product = tag_of(family) == "family.Product"
+    pairs = items_of(family["fields"]["parts"]) if is_product else []
+    members = {i: items_of(pair)[1] for i, pair in enumerate(pairs)}
+    parts = [
+        _named_survey(part, None, members.get(i))
+        for i, part in enumerate(items_of(survey["fields"]["parts"]))
+    ]
     widths = [len(part["fields"]["low"]) if tag_of(part) == "state.Ranges" else 0 for part in parts]
     if len(parts) == 2:
         first, second = parts
         if widths[1] == n_columns:
             return object_record("state.NoiseSurvey", {"regular": first, "ranges": second})
-        has_all_ranges = widths[0] > 0 and n_columns in (None, widths[0])
-        if has_all_ranges and tag_of(second) in ("", "statistics.Moments"):
+        is_whole = not is_product if n_columns is None else widths[0] == n_columns
+        if widths[0] > 0 and is_whole and tag_of(second) in ("", "statistics.Moments"):
             return object_record("state.GaussianSurvey", {"ranges": first, "moments": second})
     return object_record("state.CompositeSurvey", {"members": {"$tuple": parts}})
 
