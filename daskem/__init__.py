@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from daskem.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from daskem import errors, families, preprocessing, priors, testing
     from daskem import plots as plots
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
         read,
     )
 
-__version__ = "0.3.0"
 # `plots` is public too, but needs Matplotlib, and `import *` must work without that.
 __all__ = [
     "BayesianGaussianMixture",

@@ -6,7 +6,6 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-import daskem
 from daskem.cli.options import (
     ClusterOptions,
     ConsoleOptions,
@@ -29,6 +28,7 @@ from daskem.cli.options import (
 )
 from daskem.cli.outcomes import ExitCode, command_outcome
 from daskem.redaction import redacted_errors
+from daskem.version import __version__
 
 _EXIT_CODE_HELP = {
     ExitCode.DONE: "done",
@@ -64,7 +64,7 @@ app = typer.Typer(
 def _print_version(is_asked: bool) -> None:
     """Print the version and exit, if --version is given."""
     if is_asked:
-        print(f"daskem {daskem.__version__}")
+        print(f"daskem {__version__}")
         raise typer.Exit
 
 

@@ -24,9 +24,9 @@ from distributed import Client, KilledWorker, span
 from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
-import daskem
 from daskem.engine.block_graphs import Graph, cull, fresh_name
 from daskem.errors import ClusterError
+from daskem.version import __version__
 
 # The share of memory that cached input may take. Workers spill from 60% of their limit, and need
 # some of that for themselves.
@@ -216,7 +216,7 @@ def _check_installs(client: Client) -> None:
     """Raise `ClusterError` unless the workers and the scheduler have this version of daskem."""
     # The question must be one that a process without daskem can unpickle.
     question = pkgutil.resolve_name, "daskem:__version__"
-    wanted = daskem.__version__
+    wanted = __version__
     for address, version in client.run(*question, on_error="return").items():
         if not isinstance(version, OSError):  # a worker that is leaving does not matter
             check_version(f"The worker at {address}", version, wanted)

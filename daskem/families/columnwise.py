@@ -9,7 +9,7 @@ from daskem.core.parameters import Shape
 from daskem.core.statistics.base import Sums
 from daskem.families.base import Fixed, Params
 from daskem.families.capabilities import SeedingHints
-from daskem.families.discrete.counts import root_shares
+from daskem.families.counts import root_shares
 from daskem.families.exponential_family import ExponentialFamily, hold_fields, inner_products
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_device_of, to_host
 

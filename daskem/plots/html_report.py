@@ -11,7 +11,6 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-import daskem
 from daskem.display.pages import render
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
@@ -19,6 +18,7 @@ from daskem.io.atomic import atomic_write, check_writable
 from daskem.io.paths import FilePath, Location
 from daskem.plots import figures
 from daskem.plots.data import PlotData, fitted_estimator
+from daskem.version import __version__
 from daskem.workflows.reports import model_views
 
 _MAX_SAMPLE_ROWS = 10_000  # enough for a smooth histogram, and few enough for a scatter plot
@@ -51,7 +51,7 @@ def report(
         title=title or "Model report",
         views=model_views(fitted_model(estimator), max_rows=500, max_columns=100),
         sections=list(_sections(data)),
-        version=daskem.__version__,
+        version=__version__,
     )
     with atomic_write(target) as draft, draft.open("wb") as file:
         file.write(page.encode(errors="replace"))

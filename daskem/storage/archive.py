@@ -13,9 +13,9 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_64
 
-import daskem
 from daskem.errors import CheckpointError, ModelFileError
 from daskem.kernels.arrays import Array
+from daskem.version import __version__
 
 # These limits keep a damaged or hostile file from exhausting the memory or the stack.
 _MAX_UNPACKED_BYTES = 1 << 36
@@ -63,7 +63,7 @@ CHECKPOINT = Format(
 
 def write_record(file: IO[bytes], kind: Format, record: Mapping[str, Any]) -> None:
     """Write a record to an open file, as an archive of this kind."""
-    header = {"format": kind.name, "version": kind.version, "written_by": daskem.__version__}
+    header = {"format": kind.name, "version": kind.version, "written_by": __version__}
     manifest, arrays = split_arrays({**header, **record})
     if kind.has_checksum:
         manifest["checksum"] = checksum(manifest, arrays)
@@ -90,7 +90,7 @@ def read_record(file: IO[bytes], kinds: Sequence[Format], label: str) -> dict[st
             "Name another file, or restore this one from a copy."
         ) from error
     raise kind.error(
-        f"{label} has format version {manifest['version']}, and daskem {daskem.__version__} reads "
+        f"{label} has format version {manifest['version']}, and daskem {__version__} reads "
         f"up to {kind.version}. Upgrade daskem."
     )
 

@@ -1,7 +1,7 @@
 """What runs on a worker during a pass: reading parts, and adding up the results of their leaves."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, groupby, starmap
 from operator import itemgetter
 from typing import Any, Self
@@ -9,7 +9,6 @@ from typing import Any, Self
 from dask.typing import Key
 from distributed.protocol import pickle
 
-import daskem
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans, fold
@@ -20,6 +19,7 @@ from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.schedulers import check_version
 from daskem.errors import DataError
 from daskem.passes.reduction import Reduction, add_results, apply_reductions
+from daskem.version import __version__
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Job:
     leaf_rows: int
     token: CancelToken
     hashes_parts: bool
-    version: str = field(default_factory=lambda: daskem.__version__)  # the client's
+    version: str = __version__  # the client's
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Subtotal:
 
 def reduce_parts(job: Job, parts: Iterable[Rows], leaves: slice) -> Subtotal:
     """Add the reductions' results over a slice of each part's leaves, and then over the parts."""
-    check_version("A worker that has just joined", daskem.__version__, job.version)
+    check_version("A worker that has just joined", __version__, job.version)
     digests = []
 
     def cut_into_leaves(part: Rows) -> Iterator[tuple[int, Rows]]:

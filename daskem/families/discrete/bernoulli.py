@@ -9,7 +9,7 @@ from daskem.core.parameters import Domain, Interval
 from daskem.core.statistics.base import Sums
 from daskem.families.capabilities import Outcomes, SeedingHints
 from daskem.families.columnwise import Columnwise
-from daskem.families.discrete.counts import mark_non_counts
+from daskem.families.counts import mark_non_counts
 from daskem.families.exponential_family import inner_products
 from daskem.kernels.arrays import Array, is_sparse
 

@@ -12,8 +12,8 @@ from daskem.core.parameters import Shape
 from daskem.core.sample import ClusteredSample
 from daskem.errors import ArgumentError, DataError
 from daskem.families.capabilities import Outcomes, check_numeric_columns
+from daskem.families.counts import count_quantiles, mark_non_counts
 from daskem.families.discrete.bernoulli import Probabilities, Trials
-from daskem.families.discrete.counts import count_quantiles, mark_non_counts
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import log_factorial
 

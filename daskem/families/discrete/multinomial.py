@@ -10,13 +10,13 @@ from daskem import priors
 from daskem.core.parameters import Domain, Shape, Simplex
 from daskem.core.sample import ClusteredSample
 from daskem.families.capabilities import Outcomes, SeedingHints
-from daskem.families.discrete.bernoulli import Probabilities
-from daskem.families.discrete.counts import (
+from daskem.families.counts import (
     COUNT_SUPPORT,
     count_quantiles,
     mark_non_counts,
     root_shares,
 )
+from daskem.families.discrete.bernoulli import Probabilities
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import log_factorial

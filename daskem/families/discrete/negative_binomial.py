@@ -12,7 +12,7 @@ from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family, Fixed, hold
 from daskem.families.capabilities import SeedingHints
-from daskem.families.discrete.counts import COUNT_SUPPORT, mark_non_counts
+from daskem.families.counts import COUNT_SUPPORT, mark_non_counts
 from daskem.families.discrete.poisson import Poisson
 from daskem.kernels.arrays import Array, SparseRows
 

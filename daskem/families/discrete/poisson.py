@@ -8,7 +8,7 @@ from daskem import priors
 from daskem.core.parameters import Domain, Interval
 from daskem.families.capabilities import SeedingHints
 from daskem.families.columnwise import Columnwise
-from daskem.families.discrete.counts import COUNT_SUPPORT, mark_non_counts
+from daskem.families.counts import COUNT_SUPPORT, mark_non_counts
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import log_factorial
 

@@ -19,8 +19,8 @@ from daskem.families.columns import (
     named_columns,
 )
 from daskem.inputs import identifiers
+from daskem.inputs.cube_tables import cube_table
 from daskem.inputs.cubes.layout import Layout, column_names, find_identifier_variables
-from daskem.inputs.cubes.table import cube_table
 from daskem.inputs.frames import LeadingPartitions, is_frame, is_lazy, select_columns
 from daskem.inputs.input_table import InputTable
 from daskem.inputs.tables import as_table, column_labels, schema_of

@@ -10,8 +10,8 @@ from daskem.core.columns.schema import Schema, are_positions
 from daskem.errors import DataError, format_list
 from daskem.families import capabilities
 from daskem.families.columns import categorical_levels
+from daskem.inputs.cube_tables import cube_table
 from daskem.inputs.cubes.layout import Layout, is_dataset, is_xarray
-from daskem.inputs.cubes.table import cube_table
 from daskem.inputs.frames import as_frame, is_frame, select_columns
 from daskem.inputs.identifiers import may_be_identifier
 from daskem.inputs.input_table import InputTable

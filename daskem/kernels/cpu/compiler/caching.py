@@ -19,8 +19,8 @@ from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-import daskem
 from daskem.kernels.interrupts import deferred_interrupt
+from daskem.version import __version__
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -38,7 +38,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def _hash_sources() -> bytes:
     """Hash all that the machine code depends on, apart from its argument types and processor."""
-    versions = " ".join(package.__version__ for package in (daskem, llvmlite, numba, np))
+    versions = f"{__version__} {llvmlite.__version__} {numba.__version__} {np.__version__}"
     hashed = xxh3_128(versions.encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         hashed.update(path.read_bytes())
