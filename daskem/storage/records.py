@@ -33,6 +33,11 @@ def items_of(record: Any) -> list[Any]:
     return list(record["$tuple"] if isinstance(record, dict) else record)
 
 
+def product_members(product: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the records of the families in the record of a `Product`."""
+    return [family for _, family in map(items_of, items_of(product["fields"]["parts"]))]
+
+
 def walk(record: Any) -> Iterator[dict[str, Any]]:
     """Yield every dict in a record, the outer ones first. The caller may change each in place."""
     if isinstance(record, dict):

@@ -48,9 +48,9 @@ def as_tuples(record):
 def test_each_tuple_becomes_the_survey_that_its_family_takes_today(family):
     codec = Codec(MODEL_CLASSES | STATE_CLASSES, exact=True)
     survey = capabilities.survey(capabilities.for_columns(family, Schema((0, 1, 2))), ROWS, None)
-    row_counts = object_record("state.RowCounts", {"examples": ROWS[0]})
-    fit = {"survey": codec.encode(survey), "row_counts": row_counts}
+    pilot = object_record("state.Model", {"family": codec.encode(family)})
+    next_draw = object_record("state.DrawOutliers", {"pilot": pilot})
+    fit = {"survey": codec.encode(survey), "next_draw": next_draw}
     as_tuples(fit["survey"])
-    stages = {"fit": object_record("state.FitState", fit)}
-    _name_surveys({"settings": {"family": codec.encode(family)}, "stages": stages})
+    _name_surveys({"stages": {"fit": object_record("state.FitState", fit)}})
     np.testing.assert_equal(fit["survey"], codec.encode(survey))

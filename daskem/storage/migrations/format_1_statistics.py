@@ -5,7 +5,7 @@ A file of format 2 has such statistics too if it was loaded from format 1 and sa
 
 from typing import Any
 
-from daskem.storage.records import items_of, retag, stored_objects, tag_of
+from daskem.storage.records import items_of, product_members, retag, stored_objects, tag_of
 
 _TIED = "tied", "EEE"
 
@@ -14,8 +14,8 @@ def pool_tied_scatters(statistics: Any, family: dict[str, Any]) -> None:
     """Sum the scatters in the record of a family's statistics, wherever its covariance is tied."""
     fields = family["fields"]
     if tag_of(family) == "family.Product":
-        members = [items_of(part)[1] for part in items_of(fields["parts"])]
-        for part, member in zip(items_of(statistics["fields"]["parts"]), members, strict=True):
+        parts = items_of(statistics["fields"]["parts"])
+        for part, member in zip(parts, product_members(family), strict=True):
             pool_tied_scatters(part, member)
     elif tag_of(family) in ("family.Hurdle", "family.WithNoise"):
         pool_tied_scatters(statistics, fields["family"])

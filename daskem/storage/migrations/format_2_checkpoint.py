@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from daskem.core.columns.schema import are_positions
 from daskem.storage.migrations.format_1_statistics import pool_tied_scatters
-from daskem.storage.records import fields_of_all, items_of, object_record, tag_of
+from daskem.storage.records import fields_of_all, items_of, object_record, product_members, tag_of
 
 
 def _add_later_keys(record: dict[str, Any]) -> None:
@@ -22,15 +20,16 @@ def _forget_positions_as_columns(record: dict[str, Any]) -> None:
 
 
 def _set_aside_preprocessed_rows(record: dict[str, Any]) -> None:
-    """Move the hashes of preprocessed rows to `preprocessed_digests`, and forget their columns.
+    """Move what a checkpoint knows of preprocessed rows to its key `preprocessed`.
 
-    Format 3 describes the rows before their preprocessing. The run that resumes must check those
-    hashes by itself, since that takes the rows.
+    That is their hashes and any ranges of their columns. Format 3 describes the rows before their
+    preprocessing, so the run that resumes must check these by itself, since that takes the rows.
     """
     settings = record["settings"]
     warm_start_steps = record["model"] and record["model"]["fitted"].get("preprocess_")
     if settings["preprocess"] or settings["estimator__preprocess"] or warm_start_steps:
-        record["preprocessed_digests"] = record["digests"]
+        ranges = fields_of_all(record["stages"], "state.Ranges")
+        record["preprocessed"] = {"digests": record["digests"], "ranges": ranges}
         record["digests"] = None
         record["data"] = {"the inputs beside X": record["data"]["the inputs beside X"]}
 
@@ -77,39 +76,36 @@ def _gather_sampled_rows(record: dict[str, Any]) -> None:
 
 
 def _name_surveys(record: dict[str, Any]) -> None:
-    """Give each fit's survey the class of its family. Every survey of several parts was a tuple."""
-    family = record["settings"].get("family") or record["settings"].get("estimator__family")
+    """Name the parts of each fit's survey, which were a tuple that only its family could read."""
     for fit in fields_of_all(record["stages"], "state.FitState"):
-        if fit["survey"] is not None:
-            n_columns = np.size(fit["row_counts"]["fields"]["examples"])
-            fit["survey"] = _named_survey(fit["survey"], n_columns, family)
+        next_draw = fit["next_draw"]
+        if tag_of(next_draw) == "state.DrawOutliers":
+            family = next_draw["fields"]["pilot"]["fields"]["family"]
+            fit["survey"] = _named_survey(fit["survey"], family)
+        elif tag_of(next_draw) == "state.DrawSample":
+            # No family is stored yet, so the pass that draws again also surveys again.
+            fit["survey"] = None
+            fit["row_counts"] = None
+        else:  # the runs have started, and need it no more
+            fit["survey"] = None
 
 
-def _named_survey(survey: Any, n_columns: int | None, family: Any) -> Any:
-    """Return the record of a survey with named parts. `n_columns` is None inside a composite.
-
-    A Gaussian's tuple starts with the ranges of all its columns, and that of noise ends with them.
-    A product's may too, if a member is a Student t, but then those are the ranges of fewer columns.
-    Inside a product only the record of the `family`, if the settings have it, tells those apart.
-    """
+def _named_survey(survey: Any, family: dict[str, Any]) -> Any:
+    """Return the record of a family's survey, with a class in place of each tuple of parts."""
     if tag_of(survey) != "state.JoinedTotals":
         return survey
-    is_product = tag_of(family) == "family.Product"
-    pairs = items_of(family["fields"]["parts"]) if is_product else []
-    members = {i: items_of(pair)[1] for i, pair in enumerate(pairs)}
-    parts = [
-        _named_survey(part, None, members.get(i))
-        for i, part in enumerate(items_of(survey["fields"]["parts"]))
-    ]
-    widths = [len(part["fields"]["low"]) if tag_of(part) == "state.Ranges" else 0 for part in parts]
-    if len(parts) == 2:
-        first, second = parts
-        if widths[1] == n_columns:
-            return object_record("state.NoiseSurvey", {"regular": first, "ranges": second})
-        is_whole = not is_product if n_columns is None else widths[0] == n_columns
-        if widths[0] > 0 and is_whole and tag_of(second) in ("", "statistics.Moments"):
-            return object_record("state.GaussianSurvey", {"ranges": first, "moments": second})
-    return object_record("state.CompositeSurvey", {"members": {"$tuple": parts}})
+    parts = items_of(survey["fields"]["parts"])
+    match tag_of(family):
+        case "family.WithNoise":
+            regular = _named_survey(parts[0], family["fields"]["family"])
+            return object_record("state.NoiseSurvey", {"regular": regular, "ranges": parts[1]})
+        case "family.Hurdle":
+            members = [parts[0], _named_survey(parts[1], family["fields"]["family"])]
+        case "family.Product":
+            members = list(map(_named_survey, parts, product_members(family)))
+        case _:
+            return object_record("state.GaussianSurvey", {"ranges": parts[0], "moments": parts[1]})
+    return object_record("state.CompositeSurvey", {"members": {"$tuple": members}})
 
 
 STEPS = (

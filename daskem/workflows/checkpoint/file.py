@@ -79,7 +79,7 @@ class CheckpointFile(Checkpoint):
         if self._last:
             self._check_settings()
             self._check_data(self._last["data"], _describe_columns(fitter.table))
-        if "preprocessed_digests" in self._last:
+        if "preprocessed" in self._last:
             steps = format_2.refit_steps(self._last, fitter, self._path.label)
             return self.remember("steps", lambda: steps)
         return self.remember("steps", fitter.fit)
@@ -96,7 +96,7 @@ class CheckpointFile(Checkpoint):
         self._check_warm_start(start)
         self._check_settings()
         self._check_data(self._last["data"], self._identity["data"])
-        if start is not None and "preprocessed_digests" in self._last:
+        if start is not None and "preprocessed" in self._last:
             fitter = StepFitter(table.given, table.steps, fits[0].validator.missing)
             format_2.check_preprocessed_rows(self._last, fitter, table, self._path.label)
 

@@ -62,18 +62,18 @@ def check_preprocessed_rows(
         if list(runner.block_sizes) != record["blocks"].tolist():
             return  # the checkpoint names this difference itself
         runner.changes.expect(None, label)
-        resembles = _resembles_stored_rows(record["stages"], runner, fitter.missing)
-    if not (resembles or np.all(runner.changes.digests == record["preprocessed_digests"])):
+        resembles = _resembles_stored_rows(record, runner, fitter.missing)
+    if not (resembles or np.all(runner.changes.digests == record["preprocessed"]["digests"])):
         raise CheckpointError.of_other(label, "other data: the preprocessed values differ")
 
 
-def _resembles_stored_rows(stages: Mapping[str, Any], runner: PassRunner, missing: str) -> bool:
-    """Tell, in one pass, whether the rows have the ranges that a checkpoint's stages hold.
+def _resembles_stored_rows(record: Mapping[str, Any], runner: PassRunner, missing: str) -> bool:
+    """Tell, in one pass, whether the rows have the ranges that a checkpoint holds.
 
     Not every family keeps ranges. Then a row of the stored sample must be among the rows.
     """
-    stored_ranges = fields_of_all(stages, "state.Ranges")
-    sampled = [rows["values"] for rows in fields_of_all(stages, "state.Rows")]
+    stored_ranges = record["preprocessed"]["ranges"]
+    sampled = [rows["values"] for rows in fields_of_all(record["stages"], "state.Rows")]
     dense = [values for values in sampled if isinstance(values, np.ndarray)]
     if dense and not stored_ranges:
         (n_matches,) = runner.run([_CountMatches(dense[0][0])])

@@ -134,6 +134,14 @@ def tied_parts():
     return Mixture(families.Product(parts), 2, search=False)
 
 
+def nested_parts():
+    """A product within a product, on more rows than the sample has."""
+    inner = families.Product({0: families.StudentT(dof=5), 1: families.Poisson()})
+    parts = {(0, 1): inner, 2: families.Hurdle(families.LogNormal())}
+    rows = np.tile(np.column_stack([FAITHFUL, FAITHFUL.waiting % 7]), (150, 1))
+    return Mixture(families.Product(parts), 2), rows
+
+
 FITS = {
     "sampled": lambda: (
         GaussianMixture(2, tol=1e-9),
@@ -188,6 +196,7 @@ FITS = {
     "bumps": lambda: (Mixture(Bumps(np.array([0.5, 6.0])), 2, search=False), FAITHFUL),
     "given": lambda: (given_start(), FAITHFUL),
     "tied_parts": lambda: (tied_parts(), WIDE),
+    "nested_parts": nested_parts,
     "warm": lambda: (warm_start("v1/mixture_gaussian.npz"), FAITHFUL[::2]),
     "warm_reduced": lambda: (warm_start("v2/reduced.npz"), FAITHFUL[::2]),
     "weighted": lambda: (GaussianMixture(2, n_init=2, search=False), GAPPED),

@@ -64,6 +64,9 @@ class Own(families.Family):
     def maximize(self, params, stats, fixed):
         return Spot(stats[:, :-1] / stats[:, -1:])
 
+    def n_parameters(self, n_components, n_columns):
+        return n_components * n_columns
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -325,7 +328,6 @@ def test_workers_that_round_steps_differently_do_not_stop_a_streamed_fit(monkeyp
 def test_a_checkpoint_is_refused_once_the_code_of_its_family_has_changed(
     n_done, search, method, path, monkeypatch
 ):
-    monkeypatch.setattr(Own, "n_parameters", lambda self, k, d: k * d, raising=False)
     model = Mixture(Own(), 3, search=False, max_iter=4)
     model = MixtureSearch(model, {"n_components": [2, 3]}) if search else model
     path.write_bytes(each_checkpoint(model, X, path, monkeypatch)[n_done])
