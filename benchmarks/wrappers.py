@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.workloads import Workload
 from daskem import Mixture, families
 from daskem.core.rows import Rows
-from daskem.core.tree import fold
+from daskem.core.tree import tree_sum
 from daskem.engine.devices.cpu import Device
 from daskem.estimators.base import fitted_model
 from daskem.kernels.blas import single_threaded_blas
@@ -47,7 +47,7 @@ def iteration(family, k, rows, **settings):
 
     def run():
         with single_threaded_blas(), pass_cache({}):
-            total = fold(e_step(model, leaf) for leaf in leaves)
+            total = tree_sum(e_step(model, leaf) for leaf in leaves)
             model.m_step(total.counts, total.stats)
 
     return run

@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.core.tree import fold
+from daskem.core.tree import tree_sum
 from daskem.engine.blocks import as_plain_array
 from daskem.estimators import Mixture
 from daskem.estimators.base import fitted_model, run_options
@@ -115,7 +115,7 @@ class _EStepCheck:
     def _check_additivity(self) -> None:
         """Check that the E-step adds over chunks, and that weights act as repeated rows do."""
         cuts = [0, 1, len(self.rows) // 3, len(self.rows)]
-        chunks = fold(plain_e_step(self.model, self.rows[a:b]) for a, b in pairwise(cuts))
+        chunks = tree_sum(plain_e_step(self.model, self.rows[a:b]) for a, b in pairwise(cuts))
         whole = plain_e_step(self.model, self.rows)
         self._require_close(chunks, whole, "Chunks add up to the whole")
         weighted = plain_e_step(self.model, self._weighted_rows)

@@ -15,7 +15,7 @@ def even_spans(n_rows: int, max_rows: int) -> list[tuple[int, int]]:
     return list(pairwise(n_rows * i // n_spans for i in range(n_spans + 1)))
 
 
-def fold(values: Iterable[Any]) -> Any:
+def tree_sum(values: Iterable[Any]) -> Any:
     """Add values in a binary tree, holding only a logarithmic number of them.
 
     Folding runs of 2ʲ values, and then their results, is the very same tree. So work can be dealt

@@ -96,7 +96,7 @@ class FitState:
         return Phase.REDRAW if isinstance(self.next_draw, DrawSample) else Phase.DRAW_OUTLIERS
 
     @property
-    def counts(self) -> RowCounts:
+    def surveyed_counts(self) -> RowCounts:
         """The counts of the rows, which only a fit that is past its survey has."""
         assert self.row_counts is not None
         return self.row_counts
@@ -110,8 +110,8 @@ class FitState:
     def merge_draws(self) -> WeightedSample:
         """Return the sample that the draws so far make together."""
         rows, weights = merge_samples(self.draws)
-        rows = replace(rows, texts=self.counts.texts)
-        return WeightedSample(rows, weights, self.survey, self.counts.examples)
+        rows = replace(rows, texts=self.surveyed_counts.texts)
+        return WeightedSample(rows, weights, self.survey, self.surveyed_counts.examples)
 
 
 @dataclass(frozen=True)
@@ -157,14 +157,20 @@ class Fit:
 
     def propose(self, state: FitState) -> Sequence[Reduction]:
         """Return the reductions of the next pass, or none if the fit has ended."""
-        reductions = self._e_steps(state) if state.next_draw is None else [state.next_draw]
-        reductions = [reweight(each, self.subset, state.weight_scale) for each in reductions]
+
+        def reweighted(reduction: Reduction) -> Reduction:
+            """Return the reduction as it runs on this fit's rows, with their weights scaled."""
+            return reweight(reduction, self.subset, state.weight_scale)
+
+        if state.next_draw is None:
+            return [reweighted(e_step) for e_step in self._e_steps(state)]
+        draw = reweighted(state.next_draw)
         if state.phase is not Phase.SURVEY:
-            return reductions
+            return [draw]
         # The family must know every level, also of the rows that it is not fitted to. Without a
         # subset the two surveys are equal, and so run only once.
         survey = Survey(self.validator)
-        return [survey, reweight(survey, self.subset), *reductions]
+        return [survey, reweight(survey, self.subset), draw]
 
     def advance(self, state: FitState, results: Sequence[Any]) -> FitState:
         """Return the state after a pass, given the total of each proposed reduction."""
@@ -201,7 +207,7 @@ class Fit:
         """Keep the sample, and ask for another draw if one is needed. Otherwise start the runs."""
         spec = state.spec
         missing = self.validator.missing
-        n_counted = state.counts.n_counted
+        n_counted = state.surveyed_counts.n_counted
         n_drawn = len(draws.all_rows.keys)
         n_needed = min(spec.size, n_counted) // _MAX_SHORTFALL + self.validator.n_components
         if n_drawn < n_needed <= n_counted < spec.n_rows:
@@ -221,7 +227,7 @@ class Fit:
 
     def _start_runs(self, state: FitState, sample: WeightedSample) -> FitState:
         """Find a start for each run on the finished sample, and keep what else is needed of it."""
-        n_counted = state.counts.n_counted
+        n_counted = state.surveyed_counts.n_counted
         starts = Starts.of(self.seeding, sample, state.spec.seed)
         return replace(
             state,
@@ -257,7 +263,7 @@ class Fit:
 
     def _e_steps(self, state: FitState) -> list[Reduction]:
         """Return an E-step for each model that a run wants evaluated."""
-        is_complete = not (state.counts.n_incomplete or state.counts.n_omitted)
+        is_complete = not (state.surveyed_counts.n_incomplete or state.surveyed_counts.n_omitted)
         return [
             EStep(
                 model,

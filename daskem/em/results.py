@@ -25,14 +25,14 @@ class FitResult:
         assert state.row_counts is not None
         self.run: EMState = state.best
         self.model: Model = replace(state.best.model, tentative=False)
-        self.summary: EStepResult = state.best.e_step_result  # under the scaled weights
+        self.e_step_result: EStepResult = state.best.e_step_result  # under the scaled weights
         self.row_counts: RowCounts = state.row_counts
         self.weight_scale = state.weight_scale
 
     @property
     def effective_size(self) -> float:
         """The number of observations that the rows counted as, less any error of scaling them."""
-        weight = self.summary.weight
+        weight = self.e_step_result.weight
         return weight if self.weight_scale == 1 else round(weight, 3)
 
     def calibrate(self, model: Model, sample: CalibrationSample) -> Calibration:
@@ -44,7 +44,7 @@ class FitResult:
                 model,
                 sample,
                 frequencies=self.row_counts.weights.frequencies,
-                stats=self.summary.stats if cross_fits else None,
+                stats=self.e_step_result.stats if cross_fits else None,
                 scale=self.weight_scale,
             )
 

@@ -69,8 +69,10 @@ class Candidate:
         ]
         reductions = [reweight(each, self.fit.subset, state.weight_scale) for each in likelihoods]
         if self.held_out is not None:
-            smoothed = density.smoothed(result.summary.stats, 1 / max(result.summary.weight, 2))
-            return [*reductions, reweight(EStep(smoothed, validator), self.held_out)]
+            hedged = density.hedged(
+                result.e_step_result.stats, 1 / max(result.e_step_result.weight, 2)
+            )
+            return [*reductions, reweight(EStep(hedged, validator), self.held_out)]
         if not self.calibrates:
             return reductions
         if is_overfitted(result.model, self._n_columns, result.effective_size):
@@ -110,7 +112,9 @@ class Candidate:
         unidentified = [] if self.has_labels else identifiability_problems(density, d)
         problems = unidentified + disqualifications(run, self.fit.validator.columns, size, n_rows)
         gains = spurious_gains(run, d, size, n_rows)
-        mean_gain = float(result.summary.counts[: len(gains)] @ gains / result.summary.weight)
+        mean_gain = float(
+            result.e_step_result.counts[: len(gains)] @ gains / result.e_step_result.weight
+        )
         return CandidateScores(
             problem=" ".join(problems),
             converged=run.converged,

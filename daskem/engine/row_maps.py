@@ -29,7 +29,7 @@ _MAX_CHUNK_CELLS = 1 << 23  # in one chunk of a lazy (rows, K) result: 64 MiB of
 
 
 @dataclass(frozen=True)
-class Output:
+class RowOutput:
     """One kind of result that a model gives for each row."""
 
     name: str
@@ -73,10 +73,10 @@ def _distances(model: Model, rows: Rows) -> tuple[Array, Array]:
     return joint.max(axis=1), np.sqrt(abs(joint))
 
 
-LABELS = Output("label", _labels, dtype=np.int64, shape=(), blank=-1)
-SCORES = Output("log_density", _scores, dtype=np.float64, shape=())
-PROBABILITIES = Output("probability", Model.posterior, dims=("component",))
-DISTANCES = Output("distance", _distances, dims=("component",))
+LABELS = RowOutput("label", _labels, dtype=np.int64, shape=(), blank=-1)
+SCORES = RowOutput("log_density", _scores, dtype=np.float64, shape=())
+PROBABILITIES = RowOutput("probability", Model.posterior, dims=("component",))
+DISTANCES = RowOutput("distance", _distances, dims=("component",))
 
 
 @contextmanager
@@ -92,11 +92,11 @@ def locate_block(first_rows: Sequence[float], block: int) -> Iterator[int]:
 
 
 @dataclass(frozen=True)
-class Mapper:
-    """Checks a block of a table, and computes one `Output` of a model for each of its rows."""
+class RowMapper:
+    """Checks a block of a table, and computes one `RowOutput` of a model for each of its rows."""
 
     model: Model
-    output: Output
+    output: RowOutput
     validator: RowValidator
     device: Device
     leaf_rows: int
@@ -108,8 +108,8 @@ class Mapper:
 
     @classmethod
     def of(
-        cls, output: Output, model: Model, table: Table, validator: RowValidator, device: Device
-    ) -> "Mapper":
+        cls, output: RowOutput, model: Model, table: Table, validator: RowValidator, device: Device
+    ) -> "RowMapper":
         """Return the mapper for the blocks of this table."""
         return cls(
             model=model,
@@ -176,7 +176,7 @@ class Mapper:
         return scores, results
 
 
-def map_rows(mapper: Mapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool) -> Array:
+def map_rows(mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool) -> Array:
     """Return a mapper's result for each row of a table, (n, ...).
 
     The result of a lazy table is computed unless it `stays_lazy`. Its chunks are split where it
@@ -195,7 +195,7 @@ def map_rows(mapper: Mapper, table: Table, *, stays_lazy: bool, keeps_chunks: bo
     return results if stays_lazy else results.compute()
 
 
-def _map_lazily(mapper: Mapper, values: da.Array) -> da.Array:
+def _map_lazily(mapper: RowMapper, values: da.Array) -> da.Array:
     """Return a Dask array of the mapper's results, with the same chunks of rows as the values."""
     # To drop the axis of columns instead, Dask would treat each block as a plain array.
     shape = mapper.result_shape or (1,)
@@ -210,7 +210,7 @@ def _map_lazily(mapper: Mapper, values: da.Array) -> da.Array:
     return results if mapper.result_shape else results[:, 0]
 
 
-def _map_in_memory(mapper: Mapper, values: Array) -> Array:
+def _map_in_memory(mapper: RowMapper, values: Array) -> Array:
     """Return the mapper's results for values in memory, which threads write into one array."""
     results = namespace(values).empty((len(values), *mapper.result_shape), mapper.dtype)
 

@@ -62,7 +62,7 @@ class Scheduler(ABC):
         """Compute the keys and return their values."""
 
     @abstractmethod
-    def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+    def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
         """Compute the keys and keep them. Return what later graphs must include to use them."""
 
     def branch(self) -> "Scheduler":
@@ -94,7 +94,7 @@ class Threads(Scheduler):
         get: Any = dask.get if is_tiny or get_scheduler() is dask.get else dask.threaded.get
         return list(get(cull(graph, keys), list(keys)))
 
-    def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+    def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
         values = self.get(graph, keys)
         return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
 
@@ -138,7 +138,7 @@ class Cluster(Scheduler):
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
         return list(self._submit(graph, keys, sync=True))
 
-    def hold(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+    def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
         self._held += self._submit(graph, keys, sync=False)
         return {}  # the scheduler knows these keys for as long as their futures live
 

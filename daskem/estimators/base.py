@@ -36,7 +36,7 @@ from daskem.model.fitted import FittedModel
 from daskem.model.settings import Settings
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.align import align
-from daskem.workflows.assign import Request, assign
+from daskem.workflows.assign import AssignRequest, assign
 from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.describe import describe_components
 from daskem.workflows.drift import Drift, DriftTest
@@ -144,9 +144,9 @@ class EMEstimator(BaseEstimator, ABC):
                 table,
                 context,
                 start=start,
-                on_interrupt=lambda best: self._store(best, settings),
+                on_interrupt=lambda best: self._set_fitted(best, settings),
             )
-            self._store(fitted, settings)
+            self._set_fitted(fitted, settings)
         issue_warnings(problems)
         return self
 
@@ -172,12 +172,12 @@ class EMEstimator(BaseEstimator, ABC):
         problems: list[Warning] = []
         if hasattr(self, "n_features_in_"):
             settings = self._settings_to_update()
-            before = self._read(settings)
+            before = self._read_model(settings)
             with self._fit_context("partial_fit") as context:
                 table = batch_table(X, before, context, sample_weight=sample_weight, labels=labels)
                 plan = self._plan(table.modelled_schema)
                 after, problems = update_model(before, table, context, plan=plan, stepwise=stepwise)
-                self._store(after, settings)
+                self._set_fitted(after, settings)
         else:
             check_updatable(fitted_model(self.fit(X, y, sample_weight, labels=labels)))
         if batch_id is not None:
@@ -243,7 +243,7 @@ class EMEstimator(BaseEstimator, ABC):
             dict of arrays with the methods `compute` and `save`.
         """
         fitted = fitted_model(self)
-        request = Request.of(
+        request = AssignRequest.of(
             fitted, top=top, probabilities=probabilities, percentile=percentile, rate=anomaly_rate
         )
         return assign(fitted, X, run_options(self), request=request)
@@ -331,11 +331,11 @@ class EMEstimator(BaseEstimator, ABC):
         settings = self._model_settings()
         if "fixed" in settings and self._settings()["fixed"] is None:
             settings["fixed"] = None  # the user has freed the components, so that they can move
-        before = self._read(settings)
+        before = self._read_model(settings)
         other = fitted_model(reference)
         after, alignment = align(before, other)
         if after is not before:
-            self._store(after, settings)
+            self._set_fitted(after, settings)
         if alignment.renumbered:
             old, new = list(alignment.renumbered), list(alignment.renumbered.values())
             message = (
@@ -423,7 +423,7 @@ class EMEstimator(BaseEstimator, ABC):
             n_components=self._n_components(),
         )
 
-    def _predict(self, output: row_maps.Output, X: Any) -> Array:
+    def _predict(self, output: row_maps.RowOutput, X: Any) -> Array:
         """Return one kind of result for each row of X."""
         fitted, options = fitted_model(self), run_options(self)
         table = prediction_table(X, fitted, options, width=output.size(fitted.model))
@@ -459,7 +459,7 @@ class EMEstimator(BaseEstimator, ABC):
                 )
         return settings
 
-    def _remember(self, settings: Settings) -> None:
+    def _keep_fitted_settings(self, settings: Settings) -> None:
         """Keep the settings that the attributes belong to, safe from a later change in place."""
         self._fitted_settings = {
             name: deepcopy(value) if isinstance(value, dict | list) else value
@@ -467,14 +467,14 @@ class EMEstimator(BaseEstimator, ABC):
             if name not in _RUN_SETTINGS
         }
 
-    def _read(self, settings: Settings) -> FittedModel:
+    def _read_model(self, settings: Settings) -> FittedModel:
         """Return the model that the attributes describe under these settings."""
         return type(self)._from_attributes(settings, _RequiredAttributes(vars(self)))
 
-    def _store(self, fitted: FittedModel, settings: Settings) -> None:
+    def _set_fitted(self, fitted: FittedModel, settings: Settings) -> None:
         """Take a model, which was fitted under these settings, as the estimator's own."""
         self._replace_attributes(OPTIONAL_ATTRIBUTES, type(self)._to_attributes(fitted))
-        self._remember(settings)
+        self._keep_fitted_settings(settings)
 
     def _replace_attributes(self, old_names: Iterable[str], new: Attributes) -> None:
         """Drop whichever of some attributes the estimator has, and set new ones."""
@@ -493,7 +493,7 @@ class _RequiredAttributes(dict[str, Any]):
 def fitted_model(estimator: EMEstimator) -> FittedModel:
     """Return the model that an estimator's attributes describe, or raise `NotFittedError`."""
     check_is_fitted(estimator)
-    return estimator._read(estimator._model_settings())
+    return estimator._read_model(estimator._model_settings())
 
 
 def run_options(estimator: EMEstimator) -> RunOptions:

@@ -38,7 +38,7 @@ class GaussianPartsMixin:
             missing=self.missing,
             device=self.device,
         )
-        part._store(fitted, part._settings())
+        part._set_fitted(fitted, part._settings())
         return part
 
     def condition(self: Any, X: Any, columns: Sequence[str | int] | None = None) -> Conditional:

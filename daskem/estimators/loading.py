@@ -36,6 +36,6 @@ def _build(saved: SavedModel) -> EMEstimator:
     """Return the estimator that a file describes, if its attributes make a valid model."""
     estimator: EMEstimator = _ESTIMATORS[saved.estimator](**saved.settings)
     estimator.__dict__.update(saved.attributes)
-    estimator._remember(estimator._settings())
+    estimator._keep_fitted_settings(estimator._settings())
     check_fitted_model(fitted_model(estimator))
     return estimator

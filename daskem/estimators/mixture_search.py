@@ -151,7 +151,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         self.n_passes_ = selection.n_passes
         self.seed_ = selection.seed
         winner = self._candidate(self.best_params_).set_params(random_state=selection.winner_seed)
-        winner._store(selection.winner, winner._settings())
+        winner._set_fitted(selection.winner, winner._settings())
         self.best_estimator_ = winner
         issue_warnings(selection.warnings)
         return self

@@ -98,7 +98,7 @@ def has_exact_m_step(family: Family[Any, Any], stats: Any) -> bool:
     return isinstance(stats, Statistics) and family.exact_m_step
 
 
-def hold(name: str, new: Array, params: Any, fixed: Fixed) -> Array:
+def keep_fixed(name: str, new: Array, params: Any, fixed: Fixed) -> Array:
     """Return the new value of a field, (K, ...), with the old one for the components that fix it.
 
     A field may also be a list of such arrays.

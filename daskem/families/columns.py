@@ -15,14 +15,14 @@ from daskem.families.capabilities import AnyFamily
 
 def named_columns(family: AnyFamily) -> list[Any]:
     """Return the labels or positions of the columns that a family gives to its members."""
-    return [column for columns, _ in _parts(family) for column in columns]
+    return [column for columns, _ in _column_groups(family) for column in columns]
 
 
 def categorical_columns(family: AnyFamily) -> list[Any]:
     """Return the label or position of each column of levels. If all are such, return only 0."""
     if capabilities.column_levels(family) is not None:
         return [0]
-    groups = [columns for columns, member in _parts(family) if categorical_columns(member)]
+    groups = [columns for columns, member in _column_groups(family) if categorical_columns(member)]
     return [column for columns in groups for column in columns]
 
 
@@ -34,7 +34,7 @@ def categorical_levels(family: AnyFamily, schema: Schema) -> dict[int, Sequence[
         return dict(zip(range(n_columns), levels or [()] * n_columns, strict=False))
     return {
         positions[j]: levels
-        for positions, member in _parts_by_position(family, schema)
+        for positions, member in _column_groups_by_position(family, schema)
         for j, levels in categorical_levels(member, schema.take(positions)).items()
     }
 
@@ -48,7 +48,7 @@ def chosen_columns(family: AnyFamily, schema: Schema) -> set[int]:
         return all_columns  # the family itself ignores those that it does not name
     if any(isinstance(column, Integral) for column in named_columns(family)):
         return all_columns  # to leave a column out would move the positions
-    return {j for positions, _ in _parts_by_position(family, schema) for j in positions}
+    return {j for positions, _ in _column_groups_by_position(family, schema) for j in positions}
 
 
 def member_schemas(family: AnyFamily, schema: Schema) -> dict[str, tuple[AnyFamily, Schema]]:
@@ -61,7 +61,7 @@ def member_schemas(family: AnyFamily, schema: Schema) -> dict[str, tuple[AnyFami
     return {prefix: (member, schema.take(group)) for (prefix, member), group in pairs}
 
 
-def _parts(family: AnyFamily) -> list[tuple[Sequence[Any], AnyFamily]]:
+def _column_groups(family: AnyFamily) -> list[tuple[Sequence[Any], AnyFamily]]:
     """Return each group of columns with its member, if the family deals its columns out."""
     composition = capabilities.composition(family)
     if composition is None or composition.columns is None:
@@ -69,9 +69,11 @@ def _parts(family: AnyFamily) -> list[tuple[Sequence[Any], AnyFamily]]:
     return list(zip(composition.columns, composition.members.values(), strict=True))
 
 
-def _parts_by_position(family: AnyFamily, schema: Schema) -> list[tuple[list[int], AnyFamily]]:
+def _column_groups_by_position(
+    family: AnyFamily, schema: Schema
+) -> list[tuple[list[int], AnyFamily]]:
     """Return the positions of each member's columns with that member, if the schema has them."""
-    parts = _parts(family)
+    parts = _column_groups(family)
     try:
         groups = schema.find_groups([columns for columns, _ in parts]) if parts else []
     except ArgumentError:  # the columns may be those after preprocessing; if not, the fit says so

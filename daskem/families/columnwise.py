@@ -10,7 +10,7 @@ from daskem.core.statistics.base import Sums
 from daskem.families.base import Fixed, Params
 from daskem.families.capabilities import SeedingHints
 from daskem.families.counts import root_shares
-from daskem.families.exponential_family import ExponentialFamily, hold_fields, inner_products
+from daskem.families.exponential_family import ExponentialFamily, inner_products, keep_fixed_fields
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_device_of, to_host
 
 
@@ -72,7 +72,7 @@ class Columnwise(ExponentialFamily[Params]):
         # Where a component has seen nothing of a column, it keeps what it had.
         seen = np.all([counts > 0, *map(np.isfinite, new.values())], axis=0)
         merged = {name: np.where(seen, new[name], old) for name, old in vars(params).items()}
-        return hold_fields(self.params_type(**merged), params, fixed)
+        return keep_fixed_fields(self.params_type(**merged), params, fixed)
 
     def seeding_hints(self) -> SeedingHints:
         return SeedingHints(other_coordinates=_sparse_coordinates)

@@ -12,7 +12,7 @@ from daskem.core.parameters import Shape
 from daskem.core.statistics.base import Sums, average
 from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families import newton
-from daskem.families.base import Family, Fixed, Params, hold
+from daskem.families.base import Family, Fixed, Params, keep_fixed
 from daskem.families.fields import fields_of
 from daskem.kernels import Batch, backend
 from daskem.kernels.arrays import Array, device_of, is_sparse, namespace, product
@@ -112,7 +112,7 @@ class ExponentialFamily(Family[Params, Sums]):
         with np.errstate(all="ignore"):
             mean = average(stats.total + prior_total, stats.count + prior_count)
             new = self._estimate(mean, params, fixed)
-        return hold_fields(new, params, fixed)
+        return keep_fixed_fields(new, params, fixed)
 
     def backtrack(self, old: Params, new: Params) -> Params:
         """Keep the new parameters: the M-step is exact, so a shorter one would gain nothing."""
@@ -230,9 +230,9 @@ def inner_products(values: Array, eta: Array) -> Array:
     return result
 
 
-def hold_fields(new: Any, old: Any, fixed: Fixed) -> Any:
+def keep_fixed_fields(new: Any, old: Any, fixed: Fixed) -> Any:
     """Return the new parameters, with the old value of every field wherever it is fixed."""
-    held = {name: hold(name, getattr(new, name), old, fixed) for name in fixed}
+    held = {name: keep_fixed(name, getattr(new, name), old, fixed) for name in fixed}
     return replace(new, **held) if held else new
 
 

@@ -73,7 +73,7 @@ def is_identifier(name: Any, parts: Iterable[Any]) -> bool:
         """Return whether one part's values leave it possible that the column is an identifier."""
         return _are_consecutive(values) or (has_identifier_name and _are_distinct(values))
 
-    leading = _leading_integers(parts, is_plausible)
+    leading = _first_integer_values(parts, is_plausible)
     if not leading:
         return False
     if has_identifier_name and _are_distinct(np.concatenate(leading)):
@@ -100,7 +100,7 @@ def _split_words(name: Any) -> str:
     return " ".join(re.findall(r"[^\W\d_]+|\d+|[#№]", text.lower()))
 
 
-def _leading_integers(
+def _first_integer_values(
     parts: Iterable[Any], is_plausible: Callable[[np.ndarray], bool]
 ) -> list[np.ndarray]:
     """Return the leading parts without NaN, or [] unless each is plausible and holds integers."""

@@ -7,10 +7,10 @@ from daskem.errors import ModelFileError
 from daskem.io.atomic import ANYONE, OWNER_ONLY, atomic_write
 from daskem.io.paths import FilePath
 from daskem.redaction import redacted_errors
-from daskem.storage.archive import Format, read_record, write_record
+from daskem.storage.archive import ArchiveKind, read_record, write_record
 
 
-def write_archive(path: FilePath, kind: Format, record: Mapping[str, Any]) -> None:
+def write_archive(path: FilePath, kind: ArchiveKind, record: Mapping[str, Any]) -> None:
     """Write a record as an archive of this kind, which replaces any old file atomically."""
     allowed = OWNER_ONLY if kind.is_private else ANYONE
     with atomic_write(path, allowed=allowed) as draft, draft.open("wb") as file:
@@ -18,13 +18,13 @@ def write_archive(path: FilePath, kind: Format, record: Mapping[str, Any]) -> No
 
 
 @redacted_errors()
-def read_archive(path: FilePath, *kinds: Format) -> dict[str, Any]:
+def read_archive(path: FilePath, *kinds: ArchiveKind) -> dict[str, Any]:
     """Return the record in an archive of one of these kinds, in the format that it was written."""
     with path.open() as file:
         return read_record(file, kinds, path.label)
 
 
-def is_archive(path: FilePath, kind: Format) -> bool:
+def is_archive(path: FilePath, kind: ArchiveKind) -> bool:
     """Tell whether a file is an undamaged archive of this kind."""
     try:
         read_archive(path, kind)

@@ -11,7 +11,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 from daskem.kernels.top_k import softmax
-from daskem.model.mixture import Model, as_tile
+from daskem.model.mixture import Model, as_family_input
 
 
 def e_step(model: Model, rows: Rows) -> EStepResult:
@@ -20,8 +20,10 @@ def e_step(model: Model, rows: Rows) -> EStepResult:
     It takes the family's fused kernel if there is one, and otherwise the plain E-step.
     """
     family = model.family
-    seen = rows.view(family.row_roles)
-    result = capabilities.summarize(family, model.params, model.log_weights, seen, rows.weights)
+    family_input = rows.view(family.row_roles)
+    result = capabilities.summarize(
+        family, model.params, model.log_weights, family_input, rows.weights
+    )
     return plain_e_step(model, rows.with_roles(labels=None)) if result is None else result
 
 
@@ -41,12 +43,12 @@ def plain_e_step(model: Model, rows: Rows) -> EStepResult:
 def _e_step_on_tile(model: Model, log_weights: Array, rows: Rows) -> EStepResult:
     """Find the responsibilities of a few rows, and from them their likelihood and statistics."""
     family = model.family
-    seen = as_tile(family, rows)
-    joint = family.log_density(model.params, seen) + log_weights
+    family_input = as_family_input(family, rows)
+    joint = family.log_density(model.params, family_input) + log_weights
     scores, resp = softmax(apply_labels(joint, rows.labels), model.temperature)
     weights = rows.weights_or_ones()
     resp = resp * weights[:, None]
-    stats = family.statistics(model.params, seen, resp)
+    stats = family.statistics(model.params, family_input, resp)
     return EStepResult(
         weight=float(weights.sum()),
         score=float((weights * scores).sum()),

@@ -66,7 +66,7 @@ class Model:
 
     def joint(self, rows: Rows) -> Array:
         """Return the joint log-density ln π_k p(x | θ_k) of each row and component, (n, K)."""
-        log_densities = self.family.log_density(self.params, as_tile(self.family, rows))
+        log_densities = self.family.log_density(self.params, as_family_input(self.family, rows))
         return log_densities + namespace(rows.values).asarray(self.log_weights)
 
     def posterior(self, rows: Rows) -> tuple[Array, Array]:
@@ -79,8 +79,10 @@ class Model:
     def top_k(self, rows: Rows, m: int = 1) -> TopK:
         """Return each row's log-density, and its m likeliest components with their joints."""
         log_weights = self.log_weights
-        seen = as_tile(self.family, rows)
-        logs = capabilities.top_log_densities(self.family, self.params, log_weights, seen, m=m)
+        family_input = as_family_input(self.family, rows)
+        logs = capabilities.top_log_densities(
+            self.family, self.params, log_weights, family_input, m=m
+        )
         return backend(logs).top_k(logs, log_weights, m, self.temperature)
 
     def likeliest(self, rows: Rows) -> tuple[Array, Array]:
@@ -134,7 +136,7 @@ class Model:
         keeps_components = np.array_equal(model.weights > 0, self.weights > 0)
         return replace(model, tentative=True) if keeps_components else None
 
-    def smoothed(self, stats: Any, share: float) -> "Model":
+    def hedged(self, stats: Any, share: float) -> "Model":
         """Return the model with its rates of zero lifted, so that it allows values not yet seen.
 
         `stats` are those of the rows seen so far, and one row is `share` of them.
@@ -148,7 +150,7 @@ class Model:
         return (result.score + penalty) / result.weight
 
 
-def as_tile(family: Family[Any, Any], rows: Rows) -> Array | Rows:
+def as_family_input(family: Family[Any, Any], rows: Rows) -> Array | Rows:
     """Return a few rows as the family's methods take them: with its roles, and usually as float64.
 
     The values are always a fresh copy, because the bits of BLAS's results depend on alignment.

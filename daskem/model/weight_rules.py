@@ -118,7 +118,7 @@ class Variational(WeightRule):
 
     def penalty(self, weights: Array) -> float:
         # The posterior is the prior times Π π^n, over its normaliser.
-        evidence = self.log_normaliser(weights) - self.log_normaliser(0 * weights)
+        evidence = self.log_normalizer(weights) - self.log_normalizer(0 * weights)
         return float(evidence - weights @ self.log_weights(weights))
 
     @abstractmethod
@@ -126,7 +126,7 @@ class Variational(WeightRule):
         """Return the parameters of the posterior after these counts."""
 
     @abstractmethod
-    def log_normaliser(self, counts: Array) -> float:
+    def log_normalizer(self, counts: Array) -> float:
         """Return the log of the normalising constant of the posterior after these counts."""
 
 
@@ -143,7 +143,7 @@ class DirichletPosterior(Variational):
         alphas = self.posterior(weights)
         return digamma(alphas) - digamma(alphas.sum())
 
-    def log_normaliser(self, counts: Array) -> float:
+    def log_normalizer(self, counts: Array) -> float:
         alphas = self.posterior(counts)
         return float(gammaln(alphas).sum() - gammaln(alphas.sum()))
 
@@ -165,5 +165,5 @@ class StickBreaking(Variational):
         taken, left = digamma(betas) - digamma(betas.sum(axis=0))  # those of ln v and ln(1 − v)
         return taken + np.append(0.0, left[:-1].cumsum())
 
-    def log_normaliser(self, counts: Array) -> float:
+    def log_normalizer(self, counts: Array) -> float:
         return float(betaln(*self.posterior(counts)).sum())

@@ -44,7 +44,8 @@ class EStep:
         result = None
         with np.errstate(all="ignore"), pass_cache(self.memo):
             if len(ordinary):
-                result = (plain_e_step if self.is_plain else e_step)(self.model, ordinary)
+                run_e_step = plain_e_step if self.is_plain else e_step
+                result = run_e_step(self.model, ordinary)
             if special is not None and len(special):
                 result = add_optional(result, plain_e_step(self.model, special))
         if result is not None and not np.isfinite(result.score) and not self.model.tentative:
@@ -70,7 +71,8 @@ def _split_off_special_rows(rows: Rows, missing: str | None) -> tuple[Rows, Rows
     """
     excluded = None if missing is None else excluded_mask(rows, missing)
     if excluded is None and rows.labels is None:
-        return rows if rows.weights is None else rows.select(rows.weights > 0), None
+        ordinary = rows if rows.weights is None else rows.select(rows.weights > 0)
+        return ordinary, None
     is_special = False if excluded is None else np.isnan(rows.values).any(axis=1)
     if rows.labels is not None:
         is_special = is_special | (rows.labels >= 0)

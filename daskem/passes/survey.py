@@ -72,8 +72,8 @@ class Survey:
         family: Any = self.validator.family
         family_survey = None
         if len(counted):
-            seen = counted.view(family.row_roles)
-            family_survey = capabilities.survey(family, seen, counted.weights)
+            family_input = counted.view(family.row_roles)
+            family_survey = capabilities.survey(family, family_input, counted.weights)
         row_counts = _count_rows(family, weighted, counted, has_nans=excluded is not None)
         return SurveyResult(row_counts, family_survey)
 

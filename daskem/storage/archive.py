@@ -39,7 +39,7 @@ _DAMAGE_ERRORS = (
 
 
 @dataclass(frozen=True)
-class Format:
+class ArchiveKind:
     """A kind of archive, and the version of it that this release writes."""
 
     name: str  # in the manifest
@@ -50,8 +50,8 @@ class Format:
     is_private: bool = False  # whether only its owner may read it
 
 
-MODEL = Format("daskem-model", version=3, noun="model file", error=ModelFileError)
-CHECKPOINT = Format(
+MODEL = ArchiveKind("daskem-model", version=3, noun="model file", error=ModelFileError)
+CHECKPOINT = ArchiveKind(
     "daskem-checkpoint",
     version=3,
     noun="checkpoint",
@@ -61,7 +61,7 @@ CHECKPOINT = Format(
 )
 
 
-def write_record(file: IO[bytes], kind: Format, record: Mapping[str, Any]) -> None:
+def write_record(file: IO[bytes], kind: ArchiveKind, record: Mapping[str, Any]) -> None:
     """Write a record to an open file, as an archive of this kind."""
     header = {"format": kind.name, "version": kind.version, "written_by": __version__}
     manifest, arrays = split_arrays({**header, **record})
@@ -71,7 +71,7 @@ def write_record(file: IO[bytes], kind: Format, record: Mapping[str, Any]) -> No
     np.savez(file, **arrays)
 
 
-def read_record(file: IO[bytes], kinds: Sequence[Format], label: str) -> dict[str, Any]:
+def read_record(file: IO[bytes], kinds: Sequence[ArchiveKind], label: str) -> dict[str, Any]:
     """Return the record in an open archive of one of these kinds. Errors call the file `label`.
 
     The record is as it was written, in the `format` and `version` that it names.
@@ -178,7 +178,7 @@ def _open_within_limits(file: IO[bytes]) -> zipfile.ZipFile:
 
 
 def _read_arrays_into(
-    manifest: dict[str, Any], archive: zipfile.ZipFile, kind: Format
+    manifest: dict[str, Any], archive: zipfile.ZipFile, kind: ArchiveKind
 ) -> dict[str, Any]:
     """Return a manifest with the archive's arrays in their places, if any checksum is right."""
     array_named = cache(partial(_read_member, archive))

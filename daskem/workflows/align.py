@@ -27,7 +27,7 @@ def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Ali
     If they are in that order already, the model returned is `fitted` itself.
     """
     with single_threaded_blas():
-        alignment = find_alignment(fitted, _taking_rows_of(fitted, reference))
+        alignment = find_alignment(fitted, _adapt_reference(fitted, reference))
         if np.array_equal(alignment.order, np.arange(fitted.n_components)):
             return fitted, alignment
         _check_fixed_components_stay(fitted.model, alignment.order)
@@ -55,7 +55,7 @@ class _Translation(Step):
         return rows[:, np.argsort(self.positions)]
 
 
-def _taking_rows_of(fitted: FittedModel, reference: FittedModel) -> FittedModel:
+def _adapt_reference(fitted: FittedModel, reference: FittedModel) -> FittedModel:
     """Return the reference, with a first step that takes columns and levels as the model does."""
     positions = _reference_columns(fitted.inputs, reference.inputs)
     model_levels = input_levels(fitted)

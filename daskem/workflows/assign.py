@@ -12,7 +12,7 @@ import pandas as pd
 from daskem.core import arguments
 from daskem.core.rows import Rows
 from daskem.engine.block_graphs import fresh_name
-from daskem.engine.row_maps import Mapper, Output
+from daskem.engine.row_maps import RowMapper, RowOutput
 from daskem.engine.streaming import fetch_blocks
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
@@ -45,7 +45,7 @@ _MIN_FLAGGED_ROWS = 0.1
 
 
 @dataclass(frozen=True)
-class Request:
+class AssignRequest:
     """Which results are wanted for each row.
 
     They travel packed side by side in one array: the label, the log-density, any percentile, the
@@ -82,9 +82,9 @@ class Request:
         return self._n_scalars + 2 * self.top + self.n_probabilities
 
     @property
-    def output(self) -> Output:
+    def output(self) -> RowOutput:
         """The packed results, with each row's anomaly score in the place of its percentile."""
-        return Output(
+        return RowOutput(
             name="assign",
             compute=self._pack,
             dtype=np.float64,
@@ -142,7 +142,7 @@ class Request:
                 if not np.isnan(packed.shape[0]):  # then its chunks may have been split
                     residuals = residuals.rechunk({0: packed.chunks[0]})
             return da.map_blocks(
-                partial(Request.with_percentiles, self),
+                partial(AssignRequest.with_percentiles, self),
                 packed,
                 residuals,
                 name=fresh_name("percentile"),
@@ -195,7 +195,7 @@ class Request:
 class Assignment(dict[str, Array]):
     """Results by name. Lazy ones share their read when they are computed or saved together."""
 
-    def __init__(self, request: Request, packed: Array, sources: Sequence[FilePath]) -> None:
+    def __init__(self, request: AssignRequest, packed: Array, sources: Sequence[FilePath]) -> None:
         super().__init__(request.unpack(packed))
         self._request = request
         self._packed = packed
@@ -223,7 +223,7 @@ class Assignment(dict[str, Array]):
             yield self._request.unpack(to_host(block))
 
 
-def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: Request) -> Any:
+def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: AssignRequest) -> Any:
     """Return the results as a Dataset for a cube, a DataFrame for one, or else an `Assignment`."""
     X = open_input(X)
     table = prediction_table(X, fitted, options, width=request.width)
@@ -247,7 +247,7 @@ def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: Request
 
 
 def packed_results(
-    fitted: FittedModel, table: InputTable, options: RunOptions, *, request: Request
+    fitted: FittedModel, table: InputTable, options: RunOptions, *, request: AssignRequest
 ) -> Array:
     """Return the results of a request side by side, (n, width). They are lazy if the table is."""
     packed = Evaluator(fitted.model, table, options).map(request.output)
@@ -275,9 +275,9 @@ def _assign_partition(
     partition: pd.DataFrame,
     *,
     encoders: Sequence[Callable[[Any], Array]],
-    request: Request,
+    request: AssignRequest,
     preprocessor: BlockPreprocessor,
-    mapper: Mapper,
+    mapper: RowMapper,
 ) -> pd.DataFrame:
     """Return the results for one partition of a Dask DataFrame, with the same index."""
     try:

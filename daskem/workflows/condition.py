@@ -10,7 +10,7 @@ import numpy as np
 from daskem.core.columns.schema import are_positions
 from daskem.core.columns.spellings import Lookup
 from daskem.core.rows import Rows
-from daskem.engine.row_maps import PROBABILITIES, Output
+from daskem.engine.row_maps import PROBABILITIES, RowOutput
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.inputs.frames import as_frame
@@ -23,7 +23,7 @@ from daskem.model.attributes.mixture import without_noise
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
 from daskem.model.estimates import plain_gaussians
 from daskem.model.fitted import FittedModel, ModelInputs
-from daskem.model.mixture import Model, as_tile
+from daskem.model.mixture import Model, as_family_input
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
 from daskem.workflows.tables.column_labels import find_model_columns
@@ -73,10 +73,10 @@ class Conditional:
     def _regress(self, compute: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> Array:
         """Return `compute(rows, responsibilities)` for all rows, (n, *shape)."""
         return self._predict(
-            Output("condition", partial(_regress_tile, compute), np.float64, shape)
+            RowOutput("condition", partial(_regress_tile, compute), np.float64, shape)
         )
 
-    def _predict(self, output: Output) -> Array:
+    def _predict(self, output: RowOutput) -> Array:
         """Return one kind of result for each row, under the marginal of the given columns."""
         width = output.size(self._marginal.model)
         table = prediction_table(self._rows, self._marginal, self._options, width=width)
@@ -135,7 +135,9 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> Array:
     gaussians = _gaussians(fitted)
     X = as_frame(X)
     d = fitted.n_columns
-    output = Output("impute", _impute_tile, np.float64, shape=(d,), blank=None, dims=("feature",))
+    output = RowOutput(
+        "impute", _impute_tile, np.float64, shape=(d,), blank=None, dims=("feature",)
+    )
     table = prediction_table(X, fitted, options, width=d)
     filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))
     positions = None if table.origin.cube else find_model_columns(X, fitted.inputs)
@@ -172,7 +174,7 @@ def _regress_tile(
 ) -> tuple[Array, Array]:
     """Return some rows' scores, and `compute(rows, responsibilities)` as run on the host."""
     scores, resp = model.posterior(rows)
-    values = to_host(as_tile(model.family, rows))
+    values = to_host(as_family_input(model.family, rows))
     return scores, to_device_of(scores, compute(values, to_host(resp)))
 
 
@@ -181,5 +183,5 @@ def _impute_tile(model: Model, rows: Rows) -> tuple[Array, Array]:
     assert isinstance(model.family, Gaussian)
     scores, resp = model.posterior(rows)
     normals = missing_value_kernels(model.params.means, model.family.factors(model.params))
-    values = to_host(as_tile(model.family, rows))
+    values = to_host(as_family_input(model.family, rows))
     return scores, to_device_of(scores, normals.impute(values, to_host(resp)))

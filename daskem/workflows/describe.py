@@ -56,7 +56,7 @@ def describe_components(
     evaluator = Evaluator(fitted.model, table, options)
     reduction = DescribeComponents(fitted.model, evaluator.validator, variables=names, hard=hard)
     (moments,) = evaluator.reduce(reduction)
-    figures = _figures(moments, fitted.model.n_components)
+    figures = _mean_std_weight(moments, fitted.model.n_components)
     return _to_dataset(chosen, figures) if cube else _to_frame(chosen, figures)
 
 
@@ -141,7 +141,7 @@ class _Variable:
                 yield f"{self.name}_{index[0]}", self.values[:, index[0]]
 
 
-def _figures(moments: Moments, k: int) -> Array:
+def _mean_std_weight(moments: Moments, k: int) -> Array:
     """Return the mean, the deviation and the weight in each component, (3, K, columns)."""
     deviations = np.sqrt(np.maximum(moments.variances[:, 0], 0))
     observed = np.where(moments.count > 0, [moments.mean[:, 0], deviations], np.nan)

@@ -10,7 +10,7 @@ from daskem.core import arguments
 from daskem.engine.devices.cpu import Device
 from daskem.engine.devices.cuda import Cuda
 from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.row_maps import Mapper, Output, map_rows
+from daskem.engine.row_maps import RowMapper, RowOutput, map_rows
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import DataError
 from daskem.families.base import Family
@@ -80,13 +80,13 @@ class Evaluator:
             raise DataError(NO_ROWS)
         return totals
 
-    def map(self, output: Output) -> Array:
+    def map(self, output: RowOutput) -> Array:
         """Return one kind of result for each row, (n, ...). It is lazy if the table is."""
         origin = self.table.origin
         is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid
         mapper = self.mapper(output)
         return map_rows(mapper, self.table, stays_lazy=origin.is_lazy, keeps_chunks=is_cube)
 
-    def mapper(self, output: Output) -> Mapper:
+    def mapper(self, output: RowOutput) -> RowMapper:
         """Return the function that computes one kind of result for a block of rows."""
-        return Mapper.of(output, self.model, self.table, self.validator, self.device)
+        return RowMapper.of(output, self.model, self.table, self.validator, self.device)

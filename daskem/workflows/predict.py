@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from daskem.engine.row_maps import LABELS, Output
+from daskem.engine.row_maps import LABELS, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
@@ -11,7 +11,7 @@ from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.tables.known_labels import prefer_known_labels
 
 
-def predict_rows(output: Output, model: Model, table: InputTable, options: RunOptions) -> Array:
+def predict_rows(output: RowOutput, model: Model, table: InputTable, options: RunOptions) -> Array:
     """Return one kind of result for each row, (n, ...), or for each cell of a cube."""
     values = Evaluator(model, table, options).map(output)
     return _on_grid(values, table, name=output.name, dims=output.dims)

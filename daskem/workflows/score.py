@@ -46,22 +46,22 @@ class Likelihood:
 
 def mean_score(fitted: FittedModel, table: InputTable, options: RunOptions) -> float:
     """Return the rows' weighted mean log-density, in one pass."""
-    summary = summarize_table(fitted.model, table, options)
-    return float(summary.score / summary.weight)
+    e_step_result = e_step_on_table(fitted.model, table, options)
+    return float(e_step_result.score / e_step_result.weight)
 
 
-def summarize_table(model: Model, table: InputTable, options: RunOptions) -> EStepResult:
+def e_step_on_table(model: Model, table: InputTable, options: RunOptions) -> EStepResult:
     """Return the totals of an E-step on all rows, in one pass."""
     evaluator = Evaluator(model, table, options)
-    (summary,) = evaluator.reduce(EStep(model, evaluator.validator))
-    return summary
+    (e_step_result,) = evaluator.reduce(EStep(model, evaluator.validator))
+    return e_step_result
 
 
 def mixture_likelihood(fitted: FittedModel, table: InputTable, options: RunOptions) -> Likelihood:
     """Return the log-likelihood of the rows and their known labels, in one pass."""
     assert fitted.density is not None
-    summary = summarize_table(fitted.density, table, options)
-    return to_likelihood(fitted, table, weight=summary.weight, total=summary.score)
+    e_step_result = e_step_on_table(fitted.density, table, options)
+    return to_likelihood(fitted, table, weight=e_step_result.weight, total=e_step_result.score)
 
 
 def classification_likelihood(

@@ -102,14 +102,14 @@ def test_assignments_are_of_the_kind_that_predict_writes(model):
 
 def meanwhile(monkeypatch, action):
     """Do something during the command's first pass."""
-    reduce = PassRunner.reduce
+    read_once = PassRunner.read_once
 
     def after_action(*args):
-        monkeypatch.setattr(PassRunner, "reduce", reduce)
+        monkeypatch.setattr(PassRunner, "read_once", read_once)
         action()
-        return reduce(*args)
+        return read_once(*args)
 
-    monkeypatch.setattr(PassRunner, "reduce", after_action)
+    monkeypatch.setattr(PassRunner, "read_once", after_action)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.core.rows import Rows
-from daskem.core.tree import fold
+from daskem.core.tree import tree_sum
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.plans import group_size, task_rows
 from daskem.engine.reduction.runner import open_runner
@@ -42,7 +42,7 @@ class Tree:
 
 def reduced(X, reduction, cache=False):
     with open_runner(as_table(X), 1, cache, Device()) as data:
-        return data.reduce([reduction], "test")[0]
+        return data.read_once([reduction], "test")[0]
 
 
 class Reads:
@@ -67,7 +67,7 @@ class Reads:
 @given(n=st.integers(1, 200), power=st.integers(0, 6))
 def test_folding_in_runs_is_the_same_tree(n, power):
     leaves, run = [Tree(i) for i in range(n)], 2**power
-    assert fold(fold(leaves[i : i + run]) for i in range(0, n, run)) == fold(leaves)
+    assert tree_sum(tree_sum(leaves[i : i + run]) for i in range(0, n, run)) == tree_sum(leaves)
 
 
 @pytest.mark.parametrize("chunks", [3_000_000, 1000, 70_000, (5, 2_000_000, 0, 999_995)], ids=str)
@@ -196,7 +196,7 @@ def draw(X, weights, cuts, size=500):
     whole = Rows(X).with_roles(sample_weight=weights)
     spans = zip([0, *cuts], [*cuts, len(X)], strict=True)
     drawing = DrawSample(spec, "marginalize")
-    rows, weights = merge_samples([fold(drawing(whole.leaf(*span)) for span in spans).all_rows])
+    rows, weights = merge_samples([tree_sum(drawing(whole.leaf(*span)) for span in spans).all_rows])
     return rows.values, weights
 
 

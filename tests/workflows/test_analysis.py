@@ -10,7 +10,7 @@ from scipy import stats
 
 import daskem
 from daskem import GaussianMixture, Mixture, MixtureSearch, SoftKMeans, families
-from daskem.core.tree import fold
+from daskem.core.tree import tree_sum
 from daskem.errors import ArgumentError, DataError
 from daskem.model.quantiles import Sketch
 from daskem.preprocessing import Standardize
@@ -74,7 +74,7 @@ def test_data_frames_keep_their_index(steps):
 
 def test_a_sketch_keeps_its_tails_through_many_merges():
     values = np.random.default_rng(0).normal(size=(256, 4000))
-    found = fold(Sketch.of(part, np.ones(4000)) for part in values).quantiles()
+    found = tree_sum(Sketch.of(part, np.ones(4000)) for part in values).quantiles()
     levels = np.array([1e-5, 1e-3, 0.1, 0.5, 0.99])
     np.testing.assert_allclose(found.shares(np.quantile(values, levels)), levels, 0.1)
 

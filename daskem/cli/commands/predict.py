@@ -15,7 +15,7 @@ from daskem.io.arrow_arrays import rebatch
 from daskem.io.columns import Fields
 from daskem.io.file_table import FileTable
 from daskem.io.output.batches import OutputBatches
-from daskem.workflows.assign import Request, packed_results
+from daskem.workflows.assign import AssignRequest, packed_results
 from daskem.workflows.tables.preparation import prediction_table
 
 
@@ -35,7 +35,7 @@ def run_predict(
     estimator = job.load_model(model)
     fitted = fitted_model(estimator)
     options = run_options(estimator)
-    request = Request.of(
+    request = AssignRequest.of(
         fitted,
         top=wanted.top,
         probabilities=wanted.probabilities,

@@ -126,7 +126,7 @@ class StartSearch:
         if starts.sample.has_all_rows:
             return replace(best.run.model, tentative=False)
         # The other rows may hold values that the sample never showed.
-        return best.run.model.smoothed(best.run.stats, 1 / len(starts.sample.rows))
+        return best.run.model.hedged(best.run.stats, 1 / len(starts.sample.rows))
 
     def _race(self, starts: Starts, max_steps: float) -> Race:
         """Return a race whose runs iterate as the fit's own do, but to a rougher tolerance."""

@@ -13,7 +13,7 @@ import numpy as np
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse
-from daskem.model.mixture import as_tile
+from daskem.model.mixture import as_family_input
 from daskem.passes.weighted_sample import WeightedSample
 
 _MAX_DISTINCT_ROWS = 2000  # each step holds their responsibilities under every run
@@ -45,7 +45,7 @@ def best_short_runs(
         return sample, []
 
     n = len(sample.rows)
-    rows = as_tile(family, sample.rows)
+    rows = as_family_input(family, sample.rows)
     complete_rows = sample.clustered(np.zeros(n, np.intp)).view(family.row_roles)
     chances = sample.weights**0.5 / (sample.weights**0.5).sum()  # so that rare rows start some too
     chosen = rng.choice(n, n_runs * k * _ROWS_PER_START, p=chances)
@@ -114,6 +114,6 @@ def _m_step(
 ) -> tuple[Any, Array]:
     """Return the next parameters of all runs' components, and each run's weights, (runs, K)."""
     weighted_resp = resp * sample.weights[:, None, None]
-    rows = as_tile(family, sample.rows)
+    rows = as_family_input(family, sample.rows)
     stats = family.statistics(params, rows, weighted_resp.reshape(len(resp), -1))
     return family.maximize(params, stats, {}), weighted_resp.sum(axis=0) / sample.weights.sum()

@@ -15,7 +15,7 @@ from daskem.engine.block_graphs import BlockGraph, Graph, cull, fresh_name
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.cancellation import CancelToken
-from daskem.engine.reduction.sources import Source
+from daskem.engine.reduction.sources import BlockSource
 from daskem.engine.reduction.tasks import Part, PartReader, PickledReader
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table
@@ -39,7 +39,7 @@ class Subtree:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TaskPlan:
     """The tasks of any pass over a table, before the reductions are known."""
 
     graph: Graph  # makes what the subtrees depend on
@@ -55,7 +55,7 @@ def cache_limit(cache: Cache, scheduler: Scheduler) -> float:
     return math.inf if cache else 0.0
 
 
-def group_blocks(table: Table, source: Source, leaf_rows: int) -> Iterator[Part]:
+def group_blocks(table: Table, source: BlockSource, leaf_rows: int) -> Iterator[Part]:
     """Yield the parts of a table's source: small blocks share one, and empty ones are left out."""
     part = partial(Part, roles=source.roles, column_roles=table.column_roles)
     n_columns = table.values.shape[1]
@@ -76,18 +76,18 @@ def group_blocks(table: Table, source: Source, leaf_rows: int) -> Iterator[Part]
 
 
 @dataclass(frozen=True)
-class Planner:
+class TaskPlanner:
     """Decides where the rows stay, and how many a task takes, for the workers that there are."""
 
     table: Table
-    source: Source
+    source: BlockSource
     parts: Sequence[Part]
     row_work: int  # about how many multiplications a pass spends on each row
     cache: Cache
     device: Device
     scheduler: Scheduler
 
-    def plan(self) -> Plan:
+    def plan(self) -> TaskPlan:
         """Release what the last plan cached, deal the parts out to tasks, and cache them anew."""
         self.scheduler.release()
         cache_device = self._cache_device()
@@ -114,8 +114,8 @@ class Planner:
         graph = cull(self.source.graph, needed)
         if cache_device is not None:
             with closing(token):
-                graph = self.scheduler.hold(graph | loads, list(loads))
-        return Plan(graph, subtrees, is_streamed, n_threads)
+                graph = self.scheduler.persist(graph | loads, list(loads))
+        return TaskPlan(graph, subtrees, is_streamed, n_threads)
 
     @property
     def _leaf_rows(self) -> int:

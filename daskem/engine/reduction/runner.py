@@ -14,9 +14,16 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.reduction.changes import ChangeDetector
-from daskem.engine.reduction.plans import Cache, Plan, Planner, batched, cache_limit, group_blocks
+from daskem.engine.reduction.plans import (
+    Cache,
+    TaskPlan,
+    TaskPlanner,
+    batched,
+    cache_limit,
+    group_blocks,
+)
 from daskem.engine.reduction.sources import open_source
-from daskem.engine.reduction.tasks import Job
+from daskem.engine.reduction.tasks import PassRequest
 from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
@@ -40,9 +47,9 @@ class PassRunner:
     changes: ChangeDetector
     scheduler: Scheduler
     device: Device
-    plan: Plan
+    plan: TaskPlan
     #: Makes a new plan for a cluster that has grown. None on threads.
-    planner: Planner | None
+    planner: TaskPlanner | None
     leaf_rows: int
     #: How many results one task adds.
     fan_in: int
@@ -64,23 +71,23 @@ class PassRunner:
         """
         label = label or reductions[0].label
         distinct = list(dict.fromkeys(reductions))
-        totals = dict(zip(distinct, self.reduce(distinct, label, catch_errors), strict=True))
+        totals = dict(zip(distinct, self.read_once(distinct, label, catch_errors), strict=True))
         repeats = {}
         for reduction, total in totals.items():
             if repeat := repeat_if_inexact(reduction, total, self.precision):
                 repeats[reduction] = repeat
         if repeats:
-            exact_totals = self.reduce(list(repeats.values()), label, catch_errors)
+            exact_totals = self.read_once(list(repeats.values()), label, catch_errors)
             totals.update(zip(repeats, exact_totals, strict=True))
         return [totals[reduction] for reduction in reductions]
 
-    def reduce(
+    def read_once(
         self, reductions: Sequence[Reduction], label: str, catch_errors: bool = False
     ) -> Sequence[Any]:
         """Read the rows exactly once, and return the sum over all leaves of each reduction."""
         if self.planner and self.scheduler.n_threads() >= 2 * self.plan.n_threads:
             self.plan = self.planner.plan()
-        job = Job(
+        request = PassRequest(
             reductions=reductions,
             catch_errors=catch_errors,
             device=self.device,
@@ -88,8 +95,8 @@ class PassRunner:
             token=CancelToken(self.on_rows),
             hashes_parts=self.changes.needs_digests,
         )
-        graph, root = _pass_graph(self.plan, job, label, self.fan_in)
-        with closing(job.token):
+        graph, root = _pass_graph(self.plan, request, label, self.fan_in)
+        with closing(request.token):
             (total,) = self.scheduler.get(graph, [root])
         self.changes.compare(total.digests)
         self.n_passes += 1
@@ -99,16 +106,16 @@ class PassRunner:
     def verify_checkpoint(self) -> None:
         """Read the rows, if no pass has yet shown that they are those of the checkpoint."""
         if self.changes.checkpoint is not None:
-            self.reduce([], "verify")
+            self.read_once([], "verify")
             self.n_passes -= 1
 
 
-def _pass_graph(plan: Plan, job: Job, label: str, fan_in: int) -> tuple[Graph, Key]:
+def _pass_graph(plan: TaskPlan, request: PassRequest, label: str, fan_in: int) -> tuple[Graph, Key]:
     """Return the Dask graph of one pass, and the key of its total."""
-    job_key = fresh_name("model")
+    request_key = fresh_name("model")
     work_name = fresh_name(label)
     merge_name = fresh_name("merge")
-    graph = plan.graph | {job_key: DataNode(job_key, job)}
+    graph = plan.graph | {request_key: DataNode(request_key, request)}
 
     def add_task(name: str, function: Callable[..., Any], *args: Any) -> TaskRef:
         """Put a task into the graph, and return a reference to its result."""
@@ -119,13 +126,15 @@ def _pass_graph(plan: Plan, job: Job, label: str, fan_in: int) -> tuple[Graph, K
     def add_up(results: list[TaskRef]) -> TaskRef:
         """Put in a tree of tasks that add these results, and return its root."""
         while len(results) > 1:
-            results = [add_task(merge_name, tasks.merge, *few) for few in batched(results, fan_in)]
+            results = [
+                add_task(merge_name, tasks.add_subtotals, *few) for few in batched(results, fan_in)
+            ]
         return results[0]
 
     subtotals = []
     for subtree in plan.subtrees:
         results = [
-            add_task(work_name, tasks.reduce_parts, TaskRef(job_key), subtree.parts, leaves)
+            add_task(work_name, tasks.reduce_parts, TaskRef(request_key), subtree.parts, leaves)
             for leaves in subtree.leaves
         ]
         subtotals.append(add_up(results))
@@ -163,7 +172,7 @@ def open_runner(
         source = open_source(table, scheduler, leaf_rows, cache_limit(cache, scheduler), blocks)
         if sum(source.sizes) == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
-        planner = Planner(
+        planner = TaskPlanner(
             table=table,
             source=source,
             parts=list(group_blocks(table, source, leaf_rows)),

@@ -27,7 +27,7 @@ _HASHED_ROWS = 8192  # the shortest usual leaf, so a change is placed about as w
 
 
 @dataclass(frozen=True)
-class Source:
+class BlockSource:
     """The blocks of a table, lined up so that each makes the same rows of the values and roles."""
 
     blocks: Sequence[BlockGraph]
@@ -57,7 +57,7 @@ def open_source(
     leaf_rows: int,
     cache_bytes: float,
     known_sizes: Sequence[int] | None,
-) -> Source:
+) -> BlockSource:
     """Line up a table's values and roles in blocks.
 
     Blocks of unknown size are counted, unless `known_sizes` has their sizes. What that reads is
@@ -75,14 +75,14 @@ def open_source(
             source = _measure_blocks(source, scheduler, cache_bytes)
     else:
         sizes = [stop - start for start, stop in even_spans(len(table.values), leaf_rows)]
-        source = Source(blocks_in_memory(table.values, sizes), {}, sizes)
+        source = BlockSource(blocks_in_memory(table.values, sizes), {}, sizes)
     for name, array in roles.items():
         if name not in source.roles:
             source = _add_role(source, name, array)
     return source
 
 
-def _lazy_source(values: da.Array, roles: dict[str, Array]) -> Source:
+def _lazy_source(values: da.Array, roles: dict[str, Array]) -> BlockSource:
     """Return the blocks of lazy values, with the lazy roles that can be lined up with them now.
 
     Taken together, values and roles that come from one store share each read.
@@ -98,10 +98,10 @@ def _lazy_source(values: da.Array, roles: dict[str, Array]) -> Source:
             if not _is_sized(array) and array.numblocks[0] == values.numblocks[0]
         }
     blocks, graph = blocks_of_dask(values, *aligned.values())
-    return Source(blocks, graph, sizes, roles=tuple(aligned))
+    return BlockSource(blocks, graph, sizes, roles=tuple(aligned))
 
 
-def _add_role(source: Source, name: str, array: Array) -> Source:
+def _add_role(source: BlockSource, name: str, array: Array) -> BlockSource:
     """Return the source with each block also making its rows of a role's array."""
     array = _align(name, array, source.sizes)
     if isinstance(array, da.Array):
@@ -154,14 +154,14 @@ def _hash_block(block: Array) -> Array:
     return hashes
 
 
-def _hold_common_dependencies(source: Source, scheduler: Scheduler) -> Source:
+def _hold_common_dependencies(source: BlockSource, scheduler: Scheduler) -> BlockSource:
     """Compute once what every block needs, such as the mean in `X - X.mean(0)`."""
     common = frozenset.intersection(*(block.dependencies for block in source.blocks))
     keys = [key for key in common if key in source.graph]
     if len(source.blocks) == 1 or not keys:
         return source
     rest = {key: node for key, node in source.graph.items() if key not in common}
-    return replace(source, graph=rest | scheduler.hold(source.graph, keys))
+    return replace(source, graph=rest | scheduler.persist(source.graph, keys))
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class _BlockSize:
     n_bytes: int
 
 
-def _measure_blocks(source: Source, scheduler: Scheduler, cache_bytes: float) -> Source:
+def _measure_blocks(source: BlockSource, scheduler: Scheduler, cache_bytes: float) -> BlockSource:
     """Read all blocks to find their sizes, and keep them if they fit in `cache_bytes`.
 
     They are read in batches that double in length, so that keeping them is given up early.
@@ -189,7 +189,7 @@ def _measure_blocks(source: Source, scheduler: Scheduler, cache_bytes: float) ->
         reads: Graph = {(read_name, i): source.blocks[i].task((read_name, i)) for i in batch}
         graph = source.graph | reads
         if held is not None:
-            graph = cache.hold(graph, list(reads))
+            graph = cache.persist(graph, list(reads))
             held |= graph
         counts: Graph = {
             (count_name, i): Task((count_name, i), _measure, TaskRef((read_name, i))) for i in batch

@@ -11,7 +11,7 @@ from distributed.protocol import pickle
 
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
-from daskem.core.tree import even_spans, fold
+from daskem.core.tree import even_spans, tree_sum
 from daskem.engine.block_graphs import BlockGraph
 from daskem.engine.blocks import as_plain_array, texts_of
 from daskem.engine.devices.cpu import Device
@@ -102,7 +102,7 @@ def load_parts(device: Device, token: CancelToken, parts: Iterable[Rows]) -> lis
 
 
 @dataclass(frozen=True)
-class Job:
+class PassRequest:
     """What one pass asks of each task. As an instance it looks small, so no task is moved to it."""
 
     reductions: Sequence[Reduction]
@@ -119,38 +119,38 @@ class Subtotal:
     """What a pass has found in some consecutive rows."""
 
     results: tuple[Any, ...]  # of each reduction
-    digests: tuple[int, ...] = ()  # of each part in turn, if the job asks for them
+    digests: tuple[int, ...] = ()  # of each part in turn, if the request asks for them
 
     def __add__(self, other: Self) -> "Subtotal":
         results = tuple(map(add_results, self.results, other.results))
         return Subtotal(results, self.digests + other.digests)
 
 
-def reduce_parts(job: Job, parts: Iterable[Rows], leaves: slice) -> Subtotal:
+def reduce_parts(request: PassRequest, parts: Iterable[Rows], leaves: slice) -> Subtotal:
     """Add the reductions' results over a slice of each part's leaves, and then over the parts."""
-    check_version("A worker that has just joined", __version__, job.version)
+    check_version("A worker that has just joined", __version__, request.version)
     digests = []
 
     def cut_into_leaves(part: Rows) -> Iterator[tuple[int, Rows]]:
         """Yield each leaf with its part's first row. The task with the first leaf hashes too."""
-        if job.hashes_parts and not leaves.start:
+        if request.hashes_parts and not leaves.start:
             digests.append(part.digest())
-        for start, stop in even_spans(len(part), job.leaf_rows)[leaves]:
-            yield part.first_row, job.device.prepare_leaf(part.leaf(start, stop))
+        for start, stop in even_spans(len(part), request.leaf_rows)[leaves]:
+            yield part.first_row, request.device.prepare_leaf(part.leaf(start, stop))
 
     def reduce_leaf(part_id: int, leaf: Rows) -> tuple[int, Subtotal]:
         """Return a leaf's results, with the part that it belongs to."""
-        job.token.report(len(leaf))
-        return part_id, Subtotal(apply_reductions(job.reductions, leaf, job.catch_errors))
+        request.token.report(len(leaf))
+        return part_id, Subtotal(apply_reductions(request.reductions, leaf, request.catch_errors))
 
     # `map` and its kin keep no reference to a part while the next is read, as a loop would.
-    with job.token.running(), job.device.task_context():
-        all_leaves = job.device.prefetch(chain.from_iterable(map(cut_into_leaves, parts)))
+    with request.token.running(), request.device.task_context():
+        all_leaves = request.device.prefetch(chain.from_iterable(map(cut_into_leaves, parts)))
         by_part = groupby(starmap(reduce_leaf, all_leaves), key=itemgetter(0))
-        total = fold(fold(subtotal for _, subtotal in group) for _, group in by_part)
+        total = tree_sum(tree_sum(subtotal for _, subtotal in group) for _, group in by_part)
     return Subtotal(total.results, tuple(digests))
 
 
-def merge(*subtotals: Subtotal) -> Any:
+def add_subtotals(*subtotals: Subtotal) -> Any:
     """Add the results of neighbouring tasks, in the fixed tree."""
-    return fold(subtotals)
+    return tree_sum(subtotals)

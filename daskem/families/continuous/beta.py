@@ -8,7 +8,7 @@ from scipy.special import betaln
 
 from daskem.core.parameters import Domain, Positive
 from daskem.core.statistics.base import Sums
-from daskem.families.base import Fixed, hold
+from daskem.families.base import Fixed, keep_fixed
 from daskem.families.columnwise import Columnwise
 from daskem.families.continuous.concentration import (
     concentration_gains,
@@ -57,7 +57,9 @@ class Beta(Columnwise[BetaParams]):
         # Each column is a Dirichlet distribution of x and 1 − x.
         mean_logs = np.stack(np.split(mean, 2, axis=1), axis=2)
         free = np.full(mean_logs.shape[:2], np.nan)
-        held = np.stack([hold(name, free, params, fixed) for name in ("alphas", "betas")], axis=2)
+        held = np.stack(
+            [keep_fixed(name, free, params, fixed) for name in ("alphas", "betas")], axis=2
+        )
         alphas, betas = np.moveaxis(dirichlet_concentrations(mean_logs, held), 2, 0).copy()
         return BetaParams(alphas, betas)
 

@@ -8,7 +8,7 @@ from scipy.special import gammaln
 
 from daskem.core.parameters import Domain, Positive
 from daskem.core.statistics.base import Sums
-from daskem.families.base import Fixed, hold
+from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.families.columnwise import Columnwise
 from daskem.families.continuous.concentration import (
@@ -58,7 +58,7 @@ class Gamma(Columnwise[GammaParams]):
         if "scales" in fixed:
             shapes_given_scales = inverse_digamma(mean_logs - np.log(params.scales))
             shapes = np.where(fixed["scales"][:, None], shapes_given_scales, shapes)
-        shapes = hold("shapes", shapes, params, fixed)
+        shapes = keep_fixed("shapes", shapes, params, fixed)
         return GammaParams(shapes, means / shapes)
 
     def outside_support(self, rows: Array) -> Array:

@@ -11,7 +11,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.parameters import NORM_TOLERANCE, Domain, Interval, Shape, Sphere
 from daskem.core.statistics.base import Sums
 from daskem.errors import DataError
-from daskem.families.base import Fixed, hold
+from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints, check_numeric_columns
 from daskem.families.continuous.concentration import (
     MAX_CONCENTRATION,
@@ -62,7 +62,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         k, d = mean.shape
         any_direction = np.eye(1, d)  # rows that cancel give κ = 0, and no direction
         means = _directions(np.where(_lengths(mean)[:, None] > 0, mean, any_direction))
-        means = hold("means", means, params, fixed)
+        means = keep_fixed("means", means, params, fixed)
         mean_cosines = (mean * _directions(means)).sum(axis=1)
         order = d / 2 - 1
 

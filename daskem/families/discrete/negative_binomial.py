@@ -10,7 +10,7 @@ from daskem.core.checks import check_setting
 from daskem.core.parameters import Domain, Interval, Positive, Shape
 from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments
-from daskem.families.base import Family, Fixed, hold
+from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.families.counts import COUNT_SUPPORT, mark_non_counts
 from daskem.families.discrete.poisson import Poisson
@@ -93,12 +93,12 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
         sums = stats.total.reshape(k, 2, d) if self.dispersion else stats
         counts, totals = sums[:, 0], sums[:, 1]
         means = np.divide(totals, counts, out=params.means.copy(), where=counts > 0)
-        means = hold("means", means, params, fixed)
+        means = keep_fixed("means", means, params, fixed)
         if self.dispersion:
             return replace(params, means=means)
         step = _log_size_step(sums, means, sizes=1 / params.dispersions)
         dispersions = np.maximum(params.dispersions * np.exp(-step), _MIN_DISPERSION)
-        return NegativeBinomialParams(means, hold("dispersions", dispersions, params, fixed))
+        return NegativeBinomialParams(means, keep_fixed("dispersions", dispersions, params, fixed))
 
     def backtrack(
         self, old: NegativeBinomialParams, new: NegativeBinomialParams

@@ -178,7 +178,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         """Return the regularised stack of covariances. Some structures start from the `last`."""
         try:
             with np.errstate(divide="raise", invalid="raise"):
-                return self.structure.fit(count, scatter, last, self._regularise)
+                return self.structure.fit(count, scatter, last, self._regularize)
         except (FloatingPointError, np.linalg.LinAlgError):
             raise self._singular_error(average(scatter, count)) from None
 
@@ -200,7 +200,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         # A constant column has no scale of its own, and any floor gives it the same labels.
         return self.structure.floor(FLOOR * np.where(self.spread > 0, self.spread, 1.0))
 
-    def _regularise(self, stack: Array) -> Array:
+    def _regularize(self, stack: Array) -> Array:
         """Lift covariances to the floor, or add a numeric `reg_covar` to their diagonals."""
         if self.reg_covar == "auto":
             return floor_eigenvalues(self._floor, stack)

@@ -42,10 +42,10 @@ class Structure(Domain, ABC):
         return average(scatter, count)
 
     def fit(
-        self, count: Array, scatter: Array, last: Array | None, regularise: Callable[[Array], Array]
+        self, count: Array, scatter: Array, last: Array | None, regularize: Callable[[Array], Array]
     ) -> Array:
         """Return the regularised estimate. A structure with no closed form starts from `last`."""
-        return regularise(self.estimate(count, scatter))
+        return regularize(self.estimate(count, scatter))
 
     def floor(self, columns: Array) -> Array:
         """Return the diagonal of the lowest allowed matrix, given a floor for each column."""

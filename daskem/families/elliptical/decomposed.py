@@ -65,10 +65,10 @@ class Decomposed(Structure):
         return matrices
 
     def fit(
-        self, count: Array, scatter: Array, last: Array | None, regularise: Callable[[Array], Array]
+        self, count: Array, scatter: Array, last: Array | None, regularize: Callable[[Array], Array]
     ) -> Array:
         # Regularising the result instead would break the structure.
-        stack = regularise(average(scatter, count))
+        stack = regularize(average(scatter, count))
         nonempty = count > 0
         free = stack[nonempty]
         shares = count[nonempty] / count.sum()

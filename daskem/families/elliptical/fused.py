@@ -18,13 +18,13 @@ def fused_e_step(
     """Run the E-step of a batch under K quadratic log-densities. The statistics are moments."""
     form = cached(_add_log_weights, form, np.asarray(log_weights, np.float64).tobytes())
     if batch.weights is None:
-        sums = _summarize(form, batch)
+        sums = _run_kernel(form, batch)
         stats = moments_type.from_raw(sums.moments)
         e_step = EStepResult(float(len(batch.rows)), sums.score, sums.counts, stats)
         return BatchResult(e_step, sums.resp)
     # Weights near 1 stay within float32's range, and a power of two changes no bit.
     scale = 2.0 ** int(np.frexp(float(batch.weights.max()))[1])
-    sums = _summarize(form, replace(batch, weights=batch.weights / scale))
+    sums = _run_kernel(form, replace(batch, weights=batch.weights / scale))
     e_step = EStepResult(
         weight=float(batch.weights.sum()),
         score=scale * sums.score,
@@ -39,7 +39,7 @@ def _add_log_weights(form: Quadratic, log_weights: bytes) -> Quadratic:
     return replace(form, offsets=form.offsets + np.frombuffer(log_weights))
 
 
-def _summarize(form: Quadratic, batch: Batch) -> BatchSums:
+def _run_kernel(form: Quadratic, batch: Batch) -> BatchSums:
     """Run the kernel of the rows' device, and once more in float64 if float32 overflows."""
     rows = batch.rows
     sums: BatchSums = backend(rows).summarize(form, batch)

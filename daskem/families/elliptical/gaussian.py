@@ -13,7 +13,7 @@ from daskem.core.sample import ClusteredSample, without_far_rows
 from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
-from daskem.families.base import Fixed, hold
+from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import check_numeric_columns
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.base import Elliptical, GaussianParams
@@ -79,7 +79,7 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def maximize(self, params: GaussianParams, stats: Moments, fixed: Fixed) -> GaussianParams:
         means = self.prior.posterior_means(stats) if self.prior else stats.mean
-        means = hold("means", means, params, fixed)
+        means = keep_fixed("means", means, params, fixed)
         count, scatter = self._posterior_scatter(stats, means)
         return self._finish_m_step(params, means, count=count, scatter=scatter, fixed=fixed)
 
@@ -225,10 +225,10 @@ class Gaussian(Elliptical[GaussianParams]):
         d = len(mean)
         return self.prior.with_defaults(mean, d + 2, covariance / k ** (2 / d))
 
-    def _regularise(self, stack: Array) -> Array:
+    def _regularize(self, stack: Array) -> Array:
         """Regularise the covariances, and keep them from narrowing onto one rounded value."""
         if self.grid is None or self.reg_covar != "auto":
-            return super()._regularise(stack)
+            return super()._regularize(stack)
         rounding_floor = self.structure.floor(rounding_variances(self.grid))
         return floor_eigenvalues(np.maximum(self._floor, rounding_floor), stack)
 

@@ -14,7 +14,7 @@ from daskem.core.statistics.base import Sums, average
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
-from daskem.families.base import Family, Fixed, hold
+from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
@@ -75,7 +75,7 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return Moments.from_raw(normals.moments(to_host(rows), resp, np.zeros_like(resp)))
 
     def maximize(self, params: KMeansParams, stats: Moments, fixed: Fixed) -> KMeansParams:
-        centres = hold("centres", stats.mean, params, fixed)
+        centres = keep_fixed("centres", stats.mean, params, fixed)
         return KMeansParams(_relocate_empty_centres(centres, stats))
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:

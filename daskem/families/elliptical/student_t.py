@@ -13,7 +13,7 @@ from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.base import Sums, average, join
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
-from daskem.families.base import Fixed, hold
+from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.families.continuous.concentration import gamma_shape
 from daskem.families.elliptical.base import Elliptical, GaussianParams
@@ -87,14 +87,14 @@ class StudentT(Elliptical[StudentTParams]):
 
     def maximize(self, params: StudentTParams, stats: Any, fixed: Fixed) -> StudentTParams:
         tails, moments = stats.parts
-        means = hold("means", moments.mean, params, fixed)
+        means = keep_fixed("means", moments.mean, params, fixed)
         gaussians = self._finish_m_step(
             params, means, count=stats.count, scatter=moments.scatter_about(means), fixed=fixed
         )
         if self.dof:
             return StudentTParams(**vars(gaussians), dofs=params.dofs)
         dofs = 2 * gamma_shape(average(tails.total, tails.count)[:, 0])
-        dofs = hold("dofs", dofs.clip(*_DOF_RANGE), params, fixed)
+        dofs = keep_fixed("dofs", dofs.clip(*_DOF_RANGE), params, fixed)
         return StudentTParams(**vars(gaussians), dofs=dofs)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:

@@ -69,7 +69,7 @@ class VariationalGaussian(Gaussian):
             stack = self._fit_covariances(dofs, scatter, last)
         else:  # scikit-learn adds it to the rows' own covariance
             counts = per_component(stats.sum_by_scatter(stats.count), scatter)
-            ridge = counts * self._regularise(np.zeros_like(scatter))
+            ridge = counts * self._regularize(np.zeros_like(scatter))
             stack = self.structure.fit(dofs, scatter + ridge, last, np.copy)
         return Posterior(
             **vars(self.make_params(means, stack)),
@@ -92,7 +92,7 @@ class VariationalGaussian(Gaussian):
         expected_logs = log_precisions + _log_determinant_bias(dofs, d)  # E[ln |Λ|]
         normal = d / 2 * (1 - np.log(betas) - self.prior.shrinkage / betas)
         wishart = (self.prior.dof - dofs) / 2 * expected_logs + dofs * d / 2
-        wishart -= _wishart_log_normaliser(d * np.log(dofs) - log_precisions, dofs, d)
+        wishart -= _wishart_log_normalizer(d * np.log(dofs) - log_precisions, dofs, d)
         trace = self.prior.trace(params.means, factors)
         return float((normal + wishart).sum() - trace / 2 + self.constant(k))
 
@@ -101,7 +101,7 @@ class VariationalGaussian(Gaussian):
         scale = self.prior.scale
         d = len(scale)
         log_determinant = np.log(scale).sum() if scale.ndim == 1 else np.linalg.slogdet(scale)[1]
-        wishart = _wishart_log_normaliser(log_determinant, np.array([self.prior.dof]), d)[0]
+        wishart = _wishart_log_normalizer(log_determinant, np.array([self.prior.dof]), d)[0]
         return float(k * (wishart + d / 2 * np.log(self.prior.shrinkage)))
 
     def resumed(self, last: Any) -> Self:
@@ -165,7 +165,7 @@ def _uncertainty_offsets(params: Posterior) -> Array:
     return (_log_determinant_bias(params.degrees_of_freedom, d) - d / params.mean_precision) / 2
 
 
-def _wishart_log_normaliser(log_determinant: Array, dofs: Array, d: int) -> Array:
+def _wishart_log_normalizer(log_determinant: Array, dofs: Array, d: int) -> Array:
     """Return a Wishart's log-normaliser, given ln |its inverse scale|, without the power of π."""
     gammas = gammaln((dofs[:, None] - np.arange(d)) / 2).sum(axis=1)
     return dofs / 2 * (log_determinant - d * np.log(2)) - gammas

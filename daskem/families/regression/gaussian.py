@@ -15,7 +15,7 @@ from daskem.core.statistics.base import average
 from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
-from daskem.families.base import Family, Fixed, hold
+from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.kernels.arrays import Array
 
@@ -118,9 +118,9 @@ class Regression(Family[RegressionParams, Moments]):
             pivots[is_pinned, :-1] = 0.0
             pivots[is_pinned, -1] = params.intercepts[is_pinned]
         covariances = average(stats.scatter_about(pivots), stats.count)
-        coefficients = hold("coefficients", _slopes(covariances, pivots), params, fixed)
+        coefficients = keep_fixed("coefficients", _slopes(covariances, pivots), params, fixed)
         best = self._line_through(pivots, coefficients, covariances)
-        return replace(best, variances=hold("variances", best.variances, params, fixed))
+        return replace(best, variances=keep_fixed("variances", best.variances, params, fixed))
 
     def initial(self, rows: Rows, resp: Array) -> RegressionParams:
         """Fit a line to each cluster, with one average row added so that none fits exactly."""

@@ -12,7 +12,7 @@ from daskem.io.csv.cells import unescape_formulas
 from daskem.io.csv.header import is_header, is_quoted_header
 from daskem.io.csv.options import TextOptions
 from daskem.io.csv.records import (
-    Record,
+    TextRow,
     is_number,
     is_value,
     open_lines,
@@ -27,7 +27,7 @@ _MAX_ROWS_TO_HEADER = 10  # from a title that is padded out with separators
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class TextLayout:
     """Where the table is in a text file, and what its columns are called."""
 
     separator: str
@@ -37,7 +37,7 @@ class Layout:
     names: list[str] | None  # one for each cell of a row, perhaps ""; None without a header
 
 
-def find_layout(path: FilePath, options: TextOptions) -> Layout | None:
+def find_layout(path: FilePath, options: TextOptions) -> TextLayout | None:
     """Return the layout of a file, or None if it is empty. Raise if its start is ambiguous."""
     skip = options.skip or 0
     with open_lines(path, options.encoding) as lines:
@@ -83,7 +83,7 @@ def find_layout(path: FilePath, options: TextOptions) -> Layout | None:
             f"Line {titles[-1].first_line} of {path} has too few cells to be the header of rows of "
             f"{width}. {remedy}"
         )
-    return Layout(
+    return TextLayout(
         separator=separator,
         width=width,
         n_title_lines=n_title_lines,
@@ -121,7 +121,7 @@ def _has_header_row(rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _fit_to_width(
-    first: Record, body: Sequence[Sequence[str]], *, width: int, path: FilePath
+    first: TextRow, body: Sequence[Sequence[str]], *, width: int, path: FilePath
 ) -> list[str]:
     """Return the cells of a table's first row, trimmed or padded with "" to the table's width."""
     cells = first.cells

@@ -17,7 +17,7 @@ from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.columns import Block, Column, Fields
 from daskem.io.csv.cells import MISSING_LEVELS
 from daskem.io.csv.inference import CellType, ColumnEvidence, TypeInference
-from daskem.io.csv.layout import Layout, find_layout
+from daskem.io.csv.layout import TextLayout, find_layout
 from daskem.io.csv.options import TextOptions
 from daskem.io.csv.spool import Spool, SpooledTable
 from daskem.io.csv.text_file import TextFile
@@ -103,7 +103,7 @@ def _open_text_files(paths: Sequence[FilePath], options: TextOptions) -> list[Te
     return files
 
 
-def _field_names(layout: Layout) -> list[str]:
+def _field_names(layout: TextLayout) -> list[str]:
     """Return a distinct name for each column: its heading, or else one such as "column 3"."""
     names = layout.names or [""] * layout.width
     return [

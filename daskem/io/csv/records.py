@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,'\xa0\u202f]*([eE][+-]?\d+)?|[+-]?inf
 
 
 @dataclass(frozen=True)
-class Record:
+class TextRow:
     """One row of a text file. It spans several lines if a quoted cell holds a line end."""
 
     first_line: int  # counted from 1
@@ -43,7 +43,7 @@ def open_lines(path: FilePath, encoding: str) -> Iterator[Iterator[str]]:
 
 def parse_records(
     lines: Iterable[str], separator: str, *, n_above: int = 0, width: int | None = None
-) -> Iterator[Record]:
+) -> Iterator[TextRow]:
     """Yield the rows in some lines of a file, which has `n_above` more lines above them.
 
     A row without any text is skipped, unless it has `width` cells.
@@ -56,7 +56,7 @@ def parse_records(
         cells = [cell.strip() for cell in raw_cells]
         is_blank_line = len(raw_cells) == 1 and raw_cells[0].isspace()
         if any(cells) or (len(cells) == width and not is_blank_line):
-            yield Record(first_line, last_line, cells)
+            yield TextRow(first_line, last_line, cells)
 
 
 def usual_count(counts: Sequence[int]) -> int:

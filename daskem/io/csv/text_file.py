@@ -17,9 +17,9 @@ import pyarrow.csv as arrow_csv
 from daskem.errors import DataError, InputWarning
 from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrow_arrays import rebatch, set_null
-from daskem.io.csv.layout import Layout
+from daskem.io.csv.layout import TextLayout
 from daskem.io.csv.options import TextOptions
-from daskem.io.csv.records import Record, open_bytes, open_lines, parse_records
+from daskem.io.csv.records import TextRow, open_bytes, open_lines, parse_records
 from daskem.io.paths import FilePath
 from daskem.io.summary_rows.arithmetic import RowNames
 from daskem.io.summary_rows.search import describe_summary_rows
@@ -35,7 +35,7 @@ class TextFile:
 
     path: FilePath
     options: TextOptions
-    layout: Layout
+    layout: TextLayout
     version: FileVersion
     fields: list[str]  # a distinct name for each cell of a row, as the first file spells it
     summary_rows: RowNames = field(default_factory=dict)  # to read as rows of empty cells
@@ -199,7 +199,7 @@ class TextFile:
         if has_rows:
             raise DataError(f"{self.path} is no table ({error}). Check that its quotes close.")
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[TextRow]:
         """Read the table's rows again, slowly, for the sake of their line numbers."""
         layout = self.layout
         n_above = layout.n_lines_above_rows

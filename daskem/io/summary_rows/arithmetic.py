@@ -26,7 +26,7 @@ _MIN_CONFIRMED_SHARE = 2 / 3  # of the rows named alike; below this, the matches
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PossibleSummary:
     """A row that may be a summary."""
 
     row: int
@@ -58,7 +58,7 @@ def to_floats(table: pa.Table) -> Array:
 
 def measure_candidates(
     tables: Iterable[pa.Table], names: RowNames
-) -> tuple[list[Candidate], Array]:
+) -> tuple[list[PossibleSummary], Array]:
     """Return a candidate for each of the named rows, in order, and the moments of all rows."""
     rows = np.array(sorted(names))
     candidates = []
@@ -70,20 +70,22 @@ def measure_candidates(
         for row in rows[(first_row <= rows) & (rows < first_row + len(table))].tolist():
             stop = row - first_row
             total = total + _moments(numbers[start:stop])
-            candidates.append(Candidate(row, names[row], values=numbers[stop].copy(), above=total))
+            candidates.append(
+                PossibleSummary(row, names[row], values=numbers[stop].copy(), above=total)
+            )
             start = stop
         total = total + _moments(numbers[start:])
         first_row += len(table)
     return candidates, total
 
 
-def upside_down(candidates: Sequence[Candidate], total: Array) -> list[Candidate]:
+def upside_down(candidates: Sequence[PossibleSummary], total: Array) -> list[PossibleSummary]:
     """Return the named candidates as if the table, whose moments are `total`, ran bottom to top."""
     named = (candidate for candidate in reversed(candidates) if candidate.name)
     return [replace(c, above=total - c.above - c.moments) for c in named]
 
 
-def confirm_candidates(candidates: Sequence[Candidate], last_row: int | None) -> RowNames:
+def confirm_candidates(candidates: Sequence[PossibleSummary], last_row: int | None) -> RowNames:
     """Return the candidates that summarize the rows since the top, or since an earlier candidate.
 
     `last_row` is None for a table that is upside down, which ends at row 0 and has no footer.
@@ -119,7 +121,7 @@ def confirm_candidates(candidates: Sequence[Candidate], last_row: int | None) ->
     return grand_totals
 
 
-def is_sized_like_total(candidate: Candidate) -> bool:
+def is_sized_like_total(candidate: PossibleSummary) -> bool:
     """Return whether half of a row's numbers are about as large as sums of the long table above."""
     count, total, squares, n_nonzero = candidate.above
     is_outlier = candidate.values**2 * count > 9 * squares  # over 3 times the root mean square
@@ -135,7 +137,7 @@ def _moments(numbers: Array) -> Array:
     return np.array([terms.sum(axis=0) for terms in (is_present, values, values**2, values != 0)])
 
 
-def _is_grand_total(candidate: Candidate, moments: Array) -> bool:
+def _is_grand_total(candidate: PossibleSummary, moments: Array) -> bool:
     """Return whether a row holds the sums of a long table, which are far larger than its values."""
     count, total, squares, n_nonzero = moments
     values = candidate.values
@@ -149,7 +151,7 @@ def _is_grand_total(candidate: Candidate, moments: Array) -> bool:
     return bool(is_evident and 2 * is_sum.sum() >= candidate.n_values)
 
 
-def _count_rows_summarized(candidate: Candidate, run_moments: Array) -> int:
+def _count_rows_summarized(candidate: PossibleSummary, run_moments: Array) -> int:
     """Return the length of the longest run whose sums or means a candidate holds, or 0 if none.
 
     `run_moments`, (4, m, d), are those of m runs that end just above it, the shortest first.

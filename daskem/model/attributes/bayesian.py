@@ -84,5 +84,5 @@ def _total_lower_bounds(
     family: VariationalGaussian, rule: Variational, record: TrainingRecord, *, k: int, d: int
 ) -> Array:
     """Return the history as totals over all rows, less the constants that scikit-learn omits."""
-    constant = family.constant(k) - rule.log_normaliser(np.zeros(k))
+    constant = family.constant(k) - rule.log_normalizer(np.zeros(k))
     return record.effective_size * (record.history + d / 2 * np.log(2 * np.pi)) - constant

@@ -37,7 +37,7 @@ class Checkpoint(Protocol):
     #: The rows in each chunk as the last run counted them, or None in a first run.
     blocks: Sequence[int] | None
 
-    def order(self, table: InputTable) -> InputTable:
+    def fix_row_order(self, table: InputTable) -> InputTable:
         """Return the table with its rows in an order that each pass, and each run, will find."""
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
@@ -51,7 +51,7 @@ class Checkpoint(Protocol):
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
         """Make the runner count on from the last run's passes and expect its rows."""
 
-    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+    def restore_or_compute(self, stage: str, compute: Callable[[], Value]) -> Value:
         """Return the state of a stage as the last run left it, or else the result of `compute`."""
 
     def save(
@@ -70,7 +70,7 @@ class NoCheckpoint(Checkpoint):
     seeds = ()
     blocks = None
 
-    def order(self, table: InputTable) -> InputTable:
+    def fix_row_order(self, table: InputTable) -> InputTable:
         if table.origin.frame is not None and is_shuffled(table.origin.frame):
             return sort_partitions(table)
         return table
@@ -86,7 +86,7 @@ class NoCheckpoint(Checkpoint):
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
         pass
 
-    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+    def restore_or_compute(self, stage: str, compute: Callable[[], Value]) -> Value:
         return compute()
 
     def save(self, stage: str, state: Any, runner: PassRunner, best_model: Any = None) -> None:

@@ -26,7 +26,7 @@ from daskem.storage.names import MODEL_CLASSES, STATE_CLASSES
 from daskem.workflows.checkpoint import format_2
 from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, Value, WarmStart
 from daskem.workflows.checkpoint.fingerprints import family_fingerprint, is_same_fingerprint
-from daskem.workflows.checkpoint.settings import Settings, start_hash
+from daskem.workflows.checkpoint.settings import CheckpointSettings, start_hash
 from daskem.workflows.preprocessing.fit import StepFitter
 
 #: Every class of daskem's that a checkpoint may hold, by its tag.
@@ -43,13 +43,13 @@ def open_checkpoint(location: Location | None, settings: Mapping[str, Any]) -> C
     """Return the checkpoint at a location, or at None a stand-in, for a fit with these settings."""
     if location is None:
         return NoCheckpoint()
-    return CheckpointFile(FilePath.of(location), Settings(settings))
+    return CheckpointFile(FilePath.of(location), CheckpointSettings(settings))
 
 
 class CheckpointFile(Checkpoint):
     """A file that holds the state of a fit, with what identifies its settings and its data."""
 
-    def __init__(self, path: FilePath, settings: Settings) -> None:
+    def __init__(self, path: FilePath, settings: CheckpointSettings) -> None:
         """Read the last run's record, if the file exists, and make sure that it can be written."""
         if path.is_dir():
             raise CheckpointError(f"{path} is a folder. Name the checkpoint's file.")
@@ -65,7 +65,7 @@ class CheckpointFile(Checkpoint):
         self.seeds = self._last.get("seeds", ())
         self.blocks = self._last["blocks"].tolist() if self._last else None
 
-    def order(self, table: InputTable) -> InputTable:
+    def fix_row_order(self, table: InputTable) -> InputTable:
         if table.origin.frame is None:
             return table
         # The next run persists its DataFrame anew, perhaps after a shuffle.
@@ -81,8 +81,8 @@ class CheckpointFile(Checkpoint):
             self._check_data(self._last["data"], _describe_columns(fitter.table))
         if "preprocessed" in self._last:
             steps = format_2.refit_steps(self._last, fitter, self._path.label)
-            return self.remember("steps", lambda: steps)
-        return self.remember("steps", fitter.fit)
+            return self.restore_or_compute("steps", lambda: steps)
+        return self.restore_or_compute("steps", fitter.fit)
 
     def attach(
         self, table: InputTable, fits: Sequence[Fit], start: WarmStart | None = None
@@ -108,7 +108,7 @@ class CheckpointFile(Checkpoint):
             runner.n_passes = self._last["n_passes"]
         runner.changes.expect(self._last.get("digests"), self._path.label)
 
-    def remember(self, stage: str, compute: Callable[[], Value]) -> Value:
+    def restore_or_compute(self, stage: str, compute: Callable[[], Value]) -> Value:
         if stage in self._stages:
             return self._codec.decode(self._stages[stage])
         value = compute()

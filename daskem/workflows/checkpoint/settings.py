@@ -23,7 +23,7 @@ _FREE_SETTINGS = {
 }
 
 
-class Settings:
+class CheckpointSettings:
     """The settings of one run. `records` has the record of each that decides the result."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:

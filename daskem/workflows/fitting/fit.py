@@ -19,7 +19,7 @@ from daskem.workflows.fitting.results import (
     run_last_passes,
     to_fitted_model,
 )
-from daskem.workflows.fitting.warm_start import seeding_from, smoothed_seeding
+from daskem.workflows.fitting.warm_start import hedged_seeding, seeding_from
 from daskem.workflows.tables.known_labels import check_label_count
 
 
@@ -36,10 +36,10 @@ def fit_model(
     `start` is the model that a warm start begins at. After Ctrl-C, `on_interrupt` is given the best
     model so far, if there is one.
     """
-    fit = _prepare(plan, table, context, start=start)
+    fit = _build_fit(plan, table, context, start=start)
     with context.open_runner(table, [fit]) as runner:
         context.checkpoint.resume(runner, [fit.seed])
-        state = run_fit(
+        state = drive_fit(
             plan, fit, table=table, runner=runner, context=context, on_interrupt=on_interrupt
         )
     fitted = _calibrated_model(fit, state, table, n_passes=runner.n_passes)
@@ -51,7 +51,7 @@ def fit_model(
     return fitted, fit_warnings(plan, FitResult(state).run, table)
 
 
-def run_fit(
+def drive_fit(
     plan: FitPlan,
     fit: Fit,
     *,
@@ -77,7 +77,7 @@ def run_fit(
             fitted = calibrate_on_sample(fitted, state, table)
         return plan.to_saved(fitted)
 
-    state = context.checkpoint.remember("fit", partial(fit.start, runner.n_rows))
+    state = context.checkpoint.restore_or_compute("fit", partial(fit.start, runner.n_rows))
     states = drive(fit, runner.run, state)
     try:
         context.show(runner, status_of(state.best))
@@ -92,7 +92,7 @@ def run_fit(
     return state
 
 
-def _prepare(
+def _build_fit(
     plan: FitPlan, table: InputTable, context: FitContext, *, start: FittedModel | None
 ) -> Fit:
     """Return the plan's strategy with its start and its seed, and tie the checkpoint to it."""
@@ -102,11 +102,11 @@ def _prepare(
         plan = replace(plan, seeding=seeding_from(start.model, plan.seeding, table.n_columns))
         record = start.record
         last_fit = WarmStart(record.converged, record.history) if record else WarmStart(False, ())
-    fit = plan.strategy(table, context.options)
+    fit = plan.make_fit(table, context.options)
     check_label_count(table.component_names, plan.seeding.n_components)
     checkpoint.attach(table, [fit], last_fit)
     if start is not None:
-        fit = replace(fit, seeding=smoothed_seeding(start, fit.seeding, table))
+        fit = replace(fit, seeding=hedged_seeding(start, fit.seeding, table))
     return replace(fit, seed=checkpoint.seeds[0]) if checkpoint.seeds else fit
 
 

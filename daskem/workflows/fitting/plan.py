@@ -46,7 +46,7 @@ class FitPlan:
     #: Turns a model of this plan into the form in which a checkpoint holds the best so far.
     to_saved: Callable[[FittedModel], SavedModel]
 
-    def strategy(self, table: InputTable, options: RunOptions) -> Fit:
+    def make_fit(self, table: InputTable, options: RunOptions) -> Fit:
         """Return the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
         check_column_roles(table, family)

@@ -23,14 +23,14 @@ from daskem.passes.calibration import CalibrationSample
 from daskem.passes.sample_weights import rescale
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.fitting.plan import FitPlan
-from daskem.workflows.score import label_scores, summarize_table, with_calibration
+from daskem.workflows.score import e_step_on_table, label_scores, with_calibration
 from daskem.workflows.tables.known_labels import prefer_known_labels
 
 
 def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: int) -> FittedModel:
     """Return the best model of a fit so far, without quantiles. `n_passes` are the fit's own."""
     result = FitResult(state)
-    summary = rescale(result.summary, 1 / state.weight_scale)  # in the user's own weights
+    e_step_result = rescale(result.e_step_result, 1 / state.weight_scale)  # the user's own weights
     record = TrainingRecord(
         converged=result.run.converged,
         seed=fit.seed,
@@ -43,30 +43,32 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         n_iter=result.run.n_iter,
         history=np.array(result.run.history),
     )
-    model, record = with_scores(result.model, record, summary)
+    model, record = with_scores(result.model, record, e_step_result)
     names = table.given.component_names
     n_unnamed = fit.seeding.n_components - len(names)
-    can_blend = has_exact_m_step(model.family, summary.stats)
+    can_blend = has_exact_m_step(model.family, e_step_result.stats)
     return FittedModel(
         model=model,
         density=density_of(model),
         inputs=_inputs_of(table),
         component_names=(*names, *[None] * n_unnamed) if names else (),
         record=record,
-        online=OnlineState(summary.stats, summary.weight) if can_blend else None,
+        online=OnlineState(e_step_result.stats, e_step_result.weight) if can_blend else None,
         baseline=Baseline(mean_score=result.run.scores[-1]),
     )
 
 
 def with_scores(
-    model: Model, record: TrainingRecord, summary: EStepResult
+    model: Model, record: TrainingRecord, e_step_result: EStepResult
 ) -> tuple[Model, TrainingRecord]:
     """Return a model as it will predict, and its record with the scores of its last E-step."""
     if not isinstance(model.family, KMeansFamily):
-        return model, replace(record, log_likelihood=summary.score)
-    inertia = model.family.inertia(model.params, summary.stats)
-    record = replace(record, counts=summary.counts, free_energy=-summary.score, inertia=inertia)
-    return kmeans_model(model.family, model.params.centres, inertia, summary.counts), record
+        return model, replace(record, log_likelihood=e_step_result.score)
+    inertia = model.family.inertia(model.params, e_step_result.stats)
+    record = replace(
+        record, counts=e_step_result.counts, free_energy=-e_step_result.score, inertia=inertia
+    )
+    return kmeans_model(model.family, model.params.centres, inertia, e_step_result.counts), record
 
 
 def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable) -> FittedModel:
@@ -93,7 +95,7 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
         record = replace(record, label_scores=scores, n_passes=record.n_passes + 1)
     if density is not None and fitted.is_posterior:
         # The E-steps of variational Bayes give a bound, and not the likelihood.
-        total = summarize_table(density, table, options).score
+        total = e_step_on_table(density, table, options).score
         record = replace(record, log_likelihood=total, n_passes=record.n_passes + 1)
     return replace(fitted, record=record)
 

@@ -32,7 +32,7 @@ from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
 from daskem.workflows.fitting import ranking
-from daskem.workflows.fitting.fit import run_fit
+from daskem.workflows.fitting.fit import drive_fit
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import (
     calibrate_on_sample,
@@ -130,7 +130,7 @@ def select_model(
     `on_results` is given the table of results, also if that then shows that nothing can win.
     """
     comparison = search.comparison
-    fits = [plan.strategy(table, context.options) for plan in search.plans]
+    fits = [plan.make_fit(table, context.options) for plan in search.plans]
     context.checkpoint.attach(table, fits)
     seeds = context.checkpoint.seeds or [search.seed, *(fit.seed for fit in fits)]
     search = replace(search, seed=seeds[0])
@@ -139,7 +139,7 @@ def select_model(
     with context.open_runner(table, fits) as runner:
         context.checkpoint.resume(runner, seeds)
         sum_weights = partial(_sum_weights, comparison, table, runner=runner, context=context)
-        weights = context.checkpoint.remember("weights", sum_weights)
+        weights = context.checkpoint.restore_or_compute("weights", sum_weights)
         candidates = [_repeats(search, fit, table, weights=weights) for fit in fits]
         states = _run_candidates(candidates, runner, context)
         scores = [[_scores_of(state) for state in repeats] for repeats in states]
@@ -154,7 +154,7 @@ def select_model(
         if candidates[best][0].fit.subset is None:
             finished = _best_repeat(candidates[best], states[best])
         else:
-            state = run_fit(
+            state = drive_fit(
                 search.plans[best], fits[best], table=table, runner=runner, context=context
             )
             finished = _FinishedFit(fits[best], state)
@@ -218,7 +218,7 @@ def _run_candidates(
     flat = [candidate for repeats in candidates for candidate in repeats]
     strategy = Lockstep([CatchErrors(candidate) for candidate in flat])
     start = tuple(CandidateState(candidate.fit.start(runner.n_rows)) for candidate in flat)
-    states = context.checkpoint.remember("candidates", lambda: start)
+    states = context.checkpoint.restore_or_compute("candidates", lambda: start)
     context.show(runner, _search_status(states))
     passes = drive(strategy, partial(runner.run, catch_errors=True), states)
     for states in passes:

@@ -34,7 +34,7 @@ def new_model_table(
     roles = {"sample_weight": weights, "labels": labels}
     table = table_to_fit(X, roles=roles, family=family, feature_dims=context.options.feature_dims)
     table = number_labels(table, n_components)
-    return context.checkpoint.order(table.with_origin(weights_column=column))
+    return context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
 
 
 def fit_preprocessing(
@@ -59,7 +59,7 @@ def fit_preprocessing(
     schema = schema_after(steps, table.schema)
     if plan_for is not None and all(step.has_known_width for step in steps):
         no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
-        plan_for(schema).strategy(no_rows, context.options)
+        plan_for(schema).make_fit(no_rows, context.options)
     missing = context.options.missing
     fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, missing))
     return replace(apply_steps(table, fitted.steps, missing), preprocessing=fitted)
@@ -77,7 +77,7 @@ def batch_table(
     table = labelled_table(X, fitted, context.options, weights=weights, labels=labels)
     if table.column_roles is None:  # a family that names its columns ignores the others anyway
         warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
-    table = context.checkpoint.order(table.with_origin(weights_column=column))
+    table = context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
     return apply_steps(table, fitted.inputs.steps, context.options.missing)
 
 
@@ -92,4 +92,4 @@ def warm_start_table(
     if not any(step.discards for step in table.steps):
         return table
     draw = partial(sample_with_residuals, table, context.options.missing)
-    return replace(table, preprocessing=context.checkpoint.remember("steps", draw))
+    return replace(table, preprocessing=context.checkpoint.restore_or_compute("steps", draw))

@@ -71,15 +71,15 @@ def update_model(
     online, record = check_updatable(fitted)
     before = fitted.model
     plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
-    fit = plan.strategy(table, context.options)
+    fit = plan.make_fit(table, context.options)
     validator = replace(fit.validator, family=before.family)
-    run = EMState.start(before.smoothed(online.stats, 1 / max(record.effective_size, 2)))
+    run = EMState.start(before.hedged(online.stats, 1 / max(record.effective_size, 2)))
 
     with context.open_runner(with_residual_scores(table), [fit]) as runner:
         context.monitor.show(0, runner.n_rows, FitStatus("reading a batch"))
-        row_counts, summary = _read_batch(run.model, runner, validator)
-        blend = _blend(fitted, summary, row_counts.weights, plan=plan, stepwise=stepwise)
-        run = run.accept(rescale(summary, blend.weight_scale))
+        row_counts, e_step_result = _read_batch(run.model, runner, validator)
+        blend = _blend(fitted, e_step_result, row_counts.weights, plan=plan, stepwise=stepwise)
+        run = run.accept(rescale(e_step_result, blend.weight_scale))
         context.show(runner, status_of(run))
         stats = blend.stats
         model = before.m_step(stats.count, stats)
@@ -88,13 +88,13 @@ def update_model(
             EStep(model, validator, is_validated=True),
             DrawForCalibration.of(runner.n_rows, table.width, validator.missing),
         ]
-        totals, summary, draw = runner.run(reductions)
-    run = replace(run, candidate=model).accept(rescale(summary, blend.weight_scale))
+        totals, e_step_result, draw = runner.run(reductions)
+    run = replace(run, candidate=model).accept(rescale(e_step_result, blend.weight_scale))
     context.show(runner, replace(status_of(run), final_state="updated"))
 
     sample = calibration_sample(draw)
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
-    after, record = with_scores(model, record, summary)
+    after, record = with_scores(model, record, e_step_result)
     with single_threaded_blas():
         calibration = totals.calibration
         if is_overfitted(after, table.n_columns, blend.effective_size):
@@ -103,7 +103,7 @@ def update_model(
                 sample,
                 frequencies=row_counts.weights.frequencies,
                 stats=stats,
-                scale=blend.share * blend.effective_size / summary.weight,
+                scale=blend.share * blend.effective_size / e_step_result.weight,
             )
         baseline = _blend_baseline(fitted, after, calibration, share=blend.share, sample=sample)
     weights_column = table.origin.weights_column or fitted.inputs.weights_column
@@ -116,7 +116,7 @@ def update_model(
         online=blend.online,
         baseline=replace(baseline, mean_score=run.scores[-1]),
     )
-    all_rows = replace(run, e_step_result=replace(summary, counts=stats.count, stats=stats))
+    all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
     problems = degeneracies(all_rows, table.columns)
     return run_last_passes(updated, table, context.options), [*map(DegenerateFitWarning, problems)]
 
@@ -136,10 +136,12 @@ def _read_batch(
     model: Model, runner: PassRunner, validator: RowValidator
 ) -> tuple[RowCounts, EStepResult]:
     """Check and count a batch's rows, and run the E-step on them, in one pass."""
-    survey, summary = runner.run([Survey(validator), EStep(model, validator, is_validated=True)])
-    if summary is None:
+    survey, e_step_result = runner.run(
+        [Survey(validator), EStep(model, validator, is_validated=True)]
+    )
+    if e_step_result is None:
         raise DataError(NO_ROWS)
-    return survey.row_counts, summary
+    return survey.row_counts, e_step_result
 
 
 def _blend(

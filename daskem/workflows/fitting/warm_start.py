@@ -35,7 +35,7 @@ def seeding_from(model: Model, seeding: Seeding, n_columns: int) -> Seeding:
     return replace(seeding, family=family, fields=fields, params=params, weights=weights)
 
 
-def smoothed_seeding(start: FittedModel, seeding: Seeding, table: InputTable) -> Seeding:
+def hedged_seeding(start: FittedModel, seeding: Seeding, table: InputTable) -> Seeding:
     """Return a warm start's seeding with room for values that its earlier rows never showed.
 
     A fit that was cut short, and now goes on with as many rows, starts exactly where it stopped.
@@ -45,7 +45,7 @@ def smoothed_seeding(start: FittedModel, seeding: Seeding, table: InputTable) ->
     if not start.record.converged and table.values.shape[0] == start.record.n_rows:
         return seeding
     model = replace(start.model, fixed=seeding.fixed)
-    model = model.smoothed(start.online.stats, 1 / max(start.record.effective_size, 2))
+    model = model.hedged(start.online.stats, 1 / max(start.record.effective_size, 2))
     return seeding_from(model, seeding, table.n_columns)
 
 

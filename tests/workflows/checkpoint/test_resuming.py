@@ -214,8 +214,8 @@ def test_a_checkpoint_loads_as_the_best_model_so_far(path, monkeypatch):
 @pytest.fixture
 def reads(monkeypatch):
     """The label of each pass that is made."""
-    labels, reduce = [], PassRunner.reduce
-    monkeypatch.setattr(PassRunner, "reduce", lambda *a: (labels.append(a[2]), reduce(*a))[1])
+    labels, read_once = [], PassRunner.read_once
+    monkeypatch.setattr(PassRunner, "read_once", lambda *a: (labels.append(a[2]), read_once(*a))[1])
     return labels
 
 

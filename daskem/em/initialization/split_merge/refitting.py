@@ -12,7 +12,7 @@ from daskem.em.initialization.scoring import StartScorer
 from daskem.em.initialization.seeding import initial_params
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
-from daskem.model.mixture import Model, as_tile
+from daskem.model.mixture import Model, as_family_input
 from daskem.passes.weighted_sample import WeightedSample
 
 # In units of the score. Hard k-means is softened so far, since the estimates need shared rows.
@@ -47,7 +47,7 @@ class RefittedMixture:
         self.has_free_weights = model.rule.n_parameters(2) > 0
         self._temperature = max(model.temperature, _MIN_TEMPERATURE * self.unit)
         self._variances = sample.variances
-        self._rows = as_tile(model.family, sample.rows)
+        self._rows = as_family_input(model.family, sample.rows)
 
         _, resp = model.posterior(sample.rows)
         resp = np.asfortranarray(resp)  # since all that follows works on its columns
