@@ -17,7 +17,9 @@ from tests.estimators.kinds import ON_CPU
 from tests.families.catalogue import CASES
 from tests.helpers import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::daskem.errors.DegenerateFitWarning"
+)
 kinds, seeds = st.sampled_from(ON_CPU), st.integers(0, 999)
 cases = st.sampled_from(list(CASES))
 

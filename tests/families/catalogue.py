@@ -9,6 +9,7 @@ from scipy import stats
 
 from daskem import Mixture
 from daskem import families as f
+from daskem.errors import DegenerateFitWarning
 
 WEIGHTS = np.array([0.6, 0.4])
 COVARIANCES = np.array([[[1, 0.5], [0.5, 2]], [[0.5, -0.2], [-0.2, 0.3]]])
@@ -23,7 +24,8 @@ class Case:
     def rows(self, n, seed=0):
         """Draw with the family itself. Its density, checked against SciPy's, vouches for that."""
         model = Mixture(self.family, 2, params_init=self.truth, weights_init=WEIGHTS, max_iter=0)
-        with warnings.catch_warnings(action="ignore"):  # those few rows only give the columns
+        # Those few rows only give the columns.
+        with warnings.catch_warnings(action="ignore", category=DegenerateFitWarning):
             model.set_params(random_state=seed).fit(self.seed_rows())
         return model.sample(n)[0]
 

@@ -17,7 +17,9 @@ from daskem.storage import archive
 from tests.helpers import STORED
 from tests.storage.stored.checkpointed import FITS
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::daskem.errors.DegenerateFitWarning"
+)
 ROWS = {
     k: pd.DataFrame(v["rows"])
     for k, v in json.loads((STORED / "v1/expected.json").read_bytes()).items()

@@ -11,7 +11,10 @@ from dataclasses import fields
 from pathlib import Path
 from unittest.mock import patch
 
+from sklearn.exceptions import ConvergenceWarning
+
 import daskem
+from daskem.errors import DegenerateFitWarning, GridEdgeWarning
 from daskem.storage.archive import CHECKPOINT, MODEL, write_record
 from daskem.workflows.checkpoint.file import CHECKPOINT_CLASSES
 from tests.helpers import STORED
@@ -64,7 +67,8 @@ def checkpoints_by_pass(model, rows):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", UserWarning)
+    for category in ConvergenceWarning, DegenerateFitWarning, GridEdgeWarning:
+        warnings.simplefilter("ignore", category)
     write_names()
     write_models()
     write_checkpoints()

@@ -37,7 +37,11 @@ from tests.families.mixed_table import table
 from tests.helpers import STORED, CountingStore, bits, blobs
 from tests.storage.stored.checkpointed import FIT_ARGUMENTS, FITS
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning",
+    "ignore::daskem.errors.DegenerateFitWarning",
+    "ignore::daskem.errors.GridEdgeWarning",
+)
 X = blobs(600, gap=2)[0]
 
 
