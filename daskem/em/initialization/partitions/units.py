@@ -42,8 +42,8 @@ def rank_units(
 
     The best units give the clusters with the highest Gaussian likelihood. If a component's columns
     may be `correlated`, and the sample is too large for a search to try all units, then each
-    cluster is judged under a covariance matrix of its own. That is needed for the principal
-    components of images, on which a diagonal covariance prefers the wrong units.
+    cluster is judged under a covariance matrix of its own. On the principal components of
+    images that halves the passes, although the fit may end a little lower.
     """
     indices = affordable_subset(points.values, points.n_clusters, seed)
     subset = points if indices is None else points.take(indices)
