@@ -14,7 +14,7 @@ from daskem.engine.schedulers import active_client, shared_span
 class Monitor:
     """Turns each status of a fit into a `ProgressEvent`, and gives that to its displays."""
 
-    def __init__(self, title: str = "", displays: Sequence[Display] = ()) -> None:
+    def __init__(self, title: str, displays: Sequence[Display]) -> None:
         self._displays = displays
         self._start_time = time.perf_counter()
         self._last_pass_time: float | None = None

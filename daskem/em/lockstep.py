@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from daskem.core.failure import Failure
 from daskem.em.driver import Strategy
 from daskem.errors import DaskemError
+from daskem.passes.reduction import Failure
 
 
 @dataclass(frozen=True)

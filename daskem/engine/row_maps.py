@@ -17,7 +17,7 @@ from daskem.engine.block_graphs import Graph, fresh_name
 from daskem.engine.blocks import as_plain_array, texts_of
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
-from daskem.engine.table import Table
+from daskem.engine.table import Table, is_sized
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, namespace, tiles, to_device_of, working_dtype
 from daskem.kernels.threads import pass_cache
@@ -227,7 +227,7 @@ def _map_in_memory(mapper: RowMapper, values: Array) -> Array:
 
 def _split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:
     """Split the chunks whose results would be too large. Those of unknown size have to stay."""
-    if math.isnan(values.shape[0]):
+    if not is_sized(values):
         return values
     max_rows = max(_MAX_CHUNK_CELLS // cells_per_row, 1)
     spans = [span for n_rows in values.chunks[0] for span in even_spans(n_rows, max_rows)]

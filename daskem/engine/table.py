@@ -1,5 +1,6 @@
 """The input of a pass: all rows, in memory or in a Dask array, with the arrays of their roles."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -48,3 +49,13 @@ class Table:
         """How many values a row is taken to hold, in sizing leaves and samples."""
         width = int(self.values.shape[1])
         return min(width, _SPARSE_WIDTH) if self.schema.sparse else width
+
+
+def is_sized(array: Array) -> bool:
+    """Whether an array knows its number of rows, which a Dask array may not."""
+    return not math.isnan(array.shape[0])
+
+
+def with_chunk_sizes(array: Array) -> Array:
+    """Return an array that knows its number of rows. For a Dask array, that may cost a read."""
+    return array if is_sized(array) else array.copy().compute_chunk_sizes()

@@ -48,7 +48,7 @@ def field_in_column_order(
 def _column_positions(name: str, axis: Iterable[Any], schema: Schema) -> list[int] | slice:
     """Return where each of X's columns lies along a labelled axis, or all of an unlabelled one."""
     labels = list(map(as_label, axis))
-    columns = schema.labels or schema.names
+    columns = schema.headings
     matches = map(Lookup(labels).find, columns)
     positions = [match[0] for match in matches if len(match) == 1]
     # The axis may have more columns, such as an identifier, or fewer, such as none for the trials.

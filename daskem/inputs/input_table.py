@@ -121,4 +121,4 @@ class InputTable(Table):
 
 def _display_names(schema: Schema) -> tuple[str, ...]:
     """Return what messages call each column of a schema."""
-    return tuple(map(repr, schema.labels or schema.names))
+    return tuple(map(repr, schema.headings))

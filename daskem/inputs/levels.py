@@ -10,7 +10,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.columns.levels import MAX_WIDE_INTEGER, MIN_WIDE_INTEGER, is_hashed, level_code
+from daskem.core.columns.levels import (
+    MAX_WIDE_INTEGER,
+    MIN_WIDE_INTEGER,
+    is_hashed,
+    level_code,
+    level_of_code,
+)
 from daskem.core.columns.spellings import Lookup
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import (
@@ -92,7 +98,7 @@ class LevelMatcher:
             # A wide float has lost the digits that tell levels apart, and the family refuses it.
             if not np.isfinite(key) or MIN_WIDE_INTEGER <= abs(key) < MAX_WIDE_INTEGER:
                 continue
-            value = texts.get(key, int(key) if key.is_integer() else key)
+            value = level_of_code(key, texts)
             levels = [lookup.known[i] for i in lookup.find(value)]
             if len(levels) > 1:
                 raise DataError(

@@ -12,6 +12,7 @@ import pandas as pd
 
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import EncodedBlock, as_plain_array, texts_of
+from daskem.engine.table import is_sized
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
@@ -42,7 +43,7 @@ def sort_partitions(table: InputTable) -> InputTable:
 def _has_same_blocks(array: Array, values: da.Array) -> bool:
     """Tell whether an array is lazy, with as many blocks as the values, all of unknown size."""
     is_lazy = isinstance(array, da.Array)
-    return is_lazy and np.isnan(array.shape[0]) and array.numblocks[0] == values.numblocks[0]
+    return is_lazy and not is_sized(array) and array.numblocks[0] == values.numblocks[0]
 
 
 def _sort_block(values: Array, *roles: Array) -> Array:

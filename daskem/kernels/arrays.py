@@ -101,6 +101,11 @@ def to_host(array: Array) -> Array:
     return array.get() if device_of(array) == "cuda" else array
 
 
+def to_dense(array: Array) -> Array:
+    """Return a dense array in the host's memory, whether this one is sparse or on a GPU."""
+    return array.toarray() if is_sparse(array) else to_host(array)
+
+
 def to_device_of(other: Array, array: Array) -> Array:
     """Return `array` on the device that holds `other`."""
     return to_host(array) if device_of(other) == "cpu" else namespace(other).asarray(array)

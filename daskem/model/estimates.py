@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.families import capabilities
 from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
@@ -11,6 +12,7 @@ from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
 from daskem.families.elliptical.variational import VariationalGaussian
 from daskem.families.fields import parameters
 from daskem.kernels.arrays import Array
+from daskem.model.fitted import TrainingRecord
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Equal, Free
 
@@ -47,6 +49,19 @@ def kmeans_model(
         variance = 1.0
     family = replace(family, beta=capabilities.temperature(family), variance=variance)
     return Model(family, KMeansParams(centres), Equal(), np.full(k, 1 / k))
+
+
+def with_scores(
+    model: Model, record: TrainingRecord, e_step_result: EStepResult
+) -> tuple[Model, TrainingRecord]:
+    """Return a model as it will predict, and its record with the scores of its last E-step."""
+    if not isinstance(model.family, KMeansFamily):
+        return model, replace(record, log_likelihood=e_step_result.score)
+    inertia = model.family.inertia(model.params, e_step_result.stats)
+    record = replace(
+        record, counts=e_step_result.counts, free_energy=-e_step_result.score, inertia=inertia
+    )
+    return kmeans_model(model.family, model.params.centres, inertia, e_step_result.counts), record
 
 
 def n_free_parameters(density: Model, n_columns: int) -> int:

@@ -45,14 +45,19 @@ class Model:
         return len(self.weights)
 
     @property
-    def has_noise(self) -> bool:
-        """Whether the last component is uniform noise, which has a weight but no parameters."""
-        return has_noise(self.family)
+    def noise(self) -> WithNoise | None:
+        """The family that adds a last component of uniform noise, or None if there is none."""
+        return self.family if isinstance(self.family, WithNoise) else None
+
+    @property
+    def regular_family(self) -> Any:
+        """The family of the components that have parameters, which leaves out any noise."""
+        return self.noise.family if self.noise else self.family
 
     @property
     def n_regular(self) -> int:
         """The number of components that have parameters, which is all but any noise component."""
-        return self.n_components - 1 if self.has_noise else self.n_components
+        return self.n_components - 1 if self.noise else self.n_components
 
     @property
     def log_weights(self) -> Array:

@@ -1,11 +1,11 @@
 """The interface of what a pass computes. A pass is a list of reductions that share one read."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from daskem.core.failure import Failure
 from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
 from daskem.errors import DaskemError
@@ -25,6 +25,13 @@ class Reduction(Protocol):
 
     def __call__(self, rows: Rows) -> Any:
         """Return a value that adds with `+`, or None if none of these rows counts."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error in place of a result or a state, so that the work beside it can go on."""
+
+    error: DaskemError
 
 
 def apply_reductions(

@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, to_device_of, to_host
 from daskem.kernels.threads import cached
 from daskem.passes.priority_sample import uniforms
 from daskem.passes.reduction import Reduction, repeat_if_inexact
-from daskem.passes.sample_weights import binomial_quantile
+
+# From this variance on, a binomial's quantiles are a skewed normal's to within a count.
+_MIN_NORMAL_VARIANCE = 25
 
 
 @dataclass(frozen=True)
@@ -81,3 +84,32 @@ def _reweight_rows(rows: Rows, subset: Subset | None, scale: float) -> Rows:
 def reweight(reduction: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
     """Return the reduction for a subset and a scale of the weights, or itself if there are none."""
     return reduction if subset is None and scale == 1 else Reweighted(reduction, subset, scale)
+
+
+def binomial_quantile(shares: Array, trials: Array, chance: float) -> Array:
+    """Return the binomial quantile at each row's `shares` in [0, 1], for that row's trials.
+
+    SciPy's `binom.ppf` takes many times as long as the E-step that these counts are weights of.
+    """
+    if chance > 0.5:
+        return trials - binomial_quantile(1 - shares, trials, 1 - chance)
+    counts = np.zeros(len(trials))
+    variances = trials * chance * (1 - chance)
+    is_wide = variances >= _MIN_NORMAL_VARIANCE
+
+    z = ndtri(shares[is_wide].clip(1e-16, 1 - 1e-16))
+    skew = (1 - 2 * chance) * (z**2 - 1) / 6  # the Cornish-Fisher term
+    counts[is_wide] = np.round(trials[is_wide] * chance + np.sqrt(variances[is_wide]) * z + skew)
+
+    # For the others, take the chances of 0, 1, 2, ... successes off the share until none is left.
+    rows = np.flatnonzero(~is_wide)
+    left = shares[rows]
+    masses = np.exp(trials[rows] * np.log1p(-chance))
+    count = 0
+    while (has_more := (left > masses) & (masses > 0)).any():
+        rows = rows[has_more]
+        left = (left - masses)[has_more]
+        masses = masses[has_more] * (trials[rows] - count) / (count + 1) * chance / (1 - chance)
+        count += 1
+        counts[rows] = count
+    return counts.clip(0, trials)

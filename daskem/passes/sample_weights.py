@@ -8,15 +8,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-from scipy.special import ndtri
-
 from daskem.core.statistics.base import JoinedTotals, Statistics
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.kernels.arrays import Array
-
-# From this variance on, a binomial's quantiles are a skewed normal's to within a count.
-_MIN_NORMAL_VARIANCE = 25
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,7 @@ class WeightTotals:
     frequencies: bool
 
     @classmethod
-    def of(cls, n_rows: int, weights: Array | None, max_frequency: float = math.inf) -> Self:
+    def of(cls, n_rows: int, weights: Array | None, max_frequency: float) -> Self:
         """Total the weights of some rows. None stands for weights of 1.
 
         A weight above `max_frequency` is whole only because its type holds no fraction there.
@@ -47,7 +41,7 @@ class WeightTotals:
         """How many observations the rows stand for."""
         return self.weight if self.frequencies else float(self.n_rows)
 
-    def scale(self, effective_size: float | None = None) -> float:
+    def scale(self, effective_size: float | None) -> float:
         """Return the factor that makes the weights add up to the number of observations."""
         factor = (effective_size or self.n_observations) / self.weight
         return factor if math.isfinite(factor) else 1.0
@@ -66,32 +60,3 @@ def rescale(sums: Any, factor: float) -> Any:
     if isinstance(sums, JoinedTotals):
         return replace(sums, parts=tuple(rescale(part, factor) for part in sums.parts))
     return factor * sums if isinstance(sums, Statistics) else sums
-
-
-def binomial_quantile(shares: Array, trials: Array, chance: float) -> Array:
-    """Return the binomial quantile at each row's `shares` in [0, 1], for that row's trials.
-
-    SciPy's `binom.ppf` takes many times as long as the E-step that these counts are weights of.
-    """
-    if chance > 0.5:
-        return trials - binomial_quantile(1 - shares, trials, 1 - chance)
-    counts = np.zeros(len(trials))
-    variances = trials * chance * (1 - chance)
-    is_wide = variances >= _MIN_NORMAL_VARIANCE
-
-    z = ndtri(shares[is_wide].clip(1e-16, 1 - 1e-16))
-    skew = (1 - 2 * chance) * (z**2 - 1) / 6  # the Cornish-Fisher term
-    counts[is_wide] = np.round(trials[is_wide] * chance + np.sqrt(variances[is_wide]) * z + skew)
-
-    # For the others, take the chances of 0, 1, 2, ... successes off the share until none is left.
-    rows = np.flatnonzero(~is_wide)
-    left = shares[rows]
-    masses = np.exp(trials[rows] * np.log1p(-chance))
-    count = 0
-    while (has_more := (left > masses) & (masses > 0)).any():
-        rows = rows[has_more]
-        left = (left - masses)[has_more]
-        masses = masses[has_more] * (trials[rows] - count) / (count + 1) * chance / (1 - chance)
-        count += 1
-        counts[rows] = count
-    return counts.clip(0, trials)

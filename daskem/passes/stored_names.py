@@ -4,6 +4,7 @@ from daskem.core.rows import Rows
 from daskem.passes import (
     calibration,
     priority_sample,
+    reduction,
     sample_weights,
     sampling,
     survey,
@@ -15,6 +16,7 @@ PASS_CLASSES: dict[str, type] = {
     "state.CalibrationSample": calibration.CalibrationSample,
     "state.DrawOutliers": sampling.DrawOutliers,
     "state.DrawSample": sampling.DrawSample,
+    "state.Failure": reduction.Failure,
     "state.PrioritySample": priority_sample.PrioritySample,
     "state.RowCounts": survey.RowCounts,
     "state.Rows": Rows,

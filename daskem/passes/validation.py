@@ -12,7 +12,7 @@ from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families import capabilities
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array, is_sparse, map_stored, to_host
+from daskem.kernels.arrays import Array, is_sparse, map_stored, to_dense, to_host
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask
 from daskem.preprocessing import Step
@@ -140,7 +140,7 @@ class RowValidator:
         position, *marked_column = (int(index[0]) for index in invalid.bad.nonzero())
         if positions is not None:
             position = positions[position]
-        cells = _dense_on_host(rows.values[position : position + 1])[0]
+        cells = to_dense(rows.values[position : position + 1])[0]
         where = self.name_row(rows.first_row + position)
         if marked_column:
             j = marked_column[0] if invalid.columns is None else invalid.columns[marked_column[0]]
@@ -163,7 +163,7 @@ def _is_within_range(values: Array) -> bool:
 
 def _find_impossible_value(model: Model, row: Rows) -> Array | None:
     """Mark, (1, d), the first value of one row that no component allows even on its own."""
-    cells = _dense_on_host(row.values)
+    cells = to_dense(row.values)
     n_columns = cells.shape[1]
     for column in range(min(n_columns, _MAX_BLAMED_COLUMNS)):
         alone = np.where(np.arange(n_columns) == column, cells, np.nan)
@@ -173,8 +173,3 @@ def _find_impossible_value(model: Model, row: Rows) -> Array | None:
         if np.isneginf(model.joint(row.with_values(alone))).all():
             return ~np.isnan(alone)
     return None
-
-
-def _dense_on_host(values: Array) -> Array:
-    """Return a few rows as a NumPy array, whether they are sparse or on a device."""
-    return values.toarray() if is_sparse(values) else to_host(values)

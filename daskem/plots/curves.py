@@ -62,7 +62,7 @@ def column_curves(data: PlotData, j: int) -> Curves:
         raise ArgumentError("k-means has no density. Plot its ellipses or profiles.")
     draws = data.draws
     observed = _observed_values(data, j)
-    levels = data.levels(j)
+    levels = data.levels.get(j)
     if levels is not None:
         return _level_bars(data, j, levels=levels, observed=observed)
     if draws is not None:

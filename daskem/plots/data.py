@@ -14,7 +14,6 @@ from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.families import Gaussian, capabilities
 from daskem.families.columns import categorical_levels
-from daskem.families.composite.noise import WithNoise
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
 from daskem.kernels.arrays import Array
@@ -82,7 +81,7 @@ class PlotData:
     @cached_property
     def numeric_columns(self) -> list[int]:
         """The positions of the columns that are not categorical."""
-        return [j for j in range(self.n_columns) if self.levels(j) is None]
+        return [j for j in range(self.n_columns) if j not in self.levels]
 
     @cached_property
     def draws(self) -> Array | None:
@@ -111,12 +110,8 @@ class PlotData:
                 values = values * step.scale[j] + step.mean[j]
         return values
 
-    def levels(self, j: int) -> Sequence[Any] | None:
-        """Return the levels of a categorical column, or None for a column of numbers."""
-        return self._levels.get(j)
-
     @cached_property
-    def _levels(self) -> dict[int, Sequence[Any]]:
+    def levels(self) -> dict[int, Sequence[Any]]:
         """The levels of each categorical column, by its position."""
         return categorical_levels(self._model.family, Schema(tuple(range(self.n_columns))))
 
@@ -136,7 +131,7 @@ class PlotData:
         if not self.has_density:
             centres = self._model.params.centres[self.shown][:, pair]
             return centres, np.zeros((len(self.shown), 2, 2))
-        family = self._family_without_noise
+        family = self._model.regular_family
         if isinstance(family, Elliptical) and not isinstance(family, Transformed):
             means, covariances = self._elliptical_moments(pair)
             return means[self.shown], covariances[self.shown]
@@ -147,7 +142,7 @@ class PlotData:
         """Return π_k p(x_j | θ_k) at some points, (points, K), or None if it has no closed form."""
         family = self._model.family
         if self.n_columns > _MAX_INTEGRATED_COLUMNS:
-            is_gaussian = type(self._family_without_noise) is Gaussian  # a subclass may differ
+            is_gaussian = type(self._model.regular_family) is Gaussian  # a subclass may differ
             return self._gaussian_marginals(j, points) * self.weights if is_gaussian else None
         rows = np.full((len(points), self.n_columns), np.nan)
         rows[:, j] = points
@@ -198,12 +193,6 @@ class PlotData:
         max_rows = min(max_rows, max(_MAX_CELLS // table.width, _MIN_SAMPLE_ROWS))
         return sample_table(self.fitted, table, options, max_rows=max_rows)
 
-    @property
-    def _family_without_noise(self) -> Any:
-        """The family of the components other than any noise component."""
-        family = self._model.family
-        return family.family if isinstance(family, WithNoise) else family
-
     def _require_draws(self) -> Array:
         """Return `draws`, or raise if the family cannot draw rows."""
         if self.draws is None:
@@ -213,7 +202,7 @@ class PlotData:
 
     def _elliptical_moments(self, columns: list[int]) -> tuple[Array, Array]:
         """Return an elliptical family's means, (K, c), and covariances, (K, c, c), in c columns."""
-        family = self._family_without_noise
+        family = self._model.regular_family
         params = self._model.params
         if family.structure.diagonal:
             covariances = family.factors(params)[:, columns, None] ** -2.0 * np.eye(len(columns))
@@ -227,9 +216,8 @@ class PlotData:
         means, variances = map(np.ravel, self._elliptical_moments([j]))
         densities = np.exp(-((points[:, None] - means) ** 2) / (2 * variances))
         densities /= np.sqrt(2 * np.pi * variances)
-        family = self._model.family
-        if isinstance(family, WithNoise):
-            return np.c_[densities, np.full(len(points), np.exp(-family.log_widths[j]))]
+        if noise := self._model.noise:
+            return np.c_[densities, np.full(len(points), np.exp(-noise.log_widths[j]))]
         return densities
 
 

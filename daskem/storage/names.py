@@ -6,7 +6,6 @@ its fields changes the format, which "Changing a format" in `docs/formats.md` ex
 """
 
 from daskem import preprocessing, priors
-from daskem.core.failure import Failure
 from daskem.core.statistics import base as statistics
 from daskem.core.statistics import moments
 from daskem.core.statistics.e_step_result import EStepResult
@@ -98,7 +97,6 @@ STATE_CLASSES: dict[str, type] = {
     "state.CompositeSurvey": surveys.CompositeSurvey,
     "state.DistinctValues": categorical.DistinctValues,
     "state.EStepResult": EStepResult,
-    "state.Failure": Failure,
     "state.GaussianSurvey": surveys.GaussianSurvey,
     "state.JoinedTotals": statistics.JoinedTotals,
     "state.Model": mixture.Model,

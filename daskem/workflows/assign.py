@@ -14,6 +14,7 @@ from daskem.core.rows import Rows
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.row_maps import RowMapper, RowOutput
 from daskem.engine.streaming import fetch_blocks
+from daskem.engine.table import is_sized, with_chunk_sizes
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
 from daskem.inputs.frames import is_frame
@@ -139,7 +140,7 @@ class AssignRequest:
         if isinstance(packed, da.Array):
             if residuals is not None:
                 residuals = residuals[:, None]
-                if not np.isnan(packed.shape[0]):  # then its chunks may have been split
+                if is_sized(packed):  # then its chunks may have been split
                     residuals = residuals.rechunk({0: packed.chunks[0]})
             return da.map_blocks(
                 partial(AssignRequest.with_percentiles, self),
@@ -212,8 +213,7 @@ class Assignment(dict[str, Array]):
         packed = self._packed
         if not isinstance(packed, da.Array):
             packed = da.asarray(to_host(packed))
-        if np.isnan(packed.shape[0]):
-            packed = packed.copy().compute_chunk_sizes()
+        packed = with_chunk_sizes(packed)
         rows = OutputBatches(self._batches(packed), len(packed), self._request.headings)
         write_rows(target, rows, "predictions")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.columns.schema import are_positions
+from daskem.core.columns.schema import are_positions, as_column_list
 from daskem.core.columns.spellings import Lookup
 from daskem.core.rows import Rows
 from daskem.engine.row_maps import PROBABILITIES, RowOutput
@@ -19,7 +19,6 @@ from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
 from daskem.kernels import missing_value_kernels
 from daskem.kernels.arrays import Array, to_device_of, to_host
-from daskem.model.attributes.mixture import without_noise
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
 from daskem.model.estimates import plain_gaussians
 from daskem.model.fitted import FittedModel, ModelInputs
@@ -112,7 +111,7 @@ def condition(
         columns = [c for c in labels if known.find(c) or not is_named_like_identifier(c)]
     given = _find_columns(fitted.inputs, columns)
     schema = input_schema(fitted.inputs)
-    others = [name for j, name in enumerate(schema.labels or schema.names) if j not in given]
+    others = [name for j, name in enumerate(schema.headings) if j not in given]
     if not others:
         raise ArgumentError("All columns are given. Leave out those to be predicted.")
 
@@ -157,13 +156,12 @@ def _gaussians(fitted: FittedModel) -> Model:
     if fitted.is_posterior:  # whose point estimate is plain Gaussians already
         return fitted.density
     weights = fitted.weights[: fitted.n_components]
-    return plain_gaussians(without_noise(fitted.model.family), fitted.model.params, weights)
+    return plain_gaussians(fitted.model.regular_family, fitted.model.params, weights)
 
 
 def _find_columns(inputs: ModelInputs, columns: Any) -> list[int]:
     """Return the positions of one column or of several distinct ones, by label or position."""
-    is_several = np.iterable(columns) and not isinstance(columns, str)
-    positions = input_schema(inputs).find_all(list(columns) if is_several else [columns])
+    positions = input_schema(inputs).find_all(as_column_list(columns))
     if not positions or len(set(positions)) < len(positions):
         raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
     return positions

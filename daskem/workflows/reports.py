@@ -13,7 +13,6 @@ from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.families.elliptical.variational import VariationalGaussian
 from daskem.inputs.cubes.layout import means_to_xarray
 from daskem.kernels.arrays import Array
-from daskem.model.attributes.mixture import without_noise
 from daskem.model.fitted import FittedModel
 from daskem.preprocessing import inverse_transform_rows
 
@@ -32,11 +31,11 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
         "component_names": list(fitted.component_names) or None,
         "preprocess": [repr(step) for step in fitted.inputs.steps],
         "means": None if means is None else means.tolist(),
-        "description": _description(without_noise(fitted.model.family)),
+        "description": _description(fitted.model.regular_family),
         "weights": fitted.weights[: fitted.n_components].tolist(),
         "log_likelihood": record.get("log_likelihood"),
     }
-    if fitted.model.has_noise:
+    if fitted.model.noise:
         report["noise_weight"] = float(fitted.weights[-1])
     if fitted.density is None:
         report["beta"] = fitted.model.temperature

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from daskem.engine.generation import generate
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array, is_sparse
+from daskem.kernels.arrays import Array, to_dense
 from daskem.model.fitted import FittedModel
 from daskem.passes.missing import NO_ROWS
 from daskem.passes.priority_sample import SampleSpec, merge_samples
@@ -24,7 +24,7 @@ class LabelledSample:
 
     def column(self, j: int) -> Array:
         """Return one column as a dense array, (n,)."""
-        return self.rows[:, [j]].toarray()[:, 0] if is_sparse(self.rows) else self.rows[:, j]
+        return to_dense(self.rows[:, [j]])[:, 0]
 
 
 def sample_model(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from daskem.core.failure import Failure
 from daskem.em.driver import drive_to_end
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.errors import DataError
+from daskem.passes.reduction import Failure
 from tests.em.problems import Counts, death_notices, mixture, never
 
 STARTS = [mixture([0.3, 0.7], [1, 3]), mixture([0.5, 0.5], [2, 5]), mixture([0.9, 0.1], [1, 6])]

@@ -20,8 +20,7 @@ from daskem import (
 )
 from daskem.core.rows import Rows
 from daskem.errors import DataError
-from daskem.passes.reweighting import Subset
-from daskem.passes.sample_weights import binomial_quantile
+from daskem.passes.reweighting import Subset, binomial_quantile
 from tests.helpers import bits, blobs
 
 X, LABELS, CENTRES = blobs(600, d=2, gap=6)

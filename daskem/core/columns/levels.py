@@ -5,6 +5,7 @@ too large for float64, is replaced by its hash.
 """
 
 import hashlib
+from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -38,6 +39,11 @@ def is_hashed(level: Any) -> bool:
 def level_code(level: Any) -> float:
     """Return the number that stands for any level in a block of rows."""
     return hash_text(str(level)) if is_hashed(level) else float(level)
+
+
+def level_of_code(code: float, texts: Mapping[float, Any]) -> Any:
+    """Return the level that a number in a block of rows stands for. `texts` has the hashed ones."""
+    return texts.get(code, int(code) if code.is_integer() else code)
 
 
 def hash_text(text: str) -> float:

@@ -29,6 +29,12 @@ def as_label(label: Any) -> str | int | float:
     return "nan" if is_nan else label
 
 
+def as_column_list(columns: Any) -> list[Any]:
+    """Return as a list what a user gave as either one column or several."""
+    is_one = isinstance(columns, str) or not np.iterable(columns)
+    return [columns] if is_one else list(columns)
+
+
 def are_positions(labels: Sequence[Any]) -> bool:
     """Whether labels are 0, 1, 2, ..., which is what columns without labels are given."""
     return list(labels) == list(range(len(labels)))
@@ -43,33 +49,36 @@ class Schema:
     sparse: bool = False
     labels: tuple[Any, ...] = ()  # from `as_label`, where they are not all text, as years are not
 
+    @property
+    def headings(self) -> tuple[Any, ...]:
+        """What the user calls the columns: their labels if they have any, and else their names."""
+        return self.labels or self.names
+
     def find(self, column: Any) -> int:
         """Return the position of a column that is given by label or position."""
         return self.find_all([column])[0]
 
     def find_all(self, columns: Sequence[Any]) -> list[int]:
         """Return the positions of columns. Integers are positions unless all of them are labels."""
-        known = self.labels or self.names
         lookup = Lookup(self.labels or (name for name in self.names if isinstance(name, str)))
         matches = [lookup.find(as_label(column)) for column in columns]
         integers = [i for i, column in enumerate(columns) if isinstance(column, Integral)]
         # An integer does not match a name such as "3" while it can be a position.
         if not self.labels or not all(matches[i] for i in integers):
             for i in integers:
-                if 0 <= columns[i] < len(known):
+                if 0 <= columns[i] < len(self.headings):
                     matches[i] = [int(columns[i])]
         for column, positions in zip(columns, matches, strict=True):
             if not positions:
-                listed = ", ".join(map(repr, known[:_MAX_LISTED]))
-                more = ", ..." if len(known) > _MAX_LISTED else ""
+                listed = ", ".join(map(repr, self.headings[:_MAX_LISTED]))
+                more = ", ..." if len(self.headings) > _MAX_LISTED else ""
                 raise ArgumentError(f"X has no column {column!r}. Choose among {listed}{more}.")
         return [positions[0] for positions in matches]
 
     def find_groups(self, groups: Sequence[Sequence[Any]]) -> list[list[int]]:
         """Return the positions of several groups of columns, all by label or all by position."""
         # A tuple is several columns, unless it is the label of one, as in a MultiIndex.
-        known = self.labels or self.names
-        groups = [[group] if as_label(group) in known else group for group in groups]
+        groups = [[group] if as_label(group) in self.headings else group for group in groups]
         positions = iter(self.find_all([column for group in groups for column in group]))
         return [[next(positions) for _ in group] for group in groups]
 
@@ -83,7 +92,7 @@ class Schema:
     def check(self, family: str, takes_sparse: bool) -> None:
         """Raise unless the named family, which needs numbers, can take these columns."""
         if self.text:
-            column = (self.labels or self.names)[min(self.text)]
+            column = self.headings[min(self.text)]
             raise TextError(
                 f"Column {column!r} holds text, but {family} needs numbers. "
                 "Convert it to numbers, drop it, or give it the Categorical family in a Product."

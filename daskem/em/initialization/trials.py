@@ -83,7 +83,7 @@ def _run_trial(model: Model, rows: Rows, labels: Array) -> SeedingTrial:
         n_problems=n_problems,
         objective=objective,
         # Noise explains any row, so beside it nothing excuses a collapse.
-        row_scores=None if n_problems and model.has_noise else row_scores,
+        row_scores=None if n_problems and model.noise else row_scores,
     )
 
 

@@ -47,9 +47,8 @@ class ChangeDetector:
         first_row = [0, *self._end_rows][part]
         rows = f"rows {first_row:,} to {self._end_rows[part] - 1:,}"
         if self.checkpoint is not None:
-            return CheckpointError(
-                f"{self.checkpoint} is the checkpoint of other data: the values in {rows} "
-                "differ. Delete it to start again, or name another."
+            return CheckpointError.of_other(
+                self.checkpoint, f"other data: the values in {rows} differ"
             )
         return DataError(
             f"The data changed between two passes, in {rows}. Fit a copy that nothing writes "

@@ -1,6 +1,5 @@
 """A table as a list of blocks of known size, each with the graph that makes its arrays."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +18,7 @@ from daskem.engine.block_graphs import (
 )
 from daskem.engine.blocks import as_plain_array
 from daskem.engine.schedulers import Scheduler
-from daskem.engine.table import Table
+from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
 
@@ -68,10 +67,10 @@ def open_source(
         roles["raw_hashes"] = _raw_hashes(table.raw.values)
     if table.is_lazy:
         source = _hold_common_dependencies(_lazy_source(table.values, roles), scheduler)
-        is_sized = _is_sized(table.values)
-        if not is_sized and known_sizes is not None and len(known_sizes) == len(source.blocks):
+        has_sizes = is_sized(table.values)
+        if not has_sizes and known_sizes is not None and len(known_sizes) == len(source.blocks):
             source = replace(source, sizes=known_sizes)
-        elif not is_sized or (table.schema.sparse and cache_bytes > 0):
+        elif not has_sizes or (table.schema.sparse and cache_bytes > 0):
             source = _measure_blocks(source, scheduler, cache_bytes)
     else:
         sizes = [stop - start for start, stop in even_spans(len(table.values), leaf_rows)]
@@ -89,13 +88,13 @@ def _lazy_source(values: da.Array, roles: dict[str, Array]) -> BlockSource:
     """
     lazy_roles = {name: array for name, array in roles.items() if isinstance(array, da.Array)}
     sizes = values.chunks[0]
-    if _is_sized(values):
+    if is_sized(values):
         aligned = {name: _align(name, array, sizes) for name, array in lazy_roles.items()}
     else:  # blocks of unknown size can only be trusted to have been filtered alike
         aligned = {
             name: array
             for name, array in lazy_roles.items()
-            if not _is_sized(array) and array.numblocks[0] == values.numblocks[0]
+            if not is_sized(array) and array.numblocks[0] == values.numblocks[0]
         }
     blocks, graph = blocks_of_dask(values, *aligned.values())
     return BlockSource(blocks, graph, sizes, roles=tuple(aligned))
@@ -115,18 +114,12 @@ def _add_role(source: BlockSource, name: str, array: Array) -> BlockSource:
 
 def _align(name: str, array: Array, sizes: Sequence[int]) -> Array:
     """Check that a role's array has an entry for each row. If it is lazy, give it these chunks."""
-    if not _is_sized(array):
-        array = array.copy().compute_chunk_sizes()
+    array = with_chunk_sizes(array)
     if len(array) != sum(sizes):
         raise DataError(
             f"{name} has length {len(array)}, but X has {sum(sizes)} rows. Give one value per row."
         )
     return array.rechunk({0: tuple(sizes)}) if isinstance(array, da.Array) else array
-
-
-def _is_sized(array: Array) -> bool:
-    """Tell whether an array knows its number of rows."""
-    return not math.isnan(array.shape[0])
 
 
 def _raw_hashes(raw_values: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.core.columns.schema import Schema, as_label
+from daskem.core.columns.schema import Schema, as_column_list, as_label
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.statistics.base import join
 from daskem.core.statistics.e_step_result import EStepResult
@@ -127,7 +127,7 @@ class Product(Composite):
         groups = schema.find_groups([columns for columns, _ in self.parts])
         n_uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
         if wrong := np.flatnonzero(n_uses != 1).tolist():
-            column = (schema.labels or schema.names)[wrong[0]]
+            column = schema.headings[wrong[0]]
             raise ArgumentError(
                 f"Column {column!r} is in {n_uses[wrong[0]]} parts of the Product. "
                 "Give it exactly one family, or drop it from X."
@@ -234,6 +234,4 @@ def _batch_slices(n_rows: int, n_components: int) -> list[slice]:
 
 def _as_columns(columns: Any) -> tuple[Any, ...]:
     """Return a part's columns, with labels such as dates in a form that a model file can hold."""
-    if isinstance(columns, str) or not np.iterable(columns):
-        columns = [columns]
-    return tuple(map(as_label, columns))
+    return tuple(map(as_label, as_column_list(columns)))

@@ -17,6 +17,7 @@ from daskem.core.columns.levels import (
     as_level,
     is_hashed,
     level_code,
+    level_of_code,
 )
 from daskem.core.columns.schema import Schema
 from daskem.core.columns.spellings import distinct_levels
@@ -213,7 +214,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                     f"levels must hold a list of distinct values for each of the "
                     f"{len(schema.names)} columns, but got {self.levels!r}."
                 )
-        return replace(self, names=schema.labels or schema.names)
+        return replace(self, names=schema.headings)
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
         magnitudes = np.abs(rows.astype(np.float64))
@@ -245,8 +246,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                     f"Column {name!r} has over {MAX_LEVELS:,} levels, the limit of Categorical. "
                     "Drop it if it identifies rows, or group its values."
                 )
-            numbers = [int(code) if code.is_integer() else code for code in codes.tolist()]
-            values = [sample.texts.get(number, number) for number in numbers]
+            values = [level_of_code(code, sample.texts) for code in codes.tolist()]
             column_levels, column_variants = distinct_levels(values)
             levels.append(column_levels)
             variants.append(column_variants)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.columns.schema import as_column_list
 from daskem.core.parameters import Domain, Positive, Shape
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
@@ -68,8 +69,7 @@ class Regression(Family[RegressionParams, Moments]):
     row_roles = ("predictors",)
 
     def __post_init__(self) -> None:
-        is_single = isinstance(self.predictors, str) or not np.iterable(self.predictors)
-        predictors = (self.predictors,) if is_single else self.predictors
+        predictors = as_column_list(self.predictors)
         object.__setattr__(self, "response", _read_column(self.response))
         object.__setattr__(self, "predictors", tuple(map(_read_column, predictors)))
         object.__setattr__(self, "shared", tuple(self.shared or ()))

@@ -33,7 +33,7 @@ def is_data_array(X: Any) -> bool:
     return hasattr(X, "dims") and hasattr(X, "variable")
 
 
-def make_layout(X: Any, feature_dims: Sequence[str], reserved: Iterable[str] = ()) -> Layout:
+def make_layout(X: Any, feature_dims: Sequence[str], reserved: Iterable[str]) -> Layout:
     """Return the layout of all a cube's variables but the `reserved` ones, such as weights."""
     if absent := [dim for dim in feature_dims if dim not in X.dims]:
         raise ArgumentError(

@@ -10,14 +10,14 @@ from daskem.errors import ArgumentError
 from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.model.attributes.common import Attributes, read_inputs
-from daskem.model.attributes.mixture import mixture_attributes, read_mixture, without_noise
+from daskem.model.attributes.mixture import mixture_attributes, read_mixture
 from daskem.model.fitted import FittedModel
 from daskem.model.settings import Settings, gaussian_family
 
 
 def to_attributes(fitted: FittedModel) -> dict[str, Any]:
     """Return the attributes of a `GaussianMixture` that holds this model."""
-    family = without_noise(fitted.model.family)
+    family = fitted.model.regular_family
     components = gaussian_attributes(family, fitted.model.params)
     return mixture_attributes(fitted) | components | {"prior_": family.prior}
 

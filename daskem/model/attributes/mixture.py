@@ -15,7 +15,7 @@ from daskem.model.settings import Settings, noise_density, read_constraints
 
 def to_attributes(fitted: FittedModel) -> dict[str, Any]:
     """Return the attributes of a `Mixture` that holds this model."""
-    family = without_noise(fitted.model.family)
+    family = fitted.model.regular_family
     return mixture_attributes(fitted) | {"family_": family, "params_": fitted.model.params}
 
 
@@ -30,18 +30,13 @@ def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
     )
 
 
-def without_noise(family: Family[Any, Any]) -> Any:
-    """Return the family of the regular components."""
-    return family.family if isinstance(family, WithNoise) else family
-
-
 def mixture_attributes(fitted: FittedModel) -> dict[str, Any]:
     """Return the attributes of a mixture that EM fits, but for those of its components."""
     attributes = common_attributes(fitted)
     attributes["weights_"] = fitted.weights[: fitted.n_components]
-    if isinstance(fitted.model.family, WithNoise):
+    if fitted.model.noise:
         attributes["noise_weight_"] = float(fitted.weights[-1])
-        attributes["noise_box_"] = fitted.model.family.box
+        attributes["noise_box_"] = fitted.model.noise.box
     if fitted.record is not None:
         attributes["lower_bound_"] = float(fitted.record.history[-1])
         attributes["lower_bounds_"] = fitted.record.history[1:].tolist()

@@ -24,7 +24,7 @@ from daskem.storage.migrations import migrate_checkpoint
 from daskem.storage.model_record import SavedModel, encode_model
 from daskem.storage.names import MODEL_CLASSES, STATE_CLASSES
 from daskem.workflows.checkpoint import format_2
-from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint, Value, WarmStart
+from daskem.workflows.checkpoint.base import Checkpoint, Value, WarmStart
 from daskem.workflows.checkpoint.fingerprints import family_fingerprint, is_same_fingerprint
 from daskem.workflows.checkpoint.settings import CheckpointSettings, start_hash
 from daskem.workflows.preprocessing.fit import StepFitter
@@ -40,9 +40,9 @@ CHECKPOINT_CLASSES: dict[str, type] = {
 
 
 def open_checkpoint(location: Location | None, settings: Mapping[str, Any]) -> Checkpoint:
-    """Return the checkpoint at a location, or at None a stand-in, for a fit with these settings."""
+    """Return the checkpoint of a fit with these settings. With no location, it stores nothing."""
     if location is None:
-        return NoCheckpoint()
+        return Checkpoint()
     return CheckpointFile(FilePath.of(location), CheckpointSettings(settings))
 
 

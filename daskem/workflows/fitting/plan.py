@@ -22,7 +22,7 @@ from daskem.model.fitted import FittedModel
 from daskem.model.mixture import has_noise
 from daskem.model.size import ModelSize, work_per_row
 from daskem.storage.model_record import SavedModel
-from daskem.workflows.checkpoint.base import Checkpoint, NoCheckpoint
+from daskem.workflows.checkpoint.base import Checkpoint
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.column_roles import check_column_roles
 
@@ -96,7 +96,7 @@ class FitContext:
     options: RunOptions
     cache: bool | str
     monitor: Monitor
-    checkpoint: Checkpoint = field(default_factory=NoCheckpoint)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     @contextmanager
     def open_runner(self, table: InputTable, fits: Sequence[Fit]) -> Iterator[PassRunner]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.degeneracy import degeneracies
 from daskem.em.fit import Fit, FitState
 from daskem.em.iteration.plain import EMState
@@ -14,11 +13,9 @@ from daskem.engine.row_maps import LABELS
 from daskem.errors import DegenerateFitWarning
 from daskem.families import capabilities
 from daskem.families.base import has_exact_m_step
-from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.inputs.input_table import InputTable
-from daskem.model.estimates import density_of, kmeans_model
+from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
-from daskem.model.mixture import Model
 from daskem.passes.calibration import CalibrationSample
 from daskem.passes.sample_weights import rescale
 from daskem.workflows.evaluation import Evaluator, RunOptions
@@ -56,19 +53,6 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         online=OnlineState(e_step_result.stats, e_step_result.weight) if can_blend else None,
         baseline=Baseline(mean_score=result.run.scores[-1]),
     )
-
-
-def with_scores(
-    model: Model, record: TrainingRecord, e_step_result: EStepResult
-) -> tuple[Model, TrainingRecord]:
-    """Return a model as it will predict, and its record with the scores of its last E-step."""
-    if not isinstance(model.family, KMeansFamily):
-        return model, replace(record, log_likelihood=e_step_result.score)
-    inertia = model.family.inertia(model.params, e_step_result.stats)
-    record = replace(
-        record, counts=e_step_result.counts, free_energy=-e_step_result.score, inertia=inertia
-    )
-    return kmeans_model(model.family, model.params.centres, inertia, e_step_result.counts), record
 
 
 def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable) -> FittedModel:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from daskem.core import arguments
-from daskem.core.failure import Failure
 from daskem.display.events import FitStatus
 from daskem.em.criteria import CRITERIA, CandidateScores, check_marker_columns
 from daskem.em.driver import drive
@@ -28,6 +27,7 @@ from daskem.errors import (
 from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.passes.calibration import Calibration
+from daskem.passes.reduction import Failure
 from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights

@@ -17,7 +17,7 @@ from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.anomaly import completed_scores, typical_rows
-from daskem.model.estimates import density_of
+from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, OnlineState, TrainingRecord
 from daskem.model.mixture import Model
 from daskem.passes.calibration import (
@@ -34,7 +34,7 @@ from daskem.passes.scoring import Scoring
 from daskem.passes.survey import NO_ROWS, RowCounts, Survey
 from daskem.passes.validation import RowValidator
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
-from daskem.workflows.fitting.results import run_last_passes, with_scores
+from daskem.workflows.fitting.results import run_last_passes
 from daskem.workflows.fitting.warm_start import seeding_from
 from daskem.workflows.preprocessing.apply import with_residual_scores
 

@@ -41,7 +41,7 @@ def with_column_roles(table: InputTable, family: Any, schema: Schema) -> InputTa
     positions = find_column_roles(named, schema)
     used = table.schema.take(positions.all_columns)
     if used.text:
-        column = (used.labels or used.names)[min(used.text)]
+        column = used.headings[min(used.text)]
         raise TextError(
             f"Column {column!r} holds text, but {name} needs numbers. Convert it to numbers or, "
             "if it holds categories, to a column of 0 and 1 for each level but one."

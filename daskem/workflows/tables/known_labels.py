@@ -1,6 +1,5 @@
 """Known labels: text as the numbers of components, and a labelled row's label as its result."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,10 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from daskem.core.columns.levels import MAX_LEVELS
+from daskem.core.columns.levels import MAX_LEVELS, level_of_code
 from daskem.core.columns.spellings import Lookup, distinct_levels, meaning, normalize_text
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array, texts_of, translate_values
+from daskem.engine.table import is_sized, with_chunk_sizes
 from daskem.errors import DataError, format_list
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
@@ -78,10 +78,10 @@ def prefer_known_labels(predicted: Array, labels: Array | None) -> Array:
         return _prefer_known_in_block(predicted, *dask.compute(labels))
     labels = da.asarray(labels)
     # Chunks of unknown sizes that come from the same partitions line up as they are.
-    are_unsized = math.isnan(predicted.shape[0]) and math.isnan(labels.shape[0])
+    are_unsized = not is_sized(predicted) and not is_sized(labels)
     if not (are_unsized and predicted.numblocks == labels.numblocks):
-        predicted = _with_chunk_sizes(predicted)
-        labels = _with_chunk_sizes(labels).rechunk(predicted.chunks)
+        predicted = with_chunk_sizes(predicted)
+        labels = with_chunk_sizes(labels).rechunk(predicted.chunks)
     inputs = predicted, "i", labels, "i"
     return da.blockwise(
         _prefer_known_in_block, "i", *inputs, align_arrays=False, meta=predicted._meta
@@ -92,11 +92,6 @@ def _prefer_known_in_block(predicted: Array, labels: Array) -> Array:
     """Return each row's label if that is 0 or more, and otherwise its prediction."""
     known = to_device_of(predicted, as_plain_array(labels))
     return namespace(predicted).where(known >= 0, known, predicted).astype(predicted.dtype)
-
-
-def _with_chunk_sizes(array: da.Array) -> da.Array:
-    """Return a Dask array whose chunk sizes are known, which may cost a read."""
-    return array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
 
 
 def _mark_labels(table: InputTable, known: Mapping[float, Any], new: list[Any]) -> InputTable:
@@ -150,7 +145,7 @@ def _distinct_in_block(block: Array) -> dict[float, Any]:
     if len(codes) > MAX_LEVELS:
         raise DataError(f"labels holds over {MAX_LEVELS:,} different values. Name another column.")
     texts = texts_of(block)
-    return {code: texts.get(code, int(code) if code.is_integer() else code) for code in codes}
+    return {code: level_of_code(code, texts) for code in codes}
 
 
 def _with_numbers(table: InputTable, numbers: Mapping[float, Any]) -> InputTable:

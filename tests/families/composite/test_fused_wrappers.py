@@ -87,7 +87,7 @@ def test_the_fused_e_step_equals_the_plain_one(case, dtype, weights, tolerance):
 def test_means_that_move_far_are_left_to_the_plain_e_step(case):
     family, X = CASES[case]
     model = started(family, X)
-    if model.has_noise:  # which would otherwise take all the rows
+    if model.noise:  # which would otherwise take all the rows
         model = replace(model, weights=np.append(model.weights[:-1], 0))
     moved = X + 1e6
     assert (

@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from daskem.core.outliers import medians_and_deviations
 from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
 from daskem.em.initialization.partitions.kmeans import METHODS, Method, best_kmeans_labels
-from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse
+from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse, to_dense
 
 _MAX_BULK_CELLS = 500_000  # more would not move the medians that `medians_and_deviations` finds
 _MAX_LINEAR_WIDTHS = 1e4  # from a column's median; the square of that still leaves eight digits
@@ -159,9 +159,7 @@ class SeedingPoints:
         n = len(labels)
         used = np.flatnonzero((labels >= 0) & (labels < self.n_clusters))
         members = SparseRows((self.weights[used], (labels[used], used)), (self.n_clusters, n))
-        totals = members @ self.values
-        if is_sparse(totals):
-            totals = totals.toarray()
+        totals = to_dense(members @ self.values)
         observed = np.ones((n, 1)) if self.is_observed is None else self.is_observed.astype(float)
         return totals / np.maximum(members @ observed, 1e-300)
 

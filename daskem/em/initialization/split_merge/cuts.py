@@ -7,7 +7,7 @@ each row has in each component.
 
 import numpy as np
 
-from daskem.kernels.arrays import Array, is_sparse
+from daskem.kernels.arrays import Array, to_dense
 
 _TWO_MEANS_ITERATIONS = 4  # a cut needs only its rough direction, since EM refines it
 _OUTLIER_TEMPERATURE = 2  # nats; it lets later attempts pick other rows than the very worst
@@ -19,7 +19,7 @@ def cut_by_two_means(points: Array, weighted_resp: Array, rng: np.random.Generat
     This finds two clusters of similar sizes that one component covers.
     """
     priorities = weighted_resp / rng.exponential(size=(len(weighted_resp), 1))
-    random_rows = _dense_rows(points, priorities.argmax(axis=0))
+    random_rows = to_dense(points[priorities.argmax(axis=0)])
     mirrored = 2 * _centres(points, weighted_resp) - random_rows
     return _two_means(points, weighted_resp, (random_rows, mirrored), n_iter=_TWO_MEANS_ITERATIONS)
 
@@ -33,7 +33,7 @@ def cut_off_outliers(
     """
     priorities = _OUTLIER_TEMPERATURE * rng.gumbel(size=row_scores.shape) - row_scores
     is_member = weighted_resp == weighted_resp.max(axis=1, keepdims=True)
-    outliers = _dense_rows(points, np.where(is_member, priorities, -np.inf).argmax(axis=0))
+    outliers = to_dense(points[np.where(is_member, priorities, -np.inf).argmax(axis=0)])
     centres = _centres(points, weighted_resp)
     return _two_means(points, weighted_resp, (outliers, centres), n_iter=1)
 
@@ -68,8 +68,3 @@ def _is_nearer_to_first(points: Array, first: Array, second: Array) -> Array:
 def _centres(points: Array, weighted_resp: Array) -> Array:
     """Return the weighted mean of the points in each component, (K, d)."""
     return weighted_resp.T @ points / np.maximum(weighted_resp.sum(axis=0), 1e-300)[:, None]
-
-
-def _dense_rows(points: Array, indices: Array) -> Array:
-    """Return some of the points as a dense array, even if they are sparse."""
-    return points[indices].toarray() if is_sparse(points) else points[indices]

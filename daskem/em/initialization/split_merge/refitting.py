@@ -58,7 +58,7 @@ class RefittedMixture:
 
         self.joint = self.joint_of(self.resp)
         all_joint = self.joint
-        if model.has_noise:
+        if model.noise:
             all_joint = np.hstack([self.joint, model.joint(sample.rows)[:, k:]])
         largest = all_joint.max(axis=1, keepdims=True)
         self.row_scores = largest + np.log(safe_exp(all_joint - largest).sum(axis=1, keepdims=True))
