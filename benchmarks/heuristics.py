@@ -26,7 +26,7 @@ from daskem.em.initialization.split_merge.moves import Move
 from daskem.em.initialization.starts import _VARIED_METHODS
 from daskem.errors import DegenerateFitWarning
 from daskem.families.capabilities import seeding_hints
-from daskem.passes.sampling import DrawOutliers
+from daskem.passes.samples.draws import DrawOutliers
 
 MIN_NATS = 1.0  # on all rows; fits that differ by less have found the same optimum
 MIN_AGREEMENT_CHANGE = 0.05  # of the adjusted Rand index against the true clusters
@@ -109,7 +109,7 @@ def draw_no_outliers(*args, plan=DrawOutliers.of):
     return replace(plan(*args), threshold=-np.inf)
 
 
-OUTLIERS = "daskem.passes.sampling.DrawOutliers.of"  # is called if the sample is not all rows
+OUTLIERS = "daskem.passes.samples.draws.DrawOutliers.of"  # is called if the sample is not all rows
 RACE = "race.Race.challenge"
 POINTS = "partitions.points"
 WHITENING = "partitions.whitening"
@@ -247,7 +247,7 @@ def fit(problem_name, seed):
     with (
         watching("daskem.passes.e_step.EStep.__call__", lambda args, _: sizes.append(len(args[1]))),
         watching(
-            "daskem.passes.weighted_sample.WeightedSample.e_step",
+            "daskem.passes.samples.weighted.WeightedSample.e_step",
             lambda args, _: sizes.append(len(args[0].rows)),
         ),
         warnings.catch_warnings(record=True) as caught,

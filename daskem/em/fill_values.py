@@ -18,7 +18,7 @@ import numpy as np
 from daskem.em.iteration.plain import EMState
 from daskem.errors import FillValueError
 from daskem.kernels.arrays import Array, is_sparse
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 # How far a fill value lies beyond a column's ordinary values, in multiples of their range. The less
 # a number could be a real price or count, the less distance it needs.

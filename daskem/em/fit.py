@@ -33,13 +33,13 @@ from daskem.families.surveys import rescale_survey
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.e_step import EStep
-from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweight
-from daskem.passes.sampling import DrawOutliers, Draws, DrawSample
+from daskem.passes.samples.draws import DrawOutliers, Draws, DrawSample
+from daskem.passes.samples.priority import PrioritySample, SampleSpec, merge_samples
+from daskem.passes.samples.weighted import WeightedSample, sample_size
 from daskem.passes.survey import RowCounts, Survey, SurveyResult, check_row_counts
 from daskem.passes.validation import RowValidator
-from daskem.passes.weighted_sample import WeightedSample, sample_size
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
 _MAX_SHORTFALL = 4  # a draw with fewer than a quarter of the wanted rows is worth another pass

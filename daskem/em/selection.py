@@ -17,9 +17,9 @@ from daskem.model.mixture import Model
 from daskem.passes.calibration import DrawForCalibration, calibration_sample
 from daskem.passes.classification import Classification
 from daskem.passes.e_step import EStep
-from daskem.passes.priority_sample import PrioritySample
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweight
+from daskem.passes.samples.priority import PrioritySample
 from daskem.passes.scoring import ScoreTotals, Scoring
 
 

@@ -18,8 +18,8 @@ from daskem.kernels.arrays import has_missing, is_sparse
 from daskem.model.mixture import Model
 from daskem.passes.e_step import EStep
 from daskem.passes.reduction import Reduction, apply_reductions
+from daskem.passes.samples.weighted import WeightedSample
 from daskem.passes.validation import RowValidator
-from daskem.passes.weighted_sample import WeightedSample
 
 # Multiplications in one model's pass over the sample, from which it pays to send it to the workers.
 _MIN_REMOTE_WORK = 1 << 30

@@ -20,8 +20,8 @@ from daskem.inputs.levels import Levels
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, ReadAheadBlock, read_fields
 from daskem.io.conversion import common_dtype, exact_integer_dtype
-from daskem.io.dask_arrays import read_lazily
 from daskem.io.identifier_columns import find_identifier_columns
+from daskem.io.lazy_reads import read_lazily
 from daskem.io.paths import FilePath
 
 #: Given a column's name, says whether the family would take text in that column.

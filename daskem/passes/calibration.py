@@ -20,8 +20,8 @@ from daskem.model.anomaly import completed_scores
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles, Sketch, kish_size
 from daskem.passes.missing import is_counted
-from daskem.passes.priority_sample import PrioritySample, SampleSpec, merge_samples
-from daskem.passes.weighted_sample import WeightedSample, storable_rows
+from daskem.passes.samples.priority import PrioritySample, SampleSpec, merge_samples
+from daskem.passes.samples.weighted import WeightedSample, storable_rows
 
 # A model scores its own rows about p / n higher than new ones, and scores spread by about √(d / 2).
 # From n = 50 p / √d on, that is under 0.03 deviations, which turns a rate of 1% into 1.1%.

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, to_device_of, to_host
 from daskem.kernels.threads import cached
-from daskem.passes.priority_sample import uniforms
 from daskem.passes.reduction import Reduction, repeat_if_inexact
+from daskem.passes.samples.priority import uniforms
 
 # From this variance on, a binomial's quantiles are a skewed normal's to within a count.
 _MIN_NORMAL_VARIANCE = 25

@@ -1,26 +1,19 @@
 """The tags under which checkpoints name the requests and the results of passes."""
 
 from daskem.core.rows import Rows
-from daskem.passes import (
-    calibration,
-    priority_sample,
-    reduction,
-    sample_weights,
-    sampling,
-    survey,
-    weighted_sample,
-)
+from daskem.passes import calibration, reduction, sample_weights, survey
+from daskem.passes.samples import draws, priority, weighted
 
 PASS_CLASSES: dict[str, type] = {
     "state.Calibration": calibration.Calibration,
     "state.CalibrationSample": calibration.CalibrationSample,
-    "state.DrawOutliers": sampling.DrawOutliers,
-    "state.DrawSample": sampling.DrawSample,
+    "state.DrawOutliers": draws.DrawOutliers,
+    "state.DrawSample": draws.DrawSample,
     "state.Failure": reduction.Failure,
-    "state.PrioritySample": priority_sample.PrioritySample,
+    "state.PrioritySample": priority.PrioritySample,
     "state.RowCounts": survey.RowCounts,
     "state.Rows": Rows,
-    "state.SampleSpec": priority_sample.SampleSpec,
+    "state.SampleSpec": priority.SampleSpec,
     "state.WeightTotals": sample_weights.WeightTotals,
-    "state.WeightedSample": weighted_sample.WeightedSample,
+    "state.WeightedSample": weighted.WeightedSample,
 }

@@ -8,8 +8,8 @@ from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array, to_dense
 from daskem.model.fitted import FittedModel
 from daskem.passes.missing import NO_ROWS
-from daskem.passes.priority_sample import SampleSpec, merge_samples
-from daskem.passes.sampling import DrawSample
+from daskem.passes.samples.draws import DrawSample
+from daskem.passes.samples.priority import SampleSpec, merge_samples
 from daskem.workflows.evaluation import Evaluator, RunOptions
 
 

@@ -14,7 +14,7 @@ from daskem.em.iteration.plain import EMState
 from daskem.families import Family
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 
 @dataclass(frozen=True)

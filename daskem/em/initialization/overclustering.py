@@ -23,7 +23,7 @@ from daskem.em.initialization.starts import Starts
 from daskem.families import capabilities
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 #: Prepares passes over a sample, for as long as its context lasts.
 OpenSample: TypeAlias = Callable[[WeightedSample], AbstractContextManager[RunESteps]]

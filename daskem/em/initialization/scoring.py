@@ -10,7 +10,7 @@ from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 # ln √1e6 nats for each parameter, which is about what a component gains by sinking to the floor.
 _DEGENERACY_COST = 7.0

@@ -14,7 +14,7 @@ from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.model.mixture import as_family_input
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 _MAX_DISTINCT_ROWS = 2000  # each step holds their responsibilities under every run
 _MAX_RUNS = 48  # an optimum that one start in ten reaches is then missed under once in a hundred

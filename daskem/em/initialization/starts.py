@@ -23,7 +23,7 @@ from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 # Each of a family's other coordinates, or groups of correlated columns, costs runs of k-means. A
 # `Product` may have hundreds.

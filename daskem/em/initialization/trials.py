@@ -17,7 +17,7 @@ from daskem.errors import DataError
 from daskem.kernels.arrays import Array
 from daskem.model.e_step import plain_e_step
 from daskem.model.mixture import Model
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 # A trial need only tell good clusters from bad ones, so it takes few steps on few rows.
 _N_STEPS = 10

@@ -12,7 +12,7 @@ import numpy as np
 
 from daskem.core.statistics.base import Statistics
 from daskem.model.mixture import Model
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 MIN_DEPTH = 2  # a single step on the sample gains too little to risk a pass on it
 _MAX_DEPTH = 30  # further from θ₀, the error that was measured there no longer holds

@@ -22,8 +22,8 @@ from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads
 from daskem.errors import DataError
 from daskem.inputs.tables import as_table
-from daskem.passes.priority_sample import SampleSpec, merge_samples
-from daskem.passes.sampling import DrawSample
+from daskem.passes.samples.draws import DrawSample
+from daskem.passes.samples.priority import SampleSpec, merge_samples
 from tests.helpers import bits, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -13,7 +13,7 @@ from daskem.em.initialization.seeding import initial_params
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model, as_family_input
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.weighted import WeightedSample
 
 # In units of the score. Hard k-means is softened so far, since the estimates need shared rows.
 _MIN_TEMPERATURE = 0.3

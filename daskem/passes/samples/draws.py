@@ -11,8 +11,8 @@ from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.mixture import Model
 from daskem.passes.missing import is_counted
-from daskem.passes.priority_sample import PrioritySample, SampleSpec
-from daskem.passes.weighted_sample import WeightedSample
+from daskem.passes.samples.priority import PrioritySample, SampleSpec
+from daskem.passes.samples.weighted import WeightedSample
 
 # A row is an outlier below the first of these quantiles of the sample's scores. The distance to the
 # second is the scale of the scores' tail, unless that is under `_MIN_TAIL_SCALE` nats.
