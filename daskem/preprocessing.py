@@ -13,7 +13,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.statistics.moments import Moments, column_moments
 from daskem.errors import ArgumentError, DataError
-from daskem.kernels.arrays import Array, is_sparse, map_stored
+from daskem.kernels.arrays import AnyArray, Array, Learned, is_sparse, map_stored
 
 __all__ = ["PCA", "Normalize", "Standardize"]
 
@@ -84,8 +84,8 @@ class Standardize(Step):
     Missing values stay missing. A constant column has a scale of 1.
     """
 
-    mean: Array = field(default=None, kw_only=True, repr=False, compare=False)
-    scale: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    mean: Learned = field(default=None, kw_only=True, repr=False, compare=False)
+    scale: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     def apply(self, rows: Array) -> Array:
         return (rows - self.mean) / self.scale
@@ -134,10 +134,10 @@ class PCA(Step):
 
     n_components: float
     whiten: bool = False
-    mean: Array = field(default=None, kw_only=True, repr=False, compare=False)
-    components: Array = field(default=None, kw_only=True, repr=False, compare=False)
-    explained_variance: Array = field(default=None, kw_only=True, repr=False, compare=False)
-    explained_variance_ratio: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    mean: Learned = field(default=None, kw_only=True, repr=False, compare=False)
+    components: Learned = field(default=None, kw_only=True, repr=False, compare=False)
+    explained_variance: Learned = field(default=None, kw_only=True, repr=False, compare=False)
+    explained_variance_ratio: Learned = field(default=None, kw_only=True, repr=False, compare=False)
     #: A squared residual up to so many times the usual one adds nothing to the anomaly score.
     residual_allowance: float = field(default=0.0, kw_only=True, repr=False, compare=False)
 
@@ -222,7 +222,7 @@ class PCA(Step):
         return projected, self._residual_scores(rows, other)
 
     @property
-    def _scales(self) -> Array:
+    def _scales(self) -> Array | float:
         """What the projections are divided by: their deviations if they are whitened, or else 1."""
         variances = self.explained_variance
         return np.sqrt(np.where(variances > 0, variances, 1.0)) if self.whiten else 1.0
@@ -279,7 +279,7 @@ def inverse_transform_rows(steps: Sequence[Step], rows: Array) -> Array:
     return rows
 
 
-def unit_rows(rows: Array) -> Array:
+def unit_rows(rows: AnyArray) -> Array:
     """Divide float32 or float64 rows by their lengths. A row of zeros stays so."""
     if is_sparse(rows):
         lengths = np.sqrt((rows * rows).sum(axis=1)).repeat(np.diff(rows.indptr))
@@ -293,7 +293,9 @@ def unit_rows(rows: Array) -> Array:
     return rows / lengths[:, None]
 
 
-def rows_without_direction(name: str, rows: Array, missing: Array | None) -> InvalidValues | None:
+def rows_without_direction(
+    name: str, rows: AnyArray, missing: Array | None
+) -> InvalidValues | None:
     """Describe any rows that are incomplete or all zero. `name` says what refuses them."""
     if incomplete := _incomplete_rows(name, missing):
         return incomplete

@@ -72,7 +72,7 @@ def gram(factors: Array) -> Array:
     return factors**2 if factors.ndim == 2 else factors @ factors.mT
 
 
-def is_definite(stack: Array, margin: Array = 0.0) -> bool:
+def is_definite(stack: Array, margin: Array | float = 0.0) -> bool:
     """Whether all matrices stay positive definite with `margin` taken off their diagonals."""
     if stack.ndim == 2:
         return bool((stack > margin).all())

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from xxhash import xxh3_64
 
 from daskem.core.roles import ROLES, ColumnRoles, role_named
-from daskem.kernels.arrays import Array, concatenate, is_sparse, namespace, to_host
+from daskem.kernels.arrays import AnyArray, Array, concatenate, is_sparse, namespace, to_host
+
+#: What a family's methods are given as rows: an array of the values, or `Rows` if the family has
+#: `row_roles`. Each family declares the one that it takes.
+FamilyInput: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +21,7 @@ class Rows:
     """Some rows: the values that the family models, and an array for each role that they have."""
 
     #: (n, d), in the input's own type. They may be sparse, or on a GPU.
-    values: Array
+    values: AnyArray
     #: By the names in `core.roles`, each (n,) or (n, p).
     roles: Mapping[str, Array] = field(default_factory=dict)
     #: The number of the first row in the whole table. Only consecutive rows can be numbered by it.
@@ -114,7 +119,7 @@ class Rows:
         roles = {name: self.values[:, list(js)] for name, js in column_roles.roles.items()}
         return self.with_values(self.values[:, list(column_roles.values)]).with_roles(**roles)
 
-    def view(self, row_roles: Sequence[str]) -> "Array | Rows":
+    def view(self, row_roles: Sequence[str]) -> FamilyInput:
         """Return what a family with these `row_roles` is given: the bare values if it has none."""
         if not row_roles:
             return self.values
@@ -141,7 +146,7 @@ def _max_frequency(weights: Array | None) -> float:
     return 2.0 ** (np.finfo(weights.dtype).nmant + 1)
 
 
-def hash_arrays(*arrays: Array) -> int:
+def hash_arrays(*arrays: AnyArray) -> int:
     """Return one hash of the values of dense or sparse arrays, whatever their layout."""
     hashed = xxh3_64()
     for array in arrays:

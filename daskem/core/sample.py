@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from daskem.core.outliers import mark_inliers
-from daskem.core.rows import Rows
+from daskem.core.rows import FamilyInput, Rows
 from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
 from daskem.kernels.arrays import Array, has_missing
 
@@ -31,7 +31,7 @@ class ClusteredSample:
     texts: Mapping[float, str] = field(default_factory=dict)  # all text in the data, by its hash
     roles: Mapping[str, Array] = field(default_factory=dict)  # such as predictors, each (n, p)
 
-    def view(self, row_roles: Sequence[str]) -> Array | Rows:
+    def view(self, row_roles: Sequence[str]) -> FamilyInput:
         """Return the rows as a family with these roles takes them."""
         return Rows(self.rows, self.roles).view(row_roles)
 

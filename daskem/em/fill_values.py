@@ -163,7 +163,7 @@ def _far_values(column: Array) -> Array:
     return values[_is_beyond(values, ordinary, min_distances)]
 
 
-def _is_beyond(values: Array, ordinary: Array, min_distances: Array | float) -> Array:
+def _is_beyond(values: Array | float, ordinary: Array, min_distances: Array | float) -> Array:
     """Mark the values that lie outside the sorted `ordinary` ones by so many times their range."""
     low, high = ordinary[0], ordinary[-1]
     return np.maximum(low - values, values - high) > min_distances * (high - low)

@@ -19,7 +19,7 @@ from daskem.core.columns.levels import (
 )
 from daskem.core.columns.schema import TextError
 from daskem.core.columns.spellings import exact_number
-from daskem.kernels.arrays import Array, SparseRows, is_sparse
+from daskem.kernels.arrays import AnyArray, Array, SparseRows, is_sparse
 
 _TIMES = date, time, timedelta, pd.Period, pd.Interval
 
@@ -101,12 +101,12 @@ def translate_values(
     return np.where(positions >= 0, replacements, values if otherwise is None else otherwise)
 
 
-def texts_of(block: Array) -> Mapping[float, Any]:
+def texts_of(block: AnyArray) -> Mapping[float, Any]:
     """Return the text that each hash in a block stands for."""
     return block.texts if isinstance(block, EncodedBlock) else {}
 
 
-def as_plain_array(block: Array) -> Array:
+def as_plain_array(block: AnyArray) -> Array:
     """Return a block as the families take it. Masked cells become NaN."""
     if isinstance(block, EncodedBlock):
         return block.values

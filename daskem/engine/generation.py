@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from daskem.engine.block_graphs import fresh_name
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.mixture import Model
 from daskem.preprocessing import Step, inverse_transform_rows
@@ -61,7 +61,7 @@ def generate(
     n_columns: int,
     seed: int,
     chunk_rows: int | None,
-) -> tuple[Array, Array]:
+) -> tuple[AnyArray, AnyArray]:
     """Return rows and their components: lazily if `chunk_rows` is given or they are very many."""
     pages = _Pages(model, steps, seed, page_rows=max(_PAGE_CELLS // n_columns, _MIN_PAGE_ROWS))
     draw_values = partial(_draw_span, pages.values, pages.page_rows)

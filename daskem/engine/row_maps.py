@@ -19,7 +19,7 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table, is_sized
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, namespace, tiles, to_device_of, working_dtype
+from daskem.kernels.arrays import AnyArray, Array, namespace, tiles, to_device_of, working_dtype
 from daskem.kernels.threads import pass_cache
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask
@@ -125,19 +125,19 @@ class RowMapper:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
+    def __call__(self, block: AnyArray, block_id: tuple[int, ...]) -> Array:
         """Return the results for one block of a Dask array, with at least two dimensions."""
         with locate_block(self.first_rows, block_id[0]) as first_row:
             results = self.compute(block, first_row)
         return results if self.result_shape else results[:, None]
 
-    def compute(self, block: Array, first_row: int) -> Array:
+    def compute(self, block: AnyArray, first_row: int) -> Array:
         """Return the results for a block, (n, *result_shape)."""
         results = namespace(block).empty((block.shape[0], *self.result_shape), self.dtype)
         self.fill(block, first_row, results)
         return results
 
-    def fill(self, block: Array, first_row: int, results: Array) -> None:
+    def fill(self, block: AnyArray, first_row: int, results: Array) -> None:
         """Write the results for a block into an array, one leaf and one tile at a time."""
         rows = Rows(as_plain_array(block), first_row=first_row, texts=texts_of(block))
         rows = rows.split_columns(self.column_roles)
@@ -176,7 +176,7 @@ class RowMapper:
         return scores, results
 
 
-def map_rows(mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool) -> Array:
+def map_rows(mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool) -> AnyArray:
     """Return a mapper's result for each row of a table, (n, ...).
 
     The result of a lazy table is computed unless it `stays_lazy`. Its chunks are split where it
@@ -210,7 +210,7 @@ def _map_lazily(mapper: RowMapper, values: da.Array) -> da.Array:
     return results if mapper.result_shape else results[:, 0]
 
 
-def _map_in_memory(mapper: RowMapper, values: Array) -> Array:
+def _map_in_memory(mapper: RowMapper, values: AnyArray) -> Array:
     """Return the mapper's results for values in memory, which threads write into one array."""
     results = namespace(values).empty((len(values), *mapper.result_shape), mapper.dtype)
 

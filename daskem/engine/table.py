@@ -9,7 +9,7 @@ import dask.array as da
 
 from daskem.core.columns.schema import Schema
 from daskem.core.roles import ColumnRoles
-from daskem.kernels.arrays import Array, device_of
+from daskem.kernels.arrays import AnyArray, device_of
 
 _SPARSE_WIDTH = 32  # about how many values a sparse row stores, which is not known beforehand
 
@@ -19,9 +19,9 @@ class Table:
     """The rows of a whole data set. The engine cuts it into `Rows`, whatever its roles mean."""
 
     #: (n, d). A Dask array has whole rows in each chunk, and perhaps chunks of unknown size.
-    values: Array
+    values: AnyArray
     #: By the names in `core.roles`, each with an entry for each row.
-    roles: Mapping[str, Array]
+    roles: Mapping[str, AnyArray]
     schema: Schema
     #: The table before any preprocessing, whose values identify the data.
     raw: Self | None = None
@@ -51,11 +51,11 @@ class Table:
         return min(width, _SPARSE_WIDTH) if self.schema.sparse else width
 
 
-def is_sized(array: Array) -> bool:
+def is_sized(array: AnyArray) -> bool:
     """Whether an array knows its number of rows, which a Dask array may not."""
     return not math.isnan(array.shape[0])
 
 
-def with_chunk_sizes(array: Array) -> Array:
+def with_chunk_sizes(array: AnyArray) -> AnyArray:
     """Return an array that knows its number of rows. For a Dask array, that may cost a read."""
     return array if is_sized(array) else array.copy().compute_chunk_sizes()

@@ -24,7 +24,7 @@ from daskem.errors import ArgumentError, InputWarning
 from daskem.estimators.presentation import hide_credentials, html_table, shows_table
 from daskem.inputs.input_table import InputTable
 from daskem.io.paths import Location
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.model.alignment import Alignment
 from daskem.model.attributes.common import (
     BASELINE_ATTRIBUTES,
@@ -187,23 +187,23 @@ class EMEstimator(BaseEstimator, ABC):
 
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
-    ) -> Array:
+    ) -> AnyArray:
         """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
         X = open_input(X)
         return training_labels(self.fit(X, y, sample_weight, labels=labels), X, labels)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> AnyArray:
         """Return each row's most responsible component, (n_rows,). Lazy if X is.
 
         A row that does not count, because of its missing values, gets −1.
         """
         return self._predict(row_maps.LABELS, X)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> AnyArray:
         """Return the responsibilities, (n_rows, K). Lazy if X is."""
         return self._predict(row_maps.PROBABILITIES, X)
 
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Any) -> AnyArray:
         """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
         return self._predict(row_maps.SCORES, X)
 
@@ -314,7 +314,7 @@ class EMEstimator(BaseEstimator, ABC):
         """
         return original_means(fitted_model(self))
 
-    def preprocessed(self, X: Any) -> Array:
+    def preprocessed(self, X: Any) -> AnyArray:
         """Return the rows as the model sees them, after `preprocess`. Lazy if X is."""
         return preprocessed_rows(prediction_table(X, fitted_model(self), run_options(self)))
 
@@ -423,7 +423,7 @@ class EMEstimator(BaseEstimator, ABC):
             n_components=self._n_components(),
         )
 
-    def _predict(self, output: row_maps.RowOutput, X: Any) -> Array:
+    def _predict(self, output: row_maps.RowOutput, X: Any) -> AnyArray:
         """Return one kind of result for each row of X."""
         fitted, options = fitted_model(self), run_options(self)
         table = prediction_table(X, fitted, options, width=output.size(fitted.model))
@@ -515,7 +515,7 @@ def checkpoint_settings(estimator: BaseEstimator) -> dict[str, Any]:
     return settings
 
 
-def training_labels(estimator: EMEstimator, X: Any, labels: Any) -> Array:
+def training_labels(estimator: EMEstimator, X: Any, labels: Any) -> AnyArray:
     """Return the component of each row that an estimator was just fitted to with these `labels`."""
     if hasattr(estimator, "labels_"):
         return estimator.labels_

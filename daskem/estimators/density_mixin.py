@@ -4,7 +4,7 @@ from typing import Any
 
 from daskem.core import arguments
 from daskem.estimators.base import fitted_model, run_options
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.workflows.sample import sample_model
 from daskem.workflows.score import classification_likelihood, mixture_likelihood
 from daskem.workflows.tables.preparation import scoring_table
@@ -13,7 +13,9 @@ from daskem.workflows.tables.preparation import scoring_table
 class DensityMixin:
     """Adds `sample` and the information criteria to an `EMEstimator`."""
 
-    def sample(self: Any, n_samples: int = 1, *, chunks: int | None = None) -> tuple[Array, Array]:
+    def sample(
+        self: Any, n_samples: int = 1, *, chunks: int | None = None
+    ) -> tuple[AnyArray, AnyArray]:
         """Draw rows, (n_samples, n_columns), and the components that they came from.
 
         Both are Dask arrays if `chunks`, the rows in each chunk, is given, or if the rows would

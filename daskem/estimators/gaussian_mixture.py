@@ -13,7 +13,7 @@ from daskem.families import capabilities
 from daskem.families.column_order import field_in_column_order, in_column_order
 from daskem.families.fields import parameters
 from daskem.io.paths import Location
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.model.attributes import gaussian
 from daskem.model.settings import gaussian_family
 from daskem.priors import NormalInverseWishart
@@ -49,7 +49,7 @@ class GaussianPartsMixin:
         """
         return condition.condition(fitted_model(self), X, run_options(self), columns=columns)
 
-    def impute(self: Any, X: Any) -> Array:
+    def impute(self: Any, X: Any) -> AnyArray:
         """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
 
         Of a DataFrame it returns the model's columns, in the order in which that has them.

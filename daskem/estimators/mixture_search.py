@@ -25,7 +25,7 @@ from daskem.estimators.density_mixin import DensityMixin
 from daskem.estimators.gaussian_mixture import GaussianPartsMixin
 from daskem.estimators.presentation import hide_credentials, shows_table
 from daskem.io.paths import Location
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.fitting.plan import FitContext
 from daskem.workflows.fitting.select import Comparison, SearchPlan, select_model
@@ -158,7 +158,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
 
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
-    ) -> Array:
+    ) -> AnyArray:
         """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
         X = open_input(X)
         return training_labels(

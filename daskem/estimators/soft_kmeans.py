@@ -13,7 +13,7 @@ from daskem.estimators.base import EMEstimator
 from daskem.families import capabilities
 from daskem.families.column_order import in_column_order
 from daskem.io.paths import Location
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 from daskem.model.attributes import kmeans
 from daskem.model.settings import kmeans_family
 from daskem.model.weight_rules import Equal
@@ -119,7 +119,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     fit_predict = EMEstimator.fit_predict  # scikit-learn's own needs `labels_`
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> AnyArray:
         """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
         return self._predict(row_maps.DISTANCES, X)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from daskem.core.parameters import Shape
+from daskem.core.rows import FamilyInput
 from daskem.core.statistics.base import Statistics, per_component
 from daskem.kernels.arrays import Array
 
@@ -47,15 +48,15 @@ class Family(ABC, Generic[Params, Stats]):
     exact_m_step: bool = True
 
     @abstractmethod
-    def initial(self, rows: Array, resp: Array) -> Params:
+    def initial(self, rows: FamilyInput, resp: Array) -> Params:
         """Return starting parameters from a sample, (n, d), and a partition of it, (n, K)."""
 
     @abstractmethod
-    def log_density(self, params: Params, rows: Array) -> Array:
+    def log_density(self, params: Params, rows: FamilyInput) -> Array:
         """Return ln p(x | θ_k), (n, K)."""
 
     @abstractmethod
-    def statistics(self, params: Params, rows: Array, resp: Array) -> Stats:
+    def statistics(self, params: Params, rows: FamilyInput, resp: Array) -> Stats:
         """Return what `maximize` needs of these rows. Row weights are already in `resp`, (n, K)."""
 
     @abstractmethod
@@ -70,7 +71,7 @@ class Family(ABC, Generic[Params, Stats]):
         """Draw one row from each of the components in `labels`."""
         raise NotImplementedError(f"{type(self).__name__} does not define sample.")
 
-    def outside_support(self, rows: Array) -> Array | None:
+    def outside_support(self, rows: FamilyInput) -> Array | None:
         """Mark the values, (n, d), or the rows, (n,), that no parameters could explain."""
         return None
 

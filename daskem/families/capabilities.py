@@ -17,6 +17,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.parameters import Domain
 from daskem.core.roles import ColumnRoles
+from daskem.core.rows import FamilyInput
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families.base import Family
@@ -61,7 +62,7 @@ class ColumnAware(Protocol):
     def for_columns(self, schema: Schema) -> Any:
         """Return the family for these columns, with any names resolved, or raise an error."""
 
-    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+    def invalid_values(self, rows: FamilyInput, missing: Array | None) -> InvalidValues | None:
         """Describe any values that the family refuses. `missing` marks the NaNs, if any."""
 
     def column_levels(self) -> Sequence[Sequence[Any]] | None:
@@ -84,14 +85,14 @@ def check_numeric_columns(family: AnyFamily, schema: Schema) -> None:
     schema.check(type(family).__name__, family.takes_sparse)
 
 
-def invalid_values(family: Any, rows: Array, missing: Array | None) -> InvalidValues | None:
+def invalid_values(family: Any, rows: FamilyInput, missing: Array | None) -> InvalidValues | None:
     """Describe any values that a family, or a preprocessing step, refuses."""
     method = find_method(family, ColumnAware.invalid_values)
     return method(rows, missing) if method else unsupported_values(family, rows, missing)
 
 
 def unsupported_values(
-    family: AnyFamily, rows: Array, missing: Array | None
+    family: AnyFamily, rows: FamilyInput, missing: Array | None
 ) -> InvalidValues | None:
     """Describe any values outside a family's support, or missing ones that it cannot take."""
     name = type(family).__name__
@@ -136,7 +137,7 @@ def column_roles(family: Any) -> ColumnRoles | None:
 class DataScaled(Protocol):
     """A family that takes some settings from the data before EM starts, such as a floor."""
 
-    def survey(self, rows: Array, weights: Array | None) -> Any:
+    def survey(self, rows: FamilyInput, weights: Array | None) -> Any:
         """Return facts about these rows, in a form that adds with `+`."""
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Any:
@@ -146,7 +147,7 @@ class DataScaled(Protocol):
         """Return the family for a warm start, with any settings that the `last` one must lend."""
 
 
-def survey(family: Any, rows: Array, weights: Array | None) -> Any:
+def survey(family: Any, rows: FamilyInput, weights: Array | None) -> Any:
     """Return the facts about these rows that a family needs for `bind`. By default it is None."""
     method = find_method(family, DataScaled.survey)
     return method(rows, weights) if method else None
@@ -203,14 +204,14 @@ class SeedingHints:
     centre_field: str | None = None
     scale_free: bool = False
     correlated: bool = False
-    other_coordinates: Callable[[Array, Array], list[Array]] = _no_arrays
+    other_coordinates: Callable[[FamilyInput, FamilyInput], list[Array]] = _no_arrays
     correlated_blocks: Callable[[Array], list[Array]] = _no_arrays
 
 
 class Seedable(Protocol):
     """A family that guides the search for a start."""
 
-    def coordinates(self, points: Array, sample: Array) -> Array:
+    def coordinates(self, points: FamilyInput, sample: FamilyInput) -> Array:
         """Map points, which may hold NaN, to the space in which k-means should cluster them.
 
         `sample` holds complete rows, from which the map may take a scale.
@@ -223,7 +224,7 @@ class Seedable(Protocol):
         """Return starting parameters without the (n, K) array that `initial` needs."""
 
 
-def coordinates(family: AnyFamily, points: Array, sample: Array) -> Array:
+def coordinates(family: AnyFamily, points: FamilyInput, sample: FamilyInput) -> Array:
     """Map points to the space in which k-means seeds the family. By default they stay the same."""
     method = find_method(family, Seedable.coordinates)
     return method(points, sample) if method else points
@@ -271,7 +272,7 @@ class Fused(Protocol):
     """
 
     def summarize(
-        self, params: Any, log_weights: Array, rows: Array, weights: Array | None
+        self, params: Any, log_weights: Array, rows: FamilyInput, weights: Array | None
     ) -> EStepResult | None:
         """Run the whole E-step on complete rows, or return None to leave them to the plain one."""
 
@@ -283,12 +284,14 @@ class Fused(Protocol):
         `m_step` returns the parameters that follow from those statistics.
         """
 
-    def top_log_densities(self, params: Any, log_weights: Array, rows: Array, m: int) -> Array:
+    def top_log_densities(
+        self, params: Any, log_weights: Array, rows: FamilyInput, m: int
+    ) -> Array:
         """Return `log_density`, but perhaps −∞ where that changes no score and none of a top m."""
 
 
 def summarize(
-    family: AnyFamily, params: Any, log_weights: Array, rows: Array, weights: Array | None
+    family: AnyFamily, params: Any, log_weights: Array, rows: FamilyInput, weights: Array | None
 ) -> EStepResult | None:
     """Run the fused E-step on complete rows. Return None if the plain E-step must take them."""
     method = find_shortcut(family, Fused.summarize)
@@ -318,7 +321,7 @@ def lost_precision(
 
 
 def top_log_densities(
-    family: AnyFamily, params: Any, log_weights: Array, rows: Array, m: int
+    family: AnyFamily, params: Any, log_weights: Array, rows: FamilyInput, m: int
 ) -> Array:
     """Return log-densities, (n, K), that give each row's score and its m likeliest components."""
     method = find_shortcut(family, Fused.top_log_densities)
@@ -408,14 +411,14 @@ class Collapsible(Protocol):
     Fits are compared without these gains. Each is a log-density for one row of each component.
     """
 
-    def rounding_gains(self, params: Any) -> Array:
+    def rounding_gains(self, params: Any) -> Array | float:
         """Return the gain, (K,), from a component that sits on one value of a rounded column."""
 
-    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array:
+    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array | float:
         """Return the gain, (K,), from a component that collapsed, or has too few rows (`thin`)."""
 
 
-def rounding_gains(family: AnyFamily, params: Any) -> Array:
+def rounding_gains(family: AnyFamily, params: Any) -> Array | float:
     """Return the log-density that a row owes to rounded columns: (K,), or by default 0 for all."""
     method = find_method(family, Collapsible.rounding_gains)
     return method(params) if method else 0.0
@@ -423,7 +426,7 @@ def rounding_gains(family: AnyFamily, params: Any) -> Array:
 
 def collapse_gains(
     family: AnyFamily, params: Any, stats: Any, thin: Array, n_columns: int
-) -> Array:
+) -> Array | float:
     """Return the log-density that a row owes to a collapse: (K,), or one number for all.
 
     By default it is 0, unless `diagnose` finds a problem. Then it is NaN, which means not known.

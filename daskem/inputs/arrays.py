@@ -11,10 +11,10 @@ from daskem.engine.blocks import as_plain_array
 from daskem.errors import DataError
 from daskem.inputs.cubes.layout import is_data_array
 from daskem.inputs.stores.dask_arrays import MappedFile, from_store
-from daskem.kernels.arrays import Array, device_of, is_sparse
+from daskem.kernels.arrays import AnyArray, Array, device_of, is_sparse
 
 
-def as_array(data: Any, name: str) -> Array:
+def as_array(data: Any, name: str) -> AnyArray:
     """Return an argument as an array of numbers or text. One that is on disk or lazy stays unread.
 
     `name` is what messages call the argument.

@@ -14,7 +14,7 @@ import pyarrow as pa
 from daskem.core.columns.schema import TextError
 from daskem.core.columns.spellings import number_in
 from daskem.engine.blocks import encode, has_wide_integers
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 
 # So many leading rows show whether a column's text spells numbers, and rule most identifiers out.
 _N_HEAD_ROWS = 1000
@@ -114,7 +114,7 @@ class FrameEncoder:
         others = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf")
         return frozenset(others) - self.numeric_text
 
-    def __call__(self, frame: pd.DataFrame) -> Array:
+    def __call__(self, frame: pd.DataFrame) -> AnyArray:
         if self.numeric_text:
             frame = frame.copy(deep=False)
             for j in self.numeric_text:

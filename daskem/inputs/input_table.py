@@ -9,7 +9,7 @@ from daskem.em.fill_values import FilledRows
 from daskem.engine.table import Table
 from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.levels import LevelMatcher, Levels
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.passes.calibration import CalibrationSample
 from daskem.preprocessing import Step
 
@@ -31,7 +31,7 @@ class Origin:
     #: The Dask DataFrame whose partitions are the blocks.
     frame: Any = None
     #: The functions that, one after the other, turn a partition of that frame into a block.
-    encoders: tuple[Callable[[Any], Array], ...] = ()
+    encoders: tuple[Callable[[Any], AnyArray], ...] = ()
     #: Whether some rows are all NaN, only to keep the place of a file's line that is no data.
     has_empty_rows: bool = False
     #: Whether `sort_partitions` has moved the rows, so that their numbers mean nothing to the user.

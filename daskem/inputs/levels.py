@@ -28,7 +28,7 @@ from daskem.engine.blocks import (
     translate_values,
 )
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array, device_of, is_sparse
+from daskem.kernels.arrays import AnyArray, Array, device_of, is_sparse
 
 #: The position of each categorical column, with its levels, or none if a fit is yet to find them.
 Levels: TypeAlias = Mapping[int, Sequence[Any]]
@@ -45,7 +45,7 @@ class LevelMatcher:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def rows(self, rows: Array, has_text: bool) -> Array:
+    def rows(self, rows: AnyArray, has_text: bool) -> AnyArray:
         """Return a table's rows with their levels matched, lazily if they are lazy."""
         meta = rows._meta if isinstance(rows, da.Array) else rows
         if not self.levels or is_sparse(meta) or device_of(meta) != "cpu":
@@ -59,7 +59,7 @@ class LevelMatcher:
             return rows.map_blocks(self, name=self.token, meta=meta)
         return self(rows)
 
-    def __call__(self, block: Array) -> Array:
+    def __call__(self, block: AnyArray) -> AnyArray:
         if has_wide_integers(as_plain_array(block)):
             block = encode(as_plain_array(block), self.levels)
         values = as_plain_array(block)

@@ -14,7 +14,7 @@ from daskem.errors import DataError
 from daskem.inputs.arrays import as_array
 from daskem.inputs.frames import is_lazy
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array, is_sparse
+from daskem.kernels.arrays import AnyArray, is_sparse
 
 
 def add_roles(table: InputTable, roles: Mapping[str, Any]) -> InputTable:
@@ -31,7 +31,7 @@ def add_roles(table: InputTable, roles: Mapping[str, Any]) -> InputTable:
     return replace(table, roles=columns, has_text_labels=has_text_labels)
 
 
-def as_column(values: Any, name: str) -> Array:
+def as_column(values: Any, name: str) -> AnyArray:
     """Return an argument as a vector of numbers, (n,). `name` is what messages call it."""
     is_pandas = isinstance(values, pd.Series | pd.api.extensions.ExtensionArray)
     try:
@@ -62,7 +62,7 @@ def has_numbers(values: Any) -> bool:
     return categories.dtype.kind in "biuf"
 
 
-def _as_labels(values: Any) -> tuple[Array, bool]:
+def _as_labels(values: Any) -> tuple[AnyArray, bool]:
     """Return known labels as a vector, (n,), and whether hashes of text may be among them."""
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         values = pd.Series(values)

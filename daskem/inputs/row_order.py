@@ -15,7 +15,7 @@ from daskem.engine.blocks import EncodedBlock, as_plain_array, texts_of
 from daskem.engine.table import is_sized
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 
 
 def sort_partitions(table: InputTable) -> InputTable:
@@ -40,13 +40,13 @@ def sort_partitions(table: InputTable) -> InputTable:
     return table.with_origin(is_sorted=True)
 
 
-def _has_same_blocks(array: Array, values: da.Array) -> bool:
+def _has_same_blocks(array: AnyArray, values: da.Array) -> bool:
     """Tell whether an array is lazy, with as many blocks as the values, all of unknown size."""
     is_lazy = isinstance(array, da.Array)
     return is_lazy and not is_sized(array) and array.numblocks[0] == values.numblocks[0]
 
 
-def _sort_block(values: Array, *roles: Array) -> Array:
+def _sort_block(values: AnyArray, *roles: Array) -> AnyArray:
     """Return a block's values and roles side by side, in the order of each row's hash."""
     if any(len(array) != len(values) for array in roles):
         raise DataError(

@@ -13,7 +13,7 @@ from daskem.core.columns.levels import MIN_WIDE_INTEGER, hash_text, level_code
 from daskem.engine.blocks import EncodedBlock
 from daskem.io.arrow_arrays import to_arrow, to_numbers
 from daskem.io.columns import Column, Fields
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 
 #: Matches a plain number, with a point as its decimal mark.
 NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -24,7 +24,7 @@ _MIN_HASH = 1e100  # `hash_text` lies above this, and ordinary numbers below
 _WIDEST_INTEGER_TYPE = pa.decimal256(76, 0)
 
 
-def fields_to_rows(fields: Fields, columns: Sequence[Column]) -> Array:
+def fields_to_rows(fields: Fields, columns: Sequence[Column]) -> AnyArray:
     """Return the columns side by side, (n, d). With any hashes it is an `EncodedBlock`."""
     dtype = common_dtype(columns)
     if _are_plain_columns_of_one_array(columns):

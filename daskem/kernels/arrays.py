@@ -9,8 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
-# A NumPy array or, where it holds rows, possibly a CuPy array or `SparseRows`.
-Array: TypeAlias = Any
+#: A NumPy array. Rows may also be a CuPy array or `SparseRows`, which are used in the same way.
+Array: TypeAlias = np.ndarray
+#: An array of any kind, for the code that tells the kinds apart: NumPy's, CuPy's, SciPy's sparse
+#: ones, Dask's, or a block with text. Their libraries share no type.
+AnyArray: TypeAlias = Any
+#: A field that is None until a fit fills it in, and that is read only after that.
+Learned: TypeAlias = Array | Any
 
 # The cells of a tile's (rows, K) array: it stays in a core's cache, or fills a card with work.
 _TILE_CELLS = {"cpu": 1 << 16, "cuda": 1 << 23}
@@ -38,12 +43,12 @@ class SparseRows(scipy.sparse.csr_array):
         return int(self.data.nbytes + self.indices.nbytes + self.indptr.nbytes)
 
 
-def is_sparse(array: Array) -> bool:
+def is_sparse(array: AnyArray) -> bool:
     """Whether this is any of SciPy's sparse arrays or matrices."""
     return bool(scipy.sparse.issparse(array))
 
 
-def map_stored(function: Callable[[Array], Array], rows: Array) -> SparseRows:
+def map_stored(function: Callable[[Array], Array], rows: AnyArray) -> SparseRows:
     """Apply a function to the stored values of CSR rows. The other cells stay 0."""
     return SparseRows((function(rows.data), rows.indices, rows.indptr), shape=rows.shape)
 
@@ -85,28 +90,28 @@ def has_missing(rows: Array) -> bool:
     return can_hold_nan and math.isnan(float(rows.min()))
 
 
-def device_of(array: Array) -> str:
+def device_of(array: AnyArray) -> str:
     """Return "cuda" for a CuPy array and "cpu" for anything else."""
     cupy = sys.modules.get("cupy")
     return "cuda" if isinstance(array, getattr(cupy, "ndarray", ())) else "cpu"
 
 
-def namespace(array: Array) -> ModuleType:
+def namespace(array: AnyArray) -> ModuleType:
     """Return CuPy for an array on a GPU, and NumPy for any other."""
     return sys.modules["cupy"] if device_of(array) == "cuda" else np
 
 
-def to_host(array: Array) -> Array:
+def to_host(array: AnyArray) -> Array:
     """Return an array in the host's memory, which is a copy only if it was on a GPU."""
     return array.get() if device_of(array) == "cuda" else array
 
 
-def to_dense(array: Array) -> Array:
+def to_dense(array: AnyArray) -> Array:
     """Return a dense array in the host's memory, whether this one is sparse or on a GPU."""
     return array.toarray() if is_sparse(array) else to_host(array)
 
 
-def to_device_of(other: Array, array: Array) -> Array:
+def to_device_of(other: AnyArray, array: AnyArray) -> Array:
     """Return `array` on the device that holds `other`."""
     return to_host(array) if device_of(other) == "cpu" else namespace(other).asarray(array)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Quadratic:
     offsets: Array  # (K,)
     resolution: float = 1.0  # the scale of the differences in q that matter
     #: (K, d), of the rows near each centre. Only with them can a full form be expanded.
-    variances: Array = None
+    variances: Array | Any = None
 
     def __post_init__(self) -> None:
         # The kernels do not check their indices.

@@ -53,7 +53,7 @@ def completed_scores(model: Model, rows: Rows, seed: int = 0) -> Array:
         return scores
     missing = np.isnan(to_host(values))
     incomplete = missing.any(axis=1)
-    corrections = np.nan
+    corrections: Array | float = np.nan
     complete = draw_from_components(model, labels[incomplete], seed)
     if complete is not None:
         corrections = _conditional_log_densities(model, complete, missing[incomplete])
@@ -124,6 +124,6 @@ def _mean_correction(model: Model, n_columns: int, column: int) -> float:
     )
 
 
-def _add_corrections(scores: Array, corrections: Array) -> Array:
+def _add_corrections(scores: Array, corrections: Array | float) -> Array:
     """Add the missing values' log-densities to the scores. An impossible row stays so."""
     return np.where(np.isneginf(scores), scores, scores + corrections)

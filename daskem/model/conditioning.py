@@ -58,7 +58,7 @@ class ConditionalGaussians:
             covariances=residual_roots @ residual_roots.mT,
         )
 
-    def component_means(self, rows: Array, resp: Array = None) -> Array:
+    def component_means(self, rows: Array, resp: Array | None = None) -> Array:
         """Return each component's conditional mean, (n, K, others), which `resp` cannot change."""
         return ((rows - self.centres[:, None]) @ self.slopes).transpose(1, 0, 2) + self.means
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.rows import Rows
+from daskem.core.rows import FamilyInput, Rows
 from daskem.core.statistics.base import Statistics
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.errors import DaskemError
@@ -155,7 +155,7 @@ class Model:
         return (result.score + penalty) / result.weight
 
 
-def as_family_input(family: Family[Any, Any], rows: Rows) -> Array | Rows:
+def as_family_input(family: Family[Any, Any], rows: Rows) -> FamilyInput:
     """Return a few rows as the family's methods take them: with its roles, and usually as float64.
 
     The values are always a fresh copy, because the bits of BLAS's results depend on alignment.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from daskem.kernels.arrays import Array
@@ -159,6 +160,6 @@ class Quantiles:
         return 1e-5 * (high - low) + 1e-6 * np.abs(scores)
 
 
-def kish_size(masses: Array, sizes: Array) -> float:
+def kish_size(masses: ArrayLike, sizes: ArrayLike) -> float:
     """Return Kish's effective size of samples together, given each one's weight and size."""
     return float(1 / (np.square(masses / np.sum(masses)) / sizes).sum())

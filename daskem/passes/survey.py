@@ -24,8 +24,8 @@ class RowCounts:
     n_counted: int
     n_omitted: int  # for their missing values
     n_incomplete: int  # of those that count
-    n_missing: Array  # (d,), in each column
-    examples: Array  # (d,), a value of each column, or NaN
+    n_missing: Array | int  # (d,), in each column
+    examples: Array | float  # (d,), a value of each column, or NaN
     texts: Mapping[float, str]  # that the hashes among the values stand for
     weights: WeightTotals  # of the rows that count
 
@@ -130,5 +130,5 @@ def check_row_counts(row_counts: RowCounts, n_rows: int, validator: RowValidator
     is_empty = np.isnan(row_counts.examples)
     if row_counts.n_incomplete and is_empty.any():
         raise DataError(
-            f"Column {validator.columns[is_empty.argmax()]} has only missing values. Drop it."
+            f"Column {validator.columns[int(is_empty.argmax())]} has only missing values. Drop it."
         )

@@ -12,7 +12,7 @@ from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families import capabilities
 from daskem.families.base import Family
-from daskem.kernels.arrays import Array, is_sparse, map_stored, to_dense, to_host
+from daskem.kernels.arrays import AnyArray, Array, is_sparse, map_stored, to_dense, to_host
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask
 from daskem.preprocessing import Step
@@ -52,7 +52,7 @@ class RowValidator:
         else:
             self._check_finite(rows)
             on_host = rows.map(to_host)
-            excluded: Array = excluded_mask(on_host, self.missing)
+            excluded: AnyArray = excluded_mask(on_host, self.missing)
             positions = np.flatnonzero(~excluded)
             kept = on_host[positions]
             self._check_support(rows, kept, np.isnan(kept.values), positions)
@@ -153,7 +153,7 @@ class RowValidator:
         raise DataError(f"{invalid.demand}, but {finding}. {invalid.remedy}")
 
 
-def _is_within_range(values: Array) -> bool:
+def _is_within_range(values: AnyArray) -> bool:
     """Tell whether all values are finite and not huge, which also means that none is NaN."""
     stored = values.data if is_sparse(values) else values
     if stored.dtype.kind != "f" or stored.size == 0:

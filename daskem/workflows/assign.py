@@ -23,7 +23,7 @@ from daskem.io.output.batches import OutputBatches
 from daskem.io.output.writers import check_rows_output, write_rows
 from daskem.io.paths import FilePath, Location
 from daskem.kernels import backend
-from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
+from daskem.kernels.arrays import AnyArray, Array, namespace, to_device_of, to_host
 from daskem.kernels.top_k import softmax
 from daskem.model.anomaly import anomaly_scores
 from daskem.model.fitted import FittedModel
@@ -133,7 +133,7 @@ class AssignRequest:
             columns.append(softmax(joint, temperature)[1])
         return best.scores, xp.column_stack(columns)
 
-    def with_percentiles(self, packed: Array, residuals: Array | None) -> Array:
+    def with_percentiles(self, packed: AnyArray, residuals: AnyArray | None) -> AnyArray:
         """Turn packed anomaly scores into percentiles, after adding any residual scores, (n,)."""
         if self.quantiles is None:
             return packed
@@ -157,7 +157,7 @@ class AssignRequest:
         packed[:, 2] = to_device_of(packed, 100 * self.quantiles.shares(scores))
         return packed
 
-    def unpack(self, packed: Array) -> dict[str, Array]:
+    def unpack(self, packed: AnyArray) -> dict[str, AnyArray]:
         """Return packed results, (n, width), by name."""
         results = {"label": _to_labels(packed[:, 0]), "log_density": packed[:, 1]}
         if self.quantiles is not None:
@@ -183,7 +183,7 @@ class AssignRequest:
                 columns[name] = values
         return pd.DataFrame(columns, index)
 
-    def to_dataset(self, packed: Array, cube: Any) -> Any:
+    def to_dataset(self, packed: AnyArray, cube: Any) -> Any:
         """Return the packed results of a cube's cells as a Dataset on its grid."""
         import xarray as xr
 
@@ -193,10 +193,12 @@ class AssignRequest:
         )
 
 
-class Assignment(dict[str, Array]):
+class Assignment(dict[str, AnyArray]):
     """Results by name. Lazy ones share their read when they are computed or saved together."""
 
-    def __init__(self, request: AssignRequest, packed: Array, sources: Sequence[FilePath]) -> None:
+    def __init__(
+        self, request: AssignRequest, packed: AnyArray, sources: Sequence[FilePath]
+    ) -> None:
         super().__init__(request.unpack(packed))
         self._request = request
         self._packed = packed
@@ -217,7 +219,7 @@ class Assignment(dict[str, Array]):
         rows = OutputBatches(self._batches(packed), len(packed), self._request.headings)
         write_rows(target, rows, "predictions")
 
-    def _batches(self, packed: Array) -> Iterator[dict[str, Array]]:
+    def _batches(self, packed: AnyArray) -> Iterator[dict[str, AnyArray]]:
         """Yield the results of each chunk by name, in order."""
         for (block,) in fetch_blocks(packed):
             yield self._request.unpack(to_host(block))
@@ -248,7 +250,7 @@ def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: AssignR
 
 def packed_results(
     fitted: FittedModel, table: InputTable, options: RunOptions, *, request: AssignRequest
-) -> Array:
+) -> AnyArray:
     """Return the results of a request side by side, (n, width). They are lazy if the table is."""
     packed = Evaluator(fitted.model, table, options).map(request.output)
     return request.with_percentiles(packed, request.quantiles and residual_scores(table))
@@ -274,7 +276,7 @@ def _quantiles_for(fitted: FittedModel, anomaly_rate: float | None) -> Quantiles
 def _assign_partition(
     partition: pd.DataFrame,
     *,
-    encoders: Sequence[Callable[[Any], Array]],
+    encoders: Sequence[Callable[[Any], AnyArray]],
     request: AssignRequest,
     preprocessor: BlockPreprocessor,
     mapper: RowMapper,
@@ -296,6 +298,6 @@ def _assign_partition(
     return request.to_frame(request.with_percentiles(packed, residuals), partition.index)
 
 
-def _to_labels(values: Array) -> Array:
+def _to_labels(values: AnyArray) -> AnyArray:
     """Return packed labels as integers, with −1 for a row that does not count."""
     return np.where(np.isnan(values), -1, values).astype(np.int64)

@@ -18,7 +18,7 @@ from daskem.inputs.identifiers import is_named_like_identifier
 from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
 from daskem.kernels import missing_value_kernels
-from daskem.kernels.arrays import Array, to_device_of, to_host
+from daskem.kernels.arrays import AnyArray, Array, to_device_of, to_host
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
 from daskem.model.estimates import plain_gaussians
 from daskem.model.fitted import FittedModel, ModelInputs
@@ -45,22 +45,22 @@ class Conditional:
     _regression: ConditionalGaussians
 
     @cached_property
-    def mean(self) -> Array:
+    def mean(self) -> AnyArray:
         """The regression of the other columns on the given ones, (n_rows, r)."""
         return self._regress(self._regression.mean, (len(self.columns),))
 
     @cached_property
-    def variance(self) -> Array:
+    def variance(self) -> AnyArray:
         """The variance about that regression, (n_rows, r)."""
         return self._regress(self._regression.variance, (len(self.columns),))
 
     @cached_property
-    def weights(self) -> Array:
+    def weights(self) -> AnyArray:
         """Each component's probability given the row, (n_rows, K)."""
         return self._predict(PROBABILITIES)
 
     @cached_property
-    def means(self) -> Array:
+    def means(self) -> AnyArray:
         """Each component's own regression, (n_rows, K, r)."""
         return self._regress(self._regression.component_means, self._regression.means.shape)
 
@@ -69,13 +69,15 @@ class Conditional:
         """Each component's residual covariance, (K, r, r), which is the same for all rows."""
         return self._regression.covariances
 
-    def _regress(self, compute: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> Array:
+    def _regress(
+        self, compute: Callable[[Array, Array], Array], shape: tuple[int, ...]
+    ) -> AnyArray:
         """Return `compute(rows, responsibilities)` for all rows, (n, *shape)."""
         return self._predict(
             RowOutput("condition", partial(_regress_tile, compute), np.float64, shape)
         )
 
-    def _predict(self, output: RowOutput) -> Array:
+    def _predict(self, output: RowOutput) -> AnyArray:
         """Return one kind of result for each row, under the marginal of the given columns."""
         width = output.size(self._marginal.model)
         table = prediction_table(self._rows, self._marginal, self._options, width=width)
@@ -129,7 +131,7 @@ def condition(
     return Conditional(others, _marginal=part, _rows=X, _options=options, _regression=regression)
 
 
-def impute(fitted: FittedModel, X: Any, options: RunOptions) -> Array:
+def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     """Return the model's columns of X, in X's order, with each NaN replaced by its expectation."""
     gaussians = _gaussians(fitted)
     X = as_frame(X)

@@ -15,7 +15,7 @@ from daskem.engine.schedulers import active_scheduler
 from daskem.errors import DataError
 from daskem.families.base import Family
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.model.mixture import Model
 from daskem.model.size import work_per_row
 from daskem.passes.missing import MISSING, NO_ROWS
@@ -80,7 +80,7 @@ class Evaluator:
             raise DataError(NO_ROWS)
         return totals
 
-    def map(self, output: RowOutput) -> Array:
+    def map(self, output: RowOutput) -> AnyArray:
         """Return one kind of result for each row, (n, ...). It is lazy if the table is."""
         origin = self.table.origin
         is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid

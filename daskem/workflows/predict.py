@@ -4,33 +4,35 @@ from collections.abc import Sequence
 
 from daskem.engine.row_maps import LABELS, RowOutput
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.tables.known_labels import prefer_known_labels
 
 
-def predict_rows(output: RowOutput, model: Model, table: InputTable, options: RunOptions) -> Array:
+def predict_rows(
+    output: RowOutput, model: Model, table: InputTable, options: RunOptions
+) -> AnyArray:
     """Return one kind of result for each row, (n, ...), or for each cell of a cube."""
     values = Evaluator(model, table, options).map(output)
     return _on_grid(values, table, name=output.name, dims=output.dims)
 
 
-def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOptions) -> Array:
+def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOptions) -> AnyArray:
     """Return each row's known label or, where it has none, its likeliest component."""
     predicted = Evaluator(fitted.model, table, options).map(LABELS)
     labels = prefer_known_labels(predicted, table.roles.get("labels"))
     return _on_grid(labels, table, name=LABELS.name, dims=())
 
 
-def preprocessed_rows(table: InputTable) -> Array:
+def preprocessed_rows(table: InputTable) -> AnyArray:
     """Return a table's own rows, (n, d), as lazy as the user's input was."""
     if table.is_lazy and not (table.origin.is_lazy or table.origin.cube):
         return table.values.compute()
     return _on_grid(table.values, table, name="preprocessed", dims=["feature"])
 
 
-def _on_grid(values: Array, table: InputTable, *, name: str, dims: Sequence[str]) -> Array:
+def _on_grid(values: AnyArray, table: InputTable, *, name: str, dims: Sequence[str]) -> AnyArray:
     """Return the results of a cube's cells as a DataArray, and those of other rows as they are."""
     return table.origin.cube.to_data_array(values, name, dims) if table.origin.cube else values

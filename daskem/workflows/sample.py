@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from daskem.engine.generation import generate
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array, to_dense
+from daskem.kernels.arrays import AnyArray, Array, to_dense
 from daskem.model.fitted import FittedModel
 from daskem.passes.missing import NO_ROWS
 from daskem.passes.samples.draws import DrawSample
@@ -29,7 +29,7 @@ class LabelledSample:
 
 def sample_model(
     fitted: FittedModel, n_rows: int, *, seed: int, chunk_rows: int | None
-) -> tuple[Array, Array]:
+) -> tuple[AnyArray, AnyArray]:
     """Draw rows in the input's units, (n, d), and their components: lazily with `chunk_rows`."""
     assert fitted.density is not None
     return generate(

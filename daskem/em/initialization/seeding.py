@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.rows import FamilyInput
 from daskem.core.sample import ClusteredSample
 from daskem.em.initialization.partitions.labels import rank_within_cluster
 from daskem.families import capabilities
@@ -92,7 +93,7 @@ class Seeding:
         return self.rule.start(counts)
 
 
-def initial_params(family: Family[Any, Any], rows: Array, weights: Array, resp: Array) -> Any:
+def initial_params(family: Family[Any, Any], rows: FamilyInput, weights: Array, resp: Array) -> Any:
     """Return a family's starting parameters, given rows whose weights have a mean of 1.
 
     `resp`, (n, K), is large, and so is overwritten. A family adds about one usual row to each

@@ -20,7 +20,7 @@ from daskem.engine.blocks import as_plain_array
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 
 _HASHED_ROWS = 8192  # the shortest usual leaf, so a change is placed about as well as without steps
 
@@ -81,7 +81,7 @@ def open_source(
     return source
 
 
-def _lazy_source(values: da.Array, roles: dict[str, Array]) -> BlockSource:
+def _lazy_source(values: da.Array, roles: dict[str, AnyArray]) -> BlockSource:
     """Return the blocks of lazy values, with the lazy roles that can be lined up with them now.
 
     Taken together, values and roles that come from one store share each read.
@@ -100,7 +100,7 @@ def _lazy_source(values: da.Array, roles: dict[str, Array]) -> BlockSource:
     return BlockSource(blocks, graph, sizes, roles=tuple(aligned))
 
 
-def _add_role(source: BlockSource, name: str, array: Array) -> BlockSource:
+def _add_role(source: BlockSource, name: str, array: AnyArray) -> BlockSource:
     """Return the source with each block also making its rows of a role's array."""
     array = _align(name, array, source.sizes)
     if isinstance(array, da.Array):
@@ -112,7 +112,7 @@ def _add_role(source: BlockSource, name: str, array: Array) -> BlockSource:
     return replace(source, blocks=blocks, graph=source.graph | graph, roles=(*source.roles, name))
 
 
-def _align(name: str, array: Array, sizes: Sequence[int]) -> Array:
+def _align(name: str, array: AnyArray, sizes: Sequence[int]) -> AnyArray:
     """Check that a role's array has an entry for each row. If it is lazy, give it these chunks."""
     array = with_chunk_sizes(array)
     if len(array) != sum(sizes):
@@ -122,7 +122,7 @@ def _align(name: str, array: Array, sizes: Sequence[int]) -> Array:
     return array.rechunk({0: tuple(sizes)}) if isinstance(array, da.Array) else array
 
 
-def _raw_hashes(raw_values: Array) -> Array:
+def _raw_hashes(raw_values: AnyArray) -> AnyArray:
     """Give each row the hash of the run of unpreprocessed rows that it lies in, (n,).
 
     The last digits of preprocessed rows depend on the processor, so these identify the data.
@@ -138,7 +138,7 @@ def _raw_hashes(raw_values: Array) -> Array:
     return hashes[:, 0]
 
 
-def _hash_block(block: Array) -> Array:
+def _hash_block(block: AnyArray) -> Array:
     """Give each row of a block the hash of the run of rows that it lies in, (n, 1)."""
     values = as_plain_array(block)
     hashes = np.empty((values.shape[0], 1), np.uint64)
@@ -201,6 +201,6 @@ def _measure_blocks(source: BlockSource, scheduler: Scheduler, cache_bytes: floa
     return replace(source, blocks=blocks, graph=held)
 
 
-def _measure(arrays: tuple[Array, ...]) -> _BlockSize:
+def _measure(arrays: tuple[AnyArray, ...]) -> _BlockSize:
     """Return the size of a block, from its values and roles."""
     return _BlockSize(arrays[0].shape[0], sum(as_plain_array(array).nbytes for array in arrays))

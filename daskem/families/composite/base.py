@@ -128,11 +128,11 @@ class Composite(Family[Any, Any]):
             for index, (member, part, sums) in enumerate(items)
         )
 
-    def rounding_gains(self, params: Any) -> Array:
+    def rounding_gains(self, params: Any) -> Array | float:
         items = self._zip(self._unpack(params))
         return sum(capabilities.rounding_gains(member, part) for member, part in items)
 
-    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array:
+    def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array | float:
         widths = self._widths(n_columns)
         items = self._zip(self._unpack(params), self._member_statistics(stats), widths)
         return sum(

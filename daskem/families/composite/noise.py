@@ -21,7 +21,7 @@ from daskem.families.elliptical.base import Elliptical
 from daskem.families.surveys import NoiseSurvey
 from daskem.families.transformed import Transformed
 from daskem.kernels import Batch
-from daskem.kernels.arrays import Array, column_sums, has_missing
+from daskem.kernels.arrays import Array, Learned, column_sums, has_missing
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class WithNoise(Composite):
 
     family: AnyFamily
     density: float | None = None  # by default, one over the volume of `box`
-    box: Array = None  # each column's lowest and highest value, (2, d); `bind` fills it in
+    box: Learned = None  # each column's lowest and highest value, (2, d); `bind` fills it in
 
     takes_any_type = True
 

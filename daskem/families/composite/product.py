@@ -195,6 +195,7 @@ class Product(Composite):
         result = capabilities.summarize_batch(fused_member, fused_part, log_weights, batch)
         if result is None:
             return None
+        assert result.resp is not None  # since the batch has other log-densities
         stats = [
             member_statistics(member, part, view, result.resp) for member, part, view in others
         ]
@@ -203,10 +204,12 @@ class Product(Composite):
 
     def max_log_likelihood(self, stats: Any) -> Array:
         items = self._zip(stats.parts)
-        return sum(capabilities.max_log_likelihood(member, sums) for member, sums in items)
+        return reduce(operator.add, (capabilities.max_log_likelihood(*item) for item in items))
 
     def typical(self, params: ProductParams) -> Array | None:
-        blocks = [capabilities.typical(member, part) for member, part in self._zip(params.parts)]
+        blocks: list[Any] = [
+            capabilities.typical(member, part) for member, part in self._zip(params.parts)
+        ]
         return None if any(block is None for block in blocks) else self._join_columns(blocks)
 
     def diagnose(self, params: ProductParams, stats: Any, columns: Sequence[str]) -> list[str]:

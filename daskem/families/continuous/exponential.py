@@ -16,7 +16,7 @@ from daskem.families.continuous.concentration import (
     concentration_gains,
     describe_collapse,
 )
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, Learned
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Exponential(Columnwise[ExponentialParams]):
 
     prior: priors.Gamma | None = None
     # A small value of each column, which bounds the rate of a component of zeros. `bind` sets it.
-    scale: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    scale: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     params_type = ExponentialParams
     support = "values ≥ 0"

@@ -14,7 +14,7 @@ from daskem.errors import ArgumentError, DataError
 from daskem.families.capabilities import Outcomes, check_numeric_columns
 from daskem.families.counts import count_quantiles, mark_non_counts
 from daskem.families.discrete.bernoulli import Probabilities, Trials
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, Learned
 from daskem.kernels.special import log_factorial
 
 
@@ -35,7 +35,7 @@ class Binomial(Trials):
     trials_column: str | int | None = None
     prior: priors.Beta | None = None
     # Quantiles of the column of trials, for `sample`. `bind` fills them in.
-    seen_trials: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    seen_trials: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     support = "whole numbers from 0 to the number of trials"
     devices = ("cpu",)

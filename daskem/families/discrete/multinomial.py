@@ -18,7 +18,7 @@ from daskem.families.counts import (
 )
 from daskem.families.discrete.bernoulli import Probabilities
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, Learned
 from daskem.kernels.special import log_factorial
 
 
@@ -28,7 +28,7 @@ class Multinomial(ExponentialFamily[Probabilities]):
 
     prior: priors.Dirichlet | None = None
     # Quantiles of the rows' totals, for `sample`. `bind` fills them in.
-    totals: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    totals: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     params_type = Probabilities
     support = COUNT_SUPPORT

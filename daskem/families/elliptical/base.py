@@ -190,7 +190,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         stack = self._fit_covariances(count, scatter, last)
         if "covariances" in fixed:
             # A shared matrix stays only if every component that shares it is fixed.
-            held = fixed["covariances"].reshape(len(stack), -1).all(axis=1)
+            held = np.all(fixed["covariances"].reshape(len(stack), -1), axis=1)
             stack = np.where(per_component(held, stack), last, stack)
         return self.make_params(means, stack)
 

@@ -21,7 +21,7 @@ from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
 from daskem.families.surveys import GaussianSurvey
 from daskem.kernels import Batch, Quadratic, backend
-from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
+from daskem.kernels.arrays import Array, Learned, has_missing, namespace, to_device_of
 from daskem.kernels.threads import cached, small_array_lock
 from daskem.priors import NormalInverseWishart
 
@@ -52,9 +52,9 @@ class Gaussian(Elliptical[GaussianParams]):
     covariance: str = "full"
     reg_covar: float | Literal["auto"] = "auto"
     prior: NormalInverseWishart | None = None
-    spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    spread: Learned = field(default=None, kw_only=True, repr=False, compare=False)
     # Under a prior, `bind` fills in what `rounding.find_grids` says of rounded columns, (3, d).
-    grid: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    grid: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     params_type: ClassVar[type] = GaussianParams
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
@@ -177,7 +177,7 @@ class Gaussian(Elliptical[GaussianParams]):
         roots = np.sqrt(stack) if stack.ndim == 2 else np.linalg.cholesky(stack)
         return -stats.count * np.log(diagonals(roots)).mean(axis=1) * stats.mean.shape[1]
 
-    def rounding_gains(self, params: GaussianParams) -> Array:
+    def rounding_gains(self, params: GaussianParams) -> Array | float:
         if self.grid is None:
             return 0.0
         variances = diagonals(self.structure.stack(params.covariances))

@@ -17,7 +17,7 @@ from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.families.continuous.concentration import gamma_shape
 from daskem.families.elliptical.base import Elliptical, GaussianParams
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, Learned
 
 _START_DOF = 10.0  # heavy enough to discount outliers, and near enough to a normal
 _DOF_RANGE = 0.5, 1000.0  # repeated rows would lower it for ever, and normal ones raise it
@@ -48,7 +48,7 @@ class StudentT(Elliptical[StudentTParams]):
     dof: float | None = None
     covariance: str = "full"
     reg_covar: float | Literal["auto"] = "auto"
-    spread: Array = field(default=None, kw_only=True, repr=False, compare=False)
+    spread: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     params_type = StudentTParams
 

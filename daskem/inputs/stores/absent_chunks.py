@@ -59,7 +59,7 @@ class ChunkMap:
     @property
     def absent_rows(self) -> Array:
         """A flag for each run of `chunk_rows` rows, set if none of its chunks is stored."""
-        return ~self.is_stored.reshape(len(self.is_stored), -1).any(axis=1)
+        return np.logical_not(self.is_stored.reshape(len(self.is_stored), -1).any(axis=1))
 
     @property
     def has_float_fill(self) -> bool:

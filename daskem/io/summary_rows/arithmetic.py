@@ -6,7 +6,7 @@ of their squares, and the count of those other than 0. The moments of runs add a
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +62,7 @@ def measure_candidates(
     """Return a candidate for each of the named rows, in order, and the moments of all rows."""
     rows = np.array(sorted(names))
     candidates = []
-    total: Array = 0
+    total: Any = 0
     first_row = 0
     for table in tables:
         numbers = to_floats(table)
@@ -92,7 +92,7 @@ def confirm_candidates(candidates: Sequence[PossibleSummary], last_row: int | No
     """
     grand_totals: RowNames = {}
     n_summarized: dict[int, int] = {}  # by each named candidate
-    summary_moments: Array = 0  # of the summaries so far, which are no data
+    summary_moments: Any = 0  # of the summaries so far, which are no data
     boundaries: list[Array] = []  # the moments of the data up to and with each earlier candidate
     for candidate in candidates:
         data_above = candidate.above - summary_moments

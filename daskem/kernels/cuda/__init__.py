@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import cupy as cp
 import numpy as np
 
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.batch import Batch, BatchSums
 from daskem.kernels.cuda.stages import Stages, TileResp, choose_stages
 from daskem.kernels.quadratic import Quadratic, RawMoments
@@ -84,7 +84,7 @@ def _sweep(stages: Stages, batch: Batch, dtype: np.dtype, n_components: int) -> 
     normalise = stages.program.get_function("normalise")
     for tile in tiles:
         x = cp.ascontiguousarray(rows[tile], dtype)
-        weights: Array = np.intp(0)  # a null pointer
+        weights: AnyArray = np.intp(0)  # a null pointer
         if batch.weights is not None:
             weights = cp.ascontiguousarray(batch.weights[tile], dtype)
         stages.evaluate(x, joint)

@@ -7,7 +7,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.cuda import programs
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 
@@ -39,7 +39,7 @@ class Stages(ABC):
 
     n_components: int  # with those that pad the last block
     program: Any  # each has the `normalise` kernel
-    sums: Array = None
+    sums: AnyArray = None
 
     @abstractmethod
     def evaluate(self, rows: Array, joint: Array) -> None:

@@ -54,7 +54,7 @@ class WeightedSample:
     #: The family's survey of all rows.
     survey: Any = None
     #: A value of each column, (d,), for a column of which the sample has none.
-    examples: Array = np.nan
+    examples: Array | Any = np.nan
 
     @property
     def own_weights(self) -> Array:

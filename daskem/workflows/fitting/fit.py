@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, is_overfitted
@@ -101,7 +103,9 @@ def _build_fit(
     if start is not None:
         plan = replace(plan, seeding=seeding_from(start.model, plan.seeding, table.n_columns))
         record = start.record
-        last_fit = WarmStart(record.converged, record.history) if record else WarmStart(False, ())
+        last_fit = (
+            WarmStart(record.converged, record.history) if record else WarmStart(False, np.empty(0))
+        )
     fit = plan.make_fit(table, context.options)
     check_label_count(table.component_names, plan.seeding.n_components)
     checkpoint.attach(table, [fit], last_fit)

@@ -17,6 +17,7 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.row_maps import locate_block
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import (
+    AnyArray,
     Array,
     concatenate,
     is_sparse,
@@ -73,11 +74,11 @@ class BlockPreprocessor:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def __call__(self, block: Array, block_id: tuple[int, ...]) -> Array:
+    def __call__(self, block: AnyArray, block_id: tuple[int, ...]) -> Array:
         with locate_block(self.first_rows, block_id[0]) as first_row:
             return self.apply(block, first_row)
 
-    def apply(self, block: Array, first_row: int) -> Array:
+    def apply(self, block: AnyArray, first_row: int) -> Array:
         """Return a block after the steps. Messages number its rows from `first_row`."""
         dtype = working_dtype(block.dtype)
         rows = to_host(as_plain_array(block))
@@ -103,7 +104,7 @@ class BlockPreprocessor:
         result[kept] = values
         return result
 
-    def _check_and_apply(self, rows: Array, row_numbers: Array) -> Array:
+    def _check_and_apply(self, rows: Array, row_numbers: Array | range) -> Array:
         """Return some rows after the steps, as float64. Messages call them by these numbers."""
 
         def name_row(row: int) -> str:
@@ -130,7 +131,7 @@ def step_validator(step: Any, table: InputTable, *, schema: Schema, missing: str
     )
 
 
-def residual_scores(table: InputTable) -> Array | None:
+def residual_scores(table: InputTable) -> AnyArray | None:
     """Return the log-density of what the steps discarded of each row, (n,), if they discard any."""
     if not any(step.discards for step in table.steps):
         return None
@@ -146,7 +147,7 @@ def residual_scores(table: InputTable) -> Array | None:
     return scores[:, 0]
 
 
-def block_residual_scores(steps: Sequence[Step], block: Array) -> Array:
+def block_residual_scores(steps: Sequence[Step], block: AnyArray) -> Array:
     """Return the log-density of what some steps discard of each row of a block, (n, 1)."""
     rows = to_host(as_plain_array(block))
     scores = np.zeros((len(rows), 1))

@@ -18,7 +18,7 @@ from daskem.engine.blocks import as_plain_array, texts_of, translate_values
 from daskem.engine.table import is_sized, with_chunk_sizes
 from daskem.errors import DataError, format_list
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
+from daskem.kernels.arrays import AnyArray, Array, namespace, to_device_of, to_host
 
 #: Given a table whose roles, but for its weights, each mark the rows of one label, returns how much
 #: weight of those rows each component of a fitted model takes, (labels, K).
@@ -70,7 +70,7 @@ def check_label_count(names: Sequence[Any], n_components: int) -> None:
         )
 
 
-def prefer_known_labels(predicted: Array, labels: Array | None) -> Array:
+def prefer_known_labels(predicted: AnyArray, labels: AnyArray | None) -> AnyArray:
     """Return the predicted labels, but a row's own wherever that is known. Lazy if those are."""
     if labels is None:
         return predicted
@@ -130,7 +130,7 @@ def _are_component_numbers(labels: Sequence[Any], n_components: int) -> bool:
     return all(meaning(label) in components for label in labels if isinstance(label, str))
 
 
-def _distinct(labels: Array) -> dict[float, Any]:
+def _distinct(labels: AnyArray) -> dict[float, Any]:
     """Return the label that each distinct code in a column stands for. Lazy ones cost a read."""
     if not isinstance(labels, da.Array):
         return _distinct_in_block(labels)
@@ -138,7 +138,7 @@ def _distinct(labels: Array) -> dict[float, Any]:
     return {code: label for block in blocks for code, label in block.items()}
 
 
-def _distinct_in_block(block: Array) -> dict[float, Any]:
+def _distinct_in_block(block: AnyArray) -> dict[float, Any]:
     """Return the text or the number that each distinct code in a block of labels stands for."""
     codes = pd.unique(to_host(as_plain_array(block)).astype(np.float64))
     codes = codes[~np.isnan(codes)].tolist()
@@ -154,7 +154,7 @@ def _with_numbers(table: InputTable, numbers: Mapping[float, Any]) -> InputTable
     return replace(table, roles={**table.roles, "labels": labels})
 
 
-def _replace_codes(labels: Array, numbers: Mapping[float, Any], otherwise: int) -> Array:
+def _replace_codes(labels: AnyArray, numbers: Mapping[float, Any], otherwise: int) -> AnyArray:
     """Replace each code in a column of labels by its number, or by `otherwise`. Lazy if it is."""
     if isinstance(labels, da.Array):
         in_block = partial(_replace_codes, numbers=numbers, otherwise=otherwise)

@@ -50,7 +50,7 @@ def kmeans_labels(points: Array, weights: Array, k: int, seed: int, n_tries: int
     fitted_points = points if subset is None else points[subset]
     fitted_weights = weights if subset is None else weights[subset]
 
-    init: Array = "k-means++"
+    init: Array | str = "k-means++"
     if is_batched:
         n_threads = max((library["num_threads"] for library in _openmp().info()), default=1)
         chosen = batched_kmeans_plus_plus(

@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from daskem.core.outliers import medians_and_deviations
 from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
 from daskem.em.initialization.partitions.kmeans import METHODS, Method, best_kmeans_labels
-from daskem.kernels.arrays import Array, SparseRows, has_missing, is_sparse, to_dense
+from daskem.kernels.arrays import AnyArray, Array, SparseRows, has_missing, is_sparse, to_dense
 
 _MAX_BULK_CELLS = 500_000  # more would not move the medians that `medians_and_deviations` finds
 _MAX_LINEAR_WIDTHS = 1e4  # from a column's median; the square of that still leaves eight digits
@@ -180,7 +180,7 @@ class SeedingPoints:
         return np.where(np.isin(known, classes), known, self.nearest(centres))
 
 
-def _with_32_bit_indices(values: Array) -> Array:
+def _with_32_bit_indices(values: AnyArray) -> Array:
     """Return a sparse array in CSR form with 32-bit indices, the only kind that k-means takes."""
     csr = values.tocsr()
     parts = csr.data, csr.indices.astype(np.int32), csr.indptr.astype(np.int32)
