@@ -69,7 +69,7 @@ class Step(ABC):
         return self
 
     def check(self, n_columns: int) -> None:
-        """Raise `ArgumentError` unless the step is fitted to so many columns."""
+        """Raise `ArgumentError` unless the step's fitted arrays suit `n_columns` columns."""
         return None
 
     def residual_scores(self, rows: Array) -> Array:
@@ -88,18 +88,23 @@ class Standardize(Step):
     scale: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     def apply(self, rows: Array) -> Array:
+        """Return (x − mean) / scale."""
         return (rows - self.mean) / self.scale
 
     def undo(self, rows: Array) -> Array:
+        """Return x · scale + mean."""
         return rows * self.scale + self.mean
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Return None, since this step also takes missing values."""
         return None
 
     def survey(self, rows: Array, weights: Array) -> Moments:
+        """Return the weighted moments of each column's observed values."""
         return column_moments(rows, weights[:, None])
 
     def bind(self, survey: Moments, columns: Sequence[str]) -> Self:
+        """Return the step with its `mean` and `scale`. Raise for a column without any value."""
         empty = survey.count == 0
         if empty.any():
             raise DataError(f"Column {columns[empty.argmax()]} has only missing values. Drop it.")
@@ -109,6 +114,7 @@ class Standardize(Step):
         return replace(self, mean=mean, scale=np.where(varies, deviations, 1.0))
 
     def check(self, n_columns: int) -> None:
+        """Raise `ArgumentError` unless there is a mean and a positive scale for each column."""
         read_array("mean", self.mean, (n_columns,))
         check_positive("scale", read_array("scale", self.scale, (n_columns,)))
 
@@ -153,19 +159,24 @@ class PCA(Step):
 
     @property
     def has_known_width(self) -> bool:
+        """Whether `n_components` is a number of components, and not a share of the variance."""
         return self.n_components >= 1
 
     @property
     def discards(self) -> bool:
+        """Whether there are fewer principal components than columns."""
         return len(self.components) < len(self.mean)
 
     def apply(self, rows: Array) -> Array:
+        """Return the centred rows' projections onto the principal components, whitened if asked."""
         return np.dot(rows - self.mean, self.components.T) / self._scales
 
     def undo(self, rows: Array) -> Array:
+        """Return the points in the original columns that have these projections."""
         return np.dot(rows * self._scales, self.components) + self.mean
 
     def schema(self, given: Schema) -> Schema:
+        """Return the columns "pc1", "pc2" and so on. Raise if X has too few columns or too many."""
         d = len(super().schema(given).names)
         if d > _MAX_PCA_COLUMNS:
             raise ArgumentError(f"PCA takes up to {_MAX_PCA_COLUMNS:,} columns, but X has {d:,}.")
@@ -177,9 +188,11 @@ class PCA(Step):
         return Schema(tuple(f"pc{j + 1}" for j in range(n)))
 
     def survey(self, rows: Array, weights: Array) -> Moments:
+        """Return the weighted mean and scatter of these rows."""
         return Moments.of(rows, weights[:, None], diagonal=False)
 
     def bind(self, survey: Moments, columns: Sequence[str]) -> Self:
+        """Return the step with the leading eigenvectors of the covariance of all rows."""
         variances, axes = np.linalg.eigh(survey.scatter[0] / survey.count[0])
         variances, axes = variances[::-1], axes.T[::-1]
         rounding = len(variances) * np.spacing(variances[0])
@@ -199,6 +212,7 @@ class PCA(Step):
         )
 
     def check(self, n_columns: int) -> None:
+        """Raise `ArgumentError` unless the fitted arrays are finite and suit `n_columns`."""
         n = len(self.components)
         read_array("mean", self.mean, (n_columns,))
         read_array("components", self.components, (n, n_columns))
@@ -256,12 +270,15 @@ class Normalize(Step):
     takes_sparse = True
 
     def apply(self, rows: Array) -> Array:
+        """Return each row divided by its length."""
         return unit_rows(rows)
 
     def undo(self, rows: Array) -> Array:
+        """Return the rows as they are, since their lengths are lost."""
         return rows
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Describe any rows that have no direction: those that are incomplete or all zero."""
         return rows_without_direction("Normalize", rows, missing)
 
 

@@ -190,7 +190,7 @@ def _check_samples(estimator: Mixture) -> None:
 
 
 def _are_equal(first: Any, second: Any) -> bool:
-    """Whether all the arrays inside two values are exactly equal."""
+    """Return whether all the arrays inside two values are exactly equal."""
     pairs = zip(_arrays_in(first), _arrays_in(second), strict=True)
     return all(np.array_equal(*pair) for pair in pairs)
 

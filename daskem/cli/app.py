@@ -46,6 +46,7 @@ class _RedactingGroup(TyperGroup):
     """A group of commands that redacts usage errors, which quote the argument at fault."""
 
     def invoke(self, ctx: Any) -> Any:
+        """Run the chosen command, and hide any credentials in an error that it raises."""
         with redacted_errors():
             return super().invoke(ctx)
 

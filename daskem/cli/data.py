@@ -43,7 +43,10 @@ def open_data(paths: Sequence[str], options: ReadOptions) -> FileTable:
 
 
 def column_names(table: FileTable, names: Iterable[str]) -> list[str]:
-    """Return the table's own names of the columns that the user means, such as a list's items."""
+    """Return the table's exact names for the columns that the user typed.
+
+    The name of a field of lists stands for all its items.
+    """
     return [column.name for name in names for column in table.find(name)]
 
 

@@ -18,7 +18,7 @@ from daskem.workflows.tables.weights_column import resolve_weights
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a command."""
+    """One run of a command: its input files, where it computes, and its `Outcome`."""
 
     outcome: Outcome
     data: Sequence[str] = ()  # paths, globs or URLs

@@ -21,7 +21,7 @@ from daskem.redaction import redact, redacted_errors
 
 
 class ExitCode(IntEnum):
-    """The statuses with which a command exits. After a signal it is 128 plus that one's number."""
+    """The statuses with which a command exits. After a signal it is 128 plus its number."""
 
     DONE = 0
     FAILURE = 1
@@ -35,7 +35,7 @@ class ExitCode(IntEnum):
 
 @dataclass
 class Outcome:
-    """What a command has to say. It is filled in while the command runs, and printed at the end."""
+    """A command's report, warnings and exit code, collected as it runs and printed at its end."""
 
     verbose: bool
     report: dict[str, Any] = field(default_factory=dict)  # which --json prints
@@ -59,7 +59,7 @@ class Outcome:
 
 @contextmanager
 def command_outcome(options: ConsoleOptions) -> Iterator[Outcome]:
-    """Yield a command's outcome, which takes its warnings and errors. Then print that, and exit."""
+    """Yield an `Outcome` that collects the block's warnings and errors, then print it and exit."""
     outcome = Outcome(verbose=not options.quiet)
     try:
         with (
@@ -105,7 +105,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 def _raise_terminated(*_: Any) -> None:
-    """Treat SIGTERM as Ctrl-C, so that drafts are removed and workers closed."""
+    """Treat SIGTERM as Ctrl-C, so that half-written outputs are removed and workers closed."""
     raise _Terminated
 
 

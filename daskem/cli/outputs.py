@@ -28,9 +28,10 @@ _SECONDS_BETWEEN_LOG_LINES = 10  # enough to show that a long write is alive
 
 
 class RowsOutput:
-    """The file or store to which a command will write rows. It may replace none of the `inputs`.
+    """The file or store to which a command will write rows.
 
-    It gets cells of the `copied` inputs, and so is closed to those who cannot read them.
+    It may replace none of the `inputs`. It will hold cells of the `copied` inputs, so it gets no
+    read permission that those lack.
     """
 
     def __init__(

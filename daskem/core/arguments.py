@@ -47,12 +47,12 @@ def effective_size(value: Any) -> float | None:
 
 
 def is_verbose(value: Any) -> bool:
-    """Tell whether the `verbose` argument, which is a flag or a level, asks for progress."""
+    """Return whether the `verbose` argument, which is a flag or a level, asks for progress."""
     return value is True or integer("verbose", value or 0, 0) > 0
 
 
 def is_auto(value: Any) -> bool:
-    """Tell whether a value of any type is the text "auto"."""
+    """Return whether a value of any type is the text "auto"."""
     return isinstance(value, str) and value == "auto"
 
 
@@ -100,7 +100,11 @@ def proportions(name: str, value: Any, n_components: int) -> Array:
 
 
 def masks(name: str, value: Any, keys: Collection[str], k: int) -> dict[str, Array]:
-    """Read {key: True, or components by number or as a mask} as masks, (K,). Drop empty ones."""
+    """Read a dict that selects components for each key, and return a mask, (K,), for each key.
+
+    A value is True for all components, a list of their numbers, or a mask. A key that selects none
+    is dropped.
+    """
     by_key = {}
     for key, chosen in mapping(name, value, keys).items():
         given = np.asarray(chosen)

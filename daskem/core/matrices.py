@@ -73,7 +73,7 @@ def gram(factors: Array) -> Array:
 
 
 def is_definite(stack: Array, margin: Array | float = 0.0) -> bool:
-    """Whether all matrices stay positive definite with `margin` taken off their diagonals."""
+    """Return whether all matrices are positive definite with `margin` off their diagonals."""
     if stack.ndim == 2:
         return bool((stack > margin).all())
     lowered = stack.copy()
@@ -102,7 +102,7 @@ def check_definite(name: str, stack: Array) -> None:
 
 
 def _are_covariances(stack: Array) -> bool:
-    """Whether all matrices are positive definite, and symmetric but for rounding."""
+    """Return whether all matrices are positive definite, and symmetric up to rounding."""
     if not is_definite(stack):
         return False
     if stack.ndim == 2 or (stack == stack.mT).all():

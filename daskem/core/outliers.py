@@ -25,7 +25,7 @@ def winsorize_lightly(points: Array, sample: Array) -> list[Array]:
 
 
 def winsorize_by_cluster(rows: Array, labels: Array) -> Array:
-    """Clip each cluster to its own bulk, or its component would start as wide as its outliers."""
+    """Clip each cluster's outliers, or its component would start as wide as they are."""
     rows = rows.copy()
     for label in np.unique(labels):
         cluster = rows[labels == label]
@@ -55,9 +55,9 @@ def _median_and_deviation(column: Array) -> tuple[float, float]:
 
 
 def mark_inliers(rows: Array) -> Array:
-    """Mark the rows with no value so far out that it alone would set its column's variance.
+    """Return a mask of the rows with no value so far out that it sets its column's variance.
 
-    If those are too few for a covariance matrix, mark all rows.
+    If those are too few for a covariance matrix, the mask selects all rows.
     """
     medians, deviations = medians_and_deviations(rows)
     near = (np.abs(rows - medians) <= _MAX_INLIER_DISTANCE * deviations).all(axis=1)

@@ -47,6 +47,7 @@ class Interval(Domain):
     high: float = np.inf
 
     def check(self, name: str, value: Array) -> None:
+        """Raise `ArgumentError` unless every entry is finite and from `low` to `high`."""
         check_bounds(name, value, low=self.low, high=self.high)
 
 
@@ -54,6 +55,7 @@ class Positive(Domain):
     """Finite numbers above zero."""
 
     def check(self, name: str, value: Array) -> None:
+        """Raise `ArgumentError` unless every entry is finite and above zero."""
         check_positive(name, value)
 
 
@@ -61,6 +63,7 @@ class Simplex(Domain):
     """Matrices, (K, m), each of whose rows holds probabilities that sum to 1."""
 
     def check(self, name: str, value: Array) -> None:
+        """Raise `ArgumentError` unless each row holds probabilities that sum to 1."""
         check_bounds(name, value, low=0, high=1)
         sums = value.sum(axis=1)
         worst = np.abs(sums - 1).argmax()
@@ -70,6 +73,7 @@ class Simplex(Domain):
             )
 
     def n_free(self, shape: Shape) -> int:
+        """Return the number of free parameters: one less than its length for each row."""
         n_rows, n_columns = shape
         return n_rows * (n_columns - 1)
 
@@ -78,6 +82,7 @@ class Sphere(Domain):
     """Matrices, (K, d), each of whose rows has length 1."""
 
     def check(self, name: str, value: Array) -> None:
+        """Raise `ArgumentError` unless each row has length 1."""
         wrong = np.abs(np.linalg.norm(value, axis=1) - 1) > NORM_TOLERANCE
         if wrong.any():
             raise ArgumentError(
@@ -85,6 +90,7 @@ class Sphere(Domain):
             )
 
     def n_free(self, shape: Shape) -> int:
+        """Return the number of free parameters: one less than its length for each row."""
         n_rows, n_columns = shape
         return n_rows * (n_columns - 1)
 

@@ -67,11 +67,11 @@ class Rows:
         )
 
     def select(self, mask: Array) -> "Rows":
-        """Return the marked rows, without a copy if all are marked."""
+        """Return the rows that a mask selects, without a copy if it selects all."""
         return self if mask.all() else self[mask]
 
     def leaf(self, start: int, stop: int) -> "Rows":
-        """Return a run of the rows as reductions take it, with each role converted to its type."""
+        """Return the rows from `start` to `stop`, with each role converted to the type it needs."""
         roles = {
             name: role_named(name).convert(array[start:stop])
             for name, array in self.roles.items()
@@ -120,7 +120,7 @@ class Rows:
         return self.with_values(self.values[:, list(column_roles.values)]).with_roles(**roles)
 
     def view(self, row_roles: Sequence[str]) -> FamilyInput:
-        """Return what a family with these `row_roles` is given: the bare values if it has none."""
+        """Return what a family with these `row_roles` takes: `Rows`, or else the bare values."""
         if not row_roles:
             return self.values
         return Rows(self.values, {name: self.roles[name] for name in row_roles})
@@ -137,9 +137,10 @@ class Rows:
 
 
 def _max_frequency(weights: Array | None) -> float:
-    """Return the size from which the type of these weights makes every one of them whole.
+    """Return the size above which these weights' type has no fractions, or else infinity.
 
-    Weights such as areas and volumes outgrow the fractions of float32, but not those of float64.
+    Such a weight is whole without being a count. Areas and volumes get that large in float32, but
+    not in float64.
     """
     if weights is None or weights.dtype.kind != "f" or weights.dtype.itemsize >= 8:
         return math.inf

@@ -32,7 +32,7 @@ class ClusteredSample:
     roles: Mapping[str, Array] = field(default_factory=dict)  # such as predictors, each (n, p)
 
     def view(self, row_roles: Sequence[str]) -> FamilyInput:
-        """Return the rows as a family with these roles takes them."""
+        """Return the sample as a family with these roles takes it: `Rows`, or the bare values."""
         return Rows(self.rows, self.roles).view(row_roles)
 
     def cluster_means(self) -> Array:
@@ -85,7 +85,7 @@ class ClusteredSample:
         return np.where(varies_only_by_rounding(ranges.low, ranges.high), ranges.high**2, narrowest)
 
     def _collinear_columns(self) -> Array:
-        """Mark the columns that are constant, or that are linear functions of others, (d,)."""
+        """Return a mask, (d,), of the columns that are constant or linear functions of others."""
         centred = self.rows - self.rows.mean(axis=0)
         centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
         values, vectors = np.linalg.eigh(centred.T @ centred)

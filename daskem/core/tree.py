@@ -16,10 +16,10 @@ def even_spans(n_rows: int, max_rows: int) -> list[tuple[int, int]]:
 
 
 def tree_sum(values: Iterable[Any]) -> Any:
-    """Add values in a binary tree, holding only a logarithmic number of them.
+    """Add values in a fixed binary tree, holding only a logarithmic number of them.
 
-    Folding runs of 2ʲ values, and then their results, is the very same tree. So work can be dealt
-    out in such runs, of any length, without changing a bit of the sum.
+    Summing runs of 2ʲ values, and then their sums, is the very same tree. So tasks can each take
+    such a run, of any length, without changing a bit of the total.
     """
     subtotals: list[Any] = []  # of ever shorter runs, one for each binary 1 in the count so far
     for count, value in enumerate(values, 1):

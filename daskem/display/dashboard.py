@@ -46,6 +46,7 @@ class DashboardFeed(ThrottledDisplay):
         self._client = client
 
     def send(self, event: ProgressEvent) -> None:
+        """Send an event to the scheduler's plugin. After a failure, log it and pause."""
         client = self._client
         message = vars(event) | {"client": client.id}
         try:

@@ -32,13 +32,13 @@ class Display:
             self.log(f"resuming after pass {event.n_passes}")
 
     def start(self, label: str | None, n_rows: int) -> None:
-        """Start a stretch of work on so many rows, under a new label or the last one."""
+        """Start counting progress through `n_rows` rows, under a new label or the last one."""
 
     def log(self, line: str, iteration: int = 0) -> None:
         """Show a line of text about this iteration."""
 
     def advance(self, n_rows: int) -> None:
-        """Count some more rows of the current stretch of work as done."""
+        """Count `n_rows` more of the rows announced by `start` as done."""
 
 
 class _Log(Display):
@@ -48,6 +48,7 @@ class _Log(Display):
         self._interval = interval
 
     def log(self, line: str, iteration: int = 0) -> None:
+        """Print the line if this iteration is a multiple of the interval."""
         if iteration % self._interval == 0:
             print(line, file=sys.stderr, flush=True)
 
@@ -61,13 +62,16 @@ class _TerminalBar(Display):
         self._n_rows = 0
 
     def start(self, label: str | None, n_rows: int) -> None:
+        """Empty the bar, which now stands for `n_rows` rows."""
         self._n_rows = n_rows
         self._bar.update(self._task, description=label, completed=0)
 
     def log(self, line: str, iteration: int = 0) -> None:
+        """Show the line as the bar's label."""
         self._bar.update(self._task, description=line)
 
     def advance(self, n_rows: int) -> None:
+        """Move the bar on by `n_rows` rows."""
         # The bar stays short of its total, since rich stops the clock of a finished task.
         self._bar.update(self._task, total=self._n_rows + 1, advance=n_rows)
 
@@ -79,12 +83,13 @@ class ThrottledDisplay(Display, ABC):
         self._next_time = 0.0
 
     def update(self, event: ProgressEvent) -> None:
+        """Send an event, unless the fit is still running and the display is paused."""
         if not event.is_running or time.monotonic() >= self._next_time:
             self.pause(_MIN_SECONDS_BETWEEN_EVENTS if event.curve else 0)
             self.send(event)
 
     def pause(self, seconds: float) -> None:
-        """Skip the events of a running fit for so long."""
+        """Skip the events of a running fit for the next `seconds`."""
         self._next_time = time.monotonic() + seconds
 
     @abstractmethod
@@ -101,6 +106,7 @@ class _NotebookCard(ThrottledDisplay):
         self._output: Any = None
 
     def send(self, event: ProgressEvent) -> None:
+        """Show the event as a card, which replaces the one before."""
         from IPython.display import display
 
         bundle = {

@@ -138,7 +138,7 @@ def _printable(text: str) -> str:
 
 
 def _names_within_width(names: list[str], width: int) -> list[str]:
-    """Return the first names, at least one, whose columns fit into so many characters."""
+    """Return the first names, at least one, whose columns fit into the given width."""
     shown: list[str] = []
     for name in names:
         width -= max(len(name), _NUMBER_WIDTH) + _COLUMN_PADDING

@@ -59,7 +59,7 @@ class CandidateScores:
         }
 
     def cost(self, criterion: str, effective_size: float | None) -> float:
-        """Return the criterion without the spurious gain, and signed so that lower is better."""
+        """Return the criterion without any gain from collapse or rounding. Lower is better."""
         gain = self.spurious_gain if self.problem else np.nan_to_num(self.spurious_gain)
         per_nat = 1.0 if criterion == "heldout" else 2 * (effective_size or self.weight)
         return CRITERIA[criterion] * self.scores(effective_size)[criterion] + per_nat * gain

@@ -74,14 +74,17 @@ def spurious_gains(run: EMState, n_columns: int, size: ModelSize, n_rows: int) -
 
 
 def split_entropy(run: EMState, problems: Sequence[str]) -> float:
-    """Return the entropy of the weights if two components each took one value of a column, or 0."""
+    """Return the entropy of the weights if a run's two components split by a column's value.
+
+    That is the case if each holds a single value of the column. Otherwise return 0.
+    """
     if run.model.n_regular == 2 and _is_split_by_value(problems):
         return float(entropy(run.counts[:2]))
     return 0.0
 
 
 def is_split_unevenly(run: EMState, problems: Sequence[str], gains: Array) -> bool:
-    """Whether components took one value of a column each, but did not all gain the same by it.
+    """Return whether components each took one value of a column, but gained unequally by it.
 
     Some have then collapsed further than others, or could not collapse at all. The column has
     shaped the fit in a way that subtracting the spurious `gains`, (K,), does not make up for.
@@ -95,7 +98,7 @@ def is_split_unevenly(run: EMState, problems: Sequence[str], gains: Array) -> bo
 
 
 def _is_split_by_value(problems: Sequence[str]) -> bool:
-    """Whether one of the findings is that each component holds a single value of some column."""
+    """Return whether a finding says that each component holds a single value of some column."""
     return any(isinstance(problem, SplitByValue) for problem in problems)
 
 
@@ -107,7 +110,7 @@ def _empty_components(run: EMState) -> list[int]:
 
 
 def _is_thin(run: EMState, size: ModelSize, n_rows: int) -> Array:
-    """Mark the components that hold too few rows for their parameters, and have no prior, (K,)."""
+    """Return a mask, (K,), of components with no prior and too few rows for their parameters."""
     model = run.model
     rows_per_weight = max(n_rows / run.weight, 1.0)  # weights may count rows, or be in any unit
     n_rows_held = run.counts[: model.n_regular] * rows_per_weight

@@ -84,7 +84,7 @@ def find_fill_values(
 
 
 def check_fill_values(run: EMState, filled: FilledRows) -> None:
-    """Raise `FillValueError` if the filled rows are most of the rows of several components."""
+    """Raise `FillValueError` if rows with fill values make up most of several components."""
     k = run.model.n_regular
     with np.errstate(all="ignore"):
         filled_counts = filled.sample.e_step(run.model).counts[:k]
@@ -113,7 +113,7 @@ def _error_message(filled: FilledRows, n_taken: int, n_components: int) -> str:
 
 
 def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
-    """Mark the values that are far in their own column, or fairly far in several, (n, d)."""
+    """Return a mask, (n, d), of the values that are far in one column or fairly far in several."""
     is_far = np.zeros(values.shape, bool)
     far_ends = []
     for j in searched:
@@ -129,7 +129,10 @@ def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
 
 
 def _may_have_far_values(column: Array) -> bool:
-    """Whether a column's extremes lie beyond the least margin. This rules out most, in one sort."""
+    """Return whether a column's extremes are far enough out to be worth a closer look.
+
+    This takes one sort, and rules out most columns.
+    """
     values = np.unique(column)
     values = values[~np.isnan(values)]
     inner = values[_MAX_CODES_PER_END:-_MAX_CODES_PER_END]
@@ -164,13 +167,16 @@ def _far_values(column: Array) -> Array:
 
 
 def _is_beyond(values: Array | float, ordinary: Array, min_distances: Array | float) -> Array:
-    """Mark the values that lie outside the sorted `ordinary` ones by so many times their range."""
+    """Return a mask of the values over `min_distances` ranges outside the sorted `ordinary`."""
     low, high = ordinary[0], ordinary[-1]
     return np.maximum(low - values, values - high) > min_distances * (high - low)
 
 
 def _fairly_far_ends(column: Array) -> list[float]:
-    """Return a column's lowest or highest value, if it is a fill value once others have it too."""
+    """Return a column's minimum and maximum, each only if it is repeated and fairly far out.
+
+    Such a value is taken for a fill value only if other columns have it too.
+    """
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     if len(values) < _MIN_DISTINCT_VALUES:
         return []
@@ -185,7 +191,7 @@ def _fairly_far_ends(column: Array) -> list[float]:
 
 
 def _is_customary_code(value: float) -> bool:
-    """Whether a number is often used for missing data: all nines, an integer's limit, or huge."""
+    """Return whether a number is a usual fill value: all nines, an integer's limit, or huge."""
     size = abs(value)
     is_nines = bool(_NINES.fullmatch(f"{size:.7g}"))  # in the digits that float32 keeps
     return is_nines or size in _INTEGER_LIMITS or size >= _MIN_HUGE_CODE

@@ -97,7 +97,7 @@ class FitState:
 
     @property
     def surveyed_counts(self) -> RowCounts:
-        """The counts of the rows, which only a fit that is past its survey has."""
+        """The `row_counts`, for use once the survey has set them and they cannot be None."""
         assert self.row_counts is not None
         return self.row_counts
 
@@ -143,7 +143,7 @@ class Fit:
     effective_size: float | None = None
 
     def start(self, n_rows: int) -> FitState:
-        """Return the state before the first pass over so many rows."""
+        """Return the state before the first pass over a table of `n_rows` rows."""
         # A fit from a given start owes nothing to chance, so its sample must not either.
         seed = 0 if self.seeding.is_given(len(self.validator.columns)) else self.seed
         size = sample_size(
@@ -189,7 +189,10 @@ class Fit:
     def _after_survey(
         self, state: FitState, of_all_rows: SurveyResult, of_subset: SurveyResult, draws: Draws
     ) -> FitState:
-        """Refuse too few rows, keep the counts, and fix the scale of the weights."""
+        """Return the state after the first pass, with its counts, weight scale and sample.
+
+        Raise `DataError` if too few rows count.
+        """
         check_row_counts(of_subset.row_counts, state.n_rows, self.validator)
         all_counts = of_all_rows.row_counts
         weights = replace(of_subset.row_counts.weights, frequencies=all_counts.weights.frequencies)
@@ -204,7 +207,7 @@ class Fit:
         return self._after_draw(state, draws.scale_weights(scale))
 
     def _after_draw(self, state: FitState, draws: Draws) -> FitState:
-        """Keep the sample, and ask for another draw if one is needed. Otherwise start the runs."""
+        """Return the state with a drawn sample, which asks for another draw or starts the runs."""
         spec = state.spec
         missing = self.validator.missing
         n_counted = state.surveyed_counts.n_counted
@@ -226,7 +229,10 @@ class Fit:
         return replace(state, next_draw=DrawOutliers.of(pilot, sample, spec, missing))
 
     def _start_runs(self, state: FitState, sample: WeightedSample) -> FitState:
-        """Find a start for each run on the finished sample, and keep what else is needed of it."""
+        """Return the state with a run of EM for each restart, started on the finished sample.
+
+        Of the sample, the state keeps only what the lookahead and the final checks need.
+        """
         n_counted = state.surveyed_counts.n_counted
         starts = Starts.of(self.seeding, sample, state.spec.seed)
         return replace(

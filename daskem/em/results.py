@@ -50,13 +50,13 @@ class FitResult:
 
 
 def is_overfitted(model: Model, n_columns: int, n_observations: float) -> bool:
-    """Tell whether a model has so few rows for each parameter that it scores them above others."""
+    """Return whether a model has so few rows a parameter that it scores them above new rows."""
     size = ModelSize.of(model.family, model.n_regular, n_columns)
     return overfits(size.n_parameters, n_columns, n_observations)
 
 
 def identifiability_problems(density: Model, n_columns: int) -> list[str]:
-    """Say so if discrete columns alone cannot determine all the parameters of a mixture."""
+    """Return a warning's text if discrete columns cannot determine all parameters, or else []."""
     n_outcomes = capabilities.outcomes(density.family, n_columns).total
     if np.isinf(n_outcomes):
         return []

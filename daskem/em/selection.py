@@ -33,7 +33,7 @@ class CandidateState:
 
 @dataclass(frozen=True)
 class Candidate:
-    """The strategy that runs a fit to its end, and then scores it by every criterion."""
+    """One model of a `MixtureSearch`, as a strategy: a `Fit`, and then a pass that scores it."""
 
     fit: Fit
     held_out: Subset | None  # the rows to score it on, for the criterion "heldout"
@@ -41,11 +41,13 @@ class Candidate:
     has_labels: bool  # known labels tell components apart that the columns alone cannot
 
     def propose(self, state: CandidateState) -> Sequence[Reduction]:
+        """Return the fit's next reductions, then those that score it, and after that none."""
         if state.trial is not None:
             return []
         return self.fit.propose(state.progress) or self._scoring_reductions(state.progress)
 
     def advance(self, state: CandidateState, results: Sequence[Any]) -> CandidateState:
+        """Advance the fit or, if that had ended, record its scores."""
         if self.fit.propose(state.progress):
             return CandidateState(self.fit.advance(state.progress, results))
         return CandidateState(state.progress, self._scores(state.progress, results))

@@ -39,7 +39,7 @@ class BlockGraph:
 
     @classmethod
     def of_held(cls, key: Key, n_outputs: int) -> "BlockGraph":
-        """Return the graph that unpacks a block which is already held, as a tuple, under `key`."""
+        """Return the graph of a block that is already persisted, as a tuple, under `key`."""
         items = [Task((str(key), i), getitem, TaskRef(key), i) for i in range(n_outputs)]
         nodes: Graph = {item.key: item for item in items}
         return cls(tuple(nodes), nodes, frozenset([key]))
@@ -138,7 +138,10 @@ def _shuffle_outputs(graph: Graph) -> set[Key]:
 
 
 def _cut_out_block(graph: Graph, outputs: tuple[Key, ...], scheduled: set[Key]) -> BlockGraph:
-    """Collect the tasks behind one block's outputs, back to those left to the scheduler."""
+    """Return the graph of the tasks that make one block. The `scheduled` keys become its inputs.
+
+    A block that takes too many tasks is left to the scheduler altogether.
+    """
     nodes: Graph = {}
     dependencies = set()
     waiting = list(outputs)

@@ -62,7 +62,7 @@ def _labels(model: Model, rows: Rows) -> tuple[Array, Array]:
 
 
 def _scores(model: Model, rows: Rows) -> tuple[Array, Array]:
-    """Return each row's log-density twice: to be checked, and as the result."""
+    """Return each row's log-density as both items of the pair that a `RowOutput` computes."""
     scores = model.top_k(rows).scores
     return scores, scores
 
@@ -81,7 +81,10 @@ DISTANCES = RowOutput("distance", _distances, dims=("component",))
 
 @contextmanager
 def locate_block(first_rows: Sequence[float], block: int) -> Iterator[int]:
-    """Give a block's first row. After a block of unknown size that is 0, and errors say so."""
+    """Yield the number of a block's first row, for use in error messages.
+
+    After a block of unknown size it is 0, and a `DataError` then says in which chunk it arose.
+    """
     is_known = not math.isnan(first_rows[block])
     try:
         yield int(first_rows[block]) if is_known else 0
@@ -162,7 +165,10 @@ class RowMapper:
         return results
 
     def _compute_unless_excluded(self, rows: Rows) -> tuple[Array, Array]:
-        """Return a few rows' scores and results, with 0 and a blank for each excluded row."""
+        """Return a few rows' log-densities and results, skipping rows that missing values exclude.
+
+        Such a row gets a log-density of 0, and the output's `blank` as its result.
+        """
         blank = self.output.blank
         excluded = None if blank is None else excluded_mask(rows, self.validator.missing)
         if excluded is None:

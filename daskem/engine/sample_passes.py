@@ -29,7 +29,7 @@ _MIN_REMOTE_WORK = 1 << 30
 def open_sample(
     sample: WeightedSample, validator: RowValidator, row_work: int, device: Device
 ) -> Iterator[RunESteps]:
-    """Give a function that runs the E-steps of some models on the sample, in one pass.
+    """Yield a function that runs the E-steps of some models on the sample, in one pass.
 
     Each row costs a model about `row_work` multiplications. A model that turns out invalid gets a
     score that is not finite, and raises no error.
@@ -53,7 +53,7 @@ def open_sample(
 def _open_rows(
     rows: Rows, row_work: int, device: Device
 ) -> Iterator[Callable[[Sequence[Reduction]], Sequence[Any]]]:
-    """Give a function that runs a pass: on the workers if the rows are much work, or else here."""
+    """Yield a function that runs a pass: on the workers if the rows are much work, or else here."""
     schema = Schema(tuple(range(rows.values.shape[1])), sparse=is_sparse(rows.values))
     table = Table(rows.values, rows.roles, schema)
     if len(rows) * row_work >= _MIN_REMOTE_WORK:

@@ -66,11 +66,11 @@ class Scheduler(ABC):
         """Compute the keys and keep them. Return what later graphs must include to use them."""
 
     def branch(self) -> "Scheduler":
-        """Return a scheduler whose holdings can be released before the rest."""
+        """Return a scheduler on the same workers, whose persisted results can be released alone."""
         return self
 
     def release(self) -> None:  # noqa: B027  # what threads hold goes with its graph
-        """Let go of everything held."""
+        """Free all results that this scheduler and its branches have persisted."""
 
 
 class Threads(Scheduler):
@@ -80,21 +80,26 @@ class Threads(Scheduler):
     is_remote = False
 
     def n_threads(self) -> int:
+        """Return Dask's setting `num_workers`, or else the number of cores."""
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
     def cache_bytes(self) -> float:
+        """Return a share of the memory that this process can still get."""
         allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss  # knows of cgroups
         return _THREADS_CACHE_SHARE * min(psutil.virtual_memory().available, allowed)
 
     def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
+        """Call a function in this process, and return a list of its one result."""
         return [question()]
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
+        """Return the keys' values, computed on Dask's threads, or here if the graph is tiny."""
         is_tiny = len(graph) <= 3  # such as a job, its rows and one task, which need no pool
         get: Any = dask.get if is_tiny or get_scheduler() is dask.get else dask.threaded.get
         return list(get(cull(graph, keys), list(keys)))
 
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+        """Compute the keys, and return a graph that holds their values."""
         values = self.get(graph, keys)
         return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
 
@@ -112,6 +117,7 @@ class Cluster(Scheduler):
         self._span = _open_span.get() or dask.get_annotations().get("span") or _new_span()
 
     def n_threads(self) -> int:
+        """Return the number of threads of all workers, once there is a worker."""
         return sum(self.wait_for_workers().values())
 
     def wait_for_workers(self) -> dict[str, int]:
@@ -125,6 +131,7 @@ class Cluster(Scheduler):
         return dict(threads)
 
     def cache_bytes(self) -> float:
+        """Return a share of the sum of the workers' memory limits."""
         self.wait_for_workers()
         with _cluster_errors(self._client):
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
@@ -132,23 +139,28 @@ class Cluster(Scheduler):
         return _CLUSTER_CACHE_SHARE * sum(limit or MEMORY_LIMIT / len(limits) for limit in limits)
 
     def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
+        """Call a function on each worker, and return their results."""
         self.wait_for_workers()
         return list(self._client.run(question).values())
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
+        """Compute the keys on the cluster, and return their values."""
         return list(self._submit(graph, keys, sync=True))
 
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
+        """Start computing the keys, and keep their futures. Return an empty graph."""
         self._held += self._submit(graph, keys, sync=False)
         return {}  # the scheduler knows these keys for as long as their futures live
 
     def branch(self) -> Scheduler:
+        """Return a scheduler on the same client, which is released by itself or with this one."""
         branch = Cluster(self._client)
         branch._span = self._span
         self._held.append(branch)
         return branch
 
     def release(self) -> None:
+        """Release the futures and the branches that this scheduler keeps."""
         while self._held:
             self._held.pop().release()
 

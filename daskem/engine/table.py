@@ -52,7 +52,7 @@ class Table:
 
 
 def is_sized(array: AnyArray) -> bool:
-    """Whether an array knows its number of rows, which a Dask array may not."""
+    """Return whether an array knows its number of rows, which a Dask array may not."""
     return not math.isnan(array.shape[0])
 
 

@@ -104,7 +104,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _plan(self, schema: Schema) -> FitPlan:
-        """Turn the settings into the plan of a fit to such columns."""
+        """Return the settings as a checked `FitPlan`, for a table with this schema."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Fit the model by EM.
@@ -188,7 +188,7 @@ class EMEstimator(BaseEstimator, ABC):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> AnyArray:
-        """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
+        """Fit, and return `predict(X)`. A row with a known label gets that label's component."""
         X = open_input(X)
         return training_labels(self.fit(X, y, sample_weight, labels=labels), X, labels)
 
@@ -403,7 +403,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     @contextmanager
     def _fit_context(self, method: str) -> Iterator[FitContext]:
-        """Show the progress of `fit` or `partial_fit`, and yield where that computes."""
+        """Yield the `FitContext` of a call of `fit` or `partial_fit`, and show its progress."""
         verbose = arguments.is_verbose(self.verbose)
         interval = arguments.integer("verbose_interval", self.verbose_interval, 1)
         interval = interval if method == "fit" else 1  # an update has only one iteration
@@ -460,7 +460,7 @@ class EMEstimator(BaseEstimator, ABC):
         return settings
 
     def _keep_fitted_settings(self, settings: Settings) -> None:
-        """Keep the settings that the attributes belong to, safe from a later change in place."""
+        """Keep a copy of the settings that the fitted attributes belong to."""
         self._fitted_settings = {
             name: deepcopy(value) if isinstance(value, dict | list) else value
             for name, value in settings.items()
@@ -472,7 +472,7 @@ class EMEstimator(BaseEstimator, ABC):
         return type(self)._from_attributes(settings, _RequiredAttributes(vars(self)))
 
     def _set_fitted(self, fitted: FittedModel, settings: Settings) -> None:
-        """Take a model, which was fitted under these settings, as the estimator's own."""
+        """Set the fitted attributes from a model, and keep the settings of its fit."""
         self._replace_attributes(OPTIONAL_ATTRIBUTES, type(self)._to_attributes(fitted))
         self._keep_fitted_settings(settings)
 

@@ -48,7 +48,7 @@ def _of_winner(method: Callable[..., Any]) -> Any:
         return getattr(search.best_estimator_, name)(*args, **kwargs)
 
     def winner_has_method(search: "MixtureSearch") -> bool:
-        """Tell whether the winner has the method, or before a fit, whether it will."""
+        """Return whether the winner has the method, or before a fit, whether it will."""
         return hasattr(vars(search).get("best_estimator_", search.estimator), name)
 
     return available_if(winner_has_method)(call_winner)
@@ -159,7 +159,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> AnyArray:
-        """Fit, and return `predict(X)`, but for a row with a known label that label's component."""
+        """Fit, and return `predict(X)`. A row with a known label gets that label's component."""
         X = open_input(X)
         return training_labels(
             self.fit(X, y, sample_weight, labels=labels).best_estimator_, X, labels

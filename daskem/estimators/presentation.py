@@ -22,7 +22,7 @@ def hide_credentials(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def shows_table(estimator: Any) -> bool:
-    """Tell whether a notebook shows an estimator's components, and not scikit-learn's diagram."""
+    """Return whether a notebook shows an estimator's components, and not scikit-learn's diagram."""
     return hasattr(estimator, "n_passes_") and get_config()["display"] == "diagram"
 
 

@@ -124,6 +124,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return self._predict(row_maps.DISTANCES, X)
 
     def _n_components(self) -> int:
+        """Return the setting `n_clusters`, after checking it."""
         return arguments.integer("n_clusters", self.n_clusters, 1)
 
     def _plan(self, schema: Schema) -> FitPlan:

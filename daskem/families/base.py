@@ -72,7 +72,7 @@ class Family(ABC, Generic[Params, Stats]):
         raise NotImplementedError(f"{type(self).__name__} does not define sample.")
 
     def outside_support(self, rows: FamilyInput) -> Array | None:
-        """Mark the values, (n, d), or the rows, (n,), that no parameters could explain."""
+        """Return a mask of the values, (n, d), or rows, (n,), that no parameters could explain."""
         return None
 
     def backtrack(self, old: Params, new: Params) -> Params:
@@ -95,7 +95,7 @@ class Family(ABC, Generic[Params, Stats]):
 
 
 def has_exact_m_step(family: Family[Any, Any], stats: Any) -> bool:
-    """Whether these statistics are sufficient, so that they may be averaged and extrapolated."""
+    """Return whether the statistics are sufficient, and so may be averaged and extrapolated."""
     return isinstance(stats, Statistics) and family.exact_m_step
 
 

@@ -250,7 +250,7 @@ class Mergeable(Protocol):
 
 
 def is_mergeable(family: AnyFamily) -> bool:
-    """Whether a fit can start from merged components. They must share no parameters."""
+    """Return whether a fit can start from merged components. They must share no parameters."""
     if not all(map(is_mergeable, members(family))):
         return False
     shares_parameters = any(domain.shared for domain in domains(family).values())
@@ -279,7 +279,7 @@ class Fused(Protocol):
     def lost_precision(
         self, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
     ) -> bool:
-        """Whether `summarize` kept too few digits in the `stats` of all rows, which have `dtype`.
+        """Return whether `summarize` kept too few digits in the `stats` of rows of `dtype`.
 
         `m_step` returns the parameters that follow from those statistics.
         """
@@ -299,7 +299,7 @@ def summarize(
 
 
 def is_fused(family: AnyFamily) -> bool:
-    """Whether the family has a fused E-step that no subclass has made out of date."""
+    """Return whether the family has a fused E-step that no subclass has made out of date."""
     return find_shortcut(family, Fused.summarize) is not None
 
 
@@ -315,7 +315,7 @@ def cast_values(family: AnyFamily, values: Array) -> Array:
 def lost_precision(
     family: AnyFamily, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
 ) -> bool:
-    """Whether a fused E-step must be repeated on the plain path. By default it need not be."""
+    """Return whether a fused E-step must be repeated on the plain path. By default it is not."""
     method = find_method(family, Fused.lost_precision)
     return method is not None and is_fused(family) and method(params, stats, dtype, m_step)
 
@@ -342,7 +342,7 @@ class Embeddable(Protocol):
 
 
 def is_embeddable(family: AnyFamily) -> bool:
-    """Whether the family has a fused E-step that can take the other terms of a larger model."""
+    """Return whether the family's fused E-step can take the other terms of a larger model."""
     return find_shortcut(family, Embeddable.summarize_batch) is not None
 
 

@@ -19,7 +19,10 @@ def named_columns(family: AnyFamily) -> list[Any]:
 
 
 def categorical_columns(family: AnyFamily) -> list[Any]:
-    """Return the label or position of each column of levels. If all are such, return only 0."""
+    """Return the label or position of each column that the family takes as categorical.
+
+    A family that takes all its columns so gives [0], since it does not know how many there are.
+    """
     if capabilities.column_levels(family) is not None:
         return [0]
     groups = [columns for columns, member in _column_groups(family) if categorical_columns(member)]
@@ -62,7 +65,7 @@ def member_schemas(family: AnyFamily, schema: Schema) -> dict[str, tuple[AnyFami
 
 
 def _column_groups(family: AnyFamily) -> list[tuple[Sequence[Any], AnyFamily]]:
-    """Return each group of columns with its member, if the family deals its columns out."""
+    """Return each member with its group of columns, or [] unless the members divide the columns."""
     composition = capabilities.composition(family)
     if composition is None or composition.columns is None:
         return []

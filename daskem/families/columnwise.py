@@ -33,16 +33,20 @@ class Columnwise(ExponentialFamily[Params]):
         """Return each column's A, (K, d)."""
 
     def log_base(self, rows: Array) -> Array:
+        """Return ln h(x), (n,), summed over the columns."""
         base = self._column_log_base(rows)
         return super().log_base(rows) if base is None else base.sum(axis=1)
 
     def log_partition(self, eta: Array) -> Array:
+        """Return A(η), (K,), summed over the columns."""
         return self._column_log_partition(eta).sum(axis=1)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return (K, d) for every field of the parameters."""
         return {field.name: (n_components, n_columns) for field in fields(self.params_type)}
 
     def log_density(self, params: Params, rows: Array) -> Array:
+        """Return the log-density of each row's observed values under each component, (n, K)."""
         if not has_missing(rows):
             return super().log_density(params, rows)
         x = to_host(rows).astype(np.float64)
@@ -54,6 +58,7 @@ class Columnwise(ExponentialFamily[Params]):
         return to_device_of(rows, density)
 
     def statistics(self, params: Params, rows: Array, resp: Array) -> Sums:
+        """Return Σφ·T over the observed values, followed by each column's Σφ over them."""
         if not has_missing(rows):
             return super().statistics(params, rows, resp)
         values, observed = self._observed_sufficient(to_host(rows).astype(np.float64))
@@ -64,6 +69,7 @@ class Columnwise(ExponentialFamily[Params]):
     summarize_batch = ExponentialFamily.summarize_batch
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
+        """Fit each column to its observed values. Without any, a component keeps what it had."""
         *totals, counts = np.split(stats.total, self._n_blocks + 1, axis=1)
         prior_total, prior_count = self._pseudo_counts(self._n_blocks * counts.shape[1])
         with np.errstate(all="ignore"):
@@ -75,9 +81,11 @@ class Columnwise(ExponentialFamily[Params]):
         return keep_fixed_fields(self.params_type(**merged), params, fixed)
 
     def seeding_hints(self) -> SeedingHints:
+        """Let the search also seed sparse rows without their lengths."""
         return SeedingHints(other_coordinates=_sparse_coordinates)
 
     def _complete_statistics(self, sums: Sums) -> Sums:
+        """Return the sums of complete rows, with the whole count appended for each column."""
         n_columns = sums.total.shape[1] // self._n_blocks
         counts = np.repeat(sums.count[:, None], n_columns, axis=1)
         return Sums(sums.count, np.hstack([sums.total, counts]))
@@ -91,5 +99,8 @@ class Columnwise(ExponentialFamily[Params]):
 
 
 def _sparse_coordinates(points: Array, sample: Array) -> list[Array]:
-    """Offer k-means sparse rows without their lengths, which say little of their clusters."""
+    """Return one more space for k-means if rows are sparse: the roots of their counts' shares.
+
+    That drops the rows' lengths, which say little of their clusters.
+    """
     return [root_shares(points)] if is_sparse(points) else []

@@ -11,7 +11,7 @@ _N_QUANTILES = 1000  # enough to draw from, and few enough to store in a model f
 
 
 def mark_non_counts(rows: Array) -> Array:
-    """Mark the values of dense or sparse rows that are not whole numbers from 0 to 1e12."""
+    """Return a mask of the dense or sparse values that are not whole numbers from 0 to 1e12."""
     if is_sparse(rows):
         return map_stored(mark_non_counts, rows)
     outside = (rows < 0) | (rows > _MAX_COUNT)

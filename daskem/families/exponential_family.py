@@ -81,6 +81,7 @@ class ExponentialFamily(Family[Params, Sums]):
         return newton.valid_start(self.log_partition, size)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shape of `eta`, or nothing if a subclass has parameters of its own."""
         if self.params_type is not Natural:
             return {}
         with np.errstate(all="ignore"):
@@ -88,6 +89,7 @@ class ExponentialFamily(Family[Params, Sums]):
         return {"eta": (n_components, n_statistics)}
 
     def initial(self, rows: Array, resp: Array) -> Params:
+        """Fit each starting cluster, with one average row added so that no statistic is zero."""
         # EM never leaves a mean of zero, and rows outside the sample may need another. So each
         # component gets one average row, in which what the sample never shows is rare.
         sums = self._sums(rows, resp)
@@ -96,6 +98,7 @@ class ExponentialFamily(Family[Params, Sums]):
         return self.from_mean(average(sums.total + average_row, sums.count + 1))
 
     def log_density(self, params: Params, rows: Array) -> Array:
+        """Return η_k·T(x) − A(η_k) + ln h(x), (n, K)."""
         rows = rows.astype(np.float64, copy=False)
         eta = self._eta(params)
         logs = inner_products(self.sufficient(rows), eta)
@@ -104,9 +107,11 @@ class ExponentialFamily(Family[Params, Sums]):
         return logs
 
     def statistics(self, params: Params, rows: Array, resp: Array) -> Sums:
+        """Return each component's Σφ and Σφ·T(x)."""
         return self._complete_statistics(self._sums(rows, resp))
 
     def maximize(self, params: Params, stats: Sums, fixed: Fixed) -> Params:
+        """Return the parameters that match the mean of T, with any prior's pseudo-counts added."""
         prior_total, prior_count = self._pseudo_counts(stats.total.shape[1])
         # An empty component is always fixed, so whatever its zero mean turns into is discarded.
         with np.errstate(all="ignore"):
@@ -119,7 +124,10 @@ class ExponentialFamily(Family[Params, Sums]):
         return new
 
     def hedged(self, params: Params, stats: Sums, share: float) -> Params:
-        """Give a component one average row's worth of each statistic that it has all but missed."""
+        """Return parameters under which no value is impossible just because the sample lacked it.
+
+        A component gets about one average row's worth of each statistic that it has all but missed.
+        """
         average_row = stats.total.sum(axis=0) / stats.count.sum()
         average_row = np.where(average_row != 0, average_row, share / 2)
         row_weights = np.minimum(share * stats.count.sum(), 0.01 * stats.count)
@@ -132,6 +140,7 @@ class ExponentialFamily(Family[Params, Sums]):
         return self.maximize(params, smoothed, empty)
 
     def penalty(self, params: Params) -> float:
+        """Return the log-density of the conjugate prior, up to a constant. Without one it is 0."""
         eta = self._eta(params)
         prior_total, prior_count = self._pseudo_counts(eta.shape[1])
         log_prior = inner_products(prior_total[None], eta).sum()
@@ -142,6 +151,10 @@ class ExponentialFamily(Family[Params, Sums]):
     def summarize(
         self, params: Params, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
+        """Run the whole E-step as two matrix products. Return None if the plain one must be used.
+
+        That is so for rows that are sparse or on a GPU, and if a row is impossible.
+        """
         if device_of(rows) != "cpu" or is_sparse(rows):
             return None
         form = self._linear_form(params, log_weights)
@@ -158,10 +171,11 @@ class ExponentialFamily(Family[Params, Sums]):
     def summarize_batch(
         self, params: Params, log_weights: Array, batch: Batch
     ) -> BatchResult | None:
+        """Run the fused E-step as part of a larger model, or return None if a row is impossible."""
         return self._summarize_linear(self._linear_form(params, log_weights), batch)
 
     def _linear_form(self, params: Params, log_weights: Array) -> _LinearForm:
-        """Return the joint log-densities, but for ln h(x), as K linear functions of T(x)."""
+        """Return the joint log-densities without ln h(x), as K linear functions of T(x)."""
         eta = self._eta(params)
         return _LinearForm(np.maximum(eta, _MIN_ETA), log_weights - self.log_partition(eta))
 
@@ -179,6 +193,7 @@ class ExponentialFamily(Family[Params, Sums]):
         return BatchResult(EStepResult(weight, score, sums.counts, stats), sums.resp)
 
     def try_on_device(self, rows: Array) -> None:
+        """Call the subclass's methods on a device's rows, so that they raise if they cannot run."""
         self.outside_support(rows)
         # Mixing the results with the rows fails if a method returned an array on the host.
         _ = rows[:, :1] * self.sufficient(rows)[:, :1] + self.log_base(rows)[:, None]
@@ -237,7 +252,10 @@ def keep_fixed_fields(new: Any, old: Any, fixed: Fixed) -> Any:
 
 
 def _robust_mean(sums: Sums) -> Array:
-    """Return the mean of T over all clusters, (m,), in which one of fill values counts little."""
+    """Return the mean of T over all clusters, (m,), giving little weight to extreme clusters.
+
+    A cluster of fill values would otherwise set it.
+    """
     magnitudes = np.abs(average(sums.total, sums.count))
     medians = np.quantile(magnitudes, 0.5, axis=0, method="lower")
     ratios = (magnitudes / np.maximum(medians, 1)).max(axis=1)

@@ -36,7 +36,7 @@ def find_shortcut(
 
 @lru_cache(4096)
 def _is_valid_shortcut(cls: type, name: str) -> bool:
-    """Whether a class has a method that is defined no further up than any step of its E-step."""
+    """Return whether a class has this method, and overrides no step of the E-step below it."""
     depth = _depth_of_method(cls, name)
     if depth is None:
         return False
@@ -56,7 +56,7 @@ def _depth_of_method(cls: type, name: str) -> int | None:
 
 
 def _defines_method(cls: type, name: str) -> bool:
-    """Whether a class's own body has a method of this name. A field's default is not a method."""
+    """Return whether a class's own body has a method, and not a field, of this name."""
     if name in vars(cls).get("__dataclass_fields__", ()):
         return False
     attribute = vars(cls).get(name)

@@ -32,20 +32,24 @@ class Transformed(Family[Any, Any]):
         return super()
 
     def initial(self, rows: Array, resp: Array) -> Any:
+        """Return the underlying family's starting parameters for the transformed sample."""
         return self._underlying.initial(self._transform(rows), resp)
 
     def log_density(self, params: Any, rows: Array) -> Array:
+        """Return the underlying log-density of the transformed rows, plus the log-Jacobian."""
         transformed = self._transform(rows)
         density = self._underlying.log_density(params, transformed)
         jacobians = self._log_jacobians(transformed)
         return density if jacobians is None else density + jacobians[:, None]
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
+        """Return the underlying family's statistics of the transformed rows."""
         return self._underlying.statistics(params, self._transform(rows), resp)
 
     def summarize(
         self, params: Any, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
+        """Run the underlying fused E-step on the transformed rows, and add the log-Jacobians."""
         transformed = self._transform(rows)
         result = self._underlying.summarize(params, log_weights, transformed, weights)
         jacobians = self._log_jacobians(transformed)
@@ -55,15 +59,19 @@ class Transformed(Family[Any, Any]):
         return replace(result, score=result.score + float(weighted.sum()))
 
     def survey(self, rows: Array, weights: Array | None) -> Any:
+        """Return the underlying family's survey of the transformed rows."""
         return self._underlying.survey(self._transform(rows), weights)
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        """Return the family with the settings that it takes from the transformed sample."""
         return self._underlying.bind(survey, replace(sample, rows=self._transform(sample.rows)))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return the transformed points, for k-means."""
         return self._transform(points)
 
     def seeding_hints(self) -> SeedingHints:
+        """Return the underlying family's hints, with correlations sought after the transform."""
         hints = self._underlying.seeding_hints()
         return replace(
             hints, correlated_blocks=lambda rows: hints.correlated_blocks(self._transform(rows))

@@ -115,6 +115,7 @@ class FrameEncoder:
         return frozenset(others) - self.numeric_text
 
     def __call__(self, frame: pd.DataFrame) -> AnyArray:
+        """Return a DataFrame as an array, (n, d), or as an `EncodedBlock` if it needs hashes."""
         if self.numeric_text:
             frame = frame.copy(deep=False)
             for j in self.numeric_text:

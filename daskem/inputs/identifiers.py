@@ -103,7 +103,11 @@ def _split_words(name: Any) -> str:
 def _first_integer_values(
     parts: Iterable[Any], is_plausible: Callable[[np.ndarray], bool]
 ) -> list[np.ndarray]:
-    """Return the leading parts without NaN, or [] unless each is plausible and holds integers."""
+    """Return a column's first values without NaN, as one array for each file or partition.
+
+    `parts` yields those arrays, and is read for up to `MAX_ROWS_CHECKED` rows. Return [] as soon as
+    one holds anything but whole numbers, or fails `is_plausible`.
+    """
     leading = []
     n_wanted = MAX_ROWS_CHECKED
     for part in parts:

@@ -60,6 +60,7 @@ class LevelMatcher:
         return self(rows)
 
     def __call__(self, block: AnyArray) -> AnyArray:
+        """Return a block in which each other spelling of a level has become that level's code."""
         if has_wide_integers(as_plain_array(block)):
             block = encode(as_plain_array(block), self.levels)
         values = as_plain_array(block)

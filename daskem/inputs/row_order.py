@@ -41,7 +41,7 @@ def sort_partitions(table: InputTable) -> InputTable:
 
 
 def _has_same_blocks(array: AnyArray, values: da.Array) -> bool:
-    """Tell whether an array is lazy, with as many blocks as the values, all of unknown size."""
+    """Return whether an array is lazy, with as many blocks as the values, all of unknown size."""
     is_lazy = isinstance(array, da.Array)
     return is_lazy and not is_sized(array) and array.numblocks[0] == values.numblocks[0]
 

@@ -88,7 +88,7 @@ def _is_default_index(index: pd.Index) -> bool:
 
 
 def _is_sorted_unlike(frame: Any, index: pd.Index) -> bool:
-    """Return whether a Dask DataFrame is sorted by the labels that this index has out of order."""
+    """Return whether a Dask DataFrame is sorted by labels that `index` holds in another order."""
     if not frame.known_divisions or index.dtype != frame.index.dtype:
         return False
     return not index.is_monotonic_increasing and pd.Index(frame.divisions).isin(index).all()

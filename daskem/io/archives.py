@@ -25,7 +25,7 @@ def read_archive(path: FilePath, *kinds: ArchiveKind) -> dict[str, Any]:
 
 
 def is_archive(path: FilePath, kind: ArchiveKind) -> bool:
-    """Tell whether a file is an undamaged archive of this kind."""
+    """Return whether a file is an undamaged archive of this kind."""
     try:
         read_archive(path, kind)
     except (ModelFileError, OSError):

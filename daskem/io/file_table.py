@@ -155,7 +155,7 @@ class FileTable:
         return replace(self, all_columns=tuple(columns))
 
     def _exclusion_reasons(self, takes_text: TakesText, reserved: Iterable[str]) -> dict[str, str]:
-        """Say why each column that is not `reserved` is no feature, or give "" if it is one."""
+        """Return why each column that is not `reserved` cannot be a feature, or "" if it can."""
         reserved_names = {column.name for name in reserved for column in self.find(name)}
         reasons = {}
         for column in self.all_columns:

@@ -44,7 +44,7 @@ class SparseRows(scipy.sparse.csr_array):
 
 
 def is_sparse(array: AnyArray) -> bool:
-    """Whether this is any of SciPy's sparse arrays or matrices."""
+    """Return whether this is any of SciPy's sparse arrays or matrices."""
     return bool(scipy.sparse.issparse(array))
 
 
@@ -85,7 +85,7 @@ def product(a: Array, b: Array) -> Array:
 
 
 def has_missing(rows: Array) -> bool:
-    """Whether dense rows hold a NaN."""
+    """Return whether dense rows hold a NaN."""
     can_hold_nan = rows.dtype.kind == "f" and not is_sparse(rows) and rows.size > 0
     return can_hold_nan and math.isnan(float(rows.min()))
 

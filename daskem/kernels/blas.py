@@ -59,7 +59,7 @@ class _Limits:
                     self.lift()
 
     def lift(self) -> None:
-        """Give the libraries with one limit for the process their threads back."""
+        """Restore the thread counts of the libraries whose limit holds for the whole process."""
         if self._shared_limit is not None:
             self._shared_limit.restore_original_limits()
             self._shared_limit = None

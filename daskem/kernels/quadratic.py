@@ -155,7 +155,7 @@ class Quadratic:
         return None
 
     def _keeps_digits(self, terms: Array, dtype: np.dtype) -> bool:
-        """Whether terms of these sizes can cancel in `dtype` and leave the forms exact enough."""
+        """Return whether terms of these sizes can cancel in `dtype` and leave enough digits."""
         return bool(terms.max() < _MAX_EXPANDED_SQUARE[dtype.itemsize] * self.resolution)
 
 

@@ -42,7 +42,10 @@ def pass_cache(memo: Memo) -> Iterator[None]:
 
 
 def cached(make: Callable[..., Value], owner: Any, *args: Hashable) -> Value:
-    """Return `make(owner, *args)`. Within a `pass_cache` it is computed once for each owner."""
+    """Return `make(owner, *args)`, computed only once for these arguments within a `pass_cache`.
+
+    The `owner`, such as the parameters, is told apart by its identity and need not be hashable.
+    """
     memo = _memo.get()
     if memo is None:
         return make(owner, *args)

@@ -59,7 +59,7 @@ class ConditionalGaussians:
         )
 
     def component_means(self, rows: Array, resp: Array | None = None) -> Array:
-        """Return each component's conditional mean, (n, K, others), which `resp` cannot change."""
+        """Return each component's conditional mean, (n, K, others). `resp` is ignored."""
         return ((rows - self.centres[:, None]) @ self.slopes).transpose(1, 0, 2) + self.means
 
     def mean(self, rows: Array, resp: Array) -> Array:

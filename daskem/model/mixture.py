@@ -21,13 +21,13 @@ from daskem.model.weight_rules import WeightRule
 
 
 def has_noise(family: Family[Any, Any]) -> bool:
-    """Whether a model of this family has a noise component after the K that were asked for."""
+    """Return whether a model of this family has a noise component after its K regular ones."""
     return isinstance(family, WithNoise)
 
 
 @dataclass(frozen=True)
 class Model:
-    """One point of EM's path: the parameters of K components of a family, and their weights."""
+    """A mixture as an immutable value: a family, its components' parameters, and their weights."""
 
     family: Family[Any, Any]
     params: Any
@@ -115,7 +115,7 @@ class Model:
         return replace(self, params=params, weights=self.rule.maximize(counts), tentative=False)
 
     def lost_precision(self, result: EStepResult, dtype: np.dtype) -> bool:
-        """Whether a fused E-step, on all rows of this type, kept too few digits for the M-step."""
+        """Return whether a fused E-step on rows of `dtype` kept too few digits for the M-step."""
 
         def next_params() -> Any:
             """Return the parameters that follow from the result."""

@@ -47,6 +47,7 @@ class Free(WeightRule):
     """The maximum-likelihood weights: π_k = n_k / n."""
 
     def maximize(self, counts: Array) -> Array:
+        """Return each component's share of the counts."""
         return counts / counts.sum()
 
 
@@ -57,12 +58,14 @@ class Dirichlet(WeightRule):
     concentration: float
 
     def maximize(self, counts: Array) -> Array:
+        """Return the posterior's mode, in which a component with too small a count gets 0."""
         mass = np.maximum(counts + (self.concentration - 1), 0.0)
         if not mass.any():  # the prior outweighs all rows, and one component has to remain
             mass[counts.argmax()] = 1.0
         return mass / mass.sum()
 
     def penalty(self, weights: Array) -> float:
+        """Return (α − 1) Σ ln π_k over the components whose weight is not 0."""
         return float((self.concentration - 1) * np.log(weights[weights > 0]).sum())
 
 
@@ -71,12 +74,15 @@ class Equal(WeightRule):
     """Equal weights that add nothing to a row's score, as in k-means."""
 
     def maximize(self, counts: Array) -> Array:
+        """Return 1 / K for every component, whatever the counts are."""
         return np.full(len(counts), 1 / len(counts))
 
     def log_weights(self, weights: Array) -> Array:
+        """Return zeros, so that a row's score is its log-density alone."""
         return np.zeros(len(weights))
 
     def n_parameters(self, n_components: int) -> int:
+        """Return 0, since no weight is estimated."""
         return 0
 
 
@@ -89,6 +95,7 @@ class PartlyFixed(WeightRule):
     values: Array  # (K,), all weights at the start
 
     def maximize(self, counts: Array) -> Array:
+        """Return the fixed weights as they are, with the rest divided by `rule`."""
         weights = self.values.copy()
         free = ~self.mask
         if counts[free].any():
@@ -96,9 +103,11 @@ class PartlyFixed(WeightRule):
         return weights
 
     def penalty(self, weights: Array) -> float:
+        """Return the log prior that `rule` gives to all the weights."""
         return self.rule.penalty(weights)
 
     def n_parameters(self, n_components: int) -> int:
+        """Return the number of free parameters among the weights that are not fixed."""
         return max(self.rule.n_parameters(n_components - int(self.mask.sum())), 0)
 
 
@@ -111,12 +120,15 @@ class Variational(WeightRule):
     prunes = True
 
     def maximize(self, counts: Array) -> Array:
+        """Return the counts themselves, which together with the prior define the posterior."""
         return counts
 
     def start(self, counts: Array) -> Array:
+        """Return the sizes of the starting clusters as the posterior's counts."""
         return counts
 
     def penalty(self, weights: Array) -> float:
+        """Return −KL(posterior ‖ prior), where `weights` are the posterior's counts."""
         # The posterior is the prior times Π π^n, over its normaliser.
         evidence = self.log_normalizer(weights) - self.log_normalizer(0 * weights)
         return float(evidence - weights @ self.log_weights(weights))
@@ -134,16 +146,20 @@ class DirichletPosterior(Variational):
     """The posterior under a symmetric Dirichlet prior: π ~ Dirichlet(α + n)."""
 
     def posterior(self, counts: Array) -> Array:
+        """Return the posterior's concentrations α + n, (K,)."""
         return self.concentration + counts
 
     def proportions(self, weights: Array) -> Array:
+        """Return E[π] under the posterior with the counts `weights`."""
         return Free().maximize(self.posterior(weights))
 
     def log_weights(self, weights: Array) -> Array:
+        """Return E[ln π] under the posterior with the counts `weights`."""
         alphas = self.posterior(weights)
         return digamma(alphas) - digamma(alphas.sum())
 
     def log_normalizer(self, counts: Array) -> float:
+        """Return ln B(α + n), the logarithm of the multivariate beta function."""
         alphas = self.posterior(counts)
         return float(gammaln(alphas).sum() - gammaln(alphas.sum()))
 
@@ -152,18 +168,22 @@ class StickBreaking(Variational):
     """The Dirichlet process: π_k = v_k Π_{j<k} (1 − v_j); v_k ~ Beta(1 + n_k, α + Σ_{j>k} n_j)."""
 
     def posterior(self, counts: Array) -> Array:
+        """Return the two parameters of the beta posterior of each v_k, (2, K)."""
         later = np.append(counts[:0:-1].cumsum()[::-1], 0.0)  # Σ_{j>k} n_j
         return np.stack([1 + counts, self.concentration + later])
 
     def proportions(self, weights: Array) -> Array:
+        """Return E[π] under the posterior with the counts `weights`, scaled to a sum of 1."""
         betas = self.posterior(weights)
         taken, left = betas / betas.sum(axis=0)  # the means of v and of 1 − v
         return Free().maximize(taken * np.append(1.0, left[:-1].cumprod()))
 
     def log_weights(self, weights: Array) -> Array:
+        """Return E[ln π] under the posterior with the counts `weights`."""
         betas = self.posterior(weights)
         taken, left = digamma(betas) - digamma(betas.sum(axis=0))  # those of ln v and ln(1 − v)
         return taken + np.append(0.0, left[:-1].cumsum())
 
     def log_normalizer(self, counts: Array) -> float:
+        """Return the sum of ln B(a, b) over the beta posteriors of all v_k."""
         return float(betaln(*self.posterior(counts)).sum())

@@ -77,6 +77,7 @@ class DrawForCalibration:
         return cls(SampleSpec(storable_rows(width), n_rows, seed=0), missing)
 
     def __call__(self, rows: Rows) -> PrioritySample:
+        """Return a `PrioritySample` of those of these rows that count, drawn by their weights."""
         counted = to_host(is_counted(rows, self.missing))
         # With importances the draw is exact however few rows count, as in a masked cube.
         return PrioritySample.of(rows, self.spec, counted, to_host(rows.weights_or_ones()))
@@ -88,7 +89,7 @@ def calibration_sample(draw: PrioritySample) -> CalibrationSample:
 
 
 def overfits(n_parameters: int, n_columns: int, n_observations: float) -> bool:
-    """Tell whether a model of this size scores its own rows noticeably higher than new ones."""
+    """Return whether a model of this size scores its own rows noticeably higher than new ones."""
     return n_observations * math.sqrt(n_columns) < _ROWS_PER_PARAMETER * n_parameters
 
 

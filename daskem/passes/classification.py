@@ -34,6 +34,7 @@ class Classification:
     validator: RowValidator
 
     def __call__(self, rows: Rows) -> ClassificationTotals | None:
+        """Return these rows' weight, and their log-likelihood under their likeliest components."""
         self.validator(rows)
         counted = is_counted(rows, self.validator.missing)
         xp = namespace(rows.values)
@@ -58,4 +59,5 @@ class WithoutLabels:
     reduction: Reduction
 
     def __call__(self, rows: Rows) -> Any:
+        """Return the inner reduction's result for these rows without their labels."""
         return self.reduction(rows.with_roles(labels=None))

@@ -31,6 +31,7 @@ class DescribeComponents:
     hard: bool = False
 
     def __call__(self, rows: Rows) -> Moments | None:
+        """Return the variables' moments in each component, or None if no row here counts."""
         self.validator(rows)
         counted = to_host(is_counted(rows, self.validator.missing))
         weights = to_host(rows.weights_or_ones())

@@ -37,6 +37,11 @@ class EStep:
     memo: Memo = field(default_factory=dict)
 
     def __call__(self, rows: Rows) -> EStepResult | None:
+        """Return the E-step of these rows, or None if none counts. Raise if one is impossible.
+
+        Rows with missing values or known labels take the plain E-step, and the others any fused
+        one.
+        """
         if not self.is_validated:
             self.validator(rows)
         missing = None if self.is_complete else self.validator.missing

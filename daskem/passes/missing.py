@@ -16,7 +16,7 @@ NO_ROWS = (
 
 
 def excluded_mask(rows: Rows, missing: str) -> Array | None:
-    """Mark the rows that their missing values exclude, (n,). Return None if no value is missing.
+    """Return a mask, (n,), of the rows that missing values exclude, or None if none is missing.
 
     A row that lacks a predictor, or a column of any such role, has no density and is excluded too.
     `RowValidator` refuses such a row unless the rule is "omit".
@@ -32,11 +32,11 @@ def excluded_mask(rows: Rows, missing: str) -> Array | None:
 
 
 def counted_mask(rows: Rows, excluded: Array | None) -> Array:
-    """Mark the rows of positive weight that are not marked as `excluded`, (n,)."""
+    """Return a mask, (n,), of the rows of positive weight that are not `excluded`."""
     counted = namespace(rows.values).ones(len(rows), bool) if excluded is None else ~excluded
     return counted if rows.weights is None else counted & (rows.weights > 0)
 
 
 def is_counted(rows: Rows, missing: str) -> Array:
-    """Mark the rows that count under this rule for missing values, (n,)."""
+    """Return a mask, (n,), of the rows of positive weight that this `missing` rule keeps."""
     return counted_mask(rows, excluded_mask(rows, missing))

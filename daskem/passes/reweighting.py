@@ -67,6 +67,7 @@ class Reweighted:
         return self.reduction.label
 
     def __call__(self, rows: Rows) -> Any:
+        """Return the inner reduction's result for these rows under their changed weights."""
         return self.reduction(cached(_reweight_rows, rows, self.subset, self.scale))
 
     def repeat_if_inexact(self, total: Any, dtype: np.dtype) -> Reduction | None:

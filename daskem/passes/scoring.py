@@ -59,6 +59,7 @@ class Scoring:
     validator: RowValidator
 
     def __call__(self, rows: Rows) -> ScoreTotals | None:
+        """Return the `ScoreTotals` of those of these rows that count, or None if none does."""
         self.validator(rows)
         rows = rows.select(is_counted(rows, self.validator.missing))
         if not len(rows):

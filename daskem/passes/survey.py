@@ -63,6 +63,7 @@ class Survey:
     validator: RowValidator
 
     def __call__(self, rows: Rows) -> SurveyResult:
+        """Check these rows, and return their counts and the family's survey of them."""
         self.validator(rows)
         if has_missing(rows.values):
             rows = rows.map(to_host)
@@ -86,6 +87,7 @@ class SumWeights:
     missing: str
 
     def __call__(self, rows: Rows) -> WeightTotals:
+        """Return the `WeightTotals` of those of these rows that count."""
         counted = rows.select(is_counted(rows, self.missing))
         return WeightTotals.of(len(counted), counted.weights, counted.max_frequency)
 

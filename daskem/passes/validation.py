@@ -44,6 +44,7 @@ class RowValidator:
     role_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __call__(self, rows: Rows) -> None:
+        """Raise `DataError` if a value of these rows, or of their roles' columns, is refused."""
         for name, columns in self.role_columns.items():
             if not _is_within_range(rows.roles[name]):
                 replace(self, columns=columns)._check_role_columns(name, rows)
@@ -154,7 +155,7 @@ class RowValidator:
 
 
 def _is_within_range(values: AnyArray) -> bool:
-    """Tell whether all values are finite and not huge, which also means that none is NaN."""
+    """Return whether all values are finite and not huge, which also means that none is NaN."""
     stored = values.data if is_sparse(values) else values
     if stored.dtype.kind != "f" or stored.size == 0:
         return True
@@ -162,7 +163,7 @@ def _is_within_range(values: AnyArray) -> bool:
 
 
 def _find_impossible_value(model: Model, row: Rows) -> Array | None:
-    """Mark, (1, d), the first value of one row that no component allows even on its own."""
+    """Return a mask, (1, d), of one row's first value that no component allows even by itself."""
     cells = to_dense(row.values)
     n_columns = cells.shape[1]
     for column in range(min(n_columns, _MAX_BLAMED_COLUMNS)):

@@ -139,7 +139,7 @@ def _scatter_sample(data: PlotData, ax: Axes, pair: list[int]) -> int:
 
 
 def _is_far(values: Array) -> Array:
-    """Flag the few values that lie so far out that they would squeeze the rest into a dot."""
+    """Return a mask of the few values so far out that they would squeeze the rest into a dot."""
     present = values[~np.isnan(values)]
     low, high = np.quantile(present, [0.01, 0.99]) if len(present) else (0, 0)
     return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)

@@ -92,7 +92,7 @@ def _sections(data: PlotData) -> Iterator[_Section]:
 
 
 def _draw_section(heading: str, caption: str, plots: Sequence[Callable[..., Any]]) -> _Section:
-    """Draw plots, which each take `ax`, two abreast. If one refuses, its reason is the caption."""
+    """Draw plots, which each take `ax`, two to a row. If one raises, its error is the caption."""
     n_across = min(len(plots), 2)
     n_down = math.ceil(len(plots) / n_across)
     figure = Figure(figsize=(9, max(3 * n_down, 4.2)), layout="constrained")

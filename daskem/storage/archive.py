@@ -112,6 +112,7 @@ def split_arrays(record: Any) -> tuple[Any, dict[str, Any]]:
     paths_by_id: dict[int, str] = {}
 
     def to_json(value: Any, path: str) -> Any:
+        """Return a value as JSON, and move each array in it to `arrays` under its path."""
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, bool | int | float | str):

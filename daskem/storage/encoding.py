@@ -169,7 +169,7 @@ class Codec:
 
 
 def _is_plain(value: Any) -> bool:
-    """Tell whether a value holds only numbers, text and arrays, perhaps in lists and dicts."""
+    """Return whether a value holds only numbers, text and arrays, perhaps in lists and dicts."""
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     if isinstance(value, dict):

@@ -62,6 +62,6 @@ def _params_by_name(family: Any, params: Any) -> Any:
 
 
 def _is_built_in(statistics: Any) -> bool:
-    """Tell whether statistics are wholly of daskem's classes, and not of a user's own."""
+    """Return whether statistics are wholly of daskem's classes, and not of a user's own."""
     parts = getattr(statistics, "parts", ())
     return type(statistics) in MODEL_CLASSES.values() and all(map(_is_built_in, parts))

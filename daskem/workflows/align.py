@@ -43,12 +43,14 @@ class _Translation(Step):
     codes: Mapping[int, Mapping[float, float]]
 
     def apply(self, rows: Array) -> Array:
+        """Return the model's rows in the reference's order of columns, with its level codes."""
         rows = rows[:, self.positions]
         for j, codes in self.codes.items():
             rows[:, j] = translate_values(rows[:, j], codes)
         return rows
 
     def undo(self, rows: Array) -> Array:
+        """Return the reference's rows in the model's order of columns, with its level codes."""
         rows = rows.copy()
         for j, codes in self.codes.items():
             rows[:, j] = translate_values(rows[:, j], {new: old for old, new in codes.items()})
@@ -56,7 +58,7 @@ class _Translation(Step):
 
 
 def _adapt_reference(fitted: FittedModel, reference: FittedModel) -> FittedModel:
-    """Return the reference, with a first step that takes columns and levels as the model does."""
+    """Return the reference, with a first step that lets it take rows laid out for `fitted`."""
     positions = _reference_columns(fitted.inputs, reference.inputs)
     model_levels = input_levels(fitted)
     codes: dict[int, dict[float, float]] = {}

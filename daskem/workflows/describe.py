@@ -80,7 +80,7 @@ def _variables_by_name(X: Any, variables: Any) -> dict[Any, Any]:
 
 
 def _are_labels(X: Any, variables: Any) -> bool:
-    """Tell whether `variables` names columns of X. A list of numbers may be one for each row."""
+    """Return whether `variables` names columns of X. A list of numbers may be one for each row."""
     if not isinstance(variables, list | tuple):
         return not variables.shape if hasattr(variables, "shape") else np.ndim(variables) == 0
     if all(isinstance(item, str) for item in variables):

@@ -21,7 +21,7 @@ def run_fit(
     align_to: str | None,
     effective_size: float | None,
 ) -> None:
-    """Fit a new model or the one in `init`, number it as the one in `align_to`, and save it."""
+    """Fit a new model or the one in `init`, order its components as in `align_to`, and save it."""
     if n_components is None and init is None:
         raise ArgumentError("Give the number of components with -k, or a model with --init.")
     estimator = None if init is None else load(init)

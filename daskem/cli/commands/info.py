@@ -15,7 +15,7 @@ from daskem.workflows.reports import model_report
 
 
 def run_info(location: str, options: ReadOptions, outcome: Outcome) -> None:
-    """Report on data or, for a single file of no format of data, on a model or a checkpoint."""
+    """Describe the job's data files, or the model file or checkpoint that it names instead."""
     path = FilePath.of(location)
     if options.format or format_of_name(path.name) or not path.fs.isfile(path.path):
         _report_data(open_data([location], options), outcome)

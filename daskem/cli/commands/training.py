@@ -17,7 +17,10 @@ from daskem.workflows.reports import model_report
 
 
 class Training:
-    """A job that fits a model and saves it to `out`. It first checks that it can write there."""
+    """The shared work of `fit` and `select`: fit a model to a job's data, and save it to `out`.
+
+    The constructor checks that `out` and any checkpoint can be written.
+    """
 
     def __init__(
         self,

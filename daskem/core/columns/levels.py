@@ -30,7 +30,7 @@ def as_level(value: Any) -> Any:
 
 
 def is_hashed(level: Any) -> bool:
-    """Whether float64 cannot hold a level, so that a hash stands for it in a block of rows."""
+    """Return whether a hash stands for this level in rows: it is text, or too wide for float64."""
     if isinstance(level, Integral):
         return MIN_WIDE_INTEGER <= abs(int(level)) < MAX_WIDE_INTEGER
     return isinstance(level, str)

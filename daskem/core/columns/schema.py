@@ -36,7 +36,7 @@ def as_column_list(columns: Any) -> list[Any]:
 
 
 def are_positions(labels: Sequence[Any]) -> bool:
-    """Whether labels are 0, 1, 2, ..., which is what columns without labels are given."""
+    """Return whether labels are 0, 1, 2, ..., which is what columns without labels are given."""
     return list(labels) == list(range(len(labels)))
 
 

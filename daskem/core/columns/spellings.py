@@ -92,7 +92,7 @@ def normalize_text(text: str) -> str:
 
 
 def meaning(value: Any) -> Hashable:
-    """Return the number or the time that a value stands for, or None if it is other text."""
+    """Return the number or the time that a value is or spells, or None if it is other text."""
     if isinstance(value, str):
         text = normalize_text(value)
         if time := _time_in(text):

@@ -77,11 +77,13 @@ class Sums(Statistics):
         return type(self)(weight * self.count, weight * self.total)
 
     def to_vectors(self, others: Sequence[Self]) -> Array:
+        """Flatten each of `others` to one row of counts and totals, in the units of these sums."""
         stacked = self.concat(others)
         table = np.column_stack([stacked.count, stacked.total]) / self._units()
         return table.reshape(len(others), -1)
 
     def from_vector(self, vector: Array) -> Self | None:
+        """Return the sums that a row of `to_vectors` holds, or None if a count is negative."""
         table = vector.reshape(len(self.count), -1) * self._units()
         count, total = table[:, 0], table[:, 1:]
         return type(self)(count, total) if (count >= 0).all() else None
@@ -110,6 +112,7 @@ class Joined(Statistics):
         return self.of([weight * part for part in self.parts])
 
     def to_vectors(self, others: Sequence[Self]) -> Array:
+        """Flatten each of `others` to one row, with the parts' coordinates side by side."""
         blocks = [
             part.to_vectors([other.parts[i] for other in others])
             for i, part in enumerate(self.parts)
@@ -117,6 +120,7 @@ class Joined(Statistics):
         return np.hstack(blocks)
 
     def from_vector(self, vector: Array) -> Self | None:
+        """Return the statistics that a row of `to_vectors` holds, or None if a part is invalid."""
         ends = np.cumsum([part.to_vectors([part]).size for part in self.parts])
         parts = []
         for part, piece in zip(self.parts, np.split(vector, ends[:-1]), strict=True):
@@ -126,10 +130,12 @@ class Joined(Statistics):
         return self.of(parts)
 
     def take(self, components: Array) -> Self:
+        """Return the statistics of some components, taken from each part."""
         return self.of([part.take(components) for part in self.parts])
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        """Return statistics whose components are those of all the `parts`, one after the other."""
         by_position = zip(*(joined.parts for joined in parts), strict=True)
         return cls.of([type(group[0]).concat(group) for group in by_position])
 
@@ -145,7 +151,7 @@ class JoinedTotals:
 
 
 def join(*parts: Any) -> Joined | JoinedTotals:
-    """Put statistics side by side, with as much of the algebra as all of them have."""
+    """Put statistics side by side: as `Joined` if all are `Statistics`, else as `JoinedTotals`."""
     if all(isinstance(part, Statistics) for part in parts):
         return Joined.of(parts)
     return JoinedTotals(tuple(map(check_addable, parts)))

@@ -8,7 +8,7 @@ from daskem.kernels.arrays import Array
 
 @dataclass(frozen=True)
 class EStepResult:
-    """What an E-step learns from some rows. The likelihood rides along, so it costs no pass."""
+    """The sums of an E-step over some rows: weight, log-likelihood, counts and statistics."""
 
     weight: float  # Σ w
     score: float  # Σ w ln Σ_k π_k p(x | θ_k)

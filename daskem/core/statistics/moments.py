@@ -79,6 +79,7 @@ class Moments(Statistics):
         return type(self)(weight * self.count, self.mean, weight * self.scatter)
 
     def to_vectors(self, others: Sequence[Self]) -> Array:
+        """Flatten each of `others` to one row of scaled raw moments about these means."""
         total, deviations, squares = self._units()
         shares = np.array([other.count for other in others]) / total
         shifts = (np.array([other.mean for other in others]) - self.mean) / deviations
@@ -90,6 +91,7 @@ class Moments(Statistics):
         return np.concatenate([block.reshape(len(others), -1) for block in blocks], axis=1)
 
     def from_vector(self, vector: Array) -> Self | None:
+        """Return the moments that a row of `to_vectors` holds, or None if they are invalid."""
         total, deviations, squares = self._units()
         k, d = self.mean.shape
         shares, first, second = vector[:k], vector[k : k + k * d], vector[k + k * d :]
@@ -157,10 +159,12 @@ class Pooled(Moments):
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        """Return the moments of all the parts' components, with their scatters added up."""
         return cls.from_moments(super().concat(parts))
 
     @staticmethod
     def _outer_products(vectors: Array) -> Array:
+        """Return the sum over all components of v·vᵀ, (..., 1, d, d)."""
         return (vectors.mT @ vectors)[..., None, :, :]
 
 

@@ -35,7 +35,7 @@ class Ranges:
 
 
 def varies_only_by_rounding(low: Array, high: Array) -> Array:
-    """Mark the columns that vary, but only in their last bits, as 0.3 and 0.1 + 0.2 do."""
+    """Return a mask of the columns that vary only in their last bits, as 0.3 and 0.1 + 0.2 do."""
     return (high > low) & (high - low <= 8 * np.spacing(np.abs(high)))
 
 

@@ -55,7 +55,7 @@ def _classification_likelihoods(family: Family[Any, Any], stats: Statistics) -> 
 
 
 def _cheapest_pairs(losses: Array, partners: Array, max_pairs: int) -> Array:
-    """Return the pairs of least loss that share no component, (2, pairs)."""
+    """Return the pairs of components to merge, (2, pairs): disjoint ones of the least loss."""
     pairs: list[list[int]] = []
     used: set[int] = set()
     for index in np.argsort(losses, axis=None, kind="stable"):

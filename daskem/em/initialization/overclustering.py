@@ -43,7 +43,7 @@ _MIN_SIZE = 3
 
 @dataclass(frozen=True)
 class MergedStart:
-    """A start from merged components."""
+    """The starting model that `overcluster_and_merge` found, and whether its EM ran to the end."""
 
     model: Model
     #: Whether stepwise EM ran to its end. It gives up if a component is left with too few rows.
@@ -60,7 +60,7 @@ class _StepwiseState:
 
 
 def can_overcluster(starts: Starts, size: ModelSize) -> bool:
-    """Whether the components are large and can be merged, and the sample has rows for a surplus."""
+    """Return whether components are large and mergeable, and the sample can fit extra ones."""
     seeding = starts.seeding
     min_rows = _MIN_MEAN_SIZE * _SURPLUS_FACTOR * seeding.n_components * size.min_rows
     return (
@@ -97,7 +97,7 @@ def overcluster_and_merge(
 
 
 def _batches(sample: WeightedSample) -> Iterator[WeightedSample]:
-    """Deal the sample's rows into batches, each of which is weighted to stand for all rows."""
+    """Split the sample's rows into batches, each of which is weighted to stand for all rows."""
     for first in range(_N_BATCHES):
         yield sample.subsample(np.arange(first, len(sample.rows), _N_BATCHES), 1 / _N_BATCHES)
 

@@ -51,7 +51,7 @@ class Race:
     def challenge(
         self, incumbent: ScoredRun, challengers: Sequence[Model], run_e_steps: RunESteps
     ) -> tuple[ScoredRun, RaceState]:
-        """Race new starts against a run, to the end. Return the winner, and the last state."""
+        """Race new starts against the best run so far. Return the winner, and the last state."""
         new_runs = [self.scorer.score(EMState.start(model)) for model in challengers]
         state = drive_to_end(self, run_e_steps, RaceState((incumbent, *new_runs)))
         winner = state.runs[self.leader(state)]
@@ -61,7 +61,7 @@ class Race:
         return self.scorer.score(winner.run), state
 
     def leader(self, state: RaceState) -> int:
-        """Return the index of the best run that is no more degenerate than the incumbent.
+        """Return the index of the best run that is no more degenerate than the one challenged.
 
         That condition is needed on small or rounded data, where a collapse outscores any sound fit.
         """

@@ -59,7 +59,7 @@ class StartSearch:
     row_work: int
 
     def is_worthwhile(self, starts: Starts) -> bool:
-        """Whether a search can tell anything. It cannot with many components of few rows each."""
+        """Return whether starts can be told apart: not if many components have few rows each."""
         k = starts.seeding.n_components
         return k <= _MAX_MOVED_COMPONENTS or len(starts.sample.rows) >= _MIN_ROWS_PER_COMPONENT * k
 
@@ -83,7 +83,7 @@ class StartSearch:
                 )
 
     def _budget(self, starts: Starts, n_rows: int) -> float:
-        """Return how many steps the search may take, for data of so many rows."""
+        """Return how many E-steps on the sample the search may take, for data of `n_rows` rows."""
         n_sampled = len(starts.sample.rows)
         k = starts.seeding.n_components
         row_work = self.row_work + _SOFTMAX_WORK * k
@@ -155,7 +155,7 @@ def _special_starts(starts: Starts, restart: int, max_of_each: int) -> list[Mode
 
 
 def _can_split_and_merge(starts: Starts) -> bool:
-    """Whether the components may be renumbered, and are neither too few nor too many to move."""
+    """Return whether the components may be renumbered, and are neither too few nor too many."""
     # A move merges two components and splits a third, unless the rule allows a merge alone.
     min_components = 2 if starts.seeding.rule.prunes else 3
     k = starts.seeding.n_components

@@ -48,13 +48,13 @@ class Seeding:
         return self.fields.get(centre_field) if centre_field else None
 
     def is_given(self, n_columns: int) -> bool:
-        """Whether so much of the start was given that it owes nothing to chance."""
+        """Return whether the user gave so much of the start that no random choice is left."""
         names = self.family.shapes(self.n_components, n_columns).keys()
         has_all_fields = bool(names) and names <= self.fields.keys()
         return has_all_fields or self.centres is not None or self.params is not None
 
     def bind(self, survey: Any, clusters: ClusteredSample) -> Self:
-        """Return the settings with a family that has taken its scale from the data."""
+        """Return the seeding with a family that has taken its data-dependent settings."""
         return replace(self, family=capabilities.bind(self.family, survey, clusters))
 
     def model(self, clusters: ClusteredSample) -> Model:

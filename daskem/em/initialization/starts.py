@@ -71,7 +71,7 @@ class Starts:
         return has_given_values or bool((self.sample.labels >= 0).any())
 
     def first(self, restart: int) -> Model:
-        """Return the start that the settings ask for."""
+        """Return the starting model that `init_params` and any given values yield for a restart."""
         return _model_of(self.seeding, self.sample, self._requested_partition(restart))
 
     def varied(self, restart: int, n_tries: int) -> Iterator[Model]:
@@ -88,7 +88,7 @@ class Starts:
                 yield _model_of(self.seeding, self.sample, labels)
 
     def whitened(self, restart: int, max_starts: int) -> Iterator[Model]:
-        """Yield up to so many new starts from the whitened rows of each correlated block."""
+        """Yield up to `max_starts` starts for each group of correlated columns, by whitening it."""
         hints = capabilities.seeding_hints(self.seeding.family)
         for block in hints.correlated_blocks(self.sample.rows.values)[:_MAX_SPACES]:
             used, partitions = whitened_partitions(
@@ -104,7 +104,7 @@ class Starts:
                     yield _model_of(self.seeding, subsample, labels)
 
     def from_short_runs(self, restart: int, max_starts: int) -> Iterator[Model]:
-        """Yield up to so many starts for discrete columns, from the best of many short EM runs."""
+        """Yield up to `max_starts` starts for discrete columns: the best of many short runs."""
         family = self.seeding.family
         rule = self.seeding.rule
         subsample, runs = best_short_runs(
@@ -130,7 +130,7 @@ class Starts:
         return self._partition(self.spaces[0], method, self.seeds[restart])
 
     def _varied_partitions(self, restart: int, n_tries: int) -> Iterator[Array]:
-        """Yield the requested partition and then others, so many in all."""
+        """Yield the requested partition and then others, `n_tries` in all."""
         yield self._requested_partition(restart)
         rng = np.random.default_rng(self.seeds[restart])
         methods = cycle(_VARIED_METHODS)
@@ -144,7 +144,7 @@ class Starts:
 
 
 def pilot_model(seeding: Seeding, sample: WeightedSample, seed: int) -> Model:
-    """Return a rough model that is quick to make, by which unusual rows can be told."""
+    """Return a rough model of the sample, quick to make, under which outliers can be found."""
     step = max(len(sample.rows) // _PILOT_ROWS, 1)
     subsample = sample.subsample(np.arange(0, len(sample.rows), step), 1 / step)
     unlabelled = subsample.rows.with_roles(labels=np.full_like(subsample.labels, -1))

@@ -75,7 +75,11 @@ class AndersonEM:
         return run if run.has_ended else self._accelerated_step(run, state)
 
     def _accelerated_step(self, run: EMState, state: AndersonState) -> EMState:
-        """Record the step that was just accepted, and make the boldest valid one the candidate."""
+        """Record the accepted step, and choose the next candidate.
+
+        That is the first valid one of an extrapolation, a lookahead on the sample and the plain
+        step.
+        """
         predicted = self.lookahead.predict(
             run.model, run.stats, last_stats=state.candidate_stats, depth=state.lookahead_depth
         )
@@ -105,7 +109,10 @@ class AndersonEM:
 
 
 def _record_step(state: AndersonState, output: Statistics) -> AndersonState:
-    """Add the accepted candidate's pair (s, G(s)), and raise the limit if its length reached it."""
+    """Return the state with the accepted step's pair (s, G(s)), dropping the oldest if need be.
+
+    If that step was as long as the trust region allows, the region grows.
+    """
     steps = () if state.candidate_stats is None else (*state.steps, (state.candidate_stats, output))
     max_length = state.max_length
     if state.length == max_length:

@@ -34,9 +34,11 @@ class BacktrackState:
 
 @dataclass(frozen=True)
 class Backtracking:
-    """Shortens a step until the objective no longer falls, and starts the next nearly as short.
+    """The strategy that shortens a step until the objective no longer falls.
 
-    A rejected step costs a pass, but is no iteration.
+    A rejected step costs a pass, but does not count as an iteration. The step after an accepted one
+    starts nearly as short. Every fit runs through this strategy, which hands a family with an exact
+    M-step, such as a Gaussian, straight to `if_exact`.
     """
 
     plain: PlainEM
@@ -69,7 +71,7 @@ class Backtracking:
         return replace(run, wrapper_state=BacktrackState(state.n_shortenings + 1, loss))
 
     def _accept(self, run: EMState, results: Sequence[EStepResult], n_shortenings: int) -> EMState:
-        """Accept the candidate, and make the next M-step, shortened so many times, the new one."""
+        """Accept the candidate, and make the M-step, shortened `n_shortenings` times, the next."""
         run = self.plain.advance(run, results)
         if run.has_ended:
             return run
@@ -78,7 +80,7 @@ class Backtracking:
 
 
 def _shorten_step(run: EMState, times: int) -> EMState:
-    """Move the candidate towards the accepted model so many times, by default half way each."""
+    """Move the candidate towards the accepted model `times` times, by default half way each."""
     assert run.candidate is not None
     params = run.candidate.params
     for _ in range(times):

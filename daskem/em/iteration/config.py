@@ -21,6 +21,6 @@ class EMConfig:
     lookahead: SampleLookahead = field(default_factory=SampleLookahead)
 
     def strategy(self) -> Strategy[EMState]:
-        """Return plain or accelerated EM, with backtracking for a family that needs it."""
+        """Return the strategy of one run: `Backtracking`, around `AndersonEM` or `PlainEM`."""
         if_exact = AndersonEM(self.plain, self.lookahead) if self.accelerate else self.plain
         return Backtracking(self.plain, if_exact)

@@ -35,7 +35,7 @@ class SampleLookahead:
 
     @classmethod
     def of(cls, sample: WeightedSample, n_rows: int, n_parameters: int) -> Self:
-        """Look as far ahead as half a pass pays for, if the sample is large enough to tell."""
+        """Return a lookahead that costs half a pass, or an idle one if it would not pay."""
         depth = min(n_rows // (2 * len(sample.rows)), _MAX_DEPTH)
         is_large_enough = len(sample.rows) >= _MIN_ROWS_PER_PARAMETER * n_parameters
         return cls(sample, depth) if is_large_enough and depth > MIN_DEPTH else cls()

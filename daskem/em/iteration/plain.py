@@ -36,7 +36,7 @@ class EMState:
 
     @property
     def n_iter(self) -> int:
-        """The number of iterations so far. The E-step of the start is none."""
+        """The number of iterations so far, which does not count the E-step of the start."""
         return len(self.history) - 1
 
     @property
@@ -93,7 +93,7 @@ class PlainEM:
         return run if run.has_ended else self.m_step(run)
 
     def m_step(self, run: EMState) -> EMState:
-        """Make the M-step from the accepted model the next candidate."""
+        """Take the M-step from the accepted model, and make its result the next candidate."""
         return replace(run, candidate=run.model.m_step(run.counts, run.stats))
 
     def end_if_due(self, run: EMState) -> EMState:
@@ -105,7 +105,7 @@ class PlainEM:
         return run
 
     def _has_converged(self, run: EMState, lag: int) -> bool:
-        """Whether the stopping rule held `lag` iterations ago."""
+        """Return whether the stopping rule held `lag` iterations ago."""
         end = len(run.history) - lag
         return self.stopping_rule(
             history=run.history[:end],

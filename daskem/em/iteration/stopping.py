@@ -27,7 +27,7 @@ class StoppingRule(Protocol):
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
-        """Whether the run has converged.
+        """Return whether the run has converged.
 
         `history` holds its objective per row after each iteration, and `scores` the same without
         the priors. Tolerances are in multiples of `unit`, which is 1 for a probability model.
@@ -43,6 +43,7 @@ class SmallStep:
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
+        """Return whether the last changes of the objective and the score are both under `tol`."""
         return max(_change(history), _change(scores)) < self.tol * unit
 
 
@@ -55,6 +56,7 @@ class SmallTotalStep:
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
+        """Return whether the last change of the objective, times the rows, is under `tol`."""
         return _change(history) * n_rows < self.tol * unit
 
 
@@ -85,6 +87,7 @@ class PlateauRule:
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
+        """Return whether the last few iterations, or the very last, gained next to nothing."""
         n_rows = max(min(n_rows, self.max_rows), _MIN_ROWS)
         tol = min(max(self.negligible_gain / n_rows, _MIN_TOL), self.max_tol)
         window = max(len(history) // _WINDOWS_PER_RUN, _MIN_WINDOW)

@@ -32,9 +32,11 @@ class Cuda(Device):
     is_everywhere = False
 
     def leaf_rows(self, n_columns: int) -> int:
+        """Return the most rows in a leaf, which is far more on a GPU than on the CPU."""
         return max(min(_LEAF_CELLS // n_columns, 1 << 24), 1)
 
     def check(self, family: Family[Any, Any], n_columns: int, scheduler: Scheduler) -> None:
+        """Raise `ArgumentError` unless the family has a GPU path and every worker can run it."""
         if "cuda" not in family.devices:
             raise ArgumentError(f"{type(family).__name__} has no GPU path. Use device='cpu'.")
         for problem in filter(
@@ -43,6 +45,7 @@ class Cuda(Device):
             raise ArgumentError(problem)
 
     def cache_bytes(self, scheduler: Scheduler) -> float:
+        """Return how many bytes of input fit on the workers' cards."""
         on_cards = sum(
             dict(scheduler.ask_workers(_free_bytes)).values()
         )  # workers may share a card
@@ -50,10 +53,12 @@ class Cuda(Device):
 
     @contextmanager
     def task_context(self) -> Iterator[None]:
+        """Wait until the card has room for one more task, and hold BLAS to one thread."""
         with _task_slots(), single_threaded_blas():
             yield
 
     def prefetch(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Iterate over the items, while a second thread makes the next, such as by an upload."""
         iterator = iter(items)
         with ThreadPoolExecutor(1, "daskem-upload") as helper:
             coming = helper.submit(next, iterator, None)
@@ -62,6 +67,7 @@ class Cuda(Device):
                 yield item
 
     def move(self, array: Array) -> Array:
+        """Return a dense array on the GPU. Refuse a sparse one."""
         if is_sparse(array):
             raise DataError("Sparse rows have no GPU path. Use device='cpu', or X.toarray().")
         return array if device_of(array) == "cuda" else _upload(array)
@@ -92,7 +98,7 @@ def _find_problem(family: Family[Any, Any], n_columns: int) -> str | None:
 
 
 def _free_bytes() -> tuple[tuple[str, str], float]:
-    """Name this process's card, and say how much of it is left when every task slot is in use."""
+    """Return an id of this process's card, and its bytes that are free beside running tasks."""
     import cupy
 
     card = cupy.cuda.Device()
@@ -103,7 +109,7 @@ def _free_bytes() -> tuple[tuple[str, str], float]:
 
 @cache
 def _task_slots() -> threading.Semaphore:
-    """Let as many tasks work at once as fit in a quarter of the card."""
+    """Return the semaphore that admits as many tasks at once as fit in a quarter of the card."""
     import cupy
 
     return threading.Semaphore(max(cupy.cuda.Device().mem_info[1] // (4 * _TASK_BYTES), 1))

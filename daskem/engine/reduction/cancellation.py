@@ -35,7 +35,7 @@ class CancelToken:
                 self._condition.notify_all()
 
     def report(self, n_rows: int) -> None:
-        """Note that a task is taking up so many rows, or stop it if the pass was given up."""
+        """Note that a task is starting on `n_rows` rows, or stop it if the pass was given up."""
         if self._is_closed:
             raise Reschedule  # unlike an error, it is harmless should the task be wanted again
         if self._on_rows and n_rows:
@@ -55,6 +55,7 @@ class _WorkerToken(CancelToken):
     """What a token becomes on a cluster, where the worker knows which tasks are cancelled."""
 
     def report(self, n_rows: int) -> None:
+        """Stop the running task if its worker has cancelled it."""
         worker = get_worker()
         task = worker.state.tasks.get(worker.get_current_task())
         if task is None or task.state == "cancelled":

@@ -26,7 +26,7 @@ class ChangeDetector:
         self.checkpoint: str | None = None
 
     def expect(self, digests: Array | None, checkpoint: str) -> None:
-        """Hash the next pass in any case, and hold it to a checkpoint's digests if it has any."""
+        """Make the next pass hash the rows, and compare with a checkpoint's digests if any."""
         self.digests = digests
         self.needs_digests = True
         self.checkpoint = None if digests is None else checkpoint

@@ -77,7 +77,7 @@ def group_blocks(table: Table, source: BlockSource, leaf_rows: int) -> Iterator[
 
 @dataclass(frozen=True)
 class TaskPlanner:
-    """Decides where the rows stay, and how many a task takes, for the workers that there are."""
+    """Makes the `TaskPlan` of a table for the present workers: its tasks, and what is cached."""
 
     table: Table
     source: BlockSource
@@ -88,7 +88,7 @@ class TaskPlanner:
     scheduler: Scheduler
 
     def plan(self) -> TaskPlan:
-        """Release what the last plan cached, deal the parts out to tasks, and cache them anew."""
+        """Release what the last plan cached, assign the parts to tasks, and cache them anew."""
         self.scheduler.release()
         cache_device = self._cache_device()
         n_threads = self.scheduler.n_threads()
@@ -158,7 +158,7 @@ class TaskPlanner:
         )
 
     def _share_leaves(self, part: Part, rows_per_task: int) -> list[slice]:
-        """Return the leaves of one part that each of its tasks takes."""
+        """Return a slice of a part's leaves for each of the tasks that share the part."""
         n_leaves = len(even_spans(part.shape[0], self._leaf_rows))
         step = _power_of_two(rows_per_task // self._leaf_rows)
         return [slice(start, start + step) for start in range(0, n_leaves, step)]

@@ -36,7 +36,7 @@ _MAX_WORK_FOR_FAN_IN = 1 << 20  # for a row; a larger model's sums are too large
 
 @dataclass
 class PassRunner:
-    """A table that is ready for passes. `open_runner` makes one."""
+    """Runs passes over one table, each as a Dask graph of reductions. `open_runner` makes one."""
 
     #: The number of rows in each chunk of the input.
     block_sizes: Sequence[int]
@@ -84,7 +84,7 @@ class PassRunner:
     def read_once(
         self, reductions: Sequence[Reduction], label: str, catch_errors: bool = False
     ) -> Sequence[Any]:
-        """Read the rows exactly once, and return the sum over all leaves of each reduction."""
+        """Return each reduction's total from exactly one read: none is merged or repeated."""
         if self.planner and self.scheduler.n_threads() >= 2 * self.plan.n_threads:
             self.plan = self.planner.plan()
         request = PassRequest(

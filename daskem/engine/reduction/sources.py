@@ -123,7 +123,7 @@ def _align(name: str, array: AnyArray, sizes: Sequence[int]) -> AnyArray:
 
 
 def _raw_hashes(raw_values: AnyArray) -> AnyArray:
-    """Give each row the hash of the run of unpreprocessed rows that it lies in, (n,).
+    """Return for each row, (n,), the hash of the run of unpreprocessed rows that it lies in.
 
     The last digits of preprocessed rows depend on the processor, so these identify the data.
     """
@@ -139,7 +139,7 @@ def _raw_hashes(raw_values: AnyArray) -> AnyArray:
 
 
 def _hash_block(block: AnyArray) -> Array:
-    """Give each row of a block the hash of the run of rows that it lies in, (n, 1)."""
+    """Return for each row of a block, (n, 1), the hash of the run of rows that it lies in."""
     values = as_plain_array(block)
     hashes = np.empty((values.shape[0], 1), np.uint64)
     for start, stop in even_spans(len(hashes), _HASHED_ROWS):

@@ -69,6 +69,7 @@ class PartReader:
     dependencies: tuple[Key, ...]
 
     def __call__(self, *values: Any) -> Iterator[Rows]:
+        """Return an iterator that reads each part as `Rows` when it is asked for."""
         dependencies = dict(zip(self.dependencies, values, strict=True))
         return (part.read(dependencies) for part in self.parts)
 
@@ -85,6 +86,7 @@ class PickledReader:
         return cls(pickle.dumps(reader))
 
     def __call__(self, *values: Any) -> Iterator[Rows]:
+        """Unpickle the reader, and return its iterator over the parts' rows."""
         reader: PartReader = pickle.loads(self.pickled)
         return reader(*values)
 
@@ -103,7 +105,10 @@ def load_parts(device: Device, token: CancelToken, parts: Iterable[Rows]) -> lis
 
 @dataclass(frozen=True)
 class PassRequest:
-    """What one pass asks of each task. As an instance it looks small, so no task is moved to it."""
+    """What one pass asks of each task: the reductions, and how to run them.
+
+    Dask takes an instance of a class to be small, so it moves no task to the worker that holds it.
+    """
 
     reductions: Sequence[Reduction]
     catch_errors: bool  # whether a reduction's error becomes a `Failure`, and lets the others go on
@@ -116,7 +121,7 @@ class PassRequest:
 
 @dataclass(frozen=True)
 class Subtotal:
-    """What a pass has found in some consecutive rows."""
+    """The sum of each reduction over some consecutive rows, with any hashes of their parts."""
 
     results: tuple[Any, ...]  # of each reduction
     digests: tuple[int, ...] = ()  # of each part in turn, if the request asks for them
@@ -127,7 +132,10 @@ class Subtotal:
 
 
 def reduce_parts(request: PassRequest, parts: Iterable[Rows], leaves: slice) -> Subtotal:
-    """Add the reductions' results over a slice of each part's leaves, and then over the parts."""
+    """Run one task of a pass: apply the reductions to each leaf, and add up the results.
+
+    `parts` reads each part as it is iterated. The task takes the slice `leaves` of each.
+    """
     check_version("A worker that has just joined", __version__, request.version)
     digests = []
 

@@ -74,52 +74,66 @@ class Composite(Family[Any, Any]):
         return all(member.exact_m_step for member in self._members.values())
 
     def composition(self) -> Composition:
+        """Return the members, with the functions that split and join their parameters."""
         return Composition(self._members, self._unpack, self._pack)
 
     def initial(self, rows: Array, resp: Array) -> Any:
+        """Start each member on its view of the sample, with missing values filled in."""
         views = self._filled_views(rows, resp.argmax(axis=1))
         return self._pack([member.initial(view, resp) for member, view in self._zip(views)])
 
     def log_density(self, params: Any, rows: Array) -> Array:
+        """Return the sum of the members' log-densities, (n, K)."""
         items = self._zip(self._unpack(params), self._views(rows))
         return reduce(operator.add, (member_log_density(*item) for item in items))
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
+        """Return the statistics of all members, side by side."""
         items = self._zip(self._unpack(params), self._views(rows))
         return join(*(member_statistics(member, part, view, resp) for member, part, view in items))
 
     def maximize(self, params: Any, stats: Any, fixed: Fixed) -> Any:
+        """Take each member's M-step, with those of the fixed fields that have its prefix."""
         masks = split_by_prefix(self._members, fixed)
         items = self._zip(self._unpack(params), self._member_statistics(stats), masks)
         return self._pack([member.maximize(part, sums, mask) for member, part, sums, mask in items])
 
     def backtrack(self, old: Any, new: Any) -> Any:
+        """Let each member shorten its own part of the step from `old` to `new`."""
         items = self._zip(self._unpack(old), self._unpack(new))
         return self._pack([member.backtrack(before, after) for member, before, after in items])
 
     def hedged(self, params: Any, stats: Any, share: float) -> Any:
+        """Let each member lift its own rates of zero, so that it allows unseen values."""
         items = self._zip(self._unpack(params), self._member_statistics(stats))
         return self._pack([member.hedged(part, sums, share) for member, part, sums in items])
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shapes of all members' fields, by their prefixed names."""
         items = self._zip(self._widths(n_columns))
         return add_prefixes(self._members, (member.shapes(n_components, d) for member, d in items))
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domains of all members' restricted fields, by their prefixed names."""
         return add_prefixes(self._members, map(capabilities.domains, self._members.values()))
 
     def n_parameters(self, n_components: int, n_columns: int) -> int:
+        """Return the sum of the members' numbers of free parameters."""
         items = self._zip(self._widths(n_columns))
         return sum(capabilities.n_parameters(member, n_components, d) for member, d in items)
 
     def penalty(self, params: Any) -> float:
+        """Return the sum of the members' log priors."""
         items = self._zip(self._unpack(params))
         return float(sum(capabilities.penalty(member, part) for member, part in items))
 
     def lost_precision(
         self, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
     ) -> bool:
+        """Return whether any member's fused E-step kept too few digits for its M-step."""
+
         def member_m_step(index: int) -> Any:
+            """Return one member's parameters after the M-step of the whole."""
             return self._unpack(m_step())[index]
 
         items = self._zip(self._unpack(params), self._member_statistics(stats))
@@ -129,10 +143,12 @@ class Composite(Family[Any, Any]):
         )
 
     def rounding_gains(self, params: Any) -> Array | float:
+        """Return the log-density that a row owes to rounded columns, summed over the members."""
         items = self._zip(self._unpack(params))
         return sum(capabilities.rounding_gains(member, part) for member, part in items)
 
     def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array | float:
+        """Return the log-density that a row owes to a collapse, summed over the members."""
         widths = self._widths(n_columns)
         items = self._zip(self._unpack(params), self._member_statistics(stats), widths)
         return sum(
@@ -141,12 +157,14 @@ class Composite(Family[Any, Any]):
         )
 
     def survey(self, rows: Array, weights: Array | None) -> Any:
+        """Return each member's survey of its view of these rows."""
         items = self._zip(self._views(rows))
         return CompositeSurvey(
             tuple(capabilities.survey(member, view, weights) for member, view in items)
         )
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        """Return the family with each member's settings taken from its own survey and view."""
         views = self._filled_views(sample.rows, sample.labels)
         members = [
             capabilities.bind(member, member_survey, replace(sample, rows=view))
@@ -155,6 +173,7 @@ class Composite(Family[Any, Any]):
         return self._with_members(members)
 
     def resumed(self, last: Any) -> Self:
+        """Return the family for a warm start, with each member resumed from its own in `last`."""
         last_composition = capabilities.composition(last)
         last_members = last_composition.members if last_composition else {}
         members = [
@@ -164,9 +183,11 @@ class Composite(Family[Any, Any]):
         return self._with_members(members)
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return the members' coordinates for k-means, side by side."""
         return join_columns(self._member_coordinates(points, sample))
 
     def seeding_hints(self) -> SeedingHints:
+        """Let the search also seed in each member's own coordinates and correlated columns."""
         # k-means cannot tell which members matter, so it also tries each of them alone.
         return SeedingHints(
             other_coordinates=self._member_coordinates, correlated_blocks=self._correlated_blocks

@@ -40,21 +40,27 @@ class WithNoise(Composite):
 
     @property
     def _members(self) -> dict[str, AnyFamily]:
+        """The family of the regular components, whose fields get no prefix."""
         return {"": self.family}
 
     def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        """Return a copy with the only member as the family of the regular components."""
         return replace(self, family=members[0])
 
     def _views(self, rows: Array) -> list[Array]:
+        """Return the rows as they are, since the only member sees all columns."""
         return [rows]
 
     def _pack(self, parts: Sequence[Any]) -> Any:
+        """Return the only member's parameters, since the noise has none."""
         return parts[0]
 
     def _unpack(self, params: Any) -> Sequence[Any]:
+        """Return the parameters as those of the only member."""
         return [params]
 
     def _member_statistics(self, stats: Any) -> Sequence[Any]:
+        """Return the regular components' statistics, which follow the counts of all K + 1."""
         return stats.parts[1:]
 
     @property
@@ -67,9 +73,11 @@ class WithNoise(Composite):
         return logs - (np.log(self.density) + logs.sum()) / len(logs)
 
     def initial(self, rows: Array, resp: Array) -> Any:
+        """Start the regular components from their clusters, with the outliers clipped."""
         return self.family.initial(winsorize_by_cluster(rows, resp.argmax(axis=1)), resp)
 
     def log_density(self, params: Any, rows: Array) -> Array:
+        """Return the regular components' log-densities followed by the noise's, (n, K + 1)."""
         regular = member_log_density(self.family, params, rows)
         # The kernels write and read log-densities a component at a time.
         logs = np.empty((len(rows), regular.shape[1] + 1), regular.dtype, order="F")
@@ -81,6 +89,7 @@ class WithNoise(Composite):
         return logs
 
     def statistics(self, params: Any, rows: Array, resp: Array) -> Any:
+        """Return the counts of all K + 1 components, joined with the regular ones' statistics."""
         regular_resp = np.ascontiguousarray(resp[:, :-1])
         regular_stats = member_statistics(self.family, params, rows, regular_resp)
         return _join_counts(column_sums(resp), regular_stats)
@@ -97,9 +106,11 @@ class WithNoise(Composite):
         return replace(e_step, stats=_join_counts(e_step.counts, e_step.stats))
 
     def maximize(self, params: Any, stats: Any, fixed: Fixed) -> Any:
+        """Take the M-step of the regular components."""
         return super().maximize(params, stats, {name: mask[:-1] for name, mask in fixed.items()})
 
     def sample(self, params: Any, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`. Those of the noise are uniform in the box."""
         low, high = self.box
         rows = rng.uniform(low, high, (len(labels), len(low)))
         regular = labels < len(params.means)
@@ -111,6 +122,7 @@ class WithNoise(Composite):
         return super().n_parameters(n_components, n_columns) + 1
 
     def for_columns(self, schema: Schema) -> Self:
+        """Return the family for these columns. Raise unless it is `Gaussian` or `StudentT`."""
         if not isinstance(self.family, Elliptical) or isinstance(self.family, Transformed):
             raise ArgumentError(
                 "A noise component is uniform over a box of real numbers, so it goes with Gaussian "
@@ -119,24 +131,30 @@ class WithNoise(Composite):
         return replace(self, family=capabilities.for_columns(self.family, schema))
 
     def survey(self, rows: Array, weights: Array | None) -> NoiseSurvey:
+        """Return the family's survey of these rows, and their ranges, which become the box."""
         return NoiseSurvey(capabilities.survey(self.family, rows, weights), Ranges.of(rows))
 
     def bind(self, survey: NoiseSurvey, sample: ClusteredSample) -> Self:
+        """Set the box from all rows' ranges, and bind the family to the sample without outliers."""
         bulk = replace(sample, rows=winsorize_by_cluster(sample.rows, sample.labels))
         family = capabilities.bind(self.family, survey.regular, bulk)
         return replace(self, family=family, box=np.stack([survey.ranges.low, survey.ranges.high]))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return the points with their outliers clipped, for k-means."""
         return winsorize(points, sample)
 
     def seeding_hints(self) -> SeedingHints:
+        """Return the family's hints, with lighter clipping to try and without whitened starts."""
         hints = capabilities.seeding_hints(self.family)
         return replace(hints, correlated=False, other_coordinates=winsorize_lightly)
 
     def typical(self, params: Any) -> Array | None:
+        """Return a typical row of each regular component, (K, d)."""
         return capabilities.typical(self.family, params)
 
     def diagnose(self, params: Any, stats: Any, columns: Sequence[str]) -> list[str]:
+        """Describe whatever is degenerate about the regular components."""
         (regular_stats,) = self._member_statistics(stats)
         return capabilities.diagnose(self.family, params, regular_stats, columns)
 

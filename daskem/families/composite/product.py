@@ -82,6 +82,7 @@ class Product(Composite):
 
     @property
     def _members(self) -> dict[str, AnyFamily]:
+        """The family of each part, under the prefixes "0.", "1." and so on."""
         return {f"{i}.": family for i, (_, family) in enumerate(self.parts)}
 
     @property
@@ -90,21 +91,26 @@ class Product(Composite):
         return [list(columns) for columns, _ in self.parts]
 
     def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        """Return a copy with these families on the same groups of columns."""
         return replace(self, parts=list(zip(self._positions, members, strict=True)))
 
     def _views(self, rows: Array) -> list[Array]:
+        """Return each member's columns of the rows."""
         groups = self._positions
         if groups == [list(range(rows.shape[1]))]:
             return [rows]
         return [take_columns(rows, positions) for positions in groups]
 
     def _widths(self, n_columns: int) -> list[int]:
+        """Return each member's number of columns."""
         return list(map(len, self._positions))
 
     def _pack(self, parts: Sequence[Any]) -> ProductParams:
+        """Return the parameters of the product, given each member's."""
         return ProductParams(tuple(parts))
 
     def _unpack(self, params: ProductParams) -> Sequence[Any]:
+        """Return each member's parameters."""
         return params.parts
 
     def _join_columns(self, blocks: Sequence[Array]) -> Array:
@@ -112,13 +118,16 @@ class Product(Composite):
         return np.hstack(blocks).take(np.argsort(np.concatenate(self._positions)), axis=-1)
 
     def composition(self) -> Composition:
+        """Return the members, each with its group of columns."""
         return replace(super().composition(), columns=[columns for columns, _ in self.parts])
 
     def sample(self, params: ProductParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`, with each member drawing its own columns."""
         blocks = [member.sample(part, labels, rng) for member, part in self._zip(params.parts)]
         return self._join_columns(blocks)
 
     def for_columns(self, schema: Schema) -> Self:
+        """Resolve each part's columns to positions. Raise unless each column is in exactly one."""
         # Whether a column may hold text is for its member to say.
         numeric = replace(schema, text=frozenset())
         for index, member in enumerate(self._members.values()):
@@ -139,6 +148,7 @@ class Product(Composite):
         return replace(self, parts=parts)
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Describe the values that the first member to refuse any refuses, by X's columns."""
         for member, view, positions in self._zip(self._views(rows), self._positions):
             missing_in_view = None if missing is None else missing[:, positions]
             if invalid := capabilities.invalid_values(member, view, missing_in_view):
@@ -147,6 +157,7 @@ class Product(Composite):
         return None
 
     def mask_unseen(self, rows: Array) -> Array:
+        """Return the rows with NaN for each value that its member treats as missing."""
         views = self._views(rows)
         blocks = [capabilities.mask_unseen(member, view) for member, view in self._zip(views)]
         is_unchanged = all(map(operator.is_, blocks, views))
@@ -203,22 +214,26 @@ class Product(Composite):
         return replace(result.e_step, stats=join(*stats))
 
     def max_log_likelihood(self, stats: Any) -> Array:
+        """Return each component's best log-likelihood, (K,), summed over the members."""
         items = self._zip(stats.parts)
         return reduce(operator.add, (capabilities.max_log_likelihood(*item) for item in items))
 
     def typical(self, params: ProductParams) -> Array | None:
+        """Return the members' typical rows in X's order, (K, d), or None if one has none."""
         blocks: list[Any] = [
             capabilities.typical(member, part) for member, part in self._zip(params.parts)
         ]
         return None if any(block is None for block in blocks) else self._join_columns(blocks)
 
     def diagnose(self, params: ProductParams, stats: Any, columns: Sequence[str]) -> list[str]:
+        """Describe whatever is degenerate about any member's fit."""
         problems = []
         for member, part, sums, positions in self._zip(params.parts, stats.parts, self._positions):
             problems += capabilities.diagnose(member, part, sums, [columns[j] for j in positions])
         return problems
 
     def outcomes(self, n_columns: int) -> Outcomes:
+        """Return how many values each column can take, and the product of the members' totals."""
         items = self._zip(self._widths(n_columns))
         per_member = [capabilities.outcomes(member, d) for member, d in items]
         return Outcomes(

@@ -41,7 +41,7 @@ def dirichlet_concentrations(mean_logs: Array, held: Array) -> Array:
         return np.where(np.isnan(held), inverse_digamma(digamma(total) + mean_logs), held)
 
     def is_too_low(total: Array) -> Array:
-        """Mark the totals that their own α exceed."""
+        """Return a mask of the totals that are below the sum of their own best α."""
         return alphas_for(total).sum(axis=-1, keepdims=True) > total
 
     log_low = np.full((*mean_logs.shape[:-1], 1), -20.0)

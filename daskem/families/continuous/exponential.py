@@ -42,45 +42,58 @@ class Exponential(Columnwise[ExponentialParams]):
         priors.check_prior(self, priors.Gamma)
 
     def sufficient(self, rows: Array) -> Array:
+        """Return T(x) = x, (n, d)."""
         return rows
 
     def _column_log_partition(self, eta: Array) -> Array:
+        """Return each column's A = −ln λ, (K, d)."""
         return -np.log(-eta)
 
     def natural(self, params: ExponentialParams) -> Array:
+        """Return η = −λ, (K, d)."""
         return -params.rates
 
     def from_mean(self, mean: Array) -> ExponentialParams:
+        """Return the rates 1 / mean, with a limit that keeps those of all-zero values finite."""
         return ExponentialParams(1 / np.maximum(mean, self.scale / MAX_CONCENTRATION))
 
     def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        """Return the gamma prior as a total of its rate, and a count of its shape less 1."""
         prior = self.prior or priors.Gamma(1, 0)
         return np.full(size, float(prior.rate)), prior.shape - 1.0
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the negative values."""
         return rows < 0
 
     def sample(self, params: ExponentialParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`."""
         return rng.exponential(1 / params.rates[labels])
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domain of the rates, which are positive."""
         return {"rates": Positive()}
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        """Return the family with each column's lowest decile as the scale that limits its rates."""
         return replace(self, scale=_lowest_deciles(sample.rows))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return the logarithms of the points for k-means, shifted so that zero stays finite."""
         return np.log(points + _lowest_deciles(sample))
 
     def typical(self, params: ExponentialParams) -> Array:
+        """Return each component's mean 1 / λ, (K, d)."""
         return 1 / params.rates
 
     def diagnose(self, params: ExponentialParams, stats: Sums, columns: Sequence[str]) -> list[str]:
+        """Return a warning's text if some rate has run to its limit."""
         return describe_collapse(params.rates * self.scale)
 
     def collapse_gains(
         self, params: ExponentialParams, stats: Sums, thin: Array, n_columns: int
     ) -> Array:
+        """Return the log-density that a row owes to a collapsed or `thin` component, (K,)."""
         return 2 * concentration_gains(params.rates * self.scale, thin)  # a variance is 1 / rate²
 
 

@@ -43,22 +43,27 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     devices = ("cpu",)
 
     def sufficient(self, rows: Array) -> Array:
+        """Return T(x) = x, (n, d), after scaling each row to a length of exactly 1."""
         return _directions(rows)  # κ would magnify the input's rounding
 
     def log_partition(self, eta: Array) -> Array:
+        """Return the logarithm of the normalising constant at κ = ‖η‖, (K,)."""
         d = eta.shape[1]
         kappa = _lengths(eta)
         return d / 2 * np.log(2 * np.pi) + kappa + _log_scaled_bessel(d / 2 - 1, kappa)
 
     def natural(self, params: VonMisesFisherParams) -> Array:
+        """Return η = κ μ, (K, d)."""
         return _directions(params.means) * params.concentrations[:, None]
 
     def from_mean(self, mean: Array) -> VonMisesFisherParams:
+        """Return the directions and concentrations under which x has these means."""
         return self._estimate(mean, None, {})
 
     def _estimate(
         self, mean: Array, params: VonMisesFisherParams | None, fixed: Fixed
     ) -> VonMisesFisherParams:
+        """Return the direction of each mean unless it is fixed, and its best κ by bisection."""
         k, d = mean.shape
         any_direction = np.eye(1, d)  # rows that cancel give κ = 0, and no direction
         means = _directions(np.where(_lengths(mean)[:, None] > 0, mean, any_direction))
@@ -67,7 +72,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         order = d / 2 - 1
 
         def is_too_low(kappa: Array) -> Array:
-            """Mark each κ whose expected cosine, I_{d/2}(κ) / I_{d/2−1}(κ), is under the rows'."""
+            """Return a mask of each κ whose mean cosine, I_{d/2} / I_{d/2−1}, is too low."""
             log_ratios = _log_scaled_bessel(order + 1, kappa) - _log_scaled_bessel(order, kappa)
             return kappa * np.exp(log_ratios) < mean_cosines
 
@@ -75,9 +80,11 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         return VonMisesFisherParams(means, concentrations)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shapes of `means` and `concentrations`."""
         return {"means": (n_components, n_columns), "concentrations": (n_components,)}
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the rows whose length is not 1."""
         return abs(_lengths(rows.astype(np.float64)) - 1) > NORM_TOLERANCE
 
     def sample(
@@ -91,10 +98,12 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         return cosines[:, None] * means + np.sqrt(1 - cosines**2)[:, None] * across
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domains: means of length 1, and concentrations from 0 to their limit."""
         # The bisection works in logarithms, so it can pass its limit by rounding.
         return {"concentrations": Interval(0, MAX_CONCENTRATION * 1.001), "means": Sphere()}
 
     def for_columns(self, schema: Schema) -> Self:
+        """Return the family, or raise unless there are at least two columns, all of numbers."""
         if len(schema.names) < 2:
             raise DataError(
                 "VonMisesFisher needs at least 2 columns. Give an angle as cos and sin."
@@ -103,16 +112,19 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
         return self
 
     def seeding_hints(self) -> SeedingHints:
+        """Tell the search that `means` holds the components' centres."""
         return SeedingHints(centre_field="means")
 
     def diagnose(
         self, params: VonMisesFisherParams, stats: Sums, columns: Sequence[str]
     ) -> list[str]:
+        """Return a warning's text if some κ has run to its limit."""
         return describe_collapse(params.concentrations)
 
     def collapse_gains(
         self, params: VonMisesFisherParams, stats: Sums, thin: Array, n_columns: int
     ) -> Array:
+        """Return the log-density that a row owes to a collapsed or `thin` component, (K,)."""
         return (n_columns - 1) * concentration_gains(params.concentrations[:, None], thin)
 
 

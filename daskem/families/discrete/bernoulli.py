@@ -33,20 +33,25 @@ class Trials(Columnwise[Probabilities]):
     _n_blocks = 2
 
     def _column_log_partition(self, eta: Array) -> Array:
+        """Return zeros, (K, d), since η holds log-probabilities that are normalised already."""
         return np.zeros((len(eta), eta.shape[1] // 2))
 
     def natural(self, params: Probabilities) -> Array:
+        """Return η = (ln p, ln(1 − p)), (K, 2d)."""
         return np.concatenate([np.log(params.probs), np.log1p(-params.probs)], axis=1)
 
     def from_mean(self, mean: Array) -> Probabilities:
+        """Return the probabilities: the mean successes over the mean successes and failures."""
         successes, failures = np.split(mean, 2, axis=1)
         return Probabilities(successes / (successes + failures))
 
     def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        """Return the beta prior as a − 1 successes and b − 1 failures, with no count."""
         prior = self.prior or priors.Beta(1, 1)
         return np.repeat([prior.a - 1.0, prior.b - 1.0], size // 2), 0.0
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domain of the probabilities, from 0 to 1."""
         return {"probs": Interval(0, 1)}
 
 
@@ -63,9 +68,11 @@ class Bernoulli(Trials):
         priors.check_prior(self, priors.Beta)
 
     def sufficient(self, rows: Array) -> Array:
+        """Return T(x) = (x, 1 − x), (n, 2d)."""
         return np.concatenate([rows, 1 - rows], axis=1)
 
     def log_density(self, params: Probabilities, rows: Array) -> Array:
+        """Return ln p(x | θ_k), (n, K), without making sparse rows dense."""
         if not is_sparse(rows):
             return super().log_density(params, rows)
         # Start from a row of zeros, and correct for the ones.
@@ -83,6 +90,7 @@ class Bernoulli(Trials):
     summarize_batch = Columnwise.summarize_batch
 
     def _sums(self, rows: Array, resp: Array) -> Sums:
+        """Return Σφ and the weighted ones and zeros of each column, also for sparse rows."""
         if not is_sparse(rows):
             return super()._sums(rows, resp)
         ones = Sums.of(rows.astype(np.float64), resp)
@@ -90,16 +98,20 @@ class Bernoulli(Trials):
         return Sums(ones.count, np.hstack([ones.total, zeros]))
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the values that are neither 0 nor 1."""
         if is_sparse(rows):
             return mark_non_counts(rows) + (rows > 1)  # sparse arrays spell "or" as +
         return (rows != 0) & (rows != 1)
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row of zeros and ones from each component in `labels`."""
         probs = params.probs[labels]
         return (rng.random(probs.shape) < probs).astype(np.int8)
 
     def seeding_hints(self) -> SeedingHints:
+        """Add to the usual hints that `probs` holds the components' centres."""
         return replace(super().seeding_hints(), centre_field="probs")
 
     def outcomes(self, n_columns: int) -> Outcomes:
+        """Return that each column takes two values, in any combination."""
         return Outcomes.of_independent(np.full(n_columns, 2.0))

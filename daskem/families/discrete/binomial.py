@@ -63,26 +63,32 @@ class Binomial(Trials):
         return np.insert(successes, [int(self.trials_column)], trials, axis=1)
 
     def sufficient(self, rows: Array) -> Array:
+        """Return T(x): each column's successes, and then its failures."""
         successes, trials = self._split_trials(rows)
         return np.concatenate([successes, trials - successes], axis=1)
 
     def _column_log_base(self, rows: Array) -> Array:
+        """Return the logarithm of each value's binomial coefficient."""
         successes, trials = self._split_trials(rows)
         return log_factorial(trials) - log_factorial(successes) - log_factorial(trials - successes)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shape of `probs`, which has no entry for a column of trials."""
         n_modelled = n_columns if self.trials_column is None else n_columns - 1
         return {"probs": (n_components, n_modelled)}
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the values that are not counts, or exceed their row's trials."""
         _, trials = self._split_trials(rows)
         return mark_non_counts(rows) | (rows > trials)
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`, with trials like the training rows'."""
         trials = rng.choice(self.seen_trials, (len(labels), 1))
         return self._insert_trials(rng.binomial(trials, params.probs[labels]), trials)
 
     def for_columns(self, schema: Schema) -> Self:
+        """Return the family with `trials_column` resolved to a position among these columns."""
         check_numeric_columns(self, schema)
         if self.trials_column is None:
             return self
@@ -91,6 +97,7 @@ class Binomial(Trials):
         return replace(self, trials_column=schema.find(self.trials_column))
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        """Return the family with quantiles of the sample's trials, from which `sample` draws."""
         _, trials = self._split_trials(sample.rows)
         return replace(self, seen_trials=count_quantiles(trials[:, 0]))
 
@@ -100,10 +107,12 @@ class Binomial(Trials):
         return np.arcsin(np.sqrt((successes + 0.375) / (trials + 0.75)))
 
     def typical(self, params: Probabilities) -> Array:
+        """Return each component's mean successes at the mean number of trials, (K, d)."""
         mean_trials = self.seen_trials.mean()
         return self._insert_trials(params.probs * mean_trials, mean_trials)
 
     def outcomes(self, n_columns: int) -> Outcomes:
+        """Return that each column of successes takes one value more than the most trials seen."""
         per_column = np.full(n_columns, self.seen_trials.max() + 1.0)
         if self.trials_column is not None:  # which is given, and not modelled
             per_column[int(self.trials_column)] = 1.0

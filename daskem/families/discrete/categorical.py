@@ -62,6 +62,7 @@ class LevelProbabilities(Domain):
     n_levels: list[int]  # of each column, or empty until they are known
 
     def read(self, label: str, value: Any, shape: Shape) -> list[Array]:
+        """Convert a user's value to a list with a (K, levels) matrix for each column."""
         n_components = shape[0]
         n_columns = len(self.n_levels) or shape[1]
         try:
@@ -78,10 +79,12 @@ class LevelProbabilities(Domain):
         ]
 
     def check(self, name: str, value: list[Array]) -> None:
+        """Raise `ArgumentError` unless each matrix's rows are probabilities that sum to 1."""
         for j, matrix in enumerate(value):
             Simplex().check(f"{name}[{j}]", matrix)
 
     def n_free(self, shape: Shape) -> int:
+        """Return the number of free probabilities, or a guess until the levels are known."""
         n_components, width = shape
         n_levels = self.n_levels or [_ASSUMED_LEVELS] * width
         return n_components * (sum(n_levels) - len(n_levels))
@@ -169,16 +172,20 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return SparseRows((np.ones(known.sum()), indices[known], row_starts), shape=shape)
 
     def log_partition(self, eta: Array) -> Array:
+        """Return zeros, (K,), since η holds log-probabilities that are normalised already."""
         return np.zeros(len(eta))
 
     def natural(self, params: CategoricalParams) -> Array:
+        """Return η, the log-probabilities of all columns' levels side by side."""
         return np.log(np.hstack(params.probs))
 
     def from_mean(self, mean: Array) -> CategoricalParams:
+        """Return each column's probabilities, given the mean of the one-hot encoding."""
         per_column = np.split(mean, np.cumsum(self._n_levels)[:-1], axis=1)
         return CategoricalParams(list(map(as_probabilities, per_column)))
 
     def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        """Return the Dirichlet prior as its concentration less 1 for each level, with no count."""
         prior = self.prior or priors.Dirichlet(1)
         return np.full(size, prior.concentration - 1.0), 0.0
 
@@ -188,14 +195,17 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         """Leave all rows to the plain E-step, since the fused kernel needs a dense T(x)."""
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shape of `probs`: (K, all levels), or (K, d) until the levels are known."""
         return {"probs": (n_components, sum(self._n_levels) or n_columns)}
 
     def outside_support(self, rows: Array) -> Array | None:
+        """Return a mask of the values that are not among the levels, or None if any is allowed."""
         if self.levels is None or self.unseen == "missing":
             return None
         return self._level_indices(rows) < 0
 
     def sample(self, params: CategoricalParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row of levels from each component in `labels`."""
         positions = np.empty((len(params.probs), len(labels)), np.intp)
         for column, probs in zip(positions, params.probs, strict=True):
             for k, size in zip(*np.unique(labels, return_counts=True), strict=True):
@@ -203,9 +213,11 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return self._rows_of_levels(list(positions))
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domain of `probs`: a matrix of probabilities for each column."""
         return {"probs": LevelProbabilities(self._n_levels)}
 
     def for_columns(self, schema: Schema) -> Self:
+        """Return the family with these columns' names. Raise if its levels do not suit them."""
         check_numeric_columns(self, replace(schema, text=frozenset()))  # text is welcome here
         if self.levels is not None:
             are_distinct = all(0 < len(set(column)) == len(column) for column in self.levels)
@@ -217,6 +229,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return replace(self, names=schema.headings)
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Describe any integers that have lost digits as floats, or else any unsupported values."""
         magnitudes = np.abs(rows.astype(np.float64))
         inexact = (magnitudes >= MIN_WIDE_INTEGER) & (magnitudes < MAX_WIDE_INTEGER)
         if inexact.any():
@@ -225,18 +238,22 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return unsupported_values(self, rows, missing)
 
     def column_levels(self) -> Sequence[Sequence[Any]]:
+        """Return the levels of each column, or [] until they are known."""
         return self.levels or []
 
     def mask_unseen(self, rows: Array) -> Array:
+        """Return the rows with NaN for each value that is not a level, if `unseen` says so."""
         if self.levels is None or self.unseen != "missing":
             return rows
         return np.where(self._level_indices(rows) < 0, np.nan, rows)
 
     def survey(self, rows: Array, weights: Array | None) -> DistinctValues:
+        """Return the distinct values of each column, up to one more than the limit."""
         columns = (np.unique(column).astype(np.float64) for column in rows.T)
         return DistinctValues(tuple(x[~np.isnan(x)][: MAX_LEVELS + 1] for x in columns))
 
     def bind(self, survey: DistinctValues, sample: ClusteredSample) -> Self:
+        """Return the family with the levels that the survey found, unless they were given."""
         if self.levels is not None:
             return self
         levels, variants = [], []
@@ -266,9 +283,11 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         return np.hstack(blocks)
 
     def typical(self, params: CategoricalParams) -> Array:
+        """Return each component's likeliest level in each column, (K, d)."""
         return self._rows_of_levels([probs.argmax(axis=1) for probs in params.probs])
 
     def outcomes(self, n_columns: int) -> Outcomes:
+        """Return that each column takes any of its levels, in any combination."""
         return Outcomes.of_independent(np.array(self._n_levels, float))
 
 

@@ -24,7 +24,7 @@ from daskem.kernels.special import log_factorial
 
 @dataclass(frozen=True)
 class Multinomial(ExponentialFamily[Probabilities]):
-    """A row's total is given, and is dealt out to the columns. The rows of `probs` sum to 1."""
+    """A row's given total is divided among the columns. The rows of `probs` sum to 1."""
 
     prior: priors.Dirichlet | None = None
     # Quantiles of the rows' totals, for `sample`. `bind` fills them in.
@@ -39,51 +39,65 @@ class Multinomial(ExponentialFamily[Probabilities]):
         priors.check_prior(self, priors.Dirichlet)
 
     def sufficient(self, rows: Array) -> Array:
+        """Return T(x) = x, the counts themselves."""
         return rows
 
     def log_base(self, rows: Array) -> Array:
+        """Return the logarithm of each row's multinomial coefficient, (n,)."""
         return log_factorial(rows.sum(axis=1)) - log_factorial(rows).sum(axis=1)
 
     def log_partition(self, eta: Array) -> Array:
+        """Return zeros, (K,), since η holds log-probabilities that are normalised already."""
         return np.zeros(len(eta))
 
     def natural(self, params: Probabilities) -> Array:
+        """Return η = ln p, (K, d)."""
         return np.log(params.probs)
 
     def from_mean(self, mean: Array) -> Probabilities:
+        """Return the probabilities: each column's share of the mean counts."""
         return Probabilities(as_probabilities(mean))
 
     def _pseudo_counts(self, size: int) -> tuple[Array, float]:
+        """Return the Dirichlet prior as its concentration less 1 for each column, with no count."""
         prior = self.prior or priors.Dirichlet(1)
         return np.full(size, prior.concentration - 1.0), 0.0
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shape of the one field, `probs`."""
         return {"probs": (n_components, n_columns)}
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the values that are not counts."""
         return mark_non_counts(rows)
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`, with a total like the training rows'."""
         probs = params.probs / params.probs.sum(axis=1, keepdims=True)
         return rng.multinomial(rng.choice(self.totals, len(labels)), probs[labels])
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domain of `probs`, whose rows sum to 1."""
         return {"probs": Simplex()}
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
+        """Return the family with quantiles of the sample's totals, from which `sample` draws."""
         return replace(self, totals=count_quantiles(sample.rows.sum(axis=1)))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return the root of each count's share of its row, for k-means."""
         return root_shares(points)
 
     def seeding_hints(self) -> SeedingHints:
+        """Tell the search that `probs` holds the components' centres."""
         return SeedingHints(centre_field="probs")
 
     def typical(self, params: Probabilities) -> Array:
+        """Return each component's mean counts at the mean total, (K, d)."""
         return params.probs * self.totals.mean()
 
     def outcomes(self, n_columns: int) -> Outcomes:
-        """Count the ways to deal out the largest total. Smaller totals identify nothing more."""
+        """Count the ways to divide the largest total. Smaller totals identify nothing more."""
         n_ways = comb(float(self.totals.max() + n_columns - 1), n_columns - 1)
         return Outcomes(per_column=np.full(n_columns, np.inf), total=float(n_ways))
 

@@ -51,6 +51,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
             check_setting("dispersion", self.dispersion, _MIN_DISPERSION)
 
     def initial(self, rows: Array, resp: Array) -> NegativeBinomialParams:
+        """Return each cluster's means, with the given dispersion or those of its variances."""
         means = Poisson().initial(rows, resp).rates
         if self.dispersion:
             return NegativeBinomialParams(means, np.full_like(means, self.dispersion))
@@ -58,6 +59,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
         return NegativeBinomialParams(means, dispersions.clip(*_START_DISPERSIONS))
 
     def log_density(self, params: NegativeBinomialParams, rows: Array) -> Array:
+        """Return ln p(x | θ_k), (n, K), computed once for each distinct value of a column."""
         density = np.zeros((len(rows), len(params.means)))
         for j, column in enumerate(rows.T):
             x, inverse = _distinct_values(column)
@@ -89,6 +91,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     def maximize(
         self, params: NegativeBinomialParams, stats: Any, fixed: Fixed
     ) -> NegativeBinomialParams:
+        """Return the exact means and, unless it is given, each dispersion after one Newton step."""
         k, d = params.means.shape
         sums = stats.total.reshape(k, 2, d) if self.dispersion else stats
         counts, totals = sums[:, 0], sums[:, 1]
@@ -109,28 +112,35 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     def hedged(
         self, params: NegativeBinomialParams, stats: Any, share: float
     ) -> NegativeBinomialParams:
+        """Return the parameters with each mean kept above zero, so that any count is possible."""
         return replace(params, means=np.maximum(params.means, share / 100))
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shapes of `means` and, unless the dispersion is given, of `dispersions`."""
         names = ["means"] if self.dispersion else ["means", "dispersions"]
         return dict.fromkeys(names, (n_components, n_columns))
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the values that are not counts."""
         return mark_non_counts(rows)
 
     def sample(
         self, params: NegativeBinomialParams, labels: Array, rng: np.random.Generator
     ) -> Array:
+        """Draw a row from each component in `labels`, as Poisson counts with gamma rates."""
         dispersions = params.dispersions[labels]
         return rng.poisson(rng.gamma(1 / dispersions, dispersions * params.means[labels]))
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domains: means of at least 0, and positive dispersions."""
         return {"means": Interval(0), "dispersions": Positive()}
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return ln(1 + x), for k-means."""
         return np.log1p(points)
 
     def seeding_hints(self) -> SeedingHints:
+        """Tell the search that `means` holds the components' centres."""
         return SeedingHints(centre_field="means")
 
 

@@ -95,6 +95,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         return GaussianParams(means, self.structure.public(stack), self.structure.public(factors))
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shapes of `means` and of `covariances`, which depends on the structure."""
         return {
             "means": (n_components, n_columns),
             "covariances": self.structure.shape(n_components, n_columns),
@@ -105,9 +106,11 @@ class Elliptical(Family[EllipticalParams, Any]):
         return new
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domain of `covariances`: positive definite matrices of the structure."""
         return {"covariances": self.structure}
 
     def seeding_hints(self) -> SeedingHints:
+        """Tell the search that `means` are centres, and how units and correlations matter."""
         correlated = not self.structure.diagonal
         return SeedingHints(
             centre_field="means",
@@ -117,11 +120,13 @@ class Elliptical(Family[EllipticalParams, Any]):
         )
 
     def diagnose(self, params: EllipticalParams, stats: Any, columns: Sequence[str]) -> list[str]:
+        """Describe the columns and components whose covariance has collapsed to the floor."""
         return self._collapse_check(stats).describe(columns)
 
     def collapse_gains(
         self, params: EllipticalParams, stats: Any, thin: Array, n_columns: int
     ) -> Array:
+        """Return the log-density that a row owes to a collapsed or `thin` component, (K,)."""
         return self._collapse_check(stats).gains(self.structure.stack(params.covariances), thin)
 
     @abstractmethod

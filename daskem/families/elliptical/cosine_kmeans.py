@@ -20,24 +20,30 @@ class CosineKMeansFamily(Transformed, KMeansFamily):
     marginalizes = False
 
     def _transform(self, rows: Array) -> Array:
+        """Return the rows scaled to length 1."""
         return unit_rows(rows.astype(working_dtype(rows.dtype), copy=False))
 
     def initial(self, rows: Array, resp: Array) -> KMeansParams:
+        """Return the mean direction of each starting cluster, given responsibilities."""
         return _project_to_sphere(super().initial(rows, resp))
 
     def initial_from_labels(self, sample: ClusteredSample) -> KMeansParams:
+        """Return the mean direction of each of the sample's clusters."""
         directions = replace(sample, rows=self._transform(sample.rows))
         return _project_to_sphere(super().initial_from_labels(directions))
 
     def maximize(self, params: KMeansParams, stats: Moments, fixed: Fixed) -> KMeansParams:
+        """Take the M-step of k-means, and scale the new centres to length 1."""
         return _project_to_sphere(super().maximize(params, stats, fixed))
 
     def top_log_densities(
         self, params: KMeansParams, log_weights: Array, rows: Array, m: int
     ) -> Array:
+        """Return −‖x − μ‖² for the rows' directions, perhaps with −∞ where it cannot matter."""
         return super().top_log_densities(params, log_weights, self._transform(rows), m)
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
+        """Describe any rows that have no direction: those that are incomplete or all zero."""
         return rows_without_direction("metric='cosine'", rows, missing)
 
 

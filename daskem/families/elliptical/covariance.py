@@ -52,14 +52,17 @@ class Structure(Domain, ABC):
         return columns
 
     def read(self, label: str, value: Any, shape: Shape) -> Array:
+        """Convert a user's matrices to float64, and raise unless they are positive definite."""
         matrices = super().read(label, value, shape)
         self.check(label, matrices)
         return matrices
 
     def check(self, name: str, value: Array) -> None:
+        """Raise `ArgumentError` unless every matrix is symmetric and positive definite."""
         check_definite(name, self.stack(value))
 
     def derive(self, name: str, value: Array) -> dict[str, Any]:
+        """Return these covariances as a field, together with their `precisions_cholesky`."""
         stack = self.stack(value)
         return {name: self.public(stack), "precisions_cholesky": self.public(inverse_factor(stack))}
 
@@ -70,9 +73,11 @@ class Full(Structure):
     diagonal = False
 
     def shape(self, k: int, d: int) -> Shape:
+        """Return the shape of the covariances as users see them: a matrix for each component."""
         return (k, d, d)
 
     def n_free(self, shape: Shape) -> int:
+        """Return the number of free parameters: a triangle of each component's matrix."""
         k, d, _ = shape
         return k * d * (d + 1) // 2
 
@@ -85,19 +90,24 @@ class Tied(Structure):
     moments = Pooled
 
     def shape(self, k: int, d: int) -> Shape:
+        """Return the shape of the covariances as users see them: one matrix."""
         return (d, d)
 
     def n_free(self, shape: Shape) -> int:
+        """Return the number of free parameters: a triangle of the one matrix."""
         d, _ = shape
         return d * (d + 1) // 2
 
     def estimate(self, count: Array, scatter: Array) -> Array:
+        """Return the pooled covariance as a stack of one matrix, (1, d, d)."""
         return scatter.sum(axis=0, keepdims=True) / count.sum()
 
     def stack(self, public: Array) -> Array:
+        """Convert the one matrix that users see, (d, d), to a stack, (1, d, d)."""
         return public[None]
 
     def public(self, stack: Array) -> Array:
+        """Convert a stack, (1, d, d), to the one matrix that users see, (d, d)."""
         return stack[0]
 
 
@@ -107,6 +117,7 @@ class Diagonal(Structure):
     diagonal = True
 
     def shape(self, k: int, d: int) -> Shape:
+        """Return the shape of the covariances as users see them: each component's variances."""
         return (k, d)
 
 
@@ -117,16 +128,21 @@ class Spherical(Structure):
     scale_free = False
 
     def shape(self, k: int, d: int) -> Shape:
+        """Return the shape of the covariances as users see them: one for each component."""
         return (k,)
 
     def estimate(self, count: Array, scatter: Array) -> Array:
+        """Return each component's variance, averaged over the columns, (K, 1)."""
         return average(scatter.mean(axis=1, keepdims=True), count)
 
     def stack(self, public: Array) -> Array:
+        """Convert the variances that users see, (K,), to a stack, (K, 1)."""
         return public[:, None]
 
     def public(self, stack: Array) -> Array:
+        """Convert a stack, (K, 1), to the variances that users see, (K,)."""
         return stack[:, 0]
 
     def floor(self, columns: Array) -> Array:
+        """Return the lowest allowed variance, (1,), which is the least of the columns' floors."""
         return columns.min(keepdims=True)

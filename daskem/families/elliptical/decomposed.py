@@ -40,9 +40,11 @@ class Decomposed(Structure):
         self.scale_free = self.form != "I"
 
     def shape(self, k: int, d: int) -> Shape:
+        """Return the shape of the covariances as users see them: whole matrices, for any code."""
         return (k, d, d)
 
     def n_free(self, shape: Shape) -> int:
+        """Return the number of free parameters in the volumes, shapes and orientations."""
         k, d, _ = shape
         copies = {"I": 0, "E": 1, "V": k}
         n_volumes = copies[self.volume]
@@ -51,12 +53,15 @@ class Decomposed(Structure):
         return n_volumes + n_axis_ratios + n_angles
 
     def stack(self, public: Array) -> Array:
+        """Convert the matrices that users see to a stack, of diagonals if they are diagonal."""
         return np.diagonal(public, axis1=1, axis2=2) if self.diagonal else public
 
     def public(self, stack: Array) -> Array:
+        """Convert a stack, which may hold only diagonals, to the whole matrices that users see."""
         return stack[:, None] * np.eye(stack.shape[1]) if self.diagonal else stack
 
     def read(self, label: str, value: Any, shape: Shape) -> Array:
+        """Convert a user's matrices to float64. Raise unless definite, and diagonal if due."""
         matrices = read_array(label, value, shape)
         rounding = _TOLERANCE * np.abs(matrices).max()
         if not np.allclose(self.public(self.stack(matrices)), matrices, rtol=0, atol=rounding):
@@ -67,6 +72,7 @@ class Decomposed(Structure):
     def fit(
         self, count: Array, scatter: Array, last: Array | None, regularize: Callable[[Array], Array]
     ) -> Array:
+        """Regularise each component's own covariance, and then constrain them to the structure."""
         # Regularising the result instead would break the structure.
         stack = regularize(average(scatter, count))
         nonempty = count > 0

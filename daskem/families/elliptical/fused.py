@@ -40,7 +40,7 @@ def _add_log_weights(form: Quadratic, log_weights: bytes) -> Quadratic:
 
 
 def _run_kernel(form: Quadratic, batch: Batch) -> BatchSums:
-    """Run the kernel of the rows' device, and once more in float64 if float32 overflows."""
+    """Run the E-step's kernel on the rows' device, and again in float64 if float32 overflows."""
     rows = batch.rows
     sums: BatchSums = backend(rows).summarize(form, batch)
     if rows.dtype == np.float32 and not math.isfinite(sums.score + sums.moments.second.sum()):

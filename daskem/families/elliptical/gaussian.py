@@ -65,9 +65,11 @@ class Gaussian(Elliptical[GaussianParams]):
         priors.check_prior(self, NormalInverseWishart)
 
     def initial(self, rows: Array, resp: Array) -> GaussianParams:
+        """Return the mean and the covariance of each starting cluster."""
         return self._initial_gaussians(rows, resp)
 
     def log_density(self, params: GaussianParams, rows: Array) -> Array:
+        """Return ln N(x | μ_k, Σ_k), (n, K). Missing values are marginalised out."""
         if not has_missing(rows):
             return backend(rows).evaluate(cached(_quadratic_form, params, self.covariance), rows)
         observed = self._mahalanobis(params, rows)
@@ -75,18 +77,22 @@ class Gaussian(Elliptical[GaussianParams]):
         return to_device_of(rows, observed.log_scales - exponents)
 
     def statistics(self, params: GaussianParams, rows: Array, resp: Array) -> Moments:
+        """Return each component's count, mean and scatter, as expected if values are missing."""
         return self._expected_moments(params, rows, weights=resp, resp=resp)
 
     def maximize(self, params: GaussianParams, stats: Moments, fixed: Fixed) -> GaussianParams:
+        """Return the likeliest means and regularised covariances, or under a prior their mode."""
         means = self.prior.posterior_means(stats) if self.prior else stats.mean
         means = keep_fixed("means", means, params, fixed)
         count, scatter = self._posterior_scatter(stats, means)
         return self._finish_m_step(params, means, count=count, scatter=scatter, fixed=fixed)
 
     def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`."""
         return params.means[labels] + self._sample_deviations(params, labels, rng)
 
     def for_columns(self, schema: Schema) -> Self:
+        """Check that the columns are numbers, and put any prior's arrays in their order."""
         check_numeric_columns(self, schema)
         if self.prior is None:
             return self
@@ -117,6 +123,7 @@ class Gaussian(Elliptical[GaussianParams]):
         return replace(family, prior=family._prior_with_defaults(mean, covariance, sample))
 
     def penalty(self, params: GaussianParams) -> float:
+        """Return the log-density of any normal-inverse-Wishart prior, up to a constant."""
         if self.prior is None:
             return 0.0
         factors = self.factors(params)
@@ -127,12 +134,14 @@ class Gaussian(Elliptical[GaussianParams]):
     def summarize(
         self, params: GaussianParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
+        """Run the whole E-step of complete rows in one kernel, or return None if inexact."""
         result = self._fused_e_step(params, log_weights, Batch(rows, weights))
         return None if result is None else result.e_step
 
     def summarize_batch(
         self, params: GaussianParams, log_weights: Array, batch: Batch
     ) -> BatchResult | None:
+        """Run the fused E-step as part of a larger model, or return None if that is inexact."""
         return self._fused_e_step(params, log_weights, batch)
 
     def _fused_e_step(
@@ -150,9 +159,11 @@ class Gaussian(Elliptical[GaussianParams]):
         dtype: np.dtype,
         m_step: Callable[[], GaussianParams],
     ) -> bool:
+        """Return whether the kernels summed too far from the new means for their variances."""
+
         # A kernel chooses its origin by the old covariances, and the new may be far narrower.
         def cancels(origins: Array, variances: Array) -> bool:
-            """Whether sums of squares about these origins leave too few digits of the variances."""
+            """Return whether squares about these origins leave too few digits of variance."""
             squares = stats.sum_by_scatter(stats.count[:, None] * (stats.mean - origins) ** 2)
             counts = stats.sum_by_scatter(stats.count)[:, None]
             return bool((squares > _MAX_CANCELLATION[dtype.itemsize] * counts * variances).any())
@@ -171,6 +182,7 @@ class Gaussian(Elliptical[GaussianParams]):
         return any(cancels(origins, new_variances) for origins in suspects)
 
     def max_log_likelihood(self, stats: Moments) -> Array:
+        """Return each component's log-likelihood at its best parameters, (K,), up to a constant."""
         # As at the start, one extra row of the usual spread keeps a small cluster from collapsing.
         extra_row = as_matrix(np.where(self.spread > 0, self.spread, 1.0), stats.scatter)
         stack = self.structure.estimate(stats.count + 1, stats.scatter + extra_row)
@@ -178,6 +190,7 @@ class Gaussian(Elliptical[GaussianParams]):
         return -stats.count * np.log(diagonals(roots)).mean(axis=1) * stats.mean.shape[1]
 
     def rounding_gains(self, params: GaussianParams) -> Array | float:
+        """Return the log-density that a row owes to a component on one rounded value, (K,)."""
         if self.grid is None:
             return 0.0
         variances = diagonals(self.structure.stack(params.covariances))
@@ -194,6 +207,7 @@ class Gaussian(Elliptical[GaussianParams]):
         )
 
     def _covariance_moments(self, stats: Moments) -> Moments:
+        """Return the moments from which the M-step makes covariances, with any prior's share."""
         count, scatter = self._posterior_scatter(stats, stats.mean)
         return replace(stats, count=count, scatter=scatter)
 
@@ -243,7 +257,7 @@ def _quadratic_form(params: GaussianParams, covariance: str) -> Quadratic:
 
 
 def _has_moved_far(form: Quadratic, stats: Moments) -> bool:
-    """Whether a new mean is many standard deviations, both old and new, from the form's centre."""
+    """Return whether a new mean is many standard deviations, old and new, from the old mean."""
     with small_array_lock(stats.mean):
         scales = np.where(stats.count > 0, 1 / _MAX_MEAN_SHIFT**2, 0.0)
         shifts = (stats.mean - form.centres) ** 2 * scales[:, None]

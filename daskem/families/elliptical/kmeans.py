@@ -56,10 +56,12 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return cached(_quadratic_form, params, min(self._temperature, self.variance))
 
     def initial(self, rows: Array, resp: Array) -> KMeansParams:
+        """Return the mean of each starting cluster as its centre."""
         sums = Sums.of(rows, resp)
         return KMeansParams(average(sums.total, sums.count))
 
     def log_density(self, params: KMeansParams, rows: Array) -> Array:
+        """Return −‖x − μ_k‖², (n, K), over each row's observed values."""
         if not has_missing(rows):
             return backend(rows).evaluate(self._form(params), rows)
         normals = missing_value_kernels(params.centres, np.ones_like(params.centres))
@@ -67,6 +69,7 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return to_device_of(rows, -distances)
 
     def statistics(self, params: KMeansParams, rows: Array, resp: Array) -> Moments:
+        """Return each cluster's count, mean and diagonal scatter."""
         if not has_missing(rows):
             return Moments.of(rows, resp, diagonal=True)
         # A missing value is filled with the centre's own, and so adds nothing to the inertia.
@@ -75,13 +78,16 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return Moments.from_raw(normals.moments(to_host(rows), resp, np.zeros_like(resp)))
 
     def maximize(self, params: KMeansParams, stats: Moments, fixed: Fixed) -> KMeansParams:
+        """Move each centre to the mean of its rows, and any empty one into another cluster."""
         centres = keep_fixed("centres", stats.mean, params, fixed)
         return KMeansParams(_relocate_empty_centres(centres, stats))
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shape of the one field, `centres`."""
         return {"centres": (n_components, n_columns)}
 
     def sample(self, params: KMeansParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row about each centre in `labels`, from a normal with the clusters' variance."""
         return rng.normal(params.centres[labels], np.sqrt(self.variance))
 
     def inertia(self, params: KMeansParams, stats: Moments) -> float:
@@ -89,22 +95,26 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return float(stats.scatter_about(params.centres).sum())
 
     def tempering(self) -> tuple[float, float]:
+        """Return β as the temperature, and the clusters' variance as the unit of a score."""
         return self._temperature, self.variance
 
     def summarize(
         self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
+        """Run the whole E-step of complete rows in one kernel."""
         batch = Batch(rows, weights, self._temperature)
         return fused_e_step(self._form(params), log_weights, batch).e_step
 
     def top_log_densities(
         self, params: KMeansParams, log_weights: Array, rows: Array, m: int
     ) -> Array:
+        """Return −‖x − μ_k‖², (n, K), perhaps with −∞ for centres too far from a row to matter."""
         if has_missing(rows) or np.ptp(log_weights) > 0:
             return KMeansFamily.log_density(self, params, rows)  # a subclass has transformed them
         return backend(rows).evaluate_near(self._form(params), rows, m, self._temperature)
 
     def for_columns(self, schema: Schema) -> Self:
+        """Return the family, or raise unless the rows are dense and hold only numbers."""
         schema.check("SoftKMeans", takes_sparse=False)
         return self
 
@@ -113,18 +123,23 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return replace(self, beta=last.beta) if self.beta is None else self
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
+        """Return the range of each column."""
         return Ranges.of(rows)
 
     def bind(self, survey: Ranges, sample: ClusteredSample) -> Self:
+        """Return the family with the mean variance of a column within the starting clusters."""
         return replace(self, variance=float(sample.spread(survey).mean()) or 1.0)
 
     def seeding_hints(self) -> SeedingHints:
+        """Tell the search that `centres` holds the components' centres."""
         return SeedingHints(centre_field="centres")
 
     def initial_from_labels(self, sample: ClusteredSample) -> KMeansParams:
+        """Return the mean of each of the sample's clusters as its centre."""
         return KMeansParams(sample.cluster_means())
 
     def diagnose(self, params: KMeansParams, stats: Moments, columns: Sequence[str]) -> list[str]:
+        """Return a warning's text if soft centres have merged, because β is too large."""
         if self._temperature == 0:
             return []
         centres = params.centres

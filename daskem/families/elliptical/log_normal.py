@@ -25,22 +25,28 @@ class LogNormal(Transformed, Gaussian):
     devices = ("cpu",)
 
     def _transform(self, rows: Array) -> Array:
+        """Return ln x, in float64."""
         return np.log(rows.astype(np.float64, order="C"))
 
     def _log_jacobians(self, transformed: Array) -> Array:
+        """Return −Σ ln x over each row's observed values, (n,), given those logarithms."""
         totals = transformed.sum(axis=1)
         if np.isnan(totals).any():  # `nansum` copies the rows, so it is kept for when it is needed
             totals = np.nansum(transformed, axis=1)
         return -totals
 
     def outside_support(self, rows: Array) -> Array:
+        """Return a mask of the values that are not positive."""
         return rows <= 0
 
     def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`, as the exponential of a normal one."""
         return np.exp(super().sample(params, labels, rng))
 
     def seeding_hints(self) -> SeedingHints:
+        """Return the Gaussian's hints, except that `means` are not centres in the input's units."""
         return replace(super().seeding_hints(), centre_field=None)  # the means are logarithms
 
     def typical(self, params: GaussianParams) -> Array:
+        """Return each component's mean exp(μ + σ² / 2), (K, d)."""
         return np.exp(params.means + diagonals(self.structure.stack(params.covariances)) / 2)

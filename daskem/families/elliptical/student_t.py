@@ -58,11 +58,13 @@ class StudentT(Elliptical[StudentTParams]):
             check_setting("dof", self.dof, 0, above=True)
 
     def initial(self, rows: Array, resp: Array) -> StudentTParams:
+        """Return each cluster's mean and covariance with outliers clipped, and a starting ν."""
         gaussians = self._initial_gaussians(winsorize_by_cluster(rows, resp.argmax(axis=1)), resp)
         dofs = np.full(resp.shape[1], float(self.dof or _START_DOF))
         return StudentTParams(**vars(gaussians), dofs=dofs)
 
     def log_density(self, params: StudentTParams, rows: Array) -> Array:
+        """Return the multivariate t log-density of each row's observed values, (n, K)."""
         observed = self._mahalanobis(params, rows)
         dofs, d = params.dofs, observed.n_observed
         # The normaliser depends on a row only by its number of observed values.
@@ -86,6 +88,7 @@ class StudentT(Elliptical[StudentTParams]):
         return join(tails, moments)
 
     def maximize(self, params: StudentTParams, stats: Any, fixed: Fixed) -> StudentTParams:
+        """Return the new means and scale matrices, and the best ν unless `dof` is given."""
         tails, moments = stats.parts
         means = keep_fixed("means", moments.mean, params, fixed)
         gaussians = self._finish_m_step(
@@ -98,31 +101,39 @@ class StudentT(Elliptical[StudentTParams]):
         return StudentTParams(**vars(gaussians), dofs=dofs)
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shapes of `means`, `covariances` and, unless `dof` is given, `dofs`."""
         shapes = super().shapes(n_components, n_columns)
         return shapes if self.dof else shapes | {"dofs": (n_components,)}
 
     def sample(self, params: StudentTParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw a row from each component in `labels`, as a normal one with a gamma precision."""
         halves = params.dofs[labels, None] / 2
         precisions = np.maximum(rng.gamma(halves, 1 / halves), 1e-200)
         deviations = self._sample_deviations(params, labels, rng)
         return params.means[labels] + deviations / np.sqrt(precisions)
 
     def domains(self) -> dict[str, Domain]:
+        """Return the domains: positive definite scale matrices, and positive `dofs`."""
         return super().domains() | {"dofs": Positive()}
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
+        """Return the range of each column."""
         return Ranges.of(rows)
 
     def bind(self, survey: Ranges, sample: ClusteredSample) -> Self:
+        """Return the family with its covariance floor, from the sample with outliers clipped."""
         bulk = replace(sample, rows=winsorize_by_cluster(sample.rows, sample.labels))
         return replace(self, spread=bulk.floor_spread(survey, self.structure.diagonal))
 
     def coordinates(self, points: Array, sample: Array) -> Array:
+        """Return the points with their outliers clipped, for k-means."""
         return winsorize(points, sample)
 
     def seeding_hints(self) -> SeedingHints:
+        """Add to the usual hints that the search should also try lighter clipping."""
         return replace(super().seeding_hints(), other_coordinates=winsorize_lightly)
 
     def _covariance_moments(self, stats: Any) -> Moments:
+        """Return the moments under φ·E[u], with Σφ as their count, as the M-step divides them."""
         _, moments = stats.parts
         return replace(moments, count=stats.count)

@@ -48,15 +48,18 @@ class VariationalGaussian(Gaussian):
     params_type = Posterior
 
     def initial(self, rows: Array, resp: Array) -> Posterior:
+        """Return the posterior that each starting cluster's rows give."""
         return self.maximize(None, self._complete_moments(rows, resp), {})
 
     def log_density(self, params: Any, rows: Array) -> Array:
+        """Return E_q[ln N(x | μ_k, Λ_k⁻¹)], (n, K)."""
         offsets = namespace(rows).asarray(_uncertainty_offsets(params))
         return super().log_density(params, rows) + offsets
 
     def summarize(
         self, params: Any, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
+        """Run the Gaussian's fused E-step, with the posterior's offsets in the log-weights."""
         return super().summarize(params, log_weights + _uncertainty_offsets(params), rows, weights)
 
     def maximize(self, params: Any, stats: Moments, fixed: Fixed) -> Posterior:
@@ -78,13 +81,16 @@ class VariationalGaussian(Gaussian):
         )
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the Gaussian's shapes, and those of the posterior's β and ν."""
         posterior = dict.fromkeys(["mean_precision", "degrees_of_freedom"], (n_components,))
         return super().shapes(n_components, n_columns) | posterior
 
     def domains(self) -> dict[str, Domain]:
+        """Return the Gaussian's domains, and the positive ones of the posterior's β and ν."""
         return super().domains() | {"mean_precision": Positive(), "degrees_of_freedom": Positive()}
 
     def penalty(self, params: Any) -> float:
+        """Return −KL(q ‖ prior), summed over the components."""
         k, d = params.means.shape
         factors = self.factors(params)
         betas, dofs = params.mean_precision, params.degrees_of_freedom

@@ -87,6 +87,7 @@ class Regression(Family[RegressionParams, Moments]):
         return ColumnRoles((self.response,), {"predictors": tuple(self.predictors)})
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
+        """Return the shapes of `intercepts`, `coefficients` and `variances`."""
         return {
             "intercepts": (n_components,),
             "coefficients": (n_components, len(self.predictors)),
@@ -98,6 +99,7 @@ class Regression(Family[RegressionParams, Moments]):
         return {"variances": Positive()}
 
     def log_density(self, params: RegressionParams, rows: Rows) -> Array:
+        """Return the log-density of each row's response given its predictors, (n, K)."""
         means = np.dot(rows.roles["predictors"], params.coefficients.T) + params.intercepts
         squares = (rows.values - means) ** 2 / params.variances
         return -0.5 * (squares + np.log(2 * np.pi * params.variances))
@@ -139,6 +141,7 @@ class Regression(Family[RegressionParams, Moments]):
         return RegressionParams(intercepts, coefficients, variances)
 
     def sample(self, params: RegressionParams, labels: Array, rng: np.random.Generator) -> Array:
+        """Raise `NotImplementedError`, since the predictors have no distribution to draw from."""
         raise NotImplementedError(
             "Regression cannot draw rows, since it has no distribution of the predictors."
         )
@@ -183,7 +186,7 @@ class Regression(Family[RegressionParams, Moments]):
         return SeedingHints(other_coordinates=self._other_coordinates)
 
     def _other_coordinates(self, points: Rows, sample: Rows) -> list[Array]:
-        """Return the spaces that separate lines by their place, their noise and their slopes."""
+        """Return spaces for k-means that separate lines by their position, noise and slopes."""
         residuals = capabilities.coordinates(self, points, sample)
         columns = _standardize(_joint_columns(points), _joint_columns(sample))
         # A row's residual has the sign of x on the steeper of two crossing lines.

@@ -116,7 +116,7 @@ def _count_chunks(shape: Sequence[int], chunk_shape: Sequence[int]) -> tuple[int
 
 
 def _stored_hdf5_chunks(dataset: Any) -> Array:
-    """Flag the chunks that an HDF5 dataset stores. One without chunks counts as a single chunk."""
+    """Return a mask of the chunks that an HDF5 dataset stores. An unchunked one has one chunk."""
     if not dataset.chunks:
         is_elsewhere = dataset.is_virtual or dataset.external
         return np.array([bool(is_elsewhere or dataset.id.get_storage_size())])
@@ -131,7 +131,7 @@ def _stored_hdf5_chunks(dataset: Any) -> Array:
 
 
 def _stored_zarr_chunks(array: Any) -> tuple[Array, str | None]:
-    """Flag the chunks that a Zarr array stores, also in shards, and give the first stored key."""
+    """Return a mask of the chunks that a Zarr array stores, also in shards, and the first key."""
     counts = _count_chunks(array.shape, array.shards or array.chunks)
     keys = [array.metadata.encode_chunk_key(index) for index in np.ndindex(*counts)]
     prefix = f"{array.path}/".lstrip("/")
@@ -153,7 +153,7 @@ def _stored_zarr_chunks(array: Any) -> tuple[Array, str | None]:
 
 
 def _stored_inner_chunks(array: Any, is_shard_stored: Array, shard_keys: Sequence[str]) -> Array:
-    """Flag the chunks of a sharded Zarr array, by reading the index of each stored shard."""
+    """Return a mask of a sharded Zarr array's stored chunks, from the index of each shard."""
     from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 
     per_shard = _count_chunks(array.shards, array.chunks)

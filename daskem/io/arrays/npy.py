@@ -50,7 +50,7 @@ class _NpyArray:
 
     @contextmanager
     def open(self, paths: Sequence[str]) -> Iterator[Sequence[Self]]:
-        """Give the file's only array."""
+        """Yield a list of the file's only array, whatever the paths are."""
         yield [self]
 
     def __getitem__(self, rows: slice) -> Array:

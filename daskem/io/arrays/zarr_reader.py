@@ -63,7 +63,7 @@ class _ZarrSource:
 
     @contextmanager
     def open(self, paths: Sequence[str]) -> Iterator[Sequence[Any]]:
-        """Give the arrays at these paths."""
+        """Yield the arrays at these paths, which are open already."""
         yield [self.arrays[path] for path in paths]
 
 
@@ -75,7 +75,7 @@ def _make_table(
     allow: bool,
     is_group: bool = False,
 ) -> FileTable:
-    """Return the table of the chosen arrays, which lacks no chunks unless we `allow` that.
+    """Return the table of the chosen arrays. Without `allow`, absent chunks fail its read.
 
     `chosen` describes the array of each field, and `arrays` has the open ones by their paths.
     """

@@ -73,7 +73,7 @@ def parse_floats(cells: Any, decimal: str) -> Any:
 
 
 def flag_numbers(cells: Any, decimal: str) -> Any:
-    """Flag the cells that are numbers with this decimal mark, perhaps with grouped thousands."""
+    """Return a mask of the cells that are numbers with this decimal mark, grouped or not."""
     integer = rf"(\d+|[1-9]\d{{0,2}}([{_GROUP_MARKS[decimal]}]\d{{3}})+)"
     number = rf"^[+−-]?(({integer}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$"
     return pc.match_substring_regex(cells, number, ignore_case=True)

@@ -75,6 +75,7 @@ class _Reparser:
         self._blocks: dict[tuple[str, ...], Sequence[Block]] = {}
 
     def __call__(self, fields: tuple[str, ...]) -> Sequence[Block]:
+        """Return the files' blocks with these fields as text, parsing them on the first call."""
         if fields not in self._blocks:
             options = self._files[0].options
             options = replace(options, text=[*options.text, *fields])

@@ -37,7 +37,11 @@ def check_rows_output(
 def write_rows(
     path: FilePath, rows: OutputBatches, kind: OutputKind, *, allowed: int = ANYONE
 ) -> None:
-    """Write rows in the format that the suffix names, with at most the `allowed` permissions."""
+    """Write rows atomically, in the format that the path's suffix names.
+
+    The output is marked with its `kind`, so that only an output of the same kind replaces it later.
+    It gets at most the `allowed` permissions.
+    """
     with atomic_write(path, folder=path.suffix == ".zarr", allowed=allowed) as draft:
         _WRITERS[path.suffix](draft, rows, mark_of(kind))
         mark_local_file(draft, kind)

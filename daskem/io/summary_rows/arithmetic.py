@@ -182,7 +182,7 @@ def _count_rows_summarized(candidate: PossibleSummary, run_moments: Array) -> in
 
 
 def _is_rounded_sum(values: Array, total: Array) -> Array:
-    """Flag the values, (d,), that equal their column's total but for rounding."""
+    """Return a mask, (d,), of the values that equal their column's total up to rounding."""
     rounding = np.where(values % 1, _rounding_error(values), 0)
     return abs(values - total) <= rounding + _SUM_TOLERANCE * abs(total) + 1e-9
 

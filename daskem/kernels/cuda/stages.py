@@ -91,7 +91,7 @@ class _Fused(Stages):
     _sums_shape: tuple[int, int]  # for each component
 
     def _divide_warps(self, warps: int, per_warp: int) -> None:
-        """Spread so many warps, each with `per_warp` components, evenly over the fewest blocks."""
+        """Spread the `warps`, each with `per_warp` components, evenly over the fewest blocks."""
         self._blocks = -(-warps // _MAX_BLOCK_WARPS)
         warps_per_block = -(-warps // self._blocks)
         self._evaluate_threads = self._accumulate_threads = _WARP_THREADS * warps_per_block
@@ -107,6 +107,7 @@ class _Fused(Stages):
         return max(min(wanted, n_rows // _MIN_BLOCK_ROWS), 1)
 
     def evaluate(self, rows: Array, joint: Array) -> None:
+        """Launch the kernel that writes the forms' values at a tile of rows to `joint`."""
         kernel = self.program.get_function("evaluate")
         threads = self._evaluate_threads
         grid = self._blocks, self._segments(len(rows), threads, self._blocks, kernel)
@@ -114,6 +115,7 @@ class _Fused(Stages):
         kernel(grid, (threads,), (rows, np.int32(len(rows)), *self._parameters, joint, pitch))
 
     def accumulate(self, rows: Array, resp: TileResp) -> None:
+        """Launch the kernel that adds a tile's moments to the sums, which the first call makes."""
         kernel = self.program.get_function("accumulate")
         threads = self._accumulate_threads
         if self.sums is None:
@@ -152,6 +154,7 @@ class _Full(_Centred):
     """Full covariances on tensor cores, with one component for each warp."""
 
     def __init__(self, form: Quadratic, dtype: np.dtype) -> None:
+        """Load the kernels for this width and precision, and copy the form to the device."""
         k, d = form.centres.shape
         self.program = programs.program("full", dtype, d)
         self._divide_warps(k, 1)
@@ -160,6 +163,7 @@ class _Full(_Centred):
         self._sums_shape = width + 2, width
 
     def moments(self) -> RawMoments:
+        """Fetch the sums to the host, as moments with whole symmetric matrices."""
         k, d = self._centres.shape
         count, first, lower = self._totals(k, d)
         second = np.where(np.tri(d, dtype=bool), lower[:, :d], lower[:, :d].mT)
@@ -173,6 +177,7 @@ class _Diagonal(_Centred):
     _accumulate_threads = 64
 
     def __init__(self, form: Quadratic, dtype: np.dtype) -> None:
+        """Load the kernels for this width and precision, and copy the form to the device."""
         k, d = form.centres.shape
         self.program = programs.program("diagonal", dtype, d)
         self.n_components = _round_up(k, 32)
@@ -182,6 +187,7 @@ class _Diagonal(_Centred):
         self._sums_shape = 3, d
 
     def moments(self) -> RawMoments:
+        """Fetch the sums to the host, as diagonal moments about each component's centre."""
         count, first, second = self._totals(*self._centres.shape)
         return RawMoments(self._centres.astype(np.float64), count, first, second[:, 0])
 
@@ -190,6 +196,7 @@ class _Expanded(_Fused):
     """Diagonal covariances on tensor cores, expanded about one origin, with 16 for each warp."""
 
     def __init__(self, form: Expanded, dtype: np.dtype) -> None:
+        """Load the kernels for this width and precision, and copy the form to the device."""
         self._form = form
         k = len(form.offsets)
         d = len(form.origin)
@@ -204,6 +211,7 @@ class _Expanded(_Fused):
         self._sums_shape = 3, width
 
     def moments(self) -> RawMoments:
+        """Fetch the sums to the host, as diagonal moments about the common origin."""
         count, first, second = self._totals(len(self._form.offsets), len(self._form.origin))
         return self._form.read_moments(count, np.hstack([first, second[:, 0]]))
 
@@ -212,6 +220,7 @@ class _Products(Stages):
     """Full covariances by cuBLAS, where a factor would not fit in a warp's registers."""
 
     def __init__(self, form: Quadratic, dtype: np.dtype) -> None:
+        """Copy the form to the device, and start its sums at zero."""
         self.n_components, d = form.centres.shape
         self.program = programs.program("diagonal", dtype, d)
         centres, shifts = form.round_centres(dtype)
@@ -221,11 +230,13 @@ class _Products(Stages):
         self.sums = cp.zeros((self.n_components, d + 1, d + 1))
 
     def evaluate(self, rows: Array, joint: Array) -> None:
+        """Write the forms' values at a tile to `joint`, by a matrix product for each one."""
         for k in range(self.n_components):
             z = (rows - self._centres[k]) @ self._factors[k]
             joint[k, : len(rows)] = self._offsets[k] - _squared_norm(z, self._shifts[k], axis=1)
 
     def accumulate(self, rows: Array, resp: TileResp) -> None:
+        """Add a tile's moments to the sums, by one matrix product for each component."""
         n, d = rows.shape
         tops = resp.tops[:n]
         scales = resp.scales[:n]
@@ -239,6 +250,7 @@ class _Products(Stages):
             self.sums[k] += (centred * weights[:, None]).T @ centred
 
     def moments(self) -> RawMoments:
+        """Fetch the sums to the host, as moments about each component's centre."""
         sums = self.sums.get()
         second = (sums[:, :-1, :-1] + sums[:, :-1, :-1].mT) / 2
         centres = self._centres.get().astype(np.float64)

@@ -63,7 +63,7 @@ def read_gaussians(attributes: Attributes, family: Gaussian, n_columns: int) -> 
 
 
 def has_other_covariance_shape(settings: Settings, attributes: Attributes) -> bool:
-    """Tell whether `covariances_` is there, but not in the shape that `covariance_type` gives."""
+    """Return whether `covariances_` is there, but not in the shape that `covariance_type` gives."""
     if np.ndim(attributes.get("means_", ())) != 2 or "covariances_" not in attributes:
         return False
     shape = gaussian_family(settings).structure.shape(*np.shape(attributes["means_"]))

@@ -31,7 +31,7 @@ def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
 
 
 def mixture_attributes(fitted: FittedModel) -> dict[str, Any]:
-    """Return the attributes of a mixture that EM fits, but for those of its components."""
+    """Return the attributes of a mixture that EM fits, except those of its components."""
     attributes = common_attributes(fitted)
     attributes["weights_"] = fitted.weights[: fitted.n_components]
     if fitted.model.noise:

@@ -50,6 +50,7 @@ class DrawSample:
     missing: str
 
     def __call__(self, rows: Rows) -> Draws:
+        """Return a draw from those of these rows that count, and one from any labelled ones."""
         counted = to_host(is_counted(rows, self.missing))
         all_rows = PrioritySample.of(rows, self.spec, counted)
         if rows.labels is None:
@@ -60,7 +61,7 @@ class DrawSample:
 
 @dataclass(frozen=True, eq=False)
 class DrawOutliers:
-    """The reduction that draws the rows that a rough model explains worst, the worst above all.
+    """The reduction that draws rows which a rough model explains badly, the worse the likelier.
 
     Small, distant clusters that the first sample missed are among them.
     """
@@ -88,6 +89,7 @@ class DrawOutliers:
         )
 
     def __call__(self, rows: Rows) -> PrioritySample:
+        """Return a draw from the rows below the threshold, which favours those far below it."""
         counted = to_host(is_counted(rows, self.missing))
         excess = (self.threshold - _best_joints(self.pilot, rows)) / self.scale
         importances = np.clip(excess, 0, _MAX_EXCESS) ** 3 * to_host(rows.weights_or_ones())

@@ -28,7 +28,7 @@ _MIN_STORED_ROWS = 2000
 
 
 def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: int) -> int:
-    """Return how many rows to draw: more for larger models and data, and all if few more."""
+    """Return how many rows to draw: more for larger models and data, or all if that is few more."""
     usual = min(max(n_rows // _SAMPLED_ONE_IN, _USUAL_ROWS), _AMPLE_ROWS)
     usual = min(usual, _USUAL_CELLS // n_columns)
     needed = max(usual, _ROWS_PER_COMPONENT * n_components, n_parameters)
@@ -39,7 +39,7 @@ def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: in
 
 
 def storable_rows(n_columns: int) -> int:
-    """Return how many rows of so many columns a checkpoint can afford to hold."""
+    """Return how many rows of `n_columns` columns a checkpoint can afford to hold."""
     return min(max(_STORED_CELLS // n_columns, _MIN_STORED_ROWS), _USUAL_ROWS)
 
 
@@ -95,11 +95,11 @@ class WeightedSample:
         )
 
     def subsample(self, kept: Array, chances: Array | float) -> Self:
-        """Return the rows that were `kept` by these chances, weighted to stand for the rest too."""
+        """Return the `kept` rows, each with its weight divided by its chance of being kept."""
         return replace(self, rows=self.rows[kept], weights=self.weights[kept] / chances)
 
     def excerpt(self, n_rows: int | None = None) -> Self:
-        """Return about so many of the rows, or by default as many as a checkpoint can hold."""
+        """Return a subsample of about the given size, by default as large as a checkpoint holds."""
         n = len(self.rows)
         if n_rows is None:
             step = min(math.ceil(self.rows.values.size / _STORED_CELLS), n // _MIN_STORED_ROWS)

@@ -14,7 +14,10 @@ def _add_later_keys(record: dict[str, Any]) -> None:
 
 
 def _forget_positions_as_columns(record: dict[str, Any]) -> None:
-    """Leave unnamed columns to the hashes: Polars, Arrow and xarray tables had lost their names."""
+    """Drop stored column names that are mere positions, so that only the hashes are compared.
+
+    Earlier releases lost the names of Polars, Arrow and xarray tables, which now have them.
+    """
     if are_positions(record["data"]["the columns"]):
         del record["data"]["the columns"]
 
@@ -43,9 +46,13 @@ def _pool_statistics(record: dict[str, Any]) -> None:
 
 
 def _add_weight_totals(record: dict[str, Any]) -> None:
-    """Let the fit go on with its weights as they were given, so that it scales and splits none."""
+    """Add the totals of the weights, with values under which none is scaled or split.
+
+    The fit then goes on with its weights as they were given, as the release that began it did.
+    """
 
     def totals(n_rows: int) -> dict[str, Any]:
+        """Return the record of the totals of `n_rows` weights of 1 that are not frequencies."""
         fields = {"n_rows": n_rows, "weight": float(n_rows), "frequencies": False}
         return object_record("state.WeightTotals", fields)
 

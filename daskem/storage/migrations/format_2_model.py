@@ -54,7 +54,10 @@ def _take_noise_off_quantiles(record: dict[str, Any]) -> None:
 
 
 def _add_residual_allowance(record: dict[str, Any]) -> None:
-    """Let only a PCA's unusual residuals count as anomalous, since the quantiles know of none."""
+    """Set each PCA's `residual_allowance`, so that only unusual residuals add to a score.
+
+    The stored quantiles were measured without any residuals.
+    """
     for pca in fields_of_all(record["fitted"].get("preprocess_"), "step.PCA"):
         pca["residual_allowance"] = _UNUSUAL_RESIDUAL
 

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class WarmStart:
-    """How the fit ended whose model a new fit starts from."""
+    """How the earlier fit ended, from whose model a warm start begins."""
 
     converged: bool
     history: Array  # its objective after each iteration
@@ -40,7 +40,7 @@ class Checkpoint:
     blocks: Sequence[int] | None = None
 
     def fix_row_order(self, table: InputTable) -> InputTable:
-        """Return the table with its rows in an order that each pass, and each run, will find."""
+        """Return the table with its rows in an order that is the same in each pass and each run."""
         if table.origin.frame is not None and is_shuffled(table.origin.frame):
             return sort_partitions(table)
         return table

@@ -66,6 +66,7 @@ class CheckpointFile(Checkpoint):
         self.blocks = self._last["blocks"].tolist() if self._last else None
 
     def fix_row_order(self, table: InputTable) -> InputTable:
+        """Sort a DataFrame's partitions if the last run did, or at first if they may vary."""
         if table.origin.frame is None:
             return table
         # The next run persists its DataFrame anew, perhaps after a shuffle.
@@ -76,6 +77,7 @@ class CheckpointFile(Checkpoint):
         return table
 
     def fitted_steps(self, fitter: StepFitter) -> FittedSteps:
+        """Return the stored preprocessing steps after checking the settings, or else fit them."""
         if self._last:
             self._check_settings()
             self._check_data(self._last["data"], _describe_columns(fitter.table))
@@ -87,6 +89,7 @@ class CheckpointFile(Checkpoint):
     def attach(
         self, table: InputTable, fits: Sequence[Fit], start: WarmStart | None = None
     ) -> None:
+        """Record what identifies this fit, and raise if the last run had another start or input."""
         families = [fit.seeding.family for fit in fits]
         self._codec = replace(self._codec, custom=CustomClasses(families))
         self._identity["data"] = _describe_columns(table.given)
@@ -101,6 +104,7 @@ class CheckpointFile(Checkpoint):
             format_2.check_preprocessed_rows(self._last, fitter, table, self._path.label)
 
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:
+        """Record the seeds, and make the runner go on from the last run's passes and hashes."""
         self._identity["seeds"] = seeds
         if self.blocks is not None:
             self._check_data(_describe_chunks(self.blocks), _describe_chunks(runner.block_sizes))
@@ -109,6 +113,7 @@ class CheckpointFile(Checkpoint):
         runner.changes.expect(self._last.get("digests"), self._path.label)
 
     def restore_or_compute(self, stage: str, compute: Callable[[], Value]) -> Value:
+        """Return the stored state of a stage, or else compute it and keep it for the next save."""
         if stage in self._stages:
             return self._codec.decode(self._stages[stage])
         value = compute()
@@ -122,6 +127,7 @@ class CheckpointFile(Checkpoint):
         runner: PassRunner,
         best_model: Callable[[Value], SavedModel | None] = lambda _: None,
     ) -> None:
+        """Write the file anew, with this state of a stage and the best model that it holds."""
         self._stages[stage] = self._codec.encode(state)
         model = best_model(state)
         record = self._identity | {
@@ -201,7 +207,7 @@ def _describe_columns(table: InputTable) -> dict[str, Any]:
 
 
 def _describe_chunks(blocks: Sequence[int]) -> dict[str, Any]:
-    """Return the sizes of a table with so many rows in each chunk, under the names in errors."""
+    """Return a table's sizes, given the rows in each chunk, under the names that errors use."""
     return {"the number of rows": sum(blocks), "the rows in each chunk": list(blocks)}
 
 

@@ -30,7 +30,7 @@ def family_fingerprint(state: Any) -> Array:
 
 
 def is_same_fingerprint(found: Array, stored: Array) -> bool:
-    """Tell whether two fingerprints differ by no more than rounding."""
+    """Return whether two fingerprints differ by no more than rounding."""
     return found.shape == stored.shape and np.allclose(
         found, stored, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE, equal_nan=True
     )

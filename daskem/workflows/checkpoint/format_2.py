@@ -44,6 +44,7 @@ def refit_steps(record: Mapping[str, Any], fitter: StepFitter, label: str) -> Fi
         return fitted
 
     def choose_stored(position: int, refitted: Step) -> Step:
+        """Return the stored step at this position, or raise if it differs from the refitted one."""
         if not _are_alike(stored[position], refitted):
             name = type(refitted).__name__
             raise CheckpointError.of_other(
@@ -93,6 +94,7 @@ class _CountMatches:
     row: Array
 
     def __call__(self, rows: Rows) -> int:
+        """Return how many of these rows equal the row, up to rounding."""
         tolerance = _MAX_ROUNDING * np.nanmax(np.abs(self.row))
         is_close = np.isclose(rows.values, self.row, rtol=0, atol=tolerance, equal_nan=True)
         return int(np.all(is_close, axis=1).sum())
@@ -106,12 +108,13 @@ class _FindRanges:
     missing: str
 
     def __call__(self, rows: Rows) -> Ranges | None:
+        """Return the ranges of the rows that count, or None if there are no dense ones."""
         values = rows.select(is_counted(rows, self.missing)).values
         return Ranges.of(values) if isinstance(values, np.ndarray) and len(values) else None
 
 
 def _are_alike(stored: Step, refitted: Step) -> bool:
-    """Tell whether two fitted steps agree up to rounding, which can flip a principal component."""
+    """Return whether two fitted steps agree up to rounding, which can flip a PCA's axis."""
     # A mean that is 0 but for rounding has no scale of its own, so it takes the data's.
     if isinstance(stored, Standardize) and isinstance(refitted, Standardize):
         deviation = np.max(refitted.scale)
@@ -132,7 +135,7 @@ def _are_alike(stored: Step, refitted: Step) -> bool:
 
 
 def _are_close(stored: Array, found: Array, min_scale: float = 0.0) -> bool:
-    """Tell whether two arrays differ only by the rounding of the largest value, or of a scale."""
+    """Return whether two arrays differ only by the rounding of the largest value, or of a scale."""
     if np.shape(stored) != np.shape(found):
         return False
     scale = max(np.abs(stored).max(), min_scale)

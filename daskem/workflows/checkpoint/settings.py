@@ -44,7 +44,7 @@ class CheckpointSettings:
         return None
 
     def _restores_to(self, stored: Any, record: Any) -> bool:
-        """Tell whether a stored setting, once restored, has the value of one of this run's."""
+        """Return whether a stored setting, once restored, has the value of one of this run's."""
         try:
             return _are_equal(self._normalize(stored), record)
         except (LookupError, TypeError, ValueError):  # such as a family that this run lacks
@@ -67,12 +67,12 @@ def start_hash(seeding: Seeding) -> str:
 
 
 def _without_generator(value: Any) -> Any:
-    """Return None for a random generator, whose state is moot since the seed is stored."""
+    """Return None for a random generator, since the seed is stored instead, or else the value."""
     return None if isinstance(value, np.random.Generator | np.random.RandomState) else value
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    """Tell whether two records hold the same values. NaN equals NaN."""
+    """Return whether two records hold the same values. NaN equals NaN."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_are_equal(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):

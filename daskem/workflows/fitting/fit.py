@@ -97,7 +97,10 @@ def drive_fit(
 def _build_fit(
     plan: FitPlan, table: InputTable, context: FitContext, *, start: FittedModel | None
 ) -> Fit:
-    """Return the plan's strategy with its start and its seed, and tie the checkpoint to it."""
+    """Return the plan's `Fit`, from any warm `start` and with the seed of any checkpoint.
+
+    This also attaches the checkpoint, which raises if it belongs to another fit.
+    """
     checkpoint = context.checkpoint
     last_fit = None
     if start is not None:

@@ -47,7 +47,7 @@ class FitPlan:
     to_saved: Callable[[FittedModel], SavedModel]
 
     def make_fit(self, table: InputTable, options: RunOptions) -> Fit:
-        """Return the strategy that carries the plan out on a table. No row is read."""
+        """Return the `Fit`, the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
         check_column_roles(table, family)
         row_work = work_per_row(family, k, d) * table.width // d

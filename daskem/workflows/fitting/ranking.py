@@ -96,9 +96,10 @@ def grid_edge_problems(grid: Grid, best: Mapping[str, Any]) -> list[str]:
 def too_few_components_problems(
     results: pd.DataFrame, scores: Sequence[CandidateScores], *, best: int, criterion: str
 ) -> list[str]:
-    """Say so if all candidates larger than the `best` collapsed, and one might have beaten it.
+    """Return a warning's text if the winner may have too few components, or else [].
 
-    That is one which scores better, and whose family cannot tell what the collapse gained.
+    That is so if all candidates larger than the `best` collapsed, and one of them scores better
+    while its family cannot tell what the collapse gained.
     """
     sizes = results.get("n_components")
     if sizes is None:
@@ -117,7 +118,7 @@ def too_few_components_problems(
 
 
 def _describe_other_settings(point: Mapping[str, Any]) -> str:
-    """Return a candidate's settings, but for its number of components, as a short text."""
+    """Return a candidate's settings, except its number of components, as a short text."""
     parts = []
     for name, value in point.items():
         if name == "covariance_type":
@@ -128,5 +129,5 @@ def _describe_other_settings(point: Mapping[str, Any]) -> str:
 
 
 def _is_number(value: Any) -> bool:
-    """Tell whether a value is a real number, and not a flag."""
+    """Return whether a value is a real number, and not a flag."""
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -152,7 +152,10 @@ def _blend(
     plan: FitPlan,
     stepwise: Stepwise,
 ) -> _Blend:
-    """Blend a batch's statistics into the model's. Its rows count as the first ones did."""
+    """Return the model's statistics with a batch's blended in, and the batch's share of them.
+
+    The batch's weights are turned into observations by the same rule as those of the first fit.
+    """
     online, record = check_updatable(fitted)
     if _layout(batch.stats) != _layout(online.stats):
         raise ArgumentError(

@@ -36,7 +36,7 @@ def seeding_from(model: Model, seeding: Seeding, n_columns: int) -> Seeding:
 
 
 def hedged_seeding(start: FittedModel, seeding: Seeding, table: InputTable) -> Seeding:
-    """Return a warm start's seeding with room for values that its earlier rows never showed.
+    """Return a warm start's seeding with any rates of zero lifted, to allow unseen values.
 
     A fit that was cut short, and now goes on with as many rows, starts exactly where it stopped.
     """

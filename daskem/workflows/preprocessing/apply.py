@@ -75,6 +75,7 @@ class BlockPreprocessor:
         return self.token
 
     def __call__(self, block: AnyArray, block_id: tuple[int, ...]) -> Array:
+        """Return one block of a Dask array after the steps. Dask passes in `block_id`."""
         with locate_block(self.first_rows, block_id[0]) as first_row:
             return self.apply(block, first_row)
 

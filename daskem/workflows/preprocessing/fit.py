@@ -90,6 +90,7 @@ class _SurveyForStep:
     validator: RowValidator
 
     def __call__(self, rows: Rows) -> Any:
+        """Check these rows, and return the step's survey of those that count, if any do."""
         self.validator(rows)
         rows = rows.select(is_counted(rows, self.validator.missing))
         if not len(rows):

@@ -28,7 +28,7 @@ def open_input(X: Any) -> Any:
 
 
 def sources_of(X: Any) -> Sequence[FilePath]:
-    """Return where a table from `read`, or a local Zarr array, lies."""
+    """Return the paths behind a table from `read` or a local Zarr array, and else none."""
     if isinstance(X, FileTable):
         return X.sources
     store = X.store if isinstance(X, zarr.Array) else None

@@ -60,7 +60,7 @@ def table_to_fit(X: Any, *, roles: Mapping[str, Any], family: Any, feature_dims:
 
 
 def without_identifiers(frame: Any, family: Any) -> Any:
-    """Return a DataFrame without its identifiers, but for any that the family names."""
+    """Return a DataFrame without its identifiers, except any that the family names."""
     labels = list(frame.columns)
     names = [None] * len(labels) if are_positions(labels) else labels
     chosen = chosen_columns(family, schema_of(column_labels(frame), len(labels)))
@@ -94,7 +94,10 @@ def _features_of_array_or_frame(X: Any, family: Any, roles: Mapping[str, Any]) -
 
 
 def _layout_without_identifiers(X: Any, layout: Layout, family: Any) -> Layout:
-    """Return a cube's layout without the variables that are identifiers."""
+    """Return a cube's layout without its identifiers, and warn that those are left out.
+
+    A variable that the family names stays in.
+    """
     schema = Schema(column_names(layout))
     chosen = {schema.names[j] for j in chosen_columns(family, schema)}
     left_out = [name for name in find_identifier_variables(X, layout) if name not in chosen]
@@ -108,7 +111,7 @@ def _features_of_file(file: FileTable, family: Any, reserved: Sequence[str]) -> 
     categorical = categorical_columns(family)
 
     def takes_text(name: str) -> bool:
-        """Tell whether a column may be categorical. Any may be, if some are given by position."""
+        """Return whether a column may be categorical. Any may be, if some are given by position."""
         return any(column == name or not isinstance(column, str) for column in categorical)
 
     named = named_columns(family)

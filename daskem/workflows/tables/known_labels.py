@@ -114,18 +114,18 @@ def _place_new_names(names: list[Any], new: list[Any], overlaps: Array) -> list[
 
 
 def _is_number(label: Any) -> bool:
-    """Tell whether a label is a number, or a text that spells one."""
+    """Return whether a label is a number, or a text that spells one."""
     return isinstance(meaning(label), int | float)
 
 
 def _is_unknown(label: Any) -> bool:
-    """Tell whether a label says that the component is not known: a blank, "nan" or −1."""
+    """Return whether a label says that the component is not known: a blank, "nan" or −1."""
     is_blank = isinstance(label, str) and normalize_text(label).lower() in ("", "nan")
     return is_blank or meaning(label) == -1
 
 
 def _are_component_numbers(labels: Sequence[Any], n_components: int) -> bool:
-    """Tell whether labels are numbers, or texts such as "0" and "1" that spell components'."""
+    """Return whether labels are numbers, or texts such as "0" and "1" that spell components'."""
     components = range(max(n_components, len(labels)))
     return all(meaning(label) in components for label in labels if isinstance(label, str))
 

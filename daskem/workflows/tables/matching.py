@@ -74,7 +74,7 @@ def match_file(file: FileTable, fitted: FittedModel, reserved: Sequence[str]) ->
     levels = input_levels(fitted)
 
     def takes_text(name: str) -> bool:
-        """Tell whether a column may hold text, which any may if the model has levels."""
+        """Return whether a column may hold text, which any may if the model has levels."""
         return bool(levels)
 
     if not file.chosen:

@@ -25,7 +25,7 @@ def canonical_labels(labels: Array) -> Array:
 
 
 def is_similar_partition(labels: Array, other_labels: Array) -> bool:
-    """Whether two partitions agree on nearly all rows, however their clusters are numbered."""
+    """Return whether two partitions agree on nearly all rows, however they number clusters."""
     table = contingency_matrix(labels, other_labels)
     n_agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
     return bool(n_agreeing >= _MIN_AGREEMENT * len(labels))

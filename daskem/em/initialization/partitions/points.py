@@ -41,6 +41,7 @@ class LogTails:
         return cls(medians, limits) if (farthest > limits).any() else None
 
     def __call__(self, values: Array) -> Array:
+        """Return values less their medians, with those beyond the limits on a log scale."""
         with np.errstate(over="ignore"):
             centred = values - self.medians
             ratios = np.clip(np.abs(centred) / self.limits, 1.0, 1e300)

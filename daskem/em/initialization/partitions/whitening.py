@@ -108,7 +108,7 @@ def whitened_partitions(
 
 
 def is_clearly_tighter(values: Array, weights: Array, labels: Array, *, than: Array) -> bool:
-    """Whether one partition fits the rows clearly better than another, under a tied covariance."""
+    """Return whether a partition fits clearly better than another, under a tied covariance."""
     white, _ = _whiten(values, weights)
     k = max(labels.max(), than.max()) + 1
     cost = _TiedGaussians.fit(white, weights, labels, k=k).cost
@@ -124,7 +124,7 @@ def _affordable_tries(n: int, d: int, k: int) -> int:
 
 
 def _is_central(values: Array, weights: Array) -> Array:
-    """Mark the rows that are no outliers by their Mahalanobis distance, (n,).
+    """Return a mask, (n,), of the rows that are not outliers by their Mahalanobis distance.
 
     It is needed for heavy tails: a few rows off the main axis would hide the groups' directions.
     """

@@ -60,7 +60,7 @@ def _two_means(
 
 
 def _is_nearer_to_first(points: Array, first: Array, second: Array) -> Array:
-    """Mark the points that are nearer to each component's first centre than its second, (n, K)."""
+    """Return a mask, (n, K), of the points nearer to a component's first centre than its second."""
     thresholds = ((first - second) * (first + second)).sum(axis=1) / 2
     return thresholds < ((first - second) @ points.T).T
 

@@ -63,7 +63,7 @@ def improve_by_split_merge(
 
 
 def _can_afford_a_move(race: Race) -> bool:
-    """Whether what is left of a race's limits pays for a proposal and some steps after it."""
+    """Return whether a race's remaining budget pays for a proposal and some steps after it."""
     return race.max_rounds > 0 and race.max_steps > _STEPS_PER_PROPOSAL
 
 

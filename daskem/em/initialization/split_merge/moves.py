@@ -73,7 +73,7 @@ class SplitMergeGains:
                 yield Move(tuple(cheap[:n_merges]))
 
     def _all_gainful_swaps(self, merges: list[Merge], splits: list[int]) -> Move:
-        """Return one move of every split that gains more than a merge of other components loses.
+        """Return one move with every split that gains more than a merge of other components loses.
 
         It is needed for a hundred or more clusters, where single swaps would use up the budget.
         """

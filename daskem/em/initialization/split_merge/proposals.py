@@ -133,7 +133,10 @@ def _refine_split(mixture: RefittedMixture, cut: Array) -> tuple[Array, Array]:
 
 
 def _merge_partners(mixture: RefittedMixture, is_used: Array) -> Array:
-    """Return the component that each overlaps most, or else that its rows like next best, (K,)."""
+    """Return for each component the other that it overlaps most, (K,).
+
+    Without any overlap, that is the one under which most of its rows are second likeliest.
+    """
     k = len(is_used)
     labels = mixture.joint.argmax(axis=1)
     is_ruled_out = (labels[:, None] == np.arange(k)) | ~is_used
