@@ -2,14 +2,14 @@
 
 Each capability is a protocol, followed by the functions that call its methods or else fall back.
 A family need not inherit from a protocol, and may define any of its methods without the others.
-Only a method counts, so a field that happens to be called `penalty` is harmless. The rest of daskem
-calls these functions, and never the methods themselves.
+Only a method that takes the protocol's arguments counts, so a field that happens to be called
+`penalty` is harmless. The rest of daskem calls these functions, and never the methods themselves.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Concatenate, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,12 +21,24 @@ from daskem.core.rows import FamilyInput
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families.base import Family
-from daskem.families.methods import find_method, find_shortcut
+from daskem.families.methods import Arguments, Result, find_method, is_up_to_date
 from daskem.kernels import Batch
 from daskem.kernels.arrays import Array
 
 AnyFamily: TypeAlias = Family[Any, Any]
 SomeFamily = TypeVar("SomeFamily", bound=AnyFamily)
+
+
+def _find_shortcut(
+    family: AnyFamily, hook: Callable[Concatenate[Any, Arguments], Result]
+) -> Callable[Arguments, Result] | None:
+    """Return a method that stands in for `log_density` and `statistics`, if it is still valid.
+
+    The result is None if the family lacks the method, or if it inherits the method from a class
+    whose `log_density`, `statistics` or `summarize` it overrides.
+    """
+    cls: type = type(family)
+    return find_method(family, hook) if is_up_to_date(cls, hook, Fused.summarize) else None
 
 
 class Parameterized(Protocol):
@@ -254,7 +266,7 @@ def is_mergeable(family: AnyFamily) -> bool:
     if not all(map(is_mergeable, members(family))):
         return False
     shares_parameters = any(domain.shared for domain in domains(family).values())
-    return bool(find_shortcut(family, Mergeable.max_log_likelihood)) and not shares_parameters
+    return bool(_find_shortcut(family, Mergeable.max_log_likelihood)) and not shares_parameters
 
 
 def max_log_likelihood(family: AnyFamily, stats: Any) -> Array:
@@ -294,13 +306,13 @@ def summarize(
     family: AnyFamily, params: Any, log_weights: Array, rows: FamilyInput, weights: Array | None
 ) -> EStepResult | None:
     """Run the fused E-step on complete rows. Return None if the plain E-step must take them."""
-    method = find_shortcut(family, Fused.summarize)
+    method = _find_shortcut(family, Fused.summarize)
     return method(params, log_weights, rows, weights) if method else None
 
 
 def is_fused(family: AnyFamily) -> bool:
     """Return whether the family has a fused E-step that no subclass has made out of date."""
-    return find_shortcut(family, Fused.summarize) is not None
+    return _find_shortcut(family, Fused.summarize) is not None
 
 
 def cast_values(family: AnyFamily, values: Array) -> Array:
@@ -324,7 +336,7 @@ def top_log_densities(
     family: AnyFamily, params: Any, log_weights: Array, rows: FamilyInput, m: int
 ) -> Array:
     """Return log-densities, (n, K), that give each row's score and its m likeliest components."""
-    method = find_shortcut(family, Fused.top_log_densities)
+    method = _find_shortcut(family, Fused.top_log_densities)
     return method(params, log_weights, rows, m) if method else family.log_density(params, rows)
 
 
@@ -343,14 +355,14 @@ class Embeddable(Protocol):
 
 def is_embeddable(family: AnyFamily) -> bool:
     """Return whether the family's fused E-step can take the other terms of a larger model."""
-    return find_shortcut(family, Embeddable.summarize_batch) is not None
+    return _find_shortcut(family, Embeddable.summarize_batch) is not None
 
 
 def summarize_batch(
     family: AnyFamily, params: Any, log_weights: Array, batch: Batch
 ) -> BatchResult | None:
     """Run a fused E-step as a part of a larger model. Return None if the plain one must be used."""
-    method = find_shortcut(family, Embeddable.summarize_batch)
+    method = _find_shortcut(family, Embeddable.summarize_batch)
     return method(params, log_weights, batch) if method else None
 
 

@@ -77,6 +77,18 @@ def with_properties(base):
     return type("Cluttered", (base,), dict.fromkeys(NAMES, property(lambda self: 300.0)))
 
 
+def with_unrelated_methods(base):
+    def method(self, *, verbose):
+        return 300.0
+
+    def without_arguments(self):
+        return 300.0
+
+    methods = dict.fromkeys(HOOKS, method) | {"survey": staticmethod(lambda rows: 300.0)}
+    methods |= dict.fromkeys(["penalty", "summarize", "n_parameters"], without_arguments)
+    return type("Cluttered", (base,), methods)
+
+
 def fit(family, **settings):
     settings = {"random_state": 0, "max_iter": 3, "tol": 0, "search": False} | settings
     return Mixture(family, 2, **settings).fit(COUNTS)
@@ -103,7 +115,8 @@ BASES = {
 def test_attributes_named_as_hooks_change_no_result(name):
     base, settings = BASES[name]
     expected = results(fit(base(**settings)))
-    for clutter in (with_fields, with_function_fields, with_constants, with_properties):
+    attributes = with_fields, with_function_fields, with_constants, with_properties
+    for clutter in (*attributes, with_unrelated_methods):
         np.testing.assert_equal(results(fit(clutter(base)(**settings))), expected)
 
 
@@ -122,8 +135,8 @@ def test_they_survive_a_search_a_checkpoint_and_a_model_file_inside_a_product(ba
 
 def test_a_method_named_as_a_hook_is_called():
     class Ridge(OwnPoisson, capabilities.Reporting):  # it leaves that protocol's methods undefined
-        def penalty(self, params):
-            return -params.rates.sum()
+        def penalty(self, theta, strength=1):
+            return -strength * theta.rates.sum()
 
     model = fit(Ridge(), max_iter=0)
     objective = model.score_samples(COUNTS).sum() - model.params_.rates.sum()
