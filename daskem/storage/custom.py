@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from copy import copy
+from itertools import cycle
 from typing import Any
 
 from daskem.families import capabilities
@@ -21,15 +22,18 @@ def families_in(value: Any) -> Iterator[Family[Any, Any]]:
             yield from families_in(item)
 
 
+def _is_custom(family: Family[Any, Any]) -> bool:
+    """Tell whether a family's class is the user's own, and not one of daskem's."""
+    return not type(family).__module__.startswith("daskem.")
+
+
 class CustomClasses:
     """The user's own classes that a file may name: some families, and the classes beside them."""
 
     def __init__(self, families: Any = ()) -> None:
         """Take the user's own from among these families and their members."""
         self.families = {
-            type(family).__name__: family
-            for family in families_in(families)
-            if not type(family).__module__.startswith("daskem.")
+            type(family).__name__: family for family in families_in(families) if _is_custom(family)
         }
 
     def find_class(self, name: str) -> type | None:
@@ -52,7 +56,7 @@ class CustomClasses:
 
         The copy keeps what no file can hold, such as functions.
         """
-        family = copy(self.families[name])
+        family = copy(self._template(name))
         for key, value in attributes.items():
             was_tuple = isinstance(value, list) and isinstance(vars(family).get(key), tuple)
             vars(family)[key] = tuple(value) if was_tuple else value
@@ -69,3 +73,26 @@ class CustomClasses:
         value: Any = object.__new__(cls)
         vars(value).update(attributes)
         return value
+
+    def _template(self, name: str) -> Family[Any, Any]:
+        """Return the user's family from which the next stored one of this name is restored."""
+        return self.families[name]
+
+
+class ModelFamilies(CustomClasses):
+    """The user's own families in one model, in which several parts may have the same class.
+
+    Such parts may hold different functions, so each is restored from its own family, in order.
+    """
+
+    def __init__(self, families: Any) -> None:
+        """Take the model's family, or a list of the user's own among its parts."""
+        super().__init__(families)
+        parts = [part for part in families_in(families) if _is_custom(part)]
+        self._in_turn = {
+            name: cycle([part for part in parts if type(part).__name__ == name])
+            for name in self.families
+        }
+
+    def _template(self, name: str) -> Family[Any, Any]:
+        return next(self._in_turn[name])

@@ -1,7 +1,7 @@
 """The one encoder of model files and checkpoints: from objects to records, and back."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from daskem import errors
 from daskem.core.columns.schema import as_label
 from daskem.errors import CheckpointError, ModelFileError
+from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, SparseRows
 from daskem.storage.custom import CustomClasses
@@ -45,7 +46,7 @@ class Codec:
     exact : bool
         Whether every value comes back with its own type, as a fit's state must for the fit to keep
         its bits. Otherwise the record is plainer: a tuple is a list, a NumPy number is Python's,
-        and of a user's classes only families are held, with their numbers, text and arrays.
+        and of a user's classes only families are held, with their data but not their functions.
     make_labelled : callable
         Makes a DataFrame or a Series of its values and the labels of each axis.
     """
@@ -113,11 +114,32 @@ class Codec:
             case np.random.Generator():
                 return {"$generator": value.bit_generator.state}
             case Family():  # its numbers may have come from the data; its code stays with the user
-                fields = {name: item for name, item in vars(value).items() if _is_plain(item)}
+                members = capabilities.members(value)
+                fields = {
+                    name: self.encode(item)
+                    for name, item in vars(value).items()
+                    if self._is_data(item, members)
+                }
                 return object_record(f"custom.{type(value).__name__}", fields)
             case object(axes=axes, to_numpy=to_numpy):  # a DataFrame or a Series
                 return {"$labelled": to_numpy(), "axes": [list(map(as_label, a)) for a in axes]}
         return value  # the archive makes an array of it, or refuses it by its path
+
+    def _is_data(self, value: Any, members: Sequence[Family[Any, Any]]) -> bool:
+        """Tell whether an attribute of a user's family can be stored, unlike a function.
+
+        It may hold numbers, text, arrays, tagged values such as priors, and the family's `members`.
+        """
+        match value:
+            case list() | tuple():
+                return all(self._is_data(item, members) for item in value)
+            case dict():
+                has_text_keys = all(isinstance(key, str) for key in value)
+                return has_text_keys and self._is_data(list(value.values()), members)
+            case Family():
+                return any(value is member for member in members)
+        is_plain = isinstance(value, int | float | str | np.ndarray | np.generic | None)
+        return is_plain or type(value) in self._tags
 
     def _encode_exactly(self, value: Any) -> Any:
         """Return the record of a part of a fit's state that has no tag."""
@@ -166,12 +188,3 @@ class Codec:
             f"The model's family, {name}, is not part of daskem, and a model file holds no code. "
             f"Pass it in: load(path, family={name}(...))."
         )
-
-
-def _is_plain(value: Any) -> bool:
-    """Return whether a value holds only numbers, text and arrays, perhaps in lists and dicts."""
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
-    return isinstance(value, int | float | str | np.ndarray | np.generic | None)

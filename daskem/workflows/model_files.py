@@ -12,7 +12,7 @@ from daskem.io.archives import read_archive, write_archive
 from daskem.io.paths import FilePath, Location
 from daskem.kernels.arrays import Array
 from daskem.storage.archive import CHECKPOINT, MODEL
-from daskem.storage.custom import CustomClasses
+from daskem.storage.custom import ModelFamilies
 from daskem.storage.encoding import Codec
 from daskem.storage.migrations import migrate_model
 from daskem.storage.model_record import SavedModel, decode_model, encode_model
@@ -41,7 +41,7 @@ def load_model(
     record = archived if archived["format"] == MODEL.name else archived.get("model")
     if record is None:
         raise ModelFileError(f"{path} is a checkpoint that holds no model yet. Resume its fit.")
-    codec = Codec(MODEL_CLASSES, CustomClasses(families), make_labelled=_to_pandas)
+    codec = Codec(MODEL_CLASSES, ModelFamilies(families), make_labelled=_to_pandas)
     try:
         with np.errstate(all="ignore"):
             migrate_model(record, archived["version"])

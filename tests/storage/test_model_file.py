@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import daskem
-from daskem import GaussianMixture, Mixture, SoftKMeans, families
+from daskem import GaussianMixture, Mixture, SoftKMeans, families, priors
 from daskem.errors import ModelFileError
 from daskem.storage.archive import MODEL
 from tests.helpers import COVARIANCE_TYPES, REFERENCE, STORED, bits, blobs
@@ -158,3 +159,47 @@ def test_a_file_that_holds_no_valid_model_is_refused(saved, change, message):
 def test_the_file_holds_only_plain_arrays(saved):
     assert all(name.endswith(".npy") for name in zipfile.ZipFile(saved).namelist())
     assert {array.dtype.kind for array in np.load(saved, allow_pickle=False).values()} == set("fiu")
+
+
+AMOUNTS = np.random.default_rng(0).poisson(np.repeat([[6], [20]], 50, axis=0), (100, 2)) + 1.0
+
+
+@pytest.mark.parametrize(
+    ("base", "setting"),
+    [
+        (families.Gaussian, {"prior": priors.NormalInverseWishart()}),
+        (families.Hurdle, {"family": families.LogNormal()}),
+        (families.Product, {"parts": {0: families.Gaussian(), 1: families.Categorical()}}),
+    ],
+)
+def test_a_subclass_keeps_what_its_prior_and_its_members_took_from_the_data(
+    base, setting, tmp_path
+):
+    class Subclass(base):
+        pass
+
+    family = Subclass(**setting)
+    model = Mixture(family, 2, search=False, random_state=0).fit(AMOUNTS)
+    model.save(tmp_path / "m.npz")
+    loaded = daskem.load(tmp_path / "m.npz", family=family)
+    assert loaded.partial_fit(AMOUNTS).score(AMOUNTS) == model.partial_fit(AMOUNTS).score(AMOUNTS)
+
+
+def test_parts_of_one_class_each_keep_their_own_function(tmp_path):
+    @dataclass(frozen=True)
+    class Linked(families.Gaussian):
+        link: object = field(kw_only=True)
+
+        def log_density(self, params, rows):
+            return super().log_density(params, self.link(rows))
+
+        def statistics(self, params, rows, resp):
+            return super().statistics(params, self.link(rows), resp)
+
+    parts = [Linked(link=np.log), Linked(link=np.sqrt)]
+    model = Mixture(families.Product(dict(enumerate(parts)))).fit(AMOUNTS)
+    model.save(tmp_path / "m.npz")
+    for given in (model.family, parts):
+        loaded = daskem.load(tmp_path / "m.npz", family=given)
+        assert loaded.score(AMOUNTS) == model.score(AMOUNTS)
+        assert loaded.family == model.family
