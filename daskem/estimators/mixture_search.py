@@ -45,7 +45,8 @@ def _of_winner(method: Callable[..., Any]) -> Any:
     def call_winner(search: "MixtureSearch", *args: Any, **kwargs: Any) -> Any:
         """Call the winner's method, or raise `NotFittedError`."""
         check_is_fitted(search, "best_estimator_")
-        return getattr(search.best_estimator_, name)(*args, **kwargs)
+        result = getattr(search.best_estimator_, name)(*args, **kwargs)
+        return search if result is search.best_estimator_ else result  # so that calls can chain
 
     def winner_has_method(search: "MixtureSearch") -> bool:
         """Return whether the winner has the method, or before a fit, whether it will."""

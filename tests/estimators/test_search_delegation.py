@@ -41,5 +41,5 @@ def test_the_methods_of_a_fitted_search_are_its_winners():
     np.testing.assert_array_equal(search.marginal([2, 0]).means_, winner.means_[:, [2, 0]])
     conditional = search.condition(X[:, :2], columns=[0, 1])
     np.testing.assert_array_equal(conditional.mean, winner.condition(X[:, :2], [0, 1]).mean)
-    search.partial_fit(X)
+    assert search.partial_fit(X).calibrate(X) is search
     assert (search.n_rows_, winner.n_batches_) == (300, 2)
