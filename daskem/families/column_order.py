@@ -42,6 +42,10 @@ def field_in_column_order(
     shape = family.shapes(k, d)[field]
     if shape in ((), (k,)):
         return value
+    if named := capabilities.column_roles(family):  # then the field runs over the predictors
+        predictors = tuple(named.all_columns[len(named.values) :])
+        has_names = all(isinstance(column, str) for column in predictors)
+        return in_column_order(name, value, Schema(predictors)) if has_names else value
     return in_column_order(name, value, schema, square=shape[-2:] == (d, d))
 
 

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from daskem.core.statistics.base import Joined
 from daskem.errors import ArgumentError
+from daskem.families.capabilities import column_roles
 from daskem.families.fields import fields_of, with_fields
 from daskem.kernels.arrays import Array, to_device_of
 from daskem.kernels.threads import pass_cache
@@ -172,6 +173,11 @@ def _match_by_parameters(first: FittedModel, second: FittedModel) -> _Pairs:
 
     A pair's overlap falls to 0 as the next nearest component gets as near.
     """
+    if column_roles(first.model.family) != column_roles(second.model.family):
+        raise ArgumentError(
+            "The two families give the columns different roles, so their parameters cannot be "
+            "compared. Name the same columns in both, in the same order."
+        )
     first_values = _parameter_matrix(first)
     second_values = _parameter_matrix(second)
     is_preprocessed = first.inputs.steps or second.inputs.steps

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from daskem.display.pages import render
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
+from daskem.families import capabilities
 from daskem.io.atomic import atomic_write, check_writable
 from daskem.io.paths import FilePath, Location
 from daskem.plots import figures
@@ -45,12 +46,16 @@ def report(
     estimator = fitted_estimator(model)
     target = FilePath.of(path)
     check_writable(target)
-    data = PlotData(estimator, X, sample_weight=sample_weight, max_rows=_MAX_SAMPLE_ROWS)
+    fitted = fitted_model(estimator)
+    sections = list(_training_sections(estimator))
+    if capabilities.column_roles(fitted.model.family) is None:  # it models all of its columns
+        data = PlotData(estimator, X, sample_weight=sample_weight, max_rows=_MAX_SAMPLE_ROWS)
+        sections += _column_sections(data)
     page = render(
         "report.html",
         title=title or "Model report",
-        views=model_views(fitted_model(estimator), max_rows=500, max_columns=100),
-        sections=list(_sections(data)),
+        views=model_views(fitted, max_rows=500, max_columns=100),
+        sections=sections,
         version=__version__,
     )
     with atomic_write(target) as draft, draft.open("wb") as file:
@@ -64,18 +69,21 @@ def is_report(path: FilePath) -> bool:
     return False
 
 
-def _sections(data: PlotData) -> Iterator[_Section]:
-    """Yield a section for each kind of plot that applies to the model."""
-    estimator = data.estimator
-    sample = data.sample
-    ending = f", over {sample.rows.shape[0]:,} of the {sample.n_rows:,} rows." if sample else "."
-    categorical = sorted(set(range(data.n_columns)) - set(data.numeric_columns))
+def _training_sections(estimator: Any) -> Iterator[_Section]:
+    """Yield a section for the search and one for the fit that made a model, if it had them."""
     if hasattr(estimator, "selection_"):
         plot = partial(figures.criterion, estimator)
         yield _draw_section("Criterion", "The winner is ringed.", [plot])
     if hasattr(estimator, "history_"):
         caption = "Iterations on all rows, after the search for a start."
         yield _draw_section("Convergence", caption, [partial(figures.convergence, estimator)])
+
+
+def _column_sections(data: PlotData) -> Iterator[_Section]:
+    """Yield a section for each kind of plot of the columns that applies to the model."""
+    sample = data.sample
+    ending = f", over {sample.rows.shape[0]:,} of the {sample.n_rows:,} rows." if sample else "."
+    categorical = sorted(set(range(data.n_columns)) - set(data.numeric_columns))
     if len(data.numeric_columns) > 1:
         shapes = "Ellipses of two standard deviations" if data.has_density else "Centres"
         caption = f"{shapes}, in the columns that part them best{ending}"

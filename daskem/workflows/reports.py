@@ -55,7 +55,10 @@ def original_means(fitted: FittedModel) -> Any:
     """Return each component's mean, (K, d), in the input's units and with its labels."""
     means = _means_in_input_units(fitted)
     if means is None:
-        raise ArgumentError(f"{type(fitted.model.family).__name__} does not define typical.")
+        raise ArgumentError(
+            f"{type(fitted.model.family).__name__} does not define typical, so its components "
+            "have no means of their own. Use describe to get those of some rows."
+        )
     if fitted.inputs.layout:
         return means_to_xarray(fitted.inputs.layout, means)
     if not fitted.inputs.has_names:

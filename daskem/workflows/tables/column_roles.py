@@ -14,7 +14,7 @@ from daskem.io.file_table import FileTable
 
 
 def select_named_columns(X: Any, family: Any) -> Any:
-    """Return the columns of a DataFrame or a file that the family gives by name, in its order.
+    """Return the columns of a DataFrame or a file that the family gives by name, in X's order.
 
     X stays whole if the family names none, or gives a position, which a selection would move.
     """
@@ -22,10 +22,11 @@ def select_named_columns(X: Any, family: Any) -> Any:
     if named is None or not all(isinstance(column, str) for column in named.all_columns):
         return X
     if isinstance(X, FileTable):
-        return X[list(dict.fromkeys(named.all_columns))]
+        chosen = X[list(dict.fromkeys(named.all_columns))].columns
+        return X[[column for column in X.columns if column in chosen]]
     if is_frame(X):
         schema = schema_of(column_labels(X), len(X.columns))
-        return select_columns(X, find_column_roles(named, schema).all_columns)
+        return select_columns(X, sorted(find_column_roles(named, schema).all_columns))
     return X
 
 

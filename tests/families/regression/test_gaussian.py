@@ -154,7 +154,7 @@ def test_a_saved_model_predicts_the_same_and_takes_more_rows(model, tmp_path):
     assert loaded.family == FAMILY
     np.testing.assert_array_equal(loaded.predict_proba(NPREG), model.predict_proba(NPREG))
     with pytest.warns(UserWarning, match="does not have valid feature names"):
-        loaded.partial_fit(NPREG[["yn", "x", "x2"]].to_numpy())
+        loaded.partial_fit(NPREG[list(model.feature_names_in_)].to_numpy())
     assert loaded.n_rows_ == 2 * len(NPREG)
     np.testing.assert_allclose(loaded.params_.coefficients, model.params_.coefficients, atol=1e-4)
 
@@ -162,6 +162,28 @@ def test_a_saved_model_predicts_the_same_and_takes_more_rows(model, tmp_path):
 def test_the_summary_has_the_weights_though_there_are_no_means(model, capsys):
     print_model(model_report(fitted_model(model)))
     assert "0.4940" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_an_array_is_read_in_the_order_of_the_table_that_was_fitted(is_file, tmp_path):
+    table = NPREG[["x2", "x", "yn"]]
+    table.to_parquet(tmp_path / "t.parquet")
+    model = mixture().fit(tmp_path / "t.parquet" if is_file else table)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        assert model.score(table.to_numpy()) == pytest.approx(model.score(table))
+
+
+def test_starting_coefficients_are_matched_to_the_predictors_by_name():
+    given = pd.DataFrame({"x2": [3.0, 4.0], "x": [1.0, 2.0]})
+    model = mixture(params_init={"coefficients": given}, max_iter=0).fit(NPREG)
+    np.testing.assert_array_equal(model.params_.coefficients, given[["x", "x2"]])
+
+
+def test_the_report_has_the_table_and_the_convergence(model, tmp_path):
+    plots.report(model, tmp_path / "report.html", NPREG)
+    page = (tmp_path / "report.html").read_text()
+    assert "0.4940" in page
+    assert page.count("<img") == 1
 
 
 def test_a_checkpoint_resumes_with_its_predictors_and_refuses_others(model, tmp_path, monkeypatch):
@@ -222,6 +244,11 @@ def test_unusable_predictors_are_named(predictors, message):
         (lambda _: mixture(BY_POSITION).fit(scipy.sparse.csr_array(ARRAY)), "needs dense data"),
         (lambda model: model.sample(), "no distribution of the predictors"),
         (lambda model: model.predict(NPREG[["x", "x2"]]), "lacks or repeats 'yn'"),
+        (lambda model: model.original_means(), "Use describe"),
+        (
+            lambda model: mixture(Regression("yn", ["x2", "x"])).fit(NPREG).align_to(model),
+            "different roles",
+        ),
         (lambda model: plots.ellipses(model, NPREG), "given the others"),
     ],
 )
