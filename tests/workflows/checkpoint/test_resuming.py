@@ -110,6 +110,21 @@ RESUMED = {
     "k-means": lambda: (SoftKMeans(4, search=False), X),
     "sparse": lambda: (Mixture(families.Poisson(), 3), sparse.csr_array(abs(X).round())),
     "mixed": mixed,
+    "fused noise": lambda: (GaussianMixture(3, noise=True, search=False), X.astype("float32")),
+    "fused product": lambda: (
+        Mixture(
+            families.Product({(0, 2): families.Gaussian(), 1: families.Poisson()}), 3, search=False
+        ),
+        abs(3 * X).round().astype("float32"),
+    ),
+    "sparse product": lambda: (
+        Mixture(
+            families.Product({(0, 2): families.Multinomial(), 1: families.Poisson()}),
+            3,
+            search=False,
+        ),
+        sparse.csr_array(abs(X).round()),
+    ),
     "own": lambda: (Mixture(Own(), 3, search=False), X),
     **{
         name: lambda case=case: (Mixture(case.family, 3, search=False), case.rows(300))
