@@ -6,10 +6,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from sklearn.base import clone
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.engine.devices import cuda
 from daskem.engine.devices.cuda import Cuda
+from tests.engine.devices import simulated_gpu
 from tests.helpers import COVARIANCE_TYPES, as_matrices, bits, blobs, start
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -29,9 +31,34 @@ def test_the_next_chunk_is_fetched_while_this_one_is_in_use():
             fetched[i].set()
             yield i
 
-    for i in Cuda().ahead(chunks()):
+    for i in Cuda().prefetch(chunks()):
         assert i == 2 or fetched[i + 1].wait(30)
         assert i == 2 or not fetched[i + 2].is_set()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [GaussianMixture(3, **SHORT), SoftKMeans(3, **SHORT), Mixture(families.Poisson(), 3, **SHORT)],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_arrays_of_the_host_and_of_a_simulated_card_never_mix(model, is_complete, monkeypatch):
+    X = np.abs(3 * blobs(300, gap=2)[0]).round()
+    roles = {"sample_weight": np.arange(len(X)) % 3, "labels": np.full(len(X), -1)}
+    if not is_complete:
+        X[::7, 1] = np.nan
+        roles["labels"][1] = 0
+
+    def results(rows, **roles):
+        fitted = clone(model).set_params(search=False).fit(rows, **roles).partial_fit(rows, **roles)
+        assigned = fitted.assign(rows, top=2, percentile=True)
+        return fitted.drift(rows).score, assigned["top_probabilities"], fitted.predict_proba(rows)
+
+    expected = results(X, **roles)
+    upload = simulated_gpu.install(monkeypatch).asarray
+    score, *arrays = results(upload(X), **{name: upload(array) for name, array in roles.items()})
+    for found, wanted in zip([score, *(array.get() for array in arrays)], expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-8)
 
 
 @pytest.mark.gpu
@@ -77,7 +104,7 @@ def test_chunks_stay_on_the_card_when_they_fit_and_stream_when_not(monkeypatch):
     kept = bits(model.fit(X))
     assert sum(uploaded) == len(X)
     uploaded.clear()
-    monkeypatch.setattr(Cuda, "room", lambda *_: 1e6)
+    monkeypatch.setattr(Cuda, "cache_bytes", lambda *_: 1e6)
     assert bits(model.fit(X)) == kept
     assert sum(uploaded) == model.n_passes_ * len(X)
 
