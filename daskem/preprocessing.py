@@ -144,7 +144,7 @@ class PCA(Step):
     components: Learned = field(default=None, kw_only=True, repr=False, compare=False)
     explained_variance: Learned = field(default=None, kw_only=True, repr=False, compare=False)
     explained_variance_ratio: Learned = field(default=None, kw_only=True, repr=False, compare=False)
-    #: A squared residual up to so many times the usual one adds nothing to the anomaly score.
+    #: A squared residual up to this many times the usual one adds nothing to the anomaly score.
     residual_allowance: float = field(default=0.0, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:

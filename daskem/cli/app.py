@@ -95,7 +95,7 @@ def fit(
         str | None, option("Number the components as this model does.", "MODEL")
     ] = None,
     effective_size: Annotated[
-        float | None, option("Against a prior, count the rows as so many.")
+        float | None, option("Against a prior, count the rows as this many.")
     ] = None,
     model_options: ModelOptions,
     roles: RoleOptions,
@@ -133,8 +133,8 @@ def select(
     ],
     out: Annotated[str | None, option("Where to save the best model.", "FILE")] = None,
     criterion: Annotated[str, option("bic (default), icl, aic or heldout.", "NAME")] = "bic",
-    effective_size: Annotated[float | None, option("Score as if on so many rows.")] = None,
-    subsample: Annotated[float | None, option("Compare on so many rows, or such a share.")] = None,
+    effective_size: Annotated[float | None, option("Score as if on this many rows.")] = None,
+    subsample: Annotated[float | None, option("Compare on this many rows, or this share.")] = None,
     repeats: Annotated[int, option("How often to compare. Default: 1.", min=1)] = 1,
     holdout: Annotated[float, option("The share that heldout keeps back. Default: 0.2.")] = 0.2,
     model_options: ModelOptions,

@@ -119,7 +119,7 @@ class ModelOptions:
     missing: Annotated[str | None, option("marginalize (default), omit or raise.")] = None
     standardize: Annotated[bool | None, switch("--standardize", "First scale each column.")] = None
     pca: Annotated[
-        float | None, option("Then keep so many principal components, or such a share.", "N")
+        float | None, option("Then keep this many principal components, or this share.", "N")
     ] = None
     normalize: Annotated[bool | None, switch("--normalize", "Then scale each row to length 1.")] = (
         None
@@ -174,7 +174,7 @@ class DriftOptions:
     max_share_shift: Annotated[
         float, option("Of the components' shares, and of missing values. Default: 0.1.", "SHARE")
     ] = 0.1
-    effective_size: Annotated[float | None, option("Count the rows as so many.")] = None
+    effective_size: Annotated[float | None, option("Count the rows as this many.")] = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The EM algorithm (Dempster, Laird and Rubin, 1977), arranged so that an iteration is one pass.
 
 Every algorithm here is a *strategy*: it proposes what the next pass should compute, and turns the
-results into its next state. It never reads a row itself. Read in this order:
+results into its next state. It sees no rows but those of a bounded sample. Read in this order:
 
 1. `driver`: the one loop, which runs any strategy.
 2. `iteration.plain`: textbook EM as a strategy. The rest of `iteration` makes it faster and safer.

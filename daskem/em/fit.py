@@ -144,7 +144,7 @@ class Fit:
 
     def start(self, n_rows: int) -> FitState:
         """Return the state before the first pass over a table of `n_rows` rows."""
-        # A fit from a given start owes nothing to chance, so its sample must not either.
+        # A fit from a given start must not depend on the seed, so neither may its sample.
         seed = 0 if self.seeding.is_given(len(self.validator.columns)) else self.seed
         size = sample_size(
             n_components=self.seeding.n_components,
@@ -196,7 +196,7 @@ class Fit:
         check_row_counts(of_subset.row_counts, state.n_rows, self.validator)
         all_counts = of_all_rows.row_counts
         weights = replace(of_subset.row_counts.weights, frequencies=all_counts.weights.frequencies)
-        # Only now is the scale known, so this pass's results have yet to be given it.
+        # The scale was not known during this pass, so its results are scaled here.
         scale = all_counts.weights.scale(self.effective_size)
         state = replace(
             state,
@@ -214,7 +214,7 @@ class Fit:
         n_drawn = len(draws.all_rows.keys)
         n_needed = min(spec.size, n_counted) // _MAX_SHORTFALL + self.validator.n_components
         if n_drawn < n_needed <= n_counted < spec.n_rows:
-            # The draw let in too few keys, since it reckoned with rows that do not count.
+            # The draw kept too few rows, since its threshold assumed that all rows count.
             spec = replace(spec, n_rows=n_counted)
             return replace(state, spec=spec, next_draw=DrawSample(spec, missing))
 

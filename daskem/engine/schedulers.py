@@ -94,7 +94,7 @@ class Threads(Scheduler):
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
         """Return the keys' values, computed on Dask's threads, or here if the graph is tiny."""
-        is_tiny = len(graph) <= 3  # such as a job, its rows and one task, which need no pool
+        is_tiny = len(graph) <= 3  # such as a request, its rows and one task, which need no pool
         get: Any = dask.get if is_tiny or get_scheduler() is dask.get else dask.threaded.get
         return list(get(cull(graph, keys), list(keys)))
 

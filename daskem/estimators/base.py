@@ -227,7 +227,7 @@ class EMEstimator(BaseEstimator, ABC):
         Parameters
         ----------
         top : int
-            Adds so many likeliest components: `top_labels` and `top_probabilities`.
+            Adds this many likeliest components: `top_labels` and `top_probabilities`.
         probabilities : bool
             Adds those of all components.
         percentile : bool

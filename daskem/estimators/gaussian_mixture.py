@@ -154,7 +154,7 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
     mean_score_ : float
         The `score` of the training rows.
     score_levels_, score_quantiles_ : array
-        Shares of the training rows, and the anomaly scores that so many lie below.
+        Shares of the training rows, and the anomaly score that each share lies below.
     in_sample_quantiles_ : array
         Where those scores are cross-fitted, the ones that the model itself gives its rows.
     n_scored_ : float

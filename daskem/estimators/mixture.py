@@ -23,7 +23,7 @@ class Mixture(DensityMixin, EMEstimator):
     """A mixture of components from one family, fitted by EM.
 
     Parameters and attributes that are not listed here are those of `GaussianMixture`,
-    but for those about Gaussians.
+    except those about Gaussians.
 
     Parameters
     ----------

@@ -67,13 +67,13 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     criterion : {"bic", "icl", "aic", "heldout"}
         The last is the mean log-likelihood of rows that the fit did not see.
     effective_size : float, optional
-        Score as if there were so many observations. By default that is the sum of whole weights,
+        Score as if there were this many observations. By default that is the sum of whole weights,
         and the number of rows if any weight is fractional. On large real data, whose clusters are
         never exactly the family's, the criteria otherwise want ever more components.
     subsample : int or float, optional
-        Compare the candidates on about so many observations, or on such a share of them.
+        Compare the candidates on about this many observations, or on this share of them.
     n_repeats : int
-        Compare them so many times, each with a new subsample, held-out rows and seed.
+        Compare them this many times, each with a new subsample, held-out rows and seed.
     holdout : float
         The share of the rows that "heldout" keeps back.
     random_state : int, RandomState or Generator, optional

@@ -16,7 +16,7 @@ from daskem.core.columns.spellings import number_in
 from daskem.engine.blocks import encode, has_wide_integers
 from daskem.kernels.arrays import AnyArray, Array
 
-# So many leading rows show whether a column's text spells numbers, and rule most identifiers out.
+# This many leading rows show whether a column's text spells numbers, and rule most identifiers out.
 _N_HEAD_ROWS = 1000
 
 

@@ -49,6 +49,7 @@ class _BlockReader:
         return id(self)
 
     def __call__(self, block_array: Array) -> tuple[Array, ...]:
+        """Read the block that an array of one item holds, and return its features and roles."""
         fields = read_fields(block_array.item(), [*self.features, *self.roles.values()])
         rows = fields_to_rows(fields, self.features)
         roles = {

@@ -11,8 +11,8 @@ class EStepResult:
     """The sums of an E-step over some rows: weight, log-likelihood, counts and statistics."""
 
     weight: float  # Σ w
-    score: float  # Σ w ln Σ_k π_k p(x | θ_k)
-    counts: Array  # Σ w φ, (K,)
+    score: float  # the log-likelihood Σ w ln Σ_k π_k p(x | θ_k), where w is a row's weight
+    counts: Array  # Σ w φ, (K,), where φ is a row's responsibilities
     stats: Any  # the family's statistics
 
     def __add__(self, other: Self) -> "EStepResult":

@@ -12,7 +12,7 @@ from daskem.kernels import RawMoments, backend
 from daskem.kernels.arrays import Array, has_missing, to_device_of
 from daskem.kernels.threads import small_array_lock
 
-# Pooled scatter is found by subtraction only if the total variance is at most so many times it.
+# Pooled scatter is found by subtraction only if the total variance is at most this many times it.
 _MAX_CANCELLATION = 1e4
 
 

@@ -43,7 +43,7 @@ class Race:
     strategy: Strategy[EMState]
     scorer: StartScorer
     max_rounds: int
-    #: After so many steps in all, only the leader goes on.
+    #: After this many steps in all, only the leader goes on.
     max_steps: float
     #: By how much a run's adjusted objective must exceed the incumbent's to lead.
     margin: float

@@ -19,7 +19,7 @@ from daskem.model.weight_rules import WeightRule
 #: The starting weight of a noise component: enough to take the outliers, and not a cluster.
 INITIAL_NOISE_WEIGHT = 0.1
 _MAX_RESP_CELLS = 1 << 23  # 64 MB, for the (n, K) argument of `Family.initial`
-_MAX_RAISED_WEIGHT = 1000  # beside so many rows, the one that a family adds no longer matters
+_MAX_RAISED_WEIGHT = 1000  # beside this many rows, the one that a family adds no longer matters
 
 
 @dataclass(frozen=True)

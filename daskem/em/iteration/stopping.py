@@ -12,12 +12,12 @@ _MAX_GAIN_PER_PARAMETER = 0.02
 # The limits of the tolerance, in nats a row. The upper one is for large models on few rows.
 _MIN_TOL = 1e-8
 _MAX_TOL = 0.01
-_MAX_NARROW_COLUMNS = 64  # past so many, `_MAX_TOL` grows with the columns, as the scores do
+_MAX_NARROW_COLUMNS = 64  # past this many, `_MAX_TOL` grows with the columns, as the scores do
 _MIN_ROWS = 1e5  # passes over fewer rows are cheap, and so are spent on more digits
 # The window is the last fifth of the run, and long enough to hold an extrapolation or two.
 _WINDOWS_PER_RUN = 5
 _MIN_WINDOW = 6
-_STEPS_TO_REACH_TOL = 200  # a gain is nothing if even so many like it would not add up to `tol`
+_STEPS_TO_REACH_TOL = 200  # a gain is nothing if this many like it would not add up to `tol`
 _MAX_ROUNDING_LOSS = 1e-6  # nats a row; EM never loses, but in float32 its sums do
 
 

@@ -27,7 +27,7 @@ class Device:
     """The host's processor. Other devices override what differs."""
 
     name: ClassVar[str] = "cpu"
-    #: Whether the client is sure to have one too.
+    #: Whether the client is sure to have such a device too, and so can run small passes itself.
     is_everywhere: ClassVar[bool] = True
 
     def leaf_rows(self, n_columns: int) -> int:

@@ -74,7 +74,7 @@ class Cuda(Device):
 
 
 def _find_problem(family: Family[Any, Any], n_columns: int) -> str | None:
-    """Say why this process cannot run the family on a GPU, or return None if it can."""
+    """Return why this process cannot run the family on a GPU, or None if it can."""
     host = socket.gethostname()
     try:
         import cupy

@@ -26,7 +26,7 @@ Cache: TypeAlias = bool | Literal["auto"]
 
 _TASKS_PER_THREAD = 4  # enough to balance the load
 _MAX_TASK_LEAVES = 128  # so that a lost task loses little; more only if the scheduler would lag
-_HEADROOM = 4  # times as fast as threads finish tasks, the scheduler should deal them out
+_HEADROOM = 4  # the scheduler should hand out tasks this many times as fast as threads finish them
 _MAX_WAITING_CELLS = 1 << 21  # where Dask has to hold all of a task's blocks before it starts
 
 

@@ -31,7 +31,7 @@ from daskem.kernels.arrays import working_dtype
 from daskem.passes.reduction import Reduction, repeat_if_inexact
 
 _FAN_IN = 8  # results that one task adds; a power of two, so that such tasks are subtrees too
-_MAX_WORK_FOR_FAN_IN = 1 << 20  # for a row; a larger model's sums are too large to wait in eights
+_MAX_WORK_FOR_FAN_IN = 1 << 20  # for a row; larger results are added in pairs, to save memory
 
 
 @dataclass
@@ -42,7 +42,7 @@ class PassRunner:
     block_sizes: Sequence[int]
     #: How often the rows have been read.
     n_passes: int
-    #: The least precision in which the rows are computed.
+    #: The lowest precision in which the rows are computed.
     precision: np.dtype
     changes: ChangeDetector
     scheduler: Scheduler

@@ -22,7 +22,7 @@ from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError
 from daskem.kernels.arrays import AnyArray, Array
 
-_HASHED_ROWS = 8192  # the shortest usual leaf, so a change is placed about as well as without steps
+_HASHED_ROWS = 8192  # the shortest usual leaf, so that a change is located about as well as usual
 
 
 @dataclass(frozen=True)

@@ -168,7 +168,7 @@ class Gaussian(Elliptical[GaussianParams]):
             counts = stats.sum_by_scatter(stats.count)[:, None]
             return bool((squares > _MAX_CANCELLATION[dtype.itemsize] * counts * variances).any())
 
-        # The rows' own variances clear most origins, without the cost of an M-step.
+        # The rows' own variances show most origins to be safe, without the cost of an M-step.
         variances = stats.variances + (self._floor if self.reg_covar == "auto" else self.reg_covar)
         suspects = [params.means] if cancels(params.means, variances) else []
         common_origin = params.means.mean(axis=0)

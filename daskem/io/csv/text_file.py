@@ -26,7 +26,7 @@ from daskem.io.summary_rows.search import describe_summary_rows
 
 _BLOCK_CELLS = 1 << 20  # 8 MB as float64, so that a block's overhead is small
 _MIN_READ_BYTES = 1 << 21  # Arrow needs a whole row in each read, so wide files get more
-_MAX_SEPARATORS_SOUGHT = 9  # so many on a line show that it is a row, and keep the pattern small
+_MAX_SEPARATORS_SOUGHT = 9  # this many show that a line is a row, and keep the pattern small
 
 
 @dataclass(kw_only=True)

@@ -16,12 +16,12 @@ from daskem.kernels.arrays import Array
 #: The names of some rows of a table, by their numbers. A name may be "".
 RowNames: TypeAlias = dict[int, str]
 
-#: So many rows of summaries and notes may end a table.
+#: This many rows of summaries and notes may end a table.
 MAX_FOOTER_ROWS = 10
 
-_MIN_EVIDENCE = 10  # so many values do not add up to the next one by chance
+_MIN_EVIDENCE = 10  # this many values do not add up to the next one by chance
 _SUM_TOLERANCE = 0.002  # a sum of rounded values is off by less than this share
-_MAX_SUBGROUPS = 100  # a subtotal may cover so many smaller groups
+_MAX_SUBGROUPS = 100  # a subtotal may cover this many smaller groups
 _MIN_CONFIRMED_SHARE = 2 / 3  # of the rows named alike; below this, the matches are chance
 
 

@@ -34,7 +34,7 @@ class SampleSpec:
 
     @property
     def max_key(self) -> float:
-        """Without weights, no row with a higher key is needed, but for a chance under e⁻⁴⁰."""
+        """The highest key to keep without weights. A higher is needed with a chance under e⁻⁴⁰."""
         return float(self.size + 10 * np.sqrt(self.size) + 50) / self.n_rows
 
 

@@ -115,7 +115,7 @@ class _FindRanges:
 
 def _are_alike(stored: Step, refitted: Step) -> bool:
     """Return whether two fitted steps agree up to rounding, which can flip a PCA's axis."""
-    # A mean that is 0 but for rounding has no scale of its own, so it takes the data's.
+    # A mean that is 0 up to rounding has no scale of its own, so it takes the data's.
     if isinstance(stored, Standardize) and isinstance(refitted, Standardize):
         deviation = np.max(refitted.scale)
         same_scale = _are_close(stored.scale, refitted.scale)

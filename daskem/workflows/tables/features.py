@@ -77,7 +77,7 @@ def without_identifiers(frame: Any, family: Any) -> Any:
 
 
 def warn_left_out(labels: Sequence[Any], reason: str) -> None:
-    """Say which columns of a table take no part in a fit, if there are any."""
+    """Warn of the columns of a table that take no part in a fit, if there are any."""
     if labels:
         described = [f"{label!r} ({reason})" for label in labels]
         warnings.warn(f"Leaving out {format_list(described, str)}.", InputWarning, stacklevel=2)

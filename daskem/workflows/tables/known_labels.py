@@ -20,7 +20,7 @@ from daskem.errors import DataError, format_list
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_device_of, to_host
 
-#: Given a table whose roles, but for its weights, each mark the rows of one label, returns how much
+#: Given a table whose roles, except its weights, each mark the rows of one label, returns how much
 #: weight of those rows each component of a fitted model takes, (labels, K).
 Overlap = Callable[[InputTable], Array]
 

@@ -29,7 +29,7 @@ _AMPLE_ROWS_PER_CLUSTER = 250  # seen even past `_MAX_WORK`, so that small clust
 _MAX_PAIRS = 30_000_000  # of a point and a centre; past them even those rows take too long
 _MIN_ROWS_PER_CLUSTER = 15  # seen even past `_MAX_PAIRS`, or the centres would be noise
 
-# From so many centres and so much work, scikit-learn's k-means++ takes longer than k-means itself.
+# Above both of these limits, scikit-learn's k-means++ takes longer than k-means itself.
 _MIN_BATCHED_CENTRES = 128
 _MIN_BATCHED_WORK = 1e9
 # OpenMP's threads spin while they wait, which on busy cores makes smaller work far slower.

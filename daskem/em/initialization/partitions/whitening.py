@@ -31,7 +31,7 @@ _MIN_TRIES = 5
 _MAX_TRIES = 20
 _MAX_WORK = 1e9  # multiplications for all tries, a twentieth of what any search may spend
 _MAX_REFINEMENTS = 12  # of each try; EM finishes what they leave
-_UNANIMOUS_TRIES = 4  # if the first so many all find one partition, no more are made
+_UNANIMOUS_TRIES = 4  # if this many first tries all find one partition, no more are made
 _SAME_COST = 1e-3  # nats a row, within which two tries are taken to have found one partition
 
 _MIN_VARIANCE_RATIO = 4.0  # of the first and last components; below it, whitening changes little

@@ -9,7 +9,7 @@ import numpy as np
 from daskem.kernels.arrays import Array
 
 # The estimates leave all other components where they are, and so are pessimistic. EM may win back
-# so many nats for each row of a merged pair, and may double the gain of a split.
+# this many nats for each row of a merged pair, and may double the gain of a split.
 _RECOVERY_PER_ROW = 0.25
 _SPLIT_GAIN_FACTOR = 2
 _MAX_CANDIDATES = 5  # merges, and as many splits, that are paired up; Ueda et al. try about five
