@@ -142,7 +142,7 @@ def blobs(n: int = N_ROWS, seed: int = 0) -> np.ndarray:
     return rows + CENTRES[group]
 
 
-def gaps(rows: np.ndarray, fill: float = np.nan) -> np.ndarray:
+def with_missing(rows: np.ndarray, fill: float = np.nan) -> np.ndarray:
     """Return the rows with a tenth of their values replaced."""
     return np.where(np.random.default_rng(1).random(rows.shape) < 0.1, fill, rows)
 
@@ -211,29 +211,29 @@ def sampled(family: Any, X: Any, _: Path) -> Quantities:
 
 
 def add_families() -> None:
-    """Register each family, with its priors, gaps and sparse rows."""
+    """Register each family, with its priors, missing values and sparse rows."""
     f = families
     heavy = random().standard_t(4, (N_ROWS, 2)) + two([0, 0], [9, 6])
     spread = random().negative_binomial(3, two([0.6, 0.05], [0.07, 0.5]))
     shares = random().gamma(two([12, 2, 1], [2, 5, 15]))
     words = random().multinomial(20, two([0.8, 0.1, 0.1], [0.1, 0.3, 0.6]))
     directions = unit(random().normal(two([3, 4, 0], [0, -6, 8])))
-    zeros = gaps(POSITIVE, 0)
+    zeros = with_missing(POSITIVE, 0)
     parts = {"n": f.Poisson(), "spent": f.Gamma(), "town": f.Categorical()}
     for name, (family, X) in {
         "gaussian": (f.Gaussian(), heavy),
         "student_t": (f.StudentT(), heavy),
-        "student_t_given_missing": (f.StudentT(4, "diag"), gaps(heavy)),
+        "student_t_given_missing": (f.StudentT(4, "diag"), with_missing(heavy)),
         "log_normal": (f.LogNormal(), POSITIVE),
         "exponential": (f.Exponential(), random().exponential(two([0.2, 10], [5, 0.3]))),
         "exponential_prior": (f.Exponential(priors.Gamma(2, 1)), POSITIVE),
         "gamma": (f.Gamma(), POSITIVE),
-        "gamma_missing": (f.Gamma(), gaps(POSITIVE)),
+        "gamma_missing": (f.Gamma(), with_missing(POSITIVE)),
         "beta": (f.Beta(), random().beta(two([1, 20], [12, 2]), 5)),
         "dirichlet": (f.Dirichlet(), shares / shares.sum(axis=1, keepdims=True)),
         "von_mises_fisher": (f.VonMisesFisher(), directions),
         "poisson": (f.Poisson(), COUNTS),
-        "poisson_prior_missing": (f.Poisson(priors.Gamma()), gaps(COUNTS)),
+        "poisson_prior_missing": (f.Poisson(priors.Gamma()), with_missing(COUNTS)),
         "poisson_sparse": (f.Poisson(), sparse.csr_array(COUNTS)),
         "negative_binomial": (f.NegativeBinomial(), spread),
         "negative_binomial_given": (f.NegativeBinomial(0.25), spread),
@@ -244,7 +244,10 @@ def add_families() -> None:
         "multinomial": (f.Multinomial(), words),
         "multinomial_prior": (f.Multinomial(priors.Dirichlet()), words),
         "categorical": (f.Categorical(), LEVELS),
-        "categorical_prior_missing": (f.Categorical(prior=priors.Dirichlet()), gaps(BINARY)),
+        "categorical_prior_missing": (
+            f.Categorical(prior=priors.Dirichlet()),
+            with_missing(BINARY),
+        ),
         "hurdle": (f.Hurdle(f.Gamma()), zeros),
         "hurdle_log_normal": (f.Hurdle(f.LogNormal()), zeros),
         "product_pandas_text": (f.Product(parts), MIXED),
@@ -258,7 +261,7 @@ def add_families() -> None:
     product = f.Product({(2, 0): f.Gaussian(), 1: f.Poisson()})
     table = np.c_[heavy[:, 0], COUNTS[:, 0], heavy[:, 1]]
     CASES["wrapped_product"] = partial(sampled, product, table)
-    CASES["wrapped_product_missing"] = partial(sampled, product, gaps(table))
+    CASES["wrapped_product_missing"] = partial(sampled, product, with_missing(table))
     outliers = np.r_[ROWS, random().uniform(-20, 20, (20, 3))]
     add("wrapped_noise", GaussianMixture(3, noise=True), outliers)
 
@@ -288,11 +291,11 @@ def add_estimators() -> None:
     add("gaussian_float32", gaussian(), ROWS.astype(np.float32))
     add("weights_frequency", gaussian(), ROWS, sample_weight=FREQUENCIES)
     add("weights_survey", gaussian(**settings["prior"]), ROWS, sample_weight=SURVEY)
-    add("missing_full", gaussian(), gaps(ROWS))
-    add("missing_diag", gaussian(covariance_type="diag"), gaps(ROWS))
-    add("missing_omit", gaussian(missing="omit"), gaps(ROWS))
+    add("missing_full", gaussian(), with_missing(ROWS))
+    add("missing_diag", gaussian(covariance_type="diag"), with_missing(ROWS))
+    add("missing_omit", gaussian(missing="omit"), with_missing(ROWS))
     add("fill_undeclared", gaussian(), np.r_[ROWS, np.full((8, 3), -9999.0)])
-    add("fill_masked", gaussian(), np.ma.masked_equal(gaps(ROWS, -9999), -9999))
+    add("fill_masked", gaussian(), np.ma.masked_equal(with_missing(ROWS, -9999), -9999))
     add("bayesian_process", bayesian(), ROWS)
     finite = {"weight_concentration_prior_type": "dirichlet_distribution"}
     add("bayesian_diag", bayesian(covariance_type="diag", **finite), ROWS, sample_weight=SURVEY)
@@ -403,7 +406,9 @@ def input_parquet(folder: Path) -> Quantities:
 @case
 def input_csv_fill(folder: Path) -> Quantities:
     """Fit a CSV file with a declared fill value."""
-    pd.DataFrame(gaps(ROWS, -9999), columns=list("xyz")).to_csv(folder / "rows.csv", index=False)
+    pd.DataFrame(with_missing(ROWS, -9999), columns=list("xyz")).to_csv(
+        folder / "rows.csv", index=False
+    )
     table = daskem.read(str(folder / "rows.csv"), na_values=["-9999"])
     return observed(fitted(table), table)
 
@@ -445,7 +450,7 @@ def methods(_: Path) -> Quantities:
         "icl": model.icl(other),
         "sample": model.sample(50),
         "sample_lazy": model.sample(50, chunks=20),
-        "impute": model.impute(gaps(other)),
+        "impute": model.impute(with_missing(other)),
         "condition": [given.mean, given.variance, given.weights, given.means, given.covariances],
     }
     second = GaussianMixture(3, means_init=model.means_[::-1], random_state=1).fit(other)

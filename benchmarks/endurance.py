@@ -12,6 +12,7 @@ from unittest.mock import patch
 import dask
 import dask.array as da
 import psutil
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.clusters import cluster
@@ -38,7 +39,10 @@ def fit_on(client):
 
     print("| Passes | Client, MB | Scheduler | Worker 1 | Worker 2 |\n|---|---|---|---|---|")
     model = daskem.GaussianMixture(**workload.settings(rows, 1000), accelerate=False)
-    with patch.object(Fit, "advance", watched), warnings.catch_warnings(action="ignore"):
+    with (
+        patch.object(Fit, "advance", watched),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         model.fit(da.from_array(rows, (40_000, -1)))
 
 

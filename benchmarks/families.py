@@ -1,7 +1,7 @@
-"""Time an iteration of the count families and of gaps: python -m benchmarks.families
+"""Time an iteration of the count families and of NaNs: python -m benchmarks.families
 
 Poisson and Bernoulli run beside pomegranate, which needs PyTorch, at its fastest batch size and
-from the same start, in float64. A Gaussian with gaps runs beside the same one without.
+from the same start, in float64. A Gaussian with NaNs runs beside the same one without.
 """
 
 import statistics
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from pomegranate import distributions
 from pomegranate.gmm import GeneralMixtureModel
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks import peers
@@ -76,26 +77,26 @@ def counts(name, field, truth, draw):
     )
 
 
-def gaps(k):
+def missing_values(k):
     workload = Workload(300_000, 16, k, "full")
     rows = workload.rows()
     estimator = daskem.GaussianMixture(**workload.settings(rows, 1))
     punched = np.where(np.random.default_rng(0).random(rows.shape) < 0.1, np.nan, rows)
-    whole, gappy = iteration_ms(estimator, rows, 20), iteration_ms(estimator, punched)
-    ratio = statistics.median(gappy) / statistics.median(whole)
+    whole, incomplete = iteration_ms(estimator, rows, 20), iteration_ms(estimator, punched)
+    ratio = statistics.median(incomplete) / statistics.median(whole)
     print(
         f"Gaussian, K = {k}: complete {spread(whole)} ms, "
-        f"10% missing {spread(gappy)} ms, {ratio:.1f}×"
+        f"10% missing {spread(incomplete)} ms, {ratio:.1f}×"
     )
 
 
 def main():
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     rng = np.random.default_rng(0)
     counts("Poisson", "rates", rng.uniform(3, 6, (K, D)), rng.poisson)
     counts("Bernoulli", "probs", rng.uniform(0.2, 0.8, (K, D)), partial(rng.binomial, 1))
     for k in (4, 8, 32):
-        gaps(k)
+        missing_values(k)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.peers import timed
@@ -79,7 +80,7 @@ def m_steps():
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     first_fits()
     small_fits()
     m_steps()

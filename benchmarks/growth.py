@@ -13,6 +13,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import zarr
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.workloads import Workload, peak_mb
@@ -31,7 +32,7 @@ def write_store(path, workload, chunk_rows):
 
 
 def measured(path, workload):
-    warnings.simplefilter("ignore", UserWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     X = da.from_zarr(path)
     first = X[: workload.k].compute()
 

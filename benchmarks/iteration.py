@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.peers import CONTESTS, timed
 from benchmarks.workloads import WORKLOADS, peak_mb
@@ -49,7 +50,7 @@ def peak_flops(dtype):
 
 
 def measured(contest, peer, *args):
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     times, likelihood = CONTESTS[contest][peer](*args)
     return 1000 * np.array(times), likelihood, peak_mb()
 
@@ -93,7 +94,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--chart", help="an SVG file to draw the times in, with Matplotlib")
     args = parser.parse_args()
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     peers = ["daskem", *(args.peers or list(CONTESTS[args.contest])[1:])]
     columns = ["Workload", "Type", *peers, f"Over {peers[1]}", "Over the fastest"]
     columns += ["Share of peak"] * (args.contest != "k-means")

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import dask.array as da
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.workloads import Workload
@@ -40,7 +41,7 @@ def main():
     parser.add_argument("--millions", type=int, default=100)
     parser.add_argument("--iterations", type=int, default=20)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     print("| Covariance | Weights | Means | Covariances |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         da.to_npy_stack(folder, drawn(args.millions, offset=1000))

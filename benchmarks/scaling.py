@@ -16,6 +16,7 @@ from unittest.mock import patch
 import dask
 import dask.array as da
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.clusters import cluster
@@ -134,7 +135,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chunks", type=int, default=100_000)
     args = parser.parse_args()
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     modelled(against_workers(args.rounds), *against_chunks(args.chunks))
 
 

@@ -7,6 +7,8 @@ NUMBA_CPU_NAME=haswell and NUMBA_CPU_FEATURES=+avx,+avx2,+fma for AVX2 on a proc
 import statistics
 import warnings
 
+from sklearn.exceptions import ConvergenceWarning
+
 import daskem
 from benchmarks.peers import differences, fitter, timed
 from benchmarks.workloads import Workload
@@ -26,7 +28,7 @@ SHAPES = [
 
 
 def main():
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     print(
         "| Covariance | d | K | Iteration, ns a row | GFLOP/s | predict, ns a row | score_samples |"
     )

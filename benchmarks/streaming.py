@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 from dask.system import CPU_COUNT
+from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.iteration import spread
@@ -64,7 +65,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     rows = WORKLOAD.rows()
     pass_ms(rows, rows, True, 1)  # compiles
     print("| Store | Reading, ms | In memory, ms | Streamed, ms | Ratio |\n|---|---|---|---|---|")

@@ -9,6 +9,7 @@ import time
 import warnings
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.workloads import Workload
 from daskem import Mixture, families
@@ -102,7 +103,7 @@ def time_mixed_product(covariance, d, k, name):
 
 
 def main():
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     print("| Covariance | d, K | Type | Plain, ns a row | In a Product | With noise |")
     print("|---" * 6 + "|")
     for shape in GAUSSIANS:

@@ -1,4 +1,4 @@
-"""Segment customers from a Parquet table of numbers, counts, amounts and text, all with gaps."""
+"""Segment customers from a Parquet table of numbers, counts, amounts and text, all incomplete."""
 
 import tempfile
 
@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory() as folder:
     print(labelled.groupby("segment")[["age", "visits", "spent"]].mean().compute().round(1))
 
 print(f"Shares {model.weights_.round(3)}; segment −1 holds the {model.n_omitted_} blank rows")
-print(f"{model.n_incomplete_:,} rows count despite gaps")
+print(f"{model.n_incomplete_:,} rows count despite missing values")
 print(
     pd.DataFrame(
         model.params_.parts[3].probs[0].round(2), columns=model.family_.parts[3][1].levels[0]

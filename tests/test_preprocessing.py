@@ -87,7 +87,7 @@ def test_a_search_shares_the_steps_and_a_checkpoint_holds_them(tmp_path):
     np.testing.assert_array_equal(daskem.load(tmp_path / "c").predict(X), first.predict(X))
 
 
-def test_gaps_are_standardised_around_but_a_projection_needs_them_omitted():
+def test_missing_values_are_standardised_around_but_a_projection_needs_them_omitted():
     rows = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
     rows[:, 5], rows[7] = 0.3, np.nan
     (step,) = SoftKMeans(3, preprocess=Standardize()).fit(rows).preprocess_
@@ -99,7 +99,7 @@ def test_gaps_are_standardised_around_but_a_projection_needs_them_omitted():
     assert model.n_omitted_ == partial.sum()
 
 
-def test_a_bad_raw_value_is_named_and_never_becomes_a_gap():
+def test_a_bad_raw_value_is_named_and_never_becomes_missing():
     model, rows = reduced().fit(X), X.copy()
     rows[2500, 1:3] = np.inf, -np.inf
     for call in (

@@ -16,6 +16,7 @@ from typing import Any
 import typer
 
 from daskem.cli.options import ConsoleOptions
+from daskem.display.views import to_printable
 from daskem.errors import ArgumentError, DaskemError, DataError
 from daskem.redaction import redact, redacted_errors
 
@@ -137,8 +138,7 @@ def _describe_error(error: Exception) -> str:
 
 def _as_line(message: object) -> str:
     """Return a message as one line, without secrets and without control characters."""
-    text = " ".join(redact(str(message)).split())
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return to_printable(" ".join(redact(str(message)).split()))
 
 
 def _without_non_finite(value: Any) -> Any:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from daskem import families
 from daskem.cli.estimator_builder import FLAG_BY_ARGUMENT, build_estimator
 from daskem.cli.family_choices import FamilyChoice, normalize_flags, parse_choices
 from daskem.cli.options import ModelOptions
 from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
+from daskem.families import capabilities
 from daskem.io.file_table import FileTable
 from daskem.storage.custom import families_in
 
@@ -85,17 +85,18 @@ def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: File
 
 def _describe_kind(model: Any, names: Sequence[str]) -> str:
     """Return the kind of an estimator or a family, such as "Gaussian:a,b and Poisson:c"."""
-    if isinstance(model, families.Product):
-        schema = Schema(tuple(names))
-        parts = []
-        for columns, family in model.parts:
-            column_list = ",".join(names[schema.find(column)] for column in columns)
-            parts.append(f"{_describe_kind(family, names)}:{column_list}")
-        return " and ".join(sorted(parts))
     if isinstance(model, Mixture):
         return _describe_kind(model.family, names)
-    inner = _describe_kind(model.family, names) if isinstance(model, families.Hurdle) else ""
-    return type(model).__name__.removesuffix("Mixture") + inner
+    kind = type(model).__name__.removesuffix("Mixture")
+    composition = capabilities.composition(model)
+    if composition is None:
+        return kind
+    members = [_describe_kind(member, names) for member in composition.members.values()]
+    if composition.columns is None:
+        return kind + members[-1]  # a wrapper, such as "HurdleGamma"
+    schema = Schema(tuple(names))
+    groups = [",".join(names[schema.find(c)] for c in columns) for columns in composition.columns]
+    return " and ".join(sorted(map("{}:{}".format, members, groups)))
 
 
 def _conflict(saved: str, given: str) -> ArgumentError:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from daskem.display.views import SCORE_LABELS, describe_fit, describe_size, has_levels
+from daskem.display.views import SCORE_LABELS, describe_fit, describe_size, has_levels, to_printable
 
 _MAX_ROWS = 40  # about one screen
 
@@ -129,12 +129,7 @@ def _print_table(
 
 def _format_cell(value: Any) -> Text:
     """Return a number with six digits, text in its printable form, and None as an empty cell."""
-    return Text(_printable(value or "") if isinstance(value, str | None) else f"{value:.6g}")
-
-
-def _printable(text: str) -> str:
-    """Return text with a question mark in place of each control character."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return Text(to_printable(value or "") if isinstance(value, str | None) else f"{value:.6g}")
 
 
 def _names_within_width(names: list[str], width: int) -> list[str]:
@@ -144,5 +139,5 @@ def _names_within_width(names: list[str], width: int) -> list[str]:
         width -= max(len(name), _NUMBER_WIDTH) + _COLUMN_PADDING
         if width < 0 and shown:
             break
-        shown.append(_printable(name))
+        shown.append(to_printable(name))
     return shown

@@ -122,6 +122,11 @@ def has_levels(report: Mapping[str, Any]) -> bool:
     return "Categorical" in report["description"]
 
 
+def to_printable(text: str) -> str:
+    """Return text with a question mark in place of each control character."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def format_count(n: int, noun: str, plural: str = "s") -> str:
     """Return a phrase such as "1 row" or "2,000 rows". `plural` is the noun's ending."""
     return f"1 {noun}" if n == 1 else f"{n:,} {noun}{plural}"

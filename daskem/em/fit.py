@@ -131,16 +131,16 @@ class Fit:
     validator: RowValidator
     #: Prepares passes over a sample, for the search.
     open_sample: OpenSample
+    #: Whether preprocessing has changed the values, which messages about them must say.
+    is_preprocessed: bool
+    #: Rows with fill values that were found before the preprocessing, which may hide them.
+    filled_rows: FilledRows | None
+    #: What the weights of all rows are scaled to add up to, if the user says.
+    effective_size: float | None
     #: The rows to fit, unless they are all.
     subset: Subset | None = None
-    #: Whether preprocessing has changed the values, which messages about them must say.
-    is_preprocessed: bool = False
-    #: Rows with fill values that were found before the preprocessing, which may hide them.
-    filled_rows: FilledRows | None = None
     #: Whether to keep some of the sample, to measure the fitted model's scores on.
     keeps_sample: bool = True
-    #: What the weights of all rows are scaled to add up to, if the user says.
-    effective_size: float | None = None
 
     def start(self, n_rows: int) -> FitState:
         """Return the state before the first pass over a table of `n_rows` rows."""

@@ -35,11 +35,11 @@ class RowValidator:
     missing: str
     n_components: int
     #: Returns what messages call the row with a given number.
-    name_row: Callable[[int], str] = "row {}".format
+    name_row: Callable[[int], str]
+    #: Whether some rows are all NaN and no data. They pass even if `missing` is "raise".
+    has_empty_rows: bool
     #: Whether the input is float16, though a leaf of it may have been widened.
     is_float16: bool = False
-    #: Whether some rows are all NaN and no data. They pass even if `missing` is "raise".
-    has_empty_rows: bool = False
     #: What messages call the columns of each role that the input's own columns fill.
     role_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 

@@ -58,7 +58,7 @@ class DriftTest:
 
     max_score_shift: float
     max_share_shift: float
-    effective_size: float | None = None
+    effective_size: float | None
 
     def __post_init__(self) -> None:
         arguments.share("max_score_shift", self.max_score_shift)

@@ -120,7 +120,9 @@ def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions
     """Return the baseline that all rows of a table give, in one pass."""
     totals = score_totals(fitted.model, table, options)
     if totals.sketch is None:
-        raise DataError("No row is complete, and the family cannot `sample` to allow for gaps.")
+        raise DataError(
+            "No row is complete, and the family cannot `sample` to allow for missing values."
+        )
     calibration = totals.calibration
     return Baseline(totals.mean_score, calibration.missing_shares, calibration.quantiles())
 

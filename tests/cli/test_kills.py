@@ -82,7 +82,7 @@ def test_twenty_kills_change_no_bit_and_repeat_at_most_a_pass_each(tmp_path, mon
             left_behind.append(stored().get("model") is not None)
         assert process.exitcode == 0
         assert is_as_if_undisturbed()
-    assert set(left_behind) == {False, True}  # some fell in the search, and some in the climb
+    assert set(left_behind) == {False, True}  # some fell in the search, and some in the iteration
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])

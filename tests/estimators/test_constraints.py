@@ -58,9 +58,11 @@ def test_a_fixed_mean_keeps_every_bit_and_the_covariance_is_taken_about_it(devic
     X, labels, centres = blobs()
     means = centres + np.array([[2.0, 0, 0], [0, 0, 0], [0, 0, 0]])
     model = GaussianMixture(3, means_init=means, fixed={"means": [0]}, device=device).fit(X)
-    gaps = X[labels == 0] - means[0]
+    residuals = X[labels == 0] - means[0]
     assert model.means_[0].tobytes() == means[0].tobytes()
-    np.testing.assert_allclose(model.covariances_[0], gaps.T @ gaps / len(gaps), atol=1e-6)
+    np.testing.assert_allclose(
+        model.covariances_[0], residuals.T @ residuals / len(residuals), atol=1e-6
+    )
     assert model.aic(X) == pytest.approx(-2 * model.log_likelihood_ + 2 * (29 - 3))
 
 

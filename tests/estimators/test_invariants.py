@@ -29,10 +29,10 @@ def chunked(rows, cuts):
 
 
 @given(kinds, seeds, st.lists(st.integers(0, 300), max_size=6), st.booleans())
-def test_chunks_and_the_order_of_rows_change_only_the_rounding(kind, seed, cuts, gaps):
+def test_chunks_and_the_order_of_rows_change_only_the_rounding(kind, seed, cuts, has_nans):
     rng, rows = np.random.default_rng(seed), blobs(300, gap=2, seed=seed)[0]
     start, weights, order = rows[:3].copy(), rng.exponential(size=300), rng.permutation(300)
-    rows[gaps & (rng.random(rows.shape) < 0.1)] = np.nan
+    rows[has_nans & (rng.random(rows.shape) < 0.1)] = np.nan
     a = kind.from_start(rows, start, sample_weight=weights, max_iter=1)
     b = kind.from_start(chunked(rows[order], cuts), start, sample_weight=weights[order], max_iter=1)
     for of in (kind.means, kind.variances, lambda model: model.history_):

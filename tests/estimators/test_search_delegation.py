@@ -36,8 +36,8 @@ def test_the_methods_of_a_fitted_search_are_its_winners():
     estimator = GaussianMixture(search=False, random_state=0)
     search = MixtureSearch(estimator, {"n_components": [1, 3, 5]}).fit(X)
     winner = search.best_estimator_
-    with_gap = np.where(np.eye(3), np.nan, X[:3])
-    np.testing.assert_array_equal(search.impute(with_gap), winner.impute(with_gap))
+    incomplete = np.where(np.eye(3), np.nan, X[:3])
+    np.testing.assert_array_equal(search.impute(incomplete), winner.impute(incomplete))
     np.testing.assert_array_equal(search.marginal([2, 0]).means_, winner.means_[:, [2, 0]])
     conditional = search.condition(X[:, :2], columns=[0, 1])
     np.testing.assert_array_equal(conditional.mean, winner.condition(X[:, :2], [0, 1]).mean)

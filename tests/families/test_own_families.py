@@ -71,8 +71,10 @@ def test_a_gradient_family_from_a_notebook_backtracks_to_the_optimum_on_a_cluste
             return stats.cauchy.logpdf(rows, params)
 
         def statistics(self, params, rows, resp):
-            gaps = rows - params
-            return np.stack([resp.sum(axis=0), (resp * 2 * gaps / (1 + gaps**2)).sum(axis=0)])
+            residuals = rows - params
+            return np.stack(
+                [resp.sum(axis=0), (resp * 2 * residuals / (1 + residuals**2)).sum(axis=0)]
+            )
 
         def maximize(self, params, stats, fixed):
             return params + 40 * stats[1] / stats[0]  # ten times too far

@@ -34,7 +34,7 @@ def textbook(model, matrices, x, given):
 
 
 @kinds
-def test_a_marginal_scores_as_the_whole_does_with_gaps(kind, tmp_path):
+def test_a_marginal_scores_as_the_whole_does_with_missing_values(kind, tmp_path):
     model, _ = fitted(kind)
     model.marginal([3, 1]).save(tmp_path / "m.npz")
     expected = model.score_samples(X * [np.nan, 1, np.nan, 1])

@@ -100,7 +100,7 @@ def test_any_other_family_refuses_by_name_but_can_omit(name):
 
 
 @pytest.mark.parametrize("estimator", [GaussianMixture, BayesianGaussianMixture, SoftKMeans])
-def test_separated_clusters_are_found_through_many_gaps(estimator, device):
+def test_separated_clusters_are_found_through_many_missing_values(estimator, device):
     X, labels, _ = blobs()
     X = punched(X.astype("float32"), 0.4)
     model = estimator(3, random_state=0, device=device).fit(ragged(X))
@@ -132,7 +132,7 @@ def test_omitting_is_dropping_the_rows(device):
     )
 
 
-def test_raising_places_the_gap_and_masked_cells_are_gaps():
+def test_raising_places_the_missing_value_and_masked_cells_are_missing():
     X = np.ma.masked_array(blobs()[0])
     X[2001, 1] = np.ma.masked
     with pytest.raises(DataError, match="allows no NaN, but column 1 holds NaN at row 2001"):
@@ -148,7 +148,7 @@ def test_a_few_rows_among_very_many_blank_ones_are_enough():
     )
 
 
-def test_a_column_of_gaps_is_an_error_unless_one_row_has_it():
+def test_a_column_of_missing_values_is_an_error_unless_one_row_has_it():
     X = blobs(300_000)[0]
     X[:, 1] = np.nan
     with pytest.raises(DataError, match="Column 1 has only missing values"):

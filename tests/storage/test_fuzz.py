@@ -90,7 +90,7 @@ def mutate(source, path, seed, reseal=True):
 @pytest.mark.slow
 @settings(max_examples=600)
 @given(st.sampled_from(sorted(ROWS)), st.integers(0, 10**6))
-@example("mixed_table", 7974)  # whole-number parameters, and rows with gaps
+@example("mixed_table", 7974)  # whole-number parameters, and incomplete rows
 @example("bayesian", 5950)  # complex ones
 def test_a_mutated_model_works_or_is_refused(path, name, seed):
     mutate(STORED / "v1" / f"{name}.npz", path, seed)

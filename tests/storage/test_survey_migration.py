@@ -9,7 +9,7 @@ from daskem.core.columns.schema import Schema
 from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.storage.encoding import Codec
-from daskem.storage.migrations.format_2_checkpoint import _name_surveys
+from daskem.storage.migrations.format_2_checkpoint import name_surveys
 from daskem.storage.names import MODEL_CLASSES, STATE_CLASSES
 from daskem.storage.records import items_of, object_record, retag, stored_objects, tag_of
 
@@ -52,5 +52,5 @@ def test_each_tuple_becomes_the_survey_that_its_family_takes_today(family):
     next_draw = object_record("state.DrawOutliers", {"pilot": pilot})
     fit = {"survey": codec.encode(survey), "next_draw": next_draw}
     as_tuples(fit["survey"])
-    _name_surveys({"stages": {"fit": object_record("state.FitState", fit)}})
+    name_surveys({"stages": {"fit": object_record("state.FitState", fit)}})
     np.testing.assert_equal(fit["survey"], codec.encode(survey))

@@ -113,7 +113,7 @@ def test_rows_that_tie_for_the_lowest_score_are_no_anomalies():
 
 @pytest.mark.parametrize("cls", [GaussianMixture, SoftKMeans])
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
-def test_gaps_neither_raise_nor_hide_an_alarm_in_any_unit(cls, unit):
+def test_missing_values_neither_raise_nor_hide_an_alarm_in_any_unit(cls, unit):
     model, rows = cls(3, random_state=0).fit(unit * X), unit * X
     rows[:, 1], rows[0, 0] = np.nan, 15 * unit
     found = model.assign(rows, anomaly_rate=0.01)
@@ -233,7 +233,7 @@ def test_rows_that_do_not_count_make_drift_no_surer(model, how):
         assert not GaussianMixture(random_state=0).fit(rows, None, weights).drift(X).drifted
 
 
-def test_an_unseen_level_ranks_as_a_gap():
+def test_an_unseen_level_ranks_as_missing():
     table = TABLE[["a"]].assign(plan=np.random.default_rng(0).choice([*"abcdefgh"], len(X)))
     family = families.Product(
         {"a": families.Gaussian(), "plan": families.Categorical(unseen="missing")}

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from daskem.core.arguments import is_auto
 from daskem.core.matrices import (
     as_matrix,
     first_indefinite,
@@ -68,8 +69,7 @@ class Elliptical(Family[EllipticalParams, Any]):
                 f"but got {self.covariance!r}."
             )
         is_number = isinstance(self.reg_covar, Real) and 0 <= float(self.reg_covar) < np.inf
-        is_auto = isinstance(self.reg_covar, str) and self.reg_covar == "auto"
-        if not (is_number or is_auto):
+        if not (is_number or is_auto(self.reg_covar)):
             raise ArgumentError(
                 f"reg_covar must be 'auto' or a number ≥ 0, but got {self.reg_covar!r}."
             )

@@ -31,10 +31,10 @@ class StoredArray:
     dtype: np.dtype
     packing: Packing
     rows_per_block: int
-    exclusion_reason: str = ""  # why it is no feature, such as "a coordinate"
+    exclusion_reason: str  # why it is no feature, such as "a coordinate"
+    coordinates: tuple[str, ...]  # the paths of the arrays that its attributes name so
+    bounds: tuple[str, ...]  # likewise
     column_labels: Sequence[str] | None = None
-    coordinates: tuple[str, ...] = ()  # the paths of the arrays that its attributes name so
-    bounds: tuple[str, ...] = ()  # likewise
 
     @classmethod
     def of(cls, path: str, array: Any, chunked: Any = None) -> Self:

@@ -1,7 +1,7 @@
 """The rows that a writer takes, as a stream of batches."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class OutputBatches:
 
     batches: Iterable[Fields]  # at least one, all with the same fields
     n_rows: int
-    headings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of 2-D fields' columns
+    headings: Mapping[str, Sequence[str]]  # of 2-D fields' columns
     has_empty_rows: bool = False  # that keep the position of a line which is no data
 
     def to_arrow_tables(self) -> Iterator[pa.Table]:

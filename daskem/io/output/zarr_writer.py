@@ -108,6 +108,7 @@ def _arrow_to_numpy(name: str, values: Any) -> Array:
         return np.array(cast_to_text(values).fill_null("").to_pylist(), np.dtypes.StringDType())
     if values.null_count and (pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type)):
         raise DataError(
-            f"Column {name!r} has gaps, which Zarr's {arrow_type} cannot. Write Parquet."
+            f"Column {name!r} has missing values, which Zarr's {arrow_type} cannot hold. "
+            "Write Parquet."
         )
     return np.asarray(values)

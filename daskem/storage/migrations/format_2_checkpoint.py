@@ -82,7 +82,7 @@ def _gather_sampled_rows(record: dict[str, Any]) -> None:
             sample["rows"] = object_record("state.Rows", fields)
 
 
-def _name_surveys(record: dict[str, Any]) -> None:
+def name_surveys(record: dict[str, Any]) -> None:
     """Name the parts of each fit's survey, which were a tuple that only its family could read."""
     for fit in fields_of_all(record["stages"], "state.FitState"):
         next_draw = fit["next_draw"]
@@ -122,7 +122,7 @@ STEPS = (
     _set_aside_preprocessed_rows,
     # The state of the fit:
     _pool_statistics,
-    _name_surveys,
+    name_surveys,
     _add_weight_totals,
     _drop_candidates_quantiles,
     _gather_sampled_rows,

@@ -36,7 +36,7 @@ def scoring_table(
     fitted: FittedModel,
     options: RunOptions,
     *,
-    sample_weight: Any = None,
+    sample_weight: Any,
     labels: Any = None,
 ) -> InputTable:
     """Return the preprocessed rows of X, with their weights and known labels.

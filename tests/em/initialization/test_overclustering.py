@@ -70,7 +70,7 @@ def test_the_unit_of_the_weights_does_not_matter(outcomes):
     np.testing.assert_allclose(a.means_, b.means_, atol=1e-3)
 
 
-def test_gaps_are_no_obstacle(outcomes):
+def test_missing_values_are_no_obstacle(outcomes):
     rows, labels = shapes(4000)
     rows[np.random.default_rng(0).random(rows.shape) < 0.02] = np.nan
     model = GaussianMixture(4, random_state=0).fit(rows)

@@ -55,7 +55,7 @@ def test_separated_clusters_take_few_passes(dtype):
     assert GaussianMixture(3, random_state=0).fit(blobs(200_000)[0].astype(dtype)).n_passes_ <= 6
 
 
-def test_previews_on_the_sample_save_passes_and_end_at_the_same_optimum(monkeypatch):
+def test_looking_ahead_saves_passes_and_ends_at_the_same_optimum(monkeypatch):
     X = blobs(1_000_000, d=1, gap=3)[0]
     settings = {"means_init": [[-1], [1.5], [5]], "tol": 1e-10}
     previewed = GaussianMixture(3, **settings).fit(X)

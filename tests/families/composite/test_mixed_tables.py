@@ -22,7 +22,7 @@ def family(**settings):
     )
 
 
-def test_a_mixed_table_with_gaps_fits_alike_in_pandas_in_parquet_and_on_a_cluster(client, tmp_path):
+def test_a_mixed_table_with_nans_fits_alike_in_pandas_in_parquet_and_on_a_cluster(client, tmp_path):
     X, labels = table()
     model = Mixture(family(), 2, random_state=0).fit(X)
     assert adjusted_rand_score(labels, model.predict(X)) > 0.97

@@ -44,7 +44,7 @@ def test_sparse_rows_give_the_fit_of_dense_ones_and_are_never_made_dense(monkeyp
     np.testing.assert_allclose(model.predict_proba(X), model.predict_proba(DENSE), atol=1e-12)
 
 
-def test_a_refusal_names_the_part_that_needs_dense_rows():
+def test_an_error_names_the_part_that_needs_dense_rows():
     family = f.Product({range(11): f.Poisson(), 11: f.Gaussian()})
     with pytest.raises(DataError, match="part 1 of the Product, Gaussian, needs dense data"):
         Mixture(family, 2).fit(sparse.csr_array(DENSE))

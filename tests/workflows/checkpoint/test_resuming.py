@@ -52,7 +52,7 @@ class Spot:
 
 @dataclass(frozen=True)
 class Own(families.Family):
-    distance: object = lambda gaps: gaps**2 / 2
+    distance: object = lambda residuals: residuals**2 / 2
 
     params_type = Spot
 
@@ -97,7 +97,7 @@ def mixed():
 
 
 RESUMED = {
-    "previews": lambda: (GaussianMixture(3, n_init=2), blobs(200_000, d=2, gap=1.5)[0]),
+    "lookahead": lambda: (GaussianMixture(3, n_init=2), blobs(200_000, d=2, gap=1.5)[0]),
     "noise": lambda: (
         GaussianMixture(3, covariance_type="VVE", noise=True, prior=priors.NormalInverseWishart()),
         X,
