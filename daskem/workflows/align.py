@@ -10,6 +10,7 @@ from daskem.core.columns.levels import level_code
 from daskem.core.columns.spellings import Lookup
 from daskem.engine.blocks import translate_values
 from daskem.errors import ArgumentError, DataError
+from daskem.families.capabilities import column_roles
 from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.alignment import Alignment, find_alignment, reorder_components
@@ -60,6 +61,9 @@ class _Translation(Step):
 def _adapt_reference(fitted: FittedModel, reference: FittedModel) -> FittedModel:
     """Return the reference, with a first step that lets it take rows laid out for `fitted`."""
     positions = _reference_columns(fitted.inputs, reference.inputs)
+    named = column_roles(reference.model.family)
+    if named and all(isinstance(column, str) for column in named.all_columns):
+        return reference  # its parameters follow those names, wherever the columns lie
     model_levels = input_levels(fitted)
     codes: dict[int, dict[float, float]] = {}
     for j, levels in input_levels(reference).items():

@@ -173,6 +173,12 @@ def test_an_array_is_read_in_the_order_of_the_table_that_was_fitted(is_file, tmp
         assert model.score(table.to_numpy()) == pytest.approx(model.score(table))
 
 
+def test_lines_are_aligned_whatever_the_order_of_the_columns(model):
+    start = {name: values[::-1] for name, values in vars(model.params_).items()}
+    other = mixture(params_init=start).fit(NPREG[NPREG.columns[::-1]])
+    assert other.align_to(model).order.tolist() == [1, 0]
+
+
 def test_starting_coefficients_are_matched_to_the_predictors_by_name():
     given = pd.DataFrame({"x2": [3.0, 4.0], "x": [1.0, 2.0]})
     model = mixture(params_init={"coefficients": given}, max_iter=0).fit(NPREG)
