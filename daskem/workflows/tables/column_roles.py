@@ -1,5 +1,6 @@
 """Tables for a family that names its columns, as a regression does its response and predictors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from daskem.inputs.input_table import InputTable
 from daskem.inputs.tables import column_labels, schema_of
 from daskem.io.file_table import FileTable
 
+_REMEDY = "Convert it to numbers, or to a column of 0 and 1 for each of its levels but one."
+
 
 def select_named_columns(X: Any, family: Any) -> Any:
     """Return the columns of a DataFrame or a file that the family gives by name, in X's order.
@@ -19,15 +22,28 @@ def select_named_columns(X: Any, family: Any) -> Any:
     X stays whole if the family names none, or gives a position, which a selection would move.
     """
     named = capabilities.column_roles(family)
-    if named is None or not all(isinstance(column, str) for column in named.all_columns):
+    if named is None:
+        return X
+    if is_frame(X):
+        schema = schema_of(column_labels(X), len(X.columns))
+        positions = sorted(find_column_roles(named, schema).all_columns)
+        _check_not_categorical(X, positions, type(family).__name__)
+    if not all(isinstance(column, str) for column in named.all_columns):
         return X
     if isinstance(X, FileTable):
         chosen = X[list(dict.fromkeys(named.all_columns))].columns
         return X[[column for column in X.columns if column in chosen]]
-    if is_frame(X):
-        schema = schema_of(column_labels(X), len(X.columns))
-        return select_columns(X, sorted(find_column_roles(named, schema).all_columns))
-    return X
+    return select_columns(X, positions) if is_frame(X) else X
+
+
+def _check_not_categorical(frame: Any, positions: Sequence[int], family_name: str) -> None:
+    """Refuse categorical columns, whose levels would be taken for amounts if they are numbers."""
+    for j in positions:
+        if frame.dtypes.iloc[j] == "category":
+            raise TextError(
+                f"Column {frame.columns[j]!r} holds categories, but {family_name} needs numbers. "
+                f"{_REMEDY}"
+            )
 
 
 def with_column_roles(table: InputTable, family: Any, schema: Schema) -> InputTable:
@@ -43,10 +59,7 @@ def with_column_roles(table: InputTable, family: Any, schema: Schema) -> InputTa
     used = table.schema.take(positions.all_columns)
     if used.text:
         column = used.headings[min(used.text)]
-        raise TextError(
-            f"Column {column!r} holds text, but {name} needs numbers. Convert it to numbers or, "
-            "if it holds categories, to a column of 0 and 1 for each level but one."
-        )
+        raise TextError(f"Column {column!r} holds text, but {name} needs numbers. {_REMEDY}")
     used.check(name, takes_sparse=False)
     return replace(table, column_roles=positions)
 

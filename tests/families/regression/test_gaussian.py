@@ -227,6 +227,7 @@ def test_an_exact_fit_is_reported():
         (["x", "yp", "x2", "sum"], "The predictors 'x', 'x2', 'sum' are collinear"),
         (["x", "tenth"], "The predictor 'tenth' is constant"),
         (["x", "note"], "Column 'note' holds text"),
+        (["x", "region"], "Column 'region' holds categories"),
         (["x", "infinite"], "column 'infinite' holds inf at row 0"),
         (["x", "yn"], "names the column 'yn' twice"),
         (["absent"], "no column 'absent'"),
@@ -234,6 +235,7 @@ def test_an_exact_fit_is_reported():
 )
 def test_unusable_predictors_are_named(predictors, message):
     X = NPREG.assign(sum=1e3 + NPREG.x + NPREG.x2, tenth=0.1, infinite=np.inf)
+    X["region"] = pd.Categorical(np.arange(len(X)) % 3)
     with pytest.raises((ArgumentError, DataError), match=message):
         mixture(Regression("yn", predictors)).fit(X)
 
