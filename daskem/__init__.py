@@ -36,6 +36,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public module or name on its first use."""
     # Workers and `daskem --help` import this package, and neither should pay for scikit-learn.
     if name in ("errors", "families", "plots", "preprocessing", "priors", "testing"):
         return import_module(f"daskem.{name}")

@@ -38,6 +38,7 @@ class EncodedBlock:
         return EncodedBlock(self.values[index], self.texts)
 
     def __getattr__(self, name: str) -> Any:
+        """Return the shape, type or size of the values, as an array would."""
         if name in ("shape", "ndim", "dtype", "nbytes"):
             return getattr(self.values, name)
         raise AttributeError(name)

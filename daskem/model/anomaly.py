@@ -84,7 +84,10 @@ def typical_rows(model: Model, n_columns: int) -> Array | None:
 
 
 def _without_noise(model: Model) -> Model:
-    """Return the model with no weight on noise, which ranks wild and mild outliers alike."""
+    """Return the model with no weight on its noise component, if any other has some.
+
+    The noise's constant density would rank wild and mild outliers alike.
+    """
     n_regular = model.n_regular
     shares = model.rule.proportions(model.weights)
     if n_regular == len(shares) or not shares[:n_regular].any():

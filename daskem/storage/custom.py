@@ -95,4 +95,5 @@ class ModelFamilies(CustomClasses):
         }
 
     def _template(self, name: str) -> Family[Any, Any]:
+        """Return the user's next family of this name, in the order of the model's parts."""
         return next(self._in_turn[name])

@@ -149,7 +149,10 @@ def _mean_std_weight(moments: Moments, k: int) -> Array:
 
 
 def _to_frame(variables: list[_Variable], figures: Array) -> pd.DataFrame:
-    """Return figures, (3, K, columns), with the columns (variable, statistic) and K rows."""
+    """Return means, standard deviations and weights, (3, K, columns), as a DataFrame.
+
+    It has a row for each component, and a column for each (variable, statistic).
+    """
     k = figures.shape[1]
     names = [name for variable in variables for name, _ in variable.columns()]
     columns = [(name, statistic) for name in names for statistic in _STATISTICS]
@@ -161,7 +164,10 @@ def _to_frame(variables: list[_Variable], figures: Array) -> pd.DataFrame:
 
 
 def _to_dataset(variables: list[_Variable], figures: Array) -> Any:
-    """Return figures, (3, K, columns), as a Dataset on `statistic` and `component`."""
+    """Return means, standard deviations and weights, (3, K, columns), as an xarray Dataset.
+
+    Each variable has the dimensions `statistic` and `component`, and then its own.
+    """
     import xarray as xr
 
     k = figures.shape[1]

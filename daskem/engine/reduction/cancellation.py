@@ -48,6 +48,7 @@ class CancelToken:
             self._condition.wait_for(lambda: self._n_running == 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the token as a `_WorkerToken`, which asks its worker what is cancelled."""
         return _WorkerToken, ()
 
 

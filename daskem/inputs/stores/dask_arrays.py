@@ -98,6 +98,7 @@ class MappedFile:
         return array
 
     def __getitem__(self, index: Any) -> Array:
+        """Map the file anew, and return a copy of a part of its array."""
         mapped = np.memmap(
             self.filename, self.dtype, "r", offset=self.offset, shape=self.shape, order=self.order
         )
@@ -120,6 +121,7 @@ class _StoreReader:
         return len(self.shape)
 
     def __getitem__(self, index: Any) -> Array:
+        """Read and unpack a part of the store, and check that its file has not changed."""
         stored = np.asarray(self.store[index])
         if self.version is not None:
             self.version.check()

@@ -54,6 +54,7 @@ class _NpyArray:
         yield [self]
 
     def __getitem__(self, rows: slice) -> Array:
+        """Read a range of rows from the file, which may be in C or Fortran order."""
         n_rows = self.shape[0]
         width = math.prod(self.shape[1:])
         if self.is_fortran and len(self.shape) == 2:

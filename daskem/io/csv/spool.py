@@ -23,6 +23,7 @@ class SpooledTable:
     folder: object = None  # is removed once no block of this process refers to it
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the path of the table's file."""
         return SpooledTable, (self.path,)
 
     def select(self, fields: Sequence[str]) -> pa.Table:

@@ -44,6 +44,7 @@ class _PicklableFragment:
         )
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle only the arguments that open the fragment, and not the open fragment."""
         return {"_arguments": self._arguments}
 
     @cached_property

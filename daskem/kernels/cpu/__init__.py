@@ -1,7 +1,22 @@
 """The CPU backend, on kernels that Numba compiles for this processor.
 
-`routes.py` chooses a kernel for an E-step, and `layout.py` prepares its arguments. The kernels in
-`sweeps.py`, `skipping.py` and `nearest.py` then walk over the rows a tile at a time.
+`summarize` tries the ways to run an E-step that are in `routes.py`, and `layout.py` prepares their
+arguments. The kernels in `sweeps.py`, `skipping.py` and `nearest.py` then walk over the rows a tile
+at a time. The modules here share these words:
+
+form
+    One of the K functions of a `Quadratic`, such as a component's joint log-density.
+tile
+    A few hundred rows, transposed, so that the rows lie along the last axis.
+line
+    One `tile[j]`: the values of one column, or of one component, at all the tile's rows. The
+    `lines` in a shape are the d columns, with any zeros that pad them to a multiple of three.
+register, lane
+    One of the processor's vectors, and the place of one number in it.
+strip
+    The consecutive rows of a tile that a loop takes in one step. They fill four registers.
+width
+    The number of rows in a tile, rounded up to whole strips.
 """
 
 import numpy as np
@@ -53,7 +68,8 @@ def evaluate(form: Quadratic, rows: Array) -> Array:
 def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> Array:
     """Return the forms' values, (n, K), perhaps with −∞ for those that cannot matter.
 
-    Such a value is not among its row's best m, and changes its score by less than rounding.
+    Such a value is not among its row's best m, and changes its score by less than rounding. Only
+    k-means with many columns and centres leaves any out.
     """
     form.check_columns(rows)
     k, d = form.centres.shape
@@ -103,7 +119,10 @@ def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMome
 
 
 def summarize(form: Quadratic, batch: Batch) -> BatchSums:
-    """Run the whole E-step of a batch, by the first route that is exact enough for the form."""
+    """Run the whole E-step of a batch by the first route that applies, and return its sums.
+
+    A route returns None where it would be wrong, slower or less exact. The last always applies.
+    """
     form.check_columns(batch.rows)
     for route in _SHORTCUTS:
         sums = route(form, batch)

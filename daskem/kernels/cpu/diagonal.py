@@ -1,6 +1,7 @@
-"""One tile's arithmetic for diagonal covariances. A tile `x` has a line for each column.
+"""One tile's arithmetic for diagonal covariances.
 
-Squares are never expanded, so no distance between clusters costs precision.
+The tile `x` holds some rows transposed, so its *line* `x[j]` is their column j. Squares are never
+expanded, so no distance between clusters costs precision.
 """
 
 from daskem.kernels.arrays import Array
@@ -41,7 +42,7 @@ def accumulate(
 ) -> None:
     """Add Σφ·c to `first` and Σφ·c² to `second`, both (K, d), for three components at a time.
 
-    Here c = x − centre, and the tile `resp` has a line of φ for each centre.
+    Here c = x − centre, and the tiles `x`, (d, rows), and `resp`, (K, rows), hold x and φ.
     """
     last = len(centres) - 1
     for k0 in range(0, last + 1, 3):

@@ -1,8 +1,8 @@
 """One tile's arithmetic for forms that are linear in the columns and some products of two.
 
 That makes two plain matrix products, which are far cheaper than centring the rows for each
-component, but exact only near the origin. A tile `x` has a line for each *feature*: the columns,
-and then the products. Lines of zeros pad their number to a multiple of three.
+component, but exact only near the origin. The tile `x` is (features, rows). The *features* are the
+columns, then the products, and then zeros that pad their number to a multiple of three.
 """
 
 from daskem.kernels.arrays import Array
@@ -23,7 +23,7 @@ def evaluate(
     """Turn the columns in the tile `x` into features, and set the tile `out` to the K forms.
 
     The features are c = x − origin, and then c_i·c_j for each (i, j) in `pairs`, (m, 2).
-    `coefficients`, (K, lines + 1), ends with the offsets.
+    `coefficients`, (K, features + 1), ends with the offsets.
     """
     for t in range(0, width, STRIP_BYTES // x.itemsize):
         for j in range(len(origin)):
@@ -37,7 +37,7 @@ def evaluate(
 
 @kernel
 def accumulate(x: Array, width: int, resp: Array, sums: Array) -> None:
-    """Add Σφ times each feature to `sums`, (K, lines). The tile `resp` has K lines of φ."""
+    """Add Σφ times each feature in the tile `x` to `sums`, (K, features). `resp` is (K, rows)."""
     for k in range(0, len(sums), DOT_HEIGHT):
         for j in range(0, len(x), 3):
             add_dot_block(resp, k, len(sums) - k, x, j, width, sums, k)

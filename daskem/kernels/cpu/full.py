@@ -1,7 +1,8 @@
 """One tile's arithmetic for full covariances.
 
-A tile `x` has a line for each column. Lines are taken three at a time, so lines of zeros in front
-pad their number to a multiple of three. The factors come transposed, to be read in order.
+The tile `x` holds some rows transposed, so each *line* `x[j]` is one of their columns. Lines are
+taken three at a time, so lines of zeros in front pad their number to a multiple of three. The
+factors come transposed, to be read in order.
 """
 
 from daskem.kernels.arrays import Array
@@ -21,7 +22,8 @@ from daskem.kernels.cpu.compiler.simd import (
     sum_lanes,
 )
 
-PANEL_LINES = DOT_HEIGHT // 3 * 3  # lines of the scatter that share a walk over the tile
+#: A *panel* is so many rows of the scatter matrix, which are summed in one walk over the tile.
+PANEL_LINES = DOT_HEIGHT // 3 * 3
 
 
 @kernel
@@ -38,8 +40,9 @@ def evaluate(
 ) -> None:
     """Set out[k, t] = offset_k − ‖(x_t − centre_k) · factor_k + shift_k‖² for `width` rows.
 
-    The parameters are the fields of a `PackedForm`, and the first `padding` lines of `x` are zeros.
-    If `x` lacks its last lines, their squares are left out. `centred` is room for one strip of `x`.
+    The parameters are the fields of a `PackedForm`. The tile `x` is (columns, rows), and
+    `x[:padding]` is zeros. If it lacks the last columns, their squares are left out, so the result
+    is an upper bound. `centred` is room for one strip of `x`: four registers of each column.
     """
     for k in range(len(offsets)):
         for t in range(0, width, STRIP_BYTES // x.itemsize):
@@ -85,10 +88,10 @@ def accumulate(
     first: Array,
     second: Array,
 ) -> None:
-    """Add Σφ·c to `first`, (K, lines), and the lower triangle of Σφ·c·cᵀ to `second`.
+    """Add Σφ·c to `first`, (K, columns), and the lower triangle of Σφ·c·cᵀ to `second`.
 
-    Here c = x − centre, and the tile `resp` has a line of φ for each centre. `centred` is room for
-    a tile like `x`, and `weighted` for `PANEL_LINES` lines of it.
+    Here c = x − centre, and the tiles `x`, (columns, rows), and `resp`, (K, rows), hold x and φ.
+    `centred` is room for a tile like `x`, and `weighted` for `PANEL_LINES` of its columns.
     """
     lanes = REGISTER_BYTES // x.itemsize
     lines = len(x)

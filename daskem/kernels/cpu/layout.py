@@ -1,8 +1,8 @@
-"""Arguments as the kernels take them, and their sums as everything else does.
+"""Convert forms and batches to the arrays that kernels take, and their sums back to moments.
 
-The records here are tuples so that Numba can take them, whole or field by field. Where a shape has
-*lines*, those are the d columns, which for full matrices come after zeros that pad their number to
-a multiple of three.
+The records here are tuples so that Numba can take them, whole or field by field. In a shape,
+*lines* is the number of columns after padding. For full matrices, zeros in front of the d columns
+make it a multiple of three. For diagonal ones it is d.
 """
 
 from functools import lru_cache
@@ -63,7 +63,7 @@ class PackedTiedForm(NamedTuple):
 class MomentSums(NamedTuple):
     """The float64 arrays to which kernels add Σφ, Σφ·c and Σφ·c·cᵀ, with c = x − centre."""
 
-    count: Array  # (K,), or (K + 1,) with a noise component last
+    counts: Array  # (K,), or (K + 1,) with a noise component last
     first: Array  # (K, lines)
     second: Array  # the lower triangles of (K, lines, lines), or the diagonals, (K, lines)
 
@@ -109,7 +109,10 @@ def _unit_weights(n_rows: int, dtype: np.dtype) -> Array:
 
 
 def pad_lines(array: Array, dtype: np.dtype, is_diagonal: bool) -> Array:
-    """Copy (K, d) or (K, d, d) into `dtype`, with the zeros in front that full kernels need."""
+    """Copy (K, d) or (K, d, d) into `dtype`, with each axis of d padded as the kernels need it.
+
+    Unless `is_diagonal`, zeros in front make its length a multiple of three.
+    """
     n_axes = array.ndim - 1
     d = array.shape[1]
     padding = 0 if is_diagonal else -d % 3
@@ -156,17 +159,20 @@ def zero_counts(n_components: int, noise: float | None) -> Array:
 
 
 def zero_sums(centres: Array, is_diagonal: bool, noise: float | None = None) -> MomentSums:
-    """Return empty sums for moments about `centres`, (K, lines)."""
+    """Return sums of zero for moments about `centres`, (K, d), whose columns may be padded."""
     k, lines = centres.shape
     second = np.zeros((k, lines) if is_diagonal else (k, lines, lines))
     return MomentSums(zero_counts(k, noise), np.zeros((k, lines)), second)
 
 
 def unpack_moments(sums: MomentSums, centres: Array, d: int) -> RawMoments:
-    """Return the moments of d columns about `centres`, (K, lines), without padding or noise."""
+    """Return a kernel's sums as the moments of d columns, without padding or noise.
+
+    `centres` are padded like the sums. The upper triangles of `sums.second` are filled in place.
+    """
     second = sums.second
     if second.ndim == 3:
         sweeps.mirror(second)
         second = second[:, -d:, -d:]
-    count = sums.count[: len(centres)]
+    count = sums.counts[: len(centres)]
     return RawMoments(centres[:, -d:].astype(np.float64), count, sums.first[:, -d:], second)

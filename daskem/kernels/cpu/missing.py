@@ -5,9 +5,10 @@ values are then normal with mean −P_MM⁻¹·(P·c)_M and covariance P_MM⁻¹
 ‖c·U‖² is the distance of the observed values. So a row costs a small inverse, and no factorisation
 of its own.
 
-Each kernel takes one register of components, so its parameters have a last axis of `_LANES`: a
-vector is (d, _LANES), a matrix (d², _LANES), and a diagonal matrix (d, _LANES). Arrays with a
-column for each component are padded to whole registers, and the kernel's own starts at column k.
+Each kernel takes a *register* of components: the `_LANES` that fit in one of the processor's
+vectors. So its parameters have a last axis of `_LANES`: a vector is (d, _LANES), a matrix
+(d², _LANES), and a diagonal matrix (d, _LANES). Arrays with a column for each component are padded
+to whole registers, and the kernel's own starts at column k.
 """
 
 from collections.abc import Iterator
@@ -40,10 +41,10 @@ def _centre(row: Array, centres: Array, c: Array, missing: Array) -> int:
 def _condition(
     c: Array, missing: Array, m: int, precision: Array, inverse: Array, work: Array
 ) -> None:
-    """Fill the m `missing` lines of a centred row c with their means given the observed values.
+    """Fill a centred row c, at the columns `missing[:m]`, with their conditional means.
 
-    `inverse` gets P_MM⁻¹, in m² lines. From its line d on, `work` gets the m pivots of P_MM, each
-    divided by its diagonal entry.
+    `inverse[: m * m]` gets P_MM⁻¹, the covariance of the missing values. `work[d : d + m]` gets the
+    pivots of P_MM, each divided by its diagonal entry.
     """
     d = len(c)
     for a in range(m):
@@ -76,7 +77,7 @@ def _condition(
 
 @kernel
 def _buffers(centres: Array, precision: Array) -> tuple[Array, Array, Array, Array]:
-    """Return room for one row's `c`, `missing`, `inverse` and `work`."""
+    """Return the arrays `c`, `missing`, `inverse` and `work` that `_condition` needs for a row."""
     d = len(centres)
     work = np.empty((2 * d, _LANES))
     return np.empty((d, _LANES)), np.empty(d + 1, np.intp), np.empty_like(precision), work
@@ -86,9 +87,9 @@ def _buffers(centres: Array, precision: Array) -> tuple[Array, Array, Array, Arr
 def _distances(
     rows: Array, k: int, centres: Array, factors: Array, precision: Array, out: Array, logs: Array
 ) -> None:
-    """Set a register of `out`, (n, K), to the squared distances of the rows' observed values.
+    """Set out[:, k : k + _LANES] to the squared distances of the rows' observed values.
 
-    ln |P_MM| − Σ_M ln P_jj is added to the same register of `logs`. `factors` is Uᵀ.
+    ln |P_MM| − Σ_M ln P_jj is added to the same columns of `logs`. `factors` is Uᵀ.
     """
     d = len(centres)
     is_full = len(factors) > d
@@ -238,7 +239,7 @@ class Normals:
         return (self.factors.reshape(*self.centres.shape, -1) ** 2).sum(axis=2)
 
     def _registers(self) -> Iterator[_Register]:
-        """Yield the parameters a register at a time. The last repeats the last component."""
+        """Yield the parameters of `_LANES` components at a time, padded with the last component."""
         n_components = len(self.centres)
         factors = self.factors
         if self._is_full:

@@ -2,6 +2,9 @@
 
 One matrix product ranks the centres. Its squares are expanded and so lose digits, so centres that
 it cannot tell apart are compared again by their exact distances.
+
+A *tile* holds some rows transposed, with a *line* for each column or centre. A *strip* is as many
+of its rows as fill four vector registers.
 """
 
 from typing import Any
@@ -44,9 +47,10 @@ _THRESHOLD, _N_CANDIDATES, _LABEL = range(3)
 
 @kernel
 def _upper_bounds(x: Array, t: int, origin: Array, coefficients: Array, bounds: Array) -> Any:
-    """Centre the strip at t of the tile `x`, and set that of `bounds` to a `Ranking`'s product.
+    """Bound each form plus ‖x − origin‖² from above, for the strip of rows from t on.
 
-    Return the strip of ‖x − origin‖².
+    Those rows of the tile `x`, (d, rows), are centred in place, and `bounds`, (K, rows), gets their
+    product with a `Ranking`'s coefficients. Return their ‖x − origin‖², as one vector.
     """
     squares = fill_strip(x, 0)
     for j in range(len(x)):
@@ -77,7 +81,11 @@ def _squared_distance(rows: Array, i: int, centres: Array, k: int) -> float:
 def _find_candidates(
     x: Array, width: int, ranking: Ranking, bounds: Array, candidates: Array
 ) -> None:
-    """Rank the centres for the tile `x`. Fill the K lines of `bounds` and the 3 of `candidates`."""
+    """Find the centres that may be nearest to each row of the tile `x`, and centre it in place.
+
+    `bounds`, (K, rows), gets the upper bounds. `candidates`, (3, rows), gets the threshold that a
+    bound must reach, the number of centres that do, and the sum of their labels.
+    """
     _, _, origin, coefficients, margins, relative_error = ranking
     for t in range(0, width, STRIP_BYTES // x.itemsize):
         squares = _upper_bounds(x, t, origin, coefficients, bounds)

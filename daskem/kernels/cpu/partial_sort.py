@@ -1,4 +1,7 @@
-"""The kernel that finds each row's score and likeliest components, a strip of rows at a time."""
+"""The kernel that finds each row's score and likeliest components.
+
+It takes a *strip* of rows at a time, which is as many as fill four vector registers.
+"""
 
 import numpy as np
 
@@ -19,13 +22,13 @@ from daskem.kernels.cpu.compiler.simd import (
 )
 from daskem.kernels.cpu.tiles import buffer
 
-# The lines of `results`, which has a strip of rows.
+# The indices on the first axis of `results`, which is (4, the rows of a strip).
 _TOP, _LABEL, _SCORE, _IS_VALID = range(4)
 
 
 @kernel
 def _find_top(joint: Array, results: Array) -> None:
-    """Put in `results` each row's highest value in `joint`, (K, strip), and its first component.
+    """Put in `results` each row's highest value in `joint`, (K, rows), and its first component.
 
     A NaN is passed over.
     """

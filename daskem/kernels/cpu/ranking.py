@@ -50,7 +50,10 @@ def ranking_of(form: Quadratic, dtype: np.dtype, may_round: bool = False) -> Ran
 
 
 def _expand(centres: Array, offsets: Array, origin: Array, *, rounds_rows: bool) -> Ranking:
-    """Expand the squared distances about an origin, in its precision, and bound the errors."""
+    """Return the `Ranking` that expands the squared distances about `origin`, in its precision.
+
+    With `rounds_rows`, its error bounds also allow for rounding the rows to that precision.
+    """
     dtype = origin.dtype
     limits = np.finfo(dtype)
     relative = centres - origin
@@ -73,7 +76,7 @@ def _expand(centres: Array, offsets: Array, origin: Array, *, rounds_rows: bool)
 
 
 def _usual_separation(probes: Array, centres: Array) -> float:
-    """Return the median squared distance from some of the centres, `probes`, to their next."""
+    """Return the median squared distance from some centres, `probes`, to their nearest other."""
     centres = centres - probes[0]
     probes = probes - probes[0]
     squares = np.einsum("kj,kj->k", centres, centres) - 2 * probes @ centres.T

@@ -1,6 +1,7 @@
-"""The ways to run the E-step of a quadratic form on the CPU.
+"""The routes, or ways to run the E-step of a quadratic form on the CPU.
 
-Each route but `summarize_centred` returns None where it would be slower or less exact.
+`summarize` in `__init__.py` tries four shortcuts, each of which returns None where it does not
+apply, and then `summarize_centred`. Exponential families call `summarize_linear` instead.
 """
 
 from dataclasses import dataclass, replace
@@ -23,14 +24,18 @@ ROUNDING = {8: 1e-16, 4: 1e-8}
 _MIN_ROWS = 4000
 _MIN_COMPONENTS = 4
 _MAX_EXPANDED_COLUMNS = 19  # the products of more leave the cache, and gain nothing
-_MIN_SKIPPING_LINES = 12  # with fewer, gathering a row costs more than its arithmetic
-_N_PROBES = 32  # rows by which to tell whether skipping pays: one strip of float64
+_MIN_SKIPPING_LINES = 12  # padded columns; with fewer, gathering a row costs more than it saves
+_N_PROBES = 32  # rows by which to tell whether skipping pays: one strip of float64 on AVX-512
 # Every row meets each component that needs float64, so a split pays only while those are few.
 _MIN_FLOAT32_PER_FLOAT64 = 4
 
 
 def summarize_nearest(form: Quadratic, batch: Batch) -> BatchSums | None:
-    """Run the E-step of hard k-means, in which one matrix product ranks the centres."""
+    """Run the E-step of hard k-means, in which one matrix product ranks the centres.
+
+    Return None unless the temperature is 0, every factor is the identity, and the batch has neither
+    noise nor `other_logs`.
+    """
     if batch.temperature != 0 or batch.has_other_terms:
         return None
     dtype = form.precision(batch.rows)
@@ -42,11 +47,15 @@ def summarize_nearest(form: Quadratic, batch: Batch) -> BatchSums | None:
     packed = layout.pack_batch(batch, dtype)
     sums = layout.zero_sums(form.centres, is_diagonal=True)
     score = nearest.summarize(packed.rows, packed.weights, ranking, rounded, *sums)
-    return BatchSums(score, sums.count, RawMoments(ranking.centres, *sums))
+    return BatchSums(score, sums.counts, RawMoments(ranking.centres, *sums))
 
 
 def summarize_tied(form: Quadratic, batch: Batch) -> BatchSums | None:
-    """Run the E-step of forms that share their factor, in O(d² + K·d) for each row."""
+    """Run the E-step of forms that share their factor, in O(d² + K·d) for each row.
+
+    Return None unless several forms share one full factor. Return None too if their centres are so
+    far apart that too many digits would cancel, even in float64.
+    """
     tied = cached(Quadratic.split_shared, form, form.precision(batch.rows))
     if tied is None:
         return None
@@ -55,18 +64,23 @@ def summarize_tied(form: Quadratic, batch: Batch) -> BatchSums | None:
     k = len(form.offsets)
     lines = len(packed_form.origin)
     sums = layout.MomentSums(
-        count=layout.zero_counts(k, batch.noise),
+        counts=layout.zero_counts(k, batch.noise),
         first=np.zeros((k, lines)),
         second=np.zeros((1, lines, lines)),
     )
     score = sweeps.summarize_tied(*packed, *packed_form, *sums)
     centres = np.broadcast_to(packed_form.origin, (k, lines))
     moments = layout.unpack_moments(sums, centres, batch.rows.shape[1])
-    return BatchSums(score, sums.count, moments, packed.resp)
+    return BatchSums(score, sums.counts, moments, packed.resp)
 
 
 def summarize_expanded(form: Quadratic, batch: Batch) -> BatchSums | None:
-    """Run the E-step as two matrix products, while all components are near one origin."""
+    """Run the E-step as two matrix products, with the squares multiplied out about one origin.
+
+    Return None if a centre is so far from that origin that too many digits would cancel. For full
+    factors, return None too if the form has no `variances`, or if there are too few rows or
+    components, or too many columns, for this route to pay.
+    """
     k, d = form.centres.shape
     pays = len(batch.rows) >= _MIN_ROWS and k >= _MIN_COMPONENTS and d <= _MAX_EXPANDED_COLUMNS
     if not form.is_diagonal and not pays:
@@ -89,7 +103,10 @@ def summarize_linear(coefficients: Array, offsets: Array, batch: Batch) -> Batch
 
 
 def _summarize_features(form: layout.PackedExpansion, batch: Batch) -> BatchSums:
-    """Run the kernel of two matrix products. The result's `moments` are Σφ times each feature."""
+    """Run the E-step of forms that are linear in some features, as two matrix products.
+
+    The features are the columns and any products of two. The result's `moments` are Σφ times each.
+    """
     k, n_coefficients = form.coefficients.shape
     packed = layout.pack_batch(batch, form.coefficients.dtype)
     counts = layout.zero_counts(k, batch.noise)
@@ -103,7 +120,7 @@ class _PrecisionSplit:
     """The components of a form, sorted by whether float32 is exact enough for them."""
 
     float32_form: Quadratic  # the components for which it is
-    probe: Quadratic  # the highest of those, and then all the others
+    probe: Quadratic  # the one of those with the highest offset, and then all that need float64
 
 
 def _split_by_precision(form: Quadratic) -> _PrecisionSplit | None:
@@ -120,7 +137,11 @@ def _split_by_precision(form: Quadratic) -> _PrecisionSplit | None:
 
 
 def summarize_mixed_precision(form: Quadratic, batch: Batch) -> BatchSums | None:
-    """Run the E-step in float32, but in float64 for the rows near a few collapsed components."""
+    """Run the E-step in float32, but in float64 for the rows near a few collapsed components.
+
+    Return None unless the batch has many rows in float32, a temperature of 1 and no `other_logs`,
+    the factors are full, and some but under a fifth of the components need float64.
+    """
     rows = batch.rows
     if working_dtype(rows.dtype) != np.float32 or form.is_diagonal or len(rows) < _MIN_ROWS:
         return None
@@ -152,7 +173,8 @@ def summarize_mixed_precision(form: Quadratic, batch: Batch) -> BatchSums | None
 def summarize_centred(form: Quadratic, batch: Batch) -> BatchSums:
     """Run the E-step with every row centred on every component, which is always exact.
 
-    Negligible pairs of row and component are skipped for as long as that pays.
+    This route takes any batch, and never returns None. With full factors at a temperature of 1, it
+    skips negligible pairs of row and component for as long as that pays.
     """
     dtype = form.precision(batch.rows)
     packed_form = cached(layout.pack_form, form, dtype)
@@ -176,11 +198,14 @@ def summarize_centred(form: Quadratic, batch: Batch) -> BatchSums:
     if n_done < len(batch.rows):
         score += sweeps.summarize(*packed.without_first(n_done), *packed_form, *sums)
     moments = layout.unpack_moments(sums, packed_form.centres, batch.rows.shape[1])
-    return BatchSums(score, sums.count, moments, packed.resp)
+    return BatchSums(score, sums.counts, moments, packed.resp)
 
 
 def _is_worth_skipping(form: layout.PackedForm, batch: Batch) -> bool:
-    """Whether a few probing rows show enough negligible pairs of row and component."""
+    """Return whether a few rows show enough negligible pairs of row and component to skip them.
+
+    It is never worth it with few rows, components or columns.
+    """
     k, lines = form.centres.shape
     n = len(batch.rows)
     if n < _MIN_ROWS or k < _MIN_COMPONENTS or lines < _MIN_SKIPPING_LINES:
@@ -191,10 +216,10 @@ def _is_worth_skipping(form: layout.PackedForm, batch: Batch) -> bool:
 
 
 def _break_even_share(form: layout.PackedForm) -> float:
-    """Return the share of pairs at which gathering them costs as much as the dense sweep.
+    """Return the share of pairs of row and component below which it pays to skip the others.
 
-    By measurement, a gathered pair costs 1.3 dense ones, and its copy as much as 240 bytes more of
-    each row would.
+    The pairs that are kept must be gathered. By measurement, a gathered pair costs as much as 1.3
+    in a sweep over all pairs, and its copy as much as 240 bytes more of each row would.
     """
     lines = form.centres.shape[1]
     return float(lines / (1.3 * lines + 240 / form.centres.itemsize))

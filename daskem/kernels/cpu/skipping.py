@@ -5,9 +5,12 @@ component has had so far. So the test tightens for a component that holds almost
 negligible pairs together are below rounding in every count. A row that is far from all components
 has a high leverage on the scatter, and its pairs must be lower by as much.
 
-The factors are triangular, so the first lines of a tile, its *head*, give a partial distance to
-which the rest can only add. Pairs that the head shows to be negligible are not finished. The others
-are gathered by component, and take the same arithmetic as in the dense sweep.
+The factors are triangular, so the first few columns, the *head*, give a partial distance to which
+the rest can only add. Pairs that the head shows to be negligible go no further. The others are
+*finished*: gathered by component, and evaluated on all columns as in `sweeps.summarize`.
+
+A *block* here is up to `_BLOCK_ROWS` rows, and not a chunk of the input. Like a tile it is held
+transposed, with a *line* for each column or component. Both `lines` and `head` count the padding.
 """
 
 from typing import NamedTuple
@@ -36,7 +39,7 @@ from daskem.kernels.cpu.tiles import (
 )
 
 _BLOCK_ROWS = 1024  # so that each component's few rows of a block still fill its strips
-_GATHER_COST = 1.4  # what a gathered pair costs, in pairs of the dense sweep
+_GATHER_COST = 1.4  # what a gathered pair costs, in pairs of a sweep that skips none
 _MIN_HEAD = 6  # lines; a shorter head rules out almost nothing
 # A head saves less than it costs with fewer lines in all, if it is a larger share of them, or if a
 # larger share of the pairs is kept.
@@ -69,7 +72,10 @@ class _Queues(NamedTuple):
 
 @kernel
 def _new_scratch(lines: int, other_lines: int, like: Array) -> _Scratch:
-    """Return working memory for tiles of so many lines, in the precision of `like`."""
+    """Return working memory for `lines` padded columns, in the precision of `like`.
+
+    `other_lines` is K if the batch has `other_logs`, and else 0.
+    """
     return _Scratch(
         thresholds=buffer(1, _BLOCK_ROWS + LINE_PADDING, like),
         selected=np.empty(_BLOCK_ROWS, np.intp),
@@ -87,7 +93,10 @@ def _new_scratch(lines: int, other_lines: int, like: Array) -> _Scratch:
 def _finish_selected(
     block: Array, n: int, k: int, form: PackedForm, scratch: _Scratch, joint: Array
 ) -> None:
-    """Set line k of `joint` to the whole form, plus any other logs, at the n selected rows."""
+    """Evaluate form k on all columns, at the rows of `block` listed in `scratch.selected[:n]`.
+
+    The values, plus any other logs, replace those rows' entries in `joint[k]`.
+    """
     centres, factors, shifts, offsets = form
     selected, indices, others = scratch.selected, scratch.indices, scratch.others
     x, strip, values = scratch.x, scratch.strip, scratch.values
@@ -116,10 +125,11 @@ def _finish_likeliest(
     scratch: _Scratch,
     joint: Array,
 ) -> tuple[Array, Array]:
-    """Finish the pair of each row that the head's bounds in `joint` make the likeliest.
+    """Evaluate each row on all columns under the component that seems its likeliest.
 
-    Return each row's component, or −1 if it has none, and the value. `joint` gets NaN there, so
-    that the pair is not selected again.
+    `joint`, (K, rows), holds upper bounds from the first `head` columns. Return each row's
+    component, or −1 if it has none, and the value. `joint` gets NaN there, so that the pair is not
+    selected again.
     """
     n_components = len(form.offsets)
     factors, thresholds, selected = form.factors, scratch.thresholds, scratch.selected
@@ -157,10 +167,11 @@ def _finish_candidates(
     scratch: _Scratch,
     joint: Array,
 ) -> int:
-    """Replace the head's bounds in `joint` by exact values, for all pairs that may matter.
+    """Replace the upper bounds in `joint` by exact values, for all pairs that may matter.
 
-    A pair may matter unless it is `log_floors[k]` or more below its row's likeliest. Return how
-    many pairs were finished.
+    The bounds come from the first `head` columns. A pair may matter if its bound, less its row's
+    likeliest value, reaches `log_floors[k]`, with an allowance for the row's leverage. Return how
+    many pairs were evaluated exactly.
     """
     thresholds, selected = scratch.thresholds, scratch.selected
     peak = form.offsets.max()
@@ -197,10 +208,10 @@ def _flush(
 
 @kernel
 def _next_head(head: int, lines: int, wasted: float) -> int:
-    """Return the next block's head, given the share of pairs that were finished but negligible.
+    """Return the next block's head: how many of the `lines` columns its upper bounds will use.
 
-    The head's cost is kept within a factor of two of what those pairs cost. A head of all `lines`
-    means that none is used any more.
+    `wasted` is the share of pairs that were evaluated exactly and proved negligible. The head's
+    cost is kept within a factor of two of theirs. A head of all `lines` ends the use of bounds.
     """
     head_cost = (head / lines) ** 2
     wasted_cost = _GATHER_COST * wasted
@@ -225,14 +236,17 @@ def summarize(
     underflow: float,
     max_kept: float,
 ) -> tuple[float, int]:
-    """Run the E-step at temperature 1, until a block keeps a share over `max_kept` of its pairs.
+    """Run the E-step at temperature 1, skipping negligible pairs of row and component.
 
-    The first five arguments are those of a `PackedBatch`. `rounding` is the share of a count that
+    Return the score, and the number of rows that were done. It stops early, and leaves the other
+    rows to the caller, once a block of rows keeps a share over `max_kept` of its pairs.
+
+    The first five arguments are fields of a `PackedBatch`. `rounding` is the share of a count that
     cannot matter, and `underflow` the logarithm of the least responsibility. The moments are added
-    to `sums`. Return the score, and the number of rows that were done.
+    to `sums`.
     """
     centres, factors, shifts, offsets = form
-    count = sums.count
+    count = sums.counts
     n_components, lines = centres.shape
     d = rows.shape[1]
     length = _BLOCK_ROWS + LINE_PADDING

@@ -3,6 +3,9 @@
 Numba compiles each for the dimensions of `factors` or `second`, and for which of its arguments are
 None, so the tests of those cost nothing when it runs. `layout.py` prepares the arguments. The three
 `summarize` kernels start with the fields of a `PackedBatch`.
+
+A *tile* is a few hundred rows, transposed, and each of its *lines* holds one column or one
+component. `lines` is the number of columns, with any padding.
 """
 
 import numpy as np
@@ -51,7 +54,10 @@ def evaluate(
 def moments(
     rows: Array, resp: Array, centres: Array, count: Array, first: Array, second: Array
 ) -> None:
-    """Add the moments of `rows`, (n, d), about `centres` under `resp`, (n, K), to `MomentSums`."""
+    """Sum the moments of `rows`, (n, d), about `centres` under `resp`, (n, K).
+
+    They are added to `count`, `first` and `second`, which are the fields of a `MomentSums`.
+    """
     n_components, lines = centres.shape
     x = buffer(lines, LINE_LENGTH, rows)
     centred = buffer(lines, LINE_LENGTH, rows)
@@ -71,9 +77,10 @@ def moments(
 def _add_other_terms(
     noise: float | None, other_logs: Array, start: int, width: int, weights: Array, joint: Array
 ) -> float:
-    """Add to a tile's `joint` any `other_logs`, (n, K), and put any `noise` in its last line.
+    """Add any `other_logs`, (n, K), to the tile `joint`, and set `joint[-1]` to any `noise`.
 
-    Return the part of the tile's weighted score that is left out of `joint`.
+    The tile begins at row `start`. Each row's highest other log is left out of `joint`, and the
+    weighted sum of those is returned, as a part of the score.
     """
     score = 0.0
     if other_logs is not None:
@@ -192,7 +199,7 @@ def summarize_tied(
     """Run the E-step of a `PackedBatch` under a `PackedTiedForm`, and return the score.
 
     The moments about the origin are added to the last three, a `MomentSums` whose `second`,
-    (1, lines, lines), is summed over the components.
+    a single matrix, is summed over the components.
     """
     n_components, lines = first.shape
     padding = lines - rows.shape[1]

@@ -1,7 +1,8 @@
 """The steps that kernels share on a tile: a few hundred rows, transposed to stay in the cache.
 
-Each *line* of a tile holds one column or one component for all its rows, so that vectors run along
-the rows. A tile's `width` is its number of rows, rounded up to whole strips.
+A *line* of a tile, `tile[j]`, holds one column or one component for all its rows, so that vectors
+run along the rows. A loop takes a *strip* of rows in each step, which fills four vector registers.
+A tile's `width` is its number of rows, rounded up to whole strips.
 """
 
 import numpy as np
@@ -38,7 +39,7 @@ _CACHE_LINE_BYTES = 64
 
 @kernel
 def buffer(lines: int, length: int, like: Array) -> Array:
-    """Return zeros, (lines, length), of the type of `like`, that start on a cache line."""
+    """Return zeros, (lines, length), of the type of `like`, aligned to 64 bytes for the cache."""
     memory = np.zeros(lines * length + _CACHE_LINE_BYTES, like.dtype)
     skip = -np.intp(memory.ctypes.data) % _CACHE_LINE_BYTES // like.itemsize
     return memory[skip : skip + lines * length].reshape(lines, length)
@@ -46,10 +47,10 @@ def buffer(lines: int, length: int, like: Array) -> Array:
 
 @kernel
 def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, int]:
-    """Copy the tile from `start` on of `rows`, (n, d), into the last d lines of `out`.
+    """Copy a tile's worth of `rows`, (n, d), from row `start` on, transposed into `out[-d:]`.
 
-    The last strip is filled up with the tile's first row times `filler`. Return the tile's number
-    of rows and its width.
+    Return the number of rows copied, and the tile's width, which is that rounded up to whole strips
+    of four registers. The difference is filled with the tile's first row times `filler`.
     """
     n = min(out.shape[1] - LINE_PADDING, len(rows) - start)
     d = rows.shape[1]
@@ -75,9 +76,10 @@ def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, 
 
 @kernel
 def gather(rows: Array, indices: Array, n: int, padding: int, out: Array) -> int:
-    """Make a tile of rows[indices[:n]] in `out`, below `padding` lines. Return its width.
+    """Copy rows[indices[:n]], transposed, into the tile `out[padding:]`, and return its width.
 
-    Columns that `out` has no lines for are left out. The first row fills up the last strip.
+    The width is n rounded up to whole strips of four registers. The first index is repeated in
+    `indices` to fill it. Columns for which `out` has no room are left out.
     """
     strip = STRIP_BYTES // out.itemsize
     lanes = REGISTER_BYTES // out.itemsize
@@ -114,10 +116,10 @@ def softmax(
     inverse_temperature: float,
     scratch: Array,
 ) -> float:
-    """Turn a tile's joint log-densities into responsibilities times `weights`, which is one line.
+    """Turn a tile's joint log-densities, (K, rows), into weighted responsibilities, in place.
 
-    Return the weighted sum of the rows' scores. `scratch` needs two lines, and its first is left
-    with each row's highest joint log-density.
+    Return the weighted sum of the rows' scores. `weights` is (1, rows). `scratch` is at least (2,
+    rows), and `scratch[0]` is left with each row's highest joint log-density.
     """
     for t in range(0, width, STRIP_BYTES // joint.itemsize):
         top = load_strip(joint, 0, t)
@@ -148,7 +150,7 @@ def softmax(
 
 @kernel
 def add_counts(resp: Array, width: int, count: Array) -> None:
-    """Add the sum of each line of a tile's responsibilities to `count`, (K,)."""
+    """Add each component's sum over a tile of responsibilities, (K, rows), to `count`, (K,)."""
     for k in range(len(count)):
         mass = fill_strip(resp, 0)
         for t in range(0, width, STRIP_BYTES // resp.itemsize):
@@ -158,7 +160,7 @@ def add_counts(resp: Array, width: int, count: Array) -> None:
 
 @kernel
 def weighted_sum(values: Array, width: int, weights: Array) -> float:
-    """Return the sum over a tile of `values` times `weights`, one line each, in float64."""
+    """Return the sum over a tile of `values` times `weights`, both (1, rows), in float64."""
     total = load_float64(weights, 0, 0) * 0
     for t in range(0, width, REGISTER_BYTES // 8):
         total = fma(load_float64(weights, 0, t), load_float64(values, 0, t), total)
@@ -167,24 +169,24 @@ def weighted_sum(values: Array, width: int, weights: Array) -> float:
 
 @kernel
 def fill_line(tile: Array, line: int, width: int, value: float) -> None:
-    """Set one line of a tile to a constant."""
+    """Set tile[line, :width] to a constant."""
     for t in range(0, width, STRIP_BYTES // tile.itemsize):
         store(tile, line, t, fill_strip(tile, value))
 
 
 @kernel
 def add_line(source: Array, source_line: int, width: int, out: Array, line: int) -> None:
-    """Add a line of the tile `source` to a line of the tile `out`."""
+    """Add source[source_line, :width] to out[line, :width]."""
     for t in range(0, width, STRIP_BYTES // out.itemsize):
         store(out, line, t, load_strip(out, line, t) + load_strip(source, source_line, t))
 
 
 @kernel
 def load_other_logs(other_logs: Array, start: int, weights: Array, out: Array) -> float:
-    """Make a tile in `out` of log-densities, (n, K) in float64, less the highest of each row.
+    """Make a tile in `out` of the log-densities `other_logs[start:]`, less each row's highest.
 
-    That changes no responsibility, and keeps their differences exact if `out` is float32. Return
-    the sum of what was taken off, under `weights`, which is one line.
+    They are (n, K), in float64. Subtracting changes no responsibility, and keeps their differences
+    exact if `out` is float32. Return the sum of what was taken off, under `weights`, (1, rows).
     """
     logs = buffer(len(out), out.shape[1], other_logs)
     _, width = transpose(other_logs, start, 1.0, logs)

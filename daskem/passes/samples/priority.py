@@ -71,6 +71,7 @@ class PrioritySample:
         )
 
     def __add__(self, other: Self) -> "PrioritySample":
+        """Merge two samples, keeping the `size` + 1 rows with the lowest keys."""
         keys = np.concatenate([self.keys, other.keys])
         lowest = _lowest(keys, self.size + 1)
         return PrioritySample(

@@ -56,7 +56,10 @@ def labelled_table(
     model = fitted.model
 
     def weight_by_component(marked: InputTable) -> Array:
-        """Return how much of each set of marked rows each component takes, (sets, K)."""
+        """Return the weight that each component takes of each set of rows, (sets, K).
+
+        Each role of `marked` but the weights marks one set, with 1 for its rows and 0 for others.
+        """
         marked = apply_steps(marked, fitted.inputs.steps, options.missing)
         evaluator = Evaluator(model, marked, options)
         marks = {role: role for role in marked.roles if role != "sample_weight"}

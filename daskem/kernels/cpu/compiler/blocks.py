@@ -1,4 +1,8 @@
-"""Blocks that live in registers: the inner loops of two matrix products, and a transposition."""
+"""Blocks that live in registers: the inner loops of two matrix products, and a transposition.
+
+A *block* here is a small rectangle of a matrix, and a *line* is one of that matrix's rows, since in
+a tile those are not rows of the data. A block's *height* is its number of lines.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -79,7 +83,10 @@ def _wrap_matrices(context: Any, builder: Any, signature: Any, args: Any) -> lis
 def _emit_each_height(
     builder: Any, height: Any, max_height: int, emit_block: Callable[[int], None]
 ) -> None:
-    """Emit a switch on `height`, with a block for each value. The last takes all greater values."""
+    """Emit a switch on `height`, whose case h is the code that `emit_block(h)` writes.
+
+    The cases run from 1 to `max_height`, and the last takes all greater values too.
+    """
     blocks = [builder.append_basic_block() for _ in range(max_height)]
     end = builder.append_basic_block()
     switch = builder.switch(height, blocks[-1])
@@ -106,14 +113,16 @@ def _emit_add_products(builder: Any, factors: Any, register: Any, sums: Any) -> 
 def multiply_block(_: Any, a: Any, k: Any, b: Any, t: Any, out: Any) -> Any:
     """Set one block of `out` to that of a[:, :-1] @ b + a[:, -1:].
 
-    The block has up to `MULTIPLY_HEIGHT` lines from line k on, and the strip at column t.
+    The block starts at out[k, t]. It is up to `MULTIPLY_HEIGHT` high, and four registers wide.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit the product for each height that the block may have, and a switch among them."""
         a, k, b, t, out = _wrap_matrices(context, builder, signature, args)
         new_variable = partial(cgutils.alloca_once_value, builder)
 
         def emit_block(height: int) -> None:
+            """Emit the loop that sums a block of this height in registers, and then its stores."""
             lines = _emit_range(builder, k, height)
             intercepts = (a.broadcast(line, b.shape[0]) for line in lines)
             sums = [[new_variable(value) for _ in range(STRIP_REGISTERS)] for value in intercepts]
@@ -164,11 +173,13 @@ def add_dot_block(
     register = Vector(a.dtype, 1)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit the dot products for each height of the block, and a switch among them."""
         a, i, height, b, j, width, out, line = _wrap_matrices(context, builder, signature, args)
         zero = ir.Constant(context.get_value_type(register).element, None)
         new_sum = partial(cgutils.alloca_once_value, builder, zero)
 
         def emit_block(height: int) -> None:
+            """Emit the loop that sums height × 3 dot products, and their addition to `out`."""
             sums = [[new_sum() for _ in range(3)] for _ in range(height)]
             step = j.type(register.lanes)
             with cgutils.for_range_slice(builder, j.type(0), width, step) as (t, _):
@@ -201,10 +212,12 @@ def transpose_block(
     interleavings = [[i // 2 + start + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit the loads of a square of cells, the shuffles that transpose it, and its stores."""
         rows, indices, column, out, line, t = _wrap_matrices(context, builder, signature, args)
         kind = signature.args[1]
 
         def emit_row_number(position: Any) -> Any:
+            """Emit indices[position], or indices + position if `indices` is a number."""
             if isinstance(kind, types.Integer):
                 return builder.add(indices, position)
             array = context.make_array(kind)(context, builder, indices)

@@ -37,6 +37,7 @@ class _Emitter:
         self._n_registers = len(registers)
 
     def __call__(self, operation: Callable[..., Any], *operands: Any) -> Any:
+        """Emit `operation` for each register of the operands, and return the list of results."""
         return list(map(operation, *map(self._broadcast, operands)))
 
     def _broadcast(self, operand: Any) -> Any:
@@ -98,6 +99,7 @@ def _define_unary(emit_function: Callable[[_Emitter, Any], Any]) -> Any:
     """Return an intrinsic from vectors to vectors, whose code `emit_function` writes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the function's code on the registers of its one argument."""
         x = cgutils.unpack_tuple(builder, args[0])
         return cgutils.pack_array(builder, emit_function(_Emitter(builder, x), x))
 

@@ -1,8 +1,8 @@
 """Explicit vectors for Numba, whose own vectoriser does not block registers or vectorise `exp`.
 
-A vector is one register wide (`load`) or a strip of four registers (`load_strip`), whose work the
-processor overlaps. Arithmetic takes any mix of vectors and scalars. No fast-math flag is set, so
-the order of every sum is the one written.
+A *register* holds several numbers, each in a *lane*. A vector is one register wide (`load`) or a
+*strip* of four registers (`load_strip`), whose work the processor overlaps. Arithmetic takes any
+mix of vectors and scalars. No fast-math flag is set, so the order of every sum is the one written.
 """
 
 import operator
@@ -110,6 +110,7 @@ def _define_load(registers: int) -> Any:
         vector = Vector(array.dtype, registers)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            """Emit an unaligned load of each register of the vector."""
             addresses = emit_addresses(context, builder, signature.args, args, vector)
             return cgutils.pack_array(builder, [builder.load(a, align=1) for a in addresses])
 
@@ -127,6 +128,7 @@ def _define_fill(registers: int) -> Any:
         vector = Vector(like.dtype, registers)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            """Emit the broadcast of the value to every lane."""
             filled = emit_registers(context, builder, args[1], value, vector)
             return cgutils.pack_array(builder, filled)
 
@@ -148,6 +150,7 @@ def load_float64(_: Any, array: Any, row: Any, column: Any) -> Any:
     source = Vector(array.dtype, 1)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the load of one register, and its conversion to float64."""
         (address,) = emit_addresses(context, builder, signature.args, args, source, result.lanes)
         stored = ir.VectorType(context.get_value_type(array.dtype), result.lanes)
         register = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
@@ -163,6 +166,7 @@ def item(_: Any, array: Any, index: Any) -> Any:
     """Return array[index], without the test for negative indices that slows inner loops."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the load of one cell, at indices that are taken not to be negative."""
         data = context.make_array(array)(context, builder, args[0])
         indices = cgutils.unpack_tuple(builder, args[1])
         checked = context.enable_boundscheck
@@ -178,6 +182,7 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
     """Write a vector to the cells from array[row, column] on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit an unaligned store of each register of the vector."""
         for i, address in enumerate(emit_addresses(context, builder, signature.args, args, vector)):
             builder.store(builder.extract_value(args[3], i), address, align=1)
 
@@ -190,6 +195,7 @@ def store_float64(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any
     target = Vector(array.dtype, 1)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit the conversion of one register to the array's type, and its store."""
         (address,) = emit_addresses(context, builder, signature.args, args, target, vector.lanes)
         stored = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
         register = builder.extract_value(args[3], 0)
@@ -201,10 +207,15 @@ def store_float64(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any
 
 
 def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
-    """Type and emit `operation(builder, *registers)`, broadcasting any scalar operand."""
+    """Return the signature and `emit` function of an intrinsic that works lane by lane.
+
+    `operation(builder, *registers)` emits its work on one register of each operand. `kinds` are the
+    types of the operands, and any scalar among them is broadcast.
+    """
     vector = next(kind for kind in kinds if isinstance(kind, Vector))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the operation once for each register of the operands."""
         operands = [
             emit_registers(context, builder, value, kind, vector)
             for value, kind in zip(args, signature.args, strict=True)
@@ -226,6 +237,7 @@ def _overload_operator(symbol: Any, operation: Callable[..., Any]) -> None:
 
     @overload(symbol)
     def _(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        """Return the operator's implementation for these types, or None if neither is a vector."""
         if isinstance(a, Vector) or isinstance(b, Vector):
             return lambda a, b: apply(a, b)
         return None
@@ -255,6 +267,7 @@ def _define_mask(relation: str) -> Any:
     """Return an intrinsic that gives an integer, with bit i set if lane i has `a relation b`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the comparison of two vectors, with its results packed into one integer."""
         integer = ir.IntType(64)
         lanes = signature.args[0].lanes
         masks = []
@@ -290,6 +303,7 @@ def fma_each(_: Any, strip: Any, scalars: Any, sums: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the multiply-adds, taking all the sums for one register before the next."""
         registers, values, before = (cgutils.unpack_tuple(builder, arg) for arg in args)
         factors = [emit_registers(context, builder, v, scalars.dtype, strip)[0] for v in values]
         after: list[list[Any]] = [[] for _ in factors]
@@ -307,6 +321,7 @@ def sum_lanes(_: Any, vector: Any) -> Any:
     """Return the sum of all lanes of a vector, as a float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the sum of the registers, and then add its halves until one lane is left."""
         register = reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
         while register.type.count > 1:
             half = register.type.count // 2
@@ -330,6 +345,7 @@ def prefetch(_: Any, cells: Any, index: Any) -> Any:
     """Ask for the cell at a flat index of a C-ordered array to be cached, even past the end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit a call of LLVM's prefetch for the cell's address."""
         data = context.make_array(cells)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         flag = ir.IntType(32)
