@@ -92,6 +92,7 @@ def mutate(source, path, seed, reseal=True):
 @given(st.sampled_from(sorted(ROWS)), st.integers(0, 10**6))
 @example("mixed_table", 7974)  # whole-number parameters, and incomplete rows
 @example("bayesian", 5950)  # complex ones
+@example("soft_kmeans", 132)  # complex centres
 def test_a_mutated_model_works_or_is_refused(path, name, seed):
     mutate(STORED / "v1" / f"{name}.npz", path, seed)
     try:

@@ -21,7 +21,8 @@ def to_attributes(fitted: FittedModel) -> dict[str, Any]:
 
 def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
     """Return the model that the attributes of a `SoftKMeans` describe."""
-    centres = np.ascontiguousarray(attributes["cluster_centers_"], np.float64)
+    given = np.asarray(attributes["cluster_centers_"])
+    centres = given.astype(np.float64, order="C", casting="same_kind", copy=False)
     inputs = read_inputs(settings, attributes, centres.shape[-1])
     shape = (len(centres), inputs.n_preprocessed_columns)
     if centres.shape != shape:
