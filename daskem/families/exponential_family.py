@@ -161,7 +161,8 @@ class ExponentialFamily(Family[Params, Sums]):
         batch_rows = max(_BATCH_CELLS // form.slopes.shape[1], _MIN_BATCH_ROWS)
         results = []
         for start in range(0, len(rows), batch_rows):
-            batch = Batch(rows, weights).take(slice(start, start + batch_rows))
+            span = slice(start, start + batch_rows)
+            batch = Batch(rows[span], None if weights is None else weights[span])
             result = self._summarize_linear(form, batch)
             if result is None:
                 return None
@@ -183,7 +184,9 @@ class ExponentialFamily(Family[Params, Sums]):
         """Run the fused E-step on dense rows on the host. Return None if a row is impossible."""
         rows = batch.rows.astype(np.float64, order="C")
         weights = np.ones(len(rows)) if batch.weights is None else batch.weights
-        features = replace(batch, rows=self.sufficient(rows), weights=weights)
+        features = Batch(
+            self.sufficient(rows), weights, noise=batch.noise, other_logs=batch.other_logs
+        )
         sums = backend(rows).summarize_linear(form.slopes, form.offsets, features)
         score = sums.score + float((weights * self.log_base(rows)).sum())
         weight = float(weights.sum())
