@@ -39,6 +39,7 @@ def test_an_address_a_scheduler_file_or_dasks_configuration_names_the_cluster(cl
         fits_on(client, "")
 
 
+@pytest.mark.slow
 def test_tls_comes_from_dasks_configuration():
     security = Security.temporary()
     Path("cert.pem").write_text(security.tls_client_cert)

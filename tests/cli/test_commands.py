@@ -37,6 +37,7 @@ def test_fit_and_predict_equal_the_library(suffix, device):
     np.testing.assert_array_equal(READ[suffix](f"labels{suffix}"), expected.predict(X))
 
 
+@pytest.mark.slow
 def test_the_installed_command_reaches_mclusts_fit_of_old_faithful():
     command = [sys.executable, "-m", "daskem", "fit", REFERENCE / "faithful.csv", "-k", "2"]
     done = subprocess.run([*command, "--out", "m.npz"], capture_output=True, text=True, check=True)
@@ -71,6 +72,7 @@ def test_columns_and_weights_are_chosen_by_name_and_predict_finds_them_again():
     np.testing.assert_array_equal(np.load("y.npy"), expected.predict(X[:, [1, 0]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_fits_and_predicts(name):
     key = name.split("-gamma")[0] if name == "hurdle-gamma" else name.removeprefix("hurdle-")
@@ -83,6 +85,7 @@ def test_every_family_fits_and_predicts(name):
     np.testing.assert_array_equal(np.load("labels.npy"), expected)
 
 
+@pytest.mark.slow
 def test_a_mixed_table_with_missing_values_and_labels():
     frame, labels = table()
     frame.assign(known=np.where(np.arange(3000) < 5, 1 - labels, np.nan)).to_csv(
@@ -186,6 +189,7 @@ def test_a_sample_can_be_repeated_and_scored(out):
     assert actual == pytest.approx(fitted, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_converted_table_fits_as_the_original_by_a_spec():
     table()[0].to_csv("t.csv", index=False)
     Path("spec.toml").write_text(

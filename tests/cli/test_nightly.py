@@ -37,6 +37,7 @@ def numbers(model, data):
     return list(table.idxmax(axis=1)), actual.anomaly
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_nights", [3, pytest.param(30, marks=pytest.mark.slow)])
 def test_segments_keep_their_numbers_and_what_is_planted_is_found(n_nights):
     run(f"fit {write_night(0)} -k 4 {MIXED} --seed 0 --out warm.npz")
@@ -83,6 +84,7 @@ def test_init_takes_the_first_nights_flags_again_and_refuses_others():
         assert message in report_of(f"fit {line} --out n.npz", 2)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -80,6 +80,7 @@ def test_a_job_that_fails_makes_no_folder():
 COMMANDS = ("convert x.npy", "predict m.npz x.npy", "sample m.npz -n 5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["zarr", "parquet", "csv", "npy"])
 def test_an_output_replaces_only_one_of_its_own_kind_unasked(model, suffix):
     for first, second in itertools.permutations(COMMANDS, 2):

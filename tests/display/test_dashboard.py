@@ -30,6 +30,7 @@ def latest(client):
     return re.search(r'"title">(.*?)<.*?"state .*?">(.*?)<', page_of(client), re.S).groups()
 
 
+@pytest.mark.slow
 def test_the_page_tells_how_each_fit_ended(client):
     def interrupt(_):
         raise KeyboardInterrupt

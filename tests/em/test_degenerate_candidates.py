@@ -20,6 +20,7 @@ def search(rows, model=None, most=4):
     return MixtureSearch(model, {"n_components": range(1, most + 1)}).fit(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "kind"), [(LABELS == 1, "full"), (LABELS == 0, "diag"), (5 * LABELS, "tied")]
 )

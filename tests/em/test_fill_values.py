@@ -31,6 +31,7 @@ def assert_clusters_found(model, rows, n=30):
     assert adjusted_rand_score(LABELS[n:], model.predict(rows[n:])) > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 @pytest.mark.parametrize("value", [-9999, 1e15, 1e20, 9.96921e36, -3.4028235e38])
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_each_iteration_is_scikit_learns(kind, rule, given, device):
         )
 
 
+@pytest.mark.slow
 @kinds
 @rules
 def test_the_bound_at_convergence_is_scikit_learns_and_never_falls(kind, rule):
@@ -70,6 +71,7 @@ def test_the_whole_interface_is_there():
     assert names[1][: len(names[0])] == names[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["full", "tied", "VEI"])
 @rules
 def test_it_empties_spare_components_and_saves(kind, rule, tmp_path):

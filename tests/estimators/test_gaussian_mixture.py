@@ -74,6 +74,7 @@ def test_tol_stops_where_scikit_learn_does(tol):
     assert (ours.n_iter_, ours.converged_) == (theirs.n_iter_, True)
 
 
+@pytest.mark.slow
 @kinds
 @pytest.mark.parametrize("init_params", ["kmeans", "k-means++", "random_from_data"])
 def test_seeding_finds_the_clusters(kind, init_params):
@@ -169,6 +170,7 @@ def test_attributes_set_by_hand_make_a_model():
     np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X))
 
 
+@pytest.mark.slow
 def test_it_pickles_and_takes_part_in_a_grid_search():
     X, _, _ = blobs(600)
     search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 2, 3]}).fit(X)

@@ -68,6 +68,7 @@ def test_float32_columns_of_two_values_end_at_reg_covar(fit, kind, seed):
     np.testing.assert_allclose(variances(model)[:, 3].min(), 1e-6, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_default_fit_does_not_stop_on_a_plateau(fit, seed):
     rng = np.random.default_rng(seed)
@@ -75,6 +76,7 @@ def test_the_default_fit_does_not_stop_on_a_plateau(fit, seed):
     assert fit(X, 2).log_likelihood_ > fit(X, 2, tol=1e-10, max_iter=5000).log_likelihood_ - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("unit", [1, 1e-4])
 def test_one_telling_column_among_many_is_enough(fit, seed, unit):
@@ -121,6 +123,7 @@ def test_data_simulated_from_the_fits_own_seed_is_sampled_fairly(fit):
     np.testing.assert_allclose(np.sort(model.means_[:, 0]), [0, 10, 20], atol=0.1)
 
 
+@pytest.mark.slow
 @kinds()
 def test_rows_of_no_weight_never_seed(kind):
     X = np.vstack([np.full((70_000, 3), 1e100), blobs()[0]])
@@ -144,6 +147,7 @@ def test_bad_weights_say_what_is_wrong(any_fit, weights, message):
         any_fit(da.from_array(blobs(10)[0], chunks=3), sample_weight=weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", [True, False])
 def test_a_filtered_dataframe_fits_and_predicts_row_for_row(any_fit, cache):
     table = pd.DataFrame(blobs()[0], columns=list("abc")).assign(w=np.arange(3000) % 4)

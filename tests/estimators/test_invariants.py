@@ -28,6 +28,7 @@ def chunked(rows, cuts):
     return da.from_array(rows, (tuple(np.diff([0, *sorted(cuts), len(rows)])), *rows.shape[1:]))
 
 
+@pytest.mark.slow
 @given(kinds, seeds, st.lists(st.integers(0, 300), max_size=6), st.booleans())
 def test_chunks_and_the_order_of_rows_change_only_the_rounding(kind, seed, cuts, has_nans):
     rng, rows = np.random.default_rng(seed), blobs(300, gap=2, seed=seed)[0]
@@ -49,6 +50,7 @@ def test_that_holds_for_every_family(name, seed, cuts):
     np.testing.assert_allclose(model.fit(chunked(rows[order], cuts)).history_, expected, rtol=1e-7)
 
 
+@pytest.mark.slow
 @given(
     kinds,
     seeds,
@@ -92,6 +94,7 @@ def test_the_objective_never_falls(kind, seed, k, accelerate):
     assert_sound(model, rows)
 
 
+@pytest.mark.slow
 @given(cases, seeds, st.integers(1, 4))
 def test_nor_does_it_for_any_family(name, seed, k):
     model = daskem.Mixture(CASES[name].family, k, random_state=seed, search=False, max_iter=15)
@@ -114,6 +117,7 @@ def test_no_finite_input_gives_nan(kind, rows, k):
     assert_sound(kind.fit(rows, k, max_iter=5), rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ON_CPU, ids=str)
 def test_nor_do_values_that_span_all_of_float64(kind):
     far = np.ones((10, 3))

@@ -66,6 +66,7 @@ def test_on_iris_its_bic_is_at_least_as_good_as_mclusts():
     assert mclusts_search("iris").best_score_ < 561.7286
 
 
+@pytest.mark.slow
 def test_twelve_candidates_share_their_reads(tmp_path):
     X = blobs(200_000, d=2)[0] * [1, 3]
     zarr.create_array(tmp_path, data=X, chunks=(50_000, 2))
@@ -95,12 +96,14 @@ def test_each_row_of_the_table_is_that_of_the_fit_alone(tmp_path):
     np.testing.assert_array_equal(search.predict(X), alone.predict(X))
 
 
+@pytest.mark.slow
 def test_icl_prefers_separate_clusters_where_bic_counts_components():
     X = blobs(6000, d=1, k=2, gap=2.5)[0] + 30 * (np.arange(6000) % 2)[:, None]
     found = [over_k(5, criterion=name).fit(X).best_params_ for name in ("bic", "icl")]
     assert found == [{"n_components": 4}, {"n_components": 2}]
 
 
+@pytest.mark.slow
 def test_held_out_rows_expose_overfitting_and_the_winner_gets_all_rows():
     X = blobs(600, d=5)[0]
     grid = {"n_components": [1, 3, 8]}
@@ -139,6 +142,7 @@ def test_the_lower_edge_counts_unless_it_is_one_component():
         MixtureSearch(BASE, {"n_components": [3, 4]}).fit(blobs()[0])
 
 
+@pytest.mark.slow
 def test_degenerate_candidates_are_marked_and_cannot_win():
     X = np.random.default_rng(0).normal(size=(60, 10)).astype("float32")
     search = MixtureSearch(BASE, {"n_components": [*range(1, 41), 61]}).fit(X)
@@ -218,6 +222,7 @@ def test_bad_settings_are_named(settings, message):
         over_k(2).set_params(**settings).fit(blobs()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_column_that_others_determine_does_not_sway_the_choice(seed):
     X = blobs(900, d=2, seed=seed)[0]

@@ -39,6 +39,7 @@ def test_it_keeps_the_rules(case):
     check_family(case.family, case.rows(300))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", STRUCTURES)
 @pytest.mark.parametrize("prior", [None, priors.NormalInverseWishart()], ids=["plain", "prior"])
 def test_each_covariance_structure_keeps_the_rules(code, prior):
@@ -61,6 +62,7 @@ def test_the_density_is_scipys(case, device):
     assert model.log_likelihood_ == pytest.approx(expected.sum(), rel=1e-10)
 
 
+@pytest.mark.slow
 @cases
 def test_it_recovers_the_parameters_of_its_samples(case):
     model = Mixture(case.family, 2, random_state=0).fit(ragged(case.rows(60_000)))
@@ -73,6 +75,7 @@ def test_it_recovers_the_parameters_of_its_samples(case):
         np.testing.assert_allclose(found[order], truth, rtol=0.08, atol=0.025)
 
 
+@pytest.mark.slow
 @cases
 def test_it_saves_loads_and_resumes(case, tmp_path):
     X = case.rows(500)
@@ -85,6 +88,7 @@ def test_it_saves_loads_and_resumes(case, tmp_path):
     assert loaded.fit(X).history_[0] == pytest.approx(model.history_[-1], rel=1e-12)
 
 
+@pytest.mark.slow
 @cases
 def test_a_fixed_field_keeps_its_bits_and_the_rest_is_best_given_it(case):
     X, start = case.rows(400, seed=1), {"params_init": case.truth, "weights_init": WEIGHTS}
@@ -167,6 +171,7 @@ def test_sparse_chunks_equal_dense_ones(name, kind):
         np.testing.assert_allclose(np.asarray(model.predict_proba(data)), probabilities, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", [f.Poisson(), f.Bernoulli(), f.Multinomial(), f.VonMisesFisher()], ids=repr
 )

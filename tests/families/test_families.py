@@ -155,6 +155,7 @@ def test_a_users_exponential_family_fits_saves_and_loads(tmp_path, device):
     assert loaded.set_params(device=device).score(waits()) == model.score(waits())
 
 
+@pytest.mark.slow
 def test_four_methods_make_a_family_that_runs_on_a_cluster(client):
     X, _, centres = blobs()
     with client.as_current():

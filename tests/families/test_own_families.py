@@ -46,6 +46,7 @@ class Flags(f.ExponentialFamily):
         return np.logaddexp(*np.split(eta, 2, axis=1)).sum(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "ours", "name", "units"),
     [

@@ -64,6 +64,7 @@ def test_a_scheduler_passes_blocks_on_without_access_to_their_files(name):
     np.testing.assert_array_equal(pickle.loads(sent).to_dask_array(), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STORES)
 def test_every_format_fits_as_the_array_does_here_and_on_workers(name, client):
     STORES[name](name)

@@ -57,6 +57,7 @@ def test_kernels_equal_the_formulas(xp, shape, kind, dtype, tolerance):
     check_summary(xp, form, rows, weights, 2.5, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 2e-5)])
 @pytest.mark.parametrize("kind", ["full", "expanded", "centred"])
 def test_cpu_kernels_equal_the_formulas_at_every_remainder(kind, dtype, tolerance):
@@ -271,6 +272,7 @@ def test_ranking_in_float32_still_gives_each_row_its_nearest_centre(offset, scal
     np.testing.assert_array_equal(counts, np.bincount(labels, minlength=40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_rows", [0, 9, 4000])
 def test_a_collapsed_component_keeps_float64_while_the_others_take_float32(own_rows):
     form, rows, weights = problem(5000, 21, 7, False, "float32")

@@ -41,6 +41,7 @@ def check_sums(sums, form, batch, tolerance):
         np.testing.assert_allclose(sums.resp, resp, rtol=0, atol=10 * tolerance)
 
 
+@pytest.mark.slow
 @precisions
 @terms
 @pytest.mark.parametrize(
@@ -64,6 +65,7 @@ def test_cpu_routes_with_other_terms_equal_the_formulas(
         check_sums(getattr(routes, f"summarize_{route}")(form, batch), form, batch, tolerance)
 
 
+@pytest.mark.slow
 @precisions
 @terms
 def test_cpu_skips_with_other_terms_equal_the_formulas(monkeypatch, term, dtype, tolerance):

@@ -46,6 +46,7 @@ def check_each_component(form, rows, weights, tolerance):
     return raw
 
 
+@pytest.mark.slow
 @precisions
 def test_cpu_skips_equal_the_formulas_at_every_remainder(skipped, dtype, tolerance):
     shapes = [(1024 + 37 * i, 12 + i, 13 + i % 9) for i in range(50)]

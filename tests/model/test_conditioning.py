@@ -33,6 +33,7 @@ def textbook(model, matrices, x, given):
     return densities / densities.sum(), means, spreads
 
 
+@pytest.mark.slow
 @kinds
 def test_a_marginal_scores_as_the_whole_does_with_missing_values(kind, tmp_path):
     model, _ = fitted(kind)

@@ -131,6 +131,7 @@ def test_levels_are_named_and_have_no_profile(ax):
     assert "without 1 column of levels" in plots.profiles(model, ax=ax).get_xlabel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_every_family_has_a_density_that_matches_its_rows(name, ax):
     rows = CASES[name].rows(4000)

@@ -137,6 +137,7 @@ def test_a_fit_never_resumes_from_a_checkpoint_that_was_altered(path, source, se
         model.set_params(checkpoint=path).fit(rows)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from([STORED / "v1/gaussian_full.npz", CHECKPOINTS[0]]), st.integers(0, 10**6))
 def test_damaged_bytes_change_nothing_or_are_refused(path, source, seed):

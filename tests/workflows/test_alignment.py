@@ -24,6 +24,7 @@ def around(*centres, **settings):
     return GaussianMixture(len(centres), means_init=centres, **settings).fit(rows)
 
 
+@pytest.mark.slow
 @kinds(lambda kind: kind.device == "cpu")
 def test_renumbering_changes_nothing_but_the_numbers(kind, tmp_path):
     reference, model = (kind.fit(X, means=CENTRES[order]) for order in ([0, 1, 2], TURNED))
@@ -38,6 +39,7 @@ def test_renumbering_changes_nothing_but_the_numbers(kind, tmp_path):
     np.testing.assert_allclose(next(later), next(later)[found.order], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_every_family_aligns_an_independent_fit(name):
     case, rows = CASES[name], CASES[name].rows(2000)

@@ -97,6 +97,7 @@ def test_percentiles_follow_the_weights():
     assert np.average(flags, weights=weights) == pytest.approx(0.2, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_no_family_flags_more_of_its_own_rows_than_asked(name):
     model = Mixture(CASES[name].family, 2, random_state=0).fit(CASES[name].rows(3000))
@@ -245,6 +246,7 @@ def test_an_unseen_level_ranks_as_missing():
     assert 45 < found.median() < 55
 
 
+@pytest.mark.slow
 def test_a_warm_start_takes_in_a_level_that_the_last_rows_lacked():
     rng = np.random.default_rng(0)
     table = TABLE.assign(plan=LABELS * 1.0)

@@ -29,6 +29,7 @@ def test_all_of_forty_unequal_clusters_are_found_in_nine_fits_of_ten():
     assert found.count(40) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [GaussianMixture(40, init_params="random_from_data"), SoftKMeans(40, init="random")],
@@ -52,6 +53,7 @@ def test_the_search_serves_a_family_of_counts():
     assert n_found(rates**0.5, model.params_.rates**0.5, 0.5) == 12
 
 
+@pytest.mark.slow
 def test_ten_million_sorted_rows_take_at_most_six_reads(tmp_path):
     rng, sizes = np.random.default_rng(0), [5_000_000, 3_000_000, 1_500_000, 499_000, 1000]
     centres = np.array([[0, 0], [12, 0], [0, 12], [12, 12], [24, 24]], "float32")
@@ -65,6 +67,7 @@ def test_ten_million_sorted_rows_take_at_most_six_reads(tmp_path):
     assert model.log_likelihood_ == pytest.approx(len(X) * model.score(X), rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [2, 8])
 def test_small_distant_clusters_get_their_own_components(d):
     # A uniform sample would hold one or two of their rows.
@@ -103,6 +106,7 @@ def test_a_given_start_is_not_searched():
     assert n_found(centres, on.means_) < 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
 def test_a_bayesian_mixture_keeps_five_of_twenty_components(prior):
     X, _, centres = blobs(200_000, d=2, k=5)

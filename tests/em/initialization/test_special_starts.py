@@ -27,6 +27,7 @@ COUNTS = np.random.default_rng(0).poisson(4, (300, 1))
 MIXED = families.Product({0: families.Poisson(), (1, 2, 3, 4, 5): families.Gaussian()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "X"),
     [
@@ -70,6 +71,7 @@ def best_of_plain_runs(X, k, n_runs=20):
     return (np.log(joint.sum(axis=1)) @ counts).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [

@@ -139,6 +139,7 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rows():
     def fit(n):
         X = da.random.default_rng(0).standard_normal((n, 4), chunks=(100_000, 4))
@@ -160,6 +161,7 @@ def test_no_rows_by_components_array_is_ever_whole():
     assert total == [pytest.approx(100_000)]
 
 
+@pytest.mark.slow
 def test_layout_and_alignment_do_not_change_the_bits():
     X = np.random.default_rng(0).poisson(3.0, (100_000, 5)).astype(float)
     shifted = np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape)

@@ -22,6 +22,7 @@ def family(**settings):
     )
 
 
+@pytest.mark.slow
 def test_a_mixed_table_with_nans_fits_alike_in_pandas_in_parquet_and_on_a_cluster(client, tmp_path):
     X, labels = table()
     model = Mixture(family(), 2, random_state=0).fit(X)
@@ -35,6 +36,7 @@ def test_a_mixed_table_with_nans_fits_alike_in_pandas_in_parquet_and_on_a_cluste
         np.testing.assert_allclose(lazy.score_samples(stored[list(X)]).compute(), scores, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_text_survives_saving_and_sampling(tmp_path):
     X, _ = table()
     Mixture(family(), 2, random_state=0).fit(X).save(tmp_path / "m.npz")
@@ -44,6 +46,7 @@ def test_text_survives_saving_and_sampling(tmp_path):
     assert model.score(rows) == pytest.approx(model.score(X.dropna()), abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_new_level_is_an_error_or_missing_as_the_user_chooses():
     X, _ = table()
     new = X.dropna()[:9].assign(town=["Oslo"] * 7 + ["Rome", "Oslo"])
@@ -87,6 +90,7 @@ def test_a_product_that_does_not_match_the_table_says_how(parts, error, message)
         Mixture(f.Product(parts), 2).fit(table()[0][["town", "age"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_parts_that_say_nothing_of_the_clusters_do_not_mislead_the_start(seed):
     rng = np.random.default_rng(seed)

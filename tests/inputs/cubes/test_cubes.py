@@ -62,6 +62,7 @@ def test_a_dataset_with_broadcast_weights_fits_as_its_stacked_rows(chunks):
     assert means.salt.dims == ("component",)
 
 
+@pytest.mark.slow
 def test_masked_cells_stay_masked_through_zarr_and_a_saved_model(tmp_path, client):
     CUBE.chunk(time=2, lat=5).to_zarr(tmp_path / "raw", consolidated=False)
     raw = xr.open_zarr(tmp_path / "raw", consolidated=False)

@@ -133,6 +133,7 @@ RESUMED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in CASES)) for name in RESUMED]
 )
@@ -384,6 +385,7 @@ def slowly(block, folder):
     return block
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_an_interrupt_stops_the_tasks_and_keeps_the_best_model(
     remote, client, tmp_path, monkeypatch

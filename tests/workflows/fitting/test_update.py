@@ -33,6 +33,7 @@ def swept(model, batches):
     return model
 
 
+@pytest.mark.slow
 def test_one_sweep_comes_within_a_hundredth_of_the_batch_fit():
     X, _, centres = blobs(1_000_000, k=5, gap=1.7)
     start = {"means_init": centres + np.random.default_rng(1).normal(0, 0.7, centres.shape)}
@@ -41,6 +42,7 @@ def test_one_sweep_comes_within_a_hundredth_of_the_batch_fit():
     assert (online.n_batches_, online.n_rows_, online.total_weight_) == (100, 10**6, 10**6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_saving_between_batches_changes_no_bit(model, tmp_path):
     X = blobs(4000, gap=4)[0] + 10

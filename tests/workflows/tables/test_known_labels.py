@@ -53,6 +53,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_labels_in_any_form_give_the_same_fit_and_are_returned(form, tmp_path):
     rows, labels = FORMS[form](tmp_path)
