@@ -62,6 +62,7 @@ def test_an_unreachable_scheduler():
         assert "Cannot reach a scheduler" in report_of(f"{FIT} {flag}", 1)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "message"),
     [("__version__ = '0.0.0'", "has daskem 0.0.0"), ("raise ImportError", "cannot import daskem")],

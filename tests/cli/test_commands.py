@@ -119,6 +119,7 @@ def test_codes_keep_their_zeros_and_a_new_level_may_be_missing():
     np.testing.assert_array_equal(np.load("y.npy"), [0, 0])
 
 
+@pytest.mark.slow
 def test_select_ranks_numbers_and_structures_and_saves_the_winner():
     pd.DataFrame(rows := blobs(600)[0]).to_parquet("y.parquet")
     report = report_of("select y.parquet -k 2-4 --covariance diag,EII --seed 0 --out m.npz")

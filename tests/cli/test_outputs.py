@@ -113,6 +113,7 @@ def meanwhile(monkeypatch, action):
     monkeypatch.setattr(PassRunner, "read_once", after_action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

@@ -64,6 +64,7 @@ def test_a_fit_whose_client_has_gone_is_no_longer_running(client, cluster):
     assert latest(client) == ("Mixture", "lost its client")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", ["start", "log_event", "register_plugin"])
 def test_a_broken_page_changes_no_fit(broken, client, monkeypatch):
     def fail(*_):

@@ -45,6 +45,7 @@ def test_a_flag_that_marks_overlapping_groups_is_named():
         search(pd.DataFrame({"x": rows[:, 0], "member": labels}), most=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [families.Gaussian(), families.Gamma()], ids=["normal", "gamma"])
 def test_a_far_outlier_gets_a_component_beside_the_clusters(family):
     rows = np.vstack([X + 20, [1e4, 1e3]])

@@ -47,6 +47,7 @@ def test_they_get_a_component_and_leave_the_rest_alone(kind, value, n, columns):
         np.testing.assert_allclose(kind.variances(model)[own], 1, atol=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 30])
 @pytest.mark.parametrize(
     "model",
@@ -60,6 +61,7 @@ def test_they_do_not_widen_a_default_prior(model, n):
     assert_clusters_found(model.set_params(random_state=0).fit(rows := filled(X, -9999, n)), rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [-9999, 1e9])
 @pytest.mark.parametrize("n", [30, 70])
 def test_a_noise_component_takes_them(value, n):

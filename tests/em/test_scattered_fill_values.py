@@ -22,6 +22,7 @@ X, LABELS, _ = blobs(450)
 CELLS = np.random.default_rng(3).random(X.shape) < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "unit", "spelling"),
     [

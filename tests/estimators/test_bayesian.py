@@ -21,6 +21,7 @@ def continuing(theirs):
     return ours
 
 
+@pytest.mark.slow
 @kinds
 @rules
 @pytest.mark.parametrize("given", [False, True], ids=["default priors", "given priors"])

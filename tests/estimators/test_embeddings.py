@@ -23,6 +23,7 @@ def embeddings(n=3000, d=64, k=24, noise=0.6):
 X, LABELS = embeddings()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beta", [0, 0.3])
 def test_cosine_k_means_follows_the_formulas(beta, tmp_path):
     unit, centres = normalize(X.astype(float)), normalize(X[:24].astype(float))

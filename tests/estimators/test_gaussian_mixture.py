@@ -47,6 +47,7 @@ def test_the_whole_interface_is_there():
     assert names[1][: len(names[0])] == names[0]
 
 
+@pytest.mark.slow
 @kinds
 def test_each_iteration_is_scikit_learns(kind, device):
     X, _, _ = blobs(2000, d=4, gap=1.5)

@@ -162,6 +162,7 @@ def test_a_filtered_dataframe_fits_and_predicts_row_for_row(any_fit, cache):
         np.testing.assert_allclose(found, getattr(model, method)(kept[list("abc")]), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("value", "word"), [(np.inf, "inf"), (-1e200, "-1e")])
 def test_a_bad_value_is_placed(any_fit, value, word):
     X = blobs(200_000)[0]
@@ -200,6 +201,7 @@ def test_unusable_input_gets_a_remedy(any_fit, X, message):
         any_fit(X)
 
 
+@pytest.mark.slow
 def test_other_columns_at_predict_are_refused(any_fit):
     table = pd.DataFrame(blobs()[0], columns=list("abc"))
     with pytest.raises(DataError, match=r"X has 2 features.*expecting 3.*Pass the columns"):

@@ -30,6 +30,7 @@ def flags(n=20_000):
     return rng.random((n, 12)) < PROBS[(rng.random(n) < 0.3) * 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COVARIANCE_TYPES)
 def test_gaussian_scores_are_scipys(kind, device):
     X, _, _ = blobs(gap=2)

@@ -63,6 +63,7 @@ def test_t_h_and_a_alone_reach_the_closed_forms_optimum(own, ours, name, units):
     assert found.log_likelihood_ == pytest.approx(expected.log_likelihood_, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_gradient_family_from_a_notebook_backtracks_to_the_optimum_on_a_cluster(client):
     class Cauchy(f.Family):  # local, so it must travel by value
         def initial(self, rows, resp):

@@ -88,6 +88,7 @@ def test_dasks_query_planning_works_too():
     assert run.returncode == 0, run.stdout
 
 
+@pytest.mark.slow
 def test_workers_need_not_import_scikit_learn():
     code = (
         "import sys, daskem.engine.reduction.tasks, daskem.passes.e_step, daskem.engine.row_maps;"

@@ -256,6 +256,7 @@ def test_no_kernel_leaves_its_arrays(tmp_path, processor):
     assert list(tmp_path.rglob("sweeps.summarize*.nbc")), "nothing was cached on disk"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 300, 1e9])
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
 def test_ranking_in_float32_still_gives_each_row_its_nearest_centre(offset, scale):

@@ -10,6 +10,8 @@ from daskem.kernels import Batch, Quadratic
 from daskem.kernels.cpu import routes, skipping
 from tests.kernels.problems import assert_moments, problem, tied, values
 
+pytestmark = pytest.mark.slow  # these kernels take long to compile
+
 precisions = pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float64", 1e-11), ("float32", 2e-4)]
 )
@@ -41,7 +43,6 @@ def check_sums(sums, form, batch, tolerance):
         np.testing.assert_allclose(sums.resp, resp, rtol=0, atol=10 * tolerance)
 
 
-@pytest.mark.slow
 @precisions
 @terms
 @pytest.mark.parametrize(
@@ -65,7 +66,6 @@ def test_cpu_routes_with_other_terms_equal_the_formulas(
         check_sums(getattr(routes, f"summarize_{route}")(form, batch), form, batch, tolerance)
 
 
-@pytest.mark.slow
 @precisions
 @terms
 def test_cpu_skips_with_other_terms_equal_the_formulas(monkeypatch, term, dtype, tolerance):

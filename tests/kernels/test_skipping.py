@@ -9,6 +9,8 @@ from scipy.special import logsumexp, softmax
 from daskem.kernels.cpu import routes, skipping
 from tests.kernels.problems import problem, summarize, values
 
+pytestmark = pytest.mark.slow  # these kernels take long to compile
+
 precisions = pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float64", 1e-11), ("float32", 3e-4)]
 )
@@ -46,7 +48,6 @@ def check_each_component(form, rows, weights, tolerance):
     return raw
 
 
-@pytest.mark.slow
 @precisions
 def test_cpu_skips_equal_the_formulas_at_every_remainder(skipped, dtype, tolerance):
     shapes = [(1024 + 37 * i, 12 + i, 13 + i % 9) for i in range(50)]

@@ -44,6 +44,7 @@ def test_a_marginal_scores_as_the_whole_does_with_missing_values(kind, tmp_path)
     )
 
 
+@pytest.mark.slow
 @kinds
 def test_conditioning_and_imputing_follow_the_formulas(kind):
     (model, matrices), rows = fitted(kind), X[:20, [3, 1]]

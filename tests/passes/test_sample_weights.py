@@ -41,6 +41,7 @@ def histogram(shares, seed=0):
     return values[:, None], counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1 / 600, 2500.5])
 @pytest.mark.parametrize("criterion", ["bic", "aic"])
 def test_a_search_ranks_alike_at_any_scale_of_fractional_weights(scale, criterion):

@@ -121,6 +121,7 @@ def test_counts_are_stacked_probabilities_even_if_sparse(ax):
     np.testing.assert_allclose(tops, expected)
 
 
+@pytest.mark.slow
 def test_levels_are_named_and_have_no_profile(ax):
     table = TABLE.assign(kind=np.where(X[:, 0] > 2.5, "$high", "_low$"))
     family = families.Product({(0, 1, 2): families.Gaussian(), "kind": families.Categorical()})
@@ -154,6 +155,7 @@ def test_profiles_are_means_or_standard_scores(ax, model):
     np.testing.assert_allclose(scores, (model.means_ - X.mean(0)) / X.std(0), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_criterion_has_a_line_for_each_other_setting(ax):
     grid = {"n_components": [4, 2, 3], "covariance_type": ["tied", "full"]}
     search = MixtureSearch(GaussianMixture(random_state=0), grid).fit(X)
@@ -194,6 +196,7 @@ def test_the_command_replaces_only_its_own_reports(tmp_path, monkeypatch):
     assert daskem.load("m.npz").n_clusters == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 2])
 def test_profiles_are_of_the_inputs_columns_after_a_pca_that_drops_some(n, ax, tmp_path):
     model = GaussianMixture(3, preprocess=PCA(n), random_state=0).fit(X)
@@ -210,6 +213,7 @@ def test_k_means_profiles_are_in_each_columns_own_deviations(beta, ax):
     np.testing.assert_allclose(actual, (model.cluster_centers_ - X.mean(0)) / X.std(0), atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"n_components": 2, "noise": True}, {"n_components": 60}])
 def test_a_wide_mixtures_density_holds_all_of_its_mass(settings, ax):
     rng = np.random.default_rng(0)

@@ -137,6 +137,7 @@ def test_a_flipped_bit_in_a_parameter_is_noticed(saved):
         daskem.load(saved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -156,6 +156,7 @@ def test_drift_tells_a_shift_from_chance_and_from_outliers(model):
     assert not model.drift(fresh, 1 + 3 * (labels == 0), max_share_shift=0.4).drifted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hard", [False, True])
 @pytest.mark.parametrize("form", ["frame", "lazy frame", "file", "arrays"])
 def test_describe_gives_weighted_means_and_spreads(form, hard, tmp_path):

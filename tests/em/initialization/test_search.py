@@ -80,6 +80,7 @@ def test_small_distant_clusters_get_their_own_components(d):
     np.testing.assert_allclose(model.weights_[order] * len(X), sizes, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_the_search_does_not_depend_on_the_chunks():
     X = blobs(100_000, gap=3, k=5)[0]
     whole, chunked = (
@@ -115,6 +116,7 @@ def test_a_bayesian_mixture_keeps_five_of_twenty_components(prior):
     assert used.sum() == n_found(centres, model.means_[used], 0.05) == 5
 
 
+@pytest.mark.slow
 def test_a_bayesian_mixture_keeps_a_small_real_cluster():
     X = blobs(100_000, d=2, k=2)[0]
     X[:400] = X[:400] % 1 * 3 + [-12, 12]

@@ -29,6 +29,7 @@ def test_the_objective_never_falls(seed, kind, accelerate, prior, decimals):
     assert np.diff(model.history_).min() > -1e-9
 
 
+@pytest.mark.slow
 def test_acceleration_reaches_the_same_optimum_in_far_fewer_passes():
     table = pd.read_csv(REFERENCE / "death_notices.csv")
     start = {"weights_init": [0.3, 0.7], "params_init": {"rates": [[1.0], [2.5]]}}
@@ -55,6 +56,7 @@ def test_separated_clusters_take_few_passes(dtype):
     assert GaussianMixture(3, random_state=0).fit(blobs(200_000)[0].astype(dtype)).n_passes_ <= 6
 
 
+@pytest.mark.slow
 def test_looking_ahead_saves_passes_and_ends_at_the_same_optimum(monkeypatch):
     X = blobs(1_000_000, d=1, gap=3)[0]
     settings = {"means_init": [[-1], [1.5], [5]], "tol": 1e-10}

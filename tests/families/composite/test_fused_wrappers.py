@@ -66,6 +66,7 @@ def arrays_in(value):
     return [np.asarray(value)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "weights", "tolerance"),
     [("float64", None, 1e-11), ("float64", WEIGHTS, 1e-11), ("float32", WEIGHTS, 1e-5)],
@@ -95,6 +96,7 @@ def test_means_that_move_far_are_left_to_the_plain_e_step(case):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", ["noise", "product"])
 def test_a_float32_variance_that_shrinks_a_millionfold_keeps_its_digits(wrapper):
     """Each row is near its own mean, but far from the origin about which the kernel sums."""

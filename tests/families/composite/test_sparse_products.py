@@ -22,6 +22,7 @@ def chunked(rows):
     return da.from_array(sparse.csr_matrix(rows), chunks=(250, -1), asarray=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make_sparse",
     [

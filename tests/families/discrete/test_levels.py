@@ -29,6 +29,7 @@ def probabilities(model, X):
     return np.exp(np.asarray(model.score_samples(X)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("levels", "later"),
     [

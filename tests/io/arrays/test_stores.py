@@ -158,6 +158,7 @@ def test_vectors_in_several_files_match_by_name(name):
     np.testing.assert_array_equal(values(f"?{name}"), np.r_[X[:100].astype("f4"), X[100:]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("bands", [["red", "green", "blue"], [440.5, 550, 660], [0, 1, 2]])
 def test_the_columns_of_a_variable_match_by_their_coordinate(name, bands):

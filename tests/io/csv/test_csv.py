@@ -231,6 +231,7 @@ def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):
         read(tmp_path)
 
 
+@pytest.mark.slow
 def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypatch, client):
     monkeypatch.setattr("daskem.io.csv.text_file._BLOCK_CELLS", 3000)
     pd.DataFrame(blobs(9000)[0], columns=list("abc")).to_csv(path := tmp_path / "x.csv")

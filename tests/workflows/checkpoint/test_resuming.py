@@ -151,6 +151,7 @@ def test_resuming_after_any_pass_changes_no_bit(name, path, monkeypatch):
         assert (bits(resumed), resumed.n_passes_) == (bits(model), model.n_passes_)
 
 
+@pytest.mark.slow
 def test_a_search_resumes_too(path, monkeypatch):
     grid = {"n_components": [2, 3, 700]}  # the last one fails
     base = GaussianMixture(max_iter=3, search=False)
@@ -188,6 +189,7 @@ def edited(row):
     return np.where(np.arange(len(X))[:, None] == row, 0.0, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "rows", "weights", "message"),
     [
