@@ -32,9 +32,13 @@ class CustomClasses:
 
     def __init__(self, families: Any = ()) -> None:
         """Take the user's own from among these families and their members."""
-        self.families = {
-            type(family).__name__: family for family in families_in(families) if _is_custom(family)
-        }
+        self.instances = [family for family in families_in(families) if _is_custom(family)]
+        self.families = {type(family).__name__: family for family in self.instances}
+
+    def find_owner(self, name: str, value: Any) -> int | None:
+        """Return the position of the instance whose attribute `name` is this very value, if any."""
+        owns = [vars(family).get(name) is value for family in self.instances]
+        return owns.index(True) if any(owns) else None
 
     def find_class(self, name: str) -> type | None:
         """Return the class of this name among the families, their parameters and their modules.
@@ -88,9 +92,8 @@ class ModelFamilies(CustomClasses):
     def __init__(self, families: Any) -> None:
         """Take the model's family, or a list of the user's own among its parts."""
         super().__init__(families)
-        parts = [part for part in families_in(families) if _is_custom(part)]
         self._in_turn = {
-            name: cycle([part for part in parts if type(part).__name__ == name])
+            name: cycle([part for part in self.instances if type(part).__name__ == name])
             for name in self.families
         }
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -98,6 +97,8 @@ class Codec:
                 return _ERRORS[name](message)
             case {"$sparse": [data, indices, indptr, shape]} if self.exact:
                 return SparseRows((data, indices, indptr), shape=shape)
+            case {"$attribute": [owner, name]} if self.exact:
+                return getattr(self.custom.instances[owner], name, None)
             case dict():
                 return {key: self.decode(item) for key, item in record.items()}
         return record
@@ -167,12 +168,17 @@ class Codec:
                 f"A checkpoint cannot hold a {name}. Make it a dataclass of arrays, defined in the "
                 "family's own module."
             )
-        # The user passes a family in again, so it may keep what no file can hold.
-        ignored_errors = [CheckpointError] if name in self.custom.families else []
         fields = {}
         for key, item in vars(value).items():
-            with suppress(*ignored_errors):
+            try:
                 fields[key] = self.encode(item)
+            except CheckpointError:
+                if name not in self.custom.families:
+                    raise
+                # The user passes the families in again, so they can supply what no file can hold.
+                owner = self.custom.find_owner(key, item)
+                if owner is not None:
+                    fields[key] = {"$attribute": [owner, key]}
         return object_record(f"custom.{name}", fields)
 
     def _make_object(self, tag: str, fields: Mapping[str, Any]) -> Any:

@@ -362,6 +362,16 @@ def test_a_checkpoint_is_refused_once_the_code_of_its_family_has_changed(
         model.fit(X)
 
 
+@pytest.mark.parametrize("holder", ["product", "search"])
+def test_instances_of_one_class_resume_each_with_its_own_function(holder, path, monkeypatch):
+    normal, laplace = Own(), Own(distance=abs)
+    model = Mixture(families.Product({(0, 1): normal, 2: laplace}), 3, search=False, max_iter=4)
+    if holder == "search":
+        model = MixtureSearch(model, {"family": [normal, laplace]})
+    path.write_bytes(each_checkpoint(model, X, path, monkeypatch)[2])
+    assert clone(model).fit(X).score(X) == model.score(X)
+
+
 def test_the_current_format_has_stored_samples():
     assert list((STORED / f"checkpoint_v{CHECKPOINT.version}").glob("*.ckpt"))
 
