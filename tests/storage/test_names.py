@@ -22,7 +22,9 @@ def test_no_tag_or_field_changes_without_a_change_of_format():
 
 @pytest.mark.parametrize("base", [Family, WeightRule])
 def test_every_family_and_weight_rule_can_be_stored(base):
-    ours = [cls for cls in descendants(base) if cls.__module__.startswith("daskem.")]
+    # Another test makes a local class that poses as one of daskem's.
+    top_level = [cls for cls in descendants(base) if "<locals>" not in cls.__qualname__]
+    ours = [cls for cls in top_level if cls.__module__.startswith("daskem.")]
     concrete = {cls for cls in ours if not inspect.isabstract(cls)}
     parameters = {cls.params_type for cls in concrete if hasattr(cls, "params_type")}
     assert concrete
