@@ -27,6 +27,7 @@ from daskem.families.elliptical.covariance import Structure
 from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.kernels import Quadratic, backend, missing_value_kernels
 from daskem.kernels.arrays import Array, has_missing, to_host
+from daskem.kernels.threads import cached
 
 #: The default floor, as a share of each column's variance in the narrowest starting cluster.
 FLOOR = 1e-6
@@ -81,10 +82,7 @@ class Elliptical(Family[EllipticalParams, Any]):
 
     def factors(self, params: GaussianParams, times: float = 1.0) -> Array:
         """Return each precision's factor U, `times` a number: (K, d, d), or (K, d) if diagonal."""
-        k, d = params.means.shape
-        stack = times * self.structure.stack(params.precisions_cholesky)
-        shape = (k, d) if self.structure.diagonal else (k, d, d)
-        return stack if stack.shape == shape else np.broadcast_to(stack, shape)
+        return _factors(params, self.structure, times)
 
     def make_params(self, means: Array, stack: Array) -> GaussianParams:
         """Return the parameters with these means and this stack of covariances, and its factors."""
@@ -146,7 +144,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         # `corrections` turn each ln |Σ| into that of a row's observed columns.
         distances, corrections = np.zeros((2, len(rows), len(factors)))
         if complete.any():
-            form = Quadratic(params.means, factors, np.zeros(len(factors)))
+            form = cached(_distance_form, params, self.covariance)
             distances[complete] = -backend(rows).evaluate(form, rows[complete])
         if not complete.all():
             normals = missing_value_kernels(params.means, factors)
@@ -238,3 +236,17 @@ class Elliptical(Family[EllipticalParams, Any]):
             covariance = stack[k] if len(stack) > 1 else stack[0]
             rows[labels == k] = rows[labels == k] @ np.linalg.cholesky(covariance).T
         return rows
+
+
+def _factors(params: GaussianParams, structure: Structure, times: float = 1.0) -> Array:
+    """Return `times` each component's U with U·Uᵀ = Σ⁻¹, with a shared one repeated K times."""
+    k, d = params.means.shape
+    stack = times * structure.stack(params.precisions_cholesky)
+    shape = (k, d) if structure.diagonal else (k, d, d)
+    return stack if stack.shape == shape else np.broadcast_to(stack, shape)
+
+
+def _distance_form(params: GaussianParams, covariance: str) -> Quadratic:
+    """Return the negated squared Mahalanobis distance to each component, as the kernels take it."""
+    factors = _factors(params, STRUCTURES[covariance])
+    return Quadratic(params.means, factors, np.zeros(len(factors)))
