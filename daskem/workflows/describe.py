@@ -18,6 +18,7 @@ from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.tables.containers import open_input
+from daskem.workflows.tables.matching import table_to_match
 from daskem.workflows.tables.preparation import prediction_table
 from daskem.workflows.tables.weights_column import resolve_weights
 
@@ -43,7 +44,7 @@ def describe_components(
     by_name = _variables_by_name(X, variables)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     roles = {"sample_weight": weights}
-    cube = prediction_table(X, fitted, options, roles=roles).origin.cube if is_xarray(X) else None
+    cube = table_to_match(X, fitted, options, roles=roles).origin.cube if is_xarray(X) else None
     chosen = [_Variable.of(name, values, cube) for name, values in by_name.items()]
     columns = [column for variable in chosen for column in variable.columns()]
     names = {}

@@ -107,8 +107,9 @@ def _open_text_files(paths: Sequence[FilePath], options: TextOptions) -> list[Te
 def _field_names(layout: TextLayout) -> list[str]:
     """Return a distinct name for each column: its heading, or else one such as "column 3"."""
     names = layout.names or [""] * layout.width
+    first_position = {name: j for j, name in reversed(list(enumerate(names)))}
     return [
-        name if name and name not in names[:j] else f"column {j + 1}"
+        name if name and first_position[name] == j else f"column {j + 1}"
         for j, name in enumerate(names)
     ]
 
@@ -116,11 +117,11 @@ def _field_names(layout: TextLayout) -> list[str]:
 def _match_fields(fields: Sequence[str], path: FilePath, first: TextFile) -> list[str]:
     """Return a file's fields in the letter case of the first file's. Raise if they differ."""
     by_folded_name = {name.casefold(): name for name in first.fields}
+    known = set(first.fields)
     matched = [
-        name if name in first.fields else by_folded_name.get(name.casefold(), name)
-        for name in fields
+        name if name in known else by_folded_name.get(name.casefold(), name) for name in fields
     ]
-    if differing := set(matched) ^ set(first.fields):
+    if differing := set(matched) ^ known:
         raise DataError(
             f"{path} and {first.path} differ in the columns {format_list(sorted(differing))}. "
             "Give all files the same."

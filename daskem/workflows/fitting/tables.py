@@ -15,7 +15,7 @@ from daskem.preprocessing import read_steps, schema_after
 from daskem.workflows.fitting.plan import FitContext, FitPlan
 from daskem.workflows.preprocessing.apply import apply_steps
 from daskem.workflows.preprocessing.fit import StepFitter, sample_with_residuals
-from daskem.workflows.tables.containers import open_input
+from daskem.workflows.tables.containers import open_input, to_pandas
 from daskem.workflows.tables.features import table_to_fit
 from daskem.workflows.tables.known_labels import number_labels
 from daskem.workflows.tables.matching import warn_of_new_columns
@@ -74,7 +74,8 @@ def batch_table(
     """
     X = open_input(X)
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
-    table = labelled_table(X, fitted, context.options, weights=weights, labels=labels)
+    X, roles = to_pandas(X, {"weights": weights, "labels": labels})
+    table = labelled_table(X, fitted, context.options, **roles)
     if table.column_roles is None:  # a family that names its columns ignores the others anyway
         warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
     table = context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
