@@ -292,5 +292,5 @@ class Fit:
 
     def _runs_strategy(self, state: FitState) -> Lockstep:
         """Return the strategy that iterates all runs side by side, so that they share each pass."""
-        one_run = replace(self.config, lookahead=state.lookahead).strategy()
+        one_run = self.config.strategy(state.lookahead)
         return Lockstep([one_run] * len(state.runs))

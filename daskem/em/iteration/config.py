@@ -1,6 +1,6 @@
 """The settings of a run of EM, and the strategy that they put together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from daskem.em.driver import Strategy
 from daskem.em.iteration.anderson import AndersonEM
@@ -18,9 +18,9 @@ class EMConfig:
 
     plain: PlainEM
     accelerate: bool
-    lookahead: SampleLookahead = field(default_factory=SampleLookahead)
 
-    def strategy(self) -> Strategy[EMState]:
+    def strategy(self, lookahead: SampleLookahead | None = None) -> Strategy[EMState]:
         """Return the strategy of one run: `Backtracking`, around `AndersonEM` or `PlainEM`."""
-        if_exact = AndersonEM(self.plain, self.lookahead) if self.accelerate else self.plain
+        lookahead = lookahead or SampleLookahead()
+        if_exact = AndersonEM(self.plain, lookahead) if self.accelerate else self.plain
         return Backtracking(self.plain, if_exact)

@@ -60,6 +60,6 @@ class Device:
     def prepare_leaf(self, leaf: Rows) -> Rows:
         """Move a leaf to this device, in a type that is fast there."""
         leaf = leaf.map(self.move)
-        if self.name == "cpu" and leaf.values.dtype == np.float16:
+        if leaf.values.dtype == np.float16:
             return leaf.with_values(leaf.values.astype(np.float32))  # faster than scanning float16
         return leaf

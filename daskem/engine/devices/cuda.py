@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.engine.devices.cpu import Device, Item
 from daskem.engine.schedulers import Scheduler
 from daskem.errors import ArgumentError, DataError
@@ -71,6 +72,10 @@ class Cuda(Device):
         if is_sparse(array):
             raise DataError("Sparse rows have no GPU path. Use device='cpu', or X.toarray().")
         return array if device_of(array) == "cuda" else _upload(array)
+
+    def prepare_leaf(self, leaf: Rows) -> Rows:
+        """Move a leaf to the GPU, in the type that it has."""
+        return leaf.map(self.move)
 
 
 def _find_problem(family: Family[Any, Any], n_columns: int) -> str | None:

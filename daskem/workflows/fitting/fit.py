@@ -19,6 +19,7 @@ from daskem.workflows.fitting.results import (
     calibrate_on_sample,
     fit_warnings,
     run_last_passes,
+    to_calibrated_model,
     to_fitted_model,
 )
 from daskem.workflows.fitting.warm_start import hedged_seeding, seeding_from
@@ -44,7 +45,7 @@ def fit_model(
         state = drive_fit(
             plan, fit, table=table, runner=runner, context=context, on_interrupt=on_interrupt
         )
-    fitted = _calibrated_model(fit, state, table, n_passes=runner.n_passes)
+    fitted = to_calibrated_model(fit, state, table, n_passes=runner.n_passes)
     try:
         fitted = run_last_passes(fitted, table, context.options)
     except KeyboardInterrupt:
@@ -88,7 +89,7 @@ def drive_fit(
             context.show(runner, status_of(state.best))
     except KeyboardInterrupt:
         if state.best is not None:
-            on_interrupt(_calibrated_model(fit, state, table, n_passes=runner.n_passes))
+            on_interrupt(to_calibrated_model(fit, state, table, n_passes=runner.n_passes))
         raise
     runner.verify_checkpoint()
     return state
@@ -115,10 +116,3 @@ def _build_fit(
     if start is not None:
         fit = replace(fit, seeding=hedged_seeding(start, fit.seeding, table))
     return replace(fit, seed=checkpoint.seeds[0]) if checkpoint.seeds else fit
-
-
-def _calibrated_model(
-    fit: Fit, state: FitState, table: InputTable, *, n_passes: int
-) -> FittedModel:
-    """Return the best model of a state, with the quantiles of its sample's anomaly scores."""
-    return calibrate_on_sample(to_fitted_model(fit, state, table, n_passes=n_passes), state, table)

@@ -114,3 +114,10 @@ def _inputs_of(table: InputTable) -> ModelInputs:
         weights_column=table.origin.weights_column,
         steps=tuple(table.steps),
     )
+
+
+def to_calibrated_model(
+    fit: Fit, state: FitState, table: InputTable, *, n_passes: int
+) -> FittedModel:
+    """Return the best model of a state, with the quantiles of its sample's anomaly scores."""
+    return calibrate_on_sample(to_fitted_model(fit, state, table, n_passes=n_passes), state, table)

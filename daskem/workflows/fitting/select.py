@@ -35,10 +35,9 @@ from daskem.workflows.fitting import ranking
 from daskem.workflows.fitting.fit import drive_fit
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import (
-    calibrate_on_sample,
     fit_warnings,
     run_last_passes,
-    to_fitted_model,
+    to_calibrated_model,
 )
 from daskem.workflows.score import score_totals, with_calibration
 
@@ -275,8 +274,7 @@ def _best_repeat(candidates: Sequence[Candidate], states: Sequence[Any]) -> _Fin
 def _winning_model(finished: _FinishedFit, table: InputTable, context: FitContext) -> FittedModel:
     """Return the winner's model with its quantiles and its whole record."""
     state = finished.state
-    fitted = to_fitted_model(finished.fit, state, table, n_passes=state.n_passes)
-    fitted = calibrate_on_sample(fitted, state, table)
+    fitted = to_calibrated_model(finished.fit, state, table, n_passes=state.n_passes)
     if finished.calibration is not None:
         fitted = with_calibration(fitted, finished.calibration)
     elif fitted.baseline.missing_shares is None:  # a checkpoint of format 2 has no calibration
