@@ -1,0 +1,70 @@
+"""Apply a function to many items, such as files or ranges of bytes, on the active scheduler."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+from dask.task_spec import DataNode, Task, TaskRef
+
+from daskem.engine.block_graphs import Graph, fresh_name
+from daskem.engine.retries import with_retries
+from daskem.engine.schedulers import active_scheduler
+from daskem.redaction import redacted_errors
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BATCHES_PER_THREAD = 4  # enough to balance the load, and few enough to cost the scheduler little
+
+
+@redacted_errors()
+def map_items(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    *,
+    label: str,
+    is_tiny: bool = False,
+    concurrency: int = 1,
+) -> list[Result]:
+    """Return a function's result for each item, in order. A call that fails is tried again.
+
+    Each task takes a batch of neighbouring items, and the function travels once to each worker.
+
+    Parameters
+    ----------
+    label : str
+        What the dashboard calls the tasks.
+    is_tiny : bool
+        Whether the work is too little to be worth any task, so that this process does it.
+    concurrency : int
+        How many items a task works on at once. More than 1 suits calls that wait for a store.
+    """
+    if is_tiny or not items:
+        return _map_batch(function, items, concurrency)
+    scheduler = active_scheduler()
+    n_batches = _BATCHES_PER_THREAD * scheduler.n_threads()
+    batch_size = concurrency * math.ceil(len(items) / (n_batches * concurrency))
+    function_key = fresh_name("function")
+    name = fresh_name(label)
+    tasks: Graph = {}
+    for start in range(0, len(items), batch_size):
+        batch = DataNode(None, items[start : start + batch_size])
+        key = name, start
+        tasks[key] = Task(key, _map_batch, TaskRef(function_key), batch, concurrency)
+    graph = tasks | {function_key: DataNode(function_key, function)}
+    return list(chain.from_iterable(scheduler.get(graph, list(tasks))))
+
+
+@redacted_errors()
+def _map_batch(
+    function: Callable[[Item], Result], items: Sequence[Item], concurrency: int
+) -> list[Result]:
+    """Return a function's result for each of some items, from up to `concurrency` threads."""
+    call = partial(with_retries, function)
+    if min(concurrency, len(items)) <= 1:
+        return list(map(call, items))
+    with ThreadPoolExecutor(concurrency) as pool:
+        return list(pool.map(call, items))

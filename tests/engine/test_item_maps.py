@@ -1,0 +1,46 @@
+"""A function is applied to many items on the active scheduler."""
+
+import os
+from functools import partial
+from operator import add
+
+import pytest
+
+from daskem.engine.item_maps import map_items
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize("n_items", [0, 1, 101])
+def test_results_keep_the_order_of_the_items(n_items, concurrency):
+    results = map_items(partial(add, 10), range(n_items), label="add", concurrency=concurrency)
+    assert results == list(range(10, 10 + n_items))
+
+
+def test_workers_do_all_but_tiny_jobs(client):
+    def process_of(item):
+        return os.getpid()
+
+    with client.as_current():
+        assert os.getpid() not in map_items(process_of, range(20), label="ask")
+        assert map_items(process_of, range(2), label="ask", is_tiny=True) == [os.getpid()] * 2
+
+
+def test_only_the_item_that_failed_is_tried_again():
+    calls = []
+
+    def fail_once_at_three(item):
+        calls.append(item)
+        if item == 3 and calls.count(3) == 1:
+            raise OSError("connection reset")
+        return item
+
+    assert map_items(fail_once_at_three, range(40), label="read") == list(range(40))
+    assert sorted(calls) == sorted([*range(40), 3])
+
+
+def test_an_error_shows_no_credentials():
+    def fail(url):
+        raise MemoryError(f"while reading {url}")
+
+    with pytest.raises(MemoryError, match=r"s3://\*\*\*@bucket/a"):
+        map_items(fail, ["s3://user:hunter2222@bucket/a"], label="read")
