@@ -6,7 +6,7 @@ A task that took its blocks as Dask dependencies would hold all of them in memor
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any, TypeAlias
@@ -19,6 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
+from daskem.engine.block_templates import find_template
 from daskem.engine.compat import P2PBarrierTask, convert_legacy_graph
 from daskem.engine.retries import with_retries
 from daskem.kernels.arrays import Array
@@ -34,8 +35,10 @@ class BlockGraph:
     """The tasks that make one block of the values, and the same rows of any roles."""
 
     outputs: tuple[Key, ...]  # the key of each array that it makes
-    nodes: Graph  # the tasks that only this block needs
+    nodes: Graph  # the tasks that the block runs for itself
     dependencies: frozenset[Key]  # what those need from the scheduler
+    #: The values of further keys, where the nodes are a template that serves many blocks.
+    items: Mapping[Key, Any] = field(default_factory=dict)
 
     @classmethod
     def of_held(cls, key: Key, n_outputs: int) -> "BlockGraph":
@@ -55,17 +58,17 @@ class BlockGraph:
 
     def _compute_once(self, dependencies: Mapping[Key, Any]) -> tuple[Array, ...]:
         """Make the block's arrays, without trying again after an error."""
-        values = {key: dependencies[key] for key in self.dependencies}
+        values = {key: dependencies[key] for key in self.dependencies} | dict(self.items)
         if self.is_in_memory:
             return tuple(_run_small_graph(self.nodes, self.outputs, values))
         graph = self.nodes | {key: DataNode(key, value) for key, value in values.items()}
         # `dask.get` does the same, but its bookkeeping takes a tenth as long as a small read.
         return tuple(dask.core.get(graph, list(self.outputs)))
 
-    def task(self, key: Key) -> Task:
-        """Return one Dask task that makes the block's arrays, as a tuple."""
+    def task(self, key: Key, is_root: bool = False) -> Task:
+        """Return one Dask task that makes the block's arrays, as a tuple. See `are_roots`."""
         keys = list(self.dependencies)
-        return Task(key, _compute_block, self, keys, *map(TaskRef, keys))
+        return Task(key, _compute_block, self, keys, *map(TaskRef, keys), _data_producer=is_root)
 
     def __add__(self, other: "BlockGraph") -> "BlockGraph":
         """Return the graph that makes the arrays of both."""
@@ -73,6 +76,7 @@ class BlockGraph:
             outputs=self.outputs + other.outputs,
             nodes=self.nodes | other.nodes,
             dependencies=self.dependencies | other.dependencies,
+            items={**self.items, **other.items},
         )
 
 
@@ -93,6 +97,26 @@ def cull(graph: Graph, keys: Iterable[Key]) -> Graph:
     return part
 
 
+def common_dependencies(blocks: Sequence[BlockGraph]) -> frozenset[Key]:
+    """Return the keys that every block needs, such as a model, or the mean in `X - X.mean(0)`.
+
+    A single block has nothing in common with others.
+    """
+    if len(blocks) == 1:
+        return frozenset()
+    return frozenset.intersection(*{block.dependencies for block in blocks})
+
+
+def are_roots(blocks: Sequence[BlockGraph]) -> bool:
+    """Return whether the blocks need nothing but what they have in common, so that any worker does.
+
+    Their tasks should then be marked as Dask's `_data_producer`, which the scheduler hands out
+    evenly and a few at a time. It would otherwise send them all to where the common keys are.
+    """
+    common = common_dependencies(blocks)
+    return all(block.dependencies == common for block in blocks)
+
+
 def blocks_in_memory(array: Array, sizes: Sequence[int]) -> list[BlockGraph]:
     """Return blocks of these sizes that are views of an array's consecutive rows."""
     name = fresh_name("rows")
@@ -103,15 +127,29 @@ def blocks_in_memory(array: Array, sizes: Sequence[int]) -> list[BlockGraph]:
 
 def blocks_of_dask(*arrays: da.Array) -> tuple[list[BlockGraph], Graph]:
     """Return the blocks of Dask arrays with matching chunks, and the graph that those depend on."""
-    keys = [list(flatten(array.__dask_keys__())) for array in arrays]
     merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
-    # `dask.optimize` would fuse each array by itself, and so repeat the reads that they share.
-    graph = convert_legacy_graph(dict(optimize(merged, keys)))
-    outputs = list(zip(*keys, strict=True))
-    scheduled = _shared_keys(graph, outputs) | _shuffle_outputs(graph)
-    blocks = [_cut_out_block(graph, block_keys, scheduled) for block_keys in outputs]
+    if template := find_template(merged, arrays):
+        names = tuple(array.name for array in arrays)
+        dependencies = template.dependencies
+        blocks = [
+            BlockGraph(names, template.nodes, dependencies, template.items(i))
+            for i in range(arrays[0].numblocks[0])
+        ]
+        graph = _optimized(merged, list(dependencies))
+    else:
+        keys = [list(flatten(array.__dask_keys__())) for array in arrays]
+        graph = _optimized(merged, keys)
+        outputs = list(zip(*keys, strict=True))
+        scheduled = _shared_keys(graph, outputs) | _shuffle_outputs(graph)
+        blocks = [_cut_out_block(graph, block_keys, scheduled) for block_keys in outputs]
     needed = cull(graph, {key for block in blocks for key in block.dependencies})
     return blocks, {key: _with_retries(key, node) for key, node in needed.items()}
+
+
+def _optimized(graph: HighLevelGraph, keys: list[Any]) -> Graph:
+    """Return the tasks that make these keys, fused as Dask would fuse those of one array."""
+    # `dask.optimize` would fuse each array by itself, and so repeat the reads that they share.
+    return convert_legacy_graph(dict(optimize(graph, keys))) if keys else {}
 
 
 def _shared_keys(graph: Graph, outputs: Sequence[tuple[Key, ...]]) -> set[Key]:

@@ -8,13 +8,18 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from dask._task_spec import convert_legacy_graph
+from dask.blockwise import Blockwise, blockwise_token
+from dask.layers import ArrayBlockwiseDep
 from distributed.client import AllExit
 from distributed.shuffle._core import P2PBarrierTask
 
 __all__ = [
     "AllExit",
+    "ArrayBlockwiseDep",
+    "Blockwise",
     "P2PBarrierTask",
     "are_co_aligned",
+    "blockwise_token",
     "collect_from_zarr",
     "convert_legacy_graph",
     "has_source_index",

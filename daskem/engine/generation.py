@@ -5,13 +5,13 @@ pages that it overlaps, and keeps its own rows of them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import dask.array as da
 import numpy as np
 
-from daskem.engine.block_graphs import fresh_name
+from daskem.engine.chunk_maps import ChunkItems, map_chunks
 from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.mixture import Model
@@ -27,26 +27,20 @@ _STREAM = 0x70616765  # arbitrary, so that no `default_rng` of the user's gives 
 
 @dataclass(frozen=True)
 class _Pages:
-    """Draws any page of a model's rows, or of their components."""
+    """Draws any page of a model's components, or of its rows."""
 
-    model: Model
-    steps: Sequence[Step]  # the preprocessing to undo
+    proportions: Array  # of the components, (K,)
     seed: int
     page_rows: int
-    token: str = field(default_factory=lambda: fresh_name("model"))
-
-    def __dask_tokenize__(self) -> str:
-        return self.token
 
     def labels(self, page: int) -> Array:
         """Draw the component of each row of a page."""
-        weights = self.model.rule.proportions(self.model.weights)
-        return self._rng(page, 0).choice(len(weights), self.page_rows, p=weights / weights.sum())
+        return self._rng(page, 0).choice(len(self.proportions), self.page_rows, p=self.proportions)
 
-    def values(self, page: int) -> Array:
-        """Draw the rows of a page, in the input's own units."""
-        values = self.model.family.sample(self.model.params, self.labels(page), self._rng(page, 1))
-        return inverse_transform_rows(self.steps, values)
+    def values(self, model: Model, steps: Sequence[Step], page: int) -> Array:
+        """Draw the rows of a page, and undo the preprocessing `steps`."""
+        values = model.family.sample(model.params, self.labels(page), self._rng(page, 1))
+        return inverse_transform_rows(steps, values)
 
     def _rng(self, page: int, purpose: int) -> np.random.Generator:
         """Return the generator for a page's labels (0) or for its values (1)."""
@@ -63,18 +57,21 @@ def generate(
     chunk_rows: int | None,
 ) -> tuple[AnyArray, AnyArray]:
     """Return rows and their components: lazily if `chunk_rows` is given or they are very many."""
-    pages = _Pages(model, steps, seed, page_rows=max(_PAGE_CELLS // n_columns, _MIN_PAGE_ROWS))
-    draw_values = partial(_draw_span, pages.values, pages.page_rows)
-    draw_labels = partial(_draw_span, pages.labels, pages.page_rows)
+    weights = model.rule.proportions(model.weights)
+    page_rows = max(_PAGE_CELLS // n_columns, _MIN_PAGE_ROWS)
+    pages = _Pages(weights / weights.sum(), seed, page_rows)
+    draw_values = partial(_draw_span, partial(pages.values, model, steps), page_rows)
+    draw_labels = partial(_draw_span, pages.labels, page_rows)
     if chunk_rows is None and n_rows * n_columns <= _MAX_EAGER_CELLS:
-        return draw_values(0, n_rows), draw_labels(0, n_rows)
+        return draw_values(range(n_rows)), draw_labels(range(n_rows))
     chunk_rows = chunk_rows or max(_CHUNK_CELLS // n_columns, 1)
     values = _draw_lazily(draw_values, n_rows, chunk_rows)
     return values, _draw_lazily(draw_labels, n_rows, chunk_rows)
 
 
-def _draw_span(draw_page: Callable[[int], Array], page_rows: int, start: int, stop: int) -> Array:
-    """Return the rows from `start` to `stop`, out of the pages that hold them."""
+def _draw_span(draw_page: Callable[[int], Array], page_rows: int, span: range) -> Array:
+    """Return the rows with a range of numbers, out of the pages that hold them."""
+    start, stop = span.start, span.stop
     first_rows = range(start - start % page_rows, stop, page_rows)
     with single_threaded_blas():
         pieces = [
@@ -84,22 +81,9 @@ def _draw_span(draw_page: Callable[[int], Array], page_rows: int, start: int, st
     return np.concatenate(pieces)
 
 
-def _draw_lazily(draw_span: Callable[[int, int], Array], n_rows: int, chunk_rows: int) -> da.Array:
+def _draw_lazily(draw_span: Callable[[range], Array], n_rows: int, chunk_rows: int) -> da.Array:
     """Return a Dask array whose chunks each draw their own span of the rows."""
-    meta = draw_span(0, 1)[:0]
-    row_shape = meta.shape[1:]
-    return da.map_blocks(
-        partial(_draw_chunk, draw_span, chunk_rows, n_rows),
-        name=fresh_name("sample"),
-        chunks=da.core.normalize_chunks((chunk_rows, *row_shape), (n_rows, *row_shape)),
-        dtype=meta.dtype,
-        meta=meta,
-    )
-
-
-def _draw_chunk(
-    draw_span: Callable[[int, int], Array], chunk_rows: int, n_rows: int, block_id: tuple[int, ...]
-) -> Array:
-    """Draw the rows of the chunk whose number Dask passes in `block_id`."""
-    start = block_id[0] * chunk_rows
-    return draw_span(start, min(start + chunk_rows, n_rows))
+    meta = draw_span(range(1))[:0]
+    spans = [range(n_rows)[start : start + chunk_rows] for start in range(0, n_rows, chunk_rows)]
+    items = ChunkItems(spans, sizes=[len(span) for span in spans])
+    return map_chunks(draw_span, items, label="sample", meta=meta, row_shape=meta.shape[1:])

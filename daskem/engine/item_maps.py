@@ -53,7 +53,9 @@ def map_items(
     for start in range(0, len(items), batch_size):
         batch = DataNode(None, items[start : start + batch_size])
         key = name, start
-        tasks[key] = Task(key, _map_batch, TaskRef(function_key), batch, concurrency)
+        inputs = TaskRef(function_key), batch, concurrency
+        # Unless it is marked as a root, a task goes to the worker that holds the function.
+        tasks[key] = Task(key, _map_batch, *inputs, _data_producer=True)
     graph = tasks | {function_key: DataNode(function_key, function)}
     return list(chain.from_iterable(scheduler.get(graph, list(tasks))))
 

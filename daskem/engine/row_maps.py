@@ -1,10 +1,8 @@
 """Per-row results: lazy for lazy input, and computed on this machine's threads otherwise."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import dask.array as da
 import numpy as np
@@ -15,12 +13,12 @@ from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
 from daskem.engine.blocks import as_plain_array, texts_of
+from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table, is_sized
-from daskem.errors import DataError
 from daskem.kernels.arrays import AnyArray, Array, namespace, tiles, to_device_of, working_dtype
-from daskem.kernels.threads import pass_cache
+from daskem.kernels.threads import Memo, pass_cache
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask
 from daskem.passes.validation import RowValidator
@@ -79,21 +77,6 @@ PROBABILITIES = RowOutput("probability", Model.posterior, dims=("component",))
 DISTANCES = RowOutput("distance", _distances, dims=("component",))
 
 
-@contextmanager
-def locate_block(first_rows: Sequence[float], block: int) -> Iterator[int]:
-    """Yield the number of a block's first row, for use in error messages.
-
-    After a block of unknown size it is 0, and a `DataError` then says in which chunk it arose.
-    """
-    is_known = not math.isnan(first_rows[block])
-    try:
-        yield int(first_rows[block]) if is_known else 0
-    except DataError as error:
-        if is_known:
-            raise
-        raise DataError(f"In chunk {block}, counting from its start: {error}") from None
-
-
 @dataclass(frozen=True)
 class RowMapper:
     """Checks a block of a table, and computes one `RowOutput` of a model for each of its rows."""
@@ -106,8 +89,8 @@ class RowMapper:
     dtype: np.dtype  # of the results
     result_shape: tuple[int, ...]  # of one row's result
     column_roles: ColumnRoles | None  # of the table
-    first_rows: Sequence[float] = ()  # of each block; NaN after a block of unknown size
-    token: str = field(default_factory=lambda: fresh_name("model"))
+    #: The parameters as the kernels lay them out, which the first block leaves for all later ones.
+    memo: Memo = field(default_factory=Memo)
 
     @classmethod
     def of(
@@ -125,14 +108,10 @@ class RowMapper:
             column_roles=table.column_roles,
         )
 
-    def __dask_tokenize__(self) -> str:
-        return self.token
-
-    def __call__(self, block: AnyArray, block_id: tuple[int, ...]) -> Array:
-        """Return the results for one block of a Dask array, with at least two dimensions."""
-        with locate_block(self.first_rows, block_id[0]) as first_row:
-            results = self.compute(block, first_row)
-        return results if self.result_shape else results[:, None]
+    def __call__(self, block: AnyArray, start: ChunkStart) -> Array:
+        """Return the results for one chunk of a Dask array."""
+        with start.locate() as first_row:
+            return self.compute(block, first_row)
 
     def compute(self, block: AnyArray, first_row: int) -> Array:
         """Return the results for a block, (n, *result_shape)."""
@@ -147,13 +126,16 @@ class RowMapper:
         spans = even_spans(len(rows), self.leaf_rows) if len(rows) else []
         leaves = (self.device.prepare_leaf(rows.leaf(*span)) for span in spans)
         cells_per_row = max(self.model.n_components, math.prod(self.result_shape))
-        with self.device.task_context(), pass_cache({}):
+        memo = dict(self.memo)  # a copy, so that what serves only this block does not pile up
+        with self.device.task_context(), pass_cache(memo):
             for leaf in self.device.prefetch(leaves):
                 self.validator(leaf)
                 start = leaf.first_row - first_row
                 leaf_results = results[start : start + len(leaf)]
                 for tile in tiles(leaf.values, cells_per_row):
                     leaf_results[tile] = to_device_of(results, self._compute_tile(leaf[tile]))
+        if not self.memo:
+            self.memo.update(memo)
 
     def _compute_tile(self, rows: Rows) -> Array:
         """Return the results for a few rows, and refuse a row that is impossible."""
@@ -203,17 +185,14 @@ def map_rows(mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks:
 
 def _map_lazily(mapper: RowMapper, values: da.Array) -> da.Array:
     """Return a Dask array of the mapper's results, with the same chunks of rows as the values."""
-    # To drop the axis of columns instead, Dask would treat each block as a plain array.
-    shape = mapper.result_shape or (1,)
-    results = values.map_blocks(
-        replace(mapper, first_rows=tuple(accumulate(values.chunks[0], initial=0))),
-        name=fresh_name(mapper.output.name),
-        dtype=mapper.dtype,
-        meta=namespace(values._meta).empty((0,) * (1 + len(shape)), mapper.dtype),
-        chunks=(values.chunks[0], *((size,) for size in shape)),
-        new_axis=list(range(2, 1 + len(shape))) or None,
+    return map_chunks(
+        mapper,
+        values,
+        chunk_starts(values),
+        label=mapper.output.name,
+        meta=namespace(values._meta).empty(0, mapper.dtype),
+        row_shape=mapper.result_shape,
     )
-    return results if mapper.result_shape else results[:, 0]
 
 
 def _map_in_memory(mapper: RowMapper, values: AnyArray) -> Array:
@@ -236,5 +215,7 @@ def _split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:
     if not is_sized(values):
         return values
     max_rows = max(_MAX_CHUNK_CELLS // cells_per_row, 1)
+    if max(values.chunks[0]) <= max_rows:
+        return values
     spans = [span for n_rows in values.chunks[0] for span in even_spans(n_rows, max_rows)]
     return values.rechunk((tuple(stop - start for start, stop in spans), values.chunks[1]))

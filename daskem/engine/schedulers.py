@@ -6,7 +6,7 @@ import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -64,6 +64,14 @@ class Scheduler(ABC):
     @abstractmethod
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
         """Compute the keys and keep them. Return what later graphs must include to use them."""
+
+    def hold(self, graph: Graph, keys: Collection[Key]) -> Graph:
+        """Persist those of the keys that a graph makes. Return the graph that uses what is kept."""
+        made = [key for key in keys if key in graph]
+        if not made:
+            return graph
+        rest = {key: node for key, node in graph.items() if key not in keys}
+        return rest | self.persist(graph, made)
 
     def branch(self) -> "Scheduler":
         """Return a scheduler on the same workers, whose persisted results can be released alone."""

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 import dask.array as da
 
-from daskem.engine.block_graphs import Graph, blocks_of_dask, cull, fresh_name
+from daskem.engine.block_graphs import (
+    Graph,
+    are_roots,
+    blocks_of_dask,
+    common_dependencies,
+    cull,
+    fresh_name,
+)
 from daskem.engine.schedulers import active_scheduler
 from daskem.kernels.arrays import Array
 
@@ -22,8 +29,13 @@ def fetch_blocks(*arrays: da.Array) -> Iterator[tuple[Array, ...]]:
     row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
     n_affordable = _MAX_BATCH_BYTES // max(row_bytes * max(arrays[0].chunks[0]), 1)
     batch_size = max(min(n_affordable, _MAX_BLOCKS_PER_THREAD * scheduler.n_threads()), 2)
-    for start in range(0, len(blocks), batch_size):
-        batch = blocks[start : start + batch_size]
-        tasks: Graph = {(name, i): block.task((name, i)) for i, block in enumerate(batch, start)}
-        needed = cull(graph, {key for block in batch for key in block.dependencies})
-        yield from scheduler.get(needed | tasks, list(tasks))
+    is_root = are_roots(blocks)
+    try:
+        graph = scheduler.hold(graph, common_dependencies(blocks))  # or each batch would send it
+        for start in range(0, len(blocks), batch_size):
+            batch = dict(enumerate(blocks[start : start + batch_size], start))
+            tasks: Graph = {(name, i): block.task((name, i), is_root) for i, block in batch.items()}
+            needed = cull(graph, {key for block in batch.values() for key in block.dependencies})
+            yield from scheduler.get(needed | tasks, list(tasks))
+    finally:
+        scheduler.release()

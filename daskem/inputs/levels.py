@@ -1,7 +1,7 @@
 """Rewrite the values of categorical columns as a model's own levels, while a block is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -18,7 +18,6 @@ from daskem.core.columns.levels import (
     level_of_code,
 )
 from daskem.core.columns.spellings import Lookup
-from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import (
     EncodedBlock,
     as_plain_array,
@@ -27,6 +26,7 @@ from daskem.engine.blocks import (
     texts_of,
     translate_values,
 )
+from daskem.engine.chunk_maps import map_chunks
 from daskem.errors import DataError
 from daskem.kernels.arrays import AnyArray, Array, device_of, is_sparse
 
@@ -40,10 +40,6 @@ class LevelMatcher:
 
     levels: Levels
     columns: Sequence[str]  # what messages call all columns
-    token: str = field(default_factory=lambda: fresh_name("levels"))
-
-    def __dask_tokenize__(self) -> str:
-        return self.token
 
     def rows(self, rows: AnyArray, has_text: bool) -> AnyArray:
         """Return a table's rows with their levels matched, lazily if they are lazy."""
@@ -56,7 +52,7 @@ class LevelMatcher:
         if not may_be_wide and not may_differ:
             return rows
         if isinstance(rows, da.Array):
-            return rows.map_blocks(self, name=self.token, meta=meta)
+            return map_chunks(self, rows, label="levels", meta=meta, row_shape=rows.shape[1:])
         return self(rows)
 
     def __call__(self, block: AnyArray) -> AnyArray:

@@ -5,16 +5,23 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from daskem.kernels.arrays import Array
 
 Value = TypeVar("Value")
-Memo: TypeAlias = dict[Hashable, Any]
 
 _MAX_SMALL_CELLS = 1 << 15  # on which an operation takes no longer than a handover of the GIL
 
-_memo: ContextVar[Memo | None] = ContextVar("memo", default=None)
+
+class Memo(dict[Hashable, Any]):
+    """The results that `cached` keeps. They stay behind when it is sent to another process."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, ()  # the keys hold the ids of objects, which mean nothing there
+
+
+_memo: ContextVar[dict[Hashable, Any] | None] = ContextVar("memo", default=None)
 _lock = threading.RLock()
 
 
@@ -29,7 +36,7 @@ if hasattr(os, "register_at_fork"):  # Windows does not fork
 
 
 @contextmanager
-def pass_cache(memo: Memo) -> Iterator[None]:
+def pass_cache(memo: dict[Hashable, Any]) -> Iterator[None]:
     """Let `cached` keep its results in `memo` within a `with` block.
 
     No parameters may change for as long as that memo is in use, as none do within one pass.

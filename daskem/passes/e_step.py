@@ -34,7 +34,7 @@ class EStep:
     #: Whether to do without the family's fused kernel.
     is_plain: bool = False
     #: The parameters as the kernels lay them out, which is done once in a pass.
-    memo: Memo = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo)
 
     def __call__(self, rows: Rows) -> EStepResult | None:
         """Return the E-step of these rows, or None if none counts. Raise if one is impossible.

@@ -11,7 +11,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from daskem.core.tree import even_spans
-from daskem.engine.block_graphs import BlockGraph, Graph, cull, fresh_name
+from daskem.engine.block_graphs import BlockGraph, Graph, are_roots, cull, fresh_name
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.cancellation import CancelToken
@@ -45,6 +45,7 @@ class TaskPlan:
     graph: Graph  # makes what the subtrees depend on
     subtrees: Sequence[Subtree]
     is_streamed: bool  # whether each pass reads the rows anew
+    are_roots: bool  # whether the tasks may run on any worker, since none holds their rows
     n_threads: int  # that it was made for
 
 
@@ -94,17 +95,20 @@ class TaskPlanner:
         n_threads = self.scheduler.n_threads()
         is_streamed = cache_device is None and not self.source.is_in_memory
         rows_per_task = self._rows_per_task(n_threads)
+        reads_anywhere = are_roots(self.source.blocks)
+        parts_per_task = self._parts_per_task(rows_per_task, reads_anywhere)
 
         name = fresh_name("keep")
         token = CancelToken()
         loads: Graph = {}
         subtrees = []
         needed: set[Key] = set()
-        for i, parts in enumerate(batched(self.parts, self._parts_per_task(rows_per_task))):
+        for i, parts in enumerate(batched(self.parts, parts_per_task)):
             read: Task | TaskRef = self._read_task(parts, is_streamed)
             needed.update(read.dependencies)  # type: ignore[union-attr]
             if cache_device is not None:
-                loads[name, i] = Task((name, i), tasks.load_parts, cache_device, token, read)
+                load = tasks.load_parts, cache_device, token, read
+                loads[name, i] = Task((name, i), *load, _data_producer=reads_anywhere)
                 read = TaskRef((name, i))
             # Several tasks can share a part only if it need not be read again for each.
             is_shared = not is_streamed and len(parts) == 1
@@ -115,7 +119,13 @@ class TaskPlanner:
         if cache_device is not None:
             with closing(token):
                 graph = self.scheduler.persist(graph | loads, list(loads))
-        return TaskPlan(graph, subtrees, is_streamed, n_threads)
+        return TaskPlan(
+            graph=graph,
+            subtrees=subtrees,
+            is_streamed=is_streamed,
+            are_roots=reads_anywhere and cache_device is None,
+            n_threads=n_threads,
+        )
 
     @property
     def _leaf_rows(self) -> int:
@@ -142,9 +152,9 @@ class TaskPlanner:
             min_rows = min(min_rows, n_rows // n_threads)
         return task_rows(n_rows, n_threads, min_rows, self._leaf_rows)
 
-    def _parts_per_task(self, rows_per_task: int) -> int:
+    def _parts_per_task(self, rows_per_task: int, reads_anywhere: bool) -> int:
         """Return how many parts a task takes: fewer if Dask has to hold them before it starts."""
-        if len({block.dependencies for block in self.source.blocks}) > 1:
+        if not reads_anywhere:
             rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.values.shape[1])
         return group_size(rows_per_task, len(self.parts), sum(self.source.sizes))
 

@@ -117,24 +117,26 @@ def _pass_graph(plan: TaskPlan, request: PassRequest, label: str, fan_in: int) -
     merge_name = fresh_name("merge")
     graph = plan.graph | {request_key: DataNode(request_key, request)}
 
-    def add_task(name: str, function: Callable[..., Any], *args: Any) -> TaskRef:
+    def add_task(name: str, function: Callable[..., Any], *args: Any, is_root: bool) -> TaskRef:
         """Put a task into the graph, and return a reference to its result."""
         key = (name, len(graph))
-        graph[key] = Task(key, function, *args)
+        graph[key] = Task(key, function, *args, _data_producer=is_root)
         return TaskRef(key)
 
     def add_up(results: list[TaskRef]) -> TaskRef:
         """Put in a tree of tasks that add these results, and return its root."""
         while len(results) > 1:
             results = [
-                add_task(merge_name, tasks.add_subtotals, *few) for few in batched(results, fan_in)
+                add_task(merge_name, tasks.add_subtotals, *few, is_root=False)
+                for few in batched(results, fan_in)
             ]
         return results[0]
 
     subtotals = []
     for subtree in plan.subtrees:
+        inputs = TaskRef(request_key), subtree.parts
         results = [
-            add_task(work_name, tasks.reduce_parts, TaskRef(request_key), subtree.parts, leaves)
+            add_task(work_name, tasks.reduce_parts, *inputs, leaves, is_root=plan.are_roots)
             for leaves in subtree.leaves
         ]
         subtotals.append(add_up(results))

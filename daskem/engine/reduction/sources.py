@@ -12,11 +12,14 @@ from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import (
     BlockGraph,
     Graph,
+    are_roots,
     blocks_in_memory,
     blocks_of_dask,
+    common_dependencies,
     fresh_name,
 )
 from daskem.engine.blocks import as_plain_array
+from daskem.engine.chunk_maps import map_chunks
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError
@@ -66,7 +69,9 @@ def open_source(
     if table.raw is not None:
         roles["raw_hashes"] = _raw_hashes(table.raw.values)
     if table.is_lazy:
-        source = _hold_common_dependencies(_lazy_source(table.values, roles), scheduler)
+        source = _lazy_source(table.values, roles)
+        common = common_dependencies(source.blocks)
+        source = replace(source, graph=scheduler.hold(source.graph, common))
         has_sizes = is_sized(table.values)
         if not has_sizes and known_sizes is not None and len(known_sizes) == len(source.blocks):
             source = replace(source, sizes=known_sizes)
@@ -128,33 +133,17 @@ def _raw_hashes(raw_values: AnyArray) -> AnyArray:
     The last digits of preprocessed rows depend on the processor, so these identify the data.
     """
     if not isinstance(raw_values, da.Array):
-        return _hash_block(raw_values)[:, 0]
-    hashes = raw_values.map_blocks(
-        _hash_block,
-        name=fresh_name("hash"),
-        chunks=(raw_values.chunks[0], (1,)),
-        meta=np.empty((0, 0), np.uint64),
-    )
-    return hashes[:, 0]
+        return _hash_block(raw_values)
+    return map_chunks(_hash_block, raw_values, label="hash", meta=np.empty(0, np.uint64))
 
 
 def _hash_block(block: AnyArray) -> Array:
-    """Return for each row of a block, (n, 1), the hash of the run of rows that it lies in."""
+    """Return for each row of a block, (n,), the hash of the run of rows that it lies in."""
     values = as_plain_array(block)
-    hashes = np.empty((values.shape[0], 1), np.uint64)
+    hashes = np.empty(values.shape[0], np.uint64)
     for start, stop in even_spans(len(hashes), _HASHED_ROWS):
         hashes[start:stop] = hash_arrays(values[start:stop])
     return hashes
-
-
-def _hold_common_dependencies(source: BlockSource, scheduler: Scheduler) -> BlockSource:
-    """Compute once what every block needs, such as the mean in `X - X.mean(0)`."""
-    common = frozenset.intersection(*(block.dependencies for block in source.blocks))
-    keys = [key for key in common if key in source.graph]
-    if len(source.blocks) == 1 or not keys:
-        return source
-    rest = {key: node for key, node in source.graph.items() if key not in common}
-    return replace(source, graph=rest | scheduler.persist(source.graph, keys))
 
 
 @dataclass(frozen=True)
@@ -173,13 +162,16 @@ def _measure_blocks(source: BlockSource, scheduler: Scheduler, cache_bytes: floa
     n_blocks = len(source.blocks)
     read_name = fresh_name("read")
     count_name = fresh_name("count")
+    is_root = are_roots(source.blocks)
     cache = scheduler.branch()
     held: Graph | None = {} if cache_bytes > 0 else None
     sizes: list[_BlockSize] = []
     while len(sizes) < n_blocks:
         batch_size = n_blocks if held is None else max(len(sizes), scheduler.n_threads())
         batch = range(len(sizes), min(len(sizes) + batch_size, n_blocks))
-        reads: Graph = {(read_name, i): source.blocks[i].task((read_name, i)) for i in batch}
+        reads: Graph = {
+            (read_name, i): source.blocks[i].task((read_name, i), is_root) for i in batch
+        }
         graph = source.graph | reads
         if held is not None:
             graph = cache.persist(graph, list(reads))

@@ -1,9 +1,8 @@
 """Apply fitted preprocessing steps to a table, and score what they discard of each row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +10,9 @@ import numpy as np
 from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
-from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array
+from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks
 from daskem.engine.devices.cpu import Device
-from daskem.engine.row_maps import locate_block
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import (
     AnyArray,
@@ -39,12 +37,13 @@ def apply_steps(table: InputTable, steps: Sequence[Step], missing: str) -> Input
     schema = schema_after(steps, table.schema)
     preprocessor = BlockPreprocessor.of(table, steps, missing)
     if table.is_lazy:
-        first_rows = tuple(accumulate(values.chunks[0], initial=0))
-        values = values.map_blocks(
-            replace(preprocessor, first_rows=first_rows),
-            name=fresh_name("prepare"),
-            chunks=(values.chunks[0], (len(schema.names),)),
+        values = map_chunks(
+            preprocessor,
+            values,
+            chunk_starts(values),
+            label="prepare",
             meta=values._meta.astype(working_dtype(values.dtype)),
+            row_shape=(len(schema.names),),
         )
     else:
         values = preprocessor.apply(values, first_row=0)
@@ -58,8 +57,6 @@ class BlockPreprocessor:
 
     steps: Sequence[Step]
     validators: Sequence[RowValidator]  # of each step's input
-    first_rows: Sequence[float] = ()  # of each block of a Dask array
-    token: str = field(default_factory=lambda: fresh_name("steps"))
 
     @classmethod
     def of(cls, table: InputTable, steps: Sequence[Step], missing: str) -> Self:
@@ -71,12 +68,9 @@ class BlockPreprocessor:
             schema = step.schema(schema)
         return cls(steps, validators)
 
-    def __dask_tokenize__(self) -> str:
-        return self.token
-
-    def __call__(self, block: AnyArray, block_id: tuple[int, ...]) -> Array:
-        """Return one block of a Dask array after the steps. Dask passes in `block_id`."""
-        with locate_block(self.first_rows, block_id[0]) as first_row:
+    def __call__(self, block: AnyArray, start: ChunkStart) -> Array:
+        """Return one chunk of a Dask array after the steps."""
+        with start.locate() as first_row:
             return self.apply(block, first_row)
 
     def apply(self, block: AnyArray, first_row: int) -> Array:
@@ -138,25 +132,20 @@ def residual_scores(table: InputTable) -> AnyArray | None:
         return None
     values = table.given.values
     if not table.is_lazy:
-        return block_residual_scores(table.steps, values)[:, 0]
-    scores = values.map_blocks(
-        partial(block_residual_scores, table.steps),
-        name=fresh_name("residual"),
-        chunks=(values.chunks[0], (1,)),
-        meta=np.empty((0, 0)),
-    )
-    return scores[:, 0]
+        return block_residual_scores(table.steps, values)
+    score_block = partial(block_residual_scores, table.steps)
+    return map_chunks(score_block, values, label="residual", meta=np.empty(0))
 
 
 def block_residual_scores(steps: Sequence[Step], block: AnyArray) -> Array:
-    """Return the log-density of what some steps discard of each row of a block, (n, 1)."""
+    """Return the log-density of what some steps discard of each row of a block, (n,)."""
     rows = to_host(as_plain_array(block))
-    scores = np.zeros((len(rows), 1))
+    scores = np.zeros(len(rows))
     with single_threaded_blas(), np.errstate(all="ignore"):  # `apply_steps` refuses bad values
         for start, stop in even_spans(len(rows), Device().leaf_rows(rows.shape[1])):
             values = rows[start:stop].astype(np.float64)
             for step in steps:
-                scores[start:stop, 0] += step.residual_scores(values)
+                scores[start:stop] += step.residual_scores(values)
                 values = step.apply(values)
     return scores
 

@@ -1,0 +1,176 @@
+"""Lazy arrays whose chunks a large function computes, such as one that holds a model.
+
+Dask's `map_blocks` puts its function into every task, and so sends it once for each chunk. Here
+the function lies under one key of the graph, which each worker fetches once. A task holds only
+what belongs to its own chunk, so that a graph grows linearly with the chunks.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from daskem.engine.block_graphs import fresh_name
+from daskem.engine.compat import ArrayBlockwiseDep
+from daskem.errors import DataError
+
+
+class ChunkItems(ArrayBlockwiseDep):
+    """One small item for each chunk of rows, which goes into that chunk's task alone.
+
+    `sizes` has the number of rows in each chunk.
+    """
+
+    ndim = 1
+
+    def __init__(self, items: Sequence[Any], sizes: Sequence[float]) -> None:
+        super().__init__((tuple(sizes),))  # type: ignore[arg-type]  # an unknown size is NaN
+        self._items = items
+        self._token = fresh_name("items")
+
+    def __getitem__(self, index: tuple[int, ...]) -> Any:
+        return self._items[index[0]]
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
+@dataclass(frozen=True)
+class ChunkStart:
+    """Where a chunk lies among the rows of its array, for use in error messages."""
+
+    number: int
+    first_row: float  # NaN after a chunk of unknown size
+
+    @contextmanager
+    def locate(self) -> Iterator[int]:
+        """Yield the number of the chunk's first row.
+
+        If that is unknown it is 0, and a `DataError` then says in which chunk it arose.
+        """
+        is_known = not math.isnan(self.first_row)
+        try:
+            yield int(self.first_row) if is_known else 0
+        except DataError as error:
+            if is_known:
+                raise
+            raise DataError(f"In chunk {self.number}, counting from its start: {error}") from None
+
+
+def chunk_starts(values: da.Array) -> ChunkItems:
+    """Return the `ChunkStart` of each chunk of an array's rows."""
+    sizes = values.chunks[0]
+    starts = map(ChunkStart, range(len(sizes)), accumulate(sizes, initial=0))
+    return ChunkItems(list(starts), sizes)
+
+
+def map_chunks(
+    function: Callable[..., Any],
+    *inputs: da.Array | ChunkItems,
+    label: str,
+    meta: Any,
+    row_shape: tuple[int, ...] = (),
+) -> da.Array:
+    """Return the array, (n, *row_shape), of a function's result for each chunk of the inputs.
+
+    Parameters
+    ----------
+    function : callable
+        Takes one chunk or item of each input. It travels once to each worker.
+    inputs
+        They have the same chunks of rows, and each chunk of an array holds whole rows.
+    label : str
+        What the dashboard calls the tasks.
+    meta : array
+        An example of the type and dtype of the results.
+    """
+    name = fresh_name("function")
+    holder = np.empty((), object)
+    holder[()] = _SharedFunction(function, name)
+    # Under Dask's query planning, an array is the only collection that another may depend on.
+    shared = da.from_array(holder, (), name=name)
+    return _map_rows(_call_held, [shared, *inputs], label=label, meta=meta, row_shape=row_shape)
+
+
+def take_item(
+    tuples: da.Array, position: int, *, meta: Any, row_shape: tuple[int, ...] = ()
+) -> da.Array:
+    """Return the array, (n, *row_shape), of one item of each chunk, where the chunks are tuples."""
+    return _map_rows(itemgetter(position), [tuples], label="rows", meta=meta, row_shape=row_shape)
+
+
+def map_partitions(function: Callable[[Any], Any], frame: Any, *, meta: Any) -> Any:
+    """Apply a function, which travels once to each worker, to each part of a Dask DataFrame."""
+    name = fresh_name("function")
+    shared = dask.delayed(_SharedFunction(function, name), name=name, traverse=False)
+    return frame.map_partitions(_apply_to_partition, shared, meta=meta, enforce_metadata=False)
+
+
+@dataclass(frozen=True, eq=False)
+class _SharedFunction:
+    """A function as it lies under its own key. Dask neither hashes nor searches what it holds.
+
+    Dask also takes it to be small, and so moves no task to the worker that has it.
+    """
+
+    function: Callable[..., Any]
+    name: str
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+def _map_rows(
+    function: Callable[..., Any],
+    inputs: Sequence[da.Array | ChunkItems],
+    *,
+    label: str,
+    meta: Any,
+    row_shape: tuple[int, ...],
+) -> da.Array:
+    """Return the array, (n, *row_shape), that a small function makes of the inputs' chunks."""
+    prefix = f"daskem-{label}"
+    n_input_axes = max(values.ndim for values in inputs)
+    # Dask does not fuse a step that drops an axis with the read before it. So the function's own
+    # step keeps all axes, if only in name, and one more step drops those that are too many.
+    sizes = (*row_shape, *[1] * (n_input_axes - 1 - len(row_shape)))
+    axes = tuple(range(1 + len(sizes)))
+    size_of_axis = dict(enumerate(sizes, start=1))
+    results = da.blockwise(
+        function,
+        axes,
+        *(argument for values in inputs for argument in (values, axes[: values.ndim])),
+        token=prefix,
+        adjust_chunks={axis: n for axis, n in size_of_axis.items() if axis < n_input_axes},
+        new_axes={axis: n for axis, n in size_of_axis.items() if axis >= n_input_axes},
+        align_arrays=False,
+        meta=meta,
+        # So the scheduler hands these tasks out evenly, and only as fast as workers finish them.
+        _data_producer=not any(isinstance(x, da.Array) and x.ndim for x in inputs),
+    )
+    if len(sizes) == len(row_shape):
+        return results
+    kept_axes = axes[: 1 + len(row_shape)]
+    return da.blockwise(_only_chunk, kept_axes, results, axes, token=prefix, meta=meta)
+
+
+def _call_held(holder: np.ndarray, *chunks: Any) -> Any:
+    """Call the shared function that an array of no dimensions holds."""
+    return holder.item().function(*chunks)
+
+
+def _apply_to_partition(partition: Any, shared: _SharedFunction) -> Any:
+    """Call a shared function on a partition of a DataFrame."""
+    return shared.function(partition)
+
+
+def _only_chunk(chunks: Any) -> Any:
+    """Return the one chunk in the nested lists that Dask passes for the axes that a step drops."""
+    return _only_chunk(chunks[0]) if isinstance(chunks, list) else chunks
