@@ -19,6 +19,14 @@ def to_arrow(values: Any) -> Any:
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
+def arrow_type_of(dtype: np.dtype) -> pa.DataType | None:
+    """Return the type that `to_arrow` gives to a NumPy vector, or None if Arrow has none for it."""
+    try:
+        return to_arrow(np.empty(0, dtype)).type
+    except pa.ArrowException:
+        return None
+
+
 def to_numbers(values: Any, dtype: np.dtype) -> Array:
     """Return an Arrow array as NumPy's, with NaN for null. The type `object` gives Python ints."""
     if dtype.kind == "O":

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from daskem.engine.retries import with_retries
 from daskem.errors import DaskemError, DataError
@@ -31,6 +32,7 @@ class Column:
     index: int | None = None  # within a field of two dimensions
     stored_type: str  # in the file's own terms, such as "int64" or "text"
     dtype: np.dtype | None  # as it is read, or None if it is not stored as numbers
+    arrow_type: pa.DataType | None = None  # that it keeps as a key, or None if Arrow has none
 
     is_numeric_text: bool = False  # it is text that spells numbers, such as 007
     may_be_wide: bool = False  # it holds integers, of which float64 might round some

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskem.errors import DataError, format_list
+from daskem.io.arrow_arrays import arrow_type_of
 from daskem.io.columns import Block, Column, Fields
 from daskem.io.file_table import FileTable
 
@@ -88,6 +89,7 @@ def _merge_columns(counterparts: Sequence[Column]) -> Column:
         first,
         stored_type=first.stored_type if has_one_type or dtype is None else str(dtype),
         dtype=dtype,
+        arrow_type=first.arrow_type if has_one_type or dtype is None else arrow_type_of(dtype),
         may_be_wide=all(column.may_be_wide for column in counterparts),
         exclusion_reason=max(column.exclusion_reason for column in counterparts),
         read_error=max(column.read_error for column in counterparts),

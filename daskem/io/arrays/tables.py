@@ -11,6 +11,7 @@ import pyarrow as pa
 from daskem.errors import DataError
 from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrays.contents import StoredArray
+from daskem.io.arrow_arrays import arrow_type_of
 from daskem.io.columns import Column, Fields
 from daskem.io.file_table import FileTable
 
@@ -90,11 +91,13 @@ def _describe_columns(
         is_numeric = array.dtype.kind in "biuf"
         stored_dtype = array.dtype.newbyteorder("=") if is_numeric else array.dtype
         dtype = array.packing.unpacked_dtype(stored_dtype)
+        exact_dtype = stored_dtype if array.may_be_wide else dtype
         column = Column(
             name=field,
             field=field,
-            stored_type=str(stored_dtype if array.may_be_wide else dtype),
+            stored_type=str(exact_dtype),
             dtype=dtype if is_numeric else None,
+            arrow_type=arrow_type_of(exact_dtype),
             may_be_wide=array.may_be_wide,
             exclusion_reason=array.exclusion_reason if len(arrays) > 1 else "",
             read_error=read_error,
