@@ -23,10 +23,8 @@ def list_files(root: FilePath) -> list[FilePath]:
     """Return the files and Zarr stores at a path or a glob in natural order, but no hidden ones."""
     if not root.exists():
         files = _list_glob(root)
-    elif root.is_dir() and not root.is_zarr() and root.suffix != ".zarr":
-        files = _list_folder(root)
     else:
-        files = [root]
+        files = _list_folder(root) if root.is_dir() else [root]
     if not files:
         raise DataError(f"{root} does not exist, or holds no file. Check the path.")
     return files
@@ -58,13 +56,11 @@ def common_format(files: Sequence[FilePath], label: str) -> str:
 
 
 def _list_folder(folder: FilePath) -> list[FilePath]:
-    """Return the visible files in a folder and in all folders below it."""
+    """Return the visible files in a folder and in all folders below it, or the store that it is."""
+    if folder.suffix == ".zarr" or folder.is_zarr():
+        return [folder]
     listing = folder.fs.find(folder.path, detail=True)
-    files = []
-    for entry in map(folder.with_path, _data_paths(listing, folder.path)):
-        is_link_to_folder = entry.is_local and entry.is_dir()  # which `find` does not follow
-        files += list_files(entry) if is_link_to_folder else [entry]
-    return files
+    return _listed_files(folder, listing, top=folder.path)
 
 
 def _list_glob(pattern: FilePath) -> list[FilePath]:
@@ -73,9 +69,23 @@ def _list_glob(pattern: FilePath) -> list[FilePath]:
         return []
     listing = pattern.fs.glob(pattern.path, detail=True)
     fixed_folder = re.split(r"[*?[]", pattern.path)[0].rpartition("/")[0]
-    matches = map(pattern.with_path, _data_paths(listing, fixed_folder))
-    files = {file.path: file for match in matches for file in list_files(match)}
+    files = {file.path: file for file in _listed_files(pattern, listing, top=fixed_folder)}
     return list(files.values())
+
+
+def _listed_files(root: FilePath, listing: Mapping[str, Any], top: str) -> list[FilePath]:
+    """Return the files in one of fsspec's listings and in its folders, but none hidden below `top`.
+
+    An entry that is plainly a file costs no further request.
+    """
+    files = []
+    for path in _data_paths(listing, top):
+        info = listing[path]
+        if info["type"] == "file" and not info.get("islink"):  # a link may lead to a folder
+            files.append(root.with_path(path, info))
+        else:
+            files += list_files(root.with_path(path))
+    return files
 
 
 def _data_paths(listing: Mapping[str, Any], top: str) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -15,6 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from daskem.errors import ArgumentError
+from daskem.inputs.stores.file_versions import FileVersion
 from daskem.redaction import redacted_errors, remember_secrets, without_credentials
 
 #: A path or a URL as a user gives it.
@@ -31,6 +32,9 @@ class FilePath:
     fs: Any
     path: str  # absolute, within `fs`
     label: str  # what messages call it: as the user wrote it, less any credentials
+    # What the listing that found the file said of it, which saves a request for each file.
+    listed_size: int | None = field(default=None, compare=False)
+    listed_etag: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if ":/" in self.label:
@@ -94,9 +98,13 @@ class FilePath:
         label = posixpath.dirname(self.label.rstrip("/")) or "."
         return FilePath(self.fs, posixpath.dirname(self.path), label)
 
-    def with_path(self, path: str) -> "FilePath":
-        """Return another absolute path on the same file system."""
-        return FilePath(self.fs, path, path if self.is_local else self.fs.unstrip_protocol(path))
+    def with_path(self, path: str, info: Mapping[str, Any] | None = None) -> "FilePath":
+        """Return another absolute path on the same file system, with its `info` from a listing."""
+        label = path if self.is_local else self.fs.unstrip_protocol(path)
+        info = info or {}
+        return FilePath(
+            self.fs, path, label, listed_size=info.get("size"), listed_etag=info.get("ETag")
+        )
 
     def resolve(self) -> "FilePath":
         """Return the file itself, behind any link or any cache such as `simplecache::`."""
@@ -140,6 +148,16 @@ class FilePath:
     def is_dir(self) -> bool:
         """Return whether this is a folder."""
         return bool(self.fs.isdir(self.path))
+
+    def size(self) -> int:
+        """Return the number of bytes in the file."""
+        return int(self.fs.size(self.path)) if self.listed_size is None else self.listed_size
+
+    def version(self) -> FileVersion:
+        """Return the version that the file had when it was listed, or else has now."""
+        if self.listed_etag is None:
+            return FileVersion.of(self.fs, self.path, self.label)
+        return FileVersion(self.fs, self.path, self.label, size=self.size(), mark=self.listed_etag)
 
     def is_zarr(self) -> bool:
         """Return whether this is a folder with the metadata of a Zarr array or group."""

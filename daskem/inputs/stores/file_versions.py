@@ -27,21 +27,26 @@ class FileVersion:
     fs: Any
     path: str = field(repr=False)  # a URL may hold credentials
     label: str  # what messages call the file
-    stamp: tuple[Any, Any]  # its size, and its time or ETag
-    sample_hash: bytes | None  # of a local file
+    size: int  # in bytes
+    mark: Any  # its ETag or its time, which changes with its content
+    sample_hash: bytes | None = None  # of a local file
 
     @classmethod
     def of(cls, fs: Any, path: str, label: str) -> Self:
         """Record the present version of the file at a path of one of fsspec's file systems."""
-        stamp = _stamp(fs, path)
+        size, mark = _size_and_mark(fs, path)
         sample_hash = _hash_sample(path) if isinstance(fs, LocalFileSystem) else None
-        return cls(fs, path, label, stamp=stamp, sample_hash=sample_hash)
+        return cls(fs, path, label, size=size, mark=mark, sample_hash=sample_hash)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the file is on a local disk, with no cache in front of it."""
+        return isinstance(self.fs, LocalFileSystem)
 
     def check(self) -> None:
         """Raise if the file has changed. Call this after a read, so that it covers the read."""
-        self.fs.invalidate_cache(self.path)
         try:
-            is_unchanged = _stamp(self.fs, self.path) == self.stamp
+            is_unchanged = _size_and_mark(self.fs, self.path) == (self.size, self.mark)
             if not is_unchanged and self.sample_hash is not None:
                 is_unchanged = _hash_sample(self.path) == self.sample_hash
         except FileNotFoundError:
@@ -65,7 +70,8 @@ def _hash_sample(path: str) -> bytes:
     return digest.digest()
 
 
-def _stamp(fs: Any, path: str) -> tuple[Any, Any]:
+def _size_and_mark(fs: Any, path: str) -> tuple[Any, Any]:
     """Return a file's size, and the most reliable sign of its content that its system gives."""
+    fs.invalidate_cache(path)  # an earlier listing may be out of date
     info = fs.info(path)
     return info.get("size"), next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
