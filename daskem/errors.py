@@ -15,6 +15,7 @@ __all__ = [
     "FillValueError",
     "GridEdgeWarning",
     "InputWarning",
+    "InvalidValuesWarning",
     "ModelFileError",
 ]
 
@@ -61,6 +62,10 @@ class ClusterError(DaskemError):
 
 class InputWarning(UserWarning):
     """Part of the input is left out or absent, and the message names it."""
+
+
+class InvalidValuesWarning(InputWarning):
+    """Invalid values were taken as missing or left out, and the message counts them by column."""
 
 
 class DegenerateFitWarning(UserWarning):

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from xxhash import xxh3_64
 
+from daskem.core.invalid_values import InvalidMarks
 from daskem.core.roles import ROLES, ColumnRoles, role_named
 from daskem.kernels.arrays import AnyArray, Array, concatenate, is_sparse, namespace, to_host
 
@@ -30,6 +31,8 @@ class Rows:
     texts: Mapping[float, str] = field(default_factory=dict)
     #: Above this a weight is no frequency, since the type it was given in holds no fraction there.
     max_frequency: float = math.inf
+    #: Where invalid values have been taken out, or None if none has.
+    invalid: InvalidMarks | None = None
 
     @property
     def weights(self) -> Array | None:
@@ -64,6 +67,7 @@ class Rows:
             first_row=self.first_row + offset,
             texts=self.texts,
             max_frequency=self.max_frequency,
+            invalid=self.invalid and self.invalid[index],
         )
 
     def select(self, mask: Array) -> "Rows":
@@ -83,6 +87,7 @@ class Rows:
             first_row=self.first_row + start,
             texts=self.texts,
             max_frequency=min(self.max_frequency, _max_frequency(self.weights)),
+            invalid=self.invalid and self.invalid[start:stop],
         )
 
     @staticmethod
@@ -96,6 +101,7 @@ class Rows:
             values=concatenate([part.values for part in parts]),
             roles={name: concatenate([part.roles[name] for part in parts]) for name in first.roles},
             texts={key: text for part in parts for key, text in part.texts.items()},
+            invalid=InvalidMarks.join([part.invalid for part in parts], list(map(len, parts))),
         )
 
     def map(self, function: Callable[[Array], Array]) -> "Rows":

@@ -1,4 +1,4 @@
-"""Blocks that are not plain arrays: those with text, masked ones and sparse ones."""
+"""Blocks that are not plain arrays: those with text or marks, masked ones and sparse ones."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from daskem.core.columns.levels import (
 )
 from daskem.core.columns.schema import TextError
 from daskem.core.columns.spellings import exact_number
+from daskem.core.invalid_values import InvalidMarks
+from daskem.core.rows import Rows
 from daskem.kernels.arrays import AnyArray, Array, SparseRows, is_sparse
 
 _TIMES = date, time, timedelta, pd.Period, pd.Interval
@@ -42,6 +44,17 @@ class EncodedBlock:
         if name in ("shape", "ndim", "dtype", "nbytes"):
             return getattr(self.values, name)
         raise AttributeError(name)
+
+
+@dataclass(frozen=True)
+class MarkedBlock(EncodedBlock):
+    """A preprocessed block, with the marks of the invalid values that the steps never saw."""
+
+    marks: InvalidMarks
+
+    def __getitem__(self, index: Any) -> "MarkedBlock":
+        rows = index[0] if isinstance(index, tuple) else index
+        return MarkedBlock(self.values[index], self.texts, self.marks[rows])
 
 
 def encode(block: Any, categorical: Collection[int] = ()) -> EncodedBlock:
@@ -105,6 +118,17 @@ def translate_values(
 def texts_of(block: AnyArray) -> Mapping[float, Any]:
     """Return the text that each hash in a block stands for."""
     return block.texts if isinstance(block, EncodedBlock) else {}
+
+
+def as_rows(block: AnyArray, first_row: int) -> Rows:
+    """Return a block of any kind as rows without roles, the first of which has this number."""
+    marks = block.marks if isinstance(block, MarkedBlock) else None
+    return Rows(as_plain_array(block), first_row=first_row, texts=texts_of(block), invalid=marks)
+
+
+def inner_array(block: AnyArray) -> AnyArray:
+    """Return the array in an `EncodedBlock`, which tells its device, or any other block itself."""
+    return block.values if isinstance(block, EncodedBlock) else block
 
 
 def as_plain_array(block: AnyArray) -> Array:

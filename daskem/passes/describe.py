@@ -29,6 +29,8 @@ class DescribeComponents:
     variables: Mapping[str, str]
     #: Whether a row counts whole for its likeliest component, and not by its responsibilities.
     hard: bool = False
+    #: Whether an infinite or huge value of a variable is a missing one, and not an error.
+    skips_huge: bool = False
 
     def __call__(self, rows: Rows) -> Moments | None:
         """Return the variables' moments in each component, or None if no row here counts."""
@@ -49,6 +51,8 @@ class DescribeComponents:
         """Return the variables side by side, (n, m). Refuse a huge one in a row that counts."""
         variables = np.column_stack([to_host(rows.roles[role]) for role in self.variables])
         is_huge = (np.abs(variables) > MAX_MAGNITUDE) & counted[:, None]
+        if self.skips_huge:
+            return np.where(is_huge, np.nan, variables)
         if is_huge.any():
             row, column = np.argwhere(is_huge)[0]
             name = list(self.variables.values())[column]

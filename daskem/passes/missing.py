@@ -3,26 +3,32 @@
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.kernels.arrays import Array, has_missing, namespace
+from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
 
 #: For each value of the setting `missing`, whether all of a row's values or any one of them must be
 #: NaN for the row to be excluded.
 MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
 
 NO_ROWS = (
-    "No row counts: sample_weight is zero for all rows, or their values are missing. Give at least "
-    "one row a positive weight and, with missing='omit', all of its values."
+    "No row counts: sample_weight is zero for all rows, or their values are missing or invalid. "
+    "Give at least one row a positive weight, valid values and, with missing='omit', all of them."
 )
+
+
+def omitted_mask(rows: Rows) -> Array | None:
+    """Return a mask, (n,), of the rows left out for invalid values, or None if none was invalid."""
+    return None if rows.invalid is None else to_device_of(rows.values, rows.invalid.omitted)
 
 
 def excluded_mask(rows: Rows, missing: str) -> Array | None:
     """Return a mask, (n,), of the rows that missing values exclude, or None if none is missing.
 
     A row that lacks a predictor, or a column of any such role, has no density and is excluded too.
-    `RowValidator` refuses such a row unless the rule is "omit".
+    `RowValidator` refuses such a row unless the rule is "omit". A row that is left out for an
+    invalid value is always excluded.
     """
-    excluded = None
-    if has_missing(rows.values):
+    excluded = omitted_mask(rows)
+    if has_missing(rows.values):  # then any row that was left out is all NaN
         excluded = MISSING[missing](np.isnan(rows.values), axis=1)
     for array in rows.column_arrays.values():
         if has_missing(array):

@@ -1,5 +1,6 @@
 """The tags under which checkpoints name the requests and the results of passes."""
 
+from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
 from daskem.passes import calibration, reduction, sample_weights, survey
 from daskem.passes.samples import draws, priority, weighted
@@ -10,6 +11,7 @@ PASS_CLASSES: dict[str, type] = {
     "state.DrawOutliers": draws.DrawOutliers,
     "state.DrawSample": draws.DrawSample,
     "state.Failure": reduction.Failure,
+    "state.InvalidCounts": InvalidCounts,
     "state.PrioritySample": priority.PrioritySample,
     "state.RowCounts": survey.RowCounts,
     "state.Rows": Rows,

@@ -1,12 +1,13 @@
 """The reductions that open a fit: they check every value, and count the rows and their weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from daskem.core.columns.levels import MAX_LEVELS
+from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
@@ -14,6 +15,7 @@ from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
 from daskem.passes.missing import NO_ROWS, counted_mask, excluded_mask, is_counted
 from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.screening import CountInvalid
 from daskem.passes.validation import RowValidator
 
 
@@ -22,12 +24,13 @@ class RowCounts:
     """Counts over the rows of positive weight. An array is a scalar until a leaf needs more."""
 
     n_counted: int
-    n_omitted: int  # for their missing values
+    n_omitted: int  # for their missing or invalid values
     n_incomplete: int  # of those that count
     n_missing: Array | int  # (d,), in each column
     examples: Array | float  # (d,), a value of each column, or NaN
     texts: Mapping[float, str]  # that the hashes among the values stand for
     weights: WeightTotals  # of the rows that count
+    invalid: InvalidCounts = field(default_factory=InvalidCounts)
 
     def __add__(self, other: Self) -> "RowCounts":
         # Past this, some column has too many levels, and its family will say so.
@@ -40,6 +43,7 @@ class RowCounts:
             examples=np.fmax(self.examples, other.examples),
             texts=self.texts if has_too_many_texts else {**self.texts, **other.texts},
             weights=self.weights + other.weights,
+            invalid=self.invalid + other.invalid,
         )
 
 
@@ -75,7 +79,10 @@ class Survey:
         if len(counted):
             family_input = counted.view(family.row_roles)
             family_survey = capabilities.survey(family, family_input, counted.weights)
-        row_counts = _count_rows(family, weighted, counted, has_nans=excluded is not None)
+        has_nans = excluded is not None and not is_sparse(rows.values)
+        row_counts = _count_rows(family, weighted, counted, has_nans=has_nans)
+        if rows.invalid is not None:
+            row_counts = replace(row_counts, invalid=CountInvalid(self.validator.missing)(rows))
         return SurveyResult(row_counts, family_survey)
 
 
@@ -97,6 +104,10 @@ def _count_rows(family: Any, weighted: Rows, counted: Rows, has_nans: bool) -> R
     values = counted.values
     n_incomplete = int(np.isnan(values).any(axis=1).sum()) if has_nans else 0
     n_missing = np.isnan(weighted.values).sum(axis=0) if has_nans else 0
+    if (
+        has_nans and weighted.invalid is not None
+    ):  # the rows that it omits were only filled with NaN
+        n_missing = n_missing - weighted.invalid.omitted.sum()
     known_values = capabilities.mask_unseen(family, values)
     if known_values is not values:  # a level that the family does not know counts as missing
         n_missing = n_missing + (np.isnan(known_values) & ~np.isnan(values)).sum(axis=0)
@@ -131,6 +142,6 @@ def check_row_counts(row_counts: RowCounts, n_rows: int, validator: RowValidator
         )
     is_empty = np.isnan(row_counts.examples)
     if row_counts.n_incomplete and is_empty.any():
-        raise DataError(
-            f"Column {validator.columns[int(is_empty.argmax())]} has only missing values. Drop it."
-        )
+        column = validator.columns[int(is_empty.argmax())]
+        kind = "missing or invalid" if row_counts.invalid.n_rows else "missing"
+        raise DataError(f"Column {column} has only {kind} values. Drop it.")

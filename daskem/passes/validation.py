@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
+from daskem.core.invalid_values import OMIT_OR_FILL, TOLERATE_INVALID, InvalidValues
 from daskem.core.roles import MAX_MAGNITUDE, ROLES
 from daskem.core.rows import Rows
 from daskem.errors import DataError
@@ -14,7 +14,7 @@ from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import AnyArray, Array, is_sparse, map_stored, to_dense, to_host
 from daskem.model.mixture import Model
-from daskem.passes.missing import excluded_mask
+from daskem.passes.missing import excluded_mask, omitted_mask
 from daskem.preprocessing import Step
 
 _MAX_BLAMED_COLUMNS = 2000  # that are tried one by one, each at the cost of a whole row's density
@@ -46,9 +46,9 @@ class RowValidator:
     def __call__(self, rows: Rows) -> None:
         """Raise `DataError` if a value of these rows, or of their roles' columns, is refused."""
         for name, columns in self.role_columns.items():
-            if not _is_within_range(rows.roles[name]):
+            if not is_within_range(rows.roles[name]):
                 replace(self, columns=columns)._check_role_columns(name, rows)
-        if _is_within_range(rows.values):
+        if rows.invalid is None and is_within_range(rows.values):
             self._check_support(rows, rows, is_missing=None, positions=None)
         else:
             self._check_finite(rows)
@@ -56,7 +56,8 @@ class RowValidator:
             excluded: AnyArray = excluded_mask(on_host, self.missing)
             positions = np.flatnonzero(~excluded)
             kept = on_host[positions]
-            self._check_support(rows, kept, np.isnan(kept.values), positions)
+            is_missing = None if is_sparse(kept.values) else np.isnan(kept.values)
+            self._check_support(rows, kept, is_missing, positions)
 
         def name_position(position: int) -> str:
             """Return what messages call the row at this position among these rows."""
@@ -78,7 +79,10 @@ class RowValidator:
             f"{where[0].upper()}{where[1:]} is impossible under every component that it may "
             "belong to"
         )
-        remedy = "Drop the row, or fit with a prior, or from a start and on data that allow it."
+        remedy = (
+            "Drop the row, or fit with a prior, or from a start and on data that allow it. A "
+            "fitted model leaves such rows out if you set invalid='omit' (--invalid in a command)."
+        )
         blamed = _find_impossible_value(model, row)
         if blamed is None:
             raise DataError(f"{demand}: its density is 0. {remedy}")
@@ -88,17 +92,17 @@ class RowValidator:
         """Raise for a value that is infinite or huge, or that is NaN where that is not allowed."""
         values = rows.values
         demand = f"X must be finite and within ±{MAX_MAGNITUDE:g}"
-        if is_sparse(values):
-            is_bad = map_stored(lambda x: ~(abs(x.astype(np.float64)) <= MAX_MAGNITUDE), values)
-            remedy = "Drop such rows. Only dense data can have missing values."
-            self._refuse(InvalidValues(is_bad, demand, remedy), rows)
-        is_huge = abs(values.astype(np.float64)) > MAX_MAGNITUDE
-        if is_huge.any():
+        is_bad = mark_out_of_range(values)
+        if is_bad.max():
             remedy = "Drop such rows, make the value NaN, or rescale it."
-            self._refuse(InvalidValues(is_huge, demand, remedy), rows)
-        if self.missing != "raise":
+            if is_sparse(values):
+                remedy = "Drop such rows. Only dense data can have missing values."
+            self._refuse(InvalidValues(is_bad, demand, f"{remedy} {TOLERATE_INVALID}"), rows)
+        if self.missing != "raise" or is_sparse(values):
             return
         is_missing = np.isnan(values)
+        if (omitted := omitted_mask(rows)) is not None:
+            is_missing &= ~omitted[:, None]
         if self.has_empty_rows:
             is_missing &= ~is_missing.all(axis=1, keepdims=True)
         if is_missing.any():
@@ -107,7 +111,7 @@ class RowValidator:
 
     def _check_role_columns(self, role: str, rows: Rows) -> None:
         """Raise for a value in a role's columns that is not finite, unless its row is omitted."""
-        columns = Rows(rows.roles[role], first_row=rows.first_row)
+        columns = Rows(rows.roles[role], first_row=rows.first_row, invalid=rows.invalid)
         self._check_finite(columns)
         if self.missing != "marginalize":
             return
@@ -129,7 +133,8 @@ class RowValidator:
             halves = kept.with_values(kept.values.astype(np.float16)).view(roles)
             invalid = capabilities.invalid_values(self.family, halves, is_missing)
         if invalid:
-            self._refuse(invalid, rows, positions)
+            remedy = f"{invalid.remedy} {TOLERATE_INVALID}"
+            self._refuse(replace(invalid, remedy=remedy), rows, positions)
 
     def _refuse(
         self, invalid: InvalidValues, rows: Rows, positions: Array | None = None
@@ -154,7 +159,14 @@ class RowValidator:
         raise DataError(f"{invalid.demand}, but {finding}. {invalid.remedy}")
 
 
-def _is_within_range(values: AnyArray) -> bool:
+def mark_out_of_range(values: AnyArray) -> AnyArray:
+    """Return a mask, (n, d), of the values that are infinite or huge, or NaN in sparse rows."""
+    if is_sparse(values):
+        return map_stored(lambda x: ~(abs(x.astype(np.float64)) <= MAX_MAGNITUDE), values)
+    return abs(values.astype(np.float64)) > MAX_MAGNITUDE
+
+
+def is_within_range(values: AnyArray) -> bool:
     """Return whether all values are finite and not huge, which also means that none is NaN."""
     stored = values.data if is_sparse(values) else values
     if stored.dtype.kind != "f" or stored.size == 0:
