@@ -107,7 +107,8 @@ class Standardize(Step):
         """Return the step with its `mean` and `scale`. Raise for a column without any value."""
         empty = survey.count == 0
         if empty.any():
-            raise DataError(f"Column {columns[empty.argmax()]} has only missing values. Drop it.")
+            column = columns[empty.argmax()]
+            raise DataError(f"Column {column} has only missing values, or invalid ones. Drop it.")
         mean = survey.mean[:, 0]
         deviations = np.sqrt(np.maximum(survey.variances[:, 0], 0))
         varies = deviations > 4 * np.spacing(np.abs(mean))  # by more than rounding

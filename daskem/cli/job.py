@@ -30,8 +30,11 @@ class Job:
         return connect(self.cluster_options)
 
     def load_model(self, path: str) -> Any:
-        """Return the estimator in a model file or a checkpoint, set to use the job's device."""
-        return load(path).set_params(device=(self.cluster_options.device or "auto").lower())
+        """Return the estimator in a model file or a checkpoint, under --device and --invalid."""
+        estimator = load(path)
+        device = self.cluster_options.device or "auto"
+        invalid = self.read_options.invalid or estimator.invalid
+        return estimator.set_params(device=device.lower(), invalid=invalid.lower())
 
     def open_data(self) -> FileTable:
         """Return the table in the job's files."""

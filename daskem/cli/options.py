@@ -68,6 +68,12 @@ class ReadOptions:
     header: Annotated[bool | None, option("Whether CSV has a line of names.")] = None
     skip: Annotated[int | None, option("Lines above the table in CSV.", min=0)] = None
     na: Annotated[list[str] | None, option("Also a missing value. Repeat it.", "TEXT")] = None
+    invalid: Annotated[
+        str | None,
+        option(
+            "A value outside the support: raise, missing or omit. Default: a model's, or raise."
+        ),
+    ] = None
     text: Annotated[list[str] | None, option("Columns of CSV to keep as text.", "A,B")] = None
     encoding: Annotated[str | None, option("Of CSV. Default: utf-8.", "NAME")] = None
 

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from daskem.errors import format_list
+
 #: What a summary calls each score of a report.
 SCORE_LABELS = {
     "log_likelihood": "Log-likelihood",
@@ -111,6 +113,9 @@ def describe_fit(report: Mapping[str, Any]) -> list[str]:
             f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
             f"without them, and {report['n_omitted']:,} are left out"
         )
+    if report["n_invalid"]:
+        counts = (f"{n:,} in {name!r}" for name, n in report["n_invalid"].items())
+        lines.append(f"Invalid values: {format_list(counts, str)}")
     names = enumerate(report["component_names"] or ())
     if named := [f"{name!r} is component {k}" for k, name in names if name is not None]:
         lines.append(f"Known labels: {', '.join(named)}")

@@ -3,24 +3,35 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
+from daskem.core.invalid_values import InvalidCounts
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
-from daskem.engine.blocks import as_plain_array, texts_of
-from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks
+from daskem.engine.blocks import as_rows, inner_array
+from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks, take_item
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table, is_sized
-from daskem.kernels.arrays import AnyArray, Array, namespace, tiles, to_device_of, working_dtype
+from daskem.kernels.arrays import (
+    AnyArray,
+    Array,
+    namespace,
+    tiles,
+    to_device_of,
+    to_host,
+    working_dtype,
+)
 from daskem.kernels.threads import Memo, pass_cache
 from daskem.model.mixture import Model
-from daskem.passes.missing import excluded_mask
+from daskem.passes.missing import excluded_mask, omitted_mask
+from daskem.passes.screening import CountInvalid, RowScreen
 from daskem.passes.validation import RowValidator
 
 _MAX_CHUNK_CELLS = 1 << 23  # in one chunk of a lazy (rows, K) result: 64 MiB of float64
@@ -37,12 +48,14 @@ class RowOutput:
     dtype: type | None = None
     #: Of one row's result. By default (K,).
     shape: tuple[int, ...] | None = None
-    #: The result of a row that its missing values exclude. None computes it all the same.
-    blank: float | None = np.nan
+    #: The result of a row that its missing or invalid values exclude.
+    blank: float = np.nan
     #: What a cube calls the axes of that shape.
     dims: tuple[str, ...] = ()
     #: Whether a row of density 0 gets a result, and not an error.
     takes_impossible: bool = False
+    #: Whether a row gets a result however many of its values are missing.
+    takes_missing: bool = False
 
     def result_shape(self, model: Model) -> tuple[int, ...]:
         """Return the shape of one row's result under this model."""
@@ -89,6 +102,8 @@ class RowMapper:
     dtype: np.dtype  # of the results
     result_shape: tuple[int, ...]  # of one row's result
     column_roles: ColumnRoles | None  # of the table
+    #: Takes invalid values out of each leaf. None if they, and impossible rows, are errors.
+    screen: RowScreen | None = None
     #: The parameters as the kernels lay them out, which the first block leaves for all later ones.
     memo: Memo = field(default_factory=Memo)
 
@@ -115,57 +130,104 @@ class RowMapper:
 
     def compute(self, block: AnyArray, first_row: int) -> Array:
         """Return the results for a block, (n, *result_shape)."""
-        results = namespace(block).empty((block.shape[0], *self.result_shape), self.dtype)
-        self.fill(block, first_row, results)
-        return results
+        return self.compute_and_count(block, first_row)[0]
 
-    def fill(self, block: AnyArray, first_row: int, results: Array) -> None:
-        """Write the results for a block into an array, one leaf and one tile at a time."""
-        rows = Rows(as_plain_array(block), first_row=first_row, texts=texts_of(block))
-        rows = rows.split_columns(self.column_roles)
+    def compute_and_count(self, block: AnyArray, first_row: int) -> tuple[Array, InvalidCounts]:
+        """Return the results for a block, and the counts of its invalid values."""
+        results = self.empty_results(block)
+        return results, self.fill(block, first_row, results)
+
+    def empty_results(self, block: AnyArray) -> Array:
+        """Return an array for the results of a block, on the device that holds the block."""
+        xp = namespace(inner_array(block))
+        return xp.empty((block.shape[0], *self.result_shape), self.dtype)
+
+    def fill(self, block: AnyArray, first_row: int, results: Array) -> InvalidCounts:
+        """Write the results for a block into an array, and count the block's invalid values."""
+        rows = as_rows(block, first_row).split_columns(self.column_roles)
         spans = even_spans(len(rows), self.leaf_rows) if len(rows) else []
         leaves = (self.device.prepare_leaf(rows.leaf(*span)) for span in spans)
-        cells_per_row = max(self.model.n_components, math.prod(self.result_shape))
+        counts = InvalidCounts()
         memo = dict(self.memo)  # a copy, so that what serves only this block does not pile up
         with self.device.task_context(), pass_cache(memo):
             for leaf in self.device.prefetch(leaves):
-                self.validator(leaf)
                 start = leaf.first_row - first_row
-                leaf_results = results[start : start + len(leaf)]
-                for tile in tiles(leaf.values, cells_per_row):
-                    leaf_results[tile] = to_device_of(results, self._compute_tile(leaf[tile]))
+                counts += self._fill_leaf(leaf, results[start : start + len(leaf)])
         if not self.memo:
             self.memo.update(memo)
+        return counts
 
-    def _compute_tile(self, rows: Rows) -> Array:
-        """Return the results for a few rows, and refuse a row that is impossible."""
+    def _fill_leaf(self, leaf: Rows, results: Array) -> InvalidCounts:
+        """Write a leaf's results a tile at a time, and count its invalid values.
+
+        A row that is impossible is refused, or else left out as invalid.
+        """
+        if self.screen is not None:
+            leaf = self.screen(leaf)
+        self.validator(leaf)
+        is_impossible = np.zeros(len(leaf), bool)
+        for tile in tiles(leaf.values, max(self.model.n_components, math.prod(self.result_shape))):
+            rows = leaf[tile]
+            scores, tile_results = self._compute_tile(rows)
+            results[tile] = to_device_of(results, tile_results)
+            if self.output.takes_impossible:
+                continue
+            if self.screen is None:
+                self.validator.check_possible(self.model, scores, rows)
+            else:
+                is_impossible[tile] = to_host(~np.isfinite(scores))
+        if self.screen is not None and is_impossible.any():
+            results[to_device_of(results, is_impossible)] = self.output.blank
+            leaf = self.screen.omit_whole_rows(leaf, is_impossible)
+        return CountInvalid(self.validator.missing)(leaf)
+
+    def _compute_tile(self, rows: Rows) -> tuple[Array, Array]:
+        """Return a few rows' log-densities and results, in float64 if float32 overflows."""
         scores, results = self._compute_unless_excluded(rows)
         if rows.values.dtype == np.float32 and not np.isfinite(scores).all():  # a square overflowed
             return self._compute_tile(rows.with_values(rows.values.astype(np.float64)))
-        if not self.output.takes_impossible:
-            self.validator.check_possible(self.model, scores, rows)
-        return results
+        return scores, results
 
     def _compute_unless_excluded(self, rows: Rows) -> tuple[Array, Array]:
-        """Return a few rows' log-densities and results, skipping rows that missing values exclude.
+        """Return a few rows' log-densities and results, skipping the rows that are excluded.
 
         Such a row gets a log-density of 0, and the output's `blank` as its result.
         """
-        blank = self.output.blank
-        excluded = None if blank is None else excluded_mask(rows, self.validator.missing)
+        if self.output.takes_missing:
+            excluded = omitted_mask(rows)
+        else:
+            excluded = excluded_mask(rows, self.validator.missing)
         if excluded is None:
             return self.output.compute(self.model, rows)
         xp = namespace(rows.values)
         scores = xp.zeros(len(rows))
-        results = xp.full((len(rows), *self.result_shape), blank, self.dtype)
+        results = xp.full((len(rows), *self.result_shape), self.output.blank, self.dtype)
         kept = ~excluded
         if kept.any():
             scores[kept], results[kept] = self.output.compute(self.model, rows[kept])
         return scores, results
 
 
-def map_rows(mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool) -> AnyArray:
-    """Return a mapper's result for each row of a table, (n, ...).
+@dataclass(frozen=True)
+class RowResults:
+    """A result for each row, with the counts of the invalid values that were met on the way."""
+
+    values: AnyArray  # (n, ...)
+    #: If they are lazy, this is a Dask array whose chunks hold one `InvalidCounts` each.
+    invalid: InvalidCounts | da.Array
+
+    def compute(self) -> tuple[AnyArray, InvalidCounts]:
+        """Return the results and the counts in memory, from one read."""
+        if isinstance(self.invalid, InvalidCounts):
+            return da.compute(self.values)[0], self.invalid
+        values, counts = da.compute(self.values, self.invalid)
+        return values, sum(counts, InvalidCounts())
+
+
+def map_rows(
+    mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool
+) -> RowResults:
+    """Return a mapper's result for each row of a table, and the counts of its invalid values.
 
     The result of a lazy table is computed unless it `stays_lazy`. Its chunks are split where it
     would be too large, unless it `keeps_chunks`.
@@ -174,40 +236,49 @@ def map_rows(mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks:
     values = table.values
     needs_workers = not device.is_everywhere and table.device != device.name
     if not table.is_lazy and needs_workers and active_scheduler().is_remote:
-        values = da.from_array(values, (mapper.leaf_rows, -1), name=False)
+        meta = inner_array(values)[:0]
+        values = da.from_array(values, (mapper.leaf_rows, -1), name=False, asarray=False, meta=meta)
     if not isinstance(values, da.Array):
         return _map_in_memory(mapper, values)
     if mapper.result_shape and not keeps_chunks:
         values = _split_large_chunks(values, math.prod(mapper.result_shape))
     results = _map_lazily(mapper, values)
-    return results if stays_lazy else results.compute()
+    return results if stays_lazy else RowResults(*results.compute())
 
 
-def _map_lazily(mapper: RowMapper, values: da.Array) -> da.Array:
-    """Return a Dask array of the mapper's results, with the same chunks of rows as the values."""
-    return map_chunks(
-        mapper,
-        values,
-        chunk_starts(values),
-        label=mapper.output.name,
-        meta=namespace(values._meta).empty(0, mapper.dtype),
-        row_shape=mapper.result_shape,
-    )
+def _map_lazily(mapper: RowMapper, values: da.Array) -> RowResults:
+    """Return the mapper's lazy results, with the same chunks of rows as the values."""
+    inputs = values, chunk_starts(values)
+    label, row_shape = mapper.output.name, mapper.result_shape
+    meta = namespace(values._meta).empty(0, mapper.dtype)
+    if mapper.screen is None:
+        results = map_chunks(mapper, *inputs, label=label, meta=meta, row_shape=row_shape)
+        return RowResults(results, InvalidCounts())
+    objects = np.empty(0, object)
+    pairs = map_chunks(partial(_compute_and_count, mapper), *inputs, label=label, meta=objects)
+    results = take_item(pairs, 0, meta=meta, row_shape=row_shape)
+    return RowResults(results, take_item(pairs, 1, meta=objects))
 
 
-def _map_in_memory(mapper: RowMapper, values: AnyArray) -> Array:
+def _compute_and_count(mapper: RowMapper, block: AnyArray, start: ChunkStart) -> tuple[Array, ...]:
+    """Return the results for one chunk, and an array that holds its `InvalidCounts`."""
+    with start.locate() as first_row:
+        results, counts = mapper.compute_and_count(block, first_row)
+    return results, np.array([counts], object)
+
+
+def _map_in_memory(mapper: RowMapper, values: AnyArray) -> RowResults:
     """Return the mapper's results for values in memory, which threads write into one array."""
-    results = namespace(values).empty((len(values), *mapper.result_shape), mapper.dtype)
+    results = mapper.empty_results(values)
 
-    def fill(start: int, stop: int) -> None:
-        """Compute the results of one run of the rows."""
-        mapper.fill(values[start:stop], start, results[start:stop])
+    def fill(start: int, stop: int) -> InvalidCounts:
+        """Compute the results of one run of the rows, and count its invalid values."""
+        return mapper.fill(values[start:stop], start, results[start:stop])
 
     name = fresh_name(mapper.output.name)
     spans = even_spans(len(values), mapper.leaf_rows)
     graph: Graph = {(name, *span): Task((name, *span), fill, *span) for span in spans}
-    Threads().get(graph, list(graph))
-    return results
+    return RowResults(results, sum(Threads().get(graph, list(graph)), InvalidCounts()))
 
 
 def _split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:

@@ -9,6 +9,7 @@ import dask.array as da
 
 from daskem.core.columns.schema import Schema
 from daskem.core.roles import ColumnRoles
+from daskem.engine.blocks import inner_array
 from daskem.kernels.arrays import AnyArray, device_of
 
 _SPARSE_WIDTH = 32  # about how many values a sparse row stores, which is not known beforehand
@@ -37,7 +38,7 @@ class Table:
     @property
     def device(self) -> str:
         """The name of the device that holds the values, or that will make them."""
-        return device_of(self.values._meta if self.is_lazy else self.values)
+        return device_of(self.values._meta if self.is_lazy else inner_array(self.values))
 
     @property
     def n_columns(self) -> int:

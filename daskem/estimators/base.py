@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
+import pandas as pd
 from dask.base import tokenize
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -53,7 +54,7 @@ from daskem.workflows.fitting.update import check_updatable, update_model
 from daskem.workflows.model_files import save_model
 from daskem.workflows.predict import predict_rows, predict_unless_known, preprocessed_rows
 from daskem.workflows.reports import original_means
-from daskem.workflows.score import mean_score, measure_baseline, score_totals
+from daskem.workflows.score import count_invalid, mean_score, measure_baseline, score_totals
 from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.preparation import prediction_table, scoring_table
 
@@ -61,7 +62,7 @@ from daskem.workflows.tables.preparation import prediction_table, scoring_table
 #: remembers them, and a later `set_params` cannot change what its attributes mean.
 _RUN_SETTINGS = frozenset(
     {
-        *("device", "cache", "checkpoint", "missing", "verbose", "verbose_interval"),
+        *("device", "cache", "checkpoint", "missing", "invalid", "verbose", "verbose_interval"),
         *("tol", "max_iter", "n_init", "init_params", "search", "accelerate", "random_state"),
         *("warm_start", "effective_size", "learning_rate", "learning_decay"),
     }
@@ -87,6 +88,7 @@ class EMEstimator(BaseEstimator, ABC):
     verbose: int
     verbose_interval: int
     missing: str
+    invalid: str
     preprocess: Any
     feature_dims: Any
     learning_rate: float | Literal["auto"]
@@ -195,7 +197,7 @@ class EMEstimator(BaseEstimator, ABC):
     def predict(self, X: Any) -> AnyArray:
         """Return each row's most responsible component, (n_rows,). Lazy if X is.
 
-        A row that does not count, because of its missing values, gets −1.
+        A row that does not count, because of its missing or invalid values, gets −1.
         """
         return self._predict(row_maps.LABELS, X)
 
@@ -221,6 +223,7 @@ class EMEstimator(BaseEstimator, ABC):
         probabilities: bool = False,
         percentile: bool = False,
         anomaly_rate: float | None = None,
+        invalid: str | None = None,
     ) -> Any:
         """Return each row's `label` and `log_density`, and more, from one read. Lazy if X is.
 
@@ -235,6 +238,8 @@ class EMEstimator(BaseEstimator, ABC):
         anomaly_rate : float, optional
             Adds that, and the flag `anomaly` that such a share of rows like them would get.
             With either, a row that is impossible under the model is flagged, and has the label −1.
+        invalid : {"raise", "missing", "omit"}, optional
+            What an invalid value means in this call. By default the model's setting says.
 
         Returns
         -------
@@ -246,7 +251,20 @@ class EMEstimator(BaseEstimator, ABC):
         request = AssignRequest.of(
             fitted, top=top, probabilities=probabilities, percentile=percentile, rate=anomaly_rate
         )
-        return assign(fitted, X, run_options(self), request=request)
+        return assign(fitted, X, run_options(self, invalid=invalid), request=request)
+
+    def count_invalid(self, X: Any) -> pd.Series:
+        """Return how many values of each column the model cannot take, in one pass.
+
+        A row that is invalid as a whole counts in every column. No invalid value is an error here,
+        whatever `invalid` says. Use this beside a lazy result, which cannot warn of them.
+        """
+        fitted = fitted_model(self)
+        options = run_options(self, invalid="omit" if self.invalid == "raise" else None)
+        table = prediction_table(X, fitted, options)
+        columns = list(table.given.schema.headings)
+        counts = count_invalid(fitted.model, table, options)
+        return pd.Series(counts.by_column(len(columns)), columns, name="n_invalid")
 
     def calibrate(self, X: Any, sample_weight: Any = None) -> Self:
         """Measure percentiles and the drift of scores against all of these rows, in one pass.
@@ -496,11 +514,15 @@ def fitted_model(estimator: EMEstimator) -> FittedModel:
     return estimator._read_model(estimator._model_settings())
 
 
-def run_options(estimator: EMEstimator) -> RunOptions:
-    """Return how an estimator's current settings say to read rows, and where to compute."""
+def run_options(estimator: EMEstimator, *, invalid: str | None = None) -> RunOptions:
+    """Return how an estimator's current settings say to read rows, and where to compute.
+
+    Any `invalid` stands in for the estimator's own.
+    """
     return RunOptions(
         title=type(estimator).__name__,
         missing=estimator.missing,
+        invalid=estimator.invalid if invalid is None else invalid,
         device=estimator.device,
         feature_dims=estimator.feature_dims,
     )
@@ -519,7 +541,7 @@ def training_labels(estimator: EMEstimator, X: Any, labels: Any) -> AnyArray:
     """Return the component of each row that an estimator was just fitted to with these `labels`."""
     if hasattr(estimator, "labels_"):
         return estimator.labels_
-    fitted, options = fitted_model(estimator), run_options(estimator)
+    fitted, options = fitted_model(estimator), run_options(estimator).without_warnings()
     table = scoring_table(X, fitted, options, sample_weight=False, labels=labels)
     return predict_unless_known(fitted, table, options)
 

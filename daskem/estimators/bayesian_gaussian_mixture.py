@@ -90,6 +90,7 @@ class BayesianGaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         means_init: Any = None,
         effective_size: float | None = None,
         missing: str = "marginalize",
+        invalid: str = "raise",
         preprocess: Any = None,
         feature_dims: Any = None,
         search: bool = True,
@@ -120,6 +121,7 @@ class BayesianGaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         self.means_init = means_init
         self.effective_size = effective_size
         self.missing = missing
+        self.invalid = invalid
         self.preprocess = preprocess
         self.feature_dims = feature_dims
         self.search = search

@@ -36,6 +36,7 @@ class GaussianPartsMixin:
             covariance_type=fitted.model.family.covariance,  # type: ignore[attr-defined]
             random_state=self.random_state,
             missing=self.missing,
+            invalid=self.invalid,
             device=self.device,
         )
         part._set_fitted(fitted, part._settings())
@@ -108,6 +109,9 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         default that is the sum of whole weights, or the number of rows if any is fractional.
     missing : {"marginalize", "omit", "raise"}
         Whether a NaN is integrated out, leaves its row out, or is an error.
+    invalid : {"raise", "missing", "omit"}
+        Whether a value outside the family's support, such as ∞, is an error, is a missing value,
+        or leaves its row out. A warning counts such values by column.
     preprocess : step or list of steps, optional
         From `daskem.preprocessing`, such as `[Standardize(), PCA(5)]`. They are fitted first, and
         applied to every later input. Starts and fitted parameters are in the units after them.
@@ -146,6 +150,9 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
     n_missing_ : array, (d,)
     n_incomplete_, n_omitted_ : int
         Each column's NaNs, the rows that count despite some, and the rows that do not.
+    n_invalid_ : array, (n_features_in_,)
+    n_invalid_rows_ : int
+        The invalid values in each column of X, and the rows that held any.
     log_likelihood_ : float
         The total over all rows, of the returned parameters.
     history_ : array, (iterations + 1,)
@@ -217,6 +224,7 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         fixed: Mapping[str, Any] | None = None,
         effective_size: float | None = None,
         missing: str = "marginalize",
+        invalid: str = "raise",
         preprocess: Any = None,
         feature_dims: Any = None,
         search: bool = True,
@@ -247,6 +255,7 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         self.fixed = fixed
         self.effective_size = effective_size
         self.missing = missing
+        self.invalid = invalid
         self.preprocess = preprocess
         self.feature_dims = feature_dims
         self.search = search

@@ -70,6 +70,7 @@ class Mixture(DensityMixin, EMEstimator):
         fixed: Mapping[str, Any] | None = None,
         effective_size: float | None = None,
         missing: str = "marginalize",
+        invalid: str = "raise",
         preprocess: Any = None,
         feature_dims: Any = None,
         search: bool = True,
@@ -97,6 +98,7 @@ class Mixture(DensityMixin, EMEstimator):
         self.fixed = fixed
         self.effective_size = effective_size
         self.missing = missing
+        self.invalid = invalid
         self.preprocess = preprocess
         self.feature_dims = feature_dims
         self.search = search

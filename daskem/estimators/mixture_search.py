@@ -34,7 +34,10 @@ from daskem.workflows.tables.containers import open_input
 
 _MAX_FITS = 2000  # all are in memory at once, and all go to the workers in every pass
 # These decide which rows are read, and how, and all candidates share each read.
-_SHARED_SETTINGS = {"missing", "cache", "device", "checkpoint", "preprocess", "feature_dims"}
+_SHARED_SETTINGS = {
+    *("missing", "invalid", "preprocess", "feature_dims"),
+    *("cache", "device", "checkpoint"),
+}
 
 
 def _of_winner(method: Callable[..., Any]) -> Any:
@@ -76,6 +79,9 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         Compare them this many times, each with a new subsample, held-out rows and seed.
     holdout : float
         The share of the rows that "heldout" keeps back.
+    invalid : {"raise", "missing", "omit"}, optional
+        What an invalid value means, in the search and to its winner. By default the estimator's
+        setting says. A value that one candidate's family refuses is invalid for all.
     random_state : int, RandomState or Generator, optional
         Chooses those rows. By default the estimator's, which it stands in for if that is None.
     verbose : int
@@ -112,6 +118,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         subsample: float | None = None,
         n_repeats: int = 1,
         holdout: float = 0.2,
+        invalid: str | None = None,
         random_state: Any = None,
         verbose: int = 0,
         checkpoint: Location | None = None,
@@ -123,6 +130,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         self.subsample = subsample
         self.n_repeats = n_repeats
         self.holdout = holdout
+        self.invalid = invalid
         self.random_state = random_state
         self.verbose = verbose
         self.checkpoint = checkpoint
@@ -139,8 +147,10 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         grid = self._grid()
         base = self.estimator
         with monitor_fit(type(self).__name__, arguments.is_verbose(self.verbose)) as monitor:
-            checkpoint = open_checkpoint(self.checkpoint, checkpoint_settings(self))
-            context = FitContext(run_options(base), base.cache, monitor, checkpoint=checkpoint)
+            options = run_options(base, invalid=self._invalid)
+            in_effect = dict.fromkeys(["invalid", "estimator__invalid"], options.invalid)
+            checkpoint = open_checkpoint(self.checkpoint, checkpoint_settings(self) | in_effect)
+            context = FitContext(options, base.cache, monitor, checkpoint=checkpoint)
             table = base._new_table(X, context, sample_weight=sample_weight, labels=labels)
             table = fit_preprocessing(table, context, preprocess=base.preprocess)
             search = self._plan(table.modelled_schema, grid, comparison)
@@ -174,6 +184,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     score_samples = _of_winner(EMEstimator.score_samples)
     score = _of_winner(EMEstimator.score)
     assign = _of_winner(EMEstimator.assign)
+    count_invalid = _of_winner(EMEstimator.count_invalid)
     calibrate = _of_winner(EMEstimator.calibrate)
     drift = _of_winner(EMEstimator.drift)
     describe = _of_winner(EMEstimator.describe)
@@ -198,6 +209,13 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         """Return the settings by name. A checkpoint's URL does not print its credentials."""
         return hide_credentials(super().get_params(deep))
 
+    def set_params(self, **params: Any) -> Self:
+        """Change settings by name. A new `invalid` takes effect at once, also for any winner."""
+        super().set_params(**params)
+        if "best_estimator_" in vars(self) and params.keys() & {"invalid", "estimator__invalid"}:
+            self.best_estimator_.set_params(invalid=self._invalid)
+        return self
+
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
 
@@ -211,6 +229,11 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         if shows_table(self):
             return {"text/plain": repr(self), "text/html": self._repr_html_()}
         return super()._repr_mimebundle_(**options)
+
+    @property
+    def _invalid(self) -> str:
+        """The setting `invalid` that is in effect: the search's own, or else its estimator's."""
+        return self.estimator.invalid if self.invalid is None else self.invalid
 
     def _grid(self) -> list[dict[str, Any]]:
         """Check the estimator and `param_grid`, and return the settings of each candidate."""
@@ -240,7 +263,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
 
     def _candidate(self, point: Mapping[str, Any]) -> EMEstimator:
         """Return a new estimator with the settings of one point of the grid."""
-        return clone(self.estimator).set_params(**point)
+        return clone(self.estimator).set_params(**point, invalid=self._invalid)
 
     def _plan(
         self, schema: Schema, grid: Sequence[Mapping[str, Any]], comparison: Comparison

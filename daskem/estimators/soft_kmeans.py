@@ -60,7 +60,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         −F per row, at the start and after each iteration.
     converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_
         As for `GaussianMixture`.
-    n_missing_, n_incomplete_, n_omitted_
+    n_missing_, n_incomplete_, n_omitted_, n_invalid_, n_invalid_rows_
         As for `GaussianMixture`.
     """
 
@@ -85,6 +85,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "marginalize",
+        invalid: str = "raise",
         preprocess: Any = None,
         feature_dims: Any = None,
         search: bool = True,
@@ -107,6 +108,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.missing = missing
+        self.invalid = invalid
         self.preprocess = preprocess
         self.feature_dims = feature_dims
         self.search = search

@@ -70,6 +70,9 @@ class TrainingRecord:
     labels: Array | None = None  # (n,)
     batch_ids: Sequence[str] | None = None  # only if `partial_fit` was given some
     selection: Mapping[str, Any] | None = None  # only if a search chose the model
+    # These too cover all batches so far.
+    n_invalid: Array | int = 0  # in each of the input's columns, before any preprocessing
+    n_invalid_rows: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from daskem.core.rows import Rows
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
-from daskem.kernels.arrays import to_host
+from daskem.kernels.arrays import is_sparse, namespace, to_host
 from daskem.kernels.threads import Memo, cached, pass_cache
 from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model
@@ -78,7 +78,10 @@ def _split_off_special_rows(rows: Rows, missing: str | None) -> tuple[Rows, Rows
     if excluded is None and rows.labels is None:
         ordinary = rows if rows.weights is None else rows.select(rows.weights > 0)
         return ordinary, None
-    is_special = False if excluded is None else np.isnan(rows.values).any(axis=1)
+    if excluded is None or is_sparse(rows.values):
+        is_special = namespace(rows.values).zeros(len(rows), bool)
+    else:
+        is_special = np.isnan(rows.values).any(axis=1)
     if rows.labels is not None:
         is_special = is_special | (rows.labels >= 0)
     counted = counted_mask(rows, excluded)

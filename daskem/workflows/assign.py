@@ -235,7 +235,7 @@ def assign(fitted: FittedModel, X: Any, options: RunOptions, *, request: AssignR
             _assign_partition,
             encoders=given.origin.encoders,
             request=request,
-            preprocessor=BlockPreprocessor.of(given, table.steps, options.missing),
+            preprocessor=BlockPreprocessor.of(given, table.steps, options.rules),
             mapper=Evaluator(fitted.model, table, options).mapper(request.output),
         )
         meta = request.to_frame(np.empty((0, request.width)), X._meta.index)

@@ -137,7 +137,7 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     X = as_frame(X)
     d = fitted.n_columns
     output = RowOutput(
-        "impute", _impute_tile, np.float64, shape=(d,), blank=None, dims=("feature",)
+        "impute", _impute_tile, np.float64, shape=(d,), dims=("feature",), takes_missing=True
     )
     table = prediction_table(X, fitted, options, width=d)
     filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))

@@ -55,7 +55,13 @@ def describe_components(
     table = prediction_table(X, fitted, options, roles=roles)
 
     evaluator = Evaluator(fitted.model, table, options)
-    reduction = DescribeComponents(fitted.model, evaluator.validator, variables=names, hard=hard)
+    reduction = DescribeComponents(
+        fitted.model,
+        evaluator.validator,
+        variables=names,
+        hard=hard,
+        skips_huge=options.invalid != "raise",
+    )
     (moments,) = evaluator.reduce(reduction)
     figures = _mean_std_weight(moments, fitted.model.n_components)
     return _to_dataset(chosen, figures) if cube else _to_frame(chosen, figures)

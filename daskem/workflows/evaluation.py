@@ -1,18 +1,21 @@
 """Run one model over one table: sum reductions over its rows, or compute a result for each row."""
 
+import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from daskem.core import arguments
+from daskem.core.invalid_values import InvalidCounts
 from daskem.engine.devices.cpu import Device
 from daskem.engine.devices.cuda import Cuda
 from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.row_maps import RowMapper, RowOutput, map_rows
+from daskem.engine.row_maps import RowMapper, RowOutput, RowResults, map_rows
 from daskem.engine.schedulers import active_scheduler
-from daskem.errors import DataError
+from daskem.errors import DataError, InvalidValuesWarning
 from daskem.families.base import Family
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
@@ -20,6 +23,7 @@ from daskem.model.mixture import Model
 from daskem.model.size import work_per_row
 from daskem.passes.missing import MISSING, NO_ROWS
 from daskem.passes.reduction import Reduction
+from daskem.passes.screening import INVALID, CountInvalid, RowScreen, ValueRules
 from daskem.passes.validation import RowValidator
 
 _DEVICES = {device.name: device for device in (Device(), Cuda())}
@@ -31,12 +35,24 @@ class RunOptions:
 
     title: str  # what messages call the model
     missing: str
+    invalid: str
     device: str
     feature_dims: Any
+    warns_of_invalid: bool = True
 
     def __post_init__(self) -> None:
         arguments.choice("missing", self.missing, MISSING)
+        arguments.choice("invalid", self.invalid, INVALID)
         arguments.choice("device", self.device, ("auto", *_DEVICES))
+
+    @property
+    def rules(self) -> ValueRules:
+        """What missing and invalid values mean for their rows."""
+        return ValueRules(self.missing, self.invalid)
+
+    def without_warnings(self) -> "RunOptions":
+        """Return the options for a further read of rows whose invalid values another one counts."""
+        return replace(self, warns_of_invalid=False)
 
     def device_for(self, family: Family[Any, Any], table: InputTable) -> Device:
         """Return the device to compute on, or raise if the family or the workers cannot use it."""
@@ -58,30 +74,69 @@ class RunOptions:
         )
 
 
+def screen_for(families: Sequence[Any], table: InputTable, rules: ValueRules) -> RowScreen | None:
+    """Return what takes out of a table's rows all that any of some families or steps refuses.
+
+    It is None if an invalid value is an error.
+    """
+    if rules.invalid == "raise":
+        return None
+    input_columns = table.given.schema.names
+    return RowScreen(
+        families=families,
+        rules=rules,
+        n_input_columns=len(input_columns),
+        column_roles=table.column_roles,
+        has_input_columns=table.schema.names == input_columns,
+        is_float16=table.values.dtype == np.float16,
+    )
+
+
+def invalid_warnings(counts: InvalidCounts, table: InputTable) -> list[Warning]:
+    """Return the warning that counts a table's invalid values by column, if it has any."""
+    if not counts.n_rows:
+        return []
+    return [InvalidValuesWarning(counts.describe(table.given.schema.headings))]
+
+
 class Evaluator:
-    """A model and a table, with the device to compute on and the validator of the rows."""
+    """A model and a table, with the device to compute on and what checks the rows."""
 
     def __init__(self, model: Model, table: InputTable, options: RunOptions) -> None:
         self.model = model
         self.table = table
         self.validator = options.validator_for(model.family, table, model.n_components)
+        self.screen = screen_for([model.family], table, options.rules)
         self.device = options.device_for(model.family, table)
+        self._options = options
 
     def open_runner(self) -> AbstractContextManager[PassRunner]:
         """Plan a single pass over the table, which therefore caches nothing."""
         work = work_per_row(self.model.family, self.model.n_components, self.table.n_columns)
-        return open_runner(self.table, row_work=work, cache=False, device=self.device)
+        screen = self.screen and replace(self.screen, model=self.model)
+        return open_runner(
+            self.table, row_work=work, cache=False, device=self.device, screen=screen
+        )
 
     def reduce(self, *reductions: Reduction) -> list[Any]:
         """Return each reduction's total over all rows, from one read. Raise if no row counts."""
+        count_invalid = CountInvalid(self.validator.missing)
         with self.open_runner() as runner:
-            totals = runner.run(reductions, label="score")
+            *totals, counts = runner.run([*reductions, count_invalid], label="score")
         if totals[0] is None:
             raise DataError(NO_ROWS)
+        self.warn_of_invalid(counts)
         return totals
 
     def map(self, output: RowOutput) -> AnyArray:
         """Return one kind of result for each row, (n, ...). It is lazy if the table is."""
+        results = self.map_and_count(output)
+        if isinstance(results.invalid, InvalidCounts):
+            self.warn_of_invalid(results.invalid)
+        return results.values
+
+    def map_and_count(self, output: RowOutput) -> RowResults:
+        """Return one kind of result for each row with the counts of invalid values, unwarned of."""
         origin = self.table.origin
         is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid
         mapper = self.mapper(output)
@@ -89,4 +144,11 @@ class Evaluator:
 
     def mapper(self, output: RowOutput) -> RowMapper:
         """Return the function that computes one kind of result for a block of rows."""
-        return RowMapper.of(output, self.model, self.table, self.validator, self.device)
+        mapper = RowMapper.of(output, self.model, self.table, self.validator, self.device)
+        return replace(mapper, screen=self.screen)
+
+    def warn_of_invalid(self, counts: InvalidCounts) -> None:
+        """Issue the warning that counts any invalid values, unless the options say otherwise."""
+        if self._options.warns_of_invalid:
+            for warning in invalid_warnings(counts, self.table):
+                warnings.warn(warning, stacklevel=2)

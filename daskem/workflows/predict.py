@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from daskem.engine.blocks import inner_array
+from daskem.engine.chunk_maps import map_chunks
 from daskem.engine.row_maps import LABELS, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
@@ -28,9 +30,15 @@ def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOpt
 
 def preprocessed_rows(table: InputTable) -> AnyArray:
     """Return a table's own rows, (n, d), as lazy as the user's input was."""
+    values = inner_array(table.values)
+    if table.is_lazy and table.steps:  # whose blocks may carry marks of invalid values
+        row_shape = values.shape[1:]
+        values = map_chunks(
+            inner_array, values, label="rows", meta=values._meta, row_shape=row_shape
+        )
     if table.is_lazy and not (table.origin.is_lazy or table.origin.cube):
-        return table.values.compute()
-    return _on_grid(table.values, table, name="preprocessed", dims=["feature"])
+        return values.compute()
+    return _on_grid(values, table, name="preprocessed", dims=["feature"])
 
 
 def _on_grid(values: AnyArray, table: InputTable, *, name: str, dims: Sequence[str]) -> AnyArray:

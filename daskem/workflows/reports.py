@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskem.core.invalid_values import invalid_report
 from daskem.display.views import View, model_view, selection_view
 from daskem.errors import ArgumentError
 from daskem.families import Gaussian, capabilities
@@ -23,10 +24,12 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
     """Describe a model in plain values. Those of the training are None if it had none."""
     record = vars(fitted.record) if fitted.record else {}
     means = _means_in_input_units(fitted)
+    columns = fitted.inputs.display_names
     report = {
-        "columns": fitted.inputs.display_names,
+        "columns": columns,
         **{name: record.get(name) for name in _TRAINING_FACTS},
         "n_missing": np.asarray(record.get("n_missing", ())).tolist(),
+        **invalid_report(record.get("n_invalid", 0), record.get("n_invalid_rows", 0), columns),
         "n_batches": fitted.online.n_batches if fitted.online else 1,
         "component_names": list(fitted.component_names) or None,
         "preprocess": [repr(step) for step in fitted.inputs.steps],

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.invalid_values import InvalidCounts
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em import criteria
 from daskem.errors import DataError
@@ -17,6 +18,7 @@ from daskem.passes.calibration import Calibration
 from daskem.passes.classification import Classification, WithoutLabels
 from daskem.passes.e_step import EStep
 from daskem.passes.scoring import ScoreTotals, Scoring
+from daskem.passes.screening import CountInvalid
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import with_residual_scores
 
@@ -114,6 +116,13 @@ def score_totals(model: Model, table: InputTable, options: RunOptions) -> ScoreT
     evaluator = Evaluator(model, with_residual_scores(table), options)
     (totals,) = evaluator.reduce(Scoring(model, evaluator.validator))
     return totals
+
+
+def count_invalid(model: Model, table: InputTable, options: RunOptions) -> InvalidCounts:
+    """Return the counts of the values and the rows that a model cannot take, in one pass."""
+    evaluator = Evaluator(model, table, options.without_warnings())
+    (counts,) = evaluator.reduce(CountInvalid(options.missing))
+    return counts
 
 
 def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions) -> Baseline:

@@ -27,7 +27,7 @@ def check_fitted_model(fitted: FittedModel) -> None:
     _check_labels("component_names_", fitted.component_names, fitted.n_components)
     _check_baseline(fitted.baseline, fitted.n_columns)
     if fitted.record is not None:
-        _check_record(fitted.record, fitted.n_columns)
+        _check_record(fitted.record, fitted.n_columns, fitted.inputs.n_columns)
     if fitted.online is not None:
         if fitted.record is None:
             raise ValueError("it has statistics_, but no whole record of its training")
@@ -104,12 +104,14 @@ def _check_baseline(baseline: Baseline, n_columns: int) -> None:
             raise ValueError(f"{name} is not in order")
 
 
-def _check_record(record: TrainingRecord, n_columns: int) -> None:
+def _check_record(record: TrainingRecord, n_columns: int, n_input_columns: int) -> None:
     """Check the parts of the training record that later calls compute with."""
     check_setting("effective_size_", record.effective_size, 0, above=True)
-    for name in ("n_rows", "n_incomplete", "n_omitted"):
+    for name in ("n_rows", "n_incomplete", "n_omitted", "n_invalid_rows"):
         arguments.integer(f"{name}_", getattr(record, name), 0)
     read_array("n_missing_", record.n_missing, (n_columns,))
+    if not np.array_equal(record.n_invalid, 0):
+        read_array("n_invalid_", record.n_invalid, (n_input_columns,))
     if not all(isinstance(batch_id, str) for batch_id in record.batch_ids or ()):
         raise ValueError("batch_ids_ are not text")
     if scores := record.label_scores:

@@ -24,7 +24,7 @@ def run_fit(
     """Fit a new model or the one in `init`, order its components as in `align_to`, and save it."""
     if n_components is None and init is None:
         raise ArgumentError("Give the number of components with -k, or a model with --init.")
-    estimator = None if init is None else load(init)
+    estimator = None if init is None else training.job.load_model(init)
     reference = None if align_to is None else load(align_to)
     outcome = training.job.outcome
     with training.job.connect():

@@ -60,6 +60,7 @@ class Training:
         """Return the unfitted estimator that the flags describe, with some of them changed."""
         flags = vars(self.model_options) | {"family": None, "spec": None, **changed_flags}
         flags["device"] = self.job.cluster_options.device
+        flags["invalid"] = self.job.read_options.invalid
         choices = parse_choices(self.model_options)
         return build_estimator(choices, table, n_components=n_components, flags=flags)
 

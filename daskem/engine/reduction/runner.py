@@ -29,6 +29,7 @@ from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import working_dtype
 from daskem.passes.reduction import Reduction, repeat_if_inexact
+from daskem.passes.screening import RowScreen
 
 _FAN_IN = 8  # results that one task adds; a power of two, so that such tasks are subtrees too
 _MAX_WORK_FOR_FAN_IN = 1 << 20  # for a row; larger results are added in pairs, to save memory
@@ -55,6 +56,8 @@ class PassRunner:
     fan_in: int
     #: Is told the number of rows in each leaf that this process takes up.
     on_rows: Callable[[int], None] | None
+    #: Takes invalid values out of each leaf before any reduction sees it.
+    screen: RowScreen | None
 
     @property
     def n_rows(self) -> int:
@@ -94,6 +97,7 @@ class PassRunner:
             leaf_rows=self.leaf_rows,
             token=CancelToken(self.on_rows),
             hashes_parts=self.changes.needs_digests,
+            screen=self.screen,
         )
         graph, root = _pass_graph(self.plan, request, label, self.fan_in)
         with closing(request.token):
@@ -152,6 +156,7 @@ def open_runner(
     scheduler: Scheduler | None = None,
     blocks: Sequence[int] | None = None,
     on_rows: Callable[[int], None] | None = None,
+    screen: RowScreen | None = None,
 ) -> Iterator[PassRunner]:
     """Plan the passes over a table, and release whatever they cached at the end.
 
@@ -165,6 +170,8 @@ def open_runner(
         The number of rows in each chunk, if it is known, which saves counting them.
     on_rows : optional
         Is told the number of rows in each leaf that this process takes up.
+    screen : optional
+        Takes invalid values out of each leaf before any reduction sees it.
     """
     leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
@@ -196,6 +203,7 @@ def open_runner(
             leaf_rows=leaf_rows,
             fan_in=_FAN_IN if row_work < _MAX_WORK_FOR_FAN_IN else 2,
             on_rows=on_rows,
+            screen=screen,
         )
         del source, planner  # they may hold a copy of rows that had to be counted
         yield runner

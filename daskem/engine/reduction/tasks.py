@@ -1,7 +1,7 @@
 """What runs on a worker during a pass: reading parts, and adding up the results of their leaves."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby, starmap
 from operator import itemgetter
 from typing import Any, Self
@@ -13,12 +13,13 @@ from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans, tree_sum
 from daskem.engine.block_graphs import BlockGraph
-from daskem.engine.blocks import as_plain_array, texts_of
+from daskem.engine.blocks import as_plain_array, as_rows
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.schedulers import check_version
 from daskem.errors import DataError
 from daskem.passes.reduction import Reduction, add_results, apply_reductions
+from daskem.passes.screening import RowScreen
 from daskem.version import __version__
 
 
@@ -58,7 +59,7 @@ class Part:
         """Make one block, and return its arrays as rows."""
         values, *arrays = block.compute(dependencies)
         roles = dict(zip(self.roles, map(as_plain_array, arrays), strict=True))
-        return Rows(as_plain_array(values), roles, self.first_row, texts_of(values))
+        return replace(as_rows(values, self.first_row), roles=roles)
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class PassRequest:
     leaf_rows: int
     token: CancelToken
     hashes_parts: bool
+    screen: RowScreen | None = None  # takes invalid values out of each leaf
     version: str = __version__  # the client's
 
 
@@ -149,6 +151,8 @@ def reduce_parts(request: PassRequest, parts: Iterable[Rows], leaves: slice) -> 
     def reduce_leaf(part_id: int, leaf: Rows) -> tuple[int, Subtotal]:
         """Return a leaf's results, with the part that it belongs to."""
         request.token.report(len(leaf))
+        if request.screen is not None:
+            leaf = request.screen(leaf)
         return part_id, Subtotal(apply_reductions(request.reductions, leaf, request.catch_errors))
 
     # `map` and its kin keep no reference to a part while the next is read, as a loop would.

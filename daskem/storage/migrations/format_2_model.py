@@ -40,6 +40,14 @@ def _add_missing_shares(record: dict[str, Any]) -> None:
         fitted["missing_shares_"] = n_missing / (fitted["n_rows_"] - fitted["n_omitted_"])
 
 
+def _add_invalid_counts(record: dict[str, Any]) -> None:
+    """Add that the training rows had no invalid values, since any would have been an error."""
+    fitted = record["fitted"]
+    if "n_rows_" in fitted:
+        fitted["n_invalid_"] = np.zeros(fitted["n_features_in_"], np.int64)
+        fitted["n_invalid_rows_"] = 0
+
+
 def _take_noise_off_quantiles(record: dict[str, Any]) -> None:
     """Take a noise component's constant density off the quantiles of the log-density."""
     fitted = record["fitted"]
@@ -66,6 +74,7 @@ STEPS = (
     _pool_statistics,
     _add_effective_size,
     _add_missing_shares,
+    _add_invalid_counts,
     _take_noise_off_quantiles,
     _add_residual_allowance,
 )

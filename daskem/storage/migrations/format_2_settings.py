@@ -13,6 +13,7 @@ from daskem.storage.archive import checksum, join_arrays, split_arrays
 _LATER_SETTINGS = {
     "effective_size": None,
     "feature_dims": None,
+    "invalid": "raise",
     "metric": "euclidean",
     "preprocess": None,
 }

@@ -16,6 +16,7 @@ from daskem.inputs.row_order import sort_partitions
 from daskem.io.archives import read_archive, write_archive
 from daskem.io.atomic import OWNER_ONLY, check_writable, restrict_permissions
 from daskem.io.paths import FilePath, Location
+from daskem.passes.screening import ValueRules
 from daskem.passes.stored_names import PASS_CLASSES
 from daskem.storage.archive import CHECKPOINT
 from daskem.storage.custom import CustomClasses
@@ -100,7 +101,8 @@ class CheckpointFile(Checkpoint):
         self._check_settings()
         self._check_data(self._last["data"], self._identity["data"])
         if start is not None and "preprocessed" in self._last:
-            fitter = StepFitter(table.given, table.steps, fits[0].validator.missing)
+            rules = ValueRules(fits[0].validator.missing, invalid="raise")  # as format 2 had it
+            fitter = StepFitter(table.given, table.steps, rules)
             format_2.check_preprocessed_rows(self._last, fitter, table, self._path.label)
 
     def resume(self, runner: PassRunner, seeds: Sequence[int]) -> None:

@@ -39,7 +39,7 @@ def refit_steps(record: Mapping[str, Any], fitter: StepFitter, label: str) -> Fi
     stored = Codec(MODEL_CLASSES).decode(model["fitted"]["preprocess_"]) if model else []
     if not any(step.learns for step in stored):
         fitted = fitter.fit()
-        table = apply_steps(fitter.table, fitted.steps, fitter.missing)
+        table = apply_steps(fitter.table, fitted.steps, fitter.rules)
         check_preprocessed_rows(record, fitter, table, label)
         return fitted
 
@@ -63,7 +63,7 @@ def check_preprocessed_rows(
         if list(runner.block_sizes) != record["blocks"].tolist():
             return  # the checkpoint names this difference itself
         runner.changes.expect(None, label)
-        resembles = _resembles_stored_rows(record, runner, fitter.missing)
+        resembles = _resembles_stored_rows(record, runner, fitter.rules.missing)
     if not (resembles or np.all(runner.changes.digests == record["preprocessed"]["digests"])):
         raise CheckpointError.of_other(label, "other data: the preprocessed values differ")
 

@@ -51,7 +51,7 @@ def fit_model(
     except KeyboardInterrupt:
         on_interrupt(fitted)
         raise
-    return fitted, fit_warnings(plan, FitResult(state).run, table)
+    return fitted, fit_warnings(plan, state, table)
 
 
 def drive_fit(

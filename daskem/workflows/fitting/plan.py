@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+
+from dask.base import tokenize
 
 from daskem.core import arguments
 from daskem.display.events import FitStatus
@@ -23,7 +25,7 @@ from daskem.model.mixture import has_noise
 from daskem.model.size import ModelSize, work_per_row
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.checkpoint.base import Checkpoint
-from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.evaluation import RunOptions, screen_for
 from daskem.workflows.tables.column_roles import check_column_roles
 
 # A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
@@ -100,7 +102,14 @@ class FitContext:
 
     @contextmanager
     def open_runner(self, table: InputTable, fits: Sequence[Fit]) -> Iterator[PassRunner]:
-        """Plan the passes that some fits share over a table."""
+        """Plan the passes that some fits share over a table.
+
+        What is invalid for one of them is so for all, since only fits of the same rows compare.
+        """
+        screen = screen_for([fit.validator.family for fit in fits], table, self.options.rules)
+        if screen is not None:
+            distinct = {tokenize(family): family for family in screen.families}
+            screen = replace(screen, families=list(distinct.values()))
         with (
             single_threaded_blas(),
             open_runner(
@@ -110,6 +119,7 @@ class FitContext:
                 device=self.options.device_for(fits[0].seeding.family, table),
                 blocks=self.checkpoint.blocks,
                 on_rows=self.monitor.advance,
+                screen=screen,
             ) as runner,
         ):
             yield runner

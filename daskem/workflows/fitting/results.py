@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from daskem.core.invalid_values import InvalidCounts
 from daskem.em.degeneracy import degeneracies
 from daskem.em.fit import Fit, FitState
-from daskem.em.iteration.plain import EMState
 from daskem.em.results import FitResult, identifiability_problems
 from daskem.engine.row_maps import LABELS
 from daskem.errors import DegenerateFitWarning
@@ -18,7 +18,7 @@ from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
 from daskem.passes.calibration import CalibrationSample
 from daskem.passes.sample_weights import rescale
-from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.evaluation import Evaluator, RunOptions, invalid_warnings
 from daskem.workflows.fitting.plan import FitPlan
 from daskem.workflows.score import e_step_on_table, label_scores, with_calibration
 from daskem.workflows.tables.known_labels import prefer_known_labels
@@ -40,6 +40,7 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         n_iter=result.run.n_iter,
         history=np.array(result.run.history),
     )
+    record = with_invalid_counts(record, result.row_counts.invalid, table)
     model, record = with_scores(result.model, record, e_step_result)
     names = table.given.component_names
     n_unnamed = fit.seeding.n_components - len(names)
@@ -52,6 +53,17 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         record=record,
         online=OnlineState(e_step_result.stats, e_step_result.weight) if can_blend else None,
         baseline=Baseline(mean_score=result.run.scores[-1]),
+    )
+
+
+def with_invalid_counts(
+    record: TrainingRecord, counts: InvalidCounts, table: InputTable
+) -> TrainingRecord:
+    """Return a record with the counts of a table's invalid values added to its own."""
+    return replace(
+        record,
+        n_invalid=record.n_invalid + counts.by_column(len(table.given.schema.names)),
+        n_invalid_rows=record.n_invalid_rows + counts.n_rows,
     )
 
 
@@ -69,6 +81,7 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
     """Return the model with the parts of its record that each take one more pass over the rows."""
     record, density = fitted.record, fitted.density
     assert record is not None
+    options = options.without_warnings()
     if density is None and not table.origin.is_lazy:
         # As in scikit-learn, k-means keeps the labels of rows that are in memory.
         predicted = Evaluator(fitted.model, table, options).map(LABELS)
@@ -84,9 +97,10 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
     return replace(fitted, record=record)
 
 
-def fit_warnings(plan: FitPlan, run: EMState, table: InputTable) -> list[Warning]:
-    """Return what the user should be warned of after a fit, given its best run."""
-    warnings: list[Warning] = []
+def fit_warnings(plan: FitPlan, state: FitState, table: InputTable) -> list[Warning]:
+    """Return what the user should be warned of after a fit, given its last state."""
+    run = FitResult(state).run
+    warnings = invalid_warnings(state.surveyed_counts.invalid, table)
     if not run.converged and run.n_iter > 0:
         change = (run.history[-1] - run.history[-2]) / capabilities.score_unit(run.model.family)
         tol = "'auto'" if plan.tol is None else f"{plan.tol:g}"

@@ -14,7 +14,6 @@ from daskem.em.criteria import CRITERIA, CandidateScores, check_marker_columns
 from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.lockstep import CatchErrors, Lockstep
-from daskem.em.results import FitResult
 from daskem.em.selection import Candidate, CandidateState
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import (
@@ -176,7 +175,7 @@ def select_model(
         seed=search.seed,
         n_passes=runner.n_passes + winner.record.n_passes - finished.state.n_passes,
         warnings=[
-            *fit_warnings(search.plans[best], FitResult(finished.state).run, table),
+            *fit_warnings(search.plans[best], finished.state, table),
             *map(GridEdgeWarning, edges),
             *map(DegenerateFitWarning, too_few),
         ],

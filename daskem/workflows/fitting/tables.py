@@ -60,9 +60,9 @@ def fit_preprocessing(
     if plan_for is not None and all(step.has_known_width for step in steps):
         no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
         plan_for(schema).make_fit(no_rows, context.options)
-    missing = context.options.missing
-    fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, missing))
-    return replace(apply_steps(table, fitted.steps, missing), preprocessing=fitted)
+    rules = context.options.rules
+    fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, rules))
+    return replace(apply_steps(table, fitted.steps, rules), preprocessing=fitted)
 
 
 def batch_table(
@@ -79,7 +79,7 @@ def batch_table(
     if table.column_roles is None:  # a family that names its columns ignores the others anyway
         warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
     table = context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
-    return apply_steps(table, fitted.inputs.steps, context.options.missing)
+    return apply_steps(table, fitted.inputs.steps, context.options.rules)
 
 
 def warm_start_table(

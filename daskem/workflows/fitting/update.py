@@ -33,8 +33,9 @@ from daskem.passes.sample_weights import WeightTotals, rescale
 from daskem.passes.scoring import Scoring
 from daskem.passes.survey import NO_ROWS, RowCounts, Survey
 from daskem.passes.validation import RowValidator
+from daskem.workflows.evaluation import invalid_warnings
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
-from daskem.workflows.fitting.results import run_last_passes
+from daskem.workflows.fitting.results import run_last_passes, with_invalid_counts
 from daskem.workflows.fitting.warm_start import seeding_from
 from daskem.workflows.preprocessing.apply import with_residual_scores
 
@@ -73,6 +74,7 @@ def update_model(
     plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
     fit = plan.make_fit(table, context.options)
     validator = replace(fit.validator, family=before.family)
+    fit = replace(fit, validator=validator)
     run = EMState.start(before.hedged(online.stats, 1 / max(record.effective_size, 2)))
 
     with context.open_runner(with_residual_scores(table), [fit]) as runner:
@@ -94,6 +96,7 @@ def update_model(
 
     sample = calibration_sample(draw)
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
+    record = with_invalid_counts(record, row_counts.invalid, table)
     after, record = with_scores(model, record, e_step_result)
     with single_threaded_blas():
         calibration = totals.calibration
@@ -117,8 +120,9 @@ def update_model(
         baseline=replace(baseline, mean_score=run.scores[-1]),
     )
     all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
-    problems = degeneracies(all_rows, table.columns)
-    return run_last_passes(updated, table, context.options), [*map(DegenerateFitWarning, problems)]
+    warnings = invalid_warnings(row_counts.invalid, table)
+    warnings += map(DegenerateFitWarning, degeneracies(all_rows, table.columns))
+    return run_last_passes(updated, table, context.options), warnings
 
 
 def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:

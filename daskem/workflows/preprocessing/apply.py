@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.core.columns.schema import Schema
+from daskem.core.invalid_values import InvalidMarks
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
-from daskem.engine.blocks import as_plain_array
+from daskem.engine.blocks import MarkedBlock, as_plain_array
 from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks
 from daskem.engine.devices.cpu import Device
 from daskem.inputs.input_table import FittedSteps, InputTable
@@ -25,17 +26,19 @@ from daskem.kernels.arrays import (
 )
 from daskem.kernels.blas import single_threaded_blas
 from daskem.passes.missing import excluded_mask
+from daskem.passes.screening import RowScreen, ValueRules
 from daskem.passes.validation import RowValidator
 from daskem.preprocessing import Step, schema_after
+from daskem.workflows.evaluation import screen_for
 
 
-def apply_steps(table: InputTable, steps: Sequence[Step], missing: str) -> InputTable:
+def apply_steps(table: InputTable, steps: Sequence[Step], rules: ValueRules) -> InputTable:
     """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
     if not steps:
         return table
     values = table.values
     schema = schema_after(steps, table.schema)
-    preprocessor = BlockPreprocessor.of(table, steps, missing)
+    preprocessor = BlockPreprocessor.of(table, steps, rules)
     if table.is_lazy:
         values = map_chunks(
             preprocessor,
@@ -57,33 +60,54 @@ class BlockPreprocessor:
 
     steps: Sequence[Step]
     validators: Sequence[RowValidator]  # of each step's input
+    screens: Sequence[RowScreen]  # likewise, or none if an invalid value is an error
 
     @classmethod
-    def of(cls, table: InputTable, steps: Sequence[Step], missing: str) -> Self:
+    def of(cls, table: InputTable, steps: Sequence[Step], rules: ValueRules) -> Self:
         """Return the preprocessor for the blocks of this table."""
-        validators = []
+        validators, screens = [], []
         schema = table.schema
         for step in steps:
-            validators.append(step_validator(step, table, schema=schema, missing=missing))
+            validators.append(step_validator(step, table, schema=schema, missing=rules.missing))
+            if screen := screen_for([step], replace(table, schema=schema, raw=table), rules):
+                screens.append(replace(screen, is_float16=False))  # steps take float64
             schema = step.schema(schema)
-        return cls(steps, validators)
+        return cls(steps, validators, screens)
 
-    def __call__(self, block: AnyArray, start: ChunkStart) -> Array:
+    def __call__(self, block: AnyArray, start: ChunkStart) -> AnyArray:
         """Return one chunk of a Dask array after the steps."""
         with start.locate() as first_row:
             return self.apply(block, first_row)
 
-    def apply(self, block: AnyArray, first_row: int) -> Array:
-        """Return a block after the steps. Messages number its rows from `first_row`."""
+    def apply(self, block: AnyArray, first_row: int) -> AnyArray:
+        """Return a block after the steps. Messages number its rows from `first_row`.
+
+        It is a `MarkedBlock` if invalid values were taken out of it.
+        """
         dtype = working_dtype(block.dtype)
         rows = to_host(as_plain_array(block))
         leaf_rows = Device().leaf_rows(1 if is_sparse(rows) else rows.shape[1])
+        leaves, marks = [], []
         with single_threaded_blas():
-            leaves = [
-                self._apply_to_leaf(rows[start:stop], first_row + start).astype(dtype)
-                for start, stop in even_spans(len(rows), leaf_rows)
-            ]
-        return to_device_of(block, concatenate(leaves))
+            for start, stop in even_spans(len(rows), leaf_rows):
+                if self.screens:
+                    leaf = self._screen_and_apply(rows[start:stop], first_row + start)
+                else:
+                    leaf = Rows(self._apply_to_leaf(rows[start:stop], first_row + start))
+                leaves.append(leaf.values.astype(dtype))
+                marks.append(leaf.invalid)
+        values = to_device_of(block, concatenate(leaves))
+        all_marks = InvalidMarks.join(marks, [leaf.shape[0] for leaf in leaves])
+        return values if all_marks is None else MarkedBlock(values, {}, all_marks)
+
+    def _screen_and_apply(self, values: Array, first_row: int) -> Rows:
+        """Return a leaf after the steps, none of which has seen a value that it refuses."""
+        rows = Rows(values.astype(np.float64), first_row=first_row)
+        for step, screen, validator in zip(self.steps, self.screens, self.validators, strict=True):
+            rows = screen(rows)
+            validator(rows)
+            rows = rows.with_values(step.apply(rows.values))
+        return rows
 
     def _apply_to_leaf(self, rows: Array, first_row: int) -> Array:
         """Return a leaf after the steps. Rows that are all NaN skip them, and stay so.

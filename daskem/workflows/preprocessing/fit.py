@@ -25,9 +25,11 @@ from daskem.passes.calibration import (
 from daskem.passes.missing import NO_ROWS, is_counted
 from daskem.passes.reduction import Reduction
 from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.screening import RowScreen, ValueRules
 from daskem.passes.survey import SumWeights
 from daskem.passes.validation import RowValidator
 from daskem.preprocessing import PCA, Step
+from daskem.workflows.evaluation import screen_for
 from daskem.workflows.preprocessing.apply import apply_steps, step_validator, with_residual_scores
 
 _WORK_PER_VALUE = 32  # multiplications, roughly; it only decides how many rows share a task
@@ -39,7 +41,7 @@ class StepFitter:
 
     table: InputTable
     steps: Sequence[Step]
-    missing: str
+    rules: ValueRules
 
     def fit(self, choose: Callable[[int, Step], Step] = lambda _, step: step) -> FittedSteps:
         """Fit the steps. `choose` gets each with its position, and returns the one to use."""
@@ -48,8 +50,8 @@ class StepFitter:
             n_passes, filled = fitted.n_passes, fitted.filled
             seen = None
             if step.learns:
-                table = apply_steps(self.table, fitted.steps, self.missing)
-                seen = _survey_table(step, table, self.missing)
+                table = apply_steps(self.table, fitted.steps, self.rules)
+                seen = _survey_table(step, table, self.rules)
                 step = step.bind(seen.survey, table.columns)
                 n_passes += seen.n_passes
                 filled = filled or find_fill_values(
@@ -68,9 +70,12 @@ class StepFitter:
         return fitted
 
 
-def open_host_runner(table: InputTable) -> AbstractContextManager[PassRunner]:
+def open_host_runner(
+    table: InputTable, screen: RowScreen | None = None
+) -> AbstractContextManager[PassRunner]:
     """Plan one pass over a table on the host's processor, where all preprocessing runs."""
-    return open_runner(table, row_work=_WORK_PER_VALUE * table.width, cache=False, device=Device())
+    row_work = _WORK_PER_VALUE * table.width
+    return open_runner(table, row_work=row_work, cache=False, device=Device(), screen=screen)
 
 
 def sample_with_residuals(table: InputTable, missing: str) -> FittedSteps:
@@ -108,11 +113,14 @@ class _StepInput:
     n_passes: int  # which includes any pass that counted the rows
 
 
-def _survey_table(step: Step, table: InputTable, missing: str) -> _StepInput:
+def _survey_table(step: Step, table: InputTable, rules: ValueRules) -> _StepInput:
     """Read a table once, for a step's survey, the rows' total weight and a sample of them."""
     weights = {role: values for role, values in table.roles.items() if role == "sample_weight"}
+    missing = rules.missing
     validator = step_validator(step, table, schema=table.schema, missing=missing)
-    with open_host_runner(replace(table, roles=weights)) as runner:
+    with open_host_runner(
+        replace(table, roles=weights), screen_for([step], table, rules)
+    ) as runner:
         draw = DrawForCalibration.of(runner.n_rows, table.width, missing)
         reductions: list[Reduction] = [_SurveyForStep(step, validator), SumWeights(missing), draw]
         survey, totals, sample = runner.run(reductions)

@@ -28,7 +28,7 @@ def prediction_table(
     `width` is the number of results wanted for each row, by which a cube's chunks are sized.
     """
     table = table_to_match(X, fitted, options, roles=roles or {}, width=width)
-    return apply_steps(table, fitted.inputs.steps, options.missing)
+    return apply_steps(table, fitted.inputs.steps, options.rules)
 
 
 def scoring_table(
@@ -46,7 +46,7 @@ def scoring_table(
     X = open_input(X)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     table = labelled_table(X, fitted, options, weights=weights, labels=labels)
-    return apply_steps(table, fitted.inputs.steps, options.missing)
+    return apply_steps(table, fitted.inputs.steps, options.rules)
 
 
 def labelled_table(
@@ -60,8 +60,8 @@ def labelled_table(
 
         Each role of `marked` but the weights marks one set, with 1 for its rows and 0 for others.
         """
-        marked = apply_steps(marked, fitted.inputs.steps, options.missing)
-        evaluator = Evaluator(model, marked, options)
+        marked = apply_steps(marked, fitted.inputs.steps, options.rules)
+        evaluator = Evaluator(model, marked, options.without_warnings())
         marks = {role: role for role in marked.roles if role != "sample_weight"}
         (moments,) = evaluator.reduce(DescribeComponents(model, evaluator.validator, marks))
         return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
