@@ -5,7 +5,7 @@ Each function returns the value in the form that the rest of daskem takes, or ra
 the caller accepts besides, for the message.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -72,6 +72,16 @@ def choice(name: str, value: Any, options: Collection[Any]) -> Any:
 def flag(name: str, value: Any) -> bool:
     """Return True or False, and refuse any other value."""
     return bool(choice(name, value, (True, False)))
+
+
+def names(name: str, value: Any) -> list[Any]:
+    """Return the names of some columns as a list. The value may be None, one name or several."""
+    if value is None:
+        return []
+    listed = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str | Integral | tuple) for item in listed):
+        raise ArgumentError(f"{name} must be a column's name or a list of them, but got {value!r}.")
+    return listed
 
 
 def seed(random_state: Any) -> int:

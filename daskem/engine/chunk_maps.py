@@ -17,8 +17,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from daskem.engine.block_graphs import fresh_name
+from daskem.engine.block_graphs import Graph, are_roots, blocks_of_dask, fresh_name
 from daskem.engine.compat import ArrayBlockwiseDep
+from daskem.engine.schedulers import active_scheduler
 from daskem.errors import DataError
 
 
@@ -104,6 +105,15 @@ def take_item(
 ) -> da.Array:
     """Return the array, (n, *row_shape), of one item of each chunk, where the chunks are tuples."""
     return _map_rows(itemgetter(position), [tuples], label="rows", meta=meta, row_shape=row_shape)
+
+
+def compute_chunks(array: da.Array) -> list[Any]:
+    """Compute an array whose chunks may be any objects, and return those in a list, unjoined."""
+    blocks, graph = blocks_of_dask(array)
+    name = fresh_name("chunk")
+    is_root = are_roots(blocks)
+    tasks: Graph = {(name, i): block.task((name, i), is_root) for i, block in enumerate(blocks)}
+    return [chunk for (chunk,) in active_scheduler().get(graph | tasks, list(tasks))]
 
 
 def map_partitions(function: Callable[[Any], Any], frame: Any, *, meta: Any) -> Any:

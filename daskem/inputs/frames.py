@@ -30,17 +30,23 @@ def is_lazy(data: Any) -> bool:
     return hasattr(data, "to_dask_array") and hasattr(data, "expr")
 
 
-def as_frame(X: Any) -> Any:
-    """Return a table of Polars, Arrow or their like as a pandas DataFrame, and else X itself."""
+def as_arrow_table(X: Any) -> pa.Table | None:
+    """Return a table of Polars, Arrow or their like as Arrow's, and None for any other X."""
     if is_frame(X) or not hasattr(X, "schema"):
-        return X
+        return None
     native = pa.table(X) if isinstance(X, pa.RecordBatch) else X
     frame = nw.from_native(native, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
+    return frame.to_arrow() if isinstance(frame, nw.DataFrame) else None
+
+
+def as_frame(X: Any) -> Any:
+    """Return a table of Polars, Arrow or their like as a pandas DataFrame, and else X itself."""
+    table = as_arrow_table(X)
+    if table is None:
         return X
     # As floats, which pandas makes of integers with a null, wide ones would be rounded.
     exact_types = {wide: pd.ArrowDtype(wide) for wide in (pa.int64(), pa.uint64())}
-    return frame.to_arrow().to_pandas(types_mapper=exact_types.get)
+    return table.to_pandas(types_mapper=exact_types.get)
 
 
 def select_columns(frame: Any, positions: Sequence[int]) -> Any:
@@ -105,7 +111,8 @@ class FrameEncoder:
         suspects = sorted(encoder.text_columns(frame) - encoder.categorical)
         if not suspects or not is_lazy(frame):
             return encoder
-        head = frame.iloc[:, suspects].partitions[0].compute().head(_N_HEAD_ROWS)
+        first_partition = frame.iloc[:, suspects].partitions[0]
+        head = first_partition.map_partitions(pd.DataFrame.head, _N_HEAD_ROWS).compute()
         numeric = (j for i, j in enumerate(suspects) if _is_numeric_text(head.iloc[:, i]))
         return replace(encoder, numeric_text=frozenset(numeric))
 

@@ -1,6 +1,6 @@
 """Operations on Arrow's arrays and tables that several readers and writers need."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,31 @@ def to_numbers(values: Any, dtype: np.dtype) -> Array:
     if pa.types.is_decimal(values.type):  # the direct cast is not correctly rounded
         values = values.cast(pa.string())
     return np.asarray(values.cast(pa.from_numpy_dtype(dtype), safe=False))
+
+
+def to_exact_numpy(values: Any) -> Array:
+    """Return an Arrow array as a NumPy vector that rounds nothing, whose type ignores any nulls.
+
+    So integers and booleans are masked where they are null. Times with a zone become times in UTC,
+    and whatever NumPy has no type for becomes Python's objects.
+    """
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
+        filled = values.fill_null(pa.scalar(0).cast(values.type))
+        return np.ma.masked_array(np.asarray(filled), mask=np.asarray(values.is_null()))
+    return np.asarray(values)
+
+
+def concatenate_arrow(arrays: Sequence[Any]) -> pa.ChunkedArray:
+    """Return Arrow arrays of one type, chunked or not, as one array that shares their memory."""
+    chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
+    return pa.chunked_array(chunks, arrays[0].type)
+
+
+def is_arrow(values: Any) -> bool:
+    """Return whether some values are an Arrow array, chunked or not."""
+    return isinstance(values, pa.Array | pa.ChunkedArray)
 
 
 def is_text_type(arrow_type: pa.DataType) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -58,25 +58,41 @@ def common_dtype(columns: Iterable[Column]) -> np.dtype:
     return np.result_type(*dtypes)
 
 
-def exact_integer_dtype(vectors: Iterable[Any]) -> np.dtype | None:
-    """Return the type that holds all these integers exactly, or None if float64 does.
+@dataclass(frozen=True)
+class IntegerRange:
+    """The range that holds 0 and some integers, and whether any is missing. Ranges join with +."""
 
-    If some are missing, only Python's own integers can.
-    """
-    lowest = 0
-    highest = 0
-    has_missing = False
-    for vector in map(to_arrow, vectors):
+    lowest: int = 0
+    highest: int = 0
+    has_missing: bool = False
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        """Return the range of a vector of integers, in NumPy or in Arrow."""
+        vector = to_arrow(values)
         extremes = pc.min_max(vector.cast(_WIDEST_INTEGER_TYPE)).as_py()
-        lowest = min(lowest, int(extremes["min"] or 0))
-        highest = max(highest, int(extremes["max"] or 0))
-        has_missing = has_missing or vector.null_count > 0
-    if lowest > -MIN_WIDE_INTEGER and highest < MIN_WIDE_INTEGER:
-        return None
-    for limits in (np.iinfo(np.int64), np.iinfo(np.uint64)):
-        if not has_missing and limits.min <= lowest and highest <= limits.max:
-            return limits.dtype
-    return np.dtype(object)
+        lowest, highest = int(extremes["min"] or 0), int(extremes["max"] or 0)
+        return cls(min(lowest, 0), max(highest, 0), has_missing=vector.null_count > 0)
+
+    def __add__(self, other: Self) -> "IntegerRange":
+        return IntegerRange(
+            lowest=min(self.lowest, other.lowest),
+            highest=max(self.highest, other.highest),
+            has_missing=self.has_missing or other.has_missing,
+        )
+
+    @property
+    def exact_dtype(self) -> np.dtype | None:
+        """The type that holds all the integers exactly, or None if float64 does.
+
+        If some are missing, only Python's own integers can.
+        """
+        if self.lowest > -MIN_WIDE_INTEGER and self.highest < MIN_WIDE_INTEGER:
+            return None
+        for limits in (np.iinfo(np.int64), np.iinfo(np.uint64)):
+            if not self.has_missing and limits.min <= self.lowest and self.highest <= limits.max:
+                return limits.dtype
+        return np.dtype(object)
 
 
 def parse_number(text: str) -> float | None:

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 
 import dask.array as da
@@ -13,15 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskem.core.columns.schema import Schema, TextError
+from daskem.engine.chunk_maps import compute_chunks
+from daskem.engine.item_maps import map_items
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.levels import Levels
-from daskem.io.arrow_arrays import to_arrow
-from daskem.io.columns import Block, Column, ReadAheadBlock, read_fields
-from daskem.io.conversion import common_dtype, exact_integer_dtype
+from daskem.io.arrow_arrays import concatenate_arrow, to_arrow
+from daskem.io.columns import Block, Column, Fields, ReadAheadBlock, read_fields
+from daskem.io.conversion import IntegerRange, common_dtype
 from daskem.io.identifier_columns import find_identifier_columns
-from daskem.io.lazy_reads import read_lazily
+from daskem.io.lazy_reads import read_lazily, read_lazily_with_keys
 from daskem.io.paths import FilePath
 
 #: Given a column's name, says whether the family would take text in that column.
@@ -205,17 +207,24 @@ class FileTable:
             "numbers. Give it the categorical family, or leave it out with --columns or --exclude."
         )
 
+    def with_exact_numbers(self) -> Self:
+        """Choose the columns of numbers. If all hold integers, they get a type that rounds none."""
+        table = self.select_features()
+        if all(column.may_be_wide or "int" in column.stored_type for column in table.selected):
+            return table._with_exact_integers()
+        return table
+
     def _with_exact_integers(self) -> Self:
-        """Give columns of integers a type that rounds none of them. This reads the wide ones."""
+        """Give columns of integers a type that rounds none of them. Workers read the wide ones."""
         columns = self.selected
         wide = [column for column in columns if column.may_be_wide]
         if not wide or common_dtype(columns).kind != "f":
             return self
-        dtype = exact_integer_dtype(self._stored_vectors(wide))
+        dtype = self._integer_range(wide).exact_dtype
         if dtype is None:
             return self
         if len(wide) < len(columns):
-            dtype = exact_integer_dtype(self._stored_vectors(columns))
+            dtype = self._integer_range(columns).exact_dtype
         if columns[0].missing_numbers:
             dtype = np.dtype(object)
         return replace(self, chosen=tuple(replace(column, dtype=dtype) for column in columns))
@@ -224,10 +233,7 @@ class FileTable:
 
     def to_dask_array(self) -> da.Array:
         """Return the columns of numbers. If all hold integers, even wide ones stay exact."""
-        table = self.select_features()
-        if all(column.may_be_wide or "int" in column.stored_type for column in table.selected):
-            table = table._with_exact_integers()
-        return table.to_table({}).values
+        return self.with_exact_numbers().to_table({}).values
 
     def to_table(self, role_names: Mapping[str, str]) -> InputTable:
         """Return the selected columns as a lazy table, with the column named for each role."""
@@ -258,11 +264,40 @@ class FileTable:
             fields = read_fields(block, columns)
             yield pa.table({column.name: to_arrow(column.values_in(fields)) for column in columns})
 
-    def _stored_vectors(self, columns: Sequence[Column]) -> Iterator[Any]:
-        """Yield the values of each of these columns in each block, as they are stored."""
-        for block in self._blocks_with_spelling(()):
-            fields = read_fields(block, columns)
-            yield from (column.values_in(fields) for column in columns)
+    def read_with_keys(self, features: Sequence[Column], keys: Sequence[str]) -> da.Array:
+        """Return a lazy array whose chunks pair these features with the keys of the same read.
+
+        The keys are Arrow arrays by name, of the types that `example_keys` gives.
+        """
+        key_columns = self._key_columns(keys)
+        as_text = [c for c in (*features, *key_columns) if c.read_as_text]
+        return read_lazily_with_keys(self._blocks_with_spelling(as_text), features, key_columns)
+
+    def read_keys(self, keys: Sequence[str]) -> Fields:
+        """Return these columns of all rows in memory, as Arrow arrays of their stored types."""
+        parts = [fields for _, fields in compute_chunks(self.read_with_keys((), keys))]
+        return {name: concatenate_arrow([part[name] for part in parts]) for name in parts[0]}
+
+    def example_keys(self, keys: Sequence[str]) -> Fields:
+        """Return an empty Arrow array for each of these columns, of the type that it keeps."""
+        return {key.name: pa.nulls(0, key.arrow_type) for key in self._key_columns(keys)}
+
+    def _key_columns(self, keys: Sequence[str]) -> list[Column]:
+        """Return these columns as keys. In a text file, one is numbers only if those spell it."""
+        columns = list(self[keys].selected) if keys else []
+        for j, column in enumerate(columns):
+            if self.reparse:
+                is_text = column.lost_spelling and not self[keys]._is_spelled_by_numbers(column)
+                name = column.stored_type if column.dtype and not is_text else "string"
+                arrow_type = pa.type_for_alias(name)
+                columns[j] = replace(column, arrow_type=arrow_type, read_as_text=is_text)
+        return columns
+
+    def _integer_range(self, columns: Sequence[Column]) -> IntegerRange:
+        """Have the workers read these columns of integers, and return the range of them all."""
+        read_range = partial(_read_integer_range, columns)
+        ranges = map_items(read_range, self._blocks_with_spelling(()), label="integers")
+        return sum(ranges, IntegerRange())
 
     def _blocks_with_spelling(self, columns: Sequence[Column]) -> Sequence[Block]:
         """Return blocks in which these columns are spelled as in the file. Raise if unreadable."""
@@ -305,6 +340,12 @@ class _ColumnIndex:
             return matches
         names = format_list(self._names)
         raise DataError(f"{self._label} has no column {name!r}. Its columns are {names}.")
+
+
+def _read_integer_range(columns: Sequence[Column], block: Block) -> IntegerRange:
+    """Read some columns of integers in a block, and return the range of them all."""
+    fields = read_fields(block, columns)
+    return sum((IntegerRange.of(column.values_in(fields)) for column in columns), IntegerRange())
 
 
 def _spelling(column: Column, block: Block) -> Any:

@@ -1,15 +1,17 @@
 """Apply the rule for identifiers to the columns of a file, reading as little as possible."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, chain
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from daskem.core.columns.levels import MIN_WIDE_INTEGER
-from daskem.inputs.identifiers import find_identifiers, may_be_identifier
+from daskem.engine.item_maps import map_items
+from daskem.inputs.identifiers import MAX_ROWS_CHECKED, find_identifiers, may_be_identifier
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, Fields, read_fields
 from daskem.io.conversion import fields_to_rows
@@ -37,6 +39,23 @@ def find_identifier_columns(
     }
     if not suspects or len(columns) < 2:
         return []
+    first_rows = accumulate((block.n_rows for block in blocks), initial=0)
+    leading = [b for b, row in zip(blocks, first_rows, strict=False) if row < MAX_ROWS_CHECKED]
+    find = partial(_read_and_find_identifiers, columns, names, suspects)
+    (identifiers,) = map_items(find, [leading], label="identifiers")
+    return identifiers
+
+
+def _read_and_find_identifiers(
+    columns: Sequence[Column],
+    names: Sequence[str | None],
+    suspects: Collection[Column],
+    blocks: Sequence[Block],
+) -> list[str]:
+    """On a worker, read the suspects in a table's first blocks, and name those that identify rows.
+
+    `names` has what the rule takes each of the columns to be called.
+    """
     first_fields = read_fields(blocks[0], list(suspects))
 
     def read_column(position: int) -> Iterator[Array]:

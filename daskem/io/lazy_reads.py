@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import dask.array as da
 import numpy as np
 
 from daskem.engine.blocks import as_plain_array
 from daskem.engine.chunk_maps import ChunkItems, map_chunks, take_item
-from daskem.io.columns import Block, Column, read_fields
+from daskem.io.arrow_arrays import to_arrow
+from daskem.io.columns import Block, Column, Fields, read_fields
 from daskem.io.conversion import common_dtype, fields_to_rows
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import AnyArray, Array
 
 
 def read_lazily(
@@ -26,6 +28,27 @@ def read_lazily(
         for position, (role, column) in enumerate(roles.items(), start=1)
     }
     return rows, role_arrays
+
+
+def read_lazily_with_keys(
+    blocks: Sequence[Block], features: Sequence[Column], keys: Sequence[Column]
+) -> da.Array:
+    """Return a Dask array, (n,), in which the chunk of each block is a pair from one read.
+
+    The pair holds the features, (n, d), or None if there are none, and the keys in Arrow by name.
+    """
+    items = ChunkItems(blocks, sizes=[block.n_rows for block in blocks])
+    read = partial(_read_with_keys, features, keys)
+    return map_chunks(read, items, label="read", meta=np.empty(0, object))
+
+
+def _read_with_keys(
+    features: Sequence[Column], keys: Sequence[Column], block: Block
+) -> tuple[AnyArray | None, Fields]:
+    """Read a block once, and return any features as one array, and its keys as they are stored."""
+    fields = read_fields(block, [*features, *keys])
+    rows = fields_to_rows(fields, features) if features else None
+    return rows, {key.name: to_arrow(key.values_in(fields)) for key in keys}
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,10 @@ def match_file(file: FileTable, fitted: FittedModel, reserved: Sequence[str]) ->
         """Return whether a column may hold text, which any may if the model has levels."""
         return bool(levels)
 
-    if not file.chosen:
+    if file.chosen and len(file.columns) > d:
+        taken = {column.name for name in reserved for column in file.find(name)}
+        file = file[[name for name in file.columns if name not in taken]]
+    elif not file.chosen:
         if len(file.feature_candidates(takes_text, reserved)) > d:
             file = file.without_identifiers(takes_text, reserved)
         file = file.select_features(takes_text, reserved)
