@@ -6,14 +6,14 @@ lists is one field that holds many columns.
 
 import os
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from daskem.engine.retries import with_retries
+from daskem.engine.retries import Value, with_retries
 from daskem.errors import DaskemError, DataError
 from daskem.redaction import redacted_errors
 
@@ -99,14 +99,20 @@ class ReadAheadBlock:
 def read_fields(block: Block, columns: Sequence[Column]) -> Fields:
     """Read the fields of a block that hold these columns, and try again if that fails."""
     fields = list(dict.fromkeys(column.field for column in columns))
+    if os.getpid() != _IMPORTING_PROCESS and "://" in block.label:
+        block = pickle.loads(pickle.dumps(block))  # a forked child needs new connections
+    return read_with_retries(block.label, block.read, fields)
+
+
+@redacted_errors()
+def read_with_retries(label: str, read: Callable[..., Value], *args: Any) -> Value:
+    """Call `read`, and try again if that fails. A last failure names the file by its `label`."""
     try:
-        if os.getpid() != _IMPORTING_PROCESS and "://" in block.label:
-            block = pickle.loads(pickle.dumps(block))  # a forked child needs new connections
-        return with_retries(block.read, fields)
+        return with_retries(read, *args)
     except DaskemError:
         raise
     except Exception as error:  # each codec and file system has its own kinds of error
         raise DataError(
-            f"Cannot read {block.label} ({type(error).__name__}: {error}). Check that it is whole, "
+            f"Cannot read {label} ({type(error).__name__}: {error}). Check that it is whole, "
             "unchanged, and within the workers' reach."
         ) from error

@@ -8,6 +8,8 @@ import numpy as np
 import zarr
 
 from daskem.errors import ArgumentError, DaskemError, DataError, format_list
+from daskem.inputs.cubes.layout import is_dataset, keep_variables
+from daskem.io.arrays.contents import NoTableError
 from daskem.io.arrays.hdf5 import open_hdf5
 from daskem.io.arrays.npy import open_npy
 from daskem.io.arrays.stacking import stack_tables
@@ -43,6 +45,7 @@ def read(
     *,
     format: str | None = None,
     array: str | None = None,
+    prefer_cube: bool = False,
     allow_absent_chunks: bool = False,
     filters: Any = None,
     separator: str | None = None,
@@ -53,7 +56,7 @@ def read(
     text: Sequence[str] | None = None,
     encoding: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
-) -> FileTable:
+) -> Any:
     """Open Zarr, Parquet, `.npy`, HDF5, netCDF or CSV as a lazy table that estimators take as X.
 
     Parameters
@@ -67,6 +70,8 @@ def read(
         By default from the suffix. netCDF counts as "hdf5", and a Delta table as "parquet".
     array : str, optional
         The array or group to read, within a Zarr group or an HDF5 file.
+    prefer_cube : bool, default False
+        Open a Zarr store or a netCDF file as a cube even if its arrays make a table.
     allow_absent_chunks : bool, default False
         Read the rows for which a Zarr or HDF5 array of floats stores no chunk as its fill value.
         By default they are taken for rows that were never written, and raise an error.
@@ -86,9 +91,10 @@ def read(
 
     Returns
     -------
-    table
-        It has `columns`, `shape` and `to_dask_array()`. `table[["a", "b"]]` chooses columns, and
-        `table["a"]` is a Dask array.
+    table or Dataset
+        A table has `columns`, `shape` and `to_dask_array()`. `table[["a", "b"]]` chooses columns,
+        and `table["a"]` is a Dask array. Variables that lie on a grid give a lazy xarray Dataset,
+        and `columns` then names variables.
     """
     given = {
         "array": array,
@@ -111,8 +117,12 @@ def read(
     else:
         locations: Any = source if isinstance(source, list | tuple) else [source]
         roots = [FilePath.of(location, storage_options) for location in locations or [""]]
-        table = _open_files(roots, format=format, options=options, missing=missing)
-        table = replace(table, sources=roots)
+        opened = _open_files(
+            roots, format=format, options=options, missing=missing, prefer_cube=prefer_cube
+        )
+        if is_dataset(opened):
+            return opened if columns is None else keep_variables(opened, _as_texts(columns) or [])
+        table = replace(opened, sources=roots)
     if not len(table):
         remedy = "Check the path." if filters is None else "Check the path and filters."
         raise DataError(f"{table.label} has no rows. {remedy}")
@@ -128,8 +138,9 @@ def _open_files(
     format: str | None,
     options: Mapping[str, Any],
     missing: Sequence[str],
-) -> FileTable:
-    """List the files at these paths or globs, and open them with the reader of their format."""
+    prefer_cube: bool,
+) -> Any:
+    """List the files at these paths or globs, and open them as a table or a cube."""
     label = roots[0].label if len(roots) == 1 else f"{roots[0]} and {len(roots) - 1} more"
     files = [file for root in roots for file in list_files(root)]
     is_one_file = len(files) == 1 and files[0].path == roots[0].path
@@ -144,7 +155,15 @@ def _open_files(
             return open_csv(files, label, TextOptions.parse(**options, na_values=missing))
         if format == "parquet":
             return open_parquet(files, label, delta=delta, **options)
-        return stack_tables([_ARRAY_READERS[format](file, **options) for file in files], label)
+        if prefer_cube and (cube := _open_cube(files, format, options, missing)) is not None:
+            return cube
+        try:
+            return stack_tables([_ARRAY_READERS[format](file, **options) for file in files], label)
+        except NoTableError:
+            cube = _open_cube(files, format, options, missing)
+            if cube is None or all(variable.ndim < 2 for variable in cube.values()):
+                raise
+            return cube
     except DaskemError:
         raise
     except Exception as error:  # each format and file system has its own kinds of error
@@ -152,6 +171,16 @@ def _open_files(
             f"Cannot read {label} as {format} ({type(error).__name__}: {error}). Check that it is "
             "whole, or name its --format."
         ) from error
+
+
+def _open_cube(
+    files: Sequence[FilePath], format: str, options: Mapping[str, Any], missing: Sequence[str]
+) -> Any:
+    """Return the xarray Dataset in some files of arrays, or None if they hold none."""
+    from daskem.io.arrays.cubes import open_cube  # which waits for xarray, as a table need not
+
+    numbers = [number for number in map(parse_number, missing) if number is not None]
+    return open_cube(files, format, missing_numbers=numbers, **options)
 
 
 def _check_options(format: str, options: Mapping[str, Any], missing: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """Move values between a cube's cells and the rows of its table, in both directions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 from daskem.core.columns.schema import TextError
 from daskem.engine.block_graphs import fresh_name
 from daskem.errors import DataError
+from daskem.inputs.cubes.conventions import GridMapping, bounds_names
 from daskem.inputs.cubes.grid import Grid
 from daskem.inputs.cubes.layout import Layout, column_names, get_variable, is_dataset
 
@@ -26,7 +27,9 @@ class Cube:
 
     layout: Layout
     grid: Grid
-    coords: Mapping[str, Any]  # those that lie on the grid
+    coords: Mapping[str, Any]  # those that lie on the grid, with any grid mapping
+    bounds: Mapping[str, Any]  # the edges of the cells along those coordinates
+    grid_mapping: GridMapping | None
 
     @classmethod
     def of(cls, X: Any, layout: Layout, result_width: int) -> Self:
@@ -42,11 +45,21 @@ class Cube:
             variables, key=lambda variable: (count_cells(variable), bool(variable.chunks))
         )
         dims = tuple(dim for dim in largest.dims if dim not in feature_dims)
-        grid = Grid(dims, tuple(_chunks_along(largest, dim) for dim in dims))
+        grid = stored_grid(largest, dims)
         max_values = _MAX_BLOCK_VALUES if largest.chunks else _DEFAULT_BLOCK_VALUES
         width = max(len(column_names(layout)), result_width, 1)
         coords = {name: c.variable for name, c in X.coords.items() if set(c.dims) <= set(dims)}
-        return cls(layout, grid.split_blocks(max(max_values // width, 1)), coords)
+        at_hand = X.variables if is_dataset(X) else coords
+        mapping = _find_grid_mapping([largest, *variables], at_hand)
+        if mapping is not None:
+            coords |= {name: at_hand[name] for name in mapping.names}
+        return cls(
+            layout=layout,
+            grid=grid.split_blocks(max(max_values // width, 1)),
+            coords=coords,
+            bounds={n: at_hand[n] for n in bounds_names(coords.values()) if n in at_hand},
+            grid_mapping=mapping,
+        )
 
     def align(self, label: str, variable: Any, feature_dims: Sequence[str]) -> da.Array:
         """Return a variable with the grid's axes and chunks, and then its feature dimensions.
@@ -101,14 +114,31 @@ class Cube:
         return self.grid.flatten([self.align(role, variable, feature_dims=())])[:, 0]
 
     def to_data_array(self, values: da.Array, name: str, dims: Sequence[str]) -> Any:
-        """Return a result for each row on the cells' coordinates. `dims` name its further axes."""
+        """Return a result for each row on the cells' coordinates, with the cube's grid mapping.
+
+        `dims` name the result's further axes.
+        """
         import xarray as xr
 
         taken = {*self.coords, *self.grid.dims}
         dims = [f"{dim}_" if dim in taken else dim for dim in dims]
         coords = {**self.coords, **dict(zip(dims, map(np.arange, values.shape[1:]), strict=True))}
         cells = self.grid.unflatten(values)
-        return xr.DataArray(cells, coords=coords, dims=(*self.grid.dims, *dims), name=name)
+        array = xr.DataArray(cells, coords=coords, dims=(*self.grid.dims, *dims), name=name)
+        if self.grid_mapping is not None:
+            self.grid_mapping.mark(array)
+        return array
+
+    def to_dataset(self, arrays: Iterable[Any]) -> Any:
+        """Return results from `to_data_array` as one Dataset, with the bounds of its cells."""
+        import xarray as xr
+
+        variables = {}
+        coords = dict(self.bounds)
+        for array in arrays:  # xarray would read their common coordinates, to compare them
+            variables[array.name] = array.variable
+            coords |= array.coords.variables
+        return xr.Dataset(variables, coords)
 
     def _check_unnamed_axes(self, X: Any, role: str, shape: tuple[int, ...]) -> None:
         """Raise unless a plain array of this shape can lie on the cells in only one way."""
@@ -126,6 +156,19 @@ class Cube:
                 f"{role} has no names for its axes, and X's variables differ in their order. "
                 "Give a DataArray, which broadcasts by name."
             )
+
+
+def stored_grid(variable: Any, dims: Sequence[Any]) -> Grid:
+    """Return the grid of some dimensions of a variable, in the chunks that the variable has."""
+    return Grid(tuple(dims), tuple(_chunks_along(variable, dim) for dim in dims))
+
+
+def _find_grid_mapping(variables: Iterable[Any], at_hand: Mapping[str, Any]) -> GridMapping | None:
+    """Return the first grid mapping of some variables whose projection is among those at hand."""
+    for mapping in map(GridMapping.of, variables):
+        if mapping.names and all(name in at_hand for name in mapping.names):
+            return mapping
+    return None
 
 
 def _chunks_along(variable: Any, dim: str) -> tuple[int, ...]:

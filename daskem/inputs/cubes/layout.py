@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import ArgumentError, DataError, format_list
+from daskem.inputs.cubes.conventions import grid_variable_names
 from daskem.inputs.identifiers import MAX_ROWS_CHECKED, find_identifiers
 from daskem.kernels.arrays import Array
 
@@ -34,12 +35,18 @@ def is_data_array(X: Any) -> bool:
 
 
 def make_layout(X: Any, feature_dims: Sequence[str], reserved: Iterable[str]) -> Layout:
-    """Return the layout of all a cube's variables but the `reserved` ones, such as weights."""
+    """Return the layout of a cube's variables, but for the `reserved` ones, such as weights.
+
+    A variable that only describes the grid, such as its map projection, is no feature either.
+    """
     if absent := [dim for dim in feature_dims if dim not in X.dims]:
         raise ArgumentError(
             f"feature_dims names {absent[0]!r}, but X has the dimensions {list(X.dims)}."
         )
-    names = [name for name in X.data_vars if name not in reserved] if is_dataset(X) else [None]
+    names: list[Any] = [None]
+    if is_dataset(X):
+        others = {*reserved, *grid_variable_names(X)}
+        names = [name for name in X.data_vars if name not in others]
     are_text = all(name is None or type(name) in (str, np.str_) for name in (*names, *X.dims))
     if not names or not are_text:
         raise DataError("X needs a variable to fit, and its names must be text. Select or rename.")
@@ -105,15 +112,35 @@ def get_variable(X: Any, name: str | None) -> Any:
     """Return a cube's variable as a DataArray. The name None stands for its only variable."""
     if is_dataset(X):
         if name is None:
-            if len(X.data_vars) != 1:
-                choices = list(X.data_vars)
+            choices = list(X.set_coords(grid_variable_names(X)).data_vars)
+            if len(choices) != 1:
                 raise DataError(f"The model is of one variable. Choose it among {choices}.")
-            (name,) = X.data_vars
+            (name,) = choices
         if name in X:
             return X[name]
     elif name in (None, X.name):
         return X
     raise DataError(f"X lacks the model's variable {name!r}. Pass a Dataset that has it.")
+
+
+def keep_variables(dataset: Any, names: Sequence[str]) -> Any:
+    """Return a Dataset with only these variables as its data, and all its other coordinates."""
+    check_variables(dataset, names)
+    if dims := [name for name in names if name in dataset.dims]:
+        raise DataError(f"{dims[0]!r} is a dimension of the cube. Choose among its variables.")
+    coords = dataset.drop_vars([*dataset.data_vars, *names])
+    return coords.assign({name: dataset.variables[name] for name in names})
+
+
+def check_variables(dataset: Any, names: Iterable[str]) -> None:
+    """Raise unless a Dataset has a variable or a coordinate of each of these names."""
+    for name in names:
+        if name not in dataset.variables:
+            raise DataError(
+                f"The cube has no variable {name!r}. Its variables are "
+                f"{format_list(dataset.data_vars)}, and its coordinates are "
+                f"{format_list(dataset.coords) or 'none'}."
+            )
 
 
 def reorder_features(X: Any, layout: Layout) -> Any:

@@ -20,6 +20,16 @@ XARRAY_OPTIONS: dict[str, Any] = {
     "create_default_indexes": False,
     "cache": False,
 }
+#: With these, xarray gives the values and the attributes just as they are stored.
+UNDECODED_OPTIONS: dict[str, Any] = {
+    "decode_cf": False,
+    "create_default_indexes": False,
+    "cache": False,
+}
+
+
+class NoTableError(DataError):
+    """The arrays of a file make no one table of rows and columns, though they may make a cube."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +96,13 @@ def choose_table(
     """
     by_path = {array.path: array for array in arrays}
     if wanted in by_path:
+        _check_rows_and_columns(by_path[wanted], label)
         return {wanted: by_path[wanted]}
     members = _group_members(by_path, wanted)
     data = {name: array for name, array in members.items() if not array.exclusion_reason} or members
     matrices = {name: array for name, array in data.items() if len(array.shape) > 1}
     if len(matrices) == 1:
+        _check_rows_and_columns(next(iter(matrices.values())), label)
         if others := sorted(data.keys() - matrices.keys()):
             (name,) = matrices
             message = f"Reading the array {name!r} of {label}, and not {format_list(others)}."
@@ -102,9 +114,18 @@ def choose_table(
     if wanted and not members:
         raise DataError(f"{label} has no array or group {wanted!r}. Check the name in --array.")
     contents = format_list((f"{path} {array.shape}" for path, array in by_path.items()), str)
-    raise DataError(
+    raise NoTableError(
         f"{label} holds {contents or 'nothing'}. Choose one array of rows with --array."
     )
+
+
+def _check_rows_and_columns(array: StoredArray, label: str) -> None:
+    """Raise `NoTableError` if an array has more than two dimensions."""
+    if len(array.shape) > 2:
+        raise NoTableError(
+            f"{label} holds {array.dtype} of shape {array.shape}. Save it as (rows, columns), or "
+            "with xarray as a cube whose dimensions have names."
+        )
 
 
 def data_arrays(chosen: Mapping[str, StoredArray]) -> list[StoredArray]:

@@ -10,7 +10,14 @@ from typing import Any
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
 from daskem.inputs.stores.file_versions import FileVersion
-from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table, data_arrays
+from daskem.io.arrays.contents import (
+    UNDECODED_OPTIONS,
+    XARRAY_OPTIONS,
+    StoredArray,
+    choose_table,
+    data_arrays,
+)
+from daskem.io.arrays.groups import NamedGroup, load_labels
 from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
@@ -25,11 +32,7 @@ def open_hdf5(
     """Return the table in an HDF5 or netCDF file, or in its array or group named `array`."""
     version = FileVersion.of(file.fs, file.path, file.label)
     wanted = array and array.strip("/")
-    with file.open() as stream:
-        magic = stream.read(len(_CDF_5_MAGIC))
-    if magic == _CDF_5_MAGIC:
-        raise DataError(f"{file} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
-    if magic in _NETCDF_3_MAGIC:
+    if _is_netcdf_3(file):
         engines = {"": "scipy"}
         chosen = choose_table(_describe_netcdf_3(file), wanted, file.label)
         read_error = ""
@@ -49,6 +52,50 @@ def open_hdf5(
     )
     is_group = all(stored.path != wanted for stored in chosen.values())
     return array_table(reader, is_group=is_group, read_error=read_error)
+
+
+def open_netcdf_group(file: FilePath, array: str | None) -> NamedGroup | None:
+    """Return the group of a file that is, or that holds, `array`, or None unless it is netCDF."""
+    version = file.version()
+    wanted = (array or "").strip("/")
+    if _is_netcdf_3(file):
+        with _open_with_xarray(file, "scipy", "", UNDECODED_OPTIONS) as dataset:
+            if wanted and wanted not in dataset.variables:
+                return None
+            # SciPy has read the whole of a file that it cannot map, and would for each block.
+            return NamedGroup(
+                path="",
+                only_variable=wanted or None,
+                dataset=load_labels(dataset) if file.is_local else dataset.load(),
+                source=_Hdf5Source(file, {"": "scipy"}) if file.is_local else None,
+                versions=dict.fromkeys(dataset.variables, version),
+                chunk_maps={},
+            )
+    with _open_with_h5py(file) as root:
+        node = root.get(wanted or "/")
+        path, variable = posixpath.split(wanted) if hasattr(node, "shape") else (wanted, None)
+        if node is None or not _is_netcdf(root[path or "/"]):
+            return None
+        members = root[path or "/"].items()
+        arrays = {name: member for name, member in members if getattr(member, "shape", None)}
+        with _open_with_xarray(file, "h5netcdf", path, UNDECODED_OPTIONS) as dataset:
+            return NamedGroup(
+                path=path,
+                only_variable=variable,
+                dataset=load_labels(dataset),
+                source=_Hdf5Source(file, engines={}),  # h5py opens a file far sooner than xarray
+                versions=dict.fromkeys(dataset.variables, version),
+                chunk_maps={name: ChunkMap.of(array) for name, array in arrays.items()},
+            )
+
+
+def _is_netcdf_3(file: FilePath) -> bool:
+    """Return whether a file is classic netCDF, and not HDF5. Raise for CDF-5, which is neither."""
+    with file.open() as stream:
+        magic = stream.read(len(_CDF_5_MAGIC))
+    if magic == _CDF_5_MAGIC:
+        raise DataError(f"{file} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
+    return magic in _NETCDF_3_MAGIC
 
 
 @dataclass(frozen=True)
@@ -88,12 +135,14 @@ def _open_with_h5py(file: FilePath) -> Iterator[Any]:
 
 
 @contextmanager
-def _open_with_xarray(file: FilePath, engine: str, group: str) -> Iterator[Any]:
+def _open_with_xarray(
+    file: FilePath, engine: str, group: str, decoding: Mapping[str, Any] = XARRAY_OPTIONS
+) -> Iterator[Any]:
     """Open one group of a local or remote netCDF file as a Dataset whose numbers stay packed."""
     import xarray as xr
 
     _import_optional(engine, file)
-    options: dict[str, Any] = {"engine": engine, **XARRAY_OPTIONS}
+    options: dict[str, Any] = {"engine": engine, **decoding}
     if group:
         options["group"] = group
     with (

@@ -11,7 +11,14 @@ import zarr
 from daskem.errors import ArgumentError
 from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
 from daskem.inputs.stores.dask_arrays import zarr_version
-from daskem.io.arrays.contents import XARRAY_OPTIONS, StoredArray, choose_table, data_arrays
+from daskem.io.arrays.contents import (
+    UNDECODED_OPTIONS,
+    XARRAY_OPTIONS,
+    StoredArray,
+    choose_table,
+    data_arrays,
+)
+from daskem.io.arrays.groups import NamedGroup, load_labels
 from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
@@ -53,6 +60,31 @@ def open_zarr_node(
         chosen = choose_table(_describe_group(node, arrays), array and array.strip("/"), label)
     is_group = array not in arrays
     return _make_table(chosen, arrays, label, allow=allow_absent_chunks, is_group=is_group)
+
+
+def open_zarr_group(path: FilePath, array: str | None) -> NamedGroup | None:
+    """Return the group of a store that is, or holds, `array`, or None unless it is xarray's."""
+    root = zarr.open(open_store(path), mode="r")
+    if isinstance(root, zarr.Array):
+        return None
+    wanted = (array or "").strip("/")
+    node = root.get(wanted) if wanted else root
+    if node is None:
+        return None
+    group, variable = posixpath.split(wanted) if isinstance(node, zarr.Array) else (wanted, None)
+    parent: Any = root[group] if group else root
+    arrays = dict(parent.arrays())
+    if not _is_dataset(list(arrays.values())):
+        return None
+    chunk_maps = {name: ChunkMap.of(member) for name, member in arrays.items() if member.ndim}
+    return NamedGroup(
+        path=group,
+        only_variable=variable,
+        dataset=load_labels(_open_dataset(root, group, UNDECODED_OPTIONS)),
+        source=_ZarrSource({posixpath.join(group, name): arrays[name] for name in arrays}),
+        versions={n: zarr_version(arrays[n], chunk_maps[n], path.label) for n in chunk_maps},
+        chunk_maps=chunk_maps,
+    )
 
 
 @dataclass(frozen=True, repr=False)  # Zarr's repr shows a URL with its credentials
@@ -102,7 +134,8 @@ def _describe_group(root: Any, arrays: Mapping[str, Any]) -> Iterator[StoredArra
     """Describe those arrays below a group that are no scalars, with xarray's help where it can."""
     for group in dict.fromkeys(map(posixpath.dirname, arrays)):
         members = {path: arrays[path] for path in arrays if posixpath.dirname(path) == group}
-        dataset = _open_dataset(root, group) if _is_dataset(list(members.values())) else None
+        is_dataset = _is_dataset(list(members.values()))
+        dataset = _open_dataset(root, group, XARRAY_OPTIONS) if is_dataset else None
         for path, array in members.items():
             if array.shape:
                 stored = _describe_array(path, array)
@@ -117,15 +150,15 @@ def _is_dataset(arrays: Sequence[Any]) -> bool:
     return len(sizes) == len(dict(sizes))
 
 
-def _open_dataset(root: Any, group: str) -> Any:
-    """Open a group below `root` as an xarray Dataset whose numbers stay packed."""
+def _open_dataset(root: Any, group: str, options: Mapping[str, Any]) -> Any:
+    """Open a group below `root` as an xarray Dataset, with these options of `open_dataset`."""
     import xarray as xr
 
     path = posixpath.join(root.path, group).strip("/") or None
     # A web server lists no keys, so there xarray needs the copy of all metadata at the store's top.
     is_consolidated = not root.path and root.metadata.consolidated_metadata is not None
     return xr.open_dataset(
-        root.store, engine="zarr", group=path, consolidated=is_consolidated, **XARRAY_OPTIONS
+        root.store, engine="zarr", group=path, consolidated=is_consolidated, **options
     )
 
 

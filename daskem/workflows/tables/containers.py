@@ -22,9 +22,9 @@ from daskem.io.paths import FilePath
 from daskem.io.readers import read
 
 
-def open_input(X: Any) -> Any:
-    """Return the lazy table that a path or URL names, and any other input as it is."""
-    return read(X) if isinstance(X, str | os.PathLike) else X
+def open_input(X: Any, *, prefer_cube: bool = False) -> Any:
+    """Return the lazy table or cube that a path or URL names, and any other input as it is."""
+    return read(X, prefer_cube=prefer_cube) if isinstance(X, str | os.PathLike) else X
 
 
 def sources_of(X: Any) -> Sequence[FilePath]:
