@@ -36,10 +36,14 @@ class Column:
 
     is_numeric_text: bool = False  # it is text that spells numbers, such as 007
     may_be_wide: bool = False  # it holds integers, of which float64 might round some
-    lost_spelling: bool = False  # parsing took some of its text for numbers or missing values
     exclusion_reason: str = ""  # why it is no feature unless the user chooses it
     type_error: str = ""  # the message to raise if it must be numbers, which it only resembles
     read_error: str = ""  # the message to raise if it is read at all
+
+    # A text file stores no types, so its blocks can give a column in other ways, as further fields.
+    spelled_field: str = ""  # has its cells as they are spelled
+    coerced_field: str = ""  # has its text as floats, with infinity for each cell that is no number
+    lost_spelling: bool = False  # its values do not give its text back, as for 1.10 or NA
 
     read_as_text: bool = False  # if not, numeric text is read as numbers
     is_categorical: bool = False  # its numbers are levels, which must stay exact
@@ -51,9 +55,14 @@ class Column:
         """Whether the column can be read as numbers."""
         return self.dtype is not None or self.is_numeric_text
 
+    @property
+    def field_to_read(self) -> str:
+        """The field that holds the column in the way that it is to be read."""
+        return self.spelled_field if self.read_as_text and self.spelled_field else self.field
+
     def values_in(self, fields: Fields) -> Any:
         """Return this column's values, (n,), out of the fields of a block."""
-        values = fields[self.field]
+        values = fields[self.field_to_read]
         return values if self.index is None else values[:, self.index]
 
 
@@ -98,7 +107,7 @@ class ReadAheadBlock:
 @redacted_errors()
 def read_fields(block: Block, columns: Sequence[Column]) -> Fields:
     """Read the fields of a block that hold these columns, and try again if that fails."""
-    fields = list(dict.fromkeys(column.field for column in columns))
+    fields = list(dict.fromkeys(column.field_to_read for column in columns))
     if os.getpid() != _IMPORTING_PROCESS and "://" in block.label:
         block = pickle.loads(pickle.dumps(block))  # a forked child needs new connections
     return read_with_retries(block.label, block.read, fields)

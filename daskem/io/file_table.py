@@ -10,7 +10,6 @@ from typing import Any, Self, TypeAlias
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from daskem.core.columns.schema import Schema, TextError
 from daskem.engine.chunk_maps import compute_chunks
@@ -47,10 +46,8 @@ class FileTable:
     has_empty_rows: bool = False  # that only keep the position of a line which is no data
     #: The paths that were read, which no output may replace.
     sources: Sequence[FilePath] = field(default=(), compare=False)
-    #: For text files: parses them again, and keeps the given fields as they are spelled.
-    reparse: Callable[[tuple[str, ...]], Sequence[Block]] | None = field(
-        default=None, compare=False
-    )
+    #: Whether a text file's cell that is no number, where one is needed, is read as infinity.
+    allows_invalid_cells: bool = False
 
     @property
     def selected(self) -> tuple[Column, ...]:
@@ -171,6 +168,10 @@ class FileTable:
 
     # Saying how the chosen columns are read
 
+    def with_invalid_cells(self) -> Self:
+        """Let text that must be numbers be read, with infinity for each cell that is no number."""
+        return replace(self, allows_invalid_cells=True)
+
     def with_categorical(self, levels: Levels) -> Self:
         """Read the columns at these positions as levels. A known level, such as NA, is no NaN."""
         chosen = list(self.selected)
@@ -185,11 +186,11 @@ class FileTable:
         A categorical column keeps the type that it is stored in. A text file stores none, so there
         it takes the type of the model's levels.
         """
-        is_text_file = self.reparse is not None
         chosen = []
         for j, column in enumerate(self.selected):
             if j in has_text_levels:
-                read_as_text = not column.dtype or (is_text_file and has_text_levels[j])
+                is_spelled = has_text_levels[j] and bool(column.spelled_field)
+                read_as_text = not column.dtype or is_spelled
                 chosen.append(replace(column, read_as_text=read_as_text))
             else:
                 chosen.append(self._as_feature(column, _takes_no_text))
@@ -201,6 +202,8 @@ class FileTable:
             return replace(column, read_as_text=True)
         if column.is_numeric:
             return column
+        if self.allows_invalid_cells and column.coerced_field:
+            return replace(column, field=column.coerced_field, dtype=np.dtype(np.float64))
         raise TextError(
             column.type_error
             or f"Column {column.name!r} of {self.label} holds {column.stored_type}, and no "
@@ -238,13 +241,13 @@ class FileTable:
     def to_table(self, role_names: Mapping[str, str]) -> InputTable:
         """Return the selected columns as a lazy table, with the column named for each role."""
         roles = {}
+        strict = replace(self, allows_invalid_cells=False)  # a weight must be a number in any case
         for role, name in role_names.items():
-            roles[role], *more = self[[name]].select_features().selected
+            roles[role], *more = strict[[name]].select_features().selected
             if more:
                 names = format_list(role_names.values())
                 raise DataError(f"Each of {names} must be one column, not a list.")
-        blocks = self._blocks_with_spelling([c for c in self.selected if c.read_as_text])
-        rows, role_arrays = read_lazily(blocks, self.selected, roles)
+        rows, role_arrays = read_lazily(self._readable_blocks, self.selected, roles)
         takes_all = self.columns == [column.name for column in self.all_columns]
         origin = Origin(
             is_lazy=True,
@@ -258,9 +261,8 @@ class FileTable:
 
         In a text file, a column stays numbers only if those give its text back.
         """
-        columns = self.selected
-        as_text = [c for c in columns if c.lost_spelling and not self._is_spelled_by_numbers(c)]
-        for block in self._blocks_with_spelling(as_text):
+        columns = self._key_columns(self.columns)
+        for block in self._readable_blocks:
             fields = read_fields(block, columns)
             yield pa.table({column.name: to_arrow(column.values_in(fields)) for column in columns})
 
@@ -270,8 +272,7 @@ class FileTable:
         The keys are Arrow arrays by name, of the types that `example_keys` gives.
         """
         key_columns = self._key_columns(keys)
-        as_text = [c for c in (*features, *key_columns) if c.read_as_text]
-        return read_lazily_with_keys(self._blocks_with_spelling(as_text), features, key_columns)
+        return read_lazily_with_keys(self._readable_blocks, features, key_columns)
 
     def read_keys(self, keys: Sequence[str]) -> Fields:
         """Return these columns of all rows in memory, as Arrow arrays of their stored types."""
@@ -284,36 +285,24 @@ class FileTable:
 
     def _key_columns(self, keys: Sequence[str]) -> list[Column]:
         """Return these columns as keys. In a text file, one is numbers only if those spell it."""
-        columns = list(self[keys].selected) if keys else []
-        for j, column in enumerate(columns):
-            if self.reparse:
-                is_text = column.lost_spelling and not self[keys]._is_spelled_by_numbers(column)
-                name = column.stored_type if column.dtype and not is_text else "string"
-                arrow_type = pa.type_for_alias(name)
-                columns[j] = replace(column, arrow_type=arrow_type, read_as_text=is_text)
-        return columns
+        columns = self[keys].selected if keys else ()
+        return [
+            replace(key, read_as_text=True, arrow_type=pa.string()) if key.lost_spelling else key
+            for key in columns
+        ]
 
     def _integer_range(self, columns: Sequence[Column]) -> IntegerRange:
         """Have the workers read these columns of integers, and return the range of them all."""
         read_range = partial(_read_integer_range, columns)
-        ranges = map_items(read_range, self._blocks_with_spelling(()), label="integers")
+        ranges = map_items(read_range, self._readable_blocks, label="integers")
         return sum(ranges, IntegerRange())
 
-    def _blocks_with_spelling(self, columns: Sequence[Column]) -> Sequence[Block]:
-        """Return blocks in which these columns are spelled as in the file. Raise if unreadable."""
+    @property
+    def _readable_blocks(self) -> Sequence[Block]:
+        """The blocks. Asking for them raises if one of the selected columns cannot be read."""
         if read_error := max(column.read_error for column in self.selected):
             raise DataError(read_error)
-        fields = tuple(column.field for column in columns if column.lost_spelling)
-        return self.reparse(fields) if fields and self.reparse else self.blocks
-
-    def _is_spelled_by_numbers(self, column: Column) -> bool:
-        """Return whether a column's numbers give its text back, as 1.5 does and 1.10 does not."""
-        if not column.dtype:
-            return False
-        pairs = zip(self.blocks, self._blocks_with_spelling(self.selected), strict=True)
-        return all(
-            _spelling(column, parsed).equals(_spelling(column, raw)) for parsed, raw in pairs
-        )
+        return self.blocks
 
 
 class _ColumnIndex:
@@ -346,9 +335,3 @@ def _read_integer_range(columns: Sequence[Column], block: Block) -> IntegerRange
     """Read some columns of integers in a block, and return the range of them all."""
     fields = read_fields(block, columns)
     return sum((IntegerRange.of(column.values_in(fields)) for column in columns), IntegerRange())
-
-
-def _spelling(column: Column, block: Block) -> Any:
-    """Return a column of a block as Arrow text, in lower case and without a final ".0"."""
-    values = column.values_in(read_fields(block, [column]))
-    return pc.replace_substring_regex(pc.utf8_lower(values.cast(pa.string())), r"\.0$", "")

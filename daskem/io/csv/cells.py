@@ -1,5 +1,6 @@
 """Convert one column's cells, an Arrow array of text, to numbers under either decimal mark."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,12 +17,15 @@ MISSING_NUMBERS = (
 )
 #: What stands for a missing value among levels, where "None" or "?" may well be a level.
 MISSING_LEVELS = "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"
+#: The characters that may stand between a number's whole part and its fraction.
+DECIMAL_MARKS = ".", ","
 #: How text starts that a spreadsheet would run as a formula, or that already looks escaped.
 FORMULA_PATTERN = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 
-_N_PROBED_CELLS = 64  # are tried first, so that a column of another type fails quickly
-_MIN_DISTINCT_INTEGERS = 3  # fewer may be a 0 and a code for missing, among decimals
-_AMOUNT_PATTERN = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"  # such as $5 or 12 kg
+#: Arrow is slow to refuse a whole column of another type, so this many cells are tried first.
+N_PROBED_CELLS = 16
+
+_AMOUNT_PATTERN = r"^[^\pL\d]{0,3}\d[\d.,' \x{a0}\x{202f}]*[^\d]{0,6}$"
 _DATE_PATTERN = r"^\d+\.\d\d?\.\d"
 #: For each decimal mark, the characters that may group thousands.
 _GROUP_MARKS = {".": ",' \xa0\u202f", ",": ".' \xa0\u202f"}
@@ -30,7 +34,8 @@ _GROUP_MARKS = {".": ",' \xa0\u202f", ",": ".' \xa0\u202f"}
 def set_missing_to_null(cells: Any, na_values: Sequence[str]) -> Any:
     """Return the cells with null for `na_values` and the usual spellings of a missing number."""
     missing = pa.array([*MISSING_NUMBERS, *(value.lower() for value in na_values)])
-    return set_null(cells, pc.is_in(pc.ascii_lower(cells), missing))
+    is_missing = pc.is_in(pc.ascii_lower(cells), missing)
+    return set_null(cells, is_missing) if is_missing.true_count else cells
 
 
 def unescape_formulas(cells: Any) -> Any:
@@ -43,7 +48,7 @@ def unescape_formulas(cells: Any) -> Any:
 def parse_integers(cells: Any) -> Any:
     """Return the cells as integers if those spell the very same text, and otherwise None."""
     try:
-        cells.slice(0, _N_PROBED_CELLS).cast(pa.int64())
+        cells.slice(0, N_PROBED_CELLS).cast(pa.int64())
         numbers = cells.cast(pa.int64())
     except pa.ArrowInvalid:
         return None
@@ -53,6 +58,7 @@ def parse_integers(cells: Any) -> Any:
 def parse_booleans(cells: Any) -> Any:
     """Return the cells as booleans if all are such, and otherwise None."""
     try:
+        cells.slice(0, N_PROBED_CELLS).cast(pa.bool_())
         return cells.cast(pa.bool_())
     except pa.ArrowInvalid:
         return None
@@ -60,46 +66,72 @@ def parse_booleans(cells: Any) -> Any:
 
 def parse_floats(cells: Any, decimal: str) -> Any:
     """Return the cells as floats if all are numbers with this decimal mark, and otherwise None."""
-    if decimal == ".":
-        with suppress(pa.ArrowInvalid):
+    number = re.compile(_number_pattern(decimal), re.ASCII | re.IGNORECASE)
+    if not all(map(number.fullmatch, filter(None, cells[:N_PROBED_CELLS].to_pylist()))):
+        return None
+    with suppress(pa.ArrowInvalid):  # most files group no thousands, and need no pattern
+        if decimal == ".":
             return cells.cast(pa.float64())
-    for part in (cells[:_N_PROBED_CELLS], cells):
-        if not pc.all(flag_numbers(part, decimal), min_count=0).as_py():
-            return None
+        if not has_character(cells, "."):
+            return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+    if flag_numbers(cells, decimal).false_count:
+        return None
     text = pc.replace_substring_regex(cells, f"[{_GROUP_MARKS[decimal]}]", "")
     text = pc.replace_substring(text, ",", ".")
     text = pc.replace_substring(text, "−", "-")
     return text.cast(pa.float64())
 
 
+def coerce_to_floats(cells: Any, decimal: str) -> Any:
+    """Return the cells as floats, with infinity for each that is no number under this mark."""
+    numbers = parse_floats(cells, decimal)
+    if numbers is not None:
+        return numbers
+    is_invalid = pc.invert(flag_numbers(cells, decimal)).fill_null(False)
+    return pc.if_else(is_invalid, float("inf"), parse_floats(set_null(cells, is_invalid), decimal))
+
+
 def flag_numbers(cells: Any, decimal: str) -> Any:
     """Return a mask of the cells that are numbers with this decimal mark, grouped or not."""
-    integer = rf"(\d+|[1-9]\d{{0,2}}([{_GROUP_MARKS[decimal]}]\d{{3}})+)"
-    number = rf"^[+−-]?(({integer}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$"
-    return pc.match_substring_regex(cells, number, ignore_case=True)
+    return pc.match_substring_regex(cells, _number_pattern(decimal), ignore_case=True)
+
+
+def flag_amounts(cells: Any) -> Any:
+    """Return a mask of the cells that hold a number with a unit or a fault, such as $5 or 12 kg."""
+    return pc.and_not(
+        pc.match_substring_regex(cells, _AMOUNT_PATTERN),
+        pc.match_substring_regex(cells, _DATE_PATTERN),
+    )
+
+
+def are_spelled_by(cells: Any, floats: Any) -> bool:
+    """Return whether the floats give the cells' text back, as for 1.5 and 2.0 but not for 1.10."""
+    for part in (slice(N_PROBED_CELLS), slice(None)):
+        spelled = floats[part].cast(pa.string())
+        differs = pc.not_equal(spelled, cells[part])
+        if differs.true_count:
+            spelled = spelled.filter(differs)
+            given = pc.ascii_lower(cells[part].filter(differs))
+            with_point = pc.binary_join_element_wise(spelled, ".0", "")
+            if pc.or_(pc.equal(given, spelled), pc.equal(given, with_point)).false_count:
+                return False
+    return True
 
 
 def are_digits(cells: Any) -> bool:
     """Return whether all cells are digits, as in a code that would lose a leading 0 as a number."""
-    return bool(pc.all(pc.ascii_is_decimal(cells)).as_py())
-
-
-def has_points(cells: Any) -> bool:
-    """Return whether any cell holds a point."""
-    return bool(pc.any(pc.match_substring(cells, ".")).as_py())
-
-
-def has_points_among_integers(cells: Any) -> bool:
-    """Return whether cells such as 1.230 stand among several such as 987, as thousands do."""
-    integers = cells.filter(pc.invert(pc.match_substring(cells, ".")))
-    return has_points(cells) and len(pc.unique(integers)) >= _MIN_DISTINCT_INTEGERS
-
-
-def are_damaged_numbers(cells: Any) -> bool:
-    """Return whether text is more likely a column of numbers with faults than a column of words."""
-    is_amount = pc.and_not(
-        pc.match_substring_regex(cells, _AMOUNT_PATTERN),
-        pc.match_substring_regex(cells, _DATE_PATTERN),
+    return not any(
+        pc.ascii_is_decimal(part).false_count for part in (cells[:N_PROBED_CELLS], cells)
     )
-    share = pc.mean(is_amount.cast(pa.int8())).as_py() or 0
-    return share > 0.5 or any(pc.any(flag_numbers(cells, decimal)).as_py() for decimal in ".,")
+
+
+def has_character(cells: Any, character: str) -> bool:
+    """Return whether any cell holds a character."""
+    return bool(pc.match_substring(cells, character).true_count)
+
+
+def _number_pattern(decimal: str) -> str:
+    """Return the pattern of a number with this decimal mark. It covers all that Arrow converts."""
+    integer = rf"(\d+|[1-9]\d{{0,2}}([{_GROUP_MARKS[decimal]}]\d{{3}})+)"
+    finite = rf"({integer}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?"
+    return rf"^[+−-]?({finite}|inf|infinity|nan(\(\w*\))?)$"

@@ -1,208 +1,127 @@
-"""Infer the types of a text file's columns, and convert them, while its blocks go by once."""
+"""Settle the decimal mark of a text file and the types of its columns, from their evidence."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum, auto
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
-from daskem.io.arrow_arrays import set_null
-from daskem.io.csv.cells import (
-    are_damaged_numbers,
-    are_digits,
-    flag_numbers,
-    has_points,
-    has_points_among_integers,
-    parse_booleans,
-    parse_floats,
-    parse_integers,
-    set_missing_to_null,
-    unescape_formulas,
-)
-from daskem.io.csv.options import TextOptions
+from daskem.core.tree import tree_sum
+from daskem.io.csv.evidence import AMBIGUOUS, NEEDS, NOT_DAY, Evidence, Trait
+from daskem.kernels.arrays import Array
 
-# A spreadsheet saves a date without a format as its day number. These are the years 1990 to 2049.
-_DAY_NUMBERS = range(32874, 54789)
-_DATE_NAME = re.compile(r"day|tag|(?!.*to[ _]?date)(.*[ _])?(date|datum|fecha)", re.I)
+_NEEDS_ANY = Trait.NEEDS_POINT | Trait.NEEDS_COMMA
+#: The traits of the numbers whose value depends on the decimal mark.
+MARKED = _NEEDS_ANY | Trait.AMBIGUOUS_POINT | Trait.AMBIGUOUS_COMMA
 
 
-class CellType(Enum):
-    """What the cells of one column are, within one block."""
+class CellType(StrEnum):
+    """What the cells of a column are read as."""
 
-    EMPTY = auto()
     INTEGER = auto()
     DIGITS = auto()  # such as 007, which no integer spells
     FLOAT = auto()
     BOOLEAN = auto()
     TEXT = auto()
+    COERCED = auto()  # floats, with infinity for each cell that is no number
 
 
-@dataclass
-class ColumnEvidence:
-    """What the blocks so far have shown of one column."""
+@dataclass(frozen=True, kw_only=True)
+class ColumnType:
+    """What all the cells of a column have shown."""
 
-    cell_types: set[CellType] = field(default_factory=set)  # never EMPTY
-    has_damaged_numbers: bool = False  # its text looks like numbers with faults
-    lost_spelling: bool = False  # some of its text was taken for numbers or missing values
-    may_be_dates: bool = True  # it is named like a date, and all its values are day numbers
-    describe_first_text: Callable[[], str] | None = None  # lazy, since it reads the file again
-
-    @property
-    def arrow_type(self) -> pa.DataType:
-        """The type that holds the column's values in all blocks."""
-        types = self.cell_types
-        if CellType.TEXT in types or (CellType.DIGITS in types and CellType.FLOAT not in types):
-            return pa.string()
-        if types == {CellType.INTEGER}:
-            return pa.int64()
-        return pa.bool_() if types == {CellType.BOOLEAN} else pa.float64()
-
-    @property
-    def is_dates(self) -> bool:
-        """Whether the column holds a spreadsheet's dates."""
-        return self.may_be_dates and bool(self.cell_types)
-
-    def type_error(self) -> str:
-        """Return the message for a column that some text keeps from being numbers, or else ""."""
-        if self.describe_first_text and (self.has_damaged_numbers or len(self.cell_types) > 1):
-            return self.describe_first_text()
-        return ""
+    cell_type: CellType
+    is_empty: bool = False  # all its cells are missing
+    is_wide: bool = False  # it holds integers, of which float64 might round some
+    is_day_numbers: bool = False  # all its values could be a spreadsheet's recent dates
+    lost_spelling: bool = False  # its values do not give its text back
+    is_damaged: bool = False  # it is text that looks like numbers with faults
+    is_coercible: bool = False  # it is text, and the value of each number in it is certain
 
 
-@dataclass(frozen=True)
-class _TypedCells:
-    """One column of one block, with its type and its converted values."""
-
-    type: CellType
-    values: Any
+def find_proven_decimal(evidence: Evidence) -> str | None:
+    """Return the decimal mark that most columns of numbers need, or None if none needs one."""
+    return _vote(evidence, evidence.n_words == 0)
 
 
-class TypeInference:
-    """Converts the blocks of one file in turn, and adds what they show to each column's `evidence`.
-
-    `describe_cell(field, row, text)` returns the message for a cell that is no number.
-    `earlier_decimal` is the decimal mark that an earlier file proved to have, if any.
-    """
-
-    def __init__(
-        self,
-        options: TextOptions,
-        evidence: defaultdict[str, ColumnEvidence],
-        *,
-        describe_cell: Callable[[str, int, str], str],
-        has_semicolons: bool,
-        earlier_decimal: str | None,
-    ) -> None:
-        self.decimal = options.decimal  # None until a block shows it
-        self._na_values = options.na_values
-        self._text_fields = {name.casefold() for name in options.text}
-        self._evidence = evidence
-        self._describe_cell = describe_cell
-        self._has_semicolons = has_semicolons
-        self._earlier_decimal = earlier_decimal
-        self._n_rows = 0
-
-    def convert(self, block: pa.Table) -> pa.Table:
-        """Return a block of text with each column in the type that its cells allow."""
-        raw = dict(zip(block.column_names, block.combine_chunks().columns, strict=True))
-        typed = {}
-        undecided = {}
-        for name, raw_cells in raw.items():
-            cells = set_missing_to_null(raw_cells, self._na_values)
-            if converted := self._convert_without_decimal(name, cells):
-                typed[name] = converted
-            else:
-                undecided[name] = cells
-        self.decimal = self.decimal or self._find_decimal(undecided.values())
-        for name, cells in undecided.items():
-            typed[name] = self._convert_with_decimal(name, cells)
-
-        columns = {}
-        for name, raw_cells in raw.items():
-            self._add_evidence(name, typed[name], raw_cells)
-            if typed[name].type is CellType.TEXT:  # in which a key such as NA stays as it is
-                columns[name] = unescape_formulas(set_null(raw_cells, pc.equal(raw_cells, "")))
-            else:
-                columns[name] = typed[name].values
-        self._n_rows += len(block)
-        return pa.table(columns)
-
-    def _convert_without_decimal(self, name: str, cells: Any) -> _TypedCells | None:
-        """Convert a column whose type does not depend on the decimal mark, or else return None."""
-        if name.casefold() in self._text_fields:
-            return _TypedCells(CellType.TEXT, cells)
-        if cells.null_count == len(cells):
-            return _TypedCells(CellType.EMPTY, cells)
-        integers = parse_integers(cells)
-        if integers is not None:
-            return _TypedCells(CellType.INTEGER, integers)
-        if are_digits(cells):
-            return _TypedCells(CellType.DIGITS, cells)
-        booleans = parse_booleans(cells)
-        return None if booleans is None else _TypedCells(CellType.BOOLEAN, booleans)
-
-    def _find_decimal(self, columns: Iterable[Any]) -> str | None:
-        """Return the decimal mark that most columns need, or None if they do not show it."""
-        votes = []
-        ambiguous = []  # columns of cells such as 1,234 or 1.234, which suit either mark
-        for cells in columns:
-            marks = [mark for mark in ".," if parse_floats(cells, mark) is not None]
-            if len(marks) == 2:
-                ambiguous.append(cells)
-            else:
-                votes += marks
-        if votes:
-            return "," if votes.count(",") > votes.count(".") else "."
-        if not ambiguous:
-            return None
-        if self._earlier_decimal:
-            return self._earlier_decimal
-        # A point is a decimal mark, unless the file shows signs of grouping thousands with it.
-        may_group = self._has_semicolons or any(map(has_points_among_integers, ambiguous))
-        return "." if any(map(has_points, ambiguous)) and not may_group else None
-
-    def _convert_with_decimal(self, name: str, cells: Any) -> _TypedCells:
-        """Convert a column to floats. If that fails, keep it as text and note the cell at fault."""
-        decimal = self.decimal or "."
-        numbers = parse_floats(cells, decimal)
-        first_ambiguous = -1
-        if numbers is not None and self.decimal is None:
-            first_ambiguous = pc.index(pc.match_substring_regex(cells, "[.,]"), True).as_py()
-        if numbers is not None and first_ambiguous < 0:
-            return _TypedCells(CellType.FLOAT, numbers)
-        evidence = self._evidence[name]
-        evidence.has_damaged_numbers = evidence.has_damaged_numbers or are_damaged_numbers(cells)
-        if evidence.describe_first_text is None:
-            position = first_ambiguous
-            if numbers is None:
-                position = pc.index(flag_numbers(cells, decimal), False).as_py()
-            row = self._n_rows + position
-            text = cells[position].as_py()
-            evidence.describe_first_text = partial(self._describe_cell, name, row, text)
-        return _TypedCells(CellType.TEXT, cells)
-
-    def _add_evidence(self, name: str, typed: _TypedCells, raw_cells: Any) -> None:
-        """Record the type of a block's column, and whether converting it lost any spelling."""
-        evidence = self._evidence[name]
-        if typed.type is not CellType.EMPTY:
-            evidence.cell_types.add(typed.type)
-            if not (_DATE_NAME.fullmatch(name) and _are_day_numbers(typed)):
-                evidence.may_be_dates = False
-        if typed.type in (CellType.FLOAT, CellType.BOOLEAN):
-            evidence.lost_spelling = True
-        elif typed.type is not CellType.TEXT and typed.values.null_count:
-            n_empty = pc.sum(pc.equal(raw_cells, "")).as_py()
-            evidence.lost_spelling |= typed.values.null_count > n_empty
+def guess_decimal(evidence: Evidence, has_semicolons: bool) -> str | None:
+    """Return the likely decimal mark, or None if the columns leave it open."""
+    is_mostly_numbers = 2 * evidence.n_words < evidence.n_values
+    if decimal := find_proven_decimal(evidence) or _vote(evidence, is_mostly_numbers):
+        return decimal
+    is_ambiguous = is_mostly_numbers & evidence.flag(MARKED) & ~evidence.flag(_NEEDS_ANY)
+    if not is_ambiguous.any():  # so the mark matters only to the numbers among words
+        return _vote(evidence, ~is_mostly_numbers)
+    # A point is a decimal mark, unless the file shows signs of grouping thousands with it.
+    has_points = is_ambiguous & evidence.flag(Trait.AMBIGUOUS_POINT)
+    has_whole_numbers = ~np.isnan(evidence.whole_numbers[-1])
+    may_group = has_semicolons or (has_points & has_whole_numbers).any()
+    return "." if has_points.any() and not may_group else None
 
 
-def _are_day_numbers(typed: _TypedCells) -> bool:
-    """Return whether all values are numbers that a spreadsheet would give to recent dates."""
-    if typed.type not in (CellType.INTEGER, CellType.FLOAT):
-        return False
-    extremes = pc.min_max(typed.values).as_py()
-    return bool(_DAY_NUMBERS.start <= extremes["min"] <= extremes["max"] < _DAY_NUMBERS.stop)
+def faulty_traits(decimal: str | None) -> Trait:
+    """Return the traits of the cells that are no numbers under a decimal mark, or without one."""
+    return Trait.WORD | (MARKED if decimal is None else _NEEDS_ANY & ~NEEDS[decimal])
+
+
+def settle_types(evidence_by_decimal: Mapping[str | None, Evidence]) -> list[ColumnType]:
+    """Return the type of each column, given the evidence of the files with each decimal mark."""
+    total = tree_sum(evidence_by_decimal.values())
+    has_faults = np.zeros(len(total.traits), bool)
+    has_other_numbers = np.zeros_like(has_faults)  # than those of days
+    is_respelled = total.flag(Trait.RESPELLED_BY_FLOAT)
+    is_uncertain = np.zeros_like(has_faults)
+    for decimal, evidence in evidence_by_decimal.items():
+        has_faults |= evidence.flag(faulty_traits(decimal))
+        has_other_numbers |= evidence.flag(NOT_DAY[decimal or "."])
+        if decimal == ",":
+            is_respelled |= evidence.flag(AMBIGUOUS["."])
+        elif decimal is None:
+            is_uncertain |= evidence.flag(MARKED)
+    has_numbers = total.n_words < total.n_values
+    resembles_numbers = has_numbers | (2 * total.n_amounts > total.n_values)
+
+    def settle(j: int) -> ColumnType:
+        """Return the narrowest type that holds all cells of the column at this position."""
+        traits = Trait(int(total.traits[j]))
+        spells_missing = Trait.SPELLED_MISSING in traits
+        if Trait.KEPT_AS_TEXT in traits:
+            return ColumnType(cell_type=CellType.TEXT)
+        if not total.n_values[j]:
+            return ColumnType(cell_type=CellType.FLOAT, is_empty=True, lost_spelling=spells_missing)
+        if Trait.NOT_INTEGER not in traits:
+            return ColumnType(
+                cell_type=CellType.INTEGER,
+                is_wide=Trait.WIDE_INTEGER in traits,
+                is_day_numbers=not has_other_numbers[j],
+                lost_spelling=spells_missing,
+            )
+        if Trait.NOT_DIGITS not in traits:
+            return ColumnType(cell_type=CellType.DIGITS, is_wide=True, lost_spelling=spells_missing)
+        if Trait.NOT_BOOLEAN not in traits:
+            lost_spelling = spells_missing or bool(has_numbers[j])
+            return ColumnType(cell_type=CellType.BOOLEAN, lost_spelling=lost_spelling)
+        if not has_faults[j]:
+            return ColumnType(
+                cell_type=CellType.FLOAT,
+                is_day_numbers=not has_other_numbers[j],
+                lost_spelling=spells_missing or bool(is_respelled[j]),
+            )
+        return ColumnType(
+            cell_type=CellType.TEXT,
+            is_damaged=bool(resembles_numbers[j]),
+            is_coercible=not is_uncertain[j],
+        )
+
+    return [settle(j) for j in range(len(total.traits))]
+
+
+def _vote(evidence: Evidence, is_voter: Array) -> str | None:
+    """Return the decimal mark that more of some columns need, or None if none needs just one."""
+    needs_point = evidence.flag(Trait.NEEDS_POINT)
+    needs_comma = evidence.flag(Trait.NEEDS_COMMA)
+    n_points = (is_voter & needs_point & ~needs_comma).sum()
+    n_commas = (is_voter & needs_comma & ~needs_point).sum()
+    if n_commas > n_points:
+        return ","
+    return "." if n_points else None

@@ -34,4 +34,5 @@ class TextOptions:
             encoding = codecs.lookup(options.encoding).name
         except LookupError:
             raise ArgumentError(f"There is no encoding {options.encoding!r}. Try cp1252.") from None
+        encoding = encoding.removesuffix("-sig")  # a byte-order mark is dropped in any case
         return replace(options, separator=separator, encoding=encoding)

@@ -1,203 +1,242 @@
-"""Open text files as one table. The client parses them once, into blocks of Arrow arrays."""
+"""Open text files as one table, whose blocks the workers parse on demand."""
 
-import csv
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from daskem.errors import DataError, format_list
-from daskem.inputs.stores.file_versions import FileVersion
-from daskem.io.columns import Block, Column, Fields
+from daskem.core.tree import tree_sum
+from daskem.engine.item_maps import map_items
+from daskem.errors import DataError, InputWarning, format_list
+from daskem.io.columns import Column
+from daskem.io.csv.blocks import TextField
 from daskem.io.csv.cells import MISSING_LEVELS
-from daskem.io.csv.inference import CellType, ColumnEvidence, TypeInference
-from daskem.io.csv.layout import TextLayout, find_layout
+from daskem.io.csv.evidence import Evidence
+from daskem.io.csv.inference import (
+    CellType,
+    ColumnType,
+    find_proven_decimal,
+    guess_decimal,
+    settle_types,
+)
+from daskem.io.csv.layout.table import TextLayout
+from daskem.io.csv.loading import load_on_client
 from daskem.io.csv.options import TextOptions
-from daskem.io.csv.spool import Spool, SpooledTable
-from daskem.io.csv.text_file import TextFile
+from daskem.io.csv.scan.faults import FaultSearch, plan_fault_searches
+from daskem.io.csv.scan.files import ScannedFile, scan_files
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
-from daskem.io.summary_rows.search import find_summary_rows
+from daskem.io.summary_rows.search import describe_summary_rows
 
 # What pandas and R call an index without a name, also when they write it a second time.
 _UNNAMED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")
+# A column of day numbers counts as dates only under such a name.
+_DATE_NAME = re.compile(r"day|tag|(?!.*to[ _]?date)(.*[ _])?(date|datum|fecha)", re.I)
+_MAX_WARNINGS = 10  # about single files, so that a folder of many parts does not flood the log
+_ARROW_TYPES = {
+    CellType.INTEGER: pa.int64(),
+    CellType.FLOAT: pa.float64(),
+    CellType.BOOLEAN: pa.bool_(),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ParsedBlock:
-    """A block of parsed rows. Its columns get the types that all blocks share when it is read."""
+class _Part:
+    """One of a table's files, with its place among the others."""
 
-    table: pa.Table | SpooledTable
-    n_rows: int
-    label: str
-    types: dict[str, pa.DataType]  # one dict for all blocks, filled in when all have been seen
-
-    def read(self, fields: Sequence[str]) -> Fields:
-        """Return the values of these fields."""
-        table = self.table.select(fields)
-        return {name: table[name].cast(self.types[name], safe=False) for name in fields}
+    scanned: ScannedFile
+    #: Where each of the table's columns is in this file, if the file has another order.
+    positions: Sequence[int] | None
+    evidence: Evidence  # in the table's order of columns
+    decimal: str | None  # None if nothing shows it
 
 
 def open_csv(paths: Sequence[FilePath], label: str, options: TextOptions) -> FileTable:
-    """Parse text files that have the same columns, and return their rows as one table."""
-    files = _open_text_files(paths, options)
+    """Scan text files that have the same columns, and return their rows as one table."""
+    loaded = load_on_client(paths, label, options.encoding)
+    is_tiny = loaded is not None
+    files = scan_files(loaded or paths, options, is_tiny)
     if not files:
         raise DataError(f"{label} is empty. It needs rows of numbers.")
-    blocks_by_file, evidence = _parse(files)
-    for file, blocks in zip(files, blocks_by_file, strict=True):
-        read_tables = partial(_parsed_tables, blocks, file.fields)
-        file.summary_rows = find_summary_rows(read_tables, file.path.label)
-    if any(file.summary_rows for file in files):  # their cells may have changed a column's type
-        blocks_by_file, evidence = _parse(files)
-    for file in files:
-        file.warn_of_skipped_lines()
+    layout = files[0].layout
+    for name in options.text:
+        if not layout.find_columns(name):
+            raise DataError(
+                f"{files[0].file.label} has no column {name!r} to keep as text. Check its name."
+            )
+    parts = _with_shared_decimals(_match_files(files, options.decimal))
+    types = settle_types(_evidence_by_decimal(parts))
+    type_errors = _describe_faults(parts, types, is_tiny)
+    _warn_of_skipped_lines(files, label, options)
+    blocks = [
+        block
+        for part in parts
+        for block in part.scanned.blocks(range(part.scanned.n_rows), part.decimal, part.positions)
+    ]
     return FileTable(
         label=label,
-        all_columns=tuple(_describe_columns(files[0], evidence)),
-        blocks=list(chain(*blocks_by_file)),
-        has_names=files[0].layout.names is not None,
-        reparse=_Reparser(files),
+        all_columns=tuple(_describe_columns(layout, types, type_errors, options.na_values)),
+        blocks=blocks,
+        has_names=layout.names is not None,
         has_empty_rows=any(file.n_empty_rows for file in files),
     )
 
 
-class _Reparser:
-    """Parses files again with some fields kept as text, once for each choice of fields."""
-
-    def __init__(self, files: Sequence[TextFile]) -> None:
-        self._files = files
-        self._blocks: dict[tuple[str, ...], Sequence[Block]] = {}
-
-    def __call__(self, fields: tuple[str, ...]) -> Sequence[Block]:
-        """Return the files' blocks with these fields as text, parsing them on the first call."""
-        if fields not in self._blocks:
-            options = self._files[0].options
-            options = replace(options, text=[*options.text, *fields])
-            blocks_by_file, _ = _parse([replace(file, options=options) for file in self._files])
-            for file in self._files:
-                file.version.check()
-            self._blocks[fields] = list(chain(*blocks_by_file))
-        return self._blocks[fields]
-
-
-def _open_text_files(paths: Sequence[FilePath], options: TextOptions) -> list[TextFile]:
-    """Find each file's layout. Empty files, which Spark and Hadoop may write, are left out."""
-    files: list[TextFile] = []
-    for path in paths:
-        with _text_errors(path, options.encoding):
-            layout = find_layout(path, options)
-        if layout is None:
-            continue
-        version = FileVersion.of(path.fs, path.path, path.label)
-        fields = _field_names(layout)
-        if files:
-            fields = _match_fields(fields, path, files[0])
-        files.append(
-            TextFile(path=path, options=options, layout=layout, version=version, fields=fields)
-        )
-    return files
-
-
-def _field_names(layout: TextLayout) -> list[str]:
-    """Return a distinct name for each column: its heading, or else one such as "column 3"."""
-    names = layout.names or [""] * layout.width
-    first_position = {name: j for j, name in reversed(list(enumerate(names)))}
-    return [
-        name if name and first_position[name] == j else f"column {j + 1}"
-        for j, name in enumerate(names)
-    ]
-
-
-def _match_fields(fields: Sequence[str], path: FilePath, first: TextFile) -> list[str]:
-    """Return a file's fields in the letter case of the first file's. Raise if they differ."""
-    by_folded_name = {name.casefold(): name for name in first.fields}
-    known = set(first.fields)
-    matched = [
-        name if name in known else by_folded_name.get(name.casefold(), name) for name in fields
-    ]
-    if differing := set(matched) ^ known:
-        raise DataError(
-            f"{path} and {first.path} differ in the columns {format_list(sorted(differing))}. "
-            "Give all files the same."
-        )
-    return matched
-
-
-def _parse(
-    files: Sequence[TextFile],
-) -> tuple[list[list[_ParsedBlock]], Mapping[str, ColumnEvidence]]:
-    """Return the parsed blocks of each file, and what they showed of each column."""
-    evidence = defaultdict[str, ColumnEvidence](ColumnEvidence)
-    spool = Spool()
-    types: dict[str, pa.DataType] = {}
-    decimals: dict[str, str | None] = {}  # the last decimal mark that went with each separator
-    blocks_by_file = []
+def _match_files(files: Sequence[ScannedFile], decimal: str | None) -> list[_Part]:
+    """Line up each file's columns with the first file's, and give it the decimal mark it proves."""
+    first, *others = files
+    # Dask and `split` can write a header into the first part only.
+    shares_header = all(
+        file.layout.names is None and file.layout.width == first.layout.width for file in others
+    )
+    parts = []
     for file in files:
-        separator = file.layout.separator
-        inference = TypeInference(
-            replace(file.options, text=_fields_to_keep_as_text(file)),
-            evidence,
-            describe_cell=file.describe_cell,
-            has_semicolons=separator == ";" and file.layout.width > 1,
-            earlier_decimal=decimals.get(separator),
+        is_alike = (file.layout.names, file.layout.width) == (
+            first.layout.names,
+            first.layout.width,
         )
-        label = file.path.label
-        with _text_errors(file.path, file.options.encoding):
-            blocks = [
-                _ParsedBlock(table=spool.keep(table), n_rows=len(table), label=label, types=types)
-                for table in map(inference.convert, file.blocks())
-            ]
-        blocks_by_file.append(blocks)
-        decimals[separator] = inference.decimal or decimals.get(separator)
-    types |= {name: column.arrow_type for name, column in evidence.items()}
-    return blocks_by_file, evidence
+        positions = None if is_alike or shares_header else _match_columns(file, first)
+        evidence = file.total.evidence if positions is None else file.total.evidence.take(positions)
+        evidence = evidence.with_text_columns(first.text_positions)
+        own_decimal = decimal or find_proven_decimal(evidence)
+        parts.append(
+            _Part(scanned=file, positions=positions, evidence=evidence, decimal=own_decimal)
+        )
+    return parts
 
 
-def _fields_to_keep_as_text(file: TextFile) -> list[str]:
-    """Return the fields that the option `text` names, by position in a file without a header."""
-    names = list(file.options.text)
-    if file.layout.names is None:
-        by_position = {str(j): name for j, name in enumerate(file.fields)}
-        names = [by_position.get(name, name) for name in names]
-    if absent := set(map(str.casefold, names)) - set(map(str.casefold, file.fields)):
+def _match_columns(file: ScannedFile, first: ScannedFile) -> list[int]:
+    """Return where the first file's columns are in another, in any letter case. Raise if not."""
+    wanted = first.layout.distinct_names
+    by_folded_name = {name.casefold(): name for name in wanted}
+    known = set(wanted)
+    names = [
+        name if name in known else by_folded_name.get(name.casefold(), name)
+        for name in file.layout.distinct_names
+    ]
+    repeated = {name for name, count in Counter(names).items() if count > 1}
+    if differing := (set(names) ^ known) | repeated:
         raise DataError(
-            f"{file.path} has no column {min(absent)!r} to keep as text. Check its name."
+            f"{file.file.label} and {first.file.label} differ in the columns "
+            f"{format_list(sorted(differing))}. Give all files the same."
         )
-    return names
+    positions = {name: j for j, name in enumerate(names)}
+    return [positions[name] for name in wanted]
 
 
-def _parsed_tables(blocks: Sequence[_ParsedBlock], fields: Sequence[str]) -> Iterator[pa.Table]:
-    """Yield each block as it was parsed, when each column still had the type of its own cells."""
-    return (block.table.select(fields) for block in blocks)
+def _with_shared_decimals(parts: Sequence[_Part]) -> list[_Part]:
+    """Give each part that proves no decimal mark the one that all with its separator suggest."""
+    decimals = {}
+    for separator in {part.scanned.layout.separator for part in parts if not part.decimal}:
+        alike = [part for part in parts if part.scanned.layout.separator == separator]
+        proven = {part.decimal for part in alike} - {None}
+        evidence = tree_sum(part.evidence for part in alike)
+        has_semicolons = alike[0].scanned.layout.has_semicolons
+        decimals[separator] = (
+            proven.pop() if len(proven) == 1 else guess_decimal(evidence, has_semicolons)
+        )
+    return [
+        part if part.decimal else replace(part, decimal=decimals[part.scanned.layout.separator])
+        for part in parts
+    ]
 
 
-def _describe_columns(file: TextFile, evidence: Mapping[str, ColumnEvidence]) -> list[Column]:
+def _evidence_by_decimal(parts: Sequence[_Part]) -> dict[str | None, Evidence]:
+    """Add up the evidence of the parts that have the same decimal mark."""
+    grouped = defaultdict[str | None, list[Evidence]](list)
+    for part in parts:
+        grouped[part.decimal].append(part.evidence)
+    return {decimal: tree_sum(evidence) for decimal, evidence in grouped.items()}
+
+
+def _describe_faults(
+    parts: Sequence[_Part], types: Sequence[ColumnType], is_tiny: bool
+) -> dict[int, str]:
+    """Return the message for each damaged column of numbers, by its position."""
+    damaged = {j for j, column in enumerate(types) if column.is_damaged}
+    searches = []
+    for part in parts:
+        if not damaged:
+            break
+        positions = {j: part.positions[j] if part.positions else j for j in damaged}
+        for search in plan_fault_searches(part.scanned, part.decimal, positions):
+            searches.append(search)
+            damaged -= search.columns.keys()
+    found = map_items(FaultSearch.describe_faults, searches, label="faults", is_tiny=is_tiny)
+    return {j: message for messages in found for j, message in messages.items()}
+
+
+def _warn_of_skipped_lines(files: Sequence[ScannedFile], label: str, options: TextOptions) -> None:
+    """Warn of skipped titles, summaries and blank rows, and of absent headers."""
+    messages = [message for file in files if (message := _describe_skipped_lines(file))]
+    if len(messages) > _MAX_WARNINGS:
+        n_more = len(messages) - _MAX_WARNINGS
+        messages[_MAX_WARNINGS:] = [
+            f"In {n_more:,} more files of {label}, skipping such lines too."
+        ]
+    without_header = [file for file in files if file.layout.names is None]
+    if without_header and options.header is None:
+        first, *others = without_header
+        line = first.layout.n_lines_above_rows + 1
+        message = f"{first.file.label} has no header: line {line} is its first row."
+        messages.append(f"{message} Nor have {len(others):,} more files." if others else message)
+    for message in messages:
+        warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _describe_skipped_lines(file: ScannedFile) -> str:
+    """Return the warning about a file's titles, summaries and blank rows, or "" if it has none."""
+    skipped = []
+    if file.layout.n_title_lines > 0:
+        skipped.append(f"the {file.layout.n_title_lines} lines above its table")
+    if file.summary_rows:
+        skipped.append(describe_summary_rows(file.summary_rows))
+    n_blank = file.total.n_blank_lines + file.total.n_empty_rows - len(file.summary_rows)
+    if n_blank > 0:
+        skipped.append(f"{n_blank:,} blank rows" if n_blank > 1 else "1 blank row")
+    if not skipped:
+        return ""
+    message = f"In {file.file.label}, skipping {' and '.join(skipped)}."
+    if file.n_empty_rows:
+        message += " A skipped row of cells among the data keeps its place, with label -1."
+    return message
+
+
+def _describe_columns(
+    layout: TextLayout,
+    types: Sequence[ColumnType],
+    type_errors: Mapping[int, str],
+    na_values: Sequence[str],
+) -> list[Column]:
     """Return the columns of the table, in the order and with the headings of one of its files."""
-    headings = file.layout.names
-    missing_texts = (*MISSING_LEVELS, *file.options.na_values)
+    headings = layout.names
     columns: list[Column] = []
-    for j, field in enumerate(file.fields):
-        cell_types = evidence[field].cell_types
+    for j, (distinct_name, column_type) in enumerate(
+        zip(layout.distinct_names, types, strict=True)
+    ):
         heading = headings[j] if headings else ""
-        if not heading and not cell_types:  # left by a separator at the end of each line
+        if not heading and column_type.is_empty:  # left by a separator at the end of each line
             continue
         # pandas and R give the levels of an index the first columns, and no headings.
         is_unnamed = _UNNAMED_INDEX.fullmatch(heading) or (headings and not any(headings[: j + 1]))
-        is_index = is_unnamed and CellType.FLOAT not in cell_types
+        has_floats = column_type.cell_type is CellType.FLOAT and not column_type.is_empty
+        is_index = is_unnamed and not has_floats
         if not headings:
             name = str(len(columns))
         elif not heading and is_index and j == 0:
             name = "index"
         else:
-            name = heading or field
-        column = replace(_typed_column(name, field, evidence[field]), missing_texts=missing_texts)
-        if evidence[field].is_dates:
+            name = heading or distinct_name
+        column = replace(
+            _typed_column(name, j, column_type),
+            missing_texts=(*MISSING_LEVELS, *na_values),
+            type_error=type_errors.get(j, ""),
+        )
+        if column_type.is_day_numbers and _DATE_NAME.fullmatch(distinct_name):
             column = replace(column, exclusion_reason="dates")
         elif is_index:
             column = replace(column, exclusion_reason="an unnamed index")
@@ -205,39 +244,19 @@ def _describe_columns(file: TextFile, evidence: Mapping[str, ColumnEvidence]) ->
     return columns
 
 
-def _typed_column(name: str, field: str, evidence: ColumnEvidence) -> Column:
-    """Return a column of numbers or of text, as the evidence of all its blocks says."""
-    if evidence.arrow_type != pa.string():
-        return Column(
-            name=name,
-            field=field,
-            stored_type=str(evidence.arrow_type),
-            dtype=np.dtype(np.float64),
-            may_be_wide=evidence.arrow_type == pa.int64(),
-            lost_spelling=evidence.lost_spelling,
-        )
-    is_digits = CellType.TEXT not in evidence.cell_types
+def _typed_column(name: str, position: int, column_type: ColumnType) -> Column:
+    """Return the column of numbers or of text at a position."""
+    arrow_type = _ARROW_TYPES.get(column_type.cell_type)
+    coerced_field = TextField(position, CellType.COERCED).name
     return Column(
         name=name,
-        field=field,
-        stored_type="text",
-        dtype=None,
-        is_numeric_text=is_digits,
-        may_be_wide=is_digits,
-        lost_spelling=evidence.lost_spelling,
-        type_error=evidence.type_error(),
+        field=TextField(position, column_type.cell_type).name,
+        spelled_field=TextField(position, CellType.TEXT).name,
+        coerced_field=coerced_field if column_type.is_coercible else "",
+        stored_type=str(arrow_type or "text"),
+        dtype=np.dtype(np.float64) if arrow_type else None,
+        arrow_type=arrow_type or pa.string(),
+        is_numeric_text=column_type.cell_type is CellType.DIGITS,
+        may_be_wide=column_type.is_wide,
+        lost_spelling=column_type.lost_spelling,
     )
-
-
-@contextmanager
-def _text_errors(path: FilePath, encoding: str) -> Iterator[None]:
-    """Turn the errors of decoding and of Python's CSV parser into ones that give a remedy."""
-    try:
-        yield
-    except UnicodeError:
-        raise DataError(
-            f"{path} is not {encoding} text. Save it as 'CSV UTF-8', or name its "
-            "--encoding, such as cp1252 or utf-16."
-        ) from None
-    except csv.Error as error:
-        raise DataError(f"{path} is no table ({error}). Check that its quotes close.") from None

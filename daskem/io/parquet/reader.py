@@ -169,7 +169,7 @@ def _without_summary_rows(table: FileTable) -> FileTable:
     (block,) = table.blocks
     assert isinstance(block, RowGroups)
     cells = pa.table(block.read([column.field for column in columns]))
-    rows = find_summary_rows(lambda: [cells], table.label)
+    rows = find_summary_rows(cells, table.label)
     if not rows:
         return table
     warn_of_summary_rows(rows, table.label)

@@ -4,7 +4,8 @@ A run of rows is described by its moments, (4, d): each column's count of values
 of their squares, and the count of those other than 0. The moments of runs add and subtract.
 """
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -37,7 +38,7 @@ class PossibleSummary:
     @property
     def moments(self) -> Array:
         """The moments of this row alone, (4, d)."""
-        return _moments(self.values[None])
+        return moments_of(self.values[None])
 
     @property
     def n_values(self) -> int:
@@ -57,26 +58,25 @@ def to_floats(table: pa.Table) -> Array:
 
 
 def measure_candidates(
-    tables: Iterable[pa.Table], names: RowNames
-) -> tuple[list[PossibleSummary], Array]:
-    """Return a candidate for each of the named rows, in order, and the moments of all rows."""
-    rows = np.array(sorted(names))
-    candidates = []
-    total: Any = 0
-    first_row = 0
+    tables: Iterable[pa.Table], rows: Sequence[int], *, first_row: int, above: Array
+) -> Iterator[PossibleSummary]:
+    """Yield a candidate without a name for each of these ascending rows, and read no further.
+
+    The tables start at `first_row`, and `above` has the moments of all rows before that.
+    """
     for table in tables:
         numbers = to_floats(table)
+        end_row = first_row + len(table)
         start = 0
-        for row in rows[(first_row <= rows) & (rows < first_row + len(table))].tolist():
+        for row in rows[bisect_left(rows, first_row) : bisect_left(rows, end_row)]:
             stop = row - first_row
-            total = total + _moments(numbers[start:stop])
-            candidates.append(
-                PossibleSummary(row, names[row], values=numbers[stop].copy(), above=total)
-            )
+            above = above + moments_of(numbers[start:stop])
+            yield PossibleSummary(row, "", values=numbers[stop].copy(), above=above)
             start = stop
-        total = total + _moments(numbers[start:])
-        first_row += len(table)
-    return candidates, total
+        if end_row > rows[-1]:
+            return
+        above = above + moments_of(numbers[start:])
+        first_row = end_row
 
 
 def upside_down(candidates: Sequence[PossibleSummary], total: Array) -> list[PossibleSummary]:
@@ -130,7 +130,7 @@ def is_sized_like_total(candidate: PossibleSummary) -> bool:
     return bool(2 * n_large >= max(candidate.n_values, 1))
 
 
-def _moments(numbers: Array) -> Array:
+def moments_of(numbers: Array) -> Array:
     """Return the moments, (4, d), of some rows, (n, d), in which NaN is skipped."""
     is_present = ~np.isnan(numbers)
     values = np.where(is_present, numbers, 0)

@@ -1,9 +1,10 @@
 """Find a table's summary rows: first candidates by their names, and then by their numbers."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,16 @@ from daskem.errors import DataError, InputWarning
 from daskem.io.arrow_arrays import is_text_type
 from daskem.io.summary_rows.arithmetic import (
     MAX_FOOTER_ROWS,
+    PossibleSummary,
     RowNames,
     confirm_candidates,
     is_sized_like_total,
     measure_candidates,
+    moments_of,
     to_floats,
     upside_down,
 )
+from daskem.kernels.arrays import Array
 
 _SUM_WORDS = (
     r"(sub|grand)?-?tota(l|ls|le|les|al|lt|ux)|sums?|\pL*summe|somme|suma|soma|summa|razem|celkem"
@@ -40,40 +44,155 @@ _STATISTIC_NAME = r"(?i)^\PL*(median|min|max|minimum|maximum|std|sd|stdev|var|co
 _MIN_ROWS = 3  # two rows of data, and their summary
 _N_TRIAL_CANDIDATES = 40  # suffice to show whether a name is just a level, such as "Average"
 _MAX_CANDIDATES = 200_000  # in one column. Past them, only its end is searched, to bound memory
+#: One name more than a trial takes shows whether a column has others.
+MAX_FIRST_NAMES = _N_TRIAL_CANDIDATES + 1
 
 
-def find_summary_rows(read: Callable[[], Iterable[pa.Table]], label: str) -> RowNames:
-    """Return the summary rows of a table, in order. Each call of `read` yields all its blocks."""
-    candidates_by_column = defaultdict[str, RowNames](dict)
-    footnotes: RowNames = {}  # rows that belong to a summary, if there is one above them
-    n_rows = 0
-    for table in read():
-        for column, cells in _text_columns(table):
-            has_room = len(candidates_by_column[column]) <= _MAX_CANDIDATES
-            search = _matching_rows if has_room else _matching_last_rows
-            candidates_by_column[column] |= search(cells, _SUMMARY_NAME, n_rows)
-            footnotes |= _matching_last_rows(cells, _STATISTIC_NAME, n_rows)
-        footnotes |= _last_rows_without_numbers(table, n_rows)
-        n_rows += len(table)
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """Consecutive rows of a table, with what saves the search from reading most of them."""
+
+    first_row: int
+    end_row: int
+    moments: Array  # (4, d)
+    #: By the position of a column: its `first_summary_names`, with the table's numbers of rows.
+    first_names: Mapping[int, RowNames]
+    read: Callable[[], Iterable[pa.Table]]  # yields its rows
+
+
+def find_summary_rows(table: pa.Table, label: str) -> RowNames:
+    """Return the summary rows of a table in memory, in order."""
+    section = Section(
+        first_row=0,
+        end_row=len(table),
+        moments=moments_of(to_floats(table)),
+        first_names={j: first_summary_names(cells) for j, cells in _text_columns(table)},
+        read=lambda: [table],
+    )
+    return search_sections([section], table.slice(max(len(table) - MAX_FOOTER_ROWS, 0)), label)
+
+
+def first_summary_names(cells: Any) -> RowNames:
+    """Return the first cells that are named like summaries: enough for a trial, and one more."""
+    return _matching_rows(cells, _SUMMARY_NAME, first_row=0, limit=MAX_FIRST_NAMES)
+
+
+def search_sections(sections: Sequence[Section], footer: pa.Table, label: str) -> RowNames:
+    """Return the summary rows of the table that these sections make up, in order.
+
+    `footer` has the table's last `MAX_FOOTER_ROWS` rows. A section is read only if a row in it is
+    named like a summary.
+    """
+    n_rows = sections[-1].end_row
     if n_rows < _MIN_ROWS:
         return {}
+    table = _SearchedTable(sections, footer, label)
+    columns = sorted({j for each in sections for j, names in each.first_names.items() if names})
+    trials = [table.trial_names(column) for column in columns]
+    table.measure({row for trial in trials for row in trial})  # in one read for all columns
 
-    def verify(candidates: RowNames) -> RowNames:
-        """Read the table, and return the summaries among these rows and the last one."""
-        return _verify(read(), {n_rows - 1: ""} | candidates, label)
-
-    summaries: RowNames = {}
-    for candidates in list(filter(None, candidates_by_column.values())) or [{}]:
-        trial = dict(islice(candidates.items(), _N_TRIAL_CANDIDATES))
-        trial |= {row: name for row, name in candidates.items() if row >= n_rows - MAX_FOOTER_ROWS}
-        verified = verify(trial)
-        if len(trial) < len(candidates) and 2 * len(verified) > len(trial):
-            verified = verify(candidates)
+    summaries = {} if columns else table.verify({})
+    for column, trial in zip(columns, trials, strict=True):
+        verified = table.verify(trial)
+        has_more_names = any(row not in trial for row in table.first_names(column))
+        if has_more_names and 2 * len(verified) > len(trial):
+            verified = table.verify(table.all_names(column))
         summaries |= verified
-    rows_below = range(max(summaries, default=n_rows) + 1, n_rows)
+    if not summaries:
+        return {}
+    footnotes = table.footnotes()
+    rows_below = range(max(summaries) + 1, n_rows)
     if all(row in footnotes for row in rows_below):
         summaries |= {row: footnotes[row] for row in rows_below}
     return dict(sorted(summaries.items()))
+
+
+class _SearchedTable:
+    """A table in sections, which measures each of its candidates once."""
+
+    def __init__(self, sections: Sequence[Section], footer: pa.Table, label: str) -> None:
+        self._sections = sections
+        self._footer = footer
+        self._label = label
+        self._n_rows = sections[-1].end_row
+        self._footer_row = self._n_rows - len(footer)
+        self._total = np.sum([section.moments for section in sections], axis=0)
+        self._measured: dict[int, PossibleSummary] = {}
+
+    def first_names(self, column: int) -> RowNames:
+        """Return the `first_summary_names` of a whole column."""
+        items = (section.first_names.get(column, {}).items() for section in self._sections)
+        return dict(islice(chain.from_iterable(items), MAX_FIRST_NAMES))
+
+    def trial_names(self, column: int) -> RowNames:
+        """Return the cells of a column that are named like summaries, at its top and its end."""
+        first = dict(islice(self.first_names(column).items(), _N_TRIAL_CANDIDATES))
+        return first | self._footer_names(column)
+
+    def all_names(self, column: int) -> RowNames:
+        """Read a column, and return the cells that are named like summaries."""
+        names: RowNames = {}
+        for section in self._sections:
+            if not section.first_names.get(column):
+                continue
+            first_row = section.first_row
+            for table in section.read():
+                room = _MAX_CANDIDATES - len(names)
+                names |= _matching_rows(table[column], _SUMMARY_NAME, first_row, limit=room)
+                first_row += len(table)
+        return names | self._footer_names(column)
+
+    def footnotes(self) -> RowNames:
+        """Return the last rows that belong to a summary, if there is one above them."""
+        footnotes: RowNames = {}
+        for _, cells in _text_columns(self._footer):
+            footnotes |= _matching_rows(cells, _STATISTIC_NAME, self._footer_row)
+        without_numbers = np.flatnonzero(np.isnan(to_floats(self._footer)).all(axis=1))
+        return footnotes | dict.fromkeys((without_numbers + self._footer_row).tolist(), "")
+
+    def verify(self, names: RowNames) -> RowNames:
+        """Return those of the named rows and the last one that summarize others.
+
+        Raise if the last row is named and sized like a total, but holds other sums.
+        """
+        names = {self._n_rows - 1: ""} | names
+        self.measure(names)
+        candidates = [replace(self._measured[row], name=names[row]) for row in sorted(names)]
+        last = candidates[-1]
+        summaries = confirm_candidates(candidates, last_row=last.row)
+        summaries |= confirm_candidates(upside_down(candidates, self._total), last_row=None)
+        if last.row not in summaries and is_sized_like_total(last) and _is_total_name(last.name):
+            raise DataError(
+                f"The last row of {self._label} is named {last.name!r} and is as large as a total, "
+                "but does not hold the sums of the rows above it. Remove it or, if it is data, "
+                "rename it."
+            )
+        return summaries
+
+    def measure(self, rows: Iterable[int]) -> None:
+        """Find the values of these rows and the moments above them, unless they are known."""
+        new_rows = sorted(set(rows) - self._measured.keys())
+        n_above_footer = bisect_left(new_rows, self._footer_row)
+        candidates: list[PossibleSummary] = []
+        above = np.zeros_like(self._total)
+        for section in self._sections:
+            start = bisect_left(new_rows, section.first_row, hi=n_above_footer)
+            stop = bisect_left(new_rows, section.end_row, hi=n_above_footer)
+            if start < stop:
+                candidates += measure_candidates(
+                    section.read(), new_rows[start:stop], first_row=section.first_row, above=above
+                )
+            above = above + section.moments
+        if footer_rows := new_rows[n_above_footer:]:
+            above = self._total - moments_of(to_floats(self._footer))
+            candidates += measure_candidates(
+                [self._footer], footer_rows, first_row=self._footer_row, above=above
+            )
+        self._measured |= {candidate.row: candidate for candidate in candidates}
+
+    def _footer_names(self, column: int) -> RowNames:
+        """Return those of a column's last cells that are named like summaries."""
+        return _matching_rows(self._footer[column], _SUMMARY_NAME, self._footer_row)
 
 
 def without_summary_rows(X: Any) -> tuple[Any, bool]:
@@ -112,49 +231,21 @@ def _find_in_frame(frame: pd.DataFrame) -> RowNames:
         for _, column in frame.select_dtypes("number").items()
     ]
     table = pa.table({str(j): column for j, column in enumerate(names + numbers)})
-    return find_summary_rows(lambda: [table], "X")
+    return find_summary_rows(table, "X")
 
 
-def _verify(tables: Iterable[pa.Table], names: RowNames, label: str) -> RowNames:
-    """Return those of the named rows that summarize others. `names` must include the last row.
-
-    Raise if the last row is named and sized like a total, but holds other sums.
-    """
-    candidates, total = measure_candidates(tables, names)
-    last = candidates[-1]
-    summaries = confirm_candidates(candidates, last_row=last.row)
-    summaries |= confirm_candidates(upside_down(candidates, total), last_row=None)
-    is_named_total = pc.match_substring_regex(pa.scalar(last.name), _TOTAL_NAME).as_py()
-    if last.row not in summaries and is_named_total and is_sized_like_total(last):
-        raise DataError(
-            f"The last row of {label} is named {last.name!r} and is as large as a total, but does "
-            "not hold the sums of the rows above it. Remove it or, if it is data, rename it."
-        )
-    return summaries
+def _is_total_name(name: str) -> bool:
+    """Return whether a name is just a word for a total."""
+    return bool(pc.match_substring_regex(pa.scalar(name), _TOTAL_NAME).as_py())
 
 
-def _text_columns(table: pa.Table) -> Iterator[tuple[str, Any]]:
-    """Yield the name and the cells of each column of text."""
-    for name, cells in zip(table.column_names, table.columns, strict=True):
-        if is_text_type(cells.type):
-            yield name, cells
+def _text_columns(table: pa.Table) -> Iterator[tuple[int, Any]]:
+    """Yield the position and the cells of each column of text."""
+    return ((j, cells) for j, cells in enumerate(table.columns) if is_text_type(cells.type))
 
 
-def _matching_rows(cells: Any, pattern: str, first_row: int) -> RowNames:
-    """Return the cells that match a pattern, by their row numbers counted from `first_row`."""
+def _matching_rows(cells: Any, pattern: str, first_row: int, limit: int | None = None) -> RowNames:
+    """Return up to `limit` cells that match a pattern, by their rows counted from `first_row`."""
     matches = pc.match_substring_regex(cells, pattern).fill_null(False)
-    rows = np.flatnonzero(np.asarray(matches))
+    rows = np.flatnonzero(np.asarray(matches))[:limit]
     return dict(zip((rows + first_row).tolist(), cells.take(rows).to_pylist(), strict=True))
-
-
-def _matching_last_rows(cells: Any, pattern: str, first_row: int) -> RowNames:
-    """Return those of a block's last few cells that match a pattern, by their row numbers."""
-    start = max(len(cells) - MAX_FOOTER_ROWS, 0)
-    return _matching_rows(cells.slice(start), pattern, first_row + start)
-
-
-def _last_rows_without_numbers(table: pa.Table, first_row: int) -> RowNames:
-    """Return those of a block's last few rows that have no numbers, such as a footnote."""
-    start = max(len(table) - MAX_FOOTER_ROWS, 0)
-    rows = np.flatnonzero(np.isnan(to_floats(table.slice(start))).all(axis=1))
-    return dict.fromkeys((rows + first_row + start).tolist(), "")

@@ -1,4 +1,3 @@
-import gc
 import gzip
 
 import numpy as np
@@ -6,9 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from daskem import GaussianMixture, Mixture, families, read
+from daskem import Mixture, families, read
 from daskem.errors import DataError, InputWarning
-from tests.helpers import bits, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.InputWarning")
 CLEAN = "a,b\n1.5,2\n3,-4e1\n1200.25,7\n"
@@ -229,24 +227,6 @@ def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):
     (tmp_path / "p3.csv").write_text("a,c\n1,2\n")
     with pytest.raises(DataError, match="differ in the columns 'b', 'c'"):
         read(tmp_path)
-
-
-@pytest.mark.slow
-def test_text_beyond_memory_is_parsed_once_and_leaves_nothing(tmp_path, monkeypatch, client):
-    monkeypatch.setattr("daskem.io.csv.text_file._BLOCK_CELLS", 3000)
-    pd.DataFrame(blobs(9000)[0], columns=list("abc")).to_csv(path := tmp_path / "x.csv")
-    model = GaussianMixture(3, random_state=0, cache=False)
-    expected = bits(model.fit(path))
-    monkeypatch.setattr("daskem.io.csv.spool._MAX_MEMORY_BYTES", 50_000)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    table = read(path)
-    path.unlink()
-    assert len(list(tmp_path.glob("daskem-*/*"))) >= 10
-    with client.as_current():
-        assert bits(model.fit(table)) == expected
-    del table
-    gc.collect()
-    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("separator", [";", "\t", "|", ","])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from daskem.io.csv.records import is_number, parse_records, usual_count
+from daskem.io.csv.layout.records import is_number, parse_records, usual_count
 
 _SEPARATORS = "\t;|, "  # the comma comes late, since it can also be a decimal mark
 _MAX_SNIFFED_CHARACTERS = 20_000  # CleverCSV takes about a second for a megabyte

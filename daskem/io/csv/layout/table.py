@@ -1,28 +1,28 @@
 """Find where the table starts in a file of delimited text, from its first lines."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import pyarrow as pa
 
 from daskem.errors import DataError
 from daskem.io.csv.cells import unescape_formulas
-from daskem.io.csv.header import is_header, is_quoted_header
-from daskem.io.csv.options import TextOptions
-from daskem.io.csv.records import (
+from daskem.io.csv.layout.header import is_header, is_quoted_header
+from daskem.io.csv.layout.records import (
     TextRow,
     is_number,
     is_value,
-    open_lines,
     parse_records,
     usual_count,
 )
-from daskem.io.csv.separator import find_separator
-from daskem.io.paths import FilePath
+from daskem.io.csv.layout.separator import find_separator
+from daskem.io.csv.options import TextOptions
+from daskem.io.csv.sources import TextSource
 
 _N_HEAD_LINES = 200  # so that the table's rows outnumber the lines of a long title
+_HEAD_BYTES = 1 << 16  # hold those lines unless the table is wide, and then more are read
 _MAX_ROWS_TO_HEADER = 10  # from a title that is padded out with separators
 
 
@@ -34,14 +34,39 @@ class TextLayout:
     width: int  # the number of cells in a row
     n_title_lines: int  # above the table
     n_lines_above_rows: int  # the titles and the header
+    first_row_offset: int  # the number of bytes in those lines
     names: list[str] | None  # one for each cell of a row, perhaps ""; None without a header
 
+    @property
+    def has_semicolons(self) -> bool:
+        """Whether semicolons part the cells, as they do where points group thousands."""
+        return self.separator == ";" and self.width > 1
 
-def find_layout(path: FilePath, options: TextOptions) -> TextLayout | None:
+    @property
+    def distinct_names(self) -> list[str]:
+        """A distinct name for each column: its heading, or else one such as "column 3"."""
+        names = self.names or [""] * self.width
+        first_position = {name: j for j, name in reversed(list(enumerate(names)))}
+        return [
+            name if name and first_position[name] == j else f"column {j + 1}"
+            for j, name in enumerate(names)
+        ]
+
+    def find_columns(self, name: str) -> list[int]:
+        """Return the positions of the columns that a name means, which may be a position itself."""
+        return [
+            j
+            for j, own in enumerate(self.distinct_names)
+            if name.casefold() == own.casefold() or (self.names is None and name == str(j))
+        ]
+
+
+def find_layout(source: TextSource, options: TextOptions) -> TextLayout | None:
     """Return the layout of a file, or None if it is empty. Raise if its start is ambiguous."""
+    label = source.label
     skip = options.skip or 0
-    with open_lines(path, options.encoding) as lines:
-        head = list(islice(lines, skip, skip + _N_HEAD_LINES))
+    lines = _read_first_lines(source, skip + _N_HEAD_LINES)
+    head = [line.decode(source.encoding).removeprefix("\ufeff") for line in lines[skip:]]
     separator = options.separator or find_separator(head, options.decimal)
     if separator == " ":  # the "# " that NumPy puts before a header would be a cell
         head = [re.sub(r"^# (?=[^\d+.-])", "", line) for line in head]
@@ -64,32 +89,47 @@ def find_layout(path: FilePath, options: TextOptions) -> TextLayout | None:
     for title in titles:
         if len(title.cells) > 1 and all(is_number(cell) for cell in title.cells if cell):
             raise DataError(
-                f"Line {title.first_line} of {path} has numbers in {len(title.cells)} cells, but "
+                f"Line {title.first_line} of {label} has numbers in {len(title.cells)} cells, but "
                 f"the rows have {width}. {remedy}"
             )
 
-    cells = _fit_to_width(first, body, width=width, path=path)
+    cells = _fit_to_width(first, body, width=width, label=label)
     has_header = options.header
     if has_header is None:
         has_header = is_quoted_header(head[n_title_lines - skip :], separator)
         has_header = has_header or is_header(cells, body)
     if has_header is None:
         raise DataError(
-            f"Line {first.first_line} of {path} ({', '.join(cells[:4])}) may be the columns' "
+            f"Line {first.first_line} of {label} ({', '.join(cells[:4])}) may be the columns' "
             "names, or a row. Say which, with --header or --no-header."
         )
     if not has_header and titles and _count_filled(titles[-1].cells) > 1:
         raise DataError(
-            f"Line {titles[-1].first_line} of {path} has too few cells to be the header of rows of "
-            f"{width}. {remedy}"
+            f"Line {titles[-1].first_line} of {label} has too few cells to be the header of rows "
+            f"of {width}. {remedy}"
         )
+    n_lines_above_rows = first.last_line if has_header else n_title_lines
+    n_mark_bytes = len(lines[0]) - len(lines[0].removeprefix(codecs.BOM_UTF8))
     return TextLayout(
         separator=separator,
         width=width,
         n_title_lines=n_title_lines,
-        n_lines_above_rows=first.last_line if has_header else n_title_lines,
+        n_lines_above_rows=n_lines_above_rows,
+        first_row_offset=sum(map(len, lines[:n_lines_above_rows])) or n_mark_bytes,
         names=_column_names(cells) if has_header else None,
     )
+
+
+def _read_first_lines(source: TextSource, n_lines: int) -> list[bytes]:
+    """Return this many lines from the start of a file, or all if it has fewer, with their ends."""
+    data = b""
+    while True:
+        n_bytes = max(len(data), _HEAD_BYTES)
+        more = source.read(len(data), n_bytes)
+        data += more
+        lines = data.splitlines(keepends=True)
+        if len(lines) > n_lines or len(more) < n_bytes:
+            return lines[:n_lines]
 
 
 def _count_titles(rows: Sequence[Sequence[str]], width: int) -> int:
@@ -121,7 +161,7 @@ def _has_header_row(rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _fit_to_width(
-    first: TextRow, body: Sequence[Sequence[str]], *, width: int, path: FilePath
+    first: TextRow, body: Sequence[Sequence[str]], *, width: int, label: str
 ) -> list[str]:
     """Return the cells of a table's first row, trimmed or padded with "" to the table's width."""
     cells = first.cells
@@ -134,7 +174,7 @@ def _fit_to_width(
             return ["", *cells]
     line = first.first_line
     raise DataError(
-        f"Line {line} of {path} has {len(cells)} cells, but most lines have {width}. If it is a "
+        f"Line {line} of {label} has {len(cells)} cells, but most lines have {width}. If it is a "
         f"title, pass --skip {line}. If commas are decimal marks, pass --separator ';'."
     )
 

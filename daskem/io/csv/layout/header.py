@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from daskem.io.csv.records import is_missing, is_number, is_value
+from daskem.io.csv.layout.records import is_missing, is_number, is_value
 
 
 def is_quoted_header(lines: Sequence[str], separator: str) -> bool:
