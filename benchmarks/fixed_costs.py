@@ -73,7 +73,7 @@ def m_steps():
         model = fitted_model(model.fit(rows)).model
         with single_threaded_blas():
             e_step(model, Rows(rows))
-            seconds, summary = timed(model.e_step, rows, None)
+            seconds, summary = timed(e_step, model, Rows(rows))
             own = min(timed(model.m_step, summary.counts, summary.stats)[0] for _ in range(3))
         rows_worth = np.round(own / seconds * len(rows), -1)
         print(f"| {kind} | {d} | {k:,} | {1000 * own:.0f} | {rows_worth:,.0f} rows |", flush=True)

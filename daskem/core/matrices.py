@@ -1,10 +1,14 @@
-"""Linear algebra on stacks of covariance matrices, (K, d, d), or of their diagonals, (K, d)."""
+"""Linear algebra on stacks of covariance matrices, (K, d, d), or of their diagonals, (K, d).
+
+Large stacks are worked on by components, on as many threads as `component_threads` allows.
+"""
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array
+from daskem.kernels.components import map_batches, map_matrices
+from daskem.kernels.lapack import invert_upper
 
 _ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
 _MAX_ASYMMETRY = 1e-5  # in a correlation, which allows for matrices that were inverted in float32
@@ -22,7 +26,7 @@ def diagonals(stack: Array) -> Array:
 
 def eigenvalues(stack: Array) -> Array:
     """Return the eigenvalues of each symmetric matrix, (K, d)."""
-    return stack if stack.ndim == 2 else np.linalg.eigvalsh(stack)
+    return stack if stack.ndim == 2 else np.concatenate(map_batches(np.linalg.eigvalsh, stack))
 
 
 def in_units(stack: Array, variances: Array) -> Array:
@@ -40,11 +44,16 @@ def floor_eigenvalues(floor: Array, stack: Array) -> Array:
     """
     if stack.ndim == 2:
         return np.maximum(stack, floor)
+    return map_matrices(lambda batch: _lift_eigenvalues(floor, batch), stack)
+
+
+def _lift_eigenvalues(floor: Array, stack: Array) -> Array:
+    """Return whole matrices, with those of their eigenvalues lifted that lie under the floor."""
     floors = np.maximum(floor, _ROUNDING * diagonals(stack))
     scaled = in_units(stack, floors)
-    if is_definite(scaled, margin=1.0):
+    if _have_cholesky_factors(scaled, margin=1.0):
         return stack
-    low = [k for k in range(len(stack)) if not is_definite(scaled[k : k + 1], margin=1.0)]
+    low = [k for k in range(len(stack)) if len(stack) == 1 or not is_definite(scaled[[k]], 1.0)]
     values, vectors = np.linalg.eigh(scaled[low])
     lifts = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
     roots = vectors * np.sqrt(lifts)[:, None, :] * np.sqrt(floors[low, :, None])
@@ -56,7 +65,7 @@ def floor_eigenvalues(floor: Array, stack: Array) -> Array:
 def inverse_factor(stack: Array) -> Array:
     """Return upper triangular U with U·Uᵀ = Σ⁻¹. Raise `LinAlgError` if Σ is not definite."""
     if stack.ndim == 3:
-        return np.array([dtrtri(lower, lower=1)[0].T for lower in np.linalg.cholesky(stack)])
+        return map_matrices(lambda batch: invert_upper(np.linalg.cholesky(batch).mT), stack)
     if not (stack > 0).all():
         raise np.linalg.LinAlgError
     return 1 / np.sqrt(stack)
@@ -69,15 +78,22 @@ def log_determinants(factors: Array) -> Array:
 
 def gram(factors: Array) -> Array:
     """Return U·Uᵀ for each of a stack of matrices."""
-    return factors**2 if factors.ndim == 2 else factors @ factors.mT
+    if factors.ndim == 2:
+        return factors**2
+    return map_matrices(lambda batch: batch @ batch.mT, factors)
 
 
 def is_definite(stack: Array, margin: Array | float = 0.0) -> bool:
     """Return whether all matrices are positive definite with `margin` off their diagonals."""
     if stack.ndim == 2:
         return bool((stack > margin).all())
+    return all(map_batches(lambda batch: _have_cholesky_factors(batch, margin), stack))
+
+
+def _have_cholesky_factors(stack: Array, margin: Array | float) -> bool:
+    """Return whether whole matrices all can be factored, with `margin` off their diagonals."""
     lowered = stack.copy()
-    np.einsum("kii->ki", lowered)[...] -= margin
+    lowered.reshape(len(stack), -1)[:, :: stack.shape[1] + 1] -= margin  # their diagonals
     try:
         return bool(np.linalg.cholesky(lowered)[:, -1, -1].min() > 0)  # NaN raises nothing
     except np.linalg.LinAlgError:

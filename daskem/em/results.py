@@ -8,7 +8,6 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fit import FitState
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
-from daskem.kernels.blas import single_threaded_blas
 from daskem.model.estimates import n_free_parameters
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
@@ -39,14 +38,13 @@ class FitResult:
         """Score a sample of the training rows, with cross-fitting if the model overfits them."""
         n_columns = sample.as_new.values.shape[1]
         cross_fits = self.run.n_iter > 0 and is_overfitted(model, n_columns, self.effective_size)
-        with single_threaded_blas():
-            return calibrate(
-                model,
-                sample,
-                frequencies=self.row_counts.weights.frequencies,
-                stats=self.e_step_result.stats if cross_fits else None,
-                scale=self.weight_scale,
-            )
+        return calibrate(
+            model,
+            sample,
+            frequencies=self.row_counts.weights.frequencies,
+            stats=self.e_step_result.stats if cross_fits else None,
+            scale=self.weight_scale,
+        )
 
 
 def is_overfitted(model: Model, n_columns: int, n_observations: float) -> bool:

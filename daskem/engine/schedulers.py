@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
@@ -26,6 +26,7 @@ from distributed.system import MEMORY_LIMIT
 
 from daskem.engine.block_graphs import Graph, cull, fresh_name
 from daskem.errors import ClusterError
+from daskem.kernels.components import component_threads
 from daskem.version import __version__
 
 # The share of memory that cached input may take. Workers spill from 60% of their limit, and need
@@ -88,7 +89,9 @@ class Threads(Scheduler):
     is_remote = False
 
     def n_threads(self) -> int:
-        """Return Dask's setting `num_workers`, or else the number of cores."""
+        """Return Dask's setting `num_workers`, or else the number of cores. 1 if synchronous."""
+        if get_scheduler() is dask.get:
+            return 1
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
     def cache_bytes(self) -> float:
@@ -263,6 +266,15 @@ def active_scheduler() -> Scheduler:
             _check_installs(client)
         _checked_clients.add(client)
     return Cluster(client)
+
+
+def m_step_threads() -> AbstractContextManager[None]:
+    """Let large M-steps use this process's threads within a `with` block, and BLAS only one.
+
+    They stay on the client, where the statistics and the model are: sending a component's matrices
+    to a worker and back would take about as long as factoring them.
+    """
+    return component_threads(Threads().n_threads())
 
 
 def _after_fork() -> None:

@@ -10,6 +10,7 @@ from daskem.core.matrices import diagonals, is_definite
 from daskem.core.statistics.base import Statistics, Sums, average
 from daskem.kernels import RawMoments, backend
 from daskem.kernels.arrays import Array, has_missing, to_device_of
+from daskem.kernels.components import fill_in_batches, map_matrices
 from daskem.kernels.threads import small_array_lock
 
 # Pooled scatter is found by subtraction only if the total variance is at most this many times it.
@@ -60,7 +61,12 @@ class Moments(Statistics):
         """Return Σφ(x − c)(x − c)ᵀ for each component's centre c, in the layout of `scatter`."""
         if centres is self.mean:
             return self.scatter
-        return self.scatter + self._weighted_squares(self.mean - centres, self.count, self.scatter)
+
+        def shifted(scatter: Array, shifts: Array, count: Array) -> Array:
+            """Return some components' scatter about points that lie this far from their means."""
+            return scatter + self._weighted_squares(shifts, count, scatter)
+
+        return map_matrices(shifted, self.scatter, self.mean - centres, self.count)
 
     def __add__(self, other: Self) -> Self:
         # Chan, Golub and LeVeque's pairwise update.
@@ -81,14 +87,21 @@ class Moments(Statistics):
     def to_vectors(self, others: Sequence[Self]) -> Array:
         """Flatten each of `others` to one row of scaled raw moments about these means."""
         total, deviations, squares = self._units()
-        shares = np.array([other.count for other in others]) / total
-        shifts = (np.array([other.mean for other in others]) - self.mean) / deviations
-        seconds = self._weighted_squares(shifts, shares, squares)
         per_unit = 1 / total / squares
-        for second, other in zip(seconds, others, strict=True):
-            second += self.sum_by_scatter(other.scatter) * per_unit
-        blocks = shares, shares[..., None] * shifts, seconds
-        return np.concatenate([block.reshape(len(others), -1) for block in blocks], axis=1)
+
+        def flatten(batch: slice) -> Array:
+            """Return the rows of some of the others."""
+            some = others[batch]
+            shares = np.array([other.count for other in some]) / total
+            shifts = (np.array([other.mean for other in some]) - self.mean) / deviations
+            seconds = self._weighted_squares(shifts, shares, squares)
+            for second, other in zip(seconds, some, strict=True):
+                second += self.sum_by_scatter(other.scatter) * per_unit
+            blocks = shares, shares[..., None] * shifts, seconds
+            return np.concatenate([block.reshape(len(some), -1) for block in blocks], axis=1)
+
+        n_coordinates = self.count.size + self.mean.size + squares.size
+        return fill_in_batches(np.empty((len(others), n_coordinates)), flatten)
 
     def from_vector(self, vector: Array) -> Self | None:
         """Return the moments that a row of `to_vectors` holds, or None if they are invalid."""

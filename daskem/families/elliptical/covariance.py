@@ -13,6 +13,7 @@ from daskem.core.parameters import Domain, Shape
 from daskem.core.statistics.base import average
 from daskem.core.statistics.moments import Moments, Pooled
 from daskem.kernels.arrays import Array
+from daskem.kernels.components import map_matrices
 
 
 class Structure(Domain, ABC):
@@ -75,6 +76,12 @@ class Full(Structure):
     def shape(self, k: int, d: int) -> Shape:
         """Return the shape of the covariances as users see them: a matrix for each component."""
         return (k, d, d)
+
+    def fit(
+        self, count: Array, scatter: Array, last: Array | None, regularize: Callable[[Array], Array]
+    ) -> Array:
+        """Return each component's own regularised estimate."""
+        return map_matrices(lambda s, n: regularize(self.estimate(n, s)), scatter, count)
 
     def n_free(self, shape: Shape) -> int:
         """Return the number of free parameters: a triangle of each component's matrix."""

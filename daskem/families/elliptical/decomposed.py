@@ -9,10 +9,10 @@ Below, `free` is the stack of covariances that the components would have without
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dgejsv
 
 from daskem.core.checks import read_array
 from daskem.core.matrices import gram, inverse_factor
@@ -21,6 +21,8 @@ from daskem.core.statistics.base import average, per_component
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.covariance import Diagonal, Full, Spherical, Structure, Tied
 from daskem.kernels.arrays import Array
+from daskem.kernels.components import map_batches
+from daskem.kernels.lapack import jacobi_svd
 
 # The next EM iteration goes on from wherever these limits stop a loop.
 _MAX_ALTERNATIONS = 20
@@ -94,7 +96,8 @@ class Decomposed(Structure):
             free_volumes = np.exp(np.linalg.slogdet(free)[1] / d)
             return free * per_component(shares @ free_volumes / free_volumes, free)
         if self.orientation == "V":
-            variances, axes = map(np.array, zip(*map(_principal_axes, free), strict=True))
+            batches = map_batches(lambda batch: list(map(_principal_axes, batch)), free)
+            variances, axes = map(np.array, zip(*chain.from_iterable(batches), strict=True))
             return _from_axes(axes, self._constrain_variances(shares, variances, volumes))
         return self._fit_common_axes(shares, free, last)
 
@@ -154,17 +157,14 @@ def _fit_proportional(shares: Array, free: Array, volumes: Array) -> Array:
 
 def _principal_axes(matrix: Array) -> tuple[Array, Array]:
     """Return sorted eigenvalues and their vectors. `eigh` would lose those of the small columns."""
-    # Jacobi's SVD, for scaled columns, without left vectors, and with nothing rounded to zero.
-    factor = np.linalg.cholesky(matrix).T
-    roots, _, axes, scaling, _, _ = dgejsv(factor, joba=0, jobu=3, jobr=0, jobp=0)
+    roots, axes = jacobi_svd(np.linalg.cholesky(matrix).T)
     order = np.argsort(roots)
-    return (roots[order] * scaling[0] / scaling[1]) ** 2, axes[:, order]
+    return roots[order] ** 2, axes[:, order]
 
 
 def _from_axes(axes: Array, variances: Array) -> Array:
     """Return the covariances, (K, d, d), that have these variances, (K, d), along these axes."""
-    roots = axes * np.sqrt(variances)[:, None, :]
-    return roots @ roots.mT
+    return gram(axes * np.sqrt(variances)[:, None, :])
 
 
 def _rotate_columns(matrices: Array, pairs: tuple[Array, Array], angles: Array) -> None:

@@ -18,8 +18,8 @@ from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.sample_passes import open_sample
+from daskem.engine.schedulers import m_step_threads
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.blas import single_threaded_blas
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import has_noise
 from daskem.model.size import ModelSize, work_per_row
@@ -111,7 +111,7 @@ class FitContext:
             distinct = {tokenize(family): family for family in screen.families}
             screen = replace(screen, families=list(distinct.values()))
         with (
-            single_threaded_blas(),
+            m_step_threads(),
             open_runner(
                 table,
                 row_work=sum(fit.row_work for fit in fits),

@@ -10,6 +10,7 @@ from daskem.em.degeneracy import degeneracies
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, identifiability_problems
 from daskem.engine.row_maps import LABELS
+from daskem.engine.schedulers import m_step_threads
 from daskem.errors import DegenerateFitWarning
 from daskem.families import capabilities
 from daskem.families.base import has_exact_m_step
@@ -74,7 +75,8 @@ def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable)
         sample = CalibrationSample.of(state.calibration_rows.divide_weights(state.weight_scale))
     if sample is None:
         return fitted
-    return with_calibration(fitted, FitResult(state).calibrate(fitted.model, sample))
+    with m_step_threads():
+        return with_calibration(fitted, FitResult(state).calibrate(fitted.model, sample))
 
 
 def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions) -> FittedModel:

@@ -13,9 +13,9 @@ from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.plain import EMState
 from daskem.em.results import is_overfitted
 from daskem.engine.reduction.runner import PassRunner
+from daskem.engine.schedulers import m_step_threads
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.blas import single_threaded_blas
 from daskem.model.anomaly import completed_scores, typical_rows
 from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, OnlineState, TrainingRecord
@@ -98,7 +98,7 @@ def update_model(
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
     record = with_invalid_counts(record, row_counts.invalid, table)
     after, record = with_scores(model, record, e_step_result)
-    with single_threaded_blas():
+    with m_step_threads():
         calibration = totals.calibration
         if is_overfitted(after, table.n_columns, blend.effective_size):
             calibration = calibrate(
