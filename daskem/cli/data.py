@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+from daskem.cli.cubes import CubeFeatures
 from daskem.cli.options import ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.errors import ArgumentError, format_list
+from daskem.inputs.cubes.layout import is_dataset
 from daskem.io.file_table import FileTable
 from daskem.io.readers import read
+
+#: The columns of a table, or the variables of a cube, that a model takes.
+Features: TypeAlias = FileTable | CubeFeatures
 
 #: The `exclusion_reason` of the columns in --exclude.
 EXCLUDED = "excluded"
@@ -18,12 +23,17 @@ _FILTER = re.compile(
 )
 
 
-def open_data(paths: Sequence[str], options: ReadOptions) -> FileTable:
-    """Return the table in some files, with --columns chosen and --exclude left out."""
+def open_data(paths: Sequence[str], options: ReadOptions, *, prefer_cube: bool = False) -> Any:
+    """Return the table in some files, with --columns chosen and --exclude left out.
+
+    A cube is returned whole, as an xarray Dataset.
+    """
+    needs_cube = options.feature_dims is not None
     table = read(
         paths,
         format=options.format,
         array=options.array,
+        prefer_cube=prefer_cube or needs_cube,
         allow_absent_chunks=options.allow_absent_chunks,
         filters=[_parse_filter(text) for text in options.filter] if options.filter else None,
         separator=options.separator,
@@ -34,6 +44,13 @@ def open_data(paths: Sequence[str], options: ReadOptions) -> FileTable:
         text=split_names(options.text) or None,
         encoding=options.encoding,
     )
+    if is_dataset(table):
+        return table
+    if needs_cube:
+        raise ArgumentError(
+            f"--feature-dims is for Zarr or netCDF with named dimensions, but {table.label} is a "
+            "table. Leave it out."
+        )
     excluded = set(column_names(table, split_names(options.exclude)))
     table = table.with_exclusion_reason(excluded, EXCLUDED)
     if not options.columns:
@@ -42,11 +59,18 @@ def open_data(paths: Sequence[str], options: ReadOptions) -> FileTable:
     return table[[name for name in chosen if name not in excluded]]
 
 
-def column_names(table: FileTable, names: Iterable[str]) -> list[str]:
+def as_input(features: Features) -> Any:
+    """Return the chosen columns of a table or a cube as an estimator takes them."""
+    return features.dataset if isinstance(features, CubeFeatures) else features
+
+
+def column_names(table: Features, names: Iterable[str]) -> list[str]:
     """Return the table's exact names for the columns that the user typed.
 
-    The name of a field of lists stands for all its items.
+    The name of a field of lists, or of a cube's variable, stands for all its items.
     """
+    if isinstance(table, CubeFeatures):
+        return [column for name in names for column in table.find_columns(name)]
     return [column.name for name in names for column in table.find(name)]
 
 

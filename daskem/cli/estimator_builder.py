@@ -9,12 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from daskem import families, priors
-from daskem.cli.data import column_names
+from daskem.cli.data import Features, column_names
 from daskem.cli.family_choices import FamilyChoice, normalize_flags
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
-from daskem.io.file_table import FileTable
 from daskem.preprocessing import PCA, Normalize, Standardize, Step
 
 #: The flags that are not named as their arguments are.
@@ -40,7 +39,7 @@ _CONJUGATE_PRIORS = {
 
 def build_estimator(
     choices: Sequence[FamilyChoice],
-    table: FileTable,
+    table: Features,
     *,
     n_components: int,
     flags: Mapping[str, Any],
@@ -66,7 +65,7 @@ def build_estimator(
 class _Builder:
     """Makes an estimator and its families, and keeps track of the flags that none has taken."""
 
-    def __init__(self, flags: Mapping[str, Any], table: FileTable) -> None:
+    def __init__(self, flags: Mapping[str, Any], table: Features) -> None:
         self.unused_flags = set(flags)
         self._flags = flags
         self._table = table

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from daskem.cli.clusters import connect
-from daskem.cli.data import open_data, report_columns
-from daskem.cli.options import ClusterOptions, ReadOptions
+from daskem.cli.cubes import cube_to_match
+from daskem.cli.data import Features, open_data, report_columns
+from daskem.cli.options import ClusterOptions, ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.estimators import load
-from daskem.io.file_table import FileTable
+from daskem.inputs.cubes.layout import is_dataset
 from daskem.model.fitted import FittedModel
 from daskem.workflows.tables.matching import match_file
+from daskem.workflows.tables.opening import open_for_layout
 from daskem.workflows.tables.weights_column import resolve_weights
 
 
@@ -25,20 +27,27 @@ class Job:
     read_options: ReadOptions = field(default_factory=ReadOptions)
     cluster_options: ClusterOptions = field(default_factory=ClusterOptions)
 
+    @property
+    def feature_dims(self) -> list[str] | None:
+        """The dimensions in --feature-dims, as an estimator takes them."""
+        return split_names(self.read_options.feature_dims) or None
+
     def connect(self) -> AbstractContextManager[None]:
         """Return the context within which Dask computes where the flags say."""
         return connect(self.cluster_options)
 
     def load_model(self, path: str) -> Any:
-        """Return the estimator in a model file or a checkpoint, under --device and --invalid."""
+        """Return the estimator in a model file or a checkpoint, set up as the job's flags say."""
         estimator = load(path)
         device = self.cluster_options.device or "auto"
         invalid = self.read_options.invalid or estimator.invalid
+        if self.feature_dims and estimator.feature_dims is None:  # a model of a table
+            estimator.set_params(feature_dims=self.feature_dims)
         return estimator.set_params(device=device.lower(), invalid=invalid.lower())
 
-    def open_data(self) -> FileTable:
-        """Return the table in the job's files."""
-        return open_data(self.data, self.read_options)
+    def open_data(self, prefer_cube: bool = False) -> Any:
+        """Return the `FileTable`, or the xarray Dataset, in the job's files."""
+        return open_data(self.data, self.read_options, prefer_cube=prefer_cube)
 
     def open_for_model(
         self,
@@ -47,19 +56,24 @@ class Job:
         *,
         reserved: Sequence[str | None] = (),
         needs_weights: bool = False,
-    ) -> tuple[FileTable, str | Literal[False]]:
+    ) -> tuple[Features, str | Literal[False]]:
         """Return a model's columns of the job's files, and the name of their weights or False.
 
         `weights` is the flag: None takes the model's own column, which must exist if the job
         `needs_weights`. The `reserved` columns have another use, such as labels or keys.
         """
-        table = self.open_data()
+        table = open_for_layout(self.open_data, fitted.inputs.layout)
         _, weights_column = resolve_weights(
             table, as_sample_weight(weights), fitted.inputs.weights_column, required=needs_weights
         )
         used = [name for name in (weights_column, *reserved) if name]
-        table = match_file(table, fitted, used)
-        report_columns(table, used, self.outcome)
+        if is_dataset(table):
+            table = cube_to_match(
+                table, self.read_options, self.outcome, inputs=fitted.inputs, reserved=used
+            )
+        else:
+            table = match_file(table, fitted, used)
+            report_columns(table, used, self.outcome)
         return table, weights_column or False
 
 

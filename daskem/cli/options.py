@@ -50,12 +50,16 @@ class ReadOptions:
     """Which columns and rows of DATA to read, and how."""
 
     columns: Annotated[
-        list[str] | None, option("Columns to use: names, or positions from 0.", "A,B")
+        list[str] | None, option("Columns or variables to use: names, or positions from 0.", "A,B")
     ] = None
-    exclude: Annotated[list[str] | None, option("Columns not to use.", "A,B")] = None
+    exclude: Annotated[list[str] | None, option("Columns or variables not to use.", "A,B")] = None
     array: Annotated[str | None, option("The array within a Zarr group or HDF5 file.", "NAME")] = (
         None
     )
+    feature_dims: Annotated[
+        list[str] | None,
+        option("Read a cube whose cells have their features along these; '' for none.", "DIM,DIM"),
+    ] = None
     allow_absent_chunks: Annotated[
         bool, switch("--allow-absent-chunks", "Read rows without a stored chunk as the fill value.")
     ] = False

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from daskem.cli.data import Features
 from daskem.cli.estimator_builder import FLAG_BY_ARGUMENT, build_estimator
 from daskem.cli.family_choices import FamilyChoice, normalize_flags, parse_choices
 from daskem.cli.options import ModelOptions
@@ -12,7 +13,6 @@ from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
 from daskem.families import capabilities
-from daskem.io.file_table import FileTable
 from daskem.storage.custom import families_in
 
 #: The flags that say how to fit and not what, and so may differ from those of the model.
@@ -30,7 +30,7 @@ _ADJUSTABLE_FLAGS = {
 
 
 def prepare_warm_start(
-    estimator: Any, table: FileTable, *, options: ModelOptions, device: str | None
+    estimator: Any, table: Features, *, options: ModelOptions, device: str | None
 ) -> Any:
     """Set a loaded estimator to go on with a table. Raise if the flags describe another model."""
     flags = normalize_flags(vars(options) | {"family": None, "spec": None, "device": device})
@@ -72,7 +72,7 @@ def _saved_flags(estimator: Any) -> dict[str, list[Any]]:
     return saved
 
 
-def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: FileTable) -> None:
+def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: Features) -> None:
     """Raise unless the choices give each column the kind of family that the estimator gives it."""
     without_settings = [replace(choice, settings={}) for choice in choices]
     required = {"trials": 1} if any(choice.name == "binomial" for choice in choices) else {}

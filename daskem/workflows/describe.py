@@ -17,8 +17,8 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.matching import table_to_match
+from daskem.workflows.tables.opening import open_to_match
 from daskem.workflows.tables.preparation import prediction_table
 from daskem.workflows.tables.weights_column import resolve_weights
 
@@ -40,7 +40,7 @@ def describe_components(
     The result is a Dataset for a cube, and otherwise a DataFrame. With `hard`, each row counts
     whole for its label, and not by its responsibilities.
     """
-    X = open_input(X)
+    X = open_to_match(X, fitted.inputs)
     by_name = _variables_by_name(X, variables)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     roles = {"sample_weight": weights}

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from daskem.cli.commands.training import Training
+from daskem.cli.data import Features
 from daskem.cli.warm_start import prepare_warm_start
 from daskem.display.summary import print_model
 from daskem.errors import ArgumentError, format_list
 from daskem.estimators import SoftKMeans, load
 from daskem.estimators.base import fitted_model
-from daskem.io.file_table import FileTable
 
 
 def run_fit(
@@ -51,7 +51,7 @@ def run_fit(
     outcome.print_report = print_model
 
 
-def _start_from(estimator: Any, training: Training, n_components: int | None) -> FileTable:
+def _start_from(estimator: Any, training: Training, n_components: int | None) -> Features:
     """Set a loaded estimator to be fitted further, and return its columns of the data."""
     job = training.job
     fitted = fitted_model(estimator)
@@ -68,7 +68,7 @@ def _start_from(estimator: Any, training: Training, n_components: int | None) ->
     return table
 
 
-def _check_same_columns(reference: Any, table: FileTable) -> None:
+def _check_same_columns(reference: Any, table: Features) -> None:
     """Raise before the fit if the model of --align-to has other columns than the table."""
     names = fitted_model(reference).inputs.display_names
     if sorted(names) != sorted(table.columns):

@@ -1,11 +1,15 @@
 """`daskem info`."""
 
+from typing import Any
+
+from daskem.cli.cubes import CubeFeatures, choose_variables, find_unfit_variables
 from daskem.cli.data import open_data
-from daskem.cli.options import ReadOptions
+from daskem.cli.options import ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.display.summary import print_checkpoint, print_data, print_model
 from daskem.estimators import load
 from daskem.estimators.base import fitted_model
+from daskem.inputs.cubes.layout import is_dataset, keep_variables, make_layout
 from daskem.io.archives import read_archive
 from daskem.io.file_table import FileTable
 from daskem.io.listing import format_of_name
@@ -18,7 +22,11 @@ def run_info(location: str, options: ReadOptions, outcome: Outcome) -> None:
     """Describe the job's data files, or the model file or checkpoint that it names instead."""
     path = FilePath.of(location)
     if options.format or format_of_name(path.name) or not path.fs.isfile(path.path):
-        _report_data(open_data([location], options), outcome)
+        data = open_data([location], options)
+        if is_dataset(data):
+            _report_cube(data, path.label, options, outcome)
+        else:
+            _report_data(data, outcome)
     else:
         _report_archive(location, outcome)
 
@@ -34,6 +42,29 @@ def _report_data(table: FileTable, outcome: Outcome) -> None:
         "path": table.label,
         "n_rows": len(table),
         "n_chunks": len(table.blocks),
+        "columns": columns,
+    }
+    outcome.print_report = print_data
+
+
+def _report_cube(dataset: Any, label: str, options: ReadOptions, outcome: Outcome) -> None:
+    """Report a cube's size, and each variable's type and dimensions or a reason not to fit it."""
+    X = keep_variables(dataset, choose_variables(dataset, options))
+    reasons = find_unfit_variables(X, options)
+    cells = CubeFeatures(X, make_layout(X, split_names(options.feature_dims), reserved=reasons))
+    columns = [
+        {
+            "name": name,
+            "type": f"{variable.dtype} on {', '.join(variable.dims) or 'no dimension'}",
+            "note": reasons.get(name, ""),
+        }
+        for name, variable in X.items()
+    ]
+    outcome.report |= {
+        "kind": "data",
+        "path": label,
+        "n_rows": len(cells),
+        "n_chunks": len(cells.grid.block_sizes),
         "columns": columns,
     }
     outcome.print_report = print_data

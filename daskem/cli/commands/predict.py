@@ -53,6 +53,7 @@ def run_predict(
 
     with job.connect():
         table, _ = job.open_for_model(fitted, weights="", reserved=split_names(keys))
+        assert isinstance(table, FileTable)
         if names == ["label"]:
             packed = estimator.predict(table)
         else:

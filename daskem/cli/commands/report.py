@@ -1,5 +1,6 @@
 """`daskem report`."""
 
+from daskem.cli.data import as_input
 from daskem.cli.job import Job
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
@@ -27,7 +28,7 @@ def run_report(
     with job.connect():
         if job.data:
             table, weights_column = job.open_for_model(fitted_model(estimator), weights)
-            report(estimator, out, table, sample_weight=weights_column, title=title)
+            report(estimator, out, as_input(table), sample_weight=weights_column, title=title)
             job.outcome.report |= {"out": path.label, "n_rows": len(table)}
         else:
             report(estimator, out, title=title)

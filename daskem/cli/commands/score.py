@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daskem.cli.data import as_input
 from daskem.cli.job import Job
 from daskem.cli.options import DriftOptions
 from daskem.cli.outcomes import ExitCode
@@ -19,8 +20,8 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     options = run_options(estimator)
     test = DriftTest(limits.max_score_shift, limits.max_share_shift, limits.effective_size)
     with job.connect():
-        file_table, weights_column = job.open_for_model(fitted, weights)
-        table = scoring_table(file_table, fitted, options, sample_weight=weights_column)
+        features, weights_column = job.open_for_model(fitted, weights)
+        table = scoring_table(as_input(features), fitted, options, sample_weight=weights_column)
         totals = score_totals(fitted.model, table, options)
         drift = test.compare(fitted, totals, table.columns)
         if fitted.density is not None and fitted.is_posterior:
@@ -29,7 +30,7 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     outcome = job.outcome
     total = totals.log_likelihood
     weight = totals.weights.weight
-    outcome.report |= {"n_rows": len(file_table), "total_weight": weight, "score": total / weight}
+    outcome.report |= {"n_rows": len(features), "total_weight": weight, "score": total / weight}
     if fitted.density is None:
         outcome.report |= {"log_likelihood": None, "free_energy": -total}
     else:

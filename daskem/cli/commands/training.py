@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from daskem.cli.data import report_columns
+from daskem.cli.cubes import cube_to_fit
+from daskem.cli.data import Features, as_input, report_columns
 from daskem.cli.estimator_builder import build_estimator
 from daskem.cli.family_choices import choose_features, parse_choices
 from daskem.cli.job import Job, as_sample_weight
@@ -10,7 +11,7 @@ from daskem.cli.options import ModelOptions, RoleOptions, SaveOptions
 from daskem.cli.outcomes import ExitCode
 from daskem.cli.outputs import ModelOutput
 from daskem.estimators.base import fitted_model
-from daskem.io.file_table import FileTable
+from daskem.inputs.cubes.layout import is_dataset
 from daskem.io.output.checks import check_output
 from daskem.io.paths import FilePath
 from daskem.workflows.reports import model_report
@@ -48,28 +49,38 @@ class Training:
         if out is not None:
             self._output = ModelOutput(out, overwrite=save_options.overwrite, inputs=inputs)
 
-    def open_features(self) -> FileTable:
+    def open_features(self) -> Features:
         """Open the data, and choose the columns that the families take."""
         choices = parse_choices(self.model_options)
         reserved = [name for name in (self.roles.weights, self.roles.labels) if name]
-        table = choose_features(self.job.open_data(), choices, reserved)
+        data = self.job.open_data()
+        if is_dataset(data):
+            return cube_to_fit(
+                data,
+                self.job.read_options,
+                self.job.outcome,
+                family_columns=[choice.columns for choice in choices],
+                reserved=reserved,
+            )
+        table = choose_features(data, choices, reserved)
         report_columns(table, reserved, self.job.outcome)
         return table
 
-    def build_estimator(self, table: FileTable, n_components: int, **changed_flags: Any) -> Any:
+    def build_estimator(self, table: Features, n_components: int, **changed_flags: Any) -> Any:
         """Return the unfitted estimator that the flags describe, with some of them changed."""
         flags = vars(self.model_options) | {"family": None, "spec": None, **changed_flags}
         flags["device"] = self.job.cluster_options.device
         flags["invalid"] = self.job.read_options.invalid
         choices = parse_choices(self.model_options)
-        return build_estimator(choices, table, n_components=n_components, flags=flags)
+        estimator = build_estimator(choices, table, n_components=n_components, flags=flags)
+        return estimator.set_params(feature_dims=self.job.feature_dims)
 
-    def fit(self, estimator: Any, table: FileTable) -> None:
+    def fit(self, estimator: Any, table: Features) -> None:
         """Fit an estimator or a search, with the job's weights, labels and checkpoint."""
         verbose = int(self.job.outcome.verbose)
         estimator.set_params(verbose=verbose, checkpoint=self._save_options.checkpoint)
         sample_weight = as_sample_weight(self.roles.weights)
-        estimator.fit(table, sample_weight=sample_weight, labels=self.roles.labels)
+        estimator.fit(as_input(table), sample_weight=sample_weight, labels=self.roles.labels)
 
     def save_and_report(self, estimator: Any) -> None:
         """Save a fitted estimator and report it. Fail if it had to converge, and did not."""

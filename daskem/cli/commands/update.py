@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from daskem.cli.data import as_input
 from daskem.cli.job import Job
 from daskem.cli.options import RoleOptions
 from daskem.cli.outputs import ModelOutput
@@ -35,7 +36,7 @@ def run_update(
                 fitted_model(estimator), roles.weights, reserved=[roles.labels], needs_weights=True
             )
             estimator.partial_fit(
-                table, sample_weight=weights, labels=roles.labels, batch_id=batch_id
+                as_input(table), sample_weight=weights, labels=roles.labels, batch_id=batch_id
             )
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")

@@ -15,10 +15,11 @@ from daskem.preprocessing import read_steps, schema_after
 from daskem.workflows.fitting.plan import FitContext, FitPlan
 from daskem.workflows.preprocessing.apply import apply_steps
 from daskem.workflows.preprocessing.fit import StepFitter, sample_with_residuals
-from daskem.workflows.tables.containers import open_input, to_pandas
+from daskem.workflows.tables.containers import to_pandas
 from daskem.workflows.tables.features import table_to_fit
 from daskem.workflows.tables.known_labels import number_labels
 from daskem.workflows.tables.matching import warn_of_new_columns
+from daskem.workflows.tables.opening import open_to_match
 from daskem.workflows.tables.preparation import labelled_table
 from daskem.workflows.tables.weights_column import resolve_weights
 
@@ -72,7 +73,7 @@ def batch_table(
 
     If the model has a column of weights, X must have it too, unless `sample_weight` is given.
     """
-    X = open_input(X)
+    X = open_to_match(X, fitted.inputs)
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     X, roles = to_pandas(X, {"weights": weights, "labels": labels})
     table = labelled_table(X, fitted, context.options, **roles)

@@ -29,16 +29,16 @@ from daskem.io.summary_rows.search import without_summary_rows
 from daskem.workflows.tables.column_roles import select_named_columns, with_column_roles
 from daskem.workflows.tables.containers import (
     cube_layout,
-    open_input,
     role_columns,
     table_of_file,
     to_pandas,
 )
+from daskem.workflows.tables.opening import open_to_fit
 
 
 def table_to_fit(X: Any, *, roles: Mapping[str, Any], family: Any, feature_dims: Any) -> InputTable:
     """Return the features of X with their roles, and with any levels as the family gives them."""
-    X = open_input(X)
+    X = open_to_fit(X, feature_dims=feature_dims)
     if layout := cube_layout(X, feature_dims, roles):
         table = cube_table(X, _layout_without_identifiers(X, layout, family), roles)
     elif feature_dims is not None:

@@ -26,12 +26,12 @@ from daskem.workflows.tables.column_labels import find_model_columns, match_labe
 from daskem.workflows.tables.column_roles import with_column_roles
 from daskem.workflows.tables.containers import (
     cube_layout,
-    open_input,
     role_columns,
     table_of_file,
     to_pandas,
 )
 from daskem.workflows.tables.features import warn_left_out
+from daskem.workflows.tables.opening import open_to_match
 
 _REMEDY = "Pass the columns that the model was fitted to, in the same order."
 
@@ -43,9 +43,9 @@ def table_to_match(
 
     `width` is the number of results wanted for each row, by which a cube's chunks are sized.
     """
-    X = open_input(X)
     inputs = fitted.inputs
-    if layout := _layout_to_match(X, inputs, options, roles=roles):
+    X = open_to_match(X, inputs)
+    if layout := layout_to_match(X, inputs, feature_dims=options.feature_dims, roles=roles):
         table = cube_table(X, layout, roles, width)
         if table.n_columns != inputs.n_columns:
             raise DataError(
@@ -122,10 +122,13 @@ def warn_of_new_columns(X: Any, inputs: ModelInputs, roles: Iterable[Any]) -> No
     warn_left_out(new, "not a column of the model")
 
 
-def _layout_to_match(
-    X: Any, inputs: ModelInputs, options: RunOptions, *, roles: Mapping[str, Any]
+def layout_to_match(
+    X: Any, inputs: ModelInputs, *, feature_dims: Any, roles: Mapping[str, Any]
 ) -> Layout | None:
-    """Return where a cube holds a model's features, or None if X is a plain table."""
+    """Return where a cube holds a model's features, or None if X is a plain table.
+
+    `feature_dims` lets a model of a table read a cube.
+    """
     if not is_xarray(X):
         return None
     if inputs.layout:
@@ -133,9 +136,8 @@ def _layout_to_match(
     names = list(map(str, inputs.labels))
     if is_dataset(X) and names and all(name in X for name in names):
         return {"variables": [[name, []] for name in names], "coords": []}
-    feature_dims = inputs.feature_dims
-    if feature_dims is None and (is_dataset(X) or X.ndim > 2):
-        feature_dims = options.feature_dims  # lets a model of a table read a cube
+    if inputs.feature_dims is not None or not (is_dataset(X) or X.ndim > 2):
+        feature_dims = inputs.feature_dims
     return cube_layout(X, feature_dims, roles)
 
 

@@ -9,9 +9,9 @@ from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import apply_steps
-from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.known_labels import number_labels
 from daskem.workflows.tables.matching import table_to_match
+from daskem.workflows.tables.opening import open_to_match
 from daskem.workflows.tables.weights_column import resolve_weights
 
 
@@ -43,7 +43,7 @@ def scoring_table(
 
     Without `sample_weight`, the weights are the model's own column of them if X has that.
     """
-    X = open_input(X)
+    X = open_to_match(X, fitted.inputs)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     table = labelled_table(X, fitted, options, weights=weights, labels=labels)
     return apply_steps(table, fitted.inputs.steps, options.rules)
