@@ -27,6 +27,8 @@ class Step(ABC):
     learns: ClassVar[bool] = True
     #: Whether the step takes rows as a `scipy.sparse.csr_array`.
     takes_sparse: ClassVar[bool] = False
+    #: Whether the step takes rows with missing values, which then stay missing.
+    takes_missing: ClassVar[bool] = False
 
     @property
     def has_known_width(self) -> bool:
@@ -58,7 +60,7 @@ class Step(ABC):
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
         """Describe any values that the step refuses. `missing` marks the NaNs, if there are any."""
-        return _incomplete_rows(type(self).__name__, missing)
+        return None if self.takes_missing else _incomplete_rows(type(self).__name__, missing)
 
     def survey(self, rows: Array, weights: Array) -> Any:
         """Return what fitting the step needs of these rows, in a form that adds with `+`."""
@@ -87,6 +89,8 @@ class Standardize(Step):
     mean: Learned = field(default=None, kw_only=True, repr=False, compare=False)
     scale: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
+    takes_missing = True
+
     def apply(self, rows: Array) -> Array:
         """Return (x − mean) / scale."""
         return (rows - self.mean) / self.scale
@@ -94,10 +98,6 @@ class Standardize(Step):
     def undo(self, rows: Array) -> Array:
         """Return x · scale + mean."""
         return rows * self.scale + self.mean
-
-    def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
-        """Return None, since this step also takes missing values."""
-        return None
 
     def survey(self, rows: Array, weights: Array) -> Moments:
         """Return the weighted moments of each column's observed values."""

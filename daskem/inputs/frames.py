@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from daskem.core.columns.schema import TextError
 from daskem.core.columns.spellings import number_in
+from daskem.core.invalid_values import TOLERATE_INVALID
+from daskem.core.roles import MAX_MAGNITUDE
 from daskem.engine.blocks import encode, has_wide_integers
 from daskem.kernels.arrays import AnyArray, Array
 
@@ -95,10 +97,14 @@ class FrameEncoder:
     dtype: np.dtype
     categorical: frozenset[int]  # the columns whose values are levels
     numeric_text: frozenset[int] = frozenset()  # the columns of text that spells numbers
+    takes_other_text: bool = False  # whether any other text in those is ∞, and not an error
 
     @classmethod
-    def of(cls, frame: Any, categorical: Collection[int]) -> Self:
-        """Choose the rows' type, and refuse columns that hold neither numbers nor levels."""
+    def of(cls, frame: Any, categorical: Collection[int], max_text_share: float) -> Self:
+        """Choose the rows' type, and refuse columns that hold neither numbers nor levels.
+
+        A column still holds numbers if at most `max_text_share` of its first cells spell none.
+        """
         for j, (name, dtype) in enumerate(frame.dtypes.items()):
             if dtype.kind not in ("biufOUmM" if j in categorical else "biufOU"):
                 raise TextError(
@@ -109,12 +115,12 @@ class FrameEncoder:
         encoder = cls(np.result_type(np.bool_, *dtypes), frozenset(categorical))
         # Dask makes text of all objects, and so of decimals and of booleans with a missing value.
         suspects = sorted(encoder.text_columns(frame) - encoder.categorical)
-        if not suspects or not is_lazy(frame):
+        if not suspects or not (is_lazy(frame) or max_text_share):
             return encoder
-        first_partition = frame.iloc[:, suspects].partitions[0]
-        head = first_partition.map_partitions(pd.DataFrame.head, _N_HEAD_ROWS).compute()
-        numeric = (j for i, j in enumerate(suspects) if _is_numeric_text(head.iloc[:, i]))
-        return replace(encoder, numeric_text=frozenset(numeric))
+        head = _first_rows(frame.iloc[:, suspects])
+        shares = {j: _text_share(head.iloc[:, i]) for i, j in enumerate(suspects)}
+        numeric = frozenset(j for j, share in shares.items() if share <= max_text_share)
+        return replace(encoder, numeric_text=numeric, takes_other_text=max_text_share > 0)
 
     def text_columns(self, frame: Any) -> frozenset[int]:
         """Return the columns whose types allow text."""
@@ -126,7 +132,7 @@ class FrameEncoder:
         if self.numeric_text:
             frame = frame.copy(deep=False)
             for j in self.numeric_text:
-                frame.isetitem(j, _parse_numbers(frame.iloc[:, j]))
+                frame.isetitem(j, _parse_numbers(frame.iloc[:, j], self.takes_other_text))
         is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
         if not is_numeric or self._has_wide_levels(frame):
             return encode(frame, self.categorical)
@@ -146,18 +152,32 @@ def _is_numpy_number(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def _is_numeric_text(column: pd.Series) -> bool:
-    """Return whether each cell of a column that is not missing spells a number."""
-    return all(number_in(str(cell)) is not None for cell in column.dropna())
+def _first_rows(frame: Any) -> pd.DataFrame:
+    """Return the leading rows of a DataFrame of pandas or of Dask, in memory."""
+    if not is_lazy(frame):
+        return frame.head(_N_HEAD_ROWS)
+    return frame.partitions[0].map_partitions(pd.DataFrame.head, _N_HEAD_ROWS).compute()
 
 
-def _parse_numbers(column: pd.Series) -> Array:
-    """Return a column of text as floats, with NaN where it is missing. Raise for other text."""
+def _text_share(column: pd.Series) -> float:
+    """Return the share of a column's cells, without the missing ones, that spell no number."""
+    cells = column.dropna()
+    return sum(number_in(str(cell)) is None for cell in cells) / max(len(cells), 1)
+
+
+def _parse_numbers(column: pd.Series, takes_other_text: bool) -> Array:
+    """Return a column of text as floats, with NaN where it is missing.
+
+    Text that spells no number is an error, unless the caller `takes_other_text`. Then it is ∞.
+    """
     codes, cells = pd.factorize(column)
     numbers = [number_in(str(cell)) for cell in cells]
-    if None in numbers:
+    if takes_other_text:
+        numbers = [np.inf if x is None or abs(x) > MAX_MAGNITUDE else x for x in numbers]
+    elif None in numbers:
         raise TextError(
             f"Column {column.name!r} holds text, such as {cells[numbers.index(None)]!r}, among its "
-            "numbers. Convert it to numbers, drop it, or give it the Categorical family."
+            "numbers. Convert it to numbers, drop it, or give it the Categorical family. "
+            f"{TOLERATE_INVALID}"
         )
     return np.array([*numbers, np.nan], np.float64)[codes]

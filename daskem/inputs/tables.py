@@ -27,11 +27,14 @@ def as_table(
     labels: Any = None,
     *,
     categorical: Callable[[Schema], Collection[int]] = lambda _: (),
+    max_text_share: float = 0.0,
     **other_roles: Any,
 ) -> InputTable:
     """Return the table of X and its roles, after all checks that need no read of a lazy input.
 
-    `categorical` gives the positions of the columns that hold levels, which are kept exact.
+    `categorical` gives the positions of the columns that hold levels, which are kept exact. Any
+    other column of a DataFrame holds numbers if at most `max_text_share` of its first cells are
+    other text. Those cells are then ∞, which is an invalid value.
     """
     given = {"sample_weight": sample_weight, "labels": labels, **other_roles}
     roles = {name: values for name, values in given.items() if values is not None}
@@ -47,10 +50,12 @@ def as_table(
     given_labels = tuple(column_labels(X))
     schema = schema_of(given_labels, shape[1])
 
-    if is_lazy(data):
-        table = _from_dask_frame(data, schema, roles, categorical=categorical(schema))
-    elif is_frame(data):
-        table = _from_pandas_frame(data, schema, categorical=categorical(schema))
+    if is_frame(data):
+        encoder = FrameEncoder.of(data, categorical(schema), max_text_share)
+        if is_lazy(data):
+            table = _from_dask_frame(data, schema, roles, encoder=encoder)
+        else:
+            table = _from_pandas_frame(data, schema, encoder=encoder)
     elif data.dtype.kind in "OUT":  # a Dask array, in which any column may hold text
         values = data.map_blocks(encode, frozenset(categorical(schema)), meta=np.empty((0, 0)))
         schema = replace(schema, text=frozenset(range(shape[1])))
@@ -96,9 +101,8 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def _from_pandas_frame(frame: Any, schema: Schema, *, categorical: Collection[int]) -> InputTable:
+def _from_pandas_frame(frame: Any, schema: Schema, *, encoder: FrameEncoder) -> InputTable:
     """Return the table of a DataFrame in memory. Its schema marks the columns that do hold text."""
-    encoder = FrameEncoder.of(frame, categorical)
     text = encoder.text_columns(frame)
     rows = encoder(frame)
     if isinstance(rows, EncodedBlock):
@@ -108,14 +112,13 @@ def _from_pandas_frame(frame: Any, schema: Schema, *, categorical: Collection[in
 
 
 def _from_dask_frame(
-    frame: Any, schema: Schema, roles: Mapping[str, Any], *, categorical: Collection[int]
+    frame: Any, schema: Schema, roles: Mapping[str, Any], *, encoder: FrameEncoder
 ) -> InputTable:
     """Return the lazy table of a Dask DataFrame, with those roles that come from the same one.
 
     Such roles are read as more columns of the frame, since different selections from one Parquet
     dataset can be partitioned differently.
     """
-    encoder = FrameEncoder.of(frame, categorical)
     joined = {name: series for name, series in roles.items() if can_join(frame, name, series)}
     has_text_labels = "labels" in joined and not has_numbers(joined["labels"])
     d = len(frame.columns)

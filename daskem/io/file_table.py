@@ -168,9 +168,12 @@ class FileTable:
 
     # Saying how the chosen columns are read
 
-    def with_invalid_cells(self) -> Self:
-        """Let text that must be numbers be read, with infinity for each cell that is no number."""
-        return replace(self, allows_invalid_cells=True)
+    def under_invalid(self, invalid: str) -> Self:
+        """Return the table as it is read under this value of the setting `invalid`.
+
+        Unless that is "raise", a cell of text where a number must be is infinite, and so invalid.
+        """
+        return replace(self, allows_invalid_cells=invalid != "raise")
 
     def with_categorical(self, levels: Levels) -> Self:
         """Read the columns at these positions as levels. A known level, such as NA, is no NaN."""

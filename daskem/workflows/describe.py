@@ -60,7 +60,7 @@ def describe_components(
         evaluator.validator,
         variables=names,
         hard=hard,
-        skips_huge=options.invalid != "raise",
+        skips_huge=options.tolerates_invalid,
     )
     (moments,) = evaluator.reduce(reduction)
     figures = _mean_std_weight(moments, fitted.model.n_components)

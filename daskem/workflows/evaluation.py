@@ -50,6 +50,11 @@ class RunOptions:
         """What missing and invalid values mean for their rows."""
         return ValueRules(self.missing, self.invalid)
 
+    @property
+    def tolerates_invalid(self) -> bool:
+        """Whether an invalid value is counted, and is no error."""
+        return self.invalid != "raise"
+
     def without_warnings(self) -> "RunOptions":
         """Return the options for a further read of rows whose invalid values another one counts."""
         return replace(self, warns_of_invalid=False)
@@ -120,9 +125,13 @@ class Evaluator:
 
     def reduce(self, *reductions: Reduction) -> list[Any]:
         """Return each reduction's total over all rows, from one read. Raise if no row counts."""
-        count_invalid = CountInvalid(self.validator.missing)
         with self.open_runner() as runner:
-            *totals, counts = runner.run([*reductions, count_invalid], label="score")
+            return self.run(runner, *reductions)
+
+    def run(self, runner: PassRunner, *reductions: Reduction) -> list[Any]:
+        """Run one pass of an open runner, and warn of invalid values. Raise if no row counts."""
+        count_invalid = CountInvalid(self.validator.missing)
+        *totals, counts = runner.run([*reductions, count_invalid], label="score")
         if totals[0] is None:
             raise DataError(NO_ROWS)
         self.warn_of_invalid(counts)

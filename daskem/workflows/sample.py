@@ -49,7 +49,7 @@ def sample_table(
     spec = SampleSpec(max_rows, n_rows=1, seed=0)  # any row may win, since most may be masked
     evaluator = Evaluator(fitted.model, table, options)
     with evaluator.open_runner() as runner:
-        draws, _ = runner.run([DrawSample(spec, options.missing), evaluator.validator])
+        draws, _ = evaluator.run(runner, DrawSample(spec, options.missing), evaluator.validator)
     draw = draws.all_rows
     if not len(draw.keys):
         raise DataError(NO_ROWS)

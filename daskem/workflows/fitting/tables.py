@@ -33,7 +33,7 @@ def new_model_table(
     """
     weights, column = resolve_weights(X, sample_weight, remembered=None)
     roles = {"sample_weight": weights, "labels": labels}
-    table = table_to_fit(X, roles=roles, family=family, feature_dims=context.options.feature_dims)
+    table = table_to_fit(X, roles=roles, family=family, options=context.options)
     table = number_labels(table, n_components)
     return context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
 
@@ -58,11 +58,16 @@ def fit_preprocessing(
             "roles. Transform the columns beforehand, and leave preprocess out."
         )
     schema = schema_after(steps, table.schema)
+    needs_whole_rows = not all(step.takes_missing for step in steps)
     if plan_for is not None and all(step.has_known_width for step in steps):
         no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
-        plan_for(schema).make_fit(no_rows, context.options)
-    rules = context.options.rules
-    fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, rules))
+        fit = plan_for(schema).make_fit(no_rows, context.options)
+        needs_whole_rows |= not fit.seeding.family.marginalizes
+    rules = learning_rules = context.options.rules
+    if needs_whole_rows and context.options.tolerates_invalid and rules.missing == "marginalize":
+        # An incomplete row will be left out later on, so no step may learn from it.
+        learning_rules = replace(rules, missing="omit")
+    fitted = context.checkpoint.fitted_steps(StepFitter(table, steps, learning_rules))
     return replace(apply_steps(table, fitted.steps, rules), preprocessing=fitted)
 
 

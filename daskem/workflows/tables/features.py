@@ -26,6 +26,7 @@ from daskem.inputs.input_table import InputTable
 from daskem.inputs.tables import as_table, column_labels, schema_of
 from daskem.io.file_table import FileTable
 from daskem.io.summary_rows.search import without_summary_rows
+from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.column_roles import select_named_columns, with_column_roles
 from daskem.workflows.tables.containers import (
     cube_layout,
@@ -35,9 +36,14 @@ from daskem.workflows.tables.containers import (
 )
 from daskem.workflows.tables.opening import open_to_fit
 
+_MAX_TEXT_SHARE = 0.5  # a column with more text than numbers is one of text, and not a damaged one
 
-def table_to_fit(X: Any, *, roles: Mapping[str, Any], family: Any, feature_dims: Any) -> InputTable:
+
+def table_to_fit(
+    X: Any, *, roles: Mapping[str, Any], family: Any, options: RunOptions
+) -> InputTable:
     """Return the features of X with their roles, and with any levels as the family gives them."""
+    feature_dims = options.feature_dims
     X = open_to_fit(X, feature_dims=feature_dims)
     if layout := cube_layout(X, feature_dims, roles):
         table = cube_table(X, _layout_without_identifiers(X, layout, family), roles)
@@ -47,10 +53,11 @@ def table_to_fit(X: Any, *, roles: Mapping[str, Any], family: Any, feature_dims:
             "Open it with xarray, or leave feature_dims out."
         )
     elif isinstance(X, FileTable):
-        file = _features_of_file(select_named_columns(X, family), family, role_columns(roles))
+        file = select_named_columns(X.under_invalid(options.invalid), family)
+        file = _features_of_file(file, family, role_columns(roles))
         table = table_of_file(file, roles)
     else:
-        table = _features_of_array_or_frame(X, family, roles)
+        table = _features_of_array_or_frame(X, family, roles=roles, options=options)
     if repeated := [name for name, n in Counter(table.names or ()).items() if n > 1]:
         raise DataError(
             f"X has several columns named {format_list(repeated)}. Rename or drop them."
@@ -83,13 +90,20 @@ def warn_left_out(labels: Sequence[Any], reason: str) -> None:
         warnings.warn(f"Leaving out {format_list(described, str)}.", InputWarning, stacklevel=2)
 
 
-def _features_of_array_or_frame(X: Any, family: Any, roles: Mapping[str, Any]) -> InputTable:
+def _features_of_array_or_frame(
+    X: Any, family: Any, *, roles: Mapping[str, Any], options: RunOptions
+) -> InputTable:
     """Return an array or a DataFrame as a table, in which any rows of totals count nowhere."""
     X, roles = to_pandas(X, roles)
     X, has_summaries = without_summary_rows(select_named_columns(X, family))
     if is_frame(X):
         X = without_identifiers(X, family)
-    table = as_table(X, categorical=partial(categorical_levels, family), **roles)
+    table = as_table(
+        X,
+        categorical=partial(categorical_levels, family),
+        max_text_share=_MAX_TEXT_SHARE if options.tolerates_invalid else 0.0,
+        **roles,
+    )
     return table.with_origin(has_empty_rows=has_summaries)
 
 

@@ -52,7 +52,7 @@ def table_to_match(
                 f"X has {table.n_columns} features, but the model has {inputs.n_columns}. {_REMEDY}"
             )
     elif isinstance(X, FileTable):
-        file = match_file(X, fitted, role_columns(roles))
+        file = match_file(X.under_invalid(options.invalid), fitted, role_columns(roles))
         table = _with_model_labels(table_of_file(file, roles), inputs)
     else:
         table = _match_array_or_frame(X, fitted, options, roles=roles)
@@ -153,7 +153,12 @@ def _match_array_or_frame(
     elif positions is not None and positions != list(range(X.shape[1])):
         X = X[:, positions]  # of a DataArray
     X, has_summaries = without_summary_rows(X)
-    table = as_table(X, categorical=lambda _: input_levels(fitted), **roles)
+    table = as_table(
+        X,
+        categorical=lambda _: input_levels(fitted),
+        max_text_share=1.0 if options.tolerates_invalid else 0.0,  # the model knows its numbers
+        **roles,
+    )
     table = table.with_origin(has_empty_rows=has_summaries)
     if positions is not None:
         return _with_model_labels(table, inputs)
