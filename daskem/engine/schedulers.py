@@ -160,8 +160,17 @@ class Cluster(Scheduler):
 
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
         """Start computing the keys, and keep their futures. Return an empty graph."""
-        self._held += self._submit(graph, keys, sync=False)
+        self._held += self.start(graph, keys)
         return {}  # the scheduler knows these keys for as long as their futures live
+
+    def start(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
+        """Start computing the keys, and return a future for each, which the caller must release."""
+        return list(self._submit(graph, keys, sync=False))
+
+    def gather(self, futures: Sequence[Any]) -> list[Any]:
+        """Wait for some futures, and return their values."""
+        with _cluster_errors(self._client):
+            return list(self._client.gather(list(futures)))
 
     def branch(self) -> Scheduler:
         """Return a scheduler on the same client, which is released by itself or with this one."""

@@ -9,6 +9,7 @@ from dask.utils import natural_sort_key
 
 from daskem.errors import DataError, format_list
 from daskem.io.paths import FilePath
+from daskem.io.unfinished import check_finished, check_parts_finished, claimed_folders
 
 _SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
@@ -57,18 +58,24 @@ def common_format(files: Sequence[FilePath], label: str) -> str:
 
 def _list_folder(folder: FilePath) -> list[FilePath]:
     """Return the visible files in a folder and in all folders below it, or the store that it is."""
+    check_finished([folder])
     if folder.suffix == ".zarr" or folder.is_zarr():
         return [folder]
     listing = folder.fs.find(folder.path, detail=True)
+    if claimed := claimed_folders(listing):
+        check_finished(map(folder.with_path, claimed))
+        listing = folder.fs.find(folder.path, detail=True)  # since those commits have just finished
     return _listed_files(folder, listing, top=folder.path)
 
 
 def _list_glob(pattern: FilePath) -> list[FilePath]:
     """Return the visible files that a glob matches, or that lie in a folder that it matches."""
+    fixed_folder = re.split(r"[*?[]", f"{pattern.path}/")[0].rpartition("/")[0]
+    check_finished([pattern.with_path(fixed_folder)])  # also if its files have not arrived yet
     if not glob.has_magic(pattern.path):
         return []
     listing = pattern.fs.glob(pattern.path, detail=True)
-    fixed_folder = re.split(r"[*?[]", pattern.path)[0].rpartition("/")[0]
+    check_parts_finished(map(pattern.with_path, listing))
     files = {file.path: file for file in _listed_files(pattern, listing, top=fixed_folder)}
     return list(files.values())
 

@@ -22,6 +22,7 @@ from daskem.io.listing import common_format, format_of_name, list_files
 from daskem.io.parquet.reader import open_parquet
 from daskem.io.parquet.table_formats import find_delta_snapshot
 from daskem.io.paths import FilePath, Location
+from daskem.io.unfinished import check_parts_finished
 from daskem.redaction import redacted_errors
 
 _ARRAY_READERS: dict[str, Callable[..., FileTable]] = {
@@ -142,6 +143,7 @@ def _open_files(
 ) -> Any:
     """List the files at these paths or globs, and open them as a table or a cube."""
     label = roots[0].label if len(roots) == 1 else f"{roots[0]} and {len(roots) - 1} more"
+    check_parts_finished(roots)  # as a shell leaves them of a glob
     files = [file for root in roots for file in list_files(root)]
     is_one_file = len(files) == 1 and files[0].path == roots[0].path
     has_parquet = format == "parquet" or any(format_of_name(f.name) == "parquet" for f in files)

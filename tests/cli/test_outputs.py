@@ -15,7 +15,7 @@ import daskem
 from daskem import GaussianMixture
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import ArgumentError
-from daskem.io.output import writers
+from daskem.io.output import file_writers, zarr_writer
 from tests.cli.running import X, report_of, run, started
 
 
@@ -158,7 +158,8 @@ def test_an_output_that_records_no_kind_is_told_by_its_columns(model, monkeypatc
     pd.DataFrame(X).add_prefix("x").assign(label=1).to_csv("labelled.csv", index=False)
     flags = "" if suffix == "npy" else "--top 2 --probabilities"
     with monkeypatch.context() as earlier:  # as releases before 0.3 marked their outputs
-        earlier.setattr(writers, "mark_of", lambda _: {"written_by": "daskem"})
+        for module in (file_writers, zarr_writer):
+            earlier.setattr(module, "mark_of", lambda _: {"written_by": "daskem"})
         run(f"predict m.npz x.npy {flags} --out p.{suffix}")
         run(f"convert x.npy --out c.{suffix}")
         run(f"convert labelled.csv --out l.{suffix}")

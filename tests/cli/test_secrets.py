@@ -204,11 +204,10 @@ def test_only_its_owner_can_read_a_checkpoint_and_the_model_holds_no_row(usual_u
     assert not any(value.tobytes() in Path("m.npz").read_bytes() for value in rows.flat)
 
 
-@pytest.mark.parametrize("folder", [False, True])
 @pytest.mark.parametrize(("old", "allowed"), [(0o755, OWNER_ONLY), (0o700, 0o777)])
-def test_a_draft_is_as_private_as_its_output_will_be(usual_umask, folder, old, allowed):
-    Path("out").mkdir(old) if folder else Path("out").touch(old)
-    with atomic_write(FilePath.of("out"), folder=folder, allowed=allowed) as draft:
+def test_a_draft_is_as_private_as_its_output_will_be(usual_umask, old, allowed):
+    Path("out").touch(old)
+    with atomic_write(FilePath.of("out"), allowed=allowed) as draft:
         assert mode(draft.path) & 0o077 == 0
     assert mode("out") == 0o700
 

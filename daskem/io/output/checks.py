@@ -20,24 +20,31 @@ def check_output(
     is_replaceable: Callable[[FilePath], bool],
     inputs: Iterable[FilePath],
 ) -> None:
-    """Raise if an output could not be written, or would change an input or replace another file.
+    """Raise if a file could not be written, or would change an input or replace another file.
 
     Without `overwrite`, an existing file must be one that `is_replaceable`.
     """
+    check_inputs_stay(path, inputs)
+    if path.is_dir():
+        raise ArgumentError(f"{path} is a folder. Name the file to write.")
+    if path.exists() and not overwrite and not is_replaceable(path):
+        raise existing_output_error(path)
+    check_writable(path)
+
+
+def check_inputs_stay(path: FilePath, inputs: Iterable[FilePath]) -> None:
+    """Raise if an output would replace an input, lie within one, or match its glob."""
     for source in inputs:
         if path.contains(source) or source.contains(path) or source.is_glob_matching(path):
             raise ArgumentError(f"Writing {path} would change {source}. Choose another name.")
-    is_zarr_name = path.suffix == ".zarr"
-    if path.is_dir() and not (is_zarr_name and path.is_zarr()):
-        may_be_half_a_store = is_zarr_name and not path.is_local  # left by a write that was killed
-        if not (may_be_half_a_store and overwrite):
-            raise ArgumentError(f"{path} is a folder. Name the file or store to write.")
-    elif path.exists() and not overwrite and not is_replaceable(path):
-        raise ArgumentError(
-            f"{path} exists. Choose another --out, or pass --overwrite. Without that, only an "
-            "earlier output of the same kind is replaced."
-        )
-    check_writable(path)
+
+
+def existing_output_error(path: FilePath) -> ArgumentError:
+    """Return the error for a path that holds what only `overwrite` may replace."""
+    return ArgumentError(
+        f"{path} exists. Choose another --out, or pass --overwrite. Without that, only an "
+        "earlier output of the same kind is replaced."
+    )
 
 
 def permissions_for_copy(sources: Iterable[FilePath]) -> int:

@@ -18,6 +18,9 @@ from daskem.io.parquet.filters import partition_filter
 from daskem.io.parquet.table_formats import DeltaSnapshot
 from daskem.io.paths import FilePath
 
+#: The key in a part's metadata under which daskem keeps the Arrow schema of its partition columns.
+PARTITION_TYPES_KEY = b"daskem_partitions"
+
 # A key is a number only if that spells the same text. Arrow would take 01234 for one, and not 9.5.
 _KEY_TYPES = {
     r"0|-?[1-9]\d{0,8}": pa.int32(),
@@ -102,10 +105,15 @@ def _key_values(paths: Sequence[str]) -> dict[str, set[str]]:
 
 
 def _key_type(name: str, values: Collection[str], stored: pa.Schema) -> pa.DataType:
-    """Return a partition key's type: the one that the files store, or else one for its values."""
+    """Return a partition key's type: the one that the files record, or else one for its values."""
     if name in stored.names:
         stored_type = stored.field(name).type
         return getattr(stored_type, "value_type", stored_type)
+    if serialized := (stored.metadata or {}).get(PARTITION_TYPES_KEY):
+        with suppress(KeyError, pa.ArrowException):  # a later run may have written another type
+            written_type = pa.ipc.read_schema(pa.py_buffer(serialized)).field(name).type
+            pa.array(map(unquote, values), pa.string()).cast(written_type)
+            return written_type
     for pattern, arrow_type in _KEY_TYPES.items():
         if all(re.fullmatch(pattern, value) for value in values):
             return arrow_type

@@ -1,0 +1,254 @@
+"""What a dataset's folder holds already, and which of it a run may replace.
+
+A run removes only Parquet files that lie in the folder itself or in its hive partitions. Any other
+file stays, even with `overwrite`.
+"""
+
+import io
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskem.errors import ArgumentError, format_list
+from daskem.io.listing import format_of_name
+from daskem.io.output.checks import existing_output_error
+from daskem.io.output.commit import Target
+from daskem.io.output.dataset.partitions import escape_name
+from daskem.io.output.marks import is_output
+from daskem.io.paths import FilePath
+from daskem.io.store_operations import FolderListing, list_folder, request_each
+from daskem.io.unfinished import CLAIMS_FOLDER, PART_NAME, Claim, Scope, hive_keys
+
+_TABLE_LOGS = {"_delta_log", ".hoodie"}  # which list a table's files, so that ours would not count
+_SUMMARY_FILES = {"_metadata", "_common_metadata"}  # which other programs keep of their parts
+
+
+@dataclass
+class OldFiles:
+    """What a run will replace in a dataset. Paths are within the dataset."""
+
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    #: Those folders that are outputs in their own right, and hold claims.
+    claimed_folders: set[str] = field(default_factory=set)
+    #: All folders that were seen, also of partitions that stay.
+    seen_folders: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DatasetContents:
+    """The folder that a dataset is to be written to."""
+
+    target: Target
+
+    def may_overwrite(self, claims: Iterable[Claim]) -> bool:
+        """Return whether the run may replace more than an earlier output that is like its own.
+
+        It may if it is told so, or if it repeats one of these unfinished commits, which was.
+        """
+        target = self.target
+        return target.overwrite or any(
+            claim.overwrite
+            and (claim.kind, claim.partition_by) == (target.kind, target.partition_by)
+            for claim in self._own_claims(claims)
+        )
+
+    def check(self, claims: Sequence[Claim], schema: pa.Schema | None) -> None:
+        """Raise unless the run may write here, as far as one branch of the partitions shows.
+
+        `claims` are those of unfinished commits. If some partitions may stay, `schema` has the
+        columns of the new parts, which theirs must match.
+        """
+        path = self.target.path
+        top = list_folder(self._root)
+        if logs := _TABLE_LOGS.intersection(top.folders):
+            raise ArgumentError(f"{path} is a table with a {min(logs)}. Choose another folder.")
+        parts = _parquet_names(top) + self._last_partition_parts("", top)
+        foreign = next(filter(self._is_foreign, parts), None)
+        has_own_parts = bool(parts) and not self._is_foreign(parts[-1])
+        others = [] if has_own_parts else _other_names(top)
+        if folders := set(others).intersection(top.folders):
+            raise ArgumentError(
+                f"{path} holds the folder {min(folders)!r}, so it is no Parquet dataset. Choose "
+                "another folder."
+            )
+        if self.may_overwrite(claims):
+            return
+        if foreign or others:
+            raise existing_output_error(path / (foreign or others[0]))
+        for claim in self._own_claims(claims):
+            self._check_partition_columns(claim.partition_by)
+        if parts:
+            self._check_part(parts[-1], schema)
+
+    def find_old_files(self, scope: Scope, dead_claims: Sequence[Claim]) -> OldFiles:
+        """Return the files in some partitions, and any that are partitioned by other columns.
+
+        Raise if the run may not replace one of them.
+        """
+        # Only a commit that changes the partition columns makes a dataset that has two sorts.
+        example = self._last_partition_parts("", list_folder(self._root))
+        is_uniform = not dead_claims and all(map(self._has_same_partitioning, example))
+        leading = self._leading_folders(scope) if is_uniform else None
+        old = OldFiles()
+        folders = [""]
+        while folders:
+            listings = request_each(self._root.fs, self._list, folders)
+            level = zip(folders, listings, strict=True)
+            children = [self._add_folder(old, each, listing, scope) for each, listing in level]
+            folders = [
+                child
+                for some in children
+                for child in some
+                if leading is None or self._may_hold_old_files(child, scope, leading)
+            ]
+        if not self.may_overwrite(dead_claims):
+            for name in old.files:
+                if self._is_foreign(name):
+                    raise existing_output_error(self.target.path / name)
+                self._check_partition_columns(_partition_columns(name))
+            if old.files:
+                self._check_part(old.files[0], schema=None)
+        return old
+
+    @property
+    def _root(self) -> FilePath:
+        """The dataset's folder itself, behind any link or cache."""
+        return self.target.path.resolve()
+
+    def _list(self, folder: str) -> FolderListing:
+        """List a folder of the dataset."""
+        return list_folder(self._root / folder if folder else self._root)
+
+    def _own_claims(self, claims: Iterable[Claim]) -> list[Claim]:
+        """Return those claims that lie in the dataset's own folder."""
+        return [claim for claim in claims if claim.folder.path == self._root.path]
+
+    def _last_partition_parts(self, folder: str, listing: FolderListing) -> list[str]:
+        """Return the Parquet files of the last partition below a folder that has any."""
+        for name in reversed(_partition_names(listing)):
+            child = posixpath.join(folder, name)
+            inner = self._list(child)
+            parts = [f"{child}/{part}" for part in _parquet_names(inner)]
+            if parts := parts or self._last_partition_parts(child, inner):
+                return parts
+        return []
+
+    def _add_folder(
+        self, old: OldFiles, folder: str, listing: FolderListing, scope: Scope
+    ) -> list[str]:
+        """Add what the run replaces in one folder to `old`, and return the folder's partitions."""
+        for name in _parquet_names(listing):
+            path = posixpath.join(folder, name)
+            if scope.holds(folder) or not self._has_same_partitioning(path):
+                old.files.append(path)
+        summaries = sorted(_SUMMARY_FILES.intersection(listing.files))
+        old.files += [posixpath.join(folder, name) for name in summaries]
+        if folder:
+            old.folders.append(folder)
+            if CLAIMS_FOLDER in listing.folders:
+                old.claimed_folders.add(folder)
+        children = [posixpath.join(folder, name) for name in _partition_names(listing)]
+        old.seen_folders += children
+        return children
+
+    def _leading_folders(self, scope: Scope) -> dict[int, set[tuple[str, ...]]]:
+        """Return, for each depth, the values of the scope's columns that folders so deep give."""
+        names = list(map(escape_name, self.target.partition_by))
+        return {
+            depth: scope.values_of([name for name in names[:depth] if name in scope.names])
+            for depth in range(1, len(names) + 1)
+        }
+
+    def _may_hold_old_files(
+        self, folder: str, scope: Scope, leading: dict[int, set[tuple[str, ...]]]
+    ) -> bool:
+        """Return False for a partition that stays. `leading` comes from `_leading_folders`."""
+        keys = hive_keys(folder)
+        if list(keys) != list(map(escape_name, self.target.partition_by))[: len(keys)]:
+            return True
+        return tuple(keys[name] for name in keys if name in scope.names) in leading[len(keys)]
+
+    def _has_same_partitioning(self, part: str) -> bool:
+        """Return whether a file lies in a partition by the run's own columns."""
+        return _partition_columns(part) == self.target.partition_by
+
+    def _is_foreign(self, name: str) -> bool:
+        """Return whether a file is neither named like a part nor marked as the run's own kind."""
+        is_part = PART_NAME.fullmatch(posixpath.basename(name))
+        return not is_part and not is_output(self._root / name, self.target.kind)
+
+    def _check_part(self, name: str, schema: pa.Schema | None) -> None:
+        """Raise unless one of daskem's parts has the run's kind, partition columns and `schema`."""
+        part = self._root / name
+        with part.open() as file:  # which raises if another run has just removed it
+            stored = pq.read_schema(file)
+        if not is_output(part, self.target.kind):
+            raise existing_output_error(self.target.path / name)
+        self._check_partition_columns(_partition_columns(name))
+        if schema is None:
+            return
+        old = _describe_columns(stored)
+        new = _describe_columns(_as_stored(schema))
+        if old != new:
+            raise ArgumentError(
+                f"The partitions of {self.target.path} have the columns {format_list(old, str)}, "
+                f"but the new ones would have {format_list(new, str)}. Choose another --out, or "
+                "pass --overwrite, with which the other partitions keep their columns."
+            )
+
+    def _check_partition_columns(self, names: Sequence[str]) -> None:
+        """Raise unless the dataset's partition columns, which are these, are the run's too."""
+        wanted = self.target.partition_by
+        if tuple(names) != wanted:
+            raise ArgumentError(
+                f"{self.target.path} is partitioned by {format_list(names) or 'no column'}, and "
+                f"this run by {format_list(wanted) or 'no column'}. Give the same --partition-by, "
+                "choose another --out, or pass --overwrite, which removes all its rows."
+            )
+
+
+def _visible(names: Iterable[str]) -> list[str]:
+    """Return those names that readers of a dataset do not skip."""
+    return [name for name in names if not name.startswith((".", "_"))]
+
+
+def _parquet_names(listing: FolderListing) -> list[str]:
+    """Return the visible Parquet files of a folder."""
+    return [name for name in _visible(listing.files) if format_of_name(name) == "parquet"]
+
+
+def _partition_names(listing: FolderListing) -> list[str]:
+    """Return the hive partitions in a folder."""
+    return [name for name in _visible(listing.folders) if "=" in name]
+
+
+def _other_names(listing: FolderListing) -> list[str]:
+    """Return what a folder visibly holds besides Parquet files and partitions."""
+    known = {*_parquet_names(listing), *_partition_names(listing)}
+    return [name for name in _visible(listing.files + listing.folders) if name not in known]
+
+
+def _partition_columns(part: str) -> tuple[str, ...]:
+    """Return the columns by which the folders in a file's path partition it."""
+    return tuple(map(unquote, hive_keys(posixpath.dirname(part))))
+
+
+def _as_stored(schema: pa.Schema) -> pa.Schema:
+    """Return a schema as it is read back from Parquet, which lacks some of Arrow's types."""
+    file = io.BytesIO()
+    pq.write_table(schema.empty_table(), file)
+    return pq.read_schema(file)
+
+
+def _describe_columns(schema: pa.Schema) -> list[str]:
+    """Return each column's name and type, without differences that only Arrow makes."""
+    columns = []
+    for column in schema:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        columns.append(f"{column.name!r} ({str(kind).replace('large_', '').removesuffix('_view')})")
+    return columns

@@ -1,0 +1,251 @@
+"""The hidden folder in which a run's new files wait for its commit.
+
+It lies beside the dataset where that is possible, since some programs that read a dataset fail on
+any other file in it. The run's client writes the time into it every few seconds. Other runs can
+thus tell whether it is alive, and a task can tell that its worker sees the client's folder.
+"""
+
+import os
+import re
+import socket
+import stat
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import psutil
+import xxhash
+
+from daskem.engine.retries import with_retries
+from daskem.engine.schedulers import Scheduler
+from daskem.errors import ClusterError
+from daskem.io.atomic import ANYONE, errors_named_after, flush_to_disk, restrict_permissions
+from daskem.io.paths import FilePath
+from daskem.io.store_operations import (
+    for_this_thread,
+    has_folders,
+    list_folder,
+    make_folder,
+    move_file,
+    remove_file,
+    remove_tree,
+)
+from daskem.io.unfinished import Claim, with_hive_parents
+from daskem.redaction import redact
+
+#: A staging folder's name says when its run began, on which machine, and in which process.
+STAGING_NAME = re.compile(
+    r"\.daskem-(?P<run>(?P<time>\d+)-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8})\.staging"
+)
+
+_HEARTBEAT = "heartbeat"
+_SECONDS_BETWEEN_HEARTBEATS = 2
+# Waiting costs only space, so a run keeps its files through a long pause, such as a laptop's sleep.
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Staging:
+    """The staging folder of one run. It travels to the workers."""
+
+    folder: FilePath
+    output: FilePath
+
+    @classmethod
+    def of_claim(cls, claim: Claim) -> "Staging | None":
+        """Return the staging folder of the run that made a claim, if it still exists."""
+        if STAGING_NAME.fullmatch(claim.staging):
+            for place in _places_for(claim.folder):
+                with suppress(PermissionError):
+                    if claim.staging in list_folder(place).folders:
+                        return cls(place / claim.staging, claim.folder)
+        return None
+
+    @property
+    def run(self) -> str:
+        """What the run is called."""
+        return self._owner["run"]
+
+    @property
+    def _owner(self) -> re.Match[str]:
+        """What the folder's name says of its run."""
+        match = STAGING_NAME.fullmatch(self.folder.name)
+        assert match is not None
+        return match
+
+    def put(self, content: bytes) -> str:
+        """Write a file and return its name, which is new even if a task runs twice."""
+        name = uuid.uuid4().hex
+        path = for_this_thread(self.folder / name)
+        with errors_named_after(self.output, path):
+            with_retries(path.fs.pipe_file, path.path, content)
+        return name
+
+    def get(self, name: str) -> bytes:
+        """Return the content of a staged file."""
+        path = for_this_thread(self.folder / name)
+        return bytes(path.fs.cat_file(path.path))
+
+    def check_visible(self) -> None:
+        """Raise unless this process sees the folder, so that no file is written to another disk."""
+        try:
+            with_retries(self.get, _HEARTBEAT)
+        except FileNotFoundError:
+            raise ClusterError(
+                f"A process on {socket.gethostname()} does not find the new files of "
+                f"{self.output}. Either it sees another disk there, or another run has taken this "
+                "one for dead. Write to a place that all workers share, and run this again."
+            ) from None
+
+    def why_unreachable(self, scheduler: Scheduler) -> str:
+        """Return why some worker cannot write to the folder, or "" if all of them can."""
+        if not scheduler.is_remote:
+            return ""
+        try:
+            return str(max(with_retries(scheduler.ask_workers, partial(_try_writing, self))))
+        except ImportError as error:  # of the store's package, as the question is unpickled
+            return str(error)
+
+    def flush(self, names: Iterable[str], allowed: int) -> None:
+        """Flush local staged files to their disk, and leave them only `allowed` permissions."""
+        if self.folder.is_local:
+            for path in (self.folder / name for name in names):
+                with errors_named_after(self.output, path):
+                    flush_to_disk(Path(path.path))
+                if allowed != ANYONE:
+                    restrict_permissions(path, allowed)
+
+    def is_alive(self, patience: float) -> bool:
+        """Return whether the run's process may exist, and was heard within `patience` seconds."""
+        if self._owner["machine"] == _machine_id() and not _is_running(int(self._owner["pid"])):
+            return False
+        try:
+            last_heard = float(self.get(_HEARTBEAT))
+        except (FileNotFoundError, PermissionError):
+            last_heard = float(self._owner["time"])
+        return time.time() < last_heard + patience
+
+    def beat(self) -> None:
+        """Write the time, by which other runs know that this one is alive."""
+        self.write_whole(self.folder / _HEARTBEAT, str(time.time()).encode())
+
+    def write_whole(self, path: FilePath, content: bytes) -> None:
+        """Write a small file anywhere on the store, so that nobody ever reads a part of it."""
+        path = for_this_thread(path)
+        if not has_folders(path.fs):  # an object appears whole
+            path.fs.pipe_file(path.path, content)
+            return
+        name = self.put(content)
+        self.flush([name], ANYONE)
+        draft = for_this_thread(self.folder / name)
+        move_file(draft, path)
+        remove_file(draft)
+
+    def remove(self) -> None:
+        """Remove the folder. From then on, no task of its run can change the output."""
+        remove_file(self.folder / _HEARTBEAT)
+        remove_tree(self.folder)
+
+
+@contextmanager
+def open_staging(output: FilePath, allowed: int) -> Iterator[Staging]:
+    """Yield a new staging folder for an output, and remove it afterwards, with any of dead runs.
+
+    A local one has at most the `allowed` permissions.
+    """
+    *preferred, last_resort = _places_for(output)
+    for place in preferred:
+        with suppress(OSError):  # a job may have rights to its own output alone
+            staging = _create(place, output, allowed)
+            break
+    else:
+        staging = _create(last_resort, output, allowed)
+    stop = threading.Event()
+    heart = threading.Thread(target=_beat_until, args=(staging, stop), daemon=True)
+    heart.start()
+    try:
+        with suppress(Exception):  # what cannot be removed now does no harm
+            _remove_abandoned(staging.folder.parent, output)
+        yield staging
+    finally:
+        stop.set()
+        heart.join()
+        with suppress(Exception):  # a store that fails now must not hide the first error
+            staging.remove()
+
+
+def _places_for(output: FilePath) -> list[FilePath]:
+    """Return the folders in which an output's staging folder may lie, with the best one first."""
+    dataset = with_hive_parents(output)[-1]
+    is_top = not dataset.parent.path.strip("/")  # such as a bucket
+    # A file cannot be renamed from one disk to another.
+    mounts = psutil.disk_partitions(all=True) if output.is_local else []
+    is_mount_point = any(mount.mountpoint in (dataset.path, output.path) for mount in mounts)
+    return [output] if is_top or is_mount_point else [dataset.parent, output]
+
+
+def _create(place: FilePath, output: FilePath, allowed: int) -> Staging:
+    """Make a staging folder in `place`. A local one is no more open than the output's folders."""
+    run = f"{int(time.time())}-{_machine_id()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    staging = Staging(place / f".daskem-{run}.staging", output)
+    make_folder(place)
+    if output.is_local:
+        for folder in filter(FilePath.exists, with_hive_parents(output)):
+            allowed &= Path(folder.path).stat().st_mode
+        Path(staging.folder.path).mkdir(0o777 & allowed | stat.S_IRWXU)
+    else:
+        make_folder(staging.folder)
+    staging.beat()
+    return staging
+
+
+def _beat_until(staging: Staging, stop: threading.Event) -> None:
+    """Renew a staging folder's heartbeat until `stop` is set, unless another run has removed it."""
+    while not stop.wait(_SECONDS_BETWEEN_HEARTBEATS):
+        with suppress(Exception):  # the next try may succeed
+            staging.get(_HEARTBEAT)
+            staging.beat()
+
+
+def _remove_abandoned(place: FilePath, output: FilePath) -> None:
+    """Remove the staging folders in `place` whose runs are dead."""
+    for name in filter(STAGING_NAME.fullmatch, list_folder(place).folders):
+        staging = Staging(place / name, output)
+        with suppress(OSError):  # it may be another user's
+            if not staging.is_alive(_SECONDS_UNTIL_ABANDONED):
+                staging.remove()
+
+
+def _try_writing(staging: Staging) -> str:
+    """On a worker, write to a staging folder. Return why that failed, or "" if it did not."""
+    try:
+        staging.get(_HEARTBEAT)
+        staging.put(b"")
+    except FileNotFoundError:
+        return f"{socket.gethostname()} does not see what the client writes there"
+    except Exception as error:  # each store has its own kinds of error
+        return redact(f"{socket.gethostname()} gets {type(error).__name__}: {error}")
+    return ""
+
+
+@cache
+def _machine_id() -> str:
+    """Return a hash that is the same in two processes only if they see each other's numbers."""
+    identity = socket.gethostname()
+    with suppress(OSError):  # on Linux, containers and clones may share a host name
+        identity += Path("/proc/sys/kernel/random/boot_id").read_text()
+        identity += str(Path("/proc/self/ns/pid").readlink())
+    return xxhash.xxh32_hexdigest(identity.encode())
+
+
+def _is_running(pid: int) -> bool:
+    """Return whether a process of this machine has this number, and has not ended."""
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:  # the system may hide the processes of other users
+        return bool(psutil.pid_exists(pid))

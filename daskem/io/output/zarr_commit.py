@@ -1,0 +1,63 @@
+"""Replace a Zarr store by staged files, in an order in which half a store never opens."""
+
+import posixpath
+from collections.abc import Collection, Iterable, Mapping
+
+from daskem.errors import ArgumentError
+from daskem.io.output.checks import existing_output_error
+from daskem.io.output.commit import Target, open_commit
+from daskem.io.output.marks import is_output
+from daskem.io.output.staging import STAGING_NAME, Staging
+from daskem.io.store_operations import list_folder, list_tree, remove_empty_folders
+from daskem.io.unfinished import CLAIMS_FOLDER, Scope, find_claims
+
+_METADATA_NAMES = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
+
+
+def check_store_replaceable(target: Target) -> None:
+    """Raise unless a target is absent, empty, or a Zarr store that the run may replace."""
+    store = target.path.resolve()
+    if claims := [claim for claim in find_claims([store]) if claim.folder.path == store.path]:
+        is_same_kind = any(claim.kind == target.kind for claim in claims)
+    elif store.is_zarr():
+        is_same_kind = is_output(store, target.kind)
+    else:
+        listing = list_folder(store)
+        if _without_own_folders(listing.files + listing.folders):
+            raise ArgumentError(f"{target.path} is a folder, and no Zarr store. Choose another.")
+        return
+    if not is_same_kind and not target.overwrite:
+        raise existing_output_error(target.path)
+
+
+def commit_store(
+    target: Target, staging: Staging, files: Mapping[str, str], *, on_workers: bool
+) -> None:
+    """Replace a store by staged files. `files` has the staged name of each by its key.
+
+    No group or array opens without its metadata, so those go first and come last.
+    """
+    staging.flush(files.values(), target.allowed)
+    with open_commit(target, staging, Scope(), on_workers=on_workers) as commit:
+        old = list_tree(staging.output)
+        for keys in _from_metadata_to_chunks(_without_own_folders(old.files)):
+            commit.remove(keys)
+        remove_empty_folders(staging.output, _without_own_folders(old.folders))
+        for keys in reversed(_from_metadata_to_chunks(files)):
+            commit.move({key: files[key] for key in keys})
+
+
+def _without_own_folders(paths: Iterable[str]) -> list[str]:
+    """Return those paths within a store that belong to no claim and no staging folder."""
+    tops = ((path, path.partition("/")[0]) for path in paths)
+    return [path for path, top in tops if top != CLAIMS_FOLDER and not STAGING_NAME.fullmatch(top)]
+
+
+def _from_metadata_to_chunks(keys: Collection[str]) -> list[list[str]]:
+    """Return a store's keys in three groups: its own metadata, its members', and all others."""
+    metadata = {key for key in keys if posixpath.basename(key) in _METADATA_NAMES}
+    return [
+        sorted(metadata & _METADATA_NAMES),
+        sorted(metadata - _METADATA_NAMES),
+        [key for key in keys if key not in metadata],
+    ]

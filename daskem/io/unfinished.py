@@ -1,0 +1,191 @@
+"""Tell whether a commit to a Parquet dataset or a Zarr store has begun and not finished.
+
+Before a run changes such a folder, it leaves a claim in it: a small file that names the partitions
+that it is about to replace. It removes the claim when they are whole. A claim that is still there
+belongs to a commit that goes on or was killed, and daskem reads none of those partitions.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from posixpath import basename
+from typing import Self
+
+from daskem.errors import DataError, format_list
+from daskem.io.paths import FilePath
+from daskem.io.store_operations import list_folder, request_each
+
+#: The folder, within an output, that holds its claims.
+CLAIMS_FOLDER = "_daskem_unfinished"
+#: The name of a part of a Parquet dataset: its number in its folder, and a hash of its bytes.
+PART_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
+
+_CLAIM_NAME = re.compile(r"[\w-]+\.json")
+_COMMANDS = {
+    "predictions": "`daskem predict` or `save`",
+    "data": "`daskem convert`",
+    "sample": "`daskem sample`",
+}
+
+
+def hive_keys(path: str) -> dict[str, str]:
+    """Return the names and the values that a path such as `day=1/label=0` gives, still escaped."""
+    return dict(folder.split("=", 1) for folder in path.split("/") if "=" in folder)
+
+
+def with_hive_parents(folder: FilePath) -> list[FilePath]:
+    """Return a folder and, if it is a hive partition, those above it up to the dataset's own."""
+    folders = [folder]
+    while "=" in folders[-1].name:
+        folders.append(folders[-1].parent)
+    return folders
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Some partitions of a dataset, such as `day=1`. They all name the same columns.
+
+    A partition holds every folder that has its values, so "" is the whole dataset.
+    """
+
+    partitions: frozenset[str] = frozenset([""])
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The columns whose values the partitions give."""
+        return set(hive_keys(next(iter(self.partitions), "")))
+
+    def inside(self, folder: FilePath) -> "Scope":
+        """Return these partitions of a folder as partitions of the whole dataset around it."""
+        above = [each.name for each in reversed(with_hive_parents(folder)[:-1])]
+        return Scope(frozenset("/".join([*above, each]).strip("/") for each in self.partitions))
+
+    def overlaps(self, other: "Scope") -> bool:
+        """Return whether a row could lie in both scopes."""
+        shared = sorted(self.names & other.names)
+        return not self.values_of(shared).isdisjoint(other.values_of(shared))
+
+    def holds(self, folder: str) -> bool:
+        """Return whether a folder such as `day=1/label=0` lies wholly in one of the partitions."""
+        keys = hive_keys(folder)
+        return tuple(map(keys.get, sorted(self.names))) in self._values
+
+    def values_of(self, names: Sequence[str]) -> set[tuple[str, ...]]:
+        """Return the values that each partition gives to these columns."""
+        return {tuple(keys[name] for name in names) for keys in map(hive_keys, self.partitions)}
+
+    @cached_property
+    def _values(self) -> set[tuple[str, ...]]:
+        """The values of each partition, in the sorted order of their columns."""
+        return self.values_of(sorted(self.names))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """A run's record that it is replacing some partitions of an output."""
+
+    folder: FilePath  # the output
+    run: str  # which no other run is called
+    staging: str  # the name of the folder that holds the run's new files
+    kind: str  # of the output
+    overwrite: bool
+    partition_by: tuple[str, ...] = ()
+    scope: Scope = Scope()  # within `folder`
+
+    @classmethod
+    def read(cls, folder: FilePath, name: str) -> Self:
+        """Read the claim with this file name in an output."""
+        record = json.loads(folder.fs.cat_file((folder / CLAIMS_FOLDER / name).path))
+        return cls(
+            folder=folder,
+            run=name.removesuffix(".json"),
+            staging=record["staging"],
+            kind=record["kind"],
+            overwrite=record["overwrite"],
+            partition_by=tuple(record["partition_by"]),
+            scope=Scope(frozenset(record["partitions"])),
+        )
+
+    @property
+    def path(self) -> FilePath:
+        """The claim's file."""
+        return self.folder / CLAIMS_FOLDER / f"{self.run}.json"
+
+    @cached_property
+    def dataset_scope(self) -> Scope:
+        """The claimed partitions within the whole dataset, of which the output may be only one."""
+        return self.scope.inside(self.folder)
+
+    def to_json(self) -> bytes:
+        """Return what the claim's file holds."""
+        record = {
+            "staging": self.staging,
+            "kind": self.kind,
+            "overwrite": self.overwrite,
+            "partition_by": self.partition_by,
+            "partitions": sorted(self.scope.partitions),
+        }
+        return json.dumps(record).encode()
+
+    def without(self, replaced: Scope) -> Self:
+        """Return the claim to what is left once these partitions of the dataset are whole again."""
+        (above,) = Scope().inside(self.folder).partitions
+        left = (each for each in self.scope.partitions if not replaced.holds(f"{above}/{each}"))
+        return replace(self, scope=Scope(frozenset(left)))
+
+
+def find_claims(folders: Iterable[FilePath]) -> list[Claim]:
+    """Return the claims in some folders of one store, and in the datasets that they are part of."""
+    candidates = {each.path: each for folder in folders for each in with_hive_parents(folder)}
+    places = list(candidates.values())
+    claims = request_each(places[0].fs, _read_claims, places) if places else []
+    return list(chain.from_iterable(claims))
+
+
+def check_finished(folders: Iterable[FilePath]) -> None:
+    """Raise if a commit that has not finished affects any of some folders of one store."""
+    direct = (folder if folder.is_local else folder.resolve() for folder in folders)
+    # A web server lists no folders, and daskem writes to none.
+    distinct = {folder.path: folder for folder in direct if "http" not in folder.fs.protocol}
+    for claim in find_claims(distinct.values()):
+        for path, folder in distinct.items():
+            is_inside = f"{path}/".startswith(f"{claim.folder.path}/")
+            if is_inside and claim.dataset_scope.overlaps(Scope().inside(folder)):
+                raise DataError(_describe_unfinished(claim))
+
+
+def check_parts_finished(paths: Iterable[FilePath]) -> None:
+    """Raise if any of these paths is a part in a folder that an unfinished commit affects."""
+    check_finished(path.parent for path in paths if PART_NAME.fullmatch(basename(path.path)))
+
+
+def claimed_folders(paths: Iterable[str]) -> set[str]:
+    """Return the outputs whose claims are among these paths."""
+    infix = f"/{CLAIMS_FOLDER}/"
+    return {path.partition(infix)[0] for path in paths if infix in path}
+
+
+def _read_claims(folder: FilePath) -> list[Claim]:
+    """Return the claims that lie in one folder."""
+    claims = []
+    with suppress(PermissionError):  # a reader may have rights to one partition alone
+        for name in filter(_CLAIM_NAME.fullmatch, list_folder(folder / CLAIMS_FOLDER).files):
+            with suppress(FileNotFoundError):  # its commit has just finished
+                claims.append(Claim.read(folder, name))
+    return claims
+
+
+def _describe_unfinished(claim: Claim) -> str:
+    """Return the message that refuses an output with this claim, and says what to run again."""
+    partitions = format_list(sorted(claim.scope.partitions), str)
+    which = f" for {partitions}" if partitions else ""
+    command = _COMMANDS.get(claim.kind, "daskem")
+    return (
+        f"{claim.folder} is incomplete: a commit{which} has begun and not finished, so rows may be "
+        f"missing or old. Unless it still runs, rerun the {command} that wrote it{which}, which "
+        "repairs it."
+    )
