@@ -1,4 +1,4 @@
-"""Everything that daskem takes from Dask, distributed and Zarr but that they do not declare public.
+"""All that daskem takes from Dask, Zarr, Arrow and Delta but that they do not declare public.
 
 When a new release of one of them breaks daskem, look here first. Dask DataFrames and Zarr are
 imported only when they are used, since they are slow to import and a worker may need neither.
@@ -20,14 +20,17 @@ __all__ = [
     "P2PBarrierTask",
     "are_co_aligned",
     "blockwise_token",
+    "chosen_row_groups",
     "collect_from_zarr",
     "convert_legacy_graph",
+    "delta_root_url",
     "has_source_index",
     "is_persisted",
     "is_reordered",
     "is_shuffled",
     "run_in_zarr_loop",
     "source_names",
+    "split_filter",
 ]
 
 
@@ -116,3 +119,30 @@ def collect_from_zarr(items: AsyncIterator[Any]) -> tuple[Any, ...]:
     from zarr.core.sync import collect_aiterator
 
     return collect_aiterator(items)
+
+
+def split_filter(dataset: Any) -> tuple[Any, Any]:
+    """Return an Arrow dataset without what its `filter` method added, and that filter or None."""
+    expression = dataset._scan_options.get("filter")
+    if expression is None:
+        return dataset, None
+    unfiltered = dataset.filter(expression)  # a copy
+    unfiltered._scan_options = {}
+    return unfiltered, expression
+
+
+def chosen_row_groups(fragment: Any) -> list[int] | None:
+    """Return the row groups to which an Arrow fragment is limited, or None for its whole file.
+
+    The public `row_groups` would read the footer of a whole file.
+    """
+    _, (_path, _filesystem, _partition, *of_parquet) = fragment.__reduce__()
+    return of_parquet[0] if of_parquet else None
+
+
+def delta_root_url(handler: Any) -> str | None:
+    """Return the URL of the Delta table whose files an Arrow handler serves, if it serves one's."""
+    if type(handler).__name__ != "DeltaStorageHandler":
+        return None
+    url, *_options = handler._handler.__getnewargs__()
+    return f"{url.rstrip('/')}/"

@@ -14,6 +14,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 from fsspec.asyn import sync
 from fsspec.implementations.cached import CachingFileSystem
 
@@ -95,6 +96,13 @@ def coalesce(ranges: Iterable[ByteRange]) -> list[ByteRange]:
     return joined
 
 
+@contextmanager
+def open_for_arrow(file: FileVersion) -> Iterator[Any]:
+    """Yield a file for Arrow to seek and read in, and raise if it has changed meanwhile."""
+    with unchanged(file), pa.OSFile(file.path) if file.is_local else RangeFile(file) as stream:
+        yield stream
+
+
 class RangeFile(io.RawIOBase):
     """A file object for a library that seeks and reads, which fetches only what is asked for.
 
@@ -135,14 +143,16 @@ class RangeFile(io.RawIOBase):
         offset = wanted.start - self._held_ranges[position].start
         return memoryview(self._held_bytes[position])[offset : offset + wanted.length]
 
-    def readinto(self, buffer: Any) -> int:
-        data = self.view(ByteRange(self._position, self._position + len(buffer)))
-        memoryview(buffer).cast("B")[: len(data)] = data
+    def read(self, size: int = -1) -> bytes:
+        stop = self._file.size if size < 0 else self._position + size
+        data = bytes(self.view(ByteRange(self._position, stop)))
         self._position += len(data)
-        return len(data)
+        return data
 
-    def readall(self) -> bytes:
-        return self.read(max(self._file.size - self._position, 0)) or b""
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        memoryview(buffer).cast("B")[: len(data)] = data
+        return len(data)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}

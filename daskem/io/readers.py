@@ -5,20 +5,23 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
+import pyarrow.dataset as ds
 import zarr
 
-from daskem.errors import ArgumentError, DaskemError, DataError, format_list
+from daskem.errors import ArgumentError, DataError, format_list
 from daskem.inputs.cubes.layout import is_dataset, keep_variables
 from daskem.io.arrays.contents import NoTableError
 from daskem.io.arrays.hdf5 import open_hdf5
 from daskem.io.arrays.npy import open_npy
 from daskem.io.arrays.stacking import stack_tables
 from daskem.io.arrays.zarr_reader import open_zarr, open_zarr_node
+from daskem.io.arrow_datasets.reader import open_arrow_dataset
 from daskem.io.conversion import parse_number, with_missing_numbers
 from daskem.io.csv.options import TextOptions
 from daskem.io.csv.reader import open_csv
 from daskem.io.file_table import FileTable
 from daskem.io.listing import common_format, format_of_name, list_files
+from daskem.io.opening import opening_errors
 from daskem.io.parquet.reader import open_parquet
 from daskem.io.parquet.table_formats import find_delta_snapshot
 from daskem.io.paths import FilePath, Location
@@ -41,7 +44,7 @@ _OPTIONS_BY_FORMAT = {
 
 @redacted_errors()
 def read(
-    source: Location | Sequence[Location] | zarr.Array | zarr.Group,
+    source: Location | Sequence[Location] | zarr.Array | zarr.Group | ds.Dataset,
     columns: Sequence[str | int] | None = None,
     *,
     format: str | None = None,
@@ -62,7 +65,7 @@ def read(
 
     Parameters
     ----------
-    source : path, glob or fsspec URL, a list of them, or a Zarr array or group
+    source : path, glob or fsspec URL, a list of them, a Zarr array or group, or an Arrow dataset
         Several files follow each other in the order of their names, with 2 before 10.
     columns : list, optional
         Names, or positions from 0 where the file has none. By default a fit takes all that suit
@@ -77,7 +80,7 @@ def read(
         Read the rows for which a Zarr or HDF5 array of floats stores no chunk as its fill value.
         By default they are taken for rows that were never written, and raise an error.
     filters : list of (column, operator, value), or a pyarrow expression, optional
-        The rows of a Parquet dataset to keep.
+        The rows of a Parquet dataset or an Arrow dataset to keep.
     separator, decimal, header, skip : optional
         Settle a CSV file's separator, its decimal mark, whether it has a header, and how many
         lines stand above the table. By default they are found from the file.
@@ -115,6 +118,9 @@ def read(
         table = open_zarr_node(source, "The Zarr store", **options)
         if isinstance(source.store, zarr.storage.LocalStore):
             table = replace(table, sources=[FilePath.of(source.store.root / source.path)])
+    elif isinstance(source, ds.Dataset):
+        _check_options("parquet", options, missing)
+        table = open_arrow_dataset(source, **options)
     else:
         locations: Any = source if isinstance(source, list | tuple) else [source]
         roots = [FilePath.of(location, storage_options) for location in locations or [""]]
@@ -152,7 +158,7 @@ def _open_files(
         format = "parquet"
     format = common_format(files, label) if format is None else format.lower()
     _check_options(format, options, missing)
-    try:
+    with opening_errors(label, format):
         if format == "csv":
             return open_csv(files, label, TextOptions.parse(**options, na_values=missing))
         if format == "parquet":
@@ -166,13 +172,6 @@ def _open_files(
             if cube is None or all(variable.ndim < 2 for variable in cube.values()):
                 raise
             return cube
-    except DaskemError:
-        raise
-    except Exception as error:  # each format and file system has its own kinds of error
-        raise DataError(
-            f"Cannot read {label} as {format} ({type(error).__name__}: {error}). Check that it is "
-            "whole, or name its --format."
-        ) from error
 
 
 def _open_cube(

@@ -52,10 +52,14 @@ class FileVersion:
         except FileNotFoundError:
             is_unchanged = False
         if not is_unchanged:
-            raise DataError(
-                f"{self.label} has changed since it was opened. Open it again, and compute lazy "
-                "results before you replace their input."
-            )
+            raise self.changed_error()
+
+    def changed_error(self) -> DataError:
+        """Return the error which says that the file is no longer this version."""
+        return DataError(
+            f"{self.label} has changed since it was opened. Open it again, and compute lazy "
+            "results before you replace their input."
+        )
 
 
 def _hash_sample(path: str) -> bytes:

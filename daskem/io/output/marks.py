@@ -79,7 +79,7 @@ def _infer_kind(path: FilePath) -> OutputKind | None:
     Return None if it has both labels and what may be data.
     """
     with warnings.catch_warnings(action="ignore"):
-        table = read(path)  # type: ignore[arg-type]
+        table = read(path)
     columns = table.all_columns
     if not table.has_names:  # a `.npy` file, in which only labels are a vector
         return "predictions" if columns[0].index is None else "data"

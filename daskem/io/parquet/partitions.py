@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
-from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
-from daskem.io.parquet.filters import partition_filter
+from daskem.io.opening import FileWork
+from daskem.io.parquet.files import read_schema
 from daskem.io.parquet.table_formats import DeltaSnapshot
 from daskem.io.paths import FilePath
 
@@ -29,57 +29,41 @@ _KEY_TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class PartitionedDataset:
-    """An Arrow dataset, of which at most the first footer has been read, and its partition keys."""
+@dataclass(frozen=True, kw_only=True)
+class PartitionedFiles:
+    """The files of a dataset and their partition keys, before the files are opened."""
 
-    dataset: Any
+    paths: Sequence[FilePath]
+    key_values: Sequence[Mapping[str, Any]]  # of each file, by the keys' names
     keys: pa.Schema
+    known_schema: pa.Schema  # the log's, or else the first file's if there are keys
 
     @classmethod
     def from_folders(cls, files: Sequence[FilePath]) -> Self:
-        """Open files whose folders may be hive partitions, such as `year=2024`."""
+        """Find the keys of files whose folders may be hive partitions, such as `year=2024`."""
         root = _folder_above_partitions(files)
-        paths = [file.path for file in files]
-        options = {
-            "format": "parquet",
-            "filesystem": None if root.is_local else root.fs,
-            "partition_base_dir": root.path,
-        }
-        stored = ds.dataset(paths[:1], **options).schema
-        values = _key_values([path.removeprefix(root.path) for path in paths])
-        keys = pa.schema((name, _key_type(name, values[name], stored)) for name in values)
-        partitioning = ds.partitioning(keys, flavor="hive")
-        return cls(ds.dataset(paths, partitioning=partitioning, **options), keys)
+        folders = [file.path.removeprefix(root.path).rpartition("/")[0] for file in files]
+        distinct_folders = list(dict.fromkeys(folders))
+        texts = _key_texts(distinct_folders)
+        stored = pa.schema([])
+        if texts:
+            (stored,) = FileWork.for_files(files[:1]).open(read_schema, files[:1], "parquet")
+        keys = pa.schema((name, _key_type(name, texts[name], stored)) for name in texts)
+        values = _key_values(distinct_folders, keys)
+        key_values = [values[folder] for folder in folders]
+        return cls(paths=files, key_values=key_values, keys=keys, known_schema=stored)
 
     @classmethod
-    def from_delta(cls, delta: DeltaSnapshot, table: FilePath) -> Self:
-        """Open a Delta table's live files as plain Parquet, so workers need no Delta library."""
-        keys = pa.schema(map(delta.schema.field, delta.partition_names))
+    def from_delta(cls, delta: DeltaSnapshot, files: Sequence[FilePath]) -> Self:
+        """Take a Delta table's live files for plain Parquet, so workers need no Delta library."""
+        listed = {file.path: file for file in files}
         paths = sorted(delta.partitions, key=natural_sort_key)
-        filesystem = LocalFileSystem() if table.is_local else PyFileSystem(FSSpecHandler(table.fs))
-        dataset = ds.FileSystemDataset.from_paths(
-            paths,
-            schema=delta.schema,
-            format=ds.ParquetFileFormat(),
-            filesystem=filesystem,
-            partitions=[_key_expression(delta.partitions[path], keys) for path in paths],
+        return cls(
+            paths=[listed.get(path) or files[0].with_path(path) for path in paths],
+            key_values=[delta.partitions[path] for path in paths],
+            keys=pa.schema(map(delta.schema.field, delta.partition_names)),
+            known_schema=delta.schema,
         )
-        return cls(dataset, keys)
-
-    def select_fragments(self, filters: Any) -> list[Any]:
-        """Return the files whose partition keys may pass the filters, without opening any."""
-        fragments = list(self.dataset.get_fragments())
-
-        def distinct_values(name: str) -> set[str]:
-            """Return the values that one partition key takes."""
-            values = {ds.get_partition_keys(f.partition_expression).get(name) for f in fragments}
-            return values - {None}
-
-        condition = partition_filter(filters, self.keys, distinct_values)
-        with suppress(pa.ArrowException):  # an expression may name a column of later files only
-            return list(self.dataset.get_fragments(condition))
-        return fragments
 
 
 def _folder_above_partitions(files: Sequence[FilePath]) -> FilePath:
@@ -93,15 +77,29 @@ def _folder_above_partitions(files: Sequence[FilePath]) -> FilePath:
     return folder
 
 
-def _key_values(paths: Sequence[str]) -> dict[str, set[str]]:
-    """Return the values, other than null, that the folders in these paths give to each key."""
-    values = defaultdict[str, set[str]](set)
-    for path in paths:
-        for folder in path.split("/")[:-1]:
-            name, equals, value = folder.partition("=")
-            if equals:
-                values[unquote(name)] |= {value} - {"__HIVE_DEFAULT_PARTITION__"}
-    return values
+def _key_texts(folders: Sequence[str]) -> dict[str, set[str]]:
+    """Return the texts, other than that of null, that these paths of folders give to each key."""
+    texts = defaultdict[str, set[str]](set)
+    for folder in dict.fromkeys(name for path in folders for name in path.split("/")):
+        name, equals, text = folder.partition("=")
+        if equals:
+            texts[unquote(name)] |= {text} - {"__HIVE_DEFAULT_PARTITION__"}
+    return texts
+
+
+def _key_values(folders: Sequence[str], keys: pa.Schema) -> dict[str, dict[str, Any]]:
+    """Return the values that each path of folders gives to the keys, in the keys' types."""
+    partitioning = ds.partitioning(keys, flavor="hive")
+
+    @cache
+    def parse(name: str) -> dict[str, Any]:
+        """Return the key that one folder's name sets, with its value, if it sets one."""
+        return dict(ds.get_partition_keys(partitioning.parse(f"{name}/file")))
+
+    return {
+        path: {key: value for name in path.split("/") for key, value in parse(name).items()}
+        for path in folders
+    }
 
 
 def _key_type(name: str, values: Collection[str], stored: pa.Schema) -> pa.DataType:
@@ -118,14 +116,3 @@ def _key_type(name: str, values: Collection[str], stored: pa.Schema) -> pa.DataT
         if all(re.fullmatch(pattern, value) for value in values):
             return arrow_type
     return pa.string()
-
-
-def _key_expression(values: Mapping[str, Any], keys: pa.Schema) -> Any:
-    """Return the Arrow expression which says that the partition keys have these values."""
-    expression = pc.scalar(True)
-    for name, value in values.items():
-        if value is None:
-            expression &= pc.field(name).is_null()
-        else:
-            expression &= pc.field(name) == pa.scalar(value, keys.field(name).type)
-    return expression

@@ -1,140 +1,117 @@
-"""The blocks of a Parquet dataset, each of which is some row groups of one file."""
+"""Read the row groups of a Parquet file, and tell from their statistics which pass a filter."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import combinations
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
-from daskem.errors import DataError
 from daskem.inputs.stores.file_versions import FileVersion
-from daskem.io.arrow_arrays import to_numbers
-from daskem.io.columns import Fields
-from daskem.io.parquet.schemas import ParquetFile, numpy_dtype
-from daskem.kernels.arrays import Array
+from daskem.io.arrow_files.partitions import key_expression
+from daskem.io.arrow_files.scans import Condition, Scan
+from daskem.io.arrow_files.segments import GroupSource
+from daskem.io.byte_ranges import ByteRange, RangeFile, open_for_arrow, unchanged
+from daskem.io.parquet.footers import FooterPart, open_reader, open_reader_without_rows
+
+_STREAMED_ROWS = 1024  # at a time, which are few even if each is a long list
+_STREAMED_BYTES = 1 << 16  # that Arrow reads at least at a time, in place of a column's whole chunk
+_MAX_TESTED_FLOATS = 4  # each column of floats in a filter doubles the work on the statistics
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scan:
-    """How every file of a dataset is read."""
+@dataclass(frozen=True)
+class RowGroups(GroupSource):
+    """The row groups that one part of a file's footer lists."""
 
-    schema: pa.Schema
-    condition: Any  # the Arrow expression that a row must meet, or None
-    list_widths: Mapping[str, int]  # of the fields that hold lists of numbers
+    file: FileVersion
+    footer: FooterPart
+
+    def read(self, indexes: Sequence[int], fields: Sequence[str]) -> pa.Table:
+        with open_for_arrow(self.file) as stream:
+            metadata = self.footer.load(self.file)
+            reader = open_reader(stream, metadata)
+            columns = _leaf_columns(reader, set(fields))
+            if isinstance(stream, RangeFile):
+                groups = map(metadata.row_group, indexes)
+                stream.prefetch([_chunk_range(g.column(j)) for g in groups for j in columns])
+            return reader.read_row_groups(list(indexes), columns, use_threads=False)
+
+    def stream(self, indexes: Sequence[int], field: str) -> Iterator[pa.Table]:
+        with open_for_arrow(self.file) as stream:
+            metadata = self.footer.load(self.file)
+            reader = open_reader(stream, metadata, buffer_size=_STREAMED_BYTES)
+            columns = _leaf_columns(reader, {field})
+            for index in indexes:
+                for batch in reader.iter_batches(
+                    _STREAMED_ROWS, [index], columns, use_threads=False
+                ):
+                    yield pa.Table.from_batches([batch])
+
+    def settle(self, condition: Condition, scan: Scan) -> dict[int, bool]:
+        """Settle groups by the range and the number of nulls that the footer has for each column.
+
+        A range says nothing of NaN, so each choice of floats that are NaN is tried besides.
+        """
+        stored = scan.stored_fields(condition.schema.names)
+        floats = [n for n in stored if pa.types.is_floating(condition.schema.field(n).type)]
+        if len(floats) > _MAX_TESTED_FLOATS or any(name in scan.types for name in stored):
+            return {}  # a cast need not keep the order of the values
+        with unchanged(self.file):
+            metadata = self.footer.load(self.file)
+        footer = pa.BufferOutputStream()
+        metadata.write_metadata_file(footer)
+        footer_only = footer.getvalue()
+        tested = condition.schema.names
+        constants = {name: scan.constant(name)[0].as_py() for name in tested if name not in stored}
+        fails = ~condition.expression | pc.is_null(condition.expression)
+        may_pass: set[int] = set()
+        may_fail: set[int] = set()
+        for nan_names in _subsets(floats):
+            known = key_expression(constants | dict.fromkeys(nan_names, math.nan), condition.schema)
+            fragment = ds.ParquetFileFormat().make_fragment(footer_only, partition_expression=known)
+            may_pass |= _possible_groups(fragment, condition.expression, condition.schema)
+            may_fail |= _possible_groups(fragment, fails, condition.schema)
+        settled = (may_pass ^ may_fail) - _groups_of_zeros(metadata, floats)
+        return {index: index in may_pass for index in settled}
 
 
-class _PicklableFragment:
-    """Some row groups of a file, which are opened anew after pickling.
+def _leaf_columns(reader: pq.ParquetReader, fields: Collection[str]) -> list[int]:
+    """Return the positions of the columns in which Parquet stores these fields."""
+    return [position for position, path in enumerate(reader.column_paths) if path[0] in fields]
 
-    Arrow would open a fragment's file to unpickle it, which a scheduler may have no right to do.
+
+def _chunk_range(chunk: pq.ColumnChunkMetaData) -> ByteRange:
+    """Return the bytes of one column in one row group. They start with its dictionary, if any."""
+    start = chunk.data_page_offset
+    if chunk.dictionary_page_offset:  # some writers give 0 for none
+        start = min(start, chunk.dictionary_page_offset)
+    return ByteRange(start, start + chunk.total_compressed_size)
+
+
+def _groups_of_zeros(metadata: pq.FileMetaData, names: Collection[str]) -> set[int]:
+    """Return the row groups in which one of these columns of floats ranges from 0 to 0.
+
+    Arrow takes all their values for −0, which its test of membership tells from 0.
     """
-
-    def __init__(self, fragment: Any) -> None:
-        self.opened = fragment
-        row_group_ids = [group.id for group in fragment.row_groups]
-        self._arguments = (
-            fragment.path,
-            fragment.filesystem,
-            fragment.partition_expression,
-            row_group_ids,
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle only the arguments that open the fragment, and not the open fragment."""
-        return {"_arguments": self._arguments}
-
-    @cached_property
-    def opened(self) -> Any:
-        """Arrow's fragment."""
-        return ds.ParquetFileFormat().make_fragment(*self._arguments)
+    columns = _leaf_columns(open_reader_without_rows(metadata), names) if names else []
+    return {
+        index
+        for index in range(metadata.num_row_groups)
+        for column in columns
+        if (bounds := metadata.row_group(index).column(column).statistics) is not None
+        and bounds.min == bounds.max == 0
+    }
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowGroups:
-    """The rows that meet a scan's condition, in consecutive row groups of one file."""
-
-    fragment: _PicklableFragment
-    n_rows: int
-    scan: Scan
-    version: FileVersion
-    empty_fields: frozenset[str]  # without values in this file, so their type here means nothing
-    summary_rows: tuple[int, ...] = ()  # which are read as rows of nulls
-
-    @property
-    def label(self) -> str:
-        """What messages call the file."""
-        return self.version.label
-
-    def read(self, fields: Sequence[str]) -> Fields:
-        """Return the values of these fields: Arrow arrays, and (n, width) for lists of numbers."""
-        schema = self.scan.schema
-        projection = {name: pc.field(name) for name in fields}
-        for name in self.empty_fields.intersection(fields):
-            projection[name] = pc.scalar(None).cast(schema.field(name).type)
-        table = self.fragment.opened.to_table(
-            schema, projection, self.scan.condition, batch_size=1 << 30, use_threads=False
-        )
-        self.version.check()
-        if self.summary_rows:
-            rows = np.arange(len(table))
-            table = table.take(pa.array(rows, mask=np.isin(rows, self.summary_rows)))
-        widths = self.scan.list_widths
-        return {f: self._lists_to_rows(f, table[f]) if f in widths else table[f] for f in fields}
-
-    def _lists_to_rows(self, field: str, lists: Any) -> Array:
-        """Return a field's lists of numbers as an array, (n, width), with NaN for a null list."""
-        width = self.scan.list_widths[field]
-        lengths = set(pc.unique(pc.list_value_length(lists)).to_pylist())
-        if other_lengths := lengths - {width, None}:
-            raise DataError(
-                f"Column {field!r} of {self.label} holds lists of {min(other_lengths)} numbers, "
-                f"but others have {width}. Give all the same length, or null."
-            )
-        dtype = numpy_dtype(lists.type.value_type)
-        assert dtype is not None
-        values = to_numbers(pc.list_flatten(lists), dtype).reshape(-1, width)
-        if not lists.null_count:
-            return values
-        rows = np.full((len(lists), width), np.nan, dtype)
-        rows[np.asarray(lists.is_valid())] = values
-        return rows
+def _subsets(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """Return all subsets of some names, from the empty one to the whole."""
+    return [subset for size in range(len(names) + 1) for subset in combinations(names, size)]
 
 
-def split_into_blocks(
-    file: ParquetFile, scan: Scan, *, max_rows: int, empty_fields: frozenset[str]
-) -> list[RowGroups]:
-    """Return a file's blocks that have rows. Small row groups are joined up to `max_rows`."""
-    blocks = []
-    for run in _runs_of_row_groups(file.fragment.row_groups, max_rows):
-        fragment = file.fragment.subset(row_group_ids=[group.id for group in run])
-        if scan.condition is None:
-            n_rows = sum(group.num_rows for group in run)
-        else:  # `count_rows` trusts each row group's range, which says nothing of NaN
-            n_rows = fragment.to_table(scan.schema, [], scan.condition).num_rows
-        if n_rows:
-            block = RowGroups(
-                fragment=_PicklableFragment(fragment),
-                n_rows=n_rows,
-                scan=scan,
-                version=file.version,
-                empty_fields=empty_fields,
-            )
-            blocks.append(block)
-    return blocks
-
-
-def _runs_of_row_groups(row_groups: Sequence[Any], max_rows: int) -> list[list[Any]]:
-    """Cut row groups into runs of at most `max_rows` rows. A larger one is a run by itself."""
-    runs: list[list[Any]] = []
-    n_rows = 0
-    for group in row_groups:
-        if not runs or n_rows + group.num_rows > max_rows:
-            runs.append([])
-            n_rows = 0
-        runs[-1].append(group)
-        n_rows += group.num_rows
-    return runs
+def _possible_groups(fragment: Any, expression: Any, schema: pa.Schema) -> set[int]:
+    """Return the row groups of a fragment whose statistics allow a row that meets an expression."""
+    return {group.id for group in fragment.subset(expression, schema).row_groups}

@@ -1,13 +1,13 @@
 """Delta, Iceberg and Hudi tables: folders of Parquet files, of which a log says which are live."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from daskem.engine.item_maps import map_items
 from daskem.errors import DataError
 from daskem.io.paths import MAX_CONCURRENT_REQUESTS, FilePath
 
@@ -39,10 +39,18 @@ def find_delta_snapshot(
     Raise if they lie in an Iceberg or Hudi table, whose logs daskem does not read.
     """
     paths = {file.path for file in files}
-    candidates = *roots, *map(_folder_above_partitions, files)
+    one_in_each_folder = {file.path.rpartition("/")[0]: file for file in files}.values()
+    candidates = *roots, *map(_folder_above_partitions, one_in_each_folder)
     folders = {folder.path: folder for folder in candidates if folder.path not in paths}
-    with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as pool:
-        formats = dict(zip(folders, pool.map(_table_format, folders.values()), strict=True))
+    is_local = files[0].is_local
+    found = map_items(
+        _table_format,
+        list(folders.values()),
+        label="find-tables",
+        is_tiny=is_local or len(folders) <= MAX_CONCURRENT_REQUESTS,
+        concurrency=1 if is_local else MAX_CONCURRENT_REQUESTS,
+    )
+    formats = dict(zip(folders, found, strict=True))
     table_paths = [path for path in folders if formats[path]]
     if not table_paths:
         return None
@@ -71,6 +79,7 @@ def _folder_above_partitions(file: FilePath) -> FilePath:
 
 def _table_format(folder: FilePath) -> str | None:
     """Return "Delta", "Hudi" or "Iceberg" if a folder belongs to such a table, or else None."""
+    folder.fs.invalidate_cache(folder.path)  # a worker may have listed it long ago
     if (folder / "_delta_log").is_dir():
         return "Delta"
     is_hudi_table = (folder / ".hoodie").is_dir()

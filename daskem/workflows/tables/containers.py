@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
+import pyarrow.dataset as ds
 import zarr
 
 from daskem.errors import ArgumentError, DataError
@@ -23,8 +24,8 @@ from daskem.io.readers import read
 
 
 def open_input(X: Any, *, prefer_cube: bool = False) -> Any:
-    """Return the lazy table or cube that a path or URL names, and any other input as it is."""
-    return read(X, prefer_cube=prefer_cube) if isinstance(X, str | os.PathLike) else X
+    """Return the lazy table or cube of a path, a URL or an Arrow dataset, or else X as it is."""
+    return read(X, prefer_cube=prefer_cube) if isinstance(X, str | os.PathLike | ds.Dataset) else X
 
 
 def sources_of(X: Any) -> Sequence[FilePath]:

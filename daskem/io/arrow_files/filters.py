@@ -1,4 +1,4 @@
-"""Turn the user's filters on Parquet rows into Arrow expressions that compare what the user means.
+"""Turn the user's filters on rows into Arrow expressions that compare what the user means.
 
 Filters are given as pyarrow takes them: a list of terms that a row must all meet, or a list of such
 lists of which it must meet one. A term is (column, operator, value), and any value may be text.

@@ -1,0 +1,1 @@
+"""The reader of `pyarrow.dataset` objects, whatever their format and file system."""
