@@ -10,10 +10,11 @@ A fit goes through these phases, each of which takes one pass or, for the last, 
 The caller's loop runs the passes. So any number of fits can share them, whatever their phases.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -43,6 +44,20 @@ from daskem.passes.validation import RowValidator
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
 _MAX_SHORTFALL = 4  # a draw with fewer than a quarter of the wanted rows is worth another pass
+
+
+class RunSearches(Protocol):
+    """Calls a search on a sample of `n_sampled` out of `n_rows` rows, once for each restart."""
+
+    def __call__(
+        self,
+        search: Callable[[int], Model],
+        restarts: Sequence[int],
+        *,
+        n_rows: int,
+        n_sampled: int,
+    ) -> list[Model]:
+        """Return the start that the search finds for each restart."""
 
 
 class Phase(Enum):
@@ -131,6 +146,8 @@ class Fit:
     validator: RowValidator
     #: Prepares passes over a sample, for the search.
     open_sample: OpenSample
+    #: Runs the search of each restart, perhaps in another process.
+    run_searches: RunSearches
     #: Whether preprocessing has changed the values, which messages about them must say.
     is_preprocessed: bool
     #: Rows with fill values that were found before the preprocessing, which may hide them.
@@ -251,10 +268,10 @@ class Fit:
         restarts = range(len(starts.seeds))
         if self.search is None or not self.search.is_worthwhile(starts):
             return [starts.first(restart) for restart in restarts]
-        return [
-            self.search.best_start(starts, restart, self.open_sample, n_rows=n_rows)
-            for restart in restarts
-        ]
+        search = partial(
+            self.search.best_start, starts, open_sample=self.open_sample, n_rows=n_rows
+        )
+        return self.run_searches(search, restarts, n_rows=n_rows, n_sampled=len(starts.sample.rows))
 
     def _find_filled_rows(
         self, state: FitState, sample: WeightedSample, family: Family[Any, Any]

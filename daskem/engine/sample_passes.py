@@ -11,8 +11,9 @@ from daskem.core.rows import Rows
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps
 from daskem.engine.devices.cpu import Device
+from daskem.engine.item_maps import map_items
 from daskem.engine.reduction.runner import open_runner
-from daskem.engine.schedulers import Threads
+from daskem.engine.schedulers import Threads, active_client, m_step_threads
 from daskem.engine.table import Table
 from daskem.kernels.arrays import has_missing, is_sparse
 from daskem.model.mixture import Model
@@ -23,6 +24,33 @@ from daskem.passes.validation import RowValidator
 
 # Multiplications in one model's pass over the sample, from which it pays to send it to the workers.
 _MIN_REMOTE_WORK = 1 << 30
+# With fewer rows in all, a fit is so short that sending its search to a worker would be felt.
+_MIN_ROWS_OF_REMOTE_SEARCH = 1 << 18
+
+
+def run_searches(
+    search: Callable[[int], Model],
+    restarts: Sequence[int],
+    *,
+    n_rows: int,
+    n_sampled: int,
+    row_work: int,
+) -> list[Model]:
+    """Return the start that a search finds for each restart, on a sample of `n_sampled` rows.
+
+    A search takes hundreds of short passes. So on a cluster each search is one task, unless its
+    passes are so long that all workers share them.
+    """
+    has_remote_passes = n_sampled * row_work >= _MIN_REMOTE_WORK
+    if has_remote_passes or n_rows < _MIN_ROWS_OF_REMOTE_SEARCH or active_client() is None:
+        return list(map(search, restarts))
+    return map_items(partial(_search_on_worker, search), restarts, label="search")
+
+
+def _search_on_worker(search: Callable[[int], Model], restart: int) -> Model:
+    """Run one search with the threads that it would have on the client. The fit waits for it."""
+    with m_step_threads():
+        return search(restart)
 
 
 @contextmanager
