@@ -15,11 +15,11 @@ from daskem.cli.options import (
     ModelOptions,
     ModelOut,
     ModelPath,
+    OutputOptions,
     Overwrite,
     ReadOptions,
     ResultOptions,
     RoleOptions,
-    RowsOut,
     SaveOptions,
     Seed,
     expand_option_groups,
@@ -207,10 +207,9 @@ def predict(
     model: ModelPath,
     data: DataPaths,
     *,
-    out: RowsOut,
-    result_options: ResultOptions,
+    output: OutputOptions,
     keys: Keys = None,
-    overwrite: Overwrite = False,
+    result_options: ResultOptions,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
@@ -221,7 +220,7 @@ def predict(
         from daskem.cli.job import Job
 
         job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
-        run_predict(job, model, out=out, overwrite=overwrite, keys=keys, wanted=result_options)
+        run_predict(job, model, output=output, keys=keys, wanted=result_options)
 
 
 @app.command()
@@ -253,10 +252,9 @@ def sample(
     model: ModelPath,
     *,
     rows: Annotated[int, option("How many rows.", "N", "--rows", "-n", min=1)],
-    out: RowsOut,
+    output: OutputOptions,
     labels: Annotated[bool, switch("--labels", "Add the component of each row.")] = False,
     seed: Seed = None,
-    overwrite: Overwrite = False,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
@@ -266,9 +264,7 @@ def sample(
         from daskem.cli.job import Job
 
         job = Job(outcome, cluster_options=cluster_options)
-        run_sample(
-            job, model, out=out, overwrite=overwrite, n_rows=rows, with_labels=labels, seed=seed
-        )
+        run_sample(job, model, output=output, n_rows=rows, with_labels=labels, seed=seed)
 
 
 @app.command()
@@ -303,21 +299,20 @@ def report(
 def convert(
     data: DataPaths,
     *,
-    out: RowsOut,
+    output: OutputOptions,
     keys: Keys = None,
     dtype: Annotated[str | None, option("float16, float32 or float64.", "TYPE")] = None,
-    overwrite: Overwrite = False,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Copy DATA to well-chunked Zarr, which is the fastest to fit."""
+    """Copy DATA to well-chunked Zarr, which is the fastest to fit, or to Parquet."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.convert import run_convert
         from daskem.cli.job import Job
 
         job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
-        run_convert(job, out=out, overwrite=overwrite, keys=keys, dtype=dtype)
+        run_convert(job, output=output, keys=keys, dtype=dtype)
 
 
 @app.command()

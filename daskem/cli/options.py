@@ -35,7 +35,6 @@ DataPaths = Annotated[
 ]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file or a checkpoint.")]
 ModelOut = Annotated[str, option("The model file to write.", "FILE")]
-RowsOut = Annotated[str, option("Where to write: .zarr, .parquet, .csv or .npy.", "PATH")]
 Keys = Annotated[
     list[str] | None, option("Columns to copy to the output, with their types.", "A,B")
 ]
@@ -153,6 +152,25 @@ class SaveOptions:
     require_convergence: Annotated[
         bool, switch("--require-convergence", "Otherwise save the model, but exit with 4.")
     ] = False
+    overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """Where a command writes rows."""
+
+    out: Annotated[
+        str,
+        option(
+            "A folder such as scored/ for a Parquet dataset, or a .zarr store, which the workers "
+            "write. Or one .parquet, .csv or .npy file.",
+            "PATH",
+        ),
+    ]
+    partition_by: Annotated[
+        list[str] | None,
+        option("Write hive partitions by these columns, and keep those that get no rows.", "A,B"),
+    ] = None
     overwrite: Overwrite = False
 
 

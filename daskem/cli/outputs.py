@@ -4,73 +4,77 @@ import hashlib
 import tempfile
 import time
 import uuid
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from daskem.cli.options import OutputOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.display.progress import progress_display
 from daskem.errors import ArgumentError, DaskemError, ModelFileError
 from daskem.io.archives import is_archive
 from daskem.io.atomic import atomic_write
-from daskem.io.columns import Fields
-from daskem.io.output.batches import OutputBatches, count_rows
 from daskem.io.output.checks import check_output, permissions_for_copy
+from daskem.io.output.destination import Destination
 from daskem.io.output.marks import OutputKind
-from daskem.io.output.writers import check_rows_output, write_rows
+from daskem.io.output.rows import OutputRows
 from daskem.io.paths import FilePath
 from daskem.storage.archive import MODEL
 
 _SECONDS_BETWEEN_LOG_LINES = 10  # enough to show that a long write is alive
 
 
-class RowsOutput:
-    """The file or store to which a command will write rows.
+def open_destination(
+    options: OutputOptions, kind: OutputKind, *, inputs: Iterable[str], copied: Iterable[str] = ()
+) -> Destination:
+    """Return the checked place to which a command will write rows of this kind.
 
     It may replace none of the `inputs`. It will hold cells of the `copied` inputs, so it gets no
     read permission that those lack.
     """
-
-    def __init__(
-        self,
-        out: str,
-        kind: OutputKind,
-        *,
-        overwrite: bool,
-        inputs: Iterable[str],
-        copied: Iterable[str] = (),
-    ) -> None:
-        self._path = FilePath.of(out)
-        self._kind = kind
-        check_rows_output(self._path, kind, overwrite=overwrite, inputs=map(FilePath.of, inputs))
-        self._allowed = permissions_for_copy(map(FilePath.of, copied))
-
-    def write(self, rows: OutputBatches, outcome: Outcome) -> None:
-        """Write the rows while showing progress, and report how many went where."""
-        with closing(_with_progress(rows, outcome.verbose)) as batches:
-            write_rows(
-                self._path, replace(rows, batches=batches), self._kind, allowed=self._allowed
-            )
-        outcome.report |= {"out": self._path.label, "n_rows": rows.n_rows}
-        outcome.print_report = lambda _: print(f"Wrote {rows.n_rows:,} rows to {self._path}")
+    return Destination.of(
+        options.out,
+        kind,
+        overwrite=options.overwrite,
+        partition_by=split_names(options.partition_by),
+        inputs=list(map(FilePath.of, inputs)),
+        copied=list(map(FilePath.of, copied)),
+    )
 
 
-def _with_progress(rows: OutputBatches, verbose: bool) -> Generator[Fields, None, None]:
-    """Yield an output's batches, and show each as written once the next is asked for."""
-    with progress_display(verbose) as display:
-        display.start("writing", rows.n_rows)
-        n_written = 0
-        last_log_time = time.monotonic()
-        for batch in rows.batches:
-            yield batch
-            display.advance(count_rows(batch))
-            n_written += count_rows(batch)
-            if time.monotonic() > last_log_time + _SECONDS_BETWEEN_LOG_LINES:
-                display.log(f"{n_written:,} of {rows.n_rows:,} rows written")
-                last_log_time = time.monotonic()
+def write_rows(destination: Destination, rows: OutputRows, outcome: Outcome) -> None:
+    """Write rows while showing progress, and report how many went where."""
+    with writing_progress(rows.arrays[0].shape[0], outcome) as on_progress:
+        written = destination.write(rows, on_progress)
+    report_written(destination, written.n_rows, outcome)
+
+
+@contextmanager
+def writing_progress(n_rows: int, outcome: Outcome) -> Iterator[Callable[[int], None]]:
+    """Show how many of `n_rows` rows are written. Yield the function that counts some more."""
+    n_written = 0
+    last_log_time = time.monotonic()
+
+    def advance(n_more: int) -> None:
+        """Count the rows of a task that has finished, and log a line now and then."""
+        nonlocal n_written, last_log_time
+        display.advance(n_more)
+        n_written += n_more
+        if time.monotonic() > last_log_time + _SECONDS_BETWEEN_LOG_LINES:
+            display.log(f"{n_written:,} of {n_rows:,} rows written")
+            last_log_time = time.monotonic()
+
+    with progress_display(outcome.verbose) as display:
+        display.start("writing", n_rows)
+        yield advance
+
+
+def report_written(destination: Destination, n_rows: int, outcome: Outcome) -> None:
+    """Report that so many rows were written to a destination."""
+    outcome.report |= {"out": destination.path.label, "n_rows": n_rows}
+    outcome.print_report = lambda _: print(f"Wrote {n_rows:,} rows to {destination.path}")
 
 
 class ModelOutput:

@@ -241,7 +241,7 @@ def map_rows(
     if not isinstance(values, da.Array):
         return _map_in_memory(mapper, values)
     if mapper.result_shape and not keeps_chunks:
-        values = _split_large_chunks(values, math.prod(mapper.result_shape))
+        values = split_large_chunks(values, math.prod(mapper.result_shape))
     results = _map_lazily(mapper, values)
     return results if stays_lazy else RowResults(*results.compute())
 
@@ -281,12 +281,17 @@ def _map_in_memory(mapper: RowMapper, values: AnyArray) -> RowResults:
     return RowResults(results, sum(Threads().get(graph, list(graph)), InvalidCounts()))
 
 
-def _split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:
+def max_result_rows(cells_per_row: int) -> int:
+    """Return the most rows whose results should exist at once, if each has so many numbers."""
+    return max(_MAX_CHUNK_CELLS // cells_per_row, 1)
+
+
+def split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:
     """Split the chunks whose results would be too large. Those of unknown size have to stay."""
     if not is_sized(values):
         return values
-    max_rows = max(_MAX_CHUNK_CELLS // cells_per_row, 1)
+    max_rows = max_result_rows(cells_per_row)
     if max(values.chunks[0]) <= max_rows:
         return values
     spans = [span for n_rows in values.chunks[0] for span in even_spans(n_rows, max_rows)]
-    return values.rechunk((tuple(stop - start for start, stop in spans), values.chunks[1]))
+    return values.rechunk({0: tuple(stop - start for start, stop in spans)}, method="tasks")

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -37,7 +37,8 @@ from daskem.model.fitted import FittedModel
 from daskem.model.settings import Settings
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.align import align
-from daskem.workflows.assign import AssignRequest, assign
+from daskem.workflows.assign.assignment import assign
+from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.describe import describe_components
 from daskem.workflows.drift import Drift, DriftTest
@@ -219,6 +220,7 @@ class EMEstimator(BaseEstimator, ABC):
         self,
         X: Any,
         *,
+        keys: str | Sequence[str] | None = None,
         top: int = 0,
         probabilities: bool = False,
         percentile: bool = False,
@@ -229,6 +231,9 @@ class EMEstimator(BaseEstimator, ABC):
 
         Parameters
         ----------
+        keys : str or list of str, optional
+            Columns of X, or levels of its index, to pass on with their types, such as an id. They
+            come from the same read, and are features only if the model has columns of these names.
         top : int
             Adds this many likeliest components: `top_labels` and `top_probabilities`.
         probabilities : bool
@@ -245,13 +250,14 @@ class EMEstimator(BaseEstimator, ABC):
         -------
         Dataset, DataFrame or dict
             A Dataset for a cube, a DataFrame with the same index for a DataFrame, and otherwise a
-            dict of arrays with the methods `compute` and `save`.
+            dict of arrays with the method `compute`. The DataFrame and the dict have the method
+            `save(path, partition_by=None, overwrite=False)`, which writes them from the workers.
         """
         fitted = fitted_model(self)
         request = AssignRequest.of(
             fitted, top=top, probabilities=probabilities, percentile=percentile, rate=anomaly_rate
         )
-        return assign(fitted, X, run_options(self, invalid=invalid), request=request)
+        return assign(fitted, X, run_options(self, invalid=invalid), request=request, keys=keys)
 
     def count_invalid(self, X: Any) -> pd.Series:
         """Return how many values of each column the model cannot take, in one pass.

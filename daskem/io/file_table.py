@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
@@ -18,7 +18,7 @@ from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.levels import Levels
-from daskem.io.arrow_arrays import concatenate_arrow, to_arrow
+from daskem.io.arrow_arrays import concatenate_arrow
 from daskem.io.columns import Block, Column, Fields, ReadAheadBlock, read_fields
 from daskem.io.conversion import IntegerRange, common_dtype
 from daskem.io.identifier_columns import find_identifier_columns
@@ -258,16 +258,6 @@ class FileTable:
             has_empty_rows=self.has_empty_rows,
         )
         return InputTable(rows, role_arrays, self.schema, origin=origin)
-
-    def to_arrow_tables(self) -> Iterator[pa.Table]:
-        """Yield the selected columns of each block in their stored types, read by this process.
-
-        In a text file, a column stays numbers only if those give its text back.
-        """
-        columns = self._key_columns(self.columns)
-        for block in self._readable_blocks:
-            fields = read_fields(block, columns)
-            yield pa.table({column.name: to_arrow(column.values_in(fields)) for column in columns})
 
     def read_with_keys(self, features: Sequence[Column], keys: Sequence[str]) -> da.Array:
         """Return a lazy array whose chunks pair these features with the keys of the same read.

@@ -1,16 +1,28 @@
 """Random rows: new ones from a model, or a bounded number of a table's own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskem.core.columns.schema import are_positions
 from daskem.engine.generation import generate
-from daskem.errors import DataError
+from daskem.errors import ArgumentError, DataError
 from daskem.inputs.input_table import InputTable
+from daskem.io.columns import Fields
+from daskem.io.output.rows import Batch, OutputRows
 from daskem.kernels.arrays import AnyArray, Array, to_dense
 from daskem.model.fitted import FittedModel
 from daskem.passes.missing import NO_ROWS
 from daskem.passes.samples.draws import DrawSample
 from daskem.passes.samples.priority import SampleSpec, merge_samples
 from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.tables.matching import input_levels
+
+_CHUNK_CELLS = 1 << 21  # that are drawn at once for an output: 16 MB of float64
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,57 @@ def sample_model(
         seed=seed,
         chunk_rows=chunk_rows,
     )
+
+
+def sample_output(fitted: FittedModel, n_rows: int, *, seed: int, with_labels: bool) -> OutputRows:
+    """Return the rows of `sample_model`, and if asked their components, as a writer takes them.
+
+    They are one field of numbers or, if they hold text, a field for each column.
+    """
+    inputs = fitted.inputs
+    names = [] if are_positions(inputs.labels) else list(map(str, inputs.labels))
+    if with_labels and "label" in names:
+        raise ArgumentError("The model has a column 'label' of its own. Leave --labels out.")
+    chunk_rows = max(_CHUNK_CELLS // inputs.n_columns, 1)
+    rows, labels = sample_model(fitted, n_rows, seed=seed, chunk_rows=chunk_rows)
+    columns = {}
+    if rows.dtype.kind not in "biuf":
+        examples = _example_columns(fitted)
+        columns = dict(zip(names or map(str, range(len(examples))), examples, strict=True))
+    make_batches = partial(_sample_batches, columns)
+    arrays = [rows, labels] if with_labels else [rows]
+    (example,) = make_batches(*(np.empty((0, *x.shape[1:]), x.dtype) for x in arrays))
+    return OutputRows(
+        arrays=arrays,
+        make_batches=make_batches,
+        example=example.fields,
+        headings={} if columns else {"rows": names},
+        results=tuple(example.fields),
+    )
+
+
+def _example_columns(fitted: FittedModel) -> list[Array]:
+    """Return each column of a model's rows, empty and in the type that holds all that it may draw.
+
+    That is `object` for a column that needs text.
+    """
+    (row,), _ = sample_model(fitted, 1, seed=0, chunk_rows=None)
+    levels = input_levels(fitted)
+    cells = (pd.Series(list(levels.get(j, [cell])), dtype=object) for j, cell in enumerate(row))
+    return [column.infer_objects().to_numpy()[:0] for column in cells]
+
+
+def _sample_batches(columns: Fields, rows: Array, labels: Array | None = None) -> Iterator[Batch]:
+    """Yield the one batch of some drawn rows: whole, or with the names and types of `columns`."""
+    fields = {"rows": rows}
+    if columns:
+        fields = {
+            name: pa.array(cells.astype(str))
+            if example.dtype == object
+            else cells.astype(example.dtype)
+            for (name, example), cells in zip(columns.items(), rows.T, strict=True)
+        }
+    yield Batch(fields if labels is None else fields | {"label": labels})
 
 
 def sample_table(

@@ -109,7 +109,7 @@ def test_wide_integers_stay_exact_as_columns_keys_and_levels(name, dtype):
     wide = [each + 2**63 * (dtype == "u8") for each in WIDE]
     saved(FRAME[["a"]].assign(code=np.array(wide, dtype)), name)
     assert read(name)["code"].compute().tolist() == wide
-    keys = pa.concat_tables(read(name, "code").to_arrow_tables())["code"].to_pylist()
+    keys = read(name).read_keys(["code"])["code"].to_pylist()
     assert list(map(int, keys)) == wide
     family = families.Product({"a": families.Gaussian(), "code": families.Categorical()})
     model = Mixture(family).fit(name)
@@ -255,7 +255,7 @@ def test_text_that_was_escaped_for_spreadsheets_reads_as_it_was():
     run("convert x.parquet --out y.csv")
     table = read("y.csv")
     assert table.columns == ["t", "-x"]
-    assert pa.concat_tables(table[["t"]].to_arrow_tables())["t"].to_pylist()[:5] == levels
+    assert pa.table(table.read_keys(["t"]))["t"].to_pylist()[:5] == levels
 
 
 @pytest.mark.parametrize(

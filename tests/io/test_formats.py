@@ -195,7 +195,7 @@ def test_partitions_keep_their_spelling_and_hidden_folders_stay_out(tmp_path):
         (tmp_path / folder).mkdir(parents=True)
         pd.DataFrame({"x": [1.0]}).to_parquet(tmp_path / folder / "p.parquet")
     table = read(tmp_path / "**" / "*.parquet", filters=[("f", ">", "9")])
-    actual = pa.concat_tables(table[["f", "zip"]].to_arrow_tables()).to_pydict()
+    actual = pa.table(table.read_keys(["f", "zip"])).to_pydict()
     assert actual == {"f": [9.5, 10.5], "zip": ["01234", "10115"]}
 
 

@@ -5,10 +5,10 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from daskem.engine.retries import with_retries
 from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
@@ -82,6 +82,13 @@ class Destination(ABC):
     def path(self) -> FilePath:
         """The file or the folder."""
         return self.target.path
+
+    def with_spelling_of(self, columns: Iterable[str]) -> Self:
+        """Return the destination with each partition's name in the letter case of its column."""
+        spellings = {name.casefold(): name for name in columns}
+        typed = self.target.partition_by
+        partition_by = tuple(spellings.get(name.casefold(), name) for name in typed)
+        return replace(self, target=replace(self.target, partition_by=partition_by))
 
     def check_reach(self) -> None:  # noqa: B027  # most destinations can do without the workers
         """Raise if the active cluster's workers must write here and cannot. `write` checks too."""

@@ -181,7 +181,7 @@ def test_a_late_block_decides_as_an_early_one_would(read_text):
     assert values(read_text(head + "20;0,5\n"))[-2:, 1].tolist() == [19, 0.5]
     with pytest.raises(DataError, match="holds 'oops' on line 22"):
         values(read_text(head + "20;oops\n"))
-    keys = pa.concat_tables(read_text(head + "007;1\nNA;2\nx;3\n")[["id"]].to_arrow_tables())["id"]
+    keys = pa.table(read_text(head + "007;1\nNA;2\nx;3\n").read_keys(["id"]))["id"]
     assert keys.to_pylist() == [*map(str, range(20)), "007", "NA", "x"]
 
 
@@ -217,7 +217,7 @@ def test_a_level_does_not_depend_on_the_rows_beside_it(read_text):
 )
 def test_a_key_is_a_number_only_if_that_spells_it(read_text, keys, kept):
     table = read_text("id,x\n" + "".join(f"{key},1\n" for key in keys))
-    assert pa.concat_tables(table[["id"]].to_arrow_tables())["id"].to_pylist() == (kept or keys)
+    assert pa.table(table.read_keys(["id"]))["id"].to_pylist() == (kept or keys)
 
 
 def test_files_of_a_glob_follow_in_order_and_match_by_name(tmp_path):

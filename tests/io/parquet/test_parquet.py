@@ -149,7 +149,7 @@ def test_a_column_without_values_on_one_day_keeps_the_type_of_the_others(nothing
     write("t/2.parquet", x=[2], note=["late"], v=[[3, 4]], y=[5.5])
     table = read("t")
     np.testing.assert_array_equal(table.to_dask_array(), [[1, *[np.nan] * 3], [2, 3, 4, 5.5]])
-    assert pa.concat_tables(table[["note"]].to_arrow_tables())["note"].to_pylist() == [None, "late"]
+    assert pa.table(table.read_keys(["note"]))["note"].to_pylist() == [None, "late"]
 
 
 def test_a_column_whose_type_changes_stops_only_those_who_use_it():
@@ -204,7 +204,7 @@ def test_a_delta_table_gives_its_live_rows(lake):
     assert xs("lake/day=01", positive) == xs(lake, positive, ("day", "==", 1)) == [5]
     table = read(lake, filters=[positive])
     assert table.columns == ["x", "y"]
-    keys = pa.concat_tables(table[["x", "day"]].to_arrow_tables()).sort_by("x")
+    keys = pa.table(table.read_keys(["x", "day"])).sort_by("x")
     assert keys["day"].to_pylist() == ["a b", None, "01"]
     assert GaussianMixture().fit(read(lake, "x")).means_ == pytest.approx(4)
 

@@ -1,0 +1,1 @@
+"""`assign` and `daskem predict`: everything about each row from one read, beside its keys."""

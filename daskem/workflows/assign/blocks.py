@@ -1,0 +1,95 @@
+"""What a worker does with one block of the input: assign its rows, and pass its keys on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from daskem.core.invalid_values import InvalidCounts
+from daskem.core.tree import even_spans
+from daskem.engine.blocks import inner_array
+from daskem.engine.chunk_maps import ChunkStart
+from daskem.engine.row_maps import RowMapper, max_result_rows
+from daskem.io.columns import Fields
+from daskem.io.output.rows import Batch
+from daskem.kernels.arrays import AnyArray, Array, namespace, to_host
+from daskem.workflows.assign.request import AssignRequest
+from daskem.workflows.preprocessing.apply import BlockPreprocessor, block_residual_scores
+
+
+@dataclass(frozen=True)
+class KeyedBlock:
+    """The rows of one chunk of the input, or a run of them, with the keys from the same read."""
+
+    rows: AnyArray  # (n, d), before any preprocessing
+    keys: Fields  # Arrow arrays, (n,)
+    start: ChunkStart
+    offset: int = 0  # of the first row, within the chunk
+
+    def __getitem__(self, index: tuple[slice]) -> Self:
+        """Return a run of the rows, as Dask asks for it when it splits a chunk."""
+        (span,) = index
+        keys = {name: values[span] for name, values in self.keys.items()}
+        return replace(self, rows=self.rows[span], keys=keys, offset=self.offset + span.start)
+
+
+@dataclass(frozen=True)
+class AssignCounts:
+    """What was counted while some rows were assigned. The counts of further rows add with +."""
+
+    n_anomalies: int
+    invalid: InvalidCounts
+
+    def __add__(self, other: Self) -> "AssignCounts":
+        return AssignCounts(self.n_anomalies + other.n_anomalies, self.invalid + other.invalid)
+
+
+def counted_batch(results: Fields, invalid: InvalidCounts) -> Batch:
+    """Return the batch of some rows' results, whose summary is their `AssignCounts`."""
+    n_anomalies = int(results["anomaly"].sum()) if "anomaly" in results else 0
+    return Batch(results, AssignCounts(n_anomalies, invalid))
+
+
+@dataclass(frozen=True)
+class BlockAssigner:
+    """Computes the results of a request for any block of the input. It holds the model."""
+
+    request: AssignRequest
+    preprocessor: BlockPreprocessor
+    mapper: RowMapper
+
+    def assign_rows(self, rows: AnyArray, first_row: int) -> Batch:
+        """Return the results for some rows by name. Messages number the rows from `first_row`."""
+        steps = self.preprocessor.steps
+        prepared = self.preprocessor.apply(rows, first_row) if steps else rows
+        # In this order each result is contiguous, so Arrow takes it without a copy.
+        shape = rows.shape[0], self.request.width
+        packed = namespace(inner_array(prepared)).empty(shape, np.float64, order="F")
+        invalid = self.mapper.fill(prepared, first_row, packed)
+        return counted_batch(self.request.unpack(packed, self._residual_scores(rows)), invalid)
+
+    def assign_block(self, block: KeyedBlock) -> Batch:
+        """Return a block's keys, followed by its results."""
+        with block.start.locate() as first_row:
+            batch = self.assign_rows(block.rows, first_row + block.offset)
+        return replace(batch, fields={**block.keys, **batch.fields})
+
+    def make_batches(self, block: KeyedBlock) -> Iterator[Batch]:
+        """Yield a block's keys and results in main memory, in batches of a bounded size."""
+        spans = even_spans(block.rows.shape[0], max_result_rows(self.request.width))
+        pieces = [block] if len(spans) == 1 else (block[(slice(*span),)] for span in spans)
+        for piece in pieces:
+            yield on_host(self.assign_block(piece))
+
+    def _residual_scores(self, rows: AnyArray) -> Array | None:
+        """Return the scores of what preprocessing discards, (n,), if percentiles need any."""
+        steps = self.preprocessor.steps
+        if self.request.quantiles is None or not any(step.discards for step in steps):
+            return None
+        return block_residual_scores(steps, rows)
+
+
+def on_host(batch: Batch) -> Batch:
+    """Return a batch with any results that are on a GPU moved to main memory."""
+    return replace(batch, fields={name: to_host(values) for name, values in batch.fields.items()})

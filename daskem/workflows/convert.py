@@ -1,0 +1,113 @@
+"""Copy a table for an output: its keys and its text as they are, and its numbers as an array."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskem.errors import DataError
+from daskem.io.arrow_arrays import set_null
+from daskem.io.columns import Column, Fields
+from daskem.io.conversion import common_dtype
+from daskem.io.file_table import FileTable
+from daskem.io.output.rows import Batch, OutputRows
+from daskem.kernels.arrays import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """Says which columns of a table stay as they are stored, and converts each block of it."""
+
+    keys: Sequence[str]  # which are copied exactly
+    separate: Sequence[Column]  # which keep their types, with null for what marks a missing value
+    numeric: Sequence[Column]  # which become one array
+    dtype: str | None  # of that array, if the user has chosen it
+
+    @classmethod
+    def of(cls, table: FileTable, keys: Sequence[str], dtype: str | None) -> "Conversion":
+        """Sort the selected columns of a table. The `keys` may be any of its columns."""
+        keys = table[keys].columns if keys else []
+        others = [column for column in table.selected if column.name not in keys]
+        for column in others:
+            if column.type_error:
+                raise DataError(column.type_error)
+        separate = [column for column in others if not column.dtype]
+        names = [column.name for column in others if column.dtype]
+        numeric = table[names].with_exact_numbers().selected if names else ()
+        if numeric and dtype is None and common_dtype(numeric).kind == "O":
+            # No array holds both wide integers and missing values.
+            return cls(keys=keys, separate=[*separate, *numeric], numeric=(), dtype=None)
+        return cls(keys=keys, separate=separate, numeric=numeric, dtype=dtype)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of all columns that are copied, in the output's order."""
+        return [*self._stored_names, *(column.name for column in self.numeric)]
+
+    def output_rows(self, table: FileTable) -> OutputRows:
+        """Return the converted rows of the table as a writer takes them."""
+        stored = self._stored_names
+        example = dict(table.example_keys(stored))
+        if self.numeric:
+            dtype = self.dtype or common_dtype(self.numeric)
+            example[self._array_name] = np.empty((0, len(self.numeric)), dtype)
+        headings = {self._array_name: [column.name for column in self.numeric]}
+        return OutputRows(
+            arrays=[table.read_with_keys(self.numeric, stored)],
+            make_batches=self._convert_block,
+            example=example,
+            headings=headings if table.has_names or stored else {},
+            has_empty_rows=table.has_empty_rows,
+        )
+
+    @property
+    def _stored_names(self) -> list[str]:
+        """The names of the columns that keep their stored types."""
+        return [*self.keys, *(column.name for column in self.separate)]
+
+    @property
+    def _array_name(self) -> str:
+        """The name of the array of numbers, which differs from those of the other fields."""
+        name = "rows"
+        while name in self._stored_names:
+            name += "_"
+        return name
+
+    def _convert_block(self, pair: tuple[Array, Fields]) -> Iterator[Batch]:
+        """Yield the one batch of a block, given its numbers and its columns as they are stored."""
+        rows, stored = pair
+        fields = dict(stored)
+        for column in self.separate:
+            fields[column.name] = _with_nulls(stored[column.name], column)
+        if self.numeric:
+            fields[self._array_name] = _cast(rows, self.dtype, self.numeric)
+        yield Batch(fields)
+
+
+def _with_nulls(cells: pa.Array, column: Column) -> pa.Array:
+    """Return a column with null in place of each text, such as NA, or number that marks a gap."""
+    if column.dtype and column.missing_numbers:
+        numbers = cells.cast(pa.float64(), safe=False)
+        return set_null(cells, pc.is_in(numbers, pa.array(column.missing_numbers)))
+    if not column.dtype and column.missing_texts:  # only a text file spells a missing level out
+        return set_null(cells, pc.is_in(cells, pa.array(column.missing_texts)))
+    return cells
+
+
+def _cast(rows: Array, dtype: str | None, columns: Sequence[Column]) -> Array:
+    """Return rows in another type. Raise if a value would overflow, or an integer be rounded."""
+    with np.errstate(over="ignore"):
+        cast = rows.astype(dtype or rows.dtype, copy=False)
+    is_integer = np.array(["int" in column.stored_type for column in columns])
+    if cast.dtype.kind == "f" and (dtype or is_integer.any()):
+        limits = np.finfo(cast.dtype)
+        largest = np.where(is_integer, 2.0 ** (limits.nmant + 1) - 1, float(limits.max))
+        is_too_large = ((abs(rows) > largest) & np.isfinite(rows)).any(axis=0)
+        if is_too_large.any():
+            raise DataError(
+                f"Column {columns[is_too_large.argmax()].name!r} holds numbers too large for "
+                f"{cast.dtype}. Keep its type by naming it in --keys."
+            )
+    return cast
