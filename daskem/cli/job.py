@@ -54,13 +54,15 @@ class Job:
         fitted: FittedModel,
         weights: str | None,
         *,
+        invalid: str,
         reserved: Sequence[str | None] = (),
         needs_weights: bool = False,
     ) -> tuple[Features, str | Literal[False]]:
         """Return a model's columns of the job's files, and the name of their weights or False.
 
         `weights` is the flag: None takes the model's own column, which must exist if the job
-        `needs_weights`. The `reserved` columns have another use, such as labels or keys.
+        `needs_weights`. The `reserved` columns have another use, such as labels or keys. `invalid`
+        is the estimator's setting.
         """
         table = open_for_layout(self.open_data, fitted.inputs.layout)
         _, weights_column = resolve_weights(
@@ -72,7 +74,7 @@ class Job:
                 table, self.read_options, self.outcome, inputs=fitted.inputs, reserved=used
             )
         else:
-            table = match_file(table, fitted, used)
+            table = match_file(table.under_invalid(invalid), fitted, used)
             report_columns(table, used, self.outcome)
         return table, weights_column or False
 

@@ -56,7 +56,11 @@ def _start_from(estimator: Any, training: Training, n_components: int | None) ->
     job = training.job
     fitted = fitted_model(estimator)
     table, _ = job.open_for_model(
-        fitted, training.roles.weights, reserved=[training.roles.labels], needs_weights=True
+        fitted,
+        training.roles.weights,
+        reserved=[training.roles.labels],
+        needs_weights=True,
+        invalid=estimator.invalid,
     )
     if n_components not in (None, fitted.n_components):
         raise ArgumentError(

@@ -33,7 +33,9 @@ def run_predict(
 
     with job.connect():
         destination.check_reach()
-        table, _ = job.open_for_model(fitted, weights="", reserved=[*key_names, *carried])
+        table, _ = job.open_for_model(
+            fitted, weights="", reserved=[*key_names, *carried], invalid=estimator.invalid
+        )
         options = run_options(estimator)
         results = assign_input(fitted, as_input(table), options, request=request, keys=key_names)
         with writing_progress(results.n_rows, job.outcome) as on_progress:

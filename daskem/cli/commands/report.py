@@ -27,7 +27,9 @@ def run_report(
     title = title or FilePath.of(model).name
     with job.connect():
         if job.data:
-            table, weights_column = job.open_for_model(fitted_model(estimator), weights)
+            table, weights_column = job.open_for_model(
+                fitted_model(estimator), weights, invalid=estimator.invalid
+            )
             report(estimator, out, as_input(table), sample_weight=weights_column, title=title)
             job.outcome.report |= {"out": path.label, "n_rows": len(table)}
         else:

@@ -20,7 +20,7 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     options = run_options(estimator)
     test = DriftTest(limits.max_score_shift, limits.max_share_shift, limits.effective_size)
     with job.connect():
-        features, weights_column = job.open_for_model(fitted, weights)
+        features, weights_column = job.open_for_model(fitted, weights, invalid=estimator.invalid)
         table = scoring_table(as_input(features), fitted, options, sample_weight=weights_column)
         totals = score_totals(fitted.model, table, options)
         drift = test.compare(fitted, totals, table.columns)

@@ -62,7 +62,8 @@ class Training:
                 family_columns=[choice.columns for choice in choices],
                 reserved=reserved,
             )
-        table = choose_features(data, choices, reserved)
+        invalid = self.job.read_options.invalid or "raise"
+        table = choose_features(data.under_invalid(invalid), choices, reserved)
         report_columns(table, reserved, self.job.outcome)
         return table
 

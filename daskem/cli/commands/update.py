@@ -33,7 +33,11 @@ def run_update(
     if is_new_batch:
         with job.connect():
             table, weights = job.open_for_model(
-                fitted_model(estimator), roles.weights, reserved=[roles.labels], needs_weights=True
+                fitted_model(estimator),
+                roles.weights,
+                reserved=[roles.labels],
+                needs_weights=True,
+                invalid=estimator.invalid,
             )
             estimator.partial_fit(
                 as_input(table), sample_weight=weights, labels=roles.labels, batch_id=batch_id
