@@ -202,6 +202,9 @@ class DriftOptions:
     max_share_shift: Annotated[
         float, option("Of the components' shares, and of missing values. Default: 0.1.", "SHARE")
     ] = 0.1
+    max_column_shift: Annotated[
+        float, option("Of a column, in within-cluster standard deviations. Default: 0.5.", "SIZE")
+    ] = 0.5
     effective_size: Annotated[float | None, option("Count the rows as this many.")] = None
 
 

@@ -21,9 +21,9 @@ MAX_MAGNITUDE = 1e150
 class Role:
     """How the array of one role is shaped, converted, hashed and checked."""
 
-    #: 1 for a number for each row, (n,). 2 for some of the input's own columns, (n, p), which are
-    #: checked like the values, and follow the same rule for missing values.
-    ndim: int = 1
+    #: Whether it only repeats the input. Any other role that has columns, (n, p), is checked like
+    #: the values, and follows the same rule for missing values.
+    is_copy: bool = False
     #: The type in which reductions get it. None if they do not get it at all.
     dtype: type | None = np.float64
     #: What replaces a NaN, if anything does.
@@ -77,9 +77,11 @@ def _check_labels(labels: Array, name_row: Callable[[int], str], n_components: i
 ROLES = {
     "sample_weight": Role(is_hashed=True, check=_check_weights),
     "labels": Role(unknown=-1, is_hashed=True, check=_check_labels),
-    "predictors": Role(ndim=2, is_hashed=True),
+    "predictors": Role(is_hashed=True),
     # The log-density of what preprocessing discarded of each row, as a PCA does.
     "residual_scores": Role(),
+    # The rows before such preprocessing, in whose columns drift is measured.
+    "input_values": Role(is_copy=True),
     # Hashes of the values before preprocessing, whose last digits depend on the processor.
     "raw_hashes": Role(dtype=None),
 }

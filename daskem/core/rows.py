@@ -47,7 +47,8 @@ class Rows:
     @property
     def column_arrays(self) -> dict[str, Array]:
         """The arrays, (n, p), of the roles that hold columns of the input, such as predictors."""
-        return {name: array for name, array in self.roles.items() if array.ndim == 2}
+        arrays = self.roles.items()
+        return {name: a for name, a in arrays if a.ndim == 2 and not role_named(name).is_copy}
 
     def weights_or_ones(self) -> Array:
         """Return each row's weight, (n,), on the device that holds the values."""

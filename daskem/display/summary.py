@@ -3,6 +3,7 @@
 Names from the data are printed as plain text, so that they cannot control a terminal.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from rich.text import Text
 from daskem.display.views import SCORE_LABELS, describe_fit, describe_size, has_levels, to_printable
 
 _MAX_ROWS = 40  # about one screen
+_MIN_DRIFT_ROWS = 5  # columns that are listed even if none has drifted, to show how near they came
 
 # Widths in characters.
 _NUMBER_WIDTH = 11
@@ -72,16 +74,50 @@ def print_score(report: Mapping[str, Any]) -> None:
     labels = SCORE_LABELS | {"bic": "BIC", "aic": "AIC"}
     keys = [key for key in labels if report.get(key) is not None]
     print(", ".join(f"{labels[key]} {report[key]:,.3f}" for key in keys))
+    _print_drift(report)
+    shares = zip(report["shares"][:_MAX_ROWS], report["training_shares"], strict=False)
+    rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(shares))
+    _print_table(["component", "share", "in training"], rows)
+
+
+def print_update(report: Mapping[str, Any]) -> None:
+    """Print how a batch compared with the training rows, if it was new, and then the model."""
+    if report["applied"]:
+        _print_drift(report)
+    print_model(report)
+
+
+def _print_drift(report: Mapping[str, Any]) -> None:
+    """Print whether some rows have drifted and why, with the columns that have changed most."""
     print(
         f"{'Drifted from' if report['drifted'] else 'Like'} the training rows, of mean score "
         f"{report['training_score']:.6f}: log-densities shift by {report['score_shift']:.3f}, "
         f"shares by {report['share_shift']:.3f}"
     )
     for reason in report["reasons"]:
-        print(reason)
-    shares = zip(report["shares"][:_MAX_ROWS], report["training_shares"], strict=False)
-    rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(shares))
-    _print_table(["component", "share", "in training"], rows)
+        print(to_printable(reason))
+    columns = sorted(
+        report["column_drift"], key=lambda row: (not row["drifted"], -abs(_or_zero(row["shift"])))
+    )
+    n_shown = min(max(len(report["drifted_columns"]), _MIN_DRIFT_ROWS), _MAX_ROWS)
+    styles = {"shift": "+.2f", "spread": ".2f", "missing": ".1%", "missing_change": "+.1%"}
+    styles |= {key: ".1%" for key in ("unseen", "invalid") if any(row[key] for row in columns)}
+    rows = (
+        [
+            str(row["column"]),
+            *(None if math.isnan(row[key]) else format(row[key], styles[key]) for key in styles),
+            "drifted" if row["drifted"] else None,
+        ]
+        for row in columns[:n_shown]
+    )
+    _print_table(["column", *(key.replace("_", " ") for key in styles), ""], rows)
+    if len(columns) > n_shown:
+        print(f"Showing {n_shown} of {len(columns):,} columns; --json gives all.")
+
+
+def _or_zero(value: float) -> float:
+    """Return a number, with 0 in place of NaN."""
+    return 0.0 if math.isnan(value) else value
 
 
 def print_data(report: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """What follows from the state of a fit, with no further pass over the rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,16 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fit import FitState
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
+from daskem.model.columns.sample import InputModel
+from daskem.model.columns.summary import ColumnSummary
 from daskem.model.estimates import n_free_parameters
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 from daskem.passes.calibration import Calibration, CalibrationSample, calibrate, overfits
+from daskem.passes.columns import SUMMARIZED_ROWS, column_sample
+from daskem.passes.samples.weighted import WeightedSample
 from daskem.passes.survey import RowCounts
+from daskem.preprocessing import Step
 
 
 class FitResult:
@@ -45,6 +51,17 @@ class FitResult:
             stats=self.e_step_result.stats if cross_fits else None,
             scale=self.weight_scale,
         )
+
+    def summarize_columns(self, sample: WeightedSample, steps: Sequence[Step]) -> ColumnSummary:
+        """Summarize a sample of the training rows, which holds the columns before these steps."""
+        weights = self.row_counts.weights
+        has_given_size = self.weight_scale != weights.scale(effective_size=None)
+        return column_sample(
+            InputModel(self.model, steps),
+            sample.excerpt(SUMMARIZED_ROWS),
+            frequencies=weights.frequencies,
+            effective_size=self.effective_size if has_given_size else None,
+        ).summary()
 
 
 def is_overfitted(model: Model, n_columns: int, n_observations: float) -> bool:

@@ -14,13 +14,15 @@ from daskem.em.results import FitResult, identifiability_problems, is_overfitted
 from daskem.errors import DataError
 from daskem.model.estimates import density_of, n_free_parameters
 from daskem.model.mixture import Model
-from daskem.passes.calibration import DrawForCalibration, calibration_sample
+from daskem.passes.calibration import Calibration, DrawForCalibration, calibration_sample
 from daskem.passes.classification import Classification
+from daskem.passes.columns import before_steps
 from daskem.passes.e_step import EStep
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweight
 from daskem.passes.samples.priority import PrioritySample
 from daskem.passes.scoring import ScoreTotals, Scoring
+from daskem.preprocessing import Step
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Candidate:
 
     fit: Fit
     held_out: Subset | None  # the rows to score it on, for the criterion "heldout"
-    calibrates: bool  # whether its last pass also measures the quantiles of the anomaly score
+    calibrates: bool  # whether its last pass also measures the baseline for percentiles and drift
+    steps: Sequence[Step]  # which made the rows that it is fitted to
     has_labels: bool  # known labels tell components apart that the columns alone cannot
 
     def propose(self, state: CandidateState) -> Sequence[Reduction]:
@@ -58,9 +61,9 @@ class Candidate:
         return len(self.fit.validator.columns)
 
     def _scoring_reductions(self, state: FitState) -> list[Reduction]:
-        """Return what the last pass computes: both log-likelihoods, and perhaps a third result.
+        """Return what the last pass computes: both log-likelihoods, and perhaps more.
 
-        The third is the score of the held-out rows, or what the calibration needs.
+        That is the score of the held-out rows, or what the calibration needs.
         """
         result = FitResult(state)
         density = _density(result)
@@ -77,15 +80,15 @@ class Candidate:
             return [*reductions, reweight(EStep(hedged, validator), self.held_out)]
         if not self.calibrates:
             return reductions
+        reductions.append(DrawForCalibration.of(self.fit.width, validator.missing))
         if is_overfitted(result.model, self._n_columns, result.effective_size):
-            draw = DrawForCalibration.of(state.n_rows, self.fit.width, validator.missing)
-            return [*reductions, draw]
+            return reductions
         return [*reductions, Scoring(result.model, validator)]
 
     def _scores(self, state: FitState, totals: Sequence[Any]) -> CandidateScores:
         """Return the candidate's scores, given the totals of `_scoring_reductions`."""
         result = FitResult(state)
-        summary, classified, *third = totals
+        summary, classified, *others = totals
         scores = replace(
             self._diagnose(result),
             n_passes=state.n_passes,
@@ -94,17 +97,23 @@ class Candidate:
             log_likelihood=summary.score,
             classified=classified.log_likelihood,
         )
-        match third:
+        match others:
             case [None]:
                 raise DataError("No row was held out. Raise holdout, or use another criterion.")
             case [EStepResult() as held_out]:
                 return replace(scores, heldout=held_out.score / held_out.weight)
-            case [PrioritySample() as draw]:
-                calibration = result.calibrate(result.model, calibration_sample(draw))
-                return replace(scores, calibration=calibration)
-            case [ScoreTotals() as score_totals]:
-                return replace(scores, calibration=score_totals.calibration)
+            case [PrioritySample() as draw, *scored]:
+                return replace(scores, calibration=self._calibration(result, draw, *scored))
         return scores
+
+    def _calibration(
+        self, result: FitResult, draw: PrioritySample, totals: ScoreTotals | None = None
+    ) -> Calibration:
+        """Return the calibration from a draw, with the scores of all rows if there are `totals`."""
+        sample = calibration_sample(draw)
+        calibration = totals.calibration if totals else result.calibrate(result.model, sample)
+        columns = result.summarize_columns(before_steps(sample.training, self.steps), self.steps)
+        return replace(calibration, columns=columns)
 
     def _diagnose(self, result: FitResult) -> CandidateScores:
         """Return the scores that need no pass: the model's size, and what is wrong with its fit."""

@@ -41,7 +41,8 @@ from daskem.workflows.assign.assignment import assign
 from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.describe import describe_components
-from daskem.workflows.drift import Drift, DriftTest
+from daskem.workflows.drift.measure import measure, measure_baseline
+from daskem.workflows.drift.report import Drift, DriftTest
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.fitting.fit import fit_model
 from daskem.workflows.fitting.plan import FitContext, FitPlan
@@ -51,11 +52,11 @@ from daskem.workflows.fitting.tables import (
     new_model_table,
     warm_start_table,
 )
-from daskem.workflows.fitting.update import check_updatable, update_model
+from daskem.workflows.fitting.update import Update, check_updatable, update_model
 from daskem.workflows.model_files import save_model
 from daskem.workflows.predict import predict_rows, predict_unless_known, preprocessed_rows
 from daskem.workflows.reports import original_means
-from daskem.workflows.score import count_invalid, mean_score, measure_baseline, score_totals
+from daskem.workflows.score import count_invalid, mean_score
 from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.preparation import prediction_table, scoring_table
 
@@ -168,24 +169,16 @@ class EMEstimator(BaseEstimator, ABC):
         Afterwards the counts of rows cover all batches, and the scores this one. A batch whose
         `batch_id` the model has seen changes nothing, so a task can safely be run again.
         """
-        stepwise = self._stepwise()
-        seen = getattr(self, "batch_ids_", [])
-        if batch_id is not None and str(batch_id) in seen:
+        self._stepwise()  # which refuses bad settings before any first fit
+        if batch_id is not None and str(batch_id) in getattr(self, "batch_ids_", ()):
             return self
-        problems: list[Warning] = []
         if hasattr(self, "n_features_in_"):
-            settings = self._settings_to_update()
-            before = self._read_model(settings)
-            with self._fit_context("partial_fit") as context:
-                table = batch_table(X, before, context, sample_weight=sample_weight, labels=labels)
-                plan = self._plan(table.modelled_schema)
-                after, problems = update_model(before, table, context, plan=plan, stepwise=stepwise)
-                self._set_fitted(after, settings)
-        else:
-            check_updatable(fitted_model(self.fit(X, y, sample_weight, labels=labels)))
+            update = fold_in(self, X, sample_weight=sample_weight, labels=labels, batch_id=batch_id)
+            issue_warnings(update.warnings)
+            return self
+        check_updatable(fitted_model(self.fit(X, y, sample_weight, labels=labels)))
         if batch_id is not None:
-            self.batch_ids_ = [*seen, str(batch_id)]
-        issue_warnings(problems)
+            self.batch_ids_ = [str(batch_id)]
         return self
 
     def fit_predict(
@@ -273,7 +266,7 @@ class EMEstimator(BaseEstimator, ABC):
         return pd.Series(counts.by_column(len(columns)), columns, name="n_invalid")
 
     def calibrate(self, X: Any, sample_weight: Any = None) -> Self:
-        """Measure percentiles and the drift of scores against all of these rows, in one pass.
+        """Measure percentiles and drift against these rows from now on. It takes one pass.
 
         A fit takes them from its sample. Use this for a rarer `anomaly_rate` than that resolves.
         """
@@ -290,17 +283,24 @@ class EMEstimator(BaseEstimator, ABC):
         *,
         max_score_shift: float = 0.1,
         max_share_shift: float = 0.1,
+        max_column_shift: float = 0.5,
         effective_size: float | None = None,
     ) -> Drift:
-        """Compare these rows' scores, components and missing values with the training's.
+        """Compare these rows' columns, scores and components with the training's, in one pass.
 
-        It takes one pass. `effective_size` is the number of observations that the rows count as,
-        which is otherwise worked out from their weights.
+        The result's `columns` is a table by column name, and `drifted_columns` names those that
+        have changed. `max_column_shift` is in within-cluster standard deviations. `effective_size`
+        is the number of observations that the rows count as, which their weights otherwise tell.
         """
-        test = DriftTest(max_score_shift, max_share_shift, effective_size)
+        test = DriftTest(
+            max_score_shift=max_score_shift,
+            max_share_shift=max_share_shift,
+            max_column_shift=max_column_shift,
+            effective_size=effective_size,
+        )
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight)
-        return test.compare(fitted, score_totals(fitted.model, table, options), table.columns)
+        return test.compare(fitted, measure(fitted, table, options), table, missing=options.missing)
 
     def describe(
         self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False
@@ -532,6 +532,35 @@ def run_options(estimator: EMEstimator, *, invalid: str | None = None) -> RunOpt
         device=estimator.device,
         feature_dims=estimator.feature_dims,
     )
+
+
+def fold_in(
+    estimator: EMEstimator,
+    X: Any,
+    *,
+    sample_weight: Any,
+    labels: Any,
+    batch_id: str | None,
+    drift_test: DriftTest | None = None,
+) -> Update:
+    """Update a fitted estimator with a batch. A `drift_test` compares that with the training."""
+    settings = estimator._settings_to_update()
+    before = estimator._read_model(settings)
+    seen = getattr(estimator, "batch_ids_", [])
+    with estimator._fit_context("partial_fit") as context:
+        table = batch_table(X, before, context, sample_weight=sample_weight, labels=labels)
+        update = update_model(
+            before,
+            table,
+            context,
+            plan=estimator._plan(table.modelled_schema),
+            stepwise=estimator._stepwise(),
+            drift_test=drift_test,
+        )
+        estimator._set_fitted(update.model, settings)
+    if batch_id is not None:
+        estimator.batch_ids_ = [*seen, str(batch_id)]
+    return update
 
 
 def checkpoint_settings(estimator: BaseEstimator) -> dict[str, Any]:

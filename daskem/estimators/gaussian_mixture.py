@@ -168,6 +168,8 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         How many observations those rest on.
     missing_shares_ : array, (d,)
         Each column's share of missing values and unseen levels, which `drift` compares with.
+    column_summary_ : ColumnSummary
+        The moments of each of the input's columns in each component, which `drift` compares with.
     effective_size_ : float
         The number of observations that the training rows counted as.
     weights_column_ : str

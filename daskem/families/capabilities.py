@@ -13,11 +13,12 @@ from typing import Any, Concatenate, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from daskem.core.columns.levels import level_code
 from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.parameters import Domain
 from daskem.core.roles import ColumnRoles
-from daskem.core.rows import FamilyInput
+from daskem.core.rows import FamilyInput, Rows
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families.base import Family
@@ -83,6 +84,9 @@ class ColumnAware(Protocol):
     def mask_unseen(self, rows: Array) -> Array:
         """Return the rows with NaN for every other value that the family treats as missing."""
 
+    def number_levels(self, rows: Array) -> Array:
+        """Return the rows with each level as its position among its column's, and NaN for none."""
+
 
 def for_columns(family: SomeFamily, schema: Schema) -> SomeFamily:
     """Return the family for these columns. By default it stays as it is, and needs numbers."""
@@ -133,17 +137,40 @@ def mask_unseen(family: AnyFamily, rows: Array) -> Array:
     return method(rows) if method else rows
 
 
+def number_levels(family: AnyFamily, rows: Array) -> Array:
+    """Return the rows with each level as its position in `column_levels`, and NaN for any other."""
+    if method := find_method(family, ColumnAware.number_levels):
+        return method(rows)
+    levels = column_levels(family)
+    if not levels:
+        return rows
+    numbered = np.full(rows.shape, np.nan)
+    for j, column in enumerate(levels):
+        for position, level in enumerate(column):
+            numbered[rows[:, j] == level_code(level), j] = position
+    return numbered
+
+
 class Conditional(Protocol):
     """A family that models some of the input's columns given others, which fill its `row_roles`."""
 
     def column_roles(self) -> ColumnRoles:
         """Return the names or positions of the columns that it models, and of each role's."""
 
+    def residuals(self, params: Any, rows: Rows, labels: Array) -> Array:
+        """Return the values less what each row's component in `labels` predicts for them."""
+
 
 def column_roles(family: Any) -> ColumnRoles | None:
     """Return the columns that a family names. By default it names none, and models them all."""
     method = find_method(family, Conditional.column_roles)
     return method() if method else None
+
+
+def residuals(family: AnyFamily, params: Any, rows: Rows, labels: Array) -> Array:
+    """Return the values less their components' predictions, or by default the values themselves."""
+    method = find_method(family, Conditional.residuals)
+    return method(params, rows, labels) if method else rows.values
 
 
 class DataScaled(Protocol):

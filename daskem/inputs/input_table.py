@@ -11,6 +11,7 @@ from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.levels import LevelMatcher, Levels
 from daskem.kernels.arrays import AnyArray
 from daskem.passes.calibration import CalibrationSample
+from daskem.passes.samples.weighted import WeightedSample
 from daskem.preprocessing import Step
 
 
@@ -55,6 +56,8 @@ class FittedSteps:
     sample: CalibrationSample | None = None
     #: The rows that hold a fill value, found before the steps, which may hide it.
     filled: FilledRows | None = None
+    #: Sampled rows in the user's own columns, if a step discards part of each row.
+    input_sample: WeightedSample | None = None
 
 
 @dataclass(frozen=True)

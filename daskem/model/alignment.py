@@ -90,10 +90,12 @@ def find_alignment(fitted: FittedModel, reference: FittedModel) -> Alignment:
 
 def reorder_components(fitted: FittedModel, order: Array) -> FittedModel:
     """Return the model whose component i is this one's `order[i]`. Any noise stays the last."""
-    weights = fitted.model.weights[_with_noise_last(order, fitted.model.n_components)]
+    whole_order = _with_noise_last(order, fitted.model.n_components)
+    weights = fitted.model.weights[whole_order]
     model = replace(fitted.model, params=_reorder_params(fitted, order), weights=weights)
     names = fitted.component_names
     online = fitted.online
+    columns = fitted.baseline.columns
     return replace(
         fitted,
         model=model,
@@ -101,6 +103,7 @@ def reorder_components(fitted: FittedModel, order: Array) -> FittedModel:
         component_names=tuple(names[k] for k in order) if names else (),
         record=fitted.record and _reorder_record(fitted.record, order),
         online=online and replace(online, stats=_reorder_statistics(online.stats, order)),
+        baseline=replace(fitted.baseline, columns=columns and columns.take_components(whole_order)),
     )
 
 

@@ -11,6 +11,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.statistics.base import Statistics
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
+from daskem.model.columns.summary import ColumnSummary
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
 from daskem.preprocessing import Step, schema_after
@@ -41,9 +42,14 @@ class ModelInputs:
         return bool(self.labels) and all(isinstance(label, str) for label in self.labels)
 
     @property
+    def names(self) -> list[Any]:
+        """What results call the columns: their labels, or else their positions."""
+        return list(self.labels or self.file_columns or range(self.n_columns))
+
+    @property
     def display_names(self) -> list[str]:
-        """What summaries and plots call the columns: their labels, or else their positions."""
-        return [str(name) for name in self.labels or self.file_columns or range(self.n_columns)]
+        """The `names` as text, for summaries and plots."""
+        return list(map(str, self.names))
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,7 @@ class Baseline:
     mean_score: float | None = None
     missing_shares: Array | None = None  # (d,), of missing values and unseen levels
     quantiles: Quantiles | None = None  # of the anomaly score
+    columns: ColumnSummary | None = None  # of the input's columns, before any preprocessing
 
 
 @dataclass(frozen=True)
@@ -145,3 +152,19 @@ class FittedModel:
         if self.record is None or self.online is None:
             return False
         return not math.isclose(self.online.weight, self.record.effective_size, rel_tol=1e-5)
+
+    @property
+    def n_observations(self) -> float:
+        """How many observations the parameters rest on. Given parameters count as exact."""
+        if self.record is None:
+            return np.inf
+        quantiles = self.baseline.quantiles
+        if quantiles and self.has_scaled_weights:
+            return min(self.record.effective_size, quantiles.size)  # uneven weights tell less
+        return self.record.effective_size
+
+    def hedged_model(self) -> Model:
+        """Return the model with its rates of zero lifted, if it has the statistics to do that."""
+        if self.record is None or self.online is None:
+            return self.model
+        return self.model.hedged(self.online.stats, 1 / max(self.record.effective_size, 2))

@@ -17,6 +17,7 @@ from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.anomaly import completed_scores
+from daskem.model.columns.summary import ColumnSummary
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles, Sketch, kish_size
 from daskem.passes.missing import is_counted
@@ -37,6 +38,7 @@ class Calibration:
     sketch: Sketch | None  # None if no row has a score
     missing_shares: Array
     in_sample: Sketch | None = None  # the scores under the model itself, if those are cross-fitted
+    columns: ColumnSummary | None = None  # of the same rows, where their sample was at hand
 
     def quantiles(self) -> Quantiles | None:
         """Return the quantiles of the scores, or None if no row has a score."""
@@ -72,13 +74,16 @@ class DrawForCalibration:
     missing: str
 
     @classmethod
-    def of(cls, n_rows: int, width: int, missing: str) -> Self:
+    def of(cls, width: int, missing: str) -> Self:
         """Plan a draw of as many rows of this width as a checkpoint can hold."""
-        return cls(SampleSpec(storable_rows(width), n_rows, seed=0), missing)
+        size = storable_rows(width)
+        # A draw by importances makes no use of the number of rows, which may not be known yet.
+        return cls(SampleSpec(size, n_rows=size, seed=0), missing)
 
     def __call__(self, rows: Rows) -> PrioritySample:
         """Return a `PrioritySample` of those of these rows that count, drawn by their weights."""
         counted = to_host(is_counted(rows, self.missing))
+        rows = rows.with_roles(input_values=None)  # which may be far wider than the values
         # With importances the draw is exact however few rows count, as in a masked cube.
         return PrioritySample.of(rows, self.spec, counted, to_host(rows.weights_or_ones()))
 

@@ -32,6 +32,7 @@ from daskem.families.elliptical import (
 )
 from daskem.families.regression.gaussian import Regression, RegressionParams
 from daskem.model import mixture, quantiles, weight_rules
+from daskem.model.columns.summary import ColumnSummary
 
 #: The classes that a model file may hold, among its settings and fitted attributes.
 MODEL_CLASSES: dict[str, type] = {
@@ -56,6 +57,7 @@ MODEL_CLASSES: dict[str, type] = {
     "prior.Dirichlet": priors.Dirichlet,
     "prior.Gamma": priors.Gamma,
     "prior.NormalInverseWishart": priors.NormalInverseWishart,
+    "statistics.ColumnSummary": ColumnSummary,
     "statistics.Joined": statistics.Joined,
     "statistics.Moments": moments.Moments,
     "statistics.Pooled": moments.Pooled,

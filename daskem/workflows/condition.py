@@ -21,7 +21,7 @@ from daskem.kernels import missing_value_kernels
 from daskem.kernels.arrays import AnyArray, Array, to_device_of, to_host
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
 from daskem.model.estimates import plain_gaussians
-from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.model.fitted import Baseline, FittedModel, ModelInputs
 from daskem.model.mixture import Model, as_family_input
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
@@ -92,7 +92,13 @@ def marginal(fitted: FittedModel, columns: Sequence[str | int]) -> FittedModel:
     family, params = marginal_gaussians(gaussians.family, gaussians.params, kept)
     model = replace(gaussians, family=family, params=params)
     labels = tuple(fitted.inputs.labels[j] for j in kept) if fitted.inputs.labels else ()
-    return FittedModel(model, density=model, inputs=ModelInputs(len(kept), labels))
+    summary = fitted.baseline.columns
+    if summary is not None:
+        # Fewer columns assign the rows otherwise, which keeps little more than the means.
+        summary = summary.take_components(np.arange(fitted.n_components)).take_features(kept)
+        summary = replace(summary, is_approximate=True)
+    inputs = ModelInputs(len(kept), labels)
+    return FittedModel(model, density=model, inputs=inputs, baseline=Baseline(columns=summary))
 
 
 def condition(

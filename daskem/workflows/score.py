@@ -8,11 +8,10 @@ import numpy as np
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em import criteria
-from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import working_dtype
 from daskem.model.estimates import n_free_parameters
-from daskem.model.fitted import Baseline, FittedModel
+from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.passes.calibration import Calibration
 from daskem.passes.classification import Classification, WithoutLabels
@@ -20,7 +19,6 @@ from daskem.passes.e_step import EStep
 from daskem.passes.scoring import ScoreTotals, Scoring
 from daskem.passes.screening import CountInvalid
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.preprocessing.apply import with_residual_scores
 
 # By the bytes of a float: other chunks or another processor change a total score by less than this
 # share, and other rows change it by more.
@@ -112,8 +110,8 @@ def label_scores(density: Model, table: InputTable, options: RunOptions) -> dict
 
 
 def score_totals(model: Model, table: InputTable, options: RunOptions) -> ScoreTotals:
-    """Return the totals behind percentiles and drift, in one pass. Impossible rows are no error."""
-    evaluator = Evaluator(model, with_residual_scores(table), options)
+    """Return the rows' total score and weight, in one pass. Impossible rows are no error."""
+    evaluator = Evaluator(model, table, options)
     (totals,) = evaluator.reduce(Scoring(model, evaluator.validator))
     return totals
 
@@ -125,22 +123,12 @@ def count_invalid(model: Model, table: InputTable, options: RunOptions) -> Inval
     return counts
 
 
-def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions) -> Baseline:
-    """Return the baseline that all rows of a table give, in one pass."""
-    totals = score_totals(fitted.model, table, options)
-    if totals.sketch is None:
-        raise DataError(
-            "No row is complete, and the family cannot `sample` to allow for missing values."
-        )
-    calibration = totals.calibration
-    return Baseline(totals.mean_score, calibration.missing_shares, calibration.quantiles())
-
-
 def with_calibration(fitted: FittedModel, calibration: Calibration) -> FittedModel:
-    """Return the model with a calibration's missing shares, and its quantiles if it has any."""
+    """Return the model with a calibration's figures, but its own quantiles if that has none."""
     baseline = replace(
         fitted.baseline,
         missing_shares=calibration.missing_shares,
         quantiles=calibration.quantiles() or fitted.baseline.quantiles,
+        columns=calibration.columns,
     )
     return replace(fitted, baseline=baseline)

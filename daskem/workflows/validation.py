@@ -17,6 +17,8 @@ from daskem.families.columns import member_schemas
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.fields import check_fields, fields_of, parameters, with_fields
+from daskem.model.columns.sample import InputModel
+from daskem.model.columns.summary import ColumnSummary
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
 
 
@@ -26,6 +28,8 @@ def check_fitted_model(fitted: FittedModel) -> None:
     _check_parameters(fitted)
     _check_labels("component_names_", fitted.component_names, fitted.n_components)
     _check_baseline(fitted.baseline, fitted.n_columns)
+    if fitted.baseline.columns is not None:
+        _check_column_summary(fitted.baseline.columns, fitted)
     if fitted.record is not None:
         _check_record(fitted.record, fitted.n_columns, fitted.inputs.n_columns)
     if fitted.online is not None:
@@ -102,6 +106,20 @@ def _check_baseline(baseline: Baseline, n_columns: int) -> None:
         values = read_array(name, array, (max(len(quantiles.levels), 1),))
         if (np.diff(values) < 0).any():
             raise ValueError(f"{name} is not in order")
+
+
+def _check_column_summary(summary: ColumnSummary, fitted: FittedModel) -> None:
+    """Check that the summary has finite moments of each of the model's features and components."""
+    features = InputModel(fitted.model, fitted.inputs.steps).features(fitted.inputs.n_columns)
+    k, m = fitted.model.n_components, len(features.columns)
+    shapes = {
+        "shares": (k,),
+        "sizes": (k,),
+        "observed": (k, m if summary.observed.shape[1] > 1 else 1),
+    }
+    shapes |= dict.fromkeys(("means", "variances", "kurtoses"), (k, m))
+    for name, shape in shapes.items():
+        _check_like(f"column_summary_.{name}", getattr(summary, name), np.zeros(shape))
 
 
 def _check_record(record: TrainingRecord, n_columns: int, n_input_columns: int) -> None:

@@ -61,7 +61,7 @@ def test_segments_keep_their_numbers_and_what_is_planted_is_found(n_nights):
     assert report["score"] < report["training_score"]
     assert "log-densities have shifted" in report["error"]
     assert "Drifted" in run(f"score warm.npz {data}").stdout
-    run(f"score warm.npz {data} --fail-on-drift --max-score-shift 0.9")
+    run(f"score warm.npz {data} --fail-on-drift --max-score-shift 0.9 --max-column-shift inf")
 
 
 def test_init_takes_the_first_nights_flags_again_and_refuses_others():

@@ -46,4 +46,5 @@ def test_an_impossible_row_is_flagged_and_ends_no_job():
     report_of("fit x.csv -k 1 --family bernoulli --out m.npz")
     assert report_of("predict m.npz y.csv --anomaly-rate 0.01 --out p.csv")["n_anomalies"] == 50
     actual = report_of("score m.npz y.csv --fail-on-drift", 5)
-    assert (actual["log_likelihood"], len(actual["reasons"])) == (None, 1)
+    assert (actual["log_likelihood"], actual["drifted_columns"]) == (None, ["b"])
+    assert "log-densities have shifted" in actual["error"]

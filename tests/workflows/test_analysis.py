@@ -152,7 +152,8 @@ def test_drift_tells_a_shift_from_chance_and_from_outliers(model):
     assert (wider.score, wider.training_score) == pytest.approx([s.mean() for s in scores[::-1]])
     uneven = model.drift(fresh, sample_weight=1 + 3 * (labels == 0))
     assert uneven.share_shift == pytest.approx(1 / 3, abs=0.02)
-    assert [len(wider.reasons), len(uneven.reasons)] == [1, 1]
+    assert [len(wider.reasons), len(uneven.reasons)] == [3, 1]
+    assert [sorted(wider.drifted_columns), uneven.drifted_columns] == [[0, 1], []]
     assert not model.drift(fresh, 1 + 3 * (labels == 0), max_share_shift=0.4).drifted
 
 

@@ -8,7 +8,8 @@ from daskem.cli.options import DriftOptions
 from daskem.cli.outcomes import ExitCode
 from daskem.display.summary import print_score
 from daskem.estimators.base import fitted_model, run_options
-from daskem.workflows.drift import DriftTest
+from daskem.workflows.drift.measure import measure
+from daskem.workflows.drift.report import DriftTest
 from daskem.workflows.score import score_totals, to_likelihood
 from daskem.workflows.tables.preparation import scoring_table
 
@@ -18,12 +19,18 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     estimator = job.load_model(model)
     fitted = fitted_model(estimator)
     options = run_options(estimator)
-    test = DriftTest(limits.max_score_shift, limits.max_share_shift, limits.effective_size)
+    test = DriftTest(
+        max_score_shift=limits.max_score_shift,
+        max_share_shift=limits.max_share_shift,
+        max_column_shift=limits.max_column_shift,
+        effective_size=limits.effective_size,
+    )
     with job.connect():
         features, weights_column = job.open_for_model(fitted, weights, invalid=estimator.invalid)
         table = scoring_table(as_input(features), fitted, options, sample_weight=weights_column)
-        totals = score_totals(fitted.model, table, options)
-        drift = test.compare(fitted, totals, table.columns)
+        measured = measure(fitted, table, options)
+        drift = test.compare(fitted, measured, table, missing=options.missing)
+        totals = measured.scores
         if fitted.density is not None and fitted.is_posterior:
             totals = score_totals(fitted.density, table, options)  # a posterior gives no likelihood
 
@@ -40,18 +47,14 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
             "bic": likelihood.bic,
             "aic": likelihood.aic,
         }
-    outcome.report |= {
-        "training_score": drift.training_score,
-        "score_shift": drift.score_shift,
-        "share_shift": drift.share_shift,
-        "missing_shift": drift.missing_shift,
-        "drifted": drift.drifted,
-        "reasons": drift.reasons,
-        "shares": drift.shares.tolist(),
-        "training_shares": drift.training_shares.tolist(),
-    }
+    outcome.report |= drift.to_report()
     outcome.print_report = print_score
     if np.isnan(drift.score_shift):
         outcome.warn("The model holds no quantiles to compare log-densities with. Fit it again.")
+    if fitted.baseline.columns is None:
+        outcome.warn(
+            "The model holds no summary of its columns, so their drift is judged from its "
+            "parameters alone. Fit it again, or calibrate it."
+        )
     if drift.drifted and limits.fail_on_drift:
         outcome.fail(ExitCode.DRIFT, f"The data has drifted. {' '.join(drift.reasons)}")

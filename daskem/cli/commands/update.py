@@ -6,9 +6,10 @@ from daskem.cli.data import as_input
 from daskem.cli.job import Job
 from daskem.cli.options import RoleOptions
 from daskem.cli.outputs import ModelOutput
-from daskem.display.summary import print_model
-from daskem.estimators.base import fitted_model
+from daskem.display.summary import print_update
+from daskem.estimators.base import fitted_model, fold_in, issue_warnings
 from daskem.io.paths import FilePath
+from daskem.workflows.drift.report import DriftTest
 from daskem.workflows.reports import model_report
 
 
@@ -24,7 +25,8 @@ def run_update(
 ) -> None:
     """Fold the data into a saved model, unless it has seen that batch, and save it to `out`.
 
-    Those `settings` that are not None replace the model's.
+    The report says how the data had drifted from the model as it was. Those `settings` that are not
+    None replace the model's.
     """
     output = ModelOutput(out, overwrite=overwrite, inputs=job.data)
     estimator = job.load_model(model)
@@ -39,13 +41,21 @@ def run_update(
                 needs_weights=True,
                 invalid=estimator.invalid,
             )
-            estimator.partial_fit(
-                as_input(table), sample_weight=weights, labels=roles.labels, batch_id=batch_id
+            update = fold_in(
+                estimator,
+                as_input(table),
+                sample_weight=weights,
+                labels=roles.labels,
+                batch_id=batch_id,
+                drift_test=DriftTest(),
             )
+        issue_warnings(update.warnings)
+        assert update.drift is not None
+        job.outcome.report |= update.drift.to_report()
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
     if is_new_batch or not output.path.contains(FilePath.of(model)):
         output.save(estimator)
     job.outcome.report |= {"model": output.path.label, "applied": is_new_batch}
     job.outcome.report |= model_report(fitted_model(estimator))
-    job.outcome.print_report = print_model
+    job.outcome.print_report = print_update

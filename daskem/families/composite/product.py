@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
@@ -158,8 +158,16 @@ class Product(Composite):
 
     def mask_unseen(self, rows: Array) -> Array:
         """Return the rows with NaN for each value that its member treats as missing."""
+        return self._map_views(capabilities.mask_unseen, rows)
+
+    def number_levels(self, rows: Array) -> Array:
+        """Return the rows with each level as its position among its column's, and NaN for none."""
+        return self._map_views(capabilities.number_levels, rows)
+
+    def _map_views(self, function: Callable[[AnyFamily, Array], Array], rows: Array) -> Array:
+        """Return the rows with a function of each member and its columns in place of those."""
         views = self._views(rows)
-        blocks = [capabilities.mask_unseen(member, view) for member, view in self._zip(views)]
+        blocks = [function(member, view) for member, view in self._zip(views)]
         is_unchanged = all(map(operator.is_, blocks, views))
         return rows if is_unchanged else self._join_columns(blocks)
 

@@ -247,6 +247,12 @@ class Categorical(ExponentialFamily[CategoricalParams]):
             return rows
         return np.where(self._level_indices(rows) < 0, np.nan, rows)
 
+    def number_levels(self, rows: Array) -> Array:
+        """Return each value's position among its column's levels, or NaN if it is no level."""
+        indices = self._level_indices(rows)
+        offsets = np.cumsum([0, *self._n_levels[:-1]])
+        return np.where(indices < 0, np.nan, indices - offsets)
+
     def survey(self, rows: Array, weights: Array | None) -> DistinctValues:
         """Return the distinct values of each column, up to one more than the limit."""
         columns = (np.unique(column).astype(np.float64) for column in rows.T)

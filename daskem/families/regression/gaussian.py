@@ -86,6 +86,11 @@ class Regression(Family[RegressionParams, Moments]):
         """Return the response as the values to model, and the predictors as their role."""
         return ColumnRoles((self.response,), {"predictors": tuple(self.predictors)})
 
+    def residuals(self, params: RegressionParams, rows: Rows, labels: Array) -> Array:
+        """Return each row's response less the line of its component in `labels`, (n, 1)."""
+        slopes = np.einsum("ij,ij->i", rows.roles["predictors"], params.coefficients[labels])
+        return rows.values - (params.intercepts[labels] + slopes)[:, None]
+
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
         """Return the shapes of `intercepts`, `coefficients` and `variances`."""
         return {

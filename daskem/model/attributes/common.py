@@ -15,7 +15,7 @@ from daskem.preprocessing import read_steps
 Attributes: TypeAlias = Mapping[str, Any]
 
 BASELINE_ATTRIBUTES = (
-    *("mean_score_", "missing_shares_"),
+    *("mean_score_", "missing_shares_", "column_summary_"),
     *("score_levels_", "score_quantiles_", "in_sample_quantiles_", "n_scored_"),
 )
 #: Only some models have these, so an estimator drops them before it takes a new model's.
@@ -43,7 +43,11 @@ def common_attributes(fitted: FittedModel) -> dict[str, Any]:
 
 def baseline_attributes(baseline: Baseline) -> dict[str, Any]:
     """Return the attributes that hold how the training rows scored."""
-    attributes = {"mean_score_": baseline.mean_score, "missing_shares_": baseline.missing_shares}
+    attributes = {
+        "mean_score_": baseline.mean_score,
+        "missing_shares_": baseline.missing_shares,
+        "column_summary_": baseline.columns,
+    }
     if baseline.quantiles is not None:
         attributes["score_levels_"] = baseline.quantiles.levels.copy()
         attributes["score_quantiles_"] = baseline.quantiles.values
@@ -123,7 +127,12 @@ def _read_baseline(attributes: Attributes) -> Baseline:
             size=attributes["n_scored_"],
             in_sample=attributes.get("in_sample_quantiles_"),
         )
-    return Baseline(attributes.get("mean_score_"), attributes.get("missing_shares_"), quantiles)
+    return Baseline(
+        mean_score=attributes.get("mean_score_"),
+        missing_shares=attributes.get("missing_shares_"),
+        quantiles=quantiles,
+        columns=attributes.get("column_summary_"),
+    )
 
 
 def _without_none(attributes: Attributes) -> dict[str, Any]:

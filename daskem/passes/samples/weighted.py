@@ -111,6 +111,10 @@ class WeightedSample:
         positions = starts + np.random.default_rng(0).integers(step, size=len(starts))
         return self.subsample(positions[positions < n], 1 / step).without_survey()
 
+    def with_values(self, values: Array) -> Self:
+        """Return the same sample with other values in its rows."""
+        return replace(self, rows=self.rows.with_values(values))
+
     def without_survey(self) -> Self:
         """Drop the survey and the texts, which only seeding needs, and which can be large."""
         return replace(self, rows=replace(self.rows, texts={}), survey=None)

@@ -18,6 +18,7 @@ from daskem.inputs.input_table import InputTable
 from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
 from daskem.passes.calibration import CalibrationSample
+from daskem.passes.columns import before_steps
 from daskem.passes.sample_weights import rescale
 from daskem.workflows.evaluation import Evaluator, RunOptions, invalid_warnings
 from daskem.workflows.fitting.plan import FitPlan
@@ -69,14 +70,18 @@ def with_invalid_counts(
 
 
 def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable) -> FittedModel:
-    """Return the model with the quantiles of the sample that its fit has at hand, if any."""
-    sample = table.preprocessing.sample
+    """Return the model with the baseline of the sample that its fit has at hand, if any."""
+    sample, inputs = table.preprocessing.sample, table.preprocessing.input_sample
     if sample is None and state.calibration_rows is not None:
         sample = CalibrationSample.of(state.calibration_rows.divide_weights(state.weight_scale))
-    if sample is None:
+        inputs = before_steps(sample.training, table.steps)
+    if sample is None or inputs is None:
         return fitted
+    result = FitResult(state)
     with m_step_threads():
-        return with_calibration(fitted, FitResult(state).calibrate(fitted.model, sample))
+        calibration = result.calibrate(fitted.model, sample)
+    columns = result.summarize_columns(inputs, table.steps)
+    return with_calibration(fitted, replace(calibration, columns=columns))
 
 
 def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions) -> FittedModel:
@@ -135,5 +140,5 @@ def _inputs_of(table: InputTable) -> ModelInputs:
 def to_calibrated_model(
     fit: Fit, state: FitState, table: InputTable, *, n_passes: int
 ) -> FittedModel:
-    """Return the best model of a state, with the quantiles of its sample's anomaly scores."""
+    """Return the best model of a state, with the baseline that its sample gives."""
     return calibrate_on_sample(to_fitted_model(fit, state, table, n_passes=n_passes), state, table)

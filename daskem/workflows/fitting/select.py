@@ -30,6 +30,7 @@ from daskem.passes.reduction import Failure
 from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
+from daskem.workflows.drift.measure import measure
 from daskem.workflows.fitting import ranking
 from daskem.workflows.fitting.fit import drive_fit
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
@@ -38,7 +39,7 @@ from daskem.workflows.fitting.results import (
     run_last_passes,
     to_calibrated_model,
 )
-from daskem.workflows.score import score_totals, with_calibration
+from daskem.workflows.score import with_calibration
 
 
 @dataclass(frozen=True)
@@ -203,6 +204,7 @@ def _repeats(
             held_out=held_out,
             # Otherwise, should it win, it is calibrated on another sample.
             calibrates=subset is None and table.preprocessing.sample is None,
+            steps=table.steps,
             has_labels="labels" in table.roles,
         )
         candidates.append(candidate)
@@ -278,7 +280,7 @@ def _winning_model(finished: _FinishedFit, table: InputTable, context: FitContex
         fitted = with_calibration(fitted, finished.calibration)
     elif fitted.baseline.missing_shares is None:  # a checkpoint of format 2 has no calibration
         assert fitted.record is not None
-        totals = score_totals(fitted.model, table, context.options)
+        measured = measure(fitted, table, context.options)
         record = replace(fitted.record, n_passes=fitted.record.n_passes + 1)
-        fitted = with_calibration(replace(fitted, record=record), totals.calibration)
+        fitted = with_calibration(replace(fitted, record=record), measured.calibration(fitted))
     return run_last_passes(fitted, table, context.options)

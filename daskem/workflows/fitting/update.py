@@ -17,6 +17,8 @@ from daskem.engine.schedulers import m_step_threads
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.inputs.input_table import InputTable
 from daskem.model.anomaly import completed_scores, typical_rows
+from daskem.model.columns.sample import InputModel
+from daskem.model.columns.summary import ColumnSummary
 from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, OnlineState, TrainingRecord
 from daskem.model.mixture import Model
@@ -27,17 +29,21 @@ from daskem.passes.calibration import (
     calibrate,
     calibration_sample,
 )
+from daskem.passes.columns import SUMMARIZED_ROWS, column_sample, draw_input_rows, input_sample
 from daskem.passes.e_step import EStep
 from daskem.passes.reduction import Reduction
 from daskem.passes.sample_weights import WeightTotals, rescale
+from daskem.passes.samples.priority import PrioritySample
 from daskem.passes.scoring import Scoring
 from daskem.passes.survey import NO_ROWS, RowCounts, Survey
 from daskem.passes.validation import RowValidator
+from daskem.workflows.drift.measure import Measurements, measuring_reductions
+from daskem.workflows.drift.report import Drift, DriftTest
 from daskem.workflows.evaluation import invalid_warnings
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import run_last_passes, with_invalid_counts
 from daskem.workflows.fitting.warm_start import seeding_from
-from daskem.workflows.preprocessing.apply import with_residual_scores
+from daskem.workflows.preprocessing.apply import with_discarded_parts
 
 _ROWS_TO_FIND_TIES = 2000  # of a batch; any score that a hundredth of it shares is among these
 
@@ -57,6 +63,15 @@ class _Blend:
         return rescale(self.online.stats, self.weight_scale)
 
 
+@dataclass(frozen=True)
+class Update:
+    """The outcome of folding a batch into a model."""
+
+    model: FittedModel
+    warnings: list[Warning]
+    drift: Drift | None  # of the batch from the model as it was, if that was asked for
+
+
 def update_model(
     fitted: FittedModel,
     table: InputTable,
@@ -64,20 +79,22 @@ def update_model(
     *,
     plan: FitPlan,
     stepwise: Stepwise,
-) -> tuple[FittedModel, list[Warning]]:
+    drift_test: DriftTest | None,
+) -> Update:
     """Return the model after one more batch, and what the user should be warned of.
 
-    One pass finds the batch's statistics, and a second scores it under the new model.
+    One pass finds the batch's statistics, and a second scores it under the new model. The second
+    also measures it for any `drift_test`.
     """
-    online, record = check_updatable(fitted)
+    _, record = check_updatable(fitted)
     before = fitted.model
     plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
     fit = plan.make_fit(table, context.options)
     validator = replace(fit.validator, family=before.family)
     fit = replace(fit, validator=validator)
-    run = EMState.start(before.hedged(online.stats, 1 / max(record.effective_size, 2)))
+    run = EMState.start(fitted.hedged_model())
 
-    with context.open_runner(with_residual_scores(table), [fit]) as runner:
+    with context.open_runner(with_discarded_parts(table), [fit]) as runner:
         context.monitor.show(0, runner.n_rows, FitStatus("reading a batch"))
         row_counts, e_step_result = _read_batch(run.model, runner, validator)
         blend = _blend(fitted, e_step_result, row_counts.weights, plan=plan, stepwise=stepwise)
@@ -88,13 +105,16 @@ def update_model(
         reductions: list[Reduction] = [
             Scoring(model, validator),
             EStep(model, validator, is_validated=True),
-            DrawForCalibration.of(runner.n_rows, table.width, validator.missing),
+            DrawForCalibration.of(table.width, validator.missing),
+            draw_input_rows(table.steps, table.given.width, validator.missing),
+            *(measuring_reductions(before, table, validator) if drift_test else ()),
         ]
-        totals, e_step_result, draw = runner.run(reductions)
+        totals, e_step_result, draw, input_draw, *measured = runner.run(reductions)
     run = replace(run, candidate=model).accept(rescale(e_step_result, blend.weight_scale))
     context.show(runner, replace(status_of(run), final_state="updated"))
 
     sample = calibration_sample(draw)
+    given_size = plan.effective_size and blend.effective_size - record.effective_size
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
     record = with_invalid_counts(record, row_counts.invalid, table)
     after, record = with_scores(model, record, e_step_result)
@@ -108,6 +128,13 @@ def update_model(
                 stats=stats,
                 scale=blend.share * blend.effective_size / e_step_result.weight,
             )
+        columns = _summarize_batch(
+            InputModel(after, table.steps),
+            input_draw,
+            frequencies=row_counts.weights.frequencies,
+            effective_size=given_size,
+        )
+        calibration = replace(calibration, columns=columns)
         baseline = _blend_baseline(fitted, after, calibration, share=blend.share, sample=sample)
     weights_column = table.origin.weights_column or fitted.inputs.weights_column
     updated = FittedModel(
@@ -122,7 +149,12 @@ def update_model(
     all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
     warnings = invalid_warnings(row_counts.invalid, table)
     warnings += map(DegenerateFitWarning, degeneracies(all_rows, table.columns))
-    return run_last_passes(updated, table, context.options), warnings
+    drift = None
+    if drift_test is not None:
+        drift = drift_test.compare(
+            fitted, Measurements(*measured), table, missing=validator.missing
+        )
+    return Update(run_last_passes(updated, table, context.options), warnings, drift)
 
 
 def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:
@@ -205,6 +237,16 @@ def _record_after(
     )
 
 
+def _summarize_batch(
+    model: InputModel, draw: PrioritySample, *, frequencies: bool, effective_size: float | None
+) -> ColumnSummary:
+    """Return the summary of a batch's columns, given a draw of its input rows."""
+    sample = input_sample(draw, model.steps).excerpt(SUMMARIZED_ROWS)
+    return column_sample(
+        model, sample, frequencies=frequencies, effective_size=effective_size
+    ).summary()
+
+
 def _blend_baseline(
     before: FittedModel,
     after: Model,
@@ -226,7 +268,10 @@ def _blend_baseline(
         old_scores = np.concatenate([completed_scores(before.model, rows) for rows in probes])
         new_scores = np.concatenate([completed_scores(after, rows) for rows in probes])
         quantiles = quantiles.follow_update(old_scores, new_scores).blend(of_batch, share)
-    return Baseline(missing_shares=missing_shares, quantiles=quantiles)
+    columns = batch.columns
+    if columns is not None and share < 1:
+        columns = before.baseline.columns and before.baseline.columns.blend(columns, share)
+    return Baseline(missing_shares=missing_shares, quantiles=quantiles, columns=columns)
 
 
 def _layout(stats: Any) -> list[Any]:

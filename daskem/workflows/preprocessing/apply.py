@@ -174,9 +174,13 @@ def block_residual_scores(steps: Sequence[Step], block: AnyArray) -> Array:
     return scores
 
 
-def with_residual_scores(table: InputTable) -> InputTable:
-    """Return the table with the scores of what its steps discard as a role, if they discard any."""
+def with_discarded_parts(table: InputTable) -> InputTable:
+    """Return the table with the scores of what its steps discard, and the whole rows, as roles.
+
+    It stays as it is if they discard nothing.
+    """
     scores = residual_scores(table)
     if scores is None:
         return table
-    return replace(table, roles={**table.roles, "residual_scores": scores})
+    roles = {**table.roles, "residual_scores": scores, "input_values": table.given.values}
+    return replace(table, roles=roles)

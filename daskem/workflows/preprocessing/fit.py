@@ -22,6 +22,7 @@ from daskem.passes.calibration import (
     leave_out_folds,
     overfits,
 )
+from daskem.passes.columns import SUMMARIZED_ROWS, before_steps, draw_input_rows, input_sample
 from daskem.passes.missing import NO_ROWS, is_counted
 from daskem.passes.reduction import Reduction
 from daskem.passes.sample_weights import WeightTotals
@@ -30,7 +31,7 @@ from daskem.passes.survey import SumWeights
 from daskem.passes.validation import RowValidator
 from daskem.preprocessing import PCA, Step
 from daskem.workflows.evaluation import screen_for
-from daskem.workflows.preprocessing.apply import apply_steps, step_validator, with_residual_scores
+from daskem.workflows.preprocessing.apply import apply_steps, step_validator, with_discarded_parts
 
 _WORK_PER_VALUE = 32  # multiplications, roughly; it only decides how many rows share a task
 
@@ -47,7 +48,7 @@ class StepFitter:
         """Fit the steps. `choose` gets each with its position, and returns the one to use."""
         fitted = FittedSteps()
         for position, step in enumerate(self.steps):
-            n_passes, filled = fitted.n_passes, fitted.filled
+            n_passes, filled, inputs = fitted.n_passes, fitted.filled, fitted.input_sample
             seen = None
             if step.learns:
                 table = apply_steps(self.table, fitted.steps, self.rules)
@@ -65,8 +66,12 @@ class StepFitter:
                 sample = fitted.sample and _sample_after(step, fitted.sample)
                 if sample is None and seen and isinstance(step, PCA) and step.discards:
                     sample = _cross_fitted_sample(step, seen)
+                    inputs = before_steps(
+                        seen.sample.training.excerpt(SUMMARIZED_ROWS), fitted.steps
+                    )
                 filled = filled and _filled_rows_after(step, filled)
-            fitted = FittedSteps((*fitted.steps, step), n_passes, sample=sample, filled=filled)
+            steps = (*fitted.steps, step)
+            fitted = FittedSteps(steps, n_passes, sample=sample, filled=filled, input_sample=inputs)
         return fitted
 
 
@@ -79,11 +84,18 @@ def open_host_runner(
 
 
 def sample_with_residuals(table: InputTable, missing: str) -> FittedSteps:
-    """Draw the sample that fitting the table's steps would have given, in one pass."""
-    with open_host_runner(with_residual_scores(table)) as runner:
-        (draw,) = runner.run([DrawForCalibration.of(runner.n_rows, table.width, missing)])
-    sample = calibration_sample(draw) if len(draw.keys) else None
-    return FittedSteps(table.steps, runner.n_passes, sample)
+    """Draw the samples that fitting the table's steps would have given, in one pass."""
+    steps = table.steps
+    draws = (
+        DrawForCalibration.of(table.width, missing),
+        draw_input_rows(steps, table.given.width, missing),
+    )
+    with open_host_runner(with_discarded_parts(table)) as runner:
+        draw, input_draw = runner.run(draws)
+    if not len(draw.keys):
+        return FittedSteps(steps, runner.n_passes)
+    inputs = input_sample(input_draw, steps).excerpt(SUMMARIZED_ROWS)
+    return FittedSteps(steps, runner.n_passes, sample=calibration_sample(draw), input_sample=inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +133,7 @@ def _survey_table(step: Step, table: InputTable, rules: ValueRules) -> _StepInpu
     with open_host_runner(
         replace(table, roles=weights), screen_for([step], table, rules)
     ) as runner:
-        draw = DrawForCalibration.of(runner.n_rows, table.width, missing)
+        draw = DrawForCalibration.of(table.width, missing)
         reductions: list[Reduction] = [_SurveyForStep(step, validator), SumWeights(missing), draw]
         survey, totals, sample = runner.run(reductions)
     if survey is None:
@@ -131,9 +143,7 @@ def _survey_table(step: Step, table: InputTable, rules: ValueRules) -> _StepInpu
 
 def _filled_rows_after(step: Step, filled: FilledRows) -> FilledRows:
     """Return the rows that hold a fill value as they are after a step."""
-    rows = filled.sample.rows
-    sample = replace(filled.sample, rows=rows.with_values(step.apply(rows.values)))
-    return replace(filled, sample=sample)
+    return replace(filled, sample=filled.sample.with_values(step.apply(filled.sample.rows.values)))
 
 
 def _sample_after(step: Step, sample: CalibrationSample) -> CalibrationSample:

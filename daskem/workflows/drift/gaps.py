@@ -1,0 +1,96 @@
+"""The drift of the gaps in each column: missing values, unseen levels and invalid values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from daskem.errors import format_list
+from daskem.kernels.arrays import Array
+from daskem.model.fitted import FittedModel
+from daskem.passes.columns import GapTotals
+from daskem.workflows.drift.columns import ColumnFindings
+
+_SIGNIFICANCE = 0.0005  # of a rise in any column, for each of the two kinds of gap
+
+
+def compare_gaps(
+    fitted: FittedModel,
+    gaps: GapTotals,
+    *,
+    positions: Sequence[int],
+    names: Sequence[Any],
+    omits_incomplete: bool,
+    limit: float,
+    error: float,
+) -> ColumnFindings:
+    """Compare each column's shares of gaps with the training's. Only a rise is drift.
+
+    The columns have these `positions` in the input, and these `names`. `error` is √(1/n + 1/m) of
+    the new and the training observations.
+    """
+    missing, invalid = (gaps.missing + gaps.unseen) / gaps.weight, gaps.invalid / gaps.weight
+    usual_missing = _training_missing_shares(fitted, len(names), omits_incomplete)
+    usual_invalid = _training_invalid_shares(fitted)[list(positions)]
+    # A share's standard deviation is at most 0.5.
+    min_rise = max(limit, -ndtri(_SIGNIFICANCE / len(names)) * 0.5 * error)
+    kinds = {
+        "missing values or unseen levels": (missing, usual_missing),
+        "invalid values": (invalid, usual_invalid),
+    }
+    drifted, reasons = [], []
+    for kind, (shares, usual) in kinds.items():
+        rises = shares - usual
+        risen = np.argsort(-rises, kind="stable")[: np.count_nonzero(rises > min_rise)].tolist()
+        if risen:
+            worst, others = risen[0], [names[column] for column in risen[1:]]
+            reasons.append(
+                f"Column {names[worst]!r} has {kind} in {shares[worst]:.0%} of the rows, against "
+                f"{usual[worst]:.0%} in training."
+                + (f" They have also risen in {format_list(others)}." if others else "")
+            )
+        drifted += risen
+    # The training counted a row that is invalid as a whole in every column.
+    whole, usual_whole = gaps.invalid_rows / gaps.weight, usual_invalid.min()
+    if whole - usual_whole > min_rise:
+        reasons.append(
+            f"{whole:.0%} of the rows are invalid as a whole, against {usual_whole:.0%} in "
+            "training."
+        )
+    table = {
+        "missing": missing,
+        "missing_change": missing - usual_missing,
+        "unseen": gaps.unseen / gaps.weight,
+        "invalid": invalid,
+        "invalid_change": invalid - usual_invalid,
+    }
+    return ColumnFindings(pd.DataFrame(table), drifted, reasons)
+
+
+def _training_missing_shares(fitted: FittedModel, n_columns: int, omits_incomplete: bool) -> Array:
+    """Return the share of the training rows that lacked each of the columns that drift compares.
+
+    The baseline knows only of the rows that counted, and of the columns that the family models. For
+    omitted rows the training record gives an upper bound.
+    """
+    modelled = fitted.missing_shares
+    # Steps that change the number of columns take only complete rows.
+    n_known = len(modelled) if len(modelled) == n_columns or not fitted.inputs.steps else 0
+    shares = np.zeros(n_columns)
+    record = fitted.record
+    if omits_incomplete and record is not None:
+        shares[:] = record.n_omitted / record.n_rows
+        shares[:n_known] = record.n_missing[:n_known] / record.n_rows
+    shares[:n_known] = np.maximum(shares[:n_known], modelled[:n_known])
+    return shares
+
+
+def _training_invalid_shares(fitted: FittedModel) -> Array:
+    """Return the share of the training rows that had an invalid value in each input column."""
+    record = fitted.record
+    if record is None:
+        return np.zeros(fitted.inputs.n_columns)
+    n_with_values = min(record.n_rows - record.n_omitted + record.n_invalid_rows, record.n_rows)
+    return np.broadcast_to(record.n_invalid, fitted.inputs.n_columns) / n_with_values

@@ -1,0 +1,75 @@
+"""The one pass over some rows that gives both a baseline and what is compared with one."""
+
+from dataclasses import dataclass, replace
+
+from daskem.errors import DataError
+from daskem.inputs.input_table import InputTable
+from daskem.model.columns.sample import ColumnSample, InputModel
+from daskem.model.fitted import Baseline, FittedModel
+from daskem.model.mixture import Model
+from daskem.passes.calibration import Calibration
+from daskem.passes.columns import CountGaps, GapTotals, column_sample, draw_input_rows, input_sample
+from daskem.passes.reduction import Reduction
+from daskem.passes.samples.priority import PrioritySample
+from daskem.passes.scoring import ScoreTotals, Scoring
+from daskem.passes.validation import RowValidator
+from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.preprocessing.apply import with_discarded_parts
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What one pass finds out about some rows: the totals of `measuring_reductions`, in order."""
+
+    scores: ScoreTotals
+    gaps: GapTotals
+    draw: PrioritySample
+
+    def column_sample(self, fitted: FittedModel, effective_size: float | None) -> ColumnSample:
+        """Return the sampled rows under a model, which is hedged so that it can assign them all."""
+        steps = fitted.inputs.steps
+        return column_sample(
+            InputModel(fitted.hedged_model(), steps),
+            input_sample(self.draw, steps),
+            frequencies=self.scores.weights.frequencies,
+            effective_size=effective_size,
+        )
+
+    def calibration(self, fitted: FittedModel) -> Calibration:
+        """Return what a model must remember to compare later rows with these."""
+        columns = self.column_sample(fitted, effective_size=None).summary()
+        return replace(self.scores.calibration, columns=columns)
+
+
+def measuring_reductions(
+    model: Model, table: InputTable, validator: RowValidator
+) -> list[Reduction]:
+    """Return the reductions that give `Measurements` of a table `with_discarded_parts`."""
+    return [
+        Scoring(model, validator),
+        CountGaps(model.family, table.column_roles),
+        draw_input_rows(table.steps, table.given.width, validator.missing),
+    ]
+
+
+def measure(fitted: FittedModel, table: InputTable, options: RunOptions) -> Measurements:
+    """Measure the rows of a table under a model, in one pass. Impossible rows are no error."""
+    evaluator = Evaluator(fitted.model, with_discarded_parts(table), options)
+    reductions = measuring_reductions(fitted.model, table, evaluator.validator)
+    return Measurements(*evaluator.reduce(*reductions))
+
+
+def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions) -> Baseline:
+    """Return the baseline that all rows of a table give, in one pass."""
+    measured = measure(fitted, table, options)
+    if measured.scores.sketch is None:
+        raise DataError(
+            "No row is complete, and the family cannot `sample` to allow for missing values."
+        )
+    calibration = measured.calibration(fitted)
+    return Baseline(
+        mean_score=measured.scores.mean_score,
+        missing_shares=calibration.missing_shares,
+        quantiles=calibration.quantiles(),
+        columns=calibration.columns,
+    )
