@@ -11,7 +11,7 @@ from daskem.errors import ArgumentError
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 
-_LOWER_CASE_FLAGS = {"missing", "invalid", "unseen", "device", "metric"}
+_LOWER_CASE_FLAGS = {"missing", "unseen", "device", "metric"}
 
 
 @dataclass(frozen=True)

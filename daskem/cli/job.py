@@ -10,9 +10,11 @@ from daskem.cli.cubes import cube_to_match
 from daskem.cli.data import Features, open_data, report_columns
 from daskem.cli.options import ClusterOptions, ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
+from daskem.core import arguments
 from daskem.estimators import load
 from daskem.inputs.cubes.layout import is_dataset
 from daskem.model.fitted import FittedModel
+from daskem.passes.screening import INVALID
 from daskem.workflows.tables.matching import match_file
 from daskem.workflows.tables.opening import open_for_layout
 from daskem.workflows.tables.weights_column import resolve_weights
@@ -32,6 +34,13 @@ class Job:
         """The dimensions in --feature-dims, as an estimator takes them."""
         return split_names(self.read_options.feature_dims) or None
 
+    @property
+    def invalid(self) -> str:
+        """What an invalid value means where no saved model says: --invalid, or else "raise"."""
+        return arguments.choice(
+            "--invalid", (self.read_options.invalid or "raise").lower(), INVALID
+        )
+
     def connect(self) -> AbstractContextManager[None]:
         """Return the context within which Dask computes where the flags say."""
         return connect(self.cluster_options)
@@ -40,10 +49,10 @@ class Job:
         """Return the estimator in a model file or a checkpoint, set up as the job's flags say."""
         estimator = load(path)
         device = self.cluster_options.device or "auto"
-        invalid = self.read_options.invalid or estimator.invalid
+        invalid = self.invalid if self.read_options.invalid else estimator.invalid
         if self.feature_dims and estimator.feature_dims is None:  # a model of a table
             estimator.set_params(feature_dims=self.feature_dims)
-        return estimator.set_params(device=device.lower(), invalid=invalid.lower())
+        return estimator.set_params(device=device.lower(), invalid=invalid)
 
     def open_data(self, prefer_cube: bool = False) -> Any:
         """Return the `FileTable`, or the xarray Dataset, in the job's files."""

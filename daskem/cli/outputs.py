@@ -44,11 +44,12 @@ def open_destination(
     )
 
 
-def write_rows(destination: Destination, rows: OutputRows, outcome: Outcome) -> None:
-    """Write rows while showing progress, and report how many went where."""
+def write_rows(destination: Destination, rows: OutputRows, outcome: Outcome) -> Any:
+    """Write rows while showing progress, report how many went where, and return their summary."""
     with writing_progress(rows.arrays[0].shape[0], outcome) as on_progress:
         written = destination.write(rows, on_progress)
     report_written(destination, written.n_rows, outcome)
+    return written.summary
 
 
 @contextmanager

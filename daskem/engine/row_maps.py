@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -15,7 +14,7 @@ from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
 from daskem.engine.blocks import as_rows, inner_array
-from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks, take_item
+from daskem.engine.chunk_maps import ChunkStart, chunk_starts, compute_chunks, map_chunks
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table, is_sized
@@ -91,6 +90,14 @@ DISTANCES = RowOutput("distance", _distances, dims=("component",))
 
 
 @dataclass(frozen=True)
+class RowResults:
+    """A result for each row, with the counts of the invalid values that were met on the way."""
+
+    values: AnyArray  # (n, ...)
+    invalid: InvalidCounts  # none, as long as the values are lazy
+
+
+@dataclass(frozen=True)
 class RowMapper:
     """Checks a block of a table, and computes one `RowOutput` of a model for each of its rows."""
 
@@ -125,17 +132,13 @@ class RowMapper:
 
     def __call__(self, block: AnyArray, start: ChunkStart) -> Array:
         """Return the results for one chunk of a Dask array."""
-        with start.locate() as first_row:
-            return self.compute(block, first_row)
+        return self.map_chunk(block, start).values
 
-    def compute(self, block: AnyArray, first_row: int) -> Array:
-        """Return the results for a block, (n, *result_shape)."""
-        return self.compute_and_count(block, first_row)[0]
-
-    def compute_and_count(self, block: AnyArray, first_row: int) -> tuple[Array, InvalidCounts]:
-        """Return the results for a block, and the counts of its invalid values."""
+    def map_chunk(self, block: AnyArray, start: ChunkStart) -> RowResults:
+        """Return the results for one chunk of a Dask array, and count its invalid values."""
         results = self.empty_results(block)
-        return results, self.fill(block, first_row, results)
+        with start.locate() as first_row:
+            return RowResults(results, self.fill(block, first_row, results))
 
     def empty_results(self, block: AnyArray) -> Array:
         """Return an array for the results of a block, on the device that holds the block."""
@@ -208,22 +211,6 @@ class RowMapper:
         return scores, results
 
 
-@dataclass(frozen=True)
-class RowResults:
-    """A result for each row, with the counts of the invalid values that were met on the way."""
-
-    values: AnyArray  # (n, ...)
-    #: If they are lazy, this is a Dask array whose chunks hold one `InvalidCounts` each.
-    invalid: InvalidCounts | da.Array
-
-    def compute(self) -> tuple[AnyArray, InvalidCounts]:
-        """Return the results and the counts in memory, from one read."""
-        if isinstance(self.invalid, InvalidCounts):
-            return da.compute(self.values)[0], self.invalid
-        values, counts = da.compute(self.values, self.invalid)
-        return values, sum(counts, InvalidCounts())
-
-
 def map_rows(
     mapper: RowMapper, table: Table, *, stays_lazy: bool, keeps_chunks: bool
 ) -> RowResults:
@@ -242,29 +229,30 @@ def map_rows(
         return _map_in_memory(mapper, values)
     if mapper.result_shape and not keeps_chunks:
         values = split_large_chunks(values, math.prod(mapper.result_shape))
-    results = _map_lazily(mapper, values)
-    return results if stays_lazy else RowResults(*results.compute())
+    if stays_lazy:
+        return RowResults(_map_lazily(mapper, values), InvalidCounts())
+    return _map_chunks_now(mapper, values)
 
 
-def _map_lazily(mapper: RowMapper, values: da.Array) -> RowResults:
-    """Return the mapper's lazy results, with the same chunks of rows as the values."""
+def _map_lazily(mapper: RowMapper, values: da.Array) -> da.Array:
+    """Return a Dask array of the mapper's results, with the same chunks of rows as the values."""
+    return map_chunks(
+        mapper,
+        values,
+        chunk_starts(values),
+        label=mapper.output.name,
+        meta=namespace(values._meta).empty(0, mapper.dtype),
+        row_shape=mapper.result_shape,
+    )
+
+
+def _map_chunks_now(mapper: RowMapper, values: da.Array) -> RowResults:
+    """Return the mapper's results for a Dask array in memory, with the counts from that read."""
     inputs = values, chunk_starts(values)
-    label, row_shape = mapper.output.name, mapper.result_shape
-    meta = namespace(values._meta).empty(0, mapper.dtype)
-    if mapper.screen is None:
-        results = map_chunks(mapper, *inputs, label=label, meta=meta, row_shape=row_shape)
-        return RowResults(results, InvalidCounts())
-    objects = np.empty(0, object)
-    pairs = map_chunks(partial(_compute_and_count, mapper), *inputs, label=label, meta=objects)
-    results = take_item(pairs, 0, meta=meta, row_shape=row_shape)
-    return RowResults(results, take_item(pairs, 1, meta=objects))
-
-
-def _compute_and_count(mapper: RowMapper, block: AnyArray, start: ChunkStart) -> tuple[Array, ...]:
-    """Return the results for one chunk, and an array that holds its `InvalidCounts`."""
-    with start.locate() as first_row:
-        results, counts = mapper.compute_and_count(block, first_row)
-    return results, np.array([counts], object)
+    lazy = map_chunks(mapper.map_chunk, *inputs, label=mapper.output.name, meta=np.empty(0, object))
+    chunks: list[RowResults] = compute_chunks(lazy)
+    counts = sum((chunk.invalid for chunk in chunks), InvalidCounts())
+    return RowResults(np.concatenate([chunk.values for chunk in chunks]), counts)
 
 
 def _map_in_memory(mapper: RowMapper, values: AnyArray) -> RowResults:

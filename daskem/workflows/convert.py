@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskem.core.invalid_values import InvalidCounts
+from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.io.arrow_arrays import set_null
 from daskem.io.columns import Column, Fields
@@ -14,6 +16,7 @@ from daskem.io.conversion import common_dtype
 from daskem.io.file_table import FileTable
 from daskem.io.output.rows import Batch, OutputRows
 from daskem.kernels.arrays import Array
+from daskem.passes.screening import CountInvalid, RowScreen, ValueRules
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,22 +27,27 @@ class Conversion:
     separate: Sequence[Column]  # which keep their types, with null for what marks a missing value
     numeric: Sequence[Column]  # which become one array
     dtype: str | None  # of that array, if the user has chosen it
+    #: What becomes of a number that is infinite, or of text in its place. "raise" copies the first
+    #: and refuses the second, "missing" writes NaN, and "omit" does so for the whole row.
+    invalid: str = "raise"
 
     @classmethod
-    def of(cls, table: FileTable, keys: Sequence[str], dtype: str | None) -> "Conversion":
+    def of(
+        cls, table: FileTable, keys: Sequence[str], *, dtype: str | None, invalid: str
+    ) -> "Conversion":
         """Sort the selected columns of a table. The `keys` may be any of its columns."""
         keys = table[keys].columns if keys else []
         others = [column for column in table.selected if column.name not in keys]
         for column in others:
-            if column.type_error:
+            if column.type_error and invalid == "raise":
                 raise DataError(column.type_error)
-        separate = [column for column in others if not column.dtype]
-        names = [column.name for column in others if column.dtype]
-        numeric = table[names].with_exact_numbers().selected if names else ()
+        separate = [column for column in others if not (column.dtype or column.type_error)]
+        names = [column.name for column in others if column.dtype or column.type_error]
+        numeric = table.under_invalid(invalid)[names].with_exact_numbers().selected if names else ()
         if numeric and dtype is None and common_dtype(numeric).kind == "O":
             # No array holds both wide integers and missing values.
             return cls(keys=keys, separate=[*separate, *numeric], numeric=(), dtype=None)
-        return cls(keys=keys, separate=separate, numeric=numeric, dtype=dtype)
+        return cls(keys=keys, separate=separate, numeric=numeric, dtype=dtype, invalid=invalid)
 
     @property
     def columns(self) -> list[str]:
@@ -81,9 +89,20 @@ class Conversion:
         fields = dict(stored)
         for column in self.separate:
             fields[column.name] = _with_nulls(stored[column.name], column)
+        counts = InvalidCounts()
         if self.numeric:
+            rows, counts = self._without_invalid(rows)
             fields[self._array_name] = _cast(rows, self.dtype, self.numeric)
-        yield Batch(fields)
+        yield Batch(fields, counts)
+
+    def _without_invalid(self, values: Array) -> tuple[Array, InvalidCounts]:
+        """Return a block's numbers with NaN where `invalid` says, and the counts of those."""
+        if self.invalid == "raise":
+            return values, InvalidCounts()
+        rules = ValueRules(missing="marginalize", invalid=self.invalid)
+        screen = RowScreen(families=(), rules=rules, n_input_columns=len(self.numeric))
+        rows = screen(Rows(values))
+        return rows.values, CountInvalid(rules.missing)(rows)
 
 
 def _with_nulls(cells: pa.Array, column: Column) -> pa.Array:

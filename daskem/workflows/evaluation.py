@@ -140,12 +140,11 @@ class Evaluator:
     def map(self, output: RowOutput) -> AnyArray:
         """Return one kind of result for each row, (n, ...). It is lazy if the table is."""
         results = self.map_and_count(output)
-        if isinstance(results.invalid, InvalidCounts):
-            self.warn_of_invalid(results.invalid)
+        self.warn_of_invalid(results.invalid)
         return results.values
 
     def map_and_count(self, output: RowOutput) -> RowResults:
-        """Return one kind of result for each row with the counts of invalid values, unwarned of."""
+        """Return one kind of result for each row and the counts of invalid values. Do not warn."""
         origin = self.table.origin
         is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid
         mapper = self.mapper(output)

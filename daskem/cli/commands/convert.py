@@ -21,7 +21,11 @@ def run_convert(
         destination.check_reach()
         table = job.open_data()
         key_names = dict.fromkeys([*split_names(keys), *destination.target.partition_by])
-        conversion = Conversion.of(table, list(key_names), dtype)
+        conversion = Conversion.of(table, list(key_names), dtype=dtype, invalid=job.invalid)
         destination = destination.with_spelling_of(conversion.keys)
         report_columns(table[conversion.columns], [], job.outcome)
-        write_rows(destination, conversion.output_rows(table), job.outcome)
+        counts = write_rows(destination, conversion.output_rows(table), job.outcome)
+    names = [column.name for column in conversion.numeric]
+    job.outcome.report |= counts.to_report(names)
+    if counts.n_rows:
+        job.outcome.warn(counts.describe(names))

@@ -62,8 +62,7 @@ class Training:
                 family_columns=[choice.columns for choice in choices],
                 reserved=reserved,
             )
-        invalid = self.job.read_options.invalid or "raise"
-        table = choose_features(data.under_invalid(invalid), choices, reserved)
+        table = choose_features(data.under_invalid(self.job.invalid), choices, reserved)
         report_columns(table, reserved, self.job.outcome)
         return table
 
@@ -71,7 +70,7 @@ class Training:
         """Return the unfitted estimator that the flags describe, with some of them changed."""
         flags = vars(self.model_options) | {"family": None, "spec": None, **changed_flags}
         flags["device"] = self.job.cluster_options.device
-        flags["invalid"] = self.job.read_options.invalid
+        flags["invalid"] = self.job.invalid
         choices = parse_choices(self.model_options)
         estimator = build_estimator(choices, table, n_components=n_components, flags=flags)
         return estimator.set_params(feature_dims=self.job.feature_dims)

@@ -265,9 +265,9 @@ def assign_input(
     }
     if not table.is_lazy:
         residuals = None if request.quantiles is None else residual_scores(table)
-        packed, invalid = evaluator.map_and_count(request.output).compute()
-        evaluator.warn_of_invalid(invalid)
-        batch = counted_batch(request.unpack(packed, residuals), invalid)
+        packed = evaluator.map_and_count(request.output)
+        evaluator.warn_of_invalid(packed.invalid)
+        batch = counted_batch(request.unpack(packed.values, residuals), packed.invalid)
         return ComputedResults(**common, batch=batch)
     assigner = BlockAssigner(
         request=request,
