@@ -47,7 +47,7 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
             "bic": likelihood.bic,
             "aic": likelihood.aic,
         }
-    outcome.report |= drift.to_report()
+    outcome.report |= drift.to_report() | measured.invalid.to_report(table.given.schema.headings)
     outcome.print_report = print_score
     if np.isnan(drift.score_shift):
         outcome.warn("The model holds no quantiles to compare log-densities with. Fit it again.")

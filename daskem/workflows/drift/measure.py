@@ -1,7 +1,8 @@
 """The one pass over some rows that gives both a baseline and what is compared with one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from daskem.core.invalid_values import InvalidCounts
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
 from daskem.model.columns.sample import ColumnSample, InputModel
@@ -12,6 +13,7 @@ from daskem.passes.columns import CountGaps, GapTotals, column_sample, draw_inpu
 from daskem.passes.reduction import Reduction
 from daskem.passes.samples.priority import PrioritySample
 from daskem.passes.scoring import ScoreTotals, Scoring
+from daskem.passes.screening import CountInvalid
 from daskem.passes.validation import RowValidator
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import with_discarded_parts
@@ -24,6 +26,7 @@ class Measurements:
     scores: ScoreTotals
     gaps: GapTotals
     draw: PrioritySample
+    invalid: InvalidCounts = field(default_factory=InvalidCounts)  # only `measure` counts them
 
     def column_sample(self, fitted: FittedModel, effective_size: float | None) -> ColumnSample:
         """Return the sampled rows under a model, which is hedged so that it can assign them all."""
@@ -56,7 +59,7 @@ def measure(fitted: FittedModel, table: InputTable, options: RunOptions) -> Meas
     """Measure the rows of a table under a model, in one pass. Impossible rows are no error."""
     evaluator = Evaluator(fitted.model, with_discarded_parts(table), options)
     reductions = measuring_reductions(fitted.model, table, evaluator.validator)
-    return Measurements(*evaluator.reduce(*reductions))
+    return Measurements(*evaluator.reduce(*reductions, CountInvalid(options.missing)))
 
 
 def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions) -> Baseline:
