@@ -92,7 +92,7 @@ def fit(
         str | None, option("Start from this model, with its settings and numbering.", "MODEL")
     ] = None,
     align_to: Annotated[
-        str | None, option("Number the components as this model does.", "MODEL")
+        str | None, option("Number the components as this model does, by shared columns.", "MODEL")
     ] = None,
     effective_size: Annotated[
         float | None, option("Against a prior, count the rows as this many.")

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from daskem.display.views import SCORE_LABELS, describe_fit, describe_size, has_levels, to_printable
+from daskem.errors import format_list
 
 _MAX_ROWS = 40  # about one screen
 _MIN_DRIFT_ROWS = 5  # columns that are listed even if none has drifted, to show how near they came
@@ -45,6 +46,7 @@ def print_model(report: Mapping[str, Any]) -> None:
         )
     if alignment := report.get("alignment"):
         print("Aligned: moved {moved}, new {new}, vanished {vanished}".format_map(alignment))
+        print(to_printable(f"Matched on the shared columns {format_list(alignment['columns'])}"))
     if report.get("model"):
         print(f"Saved to {report['model']}")
     if "written_by" in report:

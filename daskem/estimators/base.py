@@ -36,7 +36,7 @@ from daskem.model.attributes.common import (
 from daskem.model.fitted import FittedModel
 from daskem.model.settings import Settings
 from daskem.storage.model_record import SavedModel
-from daskem.workflows.align import align
+from daskem.workflows.align.renumber import align
 from daskem.workflows.assign.assignment import assign
 from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.checkpoint.file import open_checkpoint
@@ -343,10 +343,10 @@ class EMEstimator(BaseEstimator, ABC):
         return preprocessed_rows(prediction_table(X, fitted_model(self), run_options(self)))
 
     def align_to(self, reference: Any) -> Alignment:
-        """Renumber the components, in place, to match those of a model of the same columns.
+        """Renumber the components, in place, to match those of another model.
 
-        The two may differ in their family, preprocessing, number of components and order of
-        columns. No data is read.
+        The two may differ in their family, preprocessing, number of components and columns. They
+        are matched on the columns of the same name, which the result lists. No data is read.
         """
         reference = getattr(reference, "best_estimator_", reference)
         if not isinstance(reference, EMEstimator):

@@ -44,6 +44,8 @@ class Alignment:
         The reference's components that have no counterpart.
     renumbered : dict
         From the reference's numbers of K and over, which a smaller model cannot keep, to its own.
+    columns : list
+        The names of the columns that both models have, on which the components were matched.
     """
 
     order: Array
@@ -52,6 +54,7 @@ class Alignment:
     new: list[int]
     vanished: list[int]
     renumbered: dict[int, int]
+    columns: list[Any]
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class _Pairs:
     overlaps: Array
 
 
-def find_alignment(fitted: FittedModel, reference: FittedModel) -> Alignment:
-    """Find the order of a model's components that matches a reference of the same columns."""
+def find_alignment(fitted: FittedModel, reference: FittedModel, *, columns: list[Any]) -> Alignment:
+    """Find the order of a model's components that matches a reference of the same `columns`."""
     k = fitted.n_components
     pairs = _match(fitted, reference)
     keeps_number = pairs.in_reference < k
@@ -85,6 +88,7 @@ def find_alignment(fitted: FittedModel, reference: FittedModel) -> Alignment:
         new=np.flatnonzero(overlap == 0).tolist(),
         vanished=vanished.tolist(),
         renumbered=dict(renumbered),
+        columns=columns,
     )
 
 

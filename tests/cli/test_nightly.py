@@ -78,10 +78,19 @@ def test_init_takes_the_first_nights_flags_again_and_refuses_others():
         ("x.csv --pca 3 --init m.npz", "2 for --pca"),
         ("x.csv --normalize --init m.npz", "None for --normalize"),
         ("x.csv --family poisson --init m.npz", "has Gaussian, but the flags give Poisson"),
-        ("x.csv -k 3 --columns a,b --align-to m.npz", "Choose the same"),
         ("x.csv", "-k"),
     ]:
         assert message in report_of(f"fit {line} --out n.npz", 2)["error"]
+
+
+def test_a_fit_takes_its_numbers_from_a_model_of_fewer_columns():
+    first = report_of("fit x.csv -k 3 --columns a,b --seed 0 --out m.npz")
+    line = "fit x.csv -k 3 --seed 1 --align-to m.npz --out n.npz"
+    grown = report_of(line)
+    assert grown["alignment"]["columns"] == ["a", "b"]
+    np.testing.assert_allclose(np.array(grown["means"])[:, :2], first["means"], atol=0.2)
+    assert "Matched on the shared columns 'a', 'b'" in run(line).stdout
+    assert "must share at least one" in report_of(f"{line} --columns [red]c", 2)["error"]
 
 
 @pytest.mark.slow

@@ -120,3 +120,76 @@ def test_what_cannot_be_aligned_is_refused_and_stays_as_it_is():
         with pytest.raises(ArgumentError, match=message):
             model.align_to(reference)
     assert list(model.means_[0]) == [20, 0]
+
+
+def table_of(seed, **others):
+    """Return the clusters in columns a, b and c, and any other columns with each cluster's mean."""
+    rows, labels, _ = blobs(900, gap=5, seed=seed)
+    rng = np.random.default_rng(seed)
+    more = {name: rng.normal(np.array(means)[labels]) for name, means in others.items()}
+    return pd.DataFrame(rows, columns=[*"abc"]).assign(**more), labels
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GaussianMixture(3),
+        SoftKMeans(3, beta=0, preprocess=Standardize()),
+        GaussianMixture(3, preprocess=[Standardize(), PCA(2)]),
+        SoftKMeans(3, beta=0, metric="cosine"),
+        Mixture(Bare(), 3),
+    ],
+    ids=["gaussian", "k-means", "pca", "cosine", "no sample"],
+)
+def test_models_align_on_the_columns_that_they_share(model):
+    before, labels = table_of(0, dropped=[9, 0, -9])
+    reference = copy.deepcopy(model).fit(before, labels=labels)
+    after, labels = table_of(1, added=[-9, 9, 0], noise=[0, 0, 0])
+    grown = copy.deepcopy(model).fit(after[after.columns[::-1]], labels=(labels + 1) % 3)
+    found = grown.align_to(reference)
+    assert (list(found.order), found.columns) == ([1, 2, 0], ["c", "b", "a"])
+    assert found.overlap.min() > 0.8
+    assert (grown.predict(after) == labels).mean() > 0.97
+    assert not grown.drift(after).drifted_columns
+
+
+def test_the_overlap_on_shared_columns_is_that_of_their_marginals():
+    before, labels = table_of(0, dropped=[0, 40, 80])
+    reference = GaussianMixture(3).fit(before, labels=labels)
+    after, labels = table_of(1, added=[80, 0, 40])
+    model = GaussianMixture(3).fit(after.assign(a=after.a + 2.0 * (labels == 1)), labels=labels)
+    expected = model.marginal([*"abc"]).align_to(reference.marginal([*"abc"]))
+    found = model.align_to(reference)
+    assert found.moved == expected.moved == [1]
+    np.testing.assert_allclose(found.overlap, expected.overlap, atol=0.05)
+
+
+@pytest.mark.parametrize("counted", [families.Poisson(), families.Multinomial()], ids=repr)
+def test_levels_and_counts_align_though_columns_and_levels_were_added(counted):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.poisson(5, (len(X), 3)), columns=[*"uvw"])
+    table["plan"] = np.array([*"abc"])[LABELS]
+    first = families.Product({("u", "v"): counted, "plan": families.Categorical()})
+    reference = Mixture(first, 3).fit(table.drop(columns="w"), labels=LABELS)
+    table.loc[::50, "plan"] = "new"
+    second = families.Product({("u", "v", "w"): counted, "plan": families.Categorical()})
+    found = Mixture(second, 3).fit(table, labels=(LABELS + 1) % 3).align_to(reference)
+    assert (list(found.order), found.columns, found.new) == ([1, 2, 0], ["u", "v", "plan"], [])
+
+
+def test_lines_align_though_a_predictor_was_added():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=len(X)), "z": rng.normal(100, 1, len(X))})
+    table["y"] = 6 * LABELS + table.x + (1 - LABELS) * (table.z - 100) + rng.normal(size=len(X))
+    reference = Mixture(families.Regression("y", ["x"]), 3).fit(table, labels=LABELS)
+    model = Mixture(families.Regression("y", ["z", "x"]), 3).fit(table, labels=(LABELS + 1) % 3)
+    found = model.align_to(reference)
+    assert (list(found.order), found.columns) == ([1, 2, 0], ["x", "y"])
+
+
+def test_models_without_a_shared_column_are_refused():
+    table, labels = table_of(0)
+    model = GaussianMixture(3).fit(table, labels=labels)
+    reference = GaussianMixture(3).fit(table.add_prefix("old_"), labels=labels)
+    with pytest.raises(ArgumentError, match=r"'a', 'b', 'c', and the reference 'old_a'.*are none"):
+        model.align_to(reference)

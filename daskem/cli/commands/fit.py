@@ -39,7 +39,7 @@ def run_fit(
                 raise ArgumentError("soft-kmeans has no prior. Leave --effective-size out.")
             estimator.set_params(effective_size=effective_size)
         if reference is not None:
-            _check_same_columns(reference, table)
+            _check_shared_columns(reference, table)
         training.fit(estimator.set_params(verbose_interval=1), table)
         estimator.set_params(warm_start=False)
         if reference is not None:
@@ -72,11 +72,11 @@ def _start_from(estimator: Any, training: Training, n_components: int | None) ->
     return table
 
 
-def _check_same_columns(reference: Any, table: Features) -> None:
-    """Raise before the fit if the model of --align-to has other columns than the table."""
+def _check_shared_columns(reference: Any, table: Features) -> None:
+    """Raise before the fit if the model of --align-to has none of the table's columns."""
     names = fitted_model(reference).inputs.display_names
-    if sorted(names) != sorted(table.columns):
+    if set(names).isdisjoint(table.columns):
         raise ArgumentError(
             f"The model of --align-to has the columns {format_list(names)}, but this fit has "
-            f"{format_list(table.columns)}. Choose the same, with --columns."
+            f"{format_list(table.columns)}. They must share at least one."
         )

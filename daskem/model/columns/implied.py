@@ -16,14 +16,12 @@ _MAX_CELLS = 1 << 23  # of the rows that are drawn: 64 MB
 _MAX_ROWS, _MIN_ROWS = 4000, 8  # drawn from each component; 4,000 give a mean to 0.016 deviations
 
 
-def column_summary(fitted: FittedModel) -> ColumnSummary | None:
-    """Return the summary of a model's training rows, or else that of rows drawn from it.
+def implied_summary(fitted: FittedModel) -> ColumnSummary | None:
+    """Return the approximate summary of rows that are drawn from a model.
 
-    The result is None if there is neither: the family cannot `sample`, the rows would be too wide,
-    or the model knows only their directions.
+    The result is None if the family cannot `sample`, if the rows would be too wide, or if the model
+    knows only their directions.
     """
-    if fitted.baseline.columns is not None:
-        return fitted.baseline.columns
     model, steps = fitted.model, fitted.inputs.steps
     n = min(_MAX_CELLS // (model.n_components * fitted.inputs.n_columns), _MAX_ROWS)
     is_conditional = capabilities.column_roles(model.family) is not None

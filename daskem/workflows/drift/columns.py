@@ -10,7 +10,7 @@ import pandas as pd
 from daskem.errors import format_list
 from daskem.kernels.arrays import Array
 from daskem.model.columns.attribution import attribute_shifts
-from daskem.model.columns.implied import column_summary
+from daskem.model.columns.implied import implied_summary
 from daskem.model.columns.sample import ColumnSample
 from daskem.model.columns.shifts import Shifts
 from daskem.model.columns.summary import Features
@@ -52,7 +52,7 @@ def compare_values(
 
     `with_gaps` are the columns whose gaps have drifted. That already explains their levels' shares.
     """
-    baseline = column_summary(fitted)
+    baseline = fitted.baseline.columns or implied_summary(fitted)
     if baseline is None:
         unknown = dict.fromkeys(("shift", "spread", "component_shift"), np.nan)
         table = pd.DataFrame(unknown | {"component": -1, "level": None}, range(len(names)))

@@ -21,7 +21,7 @@ def match_labels(wanted: Sequence[Any], offered: Sequence[Any]) -> list[int] | N
     """
     if not wanted or not offered:
         return None
-    positions = _find_labels(wanted, offered)
+    positions = find_labels(wanted, offered)
     if None not in positions:
         return [position for position in positions if position is not None]
     if are_positions(offered) or (are_positions(wanted) and positions.count(None) == len(wanted)):
@@ -52,7 +52,7 @@ def select_by_name(file: FileTable, inputs: ModelInputs) -> FileTable:
             positions_in_file = [str(label) for label in wanted if isinstance(label, Integral)]
         wanted = positions_in_file
     offered = file.columns if file.chosen else [column.name for column in file.all_columns]
-    positions = _find_labels(wanted, offered, any_case=True)
+    positions = find_labels(wanted, offered, any_case=True)
     if wanted and None not in positions:
         return file[[offered[position] for position in positions if position is not None]]
     if not wanted or (are_positions(wanted) and file.has_names):
@@ -90,12 +90,12 @@ def _labels_to_find(inputs: ModelInputs, offered: Sequence[Any]) -> list[Any]:
     layout = inputs.layout
     if layout and len(layout["variables"]) == len(layout["coords"]) == 1:
         ((_, coordinate),) = layout["coords"]
-        if None not in _find_labels(coordinate, offered):
+        if None not in find_labels(coordinate, offered):
             return list(coordinate)
     return list(inputs.labels)
 
 
-def _find_labels(
+def find_labels(
     wanted: Sequence[Any], offered: Sequence[Any], any_case: bool = False
 ) -> list[int | None]:
     """Return the position of each wanted label, or None where it has no column to itself."""

@@ -1,0 +1,39 @@
+"""Put a model's components in the order of their counterparts in a reference."""
+
+import numpy as np
+
+from daskem.errors import ArgumentError
+from daskem.kernels.arrays import Array
+from daskem.kernels.blas import single_threaded_blas
+from daskem.model.alignment import Alignment, find_alignment, reorder_components
+from daskem.model.fitted import FittedModel
+from daskem.model.mixture import Model
+from daskem.model.weight_rules import PartlyFixed
+from daskem.workflows.align.comparable import comparable_models
+from daskem.workflows.align.shared_columns import SharedColumns
+
+
+def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Alignment]:
+    """Return the model with its components in the reference's order, and how they match.
+
+    If they are in that order already, the model returned is `fitted` itself.
+    """
+    shared = SharedColumns.of(fitted.inputs, reference.inputs)
+    names = list(map(fitted.inputs.names.__getitem__, shared.in_model))
+    with single_threaded_blas():
+        alignment = find_alignment(*comparable_models(fitted, reference, shared), columns=names)
+        if np.array_equal(alignment.order, np.arange(fitted.n_components)):
+            return fitted, alignment
+        _check_fixed_components_stay(fitted.model, alignment.order)
+        return reorder_components(fitted, alignment.order), alignment
+
+
+def _check_fixed_components_stay(model: Model, order: Array) -> None:
+    """Raise if this order would give the number of a fixed component to one that is not."""
+    masks = list(model.fixed.values())
+    if isinstance(model.rule, PartlyFixed):
+        masks.append(model.rule.mask)
+    if any((mask[order] != mask[: len(order)]).any() for mask in masks):
+        raise ArgumentError(
+            "fixed holds components by their numbers, which would change. Set it to None first."
+        )
