@@ -27,9 +27,11 @@ def softmax(joint: Array, temperature: float) -> tuple[Array, Array]:
         is_first = joint.argmax(axis=1)[:, None] == xp.arange(joint.shape[1])
         return top, is_first.astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
-        shares = xp.exp((joint - top[:, None]) / temperature)
+        shares = (joint - top[:, None]) / temperature
+        xp.exp(shares, out=shares)
     mass = shares.sum(axis=1)
-    return top + temperature * xp.log(mass), shares / mass[:, None]
+    shares /= mass[:, None]
+    return top + temperature * xp.log(mass), shares
 
 
 def plain_top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:

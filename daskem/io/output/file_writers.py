@@ -26,6 +26,10 @@ from daskem.io.csv.cells import FORMULA_PATTERN
 from daskem.io.output.marks import OutputKind, mark_of
 from daskem.io.output.rows import RowLayout, cast_to_text
 
+# Past this size, Arrow gives up a column's dictionary. Its default of 1 MB would hold all of a
+# part's ids, which takes a quarter of the time to write the part, and makes it larger.
+_MAX_DICTIONARY_BYTES = 1 << 17
+
 
 @dataclass(frozen=True)
 class FileFormat(ABC):
@@ -118,7 +122,9 @@ def open_parquet_writer(file: Any, schema: pa.Schema, kind: OutputKind) -> Itera
     """Yield Arrow's writer of a Parquet file that is marked as an output of this kind."""
     # Floats seldom repeat, and the search for repeats would take most of the time.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer:
+    with pq.ParquetWriter(
+        file, schema, use_dictionary=repeating, dictionary_pagesize_limit=_MAX_DICTIONARY_BYTES
+    ) as writer:
         writer.add_key_value_metadata(mark_of(kind))
         yield writer
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from daskem.errors import ArgumentError
 from daskem.io.columns import Fields
+from daskem.kernels.arrays import has_missing
 
 _ARROW_CELL_BYTES = 16  # a guess at the size of a key, which is often text
 
@@ -132,4 +133,5 @@ def _arrow_columns(values: Any) -> Iterator[Any]:
         return
     columns = [values] if values.ndim == 1 else np.asfortranarray(values).T
     for column in columns:
-        yield pa.array(column, from_pandas=True)
+        # Arrow's own search for NaN takes ten times as long as NumPy's.
+        yield pa.array(column, from_pandas=has_missing(column))
