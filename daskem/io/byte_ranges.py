@@ -8,7 +8,6 @@ import os
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -19,7 +18,7 @@ from fsspec.asyn import sync
 from fsspec.implementations.cached import CachingFileSystem
 
 from daskem.inputs.stores.file_versions import FileVersion
-from daskem.io.paths import MAX_CONCURRENT_REQUESTS
+from daskem.io.paths import call_concurrently
 
 _MAX_WASTED_SHARE = 0.05  # of the wanted bytes, that may be spent on gaps in order to save requests
 _MAX_GAP_BYTES = 1 << 20  # a longer gap takes about as long to download as a request takes
@@ -70,12 +69,9 @@ def read_range(file: FileVersion, wanted: ByteRange) -> bytes:
 
 def read_ranges(file: FileVersion, ranges: Sequence[ByteRange]) -> list[bytes]:
     """Return the bytes of each range of a file, with several requests under way at once."""
-    read = partial(read_range, file)
     # Behind a cache, each request would start to download the whole file.
-    if len(ranges) < 2 or file.is_local or isinstance(file.fs, CachingFileSystem):
-        return list(map(read, ranges))
-    with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as pool:
-        return list(pool.map(read, ranges))
+    is_waiting = not file.is_local and not isinstance(file.fs, CachingFileSystem)
+    return call_concurrently(partial(read_range, file), ranges, is_waiting=is_waiting)
 
 
 def coalesce(ranges: Iterable[ByteRange]) -> list[ByteRange]:

@@ -6,7 +6,7 @@ lists is one field that holds many columns.
 
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -18,7 +18,10 @@ from daskem.errors import DaskemError, DataError
 from daskem.redaction import redacted_errors
 
 #: Each field's values in one block: a NumPy array of one or two dimensions, or an Arrow array.
+#: If only some columns of a 2-D field were read, it is a dict of those by their indexes.
 Fields: TypeAlias = Mapping[str, Any]
+#: The names of some fields, each with the indexes of the wanted columns if it has two dimensions.
+WantedFields: TypeAlias = Mapping[str, Set[int]]
 
 _IMPORTING_PROCESS = os.getpid()
 
@@ -63,7 +66,9 @@ class Column:
     def values_in(self, fields: Fields) -> Any:
         """Return this column's values, (n,), out of the fields of a block."""
         values = fields[self.field_to_read]
-        return values if self.index is None else values[:, self.index]
+        if self.index is None:
+            return values
+        return values[self.index] if isinstance(values, dict) else values[:, self.index]
 
 
 class Block(Protocol):
@@ -77,8 +82,8 @@ class Block(Protocol):
     def label(self) -> str:
         """What messages call the file that holds the block."""
 
-    def read(self, fields: Sequence[str]) -> Fields:
-        """Return the values of at least these fields."""
+    def read(self, fields: WantedFields) -> Fields:
+        """Return the values of at least these fields and columns."""
 
 
 class ReadAheadBlock:
@@ -93,11 +98,14 @@ class ReadAheadBlock:
         self.is_caching = is_caching
         self._block = block
         self._cache: Fields = {}
+        self._cached_fields: WantedFields = {}
 
-    def read(self, fields: Sequence[str]) -> Fields:
+    def read(self, fields: WantedFields) -> Fields:
         """Return the values of these fields, from the last read if that had them all."""
-        values = self._cache if self._cache.keys() >= set(fields) else self._block.read(fields)
-        self._cache = values if self.is_caching else {}
+        values, held = self._cache, self._cached_fields
+        if not all(field in held and held[field] >= fields[field] for field in fields):
+            values, held = self._block.read(fields), fields
+        self._cache, self._cached_fields = (values, held) if self.is_caching else ({}, {})
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,7 +115,11 @@ class ReadAheadBlock:
 @redacted_errors()
 def read_fields(block: Block, columns: Sequence[Column]) -> Fields:
     """Read the fields of a block that hold these columns, and try again if that fails."""
-    fields = list(dict.fromkeys(column.field_to_read for column in columns))
+    fields: dict[str, set[int]] = {}
+    for column in columns:
+        indexes = fields.setdefault(column.field_to_read, set())
+        if column.index is not None:
+            indexes.add(column.index)
     if os.getpid() != _IMPORTING_PROCESS and "://" in block.label:
         block = pickle.loads(pickle.dumps(block))  # a forked child needs new connections
     return read_with_retries(block.label, block.read, fields)

@@ -27,9 +27,9 @@ _WIDEST_INTEGER_TYPE = pa.decimal256(76, 0)
 def fields_to_rows(fields: Fields, columns: Sequence[Column]) -> AnyArray:
     """Return the columns side by side, (n, d). With any hashes it is an `EncodedBlock`."""
     dtype = common_dtype(columns)
-    if _are_plain_columns_of_one_array(columns):
-        array = fields[columns[0].field]
-        indexes = [column.index for column in columns]
+    array = fields.get(columns[0].field)
+    if isinstance(array, np.ndarray) and _are_plain_columns_of_one_array(columns):
+        indexes = [column.index or 0 for column in columns]
         if indexes != list(range(array.shape[1])):
             array = array.take(indexes, axis=1)
         return array.astype(dtype, copy=False)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain
 
@@ -79,8 +80,8 @@ def _is_list_item(column: Column) -> bool:
 
 def _is_counting_up(column: Column, fields: Fields) -> bool:
     """Return whether the first few values of a column step by 1."""
-    head_fields = {column.field: fields[column.field][:_HEAD_ROWS]}
-    head = fields_to_rows(head_fields, [column])[:, 0].astype(np.float64)
+    head_fields = {column.field: column.values_in(fields)[:_HEAD_ROWS]}
+    head = fields_to_rows(head_fields, [replace(column, index=None)])[:, 0].astype(np.float64)
     return bool((np.diff(head[np.isfinite(head)]) == 1).all())
 
 

@@ -3,12 +3,14 @@
 import glob
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from dask.utils import natural_sort_key
 
 from daskem.errors import DataError, format_list
 from daskem.io.paths import FilePath
+from daskem.io.store_operations import request_each
 from daskem.io.unfinished import check_finished, check_parts_finished, claimed_folders
 
 _SUFFIXES = {
@@ -20,8 +22,13 @@ _SUFFIXES = {
 }
 
 
-def list_files(root: FilePath) -> list[FilePath]:
-    """Return the files and Zarr stores at a path or a glob in natural order, but no hidden ones."""
+def list_files(roots: Sequence[FilePath]) -> list[FilePath]:
+    """Return the files and Zarr stores at each path or glob in natural order, but none hidden."""
+    return list(chain.from_iterable(request_each(roots[0].fs, _list_path, roots)))
+
+
+def _list_path(root: FilePath) -> list[FilePath]:
+    """Return the visible files and Zarr stores at one path or glob. Raise if there are none."""
     if not root.exists():
         files = _list_glob(root)
     else:
@@ -85,14 +92,12 @@ def _listed_files(root: FilePath, listing: Mapping[str, Any], top: str) -> list[
 
     An entry that is plainly a file costs no further request.
     """
-    files = []
-    for path in _data_paths(listing, top):
-        info = listing[path]
-        if info["type"] == "file" and not info.get("islink"):  # a link may lead to a folder
-            files.append(root.with_path(path, info))
-        else:
-            files += list_files(root.with_path(path))
-    return files
+    paths = _data_paths(listing, top)
+    # A link may lead to a folder.
+    folders = [p for p in paths if listing[p]["type"] != "file" or listing[p].get("islink")]
+    contents = request_each(root.fs, _list_path, list(map(root.with_path, folders)))
+    within = dict(zip(folders, contents, strict=True))
+    return [file for p in paths for file in within.get(p) or [root.with_path(p, listing[p])]]
 
 
 def _data_paths(listing: Mapping[str, Any], top: str) -> list[str]:

@@ -4,10 +4,11 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem, SimpleCacheFileSystem
@@ -17,6 +18,9 @@ from fsspec.utils import glob_translate
 from daskem.errors import ArgumentError
 from daskem.inputs.stores.file_versions import FileVersion
 from daskem.redaction import redacted_errors, remember_secrets, without_credentials
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 #: A path or a URL as a user gives it.
 Location: TypeAlias = str | os.PathLike[str]
@@ -167,3 +171,13 @@ class FilePath:
     def open(self, mode: str = "rb", **options: Any) -> Any:
         """Open the file, with the options of fsspec's `open`."""
         return self.fs.open(self.path, mode, **options)
+
+
+def call_concurrently(
+    function: Callable[[Item], Result], items: Sequence[Item], *, is_waiting: bool
+) -> list[Result]:
+    """Return a function's result for each item, from threads if it `is_waiting` for a store."""
+    if len(items) < 2 or not is_waiting:
+        return list(map(function, items))
+    with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as pool:
+        return list(pool.map(function, items))

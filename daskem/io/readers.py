@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from daskem.io.csv.options import TextOptions
 from daskem.io.csv.reader import open_csv
 from daskem.io.file_table import FileTable
 from daskem.io.listing import common_format, format_of_name, list_files
-from daskem.io.opening import opening_errors
+from daskem.io.opening import FileWork, opening_errors
 from daskem.io.parquet.reader import open_parquet
 from daskem.io.parquet.table_formats import find_delta_snapshot
 from daskem.io.paths import FilePath, Location
@@ -150,7 +151,7 @@ def _open_files(
     """List the files at these paths or globs, and open them as a table or a cube."""
     label = roots[0].label if len(roots) == 1 else f"{roots[0]} and {len(roots) - 1} more"
     check_parts_finished(roots)  # as a shell leaves them of a glob
-    files = [file for root in roots for file in list_files(root)]
+    files = list_files(roots)
     is_one_file = len(files) == 1 and files[0].path == roots[0].path
     has_parquet = format == "parquet" or any(format_of_name(f.name) == "parquet" for f in files)
     delta = find_delta_snapshot(files, roots) if has_parquet and not is_one_file else None
@@ -166,12 +167,21 @@ def _open_files(
         if prefer_cube and (cube := _open_cube(files, format, options, missing)) is not None:
             return cube
         try:
-            return stack_tables([_ARRAY_READERS[format](file, **options) for file in files], label)
+            return stack_tables(_open_arrays(files, format, options), label)
         except NoTableError:
             cube = _open_cube(files, format, options, missing)
             if cube is None or all(variable.ndim < 2 for variable in cube.values()):
                 raise
             return cube
+
+
+def _open_arrays(
+    files: Sequence[FilePath], format: str, options: Mapping[str, Any]
+) -> list[FileTable]:
+    """Return the table in each file of arrays. The first shows at once if they hold none."""
+    open_file = partial(_ARRAY_READERS[format], **options)
+    first, *others = files
+    return [open_file(first), *FileWork.for_files(others).open(open_file, others, format)]
 
 
 def _open_cube(

@@ -17,7 +17,10 @@ def open_store(path: FilePath, read_only: bool = True) -> Store:
     if isinstance(path.fs, CachingFileSystem):  # no single URL leads through it
         fs = AsyncFileSystemWrapper(path.fs, asynchronous=True)
         return _CachedStore(fs, read_only, path.path)
-    return FsspecStore.from_url(path.url, path.fs.storage_options, read_only)
+    options = path.fs.storage_options
+    if read_only and "s3" in path.fs.protocol:
+        options = {"max_concurrency": 1, **options}  # or s3fs asks for each chunk's size first
+    return FsspecStore.from_url(path.url, options, read_only)
 
 
 class _CachedStore(FsspecStore):

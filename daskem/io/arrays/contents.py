@@ -1,11 +1,11 @@
 """Describe the arrays in a Zarr store or in an HDF5, netCDF or `.npy` file, and choose a table."""
 
 import posixpath
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import distributed
 import numpy as np
 
 from daskem.errors import DataError, InputWarning, format_list
@@ -41,6 +41,7 @@ class StoredArray:
     dtype: np.dtype
     packing: Packing
     rows_per_block: int
+    columns_per_chunk: int | None  # of a chunked 2-D array, whose other chunks a read may skip
     exclusion_reason: str  # why it is no feature, such as "a coordinate"
     coordinates: tuple[str, ...]  # the paths of the arrays that its attributes name so
     bounds: tuple[str, ...]  # likewise
@@ -56,12 +57,15 @@ class StoredArray:
             names = _to_text(attrs.get(attribute, "")).split()
             return tuple(posixpath.join(posixpath.dirname(path), name) for name in names)
 
+        chunked = array if chunked is None else chunked
+        chunk_shape = list(chunked.chunks or ())
         return cls(
             path=path,
             shape=tuple(array.shape),
             dtype=array.dtype,
             packing=Packing.of(array),
-            rows_per_block=rows_per_block(array if chunked is None else chunked),
+            rows_per_block=rows_per_block(chunked),
+            columns_per_chunk=chunk_shape[1] if len(chunk_shape) == 2 else None,
             exclusion_reason="dates" if _is_dates(array) else "",
             coordinates=paths_in("coordinates"),
             bounds=paths_in("bounds"),
@@ -106,7 +110,7 @@ def choose_table(
         if others := sorted(data.keys() - matrices.keys()):
             (name,) = matrices
             message = f"Reading the array {name!r} of {label}, and not {format_list(others)}."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            distributed.warn(message, InputWarning)  # which reaches the client from a worker too
         return matrices
     shapes = {array.shape for array in data.values()}
     if not matrices and len(shapes) == 1:

@@ -21,10 +21,9 @@ from daskem.inputs.cubes.conventions import grid_variable_names
 from daskem.inputs.cubes.cube import stored_grid
 from daskem.inputs.cubes.layout import keep_variables
 from daskem.inputs.stores.absent_chunks import absent_chunks_error
-from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrays.groups import NamedGroup, is_label
 from daskem.io.arrays.hdf5 import open_netcdf_group
-from daskem.io.arrays.tables import ArraySource
+from daskem.io.arrays.sources import ArraySource, Selection
 from daskem.io.arrays.zarr_reader import open_zarr_group
 from daskem.io.columns import read_with_retries
 from daskem.io.opening import FileWork
@@ -120,7 +119,6 @@ def _stored_variable(group: NamedGroup, name: Any, label: str, allow: bool) -> x
         label=f"the variable {name!r} of {label}",
         source=group.source,
         path=posixpath.join(group.path, name),
-        version=group.versions[name],
         read_error=absent_chunks_error(chunk_maps, f"The variable {name!r} of {label}", allow),
     )
     values = indexing.LazilyIndexedArray(_LazyValues(variable.shape, variable.dtype, read))
@@ -134,21 +132,13 @@ class _StoredValues:
     label: str
     source: ArraySource
     path: str  # within its file
-    version: FileVersion | None
     read_error: str  # the message to raise if it is read at all
 
     def __call__(self, index: tuple[Any, ...]) -> Array:
         """Return the values at a tuple of slices and integers. Raise if the file has changed."""
         if self.read_error:
             raise DataError(self.read_error)
-        return read_with_retries(self.label, self._read_once, index)
-
-    def _read_once(self, index: tuple[Any, ...]) -> Array:
-        """Return the values at an index, without trying again after an error."""
-        with self.source.open([self.path]) as (array,):
-            values = np.asarray(array[index])
-        if self.version is not None:
-            self.version.check()
+        (values,) = read_with_retries(self.label, self.source.read, [Selection(self.path, index)])
         return values
 
 

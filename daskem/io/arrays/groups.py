@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskem.inputs.stores.absent_chunks import ChunkMap
-from daskem.inputs.stores.file_versions import FileVersion
-from daskem.io.arrays.tables import ArraySource
+from daskem.io.arrays.sources import ArraySource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,8 +16,7 @@ class NamedGroup:
     only_variable: str | None  # the one array of data that is wanted, or None for all
     dataset: Any  # xarray's view of the stored values, before any decoding, after `load_labels`
     source: ArraySource | None  # None if the values are in memory already
-    versions: Mapping[str, FileVersion | None]  # by the arrays' names
-    chunk_maps: Mapping[str, ChunkMap]  # likewise, for arrays that may lack chunks
+    chunk_maps: Mapping[str, ChunkMap]  # by name, for the arrays that may lack chunks
 
 
 def is_label(name: Any, variable: Any) -> bool:

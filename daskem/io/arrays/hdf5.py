@@ -1,23 +1,20 @@
 """HDF5 and netCDF files. xarray reads netCDF, and h5py the groups without named dimensions."""
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from importlib import import_module
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import DataError
 from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
-from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrays.contents import (
     UNDECODED_OPTIONS,
-    XARRAY_OPTIONS,
     StoredArray,
     choose_table,
     data_arrays,
 )
 from daskem.io.arrays.groups import NamedGroup, load_labels
+from daskem.io.arrays.hdf5_files import ChunkPlaces, Hdf5File, Hdf5Source
 from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
@@ -27,137 +24,75 @@ _CDF_5_MAGIC = b"CDF\x05"
 
 
 def open_hdf5(
-    file: FilePath, array: str | None = None, allow_absent_chunks: bool = False
+    path: FilePath, array: str | None = None, allow_absent_chunks: bool = False
 ) -> FileTable:
     """Return the table in an HDF5 or netCDF file, or in its array or group named `array`."""
-    version = FileVersion.of(file.fs, file.path, file.label)
+    file = Hdf5File(path.version())
     wanted = array and array.strip("/")
     if _is_netcdf_3(file):
         engines = {"": "scipy"}
-        chosen = choose_table(_describe_netcdf_3(file), wanted, file.label)
+        chosen = choose_table(_describe_netcdf_3(file), wanted, path.label)
         read_error = ""
+        chunk_places = {}
     else:
-        with _open_with_h5py(file) as root:
+        with file.open_with_h5py() as root:
             datasets = _find_datasets(root, wanted)
             groups = dict.fromkeys(map(posixpath.dirname, datasets))
             engines = {group: "h5netcdf" for group in groups if _is_netcdf(root[group or "/"])}
-            chosen = choose_table(_describe_datasets(file, datasets, engines), wanted, file.label)
+            chosen = choose_table(_describe_datasets(file, datasets, engines), wanted, path.label)
             chunk_maps = [ChunkMap.of(datasets[stored.path]) for stored in data_arrays(chosen)]
-            read_error = absent_chunks_error(chunk_maps, file.label, allow_absent_chunks)
-    reader = ArrayReader(
-        label=file.label,
-        source=_Hdf5Source(file, engines),
-        arrays=chosen,
-        versions=dict.fromkeys(chosen, version),
-    )
+            read_error = absent_chunks_error(chunk_maps, path.label, allow_absent_chunks)
+            chunk_places = {
+                stored.path: ChunkPlaces.of(datasets[stored.path])
+                for stored in chosen.values()
+                if not path.is_local and datasets[stored.path].chunks
+            }
+    source = Hdf5Source(file, engines, chunk_places)
+    reader = ArrayReader(label=path.label, source=source, arrays=chosen)
     is_group = all(stored.path != wanted for stored in chosen.values())
     return array_table(reader, is_group=is_group, read_error=read_error)
 
 
-def open_netcdf_group(file: FilePath, array: str | None) -> NamedGroup | None:
+def open_netcdf_group(location: FilePath, array: str | None) -> NamedGroup | None:
     """Return the group of a file that is, or that holds, `array`, or None unless it is netCDF."""
-    version = file.version()
+    file = Hdf5File(location.version())
     wanted = (array or "").strip("/")
     if _is_netcdf_3(file):
-        with _open_with_xarray(file, "scipy", "", UNDECODED_OPTIONS) as dataset:
+        with file.open_with_xarray("scipy", "", UNDECODED_OPTIONS) as dataset:
             if wanted and wanted not in dataset.variables:
                 return None
             # SciPy has read the whole of a file that it cannot map, and would for each block.
             return NamedGroup(
                 path="",
                 only_variable=wanted or None,
-                dataset=load_labels(dataset) if file.is_local else dataset.load(),
-                source=_Hdf5Source(file, {"": "scipy"}) if file.is_local else None,
-                versions=dict.fromkeys(dataset.variables, version),
+                dataset=load_labels(dataset) if location.is_local else dataset.load(),
+                source=Hdf5Source(file, {"": "scipy"}) if location.is_local else None,
                 chunk_maps={},
             )
-    with _open_with_h5py(file) as root:
+    with file.open_with_h5py() as root:
         node = root.get(wanted or "/")
         path, variable = posixpath.split(wanted) if hasattr(node, "shape") else (wanted, None)
         if node is None or not _is_netcdf(root[path or "/"]):
             return None
         members = root[path or "/"].items()
         arrays = {name: member for name, member in members if getattr(member, "shape", None)}
-        with _open_with_xarray(file, "h5netcdf", path, UNDECODED_OPTIONS) as dataset:
+        with file.open_with_xarray("h5netcdf", path, UNDECODED_OPTIONS) as dataset:
             return NamedGroup(
                 path=path,
                 only_variable=variable,
                 dataset=load_labels(dataset),
-                source=_Hdf5Source(file, engines={}),  # h5py opens a file far sooner than xarray
-                versions=dict.fromkeys(dataset.variables, version),
+                source=Hdf5Source(file, engines={}),  # h5py opens a file far sooner than xarray
                 chunk_maps={name: ChunkMap.of(array) for name, array in arrays.items()},
             )
 
 
-def _is_netcdf_3(file: FilePath) -> bool:
+def _is_netcdf_3(file: Hdf5File) -> bool:
     """Return whether a file is classic netCDF, and not HDF5. Raise for CDF-5, which is neither."""
-    with file.open() as stream:
-        magic = stream.read(len(_CDF_5_MAGIC))
+    magic = file.stream().read(len(_CDF_5_MAGIC))
     if magic == _CDF_5_MAGIC:
-        raise DataError(f"{file} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
+        label = file.version.label
+        raise DataError(f"{label} is in netCDF's CDF-5 format. Convert it, with `nccopy -k nc4`.")
     return magic in _NETCDF_3_MAGIC
-
-
-@dataclass(frozen=True)
-class _Hdf5Source:
-    """A file that each task opens for itself, since h5py's objects cannot be pickled."""
-
-    file: FilePath
-    engines: Mapping[str, str]  # xarray's, for each group that is netCDF
-
-    @contextmanager
-    def open(self, paths: Sequence[str]) -> Iterator[Sequence[Any]]:
-        """Open the arrays at these paths within the file."""
-        with ExitStack() as stack:
-            groups = {
-                group: stack.enter_context(self._open_group(group))
-                for group in set(map(posixpath.dirname, paths))
-            }
-            yield [groups[group][name] for group, name in map(posixpath.split, paths)]
-
-    @contextmanager
-    def _open_group(self, group: str) -> Iterator[Mapping[str, Any]]:
-        """Open a group's arrays by name, with xarray if it is netCDF and otherwise with h5py."""
-        if group in self.engines:
-            with _open_with_xarray(self.file, self.engines[group], group) as dataset:
-                yield dataset.variables
-        else:
-            with _open_with_h5py(self.file) as root:
-                yield root[group or "/"]
-
-
-@contextmanager
-def _open_with_h5py(file: FilePath) -> Iterator[Any]:
-    """Open a local or remote file as an `h5py.File`."""
-    h5py = _import_optional("h5py", file)
-    with file.open() as stream, h5py.File(file.path if file.is_local else stream, "r") as root:
-        yield root
-
-
-@contextmanager
-def _open_with_xarray(
-    file: FilePath, engine: str, group: str, decoding: Mapping[str, Any] = XARRAY_OPTIONS
-) -> Iterator[Any]:
-    """Open one group of a local or remote netCDF file as a Dataset whose numbers stay packed."""
-    import xarray as xr
-
-    _import_optional(engine, file)
-    options: dict[str, Any] = {"engine": engine, **decoding}
-    if group:
-        options["group"] = group
-    with (
-        file.open() as stream,
-        xr.open_dataset(file.path if file.is_local else stream, **options) as dataset,
-    ):
-        yield dataset
-
-
-def _import_optional(module: str, file: FilePath) -> Any:
-    """Import a module that is needed to read a file, or say how to install it."""
-    try:
-        return import_module(module)
-    except ImportError:
-        raise ArgumentError(f"Reading {file} needs {module}. Install daskem[hdf5].") from None
 
 
 def _find_datasets(root: Any, wanted: str | None) -> dict[str, Any]:
@@ -190,12 +125,12 @@ def _is_netcdf(group: Any) -> bool:
 
 
 def _describe_datasets(
-    file: FilePath, datasets: Mapping[str, Any], engines: Mapping[str, str]
+    file: Hdf5File, datasets: Mapping[str, Any], engines: Mapping[str, str]
 ) -> Iterator[StoredArray]:
     """Describe h5py's datasets, with xarray's help in the groups that have an engine."""
     variables = {}
     for group, engine in engines.items():
-        with _open_with_xarray(file, engine, group) as netcdf:
+        with file.open_with_xarray(engine, group) as netcdf:
             for name, variable in netcdf.variables.items():
                 path = posixpath.join(group, name)
                 if path in datasets and variable.ndim:
@@ -209,15 +144,15 @@ def _describe_datasets(
             yield replace(stored, exclusion_reason="an index") if dataset.is_scale else stored
 
 
-def _describe_netcdf_3(file: FilePath) -> list[StoredArray]:
+def _describe_netcdf_3(file: Hdf5File) -> list[StoredArray]:
     """Describe the variables of a classic netCDF file that are no scalars."""
-    with _open_with_xarray(file, "scipy", group="") as netcdf:
+    with file.open_with_xarray("scipy", group="") as netcdf:
         arrays = [
             StoredArray.of(name, netcdf.variables[name]).with_coordinates(netcdf)
             for name in sorted(netcdf.variables)
             if netcdf.variables[name].ndim
         ]
-    if file.is_local:
+    if file.version.is_local:
         return arrays
     # SciPy reads the whole of a file that it cannot map, so that file is one block.
     return [replace(array, rows_per_block=max(array.shape[0], 1)) for array in arrays]

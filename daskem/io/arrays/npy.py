@@ -1,37 +1,37 @@
 """NumPy's `.npy` files, which are read by byte ranges so that they may lie anywhere."""
 
 import math
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrays.contents import StoredArray
+from daskem.io.arrays.sources import ArraySource, Selection
 from daskem.io.arrays.tables import ArrayReader, array_table
+from daskem.io.byte_ranges import ByteRange, RangeFile, read_range, read_ranges, unchanged
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 from daskem.storage.archive import read_npy_header
 
 
-def open_npy(file: FilePath) -> FileTable:
+def open_npy(path: FilePath) -> FileTable:
     """Return the table in a `.npy` file."""
-    version = FileVersion.of(file.fs, file.path, file.label)
-    array = _NpyArray.of(file)
-    arrays = {"": StoredArray.of("", array)}
-    reader = ArrayReader(label=file.label, source=array, arrays=arrays, versions={"": version})
-    return array_table(reader)
+    array = _NpyArray.of(path.version())
+    stored = StoredArray.of("", array)
+    if array.is_fortran:
+        stored = replace(stored, columns_per_chunk=1)
+    return array_table(ArrayReader(label=path.label, source=array, arrays={"": stored}))
 
 
 @dataclass(frozen=True, kw_only=True)
-class _NpyArray:
-    """The array in a `.npy` file, which can be sliced by rows. It is its own `ArraySource`."""
+class _NpyArray(ArraySource):
+    """The array in a `.npy` file, which may be in C or Fortran order."""
 
-    file: FilePath
+    file: FileVersion
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: np.dtype
@@ -39,34 +39,34 @@ class _NpyArray:
     chunks = None
 
     @classmethod
-    def of(cls, file: FilePath) -> Self:
+    def of(cls, file: FileVersion) -> Self:
         """Read a file's header, and check that all its values follow."""
-        with file.open() as stream:
+        stream: Any = RangeFile(file)
+        with unchanged(file):
             shape, is_fortran, dtype = read_npy_header(stream)
-            offset = stream.tell()
-            if stream.seek(0, os.SEEK_END) < offset + math.prod(shape) * dtype.itemsize:
-                raise ValueError("it is cut short")
+        offset = stream.tell()
+        if file.size < offset + math.prod(shape) * dtype.itemsize:
+            raise ValueError("it is cut short")
+        is_fortran = is_fortran and len(shape) == 2
         return cls(file=file, shape=shape, is_fortran=is_fortran, dtype=dtype, offset=offset)
 
-    @contextmanager
-    def open(self, paths: Sequence[str]) -> Iterator[Sequence[Self]]:
-        """Yield a list of the file's only array, whatever the paths are."""
-        yield [self]
+    def read(self, selections: Sequence[Selection]) -> list[Array]:
+        with unchanged(self.file):
+            return [self._read_rows(*selection.index) for selection in selections]
 
-    def __getitem__(self, rows: slice) -> Array:
-        """Read a range of rows from the file, which may be in C or Fortran order."""
+    def _read_rows(self, rows: slice, columns: slice = slice(None)) -> Array:
+        """Return a range of rows. In Fortran order, only the wanted columns are fetched."""
         n_rows = self.shape[0]
         width = math.prod(self.shape[1:])
-        if self.is_fortran and len(self.shape) == 2:
-            starts = (j * n_rows for j in range(width))
-            return np.column_stack([self._read(s + rows.start, s + rows.stop) for s in starts])
-        return self._read(rows.start * width, rows.stop * width).reshape(-1, *self.shape[1:])
+        if self.is_fortran:
+            starts = [j * n_rows for j in range(width)[columns]]
+            ranges = [self._bytes_of(start + rows.start, start + rows.stop) for start in starts]
+            fetched = read_ranges(self.file, ranges)
+            return np.column_stack([np.frombuffer(data, self.dtype) for data in fetched])
+        data = read_range(self.file, self._bytes_of(rows.start * width, rows.stop * width))
+        return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
-    def _read(self, start: int, stop: int) -> Array:
-        """Return the values from `start` to `stop`, counted in their stored order."""
-        first_byte = self.offset + start * self.dtype.itemsize
-        end_byte = self.offset + stop * self.dtype.itemsize
-        data = self.file.fs.cat_file(self.file.path, start=first_byte, end=end_byte)
-        if len(data) > end_byte - first_byte:  # a web server without ranges sends the whole file
-            data = data[first_byte:end_byte]
-        return np.frombuffer(data, self.dtype)
+    def _bytes_of(self, start: int, stop: int) -> ByteRange:
+        """Return where the values from `start` to `stop` lie, counted in their stored order."""
+        size = self.dtype.itemsize
+        return ByteRange(self.offset + start * size, self.offset + stop * size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskem.errors import DataError, format_list
 from daskem.io.arrow_arrays import arrow_type_of
-from daskem.io.columns import Block, Column, Fields
+from daskem.io.columns import Block, Column, Fields, WantedFields
 from daskem.io.file_table import FileTable
 
 
@@ -18,17 +18,19 @@ def stack_tables(tables: Sequence[FileTable], label: str) -> FileTable:
     first = tables[0]
     if len(tables) == 1:
         return replace(first, label=label)
-    columns_by_table = [_match_columns(table, first) for table in tables]
-    common = tuple(map(_merge_columns, zip(*columns_by_table, strict=True)))
-    blocks = []
-    for table, columns in zip(tables, columns_by_table, strict=True):
-        orders = _column_orders(common, columns)
-        dtypes = {
-            wanted.field: wanted.dtype
-            for wanted, stored in zip(common, columns, strict=True)
-            if wanted.dtype and wanted.dtype != stored.dtype
-        }
-        blocks += [_ConformedBlock(block, orders, dtypes) for block in table.blocks]
+    # Files with equal columns mostly share one tuple of them, which is then looked at only once.
+    distinct: dict[int, FileTable] = {}
+    for table in tables:
+        distinct.setdefault(id(table.all_columns), table)
+    matched = {key: _match_columns(table, first) for key, table in distinct.items()}
+    common = tuple(map(_merge_columns, zip(*matched.values(), strict=True)))
+    orders = {key: _column_orders(common, columns) for key, columns in matched.items()}
+    dtypes = {key: _differing_dtypes(common, columns) for key, columns in matched.items()}
+    blocks = [
+        _ConformedBlock(block, orders[id(table.all_columns)], dtypes[id(table.all_columns)])
+        for table in tables
+        for block in table.blocks
+    ]
     return replace(first, label=label, all_columns=common, blocks=blocks)
 
 
@@ -50,14 +52,42 @@ class _ConformedBlock:
         """What messages call the block's own file."""
         return self.block.label
 
-    def read(self, fields: Sequence[str]) -> Fields:
+    def read(self, fields: WantedFields) -> Fields:
         """Return the values of these fields, reordered and cast."""
-        values = dict(self.block.read(fields))
+        stored_fields = {
+            field: {self.orders[field][j] for j in indexes} if field in self.orders else indexes
+            for field, indexes in fields.items()
+        }
+        values = dict(self.block.read(stored_fields))
         for field in values.keys() & self.orders.keys():
-            values[field] = values[field].take(self.orders[field], axis=1)
+            values[field] = _reorder(values[field], self.orders[field])
         for field in values.keys() & self.dtypes.keys():
-            values[field] = np.asarray(values[field], self.dtypes[field])
+            values[field] = _cast(values[field], self.dtypes[field])
         return values
+
+
+def _reorder(values: Any, order: Sequence[int]) -> Any:
+    """Return the values of a 2-D field with its columns in another order."""
+    if isinstance(values, dict):
+        return {j: values[stored] for j, stored in enumerate(order) if stored in values}
+    return values.take(order, axis=1)
+
+
+def _cast(values: Any, dtype: np.dtype) -> Any:
+    """Return the values of a field in another type."""
+    if isinstance(values, dict):
+        return {j: np.asarray(column, dtype) for j, column in values.items()}
+    return np.asarray(values, dtype)
+
+
+def _differing_dtypes(common: Sequence[Column], columns: Sequence[Column]) -> dict[str, np.dtype]:
+    """Return the common type of each field that one file stores in another."""
+    pairs = zip(common, columns, strict=True)
+    return {
+        wanted.field: wanted.dtype
+        for wanted, stored in pairs
+        if wanted.dtype and wanted.dtype != stored.dtype
+    }
 
 
 def _match_columns(table: FileTable, first: FileTable) -> Sequence[Column]:

@@ -1,26 +1,21 @@
 """Make a table of stored arrays: one 2-D array of rows, or several vectors side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskem.errors import DataError
-from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrays.contents import StoredArray
+from daskem.io.arrays.sources import ArraySource, Selection
 from daskem.io.arrow_arrays import arrow_type_of
-from daskem.io.columns import Column, Fields
+from daskem.io.columns import Column, Fields, WantedFields
 from daskem.io.file_table import FileTable
 
-
-class ArraySource(Protocol):
-    """A file of arrays. It can be pickled, and each task opens it for itself."""
-
-    def open(self, paths: Sequence[str]) -> AbstractContextManager[Sequence[Any]]:
-        """Open the arrays at these paths within the file, which can then be sliced by rows."""
+_MAX_SHARED_COLUMN_LISTS = 4  # neighbouring files seldom differ in their columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,34 +25,65 @@ class ArrayReader:
     label: str
     source: ArraySource
     arrays: Mapping[str, StoredArray]  # by field
-    versions: Mapping[str, FileVersion | None]  # of a file that changes if the field is replaced
 
-    def read(self, fields: Sequence[str], rows: slice) -> Fields:
-        """Return the unpacked values of some fields in some rows. Raise if the file has changed."""
-        with self.source.open([self.arrays[field].path for field in fields]) as arrays:
-            stored = [np.asarray(array[rows]) for array in arrays]
-        for version in filter(None, {self.versions[field] for field in fields}):
-            version.check()
-        pairs = zip(fields, stored, strict=True)
-        return {field: _unpack(self.arrays[field], values) for field, values in pairs}
+    def read(self, fields: WantedFields, rows: slice) -> Fields:
+        """Return the unpacked values of some fields in some rows. Raise if the file has changed.
+
+        Of a 2-D array, only the chunks that hold the wanted columns are read.
+        """
+        indexes = {f: _indexes_to_read(self.arrays[f], rows, fields[f]) for f in fields}
+        selections = [Selection(self.arrays[f].path, i) for f in fields for i in indexes[f]]
+        stored = iter(self.source.read(selections))
+        values = {}
+        for field in fields:
+            array = self.arrays[field]
+            pieces = [_unpack(array, next(stored)) for _ in indexes[field]]
+            if len(array.shape) == 1 or pieces[0].shape[1] == array.shape[1]:
+                values[field] = pieces[0]
+            else:
+                values[field] = {
+                    j: piece[:, j - columns.start]
+                    for (_, columns), piece in zip(indexes[field], pieces, strict=True)
+                    for j in range(columns.start, columns.stop)
+                }
+        return values
+
+
+def _indexes_to_read(
+    array: StoredArray, rows: slice, columns: Collection[int]
+) -> list[tuple[slice, ...]]:
+    """Return an array's index for each run of chunks that hold some of its rows and columns."""
+    if len(array.shape) == 1:
+        return [(rows,)]
+    width = array.shape[1]
+    step = array.columns_per_chunk or width
+    runs: list[slice] = []
+    for start in sorted({column - column % step for column in columns}):
+        first = runs.pop().start if runs and runs[-1].stop == start else start
+        runs.append(slice(first, min(start + step, width)))
+    return [(rows, run) for run in runs]
 
 
 @dataclass(frozen=True)
 class _ArrayBlock:
-    """The rows of a table of arrays from `start` on."""
+    """Some rows of a table of arrays."""
 
     reader: ArrayReader
-    start: int
-    n_rows: int
+    rows: slice
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return int(self.rows.stop - self.rows.start)
 
     @property
     def label(self) -> str:
         """What messages call the file and this part of it."""
-        return f"{self.reader.label} from row {self.start:,} on"
+        return f"{self.reader.label} from row {self.rows.start:,} on"
 
-    def read(self, fields: Sequence[str]) -> Fields:
+    def read(self, fields: WantedFields) -> Fields:
         """Return the values of these fields."""
-        return self.reader.read(fields, slice(self.start, self.start + self.n_rows))
+        return self.reader.read(fields, self.rows)
 
 
 def array_table(reader: ArrayReader, *, is_group: bool = False, read_error: str = "") -> FileTable:
@@ -78,9 +104,15 @@ def array_table(reader: ArrayReader, *, is_group: bool = False, read_error: str 
         columns.sort(key=lambda column: int(column.name))
     n_rows = arrays[0].shape[0]
     step = max(array.rows_per_block for array in arrays)
-    starts = range(0, max(n_rows, 1), step)
-    blocks = [_ArrayBlock(reader, start, min(step, n_rows - start)) for start in starts]
-    return FileTable(reader.label, tuple(columns), blocks, has_names=has_names)
+    spans = (slice(start, min(start + step, n_rows)) for start in range(0, max(n_rows, 1), step))
+    blocks = [_ArrayBlock(replace(reader, source=reader.source.for_rows(s)), s) for s in spans]
+    return FileTable(reader.label, _first_equal(tuple(columns)), blocks, has_names=has_names)
+
+
+@lru_cache(_MAX_SHARED_COLUMN_LISTS)
+def _first_equal(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    """Return one object for equal columns, so that a task sends them once for all its files."""
+    return columns
 
 
 def _describe_columns(

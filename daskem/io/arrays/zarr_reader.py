@@ -2,15 +2,16 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import zarr
 
 from daskem.errors import ArgumentError
 from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
 from daskem.inputs.stores.dask_arrays import zarr_version
+from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.arrays.contents import (
     UNDECODED_OPTIONS,
     XARRAY_OPTIONS,
@@ -19,10 +20,12 @@ from daskem.io.arrays.contents import (
     data_arrays,
 )
 from daskem.io.arrays.groups import NamedGroup, load_labels
+from daskem.io.arrays.sources import ArraySource, Selection
 from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
-from daskem.io.paths import FilePath
+from daskem.io.paths import FilePath, call_concurrently
 from daskem.io.zarr_stores import open_store
+from daskem.kernels.arrays import Array
 
 
 def open_zarr(
@@ -81,22 +84,42 @@ def open_zarr_group(path: FilePath, array: str | None) -> NamedGroup | None:
         path=group,
         only_variable=variable,
         dataset=load_labels(_open_dataset(root, group, UNDECODED_OPTIONS)),
-        source=_ZarrSource({posixpath.join(group, name): arrays[name] for name in arrays}),
-        versions={n: zarr_version(arrays[n], chunk_maps[n], path.label) for n in chunk_maps},
+        source=_ZarrSource.of(
+            {posixpath.join(group, name): arrays[name] for name in arrays},
+            {posixpath.join(group, name): chunk_maps[name] for name in chunk_maps},
+            path.label,
+        ),
         chunk_maps=chunk_maps,
     )
 
 
 @dataclass(frozen=True, repr=False)  # Zarr's repr shows a URL with its credentials
-class _ZarrSource:
-    """Zarr arrays by their paths. They can be pickled as they are."""
+class _ZarrSource(ArraySource):
+    """Zarr arrays, which can be pickled as they are."""
 
-    arrays: Mapping[str, Any]
+    arrays: Mapping[str, Any]  # by their paths
+    #: By the same paths, of a file that changes if the array is replaced.
+    versions: Mapping[str, FileVersion | None]
 
-    @contextmanager
-    def open(self, paths: Sequence[str]) -> Iterator[Sequence[Any]]:
-        """Yield the arrays at these paths, which are open already."""
-        yield [self.arrays[path] for path in paths]
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any], chunk_maps: Mapping[str, ChunkMap], label: str) -> Self:
+        """Record the versions of the arrays that have a map of their chunks."""
+        versions = {
+            path: zarr_version(arrays[path], chunk_maps[path], label) for path in chunk_maps
+        }
+        return cls(arrays, versions)
+
+    def read(self, selections: Sequence[Selection]) -> list[Array]:
+        versions = {self.versions.get(selection.path) for selection in selections}
+        files = [version for version in versions if version is not None]
+        is_remote = not all(file.is_local for file in files)
+        values = call_concurrently(self._read_one, selections, is_waiting=is_remote)
+        call_concurrently(FileVersion.check, files, is_waiting=is_remote)
+        return values
+
+    def _read_one(self, selection: Selection) -> Array:
+        """Return the values of one selection, whose chunks Zarr fetches at the same time."""
+        return np.asarray(self.arrays[selection.path][selection.index])
 
 
 def _make_table(
@@ -113,11 +136,7 @@ def _make_table(
     """
     used = {stored.path: arrays[stored.path] for stored in chosen.values()}
     chunk_maps = {path: ChunkMap.of(array) for path, array in used.items()}
-    versions = {
-        field: zarr_version(used[stored.path], chunk_maps[stored.path], label)
-        for field, stored in chosen.items()
-    }
-    reader = ArrayReader(label=label, source=_ZarrSource(used), arrays=chosen, versions=versions)
+    reader = ArrayReader(label=label, source=_ZarrSource.of(used, chunk_maps, label), arrays=chosen)
     data_maps = [chunk_maps[stored.path] for stored in data_arrays(chosen)]
     read_error = absent_chunks_error(data_maps, label, allow)
     return array_table(reader, is_group=is_group, read_error=read_error)

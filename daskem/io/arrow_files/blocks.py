@@ -1,6 +1,6 @@
 """The blocks of a table that Arrow reads, each of which is some groups of rows from one file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -34,7 +34,7 @@ class ArrowBlock:
         """The number of rows that are known to meet the condition."""
         return sum(group.n_kept or 0 for group in self.groups)
 
-    def read(self, fields: Sequence[str]) -> Fields:
+    def read(self, fields: Collection[str]) -> Fields:
         """Return the values of these fields: Arrow arrays, and (n, width) for lists of numbers."""
         table = pa.concat_tables(
             segment.read(list(fields), self.scan, self.condition) for segment in self.segments

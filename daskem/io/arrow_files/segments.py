@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from daskem.io.arrow_files.scans import Condition, Scan
@@ -62,11 +63,22 @@ class Segment:
         return sum(group.n_rows for group in self.groups)
 
     def read(self, fields: Sequence[str], scan: Scan, condition: Condition | None) -> pa.Table:
-        """Return some of the table's fields, for the rows that meet any condition."""
-        if condition is None or all(group.n_kept == group.n_rows for group in self.groups):
-            return self._read_all_rows(fields, scan)
-        table = self._read_all_rows([*fields, *condition.schema.names], scan)
-        return table.select(fields).filter(condition.mask(table, self.n_rows))
+        """Return some of the table's fields, for the rows that meet any condition.
+
+        A field that only the condition needs is not read in the groups that keep all their rows.
+        """
+        table = self._read_all_rows(fields, scan)
+        loses_rows = [group.n_kept != group.n_rows for group in self.groups]
+        if condition is None or not any(loses_rows):
+            return table
+        filtered = replace(self, groups=list(compress(self.groups, loses_rows)))
+        is_tested = np.repeat(loses_rows, [group.n_rows for group in self.groups])
+        names = condition.schema.names
+        tested = filtered._read_all_rows([name for name in names if name not in fields], scan)
+        columns = {n: table[n].filter(is_tested) if n in fields else tested[n] for n in names}
+        is_kept = ~is_tested
+        is_kept[is_tested] = condition.mask(pa.table(columns), filtered.n_rows)
+        return table.filter(is_kept)
 
     def settle(self, scan: Scan, condition: Condition) -> Self:
         """Count the rows that meet a condition in the groups that need no read, and in no other."""

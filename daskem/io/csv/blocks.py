@@ -1,6 +1,6 @@
 """Blocks of a text file's rows, each parsed from its own bytes when it is read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -60,7 +60,7 @@ class TextBlock:
         """What messages call the file."""
         return self.file.label
 
-    def read(self, fields: Sequence[str]) -> Fields:
+    def read(self, fields: Collection[str]) -> Fields:
         """Return the values of these fields. Raise if the file has changed."""
         with self.file.source.unchanged():
             return self.parse([TextField.of(name) for name in fields])
