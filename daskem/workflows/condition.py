@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from daskem.core.columns.schema import are_positions, as_column_list
 from daskem.core.columns.spellings import Lookup
@@ -17,6 +18,8 @@ from daskem.inputs.frames import as_frame
 from daskem.inputs.identifiers import is_named_like_identifier
 from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
+from daskem.io.polars.columns import ColumnsInUse
+from daskem.io.polars.reader import is_lazy_frame
 from daskem.kernels import missing_value_kernels
 from daskem.kernels.arrays import AnyArray, Array, to_device_of, to_host
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
@@ -26,8 +29,8 @@ from daskem.model.mixture import Model, as_family_input
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
 from daskem.workflows.tables.column_labels import find_model_columns
-from daskem.workflows.tables.containers import open_input
 from daskem.workflows.tables.matching import input_schema
+from daskem.workflows.tables.opening import open_input
 from daskem.workflows.tables.preparation import prediction_table
 
 
@@ -109,7 +112,7 @@ def condition(
     Without `columns`, the labels of X say which they are.
     """
     gaussians = _gaussians(fitted)
-    X = as_frame(open_input(X))
+    X = as_frame(open_input(X, ColumnsInUse()))
     labels = X.columns if isinstance(X, FileTable) else column_labels(X)
     if not labels:
         as_table(X)  # refuses a 1-D X by its shape
@@ -140,14 +143,16 @@ def condition(
 def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     """Return the model's columns of X, in X's order, with each NaN replaced by its expectation."""
     gaussians = _gaussians(fitted)
-    X = as_frame(X)
+    is_query = is_lazy_frame(X)
+    X = X if is_query else as_frame(X)
     d = fitted.n_columns
     output = RowOutput(
         "impute", _impute_tile, np.float64, shape=(d,), dims=("feature",), takes_missing=True
     )
     table = prediction_table(X, fitted, options, width=d)
     filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))
-    positions = None if table.origin.cube else find_model_columns(X, fitted.inputs)
+    labelled = pd.DataFrame(columns=X.collect_schema().names()) if is_query else X
+    positions = None if table.origin.cube else find_model_columns(labelled, fitted.inputs)
     if positions is None or positions == sorted(positions):
         return filled
     return filled[:, np.argsort(positions)]

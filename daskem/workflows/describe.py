@@ -40,7 +40,8 @@ def describe_components(
     The result is a Dataset for a cube, and otherwise a DataFrame. With `hard`, each row counts
     whole for its label, and not by its responsibilities.
     """
-    X = open_to_match(X, fitted.inputs)
+    named = variables if isinstance(variables, list | tuple) else [variables]
+    X = open_to_match(X, fitted.inputs, [sample_weight, *named])
     by_name = _variables_by_name(X, variables)
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     roles = {"sample_weight": weights}

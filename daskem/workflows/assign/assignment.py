@@ -9,12 +9,14 @@ from typing import Any, Self
 import pandas as pd
 from dask.base import tokenize
 
+from daskem.core import arguments
 from daskem.engine.chunk_maps import map_partitions
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.frames import is_lazy
 from daskem.io.columns import Fields
 from daskem.io.paths import Location
+from daskem.io.polars.reader import is_lazy_frame
 from daskem.kernels.arrays import AnyArray
 from daskem.model.fitted import FittedModel
 from daskem.workflows.assign.blocks import BlockAssigner
@@ -31,9 +33,13 @@ _DIMS = {"top_labels": ["rank"], "top_probabilities": ["rank"], "probabilities":
 class Assignment(dict[str, AnyArray]):
     """Keys and results by name. Lazy ones share their read when computed or saved together."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(
+        self, results: Results, assign_again: Callable[[Sequence[str]], Results] | None = None
+    ) -> None:
+        """`assign_again` opens a query anew, and keeps some further columns of it."""
         super().__init__(results.arrays())
         self._results = results
+        self._assign_again = assign_again
 
     def compute(self) -> "Assignment":
         """Return all the keys and results in memory."""
@@ -59,23 +65,42 @@ class Assignment(dict[str, AnyArray]):
         overwrite : bool, default False
             Replace what is at the path even if it holds no earlier predictions.
         """
-        return self._results.save(path, partition_by=partition_by, overwrite=overwrite)
+        results = self._results
+        names = results.request.other_names(arguments.names("partition_by", partition_by))
+        if self._assign_again is not None and not set(names) <= set(results.keys):
+            results = self._assign_again(names)
+        return results.save(path, partition_by=partition_by, overwrite=overwrite)
 
 
 def assign(
     fitted: FittedModel, X: Any, options: RunOptions, *, request: AssignRequest, keys: Any
 ) -> Any:
     """Return the results as a Dataset for a cube, a DataFrame for one, or else an `Assignment`."""
-    X = open_to_match(X, fitted.inputs)
-    results = assign_input(fitted, X, options, request=request, keys=keys)
+    names = arguments.names("keys", keys)
+    open_and_assign = partial(_open_and_assign, fitted, X, options, request=request, keys=names)
+    results = open_and_assign(())
     if results.origin.cube:
         return _to_dataset(results.arrays(), results.origin.cube)
     if not isinstance(results.key_source, FrameKeys):
-        return Assignment(results)
+        return Assignment(results, open_and_assign if is_lazy_frame(X) else None)
     frame = _to_frame(results)
     # The frame stays a plain one, since a subclass would leak into users' pickles and comparisons.
     vars(frame)["save"] = _FrameSaver.of(frame, results)
     return frame
+
+
+def _open_and_assign(
+    fitted: FittedModel,
+    X: Any,
+    options: RunOptions,
+    further_columns: Sequence[str],
+    *,
+    request: AssignRequest,
+    keys: Sequence[Any],
+) -> Results:
+    """Open X so that its keys and some further columns can be read, and return its results."""
+    opened = open_to_match(X, fitted.inputs, [*keys, *further_columns])
+    return assign_input(fitted, opened, options, request=request, keys=keys)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def batch_table(
 
     If the model has a column of weights, X must have it too, unless `sample_weight` is given.
     """
-    X = open_to_match(X, fitted.inputs)
+    X = open_to_match(X, fitted.inputs, [sample_weight, labels])
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     X, roles = to_pandas(X, {"weights": weights, "labels": labels})
     table = labelled_table(X, fitted, context.options, **roles)

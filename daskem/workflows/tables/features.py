@@ -44,7 +44,7 @@ def table_to_fit(
 ) -> InputTable:
     """Return the features of X with their roles, and with any levels as the family gives them."""
     feature_dims = options.feature_dims
-    X = open_to_fit(X, feature_dims=feature_dims)
+    X = open_to_fit(X, family=family, feature_dims=feature_dims, others=roles.values())
     if layout := cube_layout(X, feature_dims, roles):
         table = cube_table(X, _layout_without_identifiers(X, layout, family), roles)
     elif feature_dims is not None:

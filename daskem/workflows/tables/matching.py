@@ -44,7 +44,7 @@ def table_to_match(
     `width` is the number of results wanted for each row, by which a cube's chunks are sized.
     """
     inputs = fitted.inputs
-    X = open_to_match(X, inputs)
+    X = open_to_match(X, inputs, roles.values())
     if layout := layout_to_match(X, inputs, feature_dims=options.feature_dims, roles=roles):
         table = cube_table(X, layout, roles, width)
         if table.n_columns != inputs.n_columns:

@@ -1,23 +1,46 @@
 """Open an input that is not yet a table or a cube, as a new fit or a fitted model needs it."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import pyarrow.dataset as ds
+
 from daskem.errors import DataError
+from daskem.families.columns import categorical_columns
 from daskem.inputs.cubes.layout import Layout, get_variable, is_dataset
+from daskem.io.polars.columns import ColumnsInUse
+from daskem.io.polars.reader import is_lazy_frame, open_lazy_frame
+from daskem.io.readers import read
 from daskem.model.fitted import ModelInputs
-from daskem.workflows.tables.containers import open_input
 
 
-def open_to_fit(X: Any, *, feature_dims: Any) -> Any:
-    """Open X for a new model. With `feature_dims`, a store is opened as a cube."""
-    return open_input(X, prefer_cube=feature_dims is not None)
+def open_input(X: Any, in_use: ColumnsInUse, *, prefer_cube: bool = False) -> Any:
+    """Return the lazy table or cube of a path, a URL, an Arrow dataset or a LazyFrame, or else X.
+
+    Open X once for each call of an estimator, since opening a LazyFrame may run its query.
+    """
+    if is_lazy_frame(X):
+        return open_lazy_frame(X, in_use)
+    return read(X, prefer_cube=prefer_cube) if isinstance(X, str | os.PathLike | ds.Dataset) else X
 
 
-def open_to_match(X: Any, inputs: ModelInputs) -> Any:
-    """Open X for a fitted model."""
-    return open_for_layout(partial(open_input, X), inputs.layout)
+def open_to_fit(X: Any, *, family: Any, feature_dims: Any, others: Iterable[Any]) -> Any:
+    """Open X for a new model. With `feature_dims`, a store is opened as a cube.
+
+    `family` is the user's argument, or None. The texts among the `others`, such as the weights,
+    name further columns that will be read.
+    """
+    in_use = ColumnsInUse(takes_text=bool(categorical_columns(family)), others=_names_in(others))
+    return open_input(X, in_use, prefer_cube=feature_dims is not None)
+
+
+def open_to_match(X: Any, inputs: ModelInputs, others: Iterable[Any] = ()) -> Any:
+    """Open X for a fitted model. The texts among the `others` name further columns to be read."""
+    features = [str(label) for label in inputs.labels]
+    in_use = ColumnsInUse(features=features, others=_names_in([inputs.weights_column, *others]))
+    return open_for_layout(partial(open_input, X, in_use), inputs.layout)
 
 
 def open_for_layout(open_data: Callable[..., Any], layout: Layout | None) -> Any:
@@ -30,6 +53,11 @@ def open_for_layout(open_data: Callable[..., Any], layout: Layout | None) -> Any
     if layout is not None and is_dataset(data) and not _needs_grid(data, layout):
         return open_data(prefer_cube=False)
     return data
+
+
+def _names_in(arguments: Iterable[Any]) -> list[str]:
+    """Return those arguments that name a column, and are not its values."""
+    return [name for name in arguments if isinstance(name, str)]
 
 
 def _needs_grid(dataset: Any, layout: Layout) -> bool:

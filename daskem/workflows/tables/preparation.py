@@ -43,7 +43,7 @@ def scoring_table(
 
     Without `sample_weight`, the weights are the model's own column of them if X has that.
     """
-    X = open_to_match(X, fitted.inputs)
+    X = open_to_match(X, fitted.inputs, [sample_weight, labels])
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     table = labelled_table(X, fitted, options, weights=weights, labels=labels)
     return apply_steps(table, fitted.inputs.steps, options.rules)

@@ -68,6 +68,8 @@ INPUTS = {
     "pandas": as_pandas,
     "dask": lambda table: dd.from_pandas(as_pandas(table), npartitions=3),
     "polars": pl.from_arrow,
+    "lazy polars": lambda table: pl.scan_parquet(saved(table)),
+    "polars query": lambda table: pl.from_arrow(table).lazy(),
     "dataset": lambda table: ds.dataset(saved(table)),
 }
 
