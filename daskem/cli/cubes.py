@@ -11,7 +11,6 @@ from daskem.cli.outcomes import Outcome
 from daskem.errors import ArgumentError, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.cubes.cube import Cube
-from daskem.inputs.cubes.grid import Grid
 from daskem.inputs.cubes.layout import (
     Layout,
     check_variables,
@@ -38,12 +37,12 @@ class CubeFeatures:
         return list(column_names(self.layout))
 
     @property
-    def grid(self) -> Grid:
-        """The dimensions and the blocks of the cells."""
-        return Cube.of(self.dataset, self.layout, result_width=1).grid
+    def cube(self) -> Cube:
+        """The cells, with their grid and their coordinates."""
+        return Cube.of(self.dataset, self.layout, result_width=1)
 
     def __len__(self) -> int:
-        return math.prod(self.grid.shape)
+        return math.prod(self.cube.grid.shape)
 
     def find_columns(self, name: str) -> list[str]:
         """Return the features of the variable of this name, or else the name itself."""
@@ -98,8 +97,7 @@ def cube_to_fit(
         names = [name for name in candidates if name in named or name not in reasons]
     X = _with_features(dataset, names, reserved)
     features = CubeFeatures(X, make_layout(X, split_names(options.feature_dims), reserved=()))
-    report_variables(dataset, X, outcome, reasons=reasons)
-    outcome.report["columns"] = features.columns
+    _report_variables(dataset, features, outcome, reasons=reasons)
     return features
 
 
@@ -112,6 +110,7 @@ def cube_to_match(
     reserved: Sequence[str],
 ) -> CubeFeatures:
     """Choose a model's variables of a cube. The `reserved` ones have another use, such as keys."""
+    reserved = [name for name in reserved if name not in dataset.dims]
     check_variables(dataset, reserved)
     feature_dims = None if options.feature_dims is None else split_names(options.feature_dims)
     own_names = {name for name, _ in inputs.layout["variables"]} if inputs.layout else set()
@@ -128,20 +127,34 @@ def cube_to_match(
         )
     names = [get_variable(X, name).name for name, _ in layout["variables"]]
     features = CubeFeatures(_with_features(dataset, names, reserved), layout)
-    report_variables(dataset, features.dataset, outcome, reasons={})
-    outcome.report["columns"] = features.columns
+    _report_variables(dataset, features, outcome, reasons={})
     return features
 
 
-def report_variables(
-    dataset: Any, used: Any, outcome: Outcome, *, reasons: Mapping[str, str]
+def cube_to_copy(
+    dataset: Any, options: ReadOptions, outcome: Outcome, *, keys: Sequence[str]
+) -> CubeFeatures:
+    """Choose the variables of a cube that the flags leave in, of any type, and the `keys`."""
+    check_variables(dataset, [key for key in keys if key not in dataset.dims])
+    names = [
+        *choose_variables(dataset, options),
+        *(key for key in keys if key in dataset.data_vars),
+    ]
+    X = keep_variables(dataset, list(dict.fromkeys(names)))
+    features = CubeFeatures(X, make_layout(X, split_names(options.feature_dims), reserved=()))
+    _report_variables(dataset, features, outcome, reasons={})
+    return features
+
+
+def _report_variables(
+    dataset: Any, used: CubeFeatures, outcome: Outcome, *, reasons: Mapping[str, str]
 ) -> None:
-    """Report and warn of the variables of a cube that the `used` one lacks, with any reasons."""
-    left_out = [name for name in dataset.data_vars if name not in used.variables]
+    """Report the features in use, and warn of the other variables of a cube, with any reasons."""
+    left_out = [name for name in dataset.data_vars if name not in used.dataset.variables]
     described = (f"{n!r} ({reasons[n]})" if n in reasons else repr(n) for n in left_out)
     if left_out:
         outcome.warn(f"Leaving out {format_list(described, str)}.")
-    outcome.report["left_out"] = left_out
+    outcome.report |= {"columns": used.columns, "left_out": left_out}
 
 
 def _with_features(dataset: Any, names: Sequence[str], reserved: Iterable[str]) -> Any:

@@ -57,7 +57,7 @@ from daskem.workflows.model_files import save_model
 from daskem.workflows.predict import predict_rows, predict_unless_known, preprocessed_rows
 from daskem.workflows.reports import original_means
 from daskem.workflows.score import count_invalid, mean_score
-from daskem.workflows.tables.containers import open_input
+from daskem.workflows.tables.opening import open_to_fit
 from daskem.workflows.tables.preparation import prediction_table, scoring_table
 
 #: These settings say how to run, and take effect at once. All others describe the model, so a fit
@@ -116,8 +116,8 @@ class EMEstimator(BaseEstimator, ABC):
         Parameters
         ----------
         X : NumPy, Dask, Zarr or sparse array, HDF5 dataset, DataFrame or DataArray, (n_rows, d)
-            Or a path, a URL, a table from `daskem.read`, a Dataset, or with `feature_dims` any
-            DataArray. Then `sample_weight` and `labels` may be the names of its columns.
+            Or a path, a URL, a table from `daskem.read`, a LazyFrame, a Dataset, or with
+            `feature_dims` any DataArray. Then `sample_weight` and `labels` may name its columns.
         y : ignored
         sample_weight : array, (n_rows,), optional
             Whole weights are frequencies: a row of weight w counts as w rows. Against a prior,
@@ -185,7 +185,7 @@ class EMEstimator(BaseEstimator, ABC):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> AnyArray:
         """Fit, and return `predict(X)`. A row with a known label gets that label's component."""
-        X = open_input(X)
+        X = self._open_to_fit(X, others=[sample_weight, labels])
         return training_labels(self.fit(X, y, sample_weight, labels=labels), X, labels)
 
     def predict(self, X: Any) -> AnyArray:
@@ -433,6 +433,11 @@ class EMEstimator(BaseEstimator, ABC):
         interval = interval if method == "fit" else 1  # an update has only one iteration
         with monitor_fit(type(self).__name__, verbose, interval, method) as monitor:
             yield FitContext(run_options(self), self.cache, monitor)
+
+    def _open_to_fit(self, X: Any, *, others: Iterable[Any]) -> Any:
+        """Open X for a fit that also reads the columns named among the `others`."""
+        family = getattr(self, "family", None)
+        return open_to_fit(X, family=family, feature_dims=self.feature_dims, others=others)
 
     def _new_table(
         self, X: Any, context: FitContext, *, sample_weight: Any, labels: Any

@@ -30,7 +30,6 @@ from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.fitting.plan import FitContext
 from daskem.workflows.fitting.select import Comparison, SearchPlan, select_model
 from daskem.workflows.fitting.tables import fit_preprocessing
-from daskem.workflows.tables.containers import open_input
 
 _MAX_FITS = 2000  # all are in memory at once, and all go to the workers in every pass
 # These decide which rows are read, and how, and all candidates share each read.
@@ -171,7 +170,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> AnyArray:
         """Fit, and return `predict(X)`. A row with a known label gets that label's component."""
-        X = open_input(X)
+        X = self.estimator._open_to_fit(X, others=[sample_weight, labels])
         return training_labels(
             self.fit(X, y, sample_weight, labels=labels).best_estimator_, X, labels
         )

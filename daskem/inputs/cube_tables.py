@@ -9,7 +9,7 @@ import numpy as np
 
 from daskem.core.columns.schema import Schema
 from daskem.errors import DataError
-from daskem.inputs.cubes.cube import Cube
+from daskem.inputs.cubes.cube import Cube, check_numbers
 from daskem.inputs.cubes.layout import Layout, column_names, get_variable, reorder_features
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.roles import encode_labels
@@ -63,6 +63,7 @@ def _feature_rows(X: Any, cube: Cube) -> da.Array:
             raise DataError(f"{label} lacks the model's dimension {absent[0]!r}.")
         if grid_dims and grid_dims.isdisjoint(variable.dims):
             raise DataError(f"{label} is the same for all cells. Drop it, with drop_vars.")
+        check_numbers(label, variable)
         arrays.append(cube.align(label, variable, feature_dims))
         width = math.prod(variable.sizes[dim] for dim in feature_dims)
         is_on_whole_grid += [grid_dims.issubset(variable.dims)] * width

@@ -25,7 +25,9 @@ from daskem.io.listing import common_format, format_of_name, list_files
 from daskem.io.opening import FileWork, opening_errors
 from daskem.io.parquet.reader import open_parquet
 from daskem.io.parquet.table_formats import find_delta_snapshot
-from daskem.io.paths import FilePath, Location
+from daskem.io.paths import FilePath
+from daskem.io.polars.columns import ColumnsInUse
+from daskem.io.polars.reader import is_lazy_frame, open_lazy_frame
 from daskem.io.unfinished import check_parts_finished
 from daskem.redaction import redacted_errors
 
@@ -45,7 +47,7 @@ _OPTIONS_BY_FORMAT = {
 
 @redacted_errors()
 def read(
-    source: Location | Sequence[Location] | zarr.Array | zarr.Group | ds.Dataset,
+    source: Any,
     columns: Sequence[str | int] | None = None,
     *,
     format: str | None = None,
@@ -66,7 +68,7 @@ def read(
 
     Parameters
     ----------
-    source : path, glob or fsspec URL, a list of them, a Zarr array or group, or an Arrow dataset
+    source : path, glob, URL, a list of them, Zarr array or group, Arrow dataset or LazyFrame
         Several files follow each other in the order of their names, with 2 before 10.
     columns : list, optional
         Names, or positions from 0 where the file has none. By default a fit takes all that suit
@@ -119,6 +121,9 @@ def read(
         table = open_zarr_node(source, "The Zarr store", **options)
         if isinstance(source.store, zarr.storage.LocalStore):
             table = replace(table, sources=[FilePath.of(source.store.root / source.path)])
+    elif is_lazy_frame(source):
+        _check_options("a LazyFrame", options, missing)
+        table = open_lazy_frame(source, ColumnsInUse(features=_as_texts(columns) or ()))
     elif isinstance(source, ds.Dataset):
         _check_options("parquet", options, missing)
         table = open_arrow_dataset(source, **options)
@@ -158,6 +163,9 @@ def _open_files(
     if delta:
         format = "parquet"
     format = common_format(files, label) if format is None else format.lower()
+    if format not in _OPTIONS_BY_FORMAT:
+        formats = format_list(_OPTIONS_BY_FORMAT)
+        raise ArgumentError(f"--format must be one of {formats}, but got {format!r}.")
     _check_options(format, options, missing)
     with opening_errors(label, format):
         if format == "csv":
@@ -195,11 +203,8 @@ def _open_cube(
 
 
 def _check_options(format: str, options: Mapping[str, Any], missing: Sequence[str]) -> None:
-    """Raise for an unknown format, and for options or missing values that do not apply to it."""
-    if format not in _OPTIONS_BY_FORMAT:
-        formats = format_list(_OPTIONS_BY_FORMAT)
-        raise ArgumentError(f"--format must be one of {formats}, but got {format!r}.")
-    if unused := options.keys() - _OPTIONS_BY_FORMAT[format]:
+    """Raise for options or missing values that do not apply to a format."""
+    if unused := options.keys() - _OPTIONS_BY_FORMAT.get(format, set()):
         raise ArgumentError(f"The option {min(unused)!r} does not apply to {format}. Leave it out.")
     for text in missing:
         if format != "csv" and parse_number(text) is None:

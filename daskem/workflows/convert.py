@@ -1,7 +1,9 @@
-"""Copy a table for an output: its keys and its text as they are, and its numbers as an array."""
+"""Copy a table for an output, with its numbers as one array, or give a cube another type."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,8 @@ import pyarrow.compute as pc
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
 from daskem.errors import DataError
+from daskem.inputs.cubes.conventions import unpacked_encoding
+from daskem.inputs.cubes.cube import as_dask_array
 from daskem.io.arrow_arrays import set_null
 from daskem.io.columns import Column, Fields
 from daskem.io.conversion import common_dtype
@@ -103,6 +107,24 @@ class Conversion:
         screen = RowScreen(families=(), rules=rules, n_input_columns=len(self.numeric))
         rows = screen(Rows(values))
         return rows.values, CountInvalid(rules.missing)(rows)
+
+
+def with_dtype(dataset: Any, dtype: str, *, keys: Sequence[str]) -> Any:
+    """Return a cube whose variables of numbers, but for the `keys`, lazily get another type."""
+    dataset = dataset.copy()
+    for name in dataset.data_vars:
+        variable = dataset.variables[name]
+        if variable.dtype.kind in "biuf" and name not in keys:
+            column = Column(name=name, field=name, stored_type=str(variable.dtype), dtype=None)
+            cast = partial(_cast_cells, dtype=dtype, column=column)
+            variable.data = as_dask_array(variable).map_blocks(cast, dtype=dtype)
+            variable.encoding = unpacked_encoding(variable)
+    return dataset
+
+
+def _cast_cells(cells: Array, *, dtype: str, column: Column) -> Array:
+    """Return a block of a cube's variable in another type. Raise if a value does not fit it."""
+    return _cast(np.reshape(cells, (-1, 1)), dtype, [column]).reshape(np.shape(cells))
 
 
 def _with_nulls(cells: pa.Array, column: Column) -> pa.Array:

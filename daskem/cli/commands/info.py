@@ -64,7 +64,7 @@ def _report_cube(dataset: Any, label: str, options: ReadOptions, outcome: Outcom
         "kind": "data",
         "path": label,
         "n_rows": len(cells),
-        "n_chunks": len(cells.grid.block_sizes),
+        "n_chunks": len(cells.cube.grid.block_sizes),
         "columns": columns,
     }
     outcome.print_report = print_data

@@ -1,14 +1,17 @@
 """`daskem predict`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 
-from daskem.cli.data import as_input
+from daskem.cli.cubes import CubeFeatures
 from daskem.cli.job import Job
 from daskem.cli.options import OutputOptions, ResultOptions, split_names
 from daskem.cli.outputs import open_destination, report_written, writing_progress
 from daskem.estimators.base import fitted_model, run_options
+from daskem.workflows.assign.cubes import write_cube_results
 from daskem.workflows.assign.request import AssignRequest
-from daskem.workflows.assign.results import assign_input, check_key_names
+from daskem.workflows.assign.results import SaveReport, assign_input, check_key_names
 
 
 def run_predict(
@@ -16,8 +19,8 @@ def run_predict(
 ) -> None:
     """Write each row's label and other `wanted` results, after its cells in the columns `keys`."""
     key_names = split_names(keys)
-    copied = job.data if keys or output.partition_by else []
-    destination = open_destination(output, "predictions", inputs=[model, *job.data], copied=copied)
+    open_output = partial(open_destination, output, "predictions", inputs=[model, *job.data])
+    destination = open_output(copied=job.data if keys or output.partition_by else [])
     estimator = job.load_model(model)
     fitted = fitted_model(estimator)
     request = AssignRequest.of(
@@ -37,8 +40,17 @@ def run_predict(
             fitted, weights="", reserved=[*key_names, *carried], invalid=estimator.invalid
         )
         options = run_options(estimator)
-        results = assign_input(fitted, as_input(table), options, request=request, keys=key_names)
+        if isinstance(table, CubeFeatures):
+            # The output holds the cube's coordinates, which may be as private as keys are.
+            destination = open_output(copied=job.data)
+            results = assign_input(fitted, table.dataset, options, request=request, keys=None)
+            write: Callable[..., SaveReport] = partial(
+                write_cube_results, results, table.dataset, keys=key_names
+            )
+        else:
+            results = assign_input(fitted, table, options, request=request, keys=key_names)
+            write = results.write
         with writing_progress(results.n_rows, job.outcome) as on_progress:
-            report = results.write(destination, on_progress)
+            report = write(destination, on_progress=on_progress)
     report_written(destination, report.n_rows, job.outcome)
     job.outcome.report |= {key: value for key, value in asdict(report).items() if value is not None}

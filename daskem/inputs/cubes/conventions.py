@@ -9,6 +9,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 _BOUNDS_ATTRIBUTES = "bounds", "climatology"
+#: The entries of a variable's encoding that name other variables.
+REFERENCE_KEYS = ("grid_mapping", *_BOUNDS_ATTRIBUTES)
+#: The entries of a variable's encoding that say how its values are stored as numbers.
+PACKING_KEYS = (
+    *("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"),
+    *("units", "calendar"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,11 @@ def grid_variable_names(dataset: Any) -> list[str]:
     mappings = (name for variable in variables for name in GridMapping.of(variable).names)
     named = {*mappings, *bounds_names(variables)}
     return [name for name in dataset.variables if name in named]
+
+
+def unpacked_encoding(variable: Any) -> dict[str, Any]:
+    """Return a variable's encoding without its packing, so that an output can hold any value."""
+    return {key: value for key, value in variable.encoding.items() if key not in PACKING_KEYS}
 
 
 def _attribute(variable: Any, name: str) -> str:

@@ -17,7 +17,7 @@ from daskem.inputs.cubes.layout import Layout, column_names, get_variable, is_da
 
 # The values in a block: 32 MB of float64 where daskem chooses, and a user's own chunks are only cut
 # once they would strain a worker.
-_DEFAULT_BLOCK_VALUES = 1 << 22
+DEFAULT_BLOCK_VALUES = 1 << 22
 _MAX_BLOCK_VALUES = 1 << 25
 
 
@@ -45,8 +45,8 @@ class Cube:
             variables, key=lambda variable: (count_cells(variable), bool(variable.chunks))
         )
         dims = tuple(dim for dim in largest.dims if dim not in feature_dims)
-        grid = stored_grid(largest, dims)
-        max_values = _MAX_BLOCK_VALUES if largest.chunks else _DEFAULT_BLOCK_VALUES
+        grid = _stored_grid(largest, dims)
+        max_values = _MAX_BLOCK_VALUES if largest.chunks else DEFAULT_BLOCK_VALUES
         width = max(len(column_names(layout)), result_width, 1)
         coords = {name: c.variable for name, c in X.coords.items() if set(c.dims) <= set(dims)}
         at_hand = X.variables if is_dataset(X) else coords
@@ -66,10 +66,6 @@ class Cube:
 
         Where it does not vary, its axis has length 1. `label` is what messages call it.
         """
-        if variable.dtype.kind not in ("biufO" if label == "labels" else "biuf"):
-            raise TextError(
-                f"{label} has type {variable.dtype}. Drop it, or convert it to numbers."
-            )
         grid_sizes = dict(zip(self.grid.dims, self.grid.shape, strict=True))
         for dim, size in variable.sizes.items():
             if dim not in feature_dims and size != grid_sizes.get(dim):
@@ -111,6 +107,8 @@ class Cube:
                 )
         is_text = role == "labels" and values.dtype.kind in "OUT"
         variable = values.variable.astype(object) if is_text else values.variable
+        if not is_text:
+            check_numbers(role, variable)
         return self.grid.flatten([self.align(role, variable, feature_dims=())])[:, 0]
 
     def to_data_array(self, values: da.Array, name: str, dims: Sequence[str]) -> Any:
@@ -158,7 +156,20 @@ class Cube:
             )
 
 
-def stored_grid(variable: Any, dims: Sequence[Any]) -> Grid:
+def check_numbers(label: str, variable: Any) -> None:
+    """Raise unless a variable holds numbers. `label` is what the message calls it."""
+    if variable.dtype.kind not in "biuf":
+        raise TextError(f"{label} has type {variable.dtype}. Drop it, or convert it to numbers.")
+
+
+def as_dask_array(variable: Any) -> da.Array:
+    """Return a variable's values as a Dask array, unread, in its own chunks or parts of them."""
+    grid = _stored_grid(variable, variable.dims).split_blocks(DEFAULT_BLOCK_VALUES)
+    chunks = dict(zip(grid.dims, grid.chunks, strict=True))
+    return variable.chunk(chunks, name=fresh_name("cube")).data
+
+
+def _stored_grid(variable: Any, dims: Sequence[Any]) -> Grid:
     """Return the grid of some dimensions of a variable, in the chunks that the variable has."""
     return Grid(tuple(dims), tuple(_chunks_along(variable, dim) for dim in dims))
 

@@ -1,10 +1,11 @@
 """Reshape the blocks of a cube's cells into runs of rows, and back, without an index of cells."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, product
 from typing import Any, Self
 
 import dask.array as da
@@ -50,16 +51,32 @@ class Grid:
             (chunks[axis],) = da.core.normalize_chunks(next(divisors, limit), (sum(lengths),))
         return replace(self, chunks=tuple(chunks))
 
+    def join_blocks(self, max_cells: int) -> Self:
+        """Return the grid with even blocks, joined along their last dimensions to `max_cells`."""
+        lengths = list(map(max, self.chunks))
+        for axis in reversed(range(len(lengths))):
+            lengths[axis] *= max(max_cells // max(math.prod(lengths), 1), 1)
+            lengths[axis] = min(lengths[axis], self.shape[axis])
+        return replace(self, chunks=da.core.normalize_chunks(tuple(lengths), self.shape))
+
+    def block_of_row(self, row: int) -> int:
+        """Return the number of the block that holds a row of the table."""
+        return bisect_right(self._first_rows, row) - 1
+
+    def region(self, block: int) -> tuple[slice, ...]:
+        """Return the cells of the block with this number, as a slice along each dimension."""
+        index = np.unravel_index(block, tuple(map(len, self.chunks)))
+        return tuple(slice(*edges[i : i + 2]) for edges, i in zip(self._edges, index, strict=True))
+
     def describe_row(self, row: int) -> str:
         """Return what a message calls a row of the table, such as "the cell isel(x=3, y=0)"."""
-        ends = np.cumsum(self.block_sizes)
-        block = int(np.searchsorted(ends, row, side="right"))
-        block_index, block_shape = self._blocks()[block]
-        first_row = ends[block] - self.block_sizes[block]
-        offsets = np.unravel_index(row - first_row, block_shape)
+        block = self.block_of_row(row)
+        region = self.region(block)
+        shape = [span.stop - span.start for span in region]
+        offsets = np.unravel_index(row - self._first_rows[block], shape)
         selectors = (
-            f"{dim}={sum(self.chunks[axis][: block_index[axis]]) + offsets[axis]}"
-            for axis, dim in enumerate(self.dims)
+            f"{dim}={span.start + offset}"
+            for dim, span, offset in zip(self.dims, region, offsets, strict=True)
         )
         return f"the cell isel({', '.join(selectors)})"
 
@@ -93,6 +110,16 @@ class Grid:
         chunks = self.chunks + values.chunks[1:]
         layers = HighLevelGraph.from_collections(name, graph, [values])
         return da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks), values.dtype))
+
+    @cached_property
+    def _first_rows(self) -> list[int]:
+        """The number of each block's first row."""
+        return list(accumulate(self.block_sizes[:-1], initial=0))
+
+    @cached_property
+    def _edges(self) -> list[list[int]]:
+        """Along each dimension, where each block starts, and where the last one ends."""
+        return [list(accumulate(lengths, initial=0)) for lengths in self.chunks]
 
     def _blocks(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
         """Return the index and the shape of each block, in the order of the table's rows."""

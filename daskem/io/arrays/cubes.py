@@ -15,10 +15,9 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from daskem.engine.block_graphs import fresh_name
 from daskem.errors import DataError
-from daskem.inputs.cubes.conventions import grid_variable_names
-from daskem.inputs.cubes.cube import stored_grid
+from daskem.inputs.cubes.conventions import PACKING_KEYS, grid_variable_names, unpacked_encoding
+from daskem.inputs.cubes.cube import as_dask_array
 from daskem.inputs.cubes.layout import keep_variables
 from daskem.inputs.stores.absent_chunks import absent_chunks_error
 from daskem.io.arrays.groups import NamedGroup, is_label
@@ -31,12 +30,6 @@ from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 
 _GROUP_OPENERS = {"zarr": open_zarr_group, "hdf5": open_netcdf_group}
-#: The entries of a variable's encoding that say how its values are stored as numbers.
-_PACKING_KEYS = {
-    *("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"),
-    *("units", "calendar"),
-}
-_MAX_CHUNK_VALUES = 1 << 22  # 32 MB of float64, for a variable of one among several files
 
 
 def open_cube(
@@ -163,7 +156,7 @@ def _with_missing(variable: xr.Variable, numbers: Sequence[float]) -> xr.Variabl
     dtype = np.result_type(variable.dtype, np.float32)
     read = partial(_read_with_missing, variable, numbers, dtype)
     values = indexing.LazilyIndexedArray(_LazyValues(variable.shape, dtype, read))
-    return xr.Variable(variable.dims, values, variable.attrs, _unpacked_encoding(variable))
+    return xr.Variable(variable.dims, values, variable.attrs, unpacked_encoding(variable))
 
 
 def _read_with_missing(
@@ -197,7 +190,7 @@ def _join_files(cubes: Sequence[xr.Dataset], files: Sequence[FilePath]) -> xr.Da
     for name, variable in joined.variables.items():
         parts = [cube.variables[name] for cube in cubes if name in cube.variables]
         if len(set(map(_describe_packing, parts))) > 1:  # one file's might not hold all values
-            variable.encoding = _unpacked_encoding(variable)
+            variable.encoding = unpacked_encoding(variable)
     return joined
 
 
@@ -206,17 +199,10 @@ def _with_dask_arrays(cube: xr.Dataset) -> xr.Dataset:
     cube = cube.copy()
     for name, variable in cube.variables.items():
         if variable.ndim and name not in cube.indexes:
-            grid = stored_grid(variable, variable.dims).split_blocks(_MAX_CHUNK_VALUES)
-            chunks: Any = dict(zip(grid.dims, grid.chunks, strict=True))
-            variable.data = variable.chunk(chunks, name=fresh_name("cube")).data
+            variable.data = as_dask_array(variable)
     return cube
 
 
 def _describe_packing(variable: xr.Variable) -> str:
     """Return a text that is equal for variables whose values are stored as numbers alike."""
-    return repr([variable.encoding.get(key) for key in sorted(_PACKING_KEYS)])
-
-
-def _unpacked_encoding(variable: xr.Variable) -> dict[str, Any]:
-    """Return a variable's encoding without its packing, so that an output can hold any value."""
-    return {key: value for key, value in variable.encoding.items() if key not in _PACKING_KEYS}
+    return repr([variable.encoding.get(key) for key in PACKING_KEYS])

@@ -123,7 +123,7 @@ class Destination(ABC):
 
 
 class FileDestination(Destination):
-    """One Parquet, CSV or `.npy` file."""
+    """One Parquet, CSV or `.npy` file, or the netCDF file of a cube."""
 
     is_one_file = True
 
@@ -156,6 +156,11 @@ class FileDestination(Destination):
 
     def _format(self, rows: OutputRows) -> FileFormat:
         """Return the format that the file's suffix names, for these rows."""
+        if self.path.suffix not in _FILE_FORMATS:
+            raise ArgumentError(
+                f"{self.path} can only hold a cube, but these rows are a table. Write .zarr, "
+                ".parquet or .csv, or read the input as a cube, with --feature-dims."
+            )
         return _FILE_FORMATS[self.path.suffix](rows.layout, self.target.kind, rows.n_rows)
 
 
@@ -202,7 +207,7 @@ class ZarrDestination(Destination):
             message = _describe_unreachable(self.path, reason)
             warnings.warn(f"{message} For now, the client writes all rows.", stacklevel=2)
             commit = partial(_write_on_client, store)
-            yield Writer(write=_list_batches, commit=commit, returns_rows=True)
+            yield Writer(write=list_batches, commit=commit, returns_rows=True)
 
 
 class DatasetDestination(Destination):
@@ -263,7 +268,7 @@ def _as_names(partition_by: Any) -> tuple[str, ...]:
 def _choose_sort(target: Target, ends_in_slash: bool) -> type[Destination]:
     """Return the sort of destination that a path names. `pathlib` drops a final slash."""
     path = target.path
-    if path.suffix in (".zarr", ".csv", ".npy"):
+    if path.suffix in (".zarr", ".csv", ".npy", ".nc"):
         if target.partition_by or (ends_in_slash and path.suffix != ".zarr"):
             raise ArgumentError(
                 f"Only a Parquet dataset is a folder of parts or has partitions, but --out is "
@@ -275,8 +280,8 @@ def _choose_sort(target: Target, ends_in_slash: bool) -> type[Destination]:
     if path.suffix in _FILE_FORMATS:
         return FileDestination
     raise ArgumentError(
-        f"--out must end in .zarr, {', '.join(_FILE_FORMATS)}, or a slash for a Parquet dataset, "
-        f"but is {path}."
+        f"--out must end in .zarr, {', '.join(_FILE_FORMATS)}, .nc for a cube, or a slash for a "
+        f"Parquet dataset, but is {path}."
     )
 
 
@@ -306,7 +311,7 @@ def _describe_unreachable(path: FilePath, reason: str) -> str:
     )
 
 
-def _list_batches(batches: Iterable[Fields], first_row: int | None) -> list[Fields]:
+def list_batches(batches: Iterable[Fields], first_row: int | None) -> list[Fields]:
     """Return a task's rows as they are, for the client to write."""
     return list(batches)
 

@@ -1,6 +1,7 @@
 """The rows of an output, which workers make in batches, and their form as a table."""
 
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -109,6 +110,27 @@ class OutputRows:
 def count_rows(fields: Fields) -> int:
     """Return the number of rows in a batch."""
     return len(next(iter(fields.values())))
+
+
+def cut_batches(batches: Iterable[Fields], sizes: Iterator[int]) -> Iterator[Fields]:
+    """Yield the same rows of NumPy arrays in batches of these sizes. The last may be shorter."""
+    waiting: list[Fields] = []
+    n_lacking = next(sizes)
+    for batch in batches:
+        while count_rows(batch) >= n_lacking:
+            yield _concatenate([*waiting, {name: batch[name][:n_lacking] for name in batch}])
+            batch = {name: batch[name][n_lacking:] for name in batch}
+            waiting, n_lacking = [], next(sizes, sys.maxsize)
+        if count_rows(batch):
+            waiting.append(batch)
+            n_lacking -= count_rows(batch)
+    if waiting:
+        yield _concatenate(waiting)
+
+
+def _concatenate(batches: Sequence[Fields]) -> Fields:
+    """Return the rows of some batches of NumPy arrays as one."""
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def cast_to_text(values: Any) -> Any:

@@ -11,7 +11,7 @@ from daskem.engine.item_maps import map_items
 from daskem.errors import DaskemError, DataError
 from daskem.io.arrow_files.columns import describe_columns, lists_to_rows
 from daskem.io.arrow_files.schemas import wide_type_names
-from daskem.io.columns import Fields
+from daskem.io.columns import Fields, WantedFields
 from daskem.io.file_table import FileTable
 from daskem.io.polars.columns import ColumnsInUse
 from daskem.io.polars.plans import is_sliceable
@@ -147,6 +147,6 @@ class _Slice:
         """What messages call the query and this part of it."""
         return f"the LazyFrame from row {self.start:,} on"
 
-    def read(self, fields: Sequence[str]) -> Fields:
+    def read(self, fields: WantedFields) -> Fields:
         """Return the values of these fields."""
-        return self.reader.read(fields, slice(self.start, self.start + self.n_rows))
+        return self.reader.read(list(fields), slice(self.start, self.start + self.n_rows))

@@ -12,7 +12,6 @@ from dask.base import tokenize
 from daskem.core import arguments
 from daskem.engine.chunk_maps import map_partitions
 from daskem.errors import ArgumentError, DataError
-from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.frames import is_lazy
 from daskem.io.columns import Fields
 from daskem.io.paths import Location
@@ -20,14 +19,12 @@ from daskem.io.polars.reader import is_lazy_frame
 from daskem.kernels.arrays import AnyArray
 from daskem.model.fitted import FittedModel
 from daskem.workflows.assign.blocks import BlockAssigner
+from daskem.workflows.assign.cubes import results_on_grid
 from daskem.workflows.assign.keys import DaskFrameKeys, FrameKeys, Keys, key_series
 from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.assign.results import LazyResults, Results, SaveReport, assign_input
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.opening import open_to_match
-
-#: What a cube calls the further axis of each result that has one.
-_DIMS = {"top_labels": ["rank"], "top_probabilities": ["rank"], "probabilities": ["component"]}
 
 
 class Assignment(dict[str, AnyArray]):
@@ -80,7 +77,7 @@ def assign(
     open_and_assign = partial(_open_and_assign, fitted, X, options, request=request, keys=names)
     results = open_and_assign(())
     if results.origin.cube:
-        return _to_dataset(results.arrays(), results.origin.cube)
+        return results_on_grid(results)
     if not isinstance(results.key_source, FrameKeys):
         return Assignment(results, open_and_assign if is_lazy_frame(X) else None)
     frame = _to_frame(results)
@@ -133,13 +130,6 @@ class _FrameSaver:
         if is_lazy(frame):
             return tokenize(frame) != self.token
         return not frame.equals(_to_frame(self.results))
-
-
-def _to_dataset(arrays: Fields, cube: Cube) -> Any:
-    """Return the results of a cube's cells as a Dataset on its grid."""
-    return cube.to_dataset(
-        cube.to_data_array(values, name, _DIMS.get(name, [])) for name, values in arrays.items()
-    )
 
 
 def _to_frame(results: Any) -> Any:

@@ -4,13 +4,11 @@ Here and in the neighbouring modules, `roles` maps each role that may come with 
 "sample_weight", to its values, to the name of a column of X, or to None.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-import pyarrow.dataset as ds
 import zarr
 
 from daskem.errors import ArgumentError, DataError
@@ -20,12 +18,6 @@ from daskem.inputs.input_table import InputTable
 from daskem.inputs.roles import add_roles
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
-from daskem.io.readers import read
-
-
-def open_input(X: Any, *, prefer_cube: bool = False) -> Any:
-    """Return the lazy table or cube of a path, a URL or an Arrow dataset, or else X as it is."""
-    return read(X, prefer_cube=prefer_cube) if isinstance(X, str | os.PathLike | ds.Dataset) else X
 
 
 def sources_of(X: Any) -> Sequence[FilePath]:
