@@ -60,6 +60,11 @@ class InvalidMarks:
         """A mask, (n,), of the rows in which some single value is marked."""
         return np.diff(self.cells.indptr) > 0
 
+    @property
+    def is_marked(self) -> Array:
+        """A mask, (n,), of the rows that are invalid in a single value or as a whole."""
+        return self.has_cells | self.whole
+
     def __getitem__(self, index: slice | Array) -> "InvalidMarks":
         """Return the marks of the rows that a slice, a mask or an array of positions picks."""
         index = to_host(index)

@@ -113,11 +113,11 @@ class InputTable(Table):
         """Return the table with these fields of its origin replaced."""
         return replace(self, origin=replace(self.origin, **changes))
 
-    def with_levels(self, levels: Levels) -> Self:
+    def with_levels(self, levels: Levels, *, refuses_ambiguous: bool) -> Self:
         """Return the table with the values of its categorical columns matched to these levels."""
         if not levels:
             return self
-        match = LevelMatcher(levels, _display_names(self.schema))
+        match = LevelMatcher(levels, _display_names(self.schema), refuses_ambiguous)
         values = match.rows(self.values, has_text=bool(self.schema.text))
         return replace(self, values=values).with_origin(encoders=(*self.origin.encoders, match))
 

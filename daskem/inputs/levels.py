@@ -40,6 +40,8 @@ class LevelMatcher:
 
     levels: Levels
     columns: Sequence[str]  # what messages call all columns
+    #: Whether a value that may be either of two levels is an error. Otherwise it is no level.
+    refuses_ambiguous: bool
 
     def rows(self, rows: AnyArray, has_text: bool) -> AnyArray:
         """Return a table's rows with their levels matched, lazily if they are lazy."""
@@ -97,12 +99,12 @@ class LevelMatcher:
                 continue
             value = level_of_code(key, texts)
             levels = [lookup.known[i] for i in lookup.find(value)]
-            if len(levels) > 1:
+            if len(levels) > 1 and self.refuses_ambiguous:
                 raise DataError(
                     f"Column {self.columns[j]} holds {value!r}, which may be the level "
                     f"{' or '.join(map(ascii, levels))}. Read the column as text, and spell it as "
                     "one of those."
                 )
-            if levels and level_code(levels[0]) != key:
+            if len(levels) == 1 and level_code(levels[0]) != key:
                 matches[key] = levels[0]
         return matches

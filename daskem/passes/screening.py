@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskem.core.invalid_values import InvalidCounts, InvalidMarks
+from daskem.core.invalid_values import InvalidCounts, InvalidMarks, InvalidValues
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.families import capabilities
@@ -97,11 +97,11 @@ class RowScreen:
     def _without_invalid(self, rows: Rows) -> Rows:
         """Return rows on the host with their invalid values made NaN, or their rows left out."""
         found = self._find_refused(rows, among=np.ones(len(rows), bool))
-        bad_rows, bad_columns = mark_out_of_range(rows.values).nonzero()
-        out_of_range = _as_cells(bad_rows, bad_columns, rows.values.shape)
-        found = replace(found, cells=found.cells + out_of_range)
+        if not is_within_range(rows.values):
+            huge = _as_cells(*_true_cells(mark_out_of_range(rows.values)), rows.values.shape)
+            found = replace(found, cells=found.cells + huge)
         role_cells = self._find_in_role_columns(rows)
-        if not (found.cells.nnz or found.whole.any() or role_cells.nnz):
+        if not (found.is_marked.any() or role_cells.nnz):
             return rows
 
         omitted = (found.whole & ~found.has_cells) | (np.diff(role_cells.indptr) > 0)
@@ -111,7 +111,7 @@ class RowScreen:
             values[found.cells.nonzero()] = np.nan
             rows = rows.with_values(values)
             still_refused = self._find_refused(rows, among=found.has_cells)
-            omitted |= still_refused.has_cells | still_refused.whole
+            omitted |= still_refused.is_marked
         else:
             omitted |= found.has_cells
         marks = self._in_input_columns(found)
@@ -124,7 +124,7 @@ class RowScreen:
         """
         excluded = excluded_mask(rows, self.rules.missing)
         positions = np.flatnonzero(among if excluded is None else among & ~excluded)
-        rows = replace(self._in_input_type(rows), invalid=None)
+        rows = Rows(self._in_input_type(rows).values, rows.column_arrays)
         marks = InvalidMarks.blank(*rows.values.shape)
         for family in self.families:
             for member, columns in _members_with_columns(family, None):
@@ -152,11 +152,12 @@ class RowScreen:
         """Turn marks by the values' columns into marks by the input's."""
         marks = InvalidMarks.blank(len(found.whole), self.n_input_columns)
         if not self.has_input_columns:
-            return replace(marks, whole=found.whole | found.has_cells)
+            return replace(marks, whole=found.is_marked)
+        if self.column_roles is None:
+            return found
         bad_rows, bad_columns = found.cells.nonzero()
-        if self.column_roles:
-            bad_columns = np.array(self.column_roles.values)[bad_columns]
-        cells = _as_cells(bad_rows, bad_columns, marks.cells.shape)
+        in_input = np.array(self.column_roles.values)[bad_columns]
+        cells = _as_cells(bad_rows, in_input, marks.cells.shape)
         return replace(marks, cells=cells, whole=found.whole)
 
     def _without_impossible(self, rows: Rows, model: Model) -> Rows:
@@ -180,7 +181,7 @@ class CountInvalid:
         """Return the counts of what the marks of these rows record."""
         if rows.invalid is None:
             return InvalidCounts()
-        is_invalid = rows.invalid.has_cells | rows.invalid.whole
+        is_invalid = rows.invalid.is_marked
         if rows.weights is not None:
             is_invalid &= to_host(rows.weights > 0)
         marks = rows.invalid[is_invalid]
@@ -214,32 +215,39 @@ def _refusals(
 
     A family names one kind of fault at a time, so it is asked again without the rows that have it.
     """
-    blank = InvalidMarks.blank(*rows.values.shape)
+    shape = rows.values.shape
     if columns is not None:
         rows = rows.with_values(take_columns(rows.values, columns.tolist()))
     while len(positions):
-        judged = rows[positions]
+        judged = rows if len(positions) == len(rows) else rows.map(partial(_take, positions))
         is_missing = np.isnan(judged.values) if has_missing(judged.values) else None
-        given = judged.view(tuple(rows.column_arrays))
-        invalid = capabilities.invalid_values(family, given, is_missing)
+        invalid = capabilities.invalid_values(family, judged.view(tuple(rows.roles)), is_missing)
         if invalid is None or not invalid.bad.max():
             return
-        bad_rows, *bad_columns = invalid.bad.nonzero()
-        blamed = columns
-        if invalid.columns is not None:
-            blamed = np.array(invalid.columns) if columns is None else columns[[*invalid.columns]]
-        numbers = positions[bad_rows]
-        if bad_columns:
-            in_values = bad_columns[0] if blamed is None else blamed[bad_columns[0]]
-            yield replace(blank, cells=_as_cells(numbers, in_values, blank.cells.shape))
-        elif blamed is not None:  # these columns are invalid together
-            cells = _as_cells(
-                numbers.repeat(len(blamed)), np.tile(blamed, len(numbers)), blank.cells.shape
-            )
-            yield replace(blank, cells=cells)
-        else:
-            yield replace(blank, whole=np.isin(np.arange(len(rows)), numbers))
-        positions = np.delete(positions, bad_rows)
+        marks = _marks_of(invalid, positions, columns, shape=shape)
+        yield marks
+        positions = positions[~marks.is_marked[positions]]
+
+
+def _marks_of(
+    invalid: InvalidValues, positions: Array, columns: Array | None, *, shape: tuple[int, int]
+) -> InvalidMarks:
+    """Return what a family refused in some rows and `columns` as marks of values of this shape.
+
+    Where it refuses a row as a whole, but has only some of the columns, those cells are marked.
+    """
+    marks = InvalidMarks.blank(*shape)
+    if invalid.columns is not None:
+        columns = np.array(invalid.columns) if columns is None else columns[list(invalid.columns)]
+    if invalid.bad.ndim == 2:
+        bad_rows, bad_columns = _true_cells(invalid.bad)
+        bad_columns = bad_columns if columns is None else columns[bad_columns]
+        return replace(marks, cells=_as_cells(positions[bad_rows], bad_columns, shape))
+    bad_rows = positions[np.flatnonzero(invalid.bad)]
+    if columns is None:
+        return replace(marks, whole=np.isin(np.arange(shape[0]), bad_rows))
+    cells = _as_cells(bad_rows.repeat(len(columns)), np.tile(columns, len(bad_rows)), shape)
+    return replace(marks, cells=cells)
 
 
 def _mark_impossible(model: Model, rows: Rows, missing: str) -> Array:
@@ -283,3 +291,13 @@ def _float_copy(values: Array) -> Array:
 def _as_cells(rows: Array, columns: Array, shape: tuple[int, ...]) -> SparseRows:
     """Return a sparse mask of this shape that is true at these pairs of a row and a column."""
     return SparseRows((np.ones(len(rows), bool), (rows, columns)), shape=shape)
+
+
+def _true_cells(mask: AnyArray) -> tuple[Array, Array]:
+    """Return the rows and the columns at which a mask is true, faster than a dense `nonzero`."""
+    return mask.nonzero() if is_sparse(mask) else np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def _take(positions: Array, array: AnyArray) -> AnyArray:
+    """Return some rows of a dense or a sparse array. `take` is the faster way for a dense one."""
+    return array[positions] if is_sparse(array) else array.take(positions, axis=0)

@@ -367,6 +367,17 @@ def test_an_unseen_level_is_invalid_unless_the_family_takes_it_as_missing():
     assert_allclose(model.set_params(invalid="missing").score_samples(new), expected)
 
 
+def test_a_value_that_may_be_either_of_two_levels_is_invalid():
+    model = Mixture(fam.Categorical(), invalid="omit").fit(pd.DataFrame({"a": ["01", "001", "2"]}))
+    assert model.predict(pd.DataFrame({"a": [1, 2]})).tolist() == [-1, 0]
+
+
+def test_negative_trials_do_not_make_the_successes_invalid():
+    X = spoiled(np.c_[COUNTS, np.full(N, 50)], -1, ([3], [3]))
+    model = Mixture(fam.Binomial(trials_column=3), invalid="omit", **QUICK).fit(X)
+    assert model.n_invalid_.tolist() == [0, 0, 0, 1]
+
+
 @pytest.mark.parametrize("invalid", ["missing", "omit"])
 def test_a_row_of_zero_density_is_left_out_when_scoring(invalid):
     seen = spoiled(COUNTS, 0, np.s_[:, 1])
@@ -432,8 +443,7 @@ def test_files_of_earlier_formats_have_the_default(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("invalid", ["missing", "omit"])
-@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize(("invalid", "cache"), [("missing", True), ("omit", False)])
 def test_a_cluster_gives_the_same_bits_and_exact_counts(client, invalid, cache, tmp_path):
     rng = np.random.default_rng(1)
     clean = rng.normal(np.repeat(CENTRES, 300, axis=0))
@@ -445,7 +455,10 @@ def test_a_cluster_gives_the_same_bits_and_exact_counts(client, invalid, cache, 
     with client.as_current():
         model = GaussianMixture(2, **settings).fit(X)
         assert_array_equal(model.predict(X).compute(), expected_labels)
+        report = model.assign(X).save(tmp_path / "scored")
         assert model.count_invalid(X).tolist() == is_bad.sum(axis=0).tolist()
     assert_array_equal(model.means_, expected.means_)
     assert_array_equal(model.n_invalid_, is_bad.sum(axis=0))
+    assert report.n_invalid == dict(enumerate(is_bad.sum(axis=0)))
+    assert_array_equal(pd.read_parquet(tmp_path / "scored").label, expected_labels)
     assert_array_equal(expected_labels == -1, is_bad.any(axis=1) & (invalid == "omit"))

@@ -80,7 +80,8 @@ class Binomial(Trials):
     def outside_support(self, rows: Array) -> Array:
         """Return a mask of the values that are not counts, or exceed their row's trials."""
         _, trials = self._split_trials(rows)
-        return mark_non_counts(rows) | (rows > trials)
+        exceeds_trials = rows > np.where(trials < 0, np.inf, trials)  # else the trials are at fault
+        return mark_non_counts(rows) | exceeds_trials
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`, with trials like the training rows'."""

@@ -94,7 +94,8 @@ class BlockPreprocessor:
                     leaf = self._screen_and_apply(rows[start:stop], first_row + start)
                 else:
                     leaf = Rows(self._apply_to_leaf(rows[start:stop], first_row + start))
-                leaves.append(leaf.values.astype(dtype))
+                with np.errstate(over="ignore"):  # the family refuses what has become infinite
+                    leaves.append(leaf.values.astype(dtype))
                 marks.append(leaf.invalid)
         values = to_device_of(block, concatenate(leaves))
         all_marks = InvalidMarks.join(marks, [leaf.shape[0] for leaf in leaves])

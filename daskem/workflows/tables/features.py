@@ -62,7 +62,8 @@ def table_to_fit(
         raise DataError(
             f"X has several columns named {format_list(repeated)}. Rename or drop them."
         )
-    table = table.with_levels(categorical_levels(family, table.schema))
+    levels = categorical_levels(family, table.schema)
+    table = table.with_levels(levels, refuses_ambiguous=not options.tolerates_invalid)
     return with_column_roles(table, family, table.schema)
 
 

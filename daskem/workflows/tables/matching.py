@@ -56,7 +56,7 @@ def table_to_match(
         table = _with_model_labels(table_of_file(file, roles), inputs)
     else:
         table = _match_array_or_frame(X, fitted, options, roles=roles)
-    table = table.with_levels(input_levels(fitted))
+    table = table.with_levels(input_levels(fitted), refuses_ambiguous=not options.tolerates_invalid)
     table = with_column_roles(table, fitted.model.family, input_schema(inputs))
     # This refuses text or sparse rows. The fitted family knows its columns by their positions.
     schema = schema_after(inputs.steps, replace(table.modelled_schema, labels=()))
