@@ -72,9 +72,7 @@ class TextBlock:
         values: dict[TextField, list[Any]] = {field: [] for field in fields}
         first_row = 0
         for piece in read_pieces(self.file, self.start, self.stop, ends_at_stop=True):
-            rows = piece.parse(positions).with_empty_rows(
-                [r - first_row for r in self.summary_rows]
-            )
+            rows = piece.parse(positions).with_empty_rows(self.summary_rows, first_row)
             own_rows = slice(
                 max(self.n_rows_above - first_row, 0),
                 max(self.n_rows_above + self.n_rows - first_row, 0),

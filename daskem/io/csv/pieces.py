@@ -5,10 +5,10 @@ it is blank.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -29,24 +29,25 @@ _MAX_QUOTED_ROWS_BYTES = 1 << 17  # a longer cell of rows like the table's lies 
 _LINE_FEED, _CARRIAGE_RETURN, _QUOTE = b'\n\r"'
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PieceRows:
     """The rows in a piece of text."""
 
     cells: Mapping[int, Any]  # by the position of a column: an Arrow array of trimmed text
     records: Array  # (n,): which of the piece's records each row is
     n_blank_lines: int  # of spaces or separators, which are skipped as empty lines are
+    uneven_widths: Mapping[int, int]  # of the records with text that have too few or too many cells
 
     def __len__(self) -> int:
         return len(self.records)
 
-    def with_empty_rows(self, rows: Sequence[int]) -> "PieceRows":
-        """Return the same rows, but with "" in every cell of these. Others may be named too."""
-        if not len(rows):
+    def with_empty_rows(self, rows: Sequence[int], first_row: int) -> Self:
+        """Return the rows, whose numbers start at `first_row`, with "" in all cells of these."""
+        if not rows:
             return self
-        is_emptied = pa.array(np.isin(np.arange(len(self)), rows))
+        is_emptied = pa.array(np.isin(first_row + np.arange(len(self)), rows))
         cells = {j: set_null(column, is_emptied).fill_null("") for j, column in self.cells.items()}
-        return PieceRows(cells, self.records, self.n_blank_lines)
+        return replace(self, cells=cells)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,33 +78,53 @@ class Piece:
         return self.first_line + int(self.record_lines[record])
 
     def parse(self, positions: Collection[int]) -> PieceRows:
-        """Return the rows' cells in the columns at these positions. Raise at a malformed record."""
-        table, uneven_widths = self._read_with_arrow(positions)
+        """Return the rows, with their cells in the columns at these positions."""
+        table, widths_by_text = self._read_with_arrow(positions)
         first_bytes = np.frombuffer(self.data, np.uint8)[self.record_offsets[:-1]]
         records = np.flatnonzero((first_bytes != _LINE_FEED) & (first_bytes != _CARRIAGE_RETURN))
         n_records = len(records)
-        if uneven_widths:
-            records = self._drop_uneven_records(records, uneven_widths)
+        uneven_widths = {}
+        if widths_by_text:
+            texts = {r: text for r in records if (text := self._text_of(r)) in widths_by_text}
+            records = np.setdiff1d(records, list(texts))
+            blank = f'{self.file.separator} \t"\x1a'
+            uneven_widths = {r: widths_by_text[t] for r, t in texts.items() if t.strip(blank)}
         if self.file.width == 1:  # "" is an empty cell, but spaces are a blank line
             is_row = pc.invert(pc.utf8_is_space(table[0]))
             table = table.filter(is_row)
             records = records[np.asarray(is_row)]
         columns = (pc.utf8_trim_whitespace(cells.combine_chunks()) for cells in table.columns)
-        cells = dict(zip(positions, columns, strict=True))
-        return PieceRows(cells, records, n_blank_lines=n_records - len(records))
+        return PieceRows(
+            cells=dict(zip(positions, columns, strict=True)),
+            records=records,
+            n_blank_lines=n_records - len(records),
+            uneven_widths=uneven_widths,
+        )
 
-    def check_quotes(self, rows: PieceRows) -> None:
-        """Raise if a quote opens a cell and swallows the rows below it."""
+    def check(self, rows: PieceRows) -> None:
+        """Raise at the first record that has another width, or a quote that swallows rows."""
+        for record in sorted([*self._records_with_rows_in_cells(rows), *rows.uneven_widths]):
+            self._check_quotes_close(record)
+            if record in rows.uneven_widths:
+                first_cell = self._text_of(record).partition(self.file.separator)[0].strip(' "')
+                raise DataError(
+                    f"Line {self.line_of(record)} of {self.file.label} has "
+                    f"{rows.uneven_widths[record]} cells, but the table has {self.file.width}. It "
+                    f"starts with {first_cell[:40]!r}. Correct or remove it, or check the "
+                    "--separator."
+                )
+
+    def _records_with_rows_in_cells(self, rows: PieceRows) -> Array:
+        """Return the records in which a cell has a further line with the separators of a row."""
         long_rows = np.flatnonzero(np.diff(self.record_lines)[rows.records] > 1)
         if not len(long_rows):
-            return
+            return long_rows
         n_separators = min(self.file.width - 1, _MAX_SEPARATORS_SOUGHT)
         row_pattern = rf"[\r\n]([^\r\n]*\x{ord(self.file.separator):02x}){{{n_separators}}}"
         holds_row = np.zeros(len(long_rows), bool)
         for cells in rows.cells.values():
             holds_row |= np.asarray(pc.match_substring_regex(cells.take(long_rows), row_pattern))
-        for record in rows.records[long_rows[holds_row]]:
-            self._check_quotes_close(record)
+        return rows.records[long_rows[holds_row]]
 
     def _read_with_arrow(self, positions: Collection[int]) -> tuple[pa.Table, dict[str, int]]:
         """Return some columns of the records of the right width, and the other records' widths."""
@@ -138,24 +159,6 @@ class Piece:
             ),
         )
         return table, uneven_widths
-
-    def _drop_uneven_records(self, records: Iterable[int], widths: Mapping[str, int]) -> Array:
-        """Return the records whose text is not among `widths`. Raise unless the rest are blank."""
-        separator = self.file.separator
-        kept = []
-        for record in records:
-            text = self._text_of(record)
-            if text not in widths:
-                kept.append(record)
-            elif text.strip(f'{separator} \t"\x1a'):
-                self._check_quotes_close(record)
-                first_cell = text.partition(separator)[0].strip().strip('"')
-                raise DataError(
-                    f"Line {self.line_of(record)} of {self.file.label} has {widths[text]} cells, "
-                    f"but the table has {self.file.width}. It starts with {first_cell[:40]!r}. "
-                    "Correct or remove it, or check the --separator."
-                )
-        return np.array(kept, np.intp)
 
     def _check_quotes_close(self, record: int) -> None:
         """Raise if a record has a quoted cell of several lines that no quote is meant to close."""

@@ -98,6 +98,9 @@ def search_sections(sections: Sequence[Section], footer: pa.Table, label: str) -
         if has_more_names and 2 * len(verified) > len(trial):
             verified = table.verify(table.all_names(column))
         summaries |= verified
+    for trial in trials:
+        if n_rows - 1 in trial.keys() - summaries.keys():
+            table.check_last_row(trial[n_rows - 1])
     if not summaries:
         return {}
     footnotes = table.footnotes()
@@ -151,23 +154,21 @@ class _SearchedTable:
         return footnotes | dict.fromkeys((without_numbers + self._footer_row).tolist(), "")
 
     def verify(self, names: RowNames) -> RowNames:
-        """Return those of the named rows and the last one that summarize others.
-
-        Raise if the last row is named and sized like a total, but holds other sums.
-        """
+        """Return those of the named rows and the last one that summarize others."""
         names = {self._n_rows - 1: ""} | names
         self.measure(names)
         candidates = [replace(self._measured[row], name=names[row]) for row in sorted(names)]
-        last = candidates[-1]
-        summaries = confirm_candidates(candidates, last_row=last.row)
-        summaries |= confirm_candidates(upside_down(candidates, self._total), last_row=None)
-        if last.row not in summaries and is_sized_like_total(last) and _is_total_name(last.name):
+        summaries = confirm_candidates(candidates, last_row=self._n_rows - 1)
+        return summaries | confirm_candidates(upside_down(candidates, self._total), last_row=None)
+
+    def check_last_row(self, name: str) -> None:
+        """Raise if the last row, a measured one that is no summary, looks like a total."""
+        if is_sized_like_total(self._measured[self._n_rows - 1]) and _is_total_name(name):
             raise DataError(
-                f"The last row of {self._label} is named {last.name!r} and is as large as a total, "
-                "but does not hold the sums of the rows above it. Remove it or, if it is data, "
-                "rename it."
+                f"The last row of {self._label} is named {name!r} and is as large as a total, but "
+                "does not hold the sums of the rows above it. Remove it or, if it is data, rename "
+                "it."
             )
-        return summaries
 
     def measure(self, rows: Iterable[int]) -> None:
         """Find the values of these rows and the moments above them, unless they are known."""

@@ -45,7 +45,7 @@ class FaultSearch:
         first_line = self.placed.first_line
         for piece in read_pieces(self.file, scan.start, scan.stop, first_line=first_line):
             rows = piece.parse(range(self.file.width))
-            rows = rows.with_empty_rows([row - n_rows for row in self.placed.summary_rows])
+            rows = rows.with_empty_rows(self.placed.summary_rows, first_row=n_rows)
             for j in self.columns.keys() - messages.keys():
                 column = self.columns[j]
                 row = pc.index(self._flag_faults(rows, column), True).as_py()

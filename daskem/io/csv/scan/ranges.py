@@ -94,8 +94,8 @@ def scan_range(
     n_rows = 0
     for piece in read_pieces(file, start, stop, first_line=first_line):
         rows = piece.parse(range(file.width))
-        piece.check_quotes(rows)
-        scans.append(_scan_piece(piece, rows.with_empty_rows([r - n_rows for r in summary_rows])))
+        piece.check(rows)
+        scans.append(_scan_piece(piece, rows.with_empty_rows(summary_rows, first_row=n_rows)))
         n_rows += len(rows)
     return tree_sum(scans) if scans else _scan_of_no_records(file, start)
 
