@@ -24,6 +24,7 @@ from daskem.preprocessing import Step, inverse_transform_rows, transform_rows
 #: A fit summarizes the columns of at least this many of its sampled rows, and under twice as many.
 #: That gives a mean to 0.02 deviations, and takes a few milliseconds.
 SUMMARIZED_ROWS = 2500
+_MAX_RESPONSIBILITIES = 1 << 21  # of a larger sample, since drift may assign it dozens of times
 
 
 def draw_input_rows(steps: Sequence[Step], width: int, missing: str) -> Reduction:
@@ -71,6 +72,7 @@ def column_sample(
     `frequencies` says whether the rows' own weights count observations. An `effective_size` says
     how many observations all rows are, whatever their weights.
     """
+    sample = sample.excerpt(max(_MAX_RESPONSIBILITIES // model.model.n_components, SUMMARIZED_ROWS))
     rows, total = sample.rows, sample.weights.sum()
     shares = sample.weights / total
     observation_weights = 1.0 if frequencies else sample.own_weights

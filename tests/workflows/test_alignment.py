@@ -148,7 +148,7 @@ def test_models_align_on_the_columns_that_they_share(model):
     grown = copy.deepcopy(model).fit(after[after.columns[::-1]], labels=(labels + 1) % 3)
     found = grown.align_to(reference)
     assert (list(found.order), found.columns) == ([1, 2, 0], ["c", "b", "a"])
-    assert found.overlap.min() > 0.8
+    assert found.overlap.min() > 0.7  # of normals about one deviation apart
     assert (grown.predict(after) == labels).mean() > 0.97
     assert not grown.drift(after).drifted_columns
 

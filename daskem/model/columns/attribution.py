@@ -7,21 +7,21 @@ shifts are then those of the true values, within the components that the correct
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskem.kernels.arrays import Array, SparseRows, is_sparse
 from daskem.model.columns.sample import ColumnSample, Partition
 from daskem.model.columns.shifts import Shifts, find_shifts
-from daskem.model.columns.summary import ColumnSummary, Features
+from daskem.model.columns.summary import ColumnSummary, Features, ratio
 
 # What a corrected column must take off the misfit: that of a shift of about half a deviation. Less
 # than that can be gained where a model is a little wrong and only its weights have changed.
 _COLUMN_PENALTY = 0.2
 _MIN_GAIN = 0.01  # of a further round, which is worth a tenth of a deviation
 _MAX_ROUNDS = 5  # each corrects one column, or all whose marginal distributions have changed
-_N_SUSPECTS = 2  # of each kind, tried in one round; each costs up to three E-steps on the sample
+_N_SUSPECTS = 3  # of each kind, tried in one round; each costs up to five E-steps on the sample
 _MAX_LOG_SPREAD = 5.0  # stands for the infinite one of a column that is or was constant
 _MIN_KNOWN_SIZE = 5  # a component with fewer observations in the baseline can show no shift
 
@@ -47,7 +47,19 @@ class _Trial:
     #: (d,): what each blanked column is charged, since it has no values left to differ.
     charges: Array
     misfits: Array  # (d,), with those charges
-    cost: float
+    unknown_share: float  # of the rows, in components of which the baseline knows too little
+
+    @property
+    def cost(self) -> float:
+        """What the search lowers: all that differs, and a penalty for each corrected column."""
+        penalty = _COLUMN_PENALTY * self.is_corrected.sum()
+        return float(self.misfits.sum() + self.unknown_share + penalty)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether so little differs that no further correction could be worth its penalty."""
+        remaining = self.misfits.sum() - self.charges.sum()
+        return bool(remaining < _MIN_GAIN and self.unknown_share < _COLUMN_PENALTY)
 
 
 def attribute_shifts(sample: ColumnSample, baseline: ColumnSummary) -> Shifts:
@@ -70,7 +82,7 @@ def attribute_shifts(sample: ColumnSample, baseline: ColumnSummary) -> Shifts:
 
 def _improve(sample: ColumnSample, baseline: ColumnSummary, last: _Trial) -> _Trial | None:
     """Return the best trial with one more correction, or None if none is better than the last."""
-    if last.cost - _COLUMN_PENALTY * last.is_corrected.sum() - last.charges.sum() < _MIN_GAIN:
+    if last.is_settled:
         return None
     best = None
     for correction in _corrections(sample, baseline, last):
@@ -80,6 +92,8 @@ def _improve(sample: ColumnSample, baseline: ColumnSummary, last: _Trial) -> _Tr
         harm = (trial.misfits - last.misfits)[~trial.is_corrected].sum()
         if harm < _COLUMN_PENALTY and trial.cost < (best or last).cost - _MIN_GAIN:
             best = trial
+            if trial.is_settled and not correction.is_blank:
+                break
     return best
 
 
@@ -99,7 +113,6 @@ def _run_trial(
         blur = max(last.partition.certainty - partition.certainty, _MIN_GAIN)
         charges[correction.columns] = last.misfits[correction.columns] + blur
     misfits = np.where(charges > 0, charges, _misfits(shifts, sample.features))
-    unexplained = partition.shares[baseline.sizes < _MIN_KNOWN_SIZE].sum()
     return _Trial(
         values=correction.values,
         is_corrected=is_corrected,
@@ -108,7 +121,7 @@ def _run_trial(
         shifts=shifts,
         charges=charges,
         misfits=misfits,
-        cost=float(misfits.sum() + unexplained + _COLUMN_PENALTY * is_corrected.sum()),
+        unknown_share=float(partition.shares[baseline.sizes < _MIN_KNOWN_SIZE].sum()),
     )
 
 
@@ -143,7 +156,12 @@ def _corrections(
             yield _rescaled(last.values, columns, features, marginals=marginals)
         if is_movable[column] and last.misfits[column] > 0:
             yield _moved_back(last, column, features, baseline=baseline)
-        yield _blanked(sample, last.values, column)
+        blanked = _blanked(sample, last.values, column, baseline=baseline)
+        if is_movable[column] and last.misfits[column] > 0 and sample.model.accepts(blanked.values):
+            # The other columns may tell that the weights have changed as well.
+            expected = replace(baseline, shares=sample.partition(blanked.values).shares).marginal()
+            yield _rescaled(last.values, columns, features, marginals=(marginals[0], expected))
+        yield blanked
     if is_rescalable.sum() > 1:
         yield _rescaled(last.values, np.flatnonzero(is_rescalable), features, marginals=marginals)
 
@@ -161,7 +179,7 @@ def _rescaled(
     *,
     marginals: tuple[ColumnSummary, ColumnSummary],
 ) -> _Correction:
-    """Give columns the baseline's overall mean and deviation, as if the weights had not changed."""
+    """Take columns from the first marginal's mean and deviation to those of the second."""
     now, before = (summary.take_features(features.firsts[columns]) for summary in marginals)
     scales = np.where(now.variances > 0, np.sqrt(before.variances / now.variances), 1.0)
     values = values.copy()
@@ -180,14 +198,34 @@ def _moved_back(
     return _Correction(values, np.array([column]))
 
 
-def _blanked(sample: ColumnSample, values: Array, column: int) -> _Correction:
-    """Make a column missing, or else 0, which leaves a count out of a multinomial."""
+def _blanked(
+    sample: ColumnSample, values: Array, column: int, *, baseline: ColumnSummary
+) -> _Correction:
+    """Take away what a column says of the components, in the first way that the model accepts.
+
+    It is made missing, or else what the other columns predict. A sparse column is emptied.
+    """
     if is_sparse(values):
         values = SparseRows(values, copy=True)
         values.data[values.indices == column] = 0.0
-    else:
-        values = values.copy()
-        values[:, column] = np.nan
+        return _Correction(values, np.array([column]), is_blank=True)
+    values = values.copy()
+    values[:, column] = np.nan
+    if not sample.model.accepts(values):
+        values[:, column] = _nearest_means(values, column, sample.features, baseline=baseline)
         if not sample.model.accepts(values):
-            values[:, column] = 0.0
+            values[:, column] = values[:, column].round()  # as counts must be
     return _Correction(values, np.array([column]), is_blank=True)
+
+
+def _nearest_means(
+    values: Array, column: int, features: Features, *, baseline: ColumnSummary
+) -> Array:
+    """Return a column's mean, (n,), in the component that each row's other numbers are nearest."""
+    others = np.setdiff1d(features.numeric_columns, column)
+    summary = baseline.take_features(features.firsts[others])
+    centre, deviations = summary.shares @ summary.means, summary.shares @ np.sqrt(summary.variances)
+    rows = np.nan_to_num(ratio(values[:, others] - centre, deviations))
+    means = ratio(summary.means - centre, deviations)
+    closeness = rows @ means.T - (means**2).sum(axis=1) / 2 + np.log(summary.shares)
+    return baseline.means[closeness.argmax(axis=1), features.firsts[column]]

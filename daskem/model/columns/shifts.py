@@ -45,6 +45,7 @@ class Shifts:
     by_component: Effect  # (K, m): the same within each component
     spread: Effect  # (m,): the log of the ratio of the deviations
     shares: Array  # (K, m): what each component counts for in `overall`
+    was_constant: Array  # (m,): whether the feature had one value within each component
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ def find_shifts(new: ColumnSummary, baseline: ColumnSummary) -> Shifts:
     shares = _normalized(new.feature_shares * (baseline.feature_sizes > 0))
     if baseline.is_approximate:
         baseline = _with_common_variance(baseline, new, shares)
+    was_constant = baseline.variances.max(axis=0) == 0
     units = _deviations(baseline, new, shares)
     of_new = _in_units(new, origins=baseline.means, units=units)
     of_baseline = _in_units(baseline, origins=baseline.means, units=units)
@@ -75,7 +77,13 @@ def find_shifts(new: ColumnSummary, baseline: ColumnSummary) -> Shifts:
         overall, _surprise_of_sum(overall, shares, variances, steps) - threshold
     )
     if baseline.is_approximate:
-        return Shifts(overall_effect, _unknown((k, m)), _unknown((m,)), shares)
+        return Shifts(
+            overall_effect,
+            _unknown((k, m)),
+            _unknown((m,)),
+            shares=shares,
+            was_constant=was_constant,
+        )
     surprises = _bennett(differences, variances, steps)
     squares = _as_squares(of_new, new.kurtoses), _as_squares(of_baseline, baseline.kurtoses)
     return Shifts(
@@ -83,6 +91,7 @@ def find_shifts(new: ColumnSummary, baseline: ColumnSummary) -> Shifts:
         by_component=Effect(differences, surprises - threshold - math.log(k)),
         spread=_change_of_spread(*squares, shares=shares, threshold=threshold),
         shares=shares,
+        was_constant=was_constant,
     )
 
 

@@ -38,6 +38,7 @@ class _Alarms:
     overall: Array
     in_component: Array
     spread: Array
+    was_constant: Array  # and so has no deviation to measure a change in
 
 
 def compare_values(
@@ -60,7 +61,10 @@ def compare_values(
     shifts = attribute_shifts(sample, baseline)
     is_far = shifts.by_component.exceeds(_COMPONENT_LIMIT_FACTOR * limit)
     alarms = _Alarms(
-        shifts.overall.exceeds(limit), is_far.max(axis=0), shifts.spread.exceeds(limit)
+        overall=shifts.overall.exceeds(limit),
+        in_component=is_far.max(axis=0),
+        spread=shifts.spread.exceeds(limit),
+        was_constant=shifts.was_constant,
     )
     explained = [column for column in with_gaps if column in sample.features.levels]
     has_drifted = alarms.overall | alarms.in_component | alarms.spread
@@ -124,6 +128,8 @@ def _reason(name: Any, figures: pd.Series, alarms: _Alarms, *, feature: int) -> 
     subject = f"Column {name!r}"
     if figures["level"] is not None:
         subject = f"The share of {figures['level']!r} in column {name!r}"
+    if alarms.was_constant[feature]:
+        return f"{subject} was constant within each component in training, and has changed."
     shift, component_shift = figures["shift"], figures["component_shift"]
     changes = []
     is_confined = abs(component_shift) > _COMPONENT_LIMIT_FACTOR * abs(shift)
@@ -132,8 +138,9 @@ def _reason(name: Any, figures: pd.Series, alarms: _Alarms, *, feature: int) -> 
         changes.append(f"has shifted by {component_shift:+.3g} standard deviations {where}")
     elif alarms.overall[feature]:
         changes.append(f"has shifted by {shift:+.3g} within-cluster standard deviations")
-    if alarms.spread[feature] and not (changes and figures["level"] is not None):
+    if alarms.spread[feature] and figures["level"] is None:
         spread = figures["spread"]
-        is_new = np.isinf(spread)
-        changes.append("is no longer constant" if is_new else f"has {spread:.3g} times its spread")
-    return f"{subject} {', and '.join(changes)}."
+        changes.append(f"has {spread:.3g} times its spread" if spread else "is now constant")
+    # A level's spread follows from its share, which changes little in deviations if it is rare.
+    description = ", and ".join(changes) or f"has {'risen' if shift > 0 else 'fallen'} sharply"
+    return f"{subject} {description}."
