@@ -39,6 +39,10 @@ class EncodedBlock:
     def __getitem__(self, index: Any) -> "EncodedBlock":
         return EncodedBlock(self.values[index], self.texts)
 
+    def __sizeof__(self) -> int:
+        """Tell a Dask worker what holding or moving this block costs."""
+        return int(self.values.nbytes)
+
     def __getattr__(self, name: str) -> Any:
         """Return the shape, type or size of the values, as an array would."""
         if name in ("shape", "ndim", "dtype", "nbytes"):

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from operator import itemgetter
 from typing import Any
 
 import dask
@@ -92,60 +91,27 @@ def map_chunks(
     meta : array
         An example of the type and dtype of the results.
     """
-    name = fresh_name("function")
+    name = fresh_name("shared")
     holder = np.empty((), object)
     holder[()] = _SharedFunction(function, name)
     # Under Dask's query planning, an array is the only collection that another may depend on.
     shared = da.from_array(holder, (), name=name)
-    return _map_rows(_call_held, [shared, *inputs], label=label, meta=meta, row_shape=row_shape)
+    return map_chunks_inline(
+        _call_held, shared, *inputs, label=label, meta=meta, row_shape=row_shape
+    )
 
 
-def take_item(
-    tuples: da.Array, position: int, *, meta: Any, row_shape: tuple[int, ...] = ()
-) -> da.Array:
-    """Return the array, (n, *row_shape), of one item of each chunk, where the chunks are tuples."""
-    return _map_rows(itemgetter(position), [tuples], label="rows", meta=meta, row_shape=row_shape)
-
-
-def compute_chunks(array: da.Array) -> list[Any]:
-    """Compute an array whose chunks may be any objects, and return those in a list, unjoined."""
-    blocks, graph = blocks_of_dask(array)
-    name = fresh_name("chunk")
-    is_root = are_roots(blocks)
-    tasks: Graph = {(name, i): block.task((name, i), is_root) for i, block in enumerate(blocks)}
-    return [chunk for (chunk,) in active_scheduler().get(graph | tasks, list(tasks))]
-
-
-def map_partitions(function: Callable[[Any], Any], frame: Any, *, meta: Any) -> Any:
-    """Apply a function, which travels once to each worker, to each part of a Dask DataFrame."""
-    name = fresh_name("function")
-    shared = dask.delayed(_SharedFunction(function, name), name=name, traverse=False)
-    return frame.map_partitions(_apply_to_partition, shared, meta=meta, enforce_metadata=False)
-
-
-@dataclass(frozen=True, eq=False)
-class _SharedFunction:
-    """A function as it lies under its own key. Dask neither hashes nor searches what it holds.
-
-    Dask also takes it to be small, and so moves no task to the worker that has it.
-    """
-
-    function: Callable[..., Any]
-    name: str
-
-    def __dask_tokenize__(self) -> str:
-        return self.name
-
-
-def _map_rows(
+def map_chunks_inline(
     function: Callable[..., Any],
-    inputs: Sequence[da.Array | ChunkItems],
-    *,
+    *inputs: da.Array | ChunkItems,
     label: str,
     meta: Any,
-    row_shape: tuple[int, ...],
+    row_shape: tuple[int, ...] = (),
 ) -> da.Array:
-    """Return the array, (n, *row_shape), that a small function makes of the inputs' chunks."""
+    """Return the array, (n, *row_shape), that a small function makes of the inputs' chunks.
+
+    It takes the arguments of `map_chunks`, but puts the function into every task.
+    """
     prefix = f"daskem-{label}"
     n_input_axes = max(values.ndim for values in inputs)
     # Dask does not fuse a step that drops an axis with the read before it. So the function's own
@@ -169,6 +135,36 @@ def _map_rows(
         return results
     kept_axes = axes[: 1 + len(row_shape)]
     return da.blockwise(_only_chunk, kept_axes, results, axes, token=prefix, meta=meta)
+
+
+def compute_chunks(array: da.Array) -> list[Any]:
+    """Compute an array whose chunks may be any objects, and return those in a list, unjoined."""
+    blocks, graph = blocks_of_dask(array)
+    name = fresh_name("chunk")
+    is_root = are_roots(blocks)
+    tasks: Graph = {(name, i): block.task((name, i), is_root) for i, block in enumerate(blocks)}
+    return [chunk for (chunk,) in active_scheduler().get(graph | tasks, list(tasks))]
+
+
+def map_partitions(function: Callable[[Any], Any], frame: Any, *, meta: Any) -> Any:
+    """Apply a function, which travels once to each worker, to each part of a Dask DataFrame."""
+    name = fresh_name("shared")
+    shared = dask.delayed(_SharedFunction(function, name), name=name, traverse=False)
+    return frame.map_partitions(_apply_to_partition, shared, meta=meta, enforce_metadata=False)
+
+
+@dataclass(frozen=True, eq=False)
+class _SharedFunction:
+    """A function as it lies under its own key. Dask neither hashes nor searches what it holds.
+
+    Dask also takes it to be small, and so moves no task to the worker that has it.
+    """
+
+    function: Callable[..., Any]
+    name: str
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
 
 
 def _call_held(holder: np.ndarray, *chunks: Any) -> Any:

@@ -4,9 +4,11 @@ When a new release of one of them breaks daskem, look here first. Dask DataFrame
 imported only when they are used, since they are slow to import and a worker may need neither.
 """
 
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from typing import Any
+from uuid import uuid4
 
+from dask._expr import LLGExpr
 from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise, blockwise_token
 from dask.layers import ArrayBlockwiseDep
@@ -19,6 +21,7 @@ __all__ = [
     "Blockwise",
     "P2PBarrierTask",
     "are_co_aligned",
+    "as_expression",
     "blockwise_token",
     "chosen_row_groups",
     "collect_from_zarr",
@@ -32,6 +35,11 @@ __all__ = [
     "source_names",
     "split_filter",
 ]
+
+
+def as_expression(graph: Mapping[Any, Any]) -> Any:
+    """Wrap a graph for `Client.get`, which would otherwise hash all of it, models and rows too."""
+    return LLGExpr(graph, _determ_token=uuid4().hex)
 
 
 def are_co_aligned(first: Any, second: Any) -> bool:

@@ -25,6 +25,7 @@ from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 from daskem.engine.block_graphs import Graph, cull, fresh_name
+from daskem.engine.compat import as_expression
 from daskem.errors import ClusterError
 from daskem.kernels.components import component_threads
 from daskem.version import __version__
@@ -193,7 +194,7 @@ class Cluster(Scheduler):
         ):
             # Data travels in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.get(cull(graph, keys), list(keys), sync=sync)
+            return self._client.get(as_expression(cull(graph, keys)), list(keys), sync=sync)
 
 
 def _new_span(*names: str) -> Any:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 
 import dask.array as da
 import numpy as np
 
 from daskem.engine.blocks import as_plain_array
-from daskem.engine.chunk_maps import ChunkItems, map_chunks, take_item
+from daskem.engine.chunk_maps import ChunkItems, map_chunks, map_chunks_inline
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, Fields, read_fields
 from daskem.io.conversion import common_dtype, fields_to_rows
@@ -21,12 +22,15 @@ def read_lazily(
     """Return the features, (n, d), and each role's column, (n,), with a chunk for each block."""
     items = ChunkItems(blocks, sizes=[block.n_rows for block in blocks])
     reads = map_chunks(_BlockReader(features, roles), items, label="read", meta=np.empty(0, object))
-    meta = np.empty((0, 0), common_dtype(features))
-    rows = take_item(reads, 0, meta=meta, row_shape=(len(features),))
-    role_arrays = {
-        role: take_item(reads, position, meta=np.empty(0, common_dtype([column])))
-        for position, (role, column) in enumerate(roles.items(), start=1)
-    }
+
+    def take(position: int, columns: Sequence[Column], row_shape: tuple[int, ...]) -> da.Array:
+        """Return the array of these columns, which is at this position of the reader's results."""
+        meta = np.empty(0, common_dtype(columns))
+        item = itemgetter(position)
+        return map_chunks_inline(item, reads, label="rows", meta=meta, row_shape=row_shape)
+
+    rows = take(0, features, row_shape=(len(features),))
+    role_arrays = {role: take(i, [roles[role]], ()) for i, role in enumerate(roles, start=1)}
     return rows, role_arrays
 
 

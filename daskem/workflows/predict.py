@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from daskem.engine.blocks import inner_array
-from daskem.engine.chunk_maps import map_chunks
+from daskem.engine.chunk_maps import map_chunks_inline
 from daskem.engine.row_maps import LABELS, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
@@ -33,7 +33,7 @@ def preprocessed_rows(table: InputTable) -> AnyArray:
     values = inner_array(table.values)
     if table.is_lazy and table.steps:  # whose blocks may carry marks of invalid values
         row_shape = values.shape[1:]
-        values = map_chunks(
+        values = map_chunks_inline(
             inner_array, values, label="rows", meta=values._meta, row_shape=row_shape
         )
     if table.is_lazy and not (table.origin.is_lazy or table.origin.cube):

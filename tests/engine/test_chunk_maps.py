@@ -5,6 +5,7 @@ import time
 import warnings
 from collections import Counter
 from functools import cache
+from operator import itemgetter
 
 import cloudpickle
 import dask
@@ -22,7 +23,7 @@ from distributed import wait
 
 import daskem
 from daskem import GaussianMixture
-from daskem.engine.chunk_maps import ChunkItems, chunk_starts, map_chunks, take_item
+from daskem.engine.chunk_maps import ChunkItems, chunk_starts, map_chunks, map_chunks_inline
 from daskem.kernels.cpu import layout
 from daskem.preprocessing import PCA, Standardize
 from tests.helpers import blobs
@@ -115,8 +116,11 @@ def test_ten_times_the_chunks_add_ten_times_the_bytes(make_rows, result, tmp_pat
     assert (measure(400) <= 10.5 * measure(40)).all()
 
 
-def test_a_read_and_its_prediction_are_one_task_that_the_scheduler_queues(tmp_path):
-    labels = fitted(True).predict(file(5, tmp_path))
+@pytest.mark.parametrize("make_rows", [array, file])
+@pytest.mark.parametrize("method", ["predict", "assign"])
+def test_a_read_and_its_labels_are_one_task_that_the_scheduler_queues(make_rows, method, tmp_path):
+    results = getattr(fitted(True), method)(make_rows(5, tmp_path))
+    labels = results["label"] if method == "assign" else results
     graph = dict(collections_to_expr(labels).optimize().__dask_graph__())
     tasks = [node for node in graph.values() if isinstance(node, dask.task_spec.Task)]
     assert [task.data_producer for task in tasks] == [True] * 5
@@ -130,10 +134,13 @@ def test_results_have_any_shape_and_each_chunk_gets_its_own_item(row_shape):
     values = da.ones((6, 4), chunks=((1, 3, 2), 4))
     inputs = values, chunk_starts(values), ChunkItems("abc", values.chunks[0])
     pairs = map_chunks(pair, *inputs, label="test", meta=np.empty(0, object))
-    first_rows = take_item(pairs, 0, meta=np.empty(0, int), row_shape=row_shape)
+    first_rows = map_chunks_inline(
+        itemgetter(0), pairs, label="test", meta=np.empty(0, int), row_shape=row_shape
+    )
+    letters = map_chunks_inline(itemgetter(1), pairs, label="test", meta=np.empty(0, "U1"))
     assert first_rows.shape == first_rows.compute().shape == (6, *row_shape)
     assert first_rows.compute().reshape(6, -1)[:, 0].tolist() == [0, 1, 1, 1, 4, 4]
-    assert "".join(take_item(pairs, 1, meta=np.empty(0, "U1")).compute()) == "abbbcc"
+    assert "".join(letters.compute()) == "abbbcc"
 
 
 def test_the_kernels_layout_of_a_model_is_made_once_for_all_chunks_and_never_sent(monkeypatch):

@@ -97,6 +97,7 @@ class TaskPlanner:
         rows_per_task = self._rows_per_task(n_threads)
         reads_anywhere = are_roots(self.source.blocks)
         parts_per_task = self._parts_per_task(rows_per_task, reads_anywhere)
+        is_pickled = self.scheduler.is_remote and not self.source.is_in_memory
 
         name = fresh_name("keep")
         token = CancelToken()
@@ -104,7 +105,7 @@ class TaskPlanner:
         subtrees = []
         needed: set[Key] = set()
         for i, parts in enumerate(batched(self.parts, parts_per_task)):
-            read: Task | TaskRef = self._read_task(parts, is_streamed)
+            read: Task | TaskRef = self._read_task(parts, is_pickled)
             needed.update(read.dependencies)  # type: ignore[union-attr]
             if cache_device is not None:
                 load = tasks.load_parts, cache_device, token, read
@@ -158,14 +159,11 @@ class TaskPlanner:
             rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.values.shape[1])
         return group_size(rows_per_task, len(self.parts), sum(self.source.sizes))
 
-    def _read_task(self, parts: tuple[Part, ...], is_streamed: bool) -> Task:
+    def _read_task(self, parts: tuple[Part, ...], is_pickled: bool) -> Task:
         """Return a nested task that evaluates to an iterator over the rows of these parts."""
         keys = tuple({key for part in parts for block in part.blocks for key in block.dependencies})
         reader = PartReader(parts, keys)
-        is_sent_often = self.scheduler.is_remote and is_streamed
-        return Task(
-            None, PickledReader.of(reader) if is_sent_often else reader, *map(TaskRef, keys)
-        )
+        return Task(None, PickledReader.of(reader) if is_pickled else reader, *map(TaskRef, keys))
 
     def _share_leaves(self, part: Part, rows_per_task: int) -> list[slice]:
         """Return a slice of a part's leaves for each of the tasks that share the part."""

@@ -19,7 +19,7 @@ from daskem.engine.block_graphs import (
     fresh_name,
 )
 from daskem.engine.blocks import as_plain_array
-from daskem.engine.chunk_maps import map_chunks
+from daskem.engine.chunk_maps import map_chunks_inline
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError
@@ -134,7 +134,7 @@ def _raw_hashes(raw_values: AnyArray) -> AnyArray:
     """
     if not isinstance(raw_values, da.Array):
         return _hash_block(raw_values)
-    return map_chunks(_hash_block, raw_values, label="hash", meta=np.empty(0, np.uint64))
+    return map_chunks_inline(_hash_block, raw_values, label="hash", meta=np.empty(0, np.uint64))
 
 
 def _hash_block(block: AnyArray) -> Array:

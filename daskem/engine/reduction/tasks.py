@@ -77,7 +77,10 @@ class PartReader:
 
 @dataclass(frozen=True)
 class PickledReader:
-    """A `PartReader` that is pickled once. Otherwise each pass would pickle every block anew."""
+    """A `PartReader` that is pickled once, and passes through the scheduler as plain bytes.
+
+    Otherwise the client and the scheduler would pickle every block anew in each pass.
+    """
 
     pickled: bytes
 

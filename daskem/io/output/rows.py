@@ -25,6 +25,10 @@ class Batch:
     #: Anything small that adds with `+`, such as counts. The sum over all batches is returned.
     summary: Any = None
 
+    def __sizeof__(self) -> int:
+        """Tell a Dask worker what holding or moving this batch costs."""
+        return sum(int(values.nbytes) for values in self.fields.values())
+
 
 @dataclass(frozen=True)
 class RowLayout:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.tree import even_spans
@@ -27,11 +28,15 @@ class KeyedBlock:
     start: ChunkStart
     offset: int = 0  # of the first row, within the chunk
 
-    def __getitem__(self, index: tuple[slice]) -> Self:
+    def __getitem__(self, index: tuple[slice, ...]) -> Self:
         """Return a run of the rows, as Dask asks for it when it splits a chunk."""
-        (span,) = index
+        span = index[0]
         keys = {name: values[span] for name, values in self.keys.items()}
         return replace(self, rows=self.rows[span], keys=keys, offset=self.offset + span.start)
+
+    def __sizeof__(self) -> int:
+        """Tell a Dask worker what holding or moving this block costs."""
+        return int(sizeof([self.rows, *self.keys.values()]))
 
 
 @dataclass(frozen=True)

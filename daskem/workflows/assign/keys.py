@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks
+from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks, map_chunks_inline
 from daskem.errors import ArgumentError, DataError, format_list
 from daskem.inputs.frames import as_arrow_table, as_frame, is_frame, is_lazy
 from daskem.inputs.input_table import InputTable
@@ -49,8 +49,11 @@ class KeySource:
 
     def read_blocks(self, table: InputTable, keys: Keys) -> da.Array:
         """Return a Dask array with a `KeyedBlock` for each chunk of the input's lazy table."""
-        starts = chunk_starts(table.values)
-        return map_chunks(_without_keys, table.values, starts, label="rows", meta=_BLOCKS_META)
+        inputs = table.values, chunk_starts(table.values)
+        # While the array has a second axis, Dask fuses the next step with the read.
+        return map_chunks_inline(
+            _without_keys, *inputs, label="rows", meta=_BLOCKS_META, row_shape=(1,)
+        )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.tree import even_spans
-from daskem.engine.chunk_maps import ChunkItems, compute_chunks, map_chunks
+from daskem.engine.chunk_maps import ChunkItems, compute_chunks, map_chunks, map_chunks_inline
 from daskem.engine.row_maps import max_result_rows, split_large_chunks
 from daskem.errors import ArgumentError, InvalidValuesWarning
 from daskem.inputs.input_table import InputTable, Origin
@@ -159,7 +159,7 @@ class LazyResults(Results):
         examples = {name: to_exact_numpy(values) for name, values in keys.items()}
         examples |= {name: xp.asarray(values) for name, values in self.request.example.items()}
         return {
-            name: map_chunks(
+            name: map_chunks_inline(
                 partial(_field_as_array, name),
                 batches,
                 label="result",
@@ -192,7 +192,9 @@ class LazyResults(Results):
         blocks = self.key_source.read_blocks(self.table, self.keys)
         if self.origin.cube is None:  # whose chunks must stay whole pieces of its grid
             blocks = split_large_chunks(blocks, self.request.width)
-        return map_chunks(self.assigner.assign_block, blocks, label="assign", meta=blocks._meta)
+        assign = self.assigner.assign_block
+        row_shape = blocks.shape[1:]
+        return map_chunks(assign, blocks, label="assign", meta=blocks._meta, row_shape=row_shape)
 
     def _output_rows(self, keys: Keys, *, is_one_file: bool) -> OutputRows:
         blocks = self.key_source.read_blocks(self.table, keys)
@@ -236,7 +238,7 @@ class ComputedResults(Results):
         batch = on_host(self._with_keys(keys))
         spans = even_spans(self.n_rows, max_result_rows(self.request.width))
         items = ChunkItems(spans, sizes=[stop - start for start, stop in spans])
-        chunks = map_chunks(tuple, items, label="span", meta=np.empty(0, object))
+        chunks = map_chunks_inline(tuple, items, label="span", meta=np.empty(0, object))
         example_keys = {str(key): batch.fields[str(key)][:0] for key in keys}
         rows = self._describe_output(chunks, partial(_slice_batch, batch), example_keys)
         return replace(rows, is_in_memory=True)
