@@ -102,8 +102,11 @@ def move_file(source: FilePath, target: FilePath) -> None:
 
 def remove_file(path: FilePath) -> None:
     """Remove a file, if it exists."""
-    with suppress(FileNotFoundError):
+    try:
         path.fs.rm_file(path.path)
+    except Exception:  # each store has its own error for a file that is absent
+        if path.exists():
+            raise
 
 
 def remove_files(folder: FilePath, names: Iterable[str]) -> None:
@@ -126,7 +129,7 @@ def remove_empty_folders(folder: FilePath, names: Iterable[str]) -> None:
     """Remove those of the folders with these paths within a folder that hold nothing else."""
     if has_folders(folder.fs):
         for name in sorted(names, reverse=True):
-            with suppress(OSError):
+            with suppress(Exception):  # each store has its own error for a folder in use
                 folder.fs.rmdir((folder / name).path)
 
 

@@ -7,9 +7,9 @@ belongs to a commit that goes on or was killed, and daskem reads none of those p
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from posixpath import basename
@@ -53,6 +53,9 @@ class Scope:
     """
 
     partitions: frozenset[str] = frozenset([""])
+    _values_by_names: dict[tuple[str, ...], set[tuple[str, ...]]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @cached_property
     def names(self) -> set[str]:
@@ -66,22 +69,23 @@ class Scope:
 
     def overlaps(self, other: "Scope") -> bool:
         """Return whether a row could lie in both scopes."""
-        shared = sorted(self.names & other.names)
-        return not self.values_of(shared).isdisjoint(other.values_of(shared))
+        shared = tuple(sorted(self.names & other.names))
+        return not self._values_of(shared).isdisjoint(other._values_of(shared))
+
+    def overlaps_folder(self, folder: str) -> bool:
+        """Return whether a row of a folder such as `day=1/label=0` could lie in the scope."""
+        return self.overlaps(Scope(frozenset([folder])))
 
     def holds(self, folder: str) -> bool:
-        """Return whether a folder such as `day=1/label=0` lies wholly in one of the partitions."""
-        keys = hive_keys(folder)
-        return tuple(map(keys.get, sorted(self.names))) in self._values
+        """Return whether all rows of a folder such as `day=1/label=0` lie in the scope."""
+        return self.names <= hive_keys(folder).keys() and self.overlaps_folder(folder)
 
-    def values_of(self, names: Sequence[str]) -> set[tuple[str, ...]]:
+    def _values_of(self, names: tuple[str, ...]) -> set[tuple[str, ...]]:
         """Return the values that each partition gives to these columns."""
-        return {tuple(keys[name] for name in names) for keys in map(hive_keys, self.partitions)}
-
-    @cached_property
-    def _values(self) -> set[tuple[str, ...]]:
-        """The values of each partition, in the sorted order of their columns."""
-        return self.values_of(sorted(self.names))
+        if names not in self._values_by_names:
+            all_keys = map(hive_keys, self.partitions)
+            self._values_by_names[names] = {tuple(keys[n] for n in names) for keys in all_keys}
+        return self._values_by_names[names]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,16 +103,24 @@ class Claim:
     @classmethod
     def read(cls, folder: FilePath, name: str) -> Self:
         """Read the claim with this file name in an output."""
-        record = json.loads(folder.fs.cat_file((folder / CLAIMS_FOLDER / name).path))
-        return cls(
-            folder=folder,
-            run=name.removesuffix(".json"),
-            staging=record["staging"],
-            kind=record["kind"],
-            overwrite=record["overwrite"],
-            partition_by=tuple(record["partition_by"]),
-            scope=Scope(frozenset(record["partitions"])),
-        )
+        path = folder / CLAIMS_FOLDER / name
+        content = folder.fs.cat_file(path.path)
+        try:
+            record = json.loads(content)
+            return cls(
+                folder=folder,
+                run=name.removesuffix(".json"),
+                staging=record["staging"],
+                kind=record["kind"],
+                overwrite=record["overwrite"],
+                partition_by=tuple(record["partition_by"]),
+                scope=Scope(frozenset(record["partitions"])),
+            )
+        except (KeyError, TypeError, ValueError):
+            raise DataError(
+                f"{path} should say which partitions are incomplete, but is damaged. Delete it, "
+                f"and rerun the last job that wrote to {folder}."
+            ) from None
 
     @property
     def path(self) -> FilePath:
@@ -148,9 +160,11 @@ def find_claims(folders: Iterable[FilePath]) -> list[Claim]:
 
 def check_finished(folders: Iterable[FilePath]) -> None:
     """Raise if a commit that has not finished affects any of some folders of one store."""
-    direct = (folder if folder.is_local else folder.resolve() for folder in folders)
-    # A web server lists no folders, and daskem writes to none.
-    distinct = {folder.path: folder for folder in direct if "http" not in folder.fs.protocol}
+    distinct = {}
+    for given in folders:
+        folder = given if given.is_local else given.resolve()
+        if "http" not in folder.fs.protocol:  # a web server lists no folders, and takes no output
+            distinct |= {each.path: each for each in (folder, _enclosing_store(folder))}
     for claim in find_claims(distinct.values()):
         for path, folder in distinct.items():
             is_inside = f"{path}/".startswith(f"{claim.folder.path}/")
@@ -167,6 +181,12 @@ def claimed_folders(paths: Iterable[str]) -> set[str]:
     """Return the outputs whose claims are among these paths."""
     infix = f"/{CLAIMS_FOLDER}/"
     return {path.partition(infix)[0] for path in paths if infix in path}
+
+
+def _enclosing_store(folder: FilePath) -> FilePath:
+    """Return the `.zarr` store that a folder lies in, or else the folder itself."""
+    store, suffix, _ = folder.path.rpartition(".zarr/")
+    return folder.with_path(f"{store}.zarr") if suffix else folder
 
 
 def _read_claims(folder: FilePath) -> list[Claim]:
@@ -187,5 +207,5 @@ def _describe_unfinished(claim: Claim) -> str:
     return (
         f"{claim.folder} is incomplete: a commit{which} has begun and not finished, so rows may be "
         f"missing or old. Unless it still runs, rerun the {command} that wrote it{which}, which "
-        "repairs it."
+        f"repairs it. To do without those rows, delete them and {claim.path}."
     )

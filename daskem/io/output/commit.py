@@ -108,11 +108,7 @@ class Commit:
         for claim in find_claims(claim.folder for claim in self.dead_claims):
             if claim.run in dead_runs:
                 left = claim.without(own.dataset_scope)
-                # A change of the partition columns has removed every file of the earlier ones.
-                is_outdated = claim.folder.path == own.folder.path and (
-                    claim.partition_by != own.partition_by
-                )
-                if is_outdated or not left.scope.partitions:
+                if self._repartitions(claim) or not left.scope.partitions:
                     _remove_claim(claim)
                 else:
                     self._save_claim(left)
@@ -130,13 +126,22 @@ class Commit:
         self._staging.write_whole(claim.path, claim.to_json())
 
     def _find_rivals(self, folders: Iterable[FilePath]) -> list[Claim]:
-        """Return the claims of other runs to any of this run's partitions."""
+        """Return the claims of other runs that this run's commit would interfere with."""
         own = self._claim
         return [
             claim
             for claim in find_claims(folders)
-            if claim.run != own.run and claim.dataset_scope.overlaps(own.dataset_scope)
+            if claim.run != own.run
+            and (claim.dataset_scope.overlaps(own.dataset_scope) or self._repartitions(claim))
         ]
+
+    def _repartitions(self, claim: Claim) -> bool:
+        """Return whether a claim is to this output under other partition columns than the run's.
+
+        The run then removes every file that the claim is about.
+        """
+        own = self._claim
+        return claim.folder.path == own.folder.path and claim.partition_by != own.partition_by
 
 
 @contextmanager

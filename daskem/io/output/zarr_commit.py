@@ -17,17 +17,16 @@ _METADATA_NAMES = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
 def check_store_replaceable(target: Target) -> None:
     """Raise unless a target is absent, empty, or a Zarr store that the run may replace."""
     store = target.path.resolve()
-    if claims := [claim for claim in find_claims([store]) if claim.folder.path == store.path]:
-        is_same_kind = any(claim.kind == target.kind for claim in claims)
-    elif store.is_zarr():
-        is_same_kind = is_output(store, target.kind)
-    else:
-        listing = list_folder(store)
-        if _without_own_folders(listing.files + listing.folders):
-            raise ArgumentError(f"{target.path} is a folder, and no Zarr store. Choose another.")
+    if _is_replaceable(target):
         return
-    if not is_same_kind and not target.overwrite:
+    claims = [claim for claim in find_claims([store]) if claim.folder.path == store.path]
+    if any(claim.kind == target.kind or target.overwrite for claim in claims):
+        return
+    if _is_replaceable(target):  # since another run's commit has just finished
+        return
+    if claims or store.is_zarr():
         raise existing_output_error(target.path)
+    raise ArgumentError(f"{target.path} is a folder, and no Zarr store. Choose another name.")
 
 
 def commit_store(
@@ -45,6 +44,16 @@ def commit_store(
         remove_empty_folders(staging.output, _without_own_folders(old.folders))
         for keys in reversed(_from_metadata_to_chunks(files)):
             commit.move({key: files[key] for key in keys})
+
+
+def _is_replaceable(target: Target) -> bool:
+    """Return whether a target is absent, empty, or a whole store that the run may replace."""
+    store = target.path.resolve()
+    listing = list_folder(store)
+    if _METADATA_NAMES.intersection(listing.files):
+        return target.overwrite or is_output(store, target.kind)
+    names = _without_own_folders(listing.files + listing.folders)
+    return all(name.endswith(".partial") for name in names)  # by which runs check their access
 
 
 def _without_own_folders(paths: Iterable[str]) -> list[str]:

@@ -6,7 +6,6 @@ made twice, and each chunk has one writer, whatever the sizes of the blocks.
 """
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,10 +15,11 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 import zarr
+from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BloscCodec
-from zarr.core.buffer import default_buffer_prototype
 
 from daskem.engine.item_maps import map_items
+from daskem.engine.schedulers import Threads
 from daskem.errors import DataError
 from daskem.io.columns import Fields
 from daskem.io.output.commit import Target
@@ -115,20 +115,18 @@ class StoreLayout:
     ) -> Any:
         """Create an empty array for a field in a store in memory."""
         example = self.rows.example[name]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # of types that the specification lacks
-            return zarr.create_array(
-                store,
-                name=path,
-                shape=(n_rows, *example.shape[1:]),
-                chunks=(chunk_rows, *example.shape[1:]),
-                dtype=example.dtype,
-                # A chunk that goes missing must not pass for zeros, or for component 0.
-                fill_value={"f": np.nan, "i": -1}.get(example.dtype.kind),
-                compressors=BloscCodec(cname="lz4"),  # reads thrice as fast as zstd
-                config={"write_empty_chunks": True},
-                **metadata,
-            )
+        return zarr.create_array(
+            store,
+            name=path,
+            shape=(n_rows, *example.shape[1:]),
+            chunks=(chunk_rows, *example.shape[1:]),
+            dtype=example.dtype,
+            # A chunk that goes missing must not pass for zeros, or for component 0.
+            fill_value={"f": np.nan, "i": -1}.get(example.dtype.kind),
+            compressors=BloscCodec(cname="lz4"),  # reads thrice as fast as zstd
+            config={"write_empty_chunks": True},
+            **metadata,
+        )
 
 
 @dataclass(frozen=True)
@@ -226,9 +224,8 @@ class ZarrWriter:
             if rows.is_chunk:
                 chunks[start // chunk_rows] = rows.files
             else:
-                for index in range(
-                    start // chunk_rows, math.ceil((start + rows.n_rows) / chunk_rows)
-                ):
+                stop = start + rows.n_rows
+                for index in range(start // chunk_rows, math.ceil(stop / chunk_rows)):
                     offset = index * chunk_rows - start
                     pieces[index].append((rows, slice(max(offset, 0), offset + chunk_rows)))
             start += rows.n_rows
@@ -237,6 +234,7 @@ class ZarrWriter:
             list(pieces.values()),
             label="join",
             is_tiny=not self.on_workers,
+            concurrency=1 if self.on_workers else Threads().n_threads(),
         )
         return chunks | dict(zip(pieces, joined, strict=True))
 

@@ -17,7 +17,6 @@ from daskem.errors import ArgumentError, format_list
 from daskem.io.listing import format_of_name
 from daskem.io.output.checks import existing_output_error
 from daskem.io.output.commit import Target
-from daskem.io.output.dataset.partitions import escape_name
 from daskem.io.output.marks import is_output
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import FolderListing, list_folder, request_each
@@ -68,7 +67,7 @@ class DatasetContents:
         if logs := _TABLE_LOGS.intersection(top.folders):
             raise ArgumentError(f"{path} is a table with a {min(logs)}. Choose another folder.")
         parts = _parquet_names(top) + self._last_partition_parts("", top)
-        foreign = next(filter(self._is_foreign, parts), None)
+        foreign = next(filter(self._is_foreign, parts + _summary_names(top)), None)
         has_own_parts = bool(parts) and not self._is_foreign(parts[-1])
         others = [] if has_own_parts else _other_names(top)
         if folders := set(others).intersection(top.folders):
@@ -92,25 +91,26 @@ class DatasetContents:
         """
         # Only a commit that changes the partition columns makes a dataset that has two sorts.
         example = self._last_partition_parts("", list_folder(self._root))
-        is_uniform = not dead_claims and all(map(self._has_same_partitioning, example))
-        leading = self._leading_folders(scope) if is_uniform else None
+        is_alike = all(
+            _partition_columns(posixpath.dirname(part)) == self.target.partition_by
+            for part in example
+        )
+        is_uniform = is_alike and not dead_claims
         old = OldFiles()
         folders = [""]
         while folders:
+            children = []
             listings = request_each(self._root.fs, self._list, folders)
-            level = zip(folders, listings, strict=True)
-            children = [self._add_folder(old, each, listing, scope) for each, listing in level]
-            folders = [
-                child
-                for some in children
-                for child in some
-                if leading is None or self._may_hold_old_files(child, scope, leading)
-            ]
+            for folder, listing in zip(folders, listings, strict=True):
+                self._add_old_files(old, folder, listing, scope)
+                children += [posixpath.join(folder, name) for name in _partition_names(listing)]
+            old.seen_folders += children
+            folders = list(filter(scope.overlaps_folder, children)) if is_uniform else children
         if not self.may_overwrite(dead_claims):
             for name in old.files:
                 if self._is_foreign(name):
                     raise existing_output_error(self.target.path / name)
-                self._check_partition_columns(_partition_columns(name))
+                self._check_partition_columns(_partition_columns(posixpath.dirname(name)))
             if old.files:
                 self._check_part(old.files[0], schema=None)
         return old
@@ -138,44 +138,16 @@ class DatasetContents:
                 return parts
         return []
 
-    def _add_folder(
+    def _add_old_files(
         self, old: OldFiles, folder: str, listing: FolderListing, scope: Scope
-    ) -> list[str]:
-        """Add what the run replaces in one folder to `old`, and return the folder's partitions."""
-        for name in _parquet_names(listing):
-            path = posixpath.join(folder, name)
-            if scope.holds(folder) or not self._has_same_partitioning(path):
-                old.files.append(path)
-        summaries = sorted(_SUMMARY_FILES.intersection(listing.files))
-        old.files += [posixpath.join(folder, name) for name in summaries]
-        if folder:
-            old.folders.append(folder)
-            if CLAIMS_FOLDER in listing.folders:
-                old.claimed_folders.add(folder)
-        children = [posixpath.join(folder, name) for name in _partition_names(listing)]
-        old.seen_folders += children
-        return children
-
-    def _leading_folders(self, scope: Scope) -> dict[int, set[tuple[str, ...]]]:
-        """Return, for each depth, the values of the scope's columns that folders so deep give."""
-        names = list(map(escape_name, self.target.partition_by))
-        return {
-            depth: scope.values_of([name for name in names[:depth] if name in scope.names])
-            for depth in range(1, len(names) + 1)
-        }
-
-    def _may_hold_old_files(
-        self, folder: str, scope: Scope, leading: dict[int, set[tuple[str, ...]]]
-    ) -> bool:
-        """Return False for a partition that stays. `leading` comes from `_leading_folders`."""
-        keys = hive_keys(folder)
-        if list(keys) != list(map(escape_name, self.target.partition_by))[: len(keys)]:
-            return True
-        return tuple(keys[name] for name in keys if name in scope.names) in leading[len(keys)]
-
-    def _has_same_partitioning(self, part: str) -> bool:
-        """Return whether a file lies in a partition by the run's own columns."""
-        return _partition_columns(part) == self.target.partition_by
+    ) -> None:
+        """Add to `old` what the run replaces in one folder."""
+        if scope.holds(folder) or _partition_columns(folder) != self.target.partition_by:
+            old.files += [posixpath.join(folder, name) for name in _parquet_names(listing)]
+            old.folders += [folder] if folder else []
+        old.files += [posixpath.join(folder, name) for name in _summary_names(listing)]
+        if folder and CLAIMS_FOLDER in listing.folders:
+            old.claimed_folders.add(folder)
 
     def _is_foreign(self, name: str) -> bool:
         """Return whether a file is neither named like a part nor marked as the run's own kind."""
@@ -185,11 +157,12 @@ class DatasetContents:
     def _check_part(self, name: str, schema: pa.Schema | None) -> None:
         """Raise unless one of daskem's parts has the run's kind, partition columns and `schema`."""
         part = self._root / name
+        is_same_kind = is_output(part, self.target.kind)
         with part.open() as file:  # which raises if another run has just removed it
             stored = pq.read_schema(file)
-        if not is_output(part, self.target.kind):
+        if not is_same_kind:
             raise existing_output_error(self.target.path / name)
-        self._check_partition_columns(_partition_columns(name))
+        self._check_partition_columns(_partition_columns(posixpath.dirname(name)))
         if schema is None:
             return
         old = _describe_columns(stored)
@@ -222,6 +195,11 @@ def _parquet_names(listing: FolderListing) -> list[str]:
     return [name for name in _visible(listing.files) if format_of_name(name) == "parquet"]
 
 
+def _summary_names(listing: FolderListing) -> list[str]:
+    """Return the files of a folder that list its parts, and would be wrong about new ones."""
+    return sorted(_SUMMARY_FILES.intersection(listing.files))
+
+
 def _partition_names(listing: FolderListing) -> list[str]:
     """Return the hive partitions in a folder."""
     return [name for name in _visible(listing.folders) if "=" in name]
@@ -233,9 +211,9 @@ def _other_names(listing: FolderListing) -> list[str]:
     return [name for name in _visible(listing.files + listing.folders) if name not in known]
 
 
-def _partition_columns(part: str) -> tuple[str, ...]:
-    """Return the columns by which the folders in a file's path partition it."""
-    return tuple(map(unquote, hive_keys(posixpath.dirname(part))))
+def _partition_columns(path: str) -> tuple[str, ...]:
+    """Return the columns that the partitions in a path name."""
+    return tuple(map(unquote, hive_keys(path)))
 
 
 def _as_stored(schema: pa.Schema) -> pa.Schema:
