@@ -17,6 +17,7 @@ from zict import LRU
 from daskem.errors import DataError
 from daskem.inputs.stores.file_versions import FileVersion
 from daskem.io.byte_ranges import ByteRange, RangeFile
+from daskem.io.parquet import thrift
 
 _MAGIC = b"PAR1"
 _ENCRYPTED_MAGIC = b"PARE"
@@ -24,9 +25,8 @@ _LENGTH_BYTES = 4  # a file ends in its footer, the footer's length and the magi
 _TRAILER_BYTES = _LENGTH_BYTES + len(_MAGIC)
 
 _FIRST_READ_BYTES = 1 << 12  # enough for a small file's footer, and no burden beside its rows
-_MAX_WHOLE_BYTES = 1 << 21  # of a footer that is not worth compiling the loop that splits it
-_PART_BYTES = 1 << 20  # Arrow parses so many in about 15 ms, into about 10 MB
-_MAX_KEPT_BYTES = 4 * _PART_BYTES * max(CPU_COUNT, 2)  # before parsing: a few parts for each core
+_PART_BYTES = 1 << 19  # Arrow parses so many in about 8 ms, into about 5 MB
+_MAX_KEPT_BYTES = 6 * _PART_BYTES * max(CPU_COUNT, 2)  # before parsing: a few parts for each core
 _N_LOCKS = 64  # so that threads seldom wait for a part other than their own
 
 _kept: LRU[int, pq.FileMetaData] = LRU(
@@ -60,7 +60,7 @@ def read_footer(file: FileVersion) -> Iterator[tuple[FooterPart, pq.FileMetaData
     """Yield each part of a file's footer in turn, with what Arrow makes of it."""
     stream = RangeFile(file)
     whole = _locate_footer(stream, file)
-    if whole.length <= _MAX_WHOLE_BYTES:
+    if whole.length <= _PART_BYTES:
         layouts: Sequence[tuple[Sequence[ByteRange], bytes]] = [([whole], b"")]
     else:
         layouts = _split_footer(stream, whole)
@@ -86,10 +86,9 @@ def _locate_footer(stream: RangeFile, file: FileVersion) -> ByteRange:
 
 def _split_footer(stream: RangeFile, whole: ByteRange) -> list[tuple[list[ByteRange], bytes]]:
     """Return the ranges and the list's header for each part of a large footer."""
-    from daskem.io.parquet import thrift  # which imports Numba, and that is slow
-
-    header_start, bounds = thrift.find_row_groups(stream, whole)
-    head = ByteRange(whole.start, header_start)
+    row_groups = thrift.find_row_groups(stream, whole)
+    bounds = row_groups.bounds
+    head = ByteRange(whole.start, row_groups.start)
     tail = ByteRange(bounds[-1], whole.stop)
     min_bytes = max(_PART_BYTES, head.length + tail.length)  # which every part repeats
     layouts = []

@@ -18,7 +18,6 @@ from daskem.io.parquet import footers, thrift
 @pytest.fixture
 def small_parts(monkeypatch):
     """Make a footer of some tens of kB count as large, and let the process keep none."""
-    monkeypatch.setattr(footers, "_MAX_WHOLE_BYTES", 0)
     monkeypatch.setattr(footers, "_PART_BYTES", 5000)
     monkeypatch.setattr(footers._kept, "n", 0)
     monkeypatch.setattr(thrift, "_WINDOW_BYTES", 100)
@@ -52,6 +51,14 @@ def test_a_split_footer_gives_the_same_rows(tmp_path, small_parts, n_rows, group
     assert read(path, filters=[("x", ">", 3)])["pair[1]"].compute().tolist() == [
         -i for i in range(7, n_rows)
     ]
+
+
+def test_statistics_that_look_like_the_start_of_a_row_group_mislead_nothing(tmp_path, small_parts):
+    start_of_two_columns = b"\x00\x19\x2c\x26"
+    stored = pa.table({"x": range(200), "blob": [start_of_two_columns, b""] * 100})
+    pq.write_table(stored, tmp_path / "t.parquet", row_group_size=1)
+    assert (tmp_path / "t.parquet").read_bytes().count(start_of_two_columns) > 300
+    assert read(tmp_path / "t.parquet")["x"].compute().tolist() == list(range(200))
 
 
 def test_chosen_row_groups_are_found_across_the_parts(tmp_path, small_parts):
@@ -93,6 +100,7 @@ def test_the_damaged_one_among_many_files_is_named(tmp_path):
         read(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_workers_read_the_footers_and_count_the_rows(tmp_path, client, monkeypatch):
     for day in range(20):
         (tmp_path / f"day={day}").mkdir()
