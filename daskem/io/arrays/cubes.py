@@ -6,7 +6,7 @@ work on any file system, and notice a file that was replaced or that lacks chunk
 
 import posixpath
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from daskem.inputs.cubes.conventions import PACKING_KEYS, grid_variable_names, u
 from daskem.inputs.cubes.cube import as_dask_array
 from daskem.inputs.cubes.layout import keep_variables
 from daskem.inputs.stores.absent_chunks import absent_chunks_error
-from daskem.io.arrays.groups import NamedGroup, is_label
+from daskem.io.arrays.groups import CUBE_ARRAYS_KEY, NamedGroup, is_label
 from daskem.io.arrays.hdf5 import open_netcdf_group
 from daskem.io.arrays.sources import ArraySource, Selection
 from daskem.io.arrays.zarr_reader import open_zarr_group
@@ -107,15 +107,26 @@ def _stored_variable(group: NamedGroup, name: Any, label: str, allow: bool) -> x
     variable: xr.Variable = group.dataset.variables[name]
     if group.source is None or is_label(name, variable):
         return variable
-    chunk_maps = [group.chunk_maps[name]] if name in group.chunk_maps else []
     read = _StoredValues(
         label=f"the variable {name!r} of {label}",
         source=group.source,
         path=posixpath.join(group.path, name),
-        read_error=absent_chunks_error(chunk_maps, f"The variable {name!r} of {label}", allow),
+        read_error="" if allow else _absent_chunks_error(group, name, label),
     )
     values = indexing.LazilyIndexedArray(_LazyValues(variable.shape, variable.dtype, read))
     return xr.Variable(variable.dims, values, variable.attrs, variable.encoding)
+
+
+def _absent_chunks_error(group: NamedGroup, name: str, label: str) -> str:
+    """Return the message for a variable that lacks chunks which it should have, or else ""."""
+    if name not in group.chunk_maps:
+        return ""
+    is_output = name in group.dataset.attrs.get(CUBE_ARRAYS_KEY, ())
+    chunk_map = replace(group.chunk_maps[name], must_be_complete=is_output)
+    message = absent_chunks_error([chunk_map], f"The variable {name!r} of {label}")
+    if message and is_output:  # xarray copies the mark, and omits the chunks that are all masked
+        return f"{message} If another program has rewritten it, pass --allow-absent-chunks."
+    return message
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,9 @@ from typing import Any
 from daskem.inputs.stores.absent_chunks import ChunkMap
 from daskem.io.arrays.sources import ArraySource
 
+#: The attribute in which a cube that daskem wrote to Zarr lists its arrays.
+CUBE_ARRAYS_KEY = "daskem_arrays"
+
 
 @dataclass(frozen=True, kw_only=True)
 class NamedGroup:

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import zarr
 
 from daskem.inputs.identifiers import is_named_like_identifier
+from daskem.io.arrays.groups import CUBE_ARRAYS_KEY
 from daskem.io.paths import FilePath
 from daskem.io.readers import read
 from daskem.io.zarr_stores import open_store
@@ -54,7 +55,8 @@ def _read_metadata(path: FilePath) -> Mapping[str, Any]:
     if path.is_dir():
         node: Any = zarr.open(open_store(path), mode="r")
         # A group that was made from one of daskem's keeps its attributes, but has other arrays.
-        is_intact = isinstance(node, zarr.Array) or set(node) == set(node.attrs.get("arrays", ()))
+        written = node.attrs.get(CUBE_ARRAYS_KEY) or node.attrs.get("arrays", ())
+        is_intact = isinstance(node, zarr.Array) or set(node) == set(written)
         return dict(node.attrs) if is_intact else {}
     if path.suffix == ".parquet":
         with path.open() as file:

@@ -7,8 +7,9 @@ made twice, and each chunk has one writer, whatever the sizes of the blocks.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -24,7 +25,7 @@ from daskem.errors import DataError
 from daskem.io.columns import Fields
 from daskem.io.output.commit import Target
 from daskem.io.output.marks import OutputKind, mark_of
-from daskem.io.output.rows import OutputRows, RowLayout, cast_to_text, count_rows
+from daskem.io.output.rows import OutputRows, RowLayout, cast_to_text, count_rows, cut_batches
 from daskem.io.output.staging import Staging
 from daskem.io.output.zarr_commit import commit_store
 from daskem.kernels.arrays import Array
@@ -163,7 +164,8 @@ class ZarrWriter:
         chunk_rows = self.layout.chunk_rows
         start = first_row or 0
         arrays = (self._to_arrays(batch, run.missing_values) for batch in batches)
-        for rows in _cut_at_chunks(arrays, start, chunk_rows):
+        sizes = chain([chunk_rows - start % chunk_rows], repeat(chunk_rows))
+        for rows in cut_batches(arrays, sizes):
             n_rows = count_rows(rows)
             is_complete = n_rows == chunk_rows or start + n_rows == self.n_rows
             is_chunk = first_row is not None and start % chunk_rows == 0 and is_complete
@@ -261,29 +263,6 @@ def _chunk_rows(row_bytes: int, task_sizes: Sequence[int] | None) -> int:
     divisors = (common // n for n in range(1, common + 1) if common % n == 0)
     aligned = next((size for size in divisors if size <= max_rows), 0)
     return aligned if aligned * row_bytes >= _MIN_CHUNK_BYTES else max_rows
-
-
-def _cut_at_chunks(
-    batches: Iterable[Mapping[str, Array]], first_row: int, chunk_rows: int
-) -> Iterator[dict[str, Array]]:
-    """Yield the same rows, cut wherever a chunk ends and nowhere else."""
-    waiting: list[Mapping[str, Array]] = []
-    n_lacking = chunk_rows - first_row % chunk_rows
-    for batch in batches:
-        while count_rows(batch) >= n_lacking:
-            yield _concatenate([*waiting, {name: batch[name][:n_lacking] for name in batch}])
-            batch = {name: batch[name][n_lacking:] for name in batch}
-            waiting, n_lacking = [], chunk_rows
-        if count_rows(batch):
-            waiting.append(batch)
-            n_lacking -= count_rows(batch)
-    if waiting:
-        yield _concatenate(waiting)
-
-
-def _concatenate(batches: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-    """Return the rows of some batches as one."""
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def _first_key(n_dimensions: int) -> str:

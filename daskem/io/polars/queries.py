@@ -34,9 +34,13 @@ class Query:
     @cached_property
     def frame(self) -> Any:
         """The LazyFrame."""
+        return self.reopen().frame
+
+    def reopen(self) -> "Query":
+        """Return the same query, without the listings and footers that Polars has kept of it."""
         import polars as pl
 
-        return pl.LazyFrame.deserialize(io.BytesIO(self.serialized))
+        return Query(pl.LazyFrame.deserialize(io.BytesIO(self.serialized)))
 
     def select(self, fields: Sequence[str]) -> Any:
         """Return a LazyFrame of these columns. By name, Polars would take ^a$ for a pattern."""

@@ -71,7 +71,7 @@ def _open_rows(
 ) -> "tuple[_SlicedQuery | _StoredColumns, RowCounts]":
     """Return what reads a query's rows, and their counts. Run the query if it cannot be sliced."""
     if is_sliceable(query.frame) and len(query.serialized) <= _MAX_SLICED_QUERY_BYTES:
-        (counts,) = map_items(Query.count, [query], label="count")
+        (counts,) = map_items(Query.count, [query.reopen()], label="count")
         return _SlicedQuery(query, counts.n_rows), counts
     result, counts = run_once(Query(query.select(fields)), _rows_per_block(len(fields)))
     return _StoredColumns(result, frozenset(fields)), counts
@@ -91,13 +91,13 @@ class _SlicedQuery:
 
     def read(self, fields: Sequence[str], rows: slice) -> pa.Table:
         """Return some rows of these columns. Raise if the files have gained or lost any."""
-        table = self.query.read(fields, rows)
-        if self.query.count_rows() != self.n_rows:  # then the slices have moved
+        query = self.query.reopen()
+        if query.count_rows() != self.n_rows:  # then the slices have moved
             raise DataError(
                 "The files of the LazyFrame have changed since it was opened. Pass it again, and "
                 "compute lazy results before you replace their input."
             )
-        return table
+        return query.read(fields, rows)
 
 
 @dataclass(frozen=True)

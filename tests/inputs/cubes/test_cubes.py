@@ -182,3 +182,16 @@ def test_features_that_are_times_match_in_any_unit_and_come_back_as_times(kind, 
 def test_bare_weights_are_refused_where_the_variables_differ_in_their_order():
     with pytest.raises(DataError, match="differ in their order"):
         GaussianMixture(feature_dims="depth").fit(OCEAN, sample_weight=np.ones(KIND.shape))
+
+
+@pytest.mark.parametrize("place", ["attrs", "encoding"])
+@pytest.mark.parametrize("text", ["crs", "crs: lat lon"])
+def test_results_keep_the_grid_mapping(model, place, text):
+    heat = CUBE.copy()
+    getattr(heat, place)["grid_mapping"] = text
+    ocean = xr.Dataset({"heat": heat, "crs": ((), 0, {"grid_mapping_name": "latitude_longitude"})})
+    on_array = model.predict_proba(ocean.set_coords("crs")["heat"])
+    for result in (on_array, *model.assign(ocean).values()):
+        assert getattr(result, place)["grid_mapping"] == text
+        assert result["crs"].attrs == ocean["crs"].attrs
+    assert "grid_mapping" not in getattr(model.predict(heat), place)  # it would lead nowhere

@@ -11,11 +11,10 @@ import numpy as np
 from daskem.engine.block_graphs import fresh_name
 from daskem.inputs.cubes.conventions import PACKING_KEYS, REFERENCE_KEYS, GridMapping
 from daskem.inputs.cubes.grid import Grid
+from daskem.io.arrays.groups import CUBE_ARRAYS_KEY
 from daskem.io.columns import Fields
 from daskem.io.output.marks import mark_of
 from daskem.io.output.rows import cut_batches
-
-CUBE_ARRAYS_KEY = "daskem_arrays"
 
 
 @dataclass(frozen=True, kw_only=True)

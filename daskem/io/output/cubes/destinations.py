@@ -21,9 +21,9 @@ from daskem.engine.retries import with_retries
 from daskem.engine.schedulers import Scheduler
 from daskem.errors import ArgumentError
 from daskem.inputs.cubes.grid import Grid
+from daskem.io.arrays.groups import CUBE_ARRAYS_KEY
 from daskem.io.columns import Fields
 from daskem.io.output.cubes.contents import (
-    CUBE_ARRAYS_KEY,
     CubeContents,
     ResultArray,
     rows_to_blocks,
