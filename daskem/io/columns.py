@@ -46,6 +46,7 @@ class Column:
     # A text file stores no types, so its blocks can give a column in other ways, as further fields.
     spelled_field: str = ""  # has its cells as they are spelled
     coerced_field: str = ""  # has its text as floats, with infinity for each cell that is no number
+    is_mostly_words: bool = False  # so that only a fitted model can show that it is numbers
     lost_spelling: bool = False  # its values do not give its text back, as for 1.10 or NA
 
     read_as_text: bool = False  # if not, numeric text is read as numbers

@@ -195,8 +195,9 @@ class FileTable:
                 is_spelled = has_text_levels[j] and bool(column.spelled_field)
                 read_as_text = not column.dtype or is_spelled
                 chosen.append(replace(column, read_as_text=read_as_text))
-            else:
-                chosen.append(self._as_feature(column, _takes_no_text))
+            else:  # the model knows that it is numbers, however few it holds here
+                numeric = replace(column, is_mostly_words=False)
+                chosen.append(self._as_feature(numeric, _takes_no_text))
         return replace(self, chosen=tuple(chosen))
 
     def _as_feature(self, column: Column, takes_text: TakesText) -> Column:
@@ -205,7 +206,7 @@ class FileTable:
             return replace(column, read_as_text=True)
         if column.is_numeric:
             return column
-        if self.allows_invalid_cells and column.coerced_field:
+        if self.allows_invalid_cells and column.coerced_field and not column.is_mostly_words:
             return replace(column, field=column.coerced_field, dtype=np.dtype(np.float64))
         raise TextError(
             column.type_error

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskem.io.arrow_arrays import set_null
 
 #: What stands for a missing value among numbers, in any letter case.
-MISSING_NUMBERS = (
+MISSING_NUMBERS = {
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "nan", "-nan", "null", "\\n", "none"),
     *("nil", "missing", "?", ".", "-", "--"),
-)
+}
 #: What stands for a missing value among levels, where "None" or "?" may well be a level.
 MISSING_LEVELS = "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"
 #: The characters that may stand between a number's whole part and its fraction.
@@ -33,6 +34,8 @@ _GROUP_MARKS = {".": ",' \xa0\u202f", ",": ".' \xa0\u202f"}
 
 def set_missing_to_null(cells: Any, na_values: Sequence[str]) -> Any:
     """Return the cells with null for `na_values` and the usual spellings of a missing number."""
+    if not any(value[-1:].isdigit() for value in na_values) and _all_end_in_digits(cells):
+        return cells
     missing = pa.array([*MISSING_NUMBERS, *(value.lower() for value in na_values)])
     is_missing = pc.is_in(pc.ascii_lower(cells), missing)
     return set_null(cells, is_missing) if is_missing.true_count else cells
@@ -128,6 +131,18 @@ def are_digits(cells: Any) -> bool:
 def has_character(cells: Any, character: str) -> bool:
     """Return whether any cell holds a character."""
     return bool(pc.match_substring(cells, character).true_count)
+
+
+def _all_end_in_digits(cells: Any) -> bool:
+    """Return whether each cell ends in a digit. Arrow's own functions take ten times as long."""
+    if cells.null_count or not len(cells):
+        return False
+    _, offsets, text = cells.buffers()
+    offsets = np.frombuffer(offsets, np.int32, count=cells.offset + len(cells) + 1)[cells.offset :]
+    if (offsets[1:] == offsets[:-1]).any():
+        return False
+    last_bytes = np.frombuffer(text, np.uint8).take(offsets[1:] - 1)
+    return bool(ord("0") <= last_bytes.min() and last_bytes.max() <= ord("9"))
 
 
 def _number_pattern(decimal: str) -> str:

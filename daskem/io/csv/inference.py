@@ -36,6 +36,7 @@ class ColumnType:
     is_day_numbers: bool = False  # all its values could be a spreadsheet's recent dates
     lost_spelling: bool = False  # its values do not give its text back
     is_damaged: bool = False  # it is text that looks like numbers with faults
+    is_mostly_words: bool = False  # it is text, and over half of its values are no numbers
     is_coercible: bool = False  # it is text, and the value of each number in it is certain
 
 
@@ -110,6 +111,7 @@ def settle_types(evidence_by_decimal: Mapping[str | None, Evidence]) -> list[Col
         return ColumnType(
             cell_type=CellType.TEXT,
             is_damaged=bool(resembles_numbers[j]),
+            is_mostly_words=bool(2 * total.n_words[j] > total.n_values[j]),
             is_coercible=not is_uncertain[j],
         )
 

@@ -83,12 +83,10 @@ class Piece:
         first_bytes = np.frombuffer(self.data, np.uint8)[self.record_offsets[:-1]]
         records = np.flatnonzero((first_bytes != _LINE_FEED) & (first_bytes != _CARRIAGE_RETURN))
         n_records = len(records)
-        uneven_widths = {}
-        if widths_by_text:
-            texts = {r: text for r in records if (text := self._text_of(r)) in widths_by_text}
-            records = np.setdiff1d(records, list(texts))
-            blank = f'{self.file.separator} \t"\x1a'
-            uneven_widths = {r: widths_by_text[t] for r, t in texts.items() if t.strip(blank)}
+        skipped = self._find_records_by_text(widths_by_text)
+        records = records[~np.isin(records, list(skipped))] if skipped else records
+        blank = f'{self.file.separator} \t"\x1a'
+        uneven_widths = {r: widths_by_text[t] for r, t in skipped.items() if t.strip(blank)}
         if self.file.width == 1:  # "" is an empty cell, but spaces are a blank line
             is_row = pc.invert(pc.utf8_is_space(table[0]))
             table = table.filter(is_row)
@@ -113,6 +111,11 @@ class Piece:
                     f"starts with {first_cell[:40]!r}. Correct or remove it, or check the "
                     "--separator."
                 )
+
+    def _find_records_by_text(self, texts: Collection[str]) -> dict[int, str]:
+        """Return the text of each record that is among these, by the record's number."""
+        records = range(len(self.record_offsets) - 1) if texts else ()
+        return {record: text for record in records if (text := self._text_of(record)) in texts}
 
     def _records_with_rows_in_cells(self, rows: PieceRows) -> Array:
         """Return the records in which a cell has a further line with the separators of a row."""

@@ -167,7 +167,11 @@ def _describe_faults(
             searches.append(search)
             damaged -= search.columns.keys()
     found = map_items(FaultSearch.describe_faults, searches, label="faults", is_tiny=is_tiny)
-    return {j: message for messages in found for j, message in messages.items()}
+    messages = {j: message for each in found for j, message in each.items()}
+    for j in messages:
+        if types[j].is_coercible and not types[j].is_mostly_words:
+            messages[j] += " To go on without such cells, pass --invalid missing or omit."
+    return messages
 
 
 def _warn_of_skipped_lines(files: Sequence[ScannedFile], label: str, options: TextOptions) -> None:
@@ -257,6 +261,7 @@ def _typed_column(name: str, position: int, column_type: ColumnType) -> Column:
         dtype=np.dtype(np.float64) if arrow_type else None,
         arrow_type=arrow_type or pa.string(),
         is_numeric_text=column_type.cell_type is CellType.DIGITS,
+        is_mostly_words=column_type.is_mostly_words,
         may_be_wide=column_type.is_wide,
         lost_spelling=column_type.lost_spelling,
     )

@@ -20,6 +20,7 @@ RowNames: TypeAlias = dict[int, str]
 #: This many rows of summaries and notes may end a table.
 MAX_FOOTER_ROWS = 10
 
+_MAX_MAGNITUDE = 1e100  # larger values are skipped, so that no square overflows
 _MIN_EVIDENCE = 10  # this many values do not add up to the next one by chance
 _SUM_TOLERANCE = 0.002  # a sum of rounded values is off by less than this share
 _MAX_SUBGROUPS = 100  # a subtotal may cover this many smaller groups
@@ -53,8 +54,15 @@ def to_floats(table: pa.Table) -> Array:
     for j, cells in enumerate(table.columns):
         if any(test(cells.type) for test in tests):
             numbers[:, j] = cells.cast(pa.float64(), safe=False)
-    numbers[~(abs(numbers) < 1e100)] = np.nan  # so that no square overflows
+    numbers[~(abs(numbers) < _MAX_MAGNITUDE)] = np.nan
     return numbers
+
+
+def moments_of_column(cells: Any) -> Array:
+    """Return the moments, (4,), of an Arrow array of numbers without nulls."""
+    values = np.asarray(cells, np.float64)
+    values = values[abs(values) < _MAX_MAGNITUDE]
+    return np.array([len(values), values.sum(), (values**2).sum(), np.count_nonzero(values)])
 
 
 def measure_candidates(

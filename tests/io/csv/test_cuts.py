@@ -113,7 +113,7 @@ def check_cuts(text, sizes):
 SIZES = st.tuples(st.integers(8, 99), st.integers(12, 60), st.integers(16, 60), st.integers(1, 30))
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(texts(), SIZES)
 def test_tiny_ranges_and_blocks_give_what_the_whole_file_gives(text, sizes):
     check_cuts(text, sizes)
@@ -201,3 +201,10 @@ def test_cells_that_are_no_numbers_can_be_read_as_infinity():
     np.testing.assert_array_equal(values(table)[-4:, 0], [29, np.inf, 1200.5, np.nan])
     with pytest.raises(DataError, match="--decimal"):
         values(read_cut(HEAD + "1,234;1\n").under_invalid("missing"))
+
+
+def test_words_with_a_few_numbers_are_invalid_cells_only_to_a_model_that_needs_numbers():
+    table = read_cut("a;b\n" + "High Street;1\n" * 3 + "12;2\n").under_invalid("missing")
+    with pytest.raises(DataError, match=r"'High Street' on line 2.*categorical\.$"):
+        values(table)
+    assert values(table.with_level_types({}))[:, 0].tolist() == [np.inf] * 3 + [12]

@@ -16,6 +16,8 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
     has_quoted_separators = unquoted != list(lines)
     rows_by_separator = {}
     for separator in _SEPARATORS:
+        if not any(separator in line for line in unquoted):
+            continue
         rows = [record.cells for record in parse_records(unquoted, separator)]
         if not rows or usual_count([len(cells) for cells in rows]) == 1:
             continue

@@ -73,14 +73,11 @@ class FaultSearch:
             hint = "Remove the line if it holds units or a heading"
         else:
             hint = "Correct it, name it as missing with --na"
-        message = (
+        return (
             f"Column {column.name!r} of {self.file.label} holds {text!r} on line {line}, where a "
             f"plain number is needed. {hint}, --exclude the column, or if it is --text, make it "
             "categorical."
         )
-        if column.is_ambiguous:
-            return message
-        return f"{message} To go on without such cells, pass --invalid missing or omit."
 
 
 def plan_fault_searches(

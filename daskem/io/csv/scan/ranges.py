@@ -17,7 +17,7 @@ from daskem.io.csv.cells import DECIMAL_MARKS, unescape_formulas
 from daskem.io.csv.evidence import Evidence, ExaminedCells, examine_cells
 from daskem.io.csv.pieces import Piece, PieceRows, read_pieces
 from daskem.io.csv.text_file import TextFile
-from daskem.io.summary_rows.arithmetic import RowNames, moments_of, to_floats
+from daskem.io.summary_rows.arithmetic import RowNames, moments_of_column
 from daskem.io.summary_rows.search import MAX_FIRST_NAMES, first_summary_names
 from daskem.kernels.arrays import Array
 
@@ -169,5 +169,5 @@ def _moments_by_decimal(columns: Sequence[ExaminedCells]) -> dict[str, Array]:
     moments = {decimal: np.zeros((4, len(columns))) for decimal in DECIMAL_MARKS}
     for j, column in enumerate(columns):
         for decimal, numbers in column.numbers.items():
-            moments[decimal][:, [j]] = moments_of(to_floats(pa.table([numbers], [""])))
+            moments[decimal][:, j] = moments_of_column(numbers)
     return moments
