@@ -31,6 +31,7 @@ def test_by_default_a_bad_value_is_an_error_that_names_the_flag():
     assert "--invalid must be" in run(f"fit bad.csv {FIT} --out m.npz --invalid drop", 2).output
 
 
+@pytest.mark.slow
 def test_a_fit_saves_the_setting_and_later_commands_follow_it():
     report = report_of(f"fit bad.csv {FIT} --out m.npz --invalid omit")
     expected = report_of(f"fit good.csv {FIT} --out good.npz")
@@ -64,6 +65,7 @@ def test_a_search_and_a_warm_start_take_the_flag():
 
 
 @pytest.mark.parametrize(("invalid", "n_missing"), [("missing", 2), ("omit", 3)])
+@pytest.mark.slow
 def test_converting_makes_what_is_no_finite_number_missing(invalid, n_missing):
     report = report_of(f"convert bad.csv --out rows.parquet --invalid {invalid}")
     assert counts_in(report) == {"n_invalid": {"a": 1, "b": 1}, "n_invalid_rows": 1}

@@ -103,7 +103,7 @@ MARGINALIZING = [
     (gaussians(), NORMAL, HUGE),
     (gaussians(preprocess=Standardize()), NORMAL, HUGE),
     (mixture(fam.Poisson()), COUNTS, -1),
-    (mixture(MIXED), np.c_[COUNTS[:, 0], AMOUNTS[:, 1:]], [0, 0.5, -1, -1]),
+    slow(mixture(MIXED), np.c_[COUNTS[:, 0], AMOUNTS[:, 1:]], [0, 0.5, -1, -1]),
     slow(gaussians(noise=True), NORMAL, HUGE),
     slow(gaussians(), NORMAL.astype(np.float32), np.inf),
     slow(lambda **more: BayesianGaussianMixture(**QUICK, **more), NORMAL, HUGE),
@@ -186,6 +186,7 @@ def test_a_row_that_is_invalid_as_a_whole_counts_in_every_column(make, X, row):
     assert model.n_invalid_.tolist() == [3, 3, 3]
 
 
+@pytest.mark.slow
 def test_each_part_of_a_product_is_judged_by_itself():
     family = fam.Product({(1, 2, 3): fam.Dirichlet(), 0: fam.Poisson()})
     X = spoiled(np.c_[COUNTS[:, 0], SHARES], [0.9, -1, -1], ([3, 3, 50], [1, 0, 0]))
@@ -282,16 +283,16 @@ def test_data_without_valid_rows_is_refused_where_data_without_values_is():
     "call",
     [
         lambda model, X: model.fit(X),
-        lambda model, X: model.fit(X, labels=np.r_[0, [-1] * (N - 1)]),
-        lambda model, X: model.fit_predict(X),
-        lambda model, X: model.partial_fit(X),
+        slow(lambda model, X: model.fit(X, labels=np.r_[0, [-1] * (N - 1)])),
+        slow(lambda model, X: model.fit_predict(X)),
+        slow(lambda model, X: model.partial_fit(X)),
         lambda model, X: model.predict_proba(X),
-        lambda model, X: model.assign(X, percentile=True),
+        slow(lambda model, X: model.assign(X, percentile=True)),
         lambda model, X: model.score(X),
-        lambda model, X: model.icl(X),
-        lambda model, X: model.drift(X),
-        lambda model, X: model.calibrate(X),
-        lambda model, X: model.describe(X, "b"),
+        slow(lambda model, X: model.icl(X)),
+        slow(lambda model, X: model.drift(X)),
+        slow(lambda model, X: model.calibrate(X)),
+        slow(lambda model, X: model.describe(X, "b")),
     ],
 )
 def test_each_call_warns_once_with_the_counts_by_column(call):
@@ -338,6 +339,7 @@ def test_text_among_the_numbers_of_a_frame_is_invalid(as_input):
         model.fit(as_input(frame.assign(b="Bath")))
 
 
+@pytest.mark.slow
 def test_an_update_equals_that_of_masked_rows_and_adds_to_the_counts():
     X = spoiled(COUNTS, -1)
     model = Mixture(fam.Poisson(), invalid="omit", **QUICK).fit(X).partial_fit(X)
@@ -372,6 +374,7 @@ def test_a_value_that_may_be_either_of_two_levels_is_invalid():
     assert model.predict(pd.DataFrame({"a": [1, 2]})).tolist() == [-1, 0]
 
 
+@pytest.mark.slow
 def test_negative_trials_do_not_make_the_successes_invalid():
     X = spoiled(np.c_[COUNTS, np.full(N, 50)], -1, ([3], [3]))
     model = Mixture(fam.Binomial(trials_column=3), invalid="omit", **QUICK).fit(X)
@@ -408,6 +411,7 @@ def test_the_setting_is_saved_and_changes_at_once(tmp_path):
     assert model.count_invalid(da.from_array(X, 70)).tolist() == BY_COLUMN
 
 
+@pytest.mark.slow
 def test_all_candidates_of_a_search_are_fitted_to_the_same_rows():
     X = spoiled(AMOUNTS, -1)
     grid = {"family": [fam.Gaussian(), fam.Gamma()]}
@@ -422,6 +426,7 @@ def test_all_candidates_of_a_search_are_fitted_to_the_same_rows():
         search.set_params(invalid=None).predict(spoiled(AMOUNTS, np.inf))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_keeps_the_counts_and_is_refused_under_another_setting(tmp_path):
     X = spoiled(NORMAL, HUGE)
     model = GaussianMixture(invalid="omit", checkpoint=tmp_path / "fit.ckpt", **QUICK).fit(X)
