@@ -30,7 +30,8 @@ def switch(name: str, text: str) -> Any:
 DataPaths = Annotated[
     list[str],
     Argument(
-        metavar="DATA...", help="Zarr, Parquet, .npy, HDF5, netCDF or CSV: paths, globs or URLs."
+        metavar="DATA...",
+        help="A table or a cube in Zarr, Parquet, .npy, HDF5, netCDF or CSV: paths, globs or URLs.",
     ),
 ]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file or a checkpoint.")]
@@ -163,7 +164,7 @@ class OutputOptions:
         str,
         option(
             "A folder such as scored/ for a Parquet dataset, or a .zarr store, which the workers "
-            "write. Or one .parquet, .csv or .npy file.",
+            "write. Or one .parquet, .csv or .npy file. A cube stays a cube in .zarr or .nc.",
             "PATH",
         ),
     ]
