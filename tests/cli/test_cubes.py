@@ -103,6 +103,7 @@ def test_a_store_reads_as_the_cube_that_was_saved(path):
     xr.testing.assert_allclose(actual, CUBE.set_coords(["crs", "time_bnds"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "dims"), [("cube.zarr", None), ("cube.nc", "time")])
 def test_a_command_and_a_path_fit_as_python_does_on_the_dataset(path, dims):
     flags = f"--feature-dims {dims}" if dims else ""
@@ -118,6 +119,7 @@ def test_a_command_and_a_path_fit_as_python_does_on_the_dataset(path, dims):
     assert score["n_rows"] == (IS_SEA if dims else KINDS).size
 
 
+@pytest.mark.slow
 def test_flags_choose_variables_and_give_them_families():
     counts = CUBE.assign(count=(DIMS, 9 * KINDS), note=("time", list("abcdef")), version=3)
     counts.to_netcdf("counts.nc", engine="h5netcdf")
@@ -146,6 +148,7 @@ def test_select_update_and_report_take_a_cube(model):
     assert report_of(f"report model.npz {path} --out page.html")["n_rows"] == KINDS.size
 
 
+@pytest.mark.slow
 def test_a_model_of_one_map_reads_a_store_that_is_otherwise_a_table():
     day = CUBE[["salt"]].isel(time=0)
     day.to_netcdf("map.nc", engine="h5netcdf")
@@ -157,6 +160,7 @@ def test_a_model_of_one_map_reads_a_store_that_is_otherwise_a_table():
     assert "is a table" in run(f"fit x.npy {FIT} --feature-dims band --out m.npz", 2).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "out"), [("cube.zarr", "out.zarr"), ("days", "out.zarr"), ("cube.zarr", "out.nc")]
 )
@@ -183,6 +187,7 @@ def test_a_table_of_results_has_the_coordinates_as_keys(model):
         np.testing.assert_allclose(actual[name].loc[expected.index], expected[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "out"), [("classic.nc", "out.zarr"), ("old.zarr", "out.nc")])
 def test_convert_keeps_a_cube_and_its_packing(path, out):
     run(f"convert {saved(path)} --out {out}")
@@ -192,6 +197,7 @@ def test_convert_keeps_a_cube_and_its_packing(path, out):
     assert actual["heat"].encoding["dtype"] == np.int16
 
 
+@pytest.mark.slow
 def test_convert_gives_a_cube_another_type_or_a_row_for_each_cell():
     path = saved("cube.nc")
     run(f"convert {path} --out out.zarr --dtype float32 --keys salt")
@@ -205,6 +211,7 @@ def test_convert_gives_a_cube_another_type_or_a_row_for_each_cell():
     assert "only hold a cube" in run("convert x.npy --out rows.nc", 2).output
 
 
+@pytest.mark.slow
 def test_files_with_other_packings_join_without_loss_and_other_grids_are_refused():
     late = CUBE.isel(time=slice(3, None)).copy(deep=True)
     late["heat"] = late["heat"].copy(data=1000 * late["heat"].values)
@@ -217,6 +224,7 @@ def test_files_with_other_packings_join_without_loss_and_other_grids_are_refused
     assert "Cannot join" in run("convert a.nc b.nc --out both.zarr", 3).output
 
 
+@pytest.mark.slow
 def test_a_converted_cube_that_lacks_a_chunk_is_refused():
     run(f"convert {saved('cube.nc')} --out out.zarr")
     Path("out.zarr/salt/c/0/0/0").unlink()
@@ -229,6 +237,7 @@ def test_a_number_can_be_named_as_missing():
     np.testing.assert_array_equal(daskem.read("filled.nc", na_values=[-99.9]).salt, CUBE.salt)
 
 
+@pytest.mark.slow
 def test_a_cube_that_is_replaced_stops_a_lazy_result_and_a_failure_keeps_the_old_output(model):
     labels = model.predict(saved("cube.nc"))
     run("predict model.npz cube.nc --out out.zarr")

@@ -107,6 +107,7 @@ def test_a_query_without_a_stable_order_gives_each_row_once_with_its_key(model, 
     check_keyed_results(model, query)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["parquet", "filter"])
 def test_a_fit_with_levels_nulls_and_weights_agrees_with_the_collected_frame(name):
     query = (SLICEABLE | RUN_ONCE)[name]()
@@ -122,6 +123,7 @@ def test_a_fit_with_levels_nulls_and_weights_agrees_with_the_collected_frame(nam
     np.testing.assert_array_equal(lazy.predict(query), eager.predict(frame))
 
 
+@pytest.mark.slow
 def test_known_labels_may_be_a_column_of_text():
     query = FRAME.lazy().select("a", "b", "town")
     model = GaussianMixture(2, random_state=0, search=False)
@@ -130,6 +132,7 @@ def test_known_labels_may_be_a_column_of_text():
     np.testing.assert_array_equal(labels, 1 - KINDS)
 
 
+@pytest.mark.slow
 def test_other_methods_agree_with_the_collected_frame(model):
     query = RUN_ONCE["filter"]().select("w", "b", "a")
     frame = query.collect()
@@ -141,6 +144,7 @@ def test_other_methods_agree_with_the_collected_frame(model):
     assert model.bic(query) == pytest.approx(model.bic(frame))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["parquet", "filter"])
 def test_lists_give_a_column_for_each_item(name):
     query = (SLICEABLE | RUN_ONCE)[name]().select(v=pl.concat_list("b", "w"))
@@ -160,6 +164,7 @@ def test_a_filter_runs_once_however_many_passes_a_fit_takes(tmp_path):
     assert np.loadtxt("log", ndmin=2)[:, 1].sum() == N
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["parquet", "filter"])
 def test_a_column_that_is_not_in_use_is_never_computed(model, name):
     town = pl.col("town").cast(pl.String)
