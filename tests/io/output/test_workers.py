@@ -136,7 +136,7 @@ def as_ids(block):
 
 
 @pytest.mark.slow
-def test_a_shuffle_runs_once_though_its_blocks_are_started_a_few_at_a_time(client, tmp_path):
+def test_a_shuffle_into_more_blocks_than_wait_for_the_client_runs_once(client, tmp_path):
     def count_read(part):
         with (tmp_path / "reads").open("a") as file:
             file.write("x")
