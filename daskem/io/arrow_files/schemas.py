@@ -1,7 +1,7 @@
 """The schema of one file, in a form that files can share, and the rules for Arrow's types."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -20,18 +20,16 @@ class FileSchema:
     index_names: frozenset[str]  # of the columns that pandas marked as its index
     wide_names: frozenset[str]  # of the columns that may hold integers which float64 rounds
 
-    @classmethod
-    def of(cls, schema: pa.Schema, narrow_names: Iterable[str] = ()) -> "FileSchema":
-        """Describe a schema. The integers in `narrow_names` are known to fit in float64."""
-        if len(set(schema.names)) < len(schema.names):
-            raise ValueError("several of its columns have the same name")
+    @staticmethod
+    def of(schema: pa.Schema) -> "FileSchema":
+        """Describe a schema, in which every column of a wide type may hold wide integers."""
         indexes = (schema.pandas_metadata or {}).get("index_columns", ())
-        described = cls(
-            serialized=schema.remove_metadata().serialize().to_pybytes(),
-            index_names=frozenset(name for name in indexes if isinstance(name, str)),
-            wide_names=frozenset(wide_type_names(schema)).difference(narrow_names),
-        )
-        return _first_equal_schema(described)
+        index_names = frozenset(name for name in indexes if isinstance(name, str))
+        return _describe(schema.remove_metadata().serialize().to_pybytes(), index_names)
+
+    def with_narrow(self, names: Iterable[str]) -> "FileSchema":
+        """Return the schema in which the integers of these columns are known to fit in float64."""
+        return _with_wide_names(self, self.wide_names.difference(names))
 
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
@@ -41,9 +39,18 @@ class FileSchema:
 
 
 @lru_cache(_MAX_SHARED_SCHEMAS)
-def _first_equal_schema(schema: FileSchema) -> FileSchema:
+def _describe(serialized: bytes, index_names: frozenset[str]) -> FileSchema:
     """Return one object for all equal schemas, so that a task sends it once for all its files."""
-    return schema
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    if len(set(schema.names)) < len(schema.names):
+        raise ValueError("several of its columns have the same name")
+    return FileSchema(serialized, index_names, frozenset(wide_type_names(schema)))
+
+
+@lru_cache(_MAX_SHARED_SCHEMAS)
+def _with_wide_names(schema: FileSchema, names: frozenset[str]) -> FileSchema:
+    """Return a schema with other wide columns, as one object for all files that are alike."""
+    return replace(schema, wide_names=names)
 
 
 def numpy_dtype(arrow_type: pa.DataType) -> np.dtype | None:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from daskem.core.columns.levels import MIN_WIDE_INTEGER
 from daskem.io.arrow_files.files import ArrowFile
-from daskem.io.arrow_files.schemas import FileSchema, wide_type_names
+from daskem.io.arrow_files.schemas import FileSchema
 from daskem.io.arrow_files.segments import Segment
 from daskem.io.byte_ranges import unchanged
 from daskem.io.parquet.footers import open_reader_without_rows, read_footer
@@ -24,14 +24,12 @@ def open_parquet_file(path: FilePath) -> ArrowFile:
         for part, metadata in read_footer(file):
             reader = open_reader_without_rows(metadata)
             if not segments:
-                schema = reader.schema_arrow
-                narrow_names = set(wide_type_names(schema))
+                schema = FileSchema.of(reader.schema_arrow)
+                narrow_names = set(schema.wide_names)
             groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
             narrow_names = _narrow_columns(reader, groups, narrow_names)
             segments.append(Segment.of(RowGroups(file, part), [group.num_rows for group in groups]))
-    return ArrowFile(
-        label=path.label, schema=FileSchema.of(schema, narrow_names), segments=segments
-    )
+    return ArrowFile(label=path.label, schema=schema.with_narrow(narrow_names), segments=segments)
 
 
 def read_schema(path: FilePath) -> pa.Schema:
