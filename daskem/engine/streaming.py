@@ -11,6 +11,8 @@ from contextlib import closing
 from itertools import islice, takewhile
 from typing import Any
 
+import dask
+from dask.base import get_scheduler
 from dask.task_spec import DataNode
 from dask.typing import Key
 
@@ -121,7 +123,8 @@ class _OnThreads:
     def __init__(self, threads: Scheduler) -> None:
         self.kept: Graph = {}  # the values that later tasks need
         self._threads = threads
-        self._pool = ThreadPoolExecutor(threads.n_threads())
+        is_synchronous = get_scheduler() is dask.get
+        self._pool = ThreadPoolExecutor(1 if is_synchronous else threads.n_threads())
 
     def start(self, nodes: Graph, keys: Sequence[Key], kept: Iterable[Key]) -> list[Any]:
         """Start the tasks of these keys and return their futures. Keep the `kept` keys' results."""

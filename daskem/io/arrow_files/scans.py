@@ -42,7 +42,8 @@ class Scan:
         value = self.constants[name]
         if value is None:
             return pa.nulls(1, self.types[name])
-        return _cast(pa.array([value]), self.types[name])
+        is_past_int64 = isinstance(value, int) and value >= 1 << 63
+        return _cast(pa.array([value], pa.uint64() if is_past_int64 else None), self.types[name])
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from daskem.io.output.zarr_commit import check_store_replaceable, commit_store
 from daskem.io.output.zarr_writer import StoreLayout, ZarrWriter
 from daskem.io.paths import FilePath, Location
 from daskem.io.store_operations import list_tree, make_folder
-from daskem.io.unfinished import Scope, find_claims
+from daskem.io.unfinished import Scope
 from daskem.redaction import redacted_errors
 
 _FILE_FORMATS: dict[str, type[FileFormat]] = {
@@ -222,8 +222,9 @@ class DatasetDestination(Destination):
 
     def check_rows(self, rows: OutputRows) -> None:
         layout = DatasetLayout.of(rows, self.target.partition_by)
-        if layout.key_names:  # then some of the old partitions may stay
-            self._check_contents(layout.part_schema)
+        schema = layout.part_schema if layout.key_names else None  # or no old partition stays
+        # Another run may remove the very part that is looked at.
+        with_retries(DatasetContents(self.target).check_layout, schema)
 
     def _check_place(self) -> None:
         _check_is_no_file(self.path)
@@ -234,14 +235,8 @@ class DatasetDestination(Destination):
                     f"{self.path} is a partition by {name!r} already. Name the folder above it, "
                     "or leave that column out of --partition-by."
                 )
-        self._check_contents(schema=None)
+        with_retries(DatasetContents(self.target).check_files)
         check_writable(self.path / SUCCESS_MARKER)
-
-    def _check_contents(self, schema: Any) -> None:
-        """Raise if the folder holds what the run may not replace, or parts of another `schema`."""
-        contents = DatasetContents(self.target)
-        # Another run may remove the very part that is looked at.
-        with_retries(lambda: contents.check(find_claims([self.path.resolve()]), schema))
 
     @contextmanager
     def _open_writer(

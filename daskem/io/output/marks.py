@@ -4,6 +4,7 @@ Zarr and Parquet hold the mark among their metadata. CSV and `.npy` have no room
 file gets an extended attribute, together with its size and time.
 """
 
+import json
 import os
 import re
 import warnings
@@ -12,13 +13,12 @@ from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import pyarrow.parquet as pq
-import zarr
 
 from daskem.inputs.identifiers import is_named_like_identifier
 from daskem.io.arrays.groups import CUBE_ARRAYS_KEY
 from daskem.io.paths import FilePath
 from daskem.io.readers import read
-from daskem.io.zarr_stores import open_store
+from daskem.io.store_operations import list_folder
 
 #: What an output holds.
 OutputKind: TypeAlias = Literal["data", "predictions", "sample"]
@@ -53,11 +53,7 @@ def is_output(path: FilePath, kind: OutputKind) -> bool:
 def _read_metadata(path: FilePath) -> Mapping[str, Any]:
     """Return an output's metadata, among which is daskem's mark unless that no longer applies."""
     if path.is_dir():
-        node: Any = zarr.open(open_store(path), mode="r")
-        # A group that was made from one of daskem's keeps its attributes, but has other arrays.
-        written = node.attrs.get(CUBE_ARRAYS_KEY) or node.attrs.get("arrays", ())
-        is_intact = isinstance(node, zarr.Array) or set(node) == set(written)
-        return dict(node.attrs) if is_intact else {}
+        return _read_zarr_attributes(path.resolve())
     if path.suffix == ".parquet":
         with path.open() as file:
             metadata = pq.read_metadata(file).metadata or {}
@@ -67,6 +63,19 @@ def _read_metadata(path: FilePath) -> Mapping[str, Any]:
         if f"{size} {time}" == _size_and_time(path):
             return mark_of("".join(kind))
     return {}
+
+
+def _read_zarr_attributes(store: FilePath) -> Mapping[str, Any]:
+    """Return a store's attributes, or none for a group whose arrays are not those they list.
+
+    A group that was made from one of daskem's keeps its attributes, but has other arrays.
+    """
+    node = json.loads(store.fs.cat_file((store / "zarr.json").path))
+    attributes = node.get("attributes", {})
+    written = attributes.get(CUBE_ARRAYS_KEY) or attributes.get("arrays", ())
+    members = (name for name in list_folder(store).folders if (store / name).is_zarr())
+    is_intact = node.get("node_type") == "array" or set(members) == set(written)
+    return dict(attributes) if is_intact else {}
 
 
 def _size_and_time(path: FilePath) -> str:

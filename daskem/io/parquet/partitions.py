@@ -10,7 +10,6 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
 from daskem.io.opening import FileWork
@@ -18,6 +17,8 @@ from daskem.io.parquet.files import read_schema
 from daskem.io.parquet.table_formats import DeltaSnapshot
 from daskem.io.paths import FilePath
 
+#: What a folder's name has for a missing value.
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 #: The key in a part's metadata under which daskem keeps the Arrow schema of its partition columns.
 PARTITION_TYPES_KEY = b"daskem_partitions"
 
@@ -83,18 +84,22 @@ def _key_texts(folders: Sequence[str]) -> dict[str, set[str]]:
     for folder in dict.fromkeys(name for path in folders for name in path.split("/")):
         name, equals, text = folder.partition("=")
         if equals:
-            texts[unquote(name)] |= {text} - {"__HIVE_DEFAULT_PARTITION__"}
+            texts[unquote(name)] |= {text} - {NULL_PARTITION}
     return texts
 
 
 def _key_values(folders: Sequence[str], keys: pa.Schema) -> dict[str, dict[str, Any]]:
     """Return the values that each path of folders gives to the keys, in the keys' types."""
-    partitioning = ds.partitioning(keys, flavor="hive")
 
     @cache
-    def parse(name: str) -> dict[str, Any]:
+    def parse(folder: str) -> dict[str, Any]:
         """Return the key that one folder's name sets, with its value, if it sets one."""
-        return dict(ds.get_partition_keys(partitioning.parse(f"{name}/file")))
+        name, equals, text = map(unquote, folder.partition("="))
+        if not equals:
+            return {}
+        if text == NULL_PARTITION:
+            return {name: None}
+        return {name: pa.scalar(text).cast(keys.field(name).type).as_py()}
 
     return {
         path: {key: value for name in path.split("/") for key, value in parse(name).items()}

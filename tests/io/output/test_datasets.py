@@ -198,7 +198,7 @@ def test_a_partition_may_be_written_by_its_own_name_or_as_part_of_the_dataset():
 def test_other_partition_columns_need_overwrite_and_then_replace_all(old, new):
     write("scored/", scored(1, days=(1, 2)), partition_by=old)
     with pytest.raises(ArgumentError, match=r"is partitioned by .* removes all its rows"):
-        Destination.of("scored/", "predictions", partition_by=new)
+        write("scored/", replace(scored(2), make_batches=None), partition_by=new)
     write("scored/", scored(2), partition_by=new, overwrite=True)
     assert runs_by_day("scored") == {(1, 2): 4}
 

@@ -20,7 +20,7 @@ from daskem.io.output.commit import Target
 from daskem.io.output.marks import is_output
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import FolderListing, list_folder, request_each
-from daskem.io.unfinished import CLAIMS_FOLDER, PART_NAME, Claim, Scope, hive_keys
+from daskem.io.unfinished import CLAIMS_FOLDER, PART_NAME, Claim, Scope, find_claims, hive_keys
 
 _TABLE_LOGS = {"_delta_log", ".hoodie"}  # which list a table's files, so that ours would not count
 _SUMMARY_FILES = {"_metadata", "_common_metadata"}  # which other programs keep of their parts
@@ -44,23 +44,10 @@ class DatasetContents:
 
     target: Target
 
-    def may_overwrite(self, claims: Iterable[Claim]) -> bool:
-        """Return whether the run may replace more than an earlier output that is like its own.
+    def check_files(self) -> None:
+        """Raise if the folder holds what is not the run's to replace, or is no dataset at all.
 
-        It may if it is told so, or if it repeats one of these unfinished commits, which was.
-        """
-        target = self.target
-        return target.overwrite or any(
-            claim.overwrite
-            and (claim.kind, claim.partition_by) == (target.kind, target.partition_by)
-            for claim in self._own_claims(claims)
-        )
-
-    def check(self, claims: Sequence[Claim], schema: pa.Schema | None) -> None:
-        """Raise unless the run may write here, as far as one branch of the partitions shows.
-
-        `claims` are those of unfinished commits. If some partitions may stay, `schema` has the
-        columns of the new parts, which theirs must match.
+        A dataset may have millions of files, so this looks only at its top and its last partition.
         """
         path = self.target.path
         top = list_folder(self._root)
@@ -75,27 +62,37 @@ class DatasetContents:
                 f"{path} holds the folder {min(folders)!r}, so it is no Parquet dataset. Choose "
                 "another folder."
             )
-        if self.may_overwrite(claims):
+        if self._may_overwrite(find_claims([self._root])):
             return
         if foreign or others:
             raise existing_output_error(path / (foreign or others[0]))
+        if parts:
+            self._check_kind(parts[-1])
+
+    def check_layout(self, schema: pa.Schema | None) -> None:
+        """Raise if the new parts would not fit the dataset, as its last partition shows it.
+
+        If some partitions may stay, `schema` has the columns that theirs must match.
+        """
+        claims = find_claims([self._root])
+        if self._may_overwrite(claims):
+            return
         for claim in self._own_claims(claims):
             self._check_partition_columns(claim.partition_by)
-        if parts:
-            self._check_part(parts[-1], schema)
+        if example := self._example_part():
+            self._check_partition_columns(_partition_columns(posixpath.dirname(example)))
+            if schema is not None:
+                self._check_columns(example, schema)
 
     def find_old_files(self, scope: Scope, dead_claims: Sequence[Claim]) -> OldFiles:
         """Return the files in some partitions, and any that are partitioned by other columns.
 
         Raise if the run may not replace one of them.
         """
-        # Only a commit that changes the partition columns makes a dataset that has two sorts.
-        example = self._last_partition_parts("", list_folder(self._root))
-        is_alike = all(
-            _partition_columns(posixpath.dirname(part)) == self.target.partition_by
-            for part in example
-        )
-        is_uniform = is_alike and not dead_claims
+        # Unless the partition columns change, in this commit or a dead one, the other partitions
+        # need not be listed.
+        folder = posixpath.dirname(self._example_part())
+        is_uniform = not dead_claims and _partition_columns(folder) == self.target.partition_by
         old = OldFiles()
         folders = [""]
         while folders:
@@ -106,13 +103,13 @@ class DatasetContents:
                 children += [posixpath.join(folder, name) for name in _partition_names(listing)]
             old.seen_folders += children
             folders = list(filter(scope.overlaps_folder, children)) if is_uniform else children
-        if not self.may_overwrite(dead_claims):
+        if not self._may_overwrite(dead_claims):
             for name in old.files:
                 if self._is_foreign(name):
                     raise existing_output_error(self.target.path / name)
                 self._check_partition_columns(_partition_columns(posixpath.dirname(name)))
             if old.files:
-                self._check_part(old.files[0], schema=None)
+                self._check_kind(old.files[0])
         return old
 
     @property
@@ -123,6 +120,23 @@ class DatasetContents:
     def _list(self, folder: str) -> FolderListing:
         """List a folder of the dataset."""
         return list_folder(self._root / folder if folder else self._root)
+
+    def _may_overwrite(self, claims: Iterable[Claim]) -> bool:
+        """Return whether the run may replace more than an earlier output that is like its own.
+
+        It may if it is told so, or if it repeats one of these unfinished commits, which was.
+        """
+        target = self.target
+        return target.overwrite or any(
+            claim.overwrite
+            and (claim.kind, claim.partition_by) == (target.kind, target.partition_by)
+            for claim in self._own_claims(claims)
+        )
+
+    def _example_part(self) -> str:
+        """Return a Parquet file of the last partition, or else of the top, or else ""."""
+        top = list_folder(self._root)
+        return max(self._last_partition_parts("", top) or _parquet_names(top), default="")
 
     def _own_claims(self, claims: Iterable[Claim]) -> list[Claim]:
         """Return those claims that lie in the dataset's own folder."""
@@ -154,18 +168,17 @@ class DatasetContents:
         is_part = PART_NAME.fullmatch(posixpath.basename(name))
         return not is_part and not is_output(self._root / name, self.target.kind)
 
-    def _check_part(self, name: str, schema: pa.Schema | None) -> None:
-        """Raise unless one of daskem's parts has the run's kind, partition columns and `schema`."""
-        part = self._root / name
-        is_same_kind = is_output(part, self.target.kind)
-        with part.open() as file:  # which raises if another run has just removed it
-            stored = pq.read_schema(file)
-        if not is_same_kind:
-            raise existing_output_error(self.target.path / name)
-        self._check_partition_columns(_partition_columns(posixpath.dirname(name)))
-        if schema is None:
-            return
-        old = _describe_columns(stored)
+    def _check_kind(self, name: str) -> None:
+        """Raise unless a part is marked as an output of the run's own kind."""
+        if not is_output(self._root / name, self.target.kind):
+            self._root.fs.invalidate_cache()
+            if (self._root / name).exists():  # or another run has just replaced it
+                raise existing_output_error(self.target.path / name)
+
+    def _check_columns(self, name: str, schema: pa.Schema) -> None:
+        """Raise unless a part has the columns of this schema."""
+        with (self._root / name).open() as file:
+            old = _describe_columns(pq.read_schema(file))
         new = _describe_columns(_as_stored(schema))
         if old != new:
             raise ArgumentError(

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from daskem.errors import ArgumentError, DataError, format_list
+from daskem.io.parquet.partitions import NULL_PARTITION
 
 #: The most partitions that one run may write. Each task writes a file into each of its partitions.
 MAX_PARTITIONS = 10_000
 
 _MAX_FOLDER_CHARACTERS = 255  # which is all that most disks allow in one name
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PARTITION_TYPES = (
     pa.types.is_integer,
     pa.types.is_boolean,
@@ -91,12 +91,13 @@ def _partition_type(column: pa.Field) -> pa.DataType:
 
 def _folder_name(names: Sequence[str], values: Sequence[str | None]) -> str:
     """Return the path of the partition in which these columns have these values, given as text."""
-    if _NULL in values:
+    if NULL_PARTITION in values:
+        name = names[values.index(NULL_PARTITION)]
         raise DataError(
-            f"Column {names[values.index(_NULL)]!r} holds the text {_NULL}, which a partition "
-            "would give back as a missing value. Change that text."
+            f"Column {name!r} holds the text {NULL_PARTITION}, which a partition would give back "
+            "as a missing value. Change that text."
         )
-    escaped = (_NULL if value is None else quote(value, safe="") for value in values)
+    escaped = (NULL_PARTITION if value is None else quote(value, safe="") for value in values)
     pairs = zip(map(escape_name, names), escaped, strict=True)
     folder = "/".join(f"{name}={value}" for name, value in pairs)
     if len(folder) > _MAX_FOLDER_CHARACTERS:
