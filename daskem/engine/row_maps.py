@@ -228,7 +228,7 @@ def map_rows(
     if not isinstance(values, da.Array):
         return _map_in_memory(mapper, values)
     if mapper.result_shape and not keeps_chunks:
-        values = split_large_chunks(values, math.prod(mapper.result_shape))
+        values = split_chunks(values, max_result_rows(math.prod(mapper.result_shape)))
     if stays_lazy:
         return RowResults(_map_lazily(mapper, values), InvalidCounts())
     return _map_chunks_now(mapper, values)
@@ -274,11 +274,10 @@ def max_result_rows(cells_per_row: int) -> int:
     return max(_MAX_CHUNK_CELLS // cells_per_row, 1)
 
 
-def split_large_chunks(values: da.Array, cells_per_row: int) -> da.Array:
-    """Split the chunks whose results would be too large. Those of unknown size have to stay."""
+def split_chunks(values: da.Array, max_rows: int) -> da.Array:
+    """Split the chunks that have more than `max_rows`. Those of unknown size have to stay."""
     if not is_sized(values):
         return values
-    max_rows = max_result_rows(cells_per_row)
     if max(values.chunks[0]) <= max_rows:
         return values
     spans = [span for n_rows in values.chunks[0] for span in even_spans(n_rows, max_rows)]

@@ -35,7 +35,8 @@ class Column:
     index: int | None = None  # within a field of two dimensions
     stored_type: str  # in the file's own terms, such as "int64" or "text"
     dtype: np.dtype | None  # as it is read, or None if it is not stored as numbers
-    arrow_type: pa.DataType | None = None  # that it keeps as a key, or None if Arrow has none
+    arrow_type: pa.DataType | None = None  # that it keeps as a key, or None if it cannot be one
+    whole_list: "Column | None" = None  # the key that holds the lists of which this is an item
 
     is_numeric_text: bool = False  # it is text that spells numbers, such as 007
     may_be_wide: bool = False  # it holds integers, of which float64 might round some

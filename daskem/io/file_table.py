@@ -277,13 +277,30 @@ class FileTable:
         """Return an empty Arrow array for each of these columns, of the type that it keeps."""
         return {key.name: pa.nulls(0, key.arrow_type) for key in self._key_columns(keys)}
 
-    def _key_columns(self, keys: Sequence[str]) -> list[Column]:
-        """Return these columns as keys. In a text file, one is numbers only if those spell it."""
-        columns = self[keys].selected if keys else ()
-        return [
-            replace(key, read_as_text=True, arrow_type=pa.string()) if key.lost_spelling else key
-            for key in columns
-        ]
+    def find_keys(self, names: Sequence[str]) -> list[str]:
+        """Return the exact names of these columns as keys, or raise if one cannot be a key."""
+        return [key.name for key in self._key_columns(names)]
+
+    def _key_columns(self, names: Sequence[str]) -> list[Column]:
+        """Return these columns in the form in which they are read as keys.
+
+        A column of lists stays one key. In a text file, a key is numbers only if those spell it.
+        """
+        typed = {str(name).casefold() for name in names}
+        keys = {}
+        for column in self[names].selected if names else ():
+            if column.whole_list and column.name.casefold() not in typed:
+                column = column.whole_list
+            elif column.lost_spelling:
+                column = replace(column, read_as_text=True, arrow_type=pa.string())
+            elif column.arrow_type is None:
+                remedy = f"Name {column.field!r} whole." if column.whole_list else "Leave it out."
+                raise DataError(
+                    f"Column {column.name!r} of {self.label} holds {column.stored_type}, which "
+                    f"cannot be copied exactly. {remedy}"
+                )
+            keys[column.name] = column
+        return list(keys.values())
 
     def _integer_range(self, columns: Sequence[Column]) -> IntegerRange:
         """Have the workers read these columns of integers, and return the range of them all."""

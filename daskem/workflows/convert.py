@@ -40,8 +40,9 @@ class Conversion:
         cls, table: FileTable, keys: Sequence[str], *, dtype: str | None, invalid: str
     ) -> "Conversion":
         """Sort the selected columns of a table. The `keys` may be any of its columns."""
-        keys = table[keys].columns if keys else []
-        others = [column for column in table.selected if column.name not in keys]
+        copied = table[keys].columns if keys else []
+        keys = table.find_keys(keys)
+        others = [column for column in table.selected if column.name not in copied]
         for column in others:
             if column.type_error and invalid == "raise":
                 raise DataError(column.type_error)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from daskem.io.arrow_files.columns import lists_to_rows
+from daskem.io.arrow_files.columns import read_arrow_fields
 from daskem.io.arrow_files.scans import Condition, Scan
 from daskem.io.arrow_files.segments import RowGroup, Segment
 from daskem.io.columns import Fields
@@ -36,17 +36,19 @@ class ArrowBlock:
 
     def read(self, fields: Collection[str]) -> Fields:
         """Return the values of these fields: Arrow arrays, and (n, width) for lists of numbers."""
+        return read_arrow_fields(
+            self._read_table, fields, list_widths=self.list_widths, label=self.label
+        )
+
+    def _read_table(self, names: list[str]) -> pa.Table:
+        """Return these columns as they are stored."""
         table = pa.concat_tables(
-            segment.read(list(fields), self.scan, self.condition) for segment in self.segments
+            segment.read(names, self.scan, self.condition) for segment in self.segments
         )
         if self.summary_rows:
             rows = np.arange(len(table))
             table = table.take(pa.array(rows, mask=np.isin(rows, self.summary_rows)))
-        values = dict(zip(table.column_names, table.columns, strict=True))
-        for name in values.keys() & self.list_widths.keys():
-            place = f"Column {name!r} of {self.label}"
-            values[name] = lists_to_rows(values[name], self.list_widths[name], place)
-        return values
+        return table
 
     def without_empty_groups(self) -> Self:
         """Drop the groups that keep no row, and the condition if the others keep all of theirs."""

@@ -1,6 +1,6 @@
 """The columns of a table that the fields of an Arrow schema hold."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from daskem.errors import DataError
 from daskem.io.arrow_arrays import to_numbers
 from daskem.io.arrow_files.schemas import LIST_TYPES, numpy_dtype, plain_type
-from daskem.io.columns import Column
+from daskem.io.columns import Column, Fields
 from daskem.kernels.arrays import Array
 
 
@@ -43,10 +43,20 @@ def describe_columns(
             exclusion_reason=exclusion_reasons.get(name, ""),
             type_error=type_errors.get(name, ""),
         )
-        if width:
-            yield from (replace(column, name=f"{name}[{j}]", index=j) for j in range(width))
-        else:
+        if not width:
             yield column
+            continue
+        whole_list = Column(
+            name=name,
+            field=_whole_list_field(name),
+            stored_type=str(field.type),
+            dtype=None,
+            arrow_type=field.type,
+        )
+        # Items are read as floats, so only a whole list keeps its other numbers exact.
+        item_type = arrow_type if pa.types.is_floating(arrow_type) else None
+        item = replace(column, arrow_type=item_type, whole_list=whole_list)
+        yield from (replace(item, name=f"{name}[{j}]", index=j) for j in range(width))
 
 
 def is_list_of_numbers(arrow_type: pa.DataType) -> bool:
@@ -54,7 +64,33 @@ def is_list_of_numbers(arrow_type: pa.DataType) -> bool:
     return isinstance(arrow_type, LIST_TYPES) and numpy_dtype(arrow_type.value_type) is not None
 
 
-def lists_to_rows(lists: Any, width: int, place: str) -> Array:
+def read_arrow_fields(
+    read_table: Callable[[list[str]], pa.Table],
+    fields: Collection[str],
+    *,
+    list_widths: Mapping[str, int],
+    label: str,
+) -> Fields:
+    """Return a block's fields from one read: Arrow arrays, and (n, width) for lists of numbers.
+
+    `read_table` reads stored columns by their names, and `label` is what messages call the block.
+    """
+    whole_lists = {_whole_list_field(name): name for name in list_widths}
+    stored_names = {field: whole_lists.get(field, field) for field in fields}
+    table = read_table(list(dict.fromkeys(stored_names.values())))
+    values = {field: table[name] for field, name in stored_names.items()}
+    for name in values.keys() & list_widths.keys():
+        place = f"Column {name!r} of {label}"
+        values[name] = _lists_to_rows(values[name], list_widths[name], place)
+    return values
+
+
+def _whole_list_field(name: str) -> str:
+    """Return the name of the field that has a column's lists of numbers as they are stored."""
+    return f"{name}[:]"
+
+
+def _lists_to_rows(lists: Any, width: int, place: str) -> Array:
     """Return lists of numbers as an array, (n, width), with NaN for a null list.
 
     `place` is what a message calls them, such as "Column 'a' of b.parquet".

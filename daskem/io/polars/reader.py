@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from daskem.engine.item_maps import map_items
 from daskem.errors import DaskemError, DataError
-from daskem.io.arrow_files.columns import describe_columns, lists_to_rows
+from daskem.io.arrow_files.columns import describe_columns, read_arrow_fields
 from daskem.io.arrow_files.schemas import wide_type_names
 from daskem.io.columns import Fields, WantedFields
 from daskem.io.file_table import FileTable
@@ -126,12 +127,10 @@ class _FrameReader:
 
     def read(self, fields: Sequence[str], rows: slice) -> Fields:
         """Return the values of these fields: Arrow arrays, and (n, width) for lists of numbers."""
-        table = self.source.read(fields, rows)
-        values = {field: table[field] for field in fields}
-        for field in values.keys() & self.list_widths.keys():
-            place = f"Column {field!r} of the LazyFrame"
-            values[field] = lists_to_rows(table[field], self.list_widths[field], place)
-        return values
+        read_table = partial(self.source.read, rows=rows)
+        return read_arrow_fields(
+            read_table, fields, list_widths=self.list_widths, label="the LazyFrame"
+        )
 
 
 @dataclass(frozen=True)

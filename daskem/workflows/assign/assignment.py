@@ -26,6 +26,11 @@ from daskem.workflows.assign.results import LazyResults, Results, SaveReport, as
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.opening import open_to_match
 
+_CHANGED_MESSAGE = (
+    "The result of assign has been changed, and save would not write that change. Name further "
+    "columns of X in keys, or write a changed DataFrame with its to_parquet."
+)
+
 
 class Assignment(dict[str, AnyArray]):
     """Keys and results by name. Lazy ones share their read when computed or saved together."""
@@ -36,6 +41,7 @@ class Assignment(dict[str, AnyArray]):
         """`assign_again` opens a query anew, and keeps some further columns of it."""
         super().__init__(results.arrays())
         self._results = results
+        self._returned = dict(self)
         self._assign_again = assign_again
 
     def compute(self) -> "Assignment":
@@ -62,11 +68,18 @@ class Assignment(dict[str, AnyArray]):
         overwrite : bool, default False
             Replace what is at the path even if it holds no earlier predictions.
         """
+        if self._is_changed():
+            raise ArgumentError(_CHANGED_MESSAGE)
         results = self._results
         names = results.request.other_names(arguments.names("partition_by", partition_by))
         if self._assign_again is not None and not set(names) <= set(results.keys):
             results = self._assign_again(names)
         return results.save(path, partition_by=partition_by, overwrite=overwrite)
+
+    def _is_changed(self) -> bool:
+        """Return whether an array has been added, removed or replaced."""
+        names = self.keys() | self._returned.keys()
+        return any(self.get(name) is not self._returned.get(name) for name in names)
 
 
 def assign(
@@ -116,10 +129,7 @@ class _FrameSaver:
     def __call__(self, path: Location, *, partition_by: Any = None, overwrite: bool = False) -> Any:
         """Write the results, unless that would lose a change that was made to their frame."""
         if self._is_changed():
-            raise ArgumentError(
-                "The DataFrame has been changed since assign returned it, and save would not write "
-                "that change. Name further columns of X in keys, or use its to_parquet."
-            )
+            raise ArgumentError(_CHANGED_MESSAGE)
         return self.results.save(path, partition_by=partition_by, overwrite=overwrite)
 
     def _is_changed(self) -> bool:

@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
+import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.tree import even_spans
 from daskem.engine.blocks import inner_array
-from daskem.engine.chunk_maps import ChunkStart
-from daskem.engine.row_maps import RowMapper, max_result_rows
+from daskem.engine.chunk_maps import ChunkStart, map_chunks_inline
+from daskem.engine.row_maps import RowMapper, split_chunks
 from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_host
 from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.preprocessing.apply import BlockPreprocessor, block_residual_scores
+
+# If a block has a larger share of all rows, even two workers cannot share the blocks evenly.
+_MAX_BLOCK_SHARE = 1 / 4
+# Such blocks are cut into about so many runs in all, since each run may move its whole block to
+# another worker. With fewer rows than the least, a run would take no longer than that move.
+_N_SPREAD_RUNS = 16
+_MIN_RUN_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class KeyedBlock:
     keys: Fields  # Arrow arrays, (n,)
     start: ChunkStart
     offset: int = 0  # of the first row, within the chunk
+    is_worth_moving: bool = False  # to workers that would otherwise be idle
 
     def __getitem__(self, index: tuple[slice, ...]) -> Self:
         """Return a run of the rows, as Dask asks for it when it splits a chunk."""
@@ -36,7 +46,23 @@ class KeyedBlock:
 
     def __sizeof__(self) -> int:
         """Tell a Dask worker what holding or moving this block costs."""
+        if self.is_worth_moving:  # at its true size, Dask would leave all runs to one worker
+            return 0
         return int(sizeof([self.rows, *self.keys.values()]))
+
+
+def has_dominant_block(blocks: da.Array) -> bool:
+    """Return whether one block is known to hold much of an input, as one huge row group does."""
+    return bool(max(blocks.chunks[0]) > _MAX_BLOCK_SHARE * blocks.shape[0])
+
+
+def spread_blocks(blocks: da.Array, max_rows: int) -> da.Array:
+    """Cut a few large `KeyedBlock`s into runs of at most `max_rows`, which any worker may take."""
+    run_rows = min(max(blocks.shape[0] // _N_SPREAD_RUNS, _MIN_RUN_ROWS), max_rows)
+    mark = partial(replace, is_worth_moving=True)
+    row_shape = blocks.shape[1:]
+    marked = map_chunks_inline(mark, blocks, label="rows", meta=blocks._meta, row_shape=row_shape)
+    return split_chunks(marked, run_rows)
 
 
 @dataclass(frozen=True)
@@ -82,7 +108,7 @@ class BlockAssigner:
 
     def make_batches(self, block: KeyedBlock) -> Iterator[Batch]:
         """Yield a block's keys and results in main memory, in batches of a bounded size."""
-        spans = even_spans(block.rows.shape[0], max_result_rows(self.request.width))
+        spans = even_spans(block.rows.shape[0], self.request.max_batch_rows)
         pieces = [block] if len(spans) == 1 else (block[(slice(*span),)] for span in spans)
         for piece in pieces:
             yield on_host(self.assign_block(piece))

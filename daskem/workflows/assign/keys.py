@@ -63,7 +63,7 @@ class _FileKeys(KeySource):
     file: FileTable  # with the model's columns chosen
 
     def find(self, names: Sequence[Any]) -> Keys:
-        return tuple(self.file[names].columns) if names else ()
+        return tuple(self.file.find_keys(names))
 
     def example(self, keys: Keys) -> Fields:
         return self.file.example_keys(keys)

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.rows import Rows
-from daskem.engine.row_maps import RowOutput
+from daskem.engine.row_maps import RowOutput, max_result_rows
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.io.columns import Fields
@@ -63,6 +63,11 @@ class AssignRequest:
     def width(self) -> int:
         """The number of packed results for each row."""
         return self._n_scalars + 2 * self.top + self.n_probabilities
+
+    @property
+    def max_batch_rows(self) -> int:
+        """The most rows whose results a worker should compute at once."""
+        return max_result_rows(self.width)
 
     @property
     def output(self) -> RowOutput:

@@ -14,7 +14,7 @@ import numpy as np
 from daskem.core import arguments
 from daskem.core.tree import even_spans
 from daskem.engine.chunk_maps import ChunkItems, compute_chunks, map_chunks, map_chunks_inline
-from daskem.engine.row_maps import max_result_rows, split_large_chunks
+from daskem.engine.row_maps import split_chunks
 from daskem.errors import ArgumentError, InvalidValuesWarning
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.io.arrow_arrays import concatenate_arrow, is_arrow, to_exact_numpy
@@ -25,7 +25,14 @@ from daskem.io.paths import FilePath, Location
 from daskem.kernels.arrays import AnyArray, namespace
 from daskem.model.fitted import FittedModel
 from daskem.model.size import work_per_row
-from daskem.workflows.assign.blocks import AssignCounts, BlockAssigner, counted_batch, on_host
+from daskem.workflows.assign.blocks import (
+    AssignCounts,
+    BlockAssigner,
+    counted_batch,
+    has_dominant_block,
+    on_host,
+    spread_blocks,
+)
 from daskem.workflows.assign.keys import Keys, KeySource, split_input
 from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.evaluation import Evaluator, RunOptions
@@ -191,15 +198,17 @@ class LazyResults(Results):
         """Return a Dask array whose chunks are each a `Batch` of keys and results."""
         blocks = self.key_source.read_blocks(self.table, self.keys)
         if self.origin.cube is None:  # whose chunks must stay whole pieces of its grid
-            blocks = split_large_chunks(blocks, self.request.width)
+            blocks = split_chunks(blocks, self.request.max_batch_rows)
         assign = self.assigner.assign_block
         row_shape = blocks.shape[1:]
         return map_chunks(assign, blocks, label="assign", meta=blocks._meta, row_shape=row_shape)
 
     def _output_rows(self, keys: Keys, *, is_one_file: bool) -> OutputRows:
         blocks = self.key_source.read_blocks(self.table, keys)
-        if is_one_file:  # the client gets the results of a whole chunk at once
-            blocks = split_large_chunks(blocks, self.request.width)
+        if has_dominant_block(blocks) and self.origin.cube is None:
+            blocks = spread_blocks(blocks, self.request.max_batch_rows)
+        elif is_one_file:  # the client gets the results of a whole chunk at once
+            blocks = split_chunks(blocks, self.request.max_batch_rows)
         example_keys = self.key_source.example(keys)
         rows = self._describe_output(blocks, self.assigner.make_batches, example_keys)
         model = self.assigner.mapper.model
@@ -236,7 +245,7 @@ class ComputedResults(Results):
 
     def _output_rows(self, keys: Keys, *, is_one_file: bool) -> OutputRows:
         batch = on_host(self._with_keys(keys))
-        spans = even_spans(self.n_rows, max_result_rows(self.request.width))
+        spans = even_spans(self.n_rows, self.request.max_batch_rows)
         items = ChunkItems(spans, sizes=[stop - start for start, stop in spans])
         chunks = map_chunks_inline(tuple, items, label="span", meta=np.empty(0, object))
         example_keys = {str(key): batch.fields[str(key)][:0] for key in keys}

@@ -105,6 +105,24 @@ def test_keys_are_among_the_arrays_and_are_not_rounded(model, kind):
     assert_has_keys(pq.read_table("scored.parquet"), TABLE, KEYS)
 
 
+@pytest.mark.parametrize("kind", ["path", "lazy polars"])
+def test_a_list_is_one_key_even_if_its_items_are_features(kind):
+    lists = {"point": X.tolist(), "orders": [[2**60 + 1] * (1 + i % 3) for i in ROWS]}
+    table = INPUTS[kind](pa.table(lists))
+    model = GaussianMixture(1).fit(daskem.read(saved(lists), "point"))
+    model.assign(table, keys=["Orders", "point"]).save("scored/")
+    assert pq.read_table("scored", columns=list(lists)).to_pydict() == lists
+    with pytest.raises(DataError, match="Name 'orders' whole"):
+        model.assign(table, keys="orders[0]")
+
+
+def test_arrays_that_were_added_to_the_results_are_not_dropped_silently(model):
+    found = model.assign(saved(DAYS))
+    found["id"] = ROWS
+    with pytest.raises(ArgumentError, match="has been changed"):
+        found.save("scored/")
+
+
 def test_keys_and_features_take_one_read(model):
     reads = []
 
