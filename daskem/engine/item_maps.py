@@ -1,8 +1,9 @@
 """Apply a function to many items, such as files or ranges of bytes, on the active scheduler."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -10,6 +11,7 @@ from typing import TypeVar
 from dask.task_spec import DataNode, Task, TaskRef
 
 from daskem.engine.block_graphs import Graph, fresh_name
+from daskem.engine.cancellation import CancelToken
 from daskem.engine.retries import with_retries
 from daskem.engine.schedulers import active_scheduler
 from daskem.redaction import redacted_errors
@@ -32,6 +34,7 @@ def map_items(
     """Return a function's result for each item, in order. A call that fails is tried again.
 
     Each task takes a batch of neighbouring items, and the function travels once to each worker.
+    After an error or Ctrl-C, no task starts on a further item.
 
     Parameters
     ----------
@@ -42,8 +45,9 @@ def map_items(
     concurrency : int
         How many items a task works on at once. More than 1 suits calls that wait for a store.
     """
+    token = CancelToken()
     if is_tiny or not items:
-        return _map_batch(function, items, concurrency)
+        return _map_batch(function, items, concurrency, token)
     scheduler = active_scheduler()
     n_batches = _BATCHES_PER_THREAD * scheduler.n_threads()
     batch_size = concurrency * math.ceil(len(items) / (n_batches * concurrency))
@@ -53,20 +57,28 @@ def map_items(
     for start in range(0, len(items), batch_size):
         batch = DataNode(None, items[start : start + batch_size])
         key = name, start
-        inputs = TaskRef(function_key), batch, concurrency
+        inputs = TaskRef(function_key), batch, concurrency, token
         # Unless it is marked as a root, a task goes to the worker that holds the function.
         tasks[key] = Task(key, _map_batch, *inputs, _data_producer=True)
     graph = tasks | {function_key: DataNode(function_key, function)}
-    return list(chain.from_iterable(scheduler.get(graph, list(tasks))))
+    with closing(token):
+        return list(chain.from_iterable(scheduler.get(graph, list(tasks))))
 
 
 @redacted_errors()
 def _map_batch(
-    function: Callable[[Item], Result], items: Sequence[Item], concurrency: int
+    function: Callable[[Item], Result], items: Sequence[Item], concurrency: int, token: CancelToken
 ) -> list[Result]:
     """Return a function's result for each of some items, from up to `concurrency` threads."""
     call = partial(with_retries, function)
-    if min(concurrency, len(items)) <= 1:
-        return list(map(call, items))
-    with ThreadPoolExecutor(concurrency) as pool:
-        return list(pool.map(call, items))
+    results = []
+    with token.running(), ExitStack() as stack:
+        calls: Iterable[Result] = map(call, items)
+        if min(concurrency, len(items)) > 1:
+            pool = ThreadPoolExecutor(concurrency)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            calls = pool.map(call, items)
+        for result in calls:
+            results.append(result)
+            token.report(0)
+    return results

@@ -1,12 +1,16 @@
 """A function is applied to many items on the active scheduler."""
 
 import os
+import threading
 from functools import partial
 from operator import add
 
+import dask
 import pytest
 
+from daskem.engine.cancellation import CancelToken
 from daskem.engine.item_maps import map_items
+from daskem.errors import DataError
 
 
 @pytest.mark.parametrize("concurrency", [1, 4])
@@ -36,6 +40,30 @@ def test_only_the_item_that_failed_is_tried_again():
 
     assert map_items(fail_once_at_three, range(40), label="read") == list(range(40))
     assert sorted(calls) == sorted([*range(40), 3])
+
+
+def test_after_an_error_no_task_starts_on_a_further_item(monkeypatch):
+    both_running = threading.Barrier(2)
+    is_closed = threading.Event()
+    calls = []
+    close = CancelToken.close
+
+    def close_and_tell(token):
+        token._is_closed = True
+        is_closed.set()
+        close(token)
+
+    def fail_first(item):
+        calls.append(item)
+        is_first = both_running.wait(60) == 0
+        if is_first:
+            raise DataError("faulty")
+        is_closed.wait(60)
+
+    monkeypatch.setattr(CancelToken, "close", close_and_tell)
+    with dask.config.set(num_workers=2), pytest.raises(DataError, match="faulty"):
+        map_items(fail_first, range(80), label="read")
+    assert len(calls) == 2
 
 
 def test_an_error_shows_no_credentials():

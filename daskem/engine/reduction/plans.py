@@ -12,9 +12,9 @@ from dask.typing import Key
 
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import BlockGraph, Graph, are_roots, cull, fresh_name
+from daskem.engine.cancellation import CancelToken
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
-from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.reduction.sources import BlockSource
 from daskem.engine.reduction.tasks import Part, PartReader, PickledReader
 from daskem.engine.schedulers import Scheduler

@@ -10,9 +10,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
 from daskem.engine.block_graphs import Graph, fresh_name
+from daskem.engine.cancellation import CancelToken
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
-from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.reduction.changes import ChangeDetector
 from daskem.engine.reduction.plans import (
     Cache,

@@ -14,8 +14,8 @@ from daskem.core.rows import Rows
 from daskem.core.tree import even_spans, tree_sum
 from daskem.engine.block_graphs import BlockGraph
 from daskem.engine.blocks import as_plain_array, as_rows
+from daskem.engine.cancellation import CancelToken
 from daskem.engine.devices.cpu import Device
-from daskem.engine.reduction.cancellation import CancelToken
 from daskem.engine.schedulers import check_version
 from daskem.errors import DataError
 from daskem.passes.reduction import Reduction, add_results, apply_reductions

@@ -40,6 +40,7 @@ class TextStream:
         is_zstd = self.compression == "zstd"  # which Arrow has built in, and fsspec has not
         options = {"block_size": 0} if is_on_web(self.version) else {}  # asks for no ranges
         compression = None if is_zstd else self.compression
+        self.version.fs.invalidate_cache(self.version.path)  # a listing may be out of date
         with self.version.fs.open(self.version.path, compression=compression, **options) as file:
             stream = pa.CompressedInputStream(file, "zstd") if is_zstd else file
             parts = iter(partial(stream.read, _READ_BYTES), b"")
