@@ -48,7 +48,18 @@ def as_frame(X: Any) -> Any:
         return X
     # As floats, which pandas makes of integers with a null, wide ones would be rounded.
     exact_types = {wide: pd.ArrowDtype(wide) for wide in (pa.int64(), pa.uint64())}
-    return table.to_pandas(types_mapper=exact_types.get)
+    return _with_signed_codes(table).to_pandas(types_mapper=exact_types.get)
+
+
+def _with_signed_codes(table: pa.Table) -> pa.Table:
+    """Recode Polars' categories, whose unsigned codes older releases of Arrow deny to pandas."""
+    for j, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and pa.types.is_unsigned_integer(
+            field.type.index_type
+        ):
+            signed = pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered)
+            table = table.set_column(j, field.name, table.column(j).cast(signed))
+    return table
 
 
 def select_columns(frame: Any, positions: Sequence[int]) -> Any:
