@@ -1,6 +1,6 @@
 """Operations on Arrow's arrays and tables that several readers and writers need."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -70,20 +70,3 @@ def set_null(cells: Any, mask: Any) -> Any:
     """Return an Arrow array with null wherever the mask is true."""
     # Given a single null for all cells, older releases of Arrow garble sliced text.
     return pc.if_else(mask, pa.nulls(len(cells), cells.type), cells)
-
-
-def rebatch(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:
-    """Yield the same rows in tables of the given sizes, until the rows or the sizes run out."""
-    remaining = iter(tables)
-    pending: list[pa.Table] = []
-    for size in sizes:
-        while not pending or sum(map(len, pending)) < size:
-            table = next(remaining, None)
-            if table is None:
-                if any(map(len, pending)):
-                    yield pa.concat_tables(pending)
-                return
-            pending.append(table)
-        joined = pa.concat_tables(pending)
-        yield joined.slice(0, size)
-        pending = [joined.slice(size)]

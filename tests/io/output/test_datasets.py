@@ -85,7 +85,7 @@ def test_a_name_that_stands_for_a_folder_is_a_dataset(name):
         ("y.xlsx", None, "must end in"),
         ("file", None, "is a file"),
         ("y/day=1/", "day", "is a partition by 'day' already"),
-        ("y/", "month", "Cannot partition by 'month'.*--keys"),
+        ("y/", "month", "Cannot partition by 'month'.*Name one of those"),
         ("y/", ["day", "day"], "twice"),
         ("y/", [0], "must be names"),
         ("y/", ["id", "day", "label", "run"], "leave no column"),

@@ -2,7 +2,9 @@
 
 import datetime
 import pickle
+from contextlib import nullcontext
 from decimal import Decimal
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -22,6 +24,7 @@ from daskem import GaussianMixture, MixtureSearch
 from daskem.engine import row_maps
 from daskem.errors import ArgumentError, DataError, InvalidValuesWarning
 from daskem.preprocessing import PCA
+from daskem.workflows.assign import blocks
 from tests.helpers import blobs
 
 N = 600
@@ -275,3 +278,26 @@ def test_an_array_has_no_keys():
         model.assign(X).save("scored/", partition_by="day")
     model.assign(X).save("scored/", partition_by="label")
     assert len(pq.read_table("scored/label=0")) == (model.predict(X) == 0).sum()
+
+
+@pytest.mark.parametrize("on_cluster", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_one_huge_row_group_is_shared_by_many_tasks(model, on_cluster, request, monkeypatch):
+    monkeypatch.setattr(blocks, "_MIN_RUN_ROWS", 100)
+    rows = pd.concat([FEATURES] * 100, ignore_index=True).assign(id=np.arange(100 * N))
+    rows.to_parquet("x.parquet")
+    folder = Path.cwd()
+    with request.getfixturevalue("client").as_current() if on_cluster else nullcontext():
+        model.assign(folder / "x.parquet", keys="id").save(folder / "scored")
+    assert len(list(Path("scored").glob("*.parquet"))) >= 4
+    pd.testing.assert_frame_equal(pd.read_parquet("scored"), model.assign(rows, keys="id"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("out", ["scored", "scored.zarr", "scored.parquet"])
+def test_a_shuffled_data_frame_keeps_each_key_with_its_row_on_a_cluster(model, client, out):
+    frame = dd.from_pandas(DAYS, npartitions=3)
+    with client.as_current():
+        found = model.assign(frame.shuffle("id", shuffle_method="p2p"), keys="id")
+        assert found.save(Path.cwd() / out).n_rows == N
+    actual = daskem.read(out)[["id", "log_density"]].to_dask_array().compute()
+    np.testing.assert_allclose(actual[actual[:, 0].argsort(), 1], model.score_samples(FEATURES))

@@ -30,7 +30,7 @@ def partition_schema(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
         if name not in schema.names:
             raise ArgumentError(
                 f"Cannot partition by {name!r}, since the output's columns are "
-                f"{format_list(schema.names)}. Name it in --keys as well."
+                f"{format_list(schema.names)}. Name one of those."
             )
     if len(names) == len(schema.names):
         raise ArgumentError(
