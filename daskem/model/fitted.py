@@ -1,7 +1,7 @@
 """A fitted model as one immutable value: its parameters, its inputs and what its training left."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,11 @@ class ModelInputs:
     def names(self) -> list[Any]:
         """What results call the columns: their labels, or else their positions."""
         return list(self.labels or self.file_columns or range(self.n_columns))
+
+    def names_of(self, positions: Iterable[int]) -> list[Any]:
+        """Return the `names` of the columns at these positions."""
+        names = self.names
+        return [names[position] for position in positions]
 
     @property
     def display_names(self) -> list[str]:

@@ -85,7 +85,7 @@ class Quantiles:
                 shares[beyond] = lowest * np.exp((scores[beyond] - self.values[0]) / scale)
         return np.where(impossible, 0.0, shares)
 
-    def distance(self, other: Self) -> float:
+    def distance(self, other: "Quantiles") -> float:
         """Return Kolmogorov's distance: the largest difference in the share below any score.
 
         Any share between the cross-fitted and the in-sample one counts as no difference. The other
@@ -97,6 +97,13 @@ class Quantiles:
         low, high = np.sort([self._interpolate(scores), in_sample._interpolate(scores)], axis=0)
         others = other._interpolate(scores)
         return float(np.abs(others - others.clip(low, high)).max())
+
+    @property
+    def optimism(self) -> float:
+        """Kolmogorov's distance between the cross-fitted scores and the model's own of its rows."""
+        if self.in_sample is None:
+            return 0.0
+        return replace(self, in_sample=None).distance(self._without_cross_fitting())
 
     def follow_update(self, before: Array, after: Array) -> "Quantiles":
         """Return the quantiles under an updated model, given some rows' scores before and after.

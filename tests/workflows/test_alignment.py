@@ -153,6 +153,7 @@ def test_models_align_on_the_columns_that_they_share(model):
     assert not grown.drift(after).drifted_columns
 
 
+@pytest.mark.slow
 def test_the_overlap_on_shared_columns_is_that_of_their_marginals():
     before, labels = table_of(0, dropped=[0, 40, 80])
     reference = GaussianMixture(3).fit(before, labels=labels)
@@ -164,6 +165,7 @@ def test_the_overlap_on_shared_columns_is_that_of_their_marginals():
     np.testing.assert_allclose(found.overlap, expected.overlap, atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counted", [families.Poisson(), families.Multinomial()], ids=repr)
 def test_levels_and_counts_align_though_columns_and_levels_were_added(counted):
     rng = np.random.default_rng(0)

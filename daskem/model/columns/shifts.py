@@ -20,6 +20,9 @@ _N_TESTS = 6  # of each feature: the overall mean, the components' means and the
 # is at least this share of it. Otherwise a few equal values would make any change seem huge.
 _PRIOR_SIZE = 5
 _MIN_DEVIATION_SHARE = 0.1
+# In a pooled variance, each sample counts for at least the share that winsorizing clips. The other
+# sample cannot vouch that values so rare do not occur.
+_MIN_POOLED_SHARE = 0.02
 _ROUNDING = 1e-6  # a constant that changes by less than this share was only stored as float32
 
 
@@ -168,7 +171,7 @@ def _sampling_errors(first: _Means, second: _Means) -> tuple[Array, Array]:
     """
     differences = np.abs(first.means - second.means)
     total = first.sizes + second.sizes
-    share = ratio(first.sizes, total)
+    share = ratio(first.sizes, total).clip(_MIN_POOLED_SHARE, 1 - _MIN_POOLED_SHARE)
     pooled = share * first.variances + (1 - share) * (second.variances + share * differences**2)
     variances = ratio(pooled * (total + 1), first.sizes * second.sizes)
     reaches = differences + np.maximum(first.reaches, second.reaches)

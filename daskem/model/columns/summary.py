@@ -162,10 +162,10 @@ def _winsorized_moments(rows: Array) -> Array:
     Values that equal the median do not count towards the winsorized share. So a column that is
     nearly always 0 keeps its rare values.
     """
-    ordered = np.ascontiguousarray(rows.T)
-    ordered = np.sort(ordered, axis=1)  # which puts NaN last
-    is_observed = ~np.isnan(ordered)
-    counts = is_observed.sum(axis=1)
+    ordered = rows.T.copy()
+    ordered.sort(axis=1)  # which puts NaN last
+    is_missing = np.isnan(ordered)
+    counts = len(rows) - is_missing.sum(axis=1)
 
     def at_rank(ranks: Array) -> Array:
         """Return one value of each column, (d, 1), by its rank."""
@@ -174,12 +174,15 @@ def _winsorized_moments(rows: Array) -> Array:
     medians = np.nan_to_num(at_rank(counts // 2))
     n_varying = counts - (ordered == medians).sum(axis=1)
     n_clipped = (n_varying + _WINSORIZED_ONE_IN - _MIN_VALUES_TO_WINSORIZE) // _WINSORIZED_ONE_IN
-    clipped = ordered.clip(at_rank(n_clipped), at_rank(counts - 1 - n_clipped))
-    centred = np.where(is_observed, clipped - medians, 0.0)
+    centred = ordered.clip(at_rank(n_clipped), at_rank(counts - 1 - n_clipped)) - medians
+    centred[is_missing] = 0.0
     offsets = ratio(centred.sum(axis=1), counts)
-    squares = np.where(is_observed, centred - offsets[:, None], 0.0) ** 2
+    centred -= offsets[:, None]
+    centred[is_missing] = 0.0
+    squares = np.square(centred, out=centred)
     variances = ratio(squares.sum(axis=1), counts)
-    kurtoses = ratio((ratio(squares, variances[:, None]) ** 2).sum(axis=1), counts)
+    squares /= np.where(variances > 0, variances, 1.0)[:, None]  # or their squares could overflow
+    kurtoses = ratio(np.einsum("ij,ij->i", squares, squares), counts)
     return np.array([counts / len(rows), medians[:, 0] + offsets, variances, kurtoses])
 
 

@@ -19,7 +19,7 @@ def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Ali
     If they are in that order already, the model returned is `fitted` itself.
     """
     shared = SharedColumns.of(fitted.inputs, reference.inputs)
-    names = list(map(fitted.inputs.names.__getitem__, shared.in_model))
+    names = fitted.inputs.names_of(shared.in_model)
     with single_threaded_blas():
         alignment = find_alignment(*comparable_models(fitted, reference, shared), columns=names)
         if np.array_equal(alignment.order, np.arange(fitted.n_components)):

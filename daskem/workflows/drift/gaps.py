@@ -1,6 +1,7 @@
 """The drift of the gaps in each column: missing values, unseen levels and invalid values."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,36 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.columns import GapTotals
 from daskem.workflows.drift.columns import ColumnFindings
+from daskem.workflows.tables.matching import input_levels
 
 _SIGNIFICANCE = 0.0005  # of a rise in any column, for each of the two kinds of gap
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """Each column's share of one kind of gap, (d,), in the new rows and in training."""
+
+    description: str
+    shares: Array
+    usual: Array
+    by_chance: Array | float  # the most that chance raises a share by
+
+    def risen_columns(self, limit: float) -> list[int]:
+        """Return the columns whose share rose by more than the limit and chance, the most first."""
+        rises = self.shares - self.usual
+        risen = np.flatnonzero(rises > np.maximum(limit, self.by_chance))
+        return risen[np.argsort(-rises[risen], kind="stable")].tolist()
+
+    def reason(self, risen: Sequence[int], names: Sequence[Any]) -> str:
+        """Return the text that gives the shares of the first of some columns, and the others."""
+        first, *others = risen
+        text = (
+            f"Column {names[first]!r} has {self.description} in {self.shares[first]:.0%} of the "
+            f"rows, against {self.usual[first]:.0%} in training."
+        )
+        if others:
+            text += f" They have also risen in {format_list(names[column] for column in others)}."
+        return text
 
 
 def compare_gaps(
@@ -35,26 +64,26 @@ def compare_gaps(
     usual_missing = _training_missing_shares(fitted, len(names), omits_incomplete)
     usual_invalid = _training_invalid_shares(fitted)[list(positions)]
     # A share's standard deviation is at most 0.5.
-    min_rise = max(limit, -ndtri(_SIGNIFICANCE / len(names)) * 0.5 * error)
-    kinds = {
-        "missing values or unseen levels": (missing, usual_missing),
-        "invalid values": (invalid, usual_invalid),
-    }
+    by_chance = -ndtri(_SIGNIFICANCE / len(names)) * 0.5 * error
+    # New rows bring unseen levels about as often as the training saw a level only once.
+    n_levels = np.zeros(len(names))
+    for column, levels in input_levels(fitted).items():
+        n_levels[column] = len(levels)
+    unseen_by_chance = np.minimum(n_levels / fitted.n_observations, gaps.unseen / gaps.weight)
+    kinds = [
+        _Gaps(
+            "missing values or unseen levels", missing, usual_missing, by_chance + unseen_by_chance
+        ),
+        _Gaps("invalid values", invalid, usual_invalid, by_chance),
+    ]
     drifted, reasons = [], []
-    for kind, (shares, usual) in kinds.items():
-        rises = shares - usual
-        risen = np.argsort(-rises, kind="stable")[: np.count_nonzero(rises > min_rise)].tolist()
-        if risen:
-            worst, others = risen[0], [names[column] for column in risen[1:]]
-            reasons.append(
-                f"Column {names[worst]!r} has {kind} in {shares[worst]:.0%} of the rows, against "
-                f"{usual[worst]:.0%} in training."
-                + (f" They have also risen in {format_list(others)}." if others else "")
-            )
-        drifted += risen
+    for kind in kinds:
+        if risen := kind.risen_columns(limit):
+            drifted += risen
+            reasons.append(kind.reason(risen, names))
     # The training counted a row that is invalid as a whole in every column.
     whole, usual_whole = gaps.invalid_rows / gaps.weight, usual_invalid.min()
-    if whole - usual_whole > min_rise:
+    if whole - usual_whole > max(limit, by_chance):
         reasons.append(
             f"{whole:.0%} of the rows are invalid as a whole, against {usual_whole:.0%} in "
             "training."

@@ -12,6 +12,7 @@ from daskem.kernels.arrays import Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.columns.sample import ColumnSample
 from daskem.model.fitted import FittedModel
+from daskem.model.size import ModelSize
 from daskem.passes.scoring import ScoreTotals
 from daskem.workflows.drift.columns import compare_values
 from daskem.workflows.drift.gaps import compare_gaps
@@ -20,6 +21,11 @@ from daskem.workflows.drift.measure import Measurements
 # Chance passes each of these once in 1,000 times, in units of √(1/n + 1/m).
 _KOLMOGOROV_LIMIT = 1.95
 _SHARES_EXCESS_LIMIT = 1.6  # beyond the mean of the shares' shift
+# Cross-fitting takes one M-step, which leaves some of a model's fit to its own rows. In simulations
+# with a few rows for each component, that was up to this share of what it took away.
+_REMAINING_OPTIMISM = 0.5
+# Up to this many times the rows that determine its spread, a component is too narrow for new rows.
+_OVERFITTED_SIZE_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -109,7 +115,7 @@ class DriftTest:
 
         roles = table.column_roles
         positions = roles.all_columns if roles else range(fitted.inputs.n_columns)
-        names = list(map(fitted.inputs.names.__getitem__, positions))
+        names = fitted.inputs.names_of(positions)
         gaps = compare_gaps(
             fitted,
             new.gaps,
@@ -125,8 +131,7 @@ class DriftTest:
             values = compare_values(
                 fitted, sample, names=names, limit=self.max_column_shift, with_gaps=gaps.drifted
             )
-        usual_shares = _training_shares(fitted)
-        share_shift, share_reasons = self._compare_shares(shares, usual_shares, error)
+        share_shift, share_reasons = self._compare_shares(fitted, shares, error)
         drifted = list(dict.fromkeys([*values.drifted, *gaps.drifted]))
         columns = values.table.join(gaps.table).assign(drifted=gaps.table.index.isin(drifted))
 
@@ -136,7 +141,7 @@ class DriftTest:
             training_score=np.nan if training_score is None else training_score,
             score_shift=score_shift,
             shares=shares,
-            training_shares=usual_shares,
+            training_shares=_training_shares(fitted),
             share_shift=share_shift,
             missing_shift=max(float(columns["missing_change"].max()), 0.0),
             columns=columns.set_axis(pd.Index(names, name="column")),
@@ -153,14 +158,21 @@ class DriftTest:
             return np.nan, []
         shift = quantiles.distance(sketch.quantiles())
         by_chance = _KOLMOGOROV_LIMIT * (1 / n_new + 1 / quantiles.size) ** 0.5
+        by_chance += _REMAINING_OPTIMISM * quantiles.optimism
         return shift, _reasons("log-densities", shift, self.max_score_shift, by_chance=by_chance)
 
-    def _compare_shares(self, shares: Array, usual: Array, error: float) -> tuple[float, list[str]]:
+    def _compare_shares(
+        self, fitted: FittedModel, shares: Array, error: float
+    ) -> tuple[float, list[str]]:
         """Return the shift of the components' shares, and any reason. `error` is √(1/n + 1/m)."""
+        usual = _training_shares(fitted)
         shift = float(np.abs(shares - usual).sum() / 2)
         # Half the mean absolute value of a normal is 0.4 of its standard deviation.
         mean_shift = 0.4 * np.sqrt(np.abs(usual * (1 - usual))).sum()
         by_chance = (mean_shift + _SHARES_EXCESS_LIMIT) * error
+        size = ModelSize.of(fitted.model.family, fitted.n_components, fitted.n_columns)
+        is_overfitted = usual < _OVERFITTED_SIZE_FACTOR * size.min_rows / fitted.n_observations
+        by_chance += usual[is_overfitted].sum()
         return shift, _reasons(
             "components' shares", shift, self.max_share_shift, by_chance=by_chance
         )
