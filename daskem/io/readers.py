@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow.dataset as ds
 import zarr
 
 from daskem.errors import ArgumentError, DataError, format_list
@@ -16,7 +15,7 @@ from daskem.io.arrays.hdf5 import open_hdf5
 from daskem.io.arrays.npy import open_npy
 from daskem.io.arrays.stacking import stack_tables
 from daskem.io.arrays.zarr_reader import open_zarr, open_zarr_node
-from daskem.io.arrow_datasets.reader import open_arrow_dataset
+from daskem.io.arrow_datasets.reader import is_arrow_dataset, open_arrow_dataset
 from daskem.io.conversion import parse_number, with_missing_numbers
 from daskem.io.csv.options import TextOptions
 from daskem.io.csv.reader import open_csv
@@ -124,7 +123,7 @@ def read(
     elif is_lazy_frame(source):
         _check_options("a LazyFrame", options, missing)
         table = open_lazy_frame(source, ColumnsInUse(features=_as_texts(columns) or ()))
-    elif isinstance(source, ds.Dataset):
+    elif is_arrow_dataset(source):
         _check_options("parquet", options, missing)
         table = open_arrow_dataset(source, **options)
     else:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from daskem.engine.compat import chosen_row_groups, split_filter
+from daskem.errors import ArgumentError
 from daskem.io.arrow_datasets.file_systems import path_finder
 from daskem.io.arrow_datasets.formats import open_files
 from daskem.io.arrow_datasets.sources import HeldRows
@@ -21,6 +22,7 @@ from daskem.io.arrow_files.tables import OpenedDataset, arrow_table
 from daskem.io.file_table import FileTable
 from daskem.io.opening import FileWork, opening_errors
 from daskem.io.paths import FilePath
+from daskem.io.unfinished import check_parts_finished
 
 _LABEL = "The Arrow dataset"
 
@@ -34,8 +36,18 @@ class _OpenedChild:
     work: FileWork | None  # None if its rows are in memory
 
 
+def is_arrow_dataset(source: Any) -> bool:
+    """Return whether an input is a dataset of `pyarrow.dataset`, or a scanner of one."""
+    return isinstance(source, ds.Dataset | ds.Scanner)
+
+
 def open_arrow_dataset(dataset: ds.Dataset, filters: Any = None) -> FileTable:
     """Return the rows of a dataset that pass both its own filter and `filters`."""
+    if isinstance(dataset, ds.Scanner):
+        raise ArgumentError(
+            "An Arrow scanner can be read only in one process. Pass its dataset, as in "
+            "daskem.read(dataset.filter(...), columns)."
+        )
     unfiltered, required = split_filter(dataset)
     schema = dataset.schema
     with opening_errors("the Arrow dataset", "a table"):
@@ -94,6 +106,7 @@ def _open_fragments(dataset: ds.FileSystemDataset, all_filters: Sequence[Any]) -
     schema = dataset.schema
     fragments = list(dataset.get_fragments())
     paths = list(map(path_finder(dataset.filesystem), dataset.files))
+    check_parts_finished(paths)
     key_values = [_key_values(fragment, schema) for fragment in fragments]
     key_names = {name for values in key_values for name in values}
     keys = plain_schema(pa.schema(field for field in schema if field.name in key_names))

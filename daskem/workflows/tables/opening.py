@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import pyarrow.dataset as ds
-
 from daskem.errors import DataError
 from daskem.families.columns import categorical_columns
 from daskem.inputs.cubes.layout import Layout, get_variable, is_dataset
+from daskem.io.arrow_datasets.reader import is_arrow_dataset
 from daskem.io.polars.columns import ColumnsInUse
 from daskem.io.polars.reader import is_lazy_frame, open_lazy_frame
 from daskem.io.readers import read
@@ -23,7 +22,8 @@ def open_input(X: Any, in_use: ColumnsInUse, *, prefer_cube: bool = False) -> An
     """
     if is_lazy_frame(X):
         return open_lazy_frame(X, in_use)
-    return read(X, prefer_cube=prefer_cube) if isinstance(X, str | os.PathLike | ds.Dataset) else X
+    is_readable = isinstance(X, str | os.PathLike) or is_arrow_dataset(X)
+    return read(X, prefer_cube=prefer_cube) if is_readable else X
 
 
 def open_to_fit(X: Any, *, family: Any, feature_dims: Any, others: Iterable[Any]) -> Any:

@@ -154,3 +154,8 @@ def test_a_slice_of_rows_in_memory_is_sent_without_the_others():
 def test_a_dataset_without_rows_is_refused(tmp_path):
     with pytest.raises(DataError, match="has no rows"):
         read(written(tmp_path, "parquet").filter(pc.field("day") > 5))
+
+
+def test_a_scanner_is_refused_with_the_remedy():
+    with pytest.raises(ArgumentError, match="Pass its dataset"):
+        GaussianMixture().fit(ds.dataset(ROWS).scanner())
