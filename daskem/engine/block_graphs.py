@@ -135,7 +135,7 @@ def blocks_of_dask(*arrays: da.Array) -> tuple[list[BlockGraph], Graph]:
             BlockGraph(names, template.nodes, dependencies, template.items(i))
             for i in range(arrays[0].numblocks[0])
         ]
-        graph = _optimized(merged, list(dependencies))
+        graph = _optimized(template.layers_before(merged), list(dependencies))
     else:
         keys = [list(flatten(array.__dask_keys__())) for array in arrays]
         graph = _optimized(merged, keys)

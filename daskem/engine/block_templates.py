@@ -31,6 +31,11 @@ class BlockTemplate:
         needed = {key for node in self.nodes.values() for key in node.dependencies}
         return frozenset(needed.difference(self.nodes, self.item_sources))
 
+    def layers_before(self, graph: HighLevelGraph) -> HighLevelGraph:
+        """Return the layers of the arrays' whole graph that it takes to make the `dependencies`."""
+        inputs = {layer for name in self.nodes for layer in graph.dependencies[str(name)]}
+        return graph.cull_layers(inputs.difference(self.nodes))
+
     def items(self, block: int) -> dict[Key, Any]:
         """Return the arguments of the block with this number."""
         return {

@@ -7,6 +7,7 @@ import pytest
 import zarr
 
 from daskem.engine.block_graphs import are_roots, blocks_of_dask
+from daskem.engine.chunk_maps import ChunkItems, map_chunks
 from daskem.engine.schedulers import Threads
 
 X = np.random.default_rng(0).normal(size=(12, 3))
@@ -67,6 +68,14 @@ def test_blocks_that_are_made_alike_share_their_tasks_and_may_run_anywhere(name)
     blocks, _ = blocks_of_dask(ALIKE[name]())
     assert blocks[0].nodes is blocks[1].nodes is blocks[2].nodes
     assert are_roots(blocks)
+
+
+def test_no_task_is_written_out_for_blocks_that_are_made_alike(monkeypatch):
+    items = ChunkItems(np.split(X, 3), sizes=[4, 4, 4])
+    rows = map_chunks(np.copy, items, label="read", meta=X[:0], row_shape=(3,))
+    rows = map_chunks(np.negative, rows, label="negate", meta=X[:0], row_shape=(3,))
+    monkeypatch.delattr("dask.blockwise._make_blockwise_graph")
+    np.testing.assert_array_equal(np.concatenate(computed_blocks(rows), axis=1)[0], -X)
 
 
 def test_arrays_from_one_read_share_it():
