@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -20,6 +20,16 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BATCHES_PER_THREAD = 4  # enough to balance the load, and few enough to cost the scheduler little
+
+
+@dataclass(frozen=True)
+class _BatchResults(Generic[Result]):
+    """The results of one task, which are pickled together so that what they share is sent once.
+
+    Dask would pickle each item of a bare list by itself.
+    """
+
+    values: list[Result]
 
 
 @redacted_errors()
@@ -47,7 +57,7 @@ def map_items(
     """
     token = CancelToken()
     if is_tiny or not items:
-        return _map_batch(function, items, concurrency, token)
+        return _map_batch(function, items, concurrency, token).values
     scheduler = active_scheduler()
     n_batches = _BATCHES_PER_THREAD * scheduler.n_threads()
     batch_size = concurrency * math.ceil(len(items) / (n_batches * concurrency))
@@ -62,13 +72,13 @@ def map_items(
         tasks[key] = Task(key, _map_batch, *inputs, _data_producer=True)
     graph = tasks | {function_key: DataNode(function_key, function)}
     with closing(token):
-        return list(chain.from_iterable(scheduler.get(graph, list(tasks))))
+        return [value for batch in scheduler.get(graph, list(tasks)) for value in batch.values]
 
 
 @redacted_errors()
 def _map_batch(
     function: Callable[[Item], Result], items: Sequence[Item], concurrency: int, token: CancelToken
-) -> list[Result]:
+) -> _BatchResults[Result]:
     """Return a function's result for each of some items, from up to `concurrency` threads."""
     call = partial(with_retries, function)
     results = []
@@ -81,4 +91,4 @@ def _map_batch(
         for result in calls:
             results.append(result)
             token.report(0)
-    return results
+    return _BatchResults(results)

@@ -72,3 +72,12 @@ def test_an_error_shows_no_credentials():
 
     with pytest.raises(MemoryError, match=r"s3://\*\*\*@bucket/a"):
         map_items(fail, ["s3://user:hunter2222@bucket/a"], label="read")
+
+
+def test_what_the_results_of_a_task_share_is_sent_once(client):
+    shared = list(range(100))
+    with client.as_current():
+        results = map_items(
+            lambda item: {"item": item, "shared": shared}, range(200), label="share"
+        )
+    assert len({id(result["shared"]) for result in results}) <= 8  # the tasks for two threads
