@@ -27,7 +27,8 @@ from daskem.io.csv.layout.table import TextLayout
 from daskem.io.csv.loading import load_on_client
 from daskem.io.csv.options import TextOptions
 from daskem.io.csv.scan.faults import FaultSearch, plan_fault_searches
-from daskem.io.csv.scan.files import ScannedFile, scan_files
+from daskem.io.csv.scan.files import scan_files
+from daskem.io.csv.scan.scanned_file import ScannedFile
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 from daskem.io.summary_rows.search import describe_summary_rows

@@ -11,7 +11,7 @@ from daskem.io.csv.cells import flag_numbers, set_missing_to_null
 from daskem.io.csv.evidence import Trait
 from daskem.io.csv.inference import MARKED, faulty_traits
 from daskem.io.csv.pieces import PieceRows, read_pieces
-from daskem.io.csv.scan.files import PlacedScan, ScannedFile
+from daskem.io.csv.scan.scanned_file import PlacedScan, ScannedFile
 from daskem.io.csv.text_file import TextFile, read_with_retries
 
 
