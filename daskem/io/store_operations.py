@@ -4,10 +4,11 @@ fsspec's `rm`, `copy` and `mv` take a name such as `run[1].zarr` for a glob. Not
 """
 
 import copy
-import glob
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from daskem.io.paths import MAX_CONCURRENT_REQUESTS, FilePath
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MAX_KEYS_PER_DELETE = 1000  # which is all that S3 takes in one request
 
 
 @dataclass(frozen=True)
@@ -112,17 +115,12 @@ def remove_file(path: FilePath) -> None:
 def remove_files(folder: FilePath, names: Iterable[str]) -> None:
     """Remove the files that have these paths within a folder, if they exist."""
     fs = folder.fs
-    singly = []
-    together = []
-    for name in names:
-        path = f"{folder.path}/{name}"
-        if "s3" in fs.protocol and not glob.has_magic(path) and not path.endswith("/"):
-            together.append(path)
-        else:
-            singly.append(folder / name)
-    if together:  # S3 takes a thousand names in one request
-        with_retries(fs.rm, together)
-    request_each(fs, remove_file, singly)
+    names = list(names)
+    if hasattr(fs, "call_s3"):
+        starts = range(0, len(names), _MAX_KEYS_PER_DELETE)
+        groups = [names[start : start + _MAX_KEYS_PER_DELETE] for start in starts]
+        names = list(chain.from_iterable(request_each(fs, partial(_remove_on_s3, folder), groups)))
+    request_each(fs, remove_file, [folder / name for name in names])
 
 
 def remove_empty_folders(folder: FilePath, names: Iterable[str]) -> None:
@@ -139,3 +137,14 @@ def remove_tree(folder: FilePath) -> None:
     remove_files(folder, listing.files)
     remove_empty_folders(folder, listing.folders)
     remove_empty_folders(folder.parent, [folder.name])
+
+
+def _remove_on_s3(folder: FilePath, names: Sequence[str]) -> list[str]:
+    """Remove files of a folder in one request, and return those that stay. s3fs would not tell."""
+    bucket, _, prefix = f"{folder.path}/".partition("/")
+    keys = [{"Key": prefix + name} for name in names]
+    answer = folder.fs.call_s3(
+        "delete_objects", Bucket=bucket, Delete={"Objects": keys, "Quiet": True}
+    )
+    folder.fs.invalidate_cache()
+    return [error["Key"].removeprefix(prefix) for error in answer.get("Errors", ())]

@@ -160,7 +160,7 @@ def find_claims(folders: Iterable[FilePath]) -> list[Claim]:
 
 def check_finished(folders: Iterable[FilePath]) -> None:
     """Raise if a commit that has not finished affects any of some folders of one store."""
-    distinct = {}
+    distinct: dict[str, FilePath] = {}
     for given in folders:
         folder = given if given.is_local else given.resolve()
         if "http" not in folder.fs.protocol:  # a web server lists no folders, and takes no output

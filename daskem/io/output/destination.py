@@ -25,10 +25,10 @@ from daskem.io.output.marks import OutputKind, is_output, mark_local_file
 from daskem.io.output.rows import OutputRows
 from daskem.io.output.staging import Staging, open_staging
 from daskem.io.output.tasks import OutputTasks, Writer, Written
-from daskem.io.output.zarr_commit import check_store_replaceable, commit_store
+from daskem.io.output.zarr_commit import check_store_replaceable, commit_store, list_whole_store
 from daskem.io.output.zarr_writer import StoreLayout, ZarrWriter
 from daskem.io.paths import FilePath, Location
-from daskem.io.store_operations import list_tree, make_folder
+from daskem.io.store_operations import make_folder
 from daskem.io.unfinished import Scope
 from daskem.redaction import redacted_errors
 
@@ -178,9 +178,7 @@ class ZarrDestination(Destination):
             folder = staging.folder / "store"
             make_folder(folder)
             yield folder
-            # Zarr writes a local chunk under such a name first, which a killed worker leaves.
-            keys = [key for key in list_tree(folder).files if not key.endswith(".partial")]
-            files = {key: f"{folder.name}/{key}" for key in keys}
+            files = {key: f"{folder.name}/{key}" for key in list_whole_store(folder, self.target)}
             commit_store(self.target, staging, files, on_workers=scheduler.is_remote)
 
     def _check_place(self) -> None:

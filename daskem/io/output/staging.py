@@ -44,6 +44,7 @@ STAGING_NAME = re.compile(
 )
 
 _HEARTBEAT = "heartbeat"
+_MAX_TIME_DIGITS = 20  # a read of a range saves S3 the request for the file's size
 _SECONDS_BETWEEN_HEARTBEATS = 2
 # Waiting costs only space, so a run keeps its files through a long pause, such as a laptop's sleep.
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
@@ -94,7 +95,7 @@ class Staging:
     def check_visible(self) -> None:
         """Raise unless this process sees the folder, so that no file is written to another disk."""
         try:
-            with_retries(self.get, _HEARTBEAT)
+            with_retries(self.last_heartbeat)
         except FileNotFoundError:
             raise ClusterError(
                 f"A process on {socket.gethostname()} does not find the new files of "
@@ -125,14 +126,19 @@ class Staging:
         if self._owner["machine"] == _machine_id() and not _is_running(int(self._owner["pid"])):
             return False
         try:
-            last_heard = float(self.get(_HEARTBEAT))
+            last_heard = self.last_heartbeat()
         except (FileNotFoundError, PermissionError):
-            last_heard = float(self._owner["time"])
+            last_heard = int(self._owner["time"])
         return time.time() < last_heard + patience
+
+    def last_heartbeat(self) -> int:
+        """Return the Unix time at which the run's client last showed that it is alive."""
+        path = for_this_thread(self.folder / _HEARTBEAT)
+        return int(path.fs.cat_file(path.path, start=0, end=_MAX_TIME_DIGITS))
 
     def beat(self) -> None:
         """Write the time, by which other runs know that this one is alive."""
-        self.write_whole(self.folder / _HEARTBEAT, str(time.time()).encode())
+        self.write_whole(self.folder / _HEARTBEAT, str(int(time.time())).encode())
 
     def write_whole(self, path: FilePath, content: bytes) -> None:
         """Write a small file anywhere on the store, so that nobody ever reads a part of it."""
@@ -208,7 +214,7 @@ def _beat_until(staging: Staging, stop: threading.Event) -> None:
     """Renew a staging folder's heartbeat until `stop` is set, unless another run has removed it."""
     while not stop.wait(_SECONDS_BETWEEN_HEARTBEATS):
         with suppress(Exception):  # the next try may succeed
-            staging.get(_HEARTBEAT)
+            staging.last_heartbeat()
             staging.beat()
 
 
@@ -224,7 +230,7 @@ def _remove_abandoned(place: FilePath, output: FilePath) -> None:
 def _try_writing(staging: Staging) -> str:
     """On a worker, write to a staging folder. Return why that failed, or "" if it did not."""
     try:
-        staging.get(_HEARTBEAT)
+        staging.last_heartbeat()
         staging.put(b"")
     except FileNotFoundError:
         return f"{socket.gethostname()} does not see what the client writes there"

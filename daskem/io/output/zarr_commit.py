@@ -1,13 +1,18 @@
 """Replace a Zarr store by staged files, in an order in which half a store never opens."""
 
+import json
+import math
 import posixpath
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, ClusterError
 from daskem.io.output.checks import existing_output_error
 from daskem.io.output.commit import Target, open_commit
 from daskem.io.output.marks import is_output
 from daskem.io.output.staging import STAGING_NAME, Staging
+from daskem.io.paths import FilePath
 from daskem.io.store_operations import list_folder, list_tree, remove_empty_folders
 from daskem.io.unfinished import CLAIMS_FOLDER, Scope, find_claims
 
@@ -44,6 +49,28 @@ def commit_store(
         remove_empty_folders(staging.output, _without_own_folders(old.folders))
         for keys in reversed(_from_metadata_to_chunks(files)):
             commit.move({key: files[key] for key in keys})
+
+
+def list_whole_store(folder: FilePath, target: Target) -> list[str]:
+    """Return the keys of a staged group of arrays. Raise if any of their chunks is absent."""
+    # Zarr writes a local chunk under such a name first, which a killed worker leaves.
+    keys = [key for key in list_tree(folder).files if not key.endswith(".partial")]
+    n_files = Counter(key.partition("/")[0] for key in keys)
+    for member in (key.removesuffix("/zarr.json") for key in keys if key.endswith("/zarr.json")):
+        metadata = json.loads(folder.fs.cat_file((folder / member / "zarr.json").path))
+        if n_files[member] < 1 + _count_chunks(metadata):
+            raise ClusterError(
+                f"Some chunks of {member!r} have not arrived in {target.path}, most likely since a "
+                "worker sees another disk there. Write to a place that all workers share."
+            )
+    return keys
+
+
+def _count_chunks(metadata: Mapping[str, Any]) -> int:
+    """Return the number of chunks in the array that has this `zarr.json`."""
+    chunk_shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+    sizes = zip(metadata["shape"], chunk_shape, strict=True)
+    return math.prod(math.ceil(size / max(chunk_size, 1)) for size, chunk_size in sizes)
 
 
 def _is_replaceable(target: Target) -> bool:

@@ -8,13 +8,14 @@ import sys
 
 import fsspec
 import s3fs
+from fsspec.asyn import sync_wrapper
 
 from daskem.io.output import staging
 from tests.io.output.writing import scored, write
 
 # A new interpreter for each run would spend most of the test on imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__])
+PROCESSES.set_forkserver_preload([__name__, "daskem.cli.commands.fit"])  # all tests share it
 
 
 def start(location, run, *, stop_at=None, stop=signal.SIGKILL, **options):
@@ -70,3 +71,4 @@ def _watch_s3(before_change):
         return await call(self, method, *args, **request)
 
     s3fs.S3FileSystem._call_s3 = watched
+    s3fs.S3FileSystem.call_s3 = sync_wrapper(watched)

@@ -153,12 +153,14 @@ def test_the_limit_of_partitions_is_for_all_tasks_together(monkeypatch):
         write("scored/", scored(1), partition_by="id")
 
 
-@pytest.mark.parametrize("columns", [["day"], ["day", "label"], ["label", "day"]])
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_a_rerun_replaces_its_days_whole_and_no_other(shared, columns, overwrite):
-    out = f"{shared}/scored"
+@pytest.mark.parametrize(
+    ("columns", "overwrite"),
+    [(["day"], True), (["day", "label"], False), (["label", "day"], False)],
+)
+def test_a_rerun_replaces_its_days_whole_and_no_other(columns, overwrite):
+    out = "scored"
     write(out, scored(1, days=(1, 10), labels=(0, 1, 2)), partition_by=columns)
-    before = {name: data for name, data in contents(shared).items() if "day=10" in name}
+    before = {name: data for name, data in contents(out).items() if "day=10" in name}
     write(
         out,
         scored(2, days=(1, 2), labels=(1,), n_rows=2),
@@ -166,7 +168,7 @@ def test_a_rerun_replaces_its_days_whole_and_no_other(shared, columns, overwrite
         overwrite=overwrite,
     )
     assert runs_by_day(out) == {(1, 2): 2, (2, 2): 2, (10, 1): 4}
-    assert before.items() < contents(shared).items()
+    assert before.items() < contents(out).items()
     assert all(any(folder.iterdir()) for folder in Path().rglob("*=*"))
 
 

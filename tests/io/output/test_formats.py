@@ -13,7 +13,7 @@ import zarr
 from fsspec.implementations.local import LocalFileSystem
 
 import daskem
-from daskem.errors import DataError
+from daskem.errors import ClusterError, DataError
 from daskem.io.output import zarr_writer
 from daskem.io.output.destination import Destination
 from daskem.io.output.rows import Batch, OutputRows
@@ -85,11 +85,11 @@ def test_pieces_of_every_type_are_joined():
     assert group["id"][:].tolist() == [missing if i is None else i for i in ids]
 
 
-def test_a_group_and_an_array_replace_each_other(shared):
+def test_a_group_and_an_array_replace_each_other():
     for columns in ({"c": [1], "d": [2]}, {"c": [3]}, {"c": [4], "d": [5]}):
-        write(f"{shared}/y.zarr", rows_of(columns))
-        assert daskem.read(f"{shared}/y.zarr")["c"].compute().tolist() == columns["c"]
-        assert len(contents(shared)) == 3 * len(columns) - 1
+        write("y.zarr", rows_of(columns))
+        assert daskem.read("y.zarr")["c"].compute().tolist() == columns["c"]
+        assert len(contents(".")) == 3 * len(columns) - 1
 
 
 def test_chunks_that_are_not_as_long_as_they_say_are_refused():
@@ -165,15 +165,15 @@ def test_a_store_that_can_only_rename(tmp_path, name, partition_by):
     assert runs_by_day(f"far/{name}") == {(1, 2): 4}
 
 
-def test_a_store_that_the_caller_fills_is_committed_only_if_that_succeeds():
+def test_a_store_that_the_caller_fills_is_committed_only_if_it_has_every_chunk():
     def fill(values):
         with Destination.of("y.zarr", "data", overwrite=True).staged_store() as path:
-            zarr.create_array(open_store(path, read_only=False), data=values, chunks=(7, 2))
-            if values.sum() < 0:
-                raise KeyError
+            group = zarr.create_group(open_store(path, read_only=False))
+            array = group.create_array("x", shape=X.shape, chunks=(30, 2), dtype=float)
+            array[: len(values)] = values
 
     fill(X)
-    with pytest.raises(KeyError):
-        fill(-X)
-    np.testing.assert_array_equal(zarr.open_array("y.zarr")[:], X)
+    with pytest.raises(ClusterError, match="chunks of 'x' have not arrived"):
+        fill(-X[:30])
+    np.testing.assert_array_equal(zarr.open_array("y.zarr/x")[:], X)
     assert all(name.startswith("y.zarr/") for name in contents("."))

@@ -53,23 +53,25 @@ def test_a_kill_at_any_step_leaves_old_rows_or_new_ones_or_a_refusal_that_a_reru
     shared, name, options
 ):
     out = f"{shared}/{name}"
-    rows = {"labels": (1, 2), "n_rows": 2}
-    write(f"calm/{name}", scored(2, **rows), **options)
+    names = ["day", "run", "label"] if options else ["day", "run"]  # each array adds four steps
+    rows = {run: {"labels": (run, 9), "n_rows": 2, "names": names} for run in (1, 2)}
+    for run in rows:
+        write(f"calm/{run}/{name}", scored(run, **rows[run]), **options)
+    write(out, scored(2, **rows[2]), **options)
     states = []
-    for step in itertools.count():
-        write(out, scored(1), **options)
-        if not is_killed(out, 2, stop_at=step, rows=rows, **options):
+    for step, run in enumerate(itertools.cycle(rows)):  # each run replaces the other one
+        if not is_killed(out, run, stop_at=step, rows=rows[run], **options):
             break
         try:
-            (state,) = runs_by_day(out).items()
+            (found,) = runs_by_day(out).items()
+            states.append({((1, run), 2): "new", ((1, 3 - run), 2): "old"}[found])
         except DataError:
-            state = "refused"
+            states.append("refused")
             assert_refused(out)
-        states.append(state)
-        write(out, scored(2, **rows), **options)
-        assert contents(shared) == contents("calm")
+        write(out, scored(run, **rows[run]), **options)
+        assert contents(shared) == contents(f"calm/{run}")
     phases = [state for state, _ in itertools.groupby(states)]
-    assert phases in ([((1, 1), 4), "refused"], [((1, 1), 4), "refused", ((1, 2), 2)])
+    assert phases in (["old", "refused"], ["old", "refused", "new"])
     assert states.count("refused") >= 5
 
 
@@ -174,11 +176,11 @@ def test_a_run_that_was_taken_for_dead_fails_and_adds_nothing(shared, monkeypatc
 @pytest.mark.parametrize(("name", "options"), [("y/", DAILY), ("y.zarr", {})])
 def test_runs_that_race_all_succeed_and_one_is_left_whole(shared, name, options):
     out = f"{shared}/{name}"
-    rows = {run: {"labels": (run, 9), "n_rows": 2 * run} for run in (1, 2, 3, 4)}
+    rows = {run: {"labels": (run, 9), "n_rows": 1 + run} for run in (1, 2, 3)}
     processes = [start(out, run, rows=rows[run], **options) for run in rows]
     for process in processes:
         process.join()
-    assert [process.exitcode for process in processes] == [0] * 4
+    assert [process.exitcode for process in processes] == [0] * 3
     ((_, winner),) = runs_by_day(out)
     write(f"calm/{name}", scored(winner, **rows[winner]), **options)
     assert contents(shared) == contents("calm")

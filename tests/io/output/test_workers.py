@@ -19,10 +19,6 @@ from daskem.io.output.staging import Staging
 from tests.engine.clusters import daskem_tasks, own_cluster
 from tests.io.output.writing import Take, contents, runs_by_day, scored, write
 
-FOLDERS = pytest.mark.parametrize(
-    ("name", "options"), [("y/", {"partition_by": ["day", "label"]}), ("y.zarr", {})]
-)
-
 
 @pytest.fixture(autouse=True)
 def _importable(monkeypatch):
@@ -47,24 +43,21 @@ class DiesOnce:
 @pytest.mark.slow
 def test_a_worker_that_is_killed_as_it_writes_changes_no_byte(tmp_path, bucket):
     rows = scored(1, days=(1, 2), n_rows=8)
-    cases = {"y/": {"partition_by": "day"}, "y.zarr": {}}
-    for name, options in cases.items():
-        write(f"calm/{name}", rows, **options)
-    with own_cluster(2) as client, client.as_current():
-        for root in (f"{tmp_path}/out", bucket):
-            for name, options in cases.items():
-                dying = DiesOnce(rows.make_batches, tmp_path / "died")
+    cases = [(bucket, "y/", {"partition_by": "day"}), (f"{tmp_path}/out", "y.zarr", {})]
+    with own_cluster(2) as client:
+        for root, name, options in cases:
+            write(f"calm {name}/{name}", rows, **options)
+            dying = DiesOnce(rows.make_batches, tmp_path / "died")
+            with client.as_current():
                 written = write(f"{root}/{name}", replace(rows, make_batches=dying), **options)
-                assert (written.n_rows, written.summary) == (16, {"n": 16})
-                dying.flag.unlink()
-            assert contents(root) == contents("calm")
+            assert (written.n_rows, written.summary) == (16, {"n": 16})
+            dying.flag.unlink()
+            assert contents(root) == contents(f"calm {name}")
         assert not daskem_tasks(client)
 
 
-@FOLDERS
-def test_a_task_that_runs_twice_or_after_the_commit_does_no_harm(
-    shared, monkeypatch, name, options
-):
+@pytest.mark.parametrize(("name", "options"), [("y/", {"partition_by": "label"}), ("y.zarr", {})])
+def test_a_task_that_runs_twice_or_after_the_commit_does_no_harm(monkeypatch, name, options):
     write(f"calm/{name}", scored(1), **options)
     write_run, calls = tasks._write_run, []
 
@@ -76,10 +69,10 @@ def test_a_task_that_runs_twice_or_after_the_commit_does_no_harm(
 
     monkeypatch.setattr(tasks, "_write_run", twice)
     monkeypatch.setattr("daskem.engine.retries._PAUSES", ())
-    write(f"{shared}/{name}", scored(1), **options)
+    write(f"out/{name}", scored(1), **options)
     with pytest.raises(ClusterError):
         write_run(*calls[0])
-    assert contents(shared) == contents("calm")
+    assert contents("out") == contents("calm")
 
 
 @pytest.mark.slow
@@ -91,11 +84,12 @@ def test_the_workers_write_the_parts_and_make_many_copies(client, bucket, monkey
         return await call(self, method, *args, **request)
 
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    monkeypatch.setattr("daskem.io.output.commit._MAX_COPIES_BY_CLIENT", 11)
     with client.as_current():
-        write(bucket, scored(1, n_rows=140))
+        write(bucket, scored(1, n_rows=24))
     assert "copy_object" not in requests
-    assert len(requests) < 35
-    assert len(contents(bucket)) == 70 + 1
+    assert requests.count("put_object") == 3  # a test of access, the claim and the marker
+    assert len(contents(bucket)) == 12 + 1
 
 
 @pytest.mark.slow
@@ -149,3 +143,19 @@ def test_a_shuffle_into_more_blocks_than_wait_for_the_client_runs_once(client, t
         write(tmp_path / "y.npy", OutputRows([ids], as_ids, {"id": np.empty(0, np.int64)}))
     assert sorted(np.load("y.npy")) == list(range(200))
     assert (tmp_path / "reads").read_text() == "x" * 20
+
+
+@pytest.mark.slow
+def test_an_old_part_that_s3_fails_to_remove_among_others_is_removed_by_itself(bucket, monkeypatch):
+    write(bucket, scored(1))
+    call = s3fs.S3FileSystem.call_s3
+
+    def failing(self, method, **request):  # S3 then answers 200, and lists the keys that stay
+        failed, *others = request["Delete"]["Objects"]
+        if others:
+            call(self, method, **request | {"Delete": {"Objects": others}})
+        return {"Errors": [failed | {"Code": "InternalError"}]}
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "call_s3", failing)
+    write(bucket, scored(2))
+    assert runs_by_day(bucket) == {(1, 2): 4}

@@ -41,7 +41,7 @@ def rows_of(columns, chunks=-1, **options):
     return replace(rows, **options)
 
 
-def scored(run, days=(1,), labels=(0, 1), n_rows=4):
+def scored(run, days=(1,), labels=(0, 1), n_rows=4, names=("id", "day", "label", "run")):
     """Return some rows for each day. Their `run` tells them from those of other runs."""
     n = n_rows * len(days)
     columns = {
@@ -50,7 +50,7 @@ def scored(run, days=(1,), labels=(0, 1), n_rows=4):
         "label": np.resize(labels, n),
         "run": np.full(n, run),
     }
-    return rows_of(columns, chunks=2)
+    return rows_of({name: columns[name] for name in names}, chunks=2)
 
 
 def write(location, rows, kind="predictions", **options):
