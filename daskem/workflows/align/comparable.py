@@ -13,10 +13,10 @@ from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.regression.gaussian import Regression, RegressionParams
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
-from daskem.model.columns.implied import implied_summary
 from daskem.model.columns.sample import InputModel
 from daskem.model.columns.summary import ColumnSummary, Features
 from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.model.implied_summary import implied_summary
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 from daskem.preprocessing import Step, inverse_transform_rows

@@ -10,11 +10,11 @@ import pandas as pd
 from daskem.errors import format_list
 from daskem.kernels.arrays import Array
 from daskem.model.columns.attribution import attribute_shifts
-from daskem.model.columns.implied import implied_summary
 from daskem.model.columns.sample import ColumnSample
 from daskem.model.columns.shifts import Shifts
 from daskem.model.columns.summary import Features
 from daskem.model.fitted import FittedModel
+from daskem.model.implied_summary import implied_summary
 
 # One component must shift by this many times the limit. Where a model is a little wrong, a change
 # of the weights alone moves the rows that a small component gets.

@@ -50,21 +50,22 @@ def compare_gaps(
     gaps: GapTotals,
     *,
     positions: Sequence[int],
-    names: Sequence[Any],
     omits_incomplete: bool,
     limit: float,
-    error: float,
+    n_new: float,
 ) -> ColumnFindings:
     """Compare each column's shares of gaps with the training's. Only a rise is drift.
 
-    The columns have these `positions` in the input, and these `names`. `error` is √(1/n + 1/m) of
-    the new and the training observations.
+    The columns have these `positions` in the input, and the rows count as `n_new` observations.
     """
+    names = fitted.inputs.names_of(positions)
+    quantiles = fitted.baseline.quantiles  # which rest on the same rows as the missing shares
+    n_training = min(fitted.n_observations, quantiles.size if quantiles else np.inf)
     missing, invalid = (gaps.missing + gaps.unseen) / gaps.weight, gaps.invalid / gaps.weight
     usual_missing = _training_missing_shares(fitted, len(names), omits_incomplete)
     usual_invalid = _training_invalid_shares(fitted)[list(positions)]
     # A share's standard deviation is at most 0.5.
-    by_chance = -ndtri(_SIGNIFICANCE / len(names)) * 0.5 * error
+    by_chance = -ndtri(_SIGNIFICANCE / len(names)) * 0.5 * (1 / n_new + 1 / n_training) ** 0.5
     # New rows bring unseen levels about as often as the training saw a level only once.
     n_levels = np.zeros(len(names))
     for column, levels in input_levels(fitted).items():

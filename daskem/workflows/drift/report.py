@@ -110,9 +110,6 @@ class DriftTest:
         totals = new.scores
         sketch = totals.calibration.sketch
         n_new = self.effective_size or (sketch.size if sketch else totals.weights.n_observations)
-        error = (1 / n_new + 1 / fitted.n_observations) ** 0.5
-        score_shift, score_reasons = self._compare_scores(fitted, totals, n_new)
-
         roles = table.column_roles
         positions = roles.all_columns if roles else range(fitted.inputs.n_columns)
         names = fitted.inputs.names_of(positions)
@@ -120,18 +117,18 @@ class DriftTest:
             fitted,
             new.gaps,
             positions=positions,
-            names=names,
             omits_incomplete=missing == "omit",
             limit=self.max_share_shift,
-            error=error,
+            n_new=n_new,
         )
         with single_threaded_blas():
             sample = new.column_sample(fitted, self.effective_size)
-            shares = _new_shares(totals, sample)
             values = compare_values(
                 fitted, sample, names=names, limit=self.max_column_shift, with_gaps=gaps.drifted
             )
-        share_shift, share_reasons = self._compare_shares(fitted, shares, error)
+            shares, n_behind_shares = _new_shares(totals, sample, n_new)
+        score_shift, score_reasons = self._compare_scores(fitted, totals, n_new)
+        share_shift, share_reasons = self._compare_shares(fitted, shares, n_behind_shares)
         drifted = list(dict.fromkeys([*values.drifted, *gaps.drifted]))
         columns = values.table.join(gaps.table).assign(drifted=gaps.table.index.isin(drifted))
 
@@ -162,14 +159,16 @@ class DriftTest:
         return shift, _reasons("log-densities", shift, self.max_score_shift, by_chance=by_chance)
 
     def _compare_shares(
-        self, fitted: FittedModel, shares: Array, error: float
+        self, fitted: FittedModel, shares: Array, n_new: float
     ) -> tuple[float, list[str]]:
-        """Return the shift of the components' shares, and any reason. `error` is √(1/n + 1/m)."""
+        """Return the shift of the components' shares, and any reason."""
         usual = _training_shares(fitted)
         shift = float(np.abs(shares - usual).sum() / 2)
         # Half the mean absolute value of a normal is 0.4 of its standard deviation.
         mean_shift = 0.4 * np.sqrt(np.abs(usual * (1 - usual))).sum()
-        by_chance = (mean_shift + _SHARES_EXCESS_LIMIT) * error
+        by_chance = (mean_shift + _SHARES_EXCESS_LIMIT) * (
+            1 / n_new + 1 / fitted.n_observations
+        ) ** 0.5
         size = ModelSize.of(fitted.model.family, fitted.n_components, fitted.n_columns)
         is_overfitted = usual < _OVERFITTED_SIZE_FACTOR * size.min_rows / fitted.n_observations
         by_chance += usual[is_overfitted].sum()
@@ -178,15 +177,15 @@ class DriftTest:
         )
 
 
-def _new_shares(totals: ScoreTotals, sample: ColumnSample) -> Array:
-    """Return each component's share of the new rows, (K,).
+def _new_shares(totals: ScoreTotals, sample: ColumnSample, n_new: float) -> tuple[Array, float]:
+    """Return each component's share of the new rows, (K,), and the observations behind those.
 
     If some are impossible, the others favour the components with the fewest rates of zero. Then the
     shares are those of the sample, whose model is hedged.
     """
     if totals.log_likelihood == -np.inf:
-        return sample.weights @ sample.model.posterior(sample.values)
-    return totals.counts / totals.counts.sum()
+        return sample.weights @ sample.model.posterior(sample.values), 1 / sample.variances.sum()
+    return totals.counts / totals.counts.sum(), n_new
 
 
 def _training_shares(fitted: FittedModel) -> Array:

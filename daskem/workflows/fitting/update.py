@@ -114,6 +114,7 @@ def update_model(
     context.show(runner, replace(status_of(run), final_state="updated"))
 
     sample = calibration_sample(draw)
+    # Where the user has said how many observations the rows are, this is the batch's part of them.
     given_size = plan.effective_size and blend.effective_size - record.effective_size
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
     record = with_invalid_counts(record, row_counts.invalid, table)
