@@ -1,6 +1,7 @@
 """Datasets of Parquet files whose partition keys are known from their folders or from a log."""
 
 import re
+from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +20,8 @@ from daskem.io.paths import FilePath
 
 #: What a folder's name has for a missing value.
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-#: The key in a part's metadata under which daskem keeps the Arrow schema of its partition columns.
+#: The key in a part's metadata under which daskem keeps the Arrow schema of its partition columns,
+#: in Base64, since Parquet's metadata must be text.
 PARTITION_TYPES_KEY = b"daskem_partitions"
 
 # A key is a number only if that spells the same text. Arrow would take 01234 for one, and not 9.5.
@@ -113,8 +115,8 @@ def _key_type(name: str, values: Collection[str], stored: pa.Schema) -> pa.DataT
         stored_type = stored.field(name).type
         return getattr(stored_type, "value_type", stored_type)
     if serialized := (stored.metadata or {}).get(PARTITION_TYPES_KEY):
-        with suppress(KeyError, pa.ArrowException):  # a later run may have written another type
-            written_type = pa.ipc.read_schema(pa.py_buffer(serialized)).field(name).type
+        with suppress(KeyError, ValueError):  # a later run may have written another type
+            written_type = pa.ipc.read_schema(pa.py_buffer(b64decode(serialized))).field(name).type
             pa.array(map(unquote, values), pa.string()).cast(written_type)
             return written_type
     for pattern, arrow_type in _KEY_TYPES.items():

@@ -130,6 +130,8 @@ def test_partition_columns_come_back_with_their_values_and_types(values):
 def test_other_readers_get_escaped_text_back():
     write("scored/", rows_of({"key": TEXTS, "id": range(len(TEXTS))}), partition_by="key")
     assert read_with_arrow("scored").sort_by("id")["key"].to_pylist() == TEXTS
+    by_polars = pl.read_parquet("scored/").sort("id")["key"].to_list()
+    assert [text or None for text in by_polars] == [text or None for text in TEXTS]
 
 
 @pytest.mark.parametrize(

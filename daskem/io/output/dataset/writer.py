@@ -1,6 +1,7 @@
 """Write the parts of a Parquet dataset on the workers, and commit them."""
 
 import posixpath
+from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ class DatasetLayout:
         layout = rows.layout
         schema = layout.schema
         columns = partition_schema(schema, partition_by)
-        metadata = {PARTITION_TYPES_KEY: columns.serialize().to_pybytes()} if partition_by else None
+        metadata = {PARTITION_TYPES_KEY: b64encode(columns.serialize())} if partition_by else None
         results = {column for name in rows.results for column in layout.column_names(name)}
         return cls(
             rows=layout,
