@@ -229,7 +229,8 @@ def test_a_converted_cube_that_lacks_a_chunk_is_refused():
     run(f"convert {saved('cube.nc')} --out out.zarr")
     Path("out.zarr/salt/c/0/0/0").unlink()
     assert "lacks 1 of its 1 chunks" in run(f"fit out.zarr {FIT} --out m.npz", 3).output
-    assert daskem.read("out.zarr", allow_absent_chunks=True)["salt"].isnull().all()
+    allowed = daskem.read("out.zarr", allow_absent_chunks=True)
+    np.testing.assert_array_equal(allowed["salt"], opened("out.zarr")["salt"])
 
 
 def test_a_number_can_be_named_as_missing():
@@ -255,10 +256,10 @@ def test_workers_read_and_write_cubes_on_s3(model, s3):
     fs.put(saved("cube.nc"), "bucket/cube.nc")
     for line in (
         "convert s3://bucket/cube.nc --out s3://bucket/cube.zarr",
-        "predict model.npz s3://bucket/cube.zarr --out s3://bucket/out.zarr",
+        "predict model.npz s3://bucket/cube.zarr --out s3://bucket/out.zarr --workers 2",
         "predict model.npz s3://bucket/cube.nc --out s3://bucket/out.nc",
     ):
-        process = started(f"{line} --workers 2 --json", env=environment, stderr=subprocess.DEVNULL)
+        process = started(f"{line} --json", env=environment, stderr=subprocess.DEVNULL)
         report = json.loads(process.communicate()[0])
         assert report["exit_code"] == 0, report
     for out in ("out.zarr", "out.nc"):

@@ -72,6 +72,18 @@ class CubeDestination(Destination):
         with self._open_arrays():
             pass
 
+    @contextmanager
+    def _open_writer(
+        self, rows: OutputRows, tasks: OutputTasks, scheduler: Scheduler
+    ) -> Iterator[Writer]:
+        with self._open_arrays() as arrays:
+            write = partial(_write_blocks, arrays, self.contents.grid)
+            if self.is_one_file:
+                commit = partial(_write_all, write)
+                yield Writer(write=list_batches, commit=commit, returns_rows=True)
+            else:
+                yield Writer(write=write, commit=_wait_for_all)
+
     @abstractmethod
     def _open_arrays(self) -> AbstractContextManager[Mapping[str, Any]]:
         """Return a context that stages the variables, gives the results' arrays, and commits."""
@@ -79,14 +91,6 @@ class CubeDestination(Destination):
 
 class _ZarrCube(CubeDestination, ZarrDestination):
     """A Zarr store as xarray writes one. Each task writes the chunks of its own blocks."""
-
-    @contextmanager
-    def _open_writer(
-        self, rows: OutputRows, tasks: OutputTasks, scheduler: Scheduler
-    ) -> Iterator[Writer]:
-        with self._open_arrays() as arrays:
-            write = partial(_write_blocks, arrays, self.contents.grid)
-            yield Writer(write=write, commit=_wait_for_all)
 
     @contextmanager
     def _open_arrays(self) -> Iterator[Mapping[str, Any]]:
@@ -107,14 +111,6 @@ class _ZarrCube(CubeDestination, ZarrDestination):
 
 class _NetcdfCube(CubeDestination, FileDestination):
     """A netCDF 4 file, which the client writes a block at a time."""
-
-    @contextmanager
-    def _open_writer(
-        self, rows: OutputRows, tasks: OutputTasks, scheduler: Scheduler
-    ) -> Iterator[Writer]:
-        with self._open_arrays() as arrays:
-            write = partial(_write_blocks, arrays, self.contents.grid)
-            yield Writer(write=list_batches, commit=partial(_write_all, write), returns_rows=True)
 
     @contextmanager
     def _open_arrays(self) -> Iterator[Mapping[str, Any]]:
