@@ -163,7 +163,7 @@ def check_finished(folders: Iterable[FilePath]) -> None:
     distinct: dict[str, FilePath] = {}
     for given in folders:
         folder = given if given.is_local else given.resolve()
-        if "http" not in folder.fs.protocol:  # a web server lists no folders, and takes no output
+        if not folder.path.startswith(("http://", "https://")):  # a web server takes no output
             distinct |= {each.path: each for each in (folder, _enclosing_store(folder))}
     for claim in find_claims(distinct.values()):
         for path, folder in distinct.items():

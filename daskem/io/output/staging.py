@@ -108,9 +108,10 @@ class Staging:
         if not scheduler.is_remote:
             return ""
         try:
-            return str(max(with_retries(scheduler.ask_workers, partial(_try_writing, self))))
+            reasons = with_retries(scheduler.ask_workers, partial(_try_writing, self))
         except ImportError as error:  # of the store's package, as the question is unpickled
             return str(error)
+        return redact(max(reasons))
 
     def flush(self, names: Iterable[str], allowed: int) -> None:
         """Flush local staged files to their disk, and leave them only `allowed` permissions."""
@@ -235,7 +236,7 @@ def _try_writing(staging: Staging) -> str:
     except FileNotFoundError:
         return f"{socket.gethostname()} does not see what the client writes there"
     except Exception as error:  # each store has its own kinds of error
-        return redact(f"{socket.gethostname()} gets {type(error).__name__}: {error}")
+        return f"{socket.gethostname()} gets {type(error).__name__}: {error}"
     return ""
 
 

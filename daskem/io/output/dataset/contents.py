@@ -31,8 +31,9 @@ class OldFiles:
     """What a run will replace in a dataset. Paths are within the dataset."""
 
     files: list[str] = field(default_factory=list)
+    #: The partitions that go if they are left empty.
     folders: list[str] = field(default_factory=list)
-    #: Those folders that are outputs in their own right, and hold claims.
+    #: The partitions that are outputs in their own right, and hold claims.
     claimed_folders: set[str] = field(default_factory=set)
     #: All folders that were seen, also of partitions that stay.
     seen_folders: list[str] = field(default_factory=list)
@@ -104,12 +105,7 @@ class DatasetContents:
             old.seen_folders += children
             folders = list(filter(scope.overlaps_folder, children)) if is_uniform else children
         if not self._may_overwrite(dead_claims):
-            for name in old.files:
-                if self._is_foreign(name):
-                    raise existing_output_error(self.target.path / name)
-                self._check_partition_columns(_partition_columns(posixpath.dirname(name)))
-            if old.files:
-                self._check_kind(old.files[0])
+            self._check_replaceable(old.files)
         return old
 
     @property
@@ -124,7 +120,7 @@ class DatasetContents:
     def _may_overwrite(self, claims: Iterable[Claim]) -> bool:
         """Return whether the run may replace more than an earlier output that is like its own.
 
-        It may if it is told so, or if it repeats one of these unfinished commits, which was.
+        It may with `overwrite`, or if it repeats one of these unfinished commits that had it.
         """
         target = self.target
         return target.overwrite or any(
@@ -158,7 +154,8 @@ class DatasetContents:
         """Add to `old` what the run replaces in one folder."""
         if scope.holds(folder) or _partition_columns(folder) != self.target.partition_by:
             old.files += [posixpath.join(folder, name) for name in _parquet_names(listing)]
-            old.folders += [folder] if folder else []
+            if folder:
+                old.folders.append(folder)
         old.files += [posixpath.join(folder, name) for name in _summary_names(listing)]
         if folder and CLAIMS_FOLDER in listing.folders:
             old.claimed_folders.add(folder)
@@ -167,6 +164,15 @@ class DatasetContents:
         """Return whether a file is neither named like a part nor marked as the run's own kind."""
         is_part = PART_NAME.fullmatch(posixpath.basename(name))
         return not is_part and not is_output(self._root / name, self.target.kind)
+
+    def _check_replaceable(self, names: Sequence[str]) -> None:
+        """Raise unless these files are of an earlier output of the run's kind and partitions."""
+        for name in names:
+            if self._is_foreign(name):
+                raise existing_output_error(self.target.path / name)
+            self._check_partition_columns(_partition_columns(posixpath.dirname(name)))
+        if names:
+            self._check_kind(names[0])
 
     def _check_kind(self, name: str) -> None:
         """Raise unless a part is marked as an output of the run's own kind."""
