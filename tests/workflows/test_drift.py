@@ -170,6 +170,16 @@ def test_a_few_heavy_rows_raise_no_alarm(model):
     assert model.drift(shifted[:8], np.full(8, 500)).drifted_columns[0] == "d"
 
 
+def test_tails_without_a_variance_pass_for_no_change_of_spread():
+    rng = np.random.default_rng(0)
+    model = GaussianMixture().fit(rng.standard_cauchy((3000, 40)))
+    for n_rows in (10, 100, 100, 500, 500):
+        assert model.drift(rng.standard_cauchy((n_rows, 40))).drifted_columns == []
+    assert model.drift(
+        rng.standard_cauchy((2000, 40)) * np.r_[10, np.ones(39)]
+    ).drifted_columns == [0]
+
+
 def answers(seed, n=1000, yes=(0.999, 0.85, 0.85, 0.8, 0.8)):
     rng = np.random.default_rng(seed)
     is_first = rng.random((n, 1)) < 0.5

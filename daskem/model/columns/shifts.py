@@ -23,6 +23,8 @@ _MIN_DEVIATION_SHARE = 0.1
 # In a pooled variance, each sample counts for at least the share that winsorizing clips. The other
 # sample cannot vouch that values so rare do not occur.
 _MIN_POOLED_SHARE = 0.02
+_NORMAL_KURTOSIS = 3
+_MAX_TAIL_FACTOR = 9  # the error of a Cauchy's winsorized variance is 3 times the plain one
 _ROUNDING = 1e-6  # a constant that changes by less than this share was only stored as float32
 
 
@@ -149,10 +151,19 @@ def _in_units(summary: ColumnSummary, *, origins: Array, units: Array) -> _Means
 
 
 def _as_squares(values: _Means, kurtoses: Array) -> _Means:
-    """Return the means of the values' squared deviations, which are their unbiased variances."""
+    """Return the means of the values' squared deviations, which are their unbiased variances.
+
+    In a heavy tail, the winsorized values rise and fall together and make up much of the variance.
+    So the higher the kurtosis, the fewer observations the squares count as.
+    """
     degrees = np.where(values.sizes >= 2, values.sizes - 1, 0.0)
     variances = values.variances * ratio(values.sizes, degrees)
-    return _Means(variances, kurtoses * variances**2, kurtoses * variances, degrees)
+    return _Means(
+        means=variances,
+        variances=kurtoses * variances**2,
+        reaches=kurtoses * variances,
+        sizes=degrees / (kurtoses / _NORMAL_KURTOSIS).clip(1, _MAX_TAIL_FACTOR),
+    )
 
 
 def _change_of_spread(new: _Means, baseline: _Means, *, shares: Array, threshold: float) -> Effect:
