@@ -90,7 +90,7 @@ def test_the_order_of_dimensions_and_features_does_not_matter(model):
 def test_large_blocks_are_cut_evenly_and_an_open_file_stays_unread(model, monkeypatch, tmp_path):
     CUBE.to_zarr(tmp_path, consolidated=False)
     unread, wanted = xr.open_zarr(tmp_path, chunks=None, consolidated=False), model.predict(CUBE)
-    monkeypatch.setattr("daskem.inputs.cubes.cube._DEFAULT_BLOCK_VALUES", 3 * 70)
+    monkeypatch.setattr("daskem.inputs.cubes.cube.DEFAULT_BLOCK_VALUES", 3 * 70)
     actual = model.predict(unread)
     assert actual.chunks == ((1,) * 5, (4, 4, 4, 1), (17,))
     assert not unread.heat.variable._in_memory
