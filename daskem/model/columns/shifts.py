@@ -24,7 +24,7 @@ _MIN_DEVIATION_SHARE = 0.1
 # sample cannot vouch that values so rare do not occur.
 _MIN_POOLED_SHARE = 0.02
 _NORMAL_KURTOSIS = 3
-_MAX_TAIL_FACTOR = 9  # the error of a Cauchy's winsorized variance is 3 times the plain one
+_MAX_TAIL_FACTOR = 3  # enough for Cauchy columns; more would hide a change of their units
 _ROUNDING = 1e-6  # a constant that changes by less than this share was only stored as float32
 
 
