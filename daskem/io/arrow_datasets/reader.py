@@ -57,7 +57,6 @@ def open_arrow_dataset(dataset: ds.Dataset, filters: Any = None) -> FileTable:
             for child in _children(unfiltered)
         ]
         files = [file for child in children for file in child.files]
-        key_names = {name for file in files for name in file.keys}
         works = [child.work for child in children if child.work]
         opened = OpenedDataset(
             label=_LABEL,
@@ -66,7 +65,7 @@ def open_arrow_dataset(dataset: ds.Dataset, filters: Any = None) -> FileTable:
                 is_tiny=all(work.is_tiny for work in works),
                 concurrency=min((work.concurrency for work in works), default=1),
             ),
-            keys=plain_schema(pa.schema(field for field in schema if field.name in key_names)),
+            keys=_key_schema(schema, [file.keys for file in files]),
             declared_schema=schema,
             required=required,
         )
@@ -108,14 +107,13 @@ def _open_fragments(dataset: ds.FileSystemDataset, all_filters: Sequence[Any]) -
     paths = list(map(path_finder(dataset.filesystem), dataset.files))
     check_parts_finished(paths)
     key_values = [_key_values(fragment, schema) for fragment in fragments]
-    key_names = {name for values in key_values for name in values}
-    keys = plain_schema(pa.schema(field for field in schema if field.name in key_names))
+    keys = _key_schema(schema, key_values)
     verdicts = [may_pass(key_values, filters, keys=keys, schema=schema) for filters in all_filters]
     is_wanted = list(map(all, zip(*verdicts, strict=True)))
 
     wanted = list(compress(paths, is_wanted))
     work = FileWork.for_files(wanted)
-    stored = pa.schema([field for field in schema if field.name not in key_names], schema.metadata)
+    stored = pa.schema([field for field in schema if field.name not in keys.names], schema.metadata)
     opened = open_files(wanted, dataset.format, stored, work)
     described = compress(zip(fragments, key_values, strict=True), is_wanted)
     files = [
@@ -129,6 +127,12 @@ def _key_values(fragment: ds.Fragment, schema: pa.Schema) -> Mapping[str, Any]:
     """Return the values that a fragment's partition gives to columns of the schema."""
     values = ds.get_partition_keys(fragment.partition_expression)
     return {name: value for name, value in values.items() if schema.get_field_index(name) >= 0}
+
+
+def _key_schema(schema: pa.Schema, key_values: Sequence[Mapping[str, Any]]) -> pa.Schema:
+    """Return the fields of a schema to which any of these partitions gives a value."""
+    names = {name for values in key_values for name in values}
+    return plain_schema(pa.schema(field for field in schema if field.name in names))
 
 
 def _with_row_groups(file: ArrowFile, chosen: Sequence[int] | None) -> ArrowFile:
