@@ -280,7 +280,7 @@ def _choose_sort(target: Target, ends_in_slash: bool) -> type[Destination]:
 
 def _check_is_no_file(path: FilePath) -> None:
     """Raise if a file has the name that a folder is to have."""
-    if path.exists() and not path.is_dir():
+    if path.fs.isfile(path.path):
         raise ArgumentError(f"{path} is a file, and the output is a folder. Choose another name.")
 
 

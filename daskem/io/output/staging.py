@@ -177,7 +177,7 @@ def open_staging(output: FilePath, allowed: int) -> Iterator[Staging]:
     heart.start()
     try:
         with suppress(Exception):  # what cannot be removed now does no harm
-            _remove_abandoned(staging.folder.parent, output)
+            _remove_abandoned(beside=staging)
         yield staging
     finally:
         stop.set()
@@ -219,10 +219,12 @@ def _beat_until(staging: Staging, stop: threading.Event) -> None:
             staging.beat()
 
 
-def _remove_abandoned(place: FilePath, output: FilePath) -> None:
-    """Remove the staging folders in `place` whose runs are dead."""
-    for name in filter(STAGING_NAME.fullmatch, list_folder(place).folders):
-        staging = Staging(place / name, output)
+def _remove_abandoned(beside: Staging) -> None:
+    """Remove the staging folders of dead runs that lie beside another one."""
+    place = beside.folder.parent
+    others = set(list_folder(place).folders) - {beside.folder.name}
+    for name in filter(STAGING_NAME.fullmatch, others):
+        staging = Staging(place / name, beside.output)
         with suppress(OSError):  # it may be another user's
             if not staging.is_alive(_SECONDS_UNTIL_ABANDONED):
                 staging.remove()

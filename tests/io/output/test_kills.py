@@ -141,8 +141,10 @@ def test_a_dead_runs_staging_is_removed_and_a_live_ones_is_not(tmp_path, monkeyp
     assert n_staging_folders() == 0
 
 
-def test_a_commit_waits_for_another_of_its_day_and_not_for_one_of_another_day(shared, monkeypatch):
-    out = f"{shared}/scored"
+def test_a_commit_waits_for_another_of_its_day_and_not_for_one_of_another_day(
+    tmp_path, monkeypatch
+):
+    out = f"{tmp_path}/scored"
     monkeypatch.setattr(commit, "_SECONDS_UNTIL_DEAD", 3600)
     is_alive, n_looks = staging.Staging.is_alive, []
 
@@ -156,7 +158,7 @@ def test_a_commit_waits_for_another_of_its_day_and_not_for_one_of_another_day(sh
         same_day = pool.submit(write, out, scored(3, labels=(5,)), **DAILY)
         while len(n_looks) < 2 and not same_day.done():
             time.sleep(0.01)
-        assert not any("label=5" in name for name in contents(out))
+        assert not Path(out, "day=1/label=5").exists()
     assert (first.exitcode, same_day.result().n_rows) == (0, 4)
     assert runs_by_day(out) == {(1, 3): 4, (2, 2): 4}
     assert "_SUCCESS" in contents(out)
