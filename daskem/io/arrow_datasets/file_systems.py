@@ -51,3 +51,8 @@ class _ArrowFileSystem(ArrowFSWrapper):
     def unstrip_protocol(self, name: str) -> str:
         """Return the URL of a path."""
         return self._root_url + name
+
+    def cat_file(self, path: str, start: int, end: int) -> bytes:
+        """Return a range of a file's bytes. Older releases of fsspec would fetch all of them."""
+        with self.fs.open_input_file(path) as file:
+            return bytes(file.read_at(end - start, start))
