@@ -3,7 +3,7 @@
 This needs Airflow 3.1 or later. Under `$DASKEM_ROOT`:
 
     rows/day=2026-12-26/    the input, in Parquet
-    drafts/2026-12-26/      model.npz and scores.parquet, until they are published
+    drafts/2026-12-26/      model.npz and the dataset scores/, until they are published
     releases/2026-12-26/    the same, afterwards
     current                 a link to the latest release
 """
@@ -74,9 +74,7 @@ def check_drift(batch: Batch) -> None:
 @task
 def score(batch: Batch) -> None:
     draft = ROOT / "drafts" / batch["day"]
-    daskem(
-        "predict", draft / "model.npz", batch["day"], *RESULTS, "--out", draft / "scores.parquet"
-    )
+    daskem("predict", draft / "model.npz", batch["day"], *RESULTS, "--out", f"{draft}/scores/")
 
 
 @task

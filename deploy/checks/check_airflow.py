@@ -5,10 +5,21 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pandas as pd
-from common import DEPLOY, HERE, TOOLS, logs_on_failure, read, run, write_day
+from common import (
+    DEPLOY,
+    HERE,
+    RELEASED,
+    RELEASED_ROWS,
+    TOOLS,
+    logs_on_failure,
+    read,
+    run,
+    write_day,
+)
 
 import daskem
 
@@ -30,7 +41,7 @@ def night(when: str, **conf: str) -> list[str]:
 
 
 def published() -> tuple[Path, dict[Path, bytes]]:
-    files = {path: path.read_bytes() for path in ROOT.glob("releases/*/*")}
+    files = {path: path.read_bytes() for path in ROOT.glob("releases/**/*") if path.is_file()}
     return (ROOT / "current").readlink(), files
 
 
@@ -38,9 +49,9 @@ def assert_release(*days: str) -> None:
     assert (ROOT / "current").readlink() == Path("releases", days[-1])
     model = daskem.load(ROOT / "current/model.npz")
     assert tuple(model.batch_ids_) == days
-    assert model.n_rows_ == 20_000 * (1 + len(days))
+    assert model.n_rows_ == RELEASED_ROWS + 20_000 * len(days)
     rows = pd.read_parquet(ROOT / f"rows/day={days[-1]}")
-    scores = pd.read_parquet(ROOT / "current/scores.parquet")
+    scores = pd.read_parquet(ROOT / "current/scores")
     assert scores.id.equals(rows.id)
     assert (scores.label == model.predict(rows[["x", "y"]])).all()
 
@@ -68,15 +79,14 @@ def main() -> None:
     run(BIN / "airflow", "dags", "reserialize")  # Airflow 3.1 tests only DAGs that it has stored
     print("Airflow", run(BIN / "airflow", "version"))
     (ROOT / "releases/first").mkdir(parents=True)
-    write_day(ROOT, "2026-03-01")
-    run("daskem", "fit", "rows", "-k3", "--exclude=id", "--out=releases/first/model.npz", cwd=ROOT)
+    shutil.copy(RELEASED / "model.npz", ROOT / "releases/first")
     (ROOT / "current").symlink_to("releases/first")
     for day in range(2, 6):
         write_day(ROOT, f"2026-03-0{day}", drifted=day == 4)
 
     assert night("2026-03-03") == ["success"] * 4
     assert_release("2026-03-02")
-    print("a normal day: published")
+    print("a normal day, on a model of format 2: published")
 
     for command in ("update", "predict"):
         Path(f"after-{command}").write_text("exit 1")

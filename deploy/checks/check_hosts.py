@@ -54,7 +54,7 @@ def cluster() -> Iterator[distributed.Client]:
 
 
 def fit_with_a_cut(client: distributed.Client, caching: str) -> None:
-    command = ("daskem", "fit", *LONG_FIT, "--scheduler", SCHEDULER, caching)
+    command = ("daskem", *LONG_FIT, "--scheduler", SCHEDULER, caching)
     whole, disturbed = f"whole{caching}.npz", f"disturbed{caching}.npz"
     run(*command, "--out", whole)
     (victim,) = (address for address in client.nthreads() if HOSTS["cut"] in address)

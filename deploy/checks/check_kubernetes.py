@@ -14,7 +14,18 @@ from urllib.request import urlopen
 import pandas as pd
 import s3fs
 import yaml
-from common import DEPLOY, HERE, TOOLS, logs_on_failure, read, run, start, until, write_day
+from common import (
+    DEPLOY,
+    HERE,
+    RELEASED,
+    TOOLS,
+    logs_on_failure,
+    read,
+    run,
+    start,
+    until,
+    write_day,
+)
 
 import daskem
 
@@ -144,7 +155,15 @@ def launch(template: Object, **extra: str) -> subprocess.Popen[bytes]:
     return start(container["name"], *words, env=env)
 
 
-def run_commands(templates: dict[str, Object]) -> None:
+def assert_scored(store: s3fs.S3FileSystem, root: str, day: str) -> None:
+    """Compare a day's partition of the scores with what the saved model says of its rows."""
+    rows = pd.read_parquet(f"{root}/rows/day={day}", filesystem=store)
+    scores = pd.read_parquet(f"{root}/scores/day={day}", filesystem=store)
+    assert scores.id.equals(rows.id)
+    assert (scores.label == daskem.load(f"{root}/model.npz").predict(rows[["x", "y"]])).all()
+
+
+def start_store() -> s3fs.S3FileSystem:
     names = "localhost daskem-scheduler daskem-scheduler.daskem.svc.cluster.local"
     Path("hosts").write_text(f"127.0.0.1 {names}\n")
     run("mount", "--bind", "hosts", "/etc/hosts")
@@ -152,8 +171,13 @@ def run_commands(templates: dict[str, Object]) -> None:
     start("s3", OPERATOR / "bin/moto_server", "--host=127.0.0.1", "--port=9000")
     until("the object store", lambda: listening(9000))
     os.environ |= STORAGE
-    store, root = s3fs.S3FileSystem(use_listings_cache=False), "s3://bucket/daskem"
+    store = s3fs.S3FileSystem(use_listings_cache=False)
     store.mkdir("bucket")
+    return store
+
+
+def run_commands(templates: dict[str, Object], store: s3fs.S3FileSystem) -> None:
+    root = "s3://bucket/daskem"
     write_day(root, "2026-03-01", storage_options={"anon": False})
 
     fit = launch(templates["fit"])  # first, as nothing orders the pods
@@ -169,10 +193,16 @@ def run_commands(templates: dict[str, Object]) -> None:
     write_day(root, yesterday, storage_options={"anon": False})
     assert launch(templates["nightly"]).wait(300) == 0
     assert list(daskem.load(f"{root}/model.npz").batch_ids_) == [yesterday]
-    assert len(pd.read_parquet(f"{root}/scores/{yesterday}.parquet", filesystem=store)) == 20_000
-    before = store.cat(store.find(root))
-    assert launch(templates["nightly"]).wait(300) == 0
-    assert store.cat(store.find(root)) == before
+    assert_scored(store, root, yesterday)
+
+    write_day(root, "2026-03-03", storage_options={"anon": False})
+    assert launch(templates["nightly"], DAY="2026-03-03").wait(300) == 0
+    others = [f"{root}/model.npz", *store.find(f"{root}/scores/day={yesterday}")]
+    before, scores = store.cat(others), pd.read_parquet(f"{root}/scores", filesystem=store)
+    assert launch(templates["nightly"], DAY="2026-03-03").wait(300) == 0
+    assert store.cat(others) == before
+    assert pd.read_parquet(f"{root}/scores", filesystem=store).equals(scores)
+    assert len(scores) == 2 * 20_000
 
     write_day(root, "2026-03-02", drifted=True, storage_options={"anon": False})
     before = store.cat(store.find(root))
@@ -181,10 +211,27 @@ def run_commands(templates: dict[str, Object]) -> None:
     print("the CronJob: a normal day is applied; a repeated and a drifted one change nothing")
 
 
+def run_on_released_files(templates: dict[str, Object], store: s3fs.S3FileSystem) -> None:
+    """Run a night on a model of format 2, and on the model that its checkpoint resumes to."""
+    for name in ("model.npz", "fit.ckpt"):
+        root = f"s3://bucket/from-{name}"
+        store.put(f"{RELEASED}/rows", f"{root}/rows", recursive=True)
+        store.put(f"{RELEASED}/{name}", f"{root}/{name}")
+        if name == "fit.ckpt":
+            assert launch(templates["fit"], ROOT=root, COMPONENTS="3").wait(300) == 0
+            assert "resuming after pass 2" in read("fit.log")
+        write_day(root, "2026-03-02", storage_options={"anon": False})
+        assert launch(templates["nightly"], ROOT=root, DAY="2026-03-02").wait(300) == 0
+        assert_scored(store, root, "2026-03-02")
+        print(f"{name} of format 2: went through the night")
+
+
 if __name__ == "__main__":
     with logs_on_failure():
         start_kubernetes()
         apply_manifests()
         pods = pod_templates()
         check_pods(pods)
-        run_commands(pods)
+        bucket = start_store()
+        run_commands(pods, bucket)
+        run_on_released_files(pods, bucket)

@@ -1,4 +1,4 @@
-"""Both recipes on a Slurm of one node, where an urgent job pre-empts them mid-fit."""
+"""Both recipes on a Slurm of one node, where an urgent job pre-empts them mid-fit and mid-write."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from socket import create_connection
 
+import pandas as pd
 from common import (
     DEPLOY,
     HERE,
@@ -23,6 +24,7 @@ from common import (
 )
 
 ADDRESS = "10.0.0.1"  # on ib0, which stands for the network between nodes
+SCORING = ("predict", "threads.npz", "rows.zarr", "--probabilities")
 CONFIGURATION = f"""
 ClusterName=local
 SlurmctldHost=localhost(127.0.0.1)
@@ -78,7 +80,7 @@ def finish(job: str, code: int = 0) -> None:
     until(f"job {job}", lambda: field(job, "JobState") in ("COMPLETED", "FAILED"), 300)
     assert field(job, "ExitCode") == f"{code}:0"
     until("an empty queue", lambda: not run("squeue", "-h"), 30)
-    assert not [*HERE.glob(".daskem-*")], "A key was left behind."
+    assert not [*HERE.glob(".daskem-*")], "A key or a staging folder was left behind."
 
 
 def knock(socket: str) -> str:
@@ -128,9 +130,22 @@ def preempt(job: str, log: str, out: str) -> None:
     print(f"  pre-empted after pass {stopped} of {last_pass(log)}; resumed, to the same bits")
 
 
+def score(*script: object, out: str, is_preempted: bool = False) -> None:
+    """Let the workers write a dataset, which must hold the rows of a run on threads."""
+    job, _ = submit(*script, *SCORING, f"--out={out}/")
+    if is_preempted:
+        until("a staged part", lambda: len([*HERE.glob(".daskem-*.staging/*")]) > 4)
+        run("scontrol", "requeue", job)
+        until("the requeue", lambda: field(job, "JobState") == "PENDING")
+        assert not [*HERE.glob(f"{out}/*.parquet")], "The job ended before it was requeued."
+    finish(job)
+    assert pd.read_parquet(out).equals(pd.read_parquet("threads.parquet"))
+    print(f"  scores{', requeued mid-write' if is_preempted else ''}: the rows of a run on threads")
+
+
 def batch_script() -> None:
-    print("fit.sbatch")
-    script = ("--cpus-per-task=1", DEPLOY / "slurm/fit.sbatch")
+    print("daskem.sbatch")
+    script = ("--cpus-per-task=1", DEPLOY / "slurm/daskem.sbatch")
     job, log = submit(*script, *LONG_FIT, "--out=whole.npz")
     until("the first pass", lambda: last_pass(log))
     assert_private("127.0.0.1")
@@ -142,16 +157,18 @@ def batch_script() -> None:
     preempt(job, log, "batch.npz")
     assert f"tls://{ADDRESS}:" in read(log)
 
-    job, log = submit(*script, "absent.zarr", "-k2", "--out=none.npz")
+    score(*script, out="batch", is_preempted=True)
+
+    job, log = submit(*script, "fit", "absent.zarr", "-k2", "--out=none.npz")
     finish(job, code=3)
     print("  absent data: the job fails with daskem's exit code")
 
 
 def jobqueue_script() -> None:
-    print("fit_jobqueue.py")
-    script = ("--requeue", "--open-mode=append", "--mem=2G", DEPLOY / "slurm/fit_jobqueue.py")
-    script += ("--interface=ib0", "--jobs=2", "--cores=1", "--memory=2GiB", *LONG_FIT)
-    job, log = submit(*script, "--checkpoint=workers.ckpt", "--out=workers.npz")
+    print("daskem_jobqueue.py")
+    script = ("--requeue", "--open-mode=append", "--mem=2G", DEPLOY / "slurm/daskem_jobqueue.py")
+    script += ("--interface=ib0", "--jobs=2", "--cores=1", "--memory=2GiB")
+    job, log = submit(*script, *LONG_FIT, "--checkpoint=workers.ckpt", "--out=workers.npz")
     until("the first pass", lambda: last_pass(log))
     assert_private(ADDRESS)
     workers = run("squeue", "-ho", "%i", "--name=daskem-worker").split()
@@ -164,14 +181,16 @@ def jobqueue_script() -> None:
     assert_same_bits("threads.npz", "workers.npz")
     print(f"  all workers requeued after pass {stopped}: the same bits; TLS and no pages")
 
-    job, log = submit(*script, "--checkpoint=queue.ckpt", "--out=queue.npz")
+    job, log = submit(*script, *LONG_FIT, "--checkpoint=queue.ckpt", "--out=queue.npz")
     preempt(job, log, "queue.npz")
+    score(*script, out="queue")
 
 
 if __name__ == "__main__":
     with logs_on_failure():
         start_slurm()
         write_rows()
-        run("daskem", "fit", *LONG_FIT, "--out=threads.npz")
+        run("daskem", *LONG_FIT, "--out=threads.npz")
+        run("daskem", *SCORING, "--out=threads.parquet")
         batch_script()
         jobqueue_script()

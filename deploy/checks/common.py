@@ -16,9 +16,12 @@ import zarr
 DEPLOY = Path(__file__).parents[1]
 TOOLS = Path(os.environ["TOOLS"])
 HERE = Path.cwd()
+#: A day of rows, with the model and the half-finished checkpoint that release 346d022 made of it.
+RELEASED = DEPLOY.parent / "tests/storage/stored/nightly/v2"
+RELEASED_ROWS = 4_000
 #: A fit of many short passes, so that there is time to disturb it.
-LONG_FIT = ["rows.zarr", "-k8", "--seed=0", "--no-search", "--no-accelerate", "--tol=0"]
-LONG_FIT += ["--max-iter=80"]
+LONG_FIT = ["fit", "rows.zarr", "-k8", "--seed=0", "--no-search", "--no-accelerate"]
+LONG_FIT += ["--tol=0", "--max-iter=80"]
 
 
 def run(*words: object, code: int = 0, **options: Any) -> str:

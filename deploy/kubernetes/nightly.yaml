@@ -29,7 +29,7 @@ spec:
                   daskem score "$model" "$rows" --fail-on-drift
                   daskem update "$model" "$rows" --batch-id "$day"
                   daskem predict "$model" "$rows" --keys "$KEYS" --anomaly-rate 0.001 \
-                      --out "$ROOT/scores/$day.parquet"
+                      --out "$ROOT/scores/" --partition-by day
               env:
                 - {name: DASK_SCHEDULER_ADDRESS, value: "tcp://daskem-scheduler:8786"}
                 - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 120s}  # it may be starting

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# A scheduler, a worker for each task, and a fit, in one allocation. It takes `daskem fit`'s arguments:
+# A scheduler, a worker for each task, and one daskem command, in one allocation:
 #
-#     sbatch --nodes=4 fit.sbatch rows.zarr -k 8 --out model.npz
+#     sbatch --nodes=4 daskem.sbatch fit rows/ -k 8 --out model.npz
+#     sbatch --nodes=4 daskem.sbatch predict model.npz rows/ --keys id --out scores/
 #
 #SBATCH --job-name=daskem
 #SBATCH --ntasks-per-node=2
@@ -11,6 +12,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
+command=${1:?Name a daskem command, such as fit or predict, and then its arguments.}
+shift
 
 # Whoever can talk to a scheduler or a worker can run code as you, even on loopback. So each
 # attempt makes a key, in a folder that all its nodes see and that no other user can read.
@@ -48,7 +51,7 @@ srun --ntasks="$workers" --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-ex
     dask worker "${common[@]}" --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "${megabytes}MiB" \
     --local-directory "${TMPDIR:-/tmp}" --death-timeout 120 &
 
-# The fit decides whether to cache its input from the workers that it finds at its start.
+# A fit decides whether to cache its input from the workers that it finds at its start.
 timeout 300 python -c '
 import sys, distributed
 with distributed.Client(scheduler_file=sys.argv[1]) as client:
@@ -56,4 +59,7 @@ with distributed.Client(scheduler_file=sys.argv[1]) as client:
 ' "$private/scheduler.json" "$workers"
 
 # A requeued job keeps its number, and so finds its checkpoint. One among the arguments wins.
-daskem fit --scheduler "$private/scheduler.json" --checkpoint "daskem-$SLURM_JOB_ID.ckpt" "$@"
+if [[ $command == fit || $command == select ]]; then
+    set -- --checkpoint "daskem-$SLURM_JOB_ID.ckpt" "$@"
+fi
+daskem "$command" --scheduler "$private/scheduler.json" "$@"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""A fit whose workers are Slurm jobs of their own. Other arguments go to `daskem fit`."""
+"""Run a daskem command on workers that are Slurm jobs of their own. Other arguments go to it."""
 
 import argparse
 import os
@@ -16,14 +16,20 @@ from distributed import Security
 
 def parse() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--checkpoint", required=True, help="the same command resumes from it")
+    parser.add_argument("command", help="such as fit or predict")
+    parser.add_argument("--checkpoint", help="of a fit, from which the same command resumes")
     parser.add_argument("--interface", required=True, help="the network between nodes, as in ib0")
     parser.add_argument("--jobs", type=int, default=4, help="how many workers")
     parser.add_argument("--cores", type=int, default=4, help="of each worker")
     parser.add_argument("--memory", default="8GiB", help="of each worker")
     parser.add_argument("--walltime", default="04:00:00", help="of each worker")
     parser.add_argument("--partition", help="of the workers")
-    return parser.parse_known_args()
+    options, arguments = parser.parse_known_args()
+    if options.checkpoint:
+        arguments += ["--checkpoint", options.checkpoint]
+    elif options.command in ("fit", "select"):
+        parser.error("Give --checkpoint, or a requeued job would start its fit again.")
+    return options, arguments
 
 
 def main() -> int:
@@ -52,7 +58,7 @@ def main() -> int:
             worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         ) as cluster,
     ):
-        # The fit decides whether to cache its input from the workers that it finds at its start.
+        # A fit decides whether to cache its input from the workers that it finds at its start.
         with suppress(TimeoutError):
             cluster.wait_for_workers(options.jobs, timeout=300)
         keys = {
@@ -60,9 +66,9 @@ def main() -> int:
             "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT": security.tls_client_cert,
             "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY": security.tls_client_key,
         }
-        fit = [sys.executable, "-m", "daskem", "fit", "--checkpoint", options.checkpoint]
-        fit += ["--scheduler", cluster.scheduler_address, *arguments]
-        return subprocess.run(fit, env=os.environ | keys).returncode
+        command = [sys.executable, "-m", "daskem", options.command]
+        command += ["--scheduler", cluster.scheduler_address, *arguments]
+        return subprocess.run(command, env=os.environ | keys).returncode
 
 
 if __name__ == "__main__":
