@@ -1,7 +1,7 @@
 """The cost of a pass against workers, chunks and tasks: python -m benchmarks.scaling
 
 The rows are those of `mid`, repeated, and cost nothing to read. What the client and the scheduler
-spend is serial, and so sets the limit on a large cluster. The last table is a model of that.
+spend is serial, and so sets the limit on a large cluster.
 """
 
 import argparse
@@ -23,9 +23,6 @@ from benchmarks.clusters import cluster
 from benchmarks.iteration import spread
 from benchmarks.workloads import WORKLOADS
 from daskem.em.fit import Fit
-from daskem.engine.devices.cpu import Device
-from daskem.engine.reduction.plans import group_size, task_rows
-from daskem.engine.schedulers import Cluster
 
 MID = WORKLOADS["mid"]
 
@@ -73,7 +70,7 @@ def passes(client, n_chunks, chunk_rows, n_passes):
 
 
 def against_workers(rounds):
-    """Return one core's seconds a row. The three take turns, since a machine's speed drifts."""
+    """Time a pass on threads and on workers. They take turns, since a machine's speed drifts."""
     n_chunks, chunk_rows, ms = 32, 250_000, {"2 threads": [], "1 worker": [], "2 workers": []}
     with cluster(1) as one, cluster(2) as two:
         for _ in range(rounds):
@@ -85,14 +82,12 @@ def against_workers(rounds):
         "|", " | ".join(ms), "| 1 worker over 2 | 2 workers over 2 threads |\n" + "|---" * 5 + "|"
     )
     print("|", " | ".join(map(spread, ms.values())), f"| {one / two:.2f} | {two / threads:.2f} |\n")
-    return one / 1000 / (n_chunks * chunk_rows)
 
 
 def against_chunks(most):
-    """Return the serial seconds a pass for each chunk and each task, and those before the first."""
+    """Measure the serial seconds of a pass, and those before the first, for ever more chunks."""
     print("| Chunks | Threads | Tasks | Planning, s | Pass, s | Client, ms | Scheduler, ms |")
     print("|---" * 7 + "|")
-    found = []
     cases = [(10**i, 64, 1) for i in range(2, round(math.log10(most)) + 1)], [(1024, 16_384, 256)]
     for same in cases:
         with cluster(2, same[0][2]) as client:
@@ -103,31 +98,6 @@ def against_chunks(most):
                     f"{planning:.2f} | {seconds:.2f} | {1000 * own:.0f} | {1000 * scheduler:.0f}"
                 )
                 print(f"| {n_chunks:,} | {2 * n_threads} | {tasks:,.0f} | {times} |", flush=True)
-                found.append((n_chunks, tasks, own + scheduler, planning))
-    last = np.array(found[-2:])
-    return *np.linalg.solve(last[:, :2], last[:, 2]), last[0, 3] / last[0, 0]
-
-
-def modelled(per_row, per_chunk, per_task, planning, n_rows=10**11, chunk_rows=250_000):
-    n_chunks, row_work = n_rows // chunk_rows, MID.k * MID.d * (MID.d + 1)
-    print(f"\nA row takes {per_row * 1e9:.0f} ns on one core.")
-    print(f"Serial in each pass: {per_chunk * 1e6:.1f} µs a chunk, {per_task * 1e3:.2f} ms a task.")
-    print(f"Planning {n_chunks:,} chunks takes {planning * n_chunks:.0f} s.")
-    print(
-        "| Workers × threads | Tasks | Computing, s | Serial, s | Efficiency |\n" + "|---" * 5 + "|"
-    )
-    for workers, threads in (10, 1), (100, 1), (1000, 1), (1000, 4):
-        cores = workers * threads
-        wanted = task_rows(
-            n_rows, cores, Cluster.min_task_work // row_work, Device().leaf_rows(MID.d)
-        )
-        size = group_size(wanted, n_chunks, n_rows)
-        tasks = math.ceil(n_chunks / size)
-        computing = math.ceil(tasks / cores) * size * chunk_rows * per_row
-        serial = tasks * 8 / 7 * per_task + n_chunks * per_chunk  # with the tasks that merge
-        efficiency = n_rows * per_row / cores / (computing + serial)
-        seconds = f"{computing:,.0f} | {serial:.0f}"
-        print(f"| {workers:,} × {threads} | {tasks:,} | {seconds} | {efficiency:.0%} |")
 
 
 def main():
@@ -136,7 +106,8 @@ def main():
     parser.add_argument("--chunks", type=int, default=100_000)
     args = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
-    modelled(against_workers(args.rounds), *against_chunks(args.chunks))
+    against_workers(args.rounds)
+    against_chunks(args.chunks)
 
 
 if __name__ == "__main__":
