@@ -22,8 +22,8 @@ from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch, OutputRows, RowLayout, count_rows
 from daskem.redaction import redacted_errors
 
-#: The most bytes of rows that a task holds. It is also a good size for a file in a data lake.
-MAX_TASK_BYTES = 1 << 27
+# The most bytes of blocks that Dask has to hold for one task, before that starts.
+_MAX_WAITING_BYTES = 1 << 27
 # Results that wait for the client, a few for each thread, must be smaller.
 _MAX_RETURNED_BYTES = 1 << 24
 # Of n rows a task takes √(n·m), so that both the number and the length of the tasks grow with the
@@ -68,14 +68,14 @@ class OutputTasks:
         self._rows = rows
         blocks, self._graph = blocks_of_dask(*rows.arrays)
         self._reads_own_blocks = are_roots(blocks)
+        self._returns_rows = returns_rows
         #: The number of rows that each task makes, or None if that is unknown.
         self.sizes: list[int] | None = None
         if rows.block_sizes is None:
             self._runs = [[block] for block in blocks]
             return
-        max_bytes = _MAX_RETURNED_BYTES if returns_rows else MAX_TASK_BYTES
         sizes = rows.block_sizes
-        spans = _group_blocks(sizes, self._rows_per_task(sum(sizes), max_bytes))
+        spans = _group_blocks(sizes, self._rows_per_task(sum(sizes)))
         self._runs = [blocks[span] for span in spans]
         self.sizes = [sum(sizes[span]) for span in spans]
 
@@ -108,14 +108,20 @@ class OutputTasks:
             writer.commit(results())
         return total
 
-    def _rows_per_task(self, n_rows: int, max_bytes: int) -> int:
-        """Return how many rows a task should take, if the blocks are small enough for that."""
+    def _rows_per_task(self, n_rows: int) -> int:
+        """Return how many rows a task should take, if the blocks are small enough for that.
+
+        A task that reads and writes its own rows holds few at a time, so memory sets it no limit.
+        """
         rows = self._rows
-        row_bytes = rows.layout.row_bytes
-        if not self._reads_own_blocks:  # then Dask holds all of a task's blocks at once
-            row_bytes += sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in rows.arrays)
         min_rows = min(_MIN_TASK_ROWS, _MIN_TASK_WORK / max(rows.row_work, 1))
-        return int(min(math.sqrt(n_rows * min_rows), max_bytes // row_bytes))
+        limits = [math.isqrt(int(n_rows * min_rows))]
+        if self._returns_rows:
+            limits.append(_MAX_RETURNED_BYTES // rows.layout.row_bytes)
+        if not self._reads_own_blocks:
+            input_bytes = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in rows.arrays)
+            limits.append(_MAX_WAITING_BYTES // input_bytes)
+        return min(limits)
 
     def _tasks(self, job_key: str) -> Graph:
         """Return a task for each run of blocks. The `_WriteJob` lies under `job_key`."""

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -17,8 +18,10 @@ import pytest
 
 import daskem
 from daskem.errors import ArgumentError, DataError
+from daskem.io.output.dataset import writer
 from daskem.io.output.destination import Destination
 from daskem.io.output.rows import Batch
+from daskem.io.output.tasks import OutputTasks
 from daskem.io.paths import FilePath
 from tests.io.output.writing import contents, read_with_arrow, rows_of, runs_by_day, scored, write
 
@@ -51,6 +54,21 @@ def test_tiny_blocks_share_a_part():
     write("scored/", rows_of({"id": np.arange(600)}, chunks=3, row_work=1))
     (part,) = Path("scored").glob("*.parquet")
     assert pq.read_table(part)["id"].to_pylist() == list(range(600))
+
+
+def test_a_huge_output_has_far_fewer_tasks_than_blocks():
+    rows = rows_of({f"x{j}": [0.0] for j in range(16)}, row_work=1)
+    numbers = da.zeros(10_000 * 1_000_000, chunks=1_000_000)  # each block makes a part of 128 MB
+    sizes = OutputTasks(replace(rows, arrays=[numbers]), returns_rows=False).sizes
+    assert sum(sizes) == len(numbers)
+    assert 1000 < len(sizes) < 2000
+
+
+def test_a_long_task_writes_several_parts_in_order(monkeypatch):
+    monkeypatch.setattr(writer, "_PART_BYTES", 8 * 100 - 1)
+    write("scored/", rows_of({"id": np.arange(600)}, chunks=10, row_work=1))
+    parts = [pq.read_table(part)["id"].to_pylist() for part in sorted(Path("scored").glob("part*"))]
+    assert parts == np.arange(600).reshape(6, 100).tolist()
 
 
 def test_a_key_that_is_all_null_in_a_block_keeps_its_type():

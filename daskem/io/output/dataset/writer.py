@@ -24,7 +24,6 @@ from daskem.io.output.dataset.partitions import (
 from daskem.io.output.file_writers import open_parquet_writer
 from daskem.io.output.rows import OutputRows, RowLayout
 from daskem.io.output.staging import Staging
-from daskem.io.output.tasks import MAX_TASK_BYTES
 from daskem.io.parquet.partitions import PARTITION_TYPES_KEY
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import remove_empty_folders, remove_file
@@ -33,6 +32,7 @@ from daskem.io.unfinished import Scope, hive_keys
 #: The marker of a whole dataset, as Hadoop calls it. It is empty, or Polars would try to read it.
 SUCCESS_MARKER = "_SUCCESS"
 
+_PART_BYTES = 1 << 27  # of rows that a task holds before it writes them; a usual size in data lakes
 _MIN_NUMBER_DIGITS = 5  # of a part's number, which has leading zeros so that names sort by it
 
 
@@ -84,7 +84,7 @@ class StagedPart:
 
 @dataclass(frozen=True)
 class DatasetWriter:
-    """Writes a Parquet dataset. A task writes one part for each partition that it has rows of."""
+    """Writes a Parquet dataset. A task writes parts for each partition that it has rows of."""
 
     target: Target
     layout: DatasetLayout
@@ -175,7 +175,7 @@ def _join_tables(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for table in tables:
         waiting.append(table)
         n_bytes += table.nbytes
-        if n_bytes > MAX_TASK_BYTES:
+        if n_bytes > _PART_BYTES:
             yield pa.concat_tables(waiting)
             waiting, n_bytes = [], 0
     if waiting:
