@@ -6,6 +6,8 @@ A line through the two gives the costs at full size. A run on real rows gives th
 """
 
 import io
+import math
+import time
 import warnings
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
@@ -20,7 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 import daskem
 from benchmarks.cluster_job import shares
 from benchmarks.cluster_job.data import K, draw_table, with_keys
-from benchmarks.cluster_job.services import BUCKET, print_table, read_clocks
+from benchmarks.cluster_job.services import BUCKET, metered, print_table, read_clocks
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import plans, runner
 from daskem.engine.reduction.runner import PassRunner
@@ -36,6 +38,7 @@ N_PASSES = 10
 #: An assumption: S3 lists 1,000 names in each request, and one request follows the other.
 SECONDS_TO_LIST_1000 = 0.1
 
+IDLE_SECONDS = 10
 MINIATURE_FILES = 100, 500
 MINIATURE_GROUP_ROWS = 50
 SHRINKAGE = GROUP_ROWS // MINIATURE_GROUP_ROWS
@@ -54,10 +57,16 @@ class Cost:
 
 
 class StageMeter:
-    """Charges the cluster's processor time and tasks to the stage that a job is in."""
+    """Charges the cluster's processor time and tasks to the stage that a job is in.
+
+    What an idle cluster would have spent meanwhile is left out, since it does not grow with a job.
+    """
 
     def __init__(self, client):
         self._client = client
+        with metered(client) as idle:
+            time.sleep(IDLE_SECONDS)
+        self._idle_rates = np.array([idle.client, idle.scheduler, sum(idle.workers)]) / idle.elapsed
         self._stage = OPEN
         self._totals = defaultdict(float)
         self._n_entries = Counter([OPEN])
@@ -75,9 +84,9 @@ class StageMeter:
         return np.array([self._totals[stage] for stage in STAGES])
 
     def _read(self):
-        _, client, scheduler, *workers = read_clocks(self._client)
+        now, client, scheduler, *workers = read_clocks(self._client)
         n_tasks = self._client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-        return np.array([client, scheduler, sum(workers), n_tasks])
+        return np.append([client, scheduler, sum(workers)] - self._idle_rates * now, n_tasks)
 
 
 def run_job(client, url):
@@ -112,8 +121,12 @@ def run_job(client, url):
     return meter.costs()
 
 
+def set_part_bytes(n_bytes):
+    writer._PART_BYTES = n_bytes
+
+
 @contextmanager
-def planned_as_at_full_size(n_files):
+def planned_as_at_full_size(client, n_files):
     """Give a miniature its share of the threads, and as many blocks to a task as the job has."""
     task_rows, rows_per_task = plans.task_rows, OutputTasks._rows_per_task
     leaf_rows = Device().leaf_rows(16)
@@ -121,8 +134,8 @@ def planned_as_at_full_size(n_files):
     def pass_task_rows(n_rows, n_threads, min_rows, _):
         return task_rows(N_ROWS, N_THREADS, min_rows, leaf_rows) // SHRINKAGE
 
-    def write_task_rows(tasks, n_rows, *arguments):
-        return rows_per_task(tasks, N_ROWS, *arguments) // SHRINKAGE
+    def write_task_rows(tasks, n_rows):
+        return rows_per_task(tasks, N_ROWS) // SHRINKAGE
 
     replacements = [
         (Cluster, "n_threads", lambda _: N_THREADS * n_files // N_FILES),
@@ -134,6 +147,8 @@ def planned_as_at_full_size(n_files):
     with ExitStack() as stack:
         for replacement in replacements:
             stack.enter_context(patch.object(*replacement))
+        client.run(set_part_bytes, writer._PART_BYTES // SHRINKAGE)
+        stack.callback(client.run, set_part_bytes, writer._PART_BYTES)
         yield
 
 
@@ -144,7 +159,7 @@ def run_miniature(client, n_files):
         table = with_keys(draw_table(GROUPS_IN_FILE * MINIATURE_GROUP_ROWS, seed=i))
         pq.write_table(table, file, row_group_size=MINIATURE_GROUP_ROWS)
         s3fs.S3FileSystem().pipe(f"{url}/{i}.parquet", file.getvalue())
-    with planned_as_at_full_size(n_files):
+    with planned_as_at_full_size(client, n_files):
         return run_job(client, url)
 
 
@@ -161,7 +176,8 @@ def modelled_seconds(stage, fixed, real):
         return 0, serial + real.workers
     elif stage in (PASS, WRITE):
         work += real.workers * N_ROWS / (shares.N_FILES * shares.FILE_ROWS)
-    return work / min(N_THREADS, fixed.n_tasks), serial
+    n_waves = math.ceil(fixed.n_tasks / N_THREADS)
+    return n_waves * work / fixed.n_tasks, serial
 
 
 def report(client, traffic):
