@@ -11,7 +11,7 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
-from daskem.engine.chunk_maps import ChunkItems, map_chunks
+from daskem.engine.maps.chunks import ChunkItems, map_chunks
 from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.blas import single_threaded_blas
 from daskem.model.mixture import Model

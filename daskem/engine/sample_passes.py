@@ -11,7 +11,7 @@ from daskem.core.rows import Rows
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps
 from daskem.engine.devices.cpu import Device
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads, active_client, m_step_threads
 from daskem.engine.table import Table

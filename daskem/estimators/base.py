@@ -20,7 +20,7 @@ from daskem.display.monitor import monitor_fit
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.stopping import SmallStep
-from daskem.engine import row_maps
+from daskem.engine.maps.rows import LABELS, PROBABILITIES, SCORES, RowOutput
 from daskem.errors import ArgumentError, InputWarning
 from daskem.estimators.presentation import hide_credentials, html_table, shows_table
 from daskem.inputs.input_table import InputTable
@@ -193,15 +193,15 @@ class EMEstimator(BaseEstimator, ABC):
 
         A row that does not count, because of its missing or invalid values, gets −1.
         """
-        return self._predict(row_maps.LABELS, X)
+        return self._predict(LABELS, X)
 
     def predict_proba(self, X: Any) -> AnyArray:
         """Return the responsibilities, (n_rows, K). Lazy if X is."""
-        return self._predict(row_maps.PROBABILITIES, X)
+        return self._predict(PROBABILITIES, X)
 
     def score_samples(self, X: Any) -> AnyArray:
         """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
-        return self._predict(row_maps.SCORES, X)
+        return self._predict(SCORES, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the weighted mean of `score_samples`, in one pass."""
@@ -452,7 +452,7 @@ class EMEstimator(BaseEstimator, ABC):
             n_components=self._n_components(),
         )
 
-    def _predict(self, output: row_maps.RowOutput, X: Any) -> AnyArray:
+    def _predict(self, output: RowOutput, X: Any) -> AnyArray:
         """Return one kind of result for each row of X."""
         fitted, options = fitted_model(self), run_options(self)
         table = prediction_table(X, fitted, options, width=output.size(fitted.model))

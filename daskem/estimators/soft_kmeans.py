@@ -8,7 +8,7 @@ from daskem.core import arguments
 from daskem.core.checks import read_array
 from daskem.core.columns.schema import Schema
 from daskem.em.initialization.seeding import Seeding
-from daskem.engine import row_maps
+from daskem.engine.maps.rows import DISTANCES
 from daskem.estimators.base import EMEstimator
 from daskem.families import capabilities
 from daskem.families.column_order import in_column_order
@@ -123,7 +123,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def transform(self, X: Any) -> AnyArray:
         """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
-        return self._predict(row_maps.DISTANCES, X)
+        return self._predict(DISTANCES, X)
 
     def _n_components(self) -> int:
         """Return the setting `n_clusters`, after checking it."""

@@ -26,7 +26,7 @@ from daskem.engine.blocks import (
     texts_of,
     translate_values,
 )
-from daskem.engine.chunk_maps import map_chunks
+from daskem.engine.maps.chunks import map_chunks
 from daskem.errors import DataError
 from daskem.kernels.arrays import AnyArray, Array, device_of, is_sparse
 

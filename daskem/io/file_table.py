@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from daskem.core.columns.schema import Schema, TextError
-from daskem.engine.chunk_maps import compute_chunks
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.chunks import compute_chunks
+from daskem.engine.maps.items import map_items
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin

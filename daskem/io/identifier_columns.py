@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskem.core.columns.levels import MIN_WIDE_INTEGER
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.inputs.identifiers import MAX_ROWS_CHECKED, find_identifiers, may_be_identifier
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, Fields, read_fields

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from daskem.engine.blocks import as_plain_array
-from daskem.engine.chunk_maps import ChunkItems, map_chunks, map_chunks_inline
+from daskem.engine.maps.chunks import ChunkItems, map_chunks, map_chunks_inline
 from daskem.io.arrow_arrays import to_arrow
 from daskem.io.columns import Block, Column, Fields, read_fields
 from daskem.io.conversion import common_dtype, fields_to_rows

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self, TypeVar
 
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.engine.retries import with_retries
 from daskem.errors import DaskemError, DataError
 from daskem.io.paths import MAX_CONCURRENT_REQUESTS, FilePath

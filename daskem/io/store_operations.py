@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.engine.retries import with_retries
 from daskem.io.paths import MAX_CONCURRENT_REQUESTS, FilePath
 

@@ -11,7 +11,7 @@ import pandas as pd
 from daskem.core.columns.schema import are_positions, as_column_list
 from daskem.core.columns.spellings import Lookup
 from daskem.core.rows import Rows
-from daskem.engine.row_maps import PROBABILITIES, RowOutput
+from daskem.engine.maps.rows import PROBABILITIES, RowOutput
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.inputs.frames import as_frame

@@ -12,8 +12,8 @@ from daskem.core import arguments
 from daskem.core.invalid_values import InvalidCounts
 from daskem.engine.devices.cpu import Device
 from daskem.engine.devices.cuda import Cuda
+from daskem.engine.maps.rows import RowMapper, RowOutput, RowResults, map_rows
 from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.row_maps import RowMapper, RowOutput, RowResults, map_rows
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import DataError, InvalidValuesWarning
 from daskem.families.base import Family

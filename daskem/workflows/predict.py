@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from daskem.engine.blocks import inner_array
-from daskem.engine.chunk_maps import map_chunks_inline
-from daskem.engine.row_maps import LABELS, RowOutput
+from daskem.engine.maps.chunks import map_chunks_inline
+from daskem.engine.maps.rows import LABELS, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
 from daskem.model.fitted import FittedModel

@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from daskem.engine.block_graphs import are_roots, blocks_of_dask
-from daskem.engine.chunk_maps import ChunkItems, map_chunks
+from daskem.engine.maps.chunks import ChunkItems, map_chunks
 from daskem.engine.schedulers import Threads
 
 X = np.random.default_rng(0).normal(size=(12, 3))

@@ -91,7 +91,7 @@ def test_dasks_query_planning_works_too():
 @pytest.mark.slow
 def test_workers_need_not_import_scikit_learn():
     code = (
-        "import sys, daskem.engine.reduction.tasks, daskem.passes.e_step, daskem.engine.row_maps;"
+        "import sys, daskem.engine.reduction.tasks, daskem.passes.e_step, daskem.engine.maps.rows;"
         "print('sklearn' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

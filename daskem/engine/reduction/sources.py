@@ -19,7 +19,7 @@ from daskem.engine.block_graphs import (
     fresh_name,
 )
 from daskem.engine.blocks import as_plain_array
-from daskem.engine.chunk_maps import map_chunks_inline
+from daskem.engine.maps.chunks import map_chunks_inline
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError

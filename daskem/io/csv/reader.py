@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskem.core.tree import tree_sum
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.errors import DataError, InputWarning, format_list
 from daskem.io.columns import Column
 from daskem.io.csv.blocks import TextField

@@ -19,7 +19,7 @@ import zarr
 from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BloscCodec
 
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.engine.schedulers import Threads
 from daskem.errors import DataError
 from daskem.io.columns import Fields

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.errors import DataError
 from daskem.io.paths import MAX_CONCURRENT_REQUESTS, FilePath
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.errors import DaskemError, DataError
 from daskem.io.arrow_files.columns import describe_columns, read_arrow_fields
 from daskem.io.arrow_files.schemas import wide_type_names

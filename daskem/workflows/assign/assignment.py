@@ -10,7 +10,7 @@ import pandas as pd
 from dask.base import tokenize
 
 from daskem.core import arguments
-from daskem.engine.chunk_maps import map_partitions
+from daskem.engine.maps.chunks import map_partitions
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.frames import is_lazy
 from daskem.io.columns import Fields

@@ -12,8 +12,8 @@ from dask.sizeof import sizeof
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.tree import even_spans
 from daskem.engine.blocks import inner_array
-from daskem.engine.chunk_maps import ChunkStart, map_chunks_inline
-from daskem.engine.row_maps import RowMapper, split_chunks
+from daskem.engine.maps.chunks import ChunkStart, map_chunks_inline
+from daskem.engine.maps.rows import RowMapper, split_chunks
 from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_host

@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from daskem.engine.chunk_maps import chunk_starts, map_chunks
+from daskem.engine.maps.chunks import chunk_starts, map_chunks
 from daskem.inputs.cubes.layout import check_variables
 from daskem.inputs.input_table import InputTable
 from daskem.io.columns import Fields

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks, map_chunks_inline
+from daskem.engine.maps.chunks import ChunkStart, chunk_starts, map_chunks, map_chunks_inline
 from daskem.errors import ArgumentError, DataError, format_list
 from daskem.inputs.frames import as_arrow_table, as_frame, is_frame, is_lazy
 from daskem.inputs.input_table import InputTable

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.rows import Rows
-from daskem.engine.row_maps import RowOutput, max_result_rows
+from daskem.engine.maps.rows import RowOutput, max_result_rows
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.io.columns import Fields

@@ -13,8 +13,8 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.tree import even_spans
-from daskem.engine.chunk_maps import ChunkItems, compute_chunks, map_chunks, map_chunks_inline
-from daskem.engine.row_maps import split_chunks
+from daskem.engine.maps.chunks import ChunkItems, compute_chunks, map_chunks, map_chunks_inline
+from daskem.engine.maps.rows import split_chunks
 from daskem.errors import ArgumentError, InvalidValuesWarning
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.io.arrow_arrays import concatenate_arrow, is_arrow, to_exact_numpy

@@ -9,7 +9,7 @@ from daskem.core.invalid_values import InvalidCounts
 from daskem.em.degeneracy import degeneracies
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, identifiability_problems
-from daskem.engine.row_maps import LABELS
+from daskem.engine.maps.rows import LABELS
 from daskem.engine.schedulers import m_step_threads
 from daskem.errors import DegenerateFitWarning
 from daskem.families import capabilities

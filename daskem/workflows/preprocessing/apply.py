@@ -12,8 +12,8 @@ from daskem.core.invalid_values import InvalidMarks
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.blocks import MarkedBlock, as_plain_array
-from daskem.engine.chunk_maps import ChunkStart, chunk_starts, map_chunks
 from daskem.engine.devices.cpu import Device
+from daskem.engine.maps.chunks import ChunkStart, chunk_starts, map_chunks
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import (
     AnyArray,

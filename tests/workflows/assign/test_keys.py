@@ -21,7 +21,6 @@ from zarr.storage import LocalStore
 
 import daskem
 from daskem import GaussianMixture, MixtureSearch
-from daskem.engine import row_maps
 from daskem.errors import ArgumentError, DataError, InvalidValuesWarning
 from daskem.preprocessing import PCA
 from daskem.workflows.assign import blocks
@@ -234,7 +233,7 @@ def test_a_block_with_too_many_results_is_cut_with_its_keys(monkeypatch, out):
     model = GaussianMixture(3, preprocess=PCA(2), search=False, random_state=0).fit(FEATURES)
     request = {"keys": "id", "probabilities": True, "anomaly_rate": 0.1}
     expected = model.assign(DAYS, **request)
-    monkeypatch.setattr(row_maps, "_MAX_CHUNK_CELLS", 6 * 100)
+    monkeypatch.setattr("daskem.engine.maps.rows._MAX_CHUNK_CELLS", 6 * 100)
     lazy = model.assign(saved(DAYS), **request)
     assert max(lazy["probabilities"].chunks[0]) <= 100
     np.testing.assert_array_equal(lazy["id"], ROWS)

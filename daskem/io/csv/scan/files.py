@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.engine.retries import with_retries
 from daskem.io.csv.layout.table import TextLayout, find_layout
 from daskem.io.csv.options import TextOptions

@@ -8,7 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from daskem.engine.chunk_maps import map_chunks
+from daskem.engine.maps.chunks import map_chunks
 from daskem.inputs.cubes.cube import Cube
 from daskem.inputs.cubes.layout import column_names
 from daskem.io.columns import Fields

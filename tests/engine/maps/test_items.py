@@ -9,7 +9,7 @@ import dask
 import pytest
 
 from daskem.engine.cancellation import CancelToken
-from daskem.engine.item_maps import map_items
+from daskem.engine.maps.items import map_items
 from daskem.errors import DataError
 
 

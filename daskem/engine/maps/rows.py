@@ -14,8 +14,8 @@ from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import Graph, fresh_name
 from daskem.engine.blocks import as_rows, inner_array
-from daskem.engine.chunk_maps import ChunkStart, chunk_starts, compute_chunks, map_chunks
 from daskem.engine.devices.cpu import Device
+from daskem.engine.maps.chunks import ChunkStart, chunk_starts, compute_chunks, map_chunks
 from daskem.engine.schedulers import Threads, active_scheduler
 from daskem.engine.table import Table, is_sized
 from daskem.kernels.arrays import (

@@ -23,7 +23,7 @@ from distributed import wait
 
 import daskem
 from daskem import GaussianMixture
-from daskem.engine.chunk_maps import ChunkItems, chunk_starts, map_chunks, map_chunks_inline
+from daskem.engine.maps.chunks import ChunkItems, chunk_starts, map_chunks, map_chunks_inline
 from daskem.kernels.cpu import layout
 from daskem.preprocessing import PCA, Standardize
 from tests.helpers import blobs
