@@ -17,6 +17,7 @@ from tests.families.hooks import HOOKS, PROTOCOLS
 
 NEVER_FORWARDED = {
     "column_roles": "a wrapper refuses a member that reads roles",
+    "residuals": "only a family that reads roles has it, which a wrapper refuses",
     "composition": "a wrapper describes its own members",
     "column_levels": "`families.columns` asks each member itself",
     "initial_from_labels": "only k-means has it, and is never wrapped",
@@ -28,6 +29,7 @@ NEVER_FORWARDED = {
 CONTINUOUS_MEMBER = {
     "invalid_values": "the wrapper checks the support itself",
     "mask_unseen": "its member has no levels",
+    "number_levels": "its member has no levels",
     "outcomes": "its member is continuous",
 }
 HURDLE_ONLY = {
