@@ -16,7 +16,7 @@ from daskem.io.arrow_datasets.formats import open_files
 from daskem.io.arrow_datasets.sources import HeldRows
 from daskem.io.arrow_files.files import ArrowFile
 from daskem.io.arrow_files.partitions import may_pass
-from daskem.io.arrow_files.schemas import FileSchema, plain_schema
+from daskem.io.arrow_files.schemas import FileSchema, plain_schema, without_views
 from daskem.io.arrow_files.segments import Segment
 from daskem.io.arrow_files.tables import OpenedDataset, arrow_table
 from daskem.io.file_table import FileTable
@@ -33,6 +33,7 @@ class _OpenedChild:
 
     files: Sequence[ArrowFile]
     paths: Sequence[FilePath]  # of all its files, wanted or not
+    key_values: Sequence[Mapping[str, Any]]  # of the same files
     work: FileWork | None  # None if its rows are in memory
 
 
@@ -66,6 +67,7 @@ def open_arrow_dataset(dataset: ds.Dataset, filters: Any = None) -> FileTable:
                 concurrency=min((work.concurrency for work in works), default=1),
             ),
             keys=_key_schema(schema, [file.keys for file in files]),
+            key_values=[values for child in children for values in child.key_values],
             declared_schema=schema,
             required=required,
         )
@@ -94,10 +96,13 @@ def _open_child(
 
 
 def _hold_rows(dataset: ds.Dataset) -> _OpenedChild:
-    """Return a dataset whose rows are in this process's memory as one file, without a copy."""
-    segments = [Segment.of(HeldRows(batch), [len(batch)]) for batch in dataset.to_batches()]
-    file = ArrowFile(label=_LABEL, schema=FileSchema.of(dataset.schema), segments=segments)
-    return _OpenedChild([file], paths=[], work=None)
+    """Return a dataset whose rows are in this process's memory as one file. No number is copied."""
+    fields = [field.with_type(without_views(field.type)) for field in dataset.schema]
+    schema = pa.schema(fields, dataset.schema.metadata)
+    batches = (batch.cast(schema) for batch in dataset.to_batches())
+    segments = [Segment.of(HeldRows(batch), [len(batch)]) for batch in batches]
+    file = ArrowFile(label=_LABEL, schema=FileSchema.of(schema), segments=segments)
+    return _OpenedChild([file], paths=[], key_values=[], work=None)
 
 
 def _open_fragments(dataset: ds.FileSystemDataset, all_filters: Sequence[Any]) -> _OpenedChild:
@@ -120,7 +125,7 @@ def _open_fragments(dataset: ds.FileSystemDataset, all_filters: Sequence[Any]) -
         _with_row_groups(replace(file, keys=values), chosen_row_groups(fragment))
         for file, (fragment, values) in zip(opened, described, strict=True)
     ]
-    return _OpenedChild(files, paths, work)
+    return _OpenedChild(files, paths=paths, key_values=key_values, work=work)
 
 
 def _key_values(fragment: ds.Fragment, schema: pa.Schema) -> Mapping[str, Any]:

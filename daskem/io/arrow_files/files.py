@@ -1,14 +1,15 @@
 """What the client keeps of each file, and the few questions that take a look at a file's rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.io.arrow_files.schemas import FileSchema, plain_type
+from daskem.io.arrow_files.schemas import FileSchema, plain_type, without_views
 from daskem.io.arrow_files.segments import Segment, split_into_runs
+from daskem.io.arrow_files.text_filters import TextQuery, TextSurvey
 
 _MAX_ROWS_AT_ONCE = 1 << 20  # of one column, which take little memory and are worth a request
 
@@ -33,19 +34,22 @@ class ArrowFile:
         is_constant = name in self.keys or name in self.ignored_fields
         return name in self.schema.types and not is_constant
 
+    def short_segments(self) -> list[Segment]:
+        """Return the file's rows in segments of which a task may read one column at once."""
+        runs = split_into_runs(self.segments, _MAX_ROWS_AT_ONCE)
+        return [segment for run in runs for segment in run]
+
 
 def has_values(file: ArrowFile, name: str) -> bool:
     """Read a stored column, and return whether it holds anything but null and NaN."""
-    chunks = (chunk for values in _read_column(file, name) for chunk in values.chunks)
+    columns = (_read_column(segment, name) for segment in file.short_segments())
+    chunks = (chunk for column in columns for chunk in column.chunks)
     return any(pc.is_null(chunk, nan_is_null=True).false_count for chunk in chunks)
 
 
-def distinct_texts(file: ArrowFile, name: str) -> set[str]:
-    """Read a stored column, and return its values other than null as text."""
-    texts = set()
-    for values in _read_column(file, name):
-        texts.update(pc.unique(values.cast(pa.string())).drop_null().to_pylist())
-    return texts
+def survey_segment(query: TextQuery, segment: Segment) -> TextSurvey:
+    """Read a query's column in one segment of a file, and return the survey of its texts."""
+    return query.survey(_read_column(segment, query.column))
 
 
 def first_list_length(file: ArrowFile, name: str) -> int:
@@ -58,7 +62,7 @@ def first_list_length(file: ArrowFile, name: str) -> int:
     return 0
 
 
-def _read_column(file: ArrowFile, name: str) -> Iterator[pa.ChunkedArray]:
-    """Yield the values of a stored column, a run of groups at a time."""
-    for run in split_into_runs(file.segments, _MAX_ROWS_AT_ONCE):
-        yield from (segment.source.read(segment.indexes, [name])[name] for segment in run)
+def _read_column(segment: Segment, name: str) -> pa.ChunkedArray:
+    """Return the values of a column in one segment, before they get the table's type."""
+    values = segment.source.read(segment.indexes, [name])[name]
+    return values.cast(without_views(values.type))

@@ -4,15 +4,14 @@ Filters are given as pyarrow takes them: a list of terms that a row must all mee
 lists of which it must meet one. A term is (column, operator, value), and any value may be text.
 """
 
-import datetime
 import math
 import operator
 import re
-from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import reduce
 from numbers import Integral, Number
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -21,34 +20,22 @@ import pyarrow.parquet as pq
 
 from daskem.errors import ArgumentError, DaskemError, format_list
 from daskem.io.arrow_arrays import is_text_type
-from daskem.io.conversion import NUMBER_PATTERN
+from daskem.io.arrow_files.text_filters import SurveyTexts, parsed_text_filter
 
-#: Given the name of a column of text, returns its distinct values.
-DistinctValues: TypeAlias = Callable[[str], Collection[str]]
-
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_ORDERINGS = "<", "<=", ">", ">="
 _EQUALITIES = "=", "==", "in", "!=", "not in"
-_DATE = re.compile(r"\d{4}-\d\d?-\d\d?([T ][\d:.]+)?")
 
 
-class _Term(NamedTuple):
-    """One comparison of a filter. It is a tuple, since pyarrow takes it as one."""
-
-    column: str
-    comparison: str
-    value: Any
-
-
-def row_filter(filters: Any, schema: pa.Schema, distinct: DistinctValues) -> Any:
+def row_filter(filters: Any, schema: pa.Schema, survey_texts: SurveyTexts) -> Any:
     """Return the expression for filters on these columns, or None if there are no filters."""
     if filters is None or isinstance(filters, pc.Expression):
         return filters
     try:
-        typed = [
-            [_typed_term(term, schema, distinct) for term in terms]
+        alternatives = [
+            reduce(operator.and_, [_term_filter(term, schema, survey_texts) for term in terms])
             for terms in _alternatives(filters)
         ]
-        expression = pq.filters_to_expression(typed)
+        expression = reduce(operator.or_, alternatives)
         schema.empty_table().filter(expression)  # raises for types that cannot be compared
     except DaskemError:
         raise
@@ -57,7 +44,7 @@ def row_filter(filters: Any, schema: pa.Schema, distinct: DistinctValues) -> Any
     return expression
 
 
-def partition_filter(filters: Any, keys: pa.Schema, distinct: DistinctValues) -> Any:
+def partition_filter(filters: Any, keys: pa.Schema, survey_texts: SurveyTexts) -> Any:
     """Return the expression for the part of the filters that partition keys decide, or None."""
     if filters is None or isinstance(filters, pc.Expression):
         return filters
@@ -69,7 +56,7 @@ def partition_filter(filters: Any, keys: pa.Schema, distinct: DistinctValues) ->
         ]
     except (AttributeError, LookupError, TypeError) as error:
         raise _filter_error(filters, error) from None
-    return row_filter(on_keys, keys, distinct) if all(on_keys) else None
+    return row_filter(on_keys, keys, survey_texts) if all(on_keys) else None
 
 
 def _filter_error(filters: Any, error: Exception) -> ArgumentError:
@@ -82,8 +69,8 @@ def _alternatives(filters: Any) -> Any:
     return [filters] if isinstance(filters[0][0], str) else filters
 
 
-def _typed_term(term: Any, schema: pa.Schema, distinct: DistinctValues) -> _Term:
-    """Return a term with its column named as in the schema, and its value in that column's type."""
+def _term_filter(term: Any, schema: pa.Schema, survey_texts: SurveyTexts) -> Any:
+    """Return the expression for one term, whose value is compared in the type of its column."""
     name, comparison, value = term
     namesakes = [column for column in schema.names if column.casefold() == name.casefold()]
     if not namesakes:
@@ -95,16 +82,28 @@ def _typed_term(term: Any, schema: pa.Schema, distinct: DistinctValues) -> _Term
     takes_list = comparison.endswith("in")
     values = list(value) if takes_list and not isinstance(value, str) else [value]
     if is_text_type(arrow_type):
-        as_given = _Term(name, comparison, values if takes_list else values[0])
-        return _parsed_text_term(as_given, values, distinct) or as_given
+        parsed = parsed_text_filter(name, comparison, values, survey_texts)
+        if parsed is not None:
+            return parsed
+        operand = values if takes_list else values[0]
+    else:
+        operand = _typed_operand(values, comparison, arrow_type)
+    return pq.filters_to_expression([(name, comparison, operand)])
+
+
+def _typed_operand(values: list[Any], comparison: str, arrow_type: pa.DataType) -> Any:
+    """Return a term's value, or its array of them, for a column of a type other than text."""
     values = [_comparable_value(value, arrow_type) for value in values]
     if comparison in _ORDERINGS:
         values = [_round_limit(values[0], comparison, arrow_type)]
     scalars = [_exact_scalar(value, arrow_type) for value in values]
     exact = [scalar for scalar in scalars if scalar is not None]
-    if takes_list:
-        return _Term(name, comparison, pa.array([scalar.as_py() for scalar in exact], arrow_type))
-    return _Term(name, comparison, exact[0] if exact else values[0])
+    if comparison.endswith("in"):
+        members = [scalar.as_py() for scalar in exact]
+        if pa.types.is_floating(arrow_type) and 0 in members:
+            members += [0.0, -0.0]  # which Arrow's test of membership tells apart
+        return pa.array(members, arrow_type)
+    return exact[0] if exact else values[0]
 
 
 def _comparable_value(value: Any, arrow_type: pa.DataType) -> Any:
@@ -159,46 +158,3 @@ def _exact_scalar(value: Any, arrow_type: pa.DataType) -> Any:
         return None
     is_nan = value != value
     return scalar if scalar.as_py() == value or is_nan else None
-
-
-def _parsed_text_term(term: _Term, values: Sequence[Any], distinct: DistinctValues) -> _Term | None:
-    """Return a term that compares text such as the month `06` as numbers or dates.
-
-    The new term lists the texts that pass. It is None unless all `values`, and at least half of the
-    column's texts, are numbers or dates.
-    """
-    for parse in (_parse_decimal, _parse_date):
-        wanted: list[Any] = [parse(value) for value in values]
-        if wanted and all(value is not None for value in wanted):
-            break
-    else:
-        return None
-    texts = distinct(term.column)
-    compare = _ORDERINGS.get(term.comparison)
-    if not compare and all(value in texts for value in values):
-        return None  # the codes 01234 and 1234 stay distinct
-    parsed = {text: parse(text) for text in texts}
-    parsed = {text: value for text, value in parsed.items() if value is not None}
-    if 2 * len(parsed) < len(texts):
-        return None
-    if compare:
-        matches = [text for text, value in parsed.items() if compare(value, wanted[0])]
-    else:
-        matches = [text for text, value in parsed.items() if value in wanted]
-    if term.comparison == "!=":  # unlike `not in`, it keeps no null
-        matches = sorted(set(texts) - set(matches))
-    comparison = "not in" if term.comparison == "not in" else "in"
-    return _Term(term.column, comparison, pa.array(matches, pa.string()))
-
-
-def _parse_decimal(value: Any) -> Any:
-    """Return the exact number that a value is or spells, or None."""
-    return Decimal(str(value)) if re.match(NUMBER_PATTERN, str(value)) else None
-
-
-def _parse_date(value: Any) -> Any:
-    """Return the time that a value is or spells in the order year, month, day, or None."""
-    if not isinstance(value, datetime.date) and not _DATE.fullmatch(str(value)):
-        return None
-    time = pd.to_datetime(value, errors="coerce")
-    return None if pd.isna(time) else time

@@ -1,6 +1,7 @@
 """Rule out files by the keys of their partitions, before any of them is opened."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from daskem.errors import ArgumentError
 from daskem.io.arrow_files.filters import partition_filter
 from daskem.io.arrow_files.scans import Condition
 from daskem.io.arrow_files.schemas import plain_schema
+from daskem.io.arrow_files.text_filters import TextQuery
 
 
 def may_pass(
@@ -21,12 +23,8 @@ def may_pass(
 
     `schema` has the other columns, as far as they are known.
     """
-
-    def distinct_values(name: str) -> set[str]:
-        """Return the values that one partition key takes."""
-        return {values[name] for values in partitions if values.get(name) is not None}
-
-    expression = partition_filter(filters, keys, distinct_values) if keys else None
+    survey_texts = partial(TextQuery.survey_partitions, partitions=partitions)
+    expression = partition_filter(filters, keys, survey_texts) if keys else None
     if expression is None:
         return [True] * len(partitions)
     known = pa.schema([*keys, *(field for field in schema if field.name not in keys.names)])

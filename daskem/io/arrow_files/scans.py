@@ -32,10 +32,20 @@ class Scan:
             if name in self.constants:
                 columns[name] = self.constant(name).take(np.zeros(n_rows, np.int8))
             elif name in self.types:
-                columns[name] = _cast(stored[name], self.types[name])
+                columns[name] = self._convert(name, stored[name])
             else:
                 columns[name] = stored[name]
         return pa.table(columns)
+
+    def _convert(self, name: str, values: Any) -> Any:
+        """Return a field's stored values in the table's type. Raise if that cannot hold one."""
+        try:
+            return _cast(values, self.types[name])
+        except pa.ArrowInvalid as error:
+            raise ValueError(
+                f"column {name!r} is {values.type} here, but {self.types[name]} in the table, and "
+                f"needs one type in all files: {error}"
+            ) from None
 
     def constant(self, name: str) -> pa.Array:
         """Return the value of one of the constants, as an array of one item in the table's type."""

@@ -77,11 +77,32 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema((field.name, plain_type(field.type)) for field in schema)
 
 
+def without_views(arrow_type: pa.DataType) -> pa.DataType:
+    """Return a type with large strings or bytes in place of any views of them, at any depth.
+
+    Polars writes such views, which Arrow can neither filter nor look up in a dictionary.
+    """
+    if pa.types.is_string_view(arrow_type):
+        return pa.large_string()
+    if pa.types.is_binary_view(arrow_type):
+        return pa.large_binary()
+    if pa.types.is_dictionary(arrow_type):
+        value_type = without_views(arrow_type.value_type)
+        return pa.dictionary(arrow_type.index_type, value_type, arrow_type.ordered)
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([field.with_type(without_views(field.type)) for field in arrow_type])
+    if isinstance(arrow_type, LIST_TYPES):
+        item_type = without_views(arrow_type.value_type)
+        return arrow_type if item_type == arrow_type.value_type else pa.large_list(item_type)
+    return arrow_type
+
+
 def common_type(types: Sequence[pa.DataType]) -> pa.DataType | None:
     """Return a type that holds the values of all these types, or None if there is none.
 
     It is a dictionary if all of them are, so that a categorical key stays one.
     """
+    types = list(map(without_views, types))
     are_dictionaries = all(map(pa.types.is_dictionary, types))
     distinct = list(dict.fromkeys(types if are_dictionaries else map(plain_type, types)))
     if len(distinct) == 1:

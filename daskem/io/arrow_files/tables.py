@@ -12,7 +12,7 @@ from daskem.errors import InputWarning, format_list
 from daskem.io.arrow_files.blocks import ArrowBlock
 from daskem.io.arrow_files.columns import describe_columns, is_list_of_numbers
 from daskem.io.arrow_files.counting import split_and_count
-from daskem.io.arrow_files.files import ArrowFile, distinct_texts, first_list_length
+from daskem.io.arrow_files.files import ArrowFile, first_list_length, survey_segment
 from daskem.io.arrow_files.filters import row_filter
 from daskem.io.arrow_files.scans import Condition, Scan
 from daskem.io.arrow_files.schemas import (
@@ -23,6 +23,7 @@ from daskem.io.arrow_files.schemas import (
     plain_type,
     wide_type_names,
 )
+from daskem.io.arrow_files.text_filters import TextQuery, TextSurvey
 from daskem.io.arrow_files.unification import index_columns, unify_schemas
 from daskem.io.columns import Column
 from daskem.io.file_table import FileTable
@@ -40,6 +41,8 @@ class OpenedDataset:
     files: Sequence[ArrowFile]
     work: FileWork
     keys: pa.Schema  # of its partitions
+    #: Also of the files that a filter ruled out, since all keys decide how text is compared.
+    key_values: Sequence[Mapping[str, Any]]
     declared_schema: pa.Schema | None = None  # by default, the files' schemas are unified
     required: Any = None  # an Arrow expression that its rows must meet, besides the user's filters
 
@@ -120,18 +123,18 @@ def _first_list_length(dataset: OpenedDataset, name: str) -> int:
 
 def _condition(dataset: OpenedDataset, schema: pa.Schema, filters: Any) -> Condition | None:
     """Return what a row must meet to pass the filters and the dataset's own, or None."""
-    expression = row_filter(filters, schema, cache(partial(_distinct_texts, dataset)))
+    expression = row_filter(filters, schema, partial(_survey_texts, dataset))
     if dataset.required is not None:
         expression = dataset.required if expression is None else dataset.required & expression
     return None if expression is None else Condition.of(expression, schema)
 
 
-def _distinct_texts(dataset: OpenedDataset, name: str) -> set[str]:
-    """Return the values in a column of text, or of a partition key, in all files."""
-    keys = {file.keys.get(name) for file in dataset.files}
-    holders = [file for file in dataset.files if file.is_read(name)]
-    stored = dataset.work.map(partial(distinct_texts, name=name), holders, "find-texts")
-    return {str(key) for key in keys if key is not None}.union(*stored)
+def _survey_texts(dataset: OpenedDataset, query: TextQuery) -> TextSurvey:
+    """Return the survey of a column of text, or of a partition key, in all files."""
+    holders = [file for file in dataset.files if file.is_read(query.column)]
+    segments = [segment for file in holders for segment in file.short_segments()]
+    surveys = dataset.work.map(partial(survey_segment, query), segments, "survey-texts")
+    return sum(surveys, query.survey_partitions(dataset.key_values))
 
 
 def _whole_files(
@@ -166,11 +169,13 @@ def _without_summary_rows(table: FileTable) -> FileTable:
     columns = table.all_columns
     has_text = any(column.stored_type.endswith("string") for column in columns)
     has_lists = any(column.index is not None for column in columns)
-    is_small = len(table.blocks) == 1 and len(table) * len(columns) <= _BLOCK_CELLS
-    if not is_small or not has_text or has_lists:
+    if len(table.blocks) != 1 or not has_text or has_lists:
         return table
     (block,) = table.blocks
     assert isinstance(block, ArrowBlock)
+    n_rows_read = sum(group.n_rows for group in block.groups)  # of which a filter may keep few
+    if n_rows_read * len(columns) > _BLOCK_CELLS:
+        return table
     stored = pa.table(block.read([column.field for column in columns]))
     cells = stored.cast(plain_schema(stored.schema))
     rows = find_summary_rows(cells, table.label)

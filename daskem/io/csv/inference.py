@@ -10,6 +10,8 @@ from daskem.core.tree import tree_sum
 from daskem.io.csv.evidence import AMBIGUOUS, NEEDS, NOT_DAY, Evidence, Trait
 from daskem.kernels.arrays import Array
 
+_MAX_TYPO_SHARE = 0.01  # of a column's cells that may be words, while the rest show the mark
+
 _NEEDS_ANY = Trait.NEEDS_POINT | Trait.NEEDS_COMMA
 #: The traits of the numbers whose value depends on the decimal mark.
 MARKED = _NEEDS_ANY | Trait.AMBIGUOUS_POINT | Trait.AMBIGUOUS_COMMA
@@ -47,16 +49,19 @@ def find_proven_decimal(evidence: Evidence) -> str | None:
 
 def guess_decimal(evidence: Evidence, has_semicolons: bool) -> str | None:
     """Return the likely decimal mark, or None if the columns leave it open."""
-    is_mostly_numbers = 2 * evidence.n_words < evidence.n_values
-    if decimal := find_proven_decimal(evidence) or _vote(evidence, is_mostly_numbers):
+    has_few_words = evidence.n_words <= _MAX_TYPO_SHARE * evidence.n_values
+    if decimal := find_proven_decimal(evidence) or _vote(evidence, has_few_words):
         return decimal
+    # A column with more words may hold lists or versions, so it settles no other column's values.
+    is_mostly_numbers = 2 * evidence.n_words < evidence.n_values
+    suggested = _vote(evidence, is_mostly_numbers)
     is_ambiguous = is_mostly_numbers & evidence.flag(MARKED) & ~evidence.flag(_NEEDS_ANY)
     if not is_ambiguous.any():  # so the mark matters only to the numbers among words
-        return _vote(evidence, ~is_mostly_numbers)
+        return suggested or _vote(evidence, ~is_mostly_numbers)
     # A point is a decimal mark, unless the file shows signs of grouping thousands with it.
     has_points = is_ambiguous & evidence.flag(Trait.AMBIGUOUS_POINT)
     has_whole_numbers = ~np.isnan(evidence.whole_numbers[-1])
-    may_group = has_semicolons or (has_points & has_whole_numbers).any()
+    may_group = has_semicolons or suggested == "," or (has_points & has_whole_numbers).any()
     return "." if has_points.any() and not may_group else None
 
 

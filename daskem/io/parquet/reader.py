@@ -33,6 +33,7 @@ def open_parquet(
         files=[replace(file, keys=keys) for file, keys in files],
         work=work,
         keys=listed.keys,
+        key_values=listed.key_values,
         declared_schema=None if delta is None else delta.schema,
     )
     return arrow_table(dataset, filters)

@@ -60,6 +60,8 @@ class RowGroups(GroupSource):
         floats = [n for n in stored if pa.types.is_floating(condition.schema.field(n).type)]
         if len(floats) > _MAX_TESTED_FLOATS or any(name in scan.types for name in stored):
             return {}  # a cast need not keep the order of the values
+        if any(pa.types.is_nested(arrow_type) for arrow_type in condition.schema.types):
+            return {}  # a struct may hold floats, for which NaN is not tried
         with unchanged(self.file):
             metadata = self.footer.load(self.file)
         footer = pa.BufferOutputStream()

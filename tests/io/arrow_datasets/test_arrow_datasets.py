@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.dataset as ds
+import pyarrow.feather
 import pyarrow.fs
 import pytest
 
@@ -149,6 +150,23 @@ def test_a_large_text_file_is_cut_into_blocks(tmp_path, monkeypatch, top, option
 def test_a_slice_of_rows_in_memory_is_sent_without_the_others():
     table = read(ds.dataset(pa.table({"x": np.arange(3e6)})))
     assert len(pickle.dumps(table.blocks)) < 1.01 * 8 * 3e6
+
+
+@pytest.mark.parametrize("is_in_memory", [False, True])
+def test_the_views_of_text_that_polars_writes_can_be_filtered(tmp_path, is_in_memory):
+    text = pa.array(["01", "02", "10"], pa.string_view())
+    columns = {
+        "text": text,
+        "level": pa.DictionaryArray.from_arrays([0, 1, 2], text),
+        "bytes": pa.array([b"a", b"b", b"c"], pa.binary_view()),
+        "tags": pa.ListArray.from_arrays([0, 1, 2, 3], text),
+        "point": pa.StructArray.from_arrays([text], ["name"]),
+    }
+    rows = pa.table(columns)
+    pyarrow.feather.write_feather(rows, tmp_path / "t.arrow")
+    dataset = ds.dataset(rows) if is_in_memory else ds.dataset(tmp_path, format="ipc")
+    table = read(dataset, filters=[("text", ">", 1), ("level", "<", 10)])
+    assert rows_of(table, list(columns)) == rows.to_pylist()[1:2]
 
 
 def test_a_dataset_without_rows_is_refused(tmp_path):

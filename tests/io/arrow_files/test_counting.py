@@ -102,3 +102,18 @@ def test_an_expression_that_is_no_filter_on_these_columns_is_refused(tmp_path, e
     pq.write_table(pa.table({"x": range(4)}), tmp_path / "t.parquet")
     with pytest.raises(ArgumentError, match="Cannot filter by"):
         read(tmp_path / "t.parquet", filters=expression)
+
+
+def test_a_nan_within_a_struct_passes_no_comparison(tmp_path):
+    points = [{"x": 1.0}, {"x": np.nan}]
+    pq.write_table(pa.table({"row": [0, 1], "point": points}), tmp_path / "t.parquet")
+    assert read(tmp_path, filters=pc.field("point", "x") > 0)["row"].compute().tolist() == [0]
+
+
+def test_a_large_row_group_of_which_few_rows_pass_is_not_searched_for_totals(
+    tmp_path, reads, monkeypatch
+):
+    monkeypatch.setattr("daskem.io.arrow_files.tables._BLOCK_CELLS", 10)
+    pq.write_table(pa.table({"t": range(50), "note": ["a"] * 50}), tmp_path / "t.parquet")
+    assert len(read(tmp_path, filters=[("t", "==", 25)])) == 1
+    assert reads == [(0, "t")]

@@ -208,3 +208,20 @@ def test_words_with_a_few_numbers_are_invalid_cells_only_to_a_model_that_needs_n
     with pytest.raises(DataError, match=r"'High Street' on line 2.*categorical\.$"):
         values(table)
     assert values(table.with_level_types({}))[:, 0].tolist() == [np.inf] * 3 + [12]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'x,sizes\n1.234,"1,2"\n2.345,"3,4"\n3.456,"1,2,3"\n',
+        "x;section\n1.234;1.2\n2.345;1.10\n3.456;1.2a\n",
+    ],
+)
+def test_a_column_of_lists_or_versions_does_not_show_the_decimal_mark_of_another(text):
+    with pytest.raises(DataError, match=r"'1\.234' on line 2.*--decimal"):
+        values(read_cut(text)[["x"]])
+
+
+def test_a_column_with_a_rare_typo_shows_the_decimal_mark_of_another():
+    table = read_cut("x;y\n" + "1.234;0,5\n" * 100 + "1.234;oops\n")
+    assert set(values(table[["x"]]).flat) == {1234}

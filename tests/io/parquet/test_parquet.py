@@ -160,6 +160,18 @@ def test_a_column_whose_type_changes_stops_only_those_who_use_it():
         read("t").to_dask_array()
 
 
+def test_an_integer_that_the_floats_of_another_day_cannot_hold_is_named():
+    write("t/1.parquet", id=[2**60 + 1])
+    write("t/2.parquet", id=[1.5])
+    with pytest.raises(DataError, match=r"1\.parquet .*'id' is int64 here, but double"):
+        read("t").read_keys(["id"])
+
+
+def test_both_zeros_are_in_a_list_with_zero():
+    write("t.parquet", x=range(3), f=[-0.0, 0.0, 1.0])
+    assert xs("t.parquet", ("f", "in", [0])) == [0, 1]
+
+
 def test_a_part_without_rows_decides_nothing():
     pd.DataFrame({"x": pd.Series([], dtype=str), "old": []}).to_parquet("0.parquet")
     pd.DataFrame().to_parquet("1.parquet")
