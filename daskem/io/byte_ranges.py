@@ -18,6 +18,7 @@ from fsspec.asyn import sync
 from fsspec.implementations.cached import CachingFileSystem
 
 from daskem.inputs.stores.file_versions import FileVersion
+from daskem.io.cached_copies import update_cached_copy
 from daskem.io.paths import call_concurrently
 
 _MAX_WASTED_SHARE = 0.05  # of the wanted bytes, that may be spent on gaps in order to save requests
@@ -62,7 +63,10 @@ def read_range(file: FileVersion, wanted: ByteRange) -> bytes:
         return b""
     if _is_on_s3(file):
         return bytes(sync(file.fs.loop, _read_version_from_s3, file, wanted))
+    update_cached_copy(file)
     data: bytes = file.fs.cat_file(file.path, start=wanted.start, end=wanted.stop)
+    if len(data) < wanted.length:  # which a reader of text would take for the file's end
+        raise OSError(f"only {len(data):,} of {wanted.length:,} bytes arrived")
     # A web server without ranges sends the whole file.
     return data[wanted.start : wanted.stop] if len(data) > wanted.length else data
 

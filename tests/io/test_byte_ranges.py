@@ -5,10 +5,11 @@ from itertools import accumulate
 
 import fsspec
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskem.io.byte_ranges import ByteRange, RangeFile, coalesce
+from daskem.io.byte_ranges import ByteRange, RangeFile, coalesce, read_range
 from daskem.io.paths import FilePath
 
 CONTENT = np.random.default_rng(0).bytes(20_000)
@@ -39,3 +40,11 @@ def test_a_file_object_reads_as_the_file_does(reads):
         assert file.read(length) == CONTENT[start : start + length]
     file.seek(-5000, os.SEEK_END)
     assert file.read() == CONTENT[-5000:]
+
+
+def test_a_range_that_arrives_short_is_an_error(tmp_path):
+    (tmp_path / "x").write_bytes(CONTENT)
+    file = FilePath.of(tmp_path / "x").version()
+    (tmp_path / "x").write_bytes(CONTENT[:150])
+    with pytest.raises(OSError, match="only 50 of 100 bytes"):
+        read_range(file, ByteRange(100, 200))

@@ -19,6 +19,7 @@ from fsspec.utils import infer_compression
 
 from daskem.errors import DataError
 from daskem.inputs.stores.file_versions import FileVersion
+from daskem.io.cached_copies import update_cached_copy
 from daskem.io.paths import FilePath
 
 _READ_BYTES = 1 << 20  # few enough that little is decompressed in vain
@@ -41,6 +42,7 @@ class TextStream:
         options = {"block_size": 0} if is_on_web(self.version) else {}  # asks for no ranges
         compression = None if is_zstd else self.compression
         self.version.fs.invalidate_cache(self.version.path)  # a listing may be out of date
+        update_cached_copy(self.version)
         with self.version.fs.open(self.version.path, compression=compression, **options) as file:
             stream = pa.CompressedInputStream(file, "zstd") if is_zstd else file
             parts = iter(partial(stream.read, _READ_BYTES), b"")
