@@ -155,6 +155,23 @@ def test_lists_give_a_column_for_each_item(name):
     assert model.score(query) == pytest.approx(model.log_likelihood_ / len(rows))
 
 
+def test_the_codes_of_categories_and_random_samples_are_made_once_for_all_rows():
+    scan = pl.scan_parquet("rows.parquet")
+    codes = pl.col("id").cast(pl.String).cast(pl.Categorical).to_physical()
+    sampled = pl.concat_list("b", "w").list.sample(1).list.first()
+    table = daskem.read(scan.select(codes, sampled))
+    assert len(np.unique(np.asarray(table["id"]))) == N
+    np.testing.assert_array_equal(table["b"], table["b"])
+    assert not is_sliceable(scan.select(codes))
+    assert not is_sliceable(scan.select(sampled))
+
+
+@pytest.mark.parametrize("name", [name for name in ("Int128", "UInt128") if hasattr(pl, name)])
+def test_integers_that_arrow_lacks_are_read(name):
+    query = pl.scan_parquet("rows.parquet").select(pl.col("w").cast(getattr(pl, name)))
+    np.testing.assert_array_equal(daskem.read(query)["w"], FRAME["w"])
+
+
 def test_a_filter_runs_once_however_many_passes_a_fit_takes(tmp_path):
     query = logged(pl.scan_csv("rows.csv"), tmp_path / "log").filter(pl.col("b") < 1e9)
     model = GaussianMixture(2, cache=False, random_state=0, search=False).fit(
@@ -259,14 +276,19 @@ def test_a_worker_that_cannot_see_the_result_gets_it_from_the_one_that_can(clien
 
 
 @pytest.mark.slow
-def test_a_result_outlasts_its_worker_and_persisted_tasks_and_is_then_removed(model):
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_a_result_outlasts_its_worker_and_persisted_tasks_and_is_then_removed(model, is_killed):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         table = daskem.read(FRAME.lazy())
         result = table.blocks[0].reader.source.result
         path = result.path
         (holder,) = client.who_has()[result.actor_key]
-        os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        if is_killed:
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        else:
+            (nanny,) = (n for n in cluster.workers.values() if n.worker_address == holder)
+            cluster.sync(nanny.close)
         while holder in client.nthreads():
             time.sleep(0.05)
         labels = model.predict(table).persist()

@@ -16,6 +16,9 @@ _SLICED_SCAN = re.compile(
     rf"SLICE: Positive \{{ offset: {_PROBE_OFFSET}, len: {_PROBE_LENGTH} \}}\n"
     r"(?:(?:ROW_INDEX|ESTIMATED ROWS): .*\n)*"
 )
+#: Steps that Polars takes for a row's own, although their result depends on the run: the codes of
+#: categories, which each process numbers as it meets them, and a random sample of a list.
+_UNREPEATABLE_STEP = re.compile(r"physical\(|\.sample_|cast\(Categorical.*cast\(U?Int")
 
 
 def is_sliceable(query: Any) -> bool:
@@ -30,6 +33,8 @@ def is_sliceable(query: Any) -> bool:
     plan = query.slice(_PROBE_OFFSET, _PROBE_LENGTH).explain()
     match = _SLICED_SCAN.fullmatch("".join(f"{line.strip()}\n" for line in plan.splitlines()))
     if match is None or "in-mem bytes" in match["files"]:  # those would travel with each slice
+        return False
+    if _UNREPEATABLE_STEP.search(plan):
         return False
     more_files = re.search(r"\.\.\. (\d+) other \w+$", match["files"])
     return more_files is None or int(more_files[1]) < _MAX_FILES

@@ -42,8 +42,10 @@ def open_lazy_frame(frame: Any, in_use: ColumnsInUse) -> FileTable:
     """
     import polars as pl
 
+    # Arrow lacks these types, and older releases of Polars lack the second.
+    widest_integers = pl.Int128, getattr(pl, "UInt128", pl.Int128)
     try:
-        query = Query(frame.cast({pl.Int128: pl.Decimal(38, 0)}))  # which Arrow lacks
+        query = Query(frame.cast(dict.fromkeys(widest_integers, pl.Decimal(38, 0))))
         schema = pl.DataFrame(schema=query.frame.collect_schema()).to_arrow().schema
         fields = in_use.choose(schema)
         source, counts = _open_rows(query, fields)

@@ -11,7 +11,7 @@ from typing import Any
 
 import dask
 import pyarrow as pa
-from distributed import Actor, Future, get_client
+from distributed import Actor, Future, Status, Worker, get_client, get_worker
 
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.schedulers import active_client
@@ -30,6 +30,8 @@ def run_once(query: Query, block_rows: int) -> tuple["StoredResult", RowCounts]:
     future = client.submit(_ResultFile, query, block_rows, key=fresh_name("query"), actor=True)
     actor = future.result()
     result = StoredResult(actor.path, actor_key=future.key)
+    if result.path.exists():
+        actor.outlast_worker().result()
     weakref.finalize(result, _remove_after_pending_tasks, result.path, future)
     return result, actor.counts
 
@@ -72,15 +74,20 @@ class _ResultFile:
         parent = dask.config.get("temporary-directory", None)
         folder = Path(tempfile.mkdtemp(prefix="daskem-", dir=parent)).resolve()
         self.path = folder / "rows.parquet"
-        remove = weakref.finalize(self, _remove, self.path)
+        self._remove = weakref.finalize(self, _remove, self.path)
         try:
             query.frame.sink_parquet(
                 self.path, compression="lz4", statistics=False, row_group_size=block_rows
             )
         except BaseException:
-            remove()  # now, since the error's traceback keeps this object
+            self._remove()  # now, since the error's traceback keeps this object
             raise
         self.counts = _scan(self.path).count()
+
+    def outlast_worker(self) -> None:
+        """Keep the file if this worker shuts down, for a client that sees it and will remove it."""
+        self._remove.detach()
+        self._remove = weakref.finalize(self, _remove_unless_closing, self.path, get_worker())
 
     def read(self, fields: Sequence[str], rows: slice) -> pa.Table:
         """Return some rows of these columns."""
@@ -99,6 +106,12 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path.parent, ignore_errors=True)
 
 
+def _remove_unless_closing(path: Path, worker: Worker) -> None:
+    """Remove a stored result that its client has released, but not one whose worker is leaving."""
+    if worker.status in (Status.running, Status.paused):
+        _remove(path)
+
+
 def _remove_after_pending_tasks(path: Path, actor: Future) -> None:
     """Remove a result from a cluster once the tasks that its client has submitted so far are done.
 
@@ -106,15 +119,16 @@ def _remove_after_pending_tasks(path: Path, actor: Future) -> None:
     """
     client: Any = actor.client
     states = list(client.futures.values())
+    remove_file = weakref.finalize(actor, _remove, path)  # also if this process exits before then
 
     def is_in_use() -> bool:
         """Return whether any of those tasks is still to finish."""
         return client.status == "running" and any(state.status == "pending" for state in states)
 
     def remove() -> None:
-        """Release the actor, and remove the file that it leaves if its worker was killed."""
+        """Release the actor, and remove the file that it leaves if its worker has gone."""
         actor.release()
-        _remove(path)
+        remove_file()
 
     async def remove_later() -> None:
         """Wait in the client's event loop, and then remove the result."""
