@@ -57,7 +57,15 @@ class _WorkerToken(CancelToken):
 
     def report(self, n_rows: int) -> None:
         """Stop the running task if its worker has cancelled it."""
+        stop_if_cancelled()
+
+
+def stop_if_cancelled() -> None:
+    """Stop the running task if this thread is a cluster's, and its worker has cancelled it."""
+    try:
         worker = get_worker()
-        task = worker.state.tasks.get(worker.get_current_task())
-        if task is None or task.state == "cancelled":
-            raise Reschedule
+    except ValueError:
+        return
+    task = worker.state.tasks.get(worker.get_current_task())
+    if task is None or task.state == "cancelled":
+        raise Reschedule

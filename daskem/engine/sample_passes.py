@@ -10,6 +10,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps
+from daskem.engine.cancellation import stop_if_cancelled
 from daskem.engine.devices.cpu import Device
 from daskem.engine.maps.items import map_items
 from daskem.engine.reduction.runner import open_runner
@@ -71,6 +72,7 @@ def open_sample(
 
         def run_e_steps(models: Sequence[Model]) -> Sequence[EStepResult]:
             """Return each model's E-step on the sample."""
+            stop_if_cancelled()  # or a worker would go on searching after Ctrl-C
             e_step = partial(EStep, validator=validator, is_validated=True, is_complete=is_complete)
             return run_pass([e_step(replace(model, tentative=True)) for model in models])
 
