@@ -1,10 +1,12 @@
-"""Copy a table for an output, with its numbers as one array, or give a cube another type."""
+"""Copy a table for an output, with its numbers as one array, or convert a cube's values."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask
+import dask.array as da
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,8 +14,8 @@ import pyarrow.compute as pc
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
 from daskem.errors import DataError
-from daskem.inputs.cubes.conventions import unpacked_encoding
-from daskem.inputs.cubes.cube import as_dask_array
+from daskem.inputs.cubes.conventions import remove_packing
+from daskem.inputs.cubes.cube import Cube, as_dask_array
 from daskem.io.arrow_arrays import set_null
 from daskem.io.columns import Column, Fields
 from daskem.io.conversion import common_dtype
@@ -116,11 +118,52 @@ def with_dtype(dataset: Any, dtype: str, *, keys: Sequence[str]) -> Any:
     for name in dataset.data_vars:
         variable = dataset.variables[name]
         if variable.dtype.kind in "biuf" and name not in keys:
-            column = Column(name=name, field=name, stored_type=str(variable.dtype), dtype=None)
-            cast = partial(_cast_cells, dtype=dtype, column=column)
-            variable.data = as_dask_array(variable).map_blocks(cast, dtype=dtype)
-            variable.encoding = unpacked_encoding(variable)
+            _change_type(variable, name, dtype)
     return dataset
+
+
+def without_invalid(
+    dataset: Any, cube: Cube, invalid: str, *, keys: Sequence[str]
+) -> tuple[Any, InvalidCounts]:
+    """Return a cube that lazily has NaN for its infinite values, and their counts, from one pass.
+
+    With `invalid` as "omit", the whole cell gets NaN, but for the variables that it shares with
+    other cells. The `keys` stay as they are.
+    """
+    import xarray as xr
+
+    dataset = dataset.copy()
+    marks = []
+    numeric = {}
+    for name, feature_dims in cube.layout["variables"]:
+        variable = dataset.variables[name]
+        is_infinite = da.zeros(variable.shape, dtype=bool)
+        if variable.dtype.kind in "biuf" and name not in keys:
+            numeric[name] = variable
+            variable.data = as_dask_array(variable)
+            is_infinite = da.isinf(variable.data)
+        marks.append(cube.align(repr(name), xr.Variable(variable.dims, is_infinite), feature_dims))
+    is_invalid = cube.grid.flatten(marks)  # (cells, columns)
+    has_invalid = is_invalid.any(axis=1)
+    is_valid_cell = xr.Variable(cube.grid.dims, cube.grid.unflatten(~has_invalid))
+    for name, variable in numeric.items():
+        if invalid == "omit" and set(cube.grid.dims) <= set(variable.dims):
+            if np.dtype(variable.encoding.get("dtype", variable.dtype)).kind != "f":
+                _change_type(variable, name, str(np.result_type(variable.dtype, np.float32)))
+            variable.data = variable.where(is_valid_cell).data
+        elif variable.dtype.kind == "f":
+            variable.data = variable.where(~np.isinf(variable)).data
+    n_values, n_rows = dask.compute(is_invalid.sum(axis=0), has_invalid.sum())
+    n_omitted = int(n_rows) if invalid == "omit" else 0
+    return dataset, InvalidCounts(n_values=n_values, n_rows=int(n_rows), n_omitted=n_omitted)
+
+
+def _change_type(variable: Any, name: str, dtype: str) -> None:
+    """Give a variable of a cube another type, lazily and in place, and remove its packing."""
+    column = Column(name=name, field=name, stored_type=str(variable.dtype), dtype=None)
+    cast = partial(_cast_cells, dtype=dtype, column=column)
+    variable.data = as_dask_array(variable).map_blocks(cast, dtype=dtype)
+    remove_packing(variable)
 
 
 def _cast_cells(cells: Array, *, dtype: str, column: Column) -> Array:

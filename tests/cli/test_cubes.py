@@ -212,6 +212,71 @@ def test_convert_gives_a_cube_another_type_or_a_row_for_each_cell():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("coords", [{"station": np.arange(40) * 2.5}, {}])
+@pytest.mark.parametrize("dims", [("station", "depth"), ("depth", "station")])
+def test_a_model_of_profiles_reads_one_matrix_as_a_cube(dims, coords):
+    values = np.random.default_rng(1).normal(size=(40, 3)) + 6 * (np.arange(40) % 2)[:, None]
+    profiles = xr.Dataset({"heat": (("station", "depth"), values)}, {"depth": [0, 5, 9], **coords})
+    profiles.transpose(*dims).to_netcdf("profiles.nc", engine="h5netcdf")
+    run(f"fit profiles.nc {FIT} --feature-dims depth --out m.npz")
+    run("predict m.npz profiles.nc --out labels.nc")
+    model = daskem.load("m.npz")
+    xr.testing.assert_equal(opened("labels.nc")["label"], model.predict(profiles).compute())
+    run("sample m.npz -n 9 --out rows.zarr")
+    assert report_of("score m.npz rows.zarr")["n_rows"] == 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("invalid", ["missing", "omit"])
+def test_convert_takes_the_infinite_values_out_of_a_cube(invalid):
+    clean = CUBE.assign(count=(DIMS, KINDS), note=("time", list("abcdef")), floor=CUBE["area"] * 2)
+    clean = clean.assign(salt=clean["salt"].fillna(1), scale=0.5, slope=("x", np.arange(9.0)))
+    broken = clean.copy(deep=True)
+    broken["salt"][[1, 2], 3, 4] = np.inf
+    broken["salt"][2, 6, 0] = -np.inf
+    broken.to_netcdf("broken.nc", engine="h5netcdf")
+    command = f"convert broken.nc --feature-dims time --invalid {invalid}"
+    report = report_of(f"{command} --out out.zarr")
+    assert (list(report["n_invalid"].values()), report["n_invalid_rows"]) == ([1, 2], 2)
+    assert list(report["n_invalid"]) == [f"salt[time={day}]" for day in DAYS[1:3]]
+    is_valid = np.isfinite(broken["salt"])
+    masked = ["salt", "heat", "count", "floor"] if invalid == "omit" else ["salt"]
+    is_kept = is_valid.all("time") if invalid == "omit" else is_valid
+    actual = opened("out.zarr")
+    for name in ("salt", "heat", "count", "floor", "scale", "slope"):
+        expected = clean[name].where(is_kept) if name in masked else clean[name]
+        np.testing.assert_allclose(actual[name], expected, atol=1e-6)
+    run(f"{command} --out out.parquet")
+    assert pd.read_parquet("out.parquet").filter(like="salt").isna().sum().sum() == (
+        actual["salt"].isnull().sum()
+    )
+
+
+@pytest.mark.slow
+def test_an_unpacked_cube_has_no_packed_range_and_no_type_that_netcdf_lacks():
+    ranged = CUBE.copy(deep=True)
+    ranged["heat"].attrs["valid_range"] = np.int16([-2000, 2000])
+    ranged["salt"].attrs["valid_min"] = -50.0
+    ranged.to_netcdf("ranged.nc", engine="h5netcdf")
+    run("convert ranged.nc --out packed.nc")
+    assert "valid_range" in opened("packed.nc")["heat"].attrs
+    run("convert ranged.nc --out out.nc --dtype float16")
+    actual = opened("out.nc")
+    assert "valid_range" not in actual["heat"].attrs
+    assert actual["salt"].attrs["valid_min"] == -50
+    assert actual["salt"].dtype == np.float32
+    np.testing.assert_array_equal(actual["salt"], CUBE["salt"].astype(np.float16))
+
+
+def test_files_in_different_units_are_not_joined():
+    for day, units in enumerate(["K", "degC"]):
+        heat = CUBE["heat"][day : day + 1].assign_attrs(units=units)
+        heat.to_netcdf(f"{day}.nc", engine="h5netcdf")
+    with pytest.raises(DataError, match="'heat' in the units 'K', 'degC'"):
+        daskem.read(["0.nc", "1.nc"])
+
+
+@pytest.mark.slow
 def test_files_with_other_packings_join_without_loss_and_other_grids_are_refused():
     late = CUBE.isel(time=slice(3, None)).copy(deep=True)
     late["heat"] = late["heat"].copy(data=1000 * late["heat"].values)

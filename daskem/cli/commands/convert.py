@@ -6,7 +6,9 @@ from daskem.cli.cubes import cube_to_copy
 from daskem.cli.data import report_columns
 from daskem.cli.job import Job
 from daskem.cli.options import OutputOptions, split_names
+from daskem.cli.outcomes import Outcome
 from daskem.cli.outputs import open_destination, report_written, write_rows
+from daskem.core.invalid_values import InvalidCounts
 from daskem.errors import ArgumentError
 from daskem.inputs.cubes.cube import DEFAULT_BLOCK_VALUES
 from daskem.inputs.cubes.layout import is_dataset
@@ -15,7 +17,7 @@ from daskem.io.output.cubes.cells import CellFields
 from daskem.io.output.cubes.contents import CubeContents
 from daskem.io.output.cubes.destinations import cube_destination, is_cube_format
 from daskem.io.output.destination import Destination
-from daskem.workflows.convert import Conversion, with_dtype
+from daskem.workflows.convert import Conversion, with_dtype, without_invalid
 
 _DTYPES = "float16", "float32", "float64"
 
@@ -39,11 +41,12 @@ def _convert_cube(
     job: Job, dataset: Any, destination: Destination, *, keys: list[str], dtype: str | None
 ) -> None:
     """Copy a cube's variables with their coordinates: as a cube, or as a row for each cell."""
-    if job.invalid != "raise":
-        raise ArgumentError("A cube is copied as it is. Give --invalid when you fit or score it.")
     features = cube_to_copy(dataset, job.read_options, job.outcome, keys=keys)
     cube = features.cube
     dataset = with_dtype(features.dataset, dtype, keys=keys) if dtype else features.dataset
+    counts = InvalidCounts()
+    if job.invalid != "raise":
+        dataset, counts = without_invalid(dataset, cube, job.invalid, keys=keys)
     if is_cube_format(destination):
         grid = cube.grid.join_blocks(DEFAULT_BLOCK_VALUES // len(features.columns))
         cube_destination(destination, CubeContents(dataset, grid)).write_variables()
@@ -52,6 +55,7 @@ def _convert_cube(
         cells = CellFields(dataset, cube)
         names = dict.fromkeys([*cells.coordinate_names, *keys, *dataset.data_vars])
         write_rows(destination, cells.output_rows(list(names)), job.outcome)
+    _report_invalid(counts, features.columns, job.outcome)
 
 
 def _convert_table(
@@ -62,7 +66,11 @@ def _convert_table(
     destination = destination.with_spelling_of(conversion.keys)
     report_columns(table[conversion.columns], [], job.outcome)
     counts = write_rows(destination, conversion.output_rows(table), job.outcome)
-    names = [column.name for column in conversion.numeric]
-    job.outcome.report |= counts.to_report(names)
+    _report_invalid(counts, [column.name for column in conversion.numeric], job.outcome)
+
+
+def _report_invalid(counts: InvalidCounts, columns: list[str], outcome: Outcome) -> None:
+    """Report how many invalid values each of these columns had, and warn if there were any."""
+    outcome.report |= counts.to_report(columns)
     if counts.n_rows:
-        job.outcome.warn(counts.describe(names))
+        outcome.warn(counts.describe(columns))

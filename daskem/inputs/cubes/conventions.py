@@ -16,6 +16,8 @@ PACKING_KEYS = (
     *("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"),
     *("units", "calendar"),
 )
+_SCALING_KEYS = "scale_factor", "add_offset", "_Unsigned"
+_RANGE_ATTRIBUTES = "valid_range", "valid_min", "valid_max"  # which apply to the stored numbers
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,14 @@ def grid_variable_names(dataset: Any) -> list[str]:
     return [name for name in dataset.variables if name in named]
 
 
-def unpacked_encoding(variable: Any) -> dict[str, Any]:
-    """Return a variable's encoding without its packing, so that an output can hold any value."""
-    return {key: value for key, value in variable.encoding.items() if key not in PACKING_KEYS}
+def remove_packing(variable: Any) -> None:
+    """Make a variable forget how it was packed, so that an output can hold any of its values.
+
+    A valid range in packed numbers goes too, since other programs would mask good values by it.
+    """
+    if any(key in variable.encoding for key in _SCALING_KEYS):
+        variable.attrs = {k: v for k, v in variable.attrs.items() if k not in _RANGE_ATTRIBUTES}
+    variable.encoding = {k: v for k, v in variable.encoding.items() if k not in PACKING_KEYS}
 
 
 def _attribute(variable: Any, name: str) -> str:

@@ -15,8 +15,8 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from daskem.errors import DataError
-from daskem.inputs.cubes.conventions import PACKING_KEYS, grid_variable_names, unpacked_encoding
+from daskem.errors import DataError, format_list
+from daskem.inputs.cubes.conventions import PACKING_KEYS, grid_variable_names, remove_packing
 from daskem.inputs.cubes.cube import as_dask_array
 from daskem.inputs.cubes.layout import keep_variables
 from daskem.inputs.stores.absent_chunks import absent_chunks_error
@@ -167,7 +167,9 @@ def _with_missing(variable: xr.Variable, numbers: Sequence[float]) -> xr.Variabl
     dtype = np.result_type(variable.dtype, np.float32)
     read = partial(_read_with_missing, variable, numbers, dtype)
     values = indexing.LazilyIndexedArray(_LazyValues(variable.shape, dtype, read))
-    return xr.Variable(variable.dims, values, variable.attrs, unpacked_encoding(variable))
+    masked = xr.Variable(variable.dims, values, variable.attrs, variable.encoding)
+    remove_packing(masked)
+    return masked
 
 
 def _read_with_missing(
@@ -200,9 +202,21 @@ def _join_files(cubes: Sequence[xr.Dataset], files: Sequence[FilePath]) -> xr.Da
         ) from error
     for name, variable in joined.variables.items():
         parts = [cube.variables[name] for cube in cubes if name in cube.variables]
+        _check_same_units(name, parts, files)
         if len(set(map(_describe_packing, parts))) > 1:  # one file's might not hold all values
-            variable.encoding = unpacked_encoding(variable)
+            remove_packing(variable)
     return joined
+
+
+def _check_same_units(name: Any, parts: Sequence[xr.Variable], files: Sequence[FilePath]) -> None:
+    """Raise if the parts of a variable state different units. Decoded times state none."""
+    units = {str(part.attrs["units"]) for part in parts if "units" in part.attrs}
+    if len(units) > 1:
+        raise DataError(
+            f"Cannot join {files[0]} and {len(files) - 1} more into one cube, since they give "
+            f"{name!r} in the units {format_list(sorted(units))}. Convert them to one unit, or "
+            "join them with xarray if these mean the same."
+        )
 
 
 def _with_dask_arrays(cube: xr.Dataset) -> xr.Dataset:

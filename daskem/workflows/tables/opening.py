@@ -44,13 +44,13 @@ def open_to_match(X: Any, inputs: ModelInputs, others: Iterable[Any] = ()) -> An
 
 
 def open_for_layout(open_data: Callable[..., Any], layout: Layout | None) -> Any:
-    """Open data as a table if that has a model's columns, and else as a cube if it can be one.
+    """Open data as a cube if it is like the cube that a model was fitted to, and else as usual.
 
     `open_data` takes the argument `prefer_cube`. `layout` is that of a model that was fitted to a
     cube.
     """
     data = open_data(prefer_cube=layout is not None)
-    if layout is not None and is_dataset(data) and not _needs_grid(data, layout):
+    if layout is not None and is_dataset(data) and not _is_cube_of(data, layout):
         return open_data(prefer_cube=False)
     return data
 
@@ -60,11 +60,15 @@ def _names_in(arguments: Iterable[Any]) -> list[str]:
     return [name for name in arguments if isinstance(name, str)]
 
 
-def _needs_grid(dataset: Any, layout: Layout) -> bool:
-    """Return whether a Dataset has a layout's variables, in shapes that no table could give."""
+def _is_cube_of(dataset: Any, layout: Layout) -> bool:
+    """Return whether a Dataset has a layout's variables along their feature dimensions.
+
+    Plain columns without any coordinate make no cube, since they have no grid to keep.
+    """
     try:
-        n_dims = max(get_variable(dataset, name).ndim for name, _ in layout["variables"])
+        variables = [(get_variable(dataset, name), dims) for name, dims in layout["variables"]]
     except DataError:  # a table may have the variables as the labels of an array's columns
         return False
-    is_one_matrix = len(layout["variables"]) == len(layout["coords"]) == 1
-    return bool(n_dims > (2 if is_one_matrix else 1))
+    if not all(set(dims) <= set(variable.dims) for variable, dims in variables):
+        return False
+    return any(variable.ndim > 1 or len(variable.coords) for variable, _ in variables)

@@ -82,9 +82,15 @@ class CubeContents:
         return dataset
 
 
-def with_netcdf_attributes(dataset: Any) -> Any:
-    """Return a Dataset in which each attribute that only Zarr can hold has become JSON text."""
+def with_netcdf_types(dataset: Any) -> Any:
+    """Return a Dataset without what only Zarr can hold.
+
+    Such an attribute becomes JSON text, and float16 is stored as float32.
+    """
     dataset = dataset.copy()
+    for variable in dataset.variables.values():
+        if variable.encoding.get("dtype", variable.dtype) == np.float16:
+            variable.encoding["dtype"] = np.dtype(np.float32)
     for holder in (dataset, *dataset.variables.values()):
         holder.attrs = {
             name: value if _is_netcdf_attribute(value) else json.dumps(value, default=str)

@@ -27,7 +27,7 @@ from daskem.io.output.cubes.contents import (
     CubeContents,
     ResultArray,
     rows_to_blocks,
-    with_netcdf_attributes,
+    with_netcdf_types,
 )
 from daskem.io.output.destination import (
     Destination,
@@ -119,7 +119,7 @@ class _NetcdfCube(CubeDestination, FileDestination):
         except ImportError:
             message = f"Writing {self.path} needs h5netcdf. Install daskem[hdf5]."
             raise ArgumentError(message) from None
-        dataset = with_netcdf_attributes(self.contents.to_portable_dataset())
+        dataset = with_netcdf_types(self.contents.to_portable_dataset())
         results = self.contents.results
         with self._local_draft() as path:
             with dask.config.set(scheduler="synchronous"):  # no worker may write to this file
