@@ -8,6 +8,7 @@ import pytest
 
 from daskem import families as f
 from daskem.core.columns.schema import Schema
+from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise
@@ -91,6 +92,7 @@ def arguments_for(wrapper):
         "stats": wrapper.statistics(params, ROWS, np.eye(k)[LABELS]),
         "log_weights": np.full(k, -np.log(k)),
         "batch": Batch(ROWS),
+        "labels": LABELS,
         "m_step": lambda: params,
         "dtype": ROWS.dtype,
         "columns": ["a", "b"],
@@ -109,6 +111,8 @@ def test_a_hook_is_forwarded_unless_it_is_listed(name, hook):
     values = arguments_for(wrap(spy_on(base, hook, calls)))
     if hook == "coordinates":
         values["sample"] = ROWS
+    if hook == "residuals":
+        values["rows"] = Rows(ROWS)
     calls.clear()
     function = getattr(capabilities, FUNCTION_OF_HOOK.get(hook, hook))
     refused = hook == "max_log_likelihood" and not capabilities.is_mergeable(values["family"])
