@@ -155,10 +155,14 @@ def launch(template: Object, **extra: str) -> subprocess.Popen[bytes]:
     return start(container["name"], *words, env=env)
 
 
+def read_dataset(store: s3fs.S3FileSystem, url: str) -> pd.DataFrame:
+    return pd.read_parquet(url.removeprefix("s3://"), filesystem=store)
+
+
 def assert_scored(store: s3fs.S3FileSystem, root: str, day: str) -> None:
     """Compare a day's partition of the scores with what the saved model says of its rows."""
-    rows = pd.read_parquet(f"{root}/rows/day={day}", filesystem=store)
-    scores = pd.read_parquet(f"{root}/scores/day={day}", filesystem=store)
+    rows = read_dataset(store, f"{root}/rows/day={day}")
+    scores = read_dataset(store, f"{root}/scores/day={day}")
     assert scores.id.equals(rows.id)
     assert (scores.label == daskem.load(f"{root}/model.npz").predict(rows[["x", "y"]])).all()
 
@@ -198,10 +202,10 @@ def run_commands(templates: dict[str, Object], store: s3fs.S3FileSystem) -> None
     write_day(root, "2026-03-03", storage_options={"anon": False})
     assert launch(templates["nightly"], DAY="2026-03-03").wait(300) == 0
     others = [f"{root}/model.npz", *store.find(f"{root}/scores/day={yesterday}")]
-    before, scores = store.cat(others), pd.read_parquet(f"{root}/scores", filesystem=store)
+    before, scores = store.cat(others), read_dataset(store, f"{root}/scores")
     assert launch(templates["nightly"], DAY="2026-03-03").wait(300) == 0
     assert store.cat(others) == before
-    assert pd.read_parquet(f"{root}/scores", filesystem=store).equals(scores)
+    assert read_dataset(store, f"{root}/scores").equals(scores)
     assert len(scores) == 2 * 20_000
 
     write_day(root, "2026-03-02", drifted=True, storage_options={"anon": False})
