@@ -326,5 +326,6 @@ def info(
     """Describe a model, a checkpoint, or how daskem reads some data."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.info import run_info
+        from daskem.cli.job import Job
 
-        run_info(path, read_options, outcome)
+        run_info(Job(outcome, [path], read_options=read_options))

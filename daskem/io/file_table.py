@@ -175,6 +175,11 @@ class FileTable:
         """
         return replace(self, allows_invalid_cells=invalid != "raise")
 
+    def is_coerced(self, column: Column) -> bool:
+        """Return whether a column is read as numbers, with its cells of text as invalid values."""
+        is_coercible = bool(column.coerced_field) and not column.is_mostly_words
+        return self.allows_invalid_cells and is_coercible
+
     def with_categorical(self, levels: Levels) -> Self:
         """Read the columns at these positions as levels. A known level, such as NA, is no NaN."""
         chosen = list(self.selected)
@@ -206,7 +211,7 @@ class FileTable:
             return replace(column, read_as_text=True)
         if column.is_numeric:
             return column
-        if self.allows_invalid_cells and column.coerced_field and not column.is_mostly_words:
+        if self.is_coerced(column):
             return replace(column, field=column.coerced_field, dtype=np.dtype(np.float64))
         raise TextError(
             column.type_error

@@ -31,6 +31,13 @@ def test_by_default_a_bad_value_is_an_error_that_names_the_flag():
     assert "--invalid must be" in run(f"fit bad.csv {FIT} --out m.npz --invalid drop", 2).output
 
 
+def test_info_says_how_the_flag_reads_a_column_with_text():
+    assert "'abc'" in report_of("info bad.csv")["columns"][0]["note"]
+    notes = [column["note"] for column in report_of("info bad.csv --invalid omit")["columns"]]
+    assert notes == ["numbers, with some text that counts as invalid", "", ""]
+    assert "--invalid must be" in run("info bad.csv --invalid drop", 2).output
+
+
 @pytest.mark.slow
 def test_a_fit_saves_the_setting_and_later_commands_follow_it():
     report = report_of(f"fit bad.csv {FIT} --out m.npz --invalid omit")

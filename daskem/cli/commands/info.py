@@ -4,6 +4,7 @@ from typing import Any
 
 from daskem.cli.cubes import CubeFeatures, choose_variables, find_unfit_variables
 from daskem.cli.data import open_data
+from daskem.cli.job import Job
 from daskem.cli.options import ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.display.summary import print_checkpoint, print_data, print_model
@@ -11,6 +12,7 @@ from daskem.estimators import load
 from daskem.estimators.base import fitted_model
 from daskem.inputs.cubes.layout import is_dataset, keep_variables, make_layout
 from daskem.io.archives import read_archive
+from daskem.io.columns import Column
 from daskem.io.file_table import FileTable
 from daskem.io.listing import format_of_name
 from daskem.io.paths import FilePath
@@ -18,15 +20,16 @@ from daskem.storage.archive import CHECKPOINT, MODEL, split_arrays
 from daskem.workflows.reports import model_report
 
 
-def run_info(location: str, options: ReadOptions, outcome: Outcome) -> None:
+def run_info(job: Job) -> None:
     """Describe the job's data files, or the model file or checkpoint that it names instead."""
+    (location,), options, outcome = job.data, job.read_options, job.outcome
     path = FilePath.of(location)
     if options.format or format_of_name(path.name) or not path.fs.isfile(path.path):
         data = open_data([location], options)
         if is_dataset(data):
             _report_cube(data, path.label, options, outcome)
         else:
-            _report_data(data, outcome)
+            _report_data(data.under_invalid(job.invalid), outcome)
     else:
         _report_archive(location, outcome)
 
@@ -34,8 +37,8 @@ def run_info(location: str, options: ReadOptions, outcome: Outcome) -> None:
 def _report_data(table: FileTable, outcome: Outcome) -> None:
     """Report a table's size, and each column's type with any reason not to fit it."""
     columns = [
-        {"name": c.name, "type": c.stored_type, "note": c.exclusion_reason or c.type_error}
-        for c in table.chosen or table.all_columns
+        {"name": column.name, "type": column.stored_type, "note": _note_on(column, table)}
+        for column in table.chosen or table.all_columns
     ]
     outcome.report |= {
         "kind": "data",
@@ -45,6 +48,13 @@ def _report_data(table: FileTable, outcome: Outcome) -> None:
         "columns": columns,
     }
     outcome.print_report = print_data
+
+
+def _note_on(column: Column, table: FileTable) -> str:
+    """Return any reason not to fit a table's column, or what --invalid does with its text."""
+    if table.is_coerced(column) and not column.exclusion_reason:
+        return "numbers, with some text that counts as invalid"
+    return column.exclusion_reason or column.type_error
 
 
 def _report_cube(dataset: Any, label: str, options: ReadOptions, outcome: Outcome) -> None:
