@@ -8,7 +8,7 @@ import pytest
 import daskem
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import ArgumentError, InputWarning
-from daskem.preprocessing import PCA, Standardize
+from daskem.preprocessing import PCA, Normalize, Standardize
 from tests.estimators.kinds import kinds
 from tests.families.catalogue import CASES
 from tests.helpers import blobs
@@ -177,6 +177,16 @@ def test_levels_and_counts_align_though_columns_and_levels_were_added(counted):
     second = families.Product({("u", "v", "w"): counted, "plan": families.Categorical()})
     found = Mixture(second, 3).fit(table, labels=(LABELS + 1) % 3).align_to(reference)
     assert (list(found.order), found.columns, found.new) == ([1, 2, 0], ["u", "v", "plan"], [])
+
+
+@pytest.mark.parametrize("steps", [Normalize(), None], ids=["normalized", "plain"])
+def test_directions_align_though_an_added_column_changes_the_lengths(steps):
+    values = 8 * np.eye(3)[LABELS] + np.random.default_rng(0).normal(size=(len(X), 3))
+    table = pd.DataFrame(values, columns=[*"abc"])
+    reference = SoftKMeans(3, preprocess=Normalize()).fit(table, labels=LABELS)
+    model = SoftKMeans(3, preprocess=steps).fit(table.assign(d=30.0), labels=(LABELS + 1) % 3)
+    found = model.align_to(reference)
+    assert (list(found.order), found.new) == ([1, 2, 0], [])
 
 
 def test_lines_align_though_a_predictor_was_added():

@@ -9,17 +9,19 @@ from daskem.core.columns.levels import level_code
 from daskem.engine.blocks import translate_values
 from daskem.errors import ArgumentError
 from daskem.families.capabilities import column_roles
+from daskem.families.continuous.von_mises_fisher import VonMisesFisher
+from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.regression.gaussian import Regression, RegressionParams
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
 from daskem.model.columns.sample import InputModel
-from daskem.model.columns.summary import ColumnSummary, Features
+from daskem.model.columns.summary import ColumnSummary, Features, ratio
 from daskem.model.fitted import FittedModel, ModelInputs
 from daskem.model.implied_summary import implied_summary
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
-from daskem.preprocessing import Step, inverse_transform_rows
+from daskem.preprocessing import Normalize, Step, inverse_transform_rows
 from daskem.workflows.align.shared_columns import SharedColumns, shared_levels
 from daskem.workflows.tables.column_roles import find_column_roles
 from daskem.workflows.tables.matching import input_levels, input_schema
@@ -156,6 +158,8 @@ def _diagonal_gaussians(
         _summary(fitted).take_features(our_features),
         _summary(reference).take_features(their_features),
     ]
+    if _ignores_lengths(fitted) or _ignores_lengths(reference):
+        summaries = list(map(_at_unit_length, summaries))
     within = np.maximum(*(summary.shares @ summary.variances for summary in summaries))
     overall = np.maximum(*(summary.marginal().variances[0] for summary in summaries))
     floors = np.where(overall > 0, _VARIANCE_FLOOR * overall, 1.0)
@@ -167,6 +171,26 @@ def _diagonal_gaussians(
         model = Model(family, family.make_params(summary.means, variances), Free(), summary.shares)
         stand_ins.append(FittedModel(model, density=model, inputs=ModelInputs(len(floors))))
     return stand_ins[0], stand_ins[1]
+
+
+def _ignores_lengths(fitted: FittedModel) -> bool:
+    """Return whether a model sees only the direction of each of the user's rows."""
+    if steps := fitted.inputs.steps:
+        return isinstance(steps[0], Normalize)
+    return isinstance(fitted.model.family, CosineKMeansFamily | VonMisesFisher)
+
+
+def _at_unit_length(summary: ColumnSummary) -> ColumnSummary:
+    """Return a summary in which each component's rows have a mean squared length of 1.
+
+    Rows that were normalized together with other columns have another length in the shared ones.
+    """
+    squared_lengths = (summary.means**2 + summary.variances).sum(axis=1, keepdims=True)
+    return replace(
+        summary,
+        means=ratio(summary.means, np.sqrt(squared_lengths)),
+        variances=ratio(summary.variances, squared_lengths),
+    )
 
 
 def _features(fitted: FittedModel) -> Features:
