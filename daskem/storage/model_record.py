@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 
 from daskem.families.fields import build_params, fields_of
+from daskem.kernels.arrays import Array
+from daskem.model.columns.summary import ColumnSummary
 from daskem.storage.encoding import Codec
 from daskem.storage.names import MODEL_CLASSES
+
+_MOMENTS = ("means", "variances", "kurtoses")  # the fields of a `ColumnSummary` that are (K, m)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ def encode_model(model: SavedModel) -> dict[str, Any]:
         attributes.pop("statistics_", None)
     if "params_" in attributes:
         attributes["params_"] = _params_by_name(attributes["family_"], attributes["params_"])
+    if "column_summary_" in attributes:
+        attributes["column_summary_"] = _without_empty_cells(attributes["column_summary_"])
     codec = Codec(MODEL_CLASSES)
     return {
         "estimator": model.estimator,
@@ -49,6 +55,8 @@ def decode_model(record: Mapping[str, Any], codec: Codec) -> SavedModel:
         attributes["feature_names_in_"] = np.array(attributes["feature_names_in_"], dtype=object)
     if isinstance(attributes.get("weight_concentration_"), list):
         attributes["weight_concentration_"] = tuple(attributes["weight_concentration_"])
+    if isinstance(attributes.get("column_summary_"), dict):
+        attributes["column_summary_"] = _with_empty_cells(**attributes["column_summary_"])
     return SavedModel(record["estimator"], codec.decode(record["settings"]), attributes)
 
 
@@ -59,6 +67,25 @@ def _params_by_name(family: Any, params: Any) -> Any:
         return params
     build_params(family, fields)  # or `load` would be the first to find that it cannot
     return fields
+
+
+def _without_empty_cells(summary: ColumnSummary) -> ColumnSummary | dict[str, Any]:
+    """Return a summary's fields with only the moments that are not 0, if those are under half.
+
+    The summary of wide sparse rows would otherwise make up most of the file.
+    """
+    is_stored = (summary.means != 0) | (summary.variances != 0)
+    if is_stored.mean() >= 0.5:
+        return summary
+    moments = {name: getattr(summary, name)[is_stored] for name in _MOMENTS}
+    return {**vars(summary), **moments, "is_stored": is_stored}
+
+
+def _with_empty_cells(is_stored: Array, **fields: Any) -> ColumnSummary:
+    """Return the summary whose moments are 0 but in the cells that a mask, (K, m), marks."""
+    moments = np.zeros((len(_MOMENTS), *is_stored.shape))
+    moments[:, is_stored] = [fields[name] for name in _MOMENTS]
+    return ColumnSummary(**fields | dict(zip(_MOMENTS, moments, strict=True)))
 
 
 def _is_built_in(statistics: Any) -> bool:
