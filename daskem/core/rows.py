@@ -50,6 +50,11 @@ class Rows:
         arrays = self.roles.items()
         return {name: a for name, a in arrays if a.ndim == 2 and not role_named(name).is_copy}
 
+    def joined_columns(self) -> AnyArray:
+        """Return the values, followed by the columns of any roles such as predictors."""
+        arrays = self.column_arrays
+        return np.hstack([self.values, *arrays.values()]) if arrays else self.values
+
     def weights_or_ones(self) -> Array:
         """Return each row's weight, (n,), on the device that holds the values."""
         weights = self.weights

@@ -300,7 +300,7 @@ class EMEstimator(BaseEstimator, ABC):
         )
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight)
-        return test.compare(fitted, measure(fitted, table, options), table, missing=options.missing)
+        return test.compare(fitted, measure(fitted, table, options), table)
 
     def describe(
         self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False

@@ -166,8 +166,11 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
         Where those scores are cross-fitted, the ones that the model itself gives its rows.
     n_scored_ : float
         How many observations those rest on.
-    missing_shares_ : array, (d,)
-        Each column's share of missing values and unseen levels, which `drift` compares with.
+    missing_shares_, invalid_shares_ : array, (n_features_in_,)
+        Each column's share of missing values and unseen levels, and that of invalid values, by
+        weight. `drift` compares with them.
+    invalid_row_share_ : float
+        The share of the rows that were invalid as a whole.
     column_summary_ : ColumnSummary
         The moments of each of the input's columns in each component, which `drift` compares with.
     effective_size_ : float

@@ -1,6 +1,6 @@
 """A table that remembers what the user passed, and what has been done to it since."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -72,6 +72,12 @@ class InputTable(Table):
     component_names: tuple[Any, ...] = ()
     #: The passes that finding those texts took.
     n_label_passes: int = 0
+
+    @property
+    def used_columns(self) -> Sequence[int]:
+        """The input's positions of the values' columns, followed by those of each role's."""
+        roles = self.column_roles
+        return roles.all_columns if roles else range(len(self.given.schema.names))
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -12,6 +12,7 @@ from daskem.core.statistics.base import Statistics
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.columns.summary import ColumnSummary
+from daskem.model.columns.unusable_values import UnusableShares
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
 from daskem.preprocessing import Step, schema_after
@@ -100,7 +101,7 @@ class Baseline:
     """How the training rows scored. New rows' percentiles and drift are measured against it."""
 
     mean_score: float | None = None
-    missing_shares: Array | None = None  # (d,), of missing values and unseen levels
+    unusable: UnusableShares | None = None
     quantiles: Quantiles | None = None  # of the anomaly score
     columns: ColumnSummary | None = None  # of the input's columns, before any preprocessing
 
@@ -146,10 +147,16 @@ class FittedModel:
         return self.model.rule.proportions(self.model.weights)
 
     @property
-    def missing_shares(self) -> Array:
-        """Each column's share of missing values in training, (d,), or zeros if it is not known."""
-        shares = self.baseline.missing_shares
-        return np.zeros(self.n_columns) if shares is None else shares
+    def unusable_shares(self) -> UnusableShares:
+        """The training's shares of missing and invalid values, as measured or else as recorded."""
+        if self.baseline.unusable is not None:
+            return self.baseline.unusable
+        named = capabilities.column_roles(self.model.family)
+        n_columns = len(named.all_columns) if named else self.inputs.n_columns
+        missing = np.zeros(n_columns)
+        if self.record is not None:
+            missing += _recorded_missing_shares(self.record, self.inputs.steps)
+        return UnusableShares(missing, invalid=np.zeros(n_columns), invalid_rows=0.0)
 
     @property
     def has_scaled_weights(self) -> bool:
@@ -173,3 +180,14 @@ class FittedModel:
         if self.record is None or self.online is None:
             return self.model
         return self.model.hedged(self.online.stats, 1 / max(self.record.effective_size, 2))
+
+
+def _recorded_missing_shares(record: TrainingRecord, steps: Sequence[Step]) -> Array | float:
+    """Return each column's share of missing values by a record's counts, which ignore weights.
+
+    Where the counts cannot tell an incomplete row from a masked one, the share errs upwards.
+    """
+    if not all(step.takes_missing for step in steps):  # any column may have lacked the values
+        return record.n_omitted / record.n_rows
+    n_masked = record.n_omitted if record.n_missing.min() >= record.n_omitted else 0
+    return (record.n_missing - n_masked) / (record.n_rows - n_masked)

@@ -6,6 +6,7 @@ the sample is scored by a model that was fitted without it, which is known as cr
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -29,14 +30,15 @@ from daskem.passes.samples.weighted import WeightedSample, storable_rows
 _ROWS_PER_PARAMETER = 50
 _N_FOLDS = 10  # the usual number: each model still has nine tenths of the rows
 _REMOVED_SHARE = 0.999  # of a fold's statistics, so that rounding cannot make the rest negative
+_LEFTOVER_SHARE = 0.1  # of a model's fit to a fold that may survive in the filled-in values
+_MAX_REFIT_STEPS = 10  # so that all folds together cost no more than 100 iterations
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The anomaly scores of some rows, and the share of missing values in each column, (d,)."""
+    """The anomaly scores of some rows, and the summary of their columns."""
 
     sketch: Sketch | None  # None if no row has a score
-    missing_shares: Array
     in_sample: Sketch | None = None  # the scores under the model itself, if those are cross-fitted
     columns: ColumnSummary | None = None  # of the same rows, where their sample was at hand
 
@@ -98,12 +100,6 @@ def overfits(n_parameters: int, n_columns: int, n_observations: float) -> bool:
     return n_observations * math.sqrt(n_columns) < _ROWS_PER_PARAMETER * n_parameters
 
 
-def missing_weights(model: Model, rows: Rows, weights: Array) -> Array:
-    """Return the weight of the rows in which each column is missing or an unseen level, (d,)."""
-    values = capabilities.mask_unseen(model.family, rows.values)
-    return weights @ np.isnan(to_host(values)) if has_missing(values) else np.zeros(values.shape[1])
-
-
 def residual_terms(model: Model, rows: Rows) -> Array | float:
     """Return what each row's residual after a PCA adds to its anomaly score, or 0 without one."""
     return capabilities.score_unit(model.family) * to_host(rows.roles.get("residual_scores", 0.0))
@@ -135,15 +131,14 @@ def calibrate(
             scores[fold] = completed_scores(refitted, sample.as_new[fold])
     residuals = residual_terms(model, sample.as_new)
     sketch = _sketch(scores + residuals, training, frequencies)
-    shares = missing_weights(model, training.rows, training.weights) / training.weights.sum()
 
     training_residuals = residual_terms(model, training.rows)
     if stats is None and np.array_equal(residuals, training_residuals):
-        return Calibration(sketch, shares)
+        return Calibration(sketch)
     if sample.as_new is not training.rows:
         plain_scores = completed_scores(model, training.rows)
     in_sample = _sketch(plain_scores + training_residuals, training, frequencies)
-    return Calibration(sketch, shares, in_sample)
+    return Calibration(sketch, in_sample)
 
 
 def _sketch(scores: Array, sample: WeightedSample, frequencies: bool) -> Sketch | None:
@@ -164,13 +159,18 @@ def _models_without_folds(
     `stats` are those of all rows, in which a row of weight 1 weighs `scale`. A fold is skipped if
     the other rows are too few for the family.
     """
-
-    def statistics_of(weights: Array) -> Any:
-        """Return the statistics of the sample's rows under these weights."""
-        return sample.e_step(model, scale * weights).stats
-
     has_counts = isinstance(stats, Statistics)
     total_weight = stats.count.sum() / scale if has_counts else sample.weights.sum()
+    n_steps = _n_refit_steps(sample) if _has_all_rows(sample, total_weight) else 1
+
+    def statistics_of(weights: Array) -> Any:
+        """Return the statistics of the sample's rows under these weights, in the last E-step."""
+        result = sample.e_step(model, scale * weights)
+        with suppress(DaskemError), np.errstate(all="ignore"):
+            for _ in range(n_steps - 1):
+                result = sample.e_step(model.m_step(result.counts, result.stats), scale * weights)
+        return result.stats
+
     for fold, rest in leave_out_folds(sample, frequencies, stats, total_weight, statistics_of):
         if has_counts:
             counts = rest.count
@@ -182,6 +182,24 @@ def _models_without_folds(
         except DaskemError:
             continue
         yield fold, refitted
+
+
+def _n_refit_steps(sample: WeightedSample) -> int:
+    """Return how many iterations of EM it takes for a model to forget some of its rows.
+
+    The old model fills in the missing values. With a share q of the values observed, an iteration
+    therefore undoes only q² of the fit of a covariance to those rows.
+    """
+    if not has_missing(sample.rows.values):
+        return 1
+    observed = np.average(np.isfinite(sample.rows.values).mean(axis=1), weights=sample.weights)
+    leftovers = (1 - observed**2) ** np.arange(1, _MAX_REFIT_STEPS)
+    return 1 + int((leftovers > _LEFTOVER_SHARE).sum())
+
+
+def _has_all_rows(sample: WeightedSample, total_weight: float) -> bool:
+    """Return whether a sample holds all the rows of data of this total weight."""
+    return math.isclose(sample.own_weights.sum(), total_weight, rel_tol=1e-5)
 
 
 def leave_out_folds(
@@ -202,12 +220,11 @@ def leave_out_folds(
     removed_share = min(removed.sum() / total_weight, 1)
     n_folds = min(math.ceil(_N_FOLDS * removed_share), len(weights))
     fold_numbers = np.random.default_rng(0).permutation(len(weights)) % max(n_folds, 1)
-    has_all_rows = math.isclose(weights.sum(), total_weight, rel_tol=1e-5)
     for number in range(n_folds):
         fold = fold_numbers == number
         fold_weights = np.where(fold, removed, 0.0)
         rest = None
-        if has_all_rows:
+        if _has_all_rows(sample, total_weight):
             if (weights > fold_weights).any():
                 rest = statistics_of(weights - fold_weights)
         elif isinstance(stats, Statistics):

@@ -1,19 +1,12 @@
-"""What a pass learns of the user's own columns, for drift: a sample, and the gaps."""
+"""Draw a sample of rows in the user's own columns, for drift."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import ClassVar, Self
+from typing import ClassVar
 
-import numpy as np
-
-from daskem.core.invalid_values import InvalidMarks
-from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
-from daskem.families import capabilities
-from daskem.families.capabilities import AnyFamily
-from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
+from daskem.kernels.arrays import to_host
 from daskem.model.columns.sample import ColumnSample, InputModel
 from daskem.passes.calibration import DrawForCalibration, calibration_sample
 from daskem.passes.reduction import Reduction
@@ -81,61 +74,7 @@ def column_sample(
     not_drawn = sample.weights - sample.own_weights
     return ColumnSample(
         model=model,
-        values=_joined_columns(rows),
+        values=rows.joined_columns(),
         weights=shares,
         variances=shares * (observation_weights + not_drawn) / total,
     )
-
-
-@dataclass(frozen=True)
-class GapTotals:
-    """The weight of the rows that hold anything, and of those with a gap in each column, (d,)."""
-
-    weight: float
-    missing: Array
-    unseen: Array  # levels that the family takes as missing
-    invalid: Array
-    invalid_rows: float  # in which no one value is to blame
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
-
-
-@dataclass(frozen=True, eq=False)
-class CountGaps:
-    """The reduction that gives `GapTotals`. It includes the rows that are omitted for a gap."""
-
-    label: ClassVar[str] = "score"
-    family: AnyFamily
-    column_roles: ColumnRoles | None  # of the table
-
-    def __call__(self, rows: Rows) -> GapTotals:
-        """Return the `GapTotals` of these rows."""
-        rows = rows.map(to_host)
-        values = rows.roles.get("input_values", _joined_columns(rows))
-        weights = rows.weights_or_ones()
-        zeros = np.zeros(values.shape[1])
-        totals = GapTotals(float(weights.sum()), zeros, zeros, zeros, invalid_rows=0.0)
-        if rows.invalid is None and is_sparse(values):
-            return totals
-        marks = rows.invalid or InvalidMarks.blank(*values.shape)
-        cells = marks.cells
-        if rows.invalid and self.column_roles:
-            cells = cells[:, self.column_roles.all_columns]
-        whole = marks.whole & ~marks.has_cells
-        totals = replace(totals, invalid=weights @ cells, invalid_rows=float(weights @ whole))
-        if has_missing(values):
-            is_missing = np.isnan(values) & ~cells.toarray() & ~marks.omitted[:, None]
-            weights = np.where(is_missing.all(axis=1), 0.0, weights)  # such a row is only masked
-            totals = replace(totals, weight=float(weights.sum()), missing=weights @ is_missing)
-        masked = capabilities.mask_unseen(self.family, rows.values)
-        if masked is rows.values or "input_values" in rows.roles:
-            return totals
-        unseen = weights @ (np.isnan(masked) & ~np.isnan(rows.values))
-        return replace(totals, unseen=np.pad(unseen, (0, len(zeros) - len(unseen))))
-
-
-def _joined_columns(rows: Rows) -> Array:
-    """Return the values of some rows, followed by the columns of any roles such as predictors."""
-    arrays = rows.column_arrays
-    return np.hstack([rows.values, *arrays.values()]) if arrays else rows.values

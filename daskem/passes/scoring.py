@@ -11,7 +11,7 @@ from daskem.kernels.arrays import Array, tiles, to_host
 from daskem.model.anomaly import completed_scores
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Sketch
-from daskem.passes.calibration import Calibration, missing_weights, residual_terms
+from daskem.passes.calibration import Calibration, residual_terms
 from daskem.passes.missing import is_counted
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.validation import RowValidator
@@ -24,7 +24,6 @@ class ScoreTotals:
     weights: WeightTotals
     log_likelihood: float  # −∞ if a row is impossible
     counts: Array  # (K,), the weight in each component
-    missing: Array  # (d,), the weight of the rows that lack each column
     sketch: Sketch | None  # of the anomaly scores; None if no row has one
 
     def __add__(self, other: Self) -> Self:
@@ -32,7 +31,6 @@ class ScoreTotals:
             weights=self.weights + other.weights,
             log_likelihood=self.log_likelihood + other.log_likelihood,
             counts=self.counts + other.counts,
-            missing=self.missing + other.missing,
             sketch=add_optional(self.sketch, other.sketch),
         )
 
@@ -47,7 +45,7 @@ class ScoreTotals:
         sketch = self.sketch
         if sketch and self.weights.frequencies:
             sketch = replace(sketch, size=float(sketch.masses.sum()))
-        return Calibration(sketch, self.missing / self.weights.weight)
+        return Calibration(sketch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +74,6 @@ class Scoring:
             weights=WeightTotals.of(len(rows), weights, rows.max_frequency),
             log_likelihood=log_likelihood,
             counts=counts,
-            missing=missing_weights(model, rows, weights),
             sketch=Sketch.of(scores[has_score], weights[has_score]) if has_score.any() else None,
         )
 

@@ -2,7 +2,7 @@
 
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
-from daskem.passes import calibration, reduction, sample_weights, survey
+from daskem.passes import calibration, reduction, sample_weights, survey, unusable_values
 from daskem.passes.samples import draws, priority, weighted
 
 PASS_CLASSES: dict[str, type] = {
@@ -16,6 +16,7 @@ PASS_CLASSES: dict[str, type] = {
     "state.RowCounts": survey.RowCounts,
     "state.Rows": Rows,
     "state.SampleSpec": priority.SampleSpec,
+    "state.UnusableTotals": unusable_values.UnusableTotals,
     "state.WeightTotals": sample_weights.WeightTotals,
     "state.WeightedSample": weighted.WeightedSample,
 }

@@ -16,6 +16,7 @@ from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
 from daskem.passes.missing import NO_ROWS, counted_mask, excluded_mask, is_counted
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.screening import CountInvalid
+from daskem.passes.unusable_values import CountUnusable, UnusableTotals
 from daskem.passes.validation import RowValidator
 
 
@@ -31,6 +32,7 @@ class RowCounts:
     texts: Mapping[float, str]  # that the hashes among the values stand for
     weights: WeightTotals  # of the rows that count
     invalid: InvalidCounts = field(default_factory=InvalidCounts)
+    unusable: UnusableTotals | None = None  # which a checkpoint of format 1 or 2 lacks
 
     def __add__(self, other: Self) -> "RowCounts":
         # Past this, some column has too many levels, and its family will say so.
@@ -44,6 +46,7 @@ class RowCounts:
             texts=self.texts if has_too_many_texts else {**self.texts, **other.texts},
             weights=self.weights + other.weights,
             invalid=self.invalid + other.invalid,
+            unusable=add_optional(self.unusable, other.unusable),
         )
 
 
@@ -81,8 +84,8 @@ class Survey:
             family_survey = capabilities.survey(family, family_input, counted.weights)
         has_nans = excluded is not None and not is_sparse(rows.values)
         row_counts = _count_rows(family, weighted, counted, has_nans=has_nans)
-        if rows.invalid is not None:
-            row_counts = replace(row_counts, invalid=CountInvalid(self.validator.missing)(rows))
+        invalid = CountInvalid(self.validator.missing)(rows)
+        row_counts = replace(row_counts, invalid=invalid, unusable=CountUnusable(family)(rows))
         return SurveyResult(row_counts, family_survey)
 
 
@@ -104,9 +107,8 @@ def _count_rows(family: Any, weighted: Rows, counted: Rows, has_nans: bool) -> R
     values = counted.values
     n_incomplete = int(np.isnan(values).any(axis=1).sum()) if has_nans else 0
     n_missing = np.isnan(weighted.values).sum(axis=0) if has_nans else 0
-    if (
-        has_nans and weighted.invalid is not None
-    ):  # the rows that it omits were only filled with NaN
+    if has_nans and weighted.invalid is not None:
+        # The rows that were left out for an invalid value were only filled with NaN.
         n_missing = n_missing - weighted.invalid.omitted.sum()
     known_values = capabilities.mask_unseen(family, values)
     if known_values is not values:  # a level that the family does not know counts as missing

@@ -172,7 +172,7 @@ def _cast_cells(cells: Array, *, dtype: str, column: Column) -> Array:
 
 
 def _with_nulls(cells: pa.Array, column: Column) -> pa.Array:
-    """Return a column with null in place of each text, such as NA, or number that marks a gap."""
+    """Return a column with null in place of each text, such as NA, or number that means missing."""
     if column.dtype and column.missing_numbers:
         numbers = cells.cast(pa.float64(), safe=False)
         return set_null(cells, pc.is_in(numbers, pa.array(column.missing_numbers)))

@@ -133,7 +133,8 @@ class Evaluator:
         count_invalid = CountInvalid(self.validator.missing)
         *totals, counts = runner.run([*reductions, count_invalid], label="score")
         if totals[0] is None:
-            raise DataError(NO_ROWS)
+            causes = invalid_warnings(counts, self.table)
+            raise DataError(" ".join([*map(str, causes), NO_ROWS]))
         self.warn_of_invalid(counts)
         return totals
 

@@ -127,7 +127,6 @@ def with_calibration(fitted: FittedModel, calibration: Calibration) -> FittedMod
     """Return the model with a calibration's figures, but its own quantiles if that has none."""
     baseline = replace(
         fitted.baseline,
-        missing_shares=calibration.missing_shares,
         quantiles=calibration.quantiles() or fitted.baseline.quantiles,
         columns=calibration.columns,
     )

@@ -19,7 +19,9 @@ from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.fields import check_fields, fields_of, parameters, with_fields
 from daskem.model.columns.sample import InputModel
 from daskem.model.columns.summary import ColumnSummary
-from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
+from daskem.model.columns.unusable_values import UnusableShares
+from daskem.model.fitted import FittedModel, ModelInputs, OnlineState, TrainingRecord
+from daskem.model.quantiles import Quantiles
 
 
 def check_fitted_model(fitted: FittedModel) -> None:
@@ -27,7 +29,9 @@ def check_fitted_model(fitted: FittedModel) -> None:
     capabilities.for_columns(fitted.model.family, _check_inputs(fitted.inputs))
     _check_parameters(fitted)
     _check_labels("component_names_", fitted.component_names, fitted.n_components)
-    _check_baseline(fitted.baseline, fitted.n_columns)
+    _check_quantiles(fitted.baseline.quantiles)
+    if fitted.baseline.unusable is not None:
+        _check_unusable_shares(fitted.baseline.unusable, fitted)
     if fitted.baseline.columns is not None:
         _check_column_summary(fitted.baseline.columns, fitted)
     if fitted.record is not None:
@@ -91,11 +95,16 @@ def _check_scales(family: Any, schema: Schema) -> None:
         _check_scales(member, columns)
 
 
-def _check_baseline(baseline: Baseline, n_columns: int) -> None:
-    """Check the missing shares, and that the quantiles and their levels are in order."""
-    if baseline.missing_shares is not None:
-        read_array("missing_shares_", baseline.missing_shares, (n_columns,))
-    quantiles = baseline.quantiles
+def _check_unusable_shares(unusable: UnusableShares, fitted: FittedModel) -> None:
+    """Check that there is a share of missing and of invalid values for each column in use."""
+    features = InputModel(fitted.model, fitted.inputs.steps).features(fitted.inputs.n_columns)
+    read_array("missing_shares_", unusable.missing, (features.n_columns,))
+    read_array("invalid_shares_", unusable.invalid, (features.n_columns,))
+    check_setting("invalid_row_share_", unusable.invalid_rows, 0)
+
+
+def _check_quantiles(quantiles: Quantiles | None) -> None:
+    """Check that any quantiles and their levels are in order."""
     if quantiles is None:
         return
     check_setting("n_scored_", quantiles.size, 0, above=True)

@@ -57,7 +57,7 @@ def test_segments_keep_their_numbers_and_what_is_planted_is_found(n_nights):
         assert numbers("warm.npz", data)[0] == numbers("cold.npz", data)[0] == first
     data = write_night(n_nights, shift=5)
     report = report_of(f"score warm.npz {data} --fail-on-drift", 5)
-    assert report["drifted"]
+    assert report["drifted_columns"] == ["age"]  # by 5 years, where its deviation is 3
     assert report["score"] < report["training_score"]
     assert "log-densities have shifted" in report["error"]
     assert "Drifted" in run(f"score warm.npz {data}").stdout

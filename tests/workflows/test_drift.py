@@ -1,7 +1,6 @@
 """Drift names the columns that have changed, no others, and none by chance."""
 
 import copy
-from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -21,8 +20,8 @@ from daskem import (
     SoftKMeans,
     families,
 )
-from daskem.errors import ArgumentError, InvalidValuesWarning, ModelFileError
-from daskem.preprocessing import PCA, Standardize
+from daskem.errors import ArgumentError, DataError, InvalidValuesWarning, ModelFileError
+from daskem.preprocessing import PCA, Normalize, Standardize
 from tests.families.catalogue import CASES
 from tests.helpers import REFERENCE, STORED
 
@@ -194,8 +193,8 @@ def test_a_level_whose_share_changes_is_named_with_its_column():
     found = model.drift(answers(1).assign(t=np.resize(["no"] * 9 + ["yes"], 1000)))
     assert found.drifted_columns == ["t"]
     assert f"The share of {found.columns.loc['t', 'level']!r} in column 't'" in found.reasons[0]
-    gappy = answers(1).assign(q=np.resize(["yes", "no", "maybe", None], 1000))
-    figures = model.drift(gappy).columns.loc["q"]
+    incomplete = answers(1).assign(q=np.resize(["yes", "no", "maybe", None], 1000))
+    figures = model.drift(incomplete).columns.loc["q"]
     assert figures[["missing", "missing_change", "unseen"]].tolist() == [0.5, 0.5, 0.25]
 
 
@@ -206,19 +205,93 @@ def test_the_unseen_levels_that_few_rows_must_expect_are_no_drift():
     assert not found.drifted_columns
 
 
-@pytest.mark.parametrize("steps", [None, PCA(2)], ids=["plain", "pca"])
-def test_gaps_are_named_though_their_rows_are_left_out(steps):
-    gappy = NEW.assign(b=NEW.b.mask(NEW.index % 3 == 0))
+@pytest.mark.parametrize("steps", [None, PCA(2), Normalize()], ids=["plain", "pca", "normalize"])
+def test_missing_and_invalid_values_are_named_though_their_rows_are_left_out(steps):
+    incomplete = NEW.assign(b=NEW.b.mask(NEW.index % 3 == 0))
     model = fit(GaussianMixture(3, missing="omit", invalid="omit", preprocess=steps), TRAINING)
-    found = model.drift(gappy)
+    found = model.drift(incomplete)
     assert found.drifted_columns == ["b"]
     assert found.columns["missing"].tolist() == pytest.approx([0, 1 / 3, 0, 0])
     with pytest.warns(InvalidValuesWarning):
-        found = model.drift(gappy.fillna(np.inf))
+        found = model.drift(incomplete.fillna(np.inf))
     assert found.reasons == [
         "Column 'b' has invalid values in 33% of the rows, against 0% in training."
     ]
-    assert not model.fit(gappy).drift(gappy).drifted
+    assert not model.fit(incomplete).drift(incomplete).drifted
+    assert model.drift(incomplete.assign(a=NEW.a.mask(NEW.index % 4 == 0))).drifted_columns == ["a"]
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.InvalidValuesWarning")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"invalid": "missing"},
+        {"invalid": "omit", "missing": "omit"},
+        {"invalid": "omit", "missing": "omit", "preprocess": PCA(2)},
+    ],
+    ids=["missing", "omit", "pca"],
+)
+def test_rows_have_the_missing_values_of_a_baseline_that_was_taken_from_them(settings):
+    kinds = np.arange(500) % 5  # valid, invalid, incomplete, masked and of no weight
+    rows = NEW[:500].assign(b=NEW.b[:500].mask(kinds == 1, np.inf), c=NEW.c[:500].mask(kinds == 2))
+    rows[kinds == 3] = np.nan
+    weights = np.array([1, 3, 4, 9, 0])[kinds]
+    estimator = GaussianMixture(learning_rate=1, **settings)
+    for model in (
+        fit(estimator, rows, sample_weight=weights),
+        fit(estimator, TRAINING).calibrate(rows, weights),
+        fit(estimator, TRAINING).partial_fit(rows, sample_weight=weights),
+    ):
+        np.testing.assert_allclose(model.invalid_shares_, [0, 3 / 8, 0, 0])
+        np.testing.assert_allclose(model.missing_shares_, [0, 0, 4 / 8, 0])
+        found = model.drift(rows, weights)
+        np.testing.assert_allclose(found.columns[["missing_change", "invalid_change"]], 0)
+        assert not found.drifted
+
+
+def test_a_model_without_measured_missing_shares_takes_them_from_its_counts():
+    rows = NEW.assign(b=NEW.b.mask(NEW.index % 3 == 0))
+    rows[:300] = np.nan
+    model = fit(GaussianMixture(), rows)
+    del model.missing_shares_, model.invalid_shares_, model.invalid_row_share_
+    np.testing.assert_allclose(model.drift(rows).columns["missing_change"], 0, atol=1e-12)
+
+
+def test_the_error_for_a_batch_without_a_valid_row_names_the_column():
+    with pytest.raises(DataError, match="1,500 in column 'b'"):
+        fit(GaussianMixture(invalid="omit"), TRAINING).drift(NEW.assign(b=np.inf))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+@pytest.mark.parametrize(
+    ("covariance", "n_rows", "n_columns", "k"), [("diag", 30, 40, 3), ("full", 100, 20, 1)]
+)
+def test_a_model_of_few_incomplete_rows_expects_new_rows_to_score_lower(
+    covariance, n_rows, n_columns, k
+):
+    rows = half_missing(n_rows + 600, n_columns, k)
+    model = fit(GaussianMixture(k, covariance_type=covariance, max_iter=40), rows[:n_rows])
+    assert model.score(rows[n_rows:]) < model.score(rows[:n_rows]) - 3
+    assert not model.drift(rows[n_rows:]).drifted
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_model_of_enough_incomplete_rows_notices_lower_scores():
+    rows = half_missing(1200, 10, k=1)
+    model = fit(GaussianMixture(), rows[:600])
+    assert model.in_sample_quantiles_ is not None
+    assert not model.drift(rows[600:]).drifted
+    centre = np.nanmean(rows, axis=0)
+    (reason,) = model.drift(centre + 1.3 * (rows[600:] - centre)).reasons
+    assert "log-densities have shifted" in reason
+
+
+def half_missing(n_rows, n_columns, k):
+    rng = np.random.default_rng(0)
+    rows = 2 * rng.normal(size=(k, n_columns))[np.arange(n_rows) % k]
+    rows += rng.normal(size=rows.shape)
+    return np.where(rng.random(rows.shape) < 0.5, np.nan, rows)
 
 
 def test_a_regression_names_a_predictor_but_not_the_response_that_follows_it():
@@ -330,7 +403,21 @@ def test_a_model_of_an_earlier_format_judges_shifts_by_its_parameters(name):
 
 def test_a_file_whose_summary_does_not_suit_its_model_is_refused(model, tmp_path):
     broken = copy.deepcopy(model)
-    broken.column_summary_ = replace(model.column_summary_, means=np.zeros((3, 2)))
+    broken.column_summary_ = model.column_summary_.take_features([0, 1])
     broken.save(tmp_path / "m.npz")
     with pytest.raises(ModelFileError, match=r"column_summary_\.means"):
         daskem.load(tmp_path / "m.npz")
+
+
+def test_the_summary_of_sparse_rows_takes_little_room_in_a_file(tmp_path):
+    cells = np.arange(400), np.random.default_rng(0).integers(20_000, size=400)
+    model = fit(Mixture(families.Multinomial(), 1), sparse.csr_array((np.ones(400), cells)))
+    model.save(tmp_path / "with.npz")
+    np.testing.assert_equal(
+        vars(daskem.load(tmp_path / "with.npz").column_summary_), vars(model.column_summary_)
+    )
+    one_moment = model.column_summary_.means.nbytes
+    del model.column_summary_
+    model.save(tmp_path / "without.npz")
+    sizes = [(tmp_path / name).stat().st_size for name in ("with.npz", "without.npz")]
+    assert sizes[0] - sizes[1] < one_moment / 2

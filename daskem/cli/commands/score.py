@@ -29,7 +29,7 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
         features, weights_column = job.open_for_model(fitted, weights, invalid=estimator.invalid)
         table = scoring_table(as_input(features), fitted, options, sample_weight=weights_column)
         measured = measure(fitted, table, options)
-        drift = test.compare(fitted, measured, table, missing=options.missing)
+        drift = test.compare(fitted, measured, table)
         totals = measured.scores
         if fitted.density is not None and fitted.is_posterior:
             totals = score_totals(fitted.density, table, options)  # a posterior gives no likelihood

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from daskem.model.columns.unusable_values import UnusableShares
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
@@ -15,7 +16,8 @@ from daskem.preprocessing import read_steps
 Attributes: TypeAlias = Mapping[str, Any]
 
 BASELINE_ATTRIBUTES = (
-    *("mean_score_", "missing_shares_", "column_summary_"),
+    *("mean_score_", "column_summary_"),
+    *("missing_shares_", "invalid_shares_", "invalid_row_share_"),
     *("score_levels_", "score_quantiles_", "in_sample_quantiles_", "n_scored_"),
 )
 #: Only some models have these, so an estimator drops them before it takes a new model's.
@@ -43,11 +45,14 @@ def common_attributes(fitted: FittedModel) -> dict[str, Any]:
 
 def baseline_attributes(baseline: Baseline) -> dict[str, Any]:
     """Return the attributes that hold how the training rows scored."""
-    attributes = {
+    attributes: dict[str, Any] = {
         "mean_score_": baseline.mean_score,
-        "missing_shares_": baseline.missing_shares,
         "column_summary_": baseline.columns,
     }
+    if baseline.unusable is not None:
+        attributes["missing_shares_"] = baseline.unusable.missing
+        attributes["invalid_shares_"] = baseline.unusable.invalid
+        attributes["invalid_row_share_"] = baseline.unusable.invalid_rows
     if baseline.quantiles is not None:
         attributes["score_levels_"] = baseline.quantiles.levels.copy()
         attributes["score_quantiles_"] = baseline.quantiles.values
@@ -127,9 +132,16 @@ def _read_baseline(attributes: Attributes) -> Baseline:
             size=attributes["n_scored_"],
             in_sample=attributes.get("in_sample_quantiles_"),
         )
+    unusable = None
+    if "invalid_shares_" in attributes:
+        unusable = UnusableShares(
+            missing=attributes["missing_shares_"],
+            invalid=attributes["invalid_shares_"],
+            invalid_rows=attributes["invalid_row_share_"],
+        )
     return Baseline(
         mean_score=attributes.get("mean_score_"),
-        missing_shares=attributes.get("missing_shares_"),
+        unusable=unusable,
         quantiles=quantiles,
         columns=attributes.get("column_summary_"),
     )

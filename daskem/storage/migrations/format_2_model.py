@@ -31,15 +31,6 @@ def _add_effective_size(record: dict[str, Any]) -> None:
         fitted["effective_size_"] = weight if weight == round(weight) else n_counted
 
 
-def _add_missing_shares(record: dict[str, Any]) -> None:
-    """Add each column's share of missing values among the rows that counted."""
-    fitted = record["fitted"]
-    if "n_rows_" in fitted:
-        # Omitted rows have no value at all, unless `missing` is "omit". Then no other lacks one.
-        n_missing = np.maximum(fitted["n_missing_"] - fitted["n_omitted_"], 0)
-        fitted["missing_shares_"] = n_missing / (fitted["n_rows_"] - fitted["n_omitted_"])
-
-
 def _add_invalid_counts(record: dict[str, Any]) -> None:
     """Add that the training rows had no invalid values, since any would have been an error."""
     fitted = record["fitted"]
@@ -73,7 +64,6 @@ def _add_residual_allowance(record: dict[str, Any]) -> None:
 STEPS = (
     _pool_statistics,
     _add_effective_size,
-    _add_missing_shares,
     _add_invalid_counts,
     _take_noise_off_quantiles,
     _add_residual_allowance,

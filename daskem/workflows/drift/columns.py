@@ -47,11 +47,12 @@ def compare_values(
     *,
     names: Sequence[Any],
     limit: float,
-    with_gaps: Sequence[int],
+    less_complete: Sequence[int],
 ) -> ColumnFindings:
     """Compare the values in a sample's columns with the training's. Reasons use the `names`.
 
-    `with_gaps` are the columns whose gaps have drifted. That already explains their levels' shares.
+    In the columns `less_complete`, missing or invalid values have risen. That already explains
+    any change in their levels' shares.
     """
     baseline = fitted.baseline.columns or implied_summary(fitted)
     if baseline is None:
@@ -66,7 +67,7 @@ def compare_values(
         spread=shifts.spread.exceeds(limit),
         was_constant=shifts.was_constant,
     )
-    explained = [column for column in with_gaps if column in sample.features.levels]
+    explained = [column for column in less_complete if column in sample.features.levels]
     has_drifted = alarms.overall | alarms.in_component | alarms.spread
     has_drifted &= ~np.isin(sample.features.columns, explained)
     chosen = _telling_features(sample.features, shifts, has_drifted)

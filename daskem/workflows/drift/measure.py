@@ -9,11 +9,12 @@ from daskem.model.columns.sample import ColumnSample, InputModel
 from daskem.model.fitted import Baseline, FittedModel
 from daskem.model.mixture import Model
 from daskem.passes.calibration import Calibration
-from daskem.passes.columns import CountGaps, GapTotals, column_sample, draw_input_rows, input_sample
+from daskem.passes.columns import column_sample, draw_input_rows, input_sample
 from daskem.passes.reduction import Reduction
 from daskem.passes.samples.priority import PrioritySample
 from daskem.passes.scoring import ScoreTotals, Scoring
 from daskem.passes.screening import CountInvalid
+from daskem.passes.unusable_values import CountUnusable, UnusableTotals
 from daskem.passes.validation import RowValidator
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import with_discarded_parts
@@ -24,7 +25,7 @@ class Measurements:
     """What one pass finds out about some rows: the totals of `measuring_reductions`, in order."""
 
     scores: ScoreTotals
-    gaps: GapTotals
+    unusable: UnusableTotals
     draw: PrioritySample
     invalid: InvalidCounts = field(default_factory=InvalidCounts)  # only `measure` counts them
 
@@ -50,7 +51,7 @@ def measuring_reductions(
     """Return the reductions that give `Measurements` of a table `with_discarded_parts`."""
     return [
         Scoring(model, validator),
-        CountGaps(model.family, table.column_roles),
+        CountUnusable(model.family),
         draw_input_rows(table.steps, table.given.width, validator.missing),
     ]
 
@@ -72,7 +73,7 @@ def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions
     calibration = measured.calibration(fitted)
     return Baseline(
         mean_score=measured.scores.mean_score,
-        missing_shares=calibration.missing_shares,
+        unusable=measured.unusable.shares(table.used_columns),
         quantiles=calibration.quantiles(),
         columns=calibration.columns,
     )

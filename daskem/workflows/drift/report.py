@@ -15,13 +15,13 @@ from daskem.model.fitted import FittedModel
 from daskem.model.size import ModelSize
 from daskem.passes.scoring import ScoreTotals
 from daskem.workflows.drift.columns import compare_values
-from daskem.workflows.drift.gaps import compare_gaps
 from daskem.workflows.drift.measure import Measurements
+from daskem.workflows.drift.unusable_values import compare_unusable
 
 # Chance passes each of these once in 1,000 times, in units of √(1/n + 1/m).
 _KOLMOGOROV_LIMIT = 1.95
 _SHARES_EXCESS_LIMIT = 1.6  # beyond the mean of the shares' shift
-# Cross-fitting takes one M-step, which leaves some of a model's fit to its own rows. In simulations
+# Cross-fitting takes few M-steps, which leave some of a model's fit to its own rows. In simulations
 # with a few rows for each component, that was up to this share of what it took away.
 _REMAINING_OPTIMISM = 0.5
 # Up to this many times the rows that determine its spread, a component is too narrow for new rows.
@@ -103,34 +103,35 @@ class DriftTest:
             arguments.number("max_column_shift", self.max_column_shift, positive=True)
         arguments.effective_size(self.effective_size)
 
-    def compare(
-        self, fitted: FittedModel, new: Measurements, table: InputTable, *, missing: str
-    ) -> Drift:
-        """Compare what was measured of a table, under this `missing` rule, with the training."""
+    def compare(self, fitted: FittedModel, new: Measurements, table: InputTable) -> Drift:
+        """Compare what was measured of a table with the training."""
         totals = new.scores
         sketch = totals.calibration.sketch
         n_new = self.effective_size or (sketch.size if sketch else totals.weights.n_observations)
-        roles = table.column_roles
-        positions = roles.all_columns if roles else range(fitted.inputs.n_columns)
-        names = fitted.inputs.names_of(positions)
-        gaps = compare_gaps(
+        names = fitted.inputs.names_of(table.used_columns)
+        unusable = compare_unusable(
             fitted,
-            new.gaps,
-            positions=positions,
-            omits_incomplete=missing == "omit",
+            new.unusable,
+            positions=table.used_columns,
             limit=self.max_share_shift,
             n_new=n_new,
         )
         with single_threaded_blas():
             sample = new.column_sample(fitted, self.effective_size)
             values = compare_values(
-                fitted, sample, names=names, limit=self.max_column_shift, with_gaps=gaps.drifted
+                fitted,
+                sample,
+                names=names,
+                limit=self.max_column_shift,
+                less_complete=unusable.drifted,
             )
             shares, n_behind_shares = _new_shares(totals, sample, n_new)
         score_shift, score_reasons = self._compare_scores(fitted, totals, n_new)
         share_shift, share_reasons = self._compare_shares(fitted, shares, n_behind_shares)
-        drifted = list(dict.fromkeys([*values.drifted, *gaps.drifted]))
-        columns = values.table.join(gaps.table).assign(drifted=gaps.table.index.isin(drifted))
+        drifted = list(dict.fromkeys([*values.drifted, *unusable.drifted]))
+        columns = values.table.join(unusable.table).assign(
+            drifted=unusable.table.index.isin(drifted)
+        )
 
         training_score = fitted.baseline.mean_score
         return Drift(
@@ -143,7 +144,7 @@ class DriftTest:
             missing_shift=max(float(columns["missing_change"].max()), 0.0),
             columns=columns.set_axis(pd.Index(names, name="column")),
             drifted_columns=[names[column] for column in drifted],
-            reasons=[*values.reasons, *gaps.reasons, *score_reasons, *share_reasons],
+            reasons=[*values.reasons, *unusable.reasons, *score_reasons, *share_reasons],
         )
 
     def _compare_scores(
@@ -156,6 +157,9 @@ class DriftTest:
         shift = quantiles.distance(sketch.quantiles())
         by_chance = _KOLMOGOROV_LIMIT * (1 / n_new + 1 / quantiles.size) ** 0.5
         by_chance += _REMAINING_OPTIMISM * quantiles.optimism
+        # Cross-fitting cannot undo a nearly singular fit, which survives in the filled-in values.
+        pairs = _observed_shares(fitted) ** 2
+        by_chance += (1 - pairs) @ _overfitted_shares(fitted, usable=pairs)
         return shift, _reasons("log-densities", shift, self.max_score_shift, by_chance=by_chance)
 
     def _compare_shares(
@@ -169,12 +173,27 @@ class DriftTest:
         by_chance = (mean_shift + _SHARES_EXCESS_LIMIT) * (
             1 / n_new + 1 / fitted.n_observations
         ) ** 0.5
-        size = ModelSize.of(fitted.model.family, fitted.n_components, fitted.n_columns)
-        is_overfitted = usual < _OVERFITTED_SIZE_FACTOR * size.min_rows / fitted.n_observations
-        by_chance += usual[is_overfitted].sum()
+        by_chance += _overfitted_shares(fitted, usable=1.0).sum()
         return shift, _reasons(
             "components' shares", shift, self.max_share_shift, by_chance=by_chance
         )
+
+
+def _observed_shares(fitted: FittedModel) -> Array:
+    """Return the share of each component's training values that were observed, (K,)."""
+    summary = fitted.baseline.columns
+    return np.ones(fitted.n_components) if summary is None else summary.observed.mean(axis=1)
+
+
+def _overfitted_shares(fitted: FittedModel, *, usable: Array | float) -> Array:
+    """Return each component's share of the training rows, (K,), or 0 if it had enough rows.
+
+    Only the share `usable` of a component's rows counts towards that.
+    """
+    shares = _training_shares(fitted)
+    size = ModelSize.of(fitted.model.family, fitted.n_components, fitted.n_columns)
+    n_rows = usable * shares * fitted.n_observations
+    return np.where(n_rows < _OVERFITTED_SIZE_FACTOR * size.min_rows, shares, 0.0)
 
 
 def _new_shares(totals: ScoreTotals, sample: ColumnSample, n_new: float) -> tuple[Array, float]:

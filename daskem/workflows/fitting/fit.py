@@ -18,6 +18,7 @@ from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import (
     calibrate_on_sample,
     fit_warnings,
+    recount_missing,
     run_last_passes,
     to_calibrated_model,
     to_fitted_model,
@@ -47,6 +48,7 @@ def fit_model(
         )
     fitted = to_calibrated_model(fit, state, table, n_passes=runner.n_passes)
     try:
+        fitted = recount_missing(fitted, table, context.options)
         fitted = run_last_passes(fitted, table, context.options)
     except KeyboardInterrupt:
         on_interrupt(fitted)

@@ -20,8 +20,10 @@ from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState,
 from daskem.passes.calibration import CalibrationSample
 from daskem.passes.columns import before_steps
 from daskem.passes.sample_weights import rescale
+from daskem.passes.unusable_values import CountUnusable
 from daskem.workflows.evaluation import Evaluator, RunOptions, invalid_warnings
 from daskem.workflows.fitting.plan import FitPlan
+from daskem.workflows.preprocessing.apply import hides_missing_values, with_discarded_parts
 from daskem.workflows.score import e_step_on_table, label_scores, with_calibration
 from daskem.workflows.tables.known_labels import prefer_known_labels
 
@@ -46,6 +48,8 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
     model, record = with_scores(result.model, record, e_step_result)
     names = table.given.component_names
     n_unnamed = fit.seeding.n_components - len(names)
+    totals = result.row_counts.unusable
+    unusable = None if totals is None else totals.shares(table.used_columns)
     can_blend = has_exact_m_step(model.family, e_step_result.stats)
     return FittedModel(
         model=model,
@@ -54,7 +58,7 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         component_names=(*names, *[None] * n_unnamed) if names else (),
         record=record,
         online=OnlineState(e_step_result.stats, e_step_result.weight) if can_blend else None,
-        baseline=Baseline(mean_score=result.run.scores[-1]),
+        baseline=Baseline(mean_score=result.run.scores[-1], unusable=unusable),
     )
 
 
@@ -82,6 +86,21 @@ def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable)
         calibration = result.calibrate(fitted.model, sample)
     columns = result.summarize_columns(inputs, table.steps)
     return with_calibration(fitted, replace(calibration, columns=columns))
+
+
+def recount_missing(fitted: FittedModel, table: InputTable, options: RunOptions) -> FittedModel:
+    """Return the model with its missing values counted in another pass, if the fit could not.
+
+    That is so if it omitted incomplete rows after a step that needs whole ones, such as a PCA.
+    """
+    record = fitted.record
+    assert record is not None
+    if not (options.missing == "omit" and record.n_omitted and hides_missing_values(table)):
+        return fitted
+    evaluator = Evaluator(fitted.model, with_discarded_parts(table), options.without_warnings())
+    (unusable,) = evaluator.reduce(CountUnusable(fitted.model.family))
+    baseline = replace(fitted.baseline, unusable=unusable.shares(table.used_columns))
+    return replace(fitted, record=replace(record, n_passes=record.n_passes + 1), baseline=baseline)
 
 
 def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions) -> FittedModel:

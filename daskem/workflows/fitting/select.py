@@ -36,6 +36,7 @@ from daskem.workflows.fitting.fit import drive_fit
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import (
     fit_warnings,
+    recount_missing,
     run_last_passes,
     to_calibrated_model,
 )
@@ -278,9 +279,10 @@ def _winning_model(finished: _FinishedFit, table: InputTable, context: FitContex
     fitted = to_calibrated_model(finished.fit, state, table, n_passes=state.n_passes)
     if finished.calibration is not None:
         fitted = with_calibration(fitted, finished.calibration)
-    elif fitted.baseline.missing_shares is None:  # a checkpoint of format 2 has no calibration
+    elif fitted.baseline.columns is None:  # a checkpoint of format 2 has no calibration
         assert fitted.record is not None
         measured = measure(fitted, table, context.options)
         record = replace(fitted.record, n_passes=fitted.record.n_passes + 1)
         fitted = with_calibration(replace(fitted, record=record), measured.calibration(fitted))
+    fitted = recount_missing(fitted, table, context.options)
     return run_last_passes(fitted, table, context.options)

@@ -137,6 +137,10 @@ def update_model(
         )
         calibration = replace(calibration, columns=columns)
         baseline = _blend_baseline(fitted, after, calibration, share=blend.share, sample=sample)
+    assert row_counts.unusable is not None
+    unusable = fitted.unusable_shares.blend(
+        row_counts.unusable.shares(table.used_columns), blend.share
+    )
     weights_column = table.origin.weights_column or fitted.inputs.weights_column
     updated = FittedModel(
         model=after,
@@ -145,16 +149,14 @@ def update_model(
         component_names=tuple(table.component_names),
         record=record,
         online=blend.online,
-        baseline=replace(baseline, mean_score=run.scores[-1]),
+        baseline=replace(baseline, mean_score=run.scores[-1], unusable=unusable),
     )
     all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
     warnings = invalid_warnings(row_counts.invalid, table)
     warnings += map(DegenerateFitWarning, degeneracies(all_rows, table.columns))
     drift = None
     if drift_test is not None:
-        drift = drift_test.compare(
-            fitted, Measurements(*measured), table, missing=validator.missing
-        )
+        drift = drift_test.compare(fitted, Measurements(*measured), table)
     return Update(run_last_passes(updated, table, context.options), warnings, drift)
 
 
@@ -256,8 +258,7 @@ def _blend_baseline(
     share: float,
     sample: CalibrationSample,
 ) -> Baseline:
-    """Return the baseline in which a batch, as scored by the model `after`, has this share."""
-    missing_shares = (1 - share) * before.missing_shares + share * batch.missing_shares
+    """Return the quantiles and the summary in which a batch, scored by `after`, has this share."""
     quantiles = before.baseline.quantiles
     of_batch = batch.quantiles()
     if of_batch is not None and share == 1:
@@ -272,7 +273,7 @@ def _blend_baseline(
     columns = batch.columns
     if columns is not None and share < 1:
         columns = before.baseline.columns and before.baseline.columns.blend(columns, share)
-    return Baseline(missing_shares=missing_shares, quantiles=quantiles, columns=columns)
+    return Baseline(quantiles=quantiles, columns=columns)
 
 
 def _layout(stats: Any) -> list[Any]:

@@ -175,13 +175,19 @@ def block_residual_scores(steps: Sequence[Step], block: AnyArray) -> Array:
     return scores
 
 
-def with_discarded_parts(table: InputTable) -> InputTable:
-    """Return the table with the scores of what its steps discard, and the whole rows, as roles.
+def hides_missing_values(table: InputTable) -> bool:
+    """Return whether a table's steps turn a row with any missing value into one without values."""
+    return not table.given.schema.sparse and not all(step.takes_missing for step in table.steps)
 
-    It stays as it is if they discard nothing.
+
+def with_discarded_parts(table: InputTable) -> InputTable:
+    """Return the table with what its steps lose of each row as roles.
+
+    Those are the scores of any discarded directions, and the rows as they were before the steps.
     """
-    scores = residual_scores(table)
-    if scores is None:
-        return table
-    roles = {**table.roles, "residual_scores": scores, "input_values": table.given.values}
+    roles = dict(table.roles)
+    if (scores := residual_scores(table)) is not None:
+        roles["residual_scores"] = scores
+    if hides_missing_values(table):
+        roles["input_values"] = table.given.values
     return replace(table, roles=roles)
