@@ -3,7 +3,7 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,11 +83,15 @@ class Destination(ABC):
         """The file or the folder."""
         return self.target.path
 
-    def with_spelling_of(self, columns: Iterable[str]) -> Self:
+    def with_spelling_of(self, columns: Collection[str]) -> Self:
         """Return the destination with each partition's name in the letter case of its column."""
         spellings = {name.casefold(): name for name in columns}
-        typed = self.target.partition_by
-        partition_by = tuple(spellings.get(name.casefold(), name) for name in typed)
+        partition_by = _as_names(
+            [
+                name if name in columns else spellings.get(name.casefold(), name)
+                for name in self.target.partition_by
+            ]
+        )
         return replace(self, target=replace(self.target, partition_by=partition_by))
 
     def check_reach(self) -> None:  # noqa: B027  # most destinations can do without the workers

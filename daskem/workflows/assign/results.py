@@ -121,7 +121,8 @@ class Results(ABC):
         keys = tuple(dict.fromkeys([*self.keys, *carried]))
         check_key_names(keys, self.request)
         rows = self._output_rows(keys, is_one_file=destination.is_one_file)
-        written = destination.with_spelling_of(carried).write(rows, on_progress)
+        destination = destination.with_spelling_of([*self.request.names, *carried])
+        written = destination.write(rows, on_progress)
         counts: AssignCounts = written.summary
         if not rows.is_in_memory:  # whose counts were warned of when they were computed
             self._warn_of_invalid(counts)

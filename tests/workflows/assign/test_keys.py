@@ -219,6 +219,13 @@ def test_a_column_to_partition_by_is_carried(model, kind):
     assert pq.read_table("scored/day=tue")["id"].to_pylist() == list(range(N // 2, N))
 
 
+def test_a_column_and_a_result_that_differ_in_case_are_two_partitions(model):
+    model.assign(FEATURES.assign(Label="x")).save("scored/", partition_by=["Label", "label"])
+    assert {path.name for path in Path("scored/Label=x").iterdir()} == {
+        f"label={k}" for k in range(3)
+    }
+
+
 def test_a_search_scores_one_day_of_a_dataset_and_keeps_the_others():
     DAYS.to_parquet("days", partition_cols=["day"])
     search = MixtureSearch(GaussianMixture(search=False), {"n_components": [1]}).fit(FEATURES)
