@@ -10,6 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Self
 
+from daskem.engine.maps.items import map_items
 from daskem.engine.retries import with_retries
 from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
 from daskem.errors import ArgumentError, ClusterError
@@ -183,6 +184,8 @@ class ZarrDestination(Destination):
             make_folder(folder)
             yield folder
             files = {key: f"{folder.name}/{key}" for key in list_whole_store(folder, self.target)}
+            if folder.is_local:
+                map_items(staging.flush, list(files.values()), label="flush")
             commit_store(self.target, staging, files, on_workers=scheduler.is_remote)
 
     def _check_place(self) -> None:

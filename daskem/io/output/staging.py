@@ -12,7 +12,7 @@ import stat
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -56,6 +56,7 @@ class Staging:
 
     folder: FilePath
     output: FilePath
+    allowed: int = ANYONE  # the mask of the permissions that its files may have on a local disk
 
     @classmethod
     def of_claim(cls, claim: Claim) -> "Staging | None":
@@ -85,6 +86,8 @@ class Staging:
         path = for_this_thread(self.folder / name)
         with errors_named_after(self.output, path):
             with_retries(path.fs.pipe_file, path.path, content)
+        if path.is_local:
+            self.flush(name)
         return name
 
     def get(self, name: str) -> bytes:
@@ -113,14 +116,13 @@ class Staging:
             return str(error)
         return redact(max(reasons))
 
-    def flush(self, names: Iterable[str], allowed: int) -> None:
-        """Flush local staged files to their disk, and leave them only `allowed` permissions."""
-        if self.folder.is_local:
-            for path in (self.folder / name for name in names):
-                with errors_named_after(self.output, path):
-                    flush_to_disk(Path(path.path))
-                if allowed != ANYONE:
-                    restrict_permissions(path, allowed)
+    def flush(self, name: str) -> None:
+        """Flush a local staged file to its disk, and leave it only the allowed permissions."""
+        path = self.folder / name
+        with errors_named_after(self.output, path):
+            flush_to_disk(Path(path.path))
+        if self.allowed != ANYONE:
+            restrict_permissions(path, self.allowed)
 
     def is_alive(self, patience: float) -> bool:
         """Return whether the run's process may exist, and was heard within `patience` seconds."""
@@ -147,9 +149,7 @@ class Staging:
         if not has_folders(path.fs):  # an object appears whole
             path.fs.pipe_file(path.path, content)
             return
-        name = self.put(content)
-        self.flush([name], ANYONE)
-        draft = for_this_thread(self.folder / name)
+        draft = for_this_thread(self.folder / self.put(content))
         move_file(draft, path)
         remove_file(draft)
 
@@ -167,7 +167,7 @@ def open_staging(output: FilePath, allowed: int) -> Iterator[Staging]:
     """
     *preferred, last_resort = _places_for(output)
     for place in preferred:
-        with suppress(OSError):  # a job may have rights to its own output alone
+        with suppress(OSError):  # the output may be on another disk, or all that a job may write to
             staging = _create(place, output, allowed)
             break
     else:
@@ -190,25 +190,40 @@ def _places_for(output: FilePath) -> list[FilePath]:
     """Return the folders in which an output's staging folder may lie, with the best one first."""
     dataset = with_hive_parents(output)[-1]
     is_top = not dataset.parent.path.strip("/")  # such as a bucket
-    # A file cannot be renamed from one disk to another.
-    mounts = psutil.disk_partitions(all=True) if output.is_local else []
-    is_mount_point = any(mount.mountpoint in (dataset.path, output.path) for mount in mounts)
-    return [output] if is_top or is_mount_point else [dataset.parent, output]
+    return [output] if is_top else [dataset.parent, output]
 
 
 def _create(place: FilePath, output: FilePath, allowed: int) -> Staging:
-    """Make a staging folder in `place`. A local one is no more open than the output's folders."""
+    """Make a staging folder in `place`, with its first heartbeat."""
     run = f"{int(time.time())}-{_machine_id()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
-    staging = Staging(place / f".daskem-{run}.staging", output)
+    staging = Staging(place / f".daskem-{run}.staging", output, allowed)
     make_folder(place)
     if output.is_local:
-        for folder in filter(FilePath.exists, with_hive_parents(output)):
-            allowed &= Path(folder.path).stat().st_mode
-        Path(staging.folder.path).mkdir(0o777 & allowed | stat.S_IRWXU)
+        _make_local_folder(staging)
     else:
         make_folder(staging.folder)
     staging.beat()
     return staging
+
+
+def _make_local_folder(staging: Staging) -> None:
+    """Make a staging folder on a local disk, which is no more open than the output's folders.
+
+    It is made in the output, if that exists, and then moved. Its files thus get the group and the
+    access lists that the output's folder gives to new files. The move fails if it leaves the disk.
+    """
+    folder = Path(staging.folder.path)
+    existing = [Path(each.path) for each in with_hive_parents(staging.output) if each.exists()]
+    mode = 0o777 & staging.allowed
+    for each in existing:
+        mode &= each.stat().st_mode
+    draft = existing[0] / folder.name if existing else folder
+    draft.mkdir(mode | stat.S_IRWXU)
+    try:
+        draft.rename(folder)
+    except OSError:
+        draft.rmdir()
+        raise
 
 
 def _beat_until(staging: Staging, stop: threading.Event) -> None:

@@ -14,24 +14,15 @@ from daskem.io.output.marks import is_output
 from daskem.io.output.staging import STAGING_NAME, Staging
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import list_folder, list_tree, remove_empty_folders
-from daskem.io.unfinished import CLAIMS_FOLDER, Scope, find_claims
+from daskem.io.unfinished import CLAIMS_FOLDER, Claim, Scope, find_claims
 
 _METADATA_NAMES = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
 
 
 def check_store_replaceable(target: Target) -> None:
     """Raise unless a target is absent, empty, or a Zarr store that the run may replace."""
-    store = target.path.resolve()
-    if _is_replaceable(target):
-        return
-    claims = [claim for claim in find_claims([store]) if claim.folder.path == store.path]
-    if any(claim.kind == target.kind or target.overwrite for claim in claims):
-        return
-    if _is_replaceable(target):  # since another run's commit has just finished
-        return
-    if claims or store.is_zarr():
-        raise existing_output_error(target.path)
-    raise ArgumentError(f"{target.path} is a folder, and no Zarr store. Choose another name.")
+    if not _is_replaceable(target):  # perhaps only while another run commits
+        _check_replaceable(target, find_claims([target.path.resolve()]))
 
 
 def commit_store(
@@ -41,8 +32,8 @@ def commit_store(
 
     No group or array opens without its metadata, so those go first and come last.
     """
-    staging.flush(files.values(), target.allowed)
     with open_commit(target, staging, Scope(), on_workers=on_workers) as commit:
+        _check_replaceable(target, commit.dead_claims)  # much may have happened during the work
         old = list_tree(staging.output)
         for keys in _from_metadata_to_chunks(_without_own_folders(old.files)):
             commit.remove(keys)
@@ -71,6 +62,17 @@ def _count_chunks(metadata: Mapping[str, Any]) -> int:
     chunk_shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
     sizes = zip(metadata["shape"], chunk_shape, strict=True)
     return math.prod(math.ceil(size / max(chunk_size, 1)) for size, chunk_size in sizes)
+
+
+def _check_replaceable(target: Target, claims: Iterable[Claim]) -> None:
+    """Raise unless a run may replace its target, given the claims of other runs."""
+    store = target.path.resolve()
+    kinds = {claim.kind for claim in claims if claim.folder.path == store.path}
+    if target.kind in kinds or (kinds and target.overwrite) or _is_replaceable(target):
+        return
+    if kinds or store.is_zarr():
+        raise existing_output_error(target.path)
+    raise ArgumentError(f"{target.path} is a folder, and no Zarr store. Choose another name.")
 
 
 def _is_replaceable(target: Target) -> bool:

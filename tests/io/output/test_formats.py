@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -13,7 +14,7 @@ import zarr
 from fsspec.implementations.local import LocalFileSystem
 
 import daskem
-from daskem.errors import ClusterError, DataError
+from daskem.errors import ArgumentError, ClusterError, DataError
 from daskem.io.output import zarr_writer
 from daskem.io.output.destination import Destination
 from daskem.io.output.rows import Batch, OutputRows
@@ -90,6 +91,16 @@ def test_a_group_and_an_array_replace_each_other():
         write("y.zarr", rows_of(columns))
         assert daskem.read("y.zarr")["c"].compute().tolist() == columns["c"]
         assert len(contents(".")) == 3 * len(columns) - 1
+
+
+def test_files_that_appear_under_a_stores_name_during_the_work_stay():
+    def add_file(n_rows):
+        Path("y.zarr").mkdir(exist_ok=True)
+        Path("y.zarr/notes.txt").write_text("mine")
+
+    with pytest.raises(ArgumentError, match="no Zarr store"):
+        Destination.of("y.zarr", "predictions").write(scored(1), add_file)
+    assert contents(".") == {"y.zarr/notes.txt": b"mine"}
 
 
 def test_chunks_that_are_not_as_long_as_they_say_are_refused():

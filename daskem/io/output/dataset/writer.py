@@ -104,7 +104,6 @@ class DatasetWriter:
         """Replace the partitions that the run has rows of, and write the marker last."""
         parts = self._parts_by_folder(results)
         files = {path: name for some in parts.values() for path, name in _name_parts(some)}
-        self.staging.flush(files.values(), self.target.allowed)
         scope = self.layout.scope_of(parts)
         if not scope.partitions:
             return
