@@ -4,6 +4,8 @@ fsspec's `rm`, `copy` and `mv` take a name such as `run[1].zarr` for a glob. Not
 """
 
 import copy
+import errno
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -95,7 +97,12 @@ def make_folder(folder: FilePath) -> None:
 def move_file(source: FilePath, target: FilePath) -> None:
     """Rename or copy a file to `target`. The source may stay, for the caller to remove."""
     if target.is_local:
-        Path(source.path).replace(target.path)
+        try:
+            Path(source.path).replace(target.path)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            shutil.copy(source.path, target.path)  # a partition may lie on another disk
         return
     try:
         target.fs.cp_file(source.path, target.path)

@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import chain
 from posixpath import basename
 from typing import Self
+from urllib.parse import unquote
 
 from daskem.errors import DataError, format_list
 from daskem.io.paths import FilePath
@@ -25,6 +26,7 @@ CLAIMS_FOLDER = "_daskem_unfinished"
 PART_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
 
 _CLAIM_NAME = re.compile(r"[\w-]+\.json")
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-][\d:]+)?")
 _COMMANDS = {
     "predictions": "`daskem predict` or `save`",
     "data": "`daskem convert`",
@@ -33,8 +35,12 @@ _COMMANDS = {
 
 
 def hive_keys(path: str) -> dict[str, str]:
-    """Return the names and the values that a path such as `day=1/label=0` gives, still escaped."""
-    return dict(folder.split("=", 1) for folder in path.split("/") if "=" in folder)
+    """Return the names and the values that a path such as `day=1/label=0` gives.
+
+    They are the same however a program has escaped them, and whatever the unit of a timestamp.
+    """
+    pairs = (folder.split("=", 1) for folder in path.split("/") if "=" in folder)
+    return {unquote(name): _shorten_timestamp(unquote(value)) for name, value in pairs}
 
 
 def with_hive_parents(folder: FilePath) -> list[FilePath]:
@@ -181,6 +187,16 @@ def claimed_folders(paths: Iterable[str]) -> set[str]:
     """Return the outputs whose claims are among these paths."""
     infix = f"/{CLAIMS_FOLDER}/"
     return {path.partition(infix)[0] for path in paths if infix in path}
+
+
+def _shorten_timestamp(text: str) -> str:
+    """Return a timestamp without its final zeros, which at midnight is a date. Other text stays."""
+    match = _TIMESTAMP.fullmatch(text)
+    if match is None:
+        return text
+    date, time, fraction, zone = match.groups(default="")
+    after_date = f" {time}.{fraction}".rstrip("0").removesuffix(".") + zone
+    return date + after_date.removesuffix(" 00:00:00")
 
 
 def _enclosing_store(folder: FilePath) -> FilePath:

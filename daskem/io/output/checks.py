@@ -35,8 +35,14 @@ def check_output(
 def check_inputs_stay(path: FilePath, inputs: Iterable[FilePath]) -> None:
     """Raise if an output would replace an input, lie within one, or match its glob."""
     for source in inputs:
-        if path.contains(source) or source.contains(path) or source.is_glob_matching(path):
-            raise ArgumentError(f"Writing {path} would change {source}. Choose another name.")
+        is_nested = path.contains(source) or source.contains(path)
+        if is_nested or source.is_glob_matching(path) or _has_match_within(source, path):
+            raise changed_input_error(path, source)
+
+
+def changed_input_error(path: FilePath, source: FilePath) -> ArgumentError:
+    """Return the error for an output that would replace an input's files, or add to them."""
+    return ArgumentError(f"Writing {path} would change {source}. Choose another name.")
 
 
 def existing_output_error(path: FilePath) -> ArgumentError:
@@ -58,6 +64,16 @@ def permissions_for_copy(sources: Iterable[FilePath]) -> int:
             if not mode & (stat.S_IRGRP | stat.S_IROTH):
                 allowed &= ~stat.S_IRWXG
     return allowed
+
+
+def _has_match_within(source: FilePath, folder: FilePath) -> bool:
+    """Return whether an input is a glob that matches something in a folder."""
+    top = source
+    while glob.has_magic(top.path):
+        top = top.parent
+    if top is source or not top.contains(folder) or source.exists() or not folder.is_dir():
+        return False
+    return any(folder.contains(source.with_path(path)) for path in source.fs.glob(source.path))
 
 
 def _local_representatives(source: FilePath) -> Iterator[Path]:

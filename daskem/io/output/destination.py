@@ -16,11 +16,16 @@ from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
 from daskem.errors import ArgumentError, ClusterError
 from daskem.io.atomic import atomic_write, check_writable
 from daskem.io.columns import Fields
-from daskem.io.output.checks import check_inputs_stay, check_output, permissions_for_copy
+from daskem.io.output.checks import (
+    changed_input_error,
+    check_inputs_stay,
+    check_output,
+    permissions_for_copy,
+)
 from daskem.io.output.commit import Target
 from daskem.io.output.dataset.contents import DatasetContents
 from daskem.io.output.dataset.partitions import escape_name
-from daskem.io.output.dataset.writer import SUCCESS_MARKER, DatasetLayout, DatasetWriter
+from daskem.io.output.dataset.writer import SUCCESS_MARKER, DatasetLayout, DatasetWriter, part_name
 from daskem.io.output.file_writers import CsvFormat, FileFormat, NpyFormat, ParquetFormat
 from daskem.io.output.marks import OutputKind, is_output, mark_local_file
 from daskem.io.output.rows import OutputRows
@@ -57,7 +62,7 @@ class Destination(ABC):
         *,
         overwrite: bool = False,
         partition_by: str | Sequence[str] | None = None,
-        inputs: Iterable[FilePath] = (),
+        inputs: Sequence[FilePath] = (),
         copied: Iterable[FilePath] = (),
     ) -> "Destination":
         """Return the destination that a path or a URL names, as the user gave it.
@@ -75,7 +80,7 @@ class Destination(ABC):
         )
         ends_in_slash = str(location).endswith(("/", os.sep))
         destination = _choose_sort(target, ends_in_slash)(target)
-        check_inputs_stay(target.path, inputs)
+        destination._check_inputs_stay(inputs)
         destination._check_place()
         return destination
 
@@ -115,6 +120,10 @@ class Destination(ABC):
         tasks = OutputTasks(rows, returns_rows=self.is_one_file)
         with self._open_writer(rows, tasks, scheduler) as writer:
             return tasks.run(writer, scheduler, on_progress)
+
+    def _check_inputs_stay(self, inputs: Sequence[FilePath]) -> None:
+        """Raise if writing here would change one of these inputs."""
+        check_inputs_stay(self.path, inputs)
 
     @abstractmethod
     def _check_place(self) -> None:
@@ -231,11 +240,20 @@ class DatasetDestination(Destination):
         # Another run may remove the very part that is looked at.
         with_retries(DatasetContents(self.target).check_layout, schema)
 
+    def _check_inputs_stay(self, inputs: Sequence[FilePath]) -> None:
+        """Raise also if the next run would take the new parts for input, since a glob matches."""
+        super()._check_inputs_stay(inputs)
+        folders = [f"{escape_name(name)}=0" for name in self.target.partition_by]
+        example = self.path / "/".join([*folders, part_name(0, digest="0" * 16)])
+        for source in inputs:
+            if source.is_glob_matching(example):
+                raise changed_input_error(self.path, source)
+
     def _check_place(self) -> None:
         _check_is_no_file(self.path)
         fixed = Scope().inside(self.path.resolve()).names
         for name in self.target.partition_by:
-            if escape_name(name) in fixed:
+            if name in fixed:
                 raise ArgumentError(
                     f"{self.path} is a partition by {name!r} already. Name the folder above it, "
                     "or leave that column out of --partition-by."

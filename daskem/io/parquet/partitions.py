@@ -69,6 +69,12 @@ class PartitionedFiles:
         )
 
 
+def recorded_partition_types(part_schema: pa.Schema) -> pa.Schema:
+    """Return the partition columns that daskem has recorded in a part. Other files have none."""
+    serialized = (part_schema.metadata or {}).get(PARTITION_TYPES_KEY)
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(serialized))) if serialized else pa.schema([])
+
+
 def _folder_above_partitions(files: Sequence[FilePath]) -> FilePath:
     """Return the deepest folder that holds all these files, and is no hive partition itself."""
     folder = files[0].parent
@@ -114,11 +120,10 @@ def _key_type(name: str, values: Collection[str], stored: pa.Schema) -> pa.DataT
     if name in stored.names:
         stored_type = stored.field(name).type
         return getattr(stored_type, "value_type", stored_type)
-    if serialized := (stored.metadata or {}).get(PARTITION_TYPES_KEY):
-        with suppress(KeyError, ValueError):  # a later run may have written another type
-            written_type = pa.ipc.read_schema(pa.py_buffer(b64decode(serialized))).field(name).type
-            pa.array(map(unquote, values), pa.string()).cast(written_type)
-            return written_type
+    with suppress(KeyError, ValueError):  # none is recorded, or a later run wrote another type
+        written_type = recorded_partition_types(stored).field(name).type
+        pa.array(map(unquote, values), pa.string()).cast(written_type)
+        return written_type
     for pattern, arrow_type in _KEY_TYPES.items():
         if all(re.fullmatch(pattern, value) for value in values):
             return arrow_type

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tempfile
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -269,6 +270,100 @@ def test_a_folder_that_is_no_dataset_is_refused_even_with_overwrite(folder):
     Path("data", folder).mkdir(parents=True)
     with pytest.raises(ArgumentError, match=f"{folder}.*Choose another folder"):
         Destination.of("data/", "predictions", overwrite=True)
+
+
+def test_a_partition_of_a_delta_table_is_refused_even_with_overwrite():
+    Path("data/_delta_log").mkdir(parents=True)
+    with pytest.raises(ArgumentError, match=r"_delta_log.*Choose another folder"):
+        Destination.of("data/day=1/", "predictions", overwrite=True)
+
+
+@pytest.mark.parametrize("partition_by", [None, "day"])
+def test_outputs_that_were_written_by_their_own_names_are_no_dataset_to_replace(partition_by):
+    for month in ("january", "february"):
+        write(f"scores/{month}.parquet", scored(1))
+    with pytest.raises(ArgumentError, match=r"february\.parquet exists"):
+        write("scores", scored(2), partition_by=partition_by)
+    assert sorted(contents("scores")) == ["february.parquet", "january.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "partition_by", "is_changed"),
+    [
+        ("lake/*/*.parquet", None, True),  # which the new parts would match
+        ("lake/**/*.parquet", "day", True),
+        ("lake/*/day=*/part-*", "day", True),
+        ("lake/*/raw.parquet", None, True),  # of which a file would be replaced
+        ("lake/*/*.csv", None, False),
+        ("lake/*/events/*.parquet", None, False),
+    ],
+)
+def test_a_dataset_changes_nothing_that_an_inputs_glob_matches(pattern, partition_by, is_changed):
+    write("lake/all/raw.parquet" if "raw" in pattern else "lake/old/raw.parquet", scored(1))
+    options = {"partition_by": partition_by, "overwrite": True, "inputs": [FilePath.of(pattern)]}
+    if is_changed:
+        with pytest.raises(ArgumentError, match="would change lake/"):
+            Destination.of("lake/all/", "data", **options)
+    else:
+        assert write("lake/all/", scored(2), "data", **options).n_rows == 4
+
+
+@pytest.mark.parametrize(
+    ("folder", "value"),
+    [
+        ("São Paulo", "São Paulo"),  # as Spark or a user spells it
+        ("2026-12-20", datetime(2026, 12, 20)),
+        ("2026-12-20 00%3A00%3A00.000000000", date(2026, 12, 20)),
+        ("2026-12-20 10%3A00%3A00.5", datetime(2026, 12, 20, 10, 0, 0, 500_000)),
+    ],
+)
+def test_a_rerun_replaces_a_partition_however_its_folder_is_spelled(folder, value):
+    for name in (folder, "2026-12-20 10%3A00%3A00"):
+        write(f"scored/key={name}/", rows_of({"run": [1]}))
+    write("scored/", rows_of({"key": [value], "run": [2]}), partition_by="key")
+    assert sorted(read_with_arrow("scored")["run"].to_pylist()) == [1, 2]
+
+
+def test_a_partition_column_whose_type_would_change_its_folders_needs_overwrite():
+    def write_day(run, unit, **options):
+        columns = {"day": pa.array([datetime(2026, 12, 26)], pa.timestamp(unit)), "run": [run]}
+        write("scored/", rows_of(columns), partition_by="day", **options)
+
+    write_day(1, "ns")
+    with pytest.raises(ArgumentError, match=r"'day' as timestamp\[ns\], but .* timestamp\[us\]"):
+        write_day(2, "us")
+    write_day(3, "us", overwrite=True)
+    assert read_with_arrow("scored")["run"].to_pylist() == [3]
+
+
+@pytest.mark.parametrize("disk", [".", "/dev/shm"])  # on Linux, another disk
+def test_a_partition_behind_a_link_is_replaced(disk):
+    with tempfile.TemporaryDirectory(dir=disk if Path(disk).is_dir() else ".") as archive:
+        write("scored/", scored(1, days=(2,)), partition_by="day")
+        Path("scored/day=1").symlink_to(Path(archive).absolute())
+        for run in (2, 3):
+            write("scored/", scored(run), partition_by="day")
+        assert runs_by_day("scored") == {(1, 3): 4, (2, 1): 4}
+
+
+def test_a_link_within_a_dataset_does_not_remove_the_new_parts():
+    write("scored/", scored(1), partition_by="label")
+    Path("scored/label=best").symlink_to("label=0")
+    before = contents("scored/label=0")
+    write("scored/", scored(1), partition_by="label")
+    assert contents("scored/label=0") == before
+
+
+@pytest.mark.parametrize("name", ["scored", "scored.zarr"])
+def test_new_files_get_the_group_that_their_folder_hands_down(name):
+    groups = [os.getegid() + 1] if os.geteuid() == 0 else set(os.getgroups()) - {os.getegid()}
+    if not groups:
+        pytest.skip("The user has only one group.")
+    Path(name).mkdir()
+    os.chown(name, -1, min(groups))
+    Path(name).chmod(0o2770)
+    write(name, scored(1))
+    assert {path.stat().st_gid for path in Path(name).rglob("*")} == {min(groups)}
 
 
 def test_a_dataset_of_another_kind_needs_overwrite():

@@ -120,6 +120,19 @@ def test_the_rerun_of_a_killed_overwrite_needs_no_overwrite(tmp_path):
     assert runs_by_day(out) == {(1, 3): 4}
 
 
+def test_partitions_that_a_killed_change_of_columns_was_removing_never_pass_for_whole(tmp_path):
+    out = f"{tmp_path}/scored"
+    write(out, scored(1, days=(1, 2)), partition_by="day")
+    # The claim, the marker, two new parts and three of the four old ones come before this change.
+    assert is_killed(out, 2, stop_at=7, overwrite=True)
+    assert len(list(Path(out).glob("day=2/*"))) == 1
+    with pytest.raises(DataError, match="day=2 may lack rows"):
+        write(out, scored(3), partition_by="day", overwrite=True)
+    assert_refused(out)
+    write(out, scored(4, days=(1, 2)), partition_by="day", overwrite=True)
+    assert runs_by_day(out) == {(1, 4): 4, (2, 4): 4}
+
+
 def test_a_member_of_an_unfinished_store_is_refused(tmp_path):
     write("y.zarr", scored(1))
     assert is_killed(f"{tmp_path}/y.zarr", 2, stop_at=8)

@@ -7,22 +7,33 @@ file stays, even with `overwrite`.
 import io
 import posixpath
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskem.errors import ArgumentError, format_list
+from daskem.errors import ArgumentError, DataError, format_list
 from daskem.io.listing import format_of_name
 from daskem.io.output.checks import existing_output_error
 from daskem.io.output.commit import Target
+from daskem.io.output.dataset.partitions import are_spelled_alike
 from daskem.io.output.marks import is_output
+from daskem.io.parquet.partitions import recorded_partition_types
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import FolderListing, list_folder, request_each
-from daskem.io.unfinished import CLAIMS_FOLDER, PART_NAME, Claim, Scope, find_claims, hive_keys
+from daskem.io.unfinished import (
+    CLAIMS_FOLDER,
+    PART_NAME,
+    Claim,
+    Scope,
+    find_claims,
+    hive_keys,
+    with_hive_parents,
+)
 
-_TABLE_LOGS = {"_delta_log", ".hoodie"}  # which list a table's files, so that ours would not count
+# These list a table's files, so ours would not count, and theirs would be missed.
+_TABLE_LOGS = {"_delta_log", ".hoodie", "_spark_metadata"}
 _SUMMARY_FILES = {"_metadata", "_common_metadata"}  # which other programs keep of their parts
 
 
@@ -37,6 +48,8 @@ class OldFiles:
     claimed_folders: set[str] = field(default_factory=set)
     #: All folders that were seen, also of partitions that stay.
     seen_folders: list[str] = field(default_factory=list)
+    #: Those of the seen folders whose Parquet files stay.
+    kept_folders: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -51,9 +64,12 @@ class DatasetContents:
         A dataset may have millions of files, so this looks only at its top and its last partition.
         """
         path = self.target.path
-        top = list_folder(self._root)
-        if logs := _TABLE_LOGS.intersection(top.folders):
-            raise ArgumentError(f"{path} is a table with a {min(logs)}. Choose another folder.")
+        top = self._list("")
+        for listing in [top, *self._list_hive_parents()]:
+            if logs := _TABLE_LOGS.intersection(listing.folders):
+                raise ArgumentError(
+                    f"{path} belongs to a table with a {min(logs)}. Choose another folder."
+                )
         parts = _parquet_names(top) + self._last_partition_parts("", top)
         foreign = next(filter(self._is_foreign, parts + _summary_names(top)), None)
         has_own_parts = bool(parts) and not self._is_foreign(parts[-1])
@@ -106,6 +122,8 @@ class DatasetContents:
             folders = list(filter(scope.overlaps_folder, children)) if is_uniform else children
         if not self._may_overwrite(dead_claims):
             self._check_replaceable(old.files)
+        if old.kept_folders:
+            self._check_not_half_removed(old.kept_folders, dead_claims)
         return old
 
     @property
@@ -114,8 +132,24 @@ class DatasetContents:
         return self.target.path.resolve()
 
     def _list(self, folder: str) -> FolderListing:
-        """List a folder of the dataset."""
-        return list_folder(self._root / folder if folder else self._root)
+        """List a folder of the dataset. A link to a partition elsewhere counts as a folder."""
+        root = self._root
+        path = root / folder if folder else root
+        listing = list_folder(path)
+        if not path.is_local:
+            return listing
+        candidates = (path / name for name in listing.files if "=" in name)
+        links = [each.name for each in candidates if each.is_dir() and not root.contains(each)]
+        files = [name for name in listing.files if name not in links]
+        return FolderListing(files, folders=sorted(listing.folders + links))
+
+    def _list_hive_parents(self) -> list[FolderListing]:
+        """List the folders above, if the dataset is a partition of a larger one."""
+        listings = []
+        for folder in with_hive_parents(self._root)[1:]:
+            with suppress(PermissionError):  # a job may have rights to one partition alone
+                listings.append(list_folder(folder))
+        return listings
 
     def _may_overwrite(self, claims: Iterable[Claim]) -> bool:
         """Return whether the run may replace more than an earlier output that is like its own.
@@ -131,7 +165,7 @@ class DatasetContents:
 
     def _example_part(self) -> str:
         """Return a Parquet file of the last partition, or else of the top, or else ""."""
-        top = list_folder(self._root)
+        top = self._list("")
         return max(self._last_partition_parts("", top) or _parquet_names(top), default="")
 
     def _own_claims(self, claims: Iterable[Claim]) -> list[Claim]:
@@ -156,14 +190,31 @@ class DatasetContents:
             old.files += [posixpath.join(folder, name) for name in _parquet_names(listing)]
             if folder:
                 old.folders.append(folder)
+        elif _parquet_names(listing):
+            old.kept_folders.append(folder)
         old.files += [posixpath.join(folder, name) for name in _summary_names(listing)]
         if folder and CLAIMS_FOLDER in listing.folders:
             old.claimed_folders.add(folder)
 
     def _is_foreign(self, name: str) -> bool:
-        """Return whether a file is neither named like a part nor marked as the run's own kind."""
-        is_part = PART_NAME.fullmatch(posixpath.basename(name))
-        return not is_part and not is_output(self._root / name, self.target.kind)
+        """Return whether a file is neither a part nor an earlier output for one partition.
+
+        Outside a partition, a file that was written by its own name is an output in its own right.
+        """
+        path = self._root / name
+        if PART_NAME.fullmatch(path.name):
+            return False
+        return "=" not in path.parent.name or not is_output(path, self.target.kind)
+
+    def _check_not_half_removed(self, folders: list[str], dead_claims: Iterable[Claim]) -> None:
+        """Raise if a dead commit had begun to remove these partitions, which the run would keep."""
+        for claim in self._own_claims(dead_claims):
+            if claim.overwrite and claim.partition_by != self.target.partition_by:
+                raise DataError(
+                    f"A commit that changes the partition columns of {self.target.path} has not "
+                    f"finished, so {format_list(folders, str)} may lack rows. Rerun that job, or "
+                    "write those partitions too, or delete them."
+                )
 
     def _check_replaceable(self, names: Sequence[str]) -> None:
         """Raise unless these files are of an earlier output of the run's kind and partitions."""
@@ -182,9 +233,11 @@ class DatasetContents:
                 raise existing_output_error(self.target.path / name)
 
     def _check_columns(self, name: str, schema: pa.Schema) -> None:
-        """Raise unless a part has the columns of this schema."""
+        """Raise unless a part has the columns of this schema, and spells partitions alike."""
         with (self._root / name).open() as file:
-            old = _describe_columns(pq.read_schema(file))
+            old_schema = pq.read_schema(file)
+        self._check_partition_types(old_schema, schema)
+        old = _describe_columns(old_schema)
         new = _describe_columns(_as_stored(schema))
         if old != new:
             raise ArgumentError(
@@ -192,6 +245,17 @@ class DatasetContents:
                 f"but the new ones would have {format_list(new, str)}. Choose another --out, or "
                 "pass --overwrite, with which the other partitions keep their columns."
             )
+
+    def _check_partition_types(self, old_part: pa.Schema, new_part: pa.Schema) -> None:
+        """Raise if a partition column's new type would give its values other folders' names."""
+        old, new = recorded_partition_types(old_part), recorded_partition_types(new_part)
+        for column in (column for column in new if column.name in old.names):
+            old_type = old.field(column.name).type
+            if not are_spelled_alike(old_type, column.type):
+                raise ArgumentError(
+                    f"{self.target.path} is partitioned by {column.name!r} as {old_type}, but this "
+                    f"run has it as {column.type}. Convert the column, or choose another --out."
+                )
 
     def _check_partition_columns(self, names: Sequence[str]) -> None:
         """Raise unless the dataset's partition columns, which are these, are the run's too."""
@@ -232,7 +296,7 @@ def _other_names(listing: FolderListing) -> list[str]:
 
 def _partition_columns(path: str) -> tuple[str, ...]:
     """Return the columns that the partitions in a path name."""
-    return tuple(map(unquote, hive_keys(path)))
+    return tuple(hive_keys(path))
 
 
 def _as_stored(schema: pa.Schema) -> pa.Schema:

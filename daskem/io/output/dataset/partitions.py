@@ -76,6 +76,15 @@ def escape_name(name: str) -> str:
     return f"%{ord(name[0]):02X}{escaped[1:]}" if name.startswith((".", "_")) else escaped
 
 
+def are_spelled_alike(first: pa.DataType, second: pa.DataType) -> bool:
+    """Return whether a value gets the same folder in both types, as 7 and the text "7" do.
+
+    The digits of a timestamp, a decimal or a float32 depend on the details of its type.
+    """
+    is_special = pa.types.is_timestamp, pa.types.is_decimal, pa.types.is_float32
+    return first == second or not any(test(kind) for test in is_special for kind in (first, second))
+
+
 def _partition_type(column: pa.Field) -> pa.DataType:
     """Return the type of a partition column's values. Raise if no folder's name can hold them."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type

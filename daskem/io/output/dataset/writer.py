@@ -27,7 +27,7 @@ from daskem.io.output.staging import Staging
 from daskem.io.parquet.partitions import PARTITION_TYPES_KEY
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import remove_empty_folders, remove_file
-from daskem.io.unfinished import Scope, hive_keys
+from daskem.io.unfinished import Scope
 
 #: The marker of a whole dataset, as Hadoop calls it. It is empty, or Polars would try to read it.
 SUCCESS_MARKER = "_SUCCESS"
@@ -67,8 +67,8 @@ class DatasetLayout:
         if not self.key_names:
             return Scope()
         partitions = (
-            "/".join(f"{name}={value}" for name, value in keys.items() if name in self.key_names)
-            for keys in map(hive_keys, folders)
+            "/".join(name for name in folder.split("/") if name.split("=")[0] in self.key_names)
+            for folder in folders
         )
         return Scope(frozenset(partitions))
 
@@ -167,6 +167,15 @@ class DatasetWriter:
         return (folder.parent / folder.name.upper()).exists()
 
 
+def part_name(number: int, digest: str, n_digits: int = _MIN_NUMBER_DIGITS) -> str:
+    """Return the file name of a part, given its position in its folder and its hash.
+
+    With the hash, a name never stands for other rows. A program that has listed the old parts
+    fails to find them, and does not read some old ones and some new ones.
+    """
+    return f"part-{number:0{n_digits}}-{digest}.parquet"
+
+
 def _join_tables(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Yield the same rows in as few tables as a task may hold."""
     waiting = []
@@ -182,14 +191,10 @@ def _join_tables(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _name_parts(parts: Sequence[StagedPart]) -> Iterator[tuple[str, str]]:
-    """Yield the path within the dataset and the staged name of each part of one folder.
-
-    A name ends in the part's hash, and so never stands for other rows. A program that has listed
-    the old parts fails to find them, and does not read some old ones and some new ones.
-    """
+    """Yield the path within the dataset and the staged name of each part of one folder."""
     n_digits = max(len(str(len(parts))), _MIN_NUMBER_DIGITS)
     for number, part in enumerate(parts):
-        name = f"part-{number:0{n_digits}}-{part.digest}.parquet"
+        name = part_name(number, part.digest, n_digits)
         yield posixpath.join(part.folder, name), part.name
 
 
