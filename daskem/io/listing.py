@@ -69,8 +69,9 @@ def _list_folder(folder: FilePath) -> list[FilePath]:
     if folder.suffix == ".zarr" or folder.is_zarr():
         return [folder]
     listing = folder.fs.find(folder.path, detail=True)
-    if claimed := claimed_folders(listing):
-        check_finished(map(folder.with_path, claimed))
+    claimed = claimed_folders(listing)
+    check_finished([folder, *map(folder.with_path, claimed)])  # a commit may have begun meanwhile
+    if claimed:
         listing = folder.fs.find(folder.path, detail=True)  # since those commits have just finished
     return _listed_files(folder, listing, top=folder.path)
 

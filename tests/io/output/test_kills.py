@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import daskem
 from daskem.errors import DataError
@@ -131,6 +132,19 @@ def test_partitions_that_a_killed_change_of_columns_was_removing_never_pass_for_
     assert_refused(out)
     write(out, scored(4, days=(1, 2)), partition_by="day", overwrite=True)
     assert runs_by_day(out) == {(1, 4): 4, (2, 4): 4}
+
+
+def test_a_commit_that_begins_while_a_reader_lists_the_dataset_is_noticed(tmp_path, monkeypatch):
+    out = f"{tmp_path}/scored"
+    write(out, scored(1), **DAILY)
+    find = LocalFileSystem.find
+
+    def find_during_commit(self, path, **options):  # the listing has passed the folder of claims
+        assert is_killed(out, 2, stop_at=AFTER_FIRST_MOVE, **DAILY)
+        return {name: info for name, info in find(self, path, **options).items() if "day=" in name}
+
+    monkeypatch.setattr(LocalFileSystem, "find", find_during_commit)
+    assert_refused(out, "day=1")
 
 
 def test_a_member_of_an_unfinished_store_is_refused(tmp_path):
