@@ -10,7 +10,8 @@ import dask.array as da
 import numpy as np
 import pyarrow as pa
 
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, DataError
+from daskem.io.arrow_arrays import is_arrow
 from daskem.io.columns import Fields
 from daskem.kernels.arrays import has_missing
 
@@ -55,7 +56,7 @@ class RowLayout:
 
     def conform(self, fields: Fields) -> Fields:
         """Return a batch's fields in the order and with the types of the example's."""
-        return {name: _cast_like(fields[name], values) for name, values in self.example.items()}
+        return {name: _cast_like(name, fields[name], like) for name, like in self.example.items()}
 
     def column_names(self, name: str) -> list[str]:
         """Return what a table calls each column of a field."""
@@ -96,7 +97,8 @@ class OutputRows:
     @property
     def layout(self) -> RowLayout:
         """The fields of a row."""
-        return RowLayout(self.example, self.headings)
+        example = {name: _with_wide_indices(values) for name, values in self.example.items()}
+        return RowLayout(example, self.headings)
 
     @property
     def block_sizes(self) -> tuple[int, ...] | None:
@@ -145,11 +147,29 @@ def cast_to_text(values: Any) -> Any:
         raise ArgumentError(f"Only Parquet can hold {values.type}. Write that instead.") from None
 
 
-def _cast_like(values: Any, example: Any) -> Any:
-    """Return a NumPy or an Arrow array with the type of an example of the same sort."""
+def _with_wide_indices(values: Any) -> Any:
+    """Return a dictionary with indices of at least 32 bits, and any other array as it is.
+
+    pandas numbers up to 127 categories in 8 bits. An output joins the categories of many blocks or
+    runs, and no program could read it if they outgrew the type of its indices.
+    """
+    if not is_arrow(values) or not pa.types.is_dictionary(kind := values.type):
+        return values
+    wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    return values.cast(wide) if kind.bit_width < wide.bit_width else values
+
+
+def _cast_like(name: str, values: Any, example: Any) -> Any:
+    """Return a field's NumPy or Arrow array with the type of an example of the same sort."""
     if isinstance(example, np.ndarray):
         return values.astype(example.dtype, copy=False)
-    return values if values.type == example.type else values.cast(example.type)
+    try:
+        return values if values.type == example.type else values.cast(example.type)
+    except pa.ArrowException:
+        raise DataError(
+            f"Column {name!r} should hold {example.type}, but some of its rows hold {values.type}. "
+            "Give it one type, as with astype."
+        ) from None
 
 
 def _arrow_columns(values: Any) -> Iterator[Any]:

@@ -197,7 +197,9 @@ def _is_untyped(empty: pd.Series) -> bool:
     """Return whether the type of a Dask DataFrame's column depends on values that are unread."""
     from dask.dataframe.utils import has_known_categories
 
-    return empty.dtype == object or (empty.dtype == "category" and not has_known_categories(empty))
+    if empty.dtype == "category":  # of a file that pandas did not write, Dask "knows" none
+        return not has_known_categories(empty) or bool(empty.cat.categories.empty)
+    return bool(empty.dtype == object)
 
 
 def _schema_of_keys(partition: pd.DataFrame, keys: Keys) -> pd.Series:

@@ -212,6 +212,36 @@ def test_python_objects_get_one_type_in_all_partitions(model):
         model.assign(FEATURES.assign(mixed=[1, "a"] * 300), keys="mixed").save("scored/")
 
 
+@pytest.mark.parametrize("out", ["scored/", "scored.parquet"])
+@pytest.mark.parametrize("open_table", [str, dd.read_parquet])
+def test_categories_stay_readable_if_together_they_outgrow_their_indices(model, open_table, out):
+    shops = [f"shop {i}" for i in range(N)]
+    Path("parts").mkdir()
+    for start in range(0, N, 100):
+        rows = slice(start, start + 100)
+        part = pa.table(FEATURES[rows].assign(shop=pd.Categorical(shops[rows])))
+        assert part["shop"].type.index_type == pa.int8()
+        pq.write_table(part.replace_schema_metadata(), f"parts/{start}.parquet")
+    model.assign(open_table("parts"), keys="shop").save(out)
+    found = pd.read_parquet(out)["shop"]
+    assert (found.dtype, found.tolist()) == ("category", shops)
+
+
+def test_a_later_day_may_have_more_categories(model):
+    for day, n_shops in enumerate([3, N]):
+        shops = pd.Categorical([f"shop {i % n_shops}" for i in range(N)])
+        found = model.assign(FEATURES.assign(day=day, shop=shops), keys="shop")
+        found.save("scored/", partition_by="day")
+    assert pd.read_parquet("scored").groupby("day", observed=True).shop.nunique().tolist() == [3, N]
+
+
+def test_a_key_that_has_another_type_than_dask_declares_is_named(model):
+    frame = dd.from_pandas(FEATURES.assign(price=1), 2)
+    halved = frame.map_partitions(lambda part: part.assign(price=0.5), meta=frame._meta)
+    with pytest.raises(DataError, match=r"'price' should hold int64, but some .* hold double"):
+        model.assign(halved, keys="price").save("scored/")
+
+
 @pytest.mark.parametrize("kind", ["path", "computed", "polars", "pandas", "dask"])
 def test_a_column_to_partition_by_is_carried(model, kind):
     found = model.assign(INPUTS.get(kind, saved)(pa.table(DAYS)), keys="id")
