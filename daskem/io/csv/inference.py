@@ -42,15 +42,18 @@ class ColumnType:
     is_coercible: bool = False  # it is text, and the value of each number in it is certain
 
 
-def find_proven_decimal(evidence: Evidence) -> str | None:
-    """Return the decimal mark that most columns of numbers need, or None if none needs one."""
-    return _vote(evidence, evidence.n_words == 0)
+def find_proven_decimal(evidence: Evidence, whole_table: Evidence) -> str | None:
+    """Return the decimal mark that most columns of numbers need in one file of a table, or None.
+
+    A column of words in the whole table has no say, since it may look like numbers in one file.
+    """
+    return _vote(evidence, (evidence.n_words == 0) & _flag_few_words(whole_table))
 
 
 def guess_decimal(evidence: Evidence, has_semicolons: bool) -> str | None:
     """Return the likely decimal mark, or None if the columns leave it open."""
-    has_few_words = evidence.n_words <= _MAX_TYPO_SHARE * evidence.n_values
-    if decimal := find_proven_decimal(evidence) or _vote(evidence, has_few_words):
+    proven = _vote(evidence, evidence.n_words == 0)
+    if decimal := proven or _vote(evidence, _flag_few_words(evidence)):
         return decimal
     # A column with more words may hold lists or versions, so it settles no other column's values.
     is_mostly_numbers = 2 * evidence.n_words < evidence.n_values
@@ -121,6 +124,11 @@ def settle_types(evidence_by_decimal: Mapping[str | None, Evidence]) -> list[Col
         )
 
     return [settle(j) for j in range(len(total.traits))]
+
+
+def _flag_few_words(evidence: Evidence) -> Array:
+    """Return a mask of the columns whose words are few enough to be typing errors among numbers."""
+    return evidence.n_words <= _MAX_TYPO_SHARE * evidence.n_values
 
 
 def _vote(evidence: Evidence, is_voter: Array) -> str | None:

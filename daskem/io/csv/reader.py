@@ -53,7 +53,7 @@ class _Part:
     #: Where each of the table's columns is in this file, if the file has another order.
     positions: Sequence[int] | None
     evidence: Evidence  # in the table's order of columns
-    decimal: str | None  # None if nothing shows it
+    decimal: str | None = None  # None if nothing shows it
 
 
 def open_csv(paths: Sequence[FilePath], label: str, options: TextOptions) -> FileTable:
@@ -69,7 +69,7 @@ def open_csv(paths: Sequence[FilePath], label: str, options: TextOptions) -> Fil
             raise DataError(
                 f"{files[0].file.label} has no column {name!r} to keep as text. Check its name."
             )
-    parts = _with_shared_decimals(_match_files(files, options.decimal))
+    parts = _with_shared_decimals(_with_own_decimals(_match_files(files), options.decimal))
     types = settle_types(_evidence_by_decimal(parts))
     type_errors = _describe_faults(parts, types, is_tiny)
     _warn_of_skipped_lines(files, label, options)
@@ -87,8 +87,8 @@ def open_csv(paths: Sequence[FilePath], label: str, options: TextOptions) -> Fil
     )
 
 
-def _match_files(files: Sequence[ScannedFile], decimal: str | None) -> list[_Part]:
-    """Line up each file's columns with the first file's, and give it the decimal mark it proves."""
+def _match_files(files: Sequence[ScannedFile]) -> list[_Part]:
+    """Line up each file's columns with the first file's."""
     first, *others = files
     # Dask and `split` can write a header into the first part only.
     shares_header = all(
@@ -103,10 +103,7 @@ def _match_files(files: Sequence[ScannedFile], decimal: str | None) -> list[_Par
         positions = None if is_alike or shares_header else _match_columns(file, first)
         evidence = file.total.evidence if positions is None else file.total.evidence.take(positions)
         evidence = evidence.with_text_columns(first.text_positions)
-        own_decimal = decimal or find_proven_decimal(evidence)
-        parts.append(
-            _Part(scanned=file, positions=positions, evidence=evidence, decimal=own_decimal)
-        )
+        parts.append(_Part(scanned=file, positions=positions, evidence=evidence))
     return parts
 
 
@@ -127,6 +124,15 @@ def _match_columns(file: ScannedFile, first: ScannedFile) -> list[int]:
         )
     positions = {name: j for j, name in enumerate(names)}
     return [positions[name] for name in wanted]
+
+
+def _with_own_decimals(parts: Sequence[_Part], decimal: str | None) -> list[_Part]:
+    """Give each part the decimal mark that the user names, or else any that it proves."""
+    whole_table = tree_sum(part.evidence for part in parts)
+    return [
+        replace(part, decimal=decimal or find_proven_decimal(part.evidence, whole_table))
+        for part in parts
+    ]
 
 
 def _with_shared_decimals(parts: Sequence[_Part]) -> list[_Part]:

@@ -145,6 +145,12 @@ def test_a_late_range_shows_the_decimal_mark_of_an_early_one():
         values(read_cut(text))
 
 
+def test_lists_that_look_like_numbers_in_one_part_do_not_set_its_decimal_mark():
+    Path("part-0.csv").write_text('tags,a\n"1,2,3",1.254\n"red,green",2.531\n')
+    Path("part-1.csv").write_text('tags,a\n"1,2",1.251\n"4,5",2.507\n')
+    assert read("part-*.csv")["a"].compute().tolist() == [1.254, 2.531, 1.251, 2.507]
+
+
 def test_a_late_part_shows_the_decimal_mark_of_an_early_one():
     Path("1.csv").write_text("a;b\n1.234;2\n")
     Path("2.csv").write_text("b;a\n0,5;3\n")
