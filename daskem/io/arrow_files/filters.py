@@ -7,6 +7,7 @@ lists of which it must meet one. A term is (column, operator, value), and any va
 import math
 import operator
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
@@ -40,7 +41,7 @@ def row_filter(filters: Any, schema: pa.Schema, survey_texts: SurveyTexts) -> An
     except DaskemError:
         raise
     except (ArithmeticError, LookupError, TypeError, ValueError, pa.ArrowException) as error:
-        raise _filter_error(filters, error) from None
+        raise ArgumentError(f"Cannot filter by {filters!r}: {error}. Correct the filter.") from None
     return expression
 
 
@@ -49,24 +50,32 @@ def partition_filter(filters: Any, keys: pa.Schema, survey_texts: SurveyTexts) -
     if filters is None or isinstance(filters, pc.Expression):
         return filters
     names = {name.casefold() for name in keys.names}
-    try:
-        on_keys = [
-            [term for term in terms if term[0].casefold() in names]
-            for terms in _alternatives(filters)
-        ]
-    except (AttributeError, LookupError, TypeError) as error:
-        raise _filter_error(filters, error) from None
+    on_keys = [
+        [term for term in terms if term[0].casefold() in names] for terms in _alternatives(filters)
+    ]
     return row_filter(on_keys, keys, survey_texts) if all(on_keys) else None
-
-
-def _filter_error(filters: Any, error: Exception) -> ArgumentError:
-    """Return the error for filters that are malformed, or do not suit the columns."""
-    return ArgumentError(f"Cannot filter by {filters!r}: {error}. Correct the filter.")
 
 
 def _alternatives(filters: Any) -> Any:
     """Return lists of terms, such that a row is kept if it meets all terms of one list."""
-    return [filters] if isinstance(filters[0][0], str) else filters
+    if _is_list_of(filters, _is_term):
+        return [filters]
+    if _is_list_of(filters, lambda terms: _is_list_of(terms, _is_term)):
+        return filters
+    raise ArgumentError(
+        f"Cannot filter by {filters!r}. Give a list of (column, operator, value), such as "
+        "[('year', '>=', 2024)], or a pyarrow.compute expression, or None to keep all rows."
+    )
+
+
+def _is_list_of(items: Any, is_item: Callable[[Any], bool]) -> bool:
+    """Return whether something is a list or a tuple with items, which all pass a test."""
+    return isinstance(items, list | tuple) and bool(items) and all(map(is_item, items))
+
+
+def _is_term(term: Any) -> bool:
+    """Return whether something has the form (column, operator, value)."""
+    return isinstance(term, list | tuple) and len(term) == 3 and isinstance(term[0], str)
 
 
 def _term_filter(term: Any, schema: pa.Schema, survey_texts: SurveyTexts) -> Any:

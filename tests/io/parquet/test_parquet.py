@@ -136,6 +136,13 @@ def test_a_filter_that_means_nothing_is_refused(term):
         xs("t.parquet", term)
 
 
+@pytest.mark.parametrize("filters", [[], [[]], "x>1", ["x>1"], ("x", ">", 1), {"x": 1}], ids=str)
+def test_filters_of_another_form_are_refused_with_an_example(filters):
+    write("day=1/t.parquet", x=range(4))
+    with pytest.raises(ArgumentError, match=r"Give a list of \(column, operator, value\)"):
+        read("day=1/t.parquet", filters=filters)
+
+
 @pytest.mark.parametrize("filters", [[("new", ">", 1)], pc.field("new") > 1])
 def test_a_filter_may_name_a_column_that_only_later_files_have(filters):
     write("t/1.parquet", x=[1])
