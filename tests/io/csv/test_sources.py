@@ -166,6 +166,33 @@ def test_parts_without_headers_get_one_warning_and_the_first_parts_names(first_h
     np.testing.assert_array_equal(values(table), FRAME)
 
 
+@pytest.mark.parametrize(
+    ("first", "later", "skip", "expected"),
+    [
+        ("n,a,b\nx,5,1\n", "z,3.5,4\n", None, [[3.5, 4]]),
+        ("n,a,b\nx,5,1\n", "z,,\nv,3.5,4\n", None, [[np.nan, np.nan], [3.5, 4]]),
+        ("a,b\n5,1\n", "0,1\n3,1\n", None, [[0, 1], [3, 1]]),
+        ("a,b\n5,1\n", "\ufeff2019,2020\n3,1\n", None, [[2019, 2020], [3, 1]]),
+        ("Title\na,b\n5,1\n", "7,2\n3,1\n", 1, [[7, 2], [3, 1]]),
+        ("8,9\na,b\n5,1\n", "8,9\nb,a\n3,1\n", 1, [[1, 3]]),
+        ('"2019","2020"\n5,1\n', '"2020","2019"\n3,1\n', None, [[1, 3]]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::daskem.errors.InputWarning")
+def test_a_later_part_keeps_first_rows_that_alone_could_be_a_header(first, later, skip, expected):
+    Path("part-0.csv").write_text(first, encoding="utf-8")
+    Path("part-1.csv").write_text(later, encoding="utf-8")
+    np.testing.assert_array_equal(values(read("part-*.csv", skip=skip)), [[5, 1], *expected])
+
+
+@pytest.mark.parametrize("later", ["0,1\n3.5,1.5\n", "c,d\n3,1\n"])
+def test_a_later_part_with_another_header_is_refused(later):
+    Path("part-0.csv").write_text("a,b\n5,1\n")
+    Path("part-1.csv").write_text(later)
+    with pytest.raises(DataError, match="differ in the columns"):
+        read("part-*.csv")
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("cuts")
 @pytest.mark.parametrize("name", ["x.csv", "x.csv.gz", "parts"])

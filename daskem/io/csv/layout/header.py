@@ -20,7 +20,7 @@ def is_quoted_header(lines: Sequence[str], separator: str) -> bool:
 def is_header(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool | None:
     """Return whether a row names the columns of the rows below, or None if it is unclear."""
     columns = [[c for c in cells if not is_missing(c)] for cells in zip(*body, strict=True)]
-    numeric = [j for j, cells in enumerate(columns) if _is_mostly_numbers(cells)]
+    numeric = find_number_columns(body)
     if not numeric:
         all_recur = columns and all(first[j] in cells for j, cells in enumerate(columns))
         return None if all_recur else not all(map(is_value, first))
@@ -46,9 +46,14 @@ def is_header(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool | Non
     return None if n_names or _are_numeric_names(headings, number_columns) else False
 
 
-def _is_mostly_numbers(cells: Sequence[str]) -> bool:
-    """Return whether there are cells, and at least half of them are numbers."""
-    return bool(cells) and 2 * sum(map(is_number, cells)) >= len(cells)
+def find_number_columns(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Return the positions of the columns that have values, of which at least half are numbers."""
+    columns = ([c for c in cells if not is_missing(c)] for cells in zip(*rows, strict=True))
+    return [
+        j
+        for j, cells in enumerate(columns)
+        if cells and 2 * sum(map(is_number, cells)) >= len(cells)
+    ]
 
 
 def _are_numeric_names(headings: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:

@@ -3,13 +3,13 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from daskem.errors import DataError
 from daskem.io.csv.cells import unescape_formulas
-from daskem.io.csv.layout.header import is_header, is_quoted_header
+from daskem.io.csv.layout.header import find_number_columns, is_header, is_quoted_header
 from daskem.io.csv.layout.records import (
     TextRow,
     is_number,
@@ -36,6 +36,7 @@ class TextLayout:
     n_lines_above_rows: int  # the titles and the header
     first_row_offset: int  # the number of bytes in those lines
     names: list[str] | None  # one for each cell of a row, perhaps ""; None without a header
+    number_positions: Sequence[int]  # of the columns that hold mostly numbers in the first rows
 
     @property
     def has_semicolons(self) -> bool:
@@ -61,11 +62,28 @@ class TextLayout:
         ]
 
 
-def find_layout(source: TextSource, options: TextOptions) -> TextLayout | None:
-    """Return the layout of a file, or None if it is empty. Raise if its start is ambiguous."""
+def find_layout(
+    source: TextSource, options: TextOptions, first_part: TextLayout | None = None
+) -> TextLayout | None:
+    """Return the layout of a file, or None if it is empty. Raise if its start is ambiguous.
+
+    `first_part` is the layout of an earlier file, whose rows this one may continue.
+    """
     label = source.label
     skip = options.skip or 0
     lines = _read_first_lines(source, skip + _N_HEAD_LINES)
+    # The lines to skip may be in any encoding.
+    texts = [line.decode(source.encoding, "replace").removeprefix("\ufeff") for line in lines]
+    n_mark_bytes = len(codecs.BOM_UTF8) if lines and lines[0].startswith(codecs.BOM_UTF8) else 0
+    if first_part is not None and _are_further_rows(texts, first_part):
+        return replace(
+            first_part,
+            n_title_lines=0,
+            n_lines_above_rows=0,
+            first_row_offset=n_mark_bytes,
+            names=None,
+        )
+
     head = [line.decode(source.encoding).removeprefix("\ufeff") for line in lines[skip:]]
     separator = options.separator or find_separator(head, options.decimal)
     if separator == " ":  # the "# " that NumPy puts before a header would be a cell
@@ -109,7 +127,6 @@ def find_layout(source: TextSource, options: TextOptions) -> TextLayout | None:
             f"of {width}. {remedy}"
         )
     n_lines_above_rows = first.last_line if has_header else n_title_lines
-    n_mark_bytes = len(lines[0]) - len(lines[0].removeprefix(codecs.BOM_UTF8))
     return TextLayout(
         separator=separator,
         width=width,
@@ -117,7 +134,26 @@ def find_layout(source: TextSource, options: TextOptions) -> TextLayout | None:
         n_lines_above_rows=n_lines_above_rows,
         first_row_offset=sum(map(len, lines[:n_lines_above_rows])) or n_mark_bytes,
         names=_column_names(cells) if has_header else None,
+        number_positions=find_number_columns(body),
     )
+
+
+def _are_further_rows(lines: Sequence[str], table: TextLayout) -> bool:
+    """Return whether a file's first lines are all rows of a table, with no title and no header.
+
+    They must have numbers or missing values wherever it has numbers, which its header has not.
+    """
+    rows = [record.cells for record in parse_records(lines, table.separator)]
+    positions = table.number_positions
+    if not rows or table.names is None or all(is_value(table.names[j]) for j in positions):
+        return False
+    for row in rows:
+        if len(row) != table.width or not all(is_value(row[j]) for j in positions):
+            return False
+    # pandas heads a bare array with 0, 1, 2, which only small integers would also count by chance.
+    headings = [cell for cell in rows[0] if cell]
+    is_counting = len(headings) > 1 and headings == [str(j) for j in range(len(headings))]
+    return not is_counting or all(row[j].isdigit() for row in rows for j in positions if row[j])
 
 
 def _read_first_lines(source: TextSource, n_lines: int) -> list[bytes]:

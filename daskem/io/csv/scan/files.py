@@ -73,7 +73,11 @@ def scan_files(
     files: Sequence[FilePath | TextSource], options: TextOptions, is_tiny: bool
 ) -> list[ScannedFile]:
     """Scan these files, in this process if they are tiny. Empty files are left out."""
-    open_file = partial(_open_file, options, len(files))
+    first_part = None
+    if len(files) > 1 and options.header is None:  # the first file may have the only header
+        open_layout = partial(_open_layout, options)
+        (first_part,) = map_items(open_layout, files[:1], label="scan", is_tiny=is_tiny)
+    open_file = partial(_open_file, options, first_part, len(files))
     opened = map_items(open_file, files, label="scan", is_tiny=is_tiny)
     divided = [each for each in opened if isinstance(each, _DividedFile)]
     scanned = _scan_divided_files(divided, is_tiny)
@@ -82,23 +86,35 @@ def scan_files(
     return [next(finished) if isinstance(each, _DividedFile) else each for each in opened if each]
 
 
+def _as_source(file: FilePath | TextSource, encoding: str) -> TextSource:
+    """Return the source of a file's bytes."""
+    if isinstance(file, TextSource):
+        return file
+    with opening_errors(file.label, "csv"):
+        return with_retries(open_source, file, encoding)
+
+
+def _open_layout(options: TextOptions, file: FilePath | TextSource) -> TextLayout | None:
+    """Return a file's layout, or None if it is empty."""
+    source = _as_source(file, options.encoding)
+    return read_with_retries(source, partial(find_layout, source, options))
+
+
 def _open_file(
-    options: TextOptions, n_files: int, file: FilePath | TextSource
+    options: TextOptions, first_part: TextLayout | None, n_files: int, file: FilePath | TextSource
 ) -> ScannedFile | _DividedFile | None:
     """Scan one of `n_files` files, or divide it if it is large. Return None if it is empty."""
-    if isinstance(file, FilePath):
-        with opening_errors(file.label, "csv"):
-            file = with_retries(open_source, file, options.encoding)
-    return read_with_retries(file, partial(_scan_or_divide, file, options, n_files))
+    source = _as_source(file, options.encoding)
+    return read_with_retries(source, partial(_scan_or_divide, source, options, first_part, n_files))
 
 
 def _scan_or_divide(
-    source: TextSource, options: TextOptions, n_files: int
+    source: TextSource, options: TextOptions, first_part: TextLayout | None, n_files: int
 ) -> ScannedFile | _DividedFile | None:
     """Find a file's layout, and scan it unless it has several ranges. Return None without one."""
     is_small = source.size is not None and source.size <= _MIN_RANGE_BYTES
     fetched = (is_small and source.load(_MIN_RANGE_BYTES)) or source  # by a single request
-    layout = find_layout(fetched, options)
+    layout = find_layout(fetched, options, first_part)
     if layout is None:
         return None
     file = TextFile(
