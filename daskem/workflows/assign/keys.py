@@ -184,13 +184,21 @@ def _to_arrow_keys(frame: pd.DataFrame, keys: Keys) -> Fields:
     fields = {}
     for key in keys:
         try:
-            fields[str(key)] = pa.array(key_series(frame, key))
+            fields[str(key)] = _as_parquet_holds(pa.array(key_series(frame, key)))
         except (pa.ArrowException, OverflowError) as error:
             raise DataError(
                 f"The key {key!r} has no one type to be written in ({error}). Convert it, as with "
                 "astype(str)."
             ) from None
     return fields
+
+
+def _as_parquet_holds(values: Any) -> Any:
+    """Return an Arrow array as it is, unless Parquet has no such categories, as of `pandas.cut`."""
+    is_categorical = pa.types.is_dictionary(values.type)
+    if is_categorical and isinstance(values.type.value_type, pa.ExtensionType):
+        return values.dictionary_decode()
+    return values
 
 
 def _is_untyped(empty: pd.Series) -> bool:

@@ -227,12 +227,20 @@ def test_categories_stay_readable_if_together_they_outgrow_their_indices(model, 
     assert (found.dtype, found.tolist()) == ("category", shops)
 
 
-def test_a_later_day_may_have_more_categories(model):
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_a_later_day_may_have_more_categories(model, is_ordered):
     for day, n_shops in enumerate([3, N]):
-        shops = pd.Categorical([f"shop {i % n_shops}" for i in range(N)])
+        shops = pd.Categorical([f"shop {i % n_shops}" for i in range(N)], ordered=is_ordered)
         found = model.assign(FEATURES.assign(day=day, shop=shops), keys="shop")
         found.save("scored/", partition_by="day")
     assert pd.read_parquet("scored").groupby("day", observed=True).shop.nunique().tolist() == [3, N]
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_bands_of_values_can_be_a_key(model, is_lazy):
+    frame = FEATURES.assign(band=pd.cut(FEATURES.a, 3))
+    model.assign(dd.from_pandas(frame, 2) if is_lazy else frame, keys="band").save("scored/")
+    assert pd.read_parquet("scored")["band"].tolist() == frame["band"].tolist()
 
 
 def test_a_key_that_has_another_type_than_dask_declares_is_named(model):
