@@ -236,6 +236,7 @@ class DatasetDestination(Destination):
 
     def check_rows(self, rows: OutputRows) -> None:
         layout = DatasetLayout.of(rows, self.target.partition_by)
+        self._check_not_in_path(layout.part_schema.names)
         schema = layout.part_schema if layout.key_names else None  # or no old partition stays
         # Another run may remove the very part that is looked at.
         with_retries(DatasetContents(self.target).check_layout, schema)
@@ -251,15 +252,21 @@ class DatasetDestination(Destination):
 
     def _check_place(self) -> None:
         _check_is_no_file(self.path)
-        fixed = Scope().inside(self.path.resolve()).names
-        for name in self.target.partition_by:
-            if name in fixed:
-                raise ArgumentError(
-                    f"{self.path} is a partition by {name!r} already. Name the folder above it, "
-                    "or leave that column out of --partition-by."
-                )
+        self._check_not_in_path(self.target.partition_by)
         with_retries(DatasetContents(self.target).check_files)
         check_writable(self.path / SUCCESS_MARKER)
+
+    def _check_not_in_path(self, columns: Iterable[str]) -> None:
+        """Raise if the output is itself a partition by one of these columns.
+
+        The rows could contradict the folder's name, and pandas reads no dataset that has both.
+        """
+        if names := Scope().inside(self.path.resolve()).names.intersection(columns):
+            raise ArgumentError(
+                f"{self.path} is a partition by {min(names)!r} already, and the output has that "
+                f"column too. Name the folder above it and pass --partition-by {min(names)}, or "
+                "leave the column out."
+            )
 
     @contextmanager
     def _open_writer(

@@ -206,6 +206,12 @@ def test_partitions_by_results_alone_are_all_replaced():
     assert sorted(path.name for path in Path("scored").iterdir()) == ["_SUCCESS", "label=2"]
 
 
+def test_a_partition_that_is_written_by_its_own_name_takes_no_column_of_that_name():
+    with pytest.raises(ArgumentError, match="pass --partition-by day, or leave the column out"):
+        write("scored/day=1/", scored(1, days=(1, 2)))
+    assert not contents(".")
+
+
 def test_a_partition_may_be_written_by_its_own_name_or_as_part_of_the_dataset():
     write("scored/day=1/part.parquet", rows_of({"run": [0]}))
     for day in (1, 2):

@@ -106,7 +106,8 @@ def test_several_unfinished_days_may_be_repaired_one_by_one_and_under_their_own_
 
 def test_an_unfinished_partition_that_was_written_by_its_own_name_stops_its_dataset(tmp_path):
     out = f"{tmp_path}/scored"
-    assert is_killed(f"{out}/day=1/", 1, stop_at=AFTER_FIRST_MOVE)
+    rows = {"names": ["id", "label", "run"]}
+    assert is_killed(f"{out}/day=1/", 1, stop_at=AFTER_FIRST_MOVE, rows=rows)
     for path in (out, f"{out}/*/*.parquet"):
         assert_refused(path)
     write(out, scored(2), partition_by="day", overwrite=True)
