@@ -122,8 +122,11 @@ def _key_type(name: str, values: Collection[str], stored: pa.Schema) -> pa.DataT
         return getattr(stored_type, "value_type", stored_type)
     with suppress(KeyError, ValueError):  # none is recorded, or a later run wrote another type
         written_type = recorded_partition_types(stored).field(name).type
-        pa.array(map(unquote, values), pa.string()).cast(written_type)
-        return written_type
+        texts = pa.array(map(unquote, values), pa.string())
+        spelled = texts.cast(written_type).cast(pa.string())
+        is_number = pa.types.is_integer(written_type) or pa.types.is_floating(written_type)
+        if spelled == texts or not is_number:  # "007" must not become 7
+            return written_type
     for pattern, arrow_type in _KEY_TYPES.items():
         if all(re.fullmatch(pattern, value) for value in values):
             return arrow_type

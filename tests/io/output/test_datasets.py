@@ -146,6 +146,14 @@ def test_partition_columns_come_back_with_their_values_and_types(values):
     assert back.type == (pa.string() if is_text else values.type)
 
 
+@pytest.mark.parametrize(("number", "text"), [(7, "007"), (1.5, "1.50")])
+def test_a_later_days_text_is_not_read_as_the_first_days_numbers(number, text):
+    for day, shop in enumerate([number, text]):  # as the types of two CSV files may differ
+        columns = {"day": [day], "shop": [shop], "id": [day]}
+        write("scored/", rows_of(columns), partition_by=["day", "shop"])
+    assert daskem.read("scored").read_keys(["shop"])["shop"].to_pylist() == [str(number), text]
+
+
 def test_other_readers_get_escaped_text_back():
     write("scored/", rows_of({"key": TEXTS, "id": range(len(TEXTS))}), partition_by="key")
     assert read_with_arrow("scored").sort_by("id")["key"].to_pylist() == TEXTS
