@@ -276,6 +276,20 @@ def test_files_in_different_units_are_not_joined():
         daskem.read(["0.nc", "1.nc"])
 
 
+def test_tiles_join_with_the_corner_of_the_first_but_not_across_projections():
+    def save_tile(path, columns, **projection):
+        tile = CUBE.isel(x=columns).copy(deep=True)
+        tile["crs"].attrs |= {"GeoTransform": f"{10 * columns.start} 10 0 70 0 -10", **projection}
+        tile.to_netcdf(path, engine="h5netcdf")
+
+    save_tile("west.nc", slice(0, 4), longitude_of_central_meridian=9.0)
+    save_tile("east.nc", slice(4, 9), longitude_of_central_meridian=9)
+    save_tile("other.nc", slice(4, 9), longitude_of_central_meridian=15.0)
+    assert daskem.read(["east.nc", "west.nc"])["crs"].attrs["GeoTransform"] == "0 10 0 70 0 -10"
+    with pytest.raises(DataError, match="'crs' differ in 'longitude_of_central_meridian'"):
+        daskem.read(["other.nc", "west.nc"])
+
+
 @pytest.mark.slow
 def test_files_with_other_packings_join_without_loss_and_other_grids_are_refused():
     late = CUBE.isel(time=slice(3, None)).copy(deep=True)

@@ -16,7 +16,12 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from daskem.errors import DataError, format_list
-from daskem.inputs.cubes.conventions import PACKING_KEYS, grid_variable_names, remove_packing
+from daskem.inputs.cubes.conventions import (
+    PACKING_KEYS,
+    GridMapping,
+    grid_variable_names,
+    remove_packing,
+)
 from daskem.inputs.cubes.cube import as_dask_array
 from daskem.inputs.cubes.layout import keep_variables
 from daskem.inputs.stores.absent_chunks import absent_chunks_error
@@ -30,6 +35,8 @@ from daskem.io.paths import FilePath
 from daskem.kernels.arrays import Array
 
 _GROUP_OPENERS = {"zarr": open_zarr_group, "hdf5": open_netcdf_group}
+# These attributes of a grid mapping are no part of its projection. GDAL's is the tile's own corner.
+_NO_PROJECTION_ATTRIBUTES = {"GeoTransform", "long_name", "comment", "history"}
 
 
 def open_cube(
@@ -200,9 +207,12 @@ def _join_files(cubes: Sequence[xr.Dataset], files: Sequence[FilePath]) -> xr.Da
             f"Cannot join {files[0]} and {len(files) - 1} more into one cube ({error}). They must "
             "share their grid, and follow each other along a dimension such as time."
         ) from error
+    mappings = {name for values in joined.values() for name in GridMapping.of(values).names}
     for name, variable in joined.variables.items():
         parts = [cube.variables[name] for cube in cubes if name in cube.variables]
         _check_same_units(name, parts, files)
+        if name in mappings:
+            _check_same_projection(name, parts, files)
         if len(set(map(_describe_packing, parts))) > 1:  # one file's might not hold all values
             remove_packing(variable)
     return joined
@@ -217,6 +227,22 @@ def _check_same_units(name: Any, parts: Sequence[xr.Variable], files: Sequence[F
             f"{name!r} in the units {format_list(sorted(units))}. Convert them to one unit, or "
             "join them with xarray if these mean the same."
         )
+
+
+def _check_same_projection(
+    name: Any, parts: Sequence[xr.Variable], files: Sequence[FilePath]
+) -> None:
+    """Raise if the files give other values to an attribute of a grid mapping."""
+    first_values: dict[str, Any] = {}
+    for part in parts:
+        for key in sorted(part.attrs.keys() - _NO_PROJECTION_ATTRIBUTES):
+            value = part.attrs[key]
+            if not np.array_equal(first_values.setdefault(key, value), value):
+                raise DataError(
+                    f"Cannot join {files[0]} and {len(files) - 1} more into one cube, since their "
+                    f"grid mappings {name!r} differ in {key!r}. Bring them into one projection, or "
+                    "join them with xarray if these mean the same."
+                )
 
 
 def _with_dask_arrays(cube: xr.Dataset) -> xr.Dataset:
