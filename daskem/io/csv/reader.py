@@ -109,6 +109,13 @@ def _match_files(files: Sequence[ScannedFile]) -> list[_Part]:
 
 def _match_columns(file: ScannedFile, first: ScannedFile) -> list[int]:
     """Return where the first file's columns are in another, in any letter case. Raise if not."""
+    if (file.layout.names is None) != (first.layout.names is None):
+        named, unnamed = (first, file) if first.layout.names else (file, first)
+        raise DataError(
+            f"{named.file.label} has a header of {named.layout.width} columns, but "
+            f"{unnamed.file.label} has {unnamed.layout.width} columns and no header. Give all "
+            "files the same columns, and a header either to each or only to the first."
+        )
     wanted = first.layout.distinct_names
     by_folded_name = {name.casefold(): name for name in wanted}
     known = set(wanted)
@@ -202,8 +209,9 @@ def _warn_of_skipped_lines(files: Sequence[ScannedFile], label: str, options: Te
 def _describe_skipped_lines(file: ScannedFile) -> str:
     """Return the warning about a file's titles, summaries and blank rows, or "" if it has none."""
     skipped = []
-    if file.layout.n_title_lines > 0:
-        skipped.append(f"the {file.layout.n_title_lines} lines above its table")
+    if (n_titles := file.layout.n_title_lines) > 0:
+        lines = f"{n_titles} lines" if n_titles > 1 else "line"
+        skipped.append(f"the {lines} above its table")
     if file.summary_rows:
         skipped.append(describe_summary_rows(file.summary_rows))
     n_blank = file.total.n_blank_lines + file.total.n_empty_rows - len(file.summary_rows)

@@ -193,6 +193,13 @@ def test_a_later_part_with_another_header_is_refused(later):
         read("part-*.csv")
 
 
+def test_a_part_without_a_header_among_parts_with_one_is_named():
+    for i, text in enumerate(["a,b\n5,1\n", "7,2\n3,1\n", "b,a\n4,2\n"]):
+        Path(f"part-{i}.csv").write_text(text)
+    with pytest.raises(DataError, match=r"part-1\.csv has 2 columns and no header"):
+        read("part-*.csv")
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("cuts")
 @pytest.mark.parametrize("name", ["x.csv", "x.csv.gz", "parts"])
