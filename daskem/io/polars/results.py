@@ -28,7 +28,7 @@ def run_once(query: Query, block_rows: int) -> tuple["StoredResult", RowCounts]:
         file = _ResultFile(query, block_rows)
         return StoredResult(file.path, owner=file), file.counts
     future = client.submit(_ResultFile, query, block_rows, key=fresh_name("query"), actor=True)
-    actor = future.result()
+    actor: Any = future.result()  # a proxy, whose methods return futures
     result = StoredResult(actor.path, actor_key=future.key)
     if result.path.exists():
         actor.outlast_worker().result()
@@ -74,7 +74,7 @@ class _ResultFile:
         parent = dask.config.get("temporary-directory", None)
         folder = Path(tempfile.mkdtemp(prefix="daskem-", dir=parent)).resolve()
         self.path = folder / "rows.parquet"
-        self._remove = weakref.finalize(self, _remove, self.path)
+        self._remove: weakref.finalize[..., Any] = weakref.finalize(self, _remove, self.path)
         try:
             query.frame.sink_parquet(
                 self.path, compression="lz4", statistics=False, row_group_size=block_rows
