@@ -50,6 +50,14 @@ def is_output(path: FilePath, kind: OutputKind) -> bool:
     return False
 
 
+def has_mark_without_kind(path: FilePath) -> bool:
+    """Return whether an output is from before release 0.3, whose marks give no kind."""
+    with suppress(AttributeError, OSError, ValueError):
+        metadata = _read_metadata(path)
+        return metadata.get("written_by") == "daskem" and not metadata.get("daskem_output")
+    return False
+
+
 def _read_metadata(path: FilePath) -> Mapping[str, Any]:
     """Return an output's metadata, among which is daskem's mark unless that no longer applies."""
     if path.is_dir():

@@ -10,7 +10,7 @@ from typing import Any
 from daskem.errors import ArgumentError, ClusterError
 from daskem.io.output.checks import existing_output_error
 from daskem.io.output.commit import Target, open_commit
-from daskem.io.output.marks import is_output
+from daskem.io.output.marks import has_mark_without_kind, is_output
 from daskem.io.output.staging import STAGING_NAME, Staging
 from daskem.io.paths import FilePath
 from daskem.io.store_operations import list_folder, list_tree, remove_empty_folders
@@ -33,7 +33,9 @@ def commit_store(
     No group or array opens without its metadata, so those go first and come last.
     """
     with open_commit(target, staging, Scope(), on_workers=on_workers) as commit:
-        _check_replaceable(target, commit.dead_claims)  # much may have happened during the work
+        # Much may have happened during the work. But a claimed store cannot be read for its kind.
+        if not has_mark_without_kind(staging.output):
+            _check_replaceable(target, commit.dead_claims)
         old = list_tree(staging.output)
         for keys in _from_metadata_to_chunks(_without_own_folders(old.files)):
             commit.remove(keys)
