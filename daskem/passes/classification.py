@@ -30,6 +30,7 @@ class Classification:
     """The reduction that gives a model's `ClassificationTotals`. It refuses an impossible row."""
 
     label: ClassVar[str] = "score"
+    refuses_impossible: ClassVar[bool] = True
     model: Model
     validator: RowValidator
 

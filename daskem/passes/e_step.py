@@ -23,6 +23,7 @@ class EStep:
     """The reduction that gives a model's `EStepResult`."""
 
     label: ClassVar[str] = "estep"
+    refuses_impossible: ClassVar[bool] = True
     model: Model
     validator: RowValidator
     #: Whether an earlier pass checked the values. Then only a failure has them checked again.

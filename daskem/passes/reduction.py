@@ -17,6 +17,7 @@ class Reduction(Protocol):
 
     It must be hashable, since equal reductions in one pass run only once. It may also have a method
     `repeat_if_inexact(total, dtype)`, which returns a more exact reduction to run instead, or None.
+    One that raises `DataError` for any row of density 0 may say so with `refuses_impossible`.
     """
 
     @property
@@ -57,6 +58,11 @@ def add_results(first: Any, second: Any) -> Any:
     if isinstance(first, Failure):
         return first
     return second if isinstance(second, Failure) else add_optional(first, second)
+
+
+def refuses_impossible_rows(reduction: Reduction) -> bool:
+    """Return whether a reduction is sure to raise `DataError` for a row of density 0."""
+    return getattr(reduction, "refuses_impossible", False)
 
 
 def repeat_if_inexact(reduction: Any, total: Any, dtype: np.dtype) -> Reduction | None:

@@ -6,6 +6,7 @@ was done, from which any pass can count it.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ import numpy as np
 from daskem.core.invalid_values import InvalidCounts, InvalidMarks, InvalidValues
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
+from daskem.errors import DataError
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import (
@@ -33,6 +35,7 @@ from daskem.kernels.threads import pass_cache
 from daskem.model.e_step import apply_labels
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask
+from daskem.passes.reduction import Reduction, apply_reductions, refuses_impossible_rows
 from daskem.passes.validation import is_within_range, mark_out_of_range
 from daskem.preprocessing import Step
 
@@ -66,16 +69,33 @@ class RowScreen:
     has_input_columns: bool = True
     #: Whether the input is float16, though a leaf of it may have been widened.
     is_float16: bool = False
-    #: If it is given, the rows that are impossible under this model are left out too.
+    #: If it is given, `reduce` also leaves out the rows that are impossible under this model.
     model: Model | None = None
 
     def __call__(self, rows: Rows) -> Rows:
         """Return the rows without invalid values, on the same device. They are never modified."""
         with np.errstate(all="ignore"):  # since the families also meet infinite values
-            if not self._is_valid(rows):
-                move_back = partial(to_device_of, rows.values)
-                rows = self._without_invalid(rows.map(to_host)).map(move_back)
-            return rows if self.model is None else self._without_impossible(rows, self.model)
+            if self._is_valid(rows):
+                return rows
+            move_back = partial(to_device_of, rows.values)
+            return self._without_invalid(rows.map(to_host)).map(move_back)
+
+    def reduce(
+        self, reductions: Sequence[Reduction], rows: Rows, catch_errors: bool
+    ) -> tuple[Any, ...]:
+        """Return each reduction's result for the rows without invalid values or impossible rows.
+
+        To look for impossible rows costs as much as to score them. So if a reduction would refuse
+        one, they are looked for only once it has.
+        """
+        rows = self(rows)
+        if self.model is not None:
+            if any(map(refuses_impossible_rows, reductions)):
+                with suppress(DataError):
+                    return apply_reductions(reductions, rows)
+            with np.errstate(all="ignore"):
+                rows = self._without_impossible(rows, self.model)
+        return apply_reductions(reductions, rows, catch_errors)
 
     def omit_whole_rows(self, rows: Rows, is_invalid: Array) -> Rows:
         """Return the rows with those that a mask, (n,), selects marked as invalid and left out."""

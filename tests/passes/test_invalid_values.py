@@ -3,6 +3,7 @@
 import shutil
 import warnings
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import dask.array as da
 import dask.dataframe as dd
@@ -17,6 +18,7 @@ import daskem
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, MixtureSearch, SoftKMeans
 from daskem import families as fam
 from daskem.errors import ArgumentError, CheckpointError, DataError, InvalidValuesWarning
+from daskem.passes import screening
 from daskem.preprocessing import PCA, Normalize, Standardize
 from tests.helpers import STORED, host
 from tests.storage.stored.checkpointed import FITS
@@ -390,6 +392,18 @@ def test_a_row_of_zero_density_is_left_out_when_scoring(invalid):
         assert_array_equal(model.predict_proba(X), model.predict_proba(masked(seen, [3])))
     assert_allclose(model.bic(X), model.bic(np.delete(seen, 3, axis=0)))
     assert model.assign(X, anomaly_rate=0.01)["anomaly"][3]
+
+
+@pytest.mark.parametrize("method", ["score", "icl"])
+def test_a_score_looks_for_rows_of_zero_density_only_if_there_are_any(method):
+    seen = spoiled(COUNTS, 0, np.s_[:, 1])
+    score = getattr(Mixture(fam.Poisson(), invalid="omit", **QUICK).fit(seen), method)
+    with patch.object(screening, "_mark_impossible", wraps=screening._mark_impossible) as search:
+        expected = score(np.delete(seen, 3, axis=0))
+        assert not search.called
+        with pytest.warns(InvalidValuesWarning, match="1 row: 1 invalid as a whole"):
+            assert_allclose(score(spoiled(seen, 4, ([3], [1]))), expected)
+        assert search.called
 
 
 def test_a_float32_value_whose_square_overflows_is_valid():

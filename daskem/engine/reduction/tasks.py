@@ -154,9 +154,8 @@ def reduce_parts(request: PassRequest, parts: Iterable[Rows], leaves: slice) -> 
     def reduce_leaf(part_id: int, leaf: Rows) -> tuple[int, Subtotal]:
         """Return a leaf's results, with the part that it belongs to."""
         request.token.report(len(leaf))
-        if request.screen is not None:
-            leaf = request.screen(leaf)
-        return part_id, Subtotal(apply_reductions(request.reductions, leaf, request.catch_errors))
+        reduce = apply_reductions if request.screen is None else request.screen.reduce
+        return part_id, Subtotal(reduce(request.reductions, leaf, request.catch_errors))
 
     # `map` and its kin keep no reference to a part while the next is read, as a loop would.
     with request.token.running(), request.device.task_context():
