@@ -169,7 +169,8 @@ class FittedModel:
     def n_observations(self) -> float:
         """How many observations the parameters rest on. Given parameters count as exact."""
         if self.record is None:
-            return np.inf
+            summary = self.baseline.columns  # which a marginal takes over from the whole model
+            return float(summary.sizes.sum()) if summary and summary.is_approximate else np.inf
         quantiles = self.baseline.quantiles
         if quantiles and self.has_scaled_weights:
             return min(self.record.effective_size, quantiles.size)  # uneven weights tell less

@@ -101,7 +101,8 @@ def marginal(fitted: FittedModel, columns: Sequence[str | int]) -> FittedModel:
         summary = summary.take_components(np.arange(fitted.n_components)).take_features(kept)
         summary = replace(summary, is_approximate=True)
     inputs = ModelInputs(len(kept), labels)
-    return FittedModel(model, density=model, inputs=inputs, baseline=Baseline(columns=summary))
+    baseline = Baseline(unusable=fitted.unusable_shares.take_columns(kept), columns=summary)
+    return FittedModel(model, density=model, inputs=inputs, baseline=baseline)
 
 
 def condition(

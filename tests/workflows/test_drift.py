@@ -358,6 +358,23 @@ def test_the_summary_of_two_batches_is_that_of_their_rows_together():
     assert summary.sizes[0] == pytest.approx(24)
 
 
+def test_a_marginal_expects_the_missing_values_of_its_columns(tmp_path):
+    rows = NEW.assign(b=NEW.b.mask(NEW.index % 3 == 0))
+    fit(GaussianMixture(3), rows).marginal(["b", "a"]).save(tmp_path / "m.npz")
+    part = daskem.load(tmp_path / "m.npz")
+    np.testing.assert_allclose(part.missing_shares_, [1 / 3, 0])
+    assert not part.drift(rows).drifted
+    assert part.drift(rows.assign(a=NEW.a.mask(NEW.index % 3 == 1))).drifted_columns == ["a"]
+
+
+def test_a_marginal_allows_for_the_error_in_the_weights_of_few_rows():
+    rows = np.random.default_rng(0).normal(size=(2030, 2))
+    rows[np.r_[:10, 30:1030]] += 20  # a third of the training rows, and half of the new ones
+    found = fit(GaussianMixture(2), rows[:30]).marginal([0]).drift(rows[30:, :1])
+    assert found.share_shift == pytest.approx(1 / 6)
+    assert not found.drifted
+
+
 def test_a_marginal_keeps_the_means_and_their_errors():
     part = fit(GaussianMixture(3), TRAINING).marginal(["d", "a"])
     assert part.drift(NEW + np.array([0, 0, 0, 1.4])).drifted_columns == ["d"]

@@ -1,6 +1,7 @@
 """How often each column has a missing value, an unseen level or an invalid value."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from daskem.kernels.arrays import Array
@@ -17,6 +18,11 @@ class UnusableShares:
     missing: Array  # (d,), with the unseen levels, but without the invalid values
     invalid: Array  # (d,)
     invalid_rows: float  # in which no one value is to blame
+
+    def take_columns(self, columns: Sequence[int]) -> Self:
+        """Return the shares of the columns at these positions, in that order."""
+        kept = list(columns)
+        return replace(self, missing=self.missing[kept], invalid=self.invalid[kept])
 
     def blend(self, other: Self, share: float) -> "UnusableShares":
         """Return the shares in a mixture in which the other rows have this share."""

@@ -192,8 +192,8 @@ def _overfitted_shares(fitted: FittedModel, *, usable: Array | float) -> Array:
     """
     shares = _training_shares(fitted)
     size = ModelSize.of(fitted.model.family, fitted.n_components, fitted.n_columns)
-    n_rows = usable * shares * fitted.n_observations
-    return np.where(n_rows < _OVERFITTED_SIZE_FACTOR * size.min_rows, shares, 0.0)
+    needed_share = _OVERFITTED_SIZE_FACTOR * size.min_rows / fitted.n_observations
+    return np.where(usable * shares < needed_share, shares, 0.0)
 
 
 def _new_shares(totals: ScoreTotals, sample: ColumnSample, n_new: float) -> tuple[Array, float]:
