@@ -5,15 +5,12 @@ dataset-fashion-mnist. The others come with scikit-learn, which credits them; th
 Pillow.
 """
 
-import gzip
-from pathlib import Path
-
 import numpy as np
 from sklearn import datasets
 from sklearn.decomposition import PCA
 from sklearn.model_selection import train_test_split
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
+from benchmarks.images import grey_levels
 
 
 def reduced(train, test, d):
@@ -26,11 +23,7 @@ def split(rows):
 
 
 def fashion():
-    def images(part):
-        raw = gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes())
-        return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784) / 255
-
-    return *reduced(images("train"), images("t10k"), 50), 32
+    return *reduced(grey_levels("train") / 255, grey_levels("t10k") / 255, 50), 32
 
 
 def photograph():
