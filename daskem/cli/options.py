@@ -12,7 +12,7 @@ from typer import Argument, Option
 FAMILIES = [
     *("gaussian", "bayesian-gaussian", "soft-kmeans", "student-t", "log-normal", "exponential"),
     *("gamma", "beta", "dirichlet", "von-mises-fisher", "poisson", "negative-binomial"),
-    *("bernoulli", "binomial", "categorical", "multinomial"),
+    *("bernoulli", "binomial", "categorical", "multinomial", "factor-analyzer"),
     *("hurdle-exponential", "hurdle-gamma", "hurdle-log-normal", "hurdle-beta"),
 ]
 
@@ -117,6 +117,7 @@ class ModelOptions:
     beta: Annotated[float | None, option("For soft-kmeans; 0 is hard.", min=0)] = None
     metric: Annotated[str | None, option("For soft-kmeans: euclidean (default) or cosine.")] = None
     dof: Annotated[float | None, option("For student-t. Default: estimated.")] = None
+    n_factors: Annotated[int | None, option("For factor-analyzer. Default: 1.", min=1)] = None
     dispersion: Annotated[float | None, option("For negative-binomial. Default: estimated.")] = None
     trials: Annotated[int | None, option("For binomial: the trials of every row.")] = None
     trials_column: Annotated[str | None, option("Or those of each row.", "COLUMN")] = None

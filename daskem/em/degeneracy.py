@@ -13,7 +13,7 @@ from scipy.stats import entropy
 
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
-from daskem.families.capabilities import Caveat, SplitByValue
+from daskem.families.capabilities import Boundary, Caveat, SplitByValue
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
@@ -38,7 +38,8 @@ def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
 
 def count_problems(model: Model, stats: Any, n_columns: int) -> int:
     """Return how many kinds of degeneracy the family finds in a model with these statistics."""
-    return len(capabilities.diagnose(model.family, model.params, stats, [""] * n_columns))
+    findings = capabilities.diagnose(model.family, model.params, stats, [""] * n_columns)
+    return sum(not isinstance(finding, Boundary) for finding in findings)
 
 
 def disqualifications(

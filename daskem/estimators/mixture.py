@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from daskem.core import arguments
 from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
-from daskem.estimators.base import EMEstimator
+from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
 from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
@@ -15,7 +15,9 @@ from daskem.families.base import Family
 from daskem.families.column_order import field_in_column_order
 from daskem.families.fields import check_fields, parameters
 from daskem.io.paths import Location
+from daskem.kernels.arrays import AnyArray
 from daskem.model.attributes import mixture
+from daskem.workflows import condition
 from daskem.workflows.fitting.plan import FitPlan
 
 
@@ -119,6 +121,13 @@ class Mixture(DensityMixin, EMEstimator):
                 raise ArgumentError(f"{self.family!r} has no setting {min(unknown)!r}.")
             self.family = replace(self.family, **changes)  # type: ignore[type-var]
         return self
+
+    def impute(self, X: Any) -> AnyArray:
+        """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
+
+        The family must be able to impute, as `Gaussian` and `FactorAnalyzer` are.
+        """
+        return condition.impute(fitted_model(self), X, run_options(self))
 
     def _plan(self, schema: Schema) -> FitPlan:
         """Return the plan of a fit of the user's family, from any given fields."""

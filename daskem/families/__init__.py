@@ -20,6 +20,7 @@ from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.elliptical.log_normal import LogNormal
 from daskem.families.elliptical.student_t import StudentT
 from daskem.families.exponential_family import ExponentialFamily
+from daskem.families.factors.analyzer import FactorAnalyzer
 from daskem.families.regression.gaussian import Regression
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Dirichlet",
     "Exponential",
     "ExponentialFamily",
+    "FactorAnalyzer",
     "Family",
     "Gamma",
     "Gaussian",

@@ -412,8 +412,33 @@ def score_unit(family: AnyFamily) -> float:
     return method()[1] if method else 1.0
 
 
+class Imputing(Protocol):
+    """A family that can fill in missing values.
+
+    A subclass that overrides `log_density`, `statistics` or `summarize` loses this ability.
+    """
+
+    def impute(self, params: Any, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
+
+
+def can_impute(family: AnyFamily) -> bool:
+    """Return whether the family can fill in missing values."""
+    return _find_shortcut(family, Imputing.impute) is not None
+
+
+def impute(family: AnyFamily, params: Any, rows: Array, resp: Array) -> Array:
+    """Return the rows with each NaN replaced by its expectation, if `can_impute` holds."""
+    method = _find_shortcut(family, Imputing.impute)
+    return method(params, rows, resp) if method else rows
+
+
 class Caveat(str):
     """A finding of `diagnose` that lies in the columns, and so would show in any fit."""
+
+
+class Boundary(Caveat):
+    """A finding of `diagnose` that an estimate is on its domain's edge, but the fit is sound."""
 
 
 class SplitByValue(str):

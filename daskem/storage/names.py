@@ -30,6 +30,9 @@ from daskem.families.elliptical import (
     student_t,
     variational,
 )
+from daskem.families.factors.analyzer import FactorAnalyzer
+from daskem.families.factors.components import FactorParams
+from daskem.families.factors.moments import FactorMoments
 from daskem.families.regression.gaussian import Regression, RegressionParams
 from daskem.model import mixture, quantiles, weight_rules
 from daskem.model.columns.summary import ColumnSummary
@@ -42,6 +45,7 @@ MODEL_CLASSES: dict[str, type] = {
     "family.Categorical": categorical.Categorical,
     "family.Dirichlet": dirichlet.Dirichlet,
     "family.Exponential": exponential.Exponential,
+    "family.FactorAnalyzer": FactorAnalyzer,
     "family.Gamma": gamma.Gamma,
     "family.Gaussian": gaussian.Gaussian,
     "family.Hurdle": hurdle.Hurdle,
@@ -58,6 +62,7 @@ MODEL_CLASSES: dict[str, type] = {
     "prior.Gamma": priors.Gamma,
     "prior.NormalInverseWishart": priors.NormalInverseWishart,
     "statistics.ColumnSummary": ColumnSummary,
+    "statistics.FactorMoments": FactorMoments,
     "statistics.Joined": statistics.Joined,
     "statistics.Moments": moments.Moments,
     "statistics.Pooled": moments.Pooled,
@@ -77,6 +82,7 @@ STATE_CLASSES: dict[str, type] = {
     "params.CategoricalParams": categorical.CategoricalParams,
     "params.DirichletParams": dirichlet.DirichletParams,
     "params.ExponentialParams": exponential.ExponentialParams,
+    "params.FactorParams": FactorParams,
     "params.GammaParams": gamma.GammaParams,
     "params.GaussianParams": elliptical.GaussianParams,
     "params.HurdleParams": hurdle.HurdleParams,

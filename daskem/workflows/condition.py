@@ -1,4 +1,4 @@
-"""What a fitted Gaussian mixture says of some columns, given others. Any noise is left out."""
+"""What a fitted mixture says of some columns, given others. Any noise is left out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from daskem.core.columns.spellings import Lookup
 from daskem.core.rows import Rows
 from daskem.engine.maps.rows import PROBABILITIES, RowOutput
 from daskem.errors import ArgumentError
+from daskem.families import capabilities
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.inputs.frames import as_frame
 from daskem.inputs.identifiers import is_named_like_identifier
@@ -20,12 +21,11 @@ from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
 from daskem.io.polars.columns import ColumnsInUse
 from daskem.io.polars.reader import is_lazy_frame
-from daskem.kernels import missing_value_kernels
 from daskem.kernels.arrays import AnyArray, Array, to_device_of, to_host
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
-from daskem.model.estimates import plain_gaussians
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs
 from daskem.model.mixture import Model, as_family_input
+from daskem.model.weight_rules import Free
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
 from daskem.workflows.tables.column_labels import find_model_columns
@@ -89,7 +89,7 @@ class Conditional:
 
 def marginal(fitted: FittedModel, columns: Sequence[str | int]) -> FittedModel:
     """Return the mixture of some columns, given by label or position, in that order."""
-    gaussians = _gaussians(fitted)
+    gaussians = _regular_components(fitted)
     kept = _find_columns(fitted.inputs, columns)
     assert isinstance(gaussians.family, Gaussian)
     family, params = marginal_gaussians(gaussians.family, gaussians.params, kept)
@@ -112,7 +112,7 @@ def condition(
 
     Without `columns`, the labels of X say which they are.
     """
-    gaussians = _gaussians(fitted)
+    gaussians = _regular_components(fitted)
     X = as_frame(open_input(X, ColumnsInUse()))
     labels = X.columns if isinstance(X, FileTable) else column_labels(X)
     if not labels:
@@ -143,7 +143,11 @@ def condition(
 
 def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     """Return the model's columns of X, in X's order, with each NaN replaced by its expectation."""
-    gaussians = _gaussians(fitted)
+    model = _regular_components(fitted)
+    if not capabilities.can_impute(model.family):
+        raise ArgumentError(
+            f"{type(model.family).__name__} cannot impute. Use Gaussian or FactorAnalyzer."
+        )
     is_query = is_lazy_frame(X)
     X = X if is_query else as_frame(X)
     d = fitted.n_columns
@@ -151,7 +155,7 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
         "impute", _impute_tile, np.float64, shape=(d,), dims=("feature",), takes_missing=True
     )
     table = prediction_table(X, fitted, options, width=d)
-    filled = predict_rows(output, gaussians, table, replace(options, missing="marginalize"))
+    filled = predict_rows(output, model, table, replace(options, missing="marginalize"))
     labelled = pd.DataFrame(columns=X.collect_schema().names()) if is_query else X
     positions = None if table.origin.cube else find_model_columns(labelled, fitted.inputs)
     if positions is None or positions == sorted(positions):
@@ -159,18 +163,18 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     return filled[:, np.argsort(positions)]
 
 
-def _gaussians(fitted: FittedModel) -> Model:
-    """Return the mixture of the Gaussian components alone. Refuse a model with preprocessing."""
+def _regular_components(fitted: FittedModel) -> Model:
+    """Return the mixture without any noise component. Refuse a model with preprocessing."""
     if fitted.inputs.steps:
         raise ArgumentError(
             "marginal, condition and impute need a model of the data's own columns. Fit it "
-            "without preprocess: a Gaussian mixture needs no standardisation."
+            "without preprocess: such a mixture needs no standardisation."
         )
     assert fitted.density is not None
     if fitted.is_posterior:  # whose point estimate is plain Gaussians already
         return fitted.density
     weights = fitted.weights[: fitted.n_components]
-    return plain_gaussians(fitted.model.regular_family, fitted.model.params, weights)
+    return Model(fitted.model.regular_family, fitted.model.params, Free(), weights / weights.sum())
 
 
 def _find_columns(inputs: ModelInputs, columns: Any) -> list[int]:
@@ -192,8 +196,4 @@ def _regress_tile(
 
 def _impute_tile(model: Model, rows: Rows) -> tuple[Array, Array]:
     """Return some rows' scores, and the rows with each NaN replaced by its expectation."""
-    assert isinstance(model.family, Gaussian)
-    scores, resp = model.posterior(rows)
-    normals = missing_value_kernels(model.params.means, model.family.factors(model.params))
-    values = to_host(as_family_input(model.family, rows))
-    return scores, to_device_of(scores, normals.impute(values, to_host(resp)))
+    return _regress_tile(partial(capabilities.impute, model.family, model.params), model, rows)

@@ -16,6 +16,7 @@ from daskem.families import capabilities
 from daskem.families.columns import member_schemas
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.gaussian import Gaussian
+from daskem.families.factors.analyzer import FactorAnalyzer
 from daskem.families.fields import check_fields, fields_of, parameters, with_fields
 from daskem.model.columns.sample import InputModel
 from daskem.model.columns.summary import ColumnSummary
@@ -87,7 +88,7 @@ def _check_parameters(fitted: FittedModel) -> None:
 def _check_scales(family: Any, schema: Schema) -> None:
     """Check the arrays that a family, and each family inside it, took from the data's scale."""
     n_columns = len(schema.names)
-    if isinstance(family, Elliptical) and family.spread is not None:
+    if isinstance(family, Elliptical | FactorAnalyzer) and family.spread is not None:
         _check_like("spread", family.spread, np.zeros(n_columns))
     if isinstance(family, Gaussian) and family.grid is not None:
         _check_like("grid", family.grid, np.zeros((3, n_columns)))

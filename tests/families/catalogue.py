@@ -41,6 +41,7 @@ SEEDS = {
     f.Multinomial: np.array([[10, 0, 5], [5, 5, 20], [9, 9, 9]]),
     f.Categorical: np.array([["a"] * 5, ["b"] * 5, ["c"] * 5]),
     f.Dirichlet: np.array([[0.2, 0.3, 0.5], [0.1, 0.1, 0.8], [0.3, 0.4, 0.3]]),
+    f.FactorAnalyzer: np.eye(5),
     f.VonMisesFisher: np.eye(3),
     f.Product: np.array([[0.5, 1, 0.1], [1.5, 0, 0.4], [2.5, 3, 0.9]]),
 }
@@ -54,6 +55,11 @@ def hurdle(x, **fields):
     zero, shapes, scales = fields.values()
     positive = np.log1p(-zero) + stats.gamma.logpdf(np.where(x > 0, x, 1), shapes, scale=scales)
     return np.where(x > 0, positive, np.log(zero)).sum(axis=1)
+
+
+def factor_analyzer(x, means, loadings, noise_variances):
+    covariance = loadings.T @ loadings + np.diag(noise_variances)
+    return stats.multivariate_normal(means, covariance).logpdf(x)
 
 
 def product(x, **fields):
@@ -81,6 +87,15 @@ CASES = {
         f.StudentT(4),
         {"means": MEANS, "covariances": COVARIANCES},
         lambda x, means, covariances: stats.multivariate_t(means, covariances, 4).logpdf(x),
+    ),
+    "factor analyzer": Case(
+        f.FactorAnalyzer(1),
+        {
+            "means": [[1, -1, 1, 2, 3], [6, 3, -4, 2, -1]],
+            "loadings": [[[2, 1, -1, 0.5, 1]], [[1, -0.5, 1, 1, 2]]],
+            "noise_variances": [[1, 0.5, 0.3, 1, 2], [0.4, 1, 0.5, 0.6, 1]],
+        },
+        factor_analyzer,
     ),
     "log-normal": Case(
         f.LogNormal(),

@@ -18,6 +18,7 @@ from daskem.families.base import Fixed
 from daskem.families.capabilities import AnyFamily, SeedingHints
 from daskem.families.composite.base import Composite, member_log_density, member_statistics
 from daskem.families.elliptical.base import Elliptical
+from daskem.families.factors.analyzer import FactorAnalyzer
 from daskem.families.surveys import NoiseSurvey
 from daskem.families.transformed import Transformed
 from daskem.kernels import Batch
@@ -122,11 +123,13 @@ class WithNoise(Composite):
         return super().n_parameters(n_components, n_columns) + 1
 
     def for_columns(self, schema: Schema) -> Self:
-        """Return the family for these columns. Raise unless it is `Gaussian` or `StudentT`."""
-        if not isinstance(self.family, Elliptical) or isinstance(self.family, Transformed):
+        """Return the family for these columns. Raise unless its support is all real rows."""
+        is_elliptical = isinstance(self.family, Elliptical | FactorAnalyzer)
+        if not is_elliptical or isinstance(self.family, Transformed):
             raise ArgumentError(
-                "A noise component is uniform over a box of real numbers, so it goes with Gaussian "
-                f"or StudentT, and not with {type(self.family).__name__}. Leave it out."
+                "A noise component is uniform over a box of real numbers, so it goes with "
+                f"Gaussian, StudentT or FactorAnalyzer, and not with {type(self.family).__name__}. "
+                "Leave it out."
             )
         return replace(self, family=capabilities.for_columns(self.family, schema))
 

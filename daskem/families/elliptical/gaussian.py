@@ -20,7 +20,7 @@ from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
 from daskem.families.surveys import GaussianSurvey
-from daskem.kernels import Batch, Quadratic, backend
+from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
 from daskem.kernels.arrays import Array, Learned, has_missing, namespace, to_device_of
 from daskem.kernels.threads import cached, small_array_lock
 from daskem.priors import NormalInverseWishart
@@ -90,6 +90,10 @@ class Gaussian(Elliptical[GaussianParams]):
     def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`."""
         return params.means[labels] + self._sample_deviations(params, labels, rng)
+
+    def impute(self, params: GaussianParams, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
+        return missing_value_kernels(params.means, self.factors(params)).impute(rows, resp)
 
     def for_columns(self, schema: Schema) -> Self:
         """Check that the columns are numbers, and put any prior's arrays in their order."""

@@ -21,10 +21,11 @@ NEVER_FORWARDED = {
     "residuals": "only a family that reads roles has it, which a wrapper refuses",
     "composition": "a wrapper describes its own members",
     "column_levels": "`families.columns` asks each member itself",
-    "initial_from_labels": "only k-means has it, and is never wrapped",
+    "initial_from_labels": "a wrapper starts its members by `initial`",
     "tempering": "only k-means has it, and is never wrapped",
     "top_log_densities": "a member cannot tell which components lead",
     "summarize_batch": "a wrapper calls it from `summarize`, but is not embedded itself",
+    "impute": "the noise is left out first, and the other wrappers cannot impute",
     "try_on_device": "wrappers run on the CPU",
 }
 CONTINUOUS_MEMBER = {
@@ -93,6 +94,7 @@ def arguments_for(wrapper):
         "log_weights": np.full(k, -np.log(k)),
         "batch": Batch(ROWS),
         "labels": LABELS,
+        "resp": np.eye(k)[LABELS],
         "m_step": lambda: params,
         "dtype": ROWS.dtype,
         "columns": ["a", "b"],

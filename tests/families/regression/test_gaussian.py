@@ -22,7 +22,7 @@ from daskem.testing import check_family
 from daskem.workflows.reports import model_report
 from tests.helpers import REFERENCE
 
-(CASE,) = json.loads((REFERENCE / "models.json").read_text())
+CASE, *_ = json.loads((REFERENCE / "models.json").read_text())
 EXPECTED = CASE["expected"]
 NPREG = pd.read_csv(REFERENCE / CASE["data"]).assign(note="text that no family reads")
 FAMILY = Regression(CASE["response"], CASE["predictors"], distribution="gaussian")
