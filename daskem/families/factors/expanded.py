@@ -16,6 +16,9 @@ from daskem.kernels.arrays import Array, working_dtype
 
 _TILE_CELLS = 1 << 17  # of the products of a tile, which should stay in the cache
 _MIN_TILE_ROWS = 512  # with fewer, BLAS spends much of its time on packing the coefficients
+# The origin lies nearest to the narrowest components. But precisions count only up to this
+# quantile, or a few collapsed components would draw it away from all the others.
+_CAP_QUANTILE = 0.95
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Expansion:
         """Expand about the point that makes the cancelling terms smallest, column by column."""
         means, precisions = components.params.means, components.precisions
         with np.errstate(all="ignore"):  # what overflows is computed again
-            origin = np.average(means, axis=0, weights=precisions / precisions.max(axis=0))
+            cap = np.sort(precisions, axis=0)[int(_CAP_QUANTILE * (len(means) - 1))]
+            origin = np.average(means, axis=0, weights=np.minimum(precisions / cap, 1))
             # An origin that float32 can hold is subtracted from such rows without a conversion.
             rounded = origin.astype(np.float32)
             is_close = (rounded - origin) ** 2 * precisions.max(axis=0) < 1

@@ -20,7 +20,7 @@ from daskem.kernels import Batch
 from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.threads import cached
 
-_TILE_CELLS = 1 << 16  # of the rows that one component takes at a time, which stay in the cache
+_TILE_CELLS = 1 << 17  # of the rows that one component takes at a time, which stay in the cache
 _BATCH_CELLS = 1 << 21  # of a (K, n) array, which bounds the memory
 _MAX_RELATIVE_ERROR = 1e-11  # of a float64 estimate that may stand as a log-density
 _LOG_UNDERFLOW = -745.0  # the exponential of anything less is 0
@@ -159,6 +159,7 @@ def _joint_bounds(components: Components, log_weights: Array, batch: Batch) -> t
         offsets = (components.log_peaks + log_weights).astype(np.float32)
         joints = np.multiply(distances, -0.5, out=distances)
         joints += offsets[:, None]
+        errors *= 0.5
         if batch.other_logs is not None:
             joints = joints + batch.other_logs.T
         return joints - errors, np.add(joints, errors, out=joints)

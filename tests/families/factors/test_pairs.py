@@ -112,3 +112,10 @@ def test_clusters_apart_need_few_pairs_and_a_far_component_keeps_its_nearest_row
     assert 0 < expected < 1e-20
     actual = FAMILY.summarize(params, LOG_WEIGHTS, rows, None).counts[0]
     assert actual == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+def test_one_collapsed_component_does_not_loosen_the_bounds_of_the_others():
+    params, rows = problem(gap=2.0)
+    params.means[0] += 1e3
+    params.noise_variances[0] = 1e-12
+    assert len(pairs._candidates(Components.of(params), LOG_WEIGHTS, Batch(rows)).rows) < 2.5 * N
