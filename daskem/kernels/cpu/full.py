@@ -5,6 +5,8 @@ taken three at a time, so lines of zeros in front pad their number to a multiple
 factors come transposed, to be read in order.
 """
 
+import numpy as np
+
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu.compiler.blocks import DOT_HEIGHT, add_dot_block
 from daskem.kernels.cpu.compiler.caching import kernel
@@ -22,6 +24,8 @@ from daskem.kernels.cpu.compiler.simd import (
     sum_lanes,
 )
 
+#: The `head` that leaves no line out. Numba would compile a kernel anew for a literal 0.
+NO_HEAD = np.intp(0)
 #: A *panel* is so many rows of the scatter matrix, which are summed in one walk over the tile.
 PANEL_LINES = DOT_HEIGHT // 3 * 3
 
@@ -31,6 +35,7 @@ def evaluate(
     x: Array,
     width: int,
     padding: int,
+    head: int,
     centres: Array,
     factors: Array,
     shifts: Array,
@@ -42,37 +47,35 @@ def evaluate(
 
     The parameters are the fields of a `PackedForm`. The tile `x` is (columns, rows), and
     `x[:padding]` is zeros. If it lacks the last columns, their squares are left out, so the result
-    is an upper bound. `centred` is room for one strip of `x`: four registers of each column.
+    is an upper bound. The squares of the first `head` lines are left out too, which gives what such
+    a bound lacks. `centred` is room for one strip of `x`: four registers of each column.
     """
     for k in range(len(offsets)):
         for t in range(0, width, STRIP_BYTES // x.itemsize):
             distance = fill_strip(x, 0)
-            for i in range(0, len(x), 3):
+            for j in range(head):
+                store(centred, j, 0, load_strip(x, j, t) - item(centres, (k, j)))
+            for i in range(head, len(x), 3):
+                # These lines are centred first, while there are registers to spare. Line i is last,
+                # or the compiler would try to keep the last in registers over the loop.
+                for j in (i + 2, i + 1, i):
+                    store(centred, j, 0, load_strip(x, j, t) - item(centres, (k, j)))
                 z0 = fill_strip(x, item(shifts, (k, i)))
                 z1 = fill_strip(x, item(shifts, (k, i + 1)))
                 z2 = fill_strip(x, item(shifts, (k, i + 2)))
-                for j in range(padding, i):
+                for j in range(padding, i + 1):
                     row = (
                         item(factors, (k, i, j)),
                         item(factors, (k, i + 1, j)),
                         item(factors, (k, i + 2, j)),
                     )
                     z0, z1, z2 = fma_each(load_strip(centred, j, 0), row, (z0, z1, z2))
-                # The triangle's corner, whose columns are centred here for the blocks to come.
-                c = load_strip(x, i, t) - item(centres, (k, i))
-                store(centred, i, 0, c)
-                z0 = fma(c, item(factors, (k, i, i)), z0)
-                z1 = fma(c, item(factors, (k, i + 1, i)), z1)
-                z2 = fma(c, item(factors, (k, i + 2, i)), z2)
                 distance = fma(z0, z0, distance)
-                c = load_strip(x, i + 1, t) - item(centres, (k, i + 1))
-                store(centred, i + 1, 0, c)
-                z1 = fma(c, item(factors, (k, i + 1, i + 1)), z1)
-                z2 = fma(c, item(factors, (k, i + 2, i + 1)), z2)
+                # The rest of the triangle's corner.
+                pair = item(factors, (k, i + 1, i + 1)), item(factors, (k, i + 2, i + 1))
+                z1, z2 = fma_each(load_strip(centred, i + 1, 0), pair, (z1, z2))
                 distance = fma(z1, z1, distance)
-                c = load_strip(x, i + 2, t) - item(centres, (k, i + 2))
-                store(centred, i + 2, 0, c)
-                z2 = fma(c, item(factors, (k, i + 2, i + 2)), z2)
+                z2 = fma(load_strip(centred, i + 2, 0), item(factors, (k, i + 2, i + 2)), z2)
                 distance = fma(z2, z2, distance)
             store(out, k, t, offsets[k] - distance)
 

@@ -7,7 +7,8 @@ has a high leverage on the scatter, and its pairs must be lower by as much.
 
 The factors are triangular, so the first few columns, the *head*, give a partial distance to which
 the rest can only add. Pairs that the head shows to be negligible go no further. The others are
-*finished*: gathered by component, and evaluated on all columns as in `sweeps.summarize`.
+gathered by component, and their bounds are extended to twice the columns and tested again, until
+they are *finished*: evaluated on all columns as in `sweeps.summarize`.
 
 A *block* here is up to `_BLOCK_ROWS` rows, and not a chunk of the input. Like a tile it is held
 transposed, with a *line* for each column or component. Both `lines` and `head` count the padding.
@@ -20,7 +21,15 @@ import numpy as np
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import full
 from daskem.kernels.cpu.compiler.caching import kernel
-from daskem.kernels.cpu.compiler.simd import STRIP_BYTES, fill_strip, load_strip, maximum, store
+from daskem.kernels.cpu.compiler.elementary import log
+from daskem.kernels.cpu.compiler.simd import (
+    STRIP_BYTES,
+    fill_strip,
+    item,
+    load_strip,
+    maximum,
+    store,
+)
 from daskem.kernels.cpu.layout import MomentSums, PackedForm
 from daskem.kernels.cpu.tiles import (
     LINE_LENGTH,
@@ -32,14 +41,18 @@ from daskem.kernels.cpu.tiles import (
     fill_line,
     gather,
     load_other_logs,
+    prefetch_rows,
+    reselect,
     select,
     softmax,
     store_resp,
     transpose,
+    whole_strips,
 )
 
 _BLOCK_ROWS = 1024  # so that each component's few rows of a block still fill its strips
-_GATHER_COST = 1.4  # what a gathered pair costs, in pairs of a sweep that skips none
+_GATHERED_STRIPS = 2  # at a time, so that they stay in the first cache beside their factor
+_GATHER_LINES = 15  # gathering so many lines of a row costs as much as evaluating them
 _MIN_HEAD = 6  # lines; a shorter head rules out almost nothing
 # A head saves less than it costs with fewer lines in all, if it is a larger share of them, or if a
 # larger share of the pairs is kept.
@@ -53,13 +66,13 @@ class _Scratch(NamedTuple):
 
     thresholds: Array  # one line of a block: what each row's pairs must reach to be selected
     selected: Array  # the positions in a block of the rows that were selected
-    indices: Array  # up to a tile of those positions
-    x: Array  # a tile of gathered rows
-    strip: Array  # a strip of them, centred
-    values: Array  # one line of a tile: one form's values at them
-    centred: Array  # the whole tile, centred
+    values: Array  # one line of a block: each row's value under its likeliest component
+    few: Array  # a few strips of gathered rows
+    strip: Array  # one of them, centred
+    rest: Array  # one line of those strips: what one form's bounds lack at their rows
+    zero: Array  # (1,), the offset of that
+    x: Array  # a tile of gathered rows, which is centred in place
     weighted: Array  # a panel of that, times the responsibilities
-    others: Array  # K lines of a block for the batch's `other_logs`, or no lines
 
 
 class _Queues(NamedTuple):
@@ -71,49 +84,51 @@ class _Queues(NamedTuple):
 
 
 @kernel
-def _new_scratch(lines: int, other_lines: int, like: Array) -> _Scratch:
-    """Return working memory for `lines` padded columns, in the precision of `like`.
-
-    `other_lines` is K if the batch has `other_logs`, and else 0.
-    """
+def _new_scratch(lines: int, like: Array) -> _Scratch:
+    """Return working memory for `lines` padded columns, in the precision of `like`."""
+    strip = STRIP_BYTES // like.itemsize
     return _Scratch(
         thresholds=buffer(1, _BLOCK_ROWS + LINE_PADDING, like),
         selected=np.empty(_BLOCK_ROWS, np.intp),
-        indices=np.empty(TILE_ROWS, np.intp),
+        values=buffer(1, _BLOCK_ROWS, like),
+        few=buffer(lines, _GATHERED_STRIPS * strip, like),
+        strip=buffer(lines, strip, like),
+        rest=buffer(1, _GATHERED_STRIPS * strip, like),
+        zero=np.zeros(1, like.dtype),
         x=buffer(lines, LINE_LENGTH, like),
-        strip=buffer(lines, STRIP_BYTES // like.itemsize, like),
-        values=buffer(1, LINE_LENGTH, like),
-        centred=buffer(lines, LINE_LENGTH, like),
         weighted=buffer(full.PANEL_LINES, LINE_LENGTH, like),
-        others=buffer(other_lines, _BLOCK_ROWS + LINE_PADDING, like),
     )
 
 
 @kernel
-def _finish_selected(
-    block: Array, n: int, k: int, form: PackedForm, scratch: _Scratch, joint: Array
+def _extend_selected(
+    block: Array,
+    n: int,
+    k: int,
+    head: int,
+    stop: int,
+    form: PackedForm,
+    scratch: _Scratch,
+    joint: Array,
 ) -> None:
-    """Evaluate form k on all columns, at the rows of `block` listed in `scratch.selected[:n]`.
+    """Extend bounds in `joint[k]` from the first `head` lines to the first `stop` lines.
 
-    The values, plus any other logs, replace those rows' entries in `joint[k]`.
+    They are those of the rows of `block` that are listed in `scratch.selected[:n]`.
     """
-    centres, factors, shifts, offsets = form
-    selected, indices, others = scratch.selected, scratch.indices, scratch.others
-    x, strip, values = scratch.x, scratch.strip, scratch.values
-    one = slice(k, k + 1)
-    padding = len(x) - block.shape[1]
-    for start in range(0, n, TILE_ROWS):
-        m = min(TILE_ROWS, n - start)
+    centres, factors, shifts, _ = form
+    centre, factor, shift = centres[k : k + 1], factors[k : k + 1], shifts[k : k + 1]
+    selected, x, strip, rest = scratch.selected, scratch.few[:stop], scratch.strip, scratch.rest
+    padding = centres.shape[1] - block.shape[1]
+    step = x.shape[1]
+    selected[n : whole_strips(n, x)] = selected[0]
+    for start in range(0, n, step):
+        m = min(step, n - start)
+        width = whole_strips(m, x)
+        gather(block, selected, start, width, padding, x)
+        prefetch_rows(block, selected, start + step, min(start + 2 * step, n), stop - padding)
+        full.evaluate(x, width, padding, head, centre, factor, shift, scratch.zero, strip, rest)
         for i in range(m):
-            indices[i] = selected[start + i]
-        width = gather(block, indices, m, padding, x)
-        full.evaluate(
-            x, width, padding, centres[one], factors[one], shifts[one], offsets[one], strip, values
-        )
-        for i in range(m):
-            joint[k, indices[i]] = values[0, i]
-            if len(others):
-                joint[k, indices[i]] += others[k, indices[i]]
+            joint[k, np.uintp(item(selected, (start + i,)))] += rest[0, i]
 
 
 @kernel
@@ -124,12 +139,12 @@ def _finish_likeliest(
     form: PackedForm,
     scratch: _Scratch,
     joint: Array,
-) -> tuple[Array, Array]:
+) -> Array:
     """Evaluate each row on all columns under the component that seems its likeliest.
 
     `joint`, (K, rows), holds upper bounds from the first `head` columns. Return each row's
-    component, or −1 if it has none, and the value. `joint` gets NaN there, so that the pair is not
-    selected again.
+    component, or −1 if it has none. The value goes to `scratch.values`, and `joint` gets NaN there,
+    so that the pair is not selected again.
     """
     n_components = len(form.offsets)
     factors, thresholds, selected = form.factors, scratch.thresholds, scratch.selected
@@ -144,17 +159,24 @@ def _finish_likeliest(
         store(thresholds, 0, t, top)
     thresholds[0, len(block) : width] = np.inf
     labels = np.full(len(block), -1)
-    values = np.full(len(block), -np.inf)
+    values = scratch.values
+    values[0, :width] = -np.inf
     for k in range(n_components):
         n = select(joint, k, width, 1.0, -tails[k], thresholds, selected)
         if n:
-            _finish_selected(block, n, k, form, scratch, joint)
+            _extend_selected(block, n, k, head, factors.shape[1], form, scratch, joint)
         for t in selected[:n]:
             labels[t] = k
-            values[t] = joint[k, t]
+            values[0, t] = joint[k, t]
             joint[k, t] = np.nan
             thresholds[0, t] = np.inf
-    return labels, values
+    return labels
+
+
+@kernel
+def _extension_cost(head: int, stop: int, lines: int) -> float:
+    """Return the cost of extending a bound from `head` to `stop` lines, in pairs of a sweep."""
+    return (stop**2 - head**2 + _GATHER_LINES * stop) / lines**2
 
 
 @kernel
@@ -166,29 +188,36 @@ def _finish_candidates(
     log_floors: Array,
     scratch: _Scratch,
     joint: Array,
-) -> int:
+) -> float:
     """Replace the upper bounds in `joint` by exact values, for all pairs that may matter.
 
     The bounds come from the first `head` columns. A pair may matter if its bound, less its row's
-    likeliest value, reaches `log_floors[k]`, with an allowance for the row's leverage. Return how
-    many pairs were evaluated exactly.
+    likeliest value, reaches `log_floors[k]`, with an allowance for the row's leverage. Return the
+    cost, in pairs of a sweep that skips none.
     """
-    thresholds, selected = scratch.thresholds, scratch.selected
+    thresholds, selected, values = scratch.thresholds, scratch.selected, scratch.values
+    lines = form.centres.shape[1]
     peak = form.offsets.max()
-    labels, values = _finish_likeliest(block, width, head, form, scratch, joint)
-    n_finished = len(block)
-    for t, value in enumerate(values):
-        log_leverage = np.log1p((peak - value) / block.shape[1])
-        thresholds[0, t] = value - log_leverage if np.isfinite(value) else -np.inf
-    for k in range(len(log_floors)):
-        n = select(joint, k, width, 1.0, -log_floors[k], thresholds, selected)
-        if n:
-            _finish_selected(block, n, k, form, scratch, joint)
-        n_finished += n
+    labels = _finish_likeliest(block, width, head, form, scratch, joint)
+    cost = len(block) * _extension_cost(head, lines, lines)
+    for t in range(0, width, STRIP_BYTES // joint.itemsize):
+        value = load_strip(values, 0, t)
+        log_leverage = log(1 + (peak - value) / block.shape[1])
+        store(thresholds, 0, t, maximum(value - log_leverage, -np.inf))  # which replaces a NaN
+    thresholds[0, len(block) : width] = np.inf
+    for k, log_floor in enumerate(log_floors):
+        n = select(joint, k, width, 1.0, -log_floor, thresholds, selected)
+        start = head
+        while n and start < lines:
+            stop = 2 * start if 2 * start < _MAX_HEAD_SHARE * lines else lines
+            _extend_selected(block, n, k, start, stop, form, scratch, joint)
+            cost += n * _extension_cost(start, stop, lines)
+            n = reselect(joint, k, -log_floor, thresholds, selected, n) if stop < lines else 0
+            start = stop
     for t, label in enumerate(labels):
         if label >= 0:
-            joint[label, t] = values[t]
-    return n_finished
+            joint[label, t] = values[0, t]
+    return cost
 
 
 @kernel
@@ -197,29 +226,34 @@ def _flush(
 ) -> None:
     """Add the rows in component k's queue to its first and second moments, and empty the queue."""
     indices, resp, lengths = queues
-    x, centred, weighted = scratch.x, scratch.centred, scratch.weighted
+    x, weighted = scratch.x, scratch.weighted
     _, first, second = sums
     one = slice(k, k + 1)
-    width = gather(rows, indices[k], lengths[k], len(x) - rows.shape[1], x)
+    width = whole_strips(lengths[k], x)
+    indices[k, lengths[k] : width] = indices[k, 0]
     resp[k, lengths[k] : width] = 0
-    full.accumulate(x, width, resp[one], centres[one], centred, weighted, first[one], second[one])
+    gather(rows, indices[k], np.intp(0), width, len(x) - rows.shape[1], x)
+    full.accumulate(x, width, resp[one], centres[one], x, weighted, first[one], second[one])
     lengths[k] = 0
 
 
 @kernel
-def _next_head(head: int, lines: int, wasted: float) -> int:
+def _next_head(head: int, lines: int, cost: float, kept: float) -> int:
     """Return the next block's head: how many of the `lines` columns its upper bounds will use.
 
-    `wasted` is the share of pairs that were evaluated exactly and proved negligible. The head's
-    cost is kept within a factor of two of theirs. A head of all `lines` ends the use of bounds.
+    `cost` is what extending the bounds took, as a share of a sweep that skips no pair, and `kept`
+    the share of pairs that mattered. What the others wasted is kept between one and three times the
+    head's own cost. A head of all `lines` ends the use of bounds.
     """
     head_cost = (head / lines) ** 2
-    wasted_cost = _GATHER_COST * wasted
+    wasted = cost - kept * _extension_cost(head, lines, lines)
     step = 3 * max(lines // 48, 1)  # about a sixteenth of the lines, in blocks of three
-    if wasted_cost < head_cost / 2:
-        return max(head - step, _MIN_HEAD)
-    if wasted_cost > 2 * head_cost:
-        head += 2 * step if wasted > 0.5 else step
+    if head_cost + cost > 1:
+        head += 2 * step
+    elif wasted > 3 * head_cost:
+        head += step
+    elif wasted < head_cost:
+        head = max(head - step, _MIN_HEAD)
     return head if head < _MAX_HEAD_SHARE * lines else lines
 
 
@@ -254,7 +288,8 @@ def summarize(
     w = buffer(1, length, rows)
     joint = buffer(len(count), length, rows)
     tops = buffer(2, length, rows)
-    scratch = _new_scratch(lines, 0 if other_logs is None else n_components, rows)
+    others = buffer(0 if other_logs is None else n_components, length, rows)
+    scratch = _new_scratch(lines, rows)
     thresholds, selected, strip = scratch.thresholds, scratch.selected, scratch.strip
     queues = _Queues(
         indices=np.empty((n_components, TILE_ROWS), np.intp),
@@ -267,26 +302,39 @@ def summarize(
     peak = offsets.max() if noise is None else max(offsets.max(), noise)
     score, done, head, kept = 0.0, 0, lines, 0.0
     while done < len(rows) and kept <= max_kept:
-        # The first block is short, since without counts it can leave no pair unfinished.
-        stop = min(done + (_BLOCK_ROWS if done else TILE_ROWS), len(rows))
+        # A block on all columns is only a tile, or it would leave the cache. The first is such a
+        # one, since without counts it can leave no pair unfinished.
+        stop = min(done + (_BLOCK_ROWS if head < lines else TILE_ROWS), len(rows))
         block = rows[done:stop]
         n = len(block)
 
         # Find the joint log-densities, of which the negligible may stay bounds.
-        for t in range(n):
-            selected[t] = t
-        width = gather(block, selected, n, lines - d, x[:head])
+        width = whole_strips(n, x)
+        for t in range(width):
+            selected[t] = min(t, n - 1)
+        gather(block, selected, np.intp(0), width, lines - d, x[:head])
         transpose(weights[done:stop], 0, 0.0, w)
-        full.evaluate(x[:head], width, lines - d, centres, factors, shifts, offsets, strip, joint)
+        full.evaluate(
+            x[:head],
+            width,
+            lines - d,
+            full.NO_HEAD,
+            centres,
+            factors,
+            shifts,
+            offsets,
+            strip,
+            joint,
+        )
         if other_logs is not None:
-            score += load_other_logs(other_logs[done:stop], 0, w, scratch.others)
+            score += load_other_logs(other_logs[done:stop], 0, w, others)
             for k in range(n_components):
-                add_line(scratch.others, k, width, joint, k)
+                add_line(others, k, width, joint, k)
         if noise is not None:
             fill_line(joint, n_components, width, noise)
-        n_finished = 0
+        cost = 0.0
         if head < lines:
-            n_finished = _finish_candidates(block, width, head, form, log_floors, scratch, joint)
+            cost = _finish_candidates(block, width, head, form, log_floors, scratch, joint)
 
         score += softmax(joint, width, w, 1.0, 1.0, tops)
         add_counts(joint, width, count)
@@ -312,9 +360,9 @@ def summarize(
 
         kept = n_kept / (n * n_components)
         if head < lines:
-            head = _next_head(head, lines, n_finished / (n * n_components) - kept)
+            head = _next_head(head, lines, cost / (n * n_components), kept)
         elif done == 0 and lines >= _MIN_LINES_FOR_HEAD and kept < _MAX_KEPT_FOR_HEAD:
-            head = lines // 9 * 3  # a third of the lines, in blocks of three
+            head = max(lines // 12 * 3, _MIN_HEAD)  # a quarter of the lines, in blocks of three
         done = stop
     for k in range(n_components):
         if lengths[k]:

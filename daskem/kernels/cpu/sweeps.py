@@ -44,7 +44,9 @@ def evaluate(
             diagonal.evaluate(x, width, centres, factors, shifts, offsets, joint)
         else:
             padding = lines - rows.shape[1]
-            full.evaluate(x, width, padding, centres, factors, shifts, offsets, strip, joint)
+            full.evaluate(
+                x, width, padding, full.NO_HEAD, centres, factors, shifts, offsets, strip, joint
+            )
         for k in range(n_components):
             for t in range(n):
                 out[k, start + t] = joint[k, t]
@@ -130,7 +132,9 @@ def summarize(
             diagonal.evaluate(x, width, centres, factors, shifts, offsets, joint)
         else:
             padding = lines - rows.shape[1]
-            full.evaluate(x, width, padding, centres, factors, shifts, offsets, strip, joint)
+            full.evaluate(
+                x, width, padding, full.NO_HEAD, centres, factors, shifts, offsets, strip, joint
+            )
         score += _add_other_terms(noise, other_logs, start, width, w, joint)
         score += softmax(joint, width, w, temperature, inverse_temperature, scratch)
         add_counts(joint, width, count)
@@ -219,7 +223,9 @@ def summarize_tied(
         n, width = transpose(rows, start, 1.0, x)
         transpose(weights, start, 0.0, w)
         expanded.evaluate(x, width, origin, no_pairs, coefficients, joint)
-        full.evaluate(x, width, padding, zeros, factor, zeros, zeros[0, :1], strip, shared)
+        full.evaluate(
+            x, width, padding, full.NO_HEAD, zeros, factor, zeros, zeros[0, :1], strip, shared
+        )
         if noise is None:  # a term that all components share changes no responsibility
             shared_score += weighted_sum(shared, width, w)
         else:

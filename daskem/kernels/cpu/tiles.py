@@ -8,7 +8,7 @@ A tile's `width` is its number of rows, rounded up to whole strips.
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.compiler.blocks import transpose_block
+from daskem.kernels.cpu.compiler.blocks import transpose_rows
 from daskem.kernels.cpu.compiler.caching import kernel
 from daskem.kernels.cpu.compiler.elementary import exp, log
 from daskem.kernels.cpu.compiler.simd import (
@@ -25,6 +25,7 @@ from daskem.kernels.cpu.compiler.simd import (
     lowest_bit,
     mask_at_least,
     maximum,
+    prefetch,
     store,
     store_float64,
     sum_lanes,
@@ -35,6 +36,7 @@ TILE_ROWS = 256  # enough to outweigh adding up a vector's lanes, and few enough
 LINE_PADDING = 16
 LINE_LENGTH = TILE_ROWS + LINE_PADDING
 _CACHE_LINE_BYTES = 64
+_MASK_BITS = 64
 
 
 @kernel
@@ -46,6 +48,13 @@ def buffer(lines: int, length: int, like: Array) -> Array:
 
 
 @kernel
+def whole_strips(n: int, like: Array) -> int:
+    """Return the width of a tile of n rows in the precision of `like`."""
+    strip = STRIP_BYTES // like.itemsize
+    return (n + strip - 1) // strip * strip
+
+
+@kernel
 def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, int]:
     """Copy a tile's worth of `rows`, (n, d), from row `start` on, transposed into `out[-d:]`.
 
@@ -54,17 +63,15 @@ def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, 
     """
     n = min(out.shape[1] - LINE_PADDING, len(rows) - start)
     d = rows.shape[1]
-    strip = STRIP_BYTES // out.itemsize
     lanes = REGISTER_BYTES // out.itemsize
-    width = (n + strip - 1) // strip * strip
+    width = whole_strips(n, out)
     in_blocks = n // lanes * lanes
     cells = rows.reshape(1, -1)
     for t in range(0, in_blocks, lanes):
         if d == 1:
             store(out, len(out) - 1, t, load(cells, 0, start + t))
         else:
-            for j in range(0, d, lanes):
-                transpose_block(rows, start, j, out, len(out) - d + j, t)
+            transpose_rows(rows, start, out, len(out) - d, t)
     for j in range(d):
         line = len(out) - d + j
         for t in range(in_blocks, n):
@@ -75,20 +82,24 @@ def transpose(rows: Array, start: int, filler: float, out: Array) -> tuple[int, 
 
 
 @kernel
-def gather(rows: Array, indices: Array, n: int, padding: int, out: Array) -> int:
-    """Copy rows[indices[:n]], transposed, into the tile `out[padding:]`, and return its width.
+def gather(rows: Array, indices: Array, start: int, width: int, padding: int, out: Array) -> None:
+    """Copy the `width` rows that `indices` lists from `start` on, transposed, to `out[padding:]`.
 
-    The width is n rounded up to whole strips of four registers. The first index is repeated in
-    `indices` to fill it. Columns for which `out` has no room are left out.
+    Columns for which `out` has no room are left out.
     """
-    strip = STRIP_BYTES // out.itemsize
-    lanes = REGISTER_BYTES // out.itemsize
-    width = (n + strip - 1) // strip * strip
-    indices[n:width] = indices[0]
-    for t in range(0, width, lanes):
-        for j in range(0, len(out) - padding, lanes):
-            transpose_block(rows, indices, j, out, padding + j, t)
-    return width
+    listed = indices[start:]
+    for t in range(0, width, REGISTER_BYTES // out.itemsize):
+        transpose_rows(rows, listed, out, padding, t)
+
+
+@kernel
+def prefetch_rows(rows: Array, indices: Array, start: int, stop: int, n_columns: int) -> None:
+    """Ask for rows[indices[start:stop], :n_columns] to be cached, which no processor foresees."""
+    for t in range(start, stop):
+        first = item(indices, (t,)) * rows.shape[1]
+        for j in range(0, n_columns, _CACHE_LINE_BYTES // rows.itemsize):
+            prefetch(rows, first + j)
+        prefetch(rows, first + n_columns - 1)
 
 
 @kernel
@@ -97,14 +108,27 @@ def select(
 ) -> int:
     """List in `out` each t with values[k, t]·scale + shift ≥ thresholds[0, t]. Return how many."""
     n = 0
-    for t in range(0, width, STRIP_BYTES // values.itemsize):
-        scaled = fma(load_strip(values, k, t), scale, shift)
-        mask = mask_at_least(scaled, load_strip(thresholds, 0, t))
+    for start in range(0, width, _MASK_BITS):
+        mask = 0  # as long as can be, since the processor fails to foresee the end of each
+        for t in range(start, min(start + _MASK_BITS, width), STRIP_BYTES // values.itemsize):
+            scaled = fma(load_strip(values, k, t), scale, shift)
+            mask |= mask_at_least(scaled, load_strip(thresholds, 0, t)) << (t - start)
         while mask:
-            out[n] = t + lowest_bit(mask)
+            out[np.uintp(n)] = start + lowest_bit(mask)
             n += 1
             mask &= mask - 1
     return n
+
+
+@kernel
+def reselect(values: Array, k: int, shift: float, thresholds: Array, listed: Array, n: int) -> int:
+    """Keep each t of `listed[:n]` with values[k, t] + shift ≥ thresholds[0, t]. Return how many."""
+    n_kept = 0
+    for i in range(n):
+        t = listed[i]
+        listed[np.uintp(n_kept)] = t
+        n_kept += item(values, (k, t)) + shift >= item(thresholds, (0, t))
+    return n_kept
 
 
 @kernel

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
@@ -20,12 +21,18 @@ from daskem.kernels.cpu.compiler.simd import (
     emit_registers,
     emit_shuffle,
     intrinsic,
+    lane_bits,
 )
 
 # The most lines in a block of each product. Its sums must fit in the processor's vector registers,
 # of which AVX-512 has 32 and the others 16.
 MULTIPLY_HEIGHT = 6 if REGISTER_BYTES == 64 else 3
 DOT_HEIGHT = 6 if REGISTER_BYTES == 64 else 4
+# Only shuffles within such a group of bits, or of whole groups, are one instruction on AVX2.
+_GROUP_BITS = 128
+# The registers of each line that a dot product takes in one step. With few enough steps to a tile,
+# the processor foresees the end of the loop.
+_DOT_STEP = 1 if REGISTER_BYTES == 64 else STRIP_REGISTERS
 
 
 class _Matrix:
@@ -56,8 +63,11 @@ class _Matrix:
         (address,) = self.addresses(row, column, lanes=1)
         kind = address.type.pointee
         lanes = kind.count
-        bits = builder.trunc(builder.sub(builder.shl(n.type(1), n), n.type(1)), ir.IntType(lanes))
-        mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes))
+        # A comparison makes the mask in one instruction. From bits, AVX2 would need dozens.
+        integer = ir.IntType(self._kind.dtype.bitwidth)
+        places = ir.Constant(ir.VectorType(integer, lanes), list(range(lanes)))
+        limit = builder.insert_element(places, builder.trunc(n, integer), integer(0))
+        mask = builder.icmp_signed("<", places, emit_shuffle(builder, limit, limit, [0] * lanes))
         args = address, ir.IntType(32)(1), mask, ir.Constant(kind, None)
         name = f"llvm.masked.load.v{lanes}f{self._kind.dtype.bitwidth}.p0"
         signature = ir.FunctionType(kind, [arg.type for arg in args])
@@ -70,6 +80,15 @@ class _Matrix:
         pointer = self._builder.bitcast(address, self._context.get_value_type(dtype).as_pointer())
         scalar = self._builder.load(pointer)
         return emit_registers(self._context, self._builder, scalar, dtype, Vector(dtype, 1))[0]
+
+    def add(self, row: Any, column: Any, values: Any) -> None:
+        """Emit the addition of an LLVM vector to the cells from [row, column] on, in float64."""
+        builder = self._builder
+        kind = ir.VectorType(ir.DoubleType(), values.type.count)
+        (start,) = self.addresses(row, column, lanes=kind.count)
+        address = builder.bitcast(start, kind.as_pointer())
+        total = builder.fadd(builder.load(address, align=1), builder.fpext(values, kind))
+        builder.store(total, address, align=1)
 
 
 def _wrap_matrices(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
@@ -140,26 +159,26 @@ def multiply_block(_: Any, a: Any, k: Any, b: Any, t: Any, out: Any) -> Any:
     return types.void(a, types.intp, b, types.intp, out), emit
 
 
-def _emit_pair_sums(builder: Any, a: Any, b: Any, n: int) -> Any:
-    """Emit the sums of neighbouring lanes, among the first n of `a` followed by `b`."""
-    even = emit_shuffle(builder, a, b, range(0, n, 2))
-    odd = emit_shuffle(builder, a, b, range(1, n, 2))
-    return builder.fadd(even, odd)
+def _emit_pair_sums(builder: Any, a: Any, b: Any, group: int) -> Any:
+    """Emit the sums of neighbouring lanes: those of `a` and then of `b`, in each group of lanes."""
+    places = np.arange(a.type.count).reshape(-1, group)
+    even = np.hstack([places, places + places.size])[:, ::2].ravel()
+    return builder.fadd(*(emit_shuffle(builder, a, b, (even + i).tolist()) for i in (0, 1)))
 
 
 def _emit_lane_sums(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """Emit the sum of the lanes of each of three registers, as one vector of three float64."""
-    lanes = a.type.count
-    first = _emit_pair_sums(builder, a, b, 2 * lanes)
-    last = _emit_pair_sums(builder, c, c, 2 * lanes)
-    if lanes > 2:
-        sums = _emit_pair_sums(builder, first, last, 2 * lanes)
-    else:
-        sums = emit_shuffle(builder, first, last, range(4))
-    while sums.type.count > 4:
-        sums = _emit_pair_sums(builder, sums, sums, sums.type.count)
-    three = emit_shuffle(builder, sums, sums, range(3))
-    return builder.fpext(three, ir.VectorType(ir.DoubleType(), 3))
+    """Emit the sum of the lanes of each of three registers, as one vector of three numbers."""
+    group = _GROUP_BITS // lane_bits(a)
+    first = _emit_pair_sums(builder, a, b, group)
+    last = _emit_pair_sums(builder, c, c, group)
+    parts = [_emit_pair_sums(builder, first, last, group)] if group == 4 else [first, last]
+    # Each four lanes of these are now partial sums of a, b, c and c.
+    places = np.arange(a.type.count).reshape(-1, group)
+    fours = np.hstack([places + i * places.size for i in range(len(parts))]).tolist()
+    sums = [emit_shuffle(builder, parts[0], parts[-1], four) for four in fours]
+    while len(sums) > 1:
+        sums = list(map(builder.fadd, sums[::2], sums[1::2]))
+    return emit_shuffle(builder, sums[0], sums[0], range(3))
 
 
 @intrinsic
@@ -181,16 +200,15 @@ def add_dot_block(
         def emit_block(height: int) -> None:
             """Emit the loop that sums height × 3 dot products, and their addition to `out`."""
             sums = [[new_sum() for _ in range(3)] for _ in range(height)]
-            step = j.type(register.lanes)
-            with cgutils.for_range_slice(builder, j.type(0), width, step) as (t, _):
-                factors = [b.load(b_line, t)[0] for b_line in _emit_range(builder, j, 3)]
-                for a_line, three in zip(_emit_range(builder, i, height), sums, strict=True):
-                    _emit_add_products(builder, factors, a.load(a_line, t)[0], three)
+            step = j.type(_DOT_STEP * register.lanes)
+            with cgutils.for_range_slice(builder, j.type(0), width, step) as (start, _):
+                for offset in range(0, step.constant, register.lanes):
+                    t = builder.add(start, j.type(offset))
+                    factors = [b.load(b_line, t)[0] for b_line in _emit_range(builder, j, 3)]
+                    for a_line, three in zip(_emit_range(builder, i, height), sums, strict=True):
+                        _emit_add_products(builder, factors, a.load(a_line, t)[0], three)
             for out_line, three in zip(_emit_range(builder, line, height), sums, strict=True):
-                dots = _emit_lane_sums(builder, *map(builder.load, three))
-                (start,) = out.addresses(out_line, j, lanes=3)
-                address = builder.bitcast(start, dots.type.as_pointer())
-                builder.store(builder.fadd(builder.load(address, align=1), dots), address, align=1)
+                out.add(out_line, j, _emit_lane_sums(builder, *map(builder.load, three)))
 
         _emit_each_height(builder, height, DOT_HEIGHT, emit_block)
 
@@ -198,22 +216,45 @@ def add_dot_block(
     return types.void(a, index, index, b, index, index, out, index), emit
 
 
-@intrinsic
-def transpose_block(
-    _: Any, rows: Any, indices: Any, column: Any, out: Any, line: Any, t: Any
-) -> Any:
-    """Set out[line + j, t + i] = rows[indices[t + i], column + j], for i and j below the lanes.
+def _emit_transposition(builder: Any, registers: list[Any], bits: int) -> list[Any]:
+    """Emit the transpose of a square of registers, whose numbers have so many bits.
 
-    j stops at the end of `out`. A number as `indices` stands for the rows from that one on.
+    It transposes the squares within the groups of lanes, and then the square of the groups.
+    """
+    lanes = len(registers)
+    group = _GROUP_BITS // bits
+
+    def transpose(square: list[Any], places: Any) -> list[Any]:
+        """Transpose n registers along the middle axis of their lanes' `places`, (a, n, b)."""
+        half = len(square) // 2
+        woven = np.stack([places, places + lanes], axis=2).reshape(len(places), 2, -1)
+        masks = [woven[:, side].ravel().tolist() for side in (0, 1)]
+        for _ in range(half.bit_length()):  # so many perfect shuffles transpose a square
+            pairs = zip(square[:half], square[half:], strict=True)
+            square = [emit_shuffle(builder, a, b, mask) for a, b in pairs for mask in masks]
+        return square
+
+    places = np.arange(lanes).reshape(-1, group)
+    registers = list(registers)
+    for i in range(0, lanes, group):
+        registers[i : i + group] = transpose(registers[i : i + group], places[:, :, None])
+    for i in range(group):
+        registers[i::group] = transpose(registers[i::group], places[None])
+    return registers
+
+
+@intrinsic
+def transpose_rows(_: Any, rows: Any, indices: Any, out: Any, line: Any, t: Any) -> Any:
+    """Set out[line + j, t + i] = rows[indices[t + i], j], for i below the lanes of a register.
+
+    j runs to the end of `out`. A number as `indices` stands for the rows from that one on.
     """
     lanes = Vector(rows.dtype, 1).lanes
-    half = lanes // 2
-    # The lanes that interleave the first halves of two registers, and their second halves.
-    interleavings = [[i // 2 + start + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
+    bits = rows.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        """Emit the loads of a square of cells, the shuffles that transpose it, and its stores."""
-        rows, indices, column, out, line, t = _wrap_matrices(context, builder, signature, args)
+        """Emit a loop that loads, transposes and stores squares, and then a narrower last one."""
+        rows, indices, out, line, t = _wrap_matrices(context, builder, signature, args)
         kind = signature.args[1]
 
         def emit_row_number(position: Any) -> Any:
@@ -226,15 +267,22 @@ def transpose_block(
             )
             return builder.load(pointer)
 
-        n = builder.sub(out.shape[0], line)
-        n = builder.select(builder.icmp_signed("<", n, n.type(lanes)), n, n.type(lanes))
-        positions = _emit_range(builder, t, lanes)
-        registers = [rows.load_first(emit_row_number(p), column, n) for p in positions]
-        for _ in range(half.bit_length()):  # so many perfect shuffles transpose a square
-            pairs = zip(registers[:half], registers[half:], strict=True)
-            registers = [emit_shuffle(builder, a, b, m) for a, b in pairs for m in interleavings]
-        for out_line, register in zip(_emit_range(builder, line, lanes), registers, strict=True):
-            with builder.if_then(builder.icmp_signed("<", out_line, out.shape[0]), likely=True):
-                builder.store(register, out.addresses(out_line, t)[0], align=1)
+        def emit_lines(column: Any, square: list[Any]) -> Any:
+            """Emit the transpose of a square, and return each register with its line of `out`."""
+            lines = _emit_range(builder, builder.add(line, column), lanes)
+            return zip(lines, _emit_transposition(builder, square, bits), strict=True)
 
-    return types.void(rows, indices, types.intp, out, types.intp, types.intp), emit
+        numbers = [emit_row_number(position) for position in _emit_range(builder, t, lanes)]
+        n_columns = builder.sub(out.shape[0], line)
+        n_last = builder.urem(n_columns, t.type(lanes))
+        last = builder.sub(n_columns, n_last)
+        with cgutils.for_range_slice(builder, t.type(0), last, t.type(lanes)) as (j, _):
+            for out_line, register in emit_lines(j, [rows.load(row, j)[0] for row in numbers]):
+                builder.store(register, out.addresses(out_line, t)[0], align=1)
+        with builder.if_then(cgutils.is_not_null(builder, n_last)):
+            square = [rows.load_first(row, last, n_last) for row in numbers]
+            for out_line, register in emit_lines(last, square):
+                with builder.if_then(builder.icmp_signed("<", out_line, out.shape[0])):
+                    builder.store(register, out.addresses(out_line, t)[0], align=1)
+
+    return types.void(rows, indices, out, types.intp, types.intp), emit
