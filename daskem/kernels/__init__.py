@@ -1,6 +1,6 @@
 """The tuned loops: arrays in, arrays out.
 
-Every Gaussian-like log-density is a `Quadratic`. A backend, `cpu` or `cuda`, has these functions:
+Every Gaussian-like log-density is a `Quadratic`. A backend has these functions:
 
 ``evaluate(form, rows)``
     Each form's value at each row, (n, K).
@@ -12,8 +12,14 @@ Every Gaussian-like log-density is a `Quadratic`. A backend, `cpu` or `cuda`, ha
     The weighted moments of the rows about the centres.
 ``summarize(form, batch)``
     The whole E-step of a `Batch`: the score, and moments about nearby centres.
+
+The backend `cuda` takes rows on a GPU. On the host, `cpu` has the compiled kernels, and `plain`
+does small jobs in NumPy. Both have `summarize_linear` too, and a module `missing`.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -29,12 +35,46 @@ from daskem.kernels.quadratic import Quadratic, RawMoments
 if TYPE_CHECKING:
     from daskem.kernels.cpu.missing import Normals
 
-__all__ = ["Batch", "BatchSums", "Quadratic", "RawMoments", "backend", "missing_value_kernels"]
+__all__ = [
+    "Batch",
+    "BatchSums",
+    "Quadratic",
+    "RawMoments",
+    "backend",
+    "choose_host_backend",
+    "host_backend",
+    "missing_value_kernels",
+]
+
+#: Rows × columns × components. Up to here NumPy adds little to the fixed cost of an iteration, and
+#: less to a whole fit than it takes to load the compiled kernels.
+MAX_PLAIN_CELLS: float = 1 << 15
+
+_host_backend: ContextVar[str] = ContextVar("host_backend", default="cpu")
+
+
+def choose_host_backend(n_rows: float, n_columns: int, n_components: int) -> str:
+    """Return the name of the backend for a whole job, such as a fit, on rows in the host's memory.
+
+    The backends round differently, so nothing but the size of the job may decide. An unknown number
+    of rows is NaN, and counts as large.
+    """
+    return "plain" if n_rows * n_columns * n_components <= MAX_PLAIN_CELLS else "cpu"
+
+
+@contextmanager
+def host_backend(name: str) -> Iterator[None]:
+    """Let this backend take the rows on the host within a `with` block. Otherwise `cpu` does."""
+    token = _host_backend.set(name)
+    try:
+        yield
+    finally:
+        _host_backend.reset(token)
 
 
 def backend(rows: Array) -> ModuleType:
     """Return the kernels of the device that holds `rows`."""
-    return _import_kernels(device_of(rows))
+    return _import_kernels("cuda" if device_of(rows) == "cuda" else _host_backend.get())
 
 
 def missing_value_kernels(centres: Array, factors: Array) -> "Normals":
@@ -42,7 +82,7 @@ def missing_value_kernels(centres: Array, factors: Array) -> "Normals":
 
     `centres` is (K, d). `factors` has each U with U·Uᵀ = Σ⁻¹: (K, d, d), or (K, d) if diagonal.
     """
-    normals: type[Normals] = _import_kernels("cpu.missing").Normals
+    normals: type[Normals] = _import_kernels(f"{_host_backend.get()}.missing").Normals
     return normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))
 
 

@@ -42,4 +42,6 @@ def plain_top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK
     xp = namespace(logs)
     joint = logs + xp.asarray(offsets)
     labels = joint.argmax(axis=1)[:, None] if m == 1 else xp.argsort(-joint, kind="stable")[:, :m]
-    return TopK(softmax(joint, temperature)[0], labels, xp.take_along_axis(joint, labels, 1))
+    joints = joint[xp.arange(len(joint))[:, None], labels]
+    scores = softmax(joint, temperature)[0]
+    return TopK(xp.where(joints[:, 0] == -np.inf, -np.inf, scores), labels, joints)

@@ -117,10 +117,14 @@ class Evaluator:
 
     def open_runner(self) -> AbstractContextManager[PassRunner]:
         """Plan a single pass over the table, which therefore caches nothing."""
-        work = work_per_row(self.model.family, self.model.n_components, self.table.n_columns)
-        screen = self.screen and replace(self.screen, model=self.model)
+        k = self.model.n_components
         return open_runner(
-            self.table, row_work=work, cache=False, device=self.device, screen=screen
+            self.table,
+            row_work=work_per_row(self.model.family, k, self.table.n_columns),
+            cache=False,
+            device=self.device,
+            screen=self.screen and replace(self.screen, model=self.model),
+            n_components=k,
         )
 
     def reduce(self, *reductions: Reduction) -> list[Any]:

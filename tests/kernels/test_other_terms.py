@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp, softmax
 
 from daskem.kernels import Batch, Quadratic
 from daskem.kernels.cpu import routes, skipping
-from tests.kernels.problems import assert_moments, problem, tied, values
+from tests.kernels.problems import batch_with, check_sums, problem, tied, values
 
 pytestmark = pytest.mark.slow  # these kernels take long to compile
 
@@ -16,31 +15,6 @@ precisions = pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float64", 1e-11), ("float32", 2e-4)]
 )
 terms = pytest.mark.parametrize("term", ["noise", "other_logs"])
-
-
-def batch_with(term, form, rows, weights):
-    """The noise takes a fair share of the rows. The other logs are huge, and differ a little."""
-    joint = values(form, rows)
-    if term == "noise":
-        return Batch(rows, weights, noise=float(np.quantile(joint.max(axis=1), 0.2)))
-    rng = np.random.default_rng(0)
-    other_logs = 3 * rng.normal(size=joint.shape) - 1e5 * rng.random((len(rows), 1))
-    other_logs[:, 1:][rng.random((len(rows), joint.shape[1] - 1)) < 0.01] = -np.inf
-    return Batch(rows, weights, other_logs=other_logs)
-
-
-def check_sums(sums, form, batch, tolerance):
-    joint = values(form, batch.rows)
-    if batch.noise is None:
-        joint = joint + batch.other_logs
-    else:
-        joint = np.column_stack([joint, np.full(len(joint), batch.noise)])
-    resp = softmax(joint, axis=1) * batch.weights[:, None]
-    assert sums.score == pytest.approx(batch.weights @ logsumexp(joint, axis=1), rel=tolerance)
-    np.testing.assert_allclose(sums.counts, resp.sum(axis=0), 10 * tolerance, 1e-20)
-    assert_moments(sums.moments, batch.rows, resp[:, : len(form.offsets)], 10 * tolerance)
-    if batch.noise is None:
-        np.testing.assert_allclose(sums.resp, resp, rtol=0, atol=10 * tolerance)
 
 
 @precisions

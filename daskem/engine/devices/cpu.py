@@ -1,15 +1,16 @@
 """Where a worker computes: what size of leaf suits it, and how rows get there."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.engine.schedulers import Scheduler
 from daskem.families.base import Family
+from daskem.kernels import choose_host_backend, host_backend
 from daskem.kernels.arrays import Array, to_host
 from daskem.kernels.blas import single_threaded_blas
 
@@ -29,13 +30,19 @@ class Device:
     name: ClassVar[str] = "cpu"
     #: Whether the client is sure to have such a device too, and so can run small passes itself.
     is_everywhere: ClassVar[bool] = True
+    #: The kernels that take rows on the host. Other devices leave some rows there too.
+    host_backend: str = "cpu"
+
+    def for_job(self, n_rows: float, n_columns: int, n_components: int) -> Self:
+        """Return the device with the kernels that suit a whole job of this size."""
+        return replace(self, host_backend=choose_host_backend(n_rows, n_columns, n_components))
 
     def leaf_rows(self, n_columns: int) -> int:
         """Return the most rows that one call of a reduction takes.
 
         It depends on nothing else, because the leaves fix the order of every sum.
         """
-        wanted = int(np.clip(_USUAL_LEAF_CELLS // n_columns, _MIN_LEAF_ROWS, _MAX_LEAF_ROWS))
+        wanted = min(max(_USUAL_LEAF_CELLS // n_columns, _MIN_LEAF_ROWS), _MAX_LEAF_ROWS)
         return max(min(wanted, _MAX_LEAF_CELLS // n_columns), 1)
 
     def check(self, family: Family[Any, Any], n_columns: int, scheduler: Scheduler) -> None:
@@ -45,9 +52,11 @@ class Device:
         """Return how many bytes of input may be kept on the device."""
         return scheduler.cache_bytes()
 
-    def task_context(self) -> AbstractContextManager[None]:
-        """Return the context in which one task computes."""
-        return single_threaded_blas()
+    @contextmanager
+    def task_context(self) -> Iterator[None]:
+        """Let one task compute on the job's kernels, with BLAS held to one thread."""
+        with host_backend(self.host_backend), single_threaded_blas():
+            yield
 
     def prefetch(self, items: Iterable[Item]) -> Iterator[Item]:
         """Iterate over the items, perhaps making each while the one before is in use."""

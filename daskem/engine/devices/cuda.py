@@ -18,7 +18,6 @@ from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import Array, device_of, is_sparse
-from daskem.kernels.blas import single_threaded_blas
 
 _LEAF_CELLS = 1 << 25  # enough to outweigh the launches of a leaf's kernels
 _TASK_BYTES = 1 << 30  # two leaves of float64, and a tile's temporaries
@@ -54,8 +53,8 @@ class Cuda(Device):
 
     @contextmanager
     def task_context(self) -> Iterator[None]:
-        """Wait until the card has room for one more task, and hold BLAS to one thread."""
-        with _task_slots(), single_threaded_blas():
+        """Wait until the card has room for one more task, and let that task compute."""
+        with _task_slots(), super().task_context():
             yield
 
     def prefetch(self, items: Iterable[Item]) -> Iterator[Item]:

@@ -123,7 +123,7 @@ class RowMapper:
             model=model,
             output=output,
             validator=validator,
-            device=device,
+            device=device.for_job(table.values.shape[0], table.width, model.n_components),
             leaf_rows=device.leaf_rows(table.width),
             dtype=np.dtype(output.dtype or working_dtype(table.values.dtype)),
             result_shape=output.result_shape(model),

@@ -157,6 +157,7 @@ def open_runner(
     blocks: Sequence[int] | None = None,
     on_rows: Callable[[int], None] | None = None,
     screen: RowScreen | None = None,
+    n_components: int = 1,
 ) -> Iterator[PassRunner]:
     """Plan the passes over a table, and release whatever they cached at the end.
 
@@ -172,6 +173,8 @@ def open_runner(
         Is told the number of rows in each leaf that this process takes up.
     screen : optional
         Takes invalid values out of each leaf before any reduction sees it.
+    n_components : int, optional
+        Of the largest model. With the size of the table, it decides which kernels run.
     """
     leaf_rows = device.leaf_rows(table.width)
     # Rows that make a single task would gain nothing from a trip to the cluster.
@@ -181,6 +184,7 @@ def open_runner(
         source = open_source(table, scheduler, leaf_rows, cache_limit(cache, scheduler), blocks)
         if sum(source.sizes) == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
+        device = device.for_job(sum(source.sizes), table.width, n_components)
         planner = TaskPlanner(
             table=table,
             source=source,

@@ -20,6 +20,7 @@ from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.sample_passes import open_sample, run_searches
 from daskem.engine.schedulers import m_step_threads
 from daskem.inputs.input_table import InputTable
+from daskem.kernels import host_backend
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import has_noise
 from daskem.model.size import ModelSize, work_per_row
@@ -121,7 +122,9 @@ class FitContext:
                 blocks=self.checkpoint.blocks,
                 on_rows=self.monitor.advance,
                 screen=screen,
+                n_components=max(fit.seeding.n_components for fit in fits),
             ) as runner,
+            host_backend(runner.device.host_backend),  # for the search, which runs on the client
         ):
             yield runner
 

@@ -16,6 +16,7 @@ from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.schedulers import m_step_threads
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from daskem.inputs.input_table import InputTable
+from daskem.kernels import host_backend
 from daskem.model.anomaly import completed_scores, typical_rows
 from daskem.model.columns.sample import InputModel
 from daskem.model.columns.summary import ColumnSummary
@@ -119,7 +120,7 @@ def update_model(
     record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
     record = with_invalid_counts(record, row_counts.invalid, table)
     after, record = with_scores(model, record, e_step_result)
-    with m_step_threads():
+    with m_step_threads(), host_backend(runner.device.host_backend):
         calibration = totals.calibration
         if is_overfitted(after, table.n_columns, blend.effective_size):
             calibration = calibrate(
