@@ -6,17 +6,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
 
 from daskem.cli.options import ClusterOptions
 from daskem.cli.outcomes import signal_handler
-from daskem.engine.compat import AllExit
+from daskem.engine.compat import is_abandoned_gather
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import ArgumentError, ClusterError
 from daskem.redaction import remember_secrets
+
+if TYPE_CHECKING:  # a command that runs on threads does not wait for this import
+    from distributed import Client, LocalCluster
 
 _DASK_CONNECT_TIMEOUT = "30s"
 _CONNECT_TIMEOUT = "5s"  # replaces Dask's default, so that a mistyped address fails soon
@@ -39,6 +42,8 @@ def connect(options: ClusterOptions) -> Iterator[None]:
     )
     with ExitStack() as stack:
         if options.workers:
+            from distributed import Client
+
             stack.enter_context(dask.config.set(_NO_WEB_PAGES))
             cluster = stack.enter_context(_local_cluster(options.workers))
             client = Client(cluster, set_as_default=False)
@@ -58,11 +63,13 @@ def connect(options: ClusterOptions) -> Iterator[None]:
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Return False for the useless traceback of a task that an interrupted `gather` left behind."""
-    return not (record.exc_info and isinstance(record.exc_info[1], AllExit))
+    return not (record.exc_info and is_abandoned_gather(record.exc_info[1]))
 
 
-def _local_cluster(n_workers: int) -> LocalCluster:
+def _local_cluster(n_workers: int) -> "LocalCluster":
     """Start a cluster that answers only this process, since all local users can reach loopback."""
+    from distributed import LocalCluster
+
     # A terminal sends Ctrl-C to the workers too. They inherit this, and wait to be closed.
     with signal_handler(signal.SIGINT, signal.SIG_IGN):
         return LocalCluster(
@@ -77,8 +84,10 @@ def _local_cluster(n_workers: int) -> LocalCluster:
         )
 
 
-def _open_client(address: str) -> Client:
+def _open_client(address: str) -> "Client":
     """Return a client of the scheduler at an address, or of the one that a scheduler file names."""
+    from distributed import Client
+
     remember_secrets(address)
     is_file = Path(address).is_file()
     if not is_file and ":" not in address:

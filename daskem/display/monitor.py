@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from daskem.display.dashboard import DashboardFeed, has_dashboard, page_link
 from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.progress import Display, progress_display
 from daskem.engine.schedulers import active_client, shared_span
@@ -59,6 +58,8 @@ def monitor_fit(
         displays: list[Display] = []
         link = ""
         if client := active_client():
+            from daskem.display.dashboard import DashboardFeed, has_dashboard, page_link
+
             stack.enter_context(shared_span(f"{name}.{method}"))
             displays.append(DashboardFeed(client))
             link = page_link(client) if has_dashboard() else ""

@@ -20,7 +20,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from daskem.engine.block_templates import find_template
-from daskem.engine.compat import P2PBarrierTask, convert_legacy_graph
+from daskem.engine.compat import convert_legacy_graph, is_shuffle_barrier
 from daskem.engine.retries import with_retries
 from daskem.kernels.arrays import Array
 
@@ -60,7 +60,7 @@ class BlockGraph:
         """Make the block's arrays, without trying again after an error."""
         values = {key: dependencies[key] for key in self.dependencies} | dict(self.items)
         if self.is_in_memory:
-            return tuple(_run_small_graph(self.nodes, self.outputs, values))
+            return tuple(run_small_graph(self.nodes, self.outputs, values))
         graph = self.nodes | {key: DataNode(key, value) for key, value in values.items()}
         # `dask.get` does the same, but its bookkeeping takes a tenth as long as a small read.
         return tuple(dask.core.get(graph, list(self.outputs)))
@@ -171,7 +171,7 @@ def _shared_keys(graph: Graph, outputs: Sequence[tuple[Key, ...]]) -> set[Key]:
 
 def _shuffle_outputs(graph: Graph) -> set[Key]:
     """Find the outputs of shuffles, which can run only on the workers that the scheduler chose."""
-    barriers = {key for key, node in graph.items() if isinstance(node, P2PBarrierTask)}
+    barriers = {key for key, node in graph.items() if is_shuffle_barrier(node)}
     return {key for key, node in graph.items() if node.dependencies & barriers}
 
 
@@ -215,10 +215,10 @@ def _compute_value(block: BlockGraph, keys: Sequence[Key], *values: Any) -> Any:
     return _compute_block(block, keys, *values)[0]
 
 
-def _run_small_graph(graph: Graph, keys: Collection[Key], values: dict[Key, Any]) -> list[Any]:
+def run_small_graph(graph: Graph, keys: Collection[Key], values: dict[Key, Any]) -> list[Any]:
     """Compute keys recursively, adding to `values`. Dask takes longer to order a few nodes."""
     for key in keys:
         if key not in values:
-            _run_small_graph(graph, graph[key].dependencies, values)
+            run_small_graph(graph, graph[key].dependencies, values)
             values[key] = graph[key](values)
     return [values[key] for key in keys]

@@ -1,11 +1,10 @@
 """How the tasks of a pass learn that it was given up, since no scheduler can stop a thread."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from distributed import Reschedule, get_worker
+from typing import Any, NoReturn
 
 
 class CancelToken:
@@ -37,7 +36,7 @@ class CancelToken:
     def report(self, n_rows: int) -> None:
         """Note that a task is starting on `n_rows` rows, or stop it if the pass was given up."""
         if self._is_closed:
-            raise Reschedule  # unlike an error, it is harmless should the task be wanted again
+            _stop_task()
         if self._on_rows and n_rows:
             self._on_rows(n_rows)
 
@@ -62,10 +61,27 @@ class _WorkerToken(CancelToken):
 
 def stop_if_cancelled() -> None:
     """Stop the running task if this thread is a cluster's, and its worker has cancelled it."""
+    if "distributed" not in sys.modules:  # which is slow to import, and which any worker has
+        return
+    from distributed import get_worker
+
     try:
         worker = get_worker()
     except ValueError:
         return
     task = worker.state.tasks.get(worker.get_current_task())
     if task is None or task.state == "cancelled":
-        raise Reschedule
+        _stop_task()
+
+
+def _stop_task() -> NoReturn:
+    """End the running task. Unlike an error, that is harmless should the task be wanted again."""
+    from distributed import Reschedule
+
+    raise Reschedule
+
+
+def is_cancellation(error: Exception) -> bool:
+    """Return whether this is what ends a task that was given up."""
+    exceptions = sys.modules.get("distributed.exceptions")
+    return exceptions is not None and isinstance(error, exceptions.Reschedule)

@@ -1,9 +1,10 @@
 """All that daskem takes from Dask, Zarr, Arrow and Delta but that they do not declare public.
 
-When a new release of one of them breaks daskem, look here first. Dask DataFrames and Zarr are
-imported only when they are used, since they are slow to import and a worker may need neither.
+When a new release of one of them breaks daskem, look here first. Dask DataFrames, `distributed`
+and Zarr are imported only when they are used, since that is slow and many jobs need none of them.
 """
 
+import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from typing import Any
 from uuid import uuid4
@@ -12,14 +13,10 @@ from dask._expr import LLGExpr
 from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise, blockwise_token
 from dask.layers import ArrayBlockwiseDep
-from distributed.client import AllExit
-from distributed.shuffle._core import P2PBarrierTask
 
 __all__ = [
-    "AllExit",
     "ArrayBlockwiseDep",
     "Blockwise",
-    "P2PBarrierTask",
     "are_co_aligned",
     "as_expression",
     "blockwise_token",
@@ -28,8 +25,10 @@ __all__ = [
     "convert_legacy_graph",
     "delta_root_url",
     "has_source_index",
+    "is_abandoned_gather",
     "is_persisted",
     "is_reordered",
+    "is_shuffle_barrier",
     "is_shuffled",
     "run_in_zarr_loop",
     "source_names",
@@ -40,6 +39,19 @@ __all__ = [
 def as_expression(graph: Mapping[Any, Any]) -> Any:
     """Wrap a graph for `Client.get`, which would otherwise hash all of it, models and rows too."""
     return LLGExpr(graph, _determ_token=uuid4().hex)
+
+
+def is_abandoned_gather(error: BaseException | None) -> bool:
+    """Return whether this is the error of a task that an interrupted `gather` left behind."""
+    from distributed.client import AllExit
+
+    return isinstance(error, AllExit)
+
+
+def is_shuffle_barrier(node: Any) -> bool:
+    """Return whether a node of a graph is the barrier of a peer-to-peer shuffle."""
+    shuffles = sys.modules.get("distributed.shuffle._core")  # without which there is no such node
+    return shuffles is not None and isinstance(node, shuffles.P2PBarrierTask)
 
 
 def are_co_aligned(first: Any, second: Any) -> bool:

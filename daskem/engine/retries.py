@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from distributed import Reschedule
-
+from daskem.engine.cancellation import is_cancellation
 from daskem.errors import DaskemError
 
 Value = TypeVar("Value")
@@ -21,8 +20,8 @@ def with_retries(read: Callable[..., Value], *args: Any) -> Value:
     for pause in _PAUSES:
         try:
             return read(*args)
-        except (DaskemError, MemoryError, Reschedule):
-            raise
-        except Exception:
+        except Exception as error:
+            if isinstance(error, DaskemError | MemoryError) or is_cancellation(error):
+                raise
             time.sleep(pause)
     return read(*args)

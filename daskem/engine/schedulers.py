@@ -1,7 +1,12 @@
-"""The two places where a graph runs: Dask's threads, and the active `distributed.Client`."""
+"""The two places where a graph runs: Dask's threads, and the active `distributed.Client`.
 
+`distributed` is slow to import, so it is imported only where a cluster is in use.
+"""
+
+import math
 import os
 import pkgutil
+import sys
 import threading
 import warnings
 from abc import ABC, abstractmethod
@@ -10,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from weakref import WeakSet
 
 import dask
@@ -20,22 +25,25 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.typing import Key
-from distributed import Client, KilledWorker, span
-from distributed.comm import CommClosedError
-from distributed.system import MEMORY_LIMIT
 
-from daskem.engine.block_graphs import Graph, cull, fresh_name
+from daskem.engine.block_graphs import Graph, cull, fresh_name, run_small_graph
 from daskem.engine.compat import as_expression
 from daskem.errors import ClusterError
 from daskem.kernels.components import component_threads
 from daskem.version import __version__
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: Whether to keep the rows in memory between passes. "auto" does if they fit.
+Cache: TypeAlias = bool | Literal["auto"]
 
 # The share of memory that cached input may take. Workers spill from 60% of their limit, and need
 # some of that for themselves.
 _THREADS_CACHE_SHARE = 0.4
 _CLUSTER_CACHE_SHARE = 0.3
 
-_checked_clients: WeakSet[Client] = WeakSet()  # whose workers have this version of daskem
+_checked_clients: WeakSet["Client"] = WeakSet()  # whose workers have this version of daskem
 _open_span: ContextVar[Any] = ContextVar("span", default=None)
 
 
@@ -54,6 +62,12 @@ class Scheduler(ABC):
     @abstractmethod
     def cache_bytes(self) -> float:
         """Return how many bytes of input may be kept in memory."""
+
+    def cache_limit(self, cache: Cache) -> float:
+        """Return how many bytes of input may be kept in the hosts' memory under this setting."""
+        if cache == "auto":
+            return self.cache_bytes()
+        return math.inf if cache else 0.0
 
     @abstractmethod
     def ask_workers(self, question: Callable[[], Any]) -> list[Any]:
@@ -91,12 +105,14 @@ class Threads(Scheduler):
 
     def n_threads(self) -> int:
         """Return Dask's setting `num_workers`, or else the number of cores. 1 if synchronous."""
-        if get_scheduler() is dask.get:
+        if _configured_get() is dask.get:
             return 1
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
     def cache_bytes(self) -> float:
         """Return a share of the memory that this process can still get."""
+        from distributed.system import MEMORY_LIMIT
+
         allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss  # knows of cgroups
         return _THREADS_CACHE_SHARE * min(psutil.virtual_memory().available, allowed)
 
@@ -106,8 +122,9 @@ class Threads(Scheduler):
 
     def get(self, graph: Graph, keys: Sequence[Key]) -> list[Any]:
         """Return the keys' values, computed on Dask's threads, or here if the graph is tiny."""
-        is_tiny = len(graph) <= 3  # such as a request, its rows and one task, which need no pool
-        get: Any = dask.get if is_tiny or get_scheduler() is dask.get else dask.threaded.get
+        if len(graph) <= 3:  # such as a request, its rows and one task, which need no scheduler
+            return run_small_graph(graph, keys, {})
+        get: Any = dask.get if _configured_get() is dask.get else dask.threaded.get
         return list(get(cull(graph, keys), list(keys)))
 
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
@@ -122,7 +139,7 @@ class Cluster(Scheduler):
     min_task_work = 1 << 26
     is_remote = True
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: "Client") -> None:
         self._client = client
         self._held: list[Any] = []  # futures and branches
         # Without a span of ours each pass opens one, whose metrics the cluster keeps for ever.
@@ -144,6 +161,8 @@ class Cluster(Scheduler):
 
     def cache_bytes(self) -> float:
         """Return a share of the sum of the workers' memory limits."""
+        from distributed.system import MEMORY_LIMIT
+
         self.wait_for_workers()
         with _cluster_errors(self._client):
             workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
@@ -199,6 +218,8 @@ class Cluster(Scheduler):
 
 def _new_span(*names: str) -> Any:
     """Return the annotation that puts tasks in a new span, a group on Dask's dashboard."""
+    from distributed import span
+
     with span("daskem", *names):
         return dask.get_annotations()["span"]
 
@@ -217,8 +238,11 @@ def shared_span(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _cluster_errors(client: Client) -> Iterator[None]:
+def _cluster_errors(client: "Client") -> Iterator[None]:
     """Turn the loss of workers or of the scheduler into a `ClusterError` with a remedy."""
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
     try:
         yield
     except KilledWorker as error:
@@ -245,7 +269,7 @@ def check_version(who: str, version: object, wanted: str) -> None:
     raise ClusterError(f"{who} {problem}, and the client has {wanted}. Install that one there.")
 
 
-def _check_installs(client: Client) -> None:
+def _check_installs(client: "Client") -> None:
     """Raise `ClusterError` unless the workers and the scheduler have this version of daskem."""
     # The question must be one that a process without daskem can unpickle.
     question = pkgutil.resolve_name, "daskem:__version__"
@@ -260,9 +284,20 @@ def _check_installs(client: Client) -> None:
     check_version("The scheduler", version, wanted)
 
 
-def active_client() -> Client | None:
+def _configured_get() -> Any:
+    """Return the function with which Dask would now compute, or None if it has no preference."""
+    # Dask would import `distributed` to look for a client, although there can be none without it.
+    has_preference = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return get_scheduler() if has_preference else None
+
+
+def active_client() -> "Client | None":
     """Return the `distributed.Client` on which Dask would now compute, if there is one."""
-    client = getattr(get_scheduler(), "__self__", None)
+    client = getattr(_configured_get(), "__self__", None)
+    if client is None:
+        return None
+    from distributed import Client
+
     return client if isinstance(client, Client) else None
 
 
@@ -293,8 +328,8 @@ def _after_fork() -> None:
     dask.threaded.default_pool = None
     dask.threaded.pools = defaultdict(dict)
     dask.threaded.pools_lock = threading.Lock()
-    with suppress(ValueError):  # if there is no client
-        Client.current()
+    with suppress(KeyError, AttributeError, ValueError):  # if there is no client
+        sys.modules["distributed"].Client.current()
         dask.config.set(scheduler="threads")
 
 

@@ -20,7 +20,7 @@ from daskem.engine.block_graphs import (
     Graph,
     cull,
 )
-from daskem.engine.compat import P2PBarrierTask
+from daskem.engine.compat import is_shuffle_barrier
 from daskem.engine.schedulers import Cluster, Scheduler
 
 # How many tasks are started at a time for each thread. Large results wait in memory for their turn,
@@ -40,7 +40,7 @@ def stream_results(
     runner = _OnCluster(scheduler) if isinstance(scheduler, Cluster) else _OnThreads(scheduler)
     is_cheap_to_queue = scheduler.is_remote and not are_large
     per_thread = _MANY_TASKS_PER_THREAD if is_cheap_to_queue else _FEW_TASKS_PER_THREAD
-    if any(isinstance(node, P2PBarrierTask) for node in graph.values()):
+    if any(map(is_shuffle_barrier, graph.values())):
         per_thread = len(tasks)  # a shuffle serves only the tasks that it knows of from the start
     unstarted = _UnstartedGraph(cull(graph | tasks, tasks))
     task_keys = iter(tasks)

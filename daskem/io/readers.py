@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import zarr
 
 from daskem.errors import ArgumentError, DataError, format_list
 from daskem.inputs.cubes.layout import is_dataset, keep_variables
@@ -14,7 +13,7 @@ from daskem.io.arrays.contents import NoTableError
 from daskem.io.arrays.hdf5 import open_hdf5
 from daskem.io.arrays.npy import open_npy
 from daskem.io.arrays.stacking import stack_tables
-from daskem.io.arrays.zarr_reader import open_zarr, open_zarr_node
+from daskem.io.arrays.zarr_reader import is_zarr_node, local_path, open_zarr, open_zarr_node
 from daskem.io.arrow_datasets.reader import is_arrow_dataset, open_arrow_dataset
 from daskem.io.conversion import parse_number, with_missing_numbers
 from daskem.io.csv.options import TextOptions
@@ -115,11 +114,11 @@ def read(
     }
     options = {name: value for name, value in given.items() if value is not None}
     missing = _as_texts(na_values) or []
-    if isinstance(source, zarr.Array | zarr.Group):
+    if is_zarr_node(source):
         _check_options("zarr", options, missing)
         table = open_zarr_node(source, "The Zarr store", **options)
-        if isinstance(source.store, zarr.storage.LocalStore):
-            table = replace(table, sources=[FilePath.of(source.store.root / source.path)])
+        if (path := local_path(source)) is not None:
+            table = replace(table, sources=[path])
     elif is_lazy_frame(source):
         _check_options("a LazyFrame", options, missing)
         table = open_lazy_frame(source, ColumnsInUse(features=_as_texts(columns) or ()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypeAlias, TypeVar
+from typing import TypeVar
 
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
@@ -17,17 +17,16 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.sources import BlockSource
 from daskem.engine.reduction.tasks import Part, PartReader, PickledReader
-from daskem.engine.schedulers import Scheduler
+from daskem.engine.schedulers import Cache, Scheduler
 from daskem.engine.table import Table
 
 Value = TypeVar("Value")
-#: Whether to keep the rows in memory between passes. "auto" does if they fit.
-Cache: TypeAlias = bool | Literal["auto"]
 
 _TASKS_PER_THREAD = 4  # enough to balance the load
 _MAX_TASK_LEAVES = 128  # so that a lost task loses little; more only if the scheduler would lag
 _HEADROOM = 4  # the scheduler should hand out tasks this many times as fast as threads finish them
 _MAX_WAITING_CELLS = 1 << 21  # where Dask has to hold all of a task's blocks before it starts
+_ALWAYS_CACHED_BYTES = 1 << 19  # it would cost more to ask how much memory is free
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,6 @@ class TaskPlan:
     is_streamed: bool  # whether each pass reads the rows anew
     are_roots: bool  # whether the tasks may run on any worker, since none holds their rows
     n_threads: int  # that it was made for
-
-
-def cache_limit(cache: Cache, scheduler: Scheduler) -> float:
-    """Return how many bytes of input may be kept in the hosts' memory."""
-    if cache == "auto":
-        return scheduler.cache_bytes()
-    return math.inf if cache else 0.0
 
 
 def group_blocks(table: Table, source: BlockSource, leaf_rows: int) -> Iterator[Part]:
@@ -141,9 +133,9 @@ class TaskPlanner:
         role_bytes = sum(8 * math.prod(array.shape[1:]) for array in table.roles.values())
         row_bytes = table.width * table.values.dtype.itemsize + role_bytes
         n_bytes = self.source.n_bytes or sum(self.source.sizes) * row_bytes
-        if n_bytes <= self.device.cache_bytes(self.scheduler):
+        if n_bytes <= _ALWAYS_CACHED_BYTES or n_bytes <= self.device.cache_bytes(self.scheduler):
             return self.device
-        return Device() if n_bytes <= cache_limit(self.cache, self.scheduler) else None
+        return Device() if n_bytes <= self.scheduler.cache_limit(self.cache) else None
 
     def _rows_per_task(self, n_threads: int) -> int:
         """Return about how many rows a task should take, with this many threads."""

@@ -15,16 +15,14 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction import tasks
 from daskem.engine.reduction.changes import ChangeDetector
 from daskem.engine.reduction.plans import (
-    Cache,
     TaskPlan,
     TaskPlanner,
     batched,
-    cache_limit,
     group_blocks,
 )
 from daskem.engine.reduction.sources import open_source
 from daskem.engine.reduction.tasks import PassRequest
-from daskem.engine.schedulers import Scheduler, Threads, active_scheduler
+from daskem.engine.schedulers import Cache, Scheduler, Threads, active_scheduler
 from daskem.engine.table import Table
 from daskem.errors import DataError
 from daskem.kernels.arrays import working_dtype
@@ -181,7 +179,7 @@ def open_runner(
     is_one_task = device.is_everywhere and not table.is_lazy and len(table.values) <= leaf_rows
     scheduler = scheduler or (Threads() if is_one_task else active_scheduler())
     try:
-        source = open_source(table, scheduler, leaf_rows, cache_limit(cache, scheduler), blocks)
+        source = open_source(table, scheduler, leaf_rows, cache, blocks)
         if sum(source.sizes) == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
         device = device.for_job(sum(source.sizes), table.width, n_components)

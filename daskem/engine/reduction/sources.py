@@ -20,7 +20,7 @@ from daskem.engine.block_graphs import (
 )
 from daskem.engine.blocks import as_plain_array
 from daskem.engine.maps.chunks import map_chunks_inline
-from daskem.engine.schedulers import Scheduler
+from daskem.engine.schedulers import Cache, Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.errors import DataError
 from daskem.kernels.arrays import AnyArray, Array
@@ -57,13 +57,13 @@ def open_source(
     table: Table,
     scheduler: Scheduler,
     leaf_rows: int,
-    cache_bytes: float,
+    cache: Cache,
     known_sizes: Sequence[int] | None,
 ) -> BlockSource:
     """Line up a table's values and roles in blocks.
 
     Blocks of unknown size are counted, unless `known_sizes` has their sizes. What that reads is
-    kept if it fits in `cache_bytes`.
+    kept if the setting `cache` allows.
     """
     roles = dict(table.roles)
     if table.raw is not None:
@@ -75,8 +75,8 @@ def open_source(
         has_sizes = is_sized(table.values)
         if not has_sizes and known_sizes is not None and len(known_sizes) == len(source.blocks):
             source = replace(source, sizes=known_sizes)
-        elif not has_sizes or (table.schema.sparse and cache_bytes > 0):
-            source = _measure_blocks(source, scheduler, cache_bytes)
+        elif not has_sizes or (table.schema.sparse and cache):
+            source = _measure_blocks(source, scheduler, scheduler.cache_limit(cache))
     else:
         sizes = [stop - start for start, stop in even_spans(len(table.values), leaf_rows)]
         source = BlockSource(blocks_in_memory(table.values, sizes), {}, sizes)

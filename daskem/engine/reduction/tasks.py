@@ -7,7 +7,6 @@ from operator import itemgetter
 from typing import Any, Self
 
 from dask.typing import Key
-from distributed.protocol import pickle
 
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
@@ -87,10 +86,14 @@ class PickledReader:
     @classmethod
     def of(cls, reader: PartReader) -> Self:
         """Pickle a reader."""
+        from distributed.protocol import pickle
+
         return cls(pickle.dumps(reader))
 
     def __call__(self, *values: Any) -> Iterator[Rows]:
         """Unpickle the reader, and return its iterator over the parts' rows."""
+        from distributed.protocol import pickle
+
         reader: PartReader = pickle.loads(self.pickled)
         return reader(*values)
 

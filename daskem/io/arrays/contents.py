@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import distributed
 import numpy as np
 
 from daskem.errors import DataError, InputWarning, format_list
@@ -108,6 +107,8 @@ def choose_table(
     if len(matrices) == 1:
         _check_rows_and_columns(next(iter(matrices.values())), label)
         if others := sorted(data.keys() - matrices.keys()):
+            import distributed
+
             (name,) = matrices
             message = f"Reading the array {name!r} of {label}, and not {format_list(others)}."
             distributed.warn(message, InputWarning)  # which reaches the client from a worker too

@@ -1,12 +1,12 @@
 """Zarr arrays and groups, with what xarray knows of those that name their dimensions."""
 
 import posixpath
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import zarr
 
 from daskem.errors import ArgumentError
 from daskem.inputs.stores.absent_chunks import ChunkMap, absent_chunks_error
@@ -24,14 +24,30 @@ from daskem.io.arrays.sources import ArraySource, Selection
 from daskem.io.arrays.tables import ArrayReader, array_table
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath, call_concurrently
-from daskem.io.zarr_stores import open_store
 from daskem.kernels.arrays import Array
+
+
+def is_zarr_node(source: Any) -> bool:
+    """Return whether this is an open Zarr array or group, without waiting to import Zarr."""
+    zarr = sys.modules.get("zarr")
+    return zarr is not None and isinstance(source, zarr.Array | zarr.Group)
+
+
+def local_path(node: Any) -> FilePath | None:
+    """Return the path of an open Zarr array or group, or None unless it is on the local disk."""
+    from zarr.storage import LocalStore
+
+    return FilePath.of(node.store.root / node.path) if isinstance(node.store, LocalStore) else None
 
 
 def open_zarr(
     path: FilePath, array: str | None = None, allow_absent_chunks: bool = False
 ) -> FileTable:
     """Return the table in the Zarr store at a path, or in its array or group named `array`."""
+    import zarr
+
+    from daskem.io.zarr_stores import open_store
+
     node = zarr.open(open_store(path), mode="r")
     if isinstance(node, zarr.Group) or array is not None:
         return open_zarr_node(
@@ -49,6 +65,8 @@ def open_zarr_node(
     node: Any, label: str, *, array: str | None = None, allow_absent_chunks: bool = False
 ) -> FileTable:
     """Return the table in an open Zarr array or group, or in the group's member named `array`."""
+    import zarr
+
     if isinstance(node, zarr.Array):
         if array is not None:
             raise ArgumentError(f"{label} is an array, and no group. Leave --array out.")
@@ -67,6 +85,10 @@ def open_zarr_node(
 
 def open_zarr_group(path: FilePath, array: str | None) -> NamedGroup | None:
     """Return the group of a store that is, or holds, `array`, or None unless it is xarray's."""
+    import zarr
+
+    from daskem.io.zarr_stores import open_store
+
     root = zarr.open(open_store(path), mode="r")
     if isinstance(root, zarr.Array):
         return None

@@ -15,9 +15,6 @@ from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
-import zarr
-from zarr.buffer import default_buffer_prototype
-from zarr.codecs import BloscCodec
 
 from daskem.engine.maps.items import map_items
 from daskem.engine.schedulers import Threads
@@ -73,6 +70,8 @@ class StoreLayout:
 
     def decode(self, name: str, chunk: bytes, n_rows: int) -> Array:
         """Return a field's values out of a chunk of so many rows."""
+        from zarr.buffer import default_buffer_prototype
+
         key = _first_key(self.rows.example[name].ndim)
         store: dict[str, Any] = {}
         array = self._create_array(store, name, n_rows=n_rows, chunk_rows=n_rows)
@@ -83,6 +82,8 @@ class StoreLayout:
         self, n_rows: int, kind: OutputKind, missing_values: Mapping[str, int]
     ) -> dict[str, bytes]:
         """Return the files of the store's metadata by their keys."""
+        import zarr
+
         store: dict[str, Any] = {}
         paths = self.paths
         if len(paths) > 1:
@@ -115,6 +116,9 @@ class StoreLayout:
         **metadata: Any,
     ) -> Any:
         """Create an empty array for a field in a store in memory."""
+        import zarr
+        from zarr.codecs import BloscCodec
+
         example = self.rows.example[name]
         return zarr.create_array(
             store,

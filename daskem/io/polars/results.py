@@ -7,16 +7,18 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import pyarrow as pa
-from distributed import Actor, Future, Status, Worker, get_client, get_worker
 
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.schedulers import active_client
 from daskem.errors import ClusterError
 from daskem.io.polars.queries import Query, RowCounts
+
+if TYPE_CHECKING:  # without a cluster, nothing here waits for this import
+    from distributed import Future, Worker
 
 _SECONDS_BETWEEN_CHECKS = 0.5  # of the tasks that may need a file, so it only delays its removal
 
@@ -52,6 +54,8 @@ class StoredResult:
         if self.path.exists():
             return _scan(self.path).read(fields, rows)
         if self.actor_key is not None:
+            from distributed import Actor, Future, get_client
+
             client = get_client()
             for address in client.who_has([Future(self.actor_key, client)])[self.actor_key]:
                 return Actor(_ResultFile, address, self.actor_key).read(fields, rows).result()
@@ -86,6 +90,8 @@ class _ResultFile:
 
     def outlast_worker(self) -> None:
         """Keep the file if this worker shuts down, for a client that sees it and will remove it."""
+        from distributed import get_worker
+
         self._remove.detach()
         self._remove = weakref.finalize(self, _remove_unless_closing, self.path, get_worker())
 
@@ -106,13 +112,15 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path.parent, ignore_errors=True)
 
 
-def _remove_unless_closing(path: Path, worker: Worker) -> None:
+def _remove_unless_closing(path: Path, worker: "Worker") -> None:
     """Remove a stored result that its client has released, but not one whose worker is leaving."""
+    from distributed import Status
+
     if worker.status in (Status.running, Status.paused):
         _remove(path)
 
 
-def _remove_after_pending_tasks(path: Path, actor: Future) -> None:
+def _remove_after_pending_tasks(path: Path, actor: "Future") -> None:
     """Remove a result from a cluster once the tasks that its client has submitted so far are done.
 
     After `persist`, tasks still read the result although the client has dropped their input.

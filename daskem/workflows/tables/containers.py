@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-import zarr
 
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.cubes.layout import Layout, is_dataset, is_xarray, make_layout
 from daskem.inputs.frames import as_frame
 from daskem.inputs.input_table import InputTable
 from daskem.inputs.roles import add_roles
+from daskem.io.arrays.zarr_reader import is_zarr_node, local_path
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 
@@ -24,8 +24,8 @@ def sources_of(X: Any) -> Sequence[FilePath]:
     """Return the paths behind a table from `read` or a local Zarr array, and else none."""
     if isinstance(X, FileTable):
         return X.sources
-    store = X.store if isinstance(X, zarr.Array) else None
-    return [FilePath.of(store.root / X.path)] if isinstance(store, zarr.storage.LocalStore) else []
+    path = local_path(X) if is_zarr_node(X) else None
+    return [] if path is None else [path]
 
 
 def role_columns(roles: Mapping[str, Any]) -> list[str]:

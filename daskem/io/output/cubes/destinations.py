@@ -14,8 +14,6 @@ from typing import Any
 
 import dask
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec
 
 from daskem.engine.retries import with_retries
 from daskem.engine.schedulers import Scheduler
@@ -38,10 +36,7 @@ from daskem.io.output.destination import (
 from daskem.io.output.marks import mark_of
 from daskem.io.output.rows import OutputRows
 from daskem.io.output.tasks import OutputTasks, Writer
-from daskem.io.zarr_stores import open_store
 from daskem.redaction import redacted_errors
-
-_COMPRESSOR = BloscCodec(cname="lz4")  # reads thrice as fast as zstd
 
 
 def is_cube_format(destination: Destination) -> bool:
@@ -94,12 +89,16 @@ class _ZarrCube(CubeDestination, ZarrDestination):
 
     @contextmanager
     def _open_arrays(self) -> Iterator[Mapping[str, Any]]:
+        import zarr
+
+        from daskem.io.zarr_stores import open_store
+
         dataset = self.contents.to_portable_dataset()
         results = self.contents.results
         names = [*dataset.variables, *results]
         dataset.attrs |= {**mark_of(self.target.kind), CUBE_ARRAYS_KEY: names}
         for variable in dataset.variables.values():
-            variable.encoding["compressors"] = [_COMPRESSOR]
+            variable.encoding["compressors"] = [_compressor()]
         with self.staged_store() as folder:
             store = open_store(folder, read_only=False)
             with _without_specification_warnings():
@@ -150,8 +149,17 @@ def _without_specification_warnings() -> Iterator[None]:
         yield
 
 
+def _compressor() -> Any:
+    """Return the codec of a store's chunks."""
+    from zarr.codecs import BloscCodec
+
+    return BloscCodec(cname="lz4")  # reads thrice as fast as zstd
+
+
 def _create_zarr_array(store: Any, name: str, result: ResultArray) -> Any:
     """Add an empty array for a result to the group in a store."""
+    import zarr
+
     return zarr.create_array(
         store,
         name=name,
@@ -159,7 +167,7 @@ def _create_zarr_array(store: Any, name: str, result: ResultArray) -> Any:
         chunks=result.chunks,
         dtype=result.dtype,
         fill_value=result.fill_value,
-        compressors=_COMPRESSOR,
+        compressors=_compressor(),
         dimension_names=result.dims,
         attributes=dict(result.attrs),
         config={"write_empty_chunks": True},
