@@ -113,16 +113,20 @@ class Rows:
     def map(self, function: Callable[[Array], Array]) -> "Rows":
         """Apply a function, such as a move to another device, to the values and to each role."""
         roles = {name: function(array) for name, array in self.roles.items()}
-        return replace(self, values=function(self.values), roles=roles)
+        return self._with(function(self.values), roles)
 
     def with_values(self, values: Array) -> "Rows":
         """Return the same rows with other values."""
-        return replace(self, values=values)
+        return self._with(values, self.roles)
 
     def with_roles(self, **changes: Array | None) -> "Rows":
         """Return the same rows with these roles set, or removed where None is given."""
         roles = {**self.roles, **changes}
-        return replace(self, roles={name: a for name, a in roles.items() if a is not None})
+        return self._with(self.values, {name: a for name, a in roles.items() if a is not None})
+
+    def _with(self, values: Array, roles: Mapping[str, Array]) -> "Rows":
+        """Return the same rows with these arrays. Each leaf calls this, and `replace` is slow."""
+        return Rows(values, roles, self.first_row, self.texts, self.max_frequency, self.invalid)
 
     def split_columns(self, column_roles: ColumnRoles | None) -> "Rows":
         """Move the columns at these positions from the values to their roles, and drop the rest."""

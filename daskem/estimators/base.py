@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
 import pandas as pd
@@ -22,6 +23,7 @@ from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.stopping import SmallStep
 from daskem.engine.maps.rows import LABELS, PROBABILITIES, SCORES, RowOutput
 from daskem.errors import ArgumentError, InputWarning
+from daskem.estimators.predictors import kept_predictor
 from daskem.estimators.presentation import hide_credentials, html_table, shows_table
 from daskem.inputs.input_table import InputTable
 from daskem.io.paths import Location
@@ -54,7 +56,7 @@ from daskem.workflows.fitting.tables import (
 )
 from daskem.workflows.fitting.update import Update, check_updatable, update_model
 from daskem.workflows.model_files import save_model
-from daskem.workflows.predict import predict_rows, predict_unless_known, preprocessed_rows
+from daskem.workflows.predict import Predictor, predict_unless_known, preprocessed_rows
 from daskem.workflows.reports import original_means
 from daskem.workflows.score import count_invalid, mean_score
 from daskem.workflows.tables.opening import open_to_fit
@@ -454,9 +456,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     def _predict(self, output: RowOutput, X: Any) -> AnyArray:
         """Return one kind of result for each row of X."""
-        fitted, options = fitted_model(self), run_options(self)
-        table = prediction_table(X, fitted, options, width=output.size(fitted.model))
-        return predict_rows(output, fitted.model, table, options)
+        return kept_predictor(self, _make_predictor).predict(output, X)
 
     # The state: the fitted attributes, and the settings that they were fitted under.
 
@@ -467,7 +467,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     def _settings(self) -> dict[str, Any]:
         """Return the current value of each argument of daskem's own constructor."""
-        return {name: getattr(self, name) for name in self._builtin_class()._get_param_names()}
+        return {name: getattr(self, name) for name in _setting_names(self._builtin_class())}
 
     def _model_settings(self) -> dict[str, Any]:
         """Return the settings under which the attributes are read: the fit's, if there was one."""
@@ -512,6 +512,12 @@ class EMEstimator(BaseEstimator, ABC):
         self.__dict__.update(new)
 
 
+@cache
+def _setting_names(cls: Any) -> list[str]:
+    """Return the names of a constructor's arguments, which are slow to look up."""
+    return list(cls._get_param_names())
+
+
 class _RequiredAttributes(dict[str, Any]):
     """An estimator's attributes, which explain the absence of one that a model needs."""
 
@@ -537,6 +543,11 @@ def run_options(estimator: EMEstimator, *, invalid: str | None = None) -> RunOpt
         device=estimator.device,
         feature_dims=estimator.feature_dims,
     )
+
+
+def _make_predictor(estimator: EMEstimator) -> Predictor:
+    """Return what predicts with an estimator's current attributes and settings."""
+    return Predictor(fitted_model(estimator), run_options(estimator))
 
 
 def fold_in(

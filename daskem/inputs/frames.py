@@ -1,6 +1,6 @@
 """Turn DataFrames into blocks of rows. Those of other libraries are converted to pandas first."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -116,16 +116,17 @@ class FrameEncoder:
 
         A column still holds numbers if at most `max_text_share` of its first cells spell none.
         """
-        for j, (name, dtype) in enumerate(frame.dtypes.items()):
+        given = frame.dtypes  # which pandas makes anew each time
+        for j, (name, dtype) in enumerate(given.items()):
             if dtype.kind not in ("biufOUmM" if j in categorical else "biufOU"):
                 raise TextError(
                     f"Column {name!r} has type {dtype}, but only numbers and categories can be "
                     "fitted. Drop it, convert it, or give it the Categorical family."
                 )
-        dtypes = [dtype if _is_numpy_number(dtype) else np.float64 for dtype in frame.dtypes]
+        dtypes = [dtype if _is_numpy_number(dtype) else np.float64 for dtype in given]
         encoder = cls(np.result_type(np.bool_, *dtypes), frozenset(categorical))
         # Dask makes text of all objects, and so of decimals and of booleans with a missing value.
-        suspects = sorted(encoder.text_columns(frame) - encoder.categorical)
+        suspects = sorted(_text_columns(given) - encoder.categorical)
         if not suspects or not (is_lazy(frame) or max_text_share):
             return encoder
         head = _first_rows(frame.iloc[:, suspects])
@@ -135,8 +136,7 @@ class FrameEncoder:
 
     def text_columns(self, frame: Any) -> frozenset[int]:
         """Return the columns whose types allow text."""
-        others = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf")
-        return frozenset(others) - self.numeric_text
+        return _text_columns(frame.dtypes) - self.numeric_text
 
     def __call__(self, frame: pd.DataFrame) -> AnyArray:
         """Return a DataFrame as an array, (n, d), or as an `EncodedBlock` if it needs hashes."""
@@ -144,18 +144,23 @@ class FrameEncoder:
             frame = frame.copy(deep=False)
             for j in self.numeric_text:
                 frame.isetitem(j, _parse_numbers(frame.iloc[:, j], self.takes_other_text))
-        is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
-        if not is_numeric or self._has_wide_levels(frame):
+        dtypes = frame.dtypes.tolist()
+        if _text_columns(dtypes) or self._has_wide_levels(frame, dtypes):
             return encode(frame, self.categorical)
-        if not all(map(_is_numpy_number, frame.dtypes)):
+        if not all(map(_is_numpy_number, dtypes)):
             return frame.astype(np.float64).to_numpy()
         # A partition of integers holds floats if one is missing, whatever type Dask expects.
-        return frame.to_numpy(np.result_type(self.dtype, *frame.dtypes))
+        return frame.to_numpy(np.result_type(self.dtype, *dtypes))
 
-    def _has_wide_levels(self, frame: pd.DataFrame) -> bool:
+    def _has_wide_levels(self, frame: pd.DataFrame, dtypes: Sequence[Any]) -> bool:
         """Return whether a categorical column holds an integer that float64 might round."""
-        integers = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "iu")
+        integers = (j for j, dtype in enumerate(dtypes) if dtype.kind in "iu")
         return any(has_wide_integers(frame.iloc[:, j]) for j in integers if j in self.categorical)
+
+
+def _text_columns(dtypes: Iterable[Any]) -> frozenset[int]:
+    """Return the positions of those of a DataFrame's types that allow text."""
+    return frozenset(j for j, dtype in enumerate(dtypes) if dtype.kind not in "biuf")
 
 
 def _is_numpy_number(dtype: Any) -> bool:

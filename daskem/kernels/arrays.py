@@ -45,7 +45,7 @@ class SparseRows(scipy.sparse.csr_array):
 
 def is_sparse(array: AnyArray) -> bool:
     """Return whether this is any of SciPy's sparse arrays or matrices."""
-    return bool(scipy.sparse.issparse(array))
+    return type(array) is not np.ndarray and bool(scipy.sparse.issparse(array))
 
 
 def map_stored(function: Callable[[Array], Array], rows: AnyArray) -> SparseRows:
@@ -92,8 +92,8 @@ def has_missing(rows: Array) -> bool:
 
 def device_of(array: AnyArray) -> str:
     """Return "cuda" for a CuPy array and "cpu" for anything else."""
-    cupy = sys.modules.get("cupy")
-    return "cuda" if isinstance(array, getattr(cupy, "ndarray", ())) else "cpu"
+    cupy = None if type(array) is np.ndarray else sys.modules.get("cupy")
+    return "cuda" if cupy and isinstance(array, getattr(cupy, "ndarray", ())) else "cpu"
 
 
 def namespace(array: AnyArray) -> ModuleType:

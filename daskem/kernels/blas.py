@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +22,7 @@ class _Limits:
         self._forked = forked
         self._lock = threading.Lock()
         self._users: set[object] = set()
-        self._shared_limit: Any = None
+        self._shared_counts: list[tuple[Any, int]] = []  # of threads, before they were limited
 
     @cached_property
     def _libraries(self) -> tuple[ThreadpoolController, ThreadpoolController]:
@@ -47,10 +47,11 @@ class _Limits:
         try:
             with self._lock:
                 self._users.add(user)
-                if self._shared_limit is None:
-                    self._shared_limit = shared.limit(limits=1)
-                    self._give_up_control()
-            with per_thread.limit(limits=1):
+                if not self._shared_counts:
+                    libraries = shared.lib_controllers
+                    self._shared_counts = [(each, each.num_threads) for each in libraries]
+                    self._set_shared([(each, 1) for each in libraries])
+            with per_thread.limit(limits=1) if len(per_thread) else nullcontext():
                 yield
         finally:
             with self._lock:
@@ -60,19 +61,24 @@ class _Limits:
 
     def lift(self) -> None:
         """Restore the thread counts of the libraries whose limit holds for the whole process."""
-        if self._shared_limit is not None:
-            self._shared_limit.restore_original_limits()
-            self._shared_limit = None
-            self._give_up_control()
+        if self._shared_counts:
+            self._set_shared(self._shared_counts)
+            self._shared_counts = []
 
-    def _give_up_control(self) -> None:
-        """Let other threads change the limit again.
+    def _set_shared(self, counts: Sequence[tuple[Any, int]]) -> None:
+        """Set some libraries' numbers of threads, and let other threads change them again.
 
         Once a thread has set OpenBLAS's limit, threadpoolctl ignores all other threads until that
-        one leaves a `with` block.
+        one leaves a `with` block. Its own limits would take longer than a prediction of one row.
         """
-        with self._libraries[1].limit():
-            pass
+        with self._no_libraries.limit():
+            for library, n_threads in counts:
+                library.set_num_threads(n_threads)
+
+    @cached_property
+    def _no_libraries(self) -> ThreadpoolController:
+        """A controller whose `with` blocks change nothing."""
+        return self._libraries[1].select(filepath=[])
 
 
 _limits = _Limits()

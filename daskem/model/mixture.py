@@ -15,7 +15,7 @@ from daskem.families.composite.noise import WithNoise
 from daskem.families.fields import check_fields, fields_of
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, namespace, tiles, to_host
-from daskem.kernels.threads import pass_cache
+from daskem.kernels.threads import cached, pass_cache
 from daskem.kernels.top_k import TopK, softmax
 from daskem.model.weight_rules import WeightRule
 
@@ -62,7 +62,7 @@ class Model:
     @property
     def log_weights(self) -> Array:
         """What the E-step adds to each component's log-density, (K,): usually ln π."""
-        return self.rule.log_weights(self.weights)
+        return cached(_log_weights, self)
 
     @property
     def temperature(self) -> float:
@@ -153,6 +153,11 @@ class Model:
         """Return what EM raises, per row: the log-likelihood plus the log priors."""
         penalty = capabilities.penalty(self.family, self.params) + self.rule.penalty(self.weights)
         return (result.score + penalty) / result.weight
+
+
+def _log_weights(model: Model) -> Array:
+    """Return what a model's rule makes of its weights for the E-step, (K,)."""
+    return model.rule.log_weights(model.weights)
 
 
 def as_family_input(family: Family[Any, Any], rows: Rows) -> FamilyInput:

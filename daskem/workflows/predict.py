@@ -1,16 +1,67 @@
 """Results for each row, such as labels and log-densities. They are lazy if the input is."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from daskem.engine.blocks import inner_array
 from daskem.engine.maps.chunks import map_chunks_inline
-from daskem.engine.maps.rows import LABELS, RowOutput
+from daskem.engine.maps.rows import LABELS, RowMapper, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.tables.known_labels import prefer_known_labels
+from daskem.workflows.tables.preparation import prediction_table
+
+
+@dataclass(frozen=True)
+class _PreparedCall:
+    """All that a prediction set up for a small array, which suits any of that shape and type."""
+
+    signature: Hashable
+    evaluator: Evaluator  # whose table has no rows
+    mapper: RowMapper
+
+
+class Predictor:
+    """Gives one model's results for the rows of any input. The model must not change.
+
+    For a few rows, matching the input and laying out the parameters take longer than the
+    arithmetic. So that work is kept for the next array of the same shape and type.
+    """
+
+    def __init__(self, fitted: FittedModel, options: RunOptions) -> None:
+        self._fitted = fitted
+        self._options = options
+        self._prepared: dict[str, _PreparedCall] = {}  # by the name of the output
+
+    def predict(self, output: RowOutput, X: Any) -> AnyArray:
+        """Return one kind of result for each row of X, (n, ...), or for each cell of a cube."""
+        signature = (X.shape, X.dtype) if type(X) is np.ndarray else None
+        call = self._prepared.get(output.name)
+        if call is None or call.signature != signature:
+            model = self._fitted.model
+            table = prediction_table(X, self._fitted, self._options, width=output.size(model))
+            if signature is None or not self._is_taken_as_it_is(X, table):
+                return predict_rows(output, model, table, self._options)
+            evaluator = Evaluator(model, table, self._options)
+            mapper = evaluator.mapper(output)
+            if len(X) > mapper.leaf_rows or not mapper.device.is_everywhere:
+                return evaluator.map(output)
+            evaluator.table = replace(table, values=X[:0].copy())
+            call = self._prepared[output.name] = _PreparedCall(signature, evaluator, mapper)
+        results = call.mapper.empty_results(X)
+        call.evaluator.warn_of_invalid(call.mapper.fill(X, 0, results))
+        return results
+
+    def _is_taken_as_it_is(self, X: Any, table: InputTable) -> bool:
+        """Return whether such an array is always the table's values, with nothing to warn of."""
+        is_converted = table.values is not X or table.steps or table.origin.encoders
+        return not (is_converted or self._fitted.inputs.has_names)
 
 
 def predict_rows(

@@ -263,8 +263,10 @@ def _map_in_memory(mapper: RowMapper, values: AnyArray) -> RowResults:
         """Compute the results of one run of the rows, and count its invalid values."""
         return mapper.fill(values[start:stop], start, results[start:stop])
 
-    name = fresh_name(mapper.output.name)
     spans = even_spans(len(values), mapper.leaf_rows)
+    if len(spans) == 1:
+        return RowResults(results, fill(*spans[0]))
+    name = fresh_name(mapper.output.name)
     graph: Graph = {(name, *span): Task((name, *span), fill, *span) for span in spans}
     return RowResults(results, sum(Threads().get(graph, list(graph)), InvalidCounts()))
 

@@ -23,6 +23,7 @@ from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.elliptical.rounding import rounding_variances
 from daskem.kernels.arrays import Array, namespace
+from daskem.kernels.threads import cached
 from daskem.priors import NormalInverseWishart
 
 
@@ -53,14 +54,15 @@ class VariationalGaussian(Gaussian):
 
     def log_density(self, params: Any, rows: Array) -> Array:
         """Return E_q[ln N(x | μ_k, Λ_k⁻¹)], (n, K)."""
-        offsets = namespace(rows).asarray(_uncertainty_offsets(params))
+        offsets = namespace(rows).asarray(cached(_uncertainty_offsets, params))
         return super().log_density(params, rows) + offsets
 
     def summarize(
         self, params: Any, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
         """Run the Gaussian's fused E-step, with the posterior's offsets in the log-weights."""
-        return super().summarize(params, log_weights + _uncertainty_offsets(params), rows, weights)
+        offsets = cached(_uncertainty_offsets, params)
+        return super().summarize(params, log_weights + offsets, rows, weights)
 
     def maximize(self, params: Any, stats: Moments, fixed: Fixed) -> Posterior:
         """Update the posterior. Nothing is ever fixed: an empty component returns to the prior."""
