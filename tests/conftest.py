@@ -6,7 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import Phase, settings
 
-from tests.helpers import has_gpu
+from tests.helpers import force_backend, has_gpu
 
 # Shrinking a failure of a whole fit takes minutes.
 PHASES = Phase.explicit, Phase.generate
@@ -26,6 +26,17 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["plain", pytest.param("compiled", marks=pytest.mark.slow)])
+def either_backend(request, monkeypatch):
+    """Run jobs of any size in NumPy, and then on the compiled kernels."""
+    force_backend(monkeypatch, request.param)
+
+
+@pytest.fixture
+def compiled_backend(monkeypatch):
+    force_backend(monkeypatch, "compiled")
 
 
 @pytest.fixture

@@ -26,6 +26,12 @@ def blobs(n=3000, d=3, k=3, gap=8.0, seed=0):
     return centres[labels] + rng.normal(size=(n, d)), labels, centres
 
 
+def force_backend(monkeypatch, name):
+    """Send the jobs that this process plans to the "plain" or to the "compiled" kernels."""
+    for limit in "MAX_PLAIN_CELLS", "MAX_PLAIN_ROWS":
+        monkeypatch.setattr(f"daskem.kernels.{limit}", {"plain": np.inf, "compiled": 0}[name])
+
+
 def ragged(array, seed=0):
     """Uneven row chunks, some of them empty, that also split the columns."""
     cuts = np.sort(np.random.default_rng(seed).integers(len(array) + 1, size=5))

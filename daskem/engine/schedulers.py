@@ -105,7 +105,7 @@ class Threads(Scheduler):
 
     def n_threads(self) -> int:
         """Return Dask's setting `num_workers`, or else the number of cores. 1 if synchronous."""
-        if _configured_get() is dask.get:
+        if configured_get() is dask.get:
             return 1
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
@@ -124,7 +124,7 @@ class Threads(Scheduler):
         """Return the keys' values, computed on Dask's threads, or here if the graph is tiny."""
         if len(graph) <= 3:  # such as a request, its rows and one task, which need no scheduler
             return run_small_graph(graph, keys, {})
-        get: Any = dask.get if _configured_get() is dask.get else dask.threaded.get
+        get: Any = dask.get if configured_get() is dask.get else dask.threaded.get
         return list(get(cull(graph, keys), list(keys)))
 
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
@@ -284,7 +284,7 @@ def _check_installs(client: "Client") -> None:
     check_version("The scheduler", version, wanted)
 
 
-def _configured_get() -> Any:
+def configured_get() -> Any:
     """Return the function with which Dask would now compute, or None if it has no preference."""
     # Dask would import `distributed` to look for a client, although there can be none without it.
     has_preference = "distributed" in sys.modules or dask.config.get("scheduler", None)
@@ -293,7 +293,7 @@ def _configured_get() -> Any:
 
 def active_client() -> "Client | None":
     """Return the `distributed.Client` on which Dask would now compute, if there is one."""
-    client = getattr(_configured_get(), "__self__", None)
+    client = getattr(configured_get(), "__self__", None)
     if client is None:
         return None
     from distributed import Client

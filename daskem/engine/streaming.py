@@ -12,7 +12,6 @@ from itertools import islice, takewhile
 from typing import Any
 
 import dask
-from dask.base import get_scheduler
 from dask.task_spec import DataNode
 from dask.typing import Key
 
@@ -21,7 +20,7 @@ from daskem.engine.block_graphs import (
     cull,
 )
 from daskem.engine.compat import is_shuffle_barrier
-from daskem.engine.schedulers import Cluster, Scheduler
+from daskem.engine.schedulers import Cluster, Scheduler, configured_get
 
 # How many tasks are started at a time for each thread. Large results wait in memory for their turn,
 # so there are just enough. With small ones, a slow task should not hold up those behind it.
@@ -123,7 +122,7 @@ class _OnThreads:
     def __init__(self, threads: Scheduler) -> None:
         self.kept: Graph = {}  # the values that later tasks need
         self._threads = threads
-        is_synchronous = get_scheduler() is dask.get
+        is_synchronous = configured_get() is dask.get
         self._pool = ThreadPoolExecutor(1 if is_synchronous else threads.n_threads())
 
     def start(self, nodes: Graph, keys: Sequence[Key], kept: Iterable[Key]) -> list[Any]:

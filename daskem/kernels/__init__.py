@@ -49,6 +49,8 @@ __all__ = [
 #: Rows × columns × components. Up to here NumPy adds little to the fixed cost of an iteration, and
 #: less to a whole fit than it takes to load the compiled kernels.
 MAX_PLAIN_CELLS: float = 1 << 15
+#: However large the model. The compiled kernels would fill so few rows up to a whole strip.
+MAX_PLAIN_ROWS: float = 4
 
 _host_backend: ContextVar[str] = ContextVar("host_backend", default="cpu")
 
@@ -59,7 +61,8 @@ def choose_host_backend(n_rows: float, n_columns: int, n_components: int) -> str
     The backends round differently, so nothing but the size of the job may decide. An unknown number
     of rows is NaN, and counts as large.
     """
-    return "plain" if n_rows * n_columns * n_components <= MAX_PLAIN_CELLS else "cpu"
+    is_small = n_rows <= MAX_PLAIN_ROWS or n_rows * n_columns * n_components <= MAX_PLAIN_CELLS
+    return "plain" if is_small else "cpu"
 
 
 @contextmanager
@@ -83,7 +86,7 @@ def missing_value_kernels(centres: Array, factors: Array) -> "Normals":
     `centres` is (K, d). `factors` has each U with U·Uᵀ = Σ⁻¹: (K, d, d), or (K, d) if diagonal.
     """
     normals: type[Normals] = _import_kernels(f"{_host_backend.get()}.missing").Normals
-    return normals(np.asarray(centres, np.float64), np.asarray(factors, np.float64))
+    return normals(*(np.array(array, np.float64, order="C") for array in (centres, factors)))
 
 
 @cache

@@ -43,5 +43,9 @@ def plain_top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK
     joint = logs + xp.asarray(offsets)
     labels = joint.argmax(axis=1)[:, None] if m == 1 else xp.argsort(-joint, kind="stable")[:, :m]
     joints = joint[xp.arange(len(joint))[:, None], labels]
-    scores = softmax(joint, temperature)[0]
-    return TopK(xp.where(joints[:, 0] == -np.inf, -np.inf, scores), labels, joints)
+    top = joint.max(axis=1) if m > 1 else joints[:, 0]  # a NaN is the maximum, but is sorted last
+    if temperature == 0:
+        return TopK(top, labels, joints)
+    with np.errstate(invalid="ignore", over="ignore"):
+        mass = xp.exp((joint - top[:, None]) / temperature).sum(axis=1)
+    return TopK(xp.where(top == -np.inf, top, top + temperature * xp.log(mass)), labels, joints)

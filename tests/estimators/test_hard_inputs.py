@@ -14,7 +14,10 @@ from daskem.errors import ArgumentError, DataError
 from tests.estimators.kinds import DIAGONAL, EACH_ESTIMATOR, SPHERICAL, kinds
 from tests.helpers import as_matrices, blobs, start
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.usefixtures("either_backend"),
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from tests.helpers import blobs, matched
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.usefixtures("either_backend"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
 ]
 degenerate = pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")

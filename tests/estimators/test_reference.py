@@ -42,6 +42,7 @@ def estimator(case):
     return Mixture(family, k, weights_init=weights, params_init=start)
 
 
+@pytest.mark.usefixtures("either_backend")
 @pytest.mark.parametrize("accelerate", [False, True], ids=["textbook", "accelerated"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_the_fit_is_rs(case, accelerate, device):

@@ -17,6 +17,7 @@ import pytest
 from numba.core import event
 
 import daskem
+from daskem import kernels
 from daskem.kernels import cpu
 from daskem.kernels.cpu.compiler.caching import kernel
 
@@ -105,8 +106,8 @@ def test_compiled_code_uses_nothing_of_daskem_that_the_checksum_misses():
     for found in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
         module = importlib.import_module(found.name)
         origins = imported_names(module)
-        kernels = [each.py_func for each in vars(module).values() if hasattr(each, "py_func")]
-        names = {name for function in kernels for name in function.__code__.co_names}
+        compiled = [each.py_func for each in vars(module).values() if hasattr(each, "py_func")]
+        names = {name for function in compiled for name in function.__code__.co_names}
         if module.__name__.endswith(("simd", "blocks", "elementary")):  # these write machine code
             names = set(origins)
         used |= {origins[name] for name in names & set(origins)}
@@ -137,6 +138,30 @@ def test_an_edit_of_another_file_reaches_a_cached_kernel(tmp_path):
         assert any((tmp_path / "cache").rglob("caller.*.nbc"))
 
 
+FIT = """
+import numpy as np
+from daskem import GaussianMixture, kernels
+
+kernels.MAX_PLAIN_CELLS = {max_cells}
+X = np.random.default_rng(0).normal(size=(155, 2))
+print(GaussianMixture(1, covariance_type="diag", random_state=0).fit(X).log_likelihood_)
+"""
+
+
+@pytest.mark.slow
+def test_a_fit_has_the_same_bits_from_a_warm_cache_and_a_small_one_needs_none(tmp_path):
+    def fit(max_cells):
+        code = FIT.format(max_cells=max_cells)
+        return float(output_of(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")))
+
+    plain = fit(kernels.MAX_PLAIN_CELLS)
+    assert not (tmp_path / "cache").exists()
+    cold = fit(0)
+    assert any((tmp_path / "cache").rglob("*.nbc"))
+    assert fit(0) == cold == pytest.approx(plain, rel=1e-13)
+    assert fit(kernels.MAX_PLAIN_CELLS) == plain
+
+
 INTERRUPTED_IMPORT = """
 import signal, sys
 import numpy as np
@@ -149,7 +174,7 @@ class Interrupter:
             signal.raise_signal(signal.SIGINT)
 
 sys.meta_path.insert(0, Interrupter())
-X = np.arange(20.0).reshape(10, 2) ** 2
+X = np.arange(100_000.0).reshape(-1, 2) ** 2  # too many rows for the NumPy backend
 try:
     GaussianMixture(1, covariance_type="diag").fit(X)
 except KeyboardInterrupt:

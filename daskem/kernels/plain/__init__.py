@@ -1,7 +1,8 @@
 """The backend of small jobs, in plain NumPy, which has nothing to compile or to load.
 
 It always computes in float64. Its arrays have the rows on their last axis, so that NumPy's inner
-loops are long however few columns and components there are.
+loops are long however few columns and components there are. They are fresh and in C order, because
+the bits of BLAS's results depend on layout and alignment, which a checkpoint or a transfer changes.
 """
 
 from collections.abc import Iterator
@@ -77,7 +78,7 @@ def _summarize_features(
     coefficients: Array, offsets: Array, features: Array, batch: Batch
 ) -> BatchSums:
     """Run the E-step of forms that are linear in some features, (m, n), as two matrix products."""
-    values = np.dot(coefficients, features)
+    values = np.dot(np.array(coefficients, order="C"), features)
     values += offsets[:, None]
     score, resp = _softmax(values, batch)
     return _batch_sums(score, resp, np.dot(resp[: len(offsets)], features.T), batch)
@@ -103,11 +104,11 @@ def _evaluate(form: Quadratic, x: Array) -> Array:
     """Return each form's value, (K, n), at the transposed rows `x`, (d, n)."""
     values = np.empty((len(form.offsets), x.shape[1]))
     for block in _blocks(len(values), x):
-        z = x - form.centres[block, :, None]
+        z = np.subtract(x, form.centres[block, :, None], order="C")
         if form.is_diagonal:
             z *= form.factors[block, :, None]
         else:
-            z = form.factors[block].mT @ z
+            z = np.array(form.factors[block].mT, order="C") @ z
         np.einsum("kdn,kdn->kn", z, z, out=values[block])
     return np.subtract(form.offsets[:, None], values, out=values)
 
@@ -118,7 +119,7 @@ def _moments(centres: Array, x: Array, resp: Array, diagonal: bool) -> RawMoment
     first = np.empty((k, d))
     second = np.empty((k, d) if diagonal else (k, d, d))
     for block in _blocks(k, x):
-        centred = x - centres[block, :, None]
+        centred = np.subtract(x, centres[block, :, None], order="C")
         weighted = centred * resp[block, None]
         first[block] = np.vecdot(centred, resp[block, None])
         second[block] = np.vecdot(weighted, centred) if diagonal else weighted @ centred.mT
@@ -151,4 +152,4 @@ def _softmax(values: Array, batch: Batch) -> tuple[float, Array]:
         mass = resp.sum(axis=0)
         resp *= weights / mass
         scores += batch.temperature * np.log(mass)
-    return float(scores.sum() if batch.weights is None else np.dot(scores, weights)), resp
+    return float((scores if batch.weights is None else scores * weights).sum()), resp

@@ -85,6 +85,7 @@ class Normals:
 
     def _centre(self, rows: Array) -> tuple[Array, Array]:
         """Return the rows less each centre, (K, n, d), with 0 at each NaN, and a mask of those."""
+        rows = np.ascontiguousarray(rows)
         is_missing = np.isnan(rows)
         return np.where(is_missing, 0.0, rows - self.centres[:, None]), is_missing
 

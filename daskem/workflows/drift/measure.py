@@ -1,10 +1,12 @@
 """The one pass over some rows that gives both a baseline and what is compared with one."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 from daskem.core.invalid_values import InvalidCounts
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
+from daskem.kernels import choose_host_backend, host_backend
 from daskem.model.columns.sample import ColumnSample, InputModel
 from daskem.model.fitted import Baseline, FittedModel
 from daskem.model.mixture import Model
@@ -39,9 +41,15 @@ class Measurements:
             effective_size=effective_size,
         )
 
+    def sample_backend(self, fitted: FittedModel) -> AbstractContextManager[None]:
+        """Return the context in which a model runs on the kernels that suit the sample's size."""
+        n_rows = len(self.draw.rows)
+        return host_backend(choose_host_backend(n_rows, fitted.n_columns, fitted.n_components))
+
     def calibration(self, fitted: FittedModel) -> Calibration:
         """Return what a model must remember to compare later rows with these."""
-        columns = self.column_sample(fitted, effective_size=None).summary()
+        with self.sample_backend(fitted):
+            columns = self.column_sample(fitted, effective_size=None).summary()
         return replace(self.scores.calibration, columns=columns)
 
 

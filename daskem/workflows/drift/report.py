@@ -116,7 +116,7 @@ class DriftTest:
             limit=self.max_share_shift,
             n_new=n_new,
         )
-        with single_threaded_blas():
+        with single_threaded_blas(), new.sample_backend(fitted):
             sample = new.column_sample(fitted, self.effective_size)
             values = compare_values(
                 fitted,

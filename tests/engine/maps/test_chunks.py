@@ -143,6 +143,7 @@ def test_results_have_any_shape_and_each_chunk_gets_its_own_item(row_shape):
     assert "".join(letters.compute()) == "abbbcc"
 
 
+@pytest.mark.usefixtures("compiled_backend")
 def test_the_kernels_layout_of_a_model_is_made_once_for_all_chunks_and_never_sent(monkeypatch):
     layouts = []
     pack_form = layout.pack_form
