@@ -81,14 +81,17 @@ class Model:
         """
         return softmax(self.joint(rows), self.temperature)
 
-    def top_k(self, rows: Rows, m: int = 1) -> TopK:
-        """Return each row's log-density, and its m likeliest components with their joints."""
+    def top_k(self, rows: Rows, m: int = 1, *, hard: bool = False) -> TopK:
+        """Return each row's log-density, and its m likeliest components with their joints.
+
+        If `hard`, the highest joint stands in for the log-density, which saves K exponentials.
+        """
         log_weights = self.log_weights
         family_input = as_family_input(self.family, rows)
         logs = capabilities.top_log_densities(
             self.family, self.params, log_weights, family_input, m=m
         )
-        return backend(logs).top_k(logs, log_weights, m, self.temperature)
+        return backend(logs).top_k(logs, log_weights, m, 0.0 if hard else self.temperature)
 
     def likeliest(self, rows: Rows) -> tuple[Array, Array]:
         """Return each row's likeliest component and its joint log-density, (n,), on the host."""
@@ -96,7 +99,7 @@ class Model:
         joints = np.empty(len(rows))
         with pass_cache({}):
             for tile in tiles(rows.values, self.n_components):
-                best = self.top_k(rows[tile])
+                best = self.top_k(rows[tile], hard=True)
                 labels[tile] = to_host(best.labels[:, 0])
                 joints[tile] = to_host(best.joints[:, 0])
         return labels, joints

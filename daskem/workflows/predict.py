@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from daskem.engine.blocks import inner_array
+from daskem.engine.devices.cpu import Device
 from daskem.engine.maps.chunks import map_chunks_inline
 from daskem.engine.maps.rows import LABELS, RowMapper, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
+from daskem.kernels.threads import Memo
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator, RunOptions
@@ -19,49 +21,56 @@ from daskem.workflows.tables.preparation import prediction_table
 
 
 @dataclass(frozen=True)
-class _PreparedCall:
-    """All that a prediction set up for a small array, which suits any of that shape and type."""
+class _LeafCall:
+    """All that a prediction needs for rows in the host's memory that make one leaf."""
 
-    signature: Hashable
-    evaluator: Evaluator  # whose table has no rows
+    evaluator: Evaluator
     mapper: RowMapper
+
+    def __call__(self, values: AnyArray) -> AnyArray:
+        """Return the results of these rows, and warn of any invalid values."""
+        results = self.mapper.empty_results(values)
+        self.evaluator.warn_of_invalid(self.mapper.fill(values, 0, results))
+        return results
 
 
 class Predictor:
     """Gives one model's results for the rows of any input. The model must not change.
 
     For a few rows, matching the input and laying out the parameters take longer than the
-    arithmetic. So that work is kept for the next array of the same shape and type.
+    arithmetic. So it keeps the layout, and the match for the next array of that shape and type.
     """
 
     def __init__(self, fitted: FittedModel, options: RunOptions) -> None:
         self._fitted = fitted
         self._options = options
-        self._prepared: dict[str, _PreparedCall] = {}  # by the name of the output
+        self._memo = Memo()
+        #: By the name of the output: the shape and type of the last small array, and its call.
+        self._last: dict[str, tuple[Hashable, _LeafCall]] = {}
 
     def predict(self, output: RowOutput, X: Any) -> AnyArray:
         """Return one kind of result for each row of X, (n, ...), or for each cell of a cube."""
         signature = (X.shape, X.dtype) if type(X) is np.ndarray else None
-        call = self._prepared.get(output.name)
-        if call is None or call.signature != signature:
-            model = self._fitted.model
-            table = prediction_table(X, self._fitted, self._options, width=output.size(model))
-            if signature is None or not self._is_taken_as_it_is(X, table):
-                return predict_rows(output, model, table, self._options)
-            evaluator = Evaluator(model, table, self._options)
-            mapper = evaluator.mapper(output)
-            if len(X) > mapper.leaf_rows or not mapper.device.is_everywhere:
-                return evaluator.map(output)
-            evaluator.table = replace(table, values=X[:0].copy())
-            call = self._prepared[output.name] = _PreparedCall(signature, evaluator, mapper)
-        results = call.mapper.empty_results(X)
-        call.evaluator.warn_of_invalid(call.mapper.fill(X, 0, results))
-        return results
-
-    def _is_taken_as_it_is(self, X: Any, table: InputTable) -> bool:
-        """Return whether such an array is always the table's values, with nothing to warn of."""
+        last = self._last.get(output.name)
+        if last is not None and last[0] == signature:
+            return last[1](X)
+        model, inputs = self._fitted.model, self._fitted.inputs
+        table = prediction_table(X, self._fitted, self._options, width=output.size(model))
+        if not _is_one_leaf(table) or self._options.device == "cuda":
+            return predict_rows(output, model, table, self._options)
+        evaluator = Evaluator(model, table, self._options)
+        call = _LeafCall(evaluator, replace(evaluator.mapper(output), memo=self._memo))
         is_converted = table.values is not X or table.steps or table.origin.encoders
-        return not (is_converted or self._fitted.inputs.has_names)
+        if not (is_converted or inputs.has_names):  # an array lacks names, which draws a warning
+            evaluator.table = replace(table, values=X[:0].copy())  # so as not to keep X alive
+            self._last[output.name] = signature, call
+        return call(table.values)
+
+
+def _is_one_leaf(table: InputTable) -> bool:
+    """Return whether a table is a dense array in the host's memory, too short to share out."""
+    is_plain = type(table.values) is np.ndarray and table.origin.cube is None
+    return is_plain and len(table.values) <= Device().leaf_rows(table.width)
 
 
 def predict_rows(

@@ -66,8 +66,8 @@ class RowOutput:
 
 
 def _labels(model: Model, rows: Rows) -> tuple[Array, Array]:
-    """Return each row's log-density, and its likeliest component."""
-    best = model.top_k(rows)
+    """Return each row's best joint, and the component that has it."""
+    best = model.top_k(rows, hard=True)
     return best.scores, best.labels[:, 0]
 
 
