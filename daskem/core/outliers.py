@@ -42,16 +42,16 @@ def medians_and_deviations(rows: Array) -> Array:
     A fill value counts once, however many rows hold it. The deviation is infinite if the values
     are too few to tell.
     """
-    return np.array(list(map(_median_and_deviation, rows.T))).T
-
-
-def _median_and_deviation(column: Array) -> tuple[float, float]:
-    """Return the median of a column's distinct values, and their median distance from it."""
-    values = np.unique(column[~np.isnan(column)])
-    if len(values) < _MIN_DISTINCT_VALUES:
-        return 0.0, np.inf
-    median = values[len(values) // 2]
-    return median, np.median(np.abs(values - median))
+    values = np.array(rows.T, float, order="C")
+    values.sort()
+    values[:, 1:][values[:, 1:] == values[:, :-1]] = np.nan
+    values.sort()  # which puts the repeated and the missing values last
+    counts = len(rows) - np.isnan(values).sum(axis=1)
+    columns = np.arange(len(values))
+    medians = values[columns, counts // 2]
+    distances = np.sort(np.abs(values - medians[:, None]))
+    deviations = (distances[columns, (counts - 1) // 2] + distances[columns, counts // 2]) / 2
+    return np.where(counts < _MIN_DISTINCT_VALUES, [[0.0], [np.inf]], [medians, deviations])
 
 
 def mark_inliers(rows: Array) -> Array:

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import coo_array, csc_array
 
 from daskem.core.outliers import mark_inliers
 from daskem.core.rows import FamilyInput, Rows
 from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
-from daskem.kernels.arrays import Array, has_missing
+from daskem.kernels.arrays import Array, has_missing, is_sparse, to_dense
 
 # Below these limits, squared distances and precisions could overflow.
 _MIN_DEVIATION = 1e-70  # as a share of the column's range
 _MIN_VARIANCE = 1e-280
+_MEAN_ROUNDING = 1e-13  # equal values may lie this share of their mean from it
 _MIN_CLUSTER_ROWS = 20  # a smaller cluster may be narrow by chance
 # Of the correlation matrix. A smaller eigenvalue means that some columns determine one another.
 _MIN_EIGENVALUE = 1e-11
@@ -37,7 +38,7 @@ class ClusteredSample:
 
     def cluster_means(self) -> Array:
         """Return the weighted mean of each cluster, (K, d)."""
-        return self._averaging_matrix(self.labels) @ self.rows
+        return to_dense(self._averaging_matrix(self.labels) @ self.rows)
 
     def residuals(self) -> Array:
         """Return each row less the mean of its cluster, (n, d). Some clusters may be empty."""
@@ -99,6 +100,8 @@ class ClusteredSample:
     def _variances(self, labels: Array) -> Array:
         """Return each column's variance in each of the clusters that `labels` define, (K, d)."""
         averaging = self._averaging_matrix(labels)
+        if is_sparse(self.rows):
+            return _sparse_variances(self.rows, labels, averaging)
         residuals = self._residuals(labels, averaging)
         return averaging @ np.square(residuals, out=residuals)
 
@@ -114,6 +117,23 @@ class ClusteredSample:
         rows = self.rows - self.rows[first_members][labels]
         rows -= (averaging @ rows)[labels]
         return rows
+
+
+def _sparse_variances(rows: Array, labels: Array, averaging: Array) -> Array:
+    """Return each column's variance in each cluster of sparse rows, (K, d), to all its digits."""
+    means = to_dense(averaging @ rows)
+    stored = coo_array(rows)
+    cells = labels[stored.row], stored.col
+    shares = averaging.sum(axis=0)[stored.row]
+
+    def total(values: Array) -> Array:
+        """Add up one value for each stored one, by cluster and column."""
+        return coo_array((values, cells), means.shape).toarray()
+
+    has_zeros = total(np.ones(stored.nnz)) < np.bincount(labels)[:, None]
+    variances = total(shares * (stored.data - means[cells]) ** 2)
+    variances += np.where(has_zeros, np.maximum(1 - total(shares), 0), 0) * means**2
+    return np.where(variances > (_MEAN_ROUNDING * means) ** 2, variances, 0.0)
 
 
 def without_far_rows(sample: ClusteredSample) -> ClusteredSample:

@@ -38,7 +38,7 @@ from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweight
 from daskem.passes.samples.draws import DrawOutliers, Draws, DrawSample
 from daskem.passes.samples.priority import PrioritySample, SampleSpec, merge_samples
-from daskem.passes.samples.weighted import WeightedSample, sample_size
+from daskem.passes.samples.weighted import WeightedSample, checking_size, sample_size
 from daskem.passes.survey import RowCounts, Survey, SurveyResult, check_row_counts
 from daskem.passes.validation import RowValidator
 
@@ -166,9 +166,12 @@ class Fit:
         size = sample_size(
             n_components=self.seeding.n_components,
             n_columns=self.width,
-            n_parameters=self.size.n_parameters,
+            # A centre needs no more rows in many columns than in few, unlike a covariance.
+            n_parameters=0 if self.seeding.is_hard else self.size.n_parameters,
             n_rows=n_rows,
         )
+        if self.seeding.centres is not None and self.seeding.is_hard:
+            size = min(size, checking_size(self.seeding.n_components, self.width, n_rows))
         spec = SampleSpec(size, n_rows, seed)
         return FitState(n_rows, spec, next_draw=DrawSample(spec, self.validator.missing))
 

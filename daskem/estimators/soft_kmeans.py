@@ -27,7 +27,7 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     """k-means with responsibilities φ(k) ∝ exp(−‖x − μ_k‖² / β).
 
     Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β). A cluster that has no
-    rows is seeded again, within the one of the highest inertia.
+    rows is seeded again, within the one of the highest inertia. The rows may be sparse.
 
     Parameters that are not listed here are those of `GaussianMixture`.
 
@@ -42,7 +42,8 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     init : {"k-means++", "random"} or array, (K, d)
         "k-means++" also runs hard k-means on the seeding sample.
     tol : float or "auto"
-        As for `GaussianMixture`, on the free energy per row in units of v.
+        As for `GaussianMixture`, on the free energy per row in units of v. With "auto", a large
+        hard k-means stops once six iterations gain about 0.1% of the inertia.
 
     Attributes
     ----------

@@ -25,6 +25,7 @@ from daskem.families.base import Family
 from daskem.families.methods import Arguments, Result, find_method, is_up_to_date
 from daskem.kernels import Batch
 from daskem.kernels.arrays import Array
+from daskem.kernels.top_k import TopK
 
 AnyFamily: TypeAlias = Family[Any, Any]
 SomeFamily = TypeVar("SomeFamily", bound=AnyFamily)
@@ -328,6 +329,9 @@ class Fused(Protocol):
     ) -> Array:
         """Return `log_density`, but perhaps −∞ where that changes no score and none of a top m."""
 
+    def hard_assignments(self, params: Any, log_weights: Array, rows: FamilyInput) -> TopK | None:
+        """Return each row's score and best component at a temperature of 0, or else None."""
+
 
 def summarize(
     family: AnyFamily, params: Any, log_weights: Array, rows: FamilyInput, weights: Array | None
@@ -365,6 +369,14 @@ def top_log_densities(
     """Return log-densities, (n, K), that give each row's score and its m likeliest components."""
     method = _find_shortcut(family, Fused.top_log_densities)
     return method(params, log_weights, rows, m) if method else family.log_density(params, rows)
+
+
+def hard_assignments(
+    family: AnyFamily, params: Any, log_weights: Array, rows: FamilyInput
+) -> TopK | None:
+    """Return each row's score and best component, or None if they need all log-densities."""
+    method = _find_shortcut(family, Fused.hard_assignments)
+    return method(params, log_weights, rows) if method else None
 
 
 class Embeddable(Protocol):

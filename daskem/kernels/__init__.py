@@ -6,6 +6,8 @@ Every Gaussian-like log-density is a `Quadratic`. A backend has these functions:
     Each form's value at each row, (n, K).
 ``evaluate_near(form, rows, m, temperature)``
     Those values, perhaps with −∞ where that changes neither a row's score nor its best m.
+``best_forms(form, rows)``
+    The `TopK` of one, at temperature 0, for forms whose factors are identities.
 ``top_k(logs, offsets, m, temperature)``
     The `TopK` of any log-densities, (n, K), plus log-weights, (K,).
 ``moments(centres, rows, resp, diagonal)``

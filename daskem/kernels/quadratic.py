@@ -26,6 +26,13 @@ class RawMoments:
     count: Array  # (K,)
     first: Array  # (K, d)
     second: Array  # (K, d, d), or its diagonals (K, d), or for a shared factor its sum (1, d, d)
+    #: Whether the centres are the means already, so that `first` is 0.
+    is_central: bool = False
+
+    @classmethod
+    def about_means(cls, count: Array, means: Array, scatter: Array) -> "RawMoments":
+        """Return the moments of a kernel that has found the means itself."""
+        return cls(means, count, np.broadcast_to(0.0, means.shape), scatter, is_central=True)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,11 @@ class Quadratic:
         if self.factors.shape not in ((k, d), (k, d, d)) or self.offsets.shape != (k,):
             raise ValueError(f"Factors {self.factors.shape} do not match centres {(k, d)}.")
 
+    @classmethod
+    def euclidean(cls, centres: Array, resolution: float = 1.0) -> "Quadratic":
+        """Return the forms −‖x − centre_k‖²."""
+        return cls(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)
+
     def check_columns(self, rows: Array) -> None:
         """Raise `DataError` unless the rows have as many columns as the centres."""
         if rows.shape[1] != self.centres.shape[1]:
@@ -62,6 +74,11 @@ class Quadratic:
     def is_shared(self) -> bool:
         """Whether the factors are one full matrix, broadcast."""
         return not self.is_diagonal and len(self.factors) > 1 and self.factors.strides[0] == 0
+
+    @cached_property
+    def is_euclidean(self) -> bool:
+        """Whether every factor is the identity, as in k-means."""
+        return self.is_diagonal and bool((self.factors == 1).all())
 
     def precision(self, rows: Array) -> np.dtype:
         """Return the rows' working precision, or float64 where float32 would not do."""

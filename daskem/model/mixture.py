@@ -79,6 +79,10 @@ class Model:
 
         A row that is impossible under every component gets a log-density that is not finite.
         """
+        if self.temperature == 0:
+            best = self.top_k(rows)
+            is_best = best.labels == namespace(best.labels).arange(self.n_components)
+            return best.scores, is_best.astype(np.float64)
         return softmax(self.joint(rows), self.temperature)
 
     def top_k(self, rows: Rows, m: int = 1, *, hard: bool = False) -> TopK:
@@ -88,6 +92,12 @@ class Model:
         """
         log_weights = self.log_weights
         family_input = as_family_input(self.family, rows)
+        if m == 1 and (
+            best := capabilities.hard_assignments(
+                self.family, self.params, log_weights, family_input
+            )
+        ):
+            return best
         logs = capabilities.top_log_densities(
             self.family, self.params, log_weights, family_input, m=m
         )

@@ -1,6 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.special import softmax
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
@@ -9,6 +10,7 @@ from sklearn.preprocessing import normalize
 import daskem
 from daskem import Mixture, SoftKMeans, families
 from daskem.em.initialization.partitions.kmeans_plus_plus import batched_kmeans_plus_plus
+from daskem.em.initialization.partitions.lloyd import fit_centres, merge_by_ward
 from daskem.errors import DataError, DegenerateFitWarning
 from tests.helpers import bits, ragged
 
@@ -132,3 +134,21 @@ def test_many_clusters_are_found_with_the_same_bits_on_a_cluster(gap, client):
     found = bits(model)
     with client.as_current():
         assert bits(model.fit(rows)) == found
+
+
+def test_wards_merges_are_those_of_hierarchical_clustering():
+    points = np.random.default_rng(0).normal(size=(60, 3))
+    labels = fcluster(linkage(points, "ward"), 9, "maxclust")
+    means = np.array([points[labels == label].mean(axis=0) for label in range(1, 10)])
+    merged = merge_by_ward(points, np.ones(60), 9)
+    np.testing.assert_allclose(np.sort(merged, axis=0), np.sort(means, axis=0))
+
+
+def test_a_large_sample_gets_a_centre_in_each_cluster_on_any_threads():
+    rows, labels = embeddings(9000, 40, 50, 0.5)
+    points = normalize(rows.astype(np.float32))
+    one, three = (
+        fit_centres(points, np.ones(9000), 50, seed=0, max_iter=10, n_threads=n) for n in (1, 3)
+    )
+    np.testing.assert_array_equal(one, three)
+    assert adjusted_rand_score(labels, pairwise_distances_argmin_min(points, one)[0]) > 0.999

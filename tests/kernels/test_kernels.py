@@ -166,7 +166,15 @@ def test_cpu_nearest_centres_equal_the_formulas(dtype, gap):
         score, raw = summarize(form, rows, weights, 0.0)
         joint = values(form, rows)
         assert score == pytest.approx(weights @ joint.max(axis=1), rel=1e-6)
-        assert_moments(raw, rows, np.eye(k)[joint.argmax(axis=1)] * weights[:, None], 1e-6)
+        labels = joint.argmax(axis=1)
+        resp = np.eye(k)[labels] * weights[:, None]
+        count, residuals = resp.sum(axis=0), rows - centres[labels]
+        shifts = resp.T @ residuals / np.maximum(count, 1e-300)[:, None]
+        found = Moments.from_raw(raw)
+        np.testing.assert_allclose(found.count, count, rtol=1e-6)
+        np.testing.assert_allclose(found.mean - centres, shifts, rtol=0, atol=1e-6)
+        scatter = resp.T @ (residuals - shifts[labels]) ** 2
+        np.testing.assert_allclose(found.scatter, scatter, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("diagonal", [False, True])

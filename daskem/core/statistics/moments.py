@@ -41,6 +41,8 @@ class Moments(Statistics):
     @classmethod
     def from_raw(cls, raw: RawMoments) -> Self:
         """Convert a kernel's sums about nearby centres to moments about the means."""
+        if raw.is_central:
+            return cls(raw.count, raw.centres, cls.sum_by_scatter(raw.second))
         with small_array_lock(raw.second):
             shift = average(raw.first, raw.count)
             scatter = cls._weighted_squares(shift, raw.count, raw.second)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csc_array
 
-from daskem.kernels.arrays import Array, has_missing, to_host
+from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,10 @@ class Ranges:
 
     @classmethod
     def of(cls, rows: Array) -> Self:
-        """Find the ranges of dense rows, leaving out any NaN."""
+        """Find the ranges of the rows, leaving out any NaN."""
+        if is_sparse(rows):
+            columns = csc_array(rows, dtype=np.float64)
+            return cls(columns.min(axis=0).toarray().ravel(), columns.max(axis=0).toarray().ravel())
         if has_missing(rows):
             rows = to_host(rows)
             return cls(_reduce_columns(rows, np.fmin.reduce), _reduce_columns(rows, np.fmax.reduce))

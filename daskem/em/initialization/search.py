@@ -32,6 +32,10 @@ from daskem.model.size import ModelSize
 _FREE_WORK = 2e10
 _PASSES_OF_WORK = 20
 _SOFTMAX_WORK = 30  # multiplications that take as long as one responsibility does
+# Passes of hard k-means are several times as fast, and its first start is a k-means already.
+_HARD_FREE_WORK = 4e9
+_HARD_PASSES_OF_WORK = 2
+_MIN_HARD_STEPS = 20  # fewer would not finish a second start
 # Even cheap steps have a fixed cost, so their number is limited too: by the components, each of
 # which may need a move, and by the rows, since very few can be clustered in few ways.
 _BASE_STEPS = 100
@@ -68,6 +72,8 @@ class StartSearch:
     ) -> Model:
         """Return the best model found on the sample, ready for EM on all `n_rows` rows."""
         budget = self._budget(starts, n_rows)
+        if starts.seeding.is_hard and budget < _MIN_HARD_STEPS:
+            return starts.first(restart)
         n_starts = int(np.clip(_RACE_SHARE * budget // _STEPS_PER_START, 1, _MAX_VARIED_STARTS))
         with np.errstate(all="ignore"):
             merged = self._merged_start(starts, restart, open_sample)
@@ -88,6 +94,8 @@ class StartSearch:
         k = starts.seeding.n_components
         row_work = self.row_work + _SOFTMAX_WORK * k
         affordable = max(_FREE_WORK / row_work, _PASSES_OF_WORK * n_rows) / n_sampled
+        if starts.seeding.is_hard:
+            affordable = max(_HARD_FREE_WORK / row_work, _HARD_PASSES_OF_WORK * n_rows) / n_sampled
         return min(affordable, _BASE_STEPS + _STEPS_PER_COMPONENT * k, _STEPS_PER_ROW * n_sampled)
 
     def _merged_start(

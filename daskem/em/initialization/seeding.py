@@ -47,6 +47,11 @@ class Seeding:
         centre_field = capabilities.seeding_hints(self.family).centre_field
         return self.fields.get(centre_field) if centre_field else None
 
+    @property
+    def is_hard(self) -> bool:
+        """Whether each row goes wholly to one component, as in hard k-means."""
+        return capabilities.temperature(self.family) == 0
+
     def is_given(self, n_columns: int) -> bool:
         """Return whether the user gave so much of the start that no random choice is left."""
         names = self.family.shapes(self.n_components, n_columns).keys()

@@ -149,7 +149,8 @@ def pilot_model(seeding: Seeding, sample: WeightedSample, seed: int) -> Model:
     subsample = sample.subsample(np.arange(0, len(sample.rows), step), 1 / step)
     unlabelled = subsample.rows.with_roles(labels=np.full_like(subsample.labels, -1))
     k = min(seeding.n_components, _MAX_PILOT_COMPONENTS)
-    rough = Seeding(seeding.family, Free(), n_components=k, method="kmeans", n_init=1)
+    rule = seeding.rule if seeding.is_hard else Free()
+    rough = Seeding(seeding.family, rule, n_components=k, method="kmeans", n_init=1)
     return Starts.of(rough, replace(subsample, rows=unlabelled), seed).first(restart=0)
 
 

@@ -13,6 +13,10 @@ _MAX_GAIN_PER_PARAMETER = 0.02
 _MIN_TOL = 1e-8
 _MAX_TOL = 0.01
 _MAX_NARROW_COLUMNS = 64  # past this many, `_MAX_TOL` grows with the columns, as the scores do
+# Hard k-means fits the noise of its rows by one unit for each parameter. From so many parameters
+# on, that much is negligible, if it is also under this share of the inertia.
+_LARGE_HARD_PARAMETERS = 50_000
+_MAX_INERTIA_SHARE = 0.001
 _MIN_ROWS = 1e5  # passes over fewer rows are cheap, and so are spent on more digits
 # The window is the last fifth of the run, and long enough to hold an extrapolation or two.
 _WINDOWS_PER_RUN = 5
@@ -82,6 +86,19 @@ class PlateauRule:
         return cls(
             negligible_gain=n_parameters * min(gain_per_parameter, _MAX_GAIN_PER_PARAMETER),
             max_tol=_MAX_TOL * max(n_columns / _MAX_NARROW_COLUMNS, 1),
+        )
+
+    @classmethod
+    def for_hard_kmeans(cls, n_parameters: int, n_columns: int) -> Self:
+        """Return the rule for hard k-means, which for a large model may stop at the sampling noise.
+
+        Its last iterations move a few rows each, and gain little on any other rows.
+        """
+        usual = cls.for_model(n_parameters, n_columns)
+        gain_per_parameter = min(n_parameters / _LARGE_HARD_PARAMETERS, 1.0)
+        return cls(
+            negligible_gain=max(usual.negligible_gain, n_parameters * gain_per_parameter),
+            max_tol=max(usual.max_tol, _MAX_INERTIA_SHARE * n_columns),
         )
 
     def __call__(

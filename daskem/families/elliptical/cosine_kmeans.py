@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.moments import Moments
 from daskem.families.base import Fixed
 from daskem.families.elliptical.kmeans import KMeansFamily, KMeansParams
 from daskem.families.transformed import Transformed
-from daskem.kernels.arrays import Array, working_dtype
+from daskem.kernels.arrays import Array, is_sparse, working_dtype
+from daskem.kernels.top_k import TopK
 from daskem.preprocessing import rows_without_direction, unit_rows
 
 
@@ -21,7 +24,8 @@ class CosineKMeansFamily(Transformed, KMeansFamily):
 
     def _transform(self, rows: Array) -> Array:
         """Return the rows scaled to length 1."""
-        return unit_rows(rows.astype(working_dtype(rows.dtype), copy=False))
+        dtype = np.float64 if is_sparse(rows) else working_dtype(rows.dtype)
+        return unit_rows(rows.astype(dtype, copy=False))
 
     def initial(self, rows: Array, resp: Array) -> KMeansParams:
         """Return the mean direction of each starting cluster, given responsibilities."""
@@ -41,6 +45,14 @@ class CosineKMeansFamily(Transformed, KMeansFamily):
     ) -> Array:
         """Return −‖x − μ‖² for the rows' directions, perhaps with −∞ where it cannot matter."""
         return super().top_log_densities(params, log_weights, self._transform(rows), m)
+
+    def hard_assignments(
+        self, params: KMeansParams, log_weights: Array, rows: Array
+    ) -> TopK | None:
+        """Return the nearest centre to each row's direction, if β is 0."""
+        if self._temperature != 0:
+            return None
+        return super().hard_assignments(params, log_weights, self._transform(rows))
 
     def invalid_values(self, rows: Array, missing: Array | None) -> InvalidValues | None:
         """Describe any rows that have no direction: those that are incomplete or all zero."""

@@ -17,9 +17,11 @@ from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints
 from daskem.families.elliptical.fused import fused_e_step
+from daskem.families.elliptical.sparse_centres import SparseCentres
 from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
-from daskem.kernels.arrays import Array, has_missing, tiles, to_device_of, to_host
+from daskem.kernels.arrays import Array, has_missing, is_sparse, tiles, to_device_of, to_host
 from daskem.kernels.threads import cached
+from daskem.kernels.top_k import TopK
 
 # Centres whose squared distance is under this share of β split their rows almost evenly.
 _MERGED_DISTANCE = 0.01
@@ -45,6 +47,7 @@ class KMeansFamily(Family[KMeansParams, Moments]):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
     marginalizes = True
     takes_any_type = True
+    takes_sparse = True
 
     @property
     def _temperature(self) -> float:
@@ -52,8 +55,12 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return self.variance if self.beta is None else self.beta
 
     def _form(self, params: KMeansParams) -> Quadratic:
-        """Return the log-density as the kernels take it."""
-        return cached(_quadratic_form, params, min(self._temperature, self.variance))
+        """Return the log-density as the kernels take it, exact to a small share of β."""
+        return cached(Quadratic.euclidean, params.centres, min(self._temperature, self.variance))
+
+    def _sparse_centres(self, params: KMeansParams) -> SparseCentres:
+        """Return the centres as sparse rows need them."""
+        return cached(SparseCentres.of, params.centres, self.variance)
 
     def initial(self, rows: Array, resp: Array) -> KMeansParams:
         """Return the mean of each starting cluster as its centre."""
@@ -62,6 +69,8 @@ class KMeansFamily(Family[KMeansParams, Moments]):
 
     def log_density(self, params: KMeansParams, rows: Array) -> Array:
         """Return −‖x − μ_k‖², (n, K), over each row's observed values."""
+        if is_sparse(rows):
+            return -self._sparse_centres(params).squared_distances(rows)
         if not has_missing(rows):
             return backend(rows).evaluate(self._form(params), rows)
         normals = missing_value_kernels(params.centres, np.ones_like(params.centres))
@@ -70,6 +79,8 @@ class KMeansFamily(Family[KMeansParams, Moments]):
 
     def statistics(self, params: KMeansParams, rows: Array, resp: Array) -> Moments:
         """Return each cluster's count, mean and diagonal scatter."""
+        if is_sparse(rows):
+            return self._sparse_centres(params).moments(rows, resp, is_hard=self._temperature == 0)
         if not has_missing(rows):
             return Moments.of(rows, resp, diagonal=True)
         # A missing value is filled with the centre's own, and so adds nothing to the inertia.
@@ -101,7 +112,9 @@ class KMeansFamily(Family[KMeansParams, Moments]):
     def summarize(
         self, params: KMeansParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult | None:
-        """Run the whole E-step of complete rows in one kernel."""
+        """Run the whole E-step of complete rows in one kernel, unless they are sparse."""
+        if is_sparse(rows):
+            return None
         batch = Batch(rows, weights, self._temperature)
         return fused_e_step(self._form(params), log_weights, batch).e_step
 
@@ -109,13 +122,22 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         self, params: KMeansParams, log_weights: Array, rows: Array, m: int
     ) -> Array:
         """Return −‖x − μ_k‖², (n, K), perhaps with −∞ for centres too far from a row to matter."""
-        if has_missing(rows) or np.ptp(log_weights) > 0:
+        if is_sparse(rows) or has_missing(rows) or np.ptp(log_weights) > 0:
             return KMeansFamily.log_density(self, params, rows)  # a subclass has transformed them
         return backend(rows).evaluate_near(self._form(params), rows, m, self._temperature)
 
+    def hard_assignments(
+        self, params: KMeansParams, log_weights: Array, rows: Array
+    ) -> TopK | None:
+        """Return each row's nearest centre if β is 0, and if the rows are dense and complete."""
+        if self._temperature != 0 or log_weights.any() or is_sparse(rows) or has_missing(rows):
+            return None
+        best: TopK = backend(rows).best_forms(self._form(params), rows)
+        return best
+
     def for_columns(self, schema: Schema) -> Self:
-        """Return the family, or raise unless the rows are dense and hold only numbers."""
-        schema.check("SoftKMeans", takes_sparse=False)
+        """Return the family, or raise unless the rows hold only numbers."""
+        schema.check("SoftKMeans", takes_sparse=True)
         return self
 
     def resumed(self, last: Any) -> Self:
@@ -155,12 +177,6 @@ class KMeansFamily(Family[KMeansParams, Moments]):
             f"Centres {merged} merged with others: beta={self._temperature:.4g} is too large to "
             "tell their rows apart. Use a smaller beta or fewer clusters."
         ]
-
-
-def _quadratic_form(params: KMeansParams, resolution: float) -> Quadratic:
-    """Return −‖x − μ‖² for each centre, which must be exact to a small share of `resolution`."""
-    centres = params.centres
-    return Quadratic(centres, np.ones_like(centres), np.zeros(len(centres)), resolution)
 
 
 def _relocate_empty_centres(centres: Array, stats: Moments) -> Array:

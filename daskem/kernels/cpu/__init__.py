@@ -1,8 +1,9 @@
 """The CPU backend, on kernels that Numba compiles for this processor.
 
 `summarize` tries the ways to run an E-step that are in `routes.py`, and `layout.py` prepares their
-arguments. The kernels in `sweeps.py`, `skipping.py` and `nearest.py` then walk over the rows a tile
-at a time. The modules here share these words:
+arguments. The kernels in `sweeps.py`, `skipping.py`, `nearest.py` and `quantized.py` then walk over
+the rows a tile at a time.
+The modules here share these words:
 
 form
     One of the K functions of a `Quadratic`, such as a component's joint log-density.
@@ -23,14 +24,22 @@ import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.batch import Batch, BatchSums
-from daskem.kernels.cpu import layout, nearest, partial_sort, routes, sweeps
+from daskem.kernels.cpu import labelling, layout, nearest, partial_sort, routes, sweeps
 from daskem.kernels.cpu.ranking import ranking_of
 from daskem.kernels.cpu.routes import summarize_linear
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import cached
 from daskem.kernels.top_k import TopK
 
-__all__ = ["evaluate", "evaluate_near", "moments", "summarize", "summarize_linear", "top_k"]
+__all__ = [
+    "best_forms",
+    "evaluate",
+    "evaluate_near",
+    "moments",
+    "summarize",
+    "summarize_linear",
+    "top_k",
+]
 
 _FLOAT64 = np.dtype(np.float64)
 # Ranking the centres beats measuring all their distances from so many columns on, and while there
@@ -82,6 +91,17 @@ def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> A
     values = np.empty((k, len(rows)))
     nearest.evaluate(layout.read_only(rows, dtype), ranking, m, float(window), values)
     return values.T
+
+
+def best_forms(form: Quadratic, rows: Array) -> TopK:
+    """Return the best of the Euclidean forms at each row, as a `TopK` of one at temperature 0."""
+    form.check_columns(rows)
+    rows = layout.read_only(rows, form.precision(rows))
+    labels = labelling.nearest_labels(form, rows)
+    distances = np.empty(len(rows))
+    nearest.measure(rows, layout.read_only(form.centres, _FLOAT64), labels, distances)
+    values = form.offsets[labels] - distances
+    return TopK(values, labels[:, None], values[:, None])
 
 
 def top_k(logs: Array, offsets: Array, m: int, temperature: float) -> TopK:

@@ -33,7 +33,7 @@ def ranking_of(form: Quadratic, dtype: np.dtype, may_round: bool = False) -> Ran
 
     With `may_round` the product may be in float32 for rows in float64, which are then rounded.
     """
-    if not form.is_diagonal or (form.factors != 1).any():
+    if not form.is_euclidean:
         return None
     centres = np.array(form.centres, float, order="C")
     offsets = form.offsets.astype(float)

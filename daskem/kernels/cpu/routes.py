@@ -10,10 +10,8 @@ import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.batch import Batch, BatchSums
-from daskem.kernels.cpu import layout, nearest, skipping, sweeps
+from daskem.kernels.cpu import labelling, layout, nearest, skipping, sweeps
 from daskem.kernels.cpu.compiler.elementary import UNDERFLOW
-from daskem.kernels.cpu.ranking import ranking_of
-from daskem.kernels.cpu.tiles import TILE_ROWS
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 from daskem.kernels.threads import cached
 
@@ -31,23 +29,20 @@ _MIN_FLOAT32_PER_FLOAT64 = 4
 
 
 def summarize_nearest(form: Quadratic, batch: Batch) -> BatchSums | None:
-    """Run the E-step of hard k-means, in which one matrix product ranks the centres.
+    """Run the E-step of hard k-means, which labels the rows and then sums each cluster's.
 
     Return None unless the temperature is 0, every factor is the identity, and the batch has neither
     noise nor `other_logs`.
     """
-    if batch.temperature != 0 or batch.has_other_terms:
+    if batch.temperature != 0 or batch.has_other_terms or not form.is_euclidean:
         return None
-    dtype = form.precision(batch.rows)
-    ranking = cached(ranking_of, form, dtype, True)
-    if ranking is None:
-        return None
-    rounds_rows = ranking.origin.dtype != dtype
-    rounded = np.empty((TILE_ROWS, batch.rows.shape[1]) if rounds_rows else 0, ranking.origin.dtype)
-    packed = layout.pack_batch(batch, dtype)
-    sums = layout.zero_sums(form.centres, is_diagonal=True)
-    score = nearest.summarize(packed.rows, packed.weights, ranking, rounded, *sums)
-    return BatchSums(score, sums.counts, RawMoments(ranking.centres, *sums))
+    packed = layout.pack_batch(batch, form.precision(batch.rows))
+    labels = labelling.nearest_labels(form, packed.rows)
+    centres = layout.read_only(form.centres, np.dtype(np.float64))
+    counts, means, scatters = np.zeros(len(centres)), *map(np.empty, [centres.shape] * 2)
+    inertia = nearest.moments(packed.rows, packed.weights, labels, centres, counts, means, scatters)
+    score = counts @ np.where(counts > 0, form.offsets, 0) - inertia
+    return BatchSums(float(score), counts, RawMoments.about_means(counts, means, scatters))
 
 
 def summarize_tied(form: Quadratic, batch: Batch) -> BatchSums | None:

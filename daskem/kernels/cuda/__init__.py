@@ -10,9 +10,10 @@ from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.batch import Batch, BatchSums
 from daskem.kernels.cuda.stages import Stages, TileResp, choose_stages
 from daskem.kernels.quadratic import Quadratic, RawMoments
+from daskem.kernels.top_k import TopK
 from daskem.kernels.top_k import plain_top_k as top_k
 
-__all__ = ["evaluate", "evaluate_near", "moments", "summarize", "top_k"]
+__all__ = ["best_forms", "evaluate", "evaluate_near", "moments", "summarize", "top_k"]
 
 # A tile is large enough to fill the card, but its working memory stays a few hundred megabytes.
 _MAX_TILE_CELLS = 1 << 25
@@ -35,6 +36,11 @@ def evaluate(form: Quadratic, rows: Array) -> Array:
 def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> Array:
     """Return each form's value at each row, (n, K). This backend leaves none of them out."""
     return evaluate(form, rows)
+
+
+def best_forms(form: Quadratic, rows: Array) -> TopK:
+    """Return the best of the forms at each row, as a `TopK` of one at temperature 0."""
+    return top_k(evaluate(form, rows), np.zeros(len(form.offsets)), 1, 0.0)
 
 
 def moments(centres: Array, rows: Array, resp: Array, diagonal: bool) -> RawMoments:

@@ -14,9 +14,18 @@ from daskem.kernels.arrays import Array
 from daskem.kernels.batch import Batch, BatchSums
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import cached
+from daskem.kernels.top_k import TopK
 from daskem.kernels.top_k import plain_top_k as top_k
 
-__all__ = ["evaluate", "evaluate_near", "moments", "summarize", "summarize_linear", "top_k"]
+__all__ = [
+    "best_forms",
+    "evaluate",
+    "evaluate_near",
+    "moments",
+    "summarize",
+    "summarize_linear",
+    "top_k",
+]
 
 _BLOCK_CELLS = 1 << 14  # of the centred rows of a block of components, which stay in the cache
 # From so many cells of centred rows on, it pays to multiply the squares out instead.
@@ -37,6 +46,11 @@ def evaluate(form: Quadratic, rows: Array) -> Array:
 def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> Array:
     """Return each form's value at each row, (n, K). This backend leaves none of them out."""
     return evaluate(form, rows)
+
+
+def best_forms(form: Quadratic, rows: Array) -> TopK:
+    """Return the best of the forms at each row, as a `TopK` of one at temperature 0."""
+    return top_k(evaluate(form, rows), np.zeros(len(form.offsets)), 1, 0.0)
 
 
 @np.errstate(all="ignore")

@@ -15,6 +15,7 @@ from daskem.model.mixture import Model
 
 # A sample takes one row in 500, so that work on it is cheap beside a pass, but within these limits.
 _SAMPLED_ONE_IN = 500
+_CHECKED_ONE_IN = 50  # so few rows cost less to prepare than one pass over all of them
 _USUAL_ROWS = 20_000
 _AMPLE_ROWS = 80_000
 _ROWS_PER_COMPONENT = 50  # enough to place a centre
@@ -36,6 +37,15 @@ def sample_size(n_components: int, n_columns: int, n_parameters: int, n_rows: in
     if n_rows <= 2 * size:
         size *= 2
     return max(min(size, _MAX_CELLS // n_columns), _MIN_ROWS_PER_COMPONENT * n_components)
+
+
+def checking_size(n_components: int, n_columns: int, n_rows: int) -> int:
+    """Return how many rows will do if the start owes nothing to them, as in Lloyd's from centres.
+
+    They then serve only for checks, for the scale of the tolerance and for the look-ahead.
+    """
+    least = max(storable_rows(n_columns), _MIN_ROWS_PER_COMPONENT * n_components)
+    return max(least, n_rows // _CHECKED_ONE_IN)
 
 
 def storable_rows(n_columns: int) -> int:

@@ -77,7 +77,9 @@ class FitPlan:
 
     def _em_config(self, size: ModelSize, n_columns: int) -> EMConfig:
         """Return how each run of EM iterates and when it stops."""
-        if self.tol is None:
+        if self.tol is None and self.seeding.is_hard:
+            stop = PlateauRule.for_hard_kmeans(size.n_parameters, n_columns)
+        elif self.tol is None:
             stop = PlateauRule.for_model(size.n_parameters, n_columns)
         else:
             stop = self.stopping_rule(self.tol)

@@ -23,6 +23,7 @@ NEVER_FORWARDED = {
     "column_levels": "`families.columns` asks each member itself",
     "initial_from_labels": "a wrapper starts its members by `initial`",
     "tempering": "only k-means has it, and is never wrapped",
+    "hard_assignments": "a member cannot tell which component leads",
     "top_log_densities": "a member cannot tell which components lead",
     "summarize_batch": "a wrapper calls it from `summarize`, but is not embedded itself",
     "impute": "the noise is left out first, and the other wrappers cannot impute",

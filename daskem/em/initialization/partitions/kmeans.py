@@ -17,7 +17,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from threadpoolctl import ThreadpoolController
 
-from daskem.em.initialization.partitions.kmeans_plus_plus import batched_kmeans_plus_plus
+from daskem.em.initialization.partitions.lloyd import fit_centres
+from daskem.kernels import Quadratic, backend
 from daskem.kernels.arrays import Array, is_sparse
 
 Method: TypeAlias = Callable[[Array, Array, int, int], Array]
@@ -29,9 +30,10 @@ _AMPLE_ROWS_PER_CLUSTER = 250  # seen even past `_MAX_WORK`, so that small clust
 _MAX_PAIRS = 30_000_000  # of a point and a centre; past them even those rows take too long
 _MIN_ROWS_PER_CLUSTER = 15  # seen even past `_MAX_PAIRS`, or the centres would be noise
 
-# Above both of these limits, scikit-learn's k-means++ takes longer than k-means itself.
-_MIN_BATCHED_CENTRES = 128
-_MIN_BATCHED_WORK = 1e9
+# Above both limits, scikit-learn's k-means++ and k-means are slower than those in `lloyd`.
+_MIN_BATCHED_CENTRES = 32
+_MIN_BATCHED_WORK = 2e8
+_MIN_KERNEL_WORK = 1e8  # below this, scikit-learn labels points in a few milliseconds
 # OpenMP's threads spin while they wait, which on busy cores makes smaller work far slower.
 _MIN_THREADED_WORK = 1e8
 
@@ -50,14 +52,13 @@ def kmeans_labels(points: Array, weights: Array, k: int, seed: int, n_tries: int
     fitted_points = points if subset is None else points[subset]
     fitted_weights = weights if subset is None else weights[subset]
 
-    init: Array | str = "k-means++"
     if is_batched:
         n_threads = max((library["num_threads"] for library in _openmp().info()), default=1)
-        chosen = batched_kmeans_plus_plus(
-            fitted_points, fitted_weights, k=k, seed=seed, n_threads=n_threads
+        centres = fit_centres(
+            fitted_points, fitted_weights, k, seed=seed, max_iter=max_iter, n_threads=n_threads
         )
-        init = fitted_points[chosen]
-    kmeans = KMeans(k, init=init, n_init=n_tries, max_iter=max_iter, random_state=seed)
+        return nearest_centres(points, centres)
+    kmeans = KMeans(k, n_init=n_tries, max_iter=max_iter, random_state=seed)
     with (
         warnings.catch_warnings(),
         _openmp().limit(limits=1 if work < _MIN_THREADED_WORK else None),
@@ -65,7 +66,9 @@ def kmeans_labels(points: Array, weights: Array, k: int, seed: int, n_tries: int
     ):
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
         kmeans.fit(fitted_points, sample_weight=fitted_weights)
-        return kmeans.labels_ if subset is None else kmeans.predict(points)
+        return (
+            kmeans.labels_ if subset is None else nearest_centres(points, kmeans.cluster_centers_)
+        )
 
 
 def best_kmeans_labels(points: Array, weights: Array, k: int, seed: int) -> Array:
@@ -75,6 +78,13 @@ def best_kmeans_labels(points: Array, weights: Array, k: int, seed: int) -> Arra
     """
     n_tries = int(np.clip(_MAX_WORK // max(points.size * k, 1), 1, _MAX_TRIES))
     return kmeans_labels(points, weights, k=k, seed=seed, n_tries=n_tries)
+
+
+def nearest_centres(points: Array, centres: Array) -> Array:
+    """Return the index of the centre, of (K, d), that is nearest to each complete point, (n,)."""
+    if is_sparse(points) or points.size * len(centres) < _MIN_KERNEL_WORK:
+        return pairwise_distances_argmin(points, centres)
+    return backend(points).best_forms(Quadratic.euclidean(centres), points).labels[:, 0]
 
 
 def affordable_subset(points: Array, k: int, seed: int) -> Array | None:
@@ -118,13 +128,13 @@ def _openmp() -> ThreadpoolController:
 def _kmeans_plus_plus_labels(points: Array, weights: Array, k: int, seed: int) -> Array:
     """Label each point by the nearest of k that k-means++ chooses, with no iteration after."""
     centres, _ = kmeans_plusplus(points, k, sample_weight=weights, random_state=seed)
-    return pairwise_distances_argmin(points, centres)
+    return nearest_centres(points, centres)
 
 
 def _random_centre_labels(points: Array, weights: Array, k: int, seed: int) -> Array:
     """Label each point by the nearest of k that are drawn in proportion to their weights."""
     keys = np.random.default_rng(seed).exponential(size=len(weights)) / weights
-    return pairwise_distances_argmin(points, points[np.argsort(keys)[:k]])
+    return nearest_centres(points, points[np.argsort(keys)[:k]])
 
 
 def _random_labels(points: Array, weights: Array, k: int, seed: int) -> Array:

@@ -5,11 +5,16 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
+from sklearn.metrics import pairwise_distances
 
 from daskem.core.outliers import medians_and_deviations
 from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
-from daskem.em.initialization.partitions.kmeans import METHODS, Method, best_kmeans_labels
+from daskem.em.initialization.partitions.kmeans import (
+    METHODS,
+    Method,
+    best_kmeans_labels,
+    nearest_centres,
+)
 from daskem.kernels.arrays import AnyArray, Array, SparseRows, has_missing, is_sparse, to_dense
 
 _MAX_BULK_CELLS = 500_000  # more would not move the medians that `medians_and_deviations` finds
@@ -152,7 +157,7 @@ class SeedingPoints:
     def nearest(self, centres: Array) -> Array:
         """Return the index of the centre, of (K, d), that is nearest to each point, (n,)."""
         if self.is_observed is None:
-            return pairwise_distances_argmin(self.values, centres)
+            return nearest_centres(self.values, centres)
         return (self.is_observed @ (centres**2).T - 2 * self.values @ centres.T).argmin(axis=1)
 
     def centres(self, labels: Array) -> Array:
