@@ -21,7 +21,7 @@ from weakref import WeakSet
 import dask
 import dask.threaded
 import psutil
-from dask.base import get_scheduler
+from dask.base import get_scheduler, named_schedulers
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.typing import Key
@@ -105,7 +105,7 @@ class Threads(Scheduler):
 
     def n_threads(self) -> int:
         """Return Dask's setting `num_workers`, or else the number of cores. 1 if synchronous."""
-        if configured_get() is dask.get:
+        if is_synchronous():
             return 1
         return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
@@ -124,7 +124,7 @@ class Threads(Scheduler):
         """Return the keys' values, computed on Dask's threads, or here if the graph is tiny."""
         if len(graph) <= 3:  # such as a request, its rows and one task, which need no scheduler
             return run_small_graph(graph, keys, {})
-        get: Any = dask.get if configured_get() is dask.get else dask.threaded.get
+        get: Any = dask.get if is_synchronous() else dask.threaded.get
         return list(get(cull(graph, keys), list(keys)))
 
     def persist(self, graph: Graph, keys: Sequence[Key]) -> Graph:
@@ -284,16 +284,19 @@ def _check_installs(client: "Client") -> None:
     check_version("The scheduler", version, wanted)
 
 
-def configured_get() -> Any:
-    """Return the function with which Dask would now compute, or None if it has no preference."""
-    # Dask would import `distributed` to look for a client, although there can be none without it.
-    has_preference = "distributed" in sys.modules or dask.config.get("scheduler", None)
-    return get_scheduler() if has_preference else None
+def is_synchronous() -> bool:
+    """Return whether Dask is set to compute on the calling thread alone."""
+    # `get_scheduler` would raise on a worker that inherited the settings of a client's process.
+    setting = dask.config.get("scheduler", None)
+    get = named_schedulers.get(setting.lower()) if isinstance(setting, str) else setting
+    return get is dask.get
 
 
 def active_client() -> "Client | None":
     """Return the `distributed.Client` on which Dask would now compute, if there is one."""
-    client = getattr(configured_get(), "__self__", None)
+    # Dask would import `distributed` to look for a client, although there can be none without it.
+    may_have_client = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    client = getattr(get_scheduler(), "__self__", None) if may_have_client else None
     if client is None:
         return None
     from distributed import Client

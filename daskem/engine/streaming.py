@@ -11,7 +11,6 @@ from contextlib import closing
 from itertools import islice, takewhile
 from typing import Any
 
-import dask
 from dask.task_spec import DataNode
 from dask.typing import Key
 
@@ -20,7 +19,7 @@ from daskem.engine.block_graphs import (
     cull,
 )
 from daskem.engine.compat import is_shuffle_barrier
-from daskem.engine.schedulers import Cluster, Scheduler, configured_get
+from daskem.engine.schedulers import Cluster, Scheduler
 
 # How many tasks are started at a time for each thread. Large results wait in memory for their turn,
 # so there are just enough. With small ones, a slow task should not hold up those behind it.
@@ -122,8 +121,7 @@ class _OnThreads:
     def __init__(self, threads: Scheduler) -> None:
         self.kept: Graph = {}  # the values that later tasks need
         self._threads = threads
-        is_synchronous = configured_get() is dask.get
-        self._pool = ThreadPoolExecutor(1 if is_synchronous else threads.n_threads())
+        self._pool = ThreadPoolExecutor(threads.n_threads())
 
     def start(self, nodes: Graph, keys: Sequence[Key], kept: Iterable[Key]) -> list[Any]:
         """Start the tasks of these keys and return their futures. Keep the `kept` keys' results."""
