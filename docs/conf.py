@@ -12,11 +12,12 @@ napoleon_use_param, napoleon_custom_sections = False, [("Attributes", "params_st
 
 #: The protocols, and the records that their methods return. The functions there are not public.
 CAPABILITIES = "daskem.families.capabilities"
-#: What the author of a family needs of these classes. Other classes' methods are not public.
+#: What a user, or the author of a family, needs of these classes. Other methods are not public.
 FAMILY_MEMBERS = {
     "Family": "initial log_density statistics maximize shapes sample outside_support backtrack "
     "hedged",
     "ExponentialFamily": "sufficient log_base log_partition guess natural from_mean",
+    "FactorAnalyzer": "factor_scores",
     "Sums": "of",
     "Moments": "of scatter_about",
 }

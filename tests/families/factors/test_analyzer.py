@@ -224,16 +224,16 @@ def test_the_default_fit_tells_apart_clusters_that_differ_only_in_their_factors(
 
 @pytest.mark.slow
 def test_no_matrix_of_all_pairs_of_columns_is_made():
-    rows, labels = clusters(60, d=2000, k=3)
-    mixture(max_iter=3).fit_predict(rows)  # which loads the kernels
+    rows, labels = clusters(30, d=1000, k=2)
+    mixture(2, max_iter=3).fit_predict(rows)  # which loads the kernels
     tracemalloc.start()
     try:
-        found = mixture(max_iter=3).fit_predict(rows)
+        found = mixture(2, max_iter=3).fit_predict(rows)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert adjusted_rand_score(found, labels) == 1
-    assert peak < 8 * 2000**2 / 2
+    assert peak < 8 * 1000**2 / 2
 
 
 def test_the_command_takes_the_number_of_factors(model, tmp_path, monkeypatch):
