@@ -92,6 +92,11 @@ def no_cut(points, weighted_resp, *args, **kwargs):
     return np.zeros_like(weighted_resp)
 
 
+def no_cuts(points, weighted_resp, rng, n_cuts):
+    """Return so many cuts that gain nothing."""
+    return [no_cut(points, weighted_resp)] * n_cuts
+
+
 def best_by_score(race, state):
     """Return the leader of a race, however degenerate it is."""
     scores = np.array([run.adjusted_objective for run in state.runs])
@@ -99,9 +104,11 @@ def best_by_score(race, state):
     return int(scores.argmax())
 
 
-def unrefined(points, labels):
-    """Return a partition of whitened points as it is, with its cost."""
-    return labels, _TiedGaussians.fit(points.values, points.weights, labels, points.n_clusters).cost
+def unrefined(points, partitions):
+    """Return partitions of whitened points as they are, with their costs."""
+    labels = np.array(partitions)
+    clusters = _TiedGaussians.fit(points.values, points.weights, labels, points.n_clusters)
+    return partitions, clusters.costs
 
 
 def draw_no_outliers(*args, plan=DrawOutliers.of):
@@ -110,7 +117,7 @@ def draw_no_outliers(*args, plan=DrawOutliers.of):
 
 
 OUTLIERS = "daskem.passes.samples.draws.DrawOutliers.of"  # is called if the sample is not all rows
-RACE = "race.Race.challenge"
+RACE = "race.Race.leader"
 POINTS = "partitions.points"
 WHITENING = "partitions.whitening"
 PROPOSALS = "split_merge.proposals"
@@ -164,7 +171,7 @@ ABLATIONS = {
     "split and merge": replacing(
         "search.improve_by_split_merge", lambda best, *args, **kwargs: best
     ),
-    "cut by 2-means": replacing("split_merge.cuts.cut_by_two_means", no_cut),
+    "cut by 2-means": replacing("split_merge.cuts.cut_by_two_means", no_cuts),
     "cut off outliers": replacing("split_merge.cuts.cut_off_outliers", no_cut),
     "cut by density": replacing("split_merge.cuts.cut_by_density", no_cut),
     "worst rows in the estimates": Ablation(

@@ -3,6 +3,8 @@
 Large stacks are worked on by components, on as many threads as `component_threads` allows.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from daskem.errors import ArgumentError
@@ -11,6 +13,7 @@ from daskem.kernels.components import map_batches, map_matrices
 from daskem.kernels.lapack import invert_upper
 
 _ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
+_MAX_SCREENED_SIZE = 8  # the eigenvalues of so small a matrix cost less than a call to factor it
 _MAX_ASYMMETRY = 1e-5  # in a correlation, which allows for matrices that were inverted in float32
 
 
@@ -53,13 +56,24 @@ def _lift_eigenvalues(floor: Array, stack: Array) -> Array:
     scaled = in_units(stack, floors)
     if _have_cholesky_factors(scaled, margin=1.0):
         return stack
-    low = [k for k in range(len(stack)) if len(stack) == 1 or not is_definite(scaled[[k]], 1.0)]
+    low = _indefinite(scaled, margin=1.0)
     values, vectors = np.linalg.eigh(scaled[low])
     lifts = np.maximum(np.maximum(1.0, _ROUNDING * values[:, -1:]) - values, 0.0)
     roots = vectors * np.sqrt(lifts)[:, None, :] * np.sqrt(floors[low, :, None])
     lifted = stack.copy()
     lifted[low] += roots @ roots.mT
     return lifted
+
+
+def _indefinite(stack: Array, margin: float) -> list[int]:
+    """Return which matrices are not definite with `margin` off their diagonals. Some must be so."""
+    if len(stack) == 1:
+        return [0]
+    suspects: Iterable[int] = range(len(stack))
+    if stack.shape[1] <= _MAX_SCREENED_SIZE and np.isfinite(stack).all():
+        values = np.linalg.eigvalsh(stack)
+        suspects = np.flatnonzero(values[:, 0] < margin + _ROUNDING * values[:, -1]).tolist()
+    return [k for k in suspects if not _have_cholesky_factors(stack[k : k + 1], margin)]
 
 
 def inverse_factor(stack: Array) -> Array:

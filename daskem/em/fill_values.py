@@ -16,6 +16,7 @@ from typing import Self
 import numpy as np
 
 from daskem.em.iteration.plain import EMState
+from daskem.em.sharing import shared
 from daskem.errors import FillValueError
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.passes.samples.weighted import WeightedSample
@@ -64,7 +65,7 @@ def find_fill_values(
     values = sample.rows.values
     if is_sparse(values) or len(values) < _MIN_ROWS:
         return None
-    is_filled = _mark_far_cells(values, searched)
+    is_filled = _mark_far_cells(values, list(searched)).copy()
     far_values, counts = np.unique(values[is_filled], return_counts=True)
     repeated = far_values[counts > 1]  # the others are just outliers
     is_filled[is_filled] = np.isin(values[is_filled], repeated)
@@ -112,6 +113,7 @@ def _error_message(filled: FilledRows, n_taken: int, n_components: int) -> str:
     )
 
 
+@shared
 def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
     """Return a mask, (n, d), of the values that are far in one column or fairly far in several."""
     is_far = np.zeros(values.shape, bool)

@@ -78,8 +78,8 @@ class Candidate:
                 result.e_step_result.stats, 1 / max(result.e_step_result.weight, 2)
             )
             return [*reductions, reweight(EStep(hedged, validator), self.held_out)]
-        if not self.calibrates:
-            return reductions
+        if not self.calibrates or state.calibration_rows is not None:
+            return reductions  # with rows of its own, it is calibrated only if it wins
         reductions.append(DrawForCalibration.of(self.fit.width, validator.missing))
         if is_overfitted(result.model, self._n_columns, result.effective_size):
             return reductions

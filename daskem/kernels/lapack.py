@@ -10,11 +10,14 @@ from scipy.linalg.lapack import dgejsv
 
 from daskem.kernels.arrays import Array
 
+_MAX_BATCHED_SIZE = 8  # NumPy inverts so small a matrix in less time than a call by ctypes takes
 _MAX_WRAPPED_SIZE = 16  # the SVD of so small a matrix takes about as long as a call by ctypes
 
 
 def invert_upper(stack: Array) -> Array:
     """Return the inverse of each upper triangular matrix, (K, d, d). None may be singular."""
+    if stack.shape[1] <= _MAX_BATCHED_SIZE:
+        return np.linalg.inv(stack)  # which exchanges no rows here, and so keeps the zeros
     inverses = np.array(stack, np.float64, order="C")
     size = _integer(inverses.shape[1])
     status = _integer(0)

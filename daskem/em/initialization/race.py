@@ -3,8 +3,10 @@
 A *step* is one model's E-step on the sample, and a *round* is one step of every active run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,13 +14,23 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps, Strategy, drive_to_end
 from daskem.em.initialization.scoring import ScoredRun, StartScorer
 from daskem.em.iteration.plain import EMState
+from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
 _MIN_STEPS = 3  # the first gains of a run say little of where it will end
 # EM converges linearly: at a rate of 0.92, the gains still to come sum to 12 times the last.
-_REMAINING_GAIN_FACTOR = 12
+REMAINING_GAIN_FACTOR = 12
 _ROUNDS_PER_HALVING = 6  # which gives each run as many steps again as it takes to be judged
-_MIN_ACTIVE_RUNS = 2  # the leader, and one that may overtake it
+MIN_ACTIVE_RUNS = 2  # the leader, and one that may overtake it
+
+
+@dataclass(frozen=True)
+class Start:
+    """A start for a race, which makes only the one of its two forms that it needs."""
+
+    model: Callable[[], Model]
+    #: Returns the share of each row of the sample in each component, (n, K).
+    resp: Callable[[], Array]
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,25 @@ class Race:
     max_steps: float
     #: By how much a run's adjusted objective must exceed the incumbent's to lead.
     margin: float
+
+    #: How many attempts of split and merge enter their moves in one race.
+    n_attempts: ClassVar[int] = 1
+
+    def run(
+        self, incumbent: ScoredRun | None, starts: Sequence[Start], run_e_steps: RunESteps
+    ) -> tuple[ScoredRun, RaceState]:
+        """Race the starts against any incumbent, or else against the first of them.
+
+        Return the winner, and the last state. A challenger whose model cannot be made is left out.
+        """
+        if incumbent is None:
+            first, *starts = starts
+            incumbent = self.scorer.score(EMState.start(first.model()))
+        models = []
+        for start in starts:
+            with suppress(ValueError):
+                models.append(start.model())
+        return self.challenge(incumbent, models, run_e_steps)
 
     def challenge(
         self, incumbent: ScoredRun, challengers: Sequence[Model], run_e_steps: RunESteps
@@ -102,7 +133,7 @@ class Race:
         rivals = self._rivals(state, leader) if state.n_steps < self.max_steps else []
         active = [index for index in (leader, *rivals) if not state.runs[index].run.has_ended]
         n_halvings = state.n_rounds // _ROUNDS_PER_HALVING
-        return active[: max(len(state.runs) // 2**n_halvings, _MIN_ACTIVE_RUNS)]
+        return active[: max(len(state.runs) // 2**n_halvings, MIN_ACTIVE_RUNS)]
 
     def _rivals(self, state: RaceState, leader: int) -> list[int]:
         """Return the indices of the runs that may yet overtake the leader, the likeliest first."""
@@ -118,4 +149,4 @@ def _optimistic_bound(scored: ScoredRun) -> float:
     if len(history) <= _MIN_STEPS:
         return np.inf
     recent_gain = max(history[-1] - history[-3], 0) / 2
-    return scored.adjusted_objective + _REMAINING_GAIN_FACTOR * recent_gain
+    return scored.adjusted_objective + REMAINING_GAIN_FACTOR * recent_gain

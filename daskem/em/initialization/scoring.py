@@ -85,6 +85,12 @@ class StartScorer:
             factors = np.where(n_rows > 0, _OVERFIT_FACTOR, 0.0)
         return self.size.per_component * excess_weights * factors
 
+    def thin_costs(self, model: Model, counts: Array, row_weights: Array | float) -> Array:
+        """Return each component's penalty for too few rows, (K,), given what its rows weigh."""
+        n_rows = counts / row_weights
+        is_thin = (n_rows > 0) & (n_rows < self.size.min_rows) & (not model.rule.prunes)
+        return _DEGENERACY_COST * self.size.per_component * row_weights * is_thin
+
     def _excess_weights(self, run: EMState) -> Array:
         """Return the mean weight that a row of each component carries for unsampled rows, (K,)."""
         model = run.model
@@ -107,8 +113,7 @@ class StartScorer:
         n_rows = counts / row_weights
         overfit = self.overfit(model, excess_weights, n_rows).sum()
 
-        is_thin = (n_rows > 0) & (n_rows < self.size.min_rows) & (not model.rule.prunes)
-        degenerate_weight = row_weights[is_thin].sum() + n_problems * row_weights.min()
-        degeneracy = _DEGENERACY_COST * self.size.per_component * degenerate_weight
+        degeneracy = _DEGENERACY_COST * self.size.per_component * n_problems * row_weights.min()
+        degeneracy += self.thin_costs(model, counts, row_weights).sum()
         rounding = (counts * capabilities.rounding_gains(model.family, model.params)).sum()
         return overfit + degeneracy + rounding

@@ -17,12 +17,13 @@ from daskem.em.initialization.overclustering import (
     can_overcluster,
     overcluster_and_merge,
 )
-from daskem.em.initialization.race import Race
+from daskem.em.initialization.race import Race, Start
 from daskem.em.initialization.scoring import StartScorer
 from daskem.em.initialization.split_merge.local_search import improve_by_split_merge
+from daskem.em.initialization.stacked.race import stacked_if_small
 from daskem.em.initialization.starts import Starts
 from daskem.em.iteration.config import EMConfig
-from daskem.em.iteration.plain import EMState, PlainEM
+from daskem.em.iteration.plain import PlainEM
 from daskem.em.iteration.stopping import PlateauRule
 from daskem.families import capabilities
 from daskem.model.mixture import Model
@@ -80,12 +81,12 @@ class StartSearch:
             if merged is not None and merged.is_finished and n_starts == 1:
                 return merged.model  # which has used up a budget so small
             special = _special_starts(starts, restart, min(n_starts, _MAX_SPECIAL_STARTS))
-            models = [*starts.varied(restart, n_starts), *special]
+            entrants = [*starts.varied(restart, n_starts), *special]
             if merged is not None:
-                models.append(merged.model)
+                entrants.append(starts.from_model(merged.model))
             with open_sample(starts.sample) as run_e_steps:
                 return self._race_and_improve(
-                    models, starts, run_e_steps, budget=budget, seed=starts.seeds[restart]
+                    entrants, starts, run_e_steps, budget=budget, seed=starts.seeds[restart]
                 )
 
     def _budget(self, starts: Starts, n_rows: int) -> float:
@@ -111,17 +112,16 @@ class StartSearch:
 
     def _race_and_improve(
         self,
-        models: Sequence[Model],
+        entrants: Sequence[Start],
         starts: Starts,
         run_e_steps: RunESteps,
         *,
         budget: float,
         seed: int,
     ) -> Model:
-        """Race the models, improve the winner, and return it. If all fail, return the first."""
-        first, *others = models
+        """Race the entrants, improve the winner, and return it. If all fail, return the first."""
         race = self._race(starts, max_steps=_RACE_SHARE * budget)
-        best, state = race.challenge(race.scorer.score(EMState.start(first)), others, run_e_steps)
+        best, state = race.run(None, entrants, run_e_steps)
         if best.has_score and _can_split_and_merge(starts):
             race = replace(
                 race, max_rounds=race.max_rounds - state.n_rounds, max_steps=budget - state.n_steps
@@ -130,7 +130,7 @@ class StartSearch:
                 best, race, run_e_steps, points=starts.spaces[0].values, seed=seed
             )
         if not best.has_score:
-            return first
+            return entrants[0].model()
         if starts.sample.has_all_rows:
             return replace(best.run.model, tentative=False)
         # The other rows may hold values that the sample never showed.
@@ -142,24 +142,25 @@ class StartSearch:
         max_iter = self.config.plain.max_iter
         negligible_gain = _NEGLIGIBLE_GAIN_PER_PARAMETER * self.size.n_parameters
         rough = PlainEM(PlateauRule(negligible_gain, max_rows=n_sampled), max_iter)
-        return Race(
+        race = Race(
             strategy=replace(self.config, plain=rough).strategy(),
             scorer=StartScorer(starts.sample, self.size),
             max_rounds=max_iter,
             max_steps=max_steps,
             margin=_MARGIN * capabilities.score_unit(starts.seeding.family) / n_sampled,
         )
+        return stacked_if_small(race, starts, self.row_work)
 
 
-def _special_starts(starts: Starts, restart: int, max_of_each: int) -> list[Model]:
+def _special_starts(starts: Starts, restart: int, max_of_each: int) -> list[Start]:
     """Return the starts for the data that k-means serves badly: correlated or discrete columns."""
     if starts.has_fixed_order:
         return []
-    models: list[Model] = []
+    special: list[Start] = []
     for make_starts in (starts.whitened, starts.from_short_runs):
         with suppress(ValueError):  # a component collapsed, and the other starts remain
-            models.extend(make_starts(restart, max_of_each))
-    return models
+            special.extend(make_starts(restart, max_of_each))
+    return special
 
 
 def _can_split_and_merge(starts: Starts) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,8 +14,10 @@ from daskem.em.initialization.partitions.labels import (
     is_similar_partition,
 )
 from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.em.initialization.partitions.stacked import best_kmeans_each, partition_each
 from daskem.em.initialization.partitions.units import rank_units
 from daskem.em.initialization.partitions.whitening import is_clearly_tighter, whitened_partitions
+from daskem.em.initialization.race import Start
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.initialization.short_runs import best_short_runs
 from daskem.em.initialization.trials import best_partition
@@ -74,7 +76,7 @@ class Starts:
         """Return the starting model that `init_params` and any given values yield for a restart."""
         return _model_of(self.seeding, self.sample, self._requested_partition(restart))
 
-    def varied(self, restart: int, n_tries: int) -> Iterator[Model]:
+    def varied(self, restart: int, n_tries: int) -> Iterator[Start]:
         """Yield the first start, and then starts by other methods and in other spaces.
 
         A try that repeats an earlier partition yields nothing. Varied starts are needed wherever
@@ -85,9 +87,9 @@ class Starts:
             key = canonical_labels(labels).tobytes()
             if key not in seen:
                 seen.add(key)
-                yield _model_of(self.seeding, self.sample, labels)
+                yield self._from_partition(np.arange(len(labels)), self.sample, labels)
 
-    def whitened(self, restart: int, max_starts: int) -> Iterator[Model]:
+    def whitened(self, restart: int, max_starts: int) -> Iterator[Start]:
         """Yield up to `max_starts` starts for each group of correlated columns, by whitening it."""
         hints = capabilities.seeding_hints(self.seeding.family)
         for block in hints.correlated_blocks(self.sample.rows.values)[:_MAX_SPACES]:
@@ -101,9 +103,9 @@ class Starts:
                     break
                 if not any(is_similar_partition(labels, other) for other in seen):
                     seen.append(labels)
-                    yield _model_of(self.seeding, subsample, labels)
+                    yield self._from_partition(used, subsample, labels)
 
-    def from_short_runs(self, restart: int, max_starts: int) -> Iterator[Model]:
+    def from_short_runs(self, restart: int, max_starts: int) -> Iterator[Start]:
         """Yield up to `max_starts` starts for discrete columns: the best of many short runs."""
         family = self.seeding.family
         rule = self.seeding.rule
@@ -115,12 +117,30 @@ class Starts:
             weighted_resp = resp * weights[:, None]
             rows = subsample.clustered(resp.argmax(axis=1)).view(family.row_roles)
             params = family.initial(rows, weighted_resp)
-            yield Model(family, params, rule, weights=rule.start(weighted_resp.sum(axis=0)))
+            yield self.from_model(
+                Model(family, params, rule, rule.start(weighted_resp.sum(axis=0)))
+            )
+
+    def from_model(self, model: Model) -> Start:
+        """Return the start that has this model."""
+        return Start(lambda: model, lambda: model.posterior(self.sample.rows)[1])
 
     def with_n_components(self, restart: int, k: int) -> Model:
         """Return a start from k-means that has k components, whatever the settings ask for."""
         labels = replace(self.spaces[0], n_clusters=k).partition("kmeans", self.seeds[restart])
         return _model_of(replace(self.seeding, n_components=k), self.sample, labels)
+
+    def _from_partition(self, used: Array, subsample: WeightedSample, labels: Array) -> Start:
+        """Return the start from the labels of a subsample, which holds the `used` rows."""
+        k = self.seeding.n_components
+
+        def resp() -> Array:
+            """Return a 1 for each used row in its cluster, (n, K)."""
+            members = np.zeros((len(self.sample.rows), k))
+            members[used, fill_empty_clusters(labels, k)] = 1.0
+            return members
+
+        return Start(partial(_model_of, self.seeding, subsample, labels), resp)
 
     def _requested_partition(self, restart: int) -> Array:
         """Return the labels, (n,), that the method in the settings gives for this restart."""
@@ -133,10 +153,16 @@ class Starts:
         """Yield the requested partition and then others, `n_tries` in all."""
         yield self._requested_partition(restart)
         rng = np.random.default_rng(self.seeds[restart])
-        methods = cycle(_VARIED_METHODS)
-        for attempt in range(1, n_tries):
-            points = self.spaces[attempt % len(self.spaces)]
-            yield self._partition(points, next(methods), int(rng.integers(2**32)))
+        seeds = [int(rng.integers(2**32)) for _ in range(1, n_tries)]
+        spaces = [self.spaces[(i + 1) % len(self.spaces)] for i in range(len(seeds))]
+        methods = np.resize(_VARIED_METHODS, len(seeds))
+        partitions: dict[int, Array] = {}
+        for method in dict.fromkeys(methods.tolist()):
+            tries = np.flatnonzero(methods == method).tolist()
+            found = partition_each([spaces[i] for i in tries], method, [seeds[i] for i in tries])
+            partitions.update(zip(tries, found, strict=True))
+        for i, points in enumerate(spaces):
+            yield points.match_known_labels(partitions[i], self.sample.labels)
 
     def _partition(self, points: SeedingPoints, method: str, seed: int) -> Array:
         """Split the sample in one space by one method, in keeping with any known labels."""
@@ -187,10 +213,11 @@ def _partition_by_kmeans(
     coordinates = capabilities.coordinates(seeding.family, rows, complete_rows)
     points = SeedingPoints.of(coordinates, complete.weights, seeding.n_components)
     if hints.scale_free:
-        spaces, labels = rank_units(points, seed, correlated=hints.correlated)
+        ranked, labels = rank_units(points, seed, correlated=hints.correlated)
+        spaces = list(ranked)
     else:
         spaces = [points]
-        labels = points.best_kmeans(seed)
+        (labels,) = best_kmeans_each(spaces, seed)
 
     partitions = [labels]
     for coordinates in hints.other_coordinates(rows, complete_rows)[:_MAX_SPACES]:

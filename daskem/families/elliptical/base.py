@@ -82,7 +82,7 @@ class Elliptical(Family[EllipticalParams, Any]):
 
     def factors(self, params: GaussianParams, times: float = 1.0) -> Array:
         """Return each precision's factor U, `times` a number: (K, d, d), or (K, d) if diagonal."""
-        return _factors(params, self.structure, times)
+        return precision_factors(params, self.structure, times)
 
     def make_params(self, means: Array, stack: Array) -> GaussianParams:
         """Return the parameters with these means and this stack of covariances, and its factors."""
@@ -238,7 +238,7 @@ class Elliptical(Family[EllipticalParams, Any]):
         return rows
 
 
-def _factors(params: GaussianParams, structure: Structure, times: float = 1.0) -> Array:
+def precision_factors(params: GaussianParams, structure: Structure, times: float = 1.0) -> Array:
     """Return `times` each component's U with U·Uᵀ = Σ⁻¹, with a shared one repeated K times."""
     k, d = params.means.shape
     stack = times * structure.stack(params.precisions_cholesky)
@@ -248,5 +248,5 @@ def _factors(params: GaussianParams, structure: Structure, times: float = 1.0) -
 
 def _distance_form(params: GaussianParams, covariance: str) -> Quadratic:
     """Return the negated squared Mahalanobis distance to each component, as the kernels take it."""
-    factors = _factors(params, STRUCTURES[covariance])
+    factors = precision_factors(params, STRUCTURES[covariance])
     return Quadratic(params.means, factors, np.zeros(len(factors)))

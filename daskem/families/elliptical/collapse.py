@@ -22,7 +22,7 @@ from daskem.core.matrices import (
     is_definite,
 )
 from daskem.core.statistics.base import average
-from daskem.core.statistics.moments import Moments
+from daskem.core.statistics.moments import Moments, Pooled
 from daskem.families.capabilities import Caveat, SplitByValue
 from daskem.families.elliptical.covariance import Structure
 from daskem.kernels.arrays import Array
@@ -41,7 +41,9 @@ class CollapseCheck:
     def describe(self, columns: Sequence[str]) -> list[str]:
         """Describe the columns that are flat in every component, and the components beyond that."""
         count, scatter = self.stats.count, self.stats.scatter
-        if not self.structure.shared and is_definite(average(scatter, count), self.floor):
+        is_unconstrained = not self.structure.shared or isinstance(self.stats, Pooled)
+        covariances = average(scatter, self.stats.sum_by_scatter(count))
+        if is_unconstrained and is_definite(covariances, self.floor):
             return []
         n_common, involved = self._common_flat_directions()
         problems: list[str] = []

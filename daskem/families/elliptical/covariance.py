@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from daskem.core.matrices import check_definite, inverse_factor
 from daskem.core.parameters import Domain, Shape
 from daskem.core.statistics.base import average
@@ -47,6 +49,28 @@ class Structure(Domain, ABC):
     ) -> Array:
         """Return the regularised estimate. A structure with no closed form starts from `last`."""
         return regularize(self.estimate(count, scatter))
+
+    def fit_runs(
+        self,
+        k: int,
+        count: Array,
+        scatter: Array,
+        last: Array | None,
+        regularize: Callable[[Array], Array],
+    ) -> Array:
+        """Return `fit` for several mixtures of k components, with a matrix for each component.
+
+        The arguments hold the components of one mixture after those of another.
+        """
+        if not self.shared:
+            return self.fit(count, scatter, last, regularize)
+        runs = [slice(start, start + k) for start in range(0, len(count), k)]
+        return np.concatenate(
+            [
+                self.fit(count[run], scatter[run], None if last is None else last[run], regularize)
+                for run in runs
+            ]
+        )
 
     def floor(self, columns: Array) -> Array:
         """Return the diagonal of the lowest allowed matrix, given a floor for each column."""
@@ -108,6 +132,18 @@ class Tied(Structure):
     def estimate(self, count: Array, scatter: Array) -> Array:
         """Return the pooled covariance as a stack of one matrix, (1, d, d)."""
         return scatter.sum(axis=0, keepdims=True) / count.sum()
+
+    def fit_runs(
+        self,
+        k: int,
+        count: Array,
+        scatter: Array,
+        last: Array | None,
+        regularize: Callable[[Array], Array],
+    ) -> Array:
+        """Return each mixture's pooled covariance, once for each of its k components."""
+        pooled = scatter.reshape(-1, k, *scatter.shape[1:]).sum(axis=1)
+        return regularize(average(pooled, count.reshape(-1, k).sum(axis=1))).repeat(k, axis=0)
 
     def stack(self, public: Array) -> Array:
         """Convert the one matrix that users see, (d, d), to a stack, (1, d, d)."""

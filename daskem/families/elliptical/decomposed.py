@@ -4,8 +4,9 @@ A code's letters say whether the volume λ, the shape A and the orientation D ar
 components, Variable, or the Identity. Each inner loop starts from the last covariances and never
 lowers the objective, so it is safe to end one early.
 
-Below, `free` is the stack of covariances that the components would have without a constraint, and
-`shares`, (K,), are the components' shares of the rows.
+Below, the arrays hold R mixtures of K components, of which a fit has one. `free`, (R, K, ...), are
+the covariances that the components would have without a constraint, and `shares`, (R, K), are the
+components' shares of the rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ import numpy as np
 from daskem.core.checks import read_array
 from daskem.core.matrices import gram, inverse_factor
 from daskem.core.parameters import Shape
-from daskem.core.statistics.base import average, per_component
+from daskem.core.statistics.base import average
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.covariance import Diagonal, Full, Spherical, Structure, Tied
 from daskem.kernels.arrays import Array
@@ -26,7 +27,8 @@ from daskem.kernels.lapack import jacobi_svd
 
 # The next EM iteration goes on from wherever these limits stop a loop.
 _MAX_ALTERNATIONS = 20
-_MAX_ROTATION_SWEEPS = 4  # fewer, since plane rotations are dear
+_ALTERNATIONS_PER_SWEEP = 5  # of plane rotations, which are dear
+_MAX_STACKED_ALTERNATIONS = 2  # where many starts are compared, and so need only go uphill
 _TOLERANCE = 1e-12  # a smaller relative change is rounding
 
 
@@ -78,101 +80,128 @@ class Decomposed(Structure):
         # Regularising the result instead would break the structure.
         stack = regularize(average(scatter, count))
         nonempty = count > 0
-        free = stack[nonempty]
-        shares = count[nonempty] / count.sum()
-        stack[nonempty] = self._constrain(shares, free, free if last is None else last[nonempty])
+        free = stack[nonempty][None]
+        shares = count[nonempty][None] / count.sum()
+        start = free if last is None else last[nonempty][None]
+        stack[nonempty] = self._constrain(shares, free, start, _MAX_ALTERNATIONS)[0]
         return stack
 
-    def _constrain(self, shares: Array, free: Array, last: Array) -> Array:
-        """Return the stack of this structure that is likeliest, or likelier than the `last` one."""
-        d = free.shape[1]
-        log_sizes = np.log(last).sum(axis=1) if self.diagonal else np.linalg.slogdet(last)[1]
-        volumes = np.exp((log_sizes - log_sizes.mean()) / d)
-        if self.diagonal:
-            return self._constrain_variances(shares, free, volumes)
-        if self.code == "VEE":
-            return _fit_proportional(shares, free, volumes)
+    def fit_runs(
+        self,
+        k: int,
+        count: Array,
+        scatter: Array,
+        last: Array | None,
+        regularize: Callable[[Array], Array],
+    ) -> Array:
+        """Constrain the covariances of all mixtures at once, in fewer inner steps than `fit`."""
+        if not (count > 0).all():
+            return super().fit_runs(k, count, scatter, last, regularize)
+        free = regularize(average(scatter, count)).reshape(-1, k, *scatter.shape[1:])
+        counts = count.reshape(-1, k)
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        start = free if last is None else last.reshape(free.shape)
+        fitted = self._constrain(shares, free, start, _MAX_STACKED_ALTERNATIONS)
+        return fitted.reshape(scatter.shape)
+
+    def _constrain(self, shares: Array, free: Array, last: Array, max_steps: int) -> Array:
+        """Return the covariances of this structure that are likeliest, or likelier than `last`."""
+        d = free.shape[2]
         if self.code == "EVV":
             free_volumes = np.exp(np.linalg.slogdet(free)[1] / d)
-            return free * per_component(shares @ free_volumes / free_volumes, free)
-        if self.orientation == "V":
-            batches = map_batches(lambda batch: list(map(_principal_axes, batch)), free)
-            variances, axes = map(np.array, zip(*chain.from_iterable(batches), strict=True))
-            return _from_axes(axes, self._constrain_variances(shares, variances, volumes))
-        return self._fit_common_axes(shares, free, last)
+            return free * (_mean(shares, free_volumes) / free_volumes)[..., None, None]
+        if self.orientation == "E" and self.form == "V":
+            n_sweeps = max(max_steps // _ALTERNATIONS_PER_SWEEP, 1)
+            return self._fit_common_axes(shares, free, last, n_sweeps)
+        constrained, axes = _principal_axes(free) if self.orientation == "V" else (free, None)
+        if self.volume == "V":  # which leaves VEI, VEE and VEV, with one shape for all components
+            log_sizes = np.log(last).sum(axis=2) if self.diagonal else np.linalg.slogdet(last)[1]
+            volumes = np.exp((log_sizes - log_sizes.mean(axis=1, keepdims=True)) / d)
+            constrained = _fit_proportional(shares, constrained, volumes, max_steps)
+        else:
+            constrained = self._with_equal_volumes(shares, constrained)
+        return constrained if axes is None else _from_axes(axes, constrained)
 
-    def _constrain_variances(self, shares: Array, free: Array, volumes: Array) -> Array:
-        """Constrain each component's variances along its axes, (K, d), starting from `volumes`."""
-        if self.form == "I":
-            return np.full_like(free, (shares @ free).mean())
-        if self.form == "V" and self.volume == "V":
-            return free
+    def _with_equal_volumes(self, shares: Array, free: Array) -> Array:
+        """Constrain the variances along each component's axes, (R, K, d), to one volume."""
         if self.form == "V":
-            free_volumes = np.exp(np.log(free).mean(axis=1, keepdims=True))
-            return free / free_volumes * (shares @ free_volumes)
-        if self.volume == "E":
-            return np.tile(shares @ free, (len(shares), 1))
-        return _fit_proportional(shares, free, volumes)
+            free_volumes = np.exp(np.log(free).mean(axis=2, keepdims=True))
+            return free / free_volumes * _mean(shares, free_volumes)
+        common = _mean(shares, free)
+        return np.full(
+            free.shape, common.mean(axis=2, keepdims=True) if self.form == "I" else common
+        )
 
-    def _fit_common_axes(self, shares: Array, free: Array, last: Array) -> Array:
+    def _fit_common_axes(self, shares: Array, free: Array, last: Array, n_sweeps: int) -> Array:
         """Fit covariances that have the same principal axes, by Jacobi's plane rotations."""
         # Matrices that share their axes share them with a generic combination.
-        generic = (1 + np.sin(np.arange(len(shares))) / 2) / np.trace(last, axis1=1, axis2=2)
-        _, axes = _principal_axes(np.tensordot(generic, last, 1))
-        rotated = axes.T @ free @ axes
+        generic = (1 + np.sin(np.arange(shares.shape[1])) / 2) / np.trace(last, axis1=2, axis2=3)
+        _, axes = _principal_axes(_mean(generic, last))
+        rotated = axes.mT @ free @ axes
 
         def variances() -> Array:
-            """Return the constrained variances along the current axes, (K, d)."""
-            diagonals = np.abs(np.diagonal(rotated, axis1=1, axis2=2))
-            return self._constrain_variances(shares, diagonals, shares)
+            """Return the constrained variances along the current axes, (R, K, d)."""
+            own = np.abs(np.diagonal(rotated, axis1=2, axis2=3))
+            return own if self.volume == "V" else self._with_equal_volumes(shares, own)
 
-        for _ in range(_MAX_ROTATION_SWEEPS):
+        for _ in range(n_sweeps):
             largest_angle = 0.0
-            for i, j in _disjoint_pairs(len(axes)):
+            for i, j in _disjoint_pairs(free.shape[2]):
                 # These angles minimise Σ n_k tr(S_k Σ_k⁻¹), each in its own plane.
-                precisions = shares[:, None] / variances()
-                contrast = precisions[:, j] - precisions[:, i]
-                across = (contrast * 2 * rotated[:, i, j]).sum(axis=0)
-                along = (contrast * (rotated[:, i, i] - rotated[:, j, j])).sum(axis=0)
-                angles = np.arctan2(across, along) / 2
+                precisions = shares[..., None] / variances()
+                contrast = precisions[..., j] - precisions[..., i]
+                across = (contrast * 2 * rotated[..., i, j]).sum(axis=1)
+                along = (contrast * (rotated[..., i, i] - rotated[..., j, j])).sum(axis=1)
+                angles = np.arctan2(across, along)[:, None, None] / 2
+                cosines, sines = np.cos(angles), np.sin(angles)
                 for matrices in (axes, rotated, rotated.mT):
-                    _rotate_columns(matrices, (i, j), angles)
+                    first, second = matrices[..., i], matrices[..., j]
+                    matrices[..., i] = first * cosines + second * sines
+                    matrices[..., j] = second * cosines - first * sines
                 largest_angle = max(largest_angle, np.abs(angles).max(initial=0))
             if largest_angle**2 < _TOLERANCE:
                 break
         return _from_axes(axes, variances())
 
 
-def _fit_proportional(shares: Array, free: Array, volumes: Array) -> Array:
-    """Fit covariances λ_k · C, by updating C and the `volumes` λ in turn."""
-    for _ in range(_MAX_ALTERNATIONS):
+def _mean(shares: Array, values: Array) -> Array:
+    """Return the weighted mean of each mixture's values, (R, K, ...), as (R, 1, ...)."""
+    means = shares[:, None] @ values.reshape(*shares.shape, -1)
+    return means.reshape(len(shares), 1, *values.shape[2:])
+
+
+def _fit_proportional(shares: Array, free: Array, volumes: Array, max_steps: int) -> Array:
+    """Fit covariances λ_k · C, by updating C and the `volumes` λ, (R, K), in turn."""
+    flat = free.reshape(*shares.shape, -1)
+    for _ in range(max_steps):
         last_volumes = volumes
-        common = np.tensordot(shares / volumes, free, 1)
-        inverse = gram(inverse_factor(common[None]))[0]
-        volumes = np.tensordot(free, inverse, inverse.ndim) / len(common)
+        common = _mean(shares / volumes, free)
+        inverse = gram(inverse_factor(common[:, 0]))
+        volumes = np.vecdot(flat, inverse.reshape(len(flat), 1, -1)) / free.shape[2]
         if np.abs(volumes / last_volumes - 1).max() < _TOLERANCE:
             break
-    return per_component(volumes, free) * common
+    return volumes.reshape(*shares.shape, *[1] * (free.ndim - 2)) * common
 
 
-def _principal_axes(matrix: Array) -> tuple[Array, Array]:
+def _principal_axes(matrices: Array) -> tuple[Array, Array]:
     """Return sorted eigenvalues and their vectors. `eigh` would lose those of the small columns."""
-    roots, axes = jacobi_svd(np.linalg.cholesky(matrix).T)
+
+    def decompose(batch: Array) -> list[tuple[Array, Array]]:
+        """Return the singular values and vectors of some matrices' Cholesky factors."""
+        return list(map(jacobi_svd, np.linalg.cholesky(batch).mT))
+
+    batches = map_batches(decompose, matrices.reshape(-1, *matrices.shape[2:]))
+    roots, axes = map(np.array, zip(*chain.from_iterable(batches), strict=True))
     order = np.argsort(roots)
-    return roots[order] ** 2, axes[:, order]
+    roots = np.take_along_axis(roots, order, axis=1)
+    axes = np.take_along_axis(axes, order[:, None], axis=2)
+    return roots.reshape(matrices.shape[:3]) ** 2, axes.reshape(matrices.shape)
 
 
 def _from_axes(axes: Array, variances: Array) -> Array:
-    """Return the covariances, (K, d, d), that have these variances, (K, d), along these axes."""
-    return gram(axes * np.sqrt(variances)[:, None, :])
-
-
-def _rotate_columns(matrices: Array, pairs: tuple[Array, Array], angles: Array) -> None:
-    """Rotate pairs of columns in place, each by its angle."""
-    i, j = pairs
-    first, second = matrices[..., i], matrices[..., j]
-    matrices[..., i] = first * np.cos(angles) + second * np.sin(angles)
-    matrices[..., j] = second * np.cos(angles) - first * np.sin(angles)
+    """Return the covariances, (R, K, d, d), with these variances, (R, K, d), along these axes."""
+    roots = axes * np.sqrt(variances)[:, :, None]
+    return gram(roots.reshape(-1, *roots.shape[2:])).reshape(roots.shape)
 
 
 def _disjoint_pairs(d: int) -> Iterator[tuple[Array, Array]]:

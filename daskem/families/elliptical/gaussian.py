@@ -1,5 +1,6 @@
 """The multivariate normal family."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
@@ -16,7 +17,8 @@ from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import check_numeric_columns
 from daskem.families.column_order import in_column_order
-from daskem.families.elliptical.base import Elliptical, GaussianParams
+from daskem.families.elliptical.base import Elliptical, GaussianParams, precision_factors
+from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
 from daskem.families.surveys import GaussianSurvey
@@ -71,7 +73,7 @@ class Gaussian(Elliptical[GaussianParams]):
     def log_density(self, params: GaussianParams, rows: Array) -> Array:
         """Return ln N(x | μ_k, Σ_k), (n, K). Missing values are marginalised out."""
         if not has_missing(rows):
-            return backend(rows).evaluate(cached(_quadratic_form, params, self.covariance), rows)
+            return backend(rows).evaluate(cached(quadratic_form, params, self.covariance), rows)
         observed = self._mahalanobis(params, rows)
         exponents = (observed.distances + observed.n_observed * np.log(2 * np.pi)) / 2
         return to_device_of(rows, observed.log_scales - exponents)
@@ -152,7 +154,7 @@ class Gaussian(Elliptical[GaussianParams]):
         self, params: GaussianParams, log_weights: Array, batch: Batch
     ) -> BatchResult | None:
         """Run the kernels' E-step. Return None if a mean moved too far for their precision."""
-        form = cached(_quadratic_form, params, self.covariance)
+        form = cached(quadratic_form, params, self.covariance)
         result = fused_e_step(form, log_weights, batch, self.structure.moments)
         return None if _has_moved_far(form, result.e_step.stats) else result
 
@@ -177,7 +179,7 @@ class Gaussian(Elliptical[GaussianParams]):
         suspects = [params.means] if cancels(params.means, variances) else []
         common_origin = params.means.mean(axis=0)
         if cancels(common_origin, variances):
-            form = _quadratic_form(params, self.covariance)
+            form = quadratic_form(params, self.covariance)
             if form.split_shared(dtype) or form.expand(dtype):
                 suspects.append(common_origin)
         if not suspects:
@@ -251,12 +253,12 @@ class Gaussian(Elliptical[GaussianParams]):
         return floor_eigenvalues(np.maximum(self._floor, rounding_floor), stack)
 
 
-def _quadratic_form(params: GaussianParams, covariance: str) -> Quadratic:
+def quadratic_form(params: GaussianParams, covariance: str) -> Quadratic:
     """Return ln N(x | μ, Σ) = ln |U| − (d/2) ln 2π − ‖(x − μ)·U‖² / 2, as the kernels take it."""
-    family = Gaussian(covariance)
-    factors = family.factors(params, np.sqrt(0.5))
-    offsets = log_determinants(factors) - params.means.shape[1] / 2 * np.log(np.pi)
-    variances = diagonals(family.structure.stack(params.covariances))
+    structure = STRUCTURES[covariance]
+    factors = precision_factors(params, structure, math.sqrt(0.5))
+    offsets = log_determinants(factors) - params.means.shape[1] / 2 * math.log(math.pi)
+    variances = diagonals(structure.stack(params.covariances))
     return Quadratic(params.means, factors, offsets, variances=variances)
 
 

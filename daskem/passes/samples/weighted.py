@@ -53,6 +53,11 @@ def storable_rows(n_columns: int) -> int:
     return min(max(_STORED_CELLS // n_columns, _MIN_STORED_ROWS), _USUAL_ROWS)
 
 
+def can_store_copies(n_rows: int, n_columns: int, n_copies: int) -> bool:
+    """Return whether any sample of a table holds all its rows, and a checkpoint so many samples."""
+    return n_rows <= _MIN_STORED_ROWS and n_rows * n_columns * n_copies <= _STORED_CELLS
+
+
 @dataclass(frozen=True)
 class WeightedSample:
     """Sampled rows, with the weights under which they stand for all rows of the data."""

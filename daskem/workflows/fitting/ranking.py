@@ -22,12 +22,9 @@ def results_table(
     effective_size: float | None,
 ) -> pd.DataFrame:
     """Return a search's `results_`: a row for each candidate, from its scores in each repeat."""
-    table = pd.DataFrame(
-        [
-            pd.DataFrame([repeat.scores(effective_size) for repeat in repeats]).mean(skipna=False)
-            for repeats in scores
-        ]
-    )
+    each = [[repeat.scores(effective_size) for repeat in repeats] for repeats in scores]
+    values = np.array([[list(named.values()) for named in repeats] for repeats in each], float)
+    table = pd.DataFrame(values.mean(axis=1), columns=list(each[0][0]))
     if criterion != "heldout":
         table = table.drop(columns="heldout")
     table["n_parameters"] = table.n_parameters.round().astype("Int64")

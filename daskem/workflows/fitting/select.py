@@ -15,6 +15,7 @@ from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.selection import Candidate, CandidateState
+from daskem.em.sharing import sharing_results
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import (
     ArgumentError,
@@ -29,6 +30,7 @@ from daskem.passes.calibration import Calibration
 from daskem.passes.reduction import Failure
 from daskem.passes.reweighting import Subset
 from daskem.passes.sample_weights import WeightTotals
+from daskem.passes.samples.weighted import can_store_copies
 from daskem.passes.survey import SumWeights
 from daskem.workflows.drift.measure import measure
 from daskem.workflows.fitting import ranking
@@ -140,7 +142,7 @@ def select_model(
         context.checkpoint.resume(runner, seeds)
         sum_weights = partial(_sum_weights, comparison, table, runner=runner, context=context)
         weights = context.checkpoint.restore_or_compute("weights", sum_weights)
-        candidates = [_repeats(search, fit, table, weights=weights) for fit in fits]
+        candidates = [_repeats(search, fit, table, weights, n_rows=runner.n_rows) for fit in fits]
         states = _run_candidates(candidates, runner, context)
         scores = [[_scores_of(state) for state in repeats] for repeats in states]
         results = ranking.results_table(
@@ -194,14 +196,19 @@ def _sum_weights(
 
 
 def _repeats(
-    search: SearchPlan, fit: Fit, table: InputTable, *, weights: WeightTotals
+    search: SearchPlan, fit: Fit, table: InputTable, weights: WeightTotals, *, n_rows: int
 ) -> list[Candidate]:
     """Return one point of the grid as a candidate for each repeat, with its own seed and rows."""
+    # If every candidate can keep the rows, only the winner need be calibrated.
+    is_small = can_store_copies(
+        n_rows, table.width, len(search.plans) * search.comparison.n_repeats
+    )
     candidates = []
     for repeat in range(search.comparison.n_repeats):
         subset, held_out = search.comparison.split(search.seed, repeat, weights)
+        keeps_sample = is_small and subset is None
         candidate = Candidate(
-            fit=replace(fit, seed=fit.seed + repeat, subset=subset, keeps_sample=False),
+            fit=replace(fit, seed=fit.seed + repeat, subset=subset, keeps_sample=keeps_sample),
             held_out=held_out,
             # Otherwise, should it win, it is calibrated on another sample.
             calibrates=subset is None and table.preprocessing.sample is None,
@@ -222,9 +229,10 @@ def _run_candidates(
     states = context.checkpoint.restore_or_compute("candidates", lambda: start)
     context.show(runner, _search_status(states))
     passes = drive(strategy, partial(runner.run, catch_errors=True), states)
-    for states in passes:
-        context.checkpoint.save("candidates", states, runner)
-        context.show(runner, _search_status(states))
+    with sharing_results():
+        for states in passes:
+            context.checkpoint.save("candidates", states, runner)
+            context.show(runner, _search_status(states))
     n_repeats = len(candidates[0])
     return [states[i : i + n_repeats] for i in range(0, len(states), n_repeats)]
 

@@ -1,7 +1,6 @@
 """Helpers for partitions, which are given as one cluster label for each row, (n,)."""
 
 import numpy as np
-from sklearn.metrics.cluster import contingency_matrix
 
 from daskem.kernels.arrays import Array
 
@@ -12,7 +11,7 @@ _MIN_AGREEMENT = 0.95
 def fill_empty_clusters(labels: Array, k: int) -> Array:
     """Return the labels with one row of the largest cluster moved to each empty one."""
     labels = labels.astype(np.intp)
-    for empty in np.setdiff1d(np.arange(k), labels):
+    for empty in np.flatnonzero(np.bincount(labels, minlength=k) == 0):
         largest = np.bincount(labels).argmax()
         labels[np.argmax(labels == largest)] = empty
     return labels
@@ -26,7 +25,8 @@ def canonical_labels(labels: Array) -> Array:
 
 def is_similar_partition(labels: Array, other_labels: Array) -> bool:
     """Return whether two partitions agree on nearly all rows, however they number clusters."""
-    table = contingency_matrix(labels, other_labels)
+    table = np.zeros((labels.max() + 1, other_labels.max() + 1), np.intp)
+    np.add.at(table, (labels, other_labels), 1)
     n_agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
     return bool(n_agreeing >= _MIN_AGREEMENT * len(labels))
 

@@ -15,6 +15,7 @@ from daskem.em.initialization.partitions.kmeans import (
     best_kmeans_labels,
     nearest_centres,
 )
+from daskem.em.sharing import shared
 from daskem.kernels.arrays import AnyArray, Array, SparseRows, has_missing, is_sparse, to_dense
 
 _MAX_BULK_CELLS = 500_000  # more would not move the medians that `medians_and_deviations` finds
@@ -38,6 +39,7 @@ class LogTails:
     limits: Array
 
     @classmethod
+    @shared
     def if_needed(cls, values: Array, ranges: Ranges) -> Self | None:
         """Return the map for these values, (n, d), or None if none of them lies so far out."""
         medians, widths = medians_and_deviations(values[:: values.size // _MAX_BULK_CELLS + 1])
@@ -176,8 +178,7 @@ class SeedingPoints:
         the numbers that remain. Every point without a known label then joins the nearest centre.
         """
         components = np.arange(self.n_clusters)
-        classes = np.intersect1d(known, components)
-        if not len(classes):
+        if known.max() < 0 or not len(classes := np.intersect1d(known, components)):
             return labels
         cluster_centres = self.centres(labels)
         centres = self.centres(known)

@@ -12,10 +12,12 @@ Three sets of units are tried:
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import entropy
+from scipy.special import entr
 
 from daskem.em.initialization.partitions.kmeans import affordable_subset
 from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.em.initialization.partitions.stacked import best_kmeans_each
+from daskem.em.sharing import shared
 from daskem.kernels.arrays import Array
 
 # By how many nats a point other units must beat standard deviations. The data's own must win
@@ -46,22 +48,26 @@ def rank_units(
     images that halves the passes, although the fit may end a little lower.
     """
     indices = affordable_subset(points.values, points.n_clusters, seed)
+    return _rank_units(points, indices, seed, full=correlated and indices is not None)
+
+
+@shared
+def _rank_units(
+    points: SeedingPoints, indices: Array | None, seed: int, *, full: bool
+) -> tuple[list[SeedingPoints], Array]:
+    """Rank the units by k-means on the points with these indices, or on all if they are None."""
     subset = points if indices is None else points.take(indices)
     sorted_columns = np.sort(subset.values.T.copy())
     floors = _rounding_variances(sorted_columns)
     k = min(points.n_clusters, _MAX_CLUSTERS_PER_COLUMN)
     within = np.array([_variance_within_clusters(column, k) for column in sorted_columns])
 
-    def attempt(units: Array, margin: float) -> _Attempt:
-        """Run k-means on the subset in these units, and judge its clusters."""
-        labels = subset.rescale(units).best_kmeans(seed)
-        cost = _gaussian_cost(subset, labels, floors, full=correlated and indices is not None)
-        return _Attempt(units, labels, cost + margin)
-
+    all_units = points.deviations(), np.sqrt(within + floors), np.ones(len(floors))
+    margins = 0.0, _WITHIN_CLUSTER_MARGIN, _DATA_UNITS_MARGIN
+    partitions = best_kmeans_each([subset.rescale(units) for units in all_units], seed)
     attempts = [
-        attempt(points.deviations(), 0.0),
-        attempt(np.sqrt(within + floors), _WITHIN_CLUSTER_MARGIN),
-        attempt(np.ones(len(floors)), _DATA_UNITS_MARGIN),
+        _Attempt(units, labels, _gaussian_cost(subset, labels, floors, full=full) + margin)
+        for units, labels, margin in zip(all_units, partitions, margins, strict=True)
     ]
     attempts.sort(key=lambda each: each.cost)
     spaces = [points.rescale(each.units) for each in attempts]
@@ -87,11 +93,13 @@ def _variance_within_clusters(sorted_values: Array, k: int) -> float:
     running_totals = np.append(0, sorted_values.cumsum())
     bounds = np.arange(k + 1) * n // k
     for _ in range(_ITERATIONS_PER_COLUMN):
-        bounds = np.unique(bounds)  # which drops the empty clusters
-        sizes = np.diff(bounds)
-        means = np.diff(running_totals[bounds]) / sizes
+        last_bounds = np.unique(bounds)  # which drops the empty clusters
+        sizes = np.diff(last_bounds)
+        means = np.diff(running_totals[last_bounds]) / sizes
         midpoints = (means[1:] + means[:-1]) / 2
         bounds = np.concatenate([[0], sorted_values.searchsorted(midpoints), [n]])
+        if np.array_equal(bounds, last_bounds):
+            break
     return float(((sorted_values - means.repeat(sizes)) ** 2).mean())
 
 
@@ -107,7 +115,7 @@ def _gaussian_cost(points: SeedingPoints, labels: Array, floors: Array, *, full:
         residuals = np.where(points.is_observed, residuals, 0.0)
     variances = np.average(residuals**2, axis=0, weights=points.weights)
     variances = np.maximum(variances + floors, 1e-300)
-    cost = np.log(variances).sum() / 2 + entropy(sizes)
+    cost = np.log(variances).sum() / 2 + entr(sizes / sizes.sum()).sum()
     if not full:
         return float(cost)
 

@@ -12,11 +12,12 @@ from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
-from scipy.stats import entropy
+from scipy.special import entr
 
 from daskem.core.outliers import mark_inliers
-from daskem.core.statistics.base import average
 from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.em.initialization.partitions.stacked import partition_each
+from daskem.em.sharing import shared
 from daskem.kernels.arrays import Array
 
 # Few rows keep the tries cheap, but they must place each centre and estimate one covariance.
@@ -31,8 +32,6 @@ _MIN_TRIES = 5
 _MAX_TRIES = 20
 _MAX_WORK = 1e9  # multiplications for all tries, a twentieth of what any search may spend
 _MAX_REFINEMENTS = 12  # of each try; EM finishes what they leave
-_UNANIMOUS_TRIES = 4  # if this many first tries all find one partition, no more are made
-_SAME_COST = 1e-3  # nats a row, within which two tries are taken to have found one partition
 
 _MIN_VARIANCE_RATIO = 4.0  # of the first and last components; below it, whitening changes little
 _MIN_VARIANCE_SHARE = 1e-10  # of the first component's; a smaller variance is rounding error
@@ -44,32 +43,39 @@ _MAX_DISTANCE_RATIO = 10.0
 
 @dataclass(frozen=True)
 class _TiedGaussians:
-    """Gaussian clusters of whitened points that share one covariance matrix."""
+    """Gaussian clusters of whitened points that share one covariance, for each of T partitions."""
 
-    centres: Array  # (K, d)
-    covariance: Array  # (d, d)
-    #: The negative log-likelihood per point, up to a constant.
-    cost: float
+    centres: Array  # (T, K, d)
+    covariances: Array  # (T, d, d)
+    sizes: Array  # (T, K), as shares of the points
 
     @classmethod
     def fit(cls, white: Array, weights: Array, labels: Array, k: int) -> Self:
-        """Fit the clusters that `labels` gives to points, (n, d), of mean 0 and covariance I."""
+        """Fit the clusters that `labels`, (T, n), give to points of mean 0 and covariance I."""
         n, d = white.shape
-        members = np.where(labels == np.arange(k)[:, None], weights / weights.sum(), 0.0)
-        sizes = members.sum(axis=1)
-        centres = average(members @ white, sizes)
+        members = (labels[:, None] == np.arange(k)[:, None]).astype(float)
+        shares = weights / weights.sum()
+        sizes = members @ shares
+        centres = members @ (white * shares[:, None]) / np.maximum(sizes, 1e-300)[:, :, None]
         # The covariance within clusters is the total less that between them. One more point of
         # the total's spread keeps it invertible.
-        covariance = (1 + 1 / n) * np.eye(d) - (centres.T * sizes) @ centres
-        cost = np.linalg.slogdet(covariance).logabsdet / 2 + entropy(sizes)
-        return cls(centres, covariance, float(cost))
+        covariances = (1 + 1 / n) * np.eye(d) - (centres.mT * sizes[:, None]) @ centres
+        return cls(centres, covariances, sizes)
+
+    @property
+    def costs(self) -> Array:
+        """The negative log-likelihood per point of each partition, up to a constant, (T,)."""
+        return np.linalg.slogdet(self.covariances).logabsdet / 2 + entr(self.sizes).sum(axis=1)
 
     def nearest(self, white: Array) -> Array:
-        """Return the centre that is nearest to each point by Mahalanobis distance, (n,)."""
-        slopes = np.linalg.solve(self.covariance, self.centres.T)
-        return (white @ slopes - (self.centres.T * slopes).sum(axis=0) / 2).argmax(axis=1)
+        """Return the centre that is nearest to each point by Mahalanobis distance, (T, n)."""
+        slopes = np.linalg.solve(self.covariances, self.centres.mT)
+        scores = white @ slopes
+        scores -= (self.centres.mT * slopes).sum(axis=1, keepdims=True) / 2
+        return scores.argmax(axis=2)
 
 
+@shared
 def whitened_partitions(
     values: Array, weights: Array, k: int, seed: int
 ) -> tuple[Array, list[Array]]:
@@ -95,15 +101,9 @@ def whitened_partitions(
         return used, []
 
     points = SeedingPoints.of(white, weights[used], k)
-    partitions = []
-    costs = []
-    for units in islice(cycle(_whitening_units(variances)), n_tries):
-        labels = points.rescale(units).partition("kmeans", int(rng.integers(2**32)))
-        labels, cost = _refine(points, labels)
-        partitions.append(labels)
-        costs.append(cost)
-        if len(costs) == _UNANIMOUS_TRIES and np.ptp(costs) < _SAME_COST:
-            break
+    spaces = list(islice(cycle(map(points.rescale, _whitening_units(variances))), n_tries))
+    partitions = partition_each(spaces, "kmeans", rng.integers(2**32, size=n_tries).tolist())
+    partitions, costs = _refine(points, partitions)
     return used, [partitions[i] for i in np.argsort(costs, kind="stable")]
 
 
@@ -111,9 +111,8 @@ def is_clearly_tighter(values: Array, weights: Array, labels: Array, *, than: Ar
     """Return whether a partition fits clearly better than another, under a tied covariance."""
     white, _ = _whiten(values, weights)
     k = max(labels.max(), than.max()) + 1
-    cost = _TiedGaussians.fit(white, weights, labels, k=k).cost
-    other_cost = _TiedGaussians.fit(white, weights, than, k=k).cost
-    return cost < other_cost - _MIN_CLEAR_GAIN
+    cost, other_cost = _TiedGaussians.fit(white, weights, np.array([labels, than]), k=k).costs
+    return bool(cost < other_cost - _MIN_CLEAR_GAIN)
 
 
 def _affordable_tries(n: int, d: int, k: int) -> int:
@@ -161,12 +160,20 @@ def _whitening_units(variances: Array) -> Iterator[Array]:
         n_shrunk *= 2
 
 
-def _refine(points: SeedingPoints, labels: Array) -> tuple[Array, float]:
-    """Run k-means in the metric of the pooled covariance. Return the labels and their cost."""
+def _refine(points: SeedingPoints, partitions: list[Array]) -> tuple[list[Array], Array]:
+    """Run k-means from each partition, in the metric of its pooled covariance.
+
+    Return the new partitions and their costs.
+    """
+    labels = np.array(partitions)
+    costs = np.empty(len(labels))
+    moving = np.arange(len(labels))
     for _ in range(_MAX_REFINEMENTS):
-        clusters = _TiedGaussians.fit(points.values, points.weights, labels, k=points.n_clusters)
-        last_labels = labels
-        labels = clusters.nearest(points.values)
-        if np.array_equal(labels, last_labels):
+        last_labels = labels[moving]
+        clusters = _TiedGaussians.fit(points.values, points.weights, last_labels, points.n_clusters)
+        costs[moving] = clusters.costs
+        labels[moving] = new_labels = clusters.nearest(points.values)
+        moving = moving[(new_labels != last_labels).any(axis=1)]
+        if not len(moving):
             break
-    return labels, clusters.cost
+    return list(labels), costs

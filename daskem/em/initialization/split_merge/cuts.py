@@ -13,15 +13,19 @@ _TWO_MEANS_ITERATIONS = 4  # a cut needs only its rough direction, since EM refi
 _OUTLIER_TEMPERATURE = 2  # nats; it lets later attempts pick other rows than the very worst
 
 
-def cut_by_two_means(points: Array, weighted_resp: Array, rng: np.random.Generator) -> Array:
+def cut_by_two_means(
+    points: Array, weighted_resp: Array, rng: np.random.Generator, n_cuts: int
+) -> list[Array]:
     """Cut each component by 2-means, from a random row of it and that row's mirror image.
 
-    This finds two clusters of similar sizes that one component covers.
+    This finds two clusters of similar sizes that one component covers. Each cut takes other rows.
     """
-    priorities = weighted_resp / rng.exponential(size=(len(weighted_resp), 1))
-    random_rows = to_dense(points[priorities.argmax(axis=0)])
-    mirrored = 2 * _centres(points, weighted_resp) - random_rows
-    return _two_means(points, weighted_resp, (random_rows, mirrored), n_iter=_TWO_MEANS_ITERATIONS)
+    priorities = weighted_resp.T / rng.exponential(size=(n_cuts, 1, len(weighted_resp)))
+    random_rows = to_dense(points[priorities.argmax(axis=2).ravel()])
+    copies = np.tile(weighted_resp.T, (n_cuts, 1)).T
+    mirrored = 2 * _centres(points, copies) - random_rows
+    cuts = _two_means(points, copies, (random_rows, mirrored), n_iter=_TWO_MEANS_ITERATIONS)
+    return np.hsplit(cuts, n_cuts)
 
 
 def cut_off_outliers(

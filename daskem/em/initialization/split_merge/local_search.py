@@ -9,13 +9,12 @@ from daskem.em.driver import RunESteps
 from daskem.em.initialization.race import Race
 from daskem.em.initialization.scoring import ScoredRun
 from daskem.em.initialization.split_merge.moves import Move, SplitMergeGains
-from daskem.em.initialization.split_merge.proposals import SplitMergeProposals
+from daskem.em.initialization.split_merge.proposals import propose
 from daskem.errors import DaskemError
 from daskem.kernels.arrays import Array
-from daskem.model.size import ModelSize
 
-_MOVES_PER_RACE = 3  # they come ranked, and the estimates are made anew after each race
-_MAX_FAILURES = 3  # races in a row; each draws other rows and cuts, so one failure proves little
+_MOVES_PER_ATTEMPT = 3  # they come ranked, and the estimates are made anew for each attempt
+_MAX_FAILURES = 3  # attempts in a row; each makes other cuts, so one failure proves little
 _STEPS_PER_PROPOSAL = 20  # what estimating all merges and splits costs, in E-steps on the sample
 _MIN_PRUNING_STEPS = 3 * _STEPS_PER_PROPOSAL  # pruning was asked for, so it gets some budget
 _MIN_USED_SHARE = 1e-6  # of the rows; a pruned component keeps less, but seldom exactly 0
@@ -32,21 +31,22 @@ def improve_by_split_merge(
     prunes = best.run.model.rule.prunes
     if prunes:
         race = replace(race, max_steps=max(race.max_steps, _MIN_PRUNING_STEPS))
-    failed_moves: set[Move] = set()
+    tried_moves: set[Move] = set()
     n_failures = 0
     while n_failures < _MAX_FAILURES and _can_afford_a_move(race):
+        attempts = range(n_failures, n_failures + race.n_attempts)
+        starts = []
         try:
-            proposals = SplitMergeProposals.of(
-                best.run.model, race.scorer, points=points, attempt=n_failures, rng=rng
-            )
-            moves = _next_moves(proposals.gains, failed_moves, race.scorer.size, prunes=prunes)
-            models = [proposals.model_after(move) for move in moves]
+            for proposals in propose(best.run.model, race.scorer, points, attempts, rng=rng):
+                moves = _next_moves(proposals.gains, tried_moves, race, prunes=prunes)
+                tried_moves.update(moves)
+                starts += map(proposals.start_after, moves)
         except DaskemError:  # the family cannot start from such clusters
             break
-        if not models:
+        if not starts:
             break
 
-        winner, state = race.challenge(best, models, run_e_steps)
+        winner, state = race.run(best, starts, run_e_steps)
         race = replace(race, max_rounds=race.max_rounds - state.n_rounds)
         has_pruned = prunes and _n_used_components(winner) < _n_used_components(best)
         if not has_pruned:  # pruning was asked for, so it is not charged to the budget
@@ -54,11 +54,10 @@ def improve_by_split_merge(
 
         if winner.adjusted_objective > best.adjusted_objective + race.margin:
             best = winner
-            failed_moves.clear()
+            tried_moves.clear()
             n_failures = 0
         else:
-            failed_moves.update(moves)
-            n_failures += 1
+            n_failures += len(attempts)
     return best
 
 
@@ -68,17 +67,17 @@ def _can_afford_a_move(race: Race) -> bool:
 
 
 def _next_moves(
-    gains: SplitMergeGains, failed: set[Move], size: ModelSize, *, prunes: bool
+    gains: SplitMergeGains, tried: set[Move], race: Race, *, prunes: bool
 ) -> list[Move]:
-    """Return the most promising moves that have not failed. If the rule prunes, merges go first."""
+    """Return the most promising untried moves. If the rule prunes, merges go first."""
     moves = gains.swaps()
     if prunes:
-        component_costs = size.per_component * np.log1p(
+        component_costs = race.scorer.size.per_component * np.log1p(
             gains.counts
         )  # about what the prior charges
         moves = chain(gains.prunings(component_costs), moves)
-    untried = (move for move in moves if move not in failed)
-    return list(islice(untried, _MOVES_PER_RACE))
+    untried = (move for move in moves if move not in tried)
+    return list(islice(untried, _MOVES_PER_ATTEMPT))
 
 
 def _n_used_components(scored: ScoredRun) -> int:

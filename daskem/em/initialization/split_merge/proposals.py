@@ -1,14 +1,15 @@
 """The best merge and the best split of each component, and the model that a move leads to."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
 
 import numpy as np
 
+from daskem.em.initialization.race import Start
 from daskem.em.initialization.scoring import StartScorer
 from daskem.em.initialization.split_merge import cuts
 from daskem.em.initialization.split_merge.moves import Move, SplitMergeGains
-from daskem.em.initialization.split_merge.refitting import RefittedMixture, safe_exp
+from daskem.em.initialization.split_merge.refitting import MIN_RESP, RefittedMixture, safe_exp
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
@@ -23,6 +24,7 @@ _N_WORST_ROWS = 500
 _MIN_USED_ROWS = 0.1  # a component with less responsibility in all is empty
 _MIN_HALF_ROWS = 0.5  # a half with less holds no row, even if one row would determine it
 _RUNNER_UP_WEIGHT = 1e-3  # small, so that it decides only between components that share no rows
+_MAX_STACKED_CELLS = 1 << 14  # of the cuts that are refined together, to save calls
 _SPLIT_EM_STEPS = 2  # one from the hard cut, and one from the soft cut that it gives
 
 
@@ -34,40 +36,16 @@ class SplitMergeProposals:
     gains: SplitMergeGains
     #: For the best split of each component, the share of each row in its first half, (n, K).
     soft_cut: Array
+    #: The rows of the scorer's sample on which the estimates were made, (n,).
+    kept: Array
 
-    @classmethod
-    def of(
-        cls,
-        model: Model,
-        scorer: StartScorer,
-        *,
-        points: Array,
-        attempt: int,
-        rng: np.random.Generator,
-    ) -> Self:
-        """Estimate all merges and splits on a random part of the scorer's sample.
+    def start_after(self, move: Move) -> Start:
+        """Return the start that a move leads to."""
+        resp = self._resp_after(move)
+        return Start(partial(self._model_of, resp), partial(self._on_whole_sample, resp))
 
-        `points`, (n, d), are the sample's rows as k-means sees them. Attempts differ in their cuts.
-        """
-        chances = _inclusion_chances(model, scorer)
-        kept = np.flatnonzero(rng.random(len(chances)) < chances)
-        mixture = RefittedMixture(model, scorer.sample.subsample(kept, chances[kept]), scorer)
-        split_gains, soft_cut = _best_splits(mixture, points[kept], attempt=attempt, rng=rng)
-        counts = mixture.weighted_resp.sum(axis=0)
-        is_used = mixture.resp.sum(axis=0) > _MIN_USED_ROWS
-        partners = _merge_partners(mixture, is_used)
-        merge_losses = np.where(is_used, _merge_losses(mixture, counts, partners), 0.0)
-        gains = SplitMergeGains(
-            counts=counts,
-            is_used=is_used,
-            partners=partners,
-            merge_losses=merge_losses / mixture.unit,
-            split_gains=split_gains / mixture.unit,
-        )
-        return cls(mixture, gains, soft_cut)
-
-    def model_after(self, move: Move) -> Model:
-        """Return the model that a move leads to, with its components sorted by size."""
+    def _resp_after(self, move: Move) -> Array:
+        """Return the responsibilities after a move, (n, K), with the components sorted by size."""
         mixture = self.mixture
         resp = mixture.resp.copy()
         for merge in move.merges:
@@ -77,9 +55,46 @@ class SplitMergeProposals:
             resp[:, merge.spare] = resp[:, split] * self.soft_cut[:, split]
             resp[:, split] -= resp[:, merge.spare]
         # A stick-breaking prior prefers the large components first.
-        resp = resp[:, np.argsort(-mixture.weights @ resp, kind="stable")]
+        return resp[:, np.argsort(-mixture.weights @ resp, kind="stable")]
+
+    def _on_whole_sample(self, resp: Array) -> Array:
+        """Return responsibilities for the whole sample, with none for rows that were not kept."""
+        whole = np.zeros((len(self.mixture.scorer.sample.rows), resp.shape[1]))
+        whole[self.kept] = resp
+        return whole + MIN_RESP
+
+    def _model_of(self, resp: Array) -> Model:
+        """Return the model whose components start from these responsibilities."""
+        mixture = self.mixture
         weights = mixture.model.rule.start(np.append(mixture.weights @ resp, mixture.noise_counts))
         return replace(mixture.model, params=mixture.params_of(resp), weights=weights)
+
+
+def propose(
+    model: Model, scorer: StartScorer, points: Array, attempts: range, rng: np.random.Generator
+) -> list[SplitMergeProposals]:
+    """Estimate all merges and splits on a random part of the scorer's sample, for each attempt.
+
+    `points`, (n, d), are the sample's rows as k-means sees them. Attempts differ in their cuts.
+    """
+    chances = _inclusion_chances(model, scorer)
+    kept = np.flatnonzero(rng.random(len(chances)) < chances)
+    mixture = RefittedMixture(model, scorer.sample.subsample(kept, chances[kept]), scorer)
+    counts = mixture.weighted_resp.sum(axis=0)
+    is_used = mixture.resp.sum(axis=0) > _MIN_USED_ROWS
+    partners = _merge_partners(mixture, is_used)
+    merge_losses = np.where(is_used, _merge_losses(mixture, counts, partners), 0.0) / mixture.unit
+    # Merging a component of too few rows away saves its penalty.
+    merge_losses -= is_used * scorer.thin_costs(model, counts, scorer.sample.own_weights.mean())
+    return [
+        SplitMergeProposals(
+            mixture=mixture,
+            gains=SplitMergeGains(counts, is_used, partners, merge_losses, gains / mixture.unit),
+            soft_cut=soft_cut,
+            kept=kept,
+        )
+        for gains, soft_cut in _best_splits(mixture, points[kept], attempts, rng)
+    ]
 
 
 def _inclusion_chances(model: Model, scorer: StartScorer) -> Array:
@@ -88,6 +103,8 @@ def _inclusion_chances(model: Model, scorer: StartScorer) -> Array:
     The worst rows are always used. That is needed to see a tiny cluster beside a large one.
     """
     weights = scorer.sample.weights
+    if len(weights) <= _N_WORST_ROWS:
+        return np.ones(len(weights))
     labels, joints = model.likeliest(scorer.sample.rows)
     rows_per_component = min(
         _BASE_ROWS_PER_COMPONENT + _ROWS_PER_PARAMETER * scorer.size.per_component,
@@ -100,36 +117,60 @@ def _inclusion_chances(model: Model, scorer: StartScorer) -> Array:
 
 
 def _best_splits(
-    mixture: RefittedMixture, points: Array, attempt: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Try two cuts of each component. Return the better one's gain, (K,), and soft cut, (n, K)."""
-    weighted_resp = mixture.weighted_resp
-    if attempt % 2:
-        uneven_cut = cuts.cut_by_density(weighted_resp, mixture.joint)
-    else:
-        uneven_cut = cuts.cut_off_outliers(points, weighted_resp, mixture.row_scores, rng=rng)
-    even_cut = cuts.cut_by_two_means(points, weighted_resp, rng)
-    even_gains, even_cut = _refine_split(mixture, even_cut)
-    uneven_gains, uneven_cut = _refine_split(mixture, uneven_cut)
-    best_cut = np.where(even_gains >= uneven_gains, even_cut, uneven_cut)
-    return np.maximum(even_gains, uneven_gains), best_cut
+    mixture: RefittedMixture, points: Array, attempts: range, rng: np.random.Generator
+) -> list[tuple[Array, Array]]:
+    """Try two cuts of each component in each attempt.
 
-
-def _refine_split(mixture: RefittedMixture, cut: Array) -> tuple[Array, Array]:
-    """Run EM on the two halves of each component. Return the gains, (K,), and soft cut, (n, K).
-
-    A split that leaves a half with too few rows gains −∞.
+    Return for each attempt the better cut's gain, (K,), and its soft cut, (n, K).
     """
-    resp = mixture.resp
+    weighted_resp = mixture.weighted_resp
+    uneven_cuts = [
+        cuts.cut_by_density(weighted_resp, mixture.joint)
+        if attempt % 2
+        else cuts.cut_off_outliers(points, weighted_resp, mixture.row_scores, rng=rng)
+        for attempt in attempts
+    ]
+    hard_cuts = cuts.cut_by_two_means(points, weighted_resp, rng, len(attempts)) + uneven_cuts
+    step = max(_MAX_STACKED_CELLS // weighted_resp.size, 1)
+    refined = [
+        split
+        for first in range(0, len(hard_cuts), step)
+        for split in _refine_splits(mixture, hard_cuts[first : first + step])
+    ]
+    evens, unevens = refined[: len(attempts)], refined[len(attempts) :]
+    return [
+        (np.maximum(even_gains, gains), np.where(even_gains >= gains, even_cut, cut))
+        for (even_gains, even_cut), (gains, cut) in zip(evens, unevens, strict=True)
+    ]
+
+
+def _refine_splits(mixture: RefittedMixture, hard_cuts: list[Array]) -> list[tuple[Array, Array]]:
+    """Run EM on the two halves of each component, for all these cuts at once.
+
+    Return each one's gains, (K,), and soft cut, (n, K). A half with too few rows gains −∞.
+    """
+    n_cuts = len(hard_cuts)
+
+    def side_by_side(arrays: list[Array]) -> Array:
+        """Join arrays, (n, m), by their columns, each of which stays contiguous."""
+        return np.concatenate([array.T for array in arrays]).T
+
+    resp = side_by_side([mixture.resp] * n_cuts)
+    cut = side_by_side(hard_cuts)
+    m = cut.shape[1]
     for _ in range(_SPLIT_EM_STEPS):
-        halves = np.hstack([resp * cut, resp * (1 - cut)])
-        first, second = np.split(mixture.joint_of(halves), 2, axis=1)
-        cut = np.nan_to_num(1 / (1 + safe_exp(second - first)), nan=0.5)
+        halves = side_by_side([resp * cut, resp * (1 - cut)])
+        joint = mixture.joint_of(halves)
+        first, second = joint[:, :m], joint[:, m:]
+        cut = 1 / (1 + safe_exp(second - first))
+        cut[np.isnan(cut)] = 0.5
     added_overfit = mixture.overfit_of(halves).reshape(2, -1).sum(axis=0) - mixture.overfit_of(resp)
-    gains = mixture.gain_of_replacing(mixture.shares, first, second) - added_overfit
+    shares = side_by_side([mixture.shares] * n_cuts)
+    gains = mixture.gain_of_replacing(shares, first, second) - added_overfit
     smaller_half = halves.sum(axis=0).reshape(2, -1).min(axis=0)
     min_rows = max(mixture.scorer.size.min_rows, _MIN_HALF_ROWS)
-    return np.where(smaller_half >= min_rows, gains, -np.inf), cut
+    gains = np.where(smaller_half >= min_rows, gains, -np.inf)
+    return list(zip(gains.reshape(n_cuts, -1), np.hsplit(cut, n_cuts), strict=True))
 
 
 def _merge_partners(mixture: RefittedMixture, is_used: Array) -> Array:

@@ -17,7 +17,7 @@ from daskem.passes.samples.weighted import WeightedSample
 
 # In units of the score. Hard k-means is softened so far, since the estimates need shared rows.
 _MIN_TEMPERATURE = 0.3
-_MIN_RESP = 1e-12  # added to all, so that a family need not cope with an empty cluster
+MIN_RESP = 1e-12  # added to all, so that a family need not cope with an empty cluster
 _MIN_REMAINDER = 1e-9  # of a row's density; if the other components hold less, that is rounding
 _MAX_EXPONENT = 300  # beyond it, exp overflows or crawls through denormal numbers
 
@@ -67,9 +67,7 @@ class RefittedMixture:
     def params_of(self, resp: Array) -> Any:
         """Return the parameters of a new component for each column of `resp`, (n, m)."""
         rows = self._clusters.view(self.model.family.row_roles)
-        return initial_params(
-            self.model.family, rows, self._clusters.weights, resp=resp + _MIN_RESP
-        )
+        return initial_params(self.model.family, rows, self._clusters.weights, resp=resp + MIN_RESP)
 
     def joint_of(self, resp: Array) -> Array:
         """Return ln π p(x | θ), over the temperature, of the component from each column, (n, m)."""
@@ -95,6 +93,8 @@ class RefittedMixture:
 
     def overfit_of(self, resp: Array) -> Array:
         """Return how much a new component for each column of `resp` overfits these rows, (m,)."""
+        if not self._variances.any():  # these are all the rows
+            return np.zeros(resp.shape[1])
         excess_weights = self._variances @ resp / np.maximum(self.weights @ resp, 1e-300)
         return self.unit * self.scorer.overfit(self.model, excess_weights, resp.sum(axis=0))
 

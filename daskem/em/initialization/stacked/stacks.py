@@ -1,0 +1,105 @@
+"""The components of many runs, as those of one family, so that each call serves them all.
+
+The K components of each of R runs are laid one after the other, and the family sees R·K of them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from daskem.core.rows import Rows
+from daskem.core.statistics.base import Statistics
+from daskem.core.statistics.moments import Moments
+from daskem.families import capabilities
+from daskem.families.base import has_exact_m_step
+from daskem.families.capabilities import AnyFamily
+from daskem.families.elliptical.base import GaussianParams
+from daskem.families.elliptical.covariance import Structure
+from daskem.families.elliptical.gaussian import Gaussian
+from daskem.families.elliptical.stacked import StackedGaussians
+from daskem.families.fields import build_params, fields_of
+from daskem.kernels.arrays import Array
+from daskem.model.mixture import as_family_input
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Runs of a family whose components share no parameter, and which so can take them all."""
+
+    #: What has the family's four methods for the stacked components.
+    family: Any
+    #: The number of components in each run.
+    k: int
+
+    @classmethod
+    def of(cls, family: AnyFamily, k: int, rows: Rows) -> Self | None:
+        """Return the stack for runs on these complete rows, or None if it does not apply.
+
+        Besides sharing nothing, the family must have an exact M-step and no prior. Its fields must
+        be declared, and each must have an entry for every component.
+        """
+        n, d = rows.values.shape
+        if not family.shapes(k, d) or any(
+            each.shared for each in capabilities.domains(family).values()
+        ):
+            return None
+        family_input = as_family_input(family, rows)
+        resp = np.full((n, k), 1 / k)
+        params = family.initial(family_input, resp)
+        fields = fields_of(family, params).values()
+        arrays = [part for value in fields for part in (value if type(value) is list else [value])]
+        is_stackable = (
+            (type(params) is getattr(family, "params_type", None) or capabilities.members(family))
+            and all(isinstance(array, np.ndarray) and array.shape[:1] == (k,) for array in arrays)
+            and capabilities.penalty(family, params) == 0
+            and has_exact_m_step(family, family.statistics(params, family_input, resp))
+        )
+        return cls(family, k) if is_stackable else None
+
+    def take(self, params: Any, runs: Array) -> Any:
+        """Return the stacked parameters of only some runs, which are given by their positions."""
+        components = (runs[:, None] * self.k + np.arange(self.k)).ravel()
+        fields = {
+            name: [part[components] for part in value] if type(value) is list else value[components]
+            for name, value in fields_of(self.family, params).items()
+        }
+        return build_params(self.family, fields)
+
+    def unstack(self, params: Any, stats: Any, run: int) -> tuple[Any, Statistics]:
+        """Return the parameters and the statistics of one run, as its own family has them."""
+        components = np.arange(run * self.k, (run + 1) * self.k)
+        return self.take(params, np.array([run])), stats.take(components)
+
+
+@dataclass(frozen=True)
+class GaussianStack(Stack):
+    """Runs of Gaussians, whose covariances may share parameters within each run."""
+
+    structure: Structure
+
+    @classmethod
+    def of(cls, family: AnyFamily, k: int, rows: Rows) -> Self | None:
+        """Return the stack for runs on these complete rows, or None for any other family."""
+        if type(family) is not Gaussian or family.prior:  # a subclass may have changed any step
+            return None
+        return cls(StackedGaussians.of(family, k, rows.values), k, family.structure)
+
+    def unstack(self, params: Any, stats: Any, run: int) -> tuple[Any, Statistics]:
+        """Return the parameters and the moments of one run, in the layout of its structure."""
+        components = slice(run * self.k, (run + 1) * self.k)
+        public = self.structure.public
+        own = GaussianParams(
+            means=params.means[components],
+            covariances=public(params.covariances[components]),
+            precisions_cholesky=public(params.precisions_cholesky[components]),
+        )
+        moments = Moments(
+            stats.count[components], stats.mean[components], stats.scatter[components]
+        )
+        return own, self.structure.moments.from_moments(moments)
+
+
+def stack_of(family: AnyFamily, k: int, rows: Rows) -> Stack | None:
+    """Return the first kind of stack that applies to a family, or None if none does."""
+    return GaussianStack.of(family, k, rows) or Stack.of(family, k, rows)
