@@ -8,7 +8,7 @@ factors come transposed, to be read in order.
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu.compiler.blocks import DOT_HEIGHT, add_dot_block
+from daskem.kernels.cpu.compiler.blocks import PANEL_BREADTH, PANEL_LINES, add_panel_block
 from daskem.kernels.cpu.compiler.caching import kernel
 from daskem.kernels.cpu.compiler.simd import (
     REGISTER_BYTES,
@@ -26,8 +26,6 @@ from daskem.kernels.cpu.compiler.simd import (
 
 #: The `head` that leaves no line out. Numba would compile a kernel anew for a literal 0.
 NO_HEAD = np.intp(0)
-#: A *panel* is so many rows of the scatter matrix, which are summed in one walk over the tile.
-PANEL_LINES = DOT_HEIGHT // 3 * 3
 
 
 @kernel
@@ -84,6 +82,7 @@ def evaluate(
 def accumulate(
     x: Array,
     width: int,
+    padding: int,
     resp: Array,
     centres: Array,
     centred: Array,
@@ -94,11 +93,13 @@ def accumulate(
     """Add Σφ·c to `first`, (K, columns), and the lower triangle of Σφ·c·cᵀ to `second`.
 
     Here c = x − centre, and the tiles `x`, (columns, rows), and `resp`, (K, rows), hold x and φ.
-    `centred` is room for a tile like `x`, and `weighted` for `PANEL_LINES` of its columns.
+    `x[:padding]` is zeros. `centred` is room for a tile like `x`, or `x` itself if K is 1, and
+    `weighted` is room for `PANEL_LINES` of its columns.
     """
     lanes = REGISTER_BYTES // x.itemsize
     lines = len(x)
     stacked = second.reshape(-1, lines)
+    left = 0 if PANEL_BREADTH == 3 else padding  # blocks of three have to end at the diagonal
     for k in range(len(centres)):
         top = 0  # the panel's first line; only the first panel may be short
         for i in range(0, lines, 3):
@@ -135,9 +136,10 @@ def accumulate(
 
             # The blocks to its left: those in the panel now, and the rest when the panel is full.
             ends_panel = (lines - 3 - i) % PANEL_LINES == 0
-            for j in range(0 if ends_panel else top, i, 3):
+            for j in range(left if ends_panel else top, i, PANEL_BREADTH):
                 line = slot if j >= top else 0
                 out_line = k * lines + top + line
-                add_dot_block(weighted, line, slot + 3 - line, centred, j, width, stacked, out_line)
+                shape = slot + 3 - line, i - j
+                add_panel_block(weighted, line, centred, j, width, stacked, out_line, shape)
             if ends_panel:
                 top = i + 3

@@ -20,6 +20,7 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import full
+from daskem.kernels.cpu.compiler.blocks import PANEL_LINES
 from daskem.kernels.cpu.compiler.caching import kernel
 from daskem.kernels.cpu.compiler.elementary import log
 from daskem.kernels.cpu.compiler.simd import (
@@ -96,7 +97,7 @@ def _new_scratch(lines: int, like: Array) -> _Scratch:
         rest=buffer(1, _GATHERED_STRIPS * strip, like),
         zero=np.zeros(1, like.dtype),
         x=buffer(lines, LINE_LENGTH, like),
-        weighted=buffer(full.PANEL_LINES, LINE_LENGTH, like),
+        weighted=buffer(PANEL_LINES, LINE_LENGTH, like),
     )
 
 
@@ -232,8 +233,11 @@ def _flush(
     width = whole_strips(lengths[k], x)
     indices[k, lengths[k] : width] = indices[k, 0]
     resp[k, lengths[k] : width] = 0
-    gather(rows, indices[k], np.intp(0), width, len(x) - rows.shape[1], x)
-    full.accumulate(x, width, resp[one], centres[one], x, weighted, first[one], second[one])
+    padding = len(x) - rows.shape[1]
+    gather(rows, indices[k], np.intp(0), width, padding, x)
+    full.accumulate(
+        x, width, padding, resp[one], centres[one], x, weighted, first[one], second[one]
+    )
     lengths[k] = 0
 
 

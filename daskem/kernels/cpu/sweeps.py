@@ -12,6 +12,7 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu import diagonal, expanded, full
+from daskem.kernels.cpu.compiler.blocks import PANEL_LINES
 from daskem.kernels.cpu.compiler.caching import kernel
 from daskem.kernels.cpu.compiler.simd import STRIP_BYTES
 from daskem.kernels.cpu.tiles import (
@@ -63,7 +64,7 @@ def moments(
     n_components, lines = centres.shape
     x = buffer(lines, LINE_LENGTH, rows)
     centred = buffer(lines, LINE_LENGTH, rows)
-    scratch = buffer(full.PANEL_LINES, LINE_LENGTH, rows)
+    scratch = buffer(PANEL_LINES, LINE_LENGTH, rows)
     tile_resp = buffer(n_components, LINE_LENGTH, rows)
     for start in range(0, len(rows), TILE_ROWS):
         _, width = transpose(rows, start, 1.0, x)
@@ -72,7 +73,8 @@ def moments(
         if second.ndim == 2:
             diagonal.accumulate(x, width, tile_resp, centres, first, second)
         else:
-            full.accumulate(x, width, tile_resp, centres, centred, scratch, first, second)
+            padding = lines - rows.shape[1]
+            full.accumulate(x, width, padding, tile_resp, centres, centred, scratch, first, second)
 
 
 @kernel
@@ -117,10 +119,11 @@ def summarize(
     The moments about each component's own centre are added to the last three, a `MomentSums`.
     """
     lines = centres.shape[1]
+    padding = lines - rows.shape[1]
     x = buffer(lines, LINE_LENGTH, rows)
     centred = buffer(lines, LINE_LENGTH, rows)
     strip = buffer(lines, STRIP_BYTES // rows.itemsize, rows)
-    scratch = buffer(full.PANEL_LINES, LINE_LENGTH, rows)
+    scratch = buffer(PANEL_LINES, LINE_LENGTH, rows)
     w = buffer(1, LINE_LENGTH, rows)
     joint = buffer(len(count), LINE_LENGTH, rows)
     score = 0.0
@@ -131,7 +134,6 @@ def summarize(
         if factors.ndim == 2:
             diagonal.evaluate(x, width, centres, factors, shifts, offsets, joint)
         else:
-            padding = lines - rows.shape[1]
             full.evaluate(
                 x, width, padding, full.NO_HEAD, centres, factors, shifts, offsets, strip, joint
             )
@@ -143,7 +145,7 @@ def summarize(
         if second.ndim == 2:
             diagonal.accumulate(x, width, joint, centres, first, second)
         else:
-            full.accumulate(x, width, joint, centres, centred, scratch, first, second)
+            full.accumulate(x, width, padding, joint, centres, centred, scratch, first, second)
     return score
 
 
@@ -210,7 +212,7 @@ def summarize_tied(
     x = buffer(lines, LINE_LENGTH, rows)
     centred = buffer(lines, LINE_LENGTH, rows)
     strip = buffer(lines, STRIP_BYTES // rows.itemsize, rows)
-    scratch = buffer(full.PANEL_LINES, LINE_LENGTH, rows)
+    scratch = buffer(PANEL_LINES, LINE_LENGTH, rows)
     w = buffer(1, LINE_LENGTH, rows)
     shared = buffer(1, LINE_LENGTH, rows)
     joint = buffer(len(count), LINE_LENGTH, rows)
@@ -241,7 +243,7 @@ def summarize_tied(
             for k in range(n_components):
                 add_line(joint, k, width, w, 0)
         expanded.accumulate(x, width, joint, first)
-        full.accumulate(x, width, w, zeros, centred, scratch, pooled_first, second)
+        full.accumulate(x, width, padding, w, zeros, centred, scratch, pooled_first, second)
     return shared_score + score
 
 

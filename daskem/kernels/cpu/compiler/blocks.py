@@ -1,10 +1,11 @@
 """Blocks that live in registers: the inner loops of two matrix products, and a transposition.
 
 A *block* here is a small rectangle of a matrix, and a *line* is one of that matrix's rows, since in
-a tile those are not rows of the data. A block's *height* is its number of lines.
+a tile those are not rows of the data. A block's *height* is its number of lines, and its
+*breadth* that of its columns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,9 @@ from daskem.kernels.cpu.compiler.simd import (
 # of which AVX-512 has 32 and the others 16.
 MULTIPLY_HEIGHT = 6 if REGISTER_BYTES == 64 else 3
 DOT_HEIGHT = 6 if REGISTER_BYTES == 64 else 4
+#: A *panel* is so many rows of a scatter matrix, which are summed in one walk over a tile, in
+#: blocks of this breadth.
+PANEL_LINES, PANEL_BREADTH = (6, 3) if REGISTER_BYTES == 64 else (3, 4)
 # Only shuffles within such a group of bits, or of whole groups, are one instruction on AVX2.
 _GROUP_BITS = 128
 # The registers of each line that a dot product takes in one step. With few enough steps to a tile,
@@ -45,6 +49,7 @@ class _Matrix:
         self._value = value
         array = context.make_array(kind)(context, builder, value)
         self.shape = cgutils.unpack_tuple(builder, array.shape)
+        self.register_type = context.get_value_type(Vector(kind.dtype, 1)).element
 
     def addresses(self, row: Any, column: Any, registers: int = 1, lanes: int = 0) -> Any:
         """Emit pointers to registers from [row, column] on, of which only `lanes` may be used."""
@@ -99,20 +104,20 @@ def _wrap_matrices(context: Any, builder: Any, signature: Any, args: Any) -> lis
     ]
 
 
-def _emit_each_height(
-    builder: Any, height: Any, max_height: int, emit_block: Callable[[int], None]
+def _emit_each_size(
+    builder: Any, size: Any, cases: Sequence[int], emit_block: Callable[[int], None]
 ) -> None:
-    """Emit a switch on `height`, whose case h is the code that `emit_block(h)` writes.
+    """Emit a switch on `size`, whose case n is the code that `emit_block(n)` writes.
 
-    The cases run from 1 to `max_height`, and the last takes all greater values too.
+    The last of the `cases` takes all other values too.
     """
-    blocks = [builder.append_basic_block() for _ in range(max_height)]
+    blocks = [builder.append_basic_block() for _ in cases]
     end = builder.append_basic_block()
-    switch = builder.switch(height, blocks[-1])
-    for lines, block in enumerate(blocks, 1):
-        switch.add_case(lines, block)
+    switch = builder.switch(size, blocks[-1])
+    for case, block in zip(cases, blocks, strict=True):
+        switch.add_case(case, block)
         builder.position_at_end(block)
-        emit_block(lines)
+        emit_block(case)
         builder.branch(end)
     builder.position_at_end(end)
 
@@ -154,7 +159,8 @@ def multiply_block(_: Any, a: Any, k: Any, b: Any, t: Any, out: Any) -> Any:
                 for variable, address in zip(strip, addresses, strict=True):
                     builder.store(builder.load(variable), address, align=1)
 
-        _emit_each_height(builder, builder.sub(a.shape[0], k), MULTIPLY_HEIGHT, emit_block)
+        heights = range(1, MULTIPLY_HEIGHT + 1)
+        _emit_each_size(builder, builder.sub(a.shape[0], k), heights, emit_block)
 
     return types.void(a, types.intp, b, types.intp, out), emit
 
@@ -166,19 +172,51 @@ def _emit_pair_sums(builder: Any, a: Any, b: Any, group: int) -> Any:
     return builder.fadd(*(emit_shuffle(builder, a, b, (even + i).tolist()) for i in (0, 1)))
 
 
-def _emit_lane_sums(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """Emit the sum of the lanes of each of three registers, as one vector of three numbers."""
+def _emit_lane_sums(builder: Any, registers: list[Any]) -> Any:
+    """Emit the sum of the lanes of each of up to four registers, as one vector."""
+    a, b, c, d = (registers + 3 * registers[-1:])[:4]
     group = _GROUP_BITS // lane_bits(a)
     first = _emit_pair_sums(builder, a, b, group)
-    last = _emit_pair_sums(builder, c, c, group)
+    last = _emit_pair_sums(builder, c, d, group)
     parts = [_emit_pair_sums(builder, first, last, group)] if group == 4 else [first, last]
-    # Each four lanes of these are now partial sums of a, b, c and c.
+    # The groups at one place in these parts now hold a partial sum of each register.
     places = np.arange(a.type.count).reshape(-1, group)
     fours = np.hstack([places + i * places.size for i in range(len(parts))]).tolist()
     sums = [emit_shuffle(builder, parts[0], parts[-1], four) for four in fours]
     while len(sums) > 1:
         sums = list(map(builder.fadd, sums[::2], sums[1::2]))
-    return emit_shuffle(builder, sums[0], sums[0], range(3))
+    return emit_shuffle(builder, sums[0], sums[0], range(len(registers)))
+
+
+def _emit_dots(
+    builder: Any, a: _Matrix, a_lines: Any, b: _Matrix, b_lines: Any, width: Any
+) -> list[Any]:
+    """Emit the dot products of some lines of `a` and `b`, as one vector for each line of `a`."""
+    zero = ir.Constant(a.register_type, None)
+    sums = [[cgutils.alloca_once_value(builder, zero) for _ in b_lines] for _ in a_lines]
+    # The lines of the shorter side stay in registers, and the others pass through one more.
+    sides = [(a, a_lines), (b, b_lines)]
+    is_wide = len(b_lines) > len(a_lines)
+    (held, held_lines), (other, other_lines) = sides if is_wide else sides[::-1]
+    by_other = list(zip(*sums, strict=True)) if is_wide else sums
+    lanes = a.register_type.count
+    step = _DOT_STEP * lanes
+    with cgutils.for_range_slice(builder, width.type(0), width, width.type(step)) as (start, _):
+        for offset in range(0, step, lanes):
+            t = builder.add(start, width.type(offset))
+            factors = [held.load(line, t)[0] for line in held_lines]
+            for line, variables in zip(other_lines, by_other, strict=True):
+                _emit_add_products(builder, factors, other.load(line, t)[0], variables)
+    return [_emit_lane_sums(builder, list(map(builder.load, line))) for line in sums]
+
+
+def _emit_add_dots(builder: Any, operands: list[Any], height: int, breadth: int) -> None:
+    """Emit a block of dot products and its addition, given (a, i, b, j, width, out, line)."""
+    a, i, b, j, width, out, line = operands
+    a_lines, b_lines = _emit_range(builder, i, height), _emit_range(builder, j, breadth)
+    dots = _emit_dots(builder, a, a_lines, b, b_lines, width)
+    for out_line, values in zip(_emit_range(builder, line, height), dots, strict=True):
+        out.add(out_line, j, values)
 
 
 @intrinsic
@@ -187,33 +225,46 @@ def add_dot_block(
 ) -> Any:
     """Add a[i + p, :width]·b[j + q, :width] to the float64 out[line + p, j + q].
 
-    p runs below both `height` and `DOT_HEIGHT`, and q below 3.
+    p runs below both `height` and `DOT_HEIGHT`, and q below 3. The width is of whole strips.
     """
-    register = Vector(a.dtype, 1)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         """Emit the dot products for each height of the block, and a switch among them."""
-        a, i, height, b, j, width, out, line = _wrap_matrices(context, builder, signature, args)
-        zero = ir.Constant(context.get_value_type(register).element, None)
-        new_sum = partial(cgutils.alloca_once_value, builder, zero)
-
-        def emit_block(height: int) -> None:
-            """Emit the loop that sums height × 3 dot products, and their addition to `out`."""
-            sums = [[new_sum() for _ in range(3)] for _ in range(height)]
-            step = j.type(_DOT_STEP * register.lanes)
-            with cgutils.for_range_slice(builder, j.type(0), width, step) as (start, _):
-                for offset in range(0, step.constant, register.lanes):
-                    t = builder.add(start, j.type(offset))
-                    factors = [b.load(b_line, t)[0] for b_line in _emit_range(builder, j, 3)]
-                    for a_line, three in zip(_emit_range(builder, i, height), sums, strict=True):
-                        _emit_add_products(builder, factors, a.load(a_line, t)[0], three)
-            for out_line, three in zip(_emit_range(builder, line, height), sums, strict=True):
-                out.add(out_line, j, _emit_lane_sums(builder, *map(builder.load, three)))
-
-        _emit_each_height(builder, height, DOT_HEIGHT, emit_block)
+        operands = _wrap_matrices(context, builder, signature, args)
+        height = operands.pop(2)
+        emit_block = partial(_emit_add_dots, builder, operands, breadth=3)
+        _emit_each_size(builder, height, range(1, DOT_HEIGHT + 1), emit_block)
 
     index = types.intp
     return types.void(a, index, index, b, index, index, out, index), emit
+
+
+@intrinsic
+def add_panel_block(
+    _: Any, a: Any, i: Any, b: Any, j: Any, width: Any, out: Any, line: Any, shape: Any
+) -> Any:
+    """Do as `add_dot_block`, for a block whose `shape` is a pair of a height and a breadth.
+
+    The height is a multiple of three, up to `PANEL_LINES`. The breadth is cut to `PANEL_BREADTH`,
+    and if that is three, it may not be less.
+    """
+    heights = range(3, PANEL_LINES + 1, 3)
+    breadths = [3] if PANEL_BREADTH == 3 else range(1, PANEL_BREADTH + 1)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        """Emit the dot products for each shape of the block, and a switch among them."""
+        *operands, shape = _wrap_matrices(context, builder, signature, args)
+        height, breadth = cgutils.unpack_tuple(builder, shape)
+
+        def emit_blocks(height: int) -> None:
+            """Emit the blocks of one height."""
+            emit_block = partial(_emit_add_dots, builder, operands, height)
+            _emit_each_size(builder, breadth, breadths, emit_block)
+
+        _emit_each_size(builder, height, heights, emit_blocks)
+
+    index = types.intp
+    return types.void(a, index, b, index, index, out, index, types.UniTuple(index, 2)), emit
 
 
 def _emit_transposition(builder: Any, registers: list[Any], bits: int) -> list[Any]:
