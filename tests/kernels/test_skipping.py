@@ -95,4 +95,4 @@ def test_overlapping_rows_take_the_dense_sweep(skipped):
     rows[1300:2300] = np.random.default_rng(0).normal(size=(1000, 30))
     form = replace(form, centres=np.vstack([form.centres[:3], np.zeros((9, 30))]))
     check_each_component(form, rows, weights, 1e-11)
-    assert skipped == [2304]
+    assert skipped == [128 + 2 * 1024]  # the blocks up to the one that is mostly theirs

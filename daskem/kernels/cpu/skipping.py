@@ -42,7 +42,6 @@ from daskem.kernels.cpu.tiles import (
     fill_line,
     gather,
     load_other_logs,
-    prefetch_rows,
     reselect,
     select,
     softmax,
@@ -52,8 +51,11 @@ from daskem.kernels.cpu.tiles import (
 )
 
 _BLOCK_ROWS = 1024  # so that each component's few rows of a block still fill its strips
-_GATHERED_STRIPS = 2  # at a time, so that they stay in the first cache beside their factor
+_GATHERED_BYTES = 512  # of each line at a time, so that gathered rows stay in the first cache
 _GATHER_LINES = 15  # gathering so many lines of a row costs as much as evaluating them
+# The first block gives the components their first counts, without which no pair is negligible.
+_MIN_FIRST_ROWS = 128
+_FIRST_ROWS_PER_COMPONENT = 4
 _MIN_HEAD = 6  # lines; a shorter head rules out almost nothing
 # A head saves less than it costs with fewer lines in all, if it is a larger share of them, or if a
 # larger share of the pairs is kept.
@@ -87,14 +89,14 @@ class _Queues(NamedTuple):
 @kernel
 def _new_scratch(lines: int, like: Array) -> _Scratch:
     """Return working memory for `lines` padded columns, in the precision of `like`."""
-    strip = STRIP_BYTES // like.itemsize
+    few = _GATHERED_BYTES // like.itemsize
     return _Scratch(
         thresholds=buffer(1, _BLOCK_ROWS + LINE_PADDING, like),
         selected=np.empty(_BLOCK_ROWS, np.intp),
         values=buffer(1, _BLOCK_ROWS, like),
-        few=buffer(lines, _GATHERED_STRIPS * strip, like),
-        strip=buffer(lines, strip, like),
-        rest=buffer(1, _GATHERED_STRIPS * strip, like),
+        few=buffer(lines, few, like),
+        strip=buffer(lines, STRIP_BYTES // like.itemsize, like),
+        rest=buffer(1, few, like),
         zero=np.zeros(1, like.dtype),
         x=buffer(lines, LINE_LENGTH, like),
         weighted=buffer(PANEL_LINES, LINE_LENGTH, like),
@@ -126,7 +128,6 @@ def _extend_selected(
         m = min(step, n - start)
         width = whole_strips(m, x)
         gather(block, selected, start, width, padding, x)
-        prefetch_rows(block, selected, start + step, min(start + 2 * step, n), stop - padding)
         full.evaluate(x, width, padding, head, centre, factor, shift, scratch.zero, strip, rest)
         for i in range(m):
             joint[k, np.uintp(item(selected, (start + i,)))] += rest[0, i]
@@ -306,9 +307,10 @@ def summarize(
     peak = offsets.max() if noise is None else max(offsets.max(), noise)
     score, done, head, kept = 0.0, 0, lines, 0.0
     while done < len(rows) and kept <= max_kept:
-        # A block on all columns is only a tile, or it would leave the cache. The first is such a
-        # one, since without counts it can leave no pair unfinished.
-        stop = min(done + (_BLOCK_ROWS if head < lines else TILE_ROWS), len(rows))
+        n_rows = _BLOCK_ROWS if head < lines else TILE_ROWS  # all lines of more leave the cache
+        if done == 0:
+            n_rows = min(max(_FIRST_ROWS_PER_COMPONENT * n_components, _MIN_FIRST_ROWS), n_rows)
+        stop = min(done + n_rows, len(rows))
         block = rows[done:stop]
         n = len(block)
 

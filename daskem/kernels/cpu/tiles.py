@@ -25,7 +25,6 @@ from daskem.kernels.cpu.compiler.simd import (
     lowest_bit,
     mask_at_least,
     maximum,
-    prefetch,
     store,
     store_float64,
     sum_lanes,
@@ -90,16 +89,6 @@ def gather(rows: Array, indices: Array, start: int, width: int, padding: int, ou
     listed = indices[start:]
     for t in range(0, width, REGISTER_BYTES // out.itemsize):
         transpose_rows(rows, listed, out, padding, t)
-
-
-@kernel
-def prefetch_rows(rows: Array, indices: Array, start: int, stop: int, n_columns: int) -> None:
-    """Ask for rows[indices[start:stop], :n_columns] to be cached, which no processor foresees."""
-    for t in range(start, stop):
-        first = item(indices, (t,)) * rows.shape[1]
-        for j in range(0, n_columns, _CACHE_LINE_BYTES // rows.itemsize):
-            prefetch(rows, first + j)
-        prefetch(rows, first + n_columns - 1)
 
 
 @kernel
