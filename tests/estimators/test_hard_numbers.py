@@ -9,16 +9,22 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from daskem.errors import DegenerateFitWarning
-from tests.estimators.kinds import DIAGONAL, SPHERICAL, kinds
+from tests.estimators.kinds import CODES, DIAGONAL, SPHERICAL, kinds
 from tests.helpers import blobs, matched
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.usefixtures("either_backend"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
 ]
 degenerate = pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
 X, LABELS, CENTRES = blobs(1500)
+
+
+@pytest.fixture(autouse=True)
+def on_both_backends(either_backend, request):
+    case = request.node.callspec.params
+    if case["either_backend"] == "compiled" and "kind" in case and case["kind"].covariance in CODES:
+        pytest.skip("has the kernels of one of scikit-learn's four structures")
 
 
 def assert_finite(kind, model, rows):

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from dask.callbacks import Callback
 
 from daskem import (
     BayesianGaussianMixture,
@@ -96,6 +97,17 @@ def test_the_methods_of_a_small_model_need_no_compiled_kernels(backends, tmp_pat
         search.fit(rows)
     fitted("hard").drift(X)
     assert backends == {"plain"}
+
+
+def test_rows_of_one_leaf_need_neither_a_graph_for_each_pass_nor_a_scheduler(monkeypatch):
+    monkeypatch.delattr("daskem.engine.reduction.runner._pass_graph")
+    started = []
+    with Callback(start=started.append):
+        model = GaussianMixture(3, max_iter=2).fit(X)
+        assert model.score(X) == pytest.approx(model.score_samples(X).mean())
+        assert not started
+        da.ones(3).compute()
+    assert len(started) == 1
 
 
 def test_the_whole_job_chooses_the_backend_and_not_a_chunk(backends):

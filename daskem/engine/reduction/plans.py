@@ -1,15 +1,16 @@
 """Which subtrees of a pass become tasks, and where their rows are kept between passes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
+from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
 from daskem.engine.block_graphs import BlockGraph, Graph, are_roots, cull, fresh_name
 from daskem.engine.cancellation import CancelToken
@@ -46,6 +47,17 @@ class TaskPlan:
     is_streamed: bool  # whether each pass reads the rows anew
     are_roots: bool  # whether the tasks may run on any worker, since none holds their rows
     n_threads: int  # that it was made for
+
+    def parts_at_hand(self) -> Iterable[Rows] | None:
+        """Return the parts if a pass in this process is one task that waits for no other."""
+        subtree, *others = self.subtrees
+        has_tasks = not all(isinstance(node, DataNode) for node in self.graph.values())
+        if others or len(subtree.leaves) > 1 or has_tasks:
+            return None
+        values = {key: node({}) for key, node in self.graph.items()}
+        read = subtree.parts
+        parts: Iterable[Rows] = values[read.key] if isinstance(read, TaskRef) else read(values)
+        return parts
 
 
 def group_blocks(table: Table, source: BlockSource, leaf_rows: int) -> Iterator[Part]:

@@ -97,13 +97,21 @@ class PassRunner:
             hashes_parts=self.changes.needs_digests,
             screen=self.screen,
         )
-        graph, root = _pass_graph(self.plan, request, label, self.fan_in)
         with closing(request.token):
-            (total,) = self.scheduler.get(graph, [root])
+            total = self._compute(request, label)
         self.changes.compare(total.digests)
         self.n_passes += 1
         results: Sequence[Any] = total.results
         return results
+
+    def _compute(self, request: PassRequest, label: str) -> tasks.Subtotal:
+        """Return the total of one pass. If that is a single task here, it needs no graph."""
+        parts = None if self.scheduler.is_remote else self.plan.parts_at_hand()
+        if parts is not None:
+            return tasks.reduce_parts(request, parts, slice(None))
+        graph, root = _pass_graph(self.plan, request, label, self.fan_in)
+        total: tasks.Subtotal = self.scheduler.get(graph, [root])[0]
+        return total
 
     def verify_checkpoint(self) -> None:
         """Read the rows, if no pass has yet shown that they are those of the checkpoint."""

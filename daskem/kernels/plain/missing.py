@@ -104,7 +104,7 @@ class Normals:
 def _equally_incomplete(is_missing: Array, n_components: int) -> Iterator[Array]:
     """Yield the positions of groups of rows that lack the same number of values, and some."""
     counts = is_missing.sum(axis=1)
-    for m in np.flatnonzero(np.bincount(counts)[1:]) + 1:
+    for m in np.unique(counts[counts > 0]).tolist():
         rows = np.flatnonzero(counts == m)
         step = max(_MAX_BLOCK_CELLS // (n_components * m * m), 1)
         yield from (rows[start : start + step] for start in range(0, len(rows), step))

@@ -90,7 +90,7 @@ def test_one_big_array_keeps_every_thread_busy(wrap):
 
 def test_tiny_chunks_make_few_tasks():
     sizes = []
-    X = da.from_array(blobs(50_000)[0], chunks=(10, 3))
+    X = da.from_array(blobs(100_000)[0], chunks=(20, 3))  # more rows than one task takes
     with dask.config.set(num_workers=2), Callback(start=lambda graph: sizes.append(len(graph))):
         GaussianMixture(3, cache=False, **SHORT).fit(X)
     assert 0 < max(sizes) < 20
