@@ -127,7 +127,7 @@ class StartSearch:
                 race, max_rounds=race.max_rounds - state.n_rounds, max_steps=budget - state.n_steps
             )
             best = improve_by_split_merge(
-                best, race, run_e_steps, points=starts.spaces[0].values, seed=seed
+                best, race, run_e_steps, points=starts.spaces[0].points().values, seed=seed
             )
         if not best.has_score:
             return entrants[0].model()

@@ -84,7 +84,9 @@ class Seeding:
         kept = np.flatnonzero(rank_within_cluster(clusters.labels) < max_rows_per_cluster)
         resp = np.zeros((len(kept), k))
         resp[np.arange(len(kept)), clusters.labels[kept]] = 1.0
-        rows = clusters.view(self.family.row_roles)[kept]
+        rows = clusters.view(self.family.row_roles)
+        if len(kept) < n:
+            rows = rows[kept]
         return initial_params(self.family, rows, clusters.weights[kept], resp=resp)
 
     def _weights_of(self, clusters: ClusteredSample) -> Array:

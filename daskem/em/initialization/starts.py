@@ -13,7 +13,7 @@ from daskem.em.initialization.partitions.labels import (
     fill_empty_clusters,
     is_similar_partition,
 )
-from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.em.initialization.partitions.points import SeedingPoints, Space
 from daskem.em.initialization.partitions.stacked import best_kmeans_each, partition_each
 from daskem.em.initialization.partitions.units import rank_units
 from daskem.em.initialization.partitions.whitening import is_clearly_tighter, whitened_partitions
@@ -45,7 +45,7 @@ class Starts:
     seeding: Seeding
     sample: WeightedSample
     #: The sample in several coordinates or units, the most promising first.
-    spaces: list[SeedingPoints]
+    spaces: list[Space]
     #: The first partition of the sample, (n,), from which the family took its scale.
     first_labels: Array
     #: One seed for each restart.
@@ -127,7 +127,8 @@ class Starts:
 
     def with_n_components(self, restart: int, k: int) -> Model:
         """Return a start from k-means that has k components, whatever the settings ask for."""
-        labels = replace(self.spaces[0], n_clusters=k).partition("kmeans", self.seeds[restart])
+        points = replace(self.spaces[0].points(), n_clusters=k)
+        labels = points.partition("kmeans", self.seeds[restart])
         return _model_of(replace(self.seeding, n_components=k), self.sample, labels)
 
     def _from_partition(self, used: Array, subsample: WeightedSample, labels: Array) -> Start:
@@ -147,14 +148,15 @@ class Starts:
         method = self.seeding.method
         if self.seeding.centres is not None or (restart == 0 and method == "kmeans"):
             return self.first_labels
-        return self._partition(self.spaces[0], method, self.seeds[restart])
+        return self._partition(self.spaces[0].points(), method, self.seeds[restart])
 
     def _varied_partitions(self, restart: int, n_tries: int) -> Iterator[Array]:
         """Yield the requested partition and then others, `n_tries` in all."""
         yield self._requested_partition(restart)
         rng = np.random.default_rng(self.seeds[restart])
         seeds = [int(rng.integers(2**32)) for _ in range(1, n_tries)]
-        spaces = [self.spaces[(i + 1) % len(self.spaces)] for i in range(len(seeds))]
+        distinct = [space.points() for space in self.spaces[:n_tries]]
+        spaces = [distinct[(i + 1) % len(distinct)] for i in range(len(seeds))]
         methods = np.resize(_VARIED_METHODS, len(seeds))
         partitions: dict[int, Array] = {}
         for method in dict.fromkeys(methods.tolist()):
@@ -187,7 +189,7 @@ def _model_of(seeding: Seeding, sample: WeightedSample, labels: Array) -> Model:
 
 def _partition_by_centres(
     seeding: Seeding, sample: WeightedSample, centres: Array
-) -> tuple[list[SeedingPoints], Array]:
+) -> tuple[list[Space], Array]:
     """Give each row to the nearest of the given centres. Return the one space, and the labels."""
     family = seeding.family
     complete = sample.clustered(np.zeros_like(sample.labels))
@@ -199,12 +201,12 @@ def _partition_by_centres(
     if capabilities.seeding_hints(family).scale_free:
         points = points.standardize()
     centres = points.transform(capabilities.coordinates(family, centres, complete_rows))
-    return [points], points.nearest(centres)
+    return [Space(points)], points.nearest(centres)
 
 
 def _partition_by_kmeans(
     seeding: Seeding, sample: WeightedSample, seed: int
-) -> tuple[list[SeedingPoints], Array]:
+) -> tuple[list[Space], Array]:
     """Run k-means in each space that suits the family. Return the spaces, and the best labels."""
     hints = capabilities.seeding_hints(seeding.family)
     complete = sample.clustered(np.zeros_like(sample.labels))
@@ -216,19 +218,19 @@ def _partition_by_kmeans(
         ranked, labels = rank_units(points, seed, correlated=hints.correlated)
         spaces = list(ranked)
     else:
-        spaces = [points]
-        (labels,) = best_kmeans_each(spaces, seed)
+        spaces = [Space(points)]
+        (labels,) = best_kmeans_each([points], seed)
 
     partitions = [labels]
     for coordinates in hints.other_coordinates(rows, complete_rows)[:_MAX_SPACES]:
         points = SeedingPoints.of(coordinates, complete.weights, seeding.n_components)
         if hints.scale_free:
             points = points.standardize()
-        spaces.append(points)
+        spaces.append(Space(points))
         partitions.append(points.partition("kmeans", seed))
     if len(partitions) > 1:
         labels = best_partition(seeding, sample, partitions)
-    return spaces, spaces[0].match_known_labels(labels, sample.labels)
+    return spaces, spaces[0].points().match_known_labels(labels, sample.labels)
 
 
 def _clusters_for_scale(

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.kernels.arrays import Array, namespace, to_host
+from daskem.kernels.arrays import Array, is_sparse, namespace, to_host
 
 # Simulated rows often come from `default_rng` of the fit's own seed. With those same numbers as
 # keys, the sample would hold one cluster only. So the streams here start at an arbitrary number.
@@ -108,7 +108,9 @@ def merge_samples(draws: Sequence[PrioritySample]) -> tuple[Rows, Array]:
     kept = order[np.unique(numbers[order], return_index=True)[1]]
     kept = kept[chances[kept] > 0]
     rows = Rows.join([draw.rows for draw in draws])[kept]
-    values = rows.values.astype(np.float64).copy()  # in C's order, whatever the input's
+    values = rows.values.astype(np.float64, copy=False)
+    if not is_sparse(values):
+        values = np.ascontiguousarray(values)  # whatever the input's order
     return rows.with_values(values), rows.weights / chances[kept]
 
 

@@ -187,6 +187,18 @@ class SeedingPoints:
         return np.where(np.isin(known, classes), known, self.nearest(centres))
 
 
+@dataclass(frozen=True)
+class Space:
+    """Points, and any other units to measure them in. Several spaces can share one array."""
+
+    unscaled: SeedingPoints
+    units: Array | None = None  # (d,)
+
+    def points(self) -> SeedingPoints:
+        """Return the points in this space's units."""
+        return self.unscaled if self.units is None else self.unscaled.rescale(self.units)
+
+
 def _with_32_bit_indices(values: AnyArray) -> Array:
     """Return a sparse array in CSR form with 32-bit indices, the only kind that k-means takes."""
     csr = values.tocsr()

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import entr
 
 from daskem.em.initialization.partitions.kmeans import affordable_subset
-from daskem.em.initialization.partitions.points import SeedingPoints
+from daskem.em.initialization.partitions.points import SeedingPoints, Space
 from daskem.em.initialization.partitions.stacked import best_kmeans_each
 from daskem.em.sharing import shared
 from daskem.kernels.arrays import Array
@@ -37,9 +37,7 @@ class _Attempt:
     cost: float  # in nats a point, with the units' margin
 
 
-def rank_units(
-    points: SeedingPoints, seed: int, *, correlated: bool
-) -> tuple[list[SeedingPoints], Array]:
+def rank_units(points: SeedingPoints, seed: int, *, correlated: bool) -> tuple[list[Space], Array]:
     """Return the points in each set of units, best first, and the labels of k-means in the best.
 
     The best units give the clusters with the highest Gaussian likelihood. If a component's columns
@@ -54,7 +52,7 @@ def rank_units(
 @shared
 def _rank_units(
     points: SeedingPoints, indices: Array | None, seed: int, *, full: bool
-) -> tuple[list[SeedingPoints], Array]:
+) -> tuple[list[Space], Array]:
     """Rank the units by k-means on the points with these indices, or on all if they are None."""
     subset = points if indices is None else points.take(indices)
     sorted_columns = np.sort(subset.values.T.copy())
@@ -70,11 +68,12 @@ def _rank_units(
         for units, labels, margin in zip(all_units, partitions, margins, strict=True)
     ]
     attempts.sort(key=lambda each: each.cost)
-    spaces = [points.rescale(each.units) for each in attempts]
+    spaces = [Space(points, each.units) for each in attempts]
     best = attempts[0]
     if indices is None:
         return spaces, best.labels
-    return spaces, spaces[0].nearest(subset.rescale(best.units).centres(best.labels))
+    centres = subset.rescale(best.units).centres(best.labels)
+    return spaces, spaces[0].points().nearest(centres)
 
 
 def _rounding_variances(sorted_columns: Array) -> Array:
