@@ -3,13 +3,11 @@
 import io
 import pickle
 import time
-import warnings
 
 import dask.array as da
 import numpy as np
 import pyarrow.parquet as pq
 import s3fs
-from sklearn.exceptions import ConvergenceWarning
 
 import daskem
 from benchmarks.cluster_job.data import K, draw_table
@@ -30,8 +28,7 @@ def upload_row_groups(url, n_files):
 
 def whole_job(client, url):
     """Return the peak memory of this process at the start and after each step, and the seconds."""
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    model = daskem.GaussianMixture(K, covariance_type="diag", max_iter=2, random_state=0)
+    model = daskem.GaussianMixture(K, covariance_type="diag", random_state=0)
     peaks = [peak_mb()]
     started = time.perf_counter()
     table = daskem.read(url)

@@ -13,17 +13,17 @@ The caller's loop runs the passes. So any number of fits can share them, whateve
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
 from daskem.em.initialization.overclustering import OpenSample
+from daskem.em.initialization.restarts import Restarts
 from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
-from daskem.em.initialization.starts import Starts, pilot_model
+from daskem.em.initialization.starts import pilot_model
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.em.iteration.plain import EMState
@@ -44,20 +44,6 @@ from daskem.passes.validation import RowValidator
 
 _PROBE_ROWS = 64  # enough to reach most branches of a density, and few for a checkpoint to hold
 _MAX_SHORTFALL = 4  # a draw with fewer than a quarter of the wanted rows is worth another pass
-
-
-class RunSearches(Protocol):
-    """Calls a search on a sample of `n_sampled` out of `n_rows` rows, once for each restart."""
-
-    def __call__(
-        self,
-        search: Callable[[int], Model],
-        restarts: Sequence[int],
-        *,
-        n_rows: int,
-        n_sampled: int,
-    ) -> list[Model]:
-        """Return the start that the search finds for each restart."""
 
 
 class Phase(Enum):
@@ -146,8 +132,8 @@ class Fit:
     validator: RowValidator
     #: Prepares passes over a sample, for the search.
     open_sample: OpenSample
-    #: Runs the search of each restart, perhaps in another process.
-    run_searches: RunSearches
+    #: Returns the start of each restart, which it may find in another process.
+    find_starts: Callable[[Restarts], list[Model]]
     #: Whether preprocessing has changed the values, which messages about them must say.
     is_preprocessed: bool
     #: Rows with fill values that were found before the preprocessing, which may hide them.
@@ -254,27 +240,25 @@ class Fit:
         Of the sample, the state keeps only what the lookahead and the final checks need.
         """
         n_counted = state.surveyed_counts.n_counted
-        starts = Starts.of(self.seeding, sample, state.spec.seed)
+        restarts = Restarts(
+            seeding=self.seeding,
+            sample=sample,
+            seed=state.spec.seed,
+            search=self.search,
+            open_sample=self.open_sample,
+            n_rows=n_counted,
+        )
+        models = self.find_starts(restarts)
         return replace(
             state,
             next_draw=None,
             draws=(),
-            runs=tuple(map(EMState.start, self._starting_models(starts, n_counted))),
+            runs=tuple(map(EMState.start, models)),
             lookahead=SampleLookahead.of(sample, n_counted, self.size.n_parameters),
             calibration_rows=sample.excerpt() if self.keeps_sample else None,
             probe=sample.excerpt(_PROBE_ROWS),
-            filled_rows=self._find_filled_rows(state, sample, starts.seeding.family),
+            filled_rows=self._find_filled_rows(state, sample, models[0].family),
         )
-
-    def _starting_models(self, starts: Starts, n_rows: int) -> list[Model]:
-        """Return a model for each restart: the best that the search finds, or else the first."""
-        restarts = range(len(starts.seeds))
-        if self.search is None or not self.search.is_worthwhile(starts):
-            return [starts.first(restart) for restart in restarts]
-        search = partial(
-            self.search.best_start, starts, open_sample=self.open_sample, n_rows=n_rows
-        )
-        return self.run_searches(search, restarts, n_rows=n_rows, n_sampled=len(starts.sample.rows))
 
     def _find_filled_rows(
         self, state: FitState, sample: WeightedSample, family: Family[Any, Any]

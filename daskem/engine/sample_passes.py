@@ -10,6 +10,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import RunESteps
+from daskem.em.initialization.restarts import Restarts
 from daskem.engine.cancellation import stop_if_cancelled
 from daskem.engine.devices.cpu import Device
 from daskem.engine.maps.items import map_items
@@ -25,33 +26,33 @@ from daskem.passes.validation import RowValidator
 
 # Multiplications in one model's pass over the sample, from which it pays to send it to the workers.
 _MIN_REMOTE_WORK = 1 << 30
-# With fewer rows in all, a fit is so short that sending its search to a worker would be felt.
+# With fewer rows in all, and fewer values in the sample, a fit is so short that sending its search
+# to a worker would be felt.
 _MIN_ROWS_OF_REMOTE_SEARCH = 1 << 18
+_MIN_CELLS_OF_REMOTE_SEARCH = 1 << 21
 
 
-def run_searches(
-    search: Callable[[int], Model],
-    restarts: Sequence[int],
-    *,
-    n_rows: int,
-    n_sampled: int,
-    row_work: int,
-) -> list[Model]:
-    """Return the start that a search finds for each restart, on a sample of `n_sampled` rows.
+def find_starts(restarts: Restarts, row_work: int) -> list[Model]:
+    """Return the starting model of each restart.
 
-    A search takes hundreds of short passes. So on a cluster each search is one task, unless its
-    passes are so long that all workers share them.
+    A search takes hundreds of short passes, and several copies of the sample. So on a cluster each
+    search is one task, unless its passes are so long that all workers share them.
     """
-    has_remote_passes = n_sampled * row_work >= _MIN_REMOTE_WORK
-    if has_remote_passes or n_rows < _MIN_ROWS_OF_REMOTE_SEARCH or active_client() is None:
-        return list(map(search, restarts))
-    return map_items(partial(_search_on_worker, search), restarts, label="search")
+    values = restarts.sample.rows.values
+    numbers = range(len(restarts))
+    is_short = (
+        restarts.n_rows < _MIN_ROWS_OF_REMOTE_SEARCH and values.size < _MIN_CELLS_OF_REMOTE_SEARCH
+    )
+    has_remote_passes = len(values) * row_work >= _MIN_REMOTE_WORK
+    if is_short or has_remote_passes or active_client() is None:
+        return list(map(restarts.start, numbers))
+    return map_items(partial(_search_on_worker, restarts), numbers, label="search")
 
 
-def _search_on_worker(search: Callable[[int], Model], restart: int) -> Model:
+def _search_on_worker(restarts: Restarts, restart: int) -> Model:
     """Run one search with the threads that it would have on the client. The fit waits for it."""
     with m_step_threads():
-        return search(restart)
+        return restarts.start(restart)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Where the search for a start runs."""
 
 import time
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -8,30 +9,26 @@ import pytest
 from distributed import Event, get_worker
 
 from daskem import GaussianMixture
+from daskem.em.initialization.starts import Starts
 from daskem.engine import sample_passes
 from tests.helpers import bits, blobs
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("min_rows", "is_on_client"), [(3000, False), (3001, True)])
+@pytest.mark.parametrize(
+    ("limit", "value", "is_on_client"),
+    [("ROWS", 3000, False), ("ROWS", 3001, True), ("CELLS", 3000, False)],
+)
 def test_workers_search_for_the_starts_of_many_rows_and_find_the_same(
-    min_rows, is_on_client, client, monkeypatch
+    limit, value, is_on_client, client, monkeypatch
 ):
     X = da.from_array(blobs(3000)[0], chunks=1000)
     model = GaussianMixture(3, n_init=2, random_state=0)
     expected = bits(model.fit(X))
-    searches_here = []
-    open_rows = sample_passes._open_rows
-
-    def counting_open(*arguments):
-        searches_here.append(arguments)
-        return open_rows(*arguments)
-
-    monkeypatch.setattr(sample_passes, "_open_rows", counting_open)
-    monkeypatch.setattr(sample_passes, "_MIN_ROWS_OF_REMOTE_SEARCH", min_rows)
-    with client.as_current():
+    monkeypatch.setattr(sample_passes, f"_MIN_{limit}_OF_REMOTE_SEARCH", value)
+    with client.as_current(), patch.object(Starts, "of", wraps=Starts.of) as seeded_here:
         assert bits(model.fit(X)) == expected
-    assert bool(searches_here) == is_on_client
+    assert seeded_here.called == is_on_client
 
 
 def search_once_cancelled(X):

@@ -54,9 +54,7 @@ class Starts:
     @classmethod
     def of(cls, seeding: Seeding, sample: WeightedSample, seed: int) -> Self:
         """Split the sample into its first clusters, and bind the family to their scale."""
-        seeds = np.random.SeedSequence(seed).generate_state(seeding.n_init).tolist()
-        if seeding.is_given(sample.rows.values.shape[1]):
-            seeds = seeds[:1]  # since all restarts would be the same
+        seeds = restart_seeds(seeding, sample, seed)
         if seeding.centres is None:
             spaces, labels = _partition_by_kmeans(seeding, sample, seeds[0])
         else:
@@ -169,6 +167,12 @@ class Starts:
     def _partition(self, points: SeedingPoints, method: str, seed: int) -> Array:
         """Split the sample in one space by one method, in keeping with any known labels."""
         return points.match_known_labels(points.partition(method, seed), self.sample.labels)
+
+
+def restart_seeds(seeding: Seeding, sample: WeightedSample, seed: int) -> list[int]:
+    """Return a seed for each restart. A given start has just one, since all would be the same."""
+    seeds: list[int] = np.random.SeedSequence(seed).generate_state(seeding.n_init).tolist()
+    return seeds[:1] if seeding.is_given(sample.rows.values.shape[1]) else seeds
 
 
 def pilot_model(seeding: Seeding, sample: WeightedSample, seed: int) -> Model:

@@ -17,7 +17,7 @@ from daskem.em.iteration.config import MAX_ACCELERATED_PARAMETERS, EMConfig
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.em.iteration.stopping import PlateauRule
 from daskem.engine.reduction.runner import PassRunner, open_runner
-from daskem.engine.sample_passes import open_sample, run_searches
+from daskem.engine.sample_passes import find_starts, open_sample
 from daskem.engine.schedulers import m_step_threads
 from daskem.inputs.input_table import InputTable
 from daskem.kernels import host_backend
@@ -69,7 +69,7 @@ class FitPlan:
             row_work=row_work,
             validator=validator,
             open_sample=partial(open_sample, validator=validator, row_work=row_work, device=device),
-            run_searches=partial(run_searches, row_work=row_work),
+            find_starts=partial(find_starts, row_work=row_work),
             is_preprocessed=bool(table.steps),
             filled_rows=table.preprocessing.filled,
             effective_size=self.effective_size,
