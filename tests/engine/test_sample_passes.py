@@ -48,7 +48,7 @@ def search_once_cancelled(X):
 
 @pytest.mark.slow
 def test_a_worker_gives_up_a_search_that_is_cancelled(client):
-    future = client.submit(search_once_cancelled, blobs(3000)[0])
+    future = client.submit(search_once_cancelled, blobs(30_000)[0])  # too many rows to stack
     assert Event("search started", client).wait(60)
     future.cancel()
     assert Event("search ended", client).wait(60)
