@@ -33,10 +33,10 @@ from daskem.model.size import ModelSize
 _FREE_WORK = 2e10
 _PASSES_OF_WORK = 20
 _SOFTMAX_WORK = 30  # multiplications that take as long as one responsibility does
-# Passes of hard k-means are several times as fast, and its first start is a k-means already.
-_HARD_FREE_WORK = 4e9
-_HARD_PASSES_OF_WORK = 2
-_MIN_HARD_STEPS = 20  # fewer would not finish a second start
+# Passes of hard k-means are several times as fast, and its first start is a k-means already. So
+# its search may spend this much, or else the work of one pass.
+_HARD_FREE_WORK = 2e9
+_MIN_HARD_STEPS = 10  # fewer would not even finish the first start
 # Even cheap steps have a fixed cost, so their number is limited too: by the components, each of
 # which may need a move, and by the rows, since very few can be clustered in few ways.
 _BASE_STEPS = 100
@@ -96,7 +96,7 @@ class StartSearch:
         row_work = self.row_work + _SOFTMAX_WORK * k
         affordable = max(_FREE_WORK / row_work, _PASSES_OF_WORK * n_rows) / n_sampled
         if starts.seeding.is_hard:
-            affordable = max(_HARD_FREE_WORK / row_work, _HARD_PASSES_OF_WORK * n_rows) / n_sampled
+            affordable = max(_HARD_FREE_WORK / row_work, n_rows) / n_sampled
         return min(affordable, _BASE_STEPS + _STEPS_PER_COMPONENT * k, _STEPS_PER_ROW * n_sampled)
 
     def _merged_start(

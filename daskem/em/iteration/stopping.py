@@ -13,9 +13,9 @@ _MAX_GAIN_PER_PARAMETER = 0.02
 _MIN_TOL = 1e-8
 _MAX_TOL = 0.01
 _MAX_NARROW_COLUMNS = 64  # past this many, `_MAX_TOL` grows with the columns, as the scores do
-# Hard k-means fits the noise of its rows by one unit for each parameter. From so many parameters
-# on, that much is negligible, if it is also under this share of the inertia.
-_LARGE_HARD_PARAMETERS = 50_000
+# Hard k-means fits the noise of its rows by one unit for each parameter. A gain of 0.005·√p is
+# negligible for each, up to that unit, if it is also under this share of the inertia.
+_HARD_GAIN_PER_ROOT_PARAMETER = 0.005
 _MAX_INERTIA_SHARE = 0.001
 _MIN_ROWS = 1e5  # passes over fewer rows are cheap, and so are spent on more digits
 # The window is the last fifth of the run, and long enough to hold an extrapolation or two.
@@ -94,11 +94,10 @@ class PlateauRule:
 
         Its last iterations move a few rows each, and gain little on any other rows.
         """
-        usual = cls.for_model(n_parameters, n_columns)
-        gain_per_parameter = min(n_parameters / _LARGE_HARD_PARAMETERS, 1.0)
+        gain_per_parameter = _HARD_GAIN_PER_ROOT_PARAMETER * math.sqrt(n_parameters)
         return cls(
-            negligible_gain=max(usual.negligible_gain, n_parameters * gain_per_parameter),
-            max_tol=max(usual.max_tol, _MAX_INERTIA_SHARE * n_columns),
+            negligible_gain=n_parameters * min(gain_per_parameter, 1.0),
+            max_tol=max(_MAX_TOL, _MAX_INERTIA_SHARE * n_columns),
         )
 
     def __call__(
