@@ -215,9 +215,9 @@ def _order_by_label(labels: Array, n_centres: int) -> tuple[Array, Array]:
         ends[k + 1] += ends[k]
     order = np.empty(len(labels), np.intp)
     for i in range(len(labels)):
-        k = np.uintp(labels[i])
-        order[np.uintp(ends[k])] = i
-        ends[k] += 1
+        own = np.uintp(labels[i])
+        order[np.uintp(ends[own])] = i
+        ends[own] += 1
     return order, ends
 
 

@@ -162,7 +162,8 @@ def _winsorized_moments(rows: Array) -> Array:
     Values that equal the median do not count towards the winsorized share. So a column that is
     nearly always 0 keeps its rare values.
     """
-    ordered = rows.T.copy()
+    # NumPy's loops are fast only along the longer axis, so that is the contiguous one.
+    ordered = rows.T.copy("F" if len(rows) < rows.shape[1] else "C")
     ordered.sort(axis=1)  # which puts NaN last
     is_missing = np.isnan(ordered)
     counts = len(rows) - is_missing.sum(axis=1)
