@@ -6,7 +6,7 @@ A *step* is one model's E-step on the sample, and a *round* is one step of every
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -62,6 +62,10 @@ class Race:
 
     #: How many attempts of split and merge enter their moves in one race.
     n_attempts: ClassVar[int] = 1
+
+    def family_on_sample(self, model: Model, k: int) -> Any:
+        """Return the fastest way to start and evaluate k of a model's components on the sample."""
+        return model.family
 
     def run(
         self, incumbent: ScoredRun | None, starts: Sequence[Start], run_e_steps: RunESteps

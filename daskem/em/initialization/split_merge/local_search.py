@@ -37,11 +37,11 @@ def improve_by_split_merge(
         attempts = range(n_failures, n_failures + race.n_attempts)
         starts = []
         try:
-            for proposals in propose(best.run.model, race.scorer, points, attempts, rng=rng):
+            for proposals in propose(best.run.model, race, points, attempts, rng=rng):
                 moves = _next_moves(proposals.gains, tried_moves, race, prunes=prunes)
                 tried_moves.update(moves)
                 starts += map(proposals.start_after, moves)
-        except DaskemError:  # the family cannot start from such clusters
+        except (DaskemError, np.linalg.LinAlgError):  # the family cannot start from such clusters
             break
         if not starts:
             break

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from daskem.em.initialization.race import Start
+from daskem.em.initialization.race import Race, Start
 from daskem.em.initialization.scoring import StartScorer
 from daskem.em.initialization.split_merge import cuts
 from daskem.em.initialization.split_merge.moves import Move, SplitMergeGains
@@ -67,19 +67,21 @@ class SplitMergeProposals:
         """Return the model whose components start from these responsibilities."""
         mixture = self.mixture
         weights = mixture.model.rule.start(np.append(mixture.weights @ resp, mixture.noise_counts))
-        return replace(mixture.model, params=mixture.params_of(resp), weights=weights)
+        params = mixture.params_of(mixture.model.family, resp)
+        return replace(mixture.model, params=params, weights=weights)
 
 
 def propose(
-    model: Model, scorer: StartScorer, points: Array, attempts: range, rng: np.random.Generator
+    model: Model, race: Race, points: Array, attempts: range, rng: np.random.Generator
 ) -> list[SplitMergeProposals]:
-    """Estimate all merges and splits on a random part of the scorer's sample, for each attempt.
+    """Estimate all merges and splits on a random part of the race's sample, for each attempt.
 
     `points`, (n, d), are the sample's rows as k-means sees them. Attempts differ in their cuts.
     """
+    scorer = race.scorer
     chances = _inclusion_chances(model, scorer)
     kept = np.flatnonzero(rng.random(len(chances)) < chances)
-    mixture = RefittedMixture(model, scorer.sample.subsample(kept, chances[kept]), scorer)
+    mixture = RefittedMixture(model, scorer.sample.subsample(kept, chances[kept]), race)
     counts = mixture.weighted_resp.sum(axis=0)
     is_used = mixture.resp.sum(axis=0) > _MIN_USED_ROWS
     partners = _merge_partners(mixture, is_used)

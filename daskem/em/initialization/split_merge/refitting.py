@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.em.initialization.scoring import StartScorer
+from daskem.em.initialization.race import Race
 from daskem.em.initialization.seeding import initial_params
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
@@ -37,10 +37,11 @@ class RefittedMixture:
     shares : (n, K), the share of each row's density that each refitted component gives
     """
 
-    def __init__(self, model: Model, sample: WeightedSample, scorer: StartScorer) -> None:
+    def __init__(self, model: Model, sample: WeightedSample, race: Race) -> None:
         k = model.n_regular
         self.model = model
-        self.scorer = scorer
+        self.scorer = race.scorer
+        self._race = race
         self.weights = sample.weights
         self.unit = capabilities.score_unit(model.family)
         #: Whether the mixing weights are fitted. In k-means they are all equal.
@@ -64,15 +65,17 @@ class RefittedMixture:
         self.row_scores = largest + np.log(safe_exp(all_joint - largest).sum(axis=1, keepdims=True))
         self.shares = safe_exp(self.joint - self.row_scores)
 
-    def params_of(self, resp: Array) -> Any:
+    def params_of(self, family: Any, resp: Array) -> Any:
         """Return the parameters of a new component for each column of `resp`, (n, m)."""
         rows = self._clusters.view(self.model.family.row_roles)
-        return initial_params(self.model.family, rows, self._clusters.weights, resp=resp + MIN_RESP)
+        return initial_params(family, rows, self._clusters.weights, resp=resp + MIN_RESP)
 
     def joint_of(self, resp: Array) -> Array:
         """Return ln π p(x | θ), over the temperature, of the component from each column, (n, m)."""
-        family = self.model.family
-        params = self.params_of(resp)
+        family: Any = self.model.family
+        if len(resp) == len(self.scorer.sample.rows):
+            family = self._race.family_on_sample(self.model, resp.shape[1])
+        params = self.params_of(family, resp)
         joint = family.log_density(params, self._rows)[:, : resp.shape[1]]
         joint = joint - capabilities.rounding_gains(family, params)
         if self.has_free_weights:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from daskem.em.initialization.starts import Starts
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, is_sparse
-from daskem.model.mixture import as_family_input, has_noise
+from daskem.model.mixture import Model, as_family_input, has_noise
 from daskem.model.weight_rules import Free
 
 # Beyond either limit, the fused E-step of one run at a time is as fast.
@@ -47,6 +47,10 @@ class StackedRace(Race):
     em: StackedEM
 
     n_attempts: ClassVar[int] = 3  # in a stack, more runs cost less than more races
+
+    def family_on_sample(self, model: Model, k: int) -> Any:
+        """Return the stack's methods for k components, which serve only for the whole sample."""
+        return self.em.stack.one_run(k)
 
     def run(
         self, incumbent: ScoredRun | None, starts: Sequence[Start], run_e_steps: RunESteps

@@ -3,7 +3,7 @@
 The K components of each of R runs are laid one after the other, and the family sees R·K of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -57,6 +57,10 @@ class Stack:
         )
         return cls(family, k) if is_stackable else None
 
+    def one_run(self, k: int) -> Any:
+        """Return what has the family's methods for a single run of another number of components."""
+        return self.family
+
     def take(self, params: Any, runs: Array) -> Any:
         """Return the stacked parameters of only some runs, which are given by their positions."""
         components = (runs[:, None] * self.k + np.arange(self.k)).ravel()
@@ -84,6 +88,10 @@ class GaussianStack(Stack):
         if type(family) is not Gaussian or family.prior:  # a subclass may have changed any step
             return None
         return cls(StackedGaussians.of(family, k, rows.values), k, family.structure)
+
+    def one_run(self, k: int) -> Any:
+        """Return the stacked Gaussians with their structure applied to k components together."""
+        return replace(self.family, k=k)
 
     def unstack(self, params: Any, stats: Any, run: int) -> tuple[Any, Statistics]:
         """Return the parameters and the moments of one run, in the layout of its structure."""
