@@ -125,7 +125,7 @@ GAINS = "split_merge.moves.SplitMergeGains"
 ABLATIONS = {
     "outlier sample": replacing(OUTLIERS, draw_no_outliers),
     "three tries of k-means": Ablation(
-        f"{POINTS}.best_kmeans_labels", {"partitions.kmeans._MAX_TRIES": 1}
+        RACE, {"partitions.kmeans._MAX_TRIES": 1, "partitions.stacked._TRIES_FOR_THE_BEST": 1}
     ),
     "within-cluster units": without_units("_WITHIN_CLUSTER_MARGIN"),
     "the data's units": without_units("_DATA_UNITS_MARGIN"),
@@ -141,7 +141,8 @@ ABLATIONS = {
     "credit for a collapsed trial": replacing("trials._capped_gain", returning(0.0)),
     "light rows raised": Ablation(RACE, {"seeding._MAX_RAISED_WEIGHT": 0}),
     "varied starts": replacing(
-        "starts.Starts.varied", lambda starts, restart, n: [starts.first(restart)]
+        "starts.Starts.varied",
+        lambda starts, restart, n: [starts.from_model(starts.first(restart))],
     ),
     "k-means++ starts": without_method("k-means++"),
     "random-row starts": without_method("random_from_data"),
@@ -156,8 +157,9 @@ ABLATIONS = {
     "whitened prior": replacing("starts.is_clearly_tighter", returning(False)),
     "short runs": Ablation("short_runs._e_step", {"starts.Starts.from_short_runs": returning([])}),
     "overclustering": replacing("search.can_overcluster", returning(False)),
-    "stopping hopeless runs": Ablation(RACE, {"race._optimistic_bound": returning(np.inf)}),
-    "halving the runs": Ablation(RACE, {"race._ROUNDS_PER_HALVING": 10**6}),
+    "stopping hopeless runs": replacing("race._optimistic_bound", returning(np.inf)),
+    "halving the runs": Ablation("race._optimistic_bound", {"race._ROUNDS_PER_HALVING": 10**6}),
+    "stacked runs": replacing("stacked.race._stacked_em", returning(None)),
     "no win by a new degeneracy": Ablation(
         "scoring.count_problems", {"race.Race.leader": best_by_score}
     ),
@@ -256,6 +258,10 @@ def fit(problem_name, seed):
         watching(
             "daskem.passes.samples.weighted.WeightedSample.e_step",
             lambda args, _: sizes.append(len(args[0].rows)),
+        ),
+        watching(
+            "stacked.em.StackedEM._e_step",
+            lambda _, result: sizes.append(len(result[1]) * result[1].shape[2]),
         ),
         warnings.catch_warnings(record=True) as caught,
     ):

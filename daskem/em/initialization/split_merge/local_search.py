@@ -6,7 +6,7 @@ from itertools import chain, islice
 import numpy as np
 
 from daskem.em.driver import RunESteps
-from daskem.em.initialization.race import Race
+from daskem.em.initialization.race import Race, Start
 from daskem.em.initialization.scoring import ScoredRun
 from daskem.em.initialization.split_merge.moves import Move, SplitMergeGains
 from daskem.em.initialization.split_merge.proposals import propose
@@ -35,7 +35,7 @@ def improve_by_split_merge(
     n_failures = 0
     while n_failures < _MAX_FAILURES and _can_afford_a_move(race):
         attempts = range(n_failures, n_failures + race.n_attempts)
-        starts = []
+        starts: list[Start] = []
         try:
             for proposals in propose(best.run.model, race, points, attempts, rng=rng):
                 moves = _next_moves(proposals.gains, tried_moves, race, prunes=prunes)
