@@ -12,6 +12,7 @@ from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.batch import Batch, BatchSums
 from daskem.kernels.cpu import labelling, layout, nearest, skipping, sweeps
 from daskem.kernels.cpu.compiler.elementary import UNDERFLOW
+from daskem.kernels.cpu.compiler.simd import REGISTER_BYTES
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 from daskem.kernels.threads import cached
 
@@ -214,10 +215,12 @@ def _break_even_share(form: layout.PackedForm) -> float:
     """Return the share of pairs of row and component below which it pays to skip the others.
 
     The pairs that are kept must be gathered. By measurement, a gathered pair costs as much as 1.3
-    in a sweep over all pairs, and its copy as much as 240 bytes more of each row would.
+    in a sweep over all pairs, and its copy as much as some more lines would: 20 on AVX2, and 240
+    bytes of each row on AVX-512.
     """
     lines = form.centres.shape[1]
-    return float(lines / (1.3 * lines + 240 / form.centres.itemsize))
+    copy_lines = 240 / form.centres.itemsize if REGISTER_BYTES == 64 else 20
+    return float(lines / (1.3 * lines + copy_lines))
 
 
 def evaluate_packed(form: layout.PackedForm, rows: Array) -> Array:
