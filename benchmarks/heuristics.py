@@ -185,7 +185,7 @@ ABLATIONS = {
     ),
     "many swaps at once": replacing(f"{GAINS}._all_gainful_swaps", returning(Move(()))),
     "pruning moves": replacing(f"{GAINS}.prunings", returning([])),
-    "look-ahead": Ablation(OUTLIERS, {"daskem.em.iteration.lookahead._MAX_DEPTH": 0}),
+    "look-ahead": Ablation(OUTLIERS, {"daskem.em.iteration.lookahead._SHARE_OF_PASS": 0}),
 }
 # These problems take seconds for each fit, and so try only the heuristics that they were made for.
 ONLY_FOR = {

@@ -5,7 +5,8 @@ A fit goes through these phases, each of which takes one pass or, for the last, 
 1. *Survey*: check and count all rows, and draw a sample of them.
 2. *Redraw*: only if that sample is too small, because few rows count, draw it again.
 3. *Draw outliers*: if the sample is not all the data, add the rows that a rough model fits worst.
-4. *Iterate*: find starts on the sample, and then run EM from each on all rows until it ends.
+4. *Iterate*: find starts on the sample, and then run EM from each on all rows until it ends. If
+   EM proves slow, one of those passes also draws a larger sample for the look-ahead.
 
 The caller's loop runs the passes. So any number of fits can share them, whatever their phases.
 """
@@ -24,8 +25,9 @@ from daskem.em.initialization.restarts import Restarts
 from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.initialization.starts import pilot_model
+from daskem.em.iteration.anderson import AndersonEM, is_accelerating
 from daskem.em.iteration.config import EMConfig
-from daskem.em.iteration.lookahead import SampleLookahead
+from daskem.em.iteration.lookahead import SampleLookahead, larger_sample_size
 from daskem.em.iteration.plain import EMState
 from daskem.em.lockstep import Lockstep
 from daskem.families import capabilities
@@ -169,7 +171,7 @@ class Fit:
             return reweight(reduction, self.subset, state.weight_scale)
 
         if state.next_draw is None:
-            return [reweighted(e_step) for e_step in self._e_steps(state)]
+            return list(map(reweighted, [*self._e_steps(state), *self._lookahead_draws(state)]))
         draw = reweighted(state.next_draw)
         if state.phase is not Phase.SURVEY:
             return [draw]
@@ -190,6 +192,9 @@ class Fit:
                 state = replace(state, draws=(*state.draws, results[0]))
                 return self._start_runs(state, state.merge_draws())
             case Phase.ITERATE:
+                if self._lookahead_draws(state):
+                    *results, draws = results
+                    state = self._after_lookahead_draw(state, draws)
                 return self._after_e_steps(state, results)
 
     def _after_survey(
@@ -284,6 +289,33 @@ class Fit:
             )
             for model in self._runs_strategy(state).propose(state.runs)
         ]
+
+    def _lookahead_draws(self, state: FitState) -> list[Reduction]:
+        """Return the draw of a larger sample for the look-ahead, if the next pass should make one.
+
+        It waits until a run proves slow, so that well separated clusters never pay for it.
+        """
+        n_counted = state.surveyed_counts.n_counted
+        sample = state.lookahead.sample
+        size = larger_sample_size(
+            state.spec.size if sample is None else len(sample.rows),
+            n_rows=n_counted,
+            n_columns=self.width,
+            n_parameters=self.size.n_parameters,
+        )
+        if size == 0 or not any(map(is_accelerating, state.runs)):
+            return []
+        spec = replace(state.spec, size=size, n_rows=n_counted)
+        return [DrawSample(spec, self.validator.missing)]
+
+    def _after_lookahead_draw(self, state: FitState, draws: Draws) -> FitState:
+        """Return the state with a look-ahead on the newly drawn sample."""
+        rows, weights = draws.weighted_rows
+        sample = WeightedSample(replace(rows, texts=state.surveyed_counts.texts), weights)
+        n_counted = state.surveyed_counts.n_counted
+        lookahead = SampleLookahead.of(sample, n_counted, self.size.n_parameters)
+        runs = tuple(map(AndersonEM(self.config.plain, lookahead).adopt, state.runs))
+        return replace(state, lookahead=lookahead, runs=runs)
 
     def _after_e_steps(self, state: FitState, results: Sequence[EStepResult]) -> FitState:
         """Take each run one iteration on. Once all have ended, check the best for fill values."""

@@ -74,7 +74,7 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
     covariance_type : {"full", "tied", "diag", "spherical"}, or any of mclust's 14 codes
     tol : float or "auto"
         Stop when an EM step changes the mean log-likelihood by less. 0 runs `max_iter` iterations.
-        "auto" waits until the last fifth of the run gains next to nothing, to cross plateaus.
+        "auto" waits until next to nothing is left to gain, so that it crosses plateaus.
     reg_covar : float or "auto"
         A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
         covariances above a millionth of each column's variance in the narrowest starting cluster.

@@ -15,9 +15,9 @@ import numpy as np
 
 from daskem.core.statistics.base import Statistics
 from daskem.core.statistics.e_step_result import EStepResult
-from daskem.em.iteration.lookahead import MIN_DEPTH, SampleLookahead
+from daskem.em.iteration.extrapolation import anderson_direction
+from daskem.em.iteration.lookahead import ESCAPE_LENGTH, MIN_DEPTH, SampleLookahead
 from daskem.em.iteration.plain import EMState, PlainEM
-from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
 
 _MAX_STEPS_KEPT = 5  # older steps describe G where the run no longer is, and cost memory
@@ -27,14 +27,17 @@ _MIN_LENGTH = 0.05  # a shorter extrapolation is hardly more than the plain step
 _FIRST_MAX_LENGTH = 4.0
 _GROWTH_FACTOR = 3
 _SHRINK_FACTOR = 4
-_RIDGE = 1e-12  # successive steps are nearly parallel, so their Gram matrix is nearly singular
+# The look-ahead's depth shrinks after a failure too. It recovers slowly, since the extrapolation
+# assumes that G stays the same.
+_DEPTH_SHRINK_FACTOR = 3
+_DEPTH_GROWTH_FACTOR = 1.3
 
 
 @dataclass(frozen=True)
 class AndersonState:
     """What acceleration remembers between passes."""
 
-    #: The most steps that the look-ahead may take.
+    #: How many plain EM steps ahead the look-ahead aims.
     lookahead_depth: int
     #: The latest pairs (s, G(s)), oldest first. G includes any look-ahead.
     steps: tuple[tuple[Statistics, Statistics], ...] = ()
@@ -43,6 +46,11 @@ class AndersonState:
     #: The length of the extrapolation that gave the candidate, or 0 if none did.
     length: float = 0.0
     max_length: float = _FIRST_MAX_LENGTH
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the run uses the look-ahead."""
+        return self.lookahead_depth >= MIN_DEPTH
 
 
 @dataclass(frozen=True)
@@ -69,10 +77,49 @@ class AndersonEM:
             return self._fall_back(run, state)
 
         run = self.plain.end_if_due(accepted)
-        if run.converged and was_tentative and run.n_iter < self.plain.max_iter:
+        if run.n_iter >= self.plain.max_iter:
+            return run
+        may_end = run.converged or self.plain.has_levelled_off(run)
+        if may_end and (decided := self._decide_on_sample(run, state)):
+            return decided
+        if run.converged and was_tentative:
             # An overshoot can gain little too, so a plain step must confirm the convergence.
             return self._plain_step(replace(run, converged=False), state)
-        return run if run.has_ended else self._accelerated_step(run, state)
+        if run.converged:
+            return run
+        if state.looks_ahead:
+            depth = math.ceil(_DEPTH_GROWTH_FACTOR * state.lookahead_depth)
+            state = replace(state, lookahead_depth=min(depth, self.lookahead.depth))
+        return self._accelerated_step(run, state)
+
+    def adopt(self, run: EMState) -> EMState:
+        """Return a run that has used another look-ahead or none, ready to go on with this one."""
+        if not isinstance(run.wrapper_state, AndersonState):
+            return run
+        state = replace(run.wrapper_state, lookahead_depth=self.lookahead.depth, steps=())
+        return replace(run, wrapper_state=state)
+
+    def _decide_on_sample(self, run: EMState, state: AndersonState) -> EMState | None:
+        """End a run that gains little, or lead it off a saddle. Return None if that is unclear.
+
+        The directions that converge last are the flattest. So if the way ahead is shorter than that
+        of the last two iterations, it gains less than they did.
+        """
+        if not (state.looks_ahead and state.steps and state.candidate_stats is not None):
+            return None
+        ahead, is_unstable = self.lookahead.explore(
+            run.model, run.stats, last_stats=state.candidate_stats, depth=state.lookahead_depth
+        )
+        earlier, _ = state.steps[-2:][0]
+        with np.errstate(all="ignore"):
+            path = run.stats.to_vectors([earlier, state.candidate_stats, ahead])
+            behind_length, ahead_length = np.linalg.norm(np.diff(path, axis=0), axis=1)
+        if run.converged and is_unstable and ahead_length > min(behind_length, ESCAPE_LENGTH):
+            escaping = AndersonState(state.lookahead_depth)
+            return _tentative_step(replace(run, converged=False), escaping, ahead)
+        if not is_unstable and ahead_length < behind_length and self.plain.has_levelled_off(run):
+            return replace(run, candidate=None, converged=True)
+        return None
 
     def _accelerated_step(self, run: EMState, state: AndersonState) -> EMState:
         """Record the accepted step, and choose the next candidate.
@@ -93,12 +140,12 @@ class AndersonEM:
     def _fall_back(self, run: EMState, state: AndersonState) -> EMState:
         """Replace a rejected candidate by a more cautious one, and be more cautious from now on."""
         if state.length == 0:  # the look-ahead itself has failed
-            return self._plain_step(run, AndersonState(state.lookahead_depth // _SHRINK_FACTOR))
+            depth = state.lookahead_depth // _DEPTH_SHRINK_FACTOR
+            return self._accelerated_step(run, AndersonState(depth))
         max_length = max(state.length / _SHRINK_FACTOR, 1.0)
         state = replace(state, steps=state.steps[-1:], length=0.0, max_length=max_length)
         _, predicted = state.steps[-1]
-        looks_ahead = state.lookahead_depth >= MIN_DEPTH
-        if looks_ahead and (looked_ahead := _tentative_step(run, state, predicted)):
+        if state.looks_ahead and (looked_ahead := _tentative_step(run, state, predicted)):
             return looked_ahead
         return self._plain_step(run, state)
 
@@ -106,6 +153,12 @@ class AndersonEM:
         """Make the plain M-step the candidate. It cannot lower the objective."""
         state = replace(state, candidate_stats=run.stats, length=0.0)
         return self.plain.m_step(replace(run, wrapper_state=state))
+
+
+def is_accelerating(run: EMState) -> bool:
+    """Return whether a run's candidate is an extrapolation or a look-ahead, as when EM is slow."""
+    is_tentative = run.candidate is not None and run.candidate.tentative
+    return is_tentative and isinstance(run.wrapper_state, AndersonState)
 
 
 def _record_step(state: AndersonState, output: Statistics) -> AndersonState:
@@ -135,7 +188,9 @@ def _extrapolate(run: EMState, state: AndersonState) -> EMState | None:
     with np.errstate(all="ignore"):
         inputs, outputs = np.split(latest.to_vectors([*input_stats, *output_stats]), 2)
         residuals = np.subtract(outputs, inputs, out=inputs)  # in place, since they can be large
-        direction, full_length = _anderson_direction(outputs, residuals)
+        direction, full_length = anderson_direction(
+            outputs, residuals, may_overshoot=state.looks_ahead
+        )
     length = min(full_length, state.max_length)
     while length > _MIN_LENGTH:
         stats = latest.from_vector(outputs[-1] + length / full_length * direction)
@@ -145,25 +200,3 @@ def _extrapolate(run: EMState, state: AndersonState) -> EMState | None:
                 return extrapolated
         length /= 2
     return None
-
-
-def _anderson_direction(outputs: Array, residuals: Array) -> tuple[Array, float]:
-    """Return the vector from the latest output to the estimated fixed point, and its length.
-
-    `outputs` holds G(s) and `residuals` holds G(s) − s, with a row for each step. Least squares
-    finds the affine combination of the residuals that is nearest to zero, and the same combination
-    of the outputs estimates the fixed point. The length is 0 if there is no estimate.
-    """
-    residual = residuals[-1]
-    differences = residuals[:-1] - residual
-    gram = differences @ differences.T
-    norms = np.sqrt(gram.diagonal())
-    plain_length = math.sqrt(residual @ residual)
-    if not (plain_length > 0 and 0 < norms.min() <= norms.max() < np.inf):
-        return residual, 0.0
-    scaled_gram = gram / norms / norms[:, None] + _RIDGE * np.eye(len(norms))
-    coefficients = np.linalg.solve(scaled_gram, differences @ residual / norms) / norms
-    direction = coefficients @ np.subtract(outputs[-1], outputs[:-1], out=differences)
-    # A fixed point that lies behind is a saddle, and the way uphill leads away from it.
-    direction *= np.sign(direction @ residual)
-    return direction, math.sqrt(direction @ direction) / plain_length

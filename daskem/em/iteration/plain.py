@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from daskem.core.statistics.e_step_result import EStepResult
-from daskem.em.iteration.stopping import StoppingRule
+from daskem.em.iteration.stopping import PlateauRule, StoppingRule
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
@@ -103,6 +103,16 @@ class PlainEM:
         if run.n_iter >= self.max_iter:
             return replace(run, candidate=None, converged=self._has_converged(run, lag=0))
         return run
+
+    def has_levelled_off(self, run: EMState) -> bool:
+        """Return whether a run may end before its rule holds, if the sample foresees no gain.
+
+        Only `tol="auto"` allows that, since a number is a promise about the last step itself.
+        """
+        if not isinstance(self.stopping_rule, PlateauRule):
+            return False
+        unit = capabilities.score_unit(run.model.family)
+        return self.stopping_rule.has_levelled_off(run.history, run.weight, unit)
 
     def _has_converged(self, run: EMState, lag: int) -> bool:
         """Return whether the stopping rule held `lag` iterations ago."""

@@ -21,6 +21,7 @@ _MIN_ROWS = 1e5  # passes over fewer rows are cheap, and so are spent on more di
 # The window is the last fifth of the run, and long enough to hold an extrapolation or two.
 _WINDOWS_PER_RUN = 5
 _MIN_WINDOW = 6
+_SHORT_WINDOW = 2  # is enough if the sample foresees no gain either
 _STEPS_TO_REACH_TOL = 200  # a gain is nothing if this many like it would not add up to `tol`
 _MAX_ROUNDING_LOSS = 1e-6  # nats a row; EM never loses, but in float32 its sums do
 
@@ -104,8 +105,7 @@ class PlateauRule:
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
         """Return whether the last few iterations, or the very last, gained next to nothing."""
-        n_rows = max(min(n_rows, self.max_rows), _MIN_ROWS)
-        tol = min(max(self.negligible_gain / n_rows, _MIN_TOL), self.max_tol)
+        tol = self._tol(n_rows)
         window = max(len(history) // _WINDOWS_PER_RUN, _MIN_WINDOW)
         # The more passes a window costs, the more it must gain to be worth another.
         window_tol = tol * (window / _MIN_WINDOW) ** 2
@@ -115,6 +115,24 @@ class PlateauRule:
             return False
         last_gain = (history[-1] - history[-2]) / unit
         return -_MAX_ROUNDING_LOSS < last_gain < tol / _STEPS_TO_REACH_TOL
+
+    def has_levelled_off(self, history: Sequence[float], n_rows: float, unit: float) -> bool:
+        """Return whether two iterations show convergence, which needs other evidence to confirm it.
+
+        They must gain no faster than a whole window may. Aitken's estimate of the gain to come,
+        which is endless on a plateau, must be as small.
+        """
+        if len(history) <= _SHORT_WINDOW:
+            return False
+        earlier, last = history[-2] - history[-3], history[-1] - history[-2]
+        extrapolated = last**2 / (earlier - last) if earlier > last else math.inf
+        tol = self._tol(n_rows) * unit * _SHORT_WINDOW / _MIN_WINDOW
+        return max(earlier + last, extrapolated) < tol
+
+    def _tol(self, n_rows: float) -> float:
+        """Return the gain per row that counts as nothing on so many rows."""
+        n_rows = max(min(n_rows, self.max_rows), _MIN_ROWS)
+        return min(max(self.negligible_gain / n_rows, _MIN_TOL), self.max_tol)
 
 
 def _change(values: Sequence[float], n_steps: int = 1) -> float:

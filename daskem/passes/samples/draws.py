@@ -1,6 +1,7 @@
 """The reductions that draw the sample on which a fit is seeded."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.model.mixture import Model
 from daskem.passes.missing import is_counted
-from daskem.passes.samples.priority import PrioritySample, SampleSpec
+from daskem.passes.samples.priority import PrioritySample, SampleSpec, merge_samples
 from daskem.passes.samples.weighted import WeightedSample
 
 # A row is an outlier below the first of these quantiles of the sample's scores. The distance to the
@@ -34,6 +35,11 @@ class Draws:
     def __add__(self, other: Self) -> Self:
         labelled = add_optional(self.labelled, other.labelled)
         return type(self)(self.all_rows + other.all_rows, labelled)
+
+    @cached_property
+    def weighted_rows(self) -> tuple[Rows, Array]:
+        """The draw from all rows, and their weights. Fits that share a draw share these arrays."""
+        return merge_samples([self.all_rows])
 
     def scale_weights(self, factor: float) -> Self:
         """Return the same draws with each row's weight multiplied by the factor."""

@@ -50,6 +50,16 @@ def test_one_step_ends_a_run_only_if_it_shows_nothing_but_rounding(gain, expecte
     assert stops(PlateauRule(negligible_gain=1.0), [1, gain]) == expected
 
 
+@pytest.mark.parametrize(
+    ("gains", "expected"),
+    [([2e-7, 5e-8], True), ([3e-7, 1e-7], False), ([1e-8, 1e-8], False), ([1e-8, 2e-8], False)],
+    ids=["small and falling", "too large", "a plateau", "growing"],
+)
+def test_two_iterations_show_convergence_only_if_their_gains_die_away(gains, expected):
+    history = np.cumsum([0.0, *gains]).tolist()
+    assert PlateauRule(1.0).has_levelled_off(history, n_rows=1e6, unit=1.0) == expected
+
+
 def test_a_sample_is_held_to_the_noise_of_its_rows_and_not_of_their_weight():
     gains = [1, *[1e-6] * 6]
     assert not stops(PlateauRule(1.0), gains, n_rows=1e7)

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from daskem import GaussianMixture, Mixture, families
 from daskem.model.weight_rules import Dirichlet
-from tests.helpers import COVARIANCE_TYPES, REFERENCE, blobs
+from daskem.passes.samples.draws import DrawSample
+from daskem.workflows.checkpoint import file
+from tests.helpers import COVARIANCE_TYPES, REFERENCE, bits, blobs
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::daskem.errors.DegenerateFitWarning"
@@ -61,8 +63,60 @@ def test_looking_ahead_saves_passes_and_ends_at_the_same_optimum(monkeypatch):
     X = blobs(1_000_000, d=1, gap=3)[0]
     settings = {"means_init": [[-1], [1.5], [5]], "tol": 1e-10}
     previewed = GaussianMixture(3, **settings).fit(X)
-    monkeypatch.setattr("daskem.em.iteration.lookahead._MAX_DEPTH", 0)
+    monkeypatch.setattr("daskem.em.iteration.lookahead._SHARE_OF_PASS", 0)
     blind = GaussianMixture(3, **settings).fit(X)
     assert previewed.log_likelihood_ == pytest.approx(blind.log_likelihood_, abs=0.05)
     assert previewed.n_passes_ < 0.7 * blind.n_passes_
     assert np.diff(previewed.history_).min() > -1e-12
+
+
+@pytest.fixture
+def drawn_sizes(monkeypatch):
+    """Record the size of every draw. The first sample is made small, so that few rows exceed it."""
+    monkeypatch.setattr("daskem.passes.samples.weighted._USUAL_ROWS", 1250)
+    sizes, draw = set(), DrawSample.__call__
+
+    def recorded(self, rows):
+        sizes.add(self.spec.size)
+        return draw(self, rows)
+
+    monkeypatch.setattr(DrawSample, "__call__", recorded)
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("gap", "accelerate", "sizes"),
+    [(2, True, {1250, 4000}), (12, True, {1250}), (2, False, {1250})],
+    ids=["overlapping", "separated", "textbook"],
+)
+def test_only_a_slow_accelerated_fit_draws_a_larger_sample(gap, accelerate, sizes, drawn_sizes):
+    X, _, centres = blobs(64_000, d=2, gap=gap)
+    GaussianMixture(3, means_init=centres, max_iter=5, accelerate=accelerate).fit(X)
+    assert drawn_sizes == sizes
+
+
+@pytest.mark.parametrize("weighted", [False, True], ids=["unweighted", "weighted"])
+def test_overlapping_clusters_take_few_passes_to_reach_the_optimum(weighted, drawn_sizes):
+    X, _, centres = blobs(64_000, d=2, gap=1.8)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, len(X)) if weighted else None
+    model = GaussianMixture(3, means_init=centres).fit(X, sample_weight=weights)
+    assert model.n_passes_ <= 12
+    log_likelihood = model.log_likelihood_
+    model.set_params(warm_start=True, tol=0, max_iter=15).fit(X, sample_weight=weights)
+    assert model.log_likelihood_ < log_likelihood + 0.1
+
+
+@pytest.mark.slow
+def test_resuming_around_the_larger_draw_changes_no_bit(drawn_sizes, tmp_path, monkeypatch):
+    X, _, centres = blobs(64_000, d=2, gap=1.8)
+    path, copies, write = tmp_path / "fit.ckpt", [], file.write_archive
+    settings = {"means_init": centres, "checkpoint": path}
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            file, "write_archive", lambda *a: (write(*a), copies.append(path.read_bytes()))
+        )
+        whole = GaussianMixture(3, **settings).fit(X)
+    assert 4000 in drawn_sizes
+    for copy in copies[1:4]:
+        path.write_bytes(copy)
+        assert bits(GaussianMixture(3, **settings).fit(X)) == bits(whole)
