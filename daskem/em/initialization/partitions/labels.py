@@ -18,9 +18,9 @@ def fill_empty_clusters(labels: Array, k: int) -> Array:
 
 
 def canonical_labels(labels: Array) -> Array:
-    """Name each cluster by its first row, so that equal partitions have equal labels."""
+    """Number the clusters in the order of their first rows, so equal partitions get equal labels."""
     _, first_rows, clusters = np.unique(labels, return_index=True, return_inverse=True)
-    return first_rows[clusters]
+    return first_rows.argsort().argsort()[clusters]
 
 
 def is_similar_partition(labels: Array, other_labels: Array) -> bool:

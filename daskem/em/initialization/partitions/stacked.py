@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from daskem.em.initialization.partitions.labels import canonical_labels
 from daskem.em.initialization.partitions.points import SeedingPoints
 from daskem.em.sharing import shared
 from daskem.kernels.arrays import Array, is_sparse
@@ -40,7 +41,8 @@ def best_kmeans_each(spaces: Sequence[SeedingPoints], seed: int) -> list[Array]:
         values, spaces[0].weights, spaces[0].n_clusters, "kmeans", [seed]
     )
     best = inertias.reshape(len(spaces), -1).argmin(axis=1)
-    return list(labels[_TRIES_FOR_THE_BEST * np.arange(len(spaces)) + best])
+    # Rounding decides between tries that end in the same clusters, and must not number them.
+    return list(map(canonical_labels, labels[_TRIES_FOR_THE_BEST * np.arange(len(spaces)) + best]))
 
 
 def _can_stack(spaces: Sequence[SeedingPoints]) -> bool:
