@@ -7,7 +7,11 @@ import pytest
 import sklearn.mixture
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_estimator_sparse_array,
+    check_estimator_sparse_matrix,
+    parametrize_with_checks,
+)
 
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans, families
 from tests.helpers import COVARIANCE_TYPES, as_matrices, bits, blobs, matched, ragged, start
@@ -20,8 +24,23 @@ ATTRIBUTES = ["weights_", "means_", "covariances_", "precisions_", "precisions_c
 def expected_failures(estimator):
     if not isinstance(estimator, SoftKMeans):
         return {}
-    reason = "As with KMeans, random seeding picks other rows when they are repeated and shuffled."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    seeding = "As with KMeans, random seeding picks other rows when they are repeated and shuffled."
+    no_classifier = "The check reads a classifier's tags from any estimator with predict_proba."
+    return {
+        "check_sample_weight_equivalence_on_dense_data": seeding,
+        "check_sample_weight_equivalence_on_sparse_data": seeding,
+        "check_estimator_sparse_array": no_classifier,
+        "check_estimator_sparse_matrix": no_classifier,
+    }
+
+
+class WithoutProbabilities(SoftKMeans):
+    predict_proba = property()  # which `hasattr` does not find
+
+
+@pytest.mark.parametrize("check", [check_estimator_sparse_array, check_estimator_sparse_matrix])
+def test_scikit_learns_sparse_checks_pass_for_the_other_methods(check):
+    check("SoftKMeans", WithoutProbabilities(3))
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
