@@ -18,7 +18,7 @@ def fill_empty_clusters(labels: Array, k: int) -> Array:
 
 
 def canonical_labels(labels: Array) -> Array:
-    """Number the clusters in the order of their first rows, so equal partitions get equal labels."""
+    """Number the clusters by their first rows, so that equal partitions get equal labels."""
     _, first_rows, clusters = np.unique(labels, return_index=True, return_inverse=True)
     return first_rows.argsort().argsort()[clusters]
 
