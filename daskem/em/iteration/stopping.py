@@ -125,7 +125,7 @@ class PlateauRule:
         if len(history) <= _SHORT_WINDOW:
             return False
         earlier, last = history[-2] - history[-3], history[-1] - history[-2]
-        extrapolated = last**2 / (earlier - last) if earlier > last else math.inf
+        extrapolated = last / (earlier - last) * last if earlier > last else math.inf
         tol = self._tol(n_rows) * unit * _SHORT_WINDOW / _MIN_WINDOW
         return max(earlier + last, extrapolated) < tol
 
