@@ -17,6 +17,7 @@ from daskem.kernels.arrays import Array, is_sparse
 # Beyond either limit, the arithmetic of one try outweighs the fixed costs that a stack saves.
 _MAX_PAIRS = 8000  # of a point and a centre
 _MAX_WORK = 1 << 17  # points × clusters × columns
+_MAX_CELLS = 1 << 14  # of the points, of which each try holds several copies
 _TRIES_FOR_THE_BEST = 3
 _MAX_ITERATIONS = 50
 
@@ -53,7 +54,7 @@ def _can_stack(spaces: Sequence[SeedingPoints]) -> bool:
         return False
     n, d = spaces[0].values.shape
     n_pairs = n * spaces[0].n_clusters
-    return n_pairs <= _MAX_PAIRS and n_pairs * d <= _MAX_WORK
+    return n_pairs <= _MAX_PAIRS and n_pairs * d <= _MAX_WORK and n * d <= _MAX_CELLS
 
 
 @shared
