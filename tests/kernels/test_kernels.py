@@ -296,6 +296,7 @@ def test_a_collapsed_component_keeps_float64_while_the_others_take_float32(own_r
     score, raw, wanted, exact = mixed.score, mixed.moments, wide.score, wide.moments
     assert score == pytest.approx(wanted, 1e-6)
     assert raw.count[2] >= 0.9 * weights[:own_rows].sum()
-    for found, right in zip(vars(raw).values(), vars(exact).values(), strict=True):
+    for field in "centres", "count", "first", "second":
+        found, right = getattr(raw, field), getattr(exact, field)
         np.testing.assert_allclose(found, right, 1e-4, 1e-5 * np.abs(right).max())
         np.testing.assert_allclose(found[2], right[2], 1e-12, 1e-200)
