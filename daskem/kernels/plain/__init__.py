@@ -12,6 +12,7 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.batch import Batch, BatchSums
+from daskem.kernels.plain.elementary import exp_in_place
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import cached
 from daskem.kernels.top_k import TopK
@@ -30,9 +31,6 @@ __all__ = [
 _BLOCK_CELLS = 1 << 14  # of the centred rows of a block of components, which stay in the cache
 # From so many cells of centred rows on, it pays to multiply the squares out instead.
 _MIN_EXPANDED_CELLS = 1 << 14
-# As in the compiled kernels, a smaller exponential is 0. Denormal numbers would be slow.
-_UNDERFLOW = -650.0
-_MIN_SHARE = np.exp(np.full(1, _UNDERFLOW))
 _MIN_TEMPERATURE = float(np.finfo(np.float64).tiny)
 
 
@@ -161,8 +159,7 @@ def _softmax(values: Array, batch: Batch) -> tuple[float, Array]:
         resp = np.subtract(joint, scores, out=joint)
         if batch.temperature != 1:
             resp /= max(batch.temperature, _MIN_TEMPERATURE)
-        np.exp(np.maximum(resp, _UNDERFLOW, out=resp), out=resp)
-        resp -= _MIN_SHARE
+        exp_in_place(resp)
         mass = resp.sum(axis=0)
         resp *= weights / mass
         scores += batch.temperature * np.log(mass)

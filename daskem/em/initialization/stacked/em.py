@@ -17,12 +17,10 @@ from daskem.em.initialization.stacked.stacks import Stack
 from daskem.em.iteration.plain import EMState
 from daskem.families.capabilities import AnyFamily
 from daskem.kernels.arrays import Array
+from daskem.kernels.plain.elementary import exp_in_place
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 
-# As in the kernels, a smaller exponential is 0. Denormal numbers would be slow.
-_UNDERFLOW = -650.0
-_MIN_SHARE = np.exp(np.full(1, _UNDERFLOW))
 _MIN_KEPT_SHARE = 0.25  # of a responsibility, which momentum would otherwise take below zero
 _MOMENTUM_DELAY = 2  # after t steps uphill, the momentum is t / (t + this)
 
@@ -122,8 +120,7 @@ class StackedEM:
         joint = joint.reshape(*weights.shape, -1)
         largest = joint.max(axis=1, keepdims=True)
         joint -= largest
-        resp = np.exp(np.maximum(joint, _UNDERFLOW, out=joint), out=joint)
-        resp -= _MIN_SHARE
+        resp = exp_in_place(joint)
         mass = resp.sum(axis=1, keepdims=True)
         resp *= self.row_weights / mass
         scores = (largest + np.log(mass))[:, 0]
