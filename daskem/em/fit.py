@@ -151,14 +151,15 @@ class Fit:
         """Return the state before the first pass over a table of `n_rows` rows."""
         # A fit from a given start must not depend on the seed, so neither may its sample.
         seed = 0 if self.seeding.is_given(len(self.validator.columns)) else self.seed
+        only_centres = self.seeding.hints.only_centres
         size = sample_size(
             n_components=self.seeding.n_components,
             n_columns=self.width,
             # A centre needs no more rows in many columns than in few, unlike a covariance.
-            n_parameters=0 if self.seeding.is_hard else self.size.n_parameters,
+            n_parameters=0 if only_centres else self.size.n_parameters,
             n_rows=n_rows,
         )
-        if self.seeding.centres is not None and self.seeding.is_hard:
+        if only_centres and self.seeding.centres is not None:
             size = min(size, checking_size(self.seeding.n_components, self.width, n_rows))
         spec = SampleSpec(size, n_rows, seed)
         return FitState(n_rows, spec, next_draw=DrawSample(spec, self.validator.missing))

@@ -224,6 +224,18 @@ def _no_arrays(*_: Array) -> list[Array]:
 
 
 @dataclass(frozen=True)
+class SearchBudget:
+    """What the search for a start may spend: `free_work`, or the work of `n_passes` if more."""
+
+    #: In multiplications. By default it is about a second's.
+    free_work: float = 2e10
+    #: Passes over all rows. By default it is what EM itself is likely to cost.
+    n_passes: float = 20
+    #: With fewer E-steps on the sample than this, the first start is taken as it is.
+    min_steps: int = 0
+
+
+@dataclass(frozen=True)
 class SeedingHints:
     """What the search for a start may assume about a family, and what else it should try.
 
@@ -239,6 +251,11 @@ class SeedingHints:
         Maps points and a sample to more spaces for k-means. A few EM steps choose among them.
     correlated_blocks : callable
         Maps rows to each group of columns that has a covariance matrix, on that matrix's scale.
+    only_centres : bool
+        Whether a start is nothing but its centres, with no spread or weight to estimate. The
+        sample is then smaller.
+    budget : SearchBudget
+        How much work the search is worth.
     """
 
     centre_field: str | None = None
@@ -246,6 +263,8 @@ class SeedingHints:
     correlated: bool = False
     other_coordinates: Callable[[FamilyInput, FamilyInput], list[Array]] = _no_arrays
     correlated_blocks: Callable[[Array], list[Array]] = _no_arrays
+    only_centres: bool = False
+    budget: SearchBudget = SearchBudget()
 
 
 class Seedable(Protocol):

@@ -29,14 +29,7 @@ from daskem.families import capabilities
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 
-# A search may spend about a second's multiplications, or else what EM itself is likely to cost.
-_FREE_WORK = 2e10
-_PASSES_OF_WORK = 20
 _SOFTMAX_WORK = 30  # multiplications that take as long as one responsibility does
-# Passes of hard k-means are several times as fast, and its first start is a k-means already. So
-# its search may spend this much, or else the work of one pass.
-_HARD_FREE_WORK = 2e9
-_MIN_HARD_STEPS = 10  # fewer would not even finish the first start
 # Even cheap steps have a fixed cost, so their number is limited too: by the components, each of
 # which may need a move, and by the rows, since very few can be clustered in few ways.
 _BASE_STEPS = 100
@@ -73,7 +66,7 @@ class StartSearch:
     ) -> Model:
         """Return the best model found on the sample, ready for EM on all `n_rows` rows."""
         budget = self._budget(starts, n_rows)
-        if starts.seeding.is_hard and budget < _MIN_HARD_STEPS:
+        if budget < starts.seeding.hints.budget.min_steps:
             return starts.first(restart)
         n_starts = int(np.clip(_RACE_SHARE * budget // _STEPS_PER_START, 1, _MAX_VARIED_STARTS))
         with np.errstate(all="ignore"):
@@ -94,9 +87,8 @@ class StartSearch:
         n_sampled = len(starts.sample.rows)
         k = starts.seeding.n_components
         row_work = self.row_work + _SOFTMAX_WORK * k
-        affordable = max(_FREE_WORK / row_work, _PASSES_OF_WORK * n_rows) / n_sampled
-        if starts.seeding.is_hard:
-            affordable = max(_HARD_FREE_WORK / row_work, n_rows) / n_sampled
+        budget = starts.seeding.hints.budget
+        affordable = max(budget.free_work / row_work, budget.n_passes * n_rows) / n_sampled
         return min(affordable, _BASE_STEPS + _STEPS_PER_COMPONENT * k, _STEPS_PER_ROW * n_sampled)
 
     def _merged_start(

@@ -42,15 +42,15 @@ class Seeding:
     fixed: Fixed = field(default_factory=dict)
 
     @property
-    def centres(self) -> Array | None:
-        """The components' centres, (K, d), if they were given."""
-        centre_field = capabilities.seeding_hints(self.family).centre_field
-        return self.fields.get(centre_field) if centre_field else None
+    def hints(self) -> capabilities.SeedingHints:
+        """What the search for a start may assume about the family."""
+        return capabilities.seeding_hints(self.family)
 
     @property
-    def is_hard(self) -> bool:
-        """Whether each row goes wholly to one component, as in hard k-means."""
-        return capabilities.temperature(self.family) == 0
+    def centres(self) -> Array | None:
+        """The components' centres, (K, d), if they were given."""
+        centre_field = self.hints.centre_field
+        return self.fields.get(centre_field) if centre_field else None
 
     def is_given(self, n_columns: int) -> bool:
         """Return whether the user gave so much of the start that no random choice is left."""

@@ -181,7 +181,7 @@ def pilot_model(seeding: Seeding, sample: WeightedSample, seed: int) -> Model:
     subsample = sample.subsample(np.arange(0, len(sample.rows), step), 1 / step)
     unlabelled = subsample.rows.with_roles(labels=np.full_like(subsample.labels, -1))
     k = min(seeding.n_components, _MAX_PILOT_COMPONENTS)
-    rule = seeding.rule if seeding.is_hard else Free()
+    rule = seeding.rule if seeding.hints.only_centres else Free()
     rough = Seeding(seeding.family, rule, n_components=k, method="kmeans", n_init=1)
     return Starts.of(rough, replace(subsample, rows=unlabelled), seed).first(restart=0)
 

@@ -15,7 +15,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints
+from daskem.families.capabilities import SearchBudget, SeedingHints
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.sparse_centres import SparseCentres
 from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
@@ -27,6 +27,9 @@ from daskem.kernels.top_k import TopK
 _MERGED_DISTANCE = 0.01
 # An empty centre moves this many standard deviations beside another, and so splits its cluster.
 _SPLIT_OFFSET = 0.2
+# Passes of hard k-means are several times as fast as a mixture's, and its first start is a k-means
+# already. Fewer than ten steps would not even finish that one.
+_HARD_BUDGET = SearchBudget(free_work=2e9, n_passes=1, min_steps=10)
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,9 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         return replace(self, variance=float(sample.spread(survey).mean()) or 1.0)
 
     def seeding_hints(self) -> SeedingHints:
-        """Tell the search that `centres` holds the components' centres."""
+        """Tell the search that `centres` holds the centres, and that β = 0 needs little else."""
+        if self._temperature == 0:
+            return SeedingHints(centre_field="centres", only_centres=True, budget=_HARD_BUDGET)
         return SeedingHints(centre_field="centres")
 
     def initial_from_labels(self, sample: ClusteredSample) -> KMeansParams:

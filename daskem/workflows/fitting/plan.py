@@ -19,6 +19,7 @@ from daskem.em.iteration.stopping import PlateauRule
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.sample_passes import find_starts, open_sample
 from daskem.engine.schedulers import m_step_threads
+from daskem.families import capabilities
 from daskem.inputs.input_table import InputTable
 from daskem.kernels import host_backend
 from daskem.model.fitted import FittedModel
@@ -77,7 +78,7 @@ class FitPlan:
 
     def _em_config(self, size: ModelSize, n_columns: int) -> EMConfig:
         """Return how each run of EM iterates and when it stops."""
-        if self.tol is None and self.seeding.is_hard:
+        if self.tol is None and capabilities.temperature(self.seeding.family) == 0:
             stop = PlateauRule.for_hard_kmeans(size.n_parameters, n_columns)
         elif self.tol is None:
             stop = PlateauRule.for_model(size.n_parameters, n_columns)

@@ -1,5 +1,7 @@
 """The start from merged components, for components with many parameters."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
@@ -8,6 +10,8 @@ from daskem import BayesianGaussianMixture, GaussianMixture, families
 from daskem.core.statistics.moments import Moments
 from daskem.em.initialization import search
 from daskem.em.initialization.merging import merge_components
+from daskem.em.initialization.seeding import Seeding
+from daskem.families.capabilities import SearchBudget
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 
@@ -32,7 +36,8 @@ def outcomes(monkeypatch):
         return merged
 
     monkeypatch.setattr(search, "overcluster_and_merge", spy)
-    monkeypatch.setattr(search, "_FREE_WORK", 0)
+    hints = replace(families.Gaussian().seeding_hints(), budget=SearchBudget(free_work=0))
+    monkeypatch.setattr(Seeding, "hints", hints)
     return found
 
 
