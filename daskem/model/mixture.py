@@ -14,7 +14,7 @@ from daskem.families.base import Family, Fixed
 from daskem.families.composite.noise import WithNoise
 from daskem.families.fields import check_fields, fields_of
 from daskem.kernels import backend
-from daskem.kernels.arrays import Array, namespace, tiles, to_host
+from daskem.kernels.arrays import Array, device_of, namespace, tiles, to_host
 from daskem.kernels.threads import cached, pass_cache
 from daskem.kernels.top_k import TopK, softmax
 from daskem.model.weight_rules import WeightRule
@@ -103,8 +103,20 @@ class Model:
         )
         return backend(logs).top_k(logs, log_weights, m, 0.0 if hard else self.temperature)
 
+    def hard_assignments(self, rows: Rows) -> TopK | None:
+        """Return the `top_k` of any number of rows, or None if that needs an (n, K) array."""
+        if self.temperature != 0 or device_of(rows.values) != "cpu":
+            return None
+        family = self.family
+        family_input = rows.with_values(capabilities.cast_values(family, rows.values))
+        return capabilities.hard_assignments(
+            family, self.params, self.log_weights, family_input.view(family.row_roles)
+        )
+
     def likeliest(self, rows: Rows) -> tuple[Array, Array]:
         """Return each row's likeliest component and its joint log-density, (n,), on the host."""
+        if best := self.hard_assignments(rows):
+            return best.labels[:, 0], best.joints[:, 0]
         labels = np.empty(len(rows), np.intp)
         joints = np.empty(len(rows))
         with pass_cache({}):

@@ -67,3 +67,13 @@ def test_labels_are_kept_only_for_input_in_memory():
     labels = model.fit(X).labels_
     np.testing.assert_array_equal(model.fit_predict(ragged(X)).compute(), labels)
     assert not hasattr(model, "labels_")
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_hard_labels_are_the_nearest_centres_and_skip_the_rows_left_out(gaps):
+    X = blobs(20_000)[0]
+    model = SoftKMeans(3, beta=0, init=X[:3], missing="omit").fit(X[:500])
+    wanted = cdist(X, model.cluster_centers_).argmin(axis=1)
+    if gaps:
+        X[5, 1], wanted[5] = np.nan, -1
+    np.testing.assert_array_equal(model.predict(X), wanted)

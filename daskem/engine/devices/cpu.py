@@ -21,6 +21,12 @@ _USUAL_LEAF_CELLS = 1 << 18
 _MIN_LEAF_ROWS = 8192
 _MAX_LEAF_ROWS = 65536
 _MAX_LEAF_CELLS = 1 << 23  # 64 MiB of float64, however few rows that leaves
+# A leaf's Python takes about 0.2 ms and holds the GIL. With a cheap model, threads would mostly
+# wait for one another, so its leaves are longer, as far as all of these limits allow.
+_MAX_DOUBLINGS = 2
+_MAX_LONG_LEAF_WORK = 1 << 24  # multiplications, which take about a millisecond
+_MAX_LONG_LEAF_CELLS = 1 << 20
+_MIN_LONG_LEAVES = 12
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,22 @@ class Device:
         return replace(self, host_backend=choose_host_backend(n_rows, n_columns, n_components))
 
     def leaf_rows(self, n_columns: int) -> int:
-        """Return the most rows that one call of a reduction takes.
-
-        It depends on nothing else, because the leaves fix the order of every sum.
-        """
+        """Return the most rows in a usual leaf, and in a part that is made of small blocks."""
         wanted = min(max(_USUAL_LEAF_CELLS // n_columns, _MIN_LEAF_ROWS), _MAX_LEAF_ROWS)
         return max(min(wanted, _MAX_LEAF_CELLS // n_columns), 1)
+
+    def job_leaf_rows(self, n_rows: float, n_columns: int, row_work: int) -> int:
+        """Return the most rows that one call of a reduction takes, in a job of this size.
+
+        It depends on nothing else, because the leaves fix the order of every sum. `n_rows` is NaN
+        if it is unknown, and each row costs about `row_work` multiplications.
+        """
+        leaf_rows = self.leaf_rows(n_columns)
+        limit = min(_MAX_LONG_LEAF_WORK // row_work, _MAX_LONG_LEAF_CELLS // n_columns)
+        for _ in range(_MAX_DOUBLINGS):
+            if 2 * leaf_rows <= limit and 2 * leaf_rows * _MIN_LONG_LEAVES <= n_rows:
+                leaf_rows *= 2
+        return leaf_rows
 
     def check(self, family: Family[Any, Any], n_columns: int, scheduler: Scheduler) -> None:
         """Raise `ArgumentError` unless the workers can run this family on this device."""

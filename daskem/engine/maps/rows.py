@@ -55,6 +55,8 @@ class RowOutput:
     takes_impossible: bool = False
     #: Whether a row gets a result however many of its values are missing.
     takes_missing: bool = False
+    #: Returns the results of a whole leaf where they need no (rows, K) array, and otherwise None.
+    compute_leaf: Callable[[Model, Rows], Array | None] = lambda model, rows: None
 
     def result_shape(self, model: Model) -> tuple[int, ...]:
         """Return the shape of one row's result under this model."""
@@ -71,6 +73,12 @@ def _labels(model: Model, rows: Rows) -> tuple[Array, Array]:
     return best.scores, best.labels[:, 0]
 
 
+def _hard_labels(model: Model, rows: Rows) -> Array | None:
+    """Return each row's component, if the family finds it directly, as hard k-means does."""
+    best = model.hard_assignments(rows)
+    return None if best is None else best.labels[:, 0]
+
+
 def _scores(model: Model, rows: Rows) -> tuple[Array, Array]:
     """Return each row's log-density as both items of the pair that a `RowOutput` computes."""
     scores = model.top_k(rows).scores
@@ -83,7 +91,7 @@ def _distances(model: Model, rows: Rows) -> tuple[Array, Array]:
     return joint.max(axis=1), np.sqrt(abs(joint))
 
 
-LABELS = RowOutput("label", _labels, dtype=np.int64, shape=(), blank=-1)
+LABELS = RowOutput("label", _labels, dtype=np.int64, shape=(), blank=-1, compute_leaf=_hard_labels)
 SCORES = RowOutput("log_density", _scores, dtype=np.float64, shape=())
 PROBABILITIES = RowOutput("probability", Model.posterior, dims=("component",))
 DISTANCES = RowOutput("distance", _distances, dims=("component",))
@@ -119,12 +127,13 @@ class RowMapper:
         cls, output: RowOutput, model: Model, table: Table, validator: RowValidator, device: Device
     ) -> "RowMapper":
         """Return the mapper for the blocks of this table."""
+        n_rows, k = table.values.shape[0], model.n_components
         return cls(
             model=model,
             output=output,
             validator=validator,
-            device=device.for_job(table.values.shape[0], table.width, model.n_components),
-            leaf_rows=device.leaf_rows(table.width),
+            device=device.for_job(n_rows, table.width, k),
+            leaf_rows=device.job_leaf_rows(n_rows, table.width, row_work=k * table.width),
             dtype=np.dtype(output.dtype or working_dtype(table.values.dtype)),
             result_shape=output.result_shape(model),
             column_roles=table.column_roles,
@@ -168,6 +177,10 @@ class RowMapper:
         if self.screen is not None:
             leaf = self.screen(leaf)
         self.validator(leaf)
+        whole = self.output.compute_leaf(self.model, leaf) if leaf.invalid is None else None
+        if whole is not None:
+            results[:] = to_device_of(results, whole)
+            return InvalidCounts()
         is_impossible = np.zeros(len(leaf), bool)
         for tile in tiles(leaf.values, max(self.model.n_components, math.prod(self.result_shape))):
             rows = leaf[tile]

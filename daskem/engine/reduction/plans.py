@@ -60,7 +60,7 @@ class TaskPlan:
         return parts
 
 
-def group_blocks(table: Table, source: BlockSource, leaf_rows: int) -> Iterator[Part]:
+def group_blocks(table: Table, source: BlockSource, max_rows: int) -> Iterator[Part]:
     """Yield the parts of a table's source: small blocks share one, and empty ones are left out."""
     part = partial(Part, roles=source.roles, column_roles=table.column_roles)
     n_columns = table.values.shape[1]
@@ -70,7 +70,7 @@ def group_blocks(table: Table, source: BlockSource, leaf_rows: int) -> Iterator[
     for block, size in zip(source.blocks, source.sizes, strict=True):
         if size == 0:
             continue
-        if blocks and n_rows + size > leaf_rows:
+        if blocks and n_rows + size > max_rows:
             yield part(tuple(blocks), first_row, (n_rows, n_columns))
             blocks = []
             first_row += n_rows
@@ -87,6 +87,7 @@ class TaskPlanner:
     table: Table
     source: BlockSource
     parts: Sequence[Part]
+    leaf_rows: int  # the most that a leaf holds
     row_work: int  # about how many multiplications a pass spends on each row
     cache: Cache
     device: Device
@@ -132,11 +133,6 @@ class TaskPlanner:
             n_threads=n_threads,
         )
 
-    @property
-    def _leaf_rows(self) -> int:
-        """The most rows that a leaf holds."""
-        return self.device.leaf_rows(self.table.width)
-
     def _cache_device(self) -> Device | None:
         """Return the device that is to keep the rows between passes, or None if none is."""
         table = self.table
@@ -155,7 +151,7 @@ class TaskPlanner:
         min_rows = self.scheduler.min_task_work // self.row_work
         if not self.scheduler.is_remote:  # where a leaf is always worth a thread that would be idle
             min_rows = min(min_rows, n_rows // n_threads)
-        return task_rows(n_rows, n_threads, min_rows, self._leaf_rows)
+        return task_rows(n_rows, n_threads, min_rows, self.leaf_rows)
 
     def _parts_per_task(self, rows_per_task: int, reads_anywhere: bool) -> int:
         """Return how many parts a task takes: fewer if Dask has to hold them before it starts."""
@@ -171,8 +167,8 @@ class TaskPlanner:
 
     def _share_leaves(self, part: Part, rows_per_task: int) -> list[slice]:
         """Return a slice of a part's leaves for each of the tasks that share the part."""
-        n_leaves = len(even_spans(part.shape[0], self._leaf_rows))
-        step = _power_of_two(rows_per_task // self._leaf_rows)
+        n_leaves = len(even_spans(part.shape[0], self.leaf_rows))
+        step = _power_of_two(rows_per_task // self.leaf_rows)
         return [slice(start, start + step) for start in range(0, n_leaves, step)]
 
 

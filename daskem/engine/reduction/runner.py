@@ -182,19 +182,22 @@ def open_runner(
     n_components : int, optional
         Of the largest model. With the size of the table, it decides which kernels run.
     """
-    leaf_rows = device.leaf_rows(table.width)
+    part_rows = device.leaf_rows(table.width)
+    block_rows = device.job_leaf_rows(table.values.shape[0], table.width, row_work)
     # Rows that make a single task would gain nothing from a trip to the cluster.
-    is_one_task = device.is_everywhere and not table.is_lazy and len(table.values) <= leaf_rows
+    is_one_task = device.is_everywhere and not table.is_lazy and len(table.values) <= part_rows
     scheduler = scheduler or (Threads() if is_one_task else active_scheduler())
     try:
-        source = open_source(table, scheduler, leaf_rows, cache, blocks)
+        source = open_source(table, scheduler, block_rows, cache, blocks)
         if sum(source.sizes) == 0:
             raise DataError("X has no rows. Check the path, selection or filter that made it.")
         device = device.for_job(sum(source.sizes), table.width, n_components)
+        leaf_rows = device.job_leaf_rows(sum(source.sizes), table.width, row_work)
         planner = TaskPlanner(
             table=table,
             source=source,
-            parts=list(group_blocks(table, source, leaf_rows)),
+            parts=list(group_blocks(table, source, part_rows)),
+            leaf_rows=leaf_rows,
             row_work=row_work,
             cache=cache,
             device=device,

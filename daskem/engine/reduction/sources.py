@@ -56,14 +56,15 @@ class BlockSource:
 def open_source(
     table: Table,
     scheduler: Scheduler,
-    leaf_rows: int,
+    block_rows: int,
     cache: Cache,
     known_sizes: Sequence[int] | None,
 ) -> BlockSource:
     """Line up a table's values and roles in blocks.
 
     Blocks of unknown size are counted, unless `known_sizes` has their sizes. What that reads is
-    kept if the setting `cache` allows.
+    kept if the setting `cache` allows. Rows in memory are cut into blocks of at most `block_rows`,
+    or else of the `known_sizes`, so that a resumed fit finds the blocks that its checkpoint hashed.
     """
     roles = dict(table.roles)
     if table.raw is not None:
@@ -78,7 +79,9 @@ def open_source(
         elif not has_sizes or (table.schema.sparse and cache):
             source = _measure_blocks(source, scheduler, scheduler.cache_limit(cache))
     else:
-        sizes = [stop - start for start, stop in even_spans(len(table.values), leaf_rows)]
+        sizes = [stop - start for start, stop in even_spans(len(table.values), block_rows)]
+        if known_sizes is not None and sum(known_sizes) == sum(sizes):
+            sizes = list(known_sizes)
         source = BlockSource(blocks_in_memory(table.values, sizes), {}, sizes)
     for name, array in roles.items():
         if name not in source.roles:

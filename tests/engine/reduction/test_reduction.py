@@ -88,6 +88,16 @@ def test_one_big_array_keeps_every_thread_busy(wrap):
         assert reduced(wrap(np.zeros((500_000, 3))), lambda _: [together.wait()]).count(0) == 2
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, lambda X: da.from_array(X, chunks=-1)])
+@pytest.mark.parametrize(
+    ("n_rows", "row_work", "n_leaves"), [(10**6, 256, 16), (10**6, 4096, 64), (200_000, 256, 16)]
+)
+def test_only_many_cheap_rows_get_longer_leaves(wrap, n_rows, row_work, n_leaves):
+    table = as_table(wrap(np.zeros((n_rows, 16), "int8")))
+    with open_runner(table, row_work, False, Device()) as runner:
+        assert runner.run([lambda leaf: 1], label="count") == [n_leaves]
+
+
 def test_tiny_chunks_make_few_tasks():
     sizes = []
     X = da.from_array(blobs(100_000)[0], chunks=(20, 3))  # more rows than one task takes

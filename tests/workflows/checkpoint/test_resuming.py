@@ -24,6 +24,7 @@ from daskem import (
     load,
     priors,
 )
+from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import CheckpointError, DataError, ModelFileError
 from daskem.io.archives import read_archive
@@ -161,6 +162,20 @@ def test_a_search_resumes_too(path, monkeypatch):
         resumed = clone(search).fit(X)
         pd.testing.assert_frame_equal(resumed.results_, search.results_, check_exact=True)
         assert (bits(resumed), resumed.n_passes_) == (bits(search), search.n_passes_)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, chunks=70)])
+def test_a_checkpoint_that_was_written_with_shorter_leaves_resumes(wrap, path, monkeypatch):
+    monkeypatch.setattr(Device, "leaf_rows", lambda *_: 200)
+    rows = blobs(10_000, gap=2)[0]
+    model = SoftKMeans(3, beta=0, init=rows[:3], accelerate=False, max_iter=3, tol=0)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Device, "job_leaf_rows", lambda *_, **__: 200)
+        copies = each_checkpoint(model, wrap(rows), path, monkeypatch)
+    assert Device().job_leaf_rows(len(rows), 3, row_work=9) == 800
+    path.write_bytes(copies[1])
+    resumed = clone(model).fit(wrap(rows))
+    np.testing.assert_allclose(resumed.cluster_centers_, model.cluster_centers_, rtol=1e-12)
 
 
 def test_a_resumed_fit_reads_only_what_is_left(tmp_path, path, monkeypatch):
