@@ -4,6 +4,7 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, has_missing, namespace, to_device_of
+from daskem.kernels.threads import cached
 
 #: For each value of the setting `missing`, whether all of a row's values or any one of them must be
 #: NaN for the row to be excluded.
@@ -45,4 +46,4 @@ def counted_mask(rows: Rows, excluded: Array | None) -> Array:
 
 def is_counted(rows: Rows, missing: str) -> Array:
     """Return a mask, (n,), of the rows of positive weight that this `missing` rule keeps."""
-    return counted_mask(rows, excluded_mask(rows, missing))
+    return counted_mask(rows, cached(excluded_mask, rows, missing))

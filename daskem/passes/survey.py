@@ -12,7 +12,8 @@ from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
 from daskem.errors import DataError
 from daskem.families import capabilities
-from daskem.kernels.arrays import Array, has_missing, is_sparse, to_host
+from daskem.kernels.arrays import Array, is_sparse, to_host
+from daskem.kernels.threads import cached
 from daskem.passes.missing import NO_ROWS, counted_mask, excluded_mask, is_counted
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.screening import CountInvalid
@@ -72,9 +73,9 @@ class Survey:
     def __call__(self, rows: Rows) -> SurveyResult:
         """Check these rows, and return their counts and the family's survey of them."""
         self.validator(rows)
-        if has_missing(rows.values):
-            rows = rows.map(to_host)
-        excluded = excluded_mask(rows, self.validator.missing)
+        excluded = cached(excluded_mask, rows, self.validator.missing)
+        if excluded is not None:
+            rows, excluded = rows.map(to_host), to_host(excluded)
         weighted = rows if rows.weights is None else rows.select(rows.weights > 0)
         counted = weighted if excluded is None else rows.select(counted_mask(rows, excluded))
         family: Any = self.validator.family

@@ -24,10 +24,11 @@ class Ranges:
         if is_sparse(rows):
             columns = csc_array(rows, dtype=np.float64)
             return cls(columns.min(axis=0).toarray().ravel(), columns.max(axis=0).toarray().ravel())
-        if has_missing(rows):
+        low = _reduce_columns(rows, np.min)
+        if has_missing(low):
             rows = to_host(rows)
             return cls(_reduce_columns(rows, np.fmin.reduce), _reduce_columns(rows, np.fmax.reduce))
-        return cls(_reduce_columns(rows, np.min), _reduce_columns(rows, np.max))
+        return cls(low, _reduce_columns(rows, np.max))
 
     def __add__(self, other: Self) -> "Ranges":
         return Ranges(np.fmin(self.low, other.low), np.fmax(self.high, other.high))

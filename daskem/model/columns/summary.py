@@ -1,6 +1,6 @@
 """The mean, variance and kurtosis of each feature within each component."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +15,7 @@ from daskem.kernels.arrays import Array, has_missing, is_sparse
 _WINSORIZED_ONE_IN = 100
 _MIN_VALUES_TO_WINSORIZE = 20  # of fewer, even one at each end would be over a tenth
 _ROUNDING = 1e-12  # a difference of raw moments below this share of them is no variance
+_BATCH_CELLS = 1 << 16  # of the components that are summarized together, to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,10 @@ class ColumnSummary:
         moments = np.zeros((4, k, len(features.columns)))
         numeric = features.numeric_columns
         numbers = values[:, numeric] if features.levels else values
-        for component in np.unique(labels):
-            rows = numbers[labels == component]
-            moments[:, component, features.firsts[numeric]] = _winsorized_moments(rows)
+        for components, members in _components_by_size(labels, len(numeric)):
+            side_by_side = numbers[members].reshape(len(members), -1)
+            found = _winsorized_moments(side_by_side).reshape(4, len(components), len(numeric))
+            moments[:, components[:, None], features.firsts[numeric]] = found
         for column, levels in features.levels.items():
             of_levels = _level_moments(values[:, column], labels, shape=(k, len(levels)))
             moments[:, :, features.columns == column] = of_levels
@@ -154,6 +156,18 @@ def _pool(parts: Sequence[ColumnSummary]) -> ColumnSummary:
         variances=variances,
         kurtoses=kurtoses,
     )
+
+
+def _components_by_size(labels: Array, n_columns: int) -> Iterator[tuple[Array, Array]]:
+    """Yield a few components that have equally many rows, (k,), and those rows' indices, (n, k)."""
+    order = np.argsort(labels, kind="stable")
+    sizes = np.bincount(labels)
+    starts = sizes.cumsum() - sizes
+    for size in np.unique(sizes[sizes > 0]):
+        components = np.flatnonzero(sizes == size)
+        step = _BATCH_CELLS // max(size * n_columns, 1) + 1
+        for some in np.split(components, range(step, len(components), step)):
+            yield some, order[starts[some] + np.arange(size)[:, None]]
 
 
 def _winsorized_moments(rows: Array) -> Array:

@@ -20,6 +20,9 @@ from daskem.kernels.arrays import AnyArray, Array, SparseRows, has_missing, is_s
 
 _MAX_BULK_CELLS = 500_000  # more would not move the medians that `medians_and_deviations` finds
 _MAX_LINEAR_WIDTHS = 1e4  # from a column's median; the square of that still leaves eight digits
+# So few rows misjudge a width by far less than the ratio of these two limits.
+_N_PROBES = 128
+_MAX_COMPACT_WIDTHS = 1e2
 # With missing values, k-means starts on the most complete twentieth of the points, but on enough
 # of them to place each centre. A few iterations on all points follow.
 _COMPLETE_ONE_IN = 20
@@ -42,7 +45,10 @@ class LogTails:
     @shared
     def if_needed(cls, values: Array, ranges: Ranges) -> Self | None:
         """Return the map for these values, (n, d), or None if none of them lies so far out."""
-        medians, widths = medians_and_deviations(values[:: values.size // _MAX_BULK_CELLS + 1])
+        bulk = values[:: values.size // _MAX_BULK_CELLS + 1]
+        if len(bulk) > 4 * _N_PROBES and _is_compact(bulk[:: len(bulk) // _N_PROBES], ranges):
+            return None
+        medians, widths = medians_and_deviations(bulk)
         limits = _MAX_LINEAR_WIDTHS * widths
         farthest = np.maximum(ranges.high - medians, medians - ranges.low)
         return cls(medians, limits) if (farthest > limits).any() else None
@@ -53,6 +59,13 @@ class LogTails:
             centred = values - self.medians
             ratios = np.clip(np.abs(centred) / self.limits, 1.0, 1e300)
         return centred / ratios * (1 + np.log(ratios))
+
+
+def _is_compact(probes: Array, ranges: Ranges) -> bool:
+    """Return whether a few rows show that no column has a value anywhere near too far out."""
+    _, widths = medians_and_deviations(probes)
+    limits = np.where(np.isfinite(widths), _MAX_COMPACT_WIDTHS * widths, 0.0)
+    return bool((ranges.widths <= limits).all())
 
 
 @dataclass(frozen=True)
