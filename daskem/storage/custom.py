@@ -22,7 +22,7 @@ def families_in(value: Any) -> Iterator[Family[Any, Any]]:
             yield from families_in(item)
 
 
-def _is_custom(family: Family[Any, Any]) -> bool:
+def is_custom(family: Family[Any, Any]) -> bool:
     """Tell whether a family's class is the user's own, and not one of daskem's."""
     return not type(family).__module__.startswith("daskem.")
 
@@ -32,7 +32,7 @@ class CustomClasses:
 
     def __init__(self, families: Any = ()) -> None:
         """Take the user's own from among these families and their members."""
-        self.instances = [family for family in families_in(families) if _is_custom(family)]
+        self.instances = [family for family in families_in(families) if is_custom(family)]
         self.families = {type(family).__name__: family for family in self.instances}
 
     def find_owner(self, name: str, value: Any) -> int | None:

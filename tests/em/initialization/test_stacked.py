@@ -79,6 +79,28 @@ def test_runs_that_are_no_mere_sum_of_components_race_one_at_a_time(model, races
     assert not races
 
 
+def with_first_rate(params):
+    return type(params)(np.vstack([[0.01], params.rates[1:]]))
+
+
+class FirstRateIsKnown(families.Poisson):
+    def maximize(self, params, stats, fixed):
+        return with_first_rate(super().maximize(params, stats, fixed))
+
+    def initial(self, rows, resp):
+        return with_first_rate(super().initial(rows, resp))
+
+
+@pytest.mark.parametrize(
+    "family", [FirstRateIsKnown(), families.Product([(0, FirstRateIsKnown())])]
+)
+def test_the_search_keeps_to_a_users_m_step_that_tells_the_components_apart(family):
+    counts = np.random.default_rng(0).poisson(np.repeat([0.01, 3, 12], [100, 200, 200]))[:, None]
+    for seed in range(2):
+        history = Mixture(family, 2, random_state=seed).fit(counts).history_
+        assert np.diff(history).min() > -1e-12
+
+
 def test_stacked_kmeans_ends_where_lloyds_iteration_stays_and_as_low_as_scikit_learn():
     weights = np.random.default_rng(0).uniform(0.1, 2, len(DIABETES))
     points = SeedingPoints.of(DIABETES, weights, 3)

@@ -21,6 +21,7 @@ from daskem.families.elliptical.stacked import StackedGaussians
 from daskem.families.fields import build_params, fields_of
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import as_family_input
+from daskem.storage.custom import families_in, is_custom
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Stack:
         Besides sharing nothing, the family must have an exact M-step and no prior. Its fields must
         be declared, and each must have an entry for every component.
         """
+        if any(map(is_custom, families_in(family))):  # its M-step may tie components in any way
+            return None
         n, d = rows.values.shape
         if not family.shapes(k, d) or any(
             each.shared for each in capabilities.domains(family).values()
