@@ -77,3 +77,24 @@ def test_hard_labels_are_the_nearest_centres_and_skip_the_rows_left_out(gaps):
     if gaps:
         X[5, 1], wanted[5] = np.nan, -1
     np.testing.assert_array_equal(model.predict(X), wanted)
+
+
+def test_a_far_row_in_a_starting_cluster_does_not_stop_hard_kmeans_early():
+    rows = np.vstack([np.random.default_rng(0).normal(size=(600, 4)), np.full(4, 1e8)])
+    model = SoftKMeans(8, beta=0, init=rows[:8]).fit(rows)
+    means = [rows[model.labels_ == k].mean(axis=0) for k in range(8)]
+    np.testing.assert_allclose(model.cluster_centers_, means, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+@pytest.mark.usefixtures("either_backend")
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("k", [5, 8])
+def test_hard_kmeans_converges_where_only_rounding_is_left_of_the_inertia(metric, k):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(5, 3)).repeat(40, axis=0) * (1 + 2e-16 * rng.integers(3, size=(200, 1)))
+    model = SoftKMeans(k, beta=0, metric=metric, random_state=0)
+    model.fit(rows, sample_weight=rng.random(200))
+    assert model.inertia_ < 1e-25
+    assert model.converged_
+    assert model.n_iter_ < 20

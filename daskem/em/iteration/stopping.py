@@ -79,6 +79,8 @@ class PlateauRule:
     max_tol: float = math.inf
     #: The rows that were read. A sample is as noisy as its rows are few, whatever their weights.
     max_rows: float = math.inf
+    #: The most that the unit of a gain may be, as a share of the objective.
+    max_unit_share: float = math.inf
 
     @classmethod
     def for_model(cls, n_parameters: int, n_columns: int) -> Self:
@@ -93,19 +95,21 @@ class PlateauRule:
     def for_hard_kmeans(cls, n_parameters: int, n_columns: int) -> Self:
         """Return the rule for hard k-means, which for a large model may stop at the sampling noise.
 
-        Its last iterations move a few rows each, and gain little on any other rows.
+        Its last iterations move a few rows each, and gain little on any other rows. Its unit is a
+        column's variance within the clusters, which after a poor start falls far below the first.
         """
         gain_per_parameter = _HARD_GAIN_PER_ROOT_PARAMETER * math.sqrt(n_parameters)
         return cls(
             negligible_gain=n_parameters * min(gain_per_parameter, 1.0),
             max_tol=max(_MAX_TOL, _MAX_INERTIA_SHARE * n_columns),
+            max_unit_share=1 / n_columns,
         )
 
     def __call__(
         self, history: Sequence[float], scores: Sequence[float], n_rows: float, unit: float
     ) -> bool:
         """Return whether the last few iterations, or the very last, gained next to nothing."""
-        tol = self._tol(n_rows)
+        tol, unit = self._tol(n_rows), self._unit(history, unit)
         window = max(len(history) // _WINDOWS_PER_RUN, _MIN_WINDOW)
         # The more passes a window costs, the more it must gain to be worth another.
         window_tol = tol * (window / _MIN_WINDOW) ** 2
@@ -126,13 +130,18 @@ class PlateauRule:
             return False
         earlier, last = history[-2] - history[-3], history[-1] - history[-2]
         extrapolated = last / (earlier - last) * last if earlier > last else math.inf
-        tol = self._tol(n_rows) * unit * _SHORT_WINDOW / _MIN_WINDOW
+        tol = self._tol(n_rows) * self._unit(history, unit) * _SHORT_WINDOW / _MIN_WINDOW
         return max(earlier + last, extrapolated) < tol
 
     def _tol(self, n_rows: float) -> float:
         """Return the gain per row that counts as nothing on so many rows."""
         n_rows = max(min(n_rows, self.max_rows), _MIN_ROWS)
         return min(max(self.negligible_gain / n_rows, _MIN_TOL), self.max_tol)
+
+    def _unit(self, history: Sequence[float], unit: float) -> float:
+        """Return the unit of a gain: the model's own, unless the objective has become too small."""
+        size = abs(history[-1]) if history else 0.0
+        return min(unit, self.max_unit_share * size) if size else unit
 
 
 def _change(values: Sequence[float], n_steps: int = 1) -> float:
