@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskem.errors import ArgumentError
-from daskem.kernels.arrays import Array
+from daskem.kernels.arrays import Array, is_sparse
 
 
 def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
@@ -15,9 +15,10 @@ def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     try:
         if np.iscomplexobj(value):  # NumPy would drop the imaginary parts
             raise TypeError("they are complex")
-        values = np.array(value, dtype=np.float64, order="C")
+        values = np.array(value.toarray() if is_sparse(value) else value, np.float64, order="C")
     except (TypeError, ValueError) as error:
-        raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {error}.") from None
+        reason = str(error).rstrip(".")
+        raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {reason}.") from None
     if values.shape != shape:
         raise ArgumentError(
             f"{name} must have shape {shape}, not {values.shape}. Match it to the "

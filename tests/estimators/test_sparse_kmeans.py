@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskem
 from daskem import SoftKMeans
+from daskem.em.iteration import anderson
 from daskem.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -26,9 +27,11 @@ def documents(n=300, d=120):
 def test_sparse_rows_give_the_fit_of_dense_ones(metric, beta):
     sparse, _ = documents()
     dense, weights = sparse.toarray(), np.random.default_rng(0).uniform(0.5, 2, 300)
-    settings = {"init": dense[:4], "tol": 0, "max_iter": 3, "accelerate": False}
+    settings = {"tol": 0, "max_iter": 3, "accelerate": False}
     ours, wanted = (
-        SoftKMeans(4, beta=beta, metric=metric, **settings).fit(rows, sample_weight=weights)
+        SoftKMeans(4, beta=beta, metric=metric, init=rows[:4], **settings).fit(
+            rows, sample_weight=weights
+        )
         for rows in (sparse, dense)
     )
     np.testing.assert_allclose(ours.cluster_centers_, wanted.cluster_centers_, atol=1e-10)
@@ -73,6 +76,15 @@ def test_sparse_rows_are_never_made_dense(metric):
         tracemalloc.stop()
     assert adjusted_rand_score(topics, labels) > 0.95
     assert peak < 8 * np.prod(rows.shape) / 8
+
+
+def test_the_search_on_wide_rows_keeps_no_earlier_steps(monkeypatch):
+    rows, topics = documents(300, 5000)
+    calls, real = [], anderson._extrapolate
+    monkeypatch.setattr(anderson, "_extrapolate", lambda *a: calls.append(1) or real(*a))
+    labels = SoftKMeans(3, random_state=0).fit_predict(rows)
+    assert adjusted_rand_score(topics, labels) > 0.95
+    assert not calls
 
 
 def test_an_empty_sparse_row_has_no_direction():

@@ -30,6 +30,9 @@ from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
 
 _SOFTMAX_WORK = 30  # multiplications that take as long as one responsibility does
+# For each parameter. Over wide, sparse rows a whole E-step costs less than this, and the earlier
+# steps that each run would keep take many times the memory of the rows.
+_EXTRAPOLATION_WORK = 20
 # Even cheap steps have a fixed cost, so their number is limited too: by the components, each of
 # which may need a move, and by the rows, since very few can be clustered in few ways.
 _BASE_STEPS = 100
@@ -134,8 +137,11 @@ class StartSearch:
         max_iter = self.config.plain.max_iter
         negligible_gain = _NEGLIGIBLE_GAIN_PER_PARAMETER * self.size.n_parameters
         rough = PlainEM(PlateauRule(negligible_gain, max_rows=n_sampled), max_iter)
+        config = replace(self.config, plain=rough)
+        if n_sampled * self.row_work < _EXTRAPOLATION_WORK * self.size.n_parameters:
+            config = replace(config, accelerate=False)
         race = Race(
-            strategy=replace(self.config, plain=rough).strategy(),
+            strategy=config.strategy(),
             scorer=StartScorer(starts.sample, self.size),
             max_rounds=max_iter,
             max_steps=max_steps,
