@@ -10,6 +10,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import (
     check_estimator_sparse_array,
     check_estimator_sparse_matrix,
+    check_sample_weight_equivalence_on_dense_data,
+    check_sample_weight_equivalence_on_sparse_data,
     parametrize_with_checks,
 )
 
@@ -41,6 +43,16 @@ class WithoutProbabilities(SoftKMeans):
 @pytest.mark.parametrize("check", [check_estimator_sparse_array, check_estimator_sparse_matrix])
 def test_scikit_learns_sparse_checks_pass_for_the_other_methods(check):
     check("SoftKMeans", WithoutProbabilities(3))
+
+
+@pytest.mark.parametrize("beta", [0, 0.5])
+@pytest.mark.parametrize(
+    "check",
+    [check_sample_weight_equivalence_on_dense_data, check_sample_weight_equivalence_on_sparse_data],
+)
+def test_scikit_learns_checks_of_weights_pass_from_a_given_start(check, beta):
+    centres = np.random.default_rng(0).random((3, 30))
+    check("SoftKMeans", SoftKMeans(3, beta=beta, init=centres))
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
