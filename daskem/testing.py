@@ -17,6 +17,7 @@ from daskem.estimators.base import fitted_model, run_options
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.fields import fields_of
+from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array, SparseRows, has_missing
 from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model
@@ -54,8 +55,9 @@ def check_family(
         model = fitted_model(estimator.set_params(max_iter=0).fit(X)).model
         rows = _read_rows(estimator, X)
         _require(not has_missing(rows.values), "X must have no missing values")
-        _EStepCheck(model, rows, rtol).run()
-        _check_m_step(model, rows)
+        with host_backend_for(len(rows), rows.values.shape[1], n_components):
+            _EStepCheck(model, rows, rtol).run()
+            _check_m_step(model, rows)
         _check_fit(estimator, X, rtol)
         _check_samples(estimator)
 

@@ -20,7 +20,7 @@ does small jobs in NumPy. Both have `summarize_linear` too, and a module `missin
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -45,6 +45,7 @@ __all__ = [
     "backend",
     "choose_host_backend",
     "host_backend",
+    "host_backend_for",
     "missing_value_kernels",
 ]
 
@@ -57,11 +58,10 @@ MAX_PLAIN_ROWS: float = 4
 _host_backend: ContextVar[str] = ContextVar("host_backend", default="cpu")
 
 
-def choose_host_backend(n_rows: float, n_columns: int, n_components: int) -> str:
+def choose_host_backend(n_rows: int, n_columns: int, n_components: int) -> str:
     """Return the name of the backend for a whole job, such as a fit, on rows in the host's memory.
 
-    The backends round differently, so nothing but the size of the job may decide. An unknown number
-    of rows is NaN, and counts as large.
+    The backends round differently, so nothing but the size of the job may decide.
     """
     is_small = n_rows <= MAX_PLAIN_ROWS or n_rows * n_columns * n_components <= MAX_PLAIN_CELLS
     return "plain" if is_small else "cpu"
@@ -75,6 +75,13 @@ def host_backend(name: str) -> Iterator[None]:
         yield
     finally:
         _host_backend.reset(token)
+
+
+def host_backend_for(
+    n_rows: int, n_columns: int, n_components: int
+) -> AbstractContextManager[None]:
+    """Let the backend that suits a job of this size take the rows within a `with` block."""
+    return host_backend(choose_host_backend(n_rows, n_columns, n_components))
 
 
 def backend(rows: Array) -> ModuleType:

@@ -11,6 +11,7 @@ from daskem.core.statistics.base import Joined
 from daskem.errors import ArgumentError
 from daskem.families.capabilities import column_roles
 from daskem.families.fields import fields_of, with_fields
+from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array, to_device_of
 from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
@@ -120,7 +121,8 @@ def _match(first: FittedModel, second: FittedModel) -> _Pairs:
     k = max(first.n_components, second.n_components)
     d = max(first.n_columns, second.n_columns)
     n = max(min(_MAX_CELLS // (k * max(k, d)), _MAX_ROWS), _MIN_ROWS)
-    with np.errstate(all="ignore"), pass_cache({}):
+    # More than the fewest rows are drawn only where they cost little.
+    with np.errstate(all="ignore"), pass_cache({}), host_backend_for(_MIN_ROWS * k, d, k):
         first_rows = _rows_of_each_component(first, n)
         second_rows = _rows_of_each_component(second, n)
         if first_rows is None or second_rows is None:

@@ -16,6 +16,7 @@ from daskem.families import Gaussian, capabilities
 from daskem.families.columns import categorical_levels
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.transformed import Transformed
+from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
 from daskem.preprocessing import Standardize, inverse_transform_rows, schema_after
@@ -149,7 +150,8 @@ class PlotData:
         missing = np.isnan(rows) if self.n_columns > 1 else None
         if capabilities.invalid_values(family, rows, missing):
             return None
-        return np.exp(family.log_density(self._model.params, rows)) * self.weights
+        with host_backend_for(*rows.shape, self.n_components):
+            return np.exp(family.log_density(self._model.params, rows)) * self.weights
 
     def bin_shares(self, j: int, edges: Array) -> Array:
         """Return the share of the model's draws in each bin and component, (bins, K)."""

@@ -14,6 +14,7 @@ from daskem.errors import ArgumentError, DataError
 from daskem.inputs.input_table import InputTable
 from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch, OutputRows
+from daskem.kernels import host_backend
 from daskem.kernels.arrays import AnyArray, Array, to_dense
 from daskem.model.fitted import FittedModel
 from daskem.passes.missing import NO_ROWS
@@ -117,6 +118,6 @@ def sample_table(
     if not len(draw.keys):
         raise DataError(NO_ROWS)
     rows, weights = merge_samples([draw])
-    return LabelledSample(
-        rows.values, weights, labels=fitted.model.likeliest(rows)[0], n_rows=runner.n_rows
-    )
+    with host_backend(runner.device.host_backend):
+        labels, _ = fitted.model.likeliest(rows)
+    return LabelledSample(rows.values, weights, labels=labels, n_rows=runner.n_rows)

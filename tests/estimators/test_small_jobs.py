@@ -9,6 +9,7 @@ import weakref
 from copy import deepcopy
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,10 +23,12 @@ from daskem import (
     SoftKMeans,
     families,
     kernels,
+    plots,
     preprocessing,
 )
 from daskem.errors import DataError, InvalidValuesWarning
 from daskem.estimators import base
+from daskem.testing import check_family
 from tests.families.catalogue import CASES
 from tests.helpers import REFERENCE, blobs, force_backend
 
@@ -90,12 +93,21 @@ def test_the_methods_of_a_small_model_need_no_compiled_kernels(backends, tmp_pat
     model.marginal(["a", "b"]).predict(rows)
     model.sample(5)
     model._repr_html_()
+    model.align_to(fitted("student"))
+    model.assign(dd.from_pandas(rows, 2)).compute()
+    check_family(families.Gaussian(), X)
     reduced = GaussianMixture(2, preprocess=preprocessing.PCA(2), max_iter=2).fit(X)
     reduced.assign(X, percentile=True)
     search = MixtureSearch(GaussianMixture(max_iter=2), {"n_components": [1, 2, 3, 4]})
     with warnings.catch_warnings(action="ignore"):
         search.fit(rows)
     fitted("hard").drift(X)
+    assert backends == {"plain"}
+
+
+@pytest.mark.slow
+def test_the_plots_of_a_small_model_need_no_compiled_kernels(backends, tmp_path):
+    plots.report(fitted("tied"), tmp_path / "report.html", X)
     assert backends == {"plain"}
 
 
@@ -116,6 +128,16 @@ def test_the_whole_job_chooses_the_backend_and_not_a_chunk(backends):
     model = GaussianMixture(3, max_iter=1).fit(lazy)
     model.predict(lazy).compute()
     assert backends == {"cpu"}
+
+
+@pytest.mark.parametrize(("n_rows", "expected"), [(150, "plain"), (8000, "cpu")])
+def test_a_chunk_chooses_the_backend_if_the_jobs_size_is_unknown(n_rows, expected, backends):
+    model, rows = fitted("tied"), blobs(n_rows)[0]
+    lazy = da.from_array(rows, (n_rows // 2, 3))
+    backends.clear()
+    scores = model.score_samples(lazy[lazy[:, 0] < np.inf]).compute()
+    assert backends == {expected}
+    np.testing.assert_allclose(scores, model.score_samples(rows), rtol=1e-12)
 
 
 def test_workers_take_the_backend_of_the_job(client):

@@ -35,11 +35,13 @@ def test_no_family_is_left_out():
 
 
 @cases
+@pytest.mark.usefixtures("either_backend")
 def test_it_keeps_the_rules(case):
     check_family(case.family, case.rows(300))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("compiled_backend")
 @pytest.mark.parametrize("code", STRUCTURES)
 @pytest.mark.parametrize("prior", [None, priors.NormalInverseWishart()], ids=["plain", "prior"])
 def test_each_covariance_structure_keeps_the_rules(code, prior):

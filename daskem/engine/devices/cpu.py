@@ -39,7 +39,7 @@ class Device:
     #: The kernels that take rows on the host. Other devices leave some rows there too.
     host_backend: str = "cpu"
 
-    def for_job(self, n_rows: float, n_columns: int, n_components: int) -> Self:
+    def for_job(self, n_rows: int, n_columns: int, n_components: int) -> Self:
         """Return the device with the kernels that suit a whole job of this size."""
         return replace(self, host_backend=choose_host_backend(n_rows, n_columns, n_components))
 

@@ -113,6 +113,8 @@ class RowMapper:
     output: RowOutput
     validator: RowValidator
     device: Device
+    n_rows: float  # of the whole table, or NaN if that is unknown
+    width: int  # of the table
     leaf_rows: int
     dtype: np.dtype  # of the results
     result_shape: tuple[int, ...]  # of one row's result
@@ -132,7 +134,9 @@ class RowMapper:
             model=model,
             output=output,
             validator=validator,
-            device=device.for_job(n_rows, table.width, k),
+            device=device,
+            n_rows=n_rows,
+            width=table.width,
             leaf_rows=device.job_leaf_rows(n_rows, table.width, row_work=k * table.width),
             dtype=np.dtype(output.dtype or working_dtype(table.values.dtype)),
             result_shape=output.result_shape(model),
@@ -161,7 +165,9 @@ class RowMapper:
         leaves = (self.device.prepare_leaf(rows.leaf(*span)) for span in spans)
         counts = InvalidCounts()
         memo = dict(self.memo)  # a copy, so that what serves only this block does not pile up
-        with self.device.task_context(), pass_cache(memo):
+        job_rows = len(rows) if math.isnan(self.n_rows) else int(self.n_rows)
+        device = self.device.for_job(job_rows, self.width, self.model.n_components)
+        with device.task_context(), pass_cache(memo):
             for leaf in self.device.prefetch(leaves):
                 start = leaf.first_row - first_row
                 counts += self._fill_leaf(leaf, results[start : start + len(leaf)])

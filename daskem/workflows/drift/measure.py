@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from daskem.core.invalid_values import InvalidCounts
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
-from daskem.kernels import choose_host_backend, host_backend
+from daskem.kernels import host_backend_for
 from daskem.model.columns.sample import ColumnSample, InputModel
 from daskem.model.fitted import Baseline, FittedModel
 from daskem.model.mixture import Model
@@ -44,7 +44,7 @@ class Measurements:
     def sample_backend(self, fitted: FittedModel) -> AbstractContextManager[None]:
         """Return the context in which a model runs on the kernels that suit the sample's size."""
         n_rows = len(self.draw.rows)
-        return host_backend(choose_host_backend(n_rows, fitted.n_columns, fitted.n_components))
+        return host_backend_for(n_rows, fitted.n_columns, fitted.n_components)
 
     def calibration(self, fitted: FittedModel) -> Calibration:
         """Return what a model must remember to compare later rows with these."""

@@ -15,7 +15,7 @@ from daskem.errors import DegenerateFitWarning
 from daskem.families import capabilities
 from daskem.families.base import has_exact_m_step
 from daskem.inputs.input_table import InputTable
-from daskem.kernels import choose_host_backend, host_backend
+from daskem.kernels import host_backend_for
 from daskem.model.estimates import density_of, with_scores
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState, TrainingRecord
 from daskem.passes.calibration import CalibrationSample
@@ -83,7 +83,7 @@ def calibrate_on_sample(fitted: FittedModel, state: FitState, table: InputTable)
     if sample is None or inputs is None:
         return fitted
     result = FitResult(state)
-    with host_backend(choose_host_backend(state.n_rows, table.width, fitted.n_components)):
+    with host_backend_for(state.n_rows, table.width, fitted.n_components):
         with m_step_threads():
             calibration = result.calibrate(fitted.model, sample)
         columns = result.summarize_columns(inputs, table.steps)

@@ -14,7 +14,7 @@ from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.errors import DataError
 from daskem.inputs.input_table import FittedSteps, InputTable
-from daskem.kernels import choose_host_backend, host_backend
+from daskem.kernels import host_backend_for
 from daskem.kernels.blas import single_threaded_blas
 from daskem.passes.calibration import (
     CalibrationSample,
@@ -171,7 +171,7 @@ def _cross_fitted_sample(pca: PCA, seen: _StepInput) -> CalibrationSample:
     before = training.rows.values
     values, scores = after.as_new.values, after.as_new.roles["residual_scores"]
     survey_of = partial(pca.survey, before)
-    with host_backend(choose_host_backend(len(before), before.shape[1], n_components=1)):
+    with host_backend_for(len(before), before.shape[1], n_components=1):
         for fold, rest in leave_out_folds(
             training, seen.weights.frequencies, seen.survey, seen.weights.weight, survey_of
         ):
