@@ -13,7 +13,7 @@ from daskem.kernels.components import map_batches, map_matrices
 from daskem.kernels.lapack import invert_upper
 
 _ROUNDING = 1e-14  # an eigenvalue below this share of the largest would not survive a factorisation
-_MAX_SCREENED_SIZE = 8  # the eigenvalues of so small a matrix cost less than a call to factor it
+_MAX_SCREENED_SIZE = 8  # to eliminate in so small a matrix costs less than a call to factor it
 _MAX_ASYMMETRY = 1e-5  # in a correlation, which allows for matrices that were inverted in float32
 
 
@@ -71,9 +71,20 @@ def _indefinite(stack: Array, margin: float) -> list[int]:
         return [0]
     suspects: Iterable[int] = range(len(stack))
     if stack.shape[1] <= _MAX_SCREENED_SIZE and np.isfinite(stack).all():
-        values = np.linalg.eigvalsh(stack)
-        suspects = np.flatnonzero(values[:, 0] < margin + _ROUNDING * values[:, -1]).tolist()
+        margins = margin + _ROUNDING * diagonals(stack).sum(axis=1)
+        suspects = np.flatnonzero(~_have_positive_pivots(stack, margins)).tolist()
     return [k for k in suspects if not _have_cholesky_factors(stack[k : k + 1], margin)]
+
+
+def _have_positive_pivots(stack: Array, margins: Array) -> Array:
+    """Return which matrices, (K,), are definite with their margins off, by eliminating in all."""
+    rest = stack.T - margins * np.eye(stack.shape[1])[:, :, None]
+    is_definite = np.ones(len(stack), bool)
+    with np.errstate(all="ignore"):
+        while len(rest):
+            is_definite &= rest[0, 0] > 0
+            rest = rest[1:, 1:] - rest[1:, :1] / rest[0, 0] * rest[:1, 1:]
+    return is_definite
 
 
 def inverse_factor(stack: Array) -> Array:

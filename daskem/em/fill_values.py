@@ -66,6 +66,8 @@ def find_fill_values(
     if is_sparse(values) or len(values) < _MIN_ROWS:
         return None
     is_filled = _mark_far_cells(values, list(searched)).copy()
+    if not is_filled.any():
+        return None
     far_values, counts = np.unique(values[is_filled], return_counts=True)
     repeated = far_values[counts > 1]  # the others are just outliers
     is_filled[is_filled] = np.isin(values[is_filled], repeated)

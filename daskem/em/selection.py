@@ -61,17 +61,16 @@ class Candidate:
         return len(self.fit.validator.columns)
 
     def _scoring_reductions(self, state: FitState) -> list[Reduction]:
-        """Return what the last pass computes: both log-likelihoods, and perhaps more.
+        """Return what the last pass computes: the log-likelihoods that are not known, and more.
 
-        That is the score of the held-out rows, or what the calibration needs.
+        That is the score of any held-out rows, or what the calibration needs.
         """
         result = FitResult(state)
         density = _density(result)
         validator = replace(self.fit.validator, family=density.family)
-        likelihoods: list[Reduction] = [
-            EStep(density, validator, is_validated=True),
-            Classification(density, validator),
-        ]
+        likelihoods: list[Reduction] = [Classification(density, validator)]
+        if density is not result.model:
+            likelihoods.append(EStep(density, validator, is_validated=True))
         reductions = [reweight(each, self.fit.subset, state.weight_scale) for each in likelihoods]
         if self.held_out is not None:
             hedged = density.hedged(
@@ -88,7 +87,8 @@ class Candidate:
     def _scores(self, state: FitState, totals: Sequence[Any]) -> CandidateScores:
         """Return the candidate's scores, given the totals of `_scoring_reductions`."""
         result = FitResult(state)
-        summary, classified, *others = totals
+        classified, *others = totals
+        summary = result.e_step_result if _density(result) is result.model else others.pop(0)
         scores = replace(
             self._diagnose(result),
             n_passes=state.n_passes,

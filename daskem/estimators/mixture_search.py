@@ -1,6 +1,7 @@
 """The choice of K, the covariance structure, or any other setting."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial, wraps
 from typing import Any, Self
 
@@ -269,7 +270,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     ) -> SearchPlan:
         """Return the plan of the search. A candidate with no `random_state` takes its seed."""
         state = self.estimator.random_state if self.random_state is None else self.random_state
-        candidates = [self._candidate(point) for point in grid]
+        unfitted = self._candidate({})  # which is far quicker to copy than to clone
+        candidates = [deepcopy(unfitted).set_params(**point) for point in grid]
         seed = arguments.seed(state)
         for candidate in candidates:
             if candidate.random_state is None:

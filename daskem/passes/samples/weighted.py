@@ -120,7 +120,8 @@ class WeightedSample:
             step = min(math.ceil(self.rows.values.size / _STORED_CELLS), n // _MIN_STORED_ROWS)
         else:
             step = n // n_rows
-        step = max(step, 1)
+        if step <= 1:
+            return self.without_survey()
         # Any row of each run, since every step-th would follow a period in the rows' order.
         starts = np.arange(0, n, step)
         positions = starts + np.random.default_rng(0).integers(step, size=len(starts))
