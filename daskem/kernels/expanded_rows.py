@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.quadratic import Quadratic, RawMoments
+from daskem.kernels.quadratic import Quadratic, RawMoments, moments_of_features, product_columns
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ExpandedRows:
     """
 
     origin: Array  # (d,)
-    #: (1 + d + d², n), or (1 + 2d, n) with only the diagonal of c·cᵀ.
+    #: (1 + d + m, n): a 1, and then the features of `Expanded`.
     features: Array
     is_diagonal: bool
 
@@ -27,8 +27,8 @@ class ExpandedRows:
         """Expand complete rows, (n, d), about their mean."""
         origin = rows.mean(axis=0)
         centred = (rows - origin).T
-        squares = centred**2 if diagonal else (centred[:, None] * centred).reshape(-1, len(rows))
-        return cls(origin, np.vstack([np.ones(len(rows)), centred, squares]), diagonal)
+        products = centred[product_columns(len(origin), diagonal)].prod(axis=1)
+        return cls(origin, np.vstack([np.ones(len(rows)), centred, products]), diagonal)
 
     def largest_square(self, variances: Array | float) -> float:
         """Return the rows' largest squared distance from the origin, under these variances."""
@@ -37,23 +37,11 @@ class ExpandedRows:
 
     def evaluate(self, form: Quadratic) -> Array:
         """Return each form's value at each row, (n, K)."""
-        relative = form.centres - self.origin
-        if self.is_diagonal:
-            precisions = form.factors**2
-            linear = precisions * relative
-        else:
-            precisions = form.factors @ form.factors.mT.copy()
-            linear = np.einsum("kij,kj->ki", precisions, relative)
-        constants = form.offsets - np.einsum("ki,ki->k", linear, relative)
-        blocks = constants[:, None], 2 * linear, -precisions.reshape(len(linear), -1)
-        return np.dot(np.concatenate(blocks, axis=1), self.features).T
+        expanded = form.expand_about(self.origin)
+        coefficients = np.concatenate([expanded.offsets[:, None], expanded.coefficients], axis=1)
+        return np.dot(coefficients, self.features).T
 
     def moments(self, resp: Array) -> RawMoments:
         """Return the rows' moments about the origin under `resp`, (n, K)."""
-        d = len(self.origin)
         sums = np.dot(resp.T, self.features.T)
-        second = sums[:, 1 + d :]
-        if not self.is_diagonal:
-            second = second.reshape(-1, d, d)
-            second = (second + second.mT) / 2  # the two triangles may be rounded differently
-        return RawMoments(self.origin, sums[:, 0], sums[:, 1 : 1 + d], second)
+        return moments_of_features(self.origin, sums[:, 0], sums[:, 1:], self.is_diagonal)

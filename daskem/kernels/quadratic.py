@@ -124,24 +124,27 @@ class Quadratic:
         if not self.is_diagonal and self.variances is None:
             return None
         origin = self.centres.mean(axis=0).astype(dtype)
+        expanded = self.expand_about(origin)
+        squares = (self.centres - origin) ** 2 + (0.0 if self.is_diagonal else self.variances)
+        terms = squares * expanded.precision_diagonals
+        return expanded if self._keeps_digits(terms.sum(axis=1), dtype) else None
+
+    def expand_about(self, origin: Array) -> "Expanded":
+        """Multiply the squares out about an origin, (d,), however many digits that cancels."""
         relative = self.centres - origin
         if self.is_diagonal:
             precisions = self.factors**2
-            terms = precisions * relative**2
             linear = precisions * relative
             quadratic = -precisions
         else:
-            precisions = self.factors @ self.factors.mT
-            terms = np.diagonal(precisions, axis1=1, axis2=2) * (relative**2 + self.variances)
-            linear = (precisions @ relative[:, :, None])[:, :, 0]
-            i, j = _product_columns(len(origin), is_diagonal=False).T
-            quadratic = precisions[:, i, j] * np.where(i == j, -1, -2)
-        if not self._keeps_digits(terms.sum(axis=1), dtype):
-            return None
+            precisions = self.factors @ self.factors.mT.copy()
+            linear = np.einsum("kij,kj->ki", precisions, relative)
+            i, j = product_columns(len(origin), is_diagonal=False).T
+            quadratic = precisions[:, i, j] * ((i == j) - 2.0)
         return Expanded(
             origin=origin,
-            coefficients=np.hstack([2 * linear, quadratic]),
-            offsets=self.offsets - (linear * relative).sum(axis=1),
+            coefficients=np.concatenate([2 * linear, quadratic], axis=1),
+            offsets=self.offsets - np.einsum("ki,ki->k", linear, relative),
             is_diagonal=self.is_diagonal,
         )
 
@@ -201,7 +204,13 @@ class Expanded:
     @property
     def pairs(self) -> Array:
         """The two columns of each product, (m, 2)."""
-        return _product_columns(len(self.origin), self.is_diagonal)
+        return product_columns(len(self.origin), self.is_diagonal)
+
+    @property
+    def precision_diagonals(self) -> Array:
+        """The diagonal of each form's matrix, (K, d)."""
+        i, j = self.pairs.T
+        return -self.coefficients[:, len(self.origin) + np.flatnonzero(i == j)]
 
     def read_moments(self, count: Array, sums: Array) -> RawMoments:
         """Return the moments about the origin, given Σφ, (K,), and Σφ·features, (K, d + m).
@@ -209,15 +218,20 @@ class Expanded:
         Both may be longer on any axis, and the rest is ignored.
         """
         k = len(self.offsets)
-        d = len(self.origin)
-        centres = np.broadcast_to(self.origin.astype(np.float64), (k, d))
-        products = sums[:k, d:]
-        second = products[:, :d] if self.is_diagonal else products.take(_triangle_indices(d), 1)
-        return RawMoments(centres, count[:k], sums[:k, :d], second)
+        centres = np.broadcast_to(self.origin.astype(np.float64), (k, len(self.origin)))
+        return moments_of_features(centres, count[:k], sums[:k], self.is_diagonal)
+
+
+def moments_of_features(centres: Array, count: Array, sums: Array, is_diagonal: bool) -> RawMoments:
+    """Return the moments in Σφ, (K,), and in Σφ·features, with the features of `Expanded`."""
+    d = centres.shape[-1]
+    products = sums[:, d:]
+    second = products[:, :d] if is_diagonal else products.take(_triangle_indices(d), 1)
+    return RawMoments(centres, count, sums[:, :d], second)
 
 
 @cache
-def _product_columns(d: int, is_diagonal: bool) -> Array:
+def product_columns(d: int, is_diagonal: bool) -> Array:
     """Return the (i, j) of the diagonal or of the lower triangle of a d × d matrix, (m, 2)."""
     indices = np.diag_indices(d) if is_diagonal else np.tril_indices(d)
     return np.array(np.column_stack(indices), order="C")

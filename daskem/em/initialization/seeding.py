@@ -15,6 +15,7 @@ from daskem.families.fields import with_fields
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model, has_noise
 from daskem.model.weight_rules import WeightRule
+from daskem.passes.samples.weighted import WeightedSample
 
 #: The starting weight of a noise component: enough to take the outliers, and not a cluster.
 INITIAL_NOISE_WEIGHT = 0.1
@@ -57,6 +58,10 @@ class Seeding:
         names = self.family.shapes(self.n_components, n_columns).keys()
         has_all_fields = bool(names) and names <= self.fields.keys()
         return has_all_fields or self.centres is not None or self.params is not None
+
+    def fixes_order(self, sample: WeightedSample) -> bool:
+        """Return whether given values or known labels decide which component is which."""
+        return bool(self.fields) or self.weights is not None or bool((sample.labels >= 0).any())
 
     def bind(self, survey: Any, clusters: ClusteredSample) -> Self:
         """Return the seeding with a family that has taken its data-dependent settings."""

@@ -67,8 +67,7 @@ class Starts:
     @property
     def has_fixed_order(self) -> bool:
         """Whether given values or known labels decide which component is which."""
-        has_given_values = bool(self.seeding.fields) or self.seeding.weights is not None
-        return has_given_values or bool((self.sample.labels >= 0).any())
+        return self.seeding.fixes_order(self.sample)
 
     def first(self, restart: int) -> Model:
         """Return the starting model that `init_params` and any given values yield for a restart."""

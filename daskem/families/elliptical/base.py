@@ -171,11 +171,14 @@ class Elliptical(Family[EllipticalParams, Any]):
 
     def _initial_gaussians(self, rows: Array, resp: Array) -> GaussianParams:
         """Return the mean and the covariance of each starting cluster."""
-        stats = self._complete_moments(rows, resp)
-        # One extra row of the usual spread keeps a small cluster from starting collapsed.
+        stats = self._with_extra_row(self._complete_moments(rows, resp))
+        return self.make_params(stats.mean, self._fit_covariances(stats.count, stats.scatter, None))
+
+    def _with_extra_row(self, stats: Moments) -> Moments:
+        """Add a row of the usual spread to each cluster, so that no small one starts collapsed."""
         extra_rows = per_component(stats.sum_by_scatter(np.ones(len(stats.count))), stats.scatter)
         scatter = stats.scatter + extra_rows * as_matrix(self.spread, stats.scatter)
-        return self.make_params(stats.mean, self._fit_covariances(stats.count + 1, scatter, None))
+        return type(stats)(stats.count + 1, stats.mean, scatter)
 
     def _fit_covariances(self, count: Array, scatter: Array, last: Array | None) -> Array:
         """Return the regularised stack of covariances. Some structures start from the `last`."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from daskem.core.matrices import check_definite, inverse_factor
 from daskem.core.parameters import Domain, Shape
+from daskem.core.segments import Segments
 from daskem.core.statistics.base import average
 from daskem.core.statistics.moments import Moments, Pooled
 from daskem.kernels.arrays import Array
@@ -52,23 +53,22 @@ class Structure(Domain, ABC):
 
     def fit_runs(
         self,
-        k: int,
+        runs: Segments,
         count: Array,
         scatter: Array,
         last: Array | None,
         regularize: Callable[[Array], Array],
     ) -> Array:
-        """Return `fit` for several mixtures of k components, with a matrix for each component.
+        """Return `fit` for several mixtures, with a matrix for each component.
 
         The arguments hold the components of one mixture after those of another.
         """
         if not self.shared:
             return self.fit(count, scatter, last, regularize)
-        runs = [slice(start, start + k) for start in range(0, len(count), k)]
         return np.concatenate(
             [
                 self.fit(count[run], scatter[run], None if last is None else last[run], regularize)
-                for run in runs
+                for run in runs.slices
             ]
         )
 
@@ -135,15 +135,14 @@ class Tied(Structure):
 
     def fit_runs(
         self,
-        k: int,
+        runs: Segments,
         count: Array,
         scatter: Array,
         last: Array | None,
         regularize: Callable[[Array], Array],
     ) -> Array:
-        """Return each mixture's pooled covariance, once for each of its k components."""
-        pooled = scatter.reshape(-1, k, *scatter.shape[1:]).sum(axis=1)
-        return regularize(average(pooled, count.reshape(-1, k).sum(axis=1))).repeat(k, axis=0)
+        """Return each mixture's pooled covariance, once for each of its components."""
+        return runs.repeat(regularize(average(runs.sum(scatter), runs.sum(count))))
 
     def stack(self, public: Array) -> Array:
         """Convert the one matrix that users see, (d, d), to a stack, (1, d, d)."""

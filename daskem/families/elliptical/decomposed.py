@@ -6,7 +6,7 @@ lowers the objective, so it is safe to end one early.
 
 Below, the arrays hold R mixtures of K components, of which a fit has one. `free`, (R, K, ...), are
 the covariances that the components would have without a constraint, and `shares`, (R, K), are the
-components' shares of the rows.
+components' shares of the rows. A mixture with fewer components is padded with shares of 0.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ import numpy as np
 from daskem.core.checks import read_array
 from daskem.core.matrices import gram, inverse_factor
 from daskem.core.parameters import Shape
+from daskem.core.segments import Segments
 from daskem.core.statistics.base import average
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.covariance import Diagonal, Full, Spherical, Structure, Tied
@@ -88,7 +89,7 @@ class Decomposed(Structure):
 
     def fit_runs(
         self,
-        k: int,
+        runs: Segments,
         count: Array,
         scatter: Array,
         last: Array | None,
@@ -96,13 +97,11 @@ class Decomposed(Structure):
     ) -> Array:
         """Constrain the covariances of all mixtures at once, in fewer inner steps than `fit`."""
         if not (count > 0).all():
-            return super().fit_runs(k, count, scatter, last, regularize)
-        free = regularize(average(scatter, count)).reshape(-1, k, *scatter.shape[1:])
-        counts = count.reshape(-1, k)
-        shares = counts / counts.sum(axis=1, keepdims=True)
-        start = free if last is None else last.reshape(free.shape)
-        fitted = self._constrain(shares, free, start, _MAX_STACKED_ALTERNATIONS)
-        return fitted.reshape(scatter.shape)
+            return super().fit_runs(runs, count, scatter, last, regularize)
+        free = runs.pad(regularize(average(scatter, count)))
+        shares = runs.pad(runs.shares(count)) * runs.mask
+        start = free if last is None else runs.pad(last)
+        return self._constrain(shares, free, start, _MAX_STACKED_ALTERNATIONS)[runs.mask]
 
     def _constrain(self, shares: Array, free: Array, last: Array, max_steps: int) -> Array:
         """Return the covariances of this structure that are likeliest, or likelier than `last`."""
@@ -136,7 +135,7 @@ class Decomposed(Structure):
         """Fit covariances that have the same principal axes, by Jacobi's plane rotations."""
         # Matrices that share their axes share them with a generic combination.
         generic = (1 + np.sin(np.arange(shares.shape[1])) / 2) / np.trace(last, axis1=2, axis2=3)
-        _, axes = _principal_axes(_mean(generic, last))
+        _, axes = _principal_axes(_mean(generic * (shares > 0), last))
         rotated = axes.mT @ free @ axes
 
         def variances() -> Array:

@@ -46,8 +46,8 @@ def test_a_stacked_step_is_the_plain_step_of_each_run(family, rows, races):
     Mixture(family, 3, random_state=0).fit(rows)
     race, starts = races[0]
     sample = race.scorer.sample.rows.with_roles(labels=None)
-    runs = race.em.start(np.array([start.resp().T for start in starts]))
-    runs = race.em.step(runs)  # which has no momentum yet
+    runs = race.em.start([start.resp() for start in starts])
+    runs = race.em.iterate(runs, 1)  # which has no momentum yet
     assert len(starts) > 1
     for position, start in enumerate(starts):
         run = race.em.unstack(runs, position)
@@ -62,6 +62,20 @@ def test_a_stacked_step_is_the_plain_step_of_each_run(family, rows, races):
             np.testing.assert_allclose(run.model.weights, alone.weights, rtol=1e-5)
             expected = alone.params.covariances
             np.testing.assert_allclose(run.model.params.covariances, expected, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("code", CODES)
+def test_runs_of_different_sizes_step_together_as_each_does_alone(code, races):
+    Mixture(families.Gaussian(code), 2, random_state=0).fit(DIABETES)
+    em = races[0][0].em
+    ranks = DIABETES[:, 0].argsort().argsort()
+    starts = [np.eye(k)[ranks * k // len(ranks)] for k in (3, 1, 4, 2)]
+    together = em.iterate(em.take(em.iterate(em.start(starts), 2), np.array([2, 1, 0])), 2)
+    for position, start in enumerate(starts[2::-1]):
+        found = em.unstack(together, position)
+        alone = em.unstack(em.iterate(em.start([start]), 4), 0)
+        assert found.history[-1] == pytest.approx(alone.history[-1], rel=1e-8)
+        np.testing.assert_allclose(found.model.params.means, alone.model.params.means, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,24 @@ operations for all runs, and suits any family. A run whose likelihood falls lose
 (O'Donoghue and Candès, 2015).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from daskem.core.rows import FamilyInput
+from daskem.core.segments import Segments
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.initialization.seeding import initial_params
-from daskem.em.initialization.stacked.stacks import Stack
+from daskem.em.initialization.stacked.stacks import Stack, stack_of
 from daskem.em.iteration.plain import EMState
 from daskem.families.capabilities import AnyFamily
 from daskem.kernels.arrays import Array
 from daskem.kernels.plain.elementary import exp_in_place
-from daskem.model.mixture import Model
+from daskem.model.mixture import Model, as_family_input
 from daskem.model.weight_rules import Free
+from daskem.passes.samples.weighted import WeightedSample
 
 _MIN_KEPT_SHARE = 0.25  # of a responsibility, which momentum would otherwise take below zero
 _MOMENTUM_DELAY = 2  # after t steps uphill, the momentum is t / (t + this)
@@ -27,13 +30,15 @@ _MOMENTUM_DELAY = 2  # after t steps uphill, the momentum is t / (t + this)
 
 @dataclass(frozen=True)
 class StackedRuns:
-    """Where R runs of K components stand after an E-step on n rows."""
+    """Where R runs of C components in all stand after an E-step on n rows."""
 
-    params: Any  # of all R·K components
-    weights: Array  # (R, K)
+    #: Which components belong to each run.
+    segments: Segments
+    params: Any
+    weights: Array  # (C,)
     #: The statistics of which `params` are the M-step. A start has none.
     stats: Any
-    #: The responsibilities, times the rows' weights, (R, K, n), and those of the step before.
+    #: The responsibilities, times the rows' weights, (C, n), and those of the step before.
     resp: Array
     last_resp: Array
     #: The log-likelihood per row, (R,), and what the last step added to it.
@@ -54,31 +59,85 @@ class StackedEM:
     rows: FamilyInput
     row_weights: Array  # (n,)
 
-    def start(self, resp: Array) -> StackedRuns:
-        """Return the runs whose components start from these responsibilities, (R, K, n)."""
-        n_runs, _, n = resp.shape
-        counts = resp @ self.row_weights
-        weights = counts / counts.sum(axis=1, keepdims=True)
-        unit_weights = self.row_weights / self.row_weights.mean()
-        params = initial_params(self.stack.family, self.rows, unit_weights, resp.reshape(-1, n).T)
-        objectives, resp = self._e_step(params, weights)
-        zeros = np.zeros(n_runs)
-        return StackedRuns(params, weights, None, resp, resp, objectives, zeros, zeros, zeros)
+    @classmethod
+    def of(cls, family: AnyFamily, k: int, sample: WeightedSample) -> Self | None:
+        """Return EM for runs of about k components, or None if the family's cannot be stacked."""
+        stack = stack_of(family, k, sample.rows)
+        if stack is None:
+            return None
+        return cls(family, stack, as_family_input(family, sample.rows), sample.weights)
 
-    def step(self, runs: StackedRuns) -> StackedRuns:
+    def start(self, resps: Sequence[Array]) -> StackedRuns:
+        """Return a run for each of these responsibilities, (n, K), whose K may differ."""
+        segments = Segments([each.shape[1] for each in resps])
+        resp = np.concatenate([each.T for each in resps])
+        weights = segments.shares(resp @ self.row_weights)
+        unit_weights = self.row_weights / self.row_weights.mean()
+        params = initial_params(self.stack.family_of(segments), self.rows, unit_weights, resp.T)
+        objectives, resp = self._e_step(segments, params, weights)
+        zeros = np.zeros(len(segments))
+        return StackedRuns(
+            segments=segments,
+            params=params,
+            weights=weights,
+            stats=None,
+            resp=resp,
+            last_resp=resp,
+            objectives=objectives,
+            gains=zeros,
+            recent_changes=zeros,
+            n_uphill=zeros,
+        )
+
+    def iterate(self, runs: StackedRuns, n_steps: int) -> StackedRuns:
+        """Return the runs after some more steps. Raise `ValueError` if any of them fails."""
+        family = self.stack.family_of(runs.segments)
+        for _ in range(n_steps):
+            runs = self._step(family, runs)
+        if not np.isfinite(runs.objectives).all():
+            raise ValueError("The likelihood of a run is not finite.")
+        return runs
+
+    def take(self, runs: StackedRuns, kept: Array) -> StackedRuns:
+        """Return only the runs at these positions, without their statistics."""
+        components = runs.segments.entries(kept)
+        return StackedRuns(
+            segments=Segments(runs.segments.sizes[kept]),
+            params=self.stack.take(runs.params, components),
+            weights=runs.weights[components],
+            stats=None,
+            resp=runs.resp[components],
+            last_resp=runs.last_resp[components],
+            objectives=runs.objectives[kept],
+            gains=runs.gains[kept],
+            recent_changes=runs.recent_changes[kept],
+            n_uphill=runs.n_uphill[kept],
+        )
+
+    def unstack(self, runs: StackedRuns, position: int) -> EMState:
+        """Return one of the runs, which must just have taken a step, as a run that has ended."""
+        components = runs.segments.slices[position]
+        params, stats = self.stack.unstack(runs.params, runs.stats, components)
+        model = Model(self.family, params, Free(), runs.weights[components])
+        weight = float(self.row_weights.sum())
+        objective = float(runs.objectives[position])
+        result = EStepResult(weight, weight * objective, runs.resp[components].sum(axis=1), stats)
+        return EMState(model, None, result, history=(objective,), scores=(objective,))
+
+    def _step(self, family: Any, runs: StackedRuns) -> StackedRuns:
         """Return the runs after one more M-step and E-step."""
-        family = self.stack.family
+        segments = runs.segments
         resp = runs.resp - runs.last_resp
-        resp *= (runs.n_uphill / (runs.n_uphill + _MOMENTUM_DELAY))[:, None, None]
+        resp *= segments.repeat(runs.n_uphill / (runs.n_uphill + _MOMENTUM_DELAY))[:, None]
         resp += runs.resp
         np.maximum(resp, _MIN_KEPT_SHARE * runs.resp, out=resp)
-        stats = family.statistics(runs.params, self.rows, resp.reshape(-1, resp.shape[2]).T)
+        stats = family.statistics(runs.params, self.rows, resp.T)
         params = family.maximize(runs.params, stats, {})
-        counts = stats.count.reshape(runs.weights.shape)
-        weights = counts / counts.sum(axis=1, keepdims=True)
-        objectives, resp = self._e_step(params, weights)
+        weights = segments.shares(stats.count)
+        objectives, resp = self._e_step(segments, params, weights)
         gains = objectives - runs.objectives
         return StackedRuns(
+            segments=segments,
             params=params,
             weights=weights,
             stats=stats,
@@ -90,38 +149,13 @@ class StackedEM:
             n_uphill=(runs.n_uphill + 1) * (gains > 0),
         )
 
-    def take(self, runs: StackedRuns, kept: Array) -> StackedRuns:
-        """Return only the runs at these positions, without their statistics."""
-        return StackedRuns(
-            params=self.stack.take(runs.params, kept),
-            weights=runs.weights[kept],
-            stats=None,
-            resp=runs.resp[kept],
-            last_resp=runs.last_resp[kept],
-            objectives=runs.objectives[kept],
-            gains=runs.gains[kept],
-            recent_changes=runs.recent_changes[kept],
-            n_uphill=runs.n_uphill[kept],
-        )
-
-    def unstack(self, runs: StackedRuns, position: int) -> EMState:
-        """Return one of the runs, which must just have taken a step, as a run that has ended."""
-        params, stats = self.stack.unstack(runs.params, runs.stats, position)
-        model = Model(self.family, params, Free(), runs.weights[position])
-        weight = float(self.row_weights.sum())
-        objective = float(runs.objectives[position])
-        result = EStepResult(weight, weight * objective, runs.resp[position].sum(axis=1), stats)
-        return EMState(model, None, result, history=(objective,), scores=(objective,))
-
-    def _e_step(self, params: Any, weights: Array) -> tuple[Array, Array]:
+    def _e_step(self, segments: Segments, params: Any, weights: Array) -> tuple[Array, Array]:
         """Return each run's log-likelihood per row, (R,), and weighted responsibilities."""
         log_densities = self.stack.family.log_density(params, self.rows).T
-        joint = np.add(log_densities, np.log(weights).reshape(-1, 1), order="C")
-        joint = joint.reshape(*weights.shape, -1)
-        largest = joint.max(axis=1, keepdims=True)
-        joint -= largest
+        joint = np.add(log_densities, np.log(weights)[:, None], order="C")
+        largest = segments.max(joint)
+        joint -= segments.repeat(largest)
         resp = exp_in_place(joint)
-        mass = resp.sum(axis=1, keepdims=True)
-        resp *= self.row_weights / mass
-        scores = (largest + np.log(mass))[:, 0]
-        return scores @ self.row_weights / self.row_weights.sum(), resp
+        mass = segments.sum(resp)
+        resp *= segments.repeat(self.row_weights / mass)
+        return (largest + np.log(mass)) @ self.row_weights / self.row_weights.sum(), resp

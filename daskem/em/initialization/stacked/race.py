@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from daskem.core.segments import Segments
 from daskem.em.driver import RunESteps, drive_to_end
 from daskem.em.initialization.race import (
     MIN_ACTIVE_RUNS,
@@ -17,14 +18,15 @@ from daskem.em.initialization.race import (
     Start,
 )
 from daskem.em.initialization.scoring import ScoredRun
+from daskem.em.initialization.seeding import Seeding
 from daskem.em.initialization.stacked.em import StackedEM, StackedRuns
-from daskem.em.initialization.stacked.stacks import stack_of
 from daskem.em.initialization.starts import Starts
 from daskem.em.iteration.plain import EMState
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, has_missing, is_sparse
-from daskem.model.mixture import Model, as_family_input, has_noise
+from daskem.model.mixture import Model, has_noise
 from daskem.model.weight_rules import Free
+from daskem.passes.samples.weighted import WeightedSample
 
 # Beyond either limit, the fused E-step of one run at a time is as fast.
 _MAX_PAIRS = 12_000  # of a row and a component
@@ -50,7 +52,7 @@ class StackedRace(Race):
 
     def family_on_sample(self, model: Model, k: int) -> Any:
         """Return the stack's methods for k components, which serve only for the whole sample."""
-        return self.em.stack.one_run(k)
+        return self.em.stack.family_of(Segments([k]))
 
     def run(
         self, incumbent: ScoredRun | None, starts: Sequence[Start], run_e_steps: RunESteps
@@ -77,17 +79,14 @@ class StackedRace(Race):
         self, incumbent: ScoredRun | None, starts: Sequence[Start]
     ) -> tuple[dict[int, ScoredRun], set[int], RaceState]:
         """Return the runs that may win, the numbers of the unfinished, and the last state."""
-        runs = self.em.start(np.array([start.resp().T for start in starts]))
+        runs = self.em.start([start.resp() for start in starts])
         scored = {} if incumbent is None else {0: incumbent}
         numbers = list(range(len(scored), len(scored) + len(starts)))
         unfinished = set(numbers)
         state = RaceState(runs=())
         while True:
             n_rounds = max(min(_STEPS_PER_STAGE, self.max_rounds - state.n_rounds), 1)
-            for _ in range(n_rounds):
-                runs = self.em.step(runs)
-            if not np.isfinite(runs.objectives).all():
-                raise ValueError("The likelihood of a run is not finite.")
+            runs = self.em.iterate(runs, n_rounds)
             scored = self._score_contenders(runs, numbers, scored)
             state = RaceState(
                 runs=tuple(scored.values()),
@@ -149,22 +148,20 @@ class StackedRace(Race):
 
 def stacked_if_small(race: Race, starts: Starts, row_work: int) -> Race:
     """Return the race with its runs stacked, if the sample is small and the model allows that."""
-    em = _stacked_em(starts, row_work)
+    seeding, sample = starts.seeding, starts.sample
+    if not can_stack(seeding, sample, row_work):
+        return race
+    em = StackedEM.of(seeding.family, seeding.n_components, sample)
     return race if em is None else StackedRace(**vars(race), em=em)
 
 
-def _stacked_em(starts: Starts, row_work: int) -> StackedEM | None:
-    """Return EM for a stack of such starts, or None if they must be iterated one at a time."""
-    seeding, sample = starts.seeding, starts.sample
-    family, k, values = seeding.family, seeding.n_components, sample.rows.values
+def can_stack(seeding: Seeding, sample: WeightedSample, row_work: int) -> bool:
+    """Return whether the sample is all of a few complete rows, and no setting rules a stack out."""
+    family, values = seeding.family, sample.rows.values
     n = len(sample.rows)
-    if n * k > _MAX_PAIRS or n * row_work > _MAX_WORK or not sample.has_all_rows:
-        return None
-    if is_sparse(values) or has_missing(values) or starts.has_fixed_order or seeding.fixed:
-        return None
-    if type(seeding.rule) is not Free or has_noise(family) or capabilities.temperature(family) != 1:
-        return None
-    stack = stack_of(family, k, sample.rows)
-    if stack is None:
-        return None
-    return StackedEM(family, stack, as_family_input(family, sample.rows), sample.weights)
+    if n * seeding.n_components > _MAX_PAIRS or n * row_work > _MAX_WORK or not sample.has_all_rows:
+        return False
+    if is_sparse(values) or has_missing(values) or seeding.fixes_order(sample) or seeding.fixed:
+        return False
+    is_plain_mixture = not has_noise(family) and capabilities.temperature(family) == 1
+    return is_plain_mixture and type(seeding.rule) is Free

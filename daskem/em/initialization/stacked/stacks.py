@@ -1,14 +1,15 @@
 """The components of many runs, as those of one family, so that each call serves them all.
 
-The K components of each of R runs are laid one after the other, and the family sees R·K of them.
+The components of each of R runs are laid one after the other, and the family sees all C of them.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
 from daskem.core.rows import Rows
+from daskem.core.segments import Segments
 from daskem.core.statistics.base import Statistics
 from daskem.core.statistics.moments import Moments
 from daskem.families import capabilities
@@ -30,8 +31,6 @@ class Stack:
 
     #: What has the family's four methods for the stacked components.
     family: Any
-    #: The number of components in each run.
-    k: int
 
     @classmethod
     def of(cls, family: AnyFamily, k: int, rows: Rows) -> Self | None:
@@ -58,25 +57,24 @@ class Stack:
             and capabilities.penalty(family, params) == 0
             and has_exact_m_step(family, family.statistics(params, family_input, resp))
         )
-        return cls(family, k) if is_stackable else None
+        return cls(family) if is_stackable else None
 
-    def one_run(self, k: int) -> Any:
-        """Return what has the family's methods for a single run of another number of components."""
+    def family_of(self, runs: Segments) -> Any:
+        """Return what has the family's methods for the components of these runs."""
         return self.family
 
-    def take(self, params: Any, runs: Array) -> Any:
-        """Return the stacked parameters of only some runs, which are given by their positions."""
-        components = (runs[:, None] * self.k + np.arange(self.k)).ravel()
+    def take(self, params: Any, components: Array) -> Any:
+        """Return the stacked parameters of only some components."""
         fields = {
             name: [part[components] for part in value] if type(value) is list else value[components]
             for name, value in fields_of(self.family, params).items()
         }
         return build_params(self.family, fields)
 
-    def unstack(self, params: Any, stats: Any, run: int) -> tuple[Any, Statistics]:
+    def unstack(self, params: Any, stats: Any, components: slice) -> tuple[Any, Statistics]:
         """Return the parameters and the statistics of one run, as its own family has them."""
-        components = np.arange(run * self.k, (run + 1) * self.k)
-        return self.take(params, np.array([run])), stats.take(components)
+        positions = np.arange(components.start, components.stop)
+        return self.take(params, positions), stats.take(positions)
 
 
 @dataclass(frozen=True)
@@ -85,20 +83,24 @@ class GaussianStack(Stack):
 
     structure: Structure
 
+    @staticmethod
+    def suits(family: AnyFamily) -> TypeGuard[Gaussian]:
+        """Return whether a family is Gaussian with no prior. A subclass may change any step."""
+        return type(family) is Gaussian and not family.prior
+
     @classmethod
     def of(cls, family: AnyFamily, k: int, rows: Rows) -> Self | None:
         """Return the stack for runs on these complete rows, or None for any other family."""
-        if type(family) is not Gaussian or family.prior:  # a subclass may have changed any step
+        if not cls.suits(family):
             return None
-        return cls(StackedGaussians.of(family, k, rows.values), k, family.structure)
+        return cls(StackedGaussians.of(family, rows.values), family.structure)
 
-    def one_run(self, k: int) -> Any:
-        """Return the stacked Gaussians with their structure applied to k components together."""
-        return replace(self.family, k=k)
+    def family_of(self, runs: Segments) -> Any:
+        """Return the stacked Gaussians with their structure applied within each of these runs."""
+        return replace(self.family, runs=runs)
 
-    def unstack(self, params: Any, stats: Any, run: int) -> tuple[Any, Statistics]:
+    def unstack(self, params: Any, stats: Any, components: slice) -> tuple[Any, Statistics]:
         """Return the parameters and the moments of one run, in the layout of its structure."""
-        components = slice(run * self.k, (run + 1) * self.k)
         public = self.structure.public
         own = GaussianParams(
             means=params.means[components],
