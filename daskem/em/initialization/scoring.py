@@ -13,7 +13,7 @@ from daskem.model.size import ModelSize
 from daskem.passes.samples.weighted import WeightedSample
 
 # ln √1e6 nats for each parameter, which is about what a component gains by sinking to the floor.
-_DEGENERACY_COST = 7.0
+DEGENERACY_COST = 7.0
 # Takeuchi's estimate is doubled, since a component that has nothing real to fit finds more noise.
 _OVERFIT_FACTOR = 2.0
 _DIAGNOSIS_INTERVAL = 3  # iterations; a diagnosis can cost as much as an M-step
@@ -89,7 +89,7 @@ class StartScorer:
         """Return each component's penalty for too few rows, (K,), given what its rows weigh."""
         n_rows = counts / row_weights
         is_thin = (n_rows > 0) & (n_rows < self.size.min_rows) & (not model.rule.prunes)
-        return _DEGENERACY_COST * self.size.per_component * row_weights * is_thin
+        return DEGENERACY_COST * self.size.per_component * row_weights * is_thin
 
     def _excess_weights(self, run: EMState) -> Array:
         """Return the mean weight that a row of each component carries for unsampled rows, (K,)."""
@@ -113,7 +113,7 @@ class StartScorer:
         n_rows = counts / row_weights
         overfit = self.overfit(model, excess_weights, n_rows).sum()
 
-        degeneracy = _DEGENERACY_COST * self.size.per_component * n_problems * row_weights.min()
+        degeneracy = DEGENERACY_COST * self.size.per_component * n_problems * row_weights.min()
         degeneracy += self.thin_costs(model, counts, row_weights).sum()
         rounding = (counts * capabilities.rounding_gains(model.family, model.params)).sum()
         return overfit + degeneracy + rounding

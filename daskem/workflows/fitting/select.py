@@ -16,6 +16,7 @@ from daskem.em.fit import Fit, FitState
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.selection import Candidate, CandidateState
 from daskem.em.sharing import sharing_results
+from daskem.em.shortlist import with_shortlist
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import (
     ArgumentError,
@@ -64,6 +65,10 @@ class Comparison:
     def splits_rows(self) -> bool:
         """Whether a candidate may be fitted to only some of the rows."""
         return self.criterion == "heldout" or self.subsample is not None
+
+    def cost(self, scores: CandidateScores) -> float:
+        """Return the criterion of a candidate with these scores. Lower is better."""
+        return scores.cost(self.criterion, self.effective_size)
 
     def split(
         self, seed: int, repeat: int, weights: WeightTotals
@@ -142,6 +147,8 @@ def select_model(
         context.checkpoint.resume(runner, seeds)
         sum_weights = partial(_sum_weights, comparison, table, runner=runner, context=context)
         weights = context.checkpoint.restore_or_compute("weights", sum_weights)
+        if comparison.n_repeats == 1 and not comparison.splits_rows:
+            fits = with_shortlist(fits, comparison.cost)
         candidates = [_repeats(search, fit, table, weights, n_rows=runner.n_rows) for fit in fits]
         states = _run_candidates(candidates, runner, context)
         scores = [[_scores_of(state) for state in repeats] for repeats in states]

@@ -49,18 +49,23 @@ def rank_units(points: SeedingPoints, seed: int, *, correlated: bool) -> tuple[l
     return _rank_units(points, indices, seed, full=correlated and indices is not None)
 
 
+def candidate_units(points: SeedingPoints, subset: SeedingPoints | None = None) -> list[Array]:
+    """Return the three sets of units, each (d,). The second is measured on any subset."""
+    sorted_columns = np.sort((subset or points).values.T.copy())
+    k = min(points.n_clusters, _MAX_CLUSTERS_PER_COLUMN)
+    within = np.array([_variance_within_clusters(column, k) for column in sorted_columns])
+    within += _rounding_variances(sorted_columns)
+    return [points.deviations(), np.sqrt(within), np.ones(len(within))]
+
+
 @shared
 def _rank_units(
     points: SeedingPoints, indices: Array | None, seed: int, *, full: bool
 ) -> tuple[list[Space], Array]:
     """Rank the units by k-means on the points with these indices, or on all if they are None."""
     subset = points if indices is None else points.take(indices)
-    sorted_columns = np.sort(subset.values.T.copy())
-    floors = _rounding_variances(sorted_columns)
-    k = min(points.n_clusters, _MAX_CLUSTERS_PER_COLUMN)
-    within = np.array([_variance_within_clusters(column, k) for column in sorted_columns])
-
-    all_units = points.deviations(), np.sqrt(within + floors), np.ones(len(floors))
+    floors = _rounding_variances(np.sort(subset.values.T.copy()))
+    all_units = candidate_units(points, subset)
     margins = 0.0, _WITHIN_CLUSTER_MARGIN, _DATA_UNITS_MARGIN
     partitions = best_kmeans_each([subset.rescale(units) for units in all_units], seed)
     attempts = [

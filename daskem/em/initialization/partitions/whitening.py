@@ -94,7 +94,7 @@ def whitened_partitions(
 
     used = used[mark_inliers(values[used])]
     used = used[_is_central(values[used], weights[used])]
-    white, variances = _whiten(values[used], weights[used])
+    white, variances = whiten(values[used], weights[used])
     if len(used) < 2 * k or len(variances) < 2:
         return used, []
     if variances[0] < _MIN_VARIANCE_RATIO * variances[-1]:
@@ -109,7 +109,7 @@ def whitened_partitions(
 
 def is_clearly_tighter(values: Array, weights: Array, labels: Array, *, than: Array) -> bool:
     """Return whether a partition fits clearly better than another, under a tied covariance."""
-    white, _ = _whiten(values, weights)
+    white, _ = whiten(values, weights)
     k = max(labels.max(), than.max()) + 1
     cost, other_cost = _TiedGaussians.fit(white, weights, np.array([labels, than]), k=k).costs
     return bool(cost < other_cost - _MIN_CLEAR_GAIN)
@@ -127,12 +127,12 @@ def _is_central(values: Array, weights: Array) -> Array:
 
     It is needed for heavy tails: a few rows off the main axis would hide the groups' directions.
     """
-    white, _ = _whiten(values, weights)
+    white, _ = whiten(values, weights)
     distances = np.square(white).sum(axis=1)
     return distances <= _MAX_DISTANCE_RATIO * np.median(distances)
 
 
-def _whiten(values: Array, weights: Array) -> tuple[Array, Array]:
+def whiten(values: Array, weights: Array) -> tuple[Array, Array]:
     """Return the standardised columns' principal components, and their variances, largest first.
 
     The components, (n, m), are scaled to a variance of 1. Those of no variance are left out.
