@@ -15,7 +15,7 @@ from daskem.core.statistics.moments import Moments, Pooled
 from daskem.kernels import Batch, Quadratic, backend, cpu
 from daskem.kernels.cpu import routes
 from daskem.kernels.cpu.compiler.simd import REGISTER_BYTES
-from daskem.kernels.cpu.ranking import ranking_of
+from daskem.kernels.cpu.nearest.ranking import ranking_of
 from daskem.kernels.cpu.tiles import TILE_ROWS
 from tests.helpers import host
 from tests.kernels.problems import assert_moments, problem, summarize, tied, values

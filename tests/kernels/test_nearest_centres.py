@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 
 from daskem.core.statistics.moments import Moments
 from daskem.kernels import Batch, Quadratic, cpu
-from daskem.kernels.cpu import bounds, labelling, layout, quantized
+from daskem.kernels.cpu import layout
+from daskem.kernels.cpu.nearest import bounds, labelling, quantized
 
 
 def problem(n=500, d=75, k=70, decay=1.0):
@@ -21,10 +22,11 @@ def form_of(centres):
 
 
 def labels_by_each_bound(rows, centres):
-    """Yield the labels and the counts of work, over all columns and then on 16, 32 and 64 axes."""
+    """Yield the labels and the counts of work, in int16, in bytes and on 16, 32 and 64 axes."""
     rows = layout.read_only(rows, rows.dtype)
     integers = bounds.integer_centres(centres, rows.dtype)
-    for bound in bounds.full_bound(integers), *bounds.projected_bounds(integers, 64):
+    over_all_columns = bounds.full_bound(integers), bounds.byte_bound(integers)
+    for bound in *over_all_columns, *bounds.projected_bounds(integers, 64):
         labels = np.full(len(rows), -1)
         yield labels, quantized.label(rows, integers, bound, labels)
 
@@ -35,7 +37,7 @@ def assert_as_dense(rows, centres):
     squares = cdist(rows, centres, "sqeuclidean")
     np.testing.assert_allclose(squares[np.arange(len(rows)), dense], squares.min(axis=1), 1e-13)
     found = [labels for labels, _ in labels_by_each_bound(rows, centres)]
-    np.testing.assert_array_equal(found, [dense] * 4)
+    np.testing.assert_array_equal(found, [dense] * 5)
     return dense
 
 
@@ -71,6 +73,27 @@ def test_rows_and_centres_at_any_distance_from_the_others(dtype):
     rows[61:70] = origin + np.eye(75)[:9]  # one column holds a whole length
     centres[1], centres[3], centres[5] = origin, 1e10 * centres[3], origin + np.eye(75)[0]
     assert_as_dense(rows.astype(dtype), centres)
+
+
+@pytest.mark.parametrize("n_nonzero", [1, 2, 3, 128])
+def test_products_of_bytes_bound_the_true_ones_where_their_sums_are_largest(n_nonzero):
+    rng = np.random.default_rng(0)
+    centres = rng.choice([-1.0, 1.0], (48, 128)) * (np.arange(128) < n_nonzero)
+    centres[0] = abs(centres[0])
+    centres = np.vstack([centres, -centres])
+    integers = bounds.integer_centres(centres, centres.dtype)
+    bound, pairs = bounds.byte_bound(integers), integers.directions
+    rounded, products = np.empty_like(pairs), np.empty((96, 128), np.float32)
+    quantized._to_bytes(pairs, rounded)
+    for tile in slice(0, 48), slice(48, 96):
+        quantized._multiply(rounded[tile], bound.centres, True, products[tile], centres[:0])
+    directions = pairs.view(np.int16).astype(float)
+    assert abs(bound.unit * products[:, :96] - directions @ directions.T).max() < bound.error
+    assert bound.error < 0.12 * quantized.RADIUS**2
+
+
+def test_many_centres_that_no_bound_rules_out_are_all_measured():
+    assert_as_dense(*problem(n=60, d=131, k=601, decay=0))
 
 
 def test_axes_rule_out_most_centres_where_the_spectrum_falls_off():

@@ -1,9 +1,8 @@
 """The CPU backend, on kernels that Numba compiles for this processor.
 
 `summarize` tries the ways to run an E-step that are in `routes.py`, and `layout.py` prepares their
-arguments. The kernels in `sweeps.py`, `skipping.py`, `nearest.py` and `quantized.py` then walk over
-the rows a tile at a time.
-The modules here share these words:
+arguments. The kernels in `sweeps.py`, `skipping.py` and `nearest/` then walk over the rows a tile
+at a time. The modules here share these words:
 
 form
     One of the K functions of a `Quadratic`, such as a component's joint log-density.
@@ -24,8 +23,9 @@ import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.batch import Batch, BatchSums
-from daskem.kernels.cpu import labelling, layout, nearest, partial_sort, routes, sweeps
-from daskem.kernels.cpu.ranking import ranking_of
+from daskem.kernels.cpu import layout, partial_sort, routes, sweeps
+from daskem.kernels.cpu.nearest import exact, floats, labelling
+from daskem.kernels.cpu.nearest.ranking import ranking_of
 from daskem.kernels.cpu.routes import summarize_linear
 from daskem.kernels.quadratic import Quadratic, RawMoments
 from daskem.kernels.threads import cached
@@ -89,7 +89,7 @@ def evaluate_near(form: Quadratic, rows: Array, m: int, temperature: float) -> A
         return evaluate(form, rows)
     window = -temperature * np.log(routes.ROUNDING[dtype.itemsize] / k)
     values = np.empty((k, len(rows)))
-    nearest.evaluate(layout.read_only(rows, dtype), ranking, m, float(window), values)
+    floats.evaluate(layout.read_only(rows, dtype), ranking, m, float(window), values)
     return values.T
 
 
@@ -99,7 +99,7 @@ def best_forms(form: Quadratic, rows: Array) -> TopK:
     rows = layout.read_only(rows, form.precision(rows))
     labels = labelling.nearest_labels(form, rows)
     distances = np.empty(len(rows))
-    nearest.measure(rows, layout.read_only(form.centres, _FLOAT64), labels, distances)
+    exact.measure(rows, layout.read_only(form.centres, _FLOAT64), labels, distances)
     values = form.offsets[labels] - distances
     return TopK(values, labels[:, None], values[:, None])
 

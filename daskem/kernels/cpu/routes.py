@@ -10,9 +10,10 @@ import numpy as np
 
 from daskem.kernels.arrays import Array, working_dtype
 from daskem.kernels.batch import Batch, BatchSums
-from daskem.kernels.cpu import labelling, layout, nearest, skipping, sweeps
+from daskem.kernels.cpu import layout, skipping, sweeps
 from daskem.kernels.cpu.compiler.elementary import UNDERFLOW
 from daskem.kernels.cpu.compiler.simd import REGISTER_BYTES
+from daskem.kernels.cpu.nearest import exact, labelling
 from daskem.kernels.quadratic import Expanded, Quadratic, RawMoments
 from daskem.kernels.threads import cached
 
@@ -40,8 +41,7 @@ def summarize_nearest(form: Quadratic, batch: Batch) -> BatchSums | None:
     packed = layout.pack_batch(batch, form.precision(batch.rows))
     labels = labelling.nearest_labels(form, packed.rows)
     centres = layout.read_only(form.centres, np.dtype(np.float64))
-    counts, means, scatters = np.zeros(len(centres)), *map(np.empty, [centres.shape] * 2)
-    inertia = nearest.moments(packed.rows, packed.weights, labels, centres, counts, means, scatters)
+    inertia, (counts, means, scatters) = exact.moments(packed.rows, packed.weights, labels, centres)
     score = counts @ np.where(counts > 0, form.offsets, 0) - inertia
     return BatchSums(float(score), counts, RawMoments.about_means(counts, means, scatters))
 

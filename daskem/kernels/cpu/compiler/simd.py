@@ -19,17 +19,15 @@ from numba.extending import models, overload, register_model
 intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
 
 
-def _register_bytes() -> int:
-    """Return the width of the widest vector registers of the processor that Numba compiles for."""
+def _features() -> str:
+    """Return LLVM's list of the features of the processor that Numba compiles for."""
     features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    if features is None:
-        features = codegen.get_host_cpu_features()
-    if "+avx512f" in features:
-        return 64
-    return 32 if "+avx" in features else 16
+    return str(codegen.get_host_cpu_features() if features is None else features)
 
 
-REGISTER_BYTES = _register_bytes()
+FEATURES = _features()
+#: The width of the widest vector registers.
+REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
 STRIP_REGISTERS = 4  # enough independent sums to hide the latency of a multiply-add
 STRIP_BYTES = STRIP_REGISTERS * REGISTER_BYTES
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from daskem.kernels.arrays import Array
 from daskem.kernels.cpu.compiler.integers import PAIR_LANES, PANEL_WIDTH
-from daskem.kernels.cpu.quantized import (
+from daskem.kernels.cpu.nearest.quantized import (
     FLOAT32_SLACK,
     MAX_LENGTH,
     MIN_LENGTH,
@@ -21,12 +21,17 @@ from daskem.kernels.cpu.quantized import (
     Bound,
     IntegerCentres,
 )
+from daskem.kernels.cpu.tiles import buffer
 
 _MAX_COLUMNS = 1 << 14  # with more, the errors could carry a coordinate past 2¹⁵
 _UNITS = (1e-25, 1e25)  # a usual centre's distance from the origin, whose inverse float32 must hold
 _N_PROBES = 64  # centres, which are enough to find a middle
 _MAX_CENTRES_FOR_AXES = 1024  # more would hardly turn the axes
 _MIN_AXES = 16
+_BYTE_RADIUS = RADIUS / 256  # of a row's direction, once it is rounded to its high bytes
+_MAX_BYTE_PAIR = 126  # two neighbours then round to 127 together, which times 255 fits int16
+_MAX_INT16 = 2**15 - 1
+_INT32 = np.empty((0, 0), np.int32)
 
 
 def integer_centres(centres: Array, dtype: np.dtype) -> IntegerCentres | None:
@@ -60,6 +65,40 @@ def full_bound(centres: IntegerCentres) -> Bound:
     """Return the bound that takes the dot products over all columns."""
     panels = _panels(centres.directions)
     return Bound(0, axes=panels[:0], axes_error=0.0, centres=panels, error=centres.error)
+
+
+def byte_bound(centres: IntegerCentres) -> Bound:
+    """Return the bound that takes the dot products over all columns, but in bytes.
+
+    The centres' radius is the largest at which neither the product of two pairs, nor a whole dot
+    product, can leave the range of int16.
+    """
+    d = len(centres.origin)
+    directions = centres.directions.view(np.int16) / RADIUS
+    row_shift = 0.5 * math.sqrt(d) / _BYTE_RADIUS
+    longest = 1 + _rounding_shift(d)
+    largest_pair = (np.abs(directions[:, ::2]) + np.abs(directions[:, 1::2])).max()
+    radius = min(
+        _MAX_BYTE_PAIR / largest_pair,
+        (_MAX_INT16 / (_BYTE_RADIUS * (longest + row_shift)) - 0.5 * math.sqrt(d)) / longest,
+    )
+    rounded = np.rint(radius * directions)
+    deviations = rounded / radius - directions
+    centre_shift = math.sqrt(np.einsum("kj,kj->k", deviations, deviations).max())
+    error = (row_shift + centre_shift) * longest + row_shift * centre_shift + FLOAT32_SLACK
+    # A row's bytes are raised by 128, so each sum starts at minus what that adds.
+    starts = (-128 * rounded.sum(axis=1)).astype(np.int64).astype(np.int16)
+    words = np.column_stack([starts, rounded.astype(np.int8).view(np.int16)])
+    panels = _byte_panels(words)
+    return Bound(
+        n_axes=0,
+        axes=panels[:0],
+        axes_error=0.0,
+        centres=panels,
+        error=error * RADIUS**2 + centres.error,
+        in_bytes=True,
+        unit=RADIUS**2 / (_BYTE_RADIUS * radius),
+    )
 
 
 def projected_bounds(centres: IntegerCentres, max_axes: int) -> Iterator[Bound]:
@@ -122,12 +161,23 @@ def _principal_axes(directions: Array, m: int) -> Array:
 def _pairs(values: Array, multiple: int) -> Array:
     """Round rows of values to int16, and return them as pairs, padded to a multiple of so many."""
     k, d = values.shape
-    integers = np.zeros((k, d + -d % (2 * multiple)), np.int16)
-    np.rint(values, out=integers[:, :d], casting="unsafe")
-    return integers.view(np.int32)
+    pairs: Array = buffer(k, (d + -d % (2 * multiple)) // 2, _INT32)
+    np.rint(values, out=pairs.view(np.int16)[:, :d], casting="unsafe")
+    return pairs
 
 
 def _panels(pairs: Array) -> Array:
     """Lay rows of pairs out as the second factor of `multiply_pairs`."""
     padded = np.pad(pairs, [(0, -len(pairs) % PANEL_WIDTH), (0, 0)])
-    return padded.reshape(-1, PANEL_WIDTH, pairs.shape[1]).mT.copy().reshape(-1, PANEL_WIDTH)
+    panels: Array = buffer(padded.size // PANEL_WIDTH, PANEL_WIDTH, _INT32)
+    by_panel = padded.reshape(-1, PANEL_WIDTH, pairs.shape[1]).mT
+    panels.reshape(by_panel.shape)[:] = by_panel
+    return panels
+
+
+def _byte_panels(words: Array) -> Array:
+    """Lay rows of int16 out as the second factor of `multiply_bytes`, two of them in each int32."""
+    n_words = words.shape[1]
+    padded = np.pad(words, [(0, -len(words) % (2 * PANEL_WIDTH)), (0, 0)])
+    side_by_side = np.moveaxis(padded.reshape(-1, 2, PANEL_WIDTH, n_words), 1, -1).copy()
+    return _panels(side_by_side.view(np.int32).reshape(-1, n_words))

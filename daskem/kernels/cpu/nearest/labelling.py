@@ -11,8 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from daskem.kernels.arrays import Array
-from daskem.kernels.cpu import bounds, layout, nearest, quantized
-from daskem.kernels.cpu.ranking import ranking_of
+from daskem.kernels.cpu import layout
+from daskem.kernels.cpu.compiler.integers import HAS_BYTE_PRODUCT
+from daskem.kernels.cpu.nearest import bounds, floats, quantized
+from daskem.kernels.cpu.nearest.ranking import ranking_of
 from daskem.kernels.cpu.tiles import TILE_ROWS
 from daskem.kernels.quadratic import Quadratic
 from daskem.kernels.threads import cached
@@ -24,9 +26,11 @@ Labeller: TypeAlias = Callable[[Array, Array], object]
 _MIN_COLUMNS = 32
 _MIN_CENTRES = 32
 _MIN_ROWS = 512  # fewer do not repay rounding the centres
+_MAX_BYTE_COLUMNS = 320  # with more, the errors of bytes rule out too few centres
 _N_PROBES = 96  # rows, on which each way is tried
 # What each step costs, in multiplications of the product of integers, by measurement.
 _FLOAT_COST = 2.5  # of one multiplication in the product of floats
+_BYTE_COST = 0.55  # of one in the product of bytes
 _DOT_COST = 4  # of one column in a single dot product
 _DISTANCE_COST = 20  # of one column in an exact distance
 _CANDIDATE_COST = 1000  # of finding a candidate and judging it
@@ -59,11 +63,11 @@ def _label_in_floats(form: Quadratic, rows: Array, labels: Array) -> None:
     assert ranking is not None
     rounds_rows = ranking.origin.dtype != rows.dtype
     rounded = np.empty((TILE_ROWS, rows.shape[1]) if rounds_rows else 0, ranking.origin.dtype)
-    nearest.label(rows, ranking, rounded, labels)
+    floats.label(rows, ranking, rounded, labels)
 
 
 def _cheapest_labeller(form: Quadratic, probes: Array) -> Labeller:
-    """Try the integers on a few rows, with and without axes, and return the way of least work."""
+    """Try the integers on a few rows, under each bound, and return the way of least work."""
     k, d = form.centres.shape
     in_floats = partial(_label_in_floats, form)
     centres = bounds.integer_centres(form.centres, probes.dtype)
@@ -74,8 +78,9 @@ def _cheapest_labeller(form: Quadratic, probes: Array) -> Labeller:
         """Return the work for one row under this bound."""
         labels = np.empty(len(probes), np.intp)
         n_products, n_distances = quantized.label(probes, centres, bound, labels)
+        product = bound.n_axes * (d + k) or k * d * (_BYTE_COST if bound.in_bytes else 1)
         checks = n_products * (_DOT_COST * d + _CANDIDATE_COST) + n_distances * _DISTANCE_COST * d
-        return float((bound.n_axes * (d + k) or k * d) + checks / len(probes))
+        return float(product + checks / len(probes))
 
     # Axes must save half of the product, and more than 4·√K of them are seldom the cheapest.
     max_axes = int(min(k * d / (k + d) / 2, 4 * k**0.5))
@@ -83,6 +88,9 @@ def _cheapest_labeller(form: Quadratic, probes: Array) -> Labeller:
     for bound in reversed(list(bounds.projected_bounds(centres, max_axes))):
         if (work := cost(bound)) >= least:
             break  # and fewer axes would be worse still
+        least, best = work, bound
+    bytes_may_pay = HAS_BYTE_PRODUCT and d <= _MAX_BYTE_COLUMNS and least > _BYTE_COST * k * d
+    if bytes_may_pay and (work := cost(bound := bounds.byte_bound(centres))) < least:
         least, best = work, bound
     if least > k * d and cost(bound := bounds.full_bound(centres)) < least:
         best = bound

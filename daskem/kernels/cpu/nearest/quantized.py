@@ -3,7 +3,8 @@
 A row's direction from an origin is rounded to integers, and so is each centre's. Their dot product
 then gives the squared distance to within a known error. Three steps narrow the centres down:
 
-1. One matrix product bounds all distances from below. It may use only a few principal axes.
+1. One matrix product bounds all distances from below. It may use only a few principal axes,
+   or only each number's first byte.
 2. Each centre whose bound might beat the best so far gets a dot product over all columns.
 3. Centres that are still too close to call are compared by their exact distances.
 
@@ -20,6 +21,7 @@ from daskem.kernels.cpu.compiler.integers import (
     BLOCK_ROWS,
     dot_pairs,
     max_lanes,
+    multiply_bytes,
     multiply_pairs,
 )
 from daskem.kernels.cpu.compiler.simd import (
@@ -35,7 +37,8 @@ from daskem.kernels.cpu.compiler.simd import (
     store,
     sum_lanes,
 )
-from daskem.kernels.cpu.nearest import CACHE_LINE_BYTES, squared_distance
+from daskem.kernels.cpu.nearest.exact import four_from, squared_distance
+from daskem.kernels.cpu.nearest.floats import CACHE_LINE_BYTES
 from daskem.kernels.cpu.tiles import LINE_PADDING, buffer
 
 #: A direction is multiplied by this before it is rounded. It leaves room below 2¹⁵ for the errors.
@@ -47,6 +50,8 @@ MIN_LENGTH, MAX_LENGTH = 1e-10, 1e12
 STRIP = STRIP_BYTES // 4  # numbers in float32
 
 _TILE_ROWS = 8 * BLOCK_ROWS  # enough to outweigh fetching a panel of centres into the first cache
+_SPAN = 256  # centres whose candidates are listed together, before their products raise the bar
+_LAST_BIT = -(1 << 63)
 
 
 class IntegerCentres(NamedTuple):
@@ -67,7 +72,7 @@ class IntegerCentres(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """The matrix product whose results, plus `error`, are at least the true dot products.
+    """A matrix product whose results, times `unit` plus `error`, are at least the true ones.
 
     With axes, a direction stands for its coordinates on them, followed by the length of the rest.
     """
@@ -77,6 +82,8 @@ class Bound(NamedTuple):
     axes_error: float  # of the length of a direction's coordinates
     centres: Array  # in panels
     error: float
+    in_bytes: bool = False
+    unit: float = 1.0
 
 
 @kernel
@@ -111,9 +118,19 @@ def _quantize(
 
 
 @kernel
-def _multiply(a: Array, panels: Array, out: Array, upcoming: Array) -> None:
+def _to_bytes(pairs: Array, out: Array) -> None:
+    """Round pairs of int16 to their high bytes, plus 128, as `multiply_bytes` takes them."""
+    source, target = pairs.reshape(-1).view(np.uint32), out.reshape(-1).view(np.uint32)
+    for i in range(len(source)):
+        rounded = np.uint32((source[i] ^ 0x8000_8000) + 0x0080_0080)
+        high_bytes = np.uint32(rounded >> 8 & 0xFF | rounded >> 16 & 0xFF00)
+        target[i] = high_bytes | high_bytes << 16
+
+
+@kernel
+def _multiply(a: Array, panels: Array, in_bytes: bool, out: Array, upcoming: Array) -> None:
     """Set `out` to the product of a tile of pairs and all panels. Prefetch `upcoming` meanwhile."""
-    n_panels = len(panels) // a.shape[1]
+    n_panels = len(panels) // (a.shape[1] + in_bytes)
     step = CACHE_LINE_BYTES // upcoming.itemsize
     share = upcoming.size // (n_panels * _TILE_ROWS // BLOCK_ROWS) + 1
     fetched = due = 0
@@ -123,7 +140,10 @@ def _multiply(a: Array, panels: Array, out: Array, upcoming: Array) -> None:
             while fetched < due:
                 prefetch(upcoming, fetched)
                 fetched += step
-            multiply_pairs(a, t, panels, panel, out)
+            if in_bytes:
+                multiply_bytes(a, t, panels, panel, out)
+            else:
+                multiply_pairs(a, t, panels, panel, out)
 
 
 @kernel
@@ -145,17 +165,17 @@ def _interval(product: float, error: float, gain: float, bias: float) -> tuple[f
 
 @kernel
 def _to_limits(
-    products: Array, error: float, lengths: Array, centres: IntegerCentres, labels: Array
+    products: Array, bound: Bound, lengths: Array, centres: IntegerCentres, labels: Array
 ) -> None:
     """Turn a tile's products into upper limits in place, and label each row by its highest."""
-    gains, biases = centres.gains, centres.biases
+    gains, biases, unit, error = centres.gains, centres.biases, bound.unit, bound.error
     for t in range(len(labels)):
         length = lengths[t]
         if np.isnan(length):
             continue
         tops = fill_strip(gains, -np.inf)
         for k in range(0, gains.shape[1], STRIP):
-            slopes = (load_strip(products, t, k) + error) * load_strip(gains, 0, k)
+            slopes = fma(load_strip(products, t, k), unit, error) * load_strip(gains, 0, k)
             limits = fma(slopes, length, load_strip(biases, 0, k))
             store(products, t, k, limits)
             tops = maximum(limits, tops)
@@ -179,7 +199,7 @@ def _settle(
     """Correct the labels of a tile's rows by the second and third steps, and count their work."""
     exact, _, _, centre_directions, gains, biases, error = centres
     n_centres, d = exact.shape
-    candidates, candidate_limits = np.empty(n_centres, np.intp), np.empty(n_centres)
+    candidates, candidate_limits = np.empty(n_centres + 3, np.intp), np.empty(n_centres + 3)
     n_products = n_distances = 0
     for t in range(len(labels)):
         length = lengths[t]
@@ -191,25 +211,36 @@ def _settle(
         else:
             rounding = 1e-15 * d * length**2  # by which exact distances may tie, or change places
             k = labels[t]
-            product = dot_pairs(directions, t, centre_directions, k)
+            (product,) = dot_pairs(directions, t, centre_directions, (k,))
             floor, candidate_limits[0] = _interval(
                 product, error, length * item(gains, (0, k)), item(biases, (0, k))
             )
-            candidates[0], n_candidates = k, 1
+            candidates[0], n_candidates, n_measured = k, 1, 1
             limits[t, k] = -np.inf
-            for first in range(0, gains.shape[1], STRIP):
+            for start in range(0, gains.shape[1], _SPAN):
                 needed = fill_strip(gains, floor - rounding)
-                mask = mask_at_least(load_strip(limits, t, first), needed)
-                while mask:
-                    k = first + lowest_bit(mask)
-                    mask &= mask - 1
-                    product = dot_pairs(directions, t, centre_directions, k)
-                    lowest, candidate_limits[n_candidates] = _interval(
-                        product, error, length * item(gains, (0, k)), item(biases, (0, k))
-                    )
-                    candidates[n_candidates] = k
-                    n_candidates += 1
-                    floor = max(floor, lowest)
+                for first in range(start, min(start + _SPAN, gains.shape[1]), STRIP):
+                    mask = mask_at_least(load_strip(limits, t, first), needed)
+                    while True:  # two at a time, so that the processor can foresee the end
+                        for _ in range(2):
+                            candidates[np.uintp(n_candidates)] = first + lowest_bit(
+                                mask | _LAST_BIT
+                            )
+                            n_candidates += mask != 0
+                            mask &= mask - 1
+                        if not mask:
+                            break
+                # The products wait until there are four, unless no more can come.
+                min_waiting = 4 if start + _SPAN < gains.shape[1] else 1
+                while n_candidates - n_measured >= min_waiting:
+                    four = four_from(candidates, n_measured, n_candidates)
+                    products = dot_pairs(directions, t, centre_directions, four)
+                    for c in range(4):
+                        gain, bias = item(gains, (0, four[c])), item(biases, (0, four[c]))
+                        lowest, limit = _interval(products[c], error, length * gain, bias)
+                        candidate_limits[np.uintp(n_measured + c)] = limit
+                        floor = max(floor, lowest)
+                    n_measured += 4
             n_products += n_candidates
             for c in range(n_candidates):
                 candidates[n_left] = candidates[c]
@@ -239,6 +270,7 @@ def label(rows: Array, centres: IntegerCentres, bound: Bound, labels: Array) -> 
     directions = buffer(_TILE_ROWS, pairs.shape[1], pairs)
     coordinates = buffer(_TILE_ROWS, bound.n_axes + -bound.n_axes % STRIP, floats)
     projected = buffer(_TILE_ROWS, bound.n_axes // 2 + 1, pairs)
+    rounded = buffer(_TILE_ROWS * bound.in_bytes, pairs.shape[1], pairs)
     products = buffer(_TILE_ROWS, floats.shape[1] + LINE_PADDING, floats)
     n_products = n_distances = 0
     for start in range(0, len(rows), _TILE_ROWS):
@@ -247,12 +279,15 @@ def label(rows: Array, centres: IntegerCentres, bound: Bound, labels: Array) -> 
         upcoming = rows[stop : stop + _TILE_ROWS]
         _quantize(tile, centres, scratch, lengths, directions.view(np.int16))
         if bound.n_axes:
-            _multiply(directions, bound.axes, coordinates, upcoming)
+            _multiply(directions, bound.axes, bound.in_bytes, coordinates, upcoming)
             _append_residuals(coordinates, bound, projected.view(np.int16))
-            _multiply(projected, bound.centres, products, upcoming[:0])
+            _multiply(projected, bound.centres, bound.in_bytes, products, upcoming[:0])
+        elif bound.in_bytes:
+            _to_bytes(directions, rounded)
+            _multiply(rounded, bound.centres, bound.in_bytes, products, upcoming)
         else:
-            _multiply(directions, bound.centres, products, upcoming)
-        _to_limits(products, bound.error, lengths, centres, own_labels)
+            _multiply(directions, bound.centres, bound.in_bytes, products, upcoming)
+        _to_limits(products, bound, lengths, centres, own_labels)
         work = _settle(tile, directions, lengths, products, centres, own_labels)
         n_products += work[0]
         n_distances += work[1]

@@ -1,4 +1,4 @@
-"""The nearest centres: for the E-step of hard k-means, and for any k-means' predictions.
+"""Find the nearest centres by a product of floats.
 
 One matrix product ranks the centres. Its squares are expanded and so lose digits, so centres that
 it cannot tell apart are compared again by their exact distances.
@@ -15,15 +15,11 @@ from daskem.kernels.arrays import Array
 from daskem.kernels.cpu.compiler.blocks import MULTIPLY_HEIGHT, multiply_block
 from daskem.kernels.cpu.compiler.caching import kernel
 from daskem.kernels.cpu.compiler.simd import (
-    REGISTER_BYTES,
     STRIP_BYTES,
     at_least,
-    fill,
     fill_strip,
     fma,
     item,
-    load,
-    load_float64,
     load_strip,
     lowest_bit,
     mask_at_least,
@@ -32,16 +28,15 @@ from daskem.kernels.cpu.compiler.simd import (
     minimum,
     prefetch,
     store,
-    sum_lanes,
 )
-from daskem.kernels.cpu.ranking import Ranking
+from daskem.kernels.cpu.nearest.exact import squared_distance
+from daskem.kernels.cpu.nearest.ranking import Ranking
 from daskem.kernels.cpu.tiles import LINE_PADDING, buffer, transpose
 
 CACHE_LINE_BYTES = 64
 # A tile here is so small that it stays in the first cache beside the centres.
 _MAX_TILE_BYTES = 1 << 13
 _MAX_TILE_STRIPS = 4
-_MAX_UNSORTED_CELLS = 1 << 13  # K·d, up to which the centres and their sums fit the second cache
 # The lines of `candidates`. For each row they hold a bound below its best form, the number of
 # centres that reach that, and the sum of their labels, which for a single one is the answer.
 _THRESHOLD, _N_CANDIDATES, _LABEL = range(3)
@@ -62,21 +57,6 @@ def _upper_bounds(x: Array, t: int, origin: Array, coefficients: Array, bounds: 
     for k in range(0, len(coefficients), MULTIPLY_HEIGHT):
         multiply_block(coefficients, k, x, t, bounds)
     return squares
-
-
-@kernel
-def squared_distance(rows: Array, i: int, centres: Array, k: int) -> float:
-    """Return ‖rows[i] − centres[k]‖², computed in float64."""
-    d = rows.shape[1]
-    lanes = REGISTER_BYTES // 8
-    squares = fill(centres, 0)
-    for j in range(0, d - d % lanes, lanes):
-        c = load_float64(rows, i, j) - load(centres, k, j)
-        squares = fma(c, c, squares)
-    rest = 0.0
-    for j in range(d - d % lanes, d):
-        rest += (rows[i, j] - centres[k, j]) ** 2
-    return float(sum_lanes(squares) + rest)
 
 
 @kernel
@@ -196,110 +176,3 @@ def label(rows: Array, ranking: Ranking, rounded: Array, labels: Array) -> None:
                 labels[start + t] = _nearest_candidate(
                     rows, start + t, centres, offsets, bounds[:, t], candidates[_THRESHOLD, t]
                 )
-
-
-@kernel
-def measure(rows: Array, centres: Array, labels: Array, out: Array) -> None:
-    """Set `out`, (n,), to the squared distance of each row from the centre that its label names."""
-    for i in range(len(rows)):
-        out[i] = squared_distance(rows, i, centres, labels[i])
-
-
-@kernel
-def _order_by_label(labels: Array, n_centres: int) -> tuple[Array, Array]:
-    """Return the indices that sort the labels stably, and where each label's end among them."""
-    ends = np.zeros(n_centres + 1, np.intp)
-    for i in range(len(labels)):
-        ends[np.uintp(labels[i] + 1)] += 1
-    for k in range(n_centres):
-        ends[k + 1] += ends[k]
-    order = np.empty(len(labels), np.intp)
-    for i in range(len(labels)):
-        own = np.uintp(labels[i])
-        order[np.uintp(ends[own])] = i
-        ends[own] += 1
-    return order, ends
-
-
-@kernel
-def _add_rows(
-    rows: Array, weights: Array, indices: Array | None, lines: Array, table: Array, count: Array
-) -> None:
-    """Add the moments of the rows with these indices to their `lines` of `table` and `count`.
-
-    Each line of the table holds a centre and its two sums, all padded to whole registers. If
-    `indices` is None, the rows are taken in order.
-    """
-    n, d = rows.shape
-    lanes = REGISTER_BYTES // 8
-    pitch = table.shape[1] // 3
-    cells = rows.reshape(1, -1)
-    for position in range(len(lines)):
-        i = position if indices is None else item(indices, (position,))
-        line = np.uintp(item(lines, (position,)))
-        weight = item(weights, (i, 0))
-        count[line] += weight
-        # The last register may reach into the next row, and adds that to the padding.
-        in_registers = d if (n - i) * d >= pitch else d - d % lanes
-        for j in range(0, in_registers, lanes):
-            if indices is not None:
-                prefetch(cells, item(indices, (min(position + 2, len(indices) - 1),)) * d + j)
-            c = load_float64(cells, 0, i * d + j) - load(table, line, j)
-            weighted = c * weight
-            store(table, line, pitch + j, load(table, line, pitch + j) + weighted)
-            store(table, line, 2 * pitch + j, fma(weighted, c, load(table, line, 2 * pitch + j)))
-        for j in range(in_registers, d):
-            difference = rows[i, j] - table[line, j]
-            table[line, pitch + j] += weight * difference
-            table[line, 2 * pitch + j] += weight * difference * difference
-
-
-@kernel
-def moments(
-    rows: Array,
-    weights: Array,
-    labels: Array,
-    centres: Array,
-    count: Array,
-    means: Array,
-    scatters: Array,
-) -> float:
-    """Give each cluster's count, (K,), mean and diagonal scatter, (K, d), and return the inertia.
-
-    `weights` is (n, 1), and `count` starts as zeros. The sums are taken about the centres.
-    """
-    n_centres, d = centres.shape
-    lanes = REGISTER_BYTES // 8
-    pitch = d + -d % lanes
-    # Large sums would leave the cache, so then one cluster is taken after the other.
-    n_lines = n_centres if centres.size <= _MAX_UNSORTED_CELLS else 1
-    table = buffer(n_lines, 3 * pitch, count)
-    order, ends = _order_by_label(labels if n_lines < n_centres else labels[:0], n_centres)
-    zeros = np.zeros(len(order), np.intp)
-    inertia, start = 0.0, 0
-    for first in range(0, n_centres, n_lines):
-        for line in range(n_lines):
-            for j in range(d):
-                table[line, j] = centres[first + line, j]
-            table[line, pitch:] = 0.0
-        if n_lines == n_centres:
-            _add_rows(rows, weights, None, labels, table, count)
-        else:
-            _add_rows(
-                rows, weights, order[start:], zeros[start : ends[first]], table, count[first:]
-            )
-            start = ends[first]
-        for line in range(n_lines):
-            k = first + line
-            per_weight = 1 / count[k] if count[k] else 0.0
-            sums, squares = table[line, pitch:], table[line, 2 * pitch :]
-            for j in range(d):
-                shift = sums[j] * per_weight
-                means[k, j] = table[line, j] + shift
-                scatters[k, j] = squares[j] - shift * sums[j]
-            squares[d:] = 0.0
-            total = fill(table, 0)
-            for j in range(0, pitch, lanes):
-                total = total + load(table, line, 2 * pitch + j)
-            inertia += sum_lanes(total)
-    return inertia
