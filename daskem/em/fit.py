@@ -20,11 +20,11 @@ import numpy as np
 
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
-from daskem.em.initialization.overclustering import OpenSample
 from daskem.em.initialization.restarts import Restarts
 from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.initialization.starts import pilot_model
+from daskem.em.initialization.stepwise import OpenSample
 from daskem.em.iteration.anderson import AndersonEM, is_accelerating
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.lookahead import SampleLookahead, larger_sample_size

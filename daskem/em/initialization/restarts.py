@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from daskem.em.initialization.overclustering import OpenSample
 from daskem.em.initialization.search import StartSearch
 from daskem.em.initialization.seeding import Seeding
 from daskem.em.initialization.starts import Starts, restart_seeds
+from daskem.em.initialization.stepwise import OpenSample
 from daskem.model.mixture import Model
 from daskem.passes.samples.weighted import WeightedSample
 
@@ -30,7 +30,7 @@ class Restarts:
     def start(self, restart: int) -> Model:
         """Return the best model that the search finds for a restart, or else the first one."""
         starts = self._starts
-        if self.search is None or not self.search.is_worthwhile(starts):
+        if self.search is None:
             return starts.first(restart)
         return self.search.best_start(starts, restart, self.open_sample, self.n_rows)
 

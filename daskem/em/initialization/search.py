@@ -13,7 +13,6 @@ import numpy as np
 from daskem.em.driver import RunESteps
 from daskem.em.initialization.overclustering import (
     MergedStart,
-    OpenSample,
     can_overcluster,
     overcluster_and_merge,
 )
@@ -22,6 +21,7 @@ from daskem.em.initialization.scoring import StartScorer
 from daskem.em.initialization.split_merge.local_search import improve_by_split_merge
 from daskem.em.initialization.stacked.race import stacked_if_small
 from daskem.em.initialization.starts import Starts
+from daskem.em.initialization.stepwise import OpenSample, improve_stepwise
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.plain import PlainEM
 from daskem.em.iteration.stopping import PlateauRule
@@ -46,8 +46,14 @@ _MAX_SPECIAL_STARTS = 2  # of each kind; they come ranked, so the later ones sel
 
 _NEGLIGIBLE_GAIN_PER_PARAMETER = 0.05  # a tenth of the sampling noise, which is enough to rank runs
 _MARGIN = 0.01  # nats on the whole sample, within which two runs have found the same optimum
-_MAX_MOVED_COMPONENTS = 400  # above this, the arrays of rows × components would grow too large
-_MIN_ROWS_PER_COMPONENT = 25  # of a larger model; with fewer, the sample cannot rank its starts
+
+# With more components, the luck of one start averages out over them, and the arrays of rows ×
+# components that split and merge needs grow too large. Stepwise EM improves the first start.
+_MAX_RACED_COMPONENTS = 400
+_MIN_ROWS_PER_COMPONENT = 25  # of such a model; with fewer, EM would fit the sample's noise
+_STEPWISE_WORK = 1.6e11  # multiplications that it may spend, or else the work of one pass
+_MIN_STEPWISE_PASSES = 2  # of which the first is a plain one
+_MAX_STEPWISE_PASSES = 12
 
 
 @dataclass(frozen=True)
@@ -59,11 +65,6 @@ class StartSearch:
     #: About how many multiplications an E-step spends on each row.
     row_work: int
 
-    def is_worthwhile(self, starts: Starts) -> bool:
-        """Return whether starts can be told apart: not if many components have few rows each."""
-        k = starts.seeding.n_components
-        return k <= _MAX_MOVED_COMPONENTS or len(starts.sample.rows) >= _MIN_ROWS_PER_COMPONENT * k
-
     def best_start(
         self, starts: Starts, restart: int, open_sample: OpenSample, n_rows: int
     ) -> Model:
@@ -71,6 +72,8 @@ class StartSearch:
         budget = self._budget(starts, n_rows)
         if budget < starts.seeding.hints.budget.min_steps:
             return starts.first(restart)
+        if starts.seeding.n_components > _MAX_RACED_COMPONENTS:
+            return self._improved_first_start(starts, restart, open_sample, n_rows)
         n_starts = int(np.clip(_RACE_SHARE * budget // _STEPS_PER_START, 1, _MAX_VARIED_STARTS))
         with np.errstate(all="ignore"):
             merged = self._merged_start(starts, restart, open_sample)
@@ -89,10 +92,32 @@ class StartSearch:
         """Return how many E-steps on the sample the search may take, for data of `n_rows` rows."""
         n_sampled = len(starts.sample.rows)
         k = starts.seeding.n_components
-        row_work = self.row_work + _SOFTMAX_WORK * k
+        row_work = self._step_work(starts) / n_sampled
         budget = starts.seeding.hints.budget
         affordable = max(budget.free_work / row_work, budget.n_passes * n_rows) / n_sampled
         return min(affordable, _BASE_STEPS + _STEPS_PER_COMPONENT * k, _STEPS_PER_ROW * n_sampled)
+
+    def _step_work(self, starts: Starts) -> int:
+        """Return about how many multiplications one E-step on the sample takes."""
+        row_work = self.row_work + _SOFTMAX_WORK * starts.seeding.n_components
+        return row_work * len(starts.sample.rows)
+
+    def _improved_first_start(
+        self, starts: Starts, restart: int, open_sample: OpenSample, n_rows: int
+    ) -> Model:
+        """Return the first start after as much stepwise EM as the sample and the budget allow."""
+        first = starts.first(restart)
+        n_sampled = len(starts.sample.rows)
+        affordable = max(_STEPWISE_WORK // self._step_work(starts), n_rows // n_sampled)
+        n_passes = int(min(affordable, _MAX_STEPWISE_PASSES))
+        has_enough_rows = n_sampled >= _MIN_ROWS_PER_COMPONENT * starts.seeding.n_components
+        if n_passes < _MIN_STEPWISE_PASSES or not has_enough_rows:
+            return first
+        with np.errstate(all="ignore"), suppress(ValueError):  # a component collapsed
+            return improve_stepwise(
+                starts, first, size=self.size, open_sample=open_sample, max_passes=n_passes
+            )
+        return first
 
     def _merged_start(
         self, starts: Starts, restart: int, open_sample: OpenSample
@@ -162,8 +187,7 @@ def _special_starts(starts: Starts, restart: int, max_of_each: int) -> list[Star
 
 
 def _can_split_and_merge(starts: Starts) -> bool:
-    """Return whether the components may be renumbered, and are neither too few nor too many."""
+    """Return whether the components may be renumbered, and are enough for a move."""
     # A move merges two components and splits a third, unless the rule allows a merge alone.
     min_components = 2 if starts.seeding.rule.prunes else 3
-    k = starts.seeding.n_components
-    return not starts.has_fixed_order and min_components <= k <= _MAX_MOVED_COMPONENTS
+    return not starts.has_fixed_order and starts.seeding.n_components >= min_components

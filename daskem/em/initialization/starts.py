@@ -233,7 +233,9 @@ def _partition_by_kmeans(
         partitions.append(points.partition("kmeans", seed))
     if len(partitions) > 1:
         labels = best_partition(seeding, sample, partitions)
-    return spaces, spaces[0].points().match_known_labels(labels, sample.labels)
+    if (sample.labels >= 0).any():
+        labels = spaces[0].points().match_known_labels(labels, sample.labels)
+    return spaces, labels
 
 
 def _clusters_for_scale(

@@ -32,7 +32,7 @@ _MIN_ROWS_PER_CLUSTER = 15  # seen even past `_MAX_PAIRS`, or the centres would 
 
 # Above both limits, scikit-learn's k-means++ and k-means are slower than those in `lloyd`.
 _MIN_BATCHED_CENTRES = 32
-_MIN_BATCHED_WORK = 2e8
+_MIN_BATCHED_WORK = 1e7
 _MIN_KERNEL_WORK = 1e8  # below this, scikit-learn labels points in a few milliseconds
 # OpenMP's threads spin while they wait, which on busy cores makes smaller work far slower.
 _MIN_THREADED_WORK = 1e8

@@ -25,12 +25,14 @@ def batched_kmeans_plus_plus(
     rng = np.random.default_rng(seed)
     n = len(points)
     weights = (weights / weights.max()).astype(points.dtype)
+    # With each point's squared norm and a 1 as further coordinates, one product gives distances.
     squared_norms = np.einsum("ij,ij->i", points, points)
+    extended = np.column_stack([points, squared_norms, np.ones_like(squared_norms)])
     shares = weights.astype(float)
     chosen = [int(rng.choice(n, p=shares / shares.sum()))]
     max_batch = _MAX_DISTANCES // (_CANDIDATES_PER_CENTRE * n)
     with ThreadPoolExecutor(n_threads) as pool:
-        (to_nearest,) = _squared_distances(pool, points, squared_norms, origins=np.array(chosen))
+        (to_nearest,) = _squared_distances(pool, extended, origins=np.array(chosen))
         while len(chosen) < k:
             n_new = max(min(len(chosen) // _CHOSEN_PER_NEW_CENTRE, max_batch, k - len(chosen)), 1)
             # The lowest keys are a draw without replacement, in proportion to the importances.
@@ -38,26 +40,25 @@ def batched_kmeans_plus_plus(
             keys = rng.exponential(size=n) / importances
             keys[chosen] = np.inf
             candidates = np.argsort(keys)[: min(_CANDIDATES_PER_CENTRE * n_new, n - len(chosen))]
-            distances = _squared_distances(pool, points, squared_norms, origins=candidates)
+            distances = _squared_distances(pool, extended, origins=candidates)
             best = _choose_greedily(distances, weights, to_nearest, n_wanted=n_new)
             chosen += candidates[best].tolist()
     return np.array(chosen)
 
 
-def _squared_distances(
-    pool: Executor, points: Array, squared_norms: Array, origins: Array
-) -> Array:
-    """Return the squared distances from the points with these indices to all, (origins, n)."""
-    distances = np.empty((len(origins), len(points)), points.dtype)
+def _squared_distances(pool: Executor, extended: Array, origins: Array) -> Array:
+    """Return the squared distances from the points with these indices to all, (origins, n).
+
+    Rounding may leave a distance slightly negative.
+    """
+    distances = np.empty((len(origins), len(extended)), extended.dtype)
+    points, squared_norms, ones = np.hsplit(extended[origins], [-2, -1])
+    coefficients = np.hstack([-2 * points, ones, squared_norms])
 
     def fill_rows(start: int) -> None:
         """Compute one task's rows of `distances`, in place."""
         rows = slice(start, start + _CANDIDATES_PER_TASK)
-        out = distances[rows]
-        np.dot(-2 * points[origins[rows]], points.T, out=out)
-        out += squared_norms
-        out += squared_norms[origins[rows], None]
-        np.maximum(out, 0, out=out)
+        np.dot(coefficients[rows], extended.T, out=distances[rows])
 
     list(pool.map(fill_rows, range(0, len(origins), _CANDIDATES_PER_TASK)))
     return distances

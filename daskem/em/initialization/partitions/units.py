@@ -9,7 +9,7 @@ Three sets of units are tried:
   components are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import entr
@@ -26,6 +26,7 @@ _WITHIN_CLUSTER_MARGIN = 0.01
 _DATA_UNITS_MARGIN = 0.1
 _MAX_CLUSTERS_PER_COLUMN = 8  # one column seldom separates more, however many there are in all
 _ITERATIONS_PER_COLUMN = 20  # a unit needs only a digit or two
+_MAX_RANKED_CLUSTERS = 200  # for more, half this many rank the units at a fraction of the cost
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ def rank_units(points: SeedingPoints, seed: int, *, correlated: bool) -> tuple[l
     cluster is judged under a covariance matrix of its own. On the principal components of
     images that halves the passes, although the fit may end a little lower.
     """
+    if points.n_clusters > _MAX_RANKED_CLUSTERS:
+        coarse = replace(points, n_clusters=_MAX_RANKED_CLUSTERS // 2)
+        ranked, _ = rank_units(coarse, seed, correlated=correlated)
+        spaces = [Space(points, space.units) for space in ranked]
+        return spaces, spaces[0].points().best_kmeans(seed)
     indices = affordable_subset(points.values, points.n_clusters, seed)
     return _rank_units(points, indices, seed, full=correlated and indices is not None)
 
@@ -95,14 +101,13 @@ def _variance_within_clusters(sorted_values: Array, k: int) -> float:
     """Run k-means on one sorted column, and return the variance about its centres."""
     n = len(sorted_values)
     running_totals = np.append(0, sorted_values.cumsum())
-    bounds = np.arange(k + 1) * n // k
+    bounds = {i * n // k for i in range(k + 1)}  # as a set, which drops the empty clusters
     for _ in range(_ITERATIONS_PER_COLUMN):
-        last_bounds = np.unique(bounds)  # which drops the empty clusters
-        sizes = np.diff(last_bounds)
-        means = np.diff(running_totals[last_bounds]) / sizes
-        midpoints = (means[1:] + means[:-1]) / 2
-        bounds = np.concatenate([[0], sorted_values.searchsorted(midpoints), [n]])
-        if np.array_equal(bounds, last_bounds):
+        last_bounds, ends = bounds, np.array(sorted(bounds))
+        sizes = ends[1:] - ends[:-1]
+        means = (running_totals[ends[1:]] - running_totals[ends[:-1]]) / sizes
+        bounds = {0, *sorted_values.searchsorted((means[1:] + means[:-1]) / 2).tolist(), n}
+        if bounds == last_bounds:
             break
     return float(((sorted_values - means.repeat(sizes)) ** 2).mean())
 
