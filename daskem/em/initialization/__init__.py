@@ -8,5 +8,7 @@ the effort goes into the start, where it is cheap:
 2. `search` makes many more starts, and `race` runs EM from each on the sample to find the best.
 3. `split_merge` then tries to improve the winner by merging and splitting its components.
 
+A model that is too large to race gets its start from `stepwise` EM instead.
+
 `python -m benchmarks.heuristics` measures what each of the heuristics here gains.
 """

@@ -26,7 +26,7 @@ _MIN_PARAMETERS = 50  # of a component; simpler ones are cheap enough to race
 _SURPLUS_FACTOR = 1.5  # times K components; each more makes the first passes dearer
 _PASSES_WITH_SURPLUS = 3  # which are enough to give the components their shapes
 _MAX_PASSES = 7  # after the last merge; EM on all rows does the rest
-_MAX_INCREMENTAL_PASSES = 4
+_MAX_INCREMENTAL_PASSES = 3
 _MIN_MEAN_SIZE = 5 * MIN_SIZE  # so that even the smaller components have enough rows
 
 

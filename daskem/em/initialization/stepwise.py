@@ -116,6 +116,7 @@ def improve_stepwise(
         state = StepwiseState(model, results=results)
         state = em.m_step(state, blend_incrementally(state))
         *_, state = islice(em.passes(state), max_passes - 1)
+        state = em.m_step(state, blend_incrementally(state))  # which has less noise
     if not np.isfinite(state.log_likelihood):
         return model
     return state.model.hedged(state.stats, 1 / len(starts.sample.rows))

@@ -11,13 +11,16 @@ _GAIN_PER_ROOT_PARAMETER = 0.001
 _MAX_GAIN_PER_PARAMETER = 0.02
 # The limits of the tolerance, in nats a row. The upper one is for large models on few rows.
 _MIN_TOL = 1e-8
-_MAX_TOL = 0.01
-_MAX_NARROW_COLUMNS = 64  # past this many, `_MAX_TOL` grows with the columns, as the scores do
+_MAX_TOL = 0.015
+_MAX_NARROW_COLUMNS = 96  # past this many, `_MAX_TOL` grows with the columns, as the scores do
 # Hard k-means fits the noise of its rows by one unit for each parameter. A gain of 0.005·√p is
 # negligible for each, up to that unit, if it is also under this share of the inertia.
 _HARD_GAIN_PER_ROOT_PARAMETER = 0.005
 _MAX_INERTIA_SHARE = 0.001
-_MIN_ROWS = 1e5  # passes over fewer rows are cheap, and so are spent on more digits
+_MIN_INERTIA_COLUMNS = 10  # fewer would ask for more digits than a partition has
+# Passes over fewer rows, with fewer multiplications, are cheap, and so are spent on more digits.
+_CHEAP_ROWS = 1e5
+_CHEAP_WORK = 4e9
 # The window is the last fifth of the run, and long enough to hold an extrapolation or two.
 _WINDOWS_PER_RUN = 5
 _MIN_WINDOW = 6
@@ -81,14 +84,20 @@ class PlateauRule:
     max_rows: float = math.inf
     #: The most that the unit of a gain may be, as a share of the objective.
     max_unit_share: float = math.inf
+    #: Fewer rows than these are held to the same gain for each row.
+    min_rows: float = _CHEAP_ROWS
 
     @classmethod
-    def for_model(cls, n_parameters: int, n_columns: int) -> Self:
-        """Return the rule whose negligible gain is far below such a model's sampling noise."""
+    def for_model(cls, n_parameters: int, n_columns: int, row_work: int = 1) -> Self:
+        """Return the rule whose negligible gain is far below such a model's sampling noise.
+
+        A pass spends about `row_work` multiplications on each row.
+        """
         gain_per_parameter = _GAIN_PER_ROOT_PARAMETER * math.sqrt(n_parameters)
         return cls(
             negligible_gain=n_parameters * min(gain_per_parameter, _MAX_GAIN_PER_PARAMETER),
             max_tol=_MAX_TOL * max(n_columns / _MAX_NARROW_COLUMNS, 1),
+            min_rows=min(_CHEAP_ROWS, _CHEAP_WORK / row_work),
         )
 
     @classmethod
@@ -101,7 +110,7 @@ class PlateauRule:
         gain_per_parameter = _HARD_GAIN_PER_ROOT_PARAMETER * math.sqrt(n_parameters)
         return cls(
             negligible_gain=n_parameters * min(gain_per_parameter, 1.0),
-            max_tol=max(_MAX_TOL, _MAX_INERTIA_SHARE * n_columns),
+            max_tol=_MAX_INERTIA_SHARE * max(n_columns, _MIN_INERTIA_COLUMNS),
             max_unit_share=1 / n_columns,
         )
 
@@ -135,7 +144,7 @@ class PlateauRule:
 
     def _tol(self, n_rows: float) -> float:
         """Return the gain per row that counts as nothing on so many rows."""
-        n_rows = max(min(n_rows, self.max_rows), _MIN_ROWS)
+        n_rows = max(min(n_rows, self.max_rows), self.min_rows)
         return min(max(self.negligible_gain / n_rows, _MIN_TOL), self.max_tol)
 
     def _unit(self, history: Sequence[float], unit: float) -> float:

@@ -56,7 +56,7 @@ class FitPlan:
         check_column_roles(table, family)
         row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
-        config = self._em_config(size, d)
+        config = self._em_config(size, d, row_work)
         searches = self.search and k > 1 and not self._is_short and not self.seeding.is_given(d)
         device = options.device_for(family, table)
         validator = options.validator_for(family, table, k + 1 if has_noise(family) else k)
@@ -76,12 +76,12 @@ class FitPlan:
             effective_size=self.effective_size,
         )
 
-    def _em_config(self, size: ModelSize, n_columns: int) -> EMConfig:
+    def _em_config(self, size: ModelSize, n_columns: int, row_work: int) -> EMConfig:
         """Return how each run of EM iterates and when it stops."""
         if self.tol is None and capabilities.temperature(self.seeding.family) == 0:
             stop = PlateauRule.for_hard_kmeans(size.n_parameters, n_columns)
         elif self.tol is None:
-            stop = PlateauRule.for_model(size.n_parameters, n_columns)
+            stop = PlateauRule.for_model(size.n_parameters, n_columns, row_work)
         else:
             stop = self.stopping_rule(self.tol)
         # Plain EM with a numeric `tol` matches scikit-learn, which stops one iteration late.

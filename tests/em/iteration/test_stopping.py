@@ -70,3 +70,11 @@ def test_a_sample_is_held_to_the_noise_of_its_rows_and_not_of_their_weight():
 def test_the_default_tolerance_is_far_below_the_sampling_noise(n_parameters):
     noise = n_parameters / 2
     assert 0 < PlateauRule.for_model(n_parameters, 10).negligible_gain <= noise / 25
+
+
+def test_only_cheap_passes_over_few_rows_are_spent_on_more_digits():
+    cheap, costly = (PlateauRule.for_model(40_000, 50, row_work) for row_work in (1000, 80_000))
+    negligible = cheap.negligible_gain / 60_000
+    assert not stops(cheap, [1, *[0.9 * negligible / 6] * 6], n_rows=60_000)
+    assert stops(costly, [1, *[0.9 * negligible / 6] * 6], n_rows=60_000)
+    assert not stops(costly, [1, *[1.1 * negligible / 6] * 6], n_rows=60_000)
