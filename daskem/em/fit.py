@@ -260,7 +260,7 @@ class Fit:
             next_draw=None,
             draws=(),
             runs=tuple(map(EMState.start, models)),
-            lookahead=SampleLookahead.of(sample, n_counted, self.size.n_parameters),
+            lookahead=self._lookahead(state, sample),
             calibration_rows=sample.excerpt() if self.keeps_sample else None,
             probe=sample.excerpt(_PROBE_ROWS),
             filled_rows=self._find_filled_rows(state, sample, models[0].family),
@@ -291,6 +291,14 @@ class Fit:
             for model in self._runs_strategy(state).propose(state.runs)
         ]
 
+    def _lookahead(self, state: FitState, sample: WeightedSample) -> SampleLookahead:
+        """Return the look-ahead on this sample, as far as the passes that it saves pay for it."""
+        return SampleLookahead.of(sample, self._pass_cost(state), self.size.n_parameters)
+
+    def _pass_cost(self, state: FitState) -> int:
+        """Return how many rows the look-ahead could read in the time of one pass."""
+        return state.surveyed_counts.n_counted // self.seeding.hints.budget.sample_row_cost
+
     def _lookahead_draws(self, state: FitState) -> list[Reduction]:
         """Return the draw of a larger sample for the look-ahead, if the next pass should make one.
 
@@ -300,7 +308,7 @@ class Fit:
         sample = state.lookahead.sample
         size = larger_sample_size(
             state.spec.size if sample is None else len(sample.rows),
-            n_rows=n_counted,
+            n_rows=self._pass_cost(state),
             n_columns=self.width,
             n_parameters=self.size.n_parameters,
         )
@@ -313,8 +321,7 @@ class Fit:
         """Return the state with a look-ahead on the newly drawn sample."""
         rows, weights = draws.weighted_rows
         sample = WeightedSample(replace(rows, texts=state.surveyed_counts.texts), weights)
-        n_counted = state.surveyed_counts.n_counted
-        lookahead = SampleLookahead.of(sample, n_counted, self.size.n_parameters)
+        lookahead = self._lookahead(state, sample)
         runs = tuple(map(AndersonEM(self.config.plain, lookahead).adopt, state.runs))
         return replace(state, lookahead=lookahead, runs=runs)
 

@@ -225,7 +225,7 @@ def _no_arrays(*_: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class SearchBudget:
-    """What the search for a start may spend: `free_work`, or the work of `n_passes` if more."""
+    """What work on the sample is worth. A search may spend `free_work`, or `n_passes` if more."""
 
     #: In multiplications. By default it is about a second's.
     free_work: float = 2e10
@@ -233,6 +233,8 @@ class SearchBudget:
     n_passes: float = 20
     #: With fewer E-steps on the sample than this, the first start is taken as it is.
     min_steps: int = 0
+    #: How many rows of a pass one sampled row counts as, when the look-ahead weighs its steps.
+    sample_row_cost: int = 1
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 
 from daskem import SoftKMeans
+from daskem.em.iteration.lookahead import SampleLookahead
 from daskem.errors import DegenerateFitWarning
 from tests.helpers import blobs, host, matched, ragged
 
@@ -98,3 +99,17 @@ def test_hard_kmeans_converges_where_only_rounding_is_left_of_the_inertia(metric
     assert model.inertia_ < 1e-25
     assert model.converged_
     assert model.n_iter_ < 20
+
+
+@pytest.mark.parametrize(("beta", "looks_ahead"), [(0, False), (0.5, True)])
+def test_cheap_passes_of_hard_k_means_go_without_a_look_ahead(beta, looks_ahead, monkeypatch):
+    samples, predict = [], SampleLookahead.predict
+
+    def spy(self, *args, **kwargs):
+        samples.append(self.sample)
+        return predict(self, *args, **kwargs)
+
+    monkeypatch.setattr(SampleLookahead, "predict", spy)
+    X = np.random.default_rng(0).normal(size=(150_000, 2))
+    SoftKMeans(3, beta=beta, init=X[:3], max_iter=3).fit(X)
+    assert {sample is not None for sample in samples} == {looks_ahead}

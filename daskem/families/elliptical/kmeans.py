@@ -28,8 +28,9 @@ _MERGED_DISTANCE = 0.01
 # An empty centre moves this many standard deviations beside another, and so splits its cluster.
 _SPLIT_OFFSET = 0.2
 # Passes of hard k-means are several times as fast as a mixture's, and its first start is a k-means
-# already. Fewer than ten steps would not even finish that one.
-_HARD_BUDGET = SearchBudget(free_work=2e9, n_passes=1, min_steps=10)
+# already. Fewer than ten steps would not even finish that one. Its look-ahead takes many steps,
+# since the statistics jump as rows move, and on one thread each costs several rows of a pass.
+_HARD_BUDGET = SearchBudget(free_work=2e9, n_passes=1, min_steps=10, sample_row_cost=10)
 
 
 @dataclass(frozen=True)
