@@ -16,6 +16,9 @@ from daskem.passes.samples.weighted import WeightedSample
 DEGENERACY_COST = 7.0
 # Takeuchi's estimate is doubled, since a component that has nothing real to fit finds more noise.
 _OVERFIT_FACTOR = 2.0
+# A small component has its pick of many groups of rows, of which some are tight by chance. It gains
+# about this much for each parameter, and for each factor of e by which it is under half the mean.
+_SELECTION_GAIN = 0.3
 _DIAGNOSIS_INTERVAL = 3  # iterations; a diagnosis can cost as much as an M-step
 
 
@@ -45,6 +48,7 @@ class StartScorer:
 
     - Takeuchi's (1976) estimate of how much the model overfits the sample. It is needed where the
       components are more than the clusters, and the surplus ones would fit a few heavy rows.
+      Small components pay more, or those on chance clumps would displace overlapping clusters.
     - A fixed cost for each degeneracy, and for each component of too few rows. It is needed on
       small data with stray rows, each of which would take a component.
     - What components gain by sitting on single values. It is needed for rounded columns.
@@ -97,10 +101,7 @@ class StartScorer:
         sample = self.sample
         if sample.has_all_rows:
             return np.zeros(model.n_components)
-        if run.history:
-            counts = run.counts
-        else:
-            counts = model.rule.proportions(model.weights) * sample.weights.sum()
+        counts = run.counts if run.history else sample.e_step(model).counts
         count_variances = sample.e_step(model, sample.variances).counts
         return np.minimum(count_variances / np.maximum(counts, 1e-300), sample.weights.max())
 
@@ -112,8 +113,16 @@ class StartScorer:
         row_weights = excess_weights + self.sample.own_weights.mean()
         n_rows = counts / row_weights
         overfit = self.overfit(model, excess_weights, n_rows).sum()
+        overfit += self.size.per_component * excess_weights @ _selection_factors(model, n_rows)
 
         degeneracy = DEGENERACY_COST * self.size.per_component * n_problems * row_weights.min()
         degeneracy += self.thin_costs(model, counts, row_weights).sum()
         rounding = (counts * capabilities.rounding_gains(model.family, model.params)).sum()
         return overfit + degeneracy + rounding
+
+
+def _selection_factors(model: Model, n_rows: Array) -> Array:
+    """Return what each component gains for each parameter by choosing its few rows, (K,)."""
+    if model.rule.prunes:  # such a rule is charged for each component that it uses
+        return np.zeros(len(n_rows))
+    return _SELECTION_GAIN * np.log(np.maximum(n_rows.mean() / 2 / np.maximum(n_rows, 1), 1))

@@ -105,3 +105,21 @@ def test_the_score_is_the_objective_less_its_penalties(scale, family, penalty):
     run = EMState.start(model).accept(sample.e_step(model))
     scored = StartScorer(sample, SIZE).score(run)
     assert (run.history[-1] - scored.adjusted_objective) * run.weight == pytest.approx(penalty)
+
+
+@pytest.mark.parametrize(("scale", "excess_weight"), [(1, 0), (11, 10)], ids=["all", "sampled"])
+def test_a_small_component_pays_for_its_pick_of_the_sampled_rows(scale, excess_weight):
+    sizes = [5, 145, 150]
+    rates = np.array([2.0, 200.0, 2000.0])
+    counts = np.random.default_rng(0).poisson(rates.repeat(sizes))[:, None]
+    sample = three_clusters().as_sample()
+    roles = {"sample_weight": np.ones(300), "labels": np.full(300, -1)}
+    rows = replace(sample.rows, values=counts.astype(float), roles=roles)
+    sample = replace(sample, rows=rows, weights=np.full(300, float(scale)))
+    scorer = StartScorer(sample, SIZE)
+    start = EMState.start(mixture(THIRDS, rates))  # whose weights are far from the rows' shares
+    np.testing.assert_allclose(scorer.score(start).excess_weights, excess_weight)
+
+    run = start.accept(sample.e_step(start.model))
+    penalty = (run.history[-1] - scorer.score(run).adjusted_objective) * run.weight
+    assert penalty == pytest.approx(excess_weight * 2 * (2 * 3 + 0.3 * np.log(50 / 5)))

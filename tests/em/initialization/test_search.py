@@ -121,3 +121,12 @@ def test_a_bayesian_mixture_keeps_a_small_real_cluster():
     X = blobs(100_000, d=2, k=2)[0]
     X[:400] = X[:400] % 1 * 3 + [-12, 12]
     assert (BayesianGaussianMixture(10, random_state=0).fit(X).weights_ > 0.001).sum() == 3
+
+
+@pytest.mark.slow
+def test_chance_clumps_of_the_sample_do_not_displace_overlapping_clusters():
+    rng = np.random.default_rng(0)
+    means, deviations = rng.normal(size=(16, 8)), rng.uniform(0.7, 1.3, (16, 8))
+    labels = rng.integers(16, size=100_000)
+    rows = means[labels] + deviations[labels] * rng.normal(size=(100_000, 8))
+    assert GaussianMixture(16, random_state=1).fit(rows).weights_.min() > 0.01
