@@ -57,7 +57,9 @@ def disqualifications(
     return problems
 
 
-def spurious_gains(run: EMState, n_columns: int, size: ModelSize, n_rows: int) -> Array:
+def spurious_gains(
+    run: EMState, n_columns: int, size: ModelSize, n_rows: int, *, is_disqualified: bool
+) -> Array:
     """Return the log-density that a row of each component owes to rounding or a collapse, (K,).
 
     It is NaN if that is not known, or if a component is empty. The fit is then not comparable.
@@ -66,7 +68,7 @@ def spurious_gains(run: EMState, n_columns: int, size: ModelSize, n_rows: int) -
     if _empty_components(run):
         return np.full(model.n_regular, np.nan)
     gains = np.zeros(model.n_regular) + capabilities.rounding_gains(model.family, model.params)
-    if disqualifications(run, [""] * n_columns, size=size, n_rows=n_rows):
+    if is_disqualified:
         is_thin = _is_thin(run, size, n_rows)
         gains += capabilities.collapse_gains(
             model.family, model.params, run.stats, thin=is_thin, n_columns=n_columns

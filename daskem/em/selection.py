@@ -121,8 +121,9 @@ class Candidate:
         density = _density(result)
         n_rows = result.row_counts.n_counted
         unidentified = [] if self.has_labels else identifiability_problems(density, d)
-        problems = unidentified + disqualifications(run, self.fit.validator.columns, size, n_rows)
-        gains = spurious_gains(run, d, size, n_rows)
+        degenerate = disqualifications(run, self.fit.validator.columns, size, n_rows)
+        problems = unidentified + degenerate
+        gains = spurious_gains(run, d, size, n_rows, is_disqualified=bool(degenerate))
         mean_gain = float(
             result.e_step_result.counts[: len(gains)] @ gains / result.e_step_result.weight
         )

@@ -139,8 +139,8 @@ class Quadratic:
         else:
             precisions = self.factors @ self.factors.mT.copy()
             linear = np.einsum("kij,kj->ki", precisions, relative)
-            i, j = product_columns(len(origin), is_diagonal=False).T
-            quadratic = precisions[:, i, j] * ((i == j) - 2.0)
+            cells, multiples = _lower_triangle(len(origin))
+            quadratic = precisions.reshape(len(linear), -1).take(cells, axis=1) * multiples
         return Expanded(
             origin=origin,
             coefficients=np.concatenate([2 * linear, quadratic], axis=1),
@@ -235,6 +235,13 @@ def product_columns(d: int, is_diagonal: bool) -> Array:
     """Return the (i, j) of the diagonal or of the lower triangle of a d × d matrix, (m, 2)."""
     indices = np.diag_indices(d) if is_diagonal else np.tril_indices(d)
     return np.array(np.column_stack(indices), order="C")
+
+
+@lru_cache(8)
+def _lower_triangle(d: int) -> tuple[Array, Array]:
+    """Return the lower triangle's cells in a flattened matrix P, and their factors in −x·P·x."""
+    i, j = product_columns(d, is_diagonal=False).T
+    return i * d + j, (i == j) - 2.0
 
 
 @lru_cache(8)
