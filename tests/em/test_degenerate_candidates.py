@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from daskem import GaussianMixture, Mixture, MixtureSearch, families
 from daskem.errors import DataError, DegenerateFitWarning
-from tests.helpers import blobs
+from tests.helpers import REFERENCE, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskem.errors.GridEdgeWarning")
 X, LABELS, _ = blobs(450, d=2)
@@ -88,3 +88,13 @@ def test_they_cannot_win_a_search_and_known_labels_identify_them():
     found = search(FLAGS, Mixture(families.Bernoulli()), most=3)
     assert found.results_.degenerate.tolist() == [False, False, True]
     Mixture(families.Bernoulli(), 3, random_state=0).fit(FLAGS, labels=LABELS)
+
+
+def test_a_collapse_along_common_axes_is_found_where_other_axes_would_hide_it():
+    rows = pd.read_csv(REFERENCE / "iris.csv").iloc[:, :4].to_numpy()
+    is_repeated = rows[:, 3] == 0.2
+    means = [rows[~is_repeated].mean(axis=0), rows[is_repeated].mean(axis=0)]
+    precisions = [np.diag([10, 10, 10, 10]), np.diag([10, 10, 10, 1e7])]
+    model = GaussianMixture(2, covariance_type="VVE", means_init=means, precisions_init=precisions)
+    with pytest.warns(DegenerateFitWarning, match=r"Components \[1\] collapsed"):
+        model.fit(rows)

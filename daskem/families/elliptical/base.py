@@ -119,21 +119,22 @@ class Elliptical(Family[EllipticalParams, Any]):
 
     def diagnose(self, params: EllipticalParams, stats: Any, columns: Sequence[str]) -> list[str]:
         """Describe the columns and components whose covariance has collapsed to the floor."""
-        return self._collapse_check(stats).describe(columns)
+        return self._collapse_check(params, stats).describe(columns)
 
     def collapse_gains(
         self, params: EllipticalParams, stats: Any, thin: Array, n_columns: int
     ) -> Array:
         """Return the log-density that a row owes to a collapsed or `thin` component, (K,)."""
-        return self._collapse_check(stats).gains(self.structure.stack(params.covariances), thin)
+        return self._collapse_check(params, stats).gains(thin)
 
     @abstractmethod
     def _covariance_moments(self, stats: Any) -> Moments:
         """Return the moments from which the M-step makes the covariances."""
 
-    def _collapse_check(self, stats: Any) -> CollapseCheck:
+    def _collapse_check(self, params: GaussianParams, stats: Any) -> CollapseCheck:
         """Return the comparison of these statistics with the covariance floor."""
-        return CollapseCheck(self.structure, self._floor, self._covariance_moments(stats))
+        fitted = self.structure.stack(params.covariances)
+        return CollapseCheck(self.structure, self._floor, self._covariance_moments(stats), fitted)
 
     def _mahalanobis(self, params: GaussianParams, rows: Array) -> Mahalanobis:
         """Measure rows, which may hold NaN, against each component. The result is on the host."""

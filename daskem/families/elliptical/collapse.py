@@ -28,6 +28,7 @@ from daskem.families.elliptical.covariance import Structure
 from daskem.kernels.arrays import Array
 
 _MIN_LOADING = 1e-3  # a column with a smaller squared loading plays no part in a flat direction
+_CLEAR_OF_FLOOR = 100  # times the floor, which a constrained fit is well above if it is sound
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,17 @@ class CollapseCheck:
     structure: Structure
     floor: Array  # the least variance: (d,), or (1,) for spherical components
     stats: Moments
+    #: The fitted stack. An M-step with no closed form may reach another optimum from elsewhere.
+    covariances: Array
 
     def describe(self, columns: Sequence[str]) -> list[str]:
         """Describe the columns that are flat in every component, and the components beyond that."""
         count, scatter = self.stats.count, self.stats.scatter
         is_unconstrained = not self.structure.shared or isinstance(self.stats, Pooled)
-        covariances = average(scatter, self.stats.sum_by_scatter(count))
-        if is_unconstrained and is_definite(covariances, self.floor):
+        free = average(scatter, self.stats.sum_by_scatter(count))
+        if is_definite(free, self.floor) and (
+            is_unconstrained or is_definite(self.covariances, _CLEAR_OF_FLOOR * self.floor)
+        ):
             return []
         n_common, involved = self._common_flat_directions()
         problems: list[str] = []
@@ -66,18 +71,17 @@ class CollapseCheck:
             )
         return problems
 
-    def gains(self, covariances: Array, thin: Array) -> Array:
+    def gains(self, thin: Array) -> Array:
         """Return the log-density that a row of each component gains by its collapse, (K,).
 
-        `covariances` is the fitted stack. `thin` marks the components of too few rows, all of
-        whose directions count as flat.
+        `thin` marks the components of too few rows, all of whose directions count as flat.
         """
         k, d = self.stats.mean.shape
         floor = self._column_floors
-        fitted = in_units(covariances, floor)
+        fitted = in_units(self.covariances, floor)
         fitted = np.broadcast_to(fitted, (k, *fitted.shape[1:]))
         # A sphere has one eigenvalue, which stands for all directions.
-        n_flat = np.where(thin, d, self._n_flat() * d // covariances.shape[1])
+        n_flat = np.where(thin, d, self._n_flat() * d // self.covariances.shape[1])
         scaled = replace(
             self.stats,
             mean=self.stats.mean / floor**0.5,
@@ -97,7 +101,9 @@ class CollapseCheck:
     def _n_flat(self) -> Array:
         """Return how many eigenvalues of each covariance would lie under the floor."""
         below_floor = partial(floor_eigenvalues, self.floor / 2)
-        stack = self.structure.fit(self.stats.count, self.stats.scatter, None, below_floor)
+        stack = self.structure.fit(
+            self.stats.count, self.stats.scatter, self.covariances, below_floor
+        )
         return (eigenvalues(in_units(stack, self.floor)) <= 1).sum(axis=1)
 
     def _n_flat_overall(self) -> int:
