@@ -10,7 +10,7 @@ from scipy.sparse import coo_array, csc_array
 from daskem.core.outliers import mark_inliers
 from daskem.core.rows import FamilyInput, Rows
 from daskem.core.statistics.ranges import Ranges, varies_only_by_rounding
-from daskem.kernels.arrays import Array, has_missing, is_sparse, to_dense
+from daskem.kernels.arrays import Array, has_missing, is_sparse, tiles, to_dense
 
 # Below these limits, squared distances and precisions could overflow.
 _MIN_DEVIATION = 1e-70  # as a share of the column's range
@@ -114,8 +114,11 @@ class ClusteredSample:
         """Return each row less the mean of its cluster, given the clusters' averaging matrix."""
         # Measured from a member of each cluster, so that equal values give exactly zero.
         _, first_members = np.unique(labels, return_index=True)
-        rows = self.rows - self.rows[first_members][labels]
-        rows -= (averaging @ rows)[labels]
+        rows = self.rows[first_members][labels]
+        np.subtract(self.rows, rows, out=rows)
+        means = averaging @ rows
+        for tile in tiles(rows, 1):  # or the means would take as much memory as the rows
+            rows[tile] -= means[labels[tile]]
         return rows
 
 

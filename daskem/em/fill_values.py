@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from daskem.core.statistics.ranges import Ranges
 from daskem.em.iteration.plain import EMState
 from daskem.em.sharing import shared
 from daskem.errors import FillValueError
@@ -39,6 +40,7 @@ _MAX_CODES_PER_END = 3  # surveys use a few, such as 997, 998 and 999
 _MIN_REPEATS = 3  # of a number that is no customary code; with fewer it is an outlier
 _MIN_ROWS = 30  # with fewer, the range of a column's ordinary values is not known
 _MIN_DISTINCT_VALUES = 10  # that a column needs for its range to expose a shared number
+_N_PROBES = 4096  # rows, whose range is nearly that of a larger sample
 _MAX_KEPT_ROWS = 2000  # since every checkpoint holds them until the fit ends
 _MAX_NAMED_COLUMNS = 5  # so that the error stays short
 
@@ -120,9 +122,13 @@ def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
     """Return a mask, (n, d), of the values that are far in one column or fairly far in several."""
     is_far = np.zeros(values.shape, bool)
     far_ends = []
+    # The extremes seem only further out among fewer rows, so those can rule a column out.
+    step = len(values) // _N_PROBES + 1
+    extremes = Ranges.of(values)
+    probes = np.vstack([values[::step], extremes.low, extremes.high])
     for j in searched:
         column = values[:, j]
-        if _may_have_far_values(column):
+        if _may_have_far_values(probes[:, j]) and (step == 1 or _may_have_far_values(column)):
             is_far[:, j] = np.isin(column, _far_values(column))
             far_ends += [(j, value) for value in _fairly_far_ends(column[~is_far[:, j]])]
     n_columns_ending_in = Counter(value for _, value in far_ends)

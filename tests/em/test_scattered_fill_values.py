@@ -13,7 +13,10 @@ from daskem import (
     SoftKMeans,
     families,
 )
+from daskem.core.rows import Rows
+from daskem.em.fill_values import find_fill_values
 from daskem.errors import FillValueError
+from daskem.passes.samples.weighted import WeightedSample
 from daskem.preprocessing import PCA, Standardize
 from tests.helpers import blobs
 
@@ -91,3 +94,12 @@ def test_a_real_value_may_be_shared_by_several_components(family, others, value)
     rows = np.column_stack([X, np.where(LABELS > 0, value, others)])
     product = families.Product({(0, 1, 2): families.Gaussian(), 3: family})
     assert adjusted_rand_score(LABELS, Mixture(product, 3, random_state=0).fit_predict(rows)) == 1
+
+
+def test_a_value_that_only_two_rows_of_a_large_sample_hold_is_found():
+    values = np.random.default_rng(0).normal(size=(30_000, 2))
+    values[[1, 3], 1] = -9999
+    ones = np.ones(len(values))
+    sample = WeightedSample(Rows(values, {"sample_weight": ones}), ones)
+    filled = find_fill_values(sample, ["a", "b"], [0, 1], preprocessed=False)
+    assert (filled.value, filled.columns, len(filled.sample.rows)) == (-9999, ("b",), 2)

@@ -10,12 +10,13 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 
+from daskem.core.tree import even_spans
 from daskem.kernels.arrays import Array
 
 _CANDIDATES_PER_CENTRE = 6  # scikit-learn's 2 + ln K is about this where batches begin
 _CHOSEN_PER_NEW_CENTRE = 4  # a batch adds at most a quarter, or its draws would be out of date
 _MAX_DISTANCES = 1 << 24  # in a round, which take 64 or 128 MB
-_CANDIDATES_PER_TASK = 128  # fixed, so that the number of threads changes no bit
+_POINTS_PER_TASK = 2048  # fixed, so that the number of threads changes no bit
 
 
 def batched_kmeans_plus_plus(
@@ -55,12 +56,12 @@ def _squared_distances(pool: Executor, extended: Array, origins: Array) -> Array
     points, squared_norms, ones = np.hsplit(extended[origins], [-2, -1])
     coefficients = np.hstack([-2 * points, ones, squared_norms])
 
-    def fill_rows(start: int) -> None:
-        """Compute one task's rows of `distances`, in place."""
-        rows = slice(start, start + _CANDIDATES_PER_TASK)
-        np.dot(coefficients[rows], extended.T, out=distances[rows])
+    def fill_columns(span: tuple[int, int]) -> None:
+        """Compute the distances to one task's points, in place."""
+        own = slice(*span)
+        np.matmul(coefficients, extended[own].T, out=distances[:, own])
 
-    list(pool.map(fill_rows, range(0, len(origins), _CANDIDATES_PER_TASK)))
+    list(pool.map(fill_columns, even_spans(len(extended), _POINTS_PER_TASK)))
     return distances
 
 
