@@ -336,5 +336,7 @@ class Fit:
 
     def _runs_strategy(self, state: FitState) -> Lockstep:
         """Return the strategy that iterates all runs side by side, so that they share each pass."""
-        one_run = self.config.strategy(state.lookahead)
+        min_rows = self.seeding.hints.budget.min_accelerated_rows * self.seeding.n_components
+        accelerate = self.config.accelerate and state.surveyed_counts.n_counted >= min_rows
+        one_run = replace(self.config, accelerate=accelerate).strategy(state.lookahead)
         return Lockstep([one_run] * len(state.runs))

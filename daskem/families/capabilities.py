@@ -225,7 +225,7 @@ def _no_arrays(*_: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class SearchBudget:
-    """What work on the sample is worth. A search may spend `free_work`, or `n_passes` if more."""
+    """What work beside the passes is worth. A search may spend `free_work`, or else `n_passes`."""
 
     #: In multiplications. By default it is about a second's.
     free_work: float = 2e10
@@ -235,6 +235,8 @@ class SearchBudget:
     min_steps: int = 0
     #: How many rows of a pass one sampled row counts as, when the look-ahead weighs its steps.
     sample_row_cost: int = 1
+    #: With fewer rows for each component, an extrapolation would cost more than a pass.
+    min_accelerated_rows: int = 0
 
 
 @dataclass(frozen=True)

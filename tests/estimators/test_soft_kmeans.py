@@ -113,3 +113,12 @@ def test_cheap_passes_of_hard_k_means_go_without_a_look_ahead(beta, looks_ahead,
     X = np.random.default_rng(0).normal(size=(150_000, 2))
     SoftKMeans(3, beta=beta, init=X[:3], max_iter=3).fit(X)
     assert {sample is not None for sample in samples} == {looks_ahead}
+
+
+def test_hard_k_means_of_few_rows_for_each_centre_takes_plain_steps():
+    X = np.random.default_rng(0).normal(size=(900, 2))
+    default, plain = (
+        SoftKMeans(10, beta=0, init=X[:10], accelerate=a).fit(X) for a in (True, False)
+    )
+    assert plain.n_iter_ > 10
+    np.testing.assert_array_equal(default.history_, plain.history_)

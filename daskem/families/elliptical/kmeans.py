@@ -30,7 +30,9 @@ _SPLIT_OFFSET = 0.2
 # Passes of hard k-means are several times as fast as a mixture's, and its first start is a k-means
 # already. Fewer than ten steps would not even finish that one. Its look-ahead takes many steps,
 # since the statistics jump as rows move, and on one thread each costs several rows of a pass.
-_HARD_BUDGET = SearchBudget(free_work=2e9, n_passes=1, min_steps=10, sample_row_cost=10)
+_HARD_BUDGET = SearchBudget(
+    free_work=2e9, n_passes=1, min_steps=10, sample_row_cost=10, min_accelerated_rows=100
+)
 
 
 @dataclass(frozen=True)
