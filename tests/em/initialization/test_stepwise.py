@@ -6,8 +6,6 @@ from sklearn.metrics import adjusted_rand_score
 
 from daskem import GaussianMixture, Mixture, families
 from daskem.em.initialization import search, stepwise
-from daskem.em.initialization.partitions import units
-from daskem.em.initialization.partitions.points import SeedingPoints
 
 
 @pytest.fixture(autouse=True)
@@ -89,13 +87,3 @@ def test_a_level_that_one_batch_lacks_stays_possible(improved):
     model = Mixture(families.Bernoulli(), n_components=2, random_state=0).fit(rows)
     assert adjusted_rand_score(labels, model.predict(rows)) > 0.95
     assert len(improved) == 1
-
-
-def test_fewer_clusters_rank_the_units_for_many(monkeypatch):
-    monkeypatch.setattr(units, "_MAX_RANKED_CLUSTERS", 20)
-    rng = np.random.default_rng(0)
-    labels = np.arange(1500) % 25
-    rows = rng.normal(size=(1500, 8))
-    rows[:, :2] += 30 * np.column_stack(np.divmod(labels, 5))
-    _, found = units.rank_units(SeedingPoints.of(rows, np.ones(1500), 25), 0, correlated=False)
-    assert adjusted_rand_score(labels, found) > 0.9

@@ -27,6 +27,8 @@ _DATA_UNITS_MARGIN = 0.1
 _MAX_CLUSTERS_PER_COLUMN = 8  # one column seldom separates more, however many there are in all
 _ITERATIONS_PER_COLUMN = 20  # a unit needs only a digit or two
 _MAX_RANKED_CLUSTERS = 200  # for more, half this many rank the units at a fraction of the cost
+_MIN_LARGE_WORK = 1e8  # values × clusters, from which a search cannot afford a start in each set
+_POOLED_POINTS = 0.1  # added to a cluster, so that one of a single point has some spread
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ def rank_units(points: SeedingPoints, seed: int, *, correlated: bool) -> tuple[l
     may be `correlated`, and the sample is too large for a search to try all units, then each
     cluster is judged under a covariance matrix of its own. On the principal components of
     images that halves the passes, although the fit may end a little lower.
+    Other large samples give each cluster its own variances.
     """
     if points.n_clusters > _MAX_RANKED_CLUSTERS:
         coarse = replace(points, n_clusters=_MAX_RANKED_CLUSTERS // 2)
@@ -115,8 +118,8 @@ def _variance_within_clusters(sorted_values: Array, k: int) -> float:
 def _gaussian_cost(points: SeedingPoints, labels: Array, floors: Array, *, full: bool) -> float:
     """Return the negative log-likelihood per point of Gaussian clusters, up to a constant.
 
-    The clusters share one diagonal covariance, or if `full`, each has a matrix of its own.
-    `floors`, (d,), is added to the variances.
+    If `full`, each cluster has a covariance matrix of its own. Otherwise they share one diagonal
+    covariance, unless the sample is large. `floors`, (d,), is added to the variances.
     """
     sizes = np.bincount(labels, points.weights)
     residuals = points.values - points.centres(labels)[labels]
@@ -126,6 +129,9 @@ def _gaussian_cost(points: SeedingPoints, labels: Array, floors: Array, *, full:
     variances = np.maximum(variances + floors, 1e-300)
     cost = np.log(variances).sum() / 2 + entr(sizes / sizes.sum()).sum()
     if not full:
+        is_large = points.values.size * points.n_clusters >= _MIN_LARGE_WORK
+        if is_large:
+            cost -= _gain_of_own_variances(replace(points, values=residuals**2), labels, floors)
         return float(cost)
 
     d = len(variances)
@@ -138,3 +144,19 @@ def _gaussian_cost(points: SeedingPoints, labels: Array, floors: Array, *, full:
         covariance += np.diag(shrinkage + floors / variances)
         cost += sizes[label] / sizes.sum() * np.linalg.slogdet(covariance).logabsdet / 2
     return float(cost)
+
+
+def _gain_of_own_variances(squares: SeedingPoints, labels: Array, floors: Array) -> float:
+    """Return the log-likelihood per point that clusters gain by not sharing their variances.
+
+    `squares` holds the squared residuals. This is needed for columns that are mostly near one
+    value, as at the edge of an image. Shared variances favour the units in which k-means spends
+    many clusters on the few other values, where a component's own variances would cover them.
+    """
+    k = squares.n_clusters
+    shares = np.bincount(labels, squares.weights, k) / squares.weights.sum()
+    sizes = np.bincount(labels, minlength=k)[:, None]
+    own = squares.centres(labels)
+    pooled = shares @ own
+    own = (sizes * own + _POOLED_POINTS * pooled) / (sizes + _POOLED_POINTS)
+    return float(shares @ np.log((pooled + floors + 1e-300) / (own + floors + 1e-300)).sum(1) / 2)
