@@ -27,6 +27,7 @@ from daskem.kernels.arrays import (
     to_host,
     working_dtype,
 )
+from daskem.kernels.blas import single_threaded_blas
 from daskem.kernels.threads import Memo, pass_cache
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask, omitted_mask
@@ -287,7 +288,9 @@ def _map_in_memory(mapper: RowMapper, values: AnyArray) -> RowResults:
         return RowResults(results, fill(*spans[0]))
     name = fresh_name(mapper.output.name)
     graph: Graph = {(name, *span): Task((name, *span), fill, *span) for span in spans}
-    return RowResults(results, sum(Threads().get(graph, list(graph)), InvalidCounts()))
+    with single_threaded_blas():  # the tasks' own limit is ignored within a `threadpool_limits`
+        counts = Threads().get(graph, list(graph))
+    return RowResults(results, sum(counts, InvalidCounts()))
 
 
 def max_result_rows(cells_per_row: int) -> int:

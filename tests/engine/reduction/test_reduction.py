@@ -11,12 +11,13 @@ import pytest
 from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.core.rows import Rows
 from daskem.core.tree import tree_sum
 from daskem.engine.devices.cpu import Device
+from daskem.engine.maps.rows import RowMapper
 from daskem.engine.reduction.plans import group_size, task_rows
 from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads
@@ -189,6 +190,19 @@ def test_blas_runs_one_thread_inside_a_pass_and_is_restored():
     before = threads()
     assert set(reduced(np.ones((10, 1)), threads)) == {1}
     assert threads() == before
+
+
+def test_blas_runs_one_thread_in_a_prediction_within_the_users_own_limit(monkeypatch):
+    model, seen, fill = GaussianMixture(2).fit(blobs()[0]), set(), RowMapper._fill_leaf
+
+    def spy(*args):
+        seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return fill(*args)
+
+    monkeypatch.setattr(RowMapper, "_fill_leaf", spy)
+    with threadpool_limits(2):
+        model.predict(np.zeros((200_000, 3)))
+    assert seen == {1}
 
 
 def test_a_chunk_of_another_size_than_declared_is_an_error():
