@@ -25,8 +25,8 @@ from daskem.model.size import ModelSize
 _MIN_PARAMETERS = 50  # of a component; simpler ones are cheap enough to race
 _SURPLUS_FACTOR = 1.5  # times K components; each more makes the first passes dearer
 _PASSES_WITH_SURPLUS = 3  # which are enough to give the components their shapes
-_MAX_PASSES = 7  # after the last merge; EM on all rows does the rest
-_MAX_INCREMENTAL_PASSES = 3
+_MAX_PASSES = 14  # after the last merge; EM on all rows does the rest
+_MAX_INCREMENTAL_PASSES = 4  # they take out the noise of stepwise EM for less than full passes do
 _MIN_MEAN_SIZE = 5 * MIN_SIZE  # so that even the smaller components have enough rows
 
 
