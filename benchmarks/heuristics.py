@@ -159,14 +159,15 @@ ABLATIONS = {
     "overclustering": replacing("search.can_overcluster", returning(False)),
     "stopping hopeless runs": replacing("race._optimistic_bound", returning(np.inf)),
     "halving the runs": Ablation("race._optimistic_bound", {"race._ROUNDS_PER_HALVING": 10**6}),
-    "stacked runs": replacing("stacked.race._stacked_em", returning(None)),
+    "stacked runs": replacing("stacked.race.can_stack", returning(False)),
     "no win by a new degeneracy": Ablation(
         "scoring.count_problems", {"race.Race.leader": best_by_score}
     ),
-    "penalty for degeneracy": Ablation(RACE, {"scoring._DEGENERACY_COST": 0.0}),
+    "penalty for degeneracy": Ablation(RACE, {"scoring.DEGENERACY_COST": 0.0}),
     "penalty for overfitting": Ablation(
         OUTLIERS, {"scoring.StartScorer.overfit": lambda scorer, model, excess, n: 0 * n}
     ),
+    "penalty for small components": Ablation(OUTLIERS, {"scoring._SELECTION_GAIN": 0.0}),
     "penalty for rounded values": replacing(
         "daskem.families.capabilities.rounding_gains", returning(0.0)
     ),
