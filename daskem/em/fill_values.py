@@ -15,7 +15,6 @@ from typing import Self
 
 import numpy as np
 
-from daskem.core.statistics.ranges import Ranges
 from daskem.em.iteration.plain import EMState
 from daskem.em.sharing import shared
 from daskem.errors import FillValueError
@@ -40,7 +39,7 @@ _MAX_CODES_PER_END = 3  # surveys use a few, such as 997, 998 and 999
 _MIN_REPEATS = 3  # of a number that is no customary code; with fewer it is an outlier
 _MIN_ROWS = 30  # with fewer, the range of a column's ordinary values is not known
 _MIN_DISTINCT_VALUES = 10  # that a column needs for its range to expose a shared number
-_N_PROBES = 4096  # rows, whose range is nearly that of a larger sample
+_N_GROUPS = 16  # of rows, whose extremes are nearly the outermost values of a column
 _MAX_KEPT_ROWS = 2000  # since every checkpoint holds them until the fit ends
 _MAX_NAMED_COLUMNS = 5  # so that the error stays short
 
@@ -122,13 +121,10 @@ def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
     """Return a mask, (n, d), of the values that are far in one column or fairly far in several."""
     is_far = np.zeros(values.shape, bool)
     far_ends = []
-    # The extremes seem only further out among fewer rows, so those can rule a column out.
-    step = len(values) // _N_PROBES + 1
-    extremes = Ranges.of(values)
-    probes = np.vstack([values[::step], extremes.low, extremes.high])
+    is_plain = _mark_plain_columns(values)
     for j in searched:
         column = values[:, j]
-        if _may_have_far_values(probes[:, j]) and (step == 1 or _may_have_far_values(column)):
+        if not is_plain[j] and _may_have_far_values(column):
             is_far[:, j] = np.isin(column, _far_values(column))
             far_ends += [(j, value) for value in _fairly_far_ends(column[~is_far[:, j]])]
     n_columns_ending_in = Counter(value for _, value in far_ends)
@@ -136,6 +132,20 @@ def _mark_far_cells(values: Array, searched: Iterable[int]) -> Array:
         if n_columns_ending_in[value] > 1:
             is_far[:, j] |= values[:, j] == value
     return is_far
+
+
+def _mark_plain_columns(values: Array) -> Array:
+    """Return a mask, (d,), of columns that `_may_have_far_values` would rule out, without a sort.
+
+    It looks only at the extremes of some groups of rows, among which a value seems further out.
+    """
+    groups = np.array_split(values, _N_GROUPS)
+    n_outer = _MAX_CODES_PER_END + 1
+    lows = np.sort([np.fmin.reduce(group) for group in groups], axis=0)[:n_outer]
+    highs = -np.sort([-np.fmax.reduce(group) for group in groups], axis=0)[:n_outer]
+    are_distinct = (lows[1:] > lows[:-1]).all(axis=0) & (highs[1:] < highs[:-1]).all(axis=0)
+    margins = _MIN_DISTANCE_IF_NEGATIVE_CODE * (highs[-1] - lows[-1])
+    return are_distinct & (np.maximum(lows[-1] - lows[0], highs[0] - highs[-1]) <= margins)
 
 
 def _may_have_far_values(column: Array) -> bool:
