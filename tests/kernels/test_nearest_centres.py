@@ -128,3 +128,11 @@ def test_centres_that_integers_cannot_hold_are_ranked_in_floats(scale):
     assert bounds.integer_centres(centres, rows.dtype) is None
     labels = cpu.best_forms(form_of(centres), rows).labels[:, 0]
     np.testing.assert_array_equal(labels, cdist(rows, centres, "sqeuclidean").argmin(axis=1))
+
+
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (2, 3), (50, 1), (50, 5), (50, 16)])
+def test_the_moments_of_narrow_rows_include_the_last_ones(n, d):
+    rows, centres = problem(n, d, k=1)
+    moments = Moments.from_raw(cpu.summarize(form_of(centres), Batch(rows, None, 0.0)).moments)
+    np.testing.assert_allclose(moments.mean[0], rows.mean(axis=0))
+    np.testing.assert_allclose(moments.scatter[0], n * rows.var(axis=0), atol=1e-12)

@@ -36,7 +36,7 @@ def squared_distance(rows: Array, i: int, centres: Array, k: int) -> float:
         squares = fma(c, c, squares)
     rest = 0.0
     for j in range(d - d % _LANES, d):
-        rest += (rows[i, j] - centres[k, j]) ** 2
+        rest += (item(rows, (i, j)) - item(centres, (k, j))) ** 2
     return float(sum_lanes(squares) + rest)
 
 
@@ -93,21 +93,24 @@ def _sum_in_order(rows: Array, weights: Array, labels: Array, centres: Array, su
         for j in range(d):
             table[line, j] = centres[line, j]
     cells = rows.reshape(1, -1)
-    for i in range(n):
+    # A row's last register may reach into the next rows, and adds those to the padding.
+    n_in_registers = max(n - (pitch - 1) // d, 0)
+    for i in range(n_in_registers):
         k = np.uintp(item(labels, (i,)))
         weight = item(weights, (i, 0))
         count[k] += weight
-        # The last register may reach into the next row, and adds that to the padding.
-        in_registers = d if (n - i) * d >= pitch else d - d % _LANES
-        for j in range(0, in_registers, _LANES):
+        for j in range(0, pitch, _LANES):
             c = load_float64(cells, 0, i * d + j) - load(table, k, j)
             weighted = c * weight
             store(table, k, pitch + j, load(table, k, pitch + j) + weighted)
             store(table, k, 2 * pitch + j, fma(weighted, c, load(table, k, 2 * pitch + j)))
-        for j in range(in_registers, d):
-            difference = rows[i, j] - table[k, j]
-            table[k, pitch + j] += weight * difference
-            table[k, 2 * pitch + j] += weight * difference * difference
+    for i in range(n_in_registers, n):
+        line, weight = labels[i], weights[i, 0]
+        count[line] += weight
+        for j in range(d):
+            difference = rows[i, j] - table[line, j]
+            table[line, pitch + j] += weight * difference
+            table[line, 2 * pitch + j] += weight * difference * difference
     inertia = 0.0
     for line in range(len(centres)):
         for j in range(d):
