@@ -46,6 +46,7 @@ __all__ = [
     "choose_host_backend",
     "host_backend",
     "host_backend_for",
+    "merge_diagonal_moments",
     "missing_value_kernels",
 ]
 
@@ -103,3 +104,11 @@ def _import_kernels(name: str) -> ModuleType:
     """Import a module of kernels on its first use, since Numba and CuPy are slow to load."""
     with deferred_interrupt():
         return import_module(f"daskem.kernels.{name}")
+
+
+def merge_diagonal_moments(
+    ours: tuple[Array, ...], theirs: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    """Return `cpu.merging.merge` of two sets of moments. It compiles, so they should be large."""
+    merged: tuple[Array, Array] = _import_kernels("cpu.merging").merge(ours, theirs)
+    return merged

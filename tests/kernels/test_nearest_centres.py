@@ -136,3 +136,11 @@ def test_the_moments_of_narrow_rows_include_the_last_ones(n, d):
     moments = Moments.from_raw(cpu.summarize(form_of(centres), Batch(rows, None, 0.0)).moments)
     np.testing.assert_allclose(moments.mean[0], rows.mean(axis=0))
     np.testing.assert_allclose(moments.scatter[0], n * rows.var(axis=0), atol=1e-12)
+
+
+def test_large_diagonal_moments_add_as_small_ones_do():
+    rng = np.random.default_rng(0)
+    a, b = (Moments(rng.poisson(1, 300) / 3, *rng.random((2, 300, 131))) for _ in range(2))
+    halves = np.arange(300).reshape(2, -1)
+    wanted = Moments.concat([a.take(half) + b.take(half) for half in halves])
+    np.testing.assert_equal(vars(a + b), vars(wanted))

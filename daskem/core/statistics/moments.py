@@ -8,13 +8,14 @@ import numpy as np
 
 from daskem.core.matrices import diagonals, is_definite
 from daskem.core.statistics.base import Statistics, Sums, average
-from daskem.kernels import RawMoments, backend
+from daskem.kernels import RawMoments, backend, merge_diagonal_moments
 from daskem.kernels.arrays import Array, has_missing, to_device_of
 from daskem.kernels.components import fill_in_batches, map_matrices
 from daskem.kernels.threads import small_array_lock
 
 # Pooled scatter is found by subtraction only if the total variance is at most this many times it.
 _MAX_CANCELLATION = 1e4
+_MIN_COMPILED_CELLS = 1 << 15  # of diagonal moments, from which a kernel adds them
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Moments(Statistics):
 
     def __add__(self, other: Self) -> Self:
         # Chan, Golub and LeVeque's pairwise update.
+        if self.mean.size >= _MIN_COMPILED_CELLS and self.scatter.shape == self.mean.shape:
+            count = self.count + other.count
+            theirs = average(other.count, count), other.mean, other.scatter
+            ours = self.count, self.mean, self.scatter
+            return type(self)(count, *merge_diagonal_moments(ours, theirs))
         with small_array_lock(self.scatter):
             count = self.count + other.count
             share = average(other.count, count)
