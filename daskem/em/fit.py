@@ -14,11 +14,11 @@ The caller's loop runs the passes. So any number of fits can share them, whateve
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.fill_values import FilledRows, check_fill_values, find_fill_values
 from daskem.em.initialization.restarts import Restarts
 from daskem.em.initialization.search import StartSearch
@@ -29,13 +29,14 @@ from daskem.em.iteration.anderson import AndersonEM, is_accelerating
 from daskem.em.iteration.config import EMConfig
 from daskem.em.iteration.lookahead import SampleLookahead, larger_sample_size
 from daskem.em.iteration.plain import EMState
+from daskem.em.iteration.truncation import TruncatedEM, TruncatedModel, first_shortlists
 from daskem.em.lockstep import Lockstep
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.surveys import rescale_survey
 from daskem.model.mixture import Model
 from daskem.model.size import ModelSize
-from daskem.passes.e_step import EStep
+from daskem.passes.e_step import EStep, TruncatedEStep
 from daskem.passes.reduction import Reduction
 from daskem.passes.reweighting import Subset, reweight
 from daskem.passes.samples.draws import DrawOutliers, Draws, DrawSample
@@ -142,6 +143,8 @@ class Fit:
     filled_rows: FilledRows | None
     #: What the weights of all rows are scaled to add up to, if the user says.
     effective_size: float | None
+    #: Whether the runs may take truncated E-steps, where those save time.
+    may_truncate: bool
     #: The rows to fit, unless they are all.
     subset: Subset | None = None
     #: Whether to keep some of the sample, to measure the fitted model's scores on.
@@ -259,12 +262,19 @@ class Fit:
             state,
             next_draw=None,
             draws=(),
-            runs=tuple(map(EMState.start, models)),
+            runs=tuple(self._start_run(model, sample, n_counted) for model in models),
             lookahead=self._lookahead(state, sample),
             calibration_rows=sample.excerpt() if self.keeps_sample else None,
             probe=sample.excerpt(_PROBE_ROWS),
             filled_rows=self._find_filled_rows(state, sample, models[0].family),
         )
+
+    def _start_run(self, model: Model, sample: WeightedSample, n_rows: int) -> EMState:
+        """Return a run of EM from this model, which begins with truncated E-steps if those pay."""
+        if not self.may_truncate:
+            return EMState.start(model)
+        shortlists = first_shortlists(model, sample, n_rows=n_rows, row_work=self.row_work)
+        return EMState.start(model, shortlists)
 
     def _find_filled_rows(
         self, state: FitState, sample: WeightedSample, family: Family[Any, Any]
@@ -280,15 +290,18 @@ class Fit:
     def _e_steps(self, state: FitState) -> list[Reduction]:
         """Return an E-step for each model that a run wants evaluated."""
         is_complete = not (state.surveyed_counts.n_incomplete or state.surveyed_counts.n_omitted)
+        exact = partial(
+            EStep,
+            validator=self.validator,
+            is_validated=True,
+            is_complete=is_complete,
+            precedes_m_step=True,
+        )
         return [
-            EStep(
-                model,
-                self.validator,
-                is_validated=True,
-                is_complete=is_complete,
-                precedes_m_step=True,
-            )
-            for model in self._runs_strategy(state).propose(state.runs)
+            TruncatedEStep(exact(proposal.model), proposal.shortlists)
+            if isinstance(proposal, TruncatedModel)
+            else exact(proposal)
+            for proposal in self._runs_strategy(state).propose(state.runs)
         ]
 
     def _lookahead(self, state: FitState, sample: WeightedSample) -> SampleLookahead:
@@ -325,7 +338,7 @@ class Fit:
         runs = tuple(map(AndersonEM(self.config.plain, lookahead).adopt, state.runs))
         return replace(state, lookahead=lookahead, runs=runs)
 
-    def _after_e_steps(self, state: FitState, results: Sequence[EStepResult]) -> FitState:
+    def _after_e_steps(self, state: FitState, results: Sequence[Any]) -> FitState:
         """Take each run one iteration on. Once all have ended, check the best for fill values."""
         state = replace(state, runs=self._runs_strategy(state).advance(state.runs, results))
         if not all(run.has_ended for run in state.runs):
@@ -338,5 +351,5 @@ class Fit:
         """Return the strategy that iterates all runs side by side, so that they share each pass."""
         min_rows = self.seeding.hints.budget.min_accelerated_rows * self.seeding.n_components
         accelerate = self.config.accelerate and state.surveyed_counts.n_counted >= min_rows
-        one_run = replace(self.config, accelerate=accelerate).strategy(state.lookahead)
+        one_run = TruncatedEM(replace(self.config, accelerate=accelerate), state.lookahead)
         return Lockstep([one_run] * len(state.runs))

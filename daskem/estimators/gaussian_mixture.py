@@ -120,7 +120,8 @@ class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
     search : bool
         Race varied starts on the sample, and move out of local optima. False takes the first start.
     accelerate : bool
-        Extrapolate EM's steps wherever that raises the objective. False is textbook EM.
+        Extrapolate EM's steps wherever that raises the objective, and with many components evaluate
+        only the likely ones at each row until the last iterations. False is textbook EM.
     learning_rate : float or "auto"
         A new batch's share in `partial_fit`. A number forgets old batches at a constant rate.
     learning_decay : float

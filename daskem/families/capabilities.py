@@ -25,6 +25,7 @@ from daskem.families.base import Family
 from daskem.families.methods import Arguments, Result, find_method, is_up_to_date
 from daskem.kernels import Batch
 from daskem.kernels.arrays import Array
+from daskem.kernels.pairs import Pairs
 from daskem.kernels.top_k import TopK
 
 AnyFamily: TypeAlias = Family[Any, Any]
@@ -426,6 +427,41 @@ def summarize_batch(
     """Run a fused E-step as a part of a larger model. Return None if the plain one must be used."""
     method = _find_shortcut(family, Embeddable.summarize_batch)
     return method(params, log_weights, batch) if method else None
+
+
+class Truncatable(Protocol):
+    """A family that can work on chosen pairs of a component and a row, for a truncated E-step.
+
+    It must have both methods, and `typical` rows. The rows are dense and complete, and keep their
+    type. A subclass that overrides `log_density`, `statistics` or `summarize` loses this ability.
+    """
+
+    def log_density_at(self, params: Any, rows: Array, pairs: Pairs) -> Array:
+        """Return the log-density of each pair's row under its component, (m,)."""
+
+    def statistics_at(self, params: Any, rows: Array, pairs: Pairs, resp: Array) -> Any:
+        """Return `statistics`, given each pair's positive responsibility, (m,), and 0 elsewhere."""
+
+
+def is_truncatable(family: AnyFamily) -> bool:
+    """Return whether the family can take a truncated E-step."""
+    has_densities = _find_shortcut(family, Truncatable.log_density_at) is not None
+    has_statistics = _find_shortcut(family, Truncatable.statistics_at) is not None
+    return has_densities and has_statistics and not family.row_roles
+
+
+def log_density_at(family: AnyFamily, params: Any, rows: Array, pairs: Pairs) -> Array:
+    """Return the log-density of each pair, (m,), if `is_truncatable` holds."""
+    method = find_method(family, Truncatable.log_density_at)
+    assert method is not None
+    return method(params, rows, pairs)
+
+
+def statistics_at(family: AnyFamily, params: Any, rows: Array, pairs: Pairs, resp: Array) -> Any:
+    """Return the statistics of some pairs, if `is_truncatable` holds."""
+    method = find_method(family, Truncatable.statistics_at)
+    assert method is not None
+    return method(params, rows, pairs, resp)
 
 
 class Tempered(Protocol):

@@ -9,13 +9,14 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.families.base import Family
 from daskem.families.capabilities import SeedingHints
 from daskem.kernels.arrays import Array
+from daskem.kernels.pairs import Pairs
 
 
 class Transformed(Family[Any, Any]):
     """Transform the rows before another family sees them.
 
     List this class before that family, as in `class LogNormal(Transformed, Gaussian)`. The family
-    must be `Fused` and `DataScaled`, and have `seeding_hints`.
+    must be `Fused`, `Truncatable` and `DataScaled`, and have `seeding_hints`.
     """
 
     @abstractmethod
@@ -57,6 +58,17 @@ class Transformed(Family[Any, Any]):
             return result
         weighted = jacobians if weights is None else jacobians * weights
         return replace(result, score=result.score + float(weighted.sum()))
+
+    def log_density_at(self, params: Any, rows: Array, pairs: Pairs) -> Array:
+        """Return the underlying log-density of chosen pairs, plus their rows' log-Jacobians."""
+        transformed = self._transform(rows)
+        density = self._underlying.log_density_at(params, transformed, pairs)
+        jacobians = self._log_jacobians(transformed)
+        return density if jacobians is None else density + jacobians[pairs.rows]
+
+    def statistics_at(self, params: Any, rows: Array, pairs: Pairs, resp: Array) -> Any:
+        """Return the underlying family's statistics of chosen pairs of the transformed rows."""
+        return self._underlying.statistics_at(params, self._transform(rows), pairs, resp)
 
     def survey(self, rows: Array, weights: Array | None) -> Any:
         """Return the underlying family's survey of the transformed rows."""

@@ -16,7 +16,8 @@ Every Gaussian-like log-density is a `Quadratic`. A backend has these functions:
     The whole E-step of a `Batch`: the score, and moments about nearby centres.
 
 The backend `cuda` takes rows on a GPU. On the host, `cpu` has the compiled kernels, and `plain`
-does small jobs in NumPy. Both have `summarize_linear` too, and a module `missing`.
+does small jobs in NumPy. Both have `summarize_linear` too, and a module `missing`. Work on chosen
+pairs of a component and a row is always compiled, and is in `cpu.pairs`.
 """
 
 from collections.abc import Iterator
@@ -46,8 +47,10 @@ __all__ = [
     "choose_host_backend",
     "host_backend",
     "host_backend_for",
+    "is_compiling",
     "merge_diagonal_moments",
     "missing_value_kernels",
+    "pair_kernels",
 ]
 
 #: Rows × columns × components. Up to here NumPy adds little to the fixed cost of an iteration, and
@@ -97,6 +100,16 @@ def missing_value_kernels(centres: Array, factors: Array) -> "Normals":
     """
     normals: type[Normals] = _import_kernels(f"{_host_backend.get()}.missing").Normals
     return normals(*(np.array(array, np.float64, order="C") for array in (centres, factors)))
+
+
+def is_compiling() -> bool:
+    """Return whether the current job is large enough for compiled kernels on the host."""
+    return _host_backend.get() == "cpu"
+
+
+def pair_kernels() -> ModuleType:
+    """Return the compiled kernels for chosen `Pairs` of a component and a row on the host."""
+    return _import_kernels("cpu.pairs")
 
 
 @cache

@@ -13,6 +13,8 @@ from daskem.kernels.arrays import is_sparse, namespace, to_host
 from daskem.kernels.threads import Memo, cached, pass_cache
 from daskem.model.e_step import e_step, plain_e_step
 from daskem.model.mixture import Model
+from daskem.model.truncation.e_step import TruncatedResult, truncated_e_step
+from daskem.model.truncation.shortlists import Shortlists
 from daskem.passes.classification import Classification
 from daskem.passes.missing import counted_mask, excluded_mask
 from daskem.passes.validation import RowValidator
@@ -45,8 +47,7 @@ class EStep:
         """
         if not self.is_validated:
             self.validator(rows)
-        missing = None if self.is_complete else self.validator.missing
-        ordinary, special = cached(_split_off_special_rows, rows, missing)
+        ordinary, special = self.split(rows)
         result = None
         with np.errstate(all="ignore"), pass_cache(self.memo):
             if len(ordinary):
@@ -54,19 +55,55 @@ class EStep:
                 result = run_e_step(self.model, ordinary)
             if special is not None and len(special):
                 result = add_optional(result, plain_e_step(self.model, special))
-        if result is not None and not np.isfinite(result.score) and not self.model.tentative:
+        if result is not None:
+            self.check(result, rows)
+        return result
+
+    def split(self, rows: Rows) -> tuple[Rows, Rows | None]:
+        """Return the ordinary rows that count, and any with missing values or known labels."""
+        missing = None if self.is_complete else self.validator.missing
+        return cached(_split_off_special_rows, rows, missing)
+
+    def check(self, result: EStepResult, rows: Rows) -> None:
+        """Raise `DataError` if these rows' score is not finite, unless the model is a guess."""
+        if not np.isfinite(result.score) and not self.model.tentative:
             Classification(self.model, self.validator)(rows)  # names the row, if one is to blame
             raise DataError(
                 f"The likelihood of the rows from {rows.first_row} on overflows. "
                 "Rescale X or sample_weight."
             )
-        return result
 
     def repeat_if_inexact(self, total: EStepResult, dtype: np.dtype) -> "EStep | None":
         """Return the plain E-step, if the fused one kept too few digits for the M-step."""
         if self.precedes_m_step and self.model.lost_precision(total, dtype):
             return replace(self, is_plain=True)
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class TruncatedEStep:
+    """The reduction that gives a model's `TruncatedResult`, for rows that have been validated."""
+
+    label: ClassVar[str] = "estep"
+    refuses_impossible: ClassVar[bool] = True
+    #: Has the model, and takes the rows with missing values or known labels.
+    exact: EStep
+    shortlists: Shortlists
+
+    def __call__(self, rows: Rows) -> TruncatedResult | None:
+        """Return the truncated E-step of these rows, or None if none counts."""
+        ordinary, special = self.exact.split(rows)
+        model = self.exact.model
+        result = None
+        with np.errstate(all="ignore"), pass_cache(self.exact.memo):
+            if len(ordinary):
+                result = truncated_e_step(model, self.shortlists, ordinary)
+            if special is not None and len(special):
+                of_special = TruncatedResult.of_exact(plain_e_step(model, special), self.shortlists)
+                result = add_optional(result, of_special)
+        if result is not None:
+            self.exact.check(result.e_step, rows)
+        return result
 
 
 def _split_off_special_rows(rows: Rows, missing: str | None) -> tuple[Rows, Rows | None]:

@@ -16,6 +16,15 @@ def per_component(values: Array, like: Array) -> Array:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
+def growth(new: Array, old: Array, share: float) -> Array:
+    """Return the factor by which positive values go on changing, for a share of their last step.
+
+    It is 1 where either is not positive. A step counts as a halving or a doubling at the most.
+    """
+    ratios = np.divide(new, old, out=np.ones(new.shape), where=(new > 0) & (old > 0))
+    return ratios.clip(0.5, 2) ** share
+
+
 def average(total: Array, count: Array) -> Array:
     """Divide `total`, (K, ...), by `count`, (K,), with 0 for a component that holds nothing."""
     return total / per_component(np.where(count > 0, count, np.inf), total)
@@ -47,6 +56,11 @@ class Statistics(ABC):
     @abstractmethod
     def from_vector(self, vector: Array) -> Self | None:
         """Return the statistics that have these coordinates, or None if no rows could give them."""
+
+    def advanced(self, last: Self, share: float) -> Self:
+        """Return valid statistics that go on by a share of the step from the `last` to these."""
+        own, earlier = self.to_vectors([self, last])
+        return self.from_vector(own + share * (own - earlier)) or self
 
     def take(self, components: Array) -> Self:
         """Return the statistics of some components, which are given by positions or by a mask."""

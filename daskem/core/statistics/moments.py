@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from daskem.core.matrices import diagonals, is_definite
-from daskem.core.statistics.base import Statistics, Sums, average
+from daskem.core.statistics.base import Statistics, Sums, average, growth, per_component
 from daskem.kernels import RawMoments, backend, merge_diagonal_moments
 from daskem.kernels.arrays import Array, has_missing, to_device_of
 from daskem.kernels.components import fill_in_batches, map_matrices
@@ -126,6 +126,20 @@ class Moments(Statistics):
             return None
         mean = self.mean + scaled.mean * deviations
         return type(self)(total * shares, mean, scaled.scatter * squares * total)
+
+    def advanced(self, last: Self, share: float) -> Self:
+        """Return moments that go on from these by a share of their step from the `last`.
+
+        Counts and variances change by factors, and so stay positive. Correlations stay as they are.
+        """
+        count = self.count * growth(self.count, last.count, share)
+        steps = np.where((self.count * last.count)[:, None] > 0, self.mean - last.mean, 0.0)
+        enlargements = average(self.sum_by_scatter(count), self.sum_by_scatter(self.count))
+        factors = growth(self.variances, last.variances, share)
+        factors *= per_component(enlargements, factors)
+        if self.scatter.ndim == 3:
+            factors = Moments._outer_products(np.sqrt(factors))
+        return type(self)(count, self.mean + share * steps, self.scatter * factors)
 
     def _units(self) -> tuple[float, Array, Array]:
         """Return the total count, and the units of the means and of the scatters."""

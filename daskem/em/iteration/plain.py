@@ -9,6 +9,7 @@ from daskem.em.iteration.stopping import PlateauRule, StoppingRule
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
 from daskem.model.mixture import Model
+from daskem.model.truncation.shortlists import Shortlists
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,15 @@ class EMState:
     converged: bool = False
     #: What a strategy that wraps plain EM remembers: an `AndersonState` or a `BacktrackState`.
     wrapper_state: Any = None
+    #: The components that the next E-step evaluates in each cell, or None if it is exact.
+    shortlists: Shortlists | None = None
+    #: How many of the first objectives and scores are lower bounds, from truncated E-steps.
+    n_truncated: int = 0
 
     @classmethod
-    def start(cls, model: Model) -> Self:
+    def start(cls, model: Model, shortlists: Shortlists | None = None) -> Self:
         """Return the state of a run that starts from this model."""
-        return cls(model, candidate=model)
+        return cls(model, candidate=model, shortlists=shortlists)
 
     @property
     def n_iter(self) -> int:

@@ -22,8 +22,9 @@ from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
 from daskem.families.surveys import GaussianSurvey
-from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
+from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels, pair_kernels
 from daskem.kernels.arrays import Array, Learned, has_missing, namespace, to_device_of
+from daskem.kernels.pairs import Pairs
 from daskem.kernels.threads import cached, small_array_lock
 from daskem.priors import NormalInverseWishart
 
@@ -157,6 +158,19 @@ class Gaussian(Elliptical[GaussianParams]):
         form = cached(quadratic_form, params, self.covariance)
         result = fused_e_step(form, log_weights, batch, self.structure.moments)
         return None if _has_moved_far(form, result.e_step.stats) else result
+
+    def log_density_at(self, params: GaussianParams, rows: Array, pairs: Pairs) -> Array:
+        """Return ln N(x | μ_k, Σ_k) for chosen pairs of a component and a complete row, (m,)."""
+        return pair_kernels().evaluate(cached(quadratic_form, params, self.covariance), rows, pairs)
+
+    def statistics_at(
+        self, params: GaussianParams, rows: Array, pairs: Pairs, resp: Array
+    ) -> Moments:
+        """Return each component's count, mean and scatter over its own pairs."""
+        kind, d = self.structure.moments, rows.shape[1]
+        n_scatters = len(kind.sum_by_scatter(params.means))
+        shape = (n_scatters, d) if self.structure.diagonal else (n_scatters, d, d)
+        return kind.from_raw(pair_kernels().moments_of(rows, pairs, resp, shape))
 
     def lost_precision(
         self,

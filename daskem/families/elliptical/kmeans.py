@@ -18,8 +18,9 @@ from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SearchBudget, SeedingHints
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.sparse_centres import SparseCentres
-from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels
+from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels, pair_kernels
 from daskem.kernels.arrays import Array, has_missing, is_sparse, tiles, to_device_of, to_host
+from daskem.kernels.pairs import Pairs
 from daskem.kernels.threads import cached
 from daskem.kernels.top_k import TopK
 
@@ -123,6 +124,16 @@ class KMeansFamily(Family[KMeansParams, Moments]):
             return None
         batch = Batch(rows, weights, self._temperature)
         return fused_e_step(self._form(params), log_weights, batch).e_step
+
+    def log_density_at(self, params: KMeansParams, rows: Array, pairs: Pairs) -> Array:
+        """Return −‖x − μ_k‖² for chosen pairs of a centre and a complete row, (m,)."""
+        return pair_kernels().evaluate(self._form(params), rows, pairs)
+
+    def statistics_at(
+        self, params: KMeansParams, rows: Array, pairs: Pairs, resp: Array
+    ) -> Moments:
+        """Return each cluster's count, mean and diagonal scatter over its own pairs."""
+        return Moments.from_raw(pair_kernels().moments_of(rows, pairs, resp, params.centres.shape))
 
     def top_log_densities(
         self, params: KMeansParams, log_weights: Array, rows: Array, m: int

@@ -23,6 +23,7 @@ from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.families.elliptical.rounding import rounding_variances
 from daskem.kernels.arrays import Array, namespace
+from daskem.kernels.pairs import Pairs
 from daskem.kernels.threads import cached
 from daskem.priors import NormalInverseWishart
 
@@ -63,6 +64,15 @@ class VariationalGaussian(Gaussian):
         """Run the Gaussian's fused E-step, with the posterior's offsets in the log-weights."""
         offsets = cached(_uncertainty_offsets, params)
         return super().summarize(params, log_weights + offsets, rows, weights)
+
+    def log_density_at(self, params: Any, rows: Array, pairs: Pairs) -> Array:
+        """Return E_q[ln N(x | μ_k, Λ_k⁻¹)] for chosen pairs, (m,)."""
+        offsets = np.repeat(cached(_uncertainty_offsets, params), np.diff(pairs.starts))
+        return super().log_density_at(params, rows, pairs) + offsets
+
+    def statistics_at(self, params: Any, rows: Array, pairs: Pairs, resp: Array) -> Moments:
+        """Return the Gaussian's statistics of chosen pairs, which the offsets do not change."""
+        return super().statistics_at(params, rows, pairs, resp)
 
     def maximize(self, params: Any, stats: Moments, fixed: Fixed) -> Posterior:
         """Update the posterior. Nothing is ever fixed: an empty component returns to the prior."""

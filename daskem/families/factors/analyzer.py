@@ -17,14 +17,14 @@ from daskem.errors import ArgumentError
 from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints, check_numeric_columns
 from daskem.families.elliptical.base import FLOOR
-from daskem.families.factors import pairs
+from daskem.families.factors import on_pairs
 from daskem.families.factors.components import Components, FactorParams
 from daskem.families.factors.diagnosis import describe_problems
 from daskem.families.factors.moments import FactorMoments
-from daskem.families.factors.pairs import Pairs
 from daskem.families.factors.start import principal_factors
-from daskem.kernels import Batch
+from daskem.kernels import Batch, pair_kernels
 from daskem.kernels.arrays import Array, Learned
+from daskem.kernels.pairs import Pairs
 from daskem.kernels.threads import cached
 
 # The least noise variance, as a share of what the factors explain. With less, the q × q matrices
@@ -84,12 +84,12 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
 
     def log_density(self, params: FactorParams, rows: Array) -> Array:
         """Return ln N(x | μ_k, Λ_kᵀ·Λ_k + Ψ_k), (n, K). Missing values are marginalised out."""
-        return pairs.all_log_densities(params, rows)
+        return on_pairs.all_log_densities(params, rows)
 
     def statistics(self, params: FactorParams, rows: Array, resp: Array) -> FactorMoments:
         """Return each component's expected moments of its factors, residuals and values."""
-        held = Pairs.of_resp(resp, _NEGLIGIBLE_RESP)
-        return held.moments(cached(Components.of, params), rows, resp[held.rows, held.components])
+        held = on_pairs.pairs_above(resp, _NEGLIGIBLE_RESP)
+        return self.statistics_at(params, rows, held, resp[held.rows, held.components])
 
     def maximize(self, params: FactorParams, stats: FactorMoments, fixed: Fixed) -> FactorParams:
         """Regress the values on the factors, by parameter-expanded EM (Liu, Rubin and Wu, 1998).
@@ -137,13 +137,24 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
     def factor_scores(self, params: FactorParams, rows: Array, labels: Array) -> Array:
         """Return each row's expected factors under its component in `labels`, (n, n_factors).
 
-        The rows are in memory, and may hold NaN. One with the label of no component gets NaN.
+        The rows are an array in memory, with the columns of `params.means`, and may hold NaN. One
+        label may serve for all rows. A row with the label of no component gets NaN.
         """
+        if hasattr(rows, "columns"):
+            raise ArgumentError(
+                "factor_scores cannot match columns by name. Pass an array in the order of the "
+                "fit, such as table[model.feature_names_in_].to_numpy()."
+            )
+        rows, (k, d) = np.asarray(rows, np.float64), params.means.shape
+        if rows.shape[1:] != (d,) or np.shape(labels) not in ((), rows.shape[:1]):
+            raise ArgumentError(
+                f"factor_scores needs rows of shape (n, {d}), and one label or n of them, but got "
+                f"the shapes {rows.shape} and {np.shape(labels)}."
+            )
         components = Components.of(params)
-        rows = np.asarray(rows, np.float64)
-        own = Pairs.where(np.arange(len(params.means))[:, None] == np.asarray(labels))
+        own = Pairs.where(np.arange(k)[:, None] == np.broadcast_to(labels, len(rows)))
         scores = np.full((len(rows), self.n_factors), np.nan)
-        for k, tile, values in own.tiles(rows):
+        for k, tile, values in on_pairs.tiles(own, rows):
             scores[own.rows[tile]] = components.posterior(k, values).factors
         return scores
 
@@ -153,7 +164,7 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
         is_missing = np.isnan(rows)
         held = Pairs.where(~(resp.T <= _NEGLIGIBLE_RESP) & is_missing.any(axis=1))
         expected = np.zeros(rows.shape)
-        for k, tile, values in held.tiles(rows):
+        for k, tile, values in on_pairs.tiles(held, rows):
             means = params.means[k] + components.posterior(k, values).factors @ params.loadings[k]
             expected[held.rows[tile]] += resp[held.rows[tile], k, None] * means
         return np.where(is_missing, expected, rows)
@@ -162,19 +173,29 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
         self, params: FactorParams, log_weights: Array, rows: Array, weights: Array | None
     ) -> EStepResult:
         """Run the whole E-step of complete rows, on only the pairs that are not negligible."""
-        return pairs.e_step(params, log_weights, Batch(rows, weights)).e_step
+        return on_pairs.e_step(params, log_weights, Batch(rows, weights)).e_step
 
     def summarize_batch(
         self, params: FactorParams, log_weights: Array, batch: Batch
     ) -> BatchResult:
         """Run that E-step as a part of a larger model."""
-        return pairs.e_step(params, log_weights, batch)
+        return on_pairs.e_step(params, log_weights, batch)
+
+    def log_density_at(self, params: FactorParams, rows: Array, pairs: Pairs) -> Array:
+        """Return `log_density` for chosen pairs, (m,), to within a few hundredths of a nat."""
+        return pair_kernels().estimate_factors(cached(Components.of, params).form, rows, pairs)
+
+    def statistics_at(
+        self, params: FactorParams, rows: Array, pairs: Pairs, resp: Array
+    ) -> FactorMoments:
+        """Return each component's expected moments over its own pairs."""
+        return on_pairs.moments(cached(Components.of, params), rows, pairs, resp)
 
     def top_log_densities(
         self, params: FactorParams, log_weights: Array, rows: Array, m: int
     ) -> Array:
         """Return `log_density`, but −∞ where that changes no score and none of a row's top m."""
-        return pairs.top_log_densities(params, log_weights, rows, m)
+        return on_pairs.top_log_densities(params, log_weights, rows, m)
 
     def for_columns(self, schema: Schema) -> Self:
         """Check that the columns are numbers, and more than the factors."""

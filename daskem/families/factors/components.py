@@ -5,11 +5,14 @@ the *residual* r is normal with the diagonal covariance Ψ. So x has the covaria
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from daskem.kernels.arrays import Array, has_missing
+from daskem.kernels.pairs import FactorForm
+from daskem.kernels.quadratic import Quadratic
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,16 @@ class Components:
             regressions=projections @ inverse_root.mT,
             factor_covariances=inverse_root @ inverse_root.mT,
             log_peaks=-log_scales - np.log(np.abs(root.diagonal(0, 1, 2))).sum(axis=1),
+        )
+
+    @cached_property
+    def form(self) -> FactorForm:
+        """The log-densities as the compiled kernels take them."""
+        return FactorForm(
+            noise=Quadratic(self.params.means, np.sqrt(self.precisions / 2), self.log_peaks),
+            axes=self.projections.mT * np.sqrt(self.params.noise_variances)[:, None],
+            regressions=self.regressions.mT,
+            loadings=self.params.loadings,
         )
 
     def log_density(self, k: int, rows: Array) -> Array:

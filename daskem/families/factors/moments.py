@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from daskem.core.statistics.base import Statistics, average, per_component
-from daskem.families.factors.components import FactorParams, FactorPosterior
+from daskem.core.statistics.base import Statistics, average, growth, per_component
+from daskem.families.factors.components import Components, FactorParams, FactorPosterior
 from daskem.kernels.arrays import Array
+from daskem.kernels.pairs import FactorSums
+from daskem.kernels.threads import cached
 
 _MIN_EIGENVALUE = 1e-15  # of the factors' scatter, as a share of the largest; less is rounding
 # A column that is all but constant in one component gets this share of its usual variance as its
@@ -60,6 +62,23 @@ class FactorMoments(Statistics):
             mean=np.concatenate([factor_mean, residual_mean, value_mean])[None],
             cross=count * np.hstack([zz, zr, zz @ loadings + zr])[None],
             scatter=count * rr[None],
+        )
+
+    @classmethod
+    def of_complete_rows(cls, components: Components, sums: FactorSums) -> Self:
+        """Return all K components' moments, from a kernel's sums over rows without NaN."""
+        params, count = components.params, sums.count
+        centred = np.where(count[:, None] > 0, sums.mean - params.means, 0.0)[:, None]
+        factor_mean = centred @ components.regressions
+        residual_mean = centred - factor_mean @ params.loadings
+        zz, zr, rr = cached(_complete_covariances, components)
+        zz = sums.zz + per_component(count, zz) * zz
+        zr = sums.zr + per_component(count, zr) * zr
+        return cls(
+            count=count,
+            mean=np.hstack([factor_mean[:, 0], residual_mean[:, 0], sums.mean]),
+            cross=np.concatenate([zz, zr, zz @ params.loadings + zr], axis=2),
+            scatter=sums.rr + count[:, None] * rr,
         )
 
     def split(self, array: Array) -> tuple[Array, Array, Array]:
@@ -136,6 +155,24 @@ class FactorMoments(Statistics):
             scatter=scaled.scatter * (total * self.split(units)[1] ** 2),
         )
 
+    def advanced(self, last: Self, share: float) -> Self:
+        """Return moments whose regression goes on from this one's by a share of its last step.
+
+        They are those of standard factors that are independent of the residuals.
+        """
+        q = self.cross.shape[1]
+        (slopes, noise), (last_slopes, last_noise) = self.regress(), last.regress()
+        shares = np.where(self.count * last.count > 0, share, 0.0)[:, None]
+        count = self.count * growth(self.count, last.count, share)
+        mean, cross = np.zeros(self.mean.shape), np.zeros(self.cross.shape)
+        self.split(mean)[2][:] = self.split(self.mean + shares * (self.mean - last.mean))[2]
+        self.split(cross)[0][:] = np.eye(q)
+        self.split(cross)[2][:] = slopes + shares[:, None] * (slopes - last_slopes)
+        cross *= count[:, None, None]
+        return type(self)(
+            count, mean, cross, count[:, None] * noise * growth(noise, last_noise, share)
+        )
+
     def _products(self, shifts: Array, weights: Array) -> tuple[Array, Array]:
         """Return what one weighted shift of (z, r, x) for each component adds to the scatters."""
         factors, residuals, _ = self.split(shifts)
@@ -161,6 +198,17 @@ class FactorMoments(Statistics):
         return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
+def _covariances_if_observed(zz: Array, loadings: Array) -> tuple[Array, Array, Array]:
+    """Return Cov[z], Cov[z, r] and Var[r] at a complete row, whose residual is a function of z."""
+    zr = -zz @ loadings
+    return zz, zr, -(loadings * zr).sum(axis=-2)
+
+
+def _complete_covariances(components: Components) -> tuple[Array, Array, Array]:
+    """Return those three for all K components."""
+    return _covariances_if_observed(components.factor_covariances, components.params.loadings)
+
+
 def _posterior_covariances(
     params: FactorParams, k: int, posterior: FactorPosterior, shares: Array
 ) -> tuple[Array, Array, Array]:
@@ -170,8 +218,7 @@ def _posterior_covariances(
     """
     loadings = params.loadings[k]
     if posterior.observed is None:
-        zr = -posterior.covariances @ loadings
-        return posterior.covariances, zr, -(loadings * zr).sum(axis=0)
+        return _covariances_if_observed(posterior.covariances, loadings)
     weighted = per_component(shares, posterior.covariances) * posterior.covariances
     where_observed = np.tensordot(weighted, posterior.observed, axes=(0, 0))  # (q, q, d)
     zr = -(where_observed * loadings).sum(axis=1)

@@ -74,6 +74,8 @@ class FitPlan:
             is_preprocessed=bool(table.steps),
             filled_rows=table.preprocessing.filled,
             effective_size=self.effective_size,
+            # A card evaluates all pairs faster than it would choose among them.
+            may_truncate=self.accelerate and not self._is_short and device.name == "cpu",
         )
 
     def _em_config(self, size: ModelSize, n_columns: int, row_work: int) -> EMConfig:

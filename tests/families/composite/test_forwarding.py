@@ -14,6 +14,7 @@ from daskem.families import capabilities
 from daskem.families.composite.noise import WithNoise
 from daskem.families.methods import find_method
 from daskem.kernels import Batch
+from daskem.kernels.pairs import Pairs
 from tests.families.hooks import HOOKS, PROTOCOLS
 
 NEVER_FORWARDED = {
@@ -26,6 +27,8 @@ NEVER_FORWARDED = {
     "hard_assignments": "a member cannot tell which component leads",
     "top_log_densities": "a member cannot tell which components lead",
     "summarize_batch": "a wrapper calls it from `summarize`, but is not embedded itself",
+    "log_density_at": "a wrapper takes exact E-steps",
+    "statistics_at": "a wrapper takes exact E-steps",
     "impute": "the noise is left out first, and the other wrappers cannot impute",
     "try_on_device": "wrappers run on the CPU",
 }
@@ -95,6 +98,7 @@ def arguments_for(wrapper):
         "log_weights": np.full(k, -np.log(k)),
         "batch": Batch(ROWS),
         "labels": LABELS,
+        "pairs": Pairs.where(np.eye(k, dtype=bool)[LABELS].T),
         "resp": np.eye(k)[LABELS],
         "m_step": lambda: params,
         "dtype": ROWS.dtype,
@@ -119,6 +123,7 @@ def test_a_hook_is_forwarded_unless_it_is_listed(name, hook):
     calls.clear()
     function = getattr(capabilities, FUNCTION_OF_HOOK.get(hook, hook))
     refused = hook == "max_log_likelihood" and not capabilities.is_mergeable(values["family"])
+    refused |= hook.endswith("_at") and not capabilities.is_truncatable(values["family"])
     with pytest.raises(AssertionError) if refused else contextlib.nullcontext():
         result = function(*(values[each] for each in inspect.signature(function).parameters))
     if hook == "seeding_hints":

@@ -16,6 +16,7 @@ import daskem
 from daskem import GaussianMixture, Mixture, MixtureSearch
 from daskem.errors import ArgumentError, DegenerateFitWarning
 from daskem.families import FactorAnalyzer, Gaussian, LogNormal, Poisson, Product
+from daskem.families.factors.components import FactorParams
 from daskem.testing import check_family
 from tests.cli.running import report_of
 from tests.helpers import REFERENCE, bits, ragged
@@ -249,3 +250,14 @@ def test_the_command_takes_the_number_of_factors(model, tmp_path, monkeypatch):
 def test_a_bad_number_of_factors_is_refused(q, message):
     with pytest.raises(ArgumentError, match=message):
         mixture(q=q).fit(X)
+
+
+def test_factor_scores_take_one_label_for_all_rows_and_refuse_what_does_not_match():
+    rows = np.random.default_rng(0).normal(size=(60, 4))
+    family = FactorAnalyzer(1)
+    params = FactorParams(np.zeros((2, 4)), np.ones((2, 1, 4)), np.ones((2, 4)))
+    expected = rows.sum(axis=1, keepdims=True) / 5
+    np.testing.assert_allclose(family.factor_scores(params, rows, 1), expected)
+    for wrong in (rows, [0, 1]), (rows[:, :3], 0), (pd.DataFrame(rows), 0):
+        with pytest.raises(ArgumentError, match="factor_scores"):
+            family.factor_scores(params, *wrong)

@@ -142,6 +142,14 @@ def nested_parts():
     return Mixture(families.Product(parts), 2), rows
 
 
+def many_components():
+    """Clusters on an 8 x 8 grid, whose checkpoint is written during truncated E-steps."""
+    centres = 8.0 * np.indices((8, 8)).reshape(2, -1).T
+    deviations = (FAITHFUL.to_numpy() - [3.5, 71]) / [1, 16]
+    rows = centres.repeat(34, axis=0) + np.resize(deviations, (64 * 34, 2))
+    return GaussianMixture(64, covariance_type="diag", means_init=centres + 2), rows
+
+
 FITS = {
     "sampled": lambda: (
         GaussianMixture(2, tol=1e-9),
@@ -197,6 +205,7 @@ FITS = {
     "given": lambda: (given_start(), FAITHFUL),
     "tied_parts": lambda: (tied_parts(), WIDE),
     "nested_parts": nested_parts,
+    "truncated": many_components,
     "warm": lambda: (warm_start("v1/mixture_gaussian.npz"), FAITHFUL[::2]),
     "warm_reduced": lambda: (warm_start("v2/reduced.npz"), FAITHFUL[::2]),
     "weighted": lambda: (GaussianMixture(2, n_init=2, search=False), GAPPED),

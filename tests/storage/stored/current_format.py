@@ -61,6 +61,7 @@ def checkpoints_by_pass(model, rows):
     with (
         tempfile.TemporaryDirectory() as folder,
         patch("daskem.workflows.checkpoint.file.write_archive", keep),
+        patch.multiple("daskem.em.iteration.truncation", MIN_ROW_WORK=0, MIN_PASS_WORK=0),
     ):
         model.set_params(checkpoint=Path(folder) / "fit.ckpt").fit(rows)
     return copies

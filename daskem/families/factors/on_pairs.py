@@ -1,14 +1,14 @@
 """Work on only those pairs of a row and a component that matter, one component at a time.
 
 On wide data a row belongs to one or two of hundreds of components. So the E-step estimates all
-log-densities in float32, and computes in float64 only those that could change its result.
+log-densities in float32, and computes in float64 only those that could change its result. Large
+jobs do that in compiled kernels. Small ones, and rows with missing values, do it in NumPy.
 """
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
-from typing import Self
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.families.factors.components import Components, FactorParams
 from daskem.families.factors.expanded import Expansion
 from daskem.families.factors.moments import FactorMoments
-from daskem.kernels import Batch
-from daskem.kernels.arrays import Array, working_dtype
+from daskem.kernels import Batch, is_compiling, pair_kernels
+from daskem.kernels.arrays import Array, has_missing, working_dtype
+from daskem.kernels.pairs import Pairs
 from daskem.kernels.threads import cached
 
 _TILE_CELLS = 1 << 17  # of the rows that one component takes at a time, which stay in the cache
@@ -26,49 +27,42 @@ _MAX_RELATIVE_ERROR = 1e-11  # of a float64 estimate that may stand as a log-den
 _LOG_UNDERFLOW = -745.0  # the exponential of anything less is 0
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """Some pairs of a component and a row, sorted by component."""
+def pairs_above(resp: Array, share: float) -> Pairs:
+    """Return the pairs of `resp`, (n, K), that exceed a share of their component's largest."""
+    return Pairs.where(share * resp.max(axis=0, initial=0)[:, None] < resp.T)
 
-    components: Array  # (m,)
-    rows: Array  # (m,), their positions
 
-    @classmethod
-    def where(cls, mask: Array) -> Self:
-        """Return the pairs that a mask, (K, n), marks."""
-        return cls(*np.divmod(np.flatnonzero(mask), mask.shape[1]))
+def tiles(pairs: Pairs, rows: Array) -> Iterator[tuple[int, slice, Array]]:
+    """Yield a component, the place of some of its pairs, and a copy of their rows."""
+    step = max(_TILE_CELLS // rows.shape[1], 1)
+    for k, (start, end) in enumerate(pairwise(pairs.starts.tolist())):
+        for first in range(start, end, step):
+            tile = slice(first, min(first + step, end))
+            yield k, tile, rows.take(pairs.rows[tile], axis=0)
 
-    @classmethod
-    def of_resp(cls, resp: Array, share: float) -> Self:
-        """Return the pairs of `resp`, (n, K), that exceed a share of their component's largest."""
-        return cls.where(share * resp.max(axis=0, initial=0)[:, None] < resp.T)
 
-    def tiles(self, rows: Array) -> Iterator[tuple[int, slice, Array]]:
-        """Yield a component, the place of some of its pairs, and a copy of their rows."""
-        step = max(_TILE_CELLS // rows.shape[1], 1)
-        start = 0
-        for k, end in enumerate(np.bincount(self.components).cumsum().tolist()):
-            for first in range(start, end, step):
-                tile = slice(first, min(first + step, end))
-                yield k, tile, rows.take(self.rows[tile], axis=0)
-            start = end
+def log_densities(components: Components, rows: Array, pairs: Pairs) -> Array:
+    """Return the exact log-density of each pair, (m,)."""
+    if is_compiling() and not has_missing(rows):
+        return pair_kernels().evaluate_factors(components.form, rows, pairs)
+    logs = np.empty(len(pairs.rows))
+    for k, tile, values in tiles(pairs, rows):
+        logs[tile] = components.log_density(k, values)
+    return logs
 
-    def log_densities(self, components: Components, rows: Array) -> Array:
-        """Return the exact log-density of each pair, (m,)."""
-        logs = np.empty(len(self.rows))
-        for k, tile, values in self.tiles(rows):
-            logs[tile] = components.log_density(k, values)
-        return logs
 
-    def moments(self, components: Components, rows: Array, resp: Array) -> FactorMoments:
-        """Return all K components' moments, given a positive responsibility for each pair, (m,)."""
-        params = components.params
-        empty = FactorMoments.zeros(params)
-        totals = [empty] * len(params.means)
-        for k, tile, values in self.tiles(rows):
-            moments = FactorMoments.of(params, k, components.posterior(k, values), resp[tile])
-            totals[k] = moments if totals[k] is empty else totals[k] + moments
-        return FactorMoments.concat(totals)
+def moments(components: Components, rows: Array, pairs: Pairs, resp: Array) -> FactorMoments:
+    """Return all K components' moments, given a positive responsibility for each pair, (m,)."""
+    if is_compiling() and not has_missing(rows):
+        sums = pair_kernels().factor_moments(components.form, rows, pairs, resp)
+        return FactorMoments.of_complete_rows(components, sums)
+    params = components.params
+    empty = FactorMoments.zeros(params)
+    totals = [empty] * len(params.means)
+    for k, tile, values in tiles(pairs, rows):
+        of_tile = FactorMoments.of(params, k, components.posterior(k, values), resp[tile])
+        totals[k] = of_tile if totals[k] is empty else totals[k] + of_tile
+    return FactorMoments.concat(totals)
 
 
 def all_log_densities(params: FactorParams, rows: Array) -> Array:
@@ -78,7 +72,7 @@ def all_log_densities(params: FactorParams, rows: Array) -> Array:
     is_exact = errors < _MAX_RELATIVE_ERROR * (distances + rows.shape[1])
     pairs = Pairs.where(~is_exact)
     logs = components.log_peaks[:, None] - distances / 2
-    logs[pairs.components, pairs.rows] = pairs.log_densities(components, rows)
+    logs[pairs.components, pairs.rows] = log_densities(components, rows, pairs)
     return logs.T
 
 
@@ -92,7 +86,7 @@ def top_log_densities(params: FactorParams, log_weights: Array, rows: Array, m: 
         threshold = np.minimum(threshold, np.sort(lower, axis=0)[-min(m, k)])
     pairs = Pairs.where(~(upper < threshold))
     logs = np.full((k, len(rows)), -np.inf)
-    logs[pairs.components, pairs.rows] = pairs.log_densities(components, rows)
+    logs[pairs.components, pairs.rows] = log_densities(components, rows, pairs)
     return logs.T
 
 
@@ -105,18 +99,18 @@ def e_step(params: FactorParams, log_weights: Array, batch: Batch) -> BatchResul
     for start in range(0, n_rows, step):
         part = batch.take(slice(start, start + step))
         pairs = _candidates(components, log_weights, part)
-        results.append(e_step_on_pairs(components, log_weights, part, pairs))
+        results.append(_e_step_on_pairs(components, log_weights, part, pairs))
     total = reduce(operator.add, (result.e_step for result in results))
     resp = [result.resp for result in results if result.resp is not None]
     return BatchResult(total, np.concatenate(resp) if resp else None)
 
 
-def e_step_on_pairs(
+def _e_step_on_pairs(
     components: Components, log_weights: Array, batch: Batch, pairs: Pairs
 ) -> BatchResult:
     """Run the E-step of a batch as if all other pairs had a density of zero."""
     n, k = len(batch.rows), len(log_weights)
-    joints = pairs.log_densities(components, batch.rows) + log_weights[pairs.components]
+    joints = log_densities(components, batch.rows, pairs) + log_weights[pairs.components]
     if batch.other_logs is not None:
         joints += batch.other_logs[pairs.rows, pairs.components]
     noise = -np.inf if batch.noise is None else batch.noise
@@ -128,9 +122,8 @@ def e_step_on_pairs(
     weights = np.ones(n) if batch.weights is None else batch.weights
     resp = densities * (weights / totals)[pairs.rows]
 
-    held = resp > 0
-    held_pairs = Pairs(pairs.components[held], pairs.rows[held])
-    stats = held_pairs.moments(components, batch.rows, resp[held])
+    held = np.flatnonzero(resp > 0)
+    stats = moments(components, batch.rows, pairs.take(held), resp[held])
     counts = stats.count
     if batch.noise is not None:
         counts = np.append(counts, (weights * noise_densities / totals).sum())

@@ -5,10 +5,10 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from daskem.families import FactorAnalyzer
-from daskem.families.factors import pairs
+from daskem.families.factors import on_pairs
 from daskem.families.factors.components import Components, FactorParams
 from daskem.families.factors.expanded import Expansion
-from daskem.kernels import Batch
+from daskem.kernels import Batch, host_backend
 
 K, D, N = 12, 40, 700
 FAMILY = FactorAnalyzer(3)
@@ -42,10 +42,9 @@ def exact_log_densities(params, rows):
 
 
 def assert_same_moments(actual, params, rows, resp, rtol):
-    everything = pairs.Pairs.of_resp(resp, 0.0)
-    expected = everything.moments(
-        Components.of(params), rows, resp[everything.rows, everything.components]
-    )
+    every = on_pairs.pairs_above(resp, 0.0)
+    with host_backend("plain"):
+        expected = FAMILY.statistics_at(params, rows, every, resp[every.rows, every.components])
     np.testing.assert_allclose(actual.count, expected.count, rtol=rtol)
     actual, expected = expected.to_vectors([actual, expected])
     np.testing.assert_allclose(actual, expected, atol=rtol)
@@ -89,8 +88,8 @@ def test_the_e_step_is_that_of_all_pairs(settings):
 
 
 def test_batches_of_float32_rows_take_weights_noise_and_other_columns(monkeypatch):
-    monkeypatch.setattr(pairs, "_BATCH_CELLS", 300 * K)
-    monkeypatch.setattr(pairs, "_TILE_CELLS", 16 * D)
+    monkeypatch.setattr(on_pairs, "_BATCH_CELLS", 300 * K)
+    monkeypatch.setattr(on_pairs, "_TILE_CELLS", 16 * D)
     params, rows = problem()
     rows, rng = rows.astype(np.float32), np.random.default_rng(1)
     batch = Batch(rows, rng.uniform(1, 9, N), noise=-70.0, other_logs=rng.normal(0, 30, (N, K)))
@@ -107,7 +106,7 @@ def test_batches_of_float32_rows_take_weights_noise_and_other_columns(monkeypatc
 def test_clusters_apart_need_few_pairs_and_a_far_component_keeps_its_nearest_row():
     params, rows = problem(gap=2.0)
     rows = rows[exact_log_densities(params, rows).argmax(axis=1) > 0]
-    assert len(pairs._candidates(Components.of(params), LOG_WEIGHTS, Batch(rows)).rows) < 1.5 * N
+    assert len(on_pairs._candidates(Components.of(params), LOG_WEIGHTS, Batch(rows)).rows) < 1.5 * N
     expected = softmax(exact_log_densities(params, rows) + LOG_WEIGHTS, axis=1)[:, 0].sum()
     assert 0 < expected < 1e-20
     actual = FAMILY.summarize(params, LOG_WEIGHTS, rows, None).counts[0]
@@ -118,4 +117,4 @@ def test_one_collapsed_component_does_not_loosen_the_bounds_of_the_others():
     params, rows = problem(gap=2.0)
     params.means[0] += 1e3
     params.noise_variances[0] = 1e-12
-    assert len(pairs._candidates(Components.of(params), LOG_WEIGHTS, Batch(rows)).rows) < 2.5 * N
+    assert len(on_pairs._candidates(Components.of(params), LOG_WEIGHTS, Batch(rows)).rows) < 2.5 * N
