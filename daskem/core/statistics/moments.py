@@ -16,6 +16,8 @@ from daskem.kernels.threads import small_array_lock
 # Pooled scatter is found by subtraction only if the total variance is at most this many times it.
 _MAX_CANCELLATION = 1e4
 _MIN_COMPILED_CELLS = 1 << 15  # of diagonal moments, from which a kernel adds them
+_MAX_NARROWING = 0.75  # the share of its variance that momentum may take from any direction
+_ROUNDING = 1e-6  # of a correlation; the zero eigenvalues of singular scatter have either sign
 
 
 @dataclass(frozen=True)
@@ -121,25 +123,34 @@ class Moments(Statistics):
         scaled = self.from_raw(
             RawMoments(np.zeros(1), shares, first.reshape(k, d), second.reshape(squares.shape))
         )
-        # Singular scatter is valid, and its zero eigenvalues come out with either sign.
-        if not is_definite(average(scaled.scatter, self.sum_by_scatter(shares)), margin=-1e-6):
+        if not is_definite(average(scaled.scatter, self.sum_by_scatter(shares)), margin=-_ROUNDING):
             return None
         mean = self.mean + scaled.mean * deviations
         return type(self)(total * shares, mean, scaled.scatter * squares * total)
 
     def advanced(self, last: Self, share: float) -> Self:
-        """Return moments that go on from these by a share of their step from the `last`.
+        """Return moments that go on by a share of the step from the `last` to these.
 
-        Counts and variances change by factors, and so stay positive. Correlations stay as they are.
+        Counts and variances change by factors, and so stay positive. A full covariance goes on in a
+        line, which keeps its null space, but only if it would not narrow too much in any direction.
         """
+        now, before = (average(m.scatter, m.sum_by_scatter(m.count)) for m in (self, last))
+        shares = np.where(self.count * last.count > 0, share, 0.0)
+        if now.ndim == 2:
+            covariances = now * growth(now, before, share)
+        else:
+            change = share * (now - before)
+            _, _, squares = self._units()
+            lowest = np.linalg.eigvalsh((_MAX_NARROWING * now + change) / squares)[:, 0]
+            is_safe = lowest > -_ROUNDING
+            covariances = now + per_component(is_safe, change) * change
+            shares *= is_safe
+        # A component that has collapsed must stay on its rows.
+        limits = np.sqrt(np.abs(self.variances))
+        steps = (shares[:, None] * (self.mean - last.mean)).clip(-limits, limits)
         count = self.count * growth(self.count, last.count, share)
-        steps = np.where((self.count * last.count)[:, None] > 0, self.mean - last.mean, 0.0)
-        enlargements = average(self.sum_by_scatter(count), self.sum_by_scatter(self.count))
-        factors = growth(self.variances, last.variances, share)
-        factors *= per_component(enlargements, factors)
-        if self.scatter.ndim == 3:
-            factors = Moments._outer_products(np.sqrt(factors))
-        return type(self)(count, self.mean + share * steps, self.scatter * factors)
+        scatter = per_component(self.sum_by_scatter(count), covariances) * covariances
+        return type(self)(count, self.mean + steps, scatter)
 
     def _units(self) -> tuple[float, Array, Array]:
         """Return the total count, and the units of the means and of the scatters."""

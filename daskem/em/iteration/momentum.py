@@ -16,6 +16,7 @@ from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.model.mixture import Model
 
 _MAX_MOMENTUM = 0.9  # more would overshoot too often, and each loss costs a pass
+_MIN_USEFUL_STEPS = 3  # after a loss in fewer, ever more plain steps come before the next try
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class MomentumState:
     """What momentum remembers between passes."""
 
     last_stats: Statistics  # the E-step of the accepted model
-    n_steps: int = 0  # that were accepted since the last restart
+    n_steps: int = 0  # with momentum since the last restart; if negative, plain steps still to take
+    pause: int = 0  # the plain steps that followed the last restart
 
 
 @dataclass(frozen=True)
@@ -43,21 +45,26 @@ class MomentumEM:
         """Accept or reject the candidate, and unless the run ends there, choose the next."""
         accepted = run.accept(results[0])
         was_tentative = bool(run.history) and accepted.model.tentative
+        state = run.wrapper_state
         if was_tentative and not run.history[-1] <= accepted.history[-1] < np.inf:
-            return self._restart(run)
-        state, run = run.wrapper_state, self.plain.end_if_due(accepted)
+            pause = 0 if state.n_steps >= _MIN_USEFUL_STEPS else 2 * state.pause + 1
+            return self._plain_step(run, MomentumState(run.stats, -pause, pause))
+        run = self.plain.end_if_due(accepted)
         if run.has_ended:
             return run
         if state is None or run.model.fixed:
-            return self._restart(run)
-        n_steps = state.n_steps + 1
-        momentum = min(n_steps / (n_steps + 3), _MAX_MOMENTUM)
+            return self._plain_step(run, MomentumState(run.stats))
+        last_stats = state.last_stats
+        state = MomentumState(run.stats, state.n_steps + 1, state.pause)
+        if state.n_steps <= 0:
+            return self._plain_step(run, state)
+        momentum = min(state.n_steps / (state.n_steps + 3), _MAX_MOMENTUM)
         with np.errstate(all="ignore"):
-            candidate = run.model.tentative_m_step(run.stats.advanced(state.last_stats, momentum))
+            candidate = run.model.tentative_m_step(run.stats.advanced(last_stats, momentum))
         if candidate is None:
-            return self._restart(run)
-        return replace(run, candidate=candidate, wrapper_state=MomentumState(run.stats, n_steps))
+            return self._plain_step(run, state)
+        return replace(run, candidate=candidate, wrapper_state=state)
 
-    def _restart(self, run: EMState) -> EMState:
-        """Make the plain M-step the candidate, and let the momentum build up anew."""
-        return self.plain.m_step(replace(run, wrapper_state=MomentumState(run.stats)))
+    def _plain_step(self, run: EMState, state: MomentumState) -> EMState:
+        """Make the plain M-step the candidate. It cannot lower the objective."""
+        return self.plain.m_step(replace(run, wrapper_state=state))

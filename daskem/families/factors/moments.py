@@ -165,7 +165,11 @@ class FactorMoments(Statistics):
         shares = np.where(self.count * last.count > 0, share, 0.0)[:, None]
         count = self.count * growth(self.count, last.count, share)
         mean, cross = np.zeros(self.mean.shape), np.zeros(self.cross.shape)
-        self.split(mean)[2][:] = self.split(self.mean + shares * (self.mean - last.mean))[2]
+        limits = np.sqrt(
+            np.abs(noise) + (slopes**2).sum(axis=1)
+        )  # a collapsed one stays on its rows
+        steps = self.split(shares * (self.mean - last.mean))[2].clip(-limits, limits)
+        self.split(mean)[2][:] = self.split(self.mean)[2] + steps
         self.split(cross)[0][:] = np.eye(q)
         self.split(cross)[2][:] = slopes + shares[:, None] * (slopes - last_slopes)
         cross *= count[:, None, None]

@@ -49,13 +49,27 @@ def test_moments_go_on_changing_and_stay_valid(kind, diagonal):
     rows, labels, _ = blobs(300)
     resp = np.eye(4)[labels]  # the last component is empty
     with host_backend("plain"):
-        last = kind.of(10 * rows + 1, resp * [100, 1, 1, 1], diagonal)
         now = kind.of(rows, resp, diagonal)
-    ahead = now.advanced(last, 0.5)
-    np.testing.assert_allclose(ahead.count, now.count * [0.5**0.5, 1, 1, 1])
-    np.testing.assert_allclose(ahead.mean[:3], (now.mean + (now.mean - last.mean) / 2)[:3])
-    np.testing.assert_allclose(ahead.variances, now.variances * 0.5**0.5)
-    np.testing.assert_array_equal(now.advanced(now, 0.9).mean, now.mean)
+        near = kind.of(rows * 0.99 + 0.1, resp * 0.9, diagonal)
+        far = kind.of(10 * rows + 1, resp * [100, 1, 1, 1], diagonal)
+    ahead = now.advanced(near, 0.5)
+    np.testing.assert_allclose(ahead.count, now.count / 0.9**0.5)
+    np.testing.assert_allclose(ahead.mean[:3], (now.mean + (now.mean - near.mean) / 2)[:3])
+    np.testing.assert_allclose(ahead.variances, now.variances * 1.01, rtol=1e-3)
+    ahead = now.advanced(far, 0.9)
+    assert (ahead.count >= now.count / 2).all()
+    assert (ahead.variances >= now.variances / 2).all()
+    assert ((ahead.mean - now.mean) ** 2 <= 1.001 * now.variances).all()
+
+
+def test_collinear_columns_stay_collinear():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(500, 2)) @ [[1, 0, 1], [0, 1, 1]]
+    with host_backend("plain"):
+        now, last = (Moments.of(rows, rng.random((500, 2)), diagonal=False) for _ in range(2))
+    ahead = now.advanced(last, 0.9)
+    assert np.abs(ahead.variances / now.variances - 1).max() > 0.01
+    np.testing.assert_allclose(ahead.scatter @ [1, 1, -1], 0, atol=1e-9)
 
 
 def test_other_statistics_go_on_in_a_line_unless_that_is_invalid():
