@@ -432,8 +432,9 @@ def summarize_batch(
 class Truncatable(Protocol):
     """A family that can work on chosen pairs of a component and a row, for a truncated E-step.
 
-    It must have both methods, and `typical` rows. The rows are dense and complete, and keep their
-    type. A subclass that overrides `log_density`, `statistics` or `summarize` loses this ability.
+    A fit truncates only if the family has both methods, and `typical` rows. The rows are dense and
+    complete, and keep their type. A subclass that overrides `log_density`, `statistics` or
+    `summarize` loses this ability.
     """
 
     def log_density_at(self, params: Any, rows: Array, pairs: Pairs) -> Array:

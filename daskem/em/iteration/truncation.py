@@ -17,6 +17,7 @@ from daskem.families.base import has_exact_m_step
 from daskem.kernels.arrays import Array, is_sparse
 from daskem.kernels.threads import pass_cache
 from daskem.model.mixture import Model
+from daskem.model.size import work_per_row
 from daskem.model.truncation.cells import CellTree
 from daskem.model.truncation.e_step import MIN_RELATIVE_DENSITY, TruncatedResult
 from daskem.model.truncation.shortlists import MAX_LISTED_SHARE, Shortlists
@@ -95,13 +96,16 @@ class TruncatedEM:
             is_far = (result.e_step.counts == 0) & (run.model.weights > 0)
             if is_far.any() or not has_exact_m_step(run.model.family, result.e_step.stats):
                 return replace(run, shortlists=None)
-        run = MomentumEM(self.config.plain).advance(run, [result.e_step])
-        if len(run.history) == run.n_truncated:  # the candidate was rejected
-            return run
-        run = replace(run, n_truncated=len(run.history))
-        has_stalled = run.n_iter > 0 and run.history[-1] <= run.history[-2]
+        advanced = MomentumEM(self.config.plain).advance(run, [result.e_step])
+        if len(advanced.history) == run.n_truncated:  # the candidate was rejected
+            return advanced
+        if run.history and advanced.history[-1] <= run.history[-1]:
+            # A plain step can lose if some row's component has left its shortlist. That row would
+            # spoil the statistics of another, so the same candidate gets an exact E-step.
+            return replace(run, shortlists=None, wrapper_state=None)
+        run = replace(advanced, n_truncated=len(advanced.history))
         is_near_limit = run.n_iter >= self.config.plain.max_iter - N_EXACT_ITERATIONS
-        if run.candidate is not None and not (has_stalled or is_near_limit):
+        if run.candidate is not None and not is_near_limit:
             centres = _centres(run.candidate)
             n_walks = _n_walks(run, centres.shape[1])
             updated = shortlists.updated(
@@ -141,7 +145,7 @@ def first_shortlists(
 
     They list every component, so the first pass finds all that matter in each cell.
     """
-    family, k = model.family, model.n_components
+    family, k, d = model.family, model.n_components, sample.rows.values.shape[1]
     row_work += _WORK_PER_EXPONENTIAL * k
     is_large = (
         k >= MIN_COMPONENTS and row_work >= MIN_ROW_WORK and n_rows * row_work >= MIN_PASS_WORK
@@ -149,14 +153,14 @@ def first_shortlists(
     # Hard k-means has exact bounds of its own.
     if not (is_large and capabilities.is_truncatable(family) and model.temperature > 0):
         return None
-    if is_sparse(sample.rows.values):
+    if is_sparse(sample.rows.values) or capabilities.typical(family, model.params) is None:
         return None
     rows = sample.rows.select(~np.isnan(sample.rows.values).any(axis=1) & (sample.labels < 0))
     n_cells = min(
         _CELLS_PER_COMPONENT * k,
         len(rows) // _MIN_POINTS_PER_CELL,
         n_rows * len(rows) // len(sample.rows) // _MIN_ROWS_PER_CELL,
-        _MAX_TREE_VALUES // rows.values.shape[1],
+        _MAX_TREE_VALUES // d,
         _MAX_CELLS,
     )
     # The other rows take exact E-steps, and if they are most of all, those decide the time.
@@ -165,7 +169,9 @@ def first_shortlists(
     with pass_cache({}):
         _, resp = model.posterior(rows[:: max(len(rows) // _N_PROBES, 1)])
     is_likely = resp >= MIN_RELATIVE_DENSITY * resp.max(axis=1, keepdims=True)
-    if _LIST_PER_LIKELY * is_likely.mean() > MAX_LISTED_SHARE:
+    # An exact E-step pays once for what the components share, such as a tied covariance.
+    pair_work = work_per_row(family, 1, d) + _WORK_PER_EXPONENTIAL
+    if _LIST_PER_LIKELY * is_likely.sum(axis=1).mean() * pair_work > MAX_LISTED_SHARE * row_work:
         return None
     points = capabilities.coordinates(family, rows.values, rows.values)
     units = _units(points, capabilities.seeding_hints(family).scale_free)

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans, families, load
@@ -87,7 +88,7 @@ def test_a_truncated_fit_is_as_good_as_an_exact_one(model, e_steps, monkeypatch)
     fitted = clone(model).fit(X)
     assert_ends_exactly(e_steps)
     assert fitted.converged_
-    assert np.diff(fitted.history_).min() > -1e-5
+    assert np.diff(fitted.history_).min() > -1e-10
     monkeypatch.setattr(truncation, "MIN_COMPONENTS", np.inf)
     exact = clone(model).fit(X)
     per_row = N if isinstance(model, SoftKMeans) else 1
@@ -146,6 +147,61 @@ def test_rows_with_missing_values_labels_or_no_weight_count_as_they_do_in_an_exa
     exact = diagonal(accelerate=False, tol=1e-6).fit(rows, **given)
     assert model.history_[0] == pytest.approx(exact.history_[0], abs=1e-5)
     assert model.history_[-1] == pytest.approx(exact.history_[-1], abs=0.01)
+
+
+def test_the_objective_does_not_fall_when_light_rows_lose_their_component():
+    rows, weights = X.copy(), np.ones(N)
+    rows[:30] = 300 * np.random.default_rng(1).normal(size=(30, D))
+    weights[:30] = 1e-5
+    model = diagonal().fit(rows, sample_weight=weights)
+    assert np.diff(model.history_).min() > -1e-12
+
+
+def test_a_covariance_that_is_tied_over_many_columns_is_not_truncated(e_steps):
+    padding = np.random.default_rng(1).normal(size=(N, 34))
+    means = np.hstack([CENTRES, np.zeros((K, 34))])
+    model = GaussianMixture(K, covariance_type="tied", means_init=means, max_iter=3)
+    model.set_params(precisions_init=4 * np.eye(40)).fit(np.hstack([X, padding]))
+    assert set(e_steps) == {"e"}
+
+
+class Round(families.Family):
+    """A user's family, whose parameters are its means."""
+
+    def initial(self, rows, resp):
+        return START
+
+    def log_density(self, params, rows):
+        return -cdist(rows, params, "sqeuclidean") / 0.5
+
+    def statistics(self, params, rows, resp):
+        return families.Sums.of(rows, resp)
+
+    def maximize(self, params, stats, fixed):
+        return stats.total / stats.count[:, None]
+
+    def log_density_at(self, params, rows, pairs):
+        return -((rows[pairs.rows] - params[pairs.components]) ** 2).sum(axis=1) / 0.5
+
+    def statistics_at(self, params, rows, pairs, resp):
+        dense = np.zeros((len(rows), len(params)))
+        dense[pairs.rows, pairs.components] = resp
+        return self.statistics(params, rows, dense)
+
+
+class PlacedRound(Round):
+    def typical(self, params):
+        return params
+
+
+@slow
+def test_a_users_family_is_truncated_only_if_it_has_typical_rows(e_steps):
+    exact = Mixture(Round(), K, search=False, random_state=0).fit(X)
+    assert set(e_steps) == {"e"}
+    e_steps.clear()
+    truncated = Mixture(PlacedRound(), K, search=False, random_state=0).fit(X)
+    assert "ttt" in "".join(e_steps)
+    assert truncated.score(X) == pytest.approx(exact.score(X), abs=0.02)
 
 
 def test_a_warm_start_from_the_optimum_stays_there():
