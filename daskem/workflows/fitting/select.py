@@ -10,13 +10,13 @@ import pandas as pd
 
 from daskem.core import arguments
 from daskem.display.events import FitStatus
+from daskem.em.contenders import with_contenders
 from daskem.em.criteria import CRITERIA, CandidateScores, check_marker_columns
 from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.selection import Candidate, CandidateState
 from daskem.em.sharing import sharing_results
-from daskem.em.shortlist import with_shortlist
 from daskem.engine.reduction.runner import PassRunner
 from daskem.errors import (
     ArgumentError,
@@ -148,7 +148,7 @@ def select_model(
         sum_weights = partial(_sum_weights, comparison, table, runner=runner, context=context)
         weights = context.checkpoint.restore_or_compute("weights", sum_weights)
         if comparison.n_repeats == 1 and not comparison.splits_rows:
-            fits = with_shortlist(fits, comparison.cost)
+            fits = with_contenders(fits, comparison.cost)
         candidates = [_repeats(search, fit, table, weights, n_rows=runner.n_rows) for fit in fits]
         states = _run_candidates(candidates, runner, context)
         scores = [[_scores_of(state) for state in repeats] for repeats in states]

@@ -30,14 +30,14 @@ _MIN_CANDIDATES = 6  # of fewer, too many would get the whole search for the bri
 _MAX_COLUMNS = 50  # on more, its principal axes are dear, and its few starts prove little
 
 
-def with_shortlist(fits: Sequence[Fit], cost: Callable[[CandidateScores], float]) -> list[Fit]:
+def with_contenders(fits: Sequence[Fit], cost: Callable[[CandidateScores], float]) -> list[Fit]:
     """Return fits of the same rows that find their starts together. The lowest `cost` will win."""
-    find_starts = _Shortlist(fits, cost).find_starts
+    find_starts = _Contenders(fits, cost).find_starts
     return [replace(fit, find_starts=partial(find_starts, i)) for i, fit in enumerate(fits)]
 
 
 @dataclass
-class _Shortlist:
+class _Contenders:
     """Finds the starts of all fits that take part, once the first of them has its sample."""
 
     fits: Sequence[Fit]

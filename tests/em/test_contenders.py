@@ -6,7 +6,7 @@ import pytest
 from sklearn import mixture
 
 from daskem import GaussianMixture, MixtureSearch
-from daskem.em import shortlist
+from daskem.em import contenders
 from daskem.em.initialization.search import StartSearch
 from daskem.workflows.fitting.plan import FitContext
 from tests.helpers import REFERENCE, bits
@@ -85,7 +85,7 @@ def marked_clusters():
 def test_the_winner_is_that_of_a_whole_search_for_every_candidate(rows, options, monkeypatch):
     grid = {"covariance_type": ["full", "diag"], "n_components": range(1, 6)}
     found = search(rows, grid, **options)
-    monkeypatch.setattr(shortlist, "_MIN_CANDIDATES", np.inf)
+    monkeypatch.setattr(contenders, "_MIN_CANDIDATES", np.inf)
     assert bits(found) == bits(search(rows, grid, **options))
 
 
