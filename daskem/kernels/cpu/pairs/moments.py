@@ -7,7 +7,11 @@ responsibility as `resp`. It adds to arrays of zeros.
 import numpy as np
 
 from daskem.kernels.arrays import Array
+from daskem.kernels.cpu.compiler.blocks import DOT_HEIGHT, add_dot_block
 from daskem.kernels.cpu.compiler.caching import kernel
+from daskem.kernels.cpu.tiles import buffer, whole_strips
+
+_TILE_PAIRS = 64  # a multiple of every processor's strip
 
 
 @kernel
@@ -50,14 +54,25 @@ def add_full_scatters(
     rows: Array, starts: Array, listed: Array, resp: Array, means: Array, scatters: Array
 ) -> None:
     """Add up the lower triangles of the scatters, (K, d, d), or of their sum, (1, d, d)."""
-    centred = np.empty(rows.shape[1])
+    d = rows.shape[1]
+    tile = buffer(d + -d % 3, _TILE_PAIRS, scatters[0])  # the centred rows, weighted and transposed
+    total = np.empty((d, len(tile)))
     for k in range(len(means)):
+        if starts[k] == starts[k + 1]:
+            continue
         mean, scatter = means[k], scatters[k % len(scatters)]
-        for p in range(starts[k], starts[k + 1]):
-            row = rows[listed[p]]
-            for j in range(len(mean)):
-                centred[j] = row[j] - mean[j]
-            for i in range(len(mean)):
-                line, weighted = scatter[i], resp[p] * centred[i]
-                for j in range(i + 1):
-                    line[j] += weighted * centred[j]
+        total[:] = 0
+        for first in range(starts[k], starts[k + 1], _TILE_PAIRS):
+            n = min(_TILE_PAIRS, starts[k + 1] - first)
+            for t in range(n):
+                row, root = rows[listed[first + t]], np.sqrt(resp[first + t])
+                for j in range(d):
+                    tile[j, t] = root * (row[j] - mean[j])
+            width = whole_strips(n, tile)
+            tile[:, n:width] = 0
+            for i in range(0, d, DOT_HEIGHT):
+                for j in range(0, min(i + DOT_HEIGHT, d), 3):
+                    add_dot_block(tile, i, d - i, tile, j, width, total, i)
+        for i in range(d):
+            for j in range(i + 1):
+                scatter[i, j] += total[i, j]
