@@ -123,7 +123,9 @@ def test_attributes_named_as_hooks_change_no_result(name):
 @pytest.mark.parametrize("base", [OwnPoisson, f.Gaussian])
 def test_they_survive_a_search_a_checkpoint_and_a_model_file_inside_a_product(base, tmp_path):
     family = f.Product({0: with_fields(base)(), 1: f.Poisson()})
-    expected = results(fit(f.Product({0: base(), 1: f.Poisson()}), search=True))
+    # The starts of a user's family race one at a time, and so round unlike a built-in one's.
+    bare = type("Bare", (base,), {})
+    expected = results(fit(f.Product({0: bare(), 1: f.Poisson()}), search=True))
     for _ in ("written", "resumed"):
         model = fit(family, search=True, checkpoint=tmp_path / "fit.ckpt")
         np.testing.assert_equal(results(model), expected)
