@@ -102,6 +102,8 @@ def test_workers_join_an_empty_cluster_and_leave(store, expected, cache):
         threading.Timer(0.5, client.cluster.scale, [1]).start()
         with after_each_pass(resize):
             assert bits(fitted(client, da.from_zarr(store), cache=cache)) == bits(expected)
+        # Dask may fail to close a cluster while one of its workers is still leaving.
+        client.cluster.sync(client.cluster._correct_state)
     assert len({task["worker"] for task in stream.data if "estep" in str(task["key"])}) == 2
 
 

@@ -15,7 +15,7 @@ from daskem.kernels.arrays import Array
 
 _CANDIDATES_PER_CENTRE = 6  # scikit-learn's 2 + ln K is about this where batches begin
 _CHOSEN_PER_NEW_CENTRE = 4  # a batch adds at most a quarter, or its draws would be out of date
-_MAX_DISTANCES = 1 << 24  # in a round, which take 64 or 128 MB
+_MAX_DISTANCE_BYTES = 1 << 26  # of a round
 _POINTS_PER_TASK = 2048  # fixed, so that the number of threads changes no bit
 
 
@@ -31,7 +31,7 @@ def batched_kmeans_plus_plus(
     extended = np.column_stack([points, squared_norms, np.ones_like(squared_norms)])
     shares = weights.astype(float)
     chosen = [int(rng.choice(n, p=shares / shares.sum()))]
-    max_batch = _MAX_DISTANCES // (_CANDIDATES_PER_CENTRE * n)
+    max_batch = _MAX_DISTANCE_BYTES // (_CANDIDATES_PER_CENTRE * n * points.itemsize)
     with ThreadPoolExecutor(n_threads) as pool:
         (to_nearest,) = _squared_distances(pool, extended, origins=np.array(chosen))
         while len(chosen) < k:
@@ -43,6 +43,7 @@ def batched_kmeans_plus_plus(
             candidates = np.argsort(keys)[: min(_CANDIDATES_PER_CENTRE * n_new, n - len(chosen))]
             distances = _squared_distances(pool, extended, origins=candidates)
             best = _choose_greedily(distances, weights, to_nearest, n_wanted=n_new)
+            del distances  # before the next round's are made
             chosen += candidates[best].tolist()
     return np.array(chosen)
 
