@@ -27,6 +27,10 @@ _MAX_DOUBLINGS = 2
 _MAX_LONG_LEAF_WORK = 1 << 24  # multiplications, which take about a millisecond
 _MAX_LONG_LEAF_CELLS = 1 << 20
 _MIN_LONG_LEAVES = 12
+# Leaves are longer too if they would hold few values beside their statistics, as with thousands of
+# components. Making and adding those would take as long as a truncated E-step.
+_CELLS_PER_STATISTIC = 8
+_MAX_LARGE_MODEL_LEAF_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,13 @@ class Device:
         """Return the most rows that one call of a reduction takes, in a job of this size.
 
         It depends on nothing else, because the leaves fix the order of every sum. `n_rows` is NaN
-        if it is unknown, and each row costs about `row_work` multiplications.
+        if it is unknown, and each row costs about `row_work` multiplications, which is also about
+        the size of the statistics.
         """
         leaf_rows = self.leaf_rows(n_columns)
-        limit = min(_MAX_LONG_LEAF_WORK // row_work, _MAX_LONG_LEAF_CELLS // n_columns)
+        if_cheap = min(_MAX_LONG_LEAF_WORK // row_work, _MAX_LONG_LEAF_CELLS // n_columns)
+        if_large = min(_CELLS_PER_STATISTIC * row_work, _MAX_LARGE_MODEL_LEAF_CELLS) // n_columns
+        limit = max(if_cheap, if_large)
         for _ in range(_MAX_DOUBLINGS):
             if 2 * leaf_rows <= limit and 2 * leaf_rows * _MIN_LONG_LEAVES <= n_rows:
                 leaf_rows *= 2
