@@ -10,7 +10,8 @@ from typing import Any
 
 from daskem import families, priors
 from daskem.cli.data import Features, column_names
-from daskem.cli.family_choices import FamilyChoice, normalize_flags
+from daskem.cli.family_choices import COVARIATE, FamilyChoice, normalize_flags
+from daskem.cli.role_columns import covariates_of, regression_settings
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
@@ -54,7 +55,12 @@ def build_estimator(
         steps.append(PCA(int(size) if size.is_integer() else size))
     if given.pop("normalize", False):
         steps.append(Normalize())
-    builder = _Builder(given, table)
+    covariates = column_names(table, covariates_of(choices, given))
+    given.pop("covariates", None)
+    choices = [each for each in choices if each.name != COVARIATE] or [
+        FamilyChoice("gaussian", None)
+    ]
+    builder = _Builder(given, table, covariates)
     estimator = builder.estimator(choices, n_components)
     if builder.unused_flags:
         flag = min(builder.unused_flags).replace("_", "-")
@@ -65,26 +71,55 @@ def build_estimator(
 class _Builder:
     """Makes an estimator and its families, and keeps track of the flags that none has taken."""
 
-    def __init__(self, flags: Mapping[str, Any], table: Features) -> None:
+    def __init__(self, flags: Mapping[str, Any], table: Features, covariates: list[str]) -> None:
         self.unused_flags = set(flags)
         self._flags = flags
         self._table = table
-        self._position_by_name = {name: j for j, name in enumerate(table.columns)}
+        self._covariates = covariates
+        modelled = [name for name in table.columns if name not in covariates]
+        self._position_by_name = {name: j for j, name in enumerate(modelled)}
 
     def estimator(self, choices: Sequence[FamilyChoice], n_components: int) -> Any:
         """Return the estimator of a single family for all columns, or a mixture of a `Product`."""
         first = choices[0]
         all_positions = range(len(self._position_by_name))
         takes_some = first.columns and len(self._positions(first.columns)) < len(all_positions)
-        if len(choices) > 1 or takes_some:
-            family: Family[Any, Any] = self._product(choices)
-        elif first.name in _ESTIMATORS:
+        if any(choice.name == "regression" for choice in choices):
+            family: Family[Any, Any] = self._regression(choices)
+        elif len(choices) > 1 or takes_some:
+            family = self._product(choices)
+        elif first.name in _ESTIMATORS and not self._covariates:
             cls = _ESTIMATORS[first.name]
             return cls(n_components, **self._arguments(cls, first, all_positions))
         else:
             family = self._family(first, all_positions)
         arguments = self._arguments(Mixture, FamilyChoice("", None), all_positions)
-        return Mixture(family, n_components, **arguments)
+        covariates = self._labels(self._covariates) or None
+        return Mixture(family, n_components, covariates=covariates, **arguments)
+
+    def _regression(self, choices: Sequence[FamilyChoice]) -> families.Regression:
+        """Return the regression that is chosen, which must be the only family."""
+        choice, *others = choices
+        if others:
+            raise ArgumentError("A regression must be the only family. Leave the others out.")
+        columns = regression_settings(choice, self._flags)
+        arguments = self._given_arguments(families.Regression, choice)
+        for name, given in columns.items():
+            arguments[name] = self._labels(given) if isinstance(given, list) else self._label(given)
+        return families.Regression(self._label(*choice.columns or ()), **arguments)
+
+    def _labels(self, names: Sequence[str]) -> list[Any]:
+        """Return what an estimator calls the named columns: by position, if a file has no names."""
+        columns = column_names(self._table, names)
+        has_names = getattr(self._table, "has_names", True)
+        return columns if has_names else list(map(self._table.columns.index, columns))
+
+    def _label(self, name: str) -> Any:
+        """Return what an estimator calls one column. Refuse a name that stands for several."""
+        label, *others = self._labels([name])
+        if others:
+            raise ArgumentError(f"{name!r} holds several columns. Name one of them.")
+        return label
 
     def _product(self, choices: Sequence[FamilyChoice]) -> families.Product:
         """Return the product of the chosen families. One without columns takes all the others."""
@@ -104,14 +139,13 @@ class _Builder:
             return families.Hurdle(self._family(inner, positions))
         if choice.name not in _FAMILIES:
             raise ArgumentError(
-                f"--family {choice.name} takes all columns. Give it alone, with no list."
+                f"--family {choice.name} takes all columns. Give it alone, with no list and no "
+                "covariates."
             )
         cls = _FAMILIES[choice.name]
         return cls(**self._arguments(cls, choice, positions))
 
-    def _arguments(
-        self, cls: Any, choice: FamilyChoice, positions: Sequence[int]
-    ) -> dict[str, Any]:
+    def _given_arguments(self, cls: Any, choice: FamilyChoice) -> dict[str, Any]:
         """Return the arguments that the flags and a choice's settings give to a constructor."""
         parameters = inspect.signature(cls).parameters
         argument_by_flag = {FLAG_BY_ARGUMENT.get(name, name): name for name in parameters}
@@ -119,7 +153,13 @@ class _Builder:
             raise ArgumentError(f"The family {choice.name} has no setting {min(unknown)!r}.")
         self.unused_flags -= argument_by_flag.keys()
         given = {**self._flags, **choice.settings}
-        arguments = {name: given[flag] for flag, name in argument_by_flag.items() if flag in given}
+        return {name: given[flag] for flag, name in argument_by_flag.items() if flag in given}
+
+    def _arguments(
+        self, cls: Any, choice: FamilyChoice, positions: Sequence[int]
+    ) -> dict[str, Any]:
+        """Return the given arguments, with any prior as an object and trials by their position."""
+        arguments = self._given_arguments(cls, choice)
         if "prior" in arguments:
             has_prior = arguments["prior"]
             if not isinstance(has_prior, bool):

@@ -11,7 +11,9 @@ from daskem.errors import ArgumentError
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 
-_LOWER_CASE_FLAGS = {"missing", "unseen", "device", "metric"}
+_LOWER_CASE_FLAGS = {"missing", "unseen", "device", "metric", "distribution"}
+#: What a spec file gives in place of a family, for a column on which the weights depend.
+COVARIATE = "covariate"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class FamilyChoice:
     def of(cls, name: Any, columns: list[str] | None, settings: Mapping[str, Any]) -> Self:
         """Return the choice of a family, whose name may have any case and any punctuation."""
         letters = _lower_case_letters(str(name))
-        if letters not in map(_lower_case_letters, FAMILIES):
+        if letters not in map(_lower_case_letters, [*FAMILIES, COVARIATE]):
             raise ArgumentError(f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}.")
         return cls(letters, columns, settings)
 
@@ -81,8 +83,10 @@ def choose_features(
             table = table[[name for name in table.columns if name in choice_by_column]]
 
     def takes_text(name: str) -> bool:
-        """Return whether a column goes to a categorical family."""
+        """Return whether a column goes to a categorical family, or to a design as levels."""
         choice = choice_by_column.get(name, choice_for_rest)
+        if choice is not None and choice.name == COVARIATE:
+            return table.find(name)[0].may_hold_levels
         return choice is not None and choice.name == "categorical"
 
     if choice_by_column:  # a named column that does not suit is refused, and not left out

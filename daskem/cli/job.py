@@ -11,7 +11,7 @@ from daskem.cli.data import Features, open_data, report_columns
 from daskem.cli.options import ClusterOptions, ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.core import arguments
-from daskem.estimators import load
+from daskem.estimators.loading import load_mixture
 from daskem.inputs.cubes.layout import is_dataset
 from daskem.model.fitted import FittedModel
 from daskem.passes.screening import INVALID
@@ -47,7 +47,7 @@ class Job:
 
     def load_model(self, path: str) -> Any:
         """Return the estimator in a model file or a checkpoint, set up as the job's flags say."""
-        estimator = load(path)
+        estimator = load_mixture(path)
         device = self.cluster_options.device or "auto"
         invalid = self.invalid if self.read_options.invalid else estimator.invalid
         if self.feature_dims and estimator.feature_dims is None:  # a model of a table

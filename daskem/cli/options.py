@@ -12,7 +12,7 @@ from typer import Argument, Option
 FAMILIES = [
     *("gaussian", "bayesian-gaussian", "soft-kmeans", "student-t", "log-normal", "exponential"),
     *("gamma", "beta", "dirichlet", "von-mises-fisher", "poisson", "negative-binomial"),
-    *("bernoulli", "binomial", "categorical", "multinomial", "factor-analyzer"),
+    *("bernoulli", "binomial", "categorical", "multinomial", "factor-analyzer", "regression"),
     *("hurdle-exponential", "hurdle-gamma", "hurdle-log-normal", "hurdle-beta"),
 ]
 
@@ -121,6 +121,22 @@ class ModelOptions:
     dispersion: Annotated[float | None, option("For negative-binomial. Default: estimated.")] = None
     trials: Annotated[int | None, option("For binomial: the trials of every row.")] = None
     trials_column: Annotated[str | None, option("Or those of each row.", "COLUMN")] = None
+    predictors: Annotated[
+        list[str] | None, option("For regression:RESPONSE. Text is categorical.", "A,B")
+    ] = None
+    distribution: Annotated[
+        str | None, option("Of the response: gaussian (default), poisson or binomial.", "NAME")
+    ] = None
+    offset: Annotated[str | None, option("Is added to the linear predictor.", "COLUMN")] = None
+    shared: Annotated[
+        list[str] | None, option("Predictors with one coefficient for all components.", "A,B")
+    ] = None
+    categorical: Annotated[
+        list[str] | None, option("Predictors whose numbers are levels.", "A,B")
+    ] = None
+    covariates: Annotated[
+        list[str] | None, option("Columns on which the components' weights depend.", "A,B")
+    ] = None
     unseen: Annotated[str | None, option("What a new level is: error (default) or missing.")] = None
     prior: Annotated[bool | None, switch("--prior", "Use the family's conjugate prior.")] = None
     weight_concentration_prior: Annotated[

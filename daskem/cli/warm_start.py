@@ -7,8 +7,9 @@ from typing import Any
 
 from daskem.cli.data import Features
 from daskem.cli.estimator_builder import FLAG_BY_ARGUMENT, build_estimator
-from daskem.cli.family_choices import FamilyChoice, normalize_flags, parse_choices
-from daskem.cli.options import ModelOptions
+from daskem.cli.family_choices import COVARIATE, FamilyChoice, normalize_flags, parse_choices
+from daskem.cli.options import ModelOptions, split_names
+from daskem.cli.role_columns import LISTS_OF_COLUMNS
 from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
@@ -27,6 +28,7 @@ _ADJUSTABLE_FLAGS = {
     "missing",
     "device",
 }
+_LISTS = {*LISTS_OF_COLUMNS, "covariates"}
 
 
 def prepare_warm_start(
@@ -51,6 +53,8 @@ def _check_flags(estimator: Any, flags: Iterable[tuple[str, Any]]) -> None:
     saved_flags = _saved_flags(estimator)
     for flag, value in flags:
         saved = saved_flags.get(flag, [None])
+        if flag in _LISTS:
+            value, saved = split_names(value), [list(map(str, each or ())) for each in saved]
         if (True if flag == "trials_column" else value) not in saved:
             raise _conflict(f"{saved[0]!r} for --{flag.replace('_', '-')}", repr(value))
 
@@ -76,9 +80,11 @@ def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: Feat
     """Raise unless the choices give each column the kind of family that the estimator gives it."""
     without_settings = [replace(choice, settings={}) for choice in choices]
     required = {"trials": 1} if any(choice.name == "binomial" for choice in choices) else {}
+    covariates = list(map(str, getattr(estimator, "covariates", None) or ()))
+    without_settings += [FamilyChoice(COVARIATE, covariates)] if covariates else []
     chosen = build_estimator(without_settings, table, n_components=1, flags=required)
-    given = _describe_kind(chosen, table.columns)
-    saved = _describe_kind(estimator, table.columns)
+    modelled = [name for name in table.columns if name not in covariates]
+    given, saved = _describe_kind(chosen, modelled), _describe_kind(estimator, modelled)
     if given != saved:
         raise _conflict(saved, given)
 

@@ -4,12 +4,15 @@ A new role is one line in `ROLES`, and the code that reads it. Everything that c
 or stores rows carries all roles along without knowing what they mean.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from daskem.core.columns.design import Design
+from daskem.core.columns.schema import Schema
+from daskem.core.invalid_values import InvalidValues
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, to_host
 
@@ -33,6 +36,10 @@ class Role:
     #: Raises `DataError` for a bad entry. It gets the array, a function that names the row at a
     #: position, and the number of components.
     check: Callable[[Array, Callable[[int], str], int], None] | None = None
+    #: For a role that has columns: returns a mask of its finite values that are invalid.
+    outside_support: Callable[[Array], Array] | None = None
+    #: What that demands of the values, for error messages.
+    support: str = ""
 
     def convert(self, array: Array) -> Array:
         """Return a copy of the array as reductions take it."""
@@ -73,11 +80,19 @@ def _check_labels(labels: Array, name_row: Callable[[int], str], n_components: i
         )
 
 
+def _mark_bad_trials(trials: Array) -> Array:
+    """Return a mask of the numbers of trials that are negative or not whole."""
+    return (trials < 0) | (trials != np.floor(trials))
+
+
 #: Checkpoints store the names of the hashed roles, and a hash of their arrays in this order.
 ROLES = {
     "sample_weight": Role(is_hashed=True, check=_check_weights),
     "labels": Role(unknown=-1, is_hashed=True, check=_check_labels),
     "predictors": Role(is_hashed=True),
+    "offset": Role(is_hashed=True),
+    "trials": Role(is_hashed=True, outside_support=_mark_bad_trials, support="whole numbers ≥ 0"),
+    "covariates": Role(is_hashed=True),
     # The log-density of what preprocessing discarded of each row, as a PCA does.
     "residual_scores": Role(),
     # The rows before such preprocessing, in whose columns drift is measured.
@@ -94,6 +109,22 @@ def role_named(name: str) -> Role:
     return ROLES.get(name, _VARIABLE)
 
 
+def invalid_in_role(name: str, columns: Array, design: Design | None) -> InvalidValues | None:
+    """Describe any finite values in a role's columns, (n, p), that it or its design refuses."""
+    role = role_named(name)
+    if design is not None and design.known_levels:
+        is_bad = np.isnan(design.number_levels(columns))
+        demand = f"The {name} must have levels that the model knows"
+        remedy = "Correct the value, or fit the model to rows that hold it."
+    elif role.outside_support is not None:
+        is_bad = role.outside_support(columns)
+        demand, remedy = f"The {name} must be {role.support}", "Correct the value."
+    else:
+        return None
+    is_bad &= np.isfinite(columns)
+    return InvalidValues(is_bad, demand, remedy) if is_bad.any() else None
+
+
 @dataclass(frozen=True)
 class ColumnRoles:
     """Which of the input's columns are the values that a family models, and which fill its roles.
@@ -103,8 +134,27 @@ class ColumnRoles:
 
     values: tuple[Any, ...]
     roles: Mapping[str, tuple[Any, ...]]
+    #: For each role that may have categorical columns, how those become a design matrix.
+    designs: Mapping[str, Design] = field(default_factory=dict)
 
     @property
     def all_columns(self) -> list[Any]:
         """The columns of the values, followed by those of each role."""
         return [*self.values, *(column for columns in self.roles.values() for column in columns)]
+
+    def modelled_schema(self, schema: Schema) -> Schema:
+        """Return the schema of the values, which also holds the designs of the other columns."""
+        modelled = replace(schema.take(self.values), designs=self.designs)
+        # A family refers to the columns of an array by their positions in the whole array.
+        return (
+            modelled
+            if isinstance(schema.names[0], str)
+            else replace(modelled, labels=modelled.headings)
+        )
+
+    def levels(self, of_values: Mapping[int, Sequence[Any]]) -> dict[int, Sequence[Any]]:
+        """Return the levels of the designs, and those given for the values, by input position."""
+        levels = {self.values[j]: known for j, known in of_values.items()}
+        for role, design in self.designs.items():
+            levels |= {self.roles[role][j]: known for j, known in design.known_levels.items()}
+        return levels

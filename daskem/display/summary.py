@@ -12,10 +12,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from daskem.display.views import SCORE_LABELS, describe_fit, describe_size, has_levels, to_printable
+from daskem.display.views import (
+    SCORE_LABELS,
+    coefficient_views,
+    describe_fit,
+    describe_size,
+    has_levels,
+    to_printable,
+)
 from daskem.errors import format_list
 
 _MAX_ROWS = 40  # about one screen
+_MAX_COMPONENT_COLUMNS = 5  # of a table of coefficients, which then fits into 80 characters
 _MIN_DRIFT_ROWS = 5  # columns that are listed even if none has drifted, to show how near they came
 
 # Widths in characters.
@@ -44,6 +52,10 @@ def print_model(report: Mapping[str, Any]) -> None:
             f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MAX_ROWS)} "
             f"of {len(weights)} components; --json gives all."
         )
+    for view in coefficient_views(report, _MAX_ROWS, _MAX_COMPONENT_COLUMNS):
+        _print_table(view.headings, view.rows, title=view.title)
+        if view.note:
+            console.print(f"{view.note} --json gives all.")
     if alignment := report.get("alignment"):
         print("Aligned: moved {moved}, new {new}, vanished {vanished}".format_map(alignment))
         print(to_printable(f"Matched on the shared columns {format_list(alignment['columns'])}"))

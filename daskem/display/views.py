@@ -18,6 +18,7 @@ SCORE_LABELS = {
     "beta": "beta",
     "noise_weight": "noise weight",
 }
+_COEFFICIENT_TITLES = {"regression": "Coefficients", "covariates": "Log-odds against component 0"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,32 @@ def model_view(report: Mapping[str, Any], max_rows: int, max_columns: int) -> Vi
         note=note,
         has_weights=True,
     )
+
+
+def coefficient_views(report: Mapping[str, Any], max_terms: int, max_components: int) -> list[View]:
+    """Return a card for the coefficients of any regression, and one for those of any covariates."""
+    views = []
+    for key, title in _COEFFICIENT_TITLES.items():
+        if key not in report:
+            continue
+        table = report[key]
+        k, p = len(table["intercepts"]), len(table["terms"])
+        by_term = zip(
+            table["terms"][:max_terms], zip(*table["coefficients"], strict=True), strict=False
+        )
+        lines = [("(intercept)", table["intercepts"]), *by_term]
+        if "variances" in table:
+            lines.append(("(variance)", table["variances"]))
+        n_shown = min(k, max_components)
+        note = f"Showing {min(p, max_terms)} of {p:,} terms and {n_shown} of {k:,} components."
+        view = View(
+            title=title,
+            headings=["term", *(f"component {i}" for i in range(n_shown))],
+            rows=[[name, *_format_column(list(values[:n_shown]))] for name, values in lines],
+            note=note if p > max_terms or n_shown < k else "",
+        )
+        views.append(view)
+    return views
 
 
 def selection_view(selection: Mapping[str, Any], max_rows: int) -> View:

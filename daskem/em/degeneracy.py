@@ -26,8 +26,7 @@ _MAX_GAIN_SPREAD = 0.5
 
 def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
     """Describe what the user should be warned of: the family's findings, and empty components."""
-    model = run.model
-    problems = capabilities.diagnose(model.family, model.params, run.stats, columns)
+    problems = _findings(run.model, run.stats, columns)
     if empty := _empty_components(run):
         problems.append(
             f"Components {empty} ended with no rows, and keep their last parameters. "
@@ -38,8 +37,15 @@ def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
 
 def count_problems(model: Model, stats: Any, n_columns: int) -> int:
     """Return how many kinds of degeneracy the family finds in a model with these statistics."""
-    findings = capabilities.diagnose(model.family, model.params, stats, [""] * n_columns)
+    findings = _findings(model, stats, [""] * n_columns)
     return sum(not isinstance(finding, Boundary) for finding in findings)
+
+
+def _findings(model: Model, stats: Any, columns: Sequence[str]) -> list[str]:
+    """Return whatever the family and the weight rule find degenerate."""
+    of_family = model.rule.family_statistics(stats)
+    findings = capabilities.diagnose(model.family, model.params, of_family, columns)
+    return [*findings, *model.rule.diagnose(model.weights, stats)]
 
 
 def disqualifications(
@@ -70,8 +76,9 @@ def spurious_gains(
     gains = np.zeros(model.n_regular) + capabilities.rounding_gains(model.family, model.params)
     if is_disqualified:
         is_thin = _is_thin(run, size, n_rows)
+        stats = model.rule.family_statistics(run.stats)
         gains += capabilities.collapse_gains(
-            model.family, model.params, run.stats, thin=is_thin, n_columns=n_columns
+            model.family, model.params, stats, thin=is_thin, n_columns=n_columns
         )
     return gains
 

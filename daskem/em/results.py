@@ -73,7 +73,7 @@ def is_overfitted(model: Model, n_columns: int, n_observations: float) -> bool:
 def identifiability_problems(density: Model, n_columns: int) -> list[str]:
     """Return a warning's text if discrete columns cannot determine all parameters, or else []."""
     n_outcomes = capabilities.outcomes(density.family, n_columns).total
-    if np.isinf(n_outcomes):
+    if np.isinf(n_outcomes) or density.has_covariates:  # which may tell the components apart
         return []
     n_parameters = n_free_parameters(density, n_columns)
     n_free_cells = n_outcomes - 1  # of the table of all possible rows

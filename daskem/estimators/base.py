@@ -35,6 +35,7 @@ from daskem.model.attributes.common import (
     Attributes,
     baseline_attributes,
 )
+from daskem.model.column_use import ColumnUse
 from daskem.model.fitted import FittedModel
 from daskem.model.settings import Settings
 from daskem.storage.model_record import SavedModel
@@ -373,10 +374,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     def save(self, path: Location) -> None:
         """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""
-        fitted_model(self)  # refuses attributes that `load` would refuse
-        attributes = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        name = self._builtin_class().__name__
-        save_model(SavedModel(name, self._model_settings(), attributes), path)
+        save_model(saved_model(self), path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the settings by name. A checkpoint's URL does not print its credentials."""
@@ -405,11 +403,16 @@ class EMEstimator(BaseEstimator, ABC):
         """Return how many components the settings ask for."""
         return arguments.integer("n_components", self.n_components, 1)
 
+    def _column_use(self) -> ColumnUse:
+        """Return what the settings say of the columns of X. By default all are modelled."""
+        return ColumnUse(family=None)
+
     def _plan_with(self, seeding: Seeding, stopping_rule: type = SmallStep) -> FitPlan:
         """Return the plan of a fit from this seeding, with the settings that all fits share."""
         name, settings = self._builtin_class().__name__, self._settings()
         return FitPlan(
             seeding=seeding,
+            covariates=self._column_use().covariates,
             max_iter=arguments.integer("max_iter", self.max_iter, 0),
             accelerate=arguments.flag("accelerate", self.accelerate),
             tol=arguments.number_or_auto("tol", self.tol),
@@ -438,8 +441,7 @@ class EMEstimator(BaseEstimator, ABC):
 
     def _open_to_fit(self, X: Any, *, others: Iterable[Any]) -> Any:
         """Open X for a fit that also reads the columns named among the `others`."""
-        family = getattr(self, "family", None)
-        return open_to_fit(X, family=family, feature_dims=self.feature_dims, others=others)
+        return open_to_fit(X, use=self._column_use(), feature_dims=self.feature_dims, others=others)
 
     def _new_table(
         self, X: Any, context: FitContext, *, sample_weight: Any, labels: Any
@@ -450,7 +452,7 @@ class EMEstimator(BaseEstimator, ABC):
             context,
             sample_weight=sample_weight,
             labels=labels,
-            family=getattr(self, "family", None),
+            use=self._column_use(),
             n_components=self._n_components(),
         )
 
@@ -529,6 +531,13 @@ def fitted_model(estimator: EMEstimator) -> FittedModel:
     """Return the model that an estimator's attributes describe, or raise `NotFittedError`."""
     check_is_fitted(estimator)
     return estimator._read_model(estimator._model_settings())
+
+
+def saved_model(estimator: EMEstimator) -> SavedModel:
+    """Return what a model file holds of a fitted estimator."""
+    fitted_model(estimator)  # refuses attributes that `load` would refuse
+    attributes = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
+    return SavedModel(estimator._builtin_class().__name__, estimator._model_settings(), attributes)
 
 
 def run_options(estimator: EMEstimator, *, invalid: str | None = None) -> RunOptions:

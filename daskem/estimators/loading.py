@@ -1,11 +1,13 @@
 """Read a model file, or the best model of a checkpoint, as an estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 from daskem.estimators.base import EMEstimator, fitted_model
 from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
 from daskem.estimators.mixture import Mixture
+from daskem.estimators.mixture_regressor import MixtureRegressor
 from daskem.estimators.soft_kmeans import SoftKMeans
 from daskem.families.base import Family
 from daskem.io.paths import Location
@@ -32,8 +34,16 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
     return load_model(path, families, _build)
 
 
-def _build(saved: SavedModel) -> EMEstimator:
+def load_mixture(path: Location) -> Any:
+    """Return the estimator in a file as `load` does, but of a `MixtureRegressor` its `Mixture`."""
+    estimator = load(path)
+    return getattr(estimator, "mixture_", estimator)
+
+
+def _build(saved: SavedModel) -> Any:
     """Return the estimator that a file describes, if its attributes make a valid model."""
+    if saved.estimator == MixtureRegressor.__name__:
+        return MixtureRegressor._of(_build(replace(saved, estimator=Mixture.__name__)))
     estimator: EMEstimator = _ESTIMATORS[saved.estimator](**saved.settings)
     estimator.__dict__.update(saved.attributes)
     estimator._keep_fitted_settings(estimator._settings())

@@ -1,11 +1,12 @@
 """A mixture of any family."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 from daskem.core import arguments
-from daskem.core.columns.schema import Schema
+from daskem.core.columns.design import Design
+from daskem.core.columns.schema import Schema, read_columns
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
@@ -17,8 +18,10 @@ from daskem.families.fields import check_fields, parameters
 from daskem.io.paths import Location
 from daskem.kernels.arrays import AnyArray
 from daskem.model.attributes import mixture
+from daskem.model.column_use import ColumnUse
 from daskem.workflows import condition
 from daskem.workflows.fitting.plan import FitPlan
+from daskem.workflows.response import predict_response
 
 
 class Mixture(DensityMixin, EMEstimator):
@@ -32,6 +35,10 @@ class Mixture(DensityMixin, EMEstimator):
     family : Family
         Such as `daskem.families.Poisson()`.
     n_components : int
+    covariates : list of names or positions, optional
+        Columns of X on which the weights depend, by a multinomial logit. The family models the
+        other columns. A column of text or of pandas categories has a coefficient for each level
+        but its first.
     params_init : dict, optional
         Starting values for some or all of the family's fields, such as `{"rates": [[1.], [3.]]}`.
     fixed : dict, optional
@@ -43,6 +50,9 @@ class Mixture(DensityMixin, EMEstimator):
         The family's fields, such as `params_.rates`.
     family_ : Family
         The family with whatever it took from the data's scale.
+    weight_intercepts_, weight_coefficients_ : arrays, (K,) and (K, p)
+        With `covariates`, the log-odds of each component against component 0. `covariates_.terms`
+        names the p coefficients, and `weights_` are the mean weights of the training rows.
     """
 
     _to_attributes = mixture.to_attributes
@@ -57,6 +67,7 @@ class Mixture(DensityMixin, EMEstimator):
         family: Family[Any, Any],
         n_components: int = 1,
         *,
+        covariates: Sequence[Any] | None = None,
         tol: float | Literal["auto"] = "auto",
         max_iter: int = 500,
         n_init: int = 1,
@@ -85,6 +96,7 @@ class Mixture(DensityMixin, EMEstimator):
     ) -> None:
         self.family = family
         self.n_components = n_components
+        self.covariates = covariates
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -128,6 +140,26 @@ class Mixture(DensityMixin, EMEstimator):
         The family must be able to impute, as `Gaussian` and `FactorAnalyzer` are.
         """
         return condition.impute(fitted_model(self), X, run_options(self))
+
+    def predict_response(self, X: Any, *, by_component: bool = False) -> AnyArray:
+        """Return the response that a mixture of regressions expects, (n_rows,). Lazy if X is.
+
+        That is the mean over the components, under the weights that any covariates give a row. For
+        a binomial response it is a probability. A table needs no column for the response or the
+        trials, but an array must have all the columns of the fit.
+
+        Parameters
+        ----------
+        by_component : bool
+            Return each component's own prediction, (n_rows, K).
+        """
+        by_component = arguments.flag("by_component", by_component)
+        return predict_response(fitted_model(self), X, run_options(self), by_component=by_component)
+
+    def _column_use(self) -> ColumnUse:
+        """Return the family and the covariates, which may name columns of X."""
+        names = read_columns("covariates", self.covariates)
+        return ColumnUse(self.family, Design.of(names) if names else None)
 
     def _plan(self, schema: Schema) -> FitPlan:
         """Return the plan of a fit of the user's family, from any given fields."""

@@ -24,6 +24,7 @@ from daskem.estimators.base import (
 )
 from daskem.estimators.density_mixin import DensityMixin
 from daskem.estimators.gaussian_mixture import GaussianPartsMixin
+from daskem.estimators.mixture import Mixture
 from daskem.estimators.presentation import hide_credentials, shows_table
 from daskem.io.paths import Location
 from daskem.kernels.arrays import AnyArray
@@ -35,7 +36,7 @@ from daskem.workflows.fitting.tables import fit_preprocessing
 _MAX_FITS = 2000  # all are in memory at once, and all go to the workers in every pass
 # These decide which rows are read, and how, and all candidates share each read.
 _SHARED_SETTINGS = {
-    *("missing", "invalid", "preprocess", "feature_dims"),
+    *("missing", "invalid", "preprocess", "feature_dims", "covariates"),
     *("cache", "device", "checkpoint"),
 }
 
@@ -191,6 +192,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     original_means = _of_winner(EMEstimator.original_means)
     preprocessed = _of_winner(EMEstimator.preprocessed)
     align_to = _of_winner(EMEstimator.align_to)
+    predict_response = _of_winner(Mixture.predict_response)
     sample = _of_winner(DensityMixin.sample)
     aic = _of_winner(DensityMixin.aic)
     bic = _of_winner(DensityMixin.bic)

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskem.core import arguments
 from daskem.core.checks import read_array
+from daskem.core.columns.design import Design
 from daskem.core.columns.schema import Schema
 from daskem.em.initialization.partitions.kmeans import METHODS
 from daskem.em.initialization.seeding import INITIAL_NOISE_WEIGHT, Seeding
@@ -14,7 +15,9 @@ from daskem.errors import ArgumentError
 from daskem.families.base import Family
 from daskem.families.composite.noise import WithNoise
 from daskem.kernels.arrays import Array
+from daskem.model.logit import MAX_COEFFICIENTS, Logit
 from daskem.model.settings import Settings, noise_density, read_constraints
+from daskem.model.weight_rules import Free
 
 
 def mixture_seeding(
@@ -30,6 +33,14 @@ def mixture_seeding(
         family = WithNoise(family, noise_density(settings["noise"])).for_columns(schema)
     weights = _starting_weights(settings["weights_init"], k, has_noise)
     fixed, rule = read_constraints(settings, family, k=k, d=len(schema.names), weights=weights)
+    if covariates := schema.designs.get("covariates"):
+        if has_noise or not isinstance(rule, Free):
+            raise ArgumentError(
+                "With covariates, the weights cannot also be fixed, have a prior, or include a "
+                "noise component. Leave one or the other out."
+            )
+        rule = _logit_rule(covariates, k)
+        weights = None if weights is None else rule.start(weights)
     if absent := sorted(fixed.keys() - fields.keys()):
         raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
     return Seeding(
@@ -42,6 +53,17 @@ def mixture_seeding(
         weights=weights,
         fixed=fixed,
     )
+
+
+def _logit_rule(covariates: Design, k: int) -> Logit:
+    """Return the rule for weights that depend on covariates, unless it would be too large."""
+    n_coefficients = k * (1 + len(covariates.terms))
+    if n_coefficients > MAX_COEFFICIENTS:
+        raise ArgumentError(
+            f"The weights of {k:,} components would need {n_coefficients:,} coefficients, and the "
+            f"limit is {MAX_COEFFICIENTS:,}. Use fewer components, covariates or levels."
+        )
+    return Logit(covariates)
 
 
 def _starting_weights(weights_init: Any, k: int, has_noise: bool) -> Array | None:

@@ -21,7 +21,7 @@ from daskem.families.elliptical.log_normal import LogNormal
 from daskem.families.elliptical.student_t import StudentT
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.families.factors.analyzer import FactorAnalyzer
-from daskem.families.regression.gaussian import Regression
+from daskem.families.regression.family import Regression
 
 __all__ = [
     "Bernoulli",

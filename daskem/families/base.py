@@ -46,6 +46,9 @@ class Family(ABC, Generic[Params, Stats]):
     #: Set this to False if the statistics are `Sums` or `Moments`, but `maximize` only takes a
     #: step uphill. Statistics of any other type are never assumed to give an exact M-step.
     exact_m_step: bool = True
+    #: Set this if the statistics hold a quadratic approximation of the objective, which `maximize`
+    #: solves as Newton's method does. They are extrapolated, but a step is shortened if it loses.
+    may_overshoot: bool = False
 
     @abstractmethod
     def initial(self, rows: FamilyInput, resp: Array) -> Params:

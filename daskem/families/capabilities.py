@@ -162,6 +162,11 @@ class Conditional(Protocol):
     def residuals(self, params: Any, rows: Rows, labels: Array) -> Array:
         """Return the values less what each row's component in `labels` predicts for them."""
 
+    def sample_given(
+        self, params: Any, rows: Rows, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw new values for each row, given its roles, from its component in `labels`."""
+
 
 def column_roles(family: Any) -> ColumnRoles | None:
     """Return the columns that a family names. By default it names none, and models them all."""
@@ -173,6 +178,14 @@ def residuals(family: AnyFamily, params: Any, rows: Rows, labels: Array) -> Arra
     """Return the values less their components' predictions, or by default the values themselves."""
     method = find_method(family, Conditional.residuals)
     return method(params, rows, labels) if method else rows.values
+
+
+def sample_given(
+    family: AnyFamily, params: Any, rows: Rows, labels: Array, rng: np.random.Generator
+) -> Array:
+    """Draw new values for some rows from their components. By default the rows play no part."""
+    method = find_method(family, Conditional.sample_given)
+    return method(params, rows, labels, rng) if method else family.sample(params, labels, rng)
 
 
 class DataScaled(Protocol):

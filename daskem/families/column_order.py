@@ -42,10 +42,11 @@ def field_in_column_order(
     shape = family.shapes(k, d)[field]
     if shape in ((), (k,)):
         return value
-    if named := capabilities.column_roles(family):  # then the field runs over the predictors
-        predictors = tuple(named.all_columns[len(named.values) :])
-        has_names = all(isinstance(column, str) for column in predictors)
-        return in_column_order(name, value, Schema(predictors)) if has_names else value
+    if (named := capabilities.column_roles(family)) and "predictors" in named.roles:
+        design = named.designs.get("predictors")  # the field runs over its terms
+        terms = tuple(design.terms if design else named.roles["predictors"])
+        has_names = all(isinstance(term, str) for term in terms)
+        return in_column_order(name, value, Schema(terms)) if has_names else value
     return in_column_order(name, value, schema, square=shape[-2:] == (d, d))
 
 

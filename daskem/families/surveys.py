@@ -21,6 +21,16 @@ class GaussianSurvey:
 
 
 @dataclass(frozen=True)
+class RegressionSurvey:
+    """The moments of a regression's terms and response, in which every row counts once."""
+
+    moments: Moments
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.moments + other.moments)
+
+
+@dataclass(frozen=True)
 class NoiseSurvey:
     """The survey of the regular components' family, and the box that the noise is uniform over."""
 

@@ -1,9 +1,10 @@
 """A table that remembers what the user passed, and what has been done to it since."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from daskem.core.columns.design import Design
 from daskem.core.columns.schema import Schema
 from daskem.em.fill_values import FilledRows
 from daskem.engine.table import Table
@@ -70,8 +71,8 @@ class InputTable(Table):
     has_text_labels: bool = False
     #: The text that each number among the known labels stands for.
     component_names: tuple[Any, ...] = ()
-    #: The passes that finding those texts took.
-    n_label_passes: int = 0
+    #: The passes that it took to find those texts, and to complete any designs.
+    n_level_passes: int = 0
 
     @property
     def used_columns(self) -> Sequence[int]:
@@ -87,7 +88,7 @@ class InputTable(Table):
     @property
     def n_passes(self) -> int:
         """How many passes over the rows it took to make this table."""
-        return self.n_label_passes + self.preprocessing.n_passes
+        return self.n_level_passes + self.preprocessing.n_passes
 
     @property
     def given(self) -> "InputTable":
@@ -113,7 +114,12 @@ class InputTable(Table):
     @property
     def modelled_schema(self) -> Schema:
         """The schema of the columns that the family models, which is usually all of them."""
-        return self.schema.take(self.column_roles.values) if self.column_roles else self.schema
+        return self.column_roles.modelled_schema(self.schema) if self.column_roles else self.schema
+
+    @property
+    def designs(self) -> Mapping[str, Design]:
+        """How the columns of each role that may have levels become a design matrix."""
+        return self.column_roles.designs if self.column_roles else {}
 
     def with_origin(self, **changes: Any) -> Self:
         """Return the table with these fields of its origin replaced."""

@@ -1,7 +1,7 @@
 """Turn an array or a DataFrame, with its weights and labels, into an `InputTable`."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from daskem.core.columns.schema import Schema, are_positions, as_label
+from daskem.core.columns.schema import Schema, as_label
 from daskem.engine.blocks import EncodedBlock, encode
 from daskem.errors import DataError
 from daskem.inputs.arrays import as_array
@@ -42,13 +42,13 @@ def as_table(
         check_pairing(X, name, values)
     data = X if is_frame(X) else as_array(X, "X")
     shape = (0, len(X.columns)) if is_frame(X) else data.shape
-    _check_shape(shape)
+    check_shape(shape)
     if isinstance(data, da.Array) and data.numblocks[1] > 1:
         data = data.rechunk({1: -1})
     if isinstance(data, np.ndarray) and data.dtype.kind in "OUT":
         data = pd.DataFrame(data)
     given_labels = tuple(column_labels(X))
-    schema = schema_of(given_labels, shape[1])
+    schema = Schema.of(given_labels, shape[1])
 
     if is_frame(data):
         encoder = FrameEncoder.of(data, categorical(schema), max_text_share)
@@ -77,14 +77,7 @@ def column_labels(X: Any) -> list[Any]:
     return []
 
 
-def schema_of(labels: Sequence[Any], n_columns: int) -> Schema:
-    """Return the schema of columns with these labels, which are names only if all are text."""
-    if len(labels) and all(isinstance(label, str) for label in labels):
-        return Schema(tuple(labels))
-    return Schema(tuple(range(n_columns)), labels=() if are_positions(labels) else tuple(labels))
-
-
-def _check_shape(shape: tuple[int, ...]) -> None:
+def check_shape(shape: tuple[int, ...]) -> None:
     """Raise unless X has two dimensions and a known number of columns, which is not 0."""
     if len(shape) != 2:
         remedy = "X.reshape(-1, 1) for one column" if len(shape) < 2 else "X.reshape(len(X), -1)"

@@ -56,6 +56,11 @@ class Column:
     missing_numbers: tuple[float, ...] = ()  # that the user named as missing
 
     @property
+    def may_hold_levels(self) -> bool:
+        """Whether any text in it can be levels. A damaged column of numbers is refused instead."""
+        return self.is_mostly_words or not self.type_error
+
+    @property
     def is_numeric(self) -> bool:
         """Whether the column can be read as numbers."""
         return self.dtype is not None or self.is_numeric_text

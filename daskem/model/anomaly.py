@@ -109,6 +109,7 @@ def _evaluate(model: Model, rows: Rows) -> tuple[Array, Array]:
 
 def _conditional_log_densities(model: Model, rows: Array, missing: Array) -> Array:
     """Return the log-density of the marked values of complete rows, given the other values."""
+    model = model.without_covariates()
     with np.errstate(invalid="ignore"):
         others = Rows(np.where(missing, np.nan, rows))
         return _evaluate(model, Rows(rows))[0] - _evaluate(model, others)[0]

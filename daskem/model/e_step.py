@@ -19,6 +19,8 @@ def e_step(model: Model, rows: Rows) -> EStepResult:
 
     It takes the family's fused kernel if there is one, and otherwise the plain E-step.
     """
+    if model.has_covariates:
+        return plain_e_step(model, rows)
     family = model.family
     family_input = rows.view(family.row_roles)
     result = capabilities.summarize(
@@ -32,28 +34,25 @@ def plain_e_step(model: Model, rows: Rows) -> EStepResult:
 
     Every fused kernel is tested against it.
     """
-    log_weights = namespace(rows.values).asarray(model.log_weights)
-    results = (
-        _e_step_on_tile(model, log_weights, rows[tile])
-        for tile in tiles(rows.values, model.n_components)
-    )
-    return reduce(operator.add, results)
+    spans = tiles(rows.values, model.n_components)
+    return reduce(operator.add, (_e_step_on_tile(model, rows[tile]) for tile in spans))
 
 
-def _e_step_on_tile(model: Model, log_weights: Array, rows: Rows) -> EStepResult:
+def _e_step_on_tile(model: Model, rows: Rows) -> EStepResult:
     """Find the responsibilities of a few rows, and from them their likelihood and statistics."""
     family = model.family
     family_input = as_family_input(family, rows)
+    log_weights = model.log_priors(rows)
     joint = family.log_density(model.params, family_input) + log_weights
     scores, resp = softmax(apply_labels(joint, rows.labels), model.temperature)
     weights = rows.weights_or_ones()
     resp = resp * weights[:, None]
-    stats = family.statistics(model.params, family_input, resp)
+    of_family = check_addable(family.statistics(model.params, family_input, resp))
     return EStepResult(
         weight=float(weights.sum()),
         score=float((weights * scores).sum()),
         counts=column_sums(resp),
-        stats=check_addable(stats),
+        stats=model.rule.statistics(model.weights, rows, log_weights, resp, of_family),
     )
 
 

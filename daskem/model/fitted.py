@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from daskem.core.columns.schema import Schema
+from daskem.core.roles import ColumnRoles
 from daskem.core.statistics.base import Statistics
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
+from daskem.model.column_use import ColumnUse
 from daskem.model.columns.summary import ColumnSummary
 from daskem.model.columns.unusable_values import UnusableShares
 from daskem.model.mixture import Model
@@ -29,6 +31,21 @@ class ModelInputs:
     feature_dims: Any = None  # the dimensions that hold the features of a cube with no `layout`
     weights_column: str | None = None  # the name by which `sample_weight` was given
     steps: tuple[Step, ...] = ()  # fitted
+
+    @property
+    def schema(self) -> Schema:
+        """The schema of the columns, before any preprocessing."""
+        return Schema.of(self.labels, self.n_columns)
+
+    def take(self, positions: Sequence[int]) -> Self:
+        """Return the inputs of a model that has only these of the columns, and no steps."""
+        return replace(
+            self,
+            n_columns=len(positions),
+            labels=tuple(self.labels[j] for j in positions) if self.labels else (),
+            file_columns=tuple(self.file_columns[j] for j in positions if self.file_columns),
+            layout=None,
+        )
 
     @property
     def n_preprocessed_columns(self) -> int:
@@ -131,8 +148,26 @@ class FittedModel:
     @property
     def n_columns(self) -> int:
         """The number of columns that the family models, after any preprocessing."""
-        named = capabilities.column_roles(self.model.family)
-        return len(named.values) if named else self.inputs.n_preprocessed_columns
+        roles = self.column_roles
+        return len(roles.values) if roles else self.inputs.n_preprocessed_columns
+
+    @property
+    def column_roles(self) -> ColumnRoles | None:
+        """The input's positions of the values and of each role, or None if all are values."""
+        if not (self.model.has_covariates or capabilities.column_roles(self.model.family)):
+            return None
+        covariates = self.model.rule.designs.get("covariates")
+        return ColumnUse(self.model.family, covariates).find_roles(self.inputs.schema)
+
+    def without_covariates(self) -> "FittedModel":
+        """Return the model of rows whose covariates are not known, without its training."""
+        roles = self.column_roles
+        if roles is None or not self.model.has_covariates:
+            return self
+        model, inputs = self.model.without_covariates(), self.inputs
+        if capabilities.column_roles(model.family) is None:  # any other ignores further columns
+            inputs = inputs.take(roles.values)
+        return FittedModel(model, model, inputs, self.component_names)
 
     @property
     def is_posterior(self) -> bool:
@@ -151,8 +186,8 @@ class FittedModel:
         """The training's shares of missing and invalid values, as measured or else as recorded."""
         if self.baseline.unusable is not None:
             return self.baseline.unusable
-        named = capabilities.column_roles(self.model.family)
-        n_columns = len(named.all_columns) if named else self.inputs.n_columns
+        roles = self.column_roles
+        n_columns = len(roles.all_columns) if roles else self.inputs.n_columns
         missing = np.zeros(n_columns)
         if self.record is not None:
             missing += _recorded_missing_shares(self.record, self.inputs.steps)

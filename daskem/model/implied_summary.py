@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskem.families import capabilities
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.model.anomaly import draw_from_components
 from daskem.model.columns.sample import InputModel
@@ -24,7 +23,7 @@ def implied_summary(fitted: FittedModel) -> ColumnSummary | None:
     """
     model, steps = fitted.model, fitted.inputs.steps
     n = min(_MAX_CELLS // (model.n_components * fitted.inputs.n_columns), _MAX_ROWS)
-    is_conditional = capabilities.column_roles(model.family) is not None
+    is_conditional = fitted.column_roles is not None
     if n < _MIN_ROWS or is_conditional or isinstance(model.family, CosineKMeansFamily):
         return None
     labels = np.arange(model.n_components).repeat(n)

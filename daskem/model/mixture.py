@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.columns.design import Design
 from daskem.core.rows import FamilyInput, Rows
 from daskem.core.statistics.base import Statistics
 from daskem.core.statistics.e_step_result import EStepResult
@@ -16,8 +17,8 @@ from daskem.families.fields import check_fields, fields_of
 from daskem.kernels import backend
 from daskem.kernels.arrays import Array, device_of, namespace, tiles, to_host
 from daskem.kernels.threads import cached, pass_cache
-from daskem.kernels.top_k import TopK, softmax
-from daskem.model.weight_rules import WeightRule
+from daskem.kernels.top_k import TopK, plain_top_k, softmax
+from daskem.model.weight_rules import Free, WeightRule
 
 
 def has_noise(family: Family[Any, Any]) -> bool:
@@ -32,7 +33,7 @@ class Model:
     family: Family[Any, Any]
     params: Any
     rule: WeightRule
-    #: (K,). They are π, unless the rule holds a posterior.
+    #: (K, ...). They are π, unless the rule holds a posterior or reads covariates.
     weights: Array
     #: The fields of `params` that the M-step must leave as they are, for some components.
     fixed: Fixed = field(default_factory=dict)
@@ -61,8 +62,35 @@ class Model:
 
     @property
     def log_weights(self) -> Array:
-        """What the E-step adds to each component's log-density, (K,): usually ln π."""
+        """What the E-step adds to each log-density, (K,): usually ln π. See also `log_priors`."""
         return cached(_log_weights, self)
+
+    @property
+    def has_covariates(self) -> bool:
+        """Whether the weights differ from row to row. The kernels take only those that do not."""
+        return bool(self.rule.designs)
+
+    @property
+    def role_designs(self) -> dict[str, Design]:
+        """The input's columns that fill each of the family's roles, and then any covariates."""
+        named = capabilities.column_roles(self.family)
+        roles = {role: Design.of(names) for role, names in named.roles.items()} if named else {}
+        return {**roles, **(named.designs if named else {}), **self.rule.designs}
+
+    @property
+    def may_overshoot(self) -> bool:
+        """Whether an M-step may lower the objective, though the statistics can be extrapolated."""
+        return self.family.may_overshoot or self.rule.may_overshoot
+
+    def without_covariates(self) -> "Model":
+        """Return the model of a row whose covariates are not known, which has the mean weights."""
+        if not self.has_covariates:
+            return self
+        return replace(self, rule=Free(), weights=self.rule.proportions(self.weights))
+
+    def log_priors(self, rows: Rows) -> Array:
+        """Return what the E-step adds to the log-densities of some rows: (K,), or (n, K)."""
+        return self.rule.row_log_weights(self.weights, rows)
 
     @property
     def temperature(self) -> float:
@@ -72,7 +100,7 @@ class Model:
     def joint(self, rows: Rows) -> Array:
         """Return the joint log-density ln π_k p(x | θ_k) of each row and component, (n, K)."""
         log_densities = self.family.log_density(self.params, as_family_input(self.family, rows))
-        return log_densities + namespace(rows.values).asarray(self.log_weights)
+        return log_densities + self.log_priors(rows)
 
     def posterior(self, rows: Rows) -> tuple[Array, Array]:
         """Return each row's log-density, (n,), and its responsibilities, (n, K).
@@ -90,6 +118,9 @@ class Model:
 
         If `hard`, the highest joint stands in for the log-density, which saves K exponentials.
         """
+        temperature = 0.0 if hard else self.temperature
+        if self.has_covariates:
+            return plain_top_k(self.joint(rows), np.zeros(self.n_components), m, temperature)
         log_weights = self.log_weights
         family_input = as_family_input(self.family, rows)
         if m == 1 and (
@@ -101,7 +132,7 @@ class Model:
         logs = capabilities.top_log_densities(
             self.family, self.params, log_weights, family_input, m=m
         )
-        return backend(logs).top_k(logs, log_weights, m, 0.0 if hard else self.temperature)
+        return backend(logs).top_k(logs, log_weights, m, temperature)
 
     def hard_assignments(self, rows: Rows) -> TopK | None:
         """Return the `top_k` of any number of rows, or None if that needs an (n, K) array."""
@@ -127,7 +158,7 @@ class Model:
         return labels, joints
 
     def m_step(self, counts: Array, stats: Any) -> "Model":
-        """Return the next model, from an E-step's counts, (K,), and the family's statistics.
+        """Return the next model, from an E-step's counts, (K,), and its statistics.
 
         A component that holds nothing keeps its parameters.
         """
@@ -136,11 +167,20 @@ class Model:
         if is_empty.any():
             names = fields_of(self.family, self.params)
             fixed = {name: is_empty | fixed.get(name, False) for name in names}
-        params = self.family.maximize(self.params, stats, fixed)
-        return replace(self, params=params, weights=self.rule.maximize(counts), tentative=False)
+        params = self.family.maximize(self.params, self.rule.family_statistics(stats), fixed)
+        weights = self.rule.m_step(self.weights, counts, stats)
+        return replace(self, params=params, weights=weights, tentative=False)
+
+    def backtrack(self, old: "Model") -> "Model":
+        """Return a model nearer to the one whose M-step this is, because the objective fell."""
+        params = self.family.backtrack(old.params, self.params)
+        weights = self.rule.backtrack(old.weights, self.weights)
+        return replace(self, params=params, weights=weights, tentative=True)
 
     def lost_precision(self, result: EStepResult, dtype: np.dtype) -> bool:
         """Return whether a fused E-step on rows of `dtype` kept too few digits for the M-step."""
+        if self.has_covariates:  # then the E-step was the plain one
+            return False
 
         def next_params() -> Any:
             """Return the parameters that follow from the result."""
@@ -163,7 +203,9 @@ class Model:
         except DaskemError:
             return None
         # A removed component never returns, so only a plain step may remove one.
-        keeps_components = np.array_equal(model.weights > 0, self.weights > 0)
+        keeps_components = np.array_equal(
+            self.rule.proportions(model.weights) > 0, self.rule.proportions(self.weights) > 0
+        )
         return replace(model, tentative=True) if keeps_components else None
 
     def hedged(self, stats: Any, share: float) -> "Model":
@@ -171,7 +213,7 @@ class Model:
 
         `stats` are those of the rows seen so far, and one row is `share` of them.
         """
-        params = self.family.hedged(self.params, stats, share)
+        params = self.family.hedged(self.params, self.rule.family_statistics(stats), share)
         return replace(self, params=self.params if self.fixed else params, tentative=False)
 
     def objective(self, result: EStepResult) -> float:

@@ -1,20 +1,33 @@
 """Weight rules: how the mixing weights π follow from the components' counts, for any family."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from daskem.kernels.arrays import Array
+from daskem.core.columns.design import Design
+from daskem.core.rows import Rows
+from daskem.kernels.arrays import Array, namespace
 
 
 class WeightRule(ABC):
-    """The M-step and the prior of the mixing weights. Counts and weights are both (K,)."""
+    """The M-step and the prior of the mixing weights.
+
+    Counts are (K,), and so are the weights, unless the rule reads covariates as `Logit` does.
+    """
 
     #: Whether the objective charges for each component in use, so that it can judge a removal.
     prunes: ClassVar[bool] = False
+    #: Whether its M-step is one step of Newton's method, and so may lower the objective.
+    may_overshoot: ClassVar[bool] = False
+
+    @property
+    def designs(self) -> Mapping[str, Design]:
+        """The columns that the weights depend on, by their role. Most rules have none."""
+        return {}
 
     @abstractmethod
     def maximize(self, counts: Array) -> Array:
@@ -40,6 +53,34 @@ class WeightRule(ABC):
     def n_parameters(self, n_components: int) -> int:
         """Return how many free numbers the weights hold, for BIC and AIC."""
         return n_components - 1
+
+    # A rule that reads the rows needs more of them than the counts, and overrides these.
+
+    def row_log_weights(self, weights: Array, rows: Rows) -> Array:
+        """Return the log-weights of some rows on their device: (n, K), or (K,) if all are alike."""
+        return namespace(rows.values).asarray(self.log_weights(weights))
+
+    def statistics(
+        self, weights: Array, rows: Rows, log_weights: Array, resp: Array, of_family: Any
+    ) -> Any:
+        """Return the statistics of the whole model on some rows, given those of its family."""
+        return of_family
+
+    def family_statistics(self, stats: Any) -> Any:
+        """Return the family's part of what `statistics` returned."""
+        return stats
+
+    def m_step(self, weights: Array, counts: Array, stats: Any) -> Array:
+        """Return the next weights, given an E-step's counts and the whole model's statistics."""
+        return self.maximize(counts)
+
+    def backtrack(self, old: Array, new: Array) -> Array:
+        """Return weights nearer to `old`, if the step to `new` may have lowered the objective."""
+        return new
+
+    def diagnose(self, weights: Array, stats: Any) -> list[str]:
+        """Describe whatever is degenerate about the weights of a finished fit."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from daskem.core.invalid_values import InvalidCounts, InvalidMarks, InvalidValues
-from daskem.core.roles import ColumnRoles
+from daskem.core.roles import ColumnRoles, invalid_in_role
 from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families import capabilities
@@ -36,7 +36,7 @@ from daskem.model.e_step import apply_labels
 from daskem.model.mixture import Model
 from daskem.passes.missing import excluded_mask
 from daskem.passes.reduction import Reduction, apply_reductions, refuses_impossible_rows
-from daskem.passes.validation import is_within_range, mark_out_of_range
+from daskem.passes.validation import is_within_range, mark_out_of_range, roles_read_by
 from daskem.preprocessing import Step
 
 #: The values of the setting `invalid`.
@@ -107,8 +107,18 @@ class RowScreen:
         """Return whether all values are there and valid, which is quick to tell on any device."""
         if not all(map(is_within_range, [rows.values, *rows.column_arrays.values()])):
             return False
-        given = self._in_input_type(rows).view(tuple(rows.column_arrays))
-        return not any(capabilities.invalid_values(family, given, None) for family in self.families)
+        if any(self._invalid_in_role(role, rows) for role in rows.column_arrays):
+            return False
+        given = self._in_input_type(rows)
+        return not any(
+            capabilities.invalid_values(family, given.view(roles_read_by(family)), None)
+            for family in self.families
+        )
+
+    def _invalid_in_role(self, role: str, rows: Rows) -> InvalidValues | None:
+        """Describe any finite values that a role's columns cannot hold, such as unseen levels."""
+        design = self.column_roles.designs.get(role) if self.column_roles else None
+        return invalid_in_role(role, rows.roles[role], design)
 
     def _in_input_type(self, rows: Rows) -> Rows:
         """Return rows as float16 if the input is, since a support may allow for its rounding."""
@@ -161,6 +171,8 @@ class RowScreen:
         cells = SparseRows(shape, dtype=bool)
         for role, columns in self.column_roles.roles.items() if self.column_roles else ():
             is_bad = mark_out_of_range(rows.roles[role])
+            if invalid := self._invalid_in_role(role, rows):
+                is_bad |= invalid.bad
             if self.rules.missing == "marginalize":
                 has_values = ~np.isnan(rows.values).all(axis=1, keepdims=True)
                 is_bad |= np.isnan(rows.roles[role]) & has_values
@@ -241,7 +253,9 @@ def _refusals(
     while len(positions):
         judged = rows if len(positions) == len(rows) else rows.map(partial(_take, positions))
         is_missing = np.isnan(judged.values) if has_missing(judged.values) else None
-        invalid = capabilities.invalid_values(family, judged.view(tuple(rows.roles)), is_missing)
+        invalid = capabilities.invalid_values(
+            family, judged.view(roles_read_by(family)), is_missing
+        )
         if invalid is None or not invalid.bad.max():
             return
         marks = _marks_of(invalid, positions, columns, shape=shape)

@@ -6,15 +6,16 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from daskem.core.columns.design import Design
 from daskem.core.invalid_values import OMIT_OR_FILL, TOLERATE_INVALID, InvalidValues
-from daskem.core.roles import MAX_MAGNITUDE, ROLES
+from daskem.core.roles import MAX_MAGNITUDE, ROLES, invalid_in_role
 from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.kernels.arrays import AnyArray, Array, is_sparse, map_stored, to_dense, to_host
 from daskem.model.mixture import Model
-from daskem.passes.missing import excluded_mask, omitted_mask
+from daskem.passes.missing import excluded_mask, is_counted, omitted_mask
 from daskem.preprocessing import Step
 
 _MAX_BLAMED_COLUMNS = 2000  # that are tried one by one, each at the cost of a whole row's density
@@ -42,12 +43,13 @@ class RowValidator:
     is_float16: bool = False
     #: What messages call the columns of each role that the input's own columns fill.
     role_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: The levels that those columns may hold, for each role that has any.
+    designs: Mapping[str, Design] = field(default_factory=dict)
 
     def __call__(self, rows: Rows) -> None:
         """Raise `DataError` if a value of these rows, or of their roles' columns, is refused."""
         for name, columns in self.role_columns.items():
-            if not is_within_range(rows.roles[name]):
-                replace(self, columns=columns)._check_role_columns(name, rows)
+            replace(self, columns=columns)._check_role_columns(name, rows)
         if rows.invalid is None and is_within_range(rows.values):
             self._check_support(rows, rows, is_missing=None, positions=None)
         else:
@@ -110,15 +112,22 @@ class RowValidator:
             self._refuse(InvalidValues(is_missing, "missing='raise' allows no NaN", remedy), rows)
 
     def _check_role_columns(self, role: str, rows: Rows) -> None:
-        """Raise for a value in a role's columns that is not finite, unless its row is omitted."""
-        columns = Rows(rows.roles[role], first_row=rows.first_row, invalid=rows.invalid)
+        """Raise for a value in a role's columns that is invalid, unless its row is omitted."""
+        columns = Rows(rows.roles[role], {}, rows.first_row, rows.texts, invalid=rows.invalid)
+        if invalid := invalid_in_role(role, columns.values, self.designs.get(role)):
+            is_bad = invalid.bad & is_counted(rows, self.missing)[:, None]
+            if is_bad.any():
+                remedy = f"{invalid.remedy} {TOLERATE_INVALID}"
+                self._refuse(InvalidValues(is_bad, invalid.demand, remedy), columns)
+        if is_within_range(columns.values):
+            return
         self._check_finite(columns)
         if self.missing != "marginalize":
             return
         has_values = ~np.isnan(rows.values).all(axis=1, keepdims=True)
         is_missing = np.isnan(columns.values) & has_values
         if is_missing.any():
-            demand = f"{type(self.family).__name__} cannot marginalize missing {role}"
+            demand = f"The model cannot marginalize missing {role}"
             self._refuse(InvalidValues(is_missing, demand, OMIT_OR_FILL), columns)
 
     def _check_support(
@@ -127,7 +136,7 @@ class RowValidator:
         """Raise if the family refuses one of the `kept` rows, which lie at these positions."""
         if not len(kept):
             return
-        roles = tuple(self.role_columns)
+        roles = roles_read_by(self.family)
         invalid = capabilities.invalid_values(self.family, kept.view(roles), is_missing)
         if invalid and self.is_float16:  # a support may allow for the type's rounding
             halves = kept.with_values(kept.values.astype(np.float16)).view(roles)
@@ -157,6 +166,11 @@ class RowValidator:
             shown = cells if invalid.columns is None else cells[invalid.columns]
             finding = f"{where} holds {np.array2string(shown, threshold=8)}"
         raise DataError(f"{invalid.demand}, but {finding}. {invalid.remedy}")
+
+
+def roles_read_by(family: Family[Any, Any] | Step) -> tuple[str, ...]:
+    """Return the roles that a family reads beside the values. A preprocessing step reads none."""
+    return family.row_roles if isinstance(family, Family) else ()
 
 
 def mark_out_of_range(values: AnyArray) -> AnyArray:

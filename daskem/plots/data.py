@@ -21,7 +21,6 @@ from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
 from daskem.preprocessing import Standardize, inverse_transform_rows, schema_after
 from daskem.workflows.sample import LabelledSample, sample_table
-from daskem.workflows.tables.matching import input_schema
 from daskem.workflows.tables.preparation import scoring_table
 
 _MAX_COMPONENTS = 50  # more cannot be told apart in one plot
@@ -52,17 +51,16 @@ class PlotData:
     ) -> None:
         self.estimator = fitted_estimator(model)
         self.fitted = fitted_model(self.estimator)
-        family = self.fitted.model.family
-        if capabilities.column_roles(family) is not None:
+        if self.fitted.column_roles is not None:
             raise ArgumentError(
-                f"This plot needs a model of all columns, but {type(family).__name__} models some "
-                "of them given the others. Plot the rows by predict's labels instead."
+                "This plot needs a model of all columns, but this one models some of them given "
+                "the others. Plot the rows by predict's labels instead."
             )
         self.has_density = self.fitted.density is not None  # k-means has none
         self.n_components = self.fitted.n_components
         self.weights = self.fitted.weights / self.fitted.weights.sum()  # with any noise's last
         inputs = self.fitted.inputs
-        schema = Schema(tuple(inputs.display_names), labels=input_schema(inputs).labels)
+        schema = Schema(tuple(inputs.display_names), labels=inputs.schema.labels)
         self.schema = schema_after(inputs.steps, schema)
         self.n_columns = len(self.schema.names)
         self._model = self.fitted.density or self.fitted.model

@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 from daskem.display.pages import render
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
-from daskem.families import capabilities
 from daskem.io.atomic import atomic_write, check_writable
 from daskem.io.paths import FilePath, Location
 from daskem.plots import figures
@@ -48,7 +47,7 @@ def report(
     check_writable(target)
     fitted = fitted_model(estimator)
     sections = list(_training_sections(estimator))
-    if capabilities.column_roles(fitted.model.family) is None:  # it models all of its columns
+    if fitted.column_roles is None:  # it models all of its columns
         data = PlotData(estimator, X, sample_weight=sample_weight, max_rows=_MAX_SAMPLE_ROWS)
         sections += _column_sections(data)
     page = render(

@@ -6,6 +6,7 @@ its fields changes the format, which "Changing a format" in `docs/formats.md` ex
 """
 
 from daskem import preprocessing, priors
+from daskem.core.columns.design import Design
 from daskem.core.statistics import base as statistics
 from daskem.core.statistics import moments
 from daskem.core.statistics.e_step_result import EStepResult
@@ -33,12 +34,14 @@ from daskem.families.elliptical import (
 from daskem.families.factors.analyzer import FactorAnalyzer
 from daskem.families.factors.components import FactorParams
 from daskem.families.factors.moments import FactorMoments
-from daskem.families.regression.gaussian import Regression, RegressionParams
-from daskem.model import mixture, quantiles, weight_rules
+from daskem.families.regression.distributions import GLMParams, RegressionParams
+from daskem.families.regression.family import Regression
+from daskem.model import logit, mixture, quantiles, weight_rules
 from daskem.model.columns.summary import ColumnSummary
 
 #: The classes that a model file may hold, among its settings and fitted attributes.
 MODEL_CLASSES: dict[str, type] = {
+    "columns.Design": Design,
     "family.Bernoulli": bernoulli.Bernoulli,
     "family.Beta": beta.Beta,
     "family.Binomial": binomial.Binomial,
@@ -64,6 +67,7 @@ MODEL_CLASSES: dict[str, type] = {
     "statistics.ColumnSummary": ColumnSummary,
     "statistics.FactorMoments": FactorMoments,
     "statistics.Joined": statistics.Joined,
+    "statistics.LogitSums": logit.LogitSums,
     "statistics.Moments": moments.Moments,
     "statistics.Pooled": moments.Pooled,
     "statistics.Sums": statistics.Sums,
@@ -83,6 +87,7 @@ STATE_CLASSES: dict[str, type] = {
     "params.DirichletParams": dirichlet.DirichletParams,
     "params.ExponentialParams": exponential.ExponentialParams,
     "params.FactorParams": FactorParams,
+    "params.GLMParams": GLMParams,
     "params.GammaParams": gamma.GammaParams,
     "params.GaussianParams": elliptical.GaussianParams,
     "params.HurdleParams": hurdle.HurdleParams,
@@ -100,6 +105,7 @@ STATE_CLASSES: dict[str, type] = {
     "rule.DirichletPosterior": weight_rules.DirichletPosterior,
     "rule.Equal": weight_rules.Equal,
     "rule.Free": weight_rules.Free,
+    "rule.Logit": logit.Logit,
     "rule.PartlyFixed": weight_rules.PartlyFixed,
     "rule.StickBreaking": weight_rules.StickBreaking,
     "state.CompositeSurvey": surveys.CompositeSurvey,
@@ -110,5 +116,6 @@ STATE_CLASSES: dict[str, type] = {
     "state.Model": mixture.Model,
     "state.NoiseSurvey": surveys.NoiseSurvey,
     "state.Ranges": Ranges,
+    "state.RegressionSurvey": surveys.RegressionSurvey,
     "state.Sketch": quantiles.Sketch,
 }

@@ -29,7 +29,6 @@ from daskem.model.weight_rules import Free
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
 from daskem.workflows.tables.column_labels import find_model_columns
-from daskem.workflows.tables.matching import input_schema
 from daskem.workflows.tables.opening import open_input
 from daskem.workflows.tables.preparation import prediction_table
 
@@ -122,7 +121,7 @@ def condition(
         known = Lookup(fitted.inputs.labels)
         columns = [c for c in labels if known.find(c) or not is_named_like_identifier(c)]
     given = _find_columns(fitted.inputs, columns)
-    schema = input_schema(fitted.inputs)
+    schema = fitted.inputs.schema
     others = [name for j, name in enumerate(schema.headings) if j not in given]
     if not others:
         raise ArgumentError("All columns are given. Leave out those to be predicted.")
@@ -179,7 +178,7 @@ def _regular_components(fitted: FittedModel) -> Model:
 
 def _find_columns(inputs: ModelInputs, columns: Any) -> list[int]:
     """Return the positions of one column or of several distinct ones, by label or position."""
-    positions = input_schema(inputs).find_all(as_column_list(columns))
+    positions = inputs.schema.find_all(as_column_list(columns))
     if not positions or len(set(positions)) < len(positions):
         raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
     return positions

@@ -15,7 +15,7 @@ from daskem.engine.devices.cuda import Cuda
 from daskem.engine.maps.rows import RowMapper, RowOutput, RowResults, map_rows
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.schedulers import active_scheduler
-from daskem.errors import DataError, InvalidValuesWarning
+from daskem.errors import ArgumentError, DataError, InvalidValuesWarning
 from daskem.families.base import Family
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray
@@ -62,6 +62,8 @@ class RunOptions:
     def device_for(self, family: Family[Any, Any], table: InputTable) -> Device:
         """Return the device to compute on, or raise if the family or the workers cannot use it."""
         device = _DEVICES[table.device if self.device == "auto" else self.device]
+        if table.designs and device.name != "cpu":
+            raise ArgumentError("Predictors and covariates work only on the CPU. Use device='cpu'.")
         device.check(family, table.n_columns, active_scheduler())
         return device
 
@@ -76,6 +78,7 @@ class RunOptions:
             is_float16=table.values.dtype == np.float16,
             has_empty_rows=table.origin.has_empty_rows,
             role_columns=table.role_columns,
+            designs=table.designs,
         )
 
 

@@ -6,15 +6,17 @@ import numpy as np
 import pandas as pd
 
 from daskem.core.invalid_values import invalid_report
-from daskem.display.views import View, model_view, selection_view
+from daskem.display.views import View, coefficient_views, model_view, selection_view
 from daskem.errors import ArgumentError
-from daskem.families import Gaussian, capabilities
+from daskem.families import Gaussian, Regression, capabilities
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.families.elliptical.variational import VariationalGaussian
 from daskem.inputs.cubes.layout import means_to_xarray
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
+from daskem.model.logit import Logit
+from daskem.model.mixture import Model
 from daskem.preprocessing import inverse_transform_rows
 
 _TRAINING_FACTS = "n_rows", "n_incomplete", "n_omitted", "converged", "n_iter", "n_passes", "seed"
@@ -26,7 +28,7 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
     means = _means_in_input_units(fitted)
     columns = fitted.inputs.display_names
     report = {
-        "columns": columns,
+        "columns": columns if means is None else fitted.without_covariates().inputs.display_names,
         **{name: record.get(name) for name in _TRAINING_FACTS},
         "n_missing": np.asarray(record.get("n_missing", ())).tolist(),
         **invalid_report(record.get("n_invalid", 0), record.get("n_invalid_rows", 0), columns),
@@ -38,6 +40,7 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
         "weights": fitted.weights[: fitted.n_components].tolist(),
         "log_likelihood": record.get("log_likelihood"),
     }
+    report |= _coefficient_tables(fitted.model)
     if fitted.model.noise:
         report["noise_weight"] = float(fitted.weights[-1])
     if fitted.density is None:
@@ -46,9 +49,29 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
     return report
 
 
+def _coefficient_tables(model: Model) -> dict[str, Any]:
+    """Return the coefficients of any regression and of any covariates, with their terms' names."""
+    tables = {}
+    if isinstance(model.family, Regression):
+        fields = {name: values.tolist() for name, values in vars(model.params).items()}
+        tables["regression"] = {"terms": list(map(str, model.family.terms)), **fields}
+    if isinstance(model.rule, Logit):
+        intercepts, slopes = model.rule.coefficients(model.weights)
+        tables["covariates"] = {
+            "terms": list(map(str, model.rule.design.terms)),
+            "intercepts": intercepts.tolist(),
+            "coefficients": slopes.tolist(),
+        }
+    return tables
+
+
 def model_views(fitted: FittedModel, *, max_rows: int, max_columns: int) -> list[View]:
     """Return the table of a model's components, and that of the search that chose it, if any."""
-    views = [model_view(model_report(fitted), max_rows, max_columns)]
+    report = model_report(fitted)
+    views = [
+        model_view(report, max_rows, max_columns),
+        *coefficient_views(report, max_rows, max_columns),
+    ]
     if fitted.record and fitted.record.selection:
         views.append(selection_view(fitted.record.selection, max_rows // 4))
     return views
@@ -56,6 +79,7 @@ def model_views(fitted: FittedModel, *, max_rows: int, max_columns: int) -> list
 
 def original_means(fitted: FittedModel) -> Any:
     """Return each component's mean, (K, d), in the input's units and with its labels."""
+    fitted = fitted.without_covariates()
     means = _means_in_input_units(fitted)
     if means is None:
         raise ArgumentError(
@@ -86,6 +110,8 @@ def _description(family: Any) -> str:
         return f"Bayesian Gaussian mixture ({family.covariance})"
     if type(family) is Gaussian:
         return f"Gaussian mixture ({family.covariance})"
+    if type(family) is Regression:
+        return f"Mixture of {family.distribution.capitalize()} regressions of {family.response}"
     return f"{_family_name(family)} mixture"
 
 

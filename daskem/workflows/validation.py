@@ -27,7 +27,9 @@ from daskem.model.quantiles import Quantiles
 
 def check_fitted_model(fitted: FittedModel) -> None:
     """Raise unless all the parts of a model fit together. Messages name its attributes."""
-    capabilities.for_columns(fitted.model.family, _check_inputs(fitted.inputs))
+    schema = _check_inputs(fitted.inputs)
+    roles = fitted.column_roles
+    capabilities.for_columns(fitted.model.family, schema.take(roles.values) if roles else schema)
     _check_parameters(fitted)
     _check_labels("component_names_", fitted.component_names, fitted.n_components)
     _check_quantiles(fitted.baseline.quantiles)

@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import DataError, InputWarning
+from daskem.model.column_use import ColumnUse
 from daskem.workflows.tables.features import without_identifiers
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.InputWarning")
@@ -163,5 +164,5 @@ def test_the_search_for_identifiers_reads_one_partition_of_ordinary_columns():
 
     X = dd.from_map(partition, range(8), meta=partition(0))
     reads.clear()
-    assert list(without_identifiers(X, family=None).columns) == list(range(30))
+    assert list(without_identifiers(X, ColumnUse(None)).columns) == list(range(30))
     assert reads == [0]

@@ -9,8 +9,9 @@ from daskem.cli.data import Features
 from daskem.cli.warm_start import prepare_warm_start
 from daskem.display.summary import print_model
 from daskem.errors import ArgumentError, format_list
-from daskem.estimators import SoftKMeans, load
+from daskem.estimators import SoftKMeans
 from daskem.estimators.base import fitted_model
+from daskem.estimators.loading import load_mixture
 
 
 def run_fit(
@@ -25,7 +26,7 @@ def run_fit(
     if n_components is None and init is None:
         raise ArgumentError("Give the number of components with -k, or a model with --init.")
     estimator = None if init is None else training.job.load_model(init)
-    reference = None if align_to is None else load(align_to)
+    reference = None if align_to is None else load_mixture(align_to)
     outcome = training.job.outcome
     with training.job.connect():
         if estimator is None:

@@ -8,8 +8,8 @@ from daskem.cli.job import Job
 from daskem.cli.options import ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.display.summary import print_checkpoint, print_data, print_model
-from daskem.estimators import load
 from daskem.estimators.base import fitted_model
+from daskem.estimators.loading import load_mixture
 from daskem.inputs.cubes.layout import is_dataset, keep_variables, make_layout
 from daskem.io.archives import read_archive
 from daskem.io.columns import Column
@@ -96,7 +96,7 @@ def _report_archive(location: str, outcome: Outcome) -> None:
     model_record = record if is_model_file else record["model"]
     if model_record is None:
         return
-    estimator = load(location)
+    estimator = load_mixture(location)
     outcome.report |= model_report(fitted_model(estimator)) | {
         "estimator": model_record["estimator"],
         "settings": split_arrays(model_record["settings"])[0],

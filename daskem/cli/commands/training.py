@@ -10,6 +10,7 @@ from daskem.cli.job import Job, as_sample_weight
 from daskem.cli.options import ModelOptions, RoleOptions, SaveOptions
 from daskem.cli.outcomes import ExitCode
 from daskem.cli.outputs import ModelOutput
+from daskem.cli.role_columns import role_choices
 from daskem.estimators.base import fitted_model
 from daskem.inputs.cubes.layout import is_dataset
 from daskem.io.output.checks import check_output
@@ -52,6 +53,7 @@ class Training:
     def open_features(self) -> Features:
         """Open the data, and choose the columns that the families take."""
         choices = parse_choices(self.model_options)
+        choices += role_choices(choices, vars(self.model_options))
         reserved = [name for name in (self.roles.weights, self.roles.labels) if name]
         data = self.job.open_data()
         if is_dataset(data):

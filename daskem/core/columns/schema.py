@@ -1,12 +1,13 @@
 """What is known of a table's columns before any row is read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from numbers import Integral
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from daskem.core.columns.design import Design
 from daskem.core.columns.levels import as_level
 from daskem.core.columns.spellings import Lookup
 from daskem.errors import ArgumentError, DataError
@@ -35,6 +36,23 @@ def as_column_list(columns: Any) -> list[Any]:
     return [columns] if is_one else list(columns)
 
 
+def read_column(argument: str, column: Any) -> Any:
+    """Return a column's name or position as plain text or a plain number, or refuse it."""
+    if not isinstance(column, str | Real):
+        raise ArgumentError(
+            f"{argument} takes the name or the position of a column of X, but got a "
+            f"{type(column).__name__}. Put those values into X, and name their column."
+        )
+    return column.item() if isinstance(column, np.generic) else column
+
+
+def read_columns(argument: str, columns: Any) -> tuple[Any, ...]:
+    """Return the names or positions of no column, one or several."""
+    is_data = hasattr(columns, "iloc")  # whose values or labels would pass for names
+    given = [] if columns is None else [columns] if is_data else as_column_list(columns)
+    return tuple(read_column(argument, column) for column in given)
+
+
 def are_positions(labels: Sequence[Any]) -> bool:
     """Return whether labels are 0, 1, 2, ..., which is what columns without labels are given."""
     return list(labels) == list(range(len(labels)))
@@ -48,6 +66,15 @@ class Schema:
     text: frozenset[int] = frozenset()  # the columns whose values may be hashes of text
     sparse: bool = False
     labels: tuple[Any, ...] = ()  # from `as_label`, where they are not all text, as years are not
+    #: The designs of the table's other columns, such as a regression's predictors, by their role.
+    designs: Mapping[str, Design] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, labels: Sequence[Any], n_columns: int) -> "Schema":
+        """Return the schema of columns with these labels, which are names only if all are text."""
+        if len(labels) and all(isinstance(label, str) for label in labels):
+            return cls(tuple(labels))
+        return cls(tuple(range(n_columns)), labels=() if are_positions(labels) else tuple(labels))
 
     @property
     def headings(self) -> tuple[Any, ...]:

@@ -47,6 +47,7 @@ def can_overcluster(starts: Starts, size: ModelSize) -> bool:
         capabilities.is_mergeable(seeding.family)
         and size.per_component >= _MIN_PARAMETERS
         and not seeding.rule.prunes  # such a rule has a surplus already, and does its own merging
+        and not seeding.rule.designs  # whose statistics couple the components
         and len(starts.sample.rows) >= min_rows
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.driver import Strategy
+from daskem.em.iteration.anderson import is_accelerating
 from daskem.em.iteration.plain import EMState, PlainEM
 from daskem.errors import DataError
 from daskem.families.base import has_exact_m_step
@@ -38,12 +39,13 @@ class Backtracking:
 
     A rejected step costs a pass, but does not count as an iteration. The step after an accepted one
     starts nearly as short. Every fit runs through this strategy, which hands a family with an exact
-    M-step, such as a Gaussian, straight to `if_exact`.
+    M-step, such as a Gaussian, straight to `if_sufficient`. A model whose statistics can be
+    extrapolated, but whose plain step may overshoot, goes there once that step has been accepted.
     """
 
     plain: PlainEM
-    #: The strategy for a family with an exact M-step, which cannot overshoot.
-    if_exact: Strategy[EMState]
+    #: The strategy for statistics that can be extrapolated. It trusts every plain step.
+    if_sufficient: Strategy[EMState]
 
     def propose(self, run: EMState) -> Sequence[Model]:
         """Ask for the E-step of the candidate."""
@@ -51,9 +53,12 @@ class Backtracking:
 
     def advance(self, run: EMState, results: Sequence[EStepResult]) -> EMState:
         """Accept the candidate unless it lowers the objective, and otherwise shorten its step."""
-        if has_exact_m_step(run.model.family, results[0].stats):
-            return self.if_exact.advance(run, results)
-        state = run.wrapper_state or BacktrackState()
+        is_sufficient = has_exact_m_step(run.model.family, results[0].stats)
+        if is_sufficient and (not run.model.may_overshoot or is_accelerating(run)):
+            return self.if_sufficient.advance(run, results)
+        state = run.wrapper_state
+        if not isinstance(state, BacktrackState):
+            state = BacktrackState()
         objective = run.accept(results[0]).history[-1]
         last_objective = run.history[-1] if run.history else objective
         loss = last_objective - objective if np.isfinite(objective) else np.inf
@@ -72,6 +77,12 @@ class Backtracking:
 
     def _accept(self, run: EMState, results: Sequence[EStepResult], n_shortenings: int) -> EMState:
         """Accept the candidate, and make the M-step, shortened `n_shortenings` times, the next."""
+        assert run.candidate is not None
+        if has_exact_m_step(run.model.family, results[0].stats):
+            state = None if isinstance(run.wrapper_state, BacktrackState) else run.wrapper_state
+            trusted = replace(run.candidate, tentative=False)
+            run = replace(run, candidate=trusted, wrapper_state=state)
+            return self.if_sufficient.advance(run, results)
         run = self.plain.advance(run, results)
         if run.has_ended:
             return run
@@ -82,7 +93,7 @@ class Backtracking:
 def _shorten_step(run: EMState, times: int) -> EMState:
     """Move the candidate towards the accepted model `times` times, by default half way each."""
     assert run.candidate is not None
-    params = run.candidate.params
+    candidate = replace(run.candidate, tentative=True)
     for _ in range(times):
-        params = run.model.family.backtrack(run.model.params, params)
-    return replace(run, candidate=replace(run.candidate, params=params, tentative=True))
+        candidate = candidate.backtrack(run.model)
+    return replace(run, candidate=candidate)

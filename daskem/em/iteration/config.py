@@ -22,5 +22,5 @@ class EMConfig:
     def strategy(self, lookahead: SampleLookahead | None = None) -> Strategy[EMState]:
         """Return the strategy of one run: `Backtracking`, around `AndersonEM` or `PlainEM`."""
         lookahead = lookahead or SampleLookahead()
-        if_exact = AndersonEM(self.plain, lookahead) if self.accelerate else self.plain
-        return Backtracking(self.plain, if_exact)
+        if_sufficient = AndersonEM(self.plain, lookahead) if self.accelerate else self.plain
+        return Backtracking(self.plain, if_sufficient)

@@ -155,6 +155,8 @@ def first_shortlists(
         return None
     if is_sparse(sample.rows.values) or capabilities.typical(family, model.params) is None:
         return None
+    if model.has_covariates:
+        return None
     rows = sample.rows.select(~np.isnan(sample.rows.values).any(axis=1) & (sample.labels < 0))
     n_cells = min(
         _CELLS_PER_COMPONENT * k,

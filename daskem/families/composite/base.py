@@ -73,6 +73,11 @@ class Composite(Family[Any, Any]):
         """Whether the M-step of every member is exact."""
         return all(member.exact_m_step for member in self._members.values())
 
+    @property
+    def may_overshoot(self) -> bool:  # type: ignore[override]
+        """Whether the M-step of any member may lower the objective."""
+        return any(member.may_overshoot for member in self._members.values())
+
     def composition(self) -> Composition:
         """Return the members, with the functions that split and join their parameters."""
         return Composition(self._members, self._unpack, self._pack)

@@ -24,6 +24,7 @@ BASELINE_ATTRIBUTES = (
 OPTIONAL_ATTRIBUTES = (
     *("feature_names_in_", "column_labels_", "file_columns_", "feature_layout_"),
     *("weights_column_", "preprocess_", "component_names_", "noise_weight_", "noise_box_"),
+    *("covariates_", "weight_intercepts_", "weight_coefficients_"),
     *("label_scores_", "labels_", "batch_ids_", "selection_"),
     *("statistics_", "total_weight_", "n_batches_"),
     *BASELINE_ATTRIBUTES,

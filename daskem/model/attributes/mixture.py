@@ -9,6 +9,7 @@ from daskem.families.base import Family
 from daskem.families.composite.noise import WithNoise
 from daskem.model.attributes.common import Attributes, common_attributes, read_fitted, read_inputs
 from daskem.model.fitted import FittedModel, ModelInputs
+from daskem.model.logit import Logit
 from daskem.model.mixture import Model
 from daskem.model.settings import Settings, noise_density, read_constraints
 
@@ -37,6 +38,10 @@ def mixture_attributes(fitted: FittedModel) -> dict[str, Any]:
     if fitted.model.noise:
         attributes["noise_weight_"] = float(fitted.weights[-1])
         attributes["noise_box_"] = fitted.model.noise.box
+    if isinstance(rule := fitted.model.rule, Logit):
+        intercepts, slopes = rule.coefficients(fitted.model.weights)
+        attributes |= {"weight_intercepts_": intercepts, "weight_coefficients_": slopes}
+        attributes["covariates_"] = rule.design
     if fitted.record is not None:
         attributes["lower_bound_"] = float(fitted.record.history[-1])
         attributes["lower_bounds_"] = fitted.record.history[1:].tolist()
@@ -60,5 +65,11 @@ def read_mixture(
         family = WithNoise(family, noise_density(settings["noise"]), box)
         weights = np.append(weights, attributes["noise_weight_"])
     fixed, rule = read_constraints(settings, family, k=k, d=d, weights=weights)
+    if "covariates_" in attributes:
+        rule = Logit(attributes["covariates_"])
+        shape = k, len(rule.design.terms)
+        intercepts = read_array("weight_intercepts_", attributes["weight_intercepts_"], (k,))
+        slopes = read_array("weight_coefficients_", attributes["weight_coefficients_"], shape)
+        weights = rule.weights_of(weights, intercepts, slopes)
     model = Model(family, params, rule, weights, fixed)
     return read_fitted(attributes, model=model, density=model, inputs=inputs)

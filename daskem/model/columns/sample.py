@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, islice
 
 import numpy as np
 
@@ -32,7 +33,7 @@ _SEED = 0x636F6C73  # not a usual one, with which simulated rows might have chos
 class InputModel:
     """A model together with its preprocessing, which takes rows in the user's own columns.
 
-    For a family that names its columns, those are the values, followed by each role's.
+    If some columns have roles, those are the values, followed by the columns of each role.
     """
 
     model: Model
@@ -40,23 +41,28 @@ class InputModel:
 
     def features(self, n_columns: int) -> Features:
         """Return the features of an input of this many columns. Preprocessing takes no levels."""
-        if named := capabilities.column_roles(self.model.family):
-            return Features(len(named.all_columns), levels={})
-        schema = Schema(tuple(range(n_columns)))
-        return Features(
-            n_columns, {} if self.steps else categorical_levels(self.model.family, schema)
-        )
+        roles = self._column_roles(n_columns)
+        schema = Schema(tuple(range(len(roles.values) if roles else n_columns)))
+        levels = {} if self.steps else categorical_levels(self.model.family, schema)
+        if roles is None:
+            return Features(n_columns, levels)
+        return Features(len(roles.all_columns), roles.levels(levels))
 
     def rows(self, values: Array) -> Rows:
-        """Return rows of the user's columns as the family takes them."""
+        """Return rows of the user's columns as the model takes them."""
         rows = Rows(transform_rows(self.steps, values))
+        return rows.split_columns(self._column_roles(values.shape[1]))
+
+    def _column_roles(self, n_columns: int) -> ColumnRoles | None:
+        """Return where the values and each role lie among so many columns, if there are roles."""
+        designs = self.model.role_designs
+        if not designs:
+            return None
         named = capabilities.column_roles(self.model.family)
-        if named is None:
-            return rows
-        positions = iter(range(values.shape[1]))
-        modelled = tuple(next(positions) for _ in named.values)
-        roles = {role: tuple(next(positions) for _ in names) for role, names in named.roles.items()}
-        return rows.split_columns(ColumnRoles(modelled, roles))
+        n_values = len(named.values) if named else n_columns - len(designs["covariates"].names)
+        positions = count(n_values)
+        roles = {role: tuple(islice(positions, len(d.names))) for role, d in designs.items()}
+        return ColumnRoles(tuple(range(n_values)), roles, designs)
 
     def accepts(self, values: Array) -> bool:
         """Return whether the steps and the family take all of these values."""
@@ -113,7 +119,9 @@ class InputModel:
         if not rows.roles:
             return capabilities.number_levels(family, values)
         residuals = capabilities.residuals(family, self.model.params, rows, labels)
-        return np.hstack([residuals, *rows.column_arrays.values()])
+        designs = self.model.role_designs
+        others = [designs[role].number_levels(array) for role, array in rows.roles.items()]
+        return np.hstack([capabilities.number_levels(family, residuals), *others])
 
 
 @dataclass(frozen=True)

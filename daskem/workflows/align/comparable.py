@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from daskem.families.capabilities import column_roles
 from daskem.families.continuous.von_mises_fisher import VonMisesFisher
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.gaussian import Gaussian
-from daskem.families.regression.gaussian import Regression, RegressionParams
+from daskem.families.regression.family import Regression
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
 from daskem.model.columns.sample import InputModel
@@ -23,8 +24,7 @@ from daskem.model.mixture import Model
 from daskem.model.weight_rules import Free
 from daskem.preprocessing import Normalize, Step, inverse_transform_rows
 from daskem.workflows.align.shared_columns import SharedColumns, shared_levels
-from daskem.workflows.tables.column_roles import find_column_roles
-from daskem.workflows.tables.matching import input_levels, input_schema
+from daskem.workflows.tables.matching import input_levels
 
 _MIN_MEASURED_SIZE = 20  # the mean of fewer sampled rows is less exact than the parameters' own
 # Added to each variance, as a share of the feature's whole variance. Without it a column that is
@@ -116,37 +116,37 @@ def _can_translate(fitted: FittedModel, translation: _Translation) -> bool:
 def _regressions(
     fitted: FittedModel, reference: FittedModel, shared: SharedColumns
 ) -> tuple[FittedModel, FittedModel]:
-    """Return two regressions on the predictors that they share, with the model's own positions."""
+    """Return two regressions on the terms that they share, in the same order."""
     as_ours = dict(zip(shared.in_reference, shared.in_model, strict=True))
-    ours, theirs = _used_columns(fitted), [as_ours.get(j, -1) for j in _used_columns(reference)]
-    common = set(ours[1:]) & set(theirs[1:])
-    return _regression_on(fitted, ours, common), _regression_on(reference, theirs, common)
-
-
-def _used_columns(fitted: FittedModel) -> list[int]:
-    """Return the position of a regression's response, followed by those of its predictors."""
-    named = column_roles(fitted.model.family)
-    assert named is not None
-    return find_column_roles(named, input_schema(fitted.inputs)).all_columns
-
-
-def _regression_on(fitted: FittedModel, columns: list[int], kept: set[int]) -> FittedModel:
-    """Return a regression on the `kept` predictors, with each other one held at its mean.
-
-    `columns` become the family's names for its response and its predictors.
-    """
-    response, *predictors = columns
-    is_kept = np.array([column in kept for column in predictors], bool)
-    params: RegressionParams = fitted.model.params
-    summary = fitted.baseline.columns
-    means = 0.0 if summary is None else summary.means[:, 1:]
-    params = replace(
-        params,
-        intercepts=params.intercepts + (params.coefficients * means * ~is_kept).sum(axis=1),
-        coefficients=params.coefficients[:, is_kept],
+    our_response, *our_terms = _columns_and_levels(fitted)
+    their_response, *their_terms = [
+        (as_ours.get(j, -1), level) for j, level in _columns_and_levels(reference)
+    ]
+    common = [term for term in our_terms if term in their_terms]
+    return (
+        _regression_on(fitted, our_response[0], list(map(our_terms.index, common))),
+        _regression_on(reference, their_response[0], list(map(their_terms.index, common))),
     )
-    family = Regression(response, [column for column in predictors if column in kept])
-    return replace(fitted, model=replace(fitted.model, family=family, params=params))
+
+
+def _columns_and_levels(fitted: FittedModel) -> list[tuple[int, Any]]:
+    """Return the position of a regression's response, and then each term's with its level."""
+    roles = fitted.column_roles
+    assert roles is not None
+    predictors, design = roles.roles["predictors"], roles.designs["predictors"]
+    return [(roles.values[0], None), *((predictors[j], level) for j, level in design.term_levels)]
+
+
+def _regression_on(fitted: FittedModel, response: int, kept: list[int]) -> FittedModel:
+    """Return a regression on the `kept` terms, with each other one held at its mean."""
+    family, params = fitted.model.regular_family, fitted.model.params
+    held = np.delete(params.coefficients * family.design.means, kept, axis=1).sum(axis=1)
+    params = replace(
+        params, intercepts=params.intercepts + held, coefficients=params.coefficients[:, kept]
+    )
+    family = Regression(f"{response}", [f"term {i}" for i in range(len(kept))], family.distribution)
+    inputs = ModelInputs(1 + len(kept), labels=(family.response, *family.predictors))
+    return replace(fitted, model=replace(fitted.model, family=family, params=params), inputs=inputs)
 
 
 def _diagonal_gaussians(

@@ -18,10 +18,11 @@ def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Ali
 
     If they are in that order already, the model returned is `fitted` itself.
     """
-    shared = SharedColumns.of(fitted.inputs, reference.inputs)
-    names = fitted.inputs.names_of(shared.in_model)
+    ours, theirs = fitted.without_covariates(), reference.without_covariates()
+    shared = SharedColumns.of(ours.inputs, theirs.inputs)
+    names = ours.inputs.names_of(shared.in_model)
     with single_threaded_blas():
-        alignment = find_alignment(*comparable_models(fitted, reference, shared), columns=names)
+        alignment = find_alignment(*comparable_models(ours, theirs, shared), columns=names)
         if np.array_equal(alignment.order, np.arange(fitted.n_components)):
             return fitted, alignment
         _check_fixed_components_stay(fitted.model, alignment.order)

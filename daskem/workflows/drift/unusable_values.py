@@ -65,9 +65,8 @@ def compare_unusable(
     # A share's standard deviation is at most 0.5.
     by_chance = -ndtri(_SIGNIFICANCE / len(names)) * 0.5 * (1 / n_new + 1 / n_training) ** 0.5
     # New rows bring unseen levels about as often as the training saw a level only once.
-    n_levels = np.zeros(len(names))
-    for column, levels in input_levels(fitted).items():
-        n_levels[column] = len(levels)
+    levels = input_levels(fitted)
+    n_levels = np.array([len(levels.get(position, ())) for position in positions])
     unseen_by_chance = np.minimum(n_levels / fitted.n_observations, unseen)
     kinds = [
         _ColumnShares(

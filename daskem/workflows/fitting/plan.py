@@ -8,6 +8,7 @@ from functools import partial
 from dask.base import tokenize
 
 from daskem.core import arguments
+from daskem.core.columns.design import Design
 from daskem.display.events import FitStatus
 from daskem.display.monitor import Monitor
 from daskem.em.fit import Fit
@@ -22,6 +23,7 @@ from daskem.engine.schedulers import m_step_threads
 from daskem.families import capabilities
 from daskem.inputs.input_table import InputTable
 from daskem.kernels import host_backend
+from daskem.model.column_use import ColumnUse
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import has_noise
 from daskem.model.size import ModelSize, work_per_row
@@ -40,6 +42,7 @@ class FitPlan:
     """An estimator's settings as checked objects, for one set of columns."""
 
     seeding: Seeding  # the family, the weight rule, and how to start
+    covariates: Design | None  # as the user named them
     seed: int
     max_iter: int
     tol: float | None  # None for "auto"
@@ -53,7 +56,7 @@ class FitPlan:
     def make_fit(self, table: InputTable, options: RunOptions) -> Fit:
         """Return the `Fit`, the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
-        check_column_roles(table, family)
+        check_column_roles(table, ColumnUse(family, self.covariates))
         row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
         config = self._em_config(size, d, row_work)

@@ -9,7 +9,9 @@ import numpy as np
 
 from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
+from daskem.families.capabilities import column_roles
 from daskem.inputs.input_table import InputTable
+from daskem.model.column_use import ColumnUse
 from daskem.model.fitted import FittedModel
 from daskem.preprocessing import read_steps, schema_after
 from daskem.workflows.fitting.plan import FitContext, FitPlan
@@ -25,15 +27,18 @@ from daskem.workflows.tables.weights_column import resolve_weights
 
 
 def new_model_table(
-    X: Any, context: FitContext, *, sample_weight: Any, labels: Any, family: Any, n_components: int
+    X: Any,
+    context: FitContext,
+    *,
+    sample_weight: Any,
+    labels: Any,
+    use: ColumnUse,
+    n_components: int,
 ) -> InputTable:
-    """Return the rows that a new model is fitted to, before any preprocessing.
-
-    `family` is the user's argument, if there is one. It may name columns, and their levels.
-    """
+    """Return the rows that a new model is fitted to, before any preprocessing."""
     weights, column = resolve_weights(X, sample_weight, remembered=None)
     roles = {"sample_weight": weights, "labels": labels}
-    table = table_to_fit(X, roles=roles, family=family, options=context.options)
+    table = table_to_fit(X, roles=roles, use=use, options=context.options)
     table = number_labels(table, n_components)
     return context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
 
@@ -54,7 +59,7 @@ def fit_preprocessing(
         return table
     if table.column_roles is not None:
         raise ArgumentError(
-            "preprocess would transform all columns alike, but this family gives them different "
+            "preprocess would transform all columns alike, but this model gives them different "
             "roles. Transform the columns beforehand, and leave preprocess out."
         )
     schema = schema_after(steps, table.schema)
@@ -82,7 +87,7 @@ def batch_table(
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     X, roles = to_pandas(X, {"weights": weights, "labels": labels})
     table = labelled_table(X, fitted, context.options, **roles)
-    if table.column_roles is None:  # a family that names its columns ignores the others anyway
+    if column_roles(fitted.model.family) is None:  # any other ignores further columns anyway
         warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
     table = context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
     return apply_steps(table, fitted.inputs.steps, context.options.rules)

@@ -266,7 +266,8 @@ def _blend_baseline(
         quantiles = of_batch
     elif of_batch is not None and quantiles is not None:  # a mere share is no baseline by itself
         probes = [sample.training.excerpt(_ROWS_TO_FIND_TIES).rows]
-        if (typical := typical_rows(before.model, before.n_columns)) is not None:
+        typical = None if after.role_designs else typical_rows(before.model, before.n_columns)
+        if typical is not None:
             probes.append(Rows(typical))
         old_scores = np.concatenate([completed_scores(before.model, rows) for rows in probes])
         new_scores = np.concatenate([completed_scores(after, rows) for rows in probes])

@@ -9,6 +9,7 @@ from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.fields import fields_of, parameters
+from daskem.families.regression.family import Regression
 from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model, has_noise
@@ -25,7 +26,8 @@ def seeding_from(model: Model, seeding: Seeding, n_columns: int) -> Seeding:
     k = seeding.n_components
     label = "To go on from the last fit, its"
     family = capabilities.resumed(seeding.family, model.family)
-    weights = read_array(f"{label} weights", model.weights, (k + 1 if has_noise(family) else k,))
+    shape = (k + 1 if has_noise(family) else k, *model.weights.shape[1:])
+    weights = read_array(f"{label} weights", model.weights, shape)
     last = fields_of(model.family, model.params)
     fields = {
         name: parameter.read(f"{label} {name}", last.get(name, ()))
@@ -54,4 +56,6 @@ def _describe_kind(family: Any) -> str:
     details = [_describe_kind(member) for member in capabilities.members(family)]
     if isinstance(family, Elliptical):
         details.append(repr(family.covariance))
+    if isinstance(family, Regression):
+        details += [repr(family.distribution), f"shared={list(family.shared)}"]
     return f"{type(family).__name__}({', '.join(details)})"

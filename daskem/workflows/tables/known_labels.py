@@ -44,7 +44,7 @@ def number_labels(
     labels = table.roles["labels"]
     known = {code: label for code, label in _distinct(labels).items() if not _is_unknown(label)}
     n_passes = 1 if isinstance(labels, da.Array) else 0
-    table = replace(table, has_text_labels=False, n_label_passes=n_passes)
+    table = replace(table, has_text_labels=False, n_level_passes=table.n_level_passes + n_passes)
     if not names_are_numerals and _are_component_numbers(list(known.values()), n_components):
         return _with_numbers(table, {code: meaning(label) for code, label in known.items()})
 

@@ -16,7 +16,7 @@ from daskem.inputs.frames import as_frame, is_frame, select_columns
 from daskem.inputs.identifiers import may_be_identifier
 from daskem.inputs.input_table import InputTable
 from daskem.inputs.levels import Levels
-from daskem.inputs.tables import as_table, column_labels, schema_of
+from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
 from daskem.io.summary_rows.search import without_summary_rows
 from daskem.model.fitted import FittedModel, ModelInputs
@@ -57,7 +57,7 @@ def table_to_match(
     else:
         table = _match_array_or_frame(X, fitted, options, roles=roles)
     table = table.with_levels(input_levels(fitted), refuses_ambiguous=not options.tolerates_invalid)
-    table = with_column_roles(table, fitted.model.family, input_schema(inputs))
+    table = with_column_roles(table, fitted.column_roles)
     # This refuses text or sparse rows. The fitted family knows its columns by their positions.
     schema = schema_after(inputs.steps, replace(table.modelled_schema, labels=()))
     capabilities.for_columns(fitted.model.family, schema)
@@ -93,16 +93,13 @@ def match_file(file: FileTable, fitted: FittedModel, reserved: Sequence[str]) ->
     return file.with_level_types(is_text).with_categorical(levels)
 
 
-def input_schema(inputs: ModelInputs) -> Schema:
-    """Return the schema of the columns that a model was fitted to, before any preprocessing."""
-    return schema_of(list(inputs.labels), inputs.n_columns)
-
-
 def input_levels(fitted: FittedModel) -> Levels:
     """Return the levels of a model's categorical input columns. Preprocessing takes none."""
     if fitted.inputs.steps:
         return {}
-    return categorical_levels(fitted.model.family, Schema(tuple(range(fitted.inputs.n_columns))))
+    levels = categorical_levels(fitted.model.family, Schema(tuple(range(fitted.n_columns))))
+    roles = fitted.column_roles
+    return roles.levels(levels) if roles else levels
 
 
 def warn_of_new_columns(X: Any, inputs: ModelInputs, roles: Iterable[Any]) -> None:
@@ -170,7 +167,7 @@ def _match_array_or_frame(
 
 def _with_model_labels(table: InputTable, inputs: ModelInputs) -> InputTable:
     """Return a table whose columns were matched to a model's, labelled as the model has them."""
-    known = input_schema(inputs)
+    known = inputs.schema
     schema = replace(table.schema, names=known.names, labels=known.labels)
     return replace(table, schema=schema).with_origin(column_labels=inputs.labels)
 

@@ -12,6 +12,7 @@ from daskem.io.arrow_datasets.reader import is_arrow_dataset
 from daskem.io.polars.columns import ColumnsInUse
 from daskem.io.polars.reader import is_lazy_frame, open_lazy_frame
 from daskem.io.readers import read
+from daskem.model.column_use import ColumnUse
 from daskem.model.fitted import ModelInputs
 
 
@@ -26,13 +27,13 @@ def open_input(X: Any, in_use: ColumnsInUse, *, prefer_cube: bool = False) -> An
     return read(X, prefer_cube=prefer_cube) if is_readable else X
 
 
-def open_to_fit(X: Any, *, family: Any, feature_dims: Any, others: Iterable[Any]) -> Any:
+def open_to_fit(X: Any, *, use: ColumnUse, feature_dims: Any, others: Iterable[Any]) -> Any:
     """Open X for a new model. With `feature_dims`, a store is opened as a cube.
 
-    `family` is the user's argument, or None. The texts among the `others`, such as the weights,
-    name further columns that will be read.
+    The texts among the `others`, such as the weights, name further columns that will be read.
     """
-    in_use = ColumnsInUse(takes_text=bool(categorical_columns(family)), others=_names_in(others))
+    takes_text = bool(categorical_columns(use.family) or use.named.designs)
+    in_use = ColumnsInUse(takes_text=takes_text, others=_names_in(others))
     return open_input(X, in_use, prefer_cube=feature_dims is not None)
 
 

@@ -12,7 +12,7 @@ from daskem.errors import DataError
 from tests.em.problems import Counts, RateParams, exact_histogram, mixture, never
 
 PLAIN = PlainEM(SmallStep(1e-12), max_iter=200)
-BACKTRACKING = Backtracking(PLAIN, if_exact=PLAIN)
+BACKTRACKING = Backtracking(PLAIN, if_sufficient=PLAIN)
 
 
 @dataclass(frozen=True)
@@ -73,5 +73,5 @@ def test_a_slight_loss_is_taken_for_rounding_once_a_shorter_step_has_it_too():
 
 
 def test_an_exact_m_step_is_left_to_the_other_strategy():
-    strategy = Backtracking(PLAIN, if_exact=PlainEM(never, max_iter=2))
+    strategy = Backtracking(PLAIN, if_sufficient=PlainEM(never, max_iter=2))
     assert two_clusters().states(strategy, mixture([0.5, 0.5], [5, 15]))[-1].n_iter == 2

@@ -42,9 +42,8 @@ class Stack:
         if any(map(is_custom, families_in(family))):  # its M-step may tie components in any way
             return None
         n, d = rows.values.shape
-        if not family.shapes(k, d) or any(
-            each.shared for each in capabilities.domains(family).values()
-        ):
+        shares_parameters = any(each.shared for each in capabilities.domains(family).values())
+        if not family.shapes(k, d) or shares_parameters or family.may_overshoot:
             return None
         family_input = as_family_input(family, rows)
         resp = np.full((n, k), 1 / k)

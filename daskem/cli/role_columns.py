@@ -1,0 +1,48 @@
+"""The columns that a command reads for a role, such as predictors, and gives to no family."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from daskem.cli.family_choices import COVARIATE, FamilyChoice
+from daskem.cli.options import split_names
+from daskem.errors import ArgumentError
+
+#: The flags, and settings of a spec file, that list columns of a regression.
+LISTS_OF_COLUMNS = "predictors", "shared", "categorical"
+#: Those that name one.
+SINGLE_COLUMNS = "offset", "trials_column"
+
+
+def names_in(value: Any) -> list[str]:
+    """Return the columns that a flag lists with commas, or a spec file as a list or as one text."""
+    return split_names(value if isinstance(value, str) else None) or list(map(str, value or ()))
+
+
+def covariates_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[str]:
+    """Return the columns of --covariates, and those that a spec file calls covariates."""
+    in_spec = [name for each in choices if each.name == COVARIATE for name in each.columns or ()]
+    return list(dict.fromkeys([*split_names(flags.get("covariates")), *in_spec]))
+
+
+def regression_settings(choice: FamilyChoice, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the columns that the flags and a choice's own settings give to a regression."""
+    if len(choice.columns or ()) != 1:
+        raise ArgumentError("Name one response, as in --family regression:y --predictors a,b.")
+    settings: dict[str, Any] = {name: split_names(flags.get(name)) for name in LISTS_OF_COLUMNS}
+    settings |= {
+        name: names_in(choice.settings[name]) for name in settings if name in choice.settings
+    }
+    given = {**flags, **choice.settings}
+    return settings | {name: str(given[name]) for name in SINGLE_COLUMNS if given.get(name)}
+
+
+def role_choices(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[FamilyChoice]:
+    """Return a choice for each set of columns that has a role, so that they are read as well."""
+    with_levels, numeric = covariates_of(choices, flags), []
+    for choice in choices:
+        if choice.name == "regression":
+            settings = regression_settings(choice, flags)
+            with_levels += settings["predictors"]
+            numeric += [settings[name] for name in SINGLE_COLUMNS if name in settings]
+    roles = FamilyChoice(COVARIATE, with_levels), FamilyChoice("offset", numeric)
+    return [choice for choice in roles if choice.columns]

@@ -1,0 +1,177 @@
+"""A mixture of regressions in the form of a scikit-learn regressor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from daskem.core import arguments
+from daskem.core.columns.schema import read_columns
+from daskem.estimators.base import fitted_model, run_options, saved_model
+from daskem.estimators.mixture import Mixture
+from daskem.estimators.presentation import hide_credentials
+from daskem.families.regression.family import Regression
+from daskem.io.paths import Location
+from daskem.kernels.arrays import AnyArray
+from daskem.workflows.model_files import save_model
+from daskem.workflows.response import predict_response
+from daskem.workflows.tables.regression import regression_table, with_response
+
+_FAMILY_SETTINGS = "distribution", "shared", "categorical"
+
+
+class MixtureRegressor(RegressorMixin, BaseEstimator):
+    """A mixture of regressions of y on all columns of X.
+
+    This is `Mixture` with the family `Regression`, whose arguments it takes. Use those two for an
+    offset, for binomial trials, or for weights that depend on covariates.
+
+    Parameters
+    ----------
+    n_components : int
+    distribution : {"gaussian", "poisson", "binomial"}
+    shared : list of names or positions
+        The columns whose coefficients are the same in every component.
+    categorical : list of names or positions
+        The columns that hold levels although they are numbers.
+    missing : {"raise", "omit"}
+        What a row with a missing value means. The other settings are those of `GaussianMixture`.
+
+    Attributes
+    ----------
+    weights_, intercept_ : arrays, (K,)
+    coef_ : array, (K, p)
+    terms_ : list
+        The name of each coefficient. A categorical column has one for each level but its first.
+    variances_ : array, (K,)
+        Of the residuals, for a Gaussian response.
+    mixture_ : Mixture
+        The fitted model, whose tables hold y beside the columns of X.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        distribution: str = "gaussian",
+        shared: Sequence[Any] = (),
+        categorical: Sequence[Any] = (),
+        tol: float | Literal["auto"] = "auto",
+        max_iter: int = 500,
+        n_init: int = 1,
+        random_state: Any = None,
+        verbose: int = 0,
+        missing: str = "raise",
+        invalid: str = "raise",
+        cache: bool | Literal["auto"] = "auto",
+        checkpoint: Location | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.distribution = distribution
+        self.shared = shared
+        self.categorical = categorical
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.random_state = random_state
+        self.verbose = verbose
+        self.missing = missing
+        self.invalid = invalid
+        self.cache = cache
+        self.checkpoint = checkpoint
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model by EM.
+
+        Parameters
+        ----------
+        X : array or DataFrame, in memory or of Dask, or a path, (n_rows, p)
+        y : array or Series, (n_rows,), or the name of a column of X
+        sample_weight : array, (n_rows,), optional
+            As for `Mixture.fit`.
+        """
+        settings = self.get_params(deep=False)
+        of_family = {name: settings.pop(name) for name in _FAMILY_SETTINGS}
+        named = [
+            *read_columns("shared", self.shared),
+            *read_columns("categorical", self.categorical),
+        ]
+        found = regression_table(X, y, named=named, weights=sample_weight)
+        family = Regression(found.response, found.predictors, **of_family)
+        mixture = Mixture(family, **settings).fit(found.table, sample_weight=sample_weight)
+        return self._set_mixture(mixture)
+
+    def predict(self, X: Any, *, by_component: bool = False) -> AnyArray:
+        """Return the expected response, (n_rows,), or each component's, (n_rows, K). Lazy if X is.
+
+        For a binomial response it is a probability.
+        """
+        mixture = self._current_mixture()
+        return predict_response(
+            fitted_model(mixture),
+            X,
+            replace(run_options(mixture), title=type(self).__name__),
+            by_component=arguments.flag("by_component", by_component),
+            is_response_last=True,
+        )
+
+    def responsibilities(self, X: Any, y: Any) -> AnyArray:
+        """Return how likely each row is to belong to each component, (n_rows, K). Lazy if X is."""
+        return self._current_mixture().predict_proba(self._table(X, y))
+
+    def bic(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return −2 ln L + p ln n, where L is the likelihood of y given X. Lower is better."""
+        return self._current_mixture().bic(self._table(X, y), sample_weight)
+
+    def save(self, path: Location) -> None:
+        """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""
+        saved = saved_model(self._current_mixture())
+        save_model(replace(saved, estimator=MixtureRegressor.__name__), path)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the settings by name. A checkpoint's URL does not print its credentials."""
+        return hide_credentials(super().get_params(deep))
+
+    @classmethod
+    def _of(cls, mixture: Mixture) -> Self:
+        """Return the regressor whose fit made this mixture."""
+        settings = mixture.get_params(deep=False) | vars(mixture.family)
+        return cls(**{name: settings[name] for name in cls._get_param_names()})._set_mixture(
+            mixture
+        )
+
+    def _set_mixture(self, mixture: Any) -> Self:
+        """Set the fitted attributes from a fitted mixture."""
+        family, params = mixture.family_, mixture.params_
+        attributes = {
+            "mixture_": mixture,
+            "weights_": mixture.weights_,
+            "intercept_": params.intercepts,
+            "coef_": params.coefficients,
+            "terms_": family.terms,
+            "variances_": getattr(params, "variances", None),
+            "n_features_in_": len(family.predictors),
+            "feature_names_in_": None,
+        }
+        if hasattr(mixture, "feature_names_in_"):
+            attributes["feature_names_in_"] = np.array(family.design.names, dtype=object)
+        for name in ("n_iter_", "converged_", "log_likelihood_"):
+            attributes[name] = getattr(mixture, name)
+        for name, value in attributes.items():
+            vars(self).pop(name, None)
+            if value is not None:
+                setattr(self, name, value)
+        return self
+
+    def _current_mixture(self) -> Mixture:
+        """Return the fitted mixture, with the current rules for missing and invalid values."""
+        check_is_fitted(self)
+        mixture: Mixture = vars(self)["mixture_"]
+        return mixture.set_params(missing=self.missing, invalid=self.invalid)
+
+    def _table(self, X: Any, y: Any) -> Any:
+        """Return X with y as the column that the fitted mixture knows as its response."""
+        return with_response(X, y, label=vars(self)["mixture_"].family_.response)[0]

@@ -1,0 +1,71 @@
+"""The reductions that complete a design before a fit: its levels, and the moments of its terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from daskem.core.columns.design import MAX_TERMS, Design
+from daskem.core.columns.levels import level_of_code
+from daskem.core.roles import MAX_MAGNITUDE
+from daskem.core.rows import Rows
+from daskem.core.statistics.moments import Moments
+from daskem.core.tree import tree_sum
+from daskem.kernels.arrays import Array, tiles
+from daskem.passes.missing import is_counted
+
+_MAX_KEPT = MAX_TERMS + 2  # values of a column, which is enough to know that they are too many
+
+
+@dataclass(frozen=True)
+class FoundValues:
+    """Some distinct values of a column, each under the number that stands for it in rows."""
+
+    by_code: Mapping[float, Any]
+
+    def __add__(self, other: Self) -> "FoundValues":
+        merged = {**self.by_code, **other.by_code}
+        return FoundValues({code: merged[code] for code in sorted(merged)[:_MAX_KEPT]})
+
+
+@dataclass(frozen=True)
+class FindValues:
+    """The reduction that gives the `FoundValues` of one column of a role."""
+
+    label: ClassVar[str] = "levels"
+    role: str
+    column: int
+    missing: str
+
+    def __call__(self, rows: Rows) -> FoundValues:
+        """Return the distinct values in those of these rows that count."""
+        codes = np.unique(_usable_columns(rows, self.role, self.missing)[:, self.column])
+        return FoundValues({x: level_of_code(x, rows.texts) for x in codes[:_MAX_KEPT].tolist()})
+
+
+@dataclass(frozen=True)
+class MeasureTerms:
+    """The reduction that gives the moments of a design's terms, without the rows' weights."""
+
+    label: ClassVar[str] = "survey"
+    role: str
+    design: Design
+    missing: str
+
+    def __call__(self, rows: Rows) -> Moments | None:
+        """Return the moments over those of these rows that count, or None if none does."""
+        columns = _usable_columns(rows, self.role, self.missing)
+        if not len(columns):
+            return None
+        matrices = (self.design.matrix(columns[t]) for t in tiles(columns, len(self.design.terms)))
+        total: Moments = tree_sum(
+            Moments.of(matrix, np.ones((len(matrix), 1)), diagonal=False) for matrix in matrices
+        )
+        return total
+
+
+def _usable_columns(rows: Rows, role: str, missing: str) -> Array:
+    """Return a role's columns in the rows that count. The fit's own survey refuses huge values."""
+    columns = rows.roles[role]
+    return columns[is_counted(rows, missing) & (np.abs(columns) <= MAX_MAGNITUDE).all(axis=1)]

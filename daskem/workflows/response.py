@@ -1,0 +1,85 @@
+"""The response that a mixture of regressions predicts for rows that need not have one."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskem.core.roles import ColumnRoles
+from daskem.core.rows import Rows
+from daskem.engine.maps.rows import RowOutput
+from daskem.errors import ArgumentError
+from daskem.families.regression.family import Regression
+from daskem.kernels.arrays import AnyArray, Array
+from daskem.model.fitted import FittedModel
+from daskem.model.mixture import Model
+from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.predict import predict_rows
+from daskem.workflows.tables.preparation import prediction_table
+
+
+@dataclass(frozen=True)
+class _WithoutResponse(Regression):
+    """A fitted regression that reads only the columns from which it predicts."""
+
+    def column_roles(self) -> ColumnRoles:
+        """Return the regression's roles, with no values to model."""
+        return replace(super().column_roles(), values=())
+
+    def outside_support(self, rows: Rows) -> None:
+        """Refuse nothing, since there is no response."""
+
+
+def _component_responses(model: Model, rows: Rows) -> tuple[Array, Array]:
+    """Return zeros, since every row is possible, and each component's mean response, (n, K)."""
+    assert isinstance(model.family, Regression)
+    return np.zeros(len(rows)), model.family.expected_responses(model.params, rows)
+
+
+def _mean_responses(model: Model, rows: Rows) -> tuple[Array, Array]:
+    """Return zeros, and the mean of the components' responses under each row's weights, (n,)."""
+    zeros, responses = _component_responses(model, rows)
+    return zeros, (responses * np.exp(model.log_priors(rows))).sum(axis=1)
+
+
+_MEAN = RowOutput("response", _mean_responses, dtype=np.float64, shape=())
+_BY_COMPONENT = RowOutput("response", _component_responses, dtype=np.float64, dims=("component",))
+
+
+def predict_response(
+    fitted: FittedModel,
+    X: Any,
+    options: RunOptions,
+    *,
+    by_component: bool,
+    is_response_last: bool = False,
+) -> AnyArray:
+    """Return each row's expected response, (n,), or that under each component, (n, K).
+
+    If the model's columns have no labels, X must have all of them, so that their positions hold.
+    With `is_response_last`, it must have all but the last.
+    """
+    fitted = _without_response(fitted, drops_columns=is_response_last or bool(fitted.inputs.labels))
+    output = _BY_COMPONENT if by_component else _MEAN
+    table = prediction_table(X, fitted, options, width=output.size(fitted.model))
+    return predict_rows(output, fitted.model, table, options)
+
+
+def _without_response(fitted: FittedModel, *, drops_columns: bool) -> FittedModel:
+    """Return a mixture of regressions that reads neither a response nor trials, or lacks them."""
+    family, roles, inputs = fitted.model.family, fitted.column_roles, fitted.inputs
+    if not isinstance(family, Regression) or roles is None:
+        raise ArgumentError(
+            f"Only a Regression predicts a response, but the family is {type(family).__name__}. "
+            "Use impute, or for Gaussians condition."
+        )
+    # It names its columns by their labels, since their positions may change.
+    design, headings = roles.designs["predictors"], inputs.schema.headings
+    offset = headings[roles.roles["offset"][0]] if "offset" in roles.roles else None
+    stand_in = _WithoutResponse(
+        family.response, design.names, family.distribution, offset=offset, design=design
+    )
+    needed = {j for role, positions in roles.roles.items() if role != "trials" for j in positions}
+    if drops_columns and needed and not inputs.layout:
+        inputs = inputs.take(sorted(needed))
+    return replace(fitted, model=replace(fitted.model, family=stand_in), inputs=inputs)

@@ -1,0 +1,102 @@
+"""Find the levels of categorical predictors and covariates, and measure the covariates.
+
+Each takes one pass before a new fit, and only if the model has such columns.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from daskem.core.columns.design import MAX_TERMS, Design
+from daskem.core.columns.schema import TextError
+from daskem.core.columns.spellings import Lookup, distinct_levels, number_in
+from daskem.engine.devices.cpu import Device
+from daskem.engine.reduction.runner import open_runner
+from daskem.errors import DataError
+from daskem.inputs.input_table import InputTable
+from daskem.model.column_use import ColumnUse
+from daskem.passes.designs import FindValues, MeasureTerms
+from daskem.passes.missing import NO_ROWS
+from daskem.passes.reduction import Reduction
+from daskem.workflows.evaluation import RunOptions
+
+
+def complete_designs(table: InputTable, use: ColumnUse, options: RunOptions) -> InputTable:
+    """Return a new fit's table with its designs' levels, and the moments of any covariates."""
+    if any(design.known_levels for design in table.designs.values()):
+        table = _with_found_levels(table, use, options)
+    for role, design in table.designs.items():
+        if len(design.terms) > MAX_TERMS:
+            widest = design.names[max(design.term_columns, key=list(design.term_columns).count)]
+            raise DataError(
+                f"The {role} need over {MAX_TERMS:,} coefficients, which is the limit, and column "
+                f"{widest!r} needs the most. Drop it if it identifies rows, or merge its levels."
+            )
+    if design := table.designs.get("covariates"):
+        table, (moments,) = _reduce(table, [MeasureTerms("covariates", design, options.missing)])
+        if moments is None:
+            raise DataError(NO_ROWS)
+        covariance = moments.scatter[0] / moments.count[0]
+        table = _with_design(
+            table, "covariates", design.measured(moments.mean[0], covariance, "covariate")
+        )
+    return table
+
+
+def _with_found_levels(table: InputTable, use: ColumnUse, options: RunOptions) -> InputTable:
+    """Return the table with the levels that each categorical column of its designs holds."""
+    searches = [
+        FindValues(role, j, options.missing)
+        for role, design in table.designs.items()
+        for j in design.known_levels
+    ]
+    table, totals = _reduce(table, searches)
+    for search, found in zip(searches, totals, strict=True):
+        design, j = table.designs[search.role], search.column
+        name, values = design.names[j], list(found.by_code.values())
+        if name not in use.categories and use.named.designs[search.role].levels[j] is None:
+            _check_not_numbers(name, values)
+        levels = list(design.levels)
+        levels[j] = _in_order(distinct_levels(values)[0], design.known_levels[j])
+        if len(values) == 0:
+            raise DataError(NO_ROWS)
+        if len(levels[j] or ()) == 1:
+            raise DataError(
+                f"Column {name!r} holds only {values[0]!r}, so it has no effect. Drop it."
+            )
+        table = _with_design(table, search.role, replace(design, levels=levels))
+    assert table.column_roles is not None
+    levels_by_position = table.column_roles.levels({})
+    return table.with_levels(levels_by_position, refuses_ambiguous=not options.tolerates_invalid)
+
+
+def _check_not_numbers(name: Any, values: Sequence[Any]) -> None:
+    """Refuse a column that is categorical only because it holds text, if it is mostly numbers."""
+    words = [value for value in values if isinstance(value, str) and number_in(value) is None]
+    is_binary = len(values) <= 2  # such as "true" and "false", which fit the same either way
+    if not is_binary and len(words) < len(values) / 2:
+        finding = f"such as {words[0]!r}, among its numbers" if words else "which spells numbers"
+        raise TextError(
+            f"Column {name!r} holds text, {finding}. Convert it to numbers. If its values are "
+            "levels, make it a pandas category, or name it in Regression's categorical."
+        )
+
+
+def _in_order(levels: Sequence[Any], preferred: Sequence[Any]) -> list[Any]:
+    """Return sorted levels in the `preferred` order, with any that it lacks at the end."""
+    lookup = Lookup(preferred)
+    return sorted(levels, key=lambda level: min(lookup.find(level), default=len(preferred)))
+
+
+def _with_design(table: InputTable, role: str, design: Design) -> InputTable:
+    """Return the table with another design for one of its roles."""
+    assert table.column_roles is not None
+    roles = replace(table.column_roles, designs={**table.designs, role: design})
+    return replace(table, column_roles=roles)
+
+
+def _reduce(table: InputTable, reductions: Sequence[Reduction]) -> tuple[InputTable, list[Any]]:
+    """Run one pass. Return the table, which counts that pass, and each reduction's total."""
+    with open_runner(table, table.width, cache=False, device=Device()) as runner:
+        totals = runner.run(reductions)
+    return replace(table, n_level_passes=table.n_level_passes + runner.n_passes), totals
