@@ -10,8 +10,8 @@ from typing import Any
 
 from daskem import families, priors
 from daskem.cli.data import Features, column_names
-from daskem.cli.family_choices import COVARIATE, FamilyChoice, normalize_flags
-from daskem.cli.role_columns import covariates_of, regression_settings
+from daskem.cli.family_choices import COVARIATE, GROUPS, FamilyChoice, normalize_flags
+from daskem.cli.role_columns import covariates_of, groups_of, regression_settings
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
@@ -55,12 +55,11 @@ def build_estimator(
         steps.append(PCA(int(size) if size.is_integer() else size))
     if given.pop("normalize", False):
         steps.append(Normalize())
-    covariates = column_names(table, covariates_of(choices, given))
-    given.pop("covariates", None)
-    choices = [each for each in choices if each.name != COVARIATE] or [
-        FamilyChoice("gaussian", None)
-    ]
-    builder = _Builder(given, table, covariates)
+    covariates, groups = covariates_of(choices, given), groups_of(choices, given)
+    given = {flag: value for flag, value in given.items() if flag not in ("covariates", "groups")}
+    choices = [each for each in choices if each.name not in (COVARIATE, GROUPS)]
+    choices = choices or [FamilyChoice("gaussian", None)]
+    builder = _Builder(given, table, covariates=covariates, groups=groups)
     estimator = builder.estimator(choices, n_components)
     if builder.unused_flags:
         flag = min(builder.unused_flags).replace("_", "-")
@@ -71,12 +70,16 @@ def build_estimator(
 class _Builder:
     """Makes an estimator and its families, and keeps track of the flags that none has taken."""
 
-    def __init__(self, flags: Mapping[str, Any], table: Features, covariates: list[str]) -> None:
+    def __init__(
+        self, flags: Mapping[str, Any], table: Features, *, covariates: list[str], groups: list[str]
+    ) -> None:
         self.unused_flags = set(flags)
         self._flags = flags
         self._table = table
         self._covariates = covariates
-        modelled = [name for name in table.columns if name not in covariates]
+        self._groups = groups
+        with_roles = column_names(table, [*covariates, *groups])
+        modelled = [name for name in table.columns if name not in with_roles]
         self._position_by_name = {name: j for j, name in enumerate(modelled)}
 
     def estimator(self, choices: Sequence[FamilyChoice], n_components: int) -> Any:
@@ -88,14 +91,15 @@ class _Builder:
             family: Family[Any, Any] = self._regression(choices)
         elif len(choices) > 1 or takes_some:
             family = self._product(choices)
-        elif first.name in _ESTIMATORS and not self._covariates:
+        elif first.name in _ESTIMATORS and not (self._covariates or self._groups):
             cls = _ESTIMATORS[first.name]
             return cls(n_components, **self._arguments(cls, first, all_positions))
         else:
             family = self._family(first, all_positions)
         arguments = self._arguments(Mixture, FamilyChoice("", None), all_positions)
         covariates = self._labels(self._covariates) or None
-        return Mixture(family, n_components, covariates=covariates, **arguments)
+        groups = self._label(*self._groups) if self._groups else None
+        return Mixture(family, n_components, covariates=covariates, groups=groups, **arguments)
 
     def _regression(self, choices: Sequence[FamilyChoice]) -> families.Regression:
         """Return the regression that is chosen, which must be the only family."""
@@ -140,7 +144,7 @@ class _Builder:
         if choice.name not in _FAMILIES:
             raise ArgumentError(
                 f"--family {choice.name} takes all columns. Give it alone, with no list and no "
-                "covariates."
+                "covariates or groups."
             )
         cls = _FAMILIES[choice.name]
         return cls(**self._arguments(cls, choice, positions))

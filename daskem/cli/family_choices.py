@@ -14,6 +14,8 @@ from daskem.io.paths import FilePath
 _LOWER_CASE_FLAGS = {"missing", "unseen", "device", "metric", "distribution"}
 #: What a spec file gives in place of a family, for a column on which the weights depend.
 COVARIATE = "covariate"
+#: Likewise, for the column whose values make groups of rows.
+GROUPS = "groups"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class FamilyChoice:
     def of(cls, name: Any, columns: list[str] | None, settings: Mapping[str, Any]) -> Self:
         """Return the choice of a family, whose name may have any case and any punctuation."""
         letters = _lower_case_letters(str(name))
-        if letters not in map(_lower_case_letters, [*FAMILIES, COVARIATE]):
+        if letters not in map(_lower_case_letters, [*FAMILIES, COVARIATE, GROUPS]):
             raise ArgumentError(f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}.")
         return cls(letters, columns, settings)
 
@@ -87,7 +89,7 @@ def choose_features(
         choice = choice_by_column.get(name, choice_for_rest)
         if choice is not None and choice.name == COVARIATE:
             return table.find(name)[0].may_hold_levels
-        return choice is not None and choice.name == "categorical"
+        return choice is not None and choice.name in ("categorical", GROUPS)
 
     if choice_by_column:  # a named column that does not suit is refused, and not left out
         table[list(choice_by_column)].select_features(takes_text)

@@ -137,6 +137,9 @@ class ModelOptions:
     covariates: Annotated[
         list[str] | None, option("Columns on which the components' weights depend.", "A,B")
     ] = None
+    groups: Annotated[
+        str | None, option("Rows with the same value in it share a component.", "COLUMN")
+    ] = None
     unseen: Annotated[str | None, option("What a new level is: error (default) or missing.")] = None
     prior: Annotated[bool | None, switch("--prior", "Use the family's conjugate prior.")] = None
     weight_concentration_prior: Annotated[

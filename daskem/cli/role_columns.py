@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from daskem.cli.family_choices import COVARIATE, FamilyChoice
+from daskem.cli.family_choices import COVARIATE, GROUPS, FamilyChoice
 from daskem.cli.options import split_names
 from daskem.errors import ArgumentError
 
@@ -22,6 +22,15 @@ def covariates_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> 
     """Return the columns of --covariates, and those that a spec file calls covariates."""
     in_spec = [name for each in choices if each.name == COVARIATE for name in each.columns or ()]
     return list(dict.fromkeys([*split_names(flags.get("covariates")), *in_spec]))
+
+
+def groups_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[str]:
+    """Return the one column that --groups or a spec file gives for the groups, or else none."""
+    names = [name for each in choices if each.name == GROUPS for name in each.columns or ()]
+    names = list(dict.fromkeys([*names, *filter(None, [flags.get("groups")])]))
+    if len(names) > 1:
+        raise ArgumentError("Only one column can make the groups. Combine the others with it.")
+    return names
 
 
 def regression_settings(choice: FamilyChoice, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,5 +53,9 @@ def role_choices(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> l
             settings = regression_settings(choice, flags)
             with_levels += settings["predictors"]
             numeric += [settings[name] for name in SINGLE_COLUMNS if name in settings]
-    roles = FamilyChoice(COVARIATE, with_levels), FamilyChoice("offset", numeric)
+    roles = (
+        FamilyChoice(COVARIATE, with_levels),
+        FamilyChoice("offset", numeric),
+        FamilyChoice(GROUPS, groups_of(choices, flags)),
+    )
     return [choice for choice in roles if choice.columns]

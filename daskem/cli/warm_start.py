@@ -7,7 +7,13 @@ from typing import Any
 
 from daskem.cli.data import Features
 from daskem.cli.estimator_builder import FLAG_BY_ARGUMENT, build_estimator
-from daskem.cli.family_choices import COVARIATE, FamilyChoice, normalize_flags, parse_choices
+from daskem.cli.family_choices import (
+    COVARIATE,
+    GROUPS,
+    FamilyChoice,
+    normalize_flags,
+    parse_choices,
+)
 from daskem.cli.options import ModelOptions, split_names
 from daskem.cli.role_columns import LISTS_OF_COLUMNS
 from daskem.core.columns.schema import Schema
@@ -81,9 +87,10 @@ def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: Feat
     without_settings = [replace(choice, settings={}) for choice in choices]
     required = {"trials": 1} if any(choice.name == "binomial" for choice in choices) else {}
     covariates = list(map(str, getattr(estimator, "covariates", None) or ()))
-    without_settings += [FamilyChoice(COVARIATE, covariates)] if covariates else []
+    groups = [] if getattr(estimator, "groups", None) is None else [str(estimator.groups)]
+    without_settings += [FamilyChoice(COVARIATE, covariates), FamilyChoice(GROUPS, groups)]
     chosen = build_estimator(without_settings, table, n_components=1, flags=required)
-    modelled = [name for name in table.columns if name not in covariates]
+    modelled = [name for name in table.columns if name not in (*covariates, *groups)]
     given, saved = _describe_kind(chosen, modelled), _describe_kind(estimator, modelled)
     if given != saved:
         raise _conflict(saved, given)

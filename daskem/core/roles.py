@@ -93,6 +93,9 @@ ROLES = {
     "offset": Role(is_hashed=True),
     "trials": Role(is_hashed=True, outside_support=_mark_bad_trials, support="whole numbers ≥ 0"),
     "covariates": Role(is_hashed=True),
+    # The column that tells the groups apart, and for a row that stands for a group, its `Members`.
+    "groups": Role(),
+    "members": Role(is_hashed=True),
     # The log-density of what preprocessing discarded of each row, as a PCA does.
     "residual_scores": Role(),
     # The rows before such preprocessing, in whose columns drift is measured.
@@ -155,6 +158,7 @@ class ColumnRoles:
     def levels(self, of_values: Mapping[int, Sequence[Any]]) -> dict[int, Sequence[Any]]:
         """Return the levels of the designs, and those given for the values, by input position."""
         levels = {self.values[j]: known for j, known in of_values.items()}
+        levels |= dict.fromkeys(self.roles.get("groups", ()), ())  # any values, read exactly
         for role, design in self.designs.items():
             levels |= {self.roles[role][j]: known for j, known in design.known_levels.items()}
         return levels

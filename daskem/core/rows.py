@@ -167,6 +167,7 @@ def hash_arrays(*arrays: AnyArray) -> int:
     """Return one hash of the values of dense or sparse arrays, whatever their layout."""
     hashed = xxh3_64()
     for array in arrays:
-        for part in [array.data, array.indices, array.indptr] if is_sparse(array) else [array]:
+        parts = getattr(array, "hashed_arrays", [array])  # as the members of groups have
+        for part in [array.data, array.indices, array.indptr] if is_sparse(array) else parts:
             hashed.update(np.ascontiguousarray(to_host(part)).reshape(-1).view(np.uint8).data)
     return hashed.intdigest()

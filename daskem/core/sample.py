@@ -30,7 +30,7 @@ class ClusteredSample:
     weights: Array  # (n,), positive, of mean 1
     labels: Array  # (n,), with every component present
     texts: Mapping[float, str] = field(default_factory=dict)  # all text in the data, by its hash
-    roles: Mapping[str, Array] = field(default_factory=dict)  # such as predictors, each (n, p)
+    roles: Mapping[str, Array] = field(default_factory=dict)  # such as predictors
 
     def view(self, row_roles: Sequence[str]) -> FamilyInput:
         """Return the sample as a family with these roles takes it: `Rows`, or the bare values."""

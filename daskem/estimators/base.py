@@ -412,7 +412,7 @@ class EMEstimator(BaseEstimator, ABC):
         name, settings = self._builtin_class().__name__, self._settings()
         return FitPlan(
             seeding=seeding,
-            covariates=self._column_use().covariates,
+            columns=self._column_use(),
             max_iter=arguments.integer("max_iter", self.max_iter, 0),
             accelerate=arguments.flag("accelerate", self.accelerate),
             tol=arguments.number_or_auto("tol", self.tol),

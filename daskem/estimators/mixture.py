@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from daskem.core import arguments
 from daskem.core.columns.design import Design
-from daskem.core.columns.schema import Schema, read_columns
+from daskem.core.columns.schema import Schema, read_column, read_columns
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
@@ -39,6 +39,9 @@ class Mixture(DensityMixin, EMEstimator):
         Columns of X on which the weights depend, by a multinomial logit. The family models the
         other columns. A column of text or of pandas categories has a coefficient for each level
         but its first.
+    groups : name or position, optional
+        A column of X. All rows with the same value in it belong to one component, and they may lie
+        anywhere in X. A group counts as one observation, and each of its rows gets its results.
     params_init : dict, optional
         Starting values for some or all of the family's fields, such as `{"rates": [[1.], [3.]]}`.
     fixed : dict, optional
@@ -68,6 +71,7 @@ class Mixture(DensityMixin, EMEstimator):
         n_components: int = 1,
         *,
         covariates: Sequence[Any] | None = None,
+        groups: Any = None,
         tol: float | Literal["auto"] = "auto",
         max_iter: int = 500,
         n_init: int = 1,
@@ -97,6 +101,7 @@ class Mixture(DensityMixin, EMEstimator):
         self.family = family
         self.n_components = n_components
         self.covariates = covariates
+        self.groups = groups
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -157,9 +162,10 @@ class Mixture(DensityMixin, EMEstimator):
         return predict_response(fitted_model(self), X, run_options(self), by_component=by_component)
 
     def _column_use(self) -> ColumnUse:
-        """Return the family and the covariates, which may name columns of X."""
+        """Return the family, the covariates and the groups, which may name columns of X."""
         names = read_columns("covariates", self.covariates)
-        return ColumnUse(self.family, Design.of(names) if names else None)
+        groups = None if self.groups is None else read_column("groups", self.groups)
+        return ColumnUse(self.family, Design.of(names) if names else None, groups)
 
     def _plan(self, schema: Schema) -> FitPlan:
         """Return the plan of a fit of the user's family, from any given fields."""

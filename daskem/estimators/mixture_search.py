@@ -36,7 +36,7 @@ from daskem.workflows.fitting.tables import fit_preprocessing
 _MAX_FITS = 2000  # all are in memory at once, and all go to the workers in every pass
 # These decide which rows are read, and how, and all candidates share each read.
 _SHARED_SETTINGS = {
-    *("missing", "invalid", "preprocess", "feature_dims", "covariates"),
+    *("missing", "invalid", "preprocess", "feature_dims", "covariates", "groups"),
     *("cache", "device", "checkpoint"),
 }
 

@@ -16,7 +16,7 @@ from daskem.families.base import Family
 from daskem.families.composite.noise import WithNoise
 from daskem.kernels.arrays import Array
 from daskem.model.logit import MAX_COEFFICIENTS, Logit
-from daskem.model.settings import Settings, noise_density, read_constraints
+from daskem.model.settings import Settings, noise_density, read_constraints, with_groups
 from daskem.model.weight_rules import Free
 
 
@@ -44,7 +44,7 @@ def mixture_seeding(
     if absent := sorted(fixed.keys() - fields.keys()):
         raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
     return Seeding(
-        family=family,
+        family=with_groups(family, settings),
         rule=rule,
         n_components=k,
         method=arguments.choice("init_params", settings["init_params"], METHODS),

@@ -38,12 +38,14 @@ class Origin:
     has_empty_rows: bool = False
     #: Whether `sort_partitions` has moved the rows, so that their numbers mean nothing to the user.
     is_sorted: bool = False
+    #: Whether each row stands for a group of the user's rows.
+    is_grouped: bool = False
 
     @property
     def name_row(self) -> Callable[[int], str]:
         """The function that returns what messages call the row with a given number."""
-        if self.is_sorted:
-            return "some row".format
+        if self.is_sorted or self.is_grouped:
+            return ("some group" if self.is_grouped else "some row").format
         return self.cube.grid.describe_row if self.cube else "row {}".format
 
 
@@ -79,6 +81,11 @@ class InputTable(Table):
         """The input's positions of the values' columns, followed by those of each role's."""
         roles = self.column_roles
         return roles.all_columns if roles else range(len(self.given.schema.names))
+
+    @property
+    def rows_per_unit(self) -> float:
+        """How many of the user's rows each row stands for, which is 1 unless they are groups."""
+        return 1.0
 
     @property
     def steps(self) -> tuple[Step, ...]:

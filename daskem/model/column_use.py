@@ -14,11 +14,12 @@ from daskem.families.columns import categorical_levels, chosen_columns
 
 @dataclass(frozen=True)
 class ColumnUse:
-    """A family and any covariates, before their columns have been found in a table."""
+    """A family and any covariates and groups, before their columns have been found in a table."""
 
     #: The user's argument or a fitted family. It is None for an estimator that takes none.
     family: Any
     covariates: Design | None = None
+    groups: Any = None
     #: The levels of each column that the table's own types declare categorical, by its label.
     categories: Mapping[Any, Sequence[Any]] = field(default_factory=dict)
 
@@ -26,13 +27,16 @@ class ColumnUse:
     def named(self) -> ColumnRoles:
         """The columns as the user gave them. A family that names none has no values here."""
         roles = capabilities.column_roles(self.family) or ColumnRoles((), {})
-        if self.covariates is None:
-            return roles
+        designs = {} if self.covariates is None else {"covariates": self.covariates}
         return ColumnRoles(
-            values=roles.values,
-            roles={**roles.roles, "covariates": tuple(self.covariates.names)},
-            designs={**roles.designs, "covariates": self.covariates},
+            roles.values, {**roles.roles, **self.own_roles}, {**roles.designs, **designs}
         )
+
+    @property
+    def own_roles(self) -> dict[str, tuple[Any, ...]]:
+        """The columns of the covariates and of the groups, which the family does not read."""
+        roles = {} if self.covariates is None else {"covariates": tuple(self.covariates.names)}
+        return roles if self.groups is None else roles | {"groups": (self.groups,)}
 
     @property
     def ignores_other_columns(self) -> bool:
@@ -44,19 +48,20 @@ class ColumnUse:
 
         In a design, a column of text or of categories is categorical, whatever the user said.
         """
-        if not self.ignores_other_columns and self.covariates is None:
+        if not self.ignores_other_columns and not self.own_roles:
             return None
         named = self.named
         position_of = dict(zip(named.all_columns, schema.find_all(named.all_columns), strict=True))
         roles = {role: tuple(map(position_of.get, names)) for role, names in named.roles.items()}
         values: tuple[Any, ...] = tuple(map(position_of.get, named.values))
+        own = [j for role in self.own_roles for j in roles[role]]
         if not self.ignores_other_columns:
-            values = tuple(j for j in range(len(schema.names)) if j not in roles["covariates"])
+            values = tuple(j for j in range(len(schema.names)) if j not in own)
         if not values and not self.ignores_other_columns:
-            raise ArgumentError("Every column of X is a covariate. Add the columns to be modelled.")
+            raise ArgumentError("Every column of X has a role. Add the columns to be modelled.")
         # A column may be both a predictor and a covariate.
-        of_family = [j for role, js in roles.items() if role != "covariates" for j in js]
-        for positions in ([*values, *of_family], [*values, *roles.get("covariates", ())]):
+        of_family = [j for role, js in roles.items() if role not in self.own_roles for j in js]
+        for positions in ([*values, *of_family], [*values, *own]):
             if len(set(positions)) < len(positions):
                 column = schema.headings[max(positions, key=positions.count)]
                 raise ArgumentError(f"The model names the column {column!r} twice. Name it once.")
@@ -90,4 +95,4 @@ class ColumnUse:
         if not all(isinstance(column, str) for column in self.named.all_columns):
             return set(range(len(schema.names)))  # to leave a column out would move the positions
         chosen = chosen_columns(self.family, roles.modelled_schema(schema))
-        return {*(roles.values[j] for j in chosen), *roles.roles["covariates"]}
+        return {*(roles.values[j] for j in chosen), *roles.all_columns[len(roles.values) :]}

@@ -154,17 +154,17 @@ class FittedModel:
     @property
     def column_roles(self) -> ColumnRoles | None:
         """The input's positions of the values and of each role, or None if all are values."""
-        if not (self.model.has_covariates or capabilities.column_roles(self.model.family)):
-            return None
-        covariates = self.model.rule.designs.get("covariates")
-        return ColumnUse(self.model.family, covariates).find_roles(self.inputs.schema)
+        model = self.model
+        use = ColumnUse(model.regular_family, model.rule.designs.get("covariates"), model.groups)
+        has_roles = use.own_roles or use.ignores_other_columns
+        return use.find_roles(self.inputs.schema) if has_roles else None
 
-    def without_covariates(self) -> "FittedModel":
-        """Return the model of rows whose covariates are not known, without its training."""
+    def of_lone_rows(self) -> "FittedModel":
+        """Return the model of rows whose covariates and group are not known, without training."""
         roles = self.column_roles
-        if roles is None or not self.model.has_covariates:
+        model, inputs = self.model.without_covariates().without_groups(), self.inputs
+        if roles is None or model is self.model:
             return self
-        model, inputs = self.model.without_covariates(), self.inputs
         if capabilities.column_roles(model.family) is None:  # any other ignores further columns
             inputs = inputs.take(roles.values)
         return FittedModel(model, model, inputs, self.component_names)

@@ -12,6 +12,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.errors import DaskemError
 from daskem.families import capabilities
 from daskem.families.base import Family, Fixed
+from daskem.families.composite.grouped import Grouped
 from daskem.families.composite.noise import WithNoise
 from daskem.families.fields import check_fields, fields_of
 from daskem.kernels import backend
@@ -52,8 +53,13 @@ class Model:
 
     @property
     def regular_family(self) -> Any:
-        """The family of the components that have parameters, which leaves out any noise."""
-        return self.noise.family if self.noise else self.family
+        """The family as the user gave it, without any noise component or groups."""
+        return self.family.family if isinstance(self.family, WithNoise | Grouped) else self.family
+
+    @property
+    def groups(self) -> Any:
+        """The column whose values make groups of rows that share a component, or else None."""
+        return self.family.column if isinstance(self.family, Grouped) else None
 
     @property
     def n_regular(self) -> int:
@@ -87,6 +93,10 @@ class Model:
         if not self.has_covariates:
             return self
         return replace(self, rule=Free(), weights=self.rule.proportions(self.weights))
+
+    def without_groups(self) -> "Model":
+        """Return the model of a row that is a group by itself."""
+        return self if self.groups is None else replace(self, family=self.regular_family)
 
     def log_priors(self, rows: Rows) -> Array:
         """Return what the E-step adds to the log-densities of some rows: (K,), or (n, K)."""

@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from daskem.core import arguments
+from daskem.core.columns.schema import read_column
 from daskem.errors import ArgumentError
 from daskem.families.base import Family, Fixed
+from daskem.families.composite.grouped import Grouped
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.families.elliptical.gaussian import Gaussian
@@ -51,6 +53,15 @@ def noise_density(noise: Any) -> float | None:
     if isinstance(noise, int | np.bool_) and noise == 1:
         return None
     return arguments.number("noise", noise, positive=True, other="True or False")
+
+
+def with_groups(family: Family[Any, Any], settings: Settings) -> Family[Any, Any]:
+    """Return the family for whole groups if `groups` names a column, and otherwise itself."""
+    if settings.get("groups") is None:
+        return family
+    if has_noise(family):
+        raise ArgumentError("A model with groups cannot have a noise component. Leave one out.")
+    return Grouped(family, read_column("groups", settings["groups"]))
 
 
 def variational_rule(settings: Settings, concentration: Any) -> Variational:

@@ -1,5 +1,6 @@
 """The tags under which checkpoints name the requests and the results of passes."""
 
+from daskem.core.groups import Members
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
 from daskem.passes import calibration, reduction, sample_weights, survey, unusable_values
@@ -12,6 +13,7 @@ PASS_CLASSES: dict[str, type] = {
     "state.DrawSample": draws.DrawSample,
     "state.Failure": reduction.Failure,
     "state.InvalidCounts": InvalidCounts,
+    "state.Members": Members,
     "state.PrioritySample": priority.PrioritySample,
     "state.RowCounts": survey.RowCounts,
     "state.Rows": Rows,

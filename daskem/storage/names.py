@@ -12,7 +12,7 @@ from daskem.core.statistics import moments
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.ranges import Ranges
 from daskem.families import exponential_family, surveys
-from daskem.families.composite import hurdle, noise, product
+from daskem.families.composite import grouped, hurdle, noise, product
 from daskem.families.continuous import beta, dirichlet, exponential, gamma, von_mises_fisher
 from daskem.families.discrete import (
     bernoulli,
@@ -79,6 +79,7 @@ MODEL_CLASSES: dict[str, type] = {
 #: The classes that only a checkpoint holds: the rest of a `Model`, and what it computes of rows.
 STATE_CLASSES: dict[str, type] = {
     "family.CosineKMeansFamily": cosine_kmeans.CosineKMeansFamily,
+    "family.Grouped": grouped.Grouped,
     "family.KMeansFamily": kmeans.KMeansFamily,
     "family.VariationalGaussian": variational.VariationalGaussian,
     "family.WithNoise": noise.WithNoise,

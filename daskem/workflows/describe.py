@@ -16,7 +16,7 @@ from daskem.io.file_table import FileTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
-from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.evaluation import Evaluator, RunOptions, refuse_groups
 from daskem.workflows.tables.matching import table_to_match
 from daskem.workflows.tables.opening import open_to_match
 from daskem.workflows.tables.preparation import prediction_table
@@ -40,6 +40,7 @@ def describe_components(
     The result is a Dataset for a cube, and otherwise a DataFrame. With `hard`, each row counts
     whole for its label, and not by its responsibilities.
     """
+    refuse_groups(fitted.model, "describe")
     named = variables if isinstance(variables, list | tuple) else [variables]
     X = open_to_match(X, fitted.inputs, [sample_weight, *named])
     by_name = _variables_by_name(X, variables)

@@ -25,6 +25,8 @@ from daskem.passes.missing import MISSING, NO_ROWS
 from daskem.passes.reduction import Reduction
 from daskem.passes.screening import INVALID, CountInvalid, RowScreen, ValueRules
 from daskem.passes.validation import RowValidator
+from daskem.workflows.groups.results import map_groups
+from daskem.workflows.groups.table import GroupTable, group_rows
 
 _DEVICES = {device.name: device for device in (Device(), Cuda())}
 
@@ -62,8 +64,8 @@ class RunOptions:
     def device_for(self, family: Family[Any, Any], table: InputTable) -> Device:
         """Return the device to compute on, or raise if the family or the workers cannot use it."""
         device = _DEVICES[table.device if self.device == "auto" else self.device]
-        if table.designs and device.name != "cpu":
-            raise ArgumentError("Predictors and covariates work only on the CPU. Use device='cpu'.")
+        if table.column_roles and device.name != "cpu":
+            raise ArgumentError("Columns with roles, such as predictors, need device='cpu'.")
         device.check(family, table.n_columns, active_scheduler())
         return device
 
@@ -87,7 +89,7 @@ def screen_for(families: Sequence[Any], table: InputTable, rules: ValueRules) ->
 
     It is None if an invalid value is an error.
     """
-    if rules.invalid == "raise":
+    if rules.invalid == "raise" or table.origin.is_grouped:  # groups hold only screened rows
         return None
     input_columns = table.given.schema.names
     return RowScreen(
@@ -107,16 +109,36 @@ def invalid_warnings(counts: InvalidCounts, table: InputTable) -> list[Warning]:
     return [InvalidValuesWarning(counts.describe(table.given.schema.headings))]
 
 
+def group_table(table: InputTable, family: Any, k: int, options: RunOptions) -> GroupTable:
+    """Return the table of a table's groups, for a `Grouped` family of `k` components."""
+    of_rows = family.family
+    options.device_for(family, table)
+    validator = options.validator_for(of_rows, table, k)
+    return group_rows(table, validator, screen_for([of_rows], table, options.rules))
+
+
+def refuse_groups(model: Model, feature: str) -> None:
+    """Raise `ArgumentError` if a model has groups, which this feature does not support."""
+    if model.groups is not None:
+        raise ArgumentError(f"{feature} is not available for a model with groups.")
+
+
 class Evaluator:
-    """A model and a table, with the device to compute on and what checks the rows."""
+    """A model and a table, with the device to compute on and what checks the rows.
+
+    For a model with groups, `table` is that of the groups, and each reduction gets whole ones.
+    """
 
     def __init__(self, model: Model, table: InputTable, options: RunOptions) -> None:
         self.model = model
         self.table = table
+        self._options = options
+        if model.groups is not None and not isinstance(table, GroupTable):
+            self.table = table = group_table(table, model.family, model.n_components, options)
+            self.warn_of_invalid(table.row_counts.invalid)
         self.validator = options.validator_for(model.family, table, model.n_components)
         self.screen = screen_for([model.family], table, options.rules)
         self.device = options.device_for(model.family, table)
-        self._options = options
 
     def open_runner(self) -> AbstractContextManager[PassRunner]:
         """Plan a single pass over the table, which therefore caches nothing."""
@@ -153,6 +175,9 @@ class Evaluator:
 
     def map_and_count(self, output: RowOutput) -> RowResults:
         """Return one kind of result for each row and the counts of invalid values. Do not warn."""
+        if isinstance(self.table, GroupTable):
+            values = map_groups(output, self.model, self.table, self.validator)
+            return RowResults(values, InvalidCounts())
         origin = self.table.origin
         is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid
         mapper = self.mapper(output)

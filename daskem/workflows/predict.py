@@ -56,7 +56,7 @@ class Predictor:
             return last[1](X)
         model, inputs = self._fitted.model, self._fitted.inputs
         table = prediction_table(X, self._fitted, self._options, width=output.size(model))
-        if not _is_one_leaf(table) or self._options.device == "cuda":
+        if not _is_one_leaf(table) or self._options.device == "cuda" or model.groups is not None:
             return predict_rows(output, model, table, self._options)
         evaluator = Evaluator(model, table, self._options)
         call = _LeafCall(evaluator, replace(evaluator.mapper(output), memo=self._memo))

@@ -28,7 +28,7 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
     means = _means_in_input_units(fitted)
     columns = fitted.inputs.display_names
     report = {
-        "columns": columns if means is None else fitted.without_covariates().inputs.display_names,
+        "columns": columns if means is None else fitted.of_lone_rows().inputs.display_names,
         **{name: record.get(name) for name in _TRAINING_FACTS},
         "n_missing": np.asarray(record.get("n_missing", ())).tolist(),
         **invalid_report(record.get("n_invalid", 0), record.get("n_invalid_rows", 0), columns),
@@ -41,6 +41,11 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
         "log_likelihood": record.get("log_likelihood"),
     }
     report |= _coefficient_tables(fitted.model)
+    if fitted.model.groups is not None:
+        report["groups"] = {
+            "column": str(fitted.model.groups),
+            "size": record.get("effective_size"),
+        }
     if fitted.model.noise:
         report["noise_weight"] = float(fitted.weights[-1])
     if fitted.density is None:
@@ -52,9 +57,9 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
 def _coefficient_tables(model: Model) -> dict[str, Any]:
     """Return the coefficients of any regression and of any covariates, with their terms' names."""
     tables = {}
-    if isinstance(model.family, Regression):
+    if isinstance(model.regular_family, Regression):
         fields = {name: values.tolist() for name, values in vars(model.params).items()}
-        tables["regression"] = {"terms": list(map(str, model.family.terms)), **fields}
+        tables["regression"] = {"terms": list(map(str, model.regular_family.terms)), **fields}
     if isinstance(model.rule, Logit):
         intercepts, slopes = model.rule.coefficients(model.weights)
         tables["covariates"] = {
@@ -79,7 +84,7 @@ def model_views(fitted: FittedModel, *, max_rows: int, max_columns: int) -> list
 
 def original_means(fitted: FittedModel) -> Any:
     """Return each component's mean, (K, d), in the input's units and with its labels."""
-    fitted = fitted.without_covariates()
+    fitted = fitted.of_lone_rows()
     means = _means_in_input_units(fitted)
     if means is None:
         raise ArgumentError(

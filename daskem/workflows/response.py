@@ -67,7 +67,7 @@ def predict_response(
 
 def _without_response(fitted: FittedModel, *, drops_columns: bool) -> FittedModel:
     """Return a mixture of regressions that reads neither a response nor trials, or lacks them."""
-    family, roles, inputs = fitted.model.family, fitted.column_roles, fitted.inputs
+    family, roles, inputs = fitted.model.regular_family, fitted.column_roles, fitted.inputs
     if not isinstance(family, Regression) or roles is None:
         raise ArgumentError(
             f"Only a Regression predicts a response, but the family is {type(family).__name__}. "
@@ -79,7 +79,9 @@ def _without_response(fitted: FittedModel, *, drops_columns: bool) -> FittedMode
     stand_in = _WithoutResponse(
         family.response, design.names, family.distribution, offset=offset, design=design
     )
-    needed = {j for role, positions in roles.roles.items() if role != "trials" for j in positions}
+    needed = {
+        j for role in ("predictors", "offset", "covariates") for j in roles.roles.get(role, ())
+    }
     if drops_columns and needed and not inputs.layout:
         inputs = inputs.take(sorted(needed))
     return replace(fitted, model=replace(fitted.model, family=stand_in), inputs=inputs)

@@ -44,7 +44,7 @@ def sample_model(
     fitted: FittedModel, n_rows: int, *, seed: int, chunk_rows: int | None
 ) -> tuple[AnyArray, AnyArray]:
     """Draw rows in the input's units, (n, d), and their components: lazily with `chunk_rows`."""
-    fitted = fitted.without_covariates()
+    fitted = fitted.of_lone_rows()
     assert fitted.density is not None
     return generate(
         model=fitted.density,
@@ -61,7 +61,7 @@ def sample_output(fitted: FittedModel, n_rows: int, *, seed: int, with_labels: b
 
     They are one field of numbers or, if they hold text, a field for each column.
     """
-    fitted = fitted.without_covariates()
+    fitted = fitted.of_lone_rows()
     inputs = fitted.inputs
     names = [] if are_positions(inputs.labels) else list(map(str, inputs.labels))
     if with_labels and "label" in names:

@@ -118,7 +118,7 @@ def score_totals(model: Model, table: InputTable, options: RunOptions) -> ScoreT
 
 def count_invalid(model: Model, table: InputTable, options: RunOptions) -> InvalidCounts:
     """Return the counts of the values and the rows that a model cannot take, in one pass."""
-    evaluator = Evaluator(model, table, options.without_warnings())
+    evaluator = Evaluator(model.without_groups(), table, options.without_warnings())
     (counts,) = evaluator.reduce(CountInvalid(options.missing))
     return counts
 

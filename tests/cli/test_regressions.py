@@ -9,6 +9,8 @@ import daskem
 from tests.cli.running import report_of, run
 from tests.families.regression.test_glm import TABLE, family_of
 from tests.model.test_covariates import TABLE as COUNTS
+from tests.workflows.test_groups import TABLE as VISITS
+from tests.workflows.test_groups import mixture
 
 FIT = "fit rows.csv -k 2 --seed 0 --no-search --out model.npz"
 FLAGS = "--predictors x,z,site --distribution binomial --offset exposure --trials-column trials"
@@ -79,3 +81,17 @@ def test_covariates_are_those_of_python(flags):
 def test_flags_that_do_not_go_together_are_refused(flags, message):
     TABLE.to_csv("rows.csv", index=False)
     assert message in " ".join(run(f"{FIT} {flags}", status=2).stderr.split())
+
+
+@pytest.mark.parametrize(
+    "flags", ["--family regression:score --predictors week --groups patient", "--spec model.toml"]
+)
+def test_groups_are_those_of_python(flags):
+    VISITS.to_csv("rows.csv", index=False)
+    Path("model.toml").write_text(
+        'score = {family = "regression", predictors = "week"}\npatient = "groups"'
+    )
+    assert "120 groups" in run(f"{FIT} {flags}").stdout
+    run("predict model.npz rows.csv --keys patient --out labels.csv")
+    expected = VISITS[["patient"]].assign(label=mixture().fit_predict(VISITS))
+    pd.testing.assert_frame_equal(pd.read_csv("labels.csv"), expected)

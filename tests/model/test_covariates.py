@@ -200,7 +200,7 @@ def test_a_covariate_that_separates_the_components_is_reported():
         ({"covariates": ["age", "town", "months"]}, "covariates 'age', 'months' are collinear"),
         ({"covariates": ["age", "age"]}, "names the column 'age' twice"),
         ({"covariates": ["height"]}, "no column 'height'"),
-        ({"covariates": ["a", "b", "months", *COVARIATES]}, "Every column of X is a covariate"),
+        ({"covariates": ["a", "b", "months", *COVARIATES]}, "Every column of X has a role"),
         ({"covariates": TABLE[["age"]]}, "covariates takes the name or the position"),
         ({"weight_concentration_prior": 2}, "cannot also be fixed, have a prior"),
         ({"preprocess": Standardize()}, "leave preprocess out"),

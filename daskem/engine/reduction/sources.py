@@ -97,7 +97,7 @@ def _lazy_source(values: da.Array, roles: dict[str, AnyArray]) -> BlockSource:
     lazy_roles = {name: array for name, array in roles.items() if isinstance(array, da.Array)}
     sizes = values.chunks[0]
     if is_sized(values):
-        aligned = {name: _align(name, array, sizes) for name, array in lazy_roles.items()}
+        aligned = {name: align_role(name, array, sizes) for name, array in lazy_roles.items()}
     else:  # blocks of unknown size can only be trusted to have been filtered alike
         aligned = {
             name: array
@@ -110,7 +110,7 @@ def _lazy_source(values: da.Array, roles: dict[str, AnyArray]) -> BlockSource:
 
 def _add_role(source: BlockSource, name: str, array: AnyArray) -> BlockSource:
     """Return the source with each block also making its rows of a role's array."""
-    array = _align(name, array, source.sizes)
+    array = align_role(name, array, source.sizes)
     if isinstance(array, da.Array):
         role_blocks, graph = blocks_of_dask(array)
     else:
@@ -120,7 +120,7 @@ def _add_role(source: BlockSource, name: str, array: AnyArray) -> BlockSource:
     return replace(source, blocks=blocks, graph=source.graph | graph, roles=(*source.roles, name))
 
 
-def _align(name: str, array: AnyArray, sizes: Sequence[int]) -> AnyArray:
+def align_role(name: str, array: AnyArray, sizes: Sequence[int]) -> AnyArray:
     """Check that a role's array has an entry for each row. If it is lazy, give it these chunks."""
     array = with_chunk_sizes(array)
     if len(array) != sum(sizes):

@@ -20,7 +20,8 @@ from daskem.families.fields import add_prefixes, split_by_prefix
 from daskem.families.surveys import CompositeSurvey
 from daskem.kernels.arrays import Array, column_variances, join_columns
 
-_FALLBACK_VALUE = 0.5  # fills a column that a sample never shows; most supports contain it
+#: This fills a column that a sample never shows. Most supports contain it.
+FALLBACK_VALUE = 0.5
 
 
 class Composite(Family[Any, Any]):
@@ -64,7 +65,7 @@ class Composite(Family[Any, Any]):
     def _filled_views(self, rows: Array, labels: Array) -> list[Array]:
         """Return each member's view, with any missing value filled from the row's cluster."""
         return [
-            fill_missing(view, labels, np.full(view.shape[1], _FALLBACK_VALUE))
+            fill_missing(view, labels, np.full(view.shape[1], FALLBACK_VALUE))
             for view in self._views(rows)
         ]
 

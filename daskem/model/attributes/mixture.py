@@ -11,7 +11,7 @@ from daskem.model.attributes.common import Attributes, common_attributes, read_f
 from daskem.model.fitted import FittedModel, ModelInputs
 from daskem.model.logit import Logit
 from daskem.model.mixture import Model
-from daskem.model.settings import Settings, noise_density, read_constraints
+from daskem.model.settings import Settings, noise_density, read_constraints, with_groups
 
 
 def to_attributes(fitted: FittedModel) -> dict[str, Any]:
@@ -64,6 +64,7 @@ def read_mixture(
         box = read_array("noise_box_", attributes["noise_box_"], (2, d))
         family = WithNoise(family, noise_density(settings["noise"]), box)
         weights = np.append(weights, attributes["noise_weight_"])
+    family = with_groups(family, settings)
     fixed, rule = read_constraints(settings, family, k=k, d=d, weights=weights)
     if "covariates_" in attributes:
         rule = Logit(attributes["covariates_"])

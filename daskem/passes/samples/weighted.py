@@ -106,7 +106,7 @@ class WeightedSample:
             weights=self.weights / self.weights.mean(),
             labels=labels,
             texts=self.rows.texts,
-            roles=self.rows.column_arrays,
+            roles=self.rows.roles,
         )
 
     def subsample(self, kept: Array, chances: Array | float) -> Self:

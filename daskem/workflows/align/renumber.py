@@ -18,7 +18,7 @@ def align(fitted: FittedModel, reference: FittedModel) -> tuple[FittedModel, Ali
 
     If they are in that order already, the model returned is `fitted` itself.
     """
-    ours, theirs = fitted.without_covariates(), reference.without_covariates()
+    ours, theirs = fitted.of_lone_rows(), reference.of_lone_rows()
     shared = SharedColumns.of(ours.inputs, theirs.inputs)
     names = ours.inputs.names_of(shared.in_model)
     with single_threaded_blas():

@@ -22,7 +22,14 @@ from daskem.workflows.assign.blocks import BlockAssigner
 from daskem.workflows.assign.cubes import results_on_grid
 from daskem.workflows.assign.keys import DaskFrameKeys, FrameKeys, Keys, key_series
 from daskem.workflows.assign.request import AssignRequest
-from daskem.workflows.assign.results import LazyResults, Results, SaveReport, assign_input
+from daskem.workflows.assign.results import (
+    BlockResults,
+    GroupedResults,
+    LazyResults,
+    Results,
+    SaveReport,
+    assign_input,
+)
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.opening import open_to_match
 
@@ -150,6 +157,16 @@ def _to_frame(results: Any) -> Any:
         return _join(results.key_source.frame, keys, request.to_columns(results.batch.fields))
     assert isinstance(results.key_source, DaskFrameKeys)
     frame = results.key_source.features_and_keys(results.table, keys)
+    meta = _join(frame._meta, keys, request.to_columns(request.example))
+    if isinstance(results, GroupedResults):
+        import dask.dataframe as dd  # which a Dask DataFrame has imported already
+
+        packed = dd.from_dask_array(results.packed, index=frame.index)
+        join = partial(_join_packed, keys=keys, request=request)
+        return frame.map_partitions(
+            join, packed, meta=meta, enforce_metadata=False, align_dataframes=False
+        )
+    assert isinstance(results, BlockResults)
     assign_partition = partial(
         _assign_partition,
         n_features=results.table.values.shape[1],
@@ -157,7 +174,6 @@ def _to_frame(results: Any) -> Any:
         assigner=results.assigner,
         keys=keys,
     )
-    meta = _join(frame._meta, keys, request.to_columns(request.example))
     return map_partitions(assign_partition, frame, meta=meta)
 
 
@@ -181,6 +197,13 @@ def _assign_partition(
             f"In the partition that starts at the index {first!r}, counting from there: {error}"
         ) from None
     return _join(partition, keys, assigner.request.to_columns(batch.fields))
+
+
+def _join_packed(
+    partition: pd.DataFrame, packed: pd.DataFrame, *, keys: Keys, request: AssignRequest
+) -> pd.DataFrame:
+    """Return the keys of a partition, followed by the results that have been packed for it."""
+    return _join(partition, keys, request.to_columns(request.unpack(packed.to_numpy())))
 
 
 def _join(frame: pd.DataFrame, keys: Keys, columns: Fields) -> pd.DataFrame:

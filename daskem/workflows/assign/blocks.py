@@ -82,6 +82,11 @@ def counted_batch(results: Fields, invalid: InvalidCounts) -> Batch:
     return Batch(results, AssignCounts(n_anomalies, invalid))
 
 
+def keyed_batch(request: AssignRequest, block: KeyedBlock, packed: Array) -> Batch:
+    """Return a block's keys, followed by the results that have been packed for its rows."""
+    return counted_batch({**block.keys, **request.unpack(packed)}, InvalidCounts())
+
+
 @dataclass(frozen=True)
 class BlockAssigner:
     """Computes the results of a request for any block of the input. It holds the model."""

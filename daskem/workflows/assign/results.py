@@ -30,6 +30,7 @@ from daskem.workflows.assign.blocks import (
     BlockAssigner,
     counted_batch,
     has_dominant_block,
+    keyed_batch,
     on_host,
     spread_blocks,
 )
@@ -150,10 +151,13 @@ class Results(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class LazyResults(Results):
-    """Keys and results that the workers compute, from one read of each block."""
+    """Keys and results that the workers compute."""
 
     table: InputTable  # before any preprocessing
-    assigner: BlockAssigner
+
+    @abstractmethod
+    def _batches(self) -> da.Array:
+        """Return a Dask array whose chunks are each a `Batch` of keys and results."""
 
     @property
     def n_rows(self) -> int:
@@ -195,8 +199,38 @@ class LazyResults(Results):
             batch=Batch(fields, counts),
         )
 
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedResults(LazyResults):
+    """The results of a model with groups, which come from a shuffle, beside keys read anew."""
+
+    packed: da.Array  # (n, width), in the table's chunks
+
     def _batches(self) -> da.Array:
-        """Return a Dask array whose chunks are each a `Batch` of keys and results."""
+        return self._with_keys(self.keys)
+
+    def _with_keys(self, keys: Keys) -> da.Array:
+        """Return a Dask array whose chunks are each a `Batch` of these keys and the results."""
+        blocks = self.key_source.read_blocks(self.table, keys)
+        join = partial(keyed_batch, self.request)
+        row_shape = blocks.shape[1:]
+        return map_chunks(
+            join, blocks, self.packed, label="assign", meta=blocks._meta, row_shape=row_shape
+        )
+
+    def _output_rows(self, keys: Keys, *, is_one_file: bool) -> OutputRows:
+        return self._describe_output(
+            self._with_keys(keys), _only_batch, self.key_source.example(keys)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockResults(LazyResults):
+    """Keys and results from one read of each block."""
+
+    assigner: BlockAssigner
+
+    def _batches(self) -> da.Array:
         blocks = self.key_source.read_blocks(self.table, self.keys)
         if self.origin.cube is None:  # whose chunks must stay whole pieces of its grid
             blocks = split_chunks(blocks, self.request.max_batch_rows)
@@ -281,12 +315,16 @@ def assign_input(
         evaluator.warn_of_invalid(packed.invalid)
         batch = counted_batch(request.unpack(packed.values, residuals), packed.invalid)
         return ComputedResults(**common, batch=batch)
+    if fitted.model.groups is not None:
+        lazy = da.asarray(evaluator.map(request.output))
+        grouped = GroupedResults(**common, table=table, packed=lazy)
+        return grouped if table.origin.is_lazy else grouped.compute()
     assigner = BlockAssigner(
         request=request,
         preprocessor=BlockPreprocessor.of(table.given, table.steps, options.rules),
         mapper=evaluator.mapper(request.output),
     )
-    results = LazyResults(**common, table=table.given, assigner=assigner)
+    results = BlockResults(**common, table=table.given, assigner=assigner)
     return results if table.origin.is_lazy else results.compute()
 
 
@@ -307,6 +345,11 @@ def _field_as_array(name: str, batch: Batch) -> AnyArray:
     """Return one of a batch's results as it is, or one of its keys as a NumPy array."""
     values = batch.fields[name]
     return to_exact_numpy(values) if is_arrow(values) else values
+
+
+def _only_batch(batch: Batch) -> Iterator[Batch]:
+    """Yield a chunk that is a batch already."""
+    yield batch
 
 
 def _slice_batch(batch: Batch, span: tuple[int, int]) -> Iterator[Batch]:

@@ -18,7 +18,7 @@ from daskem.passes.scoring import ScoreTotals, Scoring
 from daskem.passes.screening import CountInvalid
 from daskem.passes.unusable_values import CountUnusable, UnusableTotals
 from daskem.passes.validation import RowValidator
-from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.evaluation import Evaluator, RunOptions, refuse_groups
 from daskem.workflows.preprocessing.apply import with_discarded_parts
 
 
@@ -66,6 +66,7 @@ def measuring_reductions(
 
 def measure(fitted: FittedModel, table: InputTable, options: RunOptions) -> Measurements:
     """Measure the rows of a table under a model, in one pass. Impossible rows are no error."""
+    refuse_groups(fitted.model, "A comparison with the training rows")
     evaluator = Evaluator(fitted.model, with_discarded_parts(table), options)
     reductions = measuring_reductions(fitted.model, table, evaluator.validator)
     return Measurements(*evaluator.reduce(*reductions, CountInvalid(options.missing)))

@@ -40,6 +40,7 @@ def fit_model(
     `start` is the model that a warm start begins at. After Ctrl-C, `on_interrupt` is given the best
     model so far, if there is one.
     """
+    table = plan.in_groups(table, context.options)
     fit = _build_fit(plan, table, context, start=start)
     with context.open_runner(table, [fit]) as runner:
         context.checkpoint.resume(runner, [fit.seed])

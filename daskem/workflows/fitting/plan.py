@@ -8,7 +8,6 @@ from functools import partial
 from dask.base import tokenize
 
 from daskem.core import arguments
-from daskem.core.columns.design import Design
 from daskem.display.events import FitStatus
 from daskem.display.monitor import Monitor
 from daskem.em.fit import Fit
@@ -29,7 +28,8 @@ from daskem.model.mixture import has_noise
 from daskem.model.size import ModelSize, work_per_row
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.checkpoint.base import Checkpoint
-from daskem.workflows.evaluation import RunOptions, screen_for
+from daskem.workflows.evaluation import RunOptions, group_table, screen_for
+from daskem.workflows.groups.table import GroupTable
 from daskem.workflows.tables.column_roles import check_column_roles
 
 # A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
@@ -42,7 +42,7 @@ class FitPlan:
     """An estimator's settings as checked objects, for one set of columns."""
 
     seeding: Seeding  # the family, the weight rule, and how to start
-    covariates: Design | None  # as the user named them
+    columns: ColumnUse  # as the user named them
     seed: int
     max_iter: int
     tol: float | None  # None for "auto"
@@ -56,9 +56,10 @@ class FitPlan:
     def make_fit(self, table: InputTable, options: RunOptions) -> Fit:
         """Return the `Fit`, the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
-        check_column_roles(table, ColumnUse(family, self.covariates))
+        check_column_roles(table.rows if isinstance(table, GroupTable) else table, self.columns)
         row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
+        size = replace(size, min_rows=size.min_rows / table.rows_per_unit)
         config = self._em_config(size, d, row_work)
         searches = self.search and k > 1 and not self._is_short and not self.seeding.is_given(d)
         device = options.device_for(family, table)
@@ -79,7 +80,15 @@ class FitPlan:
             effective_size=self.effective_size,
             # A card evaluates all pairs faster than it would choose among them.
             may_truncate=self.accelerate and not self._is_short and device.name == "cpu",
+            keeps_sample=not table.origin.is_grouped,  # a group has no percentile, and no drift
         )
+
+    def in_groups(self, table: InputTable, options: RunOptions) -> InputTable:
+        """Return the table to fit: that of the groups if there are any, or else the one given."""
+        if self.columns.groups is None:
+            return table
+        check_column_roles(table, self.columns)
+        return group_table(table, self.seeding.family, self.seeding.n_components, options)
 
     def _em_config(self, size: ModelSize, n_columns: int, row_work: int) -> EMConfig:
         """Return how each run of EM iterates and when it stops."""

@@ -21,9 +21,11 @@ from daskem.model.fitted import Baseline, FittedModel, ModelInputs, OnlineState,
 from daskem.passes.calibration import CalibrationSample
 from daskem.passes.columns import before_steps
 from daskem.passes.sample_weights import rescale
+from daskem.passes.survey import RowCounts
 from daskem.passes.unusable_values import CountUnusable
 from daskem.workflows.evaluation import Evaluator, RunOptions, invalid_warnings
 from daskem.workflows.fitting.plan import FitPlan
+from daskem.workflows.groups.table import GroupTable
 from daskem.workflows.preprocessing.apply import hides_missing_values, with_discarded_parts
 from daskem.workflows.score import e_step_on_table, label_scores, with_calibration
 from daskem.workflows.tables.known_labels import prefer_known_labels
@@ -33,24 +35,26 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
     """Return the best model of a fit so far, without quantiles. `n_passes` are the fit's own."""
     result = FitResult(state)
     e_step_result = rescale(result.e_step_result, 1 / state.weight_scale)  # the user's own weights
+    is_grouped = isinstance(table, GroupTable)
+    row_counts = _counts_of_rows(state, table)
     record = TrainingRecord(
         converged=result.run.converged,
         seed=fit.seed,
-        n_rows=state.n_rows,
-        n_incomplete=result.row_counts.n_incomplete,
-        n_omitted=result.row_counts.n_omitted,
-        n_missing=np.zeros(table.n_columns, np.int64) + result.row_counts.n_missing,
+        n_rows=len(table.given.values) if is_grouped else state.n_rows,
+        n_incomplete=row_counts.n_incomplete,
+        n_omitted=row_counts.n_omitted,
+        n_missing=np.zeros(table.n_columns, np.int64) + row_counts.n_missing,
         effective_size=result.effective_size,
         n_passes=n_passes + table.n_passes,
         n_iter=result.run.n_iter,
         history=np.array(result.run.history),
     )
-    record = with_invalid_counts(record, result.row_counts.invalid, table)
+    record = with_invalid_counts(record, row_counts.invalid, table)
     model, record = with_scores(result.model, record, e_step_result)
     names = table.given.component_names
     n_unnamed = fit.seeding.n_components - len(names)
-    totals = result.row_counts.unusable
-    unusable = None if totals is None else totals.shares(table.used_columns)
+    totals = row_counts.unusable
+    unusable = None if totals is None or is_grouped else totals.shares(table.used_columns)
     can_blend = has_exact_m_step(model.family, e_step_result.stats)
     return FittedModel(
         model=model,
@@ -61,6 +65,11 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         online=OnlineState(e_step_result.stats, e_step_result.weight) if can_blend else None,
         baseline=Baseline(mean_score=result.run.scores[-1], unusable=unusable),
     )
+
+
+def _counts_of_rows(state: FitState, table: InputTable) -> RowCounts:
+    """Return the counts of the user's own rows, also if the fit has seen only groups of them."""
+    return table.row_counts if isinstance(table, GroupTable) else state.surveyed_counts
 
 
 def with_invalid_counts(
@@ -128,7 +137,7 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
 def fit_warnings(plan: FitPlan, state: FitState, table: InputTable) -> list[Warning]:
     """Return what the user should be warned of after a fit, given its last state."""
     run = FitResult(state).run
-    warnings = invalid_warnings(state.surveyed_counts.invalid, table)
+    warnings = invalid_warnings(_counts_of_rows(state, table).invalid, table)
     if not run.converged and run.n_iter > 0:
         change = (run.history[-1] - run.history[-2]) / capabilities.score_unit(run.model.family)
         tol = "'auto'" if plan.tol is None else f"{plan.tol:g}"

@@ -137,6 +137,7 @@ def select_model(
     `on_results` is given the table of results, also if that then shows that nothing can win.
     """
     comparison = search.comparison
+    table = search.plans[0].in_groups(table, context.options)
     fits = [plan.make_fit(table, context.options) for plan in search.plans]
     context.checkpoint.attach(table, fits)
     seeds = context.checkpoint.seeds or [search.seed, *(fit.seed for fit in fits)]
@@ -213,12 +214,12 @@ def _repeats(
     candidates = []
     for repeat in range(search.comparison.n_repeats):
         subset, held_out = search.comparison.split(search.seed, repeat, weights)
-        keeps_sample = is_small and subset is None
+        keeps_sample = fit.keeps_sample and is_small and subset is None
         candidate = Candidate(
             fit=replace(fit, seed=fit.seed + repeat, subset=subset, keeps_sample=keeps_sample),
             held_out=held_out,
             # Otherwise, should it win, it is calibrated on another sample.
-            calibrates=subset is None and table.preprocessing.sample is None,
+            calibrates=fit.keeps_sample and subset is None and table.preprocessing.sample is None,
             steps=table.steps,
             has_labels="labels" in table.roles,
         )
@@ -294,7 +295,8 @@ def _winning_model(finished: _FinishedFit, table: InputTable, context: FitContex
     fitted = to_calibrated_model(finished.fit, state, table, n_passes=state.n_passes)
     if finished.calibration is not None:
         fitted = with_calibration(fitted, finished.calibration)
-    elif fitted.baseline.columns is None:  # a checkpoint of format 2 has no calibration
+    elif fitted.baseline.columns is None and not table.origin.is_grouped:
+        # A checkpoint of format 2 has no calibration.
         assert fitted.record is not None
         measured = measure(fitted, table, context.options)
         record = replace(fitted.record, n_passes=fitted.record.n_passes + 1)

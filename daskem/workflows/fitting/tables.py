@@ -87,7 +87,9 @@ def batch_table(
     weights, column = resolve_weights(X, sample_weight, fitted.inputs.weights_column, required=True)
     X, roles = to_pandas(X, {"weights": weights, "labels": labels})
     table = labelled_table(X, fitted, context.options, **roles)
-    if column_roles(fitted.model.family) is None:  # any other ignores further columns anyway
+    if (
+        column_roles(fitted.model.regular_family) is None
+    ):  # any other ignores further columns anyway
         warn_of_new_columns(X, fitted.inputs, roles=[weights, labels])
     table = context.checkpoint.fix_row_order(table.with_origin(weights_column=column))
     return apply_steps(table, fitted.inputs.steps, context.options.rules)

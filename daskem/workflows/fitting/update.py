@@ -40,7 +40,7 @@ from daskem.passes.survey import NO_ROWS, RowCounts, Survey
 from daskem.passes.validation import RowValidator
 from daskem.workflows.drift.measure import Measurements, measuring_reductions
 from daskem.workflows.drift.report import Drift, DriftTest
-from daskem.workflows.evaluation import invalid_warnings
+from daskem.workflows.evaluation import invalid_warnings, refuse_groups
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import run_last_passes, with_invalid_counts
 from daskem.workflows.fitting.warm_start import seeding_from
@@ -163,6 +163,7 @@ def update_model(
 
 def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:
     """Return what online EM goes on from, or raise if the model lacks it."""
+    refuse_groups(fitted.model, "partial_fit")
     if fitted.online is None or fitted.record is None:
         raise ArgumentError(
             "partial_fit blends sufficient statistics, and this model has none: either it did "

@@ -50,7 +50,7 @@ def with_column_roles(table: InputTable, roles: ColumnRoles | None) -> InputTabl
         return table
     if table.schema.sparse:
         raise TextError(
-            "X is sparse, but a model with predictors or covariates needs dense data. Use "
+            "X is sparse, but a model with predictors, covariates or groups needs dense data. Use "
             "X.toarray()."
         )
     categorical = roles.levels({})
@@ -70,11 +70,11 @@ def check_column_roles(table: InputTable, use: ColumnUse) -> None:
     wanted, given = use.find_roles(schema), table.column_roles
     if (wanted and (wanted.values, wanted.roles)) != (given and (given.values, given.roles)):
         raise ArgumentError(
-            "The family or the covariates give the columns other roles than they have here. The "
+            "The settings give the columns other roles than they have here. The "
             "candidates of a search, and a model that goes on from its last fit, must keep the "
             "same columns."
         )
-    for role in use.family.row_roles:
+    for role in getattr(use.family, "row_roles", ()):
         if role not in table.roles and role not in table.role_columns:
             name = type(use.family).__name__
             raise ArgumentError(f"{name} reads the role {role!r}, which the rows do not have.")

@@ -129,7 +129,7 @@ def _layout_without_identifiers(X: Any, layout: Layout, use: ColumnUse) -> Layou
 def _features_of_file(file: FileTable, use: ColumnUse, reserved: Sequence[str]) -> FileTable:
     """Choose the features among a file's columns. The `reserved` ones hold roles."""
     family = use.family
-    categorical = categorical_columns(family)
+    categorical = [*categorical_columns(family), *use.own_roles.get("groups", ())]
     for role, design in use.named.designs.items():
         for name, levels in zip(use.named.roles[role], design.levels, strict=True):
             column = file.find(name)[0] if isinstance(name, str) else file.selected[name]
@@ -140,9 +140,9 @@ def _features_of_file(file: FileTable, use: ColumnUse, reserved: Sequence[str]) 
         """Return whether a column may be categorical. Any may be, if some are given by position."""
         return any(column == name or not isinstance(column, str) for column in categorical)
 
-    covariates = use.named.roles.get("covariates", ())
-    named = [*named_columns(family), *covariates]
-    n_with_levels = len(capabilities.column_levels(family) or ()) + len(covariates)
+    own = [column for columns in use.own_roles.values() for column in columns]
+    named = [*named_columns(family), *own]
+    n_with_levels = len(capabilities.column_levels(family) or ()) + len(own)
     # To leave a column out would move those that the family finds by position.
     by_position = n_with_levels == len(file.feature_candidates(takes_text, reserved))
     by_position = by_position or use.ignores_other_columns

@@ -97,7 +97,7 @@ def input_levels(fitted: FittedModel) -> Levels:
     """Return the levels of a model's categorical input columns. Preprocessing takes none."""
     if fitted.inputs.steps:
         return {}
-    levels = categorical_levels(fitted.model.family, Schema(tuple(range(fitted.n_columns))))
+    levels = categorical_levels(fitted.model.regular_family, Schema(tuple(range(fitted.n_columns))))
     roles = fitted.column_roles
     return roles.levels(levels) if roles else levels
 

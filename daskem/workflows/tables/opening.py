@@ -32,7 +32,7 @@ def open_to_fit(X: Any, *, use: ColumnUse, feature_dims: Any, others: Iterable[A
 
     The texts among the `others`, such as the weights, name further columns that will be read.
     """
-    takes_text = bool(categorical_columns(use.family) or use.named.designs)
+    takes_text = bool(categorical_columns(use.family) or use.named.designs or use.own_roles)
     in_use = ColumnsInUse(takes_text=takes_text, others=_names_in(others))
     return open_input(X, in_use, prefer_cube=feature_dims is not None)
 

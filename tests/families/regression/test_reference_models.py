@@ -14,7 +14,7 @@ from tests.helpers import REFERENCE
 CASES = [
     case
     for case in json.loads((REFERENCE / "models.json").read_text())
-    if case["kind"] == "regression" and "groups" not in case
+    if case["kind"] == "regression"
 ]
 
 
@@ -26,8 +26,13 @@ def test_the_default_fit_of_shuffled_partitions_reaches_the_reference(case, seed
     table = pd.read_csv(REFERENCE / case["data"]).sample(frac=1, random_state=seed)
     X = dd.from_pandas(table.reset_index(drop=True), npartitions=3)
     columns = case["response"], case["predictors"]
-    family = Regression(*columns, case["distribution"], offset=case.get("offset"))
-    settings = {"covariates": case.get("covariates"), "random_state": seed}
+    roles = {"offset": case.get("offset"), "trials_column": case.get("trials")}
+    family = Regression(*columns, case["distribution"], shared=case.get("shared"), **roles)
+    settings = {
+        "covariates": case.get("covariates"),
+        "groups": case.get("groups"),
+        "random_state": seed,
+    }
     model = Mixture(family, case["n_components"], **settings).fit(X)
 
     expected = case["expected"]

@@ -1,0 +1,232 @@
+"""Groups of rows that share a component."""
+
+import gc
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import minimize
+from scipy.special import expit, logsumexp, softmax
+from scipy.stats import norm
+
+import daskem
+from daskem import Mixture, MixtureSearch
+from daskem import families as f
+from daskem.engine.schedulers import Threads
+from daskem.errors import ArgumentError, CheckpointError, DataError, InvalidValuesWarning
+from daskem.families.composite.grouped import Grouped
+
+pytestmark = pytest.mark.filterwarnings("error::daskem.errors.DegenerateFitWarning")
+CURVES = f.Regression("score", ["week"])
+
+
+def simulated(n_patients=120, seed=0):
+    """Patients with 1 to 6 visits in any order, whose scores fall or rise. The old tend to rise."""
+    rng = np.random.default_rng(seed)
+    age = rng.normal(size=n_patients)
+    rises = rng.logistic(size=n_patients) < 1.5 * age
+    patient = rng.permutation(np.arange(n_patients).repeat(rng.integers(1, 7, n_patients)))
+    week = rng.uniform(0, 4, len(patient))
+    score = rng.normal(np.where(rises[patient], 0.6, -0.4) * week)
+    names = np.char.add("p", patient.astype(str))
+    table = pd.DataFrame({"patient": names, "week": week, "score": score, "age": age[patient]})
+    return table, rises[patient].astype(int)
+
+
+TABLE, LABELS = simulated()
+
+
+def mixture(family=CURVES, k=2, **settings):
+    return Mixture(
+        family, k, **{"groups": "patient", "random_state": 0, "search": False, **settings}
+    )
+
+
+def joint(weights, intercepts, coefficients, variances):
+    """Return the joint log-densities of the patients, by their names."""
+    means = intercepts + TABLE[["week"]].to_numpy() * np.ravel(coefficients)
+    logs = pd.DataFrame(norm.logpdf(TABLE[["score"]], means, np.sqrt(variances)))
+    return logs.groupby(TABLE.patient).sum() + np.log(weights)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return mixture().fit(TABLE)
+
+
+@pytest.fixture(params=["in memory", "shuffled", "spilled"])
+def route(request, monkeypatch, tmp_path):
+    """Take even a small lazy table through the shuffle, and then through files."""
+    if request.param != "in memory":
+        monkeypatch.setattr("daskem.workflows.groups.table._CHUNK_CELLS", 1000)
+    if request.param == "spilled":
+        monkeypatch.setattr(Threads, "cache_bytes", lambda _: 0)
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        yield
+    gc.collect()
+    assert not list(tmp_path.glob("daskem-*"))
+
+
+def test_the_fit_is_the_maximum_and_a_group_is_one_observation(model):
+    def loss(x):
+        logs = joint(expit([x[0], -x[0]]), x[1:3], x[3:5], np.exp(x[5:]))
+        return -logsumexp(logs, axis=1).sum()
+
+    params, weights = model.params_, model.weights_
+    start = [np.log(weights[0] / weights[1]), *params.intercepts, *params.coefficients[:, 0]]
+    start = np.append(start, np.log(params.variances))
+    assert model.log_likelihood_ == pytest.approx(-loss(start))
+    assert -minimize(loss, start).fun < model.log_likelihood_ + 1e-3
+    assert (model.n_rows_, model.effective_size_) == (len(TABLE), 120)
+    assert model.bic(TABLE) == pytest.approx(2 * loss(start) + 7 * np.log(120))
+    assert model.score(TABLE) == pytest.approx(-loss(start) / 120)
+
+
+@pytest.mark.usefixtures("route")
+def test_each_row_gets_its_groups_results_in_the_order_of_the_input(model):
+    expected = joint(model.weights_, *vars(model.params_).values()).loc[TABLE.patient].to_numpy()
+    X = dd.from_pandas(TABLE, npartitions=4)
+    np.testing.assert_allclose(model.predict_proba(X).compute(), softmax(expected, axis=1))
+    results = model.assign(X, keys="week").compute()
+    np.testing.assert_array_equal(results.label, expected.argmax(axis=1))
+    np.testing.assert_allclose(results.log_density, logsumexp(expected, axis=1))
+    pd.testing.assert_series_equal(results.week, TABLE.week)
+    np.testing.assert_array_equal(model.predict(TABLE), results.label)
+
+
+@pytest.mark.usefixtures("route")
+def test_the_chunks_change_no_bit(model):
+    weights = 1.0 + TABLE.patient.str.len() % 2
+    histories = []
+    for n in (2, 5):
+        X = dd.from_pandas(TABLE.assign(w=weights), npartitions=n)
+        histories.append(mixture(covariates=["age"]).fit(X, sample_weight=X.w).history_)
+    np.testing.assert_allclose(*histories, rtol=1e-12)
+    in_memory = mixture(covariates=["age"]).fit(TABLE, sample_weight=weights)
+    assert histories[0][-1] == pytest.approx(in_memory.history_[-1], abs=1e-6)
+
+
+def test_workers_shuffle_fit_and_write(client, model, monkeypatch, tmp_path):
+    monkeypatch.setattr("daskem.workflows.groups.table._CHUNK_CELLS", 1000)
+    TABLE.assign(visit=TABLE.index).to_parquet(tmp_path / "rows.parquet", row_group_size=100)
+    on_threads = mixture().fit(tmp_path / "rows.parquet")
+    with client.as_current():
+        on_workers = mixture().fit(tmp_path / "rows.parquet")
+        model.assign(tmp_path / "rows.parquet", keys="visit").save(tmp_path / "out.parquet")
+    np.testing.assert_array_equal(on_workers.history_, on_threads.history_)
+    written = pd.read_parquet(tmp_path / "out.parquet").sort_values("visit")
+    np.testing.assert_array_equal(written.label, model.predict(TABLE))
+
+
+def test_groups_of_one_row_are_rows():
+    table = TABLE.assign(patient=2**60 + TABLE.index)  # which floats could not tell apart
+    alone = mixture(groups=None).fit(table)
+    assert mixture().fit(table).log_likelihood_ == pytest.approx(alone.log_likelihood_, abs=1e-3)
+
+
+def test_the_weight_of_a_group_repeats_it():
+    is_double = TABLE.patient.str.endswith("1")
+    copies = TABLE[is_double].assign(patient=TABLE.patient + " again")
+    repeated = mixture().fit(pd.concat([TABLE, copies]))
+    weighted = mixture().fit(TABLE, sample_weight=1 + is_double)
+    assert weighted.log_likelihood_ == pytest.approx(repeated.log_likelihood_, abs=1e-3)
+    assert weighted.effective_size_ == repeated.effective_size_
+
+
+def test_one_labelled_row_labels_its_group():
+    first_only = np.where(TABLE.patient.duplicated(), -1, LABELS)
+    model = mixture().fit(TABLE, labels=first_only)
+    assert model.weights_[1] == pytest.approx(LABELS[first_only >= 0].mean())
+
+
+@pytest.mark.parametrize(
+    "family",
+    [f.Gaussian(), f.Product({"score": f.StudentT(), "mood": f.Categorical()})],
+    ids=["Gaussian", "Product"],
+)
+def test_any_family_takes_groups_with_missing_values(family, tmp_path):
+    table = TABLE[["patient"]].assign(score=(TABLE.score + 3 * LABELS).mask(TABLE.index % 7 == 0))
+    if isinstance(family, f.Product):
+        table["mood"] = np.where(TABLE.week + LABELS > 2.5, "good", "bad")
+    model = mixture(family, search=True).fit(table)
+    labels = model.predict(table)
+    assert max((labels == LABELS).mean(), (labels == 1 - LABELS).mean()) > 0.8
+    assert model.n_missing_[0] == table.score.isna().sum()
+    model.save(tmp_path / "model.npz")
+    np.testing.assert_array_equal(daskem.load(tmp_path / "model.npz").predict(table), labels)
+    assert model.sample(3)[0].shape == (3, table.shape[1] - 1)
+
+
+def test_an_invalid_row_is_left_out_of_its_group():
+    spoiled = TABLE.assign(week=TABLE.week.mask(TABLE.index == 3, np.inf))
+    with pytest.raises(DataError, match="column 'week' holds inf at row 3"):
+        mixture().fit(spoiled)
+    with pytest.warns(InvalidValuesWarning, match="1 in column 'week'"):
+        model = mixture(invalid="omit").fit(spoiled)
+    assert model.log_likelihood_ == pytest.approx(mixture().fit(TABLE.drop(3)).log_likelihood_)
+    with pytest.warns(InvalidValuesWarning):
+        assert np.flatnonzero(model.predict(spoiled) < 0).tolist() == [3]
+    assert model.count_invalid(spoiled)["week"] == 1
+
+
+@pytest.mark.parametrize("criterion", ["bic", "heldout"])
+@pytest.mark.filterwarnings("ignore::daskem.errors.GridEdgeWarning")
+def test_a_search_compares_whole_groups(criterion, model):
+    search = MixtureSearch(mixture(), {"n_components": [1, 2]}, criterion=criterion).fit(TABLE)
+    assert search.best_index_ == 1
+    if criterion == "bic":
+        assert search.best_score_ == pytest.approx(model.bic(TABLE), abs=1e-3)
+    else:  # the score of a group of about 3.5 rows
+        assert search.best_score_ == pytest.approx(model.score(TABLE), rel=0.25)
+
+
+def test_a_checkpoint_resumes_to_the_same_bits(model, tmp_path, monkeypatch):
+    maximize, calls = Grouped.maximize, []
+
+    def interrupt_later(*arguments):
+        calls.append((tmp_path / "fit").exists())
+        if sum(calls) > 2:
+            raise KeyboardInterrupt
+        return maximize(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Grouped, "maximize", interrupt_later)
+        mixture(checkpoint=tmp_path / "fit").fit(TABLE)
+    with pytest.raises(CheckpointError, match="other data"):
+        mixture(checkpoint=tmp_path / "fit").fit(TABLE.assign(patient=TABLE.patient[::-1].array))
+    resumed = mixture(checkpoint=tmp_path / "fit").fit(TABLE)
+    np.testing.assert_array_equal(resumed.history_, model.history_)
+
+
+def test_it_starts_warm_aligns_and_predicts_a_response(model):
+    warm = mixture(warm_start=True).fit(TABLE).fit(TABLE)
+    assert warm.history_[0] == pytest.approx(model.history_[-1])
+    start = {name: values[::-1] for name, values in vars(model.params_).items()}
+    assert mixture(params_init=start).fit(TABLE).align_to(model).order.tolist() == [1, 0]
+    at_start = model.predict_response(pd.DataFrame({"week": [0.0]}))
+    assert at_start == pytest.approx(model.weights_ @ model.params_.intercepts)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda _: mixture(covariates=["week"]).fit(TABLE),
+            "covariate 'week' varies within a group",
+        ),
+        (lambda _: mixture().fit(TABLE, sample_weight=1 + TABLE.week), "sample_weight varies"),
+        (lambda _: mixture().fit(TABLE, labels=TABLE.index % 2), r"row \d+ and row \d+ differ"),
+        (lambda _: mixture().fit(TABLE.assign(patient=TABLE.patient[1:])), "'patient' holds NaN"),
+        (lambda _: mixture(groups="score").fit(TABLE), "names the column 'score' twice"),
+        (lambda _: mixture(groups=TABLE.patient).fit(TABLE), "groups takes the name"),
+        (lambda _: mixture(k=3).fit(TABLE.assign(patient=TABLE.index % 2)), "fewer"),
+        (lambda model: model.partial_fit(TABLE), "not available for a model with groups"),
+        (lambda model: model.drift(TABLE), "not available for a model with groups"),
+        (lambda model: model.predict(TABLE[["week", "score"]]), "lacks or repeats 'patient'"),
+    ],
+)
+def test_what_does_not_suit_groups_is_refused(call, message, model):
+    with pytest.raises((ArgumentError, DataError), match=message):
+        call(model)
