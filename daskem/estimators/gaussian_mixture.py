@@ -8,6 +8,7 @@ from daskem.core.columns.schema import Schema
 from daskem.core.matrices import gram, inverse_factor
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.inference_mixin import InferenceMixin
 from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
 from daskem.families.column_order import field_in_column_order, in_column_order
@@ -65,7 +66,7 @@ class GaussianPartsMixin:
         return settings
 
 
-class GaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
+class GaussianMixture(GaussianPartsMixin, InferenceMixin, DensityMixin, EMEstimator):
     """A Gaussian mixture fitted by EM, out of core and on any Dask scheduler.
 
     Parameters

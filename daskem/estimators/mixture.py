@@ -10,6 +10,7 @@ from daskem.core.columns.schema import Schema, read_column, read_columns
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.inference_mixin import InferenceMixin
 from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
 from daskem.families.base import Family
@@ -24,7 +25,7 @@ from daskem.workflows.fitting.plan import FitPlan
 from daskem.workflows.response import predict_response
 
 
-class Mixture(DensityMixin, EMEstimator):
+class Mixture(InferenceMixin, DensityMixin, EMEstimator):
     """A mixture of components from one family, fitted by EM.
 
     Parameters and attributes that are not listed here are those of `GaussianMixture`,
