@@ -1,6 +1,7 @@
 """The E-step on some rows. The results of all rows, added up, are the whole E-step."""
 
 import operator
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -9,6 +10,7 @@ from daskem.core.rows import Rows
 from daskem.core.statistics.base import check_addable
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.families import capabilities
+from daskem.kernels import Batch
 from daskem.kernels.arrays import Array, column_sums, namespace, tiles
 from daskem.kernels.top_k import softmax
 from daskem.model.mixture import Model, as_family_input
@@ -20,13 +22,31 @@ def e_step(model: Model, rows: Rows) -> EStepResult:
     It takes the family's fused kernel if there is one, and otherwise the plain E-step.
     """
     if model.has_covariates:
-        return plain_e_step(model, rows)
+        spans = tiles(rows.values, model.n_components)
+        return reduce(operator.add, (_e_step_with_covariates(model, rows[tile]) for tile in spans))
     family = model.family
     family_input = rows.view(family.row_roles)
     result = capabilities.summarize(
         family, model.params, model.log_weights, family_input, rows.weights
     )
     return plain_e_step(model, rows.with_roles(labels=None)) if result is None else result
+
+
+def _e_step_with_covariates(model: Model, rows: Rows) -> EStepResult:
+    """Run the E-step of one tile, with each row's own log-weights as a further term of a kernel."""
+    if not capabilities.is_embeddable(model.family):
+        return _e_step_on_tile(model, rows)
+    log_weights = model.log_priors(rows)
+    batch = Batch(rows.values, rows.weights, other_logs=log_weights)
+    zeros = np.zeros(model.n_components)
+    result = capabilities.summarize_batch(model.family, model.params, zeros, batch)
+    if result is None:
+        return _e_step_on_tile(model, rows)
+    assert result.resp is not None  # since the batch has other log-densities
+    stats = model.rule.statistics(
+        model.weights, rows, log_weights, result.resp, result.e_step.stats
+    )
+    return replace(result.e_step, stats=stats)
 
 
 def plain_e_step(model: Model, rows: Rows) -> EStepResult:

@@ -73,7 +73,7 @@ class Model:
 
     @property
     def has_covariates(self) -> bool:
-        """Whether the weights differ from row to row. The kernels take only those that do not."""
+        """Whether the weights differ from row to row, so that `log_weights` are only their mean."""
         return bool(self.rule.designs)
 
     @property
@@ -189,8 +189,7 @@ class Model:
 
     def lost_precision(self, result: EStepResult, dtype: np.dtype) -> bool:
         """Return whether a fused E-step on rows of `dtype` kept too few digits for the M-step."""
-        if self.has_covariates:  # then the E-step was the plain one
-            return False
+        stats = self.rule.family_statistics(result.stats)
 
         def next_params() -> Any:
             """Return the parameters that follow from the result."""
@@ -199,7 +198,7 @@ class Model:
         try:
             with np.errstate(all="ignore"):
                 return capabilities.lost_precision(
-                    self.family, self.params, result.stats, dtype=dtype, m_step=next_params
+                    self.family, self.params, stats, dtype=dtype, m_step=next_params
                 )
         except DaskemError:
             return True
