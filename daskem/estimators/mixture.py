@@ -143,7 +143,8 @@ class Mixture(InferenceMixin, DensityMixin, EMEstimator):
     def impute(self, X: Any) -> AnyArray:
         """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
 
-        The family must be able to impute, as `Gaussian` and `FactorAnalyzer` are.
+        The family must be able to impute, as `Gaussian` and `FactorAnalyzer` are. Any covariates
+        inform the expectation, but are not among the columns returned.
         """
         return condition.impute(fitted_model(self), X, run_options(self))
 

@@ -190,6 +190,8 @@ def is_within_range(values: AnyArray) -> bool:
 
 def _find_impossible_value(model: Model, row: Rows) -> Array | None:
     """Return a mask, (1, d), of one row's first value that no component allows even by itself."""
+    if model.groups is not None:  # a group's values are only placeholders
+        return None
     cells = to_dense(row.values)
     n_columns = cells.shape[1]
     for column in range(min(n_columns, _MAX_BLAMED_COLUMNS)):

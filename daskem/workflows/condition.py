@@ -26,7 +26,7 @@ from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs
 from daskem.model.mixture import Model, as_family_input
 from daskem.model.weight_rules import Free
-from daskem.workflows.evaluation import RunOptions
+from daskem.workflows.evaluation import RunOptions, refuse_groups
 from daskem.workflows.predict import predict_rows
 from daskem.workflows.tables.column_labels import find_model_columns
 from daskem.workflows.tables.opening import open_input
@@ -142,7 +142,8 @@ def condition(
 
 def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     """Return the model's columns of X, in X's order, with each NaN replaced by its expectation."""
-    model = _regular_components(fitted)
+    refuse_groups(fitted.model, "impute")
+    model = fitted.model if fitted.model.has_covariates else _regular_components(fitted)
     if not capabilities.can_impute(model.family):
         raise ArgumentError(
             f"{type(model.family).__name__} cannot impute. Use Gaussian or FactorAnalyzer."
@@ -157,6 +158,8 @@ def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
     filled = predict_rows(output, model, table, replace(options, missing="marginalize"))
     labelled = pd.DataFrame(columns=X.collect_schema().names()) if is_query else X
     positions = None if table.origin.cube else find_model_columns(labelled, fitted.inputs)
+    if positions is not None and (roles := fitted.column_roles):
+        positions = [positions[j] for j in roles.values]
     if positions is None or positions == sorted(positions):
         return filled
     return filled[:, np.argsort(positions)]

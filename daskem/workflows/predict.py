@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from daskem.core.rows import Rows
 from daskem.engine.blocks import inner_array
 from daskem.engine.devices.cpu import Device
 from daskem.engine.maps.chunks import map_chunks_inline
 from daskem.engine.maps.rows import LABELS, RowMapper, RowOutput
 from daskem.inputs.input_table import InputTable
-from daskem.kernels.arrays import AnyArray
+from daskem.kernels.arrays import AnyArray, Array
 from daskem.kernels.threads import Memo
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
@@ -83,9 +84,17 @@ def predict_rows(
 
 def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOptions) -> AnyArray:
     """Return each row's known label or, where it has none, its likeliest component."""
-    predicted = Evaluator(fitted.model, table, options).map(LABELS)
+    output = LABELS if fitted.model.groups is None else replace(LABELS, compute=_labels_of_groups)
+    predicted = Evaluator(fitted.model, table, options).map(output)
     labels = prefer_known_labels(predicted, table.roles.get("labels"))
     return _on_grid(labels, table, name=LABELS.name, dims=())
+
+
+def _labels_of_groups(model: Model, groups: Rows) -> tuple[Array, Array]:
+    """Return each group's best joint, and the label of any of its rows or else the likeliest."""
+    scores, predicted = LABELS.compute(model, groups)
+    known = groups.labels
+    return scores, predicted if known is None else np.where(known >= 0, known, predicted)
 
 
 def preprocessed_rows(table: InputTable) -> AnyArray:

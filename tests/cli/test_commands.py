@@ -79,6 +79,8 @@ def test_every_family_fits_and_predicts(name):
     case = next((c for n, c in CASES.items() if n.replace(" ", "-") == key), CASES["gaussian"])
     pd.DataFrame(rows := case.rows(400)).add_prefix("x").to_csv("y.csv", index=False)
     flags = "--trials 30" * (name == "binomial")
+    if name == "regression":
+        name, flags = "regression:x0", "--predictors x1"
     assert "400 rows" in run(f"fit y.csv -k 2 --seed 0 --out m.npz --family {name} {flags}").stdout
     run("predict m.npz y.csv --out labels.npy")
     expected = daskem.load("m.npz").predict(pd.DataFrame(rows).add_prefix("x"))

@@ -137,6 +137,13 @@ def test_missing_values_of_the_family_are_marginalized_but_not_those_of_covariat
         mixture().fit(holed)
 
 
+def test_an_imputed_value_depends_on_the_covariates():
+    model = mixture(f.Gaussian("diag"), 2).fit(TABLE.assign(a=TABLE.a + 10 * (LABELS == 1)))
+    holed = TABLE.assign(a=np.nan)[TABLE.columns[::-1]]
+    expected = np.column_stack([TABLE.b, model.predict_proba(holed) @ model.params_.means[:, 0]])
+    np.testing.assert_allclose(model.impute(holed), expected)
+
+
 def test_renumbering_keeps_the_model_and_its_statistics(model):
     other = mixture(params_init={"rates": model.params_.rates[[2, 0, 1]]}).fit(TABLE)
     assert other.align_to(model).order.tolist() == [1, 2, 0]

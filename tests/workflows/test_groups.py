@@ -139,6 +139,7 @@ def test_one_labelled_row_labels_its_group():
     first_only = np.where(TABLE.patient.duplicated(), -1, LABELS)
     model = mixture().fit(TABLE, labels=first_only)
     assert model.weights_[1] == pytest.approx(LABELS[first_only >= 0].mean())
+    np.testing.assert_array_equal(mixture().fit_predict(TABLE, labels=first_only), LABELS)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +225,7 @@ def test_it_starts_warm_aligns_and_predicts_a_response(model):
         (lambda _: mixture(k=3).fit(TABLE.assign(patient=TABLE.index % 2)), "fewer"),
         (lambda model: model.partial_fit(TABLE), "not available for a model with groups"),
         (lambda model: model.drift(TABLE), "not available for a model with groups"),
+        (lambda model: model.impute(TABLE), "not available for a model with groups"),
         (lambda model: model.predict(TABLE[["week", "score"]]), "lacks or repeats 'patient'"),
     ],
 )

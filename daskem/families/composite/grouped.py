@@ -151,7 +151,8 @@ class Grouped(Family[Any, Any]):
         """Return each group's mean in the family's further spaces."""
         members, complete = points.roles["members"], self._seen_filled(sample.roles["members"])
         hints = capabilities.seeding_hints(self.family)
-        return list(map(members.mean, hints.other_coordinates(self._seen(members), complete)))
+        spaces = hints.other_coordinates(self._seen(members), complete)
+        return [members.mean(to_dense(space)) for space in spaces]
 
     def typical(self, params: Any) -> Array | None:
         """Return the family's typical row of each component."""

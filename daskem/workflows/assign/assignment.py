@@ -161,9 +161,10 @@ def _to_frame(results: Any) -> Any:
     if isinstance(results, GroupedResults):
         import dask.dataframe as dd  # which a Dask DataFrame has imported already
 
-        packed = dd.from_dask_array(results.packed, index=frame.index)
+        packed = dd.from_dask_array(results.packed_beside(keys))
         join = partial(_join_packed, keys=keys, request=request)
-        return frame.map_partitions(
+        # Only once it is optimised does a frame have the partitions in which it is read.
+        return frame.optimize().map_partitions(
             join, packed, meta=meta, enforce_metadata=False, align_dataframes=False
         )
     assert isinstance(results, BlockResults)

@@ -34,7 +34,7 @@ from daskem.workflows.assign.blocks import (
     on_host,
     spread_blocks,
 )
-from daskem.workflows.assign.keys import Keys, KeySource, split_input
+from daskem.workflows.assign.keys import DaskFrameKeys, Keys, KeySource, split_input
 from daskem.workflows.assign.request import AssignRequest
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import BlockPreprocessor, residual_scores
@@ -209,14 +209,23 @@ class GroupedResults(LazyResults):
     def _batches(self) -> da.Array:
         return self._with_keys(self.keys)
 
+    def packed_beside(self, keys: Keys) -> da.Array:
+        """Return the packed results in the chunks in which the rows are read with these keys."""
+        if not isinstance(self.key_source, DaskFrameKeys):
+            return self.packed
+        frame = self.key_source.features_and_keys(self.table, keys)
+        if frame is self.table.origin.frame:
+            return self.packed
+        # With more columns, Dask may partition a Parquet dataset in another way.
+        return self.packed.rechunk({0: tuple(frame.map_partitions(len).compute())})
+
     def _with_keys(self, keys: Keys) -> da.Array:
         """Return a Dask array whose chunks are each a `Batch` of these keys and the results."""
         blocks = self.key_source.read_blocks(self.table, keys)
         join = partial(keyed_batch, self.request)
         row_shape = blocks.shape[1:]
-        return map_chunks(
-            join, blocks, self.packed, label="assign", meta=blocks._meta, row_shape=row_shape
-        )
+        inputs = blocks, self.packed_beside(keys)
+        return map_chunks(join, *inputs, label="assign", meta=blocks._meta, row_shape=row_shape)
 
     def _output_rows(self, keys: Keys, *, is_one_file: bool) -> OutputRows:
         return self._describe_output(

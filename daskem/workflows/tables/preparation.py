@@ -53,7 +53,7 @@ def labelled_table(
     X: Any, fitted: FittedModel, options: RunOptions, *, weights: Any, labels: Any
 ) -> InputTable:
     """Return the model's columns of X, not yet preprocessed, with labels as components' numbers."""
-    model = fitted.model
+    model = fitted.model.without_groups()  # since the table of groups would lose the marks
 
     def weight_by_component(marked: InputTable) -> Array:
         """Return the weight that each component takes of each set of rows, (sets, K).
