@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
 from daskem.core.columns.schema import read_columns
+from daskem.errors import ArgumentError, format_list
 from daskem.estimators.base import fitted_model, run_options, saved_model
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.presentation import hide_credentials
@@ -174,4 +175,10 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
 
     def _table(self, X: Any, y: Any) -> Any:
         """Return X with y as the column that the fitted mixture knows as its response."""
-        return with_response(X, y, label=vars(self)["mixture_"].family_.response)[0]
+        mixture = vars(self)["mixture_"]
+        response = mixture.family_.response
+        table, found = with_response(X, y, label=response)
+        names = list(getattr(mixture, "feature_names_in_", [response]))
+        if found != response and names[-1] != response:  # then positions would pair them wrongly
+            raise ArgumentError(f"Pass a table with the columns of the fit, {format_list(names)}.")
+        return table

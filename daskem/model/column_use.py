@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from daskem.core.columns.design import Design
@@ -50,10 +51,12 @@ class ColumnUse:
         """
         if not self.ignores_other_columns and not self.own_roles:
             return None
-        named = self.named
-        position_of = dict(zip(named.all_columns, schema.find_all(named.all_columns), strict=True))
-        roles = {role: tuple(map(position_of.get, names)) for role, names in named.roles.items()}
-        values: tuple[Any, ...] = tuple(map(position_of.get, named.values))
+        # Integers are labels only if all are, so each argument is looked up by itself.
+        family_roles = capabilities.column_roles(self.family) or ColumnRoles((), {})
+        positions = iter(schema.find_all(family_roles.all_columns))
+        values = tuple(islice(positions, len(family_roles.values)))
+        roles = {role: tuple(islice(positions, len(x))) for role, x in family_roles.roles.items()}
+        roles |= {role: tuple(schema.find_all(names)) for role, names in self.own_roles.items()}
         own = [j for role in self.own_roles for j in roles[role]]
         if not self.ignores_other_columns:
             values = tuple(j for j in range(len(schema.names)) if j not in own)
@@ -67,7 +70,7 @@ class ColumnUse:
                 raise ArgumentError(f"The model names the column {column!r} twice. Name it once.")
         designs = {
             role: self._design_in(schema.take(roles[role]), design)
-            for role, design in named.designs.items()
+            for role, design in self.named.designs.items()
         }
         return ColumnRoles(values, roles, designs)
 

@@ -118,6 +118,15 @@ def test_every_kind_of_input_gives_the_same_fit(kind, model, tmp_path):
     assert estimator.fit(X).score(X) == pytest.approx(model.score(TABLE), abs=1e-6)
 
 
+def test_positions_keep_their_columns_where_the_labels_are_other_integers():
+    table = TABLE[["a", "age", "b"]]
+    family = f.Regression(0, [], "poisson")
+    by_position = mixture(family, 2, covariates=[2]).fit(table.to_numpy()[:, [0, 2, 1]])
+    labelled = table.set_axis([5, 2, 1], axis=1)  # 2 is a label, and 0 can only be a position
+    model = mixture(family, 2, covariates=[2]).fit(labelled)
+    assert model.score(labelled) == pytest.approx(by_position.log_likelihood_ / len(table))
+
+
 def test_workers_give_the_same_bits(client):
     X = dd.from_pandas(TABLE, npartitions=3)
     on_threads = mixture().fit(X)

@@ -126,6 +126,11 @@ def test_groups_of_one_row_are_rows():
     assert mixture().fit(table).log_likelihood_ == pytest.approx(alone.log_likelihood_, abs=1e-3)
 
 
+def test_spaces_around_a_name_make_no_other_group(model):
+    padded = TABLE.assign(patient=TABLE.patient.mask(TABLE.week > 2, " " + TABLE.patient))
+    assert model.score(padded) == model.score(TABLE)
+
+
 def test_the_weight_of_a_group_repeats_it():
     is_double = TABLE.patient.str.endswith("1")
     copies = TABLE[is_double].assign(patient=TABLE.patient + " again")

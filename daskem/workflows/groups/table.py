@@ -1,6 +1,7 @@
 """The table that has one row for each group of another table."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,9 +10,11 @@ import dask
 import dask.array as da
 import numpy as np
 
+from daskem.core.columns.levels import level_code
+from daskem.core.columns.spellings import normalize_text
 from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
-from daskem.engine.blocks import as_plain_array, as_rows
+from daskem.engine.blocks import as_plain_array, as_rows, translate_values
 from daskem.engine.devices.cpu import Device
 from daskem.engine.maps.chunks import ChunkStart, chunk_starts, map_chunks, map_chunks_inline
 from daskem.engine.reduction.runner import open_runner
@@ -103,7 +106,18 @@ class _BlockLines:
         roles = dict(zip(self.grouping.roles, map(as_plain_array, arrays), strict=True))
         rows = replace(as_rows(block, int(start.first_row)), roles=roles)
         rows = rows.split_columns(self.column_roles).leaf(0, len(rows))
+        rows = rows.with_roles(groups=_in_one_spelling(rows.roles["groups"], rows.texts))
         return self.grouping.to_lines(rows if self.screen is None else self.screen(rows))
+
+
+def _in_one_spelling(keys: Array, texts: Mapping[float, Any]) -> Array:
+    """Return keys, (n, 1), in which texts that differ only in spaces or Unicode form are equal."""
+    codes = {
+        code: level_code(plain)
+        for code, text in texts.items()
+        if isinstance(text, str) and (plain := normalize_text(text)) != text
+    }
+    return translate_values(keys[:, 0], codes)[:, None] if codes else keys
 
 
 def _lines_of(table: InputTable, to_lines: _BlockLines) -> AnyArray:
