@@ -94,7 +94,7 @@ def test_with_known_labels_it_is_a_multinomial_logistic_regression():
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_any_family_gains_by_covariates_and_can_be_saved(family, tmp_path):
-    table = TABLE.assign(b=TABLE.b.clip(0, 8))
+    table = TABLE.assign(b=TABLE.b.clip(0, 8)) if isinstance(family, f.Product) else TABLE
     without = mixture(family, 2, covariates=None)
     without.fit(table if family.row_roles else table[COUNTS])
     model = mixture(family, 2, max_iter=60).fit(table)
@@ -104,6 +104,7 @@ def test_any_family_gains_by_covariates_and_can_be_saved(family, tmp_path):
     assert daskem.load(tmp_path / "model.npz").score(table) == model.score(table)
 
 
+@pytest.mark.filterwarnings("ignore:Leaving out 'id'")
 @pytest.mark.parametrize("kind", ["dask", "csv", "array", "other units", "identifier"])
 def test_every_kind_of_input_gives_the_same_fit(kind, model, tmp_path):
     TABLE.to_csv(tmp_path / "rows.csv", index=False)

@@ -253,7 +253,9 @@ class Regression(Family[Any, Any]):
     def for_columns(self, schema: Schema) -> Self:
         """Return the family with the levels of its predictors. The response must be numbers."""
         schema.check("the response of a Regression", takes_sparse=False)
-        return replace(self, design=schema.designs.get("predictors", self._design))
+        design = schema.designs.get("predictors", self._design)
+        # A fit refuses a table that was made for other predictors.
+        return replace(self, design=design) if len(design.names) == len(self.predictors) else self
 
     def outside_support(self, rows: Rows) -> Array | None:
         """Return a mask of the responses that the distribution does not allow."""

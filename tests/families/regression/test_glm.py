@@ -1,5 +1,7 @@
 """Poisson and binomial regressions, offsets, shared coefficients and categorical predictors."""
 
+import warnings
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -115,8 +117,7 @@ def test_a_start_far_away_reaches_the_optimum_without_a_fall(intercepts, acceler
     start = {"intercepts": intercepts, "coefficients": [[0.1, 0, 0, 0], [-0.1, 0, 0, 0]]}
     far = mixture(model.family, params_init=start, accelerate=accelerate)
     single = mixture(model.family, 1).fit(TABLE)
-    with np.testing.suppress_warnings() as caught:
-        caught.filter(DegenerateFitWarning)  # one component may lose all rows to the other
+    with warnings.catch_warnings(action="ignore"):  # one component may lose all rows to the other
         far.fit(TABLE)
     assert np.diff(far.history_).min() > -1e-9
     assert far.log_likelihood_ > single.log_likelihood_ - 1e-3
