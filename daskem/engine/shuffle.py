@@ -17,6 +17,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.sizeof import sizeof
 
 from daskem.core.rows import Rows
 from daskem.engine.maps.chunks import ChunkItems, map_chunks_inline
@@ -35,15 +36,15 @@ class _TemporaryFolder:
 
 @dataclass(frozen=True)
 class _Kept:
-    """Some rows that are kept for later passes: in memory, or else in a file of this process."""
+    """A chunk that is kept for later use: in memory, or else in a file of this process."""
 
     shape: tuple[int]
-    rows: Rows | None = None
+    chunk: Any = None
     file: tuple[_TemporaryFolder, str] | None = None
 
     def __sizeof__(self) -> int:
-        """Tell a Dask worker what holding these rows costs, so that it can spill them."""
-        return 0 if self.rows is None else self.rows.__sizeof__()
+        """Tell a Dask worker what holding the chunk costs, so that it can spill it."""
+        return int(sizeof(self.chunk))
 
 
 def gather_by_key(
@@ -51,63 +52,83 @@ def gather_by_key(
 ) -> da.Array:
     """Return an array whose chunks are the `Rows` that `combine` makes of all lines of some keys.
 
-    The chunks are computed at once, and kept for as long as the array is. Workers spill them to
-    disk as they need to, and threads if they would not fit in memory.
+    The chunks are computed at once, and kept for as long as the array is.
     """
-    import dask.dataframe as dd  # which is slow to import
-
-    scheduler = active_scheduler()
-    fits = scheduler.is_remote or lines.nbytes <= scheduler.cache_bytes()
-    keep = partial(_keep, combine, None if fits else _TemporaryFolder())
-    frame = dd.from_dask_array(lines, list(map(str, range(lines.shape[1]))))
-    shuffled = frame.shuffle(str(key), npartitions=n_chunks, ignore_index=True)
-    kept = shuffled.map_partitions(keep, meta=np.empty(0), enforce_metadata=False).persist()
-    return map_chunks_inline(_load, kept.compute_chunk_sizes(), label="groups", meta=np.empty(0))
-
-
-def _keep(
-    combine: Callable[[Array], Rows], folder: _TemporaryFolder | None, partition: pd.DataFrame
-) -> _Kept:
-    """Combine the lines of a partition, and write the result to any folder."""
-    rows = combine(partition.to_numpy())
-    if folder is None:
-        return _Kept((len(rows),), rows=rows)
-    with tempfile.NamedTemporaryFile(dir=folder.path, delete=False) as file:
-        pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
-    return _Kept((len(rows),), file=(folder, file.name))
-
-
-def _load(kept: _Kept) -> Any:
-    """Return kept rows, from their file if they are in one."""
-    return kept.rows if kept.file is None else pickle.loads(Path(kept.file[1]).read_bytes())
+    shuffled = _as_frame(lines).shuffle(str(key), npartitions=n_chunks, ignore_index=True)
+    kept = _keep_partitions(shuffled, combine, n_bytes=lines.nbytes, has_index=False)
+    return map_chunks_inline(_load, kept, label="groups", meta=np.empty(0))
 
 
 def put_in_order(lines: da.Array, sizes: Sequence[int], blank: float) -> da.Array:
     """Return the array, in chunks of these sizes, of lines that each begin with their row's number.
 
-    The numbers are left out of it. A row that has no line is filled with `blank`.
+    The numbers are left out of it, and a row that has no line is filled with `blank`. The lines are
+    computed at once, and kept for as long as the array is.
     """
-    import dask.dataframe as dd  # which is slow to import
-
-    ends = np.cumsum(sizes)
-    spans = [(end - size, end) for size, end in zip(sizes, ends.tolist(), strict=True) if size]
-    frame = dd.from_dask_array(lines, list(map(str, range(lines.shape[1]))))
-    ordered = frame.set_index("0", divisions=[*(start for start, _ in spans), int(ends[-1])])
-    parts = ordered.map_partitions(
-        _with_numbers, meta=np.empty((0, lines.shape[1])), enforce_metadata=False
-    )
-    items = ChunkItems(spans, [stop - start for start, stop in spans])
-    shape, chunks = (lines.shape[1] - 1,), items.chunks[0]
+    ends, width = np.cumsum(sizes).tolist(), lines.shape[1]
+    spans = [(end - size, end) for size, end in zip(sizes, ends, strict=True) if size]
+    divisions = [*(start for start, _ in spans), ends[-1]]
+    ordered = _as_frame(lines).set_index("0", divisions=divisions)
+    kept = _keep_partitions(ordered, np.asarray, n_bytes=8 * ends[-1] * width, has_index=True)
+    chunks = tuple(stop - start for start, stop in spans)
+    kept = da.Array(kept.dask, kept.name, (chunks,), meta=kept._meta)
     placed = map_chunks_inline(
-        partial(place, blank=blank), parts, items, label="order", meta=lines._meta, row_shape=shape
+        partial(_load_and_place, blank=blank),
+        kept,
+        ChunkItems(spans, chunks),
+        label="order",
+        meta=lines._meta,
+        row_shape=(width - 1,),
     )
-    placed = da.Array(placed.dask, placed.name, (chunks, shape), meta=lines._meta)
     return placed.rechunk({0: tuple(sizes)})
 
 
-def _with_numbers(partition: pd.DataFrame) -> Array:
-    """Return the lines of a partition, whose index holds their first column."""
-    return np.column_stack([partition.index, partition.to_numpy()])
+def _as_frame(lines: da.Array) -> Any:
+    """Return lines as a Dask DataFrame, whatever numbers of them the array declares."""
+    import dask.dataframe as dd  # which is slow to import
+
+    chunks = (np.nan,) * lines.numblocks[0], lines.chunks[1]
+    unsized = da.Array(lines.dask, lines.name, chunks, meta=lines._meta)
+    return dd.from_dask_array(unsized, list(map(str, range(lines.shape[1]))))
+
+
+def _keep_partitions(
+    frame: Any, combine: Callable[[Array], Any], *, n_bytes: int, has_index: bool
+) -> da.Array:
+    """Compute what a function makes of each partition's lines, and return an array of `_Kept`.
+
+    Workers spill those to disk as they need to, and threads if `n_bytes` would not fit in memory.
+    """
+    scheduler = active_scheduler()
+    fits = scheduler.is_remote or n_bytes <= scheduler.cache_bytes()
+    keep = partial(_keep, combine, None if fits else _TemporaryFolder(), has_index)
+    kept = frame.map_partitions(keep, meta=np.empty(0), enforce_metadata=False).persist()
+    return kept.compute_chunk_sizes()
+
+
+def _keep(
+    combine: Callable[[Array], Any],
+    folder: _TemporaryFolder | None,
+    has_index: bool,
+    partition: pd.DataFrame,
+) -> _Kept:
+    """Combine the lines of a partition, with any index first, and write them to any folder."""
+    chunk = combine((partition.reset_index() if has_index else partition).to_numpy())
+    if folder is None:
+        return _Kept((len(chunk),), chunk)
+    with tempfile.NamedTemporaryFile(dir=folder.path, delete=False) as file:
+        pickle.dump(chunk, file, pickle.HIGHEST_PROTOCOL)
+    return _Kept((len(chunk),), file=(folder, file.name))
+
+
+def _load(kept: _Kept) -> Any:
+    """Return a kept chunk, from its file if it is in one."""
+    return kept.chunk if kept.file is None else pickle.loads(Path(kept.file[1]).read_bytes())
+
+
+def _load_and_place(kept: _Kept, span: tuple[int, int], blank: float) -> Array:
+    """Return the rows of a span of numbers, given its kept lines."""
+    return place(_load(kept), span, blank)
 
 
 def place(lines: Array, span: tuple[int, int], blank: float) -> Array:

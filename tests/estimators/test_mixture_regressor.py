@@ -81,6 +81,11 @@ def test_a_response_that_does_not_pair_with_the_rows_is_refused(response, messag
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
-@parametrize_with_checks([MixtureRegressor()])
+@parametrize_with_checks(
+    [MixtureRegressor()],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "it has more predictors than distinct rows"
+    },
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -23,7 +23,7 @@ from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.base import Joined, Sums, average
 from daskem.core.statistics.moments import Moments
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import Boundary, SeedingHints
 from daskem.families.regression import spaces
@@ -347,6 +347,11 @@ class Regression(Family[Any, Any]):
     def bind(self, survey: RegressionSurvey, sample: ClusteredSample) -> Self:
         """Refuse collinear or separating predictors, and set the floor of the variances."""
         (n_rows,), (means,) = survey.moments.count, survey.moments.mean
+        if n_rows <= len(self.terms):
+            raise DataError(
+                f"X has too few rows (n_samples={n_rows:.0f}) for an intercept and "
+                f"{len(self.terms)} coefficients. Use fewer predictors."
+            )
         covariance = survey.moments.scatter[0] / n_rows
         design = self._design.measured(means[:-1], covariance[:-1, :-1], "predictor")
         if self.distribution == "binomial":
