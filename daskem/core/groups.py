@@ -7,7 +7,7 @@ counts, samples, weighs or holds out rows does that to whole groups.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Members:
     sizes: Array  # (groups,), each at least 1
 
     ndim = 1
+
+    @staticmethod
+    def of(groups: Rows) -> "Members":
+        """Return the members of rows that each stand for a group."""
+        return cast(Members, groups.roles["members"])
 
     @cached_property
     def starts(self) -> Array:

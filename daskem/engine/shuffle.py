@@ -93,7 +93,7 @@ def _as_frame(lines: da.Array) -> Any:
 
 
 def _keep_partitions(
-    frame: Any, combine: Callable[[Array], Any], *, n_bytes: int, has_index: bool
+    frame: Any, combine: Callable[[Array], Any], *, n_bytes: float, has_index: bool
 ) -> da.Array:
     """Compute what a function makes of each partition's lines, and return an array of `_Kept`.
 

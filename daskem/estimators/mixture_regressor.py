@@ -162,7 +162,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         for name in ("n_iter_", "converged_", "log_likelihood_"):
             attributes[name] = getattr(mixture, name)
         for name, value in attributes.items():
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if value is not None:
                 setattr(self, name, value)
         return self

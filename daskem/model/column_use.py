@@ -53,9 +53,9 @@ class ColumnUse:
             return None
         # Integers are labels only if all are, so each argument is looked up by itself.
         family_roles = capabilities.column_roles(self.family) or ColumnRoles((), {})
-        positions = iter(schema.find_all(family_roles.all_columns))
-        values = tuple(islice(positions, len(family_roles.values)))
-        roles = {role: tuple(islice(positions, len(x))) for role, x in family_roles.roles.items()}
+        found = iter(schema.find_all(family_roles.all_columns))
+        values = tuple(islice(found, len(family_roles.values)))
+        roles = {role: tuple(islice(found, len(x))) for role, x in family_roles.roles.items()}
         roles |= {role: tuple(schema.find_all(names)) for role, names in self.own_roles.items()}
         own = [j for role in self.own_roles for j in roles[role]]
         if not self.ignores_other_columns:

@@ -168,7 +168,7 @@ class Logit(WeightRule):
 
     def diagnose(self, weights: Array, stats: Any) -> list[str]:
         """Name the covariates whose coefficients have no finite estimate, if any."""
-        is_unbounded = self.mark_unbounded(weights, stats).any(axis=0)
+        is_unbounded = self.mark_unbounded(weights, stats).max(axis=0)
         if not is_unbounded.any():
             return []
         finding = (

@@ -58,18 +58,18 @@ class Grouped(Family[Any, Any]):
 
     def initial(self, rows: Rows, resp: Array) -> Any:
         """Start the family with each row in its group's cluster."""
-        members = rows.roles["members"]
+        members = Members.of(rows)
         seen = self._seen_filled(members, resp.argmax(axis=1))
         return self.family.initial(seen, members.repeat(resp))
 
     def log_density(self, params: Any, rows: Rows) -> Array:
         """Return the sum of the log-densities of each group's rows, (groups, K)."""
-        members = rows.roles["members"]
+        members = Members.of(rows)
         return members.sum(self.family.log_density(params, self._seen(members)))
 
     def statistics(self, params: Any, rows: Rows, resp: Array) -> Any:
         """Return the counts of groups, and the family's statistics under their responsibilities."""
-        members = rows.roles["members"]
+        members = Members.of(rows)
         counts = Sums(column_sums(resp), total=np.zeros((resp.shape[1], 0)))
         return join(
             counts, self.family.statistics(params, self._seen(members), members.repeat(resp))
@@ -113,13 +113,13 @@ class Grouped(Family[Any, Any]):
 
     def survey(self, rows: Rows, weights: Array | None) -> Any:
         """Return the family's survey of the groups' rows."""
-        members = rows.roles["members"]
+        members = Members.of(rows)
         weights = None if weights is None else members.repeat(weights)
         return capabilities.survey(self.family, self._seen(members), weights)
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Self:
         """Bind the family to the rows of the sampled groups."""
-        members = sample.roles["members"]
+        members = Members.of(sample.view(self.row_roles))
         weights = members.repeat(sample.weights)
         of_rows = ClusteredSample(
             rows=_filled(members, sample.labels),
@@ -137,7 +137,7 @@ class Grouped(Family[Any, Any]):
 
     def coordinates(self, points: Rows, sample: Rows) -> Array:
         """Return each group's mean in the family's coordinates."""
-        members, complete = points.roles["members"], self._seen_filled(sample.roles["members"])
+        members, complete = Members.of(points), self._seen_filled(Members.of(sample))
         return members.mean(
             to_dense(capabilities.coordinates(self.family, self._seen(members), complete))
         )
@@ -149,7 +149,7 @@ class Grouped(Family[Any, Any]):
 
     def _other_coordinates(self, points: Rows, sample: Rows) -> list[Array]:
         """Return each group's mean in the family's further spaces."""
-        members, complete = points.roles["members"], self._seen_filled(sample.roles["members"])
+        members, complete = Members.of(points), self._seen_filled(Members.of(sample))
         hints = capabilities.seeding_hints(self.family)
         spaces = hints.other_coordinates(self._seen(members), complete)
         return [members.mean(to_dense(space)) for space in spaces]

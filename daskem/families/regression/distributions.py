@@ -136,7 +136,7 @@ class Binomial(Distribution):
         # In this form no two large terms cancel, however sure the outcome is.
         logs = -np.where(eta > 0, (trials - y) * eta, -y * eta)
         logs -= trials * np.log1p(np.exp(-np.abs(eta)))
-        if np.ndim(trials):
+        if isinstance(trials, np.ndarray):
             logs += log_factorial(trials) - log_factorial(y) - log_factorial(trials - y)
         return logs
 

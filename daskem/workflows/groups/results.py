@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import dask.array as da
 import numpy as np
 
+from daskem.core.groups import Members
 from daskem.core.rows import Rows
 from daskem.engine.maps.chunks import map_chunks
 from daskem.engine.maps.rows import RowOutput
@@ -26,7 +27,7 @@ class _NumberedResults:
 
     def __call__(self, groups: Rows) -> Array:
         """Return a line for each row of the groups: its number, and then its group's result."""
-        members = groups.roles["members"]
+        members = Members.of(groups)
         results = np.empty((len(groups), self.output.size(self.model)))
         with np.errstate(all="ignore"), pass_cache({}):
             for tile in tiles(groups.values, self.model.n_components):
@@ -42,6 +43,7 @@ def map_groups(
 ) -> AnyArray:
     """Return its group's result for each of the input's rows, (n, ...), as lazy as the input is."""
     compute, values = _NumberedResults(model, output, validator), table.rows.values
+    results: AnyArray
     if table.is_lazy:
         row_shape = (1 + output.size(model),)
         lines = map_chunks(

@@ -72,6 +72,7 @@ def group_rows(table: InputTable, validator: RowValidator, screen: RowScreen | N
     grouping = Grouping(validator, names, survey.row_counts.texts)
     lines = _lines_of(table, _BlockLines(grouping, table.column_roles, screen))
     n_chunks = math.ceil(lines.size / _CHUNK_CELLS)
+    groups: Any
     if n_chunks > 1 and table.is_lazy:
         groups = gather_by_key(lines, key=KEY, n_chunks=n_chunks, combine=grouping.to_groups)
         values, roles = _lazy_arrays(groups, grouping.to_groups(np.empty((0, grouping.width))))

@@ -32,7 +32,8 @@ def complete_designs(table: InputTable, use: ColumnUse, options: RunOptions) -> 
                 f"The {role} need over {MAX_TERMS:,} coefficients, which is the limit, and column "
                 f"{widest!r} needs the most. Drop it if it identifies rows, or merge its levels."
             )
-    if design := table.designs.get("covariates"):
+    if "covariates" in table.designs:
+        design = table.designs["covariates"]
         table, (moments,) = _reduce(table, [MeasureTerms("covariates", design, options.missing)])
         if moments is None:
             raise DataError(NO_ROWS)
