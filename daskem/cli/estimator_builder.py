@@ -11,7 +11,7 @@ from typing import Any
 from daskem import families, priors
 from daskem.cli.data import Features, column_names
 from daskem.cli.family_choices import COVARIATE, GROUPS, FamilyChoice, normalize_flags
-from daskem.cli.role_columns import covariates_of, groups_of, regression_settings
+from daskem.cli.role_columns import covariates_of, groups_of, observed_of, regression_settings
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
@@ -30,6 +30,9 @@ _ESTIMATORS = {
     "bayesiangaussian": BayesianGaussianMixture,
     "softkmeans": SoftKMeans,
 }
+#: The families that wrap another, by what comes before that one's name.
+_WRAPPERS = {"hurdle": families.Hurdle, "zeroinflated": families.ZeroInflated}
+_FAMILIES_OF_TIMES = "weibull", "exponential", "lognormal"
 _CONJUGATE_PRIORS = {
     **dict.fromkeys(["gaussian", "lognormal"], priors.NormalInverseWishart),
     **dict.fromkeys(["poisson", "exponential"], priors.Gamma),
@@ -89,6 +92,8 @@ class _Builder:
         takes_some = first.columns and len(self._positions(first.columns)) < len(all_positions)
         if any(choice.name == "regression" for choice in choices):
             family: Family[Any, Any] = self._regression(choices)
+        elif observed := observed_of(choices, self._flags):
+            family = self._censored(choices, observed[0])
         elif len(choices) > 1 or takes_some:
             family = self._product(choices)
         elif first.name in _ESTIMATORS and not (self._covariates or self._groups):
@@ -111,6 +116,23 @@ class _Builder:
         for name, given in columns.items():
             arguments[name] = self._labels(given) if isinstance(given, list) else self._label(given)
         return families.Regression(self._label(*choice.columns or ()), **arguments)
+
+    def _censored(self, choices: Sequence[FamilyChoice], observed: str) -> families.Censored:
+        """Return the chosen family of times, with the column that marks their events."""
+        choice, *others = choices
+        if others or choice.name not in _FAMILIES_OF_TIMES:
+            raise ArgumentError(
+                "--observed needs weibull, exponential or log-normal as the only family, as in "
+                "--family weibull:time --observed died."
+            )
+        events = column_names(self._table, [observed])
+        times = choice.columns or [name for name in self._position_by_name if name not in events]
+        if len(times) != 1:
+            raise ArgumentError("Name one column of times, as in --family weibull:time.")
+        self.unused_flags.discard("observed")
+        settings = {flag: value for flag, value in choice.settings.items() if flag != "observed"}
+        family = self._family(replace(choice, settings=settings), positions=[])
+        return families.Censored(family, self._label(times[0]), self._label(observed))
 
     def _labels(self, names: Sequence[str]) -> list[Any]:
         """Return what an estimator calls the named columns: by position, if a file has no names."""
@@ -138,9 +160,10 @@ class _Builder:
 
     def _family(self, choice: FamilyChoice, positions: Sequence[int]) -> Family[Any, Any]:
         """Return the chosen family, for the columns at these positions."""
-        if choice.name.startswith("hurdle"):
-            inner = replace(choice, name=choice.name.removeprefix("hurdle"))
-            return families.Hurdle(self._family(inner, positions))
+        for prefix, wrapper in _WRAPPERS.items():
+            if choice.name.startswith(prefix):
+                inner = replace(choice, name=choice.name.removeprefix(prefix))
+                return wrapper(self._family(inner, positions))
         if choice.name not in _FAMILIES:
             raise ArgumentError(
                 f"--family {choice.name} takes all columns. Give it alone, with no list and no "

@@ -13,7 +13,8 @@ FAMILIES = [
     *("gaussian", "bayesian-gaussian", "soft-kmeans", "student-t", "log-normal", "exponential"),
     *("gamma", "beta", "dirichlet", "von-mises-fisher", "poisson", "negative-binomial"),
     *("bernoulli", "binomial", "categorical", "multinomial", "factor-analyzer", "regression"),
-    *("hurdle-exponential", "hurdle-gamma", "hurdle-log-normal", "hurdle-beta"),
+    *("weibull", "zero-inflated-poisson", "zero-inflated-negative-binomial"),
+    *("hurdle-exponential", "hurdle-gamma", "hurdle-weibull", "hurdle-log-normal", "hurdle-beta"),
 ]
 
 
@@ -121,6 +122,10 @@ class ModelOptions:
     dispersion: Annotated[float | None, option("For negative-binomial. Default: estimated.")] = None
     trials: Annotated[int | None, option("For binomial: the trials of every row.")] = None
     trials_column: Annotated[str | None, option("Or those of each row.", "COLUMN")] = None
+    observed: Annotated[
+        str | None,
+        option("For weibull, exponential or log-normal: 1 for an event, 0 if censored.", "COLUMN"),
+    ] = None
     predictors: Annotated[
         list[str] | None, option("For regression:RESPONSE. Text is categorical.", "A,B")
     ] = None

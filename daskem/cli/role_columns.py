@@ -45,9 +45,15 @@ def regression_settings(choice: FamilyChoice, flags: Mapping[str, Any]) -> dict[
     return settings | {name: str(given[name]) for name in SINGLE_COLUMNS if given.get(name)}
 
 
+def observed_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[str]:
+    """Return the column that marks the events among censored times, or else none."""
+    given = [choice.settings.get("observed") for choice in choices] + [flags.get("observed")]
+    return [str(name) for name in given if name is not None][:1]
+
+
 def role_choices(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[FamilyChoice]:
     """Return a choice for each set of columns that has a role, so that they are read as well."""
-    with_levels, numeric = covariates_of(choices, flags), []
+    with_levels, numeric = covariates_of(choices, flags), observed_of(choices, flags)
     for choice in choices:
         if choice.name == "regression":
             settings = regression_settings(choice, flags)

@@ -19,7 +19,7 @@ from daskem.cli.role_columns import LISTS_OF_COLUMNS
 from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
-from daskem.families import capabilities
+from daskem.families import Censored, capabilities
 from daskem.storage.custom import families_in
 
 #: The flags that say how to fit and not what, and so may differ from those of the model.
@@ -76,6 +76,8 @@ def _saved_flags(estimator: Any) -> dict[str, list[Any]]:
         for name, value in settings.items():
             if name in ("prior", "trials_column"):
                 value = value is not None
+            elif name == "observed":  # a flag gives even a position as text
+                value = str(value)
             saved[FLAG_BY_ARGUMENT.get(name, name)].append(value)
     for step in getattr(estimator, "preprocess_", ()):
         saved[type(step).__name__.lower()] = [getattr(step, "n_components", True)]
@@ -85,7 +87,9 @@ def _saved_flags(estimator: Any) -> dict[str, list[Any]]:
 def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: Features) -> None:
     """Raise unless the choices give each column the kind of family that the estimator gives it."""
     without_settings = [replace(choice, settings={}) for choice in choices]
-    required = {"trials": 1} if any(choice.name == "binomial" for choice in choices) else {}
+    required: dict[str, Any] = {"trials": 1} if any(c.name == "binomial" for c in choices) else {}
+    if isinstance(family := getattr(estimator, "family", None), Censored):
+        required["observed"] = str(family.observed)
     covariates = list(map(str, getattr(estimator, "covariates", None) or ()))
     groups = [] if getattr(estimator, "groups", None) is None else [str(estimator.groups)]
     without_settings += [FamilyChoice(COVARIATE, covariates), FamilyChoice(GROUPS, groups)]

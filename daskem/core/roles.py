@@ -40,6 +40,9 @@ class Role:
     outside_support: Callable[[Array], Array] | None = None
     #: What that demands of the values, for error messages.
     support: str = ""
+    #: What those messages call the values, if not by the name of the role, and what they advise.
+    noun: str = ""
+    remedy: str = "Correct the value."
 
     def convert(self, array: Array) -> Array:
         """Return a copy of the array as reductions take it."""
@@ -85,6 +88,11 @@ def _mark_bad_trials(trials: Array) -> Array:
     return (trials < 0) | (trials != np.floor(trials))
 
 
+def _mark_bad_indicators(indicators: Array) -> Array:
+    """Return a mask of the indicators that are neither 0 nor 1."""
+    return (indicators != 0) & (indicators != 1)
+
+
 #: Checkpoints store the names of the hashed roles, and a hash of their arrays in this order.
 ROLES = {
     "sample_weight": Role(is_hashed=True, check=_check_weights),
@@ -93,6 +101,13 @@ ROLES = {
     "offset": Role(is_hashed=True),
     "trials": Role(is_hashed=True, outside_support=_mark_bad_trials, support="whole numbers ≥ 0"),
     "covariates": Role(is_hashed=True),
+    "observed": Role(
+        is_hashed=True,
+        outside_support=_mark_bad_indicators,
+        support="1 for an event, or 0 for a censored time",
+        noun="values of observed",
+        remedy="Correct the value. If the column holds 1 and 2, as is usual in R, subtract 1.",
+    ),
     # The column that tells the groups apart, and for a row that stands for a group, its `Members`.
     "groups": Role(),
     "members": Role(is_hashed=True),
@@ -121,7 +136,7 @@ def invalid_in_role(name: str, columns: Array, design: Design | None) -> Invalid
         remedy = "Correct the value, or fit the model to rows that hold it."
     elif role.outside_support is not None:
         is_bad = role.outside_support(columns)
-        demand, remedy = f"The {name} must be {role.support}", "Correct the value."
+        demand, remedy = f"The {role.noun or name} must be {role.support}", role.remedy
     else:
         return None
     is_bad &= np.isfinite(columns)

@@ -8,13 +8,13 @@ from daskem.core.columns.schema import Schema
 from daskem.core.matrices import gram, inverse_factor
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.impute_mixin import ImputeMixin
 from daskem.estimators.inference_mixin import InferenceMixin
 from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
 from daskem.families.column_order import field_in_column_order, in_column_order
 from daskem.families.fields import parameters
 from daskem.io.paths import Location
-from daskem.kernels.arrays import AnyArray
 from daskem.model.attributes import gaussian
 from daskem.model.settings import gaussian_family
 from daskem.priors import NormalInverseWishart
@@ -23,7 +23,7 @@ from daskem.workflows.condition import Conditional
 from daskem.workflows.fitting.plan import FitPlan
 
 
-class GaussianPartsMixin:
+class GaussianPartsMixin(ImputeMixin):
     """Adds `marginal`, `condition` and `impute` to an `EMEstimator` of Gaussian components.
 
     They leave any noise component out.
@@ -50,13 +50,6 @@ class GaussianPartsMixin:
         value gets NaN; `impute` takes such rows.
         """
         return condition.condition(fitted_model(self), X, run_options(self), columns=columns)
-
-    def impute(self: Any, X: Any) -> AnyArray:
-        """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
-
-        Of a DataFrame it returns the model's columns, in the order in which that has them.
-        """
-        return condition.impute(fitted_model(self), X, run_options(self))
 
     def _model_settings(self: Any) -> dict[str, Any]:
         """Follow a new `covariance_type` if the user has also set covariances of its shape."""

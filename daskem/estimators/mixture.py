@@ -10,6 +10,7 @@ from daskem.core.columns.schema import Schema, read_column, read_columns
 from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model, run_options
 from daskem.estimators.density_mixin import DensityMixin
+from daskem.estimators.impute_mixin import ImputeMixin
 from daskem.estimators.inference_mixin import InferenceMixin
 from daskem.estimators.seeding import mixture_seeding
 from daskem.families import capabilities
@@ -20,12 +21,11 @@ from daskem.io.paths import Location
 from daskem.kernels.arrays import AnyArray
 from daskem.model.attributes import mixture
 from daskem.model.column_use import ColumnUse
-from daskem.workflows import condition
 from daskem.workflows.fitting.plan import FitPlan
 from daskem.workflows.response import predict_response
 
 
-class Mixture(InferenceMixin, DensityMixin, EMEstimator):
+class Mixture(ImputeMixin, InferenceMixin, DensityMixin, EMEstimator):
     """A mixture of components from one family, fitted by EM.
 
     Parameters and attributes that are not listed here are those of `GaussianMixture`,
@@ -139,14 +139,6 @@ class Mixture(InferenceMixin, DensityMixin, EMEstimator):
                 raise ArgumentError(f"{self.family!r} has no setting {min(unknown)!r}.")
             self.family = replace(self.family, **changes)  # type: ignore[type-var]
         return self
-
-    def impute(self, X: Any) -> AnyArray:
-        """Return X with each NaN replaced by its expectation given the row. Lazy if X is.
-
-        The family must be able to impute, as `Gaussian` and `FactorAnalyzer` are. Any covariates
-        inform the expectation, but are not among the columns returned.
-        """
-        return condition.impute(fitted_model(self), X, run_options(self))
 
     def predict_response(self, X: Any, *, by_component: bool = False) -> AnyArray:
         """Return the response that a mixture of regressions expects, (n_rows,). Lazy if X is.

@@ -3,13 +3,16 @@
 from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family
+from daskem.families.composite.censored import Censored
 from daskem.families.composite.hurdle import Hurdle
 from daskem.families.composite.product import Product
+from daskem.families.composite.zero_inflated import ZeroInflated
 from daskem.families.continuous.beta import Beta
 from daskem.families.continuous.dirichlet import Dirichlet
 from daskem.families.continuous.exponential import Exponential
 from daskem.families.continuous.gamma import Gamma
 from daskem.families.continuous.von_mises_fisher import VonMisesFisher
+from daskem.families.continuous.weibull import Weibull
 from daskem.families.discrete.bernoulli import Bernoulli
 from daskem.families.discrete.binomial import Binomial
 from daskem.families.discrete.categorical import Categorical
@@ -28,6 +31,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Censored",
     "Dirichlet",
     "Exponential",
     "ExponentialFamily",
@@ -46,4 +50,6 @@ __all__ = [
     "StudentT",
     "Sums",
     "VonMisesFisher",
+    "Weibull",
+    "ZeroInflated",
 ]

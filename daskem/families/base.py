@@ -37,6 +37,8 @@ class Family(ABC, Generic[Params, Stats]):
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
     #: Whether `log_density` and `statistics` take NaN as a value that was not observed.
     marginalizes: bool = False
+    #: Whether every value is a whole number, so that drawn imputations suit a column of integers.
+    has_whole_values: bool = False
     #: Whether the methods take rows as a `scipy.sparse.csr_array`.
     takes_sparse: bool = False
     #: Whether a family with a fused E-step takes rows in their own type, and not as float64.

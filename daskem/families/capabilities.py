@@ -497,8 +497,12 @@ def score_unit(family: AnyFamily) -> float:
     return method()[1] if method else 1.0
 
 
+#: Returns m new numbers for each of n rows, (n, m), that are uniform strictly between 0 and 1.
+Uniforms: TypeAlias = Callable[[int], Array]
+
+
 class Imputing(Protocol):
-    """A family that can fill in missing values.
+    """A family that can fill in missing values. The rows are dense, float64 and on the host.
 
     A subclass that overrides `log_density`, `statistics` or `summarize` loses this ability.
     """
@@ -506,16 +510,36 @@ class Imputing(Protocol):
     def impute(self, params: Any, rows: Array, resp: Array) -> Array:
         """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
 
+    def sample_missing(self, params: Any, rows: Array, labels: Array, uniforms: Uniforms) -> Array:
+        """Return the rows with each NaN drawn given the other values, under `labels`, (n,).
 
-def can_impute(family: AnyFamily) -> bool:
-    """Return whether the family can fill in missing values."""
-    return _find_shortcut(family, Imputing.impute) is not None
+        All chance must come from the same calls of `uniforms`, whatever the rows hold. A row then
+        gets the same values however the table is cut into chunks.
+        """
+
+
+def lacking_imputation(family: AnyFamily, *, draws: bool) -> AnyFamily | None:
+    """Return the family, or one inside it, that cannot fill in missing values. Else return None."""
+    hook: Any = Imputing.sample_missing if draws else Imputing.impute
+    if _find_shortcut(family, hook) is None:
+        return family
+    # A member that refuses missing values never has any to fill in.
+    found = (lacking_imputation(each, draws=draws) for each in members(family) if each.marginalizes)
+    return next((each for each in found if each is not None), None)
 
 
 def impute(family: AnyFamily, params: Any, rows: Array, resp: Array) -> Array:
-    """Return the rows with each NaN replaced by its expectation, if `can_impute` holds."""
+    """Return the rows with each NaN replaced by its expectation. By default the NaNs stay."""
     method = _find_shortcut(family, Imputing.impute)
     return method(params, rows, resp) if method else rows
+
+
+def sample_missing(
+    family: AnyFamily, params: Any, rows: Array, labels: Array, uniforms: Uniforms
+) -> Array:
+    """Return the rows with each NaN drawn from its row's component. By default the NaNs stay."""
+    method = _find_shortcut(family, Imputing.sample_missing)
+    return method(params, rows, labels, uniforms) if method else rows
 
 
 class Caveat(str):

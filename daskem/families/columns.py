@@ -54,6 +54,17 @@ def chosen_columns(family: AnyFamily, schema: Schema) -> set[int]:
     return {j for positions, _ in _column_groups_by_position(family, schema) for j in positions}
 
 
+def whole_columns(family: AnyFamily, schema: Schema) -> set[int]:
+    """Return the positions of the columns whose values are all whole numbers."""
+    if family.has_whole_values:
+        return set(range(len(schema.names)))
+    return {
+        positions[j]
+        for positions, member in _column_groups_by_position(family, schema)
+        for j in whole_columns(member, schema.take(positions))
+    }
+
+
 def member_schemas(family: AnyFamily, schema: Schema) -> dict[str, tuple[AnyFamily, Schema]]:
     """Return each member with its columns, by its prefix. `for_columns` must have been called."""
     composition = capabilities.composition(family)

@@ -7,10 +7,12 @@ import numpy as np
 
 from daskem.core.parameters import Shape
 from daskem.core.statistics.base import Sums
+from daskem.families import capabilities
 from daskem.families.base import Fixed, Params
-from daskem.families.capabilities import SeedingHints
+from daskem.families.capabilities import SeedingHints, Uniforms
 from daskem.families.counts import root_shares
 from daskem.families.exponential_family import ExponentialFamily, inner_products, keep_fixed_fields
+from daskem.families.imputing import fill_with_means, fill_with_quantiles
 from daskem.kernels.arrays import Array, has_missing, is_sparse, to_device_of, to_host
 
 
@@ -31,6 +33,13 @@ class Columnwise(ExponentialFamily[Params]):
     @abstractmethod
     def _column_log_partition(self, eta: Array) -> Array:
         """Return each column's A, (K, d)."""
+
+    def _quantiles(self, params: Params, shares: Array) -> Array:
+        """Return the values below which these shares lie, for parameters of the same shape.
+
+        A family that needs more than its parameters for that overrides `sample_missing` instead.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define its quantiles.")
 
     def log_base(self, rows: Array) -> Array:
         """Return ln h(x), (n,), summed over the columns."""
@@ -79,6 +88,18 @@ class Columnwise(ExponentialFamily[Params]):
         seen = np.all([counts > 0, *map(np.isfinite, new.values())], axis=0)
         merged = {name: np.where(seen, new[name], old) for name, old in vars(params).items()}
         return keep_fixed_fields(self.params_type(**merged), params, fixed)
+
+    def impute(self, params: Params, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
+        means = capabilities.typical(self, params)
+        assert means is not None
+        return fill_with_means(rows, resp, means)
+
+    def sample_missing(
+        self, params: Params, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Return the rows with each NaN drawn from its row's component in `labels`."""
+        return fill_with_quantiles(self._quantiles, params, rows, labels, uniforms)
 
     def seeding_hints(self) -> SeedingHints:
         """Let the search also seed sparse rows without their lengths."""

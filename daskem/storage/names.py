@@ -12,8 +12,15 @@ from daskem.core.statistics import moments
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.ranges import Ranges
 from daskem.families import exponential_family, surveys
-from daskem.families.composite import grouped, hurdle, noise, product
-from daskem.families.continuous import beta, dirichlet, exponential, gamma, von_mises_fisher
+from daskem.families.composite import censored, grouped, hurdle, noise, product, zero_inflated
+from daskem.families.continuous import (
+    beta,
+    dirichlet,
+    exponential,
+    gamma,
+    von_mises_fisher,
+    weibull,
+)
 from daskem.families.discrete import (
     bernoulli,
     binomial,
@@ -46,6 +53,7 @@ MODEL_CLASSES: dict[str, type] = {
     "family.Beta": beta.Beta,
     "family.Binomial": binomial.Binomial,
     "family.Categorical": categorical.Categorical,
+    "family.Censored": censored.Censored,
     "family.Dirichlet": dirichlet.Dirichlet,
     "family.Exponential": exponential.Exponential,
     "family.FactorAnalyzer": FactorAnalyzer,
@@ -60,6 +68,8 @@ MODEL_CLASSES: dict[str, type] = {
     "family.Regression": Regression,
     "family.StudentT": student_t.StudentT,
     "family.VonMisesFisher": von_mises_fisher.VonMisesFisher,
+    "family.Weibull": weibull.Weibull,
+    "family.ZeroInflated": zero_inflated.ZeroInflated,
     "prior.Beta": priors.Beta,
     "prior.Dirichlet": priors.Dirichlet,
     "prior.Gamma": priors.Gamma,
@@ -102,6 +112,8 @@ STATE_CLASSES: dict[str, type] = {
     "params.RegressionParams": RegressionParams,
     "params.StudentTParams": student_t.StudentTParams,
     "params.VonMisesFisherParams": von_mises_fisher.VonMisesFisherParams,
+    "params.WeibullParams": weibull.WeibullParams,
+    "params.ZeroInflatedParams": zero_inflated.ZeroInflatedParams,
     "rule.Dirichlet": weight_rules.Dirichlet,
     "rule.DirichletPosterior": weight_rules.DirichletPosterior,
     "rule.Equal": weight_rules.Equal,

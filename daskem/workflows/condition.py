@@ -6,29 +6,25 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from daskem.core.columns.schema import are_positions, as_column_list
 from daskem.core.columns.spellings import Lookup
 from daskem.core.rows import Rows
 from daskem.engine.maps.rows import PROBABILITIES, RowOutput
 from daskem.errors import ArgumentError
-from daskem.families import capabilities
 from daskem.families.elliptical.gaussian import Gaussian
 from daskem.inputs.frames import as_frame
 from daskem.inputs.identifiers import is_named_like_identifier
 from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
 from daskem.io.polars.columns import ColumnsInUse
-from daskem.io.polars.reader import is_lazy_frame
 from daskem.kernels.arrays import AnyArray, Array, to_device_of, to_host
 from daskem.model.conditioning import ConditionalGaussians, marginal_gaussians
 from daskem.model.fitted import Baseline, FittedModel, ModelInputs
 from daskem.model.mixture import Model, as_family_input
 from daskem.model.weight_rules import Free
-from daskem.workflows.evaluation import RunOptions, refuse_groups
+from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
-from daskem.workflows.tables.column_labels import find_model_columns
 from daskem.workflows.tables.opening import open_input
 from daskem.workflows.tables.preparation import prediction_table
 
@@ -88,7 +84,7 @@ class Conditional:
 
 def marginal(fitted: FittedModel, columns: Sequence[str | int]) -> FittedModel:
     """Return the mixture of some columns, given by label or position, in that order."""
-    gaussians = _regular_components(fitted)
+    gaussians = regular_components(fitted)
     kept = _find_columns(fitted.inputs, columns)
     assert isinstance(gaussians.family, Gaussian)
     family, params = marginal_gaussians(gaussians.family, gaussians.params, kept)
@@ -111,7 +107,7 @@ def condition(
 
     Without `columns`, the labels of X say which they are.
     """
-    gaussians = _regular_components(fitted)
+    gaussians = regular_components(fitted)
     X = as_frame(open_input(X, ColumnsInUse()))
     labels = X.columns if isinstance(X, FileTable) else column_labels(X)
     if not labels:
@@ -140,32 +136,7 @@ def condition(
     return Conditional(others, _marginal=part, _rows=X, _options=options, _regression=regression)
 
 
-def impute(fitted: FittedModel, X: Any, options: RunOptions) -> AnyArray:
-    """Return the model's columns of X, in X's order, with each NaN replaced by its expectation."""
-    refuse_groups(fitted.model, "impute")
-    model = fitted.model if fitted.model.has_covariates else _regular_components(fitted)
-    if not capabilities.can_impute(model.family):
-        raise ArgumentError(
-            f"{type(model.family).__name__} cannot impute. Use Gaussian or FactorAnalyzer."
-        )
-    is_query = is_lazy_frame(X)
-    X = X if is_query else as_frame(X)
-    d = fitted.n_columns
-    output = RowOutput(
-        "impute", _impute_tile, np.float64, shape=(d,), dims=("feature",), takes_missing=True
-    )
-    table = prediction_table(X, fitted, options, width=d)
-    filled = predict_rows(output, model, table, replace(options, missing="marginalize"))
-    labelled = pd.DataFrame(columns=X.collect_schema().names()) if is_query else X
-    positions = None if table.origin.cube else find_model_columns(labelled, fitted.inputs)
-    if positions is not None and (roles := fitted.column_roles):
-        positions = [positions[j] for j in roles.values]
-    if positions is None or positions == sorted(positions):
-        return filled
-    return filled[:, np.argsort(positions)]
-
-
-def _regular_components(fitted: FittedModel) -> Model:
+def regular_components(fitted: FittedModel) -> Model:
     """Return the mixture without any noise component. Refuse a model with preprocessing."""
     if fitted.inputs.steps:
         raise ArgumentError(
@@ -173,7 +144,8 @@ def _regular_components(fitted: FittedModel) -> Model:
             "without preprocess: such a mixture needs no standardisation."
         )
     assert fitted.density is not None
-    if fitted.is_posterior:  # whose point estimate is plain Gaussians already
+    # A point estimate is plain Gaussians already, and covariates rule noise out.
+    if fitted.is_posterior or fitted.model.has_covariates:
         return fitted.density
     weights = fitted.weights[: fitted.n_components]
     return Model(fitted.model.regular_family, fitted.model.params, Free(), weights / weights.sum())
@@ -194,8 +166,3 @@ def _regress_tile(
     scores, resp = model.posterior(rows)
     values = to_host(as_family_input(model.family, rows))
     return scores, to_device_of(scores, compute(values, to_host(resp)))
-
-
-def _impute_tile(model: Model, rows: Rows) -> tuple[Array, Array]:
-    """Return some rows' scores, and the rows with each NaN replaced by its expectation."""
-    return _regress_tile(partial(capabilities.impute, model.family, model.params), model, rows)

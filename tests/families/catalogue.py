@@ -35,7 +35,7 @@ class Case:
 
 COUNTS = np.array([[0, 1], [1, 0], [1, 1]])
 SEEDS = {
-    **dict.fromkeys([f.Poisson, f.NegativeBinomial], COUNTS),
+    **dict.fromkeys([f.Poisson, f.NegativeBinomial, f.ZeroInflated], COUNTS),
     f.Bernoulli: np.eye(8),
     f.Binomial: np.array([[0, 10, 1], [1, 20, 2], [3, 30, 3]]),
     f.Multinomial: np.array([[10, 0, 5], [5, 5, 20], [9, 9, 9]]),
@@ -55,6 +55,13 @@ def hurdle(x, **fields):
     zero, shapes, scales = fields.values()
     positive = np.log1p(-zero) + stats.gamma.logpdf(np.where(x > 0, x, 1), shapes, scale=scales)
     return np.where(x > 0, positive, np.log(zero)).sum(axis=1)
+
+
+def zero_inflated(pmf):
+    def log_density(x, zero, *fields):
+        return np.log(zero * (x == 0) + (1 - zero) * pmf(x, *fields))
+
+    return columns(log_density)
 
 
 def factor_analyzer(x, means, loadings, noise_variances):
@@ -146,6 +153,11 @@ CASES = {
         {"shapes": [[0.7, 20], [9, 2]], "scales": [[1, 0.5], [2, 0.4]]},
         columns(lambda x, shapes, scales: stats.gamma.logpdf(x, shapes, scale=scales)),
     ),
+    "weibull": Case(
+        f.Weibull(),
+        {"shapes": [[0.8, 6], [4, 1.5]], "scales": [[1, 10], [20, 0.8]]},
+        columns(lambda x, shapes, scales: stats.weibull_min.logpdf(x, shapes, scale=scales)),
+    ),
     "beta": Case(
         f.Beta(),
         {"alphas": [[0.8, 20], [12, 2]], "betas": [[6, 5], [3, 9]]},
@@ -169,6 +181,20 @@ CASES = {
             "positive.scales": [[0.5, 0.5], [2, 0.4]],
         },
         hurdle,
+    ),
+    "zero-inflated poisson": Case(
+        f.ZeroInflated(f.Poisson()),
+        {"zero.probs": [[0.3, 0.1], [0.1, 0.4]], "count.rates": [[2, 20], [12, 3]]},
+        zero_inflated(stats.poisson.pmf),
+    ),
+    "zero-inflated negative binomial": Case(
+        f.ZeroInflated(f.NegativeBinomial()),
+        {
+            "zero.probs": [[0.3, 0.1], [0.1, 0.4]],
+            "count.means": [[4, 60], [40, 5]],
+            "count.dispersions": [[0.3, 0.2], [0.2, 0.4]],
+        },
+        zero_inflated(lambda x, m, a: stats.nbinom.pmf(x, 1 / a, 1 / (1 + a * m))),
     ),
     "product": Case(
         f.Product({(2, 0): f.Gaussian(), 1: f.Poisson()}),

@@ -30,8 +30,8 @@ def fields(model, names):
 def test_no_family_is_left_out():
     names = {type(case.family).__name__ for case in CASES.values()}
     not_families = {"Family", "ExponentialFamily", "Moments", "Sums"}
-    # A regression draws no rows, so it has its own tests.
-    assert names | {"Regression"} == set(f.__all__) - not_families
+    # These two draw no rows, so they have their own tests.
+    assert names | {"Regression", "Censored"} == set(f.__all__) - not_families
 
 
 @cases
@@ -120,13 +120,14 @@ def test_a_fixed_field_keeps_its_bits_and_the_rest_is_best_given_it(case):
     ("name", "bad"),
     [
         *((name, -1) for name in ["poisson", "negative binomial", "multinomial", "exponential"]),
-        *((name, 0) for name in ["gamma", "log-normal", "dirichlet"]),
+        *((name, 0) for name in ["gamma", "weibull", "log-normal", "dirichlet"]),
         *[
             ("beta", 1),
             ("bernoulli", 2),
             ("binomial", 31),
             ("binomial, column", 31),
             ("hurdle", -1),
+            ("zero-inflated poisson", -1),
         ],
     ],
 )
@@ -219,6 +220,9 @@ def test_a_conjugate_prior_gives_the_posteriors_mode(family, X, expected):
         (lambda: f.Binomial(), "either trials or trials_column"),
         (lambda: f.StudentT(0), "dof must be"),
         (lambda: f.Hurdle(f.Poisson()), "positive amounts"),
+        (lambda: f.ZeroInflated(f.Gamma()), "family of counts"),
+        (lambda: f.Censored(f.Gamma(), "time", "died"), "family of times"),
+        (lambda: f.Censored(f.Weibull(), "time", np.ones(3)), "observed takes the name"),
         (lambda: f.Product({"a": "poisson"}), "columns with their families"),
         (lambda: f.Categorical(unseen="skip"), "got 'skip'"),
     ],
@@ -238,7 +242,7 @@ def test_student_t_survives_repeated_rows(kind):
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
 @pytest.mark.parametrize(
-    "inner", [f.Gamma(), f.Exponential(), f.LogNormal(), f.LogNormal("full")], ids=repr
+    "inner", [f.Gamma(), f.Weibull(), f.Exponential(), f.LogNormal(), f.LogNormal("full")], ids=repr
 )
 def test_a_hurdle_takes_a_column_of_zeros(inner):
     X = np.column_stack([np.random.default_rng(0).gamma(2, size=200), np.zeros(200)])

@@ -137,7 +137,7 @@ def test_other_methods_agree_with_the_collected_frame(model):
     query = RUN_ONCE["filter"]().select("w", "b", "a")
     frame = query.collect()
     np.testing.assert_allclose(model.describe(query, "w"), model.describe(frame, "w"))
-    np.testing.assert_allclose(model.impute(query), model.impute(frame))
+    np.testing.assert_allclose(model.impute(query).collect(), model.impute(frame))
     np.testing.assert_allclose(model.predict_proba(query), model.predict_proba(frame))
     given = model.condition(query.select("b")).mean
     np.testing.assert_allclose(given, model.condition(frame.select("b")).mean)

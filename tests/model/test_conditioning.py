@@ -71,7 +71,7 @@ def test_columns_go_by_name_and_blank_rows_get_the_mean(device):
     found = model.condition(table[["d", "b"]])
     assert found.columns == ["a", "c"]
     np.testing.assert_array_equal(found.mean, model.condition(X[:, [3, 1]], ["d", "b"]).mean)
-    np.testing.assert_allclose(model.impute(table[:1] * np.nan)[0], X.mean(axis=0))
+    np.testing.assert_allclose(model.impute(table[:1] * np.nan).iloc[0], X.mean(axis=0))
     assert np.isnan(model.condition([[1, np.nan]], [0, 1]).mean).all()
     with pytest.raises(ArgumentError, match="no column 'e'"):
         model.marginal(["e"])

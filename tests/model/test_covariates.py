@@ -151,7 +151,7 @@ def test_an_imputed_value_depends_on_the_covariates():
     model = mixture(f.Gaussian("diag"), 2).fit(TABLE.assign(a=TABLE.a + 10 * (LABELS == 1)))
     holed = TABLE.assign(a=np.nan)[TABLE.columns[::-1]]
     expected = np.column_stack([TABLE.b, model.predict_proba(holed) @ model.params_.means[:, 0]])
-    np.testing.assert_allclose(model.impute(holed), expected)
+    np.testing.assert_allclose(model.impute(holed)[["b", "a"]], expected)
 
 
 def test_renumbering_keeps_the_model_and_its_statistics(model):

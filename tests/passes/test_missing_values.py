@@ -75,7 +75,7 @@ def test_scores_are_marginal_densities(kind, d, k, share, device):
 
 
 INDEPENDENT = ["poisson", "negative binomial", "bernoulli", "binomial", "exponential", "gamma"]
-INDEPENDENT += ["beta", "log-normal", "hurdle"]
+INDEPENDENT += ["beta", "log-normal", "hurdle", "weibull", "zero-inflated poisson"]
 
 
 @pytest.mark.parametrize("name", INDEPENDENT)

@@ -16,7 +16,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Family
-from daskem.families.capabilities import AnyFamily, Composition, Outcomes
+from daskem.families.capabilities import AnyFamily, Composition, Outcomes, Uniforms
 from daskem.families.composite.base import Composite, member_log_density, member_statistics
 from daskem.kernels import Batch
 from daskem.kernels.arrays import Array, is_sparse, take_columns
@@ -124,6 +124,24 @@ class Product(Composite):
     def sample(self, params: ProductParams, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`, with each member drawing its own columns."""
         blocks = [member.sample(part, labels, rng) for member, part in self._zip(params.parts)]
+        return self._join_columns(blocks)
+
+    def impute(self, params: ProductParams, rows: Array, resp: Array) -> Array:
+        """Let each member fill in its own columns, under the whole rows' `resp`, (n, K)."""
+        items = self._zip(params.parts, self._views(rows))
+        return self._join_columns(
+            [capabilities.impute(member, part, view, resp) for member, part, view in items]
+        )
+
+    def sample_missing(
+        self, params: ProductParams, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Let each member draw its own missing values, from each row's component in `labels`."""
+        items = self._zip(params.parts, self._views(rows))
+        blocks = [
+            capabilities.sample_missing(member, part, view, labels, uniforms)
+            for member, part, view in items
+        ]
         return self._join_columns(blocks)
 
     def for_columns(self, schema: Schema) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaln
+from scipy.special import betaincinv, betaln
 
 from daskem.core.parameters import Domain, Positive
 from daskem.core.statistics.base import Sums
@@ -78,6 +78,11 @@ class Beta(Columnwise[BetaParams]):
         """Draw a row from each component in `labels`, strictly between 0 and 1."""
         rows = rng.beta(params.alphas[labels], params.betas[labels])
         return np.clip(rows, np.finfo(float).tiny, np.nextafter(1, 0))
+
+    def _quantiles(self, params: BetaParams, shares: Array) -> Array:
+        """Return the values below which these shares lie, strictly between 0 and 1."""
+        values = betaincinv(params.alphas, params.betas, shares)
+        return np.clip(values, np.finfo(float).tiny, np.nextafter(1, 0))
 
     def domains(self) -> dict[str, Domain]:
         """Return the domains of α and β, which are positive."""

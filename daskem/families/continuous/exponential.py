@@ -16,6 +16,7 @@ from daskem.families.continuous.concentration import (
     concentration_gains,
     describe_collapse,
 )
+from daskem.families.lifetimes import event_weights
 from daskem.kernels.arrays import Array, Learned
 
 
@@ -69,6 +70,23 @@ class Exponential(Columnwise[ExponentialParams]):
     def sample(self, params: ExponentialParams, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`."""
         return rng.exponential(1 / params.rates[labels])
+
+    def _quantiles(self, params: ExponentialParams, shares: Array) -> Array:
+        """Return the values below which these shares lie."""
+        return -np.log1p(-shares) / params.rates
+
+    def log_survival(self, params: ExponentialParams, times: Array) -> Array:
+        """Return ln P(T > t) = −λt, (n, K), for one column of times."""
+        return -times * params.rates.T
+
+    def censored_statistics(
+        self, params: ExponentialParams, times: Array, observed: Array, resp: Array
+    ) -> Sums:
+        """Return the time at risk and the events, whose ratio is the best rate.
+
+        They take the places of the total and of the number of observed values.
+        """
+        return Sums.of(np.hstack([times, event_weights(observed)]), resp)
 
     def domains(self) -> dict[str, Domain]:
         """Return the domain of the rates, which are positive."""

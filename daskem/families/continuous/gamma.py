@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaincinv, gammaln
 
 from daskem.core.parameters import Domain, Positive
 from daskem.core.statistics.base import Sums
@@ -74,6 +74,10 @@ class Gamma(Columnwise[GammaParams]):
         """Draw a row of positive values from each component in `labels`."""
         rows = rng.gamma(params.shapes[labels], params.scales[labels])
         return np.maximum(rows, np.finfo(float).tiny)  # a small shape underflows to 0
+
+    def _quantiles(self, params: GammaParams, shares: Array) -> Array:
+        """Return the positive values below which these shares lie."""
+        return np.maximum(params.scales * gammaincinv(params.shapes, shares), np.finfo(float).tiny)
 
     def domains(self) -> dict[str, Domain]:
         """Return the domains of the shapes and the scales, which are positive."""

@@ -30,6 +30,7 @@ class Trials(Columnwise[Probabilities]):
     prior: priors.Beta | None
 
     params_type = Probabilities
+    has_whole_values = True
     _n_blocks = 2
 
     def _column_log_partition(self, eta: Array) -> Array:
@@ -85,9 +86,11 @@ class Bernoulli(Trials):
             density[rows @ certain.T < certain.sum(axis=1)] = -np.inf
         return density
 
-    # The override changes nothing for dense rows, so the fused E-steps still hold.
+    # The override changes nothing for dense rows, so the fused E-steps and imputing still hold.
     summarize = Columnwise.summarize
     summarize_batch = Columnwise.summarize_batch
+    impute = Columnwise.impute
+    sample_missing = Columnwise.sample_missing
 
     def _sums(self, rows: Array, resp: Array) -> Sums:
         """Return Σφ and the weighted ones and zeros of each column, also for sparse rows."""
@@ -107,6 +110,10 @@ class Bernoulli(Trials):
         """Draw a row of zeros and ones from each component in `labels`."""
         probs = params.probs[labels]
         return (rng.random(probs.shape) < probs).astype(np.int8)
+
+    def _quantiles(self, params: Probabilities, shares: Array) -> Array:
+        """Return 1 for each share that is above the probability of a 0."""
+        return shares > 1 - params.probs
 
     def seeding_hints(self) -> SeedingHints:
         """Add to the usual hints that `probs` holds the components' centres."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import betaincc
 
 from daskem import priors
 from daskem.core.checks import check_setting
@@ -11,8 +12,8 @@ from daskem.core.columns.schema import Schema
 from daskem.core.parameters import Shape
 from daskem.core.sample import ClusteredSample
 from daskem.errors import ArgumentError, DataError
-from daskem.families.capabilities import Outcomes, check_numeric_columns
-from daskem.families.counts import count_quantiles, mark_non_counts
+from daskem.families.capabilities import Outcomes, Uniforms, check_numeric_columns
+from daskem.families.counts import count_quantiles, invert_count_cdf, mark_non_counts
 from daskem.families.discrete.bernoulli import Probabilities, Trials
 from daskem.kernels.arrays import Array, Learned
 from daskem.kernels.special import log_factorial
@@ -88,6 +89,24 @@ class Binomial(Trials):
         trials = rng.choice(self.seen_trials, (len(labels), 1))
         return self._insert_trials(rng.binomial(trials, params.probs[labels]), trials)
 
+    def impute(self, params: Probabilities, rows: Array, resp: Array) -> Array:
+        """Fill in the expected successes. Trials are not modelled, so missing ones stay NaN."""
+        successes, trials = self._split_trials(rows)
+        expected = trials * np.dot(resp, params.probs)
+        return self._insert_trials(np.where(np.isnan(successes), expected, successes), trials)
+
+    def sample_missing(
+        self, params: Probabilities, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Draw the missing successes of each row whose trials are known."""
+        successes, trials = self._split_trials(rows)
+        all_trials = np.broadcast_to(trials, successes.shape)
+        i, j = (np.isnan(successes) & ~np.isnan(all_trials)).nonzero()
+        shares = uniforms(successes.shape[1])[i, j]
+        filled = successes.copy()
+        filled[i, j] = _quantiles(all_trials[i, j], params.probs[labels[i], j], shares)
+        return self._insert_trials(filled, trials)
+
     def for_columns(self, schema: Schema) -> Self:
         """Return the family with `trials_column` resolved to a position among these columns."""
         check_numeric_columns(self, schema)
@@ -118,3 +137,13 @@ class Binomial(Trials):
         if self.trials_column is not None:  # which is given, and not modelled
             per_column[int(self.trials_column)] = 1.0
         return Outcomes.of_independent(per_column)
+
+
+def _quantiles(trials: Array, probs: Array, shares: Array) -> Array:
+    """Return the least numbers of successes up to which these shares lie."""
+
+    def cdf(x: Array) -> Array:
+        """Return the probability of at most x successes."""
+        return np.where(x < trials, betaincc(x + 1, np.maximum(trials - x, 1), probs), 1.0)
+
+    return invert_count_cdf(cdf, shares, trials)

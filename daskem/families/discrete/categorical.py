@@ -25,10 +25,16 @@ from daskem.core.invalid_values import InvalidValues
 from daskem.core.parameters import Domain, Shape, Simplex
 from daskem.core.sample import ClusteredSample
 from daskem.errors import ArgumentError, DataError
-from daskem.families.capabilities import Outcomes, check_numeric_columns, unsupported_values
+from daskem.families.capabilities import (
+    Outcomes,
+    Uniforms,
+    check_numeric_columns,
+    unsupported_values,
+)
 from daskem.families.discrete.multinomial import as_probabilities
 from daskem.families.exponential_family import ExponentialFamily
-from daskem.kernels.arrays import Array, SparseRows
+from daskem.families.imputing import choose_by_shares
+from daskem.kernels.arrays import Array, SparseRows, tiles
 
 _MAX_SEEDING_LEVELS = 32  # of a column; k-means gets one dense coordinate for each
 _ASSUMED_LEVELS = 4  # of a column, by which a fit sizes its sample before the levels are known
@@ -211,6 +217,33 @@ class Categorical(ExponentialFamily[CategoricalParams]):
             for k, size in zip(*np.unique(labels, return_counts=True), strict=True):
                 column[labels == k] = rng.choice(probs.shape[1], size, p=probs[k] / probs[k].sum())
         return self._rows_of_levels(list(positions))
+
+    def impute(self, params: CategoricalParams, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by the code of its likeliest level."""
+        filled = rows.copy()
+        for j, (codes, probs) in enumerate(zip(self._level_codes(), params.probs, strict=True)):
+            is_missing = np.isnan(rows[:, j])
+            for tile in tiles(rows, len(codes)):
+                gaps = tile.start + np.flatnonzero(is_missing[tile])
+                filled[gaps, j] = codes[np.dot(resp[gaps], probs).argmax(axis=1)]
+        return filled
+
+    def sample_missing(
+        self, params: CategoricalParams, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Return the rows with each NaN replaced by the code of a level drawn under `labels`."""
+        filled, shares = rows.copy(), uniforms(rows.shape[1])
+        for j, (codes, probs) in enumerate(zip(self._level_codes(), params.probs, strict=True)):
+            is_missing = np.isnan(rows[:, j])
+            for tile in tiles(rows, len(codes)):
+                gaps = tile.start + np.flatnonzero(is_missing[tile])
+                filled[gaps, j] = codes[choose_by_shares(probs[labels[gaps]], shares[gaps, j])]
+        return filled
+
+    def _level_codes(self) -> list[Array]:
+        """Return the numbers that stand for each column's levels in rows, in the levels' order."""
+        tables = _sorted_codes(tuple(map(tuple, self.levels or ())), ())
+        return [codes[np.argsort(positions)] for codes, positions in tables]
 
     def domains(self) -> dict[str, Domain]:
         """Return the domain of `probs`: a matrix of probabilities for each column."""

@@ -4,16 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, digamma, xlogy, zeta
+from scipy.special import betainc, betaln, digamma, xlogy, zeta
 
 from daskem.core.checks import check_setting
 from daskem.core.parameters import Domain, Interval, Positive, Shape
 from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints
-from daskem.families.counts import COUNT_SUPPORT, mark_non_counts
+from daskem.families.capabilities import SeedingHints, Uniforms
+from daskem.families.counts import COUNT_SUPPORT, invert_count_cdf, mark_non_counts
 from daskem.families.discrete.poisson import Poisson
+from daskem.families.imputing import fill_with_means, fill_with_quantiles
 from daskem.kernels.arrays import Array, SparseRows
 
 _MIN_DISPERSION = 1e-6  # below this, the likelihood's slope is lost in rounding
@@ -44,6 +45,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
 
     params_type = NegativeBinomialParams
     support = COUNT_SUPPORT
+    has_whole_values = True
     marginalizes = True
 
     def __post_init__(self) -> None:
@@ -131,6 +133,16 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
         dispersions = params.dispersions[labels]
         return rng.poisson(rng.gamma(1 / dispersions, dispersions * params.means[labels]))
 
+    def impute(self, params: NegativeBinomialParams, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
+        return fill_with_means(rows, resp, params.means)
+
+    def sample_missing(
+        self, params: NegativeBinomialParams, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Return the rows with each NaN drawn from its row's component in `labels`."""
+        return fill_with_quantiles(_quantiles, params, rows, labels, uniforms)
+
     def domains(self) -> dict[str, Domain]:
         """Return the domains: means of at least 0, and positive dispersions."""
         return {"means": Interval(0), "dispersions": Positive()}
@@ -142,6 +154,33 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     def seeding_hints(self) -> SeedingHints:
         """Tell the search that `means` holds the components' centres."""
         return SeedingHints(centre_field="means")
+
+
+def to_quadratic(params: NegativeBinomialParams, sums: Array) -> Array:
+    """Turn the statistics, (K, 4, d), into ones that can be averaged and extrapolated.
+
+    In place of the derivatives at the current r, they hold the quadratic approximation in ln r of
+    Σφ·ln Γ(x + r) / Γ(r): its slope at r = 1, and its curvature.
+    """
+    counts, totals, first, second = sums.transpose(1, 0, 2)
+    sizes = 1 / params.dispersions
+    curvatures = sizes * first + sizes**2 * second
+    return np.stack([counts, totals, sizes * first - curvatures * np.log(sizes), curvatures], 1)
+
+
+def from_quadratic(params: NegativeBinomialParams, sums: Array) -> Array:
+    """Return the statistics, (K, 4, d), that the result of `to_quadratic` gives at these r."""
+    counts, totals, slopes_at_one, curvatures = sums.transpose(1, 0, 2)
+    sizes = 1 / params.dispersions
+    slopes = slopes_at_one + curvatures * np.log(sizes)
+    return np.stack([counts, totals, slopes / sizes, (curvatures - slopes) / sizes**2], 1)
+
+
+def _quantiles(params: NegativeBinomialParams, shares: Array) -> Array:
+    """Return the least counts up to which these shares lie, for parameters of the same shape."""
+    sizes = 1 / params.dispersions
+    probs = sizes / (sizes + params.means)
+    return invert_count_cdf(lambda x: betainc(sizes, x + 1, probs), shares, params.means)
 
 
 def _distinct_values(column: Array) -> tuple[Array, Array]:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import pdtr
 
 from daskem import priors
 from daskem.core.parameters import Domain, Interval
 from daskem.families.capabilities import SeedingHints
 from daskem.families.columnwise import Columnwise
-from daskem.families.counts import COUNT_SUPPORT, mark_non_counts
+from daskem.families.counts import COUNT_SUPPORT, invert_count_cdf, mark_non_counts
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import log_factorial
 
@@ -28,6 +29,7 @@ class Poisson(Columnwise[PoissonParams]):
 
     params_type = PoissonParams
     support = COUNT_SUPPORT
+    has_whole_values = True
     takes_sparse = True
 
     def __post_init__(self) -> None:
@@ -65,6 +67,10 @@ class Poisson(Columnwise[PoissonParams]):
     def sample(self, params: PoissonParams, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row of counts from each component in `labels`."""
         return rng.poisson(params.rates[labels])
+
+    def _quantiles(self, params: PoissonParams, shares: Array) -> Array:
+        """Return the least counts up to which these shares lie."""
+        return invert_count_cdf(lambda x: pdtr(x, params.rates), shares, params.rates)
 
     def domains(self) -> dict[str, Domain]:
         """Return the domain of the rates, which are at least 0."""

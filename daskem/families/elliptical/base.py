@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, Literal, TypeVar
 
@@ -25,6 +26,7 @@ from daskem.families.capabilities import SeedingHints
 from daskem.families.elliptical.collapse import CollapseCheck
 from daskem.families.elliptical.covariance import Structure
 from daskem.families.elliptical.decomposed import STRUCTURES
+from daskem.families.imputing import fill_with_residuals
 from daskem.kernels import Quadratic, backend, missing_value_kernels
 from daskem.kernels.arrays import Array, has_missing, to_host
 from daskem.kernels.threads import cached
@@ -232,7 +234,11 @@ class Elliptical(Family[EllipticalParams, Any]):
         self, params: GaussianParams, labels: Array, rng: np.random.Generator
     ) -> Array:
         """Draw one row from N(0, Σ_k) for each component k in `labels`."""
-        rows = rng.standard_normal((len(labels), params.means.shape[1]))
+        normals = rng.standard_normal((len(labels), params.means.shape[1]))
+        return self._deviations(params, labels, normals)
+
+    def _deviations(self, params: GaussianParams, labels: Array, rows: Array) -> Array:
+        """Turn rows of standard normal values, which may be overwritten, into rows of N(0, Σ_k)."""
         stack = self.structure.stack(params.covariances)
         if self.structure.diagonal:
             return rows * np.sqrt(stack)[labels]
@@ -240,6 +246,18 @@ class Elliptical(Family[EllipticalParams, Any]):
             covariance = stack[k] if len(stack) > 1 else stack[0]
             rows[labels == k] = rows[labels == k] @ np.linalg.cholesky(covariance).T
         return rows
+
+    def _conditional_means(self, params: GaussianParams, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its regression on the others, under `resp`."""
+        return missing_value_kernels(params.means, self.factors(params)).impute(rows, resp)
+
+    def _conditional_draws(
+        self, params: GaussianParams, rows: Array, labels: Array, normals: Array
+    ) -> Array:
+        """Return the rows with each NaN drawn given the others, from normal values, (n, d)."""
+        deviations = self._deviations(params, labels, normals)
+        means = partial(self._conditional_means, params)
+        return fill_with_residuals(means, rows, deviations, labels, len(params.means))
 
 
 def precision_factors(params: GaussianParams, structure: Structure, times: float = 1.0) -> Array:

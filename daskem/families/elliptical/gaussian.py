@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from daskem import priors
 from daskem.core.columns.schema import Schema
@@ -15,14 +16,14 @@ from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Fixed, keep_fixed
-from daskem.families.capabilities import check_numeric_columns
+from daskem.families.capabilities import Uniforms, check_numeric_columns
 from daskem.families.column_order import in_column_order
 from daskem.families.elliptical.base import Elliptical, GaussianParams, precision_factors
 from daskem.families.elliptical.decomposed import STRUCTURES
 from daskem.families.elliptical.fused import fused_e_step
 from daskem.families.elliptical.rounding import find_grids, log_grid_sums, rounding_variances
 from daskem.families.surveys import GaussianSurvey
-from daskem.kernels import Batch, Quadratic, backend, missing_value_kernels, pair_kernels
+from daskem.kernels import Batch, Quadratic, backend, pair_kernels
 from daskem.kernels.arrays import Array, Learned, has_missing, namespace, to_device_of
 from daskem.kernels.pairs import Pairs
 from daskem.kernels.threads import cached, small_array_lock
@@ -96,7 +97,13 @@ class Gaussian(Elliptical[GaussianParams]):
 
     def impute(self, params: GaussianParams, rows: Array, resp: Array) -> Array:
         """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
-        return missing_value_kernels(params.means, self.factors(params)).impute(rows, resp)
+        return self._conditional_means(params, rows, resp)
+
+    def sample_missing(
+        self, params: GaussianParams, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Return the rows with each NaN drawn given the others, under its component in `labels`."""
+        return self._conditional_draws(params, rows, labels, ndtri(uniforms(rows.shape[1])))
 
     def for_columns(self, schema: Schema) -> Self:
         """Check that the columns are numbers, and put any prior's arrays in their order."""

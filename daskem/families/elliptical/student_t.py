@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaincinv, gammaln, ndtri
 
 from daskem.core.checks import check_setting
 from daskem.core.outliers import winsorize, winsorize_by_cluster, winsorize_lightly
@@ -14,7 +14,7 @@ from daskem.core.statistics.base import Sums, average, join
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints
+from daskem.families.capabilities import SeedingHints, Uniforms
 from daskem.families.continuous.concentration import gamma_shape
 from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.kernels.arrays import Array, Learned
@@ -111,6 +111,22 @@ class StudentT(Elliptical[StudentTParams]):
         precisions = np.maximum(rng.gamma(halves, 1 / halves), 1e-200)
         deviations = self._sample_deviations(params, labels, rng)
         return params.means[labels] + deviations / np.sqrt(precisions)
+
+    def impute(self, params: StudentTParams, rows: Array, resp: Array) -> Array:
+        """Return the rows with each NaN replaced by its expectation, which is a Gaussian's."""
+        return self._conditional_means(params, rows, resp)
+
+    def sample_missing(
+        self, params: StudentTParams, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Draw each row's precision given its observed values, and then its NaNs as normal."""
+        observed = self._mahalanobis(params, rows)
+        dofs = params.dofs[labels, None]
+        distances = np.take_along_axis(observed.distances, labels[:, None], axis=1)
+        gammas = gammaincinv((dofs + observed.n_observed) / 2, uniforms(1))
+        precisions = np.maximum(2 * gammas / (dofs + distances), 1e-200)
+        normals = ndtri(uniforms(rows.shape[1])) / np.sqrt(precisions)
+        return self._conditional_draws(params, rows, labels, normals)
 
     def domains(self) -> dict[str, Domain]:
         """Return the domains: positive definite scale matrices, and positive `dofs`."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from daskem.core import arguments
 from daskem.core.columns.schema import Schema
@@ -15,13 +17,14 @@ from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.core.statistics.ranges import Ranges
 from daskem.errors import ArgumentError
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints, check_numeric_columns
+from daskem.families.capabilities import SeedingHints, Uniforms, check_numeric_columns
 from daskem.families.elliptical.base import FLOOR
 from daskem.families.factors import on_pairs
 from daskem.families.factors.components import Components, FactorParams
 from daskem.families.factors.diagnosis import describe_problems
 from daskem.families.factors.moments import FactorMoments
 from daskem.families.factors.start import principal_factors
+from daskem.families.imputing import fill_with_residuals
 from daskem.kernels import Batch, pair_kernels
 from daskem.kernels.arrays import Array, Learned
 from daskem.kernels.pairs import Pairs
@@ -128,11 +131,16 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
     def sample(self, params: FactorParams, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`."""
         _, q, d = params.loadings.shape
-        factors, noise = np.split(rng.standard_normal((len(labels), q + d)), [q], axis=1)
+        normals = rng.standard_normal((len(labels), q + d))
+        return params.means[labels] + self._deviations(params, labels, normals)
+
+    def _deviations(self, params: FactorParams, labels: Array, normals: Array) -> Array:
+        """Turn standard normal factors and noise, (n, q + d), into deviations from the means."""
+        factors, noise = np.split(normals, [self.n_factors], axis=1)
         rows = noise * np.sqrt(params.noise_variances)[labels]
-        for factor in range(q):
+        for factor in range(self.n_factors):
             rows += factors[:, [factor]] * params.loadings[labels, factor]
-        return params.means[labels] + rows
+        return rows
 
     def factor_scores(self, params: FactorParams, rows: Array, labels: Array) -> Array:
         """Return each row's expected factors under its component in `labels`, (n, n_factors).
@@ -168,6 +176,14 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
             means = params.means[k] + components.posterior(k, values).factors @ params.loadings[k]
             expected[held.rows[tile]] += resp[held.rows[tile], k, None] * means
         return np.where(is_missing, expected, rows)
+
+    def sample_missing(
+        self, params: FactorParams, rows: Array, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Return the rows with each NaN drawn given the others, under its component in `labels`."""
+        k, q, d = params.loadings.shape
+        deviations = self._deviations(params, labels, ndtri(uniforms(q + d)))
+        return fill_with_residuals(partial(self.impute, params), rows, deviations, labels, k)
 
     def summarize(
         self, params: FactorParams, log_weights: Array, rows: Array, weights: Array | None

@@ -20,6 +20,7 @@ from tests.families.hooks import HOOKS, PROTOCOLS
 NEVER_FORWARDED = {
     "column_roles": "a wrapper refuses a member that reads roles",
     "residuals": "only a family that reads roles has it, which a wrapper refuses",
+    "sample_given": "only a family that reads roles has it, which a wrapper refuses",
     "composition": "a wrapper describes its own members",
     "column_levels": "`families.columns` asks each member itself",
     "initial_from_labels": "a wrapper starts its members by `initial`",
@@ -29,7 +30,6 @@ NEVER_FORWARDED = {
     "summarize_batch": "a wrapper calls it from `summarize`, but is not embedded itself",
     "log_density_at": "a wrapper takes exact E-steps",
     "statistics_at": "a wrapper takes exact E-steps",
-    "impute": "the noise is left out first, and the other wrappers cannot impute",
     "try_on_device": "wrappers run on the CPU",
 }
 CONTINUOUS_MEMBER = {
@@ -44,6 +44,8 @@ HURDLE_ONLY = {
     "max_log_likelihood": "the mass at zero cannot be merged",
 }
 NOISE_ONLY = {
+    "impute": "the noise is left out first",
+    "sample_missing": "the noise is left out first",
     "summarize": "it calls `summarize_batch`, which takes the noise",
     "coordinates": "it clips the outliers itself",
     "max_log_likelihood": "the noise has a count but no statistics, so merging cannot index both",
@@ -100,6 +102,8 @@ def arguments_for(wrapper):
         "labels": LABELS,
         "pairs": Pairs.where(np.eye(k, dtype=bool)[LABELS].T),
         "resp": np.eye(k)[LABELS],
+        "rng": np.random.default_rng(0),
+        "uniforms": lambda m: np.full((len(ROWS), m), 0.5),
         "m_step": lambda: params,
         "dtype": ROWS.dtype,
         "columns": ["a", "b"],

@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import daskem
 from daskem import GaussianMixture, Mixture, MixtureSearch
 from daskem.errors import ArgumentError, DegenerateFitWarning
-from daskem.families import FactorAnalyzer, Gaussian, LogNormal, Poisson, Product
+from daskem.families import FactorAnalyzer, Poisson, Product
 from daskem.families.factors.components import FactorParams
 from daskem.testing import check_family
 from tests.cli.running import report_of
@@ -122,14 +122,6 @@ def test_it_imputes_as_the_same_gaussians_do(model):
     rows[0], rows[1] = np.nan, X[1]
     expected = as_gaussians(model).fit(X).impute(rows)
     np.testing.assert_allclose(model.impute(ragged(rows)), expected, atol=1e-9)
-
-
-def test_only_some_families_impute():
-    rows = np.exp(X[:, :2] / 10)
-    filled = Mixture(Gaussian()).fit(rows).impute([[np.nan, np.nan]])
-    np.testing.assert_allclose(filled[0], rows.mean(axis=0))
-    with pytest.raises(ArgumentError, match="LogNormal cannot impute"):
-        Mixture(LogNormal()).fit(rows).impute(rows)
 
 
 @pytest.mark.parametrize(("units", "offset"), [(np.logspace(-60, 60, 10), 0), (1, 1e9)])
