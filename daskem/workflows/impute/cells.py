@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import time
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from daskem.core.columns.levels import as_level, level_code
 from daskem.core.columns.spellings import Lookup, number_in
@@ -90,7 +92,8 @@ def _typed_levels(column: pd.Series, levels: Sequence[Any]) -> tuple[pd.Series, 
         column = column.cat.add_categories([x for x in cells if x not in column.cat.categories])
         return column, pd.Series(cells, dtype=column.dtype)
     if _holds_text(column):
-        return column, pd.Series(list(map(str, levels)), dtype=column.dtype)
+        cells = _as_spelled(levels, column.dropna().unique().tolist())
+        return column, pd.Series(list(map(str, cells)), dtype=column.dtype)
     if column.dtype != object:
         with suppress(ArithmeticError, NotImplementedError, TypeError, ValueError):
             return column, _convert_levels(levels, column.dtype)
@@ -101,10 +104,21 @@ def _typed_levels(column: pd.Series, levels: Sequence[Any]) -> tuple[pd.Series, 
 def _convert_levels(levels: Sequence[Any], dtype: Any) -> pd.Series:
     """Return levels in a type of numbers or of times. Raise if that would change one of them."""
     if dtype.kind not in "biuf":
-        return pd.Series(list(map(str, levels))).astype(dtype)
+        texts = pd.Series(list(map(str, levels)))
+        # Arrow parses none of these from the text that pandas writes for them.
+        arrow_type = getattr(dtype, "pyarrow_dtype", pa.null())
+        if pa.types.is_date(arrow_type):
+            return pd.to_datetime(texts).dt.date.astype(dtype)
+        if pa.types.is_duration(arrow_type):
+            return pd.to_timedelta(texts).astype(dtype)
+        if pa.types.is_time(arrow_type):
+            return texts.map(time.fromisoformat).astype(dtype)
+        return texts.astype(dtype)
     numbers = [number_in(level) if isinstance(level, str) else level for level in levels]
     cells = pd.Series(np.array(numbers, getattr(dtype, "numpy_dtype", dtype))).astype(dtype)
-    if None in numbers or (dtype.kind != "f" and cells.tolist() != numbers):
+    # A fraction such as 0.1 is the same level in any precision.
+    pairs = zip(cells.tolist(), numbers, strict=True)
+    if any(cell != x and not (dtype.kind == "f" and isinstance(x, float)) for cell, x in pairs):
         raise ValueError(f"Not all of the levels have the type {dtype}.")
     return cells
 

@@ -28,7 +28,7 @@ def test_small_counts_whose_zeros_are_hard_to_tell_apart_reach_the_optimum(famil
         zero = expit(free[0])
         return -counts @ np.log(zero * (values == 0) + (1 - zero) * pmf(values, *np.exp(free[1:])))
 
-    best = optimize.minimize(loss, np.zeros(3), method="Nelder-Mead")
+    best = optimize.minimize(loss, np.zeros(3))
     model = Mixture(f.ZeroInflated(family)).fit(values[:, None], sample_weight=counts)
     assert model.log_likelihood_ == pytest.approx(-best.fun, abs=2e-3)
     assert model.params_.zero.probs.item() == pytest.approx(expit(best.x[0]), abs=5e-3)

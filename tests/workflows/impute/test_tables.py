@@ -1,5 +1,7 @@
 """`impute` returns the kind of table that it was given."""
 
+from datetime import UTC, datetime, time, timedelta
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -101,10 +103,28 @@ def test_arrow_and_polars_keep_their_kind_and_types(model, settings):
 
 
 def test_a_column_takes_a_level_that_its_type_lacks(model):
-    row = TABLE[:1].assign(town=np.nan, plan=pd.Categorical([None], []))
+    row = TABLE[:1].assign(town=np.nan, code=np.nan, plan=pd.Categorical([None], []))
     filled = model.impute(row)
     assert filled.town.item() in ("Ely", "York")
     assert filled.plan.item() in ("gold", "free")
+    assert type(filled.code.item()) is int
+
+
+@pytest.mark.parametrize(
+    "level", [time(9, 30), timedelta(hours=36), datetime(2026, 1, 2, 3, tzinfo=UTC)]
+)
+def test_times_come_back_as_times(level):
+    model = Mixture(f.Categorical()).fit(pl.DataFrame({"when": [level, level]}))
+    gappy = pl.DataFrame({"when": [level, None]})[1:]
+    assert model.impute(gappy.lazy()).collect().equals(gappy.fill_null(level))
+    assert model.impute(gappy.to_arrow())["when"].to_pylist() == [level]
+
+
+def test_empty_partitions_and_unknown_divisions_shift_no_draw(model):
+    lazy = dd.from_pandas(TABLE.reset_index(), 4).clear_divisions()
+    found = last(model.impute(lazy[lazy.id > 200], **DRAWS))
+    expected = last(model.impute(TABLE[TABLE.index > 200], **DRAWS))
+    np.testing.assert_allclose(found.height.compute(), expected.height)
 
 
 def test_a_file_gives_a_lazy_array_with_the_levels_themselves(model, tmp_path):
