@@ -166,4 +166,4 @@ def test_imputed_columns_are_in_the_order_of_the_table(wrap):
     model = GaussianMixture(1).fit(YEARS)
     gappy = YEARS.mask(np.eye(*YEARS.shape, dtype=bool))
     found = model.impute(wrap(gappy.iloc[:, ORDER]))
-    np.testing.assert_allclose(np.asarray(found), model.impute(gappy)[:, ORDER])
+    np.testing.assert_allclose(np.asarray(found), model.impute(gappy).iloc[:, ORDER])
