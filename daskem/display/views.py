@@ -18,7 +18,11 @@ SCORE_LABELS = {
     "beta": "beta",
     "noise_weight": "noise weight",
 }
-_COEFFICIENT_TITLES = {"regression": "Coefficients", "covariates": "Log-odds against component 0"}
+_COEFFICIENT_TITLES = {
+    "regression": "Coefficients",
+    "times": "Distribution of the times",
+    "covariates": "Log-odds against component 0",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,17 +67,18 @@ def model_view(report: Mapping[str, Any], max_rows: int, max_columns: int) -> Vi
 
 
 def coefficient_views(report: Mapping[str, Any], max_terms: int, max_components: int) -> list[View]:
-    """Return a card for the coefficients of any regression, and one for those of any covariates."""
+    """Return a card for each table of coefficients that a model has, such as a regression's."""
     views = []
     for key, title in _COEFFICIENT_TITLES.items():
         if key not in report:
             continue
         table = report[key]
-        k, p = len(table["intercepts"]), len(table["terms"])
+        k, p = len(table["coefficients"]), len(table["terms"])
         by_term = zip(
             table["terms"][:max_terms], zip(*table["coefficients"], strict=True), strict=False
         )
-        lines = [("(intercept)", table["intercepts"]), *by_term]
+        lines = [("(intercept)", table["intercepts"])] if "intercepts" in table else []
+        lines += by_term
         if "variances" in table:
             lines.append(("(variance)", table["variances"]))
         n_shown = min(k, max_components)

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem.core.columns.design import Design
 from daskem.core.invalid_values import OMIT_OR_FILL, TOLERATE_INVALID, InvalidValues
-from daskem.core.roles import MAX_MAGNITUDE, ROLES, invalid_in_role
+from daskem.core.roles import MAX_MAGNITUDE, ROLES, invalid_in_role, role_named
 from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.families import capabilities
@@ -127,7 +127,7 @@ class RowValidator:
         has_values = ~np.isnan(rows.values).all(axis=1, keepdims=True)
         is_missing = np.isnan(columns.values) & has_values
         if is_missing.any():
-            demand = f"The model cannot marginalize missing {role}"
+            demand = f"The model cannot marginalize missing {role_named(role).noun or role}"
             self._refuse(InvalidValues(is_missing, demand, OMIT_OR_FILL), columns)
 
     def _check_support(

@@ -8,7 +8,7 @@ import pandas as pd
 from daskem.core.invalid_values import invalid_report
 from daskem.display.views import View, coefficient_views, model_view, selection_view
 from daskem.errors import ArgumentError
-from daskem.families import Gaussian, Regression, capabilities
+from daskem.families import Censored, Gaussian, Regression, capabilities
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.families.elliptical.kmeans import KMeansFamily
 from daskem.families.elliptical.variational import VariationalGaussian
@@ -55,11 +55,18 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
 
 
 def _coefficient_tables(model: Model) -> dict[str, Any]:
-    """Return the coefficients of any regression and of any covariates, with their terms' names."""
+    """Return the named coefficients of any regression, censored times and covariates."""
     tables = {}
     if isinstance(model.regular_family, Regression):
         fields = {name: values.tolist() for name, values in vars(model.params).items()}
         tables["regression"] = {"terms": list(map(str, model.regular_family.terms)), **fields}
+    if isinstance(family := model.regular_family, Censored):
+        names = list(family.shapes(model.n_components, 1))
+        columns = [
+            np.broadcast_to(np.ravel(getattr(model.params, name)), model.n_components)
+            for name in names
+        ]
+        tables["times"] = {"terms": names, "coefficients": np.transpose(columns).tolist()}
     if isinstance(model.rule, Logit):
         intercepts, slopes = model.rule.coefficients(model.weights)
         tables["covariates"] = {

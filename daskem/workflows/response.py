@@ -1,11 +1,10 @@
 """The response that a mixture of regressions predicts for rows that need not have one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.engine.maps.rows import RowOutput
 from daskem.errors import ArgumentError
@@ -16,18 +15,6 @@ from daskem.model.mixture import Model
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.predict import predict_rows
 from daskem.workflows.tables.preparation import prediction_table
-
-
-@dataclass(frozen=True)
-class _WithoutResponse(Regression):
-    """A fitted regression that reads only the columns from which it predicts."""
-
-    def column_roles(self) -> ColumnRoles:
-        """Return the regression's roles, with no values to model."""
-        return replace(super().column_roles(), values=())
-
-    def outside_support(self, rows: Rows) -> None:
-        """Refuse nothing, since there is no response."""
 
 
 def _component_responses(model: Model, rows: Rows) -> tuple[Array, Array]:
@@ -76,9 +63,7 @@ def _without_response(fitted: FittedModel, *, drops_columns: bool) -> FittedMode
     # It names its columns by their labels, since their positions may change.
     design, headings = roles.designs["predictors"], inputs.schema.headings
     offset = headings[roles.roles["offset"][0]] if "offset" in roles.roles else None
-    stand_in = _WithoutResponse(
-        family.response, design.names, family.distribution, offset=offset, design=design
-    )
+    stand_in = Regression(None, design.names, family.distribution, offset=offset, design=design)
     needed = {
         j for role in ("predictors", "offset", "covariates") for j in roles.roles.get(role, ())
     }

@@ -104,10 +104,12 @@ class Regression(Family[Any, Any]):
     design: Design | None = field(default=None, repr=False, compare=False)
     variance_floor: float = field(default=MIN_VARIANCE, repr=False, compare=False)  # from `bind`
 
+    params_type = RegressionParams  # of a Gaussian response; each instance has its own
+
     def __post_init__(self) -> None:
         arguments.choice("distribution", self.distribution, DISTRIBUTIONS)
-        object.__setattr__(self, "response", read_column("response", self.response))
-        for name in ("offset", "trials_column"):
+        object.__setattr__(self, "params_type", self._distribution.params_type)
+        for name in ("response", "offset", "trials_column"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, read_column(name, getattr(self, name)))
         for name in ("predictors", "shared", "categorical"):
@@ -121,11 +123,6 @@ class Regression(Family[Any, Any]):
     def terms(self) -> list[Any]:
         """The name of each coefficient, such as "dose", or for a level "site[north]"."""
         return self._design.terms
-
-    @property
-    def params_type(self) -> type:  # type: ignore[override]
-        """The class of the parameters, which have variances only for a Gaussian response."""
-        return self._distribution.params_type
 
     @property
     def row_roles(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -248,7 +245,8 @@ class Regression(Family[Any, Any]):
 
     def column_roles(self) -> ColumnRoles:
         """Return the response as the values to model, and the other columns in their roles."""
-        return ColumnRoles((self.response,), self._role_columns, {"predictors": self._design})
+        values = () if self.response is None else (self.response,)  # as when it predicts one
+        return ColumnRoles(values, self._role_columns, {"predictors": self._design})
 
     def for_columns(self, schema: Schema) -> Self:
         """Return the family with the levels of its predictors. The response must be numbers."""
@@ -259,6 +257,8 @@ class Regression(Family[Any, Any]):
 
     def outside_support(self, rows: Rows) -> Array | None:
         """Return a mask of the responses that the distribution does not allow."""
+        if self.response is None:
+            return None
         return self._distribution.outside_support(rows.values, rows.roles.get("trials", 1.0))
 
     def expected_responses(self, params: GLMParams, rows: Rows) -> Array:

@@ -44,6 +44,8 @@ def table_to_fit(
     X: Any, *, roles: Mapping[str, Any], use: ColumnUse, options: RunOptions
 ) -> InputTable:
     """Return the features of X with their roles, and with any levels as the family gives them."""
+    if use.ignores_other_columns and not use.named.values:
+        raise ArgumentError("The family names no column to model. Give it its response.")
     feature_dims = options.feature_dims
     X = open_to_fit(X, use=use, feature_dims=feature_dims, others=roles.values())
     if layout := cube_layout(X, feature_dims, roles):

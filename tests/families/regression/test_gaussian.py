@@ -229,6 +229,7 @@ def test_unusable_predictors_are_named(predictors, message):
     ("call", "message"),
     [
         (lambda _: Regression(NPREG.yn, ["x"]), "the name or the position"),
+        (lambda _: mixture(Regression(None, ["x"])).fit(NPREG), "Give it its response"),
         (lambda _: Product({"yn": FAMILY}), "cannot hold Regression"),
         (lambda _: mixture(noise=True).fit(NPREG), "not with Regression"),
         (lambda _: mixture(preprocess=Standardize()).fit(NPREG), "leave preprocess out"),
