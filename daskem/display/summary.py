@@ -88,6 +88,8 @@ def print_score(report: Mapping[str, Any]) -> None:
     labels = SCORE_LABELS | {"bic": "BIC", "aic": "AIC"}
     keys = [key for key in labels if report.get(key) is not None]
     print(", ".join(f"{labels[key]} {report[key]:,.3f}" for key in keys))
+    if "drifted" not in report:
+        return
     _print_drift(report)
     shares = zip(report["shares"][:_MAX_ROWS], report["training_shares"], strict=False)
     rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(shares))

@@ -92,6 +92,8 @@ def test_groups_are_those_of_python(flags):
         'score = {family = "regression", predictors = "week"}\npatient = "groups"'
     )
     assert "120 groups" in run(f"{FIT} {flags}").stdout
+    assert "BIC" in run("score model.npz rows.csv").stdout
+    assert report_of("score model.npz rows.csv")["total_weight"] == 120
     run("predict model.npz rows.csv --keys patient --out labels.csv")
     expected = VISITS[["patient"]].assign(label=mixture().fit_predict(VISITS))
     pd.testing.assert_frame_equal(pd.read_csv("labels.csv"), expected)

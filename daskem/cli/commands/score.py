@@ -10,7 +10,7 @@ from daskem.display.summary import print_score
 from daskem.estimators.base import fitted_model, run_options
 from daskem.workflows.drift.measure import measure
 from daskem.workflows.drift.report import DriftTest
-from daskem.workflows.score import score_totals, to_likelihood
+from daskem.workflows.score import Likelihood, mixture_likelihood, score_totals, to_likelihood
 from daskem.workflows.tables.preparation import scoring_table
 
 
@@ -28,6 +28,11 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     with job.connect():
         features, weights_column = job.open_for_model(fitted, weights, invalid=estimator.invalid)
         table = scoring_table(as_input(features), fitted, options, sample_weight=weights_column)
+        if fitted.model.groups is not None and not limits.fail_on_drift:  # groups have no drift
+            report = _score_report(mixture_likelihood(fitted, table, options))
+            job.outcome.report |= {"n_rows": len(features), **report}
+            job.outcome.print_report = print_score
+            return
         measured = measure(fitted, table, options)
         drift = test.compare(fitted, measured, table)
         totals = measured.scores
@@ -37,16 +42,14 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     outcome = job.outcome
     total = totals.log_likelihood
     weight = totals.weights.weight
-    outcome.report |= {"n_rows": len(features), "total_weight": weight, "score": total / weight}
+    outcome.report["n_rows"] = len(features)
     if fitted.density is None:
+        outcome.report |= {"total_weight": weight, "score": total / weight}
         outcome.report |= {"log_likelihood": None, "free_energy": -total}
     else:
         likelihood = to_likelihood(fitted, table, weight=weight, total=total)
-        outcome.report |= {
-            "log_likelihood": likelihood.total,
-            "bic": likelihood.bic,
-            "aic": likelihood.aic,
-        }
+        # The mean score leaves out any known labels, which the likelihood includes.
+        outcome.report |= _score_report(likelihood) | {"score": total / weight}
     outcome.report |= drift.to_report() | measured.invalid.to_report(table.given.schema.headings)
     outcome.print_report = print_score
     if np.isnan(drift.score_shift):
@@ -58,3 +61,14 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
         )
     if drift.drifted and limits.fail_on_drift:
         outcome.fail(ExitCode.DRIFT, f"The data has drifted. {' '.join(drift.reasons)}")
+
+
+def _score_report(likelihood: Likelihood) -> dict[str, float]:
+    """Return the entries of a report that follow from a likelihood."""
+    return {
+        "total_weight": likelihood.n_observations,
+        "score": likelihood.total / likelihood.n_observations,
+        "log_likelihood": likelihood.total,
+        "bic": likelihood.bic,
+        "aic": likelihood.aic,
+    }
