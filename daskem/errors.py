@@ -17,6 +17,7 @@ __all__ = [
     "InputWarning",
     "InvalidValuesWarning",
     "ModelFileError",
+    "StandardErrorWarning",
 ]
 
 _MAX_LISTED_ITEMS = 30  # a message about a wide table must still fit on a screen
@@ -70,6 +71,10 @@ class InvalidValuesWarning(InputWarning):
 
 class DegenerateFitWarning(UserWarning):
     """The fit has an empty, collapsed or merged component or a flat column, or is not unique."""
+
+
+class StandardErrorWarning(UserWarning):
+    """Some estimates have no standard error, or the errors are less sure than usual."""
 
 
 class GridEdgeWarning(UserWarning):

@@ -248,6 +248,36 @@ def score(
 
 @app.command()
 @expand_option_groups
+def summary(
+    model: ModelPath,
+    data: Annotated[
+        list[str] | None, Argument(metavar="[DATA]...", help="The rows that MODEL was fitted to.")
+    ] = None,
+    *,
+    errors: Annotated[
+        str | None, option("hessian (default), sandwich or bootstrap.", "METHOD")
+    ] = None,
+    replicates: Annotated[int, option("Of the bootstrap. Default: 100.", "N", min=2)] = 100,
+    level: Annotated[float, option("Of the intervals. Default: 0.95.")] = 0.95,
+    seed: Seed = None,
+    roles: RoleOptions,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
+) -> None:
+    """Print each component's estimates and, given DATA, their standard errors."""
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.summary import run_summary
+        from daskem.cli.job import Job
+
+        job = Job(outcome, data or [], read_options=read_options, cluster_options=cluster_options)
+        run_summary(
+            job, model, method=errors, n_replicates=replicates, level=level, seed=seed, roles=roles
+        )
+
+
+@app.command()
+@expand_option_groups
 def sample(
     model: ModelPath,
     *,

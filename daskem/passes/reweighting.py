@@ -1,4 +1,4 @@
-"""Reductions that see other weights than the table's: scaled, or only those of a random subset."""
+"""Reductions that see other weights than the table's: scaled, of a subset, or of a resample."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,12 +8,14 @@ from scipy.special import ndtri
 
 from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array, to_device_of, to_host
-from daskem.kernels.threads import cached
+from daskem.kernels.threads import cached, pass_cache
 from daskem.passes.reduction import Reduction, repeat_if_inexact
 from daskem.passes.samples.priority import uniforms
 
 # From this variance on, a binomial's quantiles are a skewed normal's to within a count.
 _MIN_NORMAL_VARIANCE = 25
+_POISSON_CHANCE = 2.0**-40  # a binomial of so small a chance is a Poisson distribution
+_FIRST_RESAMPLE_STREAM = 1 << 24  # far from those of the subsets and the samples
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,52 @@ def _reweight_rows(rows: Rows, subset: Subset | None, scale: float) -> Rows:
 def reweight(reduction: Reduction, subset: Subset | None, scale: float = 1.0) -> Reduction:
     """Return the reduction for a subset and a scale of the weights, or itself if there are none."""
     return reduction if subset is None and scale == 1 else Reweighted(reduction, subset, scale)
+
+
+@dataclass(frozen=True)
+class Resample:
+    """One replicate of the Poisson bootstrap, which takes each observation Poisson(1) times.
+
+    A row's count depends only on the seed, the replicate and the row's number.
+    """
+
+    seed: int
+    replicate: int
+    frequencies: bool  # then a row of weight w is w observations, and otherwise one
+    scale: float = 1.0
+
+    def weights(self, rows: Rows) -> Array:
+        """Return each row's weight in the resample, (n,)."""
+        stream = _FIRST_RESAMPLE_STREAM + self.replicate
+        numbers = uniforms(self.seed, stream, rows.first_row, len(rows))
+        given = to_host(rows.weights_or_ones())
+        means = given if self.frequencies else np.ones(len(rows))
+        counts = binomial_quantile(numbers, means / _POISSON_CHANCE, _POISSON_CHANCE)
+        return self.scale * (counts if self.frequencies else counts * given)
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """A reduction that sees the weights of a resample."""
+
+    reduction: Reduction
+    resample: Resample
+
+    @property
+    def label(self) -> str:
+        """What its tasks are called on Dask's dashboard."""
+        return self.reduction.label
+
+    def __call__(self, rows: Rows) -> Any:
+        """Return the inner reduction's result for these rows under the resample's weights."""
+        weights = to_device_of(rows.values, self.resample.weights(rows))
+        with pass_cache({}):  # the leaf's own cache would keep a copy of it for every replicate
+            return self.reduction(rows.with_roles(sample_weight=weights))
+
+    def repeat_if_inexact(self, total: Any, dtype: np.dtype) -> Reduction | None:
+        """Return a more exact reduction on the same resample, if the inner one asks for that."""
+        inner = repeat_if_inexact(self.reduction, total, dtype)
+        return None if inner is None else replace(self, reduction=inner)
 
 
 def binomial_quantile(shares: Array, trials: Array, chance: float) -> Array:

@@ -27,6 +27,7 @@ OPTIONAL_ATTRIBUTES = (
     *("covariates_", "weight_intercepts_", "weight_coefficients_"),
     *("label_scores_", "labels_", "batch_ids_", "selection_"),
     *("statistics_", "total_weight_", "n_batches_"),
+    "_last_errors",  # which `standard_errors` keeps for `summary`
     *BASELINE_ATTRIBUTES,
 )
 

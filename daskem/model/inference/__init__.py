@@ -1,0 +1,1 @@
+"""How precise a model's estimates are: their free coordinates, and the information about those."""

@@ -1,0 +1,95 @@
+"""The standard errors of each field, by the delta method, and the flags of those that have none."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from daskem.core.statistics.base import per_component
+from daskem.core.statistics.e_step_result import EStepResult
+from daskem.families.factors.analyzer import Loadings
+from daskem.kernels.arrays import Array
+from daskem.model.inference.coordinates import Coordinates
+from daskem.model.inference.fields import Field
+from daskem.model.inference.information import Information, LouisSums
+from daskem.model.inference.limits import mark_separated
+from daskem.model.inference.uncertainty import Uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class FieldErrors:
+    """How precise one field is. The arrays are shaped like its `values`."""
+
+    field: Field
+    deviations: Array  # whatever the flags say
+    is_on_boundary: Array
+    is_unidentified: Array
+    #: The field in each replicate of a bootstrap, (B, R, ...).
+    replicates: Array | None = None
+
+    @property
+    def errors(self) -> Array:
+        """The standard errors: 0 for a fixed entry, and NaN for a flagged one."""
+        return self._where_estimated(self.deviations, if_fixed=0.0)
+
+    def _where_estimated(self, array: Array, if_fixed: Array | float) -> Array:
+        """Return an array with NaN for the flagged entries, and other values for the fixed ones."""
+        array = np.where(per_component(self.field.is_fixed, array), if_fixed, array)
+        return np.where(self.is_on_boundary | self.is_unidentified, np.nan, array)
+
+    def with_replicates(self, replicates: Array) -> Self:
+        """Return the errors that a bootstrap gives, with the same flags."""
+        with np.errstate(all="ignore"):  # a flagged entry may have run off to infinity
+            return replace(self, deviations=replicates.std(axis=0, ddof=1), replicates=replicates)
+
+    def limits(self, level: float, *, percentile: bool) -> tuple[Array, Array]:
+        """Return the lower and the upper end of each entry's confidence interval."""
+        values, tail = self.field.values, (1 - level) / 2
+        if percentile:
+            assert self.replicates is not None
+            low, high = np.quantile(self.replicates, [tail, 1 - tail], axis=0, method="weibull")
+        else:
+            low, high = self.field.bounds.wald_limits(values, -ndtri(tail) * self.errors)
+        return self._where_estimated(low, values), self._where_estimated(high, values)
+
+
+def field_errors(
+    coordinates: Coordinates,
+    uncertainty: Uncertainty,
+    *,
+    information: Information,
+    sums: LouisSums,
+    e_step: EStepResult,
+    scale: float,
+) -> list[FieldErrors]:
+    """Return the errors of all fields. The E-step's weights are those of the sums times `scale`."""
+    model = coordinates.model
+    of_weights = coordinates.logits.jacobians(scale * sums.logit_curvature, e_step.counts)
+    results = {}
+    for jacobian in coordinates.jacobians(of_weights):
+        field = jacobian.field
+        variances, is_on_boundary, is_unidentified = uncertainty.of_field(jacobian)
+        if field.name == "weights":
+            variances = variances + information.covariate_variances[: model.n_regular]
+        is_on_boundary |= ~np.isfinite(field.bounds.link(field.values))
+        if isinstance(field.domain, Loadings) and field.values.shape[1] > 1:
+            is_unidentified[:] = True  # also an entry that a small rotation happens to leave alone
+        is_free = ~per_component(field.is_fixed, variances)
+        is_unidentified &= is_free & ~is_on_boundary
+        flags = is_on_boundary & is_free, is_unidentified
+        results[field.name] = FieldErrors(field, np.sqrt(variances), *flags)
+
+    for name, (of_intercepts, is_unbounded) in mark_separated(model, e_step).items():
+        slopes, intercepts = results[name], results[of_intercepts]
+        is_unbounded = is_unbounded & ~slopes.field.is_fixed[:, None]
+        is_dragged = intercepts.is_unidentified & is_unbounded.any(axis=1)
+        results[name] = _with_boundary(slopes, is_unbounded)
+        results[of_intercepts] = _with_boundary(intercepts, is_dragged)
+    return list(results.values())
+
+
+def _with_boundary(errors: FieldErrors, mask: Array) -> FieldErrors:
+    """Return a field's errors with some more entries flagged as lying on a boundary."""
+    is_on_boundary, is_unidentified = errors.is_on_boundary | mask, errors.is_unidentified & ~mask
+    return replace(errors, is_on_boundary=is_on_boundary, is_unidentified=is_unidentified)

@@ -1,0 +1,1 @@
+"""Standard errors, intervals, and the summary of a model's estimates."""

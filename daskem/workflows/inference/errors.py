@@ -1,0 +1,190 @@
+"""Compute the standard errors of a fitted model on the rows that it was fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskem.core.statistics.e_step_result import EStepResult
+from daskem.engine.schedulers import Cache
+from daskem.errors import ArgumentError, format_list
+from daskem.inputs.input_table import InputTable
+from daskem.model.fitted import FittedModel
+from daskem.model.inference.coordinates import Coordinates
+from daskem.model.inference.field_errors import FieldErrors, field_errors
+from daskem.model.inference.information import Information, LouisSums
+from daskem.model.inference.uncertainty import NOT_AT_MAXIMUM, Uncertainty
+from daskem.passes.e_step import EStep
+from daskem.passes.information import SumInformation
+from daskem.passes.reweighting import Resample
+from daskem.passes.sample_weights import WeightTotals, rescale
+from daskem.passes.survey import SumWeights
+from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.inference.bootstrap import Replicates, run_bootstrap
+from daskem.workflows.inference.passes import open_passes
+from daskem.workflows.inference.results import StandardErrors
+
+METHODS = ("hessian", "sandwich", "bootstrap")
+
+_MAX_UNIT_PASSES = 6  # each can mend the unit of a coordinate by four orders of magnitude
+_MAX_QUIET_DISTANCE = 0.5  # from the maximum, in standard errors; it costs 3 points of coverage
+
+
+@dataclass(frozen=True)
+class ErrorRequest:
+    """Which standard errors to compute. Only the bootstrap reads more than the method."""
+
+    method: str
+    n_replicates: int
+    seed: int
+    cache: Cache
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """What the passes over the rows themselves found."""
+
+    coordinates: Coordinates
+    information: Information
+    sums: LouisSums
+    e_step: EStepResult  # with the weights scaled to count observations
+    weights: WeightTotals
+    n_passes: int
+
+
+def standard_errors(
+    fitted: FittedModel,
+    coordinates: Coordinates,
+    table: InputTable,
+    options: RunOptions,
+    *,
+    request: ErrorRequest,
+    columns: Sequence[str],
+) -> StandardErrors:
+    """Return the errors of a model with these coordinates, and what to warn of."""
+    _check_training(fitted, table, request)
+    evaluator = Evaluator(fitted.model, table, replace(options, device="cpu"))
+    measured = _measure(evaluator, coordinates, request.method)
+    scale = measured.weights.scale(effective_size=None)
+    uncertainty = Uncertainty.of(
+        measured.coordinates, measured.information, is_robust=request.method != "hessian"
+    )
+    fields = field_errors(
+        measured.coordinates,
+        uncertainty,
+        information=measured.information,
+        sums=measured.sums,
+        e_step=measured.e_step,
+        scale=scale,
+    )
+    problems = _describe_flags(fields)
+    if uncertainty.distance > _MAX_QUIET_DISTANCE:
+        problems.append(
+            f"The estimates lie up to {uncertainty.distance:.1f} standard errors from the maximum "
+            f"of the likelihood of these rows, and the intervals are off by that. {NOT_AT_MAXIMUM}"
+        )
+    if request.method != "bootstrap":
+        return StandardErrors(fields, request.method, problems, n_passes=measured.n_passes)
+
+    resamples = [
+        Resample(request.seed, number, measured.weights.frequencies, scale)
+        for number in range(request.n_replicates)
+    ]
+    replicates = run_bootstrap(
+        evaluator, resamples, columns=columns, e_step=measured.e_step, cache=request.cache
+    )
+    return StandardErrors(
+        [each.with_replicates(replicates.values[each.field.name]) for each in fields],
+        request.method,
+        problems + _describe_replicates(replicates, request.n_replicates),
+        n_passes=measured.n_passes + replicates.n_passes,
+    )
+
+
+def _check_training(fitted: FittedModel, table: InputTable, request: ErrorRequest) -> None:
+    """Raise `ArgumentError` if the model's training rules out these errors. No row is read."""
+    if fitted.record is None and request.method == "bootstrap":
+        raise ArgumentError("The bootstrap repeats a fit, but this model has had none. Call fit.")
+    if fitted.record and fitted.record.label_scores and "labels" not in table.roles:
+        raise ArgumentError(
+            "The model was fitted with known labels, on which its errors depend. Pass the same "
+            "labels."
+        )
+
+
+def _measure(evaluator: Evaluator, coordinates: Coordinates, method: str) -> _Measured:
+    """Sum the information in one pass, or in a few if some coordinates need other units."""
+    validator = evaluator.validator
+    n_moves = 2 * (coordinates.n_slots + len(coordinates.pairs)) + coordinates.size + 1
+    with open_passes(evaluator, n_e_steps=n_moves, cache=False) as runner:
+        for n_left in reversed(range(_MAX_UNIT_PASSES)):
+            e_step, weights, sums = evaluator.run(
+                runner,
+                EStep(evaluator.model, validator),  # which also checks the rows
+                SumWeights(validator.missing),
+                SumInformation(coordinates, validator.missing),
+            )
+            if method == "hessian" and not weights.frequencies:
+                raise ArgumentError(
+                    "sample_weight holds fractions, and for such survey weights the Hessian gives "
+                    "errors that are too small. Use method='sandwich' or 'bootstrap'."
+                )
+            scale = weights.scale(effective_size=None)
+            e_step = rescale(e_step, scale)
+            with np.errstate(all="ignore"):
+                information = Information.of(
+                    coordinates,
+                    sums,
+                    n=weights.n_observations,
+                    scale=scale,
+                    is_survey=not weights.frequencies,
+                )
+            n_rows = e_step.counts * evaluator.table.rows_per_unit
+            rescaled = coordinates.rescaled(information.complete, n_rows)
+            if rescaled is None or not n_left:
+                break
+            coordinates = rescaled
+    return _Measured(coordinates, information, sums, e_step, weights, runner.n_passes)
+
+
+def _describe_flags(fields: Sequence[FieldErrors]) -> list[str]:
+    """Name the estimates that lie on a boundary, and those that are not identified."""
+
+    def list_marked(masks: Sequence[np.ndarray]) -> str:
+        """Return the fields that have marked entries, each with the components of those."""
+        names = []
+        for each, mask in zip(fields, masks, strict=True):
+            if rows := np.flatnonzero(mask.reshape(len(mask), mask[0].size).any(axis=1)).tolist():
+                place = "" if each.field.is_common else f" of components {rows}"
+                names.append(each.field.name + place)
+        return format_list(names, str)
+
+    problems = []
+    if names := list_marked([each.is_on_boundary for each in fields]):
+        problems.append(
+            f"Some estimates lie on a boundary, and get NaN for their errors: {names}. The "
+            "result's on_boundary marks them. The other errors hold given those values."
+        )
+    if names := list_marked([each.is_unidentified for each in fields]):
+        problems.append(
+            f"Some estimates are not identified by these rows, and get NaN for their errors: "
+            f"{names}. The result's not_identified marks them. Other values fit as well, as with "
+            "too many components, or as any rotation of a factor analyser's loadings does."
+        )
+    return problems
+
+
+def _describe_replicates(replicates: Replicates, n_replicates: int) -> list[str]:
+    """Count the replicates that failed, and those that did not converge."""
+    problems = []
+    if replicates.n_failed:
+        problems.append(
+            f"{replicates.n_failed} of {n_replicates} replicates are left out, since a component "
+            "collapsed or lost all its rows. The errors of small components may be too low."
+        )
+    if replicates.n_unconverged:
+        problems.append(
+            f"{replicates.n_unconverged} of {n_replicates} replicates did not converge, so the "
+            "errors may be too low. The likelihood is very flat: use fewer components."
+        )
+    return problems

@@ -1,0 +1,105 @@
+"""The bootstrap's resamples, its errors and its reads."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from scipy import stats
+
+from daskem import GaussianMixture, Mixture, families
+from daskem.core.rows import Rows
+from daskem.em.driver import drive_to_end
+from daskem.errors import StandardErrorWarning
+from daskem.passes.reweighting import Resample
+from tests.helpers import CountingStore, blobs, ragged
+from tests.workflows.inference.numerical import fit, flat
+
+X = blobs(500, d=1, k=2, gap=4.0)[0]
+
+
+def weights_of(resample, n, weights=None):
+    return resample.weights(Rows(np.zeros((n, 1))).with_roles(sample_weight=weights))
+
+
+@pytest.mark.parametrize("frequency", [1.0, 6.0, 1000.0])
+def test_a_row_of_some_frequency_gets_a_poisson_count(frequency):
+    counts = weights_of(Resample(0, 3, frequencies=True), 20_000, np.full(20_000, frequency))
+    values = np.unique(counts)
+    shares = np.searchsorted(np.sort(counts), values, side="right") / len(counts)
+    np.testing.assert_allclose(shares, stats.poisson.cdf(values, frequency), atol=0.012)
+
+
+def test_a_replicate_is_the_fit_of_its_resample_whatever_the_chunks():
+    model = fit(GaussianMixture(2), X)
+    errors = model.standard_errors(ragged(X), "bootstrap", n_replicates=3, random_state=7)
+    refits = []
+    for number in range(3):
+        refit = GaussianMixture(2, means_init=model.means_, tol=1e-12)
+        refit.fit(X, sample_weight=weights_of(Resample(7, number, True), len(X)))
+        refits.append(refit.means_)
+    np.testing.assert_allclose(errors.means, np.std(refits, axis=0, ddof=1), rtol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["histogram", "survey", "groups"])
+def test_the_bootstrap_agrees_with_the_sandwich(kind):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(200, size=800)
+    # The rows of a group are alike, so resampling rows would give smaller errors.
+    rates = np.where(np.arange(200) % 2, 3.0, 25.0) * rng.gamma(20, 1 / 20, 200)
+    table, weights, groups = pd.DataFrame({"n": rng.poisson(rates[ids])}), None, None
+    if kind == "histogram":
+        table = table.value_counts().reset_index()
+        weights = table.pop("count")
+    elif kind == "survey":
+        weights = rng.lognormal(size=800)
+    else:
+        table["id"], groups = ids, "id"
+    model = fit(Mixture(families.Poisson(), 2, groups=groups), table, sample_weight=weights)
+    sandwich = model.standard_errors(table, "sandwich", sample_weight=weights)
+    errors = model.standard_errors(table, "bootstrap", sample_weight=weights, n_replicates=150)
+    assert errors.n_replicates == 150
+    np.testing.assert_allclose(flat(*errors.values()), flat(*sandwich.values()), rtol=0.2)
+    for ours, theirs in zip(
+        errors.intervals(0.8, percentile=True), sandwich.intervals(0.8), strict=True
+    ):
+        assert (np.abs(ours.rates - theirs.rates) < 0.5 * sandwich.rates).all()
+
+
+def test_fifty_replicates_share_their_reads(tmp_path):
+    store = CountingStore(tmp_path / "rows.zarr")
+    rows = zarr.create_array(store, data=X, chunks=(250, 1))
+    model = fit(GaussianMixture(2, cache=False), X)
+    few = model.standard_errors(rows, "bootstrap", n_replicates=2)
+    n_reads = store.sweeps(2)
+    many = model.standard_errors(rows, "bootstrap", n_replicates=50)
+    assert (n_reads, store.sweeps(2)) == (few.n_passes, many.n_passes)
+    assert many.n_passes <= 2 * few.n_passes
+
+
+def test_a_replicate_in_which_a_component_collapses_is_left_out_and_counted():
+    rows = np.append(X[:100] % 1, [20.0, 21.0, 22.5, 23.0])[:, None]
+    model = fit(GaussianMixture(2, means_init=[[0], [21]]), rows)
+    with pytest.warns(StandardErrorWarning, match="of 40 replicates are left out"):
+        errors = model.standard_errors(rows, "bootstrap", n_replicates=40, random_state=0)
+    kept = [np.count_nonzero(weights_of(Resample(0, i, True), 104)[100:]) for i in range(40)]
+    assert errors.n_replicates == sum(n > 1 for n in kept) < 40
+
+
+def test_switched_labels_are_undone():
+    rows = X[:200]
+    model = fit(GaussianMixture(2), rows)
+    expected = model.standard_errors(rows, "bootstrap", n_replicates=4)
+
+    def swapped(lockstep, run_pass, states):
+        ends = drive_to_end(lockstep, run_pass, states)
+        first = ends[0].model
+        params = type(first.params)(*(field[::-1] for field in vars(first.params).values()))
+        first = replace(first, params=params, weights=first.weights[::-1])
+        return (replace(ends[0], model=first), *ends[1:])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("daskem.workflows.inference.bootstrap.drive_to_end", swapped)
+        errors = model.standard_errors(rows, "bootstrap", n_replicates=4)
+    np.testing.assert_allclose(flat(*errors.values()), flat(*expected.values()))
