@@ -1,5 +1,6 @@
 """The standard errors of each field, by the delta method, and the flags of those that have none."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -62,8 +63,12 @@ def field_errors(
     sums: LouisSums,
     e_step: EStepResult,
     scale: float,
+    unidentifiable: Mapping[str, Array],
 ) -> list[FieldErrors]:
-    """Return the errors of all fields. The E-step's weights are those of the sums times `scale`."""
+    """Return the errors of all fields. The E-step's weights are those of the sums times `scale`.
+
+    `unidentifiable` marks any entries that are known not to be identified, by their field's name.
+    """
     model = coordinates.model
     of_weights = coordinates.logits.jacobians(scale * sums.logit_curvature, e_step.counts)
     results = {}
@@ -75,6 +80,7 @@ def field_errors(
         is_on_boundary |= ~np.isfinite(field.bounds.link(field.values))
         if isinstance(field.domain, Loadings) and field.values.shape[1] > 1:
             is_unidentified[:] = True  # also an entry that a small rotation happens to leave alone
+        is_unidentified |= unidentifiable.get(field.name, False)
         is_free = ~per_component(field.is_fixed, variances)
         is_unidentified &= is_free & ~is_on_boundary
         flags = is_on_boundary & is_free, is_unidentified

@@ -64,6 +64,8 @@ class Uncertainty:
         counts = scores.diagonal() + information.missing.diagonal()
         is_steep = np.abs(information.gradient) >= _BOUNDARY_STEP * information.observed.diagonal()
         # A small count that is still falling, and that the scores hardly show, is on its way to 0.
+        is_unclear = (counts < np.sqrt(information.n_observations)) & (scores.diagonal() < 1)
+        is_vanishing = (counts < _MIN_EXPECTED_COUNT) | (is_steep & is_unclear)
         is_held = coordinates.is_at_limit | (is_bounded & is_vanishing)
         while True:
             root, undetermined = _invert(information, scores, ~is_held, is_robust=is_robust)

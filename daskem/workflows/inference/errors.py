@@ -12,6 +12,7 @@ from daskem.inputs.input_table import InputTable
 from daskem.model.fitted import FittedModel
 from daskem.model.inference.coordinates import Coordinates
 from daskem.model.inference.field_errors import FieldErrors, field_errors
+from daskem.model.inference.identification import mark_unidentifiable
 from daskem.model.inference.information import Information, LouisSums
 from daskem.model.inference.uncertainty import NOT_AT_MAXIMUM, Uncertainty
 from daskem.passes.e_step import EStep
@@ -69,6 +70,7 @@ def standard_errors(
     uncertainty = Uncertainty.of(
         measured.coordinates, measured.information, is_robust=request.method != "hessian"
     )
+    may_be_pinned = uncertainty.boundary.size and "labels" not in table.roles
     fields = field_errors(
         measured.coordinates,
         uncertainty,
@@ -76,6 +78,7 @@ def standard_errors(
         sums=measured.sums,
         e_step=measured.e_step,
         scale=scale,
+        unidentifiable=mark_unidentifiable(fitted.model, columns) if may_be_pinned else {},
     )
     problems = _describe_flags(fields)
     if uncertainty.distance > _MAX_QUIET_DISTANCE:

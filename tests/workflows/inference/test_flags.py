@@ -168,3 +168,13 @@ def test_bad_arguments_and_bad_rows_are_named():
     np.testing.assert_allclose(omitted.means, errors.means)
     with pytest.raises(ArgumentError, match="effective_size"):
         model.set_params(effective_size=10).standard_errors(X)
+
+
+def test_boundaries_that_pin_three_classes_down_do_not_identify_them():
+    # Stouffer and Toby's (1951) table of four answers, to which Goodman (1974) fitted such a model.
+    counts = [42, 23, 6, 25, 6, 24, 7, 38, 1, 4, 1, 6, 2, 9, 2, 20]
+    patterns = np.array(list(np.ndindex(2, 2, 2, 2)))
+    X = patterns.repeat(counts, axis=0)
+    errors = flagged(fit(Mixture(families.Categorical(), 3), X), X, "not identified")
+    assert np.isnan(errors.weights).any()
+    assert (fit(Mixture(families.Categorical(), 2), X).standard_errors(X).weights > 0).all()
