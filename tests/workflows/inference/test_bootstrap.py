@@ -84,7 +84,7 @@ def test_a_replicate_in_which_a_component_collapses_is_left_out_and_counted():
     with pytest.warns(StandardErrorWarning, match="of 40 replicates are left out"):
         errors = model.standard_errors(rows, "bootstrap", n_replicates=40, random_state=0)
     kept = [np.count_nonzero(weights_of(Resample(0, i, True), 104)[100:]) for i in range(40)]
-    assert errors.n_replicates == sum(n > 1 for n in kept) < 40
+    assert errors.n_replicates == sum(n != 1 for n in kept) < 40  # with none, it takes other rows
 
 
 def test_switched_labels_are_undone():
