@@ -19,8 +19,10 @@ from daskem.model.inference.information import Information
 _MIN_INFORMATION = 0.01
 _ROUNDING = 1e-11  # of the information, for each observation
 # An undetermined direction counts as having this information for each observation. An estimate then
-# depends on it if their cosine is over about 1e-4, which is far above the error of the differences.
+# depends on it if their cosine is over about 5e-4, which is far above the error of the differences.
 _NULL_INFORMATION = 1e-8
+# An estimate that such directions hardly move keeps an error, which they may raise about fivefold.
+_MAX_INFLATION = 25.0
 # The complete information of the logarithm of a rare outcome's chance is its expected count.
 _MIN_EXPECTED_COUNT = 0.05
 _FEW_EXPECTED = 3.0
@@ -46,7 +48,7 @@ class Uncertainty:
     """The covariance of the P coordinates in three parts, each as a root R of R·Rᵀ, (P, rank)."""
 
     determined: Array
-    #: Along the directions that the rows do not determine. Only its size beside the first counts.
+    #: Along the directions that the rows hardly determine, or do not at all.
     undetermined: Array
     #: A step of 1 in each coordinate that is on a boundary, which is as far as it has left to go.
     boundary: Array
@@ -94,13 +96,14 @@ class Uncertainty:
     def of_field(self, jacobian: Jacobian) -> tuple[Array, Array, Array]:
         """Return a field's variances, and masks of its entries on a boundary and not identified.
 
-        An entry is marked if such directions would add more to its variance than all others do.
+        An entry is marked if such directions would make up most of its variance.
         """
         variances = jacobian.variances(self.determined)
-        is_undetermined = jacobian.variances(self.undetermined) > variances
+        added = jacobian.variances(self.undetermined)
+        is_undetermined = added > _MAX_INFLATION * variances
         to_boundary = jacobian.variances(self.boundary)
         is_on_boundary = (to_boundary >= variances) & ((to_boundary > 0) | ~is_undetermined)
-        return variances, is_on_boundary, is_undetermined & ~is_on_boundary
+        return variances + added, is_on_boundary, is_undetermined & ~is_on_boundary
 
 
 def _invert(

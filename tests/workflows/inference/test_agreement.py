@@ -386,7 +386,7 @@ def test_a_very_narrow_gamma_has_the_errors_of_fishers_information():
 
 @pytest.mark.slow
 def test_a_cluster_gives_the_same_errors(client):
-    model = fit(GaussianMixture(2), FAITHFUL)
+    model = fit(GaussianMixture(2), FAITHFUL.to_numpy())
     X = ragged(FAITHFUL.to_numpy())
     for method in "sandwich", "bootstrap":
         expected = model.standard_errors(X, method, n_replicates=5).covariances
