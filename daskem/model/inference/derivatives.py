@@ -6,7 +6,7 @@ half of what that along both exceeds those along each by.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Differences:
     def _changes(self, moves: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Yield a batch of the moves, each a row of slots, and what it changes in both senses."""
         coordinates, k = self.coordinates, len(self.resp)
-        members = self.rows.roles.get("members")
+        members: Any = self.rows.roles.get("members")
         n, d = (self.rows if members is None else members.rows).values.shape
         size = min(_MAX_DENSITIES // (n * k), _MAX_CELLS // (n * k * d), coordinates.max_stacked)
         size = max(size, 1)

@@ -172,7 +172,7 @@ def members_of(model: Model, columns: Sequence[str]) -> list[Member]:
         values = _as_array(value, domain, is_common)
         is_fixed = model.fixed.get(name, np.full(k, parameter is None))[:k]
         if is_common:
-            is_fixed = is_fixed.all(keepdims=True)
+            is_fixed = np.array([is_fixed.all()])
         return Field(name, values, domain, is_fixed, _axes(family, domain, values, own), is_common)
 
     def walk(family: AnyFamily, params: Any, prefix: str, own: Any, part: Any) -> Iterator[Member]:

@@ -7,7 +7,7 @@ has the score s = Σ_k φ_k g_k. The information is −Σφ∇²ℓ − Σφ·g�
 import operator
 from dataclasses import dataclass, fields
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def louis_sums(coordinates: Coordinates, rows: Rows) -> LouisSums:
         if is_complete.any():
             complete, incomplete = rows[is_complete], rows[~is_complete]
             return louis_sums(coordinates, complete) + louis_sums(coordinates, incomplete)
-    members = rows.roles.get("members")
+    members: Any = rows.roles.get("members")
     group_size = 1 if members is None else len(members.rows) // len(members)
     width = coordinates.index.size + coordinates.size + 1
     step = max(min(_TILE_CELLS // width, _MAX_TILE_ROWS // group_size), 1)

@@ -80,7 +80,7 @@ def _mark_on_floor(family: Elliptical[Any], params: Any) -> Array:
     if not has_floor:
         return np.zeros((1, 1), bool)
     floor = diagonals(family._regularize(np.zeros(stack[:1].shape)))
-    is_flat = eigenvalues(in_units(stack, floor)) <= _NEAR
+    is_flat: Any = eigenvalues(in_units(stack, floor)) <= _NEAR
     if not structure.diagonal:
         is_flat = is_flat.any(axis=1, keepdims=True)
     return is_flat.any(axis=0, keepdims=True) if structure.shared else is_flat

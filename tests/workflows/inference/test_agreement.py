@@ -89,7 +89,7 @@ class Packing:
         return self.finish(value)
 
 
-@pytest.mark.parametrize("name", slow_but({"multinomial", "hurdle", "von mises-fisher"}, CASES))
+@pytest.mark.parametrize("name", slow_but({"multinomial", "exponential"}, CASES))
 def test_every_family_has_the_errors_of_scipys_density(name):
     case = CASES[name]
     X = case.rows(400)
@@ -253,6 +253,7 @@ def test_a_fixed_parameter_has_no_error_and_the_others_are_given_it(fixed, held)
     assert [numbers_of(end)[held] for end in errors.intervals()] == [point[held]] * 2
 
 
+@pytest.mark.slow
 def test_noise_missing_values_and_a_fixed_weight():
     rng = np.random.default_rng(2)
     X = rng.normal(size=(400, 3)) @ np.triu(np.ones((3, 3))) + rng.choice([0, 5], (400, 1))

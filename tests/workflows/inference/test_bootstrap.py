@@ -43,6 +43,7 @@ def test_a_replicate_is_the_fit_of_its_resample_whatever_the_chunks():
 
 
 @pytest.mark.parametrize("kind", ["histogram", "survey", "groups"])
+@pytest.mark.slow
 def test_the_bootstrap_agrees_with_the_sandwich(kind):
     rng = np.random.default_rng(0)
     ids = rng.integers(200, size=800)

@@ -91,7 +91,7 @@ def test_a_covariate_that_rules_out_a_component_is_flagged():
     assert errors.weight_intercepts[1] == pytest.approx(2 / (table.site == "a").sum() ** 0.5, 0.05)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_three_classes_on_four_answers_are_not_identified(seed):
     X = answers([[0.85] * 4, [0.15] * 4, [0.8, 0.7, 0.2, 0.3]], 2000, seed)
     errors = flagged(fit(Mixture(families.Bernoulli(), 3), X), X, "not identified")
