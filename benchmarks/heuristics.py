@@ -262,7 +262,7 @@ def fit(problem_name, seed):
         ),
         watching(
             "stacked.em.StackedEM._e_step",
-            lambda _, result: sizes.append(len(result[1]) * result[1].shape[2]),
+            lambda args, result: sizes.append(len(result[0]) * len(args[0].rows)),
         ),
         warnings.catch_warnings(record=True) as caught,
     ):
