@@ -17,6 +17,8 @@ from daskem.estimators.presentation import hide_credentials
 from daskem.families.regression.family import Regression
 from daskem.io.paths import Location
 from daskem.kernels.arrays import AnyArray
+from daskem.workflows.inference.results import StandardErrors
+from daskem.workflows.inference.summary import Summary
 from daskem.workflows.model_files import save_model
 from daskem.workflows.response import predict_response
 from daskem.workflows.tables.regression import regression_table, with_response
@@ -126,6 +128,19 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
     def bic(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return −2 ln L + p ln n, where L is the likelihood of y given X. Lower is better."""
         return self._current_mixture().bic(self._table(X, y), sample_weight)
+
+    def standard_errors(
+        self, X: Any, y: Any, method: str = "hessian", **options: Any
+    ) -> StandardErrors:
+        """Return the standard error of every estimate, given the X and y of the fit.
+
+        The options and the result are those of `Mixture.standard_errors`.
+        """
+        return self._current_mixture().standard_errors(self._table(X, y), method, **options)
+
+    def summary(self, errors: StandardErrors | None = None, *, level: float = 0.95) -> Summary:
+        """Return a table of each component's estimates, as `Mixture.summary` does."""
+        return self._current_mixture().summary(errors, level=level)
 
     def save(self, path: Location) -> None:
         """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""

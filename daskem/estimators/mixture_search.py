@@ -193,6 +193,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     preprocessed = _of_winner(EMEstimator.preprocessed)
     align_to = _of_winner(EMEstimator.align_to)
     predict_response = _of_winner(Mixture.predict_response)
+    standard_errors = _of_winner(Mixture.standard_errors)
+    summary = _of_winner(Mixture.summary)
     sample = _of_winner(DensityMixin.sample)
     aic = _of_winner(DensityMixin.aic)
     bic = _of_winner(DensityMixin.bic)
