@@ -31,6 +31,10 @@ _NUMBER_WIDTH = 11
 _COLUMN_PADDING = 3
 _COMPONENT_AND_WEIGHT_WIDTH = 22
 
+#: The figures of a candidate that are printed beside its criterion, as far as they fit.
+_OTHER_FIGURES = ("entropy", "bic", "sabic", "caic")
+_FIGURE_STYLES = {"heldout": ",.5f", "entropy": ".3f"}
+
 
 def print_model(report: Mapping[str, Any]) -> None:
     """Print how a model was fitted, and the weights and means that fit on the screen."""
@@ -67,18 +71,29 @@ def print_model(report: Mapping[str, Any]) -> None:
 
 def print_selection(report: Mapping[str, Any]) -> None:
     """Print the best candidates of a search, and then its winner."""
-    results = report["results"]
+    results = report["results"][:_MAX_ROWS]
     criterion = report["criterion"]
     keys = ["rank", *report["best"], criterion, "behind"]
     if results[0]["behind_std"] is not None:
         keys += ["behind_std", "wins"]
-    style = ",.5f" if criterion == "heldout" else ",.1f"
-    rows = []
-    for result in results[:_MAX_ROWS]:
-        values = (result[key] for key in keys)
-        cells = [format(value, style) if isinstance(value, float) else value for value in values]
-        rows.append([*cells, _candidate_note(result)])
-    _print_table([*keys, ""], rows, title=f"{len(results)} candidates")
+
+    def cells_of(key: str) -> list[Any]:
+        """Return one column of the table. Margins have the style of the criterion."""
+        style = _FIGURE_STYLES.get(criterion if key.startswith("behind") else key, ",.1f")
+        values = (result[key] for result in results)
+        return [format(value, style) if isinstance(value, float) else value for value in values]
+
+    def width_of(key: str) -> int:
+        """Return how many characters a column takes."""
+        return max(len(str(cell)) for cell in [key, *cells_of(key)]) + _COLUMN_PADDING
+
+    notes = list(map(_candidate_note, results))
+    room = _console().width - max(map(len, notes)) - 2 * _COLUMN_PADDING
+    for key in _OTHER_FIGURES:
+        if key not in keys and sum(map(width_of, [*keys, key])) <= room:
+            keys.append(key)
+    rows = zip(*map(cells_of, keys), notes, strict=True)
+    _print_table([*keys, ""], rows, title=f"{len(report['results'])} candidates")
     print_model(report)
 
 

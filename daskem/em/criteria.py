@@ -9,7 +9,7 @@ from daskem.errors import DataError
 from daskem.passes.calibration import Calibration
 
 #: Each criterion, with the sign that makes a lower value better.
-CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "heldout": -1}
+CRITERIA = {"bic": 1, "icl": 1, "aic": 1, "sabic": 1, "caic": 1, "heldout": -1}
 
 
 def bic(log_likelihood: float, n_parameters: float, n_observations: float) -> float:
@@ -23,6 +23,26 @@ def bic(log_likelihood: float, n_parameters: float, n_observations: float) -> fl
 def aic(log_likelihood: float, n_parameters: float) -> float:
     """Return Akaike's information criterion, −2 ln L + 2p."""
     return float(-2 * log_likelihood + 2 * n_parameters)
+
+
+def sabic(log_likelihood: float, n_parameters: float, n_observations: float) -> float:
+    """Return Sclove's sample-size adjusted BIC, −2 ln L + p ln((n + 2) / 24)."""
+    return bic(log_likelihood, n_parameters, (n_observations + 2) / 24)
+
+
+def caic(log_likelihood: float, n_parameters: float, n_observations: float) -> float:
+    """Return Bozdogan's consistent AIC, −2 ln L + p (ln n + 1)."""
+    return bic(log_likelihood, n_parameters, n_observations) + n_parameters
+
+
+def relative_entropy(total_entropy: float, n_observations: float, n_components: int) -> float:
+    """Return 1 − Σ −φ ln φ / (n ln K), given that sum. One component has none, and gets NaN.
+
+    It is 1 if every row's component is certain, and 0 if all are equally likely for every row.
+    """
+    if n_components == 1:
+        return np.nan
+    return float(1 - total_entropy / (n_observations * np.log(n_components)))
 
 
 @dataclass(frozen=True)
@@ -44,6 +64,7 @@ class CandidateScores:
     identified: bool = True
     split_entropy: float = 0.0  # of its weights, if each of two components took one value
     splits_unevenly: bool = False  # see the function of that name in `em/degeneracy.py`
+    entropy: float = np.nan  # the relative one, which a checkpoint of format 2 lacks
 
     def scores(self, effective_size: float | None) -> dict[str, float]:
         """Return each criterion by name, as if there were `effective_size` observations."""
@@ -53,7 +74,10 @@ class CandidateScores:
             "bic": bic(scale * self.log_likelihood, self.n_parameters, n),
             "icl": bic(scale * self.classified, self.n_parameters, n),
             "aic": aic(scale * self.log_likelihood, self.n_parameters),
+            "sabic": sabic(scale * self.log_likelihood, self.n_parameters, n),
+            "caic": caic(scale * self.log_likelihood, self.n_parameters, n),
             "heldout": self.heldout,
+            "entropy": self.entropy,
             "log_likelihood": self.log_likelihood / self.weight_scale,
             "n_parameters": self.n_parameters,
         }

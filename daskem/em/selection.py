@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskem.core.statistics.e_step_result import EStepResult
-from daskem.em.criteria import CandidateScores
+from daskem.em.criteria import CandidateScores, relative_entropy
 from daskem.em.degeneracy import disqualifications, is_split_unevenly, split_entropy, spurious_gains
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, identifiability_problems, is_overfitted
@@ -96,6 +96,9 @@ class Candidate:
             weight_scale=state.weight_scale,
             log_likelihood=summary.score,
             classified=classified.log_likelihood,
+            entropy=relative_entropy(
+                classified.entropy, classified.weight, result.model.n_components
+            ),
         )
         match others:
             case [None]:

@@ -306,23 +306,35 @@ class EMEstimator(BaseEstimator, ABC):
         return test.compare(fitted, measure(fitted, table, options), table)
 
     def describe(
-        self, X: Any, variables: Any, sample_weight: Any = None, *, hard: bool = False
+        self,
+        X: Any,
+        variables: Any,
+        sample_weight: Any = None,
+        *,
+        hard: bool = False,
+        categorical: Any = (),
     ) -> Any:
         """Return the `mean`, `std` and `weight` of any variables in each component, in one pass.
+
+        Of text or categories it gives each level's share. No figure is corrected for classification
+        error, so overlapping components look more alike than they are. `outcomes` corrects that.
 
         Parameters
         ----------
         variables : names, array, Series, DataFrame, DataArray, Dataset, or dict of such values
             Names are those of X's own columns, variables or coordinates, be they the model's or
-            not. A NaN leaves its row out for that variable alone.
+            not. A NaN leaves its row out for that variable alone. A lazy variable that has levels
+            is read once more, to find them.
         hard : bool
             Count each row whole for its label, and not by its responsibilities.
+        categorical : name or list of names
+            The variables that hold levels although they are numbers.
 
         Returns
         -------
         Dataset or DataFrame
             For a cube it lies on `statistic` and `component`. A DataFrame has a row for each
-            component, and the columns (variable, statistic).
+            component, and the columns (variable, statistic) or (variable, level).
         """
         return describe_components(
             fitted_model(self),
@@ -331,6 +343,7 @@ class EMEstimator(BaseEstimator, ABC):
             variables=variables,
             sample_weight=sample_weight,
             hard=arguments.flag("hard", hard),
+            categorical=arguments.names("categorical", categorical),
         )
 
     def original_means(self) -> Any:

@@ -159,7 +159,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         }
         if hasattr(mixture, "feature_names_in_"):
             attributes["feature_names_in_"] = np.array(family.design.names, dtype=object)
-        for name in ("n_iter_", "converged_", "log_likelihood_"):
+        for name in ("n_iter_", "converged_", "log_likelihood_", "n_parameters_"):
             attributes[name] = getattr(mixture, name)
         for name, value in attributes.items():
             self.__dict__.pop(name, None)

@@ -68,7 +68,7 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     param_grid : dict, or list of dicts
         Each setting's values, as for scikit-learn's `GridSearchCV`. A family's own settings are
         named as in "family__dof".
-    criterion : {"bic", "icl", "aic", "heldout"}
+    criterion : {"bic", "icl", "aic", "sabic", "caic", "heldout"}
         The last is the mean log-likelihood of rows that the fit did not see.
     effective_size : float, optional
         Score as if there were this many observations. By default that is the sum of whole weights,
@@ -93,10 +93,11 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     Attributes
     ----------
     results_ : pandas.DataFrame
-        A row for each candidate: its settings, the criteria, `log_likelihood`, `n_parameters`,
-        `rank`, how far it is `behind` the winner, that margin's deviation over the repeats
-        (`behind_std`), the repeats that it `wins`, `converged`, `n_passes`, and whether it is
-        `degenerate`, with the `problem`. A degenerate or failed candidate has no rank.
+        A row for each candidate: its settings, the criteria, the relative `entropy`,
+        `log_likelihood`, `n_parameters`, `rank`, how far it is `behind` the winner, that margin's
+        deviation over the repeats (`behind_std`), the repeats that it `wins`, `converged`,
+        `n_passes`, and whether it is `degenerate`, with the `problem`. A degenerate or failed
+        candidate has no rank.
     best_estimator_ : estimator
         Fitted to all rows. The methods of the search are its. It keeps each candidate's criterion
         as `selection_`, which is saved with it, for plots and reports.
@@ -197,6 +198,11 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     aic = _of_winner(DensityMixin.aic)
     bic = _of_winner(DensityMixin.bic)
     icl = _of_winner(DensityMixin.icl)
+    sabic = _of_winner(DensityMixin.sabic)
+    caic = _of_winner(DensityMixin.caic)
+    entropy = _of_winner(DensityMixin.entropy)
+    outcomes = _of_winner(DensityMixin.outcomes)
+    likelihood_ratio_test = _of_winner(DensityMixin.likelihood_ratio_test)
     marginal = _of_winner(GaussianPartsMixin.marginal)
     condition = _of_winner(GaussianPartsMixin.condition)
     impute = _of_winner(GaussianPartsMixin.impute)

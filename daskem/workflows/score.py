@@ -43,6 +43,16 @@ class Likelihood:
         """Akaike's information criterion."""
         return criteria.aic(self.total, self.n_parameters)
 
+    @property
+    def sabic(self) -> float:
+        """The sample-size adjusted BIC."""
+        return criteria.sabic(self.total, self.n_parameters, self.n_observations)
+
+    @property
+    def caic(self) -> float:
+        """The consistent AIC."""
+        return criteria.caic(self.total, self.n_parameters, self.n_observations)
+
 
 def mean_score(fitted: FittedModel, table: InputTable, options: RunOptions) -> float:
     """Return the rows' weighted mean log-density, in one pass."""
@@ -74,6 +84,14 @@ def classification_likelihood(
     return to_likelihood(
         fitted, table, weight=totals.weight, total=totals.log_likelihood, kind="classified"
     )
+
+
+def relative_entropy(fitted: FittedModel, table: InputTable, options: RunOptions) -> float:
+    """Return how clearly the model assigns the rows, from 0 to 1, in one pass."""
+    assert fitted.density is not None
+    evaluator = Evaluator(fitted.density, table, options)
+    (totals,) = evaluator.reduce(Classification(fitted.density, evaluator.validator))
+    return criteria.relative_entropy(totals.entropy, totals.weight, fitted.density.n_components)
 
 
 def to_likelihood(
