@@ -9,6 +9,7 @@ from scipy import stats
 import daskem
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, families
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
+from tests.families.catalogue import CASES
 
 
 def survey(n, seed=0):
@@ -206,3 +207,16 @@ def test_outcomes_that_cannot_be_corrected_are_refused(model, monkeypatch):
     monkeypatch.setattr("daskem.workflows.outcomes._MAX_PARAMETERS", 4)
     with pytest.raises(ArgumentError, match=r"5 parameters.*model_error=False"):
         model.outcomes(TABLE, "y")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_no_familys_errors_depend_on_the_random_directions(case, monkeypatch):
+    rows = case.rows(300)
+    model = Mixture(case.family, 2, random_state=0).fit(rows)
+    y = np.random.default_rng(0).normal(100 * model.predict_proba(rows)[:, 0])
+    as_if_known = model.outcomes(rows, y, model_error=False).estimates.std_error
+    first = model.outcomes(rows, y).estimates.std_error
+    monkeypatch.setattr("daskem.passes.model_error._STREAM", 1)
+    np.testing.assert_allclose(model.outcomes(rows, y).estimates.std_error, first, rtol=0.02)
+    assert (first > 0.9 * as_if_known).all()
