@@ -58,7 +58,7 @@ class Simulation:
         if self.model.groups is None:
             drawn = self._redraw(on_host, counted, labels, rng)
             return replace(rows, values=to_device_of(rows.values, drawn.values), texts=drawn.texts)
-        members = rows.roles["members"]
+        members: Any = rows.roles["members"]
         labels = labels.repeat(members.sizes[counted])
         drawn = self._redraw(members.rows, members.repeat(counted), labels, rng)
         return rows.with_roles(members=replace(members, rows=drawn))

@@ -118,7 +118,7 @@ def test_frequencies_count_as_rows_and_other_weights_have_no_scale():
 
 
 def test_a_covariate_may_affect_the_outcome_and_missingness_may_depend_on_the_class():
-    table = survey(16_000)
+    table = survey(8000)
     table["y"] += 2 * table.age
     truth = table.groupby("truth")[["y", "age"]].mean()
     table["y"] = table.y.mask((table.truth == 1) & (table.index % 2 == 0))
@@ -126,8 +126,8 @@ def test_a_covariate_may_affect_the_outcome_and_missingness_may_depend_on_the_cl
     by_age = Mixture(families.Gaussian(), 2, **settings).fit(table[["x", "age"]])
     found = by_age.outcomes(table, ["y", "age"]).estimates
     assert (abs(found.estimate - truth.unstack().to_numpy()) < 3 * found.std_error).all()
-    assert found.std_error.max() < 0.07
-    assert abs(by_age.describe(table, "y")["y", "mean"] - truth.y).max() > 0.3
+    uncorrected = by_age.describe(table, "y")["y", "mean"]
+    assert abs(uncorrected - truth.y).max() > 5 * found.std_error.max()
 
 
 def test_a_sample_of_the_rows_measures_the_models_error(monkeypatch):

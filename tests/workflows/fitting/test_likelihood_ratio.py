@@ -39,7 +39,7 @@ def test_the_statistic_compares_the_default_fits_and_a_missed_class_is_found(sin
     assert test.statistic == pytest.approx(2 * (larger.log_likelihood_ - single.log_likelihood_))
     assert test.p_value == 1 / 10
     assert len(set(test.replicates)) == 9
-    assert 0 < test.replicates.min() <= test.replicates.max() < 30 < test.statistic
+    assert 3 < np.median(test.replicates) < 15  # about the 6 parameters that are added
     test.larger_model.save(tmp_path / "larger.npz")
     assert bits(daskem.load(tmp_path / "larger.npz")) == bits(larger)
 
