@@ -89,3 +89,11 @@ def test_a_response_that_does_not_pair_with_the_rows_is_refused(response, messag
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_its_errors_are_those_of_the_mixture(model):
+    mixture = Mixture(Regression("yn", ["x", "x2"]), 2, random_state=0).fit(NPREG)
+    expected = mixture.standard_errors(NPREG, "sandwich")
+    errors = model.standard_errors(X, y.to_numpy(), "sandwich")
+    np.testing.assert_array_equal(errors.coefficients, expected.coefficients)
+    pd.testing.assert_frame_equal(model.summary().to_frame(), mixture.summary().to_frame())
