@@ -33,7 +33,10 @@ class DensityMixin:
         """The number of free parameters, with the weights and without any that are fixed."""
         fitted = fitted_model(self)
         assert fitted.density is not None
-        return int(n_free_parameters(fitted.density, fitted.n_columns))
+        try:
+            return int(n_free_parameters(fitted.density, fitted.n_columns))
+        except NotImplementedError as error:  # a user's family need not tell, and `hasattr` works
+            raise AttributeError(f"The model has no n_parameters_. {error}") from None
 
     def sample(
         self: Any, n_samples: int = 1, *, chunks: int | None = None

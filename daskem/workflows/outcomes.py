@@ -191,9 +191,14 @@ class _ModelError:
     def of(cls, fitted: FittedModel, options: RunOptions, n_rows: int) -> Self | None:
         """Plan that for a table of `n_rows`, or return None if the model has no such error."""
         assert fitted.density is not None
-        n_fitted = fitted.n_observations if fitted.record is None else fitted.record.effective_size
-        if fitted.density.n_components == 1 or np.isinf(n_fitted):
+        if fitted.density.n_components == 1:
             return None
+        if fitted.record is None:
+            raise ArgumentError(
+                "The model is a marginal, or its parameters were set by hand, so their error is "
+                "not known. Fit it, or pass model_error=False to take them as exact."
+            )
+        n_fitted = fitted.record.effective_size
         n_parameters = n_free_parameters(fitted.density, fitted.n_columns)
         if n_parameters > _MAX_PARAMETERS:
             raise ArgumentError(

@@ -204,6 +204,8 @@ def test_outcomes_that_cannot_be_corrected_are_refused(model, monkeypatch):
     grouped = Mixture(families.Gaussian(), 2, groups="town").fit(TABLE[["x", "town"]])
     with pytest.raises(ArgumentError, match="outcomes is not available for a model with groups"):
         grouped.outcomes(TABLE, "y")
+    with pytest.raises(ArgumentError, match=r"marginal.*model_error=False"):
+        model.marginal(["x"]).outcomes(TABLE, "y")
     monkeypatch.setattr("daskem.workflows.outcomes._MAX_PARAMETERS", 4)
     with pytest.raises(ArgumentError, match=r"5 parameters.*model_error=False"):
         model.outcomes(TABLE, "y")
