@@ -10,6 +10,7 @@ import daskem
 from daskem import BayesianGaussianMixture, GaussianMixture, Mixture, families
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
 from tests.families.catalogue import CASES
+from tests.helpers import STORED
 
 
 def survey(n, seed=0):
@@ -149,6 +150,17 @@ def test_files_and_shuffled_partitions_give_the_same_after_loading(model, tmp_pa
     for rows in (tmp_path / "rows.csv", shuffled):
         found = daskem.load(tmp_path / "model.npz").outcomes(rows, ["y", "town"]).estimates
         pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["gaussian_full", "gaussian_vev_noise_prior", "bayesian"])
+def test_a_model_of_format_1_has_outcomes(name):
+    old = daskem.load(STORED / "v1" / f"{name}.npz").set_params(random_state=0)
+    rows, labels = old.sample(500)
+    frame = pd.DataFrame(rows, columns=getattr(old, "feature_names_in_", None))
+    found = old.outcomes(frame, np.random.default_rng(0).normal(labels)).estimates.dropna()
+    truth = found.index.get_level_values("component").to_numpy()
+    assert len(found) >= 2
+    assert (abs(found.estimate - truth) < 4 * found.std_error).all()
 
 
 @pytest.mark.slow

@@ -68,6 +68,7 @@ def test_frequencies_give_the_test_of_the_repeated_rows():
     assert found.statistic == pytest.approx(expected.statistic)
 
 
+@pytest.mark.slow
 def test_growth_curves_with_a_covariate_in_shuffled_partitions():
     rng = np.random.default_rng(0)
     patients = rng.permutation(np.arange(240) % 60)
@@ -81,6 +82,7 @@ def test_growth_curves_with_a_covariate_in_shuffled_partitions():
     assert abs(np.corrcoef(test.larger_model.predict(table), patients % 2)[0, 1]) > 0.9
 
 
+@pytest.mark.slow
 def test_levels_of_text_with_missing_values():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(np.where(rng.random((200, 4)) < 0.1 + 0.8 * LABELS[:, None], "yes", "no"))
