@@ -132,7 +132,9 @@ def select(
         str, option("The numbers to try, as in 1-9 or 2,4,8.", "LIST", "--components", "-k")
     ],
     out: Annotated[str | None, option("Where to save the best model.", "FILE")] = None,
-    criterion: Annotated[str, option("bic (default), icl, aic or heldout.", "NAME")] = "bic",
+    criterion: Annotated[
+        str, option("bic (default), icl, aic, sabic, caic or heldout.", "NAME")
+    ] = "bic",
     effective_size: Annotated[float | None, option("Score as if on this many rows.")] = None,
     subsample: Annotated[float | None, option("Compare on this many rows, or this share.")] = None,
     repeats: Annotated[int, option("How often to compare. Default: 1.", min=1)] = 1,

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,5 +26,7 @@ def test_a_script_runs(path, tmp_path):
 @pytest.mark.slow
 @each("*.ipynb")
 def test_a_notebook_runs_and_draws(path, tmp_path):
+    for data in EXAMPLES.glob("*.csv"):
+        shutil.copy(data, tmp_path)
     outputs = executed(nbformat.read(path, 4), tmp_path)
     assert any("image/png" in output.get("data", ()) for cell in outputs for output in cell)
