@@ -1,7 +1,7 @@
 """Compare the components on outcomes, corrected for classification error, in two passes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,10 @@ from scipy.special import ndtri
 
 from daskem.core.statistics.base import JoinedTotals
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
-from daskem.families.elliptical.gaussian import Gaussian
 from daskem.kernels.arrays import Array
 from daskem.model.bch import CorrectedMeans, separations, wald_test
 from daskem.model.estimates import n_free_parameters
 from daskem.model.fitted import FittedModel
-from daskem.model.mixture import Model
 from daskem.passes.model_error import JitteredESteps, ModelErrorSums, SumModelError
 from daskem.passes.outcomes import (
     AssignedSums,
@@ -214,8 +212,7 @@ class _ModelError:
         n_wanted = _SAMPLED_ROWS_PER_PARAMETER * n_parameters / len(fitted.weights) / lightest
         # Of a masked table, only as many rows count as did in the fit.
         share = min(max(n_wanted, _MIN_SAMPLED_ROWS) / min(n_rows, n_fitted), 1.0)
-        e_steps = JitteredESteps(_with_m_step(fitted.model), options.missing, n_parameters)
-        return cls(e_steps, n_fitted, share)
+        return cls(JitteredESteps(fitted.model, options.missing, n_parameters), n_fitted, share)
 
     def first_pass(self) -> Reduction:
         """Return the reduction from which the directions of the parameters follow."""
@@ -242,15 +239,6 @@ class _ModelError:
         """Return a reduction that sees only the share of the rows."""
         subset = Subset(seed=0, repeat=0, low=0.0, high=self.share) if self.share < 1 else None
         return reweight(reduction, subset)
-
-
-def _with_m_step(model: Model) -> Model:
-    """Return the model without a floor on its variances if, as in format 1, it has lost that."""
-    family = model.regular_family
-    if not (isinstance(family, Gaussian) and family.reg_covar == "auto" and family.spread is None):
-        return model
-    family = replace(family, reg_covar=0.0)
-    return replace(model, family=replace(model.noise, family=family) if model.noise else family)
 
 
 def _check_names(names: Sequence[Any], fitted: FittedModel) -> None:

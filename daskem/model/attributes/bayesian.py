@@ -7,7 +7,7 @@ import numpy as np
 from daskem.families.elliptical.variational import Posterior, VariationalGaussian
 from daskem.kernels.arrays import Array
 from daskem.model.attributes.common import Attributes, common_attributes, read_fitted, read_inputs
-from daskem.model.attributes.gaussian import gaussian_attributes, read_gaussians
+from daskem.model.attributes.gaussian import gaussian_attributes, read_gaussians, read_spread
 from daskem.model.estimates import plain_gaussians
 from daskem.model.fitted import FittedModel, TrainingRecord
 from daskem.model.mixture import Model
@@ -61,7 +61,7 @@ def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
         covariance=gaussian.covariance,
         reg_covar=gaussian.reg_covar,
         prior=prior.for_columns(d),
-        spread=attributes.get("spread_"),
+        spread=read_spread(attributes, gaussian, gaussians),
         grid=attributes.get("rounding_"),
     )
     params = Posterior(

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.matrices import gram
+from daskem.core.matrices import diagonals, gram
 from daskem.errors import ArgumentError
 from daskem.families.elliptical.base import GaussianParams
 from daskem.families.elliptical.gaussian import Gaussian
+from daskem.kernels.arrays import Array
 from daskem.model.attributes.common import Attributes, read_inputs
 from daskem.model.attributes.mixture import mixture_attributes, read_mixture
 from daskem.model.fitted import FittedModel
@@ -25,13 +26,14 @@ def to_attributes(fitted: FittedModel) -> dict[str, Any]:
 def from_attributes(settings: Settings, attributes: Attributes) -> FittedModel:
     """Return the model that the attributes of a `GaussianMixture` describe."""
     inputs = read_inputs(settings, attributes, np.shape(attributes["means_"])[-1])
+    family = gaussian_family(settings)
+    params = read_gaussians(attributes, family, inputs.n_preprocessed_columns)
     family = replace(
-        gaussian_family(settings),
+        family,
         prior=attributes.get("prior_"),
-        spread=attributes.get("spread_"),
+        spread=read_spread(attributes, family, params),
         grid=attributes.get("rounding_"),
     )
-    params = read_gaussians(attributes, family, inputs.n_preprocessed_columns)
     return read_mixture(settings, attributes, family=family, params=params, inputs=inputs)
 
 
@@ -60,6 +62,17 @@ def read_gaussians(attributes: Attributes, family: Gaussian, n_columns: int) -> 
                 f"weights_, the columns and covariance_type={family.covariance!r}, or fit again."
             )
     return GaussianParams(*(np.asarray(attributes[name]) for name in shapes))
+
+
+def read_spread(attributes: Attributes, family: Gaussian, params: GaussianParams) -> Array:
+    """Return the variances on which the floor of the covariances is based, (d,).
+
+    A model that was set by hand or stored in format 1 has none. It gets its smallest variances.
+    """
+    if (spread := attributes.get("spread_")) is not None:
+        return spread
+    smallest = diagonals(family.structure.stack(params.covariances)).min(axis=0)
+    return np.broadcast_to(smallest, params.means.shape[1]).astype(float)
 
 
 def has_other_covariance_shape(settings: Settings, attributes: Attributes) -> bool:

@@ -76,8 +76,7 @@ def _mark_on_floor(family: Elliptical[Any], params: Any) -> Array:
     """Return a mask of the covariances, or of the variances of diagonal ones, on their floor."""
     structure = family.structure
     stack = structure.stack(params.covariances)
-    has_floor = family.spread is not None if family.reg_covar == "auto" else family.reg_covar > 0
-    if not has_floor:
+    if family.reg_covar == 0:
         return np.zeros((1, 1), bool)
     floor = diagonals(family._regularize(np.zeros(stack[:1].shape)))
     is_flat: Any = eigenvalues(in_units(stack, floor)) <= _NEAR

@@ -66,6 +66,22 @@ def test_regression_errors_are_those_of_r(name):
         np.testing.assert_allclose(own, values, rtol=5e-3)
 
 
+def test_the_errors_of_censored_times_are_those_of_survreg():
+    # R's survival 3.5-3 gives the errors of the location and the log-scale of the log-times.
+    lung = pd.read_csv(REFERENCE / "lung.csv")[["time", "died"]]
+
+    def estimates_and_errors(family):
+        model = fit(Mixture(families.Censored(family, "time", observed="died"), 1), lung)
+        return model.params_, model.standard_errors(shuffled(lung))
+
+    params, errors = estimates_and_errors(families.Weibull())
+    found = flat(errors.scales / params.scales, errors.shapes / params.shapes)
+    np.testing.assert_allclose(found, [0.0591359105, 0.0624303063], rtol=2e-3)
+    params, errors = estimates_and_errors(families.LogNormal())
+    found = flat(errors.means, errors.covariances / params.covariances / 2)
+    np.testing.assert_allclose(found, [0.0779959393, 0.0563619852], rtol=2e-3)
+
+
 class Packing:
     """The free numbers of a field of two components, and the way back to the whole field."""
 

@@ -8,12 +8,12 @@ import pytest
 import zarr
 from scipy import stats
 
-from daskem import GaussianMixture, Mixture, families
+from daskem import GaussianMixture, Mixture, families, load
 from daskem.core.rows import Rows
 from daskem.em.driver import drive_to_end
 from daskem.errors import StandardErrorWarning
 from daskem.passes.reweighting import Resample
-from tests.helpers import CountingStore, blobs, ragged
+from tests.helpers import REFERENCE, STORED, CountingStore, blobs, ragged
 from tests.workflows.inference.numerical import fit, flat
 
 X = blobs(500, d=1, k=2, gap=4.0)[0]
@@ -104,3 +104,16 @@ def test_switched_labels_are_undone():
         patch.setattr("daskem.workflows.inference.bootstrap.drive_to_end", swapped)
         errors = model.standard_errors(rows, "bootstrap", n_replicates=4)
     np.testing.assert_allclose(flat(*errors.values()), flat(*expected.values()))
+
+
+@pytest.mark.parametrize("structure", ["full", "spherical"])
+def test_a_model_of_format_1_gets_the_errors_of_a_new_fit(structure):
+    rows = pd.read_csv(REFERENCE / "faithful.csv")[["eruptions", "waiting"]]
+    models = (
+        load(STORED / "v1" / f"gaussian_{structure}.npz"),
+        GaussianMixture(2, covariance_type=structure, random_state=0).fit(rows),
+    )
+    old, new = (
+        m.standard_errors(rows, "bootstrap", n_replicates=4, random_state=0) for m in models
+    )
+    np.testing.assert_allclose(old.weights, new.weights, rtol=0.05)
