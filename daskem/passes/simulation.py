@@ -20,8 +20,6 @@ from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.capabilities import AnyFamily
 from daskem.families.columns import categorical_levels
-from daskem.families.discrete.binomial import Binomial
-from daskem.families.discrete.multinomial import Multinomial
 from daskem.kernels.arrays import Array, to_device_of, to_host
 from daskem.model.mixture import Model
 from daskem.passes.missing import is_counted
@@ -92,7 +90,7 @@ class Simulation:
                 own = rows.with_values(rows.values[:, list(columns)])
                 values[:, list(columns)] = self._draw_values(member, part, own, labels, rng)
             return values
-        drawn = _draw_given_trials(family, params, rows, labels, rng)
+        drawn = _draw(family, params, rows, labels, rng)
         if drawn.dtype != object:
             return drawn
         cells = drawn.ravel().tolist()
@@ -106,17 +104,10 @@ class Simulation:
         return {x: level_code(x) for levels in columns for x in levels if is_hashed(x)}
 
 
-def _draw_given_trials(
+def _draw(
     family: AnyFamily, params: Any, rows: Rows, labels: Array, rng: np.random.Generator
 ) -> Array:
-    """Draw values for some rows. Trials that lie among the values stay, unlike in `sample`."""
-    if isinstance(family, Multinomial):
-        probs = params.probs / params.probs.sum(axis=1, keepdims=True)
-        return rng.multinomial(rows.values.sum(axis=1).astype(np.int64), probs[labels])
-    if isinstance(family, Binomial) and family.trials_column is not None:
-        position = int(family.trials_column)
-        trials = np.nan_to_num(rows.values[:, [position]]).astype(np.int64)
-        return np.insert(rng.binomial(trials, params.probs[labels]), [position], trials, axis=1)
+    """Draw new values for some rows, or raise if the family cannot."""
     try:
         return capabilities.sample_given(family, params, rows, labels, rng)
     except NotImplementedError as error:

@@ -10,6 +10,7 @@ from daskem import priors
 from daskem.core.checks import check_setting
 from daskem.core.columns.schema import Schema
 from daskem.core.parameters import Shape
+from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.errors import ArgumentError, DataError
 from daskem.families.capabilities import Outcomes, Uniforms, check_numeric_columns
@@ -87,6 +88,13 @@ class Binomial(Trials):
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`, with trials like the training rows'."""
         trials = rng.choice(self.seen_trials, (len(labels), 1))
+        return self._insert_trials(rng.binomial(trials, params.probs[labels]), trials)
+
+    def sample_given(
+        self, params: Probabilities, rows: Rows, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw new successes for each row, which keeps its own trials."""
+        trials = np.nan_to_num(self._split_trials(rows.values)[1]).astype(np.int64)
         return self._insert_trials(rng.binomial(trials, params.probs[labels]), trials)
 
     def impute(self, params: Probabilities, rows: Array, resp: Array) -> Array:

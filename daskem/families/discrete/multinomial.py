@@ -8,6 +8,7 @@ from scipy.special import comb
 
 from daskem import priors
 from daskem.core.parameters import Domain, Shape, Simplex
+from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.families.capabilities import Outcomes, SeedingHints
 from daskem.families.counts import (
@@ -73,8 +74,14 @@ class Multinomial(ExponentialFamily[Probabilities]):
 
     def sample(self, params: Probabilities, labels: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each component in `labels`, with a total like the training rows'."""
-        probs = params.probs / params.probs.sum(axis=1, keepdims=True)
-        return rng.multinomial(rng.choice(self.totals, len(labels)), probs[labels])
+        return rng.multinomial(rng.choice(self.totals, len(labels)), _normalized(params)[labels])
+
+    def sample_given(
+        self, params: Probabilities, rows: Rows, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw new counts for each row, which keeps its own total."""
+        totals = rows.values.sum(axis=1).astype(np.int64)
+        return rng.multinomial(totals, _normalized(params)[labels])
 
     def domains(self) -> dict[str, Domain]:
         """Return the domain of `probs`, whose rows sum to 1."""
@@ -106,3 +113,8 @@ def as_probabilities(counts: Array) -> Array:
     """Scale each row of mean counts, (K, m), to a sum of 1. A row of zeros becomes uniform."""
     counts = np.where(counts.any(axis=1, keepdims=True), counts, 1.0)
     return counts / counts.sum(axis=1, keepdims=True)
+
+
+def _normalized(params: Probabilities) -> Array:
+    """Return the probabilities without the rounding error in their sums, which NumPy refuses."""
+    return params.probs / params.probs.sum(axis=1, keepdims=True)
