@@ -234,3 +234,33 @@ def member_log_density(member: AnyFamily, params: Any, view: Array) -> Array:
 def member_statistics(member: AnyFamily, params: Any, view: Array, resp: Array) -> Any:
     """Return a member's statistics for its view of rows of any type."""
     return member.statistics(params, capabilities.cast_values(member, view), resp)
+
+
+class Wrapper(Composite):
+    """A composite of one family, whose parameters are that family's own.
+
+    Its statistics are its own counts, joined with the family's. A subclass is a dataclass.
+    """
+
+    family: AnyFamily
+
+    @property
+    def _members(self) -> dict[str, AnyFamily]:
+        """The family, whose fields get no prefix."""
+        return {"": self.family}
+
+    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
+        """Return a copy with the only member as its family."""
+        return replace(self, family=members[0])  # type: ignore[type-var]
+
+    def _pack(self, parts: Sequence[Any]) -> Any:
+        """Return the only member's parameters."""
+        return parts[0]
+
+    def _unpack(self, params: Any) -> Sequence[Any]:
+        """Return the parameters as those of the only member."""
+        return [params]
+
+    def _member_statistics(self, stats: Any) -> Sequence[Any]:
+        """Return the family's statistics, which follow the counts."""
+        return stats.parts[1:]

@@ -14,7 +14,7 @@ from daskem.core.statistics.base import Sums, join
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
 from daskem.families.capabilities import AnyFamily, Boundary, SeedingHints
-from daskem.families.composite.base import Composite
+from daskem.families.composite.base import Wrapper
 from daskem.families.continuous.exponential import Exponential
 from daskem.families.continuous.weibull import Weibull
 from daskem.families.elliptical.log_normal import LogNormal
@@ -26,7 +26,7 @@ _MIN_EVENTS = 0.5  # a component that is expected to hold fewer counts as having
 
 
 @dataclass(frozen=True)
-class Censored(Composite):
+class Censored(Wrapper):
     """One column of times that may be censored on the right. Other columns are ignored.
 
     An event counts with the family's density, and a censored time with the probability of outliving
@@ -69,30 +69,9 @@ class Censored(Composite):
         """The family, with its methods for censored times."""
         return cast(Lifetime, self.family)
 
-    @property
-    def _members(self) -> dict[str, AnyFamily]:
-        """The family of the times, whose fields get no prefix."""
-        return {"": self.family}
-
-    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
-        """Return a copy with the only member as the family of the times."""
-        return replace(self, family=members[0])
-
     def _views(self, rows: Any) -> list[Array]:
         """Return the times, (n, 1). So a start takes every time for an event."""
         return [rows.values]
-
-    def _pack(self, parts: Sequence[Any]) -> Any:
-        """Return the only member's parameters."""
-        return parts[0]
-
-    def _unpack(self, params: Any) -> Sequence[Any]:
-        """Return the parameters as those of the only member."""
-        return [params]
-
-    def _member_statistics(self, stats: Any) -> Sequence[Any]:
-        """Return the family's statistics, which follow the counts of events."""
-        return stats.parts[1:]
 
     def log_density(self, params: Any, rows: Any) -> Array:
         """Return the log-density of each event, and the log-survival of each other time, (n, K)."""

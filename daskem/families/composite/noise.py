@@ -16,7 +16,7 @@ from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.base import Fixed
 from daskem.families.capabilities import AnyFamily, SeedingHints
-from daskem.families.composite.base import Composite, member_log_density, member_statistics
+from daskem.families.composite.base import Wrapper, member_log_density, member_statistics
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.factors.analyzer import FactorAnalyzer
 from daskem.families.surveys import NoiseSurvey
@@ -26,7 +26,7 @@ from daskem.kernels.arrays import Array, Learned, column_sums, has_missing
 
 
 @dataclass(frozen=True)
-class WithNoise(Composite):
+class WithNoise(Wrapper):
     """A family's K components, followed by a uniform one, so that `log_density` is (n, K + 1).
 
     The parameters and their fields are the family's. The statistics are the counts of all K + 1
@@ -39,30 +39,9 @@ class WithNoise(Composite):
 
     takes_any_type = True
 
-    @property
-    def _members(self) -> dict[str, AnyFamily]:
-        """The family of the regular components, whose fields get no prefix."""
-        return {"": self.family}
-
-    def _with_members(self, members: Sequence[AnyFamily]) -> Self:
-        """Return a copy with the only member as the family of the regular components."""
-        return replace(self, family=members[0])
-
     def _views(self, rows: Array) -> list[Array]:
         """Return the rows as they are, since the only member sees all columns."""
         return [rows]
-
-    def _pack(self, parts: Sequence[Any]) -> Any:
-        """Return the only member's parameters, since the noise has none."""
-        return parts[0]
-
-    def _unpack(self, params: Any) -> Sequence[Any]:
-        """Return the parameters as those of the only member."""
-        return [params]
-
-    def _member_statistics(self, stats: Any) -> Sequence[Any]:
-        """Return the regular components' statistics, which follow the counts of all K + 1."""
-        return stats.parts[1:]
 
     @property
     def log_widths(self) -> Array:
