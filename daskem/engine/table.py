@@ -36,6 +36,11 @@ class Table:
         return isinstance(self.values, da.Array)
 
     @property
+    def is_kept(self) -> bool:
+        """Whether daskem already keeps the lazy chunks, so that no pass should cache them."""
+        return False
+
+    @property
     def device(self) -> str:
         """The name of the device that holds the values, or that will make them."""
         return device_of(self.values._meta if self.is_lazy else inner_array(self.values))

@@ -13,8 +13,9 @@ from daskem.kernels.arrays import Array
 from daskem.passes.missing import is_counted
 from daskem.passes.validation import RowValidator
 
-#: The first columns of the matrix. The values follow, and then the columns of each other role.
-KEY, NUMBER, WEIGHT, LABEL = range(4)
+#: The first columns of the matrix. Any weights and labels follow, then the values, and then the
+#: columns of each other role.
+KEY, NUMBER = range(2)
 
 
 @dataclass(frozen=True)
@@ -35,51 +36,58 @@ class Grouping:
         return {role: len(names) for role, names in columns.items() if role != "groups"}
 
     @property
+    def widths(self) -> dict[str, int]:
+        """The number of columns in each part of the matrix, in their order."""
+        firsts = dict.fromkeys(("keys", "numbers", *self.roles), 1)
+        return {**firsts, "values": len(self.validator.columns), **self.role_widths}
+
+    @property
     def width(self) -> int:
         """The number of columns of the matrix."""
-        return LABEL + 1 + len(self.validator.columns) + sum(self.role_widths.values())
+        return sum(self.widths.values())
 
     def to_lines(self, rows: Rows) -> Array:
-        """Return the lines of consecutive rows, in which a row that does not count weighs 0."""
-        return np.column_stack(
-            [
-                rows.roles["groups"] + 0.0,  # since −0 would be hashed as another key than 0
-                rows.first_row + np.arange(len(rows)),
-                np.where(is_counted(rows, self.validator.missing), rows.weights_or_ones(), 0.0),
-                np.full(len(rows), -1) if rows.labels is None else rows.labels,
-                rows.values,
-                *(rows.roles[role] for role in self.role_widths),
-            ]
-        )
+        """Return a line for each of some consecutive rows, except for those that do not count."""
+        parts = {
+            **rows.roles,
+            "keys": rows.roles["groups"] + 0.0,  # since −0 would be hashed as another key than 0
+            "numbers": rows.first_row + np.arange(len(rows)),
+            "values": rows.values,
+        }
+        lines = np.column_stack([parts[name] for name in self.widths])
+        counted = is_counted(rows, self.validator.missing)
+        return lines if counted.all() else lines[counted]
 
     def to_groups(self, lines: Array) -> Rows:
         """Return a row for each group in some lines, which must be all the lines of those groups.
 
         The result does not depend on the order of the lines. Its values are only placeholders.
         """
-        order = np.flatnonzero(lines[:, WEIGHT] > 0)
-        lines = lines[order[np.lexsort([lines[order, NUMBER], lines[order, KEY]])]]
-        starts = np.flatnonzero(np.diff(lines[:, KEY], prepend=np.nan) != 0)
-        d = len(self.validator.columns)
-        ends = np.cumsum([LABEL + 1, d, *self.role_widths.values()])
-        _, values, *arrays = map(np.ascontiguousarray, np.hsplit(lines, ends[:-1]))
-        of_rows = dict(zip(self.role_widths, arrays, strict=True))
-        covariates = of_rows.pop("covariates", None)
-        rows = Rows(values, {**of_rows, "numbers": lines[:, NUMBER].copy()}, texts=self.texts)
+        order = np.lexsort([lines[:, NUMBER], lines[:, KEY]])
+        blocks = np.hsplit(lines, np.cumsum(list(self.widths.values()))[:-1])
+        parts = {name: x.take(order, 0) for name, x in zip(self.widths, blocks, strict=True)}
+        starts = np.flatnonzero(np.diff(parts["keys"][:, 0], prepend=np.nan) != 0)
+        of_rows = {role: parts[role] for role in self.role_widths if role != "covariates"}
+        rows = Rows(
+            parts["values"], {**of_rows, "numbers": parts["numbers"][:, 0]}, texts=self.texts
+        )
         members = Members(rows, sizes=np.diff(starts, append=len(lines)))
 
         roles: dict[str, Any] = {"members": members}
-        if "sample_weight" in self.roles:
-            roles["sample_weight"] = self._constant(lines[:, WEIGHT], members, "sample_weight")
-        if "labels" in self.roles:  # a row without a label takes that of its group
-            labels = lines[:, LABEL]
+        if "sample_weight" in parts:
+            weights = parts["sample_weight"][:, 0]
+            roles["sample_weight"] = self._constant(weights, members, "sample_weight")
+        if "labels" in parts:  # a row without a label takes that of its group
+            labels = parts["labels"][:, 0]
             known = members.repeat(np.maximum.reduceat(labels, starts))
             roles["labels"] = self._constant(np.where(labels < 0, known, labels), members, "labels")
-        if covariates is not None:
-            pairs = zip(covariates.T, self.validator.role_columns["covariates"], strict=True)
+        if "covariates" in parts:
+            pairs = zip(
+                parts["covariates"].T, self.validator.role_columns["covariates"], strict=True
+            )
             columns = [self._constant(x, members, f"The covariate {name}") for x, name in pairs]
             roles["covariates"] = np.column_stack(columns)
-        return Rows(np.zeros((len(members), d), np.int8), roles)
+        return Rows(np.zeros((len(members), rows.values.shape[1]), np.int8), roles)
 
     def _constant(self, values: Array, members: Members, name: str) -> Array:
         """Return each group's one value among those of its rows, or raise if it has several."""

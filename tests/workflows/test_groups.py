@@ -14,9 +14,12 @@ from scipy.stats import norm
 import daskem
 from daskem import Mixture, MixtureSearch
 from daskem import families as f
+from daskem.engine.devices.cpu import Device
+from daskem.engine.reduction.plans import TaskPlanner
 from daskem.engine.schedulers import Threads
 from daskem.errors import ArgumentError, CheckpointError, DataError, InvalidValuesWarning
 from daskem.families.composite.grouped import Grouped
+from daskem.workflows.groups.table import GroupTable
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.DegenerateFitWarning")
 CURVES = f.Regression("score", ["week"])
@@ -237,3 +240,23 @@ def test_it_starts_warm_aligns_and_predicts_a_response(model):
 def test_what_does_not_suit_groups_is_refused(call, message, model):
     with pytest.raises((ArgumentError, DataError), match=message):
         call(model)
+
+
+@pytest.mark.filterwarnings("ignore:.*converge")
+def test_workers_neither_cache_shuffled_groups_again_nor_wait_for_many_chunks(client, monkeypatch):
+    monkeypatch.setattr("daskem.workflows.groups.table._CHUNK_CELLS", 200)
+    monkeypatch.setattr("daskem.engine.reduction.plans._MAX_WAITING_CELLS", 200)
+    plans = []
+    plan = TaskPlanner.plan
+
+    def record(planner):
+        plans.append((planner.table, plan(planner)))
+        return plans[-1][1]
+
+    monkeypatch.setattr(TaskPlanner, "plan", record)
+    monkeypatch.setattr(Device, "leaf_rows", lambda *_: 8)
+    with client.as_current():
+        mixture(max_iter=1, tol=0).fit(dd.from_pandas(TABLE, npartitions=2))
+    (of_groups,) = [plan for table, plan in plans if isinstance(table, GroupTable)]
+    assert of_groups.is_streamed
+    assert len(of_groups.subtrees) >= len(TABLE) * 4 // 200

@@ -136,7 +136,8 @@ class TaskPlanner:
     def _cache_device(self) -> Device | None:
         """Return the device that is to keep the rows between passes, or None if none is."""
         table = self.table
-        if not self.cache or (self.source.is_persisted and table.device == self.device.name):
+        is_kept = table.is_kept or self.source.is_persisted
+        if not self.cache or (is_kept and table.device == self.device.name):
             return None
         role_bytes = sum(8 * math.prod(array.shape[1:]) for array in table.roles.values())
         row_bytes = table.width * table.values.dtype.itemsize + role_bytes
@@ -156,7 +157,7 @@ class TaskPlanner:
     def _parts_per_task(self, rows_per_task: int, reads_anywhere: bool) -> int:
         """Return how many parts a task takes: fewer if Dask has to hold them before it starts."""
         if not reads_anywhere:
-            rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.values.shape[1])
+            rows_per_task = min(rows_per_task, _MAX_WAITING_CELLS // self.table.width)
         return group_size(rows_per_task, len(self.parts), sum(self.source.sizes))
 
     def _read_task(self, parts: tuple[Part, ...], is_pickled: bool) -> Task:

@@ -51,6 +51,11 @@ class GroupTable(InputTable):
         return self.rows
 
     @property
+    def is_kept(self) -> bool:
+        """Whether the groups came from a shuffle, which keeps them in memory or on disk."""
+        return self.is_lazy
+
+    @property
     def rows_per_unit(self) -> float:
         """The mean number of rows in a group."""
         return self.row_counts.n_counted / len(self.values)
@@ -71,7 +76,7 @@ def group_rows(table: InputTable, validator: RowValidator, screen: RowScreen | N
     names = tuple(name for name in ("sample_weight", "labels") if name in table.roles)
     grouping = Grouping(validator, names, survey.row_counts.texts)
     lines = _lines_of(table, _BlockLines(grouping, table.column_roles, screen))
-    n_chunks = math.ceil(lines.size / _CHUNK_CELLS)
+    n_chunks = math.ceil(survey.row_counts.n_counted * grouping.width / _CHUNK_CELLS)
     groups: Any
     if n_chunks > 1 and table.is_lazy:
         groups = gather_by_key(lines, key=KEY, n_chunks=n_chunks, combine=grouping.to_groups)
@@ -101,7 +106,7 @@ class _BlockLines:
     screen: RowScreen | None
 
     def __call__(self, block: AnyArray, start: ChunkStart, *arrays: AnyArray) -> Array:
-        """Return a line for each row of the block."""
+        """Return a line for each row of the block that counts."""
         if not block.shape[0]:
             return np.empty((0, self.grouping.width))
         roles = dict(zip(self.grouping.roles, map(as_plain_array, arrays), strict=True))
