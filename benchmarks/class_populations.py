@@ -3,6 +3,7 @@
 In each, the relative entropy is from 0.6 to 0.8.
 """
 
+import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,6 +71,15 @@ POPULATIONS = {
     "latent classes": Population(Mixture(families.Bernoulli(), 3), latent_classes),
     "covariates": Population(Mixture(families.Bernoulli(), 2, covariates=["age"]), classes_by_age),
 }
+
+
+def study_parser(description: str | None, n_data_sets: int, n_rows: int) -> argparse.ArgumentParser:
+    """Return the parser of the options that every study takes, with these defaults."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data-sets", type=int, default=n_data_sets, help="of each population")
+    parser.add_argument("--rows", type=int, default=n_rows, help="in each data set")
+    parser.add_argument("names", nargs="*", help="parts of the names of the populations to run")
+    return parser
 
 
 def chosen_populations(names: list[str]) -> dict[str, Population]:

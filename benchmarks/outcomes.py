@@ -8,14 +8,13 @@ between the classes. The table also has the bias of `describe`, and the coverage
 own error. Of several classes, it gives the largest bias and the range of the coverages.
 """
 
-import argparse
 import warnings
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from benchmarks.class_populations import Population, chosen_populations
+from benchmarks.class_populations import Population, chosen_populations, study_parser
 
 SHARES = np.array([0.3, 0.5, 0.7])
 
@@ -67,11 +66,8 @@ def measure(population: Population, n_data_sets: int, n_rows: int, effect: float
 
 def main() -> None:
     """Print the figures of the populations that the command line chooses."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-sets", type=int, default=500, help="of each population")
-    parser.add_argument("--rows", type=int, default=1000, help="in each data set")
+    parser = study_parser(__doc__, n_data_sets=500, n_rows=1000)
     parser.add_argument("--effect", type=float, default=1.0, help="between neighbouring classes")
-    parser.add_argument("names", nargs="*", help="parts of the names of the populations to run")
     options = parser.parse_args()
     print(
         f"{'population':15} entropy  describe's bias   bias     coverage  without model's error"
