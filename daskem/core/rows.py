@@ -132,8 +132,9 @@ class Rows:
         """Move the columns at these positions from the values to their roles, and drop the rest."""
         if column_roles is None:
             return self
-        roles = {name: self.values[:, list(js)] for name, js in column_roles.roles.items()}
-        return self.with_values(self.values[:, list(column_roles.values)]).with_roles(**roles)
+        # Unlike indexing, `take` gives C order, which every pass would otherwise have to restore.
+        roles = {name: self.values.take(js, axis=1) for name, js in column_roles.roles.items()}
+        return self.with_values(self.values.take(column_roles.values, axis=1)).with_roles(**roles)
 
     def view(self, row_roles: Sequence[str]) -> FamilyInput:
         """Return what a family with these `row_roles` takes: `Rows`, or else the bare values."""

@@ -2,6 +2,7 @@
 
 import operator
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, ClassVar, cast
@@ -35,11 +36,14 @@ class Natural:
 
 
 @dataclass(frozen=True)
-class _LinearForm:
-    """K functions offset_k + slopes_k·T(x)."""
+class LinearForm:
+    """K functions offset_k + slopes_k·f(x). The features f are T, or fewer that determine it."""
 
     slopes: Array  # (K, m)
     offsets: Array  # (K,)
+    features: Callable[[Array], Array]
+    #: Turns Σφ and Σφ·f(x) into Σφ and Σφ·T(x).
+    to_sums: Callable[[Array, Array], Sums] = Sums
 
 
 class ExponentialFamily(Family[Params, Sums]):
@@ -157,42 +161,54 @@ class ExponentialFamily(Family[Params, Sums]):
         """
         if device_of(rows) != "cpu" or is_sparse(rows):
             return None
-        form = self._linear_form(params, log_weights)
-        batch_rows = max(_BATCH_CELLS // form.slopes.shape[1], _MIN_BATCH_ROWS)
-        results = []
-        for start in range(0, len(rows), batch_rows):
-            span = slice(start, start + batch_rows)
-            batch = Batch(rows[span], None if weights is None else weights[span])
-            result = self._summarize_linear(form, batch)
-            if result is None:
-                return None
-            results.append(result.e_step)
-        return reduce(operator.add, results)
+        result = self._summarize_in_parts(params, log_weights, Batch(rows, weights))
+        return None if result is None else result.e_step
 
     def summarize_batch(
         self, params: Params, log_weights: Array, batch: Batch
     ) -> BatchResult | None:
         """Run the fused E-step as part of a larger model, or return None if a row is impossible."""
-        return self._summarize_linear(self._linear_form(params, log_weights), batch)
+        return self._summarize_in_parts(params, log_weights, batch)
 
-    def _linear_form(self, params: Params, log_weights: Array) -> _LinearForm:
+    def _summarize_in_parts(
+        self, params: Params, log_weights: Array, batch: Batch
+    ) -> BatchResult | None:
+        """Run the fused E-step on runs of rows whose T(x) stays in the cache, and add them up."""
+        form = self._linear_form(params, log_weights)
+        step = max(_BATCH_CELLS // form.slopes.shape[1], _MIN_BATCH_ROWS)
+        parts = []
+        for start in range(0, len(batch.rows), step):
+            part = self._summarize_linear(form, batch.take(slice(start, start + step)))
+            if part is None:
+                return None
+            parts.append(part)
+        if len(parts) == 1:
+            return parts[0]
+        resp = None if batch.other_logs is None else np.concatenate([part.resp for part in parts])
+        return BatchResult(reduce(operator.add, (part.e_step for part in parts)), resp)
+
+    def _linear_form(self, params: Params, log_weights: Array) -> LinearForm:
         """Return the joint log-densities without ln h(x), as K linear functions of T(x)."""
         eta = self._eta(params)
-        return _LinearForm(np.maximum(eta, _MIN_ETA), log_weights - self.log_partition(eta))
+        offsets = log_weights - self.log_partition(eta)
+        return LinearForm(np.maximum(eta, _MIN_ETA), offsets, self.sufficient)
 
-    def _summarize_linear(self, form: _LinearForm, batch: Batch) -> BatchResult | None:
+    def _summarize_linear(self, form: LinearForm, batch: Batch) -> BatchResult | None:
         """Run the fused E-step on dense rows on the host. Return None if a row is impossible."""
         rows = batch.rows.astype(np.float64, order="C")
-        weights = np.ones(len(rows)) if batch.weights is None else batch.weights
+        weights = batch.weights
         features = Batch(
-            self.sufficient(rows), weights, noise=batch.noise, other_logs=batch.other_logs
+            form.features(rows), weights, noise=batch.noise, other_logs=batch.other_logs
         )
         sums = backend(rows).summarize_linear(form.slopes, form.offsets, features)
-        score = sums.score + float((weights * self.log_base(rows)).sum())
-        weight = float(weights.sum())
+        log_base = self.log_base(rows)
+        score = sums.score + float((log_base if weights is None else weights * log_base).sum())
+        weight = float(len(rows) if weights is None else weights.sum())
         if not score > _MIN_MEAN_SCORE * weight:
             return None
-        stats = self._complete_statistics(Sums(sums.counts[: len(form.offsets)], sums.moments))
+        stats = self._complete_statistics(
+            form.to_sums(sums.counts[: len(form.offsets)], sums.moments)
+        )
         return BatchResult(EStepResult(weight, score, sums.counts, stats), sums.resp)
 
     def try_on_device(self, rows: Array) -> None:

@@ -48,6 +48,7 @@ __all__ = [
     "host_backend",
     "host_backend_for",
     "is_compiling",
+    "logit_kernels",
     "merge_diagonal_moments",
     "missing_value_kernels",
     "pair_kernels",
@@ -110,6 +111,11 @@ def is_compiling() -> bool:
 def pair_kernels() -> ModuleType:
     """Return the compiled kernels for chosen `Pairs` of a component and a row on the host."""
     return _import_kernels("cpu.pairs")
+
+
+def logit_kernels() -> ModuleType:
+    """Return the compiled kernels of a `LogitForm`, which run on the host."""
+    return _import_kernels("cpu.logit")
 
 
 @cache

@@ -1,6 +1,6 @@
 """What a fused E-step takes and returns, beside the K forms that it evaluates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from daskem.kernels.arrays import Array
@@ -28,10 +28,11 @@ class Batch:
 
     def take(self, selection: Array | slice) -> "Batch":
         """Return the batch of the rows that a mask or a slice selects."""
-        return replace(
-            self,
+        return Batch(
             rows=self.rows[selection],
             weights=None if self.weights is None else self.weights[selection],
+            temperature=self.temperature,
+            noise=self.noise,
             other_logs=None if self.other_logs is None else self.other_logs[selection],
         )
 

@@ -22,7 +22,7 @@ def e_step(model: Model, rows: Rows) -> EStepResult:
     It takes the family's fused kernel if there is one, and otherwise the plain E-step.
     """
     if model.has_covariates:
-        spans = tiles(rows.values, model.n_components)
+        spans = tiles(rows.roles["covariates"], model.n_components)
         return reduce(operator.add, (_e_step_with_covariates(model, rows[tile]) for tile in spans))
     family = model.family
     family_input = rows.view(family.row_roles)
@@ -35,17 +35,14 @@ def e_step(model: Model, rows: Rows) -> EStepResult:
 def _e_step_with_covariates(model: Model, rows: Rows) -> EStepResult:
     """Run the E-step of one tile, with each row's own log-weights as a further term of a kernel."""
     if not capabilities.is_embeddable(model.family):
-        return _e_step_on_tile(model, rows)
-    log_weights = model.log_priors(rows)
-    batch = Batch(rows.values, rows.weights, other_logs=log_weights)
+        return plain_e_step(model, rows)
+    batch = Batch(rows.values, rows.weights, other_logs=model.log_priors(rows))
     zeros = np.zeros(model.n_components)
     result = capabilities.summarize_batch(model.family, model.params, zeros, batch)
     if result is None:
-        return _e_step_on_tile(model, rows)
+        return plain_e_step(model, rows)
     assert result.resp is not None  # since the batch has other log-densities
-    stats = model.rule.statistics(
-        model.weights, rows, log_weights, result.resp, result.e_step.stats
-    )
+    stats = model.rule.statistics(model.weights, rows, result.resp, result.e_step.stats)
     return replace(result.e_step, stats=stats)
 
 
@@ -62,8 +59,7 @@ def _e_step_on_tile(model: Model, rows: Rows) -> EStepResult:
     """Find the responsibilities of a few rows, and from them their likelihood and statistics."""
     family = model.family
     family_input = as_family_input(family, rows)
-    log_weights = model.log_priors(rows)
-    joint = family.log_density(model.params, family_input) + log_weights
+    joint = family.log_density(model.params, family_input) + model.log_priors(rows)
     scores, resp = softmax(apply_labels(joint, rows.labels), model.temperature)
     weights = rows.weights_or_ones()
     resp = resp * weights[:, None]
@@ -72,7 +68,7 @@ def _e_step_on_tile(model: Model, rows: Rows) -> EStepResult:
         weight=float(weights.sum()),
         score=float((weights * scores).sum()),
         counts=column_sums(resp),
-        stats=model.rule.statistics(model.weights, rows, log_weights, resp, of_family),
+        stats=model.rule.statistics(model.weights, rows, resp, of_family),
     )
 
 

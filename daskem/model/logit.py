@@ -14,7 +14,7 @@ from daskem.core.rows import Rows
 from daskem.core.statistics.base import Sums, join
 from daskem.families.capabilities import Boundary
 from daskem.kernels.arrays import Array, column_sums
-from daskem.kernels.top_k import softmax
+from daskem.kernels.logit import LogitForm
 from daskem.model.weight_rules import WeightRule
 
 #: The most coefficients that all components may have together. Their Hessian is a dense matrix.
@@ -34,18 +34,11 @@ class LogitSums(Sums):
     """
 
     @classmethod
-    def at(cls, theta: Array, regressors: Array, priors: Array, resp: Array) -> Self:
-        """Return the approximation at θ, (K, Q), given the rows' regressors, priors and resp."""
-        k, q = theta.shape
-        row_weights = resp.sum(axis=1)
-        expected = priors * row_weights[:, None]
-        gradient = np.dot((resp - expected).T, regressors)
-        # H = Σ w (diag π − π·πᵀ) ⊗ z·zᵀ, whose second part is one product of all pairs (k, term).
-        rooted = regressors.T * np.sqrt(row_weights)
-        products = (priors.T[:, None, :] * rooted).reshape(k * q, -1)
-        hessian = -np.dot(products, products.T).reshape(k, q, k, q)
-        hessian[np.arange(k), :, np.arange(k), :] += np.dot(products, rooted.T).reshape(k, q, q)
-        targets = gradient + np.tensordot(hessian, theta, 2)
+    def at(cls, form: LogitForm, terms: Array, resp: Array) -> Self:
+        """Return the approximation at the form's θ, given the rows' terms and responsibilities."""
+        gradient, hessian = form.derivatives(terms, resp)
+        k, q = gradient.shape
+        targets = gradient + hessian.reshape(k, q, k * q) @ form.theta.ravel()
         return cls(column_sums(resp), np.hstack([targets, hessian.reshape(k, -1)]))
 
     def unpack(self) -> tuple[Array, Array]:
@@ -85,12 +78,17 @@ class Logit(WeightRule):
         """The matrix, (p, p), that turns the centred terms into uncorrelated ones of variance 1."""
         return np.linalg.inv(np.linalg.cholesky(self.design.covariance)).T
 
-    def _regressors(self, rows: Rows) -> Array:
+    def _form(self, theta: Array) -> LogitForm:
+        """Return the logit with the coefficients θ, (K, 1 + p)."""
+        return LogitForm(self.design.means, self._whitening, theta)
+
+    def _terms(self, rows: Rows) -> Array:
+        """Return the design matrix of the rows' covariates, (n, p)."""
+        return self.design.matrix(rows.roles["covariates"])
+
+    def regressors(self, rows: Rows) -> Array:
         """Return a column of ones, followed by the rows' whitened terms, (n, 1 + p)."""
-        centred = self.design.matrix(rows.roles["covariates"]) - self.design.means
-        regressors = np.ones((1 + centred.shape[1], len(rows)))
-        regressors[1:] = np.dot(self._whitening.T, centred.T)
-        return regressors.T
+        return self._form(np.empty((0, 0))).regressors(self._terms(rows))
 
     def start(self, counts: Array) -> Array:
         """Return weights in these proportions, on which the covariates have no effect yet."""
@@ -112,16 +110,11 @@ class Logit(WeightRule):
 
     def row_log_weights(self, weights: Array, rows: Rows) -> Array:
         """Return ln π_k(z) for each row, (n, K)."""
-        logits = np.dot(weights[:, 1:], self._regressors(rows).T).T
-        logits -= softmax(logits, temperature=1)[0][:, None]
-        return logits
+        return self._form(weights[:, 1:]).log_probabilities(self._terms(rows))
 
-    def statistics(
-        self, weights: Array, rows: Rows, log_weights: Array, resp: Array, of_family: Any
-    ) -> Any:
+    def statistics(self, weights: Array, rows: Rows, resp: Array, of_family: Any) -> Any:
         """Return the family's statistics, followed by the `LogitSums` of these rows."""
-        own = LogitSums.at(weights[:, 1:], self._regressors(rows), np.exp(log_weights), resp)
-        return join(of_family, own)
+        return join(of_family, LogitSums.at(self._form(weights[:, 1:]), self._terms(rows), resp))
 
     def family_statistics(self, stats: Any) -> Any:
         """Return the family's part of what `statistics` returned."""

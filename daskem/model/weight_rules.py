@@ -60,9 +60,7 @@ class WeightRule(ABC):
         """Return the log-weights of some rows on their device: (n, K), or (K,) if all are alike."""
         return namespace(rows.values).asarray(self.log_weights(weights))
 
-    def statistics(
-        self, weights: Array, rows: Rows, log_weights: Array, resp: Array, of_family: Any
-    ) -> Any:
+    def statistics(self, weights: Array, rows: Rows, resp: Array, of_family: Any) -> Any:
         """Return the statistics of the whole model on some rows, given those of its family."""
         return of_family
 

@@ -10,8 +10,11 @@ from daskem.core.statistics.base import Sums
 from daskem.families.capabilities import Outcomes, SeedingHints
 from daskem.families.columnwise import Columnwise
 from daskem.families.counts import mark_non_counts
-from daskem.families.exponential_family import inner_products
+from daskem.families.exponential_family import LinearForm, inner_products
 from daskem.kernels.arrays import Array, is_sparse
+
+# Nearer to 0 or 1, the zeros are summed themselves, since too few digits of a difference are left.
+_MIN_LOG_PROBABILITY = np.log(1e-4)
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,17 @@ class Bernoulli(Trials):
         if not is_sparse(rows):
             return super()._sums(rows, resp)
         ones = Sums.of(rows.astype(np.float64), resp)
-        zeros = np.maximum(ones.count[:, None] - ones.total, 0.0)
-        return Sums(ones.count, np.hstack([ones.total, zeros]))
+        return _with_zeros(ones.count, ones.total)
+
+    def _linear_form(self, params: Probabilities, log_weights: Array) -> LinearForm:
+        """Return the log-densities as functions of x alone, which halves the kernel's work."""
+        form = super()._linear_form(params, log_weights)
+        has_own_statistics = type(self).sufficient is not Bernoulli.sufficient
+        if has_own_statistics or form.slopes.min() < _MIN_LOG_PROBABILITY:
+            return form
+        log_ones, log_zeros = np.split(form.slopes, 2, axis=1)
+        offsets = form.offsets + log_zeros.sum(axis=1)
+        return LinearForm(log_ones - log_zeros, offsets, np.asarray, _with_zeros)
 
     def outside_support(self, rows: Array) -> Array:
         """Return a mask of the values that are neither 0 nor 1."""
@@ -122,3 +134,8 @@ class Bernoulli(Trials):
     def outcomes(self, n_columns: int) -> Outcomes:
         """Return that each column takes two values, in any combination."""
         return Outcomes.of_independent(np.full(n_columns, 2.0))
+
+
+def _with_zeros(counts: Array, ones: Array) -> Sums:
+    """Return the sums of the ones and of the zeros, given Σφ, (K,), and Σφ·x, (K, d)."""
+    return Sums(counts, np.hstack([ones, np.maximum(counts[:, None] - ones, 0.0)]))

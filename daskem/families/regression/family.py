@@ -22,6 +22,7 @@ from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.base import Joined, Sums, average
+from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family, Fixed, keep_fixed
@@ -33,6 +34,7 @@ from daskem.families.regression.distributions import (
     GLMParams,
     RegressionParams,
 )
+from daskem.families.regression.fused import regression_e_step
 from daskem.families.regression.separation import check_not_separated
 from daskem.families.regression.working import RegressionRows, limit_step, working_moments
 from daskem.families.surveys import RegressionSurvey
@@ -210,6 +212,14 @@ class Regression(Family[Any, Any]):
         _, moments = stats.parts
         new = self._solve(moments, moments.count, params, fixed)
         return limit_step(params, new, moments, together=bool(self.shared))
+
+    def summarize(
+        self, params: Any, log_weights: Array, rows: Rows, weights: Array | None
+    ) -> EStepResult | None:
+        """Run the whole E-step of a Gaussian response in one kernel, or else return None."""
+        if not self._is_linear:
+            return None
+        return regression_e_step(params, log_weights, self._linked_columns(rows), weights)
 
     def _working_statistics(self, params: GLMParams, seen: RegressionRows, resp: Array) -> Joined:
         """Return the components' counts, and the moments of their working least-squares problem."""

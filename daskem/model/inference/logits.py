@@ -11,8 +11,9 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.kernels.arrays import Array
+from daskem.kernels.logit import logit_derivatives
 from daskem.model.inference.fields import free_weights
-from daskem.model.logit import Logit, LogitSums
+from daskem.model.logit import Logit
 from daskem.model.mixture import Model
 
 
@@ -48,7 +49,7 @@ class Logits:
     def regressors(self, rows: Rows) -> Array:
         """Return what the logits of some rows are linear in, (n, Q)."""
         rule = self.model.rule
-        return rule._regressors(rows) if isinstance(rule, Logit) else np.ones((len(rows), 1))
+        return rule.regressors(rows) if isinstance(rule, Logit) else np.ones((len(rows), 1))
 
     def shares(self, rows: Rows) -> Array:
         """Return ρ for each row, (n, K), which is 0 for a fixed weight."""
@@ -64,8 +65,7 @@ class Logits:
 
     def curvature(self, regressors: Array, shares: Array, resp: Array) -> Array:
         """Return the negated Hessian of Σφ ln π by all components' logits, (K, Q, K, Q)."""
-        origin = np.zeros((len(self.is_free), self.n_regressors))
-        return LogitSums.at(origin, regressors, shares, resp * self.is_free).unpack()[1]
+        return logit_derivatives(regressors, shares, resp * self.is_free)[1]
 
     def information(self, curvature: Array) -> Array:
         """Return the part of a `curvature` that concerns the coordinates, (size, size)."""
