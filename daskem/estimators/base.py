@@ -42,6 +42,7 @@ from daskem.storage.model_record import SavedModel
 from daskem.workflows.align.renumber import align
 from daskem.workflows.assign.assignment import assign
 from daskem.workflows.assign.request import AssignRequest
+from daskem.workflows.assign.responses import choose_request
 from daskem.workflows.checkpoint.file import open_checkpoint
 from daskem.workflows.describe import describe_components
 from daskem.workflows.drift.measure import measure, measure_baseline
@@ -221,6 +222,8 @@ class EMEstimator(BaseEstimator, ABC):
         probabilities: bool = False,
         percentile: bool = False,
         anomaly_rate: float | None = None,
+        response: bool = False,
+        by_component: bool = False,
         invalid: str | None = None,
     ) -> Any:
         """Return each row's `label` and `log_density`, and more, from one read. Lazy if X is.
@@ -239,6 +242,11 @@ class EMEstimator(BaseEstimator, ABC):
         anomaly_rate : float, optional
             Adds that, and the flag `anomaly` that such a share of rows like them would get.
             With either, a row that is impossible under the model is flagged, and has the label −1.
+        response : bool
+            For a mixture of regressions, gives the `predicted` response in place of all those
+            results. As for `predict_response`, a table then needs no column for the response.
+        by_component : bool
+            Adds each component's own prediction of it: `predicted_by_component`.
         invalid : {"raise", "missing", "omit"}, optional
             What an invalid value means in this call. By default the model's setting says.
 
@@ -250,8 +258,11 @@ class EMEstimator(BaseEstimator, ABC):
             `save(path, partition_by=None, overwrite=False)`, which writes them from the workers.
         """
         fitted = fitted_model(self)
-        request = AssignRequest.of(
+        labels = AssignRequest.of(
             fitted, top=top, probabilities=probabilities, percentile=percentile, rate=anomaly_rate
+        )
+        fitted, request = choose_request(
+            fitted, labels, response=response, by_component=by_component
         )
         return assign(fitted, X, run_options(self, invalid=invalid), request=request, keys=keys)
 

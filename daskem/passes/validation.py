@@ -95,7 +95,7 @@ class RowValidator:
         values = rows.values
         demand = f"X must be finite and within ±{MAX_MAGNITUDE:g}"
         is_bad = mark_out_of_range(values)
-        if is_bad.max():
+        if values.shape[1] and is_bad.max():  # rows whose response is predicted have no values
             remedy = "Drop such rows, make the value NaN, or rescale it."
             if is_sparse(values):
                 remedy = "Drop such rows. Only dense data can have missing values."

@@ -21,7 +21,7 @@ from daskem.model.fitted import FittedModel
 from daskem.workflows.assign.blocks import BlockAssigner
 from daskem.workflows.assign.cubes import results_on_grid
 from daskem.workflows.assign.keys import DaskFrameKeys, FrameKeys, Keys, key_series
-from daskem.workflows.assign.request import AssignRequest
+from daskem.workflows.assign.request import RowRequest
 from daskem.workflows.assign.results import (
     BlockResults,
     GroupedResults,
@@ -90,7 +90,7 @@ class Assignment(dict[str, AnyArray]):
 
 
 def assign(
-    fitted: FittedModel, X: Any, options: RunOptions, *, request: AssignRequest, keys: Any
+    fitted: FittedModel, X: Any, options: RunOptions, *, request: RowRequest, keys: Any
 ) -> Any:
     """Return the results as a Dataset for a cube, a DataFrame for one, or else an `Assignment`."""
     names = arguments.names("keys", keys)
@@ -112,7 +112,7 @@ def _open_and_assign(
     options: RunOptions,
     further_columns: Sequence[str],
     *,
-    request: AssignRequest,
+    request: RowRequest,
     keys: Sequence[Any],
 ) -> Results:
     """Open X so that its keys and some further columns can be read, and return its results."""
@@ -152,7 +152,7 @@ class _FrameSaver:
 def _to_frame(results: Any) -> Any:
     """Return the keys and the results of a DataFrame as one of the same kind and index."""
     keys: Keys = results.keys
-    request: AssignRequest = results.request
+    request: RowRequest = results.request
     if not isinstance(results, LazyResults):
         return _join(results.key_source.frame, keys, request.to_columns(results.batch.fields))
     assert isinstance(results.key_source, DaskFrameKeys)
@@ -201,7 +201,7 @@ def _assign_partition(
 
 
 def _join_packed(
-    partition: pd.DataFrame, packed: pd.DataFrame, *, keys: Keys, request: AssignRequest
+    partition: pd.DataFrame, packed: pd.DataFrame, *, keys: Keys, request: RowRequest
 ) -> pd.DataFrame:
     """Return the keys of a partition, followed by the results that have been packed for it."""
     return _join(partition, keys, request.to_columns(request.unpack(packed.to_numpy())))

@@ -17,7 +17,7 @@ from daskem.engine.maps.rows import RowMapper, split_chunks
 from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_host
-from daskem.workflows.assign.request import AssignRequest
+from daskem.workflows.assign.request import RowRequest
 from daskem.workflows.preprocessing.apply import BlockPreprocessor, block_residual_scores
 
 # If a block has a larger share of all rows, even two workers cannot share the blocks evenly.
@@ -82,7 +82,7 @@ def counted_batch(results: Fields, invalid: InvalidCounts) -> Batch:
     return Batch(results, AssignCounts(n_anomalies, invalid))
 
 
-def keyed_batch(request: AssignRequest, block: KeyedBlock, packed: Array) -> Batch:
+def keyed_batch(request: RowRequest, block: KeyedBlock, packed: Array) -> Batch:
     """Return a block's keys, followed by the results that have been packed for its rows."""
     return counted_batch({**block.keys, **request.unpack(packed)}, InvalidCounts())
 
@@ -91,7 +91,7 @@ def keyed_batch(request: AssignRequest, block: KeyedBlock, packed: Array) -> Bat
 class BlockAssigner:
     """Computes the results of a request for any block of the input. It holds the model."""
 
-    request: AssignRequest
+    request: RowRequest
     preprocessor: BlockPreprocessor
     mapper: RowMapper
 

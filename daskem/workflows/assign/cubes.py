@@ -20,7 +20,10 @@ from daskem.workflows.assign.keys import Keys, KeySource
 from daskem.workflows.assign.results import Results, SaveReport, check_key_names
 
 #: What a cube calls the further axis of each result that has one.
-_DIMS = {"top_labels": ["rank"], "top_probabilities": ["rank"], "probabilities": ["component"]}
+_DIMS = {
+    **{name: ["rank"] for name in ("top_labels", "top_probabilities")},
+    **{name: ["component"] for name in ("probabilities", "predicted_by_component")},
+}
 
 
 def results_on_grid(results: Results) -> Any:

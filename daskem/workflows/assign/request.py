@@ -1,5 +1,6 @@
 """Which results `assign` gives for each row, and how a model computes them together."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
@@ -20,24 +21,80 @@ from daskem.model.anomaly import anomaly_scores
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.model.quantiles import Quantiles
+from daskem.workflows.evaluation import refuse_groups
 
 # The tail of the anomaly scores is extrapolated down to the rate that this many of the scored rows
 # make. Further out, a tail that is heavier than the model's would flag many times too many rows.
 _MIN_FLAGGED_ROWS = 0.1
 
 
-@dataclass(frozen=True)
-class AssignRequest:
-    """Which results are wanted for each row.
+@dataclass(frozen=True, kw_only=True)
+class RowRequest(ABC):
+    """Which results are wanted for each row. A model computes them side by side in one array."""
 
-    A model computes them side by side in one packed array: the label, the log-density, any
-    percentile, the `top` likeliest labels, their probabilities, and any of all components.
+    quantiles: Quantiles | None = None  # if percentiles are wanted
+    anomaly_rate: float | None = None
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of packed results for each row."""
+
+    @property
+    @abstractmethod
+    def output(self) -> RowOutput:
+        """What computes the packed results."""
+
+    @property
+    @abstractmethod
+    def headings(self) -> dict[str, list[str]]:
+        """What a table calls the columns of each result that has several."""
+
+    @abstractmethod
+    def unpack(self, packed: Array, residuals: Array | None = None) -> dict[str, Array]:
+        """Return packed results, (n, width), by name."""
+
+    @property
+    def max_batch_rows(self) -> int:
+        """The most rows whose results a worker should compute at once."""
+        return max_result_rows(self.width)
+
+    @property
+    def example(self) -> dict[str, Array]:
+        """The results of no rows, which have the names, the types and the shapes of any others."""
+        return self.unpack(np.empty((0, self.width)))
+
+    @property
+    def names(self) -> set[str]:
+        """The names of the results, and those of their columns in a table."""
+        return {*self.example, *chain(*self.headings.values())}
+
+    def to_columns(self, results: Fields) -> dict[str, Array]:
+        """Return results as the columns of a table, (n,) each, in main memory."""
+        headings = self.headings
+        columns: dict[str, Array] = {}
+        for name, values in results.items():
+            if name in headings:
+                columns.update(zip(headings[name], to_host(values).T, strict=True))
+            else:
+                columns[name] = to_host(values)
+        return columns
+
+    def other_names(self, names: Iterable[str]) -> list[str]:
+        """Return those of some names that no result has, so that they must be the input's."""
+        return [name for name in names if name not in self.names]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AssignRequest(RowRequest):
+    """A request for each row's component, and for how well the model explains the row.
+
+    The packed results are the label, the log-density, any percentile, the `top` likeliest labels,
+    their probabilities, and any of all components.
     """
 
     top: int
     n_probabilities: int  # K or 0
-    quantiles: Quantiles | None  # if percentiles are wanted
-    anomaly_rate: float | None
     score_unit: float  # the family's, by which residual scores are multiplied
     has_log_density: bool = True
 
@@ -65,11 +122,6 @@ class AssignRequest:
         return self._n_scalars + 2 * self.top + self.n_probabilities
 
     @property
-    def max_batch_rows(self) -> int:
-        """The most rows whose results a worker should compute at once."""
-        return max_result_rows(self.width)
-
-    @property
     def output(self) -> RowOutput:
         """The packed results, with each row's anomaly score in the place of its percentile."""
         return RowOutput(
@@ -90,16 +142,6 @@ class AssignRequest:
             "probabilities": [f"probability_{k}" for k in range(self.n_probabilities)],
         }
         return {name: columns for name, columns in headings.items() if columns}
-
-    @property
-    def example(self) -> dict[str, Array]:
-        """The results of no rows, which have the names, the types and the shapes of any others."""
-        return self.unpack(np.empty((0, self.width)))
-
-    @property
-    def names(self) -> set[str]:
-        """The names of the results, and those of their columns in a table."""
-        return {*self.example, *chain(*self.headings.values())}
 
     @property
     def _n_scalars(self) -> int:
@@ -155,26 +197,12 @@ class AssignRequest:
             results["probabilities"] = rest[:, 2 * self.top :]
         return results
 
-    def to_columns(self, results: Fields) -> dict[str, Array]:
-        """Return results as the columns of a table, (n,) each, in main memory."""
-        headings = self.headings
-        columns: dict[str, Array] = {}
-        for name, values in results.items():
-            if name in headings:
-                columns.update(zip(headings[name], to_host(values).T, strict=True))
-            else:
-                columns[name] = to_host(values)
-        return columns
-
-    def other_names(self, names: Iterable[str]) -> list[str]:
-        """Return those of some names that no result has, so that they must be the input's."""
-        return [name for name in names if name not in self.names]
-
 
 def _quantiles_for(fitted: FittedModel, anomaly_rate: float | None) -> Quantiles:
     """Return a model's quantiles of the anomaly score, or raise if they cannot resolve the rate."""
     quantiles = fitted.baseline.quantiles
     if quantiles is None:
+        refuse_groups(fitted.model, "A percentile or an anomaly flag")
         raise ArgumentError(
             "The model holds no quantiles of its training rows' scores. Give it some, "
             "with calibrate(X), or fit it again."

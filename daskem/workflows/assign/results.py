@@ -35,7 +35,7 @@ from daskem.workflows.assign.blocks import (
     spread_blocks,
 )
 from daskem.workflows.assign.keys import DaskFrameKeys, Keys, KeySource, split_input
-from daskem.workflows.assign.request import AssignRequest
+from daskem.workflows.assign.request import RowRequest
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import BlockPreprocessor, residual_scores
 from daskem.workflows.tables.containers import sources_of
@@ -70,7 +70,7 @@ class SaveReport:
 class Results(ABC):
     """The keys of all rows of an input, followed by the results of a request."""
 
-    request: AssignRequest
+    request: RowRequest
     key_source: KeySource
     keys: Keys
     sources: Sequence[FilePath]  # the input's files, which no output may replace
@@ -298,7 +298,7 @@ class ComputedResults(Results):
 
 
 def assign_input(
-    fitted: FittedModel, X: Any, options: RunOptions, *, request: AssignRequest, keys: Any
+    fitted: FittedModel, X: Any, options: RunOptions, *, request: RowRequest, keys: Any
 ) -> Results:
     """Return the keys and the results of an input that is open. They are lazy if it is.
 
@@ -337,7 +337,7 @@ def assign_input(
     return results if table.origin.is_lazy else results.compute()
 
 
-def check_key_names(keys: Iterable[Any], request: AssignRequest) -> None:
+def check_key_names(keys: Iterable[Any], request: RowRequest) -> None:
     """Raise if a key has the name of a result, or of one of its columns in a table."""
     if clashes := request.names.intersection(keys):
         raise ArgumentError(
