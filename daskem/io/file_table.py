@@ -188,6 +188,16 @@ class FileTable:
             chosen[j] = replace(chosen[j], is_categorical=True, missing_texts=missing_texts)
         return replace(self, chosen=tuple(chosen))
 
+    def with_declared_categories(self, names: Collection[str]) -> Self:
+        """Declare that these columns hold levels, as the type "category" does in a DataFrame."""
+
+        def declare(columns: Iterable[Column]) -> tuple[Column, ...]:
+            """Return some columns with the named ones marked."""
+            return tuple(replace(c, is_categorical=True) if c.name in names else c for c in columns)
+
+        chosen = self.chosen and declare(self.chosen)
+        return replace(self, all_columns=declare(self.all_columns), chosen=chosen)
+
     def with_level_types(self, has_text_levels: Mapping[int, bool]) -> Self:
         """Read the categorical columns at these positions as a model needs, and others as numbers.
 

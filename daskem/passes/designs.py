@@ -65,6 +65,18 @@ class MeasureTerms:
         return total
 
 
+@dataclass(frozen=True)
+class CountValues:
+    """The reduction that counts the values that are not missing in each column of a role, (p,)."""
+
+    label: ClassVar[str] = "count"
+    role: str
+
+    def __call__(self, rows: Rows) -> Array:
+        """Return the counts of these rows, whether or not they count in a fit."""
+        return np.count_nonzero(~np.isnan(rows.roles[self.role]), axis=0)
+
+
 def _usable_columns(rows: Rows, role: str, missing: str) -> Array:
     """Return a role's columns in the rows that count. The fit's own survey refuses huge values."""
     columns = rows.roles[role]

@@ -8,6 +8,7 @@ stands for the same number, truth value or time.
 
 import re
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime
@@ -17,6 +18,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+
+from daskem.errors import InputWarning
 
 # The lengths are bounded so that no cell can demand a huge integer.
 _NUMERAL = re.compile(r"[+-]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][+-]?\d{1,2})?", re.ASCII)
@@ -82,6 +85,21 @@ def distinct_levels(values: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, i
     position = {level: i for i, level in enumerate(levels)}
     others = [(value, position[level]) for value, level in level_of.items() if value != level]
     return levels, others
+
+
+def warn_of_similar_levels(name: Any, levels: Sequence[Any]) -> None:
+    """Warn if two levels of a column differ only in letter case or in punctuation at their end."""
+    stems = (
+        normalize_text(level).casefold().rstrip(".,; ") if isinstance(level, str) else None
+        for level in levels
+    )
+    if similar := next((found for found in _positions(stems).values() if len(found) > 1), None):
+        first, second = (levels[i] for i in similar[:2])
+        message = (
+            f"Column {name!r} holds both {first!r} and {second!r}, which count as different "
+            "levels. If they mean the same, spell them alike."
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def normalize_text(text: str) -> str:

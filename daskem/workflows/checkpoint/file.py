@@ -201,11 +201,14 @@ class CheckpointFile(Checkpoint):
 
 def _describe_columns(table: InputTable) -> dict[str, Any]:
     """Return what identifies a table before it is read, under the names that errors use."""
-    return {
+    facts = {
         "the columns": list(table.schema.names),
         "the type": table.values.dtype.name,
         "the inputs beside X": sorted(table.roles),
     }
+    # The same numbers give other terms once their column is declared categorical.
+    terms = [str(term) for design in table.designs.values() for term in design.terms]
+    return facts | {"the terms of the predictors and covariates": terms} if terms else facts
 
 
 def _describe_chunks(blocks: Sequence[int]) -> dict[str, Any]:

@@ -33,7 +33,13 @@ def select_named_columns(X: Any, use: ColumnUse) -> Any:
 
 
 def declared_categories(X: Any) -> dict[Any, Sequence[Any]]:
-    """Return the levels of each column of a DataFrame whose type is categorical, by its label."""
+    """Return the levels of each column whose type is categorical, by its label.
+
+    Those of a file are not known until it is read.
+    """
+    if isinstance(X, FileTable):
+        columns = zip(X.schema.headings, X.selected, strict=True)
+        return {heading: () for heading, column in columns if column.is_categorical}
     if not is_frame(X):
         return {}
     pairs = zip(column_labels(X), X.dtypes, strict=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 from daskem.core.columns.design import MAX_TERMS, Design
 from daskem.core.columns.schema import TextError
-from daskem.core.columns.spellings import Lookup, distinct_levels, number_in
+from daskem.core.columns.spellings import Lookup, distinct_levels, number_in, warn_of_similar_levels
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import open_runner
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
 from daskem.model.column_use import ColumnUse
-from daskem.passes.designs import FindValues, MeasureTerms
+from daskem.passes.designs import CountValues, FindValues, MeasureTerms
 from daskem.passes.missing import NO_ROWS
 from daskem.passes.reduction import Reduction
 from daskem.workflows.evaluation import RunOptions
@@ -36,7 +36,7 @@ def complete_designs(table: InputTable, use: ColumnUse, options: RunOptions) -> 
         design = table.designs["covariates"]
         table, (moments,) = _reduce(table, [MeasureTerms("covariates", design, options.missing)])
         if moments is None:
-            raise DataError(NO_ROWS)
+            raise DataError(_why_no_row_counts(table))
         covariance = moments.scatter[0] / moments.count[0]
         table = _with_design(
             table, "covariates", design.measured(moments.mean[0], covariance, "covariate")
@@ -60,15 +60,26 @@ def _with_found_levels(table: InputTable, use: ColumnUse, options: RunOptions) -
         levels = list(design.levels)
         levels[j] = _in_order(distinct_levels(values)[0], design.known_levels[j])
         if len(values) == 0:
-            raise DataError(NO_ROWS)
+            raise DataError(_why_no_row_counts(table))
         if len(levels[j] or ()) == 1:
             raise DataError(
                 f"Column {name!r} holds only {values[0]!r}, so it has no effect. Drop it."
             )
+        if not design.known_levels[j]:  # declared levels are meant as they are
+            warn_of_similar_levels(name, levels[j] or ())
         table = _with_design(table, search.role, replace(design, levels=levels))
     assert table.column_roles is not None
     levels_by_position = table.column_roles.levels({})
     return table.with_levels(levels_by_position, refuses_ambiguous=not options.tolerates_invalid)
+
+
+def _why_no_row_counts(table: InputTable) -> str:
+    """Return the message for a table without a usable row. One more pass finds an empty column."""
+    _, counts = _reduce(table, list(map(CountValues, table.role_columns)))
+    for columns, n_values in zip(table.role_columns.values(), counts, strict=True):
+        if n_values is not None and not n_values.all():
+            return f"Column {columns[n_values.argmin()]} is empty, so no row counts. Drop it."
+    return NO_ROWS
 
 
 def _check_not_numbers(name: Any, values: Sequence[Any]) -> None:
@@ -79,7 +90,8 @@ def _check_not_numbers(name: Any, values: Sequence[Any]) -> None:
         finding = f"such as {words[0]!r}, among its numbers" if words else "which spells numbers"
         raise TextError(
             f"Column {name!r} holds text, {finding}. Convert it to numbers. If its values are "
-            "levels, make it a pandas category, or name it in Regression's categorical."
+            "levels, make it a pandas category, or name it in Regression's categorical "
+            "(--categorical in a command)."
         )
 
 

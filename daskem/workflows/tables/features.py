@@ -57,6 +57,7 @@ def table_to_fit(
         )
     elif isinstance(X, FileTable):
         file = select_named_columns(X.under_invalid(options.invalid), use)
+        use = replace(use, categories=declared_categories(file))
         file = _features_of_file(file, use, role_columns(roles))
         table = table_of_file(file, roles)
     else:
