@@ -23,6 +23,7 @@ from daskem.workflows.reports import model_views
 
 _MAX_SAMPLE_ROWS = 10_000  # enough for a smooth histogram, and few enough for a scatter plot
 _MAX_DENSITIES = 6  # three rows of two fill a screen
+_NO_PLOTS = "This kind of model has no plots of its columns, so the report shows none of the rows."
 _GENERATOR_TAG = b'<meta name="generator" content="daskem">'
 
 
@@ -50,6 +51,8 @@ def report(
     if fitted.column_roles is None:  # it models all of its columns
         data = PlotData(estimator, X, sample_weight=sample_weight, max_rows=_MAX_SAMPLE_ROWS)
         sections += _column_sections(data)
+    else:
+        sections.append(_Section("Columns", _NO_PLOTS))
     page = render(
         "report.html",
         title=title or "Model report",
