@@ -10,6 +10,7 @@ from daskem.cli.options import (
     ClusterOptions,
     ConsoleOptions,
     DataPaths,
+    DrawSeed,
     DriftOptions,
     Keys,
     ModelOptions,
@@ -22,6 +23,7 @@ from daskem.cli.options import (
     RoleOptions,
     SaveOptions,
     Seed,
+    Weights,
     expand_option_groups,
     option,
     switch,
@@ -146,7 +148,10 @@ def select(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Choose the number of components, and among a list of --covariance types."""
+    """Choose the number of components.
+
+    It fits each number in -k, with each type in any list of --covariance, and ranks the candidates.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.select import run_select
         from daskem.cli.commands.training import Training
@@ -216,7 +221,7 @@ def predict(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Label each row of DATA with its most responsible component."""
+    """Label each row of DATA, or predict its response."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.predict import run_predict
         from daskem.cli.job import Job
@@ -231,15 +236,16 @@ def score(
     model: ModelPath,
     data: DataPaths,
     *,
-    weights: Annotated[
-        str | None, option("The rows' weights. Default: the model's column.", "COLUMN")
-    ] = None,
+    weights: Weights = None,
     drift_options: DriftOptions,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Say how well a model explains DATA, and how far that has drifted from its training."""
+    """Say how well a model explains DATA.
+
+    It prints the likelihood and the criteria, and how far DATA has drifted from the training rows.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.score import run_score
         from daskem.cli.job import Job
@@ -257,17 +263,20 @@ def summary(
     ] = None,
     *,
     errors: Annotated[
-        str | None, option("hessian (default), sandwich or bootstrap.", "METHOD")
+        str | None,
+        option("How to find the errors: hessian (default), sandwich or bootstrap.", "METHOD"),
     ] = None,
-    replicates: Annotated[int, option("Of the bootstrap. Default: 100.", "N", min=2)] = 100,
-    level: Annotated[float, option("Of the intervals. Default: 0.95.")] = 0.95,
-    seed: Seed = None,
+    replicates: Annotated[
+        int | None, option("How many resamples the bootstrap takes. Default: 100.", "N", min=2)
+    ] = None,
+    level: Annotated[float, option("The confidence level of the intervals. Default: 0.95.")] = 0.95,
+    seed: DrawSeed = None,
     roles: RoleOptions,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Print each component's estimates and, given DATA, their standard errors."""
+    """Print the estimates and, with DATA, their standard errors."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.summary import run_summary
         from daskem.cli.job import Job
@@ -276,6 +285,125 @@ def summary(
         run_summary(
             job, model, method=errors, n_replicates=replicates, level=level, seed=seed, roles=roles
         )
+
+
+@app.command()
+@expand_option_groups
+def outcomes(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    variables: Annotated[
+        list[str], option("The columns to compare. The model must not be fitted to them.", "A,B")
+    ],
+    categorical: Annotated[
+        list[str] | None,
+        option("Variables whose numbers stand for categories. Text always does.", "A,B"),
+    ] = None,
+    model_error: Annotated[
+        bool, option("Count the model's own uncertainty in the standard errors. Default: yes.")
+    ] = True,
+    weights: Weights = None,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
+) -> None:
+    """Compare the components on columns outside the model.
+
+    It prints each component's mean of a number, or its share of each category, with a 95% interval
+    and a test that the components are equal. All are corrected for rows that are classified wrongly
+    (the BCH method). DATA should be the rows that MODEL was fitted to.
+    """
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.class_outcomes import run_outcomes
+        from daskem.cli.job import Job
+
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        run_outcomes(
+            job,
+            model,
+            variables=variables,
+            categorical=categorical,
+            model_error=model_error,
+            weights=weights,
+        )
+
+
+@app.command("test")
+@expand_option_groups
+def likelihood_ratio_test(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    replicates: Annotated[
+        int, option("How many tables to draw. p is at least 1 / (N + 1). Default: 99.", "N", min=1)
+    ] = 99,
+    seed: DrawSeed = None,
+    n_init: Annotated[
+        int | None, option("Searches for each fit's start. Default: the model's.", "N", min=1)
+    ] = None,
+    out: Annotated[
+        str | None, option("Where to save the model with one more component.", "FILE")
+    ] = None,
+    overwrite: Overwrite = False,
+    weights: Weights = None,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
+) -> None:
+    """Test whether DATA needs one more component than MODEL.
+
+    This is the bootstrap likelihood-ratio test. It fits both numbers of components to DATA, and to
+    tables that it draws from the smaller fit. A low p-value speaks for more components.
+    """
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.likelihood_ratio import run_test
+        from daskem.cli.job import Job
+
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        run_test(
+            job,
+            model,
+            n_replicates=replicates,
+            seed=seed,
+            n_init=n_init,
+            out=out,
+            overwrite=overwrite,
+            weights=weights,
+        )
+
+
+@app.command()
+@expand_option_groups
+def impute(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    output: OutputOptions,
+    imputations: Annotated[
+        int | None,
+        option(
+            "Write each row this many times with random draws, numbered in a column 'imputation'.",
+            "M",
+            min=1,
+        ),
+    ] = None,
+    seed: DrawSeed = None,
+    read_options: ReadOptions,
+    cluster_options: ClusterOptions,
+    console_options: ConsoleOptions,
+) -> None:
+    """Copy DATA with its missing values filled in.
+
+    In the model's columns, a missing number gets its expectation given the rest of its row, and a
+    missing category the likeliest one. All other columns are copied, unless they are in --exclude.
+    """
+    with command_outcome(console_options) as outcome:
+        from daskem.cli.commands.impute import run_impute
+        from daskem.cli.job import Job
+
+        job = Job(outcome, data, read_options=read_options, cluster_options=cluster_options)
+        run_impute(job, model, output=output, n_imputations=imputations, seed=seed)
 
 
 @app.command()
@@ -309,15 +437,13 @@ def report(
     *,
     out: Annotated[str, option("The HTML file to write.", "FILE")],
     title: Annotated[str | None, option("The page's heading.", "TEXT")] = None,
-    weights: Annotated[
-        str | None, option("The rows' weights. Default: the model's column.", "COLUMN")
-    ] = None,
+    weights: Weights = None,
     overwrite: Overwrite = False,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Write a model's table and plots to one HTML file that needs nothing else."""
+    """Write a model's tables and plots to one HTML file."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.report import run_report
         from daskem.cli.job import Job
@@ -338,7 +464,7 @@ def convert(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Copy DATA to well-chunked Zarr, which is the fastest to fit, or to Parquet."""
+    """Copy DATA to Zarr, which is the fastest to fit, or to Parquet."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.convert import run_convert
         from daskem.cli.job import Job

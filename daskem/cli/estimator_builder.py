@@ -11,7 +11,14 @@ from typing import Any
 from daskem import families, priors
 from daskem.cli.data import Features, column_names
 from daskem.cli.family_choices import COVARIATE, GROUPS, FamilyChoice, normalize_flags
-from daskem.cli.role_columns import covariates_of, groups_of, observed_of, regression_settings
+from daskem.cli.options import split_names
+from daskem.cli.role_columns import (
+    covariates_of,
+    groups_of,
+    is_among,
+    observed_of,
+    regression_settings,
+)
 from daskem.errors import ArgumentError
 from daskem.estimators import BayesianGaussianMixture, GaussianMixture, Mixture, SoftKMeans
 from daskem.families.base import Family
@@ -32,6 +39,12 @@ _ESTIMATORS = {
 }
 #: The families that wrap another, by what comes before that one's name.
 _WRAPPERS = {"hurdle": families.Hurdle, "zeroinflated": families.ZeroInflated}
+_REMEDY_BY_FLAG = {
+    **dict.fromkeys(
+        ["predictors", "distribution", "offset", "shared"], "Add --family regression:RESPONSE."
+    ),
+    "categorical": "It is for predictors and covariates. Use --family categorical:A,B.",
+}
 _FAMILIES_OF_TIMES = "weibull", "exponential", "lognormal"
 _CONJUGATE_PRIORS = {
     **dict.fromkeys(["gaussian", "lognormal"], priors.NormalInverseWishart),
@@ -63,10 +76,13 @@ def build_estimator(
     choices = [each for each in choices if each.name not in (COVARIATE, GROUPS)]
     choices = choices or [FamilyChoice("gaussian", None)]
     builder = _Builder(given, table, covariates=covariates, groups=groups)
+    if all(is_among(name, covariates) for name in split_names(given.get("categorical"))):
+        builder.unused_flags.discard("categorical")  # the table knows those columns' levels
     estimator = builder.estimator(choices, n_components)
     if builder.unused_flags:
         flag = min(builder.unused_flags).replace("_", "-")
-        raise ArgumentError(f"--{flag} does not apply to this --family. Leave it out.")
+        remedy = _REMEDY_BY_FLAG.get(flag, "Leave it out.")
+        raise ArgumentError(f"--{flag} does not apply to this --family. {remedy}")
     return estimator.set_params(preprocess=steps or None)
 
 
@@ -112,6 +128,11 @@ class _Builder:
         if others:
             raise ArgumentError("A regression must be the only family. Leave the others out.")
         columns = regression_settings(choice, self._flags)
+        columns["categorical"] = [
+            name
+            for name in columns["categorical"]
+            if is_among(name, columns["predictors"]) or not is_among(name, self._covariates)
+        ]
         arguments = self._given_arguments(families.Regression, choice)
         for name, given in columns.items():
             arguments[name] = self._labels(given) if isinstance(given, list) else self._label(given)
@@ -177,7 +198,10 @@ class _Builder:
         parameters = inspect.signature(cls).parameters
         argument_by_flag = {FLAG_BY_ARGUMENT.get(name, name): name for name in parameters}
         if unknown := choice.settings.keys() - argument_by_flag.keys():
-            raise ArgumentError(f"The family {choice.name} has no setting {min(unknown)!r}.")
+            raise ArgumentError(
+                f"The family {choice.name} has no setting {min(unknown)!r}. If that is a column, "
+                "put its line above the first [heading] of the spec file."
+            )
         self.unused_flags -= argument_by_flag.keys()
         given = {**self._flags, **choice.settings}
         return {name: given[flag] for flag, name in argument_by_flag.items() if flag in given}

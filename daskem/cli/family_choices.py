@@ -1,5 +1,6 @@
 """Parse `--family` or `--spec` into the families that the user wants, and choose their columns."""
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ _LOWER_CASE_FLAGS = {"missing", "unseen", "device", "metric", "distribution"}
 COVARIATE = "covariate"
 #: Likewise, for the column whose values make groups of rows.
 GROUPS = "groups"
+_ROLE_BY_SYNONYM = {"covariates": COVARIATE, "group": GROUPS}
+_SETTINGS_BY_ROLE = {COVARIATE: {"categorical"}, GROUPS: set()}
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,12 @@ class FamilyChoice:
     def of(cls, name: Any, columns: list[str] | None, settings: Mapping[str, Any]) -> Self:
         """Return the choice of a family, whose name may have any case and any punctuation."""
         letters = _lower_case_letters(str(name))
+        letters = _ROLE_BY_SYNONYM.get(letters, letters)
         if letters not in map(_lower_case_letters, [*FAMILIES, COVARIATE, GROUPS]):
-            raise ArgumentError(f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}.")
+            raise ArgumentError(
+                f"A family must be one of {', '.join(FAMILIES)}, but got {name!r}. A spec file may "
+                f"also mark a column as {COVARIATE!r} or {GROUPS!r}."
+            )
         return cls(letters, columns, settings)
 
 
@@ -102,7 +109,14 @@ def _read_spec(path: FilePath) -> list[FamilyChoice]:
     example = 'Write lines such as: visits = "poisson"'
     try:
         with path.open("rt", encoding="utf-8-sig") as file:
-            entries = tomllib.loads(file.read())
+            text = file.read()
+        entries = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        at_line = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at_line[1]) - 1 if at_line else -1]
+        raise ArgumentError(
+            f"Cannot read the spec {path} ({error}). That line starts with {line[:60]!r}. {example}"
+        ) from None
     except (OSError, ValueError) as error:
         raise ArgumentError(f"Cannot read the spec {path} ({error}). {example}") from None
     choices = []
@@ -115,10 +129,30 @@ def _read_spec(path: FilePath) -> list[FamilyChoice]:
                 f"{key!r} in {path} needs a family, and its columns must be a list. Put a name "
                 "that holds a dot in quotes."
             )
-        choices.append(FamilyChoice.of(family, list(map(str, columns)), settings))
+        choices.append(FamilyChoice.of(family, [str(name).strip() for name in columns], settings))
+        _check_settings(choices[-1], f"{key!r} in {path}")
     if not choices:
         raise ArgumentError(f"{path} names no column. {example}")
     return choices
+
+
+def _check_settings(choice: FamilyChoice, entry: str) -> None:
+    """Refuse the settings of a spec file's entry that would otherwise be misread or ignored."""
+    settings = choice.settings
+    if unknown := settings.keys() - _SETTINGS_BY_ROLE.get(choice.name, settings.keys()):
+        raise ArgumentError(
+            f"{entry} is {choice.name!r}, which has no setting {min(unknown)!r}. If that is "
+            "a column, put its line above the first [heading]."
+        )
+    if choice.name == COVARIATE and not isinstance(settings.get("categorical", True), bool):
+        raise ArgumentError(
+            f"{entry} has categorical = {settings['categorical']!r}. Write true or false."
+        )
+    for name in ("observed", "offset", "trials_column"):
+        if isinstance(settings.get(name), bool | list | dict):
+            raise ArgumentError(
+                f'{entry} has {name} = {settings[name]!r}. Name one column, as in {name} = "a".'
+            )
 
 
 def _lower_case_letters(name: str) -> str:

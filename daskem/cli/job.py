@@ -88,6 +88,11 @@ class Job:
         return table, weights_column or False
 
 
+def draw_seed(seed: int | None, estimator: Any) -> int:
+    """Return --seed, or else a saved model's `random_state`, or else a new seed to report."""
+    return arguments.seed(estimator.random_state if seed is None else seed)
+
+
 def as_sample_weight(weights: str | None) -> str | Literal[False] | None:
     """Return --weights as an estimator takes it. Empty text asks for no weights."""
     return False if weights == "" else weights

@@ -41,6 +41,12 @@ Keys = Annotated[
     list[str] | None, option("Columns to copy to the output, with their types.", "A,B")
 ]
 Seed = Annotated[int | None, option("Repeats a run. Default: a new one.", min=0)]
+DrawSeed = Annotated[
+    int | None, option("Repeats the random draws. Default: the model's, or else a new one.", min=0)
+]
+Weights = Annotated[
+    str | None, option("The rows' weights. Default: the model's column; '' for none.", "COLUMN")
+]
 Overwrite = Annotated[
     bool, switch("--overwrite", "Replace --out even if this command did not write it.")
 ]
@@ -121,29 +127,41 @@ class ModelOptions:
     n_factors: Annotated[int | None, option("For factor-analyzer. Default: 1.", min=1)] = None
     dispersion: Annotated[float | None, option("For negative-binomial. Default: estimated.")] = None
     trials: Annotated[int | None, option("For binomial: the trials of every row.")] = None
-    trials_column: Annotated[str | None, option("Or those of each row.", "COLUMN")] = None
+    trials_column: Annotated[
+        str | None, option("For binomial: the column with each row's trials.", "COLUMN")
+    ] = None
     observed: Annotated[
         str | None,
-        option("For weibull, exponential or log-normal: 1 for an event, 0 if censored.", "COLUMN"),
+        option(
+            "For censored times of weibull, exponential or log-normal: the column that holds 1 "
+            "for an event, and 0 for a censored time.",
+            "COLUMN",
+        ),
     ] = None
     predictors: Annotated[
-        list[str] | None, option("For regression:RESPONSE. Text is categorical.", "A,B")
+        list[str] | None,
+        option("For --family regression:RESPONSE, the columns that explain the response.", "A,B"),
     ] = None
     distribution: Annotated[
-        str | None, option("Of the response: gaussian (default), poisson or binomial.", "NAME")
+        str | None, option("For regression: gaussian (default), poisson or binomial.", "NAME")
     ] = None
-    offset: Annotated[str | None, option("Is added to the linear predictor.", "COLUMN")] = None
+    offset: Annotated[
+        str | None, option("For regression: a column to add to the linear predictor.", "COLUMN")
+    ] = None
     shared: Annotated[
         list[str] | None, option("Predictors with one coefficient for all components.", "A,B")
     ] = None
     categorical: Annotated[
-        list[str] | None, option("Predictors whose numbers are levels.", "A,B")
+        list[str] | None,
+        option(
+            "Predictors or covariates whose numbers stand for categories. Text always does.", "A,B"
+        ),
     ] = None
     covariates: Annotated[
         list[str] | None, option("Columns on which the components' weights depend.", "A,B")
     ] = None
     groups: Annotated[
-        str | None, option("Rows with the same value in it share a component.", "COLUMN")
+        str | None, option("Rows with the same value in this column share a component.", "COLUMN")
     ] = None
     unseen: Annotated[str | None, option("What a new level is: error (default) or missing.")] = None
     prior: Annotated[bool | None, switch("--prior", "Use the family's conjugate prior.")] = None
@@ -202,19 +220,31 @@ class OutputOptions:
 
 @dataclass(frozen=True)
 class ResultOptions:
-    """What `predict` writes beside each row's label."""
+    """What `predict` writes beside each row's label, or in its place."""
 
-    probabilities: Annotated[bool, switch("--probabilities", "Add each component's.")] = False
-    log_density: Annotated[bool, switch("--log-density", "Add each row's.")] = False
+    probabilities: Annotated[
+        bool, switch("--probabilities", "Add the probability of each component.")
+    ] = False
+    log_density: Annotated[bool, switch("--log-density", "Add each row's log-density.")] = False
     top: Annotated[
         int, option("Add the M likeliest components, with their probabilities.", "M", min=0)
     ] = 0
     percentile: Annotated[
-        bool, switch("--percentile", "Add that of the anomaly score, among the training rows.")
+        bool, switch("--percentile", "Add the percentile of the anomaly score in training.")
     ] = False
     anomaly_rate: Annotated[
-        float | None, option("Add that, and a flag that such a share of them would get.", "SHARE")
+        float | None,
+        option("Also flag the rows that are as unusual as this share in training.", "SHARE"),
     ] = None
+    response: Annotated[
+        bool,
+        switch(
+            "--response", "Write a regression's predicted response, and no label. DATA may lack it."
+        ),
+    ] = False
+    by_component: Annotated[
+        bool, switch("--by-component", "With --response, add each component's own prediction.")
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 
 from daskem.cli.options import OutputOptions, split_names
 from daskem.cli.outcomes import Outcome
+from daskem.core.invalid_values import InvalidCounts
 from daskem.display.progress import progress_display
 from daskem.errors import ArgumentError, DaskemError, ModelFileError
 from daskem.io.archives import is_archive
@@ -76,6 +77,13 @@ def report_written(destination: Destination, n_rows: int, outcome: Outcome) -> N
     """Report that so many rows were written to a destination."""
     outcome.report |= {"out": destination.path.label, "n_rows": n_rows}
     outcome.print_report = lambda _: print(f"Wrote {n_rows:,} rows to {destination.path}")
+
+
+def report_invalid(counts: InvalidCounts, columns: list[str], outcome: Outcome) -> None:
+    """Report how many invalid values each of these columns had, and warn if there were any."""
+    outcome.report |= counts.to_report(columns)
+    if counts.n_rows:
+        outcome.warn(counts.describe(columns))
 
 
 class ModelOutput:

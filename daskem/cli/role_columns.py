@@ -1,6 +1,6 @@
 """The columns that a command reads for a role, such as predictors, and gives to no family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from daskem.cli.family_choices import COVARIATE, GROUPS, FamilyChoice
@@ -15,7 +15,9 @@ SINGLE_COLUMNS = "offset", "trials_column"
 
 def names_in(value: Any) -> list[str]:
     """Return the columns that a flag lists with commas, or a spec file as a list or as one text."""
-    return split_names(value if isinstance(value, str) else None) or list(map(str, value or ()))
+    if isinstance(value, list):
+        return [str(name).strip() for name in value]
+    return split_names(None if value is None else str(value))
 
 
 def covariates_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[str]:
@@ -31,6 +33,22 @@ def groups_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list
     if len(names) > 1:
         raise ArgumentError("Only one column can make the groups. Combine the others with it.")
     return names
+
+
+def categorical_covariates(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list[str]:
+    """Return the covariates that --categorical, or a spec file, says have numbers for levels."""
+    named = split_names(flags.get("categorical"))
+    for choice in choices:
+        if choice.name == COVARIATE and choice.settings.get("categorical"):
+            named += choice.columns or ()
+        elif choice.name == "regression":
+            named += names_in(choice.settings.get("categorical"))
+    return [name for name in covariates_of(choices, flags) if is_among(name, named)]
+
+
+def is_among(name: str, names: Iterable[Any]) -> bool:
+    """Return whether some names have this one in any letter case, as a file's columns are found."""
+    return name.casefold() in (str(each).casefold() for each in names)
 
 
 def regression_settings(choice: FamilyChoice, flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,10 +15,18 @@ from daskem.cli.family_choices import (
     parse_choices,
 )
 from daskem.cli.options import ModelOptions, split_names
-from daskem.cli.role_columns import LISTS_OF_COLUMNS
+from daskem.cli.role_columns import (
+    LISTS_OF_COLUMNS,
+    categorical_covariates,
+    covariates_of,
+    groups_of,
+    is_among,
+    names_in,
+)
 from daskem.core.columns.schema import Schema
 from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
+from daskem.estimators.base import fitted_model
 from daskem.families import Censored, capabilities
 from daskem.storage.custom import families_in
 
@@ -35,6 +43,7 @@ _ADJUSTABLE_FLAGS = {
     "device",
 }
 _LISTS = {*LISTS_OF_COLUMNS, "covariates"}
+_SINGLE_COLUMNS = {"observed", "offset", "groups"}
 
 
 def prepare_warm_start(
@@ -44,7 +53,14 @@ def prepare_warm_start(
     flags = normalize_flags(vars(options) | {"family": None, "spec": None, "device": device})
     choices = parse_choices(options) if options.family or options.spec else []
     model_flags = [(flag, flags[flag]) for flag in flags if flag not in _ADJUSTABLE_FLAGS]
-    model_flags += [setting for choice in choices for setting in choice.settings.items()]
+    for choice in choices:
+        if choice.name not in (COVARIATE, GROUPS):
+            model_flags += choice.settings.items()
+    if any(choice.name == COVARIATE for choice in choices):
+        model_flags = [(flag, value) for flag, value in model_flags if flag != "covariates"]
+        model_flags.append(("covariates", covariates_of(choices, flags)))
+    model_flags += [("groups", name) for name in groups_of(choices, {})]
+    model_flags += [("categorical", [name]) for name in categorical_covariates(choices, {})]
     _check_flags(estimator, model_flags)
     if choices:
         _check_families(estimator, choices, table)
@@ -60,9 +76,19 @@ def _check_flags(estimator: Any, flags: Iterable[tuple[str, Any]]) -> None:
     for flag, value in flags:
         saved = saved_flags.get(flag, [None])
         if flag in _LISTS:
-            value, saved = split_names(value), [list(map(str, each or ())) for each in saved]
-        if (True if flag == "trials_column" else value) not in saved:
+            value, saved = split_names(names_in(value)), [list(map(str, x or ())) for x in saved]
+        if not any(_agrees(flag, value, each) for each in saved):
             raise _conflict(f"{saved[0]!r} for --{flag.replace('_', '-')}", repr(value))
+
+
+def _agrees(flag: str, value: Any, saved: Any) -> bool:
+    """Return whether a flag's value is a saved one. Columns may have any letter case or order."""
+    if flag in _LISTS:
+        is_subset = all(is_among(name, saved) for name in value)
+        return is_subset and (flag == "categorical" or len(value) == len(saved))
+    if flag in _SINGLE_COLUMNS:
+        return saved is not None and is_among(str(value), [saved])
+    return bool(saved == (True if flag == "trials_column" else value))
 
 
 def _saved_flags(estimator: Any) -> dict[str, list[Any]]:
@@ -76,9 +102,10 @@ def _saved_flags(estimator: Any) -> dict[str, list[Any]]:
         for name, value in settings.items():
             if name in ("prior", "trials_column"):
                 value = value is not None
-            elif name == "observed":  # a flag gives even a position as text
-                value = str(value)
             saved[FLAG_BY_ARGUMENT.get(name, name)].append(value)
+    roles = fitted_model(estimator).column_roles
+    designs = roles.designs.values() if roles else ()
+    saved["categorical"] = [[design.names[j] for design in designs for j in design.known_levels]]
     for step in getattr(estimator, "preprocess_", ()):
         saved[type(step).__name__.lower()] = [getattr(step, "n_components", True)]
     return saved
@@ -92,6 +119,7 @@ def _check_families(estimator: Any, choices: Sequence[FamilyChoice], table: Feat
         required["observed"] = str(family.observed)
     covariates = list(map(str, getattr(estimator, "covariates", None) or ()))
     groups = [] if getattr(estimator, "groups", None) is None else [str(estimator.groups)]
+    without_settings = [x for x in without_settings if x.name not in (COVARIATE, GROUPS)]
     without_settings += [FamilyChoice(COVARIATE, covariates), FamilyChoice(GROUPS, groups)]
     chosen = build_estimator(without_settings, table, n_components=1, flags=required)
     modelled = [name for name in table.columns if name not in (*covariates, *groups)]

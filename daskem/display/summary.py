@@ -50,14 +50,14 @@ def print_model(report: Mapping[str, Any]) -> None:
     components = enumerate(zip(weights[:_MAX_ROWS], all_means, strict=False))
     rows = ([k, f"{weight:.4f}", *means[: len(shown)]] for k, (weight, means) in components)
     title = "Means, and most likely levels" if has_levels(report) else "Means"
-    _print_table(["component", "weight", *shown], rows, title=title if has_means else "")
+    print_table(["component", "weight", *shown], rows, title=title if has_means else "")
     if len(shown) < len(columns) or len(weights) > _MAX_ROWS:
         console.print(
             f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MAX_ROWS)} "
             f"of {len(weights)} components; --json gives all."
         )
     for view in coefficient_views(report, _MAX_ROWS, _MAX_COMPONENT_COLUMNS):
-        _print_table(view.headings, view.rows, title=view.title)
+        print_table(view.headings, view.rows, title=view.title)
         if view.note:
             console.print(f"{view.note} --json gives all.")
     if alignment := report.get("alignment"):
@@ -93,14 +93,15 @@ def print_selection(report: Mapping[str, Any]) -> None:
         if key not in keys and sum(map(width_of, [*keys, key])) <= room:
             keys.append(key)
     rows = zip(*map(cells_of, keys), notes, strict=True)
-    _print_table([*keys, ""], rows, title=f"{len(report['results'])} candidates")
+    print_table([*keys, ""], rows, title=f"{len(report['results'])} candidates")
     print_model(report)
 
 
 def print_score(report: Mapping[str, Any]) -> None:
     """Print the scores of some rows, and how those rows compare with the training rows."""
-    print(f"{report['n_rows']:,} rows, mean score {report['score']:.6f}")
-    labels = SCORE_LABELS | {"bic": "BIC", "aic": "AIC"}
+    unit = " for each group" if "groups" in report else ""
+    print(f"{report['n_rows']:,} rows, mean score {report['score']:.6f}{unit}")
+    labels = SCORE_LABELS | {key: key.upper() for key in ("bic", "aic", "sabic", "caic")}
     keys = [key for key in labels if report.get(key) is not None]
     print(", ".join(f"{labels[key]} {report[key]:,.3f}" for key in keys))
     if "drifted" not in report:
@@ -108,7 +109,7 @@ def print_score(report: Mapping[str, Any]) -> None:
     _print_drift(report)
     shares = zip(report["shares"][:_MAX_ROWS], report["training_shares"], strict=False)
     rows = ([k, f"{share:.4f}", f"{usual:.4f}"] for k, (share, usual) in enumerate(shares))
-    _print_table(["component", "share", "in training"], rows)
+    print_table(["component", "share", "in training"], rows)
 
 
 def print_update(report: Mapping[str, Any]) -> None:
@@ -141,7 +142,7 @@ def _print_drift(report: Mapping[str, Any]) -> None:
         ]
         for row in columns[:n_shown]
     )
-    _print_table(["column", *(key.replace("_", " ") for key in styles), ""], rows)
+    print_table(["column", *(key.replace("_", " ") for key in styles), ""], rows)
     if len(columns) > n_shown:
         print(f"Showing {n_shown} of {len(columns):,} columns; --json gives all.")
 
@@ -156,7 +157,7 @@ def print_data(report: Mapping[str, Any]) -> None:
     columns = report["columns"]
     print(f"{report['n_rows']:,} rows in {report['n_chunks']:,} chunks, {len(columns):,} columns")
     rows = (list(column.values()) for column in columns[:_MAX_ROWS])
-    _print_table(["column", "type", ""], rows, justify="left")
+    print_table(["column", "type", ""], rows, justify="left")
     if len(columns) > _MAX_ROWS:
         print(f"Showing {_MAX_ROWS} columns; --json gives all.")
 
@@ -178,7 +179,7 @@ def _console() -> Console:
     return Console(highlight=False, markup=False, emoji=False)
 
 
-def _print_table(
+def print_table(
     headings: Sequence[str],
     rows: Iterable[Sequence[Any]],
     *,

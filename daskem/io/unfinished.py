@@ -30,6 +30,7 @@ _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+
 _COMMANDS = {
     "predictions": "`daskem predict` or `save`",
     "data": "`daskem convert`",
+    "imputations": "`daskem impute`",
     "sample": "`daskem sample`",
 }
 

@@ -95,7 +95,7 @@ class Conversion:
         rows, stored = pair
         fields = dict(stored)
         for column in self.separate:
-            fields[column.name] = _with_nulls(stored[column.name], column)
+            fields[column.name] = with_nulls(stored[column.name], column)
         counts = InvalidCounts()
         if self.numeric:
             rows, counts = self._without_invalid(rows)
@@ -171,7 +171,7 @@ def _cast_cells(cells: Array, *, dtype: str, column: Column) -> Array:
     return _cast(np.reshape(cells, (-1, 1)), dtype, [column]).reshape(np.shape(cells))
 
 
-def _with_nulls(cells: pa.Array, column: Column) -> pa.Array:
+def with_nulls(cells: pa.Array, column: Column) -> pa.Array:
     """Return a column with null in place of each text, such as NA, or number that means missing."""
     if column.dtype and column.missing_numbers:
         numbers = cells.cast(pa.float64(), safe=False)

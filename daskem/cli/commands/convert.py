@@ -6,8 +6,7 @@ from daskem.cli.cubes import cube_to_copy
 from daskem.cli.data import report_columns
 from daskem.cli.job import Job
 from daskem.cli.options import OutputOptions, split_names
-from daskem.cli.outcomes import Outcome
-from daskem.cli.outputs import open_destination, report_written, write_rows
+from daskem.cli.outputs import open_destination, report_invalid, report_written, write_rows
 from daskem.core.invalid_values import InvalidCounts
 from daskem.errors import ArgumentError
 from daskem.inputs.cubes.cube import DEFAULT_BLOCK_VALUES
@@ -55,7 +54,7 @@ def _convert_cube(
         cells = CellFields(dataset, cube)
         names = dict.fromkeys([*cells.coordinate_names, *keys, *dataset.data_vars])
         write_rows(destination, cells.output_rows(list(names)), job.outcome)
-    _report_invalid(counts, features.columns, job.outcome)
+    report_invalid(counts, features.columns, job.outcome)
 
 
 def _convert_table(
@@ -66,11 +65,4 @@ def _convert_table(
     destination = destination.with_spelling_of(conversion.keys)
     report_columns(table[conversion.columns], [], job.outcome)
     counts = write_rows(destination, conversion.output_rows(table), job.outcome)
-    _report_invalid(counts, [column.name for column in conversion.numeric], job.outcome)
-
-
-def _report_invalid(counts: InvalidCounts, columns: list[str], outcome: Outcome) -> None:
-    """Report how many invalid values each of these columns had, and warn if there were any."""
-    outcome.report |= counts.to_report(columns)
-    if counts.n_rows:
-        outcome.warn(counts.describe(columns))
+    report_invalid(counts, [column.name for column in conversion.numeric], job.outcome)

@@ -18,7 +18,10 @@ def run_sample(
     if fitted.density is None:
         raise ArgumentError("soft-kmeans has no density to draw from. Fit a Gaussian mixture.")
     seed = arguments.seed(seed)
-    rows = sample_output(fitted, n_rows, seed=seed, with_labels=with_labels)
+    try:
+        rows = sample_output(fitted, n_rows, seed=seed, with_labels=with_labels)
+    except NotImplementedError as error:  # of a family that models some columns given others
+        raise ArgumentError(str(error)) from None
     destination.check_rows(rows)
     with job.connect():
         write_rows(destination, rows, job.outcome)

@@ -1,5 +1,7 @@
 """`daskem score`."""
 
+from typing import Any
+
 import numpy as np
 
 from daskem.cli.data import as_input
@@ -8,8 +10,12 @@ from daskem.cli.options import DriftOptions
 from daskem.cli.outcomes import ExitCode
 from daskem.display.summary import print_score
 from daskem.estimators.base import fitted_model, run_options
+from daskem.inputs.input_table import InputTable
+from daskem.model.fitted import FittedModel
 from daskem.workflows.drift.measure import measure
 from daskem.workflows.drift.report import DriftTest
+from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.groups.table import GroupTable
 from daskem.workflows.score import Likelihood, mixture_likelihood, score_totals, to_likelihood
 from daskem.workflows.tables.preparation import scoring_table
 
@@ -29,8 +35,7 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
         features, weights_column = job.open_for_model(fitted, weights, invalid=estimator.invalid)
         table = scoring_table(as_input(features), fitted, options, sample_weight=weights_column)
         if fitted.model.groups is not None and not limits.fail_on_drift:  # groups have no drift
-            report = _score_report(mixture_likelihood(fitted, table, options))
-            job.outcome.report |= {"n_rows": len(features), **report}
+            job.outcome.report |= {"n_rows": len(features), **_score_groups(fitted, table, options)}
             job.outcome.print_report = print_score
             return
         measured = measure(fitted, table, options)
@@ -63,6 +68,17 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
         outcome.fail(ExitCode.DRIFT, f"The data has drifted. {' '.join(drift.reasons)}")
 
 
+def _score_groups(fitted: FittedModel, table: InputTable, options: RunOptions) -> dict[str, Any]:
+    """Return the entries of the report on a model with groups."""
+    groups = Evaluator(fitted.model, table, options).table
+    assert isinstance(groups, GroupTable)
+    return {
+        "groups": {"column": str(fitted.model.groups)},
+        **_score_report(mixture_likelihood(fitted, groups, options)),
+        **groups.row_counts.invalid.to_report(table.given.schema.headings),
+    }
+
+
 def _score_report(likelihood: Likelihood) -> dict[str, float]:
     """Return the entries of a report that follow from a likelihood."""
     return {
@@ -71,4 +87,6 @@ def _score_report(likelihood: Likelihood) -> dict[str, float]:
         "log_likelihood": likelihood.total,
         "bic": likelihood.bic,
         "aic": likelihood.aic,
+        "sabic": likelihood.sabic,
+        "caic": likelihood.caic,
     }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from daskem.cli.data import as_input
-from daskem.cli.job import Job
+from daskem.cli.job import Job, draw_seed
 from daskem.cli.options import RoleOptions
 from daskem.core import arguments
 from daskem.errors import ArgumentError
@@ -12,13 +12,15 @@ from daskem.estimators.inference_mixin import InferenceMixin
 from daskem.workflows.inference.errors import METHODS
 from daskem.workflows.inference.results import read_level
 
+_N_REPLICATES = 100
+
 
 def run_summary(
     job: Job,
     model: str,
     *,
     method: str | None,
-    n_replicates: int,
+    n_replicates: int | None,
     level: float,
     seed: int | None,
     roles: RoleOptions,
@@ -27,6 +29,8 @@ def run_summary(
     if not job.data and (method or roles.weights or roles.labels):
         raise ArgumentError("Standard errors need the DATA that the model was fitted to. Give it.")
     method = arguments.choice("--errors", (method or "hessian").lower(), METHODS)
+    if n_replicates is not None and method != "bootstrap":
+        raise ArgumentError("--replicates is for the bootstrap. Add --errors bootstrap.")
     level = read_level(level)
     estimator: Any = job.load_model(model)
     fitted, invalid = fitted_model(estimator), estimator.invalid
@@ -35,6 +39,7 @@ def run_summary(
             f"A {type(estimator).__name__} has no likelihood at whose maximum to take standard "
             "errors, and so no summary. Use daskem info."
         )
+    seed = draw_seed(seed, estimator)
     if job.data:
         with job.connect():
             table, weights = job.open_for_model(
@@ -45,13 +50,15 @@ def run_summary(
                 method,
                 sample_weight=weights,
                 labels=roles.labels,
-                n_replicates=n_replicates,
+                n_replicates=n_replicates or _N_REPLICATES,
                 random_state=seed,
             )
+        job.outcome.report["n_rows"] = len(table)
     summary = estimator.summary(level=level)
     job.outcome.report |= {
         "errors": method if job.data else None,
         "level": level if job.data else None,
+        "seed": seed if method == "bootstrap" else None,
         "sizes": None if summary.sizes is None else summary.sizes.tolist(),
         "estimates": summary.to_frame().to_dict("records"),
     }

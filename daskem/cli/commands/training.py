@@ -3,14 +3,15 @@
 from typing import Any
 
 from daskem.cli.cubes import cube_to_fit
-from daskem.cli.data import Features, as_input, report_columns
+from daskem.cli.data import Features, as_input, column_names, report_columns
 from daskem.cli.estimator_builder import build_estimator
 from daskem.cli.family_choices import choose_features, parse_choices
 from daskem.cli.job import Job, as_sample_weight
 from daskem.cli.options import ModelOptions, RoleOptions, SaveOptions
 from daskem.cli.outcomes import ExitCode
 from daskem.cli.outputs import ModelOutput
-from daskem.cli.role_columns import role_choices
+from daskem.cli.role_columns import categorical_covariates, role_choices
+from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
 from daskem.inputs.cubes.layout import is_dataset
 from daskem.io.output.checks import check_output
@@ -53,10 +54,13 @@ class Training:
     def open_features(self) -> Features:
         """Open the data, and choose the columns that the families take."""
         choices = parse_choices(self.model_options)
+        with_levels = categorical_covariates(choices, vars(self.model_options))
         choices += role_choices(choices, vars(self.model_options))
         reserved = [name for name in (self.roles.weights, self.roles.labels) if name]
         data = self.job.open_data()
         if is_dataset(data):
+            if with_levels:
+                raise ArgumentError("A cube's covariates must be numbers. Convert it to a table.")
             return cube_to_fit(
                 data,
                 self.job.read_options,
@@ -66,7 +70,7 @@ class Training:
             )
         table = choose_features(data.under_invalid(self.job.invalid), choices, reserved)
         report_columns(table, reserved, self.job.outcome)
-        return table
+        return table.with_declared_categories(column_names(table, with_levels))
 
     def build_estimator(self, table: Features, n_components: int, **changed_flags: Any) -> Any:
         """Return the unfitted estimator that the flags describe, with some of them changed."""

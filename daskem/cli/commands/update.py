@@ -7,9 +7,12 @@ from daskem.cli.job import Job
 from daskem.cli.options import RoleOptions
 from daskem.cli.outputs import ModelOutput
 from daskem.display.summary import print_update
+from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model, fold_in, issue_warnings
 from daskem.io.paths import FilePath
+from daskem.model.fitted import FittedModel
 from daskem.workflows.drift.report import DriftTest
+from daskem.workflows.fitting.update import check_updatable
 from daskem.workflows.reports import model_report
 
 
@@ -30,6 +33,7 @@ def run_update(
     """
     output = ModelOutput(out, overwrite=overwrite, inputs=job.data)
     estimator = job.load_model(model)
+    _check_updatable(fitted_model(estimator), model)
     estimator.set_params(**{name: value for name, value in settings.items() if value is not None})
     is_new_batch = batch_id not in getattr(estimator, "batch_ids_", ())
     if is_new_batch:
@@ -59,3 +63,14 @@ def run_update(
     job.outcome.report |= {"model": output.path.label, "applied": is_new_batch}
     job.outcome.report |= model_report(fitted_model(estimator))
     job.outcome.print_report = print_update
+
+
+def _check_updatable(fitted: FittedModel, path: str) -> None:
+    """Raise before any row is read if a model takes no update, and name the command to use."""
+    try:
+        check_updatable(fitted)
+    except ArgumentError as error:
+        raise ArgumentError(
+            f"This model cannot be updated, so run daskem fit --init {FilePath.of(path)} on the "
+            f"old and the new rows together. The reason: {error}"
+        ) from None

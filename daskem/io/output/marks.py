@@ -21,7 +21,7 @@ from daskem.io.readers import read
 from daskem.io.store_operations import list_folder
 
 #: What an output holds.
-OutputKind: TypeAlias = Literal["data", "predictions", "sample"]
+OutputKind: TypeAlias = Literal["data", "imputations", "predictions", "sample"]
 
 _EXTENDED_ATTRIBUTE = "user.daskem"
 _RESULT_NAME = re.compile(

@@ -38,7 +38,7 @@ def impute(
     fitted: FittedModel, X: Any, options: RunOptions, *, n_imputations: Any, random_state: Any
 ) -> Any:
     """Return X with the expectations of its missing values, or a list of tables with draws."""
-    model = _imputing_model(fitted, draws=n_imputations is not None)
+    model = imputing_model(fitted, draws=n_imputations is not None)
     if n_imputations is None:
         return _Imputer(fitted, model, options, keys=[None]).complete(X)[0]
     n_tables = arguments.integer("n_imputations", n_imputations, 1)
@@ -46,7 +46,7 @@ def impute(
     return _Imputer(fitted, model, options, keys).complete(X)
 
 
-def _imputing_model(fitted: FittedModel, *, draws: bool) -> Model:
+def imputing_model(fitted: FittedModel, *, draws: bool) -> Model:
     """Return the mixture without any noise component, or raise if it cannot impute."""
     refuse_groups(fitted.model, "impute")
     model = regular_components(fitted)
