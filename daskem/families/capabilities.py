@@ -609,6 +609,27 @@ def collapse_gains(
     return np.nan if diagnose(family, params, stats, [""] * n_columns) else 0.0
 
 
+#: An estimate within this factor of a limit counts as lying on it.
+NEAR_LIMIT = 1.05
+
+
+class Limited(Protocol):
+    """A family that keeps some estimates within limits of its own, such as a floor of variances."""
+
+    def mark_at_limits(self, params: Any) -> dict[str, Array]:
+        """Return a mask, (K, 1) or (K, d), for each field whose estimates may lie on a limit.
+
+        A marked estimate gets no standard error. Mark all fields of a collapsed component, since
+        their errors would only reflect the limit.
+        """
+
+
+def mark_at_limits(family: AnyFamily, params: Any) -> dict[str, Array]:
+    """Return masks of the estimates that lie on a family's own limits. By default it has none."""
+    method = find_method(family, Limited.mark_at_limits)
+    return method(params) if method else {}
+
+
 @dataclass(frozen=True)
 class Outcomes:
     """How many different values and rows a family allows. Infinity means that there is no limit."""

@@ -14,6 +14,7 @@ from daskem.families.continuous.concentration import (
     concentration_gains,
     describe_collapse,
     dirichlet_concentrations,
+    mark_collapsed,
 )
 from daskem.kernels.arrays import Array
 
@@ -95,6 +96,10 @@ class Beta(Columnwise[BetaParams]):
     def diagnose(self, params: BetaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some α + β has run to its limit."""
         return describe_collapse(params.alphas + params.betas)
+
+    def mark_at_limits(self, params: BetaParams) -> dict[str, Array]:
+        """Mark all fields of the components that have collapsed."""
+        return dict.fromkeys(vars(params), mark_collapsed(params.alphas + params.betas))
 
     def collapse_gains(self, params: BetaParams, stats: Sums, thin: Array, n_columns: int) -> Array:
         """Return the log-density that a row owes to a collapsed or `thin` component, (K,)."""

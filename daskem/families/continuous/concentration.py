@@ -74,9 +74,15 @@ def concentration_gains(concentrations: Array, thin: Array) -> Array:
     return gains
 
 
+def mark_collapsed(concentrations: Array) -> Array:
+    """Return a mask, (K, 1), of the components with a concentration, (K, ...), at its limit."""
+    is_at_limit = (concentrations > _COLLAPSED).reshape(len(concentrations), -1)
+    return is_at_limit.any(axis=1, keepdims=True)
+
+
 def describe_collapse(concentrations: Array) -> list[str]:
     """Return a warning if any of the concentrations, (K, ...), is at its limit."""
-    collapsed = (concentrations > _COLLAPSED).reshape(len(concentrations), -1).any(axis=1)
+    collapsed = mark_collapsed(concentrations)
     if not collapsed.any():
         return []
     return [

@@ -17,6 +17,7 @@ from daskem.families.continuous.concentration import (
     concentration_gains,
     describe_collapse,
     dirichlet_concentrations,
+    mark_collapsed,
 )
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
@@ -93,6 +94,10 @@ class Dirichlet(ExponentialFamily[DirichletParams]):
     def diagnose(self, params: DirichletParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some Σ α has run to its limit."""
         return describe_collapse(params.concentrations.sum(axis=1))
+
+    def mark_at_limits(self, params: DirichletParams) -> dict[str, Array]:
+        """Mark all fields of the components that have collapsed."""
+        return dict.fromkeys(vars(params), mark_collapsed(params.concentrations.sum(axis=1)))
 
     def collapse_gains(
         self, params: DirichletParams, stats: Sums, thin: Array, n_columns: int

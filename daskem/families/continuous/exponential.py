@@ -15,6 +15,7 @@ from daskem.families.continuous.concentration import (
     MAX_CONCENTRATION,
     concentration_gains,
     describe_collapse,
+    mark_collapsed,
 )
 from daskem.families.lifetimes import event_weights
 from daskem.kernels.arrays import Array, Learned
@@ -107,6 +108,10 @@ class Exponential(Columnwise[ExponentialParams]):
     def diagnose(self, params: ExponentialParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some rate has run to its limit."""
         return describe_collapse(params.rates * self.scale)
+
+    def mark_at_limits(self, params: ExponentialParams) -> dict[str, Array]:
+        """Mark all fields of the components that have collapsed."""
+        return dict.fromkeys(vars(params), mark_collapsed(params.rates * self.scale))
 
     def collapse_gains(
         self, params: ExponentialParams, stats: Sums, thin: Array, n_columns: int

@@ -15,6 +15,7 @@ from daskem.families.continuous.concentration import (
     concentration_gains,
     describe_collapse,
     gamma_shape,
+    mark_collapsed,
 )
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import inverse_digamma
@@ -98,6 +99,10 @@ class Gamma(Columnwise[GammaParams]):
     def diagnose(self, params: GammaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some shape has run to its limit."""
         return describe_collapse(params.shapes)
+
+    def mark_at_limits(self, params: GammaParams) -> dict[str, Array]:
+        """Mark all fields of the components that have collapsed."""
+        return dict.fromkeys(vars(params), mark_collapsed(params.shapes))
 
     def collapse_gains(
         self, params: GammaParams, stats: Sums, thin: Array, n_columns: int

@@ -18,6 +18,7 @@ from daskem.families.continuous.concentration import (
     bisect_concentration,
     concentration_gains,
     describe_collapse,
+    mark_collapsed,
 )
 from daskem.families.exponential_family import ExponentialFamily
 from daskem.kernels.arrays import Array
@@ -120,6 +121,10 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     ) -> list[str]:
         """Return a warning's text if some κ has run to its limit."""
         return describe_collapse(params.concentrations)
+
+    def mark_at_limits(self, params: VonMisesFisherParams) -> dict[str, Array]:
+        """Mark all fields of the components that have collapsed."""
+        return dict.fromkeys(vars(params), mark_collapsed(params.concentrations))
 
     def collapse_gains(
         self, params: VonMisesFisherParams, stats: Sums, thin: Array, n_columns: int

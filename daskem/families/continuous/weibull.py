@@ -14,7 +14,11 @@ from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SeedingHints, Uniforms
-from daskem.families.continuous.concentration import concentration_gains, describe_collapse
+from daskem.families.continuous.concentration import (
+    concentration_gains,
+    describe_collapse,
+    mark_collapsed,
+)
 from daskem.families.continuous.weibull_step import MAX_EXPONENT, MAX_SHAPE, WeibullSums
 from daskem.families.imputing import fill_with_means, fill_with_quantiles
 from daskem.families.lifetimes import event_weights
@@ -152,6 +156,10 @@ class Weibull(Family[WeibullParams, Sums]):
     def diagnose(self, params: WeibullParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some shape has run to its limit."""
         return describe_collapse(params.shapes**2)  # the variance of ln x is inverse to this
+
+    def mark_at_limits(self, params: WeibullParams) -> dict[str, Array]:
+        """Mark all fields of the components that have collapsed."""
+        return dict.fromkeys(vars(params), mark_collapsed(params.shapes**2))
 
     def collapse_gains(
         self, params: WeibullParams, stats: Sums, thin: Array, n_columns: int

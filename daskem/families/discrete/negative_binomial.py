@@ -11,7 +11,7 @@ from daskem.core.parameters import Domain, Interval, Positive, Shape
 from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints, Uniforms
+from daskem.families.capabilities import NEAR_LIMIT, SeedingHints, Uniforms
 from daskem.families.counts import COUNT_SUPPORT, invert_count_cdf, mark_non_counts
 from daskem.families.discrete.poisson import Poisson
 from daskem.families.imputing import fill_with_means, fill_with_quantiles
@@ -146,6 +146,10 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
     def domains(self) -> dict[str, Domain]:
         """Return the domains: means of at least 0, and positive dispersions."""
         return {"means": Interval(0), "dispersions": Positive()}
+
+    def mark_at_limits(self, params: NegativeBinomialParams) -> dict[str, Array]:
+        """Mark the dispersions that are as low as they can be, where the counts are Poisson."""
+        return {"dispersions": params.dispersions < _MIN_DISPERSION * NEAR_LIMIT}
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         """Return ln(1 + x), for k-means."""

@@ -12,8 +12,11 @@ import numpy as np
 from daskem.core.arguments import is_auto
 from daskem.core.matrices import (
     as_matrix,
+    diagonals,
+    eigenvalues,
     first_indefinite,
     floor_eigenvalues,
+    in_units,
     inverse_factor,
     log_determinants,
 )
@@ -22,7 +25,7 @@ from daskem.core.statistics.base import average, per_component
 from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family, Fixed
-from daskem.families.capabilities import SeedingHints
+from daskem.families.capabilities import NEAR_LIMIT, SeedingHints
 from daskem.families.elliptical.collapse import CollapseCheck
 from daskem.families.elliptical.covariance import Structure
 from daskem.families.elliptical.decomposed import STRUCTURES
@@ -122,6 +125,19 @@ class Elliptical(Family[EllipticalParams, Any]):
     def diagnose(self, params: EllipticalParams, stats: Any, columns: Sequence[str]) -> list[str]:
         """Describe the columns and components whose covariance has collapsed to the floor."""
         return self._collapse_check(params, stats).describe(columns)
+
+    def mark_at_limits(self, params: EllipticalParams) -> dict[str, Array]:
+        """Mark all fields of the components, or of their independent columns, on the floor."""
+        if self.reg_covar == 0:
+            return {}
+        stack = self.structure.stack(params.covariances)
+        floor = diagonals(self._regularize(np.zeros(stack[:1].shape)))
+        is_flat: Any = eigenvalues(in_units(stack, floor)) <= NEAR_LIMIT
+        if not self.structure.diagonal:
+            is_flat = is_flat.any(axis=1, keepdims=True)
+        if self.structure.shared:
+            is_flat = is_flat.any(axis=0, keepdims=True)
+        return dict.fromkeys(vars(params), is_flat)
 
     def collapse_gains(
         self, params: EllipticalParams, stats: Any, thin: Array, n_columns: int

@@ -14,7 +14,7 @@ from daskem.core.statistics.base import Sums, average, join
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
 from daskem.families.base import Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints, Uniforms
+from daskem.families.capabilities import NEAR_LIMIT, SeedingHints, Uniforms
 from daskem.families.continuous.concentration import gamma_shape
 from daskem.families.elliptical.base import Elliptical, GaussianParams
 from daskem.kernels.arrays import Array, Learned
@@ -131,6 +131,12 @@ class StudentT(Elliptical[StudentTParams]):
     def domains(self) -> dict[str, Domain]:
         """Return the domains: positive definite scale matrices, and positive `dofs`."""
         return super().domains() | {"dofs": Positive()}
+
+    def mark_at_limits(self, params: StudentTParams) -> dict[str, Array]:
+        """Mark the collapsed components, and the degrees of freedom at an end of their range."""
+        masks, (low, high) = super().mark_at_limits(params), _DOF_RANGE
+        is_extreme = (params.dofs < low * NEAR_LIMIT) | (params.dofs > high / NEAR_LIMIT)
+        return masks | {"dofs": is_extreme[:, None] | masks.get("dofs", False)}
 
     def survey(self, rows: Array, weights: Array | None) -> Ranges:
         """Return the range of each column."""

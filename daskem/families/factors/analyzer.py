@@ -17,11 +17,11 @@ from daskem.core.statistics.e_step_result import BatchResult, EStepResult
 from daskem.core.statistics.ranges import Ranges
 from daskem.errors import ArgumentError
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import SeedingHints, Uniforms, check_numeric_columns
+from daskem.families.capabilities import NEAR_LIMIT, SeedingHints, Uniforms, check_numeric_columns
 from daskem.families.elliptical.base import FLOOR
 from daskem.families.factors import on_pairs
 from daskem.families.factors.components import Components, FactorParams
-from daskem.families.factors.diagnosis import describe_problems
+from daskem.families.factors.diagnosis import describe_problems, mark_heywood_cases
 from daskem.families.factors.moments import FactorMoments
 from daskem.families.factors.start import principal_factors
 from daskem.families.imputing import fill_with_residuals
@@ -246,6 +246,15 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
         """Describe the noise variances that have collapsed to the floor, and Heywood cases."""
         floor = self._floored(np.zeros(1), params.loadings)
         return describe_problems(params, stats.count, floor, columns)
+
+    def mark_at_limits(self, params: FactorParams) -> dict[str, Array]:
+        """Mark all fields of the collapsed components, and the noise variances of Heywood cases."""
+        is_heywood = mark_heywood_cases(params)
+        floor = self._floored(np.zeros(1), params.loadings)
+        is_flat = (params.noise_variances <= NEAR_LIMIT * floor) & ~is_heywood
+        is_collapsed = is_flat.any(axis=1, keepdims=True)
+        masks = dict.fromkeys(vars(params), is_collapsed)
+        return masks | {"noise_variances": is_collapsed | is_heywood}
 
     @property
     def _scale(self) -> Array:

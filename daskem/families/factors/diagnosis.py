@@ -19,15 +19,19 @@ _MAX_HEYWOOD_SHARE = 0.01
 _MAX_NAMED = 10  # columns in one message
 
 
+def mark_heywood_cases(params: FactorParams) -> Array:
+    """Return a mask, (K, d), of the columns that the factors explain entirely."""
+    explained = params.noise_variances * (Components.of(params).projections ** 2).sum(axis=2)
+    return 1 - explained < _MAX_HEYWOOD_SHARE
+
+
 def describe_problems(
     params: FactorParams, counts: Array, floor: Array, columns: Sequence[str]
 ) -> list[str]:
     """Describe the collapses and the Heywood cases of the components whose `counts` are not 0."""
-    components = Components.of(params)
     noise = params.noise_variances
-    shares = 1 - noise * (components.projections**2).sum(axis=2)
     is_used = (counts > 0)[:, None]
-    is_heywood = is_used & (shares < _MAX_HEYWOOD_SHARE)
+    is_heywood = is_used & mark_heywood_cases(params)
     is_flat = is_used & (noise <= 2 * floor) & ~is_heywood
     is_always_flat = is_flat.any(axis=0) & (is_flat == is_used).all(axis=0)
 

@@ -23,6 +23,7 @@ NEVER_FORWARDED = {
     "sample_given": "only a family that reads roles has it, which a wrapper refuses",
     "composition": "a wrapper describes its own members",
     "column_levels": "`families.columns` asks each member itself",
+    "mark_at_limits": "`model.inference` asks each member itself",
     "initial_from_labels": "a wrapper starts its members by `initial`",
     "tempering": "only k-means has it, and is never wrapped",
     "hard_assignments": "a member cannot tell which component leads",
