@@ -14,6 +14,7 @@ from daskem.core.statistics.base import Sums, join
 from daskem.errors import ArgumentError
 from daskem.families.base import Fixed, keep_fixed
 from daskem.families.capabilities import AnyFamily
+from daskem.families.composite.zero_inflated_step import halve_step, profile_step
 from daskem.families.composite.zeros import WithZeros
 from daskem.families.counts import COUNT_SUPPORT
 from daskem.families.discrete.bernoulli import Bernoulli, Probabilities
@@ -119,17 +120,32 @@ class ZeroInflated(WithZeros):
         kinds, of_counts = stats.parts
         n_zeros, _, n_values = np.split(kinds.total, 3, axis=1)
         if self.may_overshoot:
-            of_counts = from_quadratic(params.count, _totals(of_counts, n_zeros.shape))
+            quadratic = _totals(of_counts, n_zeros.shape)
+            of_counts = from_quadratic(params.count, quadratic)
         count = self.family.maximize(params.count, of_counts, fixed_count)
+        if self.may_overshoot:
+            is_free = ~np.any([np.zeros(len(n_zeros), bool), *fixed.values()], axis=0)
+            count = profile_step(
+                params.count,
+                quadratic,
+                n_zeros=n_zeros,
+                n_values=n_values,
+                is_free=is_free,
+                otherwise=count,
+            )
         shares = np.divide(n_zeros, n_values, out=np.zeros(n_zeros.shape), where=n_values > 0)
         probs = np.where(n_values > 0, self._excess(shares, count), params.zero.probs)
         probs = keep_fixed("probs", probs, params.zero, fixed_zero)
         return ZeroInflatedParams(Probabilities(probs), count)
 
     def backtrack(self, old: ZeroInflatedParams, new: ZeroInflatedParams) -> ZeroInflatedParams:
-        """Let the family shorten its step, and halve that of π, which was made to follow it."""
-        probs = (old.zero.probs + new.zero.probs) / 2
-        return ZeroInflatedParams(Probabilities(probs), self.family.backtrack(old.count, new.count))
+        """Shorten the family's step, and that of π, which was made to follow it."""
+        probs = np.stack([old.zero.probs, new.zero.probs])
+        if self.may_overshoot:
+            halved, count = halve_step(probs, old.count, new.count)
+        else:
+            halved, count = probs.mean(axis=0), self.family.backtrack(old.count, new.count)
+        return ZeroInflatedParams(Probabilities(halved), count)
 
     def hedged(self, params: ZeroInflatedParams, stats: Any, share: float) -> ZeroInflatedParams:
         """Return parameters that allow any count, also where a sample showed only zeros."""

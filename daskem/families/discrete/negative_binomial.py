@@ -17,7 +17,8 @@ from daskem.families.discrete.poisson import Poisson
 from daskem.families.imputing import fill_with_means, fill_with_quantiles
 from daskem.kernels.arrays import Array, SparseRows
 
-_MIN_DISPERSION = 1e-6  # below this, the likelihood's slope is lost in rounding
+#: Below this, the likelihood's slope is lost in rounding.
+MIN_DISPERSION = 1e-6
 _START_DISPERSIONS = 0.01, 100  # the range of a start, from which a few Newton steps reach any
 
 
@@ -50,7 +51,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
 
     def __post_init__(self) -> None:
         if self.dispersion is not None:
-            check_setting("dispersion", self.dispersion, _MIN_DISPERSION)
+            check_setting("dispersion", self.dispersion, MIN_DISPERSION)
 
     def initial(self, rows: Array, resp: Array) -> NegativeBinomialParams:
         """Return each cluster's means, with the given dispersion or those of its variances."""
@@ -102,7 +103,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
         if self.dispersion:
             return replace(params, means=means)
         step = _log_size_step(sums, means, sizes=1 / params.dispersions)
-        dispersions = np.maximum(params.dispersions * np.exp(-step), _MIN_DISPERSION)
+        dispersions = np.maximum(params.dispersions * np.exp(-step), MIN_DISPERSION)
         return NegativeBinomialParams(means, keep_fixed("dispersions", dispersions, params, fixed))
 
     def backtrack(
@@ -149,7 +150,7 @@ class NegativeBinomial(Family[NegativeBinomialParams, Any]):
 
     def mark_at_limits(self, params: NegativeBinomialParams) -> dict[str, Array]:
         """Mark the dispersions that are as low as they can be, where the counts are Poisson."""
-        return {"dispersions": params.dispersions < _MIN_DISPERSION * NEAR_LIMIT}
+        return {"dispersions": params.dispersions < MIN_DISPERSION * NEAR_LIMIT}
 
     def coordinates(self, points: Array, sample: Array) -> Array:
         """Return ln(1 + x), for k-means."""

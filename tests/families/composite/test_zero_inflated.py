@@ -50,3 +50,45 @@ def test_columns_with_only_zeros_or_with_none_are_fitted_in_a_product(family):
     plain = f.Product({"many": family, "x": f.Gaussian()})
     expected = Mixture(plain).fit(table[["many", "x"]]).log_likelihood_
     assert Mixture(both).fit(table).log_likelihood_ == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [18_737, 1148, 103, 11, 1],
+        [90_880, 6410, 1782, 571, 218, 85, 33, 12, 6, 3],
+        [29_338, 2176, 640, 198, 92, 36, 10, 6, 8, 2],  # whose best π is 0
+    ],
+)
+def test_a_ridge_between_structural_zeros_and_dispersion_is_climbed_to_its_end(counts):
+    values = np.arange(len(counts))
+
+    def loss(free):
+        zero, mean, r = free[0], *np.exp(free[1:])
+        pmf = stats.nbinom.pmf(values, r, r / (r + mean))
+        return -np.dot(counts, np.log(zero * (values == 0) + (1 - zero) * pmf))
+
+    bounds = [(0, 0.99), (-5, 5), (-5, 9)]
+    best = optimize.minimize(loss, [0.2, -2, 0], method="SLSQP", bounds=bounds, tol=1e-10)
+    model = Mixture(f.ZeroInflated(f.NegativeBinomial())).fit(values[:, None], sample_weight=counts)
+    assert model.log_likelihood_ == pytest.approx(-best.fun, abs=1e-4)
+    assert model.n_iter_ < 20
+
+
+@pytest.mark.parametrize("name", ["zero.probs", "count.means", "count.dispersions"])
+def test_a_fixed_field_stays_while_the_others_are_fitted(name):
+    counts, values = [500, 120, 110, 90, 60, 40, 25, 15, 20, 20], np.arange(10)
+    start = {"zero.probs": 0.2, "count.means": 2.5, "count.dispersions": 0.7}
+
+    def loss(free):
+        zero, mean, dispersion = (
+            dict(zip(start, free, strict=True)) | {name: start[name]}
+        ).values()
+        pmf = stats.nbinom.pmf(values, 1 / dispersion, 1 / (1 + dispersion * mean))
+        return -np.dot(counts, np.log(zero * (values == 0) + (1 - zero) * pmf))
+
+    best = optimize.minimize(loss, list(start.values()), bounds=[(0, 0.9), (0.1, 9), (0.1, 9)])
+    settings = {"params_init": {key: [[x]] for key, x in start.items()}, "fixed": {name: True}}
+    model = Mixture(f.ZeroInflated(f.NegativeBinomial()), **settings)
+    model.fit(values[:, None], sample_weight=counts)
+    assert model.log_likelihood_ == pytest.approx(-best.fun, abs=1e-3)
