@@ -10,16 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskem.core import arguments
 from daskem.core.columns.schema import read_columns
-from daskem.errors import ArgumentError, format_list
+from daskem.errors import ArgumentError, DataError, format_list
 from daskem.estimators.base import fitted_model, run_options, saved_model
 from daskem.estimators.mixture import Mixture
 from daskem.estimators.presentation import hide_credentials
 from daskem.families.regression.family import Regression
+from daskem.inputs.frames import is_frame
 from daskem.io.paths import Location
 from daskem.kernels.arrays import AnyArray
 from daskem.workflows.inference.results import StandardErrors
 from daskem.workflows.inference.summary import Summary
 from daskem.workflows.model_files import save_model
+from daskem.workflows.r_squared import r_squared
 from daskem.workflows.response import predict_response
 from daskem.workflows.tables.regression import regression_table, with_response
 
@@ -121,6 +123,17 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
             is_response_last=True,
         )
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² of `predict`, in one pass. X and y may be of any kind that `fit` takes.
+
+        The prediction is the mean over the components, so R² says little about how many there
+        are. Compare `bic` for that.
+        """
+        mixture = self._current_mixture()
+        options = replace(run_options(mixture), title=type(self).__name__)
+        table = self._table(X, y)
+        return r_squared(fitted_model(mixture), table, options, sample_weight=sample_weight)
+
     def responsibilities(self, X: Any, y: Any) -> AnyArray:
         """Return how likely each row is to belong to each component, (n_rows, K). Lazy if X is."""
         return self._current_mixture().predict_proba(self._table(X, y))
@@ -193,6 +206,12 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         mixture = vars(self)["mixture_"]
         response = mixture.family_.response
         table, found = with_response(X, y, label=response)
+        n_expected = len(mixture.family_.predictors)
+        if not isinstance(y, str) and not is_frame(table) and table.shape[1] != n_expected + 1:
+            raise DataError(  # the mixture's own message would count y
+                f"X has {table.shape[1] - 1} features, but {type(self).__name__} is expecting "
+                f"{n_expected} features as input. Pass the columns of the fit, in the same order."
+            )
         names = list(getattr(mixture, "feature_names_in_", [response]))
         if found != response and names[-1] != response:  # then positions would pair them wrongly
             raise ArgumentError(f"Pass a table with the columns of the fit, {format_list(names)}.")

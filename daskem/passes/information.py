@@ -24,7 +24,7 @@ class SumInformation:
 
     def __call__(self, rows: Rows) -> LouisSums | None:
         """Return the sums over those of these rows that count, or None if none does."""
-        rows = _counted_rows(rows, self.missing)
+        rows = counted_rows(rows, self.missing)
         if not len(rows):
             return None
         with np.errstate(all="ignore"):
@@ -42,7 +42,7 @@ class Agreement:
 
     def __call__(self, rows: Rows) -> Array | None:
         """Return Σ w φ_k φ'_j for each other model, (B, K, K), or None if no row counts."""
-        rows = _counted_rows(rows, self.missing)
+        rows = counted_rows(rows, self.missing)
         if not len(rows):
             return None
         k = self.model.n_components
@@ -56,7 +56,7 @@ class Agreement:
         return totals
 
 
-def _counted_rows(rows: Rows, missing: str) -> Rows:
-    """Return the rows that count, on the host and in float64, which differences need."""
+def counted_rows(rows: Rows, missing: str) -> Rows:
+    """Return the rows that count, on the host and in float64."""
     rows = rows.select(is_counted(rows, missing)).map(to_host)
     return rows.with_values(rows.values.astype(np.float64, copy=False))

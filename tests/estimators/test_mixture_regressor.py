@@ -3,6 +3,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -52,6 +53,16 @@ def test_every_kind_of_input_gives_the_same_predictions(kind, model, tmp_path):
     other = MixtureRegressor(2, random_state=0).fit(rows, response)
     np.testing.assert_allclose(other.predict(rows), model.predict(X), atol=1e-3)
     assert other.bic(rows, response) == pytest.approx(model.bic(X, y))
+    assert other.score(rows, response) == pytest.approx(
+        r2_score(y, np.asarray(other.predict(rows)))
+    )
+
+
+def test_the_score_is_that_of_scikit_learn_over_the_rows_that_count():
+    weights, gappy = np.linspace(0, 2, len(y)), X.mask(X.index.to_series() < 5, axis=0)
+    model = MixtureRegressor(2, missing="omit", random_state=0).fit(X, y)
+    expected = r2_score(y[5:] + 1, model.predict(X[5:]), sample_weight=weights[5:])
+    assert model.score(gappy, y + 1, weights) == pytest.approx(expected)
 
 
 def test_an_identifier_is_no_predictor():
