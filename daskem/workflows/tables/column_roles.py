@@ -62,9 +62,15 @@ def with_column_roles(table: InputTable, roles: ColumnRoles | None) -> InputTabl
     categorical = roles.levels({})
     for role, positions in roles.roles.items():
         for j in table.schema.text.intersection(positions).difference(categorical):
+            name = table.schema.headings[j]
+            if role == "observed":
+                raise TextError(
+                    f"Column {name!r} holds text, but observed needs 1 or True for an event, and 0 "
+                    f"or False for a censored time. Convert it, as with X[{name!r}] == 'dead'."
+                )
             raise TextError(
-                f"Column {table.schema.headings[j]!r} holds text, but the model needs numbers for "
-                f"its {role}. Convert it to numbers."
+                f"Column {name!r} holds text, but the model needs numbers for its {role}. Convert "
+                "it to numbers."
             )
     return replace(table, column_roles=roles)
 

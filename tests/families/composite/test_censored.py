@@ -156,3 +156,9 @@ def test_batches_come_near_to_the_whole_fit(name):
     for start in range(500, 3000, 500):
         online.partial_fit(table[start : start + 500])
     assert online.score(table) == pytest.approx(whole.score(table), abs=2e-3)
+
+
+def test_events_that_are_marked_by_text_are_refused_with_the_remedy():
+    table = pd.DataFrame({"time": [1.0, 2.0, 3.0], "status": ["dead", "alive", "dead"]})
+    with pytest.raises(TypeError, match="'status' holds text, but observed needs 1 or True"):
+        Mixture(f.Censored(f.Weibull(), "time", observed="status")).fit(table)
