@@ -9,7 +9,7 @@ from daskem.model.inference.coordinates import Coordinates
 from daskem.model.inference.fields import column_names
 from daskem.workflows.inference.errors import METHODS, ErrorRequest, standard_errors
 from daskem.workflows.inference.results import StandardErrors, read_level
-from daskem.workflows.inference.summary import Summary, belong_together, summarize
+from daskem.workflows.inference.summary import Summary, are_errors_of, summarize
 from daskem.workflows.tables.preparation import scoring_table
 
 _MAX_REPLICATES = 10_000  # whose runs of EM are all in memory at once
@@ -41,7 +41,8 @@ class InferenceMixin:
             components have another shape than the family's. "bootstrap" repeats the fit on
             resamples of the rows or the groups, all of which share each pass.
         sample_weight, labels
-            Those of the fit. Fractional weights need "sandwich" or "bootstrap".
+            Those of the fit. Whole weights are frequencies, so divide rounded survey weights by
+            their mean. Fractional weights need "sandwich" or "bootstrap".
         n_replicates : int
             The number of resamples of the bootstrap.
         random_state : int, optional
@@ -92,13 +93,13 @@ class InferenceMixin:
         fitted, level = fitted_model(self), read_level(level)
         if errors is None:
             last = getattr(self, "_last_errors", None)
-            errors = last if last is not None and belong_together(last, fitted) else None
+            errors = last if last is not None and are_errors_of(last, fitted) else None
         elif not isinstance(errors, StandardErrors):
             raise ArgumentError(
                 f"errors must be what standard_errors returned, but got {errors!r}. Pass "
                 "model.standard_errors(X)."
             )
-        elif not belong_together(errors, fitted):
+        elif not are_errors_of(errors, fitted):
             raise ArgumentError(
                 "These errors belong to other estimates than the model has now. Call "
                 "standard_errors again."

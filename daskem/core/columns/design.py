@@ -18,6 +18,10 @@ _MIN_LOADING = 1e-6  # a term with a smaller squared loading plays no part in an
 # A coefficient has no finite estimate if it is this large, and its standard error is twice that.
 # It is a change in log-odds or log-rate, for one standard deviation or for one level.
 _UNBOUNDED_EFFECT = 5.0
+#: A coefficient that lies this many standard errors from 0 is finite, however large it is.
+MIN_SIGNIFICANT_Z = 2.0
+# A larger standard error reflects only the floor of the weights of rows that are certain.
+_MAX_REAL_ERROR = 300.0
 
 
 @dataclass(frozen=True)
@@ -106,13 +110,12 @@ class Design:
                 f"The {noun} {constant!r} is constant, and so collinear with the intercept. "
                 "Drop it."
             )
-        eigenvalues, eigenvectors = np.linalg.eigh(covariance * scales[:, None] * scales)
-        loadings = (eigenvectors[:, eigenvalues < MIN_EIGENVALUE] ** 2).sum(axis=1)
-        if loadings.any():
+        if (is_collinear := mark_collinear(means, covariance)).any():
             raise DataError(
-                f"The {noun}s {self.list_columns(loadings > _MIN_LOADING)} are collinear: one is a "
+                f"The {noun}s {self.list_columns(is_collinear)} are collinear: one is a "
                 "linear function of the others, so their coefficients cannot be told apart. Drop "
-                "one of them."
+                "one of them. If they are indicators of all levels, drop one level. If they are "
+                "powers of a column, centre that first."
             )
         return replace(self, means=means, covariance=covariance)
 
@@ -123,9 +126,18 @@ class Design:
         Donner, 1977). That happens where a term separates the outcomes.
         """
         units = np.where(np.isnan(self._term_codes), np.sqrt(self.covariance.diagonal()), 1.0)
-        is_huge = np.abs(coefficients) * units > _UNBOUNDED_EFFECT
-        return is_huge & ~(variances * units**2 < (2 * _UNBOUNDED_EFFECT) ** 2)
+        effects, squared_errors = np.abs(coefficients) * units, variances * units**2
+        # A very skewed column has so large a deviation that any real effect is huge by that unit.
+        max_errors = (effects / MIN_SIGNIFICANT_Z).clip(2 * _UNBOUNDED_EFFECT, _MAX_REAL_ERROR)
+        return (effects > _UNBOUNDED_EFFECT) & ~(squared_errors < max_errors**2)
 
     def list_columns(self, is_marked: Array) -> str:
         """Return the names of the columns of the terms that a mask, (p,), marks, for a message."""
         return format_list([self.names[j] for j in np.unique(self.term_columns[is_marked])])
+
+
+def mark_collinear(means: Array, covariance: Array) -> Array:
+    """Return a mask, (p,), of the terms that are constant, or linear functions of each other."""
+    scales = inverse_deviations(covariance.diagonal(), means)
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance * scales[:, None] * scales)
+    return (eigenvectors[:, eigenvalues < MIN_EIGENVALUE] ** 2).sum(axis=1) > _MIN_LOADING

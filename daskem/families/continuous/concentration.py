@@ -77,7 +77,7 @@ def concentration_gains(concentrations: Array, thin: Array) -> Array:
 def mark_collapsed(concentrations: Array) -> Array:
     """Return a mask, (K, 1), of the components with a concentration, (K, ...), at its limit."""
     is_at_limit = (concentrations > _COLLAPSED).reshape(len(concentrations), -1)
-    return is_at_limit.any(axis=1, keepdims=True)
+    return is_at_limit.sum(axis=1, keepdims=True) > 0
 
 
 def describe_collapse(concentrations: Array) -> list[str]:

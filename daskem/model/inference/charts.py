@@ -1,8 +1,10 @@
 """Free coordinates for each kind of field, with their origin at the estimate.
 
-A chart has m *slots*. Slot j moves the j-th coordinate of all components at once, so that one call
-of `log_density` gives a derivative for each of them. A step of 1 is a natural unit, such as a
-standard deviation or a factor of e, whatever the units and the offsets of the columns are.
+As in geometry, a *chart* maps unconstrained numbers to valid values, such as covariance matrices.
+It has m *slots*, which are the coordinates of one component. Slot j moves the j-th coordinate
+of all components at once, so that one call of `log_density` gives a derivative for each of them. A
+step of 1 is a natural unit, such as a standard deviation or a factor of e, whatever the units and
+the offsets of the columns are.
 
 Steps are (B, R, m): B different moves of a field's R rows.
 """
@@ -16,6 +18,10 @@ import numpy as np
 
 from daskem.core.parameters import Domain, Simplex, Sphere
 from daskem.errors import ArgumentError
+from daskem.families.capabilities import AnyFamily
+from daskem.families.continuous.beta import Beta
+from daskem.families.continuous.dirichlet import Dirichlet
+from daskem.families.continuous.gamma import Gamma
 from daskem.families.discrete.categorical import LevelProbabilities
 from daskem.families.elliptical.base import Elliptical
 from daskem.families.elliptical.covariance import Structure
@@ -32,6 +38,12 @@ ALL_COLUMNS = -1
 
 # A logarithm or a logit starts within these, so that no step is rounded onto a boundary.
 _MIN_LINKED, _MAX_LOGIT = -700.0, 30.0
+# The fields that change together as a component narrows about the same mean.
+_CONCENTRATIONS = {
+    Gamma: ("shapes", "scales"),
+    Beta: ("alphas", "betas"),
+    Dirichlet: ("concentrations",),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +62,10 @@ class Chart:
     is_bounded: bool = False
     #: Whether a step of 1 is known to be a natural unit. Otherwise the rows must tell one.
     has_unit: bool = True
+    #: The size of the largest terms that cancel in the log-density, which sets its rounding error.
+    largest_term: float = 1.0
+    #: For a slot of a regression's slopes, the steps from no effect to the estimate, (R, m).
+    slopes: Array | float = 0.0
 
     @property
     def n_slots(self) -> int:
@@ -72,6 +88,9 @@ def charts_of(member: Member) -> list[Chart]:
     if isinstance(member.family, Regression):
         intercepts, coefficients = fields.pop("intercepts"), fields.pop("coefficients")
         charts.append(_regression_chart(member.family, member, intercepts, coefficients))
+    names = next((x for cls, x in _CONCENTRATIONS.items() if isinstance(member.family, cls)), ())
+    if names and fields.keys() >= set(names):
+        charts.append(_concentration_chart(member.family, [fields.pop(name) for name in names]))
     return charts + [_chart_of(member, name, field) for name, field in fields.items()]
 
 
@@ -204,6 +223,43 @@ def _move_on_sphere(directions: Array, tangents: Array, steps: Array) -> Array:
     return moved / np.linalg.norm(moved, axis=2, keepdims=True)
 
 
+def _concentration_chart(family: AnyFamily, fields: Sequence[Field]) -> Chart:
+    """Return a chart in which one slot narrows a distribution, and the others move its mean.
+
+    The plain logarithms of a narrow component's parameters are almost perfectly correlated, so the
+    small error of a difference would swamp what tells them apart.
+    """
+    values = np.stack([field.values for field in fields], axis=1)
+    r, n_fields, d = values.shape
+    is_free = np.hstack([_free(field, d) for field in fields])
+    columns: Array | int = np.tile(np.arange(d), n_fields)
+    if isinstance(family, Dirichlet):  # whose columns form a single distribution
+        values, columns = values.mT, ALL_COLUMNS
+    signs, concentrations = np.ones(values.shape[1]), values
+    if isinstance(family, Gamma):  # whose mean is the shape times the scale
+        signs, concentrations = np.array([1.0, -1.0]), values[:, [0, 0]]
+    narrows = np.arange(len(signs))[:, None] == concentrations.argmax(axis=1, keepdims=True)
+    narrows &= is_free.all(axis=1).reshape(r, 1, 1)  # which it cannot do with one field fixed
+    units = np.where(narrows, 0.0, np.maximum(concentrations, 1.0) ** -0.5)
+    largest = float(concentrations.max())
+    return Chart(
+        fields=fields,
+        move=partial(_move_concentrations, values, narrows, signs[:, None], units),
+        is_free=is_free,
+        columns=columns,
+        is_bounded=True,
+        largest_term=largest * math.log1p(largest),
+    )
+
+
+def _move_concentrations(
+    values: Array, narrows: Array, signs: Array, units: Array, steps: Array
+) -> Array:
+    """Scale values, (R, parameters, distributions): each alone, or all by a slot that `narrows`."""
+    steps = steps.reshape(len(steps), *values.shape)
+    return values * np.exp(units * steps + signs * (narrows * steps).sum(axis=2, keepdims=True))
+
+
 def _regression_chart(
     family: Regression, member: Member, intercepts: Field, coefficients: Field
 ) -> Chart:
@@ -222,9 +278,18 @@ def _regression_chart(
     directions[1:, 0] = -directions[1:, 1:] @ family.design.means
 
     deviations = np.sqrt(getattr(member.params, "variances", np.ones(k)))
-    directions = directions * np.where(is_shared, deviations.min(), deviations[:, None])[..., None]
+    units = np.where(is_shared, deviations.min(), deviations[:, None])
+    directions = directions * units[..., None]
     directions[intercepts.is_fixed, :, 0] = 0.0
     values = np.column_stack([intercepts.values, coefficients.values])
     is_free = np.hstack([_free(intercepts, 1), _free(coefficients, p)])
-    move = partial(_move_along, values, directions)
-    return Chart([intercepts, coefficients], move, is_free, is_shared)
+    return Chart(
+        fields=[intercepts, coefficients],
+        move=partial(_move_along, values, directions),
+        is_free=is_free,
+        is_shared=is_shared,
+        largest_term=(
+            np.abs(values) @ np.abs(np.append(1, family.design.means)) / deviations
+        ).max(),
+        slopes=np.column_stack([np.zeros(k), coefficients.values[:, order] @ root]) / units,
+    )

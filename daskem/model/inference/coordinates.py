@@ -30,8 +30,9 @@ MAX_PARAMETERS = 1000
 MAX_PAIRS = 20_000
 #: The index of a slot that is fixed. Arrays by coordinate get one more entry at their end for it.
 FIXED = -1
-#: Of central differences, in natural units. Both their rounding and their bias are then about 1e-7.
+#: The usual step of central differences, in natural units. Their error is then about 1e-7.
 STEP = 1e-3
+_MAX_STEP = 0.05  # whose bias is still far under a percent
 
 _MAX_STACKED_VALUES = 1 << 19  # of the parameters that one call of `log_density` is given
 # The curvature of a row's log-density should be near 1 in a natural unit. Far above that, as for a
@@ -125,6 +126,25 @@ class Coordinates:
         return np.append(self.units, 0.0)[self.index]
 
     @property
+    def step(self) -> float:
+        """The step of central differences, which is longer where log-densities have few digits.
+
+        That is so for a predictor such as a timestamp. The fourth root of the rounding error
+        balances that error in a second difference against the difference's bias.
+        """
+        rounding = np.finfo(np.float64).eps * max(chart.largest_term for chart in self.charts)
+        return float(np.clip(rounding**0.25, STEP, _MAX_STEP))
+
+    @property
+    def slopes(self) -> Array:
+        """The estimates, (P,), of the coordinates that are slopes, and 0 for all others."""
+        slopes = np.zeros(self.size + 1)
+        for chart, index in self._by_chart(self.index):
+            slopes[index] = chart.slopes
+        slopes[: self.logits.size] = self.logits.slopes
+        return slopes[:-1] / self.units
+
+    @property
     def is_bounded(self) -> Array:
         """A mask, (P,), of the coordinates whose infinity is the boundary of an estimate."""
         is_bounded = self._mark([chart.is_bounded for chart in self.charts])
@@ -171,11 +191,11 @@ class Coordinates:
             yield Jacobian(field, of_weights[field.name], index)
         by_chart = zip(self._by_chart(self.index), self._by_chart(self.slot_units), strict=True)
         for (chart, index), (_, units) in by_chart:
-            steps = STEP * np.eye(chart.n_slots)[:, None] * units
+            steps = self.step * np.eye(chart.n_slots)[:, None] * units
             moves = zip(chart.fields, chart.values_at(steps), chart.values_at(-steps), strict=True)
             for field, up, down in moves:
                 shape = chart.n_slots, len(field.values), field.values[0].size
-                derivatives = (up - down).reshape(shape).swapaxes(0, 1) / (2 * STEP)
+                derivatives = (up - down).reshape(shape).swapaxes(0, 1) / (2 * self.step)
                 yield Jacobian(field, derivatives, index)
 
     def rescaled(self, curvatures: Array, counts: Array) -> Self | None:

@@ -43,19 +43,19 @@ class Differences:
     def along_slots(self) -> tuple[Array, Array]:
         """Return each row's gradient, (K, m, n), and Σφ·∂²ln p along each slot, (K, m)."""
         (k, n), m = self.resp.shape, self.coordinates.n_slots
-        gradients, bends = np.empty((k, m, n)), np.empty((k, m))
+        gradients, curvatures, step = np.empty((k, m, n)), np.empty((k, m)), self.coordinates.step
         for batch, up, down in self._changes(np.arange(m)[:, None]):
-            gradients[:, batch] = (up - down).swapaxes(0, 1) / (2 * STEP)
-            bends[:, batch] = np.vecdot(up + down, self.resp).T / STEP**2
-        return gradients, bends
+            gradients[:, batch] = (up - down).swapaxes(0, 1) / (2 * step)
+            curvatures[:, batch] = np.vecdot(up + down, self.resp).T / step**2
+        return gradients, curvatures
 
     def along_pairs(self) -> Array:
         """Return Σφ·∂²ln p along both slots of each pair that interacts, (K, n_pairs)."""
-        pairs = self.coordinates.pairs
-        bends = np.empty((len(self.resp), len(pairs)))
+        pairs, step = self.coordinates.pairs, self.coordinates.step
+        curvatures = np.empty((len(self.resp), len(pairs)))
         for batch, up, down in self._changes(pairs):
-            bends[:, batch] = np.vecdot(up + down, self.resp).T / STEP**2
-        return bends
+            curvatures[:, batch] = np.vecdot(up + down, self.resp).T / step**2
+        return curvatures
 
     def _changes(self, moves: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Yield a batch of the moves, each a row of slots, and what it changes in both senses."""
@@ -73,7 +73,7 @@ class Differences:
         for start in range(0, len(moves), size):
             slots = moves[start : start + size]
             steps = np.zeros((len(slots), 1, coordinates.n_slots))
-            np.put_along_axis(steps, slots[:, None], STEP, axis=2)
+            np.put_along_axis(steps, slots[:, None], coordinates.step, axis=2)
             yield slice(start, start + size), change(steps), change(-steps)
 
 
@@ -84,7 +84,7 @@ def uses_moments(coordinates: Coordinates) -> bool:
     return is_normal and len(coordinates.pairs) > coordinates.n_slots
 
 
-def bends_from_moments(coordinates: Coordinates, moments: Moments) -> Array:
+def curvatures_from_moments(coordinates: Coordinates, moments: Moments) -> Array:
     """Return the second derivatives along the slots and the pairs, for normal components.
 
     A normal log-density is quadratic in the row. So its sum is the same over any rows with these
@@ -104,9 +104,9 @@ def bends_from_moments(coordinates: Coordinates, moments: Moments) -> Array:
         return np.hstack([differences.along_slots()[1], differences.along_pairs()])
 
 
-def hessian_of(coordinates: Coordinates, bends: Array) -> Array:
+def hessian_of(coordinates: Coordinates, curvatures: Array) -> Array:
     """Return the Hessian, (P, P), of the second derivatives along the slots and the pairs."""
-    along_slots, along_pairs = np.split(bends, [coordinates.n_slots], axis=1)
+    along_slots, along_pairs = np.split(curvatures, [coordinates.n_slots], axis=1)
     first, second = coordinates.pairs.T
     mixed = (along_pairs - along_slots[:, first] - along_slots[:, second]) / 2
     index, hessian = coordinates.index, np.zeros((coordinates.size + 1, coordinates.size + 1))

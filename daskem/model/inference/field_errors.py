@@ -17,6 +17,8 @@ from daskem.model.inference.information import Information, LouisSums
 from daskem.model.inference.limits import mark_separated
 from daskem.model.inference.uncertainty import Uncertainty
 
+_MAX_INFLATION = 3.0  # of a deviation; chance or moderately heavy tails give less
+
 
 @dataclass(frozen=True, eq=False)
 class FieldErrors:
@@ -34,15 +36,30 @@ class FieldErrors:
         """The standard errors: 0 for a fixed entry, and NaN for a flagged one."""
         return self._where_estimated(self.deviations, if_fixed=0.0)
 
+    @property
+    def is_flagged(self) -> Array:
+        """A mask of the entries that get no error."""
+        return self.is_on_boundary | self.is_unidentified
+
     def _where_estimated(self, array: Array, if_fixed: Array | float) -> Array:
         """Return an array with NaN for the flagged entries, and other values for the fixed ones."""
         array = np.where(per_component(self.field.is_fixed, array), if_fixed, array)
-        return np.where(self.is_on_boundary | self.is_unidentified, np.nan, array)
+        return np.where(self.is_flagged, np.nan, array)
 
     def with_replicates(self, replicates: Array) -> Self:
         """Return the errors that a bootstrap gives, with the same flags."""
         with np.errstate(all="ignore"):  # a flagged entry may have run off to infinity
             return replace(self, deviations=replicates.std(axis=0, ddof=1), replicates=replicates)
+
+    def mark_inflated(self, replicates: Array) -> Array:
+        """Return a mask of the entries whose bootstrap error would come from a few far replicates.
+
+        Their deviation far exceeds both these errors and what the middle half of them suggests.
+        """
+        with np.errstate(all="ignore"):
+            low, high = np.quantile(replicates, [0.25, 0.75], axis=0)
+            expected = np.maximum((high - low) / (2 * ndtri(0.75)), self.errors)
+            return (self.errors > 0) & (replicates.std(axis=0, ddof=1) > _MAX_INFLATION * expected)
 
     def limits(self, level: float, *, percentile: bool) -> tuple[Array, Array]:
         """Return the lower and the upper end of each entry's confidence interval."""
@@ -86,12 +103,13 @@ def field_errors(
         flags = is_on_boundary & is_free, is_unidentified
         results[field.name] = FieldErrors(field, np.sqrt(variances), *flags)
 
-    for name, (of_intercepts, is_unbounded) in mark_separated(model, e_step).items():
+    for name, is_unbounded in mark_separated(model, e_step.stats).items():
+        of_intercepts = name.replace("coefficients", "intercepts")
         slopes, intercepts = results[name], results[of_intercepts]
         is_unbounded = is_unbounded & ~slopes.field.is_fixed[:, None]
-        is_dragged = intercepts.is_unidentified & is_unbounded.any(axis=1)
+        follows = intercepts.is_unidentified & is_unbounded.any(axis=1)
         results[name] = _with_boundary(slopes, is_unbounded)
-        results[of_intercepts] = _with_boundary(intercepts, is_dragged)
+        results[of_intercepts] = _with_boundary(intercepts, follows)
     return list(results.values())
 
 

@@ -1,8 +1,8 @@
 """Which estimates of a model of discrete rows no amount of data could identify.
 
-The rows themselves usually show that. But a fit may end where boundaries happen to pin it down, as
-three classes on four yes/no answers often do. Such a maximum is unique, and yet says nothing of the
-truth. So the same model is examined away from all boundaries, on rows that are drawn from it.
+The rows themselves usually show that. But if some probabilities end at 0 or 1, holding those fixed
+can make the maximum unique, as with three classes on four yes/no answers. It still says nothing of
+the truth. So the same model is examined away from all boundaries, on rows that are drawn from it.
 """
 
 from collections.abc import Sequence

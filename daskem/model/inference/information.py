@@ -20,7 +20,7 @@ from daskem.model.e_step import apply_labels
 from daskem.model.inference.coordinates import FIXED, Coordinates
 from daskem.model.inference.derivatives import (
     Differences,
-    bends_from_moments,
+    curvatures_from_moments,
     hessian_of,
     prior_derivatives,
     uses_moments,
@@ -38,8 +38,9 @@ class LouisSums:
     #: Σ w s·sᵀ and Σ w² s·sᵀ, (2, P, P). Frequencies need the first, and survey weights both.
     outer: Array
     complete_outer: Array  # Σ w φ g·gᵀ, (P, P)
-    #: The family's Σ w φ ∂²ℓ along each slot and each pair, for the rows that are not in `moments`.
-    bends: Array
+    #: The family's second derivatives Σ w φ ∂²ℓ along each slot and each pair of slots, for the
+    #: rows that are not in `moments`.
+    curvatures: Array
     moments: Moments | None
     logit_curvature: Array  # (K, Q, K, Q)
     #: The squared deviations of the rows' own weights π from their means, by w and by w², (2, K).
@@ -76,9 +77,9 @@ def _sums_of_tile(coordinates: Coordinates, rows: Rows) -> LouisSums:
     moments = None
     if uses_moments(coordinates) and not has_missing(rows.values):
         moments = Moments.of(rows.values, differences.resp.T.copy(), diagonal=False)
-        bends = np.zeros((model.n_regular, coordinates.n_slots + len(coordinates.pairs)))
+        curvatures = np.zeros((model.n_regular, coordinates.n_slots + len(coordinates.pairs)))
     else:
-        bends = np.hstack([along_slots, differences.along_pairs()])
+        curvatures = np.hstack([along_slots, differences.along_pairs()])
 
     regressors, shares = logits.regressors(rows), logits.shares(rows)
     scores, complete_outer = np.zeros((size, len(rows))), np.zeros((size, size))
@@ -97,7 +98,7 @@ def _sums_of_tile(coordinates: Coordinates, rows: Rows) -> LouisSums:
         score=scores @ weights,
         outer=np.stack([outer, outer if rows.weights is None else _outer(scores, weights**2)]),
         complete_outer=complete_outer,
-        bends=bends,
+        curvatures=curvatures,
         moments=moments,
         logit_curvature=logits.curvature(regressors, shares, resp),
         weight_scatter=np.stack([weights, weights**2]) @ deviations**2,
@@ -130,10 +131,10 @@ class Information:
         cls, coordinates: Coordinates, sums: LouisSums, *, n: float, scale: float, is_survey: bool
     ) -> Self:
         """Combine the sums of n observations, whose weights add up to that when times `scale`."""
-        bends = sums.bends
+        curvatures = sums.curvatures
         if sums.moments is not None:
-            bends = bends + bends_from_moments(coordinates, sums.moments)
-        complete = -hessian_of(coordinates, bends)
+            curvatures = curvatures + curvatures_from_moments(coordinates, sums.moments)
+        complete = -hessian_of(coordinates, curvatures)
         logits = slice(coordinates.logits.size)
         complete[logits, logits] = coordinates.logits.information(sums.logit_curvature)
         prior_gradient, prior_hessian = prior_derivatives(coordinates)

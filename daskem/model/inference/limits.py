@@ -1,8 +1,10 @@
 """Estimates that lie on a limit of their family, or that have no finite value at all."""
 
+from typing import Any
+
 import numpy as np
 
-from daskem.core.statistics.e_step_result import EStepResult
+from daskem.core.columns.design import mark_collinear
 from daskem.families import capabilities
 from daskem.families.regression.family import Regression
 from daskem.kernels.arrays import Array
@@ -21,14 +23,33 @@ def mark_at_limits(member: Member) -> dict[str, Array]:
     return {member.prefix + name: masks.get(name, np.zeros((1, 1), bool)) for name in member.fields}
 
 
-def mark_separated(model: Model, e_step: EStepResult) -> dict[str, tuple[str, Array]]:
-    """Return, for each field of coefficients, its intercepts' name and a mask of the unbounded."""
-    marks = {}
+def mark_separated(model: Model, stats: Any) -> dict[str, Array]:
+    """Return a mask, (K, p), of the slopes that head for infinity, for each field of slopes."""
+    masks = {}
     if isinstance(model.rule, Logit):
-        is_unbounded = model.rule.mark_unbounded(model.weights, e_step.stats)
-        marks["weight_coefficients"] = "weight_intercepts", is_unbounded
+        masks["weight_coefficients"] = model.rule.mark_unbounded(model.weights, stats)
     if isinstance(family := model.regular_family, Regression):
-        stats = model.rule.family_statistics(e_step.stats)
-        of_rows = stats if model.groups is None else stats.parts[1]
-        marks["coefficients"] = "intercepts", family.mark_unbounded(model.params, of_rows)
-    return marks
+        masks["coefficients"] = family.mark_unbounded(model.params, _of_rows(model, stats))
+    return masks
+
+
+def mark_inestimable(model: Model, stats: Any) -> dict[str, Array]:
+    """Add to `mark_separated` the slopes of predictors that are collinear in these statistics.
+
+    A fit refuses such predictors, but a resample has them if it lacks a level.
+    """
+    masks = mark_separated(model, stats)
+    if isinstance(family := model.regular_family, Regression):
+        of_rows = _of_rows(model, stats)
+        moments = of_rows if family.distribution == "gaussian" else of_rows.parts[1]
+        total = moments.count.sum()
+        means = moments.count @ moments.mean / total
+        covariance = moments.scatter_about(np.tile(means, (len(moments.count), 1))).sum(0) / total
+        masks["coefficients"] |= mark_collinear(means[:-1], covariance[:-1, :-1])
+    return masks
+
+
+def _of_rows(model: Model, stats: Any) -> Any:
+    """Return the family's statistics of the rows, without those of any covariates or groups."""
+    stats = model.rule.family_statistics(stats)
+    return stats if model.groups is None else stats.parts[1]

@@ -46,6 +46,15 @@ class Logits:
         """Each component's weight, or with covariates its mean over the training rows, (K,)."""
         return self.model.rule.proportions(self.model.weights)
 
+    @property
+    def slopes(self) -> Array:
+        """The logits' slopes by the whitened covariates, with 0 for each intercept, (size,)."""
+        slopes = np.zeros((len(self.components), self.n_regressors))
+        if self.size and isinstance(self.model.rule, Logit):
+            of_all = self.model.weights[:, 2:]
+            slopes[:, 1:] = of_all[self.components] - np.delete(of_all, self.components, axis=0)
+        return slopes.ravel()
+
     def regressors(self, rows: Rows) -> Array:
         """Return what the logits of some rows are linear in, (n, Q)."""
         rule = self.model.rule

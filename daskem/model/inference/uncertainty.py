@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from daskem.core.columns.design import MIN_SIGNIFICANT_Z
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
 from daskem.model.inference.coordinates import Coordinates, Jacobian
@@ -38,7 +39,7 @@ _MIN_CURVATURE = -1.0  # an inexact maximum, in a nearly flat direction, is no l
 MAX_DISTANCE = 2.0
 
 NOT_AT_MAXIMUM = (
-    "Give the rows, weights and labels that the model was fitted to. If those are they, fit again "
+    "Pass the rows, weights and labels that the model was fitted to. If you did, fit again "
     "with warm_start=True, a smaller tol or a larger max_iter, and without a numeric reg_covar."
 )
 
@@ -47,6 +48,7 @@ NOT_AT_MAXIMUM = (
 class Uncertainty:
     """The covariance of the P coordinates in three parts, each as a root R of R·Rᵀ, (P, rank)."""
 
+    #: Along the directions that the rows determine.
     determined: Array
     #: Along the directions that the rows hardly determine, or do not at all.
     undetermined: Array
@@ -70,7 +72,9 @@ class Uncertainty:
         is_vanishing = (counts < _MIN_EXPECTED_COUNT) | (is_steep & is_unclear)
         is_held = coordinates.is_at_limit | (is_bounded & is_vanishing)
         while True:
-            root, undetermined = _invert(information, scores, ~is_held, is_robust=is_robust)
+            root, undetermined = _invert(
+                information, scores, ~is_held, slopes=coordinates.slopes, is_robust=is_robust
+            )
             step = root @ (root.T @ np.where(is_held, 0.0, information.gradient))
             errors = np.linalg.norm(root, axis=1)
             # EM nears a boundary ever more slowly, and stops where the rest gains next to nothing.
@@ -107,7 +111,7 @@ class Uncertainty:
 
 
 def _invert(
-    information: Information, scores: Array, is_free: Array, *, is_robust: bool
+    information: Information, scores: Array, is_free: Array, *, slopes: Array, is_robust: bool
 ) -> tuple[Array, Array]:
     """Return the roots of the determined and of the undetermined covariance of some coordinates."""
     free = np.ix_(is_free, is_free)
@@ -118,8 +122,17 @@ def _invert(
             "Give each of the family's fields the domain in which it is valid."
         )
     least = max(_MIN_INFORMATION, _ROUNDING * n)
+
+    def mark_flat(values: Array, axes: Array) -> Array:
+        """Return a mask of the axes with too little information, unless they show a real slope.
+
+        A very skewed predictor has a huge standard deviation, and so a huge error for one of those.
+        """
+        is_significant = (slopes[is_free] @ axes) ** 2 * values > MIN_SIGNIFICANT_Z**2
+        return values < np.where(is_significant, _ROUNDING * n, least)
+
     values, vectors = np.linalg.eigh(scores)
-    weak = vectors[:, values < least]
+    weak = vectors[:, mark_flat(values, vectors)]
     if not is_robust:  # the sandwich would be 0 along a direction without scores
         kept = observed - _MIN_KEPT_TO_MISSING * information.missing[free]
         kept = kept - _MIN_KEPT_SHARE * np.diag(np.abs(information.complete[is_free]) + 1)
@@ -135,7 +148,8 @@ def _invert(
             "The model is not at a maximum of the likelihood of these rows, which curves upwards "
             f"there. {NOT_AT_MAXIMUM}"
         )
-    axes, is_flat = known @ vectors, values < least
+    axes = known @ vectors
+    is_flat = mark_flat(values, axes)
     embedding = np.eye(len(is_free))[:, is_free]
     undetermined = np.hstack([weak, axes[:, is_flat] / np.sqrt(least)])
     return embedding @ (axes[:, ~is_flat] / np.sqrt(values[~is_flat])), embedding @ undetermined

@@ -1,6 +1,6 @@
 """The Poisson bootstrap (Hanley and MacGibbon, 2006), whose replicates share each read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from daskem.kernels import host_backend
 from daskem.kernels.arrays import Array
 from daskem.model.estimates import n_free_parameters
 from daskem.model.inference.fields import model_fields, weight_fields
+from daskem.model.inference.limits import mark_inestimable
 from daskem.model.mixture import Model
 from daskem.model.weight_rules import PartlyFixed
 from daskem.passes.information import Agreement
@@ -27,6 +28,12 @@ from daskem.passes.reduction import Failure
 from daskem.passes.reweighting import Resample
 from daskem.workflows.evaluation import Evaluator
 from daskem.workflows.inference.passes import open_passes
+
+#: Why a replicate can fail, for messages.
+FAILURES = (
+    "a component collapsed or lost all its rows, or a coefficient had no estimate, as when a "
+    "resample lacks a rare level or is separated"
+)
 
 _MAX_ITER = 500  # of a replicate, as of a fit by default
 _MIN_SOUND_SHARE = 0.5  # of the replicates; fewer would show only the well-behaved resamples
@@ -49,9 +56,14 @@ def run_bootstrap(
     *,
     columns: Sequence[str],
     e_step: EStepResult,
+    flagged: Mapping[str, Array],
     cache: Cache,
 ) -> Replicates:
-    """Fit the evaluator's model to each resample. `e_step` is its E-step on the rows themselves."""
+    """Fit the evaluator's model to each resample.
+
+    `e_step` is its E-step on the rows themselves, and `flagged` has a mask for each field of the
+    estimates that get no error anyway.
+    """
     model, validator, d = evaluator.model, evaluator.validator, len(columns)
     stopping_rule = PlateauRule.for_model(max(n_free_parameters(model, d), 1), d)
     strategy = EMConfig(PlainEM(stopping_rule, _MAX_ITER), accelerate=True).strategy()
@@ -65,12 +77,16 @@ def run_bootstrap(
             lambda reductions: runner.run(reductions, catch_errors=True, label="bootstrap"),
             (EMState.start(model),) * len(resamples),
         )
-        runs = [state for state in states if _is_sound(state, model, e_step, d)]
+        runs = [
+            state
+            for state in states
+            if _is_sound(state, model, e_step, d) and _has_all_slopes(state, flagged)
+        ]
         if len(runs) < max(_MIN_SOUND_SHARE * len(resamples), 2):
             raise DataError(
-                f"In {len(resamples) - len(runs)} of {len(resamples)} replicates a component "
-                "collapsed or lost all its rows, so the bootstrap says nothing of this model. Use "
-                "fewer components, a prior, or another method."
+                f"In {len(resamples) - len(runs)} of {len(resamples)} replicates {FAILURES}. So "
+                "the bootstrap says nothing of this model. Use method='sandwich', fewer components "
+                "or a prior, or merge rare levels."
             )
         models = tuple(run.model for run in runs)
         (agreements,) = runner.run([Agreement(model, models, validator.missing)])
@@ -95,6 +111,15 @@ def _is_sound(run: EMState | Failure, model: Model, e_step: EStepResult, n_colum
         return False
     n_problems = count_problems(model, e_step.stats, n_columns)
     return count_problems(run.model, run.stats, n_columns) <= n_problems
+
+
+def _has_all_slopes(run: EMState, flagged: Mapping[str, Array]) -> bool:
+    """Return whether a replicate estimates every slope that is to get an error.
+
+    Any other would be 0 or huge, and would make up most of the replicates' deviation.
+    """
+    masks = mark_inestimable(run.model, run.stats)
+    return not any((mask & ~flagged[name]).any() for name, mask in masks.items())
 
 
 def _mark_exchangeable(model: Model) -> Array:

@@ -1,5 +1,6 @@
 """Compute the standard errors of a fitted model on the rows that it was fitted to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.engine.schedulers import Cache
 from daskem.errors import ArgumentError, format_list
 from daskem.inputs.input_table import InputTable
+from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.model.inference.coordinates import Coordinates
 from daskem.model.inference.field_errors import FieldErrors, field_errors
@@ -21,7 +23,7 @@ from daskem.passes.reweighting import Resample
 from daskem.passes.sample_weights import WeightTotals, rescale
 from daskem.passes.survey import SumWeights
 from daskem.workflows.evaluation import Evaluator, RunOptions
-from daskem.workflows.inference.bootstrap import Replicates, run_bootstrap
+from daskem.workflows.inference.bootstrap import FAILURES, Replicates, run_bootstrap
 from daskem.workflows.inference.passes import open_passes
 from daskem.workflows.inference.results import StandardErrors
 
@@ -43,7 +45,7 @@ class ErrorRequest:
 
 @dataclass(frozen=True)
 class _Measured:
-    """What the passes over the rows themselves found."""
+    """The information and the E-step of the rows as they are, without any resampling."""
 
     coordinates: Coordinates
     information: Information
@@ -70,7 +72,8 @@ def standard_errors(
     uncertainty = Uncertainty.of(
         measured.coordinates, measured.information, is_robust=request.method != "hessian"
     )
-    may_be_pinned = uncertainty.boundary.size and "labels" not in table.roles
+    # Estimates on a boundary can hide that a model is not identified.
+    needs_check = uncertainty.boundary.size and "labels" not in table.roles
     fields = field_errors(
         measured.coordinates,
         uncertainty,
@@ -78,9 +81,9 @@ def standard_errors(
         sums=measured.sums,
         e_step=measured.e_step,
         scale=scale,
-        unidentifiable=mark_unidentifiable(fitted.model, columns) if may_be_pinned else {},
+        unidentifiable=mark_unidentifiable(fitted.model, columns) if needs_check else {},
     )
-    problems = _describe_flags(fields)
+    problems = _describe_size(fitted, measured.weights) + _describe_flags(fields)
     if uncertainty.distance > _MAX_QUIET_DISTANCE:
         problems.append(
             f"The estimates lie up to {uncertainty.distance:.1f} standard errors from the maximum "
@@ -94,12 +97,17 @@ def standard_errors(
         for number in range(request.n_replicates)
     ]
     replicates = run_bootstrap(
-        evaluator, resamples, columns=columns, e_step=measured.e_step, cache=request.cache
+        evaluator,
+        resamples,
+        columns=columns,
+        e_step=measured.e_step,
+        flagged={each.field.name: each.is_flagged for each in fields},
+        cache=request.cache,
     )
     return StandardErrors(
         [each.with_replicates(replicates.values[each.field.name]) for each in fields],
         request.method,
-        problems + _describe_replicates(replicates, request.n_replicates),
+        problems + _describe_replicates(fields, replicates, request.n_replicates),
         n_passes=measured.n_passes + replicates.n_passes,
     )
 
@@ -150,44 +158,69 @@ def _measure(evaluator: Evaluator, coordinates: Coordinates, method: str) -> _Me
     return _Measured(coordinates, information, sums, e_step, weights, runner.n_passes)
 
 
+def _describe_size(fitted: FittedModel, weights: WeightTotals) -> list[str]:
+    """Say so if the rows count for more or fewer observations than those of the fit did.
+
+    Such rows can have the same maximum, as when equal weights are left out.
+    """
+    n = weights.n_observations
+    if fitted.record is None or math.isclose(n, fitted.record.effective_size, rel_tol=1e-6):
+        return []
+    return [
+        f"The model was fitted to {fitted.record.effective_size:,.0f} observations, but these rows "
+        f"count as {n:,.0f}, and the errors are those of so many. Pass the rows and the "
+        "sample_weight of the fit."
+    ]
+
+
+def _list_marked(fields: Sequence[FieldErrors], masks: Sequence[Array]) -> str:
+    """List the fields that have marked entries, each with the components of those."""
+    names = []
+    for each, mask in zip(fields, masks, strict=True):
+        if rows := np.flatnonzero(mask.reshape(len(mask), mask[0].size).any(axis=1)).tolist():
+            names.append(
+                each.field.name + ("" if each.field.is_common else f" of components {rows}")
+            )
+    return format_list(names, str)
+
+
 def _describe_flags(fields: Sequence[FieldErrors]) -> list[str]:
     """Name the estimates that lie on a boundary, and those that are not identified."""
-
-    def list_marked(masks: Sequence[np.ndarray]) -> str:
-        """Return the fields that have marked entries, each with the components of those."""
-        names = []
-        for each, mask in zip(fields, masks, strict=True):
-            if rows := np.flatnonzero(mask.reshape(len(mask), mask[0].size).any(axis=1)).tolist():
-                place = "" if each.field.is_common else f" of components {rows}"
-                names.append(each.field.name + place)
-        return format_list(names, str)
-
     problems = []
-    if names := list_marked([each.is_on_boundary for each in fields]):
+    if names := _list_marked(fields, [each.is_on_boundary for each in fields]):
         problems.append(
             f"Some estimates lie on a boundary, and get NaN for their errors: {names}. The "
             "result's on_boundary marks them. The other errors hold given those values."
         )
-    if names := list_marked([each.is_unidentified for each in fields]):
+    if names := _list_marked(fields, [each.is_unidentified for each in fields]):
         problems.append(
             f"Some estimates are not identified by these rows, and get NaN for their errors: "
-            f"{names}. The result's not_identified marks them. Other values fit as well, as with "
-            "too many components, or as any rotation of a factor analyser's loadings does."
+            f"{names}. The result's not_identified marks them. Other values fit about as well. "
+            "Usual causes are too many components, a level or an event that few rows have, and a "
+            "factor analyser's loadings, which can be rotated."
         )
     return problems
 
 
-def _describe_replicates(replicates: Replicates, n_replicates: int) -> list[str]:
-    """Count the replicates that failed, and those that did not converge."""
+def _describe_replicates(
+    fields: Sequence[FieldErrors], replicates: Replicates, n_replicates: int
+) -> list[str]:
+    """Count the replicates that failed or did not converge, and name errors that a few inflate."""
     problems = []
     if replicates.n_failed:
         problems.append(
-            f"{replicates.n_failed} of {n_replicates} replicates are left out, since a component "
-            "collapsed or lost all its rows. The errors of small components may be too low."
+            f"{replicates.n_failed} of {n_replicates} replicates are left out, since {FAILURES}. "
+            "The errors of small components and of rare levels may be too low."
         )
     if replicates.n_unconverged:
         problems.append(
             f"{replicates.n_unconverged} of {n_replicates} replicates did not converge, so the "
             "errors may be too low. The likelihood is very flat: use fewer components."
+        )
+    masks = [each.mark_inflated(replicates.values[each.field.name]) for each in fields]
+    if names := _list_marked(fields, masks):
+        problems.append(
+            f"A few replicates lie far from the others, and make up most of some errors: {names}. "
+            "They may have reached another maximum or a boundary. Use intervals(percentile=True)."
         )
     return problems

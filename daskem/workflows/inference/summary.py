@@ -74,7 +74,7 @@ class Summary:
         return views
 
 
-def belong_together(errors: StandardErrors, fitted: FittedModel) -> bool:
+def are_errors_of(errors: StandardErrors, fitted: FittedModel) -> bool:
     """Return whether some errors are those of a model's present estimates."""
     ours, theirs = _fields_of(fitted), [each.field for each in errors.by_field]
     return [field.name for field in ours] == [field.name for field in theirs] and all(

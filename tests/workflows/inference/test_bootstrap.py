@@ -11,6 +11,7 @@ from scipy import stats
 from daskem import GaussianMixture, Mixture, families, load
 from daskem.core.rows import Rows
 from daskem.em.driver import drive_to_end
+from daskem.em.lockstep import Lockstep
 from daskem.errors import StandardErrorWarning
 from daskem.passes.reweighting import Resample
 from tests.helpers import REFERENCE, STORED, CountingStore, blobs, ragged
@@ -68,24 +69,78 @@ def test_the_bootstrap_agrees_with_the_sandwich(kind):
         assert (np.abs(ours.rates - theirs.rates) < 0.5 * sandwich.rates).all()
 
 
-def test_fifty_replicates_share_their_reads(tmp_path):
+@pytest.mark.slow
+def test_fifty_replicates_cost_at_most_twice_the_reads_of_the_slowest_alone(tmp_path, monkeypatch):
     store = CountingStore(tmp_path / "rows.zarr")
     rows = zarr.create_array(store, data=X, chunks=(250, 1))
     model = fit(GaussianMixture(2, cache=False), X)
-    few = model.standard_errors(rows, "bootstrap", n_replicates=2)
-    n_reads = store.sweeps(2)
-    many = model.standard_errors(rows, "bootstrap", n_replicates=50)
-    assert (n_reads, store.sweeps(2)) == (few.n_passes, many.n_passes)
-    assert many.n_passes <= 2 * few.n_passes
+    errors = model.standard_errors(rows, "bootstrap", n_replicates=50)
+    together = store.sweeps(2)  # with the passes before and after the replicates
+    alone = []
+
+    def one_by_one(lockstep, run_pass, states):
+        store.sweeps(2)
+        ends = []
+        for strategy, state in zip(lockstep.strategies, states, strict=True):
+            ends += drive_to_end(Lockstep([strategy]), run_pass, (state,))
+            alone.append(store.sweeps(2))
+        return ends
+
+    monkeypatch.setattr("daskem.workflows.inference.bootstrap.drive_to_end", one_by_one)
+    separately = model.standard_errors(rows, "bootstrap", n_replicates=50)
+    np.testing.assert_array_equal(separately.means, errors.means)
+    assert together == errors.n_passes == max(alone) + 2
+    assert together <= 2 * max(alone)
+
+
+def test_replicates_share_their_reads(tmp_path):
+    store = CountingStore(tmp_path / "rows.zarr")
+    rows = zarr.create_array(store, data=X, chunks=(250, 1))
+    errors = fit(GaussianMixture(2, cache=False), X).standard_errors(
+        rows, "bootstrap", n_replicates=30
+    )
+    assert store.sweeps(2) == errors.n_passes < 30
+
+
+@pytest.mark.parametrize("rare", ["a", "z"], ids=["baseline", "other"])
+def test_a_resample_that_lacks_a_level_is_left_out(rare):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"site": [rare] * 2 + ["m"] * 98})
+    table["y"] = rng.normal(50 * (table.site == rare))
+    model = Mixture(families.Regression("y", ["site"])).fit(table)
+    with pytest.warns(StandardErrorWarning, match="left out.*lacks a rare level"):
+        errors = model.standard_errors(table, "bootstrap", n_replicates=30, random_state=0)
+    y, counts = table.y.to_numpy(), [weights_of(Resample(0, i, True), 100) for i in range(30)]
+    effects = [
+        np.average(y[:2], weights=w[:2]) - np.average(y[2:], weights=w[2:])
+        for w in counts
+        if w[:2].any()
+    ]
+    assert errors.n_replicates == len(effects) < 30
+    assert errors.coefficients.item() == pytest.approx(np.std(effects, ddof=1))
+
+
+def test_a_resample_that_is_separated_is_left_out():
+    table = pd.DataFrame({"site": ["z"] * 20 + ["m"] * 80, "y": [1] * 2 + [0] * 58 + [1] * 40})
+    model = Mixture(families.Regression("y", ["site"], "binomial")).fit(table)
+    with pytest.warns(StandardErrorWarning, match="left out.*separated"):
+        errors = model.standard_errors(table, "bootstrap", n_replicates=30, random_state=0)
+    counts = [weights_of(Resample(0, i, True), 100) for i in range(30)]
+    cells = np.array([np.add.reduceat(w, [0, 2, 20, 60]) for w in counts if w[:2].any()])
+    log_odds_ratios = np.log(cells) @ [1, -1, 1, -1]
+    assert errors.coefficients.item() == pytest.approx(log_odds_ratios.std(ddof=1), rel=1e-3)
 
 
 def test_a_replicate_in_which_a_component_collapses_is_left_out_and_counted():
     rows = np.append(X[:100] % 1, [20.0, 21.0, 22.5, 23.0])[:, None]
     model = fit(GaussianMixture(2, means_init=[[0], [21]]), rows)
-    with pytest.warns(StandardErrorWarning, match="of 40 replicates are left out"):
+    with pytest.warns(StandardErrorWarning):
         errors = model.standard_errors(rows, "bootstrap", n_replicates=40, random_state=0)
     kept = [np.count_nonzero(weights_of(Resample(0, i, True), 104)[100:]) for i in range(40)]
     assert errors.n_replicates == sum(n != 1 for n in kept) < 40  # with none, it takes other rows
+    left_out, inflated = errors.problems
+    assert "of 40 replicates are left out" in left_out
+    assert "make up most of some errors: means of components [1]." in inflated
 
 
 def test_switched_labels_are_undone():

@@ -178,3 +178,31 @@ def test_boundaries_that_pin_three_classes_down_do_not_identify_them():
     errors = flagged(fit(Mixture(families.Categorical(), 3), X), X, "not identified")
     assert np.isnan(errors.weights).any()
     assert (fit(Mixture(families.Categorical(), 2), X).standard_errors(X).weights > 0).all()
+
+
+def test_rows_that_count_for_another_number_of_observations_are_reported():
+    X, weights = blobs(100, d=1, k=1)[0], np.full(100, 25)
+    model = GaussianMixture(1).fit(X, sample_weight=weights)
+    with pytest.warns(
+        StandardErrorWarning, match="2,500 observations, but these rows count as 100"
+    ):
+        model.standard_errors(X)
+    errors = model.standard_errors(X, sample_weight=weights)
+    assert errors.problems == []
+    assert errors.means.item() == pytest.approx(X.std() / 50, rel=1e-4)
+
+
+def test_a_family_can_state_a_limit_of_its_own():
+    class Capped(families.Poisson):
+        def maximize(self, params, stats, fixed):
+            params = super().maximize(params, stats, fixed)
+            return type(params)(np.minimum(params.rates, 5))
+
+        def mark_at_limits(self, params):
+            return {"rates": params.rates >= 5}
+
+    X = np.random.default_rng(0).poisson([2, 9], (200, 2))
+    model = Mixture(Capped(), params_init={"rates": [[1, 1]]})
+    errors = flagged(fit(model, X), X, "boundary")
+    assert errors.on_boundary.rates.tolist() == [[False, True]]
+    assert errors.rates[0, 0] == pytest.approx((X[:, 0].mean() / 200) ** 0.5, rel=1e-4)
