@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.core import arguments
-from daskem.core.columns.design import Design
+from daskem.core.columns.design import Design, mark_collinear
 from daskem.core.columns.schema import Schema, read_column, read_columns
 from daskem.core.least_squares import (
     MIN_VARIANCE,
@@ -26,7 +26,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import Boundary, SeedingHints
+from daskem.families.capabilities import NEAR_LIMIT, Boundary, SeedingHints
 from daskem.families.regression import spaces
 from daskem.families.regression.distributions import (
     DISTRIBUTIONS,
@@ -43,6 +43,7 @@ from daskem.kernels.arrays import Array, column_sums
 # A residual variance is a difference of moments, so below this share of the response's variance
 # few of its digits are left.
 _MIN_VARIANCE_SHARE = 1e-12
+_MIN_ROWS_PER_TERM = 2  # that a starting cluster needs for a line of its own
 _N_STARTING_STEPS = 3  # of IRLS, which bring a start near to the best fit of its cluster
 
 
@@ -181,12 +182,23 @@ class Regression(Family[Any, Any]):
     # The four methods of every family.
 
     def initial(self, rows: Rows, resp: Array) -> GLMParams:
-        """Fit a regression to each cluster, with an average row added so that none is exact."""
+        """Fit a regression to each cluster. One with too few rows borrows an average row."""
         seen = self._read(rows)
-        resp = resp + resp.sum(axis=1, keepdims=True) / len(resp)
+        row_weights = resp.sum(axis=1, keepdims=True)
+        # Only those do, since a share of distant rows would pull a line off its own cluster.
+        is_small = (resp > row_weights / 2).sum(axis=0) <= _MIN_ROWS_PER_TERM * (
+            1 + seen.terms.shape[1]
+        )
+        resp = resp + is_small * row_weights / len(resp)
         moments = Moments.of(seen.linked_columns(self._distribution), resp, diagonal=False)
         params = self._solve(moments, moments.count, None, {})
-        for _ in range(_N_STARTING_STEPS if self.may_overshoot else 0):
+        if isinstance(params, RegressionParams):  # one row of the pooled variance, so none is exact
+            pooled = np.average(params.variances, weights=moments.count)
+            shares = row_weights.mean() / (moments.count + row_weights.mean())
+            return replace(
+                params, variances=params.variances + shares * (pooled - params.variances)
+            )
+        for _ in range(_N_STARTING_STEPS):
             params = self.maximize(params, self._working_statistics(params, seen, resp), {})
         return params
 
@@ -332,6 +344,21 @@ class Regression(Family[Any, Any]):
             for k, marked in enumerate(is_unbounded)
             if marked.any()
         ]
+
+    def mark_at_limits(self, params: Any) -> dict[str, Array]:
+        """Mark every field of each component whose line fits its rows exactly."""
+        if not self._is_linear:
+            return {}
+        is_exact = params.variances <= NEAR_LIMIT * self.variance_floor
+        return dict.fromkeys(vars(params), is_exact[:, None])
+
+    def mark_collinear(self, stats: Any) -> Array:
+        """Return a mask, (p,), of the terms that are collinear in all components' rows together."""
+        moments = stats if self._is_linear else stats.parts[1]
+        total = moments.count.sum()
+        means = moments.count @ moments.mean / total
+        covariance = moments.scatter_about(np.tile(means, (len(moments.count), 1))).sum(0) / total
+        return mark_collinear(means[:-1], covariance[:-1, :-1])
 
     def mark_unbounded(self, params: GLMParams, stats: Any) -> Array:
         """Return a mask, (K, p), of the coefficients that separation sends to infinity."""

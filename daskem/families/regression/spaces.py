@@ -40,7 +40,14 @@ def other_spaces(points: Array, sample: Array) -> list[Array]:
     # Slopes differ most along the predictors at whose ends the residuals are largest.
     fanning = (residuals**2 - 1).T @ columns[:, :-1] ** 2
     steepest = np.argsort(-fanning[0], kind="stable")[:_MAX_SLOPE_SPACES]
-    return [columns, np.sqrt(abs(residuals)), *(by_slope[:, [j]] for j in steepest)]
+    by_position = [columns, _ranks(points[:, :-1], sample[:, :-1])] if len(steepest) else [columns]
+    return [*by_position, np.sqrt(abs(residuals)), *(by_slope[:, [j]] for j in steepest)]
+
+
+def _ranks(points: Array, sample: Array) -> Array:
+    """Return the share of the sample below each value, which no skew or outlier stretches."""
+    pairs = zip(np.sort(sample, axis=0).T, points.T, strict=True)
+    return np.column_stack([known.searchsorted(column) for known, column in pairs]) / len(sample)
 
 
 def _standardize(points: Array, sample: Array) -> Array:

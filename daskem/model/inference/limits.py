@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from daskem.core.columns.design import mark_collinear
 from daskem.families import capabilities
 from daskem.families.regression.family import Regression
 from daskem.kernels.arrays import Array
@@ -15,11 +14,7 @@ from daskem.model.mixture import Model
 
 def mark_at_limits(member: Member) -> dict[str, Array]:
     """Return a mask, (K, 1) or (K, d), of the estimates on a limit, for each field of a member."""
-    family, params = member.family, member.params
-    masks = capabilities.mark_at_limits(family, params)
-    if isinstance(family, Regression) and "variances" in member.fields:
-        is_exact = params.variances <= capabilities.NEAR_LIMIT * family.variance_floor
-        masks = dict.fromkeys(member.fields, is_exact[:, None])
+    masks = capabilities.mark_at_limits(member.family, member.params)
     return {member.prefix + name: masks.get(name, np.zeros((1, 1), bool)) for name in member.fields}
 
 
@@ -40,12 +35,7 @@ def mark_inestimable(model: Model, stats: Any) -> dict[str, Array]:
     """
     masks = mark_separated(model, stats)
     if isinstance(family := model.regular_family, Regression):
-        of_rows = _of_rows(model, stats)
-        moments = of_rows if family.distribution == "gaussian" else of_rows.parts[1]
-        total = moments.count.sum()
-        means = moments.count @ moments.mean / total
-        covariance = moments.scatter_about(np.tile(means, (len(moments.count), 1))).sum(0) / total
-        masks["coefficients"] |= mark_collinear(means[:-1], covariance[:-1, :-1])
+        masks["coefficients"] |= family.mark_collinear(_of_rows(model, stats))
     return masks
 
 

@@ -107,6 +107,7 @@ def likelihood_ratio_test(
     fits = [plan.make_fit(table, context.options) for plan in plans]
     simulation = Simulation(fitted.model, table.n_columns, context.options.missing, seed, 0)
     with context.open_runner(table, fits * n_replicates) as runner:
+        context.show(runner, FitStatus("checking the rows"))
         given_score, repetition = _check_rows(simulation, fits[0], table, runner)
         observed = NestedFits(fits, None, repetition)
         states = observed.start(runner.n_rows)

@@ -247,3 +247,26 @@ def test_unusable_predictors_are_named(predictors, message):
 def test_what_a_regression_cannot_do_is_refused(call, message, model):
     with pytest.raises((ArgumentError, DataError, NotImplementedError), match=message):
         call(model)
+
+
+def awkward_predictor(kind, rng, n=400):
+    """Return rows (y, x) with their components, whose predictors differ in range or position."""
+    labels = rng.integers(3 if kind == "apart" else 2, size=n)
+    if kind == "apart":
+        x = rng.normal(5.0 * labels)
+        means = np.array([2, -2, 1])[labels] * (x - 5 * labels)
+        return np.column_stack([rng.normal(means, 0.5), x]), labels
+    x = rng.random(n) * np.where(labels, 1 if kind == "ranges" else 20, 20)
+    if kind == "outlier":
+        x[0] = 1e6
+    return np.column_stack([rng.normal(np.where(labels, 3 * x, 100 + x / 3)), x]), labels
+
+
+@pytest.mark.parametrize("kind", ["ranges", "outlier", "apart"])
+def test_the_default_fit_is_as_good_as_one_from_the_true_components(kind):
+    rows, labels = awkward_predictor(kind, np.random.default_rng(0))
+    family, k = Regression(0, [1]), labels.max() + 1
+    known = mixture(family, k).fit(rows, labels=labels)
+    best = mixture(family, k, params_init=vars(known.params_), weights_init=known.weights_)
+    found = mixture(family, k, search=True).fit(rows)
+    assert found.log_likelihood_ > best.fit(rows).log_likelihood_ - 0.01
