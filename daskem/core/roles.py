@@ -111,6 +111,8 @@ ROLES = {
     # The column that tells the groups apart, and for a row that stands for a group, its `Members`.
     "groups": Role(),
     "members": Role(is_hashed=True),
+    # For such a row, the `Members` whose roles are the variables that are no part of the model.
+    "variables": Role(),
     # The log-density of what preprocessing discarded of each row, as a PCA does.
     "residual_scores": Role(),
     # The rows before such preprocessing, in whose columns drift is measured.

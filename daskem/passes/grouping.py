@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskem.core.groups import Members
+from daskem.core.roles import ROLES
 from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array
@@ -24,7 +25,7 @@ class Grouping:
 
     #: Of the table's rows. It has the names of their columns and of each role's.
     validator: RowValidator
-    #: Which of "sample_weight" and "labels" the rows have.
+    #: Which of "sample_weight" and "labels" the rows have, and the roles of any variables.
     roles: tuple[str, ...]
     #: The text that each hash among the values stands for.
     texts: Mapping[float, str] = field(default_factory=dict)
@@ -36,10 +37,19 @@ class Grouping:
         return {role: len(names) for role, names in columns.items() if role != "groups"}
 
     @property
+    def variables(self) -> list[str]:
+        """The roles of the variables that are no part of the model.
+
+        If there are any, a row that does not count gets a line too, since it may hold an outcome.
+        """
+        return [role for role in self.roles if role not in ROLES]
+
+    @property
     def widths(self) -> dict[str, int]:
         """The number of columns in each part of the matrix, in their order."""
         firsts = dict.fromkeys(("keys", "numbers", *self.roles), 1)
-        return {**firsts, "values": len(self.validator.columns), **self.role_widths}
+        last = {"counted": 1} if self.variables else {}
+        return {**firsts, "values": len(self.validator.columns), **self.role_widths, **last}
 
     @property
     def width(self) -> int:
@@ -47,23 +57,29 @@ class Grouping:
         return sum(self.widths.values())
 
     def to_lines(self, rows: Rows) -> Array:
-        """Return a line for each of some consecutive rows, except for those that do not count."""
+        """Return a line for each of some consecutive rows, except for those that are not needed."""
+        counted = is_counted(rows, self.validator.missing)
         parts = {
             **rows.roles,
             "keys": rows.roles["groups"] + 0.0,  # since −0 would be hashed as another key than 0
             "numbers": rows.first_row + np.arange(len(rows)),
             "values": rows.values,
+            "counted": counted,
         }
         lines = np.column_stack([parts[name] for name in self.widths])
-        counted = is_counted(rows, self.validator.missing)
-        return lines if counted.all() else lines[counted]
+        kept = (
+            ~np.isnan(lines[:, KEY]) & (rows.weights_or_ones() > 0) if self.variables else counted
+        )
+        return lines if kept.all() else lines[kept]
 
     def to_groups(self, lines: Array) -> Rows:
         """Return a row for each group in some lines, which must be all the lines of those groups.
 
         The result does not depend on the order of the lines. Its values are only placeholders.
         """
-        order = np.lexsort([lines[:, NUMBER], lines[:, KEY]])
+        order = all_order = np.lexsort([lines[:, NUMBER], lines[:, KEY]])
+        if self.variables:
+            order = order[lines[order, -1] > 0]
         blocks = np.hsplit(lines, np.cumsum(list(self.widths.values()))[:-1])
         parts = {name: x.take(order, 0) for name, x in zip(self.widths, blocks, strict=True)}
         starts = np.flatnonzero(np.diff(parts["keys"][:, 0], prepend=np.nan) != 0)
@@ -71,7 +87,7 @@ class Grouping:
         rows = Rows(
             parts["values"], {**of_rows, "numbers": parts["numbers"][:, 0]}, texts=self.texts
         )
-        members = Members(rows, sizes=np.diff(starts, append=len(lines)))
+        members = Members(rows, sizes=np.diff(starts, append=len(order)))
 
         roles: dict[str, Any] = {"members": members}
         if "sample_weight" in parts:
@@ -87,7 +103,17 @@ class Grouping:
             )
             columns = [self._constant(x, members, f"The covariate {name}") for x, name in pairs]
             roles["covariates"] = np.column_stack(columns)
+        if self.variables:
+            in_groups = all_order[np.isin(lines[all_order, KEY], parts["keys"][starts])]
+            roles["variables"] = self._variables_in(lines[in_groups])
         return Rows(np.zeros((len(members), rows.values.shape[1]), np.int8), roles)
+
+    def _variables_in(self, lines: Array) -> Members:
+        """Return the rows of some sorted lines, with no values but their numbers and variables."""
+        firsts = zip(("numbers", *self.roles), lines.T[NUMBER:], strict=False)
+        roles = {name: x.copy() for name, x in firsts if name not in ROLES}
+        sizes = np.unique(lines[:, KEY], return_counts=True)[1]
+        return Members(Rows(np.empty((len(lines), 0)), roles), sizes)
 
     def _constant(self, values: Array, members: Members, name: str) -> Array:
         """Return each group's one value among those of its rows, or raise if it has several."""

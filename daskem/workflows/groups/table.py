@@ -12,7 +12,7 @@ import numpy as np
 
 from daskem.core.columns.levels import level_code
 from daskem.core.columns.spellings import normalize_text
-from daskem.core.roles import ColumnRoles
+from daskem.core.roles import ROLES, ColumnRoles
 from daskem.core.rows import Rows
 from daskem.engine.blocks import as_plain_array, as_rows, translate_values
 from daskem.engine.devices.cpu import Device
@@ -33,6 +33,10 @@ from daskem.passes.validation import RowValidator
 # Of the lines that are shuffled, in one chunk of groups: 16 MB. A smaller table is grouped in
 # memory. This alone sets the groups' order, so the input's chunks change no bit of a fit.
 _CHUNK_CELLS = 1 << 21
+
+
+class NoGroupsError(DataError):
+    """No row of a table counts, so it has no groups."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +75,15 @@ def group_rows(table: InputTable, validator: RowValidator, screen: RowScreen | N
     with open_runner(table, table.width, cache=False, device=Device(), screen=screen) as runner:
         (survey,) = runner.run([Survey(validator)])
     if not survey.row_counts.n_counted:
-        raise DataError(NO_ROWS)
+        raise NoGroupsError(NO_ROWS)
     table = replace(table, values=with_chunk_sizes(table.values))
-    names = tuple(name for name in ("sample_weight", "labels") if name in table.roles)
+    names = tuple(x for x in table.roles if x in ("sample_weight", "labels") or x not in ROLES)
     grouping = Grouping(validator, names, survey.row_counts.texts)
     lines = _lines_of(table, _BlockLines(grouping, table.column_roles, screen))
-    n_chunks = math.ceil(survey.row_counts.n_counted * grouping.width / _CHUNK_CELLS)
+    n_lines = survey.row_counts.n_counted + (
+        survey.row_counts.n_omitted if grouping.variables else 0
+    )
+    n_chunks = math.ceil(n_lines * grouping.width / _CHUNK_CELLS)
     groups: Any
     if n_chunks > 1 and table.is_lazy:
         groups = gather_by_key(lines, key=KEY, n_chunks=n_chunks, combine=grouping.to_groups)
@@ -106,17 +113,17 @@ class _BlockLines:
     screen: RowScreen | None
 
     def __call__(self, block: AnyArray, start: ChunkStart, *arrays: AnyArray) -> Array:
-        """Return a line for each row of the block that counts."""
+        """Return a line for each row of the block that is needed."""
         if not block.shape[0]:
             return np.empty((0, self.grouping.width))
         roles = dict(zip(self.grouping.roles, map(as_plain_array, arrays), strict=True))
         rows = replace(as_rows(block, int(start.first_row)), roles=roles)
         rows = rows.split_columns(self.column_roles).leaf(0, len(rows))
-        rows = rows.with_roles(groups=_in_one_spelling(rows.roles["groups"], rows.texts))
+        rows = rows.with_roles(groups=in_one_spelling(rows.roles["groups"], rows.texts))
         return self.grouping.to_lines(rows if self.screen is None else self.screen(rows))
 
 
-def _in_one_spelling(keys: Array, texts: Mapping[float, Any]) -> Array:
+def in_one_spelling(keys: Array, texts: Mapping[float, Any]) -> Array:
     """Return keys, (n, 1), in which texts that differ only in spaces or Unicode form are equal."""
     codes = {
         code: level_code(plain)
