@@ -1,8 +1,11 @@
 """The fixed binary tree in which partial results are added."""
 
 from collections.abc import Iterable
+from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 def even_spans(n_rows: int, max_rows: int) -> list[tuple[int, int]]:
@@ -38,3 +41,8 @@ def add_optional(first: Any, second: Any) -> Any:
     if first is None:
         return second
     return first if second is None else first + second
+
+
+def sum_optional(results: Iterable[Result]) -> Result | None:
+    """Add results one after the other, or return None if there are none."""
+    return reduce(add_optional, results, None)

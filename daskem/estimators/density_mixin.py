@@ -162,7 +162,8 @@ class DensityMixin:
         Parameters
         ----------
         variables : names, array, Series, DataFrame, or dict of such values
-            As for `describe`. A missing value leaves its row out for that variable alone.
+            As for `describe`. A missing value leaves its row out for that variable alone. With
+            `groups`, the rows of a group that have a value must all have the same one.
         categorical : name or list of names
             The variables that hold levels although they are numbers.
         model_error : bool

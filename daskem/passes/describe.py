@@ -1,99 +1,80 @@
 """The moments or the levels, within each component, of variables that are no part of the model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
-from daskem.core.roles import MAX_MAGNITUDE
 from daskem.core.rows import Rows
 from daskem.core.statistics.moments import Moments, column_moments
-from daskem.core.tree import add_optional
-from daskem.errors import DataError
+from daskem.core.tree import add_optional, sum_optional
 from daskem.kernels.arrays import Array, tiles, to_device_of, to_host
 from daskem.kernels.top_k import softmax
 from daskem.model.mixture import Model
 from daskem.passes.missing import is_counted
 from daskem.passes.validation import RowValidator
+from daskem.passes.variables import VariableReader
+
+
+@dataclass(frozen=True)
+class Description:
+    """What some rows hold of the variables, in each component. Either part may have no variable."""
+
+    moments: Moments | None  # the `column_moments` of the variables that hold numbers
+    counts: Array  # (K, all levels), the weights of one variable's levels after another's
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(add_optional(self.moments, other.moments), self.counts + other.counts)
 
 
 @dataclass(frozen=True, eq=False)
 class DescribeComponents:
-    """The reduction that gives the `column_moments` of some variables in each component."""
+    """The reduction that gives the `Description` of some variables."""
 
     label: ClassVar[str] = "describe"
     model: Model
     validator: RowValidator
-    #: The role that holds each variable, with what messages call the variable.
-    variables: Mapping[str, str]
+    variables: VariableReader
     #: Whether a row counts whole for its likeliest component, and not by its responsibilities.
     hard: bool = False
-    #: Whether an infinite or huge value of a variable is a missing one, and not an error.
-    skips_huge: bool = False
 
-    def __call__(self, rows: Rows) -> Moments | None:
-        """Return the variables' moments in each component, or None if no row here counts."""
-        total = None
-        with np.errstate(all="ignore"):
-            for variables, resp in self.weighted_tiles(rows):
-                total = add_optional(total, column_moments(variables, resp))
-        return total
-
-    def weighted_tiles(self, rows: Rows) -> Iterator[tuple[Array, Array]]:
-        """Yield the variables, (n, m), and the weighted responsibilities of the rows that count."""
+    def __call__(self, rows: Rows) -> Description | None:
+        """Return the description of these rows, or None if none of them counts."""
         self.validator(rows)
-        counted = to_host(is_counted(rows, self.validator.missing))
-        weights = to_host(rows.weights_or_ones())
-        variables = read_variables(rows, self.variables, self.validator, self.skips_huge)
-        for tile in tiles(rows.values, self.model.n_components):
-            kept = counted[tile]
-            if kept.any():
-                resp = responsibilities(self.model, rows[tile], kept, self.validator)
-                resp = softmax(resp, temperature=0)[1] if self.hard else resp
-                yield variables[tile][kept], resp * weights[tile][kept, None]
+        counted = counted_tiles(rows, self.validator.missing, self.model.n_components)
+        with np.errstate(all="ignore"):
+            return sum_optional(self._describe(*tile) for tile in counted)
+
+    def _describe(self, rows: Rows, kept: Array) -> Description:
+        """Return the description of the marked ones among a few rows."""
+        resp = responsibilities(self.model, rows, kept, self.validator)
+        resp = softmax(resp, temperature=0)[1] if self.hard else resp
+        resp = resp * to_host(rows.weights_or_ones())[kept, None]
+        moments, counts = [], [np.empty((resp.shape[1], 0))]
+        remaining = np.array(self.variables.n_levels)
+        for values, weights in self.variables.weighted(rows, kept, resp):
+            n_levels, remaining = np.split(remaining, [values.shape[1]])
+            if not n_levels.all():
+                moments.append(column_moments(values[:, n_levels == 0], weights))
+            for j in np.flatnonzero(n_levels):
+                counts.append(_count_levels(values[:, j], weights, n_levels[j]))
+        return Description(Moments.concat(moments) if moments else None, np.hstack(counts))
 
 
-@dataclass(frozen=True, eq=False)
-class CountLevels:
-    """The reduction that gives the weight of each level in each component, (K, all levels)."""
-
-    label: ClassVar[str] = "describe"
-    #: Reads the variables, each of which holds the positions of its levels.
-    reader: DescribeComponents
-    n_levels: Sequence[int]
-
-    def __call__(self, rows: Rows) -> Array | None:
-        """Return the weights of one variable's levels after another's, or None if no row counts."""
-        total = None
-        for variables, resp in self.reader.weighted_tiles(rows):
-            counts = []
-            for column, n_levels in zip(variables.T, self.n_levels, strict=True):
-                is_known = ~np.isnan(column)
-                positions = column[is_known].astype(np.intp)
-                counts.append([np.bincount(positions, each, n_levels) for each in resp[is_known].T])
-            total = add_optional(total, np.hstack(counts))
-        return total
+def _count_levels(positions: Array, resp: Array, n_levels: int) -> Array:
+    """Return the weight of each level in each component, (K, levels). NaN is no level."""
+    is_known = ~np.isnan(positions)
+    known = positions[is_known].astype(np.intp)
+    return np.array([np.bincount(known, each, n_levels) for each in resp[is_known].T])
 
 
-def read_variables(
-    rows: Rows, names: Mapping[str, str], validator: RowValidator, skips_huge: bool
-) -> Array:
-    """Return the variables in some roles side by side, (n, m), given what messages call each.
-
-    A huge value in a row that counts is an error, or if the caller `skips_huge`, a missing value.
-    """
-    variables = np.column_stack([to_host(rows.roles[role]) for role in names])
-    counted = to_host(is_counted(rows, validator.missing))
-    is_huge = (np.abs(variables) > MAX_MAGNITUDE) & counted[:, None]
-    if skips_huge:
-        return np.where(is_huge, np.nan, variables)
-    if is_huge.any():
-        row, column = np.argwhere(is_huge)[0]
-        name = list(names.values())[column]
-        where = validator.name_row(rows.first_row + row)
-        raise DataError(f"{name} holds {variables[row, column]} at {where}. Make that a NaN.")
-    return variables
+def counted_tiles(rows: Rows, missing: str, width: int) -> Iterator[tuple[Rows, Array]]:
+    """Yield tiles with room for `width` results a row, each with a mask of the rows that count."""
+    counted = to_host(is_counted(rows, missing))
+    for tile in tiles(rows.values, width):
+        if counted[tile].any():
+            yield rows[tile], counted[tile]
 
 
 def responsibilities(model: Model, rows: Rows, kept: Array, validator: RowValidator) -> Array:

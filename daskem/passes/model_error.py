@@ -14,7 +14,7 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.statistics.base import JoinedTotals
-from daskem.core.tree import add_optional
+from daskem.core.tree import sum_optional
 from daskem.kernels.arrays import Array
 from daskem.model.e_step import plain_e_step
 from daskem.model.estimates import density_of
@@ -105,11 +105,9 @@ class SumModelError:
 
     def __call__(self, rows: Rows) -> ModelErrorSums | None:
         """Return the sums of these rows, or None if none counts."""
-        total = None
+        tiles = self.correction.reader.tiles(rows, width=len(self.densities))
         with np.errstate(all="ignore"):
-            for tile in self.correction.reader.tiles(rows, width=len(self.densities)):
-                total = add_optional(total, self._sum_tile(tile))
-        return total
+            return sum_optional(map(self._sum_tile, tiles))
 
     def _sum_tile(self, tile: OutcomeTile) -> ModelErrorSums:
         """Return the sums of a few rows."""

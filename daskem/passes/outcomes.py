@@ -1,27 +1,28 @@
 """The two reductions of the BCH method: the sums behind its estimates, and behind their errors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 
+from daskem.core.groups import Members
 from daskem.core.rows import Rows
 from daskem.core.statistics.base import JoinedTotals
-from daskem.core.tree import add_optional
-from daskem.kernels.arrays import Array, is_sparse, tiles, to_host
+from daskem.core.tree import sum_optional
+from daskem.kernels.arrays import Array, is_sparse, to_host
 from daskem.model.bch import CorrectedMeans
 from daskem.model.mixture import Model
-from daskem.passes.describe import read_variables, responsibilities
-from daskem.passes.missing import is_counted
+from daskem.passes.describe import counted_tiles, responsibilities
 from daskem.passes.validation import RowValidator
+from daskem.passes.variables import VariableReader
 
 _N_PROBED_ROWS = 32  # which rule out most columns as copies of an outcome
 
 
 @dataclass(frozen=True)
 class OutcomeTile:
-    """A few rows that count, as the BCH method sees them."""
+    """A few rows or groups that count, as the BCH method sees them."""
 
     rows: Rows
     resp: Array  # φ, (n, K)
@@ -42,30 +43,22 @@ class OutcomeReader:
 
     model: Model
     validator: RowValidator
-    #: The role that holds each outcome, with what messages call the outcome.
-    variables: Mapping[str, str]
-    #: Of each outcome, and 0 for one of numbers.
-    n_levels: Sequence[int]
-    #: Whether an infinite or huge outcome is a missing one, and not an error.
-    skips_huge: bool
+    variables: VariableReader
 
     def tiles(self, rows: Rows, width: int = 1) -> Iterator[OutcomeTile]:
         """Yield the rows that count, in tiles that leave room for `width` results in each row."""
-        counted = to_host(is_counted(rows, self.validator.missing))
-        variables = read_variables(rows, self.variables, self.validator, self.skips_huge)
-        width = max(width, self.model.n_components * max(1, *self.n_levels))
-        for tile in tiles(rows.values, width):
-            kept = counted[tile]
-            if not kept.any():
-                continue
-            some = in_float64(rows[tile])
+        n_levels = self.variables.n_levels
+        width = max(width, self.model.n_components * max(1, *n_levels))
+        for tile, kept in counted_tiles(rows, self.validator.missing, width):
+            some = in_float64(tile)
+            variables = self.variables.read(some, kept)
             resp = responsibilities(self.model, some, kept, self.validator)
             some = some.select(kept)
             assignments = resp
             if self.model.has_covariates:
                 # A covariate may affect an outcome directly, so it must not decide the assignment.
                 _, assignments = self.model.without_covariates().posterior(some)
-            yield OutcomeTile(some, resp, assignments, variables[tile][kept], self.n_levels)
+            yield OutcomeTile(some, resp, assignments, variables, n_levels)
 
 
 def in_float64(rows: Rows) -> Rows:
@@ -100,13 +93,19 @@ class SumAssigned:
     def __call__(self, rows: Rows) -> AssignedSums | None:
         """Return the sums of these rows, or None if none counts."""
         self.reader.validator(rows)
-        total = None
-        for tile in self.reader.tiles(rows):
-            weighted = tile.assignments.T * tile.rows.weights_or_ones()
-            outcomes = JoinedTotals(tuple(weighted @ outcome for outcome in tile.outcomes()))
-            is_copy = np.array([_mark_copies(y, tile.rows.values) for y in tile.variables.T])
-            total = add_optional(total, AssignedSums(weighted @ tile.resp, outcomes, is_copy))
-        return total
+        return sum_optional(map(_sum_assigned, self.reader.tiles(rows)))
+
+
+def _sum_assigned(tile: OutcomeTile) -> AssignedSums:
+    """Return the sums of a few rows."""
+    weighted = tile.assignments.T * tile.rows.weights_or_ones()
+    outcomes = JoinedTotals(tuple(weighted @ outcome for outcome in tile.outcomes()))
+    variables, values = tile.variables, tile.rows.values
+    if "members" in tile.rows.roles:  # a group's own values are only placeholders
+        members = Members.of(tile.rows)
+        variables, values = members.repeat(variables), members.rows.values
+    is_copy = np.array([_mark_copies(y, values) for y in variables.T])
+    return AssignedSums(weighted @ tile.resp, outcomes, is_copy)
 
 
 def _mark_copies(outcome: Array, values: Array) -> Array:
@@ -166,14 +165,15 @@ class SumInfluences:
 
     def __call__(self, rows: Rows) -> InfluenceSums | None:
         """Return the sums of these rows, or None if none counts."""
-        correction, total = self.correction, None
-        for tile in correction.reader.tiles(rows):
-            weights, bch_weights = correction.variance_weights(tile), correction.bch_weights(tile)
-            covariances = tuple((each.T * weights) @ each for each in correction.influences(tile))
-            share_variances = [
-                weights @ estimate.share_influences(outcome, tile.resp, bch_weights) ** 2
-                for estimate, outcome in zip(correction.estimates, tile.outcomes(), strict=True)
-            ]
-            sums = InfluenceSums(JoinedTotals(covariances), np.array(share_variances))
-            total = add_optional(total, sums)
-        return total
+        return sum_optional(map(self._sum_tile, self.correction.reader.tiles(rows)))
+
+    def _sum_tile(self, tile: OutcomeTile) -> InfluenceSums:
+        """Return the sums of a few rows."""
+        correction = self.correction
+        weights, bch_weights = correction.variance_weights(tile), correction.bch_weights(tile)
+        covariances = tuple((each.T * weights) @ each for each in correction.influences(tile))
+        share_variances = [
+            weights @ estimate.share_influences(outcome, tile.resp, bch_weights) ** 2
+            for estimate, outcome in zip(correction.estimates, tile.outcomes(), strict=True)
+        ]
+        return InfluenceSums(JoinedTotals(covariances), np.array(share_variances))

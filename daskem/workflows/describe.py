@@ -9,11 +9,10 @@ import pandas as pd
 from daskem.core.statistics.moments import Moments
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
-from daskem.passes.describe import CountLevels, DescribeComponents
-from daskem.passes.reduction import Reduction
-from daskem.workflows.evaluation import Evaluator, RunOptions, refuse_groups
+from daskem.passes.describe import DescribeComponents, Description
+from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import apply_steps
-from daskem.workflows.tables.variables import Variable, VariableColumn, table_with_variables
+from daskem.workflows.tables.variables import Variable, table_with_variables
 
 _STATISTICS = ["mean", "std", "weight"]
 _MAX_LEVELS = 1000  # of one variable; more suggests that it identifies the rows
@@ -32,9 +31,8 @@ def describe_components(
     """Return each variable's mean, deviation and weight, or its levels' shares, by component.
 
     The result is a Dataset for a cube, and otherwise a DataFrame. With `hard`, each row counts
-    whole for its label, and not by its responsibilities.
+    whole for its label, and not by its responsibilities. A group of rows counts as one.
     """
-    refuse_groups(fitted.model, "describe")
     found = table_with_variables(
         X,
         fitted,
@@ -46,35 +44,16 @@ def describe_components(
     )
     table = apply_steps(found.table, fitted.inputs.steps, options.rules)
     evaluator = Evaluator(fitted.model, table, options)
-
-    def reader_of(columns: Sequence[VariableColumn]) -> DescribeComponents:
-        """Return the reduction that reads these columns, and gives their moments."""
-        return DescribeComponents(
-            fitted.model,
-            evaluator.validator,
-            variables={column.role: repr(column.name) for column in columns},
-            hard=hard,
-            skips_huge=options.tolerates_invalid,
-        )
-
-    reductions: dict[str, Reduction] = {}
-    if numeric := [column for column in found.columns if column.levels is None]:
-        reductions["moments"] = reader_of(numeric)
-    if with_levels := [column for column in found.columns if column.levels is not None]:
-        n_levels = [len(column.levels or ()) for column in with_levels]
-        reductions["counts"] = CountLevels(reader_of(with_levels), n_levels)
-    totals = dict(zip(reductions, evaluator.reduce(*reductions.values()), strict=True))
-    figures = list(_figures_of_each(found.variables, totals, fitted.model.n_components))
+    reduction = DescribeComponents(fitted.model, evaluator.validator, found.reader(options), hard)
+    figures = list(_figures_of_each(found.variables, *evaluator.reduce(reduction)))
     to_result = _to_dataset if found.table.origin.cube else _to_frame
     return to_result(found.variables, figures)
 
 
-def _figures_of_each(
-    variables: Sequence[Variable], totals: dict[str, Any], k: int
-) -> Iterator[Array]:
+def _figures_of_each(variables: Sequence[Variable], described: Description) -> Iterator[Array]:
     """Yield each variable's `_mean_std_weight`, or else its levels' shares, (K, levels)."""
-    numbers = _mean_std_weight(totals["moments"], k) if "moments" in totals else np.empty(0)
-    counts = totals.get("counts", np.empty(0))
+    moments, counts = described.moments, described.counts
+    numbers = np.empty(0) if moments is None else _mean_std_weight(moments, len(counts))
     for variable in variables:
         if variable.levels is None:
             own, numbers = np.split(numbers, [int(np.prod(variable.shape))], axis=2)

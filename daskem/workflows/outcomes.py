@@ -1,7 +1,7 @@
 """Compare the components on outcomes, corrected for classification error, in two passes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ from daskem.passes.reweighting import Subset, reweight
 from daskem.passes.sample_weights import WeightTotals
 from daskem.passes.survey import SumWeights
 from daskem.workflows.checkpoint.base import Checkpoint
-from daskem.workflows.evaluation import Evaluator, RunOptions, refuse_groups
+from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import apply_steps
 from daskem.workflows.tables.variables import VariableColumn, table_with_variables
 
@@ -122,7 +122,6 @@ def class_outcomes(
     model_error: bool,
 ) -> tuple[ClassOutcomes, list[Warning]]:
     """Return each variable's corrected means or shares, and what the user should be warned of."""
-    refuse_groups(fitted.model, "outcomes")
     density = fitted.density
     assert density is not None
     found = table_with_variables(
@@ -136,15 +135,10 @@ def class_outcomes(
     )
     columns = found.columns
     _check_names([variable.name for variable in found.variables], fitted)
-    table = apply_steps(Checkpoint().fix_row_order(found.table), fitted.inputs.steps, options.rules)
+    found = replace(found, table=Checkpoint().fix_row_order(found.table))
+    table = apply_steps(found.table, fitted.inputs.steps, options.rules)
     evaluator = Evaluator(density, table, options)
-    reader = OutcomeReader(
-        density,
-        evaluator.validator,
-        variables={column.role: repr(column.name) for column in columns},
-        n_levels=[len(column.levels or ()) for column in columns],
-        skips_huge=options.tolerates_invalid,
-    )
+    reader = OutcomeReader(density, evaluator.validator, found.reader(options))
 
     with evaluator.open_runner() as runner:
         first_step = _ModelError.of(fitted, options, runner.n_rows) if model_error else None

@@ -213,9 +213,6 @@ def test_outcomes_that_cannot_be_corrected_are_refused(model, monkeypatch):
     lines = Mixture(families.Regression("x", ["age"]), 2, random_state=0).fit(TABLE)
     with pytest.raises(DataError, match="'age' is one of the model's own columns"):
         lines.outcomes(TABLE, "age")
-    grouped = Mixture(families.Gaussian(), 2, groups="town").fit(TABLE[["x", "town"]])
-    with pytest.raises(ArgumentError, match="outcomes is not available for a model with groups"):
-        grouped.outcomes(TABLE, "y")
     with pytest.raises(ArgumentError, match=r"marginal.*model_error=False"):
         model.marginal(["x"]).outcomes(TABLE, "y")
     monkeypatch.setattr("daskem.workflows.outcomes._MAX_PARAMETERS", 4)

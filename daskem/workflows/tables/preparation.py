@@ -7,6 +7,7 @@ from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.passes.describe import DescribeComponents
+from daskem.passes.variables import VariableReader
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.preprocessing.apply import apply_steps
 from daskem.workflows.tables.known_labels import number_labels
@@ -53,7 +54,7 @@ def labelled_table(
     X: Any, fitted: FittedModel, options: RunOptions, *, weights: Any, labels: Any
 ) -> InputTable:
     """Return the model's columns of X, not yet preprocessed, with labels as components' numbers."""
-    model = fitted.model.without_groups()  # since the table of groups would lose the marks
+    model = fitted.model.without_groups()  # since a mark may be on any one row of its group
 
     def weight_by_component(marked: InputTable) -> Array:
         """Return the weight that each component takes of each set of rows, (sets, K).
@@ -63,7 +64,9 @@ def labelled_table(
         marked = apply_steps(marked, fitted.inputs.steps, options.rules)
         evaluator = Evaluator(model, marked, options.without_warnings())
         marks = {role: role for role in marked.roles if role != "sample_weight"}
-        (moments,) = evaluator.reduce(DescribeComponents(model, evaluator.validator, marks))
+        reader = VariableReader(marks, marked.origin.name_row)
+        (described,) = evaluator.reduce(DescribeComponents(model, evaluator.validator, reader))
+        moments = described.moments
         return (moments.count * moments.mean[:, 0]).reshape(-1, model.n_components)
 
     table = table_to_match(X, fitted, options, roles={"sample_weight": weights, "labels": labels})

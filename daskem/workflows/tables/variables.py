@@ -13,6 +13,7 @@ from daskem.inputs.frames import as_frame, is_frame
 from daskem.inputs.input_table import InputTable
 from daskem.io.file_table import FileTable
 from daskem.model.fitted import FittedModel
+from daskem.passes.variables import VariableReader
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.matching import table_to_match
 from daskem.workflows.tables.opening import open_to_match
@@ -81,6 +82,15 @@ class VariableTable:
     table: InputTable
     variables: Sequence[Variable]
     columns: Sequence[VariableColumn]
+
+    def reader(self, options: RunOptions) -> VariableReader:
+        """Return what reads the variables' columns from the rows of the table, or of its groups."""
+        return VariableReader(
+            names={column.role: repr(column.name) for column in self.columns},
+            name_row=self.table.origin.name_row,
+            levels={each.role: each.levels for each in self.columns if each.levels is not None},
+            skips_huge=options.tolerates_invalid,
+        )
 
 
 def table_with_variables(
