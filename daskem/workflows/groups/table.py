@@ -22,7 +22,7 @@ from daskem.engine.reduction.sources import align_role
 from daskem.engine.shuffle import gather_by_key
 from daskem.engine.table import with_chunk_sizes
 from daskem.errors import DataError
-from daskem.inputs.input_table import InputTable
+from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import AnyArray, Array
 from daskem.passes.grouping import KEY, Grouping
 from daskem.passes.missing import NO_ROWS
@@ -51,8 +51,8 @@ class GroupTable(InputTable):
 
     @property
     def given(self) -> InputTable:
-        """The table of the user's own rows."""
-        return self.rows
+        """The table of the user's own rows, before any preprocessing."""
+        return self.rows.given
 
     @property
     def is_kept(self) -> bool:
@@ -96,6 +96,7 @@ def group_rows(table: InputTable, validator: RowValidator, screen: RowScreen | N
         roles=roles,
         schema=table.modelled_schema,
         origin=replace(table.origin, is_grouped=True, frame=None, has_empty_rows=False),
+        preprocessing=FittedSteps(table.steps),
         component_names=table.component_names,
         n_level_passes=table.n_passes + runner.n_passes + 1,
         rows=table,
