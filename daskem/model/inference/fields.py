@@ -118,11 +118,12 @@ def is_builtin(family: AnyFamily) -> bool:
 def column_names(fitted: FittedModel) -> list[str]:
     """Return what tables call the columns that the family models, after any preprocessing."""
     inputs, roles = fitted.inputs, fitted.column_roles
-    if roles is not None:
+    if roles is not None and not inputs.steps:
         return list(map(str, inputs.names_of(roles.values)))
     if not inputs.steps:
         return inputs.display_names
-    return list(map(str, schema_after(inputs.steps, inputs.schema).headings))
+    schema = inputs.schema if roles is None else inputs.schema.take(roles.values)
+    return list(map(str, schema_after(inputs.steps, schema).headings))
 
 
 def model_fields(model: Model, columns: Sequence[str]) -> list[Field]:

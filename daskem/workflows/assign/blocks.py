@@ -18,7 +18,7 @@ from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_host
 from daskem.workflows.assign.request import RowRequest
-from daskem.workflows.preprocessing.apply import BlockPreprocessor, block_residual_scores
+from daskem.workflows.preprocessing.apply import BlockPreprocessor
 
 # If a block has a larger share of all rows, even two workers cannot share the blocks evenly.
 _MAX_BLOCK_SHARE = 1 / 4
@@ -123,7 +123,7 @@ class BlockAssigner:
         steps = self.preprocessor.steps
         if self.request.quantiles is None or not any(step.discards for step in steps):
             return None
-        return block_residual_scores(steps, rows)
+        return self.preprocessor.residual_scores(rows)
 
 
 def on_host(batch: Batch) -> Batch:
