@@ -79,7 +79,7 @@ class InputTable(Table):
     @property
     def used_columns(self) -> Sequence[int]:
         """The input's positions of the values' columns, followed by those of each role's."""
-        roles = self.column_roles
+        roles = self.given.column_roles
         return roles.all_columns if roles else range(len(self.given.schema.names))
 
     @property

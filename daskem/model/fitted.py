@@ -38,7 +38,7 @@ class ModelInputs:
         return Schema.of(self.labels, self.n_columns)
 
     def take(self, positions: Sequence[int]) -> Self:
-        """Return the inputs of a model that has only these of the columns, and no steps."""
+        """Return the inputs of a model that has only these of the columns."""
         return replace(
             self,
             n_columns=len(positions),
@@ -149,7 +149,7 @@ class FittedModel:
     def n_columns(self) -> int:
         """The number of columns that the family models, after any preprocessing."""
         roles = self.column_roles
-        return len(roles.values) if roles else self.inputs.n_preprocessed_columns
+        return (self.inputs.take(roles.values) if roles else self.inputs).n_preprocessed_columns
 
     @property
     def column_roles(self) -> ColumnRoles | None:

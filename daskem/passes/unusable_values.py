@@ -54,7 +54,7 @@ class CountUnusable:
 
     def __call__(self, rows: Rows) -> UnusableTotals:
         """Return the `UnusableTotals` of these rows."""
-        values = rows.roles.get("input_values", rows.joined_columns())
+        values = rows.with_values(rows.roles.get("input_values", rows.values)).joined_columns()
         weights = to_host(rows.weights_or_ones())
         totals = UnusableTotals(float(weights.sum()))
         if has_missing(values):

@@ -15,6 +15,7 @@ from daskem.engine.devices.cuda import Cuda
 from daskem.engine.maps.rows import RowMapper, RowOutput, RowResults, map_rows
 from daskem.engine.reduction.runner import PassRunner, open_runner
 from daskem.engine.schedulers import active_scheduler
+from daskem.engine.table import with_chunk_sizes
 from daskem.errors import ArgumentError, DataError, InvalidValuesWarning
 from daskem.families.base import Family
 from daskem.inputs.input_table import InputTable
@@ -26,7 +27,7 @@ from daskem.passes.reduction import Reduction
 from daskem.passes.screening import INVALID, CountInvalid, RowScreen, ValueRules
 from daskem.passes.validation import RowValidator
 from daskem.workflows.groups.results import map_groups
-from daskem.workflows.groups.table import GroupTable, group_rows
+from daskem.workflows.groups.table import GroupTable, NoGroupsError, group_rows
 
 _DEVICES = {device.name: device for device in (Device(), Cuda())}
 
@@ -91,13 +92,13 @@ def screen_for(families: Sequence[Any], table: InputTable, rules: ValueRules) ->
     """
     if rules.invalid == "raise" or table.origin.is_grouped:  # groups hold only screened rows
         return None
-    input_columns = table.given.schema.names
+    given = table.given
     return RowScreen(
         families=families,
         rules=rules,
-        n_input_columns=len(input_columns),
-        column_roles=table.column_roles,
-        has_input_columns=table.schema.names == input_columns,
+        n_input_columns=len(given.schema.names),
+        column_roles=given.column_roles,
+        has_input_columns=table.modelled_schema.names == given.modelled_schema.names,
         is_float16=table.values.dtype == np.float16,
     )
 
@@ -127,15 +128,23 @@ class Evaluator:
     """A model and a table, with the device to compute on and what checks the rows.
 
     For a model with groups, `table` is that of the groups, and each reduction gets whole ones.
+    If no row counts there are no groups, and the rows are evaluated as any other model's would be.
     """
 
     def __init__(self, model: Model, table: InputTable, options: RunOptions) -> None:
+        self._options = options
+        invalid = InvalidCounts()
+        if model.groups is not None and not isinstance(table, GroupTable):
+            try:
+                table = group_table(table, model.family, model.n_components, options)
+                invalid = table.row_counts.invalid
+            except NoGroupsError:
+                model = model.without_groups()
+                # As with groups, a lazy result knows the sizes of its chunks.
+                table = replace(table, values=with_chunk_sizes(table.values))
         self.model = model
         self.table = table
-        self._options = options
-        if model.groups is not None and not isinstance(table, GroupTable):
-            self.table = table = group_table(table, model.family, model.n_components, options)
-            self.warn_of_invalid(table.row_counts.invalid)
+        self.warn_of_invalid(invalid)
         self.validator = options.validator_for(model.family, table, model.n_components)
         self.screen = screen_for([model.family], table, options.rules)
         self.device = options.device_for(model.family, table)

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.engine.blocks import inner_array
 from daskem.engine.devices.cpu import Device
-from daskem.engine.maps.chunks import map_chunks_inline
 from daskem.engine.maps.rows import LABELS, RowMapper, RowOutput
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray, Array
@@ -17,6 +15,7 @@ from daskem.kernels.threads import Memo
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.preprocessing.apply import modelled_values
 from daskem.workflows.tables.known_labels import prefer_known_labels
 from daskem.workflows.tables.preparation import prediction_table
 
@@ -98,13 +97,8 @@ def _labels_of_groups(model: Model, groups: Rows) -> tuple[Array, Array]:
 
 
 def preprocessed_rows(table: InputTable) -> AnyArray:
-    """Return a table's own rows, (n, d), as lazy as the user's input was."""
-    values = inner_array(table.values)
-    if table.is_lazy and table.steps:  # whose blocks may carry marks of invalid values
-        row_shape = values.shape[1:]
-        values = map_chunks_inline(
-            inner_array, values, label="rows", meta=values._meta, row_shape=row_shape
-        )
+    """Return a table's modelled columns, (n, d), as lazy as the user's input was."""
+    values = modelled_values(table)
     if table.is_lazy and not (table.origin.is_lazy or table.origin.cube):
         return values.compute()
     return _on_grid(values, table, name="preprocessed", dims=["feature"])

@@ -29,7 +29,11 @@ def check_fitted_model(fitted: FittedModel) -> None:
     """Raise unless all the parts of a model fit together. Messages name its attributes."""
     schema = _check_inputs(fitted.inputs)
     roles = fitted.column_roles
-    capabilities.for_columns(fitted.model.family, schema.take(roles.values) if roles else schema)
+    schema = schema.take(roles.values) if roles else schema
+    for step in fitted.inputs.steps:
+        step.check(len(schema.names))
+        schema = step.schema(schema)
+    capabilities.for_columns(fitted.model.family, schema)
     _check_parameters(fitted)
     _check_labels("component_names_", fitted.component_names, fitted.n_components)
     _check_quantiles(fitted.baseline.quantiles)
@@ -46,7 +50,7 @@ def check_fitted_model(fitted: FittedModel) -> None:
 
 
 def _check_inputs(inputs: ModelInputs) -> Schema:
-    """Check the input's columns and each preprocessing step. Return the columns after them."""
+    """Check the input's columns, and return them."""
     d = arguments.integer("n_features_in_", inputs.n_columns, 1)
     _check_labels("the list of its columns", inputs.labels, d)
     if not isinstance(inputs.weights_column, str | None):
@@ -56,11 +60,7 @@ def _check_inputs(inputs: ModelInputs) -> Schema:
         widths = [math.prod(sizes[dim] for dim in dims) for _, dims in inputs.layout["variables"]]
         if sum(widths) != d:
             raise ValueError(f"feature_layout_ does not have {d} columns")
-    schema = Schema(inputs.labels if inputs.has_names else tuple(range(d)))
-    for step in inputs.steps:
-        step.check(len(schema.names))
-        schema = step.schema(schema)
-    return schema
+    return Schema(inputs.labels if inputs.has_names else tuple(range(d)))
 
 
 def _check_labels(name: str, labels: Sequence[Any], size: int) -> None:

@@ -14,7 +14,6 @@ from daskem import Mixture, MixtureSearch, plots
 from daskem import families as f
 from daskem.errors import ArgumentError, CheckpointError, DataError, DegenerateFitWarning
 from daskem.model.logit import Logit
-from daskem.preprocessing import Standardize
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.DegenerateFitWarning")
 COUNTS, COVARIATES = ["a", "b"], ["age", "town"]
@@ -220,7 +219,6 @@ def test_a_covariate_that_separates_the_components_is_reported():
         ({"covariates": ["a", "b", "months", *COVARIATES]}, "Every column of X has a role"),
         ({"covariates": TABLE[["age"]]}, "covariates takes the name or the position"),
         ({"weight_concentration_prior": 2}, "cannot also be fixed, have a prior"),
-        ({"preprocess": Standardize()}, "leave preprocess out"),
     ],
 )
 def test_bad_covariates_are_refused(settings, message):

@@ -50,8 +50,12 @@ class InputModel:
 
     def rows(self, values: Array) -> Rows:
         """Return rows of the user's columns as the model takes them."""
-        rows = Rows(transform_rows(self.steps, values))
-        return rows.split_columns(self._column_roles(values.shape[1]))
+        rows = self._split(values)
+        return rows.with_values(transform_rows(self.steps, rows.values))
+
+    def _split(self, values: Array) -> Rows:
+        """Return rows of the user's columns with their roles, before any preprocessing."""
+        return Rows(values).split_columns(self._column_roles(values.shape[1]))
 
     def _column_roles(self, n_columns: int) -> ColumnRoles | None:
         """Return where the values and each role lie among so many columns, if there are roles."""
@@ -66,7 +70,7 @@ class InputModel:
 
     def accepts(self, values: Array) -> bool:
         """Return whether the steps and the family take all of these values."""
-        transformed = values
+        transformed = self._split(values).values
         for step in self.steps:
             if capabilities.invalid_values(step, transformed, _missing_mask(transformed)):
                 return False
@@ -113,15 +117,17 @@ class InputModel:
         A level becomes its position among its column's. The response of a regression becomes its
         residual, so that it does not follow a shift of the predictors.
         """
-        if self.steps or is_sparse(values):
+        if is_sparse(values):
             return values
-        family, rows = self.model.family, self.rows(values)
-        if not rows.roles:
-            return capabilities.number_levels(family, values)
-        residuals = capabilities.residuals(family, self.model.params, rows, labels)
+        family, rows = self.model.family, self._split(values)
+        measured = rows.values
+        if not self.steps:
+            if rows.roles:
+                measured = capabilities.residuals(family, self.model.params, rows, labels)
+            measured = capabilities.number_levels(family, measured)
         designs = self.model.role_designs
         others = [designs[role].number_levels(array) for role, array in rows.roles.items()]
-        return np.hstack([capabilities.number_levels(family, residuals), *others])
+        return np.hstack([measured, *others]) if others else measured
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ from daskem.model.size import ModelSize, work_per_row
 from daskem.storage.model_record import SavedModel
 from daskem.workflows.checkpoint.base import Checkpoint
 from daskem.workflows.evaluation import RunOptions, group_table, screen_for
-from daskem.workflows.groups.table import GroupTable
 from daskem.workflows.tables.column_roles import check_column_roles
 
 # A fit of so few iterations takes plain EM steps from the first start. They are too few to compare
@@ -56,7 +55,7 @@ class FitPlan:
     def make_fit(self, table: InputTable, options: RunOptions) -> Fit:
         """Return the `Fit`, the strategy that carries the plan out on a table. No row is read."""
         family, k, d = self.seeding.family, self.seeding.n_components, table.n_columns
-        check_column_roles(table.rows if isinstance(table, GroupTable) else table, self.columns)
+        check_column_roles(table.given, self.columns)
         row_work = work_per_row(family, k, d) * table.width // d
         size = ModelSize.of(family, k, d)
         size = replace(size, min_rows=size.min_rows / table.rows_per_unit)
@@ -87,7 +86,7 @@ class FitPlan:
         """Return the table to fit: that of the groups if there are any, or else the one given."""
         if self.columns.groups is None:
             return table
-        check_column_roles(table, self.columns)
+        check_column_roles(table.given, self.columns)
         return group_table(table, self.seeding.family, self.seeding.n_components, options)
 
     def _em_config(self, size: ModelSize, n_columns: int, row_work: int) -> EMConfig:

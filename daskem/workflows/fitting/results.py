@@ -35,12 +35,11 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
     """Return the best model of a fit so far, without quantiles. `n_passes` are the fit's own."""
     result = FitResult(state)
     e_step_result = rescale(result.e_step_result, 1 / state.weight_scale)  # the user's own weights
-    is_grouped = isinstance(table, GroupTable)
-    row_counts = _counts_of_rows(state, table)
+    row_counts = counts_of_rows(table, state.surveyed_counts)
     record = TrainingRecord(
         converged=result.run.converged,
         seed=fit.seed,
-        n_rows=len(table.given.values) if is_grouped else state.n_rows,
+        n_rows=n_input_rows(table, state.n_rows),
         n_incomplete=row_counts.n_incomplete,
         n_omitted=row_counts.n_omitted,
         n_missing=np.zeros(table.n_columns, np.int64) + row_counts.n_missing,
@@ -54,7 +53,9 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
     names = table.given.component_names
     n_unnamed = fit.seeding.n_components - len(names)
     totals = row_counts.unusable
-    unusable = None if totals is None or is_grouped else totals.shares(table.used_columns)
+    unusable = (
+        None if totals is None or table.origin.is_grouped else totals.shares(table.used_columns)
+    )
     can_blend = has_exact_m_step(model.family, e_step_result.stats)
     return FittedModel(
         model=model,
@@ -67,9 +68,14 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
     )
 
 
-def _counts_of_rows(state: FitState, table: InputTable) -> RowCounts:
+def counts_of_rows(table: InputTable, surveyed: RowCounts) -> RowCounts:
     """Return the counts of the user's own rows, also if the fit has seen only groups of them."""
-    return table.row_counts if isinstance(table, GroupTable) else state.surveyed_counts
+    return table.row_counts if isinstance(table, GroupTable) else surveyed
+
+
+def n_input_rows(table: InputTable, n_seen: int) -> int:
+    """Return the number of the user's own rows, given that of the rows or groups that a fit saw."""
+    return len(table.rows.values) if isinstance(table, GroupTable) else n_seen
 
 
 def with_invalid_counts(
@@ -106,6 +112,8 @@ def recount_missing(fitted: FittedModel, table: InputTable, options: RunOptions)
     """
     record = fitted.record
     assert record is not None
+    if table.origin.is_grouped:  # groups have no drift, which alone needs the counts
+        return fitted
     if not (options.missing == "omit" and record.n_omitted and hides_missing_values(table)):
         return fitted
     evaluator = Evaluator(fitted.model, with_discarded_parts(table), options.without_warnings())
@@ -137,7 +145,7 @@ def run_last_passes(fitted: FittedModel, table: InputTable, options: RunOptions)
 def fit_warnings(plan: FitPlan, state: FitState, table: InputTable) -> list[Warning]:
     """Return what the user should be warned of after a fit, given its last state."""
     run = FitResult(state).run
-    warnings = invalid_warnings(_counts_of_rows(state, table).invalid, table)
+    warnings = invalid_warnings(counts_of_rows(table, state.surveyed_counts).invalid, table)
     if not run.converged and run.n_iter > 0:
         change = (run.history[-1] - run.history[-2]) / capabilities.score_unit(run.model.family)
         tol = "'auto'" if plan.tol is None else f"{plan.tol:g}"

@@ -13,9 +13,9 @@ from daskem.families.capabilities import column_roles
 from daskem.inputs.input_table import InputTable
 from daskem.model.column_use import ColumnUse
 from daskem.model.fitted import FittedModel
-from daskem.preprocessing import read_steps, schema_after
+from daskem.preprocessing import read_steps
 from daskem.workflows.fitting.plan import FitContext, FitPlan
-from daskem.workflows.preprocessing.apply import apply_steps
+from daskem.workflows.preprocessing.apply import apply_steps, with_columns_after
 from daskem.workflows.preprocessing.fit import StepFitter, sample_with_residuals
 from daskem.workflows.tables.containers import to_pandas
 from daskem.workflows.tables.features import table_to_fit
@@ -57,16 +57,16 @@ def fit_preprocessing(
     steps = read_steps(preprocess)
     if not steps:
         return table
-    if table.column_roles is not None:
+    if table.role_columns.keys() - {"covariates", "groups"}:
         raise ArgumentError(
-            "preprocess would transform all columns alike, but this model gives them different "
-            "roles. Transform the columns beforehand, and leave preprocess out."
+            "preprocess transforms the modelled columns, but this family models its column given "
+            "others. Transform the columns beforehand, and leave preprocess out."
         )
-    schema = schema_after(steps, table.schema)
+    after = with_columns_after(table, steps)
     needs_whole_rows = not all(step.takes_missing for step in steps)
     if plan_for is not None and all(step.has_known_width for step in steps):
-        no_rows = replace(table, values=np.empty((0, len(schema.names))), schema=schema)
-        fit = plan_for(schema).make_fit(no_rows, context.options)
+        no_rows = replace(after, values=np.empty((0, len(after.schema.names))))
+        fit = plan_for(after.modelled_schema).make_fit(no_rows, context.options)
         needs_whole_rows |= not fit.seeding.family.marginalizes
     rules = learning_rules = context.options.rules
     if needs_whole_rows and context.options.tolerates_invalid and rules.missing == "marginalize":

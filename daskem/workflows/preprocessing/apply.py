@@ -1,19 +1,25 @@
-"""Apply fitted preprocessing steps to a table, and score what they discard of each row."""
+"""Apply fitted preprocessing steps to a table, and score what they discard of each row.
+
+The steps see only the columns that the family models. Those of any roles, such as covariates,
+follow the transformed ones unchanged.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count, islice
 from typing import Any, Self
 
 import numpy as np
 
 from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import InvalidMarks
+from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.tree import even_spans
-from daskem.engine.blocks import MarkedBlock, as_plain_array
+from daskem.engine.blocks import EncodedBlock, MarkedBlock, as_plain_array, inner_array, texts_of
 from daskem.engine.devices.cpu import Device
-from daskem.engine.maps.chunks import ChunkStart, chunk_starts, map_chunks
+from daskem.engine.maps.chunks import ChunkStart, chunk_starts, map_chunks, map_chunks_inline
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import (
     AnyArray,
@@ -36,8 +42,7 @@ def apply_steps(table: InputTable, steps: Sequence[Step], rules: ValueRules) -> 
     """Return the table after fitted steps: lazily if it is lazy, and otherwise as a copy."""
     if not steps:
         return table
-    values = table.values
-    schema = schema_after(steps, table.schema)
+    values, after = table.values, with_columns_after(table, steps)
     preprocessor = BlockPreprocessor.of(table, steps, rules)
     if table.is_lazy:
         values = map_chunks(
@@ -46,12 +51,28 @@ def apply_steps(table: InputTable, steps: Sequence[Step], rules: ValueRules) -> 
             chunk_starts(values),
             label="prepare",
             meta=values._meta.astype(working_dtype(values.dtype)),
-            row_shape=(len(schema.names),),
+            row_shape=(len(after.schema.names),),
         )
     else:
         values = preprocessor.apply(values, first_row=0)
-    preprocessing = FittedSteps(tuple(steps))
-    return replace(table, values=values, schema=schema, raw=table, preprocessing=preprocessing)
+    return replace(after, values=values, preprocessing=FittedSteps(tuple(steps)))
+
+
+def with_columns_after(table: InputTable, steps: Sequence[Step]) -> InputTable:
+    """Return the table with the schema and the roles that steps give it, but its old values."""
+    schema, roles = schema_after(steps, table.modelled_schema), table.column_roles
+    if roles is None:
+        return replace(table, schema=schema, raw=table)
+    d, others = len(schema.names), table.schema.take(roles.all_columns[len(roles.values) :])
+    joined = Schema(
+        names=(*schema.names, *others.names),
+        text=frozenset(d + j for j in others.text),
+        labels=(*schema.headings, *others.headings) if others.labels else (),
+    )
+    positions = count(d)
+    moved = {role: tuple(islice(positions, len(js))) for role, js in roles.roles.items()}
+    roles = replace(roles, values=tuple(range(d)), roles=moved)
+    return replace(table, schema=joined, column_roles=roles, raw=table)
 
 
 @dataclass(frozen=True)
@@ -61,18 +82,18 @@ class BlockPreprocessor:
     steps: Sequence[Step]
     validators: Sequence[RowValidator]  # of each step's input
     screens: Sequence[RowScreen]  # likewise, or none if an invalid value is an error
+    column_roles: ColumnRoles | None  # of the blocks before the steps
 
     @classmethod
     def of(cls, table: InputTable, steps: Sequence[Step], rules: ValueRules) -> Self:
         """Return the preprocessor for the blocks of this table."""
         validators, screens = [], []
-        schema = table.schema
-        for step in steps:
-            validators.append(step_validator(step, table, schema=schema, missing=rules.missing))
-            if screen := screen_for([step], replace(table, schema=schema, raw=table), rules):
+        for i, step in enumerate(steps):
+            before = with_columns_after(table, steps[:i])
+            validators.append(step_validator(step, before, rules.missing))
+            if screen := screen_for([step], before, rules):
                 screens.append(replace(screen, is_float16=False))  # steps take float64
-            schema = step.schema(schema)
-        return cls(steps, validators, screens)
+        return cls(steps, validators, screens, table.column_roles)
 
     def __call__(self, block: AnyArray, start: ChunkStart) -> AnyArray:
         """Return one chunk of a Dask array after the steps."""
@@ -90,20 +111,29 @@ class BlockPreprocessor:
         leaves, marks = [], []
         with single_threaded_blas():
             for start, stop in even_spans(len(rows), leaf_rows):
+                leaf = Rows(rows[start:stop], first_row=first_row + start)
+                leaf = leaf.split_columns(self.column_roles)
                 if self.screens:
-                    leaf = self._screen_and_apply(rows[start:stop], first_row + start)
+                    leaf = self._screen_and_apply(leaf)
                 else:
-                    leaf = Rows(self._apply_to_leaf(rows[start:stop], first_row + start))
+                    leaf = leaf.with_values(self._apply_to_leaf(leaf.values, leaf.first_row))
                 with np.errstate(over="ignore"):  # the family refuses what has become infinite
-                    leaves.append(leaf.values.astype(dtype))
+                    leaves.append(leaf.joined_columns().astype(dtype))
                 marks.append(leaf.invalid)
         values = to_device_of(block, concatenate(leaves))
         all_marks = InvalidMarks.join(marks, [leaf.shape[0] for leaf in leaves])
-        return values if all_marks is None else MarkedBlock(values, {}, all_marks)
+        texts = texts_of(block) if self.column_roles else {}
+        if all_marks is not None:
+            return MarkedBlock(values, texts, all_marks)
+        return EncodedBlock(values, texts) if texts else values
 
-    def _screen_and_apply(self, values: Array, first_row: int) -> Rows:
+    def residual_scores(self, block: AnyArray) -> Array:
+        """Return the log-density of what the steps discard of each row of a block, (n,)."""
+        return _block_residual_scores(self.steps, _modelled_part(self.column_roles, block))
+
+    def _screen_and_apply(self, rows: Rows) -> Rows:
         """Return a leaf after the steps, none of which has seen a value that it refuses."""
-        rows = Rows(values.astype(np.float64), first_row=first_row)
+        rows = rows.map(lambda array: array.astype(np.float64))
         for step, screen, validator in zip(self.steps, self.screens, self.validators, strict=True):
             rows = screen(rows)
             validator(rows)
@@ -139,11 +169,11 @@ class BlockPreprocessor:
         return rows
 
 
-def step_validator(step: Any, table: InputTable, *, schema: Schema, missing: str) -> RowValidator:
-    """Return what checks a table's rows as the input of a step, when they have these columns."""
+def step_validator(step: Any, table: InputTable, missing: str) -> RowValidator:
+    """Return what checks a table's modelled columns as the input of a step."""
     return RowValidator(
         family=step,
-        columns=tuple(map(repr, schema.names)),
+        columns=tuple(map(repr, table.modelled_schema.names)),
         missing=missing,
         n_components=0,
         name_row=table.origin.name_row,
@@ -151,18 +181,34 @@ def step_validator(step: Any, table: InputTable, *, schema: Schema, missing: str
     )
 
 
+def modelled_values(table: InputTable) -> AnyArray:
+    """Return the columns of a table that the family models, as a plain array or a lazy one."""
+    take = partial(_modelled_part, table.column_roles)
+    if not table.is_lazy:
+        return take(table.values)
+    if table.column_roles is None and not table.steps:  # after which blocks may carry marks
+        return table.values
+    meta, row_shape = table.values._meta, (table.n_columns,)
+    return map_chunks_inline(take, table.values, label="rows", meta=meta, row_shape=row_shape)
+
+
+def _modelled_part(roles: ColumnRoles | None, block: AnyArray) -> AnyArray:
+    """Return the array of a block's modelled columns."""
+    return inner_array(block) if roles is None else as_plain_array(block)[:, list(roles.values)]
+
+
 def residual_scores(table: InputTable) -> AnyArray | None:
     """Return the log-density of what the steps discarded of each row, (n,), if they discard any."""
     if not any(step.discards for step in table.steps):
         return None
-    values = table.given.values
+    values = modelled_values(table.given)
     if not table.is_lazy:
-        return block_residual_scores(table.steps, values)
-    score_block = partial(block_residual_scores, table.steps)
+        return _block_residual_scores(table.steps, values)
+    score_block = partial(_block_residual_scores, table.steps)
     return map_chunks(score_block, values, label="residual", meta=np.empty(0))
 
 
-def block_residual_scores(steps: Sequence[Step], block: AnyArray) -> Array:
+def _block_residual_scores(steps: Sequence[Step], block: AnyArray) -> Array:
     """Return the log-density of what some steps discard of each row of a block, (n,)."""
     rows = to_host(as_plain_array(block))
     scores = np.zeros(len(rows))
@@ -189,5 +235,5 @@ def with_discarded_parts(table: InputTable) -> InputTable:
     if (scores := residual_scores(table)) is not None:
         roles["residual_scores"] = scores
     if hides_missing_values(table):
-        roles["input_values"] = table.given.values
+        roles["input_values"] = modelled_values(table.given)
     return replace(table, roles=roles)

@@ -130,7 +130,7 @@ def _survey_table(step: Step, table: InputTable, rules: ValueRules) -> _StepInpu
     """Read a table once, for a step's survey, the rows' total weight and a sample of them."""
     weights = {role: values for role, values in table.roles.items() if role == "sample_weight"}
     missing = rules.missing
-    validator = step_validator(step, table, schema=table.schema, missing=missing)
+    validator = step_validator(step, table, missing)
     with open_host_runner(
         replace(table, roles=weights), screen_for([step], table, rules)
     ) as runner:

@@ -95,9 +95,10 @@ def match_file(file: FileTable, fitted: FittedModel, reserved: Sequence[str]) ->
 
 def input_levels(fitted: FittedModel) -> Levels:
     """Return the levels of a model's categorical input columns. Preprocessing takes none."""
-    if fitted.inputs.steps:
-        return {}
-    levels = categorical_levels(fitted.model.regular_family, Schema(tuple(range(fitted.n_columns))))
+    levels = {}
+    if not fitted.inputs.steps:
+        schema = Schema(tuple(range(fitted.n_columns)))
+        levels = categorical_levels(fitted.model.regular_family, schema)
     roles = fitted.column_roles
     return roles.levels(levels) if roles else levels
 
