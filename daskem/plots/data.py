@@ -1,6 +1,7 @@
 """The numbers behind the plots: of any family's components, and of a bounded sample of rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -43,23 +44,28 @@ def fitted_estimator(model: Any) -> Any:
 class PlotData:
     """A fitted model and a sample of X, if that is given, in the terms that the plots need.
 
-    A position j counts the model's own columns, after any preprocessing.
+    A position j counts the model's own columns, after any preprocessing. A model with covariates
+    has its mean weights here, and one with groups is that of a single row.
     """
 
     def __init__(
         self, model: Any, X: Any = None, *, sample_weight: Any = None, max_rows: int = 1
     ) -> None:
         self.estimator = fitted_estimator(model)
-        self.fitted = fitted_model(self.estimator)
+        self._whole = fitted_model(self.estimator)
+        self.fitted = self._whole.of_lone_rows()
         if self.fitted.column_roles is not None:
             raise ArgumentError(
-                "This plot needs a model of all columns, but this one models some of them given "
-                "the others. Plot the rows by predict's labels instead."
+                "This plot needs a distribution of each column, but the family models one of them "
+                "given the others. Plot the rows by predict's labels instead."
             )
         self.has_density = self.fitted.density is not None  # k-means has none
         self.n_components = self.fitted.n_components
         self.weights = self.fitted.weights / self.fitted.weights.sum()  # with any noise's last
-        inputs = self.fitted.inputs
+        inputs, roles = self.fitted.inputs, self._whole.column_roles
+        if roles is not None and not (inputs.labels or inputs.file_columns):
+            inputs = replace(inputs, labels=roles.values)  # the positions in the whole array
+            self.fitted = replace(self.fitted, inputs=inputs)
         schema = Schema(tuple(inputs.display_names), labels=inputs.schema.labels)
         self.schema = schema_after(inputs.steps, schema)
         self.n_columns = len(self.schema.names)
@@ -72,7 +78,7 @@ class PlotData:
         fitted = self.fitted
         # A posterior's weights include the prior's pseudo-counts, and its counts do not.
         counts = fitted.model.weights if fitted.model.rule.prunes else fitted.weights
-        n_rows = fitted.record.n_rows if fitted.record else 1e300
+        n_rows = self._whole.record.n_rows if self._whole.record else 1e300
         n_occupied = (counts[: self.n_components] / counts.sum() >= 0.5 / n_rows).sum()
         heaviest = np.argsort(-self.weights[: self.n_components], kind="stable")
         return np.sort(heaviest[: np.clip(n_occupied, 1, _MAX_COMPONENTS)])
@@ -188,10 +194,10 @@ class PlotData:
     def _draw_sample(self, X: Any, sample_weight: Any, max_rows: int) -> LabelledSample:
         """Read X once, and return at most `max_rows` of its rows with their labels."""
         options = run_options(self.estimator)
-        table = scoring_table(X, self.fitted, options, sample_weight=sample_weight)
+        table = scoring_table(X, self._whole, options, sample_weight=sample_weight)
         max_rows = arguments.integer("max_rows", max_rows, 1)
         max_rows = min(max_rows, max(_MAX_CELLS // table.width, _MIN_SAMPLE_ROWS))
-        return sample_table(self.fitted, table, options, max_rows=max_rows)
+        return sample_table(self._whole, table, options, max_rows=max_rows)
 
     def _require_draws(self) -> Array:
         """Return `draws`, or raise if the family cannot draw rows."""

@@ -48,7 +48,7 @@ def report(
     check_writable(target)
     fitted = fitted_model(estimator)
     sections = list(_training_sections(estimator))
-    if fitted.column_roles is None:  # it models all of its columns
+    if fitted.of_lone_rows().column_roles is None:  # each modelled column has a distribution
         data = PlotData(estimator, X, sample_weight=sample_weight, max_rows=_MAX_SAMPLE_ROWS)
         sections += _column_sections(data)
     else:

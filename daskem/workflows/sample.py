@@ -1,5 +1,6 @@
 """Random rows: new ones from a model, or a bounded number of a table's own."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskem.core.columns.schema import are_positions
+from daskem.core.groups import Members
 from daskem.engine.generation import generate
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.input_table import InputTable
@@ -21,6 +23,7 @@ from daskem.passes.missing import NO_ROWS
 from daskem.passes.samples.draws import DrawSample
 from daskem.passes.samples.priority import SampleSpec, merge_samples
 from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.groups.table import GroupTable
 from daskem.workflows.tables.matching import input_levels
 
 _CHUNK_CELLS = 1 << 21  # that are drawn at once for an output: 16 MB of float64
@@ -111,9 +114,14 @@ def _sample_batches(columns: Fields, rows: Array, labels: Array | None = None) -
 def sample_table(
     fitted: FittedModel, table: InputTable, options: RunOptions, *, max_rows: int
 ) -> LabelledSample:
-    """Draw up to `max_rows` of a table's rows, in one pass, and label them."""
-    spec = SampleSpec(max_rows, n_rows=1, seed=0)  # any row may win, since most may be masked
+    """Draw up to `max_rows` of a table's rows, in one pass, and label them.
+
+    Groups are drawn whole, with about that many rows, and each shares its weight among its rows.
+    """
     evaluator = Evaluator(fitted.model, table, options)
+    table = evaluator.table
+    n_drawn = math.ceil(max_rows / table.rows_per_unit)
+    spec = SampleSpec(n_drawn, n_rows=1, seed=0)  # any row may win, since most may be masked
     with evaluator.open_runner() as runner:
         draws, _ = evaluator.run(runner, DrawSample(spec, options.missing), evaluator.validator)
     draw = draws.all_rows
@@ -122,4 +130,8 @@ def sample_table(
     rows, weights = merge_samples([draw])
     with host_backend(runner.device.host_backend):
         labels, _ = fitted.model.likeliest(rows)
-    return LabelledSample(rows.values, weights, labels=labels, n_rows=runner.n_rows)
+    if not isinstance(table, GroupTable):
+        return LabelledSample(rows.values, weights, labels=labels, n_rows=runner.n_rows)
+    members = Members.of(rows)
+    weights, labels = members.repeat(weights / members.sizes), members.repeat(labels)
+    return LabelledSample(members.rows.values, weights, labels, n_rows=len(table.rows.values))
