@@ -171,7 +171,8 @@ class EMEstimator(BaseEstimator, ABC):
 
         The arguments are those of `fit`, which is what an unfitted model runs on its first batch.
         Afterwards the counts of rows cover all batches, and the scores this one. A batch whose
-        `batch_id` the model has seen changes nothing, so a task can safely be run again.
+        `batch_id` the model has seen changes nothing, so a task can safely be run again. With
+        `groups`, all rows of a group must come in the same batch.
         """
         self._stepwise()  # which refuses bad settings before any first fit
         if batch_id is not None and str(batch_id) in getattr(self, "batch_ids_", ()):
@@ -329,6 +330,7 @@ class EMEstimator(BaseEstimator, ABC):
 
         Of text or categories it gives each level's share. No figure is corrected for classification
         error, so overlapping components look more alike than they are. `outcomes` corrects that.
+        With `groups` each group counts once, in equal parts for its rows that have the variable.
 
         Parameters
         ----------
@@ -366,7 +368,7 @@ class EMEstimator(BaseEstimator, ABC):
         return original_means(fitted_model(self))
 
     def preprocessed(self, X: Any) -> AnyArray:
-        """Return the rows as the model sees them, after `preprocess`. Lazy if X is."""
+        """Return the modelled columns as the family sees them, after `preprocess`. Lazy if X is."""
         return preprocessed_rows(prediction_table(X, fitted_model(self), run_options(self)))
 
     def align_to(self, reference: Any) -> Alignment:

@@ -1,5 +1,6 @@
 """Fold a batch of rows into a fitted model, by one step of online EM."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,7 +43,12 @@ from daskem.workflows.drift.measure import Measurements, measuring_reductions
 from daskem.workflows.drift.report import Drift, DriftTest
 from daskem.workflows.evaluation import invalid_warnings, refuse_groups
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
-from daskem.workflows.fitting.results import run_last_passes, with_invalid_counts
+from daskem.workflows.fitting.results import (
+    counts_of_rows,
+    n_input_rows,
+    run_last_passes,
+    with_invalid_counts,
+)
 from daskem.workflows.fitting.warm_start import seeding_from
 from daskem.workflows.preprocessing.apply import with_discarded_parts
 
@@ -85,63 +91,55 @@ def update_model(
     """Return the model after one more batch, and what the user should be warned of.
 
     One pass finds the batch's statistics, and a second scores it under the new model. The second
-    also measures it for any `drift_test`.
+    also measures it for any `drift_test`. With groups, the batch must hold whole ones.
     """
     _, record = check_updatable(fitted)
     before = fitted.model
+    if drift_test is not None:
+        refuse_groups(before, "A comparison with the training rows")
+    table = plan.in_groups(table, context.options)
     plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
     fit = plan.make_fit(table, context.options)
     validator = replace(fit.validator, family=before.family)
     fit = replace(fit, validator=validator)
     run = EMState.start(fitted.hedged_model())
+    calibrates = fit.keeps_sample
 
-    with context.open_runner(with_discarded_parts(table), [fit]) as runner:
+    with context.open_runner(with_discarded_parts(table) if calibrates else table, [fit]) as runner:
         context.monitor.show(0, runner.n_rows, FitStatus("reading a batch"))
-        row_counts, e_step_result = _read_batch(run.model, runner, validator)
-        blend = _blend(fitted, e_step_result, row_counts.weights, plan=plan, stepwise=stepwise)
+        surveyed, e_step_result = _read_batch(run.model, runner, validator)
+        blend = _blend(fitted, e_step_result, surveyed.weights, plan=plan, stepwise=stepwise)
         run = run.accept(rescale(e_step_result, blend.weight_scale))
         context.show(runner, status_of(run))
         stats = blend.stats
         model = before.m_step(stats.count, stats)
-        reductions: list[Reduction] = [
-            Scoring(model, validator),
-            EStep(model, validator, is_validated=True),
-            DrawForCalibration.of(table.width, validator.missing),
-            draw_input_rows(table.steps, table.given.width, validator.missing),
-            *(measuring_reductions(before, table, validator) if drift_test else ()),
-        ]
-        totals, e_step_result, draw, input_draw, *measured = runner.run(reductions)
+        for_baseline = _baseline_reductions(model, table, validator) if calibrates else []
+        for_drift = measuring_reductions(before, table, validator) if drift_test else []
+        e_step = EStep(model, validator, is_validated=True)
+        totals = runner.run([*for_baseline, e_step, *for_drift])
+    scored, (e_step_result, *measured) = totals[: len(for_baseline)], totals[len(for_baseline) :]
     run = replace(run, candidate=model).accept(rescale(e_step_result, blend.weight_scale))
     context.show(runner, replace(status_of(run), final_state="updated"))
 
-    sample = calibration_sample(draw)
     # Where the user has said how many observations the rows are, this is the batch's part of them.
     given_size = plan.effective_size and blend.effective_size - record.effective_size
-    record = _record_after(record, run, row_counts=row_counts, runner=runner, blend=blend)
+    row_counts = counts_of_rows(table, surveyed)
+    record = _record_after(record, run, table, row_counts=row_counts, runner=runner, blend=blend)
     record = with_invalid_counts(record, row_counts.invalid, table)
     after, record = with_scores(model, record, e_step_result)
-    with m_step_threads(), host_backend(runner.device.host_backend):
-        calibration = totals.calibration
-        if is_overfitted(after, table.n_columns, blend.effective_size):
-            calibration = calibrate(
+    baseline = Baseline()
+    if calibrates:
+        with m_step_threads(), host_backend(runner.device.host_backend):
+            baseline = _baseline_after(
+                fitted,
                 model,
-                sample,
-                frequencies=row_counts.weights.frequencies,
-                stats=stats,
-                scale=blend.share * blend.effective_size / e_step_result.weight,
+                after,
+                scored,
+                table=table,
+                row_counts=row_counts,
+                blend=blend,
+                given_size=given_size,
             )
-        columns = _summarize_batch(
-            InputModel(after, table.steps),
-            input_draw,
-            frequencies=row_counts.weights.frequencies,
-            effective_size=given_size,
-        )
-        calibration = replace(calibration, columns=columns)
-        baseline = _blend_baseline(fitted, after, calibration, share=blend.share, sample=sample)
-    assert row_counts.unusable is not None
-    unusable = fitted.unusable_shares.blend(
-        row_counts.unusable.shares(table.used_columns), blend.share
-    )
     weights_column = table.origin.weights_column or fitted.inputs.weights_column
     updated = FittedModel(
         model=after,
@@ -150,7 +148,7 @@ def update_model(
         component_names=tuple(table.component_names),
         record=record,
         online=blend.online,
-        baseline=replace(baseline, mean_score=run.scores[-1], unusable=unusable),
+        baseline=replace(baseline, mean_score=run.scores[-1]),
     )
     all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
     warnings = invalid_warnings(row_counts.invalid, table)
@@ -163,7 +161,6 @@ def update_model(
 
 def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:
     """Return what online EM goes on from, or raise if the model lacks it."""
-    refuse_groups(fitted.model, "partial_fit")
     if fitted.online is None or fitted.record is None:
         raise ArgumentError(
             "partial_fit blends sufficient statistics, and this model has none: either it did "
@@ -221,6 +218,7 @@ def _blend(
 def _record_after(
     record: TrainingRecord,
     run: EMState,
+    table: InputTable,
     *,
     row_counts: RowCounts,
     runner: PassRunner,
@@ -229,7 +227,7 @@ def _record_after(
     """Return the record with a batch's rows added, and its history in place of the last one."""
     return replace(
         record,
-        n_rows=record.n_rows + runner.n_rows,
+        n_rows=record.n_rows + n_input_rows(table, runner.n_rows),
         n_incomplete=record.n_incomplete + row_counts.n_incomplete,
         n_omitted=record.n_omitted + row_counts.n_omitted,
         n_missing=record.n_missing + row_counts.n_missing,
@@ -240,6 +238,53 @@ def _record_after(
         label_scores=None,
         labels=None,
     )
+
+
+def _baseline_reductions(
+    model: Model, table: InputTable, validator: RowValidator
+) -> list[Reduction]:
+    """Return the reductions that score a batch under the updated model, and sample it."""
+    return [
+        Scoring(model, validator),
+        DrawForCalibration.of(table.width, validator.missing),
+        draw_input_rows(table.steps, table.given.width, validator.missing),
+    ]
+
+
+def _baseline_after(
+    before: FittedModel,
+    model: Model,
+    after: Model,
+    scored: Sequence[Any],
+    *,
+    table: InputTable,
+    row_counts: RowCounts,
+    blend: _Blend,
+    given_size: float | None,
+) -> Baseline:
+    """Return the baseline with a batch blended in, given the totals of `_baseline_reductions`.
+
+    `model` is the updated model as it scored the batch, and `after` as the estimator will hold it.
+    """
+    totals, draw, input_draw = scored
+    sample, weights = calibration_sample(draw), row_counts.weights
+    calibration = totals.calibration
+    if is_overfitted(after, table.n_columns, blend.effective_size):
+        scale = blend.share * blend.effective_size / weights.weight
+        calibration = calibrate(
+            model, sample, frequencies=weights.frequencies, stats=blend.stats, scale=scale
+        )
+    columns = _summarize_batch(
+        InputModel(after, table.steps),
+        input_draw,
+        frequencies=weights.frequencies,
+        effective_size=given_size,
+    )
+    calibration = replace(calibration, columns=columns)
+    baseline = _blend_baseline(before, after, calibration, share=blend.share, sample=sample)
+    assert row_counts.unusable is not None
+    unusable = row_counts.unusable.shares(table.used_columns)
+    return replace(baseline, unusable=before.unusable_shares.blend(unusable, blend.share))
 
 
 def _summarize_batch(
