@@ -16,13 +16,14 @@ class ImputeMixin:
 
         A number gets its expectation, and a categorical column its likeliest level. A DataFrame
         comes back as one of the same library, with all of its columns, and anything else as an
-        array. The family must marginalize missing values. Any noise component is left out.
+        array. The family must marginalize missing values. Any noise component is left out. With
+        `groups`, a row has the responsibilities of its whole group.
 
         Parameters
         ----------
         n_imputations : int, optional
             Return a list of this many tables instead, whose missing values are drawn at random:
-            first a row's component, and then its values given those that it has.
+            first the component of a row or its group, and then the row's values given its others.
         random_state : int or generator, optional
             Repeats the draws, whatever the chunks of X are. By default it is the estimator's own.
         """

@@ -231,9 +231,7 @@ def test_it_starts_warm_aligns_and_predicts_a_response(model):
         (lambda _: mixture(groups="score").fit(TABLE), "names the column 'score' twice"),
         (lambda _: mixture(groups=TABLE.patient).fit(TABLE), "groups takes the name"),
         (lambda _: mixture(k=3).fit(TABLE.assign(patient=TABLE.index % 2)), "fewer"),
-        (lambda model: model.partial_fit(TABLE), "not available for a model with groups"),
         (lambda model: model.drift(TABLE), "not available for a model with groups"),
-        (lambda model: model.impute(TABLE), "not available for a model with groups"),
         (lambda model: model.predict(TABLE[["week", "score"]]), "lacks or repeats 'patient'"),
     ],
 )

@@ -1,6 +1,7 @@
 """Compute a result for each group, and give it to each of the group's rows."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import dask.array as da
 import numpy as np
@@ -10,6 +11,7 @@ from daskem.core.rows import Rows
 from daskem.engine.maps.chunks import map_chunks
 from daskem.engine.maps.rows import RowOutput
 from daskem.engine.shuffle import place, put_in_order
+from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import AnyArray, Array, tiles
 from daskem.kernels.threads import pass_cache
 from daskem.model.mixture import Model
@@ -24,28 +26,47 @@ class _NumberedResults:
     model: Model
     output: RowOutput
     validator: RowValidator
+    variable: str | None
+    n_rows: int  # of the whole input, by which a small job is spared the compilation
+
+    @property
+    def width(self) -> int:
+        """The number of columns of a line."""
+        return 1 + (self.variable is not None) + self.output.size(self.model)
 
     def __call__(self, groups: Rows) -> Array:
-        """Return a line for each row of the groups: its number, and then its group's result."""
-        members = Members.of(groups)
+        """Return a line for each row of the groups: its number, any variable, and its result."""
+        members = cast(Members, groups.roles["members" if self.variable is None else "variables"])
         results = np.empty((len(groups), self.output.size(self.model)))
-        with np.errstate(all="ignore"), pass_cache({}):
+        backend = host_backend_for(self.n_rows, groups.values.shape[1], self.model.n_components)
+        with np.errstate(all="ignore"), backend, pass_cache({}):
             for tile in tiles(groups.values, self.model.n_components):
                 scores, computed = self.output.compute(self.model, groups[tile])
                 if not self.output.takes_impossible:
                     self.validator.check_possible(self.model, scores, groups[tile])
                 results[tile] = computed.reshape(len(scores), -1)
-        return np.column_stack([members.rows.roles["numbers"], members.repeat(results)])
+        own = [members.rows.roles[role] for role in ("numbers", self.variable) if role]
+        return np.column_stack([*own, members.repeat(results)])
 
 
 def map_groups(
-    output: RowOutput, model: Model, table: GroupTable, validator: RowValidator
+    output: RowOutput,
+    model: Model,
+    table: GroupTable,
+    validator: RowValidator,
+    *,
+    variable: str | None = None,
 ) -> AnyArray:
-    """Return its group's result for each of the input's rows, (n, ...), as lazy as the input is."""
-    compute, values = _NumberedResults(model, output, validator), table.rows.values
+    """Return its group's result for each of the input's rows, (n, ...), as lazy as the input is.
+
+    With the role of a `variable`, that comes first in each row of a result, (n, 1 + m). A row that
+    does not count then gets its group's result too.
+    """
+    values = table.rows.values
+    compute = _NumberedResults(model, output, validator, variable, n_rows=len(values))
     results: AnyArray
     if table.is_lazy:
-        row_shape = (1 + output.size(model),)
+        row_shape = (compute.width,)
         lines = map_chunks(
             compute, table.groups, label=output.name, meta=np.empty((0, 0)), row_shape=row_shape
         )

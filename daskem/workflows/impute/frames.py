@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, Self
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 
@@ -14,7 +15,6 @@ from daskem.core.columns.schema import Schema
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array
 from daskem.engine.maps.chunks import ChunkStart, map_partitions
-from daskem.engine.maps.rows import RowMapper
 from daskem.errors import DataError
 from daskem.families.columns import whole_columns
 from daskem.inputs.frames import select_columns
@@ -22,6 +22,7 @@ from daskem.inputs.levels import Levels
 from daskem.kernels.arrays import AnyArray, Array, to_host
 from daskem.model.fitted import FittedModel
 from daskem.workflows.impute.cells import fill_column, widen_column
+from daskem.workflows.impute.rows import CompletingMapper
 from daskem.workflows.tables.column_labels import find_model_columns
 from daskem.workflows.tables.matching import input_levels
 
@@ -31,7 +32,7 @@ class FrameColumns:
     """Where a DataFrame has a model's inputs, and what may be imputed in each of them."""
 
     positions: Sequence[int]  # in the DataFrame, of each input; the other fields count inputs
-    modelled: Sequence[int]  # all but the covariates
+    modelled: Sequence[int]  # all but the covariates and the groups
     levels: Levels
     whole: Collection[int]  # those that get only whole numbers
     may_be_invalid: bool  # whether a value that is there may be replaced too
@@ -81,14 +82,19 @@ class _PartitionFiller:
 
     columns: FrameColumns
     encoders: Sequence[Callable[[Any], AnyArray]]
-    mapper: RowMapper
+    mapper: CompletingMapper
 
-    def __call__(self, partition: pd.DataFrame, first_row: int | None = None) -> pd.DataFrame:
+    def __call__(
+        self,
+        partition: pd.DataFrame,
+        first_row: int | None = None,
+        group_lines: Array | None = None,
+    ) -> pd.DataFrame:
         """Return the completed partition. Draws need the number of its first row."""
         inputs = select_columns(partition, self.columns.positions)
         block = reduce(lambda rows, encode: encode(rows), self.encoders, inputs)
         try:
-            completed = self.mapper(block, ChunkStart(0, first_row or 0))
+            completed = self.mapper.in_groups(group_lines)(block, ChunkStart(0, first_row or 0))
         except DataError as error:
             if first_row is not None:
                 raise
@@ -100,14 +106,18 @@ def fill_partitions(
     frame: Any,
     columns: FrameColumns,
     encoders: Sequence[Callable[[Any], AnyArray]],
-    mappers: Sequence[RowMapper],
+    mappers: Sequence[CompletingMapper],
     *,
     draws: bool,
+    group_lines: da.Array | None,
 ) -> list[Any]:
-    """Return a lazily completed Dask DataFrame for each mapper. For draws, count its rows now."""
+    """Return a lazily completed Dask DataFrame for each mapper.
+
+    For draws, or to give each partition its part of the `group_lines`, count its rows now.
+    """
     meta = columns.widened(frame._meta)
     fillers = [_PartitionFiller(columns, encoders, mapper) for mapper in mappers]
-    if not draws:
+    if not draws and group_lines is None:
         return [map_partitions(filler, frame, meta=meta) for filler in fillers]
     import dask.dataframe as dd
 
@@ -121,11 +131,25 @@ def fill_partitions(
         divisions=frame.divisions,
         enforce_metadata=False,
     )
+    lines = None
+    if group_lines is not None:
+        # An optimized graph, as `from_dask_array` makes, lets go of the chunks that workers hold.
+        chunks = group_lines.rechunk((tuple(sizes), -1)).to_delayed(optimize_graph=False).ravel()
+        parts = list(map(dask.delayed(pd.DataFrame), chunks))
+        example = pd.DataFrame(np.empty((0, group_lines.shape[1])))
+        lines = dd.from_delayed(parts, example, frame.divisions, verify_meta=False)
     shared = [dask.delayed(each, name=fresh_name("shared"), traverse=False) for each in fillers]
     settings = {"meta": meta, "enforce_metadata": False, "align_dataframes": False}
-    return [frame.map_partitions(_fill_from, first_rows, each, **settings) for each in shared]
+    return [
+        frame.map_partitions(_fill_from, first_rows, lines, each, **settings) for each in shared
+    ]
 
 
-def _fill_from(partition: pd.DataFrame, first_row: pd.Series, filler: _PartitionFiller) -> Any:
-    """Complete a partition, given a Series that holds the number of its first row."""
-    return filler(partition, first_row.item())
+def _fill_from(
+    partition: pd.DataFrame,
+    first_row: pd.Series,
+    lines: pd.DataFrame | None,
+    filler: _PartitionFiller,
+) -> Any:
+    """Complete a partition, given a Series with the number of its first row, and any lines."""
+    return filler(partition, first_row.item(), None if lines is None else lines.to_numpy())

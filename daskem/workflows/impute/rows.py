@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -14,57 +15,75 @@ from daskem.families.imputing import choose_by_shares
 from daskem.kernels.arrays import Array, namespace, to_device_of, to_host
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator
+from daskem.workflows.impute.groups import GroupResponsibilities, group_numbers
 from daskem.workflows.impute.uniforms import RowUniforms
 
 
 @dataclass(frozen=True)
-class _NumberingMapper(RowMapper):
-    """Gives each row its number as a role, which it keeps when other rows are left out."""
+class CompletingMapper(RowMapper):
+    """Completes a block of rows, with all its columns."""
 
-    #: Whether a row that lacks a covariate comes back as it is. Otherwise it is refused.
-    skips_incomplete_covariates: bool = False
+    #: Decides the draws of the missing values. None takes their expectations.
+    key: int | None = None
+    #: Whether a row that lacks a covariate or its group comes back as it is, or else is refused.
+    skips_incomplete_roles: bool = False
+
+    def in_groups(self, lines: Array | None) -> Self:
+        """Return the mapper for the rows whose `group_lines` these are, if there are any."""
+        groups = None if lines is None else GroupResponsibilities(lines)
+        compute = partial(_complete_tile, self.column_roles, self.key, groups)
+        return replace(self, output=replace(self.output, compute=compute))
 
     def _fill_leaf(self, leaf: Rows, results: Array) -> InvalidCounts:
         """Write a leaf's completed rows, and count its invalid values."""
+        # As a role, a row keeps its number when other rows are left out.
         numbers = leaf.first_row + namespace(leaf.values).arange(len(leaf))
         leaf = leaf.with_roles(numbers=numbers)
-        if not (self.skips_incomplete_covariates and self.column_roles):
+        if not (self.skips_incomplete_roles and self.column_roles):
             return super()._fill_leaf(leaf, results)
-        is_skipped = np.isnan(leaf.roles["covariates"]).any(axis=1)
-        # A row without any value needs no covariates.
+        is_skipped = np.isnan(np.hstack([*leaf.column_arrays.values()])).any(axis=1)
+        # A row without any value needs no other column.
         emptied = leaf.with_values(np.where(is_skipped[:, None], np.nan, leaf.values))
         counts = super()._fill_leaf(emptied, results)
         results[np.ix_(is_skipped, self.column_roles.values)] = leaf.values[is_skipped]
         return counts
 
 
-def completing_mapper(evaluator: Evaluator, key: int | None, *, missing: str) -> RowMapper:
+def completing_mapper(evaluator: Evaluator, key: int | None, *, missing: str) -> CompletingMapper:
     """Return the function that completes a block of the evaluator's table, with all its columns.
 
     With a `key` it draws the missing values, and otherwise it takes their expectations. `missing`
-    is the user's rule, which only concerns the covariates.
+    is the user's rule, which only concerns the covariates and the groups.
     """
     table = evaluator.table
-    compute = partial(_complete_tile, table.column_roles, key)
+    compute = partial(_complete_tile, table.column_roles, key, None)
     shape = table.values.shape[1:]
     output = RowOutput("impute", compute, np.float64, shape, dims=("feature",), takes_missing=True)
-    mapper = _NumberingMapper(**vars(evaluator.mapper(output)))
-    return replace(mapper, skips_incomplete_covariates=missing == "omit")
+    settings = vars(evaluator.mapper(output))
+    return CompletingMapper(**settings, key=key, skips_incomplete_roles=missing == "omit")
 
 
 def _complete_tile(
-    roles: ColumnRoles | None, key: int | None, model: Model, given: Rows
+    roles: ColumnRoles | None,
+    key: int | None,
+    groups: GroupResponsibilities | None,
+    model: Model,
+    given: Rows,
 ) -> tuple[Array, Array]:
     """Return scores that show any impossible rows, and the rows with their NaNs filled in."""
     rows = given.map(to_host)
     scores, values = np.zeros(len(rows)), rows.values.astype(np.float64)
     is_wanted = np.isnan(values).any(axis=1)
-    for role, design in model.rule.designs.items():  # without its covariates a row has no weights
-        is_wanted &= ~np.isnan(design.number_levels(rows.roles[role])).any(axis=1)
+    for role, columns in rows.column_arrays.items():  # without one, a row has no responsibilities
+        design = model.rule.designs.get(role)
+        is_wanted &= ~np.isnan(design.number_levels(columns) if design else columns).any(axis=1)
     if is_wanted.any():
         incomplete = rows.with_values(values)[is_wanted]
         scores[is_wanted], resp = model.posterior(incomplete)
         resp[~np.isfinite(scores[is_wanted])] = 1 / model.n_components  # the mapper refuses those
+        if groups is not None:  # one that has no value at all is left with its weights
+            is_found, found = groups.find(incomplete)
+            resp[is_found] = found
         values[is_wanted] = _complete(model, incomplete, resp, key)
     if roles is not None:
         columns = np.hstack([values, *(rows.roles[role] for role in roles.roles)])
@@ -77,5 +96,6 @@ def _complete(model: Model, rows: Rows, resp: Array, key: int | None) -> Array:
     if key is None:
         return capabilities.impute(model.family, model.params, rows.values, resp)
     uniforms = RowUniforms(key, rows.roles["numbers"])
-    labels = choose_by_shares(resp, uniforms(1)[:, 0])
+    of_units = RowUniforms(key, group_numbers(rows)) if "groups" in rows.roles else uniforms
+    labels = choose_by_shares(resp, of_units(1)[:, 0])
     return capabilities.sample_missing(model.family, model.params, rows.values, labels, uniforms)

@@ -12,8 +12,8 @@ import pandas as pd
 from daskem.core import arguments
 from daskem.core.columns.levels import is_hashed, level_code
 from daskem.engine.blocks import as_plain_array, texts_of
-from daskem.engine.maps.chunks import ChunkStart, map_chunks
-from daskem.engine.maps.rows import RowMapper, map_rows
+from daskem.engine.maps.chunks import ChunkStart, chunk_starts, map_chunks
+from daskem.engine.maps.rows import map_rows
 from daskem.engine.table import with_chunk_sizes
 from daskem.errors import ArgumentError, DataError
 from daskem.families import capabilities
@@ -24,10 +24,11 @@ from daskem.kernels.arrays import AnyArray, Array, to_host
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.workflows.condition import regular_components
-from daskem.workflows.evaluation import Evaluator, RunOptions, refuse_groups
+from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.impute import arrow
 from daskem.workflows.impute.frames import FrameColumns, fill_partitions
-from daskem.workflows.impute.rows import completing_mapper
+from daskem.workflows.impute.groups import group_lines
+from daskem.workflows.impute.rows import CompletingMapper, completing_mapper
 from daskem.workflows.impute.uniforms import stream_keys
 from daskem.workflows.tables.column_labels import find_model_columns
 from daskem.workflows.tables.matching import input_levels
@@ -47,9 +48,8 @@ def impute(
 
 
 def imputing_model(fitted: FittedModel, *, draws: bool) -> Model:
-    """Return the mixture without any noise component, or raise if it cannot impute."""
-    refuse_groups(fitted.model, "impute")
-    model = regular_components(fitted)
+    """Return the mixture without any noise component or groups, or raise if it cannot impute."""
+    model = regular_components(fitted).without_groups()
     if lacking := capabilities.lacking_imputation(model.family, draws=draws):
         method = "sample_missing" if draws else "impute"
         reason = f"it has no method {method}. Give it one, or use a built-in family"
@@ -83,9 +83,10 @@ class _Imputer:
         evaluator, columns = self._evaluator(frame), self._columns_of(frame)
         table = evaluator.table
         if is_lazy(frame):
-            mappers = self._mappers(evaluator)
+            encoders, mappers = table.origin.encoders, self._mappers(evaluator)
+            lines = self._group_lines(table)
             return fill_partitions(
-                frame, columns, table.origin.encoders, mappers, draws=self._draws
+                frame, columns, encoders, mappers, draws=self._draws, group_lines=lines
             )
         block = as_plain_array(table.values)
         tables = []
@@ -104,16 +105,23 @@ class _Imputer:
         table = prediction_table(X, self.fitted, self.options, width=self.fitted.inputs.n_columns)
         if table.schema.sparse:
             raise DataError("X is sparse, and so has no missing values to impute. Use X as it is.")
-        if self._draws and not is_frame(X):  # a row's draws follow from its number
+        # A row's draws follow from its number, by which its group's responsibilities return too.
+        is_numbered = self._draws or self.fitted.model.groups is not None
+        if is_numbered and table.origin.frame is None:
             table = replace(table, values=with_chunk_sizes(table.values))
         return Evaluator(self.model, table, replace(self.options, missing="marginalize"))
+
+    def _group_lines(self, table: InputTable) -> AnyArray | None:
+        """Return the `group_lines` of a table, which serve all keys, or None without groups."""
+        model = self.fitted.model
+        return None if model.groups is None else group_lines(model, table, self.options)
 
     def _columns_of(self, frame: Any) -> FrameColumns:
         """Find the model's columns in a DataFrame."""
         may_be_invalid = self.options.tolerates_invalid
         return FrameColumns.of(frame, self.fitted, draws=self._draws, may_be_invalid=may_be_invalid)
 
-    def _mappers(self, evaluator: Evaluator) -> list[RowMapper]:
+    def _mappers(self, evaluator: Evaluator) -> list[CompletingMapper]:
         """Return the function that completes a block, for each key."""
         return [
             completing_mapper(evaluator, key, missing=self.options.missing) for key in self.keys
@@ -121,10 +129,15 @@ class _Imputer:
 
     def _map(self, evaluator: Evaluator) -> list[AnyArray]:
         """Return the completed rows for each key, as lazy as the input. Warn of invalid values."""
-        table = evaluator.table
+        table, mappers = evaluator.table, self._mappers(evaluator)
+        lines = self._group_lines(table)
+        if isinstance(lines, da.Array):
+            return [_map_with_lines(mapper, table.values, lines) for mapper in mappers]
         results = [
-            map_rows(mapper, table, stays_lazy=table.origin.is_lazy, keeps_chunks=True)
-            for mapper in self._mappers(evaluator)
+            map_rows(
+                mapper.in_groups(lines), table, stays_lazy=table.origin.is_lazy, keeps_chunks=True
+            )
+            for mapper in mappers
         ]
         evaluator.warn_of_invalid(results[0].invalid)
         return [result.values for result in results]
@@ -145,7 +158,7 @@ class _Imputer:
         """Return completed rows as they are or, if some level is text, as objects."""
         levels = input_levels(self.fitted)
         texts = {level_code(x): x for column in levels.values() for x in column if is_hashed(x)}
-        if not texts:
+        if not texts and not (table.column_roles and table.schema.text):
             return completed
         decode = partial(_decode, list(levels), texts)
         if isinstance(completed, da.Array):
@@ -169,14 +182,23 @@ class _Imputer:
         self._evaluator(frame)  # refuses other columns now, and not when the query runs
         columns = self._columns_of(frame)
         example = arrow.edit_columns(empty, frame, columns, columns.widened)
-        fills = (partial(replace(self, keys=[key])._complete_batch, columns) for key in self.keys)
+        lines = None
+        if self.fitted.model.groups is not None:
+            lines = self._group_lines(self._evaluator(query).table)
+        fills = (
+            partial(replace(self, keys=[key])._complete_batch, columns, lines) for key in self.keys
+        )
         return [arrow.map_batches(query, fill, example) for fill in fills]
 
-    def _complete_batch(self, columns: FrameColumns, batch: Any, first_row: int) -> Any:
+    def _complete_batch(
+        self, columns: FrameColumns, lines: da.Array | None, batch: Any, first_row: int
+    ) -> Any:
         """Return one batch of a LazyFrame, completed for the only key."""
         frame = as_frame(batch)
         evaluator = self._evaluator(frame)
         (mapper,), block = self._mappers(evaluator), evaluator.table.values
+        if lines is not None:
+            mapper = mapper.in_groups(np.asarray(lines[first_row : first_row + len(frame)]))
         completed = mapper(block, ChunkStart(0, first_row))
         return arrow.edit_columns(
             batch,
@@ -184,6 +206,20 @@ class _Imputer:
             columns,
             lambda part: columns.filled(columns.widened(part), block, completed),
         )
+
+
+def _map_with_lines(mapper: CompletingMapper, values: da.Array, lines: da.Array) -> da.Array:
+    """Return the completed rows of a Dask array lazily, given their `group_lines`."""
+    inputs = values, chunk_starts(values), lines
+    complete, shape = partial(_complete_chunk, mapper), mapper.result_shape
+    return map_chunks(complete, *inputs, label="impute", meta=np.empty(0), row_shape=shape)
+
+
+def _complete_chunk(
+    mapper: CompletingMapper, block: AnyArray, start: ChunkStart, lines: Array
+) -> Array:
+    """Return one chunk's completed rows, given their `group_lines`."""
+    return mapper.in_groups(lines)(block, start)
 
 
 def _decode(

@@ -135,7 +135,6 @@ def test_what_cannot_be_imputed_is_refused():
     for model, message in [
         (Mixture(f.Multinomial()), "Multinomial cannot impute, since it takes no missing values"),
         (Mixture(f.Product({(0, 1, 2): Own()})), "Own cannot impute, since it has no method"),
-        (Mixture(f.Poisson(), groups=0), "impute is not available for a model with groups"),
     ]:
         with pytest.raises(ArgumentError, match=message):
             model.fit(rows).impute(rows)
