@@ -16,8 +16,8 @@ class ImputeMixin:
 
         A number gets its expectation, and a categorical column its likeliest level. A DataFrame
         comes back as one of the same library, with all of its columns, and anything else as an
-        array. The family must marginalize missing values. Any noise component is left out. With
-        `groups`, a row has the responsibilities of its whole group.
+        array. The family must marginalize missing values, or be a `Regression`. Any noise component
+        is left out. With `groups`, a row has the responsibilities of its whole group.
 
         Parameters
         ----------

@@ -32,7 +32,7 @@ class FrameColumns:
     """Where a DataFrame has a model's inputs, and what may be imputed in each of them."""
 
     positions: Sequence[int]  # in the DataFrame, of each input; the other fields count inputs
-    modelled: Sequence[int]  # all but the covariates and the groups
+    modelled: Sequence[int]  # all but those of roles, such as covariates
     levels: Levels
     whole: Collection[int]  # those that get only whole numbers
     may_be_invalid: bool  # whether a value that is there may be replaced too

@@ -28,7 +28,7 @@ def group_lines(model: Model, table: InputTable, options: RunOptions) -> AnyArra
     """
     assert table.column_roles is not None
     if options.missing == "omit" and not options.tolerates_invalid:
-        # This leaves out a row that lacks its key. Any other fault is refused as the row is filled.
+        # This leaves out a row that lacks a role's column. Other faults are refused later on.
         options = replace(options, invalid="omit")
     options = replace(options, missing="marginalize").without_warnings()
     values, (column,) = with_chunk_sizes(table.values), table.column_roles.roles["groups"]

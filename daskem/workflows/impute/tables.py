@@ -28,6 +28,7 @@ from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.impute import arrow
 from daskem.workflows.impute.frames import FrameColumns, fill_partitions
 from daskem.workflows.impute.groups import group_lines
+from daskem.workflows.impute.responses import with_missing_responses
 from daskem.workflows.impute.rows import CompletingMapper, completing_mapper
 from daskem.workflows.impute.uniforms import stream_keys
 from daskem.workflows.tables.column_labels import find_model_columns
@@ -49,7 +50,7 @@ def impute(
 
 def imputing_model(fitted: FittedModel, *, draws: bool) -> Model:
     """Return the mixture without any noise component or groups, or raise if it cannot impute."""
-    model = regular_components(fitted).without_groups()
+    model = with_missing_responses(regular_components(fitted).without_groups())
     if lacking := capabilities.lacking_imputation(model.family, draws=draws):
         method = "sample_missing" if draws else "impute"
         reason = f"it has no method {method}. Give it one, or use a built-in family"
