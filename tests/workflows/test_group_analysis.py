@@ -53,12 +53,19 @@ def model():
     return mixture().fit(TABLE[COLUMNS], sample_weight=TABLE.w)
 
 
-@pytest.fixture(params=["in memory", "shuffled"])
+@pytest.fixture
 def X(request, monkeypatch):
     if request.param == "in memory":
         return TABLE
     monkeypatch.setattr("daskem.workflows.groups.table._CHUNK_CELLS", 2000)
     return dd.from_pandas(TABLE, npartitions=3).shuffle("visit")
+
+
+in_memory_and_shuffled = pytest.mark.parametrize("X", ["in memory", "shuffled"], indirect=True)
+# For the tests whose many shuffles take seconds.
+slow_if_shuffled = pytest.mark.parametrize(
+    "X", ["in memory", pytest.param("shuffled", marks=pytest.mark.slow)], indirect=True
+)
 
 
 def parameters(model):
@@ -84,6 +91,7 @@ def in_order(table):
     return (table.compute() if isinstance(table, dd.DataFrame) else table).sort_values("visit")
 
 
+@in_memory_and_shuffled
 def test_describe_counts_each_group_once(model, X):
     found = model.describe(X, ["cost", "ward", "pulse", "shift"], X.w)
     resp = responsibilities(model).mul(PATIENTS.w * HAS_VALUES, axis=0).loc[PATIENTS.index]
@@ -101,6 +109,7 @@ def test_describe_counts_each_group_once(model, X):
         np.testing.assert_allclose(found["pulse"].loc[k], [mean, deviation, weights.sum()])
 
 
+@in_memory_and_shuffled
 def test_outcomes_take_a_group_for_one_observation(model, X):
     # Only one row of each patient holds the cost, and some of those rows have no modelled value.
     last = TABLE.visit[~TABLE.patient.duplicated(keep="last")].tolist()
@@ -148,6 +157,7 @@ def test_variables_that_do_not_suit_groups_are_refused(model):
         both.outcomes(TABLE, {"y": TABLE.cost})
 
 
+@in_memory_and_shuffled
 def test_a_row_is_imputed_given_its_whole_group(model, X):
     means = responsibilities(model).loc[TABLE.patient].to_numpy() @ model.params_.means
     expected = TABLE.fillna(pd.DataFrame(means, columns=ITEMS))
@@ -156,6 +166,7 @@ def test_a_row_is_imputed_given_its_whole_group(model, X):
     pd.testing.assert_frame_equal(found.drop(columns=ITEMS), in_order(X).drop(columns=ITEMS))
 
 
+@slow_if_shuffled
 def test_each_imputation_draws_one_component_for_a_group(X):
     # Column b shows the component that was drawn, and being missing, it says nothing of that.
     model = mixture().fit(TABLE[COLUMNS])
@@ -230,6 +241,7 @@ def test_a_table_that_changes_before_it_is_completed_is_refused():
         completed.compute()
 
 
+@slow_if_shuffled
 def test_a_table_in_which_no_row_counts_gets_blank_results(model, X):
     empty = X.assign(a=np.nan, b=np.nan)
     assert (np.asarray(model.predict(empty)) == -1).all()
@@ -248,6 +260,7 @@ def test_rows_that_are_all_invalid_are_counted():
         assert (model.predict(TABLE.assign(a=np.inf)) == -1).all()
 
 
+@slow_if_shuffled
 def test_the_standard_errors_are_those_of_the_groups_likelihood(model, X):
     theta, w = parameters(model), PATIENTS.w.to_numpy()
 

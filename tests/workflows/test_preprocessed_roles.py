@@ -79,6 +79,15 @@ def test_shuffled_partitions_and_arrays_give_the_same_fit(model):
         assert other.log_likelihood_ == pytest.approx(model.log_likelihood_)
 
 
+def test_a_checkpoint_and_a_warm_start_keep_the_steps(model, tmp_path):
+    settings = {"preprocess": [Standardize(), PCA(2)], "checkpoint": tmp_path / "fit"}
+    for _ in range(2):
+        resumed = mixture(**settings).fit(TABLE, sample_weight=WEIGHTS)
+        np.testing.assert_array_equal(resumed.history_, model.history_)
+    resumed.set_params(checkpoint=None, warm_start=True).fit(TABLE, sample_weight=WEIGHTS)
+    assert resumed.history_[0] == pytest.approx(model.history_[-1])
+
+
 @pytest.mark.parametrize("steps", [[Standardize()], [Standardize(), PCA(2)]], ids=["kept", "PCA"])
 def test_invalid_values_and_drift_are_reported_by_the_inputs_columns(steps):
     table = TABLE.assign(b=TABLE.b.mask(TABLE.index == 3, np.inf))

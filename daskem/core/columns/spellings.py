@@ -173,3 +173,9 @@ def _positions(keys: Iterable[Any]) -> dict[Any, list[int]]:
         if key is not None:
             positions[key].append(i)
     return dict(positions)
+
+
+def in_preferred_order(levels: Sequence[Any], preferred: Sequence[Any]) -> list[Any]:
+    """Return sorted levels in the `preferred` order, with any that it lacks at the end."""
+    lookup = Lookup(preferred)
+    return sorted(levels, key=lambda level: min(lookup.find(level), default=len(preferred)))

@@ -9,7 +9,12 @@ from typing import Any
 
 from daskem.core.columns.design import MAX_TERMS, Design
 from daskem.core.columns.schema import TextError
-from daskem.core.columns.spellings import Lookup, distinct_levels, number_in, warn_of_similar_levels
+from daskem.core.columns.spellings import (
+    distinct_levels,
+    in_preferred_order,
+    number_in,
+    warn_of_similar_levels,
+)
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.runner import open_runner
 from daskem.errors import DataError
@@ -58,7 +63,7 @@ def _with_found_levels(table: InputTable, use: ColumnUse, options: RunOptions) -
         if name not in use.categories and use.named.designs[search.role].levels[j] is None:
             _check_not_numbers(name, values)
         levels = list(design.levels)
-        levels[j] = _in_order(distinct_levels(values)[0], design.known_levels[j])
+        levels[j] = in_preferred_order(distinct_levels(values)[0], design.known_levels[j])
         if len(values) == 0:
             raise DataError(_why_no_row_counts(table))
         if len(levels[j] or ()) == 1:
@@ -93,12 +98,6 @@ def _check_not_numbers(name: Any, values: Sequence[Any]) -> None:
             "levels, make it a pandas category, or name it in Regression's categorical "
             "(--categorical in a command)."
         )
-
-
-def _in_order(levels: Sequence[Any], preferred: Sequence[Any]) -> list[Any]:
-    """Return sorted levels in the `preferred` order, with any that it lacks at the end."""
-    lookup = Lookup(preferred)
-    return sorted(levels, key=lambda level: min(lookup.find(level), default=len(preferred)))
 
 
 def _with_design(table: InputTable, role: str, design: Design) -> InputTable:

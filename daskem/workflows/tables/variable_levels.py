@@ -11,7 +11,11 @@ import numpy as np
 import pandas as pd
 
 from daskem.core.columns.levels import as_level, level_of_code
-from daskem.core.columns.spellings import Lookup, distinct_levels, warn_of_similar_levels
+from daskem.core.columns.spellings import (
+    distinct_levels,
+    in_preferred_order,
+    warn_of_similar_levels,
+)
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import EncodedBlock, encode, translate_values
 from daskem.errors import DataError, format_list
@@ -60,10 +64,10 @@ def number_levels(
         )
     levels, other_spellings = distinct_levels(list(by_code.values()))
     level_of = {value: levels[position] for value, position in other_spellings}
-    declared = Lookup(map(as_level, getattr(dtype, "categories", ())))
-    if not declared.known:
+    declared = list(map(as_level, getattr(dtype, "categories", ())))
+    if not declared:
         warn_of_similar_levels(name, levels)
-    levels.sort(key=declared.find)  # which is stable, and finds nothing if none are declared
+    levels = in_preferred_order(levels, declared)
     positions = {code: levels.index(level_of.get(x, x)) for code, x in by_code.items()}
     return NumberedLevels(levels, _with_positions(values, positions))
 
