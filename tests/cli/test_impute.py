@@ -68,6 +68,16 @@ def test_an_array_stays_an_array_of_its_type():
     np.testing.assert_allclose(np.load("filled.npy"), model.impute(rows), rtol=1e-5)
 
 
+def test_the_responses_of_groups_are_those_of_python():
+    model = saved(f.Regression("effect", ["dose"]), groups="patient")
+    table = STUDY.assign(effect=STUDY.effect.mask(HOLES[:, 0]))
+    table.to_parquet("rows.parquet", row_group_size=70)
+    run("impute model.npz rows.parquet --out filled.parquet --imputations 2 --seed 1")
+    found = pd.read_parquet("filled.parquet").groupby("imputation").effect
+    for i, expected in enumerate(model.impute(table, n_imputations=2, random_state=1)):
+        np.testing.assert_allclose(found.get_group(i), expected.effect, equal_nan=False)
+
+
 def test_invalid_values_are_replaced_and_a_row_of_totals_is_not_filled_in():
     saved(f.Poisson(), ["claims", "stage"], k=1)
     lines = ["name,claims,stage", *(f"n{i},{i},2" for i in range(1, 9))]
@@ -90,7 +100,5 @@ def test_what_cannot_be_imputed_is_refused(model):
     assert "of its own" in report_of(f"{line} --imputations 2", 2)["error"]
     assert "at most 1,000" in report_of(f"{line} --imputations 1001", 2)["error"]
     assert "Add --imputations" in report_of(f"{line} --seed 1", 2)["error"]
-    saved(f.Regression("effect", ["dose"]))
-    assert "Regression cannot impute" in report_of(line, 2)["error"]
-    saved(f.Gaussian(), ["spent", "patient"], groups="patient")
-    assert "groups" in report_of(line, 2)["error"]
+    saved(f.Multinomial(), ["claims", "stage"], k=1)
+    assert "Multinomial cannot impute" in report_of(line, 2)["error"]

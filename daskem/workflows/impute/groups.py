@@ -24,8 +24,11 @@ from daskem.workflows.groups.table import GroupTable, in_one_spelling
 def group_lines(model: Model, table: InputTable, options: RunOptions) -> AnyArray | None:
     """Return each row's key and its group's responsibilities, (n, 1 + K), as lazy as the input is.
 
-    A line is NaN if its group has no value, and the result is None if no group has one.
+    A line is NaN if its group has no value, and the result is None if no group has one, or the model
+    has no groups.
     """
+    if model.groups is None:
+        return None
     assert table.column_roles is not None
     if options.missing == "omit" and not options.tolerates_invalid:
         # This leaves out a row that lacks a role's column. Other faults are refused later on.

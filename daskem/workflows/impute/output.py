@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from daskem.core.invalid_values import InvalidCounts
 from daskem.core.tree import even_spans
 from daskem.engine.blocks import as_plain_array
 from daskem.engine.maps.chunks import ChunkItems, ChunkStart, chunk_starts, map_chunks_inline
-from daskem.engine.maps.rows import RowMapper, max_result_rows
+from daskem.engine.maps.rows import max_result_rows
 from daskem.errors import ArgumentError
 from daskem.inputs.frames import as_frame
 from daskem.io.columns import Column, Fields
@@ -22,10 +23,11 @@ from daskem.io.output.rows import Batch, OutputRows
 from daskem.kernels.arrays import AnyArray, Array
 from daskem.model.fitted import FittedModel
 from daskem.workflows.convert import with_nulls
-from daskem.workflows.evaluation import Evaluator, RunOptions, refuse_groups
+from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.impute.arrow import edit_columns
 from daskem.workflows.impute.frames import FrameColumns
-from daskem.workflows.impute.rows import completing_mapper
+from daskem.workflows.impute.groups import group_lines
+from daskem.workflows.impute.rows import CompletingMapper, completing_mapper
 from daskem.workflows.impute.tables import imputing_model
 from daskem.workflows.impute.uniforms import stream_keys
 from daskem.workflows.tables.preparation import prediction_table
@@ -59,7 +61,6 @@ def imputed_output(
     `file` has the model's columns chosen, and they are among those. With `n_imputations`, each row
     is followed by its further draws, so that one read serves all. The summary is `ImputeCounts`.
     """
-    refuse_groups(fitted.model, "daskem impute")  # since each block is completed by itself
     draws = n_imputations is not None
     model = imputing_model(fitted, draws=draws)
     names = [column.name for column in copied]
@@ -97,8 +98,11 @@ def imputed_output(
     sizes = [n_rows * len(keys) for n_rows in pairs.chunks[0]]
     items = ChunkItems([starts[(i,)] for i in range(len(sizes))], sizes)
     located = map_chunks_inline(_unchanged, items, label="start", meta=np.empty(0, object))
+    arrays = [located, pairs]
+    if (lines := group_lines(fitted.model, table, options)) is not None:
+        arrays.append(da.asarray(lines).rechunk((pairs.chunks[0], -1)))
     return OutputRows(
-        arrays=[located, pairs],
+        arrays=arrays,
         make_batches=completer.make_batches,
         example=completer.example(len(read), file.example_keys(stored)),
         has_empty_rows=file.has_empty_rows,
@@ -130,7 +134,7 @@ class _BlockCompleter:
     dtype: type  # that those get
     columns: FrameColumns
     encoders: Sequence[Callable[[Any], AnyArray]]
-    mappers: Sequence[RowMapper]  # one for each imputation
+    mappers: Sequence[CompletingMapper]  # one for each imputation
     draws: bool
     has_empty_rows: bool
     is_one_array: bool  # as the file is
@@ -140,15 +144,18 @@ class _BlockCompleter:
         table = self._to_table(np.empty((0, n_numbers)), stored)
         return self._to_fields([self._edit(table, self.columns.widened)])
 
-    def make_batches(self, start: ChunkStart, pair: tuple[AnyArray, Fields]) -> Iterator[Batch]:
-        """Yield a block's completed rows, in batches of a bounded size."""
+    def make_batches(
+        self, start: ChunkStart, pair: tuple[AnyArray, Fields], lines: Array | None = None
+    ) -> Iterator[Batch]:
+        """Yield a block's completed rows in batches of a bounded size, given any `group_lines`."""
+        of_block = replace(self, mappers=[mapper.in_groups(lines) for mapper in self.mappers])
         rows, stored = pair
         table = self._to_table(as_plain_array(rows), stored)
         block = reduce(lambda x, encode: encode(x), self.encoders, rows[:, : len(self.inputs)])
         max_rows = max_result_rows(len(self.names) * len(self.mappers))
         for first, stop in even_spans(len(table), max_rows):
             piece_start = replace(start, first_row=start.first_row + first)
-            yield self._complete(table[first:stop], block[first:stop], piece_start)
+            yield of_block._complete(table[first:stop], block[first:stop], piece_start)
 
     def _complete(self, table: pa.Table, block: AnyArray, start: ChunkStart) -> Batch:
         """Return all imputations of some rows, given their columns and the model's numbers."""

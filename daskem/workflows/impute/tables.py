@@ -114,8 +114,7 @@ class _Imputer:
 
     def _group_lines(self, table: InputTable) -> AnyArray | None:
         """Return the `group_lines` of a table, which serve all keys, or None without groups."""
-        model = self.fitted.model
-        return None if model.groups is None else group_lines(model, table, self.options)
+        return group_lines(self.fitted.model, table, self.options)
 
     def _columns_of(self, frame: Any) -> FrameColumns:
         """Find the model's columns in a DataFrame."""
