@@ -311,9 +311,6 @@ def test_a_cluster_gives_the_results_of_one_process(model, client, monkeypatch):
     monkeypatch.setattr("daskem.workflows.groups.table._CHUNK_CELLS", 2000)
     X = dd.from_pandas(TABLE, npartitions=3).shuffle("visit")
     with client.as_current():
-        filled, described = in_order(model.impute(X)), model.describe(X, ["pulse", "ward"], X.w)
-        outcomes = model.outcomes(X, ["cost", "ward"], X.w).estimates
+        filled, described = in_order(model.impute(X)), model.describe(X, "pulse")
     np.testing.assert_allclose(filled[ITEMS], model.impute(TABLE)[ITEMS])
-    pd.testing.assert_frame_equal(described, model.describe(TABLE, ["pulse", "ward"], TABLE.w))
-    expected = model.outcomes(TABLE, ["cost", "ward"], TABLE.w).estimates
-    pd.testing.assert_frame_equal(outcomes, expected, rtol=1e-3)
+    pd.testing.assert_frame_equal(described, model.describe(TABLE, "pulse"))

@@ -24,8 +24,8 @@ from daskem.workflows.groups.table import GroupTable, in_one_spelling
 def group_lines(model: Model, table: InputTable, options: RunOptions) -> AnyArray | None:
     """Return each row's key and its group's responsibilities, (n, 1 + K), as lazy as the input is.
 
-    A line is NaN if its group has no value, and the result is None if no group has one, or the model
-    has no groups.
+    A line is NaN if its group has no value. The result is None if no group has one, or if the
+    model has no groups.
     """
     if model.groups is None:
         return None
