@@ -114,7 +114,7 @@ def print_score(report: Mapping[str, Any]) -> None:
 
 def print_update(report: Mapping[str, Any]) -> None:
     """Print how a batch compared with the training rows, if it was new, and then the model."""
-    if report["applied"]:
+    if "drifted" in report:
         _print_drift(report)
     print_model(report)
 

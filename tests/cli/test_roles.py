@@ -10,7 +10,7 @@ from distributed import LocalCluster
 import daskem
 from daskem import families as f
 from tests.cli.running import report_of, run
-from tests.cli.study import FIT, ITEMS, STUDY
+from tests.cli.study import FIT, ITEMS, STUDY, saved
 
 REGRESSION = "--family regression:effect --predictors dose,site"
 SPECS = {
@@ -84,9 +84,12 @@ def test_an_empty_column_is_named():
 @pytest.mark.slow
 def test_a_command_that_a_model_cannot_take_says_why():
     run(f"{FIT} {REGRESSION} --groups patient")
-    assert "fit --init model.npz" in report_of("update model.npz study.csv", 2)["error"]
+    assert report_of("update model.npz study.csv --out more.npz")["n_rows"] == 2 * len(STUDY)
+    run("update model.npz study.csv --out more.npz")
     assert "cannot draw" in report_of("sample model.npz -n 2 --out s.csv", 2)["error"]
     assert "groups" in report_of("predict model.npz study.csv --percentile --out p.csv", 2)["error"]
+    saved(f.NegativeBinomial(), ["claims"], k=1)
+    assert "fit --init model.npz" in report_of("update model.npz study.csv", 2)["error"]
 
 
 @pytest.mark.slow

@@ -54,8 +54,8 @@ def run_update(
                 drift_test=DriftTest(),
             )
         issue_warnings(update.warnings)
-        assert update.drift is not None
-        job.outcome.report |= update.drift.to_report()
+        if update.drift is not None:  # groups have no drift
+            job.outcome.report |= update.drift.to_report()
     else:
         job.outcome.warn(f"The model already holds the batch {batch_id!r}, and stays as it is.")
     if is_new_batch or not output.path.contains(FilePath.of(model)):

@@ -41,7 +41,7 @@ from daskem.passes.survey import NO_ROWS, RowCounts, Survey
 from daskem.passes.validation import RowValidator
 from daskem.workflows.drift.measure import Measurements, measuring_reductions
 from daskem.workflows.drift.report import Drift, DriftTest
-from daskem.workflows.evaluation import invalid_warnings, refuse_groups
+from daskem.workflows.evaluation import invalid_warnings
 from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
 from daskem.workflows.fitting.results import (
     counts_of_rows,
@@ -76,7 +76,7 @@ class Update:
 
     model: FittedModel
     warnings: list[Warning]
-    drift: Drift | None  # of the batch from the model as it was, if that was asked for
+    drift: Drift | None  # of the batch from the model as it was, if asked for and without groups
 
 
 def update_model(
@@ -95,8 +95,6 @@ def update_model(
     """
     _, record = check_updatable(fitted)
     before = fitted.model
-    if drift_test is not None:
-        refuse_groups(before, "A comparison with the training rows")
     table = plan.in_groups(table, context.options)
     plan = replace(plan, seeding=seeding_from(before, plan.seeding, table.n_columns))
     fit = plan.make_fit(table, context.options)
@@ -104,6 +102,7 @@ def update_model(
     fit = replace(fit, validator=validator)
     run = EMState.start(fitted.hedged_model())
     calibrates = fit.keeps_sample
+    drift_test = drift_test if calibrates else None  # groups have no baseline to drift from
 
     with context.open_runner(with_discarded_parts(table) if calibrates else table, [fit]) as runner:
         context.monitor.show(0, runner.n_rows, FitStatus("reading a batch"))
