@@ -184,7 +184,7 @@ class Regression(Family[Any, Any]):
     def initial(self, rows: Rows, resp: Array) -> GLMParams:
         """Fit a regression to each cluster. One with too few rows borrows an average row."""
         seen = self._read(rows)
-        row_weights = resp.sum(axis=1, keepdims=True)
+        row_weights = resp.max(axis=1, keepdims=True)  # since the clusters may be of several starts
         # Only those do, since a share of distant rows would pull a line off its own cluster.
         is_small = (resp > row_weights / 2).sum(axis=0) <= _MIN_ROWS_PER_TERM * (
             1 + seen.terms.shape[1]
