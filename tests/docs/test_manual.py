@@ -1,78 +1,55 @@
-"""The code in the manual. Each page runs in a process and a folder of its own."""
+"""The manual's examples run as they stand, and print what the pages show.
 
-import re
-import subprocess
+Each page gets a new process, in a folder that holds only the data in `examples/`. With the
+environment variable UPDATE_MANUAL=1, the pages' outputs and pictures are written anew instead.
+"""
+
+import os
+import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
-import xarray as xr
-import zarr
 
-import daskem
-from tests.helpers import blobs
-
-ROOT = Path(__file__).parents[2]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.M | re.S)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MARKS = {"gpu": [pytest.mark.gpu]}
-#: What the pages take for given.
-NAMES = """
-import subprocess
-import daskem, pandas, zarr
-from daskem import GaussianMixture, Mixture, families
-X = todays_rows = zarr.open("rows.zarr")[:]
-model, table = daskem.load("model.npz"), pandas.read_csv("customers.csv")
-columns = ["age", "height", "weight"]
-"""
-OWN = {
-    "families": "table = table[['age', 'height', 'spent', 'town', 'plan']]",
-    "monitoring": "GaussianMixture(3).fit(table[columns]).save('model.npz')",
-}
+from tests.docs import pages
 
 
-@pytest.fixture
-def folder(tmp_path, s3):
-    (X, labels, _), rng = blobs(4000), np.random.default_rng(0)
-    for name in ("rows.zarr", "embeddings.zarr"):
-        zarr.create_array(tmp_path / name, data=X)
-    daskem.GaussianMixture(3).fit(X).save(tmp_path / "model.npz")
-    table = pd.DataFrame(X, columns=["age", "height", "weight"])
-    table.to_csv(tmp_path / "today.csv", index=False)
-    table.assign(year=2025, n_visitors=2).to_parquet(tmp_path / "visits", partition_cols=["year"])
-    nightly = table.assign(id=table.index, day="2026-12-26")
-    nightly.to_parquet(tmp_path / "customers", partition_cols=["day"])
-    words = {name: rng.choice(["a", "b"], len(X)) for name in ("town", "plan")}
-    spent = rng.gamma(2, 1 + labels) * (rng.random(len(X)) < 0.7)
-    table.assign(spent=spent, **words).to_csv(tmp_path / "customers.csv", index=False)
-    coords = {"time": range(4), "depth": range(5), "lat": range(20), "lon": range(30)}
-    cubes = (xr.DataArray(each, coords) for each in rng.normal(size=(3, 4, 5, 20, 30)))
-    ocean = xr.Dataset(dict(zip(["temperature", "salinity", "oxygen"], cubes, strict=True)))
-    ocean.to_zarr(tmp_path / "ocean.zarr", consolidated=False)
-    for name in ("rows.zarr", "visits"):
-        s3[0].put(str(tmp_path / name), f"bucket/{name}", recursive=True)
-    return tmp_path
-
-
-def code_of(page):
-    """`.ci/run` repeats the README's shell lines, which install."""
-    return [
-        text if language == "python" else f"subprocess.run(['sh', '-ec', {text!r}], check=True)"
-        for language, text in BLOCK.findall(page.read_text())
-        if language == "python" or page.stem != "README"
-    ]
+def as_parameter(page):
+    name = page.relative_to(pages.ROOT).with_suffix("").as_posix().removeprefix("docs/")
+    return pytest.param(page, id=name, marks=[pytest.mark.gpu] if page.stem == "gpu" else [])
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("page", [as_parameter(p) for p in pages.PAGES if pages.examples_of(p)])
+def test_the_examples_of_a_page_run_and_print_what_it_shows(page, tmp_path, request):
+    (tmp_path / "examples").mkdir()
+    for data in (pages.ROOT / "examples").glob("*.csv"):
+        shutil.copy(data, tmp_path / "examples")
+    uses_s3 = any("s3://" in example["code"] for example in pages.examples_of(page))
+    env = request.getfixturevalue("s3")[1] if uses_s3 else os.environ
+    path = f"{Path(sys.executable).parent}:{env['PATH']}"
+    results = pages.run(page, tmp_path, {**env, "MPLBACKEND": "agg", "COLUMNS": "88", "PATH": path})
+    if os.environ.get("UPDATE_MANUAL"):
+        pages.update(page, results)
+        return
+    for result in results:
+        shown = result.example["output"]
+        assert shown is None or pages.matches(shown, result.printed), result.printed
+
+
 @pytest.mark.parametrize(
-    "page", [pytest.param(p, id=p.stem, marks=MARKS.get(p.stem, ())) for p in PAGES if code_of(p)]
+    ("shown", "printed", "expected"),
+    [
+        ("[0.36 0.64]\n", "[0.356  0.644]", True),
+        ("[ 2.0 -1.0]", "[2. -1.01]", True),
+        ("a  b\n────\n1,130.26  x\n", "a b\n──────\n1,130.27 x", True),
+        ("took ... s\n...\nend", "took 3.2 s\nmore\nlines\nend", True),
+        ("[0.36 0.64]", "[0.64 0.36]", False),
+        ("1e-05", "1e-03", False),
+        ("converged", "not converged", False),
+        ("3 rows", "3 rows and a warning", False),
+        ("", "anything", False),
+    ],
 )
-def test_the_code_of_a_page_runs(page, folder, s3):
-    script = "\n".join([NAMES, OWN.get(page.stem, ""), *code_of(page)])
-    env = s3[1] | {"MPLBACKEND": "agg", "PATH": f"{Path(sys.executable).parent}:{s3[1]['PATH']}"}
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=folder, env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+def test_an_output_may_differ_only_by_spaces_and_rounding(shown, printed, expected):
+    assert pages.matches(shown, printed) is expected
