@@ -1,4 +1,4 @@
-"""Steps that transform the rows before a family sees them. Each is fitted from a survey."""
+"""Steps that transform the rows before a fit. Pass them to any estimator as `preprocess`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -81,9 +81,18 @@ class Step(ABC):
 
 @dataclass(frozen=True)
 class Standardize(Step):
-    """Subtract each column's weighted `mean`, and divide by its standard deviation, the `scale`.
+    """A step that scales each column to a mean of 0 and a variance of 1.
 
-    Missing values stay missing. A constant column has a scale of 1.
+    Pass it to an estimator as `preprocess`. The estimator fits it in one read of the data, with any
+    sample weights, and keeps the fitted step in `preprocess_`. Missing values stay missing.
+
+    Attributes
+    ----------
+    mean : array, (d,)
+        The weighted mean of each column, which the step subtracts.
+    scale : array, (d,)
+        The weighted standard deviation of each column, by which the step divides. It is 1 for a
+        constant column.
     """
 
     mean: Learned = field(default=None, kw_only=True, repr=False, compare=False)
@@ -122,21 +131,31 @@ class Standardize(Step):
 
 @dataclass(frozen=True)
 class PCA(Step):
-    """Project onto the weighted principal components.
+    """A step that replaces the columns with their first principal components.
+
+    Pass it to an estimator as `preprocess`. The estimator fits it in one read of the data, with any
+    sample weights, and keeps the fitted step in `preprocess_`. A row with a missing value raises an
+    error, unless the estimator has `missing="omit"`.
 
     Parameters
     ----------
     n_components : int, or float between 0 and 1
-        How many to keep, or the share of the variance that they must explain.
+        The number of principal components to keep. A fraction keeps as many as it takes to explain
+        that share of the variance.
     whiten : bool
-        Give each a variance of 1.
+        Whether to scale each principal component to a variance of 1.
 
     Attributes
     ----------
     mean : array, (d,)
+        The weighted mean of each column, which the step subtracts first.
     components : array, (n, d)
-        Of length 1, with their largest entry positive.
-    explained_variance, explained_variance_ratio : array, (n,)
+        The direction of each of the n principal components. Each has length 1, and its sign is
+        chosen so that its largest entry is positive.
+    explained_variance : array, (n,)
+        The variance of the rows along each of those directions.
+    explained_variance_ratio : array, (n,)
+        The same variances, as shares of the total variance.
     """
 
     n_components: float
@@ -265,7 +284,12 @@ class PCA(Step):
 
 @dataclass(frozen=True)
 class Normalize(Step):
-    """Divide each row by its length. Undoing it changes nothing."""
+    """A step that scales each row to length 1, so that only its direction matters.
+
+    Pass it to an estimator as `preprocess`. It accepts sparse rows. It cannot scale a row of zeros
+    or a row with a missing value. The lengths are lost, so `original_means` and `sample` cannot
+    restore them.
+    """
 
     learns = False
     takes_sparse = True

@@ -115,21 +115,25 @@ class EMEstimator(BaseEstimator, ABC):
         """Return the settings as a checked `FitPlan`, for a table with this schema."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
-        """Fit the model by EM.
+        """Fit the model to the rows of X by expectation-maximisation (EM), and return it.
 
         Parameters
         ----------
-        X : NumPy, Dask, Zarr or sparse array, HDF5 dataset, DataFrame or DataArray, (n_rows, d)
-            Or a path, a URL, a table from `daskem.read`, a LazyFrame, a Dataset, or with
-            `feature_dims` any DataArray. Then `sample_weight` and `labels` may name its columns.
-        y : ignored
-        sample_weight : array, (n_rows,), optional
-            Whole weights are frequencies: a row of weight w counts as w rows. Against a prior,
-            fractional ones are scaled to a mean of 1. A warm start uses the column of weights that
-            the model was fitted with, unless this is False.
-        labels : array, (n_rows,), optional
-            The components of those rows for which they are known, as numbers from 0 or as text, and
-            −1, NaN or None elsewhere. `component_names_` records which component each text is.
+        X : array, DataFrame, path or xarray object, (n_rows, d)
+            The data. It can be a NumPy, Dask, Zarr or sparse array, an HDF5 dataset, a DataFrame, a
+            Polars LazyFrame, a path, a URL, a table from `daskem.read`, or an xarray Dataset. A
+            DataArray must have two dimensions, unless `feature_dims` is set.
+        y : None
+            This is ignored. It exists for compatibility with scikit-learn.
+        sample_weight : array, (n_rows,), or str, optional
+            The weight of each row. If all weights are whole numbers, a row of weight w counts as w
+            rows. Otherwise they are scaled to a mean of 1 before they are combined with a prior. If
+            X is a file, a LazyFrame or an xarray cube, you can give the name of a column of
+            weights. A warm start uses that column again, unless you pass False.
+        labels : array, (n_rows,), or str, optional
+            The component of each row for which it is known, as a number from 0 or as text. Mark the
+            other rows with −1, NaN or None. As for the weights, you can give a column's name.
+            `component_names_` records which component each text stands for.
         """
         is_warm = arguments.flag("warm_start", self.warm_start) and hasattr(self, "converged_")
         start = fitted_model(self) if is_warm else None
@@ -167,12 +171,19 @@ class EMEstimator(BaseEstimator, ABC):
         labels: Any = None,
         batch_id: str | None = None,
     ) -> Self:
-        """Fold a batch of rows into the model, by one step of online EM.
+        """Update the model with a batch of rows, by one step of online EM, and return it.
 
-        The arguments are those of `fit`, which is what an unfitted model runs on its first batch.
-        Afterwards the counts of rows cover all batches, and the scores this one. A batch whose
-        `batch_id` the model has seen changes nothing, so a task can safely be run again. With
-        `groups`, all rows of a group must come in the same batch.
+        If the model is not fitted yet, this runs `fit` on the batch. After an update, counts such
+        as `n_rows_` cover all batches so far, and scores such as `log_likelihood_` cover only this
+        batch. If the model has `groups`, all rows of a group must come in the same batch.
+
+        Parameters
+        ----------
+        X, y, sample_weight, labels
+            These have the same meaning as in `fit`.
+        batch_id : str, optional
+            A name for the batch. If the model has already seen this name, the batch is ignored, so
+            a job can safely be run twice.
         """
         self._stepwise()  # which refuses bad settings before any first fit
         if batch_id is not None and str(batch_id) in getattr(self, "batch_ids_", ()):
@@ -189,27 +200,41 @@ class EMEstimator(BaseEstimator, ABC):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> AnyArray:
-        """Fit, and return `predict(X)`. A row with a known label gets that label's component."""
+        """Fit the model, and return the label of each row of X.
+
+        The arguments are those of `fit`. A row whose component is given in `labels` gets that
+        component. Any other row gets its most probable one.
+        """
         X = self._open_to_fit(X, others=[sample_weight, labels])
         return training_labels(self.fit(X, y, sample_weight, labels=labels), X, labels)
 
     def predict(self, X: Any) -> AnyArray:
-        """Return each row's most responsible component, (n_rows,). Lazy if X is.
+        """Return each row's label, which is the number of its most probable component.
 
-        A row that does not count, because of its missing or invalid values, gets −1.
+        The result has the shape (n_rows,), and is lazy if X is. A row that is left out because of
+        its missing or invalid values gets the label −1.
         """
         return self._predict(LABELS, X)
 
     def predict_proba(self, X: Any) -> AnyArray:
-        """Return the responsibilities, (n_rows, K). Lazy if X is."""
+        """Return the probability that each row came from each component.
+
+        These probabilities are called responsibilities. The result has the shape (n_rows, K), and
+        is lazy if X is.
+        """
         return self._predict(PROBABILITIES, X)
 
     def score_samples(self, X: Any) -> AnyArray:
-        """Return each row's log-density, or for k-means its negated free energy. Lazy if X is."""
+        """Return each row's log-density under the model.
+
+        The result has the shape (n_rows,), and is lazy if X is. k-means has no density, so it
+        returns the negative of each row's free energy. For hard k-means, that is minus the squared
+        distance to the nearest centre.
+        """
         return self._predict(SCORES, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the weighted mean of `score_samples`, in one pass."""
+        """Return the weighted mean of `score_samples`, from one read of X. Higher is better."""
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight)
         return mean_score(fitted, table, options)
@@ -227,36 +252,44 @@ class EMEstimator(BaseEstimator, ABC):
         by_component: bool = False,
         invalid: str | None = None,
     ) -> Any:
-        """Return each row's `label` and `log_density`, and more, from one read. Lazy if X is.
+        """Return each row's `label` and `log_density`, and any further results that you ask for.
+
+        All results come from one read of X, and they are lazy if X is.
 
         Parameters
         ----------
         keys : str or list of str, optional
-            Columns of X, or levels of its index, to pass on with their types, such as an id. They
-            come from the same read, and are features only if the model has columns of these names.
+            Columns of X, or levels of its index, to copy into the result with their types
+            unchanged, such as an id. A key is also used as a feature only if the model has a column
+            of that name.
         top : int
-            Adds this many likeliest components: `top_labels` and `top_probabilities`.
+            If this is positive, the result has `top_labels` and `top_probabilities` for that many
+            of each row's most probable components.
         probabilities : bool
-            Adds those of all components.
+            Whether to add `probabilities`, which has each row's probability of every component.
         percentile : bool
-            Adds the percentage of the training rows whose anomaly score is no higher.
+            Whether to add `percentile`, the percentage of the training rows that are at least as
+            unusual as the row. A row that is impossible under the model then gets the percentile 0
+            and the label −1.
         anomaly_rate : float, optional
-            Adds that, and the flag `anomaly` that such a share of rows like them would get.
-            With either, a row that is impossible under the model is flagged, and has the label −1.
+            Adds `percentile` and the flag `anomaly`. The threshold is set so that this share of
+            ordinary rows is flagged. An impossible row is always flagged.
         response : bool
-            For a mixture of regressions, gives the `predicted` response in place of all those
-            results. As for `predict_response`, a table then needs no column for the response.
+            For a mixture of regressions, whether to return the `predicted` response in place of the
+            results above. The keys are still copied. A table then needs no column for the response.
         by_component : bool
-            Adds each component's own prediction of it: `predicted_by_component`.
+            With `response`, whether to add each component's own prediction as
+            `predicted_by_component`.
         invalid : {"raise", "missing", "omit"}, optional
-            What an invalid value means in this call. By default the model's setting says.
+            How this call treats an invalid value. The default is the model's own setting.
 
         Returns
         -------
         Dataset, DataFrame or dict
-            A Dataset for a cube, a DataFrame with the same index for a DataFrame, and otherwise a
-            dict of arrays with the method `compute`. The DataFrame and the dict have the method
-            `save(path, partition_by=None, overwrite=False)`, which writes them from the workers.
+            An xarray cube gives a Dataset, and a DataFrame gives a DataFrame with the same index.
+            Other input gives a dict of arrays, whose method `compute` returns them in memory. The
+            DataFrame and the dict have the method `save(path, partition_by=None, overwrite=False)`,
+            which writes them to files.
         """
         fitted = fitted_model(self)
         labels = AssignRequest.of(
@@ -268,10 +301,11 @@ class EMEstimator(BaseEstimator, ABC):
         return assign(fitted, X, run_options(self, invalid=invalid), request=request, keys=keys)
 
     def count_invalid(self, X: Any) -> pd.Series:
-        """Return how many values of each column the model cannot take, in one pass.
+        """Return a Series with the number of invalid values in each column, from one read of X.
 
-        A row that is invalid as a whole counts in every column. No invalid value is an error here,
-        whatever `invalid` says. Use this beside a lazy result, which cannot warn of them.
+        A value is invalid if the model cannot take it, such as a negative count. A row that is
+        invalid as a whole counts in every column. This method only counts such values, even if
+        `invalid` is "raise". It is useful beside a lazy result, which cannot warn about them.
         """
         fitted = fitted_model(self)
         options = run_options(self, invalid="omit" if self.invalid == "raise" else None)
@@ -281,9 +315,11 @@ class EMEstimator(BaseEstimator, ABC):
         return pd.Series(counts.by_column(len(columns)), columns, name="n_invalid")
 
     def calibrate(self, X: Any, sample_weight: Any = None) -> Self:
-        """Measure percentiles and drift against these rows from now on. It takes one pass.
+        """Measure percentiles and drift against the rows of X from now on, and return the model.
 
-        A fit takes them from its sample. Use this for a rarer `anomaly_rate` than that resolves.
+        This reads X once, and does not change the components. By default, percentiles come from a
+        sample of the training rows. Calibrate on more rows if you need a smaller `anomaly_rate`
+        than that sample supports.
         """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight)
@@ -301,11 +337,32 @@ class EMEstimator(BaseEstimator, ABC):
         max_column_shift: float = 0.5,
         effective_size: float | None = None,
     ) -> Drift:
-        """Compare these rows' columns, scores and components with the training's, in one pass.
+        """Test whether the rows of X differ from the training rows, from one read of X.
 
-        The result's `columns` is a table by column name, and `drifted_columns` names those that
-        have changed. `max_column_shift` is in within-cluster standard deviations. `effective_size`
-        is the number of observations that the rows count as, which their weights otherwise tell.
+        A change is reported only if it exceeds its limit and is also statistically significant.
+
+        Parameters
+        ----------
+        max_score_shift : float
+            The limit for the Kolmogorov–Smirnov distance between the old and new anomaly scores,
+            which are usually the rows' log-densities.
+        max_share_shift : float
+            The limit for the share of the rows that would have to change cluster to restore the
+            clusters' old sizes. It is also the limit for a rise in a column's share of missing or
+            invalid values.
+        max_column_shift : float
+            The limit for the shift of a column's mean, in standard deviations within a cluster. It
+            is also the limit for the logarithm of the ratio of the new and old deviations.
+        effective_size : float, optional
+            The number of observations that the rows count as. By default it follows from their
+            number and their weights.
+
+        Returns
+        -------
+        Drift
+            Its field `drifted` says whether anything has changed, and `reasons` has a sentence for
+            each finding. `drifted_columns` names the columns that have changed, and `columns` is a
+            DataFrame with the figures of every column.
         """
         test = DriftTest(
             max_score_shift=max_score_shift,
@@ -326,28 +383,33 @@ class EMEstimator(BaseEstimator, ABC):
         hard: bool = False,
         categorical: Any = (),
     ) -> Any:
-        """Return the `mean`, `std` and `weight` of any variables in each component, in one pass.
+        """Return the `mean`, `std` and `weight` of any variables in each cluster, from one read.
 
-        Of text or categories it gives each level's share. No figure is corrected for classification
-        error, so overlapping components look more alike than they are. `outcomes` corrects that.
-        With `groups` each group counts once, in equal parts for its rows that have the variable.
+        For a variable of text or categories, the result has the share of each level. If the model
+        has `groups`, each group counts once, and its weight is divided equally among its rows that
+        have a value.
+
+        The figures ignore that some rows may be in the wrong cluster, so clusters that overlap look
+        more alike than they are. The method `outcomes` corrects for that.
 
         Parameters
         ----------
         variables : names, array, Series, DataFrame, DataArray, Dataset, or dict of such values
-            Names are those of X's own columns, variables or coordinates, be they the model's or
-            not. A NaN leaves its row out for that variable alone. A lazy variable that has levels
-            is read once more, to find them.
+            The variables to describe. A name refers to a column, variable or coordinate of X, which
+            need not be in the model. A row with a NaN is left out for that variable alone. A lazy
+            categorical variable is read once more, to find its levels.
         hard : bool
-            Count each row whole for its label, and not by its responsibilities.
+            If True, each row counts only for its most probable component. By default it is shared
+            among the components by its responsibilities.
         categorical : name or list of names
-            The variables that hold levels although they are numbers.
+            The variables to treat as categories although they hold numbers.
 
         Returns
         -------
         Dataset or DataFrame
-            For a cube it lies on `statistic` and `component`. A DataFrame has a row for each
-            component, and the columns (variable, statistic) or (variable, level).
+            An xarray cube gives a Dataset with the dimensions `statistic` and `component`. Other
+            input gives a DataFrame with a row for each component. Its columns are labelled
+            (variable, statistic) or (variable, level).
         """
         return describe_components(
             fitted_model(self),
@@ -360,22 +422,35 @@ class EMEstimator(BaseEstimator, ABC):
         )
 
     def original_means(self) -> Any:
-        """Return each component's mean in the input's own units, and labelled as that was.
+        """Return each component's mean in the units of the input, with any preprocessing undone.
 
-        That is a DataArray or Dataset after a cube, a DataFrame after named columns, and otherwise
-        an array, (K, d). Of categories it gives the likeliest.
+        The result is a DataArray or Dataset if the model was fitted to an xarray cube, and a
+        DataFrame if the columns had names. Otherwise it is an array of shape (K, d). For a
+        categorical column, it gives the most probable level.
         """
         return original_means(fitted_model(self))
 
     def preprocessed(self, X: Any) -> AnyArray:
-        """Return the modelled columns as the family sees them, after `preprocess`. Lazy if X is."""
+        """Return the model's columns of X after the `preprocess` steps, lazily if X is lazy."""
         return preprocessed_rows(prediction_table(X, fitted_model(self), run_options(self)))
 
     def align_to(self, reference: Any) -> Alignment:
-        """Renumber the components, in place, to match those of another model.
+        """Renumber the components in place, so that they match those of another model.
 
-        The two may differ in their family, preprocessing, number of components and columns. They
-        are matched on the columns of the same name, which the result lists. No data is read.
+        No data is read. The two models are compared on the columns that have the same name in both.
+
+        Parameters
+        ----------
+        reference : fitted estimator
+            The model whose numbers to take. It may have another family, other preprocessing, other
+            columns and another number of components.
+
+        Returns
+        -------
+        Alignment
+            It has each component's `overlap` with its counterpart, and lists the components that
+            have `moved`, are `new` or have `vanished`. `order` gives the old numbers, and `columns`
+            names the columns that were compared.
         """
         reference = getattr(reference, "best_estimator_", reference)
         if not isinstance(reference, EMEstimator):
@@ -399,11 +474,14 @@ class EMEstimator(BaseEstimator, ABC):
         return alignment
 
     def save(self, path: Location) -> None:
-        """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""
+        """Write the fitted model and its settings to one `.npz` file, at a path or a URL.
+
+        The write is atomic, so it never leaves half a file. `daskem.load` reads the model back.
+        """
         save_model(saved_model(self), path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the settings by name. A checkpoint's URL does not print its credentials."""
+        """Return the settings by name. Credentials in a checkpoint's URL are hidden in print."""
         return hide_credentials(super().get_params(deep))
 
     def __sklearn_tags__(self) -> Any:

@@ -22,44 +22,60 @@ from daskem.workflows.fitting.plan import FitPlan
 
 
 class BayesianGaussianMixture(GaussianPartsMixin, DensityMixin, EMEstimator):
-    """A Gaussian mixture fitted by variational Bayes, out of core and on any Dask scheduler.
+    """A mixture of normal distributions, fitted by variational Bayes.
 
-    Parameters and attributes that are not listed here are those of `GaussianMixture`.
+    It has the interface of scikit-learn's class. The fit gives a weight near zero to components
+    that the data does not need. The data may be larger than memory, and the fit can run on any Dask
+    scheduler.
+
+    Parameters and attributes that are not listed here mean the same as in `GaussianMixture`.
 
     Parameters
     ----------
     n_components : int
-        The most that may be used.
+        The largest number of components that the fit may use, K.
     tol : float or "auto"
-        As in scikit-learn, a number applies to the total lower bound, and not to its mean.
+        The fit stops when an iteration changes the lower bound by less than this. As in
+        scikit-learn, a number applies to the bound's total over all rows, and not to its mean.
     weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
+        The kind of prior on the weights: a Dirichlet process, or a symmetric Dirichlet
+        distribution.
     weight_concentration_prior : float, optional
-        By default 1 / K. Lower values favour fewer components.
+        The concentration of that prior. Lower values favour fewer components. The default is 1 / K.
     mean_precision_prior : float, optional
-        By default 1 if `covariance_prior` is given. Otherwise it is the variance within the
-        starting clusters as a share of the total variance.
+        How strongly each mean is drawn towards `mean_prior`, as a number of rows. The default is 1
+        if you give `covariance_prior`. Otherwise it is the variance within the starting clusters,
+        divided by the total variance.
     mean_prior : array, (d,), optional
-        By default the mean of X.
+        The centre of the prior on the means. The default is the mean of X.
     degrees_of_freedom_prior : float, optional
-        By default d.
+        The degrees of freedom of the Wishart prior on the precisions. A larger value makes that
+        prior stronger. The default is d, the number of columns.
     covariance_prior : array, (d, d) or (d,), or float, optional
-        By default the covariance within the starting clusters, times the degrees of freedom. For
-        one component it is the covariance of X, which is scikit-learn's default for any number.
+        The scale of the prior on the covariances. The default is the covariance within the starting
+        clusters, times the degrees of freedom. With one component, the default is the covariance of
+        X. (scikit-learn uses the covariance of X for any number of components.)
 
     Attributes
     ----------
-    weight_concentration_ : array, (K,), or for the process a pair of them
-    mean_precision_, degrees_of_freedom_ : array, (K,)
-        The latter is one number if the covariance is tied.
-    weight_concentration_prior_, mean_precision_prior_, mean_prior_
-    degrees_of_freedom_prior_, covariance_prior_
-        The priors, with their defaults filled in.
+    weight_concentration_ : array, (K,), or a pair of such arrays
+        The parameters of the posterior on the weights. A Dirichlet process has a pair of arrays.
+    mean_precision_ : array, (K,)
+        The precision of the posterior on each component's mean, as a number of rows.
+    degrees_of_freedom_ : array, (K,), or float
+        The degrees of freedom of the posterior on each covariance. This is one number if the
+        covariance is tied.
+    weight_concentration_prior_, mean_precision_prior_, degrees_of_freedom_prior_ : float
+        The settings of the same names, with their defaults filled in.
+    mean_prior_, covariance_prior_ : array
+        The settings of the same names, with their defaults filled in.
     history_ : array, (iterations + 1,)
-        The evidence lower bound per row.
+        The evidence lower bound per row, at the start and after each iteration.
     lower_bound_ : float
-        Its total, without the constants that scikit-learn leaves out.
+        The final lower bound, summed over all rows. It omits the same constants as scikit-learn's.
     log_likelihood_ : float
-        Under `weights_`, `means_` and `covariances_`, as are `bic`, `aic` and `icl`. `score` and
+        The log-likelihood of the mixture that has the parameters `weights_`, `means_` and
+        `covariances_`. `bic`, `aic` and `icl` use that mixture too. In contrast, `score` and
         `predict_proba` average the log-density over the posterior, as scikit-learn's do.
     """
 

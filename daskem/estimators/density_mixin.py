@@ -30,7 +30,7 @@ class DensityMixin:
 
     @property
     def n_parameters_(self: Any) -> int:
-        """The number of free parameters, with the weights and without any that are fixed."""
+        """The number of free parameters. It includes the weights, but no fixed parameter."""
         fitted = fitted_model(self)
         assert fitted.density is not None
         try:
@@ -41,11 +41,24 @@ class DensityMixin:
     def sample(
         self: Any, n_samples: int = 1, *, chunks: int | None = None
     ) -> tuple[AnyArray, AnyArray]:
-        """Draw rows, (n_samples, n_columns), and the components that they came from.
+        """Draw random rows from the model, in the units of the input before any preprocessing.
 
-        Both are Dask arrays if `chunks`, the rows in each chunk, is given, or if the rows would
-        take over 1 GiB. The values depend on `random_state`, and not on `chunks`. Any
-        preprocessing is undone.
+        The values depend on the estimator's `random_state`, and do not depend on `chunks`.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of rows to draw.
+        chunks : int, optional
+            If given, the results are Dask arrays with this many rows in each chunk. They are also
+            Dask arrays if the rows would take over 1 GiB.
+
+        Returns
+        -------
+        X : array, (n_samples, n_columns)
+            The rows.
+        labels : array, (n_samples,)
+            The component that each row came from.
         """
         return sample_model(
             fitted_model(self),
@@ -55,44 +68,62 @@ class DensityMixin:
         )
 
     def aic(self: Any, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
-        """Return −2 ln L + 2p. Lower is better. L includes known labels, as it does for `bic`."""
+        """Return Akaike's information criterion, −2 ln L + 2p. Lower is better.
+
+        L is the likelihood and p is the number of free parameters, as in `bic`.
+        """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight, labels=labels)
         return mixture_likelihood(fitted, table, options).aic
 
     def bic(self: Any, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
-        """Return −2 ln L + p ln n, where n is the sum of the weights. Lower is better.
+        """Return the Bayesian information criterion, −2 ln L + p ln n. Lower is better.
 
-        L is the likelihood of the rows together with their known `labels`. The rows that the model
-        was last fitted to have the labels of that fit, unless others are given.
+        L is the likelihood of X, p is the number of free parameters, and n is the number of rows,
+        or the sum of their weights.
+
+        If you pass known `labels`, L is the likelihood of the rows together with those labels. If X
+        is the data of the last fit and you pass none, the labels of that fit are used.
         """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight, labels=labels)
         return mixture_likelihood(fitted, table, options).bic
 
     def sabic(self: Any, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
-        """Return the sample-size adjusted BIC, −2 ln L + p ln((n + 2) / 24). Lower is better."""
+        """Return the sample-size adjusted BIC, −2 ln L + p ln((n + 2) / 24). Lower is better.
+
+        L, p and n are the same as in `bic`.
+        """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight, labels=labels)
         return mixture_likelihood(fitted, table, options).sabic
 
     def caic(self: Any, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
-        """Return the consistent AIC, −2 ln L + p (ln n + 1). Lower is better."""
+        """Return the consistent AIC, −2 ln L + p (ln n + 1). Lower is better.
+
+        L, p and n are the same as in `bic`.
+        """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight, labels=labels)
         return mixture_likelihood(fitted, table, options).caic
 
     def icl(self: Any, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
-        """Return BIC − 2 Σ ln max_k φ(k), which also punishes overlap. Lower is better."""
+        """Return the integrated completed likelihood (ICL). Lower is better.
+
+        This is `bic` plus a penalty for clusters that overlap. Each row adds −2 ln r to the
+        penalty, where r is the probability of its most probable component.
+        """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight, labels=labels)
         return classification_likelihood(fitted, table, options).bic
 
     def entropy(self: Any, X: Any, sample_weight: Any = None, *, labels: Any = None) -> float:
-        """Return the relative entropy, 1 − Σ −φ ln φ / (n ln K), or NaN for one component.
+        """Return the relative entropy, which says how clearly the rows fall into clusters.
 
-        It is 1 if every row's component is certain, and 0 if all are equally likely for every row.
-        A row whose label is among the given `labels` is certain.
+        It is 1 if every row's component is certain, and 0 if all components are equally probable
+        for every row. The formula is 1 − H / ln K, where H is the mean entropy of a row's
+        responsibilities. A row whose component is given in `labels` counts as certain. For a model
+        with one component, the result is NaN.
         """
         fitted, options = fitted_model(self), run_options(self)
         table = scoring_table(X, fitted, options, sample_weight=sample_weight, labels=labels)
@@ -106,25 +137,28 @@ class DensityMixin:
         n_replicates: int = 99,
         random_state: Any = None,
     ) -> LikelihoodRatioTest:
-        """Test this model's K components against K + 1, by a parametric bootstrap.
+        """Test whether X needs K + 1 components in place of this model's K.
 
-        Both sizes are fitted to X, and then to each replicate that is drawn from the smaller fit.
-        All those fits have this model's settings, but none of its starting values. The replicates
-        are drawn within the passes over X, and share them.
+        The test is a parametric bootstrap. Models of both sizes are fitted to X, and then to many
+        simulated data sets, called replicates, that are drawn from the smaller fit. All these fits
+        use this model's settings, except its starting values. The replicates are drawn while X is
+        read, so they all share the same reads of X.
 
         Parameters
         ----------
         sample_weight : array, (n_rows,), optional
-            Frequencies. A row of weight w stands for w independent rows, and takes their time.
+            The weights must be frequencies. A row of weight w stands for w independent rows, and
+            takes as long to simulate as they would.
         n_replicates : int
-            The lowest possible p-value is 1 / (1 + n_replicates).
+            The number of replicates. The lowest possible p-value is 1 / (1 + n_replicates).
         random_state : int, RandomState or Generator, optional
-            Decides the replicates. By default it is the model's own.
+            The seed of the replicates. The default is the model's own `random_state`.
 
         Returns
         -------
         LikelihoodRatioTest
-            It has the `statistic`, those of the `replicates`, the `p_value` and the `larger_model`.
+            It has the `p_value`, the `statistic` of X, and the statistics of the `replicates`. Its
+            `larger_model` is the fit of K + 1 components to X.
         """
         fitted = fitted_model(self)
         check_testable(fitted, has_fixed_values=bool(self._model_settings().get("fixed")))
@@ -155,26 +189,29 @@ class DensityMixin:
         categorical: Any = (),
         model_error: bool = True,
     ) -> ClassOutcomes:
-        """Compare the components on variables outside the model, by the BCH method, in two passes.
+        """Compare the clusters on variables that are not in the model, from two reads of X.
 
-        Unlike those of `describe`, the means and shares are corrected for classification error.
+        Unlike `describe`, this corrects the means and shares for rows that may be in the wrong
+        cluster. It uses the method of Bolck, Croon and Hagenaars (BCH).
 
         Parameters
         ----------
         variables : names, array, Series, DataFrame, or dict of such values
-            As for `describe`. A missing value leaves its row out for that variable alone. With
-            `groups`, the rows of a group that have a value must all have the same one.
+            The variables to compare, given as for `describe`. A row with a missing value is left
+            out for that variable alone. If the model has `groups`, a variable must not have
+            different values within a group.
         categorical : name or list of names
-            The variables that hold levels although they are numbers.
+            The variables to treat as categories although they hold numbers.
         model_error : bool
-            Whether the standard errors include the uncertainty of the model's own parameters. That
-            costs about two E-steps for each parameter, on a sample if the rows are many.
+            Whether the standard errors include the uncertainty of the model's own parameters. This
+            evaluates the model about twice for each parameter. For large data, it does so on a
+            sample of the rows.
 
         Returns
         -------
         ClassOutcomes
-            Its `estimates` are a table of each component's means and shares with their errors, and
-            its `tests` a table of Wald tests that the components do not differ.
+            Its `estimates` are a table of each cluster's means and shares, with their standard
+            errors. Its `tests` are a table of Wald tests of whether the clusters differ.
         """
         result, problems = class_outcomes(
             fitted_model(self),

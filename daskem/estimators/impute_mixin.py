@@ -12,20 +12,25 @@ class ImputeMixin:
     def impute(
         self: Any, X: Any, *, n_imputations: int | None = None, random_state: Any = None
     ) -> Any:
-        """Return X with each missing value filled in, given the rest of its row. Lazy if X is.
+        """Return a copy of X in which each missing value is filled in from the rest of its row.
 
-        A number gets its expectation, and a categorical column its likeliest level. A DataFrame
-        comes back as one of the same library, with all of its columns, and anything else as an
-        array. The family must marginalize missing values, or be a `Regression`. Any noise component
-        is left out. With `groups`, a row has the responsibilities of its whole group.
+        A missing number gets its expected value, and a missing category gets its most probable
+        level. A DataFrame gives a DataFrame of the same library, with all of its columns. Other
+        input gives an array. The result is lazy if X is.
+
+        The family must accept missing values, or be a `Regression`. Any noise component is left
+        out. If the model has `groups`, the probabilities of a row's components come from its whole
+        group.
 
         Parameters
         ----------
         n_imputations : int, optional
-            Return a list of this many tables instead, whose missing values are drawn at random:
-            first the component of a row or its group, and then the row's values given its others.
+            If given, return a list of this many tables, in which the missing values are drawn at
+            random. Each draw first picks a component for the row or its group. It then draws the
+            missing values from that component, given the row's other values.
         random_state : int or generator, optional
-            Repeats the draws, whatever the chunks of X are. By default it is the estimator's own.
+            The seed of the draws, which do not depend on the chunks of X. The default is the
+            estimator's own `random_state`.
         """
         return impute(
             fitted_model(self),

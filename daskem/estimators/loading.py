@@ -21,14 +21,18 @@ _ESTIMATORS = {
 
 
 def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | None = None) -> Any:
-    """Return the estimator that `save` wrote. Nothing in the file is imported or run.
+    """Load a fitted estimator from a file that `save` wrote, or from a checkpoint.
+
+    Unlike a pickle, the file cannot make Python import or run any code.
 
     Parameters
     ----------
     path : path or fsspec URL
-        Of a model file, or of a checkpoint, which gives the best model so far.
+        The model file or checkpoint. A checkpoint gives the best model that its fit had found so
+        far.
     family : Family or list of them, optional
-        Needed only for families of your own, also inside a `Product`.
+        Any families that you wrote yourself and that the model uses, including those inside a
+        `Product`. daskem's own families do not need this.
     """
     families = [family] if isinstance(family, Family) else family or []
     return load_model(path, families, _build)

@@ -26,37 +26,43 @@ from daskem.workflows.response import predict_response
 
 
 class Mixture(ImputeMixin, InferenceMixin, DensityMixin, EMEstimator):
-    """A mixture of components from one family, fitted by EM.
+    """A mixture of any family of distributions, fitted by expectation-maximisation (EM).
 
-    Parameters and attributes that are not listed here are those of `GaussianMixture`,
-    except those about Gaussians.
+    Parameters and attributes that are not listed here mean the same as in `GaussianMixture`. In
+    place of that class's means and covariances, the components' parameters are in `params_`.
 
     Parameters
     ----------
     family : Family
-        Such as `daskem.families.Poisson()`.
+        The kind of distribution that the components have, such as `daskem.families.Poisson()`.
     n_components : int
+        The number of components, K.
     covariates : list of names or positions, optional
-        Columns of X on which the weights depend, by a multinomial logit. The family models the
-        other columns. A column of text or of pandas categories has a coefficient for each level
-        but its first.
+        Columns of X that predict a row's component. The weights then depend on these columns
+        through a multinomial logit, and the family models the other columns. A column of text or of
+        pandas categories gets a coefficient for each of its levels except the first.
     groups : name or position, optional
-        A column of X. All rows with the same value in it belong to one component, and they may lie
-        anywhere in X. A group counts as one observation, and each of its rows gets its results.
+        A column of X that says which rows belong together, such as a customer's id. All rows of a
+        group come from the same component, and they need not be adjacent in X. A group counts as
+        one observation, and each of its rows gets the group's results.
     params_init : dict, optional
-        Starting values for some or all of the family's fields, such as `{"rates": [[1.], [3.]]}`.
+        Starting values for some or all of the family's parameters, such as
+        `{"rates": [[1.], [3.]]}`.
     fixed : dict, optional
-        Holds "weights" or some of those fields at their start, as in `{"rates": [0]}`.
+        The parameters to hold at their starting values. The keys are "weights" or names of the
+        family's parameters. Each value is True for all components or a list of some, as in
+        `{"rates": [0]}`.
 
     Attributes
     ----------
     params_ : dataclass
-        The family's fields, such as `params_.rates`.
+        The fitted parameters of the components, such as `params_.rates`.
     family_ : Family
-        The family with whatever it took from the data's scale.
+        The family, with any settings that it took from the data filled in.
     weight_intercepts_, weight_coefficients_ : arrays, (K,) and (K, p)
-        With `covariates`, the log-odds of each component against component 0. `covariates_.terms`
-        names the p coefficients, and `weights_` are the mean weights of the training rows.
+        The intercepts and slopes of the log-odds of each component against component 0. These exist
+        only with `covariates`. `covariates_.terms` names the p slopes, and `weights_` then holds
+        the weights averaged over the training rows.
     """
 
     _to_attributes = mixture.to_attributes
@@ -130,7 +136,10 @@ class Mixture(ImputeMixin, InferenceMixin, DensityMixin, EMEstimator):
         self.checkpoint = checkpoint
 
     def set_params(self, **params: Any) -> Self:
-        """Change settings by name. "family__dof" gives a copy of the family with that setting."""
+        """Change settings by name, and return the estimator.
+
+        A name such as "family__dof" replaces the family with a copy that has the new `dof`.
+        """
         inner = {name: params.pop(name) for name in list(params) if name.startswith("family__")}
         super().set_params(**params)
         if inner:
@@ -141,16 +150,19 @@ class Mixture(ImputeMixin, InferenceMixin, DensityMixin, EMEstimator):
         return self
 
     def predict_response(self, X: Any, *, by_component: bool = False) -> AnyArray:
-        """Return the response that a mixture of regressions expects, (n_rows,). Lazy if X is.
+        """Return the response that a mixture of regressions predicts for each row.
 
-        That is the mean over the components, under the weights that any covariates give a row. For
-        a binomial response it is a probability. A table needs no column for the response or the
-        trials, but an array must have all the columns of the fit.
+        The prediction is the weighted mean of the components' predictions. If the model has
+        `covariates`, each row has its own weights. For a binomial response, the prediction is a
+        probability. The result has the shape (n_rows,), and is lazy if X is.
 
         Parameters
         ----------
+        X : array, DataFrame or path
+            A table with column names does not need the response or the number of trials. An array
+            must have all the columns that the model was fitted to.
         by_component : bool
-            Return each component's own prediction, (n_rows, K).
+            If True, return each component's own prediction, with the shape (n_rows, K).
         """
         by_component = arguments.flag("by_component", by_component)
         return predict_response(fitted_model(self), X, run_options(self), by_component=by_component)

@@ -24,45 +24,59 @@ _METHODS = {"k-means++": "kmeans", "random": "random_from_data"}
 
 
 class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, EMEstimator):
-    """k-means with responsibilities φ(k) ∝ exp(−‖x − μ_k‖² / β).
+    """k-means clustering in which a row can be shared among several clusters.
 
-    Each step lowers the free energy F = −β Σ ln Σ_k exp(−‖x − μ_k‖² / β). A cluster that has no
-    rows is seeded again, within the one of the highest inertia. The rows may be sparse.
+    A row x is shared among the centres μ in proportion to exp(−‖x − μ‖² / β). These shares are
+    called responsibilities. With β = 0, each row belongs wholly to its nearest centre, which is
+    ordinary, or hard, k-means.
 
-    Parameters that are not listed here are those of `GaussianMixture`.
+    Each iteration lowers the free energy, which is the sum of −β ln Σ_k exp(−‖x − μ_k‖² / β) over
+    all rows. If a centre loses all its rows, it is moved into the cluster with the highest inertia.
+    X may be a sparse matrix.
+
+    Parameters that are not listed here mean the same as in `GaussianMixture`.
 
     Parameters
     ----------
     n_clusters : int
+        The number of clusters, K.
     beta : float or "auto"
-        In the data's units, squared. 0 is hard k-means. "auto" is v, the mean variance of a column
-        within the starting clusters.
+        How soft the clusters are, in the squared units of the data. 0 gives hard k-means. "auto"
+        uses the variance of a column within the starting clusters, averaged over the columns.
     metric : {"euclidean", "cosine"}
-        With "cosine", rows and centres are scaled to length 1, where ‖x − μ‖² = 2 − 2 cos(x, μ).
+        How rows are compared with centres. With "cosine", both are scaled to length 1, so only
+        their directions matter. Then ‖x − μ‖² equals 2 − 2 cos(x, μ).
     init : {"k-means++", "random"} or array, (K, d)
-        "k-means++" also runs hard k-means on the seeding sample.
+        How the starting centres are chosen, or the centres themselves. "k-means++" chooses rows
+        that lie far apart, and refines them by hard k-means on a sample. "random" chooses rows at
+        random.
     tol : float or "auto"
-        As for `GaussianMixture`, on the free energy per row in units of v. With "auto", a large
-        hard k-means stops once six iterations gain about 0.1% of the inertia.
+        The fit stops when an iteration changes the free energy per row by less than this. The unit
+        is the variance that `beta="auto"` would use. With "auto", a large hard k-means stops when
+        six iterations together lower the inertia by less than about 0.1%.
 
     Attributes
     ----------
     cluster_centers_ : array, (K, d)
+        The centre of each cluster.
     counts_ : array, (K,)
-        Σφ, each cluster's weight of rows.
+        The size of each cluster, which is the weighted sum of its responsibilities.
     beta_ : float
+        The value of β that the fit used.
     free_energy_ : float
+        The free energy of the training rows.
     inertia_ : float
-        Σφ‖x − μ‖². Unless β = 0, it can rise from one iteration to the next.
+        The sum of the squared distances from the rows to the centres, each weighted by its
+        responsibility. If β is above 0, it can rise from one iteration to the next.
     labels_ : array, (n_rows,)
-        Only if X was in memory, and not saved. Otherwise use `predict`. A row with a known label
-        has that one.
+        The label of each training row. A row whose label was passed to `fit` keeps that label. This
+        exists only if X was in memory, and `save` does not store it. Otherwise use `predict`.
     history_ : array, (iterations + 1,)
-        −F per row, at the start and after each iteration.
+        The negative of the free energy per row, at the start and after each iteration.
     converged_, n_iter_, n_passes_, n_rows_, n_features_in_, feature_names_in_, seed_
-        As for `GaussianMixture`.
+        These mean the same as in `GaussianMixture`.
     n_missing_, n_incomplete_, n_omitted_, n_invalid_, n_invalid_rows_
-        As for `GaussianMixture`.
+        These mean the same as in `GaussianMixture`.
     """
 
     cluster_centers_: Array
@@ -123,7 +137,10 @@ class SoftKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     fit_predict = EMEstimator.fit_predict  # scikit-learn's own needs `labels_`
 
     def transform(self, X: Any) -> AnyArray:
-        """Return each row's distance to each centre, (n_rows, K). Lazy if X is."""
+        """Return the distance from each row to each centre.
+
+        The result has the shape (n_rows, K), and is lazy if X is.
+        """
         return self._predict(DISTANCES, X)
 
     def _n_components(self) -> int:
