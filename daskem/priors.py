@@ -1,6 +1,7 @@
-"""Conjugate priors on the components' parameters. A fit with one finds the posterior's mode.
+"""Priors on the parameters of the components. Pass one as the `prior` of a family.
 
-Below 1, a shape or concentration leaves the posterior without a mode, so that is refused.
+A fit with a prior finds the parameters of highest posterior density. A shape or a concentration
+below 1 raises an error, because the posterior might then have no highest point.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +20,11 @@ __all__ = ["Beta", "Dirichlet", "Gamma", "NormalInverseWishart"]
 
 @dataclass(frozen=True)
 class Gamma:
-    """A prior on each rate of `Poisson` or `Exponential`: p(λ) ∝ λ^(shape − 1) · exp(−rate · λ)."""
+    """A gamma prior on each rate λ of the family `Poisson` or `Exponential`.
+
+    Its density is proportional to λ^(shape − 1) · exp(−rate · λ). The defaults act as one extra
+    event in each column of each component, so that no rate is 0. `shape` must be at least 1.
+    """
 
     shape: float = 2.0
     rate: float = 0.0
@@ -31,7 +36,11 @@ class Gamma:
 
 @dataclass(frozen=True)
 class Beta:
-    """A prior on each probability of `Bernoulli` or `Binomial`: p(θ) ∝ θ^(a−1) · (1 − θ)^(b−1)."""
+    """A beta prior on each probability θ of the family `Bernoulli` or `Binomial`.
+
+    Its density is proportional to θ^(a − 1) · (1 − θ)^(b − 1). The defaults act as one extra
+    success and one extra failure. Both `a` and `b` must be at least 1.
+    """
 
     a: float = 2.0
     b: float = 2.0
@@ -43,7 +52,11 @@ class Beta:
 
 @dataclass(frozen=True)
 class Dirichlet:
-    """A prior on the `probs` of `Categorical` or `Multinomial`: p(θ) ∝ Π θ^(concentration − 1)."""
+    """A Dirichlet prior on the probabilities θ of the family `Categorical` or `Multinomial`.
+
+    Its density is proportional to Π θ^(concentration − 1). The default acts as one extra count of
+    each level. `concentration` must be at least 1.
+    """
 
     concentration: float = 2.0
 
@@ -53,10 +66,23 @@ class Dirichlet:
 
 @dataclass(frozen=True)
 class NormalInverseWishart:
-    """A prior for `Gaussian`: μ ~ N(mean, Σ / shrinkage) and Σ ~ inverse Wishart(dof, scale).
+    """A prior on the mean μ and the covariance Σ of each `Gaussian` component.
 
-    The defaults are mclust's: the data's mean, d + 2 degrees of freedom, and as the scale the
-    data's covariance over K^(2/d). `scale` is a matrix, its diagonal, or one number for that.
+    Σ has an inverse Wishart distribution with the given `dof` and `scale`. Given Σ, μ is normal
+    with the given `mean` and the covariance Σ / shrinkage. The defaults are those of the R package
+    mclust. Below, K is the number of components and d is the number of columns.
+
+    Parameters
+    ----------
+    mean : array, (d,), optional
+        The point towards which the means are pulled. By default it is the mean of the data.
+    shrinkage : float
+        The strength of that pull, as a number of rows.
+    dof : float, optional
+        The degrees of freedom, which must exceed d − 1. By default they are d + 2.
+    scale : array or float, optional
+        A matrix, its diagonal, or one number for the whole diagonal. By default it is the
+        covariance of the data divided by K^(2/d).
     """
 
     mean: Any = None

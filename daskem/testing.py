@@ -1,4 +1,4 @@
-"""Check a family, yours or ours, against what daskem relies on."""
+"""Test that a family follows the rules on which daskem relies."""
 
 import copy
 import warnings
@@ -31,21 +31,28 @@ _N_ITERATIONS = 15  # enough for a wrong M-step to lower the objective
 def check_family(
     family: Family[Any, Any], X: Any, n_components: int = 2, rtol: float = 1e-8
 ) -> None:
-    """Raise `AssertionError`, with the rule that is broken, unless the family keeps them all.
+    """Test a family on some rows, and raise an `AssertionError` that names any rule it breaks.
 
-    - `log_density` is (rows, K), and a row's does not depend on the other rows.
-    - Chunks add up to the whole, and weights equal repeated rows.
-    - `summarize` equals the plain path through `log_density` and `statistics`.
-    - No method changes its inputs, and the family and its parameters pickle.
-    - An M-step raises the objective (after `backtrack`, if need be) and keeps fixed fields.
-    - If it says so, it takes missing values and sparse rows. Any samples are in its support.
+    The rules are these:
+
+    - `log_density` returns one value for each row and component.
+    - The density of a row does not depend on the other rows.
+    - The statistics of several chunks add up to those of all their rows.
+    - A row with a whole weight gives the same statistics as that many copies of the row.
+    - If the family has `summarize`, it agrees with `log_density` and `statistics`.
+    - No method changes its inputs, and the family and its parameters can be pickled.
+    - An M-step raises the objective, after `backtrack` if necessary, and keeps fixed fields.
+    - If the family claims to support missing values or sparse rows, it handles them correctly.
+    - If the family has `sample`, the rows that it draws have a finite log-density.
 
     Parameters
     ----------
     family : Family
+        The family to test.
     X : array or DataFrame
-        A few hundred rows in the family's support, in memory and with no missing values.
+        A few hundred rows that the family allows, in memory and with no missing values.
     n_components : int
+        The number of components to fit during the test.
     rtol : float
         How far results that should be equal may differ, relative to the largest of them.
     """

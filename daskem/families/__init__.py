@@ -1,4 +1,9 @@
-"""The mathematics of one kind of component. Pass an instance to `daskem.Mixture`."""
+"""The kinds of distribution that the components of a mixture can have.
+
+Pass an instance of a family to `daskem.Mixture`. The fitted parameters are called the family's
+fields, and are attributes of the mixture's `params_`. In their shapes, K is the number of
+components and d is the number of columns.
+"""
 
 from daskem.core.statistics.base import Sums
 from daskem.core.statistics.moments import Moments

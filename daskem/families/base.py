@@ -20,13 +20,19 @@ Fixed: TypeAlias = Mapping[str, Array]
 
 
 class Family(ABC, Generic[Params, Stats]):
-    """A kind of component: frozen configuration whose methods handle all K components at once.
+    """The base class for the kind of distribution that each component of a mixture has.
 
-    `Params` is an array, or a frozen dataclass of arrays. `Stats` is anything that adds with `+`,
-    such as an array, `Sums` or `Moments`. The four abstract methods are enough for `fit` and
-    `predict`. A family whose `maximize` only takes a step uphill works too: see `backtrack`.
+    To write a family, define `initial`, `log_density`, `statistics` and `maximize`. Those are
+    enough for `fit` and `predict`. For further features, define the other methods here, or those of
+    `daskem.families.capabilities`.
 
-    A family gains further abilities by defining the methods of `daskem.families.capabilities`.
+    A family holds only its settings, and does not change during a fit. The parameters are passed to
+    its methods, which handle all K components at once. The parameters are an array, or a frozen
+    dataclass of arrays that are called fields. The statistics are any object that adds with `+`,
+    such as an array, `Sums` or `Moments`.
+
+    In the shapes of arrays, n is the number of rows and d is the number of columns. `resp` holds
+    the responsibilities, which are the probabilities that each row belongs to each component.
     """
 
     #: The dataclass of the parameters, which `load` needs in order to rebuild them.
@@ -54,22 +60,37 @@ class Family(ABC, Generic[Params, Stats]):
 
     @abstractmethod
     def initial(self, rows: FamilyInput, resp: Array) -> Params:
-        """Return starting parameters from a sample, (n, d), and a partition of it, (n, K)."""
+        """Return starting parameters.
+
+        `rows` is a sample of the data, (n, d). `resp` divides it into K rough clusters, (n, K).
+        """
 
     @abstractmethod
     def log_density(self, params: Params, rows: FamilyInput) -> Array:
-        """Return ln p(x | θ_k), (n, K)."""
+        """Return the log-density of each row under each component, (n, K)."""
 
     @abstractmethod
     def statistics(self, params: Params, rows: FamilyInput, resp: Array) -> Stats:
-        """Return what `maximize` needs of these rows. Row weights are already in `resp`, (n, K)."""
+        """Return the sums over these rows from which `maximize` estimates the parameters.
+
+        Weight each row by its responsibilities in `resp`, (n, K), which already include any weight
+        of the row. daskem adds up the results of all chunks.
+        """
 
     @abstractmethod
     def maximize(self, params: Params, stats: Stats, fixed: Fixed) -> Params:
-        """Return the parameters that maximise Σφ ln p(x | θ), given those that are `fixed`."""
+        """Return new parameters, given the statistics of all rows. This is the M-step.
+
+        The parameters should maximise, or at least raise, the log-densities weighted by the
+        responsibilities. `fixed` maps the name of a field to a mask, (K,), of the components that
+        must keep their value from `params`.
+        """
 
     def shapes(self, n_components: int, n_columns: int) -> dict[str, Shape]:
-        """Return the shape of each field that is estimated, and that a user may give as a start."""
+        """Return the shape of each estimated field, by its name.
+
+        daskem needs the shapes for `params_init`, for `fixed`, and to count parameters for `bic`.
+        """
         return {}
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
@@ -77,13 +98,16 @@ class Family(ABC, Generic[Params, Stats]):
         raise NotImplementedError(f"{type(self).__name__} does not define sample.")
 
     def outside_support(self, rows: FamilyInput) -> Array | None:
-        """Return a mask of the values, (n, d), or rows, (n,), that no parameters could explain."""
+        """Return a mask of the values, (n, d), or of the rows, (n,), that are not allowed.
+
+        The default result, None, allows every finite value.
+        """
         return None
 
     def backtrack(self, old: Params, new: Params) -> Params:
-        """Return parameters nearer to `old`, because the objective fell at `new`.
+        """Return parameters nearer to `old`, because the step to `new` lowered the objective.
 
-        This is called until the objective no longer falls. By default it goes half way.
+        daskem calls this until the objective no longer falls. By default it halves the step.
         """
         old_fields = getattr(old, "__dict__", {})
         if not old_fields:
@@ -92,9 +116,11 @@ class Family(ABC, Generic[Params, Stats]):
         return replace(new, **halfway)  # type: ignore[type-var]
 
     def hedged(self, params: Params, stats: Stats, share: float) -> Params:
-        """Return parameters that allow values which a sample never showed, but other rows may.
+        """Adjust parameters that were fitted to a sample, so that unseen values stay possible.
 
-        EM never leaves a rate of zero. `stats` are the sample's, of which one row is `share`.
+        For example, a rate is 0 if the sample holds only zeros, and EM could never raise it for the
+        other rows. `stats` are the statistics of the sample, and `share` is the fraction of the
+        sample that one row makes up. By default the parameters are returned unchanged.
         """
         return params
 

@@ -1,9 +1,11 @@
-"""What a family may do beyond its core.
+"""Optional methods that give a family further features.
 
-Each capability is a protocol, followed by the functions that call its methods or else fall back.
-A family need not inherit from a protocol, and may define any of its methods without the others.
-Only a method that takes the protocol's arguments counts, so a field that happens to be called
-`penalty` is harmless. The rest of daskem calls these functions, and never the methods themselves.
+Each capability is a protocol that lists a few related methods. A family need not inherit from a
+protocol, and may define any of its methods without the others. daskem uses a method only if it
+takes the protocol's arguments, so a field that happens to be called `penalty` is harmless.
+
+In the source, each protocol is followed by functions that call its methods, or supply a default if
+the family lacks them. The rest of daskem calls those functions, and never the methods themselves.
 """
 
 import math
@@ -45,13 +47,13 @@ def _find_shortcut(
 
 
 class Parameterized(Protocol):
-    """A family whose fields are not just free real numbers."""
+    """A family whose parameters are restricted, for example to be positive or to sum to 1."""
 
     def domains(self) -> dict[str, Domain]:
         """Return the domain of each field that is restricted, by its name in `shapes`."""
 
     def n_parameters(self, n_components: int, n_columns: int) -> int:
-        """Return the number of free parameters, if `shapes` and `domains` do not tell it."""
+        """Return the number of free parameters, if it differs from what the fields imply."""
 
 
 def domains(family: AnyFamily) -> dict[str, Domain]:
@@ -81,13 +83,16 @@ class ColumnAware(Protocol):
         """Describe any values that the family refuses. `missing` marks the NaNs, if any."""
 
     def column_levels(self) -> Sequence[Sequence[Any]] | None:
-        """Return each column's levels, which may be text. It is empty until they are known."""
+        """Return each column's levels, or an empty list if they are not yet known."""
 
     def mask_unseen(self, rows: Array) -> Array:
-        """Return the rows with NaN for every other value that the family treats as missing."""
+        """Return the rows with NaN in place of any value that should be treated as missing."""
 
     def number_levels(self, rows: Array) -> Array:
-        """Return the rows with each level as its position among its column's, and NaN for none."""
+        """Return the rows with each value replaced by its position among its column's levels.
+
+        A value that is not among the levels becomes NaN.
+        """
 
 
 def for_columns(family: SomeFamily, schema: Schema) -> SomeFamily:
@@ -154,13 +159,17 @@ def number_levels(family: AnyFamily, rows: Array) -> Array:
 
 
 class Conditional(Protocol):
-    """A family that models some of the input's columns given others, which fill its `row_roles`."""
+    """A family that models some columns given others, as a regression does.
+
+    The attribute `row_roles` names the kinds of column that are given, such as "predictors". The
+    methods find those columns in `rows.roles`, and the modelled ones in `rows.values`.
+    """
 
     def column_roles(self) -> ColumnRoles:
         """Return the names or positions of the columns that it models, and of each role's."""
 
     def residuals(self, params: Any, rows: Rows, labels: Array) -> Array:
-        """Return the values less what each row's component in `labels` predicts for them."""
+        """Return each row's values minus the prediction of its component in `labels`."""
 
     def sample_given(
         self, params: Any, rows: Rows, labels: Array, rng: np.random.Generator
@@ -189,16 +198,20 @@ def sample_given(
 
 
 class DataScaled(Protocol):
-    """A family that takes some settings from the data before EM starts, such as a floor."""
+    """A family that computes settings, such as a minimum variance, from the data before EM."""
 
     def survey(self, rows: FamilyInput, weights: Array | None) -> Any:
-        """Return facts about these rows, in a form that adds with `+`."""
+        """Summarise one chunk of rows. daskem adds up the summaries of all chunks with `+`."""
 
     def bind(self, survey: Any, sample: ClusteredSample) -> Any:
-        """Return the family to fit, given the survey of all rows and the starting clusters."""
+        """Return a copy of the family with the settings that it computes from the data.
+
+        `survey` is the sum of the results of the method `survey`. `sample` holds some of the rows,
+        divided into the clusters from which the fit starts.
+        """
 
     def resumed(self, last: Any) -> Any:
-        """Return the family for a warm start, with any settings that the `last` one must lend."""
+        """Return the family for a warm start, with any settings kept from the `last` fitted one."""
 
 
 def survey(family: Any, rows: FamilyInput, weights: Array | None) -> Any:
@@ -239,7 +252,10 @@ def _no_arrays(*_: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class SearchBudget:
-    """What work beside the passes is worth. A search may spend `free_work`, or else `n_passes`."""
+    """How much work the search for a start may do.
+
+    It may spend `free_work`, or the cost of `n_passes` passes over the data if that is more.
+    """
 
     #: In multiplications. By default it is about a second's.
     free_work: float = 2e10
@@ -323,7 +339,10 @@ class Mergeable(Protocol):
     """A family that can tell from its statistics what merging two components would cost."""
 
     def max_log_likelihood(self, stats: Any) -> Array:
-        """Return each component's Σφ ln p(x | θ) at its best θ, (K,), up to a constant a row."""
+        """Return the highest log-likelihood that each component's statistics allow, (K,).
+
+        A term that is the same for a row under every component may be left out.
+        """
 
 
 def is_mergeable(family: AnyFamily) -> bool:
@@ -342,16 +361,16 @@ def max_log_likelihood(family: AnyFamily, stats: Any) -> Array:
 
 
 class Fused(Protocol):
-    """A family with faster routes to what `log_density` and `statistics` give.
+    """A family that has faster ways to compute the results of `log_density` and `statistics`.
 
-    A subclass that overrides either of those two, or `summarize`, loses the routes that it only
-    inherits.
+    If a subclass overrides `log_density`, `statistics` or `summarize`, daskem stops using the
+    faster methods that it inherits, since their results might no longer agree.
     """
 
     def summarize(
         self, params: Any, log_weights: Array, rows: FamilyInput, weights: Array | None
     ) -> EStepResult | None:
-        """Run the whole E-step on complete rows, or return None to leave them to the plain one."""
+        """Run the whole E-step on complete rows, or return None to use the ordinary E-step."""
 
     def lost_precision(
         self, params: Any, stats: Any, dtype: np.dtype, m_step: Callable[[], Any]
@@ -364,7 +383,10 @@ class Fused(Protocol):
     def top_log_densities(
         self, params: Any, log_weights: Array, rows: FamilyInput, m: int
     ) -> Array:
-        """Return `log_density`, but perhaps −∞ where that changes no score and none of a top m."""
+        """Return the result of `log_density`, in which negligible entries may be −∞.
+
+        An entry is negligible if it changes neither the row's score nor its m likeliest components.
+        """
 
     def hard_assignments(self, params: Any, log_weights: Array, rows: FamilyInput) -> TopK | None:
         """Return each row's score and best component at a temperature of 0, or else None."""
@@ -417,7 +439,7 @@ def hard_assignments(
 
 
 class Embeddable(Protocol):
-    """A family whose fused E-step can serve a larger model: a `Product`, or one with noise.
+    """A family whose `Fused` E-step also works in a `Product`, or beside a noise component.
 
     A subclass that overrides `log_density`, `statistics` or `summarize` loses this ability.
     """
@@ -443,10 +465,11 @@ def summarize_batch(
 
 
 class Truncatable(Protocol):
-    """A family that can work on chosen pairs of a component and a row, for a truncated E-step.
+    """A family that can evaluate chosen pairs of a row and a component, and skip all others.
 
-    A fit truncates only if the family has both methods, and `typical` rows. The rows are dense and
-    complete, and keep their type. A subclass that overrides `log_density`, `statistics` or
+    A fit with many components can then evaluate only the likely ones for each row. It does so only
+    if the family has both methods below, and `typical`. The rows are dense, have no missing values,
+    and are not converted to float64. A subclass that overrides `log_density`, `statistics` or
     `summarize` loses this ability.
     """
 
@@ -454,7 +477,10 @@ class Truncatable(Protocol):
         """Return the log-density of each pair's row under its component, (m,)."""
 
     def statistics_at(self, params: Any, rows: Array, pairs: Pairs, resp: Array) -> Any:
-        """Return `statistics`, given each pair's positive responsibility, (m,), and 0 elsewhere."""
+        """Return the result of `statistics` if only the given pairs have any responsibility.
+
+        `resp` holds one positive responsibility for each pair, (m,).
+        """
 
 
 def is_truncatable(family: AnyFamily) -> bool:
@@ -511,10 +537,11 @@ class Imputing(Protocol):
         """Return the rows with each NaN replaced by its expectation under `resp`, (n, K)."""
 
     def sample_missing(self, params: Any, rows: Array, labels: Array, uniforms: Uniforms) -> Array:
-        """Return the rows with each NaN drawn given the other values, under `labels`, (n,).
+        """Return the rows with each NaN drawn at random, given the other values of its row.
 
-        All chance must come from the same calls of `uniforms`, whatever the rows hold. A row then
-        gets the same values however the table is cut into chunks.
+        `labels` holds each row's component, (n,). Take all random numbers from `uniforms`, and call
+        it in the same way whatever the rows hold. A row then gets the same values however the table
+        is divided into chunks.
         """
 
 
@@ -543,15 +570,15 @@ def sample_missing(
 
 
 class Caveat(str):
-    """A finding of `diagnose` that lies in the columns, and so would show in any fit."""
+    """A message from `diagnose` about the columns themselves, which any fit would also get."""
 
 
 class Boundary(Caveat):
-    """A finding of `diagnose` that an estimate is on its domain's edge, but the fit is sound."""
+    """A message from `diagnose` that an estimate is at its limit, although the fit is valid."""
 
 
 class SplitByValue(str):
-    """A finding of `diagnose` that each component holds just one value of some columns."""
+    """A message from `diagnose` that each component holds just one value of some columns."""
 
 
 class Reporting(Protocol):
@@ -579,16 +606,20 @@ def diagnose(family: AnyFamily, params: Any, stats: Any, columns: Sequence[str])
 
 
 class Collapsible(Protocol):
-    """A family that can tell how much of a fit's likelihood is spurious.
+    """A family that can tell how much of a fit's likelihood comes from collapsed components.
 
-    Fits are compared without these gains. Each is a log-density for one row of each component.
+    A component that shrinks onto a few values gets a misleadingly high likelihood, so daskem
+    subtracts that gain before it compares fits. A gain is a log-density per row of a component.
     """
 
     def rounding_gains(self, params: Any) -> Array | float:
         """Return the gain, (K,), from a component that sits on one value of a rounded column."""
 
     def collapse_gains(self, params: Any, stats: Any, thin: Array, n_columns: int) -> Array | float:
-        """Return the gain, (K,), from a component that collapsed, or has too few rows (`thin`)."""
+        """Return each component's gain from having collapsed, (K,).
+
+        `thin` marks the components that have too few rows to estimate their parameters.
+        """
 
 
 def rounding_gains(family: AnyFamily, params: Any) -> Array | float:
@@ -657,10 +688,10 @@ def outcomes(family: AnyFamily, n_columns: int) -> Outcomes:
 
 
 class Portable(Protocol):
-    """A family that lists a GPU among its devices, but relies on a subclass's code to run there."""
+    """A family that supports a GPU only if the methods of its subclass can run there."""
 
     def try_on_device(self, rows: Array) -> None:
-        """Run whatever might fail on a device, on a few rows that are there."""
+        """Run any code that might fail on a GPU. `rows` are a few rows that are on that GPU."""
 
 
 def try_on_device(family: AnyFamily, rows: Array) -> None:

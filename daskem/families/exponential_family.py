@@ -47,13 +47,15 @@ class LinearForm:
 
 
 class ExponentialFamily(Family[Params, Sums]):
-    """A family written as T, ln h and A. Its E-step is two matrix products a tile.
+    """The base class for densities of the form p(x | η) = h(x) · exp(η·T(x) − A(η)).
 
-    With only those, the one field is `eta` and the M-step is numerical. For a closed form, set
-    `params_type` and override `natural` and `from_mean`.
+    Define T as `sufficient`, ln h as `log_base` and A as `log_partition`. The only field is then
+    `eta`, and the M-step uses Newton's method. If the M-step has a closed form, set `params_type`
+    to a dataclass of your parameters, and override `natural` and `from_mean`.
 
-    Rows arrive as float64. An η of −∞ marks a statistic that must be zero. On a GPU the rows
-    are CuPy arrays, which most NumPy functions and `scipy.special` hand on to CuPy.
+    In the shapes of arrays, m is the number of statistics in T. An η of −∞ means that its statistic
+    must be zero. Rows arrive as float64. On a GPU they are CuPy arrays, which most functions of
+    NumPy and `scipy.special` accept.
     """
 
     params_type: ClassVar[type] = Natural
@@ -61,18 +63,21 @@ class ExponentialFamily(Family[Params, Sums]):
 
     @abstractmethod
     def sufficient(self, rows: Array) -> Array:
-        """Return T(x), (n, m)."""
+        """Return the sufficient statistics T(x) of each row, (n, m)."""
 
     def log_base(self, rows: Array) -> Array:
-        """Return ln h(x), (n,)."""
+        """Return the log base measure ln h(x) of each row, (n,). By default it is 0."""
         return namespace(rows).zeros(len(rows))
 
     @abstractmethod
     def log_partition(self, eta: Array) -> Array:
-        """Return A(η) for each row of `eta`. It must not be finite where η is invalid."""
+        """Return the log-partition function A(η) for each row of `eta`.
+
+        The result must be infinite or NaN wherever η is not a valid parameter.
+        """
 
     def natural(self, params: Params) -> Array:
-        """Return η, (K, m)."""
+        """Convert the parameters to the natural parameters η, (K, m)."""
         return vars(params)["eta"]
 
     def from_mean(self, mean: Array) -> Params:

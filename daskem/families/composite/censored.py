@@ -27,14 +27,16 @@ _MIN_EVENTS = 0.5  # a component that is expected to hold fewer counts as having
 
 @dataclass(frozen=True)
 class Censored(Wrapper):
-    """One column of times that may be censored on the right. Other columns are ignored.
+    """Times to an event, of which some are known only to exceed the recorded value.
 
-    An event counts with the family's density, and a censored time with the probability of outliving
-    it. The fields are the family's own, each (K, 1).
+    Such times are censored on the right. An observed event contributes the density of `family` to
+    the likelihood, and a censored time contributes the probability of lasting longer. The fields
+    are those of `family`, each of shape (K, 1). Other columns of the data are ignored.
 
     Parameters
     ----------
     family : Weibull, Exponential or LogNormal
+        The distribution of the times.
     column : name or position
         The column of the times.
     observed : name or position

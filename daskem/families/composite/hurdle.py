@@ -25,14 +25,16 @@ class HurdleParams:
 
 @dataclass(frozen=True)
 class Hurdle(WithZeros):
-    """Each column is 0 with its own probability, and otherwise comes from `family`.
+    """Positive amounts that are often exactly 0, such as spending.
 
-    The fields are `zero.probs`, and the family's own as in `positive.shapes`. To the family, a zero
-    is a value that was not observed.
+    Each column has its own probability of being 0, which is the field `zero.probs`. The other
+    values come from `family`, which is fitted to them alone. Its fields are under `positive`, as in
+    `positive.shapes`.
 
     Parameters
     ----------
     family : Exponential, Gamma, Weibull, LogNormal or Beta
+        The distribution of the values above 0.
     """
 
     params_type = HurdleParams

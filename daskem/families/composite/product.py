@@ -37,17 +37,19 @@ class ProductParams:
 
 @dataclass(frozen=True)
 class Product(Composite):
-    """Groups of columns that are independent within a component, each with its own family.
+    """A different family for each group of columns, for a table of mixed types.
 
-    The second family's parameters are `params_.parts[1]`. In `params_init` and `fixed`, its field
-    `rates` is called `"1.rates"`.
+    Each group is called a part. Within a component, the parts are independent of each other. The
+    fitted parameters of part i are `params_.parts[i]`. In `params_init` and `fixed`, write the
+    number of the part before the name of the field, as in `"1.rates"`.
 
     Parameters
     ----------
     parts : dict or list of (columns, family)
-        Such as `{("age", "height"): Gaussian(), "visits": Poisson()}`. A column is a label or a
-        position, and every column of X must appear exactly once. Integers are positions, unless
-        all of them are labels of X's columns.
+        The family of each column or tuple of columns, such as
+        `{("age", "height"): Gaussian(), "visits": Poisson()}`. Every column of X must appear
+        exactly once, by its label or its position. Integers are read as positions, unless all of
+        them are labels of X's columns.
     """
 
     parts: Any

@@ -41,13 +41,16 @@ class ZeroInflatedParams:
 
 @dataclass(frozen=True)
 class ZeroInflated(WithZeros):
-    """Each column is 0 with its own probability, and otherwise a count, which may be 0 too.
+    """Counts that have more zeros than their distribution explains.
 
-    The fields are `zero.probs`, and the family's own as in `count.rates`.
+    Each column has its own probability of an extra zero, which is the field `zero.probs`. Otherwise
+    the value is a count from `family`, which can also be 0. The fields of `family` are under
+    `count`, as in `count.rates`.
 
     Parameters
     ----------
     family : Poisson or NegativeBinomial
+        The distribution of the counts.
     """
 
     params_type = ZeroInflatedParams

@@ -33,7 +33,11 @@ class BetaParams:
 
 @dataclass(frozen=True)
 class Beta(Columnwise[BetaParams]):
-    """Each column has a density ∝ x^(α − 1)·(1 − x)^(β − 1). Fields: `alphas` and `betas`."""
+    """Independent beta distributions, for proportions strictly between 0 and 1.
+
+    The density of each column is proportional to x^(α − 1)·(1 − x)^(β − 1). The fields are `alphas`
+    and `betas`, each of shape (K, d).
+    """
 
     params_type = BetaParams
     support = "values strictly between 0 and 1"

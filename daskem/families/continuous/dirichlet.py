@@ -32,7 +32,11 @@ class DirichletParams:
 
 @dataclass(frozen=True)
 class Dirichlet(ExponentialFamily[DirichletParams]):
-    """A row has a density ∝ Π x^(α − 1). The one field is `concentrations`, (K, d)."""
+    """Dirichlet distributions, for rows of positive proportions that sum to 1.
+
+    The density of a row is proportional to Π x^(α − 1). The only field is `concentrations`, which
+    holds α and has the shape (K, d).
+    """
 
     params_type = DirichletParams
     support = "rows of values > 0 that sum to 1"

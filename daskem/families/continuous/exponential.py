@@ -30,7 +30,16 @@ class ExponentialParams:
 
 @dataclass(frozen=True)
 class Exponential(Columnwise[ExponentialParams]):
-    """Each column has the density λ·exp(−λx). The one field is `rates`, (K, d)."""
+    """Independent exponential distributions, for values of 0 or more, such as waiting times.
+
+    The density of each column is λ·exp(−λx). The only field is `rates`, which holds λ and has the
+    shape (K, d).
+
+    Parameters
+    ----------
+    prior : priors.Gamma, optional
+        A prior on each rate.
+    """
 
     prior: priors.Gamma | None = None
     # A small value of each column, which bounds the rate of a component of zeros. `bind` sets it.

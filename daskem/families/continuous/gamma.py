@@ -31,7 +31,11 @@ class GammaParams:
 
 @dataclass(frozen=True)
 class Gamma(Columnwise[GammaParams]):
-    """Each column has a density ∝ x^(shape − 1)·exp(−x / scale). Fields: `shapes` and `scales`."""
+    """Independent gamma distributions, for positive and skewed values.
+
+    The density of each column is proportional to x^(shape − 1)·exp(−x / scale). The fields are
+    `shapes` and `scales`, each of shape (K, d).
+    """
 
     params_type = GammaParams
     support = "values > 0 (Hurdle adds a mass at 0)"

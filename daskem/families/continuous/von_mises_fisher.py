@@ -36,7 +36,12 @@ class VonMisesFisherParams:
 
 @dataclass(frozen=True)
 class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
-    """A row has a density ∝ exp(κ μ·x) on the sphere. Fields: `means` and `concentrations`."""
+    """Von Mises–Fisher distributions, for directions. Every row must have a length of 1.
+
+    The density of a row is proportional to exp(κ μ·x). The field `means`, of shape (K, d), holds
+    the mean directions μ. The field `concentrations`, of shape (K,), holds κ, which is larger for a
+    tighter cluster.
+    """
 
     params_type = VonMisesFisherParams
     support = "rows that, as after Normalize() or --normalize, have length 1"

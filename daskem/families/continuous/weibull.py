@@ -37,9 +37,11 @@ class WeibullParams:
 
 @dataclass(frozen=True)
 class Weibull(Family[WeibullParams, Sums]):
-    """Each column exceeds x with probability exp(−(x / scale)^shape). Fields: `shapes`, `scales`.
+    """Independent Weibull distributions, for positive values such as lifetimes.
 
-    The shape has no finite sufficient statistic, so the M-step solves a local approximation.
+    A value exceeds x with the probability exp(−(x / scale)^shape). The fields are `shapes` and
+    `scales`, each of shape (K, d). The shapes have no closed-form estimate, so each M-step solves a
+    local approximation. For censored times, wrap this family in `Censored`.
     """
 
     # A central ln x of each column, about which the statistics keep their digits. `bind` sets it.

@@ -61,7 +61,15 @@ class Trials(Columnwise[Probabilities]):
 
 @dataclass(frozen=True)
 class Bernoulli(Trials):
-    """Each column is 1 with its own probability. The one field is `probs`, (K, d)."""
+    """Independent yes/no columns, whose values are 0 or 1.
+
+    The only field is `probs`, of shape (K, d), which holds the probability of a 1.
+
+    Parameters
+    ----------
+    prior : priors.Beta, optional
+        A prior on each probability.
+    """
 
     prior: priors.Beta | None = None
 

@@ -22,15 +22,20 @@ from daskem.kernels.special import log_factorial
 
 @dataclass(frozen=True)
 class Binomial(Trials):
-    """Each column counts successes, with its own probability. The one field is `probs`.
+    """Independent counts of successes in a known number of trials.
+
+    The only field is `probs`, which holds each column's probability of a success. Give either
+    `trials` or `trials_column`.
 
     Parameters
     ----------
     trials : int, optional
         The number of trials, if it is the same for all rows.
     trials_column : str or int, optional
-        Or else the column of X that holds it, by name or position. `probs` leaves that column out.
+        The name or position of the column of X that holds each row's number of trials. `probs`
+        has no entry for that column.
     prior : priors.Beta, optional
+        A prior on each probability.
     """
 
     trials: int | None = None

@@ -104,21 +104,23 @@ class LevelProbabilities(Domain):
 
 @dataclass(frozen=True)
 class Categorical(ExponentialFamily[CategoricalParams]):
-    """Each column takes one of its levels: numbers, text, truth values, dates or categories.
+    """Independent categorical columns of numbers, text, booleans, dates or pandas categories.
 
-    A value matches its level in any type and Unicode form, so "1", 1 and 1.0 are one level. Texts
-    such as "01" and "1" are two.
+    The possible values of a column are called its levels. The only field is `probs`, a list with
+    one matrix of shape (K, levels) for each column.
 
-    The one field, `probs`, is a list with a (K, levels) matrix for each column.
+    A value matches its level regardless of its type or Unicode form, so "1", 1 and 1.0 are the same
+    level. The texts "01" and "1" are different levels.
 
     Parameters
     ----------
     levels : list of lists, optional
-        Each column's levels, in the order of `probs`. By default they are found in the data, and
-        sorted; `family_.levels` then has them.
+        Each column's levels, in the order that `probs` should have. By default they are found in
+        the data and sorted. After a fit, they are in `family_.levels`.
     unseen : {"error", "missing"}
-        What any other value is.
+        Whether a value that is not among the levels is invalid, or is treated as missing.
     prior : priors.Dirichlet, optional
+        A prior on the probabilities of each column's levels.
     """
 
     levels: Sequence[Sequence[Any]] | None = None

@@ -25,7 +25,16 @@ from daskem.kernels.special import log_factorial
 
 @dataclass(frozen=True)
 class Multinomial(ExponentialFamily[Probabilities]):
-    """A row's given total is divided among the columns. The rows of `probs` sum to 1."""
+    """Rows of counts that divide a total among the columns, such as a document's word counts.
+
+    The total of each row is taken as given. The only field is `probs`, of shape (K, d), in which
+    each component's probabilities sum to 1.
+
+    Parameters
+    ----------
+    prior : priors.Dirichlet, optional
+        A prior on each component's probabilities.
+    """
 
     prior: priors.Dirichlet | None = None
     # Quantiles of the rows' totals, for `sample`. `bind` fills them in.

@@ -32,9 +32,11 @@ class NegativeBinomialParams:
 
 @dataclass(frozen=True)
 class NegativeBinomial(Family[NegativeBinomialParams, Any]):
-    """Each column is a count with variance μ + dispersion · μ². Fields: `means` and `dispersions`.
+    """Independent counts that vary more than Poisson counts do.
 
-    The size r = 1 / dispersion has no finite sufficient statistic, so it takes Newton steps.
+    A column with the mean μ has the variance μ + dispersion · μ². The fields are `means` and
+    `dispersions`, each of shape (K, d). The dispersions have no closed-form estimate, so each
+    M-step improves them by Newton's method.
 
     Parameters
     ----------

@@ -23,7 +23,15 @@ class PoissonParams:
 
 @dataclass(frozen=True)
 class Poisson(Columnwise[PoissonParams]):
-    """Each column is a count with its own rate. The one field is `rates`, (K, d)."""
+    """Independent Poisson distributions, for counts.
+
+    The only field is `rates`, of shape (K, d), which holds the mean count of each column.
+
+    Parameters
+    ----------
+    prior : priors.Gamma, optional
+        A prior on each rate.
+    """
 
     prior: priors.Gamma | None = None
 

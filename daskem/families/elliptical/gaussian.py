@@ -41,16 +41,19 @@ _MIN_ROWS_PER_COLUMN = 10  # fewer complete rows tell too little of the data's c
 
 @dataclass(frozen=True)
 class Gaussian(Elliptical[GaussianParams]):
-    """Normal components, with fields `means` and `covariances`.
+    """Multivariate normal distributions. The fields are `means` and `covariances`.
 
     Parameters
     ----------
     covariance : {"full", "tied", "diag", "spherical"}, or any of mclust's 14 codes
+        The structure of the covariance matrices.
     reg_covar : float or "auto"
-        A number is added to the diagonal of every covariance. "auto" adds nothing, and keeps the
-        covariances above a millionth of each column's variance in the narrowest starting cluster.
+        A number is added to the diagonal of every covariance. "auto" adds nothing, but keeps the
+        covariances above a floor. The floor is a millionth of each column's variance in the
+        narrowest of the clusters from which the fit starts.
     prior : priors.NormalInverseWishart, optional
-        With one, "auto" also keeps components from narrowing onto one value of a rounded column.
+        A prior on each mean and covariance. With a prior, `reg_covar="auto"` also keeps a
+        component from shrinking onto one value of a rounded column.
     """
 
     covariance: str = "full"

@@ -23,9 +23,10 @@ _MIN_Z = -30.0  # so far below the mean, truncation changes no digit
 
 @dataclass(frozen=True)
 class LogNormal(Transformed, Gaussian):
-    """Components under which ln x is normal. By default the columns are independent.
+    """Log-normal distributions, for positive values whose logarithms are normal.
 
-    The arguments, and the fields `means` and `covariances`, are those of a `Gaussian` for ln x.
+    The arguments are those of `Gaussian`, except that the columns are independent by default. The
+    fields `means` and `covariances` describe the logarithms of the values.
     """
 
     covariance: str = "diag"

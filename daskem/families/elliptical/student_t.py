@@ -32,15 +32,18 @@ class StudentTParams(GaussianParams):
 
 @dataclass(frozen=True)
 class StudentT(Elliptical[StudentTParams]):
-    """Student t components. Fields: `means`, `covariances` (the scale matrices) and `dofs`.
+    """Multivariate Student t distributions, whose heavy tails make them tolerant of outliers.
 
-    A row is normal given a hidden precision u ~ Gamma(ν/2, ν/2), and the E-step averages over u.
+    The fields are `means`, `covariances` and `dofs`. Despite its name, `covariances` holds the
+    scale matrices. `dofs` holds each component's degrees of freedom, and fewer of them give heavier
+    tails.
 
     Parameters
     ----------
     dof : float, optional
         Holds all degrees of freedom at this value. By default each component's are estimated.
     covariance : {"full", "tied", "diag", "spherical"}, or any of mclust's 14 codes
+        The structure of the scale matrices.
     reg_covar : float or "auto"
         A number is added to the diagonal of every scale matrix. "auto" sets a floor from the data.
     """

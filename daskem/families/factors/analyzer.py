@@ -51,16 +51,16 @@ class Loadings(Domain):
 
 @dataclass(frozen=True)
 class FactorAnalyzer(Family[FactorParams, FactorMoments]):
-    """Normal components whose columns are correlated through a few hidden factors.
+    """Normal distributions whose columns are correlated through a few hidden factors.
 
-    The fields are `means`, (K, d), `loadings`, (K, n_factors, d), and `noise_variances`, (K, d).
+    The fields are `means` (K, d), `loadings` (K, n_factors, d) and `noise_variances` (K, d).
     Component k has the covariance `loadings[k].T @ loadings[k] + diag(noise_variances[k])`. That
-    matrix is never formed, so time and memory grow only in proportion to the columns.
+    matrix is never formed, so time and memory grow only in proportion to the number of columns.
 
     Parameters
     ----------
     n_factors : int
-        The number of factors of each component, which must be less than that of the columns.
+        The number of factors in each component. It must be less than the number of columns.
     """
 
     n_factors: int = 1
@@ -143,10 +143,17 @@ class FactorAnalyzer(Family[FactorParams, FactorMoments]):
         return rows
 
     def factor_scores(self, params: FactorParams, rows: Array, labels: Array) -> Array:
-        """Return each row's expected factors under its component in `labels`, (n, n_factors).
+        """Return the expected values of each row's factors, of shape (n, n_factors).
 
-        The rows are an array in memory, with the columns of `params.means`, and may hold NaN. One
-        label may serve for all rows. A row with the label of no component gets NaN.
+        Parameters
+        ----------
+        params : dataclass
+            The `params_` of a fitted model.
+        rows : array, (n, d)
+            Rows in memory, with the columns in the order of the fit. They may hold NaN.
+        labels : int or array, (n,)
+            The component to use for each row, or one component for all rows. A row gets NaN if
+            its label is not the number of a component.
         """
         if hasattr(rows, "columns"):
             raise ArgumentError(
