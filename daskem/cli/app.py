@@ -33,14 +33,14 @@ from daskem.redaction import redacted_errors
 from daskem.version import __version__
 
 _EXIT_CODE_HELP = {
-    ExitCode.DONE: "done",
-    ExitCode.FAILURE: "a file or the cluster failed",
-    ExitCode.BAD_USAGE: "bad usage",
-    ExitCode.BAD_DATA: "bad data",
-    ExitCode.NOT_CONVERGED: "no convergence, with --require-convergence",
-    ExitCode.DRIFT: "drift, with --fail-on-drift",
-    ExitCode.INTERRUPTED: "Ctrl-C",
-    ExitCode.TERMINATED: "SIGTERM",
+    ExitCode.DONE: "success",
+    ExitCode.FAILURE: "a file or the Dask cluster failed",
+    ExitCode.BAD_USAGE: "a wrong flag or argument",
+    ExitCode.BAD_DATA: "bad or absent data",
+    ExitCode.NOT_CONVERGED: "the fit did not converge (with --require-convergence)",
+    ExitCode.DRIFT: "the data has drifted (with --fail-on-drift)",
+    ExitCode.INTERRUPTED: "stopped by Ctrl-C",
+    ExitCode.TERMINATED: "stopped by SIGTERM",
 }
 
 
@@ -55,7 +55,10 @@ class _RedactingGroup(TyperGroup):
 
 app = typer.Typer(
     cls=_RedactingGroup,
-    help="Fit mixture models by EM to data of any size.",
+    help="Find clusters in data of any size, by fitting mixture models with the EM algorithm.\n\n"
+    "To fit a model:  daskem fit DATA -k 3 --out model.npz\n\n"
+    "To label rows:   daskem predict model.npz DATA --out labels.csv\n\n"
+    "To list a command's flags:  daskem COMMAND --help",
     epilog="Exit codes: " + "; ".join(f"{c} {text}" for c, text in _EXIT_CODE_HELP.items()) + ".",
     no_args_is_help=True,
     add_completion=False,
@@ -74,7 +77,10 @@ def _print_version(is_asked: bool) -> None:
 @app.callback()
 def _global_options(
     version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+        bool,
+        Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Declare the flags that come before any command."""
@@ -87,17 +93,37 @@ def fit(
     *,
     components: Annotated[
         int | None,
-        option("How many components. Needed without --init.", "K", "--components", "-k", min=1),
+        option(
+            "The number of components. It is required unless you give --init.",
+            "K",
+            "--components",
+            "-k",
+            min=1,
+        ),
     ] = None,
     out: ModelOut,
     init: Annotated[
-        str | None, option("Start from this model, with its settings and numbering.", "MODEL")
+        str | None,
+        option(
+            "Start from this saved model. The fit keeps its settings, and its components keep "
+            "their numbers. Default: search for a new start.",
+            "MODEL",
+        ),
     ] = None,
     align_to: Annotated[
-        str | None, option("Number the components as this model does, by shared columns.", "MODEL")
+        str | None,
+        option(
+            "After the fit, renumber the components to match those of this saved model. The "
+            "models are compared on the columns that they share.",
+            "MODEL",
+        ),
     ] = None,
     effective_size: Annotated[
-        float | None, option("Against a prior, count the rows as this many.")
+        float | None,
+        option(
+            "The sample size to assume when the data is weighed against a prior. Default: the "
+            "number of rows, or the sum of their weights if all are whole numbers."
+        ),
     ] = None,
     model_options: ModelOptions,
     roles: RoleOptions,
@@ -106,7 +132,11 @@ def fit(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Fit a mixture to DATA and save it."""
+    """Fit a mixture model to DATA, and save it.
+
+    The model is a mixture of K Gaussians, unless you choose another --family. The command prints a
+    summary of the components. Use 'daskem predict' to label rows with the saved model.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.fit import run_fit
         from daskem.cli.commands.training import Training
@@ -131,16 +161,52 @@ def select(
     data: DataPaths,
     *,
     components: Annotated[
-        str, option("The numbers to try, as in 1-9 or 2,4,8.", "LIST", "--components", "-k")
+        str,
+        option(
+            "The numbers of components to try, such as 1-9 or 2,4,8.", "LIST", "--components", "-k"
+        ),
     ],
-    out: Annotated[str | None, option("Where to save the best model.", "FILE")] = None,
+    out: Annotated[
+        str | None,
+        option("The file in which to save the best model. Default: it is not saved.", "FILE"),
+    ] = None,
     criterion: Annotated[
-        str, option("bic (default), icl, aic, sabic, caic or heldout.", "NAME")
+        str,
+        option(
+            "How to rank the candidates: bic, icl, aic, sabic, caic, or heldout for the "
+            "likelihood of rows that are kept out of the fit. Default: bic.",
+            "NAME",
+        ),
     ] = "bic",
-    effective_size: Annotated[float | None, option("Score as if on this many rows.")] = None,
-    subsample: Annotated[float | None, option("Compare on this many rows, or this share.")] = None,
-    repeats: Annotated[int, option("How often to compare. Default: 1.", min=1)] = 1,
-    holdout: Annotated[float, option("The share that heldout keeps back. Default: 0.2.")] = 0.2,
+    effective_size: Annotated[
+        float | None,
+        option(
+            "The sample size to assume in the criteria. A smaller size favours fewer components. "
+            "Default: the number of rows, or the sum of their weights if all are whole numbers."
+        ),
+    ] = None,
+    subsample: Annotated[
+        float | None,
+        option(
+            "Compare the candidates on a random sample of about this many rows, or of this share "
+            "of the rows. The winner is then fitted to all rows. Default: all rows."
+        ),
+    ] = None,
+    repeats: Annotated[
+        int,
+        option(
+            "How many times to compare the candidates, each time with a new seed, subsample and "
+            "held-out rows. Default: 1.",
+            min=1,
+        ),
+    ] = 1,
+    holdout: Annotated[
+        float,
+        option(
+            "With --criterion heldout: the share of the rows that is kept out of the fit. "
+            "Default: 0.2."
+        ),
+    ] = 0.2,
     model_options: ModelOptions,
     roles: RoleOptions,
     save_options: SaveOptions,
@@ -150,7 +216,8 @@ def select(
 ) -> None:
     """Choose the number of components.
 
-    It fits each number in -k, with each type in any list of --covariance, and ranks the candidates.
+    The command fits a candidate model for each number in -k, and for each structure in
+    --covariance. It prints the candidates from best to worst.
     """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.select import run_select
@@ -178,19 +245,45 @@ def update(
     model: ModelPath,
     data: DataPaths,
     *,
-    out: Annotated[str | None, option("The model file to write. Default: MODEL.", "FILE")] = None,
-    batch_id: Annotated[
-        str | None, option("Names the batch. One that the model has seen changes nothing.", "ID")
+    out: Annotated[
+        str | None,
+        option("The file in which to save the updated model. Default: replace MODEL.", "FILE"),
     ] = None,
-    learning_rate: Annotated[float | None, option("A constant share for each batch.")] = None,
-    learning_decay: Annotated[float | None, option("Or the t-th has t^-decay.")] = None,
+    batch_id: Annotated[
+        str | None,
+        option(
+            "A name for this batch, such as its date. If the model already holds a batch of this "
+            "name, it is not changed, so the command is safe to repeat. Default: none.",
+            "ID",
+        ),
+    ] = None,
+    learning_rate: Annotated[
+        float | None,
+        option(
+            "Give each new batch this share of the model, such as 0.1, so that old batches are "
+            "gradually forgotten. Default: the model's setting, which at first is to follow "
+            "--learning-decay."
+        ),
+    ] = None,
+    learning_decay: Annotated[
+        float | None,
+        option(
+            "Without a learning rate, batch number t gets the share t^-decay if the batches are "
+            "equally large. With 1, all rows count equally. Default: the model's setting, which "
+            "at first is 0.6."
+        ),
+    ] = None,
     overwrite: Overwrite = False,
     roles: RoleOptions,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Fold DATA into a saved model."""
+    """Update a saved model with a new batch of rows.
+
+    The command blends DATA into MODEL without reading the earlier rows again, and the components
+    keep their numbers. It also reports whether DATA has drifted from the earlier rows.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.update import run_update
         from daskem.cli.job import Job
@@ -221,7 +314,11 @@ def predict(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Label each row of DATA, or predict its response."""
+    """Label each row of DATA with its most likely component.
+
+    The output has one row for each row of DATA, and flags add further results. For a regression,
+    --response writes the predicted response instead.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.predict import run_predict
         from daskem.cli.job import Job
@@ -242,9 +339,10 @@ def score(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Say how well a model explains DATA.
+    """Measure how well a model fits DATA, and check for drift.
 
-    It prints the likelihood and the criteria, and how far DATA has drifted from the training rows.
+    The command prints the log-likelihood, criteria such as BIC, and each component's share of the
+    rows. It also reports whether DATA has drifted from the rows that MODEL was fitted to.
     """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.score import run_score
@@ -259,15 +357,23 @@ def score(
 def summary(
     model: ModelPath,
     data: Annotated[
-        list[str] | None, Argument(metavar="[DATA]...", help="The rows that MODEL was fitted to.")
+        list[str] | None,
+        Argument(
+            metavar="[DATA]...",
+            help="The data that MODEL was fitted to. It is needed to compute standard errors.",
+        ),
     ] = None,
     *,
     errors: Annotated[
         str | None,
-        option("How to find the errors: hessian (default), sandwich or bootstrap.", "METHOD"),
+        option(
+            "How to compute the standard errors: hessian, sandwich or bootstrap. Default: hessian.",
+            "METHOD",
+        ),
     ] = None,
     replicates: Annotated[
-        int | None, option("How many resamples the bootstrap takes. Default: 100.", "N", min=2)
+        int | None,
+        option("With --errors bootstrap: the number of resamples. Default: 100.", "N", min=2),
     ] = None,
     level: Annotated[float, option("The confidence level of the intervals. Default: 0.95.")] = 0.95,
     seed: DrawSeed = None,
@@ -276,7 +382,10 @@ def summary(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Print the estimates and, with DATA, their standard errors."""
+    """Print a model's estimates and their standard errors.
+
+    Give DATA to compute the standard errors and confidence intervals.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.summary import run_summary
         from daskem.cli.job import Job
@@ -294,25 +403,39 @@ def outcomes(
     data: DataPaths,
     *,
     variables: Annotated[
-        list[str], option("The columns to compare. The model must not be fitted to them.", "A,B")
+        list[str],
+        option(
+            "The columns on which to compare the clusters. They must not be columns that the "
+            "model was fitted to.",
+            "A,B",
+        ),
     ],
     categorical: Annotated[
         list[str] | None,
-        option("Variables whose numbers stand for categories. Text always does.", "A,B"),
+        option(
+            "Treat the numbers in these variables as categories. Columns of text are always "
+            "treated as categories.",
+            "A,B",
+        ),
     ] = None,
     model_error: Annotated[
-        bool, option("Count the model's own uncertainty in the standard errors. Default: yes.")
+        bool,
+        option(
+            "Whether the standard errors include the uncertainty of the model's own parameters. "
+            "Default: --model-error."
+        ),
     ] = True,
     weights: Weights = None,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Compare the components on columns outside the model.
+    """Compare the clusters on columns that are not in the model.
 
-    It prints each component's mean of a number, or its share of each category, with a 95% interval
-    and a test that the components are equal. All are corrected for rows that are classified wrongly
-    (the BCH method). DATA should be the rows that MODEL was fitted to.
+    For each cluster, the command prints the mean of a numeric column, or the share of each level of
+    a categorical column, with a 95% confidence interval. It also tests whether the clusters differ.
+    The results are corrected for misclassified rows by the BCH method. DATA should be the rows that
+    MODEL was fitted to.
     """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.class_outcomes import run_outcomes
@@ -336,14 +459,30 @@ def likelihood_ratio_test(
     data: DataPaths,
     *,
     replicates: Annotated[
-        int, option("How many tables to draw. p is at least 1 / (N + 1). Default: 99.", "N", min=1)
+        int,
+        option(
+            "The number of data sets to simulate. The smallest possible p-value is 1 / (N + 1). "
+            "Default: 99.",
+            "N",
+            min=1,
+        ),
     ] = 99,
     seed: DrawSeed = None,
     n_init: Annotated[
-        int | None, option("Searches for each fit's start. Default: the model's.", "N", min=1)
+        int | None,
+        option(
+            "How many times each fit searches for starting values. Default: the model's setting.",
+            "N",
+            min=1,
+        ),
     ] = None,
     out: Annotated[
-        str | None, option("Where to save the model with one more component.", "FILE")
+        str | None,
+        option(
+            "The file in which to save the model that has one more component. Default: it is not "
+            "saved.",
+            "FILE",
+        ),
     ] = None,
     overwrite: Overwrite = False,
     weights: Weights = None,
@@ -351,10 +490,11 @@ def likelihood_ratio_test(
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Test whether DATA needs one more component than MODEL.
+    """Test whether DATA needs one more component than MODEL has.
 
-    This is the bootstrap likelihood-ratio test. It fits both numbers of components to DATA, and to
-    tables that it draws from the smaller fit. A low p-value speaks for more components.
+    This is the bootstrap likelihood-ratio test. The command fits both numbers of components to
+    DATA, and to data sets that it simulates from the smaller model. A small p-value is evidence for
+    more components.
     """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.likelihood_ratio import run_test
@@ -383,7 +523,9 @@ def impute(
     imputations: Annotated[
         int | None,
         option(
-            "Write each row this many times with random draws, numbered in a column 'imputation'.",
+            "Write each row M times, with its missing values drawn at random. A column "
+            "'imputation' numbers the copies from 0. M may be up to 1,000. Default: write each "
+            "row once, with no random draws.",
             "M",
             min=1,
         ),
@@ -395,8 +537,9 @@ def impute(
 ) -> None:
     """Copy DATA with its missing values filled in.
 
-    In the model's columns, a missing number gets its expectation given the rest of its row, and a
-    missing category the likeliest one. All other columns are copied, unless they are in --exclude.
+    Only the model's columns are filled in. A missing number gets its expected value given the rest
+    of its row, and a missing category gets the most likely level. All other columns are copied
+    unchanged, unless they are in --exclude.
     """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.impute import run_impute
@@ -411,14 +554,16 @@ def impute(
 def sample(
     model: ModelPath,
     *,
-    rows: Annotated[int, option("How many rows.", "N", "--rows", "-n", min=1)],
+    rows: Annotated[int, option("The number of rows to draw.", "N", "--rows", "-n", min=1)],
     output: OutputOptions,
-    labels: Annotated[bool, switch("--labels", "Add the component of each row.")] = False,
+    labels: Annotated[
+        bool, switch("--labels", "Also write the component from which each row was drawn.")
+    ] = False,
     seed: Seed = None,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Draw rows from a model."""
+    """Draw random rows from a model."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.sample import run_sample
         from daskem.cli.job import Job
@@ -432,18 +577,25 @@ def sample(
 def report(
     model: ModelPath,
     data: Annotated[
-        list[str] | None, Argument(metavar="[DATA]...", help="Rows to show behind the components.")
+        list[str] | None,
+        Argument(
+            metavar="[DATA]...",
+            help="Data to plot with the components. Without it, only the model is shown.",
+        ),
     ] = None,
     *,
-    out: Annotated[str, option("The HTML file to write.", "FILE")],
-    title: Annotated[str | None, option("The page's heading.", "TEXT")] = None,
+    out: Annotated[str, option("The HTML file to write, such as report.html.", "FILE")],
+    title: Annotated[
+        str | None,
+        option("The heading of the page. Default: the name of the model's file.", "TEXT"),
+    ] = None,
     weights: Weights = None,
     overwrite: Overwrite = False,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Write a model's tables and plots to one HTML file."""
+    """Write a report on a model as one HTML file."""
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.report import run_report
         from daskem.cli.job import Job
@@ -459,12 +611,23 @@ def convert(
     *,
     output: OutputOptions,
     keys: Keys = None,
-    dtype: Annotated[str | None, option("float16, float32 or float64.", "TYPE")] = None,
+    dtype: Annotated[
+        str | None,
+        option(
+            "Store the numbers as float16, float32 or float64. Columns in --keys keep their "
+            "types. Default: a type that holds the numbers of all columns.",
+            "TYPE",
+        ),
+    ] = None,
     read_options: ReadOptions,
     cluster_options: ClusterOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Copy DATA to Zarr, which is the fastest to fit, or to Parquet."""
+    """Copy DATA to a format that is faster to read.
+
+    Zarr is the fastest format to fit, so give a name such as rows.zarr as --out. The command also
+    writes Parquet.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.convert import run_convert
         from daskem.cli.job import Job
@@ -476,12 +639,16 @@ def convert(
 @app.command()
 @expand_option_groups
 def info(
-    path: Annotated[str, Argument(metavar="FILE", help="A model file, a checkpoint, or data.")],
+    path: Annotated[str, Argument(metavar="FILE", help="A saved model, a checkpoint, or data.")],
     *,
     read_options: ReadOptions,
     console_options: ConsoleOptions,
 ) -> None:
-    """Describe a model, a checkpoint, or how daskem reads some data."""
+    """Describe a saved model, a checkpoint or a data file.
+
+    For data, the command prints the number of rows, the type of each column, and any reason why a
+    fit would leave a column out.
+    """
     with command_outcome(console_options) as outcome:
         from daskem.cli.commands.info import run_info
         from daskem.cli.job import Job

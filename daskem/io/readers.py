@@ -62,44 +62,64 @@ def read(
     encoding: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Open Zarr, Parquet, `.npy`, HDF5, netCDF or CSV as a lazy table that estimators take as X.
+    """Open files as a table that any estimator accepts as X, without loading them into memory.
+
+    The files may be CSV, Parquet, Delta, Zarr, HDF5, netCDF or `.npy`. Estimators also accept a
+    path directly, so call this function when you need one of its options. On a Dask cluster the
+    workers open the files, so connect to the cluster first.
 
     Parameters
     ----------
     source : path, glob, URL, a list of them, Zarr array or group, Arrow dataset or LazyFrame
-        Several files follow each other in the order of their names, with 2 before 10.
-    columns : list, optional
-        Names, or positions from 0 where the file has none. By default a fit takes all that suit
-        its family, and warns of the others.
+        The data to open. Several files are read as one table, in the order of their names.
+        Numbers within the names are sorted by value, so `part-2` comes before `part-10`.
+    columns : list of str or int, optional
+        The columns to use. Give their names, or positions from 0 if the file has no names. By
+        default, a fit uses every column that suits its family, and a warning names the others.
     format : {"zarr", "parquet", "npy", "hdf5", "csv"}, optional
-        By default from the suffix. netCDF counts as "hdf5", and a Delta table as "parquet".
+        The format of the files. Use "hdf5" for netCDF, and "parquet" for a Delta table. By
+        default, the suffix of the files decides.
     array : str, optional
-        The array or group to read, within a Zarr group or an HDF5 file.
+        The array or group to read inside a Zarr store or an HDF5 file. It is needed only if the
+        file holds several tables.
     prefer_cube : bool, default False
-        Open a Zarr store or a netCDF file as a cube even if its arrays make a table.
+        Whether to open a Zarr store or a netCDF file as an xarray Dataset, even if its arrays
+        could be read as a table.
     allow_absent_chunks : bool, default False
-        Read the rows for which a Zarr or HDF5 array of floats stores no chunk as its fill value.
-        By default they are taken for rows that were never written, and raise an error.
+        What to do if a Zarr or HDF5 array of floats stores no chunk for some rows. By default this
+        raises an error, because the job that wrote the array may have stopped halfway. With True,
+        those rows are read as the array's fill value.
     filters : list of (column, operator, value), or a pyarrow expression, optional
-        The rows of a Parquet dataset or an Arrow dataset to keep.
-    separator, decimal, header, skip : optional
-        Settle a CSV file's separator, its decimal mark, whether it has a header, and how many
-        lines stand above the table. By default they are found from the file.
+        Keep only the rows that pass all these tests, as in `[("year", ">=", 2024)]`. Filters apply
+        to Parquet files, Delta tables and Arrow datasets.
+    separator : str, optional
+        The character between the cells of a CSV file. By default it is detected.
+    decimal : {".", ","}, optional
+        The decimal mark of a CSV file. By default it is detected.
+    header : bool, optional
+        Whether a CSV file has a line of column names. By default this is detected.
+    skip : int, optional
+        The number of lines to skip above the table in a CSV file. By default it is detected.
     na_values : list of str or numbers, optional
-        More values that are missing. A number applies to every format, however it is spelt.
+        Values to treat as missing, besides empty cells and the usual spellings such as "NA". Text
+        applies only to CSV files. A number applies to every format, and matches however the file
+        spells it, so -9999 also matches "-9999.0".
     text : list of str, optional
-        Columns of a CSV file to keep as text.
+        Columns of a CSV file to read as text, even if they look like numbers.
     encoding : str, optional
-        Of a CSV file. By default UTF-8.
+        The text encoding of a CSV file. The default is UTF-8.
     storage_options : dict, optional
-        For fsspec. They travel to the workers, so keep credentials in the environment instead.
+        Options for the fsspec file system, such as the address of an S3 server. They are sent to
+        the workers with the tasks, so keep credentials in environment variables instead.
 
     Returns
     -------
-    table or Dataset
-        A table has `columns`, `shape` and `to_dask_array()`. `table[["a", "b"]]` chooses columns,
-        and `table["a"]` is a Dask array. Variables that lie on a grid give a lazy xarray Dataset,
-        and `columns` then names variables.
+    table or xarray.Dataset
+        The table has the attributes `columns` and `shape`, and the method `to_dask_array()`.
+        `table[["a", "b"]]` is a table of those two columns, and `table["a"]` is a Dask array.
+
+        If the file holds variables on a grid, the result is a lazy xarray Dataset instead. The
+        argument `columns` then chooses its variables.
     """
     given = {
         "array": array,
