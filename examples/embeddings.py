@@ -1,6 +1,9 @@
 """Cluster float16 embeddings by cosine, and store each one's three likeliest clusters.
 
-python examples/embeddings.py [ROWS K]      # such as 200000 4096
+    python examples/embeddings.py [ROWS K]
+
+The embeddings are simulated. By default there are 20,000 rows and 128 clusters. For a large job,
+try 200000 4096. docs/guides/embeddings.md explains the method.
 """
 
 import sys
@@ -27,7 +30,8 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"Mean cosine to the centre: {1 - hard.inertia_ / n_rows / 2:.3f}")
     print(f"Clusters hold {hard.counts_.min():.0f} to {hard.counts_.max():.0f} rows")
 
-    # φ ∝ exp(2·cos / β), so each 0.1 of cosine multiplies the odds by e.
+    # Responsibilities are proportional to exp(2·cos / β). With β = 0.2, a cosine that is higher
+    # by 0.1 makes a cluster e times as likely.
     soft = daskem.SoftKMeans(k, beta=0.2, metric="cosine", init=hard.cluster_centers_).fit(store)
     soft.assign(store, top=3).save(f"{folder}/clusters.zarr")  # one read, and no rows × K array
     found = zarr.open_group(f"{folder}/clusters.zarr", mode="r")

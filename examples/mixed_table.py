@@ -1,4 +1,7 @@
-"""Segment customers from a Parquet table of numbers, counts, amounts and text, all incomplete."""
+"""Segment simulated customers, from a Parquet table of numbers, counts, amounts and text.
+
+Every column has missing values. docs/guides/mixed-tables.md explains the model.
+"""
 
 import tempfile
 
@@ -41,7 +44,7 @@ with tempfile.TemporaryDirectory() as folder:
     print(labelled.groupby("segment")[["age", "visits", "spent"]].mean().compute().round(1))
 
 print(f"Shares {model.weights_.round(3)}; segment −1 holds the {model.n_omitted_} blank rows")
-print(f"{model.n_incomplete_:,} rows count despite missing values")
+print(f"{model.n_incomplete_:,} rows were used although they have missing values")
 print(
     pd.DataFrame(
         model.params_.parts[3].probs[0].round(2), columns=model.family_.parts[3][1].levels[0]

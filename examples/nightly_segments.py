@@ -1,4 +1,9 @@
-"""Segment customers night after night, with stable numbers, anomaly flags and a check for drift."""
+"""Segment simulated customers on three nights, with the command line.
+
+The segments keep their numbers from night to night, and unusual customers are flagged. On the third
+night the data drifts, so the job leaves the model unchanged. See stable-labels.md, anomalies.md and
+drift.md in docs/guides/.
+"""
 
 import json
 import subprocess

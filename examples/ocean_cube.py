@@ -1,4 +1,7 @@
-"""Classify ocean profiles in a masked xarray cube, from raw values to a labelled Zarr store."""
+"""Classify the profiles of a simulated ocean, and write their labels to a Zarr store.
+
+The data is an xarray Dataset in which the land is masked. docs/guides/cubes.md explains the steps.
+"""
 
 import tempfile
 

@@ -1,8 +1,9 @@
-"""Fit a Zarr store on a local cluster, streaming it chunk by chunk, and write a label for each row.
+"""Fit a mixture to a Zarr store on a local Dask cluster, and write a label for each row.
 
     python examples/out_of_core.py [ROWS]
 
-Memory does not depend on ROWS: 300,000,000 makes a store of about 9 GB and runs the same way.
+The rows are simulated. The workers read them chunk by chunk, so the memory that they need does not
+depend on ROWS. The default is 2,000,000 rows, and 300000000 makes a store of about 9 GB.
 """
 
 import sys
@@ -45,7 +46,8 @@ def main(folder, n_rows):
 
 
 if __name__ == "__main__":
-    # Without a key, any user of this machine could run code on the cluster. Web pages ask for none.
+    # Without security=True, any user of this machine could run code on the cluster. It does not
+    # protect Dask's web pages, so turn those off.
     dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []})
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -1,4 +1,8 @@
-"""Define a family by T(x), ln h(x) and A(η) alone, check it, and fit it on a cluster."""
+"""Define a new exponential family, check it, and fit it on a Dask cluster.
+
+The density of such a family is h(x)·exp(η·T(x) − A(η)), so the class needs only the functions T,
+ln h and A. docs/guides/own-family.md explains them.
+"""
 
 import dask
 import dask.array as da
@@ -32,7 +36,8 @@ if __name__ == "__main__":
     times = rng.wald(rng.choice([1.0, 6.0], (1_000_000, 1)), 30.0)
     daskem.testing.check_family(InverseGaussian(), times[:500])
 
-    # Without a key, any user of this machine could run code on the cluster. Web pages ask for none.
+    # Without security=True, any user of this machine could run code on the cluster. It does not
+    # protect Dask's web pages, so turn those off.
     dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []})
     with Client(n_workers=2, threads_per_worker=1, security=True, dashboard_address=None):
         model = daskem.Mixture(InverseGaussian(), 2, random_state=0)

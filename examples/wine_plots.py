@@ -1,6 +1,6 @@
-"""Choose a mixture for some wines, and draw it: the README's picture, and a report.
+"""Choose a mixture for 178 wines, draw the picture in the README, and write a report.
 
-The data are Forina and others', from the UCI repository, as scikit-learn ships them.
+The data are by Forina and others, from the UCI repository, and come with scikit-learn.
 """
 
 import matplotlib.pyplot as plt
