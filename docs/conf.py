@@ -5,6 +5,7 @@ from sphinx.application import Sphinx
 project = "daskem"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme, html_title, html_show_copyright = "furo", "daskem", False
+html_static_path, html_css_files = ["static"], ["output.css"]
 myst_heading_anchors = 3
 default_role = "literal"
 autodoc_member_order, autodoc_typehints = "bysource", "none"
