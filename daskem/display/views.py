@@ -121,7 +121,7 @@ def describe_size(report: Mapping[str, Any]) -> str:
     sizes = {
         "component": len(report["weights"]),
         "row": report["n_rows"],
-        "group": round(report["groups"]["size"]) if "groups" in report else None,
+        "group": report["groups"]["count"] if "groups" in report else None,
         "column": len(report["columns"]),
     }
     return ", ".join(format_count(n, noun) for noun, n in sizes.items() if n is not None)

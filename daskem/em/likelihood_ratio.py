@@ -39,7 +39,7 @@ class NestedFits:
 
     def advance(self, states: FitStates, results: Sequence[Any]) -> FitStates:
         """Give each fit the totals of its own reductions."""
-        return Lockstep(self.fits).advance(states, results[0].results)
+        return Lockstep(self.fits).advance(states, results[0].parts)
 
 
 def log_likelihood(state: FitState) -> float:

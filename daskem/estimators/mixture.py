@@ -57,6 +57,8 @@ class Mixture(ImputeMixin, InferenceMixin, DensityMixin, EMEstimator):
     weight_intercepts_, weight_coefficients_ : arrays, (K,) and (K, p)
         With `covariates`, the log-odds of each component against component 0. `covariates_.terms`
         names the p coefficients, and `weights_` are the mean weights of the training rows.
+    n_groups_ : int
+        With `groups`, how many the model was trained on, whatever their weights.
     """
 
     _to_attributes = mixture.to_attributes

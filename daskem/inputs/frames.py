@@ -121,7 +121,8 @@ class FrameEncoder:
             if dtype.kind not in ("biufOUmM" if j in categorical else "biufOU"):
                 raise TextError(
                     f"Column {name!r} has type {dtype}, but only numbers and categories can be "
-                    "fitted. Drop it, convert it, or give it the Categorical family."
+                    "fitted. Drop it, or convert it to numbers, as a date to the days since a "
+                    "first one. If its values are levels, make it a pandas category."
                 )
         dtypes = [dtype if _is_numpy_number(dtype) else np.float64 for dtype in given]
         encoder = cls(np.result_type(np.bool_, *dtypes), frozenset(categorical))
@@ -193,7 +194,6 @@ def _parse_numbers(column: pd.Series, takes_other_text: bool) -> Array:
     elif None in numbers:
         raise TextError(
             f"Column {column.name!r} holds text, such as {cells[numbers.index(None)]!r}, among its "
-            "numbers. Convert it to numbers, drop it, or give it the Categorical family. "
-            f"{TOLERATE_INVALID}"
+            f"numbers. Convert it to numbers, or drop it. {TOLERATE_INVALID}"
         )
     return np.array([*numbers, np.nan], np.float64)[codes]

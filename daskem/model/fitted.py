@@ -102,6 +102,7 @@ class TrainingRecord:
     # These too cover all batches so far.
     n_invalid: Array | int = 0  # in each of the input's columns, before any preprocessing
     n_invalid_rows: int = 0
+    n_groups: int | None = None  # that count, whatever their weights; only with groups
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """The reductions that complete a design before a fit: its levels, and the moments of its terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from daskem.core.columns.design import MAX_TERMS, Design
 from daskem.core.columns.levels import level_of_code
@@ -16,6 +17,7 @@ from daskem.kernels.arrays import Array, tiles
 from daskem.passes.missing import is_counted
 
 _MAX_KEPT = MAX_TERMS + 2  # values of a column, which is enough to know that they are too many
+_N_SAMPLED = 101  # distinct values of a column, which is enough for a rough spread
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,35 @@ class MeasureTerms:
             Moments.of(matrix, np.ones((len(matrix), 1)), diagonal=False) for matrix in matrices
         )
         return total
+
+
+@dataclass(frozen=True)
+class ValueSample:
+    """Each column's distinct values with the smallest hashes, which no order of the rows alters."""
+
+    columns: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, columns: Iterable[Array]) -> Self:
+        """Return the sample of these columns."""
+        distinct = map(np.unique, columns)
+        return cls(tuple(x[pd.util.hash_array(x).argsort()[:_N_SAMPLED]] for x in distinct))
+
+    def __add__(self, other: Self) -> Self:
+        return self.of(map(np.append, self.columns, other.columns))
+
+
+@dataclass(frozen=True)
+class SampleValues:
+    """The reduction that gives the `ValueSample` of a role's columns."""
+
+    label: ClassVar[str] = "survey"
+    role: str
+    missing: str
+
+    def __call__(self, rows: Rows) -> ValueSample:
+        """Return the sample of those of these rows that count."""
+        return ValueSample.of(_usable_columns(rows, self.role, self.missing).T)
 
 
 @dataclass(frozen=True)

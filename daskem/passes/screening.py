@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from daskem.core.groups import Members
 from daskem.core.invalid_values import InvalidCounts, InvalidMarks, InvalidValues
 from daskem.core.roles import ColumnRoles, invalid_in_role
 from daskem.core.rows import Rows
@@ -216,6 +217,9 @@ class CountInvalid:
         is_invalid = rows.invalid.is_marked
         if rows.weights is not None:
             is_invalid &= to_host(rows.weights > 0)
+        if "members" in rows.roles:  # a group is only ever invalid as a whole, with all its rows
+            n_rows = int(Members.of(rows).sizes[is_invalid].sum())
+            return InvalidCounts(n_whole_rows=n_rows, n_rows=n_rows, n_omitted=n_rows)
         marks = rows.invalid[is_invalid]
         excluded = excluded_mask(rows, self.missing)
         return InvalidCounts(

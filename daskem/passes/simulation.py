@@ -15,7 +15,8 @@ import numpy as np
 from daskem.core.columns.levels import is_hashed, level_code
 from daskem.core.columns.schema import Schema
 from daskem.core.rows import Rows
-from daskem.core.tree import add_optional, even_spans
+from daskem.core.statistics.base import JoinedTotals
+from daskem.core.tree import even_spans
 from daskem.errors import ArgumentError
 from daskem.families import capabilities
 from daskem.families.capabilities import AnyFamily
@@ -164,16 +165,6 @@ def _repeats(rows: Rows, missing: str) -> Array:
     return to_host(np.where(is_counted(rows, missing), weights, weights > 0))
 
 
-@dataclass(frozen=True)
-class Totals:
-    """The results of several reductions, side by side."""
-
-    results: tuple[Any, ...]
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(tuple(map(add_optional, self.results, other.results)))
-
-
 @dataclass(frozen=True, eq=False)
 class OnReplicate:
     """Runs some reductions on one replicate, so that a task holds only one's rows at a time."""
@@ -185,25 +176,25 @@ class OnReplicate:
     #: None if the rows have no frequencies.
     repetition: Repetition | None
 
-    def __call__(self, rows: Rows) -> Totals | None:
-        """Return the `Totals` of the reductions for the replicate of these rows."""
+    def __call__(self, rows: Rows) -> JoinedTotals | None:
+        """Return the totals of the reductions for the replicate of these rows."""
         runs = [rows] if self.repetition is None else self.repetition(rows)
         results = map(self._reduce, runs)
         first = next(results, None)
         return None if first is None else reduce(add, results, first)
 
-    def _reduce(self, rows: Rows) -> Totals:
+    def _reduce(self, rows: Rows) -> JoinedTotals:
         """Draw some rows anew, and run each distinct reduction on them once."""
         if self.simulation is not None:
             rows = self.simulation(rows)
         distinct = list(dict.fromkeys(self.reductions))
         results = dict(zip(distinct, apply_reductions(distinct, rows), strict=True))
-        return Totals(tuple(results[reduction] for reduction in self.reductions))
+        return JoinedTotals(tuple(results[reduction] for reduction in self.reductions))
 
-    def repeat_if_inexact(self, total: Totals, dtype: np.dtype) -> Reduction | None:
+    def repeat_if_inexact(self, total: JoinedTotals, dtype: np.dtype) -> Reduction | None:
         """Return the reductions with more exact ones among them, if any of them asks for that."""
         dtype = dtype if self.simulation is None else np.dtype(np.float64)
-        pairs = zip(self.reductions, total.results, strict=True)
+        pairs = zip(self.reductions, total.parts, strict=True)
         exact = [repeat_if_inexact(reduction, result, dtype) for reduction, result in pairs]
         if not any(exact):
             return None

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from daskem.core.columns.design import Design
+from daskem.core.groups import Members
 from daskem.core.invalid_values import OMIT_OR_FILL, TOLERATE_INVALID, InvalidValues
 from daskem.core.roles import MAX_MAGNITUDE, ROLES, invalid_in_role, role_named
 from daskem.core.rows import Rows
@@ -45,6 +46,8 @@ class RowValidator:
     role_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: The levels that those columns may hold, for each role that has any.
     designs: Mapping[str, Design] = field(default_factory=dict)
+    #: Where the rows are groups, returns what messages call the user's row with a given number.
+    name_member: Callable[[int], str] = str
 
     def __call__(self, rows: Rows) -> None:
         """Raise `DataError` if a value of these rows, or of their roles' columns, is refused."""
@@ -77,12 +80,16 @@ class RowValidator:
         position = int(is_impossible.argmax())
         row = rows[position : position + 1].map(to_host)
         where = self.name_row(row.first_row)
+        if "members" in row.roles:
+            where = (
+                f"the group of {self.name_member(int(Members.of(row).rows.roles['numbers'][0]))}"
+            )
         demand = (
             f"{where[0].upper()}{where[1:]} is impossible under every component that it may "
             "belong to"
         )
         remedy = (
-            "Drop the row, or fit with a prior, or from a start and on data that allow it. A "
+            "Drop it, or fit with a prior, or from a start and on data that allow it. A "
             "fitted model leaves such rows out if you set invalid='omit' (--invalid in a command)."
         )
         blamed = _find_impossible_value(model, row)

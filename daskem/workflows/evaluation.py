@@ -82,6 +82,7 @@ class RunOptions:
             has_empty_rows=table.origin.has_empty_rows,
             role_columns=table.role_columns,
             designs=table.designs,
+            name_member=table.given.origin.name_row,
         )
 
 
@@ -110,12 +111,15 @@ def invalid_warnings(counts: InvalidCounts, table: InputTable) -> list[Warning]:
     return [InvalidValuesWarning(counts.describe(table.given.schema.headings))]
 
 
-def group_table(table: InputTable, family: Any, k: int, options: RunOptions) -> GroupTable:
+def group_table(
+    table: InputTable, family: Any, k: int, options: RunOptions, *, checks_names: bool = False
+) -> GroupTable:
     """Return the table of a table's groups, for a `Grouped` family of `k` components."""
     of_rows = family.family
     options.device_for(family, table)
     validator = options.validator_for(of_rows, table, k)
-    return group_rows(table, validator, screen_for([of_rows], table, options.rules))
+    screen = screen_for([of_rows], table, options.rules)
+    return group_rows(table, validator, screen, checks_names=checks_names)
 
 
 def refuse_groups(model: Model, feature: str) -> None:
@@ -133,20 +137,24 @@ class Evaluator:
 
     def __init__(self, model: Model, table: InputTable, options: RunOptions) -> None:
         self._options = options
-        invalid = InvalidCounts()
+        #: What the grouping found in the rows, which is warned of here and now.
+        self.invalid_in_grouping = InvalidCounts()
         if model.groups is not None and not isinstance(table, GroupTable):
             try:
                 table = group_table(table, model.family, model.n_components, options)
-                invalid = table.row_counts.invalid
+                self.invalid_in_grouping = table.row_counts.invalid
             except NoGroupsError:
                 model = model.without_groups()
                 # As with groups, a lazy result knows the sizes of its chunks.
                 table = replace(table, values=with_chunk_sizes(table.values))
         self.model = model
         self.table = table
-        self.warn_of_invalid(invalid)
+        self.warn_of_invalid(self.invalid_in_grouping)
         self.validator = options.validator_for(model.family, table, model.n_components)
         self.screen = screen_for([model.family], table, options.rules)
+        if isinstance(table, GroupTable) and options.tolerates_invalid:
+            # Its rows have been screened, but a group may still be impossible.
+            self.screen = RowScreen((), options.rules, len(table.given.schema.names))
         self.device = options.device_for(model.family, table)
 
     def open_runner(self) -> AbstractContextManager[PassRunner]:
@@ -185,12 +193,22 @@ class Evaluator:
     def map_and_count(self, output: RowOutput) -> RowResults:
         """Return one kind of result for each row and the counts of invalid values. Do not warn."""
         if isinstance(self.table, GroupTable):
-            values = map_groups(output, self.model, self.table, self.validator)
-            return RowResults(values, InvalidCounts())
+            return self.map_groups(output)
         origin = self.table.origin
         is_cube = origin.cube is not None  # whose chunks must stay whole pieces of its grid
         mapper = self.mapper(output)
         return map_rows(mapper, self.table, stays_lazy=origin.is_lazy, keeps_chunks=is_cube)
+
+    def map_groups(self, output: RowOutput, variable: str | None = None) -> RowResults:
+        """Return its group's result for each row, and count the rows of any impossible groups."""
+        assert isinstance(self.table, GroupTable)
+        counts = InvalidCounts()
+        if self.screen is not None:
+            with self.open_runner() as runner:
+                (counts,) = runner.run([CountInvalid(self.validator.missing)], label="score")
+        validator = self.validator if self.screen is None else None
+        values = map_groups(output, self.model, self.table, validator, variable=variable)
+        return RowResults(values, counts)
 
     def mapper(self, output: RowOutput) -> RowMapper:
         """Return the function that computes one kind of result for a block of rows."""

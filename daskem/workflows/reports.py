@@ -44,6 +44,7 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
     if fitted.model.groups is not None:
         report["groups"] = {
             "column": str(fitted.model.groups),
+            "count": record.get("n_groups"),
             "size": record.get("effective_size"),
         }
     if fitted.model.noise:

@@ -139,6 +139,8 @@ def _check_record(record: TrainingRecord, n_columns: int, n_input_columns: int) 
     check_setting("effective_size_", record.effective_size, 0, above=True)
     for name in ("n_rows", "n_incomplete", "n_omitted", "n_invalid_rows"):
         arguments.integer(f"{name}_", getattr(record, name), 0)
+    if record.n_groups is not None:
+        arguments.integer("n_groups_", record.n_groups, 1)
     read_array("n_missing_", record.n_missing, (n_columns,))
     if not np.array_equal(record.n_invalid, 0):
         read_array("n_invalid_", record.n_invalid, (n_input_columns,))

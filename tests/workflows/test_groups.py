@@ -1,6 +1,7 @@
 """Groups of rows that share a component."""
 
 import gc
+from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -17,7 +18,13 @@ from daskem import families as f
 from daskem.engine.devices.cpu import Device
 from daskem.engine.reduction.plans import TaskPlanner
 from daskem.engine.schedulers import Threads
-from daskem.errors import ArgumentError, CheckpointError, DataError, InvalidValuesWarning
+from daskem.errors import (
+    ArgumentError,
+    CheckpointError,
+    DataError,
+    InputWarning,
+    InvalidValuesWarning,
+)
 from daskem.families.composite.grouped import Grouped
 from daskem.workflows.groups.table import GroupTable
 
@@ -121,6 +128,88 @@ def test_workers_shuffle_fit_and_write(client, model, monkeypatch, tmp_path):
     np.testing.assert_array_equal(on_workers.history_, on_threads.history_)
     written = pd.read_parquet(tmp_path / "out.parquet").sort_values("visit")
     np.testing.assert_array_equal(written.label, model.predict(TABLE))
+
+
+def test_workers_keep_the_results_of_a_frame_for_as_long_as_they_are_used(
+    client, model, monkeypatch
+):
+    monkeypatch.setattr("daskem.workflows.groups.table._CHUNK_CELLS", 1000)
+    with client.as_current():
+        labels = model.assign(dd.from_pandas(TABLE, 3))[["label"]]
+        gc.collect()
+        np.testing.assert_array_equal(labels.compute().label, model.predict(TABLE))
+
+
+def test_keys_get_their_own_results_though_each_read_has_another_order(model, route, tmp_path):
+    table = TABLE.assign(visit=TABLE.index, score=TABLE.score.mask(TABLE.index % 9 == 0))
+    frame = dd.from_pandas(table, 3).map_partitions(lambda part: part.sample(frac=1))
+    expected = model.assign(table, keys="visit")
+    assert (expected.label[::9] == -1).all()
+    assigned = model.assign(frame, keys="visit")
+    assigned.save(tmp_path / "out.parquet")
+    for result in (assigned.compute(), pd.read_parquet(tmp_path / "out.parquet")):
+        np.testing.assert_allclose(result.sort_values("visit"), expected)
+
+
+def test_rows_that_change_their_chunk_between_reads_are_refused(model):
+    parts = [TABLE[TABLE.patient < "p5"], TABLE[TABLE.patient >= "p5"]]
+    order = [0, 1]
+    assigned = model.assign(dd.from_map(lambda i: parts[order[i]], [0, 1]))
+    order.reverse()
+    with pytest.raises(DataError, match=r"in another chunk.*persist it"):
+        assigned.compute()
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+def test_an_impossible_group_is_refused_by_its_row_or_left_out_whole(route, tmp_path):
+    table = TABLE[["patient"]].assign(n=LABELS * 5 + TABLE.index % 3, never=0.0)
+    model = mixture(f.Poisson()).fit(table)
+    is_bad = (table.patient == "p7").to_numpy()
+    rows = np.flatnonzero(is_bad)
+    assert len(rows) > 1
+    spoiled = table.assign(never=table.never.mask(table.index == rows[-1], 1))
+    frame = dd.from_pandas(spoiled, 3)
+    with pytest.raises(DataError, match=f"The group of row {rows[0]} is impossible"):
+        model.score(frame)
+
+    model.set_params(invalid="omit")
+    warns = partial(pytest.warns, InvalidValuesWarning, match=f"in {len(rows)} rows")
+    expected = np.where(is_bad, -1, model.predict(table))
+    with warns():
+        assert model.score(frame) == pytest.approx(model.score(table[~is_bad]))
+    with warns():
+        np.testing.assert_array_equal(model.predict(frame), expected)
+    for X in (spoiled, frame):
+        with warns():
+            report = model.assign(X).save(tmp_path / "out.csv")
+        assert report.n_invalid_rows == len(rows)
+        np.testing.assert_array_equal(pd.read_csv(tmp_path / "out.csv").label, expected)
+
+
+def test_a_summary_counts_the_groups_and_not_their_weights(tmp_path):
+    model = mixture().fit(TABLE, sample_weight=1 + (TABLE.age > 0))
+    model.save(tmp_path / "model.npz")
+    assert model.effective_size_ > model.n_groups_ == 120
+    assert ", 120 groups," in daskem.load(tmp_path / "model.npz").summary().lines[0]
+    assert model.partial_fit(simulated(30)[0]).n_groups_ == 150
+
+
+def test_a_fit_warns_of_names_that_differ_only_in_case(monkeypatch):
+    table = TABLE.assign(patient=TABLE.patient.mask(TABLE.index == 0, TABLE.patient.str.upper()))
+    name = TABLE.patient[0]
+    with pytest.warns(InputWarning, match=f"'{name.upper()}' and '{name}'.* different groups"):
+        assert mixture().fit(dd.from_pandas(table, 3)).n_groups_ == 121
+    # A sample of the names still holds both spellings, though their rows are far apart.
+    monkeypatch.setattr("daskem.passes.group_names._MAX_NAMES", 4)
+    table = pd.concat([TABLE, TABLE.assign(patient=TABLE.patient.str.upper())], ignore_index=True)
+    with pytest.warns(InputWarning, match="different groups"):
+        mixture().fit(dd.from_pandas(table, 2))
+
+
+def test_categorical_warns_of_levels_that_differ_only_in_case():
+    towns = pd.DataFrame({"town": ["North", "north", "south"] * 5})
+    with pytest.warns(InputWarning, match="'town' holds both 'North' and 'north'"):
+        assert Mixture(f.Categorical()).fit(towns).family_.levels == [["North", "north", "south"]]
 
 
 def test_groups_of_one_row_are_rows():

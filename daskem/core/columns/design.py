@@ -1,6 +1,6 @@
 """Design matrices: how a regression's predictors, or the weights' covariates, become numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -22,6 +22,8 @@ _UNBOUNDED_EFFECT = 5.0
 MIN_SIGNIFICANT_Z = 2.0
 # A larger standard error reflects only the floor of the weights of rows that are certain.
 _MAX_REAL_ERROR = 300.0
+# Times the median deviation, that a spread is. For normal values that is two standard deviations.
+_SPREAD_FACTOR = 3.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Design:
     #: The terms' means, (p,), and covariance, (p, p), in the training rows. `measured` sets them.
     means: Learned = field(default=None, repr=False, compare=False)
     covariance: Learned = field(default=None, repr=False, compare=False)
+    #: Each column's spread, (columns,), which no far value sways. `with_spreads` sets them.
+    spreads: Learned = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         levels = (None if column is None else tuple(column) for column in self.levels)
@@ -119,13 +123,26 @@ class Design:
             )
         return replace(self, means=means, covariance=covariance)
 
+    def with_spreads(self, samples: Iterable[Array]) -> Self:
+        """Return the design with its columns' spreads, given some values of each column.
+
+        Only distinct values count, so a code such as 99999 is one value in however many rows.
+        """
+        distinct = map(np.unique, samples)
+        deviations = [np.median(np.abs(x - np.median(x))) for x in distinct]
+        return replace(self, spreads=_SPREAD_FACTOR * np.array(deviations))
+
     def mark_unbounded(self, coefficients: Array, variances: Array) -> Array:
         """Return a mask of the coefficients, (..., p), that are heading for infinity.
 
         Such a coefficient is huge, and yet its sampling variance makes it insignificant (Hauck and
         Donner, 1977). That happens where a term separates the outcomes.
         """
-        units = np.where(np.isnan(self._term_codes), np.sqrt(self.covariance.diagonal()), 1.0)
+        units = np.sqrt(self.covariance.diagonal())
+        if self.spreads is not None:  # a few far values would make any effect look huge
+            spreads = self.spreads[self.term_columns]
+            units = np.where(spreads > 0, np.minimum(units, spreads), units)
+        units = np.where(np.isnan(self._term_codes), units, 1.0)
         effects, squared_errors = np.abs(coefficients) * units, variances * units**2
         # A very skewed column has so large a deviation that any real effect is huge by that unit.
         max_errors = (effects / MIN_SIGNIFICANT_Z).clip(2 * _UNBOUNDED_EFFECT, _MAX_REAL_ERROR)

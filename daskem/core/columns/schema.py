@@ -116,13 +116,17 @@ class Schema:
         labels = tuple(self.labels[i] for i in positions) if self.labels else ()
         return replace(self, names=names, text=text, labels=labels)
 
-    def check(self, family: str, takes_sparse: bool) -> None:
-        """Raise unless the named family, which needs numbers, can take these columns."""
+    def check(self, family: str, takes_sparse: bool, *, can_share: bool = True) -> None:
+        """Raise unless the named family, which needs numbers, can take these columns.
+
+        One that `can_share` a row with other families could leave a column of text to those.
+        """
         if self.text:
             column = self.headings[min(self.text)]
+            others = ", drop it, or give it the Categorical family in a Product"
             raise TextError(
                 f"Column {column!r} holds text, but {family} needs numbers. "
-                "Convert it to numbers, drop it, or give it the Categorical family in a Product."
+                f"Convert it to numbers{others if can_share else ''}."
             )
         if self.sparse and not takes_sparse:
             raise TextError(f"X is sparse, but {family} needs dense data. Use X.toarray().")

@@ -87,17 +87,19 @@ def distinct_levels(values: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, i
     return levels, others
 
 
-def warn_of_similar_levels(name: Any, levels: Sequence[Any]) -> None:
-    """Warn if two levels of a column differ only in letter case or in punctuation at their end."""
-    stems = (
-        normalize_text(level).casefold().rstrip(".,; ") if isinstance(level, str) else None
-        for level in levels
-    )
+def stem_of(text: str) -> str:
+    """Return what texts share if they differ only in letter case or in punctuation at their end."""
+    return normalize_text(text).casefold().rstrip(".,; ")
+
+
+def warn_of_similar_levels(name: Any, levels: Sequence[Any], noun: str = "levels") -> None:
+    """Warn if two levels of a column have one stem. `noun` is what the message calls them."""
+    stems = (stem_of(level) if isinstance(level, str) else None for level in levels)
     if similar := next((found for found in _positions(stems).values() if len(found) > 1), None):
         first, second = (levels[i] for i in similar[:2])
         message = (
             f"Column {name!r} holds both {first!r} and {second!r}, which count as different "
-            "levels. If they mean the same, spell them alike."
+            f"{noun}. If they mean the same, spell them alike."
         )
         warnings.warn(message, InputWarning, stacklevel=2)
 
@@ -113,7 +115,7 @@ def meaning(value: Any) -> Hashable:
     """Return the number or the time that a value is or spells, or None if it is other text."""
     if isinstance(value, str):
         text = normalize_text(value)
-        if time := _time_in(text):
+        if time := time_in(text):
             return time
         if (value := number_in(text)) is None:
             return None
@@ -144,10 +146,10 @@ def _text_form(text: str) -> Hashable:
         return text.removesuffix(".0")
     if text.lower() in _TRUTH_VALUES:
         return text.lower()
-    return _time_in(text) or text
+    return time_in(text) or text
 
 
-def _time_in(text: str) -> tuple[datetime, Decimal] | None:
+def time_in(text: str) -> tuple[datetime, Decimal] | None:
     """Return the time that a text spells in ISO 8601, if it spells one.
 
     The fraction of a second comes beside it, since a `datetime` drops any nanoseconds.

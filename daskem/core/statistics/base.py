@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskem.core.tree import add_optional
 from daskem.errors import ArgumentError
 from daskem.kernels.arrays import Array, column_sums, product, to_host
 
@@ -156,12 +157,13 @@ class Joined(Statistics):
 
 @dataclass(frozen=True)
 class JoinedTotals:
-    """Statistics side by side that only add, because some of them are not `Statistics`."""
+    """Totals side by side that only add, because some are not `Statistics`, or may be None."""
 
     parts: tuple[Any, ...]
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(tuple(a + b for a, b in zip(self.parts, other.parts, strict=True)))
+        pairs = zip(self.parts, other.parts, strict=True)
+        return type(self)(tuple(add_optional(a, b) for a, b in pairs))
 
 
 def join(*parts: Any) -> Joined | JoinedTotals:

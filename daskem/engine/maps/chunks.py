@@ -15,6 +15,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 
 from daskem.engine.block_graphs import Graph, are_roots, blocks_of_dask, fresh_name
 from daskem.engine.compat import ArrayBlockwiseDep
@@ -146,11 +147,28 @@ def compute_chunks(array: da.Array) -> list[Any]:
     return [chunk for (chunk,) in active_scheduler().get(graph | tasks, list(tasks))]
 
 
-def map_partitions(function: Callable[[Any], Any], frame: Any, *, meta: Any) -> Any:
-    """Apply a function, which travels once to each worker, to each part of a Dask DataFrame."""
+def map_partitions(function: Callable[..., Any], frame: Any, *others: Any, meta: Any) -> Any:
+    """Apply a function, which travels once to each worker, to each part of a Dask DataFrame.
+
+    It also gets the same part of any other DataFrames, whatever their indexes are.
+    """
     name = fresh_name("shared")
     shared = dask.delayed(_SharedFunction(function, name), name=name, traverse=False)
-    return frame.map_partitions(_apply_to_partition, shared, meta=meta, enforce_metadata=False)
+    settings = {"meta": meta, "enforce_metadata": False, "align_dataframes": False}
+    return frame.map_partitions(_apply_to_partition, shared, *others, **settings)
+
+
+def beside_partitions(array: da.Array, frame: Any, sizes: Sequence[int]) -> Any:
+    """Return an array, (n, m), as a Dask DataFrame with the partitions of another, of these sizes.
+
+    Dask's `from_dask_array` optimizes the graph, which lets go of the chunks that workers hold.
+    """
+    import dask.dataframe as dd  # which is slow to import
+
+    chunks = array.rechunk((tuple(sizes), -1)).to_delayed(optimize_graph=False).ravel()
+    parts = list(map(dask.delayed(pd.DataFrame), chunks))
+    example = pd.DataFrame(np.empty((0, array.shape[1])))
+    return dd.from_delayed(parts, example, frame.divisions, verify_meta=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,9 +190,9 @@ def _call_held(holder: np.ndarray, *chunks: Any) -> Any:
     return holder.item().function(*chunks)
 
 
-def _apply_to_partition(partition: Any, shared: _SharedFunction) -> Any:
+def _apply_to_partition(partition: Any, shared: _SharedFunction, *others: Any) -> Any:
     """Call a shared function on a partition of a DataFrame."""
-    return shared.function(partition)
+    return shared.function(partition, *others)
 
 
 def _only_chunk(chunks: Any) -> Any:

@@ -100,7 +100,7 @@ class Censored(Wrapper):
 
     def for_columns(self, schema: Schema) -> Self:
         """Return the family for the column of times, which must be numbers."""
-        schema.check("the column of times of Censored", takes_sparse=False)
+        schema.check("the column of times of Censored", takes_sparse=False, can_share=False)
         return replace(self, family=capabilities.for_columns(self.family, schema))
 
     def outside_support(self, rows: Rows) -> Array | None:

@@ -20,7 +20,7 @@ from daskem.core.columns.levels import (
     level_of_code,
 )
 from daskem.core.columns.schema import Schema
-from daskem.core.columns.spellings import distinct_levels
+from daskem.core.columns.spellings import distinct_levels, warn_of_similar_levels
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.parameters import Domain, Shape, Simplex
 from daskem.core.sample import ClusteredSample
@@ -304,6 +304,7 @@ class Categorical(ExponentialFamily[CategoricalParams]):
                 )
             values = [level_of_code(code, sample.texts) for code in codes.tolist()]
             column_levels, column_variants = distinct_levels(values)
+            warn_of_similar_levels(name, column_levels)
             levels.append(column_levels)
             variants.append(column_variants)
         return replace(self, levels=levels, variants=variants if any(variants) else ())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from daskem.families.counts import COUNT_SUPPORT, mark_non_counts
 from daskem.kernels.arrays import Array
@@ -61,6 +61,12 @@ class Distribution(ABC):
     ) -> Array:
         """Draw a response, (n, 1), from each component in `labels`, given one trial's mean."""
 
+    @abstractmethod
+    def quantiles(
+        self, params: Any, labels: Array, means: Array, trials: Any, shares: Array
+    ) -> Array:
+        """Return the responses, (n, 1), below which these `shares` of what `draw` gives lie."""
+
     def outside_support(self, y: Array, trials: Array | float) -> Array | None:
         """Return a mask of the responses that no parameters could explain."""
         return None
@@ -93,6 +99,12 @@ class Normal(Distribution):
         """Draw normal responses with their components' variances."""
         return rng.normal(means, np.sqrt(params.variances[labels, None]))
 
+    def quantiles(
+        self, params: Any, labels: Array, means: Array, trials: Any, shares: Array
+    ) -> Array:
+        """Return normal quantiles with their components' variances."""
+        return means + np.sqrt(params.variances[labels, None]) * ndtri(shares)
+
 
 class Poisson(Distribution):
     """y ~ Poisson(exp η)."""
@@ -120,6 +132,14 @@ class Poisson(Distribution):
     ) -> Array:
         """Draw counts at these rates."""
         return rng.poisson(means)
+
+    def quantiles(
+        self, params: Any, labels: Array, means: Array, trials: Any, shares: Array
+    ) -> Array:
+        """Return the quantiles of counts at these rates."""
+        from scipy import stats  # which is slow to import
+
+        return stats.poisson.ppf(shares, means)
 
     def outside_support(self, y: Array, trials: Array | float) -> Array:
         """Return a mask of the responses that are not counts."""
@@ -157,6 +177,14 @@ class Binomial(Distribution):
     ) -> Array:
         """Draw the successes in each row's trials."""
         return rng.binomial(np.asarray(trials, np.int64), means)
+
+    def quantiles(
+        self, params: Any, labels: Array, means: Array, trials: Any, shares: Array
+    ) -> Array:
+        """Return the quantiles of the successes in each row's trials."""
+        from scipy import stats  # which is slow to import
+
+        return stats.binom.ppf(shares, trials, means)
 
     def outside_support(self, y: Array, trials: Array | float) -> Array:
         """Return a mask of the responses that are not counts, or are more than their trials."""

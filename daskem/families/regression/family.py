@@ -26,7 +26,7 @@ from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.errors import ArgumentError, DataError
 from daskem.families.base import Family, Fixed, keep_fixed
-from daskem.families.capabilities import NEAR_LIMIT, Boundary, SeedingHints
+from daskem.families.capabilities import NEAR_LIMIT, Boundary, SeedingHints, Uniforms
 from daskem.families.regression import spaces
 from daskem.families.regression.distributions import (
     DISTRIBUTIONS,
@@ -38,13 +38,17 @@ from daskem.families.regression.fused import regression_e_step
 from daskem.families.regression.separation import check_not_separated
 from daskem.families.regression.working import RegressionRows, limit_step, working_moments
 from daskem.families.surveys import RegressionSurvey
-from daskem.kernels.arrays import Array, column_sums
+from daskem.kernels.arrays import Array, column_sums, has_missing
 
 # A residual variance is a difference of moments, so below this share of the response's variance
 # few of its digits are left.
 _MIN_VARIANCE_SHARE = 1e-12
 _MIN_ROWS_PER_TERM = 2  # that a starting cluster needs for a line of its own
 _N_STARTING_STEPS = 3  # of IRLS, which bring a start near to the best fit of its cluster
+# A component has seen fewer events than this, and in fewer than this share of its rows, if it only
+# explains zeros. Under the last number it has seen none, and its intercept heads for infinity.
+_FEW_EVENTS, _FEW_EVENTS_SHARE, _NO_EVENTS = 5.0, 0.02, 0.1
+_MIN_LOGIT_DEVIATIONS = 2.0  # by which the log-odds lie off 0, if nearly all rows have one outcome
 
 
 @dataclass(frozen=True)
@@ -203,7 +207,11 @@ class Regression(Family[Any, Any]):
         return params
 
     def log_density(self, params: GLMParams, rows: Rows) -> Array:
-        """Return the log-density of each row's response given its predictors, (n, K)."""
+        """Return the log-density of each row's response, (n, K), which is 0 if that is missing."""
+        if has_missing(rows.values):
+            is_missing = np.isnan(rows.values)
+            filled = rows.with_values(np.where(is_missing, 0, rows.values))
+            return np.where(is_missing, 0.0, self.log_density(params, filled))
         seen = self._read(rows)
         return self._distribution.log_density(params, seen.response, seen.eta(params), seen.trials)
 
@@ -272,7 +280,7 @@ class Regression(Family[Any, Any]):
 
     def for_columns(self, schema: Schema) -> Self:
         """Return the family with the levels of its predictors. The response must be numbers."""
-        schema.check("the response of a Regression", takes_sparse=False)
+        schema.check("the response of a Regression", takes_sparse=False, can_share=False)
         design = schema.designs.get("predictors", self._design)
         # A fit refuses a table that was made for other predictors.
         return replace(self, design=design) if len(design.names) == len(self.predictors) else self
@@ -297,6 +305,19 @@ class Regression(Family[Any, Any]):
         """Draw a new response, (n, 1), for each row from its component in `labels`."""
         means = self._means_under(params, rows, labels)
         return self._distribution.draw(params, labels, means, rows.roles.get("trials", 1), rng)
+
+    def impute(self, params: GLMParams, rows: Rows, resp: Array) -> Array:
+        """Return the responses, (n, 1), with each NaN replaced by its expectation under `resp`."""
+        means = (resp * self.expected_responses(params, rows)).sum(axis=1, keepdims=True)
+        return np.where(np.isnan(rows.values), rows.roles.get("trials", 1) * means, rows.values)
+
+    def sample_missing(
+        self, params: GLMParams, rows: Rows, labels: Array, uniforms: Uniforms
+    ) -> Array:
+        """Return the responses, (n, 1), with each NaN drawn from its component in `labels`."""
+        means, trials = self._means_under(params, rows, labels), rows.roles.get("trials", 1)
+        drawn = self._distribution.quantiles(params, labels, means, trials, uniforms(1))
+        return np.where(np.isnan(rows.values), drawn, rows.values)
 
     def sample(self, params: GLMParams, labels: Array, rng: np.random.Generator) -> Array:
         """Raise `NotImplementedError`, since the predictors have no distribution to draw from."""
@@ -334,16 +355,43 @@ class Regression(Family[Any, Any]):
                 "of its variance limits the likelihood. Use fewer components or fewer predictors."
                 for k in np.flatnonzero(is_exact)
             ]
-        is_unbounded = self.mark_unbounded(params, stats)
-        return [
-            Boundary(
-                f"In component {k} there is separation by {self._design.list_columns(marked)}: "
-                "some rows are predicted with certainty, so those coefficients have no finite "
-                "estimate. Do not interpret their size. Merge rare levels, or use fewer components."
-            )
-            for k, marked in enumerate(is_unbounded)
-            if marked.any()
-        ]
+        findings: list[str] = []
+        for k, marked in enumerate(self.mark_unbounded(params, stats)):
+            if outcome := self._only_outcome(params, stats, k, is_separated=marked.any()):
+                finding = (
+                    f"Component {k} holds next to nothing but {outcome} of {self.response!r}, so "
+                    "its intercept and its own coefficients have no finite estimate. Read it as a "
+                    "class with that one outcome, and do not interpret their size."
+                )
+            elif marked.any():
+                finding = (
+                    f"In component {k} there is separation by {self._design.list_columns(marked)}: "
+                    "some rows are predicted with certainty, so those coefficients have no finite "
+                    "estimate. Do not interpret their size. Merge rare levels, or use fewer "
+                    "components."
+                )
+            else:
+                continue
+            findings.append(Boundary(finding))
+        return findings
+
+    def _only_outcome(self, params: GLMParams, stats: Any, k: int, *, is_separated: bool) -> str:
+        """Return "zeros" or "successes" if a component has run off to that outcome, or else "".
+
+        Its slopes may then steepen to catch a few other rows, which looks like separation.
+        """
+        counts, moments = stats.parts
+        n_events = moments.count[k]  # the working weights sum to about the rarer outcome's count
+        limit = _FEW_EVENTS if is_separated else _NO_EVENTS
+        if not n_events < min(limit, _FEW_EVENTS_SHARE * counts.count[k]):
+            return ""
+        if self.distribution == "poisson":
+            return "zeros"
+        slopes, design = params.coefficients[k], self._design
+        mean = params.intercepts[k] + slopes @ design.means
+        if mean**2 <= _MIN_LOGIT_DEVIATIONS**2 * (slopes @ design.covariance @ slopes):
+            return ""
+        return "zeros" if mean < 0 else "successes"
 
     def mark_at_limits(self, params: Any) -> dict[str, Array]:
         """Mark every field of each component whose line fits its rows exactly."""
@@ -391,9 +439,12 @@ class Regression(Family[Any, Any]):
             )
         covariance = survey.moments.scatter[0] / n_rows
         design = self._design.measured(means[:-1], covariance[:-1, :-1], "predictor")
+        rows, has_all_rows = sample.view(self.row_roles), len(sample.rows) == n_rows
+        design = design.with_spreads(rows.roles["predictors"].T)
+        if self.distribution == "poisson" and has_all_rows and not rows.values.any():
+            raise DataError(f"The response {self.response!r} holds only zeros, so no rate fits it.")
         if self.distribution == "binomial":
-            seen = self._read(sample.view(self.row_roles))
-            has_all_rows = len(sample.rows) == n_rows
+            seen = self._read(rows)
             check_not_separated(seen, design, response=self.response, has_all_rows=has_all_rows)
         rounding = (ROUNDING * means[-1]) ** 2
         floor = max(_MIN_VARIANCE_SHARE * covariance[-1, -1], rounding, MIN_VARIANCE)

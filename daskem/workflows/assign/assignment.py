@@ -10,7 +10,7 @@ import pandas as pd
 from dask.base import tokenize
 
 from daskem.core import arguments
-from daskem.engine.maps.chunks import map_partitions
+from daskem.engine.maps.chunks import beside_partitions, map_partitions
 from daskem.errors import ArgumentError, DataError
 from daskem.inputs.frames import is_lazy
 from daskem.io.columns import Fields
@@ -23,7 +23,6 @@ from daskem.workflows.assign.cubes import results_on_grid
 from daskem.workflows.assign.keys import DaskFrameKeys, FrameKeys, Keys, key_series
 from daskem.workflows.assign.request import RowRequest
 from daskem.workflows.assign.results import (
-    BlockResults,
     GroupedResults,
     LazyResults,
     Results,
@@ -158,16 +157,6 @@ def _to_frame(results: Any) -> Any:
     assert isinstance(results.key_source, DaskFrameKeys)
     frame = results.key_source.features_and_keys(results.table, keys)
     meta = _join(frame._meta, keys, request.to_columns(request.example))
-    if isinstance(results, GroupedResults):
-        import dask.dataframe as dd  # which a Dask DataFrame has imported already
-
-        packed = dd.from_dask_array(results.packed_beside(keys))
-        join = partial(_join_packed, keys=keys, request=request)
-        # Only once it is optimised does a frame have the partitions in which it is read.
-        return frame.optimize().map_partitions(
-            join, packed, meta=meta, enforce_metadata=False, align_dataframes=False
-        )
-    assert isinstance(results, BlockResults)
     assign_partition = partial(
         _assign_partition,
         n_features=results.table.values.shape[1],
@@ -175,11 +164,17 @@ def _to_frame(results: Any) -> Any:
         assigner=results.assigner,
         keys=keys,
     )
-    return map_partitions(assign_partition, frame, meta=meta)
+    if not isinstance(results, GroupedResults):
+        return map_partitions(assign_partition, frame, meta=meta)
+    sizes = results.sizes_of(frame)
+    frame = frame.optimize(fuse=False)  # only then has it the partitions in which it is read
+    lines = beside_partitions(results.lines, frame, sizes)
+    return map_partitions(assign_partition, frame, lines, meta=meta)
 
 
 def _assign_partition(
     partition: pd.DataFrame,
+    group_lines: pd.DataFrame | None = None,
     *,
     n_features: int,
     encoders: Sequence[Callable[[Any], AnyArray]],
@@ -187,6 +182,8 @@ def _assign_partition(
     keys: Keys,
 ) -> pd.DataFrame:
     """Return the keys and the results of a partition whose first columns are its features."""
+    if group_lines is not None:
+        assigner = assigner.in_groups(group_lines.to_numpy())
     try:
         rows = partition.iloc[:, :n_features]
         for encode in encoders:
@@ -198,13 +195,6 @@ def _assign_partition(
             f"In the partition that starts at the index {first!r}, counting from there: {error}"
         ) from None
     return _join(partition, keys, assigner.request.to_columns(batch.fields))
-
-
-def _join_packed(
-    partition: pd.DataFrame, packed: pd.DataFrame, *, keys: Keys, request: RowRequest
-) -> pd.DataFrame:
-    """Return the keys of a partition, followed by the results that have been packed for it."""
-    return _join(partition, keys, request.to_columns(request.unpack(packed.to_numpy())))
 
 
 def _join(frame: pd.DataFrame, keys: Keys, columns: Fields) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_host
 from daskem.workflows.assign.request import RowRequest
+from daskem.workflows.group_lines import GroupLookup
 from daskem.workflows.preprocessing.apply import BlockPreprocessor
 
 # If a block has a larger share of all rows, even two workers cannot share the blocks evenly.
@@ -82,11 +83,6 @@ def counted_batch(results: Fields, invalid: InvalidCounts) -> Batch:
     return Batch(results, AssignCounts(n_anomalies, invalid))
 
 
-def keyed_batch(request: RowRequest, block: KeyedBlock, packed: Array) -> Batch:
-    """Return a block's keys, followed by the results that have been packed for its rows."""
-    return counted_batch({**block.keys, **request.unpack(packed)}, InvalidCounts())
-
-
 @dataclass(frozen=True)
 class BlockAssigner:
     """Computes the results of a request for any block of the input. It holds the model."""
@@ -94,6 +90,15 @@ class BlockAssigner:
     request: RowRequest
     preprocessor: BlockPreprocessor
     mapper: RowMapper
+
+    def in_groups(self, lines: Array) -> Self:
+        """Return the assigner that gives rows their groups' results, from their `group_lines`."""
+        output = replace(self.mapper.output, compute=GroupLookup(lines).compute)
+        return replace(self, mapper=replace(self.mapper, output=output))
+
+    def assign_in_groups(self, block: KeyedBlock, lines: Array) -> Batch:
+        """Return a block's keys, followed by the results that its `group_lines` hold."""
+        return self.in_groups(lines).assign_block(block)
 
     def assign_rows(self, rows: AnyArray, first_row: int) -> Batch:
         """Return the results for some rows by name. Messages number the rows from `first_row`."""

@@ -30,13 +30,13 @@ from daskem.workflows.assign.blocks import (
     BlockAssigner,
     counted_batch,
     has_dominant_block,
-    keyed_batch,
     on_host,
     spread_blocks,
 )
 from daskem.workflows.assign.keys import DaskFrameKeys, Keys, KeySource, split_input
 from daskem.workflows.assign.request import RowRequest
 from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.group_lines import group_lines
 from daskem.workflows.preprocessing.apply import BlockPreprocessor, residual_scores
 from daskem.workflows.tables.containers import sources_of
 from daskem.workflows.tables.preparation import prediction_table
@@ -154,6 +154,7 @@ class LazyResults(Results):
     """Keys and results that the workers compute."""
 
     table: InputTable  # before any preprocessing
+    assigner: BlockAssigner
 
     @abstractmethod
     def _batches(self) -> da.Array:
@@ -204,28 +205,29 @@ class LazyResults(Results):
 class GroupedResults(LazyResults):
     """The results of a model with groups, which come from a shuffle, beside keys read anew."""
 
-    packed: da.Array  # (n, width), in the table's chunks
+    lines: da.Array  # the `group_lines` of the packed results, in the table's chunks
 
     def _batches(self) -> da.Array:
         return self._with_keys(self.keys)
 
-    def packed_beside(self, keys: Keys) -> da.Array:
-        """Return the packed results in the chunks in which the rows are read with these keys."""
-        if not isinstance(self.key_source, DaskFrameKeys):
-            return self.packed
-        frame = self.key_source.features_and_keys(self.table, keys)
+    def _warn_of_invalid(self, counts: AssignCounts) -> None:
+        """Do nothing, since the grouping has met the same values, and has warned of them."""
+
+    def sizes_of(self, frame: Any) -> tuple[int, ...]:
+        """Return the partitions' sizes, for the table's Dask DataFrame with any further columns."""
         if frame is self.table.origin.frame:
-            return self.packed
+            return tuple(self.lines.chunks[0])
         # With more columns, Dask may partition a Parquet dataset in another way.
-        return self.packed.rechunk({0: tuple(frame.map_partitions(len).compute())})
+        return tuple(frame.map_partitions(len).compute())
 
     def _with_keys(self, keys: Keys) -> da.Array:
         """Return a Dask array whose chunks are each a `Batch` of these keys and the results."""
-        blocks = self.key_source.read_blocks(self.table, keys)
-        join = partial(keyed_batch, self.request)
-        row_shape = blocks.shape[1:]
-        inputs = blocks, self.packed_beside(keys)
-        return map_chunks(join, *inputs, label="assign", meta=blocks._meta, row_shape=row_shape)
+        blocks, lines = self.key_source.read_blocks(self.table, keys), self.lines
+        if isinstance(self.key_source, DaskFrameKeys):
+            frame = self.key_source.features_and_keys(self.table, keys)
+            lines = lines.rechunk({0: self.sizes_of(frame)})
+        assign, shape = self.assigner.assign_in_groups, blocks.shape[1:]
+        return map_chunks(assign, blocks, lines, label="assign", meta=blocks._meta, row_shape=shape)
 
     def _output_rows(self, keys: Keys, *, is_one_file: bool) -> OutputRows:
         return self._describe_output(
@@ -236,8 +238,6 @@ class GroupedResults(LazyResults):
 @dataclass(frozen=True, kw_only=True)
 class BlockResults(LazyResults):
     """Keys and results from one read of each block."""
-
-    assigner: BlockAssigner
 
     def _batches(self) -> da.Array:
         blocks = self.key_source.read_blocks(self.table, self.keys)
@@ -309,7 +309,6 @@ def assign_input(
     keys = key_source.find(names)
     check_key_names(keys, request)
     table = prediction_table(features, fitted, options, width=request.width)
-    evaluator = Evaluator(fitted.model, table, options)
     common: dict[str, Any] = {
         "request": request,
         "key_source": key_source,
@@ -319,21 +318,25 @@ def assign_input(
         "columns": table.given.schema.headings,
     }
     if not table.is_lazy:
+        evaluator = Evaluator(fitted.model, table, options)
         residuals = None if request.quantiles is None else residual_scores(table)
         packed = evaluator.map_and_count(request.output)
         evaluator.warn_of_invalid(packed.invalid)
-        batch = counted_batch(request.unpack(packed.values, residuals), packed.invalid)
+        invalid = evaluator.invalid_in_grouping + packed.invalid
+        batch = counted_batch(request.unpack(packed.values, residuals), invalid)
         return ComputedResults(**common, batch=batch)
-    if fitted.model.groups is not None:
-        lazy = da.asarray(evaluator.map(request.output))
-        grouped = GroupedResults(**common, table=table, packed=lazy)
-        return grouped if table.origin.is_lazy else grouped.compute()
     assigner = BlockAssigner(
         request=request,
         preprocessor=BlockPreprocessor.of(table.given, table.steps, options.rules),
-        mapper=evaluator.mapper(request.output),
+        mapper=Evaluator(fitted.model.without_groups(), table, options).mapper(request.output),
     )
-    results = BlockResults(**common, table=table.given, assigner=assigner)
+    common |= {"table": table.given, "assigner": assigner}
+    lines = group_lines(request.output, fitted.model, table, options)
+    results: LazyResults = (
+        BlockResults(**common)
+        if lines is None
+        else GroupedResults(**common, lines=da.asarray(lines))
+    )
     return results if table.origin.is_lazy else results.compute()
 
 

@@ -87,7 +87,8 @@ class FitPlan:
         if self.columns.groups is None:
             return table
         check_column_roles(table.given, self.columns)
-        return group_table(table, self.seeding.family, self.seeding.n_components, options)
+        family, k = self.seeding.family, self.seeding.n_components
+        return group_table(table, family, k, options, checks_names=True)
 
     def _em_config(self, size: ModelSize, n_columns: int, row_work: int) -> EMConfig:
         """Return how each run of EM iterates and when it stops."""

@@ -40,6 +40,7 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         converged=result.run.converged,
         seed=fit.seed,
         n_rows=n_input_rows(table, state.n_rows),
+        n_groups=state.n_rows if isinstance(table, GroupTable) else None,
         n_incomplete=row_counts.n_incomplete,
         n_omitted=row_counts.n_omitted,
         n_missing=np.zeros(table.n_columns, np.int64) + row_counts.n_missing,

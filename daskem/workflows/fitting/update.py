@@ -227,6 +227,7 @@ def _record_after(
     return replace(
         record,
         n_rows=record.n_rows + n_input_rows(table, runner.n_rows),
+        n_groups=record.n_groups and record.n_groups + runner.n_rows,
         n_incomplete=record.n_incomplete + row_counts.n_incomplete,
         n_omitted=record.n_omitted + row_counts.n_omitted,
         n_missing=record.n_missing + row_counts.n_missing,

@@ -25,7 +25,7 @@ class _NumberedResults:
 
     model: Model
     output: RowOutput
-    validator: RowValidator
+    validator: RowValidator | None
     variable: str | None
     n_rows: int  # of the whole input, by which a small job is spared the compilation
 
@@ -42,9 +42,12 @@ class _NumberedResults:
         with np.errstate(all="ignore"), backend, pass_cache({}):
             for tile in tiles(groups.values, self.model.n_components):
                 scores, computed = self.output.compute(self.model, groups[tile])
-                if not self.output.takes_impossible:
-                    self.validator.check_possible(self.model, scores, groups[tile])
                 results[tile] = computed.reshape(len(scores), -1)
+                if self.output.takes_impossible:
+                    continue
+                if self.validator is not None:
+                    self.validator.check_possible(self.model, scores, groups[tile])
+                results[tile][~np.isfinite(scores)] = self.output.blank
         own = [members.rows.roles[role] for role in ("numbers", self.variable) if role]
         return np.column_stack([*own, members.repeat(results)])
 
@@ -53,11 +56,13 @@ def map_groups(
     output: RowOutput,
     model: Model,
     table: GroupTable,
-    validator: RowValidator,
+    validator: RowValidator | None,
     *,
     variable: str | None = None,
 ) -> AnyArray:
     """Return its group's result for each of the input's rows, (n, ...), as lazy as the input is.
+
+    The `validator` refuses an impossible group. Without one, that gets the output's `blank`.
 
     With the role of a `variable`, that comes first in each row of a result, (n, 1 + m). A row that
     does not count then gets its group's result too.

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from daskem.core.columns.levels import level_code
-from daskem.core.columns.spellings import normalize_text
+from daskem.core.columns.spellings import normalize_text, warn_of_similar_levels
 from daskem.core.roles import ROLES, ColumnRoles
 from daskem.core.rows import Rows
 from daskem.engine.blocks import as_plain_array, as_rows, translate_values
@@ -24,6 +24,7 @@ from daskem.engine.table import with_chunk_sizes
 from daskem.errors import DataError
 from daskem.inputs.input_table import FittedSteps, InputTable
 from daskem.kernels.arrays import AnyArray, Array
+from daskem.passes.group_names import SampleGroupNames
 from daskem.passes.grouping import KEY, Grouping
 from daskem.passes.missing import NO_ROWS
 from daskem.passes.screening import RowScreen
@@ -70,10 +71,20 @@ class GroupTable(InputTable):
         return math.ceil(self.rows_per_unit * self.rows.width)
 
 
-def group_rows(table: InputTable, validator: RowValidator, screen: RowScreen | None) -> GroupTable:
-    """Check the rows of a table in one pass, and bring those of each group together in another."""
+def group_rows(
+    table: InputTable, validator: RowValidator, screen: RowScreen | None, *, checks_names: bool
+) -> GroupTable:
+    """Check the rows of a table in one pass, and bring those of each group together in another.
+
+    If it `checks_names`, it warns of groups whose names differ only in letter case.
+    """
+    of_names = [SampleGroupNames(validator.missing)] if checks_names else []
     with open_runner(table, table.width, cache=False, device=Device(), screen=screen) as runner:
-        (survey,) = runner.run([Survey(validator)])
+        survey, *samples = runner.run([Survey(validator), *of_names])
+    for sample in filter(None, samples):
+        assert table.column_roles is not None
+        (column,) = table.column_roles.roles["groups"]
+        warn_of_similar_levels(table.schema.headings[column], sample.names, "groups")
     if not survey.row_counts.n_counted:
         raise NoGroupsError(NO_ROWS)
     table = replace(table, values=with_chunk_sizes(table.values))

@@ -6,15 +6,13 @@ from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, Self
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 
 from daskem.core.columns.schema import Schema
-from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array
-from daskem.engine.maps.chunks import ChunkStart, map_partitions
+from daskem.engine.maps.chunks import ChunkStart, beside_partitions, map_partitions
 from daskem.errors import DataError
 from daskem.families.columns import whole_columns
 from daskem.inputs.frames import select_columns
@@ -131,25 +129,18 @@ def fill_partitions(
         divisions=frame.divisions,
         enforce_metadata=False,
     )
-    lines = None
-    if group_lines is not None:
-        # An optimized graph, as `from_dask_array` makes, lets go of the chunks that workers hold.
-        chunks = group_lines.rechunk((tuple(sizes), -1)).to_delayed(optimize_graph=False).ravel()
-        parts = list(map(dask.delayed(pd.DataFrame), chunks))
-        example = pd.DataFrame(np.empty((0, group_lines.shape[1])))
-        lines = dd.from_delayed(parts, example, frame.divisions, verify_meta=False)
-    shared = [dask.delayed(each, name=fresh_name("shared"), traverse=False) for each in fillers]
-    settings = {"meta": meta, "enforce_metadata": False, "align_dataframes": False}
+    lines = None if group_lines is None else beside_partitions(group_lines, frame, sizes)
     return [
-        frame.map_partitions(_fill_from, first_rows, lines, each, **settings) for each in shared
+        map_partitions(partial(_fill_from, filler), frame, first_rows, lines, meta=meta)
+        for filler in fillers
     ]
 
 
 def _fill_from(
+    filler: _PartitionFiller,
     partition: pd.DataFrame,
     first_row: pd.Series,
     lines: pd.DataFrame | None,
-    filler: _PartitionFiller,
 ) -> Any:
     """Complete a partition, given a Series with the number of its first row, and any lines."""
     return filler(partition, first_row.item(), None if lines is None else lines.to_numpy())

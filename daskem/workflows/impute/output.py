@@ -26,7 +26,7 @@ from daskem.workflows.convert import with_nulls
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.impute.arrow import edit_columns
 from daskem.workflows.impute.frames import FrameColumns
-from daskem.workflows.impute.groups import group_lines
+from daskem.workflows.impute.groups import responsibility_lines
 from daskem.workflows.impute.rows import CompletingMapper, completing_mapper
 from daskem.workflows.impute.tables import imputing_model
 from daskem.workflows.impute.uniforms import stream_keys
@@ -99,7 +99,7 @@ def imputed_output(
     items = ChunkItems([starts[(i,)] for i in range(len(sizes))], sizes)
     located = map_chunks_inline(_unchanged, items, label="start", meta=np.empty(0, object))
     arrays = [located, pairs]
-    if (lines := group_lines(fitted.model, table, options)) is not None:
+    if (lines := responsibility_lines(fitted.model, table, options)) is not None:
         arrays.append(da.asarray(lines).rechunk((pairs.chunks[0], -1)))
     return OutputRows(
         arrays=arrays,

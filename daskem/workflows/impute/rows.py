@@ -15,7 +15,8 @@ from daskem.families.imputing import choose_by_shares
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_device_of, to_host
 from daskem.model.mixture import Model
 from daskem.workflows.evaluation import Evaluator
-from daskem.workflows.impute.groups import GroupResponsibilities, group_numbers
+from daskem.workflows.group_lines import GroupLookup
+from daskem.workflows.impute.groups import group_numbers
 from daskem.workflows.impute.uniforms import RowUniforms
 
 
@@ -30,7 +31,7 @@ class CompletingMapper(RowMapper):
 
     def in_groups(self, lines: Array | None) -> Self:
         """Return the mapper for the rows whose `group_lines` these are, if there are any."""
-        groups = None if lines is None else GroupResponsibilities(lines)
+        groups = None if lines is None else GroupLookup(lines)
         compute = partial(_complete_tile, self.key, groups)
         return replace(self, output=replace(self.output, compute=compute))
 
@@ -77,7 +78,7 @@ def completing_mapper(evaluator: Evaluator, key: int | None, *, missing: str) ->
 
 def _complete_tile(
     key: int | None,
-    groups: GroupResponsibilities | None,
+    groups: GroupLookup | None,
     model: Model,
     given: Rows,
 ) -> tuple[Array, Array]:
@@ -90,11 +91,12 @@ def _complete_tile(
         is_wanted &= ~np.isnan(design.number_levels(columns) if design else columns).any(axis=1)
     if is_wanted.any():
         incomplete = rows.with_values(values)[is_wanted]
-        scores[is_wanted], resp = model.posterior(incomplete)
-        resp[~np.isfinite(scores[is_wanted])] = 1 / model.n_components  # the mapper refuses those
+        own_scores, resp = model.posterior(incomplete)
         if groups is not None:  # one that has no value at all is left with its weights
-            is_found, found = groups.find(incomplete)
-            resp[is_found] = found
+            is_found, *found = groups.find(incomplete)
+            own_scores[is_found], resp[is_found] = found
+        scores[is_wanted] = own_scores
+        resp[~np.isfinite(own_scores)] = 1 / model.n_components  # the mapper refuses those
         values[is_wanted] = _complete(model, incomplete, resp, key)
     return to_device_of(given.values, scores), to_device_of(given.values, values)
 

@@ -27,8 +27,7 @@ from daskem.workflows.condition import regular_components
 from daskem.workflows.evaluation import Evaluator, RunOptions
 from daskem.workflows.impute import arrow
 from daskem.workflows.impute.frames import FrameColumns, fill_partitions
-from daskem.workflows.impute.groups import group_lines
-from daskem.workflows.impute.responses import with_missing_responses
+from daskem.workflows.impute.groups import responsibility_lines
 from daskem.workflows.impute.rows import CompletingMapper, completing_mapper
 from daskem.workflows.impute.uniforms import stream_keys
 from daskem.workflows.tables.column_labels import find_model_columns
@@ -50,7 +49,7 @@ def impute(
 
 def imputing_model(fitted: FittedModel, *, draws: bool) -> Model:
     """Return the mixture without any noise component or groups, or raise if it cannot impute."""
-    model = with_missing_responses(regular_components(fitted).without_groups())
+    model = regular_components(fitted).without_groups()
     if lacking := capabilities.lacking_imputation(model.family, draws=draws):
         method = "sample_missing" if draws else "impute"
         reason = f"it has no method {method}. Give it one, or use a built-in family"
@@ -114,7 +113,7 @@ class _Imputer:
 
     def _group_lines(self, table: InputTable) -> AnyArray | None:
         """Return the `group_lines` of a table, which serve all keys, or None without groups."""
-        return group_lines(self.fitted.model, table, self.options)
+        return responsibility_lines(self.fitted.model, table, self.options)
 
     def _columns_of(self, frame: Any) -> FrameColumns:
         """Find the model's columns in a DataFrame."""

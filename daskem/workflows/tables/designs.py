@@ -13,6 +13,7 @@ from daskem.core.columns.spellings import (
     distinct_levels,
     in_preferred_order,
     number_in,
+    time_in,
     warn_of_similar_levels,
 )
 from daskem.engine.devices.cpu import Device
@@ -20,7 +21,7 @@ from daskem.engine.reduction.runner import open_runner
 from daskem.errors import DataError
 from daskem.inputs.input_table import InputTable
 from daskem.model.column_use import ColumnUse
-from daskem.passes.designs import CountValues, FindValues, MeasureTerms
+from daskem.passes.designs import CountValues, FindValues, MeasureTerms, SampleValues
 from daskem.passes.missing import NO_ROWS
 from daskem.passes.reduction import Reduction
 from daskem.workflows.evaluation import RunOptions
@@ -39,13 +40,15 @@ def complete_designs(table: InputTable, use: ColumnUse, options: RunOptions) -> 
             )
     if "covariates" in table.designs:
         design = table.designs["covariates"]
-        table, (moments,) = _reduce(table, [MeasureTerms("covariates", design, options.missing)])
+        measure = MeasureTerms("covariates", design, options.missing)
+        table, (moments, sample) = _reduce(
+            table, [measure, SampleValues("covariates", options.missing)]
+        )
         if moments is None:
             raise DataError(_why_no_row_counts(table))
         covariance = moments.scatter[0] / moments.count[0]
-        table = _with_design(
-            table, "covariates", design.measured(moments.mean[0], covariance, "covariate")
-        )
+        design = design.measured(moments.mean[0], covariance, "covariate")
+        table = _with_design(table, "covariates", design.with_spreads(sample.columns))
     return table
 
 
@@ -88,16 +91,21 @@ def _why_no_row_counts(table: InputTable) -> str:
 
 
 def _check_not_numbers(name: Any, values: Sequence[Any]) -> None:
-    """Refuse a column that is categorical only because it holds text, if it is mostly numbers."""
+    """Refuse a column that is categorical only for its text, if it is mostly numbers or dates."""
+    if len(values) <= 2:  # such as "true" and "false", which fit the same either way
+        return
     words = [value for value in values if isinstance(value, str) and number_in(value) is None]
-    is_binary = len(values) <= 2  # such as "true" and "false", which fit the same either way
-    if not is_binary and len(words) < len(values) / 2:
+    if len(words) < len(values) / 2:
         finding = f"such as {words[0]!r}, among its numbers" if words else "which spells numbers"
-        raise TextError(
-            f"Column {name!r} holds text, {finding}. Convert it to numbers. If its values are "
-            "levels, make it a pandas category, or name it in Regression's categorical "
-            "(--categorical in a command)."
-        )
+        problem = f"text, {finding}. Convert it to numbers"
+    elif len(dates := list(filter(time_in, words))) > len(values) / 2:
+        problem = f"dates, such as {dates[0]!r}. Convert it to the days since a first date"
+    else:
+        return
+    raise TextError(
+        f"Column {name!r} holds {problem}. If its values are levels, make it a pandas category, "
+        "or name it in Regression's categorical (--categorical in a command)."
+    )
 
 
 def _with_design(table: InputTable, role: str, design: Design) -> InputTable:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from daskem.core.columns.schema import Schema, are_positions
+from daskem.core.columns.schema import Schema, TextError, are_positions
 from daskem.errors import ArgumentError, DataError, InputWarning, format_list
 from daskem.families import capabilities
 from daskem.families.columns import categorical_columns, named_columns
@@ -143,6 +143,13 @@ def _features_of_file(file: FileTable, use: ColumnUse, reserved: Sequence[str]) 
         """Return whether a column may be categorical. Any may be, if some are given by position."""
         return any(column == name or not isinstance(column, str) for column in categorical)
 
+    for name in use.named.all_columns:
+        column = file.find(name)[0] if isinstance(name, str) else file.selected[name]
+        if not (column.is_numeric or column.type_error or takes_text(column.name)):
+            raise TextError(
+                f"Column {column.name!r} of {file.label} holds {column.stored_type}, but the model "
+                "needs numbers in it. Convert it to numbers."
+            )
     own = [column for columns in use.own_roles.values() for column in columns]
     named = [*named_columns(family), *own]
     n_with_levels = len(capabilities.column_levels(family) or ()) + len(own)

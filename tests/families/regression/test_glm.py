@@ -231,12 +231,41 @@ def test_a_level_without_a_success_is_reported():
         ("poisson", {"z": 2.0 * (TABLE.site == "west")}, "predictors 'z', 'site' are collinear"),
         ("poisson", {"site": "north"}, "Column 'site' holds only 'north'"),
         ("poisson", {"z": [*TABLE.z[1:], "n.d."]}, "Column 'z' holds text, such as 'n.d.'"),
-        ("poisson", {"poisson": "many"}, "Column 'poisson' holds text"),
+        ("poisson", {"poisson": "many"}, "'poisson' holds text.*Convert it to numbers.$"),
+        ("poisson", {"poisson": 0}, "'poisson' holds only zeros"),
     ],
 )
 def test_bad_columns_are_named(distribution, columns, message):
     with pytest.raises(DataError, match=message):
         mixture(family_of(distribution)).fit(TABLE.assign(**columns))
+
+
+@pytest.mark.parametrize("kind", ["frame", "csv", "parquet"])
+def test_dates_are_not_taken_for_levels_unless_that_is_asked_for(kind, tmp_path):
+    X = TABLE.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE.index % 7, "D"))
+    if kind != "frame":
+        getattr(X, f"to_{kind}")(X := tmp_path / f"rows.{kind}", index=False)
+    with pytest.raises(DataError, match=r"'day'.*days since a first"):
+        mixture(Regression("gaussian", ["day"])).fit(X)
+    with pytest.raises(DataError, match=r"'site'.*Convert it to numbers.$"):
+        mixture(Regression("site", ["x"])).fit(X)
+    by_day = mixture(Regression("gaussian", ["day"], categorical=["day"]), 1).fit(X)
+    assert by_day.params_.intercepts == pytest.approx(TABLE.gaussian[::7].mean())
+
+
+@pytest.mark.parametrize(
+    ("distribution", "outcome"),
+    [("poisson", "zeros"), ("binomial", "zeros"), ("binomial", "successes")],
+)
+def test_a_class_of_one_outcome_is_not_blamed_on_a_predictor(distribution, outcome):
+    rng = np.random.default_rng(0)
+    is_stuck = np.arange(len(TABLE)) < 240
+    y = np.where(is_stuck, 60 * (outcome == "successes"), rng.binomial(60, 0.5, len(TABLE)))
+    trials = "trials" if distribution == "binomial" else None
+    family = Regression("y", ["z"], distribution, trials_column=trials)
+    with pytest.warns(DegenerateFitWarning, match=f"nothing but {outcome} of 'y'"):
+        model = mixture(family).fit(TABLE.assign(y=y, trials=60))
+    assert model.weights_.min() == pytest.approx(0.4, abs=1e-3)
 
 
 def test_a_predictor_with_a_level_for_each_row_is_refused():
