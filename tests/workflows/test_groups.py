@@ -130,6 +130,7 @@ def test_workers_shuffle_fit_and_write(client, model, monkeypatch, tmp_path):
     np.testing.assert_array_equal(written.label, model.predict(TABLE))
 
 
+@pytest.mark.slow
 def test_workers_keep_the_results_of_a_frame_for_as_long_as_they_are_used(
     client, model, monkeypatch
 ):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, polygamma
+from sklearn.linear_model import LogisticRegression
 
 from daskem import Mixture, families
 from daskem.core.columns.design import Design
@@ -86,6 +87,22 @@ def test_a_very_skewed_column_is_not_taken_for_separation(role):
     probs, design = expit(intercept + slope * x), np.column_stack([np.ones(N), x])
     assert error * x.std() > 10  # which by that unit alone would look like no information
     assert error == pytest.approx(deviations(design.T * probs * (1 - probs) @ design)[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("role", ["predictor", "covariate"])
+def test_a_code_for_a_missing_value_is_not_taken_for_separation(role):
+    rng = np.random.default_rng(0)
+    is_high, x = np.arange(N) % 2 == 0, rng.normal(50, 10, N // 2).repeat(2)
+    table = pd.DataFrame({"x": x + 0.4 * is_high, "n": rng.poisson(np.where(is_high, 200, 5))})
+    expected = LogisticRegression(C=1e12, tol=1e-10).fit(table[["x"]][1:] - 50, is_high[1:])
+    table.loc[0, "x"] = 99999  # which a positive slope, however weak, predicts with certainty
+    if role == "predictor":
+        model = Mixture(families.Regression("y", ["x"], "binomial")).fit(table.assign(y=is_high))
+        slope = model.params_.coefficients.item()
+    else:
+        model = Mixture(families.Poisson(), 2, covariates=["x"], random_state=0).fit(table)
+        slope = abs(model.weight_coefficients_[1, 0])
+    assert slope == pytest.approx(expected.coef_.item(), rel=1e-2)
 
 
 def test_a_slope_that_has_run_off_to_thousands_is_still_separation():
