@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 
 from daskem.core.columns.design import MAX_TERMS, Design
 from daskem.core.columns.levels import level_of_code
@@ -77,7 +76,7 @@ class ValueSample:
     def of(cls, columns: Iterable[Array]) -> Self:
         """Return the sample of these columns."""
         distinct = map(np.unique, columns)
-        return cls(tuple(x[pd.util.hash_array(x).argsort()[:_N_SAMPLED]] for x in distinct))
+        return cls(tuple(x[_hashes(x).argsort()[:_N_SAMPLED]] for x in distinct))
 
     def __add__(self, other: Self) -> Self:
         return self.of(map(np.append, self.columns, other.columns))
@@ -106,6 +105,12 @@ class CountValues:
     def __call__(self, rows: Rows) -> Array:
         """Return the counts of these rows, whether or not they count in a fit."""
         return np.count_nonzero(~np.isnan(rows.roles[self.role]), axis=0)
+
+
+def _hashes(values: Array) -> Array:
+    """Return an integer for each number, by Fibonacci hashing, in an order unlike their own."""
+    bits = (values.astype(np.float64) + 0.0).view(np.uint64)  # which makes −0 a 0
+    return (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def _usable_columns(rows: Rows, role: str, missing: str) -> Array:
