@@ -63,6 +63,9 @@ class Mixture(ImputeMixin, InferenceMixin, DensityMixin, EMEstimator):
         The intercepts and slopes of the log-odds of each component against component 0. These exist
         only with `covariates`. `covariates_.terms` names the p slopes, and `weights_` then holds
         the weights averaged over the training rows.
+    n_groups_ : int
+        The number of groups that the model was fitted to, whatever their weights. It exists only
+        with `groups`.
     """
 
     _to_attributes = mixture.to_attributes

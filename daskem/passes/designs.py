@@ -1,6 +1,6 @@
 """The reductions that complete a design before a fit: its levels, and the moments of its terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from daskem.kernels.arrays import Array, tiles
 from daskem.passes.missing import is_counted
 
 _MAX_KEPT = MAX_TERMS + 2  # values of a column, which is enough to know that they are too many
+_N_SAMPLED = 101  # distinct values of a column, which is enough for a rough spread
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,35 @@ class MeasureTerms:
 
 
 @dataclass(frozen=True)
+class ValueSample:
+    """Each column's distinct values with the smallest hashes, which no order of the rows alters."""
+
+    columns: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, columns: Iterable[Array]) -> Self:
+        """Return the sample of these columns."""
+        distinct = map(np.unique, columns)
+        return cls(tuple(x[_hashes(x).argsort()[:_N_SAMPLED]] for x in distinct))
+
+    def __add__(self, other: Self) -> Self:
+        return self.of(map(np.append, self.columns, other.columns))
+
+
+@dataclass(frozen=True)
+class SampleValues:
+    """The reduction that gives the `ValueSample` of a role's columns."""
+
+    label: ClassVar[str] = "survey"
+    role: str
+    missing: str
+
+    def __call__(self, rows: Rows) -> ValueSample:
+        """Return the sample of those of these rows that count."""
+        return ValueSample.of(_usable_columns(rows, self.role, self.missing).T)
+
+
+@dataclass(frozen=True)
 class CountValues:
     """The reduction that counts the values that are not missing in each column of a role, (p,)."""
 
@@ -75,6 +105,12 @@ class CountValues:
     def __call__(self, rows: Rows) -> Array:
         """Return the counts of these rows, whether or not they count in a fit."""
         return np.count_nonzero(~np.isnan(rows.roles[self.role]), axis=0)
+
+
+def _hashes(values: Array) -> Array:
+    """Return an integer for each number, by Fibonacci hashing, in an order unlike their own."""
+    bits = (values.astype(np.float64) + 0.0).view(np.uint64)  # which makes −0 a 0
+    return (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def _usable_columns(rows: Rows, role: str, missing: str) -> Array:
