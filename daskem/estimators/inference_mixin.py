@@ -28,25 +28,36 @@ class InferenceMixin:
         n_replicates: int = 100,
         random_state: Any = None,
     ) -> StandardErrors:
-        """Return the standard error of every estimate, given the rows that the model was fitted to.
+        """Return the standard error of every estimate.
 
-        The result has `weights` and an attribute for each field, such as `means`, and the methods
-        `intervals` and `to_frame`. An estimate that lies on a boundary or is not identified gets
-        NaN and a warning. `summary` shows the last errors until the model changes.
+        An estimate that lies on the boundary of its range, or that the data do not identify, gets
+        NaN and a warning. `summary` shows the errors that you computed last, until the model
+        changes.
 
         Parameters
         ----------
+        X : array, DataFrame or path
+            The rows that the model was fitted to.
         method : {"hessian", "sandwich", "bootstrap"}
-            "hessian" inverts the observed information, in one pass. "sandwich" also holds if the
-            components have another shape than the family's. "bootstrap" repeats the fit on
-            resamples of the rows or the groups, all of which share each pass.
-        sample_weight, labels
-            Those of the fit. Whole weights are frequencies, so divide rounded survey weights by
-            their mean. Fractional weights need "sandwich" or "bootstrap".
+            "hessian" inverts the observed information. "sandwich" gives robust errors, which stay
+            valid if the clusters do not have the family's shape. Both usually read the data once.
+            "bootstrap" fits the model again to resamples of the rows, or of the groups.
+        sample_weight : array, (n_rows,), optional
+            The weights that you gave to `fit`. Fractional weights need "sandwich" or "bootstrap".
+            Whole numbers count as frequencies. So if yours are rounded survey weights, divide them
+            by their mean, both for the fit and here.
+        labels : array, (n_rows,), optional
+            The known labels that you gave to `fit`.
         n_replicates : int
-            The number of resamples of the bootstrap.
+            The number of resamples in the bootstrap.
         random_state : int, optional
-            Decides the resamples. By default the model's own does.
+            The seed of the resamples. The default is the model's own `random_state`.
+
+        Returns
+        -------
+        StandardErrors
+            It has an array of errors for each kind of parameter, such as `weights` and `means`.
+            Its `intervals` gives confidence intervals, and its `to_frame` gives one table of all.
         """
         fitted, options = fitted_model(self), run_options(self)
         method = arguments.choice("method", method, METHODS)
@@ -79,16 +90,16 @@ class InferenceMixin:
     def summary(self: Any, errors: StandardErrors | None = None, *, level: float = 0.95) -> Summary:
         """Return a table for each component, with its size and its estimates. No data is read.
 
-        Print the result, let a notebook show it, or call its `to_frame`. Of a covariance matrix it
-        holds only the diagonal.
+        Print the result, show it in a notebook, or call its `to_frame`. For a covariance matrix,
+        the summary shows only the diagonal.
 
         Parameters
         ----------
         errors : result of `standard_errors`, optional
-            Adds errors, intervals and flags. By default they are the last that were computed, if
-            the model has not changed since.
+            The standard errors to show, with their intervals and flags. The default is the errors
+            that you computed last, unless the model has changed since.
         level : float
-            That of the confidence intervals.
+            The confidence level of the intervals.
         """
         fitted, level = fitted_model(self), read_level(level)
         if errors is None:

@@ -29,32 +29,39 @@ _FAMILY_SETTINGS = "distribution", "shared", "categorical"
 
 
 class MixtureRegressor(RegressorMixin, BaseEstimator):
-    """A mixture of regressions of y on all columns of X.
+    """A mixture of regressions of y on all columns of X, as a scikit-learn regressor.
 
-    This is `Mixture` with the family `Regression`, whose arguments it takes. Use those two for an
-    offset, for binomial trials, or for weights that depend on covariates.
+    It fits the same model as `Mixture` with the family `Regression`. Use those two classes if you
+    need an offset, binomial trials, covariates or groups. The parameters that are not listed here
+    are the same as for `GaussianMixture`.
 
     Parameters
     ----------
     n_components : int
+        The number of regressions, K.
     distribution : {"gaussian", "poisson", "binomial"}
+        The distribution of y, for a linear, a Poisson or a logistic regression.
     shared : list of names or positions
         The columns whose coefficients are the same in every component.
     categorical : list of names or positions
-        The columns that hold levels although they are numbers.
+        The numeric columns to treat as categorical. Text and pandas categories always are.
     missing : {"raise", "omit"}
-        What a row with a missing value means. The other settings are those of `GaussianMixture`.
+        Whether a row with a missing value in X or y raises an error or is left out.
 
     Attributes
     ----------
-    weights_, intercept_ : arrays, (K,)
+    weights_ : array, (K,)
+        The share of the rows that each component explains.
+    intercept_ : array, (K,)
+        The intercept of each component.
     coef_ : array, (K, p)
+        The p coefficients of each component.
     terms_ : list
-        The name of each coefficient. A categorical column has one for each level but its first.
+        The name of each coefficient. A categorical column has one for each level except its first.
     variances_ : array, (K,)
-        Of the residuals, for a Gaussian response.
+        The residual variance of each component. Only a Gaussian regression has this attribute.
     mixture_ : Mixture
-        The fitted model, whose tables hold y beside the columns of X.
+        The underlying fitted model. Its methods take one table that holds both X and y.
     """
 
     def __init__(
@@ -93,10 +100,12 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : array or DataFrame, in memory or of Dask, or a path, (n_rows, p)
-        y : array or Series, (n_rows,), or the name of a column of X
+        X : array, DataFrame or path, (n_rows, n_columns)
+            The predictors. An array or a DataFrame may be in memory or a Dask collection.
+        y : array or Series, (n_rows,), or str
+            The response, or the name of the column of X that holds it.
         sample_weight : array, (n_rows,), optional
-            As for `Mixture.fit`.
+            The weight of each row, as for `Mixture.fit`.
         """
         settings = self.get_params(deep=False)
         of_family = {name: settings.pop(name) for name in _FAMILY_SETTINGS}
@@ -110,9 +119,10 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         return self._set_mixture(mixture)
 
     def predict(self, X: Any, *, by_component: bool = False) -> AnyArray:
-        """Return the expected response, (n_rows,), or each component's, (n_rows, K). Lazy if X is.
+        """Return the expected response of each row, (n_rows,), averaged over the components.
 
-        For a binomial response it is a probability.
+        With `by_component=True`, return each component's own prediction, (n_rows, K). For a
+        binomial response, the prediction is a probability. If X is lazy, the result is too.
         """
         mixture = self._current_mixture()
         return predict_response(
@@ -124,10 +134,10 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R² of `predict`, in one pass. X and y may be of any kind that `fit` takes.
+        """Return the R² of the predictions. X and y may be of any kind that `fit` takes.
 
-        The prediction is the mean over the components, so R² says little about how many there
-        are. Compare `bic` for that.
+        The prediction is an average over the components, so R² says little about how many
+        components there are. Use `bic` to choose their number.
         """
         mixture = self._current_mixture()
         options = replace(run_options(mixture), title=type(self).__name__)
@@ -135,11 +145,18 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         return r_squared(fitted_model(mixture), table, options, sample_weight=sample_weight)
 
     def responsibilities(self, X: Any, y: Any) -> AnyArray:
-        """Return how likely each row is to belong to each component, (n_rows, K). Lazy if X is."""
+        """Return the probability that each row belongs to each component, (n_rows, K).
+
+        It depends on the response y as well as on X. If X is lazy, the result is too.
+        """
         return self._current_mixture().predict_proba(self._table(X, y))
 
     def bic(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return −2 ln L + p ln n, where L is the likelihood of y given X. Lower is better."""
+        """Return the Bayesian information criterion, −2 ln L + p ln n. Lower is better.
+
+        L is the likelihood of y given X, p is the number of parameters, and n is the number of
+        rows, or the sum of their weights.
+        """
         return self._current_mixture().bic(self._table(X, y), sample_weight)
 
     def standard_errors(
@@ -156,7 +173,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         return self._current_mixture().summary(errors, level=level)
 
     def save(self, path: Location) -> None:
-        """Write the fit and its settings to one `.npz` file, atomically. `daskem.load` reads it."""
+        """Save the fitted model to one `.npz` file, atomically. `daskem.load` reads it back."""
         saved = saved_model(self._current_mixture())
         save_model(replace(saved, estimator=MixtureRegressor.__name__), path)
 

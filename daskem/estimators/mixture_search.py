@@ -60,52 +60,66 @@ def _of_winner(method: Callable[..., Any]) -> Any:
 
 
 class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
-    """Fit a mixture for each point of a grid, and keep the best. They share every read of the data.
+    """Fit a mixture for each combination of settings in a grid, and keep the best one.
+
+    Each combination is called a candidate. All candidates share each read of the data. After a fit,
+    the search has the methods and fitted attributes of the best one, such as `predict`.
 
     Parameters
     ----------
     estimator : GaussianMixture, BayesianGaussianMixture or Mixture
+        The model to fit. It supplies every setting that the grid does not vary.
     param_grid : dict, or list of dicts
-        Each setting's values, as for scikit-learn's `GridSearchCV`. A family's own settings are
-        named as in "family__dof".
+        The values to try for each setting, as for scikit-learn's `GridSearchCV`. For a setting of
+        the family, use a name such as "family__dof".
     criterion : {"bic", "icl", "aic", "sabic", "caic", "heldout"}
-        The last is the mean log-likelihood of rows that the fit did not see.
+        What ranks the candidates. "heldout" is the mean log-likelihood of rows that were left out
+        of the fit, and higher is better. For all the others, lower is better.
     effective_size : float, optional
-        Score as if there were this many observations. By default that is the sum of whole weights,
-        and the number of rows if any weight is fractional. On large real data, whose clusters are
-        never exactly the family's, the criteria otherwise want ever more components.
+        Score the candidates as if there were this many observations. Use it on large data, where
+        the criteria otherwise keep asking for more components. The default is the number of rows,
+        or the sum of the sample weights if they are all whole numbers.
     subsample : int or float, optional
-        Compare the candidates on about this many observations, or on this share of them.
+        Compare the candidates on a random subsample of about this many observations, or of this
+        share of them. The winner is then fitted to all rows.
     n_repeats : int
-        Compare them this many times, each with a new subsample, held-out rows and seed.
+        How many times to compare the candidates. Each repeat has a new seed, and draws any
+        subsample or held-out rows anew.
     holdout : float
-        The share of the rows that "heldout" keeps back.
+        The share of the rows that the criterion "heldout" leaves out of the fit.
     invalid : {"raise", "missing", "omit"}, optional
-        What an invalid value means, in the search and to its winner. By default the estimator's
-        setting says. A value that one candidate's family refuses is invalid for all.
+        How the search and its winner treat a value that the family does not allow. The default is
+        the estimator's own setting. A value that is invalid for one candidate is invalid for all.
     random_state : int, RandomState or Generator, optional
-        Chooses those rows. By default the estimator's, which it stands in for if that is None.
+        The seed that chooses subsamples and held-out rows. The default is the estimator's seed. If
+        the estimator has none, this seed is used for its fits too.
     verbose : int
         If positive, show progress on standard error.
     checkpoint : path or fsspec URL, optional
-        Written after every pass. If it exists, the search resumes from it.
+        A file in which the search saves its state after every read of the data. If the file
+        already exists, the search resumes from it.
 
     Attributes
     ----------
     results_ : pandas.DataFrame
-        A row for each candidate: its settings, the criteria, the relative `entropy`,
-        `log_likelihood`, `n_parameters`, `rank`, how far it is `behind` the winner, that margin's
-        deviation over the repeats (`behind_std`), the repeats that it `wins`, `converged`,
-        `n_passes`, and whether it is `degenerate`, with the `problem`. A degenerate or failed
-        candidate has no rank.
+        A row for each candidate, with its settings, the criteria, the relative `entropy`,
+        `log_likelihood`, `n_parameters`, `converged`, `n_passes` and `rank`. `behind` is the
+        candidate's distance from the winner in the criterion. With repeats, `behind_std` is the
+        standard deviation of that distance, and `wins` counts the repeats that the candidate won.
+        A candidate that is `degenerate` has no rank, and its `problem` says why.
     best_estimator_ : estimator
-        Fitted to all rows. The methods of the search are its. It keeps each candidate's criterion
-        as `selection_`, which is saved with it, for plots and reports.
+        The winner, fitted to all rows. Its attribute `selection_` records each candidate's
+        criterion for plots and reports, and is saved with it.
     best_params_ : dict
+        The winner's settings from the grid.
     best_index_ : int
+        The winner's row in `results_`.
     best_score_ : float
+        The winner's value of the criterion.
     n_passes_ : int
+        How many times the search read the data.
     seed_ : int
+        The seed that the search used. Pass it as `random_state` to repeat the search.
     """
 
     results_: Any
@@ -172,7 +186,10 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None
     ) -> AnyArray:
-        """Fit, and return `predict(X)`. A row with a known label gets that label's component."""
+        """Run the search, and return the winner's label for each row of X.
+
+        A row that has a known label in `labels` gets the component of that label.
+        """
         X = self.estimator._open_to_fit(X, others=[sample_weight, labels])
         return training_labels(
             self.fit(X, y, sample_weight, labels=labels).best_estimator_, X, labels

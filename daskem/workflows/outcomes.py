@@ -54,18 +54,20 @@ _NEEDS_INDEPENDENCE = (
 
 @dataclass(frozen=True, repr=False)
 class ClassOutcomes:
-    """How the components differ on some outcomes, corrected for classification error.
+    """How the classes differ on some outcomes, corrected for rows that are misclassified.
 
     Attributes
     ----------
     estimates : DataFrame
-        Has a row for each (outcome, component), and the columns `estimate`, `std_error`, and the
-        `lower` and `upper` ends of a 95% interval. A level's share is called "name[level]".
+        A row for each outcome and component. It holds the `estimate` of the mean, its `std_error`,
+        and the `lower` and `upper` ends of a 95% interval. A categorical outcome has the share of
+        each level instead, under a name such as "plan[paid]".
     tests : DataFrame
-        Has a row for each variable, with the `statistic`, `dof` and `p_value` of a Wald test that
-        all components are equal.
+        A row for each outcome, with the `statistic`, degrees of freedom (`dof`) and `p_value` of a
+        Wald test. Its null hypothesis is that all components have the same mean or shares.
     classification_matrix : array, (K, K)
-        The share of each component's rows that is assigned to each component. Its rows sum to 1.
+        Entry (k, j) is the share of the true members of class k that are assigned to component j.
+        Each row sums to 1.
     """
 
     estimates: pd.DataFrame

@@ -50,13 +50,15 @@ class LikelihoodRatioTest:
     statistic : float
         Twice the log-likelihood that one more component gains on the observed rows.
     p_value : float
-        (1 + exceedances) / (1 + replicates). A low one speaks for more than K components.
+        (1 + m) / (1 + n_replicates), where m replicates have a statistic at least as large as the
+        observed one. A low p-value is evidence for more than K components.
     replicates : array, (n_replicates,)
-        The statistic of each replicate. It is NaN if a fit failed, which counts as an exceedance.
+        The statistic of each replicate, which is a table simulated from the model of K components.
+        A replicate that could not be fitted has NaN, and is counted in m.
     larger_model : estimator
-        Has K + 1 components, and is fitted to the observed rows.
+        The model of K + 1 components, fitted to the observed rows.
     n_passes : int
-        Sweeps over all rows, cached or not.
+        How many times the test went through all rows, whether from their source or from a cache.
     """
 
     statistic: float

@@ -55,30 +55,37 @@ class Fields(Mapping[str, Any]):
 
 
 class Intervals(NamedTuple):
-    """The ends of the confidence intervals, each with the fields of `StandardErrors`."""
+    """The lower and the upper ends of the confidence intervals.
+
+    Both have the same attributes as the standard errors, as in `low.weights` and `high.means`.
+    """
 
     low: Fields
     high: Fields
 
 
 class StandardErrors(Fields):
-    """The standard error of every estimate, in the shape of its field.
+    """The standard error of every estimate of a model.
 
-    The attributes are `weights` and those of `params_`, such as `means` or `parts[1].rates`. Some
-    models also have `noise_weight`, or `weight_intercepts` and `weight_coefficients`. A fixed
-    value has an error of 0, and one that is flagged has NaN.
+    Each kind of parameter, or field, is an attribute with the same shape as its estimates. The
+    fields are `weights` and those of the model's `params_`, such as `means` or `parts[1].rates`. A
+    model with a noise component adds `noise_weight`. One with covariates adds `weight_intercepts`
+    and `weight_coefficients`. The error is 0 for a fixed value, and NaN for an estimate that lies
+    on a boundary or is not identified.
 
     Attributes
     ----------
     estimates, on_boundary, not_identified
-        The estimates and the two flags, with the same fields.
+        The estimates, and two masks that say why an error is NaN. Each has the same fields as the
+        errors, as in `on_boundary.weights`.
     method : str
+        The method that computed the errors.
     problems : list of str
-        The text of each warning.
+        The text of each warning that was issued.
     n_replicates : int
-        How many replicates a bootstrap's errors rest on, and otherwise 0.
+        The number of bootstrap replicates that were used, or 0 for the other methods.
     n_passes : int
-        How often the rows were read, once any groups had been brought together.
+        How many times the data was read, not counting the reads that gather rows into groups.
     """
 
     def __init__(
@@ -103,7 +110,7 @@ class StandardErrors(Fields):
 
     @property
     def on_boundary(self) -> Fields:
-        """Masks of the estimates that lie on a boundary, such as a probability of 0."""
+        """Masks of the estimates at the edge of their range, such as a probability of 0."""
         return self._gather(lambda each: each.is_on_boundary)
 
     @property
@@ -114,13 +121,15 @@ class StandardErrors(Fields):
     def intervals(self, level: float = 0.95, *, percentile: bool = False) -> Intervals:
         """Return the `low` and the `high` end of each estimate's confidence interval.
 
-        The intervals are normal ones for the logit of a probability, for the logarithm of a
-        positive value, and for any other value itself. So they stay within their range.
+        These are normal intervals. They are computed on the logit scale for a probability, and on
+        the log scale for a positive value, so they never contain an impossible value.
 
         Parameters
         ----------
+        level : float
+            The confidence level.
         percentile : bool
-            Take the percentiles of a bootstrap's replicates instead.
+            Use the percentiles of the bootstrap replicates instead of normal intervals.
         """
         level = self._check_level(level, percentile)
         ends = {each: each.limits(level, percentile=percentile) for each in self.by_field}

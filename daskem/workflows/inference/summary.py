@@ -25,14 +25,14 @@ _TEXT_COLUMNS = ("field", "term", "flag")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """A model's estimates, component by component. Print it, or let a notebook show it.
+    """A table of estimates for each component of a model. Print it, or show it in a notebook.
 
     Attributes
     ----------
     lines : list of str
-        What the model is, and how any errors were found.
+        The heading, which describes the model and says how any standard errors were computed.
     sizes : array or None
-        How many observations each component holds, with any noise last.
+        The expected number of observations in each component. Any noise component comes last.
     """
 
     lines: Sequence[str]
