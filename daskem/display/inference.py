@@ -11,7 +11,7 @@ from daskem.display.views import format_count
 
 _MAX_LINES = 200  # of the table of outcomes
 _LEVEL = 0.05  # at which the result of a test is put into words
-_OUTCOME_FIGURES = "estimate", "std_error", "lower", "upper"
+_OUTCOME_FIGURES = "estimate", "std_error", "low", "high"
 
 
 def print_outcomes(report: Mapping[str, Any]) -> None:

@@ -60,7 +60,7 @@ class ClassOutcomes:
     ----------
     estimates : DataFrame
         A row for each outcome and component. It holds the `estimate` of the mean, its `std_error`,
-        and the `lower` and `upper` ends of a 95% interval. A categorical outcome has the share of
+        and the `low` and `high` ends of a 95% interval. A categorical outcome has the share of
         each level instead, under a name such as "plan[paid]".
     tests : DataFrame
         A row for each outcome, with the `statistic`, degrees of freedom (`dof`) and `p_value` of a
@@ -102,7 +102,7 @@ class _Outcome:
         index = [(each, k) for each in names for k in range(len(self.means))]
         return pd.DataFrame(
             {"estimate": means, "std_error": errors}
-            | {"lower": means - _Z * errors, "upper": means + _Z * errors},
+            | {"low": means - _Z * errors, "high": means + _Z * errors},
             pd.MultiIndex.from_tuples(index, names=["outcome", "component"]),
         )
 
