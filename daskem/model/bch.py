@@ -1,8 +1,9 @@
 """The BCH correction of class means for classification error, with proportional assignment.
 
-See Bolck, Croon and Hagenaars (2004), Vermunt (2010), and `docs/outcomes.md`. Each row is assigned
-to the components in shares a, and has the responsibilities φ. If an outcome y is independent of
-the model's columns within a component, then Σ a·y has the expectation (Σ a·φᵀ)·μ, which gives μ.
+See Bolck, Croon and Hagenaars (2004), Vermunt (2010), and `docs/guides/outcomes.md`. Each row is
+assigned to the components in shares a, and has the responsibilities φ. If an outcome y is
+independent of the model's columns within a component, then Σ a·y has the expectation (Σ a·φᵀ)·μ,
+which gives μ.
 
 An outcome has m columns: one of numbers, or an indicator for each of its levels.
 """

@@ -1,4 +1,4 @@
-"""The formats of model files and checkpoints. See `docs/formats.md`.
+"""The formats of model files and checkpoints. See `docs/reference/formats.md`.
 
 An object is stored in two steps. `encoding` turns it into a *record*: dicts, lists, arrays, numbers
 and text, in which classes are named by the tags of `names`. `archive` writes that record to an open

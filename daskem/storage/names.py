@@ -2,7 +2,7 @@
 
 A file can name no class but those in these tables, and in the two that list a fit's state:
 `passes/stored_names.py` and `em/stored_names.py`. A class may move freely. A change to its tag or
-its fields changes the format, which "Changing a format" in `docs/formats.md` explains.
+its fields changes the format, which "Changing a format" in `docs/reference/formats.md` explains.
 """
 
 from daskem import preprocessing, priors

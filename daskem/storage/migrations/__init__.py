@@ -1,7 +1,7 @@
 """Rewrite the records of earlier formats as the current one has them, before any object is made.
 
 A step is a function that changes a record in place. The names come first, so that every other step
-can use today's. See "Earlier formats" in `docs/formats.md`.
+can use today's. See "Earlier formats" in `docs/reference/formats.md`.
 """
 
 from collections.abc import Mapping
