@@ -8,6 +8,7 @@ from daskem.version import __version__ as __version__
 if TYPE_CHECKING:
     from daskem import errors, families, preprocessing, priors, testing
     from daskem import plots as plots
+    from daskem.display.names import fit_name
     from daskem.estimators import (
         BayesianGaussianMixture,
         GaussianMixture,
@@ -29,6 +30,7 @@ __all__ = [
     "SoftKMeans",
     "errors",
     "families",
+    "fit_name",
     "load",
     "preprocessing",
     "priors",
@@ -42,6 +44,8 @@ def __getattr__(name: str) -> Any:
     # Workers and `daskem --help` import this package, and neither should pay for scikit-learn.
     if name in ("errors", "families", "plots", "preprocessing", "priors", "testing"):
         return import_module(f"daskem.{name}")
+    if name == "fit_name":
+        return import_module("daskem.display.names").fit_name
     if name in __all__:
         return getattr(import_module("daskem.estimators"), name)
     raise AttributeError(f"module 'daskem' has no attribute {name!r}")

@@ -2,20 +2,22 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from daskem.engine.work_meter import WorkCounter
+
 
 class CancelToken:
-    """Shared by the tasks of one pass, which report to it before each leaf.
+    """Shared by the tasks of one pass, which check it before each leaf.
 
-    Closing it stops each task at its next report, and waits until none is running. `on_rows` is
-    told the number of rows in each report.
+    Closing it stops each task at its next check, and waits until none is running. It also carries
+    the `counter` to which the tasks add what they have done.
     """
 
-    def __init__(self, on_rows: Callable[[int], None] | None = None) -> None:
-        self._on_rows = on_rows
+    def __init__(self, counter: WorkCounter) -> None:
+        self.counter = counter
         self._condition = threading.Condition()
         self._is_closed = False
         self._n_running = 0
@@ -26,19 +28,18 @@ class CancelToken:
         with self._condition:
             self._n_running += 1
         try:
-            self.report(0)
+            self.check()
+            self.counter.add(0)
             yield
         finally:
             with self._condition:
                 self._n_running -= 1
                 self._condition.notify_all()
 
-    def report(self, n_rows: int) -> None:
-        """Note that a task is starting on `n_rows` rows, or stop it if the pass was given up."""
+    def check(self) -> None:
+        """Stop the running task if the pass was given up."""
         if self._is_closed:
             _stop_task()
-        if self._on_rows and n_rows:
-            self._on_rows(n_rows)
 
     def close(self) -> None:
         """Give the pass up, and wait until its tasks have stopped."""
@@ -48,13 +49,13 @@ class CancelToken:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the token as a `_WorkerToken`, which asks its worker what is cancelled."""
-        return _WorkerToken, ()
+        return _WorkerToken, (self.counter,)
 
 
 class _WorkerToken(CancelToken):
     """What a token becomes on a cluster, where the worker knows which tasks are cancelled."""
 
-    def report(self, n_rows: int) -> None:
+    def check(self) -> None:
         """Stop the running task if its worker has cancelled it."""
         stop_if_cancelled()
 

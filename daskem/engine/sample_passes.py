@@ -17,6 +17,7 @@ from daskem.engine.maps.items import map_items
 from daskem.engine.reduction.runner import open_runner
 from daskem.engine.schedulers import Threads, active_client, m_step_threads
 from daskem.engine.table import Table
+from daskem.engine.work_meter import note_work
 from daskem.kernels.arrays import has_missing, is_sparse
 from daskem.model.mixture import Model
 from daskem.passes.e_step import EStep
@@ -74,6 +75,7 @@ def open_sample(
         def run_e_steps(models: Sequence[Model]) -> Sequence[EStepResult]:
             """Return each model's E-step on the sample."""
             stop_if_cancelled()  # or a worker would go on searching after Ctrl-C
+            note_work()
             e_step = partial(EStep, validator=validator, is_validated=True, is_complete=is_complete)
             return run_pass([e_step(replace(model, tentative=True)) for model in models])
 

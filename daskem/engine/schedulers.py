@@ -225,12 +225,13 @@ def _new_span(*names: str) -> Any:
 
 
 @contextmanager
-def shared_span(name: str) -> Iterator[None]:
+def shared_span(*names: str) -> Iterator[None]:
     """Gather all passes inside the context in one span of Dask's dashboard.
 
-    Dask's own `span` will not do, since within it each use of a DataFrame warns.
+    Each name that is not empty adds a level to the span's name. Dask's own `span` will not do,
+    since within it each use of a DataFrame warns.
     """
-    token = _open_span.set(_new_span(name))
+    token = _open_span.set(_new_span(*filter(None, names)))
     try:
         yield
     finally:

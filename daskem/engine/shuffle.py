@@ -22,6 +22,7 @@ from dask.sizeof import sizeof
 from daskem.core.rows import Rows
 from daskem.engine.maps.chunks import ChunkItems, map_chunks_inline
 from daskem.engine.schedulers import active_scheduler
+from daskem.engine.work_meter import WorkCounter, counted_step
 from daskem.kernels.arrays import Array
 
 
@@ -54,8 +55,11 @@ def gather_by_key(
 
     The chunks are computed at once, and kept for as long as the array is.
     """
-    shuffled = _as_frame(lines).shuffle(str(key), npartitions=n_chunks, ignore_index=True)
-    kept = _keep_partitions(shuffled, combine, n_bytes=lines.nbytes, has_index=False)
+    with counted_step("groups", lines.numblocks[0] + n_chunks) as counter:
+        counted = lines.map_blocks(partial(_call_and_count, np.asarray, counter), meta=lines._meta)
+        shuffled = _as_frame(counted).shuffle(str(key), npartitions=n_chunks, ignore_index=True)
+        combine = partial(_call_and_count, combine, counter)
+        kept = _keep_partitions(shuffled, combine, n_bytes=lines.nbytes, has_index=False)
     return map_chunks_inline(_load, kept, label="groups", meta=np.empty(0))
 
 
@@ -81,6 +85,13 @@ def put_in_order(lines: da.Array, sizes: Sequence[int], blank: float) -> da.Arra
         row_shape=(width - 1,),
     )
     return placed.rechunk({0: tuple(sizes)})
+
+
+def _call_and_count(function: Callable[[Array], Any], counter: WorkCounter, lines: Array) -> Any:
+    """Return what a function makes of a chunk of lines, and count that chunk as done."""
+    result = function(lines)
+    counter.add(1)
+    return result
 
 
 def _as_frame(lines: da.Array) -> Any:

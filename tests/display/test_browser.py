@@ -1,15 +1,23 @@
 """The pages, in a real browser."""
 
+import math
+import re
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from daskem import GaussianMixture
+from daskem import GaussianMixture, MixtureSearch, fit_name
+from daskem.display.dashboard import install_page, page_link
+from daskem.display.events import FitStatus, ProgressEvent
+from daskem.display.pages import render
 from tests.cli.running import run
 from tests.engine.clusters import SHORT, after_each_pass, own_cluster
 from tests.helpers import blobs
@@ -21,8 +29,71 @@ NAMES = ["<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "$\\frac$ 
 expect.set_options(timeout=60_000)
 
 
+def weights_on(card):
+    titles = card.locator(".bar").evaluate_all("all => all.map(each => each.title)")
+    return [float(title.split()[1]) for title in titles]
+
+
+def set_memory_pause(fraction, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = fraction
+
+
+def test_the_dashboard_shows_paused_workers_as_a_stall_and_then_names_the_winner(page, monkeypatch):
+    monkeypatch.setattr("daskem.display.events._STALLED_AFTER_SECONDS", 3)
+    frame = pd.DataFrame(blobs(1500)[0], columns=["secret_a", "secret_b", "secret_c"])
+    search = MixtureSearch(GaussianMixture(random_state=0), {"n_components": [2, 3, 5]})
+
+    def fit(client):
+        with client.as_current(), fit_name(NAMES[1]):
+            search.fit(dd.from_pandas(frame, npartitions=2))
+
+    # The scheduler runs in this process, so it has the lower limit for a stall too.
+    with own_cluster(1) as client, ThreadPoolExecutor() as pool:
+        install_page(client)
+        page.goto(page_link(client))
+        client.run(set_memory_pause, 1e-9)
+        while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)):
+            page.wait_for_timeout(50)
+        fitting = pool.submit(fit, client)
+        try:
+            expect(page.locator(".state")).to_have_text("stalled")
+            expect(page.locator(".heard")).to_have_text(re.compile(r"from ([5-9]|\d\d) s ago"))
+        finally:
+            client.run(set_memory_pause, 0.9)
+        fitting.result()
+        expect(page.locator(".state")).to_have_text("finished")
+        expect(page.locator(".title")).to_have_text(NAMES[1])
+        expect(page.locator(".winner")).to_contain_text("of 3 candidates: n_components=3, BIC")
+        np.testing.assert_allclose(weights_on(page), search.weights_, atol=5e-3)
+        assert "secret" not in page.content()
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_a_card_reads_well_without_its_styles_and_svg(page):
+    event = ProgressEvent("Mixture", "churn", start_time=0, n_rows=5000, rows_per_second=900)
+    for n_passes in (1, 2):
+        event = event.after_pass(n_passes, FitStatus("iteration 1", 1, -9 / n_passes, [0.25, 0.75]))
+    event = replace(event, elapsed_seconds=65, silent_seconds=2, step="estep", share_done=0.4)
+    page.set_content(render("notebook.html", event=event, link=""))
+    # JupyterLab's sanitiser drops a style sheet whole, but keeps the text within an SVG.
+    page.evaluate("""() => {
+        document.querySelectorAll("style").forEach(each => each.remove());
+        document.querySelectorAll("svg").forEach(each => each.replaceWith(each.textContent));
+    }""")
+    assert page.inner_text("body").strip().splitlines() == [
+        "churn: running",
+        "Mixture · started 1970-01-01 00:00:00 UTC",
+        "2 passes in 1 min 5 s · 5,000 rows · 900 rows/s",
+        "Iteration 1",
+        " 40% of this pass · last heard from 2 s ago",
+        "Objective per row: -4.5",
+        "Weights: 0.250, 0.750",
+    ]
+
+
 def test_the_dashboard_follows_a_fit(page, monkeypatch):
-    monkeypatch.setattr("daskem.display.progress._MIN_SECONDS_BETWEEN_EVENTS", 0)
+    monkeypatch.setattr("daskem.display.events._STALLED_AFTER_SECONDS", math.inf)
     rows, turns = da.from_array(blobs(gap=2)[0], chunks=(1000, 3)), threading.Semaphore(0)
     model = GaussianMixture(3, accelerate=False, **SHORT)
 
@@ -45,8 +116,8 @@ def test_the_dashboard_follows_a_fit(page, monkeypatch):
         turns.release(100)
         fitting.result()
         expect(states).to_have_text(["not converged", "converged"])
-        shown = [float(each.split()[1]) for each in card.locator("rect").all_text_contents()]
-        np.testing.assert_allclose(shown, model.weights_, atol=5e-3)
+        np.testing.assert_allclose(weights_on(card), model.weights_, atol=5e-3)
+        expect(card.locator(".ended")).to_be_visible()
     expect(page.locator("#silent")).to_be_visible()
 
 
@@ -62,6 +133,27 @@ def test_a_report_shows_its_pictures_and_names_as_text(page, tmp_path, monkeypat
     assert len(widths) == 5
     assert min(widths) > 500
     assert not page.locator("script").count()
+
+
+def test_a_notebooks_card_is_redrawn_in_place_during_a_pass(tmp_path):
+    cell = """
+        import threading, daskem, dask.array as da, numpy as np
+        from daskem.display import progress
+        redraw, was_redrawn = progress._NotebookCard.redraw, threading.Event()
+        def redraw_and_tell(card, event):
+            redraw(card, event)
+            if event.step:
+                was_redrawn.set()
+        progress._NotebookCard.redraw = redraw_and_tell
+        def read(block):
+            assert was_redrawn.wait(60)
+            return block
+        rows = da.from_array(np.arange(200.0).reshape(-1, 2) % 7)
+        rows = rows.map_blocks(read, meta=rows._meta)
+        daskem.GaussianMixture(1, verbose=1).fit(rows);
+    """
+    ((card,),) = outputs_of([textwrap.dedent(cell)], tmp_path)
+    assert card.data["text/plain"].startswith("converged: pass")
 
 
 def test_a_notebook_shows_progress_and_then_the_model_with_names_as_text(page, tmp_path):

@@ -1,5 +1,7 @@
 import re
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -10,6 +12,7 @@ import pytest
 from distributed import Client
 
 from daskem import GaussianMixture, MixtureSearch, SoftKMeans
+from daskem.display.curves import MAX_POINTS
 from daskem.display.dashboard import DashboardFeed, DashboardPlugin, page_link
 from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.pages import render
@@ -55,13 +58,14 @@ def test_the_page_tells_how_each_fit_ended(client):
 
 def test_a_fit_whose_client_has_gone_is_no_longer_running(client, cluster):
     with Client(cluster, set_as_default=False) as other:
-        DashboardFeed(other).update(ProgressEvent("Mixture"))
+        DashboardFeed(other).redraw(ProgressEvent("Mixture"))
         assert latest(client) == ("Mixture", "running")
     for _ in range(100):
         if "state running" not in page_of(client):
             break
         time.sleep(0.1)
     assert latest(client) == ("Mixture", "lost its client")
+    assert 'class="ended"' in page_of(client).split('"title">')[1]
 
 
 @pytest.mark.slow
@@ -98,16 +102,35 @@ def test_what_the_scheduler_keeps_is_bounded():
     plugin, event = DashboardPlugin(), ProgressEvent("long")
     for n_passes in range(2000):
         event = event.after_pass(n_passes, FitStatus("", 0, n_passes, np.arange(100) / 4950))
-    assert len(event.curve) <= 400
+    assert len(event.curve) <= MAX_POINTS
     assert (event.curve[0], event.curve[-1]) == ((0, 0), (1999, 1999))
     assert [number for number, _ in event.weights] == list(range(36, 100))
     for each in [
         event,
-        *(ProgressEvent(str(i), start_time=i, state="converged") for i in range(50)),
+        *(ProgressEvent(str(i), end_time=i + 1, state="converged") for i in range(50)),
     ]:
         plugin.log_event("daskem", vars(each) | {"client": "one"})
     assert [each.title for each in plugin.fits()] == ["long", *map(str, range(49, 29, -1))]
     assert "the largest of 100" in render("dashboard.html", fits=plugin.fits())
+
+
+def test_a_fit_whose_client_falls_silent_looks_stalled_and_an_ended_one_does_not(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 1000.0)
+    monkeypatch.setattr("daskem.display.dashboard.time", clock)
+    plugin = DashboardPlugin()
+    frozen = ProgressEvent("frozen", start_time=0, elapsed_seconds=10, silent_seconds=2)
+    running = ProgressEvent("done", start_time=0, elapsed_seconds=3)
+    ended = replace(running, state="converged", end_time=3)
+    for event in (frozen, ended, running):  # the last one arrives late
+        plugin.log_event("daskem", vars(event) | {"client": "one"})
+    assert [each.shown_state for each in plugin.fits()] == ["running", "converged"]
+    clock.monotonic = lambda: 1100.0
+    shown = [(each.shown_state, each.elapsed_seconds) for each in plugin.fits()]
+    assert shown == [("stalled", 110), ("converged", 3)]
+    assert "last heard from 1 min 42 s ago" in render("dashboard.html", fits=plugin.fits())
+    plugin.remove_client(None, "one")
+    page = render("dashboard.html", fits=plugin.fits())
+    assert re.findall(r"ended 1970-01-01 (\S+)", page) == ["00:01:50", "00:00:03"]
 
 
 def test_a_scheduler_that_is_to_serve_no_pages_does_not_serve_this_one():

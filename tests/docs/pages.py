@@ -16,7 +16,9 @@ EXAMPLE = re.compile(
     re.M,
 )
 NUMBER = re.compile(r"([-−]?\d+(?:,\d{3})*\.?\d*(?:e[-+]?\d+)?)")
-PROGRESS = re.compile(r"^pass \d+, .* rows/s\n", re.M)  # which a terminal shows only as a bar
+PROGRESS = re.compile(  # the lines that a log gets in place of a terminal's bar
+    r"^(\[.*\] )?(pass \d+, .* rows/s|(running|stalled): .* ago|winner of \d.*)\n", re.M
+)
 END = "\n-- end of the example --\n"
 RUNNER = f"""
 import json, subprocess, sys, warnings

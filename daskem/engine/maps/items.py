@@ -14,6 +14,7 @@ from daskem.engine.block_graphs import Graph, fresh_name
 from daskem.engine.cancellation import CancelToken
 from daskem.engine.retries import with_retries
 from daskem.engine.schedulers import active_scheduler
+from daskem.engine.work_meter import WorkCounter, WorkMeter, counted_step, measuring_work
 from daskem.redaction import redacted_errors
 
 Item = TypeVar("Item")
@@ -55,23 +56,22 @@ def map_items(
     concurrency : int
         How many items a task works on at once. More than 1 suits calls that wait for a store.
     """
-    token = CancelToken()
     if is_tiny or not items:
-        return _map_batch(function, items, concurrency, token).values
+        return _map_batch(function, items, concurrency, CancelToken(WorkCounter())).values
     scheduler = active_scheduler()
     n_batches = _BATCHES_PER_THREAD * scheduler.n_threads()
     batch_size = concurrency * math.ceil(len(items) / (n_batches * concurrency))
     function_key = fresh_name("function")
     name = fresh_name(label)
     tasks: Graph = {}
-    for start in range(0, len(items), batch_size):
-        batch = DataNode(None, items[start : start + batch_size])
-        key = name, start
-        inputs = TaskRef(function_key), batch, concurrency, token
-        # Unless it is marked as a root, a task goes to the worker that holds the function.
-        tasks[key] = Task(key, _map_batch, *inputs, _data_producer=True)
-    graph = tasks | {function_key: DataNode(function_key, function)}
-    with closing(token):
+    with counted_step(label, len(items)) as counter, closing(CancelToken(counter)) as token:
+        for start in range(0, len(items), batch_size):
+            batch = DataNode(None, items[start : start + batch_size])
+            key = name, start
+            inputs = TaskRef(function_key), batch, concurrency, token
+            # Unless it is marked as a root, a task goes to the worker that holds the function.
+            tasks[key] = Task(key, _map_batch, *inputs, _data_producer=True)
+        graph = tasks | {function_key: DataNode(function_key, function)}
         return [value for batch in scheduler.get(graph, list(tasks)) for value in batch.values]
 
 
@@ -80,7 +80,12 @@ def _map_batch(
     function: Callable[[Item], Result], items: Sequence[Item], concurrency: int, token: CancelToken
 ) -> _BatchResults[Result]:
     """Return a function's result for each of some items, from up to `concurrency` threads."""
-    call = partial(with_retries, function)
+
+    def call(item: Item) -> Result:
+        """Return one item's result. Whatever work the function notes is a sign of life."""
+        with measuring_work(WorkMeter(on_work=partial(token.counter.add, 0))):
+            return with_retries(function, item)
+
     results = []
     with token.running(), ExitStack() as stack:
         calls: Iterable[Result] = map(call, items)
@@ -90,5 +95,6 @@ def _map_batch(
             calls = pool.map(call, items)
         for result in calls:
             results.append(result)
-            token.report(0)
+            token.counter.add(1)
+            token.check()
     return _BatchResults(results)

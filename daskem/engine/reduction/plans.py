@@ -20,6 +20,7 @@ from daskem.engine.reduction.sources import BlockSource
 from daskem.engine.reduction.tasks import Part, PartReader, PickledReader
 from daskem.engine.schedulers import Cache, Scheduler
 from daskem.engine.table import Table
+from daskem.engine.work_meter import WorkCounter, counted_background_step
 
 Value = TypeVar("Value")
 
@@ -105,7 +106,9 @@ class TaskPlanner:
         is_pickled = self.scheduler.is_remote and not self.source.is_in_memory
 
         name = fresh_name("keep")
-        token = CancelToken()
+        is_loaded = cache_device is not None
+        n_rows = sum(self.source.sizes)
+        token = CancelToken(counted_background_step("keep", n_rows) if is_loaded else WorkCounter())
         loads: Graph = {}
         subtrees = []
         needed: set[Key] = set()

@@ -24,6 +24,7 @@ from daskem.engine.reduction.sources import open_source
 from daskem.engine.reduction.tasks import PassRequest
 from daskem.engine.schedulers import Cache, Scheduler, Threads, active_scheduler
 from daskem.engine.table import Table
+from daskem.engine.work_meter import counted_step
 from daskem.errors import DataError
 from daskem.kernels.arrays import working_dtype
 from daskem.passes.reduction import Reduction, repeat_if_inexact
@@ -52,8 +53,6 @@ class PassRunner:
     leaf_rows: int
     #: How many results one task adds.
     fan_in: int
-    #: Is told the number of rows in each leaf that this process takes up.
-    on_rows: Callable[[int], None] | None
     #: Takes invalid values out of each leaf before any reduction sees it.
     screen: RowScreen | None
 
@@ -88,16 +87,16 @@ class PassRunner:
         """Return each reduction's total from exactly one read: none is merged or repeated."""
         if self.planner and self.scheduler.n_threads() >= 2 * self.plan.n_threads:
             self.plan = self.planner.plan()
-        request = PassRequest(
-            reductions=reductions,
-            catch_errors=catch_errors,
-            device=self.device,
-            leaf_rows=self.leaf_rows,
-            token=CancelToken(self.on_rows),
-            hashes_parts=self.changes.needs_digests,
-            screen=self.screen,
-        )
-        with closing(request.token):
+        with counted_step(label, self.n_rows) as counter, closing(CancelToken(counter)) as token:
+            request = PassRequest(
+                reductions=reductions,
+                catch_errors=catch_errors,
+                device=self.device,
+                leaf_rows=self.leaf_rows,
+                token=token,
+                hashes_parts=self.changes.needs_digests,
+                screen=self.screen,
+            )
             total = self._compute(request, label)
         self.changes.compare(total.digests)
         self.n_passes += 1
@@ -161,7 +160,6 @@ def open_runner(
     device: Device,
     scheduler: Scheduler | None = None,
     blocks: Sequence[int] | None = None,
-    on_rows: Callable[[int], None] | None = None,
     screen: RowScreen | None = None,
     n_components: int = 1,
 ) -> Iterator[PassRunner]:
@@ -175,8 +173,6 @@ def open_runner(
         By default the active cluster, or else threads.
     blocks : optional
         The number of rows in each chunk, if it is known, which saves counting them.
-    on_rows : optional
-        Is told the number of rows in each leaf that this process takes up.
     screen : optional
         Takes invalid values out of each leaf before any reduction sees it.
     n_components : int, optional
@@ -215,7 +211,6 @@ def open_runner(
             planner=planner if scheduler.is_remote else None,
             leaf_rows=leaf_rows,
             fan_in=_FAN_IN if row_work < _MAX_WORK_FOR_FAN_IN else 2,
-            on_rows=on_rows,
             screen=screen,
         )
         del source, planner  # they may hold a copy of rows that had to be counted

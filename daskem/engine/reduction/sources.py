@@ -22,6 +22,7 @@ from daskem.engine.blocks import as_plain_array
 from daskem.engine.maps.chunks import map_chunks_inline
 from daskem.engine.schedulers import Cache, Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
+from daskem.engine.work_meter import WorkCounter, counted_step
 from daskem.errors import DataError
 from daskem.kernels.arrays import AnyArray, Array
 
@@ -77,7 +78,8 @@ def open_source(
         if not has_sizes and known_sizes is not None and len(known_sizes) == len(source.blocks):
             source = replace(source, sizes=known_sizes)
         elif not has_sizes or (table.schema.sparse and cache):
-            source = _measure_blocks(source, scheduler, scheduler.cache_limit(cache))
+            with counted_step("count", len(source.blocks)) as counter:
+                source = _measure_blocks(source, scheduler, scheduler.cache_limit(cache), counter)
     else:
         sizes = [stop - start for start, stop in even_spans(len(table.values), block_rows)]
         if known_sizes is not None and sum(known_sizes) == sum(sizes):
@@ -157,7 +159,9 @@ class _BlockSize:
     n_bytes: int
 
 
-def _measure_blocks(source: BlockSource, scheduler: Scheduler, cache_bytes: float) -> BlockSource:
+def _measure_blocks(
+    source: BlockSource, scheduler: Scheduler, cache_bytes: float, counter: WorkCounter
+) -> BlockSource:
     """Read all blocks to find their sizes, and keep them if they fit in `cache_bytes`.
 
     They are read in batches that double in length, so that keeping them is given up early.
@@ -180,7 +184,8 @@ def _measure_blocks(source: BlockSource, scheduler: Scheduler, cache_bytes: floa
             graph = cache.persist(graph, list(reads))
             held |= graph
         counts: Graph = {
-            (count_name, i): Task((count_name, i), _measure, TaskRef((read_name, i))) for i in batch
+            (count_name, i): Task((count_name, i), _measure, TaskRef((read_name, i)), counter)
+            for i in batch
         }
         sizes += scheduler.get(graph | counts, list(counts))
         expected_bytes = sum(size.n_bytes for size in sizes) * n_blocks / len(sizes)
@@ -196,6 +201,7 @@ def _measure_blocks(source: BlockSource, scheduler: Scheduler, cache_bytes: floa
     return replace(source, blocks=blocks, graph=held)
 
 
-def _measure(arrays: tuple[AnyArray, ...]) -> _BlockSize:
+def _measure(arrays: tuple[AnyArray, ...], counter: WorkCounter) -> _BlockSize:
     """Return the size of a block, from its values and roles."""
+    counter.add(1)
     return _BlockSize(arrays[0].shape[0], sum(as_plain_array(array).nbytes for array in arrays))

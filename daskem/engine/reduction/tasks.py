@@ -103,7 +103,8 @@ def load_parts(device: Device, token: CancelToken, parts: Iterable[Rows]) -> lis
 
     def load(rows: Rows) -> Rows:
         """Move one part to the device, unless the work was cancelled."""
-        token.report(len(rows))
+        token.check()
+        token.counter.add(len(rows))
         return rows.map(device.move)
 
     with token.running(), device.task_context():
@@ -156,9 +157,11 @@ def reduce_parts(request: PassRequest, parts: Iterable[Rows], leaves: slice) -> 
 
     def reduce_leaf(part_id: int, leaf: Rows) -> tuple[int, Subtotal]:
         """Return a leaf's results, with the part that it belongs to."""
-        request.token.report(len(leaf))
+        request.token.check()
         reduce = apply_reductions if request.screen is None else request.screen.reduce
-        return part_id, Subtotal(reduce(request.reductions, leaf, request.catch_errors))
+        results = reduce(request.reductions, leaf, request.catch_errors)
+        request.token.counter.add(len(leaf))
+        return part_id, Subtotal(results)
 
     # `map` and its kin keep no reference to a part while the next is read, as a loop would.
     with request.token.running(), request.device.task_context():

@@ -136,7 +136,6 @@ class FitContext:
                 cache=arguments.choice("cache", self.cache, ("auto", True, False)),
                 device=self.options.device_for(fits[0].seeding.family, table),
                 blocks=self.checkpoint.blocks,
-                on_rows=self.monitor.advance,
                 screen=screen,
                 n_components=max(fit.seeding.n_components for fit in fits),
             ) as runner,

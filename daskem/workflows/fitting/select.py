@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from daskem.core import arguments
-from daskem.display.events import FitStatus
 from daskem.em.contenders import with_contenders
 from daskem.em.criteria import CRITERIA, CandidateScores, check_marker_columns
 from daskem.em.driver import drive
 from daskem.em.fit import Fit, FitState
 from daskem.em.lockstep import CatchErrors, Lockstep
+from daskem.em.results import FitResult
 from daskem.em.selection import Candidate, CandidateState
 from daskem.em.sharing import sharing_results
 from daskem.engine.reduction.runner import PassRunner
@@ -36,13 +36,14 @@ from daskem.passes.survey import SumWeights
 from daskem.workflows.drift.measure import measure
 from daskem.workflows.fitting import ranking
 from daskem.workflows.fitting.fit import drive_fit
-from daskem.workflows.fitting.plan import FitContext, FitPlan, status_of
+from daskem.workflows.fitting.plan import FitContext, FitPlan
 from daskem.workflows.fitting.results import (
     fit_warnings,
     recount_missing,
     run_last_passes,
     to_calibrated_model,
 )
+from daskem.workflows.fitting.search_progress import search_status, show_winner
 from daskem.workflows.score import with_calibration
 
 
@@ -172,6 +173,14 @@ def select_model(
 
     winner = _winning_model(finished, table, context)
     assert winner.record is not None
+    show_winner(
+        context.monitor,
+        FitResult(finished.state).run,
+        grid=search.grid,
+        index=best,
+        criterion=comparison.criterion,
+        score=results[comparison.criterion][best],
+    )
     sizes = [plan.seeding.n_components for plan in search.plans]
     selection = ranking.selection_record(
         results, search.grid, n_components=sizes, criterion=comparison.criterion
@@ -235,23 +244,14 @@ def _run_candidates(
     strategy = Lockstep([CatchErrors(candidate) for candidate in flat])
     start = tuple(CandidateState(candidate.fit.start(runner.n_rows)) for candidate in flat)
     states = context.checkpoint.restore_or_compute("candidates", lambda: start)
-    context.show(runner, _search_status(states))
+    context.show(runner, search_status(states))
     passes = drive(strategy, partial(runner.run, catch_errors=True), states)
     with sharing_results():
         for states in passes:
             context.checkpoint.save("candidates", states, runner)
-            context.show(runner, _search_status(states))
+            context.show(runner, search_status(states))
     n_repeats = len(candidates[0])
     return [states[i : i + n_repeats] for i in range(0, len(states), n_repeats)]
-
-
-def _search_status(states: Sequence[Any]) -> FitStatus:
-    """Return what the displays say of a search: how many fits have ended, and the best run."""
-    n_done = sum(_scores_of(state) is not None for state in states)
-    runs = [state.progress.best for state in states if not isinstance(state, Failure)]
-    best = max(filter(None, runs), key=lambda run: run.history[-1], default=None)
-    text = f"{n_done} of {len(states)} fits done"
-    return replace(status_of(best), description=text, iteration=0, final_state="finished")
 
 
 def _scores_of(state: Any) -> CandidateScores:
