@@ -11,8 +11,14 @@ from typing import TYPE_CHECKING
 import dask
 from dask.system import CPU_COUNT
 
+from daskem.cli.dashboards import (
+    DashboardAddress,
+    announce_dashboard,
+    dashboard_to_start,
+    web_pages,
+)
 from daskem.cli.options import ClusterOptions
-from daskem.cli.outcomes import signal_handler
+from daskem.cli.outcomes import Outcome, signal_handler
 from daskem.engine.compat import is_abandoned_gather
 from daskem.engine.schedulers import active_scheduler
 from daskem.errors import ArgumentError, ClusterError
@@ -23,15 +29,10 @@ if TYPE_CHECKING:  # a command that runs on threads does not wait for this impor
 
 _DASK_CONNECT_TIMEOUT = "30s"
 _CONNECT_TIMEOUT = "5s"  # replaces Dask's default, so that a mistyped address fails soon
-#: Dask's web pages ask for no key, and some of them stay on without the dashboard.
-_NO_WEB_PAGES: dict[str, list[str]] = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-}
 
 
 @contextmanager
-def connect(options: ClusterOptions) -> Iterator[None]:
+def connect(options: ClusterOptions, outcome: Outcome) -> Iterator[None]:
     """Compute on --workers, on --scheduler or on a configured scheduler, or else on threads."""
     if options.workers and options.scheduler:
         raise ArgumentError("Give --workers or --scheduler, and not both.")
@@ -40,12 +41,13 @@ def connect(options: ClusterOptions) -> Iterator[None]:
         or dask.config.get("scheduler-address", None)
         or dask.config.get("scheduler-file", None)
     )
+    dashboard = dashboard_to_start(options, has_scheduler=bool(address))
     with ExitStack() as stack:
         if options.workers:
             from distributed import Client
 
-            stack.enter_context(dask.config.set(_NO_WEB_PAGES))
-            cluster = stack.enter_context(_local_cluster(options.workers))
+            stack.enter_context(dask.config.set(web_pages(dashboard)))
+            cluster = stack.enter_context(_local_cluster(options.workers, dashboard))
             client = Client(cluster, set_as_default=False)
         elif address:
             client = _open_client(address)
@@ -58,6 +60,8 @@ def connect(options: ClusterOptions) -> Iterator[None]:
             if not client.nthreads():
                 print("waiting for workers", file=sys.stderr, flush=True)
             active_scheduler().n_threads()  # waits, and checks the installs, before data is opened
+            if dashboard or options.dashboard:
+                announce_dashboard(client, dashboard, outcome)
             yield
 
 
@@ -66,10 +70,15 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not (record.exc_info and is_abandoned_gather(record.exc_info[1]))
 
 
-def _local_cluster(n_workers: int) -> "LocalCluster":
+def _local_cluster(n_workers: int, dashboard: DashboardAddress | None) -> "LocalCluster":
     """Start a cluster that answers only this process, since all local users can reach loopback."""
     from distributed import LocalCluster
 
+    # A scheduler always has a web server, which would take port 8787 if it were given no address.
+    web_server = {
+        "dashboard": bool(dashboard),
+        "dashboard_address": str(dashboard or DashboardAddress()),
+    }
     # A terminal sends Ctrl-C to the workers too. They inherit this, and wait to be closed.
     with signal_handler(signal.SIGINT, signal.SIG_IGN):
         return LocalCluster(
@@ -79,7 +88,7 @@ def _local_cluster(n_workers: int) -> "LocalCluster":
             security=True,  # TLS, with a temporary key that every connection must show
             protocol="tls://",
             dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # or it would take port 8787
+            scheduler_kwargs=web_server,
             silence_logs=logging.CRITICAL,  # a task's error reaches the client in any case
         )
 

@@ -1,7 +1,7 @@
 """What every command works with: its data, its cluster and its outcome."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,6 +11,8 @@ from daskem.cli.data import Features, open_data, report_columns
 from daskem.cli.options import ClusterOptions, ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.core import arguments
+from daskem.display.names import check_name, current_name, fit_name
+from daskem.engine.schedulers import active_client, shared_span
 from daskem.estimators.loading import load_mixture
 from daskem.inputs.cubes.layout import is_dataset
 from daskem.model.fitted import FittedModel
@@ -41,9 +43,17 @@ class Job:
             "--invalid", (self.read_options.invalid or "raise").lower(), INVALID
         )
 
-    def connect(self) -> AbstractContextManager[None]:
-        """Return the context within which Dask computes where the flags say."""
-        return connect(self.cluster_options)
+    @contextmanager
+    def connect(self) -> Iterator[None]:
+        """Let Dask compute where the flags say within the context, and under any --name."""
+        given = self.cluster_options.name
+        with ExitStack() as stack:
+            if given is not None:
+                stack.enter_context(fit_name(check_name("--name", given)))
+            stack.enter_context(connect(self.cluster_options, self.outcome))
+            if given is not None and active_client():  # for the commands that fit nothing
+                stack.enter_context(shared_span(current_name()))
+            yield
 
     def load_model(self, path: str) -> Any:
         """Return the estimator in a model file or a checkpoint, set up as the job's flags say."""

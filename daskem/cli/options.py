@@ -577,13 +577,33 @@ class DriftOptions:
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    """Where a command computes."""
+    """Where a command computes, and how to find it there."""
 
     workers: Annotated[int | None, option("Local processes. Default: threads.", min=1)] = None
     scheduler: Annotated[
         str | None, option("A Dask scheduler's address, or its scheduler file.", "ADDRESS")
     ] = None
     device: Annotated[str | None, option("Where workers compute: cpu (default) or cuda.")] = None
+    dashboard: Annotated[
+        bool,
+        switch(
+            "--dashboard",
+            "Print the address of the cluster's dashboard. With --workers, start one that only "
+            "this machine's users can open.",
+        ),
+    ] = False
+    dashboard_address: Annotated[
+        str | None,
+        option(
+            "Start the dashboard of --workers at this address. It has no login. HOST is 127.0.0.1 "
+            "unless you give another.",
+            "[HOST:]PORT",
+        ),
+    ] = None
+    name: Annotated[
+        str | None,
+        option("A name for this run, shown in its progress and on the dashboard.", "TEXT"),
+    ] = None
 
 
 @dataclass(frozen=True)
