@@ -1,6 +1,7 @@
 """--dashboard, --dashboard-address and --name."""
 
 import json
+import socket
 from urllib.error import HTTPError
 from urllib.parse import urljoin, urlsplit
 from urllib.request import urlopen
@@ -105,3 +106,15 @@ def test_a_host_that_is_not_this_machines(monkeypatch):
     monkeypatch.setattr("socket.create_server", refuse)
     error = report_of(f"{FIT} --workers 1 --dashboard-address 127.0.0.1:0", 2)["error"]
     assert "cannot listen there" in error
+
+
+@pytest.mark.slow
+def test_a_port_that_is_in_use_gives_a_warning_and_another_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with started(f"{FIT} --workers 1 --dashboard-address localhost:{port} --json") as process:
+            report = json.loads(process.communicate()[0])
+    link = urlsplit(report["dashboard"])
+    assert (report["exit_code"], link.hostname) == (0, "localhost")
+    assert link.port != port
+    assert f"Port {port} is already in use" in report["warnings"][0]
