@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -15,9 +16,11 @@ from rich.text import Text
 from daskem.display.views import (
     SCORE_LABELS,
     coefficient_views,
+    describe_findings,
     describe_fit,
     describe_size,
     has_levels,
+    level_views,
     to_printable,
 )
 from daskem.errors import format_list
@@ -34,6 +37,13 @@ _COMPONENT_AND_WEIGHT_WIDTH = 22
 #: The figures of a candidate that are printed beside its criterion, as far as they fit.
 _OTHER_FIGURES = ("entropy", "bic", "sabic", "caic")
 _FIGURE_STYLES = {"heldout": ",.5f", "entropy": ".3f"}
+
+
+def print_saved_model(report: Mapping[str, Any]) -> None:
+    """Print the warnings that a model's fit gave, and then the model."""
+    for finding in describe_findings(report):
+        print(to_printable(finding))
+    print_model(report)
 
 
 def print_model(report: Mapping[str, Any]) -> None:
@@ -56,7 +66,8 @@ def print_model(report: Mapping[str, Any]) -> None:
             f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MAX_ROWS)} "
             f"of {len(weights)} components; --json gives all."
         )
-    for view in coefficient_views(report, _MAX_ROWS, _MAX_COMPONENT_COLUMNS):
+    limits = _MAX_ROWS, _MAX_COMPONENT_COLUMNS
+    for view in [*level_views(report, *limits), *coefficient_views(report, *limits)]:
         print_table(view.headings, view.rows, title=view.title)
         if view.note:
             console.print(f"{view.note} --json gives all.")
@@ -189,7 +200,7 @@ def print_table(
     """Print a table whose cells are text, numbers or None."""
     table = Table(box=box.SIMPLE_HEAD, title=title)
     for heading in headings:
-        table.add_column(Text(heading), justify=justify)
+        table.add_column(Text(heading), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*map(_format_cell, row))
     _console().print(table)
@@ -204,7 +215,7 @@ def _names_within_width(names: list[str], width: int) -> list[str]:
     """Return the first names, at least one, whose columns fit into the given width."""
     shown: list[str] = []
     for name in names:
-        width -= max(len(name), _NUMBER_WIDTH) + _COLUMN_PADDING
+        width -= max(cell_len(name), _NUMBER_WIDTH) + _COLUMN_PADDING
         if width < 0 and shown:
             break
         shown.append(to_printable(name))

@@ -18,6 +18,10 @@ SCORE_LABELS = {
     "beta": "beta",
     "noise_weight": "noise weight",
 }
+NO_FINDINGS_STORED = (
+    "This model's file holds no findings, because an earlier version of daskem wrote it. Its fit "
+    "may have given warnings. Fit it again to have them stored."
+)
 _COEFFICIENT_TITLES = {
     "regression": "Coefficients",
     "times": "Distribution of the times",
@@ -31,6 +35,7 @@ class View:
 
     title: str
     state: str = ""  # such as "converged"
+    findings: Sequence[str] = ()  # which come first, and stand out
     lines: Sequence[str] = ()
     headings: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -45,7 +50,7 @@ def model_view(report: Mapping[str, Any], max_rows: int, max_columns: int) -> Vi
     means = report["means"]
     shown = columns[:max_columns] if means else []
     n_rows = min(len(weights), max_rows)
-    cells = [_format_column([row[j] for row in means[:n_rows]]) for j in range(len(shown))]
+    cells = [format_column([row[j] for row in means[:n_rows]]) for j in range(len(shown))]
     note = ""
     if means:
         levels = ", or its likeliest level" if has_levels(report) else ""
@@ -57,7 +62,8 @@ def model_view(report: Mapping[str, Any], max_rows: int, max_columns: int) -> Vi
             )
     return View(
         title=report["description"],
-        state=_fit_state(report),
+        state=fit_state(report),
+        findings=describe_findings(report),
         lines=[describe_size(report), *describe_fit(report)],
         headings=["component", "weight", *shown],
         rows=list(zip(range(n_rows), weights, *cells, strict=False)),
@@ -86,34 +92,40 @@ def coefficient_views(report: Mapping[str, Any], max_terms: int, max_components:
         view = View(
             title=title,
             headings=["term", *(f"component {i}" for i in range(n_shown))],
-            rows=[[name, *_format_column(list(values[:n_shown]))] for name, values in lines],
+            rows=[[name, *format_column(list(values[:n_shown]))] for name, values in lines],
             note=note if p > max_terms or n_shown < k else "",
         )
         views.append(view)
     return views
 
 
-def selection_view(selection: Mapping[str, Any], max_rows: int) -> View:
-    """Return the card of a search's best candidates, from its winner's `selection_`."""
-    ranks = selection["ranks"]
-    settings = selection["settings"]
-    scores = _format_column(list(selection["scores"]), digits=6)
-    order = sorted(range(len(ranks)), key=lambda i: ranks[i] or math.inf)
+def level_views(report: Mapping[str, Any], max_levels: int, max_components: int) -> list[View]:
+    """Return the card of each level's share in each component, if any column is categorical."""
+    if "levels" not in report:
+        return []
+    k = len(report["weights"])
+    n_shown = min(k, max_components)
     rows = [
-        [ranks[i] or "degenerate", selection["n_components"][i], settings[i], scores[i]]
-        for i in order[:max_rows]
-    ]
-    return View(
-        title=f"Chosen among {len(ranks):,} candidates",
-        headings=[
-            "rank",
-            "components",
-            "settings" if any(settings) else "",
-            selection["criterion"],
-        ],
+        [table["column"], level, *map(format_share, shares[:n_shown])]
+        for table in report["levels"]
+        for level, *shares in zip(table["levels"], *table["shares"], strict=True)
+    ][:max_levels]
+    n_levels = sum(table["n_levels"] for table in report["levels"])
+    note = f"Showing {len(rows)} of {n_levels:,} levels and {n_shown} of {k:,} components."
+    view = View(
+        title="Each level's share in each component",
+        headings=["column", "level", *map(str, range(n_shown))],
         rows=rows,
-        note=f"Showing the best {max_rows}." if len(ranks) > max_rows else "",
+        note=note if len(rows) < n_levels or n_shown < k else "",
     )
+    return [view]
+
+
+def describe_findings(report: Mapping[str, Any]) -> list[str]:
+    """Return the warnings that are stored with a model, or a line that says why there are none."""
+    if report["findings"] is None and report["converged"] is not None:
+        return [NO_FINDINGS_STORED]
+    return [f"Warning: {text}" for text in report["findings"] or ()]
 
 
 def describe_size(report: Mapping[str, Any]) -> str:
@@ -124,7 +136,10 @@ def describe_size(report: Mapping[str, Any]) -> str:
         "group": report["groups"]["count"] if "groups" in report else None,
         "column": len(report["columns"]),
     }
-    return ", ".join(format_count(n, noun) for noun, n in sizes.items() if n is not None)
+    phrases = [format_count(n, noun) for noun, n in sizes.items() if n is not None]
+    if report["n_used"] < len(report["weights"]):
+        phrases[0] = f"{report['n_used']:,} of {phrases[0]} in use"
+    return ", ".join(phrases)
 
 
 def describe_fit(report: Mapping[str, Any]) -> list[str]:
@@ -170,13 +185,24 @@ def format_count(n: int, noun: str, plural: str = "s") -> str:
     return f"1 {noun}" if n == 1 else f"{n:,} {noun}{plural}"
 
 
-def _fit_state(report: Mapping[str, Any]) -> str:
+def format_share(share: float) -> str:
+    """Return a share as a percentage, which is 0% or 100% only if the share is that."""
+    for limit, text in ((0.0, "0%"), (1.0, "100%")):
+        if abs(share - limit) < 1e-9:
+            return text
+    if not 0.001 <= share <= 0.999:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{share:.1%}"
+
+
+def fit_state(report: Mapping[str, Any]) -> str:
     """Return a word or two on how a model's fit ended, or "" if it had none."""
     if report["converged"] is None:
         return ""
-    if report["n_batches"] > 1:
-        return "updated"
-    return "converged" if report["converged"] else "not converged"
+    if report["n_batches"] == 1 and not report["converged"]:
+        return "not converged"
+    state = "updated" if report["n_batches"] > 1 else "converged"
+    return f"{state} with warnings" if report["findings"] else state
 
 
 def _describe_ending(report: Mapping[str, Any]) -> str:
@@ -189,7 +215,7 @@ def _describe_ending(report: Mapping[str, Any]) -> str:
     return f"{ending} after {iterations} ({passes}, seed {report['seed']})"
 
 
-def _format_column(values: Sequence[Any], digits: int = 4) -> list[str]:
+def format_column(values: Sequence[Any], digits: int = 4) -> list[str]:
     """Format a column's numbers with the same decimals: enough for their size and their range."""
     finite = [value for value in values if isinstance(value, float) and math.isfinite(value)]
     size = max(map(abs, finite), default=0)

@@ -103,6 +103,9 @@ class TrainingRecord:
     n_invalid: Array | int = 0  # in each of the input's columns, before any preprocessing
     n_invalid_rows: int = 0
     n_groups: int | None = None  # that count, whatever their weights; only with groups
+    has_weights: bool = False  # whether any batch came with `sample_weight`
+    #: The texts of the warnings that hold for the model. None if its file did not record them.
+    findings: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -183,6 +186,25 @@ class FittedModel:
         return self.model.rule.proportions(self.model.weights)
 
     @property
+    def shares(self) -> Array:
+        """Each component's share of the training rows, with that of any noise last.
+
+        Unlike the weights, these owe nothing to a prior or to a rule that fixes the weights.
+        """
+        counts = self.model.weights if self.model.rule.prunes else self.weights
+        if self.online is not None and self.model.groups is None:
+            seen = self.online.stats.count
+            counts = seen if seen.shape == counts.shape else counts  # parameters can be set by hand
+        return counts / counts.sum()
+
+    @property
+    def used_components(self) -> Array:
+        """The numbers of the components that hold half a training row or more, without noise."""
+        record, shares = self.record, self.shares[: self.n_components]
+        n_rows = max(record.n_rows, record.effective_size) if record else np.inf
+        return np.flatnonzero((shares > 0) & (shares >= min(0.5 / n_rows, shares.max())))
+
+    @property
     def unusable_shares(self) -> UnusableShares:
         """The training's shares of missing and invalid values, as measured or else as recorded."""
         if self.baseline.unusable is not None:
@@ -193,6 +215,11 @@ class FittedModel:
         if self.record is not None:
             missing += _recorded_missing_shares(self.record, self.inputs.steps)
         return UnusableShares(missing, invalid=np.zeros(n_columns), invalid_rows=0.0)
+
+    @property
+    def was_weighted(self) -> bool:
+        """Whether the training rows had weights, as far as the model's file recorded that."""
+        return bool(self.inputs.weights_column or (self.record and self.record.has_weights))
 
     @property
     def has_scaled_weights(self) -> bool:

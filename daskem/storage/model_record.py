@@ -57,7 +57,15 @@ def decode_model(record: Mapping[str, Any], codec: Codec) -> SavedModel:
         attributes["weight_concentration_"] = tuple(attributes["weight_concentration_"])
     if isinstance(attributes.get("column_summary_"), dict):
         attributes["column_summary_"] = _with_empty_cells(**attributes["column_summary_"])
+    _check_findings("findings_", attributes.get("findings_", []))
+    _check_findings("selection_", attributes.get("selection_", {}).get("findings", []))
     return SavedModel(record["estimator"], codec.decode(record["settings"]), attributes)
+
+
+def _check_findings(name: str, findings: Any) -> None:
+    """Raise unless the findings that an attribute holds are a list of texts."""
+    if not (isinstance(findings, list) and all(isinstance(text, str) for text in findings)):
+        raise ValueError(f"the findings in {name} are not a list of texts")
 
 
 def _params_by_name(family: Any, params: Any) -> Any:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from daskem.core.invalid_values import invalid_report
-from daskem.display.views import View, coefficient_views, model_view, selection_view
+from daskem.display.searches import selection_view
+from daskem.display.views import View, coefficient_views, level_views, model_view
 from daskem.errors import ArgumentError
 from daskem.families import Censored, Gaussian, Regression, capabilities
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
@@ -15,11 +16,13 @@ from daskem.families.elliptical.variational import VariationalGaussian
 from daskem.inputs.cubes.layout import means_to_xarray
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
+from daskem.model.level_shares import level_shares
 from daskem.model.logit import Logit
 from daskem.model.mixture import Model
 from daskem.preprocessing import inverse_transform_rows
 
 _TRAINING_FACTS = "n_rows", "n_incomplete", "n_omitted", "converged", "n_iter", "n_passes", "seed"
+_MAX_LEVELS = 30  # of a column, which may have 100,000
 
 
 def model_report(fitted: FittedModel) -> dict[str, Any]:
@@ -38,8 +41,12 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
         "means": None if means is None else means.tolist(),
         "description": _description(fitted.model.regular_family),
         "weights": fitted.weights[: fitted.n_components].tolist(),
+        "n_used": len(fitted.used_components),
         "log_likelihood": record.get("log_likelihood"),
+        "findings": record.get("findings"),
     }
+    if levels := _level_tables(fitted.of_lone_rows()):
+        report["levels"] = levels
     report |= _coefficient_tables(fitted.model)
     if fitted.model.groups is not None:
         report["groups"] = {
@@ -53,6 +60,24 @@ def model_report(fitted: FittedModel) -> dict[str, Any]:
         report["beta"] = fitted.model.temperature
         report |= {name: record.get(name) for name in ("free_energy", "inertia")}
     return report
+
+
+def _level_tables(fitted: FittedModel) -> list[dict[str, Any]]:
+    """Return each categorical column's commonest levels, and their shares in each component."""
+    tables = []
+    if fitted.inputs.steps:  # after which the family's columns are not the input's
+        return []
+    names = fitted.inputs.display_names
+    for j, column in level_shares(fitted.model.regular_family, fitted.model.params).items():
+        shown = column.commonest(_MAX_LEVELS)
+        table = {
+            "column": names[j],
+            "n_levels": len(column.levels),
+            "levels": list(map(str, shown.levels)),
+            "shares": shown.shares.tolist(),
+        }
+        tables.append(table)
+    return tables
 
 
 def _coefficient_tables(model: Model) -> dict[str, Any]:
@@ -83,10 +108,12 @@ def model_views(fitted: FittedModel, *, max_rows: int, max_columns: int) -> list
     report = model_report(fitted)
     views = [
         model_view(report, max_rows, max_columns),
+        *level_views(report, max_rows, max_columns),
         *coefficient_views(report, max_rows, max_columns),
     ]
     if fitted.record and fitted.record.selection:
-        views.append(selection_view(fitted.record.selection, max_rows // 4))
+        is_old = report["n_batches"] > 1
+        views.append(selection_view(fitted.record.selection, max_rows // 4, is_old=is_old))
     return views
 
 

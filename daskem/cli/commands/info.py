@@ -7,7 +7,7 @@ from daskem.cli.data import open_data
 from daskem.cli.job import Job
 from daskem.cli.options import ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
-from daskem.display.summary import print_checkpoint, print_data, print_model
+from daskem.display.summary import print_checkpoint, print_data, print_saved_model
 from daskem.estimators.base import fitted_model
 from daskem.estimators.loading import load_mixture
 from daskem.inputs.cubes.layout import is_dataset, keep_variables, make_layout
@@ -103,4 +103,4 @@ def _report_archive(location: str, outcome: Outcome) -> None:
         "history": list(getattr(estimator, "history_", ())),
         "batch_ids": getattr(estimator, "batch_ids_", []),
     }
-    outcome.print_report = print_model
+    outcome.print_report = print_saved_model

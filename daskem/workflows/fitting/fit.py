@@ -22,6 +22,7 @@ from daskem.workflows.fitting.results import (
     run_last_passes,
     to_calibrated_model,
     to_fitted_model,
+    with_findings,
 )
 from daskem.workflows.fitting.warm_start import hedged_seeding, seeding_from
 from daskem.workflows.tables.known_labels import check_label_count
@@ -54,7 +55,8 @@ def fit_model(
     except KeyboardInterrupt:
         on_interrupt(fitted)
         raise
-    return fitted, fit_warnings(plan, state, table)
+    warnings = fit_warnings(plan, state, table)
+    return with_findings(fitted, warnings), warnings
 
 
 def drive_fit(
@@ -81,6 +83,8 @@ def drive_fit(
         # Cross-fitting takes ten M-steps, which is too much for every pass.
         if not (is_running and is_overfitted(fitted.model, table.n_columns, n_observations)):
             fitted = calibrate_on_sample(fitted, state, table)
+        if not is_running:
+            fitted = with_findings(fitted, fit_warnings(plan, state, table))
         return plan.to_saved(fitted)
 
     state = context.checkpoint.restore_or_compute("fit", partial(fit.start, runner.n_rows))

@@ -1,5 +1,6 @@
 """From the last state of a fit to its `FittedModel` and its warnings."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,11 @@ from daskem.workflows.preprocessing.apply import hides_missing_values, with_disc
 from daskem.workflows.score import e_step_on_table, label_scores, with_calibration
 from daskem.workflows.tables.known_labels import prefer_known_labels
 
+_UNFINISHED = (
+    "This model was kept before its fit had ended, and was not checked for degenerate components. "
+    "Resume or repeat the fit."
+)
+
 
 def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: int) -> FittedModel:
     """Return the best model of a fit so far, without quantiles. `n_passes` are the fit's own."""
@@ -48,6 +54,8 @@ def to_fitted_model(fit: Fit, state: FitState, table: InputTable, *, n_passes: i
         n_passes=n_passes + table.n_passes,
         n_iter=result.run.n_iter,
         history=np.array(result.run.history),
+        has_weights="sample_weight" in table.given.roles,
+        findings=[_UNFINISHED],  # until `with_findings` replaces them
     )
     record = with_invalid_counts(record, row_counts.invalid, table)
     model, record = with_scores(result.model, record, e_step_result)
@@ -161,6 +169,12 @@ def fit_warnings(plan: FitPlan, state: FitState, table: InputTable) -> list[Warn
     if density is not None and "labels" not in table.roles:
         problems += identifiability_problems(density, table.n_columns)
     return warnings + [DegenerateFitWarning(problem) for problem in problems]
+
+
+def with_findings(fitted: FittedModel, warnings: Iterable[Warning | str]) -> FittedModel:
+    """Return the model with the texts of these warnings as the findings that are saved with it."""
+    assert fitted.record is not None
+    return replace(fitted, record=replace(fitted.record, findings=list(map(str, warnings))))
 
 
 def _inputs_of(table: InputTable) -> ModelInputs:

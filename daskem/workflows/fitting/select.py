@@ -35,6 +35,7 @@ from daskem.passes.samples.weighted import can_store_copies
 from daskem.passes.survey import SumWeights
 from daskem.workflows.drift.measure import measure
 from daskem.workflows.fitting import ranking
+from daskem.workflows.fitting.candidate_settings import distinguishing_settings
 from daskem.workflows.fitting.fit import drive_fit
 from daskem.workflows.fitting.plan import FitContext, FitPlan
 from daskem.workflows.fitting.results import (
@@ -42,6 +43,7 @@ from daskem.workflows.fitting.results import (
     recount_missing,
     run_last_passes,
     to_calibrated_model,
+    with_findings,
 )
 from daskem.workflows.fitting.search_progress import search_status, show_winner
 from daskem.workflows.score import with_calibration
@@ -183,23 +185,29 @@ def select_model(
     )
     sizes = [plan.seeding.n_components for plan in search.plans]
     selection = ranking.selection_record(
-        results, search.grid, n_components=sizes, criterion=comparison.criterion
+        results,
+        distinguishing_settings(search.grid),
+        n_components=sizes,
+        criterion=comparison.criterion,
     )
     edges = ranking.grid_edge_problems(search.grid, search.grid[best])
     too_few = ranking.too_few_components_problems(
         results, [repeats[0] for repeats in scores], best=best, criterion=comparison.criterion
     )
+    selection |= {"findings": [*edges, *too_few], "is_subsampled": comparison.subsample is not None}
+    warnings = [
+        *fit_warnings(search.plans[best], finished.state, table),
+        *map(GridEdgeWarning, edges),
+        *map(DegenerateFitWarning, too_few),
+    ]
+    record = replace(winner.record, selection=selection)
     return Selection(
-        winner=replace(winner, record=replace(winner.record, selection=selection)),
+        winner=with_findings(replace(winner, record=record), warnings),
         index=best,
         winner_seed=fits[best].seed,
         seed=search.seed,
         n_passes=runner.n_passes + winner.record.n_passes - finished.state.n_passes,
-        warnings=[
-            *fit_warnings(search.plans[best], finished.state, table),
-            *map(GridEdgeWarning, edges),
-            *map(DegenerateFitWarning, too_few),
-        ],
+        warnings=warnings,
     )
 
 

@@ -12,7 +12,7 @@ from daskem.display.events import FitStatus
 from daskem.em.degeneracy import degeneracies
 from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.plain import EMState
-from daskem.em.results import is_overfitted
+from daskem.em.results import identifiability_problems, is_overfitted
 from daskem.engine.reduction.runner import PassRunner
 from daskem.engine.schedulers import m_step_threads
 from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
@@ -47,6 +47,7 @@ from daskem.workflows.fitting.results import (
     counts_of_rows,
     n_input_rows,
     run_last_passes,
+    with_findings,
     with_invalid_counts,
 )
 from daskem.workflows.fitting.warm_start import seeding_from
@@ -152,6 +153,7 @@ def update_model(
     all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
     warnings = invalid_warnings(row_counts.invalid, table)
     warnings += map(DegenerateFitWarning, degeneracies(all_rows, table.columns))
+    updated = with_findings(updated, [*warnings, *_lasting_findings(updated, table)])
     drift = None
     if drift_test is not None:
         drift = drift_test.compare(fitted, Measurements(*measured), table)
@@ -167,6 +169,21 @@ def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:
             "as with an estimated dispersion. Use fit with warm_start=True."
         )
     return fitted.online, fitted.record
+
+
+def _lasting_findings(fitted: FittedModel, table: InputTable) -> list[str]:
+    """Return what the first fit warned of that still holds, and that an update does not repeat."""
+    record = fitted.record
+    assert record is not None
+    findings = []
+    if not record.converged:
+        findings.append("The fit that the updates began from did not converge.")
+    if fitted.density is not None and "labels" not in table.roles:
+        problems = identifiability_problems(fitted.density, table.n_columns)
+        # Known labels in an earlier batch may have identified the model.
+        findings += [x for x in problems if record.findings is None or x in record.findings]
+    of_search = (record.selection or {}).get("findings", ())
+    return findings + [f"From the search, before any update: {text}" for text in of_search]
 
 
 def _read_batch(
@@ -235,6 +252,7 @@ def _record_after(
         n_passes=runner.n_passes,
         n_iter=run.n_iter,
         history=np.array(run.history),
+        has_weights=record.has_weights or "sample_weight" in table.given.roles,
         label_scores=None,
         labels=None,
     )
