@@ -15,6 +15,7 @@ _MAX_BARS = 60  # more would be too thin to see; levels get half as many, for th
 _MAX_COUNT_RANGE = 3000  # integers that span more are shown as a density
 _MIN_BINS = 10
 _MAX_BINS = 50
+_MAX_GRID_POINTS_IN_BIN = 10  # if a bin holds more, one more or less hardly shows
 _N_CURVE_POINTS = 400  # about one for each pixel
 _MIN_LOWER_HALF_SHARE = 0.07  # of the axis; if half the rows take less, it is made logarithmic
 _TAIL_SHARE = 0.001  # of the rows is cut off at each end, so that outliers do not squeeze the rest
@@ -119,6 +120,11 @@ def _densities(
     if data.sample is not None:
         n_bins = int(np.clip(2 * np.sqrt(len(observed.values)), _MIN_BINS, _MAX_BINS))
     edges = space(low, high if high > low else low + 1, n_bins + 1)
+    if not is_logarithmic:
+        aligned = _aligned_with_grid(edges, observed.values)
+        # Half a step below the lowest value may lie outside the support of a positive family.
+        edges = edges if aligned[0] <= 0 < edges[0] else aligned
+        n_bins = len(edges) - 1
     axis_edges = data.to_input_units(edges, j)
     bin_width = np.diff(np.log10(axis_edges) if is_logarithmic else axis_edges)[0]
 
@@ -145,6 +151,22 @@ def _densities(
         is_logarithmic=is_logarithmic,
         note=note,
     )
+
+
+def _aligned_with_grid(edges: Array, values: Array) -> Array:
+    """Return similar edges that lie halfway between the points of any grid that values are on.
+
+    Rounded values, and the rows of a frequency table, would otherwise give a histogram like a comb.
+    """
+    distinct = np.unique(values)
+    gaps, width = np.diff(distinct), edges[1] - edges[0]
+    if len(gaps) < 2 or (step := gaps.min()) < width / _MAX_GRID_POINTS_IN_BIN:
+        return edges
+    if not np.allclose(gaps / step, (gaps / step).round(), atol=0.01):
+        return edges
+    width = max(round(width / step), 1) * step
+    start = distinct[0] + step * (np.floor((edges[0] - distinct[0]) / step + 0.5) - 0.5)
+    return start + width * np.arange(math.floor((edges[-1] - start) / width) + 2)
 
 
 def _count_bars(data: PlotData, j: int, *, counts: Array, observed: _WeightedValues) -> Curves:

@@ -20,6 +20,7 @@ from daskem.families.transformed import Transformed
 from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
+from daskem.model.fitted import FittedModel
 from daskem.preprocessing import Standardize, inverse_transform_rows, schema_after
 from daskem.workflows.sample import LabelledSample, sample_table
 from daskem.workflows.tables.preparation import scoring_table
@@ -39,6 +40,17 @@ def fitted_estimator(model: Any) -> Any:
     if not isinstance(model, EMEstimator):
         raise ArgumentError(f"model must be one of daskem's, but got {model!r}.")
     return model
+
+
+def shown_components(fitted: FittedModel) -> Array:
+    """Return the numbers of the components to show: the heaviest, without any that hold no row."""
+    used = fitted.used_components
+    return np.sort(used[np.argsort(-fitted.shares[used], kind="stable")[:_MAX_COMPONENTS]])
+
+
+def sample_limit(max_rows: int, width: int) -> int:
+    """Return how many rows of this width to sample: `max_rows`, or as many as memory allows."""
+    return min(max_rows, max(_MAX_CELLS // width, _MIN_SAMPLE_ROWS))
 
 
 class PlotData:
@@ -70,18 +82,13 @@ class PlotData:
         self.schema = schema_after(inputs.steps, schema)
         self.n_columns = len(self.schema.names)
         self._model = self.fitted.density or self.fitted.model
+        self.lacks_weights = False  # whether the model had weights, and the sample has none
         self.sample = None if X is None else self._draw_sample(X, sample_weight, max_rows)
 
     @cached_property
     def shown(self) -> Array:
         """The numbers of the components to show: the heaviest, without those that hold no row."""
-        fitted = self.fitted
-        # A posterior's weights include the prior's pseudo-counts, and its counts do not.
-        counts = fitted.model.weights if fitted.model.rule.prunes else fitted.weights
-        n_rows = self._whole.record.n_rows if self._whole.record else 1e300
-        n_occupied = (counts[: self.n_components] / counts.sum() >= 0.5 / n_rows).sum()
-        heaviest = np.argsort(-self.weights[: self.n_components], kind="stable")
-        return np.sort(heaviest[: np.clip(n_occupied, 1, _MAX_COMPONENTS)])
+        return shown_components(self._whole)
 
     @cached_property
     def numeric_columns(self) -> list[int]:
@@ -130,6 +137,21 @@ class PlotData:
         between = _weighted_variance(draws.mean(axis=1), weights)
         order = np.argsort(-between / np.maximum(within + between, 1e-300), kind="stable")
         return [self.numeric_columns[i] for i in order]
+
+    def exact_variances(self) -> Array | None:
+        """Return the shown components' variances, (shown, d), of Gaussians or k-means, or None."""
+        stats = getattr(self.estimator, "statistics_", None)
+        shape = self.n_components, self.n_columns
+        if not self.has_density and isinstance(stats, Moments):
+            return np.broadcast_to(np.maximum(stats.variances, 0), shape)[self.shown]
+        if type(self._model.regular_family) is not Gaussian:
+            return None
+        family, params = self._model.regular_family, self._model.params
+        if family.structure.diagonal:
+            variances = family.factors(params) ** -2.0
+        else:
+            variances = family.structure.stack(params.covariances).diagonal(axis1=1, axis2=2)
+        return np.broadcast_to(variances, shape)[self.shown]
 
     def pair_moments(self, pair: list[int]) -> tuple[Array, Array]:
         """Return the shown components' means, (shown, 2), and covariances in two columns."""
@@ -195,8 +217,8 @@ class PlotData:
         """Read X once, and return at most `max_rows` of its rows with their labels."""
         options = run_options(self.estimator)
         table = scoring_table(X, self._whole, options, sample_weight=sample_weight)
-        max_rows = arguments.integer("max_rows", max_rows, 1)
-        max_rows = min(max_rows, max(_MAX_CELLS // table.width, _MIN_SAMPLE_ROWS))
+        self.lacks_weights = self._whole.was_weighted and "sample_weight" not in table.given.roles
+        max_rows = sample_limit(arguments.integer("max_rows", max_rows, 1), table.width)
         return sample_table(self._whole, table, options, max_rows=max_rows)
 
     def _require_draws(self) -> Array:

@@ -15,6 +15,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from daskem.core import arguments
+from daskem.display.searches import candidate_labels, criterion_label
 from daskem.display.views import format_count
 from daskem.errors import ArgumentError
 from daskem.estimators.base import fitted_model
@@ -32,6 +33,9 @@ from daskem.plots.style import (
 )
 
 _MIN_OBJECTIVE_RANGE = 1e-3  # that the axis spans, so that rounding does not look like progress
+_MIN_LABEL_GAP = 0.055, 0.07  # between two components' numbers, as shares of the two axes
+_FAR_SHARE = 0.01  # of the rows at each end of a column may be left out as too far
+_MAX_DOT_AREA = 400  # in square points
 _MAX_NAMED_COLUMNS = 30  # a profile of more is a curve, with no markers and only some names
 
 
@@ -51,7 +55,9 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.autoscale_view()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
-    set_labels(ax, "iteration", "objective per row")
+    unit = "row" if fitted_model(estimator).model.groups is None else "group"
+    note = "of the last update" if getattr(estimator, "n_batches_", 1) > 1 else ""
+    set_labels(ax, "iteration", f"objective per {unit}", notes=[note])
     return ax
 
 
@@ -75,7 +81,8 @@ def ellipses(
     columns : two names or positions, optional
         By default the two that part the components best. After a PCA they are "pc1" and so on.
     sample_weight : array, (n_rows,), optional
-        Heavier rows are likelier to be in the sample.
+        Heavier rows are likelier to be in the sample, and get larger dots. By default the weights
+        are the column that the model was fitted with, if X has it.
     n_std : float
         The ellipses' size, in standard deviations. k-means has centres only.
     max_rows : int
@@ -97,20 +104,54 @@ def draw_ellipses(
     n_far = _scatter_sample(data, ax, pair)
     zero, one = np.array([data.to_input_units(np.array([0.0, 1.0]), j) for j in pair]).T
     scale = one - zero
-    halo = [withStroke(linewidth=3, foreground=ax.get_facecolor())]
-    for k, mean, covariance in zip(data.shown, *data.pair_moments(pair), strict=True):
-        x, y = mean * scale + zero
+    means, covariances = data.pair_moments(pair)
+    centres = means * scale + zero
+    is_drawn = ~_is_far_and_small(data, pair, centres)
+    drawn, centres = data.shown[is_drawn], centres[is_drawn]
+    for k, (x, y), covariance in zip(drawn, centres, covariances[is_drawn], strict=True):
         variances, directions = np.linalg.eigh(covariance * np.outer(scale, scale))
         width, height = 2 * n_std * np.sqrt(np.maximum(variances, 0))
         angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
         colour = component_colour(k, data.n_components)
         ax.add_patch(Ellipse((x, y), width, height, angle=angle, fill=False, color=colour, lw=1.6))
         ax.update_datalim([(x, y)])
-        ax.text(x, y, str(k), ha="center", va="center", weight="bold", path_effects=halo)
     ax.autoscale_view()
-    notes = [f"without {format_count(n_far, 'far row')}" if n_far else "", _components_note(data)]
+    n_unnumbered = _number_centres(data, ax, drawn, centres)
+    notes = [
+        f"without {format_count(n_far, 'far row')}" if n_far else "",
+        *(f"component {k} lies outside" for k in data.shown[~is_drawn]),
+        f"{format_count(n_unnumbered, 'crowded centre')} marked +" if n_unnumbered else "",
+        *_data_notes(data),
+    ]
     set_labels(ax, data.column_name(pair[0]), data.column_name(pair[1]), notes=notes)
     return ax
+
+
+def _is_far_and_small(data: PlotData, pair: list[int], centres: Array) -> Array:
+    """Return a mask of the shown components that hold only rows which the plot leaves out."""
+    is_far = np.zeros(len(centres), bool)
+    if data.sample is not None:
+        for j, values in zip(pair, centres.T, strict=True):
+            is_far |= _is_far(values, among=data.to_input_units(data.sample.column(j), j))
+    return is_far & (data.weights[data.shown] < _FAR_SHARE) & ~is_far.all()
+
+
+def _number_centres(data: PlotData, ax: Axes, components: Array, centres: Array) -> int:
+    """Write each component's number at its centre, and return for how many there was no room.
+
+    The heavier components go first. A centre without room for its number gets a cross.
+    """
+    halo = [withStroke(linewidth=3, foreground=ax.get_facecolor())]
+    gap = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * _MIN_LABEL_GAP
+    numbered: list[int] = []
+    for i in np.argsort(-data.weights[components], kind="stable"):
+        k, (x, y) = components[i], centres[i]
+        if (abs(centres[numbered] - centres[i]) < gap).all(axis=1).any():
+            ax.plot(x, y, marker="+", color=component_colour(k, data.n_components))
+        else:
+            ax.text(x, y, str(k), ha="center", va="center", weight="bold", path_effects=halo)
+            numbered.append(i)
+    return len(centres) - len(numbered)
 
 
 def _choose_pair(data: PlotData, columns: Any) -> list[int]:
@@ -131,17 +172,23 @@ def _scatter_sample(data: PlotData, ax: Axes, pair: list[int]) -> int:
     if data.sample is None:
         return 0
     x, y = (data.to_input_units(data.sample.column(j), j) for j in pair)
-    is_near = ~(_is_far(x) | _is_far(y))
-    colours = [component_colour(k, data.n_components) for k in data.sample.labels[is_near]]
-    size = np.clip(8000 / len(x), 3, 14)
-    ax.scatter(x[is_near], y[is_near], size, c=colours, alpha=0.45, linewidths=0, rasterized=True)
+    is_near = ~(_is_far(x, among=x) | _is_far(y, among=y))
+    labels, weights = data.sample.labels[is_near], data.sample.weights[is_near]
+    draw_dots(ax, x[is_near], y[is_near], labels=labels, weights=weights, k=data.n_components)
     return int((~is_near).sum())
 
 
-def _is_far(values: Array) -> Array:
+def draw_dots(ax: Axes, x: Array, y: Array, *, labels: Array, weights: Array, k: int) -> None:
+    """Draw rows as dots in the colours of their k components. A dot's area is its row's weight."""
+    colours = [component_colour(label, k) for label in labels]
+    area = min(np.clip(8000 / len(x), 3, 14) / weights.mean(), _MAX_DOT_AREA / weights.max())
+    ax.scatter(x, y, area * weights, c=colours, alpha=0.55, linewidths=0, rasterized=True)
+
+
+def _is_far(values: Array, *, among: Array) -> Array:
     """Return a mask of the few values so far out that they would squeeze the rest into a dot."""
-    present = values[~np.isnan(values)]
-    low, high = np.quantile(present, [0.01, 0.99]) if len(present) else (0, 0)
+    present = among[~np.isnan(among)]
+    low, high = np.quantile(present, [_FAR_SHARE, 1 - _FAR_SHARE]) if len(present) else (0, 0)
     return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)
 
 
@@ -197,7 +244,7 @@ def draw_density(data: PlotData, ax: Axes | None, j: int) -> Axes:
     ax.set_ylim(bottom=0)
     if curves.is_logarithmic:
         ax.set_xscale("log")
-    set_labels(ax, data.column_name(j), y_label, notes=[curves.note, _components_note(data)])
+    set_labels(ax, data.column_name(j), y_label, notes=[curves.note, *_data_notes(data)])
     return ax
 
 
@@ -224,7 +271,7 @@ def draw_profiles(data: PlotData, ax: Axes | None, standardize: bool = True) -> 
     n_categorical = data.n_columns - len(data.numeric_columns)
     note = f"without {format_count(n_categorical, 'column')} of levels" if n_categorical else ""
     y_label = "standard deviations from the mean" if standardize else "mean"
-    set_labels(ax, "column", y_label, notes=[note, _components_note(data)])
+    set_labels(ax, "column", y_label, notes=[note, *_data_notes(data)])
     return ax
 
 
@@ -241,27 +288,33 @@ def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
     sizes = selection["n_components"]
     ranks = selection["ranks"]  # 0 for a degenerate candidate
     scores = np.where(ranks > 0, selection["scores"], np.nan)
-    for i, settings in enumerate(dict.fromkeys(selection["settings"])):
-        line = np.flatnonzero(np.array(selection["settings"]) == settings)
+    labels = candidate_labels(selection)
+    distinct = list(dict.fromkeys(labels))
+    for i, settings in enumerate(distinct):
+        line = np.flatnonzero(np.array(labels) == settings)
         line = line[np.argsort(sizes[line])]
-        marker = "os^"[i // 10 % 3]  # the colours repeat after ten lines
-        ax.plot(sizes[line], scores[line], marker=marker, ms=4, label=settings)
+        marker = "os^"[i // 20 % 3]  # the colours repeat after twenty lines
+        colour = component_colour(i, len(distinct))
+        ax.plot(sizes[line], scores[line], color=colour, marker=marker, ms=4, label=settings)
     ink = mpl.rcParams["text.color"]
     ax.scatter(sizes[ranks == 1], scores[ranks == 1], 160, facecolors="none", edgecolors=ink)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     add_legend(ax, max_entries=30)
-    if selection["criterion"] == "heldout":
-        y_label = "held-out log-likelihood (higher is better)"
-    else:
-        y_label = f"{selection['criterion'].upper()} (lower is better)"
     n_degenerate = (ranks == 0).sum()
-    note = f"without {n_degenerate} degenerate" if n_degenerate else ""
-    set_labels(ax, "components", y_label, notes=[note])
+    notes = [
+        f"without {n_degenerate} degenerate" if n_degenerate else "",
+        "old scores, from before an update" if getattr(estimator, "n_batches_", 1) > 1 else "",
+    ]
+    ax.ticklabel_format(axis="y", useOffset=False)
+    set_labels(ax, "components", criterion_label(selection), notes=notes)
     return ax
 
 
-def _components_note(data: PlotData) -> str:
-    """Return a note that only the heaviest components are shown, or "" if all are."""
-    if len(data.shown) == data.n_components:
-        return ""
-    return f"the heaviest {len(data.shown)} of {data.n_components:,} components"
+def _data_notes(data: PlotData) -> list[str]:
+    """Return the notes that only some components are shown, and that rows lack their weights."""
+    notes = ["rows without the fit's weights"] if data.lacks_weights else []
+    if len(data.shown) < data.n_components:
+        counts = f"{len(data.shown)} of {data.n_components:,} components"
+        is_all = len(data.shown) == len(data.fitted.used_components)
+        notes.append(f"{counts} in use" if is_all else f"the heaviest {counts}")
+    return notes

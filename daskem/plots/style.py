@@ -1,17 +1,25 @@
 """The colours, labels, ticks and legends that all plots share. Users' text is never typeset."""
 
+import textwrap
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 
 GREY = "0.6"
 
-# Longer text, in characters, is cut so that it leaves room for the plot.
-_MAX_LABEL_LENGTH = 60
+# Longer text, in characters, is wrapped or cut so that it leaves room for the plot.
+_MAX_LABEL_LENGTH = 50
 _MAX_TICK_LENGTH = 24
 _MAX_UNSLANTED_LENGTH = 40  # of all tick labels together; more are slanted
+#: Matplotlib's own font has no Chinese, Japanese or Korean. Those of these that exist stand in.
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans JP", "IPAexGothic", "Hiragino Sans", "PingFang SC"),
+    *("Yu Gothic", "Microsoft YaHei", "Malgun Gothic"),
+)
 
 
 def axes_or_current(ax: Axes | None) -> Axes:
@@ -34,19 +42,24 @@ def component_colour(k: int, n_components: int) -> Any:
 
 def set_labels(ax: Axes, x: str, y: str, *, notes: Sequence[str] = ()) -> None:
     """Label both axes. Those notes that are not empty follow the label of x, in brackets."""
-    label = _shorten(x, _MAX_LABEL_LENGTH)
     if any(notes):
-        label += f" ({'; '.join(filter(None, notes))})"
-    ax.set_xlabel(label, parse_math=False)
-    ax.set_ylabel(_shorten(y, _MAX_LABEL_LENGTH), parse_math=False)
+        x += f" ({'; '.join(filter(None, notes))})"
+    for set_label, text in ((ax.set_xlabel, x), (ax.set_ylabel, y)):
+        lines = textwrap.wrap(text, _MAX_LABEL_LENGTH, drop_whitespace=False)
+        set_label("\n".join(lines), **_text_style())
+
+
+def unwrapped(label: str) -> str:
+    """Return the text of an axis label as it was before `set_labels` broke it into lines."""
+    return label.replace("\n", "")
 
 
 def set_tick_labels(ax: Axes, names: Sequence[str], step: int = 1) -> None:
     """Put every `step`-th name at its position on the x axis, slanted if they are crowded."""
-    labels = [_shorten(name, _MAX_TICK_LENGTH) for name in names[::step]]
+    labels = _shorten_distinctly(names[::step], _MAX_TICK_LENGTH)
     if not labels:
         return
-    style: dict[str, Any] = {"parse_math": False}
+    style = _text_style()
     if len(labels) * max(map(len, labels)) > _MAX_UNSLANTED_LENGTH:
         style |= {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(0, len(names), step), labels, **style)
@@ -57,9 +70,28 @@ def add_legend(ax: Axes, max_entries: int = 14) -> None:
     n_entries = len(ax.get_legend_handles_labels()[1])
     if 0 < n_entries <= max_entries:
         for text in ax.legend(fontsize="small", ncols=1 if n_entries < 8 else 2).get_texts():
-            text.set_parse_math(False)
+            text.set(**_text_style())
 
 
-def _shorten(text: str, length: int) -> str:
-    """Return text that is cut to this length, with an ellipsis, if it is longer."""
-    return text if len(text) <= length else text[: length - 1] + "…"
+def _text_style() -> dict[str, Any]:
+    """Return the properties of a user's text: it is no mathematics, and may be in any script."""
+    installed = set(font_manager.get_font_names())
+    fallbacks = [name for name in _FALLBACK_FONTS if name in installed]
+    return {"parse_math": False, "fontfamily": [*mpl.rcParams["font.family"], *fallbacks]}
+
+
+def _shorten_distinctly(names: Sequence[str], length: int) -> list[str]:
+    """Cut names to about this length, and keep the part by which otherwise equal ones differ."""
+    by_start: dict[str, list[str]] = {}
+    for name in names:
+        by_start.setdefault(name[: length - 1], []).append(name)
+    labels = []
+    for name in names:
+        alike = by_start[name[: length - 1]]
+        if len(name) > length and len(alike) > 1:
+            n_shared = len(list(takewhile(lambda at: len(set(at)) == 1, zip(*alike, strict=False))))
+            name = f"{name[: length // 3]}…{name[n_shared - length // 6 :]}"
+        labels.append(name if len(name) <= length else f"{name[: length - 1]}…")
+    if len(set(labels)) < len(set(names)):
+        return [f"{label} ({i})" for i, label in enumerate(labels)]
+    return labels

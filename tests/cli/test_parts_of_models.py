@@ -39,7 +39,7 @@ def test_a_model_without_a_fit_is_described_applied_and_reported(make):
     run("sample m.npz -n 7 --out s.csv")
     assert pd.read_csv("s.csv").shape == (7, 2)
     run("report m.npz t.csv --out r.html")
-    assert "Densities" in Path("r.html").read_text()
+    assert Path("r.html").read_text().count("<svg") == 3  # the ellipses and two densities
 
 
 def test_chosen_columns_match_by_name_and_a_renamed_one_takes_the_place_left():

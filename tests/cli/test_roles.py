@@ -112,7 +112,7 @@ def test_a_weighted_spec_goes_through_the_commands(name):
     run("report model.npz study.csv --out report.html")
     page = Path("report.html").read_text()
     assert f"{model.log_likelihood_:,.3f}" in page
-    assert ("shows none of the rows" in page) == (name != "zeros")
+    assert "Each row counts by its weight" in page
 
 
 @pytest.mark.slow

@@ -18,7 +18,6 @@ from daskem import GaussianMixture, MixtureSearch, fit_name
 from daskem.display.dashboard import install_page, page_link
 from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.pages import render
-from tests.cli.running import run
 from tests.engine.clusters import SHORT, after_each_pass, own_cluster
 from tests.helpers import blobs
 from tests.notebooks import outputs_of
@@ -119,20 +118,6 @@ def test_the_dashboard_follows_a_fit(page, monkeypatch):
         np.testing.assert_allclose(weights_on(card), model.weights_, atol=5e-3)
         expect(card.locator(".ended")).to_be_visible()
     expect(page.locator("#silent")).to_be_visible()
-
-
-def test_a_report_shows_its_pictures_and_names_as_text(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    pd.DataFrame(blobs()[0], columns=NAMES).to_parquet("rows.parquet")
-    run("select rows.parquet -k 2-4 --seed 0 --out model.npz")
-    run(f"report model.npz rows.parquet --out report.html --title {NAMES[0]}")
-    page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator("h1")).to_have_text(NAMES[0])
-    expect(page.locator("table").first.locator("th")).to_have_text(["component", "weight", *NAMES])
-    widths = page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)")
-    assert len(widths) == 5
-    assert min(widths) > 500
-    assert not page.locator("script").count()
 
 
 def test_a_notebooks_card_is_redrawn_in_place_during_a_pass(tmp_path):

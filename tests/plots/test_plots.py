@@ -190,7 +190,7 @@ def test_the_command_replaces_only_its_own_reports(tmp_path, monkeypatch):
     (tmp_path / "theirs.html").write_text("<p>mine")
     for _ in range(2):
         assert report_of("report m.npz --out r.html")["out"] == "r.html"
-    assert (tmp_path / "r.html").read_text().count("<img") == 3
+    assert (tmp_path / "r.html").read_text().count("<svg") == 2
     assert "exists" in run("report m.npz --out theirs.html", 2).stderr
     assert ".html" in run("report m.npz --out m.npz", 2).stderr
     assert daskem.load("m.npz").n_clusters == 3
@@ -203,7 +203,8 @@ def test_profiles_are_of_the_inputs_columns_after_a_pca_that_drops_some(n, ax, t
     actual = [line.get_ydata() for line in plots.profiles(model, standardize=False, ax=ax).lines]
     np.testing.assert_allclose(actual, model.original_means())
     plots.report(model, tmp_path / "r.html")
-    assert "Profiles" in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text()
+    assert all(f"<h3>column {j}</h3>" in page for j in range(3))
 
 
 @pytest.mark.parametrize("beta", [0, 1e-3])

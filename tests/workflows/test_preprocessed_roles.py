@@ -154,4 +154,4 @@ def test_a_plot_calls_an_arrays_columns_by_their_positions_in_it():
 @pytest.mark.slow
 def test_a_report_shows_the_modelled_columns(model, tmp_path):
     plots.report(model, tmp_path / "report.html", TABLE)
-    assert (tmp_path / "report.html").read_text().count("data:image/png") == 4
+    assert (tmp_path / "report.html").read_text().count("<svg") == 4

@@ -174,9 +174,9 @@ def test_starting_coefficients_are_matched_to_the_predictors_by_name():
 def test_the_report_has_the_table_and_the_convergence(model, tmp_path):
     plots.report(model, tmp_path / "report.html", NPREG)
     page = (tmp_path / "report.html").read_text()
-    assert "0.4940" in page
+    assert "49%, about 99 rows" in page
     assert "Coefficients" in page
-    assert page.count("<img") == 1
+    assert page.count("<svg") == 2
 
 
 def test_a_checkpoint_resumes_with_its_predictors_and_refuses_others(model, tmp_path, monkeypatch):

@@ -1,0 +1,1 @@
+"""The parts of the HTML report. Each module works out the figures, words or pictures of one."""
