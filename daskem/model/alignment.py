@@ -17,6 +17,7 @@ from daskem.kernels.threads import pass_cache
 from daskem.kernels.top_k import softmax
 from daskem.model.anomaly import draw_from_components
 from daskem.model.estimates import density_of
+from daskem.model.findings import renumber
 from daskem.model.fitted import FittedModel, TrainingRecord
 from daskem.preprocessing import inverse_transform_rows, transform_rows
 
@@ -246,7 +247,9 @@ def _reorder_statistics(stats: Any, order: Array) -> Any:
 
 
 def _reorder_record(record: TrainingRecord, order: Array) -> TrainingRecord:
-    """Return the record with any counts and rows' labels following the components' new order."""
+    """Return the record with its counts, labels and findings following the new order."""
+    if record.findings:
+        record = replace(record, findings=[renumber(text, order) for text in record.findings])
     if record.counts is not None:
         record = replace(record, counts=record.counts[order])
     if record.labels is not None:

@@ -102,3 +102,13 @@ def test_an_older_files_equal_labels_become_separate_lines():
         *["option 1"] * 2,
         *["option 2"] * 2,
     ]
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.DegenerateFitWarning")
+def test_findings_follow_their_components_through_an_alignment():
+    model = GaussianMixture(3, random_state=0).fit(WITH_OUTLIER)
+    before = model.weights_.argmin()
+    means = np.roll(model.means_, 1, axis=0)
+    model.align_to(GaussianMixture(3, means_init=means).fit(WITH_OUTLIER))
+    assert model.weights_.argmin() != before
+    assert model.findings_[0].startswith(f"Components [{model.weights_.argmin()}] collapsed")
