@@ -76,7 +76,12 @@ class Statistics(ABC):
 
 @dataclass(frozen=True)
 class Sums(Statistics):
-    """Weighted sums for each of K components: `count` is Σφ, (K,), and `total` is Σφ·T, (K, m)."""
+    """Weighted sums over the rows, for each of K components.
+
+    Here φ is a row's responsibility for a component, times the row's weight, and Σ sums over the
+    rows. So `count`, of shape (K,), is Σφ: the number of rows that each component explains.
+    `total`, of shape (K, m), is Σφ·T, where T holds the m values that a family computes from a row.
+    """
 
     total: Array
 

@@ -22,9 +22,13 @@ _ROUNDING = 1e-6  # of a correlation; the zero eigenvalues of singular scatter h
 
 @dataclass(frozen=True)
 class Moments(Statistics):
-    """Σφ, the mean, and the scatter about that mean: Σφx and Σφxxᵀ without their cancellation.
+    """The weighted count, mean and scatter of the rows, for each of K components.
 
-    `count` is (K,) and `mean` is (K, d). `scatter` is (K, d, d), or only its diagonals, (K, d).
+    Here φ is a row's responsibility for a component, times the row's weight, and Σ sums over the
+    rows x. So `count`, of shape (K,), is Σφ: the number of rows that each component explains.
+    `mean`, of shape (K, d), is Σφx / Σφ. `scatter` is Σφ(x − mean)(x − mean)ᵀ, of shape (K, d, d),
+    or only its diagonals, of shape (K, d). Unlike the raw sum Σφxxᵀ, the scatter keeps its
+    precision when the mean is far from zero.
     """
 
     mean: Array
