@@ -87,3 +87,16 @@ def format_list(items: Iterable[Any], to_text: Callable[[Any], str] = repr) -> s
     text = ", ".join(map(to_text, items[:_MAX_LISTED_ITEMS]))
     n_more = len(items) - _MAX_LISTED_ITEMS
     return f"{text} and {n_more:,} more" if n_more > 0 else text
+
+
+def format_count(n: int, noun: str, plural: str = "s") -> str:
+    """Return a phrase such as "1 row" or "2,000 rows". `plural` is the noun's ending."""
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}{plural}"
+
+
+def format_components(numbers: Iterable[Any], noun: str = "Component") -> str:
+    """Name one or more components, as in "Component 2" or "Components 0, 1 and 2"."""
+    *others, last = numbers = list(numbers)
+    if len(numbers) > _MAX_LISTED_ITEMS:
+        return f"{noun}s {format_list(numbers, str)}"
+    return f"{noun}s {format_list(others, str)} and {last}" if others else f"{noun} {last}"

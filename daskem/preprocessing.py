@@ -12,7 +12,7 @@ from daskem.core.checks import check_positive, check_setting, read_array
 from daskem.core.columns.schema import Schema
 from daskem.core.invalid_values import OMIT_OR_FILL, InvalidValues
 from daskem.core.statistics.moments import Moments, column_moments
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import ArgumentError, DataError, format_count
 from daskem.kernels.arrays import AnyArray, Array, Learned, is_sparse, map_stored
 
 __all__ = ["PCA", "Normalize", "Standardize"]
@@ -199,10 +199,14 @@ class PCA(Step):
         """Return the columns "pc1", "pc2" and so on. Raise if X has too few columns or too many."""
         d = len(super().schema(given).names)
         if d > _MAX_PCA_COLUMNS:
-            raise ArgumentError(f"PCA takes up to {_MAX_PCA_COLUMNS:,} columns, but X has {d:,}.")
+            raise ArgumentError(
+                f"PCA takes up to {_MAX_PCA_COLUMNS:,} columns, but X has {d:,}. Select fewer "
+                "columns."
+            )
         if self.n_components > d:
             raise ArgumentError(
-                f"PCA cannot find {self.n_components} components in {d} columns. Ask for fewer."
+                f"PCA cannot find {self.n_components} components in {format_count(d, 'column')}. "
+                "Ask for fewer."
             )
         n = max(int(self.n_components), 1) if self.components is None else len(self.components)
         return Schema(tuple(f"pc{j + 1}" for j in range(n)))
@@ -345,7 +349,7 @@ def rows_without_direction(
     if not zero.any():
         return None
     remedy = "Drop it, or fill it with NaN to leave it out."
-    return InvalidValues(zero, f"{name} needs a direction in each row", remedy)
+    return InvalidValues(zero, f"{name} needs a nonzero value in each row", remedy)
 
 
 def _incomplete_rows(name: str, missing: Array | None) -> InvalidValues | None:

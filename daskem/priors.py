@@ -12,7 +12,7 @@ import numpy as np
 from daskem.core.checks import check_setting, read_array
 from daskem.core.matrices import check_definite, gram
 from daskem.core.statistics.moments import Moments
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_count
 from daskem.kernels.arrays import Array
 
 __all__ = ["Beta", "Dirichlet", "Gamma", "NormalInverseWishart"]
@@ -97,7 +97,9 @@ class NormalInverseWishart:
         """Check the given settings against d columns, and return the prior with them as arrays."""
         mean, scale = self.mean, self.scale
         if self.dof is not None:
-            check_setting(f"With {d} columns, the prior's dof", self.dof, d - 1, above=True)
+            check_setting(
+                f"With {format_count(d, 'column')}, the prior's dof", self.dof, d - 1, above=True
+            )
         if mean is not None:
             mean = read_array("The prior's mean", mean, (d,))
         if scale is not None:

@@ -149,7 +149,7 @@ def test_what_a_step_cannot_take_is_refused():
             PCA(n)
     with pytest.raises(DataError, match="'b' holds text"):
         reduced().fit(pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}))
-    with pytest.raises(DataError, match="direction in each row, but row 1"):
+    with pytest.raises(DataError, match="nonzero value in each row, but row 1"):
         SoftKMeans(1, preprocess=Normalize()).fit([[1, 2], [0, 0]])
     with pytest.raises(ArgumentError, match="without preprocess"):
         reduced().fit(X).impute(X)

@@ -122,8 +122,8 @@ def cube_to_match(
     model_dims = [dim for dim, _ in layout["coords"]]
     if feature_dims is not None and sorted(feature_dims) != sorted(model_dims):
         raise ArgumentError(
-            f"The model has its features along {format_list(model_dims) or 'no dimension'}. Leave "
-            "--feature-dims out."
+            "--feature-dims differs from the model, which has its features along "
+            f"{format_list(model_dims) or 'no dimension'}. Leave --feature-dims out."
         )
     names = [get_variable(X, name).name for name, _ in layout["variables"]]
     features = CubeFeatures(_with_features(dataset, names, reserved), layout)

@@ -43,7 +43,8 @@ _REMEDY_BY_FLAG = {
     **dict.fromkeys(
         ["predictors", "distribution", "offset", "shared"], "Add --family regression:RESPONSE."
     ),
-    "categorical": "It is for predictors and covariates. Use --family categorical:A,B.",
+    "categorical": "That flag is for predictors and covariates. To model categorical columns, use "
+    "--family categorical:A,B.",
 }
 _FAMILIES_OF_TIMES = "weibull", "exponential", "lognormal"
 _CONJUGATE_PRIORS = {
@@ -175,7 +176,10 @@ class _Builder:
         rest = [j for j in self._position_by_name.values() if j not in named]
         groups = [group or rest for group in groups]
         if not all(groups):
-            raise ArgumentError("A --family with no list has no column left to take. Leave it out.")
+            raise ArgumentError(
+                "A --family with no list of columns applies to the remaining columns, but there is "
+                "no column left. Leave it out."
+            )
         pairs = zip(choices, groups, strict=True)
         return families.Product([(group, self._family(choice, group)) for choice, group in pairs])
 
@@ -187,8 +191,8 @@ class _Builder:
                 return wrapper(self._family(inner, positions))
         if choice.name not in _FAMILIES:
             raise ArgumentError(
-                f"--family {choice.name} takes all columns. Give it alone, with no list and no "
-                "covariates or groups."
+                f"--family {choice.name} takes all columns. Give it alone, with no list of columns "
+                "and no covariates or groups."
             )
         cls = _FAMILIES[choice.name]
         return cls(**self._arguments(cls, choice, positions))
@@ -227,5 +231,8 @@ class _Builder:
         """Return where the named columns are among those to fit."""
         columns = column_names(self._table, names)
         if absent := [name for name in columns if name not in self._position_by_name]:
-            raise ArgumentError(f"Column {absent[0]!r} is not among those to fit. Add it.")
+            raise ArgumentError(
+                f"Column {absent[0]!r} is not among those to fit. Add it to --columns, or remove "
+                "it from --exclude."
+            )
         return [self._position_by_name[name] for name in columns]

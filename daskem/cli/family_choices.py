@@ -83,7 +83,8 @@ def choose_features(
     for column in table.all_columns:
         if column.name in choice_by_column and column.exclusion_reason == EXCLUDED:
             raise ArgumentError(
-                f"Column {column.name!r} has a family, but is excluded. Choose one."
+                f"Column {column.name!r} has a family, but is excluded. Remove it from the family "
+                "or from --exclude."
             )
     choice_for_rest = next((choice for choice in choices if not choice.columns), None)
     if not table.chosen:
@@ -126,8 +127,8 @@ def _read_spec(path: FilePath) -> list[FamilyChoice]:
         columns = settings.pop("columns", [key])
         if family is None or not isinstance(columns, list) or not columns:
             raise ArgumentError(
-                f"{key!r} in {path} needs a family, and its columns must be a list. Put a name "
-                "that holds a dot in quotes."
+                f"{key!r} in {path} needs a family, and its columns must be a list. If a column's "
+                "name contains a dot, put the name in quotes."
             )
         choices.append(FamilyChoice.of(family, [str(name).strip() for name in columns], settings))
         _check_settings(choices[-1], f"{key!r} in {path}")

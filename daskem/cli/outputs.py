@@ -14,7 +14,7 @@ from daskem.cli.options import OutputOptions, split_names
 from daskem.cli.outcomes import Outcome
 from daskem.core.invalid_values import InvalidCounts
 from daskem.display.progress import progress_display
-from daskem.errors import ArgumentError, DaskemError, ModelFileError
+from daskem.errors import ArgumentError, DaskemError, ModelFileError, format_count
 from daskem.io.archives import is_archive
 from daskem.io.atomic import atomic_write
 from daskem.io.output.checks import check_output, permissions_for_copy
@@ -65,7 +65,7 @@ def writing_progress(n_rows: int, outcome: Outcome) -> Iterator[Callable[[int], 
         display.advance(n_more)
         n_written += n_more
         if time.monotonic() > last_log_time + _SECONDS_BETWEEN_LOG_LINES:
-            display.log(f"{n_written:,} of {n_rows:,} rows written")
+            display.log(f"{n_written:,} of {format_count(n_rows, 'row')} written")
             last_log_time = time.monotonic()
 
     with progress_display(outcome.verbose) as display:
@@ -76,7 +76,9 @@ def writing_progress(n_rows: int, outcome: Outcome) -> Iterator[Callable[[int], 
 def report_written(destination: Destination, n_rows: int, outcome: Outcome) -> None:
     """Report that so many rows were written to a destination."""
     outcome.report |= {"out": destination.path.label, "n_rows": n_rows}
-    outcome.print_report = lambda _: print(f"Wrote {n_rows:,} rows to {destination.path}")
+    outcome.print_report = lambda _: print(
+        f"Wrote {format_count(n_rows, 'row')} to {destination.path}"
+    )
 
 
 def report_invalid(counts: InvalidCounts, columns: list[str], outcome: Outcome) -> None:
@@ -111,8 +113,9 @@ class ModelOutput:
                 estimator.save(draft)
         except _FileChangedError:
             raise ModelFileError(
-                f"Something else has changed {self.path} meanwhile, so that file stays. Run this "
-                f"again, or use this run's result. The model is in {self._save_beside(estimator)}."
+                f"Something else has changed {self.path} meanwhile, so it was not overwritten. Run "
+                "this again, or use this run's result. The model is in "
+                f"{self._save_beside(estimator)}."
             ) from None
         except DaskemError:
             raise

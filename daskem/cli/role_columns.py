@@ -5,7 +5,7 @@ from typing import Any
 
 from daskem.cli.family_choices import COVARIATE, GROUPS, FamilyChoice
 from daskem.cli.options import split_names
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_list
 
 #: The flags, and settings of a spec file, that list columns of a regression.
 LISTS_OF_COLUMNS = "predictors", "shared", "categorical"
@@ -31,7 +31,10 @@ def groups_of(choices: Sequence[FamilyChoice], flags: Mapping[str, Any]) -> list
     names = [name for each in choices if each.name == GROUPS for name in each.columns or ()]
     names = list(dict.fromkeys([*names, *filter(None, [flags.get("groups")])]))
     if len(names) > 1:
-        raise ArgumentError("Only one column can make the groups. Combine the others with it.")
+        raise ArgumentError(
+            f"Only one column can define the groups, but got {format_list(names)}. Combine them "
+            "into one column."
+        )
     return names
 
 

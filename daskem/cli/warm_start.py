@@ -147,6 +147,6 @@ def _describe_kind(model: Any, names: Sequence[str]) -> str:
 def _conflict(saved: str, given: str) -> ArgumentError:
     """Return the error for flags that contradict the saved model."""
     return ArgumentError(
-        f"The model of --init has {saved}, but the flags give {given}. Leave them out, or fit anew "
-        "with --align-to."
+        f"The model given to --init has {saved}, but the flags give {given}. Leave those flags "
+        "out, or use --align-to in place of --init."
     )

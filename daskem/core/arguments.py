@@ -105,7 +105,9 @@ def proportions(name: str, value: Any, n_components: int) -> Array:
     values = read_array(name, value, (n_components,))
     check_bounds(name, values, low=0, high=1)
     if abs(values.sum() - 1) > 1e-6:
-        raise ArgumentError(f"{name} must sum to 1, but sums to {values.sum()}. Divide by that.")
+        raise ArgumentError(
+            f"{name} must sum to 1, but sums to {values.sum()}. Divide it by its sum."
+        )
     return values
 
 

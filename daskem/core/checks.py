@@ -18,7 +18,9 @@ def read_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
         values = np.array(value.toarray() if is_sparse(value) else value, np.float64, order="C")
     except (TypeError, ValueError) as error:
         reason = str(error).rstrip(".")
-        raise ArgumentError(f"{name} must be numbers of shape {shape}, but: {reason}.") from None
+        raise ArgumentError(
+            f"{name} must be numbers of shape {shape}, but cannot be converted ({reason})."
+        ) from None
     if values.shape != shape:
         raise ArgumentError(
             f"{name} must have shape {shape}, not {values.shape}. Match it to the "

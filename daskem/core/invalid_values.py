@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskem.errors import format_list
+from daskem.errors import format_count, format_list
 from daskem.kernels.arrays import Array, SparseRows, concatenate, to_host
 
 #: The remedy wherever missing values are refused.
 OMIT_OR_FILL = "Use missing='omit' to leave such rows out, or fill them in."
 #: The remedy that any invalid value has, beside its own.
 TOLERATE_INVALID = (
-    "To go on and count such values, set invalid='missing' or 'omit' (--invalid in a command)."
+    "To continue despite such values, set invalid='missing' or 'omit' (--invalid in a command)."
 )
 
 
@@ -110,10 +110,10 @@ class InvalidCounts:
             findings.insert(0, f"{self.n_whole_rows:,} invalid as a whole")
         outcome = "Such rows are left out."
         if self.n_omitted < self.n_rows:
-            outcome = "Such values count as missing."
+            outcome = "Such values are treated as missing."
             if self.n_omitted:
                 outcome += f" That leaves {self.n_omitted:,} of the rows out."
-        rows = "1 row" if self.n_rows == 1 else f"{self.n_rows:,} rows"
+        rows = format_count(self.n_rows, "row")
         return f"X has invalid values in {rows}: {format_list(findings, str)}. {outcome}"
 
 

@@ -69,7 +69,7 @@ class Simplex(Domain):
         worst = np.abs(sums - 1).argmax()
         if abs(sums[worst] - 1) > _PROBABILITY_TOLERANCE:
             raise ArgumentError(
-                f"{name}[{worst}] must sum to 1, but sums to {sums[worst]}. Divide by that."
+                f"{name}[{worst}] must sum to 1, but sums to {sums[worst]}. Divide it by its sum."
             )
 
     def n_free(self, shape: Shape) -> int:

@@ -111,6 +111,6 @@ def check_marker_columns(
                 ambiguous.append(rival)
     if ambiguous:
         raise DataError(
-            "A column of few values marks groups of rows, and the best number of components "
-            f"depends on how it is modelled. {ambiguous[0].problem}"
+            "A column with few distinct values splits the rows into groups, and the best number of "
+            f"components depends on how that column is modelled. {ambiguous[0].problem}"
         )

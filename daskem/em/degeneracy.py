@@ -12,6 +12,7 @@ import numpy as np
 from scipy.stats import entropy
 
 from daskem.em.iteration.plain import EMState
+from daskem.errors import format_components
 from daskem.families import capabilities
 from daskem.families.capabilities import Boundary, Caveat, SplitByValue
 from daskem.kernels.arrays import Array
@@ -29,8 +30,9 @@ def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
     problems = _findings(run.model, run.stats, columns)
     if empty := _empty_components(run):
         problems.append(
-            f"Components {empty} ended with no rows, and keep their last parameters. "
-            "Use fewer components or another start, or with a prior, weights that count rows."
+            f"{format_components(empty)} ended with no rows, and kept the last estimates. Use "
+            "fewer components or another start. With a prior, also check that sample_weight is on "
+            "the scale of numbers of rows."
         )
     return problems
 
@@ -57,8 +59,8 @@ def disqualifications(
     thin = np.flatnonzero(_is_thin(run, size, n_rows)).tolist()
     if thin and not problems:
         problems.append(
-            f"Components {thin} hold under {size.min_rows:.0f} rows, too few for their "
-            "parameters. Use fewer components, simpler ones, or a prior."
+            f"{format_components(thin)} ended with fewer than {size.min_rows:.0f} rows, too few "
+            "for the parameters of a component. Use fewer components, simpler ones, or a prior."
         )
     return problems
 

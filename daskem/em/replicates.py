@@ -31,5 +31,5 @@ class Replicate:
     def advance(self, run: EMState, results: Sequence[EStepResult | None]) -> EMState:
         """Return the run's next state. Raise `DataError` if the resample is empty."""
         if results[0] is None:
-            raise DataError("The resample holds no row.")
+            raise DataError("The resample has no rows.")
         return self.strategy.advance(run, results)

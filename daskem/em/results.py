@@ -82,5 +82,5 @@ def identifiability_problems(density: Model, n_columns: int) -> list[str]:
     return [
         f"The model is not identified: it has {n_parameters:,} parameters, and these columns can "
         f"determine only {n_free_cells:,.0f}. Other components fit the rows just as well, so do "
-        "not interpret these. Use fewer components or more columns."
+        "not interpret the fitted ones. Use fewer components or more columns."
     ]

@@ -22,7 +22,7 @@ from daskem.em.initialization.seeding import Seeding
 from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.stopping import SmallStep
 from daskem.engine.maps.rows import LABELS, PROBABILITIES, SCORES, RowOutput
-from daskem.errors import ArgumentError, InputWarning
+from daskem.errors import ArgumentError, InputWarning, format_count
 from daskem.estimators.predictors import kept_predictor
 from daskem.estimators.presentation import hide_credentials, html_table, shows_table
 from daskem.inputs.input_table import InputTable
@@ -467,8 +467,9 @@ class EMEstimator(BaseEstimator, ABC):
         if alignment.renumbered:
             old, new = list(alignment.renumbered), list(alignment.renumbered.values())
             message = (
-                f"With only {after.n_components} components, the reference's {old} have become "
-                f"{new}. Fit {other.n_components} to keep their numbers."
+                f"The model has only {format_count(after.n_components, 'component')}, so the "
+                f"reference's component numbers {old} have become {new}. Fit {other.n_components} "
+                "components to keep the numbers."
             )
             issue_warnings([InputWarning(message)])
         return alignment
@@ -589,7 +590,7 @@ class EMEstimator(BaseEstimator, ABC):
                 continue
             if tokenize(value) != tokenize(current[name]):
                 raise ArgumentError(
-                    f"partial_fit goes on from the last fit, whose {name} was {value!r} and is now "
+                    f"partial_fit continues the last fit, whose {name} was {value!r} and is now "
                     f"{current[name]!r}. Set it back, or call fit."
                 )
         return settings
@@ -628,7 +629,10 @@ class _RequiredAttributes(dict[str, Any]):
     """An estimator's attributes, which explain the absence of one that a model needs."""
 
     def __missing__(self, name: str) -> Any:
-        raise NotFittedError(f"The model has no {name}. Set that too, or call fit.")
+        raise NotFittedError(
+            f"The model has no {name}. If you set the parameters by hand, set that one too. "
+            "Otherwise, call fit."
+        )
 
 
 def fitted_model(estimator: EMEstimator) -> FittedModel:

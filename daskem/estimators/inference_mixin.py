@@ -67,8 +67,9 @@ class InferenceMixin:
             )
         if self.effective_size is not None:
             raise ArgumentError(
-                "Standard errors count the rows themselves, and not an effective_size. Set that to "
-                "None. If the weights are rounded survey weights, divide them by their mean."
+                "Standard errors use the actual number of rows, but effective_size is "
+                f"{self.effective_size!r}. Set it to None. If the weights are rounded survey "
+                "weights, divide them by their mean."
             )
         random_state = self.random_state if random_state is None else random_state
         request = ErrorRequest(
@@ -112,7 +113,7 @@ class InferenceMixin:
             )
         elif not are_errors_of(errors, fitted):
             raise ArgumentError(
-                "These errors belong to other estimates than the model has now. Call "
-                "standard_errors again."
+                "These errors were computed for other estimates than the model's current ones. "
+                "Call standard_errors again."
             )
         return summarize(fitted, errors, level)

@@ -278,8 +278,8 @@ class MixtureSearch(MetaEstimatorMixin, BaseEstimator):
         n_fits = len(grid) * self.n_repeats
         if not 0 < n_fits <= _MAX_FITS:
             raise ArgumentError(
-                f"A search takes from 1 to {_MAX_FITS:,} fits, but got {n_fits:,}. Change "
-                "param_grid or n_repeats."
+                f"A search can run from 1 to {_MAX_FITS:,} fits, but this one would run "
+                f"{n_fits:,}. Change param_grid or n_repeats."
             )
         known = self.estimator.get_params(deep=False).keys() - _SHARED_SETTINGS
         for name in (name for part in grid.param_grid for name in part):

@@ -42,7 +42,9 @@ def mixture_seeding(
         rule = _logit_rule(covariates, k)
         weights = None if weights is None else rule.start(weights)
     if absent := sorted(fixed.keys() - fields.keys()):
-        raise ArgumentError(f"fixed holds {absent[0]!r}, which has no start. Give it one.")
+        raise ArgumentError(
+            f"fixed holds {absent[0]!r}, which has no starting value to stay at. Give it one."
+        )
     return Seeding(
         family=with_groups(family, settings),
         rule=rule,

@@ -39,8 +39,8 @@ def check_fixed(family: AnyFamily, fixed: Fixed) -> None:
     for name, domain in capabilities.domains(family).items():
         if domain.shared and len(set(fixed.get(name, ()))) > 1:
             raise ArgumentError(
-                f"With this structure the components share parts of their {name}. Fix those of "
-                "all components or of none."
+                f"With this structure the components share parts of their {name}. In fixed, list "
+                "either all the components or none."
             )
 
 

@@ -25,8 +25,8 @@ def as_array(data: Any, name: str) -> AnyArray:
         data = data.to_dask_array()
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise DataError(
-            f"{name} is the text {str(data)!r}, which names a column only where X is a file. "
-            "Give the values."
+            f"{name} is the text {str(data)!r}, but it can name a column only where X is a file. "
+            "Pass the column's values instead."
         )
     if isinstance(data, np.memmap) and isinstance(data.base, mmap.mmap) and data.mode != "c":
         data = MappedFile.of(data)
@@ -48,7 +48,8 @@ def _as_numpy(data: Any, name: str) -> Array:
         array = np.asarray(as_plain_array(data))
     except (TypeError, ValueError) as error:
         raise TextError(
-            f"{name} must be a rectangular table, but: {error}. Correct that."
+            f"{name} must be a rectangular table, but cannot be converted to one ({error}). Give "
+            "every row the same length."
         ) from None
     # NumPy would make text of the numbers in a list that also has text.
     return np.array(data, object) if array.dtype.kind == "U" else array

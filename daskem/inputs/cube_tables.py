@@ -60,7 +60,10 @@ def _feature_rows(X: Any, cube: Cube) -> da.Array:
         variable = get_variable(X, name).variable
         label = "X" if name is None else f"The variable {name!r}"
         if absent := [dim for dim in feature_dims if dim not in variable.dims]:
-            raise DataError(f"{label} lacks the model's dimension {absent[0]!r}.")
+            raise DataError(
+                f"{label} lacks the model's dimension {absent[0]!r}. Pass a cube with the "
+                "dimensions of the fit."
+            )
         if grid_dims and grid_dims.isdisjoint(variable.dims):
             raise DataError(f"{label} is the same for all cells. Drop it, with drop_vars.")
         check_numbers(label, variable)

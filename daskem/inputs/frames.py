@@ -121,8 +121,8 @@ class FrameEncoder:
             if dtype.kind not in ("biufOUmM" if j in categorical else "biufOU"):
                 raise TextError(
                     f"Column {name!r} has type {dtype}, but only numbers and categories can be "
-                    "fitted. Drop it, or convert it to numbers, as a date to the days since a "
-                    "first one. If its values are levels, make it a pandas category."
+                    "fitted. Drop it, or convert it to numbers, such as the days since a start "
+                    "date. If its values are levels, make it a pandas category."
                 )
         dtypes = [dtype if _is_numpy_number(dtype) else np.float64 for dtype in given]
         encoder = cls(np.result_type(np.bool_, *dtypes), frozenset(categorical))

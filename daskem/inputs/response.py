@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from daskem.core.columns.schema import TextError, are_positions
 from daskem.engine.table import is_sized, with_chunk_sizes
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.inputs.arrays import as_array
 from daskem.inputs.frames import is_frame, is_lazy
 from daskem.inputs.roles import as_column
@@ -75,7 +75,8 @@ def _in_chunks(y: AnyArray, sizes: tuple[int, ...]) -> da.Array:
     y = with_chunk_sizes(y)
     if len(y) != sum(sizes):
         raise DataError(
-            f"y has length {len(y)}, but X has {sum(sizes)} rows. Give one value per row."
+            f"y has length {len(y)}, but X has {format_count(sum(sizes), 'row')}. Give one value "
+            "per row."
         )
     return (
         y.rechunk((sizes,)) if isinstance(y, da.Array) else da.from_array(y, (sizes,), name=False)

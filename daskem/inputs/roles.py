@@ -43,7 +43,9 @@ def as_column(values: Any, name: str) -> AnyArray:
     except DataError:
         raise
     except (TypeError, ValueError) as error:
-        raise TextError(f"{name} must be numbers, but: {error}. Convert it.") from None
+        raise TextError(
+            f"{name} must be numbers, but cannot be read as such ({error}). Convert it."
+        ) from None
     if values.ndim != 1 or is_sparse(values):
         raise DataError(
             f"{name} must be 1-D, but has shape {values.shape}. Give one value per row."

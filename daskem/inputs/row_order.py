@@ -50,7 +50,8 @@ def _sort_block(values: AnyArray, *roles: Array) -> AnyArray:
     """Return a block's values and roles side by side, in the order of each row's hash."""
     if any(len(array) != len(values) for array in roles):
         raise DataError(
-            "X and the values beside it differ in a partition's rows. Filter them alike."
+            "X and the values passed with it, such as sample_weight, have different numbers of "
+            "rows in a partition. Filter them alike."
         )
     joined = np.column_stack([as_plain_array(values), *map(as_plain_array, roles)])
     hashes = pd.util.hash_pandas_object(pd.DataFrame(joined), index=False)

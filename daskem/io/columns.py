@@ -141,6 +141,6 @@ def read_with_retries(label: str, read: Callable[..., Value], *args: Any) -> Val
         raise
     except Exception as error:  # each codec and file system has its own kinds of error
         raise DataError(
-            f"Cannot read {label} ({type(error).__name__}: {error}). Check that it is whole, "
-            "unchanged, and within the workers' reach."
+            f"Cannot read {label} ({type(error).__name__}: {error}). Check that it is complete and "
+            "unchanged, and that the workers can reach it."
         ) from error

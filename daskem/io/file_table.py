@@ -14,7 +14,7 @@ import pyarrow as pa
 from daskem.core.columns.schema import Schema, TextError
 from daskem.engine.maps.chunks import compute_chunks
 from daskem.engine.maps.items import map_items
-from daskem.errors import ArgumentError, DataError, InputWarning, format_list
+from daskem.errors import ArgumentError, DataError, InputWarning, format_count, format_list
 from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.levels import Levels
@@ -76,7 +76,7 @@ class FileTable:
         return sum(block.n_rows for block in self.blocks)
 
     def __repr__(self) -> str:
-        return f"<{self.label}: {len(self):,} rows of {format_list(self.columns)}>"
+        return f"<{self.label}: {format_count(len(self), 'row')} of {format_list(self.columns)}>"
 
     # Choosing columns
 
@@ -117,8 +117,9 @@ class FileTable:
         left_out = format_list(excluded, str)
         if not names:
             raise DataError(
-                f"{self.label} has no column to fit: {left_out or 'all have a use'}. "
-                "Check its separator, or give text the categorical family."
+                f"{self.label} has no column to fit: "
+                f"{left_out or 'every column is used for something else'}. Check its separator, or "
+                "give text the categorical family."
             )
         table = self[names].select_features(takes_text)
         if left_out:
@@ -225,8 +226,8 @@ class FileTable:
             return replace(column, field=column.coerced_field, dtype=np.dtype(np.float64))
         raise TextError(
             column.type_error
-            or f"Column {column.name!r} of {self.label} holds {column.stored_type}, and no "
-            "numbers. Give it the categorical family, or leave it out with --columns or --exclude."
+            or f"Column {column.name!r} of {self.label} holds {column.stored_type}, not numbers. "
+            "Give it the categorical family, or leave it out with --columns or --exclude."
         )
 
     def with_exact_numbers(self) -> Self:

@@ -58,13 +58,13 @@ def opening_errors(label: str, format: str) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise DataError(
-            f"Cannot find {label} ({error}). Check that it is still there, and within the workers' "
-            "reach: on a store, or at the same path on their disks."
+            f"Cannot find {label} ({error}). Check that it is still there, and that the workers "
+            "can reach it, either on a store such as S3 or at the same path on their disks."
         ) from error
     except Exception as error:  # each format and file system has its own kinds of error
         raise DataError(
             f"Cannot read {label} as {format} ({type(error).__name__}: {error}). Check that it is "
-            "whole, or name its --format."
+            "complete, or name its --format."
         ) from error
 
 

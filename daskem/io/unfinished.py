@@ -222,7 +222,7 @@ def _describe_unfinished(claim: Claim) -> str:
     which = f" for {partitions}" if partitions else ""
     command = _COMMANDS.get(claim.kind, "daskem")
     return (
-        f"{claim.folder} is incomplete: a commit{which} has begun and not finished, so rows may be "
-        f"missing or old. Unless it still runs, rerun the {command} that wrote it{which}, which "
-        f"repairs it. To do without those rows, delete them and {claim.path}."
+        f"{claim.folder} is incomplete: a write{which} has begun and not finished, so rows may be "
+        f"missing or old. Unless that job is still running, rerun the {command} that wrote "
+        f"it{which}, which repairs it. To do without those rows, delete them and {claim.path}."
     )

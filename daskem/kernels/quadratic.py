@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.kernels.arrays import Array, working_dtype
 
 # Squares of lengths in this range, and sums of them, are far from float32's limits.
@@ -61,8 +61,8 @@ class Quadratic:
         """Raise `DataError` unless the rows have as many columns as the centres."""
         if rows.shape[1] != self.centres.shape[1]:
             raise DataError(
-                f"X has {rows.shape[1]} columns, but the model has {self.centres.shape[1]}. "
-                "Pass the columns that it describes."
+                f"X has {format_count(rows.shape[1], 'column')}, but the model has "
+                f"{self.centres.shape[1]}. Pass the columns that the model was fitted to."
             )
 
     @property

@@ -185,7 +185,7 @@ def _match_by_parameters(first: FittedModel, second: FittedModel) -> _Pairs:
     """
     if column_roles(first.model.family) != column_roles(second.model.family):
         raise ArgumentError(
-            "The two families give the columns different roles, so their parameters cannot be "
+            "The two families use the columns in different ways, so their parameters cannot be "
             "compared. Name the same columns in both, in the same order."
         )
     first_values = _parameter_matrix(first)
@@ -193,8 +193,9 @@ def _match_by_parameters(first: FittedModel, second: FittedModel) -> _Pairs:
     is_preprocessed = first.inputs.steps or second.inputs.steps
     if first_values.shape[1] != second_values.shape[1] or is_preprocessed:
         raise ArgumentError(
-            "Only models of one family, without preprocessing, can be aligned by their "
-            "parameters. Give the family a `sample` method."
+            "These models cannot draw rows, so they must be aligned by their parameters. That "
+            "needs the same family in both, and no preprocessing. Give the family a `sample` "
+            "method."
         )
     both = np.vstack([first_values, second_values]).clip(-1e100, 1e100)
     both /= np.where(both.std(axis=0) > 0, both.std(axis=0), 1.0)

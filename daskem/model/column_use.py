@@ -61,7 +61,10 @@ class ColumnUse:
         if not self.ignores_other_columns:
             values = tuple(j for j in range(len(schema.names)) if j not in own)
         if not values and not self.ignores_other_columns:
-            raise ArgumentError("Every column of X has a role. Add the columns to be modelled.")
+            raise ArgumentError(
+                "Every column of X is used for something else, such as covariates or groups. Add "
+                "the columns to be modelled."
+            )
         # A column may be both a predictor and a covariate.
         of_family = [j for role, js in roles.items() if role not in self.own_roles for j in js]
         for positions in ([*values, *of_family], [*values, *own]):

@@ -90,6 +90,8 @@ def read_constraints(
         rule = Dirichlet(arguments.number(name, settings[name], positive=True, other="None"))
     if "weights" in fixed:
         if weights is None:
-            raise ArgumentError("fixed holds 'weights', which have no start. Give weights_init.")
+            raise ArgumentError(
+                "fixed holds 'weights', but they have no starting values. Give weights_init."
+            )
         rule = PartlyFixed(rule, fixed.pop("weights"), weights)
     return fixed, rule

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_count
 from daskem.families import capabilities
 from daskem.families.base import Family
 
@@ -47,8 +47,9 @@ def work_per_row(family: Family[Any, Any], n_components: int, n_columns: int) ->
     size = max(sum(sizes), least)
     if size > _MAX_PARAMETERS:
         raise ArgumentError(
-            f"{n_components} components on {n_columns} columns need {size * 8 / 2**30:,.1f} GiB "
-            f"for each copy of their statistics; the limit is {_MAX_PARAMETERS * 8 // 2**30} GiB. "
-            "Use fewer components, fewer columns (as with PCA), or diagonal covariances."
+            f"The statistics of {format_count(n_components, 'component')} on "
+            f"{format_count(n_columns, 'column')} need {size * 8 / 2**30:,.1f} GiB for each "
+            f"copy, and the limit is {_MAX_PARAMETERS * 8 // 2**30} GiB. Use fewer components, "
+            "fewer columns (as with PCA), or diagonal covariances."
         )
     return max(sum(map(math.prod, shapes)), least)

@@ -11,8 +11,9 @@ from daskem.kernels.threads import cached
 MISSING = {"marginalize": np.all, "omit": np.any, "raise": np.any}
 
 NO_ROWS = (
-    "No row counts: sample_weight is zero for all rows, or their values are missing or invalid. "
-    "Give at least one row a positive weight, valid values and, with missing='omit', all of them."
+    "X has no usable row: sample_weight is zero for all rows, or their values are missing or "
+    "invalid. At least one row needs a positive weight and valid values. With missing='omit', that "
+    "row must also be complete."
 )
 
 

@@ -10,7 +10,7 @@ from daskem.core.columns.levels import MAX_LEVELS
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.rows import Rows
 from daskem.core.tree import add_optional
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array, is_sparse, to_host
 from daskem.kernels.threads import cached
@@ -141,7 +141,8 @@ def check_row_counts(row_counts: RowCounts, n_rows: int, validator: RowValidator
             kind = "rows of positive weight" if row_counts.n_counted < n_rows else "rows"
         raise DataError(
             f"X has fewer {kind} (n_samples={row_counts.n_counted}) than the "
-            f"{validator.n_components} components asked for. Use fewer components or more rows."
+            f"{format_count(validator.n_components, 'component')} asked for. Use fewer components "
+            "or more rows."
         )
     is_empty = np.isnan(row_counts.examples)
     if row_counts.n_incomplete and is_empty.any():

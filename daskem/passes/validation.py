@@ -89,8 +89,9 @@ class RowValidator:
             "belong to"
         )
         remedy = (
-            "Drop it, or fit with a prior, or from a start and on data that allow it. A "
-            "fitted model leaves such rows out if you set invalid='omit' (--invalid in a command)."
+            "Drop it, fit with a prior, or use starting values and training data that make such a "
+            "row possible. A fitted model leaves such rows out if you set invalid='omit' "
+            "(--invalid in a command)."
         )
         blamed = _find_impossible_value(model, row)
         if blamed is None:

@@ -71,7 +71,9 @@ class VariableReader:
         if is_huge.any():
             row, column = np.argwhere(is_huge)[0]
             name, where = list(self.names.values())[column], self.name_row(int(numbers[row]))
-            raise DataError(f"{name} holds {values[row, column]} at {where}. Make that a NaN.")
+            raise DataError(
+                f"{name} holds {values[row, column]} at {where}. Replace that value with NaN."
+            )
         return values
 
     def _constant(self, groups: Members) -> Array:
@@ -95,5 +97,5 @@ class VariableReader:
         raise DataError(
             f"{name} varies within a group: it is {describe(min(row, other))}, and "
             f"{describe(max(row, other))}. An outcome belongs to a whole group, so give its rows "
-            "one value, such as their mean or the last, or NaN. Or else use describe."
+            "one value, such as their mean or the last, or NaN. Alternatively, use describe."
         )

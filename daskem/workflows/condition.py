@@ -120,7 +120,9 @@ def condition(
     schema = fitted.inputs.schema
     others = [name for j, name in enumerate(schema.headings) if j not in given]
     if not others:
-        raise ArgumentError("All columns are given. Leave out those to be predicted.")
+        raise ArgumentError(
+            "All columns are given, so none is left to predict. Leave out those to be predicted."
+        )
 
     part = marginal(fitted, columns)
     if not labels or (are_positions(labels) and len(labels) == len(given)):
@@ -140,8 +142,8 @@ def regular_components(fitted: FittedModel) -> Model:
     """Return the mixture without any noise component. Refuse a model with preprocessing."""
     if fitted.inputs.steps:
         raise ArgumentError(
-            "marginal, condition and impute need a model of the data's own columns. Fit it "
-            "without preprocess: such a mixture needs no standardisation."
+            "marginal, condition and impute need a model of the data's own columns, but this model "
+            "has preprocessing. Fit it without preprocess. Such a mixture needs no standardisation."
         )
     assert fitted.density is not None
     # A point estimate is plain Gaussians already, and covariates rule noise out.
@@ -155,7 +157,9 @@ def _find_columns(inputs: ModelInputs, columns: Any) -> list[int]:
     """Return the positions of one column or of several distinct ones, by label or position."""
     positions = inputs.schema.find_all(as_column_list(columns))
     if not positions or len(set(positions)) < len(positions):
-        raise ArgumentError(f"columns must name one or more, each once, but got {columns!r}.")
+        raise ArgumentError(
+            f"columns must name one or more columns, each once, but got {columns!r}."
+        )
     return positions
 
 

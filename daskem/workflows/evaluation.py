@@ -66,7 +66,10 @@ class RunOptions:
         """Return the device to compute on, or raise if the family or the workers cannot use it."""
         device = _DEVICES[table.device if self.device == "auto" else self.device]
         if table.column_roles and device.name != "cpu":
-            raise ArgumentError("Columns with roles, such as predictors, need device='cpu'.")
+            raise ArgumentError(
+                "A model with predictors, covariates, groups or other columns that it does not "
+                "model cannot run on a GPU. Use device='cpu'."
+            )
         device.check(family, table.n_columns, active_scheduler())
         return device
 

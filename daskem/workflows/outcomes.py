@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from daskem.core.statistics.base import JoinedTotals
-from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
+from daskem.errors import ArgumentError, DataError, DegenerateFitWarning, format_components
 from daskem.kernels.arrays import Array
 from daskem.model.bch import CorrectedMeans, separations, wald_test
 from daskem.model.estimates import n_free_parameters
@@ -47,8 +47,8 @@ _MIN_SAMPLED_ROWS = 100_000
 _SAMPLED_ROWS_PER_PARAMETER = 200
 
 _NEEDS_INDEPENDENCE = (
-    "An outcome must be independent of those within each component. Use describe, or the "
-    "parameters of the model, for such a column."
+    "An outcome must be independent of the model's columns within each component. Use describe, or "
+    "the parameters of the model, for such a column."
 )
 
 
@@ -168,8 +168,9 @@ def class_outcomes(
         outcomes.append(_Outcome(column, estimate.means, covariances.parts[i], is_estimable))
         if unknown := np.flatnonzero(is_held & ~is_estimable).tolist():
             problems.append(
-                f"{column.name!r} is known in too few rows of the components {unknown}, so they "
-                "get NaN and are left out of its test."
+                f"{column.name!r} is known in too few rows of "
+                f"{format_components(unknown, 'component')}. Such a component gets NaN, and is "
+                "left out of this outcome's test."
             )
     result = _to_result(outcomes, sums.cross_counts, density.n_regular)
     return result, list(map(DegenerateFitWarning, problems))
@@ -218,8 +219,8 @@ class _ModelError:
         """Return the reduction that takes differences along those directions."""
         if e_steps is None:
             raise DataError(
-                "Too few rows count to measure the model's error on. Pass the rows that the model "
-                "was fitted to, with NaN for unknown outcomes, or else model_error=False."
+                "There are too few usable rows to measure the model's error. Pass the rows that "
+                "the model was fitted to, with NaN for unknown outcomes, or pass model_error=False."
             )
         return self._on_sample(SumModelError(correction, self.e_steps.nearby_densities(e_steps)))
 
@@ -257,7 +258,7 @@ def _check_values(
     """Raise if an outcome is never known, or has the values of one of the `modelled` columns."""
     for column, totals, is_copy in zip(columns, sums.outcomes.parts, sums.is_copy, strict=True):
         if not totals[:, 0].any():
-            raise DataError(f"{column.name!r} is missing in all rows that count. Leave it out.")
+            raise DataError(f"{column.name!r} is missing in all usable rows. Leave it out.")
         if is_copy.any():
             raise DataError(
                 f"{column.name!r} is a copy of the model's column {modelled[is_copy.argmax()]}. "
@@ -275,14 +276,17 @@ def _invert(
     problems = []
     if not is_held.all() and not fitted.model.rule.prunes:
         empty = np.flatnonzero(~is_held).tolist()
-        problems.append(f"Components {empty} hold under one of these rows, and get NaN.")
+        problems.append(
+            f"The outcomes of {format_components(empty, 'component')} are NaN, since less than one "
+            "of these rows belongs there."
+        )
     (separation, *_), (contrast, *_) = separations(cross_counts[held])
     if separation < _WEAK_SEPARATION:
         is_named = np.abs(contrast) >= _MIN_CONTRAST_SHARE * np.abs(contrast).max()
         finding = (
-            f"The rows can hardly tell the components {np.flatnonzero(is_held)[is_named].tolist()} "
-            f"from one another or from the rest: the classification matrix is near singular, with "
-            f"an eigenvalue of {separation:.2g}."
+            "These rows can hardly tell the components apart, especially "
+            f"{format_components(np.flatnonzero(is_held)[is_named], 'component')}: the "
+            f"classification matrix is near singular, with an eigenvalue of {separation:.2g}."
         )
         remedy = "Use fewer components, or more columns."
         if separation < _MIN_SEPARATION:

@@ -123,8 +123,9 @@ def original_means(fitted: FittedModel) -> Any:
     means = _means_in_input_units(fitted)
     if means is None:
         raise ArgumentError(
-            f"{type(fitted.model.family).__name__} does not define typical, so its components "
-            "have no means of their own. Use describe to get those of some rows."
+            f"{type(fitted.model.family).__name__} does not define the method `typical`, so its "
+            "components have no means of their own. Use describe to compute each cluster's means "
+            "from data."
         )
     if fitted.inputs.layout:
         return means_to_xarray(fitted.inputs.layout, means)

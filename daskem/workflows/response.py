@@ -66,7 +66,7 @@ def without_response(fitted: FittedModel, *, is_response_last: bool = False) -> 
     if not isinstance(family, Regression) or roles is None:
         raise ArgumentError(
             f"Only a Regression predicts a response, but the family is {type(family).__name__}. "
-            "Use impute, or for Gaussians condition."
+            "Use the method impute instead, or the method condition of a Gaussian mixture."
         )
     # It names its columns by their labels, since their positions may change.
     design, headings = roles.designs["predictors"], inputs.schema.headings

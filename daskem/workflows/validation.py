@@ -171,7 +171,7 @@ def _check_online_state(online: OnlineState, k: int) -> None:
 def _check_statistics(stats: Any, k: int) -> None:
     """Raise unless statistics count some rows, in float64 arrays that cover all K components."""
     if not isinstance(stats, Statistics) or not stats.count.min() >= 0 < stats.count.sum():
-        raise ValueError("statistics_ count no rows")
+        raise ValueError("statistics_ holds no rows")
     for part in getattr(stats, "parts", ()):
         _check_statistics(part, k)
     for name, array in vars(stats).items():

@@ -307,7 +307,7 @@ def test_files_with_other_packings_join_without_loss_and_other_grids_are_refused
 def test_a_converted_cube_that_lacks_a_chunk_is_refused():
     run(f"convert {saved('cube.nc')} --out out.zarr")
     Path("out.zarr/salt/c/0/0/0").unlink()
-    assert "lacks 1 of its 1 chunks" in run(f"fit out.zarr {FIT} --out m.npz", 3).output
+    assert "lacks 1 of its 1 chunk," in run(f"fit out.zarr {FIT} --out m.npz", 3).output
     allowed = daskem.read("out.zarr", allow_absent_chunks=True)
     np.testing.assert_array_equal(allowed["salt"], opened("out.zarr")["salt"])
 

@@ -41,7 +41,7 @@ def test_a_flag_that_marks_nothing_splits_nothing(share):
 
 def test_a_flag_that_marks_overlapping_groups_is_named():
     rows, labels, _ = blobs(450, d=1, k=2, gap=2.5)
-    with pytest.raises(DataError, match=r"marks groups.*: .member."):
+    with pytest.raises(DataError, match=r"splits the rows into groups.*: .member."):
         search(pd.DataFrame({"x": rows[:, 0], "member": labels}), most=3)
 
 
@@ -96,5 +96,5 @@ def test_a_collapse_along_common_axes_is_found_where_other_axes_would_hide_it():
     means = [rows[~is_repeated].mean(axis=0), rows[is_repeated].mean(axis=0)]
     precisions = [np.diag([10, 10, 10, 10]), np.diag([10, 10, 10, 1e7])]
     model = GaussianMixture(2, covariance_type="VVE", means_init=means, precisions_init=precisions)
-    with pytest.warns(DegenerateFitWarning, match=r"Components \[1\] collapsed"):
+    with pytest.warns(DegenerateFitWarning, match="Component 1 collapsed"):
         model.fit(rows)

@@ -53,7 +53,7 @@ def test_a_singular_covariance_without_a_floor_gives_the_remedy():
 
 def test_a_warm_start_refuses_another_number_of_components():
     model = GaussianMixture(3, warm_start=True).fit(blobs()[0])
-    with pytest.raises(ArgumentError, match=r"go on from the last fit.*shape \(4,\), not \(3,\)"):
+    with pytest.raises(ArgumentError, match=r"continue the last fit.*shape \(4,\), not \(3,\)"):
         model.set_params(n_components=4).fit(blobs()[0])
 
 

@@ -132,7 +132,7 @@ def test_feature_dims_lets_a_model_of_a_table_read_a_cube(fits):
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_training_does_not_go_on_with_another_kind_of_model(name, changes, method, fits):
     model = copy.deepcopy(fits[name]).set_params(warm_start=True, **changes)
-    with pytest.raises(ArgumentError, match="on from the last fit"):
+    with pytest.raises(ArgumentError, match=r"continues? the last fit"):
         getattr(model, method)(X)
     assert model.score(X) == fits[name].score(X)
 
@@ -167,7 +167,7 @@ def test_partial_fit_follows_a_new_reg_covar_and_keeps_the_first_steps(tmp_path)
 def test_components_can_be_aligned_once_they_are_no_longer_fixed(fits):
     model = copy.deepcopy(fits["gaussian"])
     reference = GaussianMixture(3, means_init=CENTRES[::-1], **QUICK).fit(X)
-    with pytest.raises(ArgumentError, match="Set it to None first"):
+    with pytest.raises(ArgumentError, match="Set fixed to None first"):
         model.align_to(reference)
     assert model.set_params(fixed=None).align_to(reference).order.tolist() == [2, 1, 0]
 

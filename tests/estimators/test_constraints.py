@@ -77,11 +77,11 @@ def test_fixed_weights_stay_and_the_others_share_the_rest():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"fixed": {"means": True}}, "'means', which has no start"),
+        ({"fixed": {"means": True}}, "'means', which has no starting value"),
         ({"fixed": {"weights": True}}, "Give weights_init"),
         ({"fixed": {"mean": True}}, "keys among"),
         ({"fixed": {"means": [2]}}, "components from 0 to 1"),
-        ({"fixed": {"covariances": [0]}, "covariance_type": "tied"}, "all components or of none"),
+        ({"fixed": {"covariances": [0]}, "covariance_type": "tied"}, "all the components or none"),
         ({"noise": -1}, "noise must be"),
         ({"missing": "drop"}, "missing must be one of"),
         ({"covariance_type": "EEI", "precisions_init": [np.eye(3) + 0.1] * 2}, "must be diagonal"),

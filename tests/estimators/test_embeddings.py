@@ -52,7 +52,7 @@ def test_cosine_k_means_finds_directions_whatever_the_lengths(beta):
 def test_a_row_without_a_direction_is_named_or_left_out():
     rows, model = X.copy(), SoftKMeans(3, metric="cosine")
     rows[7] = 0
-    with pytest.raises(DataError, match="direction in each row, but row 7"):
+    with pytest.raises(DataError, match="nonzero value in each row, but row 7"):
         model.fit(rows)
     rows[7, 3] = np.nan
     with pytest.raises(DataError, match="missing='omit'"):

@@ -57,7 +57,7 @@ def test_the_default_beta_follows_the_datas_scale(unit, dtype):
 
 def test_a_large_beta_warns_that_centres_merge():
     X, _, _ = blobs()
-    with pytest.warns(DegenerateFitWarning, match=r"Centres \[0, 1, 2\] merged.*beta=1000"):
+    with pytest.warns(DegenerateFitWarning, match=r"Centres 0, 1 and 2 merged.*beta=1000"):
         model = SoftKMeans(3, beta=1000, random_state=0).fit(X)
     np.testing.assert_allclose(model.cluster_centers_, [X.mean(axis=0)] * 3, atol=0.05)
 

@@ -89,5 +89,5 @@ def test_the_search_on_wide_rows_keeps_no_earlier_steps(monkeypatch):
 
 def test_an_empty_sparse_row_has_no_direction():
     rows = scipy.sparse.vstack([documents()[0], scipy.sparse.csr_array((1, 120))])
-    with pytest.raises(DataError, match="direction in each row, but row 300"):
+    with pytest.raises(DataError, match="nonzero value in each row, but row 300"):
         SoftKMeans(3, metric="cosine").fit(rows)

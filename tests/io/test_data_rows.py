@@ -202,7 +202,7 @@ SUMMARIZED = {
 def test_rows_that_summarize_a_table_are_no_data(case):
     frame = SUMMARIZED[case]
     frame.to_csv("x.csv")
-    with pytest.warns(InputWarning, match="rows of totals"):
+    with pytest.warns(InputWarning, match=r"\d rows? of totals"):
         actual = values("x.csv")
     np.testing.assert_array_equal(actual, frame[: 3 if case == "short" else N])
 

@@ -139,7 +139,7 @@ def test_a_null_list_is_missing_and_a_short_one_is_an_error():
     pq.write_table(pa.table({"v": [None, [1, 2]]}), "x.pq")
     np.testing.assert_array_equal(values("x.pq"), [[np.nan, np.nan], [1, 2]])
     pq.write_table(pa.table({"v": [[1, 2], [3], [4, 5, 6]]}), "x.pq")
-    with pytest.raises(DataError, match="lists of 1 numbers, but others have 2"):
+    with pytest.raises(DataError, match="lists of 1 number, but others have 2"):
         values("x.pq")
 
 

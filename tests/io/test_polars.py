@@ -203,7 +203,7 @@ def test_results_are_partitioned_by_a_column_that_is_no_key(model):
 
 def test_a_column_that_read_did_not_keep_is_refused_with_the_remedy():
     table = daskem.read(RUN_ONCE["filter"](), ["a", "b"])
-    with pytest.raises(DataError, match="has run without its column 'w'"):
+    with pytest.raises(DataError, match="was computed without its column 'w'"):
         GaussianMixture(1).fit(table, sample_weight="w")
 
 

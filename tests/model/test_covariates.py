@@ -216,7 +216,7 @@ def test_a_covariate_that_separates_the_components_is_reported():
         ({"covariates": ["age", "town", "months"]}, "covariates 'age', 'months' are collinear"),
         ({"covariates": ["age", "age"]}, "names the column 'age' twice"),
         ({"covariates": ["height"]}, "no column 'height'"),
-        ({"covariates": ["a", "b", "months", *COVARIATES]}, "Every column of X has a role"),
+        ({"covariates": ["a", "b", "months", *COVARIATES]}, "Every column of X is used for"),
         ({"covariates": TABLE[["age"]]}, "covariates takes the name or the position"),
         ({"weight_concentration_prior": 2}, "cannot also be fixed, have a prior"),
     ],

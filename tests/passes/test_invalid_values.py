@@ -275,7 +275,7 @@ def test_data_without_valid_rows_is_refused_where_data_without_values_is():
     model = Mixture(fam.Poisson(), invalid="omit", **QUICK).fit(COUNTS)
     assert (model.predict(-1 - COUNTS) == -1).all()
     for method in model.score, model.fit:
-        with pytest.raises(DataError, match=r"No row counts.*invalid"):
+        with pytest.raises(DataError, match=r"no usable row.*invalid"):
             method(-1 - COUNTS)
     with pytest.raises(DataError, match="Column 1 has only missing or invalid values"):
         model.set_params(invalid="missing").fit(spoiled(COUNTS, -1, np.s_[:, 1]))
@@ -305,7 +305,7 @@ def test_each_call_warns_once_with_the_counts_by_column(call):
         call(model, frame)
     assert [str(warning.message) for warning in caught] == [
         "X has invalid values in 3 rows: 2 in column 'b', 1 in column 'a', 1 in column 'c'. "
-        "Such values count as missing."
+        "Such values are treated as missing."
     ]
 
 

@@ -113,7 +113,7 @@ def test_a_family_that_draws_no_rows_aligns_by_its_parameters(family):
 def test_what_cannot_be_aligned_is_refused_and_stays_as_it_is():
     model = around([20, 0], [0, 0], fixed={"means": [0]})
     for reference, message in [
-        (around([0, 0], [20, 0]), "fixed holds"),
+        (around([0, 0], [20, 0]), "fixed refers to components"),
         (GaussianMixture(2).fit(X), "columns"),
         ("model.npz", "fitted model"),
     ]:

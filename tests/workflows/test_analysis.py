@@ -222,7 +222,7 @@ def test_quantiles_do_not_follow_a_period_in_the_rows_order():
 
 
 def test_a_rate_that_the_quantiles_cannot_resolve_is_refused(model):
-    with pytest.raises(ArgumentError, match=r"rest on 6,000 rows.*calibrate"):
+    with pytest.raises(ArgumentError, match=r"come from 6,000 rows.*calibrate"):
         model.assign(X, anomaly_rate=1e-5)
 
 

@@ -250,7 +250,7 @@ def test_a_table_in_which_no_row_counts_gets_blank_results(model, X):
     weights = expit(np.outer(parameters(model)[0] + parameters(model)[1] * TABLE.age, [-1, 1]))
     np.testing.assert_allclose(in_order(model.impute(empty))[ITEMS], weights @ model.params_.means)
     for call in (model.score, model.standard_errors, lambda X: model.describe(X, "cost")):
-        with pytest.raises(DataError, match="No row counts"):
+        with pytest.raises(DataError, match="no usable row"):
             call(empty)
 
 

@@ -180,7 +180,7 @@ def test_the_unused_components_of_variational_bayes_get_no_estimate():
 
 
 def test_a_component_without_known_outcomes_gets_none(model):
-    with pytest.warns(DegenerateFitWarning, match=r"'y' is known in too few .* components \[1\]"):
+    with pytest.warns(DegenerateFitWarning, match=r"'y' is known in too few .* component 1\."):
         found = model.outcomes(TABLE, TABLE.y.where(TABLE.truth == 0))
     assert found.estimates.estimate.isna().tolist() == [False, True]
     assert np.isnan(found.tests.p_value["y"])
@@ -195,7 +195,7 @@ def test_components_that_the_rows_cannot_tell_apart_are_flagged_or_refused():
         }
         return GaussianMixture(2, **start, **held).fit(TABLE[["x"]])
 
-    with pytest.warns(DegenerateFitWarning, match=r"components \[0, 1\].* near singular"):
+    with pytest.warns(DegenerateFitWarning, match=r"components 0 and 1:.* near singular"):
         with_gap(0.4).outcomes(TABLE, "y")
     with pytest.raises(DataError, match="No correction is possible"):
         with_gap(0.001).outcomes(TABLE, "y")
@@ -205,7 +205,7 @@ def test_outcomes_that_cannot_be_corrected_are_refused(model, monkeypatch):
     for variables, message in [
         ("x", "'x' is one of the model's own columns"),
         (TABLE.x.mask(TABLE.age > 0).to_numpy(), "copy of the model's column 'x'"),
-        (np.full(len(TABLE), np.nan), "missing in all rows"),
+        (np.full(len(TABLE), np.nan), "missing in all usable rows"),
         (TABLE.y.mask(TABLE.index == 5, np.inf), "'y' holds inf at row 5"),
     ]:
         with pytest.raises(DataError, match=message):

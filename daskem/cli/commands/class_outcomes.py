@@ -26,7 +26,8 @@ def run_outcomes(
     fitted = fitted_model(estimator)
     if fitted.density is None:
         raise ArgumentError(
-            "soft-kmeans gives no probabilities to correct outcomes by. Fit a Gaussian mixture."
+            "soft-kmeans gives no probabilities, which this command needs to correct the outcomes. "
+            "Fit a Gaussian mixture."
         )
     with job.connect():
         table, weights_column = job.open_for_model(

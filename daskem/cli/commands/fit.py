@@ -8,7 +8,7 @@ from daskem.cli.commands.training import Training
 from daskem.cli.data import Features
 from daskem.cli.warm_start import prepare_warm_start
 from daskem.display.summary import print_model
-from daskem.errors import ArgumentError, format_list
+from daskem.errors import ArgumentError, format_count, format_list
 from daskem.estimators import SoftKMeans
 from daskem.estimators.base import fitted_model
 from daskem.estimators.loading import load_mixture
@@ -65,8 +65,8 @@ def _start_from(estimator: Any, training: Training, n_components: int | None) ->
     )
     if n_components not in (None, fitted.n_components):
         raise ArgumentError(
-            f"The model of --init has {fitted.n_components} components, and not {n_components}. "
-            "Leave -k out, or fit anew with --align-to."
+            f"The model given to --init has {format_count(fitted.n_components, 'component')}, but "
+            f"-k is {n_components}. Leave -k out, or use --align-to in place of --init."
         )
     device = job.cluster_options.device
     prepare_warm_start(estimator, table, options=training.model_options, device=device)
@@ -78,6 +78,6 @@ def _check_shared_columns(reference: Any, table: Features) -> None:
     names = fitted_model(reference).inputs.display_names
     if set(names).isdisjoint(table.columns):
         raise ArgumentError(
-            f"The model of --align-to has the columns {format_list(names)}, but this fit has "
+            f"The model given to --align-to has the columns {format_list(names)}, but this fit has "
             f"{format_list(table.columns)}. They must share at least one."
         )

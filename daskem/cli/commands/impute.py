@@ -7,8 +7,8 @@ from daskem.cli.data import EXCLUDED, report_columns
 from daskem.cli.job import Job, draw_seed
 from daskem.cli.options import OutputOptions
 from daskem.cli.outputs import open_destination, report_invalid, write_rows
-from daskem.display.views import format_count, to_printable
-from daskem.errors import ArgumentError, format_list
+from daskem.display.views import to_printable
+from daskem.errors import ArgumentError, format_count, format_list
 from daskem.estimators.base import fitted_model, run_options
 from daskem.inputs.cubes.layout import is_dataset
 from daskem.workflows.impute.output import IMPUTATION, ImputeCounts, imputed_output
@@ -79,4 +79,4 @@ def _print_imputed(report: Mapping[str, Any]) -> None:
     if counts:
         line += f": {format_list((f'{n:,} in {name!r}' for name, n in counts.items()), str)}"
     print(to_printable(line))
-    print(f"Wrote {report['n_rows']:,} rows to {report['out']}")
+    print(f"Wrote {format_count(report['n_rows'], 'row')} to {report['out']}")

@@ -58,11 +58,14 @@ def run_score(job: Job, model: str, *, weights: str | None, limits: DriftOptions
     outcome.report |= drift.to_report() | measured.invalid.to_report(table.given.schema.headings)
     outcome.print_report = print_score
     if np.isnan(drift.score_shift):
-        outcome.warn("The model holds no quantiles to compare log-densities with. Fit it again.")
+        outcome.warn(
+            "The model holds no quantiles of its training rows' log-densities, so the new ones "
+            "cannot be compared with them. Fit it again."
+        )
     if fitted.baseline.columns is None:
         outcome.warn(
             "The model holds no summary of its columns, so their drift is judged from its "
-            "parameters alone. Fit it again, or calibrate it."
+            "parameters alone. Fit it again, or call its calibrate method in Python."
         )
     if drift.drifted and limits.fail_on_drift:
         outcome.fail(ExitCode.DRIFT, f"The data has drifted. {' '.join(drift.reasons)}")

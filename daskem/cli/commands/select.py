@@ -32,7 +32,10 @@ def run_select(training: Training, components: str, **search_settings: Any) -> N
         if len(estimators) > 1:
             grid[setting] = [getattr(estimator, setting) for estimator in estimators]
             if grid[setting][0] == grid[setting][1]:
-                raise ArgumentError("The spec sets every covariance. Leave it to --covariance.")
+                raise ArgumentError(
+                    "The spec file sets every covariance type, so --covariance has nothing to "
+                    "vary. Remove that setting from the file, or leave --covariance out."
+                )
         search = MixtureSearch(estimators[0], grid, **search_settings)
         training.fit(search, table)
         training.save_and_report(search.best_estimator_)

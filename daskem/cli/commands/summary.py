@@ -27,7 +27,10 @@ def run_summary(
 ) -> None:
     """Report a saved model's estimates, with their standard errors if the job has data."""
     if not job.data and (method or roles.weights or roles.labels):
-        raise ArgumentError("Standard errors need the DATA that the model was fitted to. Give it.")
+        raise ArgumentError(
+            "Standard errors need the DATA that the model was fitted to. Add its path to the "
+            "command."
+        )
     method = arguments.choice("--errors", (method or "hessian").lower(), METHODS)
     if n_replicates is not None and method != "bootstrap":
         raise ArgumentError("--replicates is for the bootstrap. Add --errors bootstrap.")
@@ -36,8 +39,8 @@ def run_summary(
     fitted, invalid = fitted_model(estimator), estimator.invalid
     if not isinstance(estimator, InferenceMixin):
         raise ArgumentError(
-            f"A {type(estimator).__name__} has no likelihood at whose maximum to take standard "
-            "errors, and so no summary. Use daskem info."
+            f"A {type(estimator).__name__} is not fitted by maximum likelihood, so it has no "
+            "standard errors and no summary. Use daskem info."
         )
     seed = draw_seed(seed, estimator)
     if job.data:

@@ -60,7 +60,10 @@ class Training:
         data = self.job.open_data()
         if is_dataset(data):
             if with_levels:
-                raise ArgumentError("A cube's covariates must be numbers. Convert it to a table.")
+                raise ArgumentError(
+                    "A cube's covariates must be numbers. To use categorical ones, convert the "
+                    "cube to a table."
+                )
             return cube_to_fit(
                 data,
                 self.job.read_options,
@@ -97,5 +100,5 @@ class Training:
         outcome.report["model"] = None if self._output is None else self._output.path.label
         outcome.report |= model_report(fitted_model(estimator))
         if self._save_options.require_convergence and not estimator.converged_:
-            message = "The fit did not converge. Raise --max-iter, or --tol."
+            message = "The fit did not converge. Raise --max-iter or --tol."
             outcome.fail(ExitCode.NOT_CONVERGED, message)

@@ -98,7 +98,7 @@ def warn_of_similar_levels(name: Any, levels: Sequence[Any], noun: str = "levels
     if similar := next((found for found in _positions(stems).values() if len(found) > 1), None):
         first, second = (levels[i] for i in similar[:2])
         message = (
-            f"Column {name!r} holds both {first!r} and {second!r}, which count as different "
+            f"Column {name!r} holds both {first!r} and {second!r}, which are treated as different "
             f"{noun}. If they mean the same, spell them alike."
         )
         warnings.warn(message, InputWarning, stacklevel=2)

@@ -11,7 +11,7 @@ from daskem.core.roles import ColumnRoles
 from daskem.core.rows import Rows
 from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.base import Sums, join
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import ArgumentError, DataError, format_components
 from daskem.families import capabilities
 from daskem.families.capabilities import AnyFamily, Boundary, SeedingHints
 from daskem.families.composite.base import Wrapper
@@ -150,8 +150,9 @@ class Censored(Wrapper):
             self.family, replace(params, **own), of_times.take(judged), columns
         )
         no_events = Boundary(
-            f"Components {np.flatnonzero(has_none).tolist()} hold no event in column "
-            f"{self.observed!r}, so their times have no finite estimate. Read their weight as the "
-            "share that outlives the study, and ignore their parameters. Or use fewer components."
+            f"{format_components(np.flatnonzero(has_none))} ended with no event in column "
+            f"{self.observed!r}. The times of such a component have no finite estimate. Read its "
+            "weight as the share that outlives the study, and ignore its parameters, or use fewer "
+            "components."
         )
         return [*problems, no_events]

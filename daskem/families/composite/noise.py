@@ -106,7 +106,7 @@ class WithNoise(Wrapper):
         is_elliptical = isinstance(self.family, Elliptical | FactorAnalyzer)
         if not is_elliptical or isinstance(self.family, Transformed):
             raise ArgumentError(
-                "A noise component is uniform over a box of real numbers, so it goes with "
+                "A noise component is uniform over a box of real numbers, so it works with "
                 f"Gaussian, StudentT or FactorAnalyzer, and not with {type(self.family).__name__}. "
                 "Leave it out."
             )

@@ -72,8 +72,8 @@ class Product(Composite):
         for _, family in parts:
             if family.row_roles:
                 raise ArgumentError(
-                    f"A Product cannot hold {type(family).__name__}, which reads other columns "
-                    "than its own. Give that family to Mixture by itself."
+                    f"A Product cannot hold {type(family).__name__}, which needs further columns "
+                    "besides those that it models. Give that family to Mixture by itself."
                 )
         object.__setattr__(self, "parts", parts)
 

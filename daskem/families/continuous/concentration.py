@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import digamma, polygamma
 
+from daskem.errors import format_components
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import inverse_digamma
 
@@ -86,6 +87,7 @@ def describe_collapse(concentrations: Array) -> list[str]:
     if not collapsed.any():
         return []
     return [
-        f"Components {np.flatnonzero(collapsed).tolist()} collapsed onto repeated values or too "
-        "few rows, so the likelihood depends on a limit of sharpness. Use fewer components."
+        f"{format_components(np.flatnonzero(collapsed))} collapsed onto repeated values or too few "
+        "rows, so the likelihood depends on daskem's limit on how narrow a component may be. Use "
+        "fewer components."
     ]

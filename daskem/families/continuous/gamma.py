@@ -38,7 +38,7 @@ class Gamma(Columnwise[GammaParams]):
     """
 
     params_type = GammaParams
-    support = "values > 0 (Hurdle adds a mass at 0)"
+    support = "values > 0 (use Hurdle to allow zeros)"
     devices = ("cpu",)
     _n_blocks = 2
 

@@ -44,7 +44,7 @@ class VonMisesFisher(ExponentialFamily[VonMisesFisherParams]):
     """
 
     params_type = VonMisesFisherParams
-    support = "rows that, as after Normalize() or --normalize, have length 1"
+    support = "rows of length 1 (use Normalize() or --normalize)"
     takes_sparse = True
     devices = ("cpu",)
 

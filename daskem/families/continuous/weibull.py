@@ -48,7 +48,7 @@ class Weibull(Family[WeibullParams, Sums]):
     centre: Learned = field(default=None, kw_only=True, repr=False, compare=False)
 
     params_type = WeibullParams
-    support = "values > 0 (Hurdle adds a mass at 0)"
+    support = "values > 0 (use Hurdle to allow zeros)"
     marginalizes = True
     may_overshoot = True
 

@@ -77,7 +77,7 @@ class LevelProbabilities(Domain):
             given_widths = []
         if len(given_widths) != n_columns:
             raise ArgumentError(
-                f"{label} must be a list of {n_columns} matrices, one for each column."
+                f"{label} must be a list with one matrix for each column, {n_columns} in all."
             )
         return [
             read_array(f"{label}[{j}]", value[j], (n_components, width))
@@ -98,7 +98,7 @@ class LevelProbabilities(Domain):
     def derive(self, name: str, value: list[Array]) -> dict[str, Any]:
         """Read the value again, since a start is first read before the levels are found."""
         if not self.n_levels:
-            raise ArgumentError("A fitted Categorical needs its levels.")
+            raise ArgumentError("A fitted Categorical needs its levels. Pass them in `levels`.")
         return {name: self.read(name, value, (len(value[0]), sum(self.n_levels)))}
 
 
@@ -258,8 +258,8 @@ class Categorical(ExponentialFamily[CategoricalParams]):
             are_distinct = all(0 < len(set(column)) == len(column) for column in self.levels)
             if not are_distinct or len(self.levels) != len(schema.names):
                 raise ArgumentError(
-                    f"levels must hold a list of distinct values for each of the "
-                    f"{len(schema.names)} columns, but got {self.levels!r}."
+                    "levels must hold a list of distinct values for each column, "
+                    f"{len(schema.names)} in all, but got {self.levels!r}."
                 )
         return replace(self, names=schema.headings)
 

@@ -237,8 +237,8 @@ class Elliptical(Family[EllipticalParams, Any]):
             return DataError("The covariances overflow. Rescale X or sample_weight.")
         if self.reg_covar == "auto":
             return DataError(
-                f"Covariance {first_indefinite(stack)} spans more digits than float64 has. "
-                "Turn any fill values in X into NaN, or use diagonal covariances."
+                f"Covariance {first_indefinite(stack)} spans more digits than float64 has. Turn "
+                "any fill values in X, such as -9999, into NaN, or use diagonal covariances."
             )
         return DataError(
             f"Covariance {first_indefinite(stack)} became singular with "

@@ -23,6 +23,7 @@ from daskem.core.matrices import (
 )
 from daskem.core.statistics.base import average
 from daskem.core.statistics.moments import Moments, Pooled
+from daskem.errors import format_components
 from daskem.families.capabilities import Caveat, SplitByValue
 from daskem.families.elliptical.covariance import Structure
 from daskem.kernels.arrays import Array
@@ -55,9 +56,10 @@ class CollapseCheck:
         if involved.any():
             names = ", ".join(columns[j] for j in np.flatnonzero(involved).tolist())
             problem = (
-                f"Within every component, these columns are constant or determine one another: "
-                f"{names}. The likelihood then depends on the covariance floor. Drop the "
-                "redundant ones, and give a column of few values its own family in a Product."
+                "Within every component, these columns are constant or determine one another: "
+                f"{names}. The likelihood then depends on the covariance floor (reg_covar). Drop "
+                "the redundant columns, and give a column with few distinct values its own family "
+                "in a Product."
             )
             # If the means differ there, each component has instead taken one value for itself.
             kind = Caveat if self._n_flat_overall() >= n_common else SplitByValue
@@ -65,8 +67,8 @@ class CollapseCheck:
         collapsed = (self._n_flat() > n_common) & (count > 0)
         if collapsed.any():
             problems.append(
-                f"Components {np.flatnonzero(collapsed).tolist()} collapsed onto repeated values "
-                "or too few rows, so the likelihood depends on the covariance floor. Use fewer "
+                f"{format_components(np.flatnonzero(collapsed))} collapsed onto repeated values or "
+                "too few rows, so the likelihood depends on the covariance floor. Use fewer "
                 "components, a simpler covariance type or a numeric reg_covar."
             )
         return problems

@@ -14,6 +14,7 @@ from daskem.core.statistics.base import Sums, average
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
 from daskem.core.statistics.ranges import Ranges
+from daskem.errors import format_components
 from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import SearchBudget, SeedingHints
 from daskem.families.elliptical.fused import fused_e_step
@@ -193,8 +194,9 @@ class KMeansFamily(Family[KMeansParams, Moments]):
         if not merged:
             return []
         return [
-            f"Centres {merged} merged with others: beta={self._temperature:.4g} is too large to "
-            "tell their rows apart. Use a smaller beta or fewer clusters."
+            f"{format_components(merged, 'Centre')} merged with others: "
+            f"beta={self._temperature:.4g} is too large to tell their rows apart. Use a smaller "
+            "beta or fewer clusters."
         ]
 
 

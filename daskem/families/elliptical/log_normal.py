@@ -31,7 +31,7 @@ class LogNormal(Transformed, Gaussian):
 
     covariance: str = "diag"
 
-    support = "values > 0 (Hurdle adds a mass at 0)"
+    support = "values > 0 (use Hurdle to allow zeros)"
     devices = ("cpu",)
 
     def _transform(self, rows: Array) -> Array:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from daskem.errors import format_components
 from daskem.families.capabilities import Boundary, Caveat, SplitByValue
 from daskem.families.factors.components import Components, FactorParams
 from daskem.kernels.arrays import Array
@@ -40,8 +41,8 @@ def describe_problems(
         problem = (
             "Within every component, these columns are constant or determine one another: "
             f"{_names(columns, is_always_flat)}. The likelihood then depends on the floor of the "
-            "noise variances. Drop the redundant ones, and give a column of few values its own "
-            "family in a Product."
+            "noise variances. Drop the redundant columns, and give a column with few distinct "
+            "values its own family in a Product."
         )
         is_constant = ((params.loadings**2).sum(axis=1) <= floor).all(axis=0, where=is_used)
         differs = np.ptp(params.means[counts > 0], axis=0) ** 2 > floor.min(axis=0)
@@ -49,16 +50,17 @@ def describe_problems(
         problems.append(kind(problem))
     if collapsed := np.flatnonzero((is_flat & ~is_always_flat).any(axis=1)).tolist():
         problems.append(
-            f"Components {collapsed} collapsed onto repeated values or too few rows, so the "
-            "likelihood depends on the floor of the noise variances. Use fewer components or "
+            f"{format_components(collapsed)} collapsed onto repeated values or too few rows, so "
+            "the likelihood depends on the floor of the noise variances. Use fewer components or "
             "fewer factors."
         )
     if is_heywood.any():
         problem = (
-            f"In components {np.flatnonzero(is_heywood.any(axis=1)).tolist()}, the factors explain "
-            f"some of these columns entirely: {_names(columns, is_heywood.any(axis=0))}. This is a "
-            "Heywood case. The density is sound, but those noise variances of nearly 0 are not to "
-            "be taken as measured. Fewer factors or more rows may avoid it."
+            f"In {format_components(np.flatnonzero(is_heywood.any(axis=1)), 'component')}, the "
+            "factors explain some of these columns entirely: "
+            f"{_names(columns, is_heywood.any(axis=0))}. This is a Heywood case. The density is "
+            "valid, but do not interpret the noise variances that are nearly 0. Fewer factors or "
+            "more rows may avoid it."
         )
         problems.append(Boundary(problem))
     return problems

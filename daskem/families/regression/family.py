@@ -24,7 +24,7 @@ from daskem.core.sample import ClusteredSample
 from daskem.core.statistics.base import Joined, Sums, average
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.core.statistics.moments import Moments
-from daskem.errors import ArgumentError, DataError
+from daskem.errors import ArgumentError, DataError, format_count
 from daskem.families.base import Family, Fixed, keep_fixed
 from daskem.families.capabilities import NEAR_LIMIT, Boundary, SeedingHints, Uniforms
 from daskem.families.regression import spaces
@@ -122,7 +122,9 @@ class Regression(Family[Any, Any]):
         for name in ("predictors", "shared", "categorical"):
             object.__setattr__(self, name, read_columns(name, getattr(self, name)))
             if others := [x for x in getattr(self, name) if x not in self.predictors]:
-                raise ArgumentError(f"{name} holds {others[0]!r}. Add that to the predictors too.")
+                raise ArgumentError(
+                    f"{name} holds {others[0]!r}. Add that column to the predictors too."
+                )
         if self.trials_column is not None and self.distribution != "binomial":
             raise ArgumentError("trials_column needs distribution='binomial'. Leave it out.")
 
@@ -359,9 +361,10 @@ class Regression(Family[Any, Any]):
         for k, marked in enumerate(self.mark_unbounded(params, stats)):
             if outcome := self._only_outcome(params, stats, k, is_separated=marked.any()):
                 finding = (
-                    f"Component {k} holds next to nothing but {outcome} of {self.response!r}, so "
+                    f"Component {k} holds almost nothing but {outcome} of {self.response!r}, so "
                     "its intercept and its own coefficients have no finite estimate. Read it as a "
-                    "class with that one outcome, and do not interpret their size."
+                    "class with that one outcome, and do not interpret the size of those "
+                    "coefficients."
                 )
             elif marked.any():
                 finding = (
@@ -435,14 +438,17 @@ class Regression(Family[Any, Any]):
         if n_rows <= len(self.terms):
             raise DataError(
                 f"X has too few rows (n_samples={n_rows:.0f}) for an intercept and "
-                f"{len(self.terms)} coefficients. Use fewer predictors."
+                f"{format_count(len(self.terms), 'coefficient')}. Use fewer predictors."
             )
         covariance = survey.moments.scatter[0] / n_rows
         design = self._design.measured(means[:-1], covariance[:-1, :-1], "predictor")
         rows, has_all_rows = sample.view(self.row_roles), len(sample.rows) == n_rows
         design = design.with_spreads(rows.roles["predictors"].T)
         if self.distribution == "poisson" and has_all_rows and not rows.values.any():
-            raise DataError(f"The response {self.response!r} holds only zeros, so no rate fits it.")
+            raise DataError(
+                f"The response {self.response!r} holds only zeros, so its rate cannot be "
+                "estimated. Check that it is the right column."
+            )
         if self.distribution == "binomial":
             seen = self._read(rows)
             check_not_separated(seen, design, response=self.response, has_all_rows=has_all_rows)

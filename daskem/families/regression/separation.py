@@ -27,7 +27,10 @@ def check_not_separated(
         return
     if not n_rarer:
         outcome = "failures" if has_failures.any() else "successes"
-        raise DataError(f"The response {response!r} holds only {outcome}, so no odds fit it.")
+        raise DataError(
+            f"The response {response!r} holds only {outcome}, so its odds cannot be estimated. It "
+            "needs both successes and failures."
+        )
     terms = (sample.terms - design.means) / np.sqrt(design.covariance.diagonal())
     is_used = _separating_terms(terms[has_successes], terms[has_failures])
     if is_used.any():

@@ -70,9 +70,9 @@ class Cube:
         for dim, size in variable.sizes.items():
             if dim not in feature_dims and size != grid_sizes.get(dim):
                 raise DataError(
-                    f"{label} has the dimension {dim!r} of length {size}, but the cells lie on "
-                    f"{grid_sizes}. Drop it from X, select one {dim!r}, or name that in "
-                    "feature_dims."
+                    f"{label} has the dimension {dim!r} of length {size}, but the grid of cells "
+                    f"has the dimensions {grid_sizes}. Drop it from X, select one {dim!r}, or add "
+                    "that dimension to feature_dims."
                 )
         grid_chunks = dict(zip(self.grid.dims, self.grid.chunks, strict=True))
         chunks = {dim: grid_chunks.get(dim, -1) for dim in variable.dims}
@@ -95,7 +95,10 @@ class Cube:
 
         if isinstance(values, str):
             if values not in X.coords and not (is_dataset(X) and values in X):
-                raise DataError(f"{role} is {values!r}, but X has no such variable or coordinate.")
+                raise DataError(
+                    f"{role} is {values!r}, but X has no such variable or coordinate. Check the "
+                    "name."
+                )
             values = X[values]
         if not isinstance(values, xr.DataArray):
             self._check_unnamed_axes(X, role, np.shape(values))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from daskem.errors import ArgumentError, DataError, format_list
+from daskem.errors import ArgumentError, DataError, format_count, format_list
 from daskem.inputs.cubes.conventions import grid_variable_names
 from daskem.inputs.identifiers import MAX_ROWS_CHECKED, find_identifiers
 from daskem.kernels.arrays import Array
@@ -49,7 +49,10 @@ def make_layout(X: Any, feature_dims: Sequence[str], reserved: Iterable[str]) ->
         names = [name for name in X.data_vars if name not in others]
     are_text = all(name is None or type(name) in (str, np.str_) for name in (*names, *X.dims))
     if not names or not are_text:
-        raise DataError("X needs a variable to fit, and its names must be text. Select or rename.")
+        raise DataError(
+            "X needs a variable to fit, and the names of its variables and dimensions must be "
+            "text. Select a variable, or rename them."
+        )
     variables = [
         [name, [dim for dim in feature_dims if dim in get_variable(X, name).dims]] for name in names
     ]
@@ -114,7 +117,10 @@ def get_variable(X: Any, name: str | None) -> Any:
         if name is None:
             choices = list(X.set_coords(grid_variable_names(X)).data_vars)
             if len(choices) != 1:
-                raise DataError(f"The model is of one variable. Choose it among {choices}.")
+                raise DataError(
+                    f"The model was fitted to one variable, but X has {choices}. Select one of "
+                    "them."
+                )
             (name,) = choices
         if name in X:
             return X[name]
@@ -155,9 +161,9 @@ def reorder_features(X: Any, layout: Layout) -> Any:
         if sorted(given) != sorted(set(wanted)):
             differing = [t for t in (*wanted, *given) if given.count(t) != wanted.count(t)]
             raise DataError(
-                f"The model has {len(wanted)} values of {dim!r} and X has {len(given)}, which "
-                f"differ in {', '.join(differing[:5]) or 'their order'}. Select or interpolate the "
-                "model's."
+                f"The model has {format_count(len(wanted), 'value')} of {dim!r} and X has "
+                f"{len(given)}, which differ in {', '.join(differing[:5]) or 'their order'}. "
+                "Select the model's values from X, or interpolate X to them."
             )
         X = X.isel({dim: [given.index(text) for text in wanted]})
     return X

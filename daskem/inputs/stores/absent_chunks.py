@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.engine.compat import collect_from_zarr, run_in_zarr_loop
+from daskem.errors import format_count
 from daskem.inputs.stores.packing import Packing
 from daskem.kernels.arrays import Array
 
@@ -76,9 +77,10 @@ def absent_chunks_error(maps: Sequence[ChunkMap], label: str, allowed: bool = Fa
         if chunk_map.must_be_complete and not chunk_map.is_stored.all():
             absent = np.argwhere(~chunk_map.is_stored)
             return (
-                f"{label} lacks {len(absent):,} of its {chunk_map.is_stored.size:,} chunks, the "
-                f"first at row {absent[0][0] * chunk_map.chunk_rows:,}, though daskem wrote them "
-                "all. Copy the store again, or write it again."
+                f"{label} lacks {len(absent):,} of its "
+                f"{format_count(chunk_map.is_stored.size, 'chunk')}, the first at row "
+                f"{absent[0][0] * chunk_map.chunk_rows:,}, though daskem wrote them all. Copy the "
+                "store again, or write it again."
             )
     fill_values = [chunk_map.fill_value for chunk_map in maps if chunk_map.has_float_fill]
     row = _first_absent_row(maps) if fill_values and not allowed else None
@@ -86,9 +88,9 @@ def absent_chunks_error(maps: Sequence[ChunkMap], label: str, allowed: bool = Fa
         return ""
     return (
         f"{label} stores no chunk for some of its rows, the first at row {row:,}, so they would "
-        f"read as the fill value {fill_values[0]}. If they were never written, finish or copy the "
-        "store again. If they do hold that value, pass --allow-absent-chunks, or open it with "
-        "daskem.read(X, allow_absent_chunks=True)."
+        f"read as the fill value {fill_values[0]}. If they were never written, finish writing the "
+        "store, or copy it again. If they do hold that value, pass --allow-absent-chunks, or open "
+        "it with daskem.read(X, allow_absent_chunks=True)."
     )
 
 

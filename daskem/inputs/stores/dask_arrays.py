@@ -138,7 +138,7 @@ def _read_block(reader: _StoreReader, index: Any, *_: Any, **__: Any) -> Array:
         first_row = getattr(index[0], "start", index[0])
         raise DataError(
             f"Cannot read X from row {first_row} on ({type(error).__name__}: {error}). Check that "
-            "its store is whole and within reach."
+            "its store is complete and can be reached."
         ) from error
 
 

@@ -100,7 +100,7 @@ def _match_columns(table: FileTable, first: FileTable) -> Sequence[Column]:
         differing = sorted({name for name, *_ in columns.keys() ^ set(wanted)})
         raise DataError(
             f"{table.label} and {first.label} differ in their columns {format_list(differing)}. "
-            "Give all files the same."
+            "Give all files the same columns."
         )
     return [columns[signature] for signature in wanted]
 

@@ -69,7 +69,7 @@ def open_zarr_node(
 
     if isinstance(node, zarr.Array):
         if array is not None:
-            raise ArgumentError(f"{label} is an array, and no group. Leave --array out.")
+            raise ArgumentError(f"{label} is an array, not a group. Leave --array out.")
         stored = _describe_array("", node)
         return _make_table({"": stored}, {"": node}, label, allow=allow_absent_chunks)
     members = dict(node.members(max_depth=None))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.io.arrow_arrays import to_numbers
 from daskem.io.arrow_files.schemas import LIST_TYPES, numpy_dtype, plain_type
 from daskem.io.columns import Column, Fields
@@ -98,8 +98,8 @@ def _lists_to_rows(lists: Any, width: int, place: str) -> Array:
     lengths = set(pc.unique(pc.list_value_length(lists)).to_pylist())
     if other_lengths := lengths - {width, None}:
         raise DataError(
-            f"{place} holds lists of {min(other_lengths)} numbers, but others have {width}. "
-            "Give all the same length, or null."
+            f"{place} holds lists of {format_count(min(other_lengths), 'number')}, but others have "
+            f"{width}. Give all the lists the same length, or make the odd ones null."
         )
     dtype = numpy_dtype(lists.type.value_type)
     assert dtype is not None

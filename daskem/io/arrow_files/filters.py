@@ -137,7 +137,7 @@ def _comparable_time(value: Any, arrow_type: pa.DataType) -> Any:
     if isinstance(value, Number):
         raise TypeError(f"{value!r} is a number, but the column holds {arrow_type}")
     if isinstance(value, str) and not re.match(r"\d{4}", value):  # 01/02/2024 is ambiguous
-        raise ValueError(f"{value!r} is no date such as 2024-01-31")
+        raise ValueError(f"{value!r} is not a date such as 2024-01-31")
     time = pd.Timestamp(value)
     if pa.types.is_date(arrow_type):
         return time.date() if time == time.normalize() else time

@@ -68,7 +68,10 @@ class Condition:
         """Find the fields that an expression tests. Raise if it does not suit this schema."""
         text = str(expression)
         if "FieldRef.FieldPath" in text:
-            raise ArgumentError(f"Cannot filter by {text}, which has a position. Name the column.")
+            raise ArgumentError(
+                f"Cannot filter by {text}, which refers to a column by its position. Name the "
+                "column instead."
+            )
         # Arrow does not list an expression's fields, so each that it may name is left out in turn.
         named = [field for field in schema if field.name in text]
         if _binding_error(expression, named):

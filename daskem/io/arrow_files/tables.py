@@ -99,7 +99,10 @@ def _warn_of_absent_columns(files: Iterable[ArrowFile], names: set[str]) -> None
     """Warn of the first file that lacks some of these columns."""
     for file in files:
         if absent := names.difference(file.schema.types, file.keys):
-            message = f"{file.label} lacks {format_list(sorted(absent))}: read as missing values."
+            message = (
+                f"{file.label} lacks {format_list(sorted(absent))}, so those cells are read as "
+                "missing values."
+            )
             warnings.warn(message, InputWarning, stacklevel=2)
             return
 

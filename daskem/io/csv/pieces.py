@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.io.arrow_arrays import set_null
 from daskem.io.csv.text_file import TextFile
 from daskem.kernels.arrays import Array
@@ -107,9 +107,9 @@ class Piece:
                 first_cell = self._text_of(record).partition(self.file.separator)[0].strip(' "')
                 raise DataError(
                     f"Line {self.line_of(record)} of {self.file.label} has "
-                    f"{rows.uneven_widths[record]} cells, but the table has {self.file.width}. It "
-                    f"starts with {first_cell[:40]!r}. Correct or remove it, or check the "
-                    "--separator."
+                    f"{format_count(rows.uneven_widths[record], 'cell')}, but the table has "
+                    f"{self.file.width}. It starts with {first_cell[:40]!r}. Correct or remove it, "
+                    "or check the --separator."
                 )
 
     def _find_records_by_text(self, texts: Collection[str]) -> dict[int, str]:

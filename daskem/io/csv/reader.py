@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from daskem.core.tree import tree_sum
 from daskem.engine.maps.items import map_items
-from daskem.errors import DataError, InputWarning, format_list
+from daskem.errors import DataError, InputWarning, format_count, format_list
 from daskem.io.columns import Column
 from daskem.io.csv.blocks import TextField
 from daskem.io.csv.cells import MISSING_LEVELS
@@ -112,9 +112,10 @@ def _match_columns(file: ScannedFile, first: ScannedFile) -> list[int]:
     if (file.layout.names is None) != (first.layout.names is None):
         named, unnamed = (first, file) if first.layout.names else (file, first)
         raise DataError(
-            f"{named.file.label} has a header of {named.layout.width} columns, but "
-            f"{unnamed.file.label} has {unnamed.layout.width} columns and no header. Give all "
-            "files the same columns, and a header either to each or only to the first."
+            f"{named.file.label} has a header of {format_count(named.layout.width, 'column')}, but "
+            f"{unnamed.file.label} has {format_count(unnamed.layout.width, 'column')} and no "
+            "header. Give all files the same columns, and a header either to each or only to the "
+            "first."
         )
     wanted = first.layout.distinct_names
     by_folded_name = {name.casefold(): name for name in wanted}
@@ -127,7 +128,7 @@ def _match_columns(file: ScannedFile, first: ScannedFile) -> list[int]:
     if differing := (set(names) ^ known) | repeated:
         raise DataError(
             f"{file.file.label} and {first.file.label} differ in the columns "
-            f"{format_list(sorted(differing))}. Give all files the same."
+            f"{format_list(sorted(differing))}. Give all files the same columns."
         )
     positions = {name: j for j, name in enumerate(names)}
     return [positions[name] for name in wanted]
@@ -194,14 +195,18 @@ def _warn_of_skipped_lines(files: Sequence[ScannedFile], label: str, options: Te
     if len(messages) > _MAX_WARNINGS:
         n_more = len(messages) - _MAX_WARNINGS
         messages[_MAX_WARNINGS:] = [
-            f"In {n_more:,} more files of {label}, skipping such lines too."
+            f"Such lines are also skipped in {format_count(n_more, 'more file')} of {label}."
         ]
     without_header = [file for file in files if file.layout.names is None]
     if without_header and options.header is None:
         first, *others = without_header
         line = first.layout.n_lines_above_rows + 1
         message = f"{first.file.label} has no header: line {line} is its first row."
-        messages.append(f"{message} Nor have {len(others):,} more files." if others else message)
+        messages.append(
+            f"{message} The same is true of {format_count(len(others), 'more file')}."
+            if others
+            else message
+        )
     for message in messages:
         warnings.warn(message, InputWarning, stacklevel=2)
 
@@ -216,12 +221,12 @@ def _describe_skipped_lines(file: ScannedFile) -> str:
         skipped.append(describe_summary_rows(file.summary_rows))
     n_blank = file.total.n_blank_lines + file.total.n_empty_rows - len(file.summary_rows)
     if n_blank > 0:
-        skipped.append(f"{n_blank:,} blank rows" if n_blank > 1 else "1 blank row")
+        skipped.append(format_count(n_blank, "blank row"))
     if not skipped:
         return ""
     message = f"In {file.file.label}, skipping {' and '.join(skipped)}."
     if file.n_empty_rows:
-        message += " A skipped row of cells among the data keeps its place, with label -1."
+        message += " A skipped row within the table keeps its place in the results, with label -1."
     return message
 
 

@@ -49,7 +49,9 @@ def read_with_retries(source: TextSource, read: Callable[[], Value]) -> Value:
                 "name its --encoding, such as cp1252 or utf-16."
             ) from None
         except csv.Error as error:
-            message = f"{source.label} is no table ({error}). Check that its quotes close."
+            message = (
+                f"{source.label} cannot be read as a table ({error}). Check that its quotes close."
+            )
             raise DataError(message) from None
 
     with opening_errors(source.label, "csv"), source.unchanged():

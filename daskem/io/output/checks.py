@@ -48,7 +48,7 @@ def changed_input_error(path: FilePath, source: FilePath) -> ArgumentError:
 def existing_output_error(path: FilePath) -> ArgumentError:
     """Return the error for a path that holds what only `overwrite` may replace."""
     return ArgumentError(
-        f"{path} exists. Choose another --out, or pass --overwrite. Without that, only an "
+        f"{path} exists. Choose another --out, or pass --overwrite. Without --overwrite, only an "
         "earlier output of the same kind is replaced."
     )
 

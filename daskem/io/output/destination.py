@@ -296,7 +296,7 @@ def _choose_sort(target: Target, ends_in_slash: bool) -> type[Destination]:
     if path.suffix in (".zarr", ".csv", ".npy", ".nc"):
         if target.partition_by or (ends_in_slash and path.suffix != ".zarr"):
             raise ArgumentError(
-                f"Only a Parquet dataset is a folder of parts or has partitions, but --out is "
+                "Only a Parquet dataset can be written in parts or partitions, but --out is "
                 f"{path}. Name a folder such as scored/."
             )
         return ZarrDestination if path.suffix == ".zarr" else FileDestination

@@ -144,7 +144,9 @@ def cast_to_text(values: Any) -> Any:
     try:
         return values.cast(pa.string())
     except pa.ArrowException:
-        raise ArgumentError(f"Only Parquet can hold {values.type}. Write that instead.") from None
+        raise ArgumentError(
+            f"Only Parquet can hold {values.type}. Write a .parquet file instead."
+        ) from None
 
 
 def _with_wide_indices(values: Any) -> Any:

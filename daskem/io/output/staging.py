@@ -102,8 +102,9 @@ class Staging:
         except FileNotFoundError:
             raise ClusterError(
                 f"A process on {socket.gethostname()} does not find the new files of "
-                f"{self.output}. Either it sees another disk there, or another run has taken this "
-                "one for dead. Write to a place that all workers share, and run this again."
+                f"{self.output}. Either it sees another disk at that path, or another run took "
+                "this run to have died and removed them. Write to a place that all workers share, "
+                "and run this again."
             ) from None
 
     def why_unreachable(self, scheduler: Scheduler) -> str:

@@ -17,7 +17,7 @@ from dask.typing import Key
 from daskem.engine.block_graphs import BlockGraph, Graph, are_roots, blocks_of_dask, fresh_name
 from daskem.engine.schedulers import Scheduler
 from daskem.engine.streaming import stream_results
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.io.columns import Fields
 from daskem.io.output.rows import Batch, OutputRows, RowLayout, count_rows
 from daskem.redaction import redacted_errors
@@ -97,8 +97,9 @@ class OutputTasks:
             for i, (written, result) in enumerate(outcomes):
                 if self.sizes is not None and written.n_rows != self.sizes[i]:
                     raise DataError(
-                        f"The chunks from row {total.n_rows:,} hold {written.n_rows:,} rows, but "
-                        f"should hold {self.sizes[i]:,}. Call compute_chunk_sizes() on the array."
+                        f"The chunks from row {total.n_rows:,} hold "
+                        f"{format_count(written.n_rows, 'row')}, but should hold "
+                        f"{self.sizes[i]:,}. Call compute_chunk_sizes() on the array."
                     )
                 yield result
                 total += written

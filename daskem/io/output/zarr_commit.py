@@ -54,7 +54,7 @@ def list_whole_store(folder: FilePath, target: Target) -> list[str]:
         if n_files[member] < 1 + _count_chunks(metadata):
             raise ClusterError(
                 f"Some chunks of {member!r} have not arrived in {target.path}, most likely since a "
-                "worker sees another disk there. Write to a place that all workers share."
+                "worker sees another disk at that path. Write to a place that all workers share."
             )
     return keys
 
@@ -74,7 +74,7 @@ def _check_replaceable(target: Target, claims: Iterable[Claim]) -> None:
         return
     if kinds or store.is_zarr():
         raise existing_output_error(target.path)
-    raise ArgumentError(f"{target.path} is a folder, and no Zarr store. Choose another name.")
+    raise ArgumentError(f"{target.path} is a folder, but not a Zarr store. Choose another name.")
 
 
 def _is_replaceable(target: Target) -> bool:

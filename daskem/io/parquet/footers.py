@@ -78,7 +78,7 @@ def _locate_footer(stream: RangeFile, file: FileVersion) -> ByteRange:
     trailer = bytes(stream.view(ByteRange(max(stop, 0), file.size)))
     start = stop - int.from_bytes(trailer[:_LENGTH_BYTES], "little")
     if trailer.endswith(_ENCRYPTED_MAGIC):
-        raise DataError(f"{file.label} is encrypted. Read a copy that is not.")
+        raise DataError(f"{file.label} is encrypted. Read an unencrypted copy.")
     if not trailer.endswith(_MAGIC) or start < len(_MAGIC):
         raise ValueError("it does not end as a Parquet file does")
     return ByteRange(start, stop)

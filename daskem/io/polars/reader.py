@@ -114,8 +114,9 @@ class _StoredColumns:
         """Return some rows of these columns. Raise for a column that was not kept."""
         if absent := [field for field in fields if field not in self.fields]:
             raise DataError(
-                f"The LazyFrame has run without its column {absent[0]!r}. Name it among the keys "
-                "of `assign`. Or give `read` no columns, and choose them from its table."
+                f"The LazyFrame was computed without its column {absent[0]!r}. Name that column "
+                "among the keys of `assign`, or call `read` without columns and select them from "
+                "the table that it returns."
             )
         return self.result.read(fields, rows)
 

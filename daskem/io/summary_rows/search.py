@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskem.errors import DataError, InputWarning
+from daskem.errors import DataError, InputWarning, format_count
 from daskem.io.arrow_arrays import is_text_type
 from daskem.io.summary_rows.arithmetic import (
     MAX_FOOTER_ROWS,
@@ -208,7 +208,7 @@ def without_summary_rows(X: Any) -> tuple[Any, bool]:
 
 def warn_of_summary_rows(rows: RowNames, label: str) -> None:
     """Warn that these rows of the table called `label` are ignored."""
-    message = f"In {label}, {describe_summary_rows(rows)} count nowhere."
+    message = f"In {label}, ignoring {describe_summary_rows(rows)}."
     warnings.warn(message, InputWarning, stacklevel=2)
 
 
@@ -216,7 +216,7 @@ def describe_summary_rows(rows: RowNames) -> str:
     """Return the phrase by which messages count summary rows and give their first names."""
     names = [repr(name) for name in dict.fromkeys(rows.values()) if name]
     examples = f" ({', '.join(names[:3])})" if names else ""
-    return f"{len(rows):,} rows of totals, means and their notes{examples}"
+    return f"{format_count(len(rows), 'row')} of totals, means or notes{examples}"
 
 
 def _find_in_frame(frame: pd.DataFrame) -> RowNames:

@@ -117,8 +117,9 @@ def _chart_of(member: Member, name: str, field: Field) -> Chart:
         return _entry_chart(field, units=deviations if name == "means" else deviations[:, None])
     if type(domain) is not Domain and domain.n_free(values.shape) != values.size:
         raise ArgumentError(
-            f"Standard errors need free coordinates for {field.name}, and know none for its domain "
-            f"{type(domain).__name__}. Use the domains of daskem.core.parameters."
+            f"Standard errors cannot be computed for the parameter {field.name}, since they do not "
+            f"support its domain {type(domain).__name__}. Use the domains of "
+            "daskem.core.parameters."
         )
     return _entry_chart(field, units=np.maximum(np.abs(values), 1.0), has_unit=False)
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskem.core.rows import Rows
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_count
 from daskem.families import capabilities
 from daskem.families.fields import parameters, with_fields
 from daskem.kernels.arrays import Array
@@ -229,18 +229,19 @@ def _check_supported(model: Model, members: Sequence[Member], n_columns: int) ->
     for member in members:
         if not member.has_shapes:
             raise ArgumentError(
-                f"Standard errors need to know the fields of {type(member.family).__name__}. "
-                "Define its method shapes, and its domains if some values are not allowed."
+                f"Standard errors need to know the parameters of {type(member.family).__name__}. "
+                "Define its method `shapes`, and also `domains` if some values are not allowed."
             )
     n_described = sum(field.n_free for field in parameters(family, k, n_columns).values())
     if (n_counted := capabilities.n_parameters(family, k, n_columns)) != n_described:
         raise ArgumentError(
-            f"{type(family).__name__} counts {n_counted} parameters, but its shapes and domains "
-            f"hold {n_described}. Standard errors need those to describe every constraint."
+            f"{type(family).__name__} reports {format_count(n_counted, 'parameter')}, but its "
+            f"shapes and domains describe {n_described}. Standard errors need `shapes` and "
+            "`domains` to describe every constraint."
         )
     if (size := n_free_parameters(model, n_columns)) > MAX_PARAMETERS:
         raise ArgumentError(
-            f"The model has {size:,} free parameters, and standard errors take at most "
+            f"The model has {size:,} free parameters, and standard errors allow at most "
             f"{MAX_PARAMETERS:,}. Use fewer components, fewer columns or simpler covariances."
         )
 
@@ -282,7 +283,7 @@ def _interacting_pairs(owned: Sequence[tuple[Member, Chart]]) -> Array:
     if len(pairs) > MAX_PAIRS:
         raise ArgumentError(
             f"A component has {len(pairs):,} pairs of parameters that interact, and standard "
-            f"errors take at most {MAX_PAIRS:,}, as 200 parameters have. Use fewer columns or "
-            "levels, or simpler covariances."
+            f"errors allow at most {MAX_PAIRS:,}, which corresponds to 200 parameters. Use fewer "
+            "columns or levels, or simpler covariances."
         )
     return pairs

@@ -39,8 +39,9 @@ _MIN_CURVATURE = -1.0  # an inexact maximum, in a nearly flat direction, is no l
 MAX_DISTANCE = 2.0
 
 NOT_AT_MAXIMUM = (
-    "Pass the rows, weights and labels that the model was fitted to. If you did, fit again "
-    "with warm_start=True, a smaller tol or a larger max_iter, and without a numeric reg_covar."
+    "Pass the rows, weights and labels that the model was fitted to. If you did pass those, fit "
+    "again with warm_start=True, a smaller tol or a larger max_iter, and without a numeric "
+    "reg_covar."
 )
 
 
@@ -86,8 +87,8 @@ class Uncertainty:
         distance = float((np.abs(step[errors > 0]) / errors[errors > 0]).max(initial=0.0))
         if distance > MAX_DISTANCE:
             raise DataError(
-                "The model is not at a maximum of the likelihood of these rows, which lies about "
-                f"{distance:.1f} standard errors away. {NOT_AT_MAXIMUM}"
+                "The model is not at a maximum of the likelihood of these rows. The maximum lies "
+                f"about {distance:.1f} standard errors away. {NOT_AT_MAXIMUM}"
             )
         if is_robust:
             meat = np.where(is_held[:, None] | is_held, 0.0, information.meat)
@@ -119,7 +120,7 @@ def _invert(
     if not np.isfinite(observed).all():
         raise DataError(
             "The log-density is not finite near the estimates, so it has no derivatives there. "
-            "Give each of the family's fields the domain in which it is valid."
+            "Give each of the family's parameters the domain in which it is valid."
         )
     least = max(_MIN_INFORMATION, _ROUNDING * n)
 
@@ -145,8 +146,8 @@ def _invert(
     values, vectors = np.linalg.eigh(known.T @ observed @ known)
     if (values < _MIN_CURVATURE).any():
         raise DataError(
-            "The model is not at a maximum of the likelihood of these rows, which curves upwards "
-            f"there. {NOT_AT_MAXIMUM}"
+            "The model is not at a maximum of the likelihood of these rows. The likelihood curves "
+            f"upwards at the estimates. {NOT_AT_MAXIMUM}"
         )
     axes = known @ vectors
     is_flat = mark_flat(values, axes)

@@ -222,8 +222,9 @@ def _summary(fitted: FittedModel) -> ColumnSummary:
     summary = measured or implied
     if summary is None:
         raise ArgumentError(
-            "The two models have other columns, and one of them knows nothing of its columns but "
-            "its parameters. Call its calibrate method with some of its rows first."
+            "The two models have different columns, and one of them holds no summary of its "
+            "columns to match them by. First call that model's calibrate method with some of its "
+            "rows."
         )
     if implied is not None:
         is_measured = summary.sizes[:, None] >= _MIN_MEASURED_SIZE

@@ -36,5 +36,6 @@ def _check_fixed_components_stay(model: Model, order: Array) -> None:
         masks.append(model.rule.mask)
     if any((mask[order] != mask[: len(order)]).any() for mask in masks):
         raise ArgumentError(
-            "fixed holds components by their numbers, which would change. Set it to None first."
+            "fixed refers to components by their numbers, which aligning would change. Set fixed "
+            "to None first."
         )

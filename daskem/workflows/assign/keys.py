@@ -187,8 +187,8 @@ def _to_arrow_keys(frame: pd.DataFrame, keys: Keys) -> Fields:
             fields[str(key)] = _as_parquet_holds(pa.array(key_series(frame, key)))
         except (pa.ArrowException, OverflowError) as error:
             raise DataError(
-                f"The key {key!r} has no one type to be written in ({error}). Convert it, as with "
-                "astype(str)."
+                f"The key {key!r} has no single type in which it can be written ({error}). Convert "
+                "it, as with astype(str)."
             ) from None
     return fields
 

@@ -11,7 +11,7 @@ import numpy as np
 from daskem.core import arguments
 from daskem.core.rows import Rows
 from daskem.engine.maps.rows import RowOutput, max_result_rows
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_count
 from daskem.families import capabilities
 from daskem.io.columns import Fields
 from daskem.kernels import backend
@@ -105,7 +105,9 @@ class AssignRequest(RowRequest):
         """Check the arguments of `assign` against a model. `rate` is its `anomaly_rate`."""
         k = fitted.model.n_components
         if arguments.integer("top", top, 0) > k:
-            raise ArgumentError(f"top must be at most the {k} components, but got {top}.")
+            raise ArgumentError(
+                f"top must be at most the number of components, {k}, but got {top}."
+            )
         rate = None if rate is None else arguments.share("anomaly_rate", rate, "None")
         wants_percentiles = arguments.flag("percentile", percentile) or rate is not None
         return cls(
@@ -204,14 +206,14 @@ def _quantiles_for(fitted: FittedModel, anomaly_rate: float | None) -> Quantiles
     if quantiles is None:
         refuse_groups(fitted.model, "A percentile or an anomaly flag")
         raise ArgumentError(
-            "The model holds no quantiles of its training rows' scores. Give it some, "
-            "with calibrate(X), or fit it again."
+            "The model holds no quantiles of its training rows' scores. Call calibrate(X) to "
+            "compute them, or fit it again."
         )
     if anomaly_rate is not None and anomaly_rate * quantiles.size < _MIN_FLAGGED_ROWS:
         raise ArgumentError(
-            f"The model's quantiles rest on {quantiles.size:,.0f} rows, too few for an "
-            f"anomaly_rate of {anomaly_rate:g}. Run calibrate(X) on more rows, or use a rate of at "
-            f"least {_MIN_FLAGGED_ROWS / quantiles.size:.2g}."
+            f"The model's quantiles come from {format_count(round(quantiles.size), 'row')}, too "
+            f"few for an anomaly_rate of {anomaly_rate:g}. Run calibrate(X) on more rows, or use a "
+            f"rate of at least {_MIN_FLAGGED_ROWS / quantiles.size:.2g}."
         )
     return quantiles
 

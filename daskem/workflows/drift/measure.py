@@ -77,7 +77,8 @@ def measure_baseline(fitted: FittedModel, table: InputTable, options: RunOptions
     measured = measure(fitted, table, options)
     if measured.scores.sketch is None:
         raise DataError(
-            "No row is complete, and the family cannot `sample` to allow for missing values."
+            "No row is complete, and the family has no `sample` method with which to allow for "
+            "missing values. Pass some complete rows."
         )
     calibration = measured.calibration(fitted)
     return Baseline(

@@ -20,7 +20,7 @@ from daskem.em.likelihood_ratio import (
 from daskem.em.lockstep import CatchErrors, Lockstep
 from daskem.em.results import FitResult
 from daskem.engine.reduction.runner import PassRunner
-from daskem.errors import ArgumentError, DataError, DegenerateFitWarning
+from daskem.errors import ArgumentError, DataError, DegenerateFitWarning, format_count
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
@@ -77,8 +77,9 @@ def check_testable(fitted: FittedModel, *, has_fixed_values: bool) -> None:
         )
     if has_fixed_values:
         raise ArgumentError(
-            "fixed does not say what a further component would hold fixed. Fit without it for a "
-            "likelihood-ratio test, or compare two fits by BIC."
+            "The model has fixed values, and the test cannot tell which values a further component "
+            "should keep fixed. Fit without fixed for a likelihood-ratio test, or compare two fits "
+            "by BIC."
         )
     if fitted.record is not None and fitted.record.label_scores is not None:
         raise ArgumentError(
@@ -157,8 +158,8 @@ def _check_rows(
         return e_step.score, None
     if not weights.frequencies:
         raise DataError(
-            "sample_weight holds fractions, but a bootstrap can draw only whole rows. Give "
-            "frequencies, or compare the numbers of components by BIC."
+            "sample_weight holds fractions, but a bootstrap can draw only whole rows. Give whole "
+            "numbers as weights, or compare the numbers of components by BIC."
         )
     limit = max(_MAX_MEAN_FREQUENCY * runner.n_rows, _MAX_REPEATED_ROWS)
     if weights.weight > limit:
@@ -192,7 +193,9 @@ def _fit_replicates(
         for later_states in drive(Lockstep(batch), partial(runner.run, catch_errors=True), states):
             states = later_states
             n_done = first + sum(map(_has_ended, states))
-            context.show(runner, FitStatus(f"{n_done} of {n_replicates} replicates done"))
+            context.show(
+                runner, FitStatus(f"{n_done} of {format_count(n_replicates, 'replicate')} done")
+            )
         yield from (end if isinstance(end, Failure) else likelihood_ratio(end) for end in states)
 
 
@@ -214,7 +217,8 @@ def _problems(shortfall: float, ends: Sequence[float | Failure]) -> list[str]:
         )
     if failures := [end for end in ends if isinstance(end, Failure)]:
         problems.append(
-            f"{len(failures)} of {len(ends)} replicates could not be fitted. They count as "
-            f"exceedances, so the p-value may be too high. The first: {failures[0].error}"
+            f"{len(failures)} of {format_count(len(ends), 'replicate')} could not be fitted. Each "
+            "is treated as having gained as much as the real data, so the p-value may be too high. "
+            f"The first error: {failures[0].error}"
         )
     return problems

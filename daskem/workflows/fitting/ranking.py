@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.em.criteria import CRITERIA, CandidateScores
+from daskem.errors import format_count
 
 #: The settings of each candidate, by name.
 Grid: TypeAlias = Sequence[Mapping[str, Any]]
@@ -81,8 +82,8 @@ def grid_edge_problems(grid: Grid, best: Mapping[str, Any]) -> list[str]:
             problem = f"The best {name}, {value}, is the highest tried. Try higher ones."
             if is_size:
                 problem += (
-                    " On large real data the criteria want ever more components: if so, give an "
-                    "effective_size, or compare subsamples."
+                    " On large real data the criteria often keep improving with more components. "
+                    "In that case, give an effective_size, or compare subsamples."
                 )
             problems.append(problem)
         elif value == min(tried) and value > lowest_possible:
@@ -108,8 +109,8 @@ def too_few_components_problems(
     for i in larger.index:
         if scores[i].identified and np.isnan(scores[i].spurious_gain) and costs[i] < costs[best]:
             return [
-                f"Every candidate with over {sizes[best]} components is degenerate, so the winner "
-                f"may have too few. {results.problem[i]}"
+                f"Every candidate with over {format_count(sizes[best], 'component')} is "
+                f"degenerate, so the winner may have too few. {results.problem[i]}"
             ]
     return []
 

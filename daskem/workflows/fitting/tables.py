@@ -59,8 +59,9 @@ def fit_preprocessing(
         return table
     if table.role_columns.keys() - {"covariates", "groups"}:
         raise ArgumentError(
-            "preprocess transforms the modelled columns, but this family models its column given "
-            "others. Transform the columns beforehand, and leave preprocess out."
+            "preprocess transforms the modelled columns, but this family models one column "
+            "conditionally on the others. Transform the columns beforehand, and leave preprocess "
+            "out."
         )
     after = with_columns_after(table, steps)
     needs_whole_rows = not all(step.takes_missing for step in steps)

@@ -20,11 +20,11 @@ def seeding_from(model: Model, seeding: Seeding, n_columns: int) -> Seeding:
     before, now = _describe_kind(model.family), _describe_kind(seeding.family)
     if before != now:
         raise ArgumentError(
-            f"To go on from the last fit, its components must stay {before}, but the settings now "
+            f"To continue the last fit, its components must stay {before}, but the settings now "
             f"give {now}. Set them back, or call fit with warm_start=False."
         )
     k = seeding.n_components
-    label = "To go on from the last fit, its"
+    label = "To continue the last fit, its"
     family = capabilities.resumed(seeding.family, model.family)
     shape = (k + 1 if has_noise(family) else k, *model.weights.shape[1:])
     weights = read_array(f"{label} weights", model.weights, shape)

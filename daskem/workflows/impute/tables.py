@@ -54,7 +54,7 @@ def imputing_model(fitted: FittedModel, *, draws: bool) -> Model:
         method = "sample_missing" if draws else "impute"
         reason = f"it has no method {method}. Give it one, or use a built-in family"
         if not lacking.marginalizes:
-            reason = "it takes no missing values. Use a family that marginalizes them"
+            reason = "it does not accept missing values. Use a family that marginalizes them"
         raise ArgumentError(f"{type(lacking).__name__} cannot impute, since {reason}.")
     return model
 

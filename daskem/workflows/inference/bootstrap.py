@@ -84,9 +84,9 @@ def run_bootstrap(
         ]
         if len(runs) < max(_MIN_SOUND_SHARE * len(resamples), 2):
             raise DataError(
-                f"In {len(resamples) - len(runs)} of {len(resamples)} replicates {FAILURES}. So "
-                "the bootstrap says nothing of this model. Use method='sandwich', fewer components "
-                "or a prior, or merge rare levels."
+                f"In {len(resamples) - len(runs)} of {len(resamples)} replicates {FAILURES}. The "
+                "bootstrap therefore cannot give errors for this model. Use method='sandwich', "
+                "fewer components or a prior, or merge rare levels."
             )
         models = tuple(run.model for run in runs)
         (agreements,) = runner.run([Agreement(model, models, validator.missing)])

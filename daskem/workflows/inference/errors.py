@@ -8,7 +8,7 @@ import numpy as np
 
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.engine.schedulers import Cache
-from daskem.errors import ArgumentError, format_list
+from daskem.errors import ArgumentError, format_components, format_count, format_list
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
@@ -87,7 +87,8 @@ def standard_errors(
     if uncertainty.distance > _MAX_QUIET_DISTANCE:
         problems.append(
             f"The estimates lie up to {uncertainty.distance:.1f} standard errors from the maximum "
-            f"of the likelihood of these rows, and the intervals are off by that. {NOT_AT_MAXIMUM}"
+            "of the likelihood of these rows, and the intervals are off by that much. "
+            f"{NOT_AT_MAXIMUM}"
         )
     if request.method != "bootstrap":
         return StandardErrors(fields, request.method, problems, n_passes=measured.n_passes)
@@ -115,7 +116,9 @@ def standard_errors(
 def _check_training(fitted: FittedModel, table: InputTable, request: ErrorRequest) -> None:
     """Raise `ArgumentError` if the model's training rules out these errors. No row is read."""
     if fitted.record is None and request.method == "bootstrap":
-        raise ArgumentError("The bootstrap repeats a fit, but this model has had none. Call fit.")
+        raise ArgumentError(
+            "The bootstrap repeats a fit, but this model did not come from one. Call fit."
+        )
     if fitted.record and fitted.record.label_scores and "labels" not in table.roles:
         raise ArgumentError(
             "The model was fitted with known labels, on which its errors depend. Pass the same "
@@ -168,7 +171,7 @@ def _describe_size(fitted: FittedModel, weights: WeightTotals) -> list[str]:
         return []
     return [
         f"The model was fitted to {fitted.record.effective_size:,.0f} observations, but these rows "
-        f"count as {n:,.0f}, and the errors are those of so many. Pass the rows and the "
+        f"amount to {n:,.0f}, and the errors are computed for that number. Pass the rows and the "
         "sample_weight of the fit."
     ]
 
@@ -179,7 +182,8 @@ def _list_marked(fields: Sequence[FieldErrors], masks: Sequence[Array]) -> str:
     for each, mask in zip(fields, masks, strict=True):
         if rows := np.flatnonzero(mask.reshape(len(mask), mask[0].size).any(axis=1)).tolist():
             names.append(
-                each.field.name + ("" if each.field.is_common else f" of components {rows}")
+                each.field.name
+                + ("" if each.field.is_common else f" of {format_components(rows, 'component')}")
             )
     return format_list(names, str)
 
@@ -190,7 +194,7 @@ def _describe_flags(fields: Sequence[FieldErrors]) -> list[str]:
     if names := _list_marked(fields, [each.is_on_boundary for each in fields]):
         problems.append(
             f"Some estimates lie on a boundary, and get NaN for their errors: {names}. The "
-            "result's on_boundary marks them. The other errors hold given those values."
+            "result's on_boundary marks them. The other errors treat those estimates as known."
         )
     if names := _list_marked(fields, [each.is_unidentified for each in fields]):
         problems.append(
@@ -209,13 +213,15 @@ def _describe_replicates(
     problems = []
     if replicates.n_failed:
         problems.append(
-            f"{replicates.n_failed} of {n_replicates} replicates are left out, since {FAILURES}. "
-            "The errors of small components and of rare levels may be too low."
+            f"{replicates.n_failed} of {format_count(n_replicates, 'replicate')} had to be left "
+            f"out, since {FAILURES}. The errors of small components and of rare levels may be too "
+            "low."
         )
     if replicates.n_unconverged:
         problems.append(
-            f"{replicates.n_unconverged} of {n_replicates} replicates did not converge, so the "
-            "errors may be too low. The likelihood is very flat: use fewer components."
+            f"{replicates.n_unconverged} of {format_count(n_replicates, 'replicate')} did not "
+            "converge, so the errors may be too low. The likelihood is very flat: use fewer "
+            "components."
         )
     masks = [each.mark_inflated(replicates.values[each.field.name]) for each in fields]
     if names := _list_marked(fields, masks):

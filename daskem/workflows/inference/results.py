@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from daskem.core import arguments
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_list
 from daskem.kernels.arrays import Array
 from daskem.model.inference.field_errors import FieldErrors
 from daskem.workflows.inference.tidy import error_columns, tidy_frame
@@ -39,7 +39,9 @@ class Fields(Mapping[str, Any]):
             return self._under(name)
         if name == "parts" and (numbers := sorted(filter(str.isdigit, prefixes), key=int)):
             return tuple(map(self._under, numbers))
-        raise AttributeError(f"There is no field {name!r}, but only {list(self._by_name)}.")
+        raise AttributeError(
+            f"There is no parameter {name!r}. The parameters are {format_list(self._by_name)}."
+        )
 
     def _under(self, prefix: str) -> "Fields":
         """Return the fields whose names start with a prefix and a dot, under the rest of those."""

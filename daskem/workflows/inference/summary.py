@@ -68,7 +68,7 @@ class Summary:
             notes = [f"{_MAX_LINES} of {len(own):,} lines"] if len(own) > _MAX_LINES else []
             if k + 1 == _MAX_COMPONENTS < n_components:
                 notes.append(f"{_MAX_COMPONENTS} of {n_components:,} components")
-            note = f"Showing {' and '.join(notes)}. to_frame() has all." if notes else ""
+            note = f"Showing {' and '.join(notes)}. to_frame() returns them all." if notes else ""
             rows = list(map(_format_line, own.head(_MAX_LINES).to_dict("records")))
             views.append(View(title=title, headings=list(own.columns), rows=rows, note=note))
         return views

@@ -76,8 +76,8 @@ def _with_renamed_columns(
     if len(renamed) > 1 and is_reordered:
         raise DataError(
             f"The model's columns are {format_list(wanted)}, but those chosen are "
-            f"{format_list(offered)}, so it is unclear which {format_list(renamed)} stand for. "
-            "Choose them in the model's order."
+            f"{format_list(offered)}, so it is unclear which of the model's columns "
+            f"{format_list(renamed)} stand for. Choose them in the model's order."
         )
     return [renamed.pop(0) if position is None else offered[position] for position in positions]
 

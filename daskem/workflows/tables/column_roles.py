@@ -82,11 +82,14 @@ def check_column_roles(table: InputTable, use: ColumnUse) -> None:
     wanted, given = use.find_roles(schema), table.column_roles
     if (wanted and (wanted.values, wanted.roles)) != (given and (given.values, given.roles)):
         raise ArgumentError(
-            "The settings give the columns other roles than they have here. The "
-            "candidates of a search, and a model that goes on from its last fit, must keep the "
-            "same columns."
+            "The settings change which columns are modelled, or which are predictors, covariates "
+            "or groups. The candidates of a search, and a model that continues its last fit, must "
+            "keep the same columns."
         )
     for role in getattr(use.family, "row_roles", ()):
         if role not in table.roles and role not in table.role_columns:
             name = type(use.family).__name__
-            raise ArgumentError(f"{name} reads the role {role!r}, which the rows do not have.")
+            raise ArgumentError(
+                f"{name} needs {role!r} for each row, as its row_roles says, but that was not "
+                "given."
+            )

@@ -44,8 +44,9 @@ def cube_layout(X: Any, feature_dims: Any, roles: Mapping[str, Any]) -> Layout |
         if X.ndim <= 2:
             return None
         raise DataError(
-            f"X must be 2-D, or have named features, but has the dimensions {list(X.dims)}. Give "
-            f"the estimator those of a cell's features, as in feature_dims={X.dims[-1]!r}."
+            f"X must be 2-D, or have named features, but has the dimensions {list(X.dims)}. Tell "
+            "the estimator which dimensions hold a cell's features, as in "
+            f"feature_dims={X.dims[-1]!r}."
         )
     dims = [feature_dims] if isinstance(feature_dims, str) else feature_dims or []
     if not isinstance(dims, list | tuple) or len({*map(str, dims)}) < len(dims):

@@ -86,7 +86,7 @@ def _why_no_row_counts(table: InputTable) -> str:
     _, counts = _reduce(table, list(map(CountValues, table.role_columns)))
     for columns, n_values in zip(table.role_columns.values(), counts, strict=True):
         if n_values is not None and not n_values.all():
-            return f"Column {columns[n_values.argmin()]} is empty, so no row counts. Drop it."
+            return f"Column {columns[n_values.argmin()]} is empty, so no row can be used. Drop it."
     return NO_ROWS
 
 
@@ -96,10 +96,14 @@ def _check_not_numbers(name: Any, values: Sequence[Any]) -> None:
         return
     words = [value for value in values if isinstance(value, str) and number_in(value) is None]
     if len(words) < len(values) / 2:
-        finding = f"such as {words[0]!r}, among its numbers" if words else "which spells numbers"
+        finding = (
+            f"such as {words[0]!r}, among its numbers"
+            if words
+            else "in which every value looks like a number"
+        )
         problem = f"text, {finding}. Convert it to numbers"
     elif len(dates := list(filter(time_in, words))) > len(values) / 2:
-        problem = f"dates, such as {dates[0]!r}. Convert it to the days since a first date"
+        problem = f"dates, such as {dates[0]!r}. Convert it to the days since a start date"
     else:
         return
     raise TextError(

@@ -16,7 +16,7 @@ from daskem.core.columns.spellings import Lookup, distinct_levels, meaning, norm
 from daskem.engine.block_graphs import fresh_name
 from daskem.engine.blocks import as_plain_array, texts_of, translate_values
 from daskem.engine.table import is_sized, with_chunk_sizes
-from daskem.errors import DataError, format_list
+from daskem.errors import DataError, format_count, format_list
 from daskem.inputs.input_table import InputTable
 from daskem.kernels.arrays import AnyArray, Array, namespace, to_device_of, to_host
 
@@ -66,7 +66,8 @@ def check_label_count(names: Sequence[Any], n_components: int) -> None:
     if len(names) > n_components:
         raise DataError(
             f"labels holds {len(names):,} different values, {format_list(names)}, but the model "
-            f"has {n_components} components. Fit one for each, and leave unknown labels empty."
+            f"has {format_count(n_components, 'component')}. Fit one component for each value, and "
+            "leave unknown labels empty."
         )
 
 

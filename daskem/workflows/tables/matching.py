@@ -7,7 +7,7 @@ from typing import Any
 
 from daskem.core.columns.levels import is_hashed
 from daskem.core.columns.schema import Schema, are_positions
-from daskem.errors import DataError, format_list
+from daskem.errors import DataError, format_count, format_list
 from daskem.families import capabilities
 from daskem.families.columns import categorical_levels
 from daskem.inputs.cube_tables import cube_table
@@ -49,7 +49,8 @@ def table_to_match(
         table = cube_table(X, layout, roles, width)
         if table.n_columns != inputs.n_columns:
             raise DataError(
-                f"X has {table.n_columns} features, but the model has {inputs.n_columns}. {_REMEDY}"
+                f"X has {format_count(table.n_columns, 'feature')}, but the model has "
+                f"{inputs.n_columns}. {_REMEDY}"
             )
     elif isinstance(X, FileTable):
         file = match_file(X.under_invalid(options.invalid), fitted, role_columns(roles))
@@ -86,8 +87,9 @@ def match_file(file: FileTable, fitted: FittedModel, reserved: Sequence[str]) ->
         file = file.select_features(takes_text, reserved)
     if len(file.columns) != d:
         raise DataError(
-            f"The model has {d} columns, but {file.label} gives {len(file.columns)}: "
-            f"{format_list(file.columns)}. Choose the model's with --columns, in its order."
+            f"The model has {format_count(d, 'column')}, but {file.label} gives "
+            f"{len(file.columns)}: {format_list(file.columns)}. Choose the model's columns with "
+            "--columns, in its order."
         )
     is_text = {j: any(map(is_hashed, column)) for j, column in levels.items()}
     return file.with_level_types(is_text).with_categorical(levels)

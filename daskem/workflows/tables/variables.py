@@ -112,8 +112,8 @@ def table_with_variables(
     by_name = _variables_by_name(X, variables)
     if unknown := [name for name in categorical if name not in by_name]:
         raise ArgumentError(
-            f"categorical holds {unknown[0]!r}, but the variables are {format_list(by_name)}. "
-            "Add it to them."
+            f"categorical holds {unknown[0]!r}, but the variables are {format_list(by_name)}. Add "
+            "it to the variables, or remove it from categorical."
         )
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     roles = {"sample_weight": weights}

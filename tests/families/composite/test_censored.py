@@ -115,7 +115,7 @@ def test_a_component_without_events_is_reported(name, labelled):
     rng = np.random.default_rng(0)
     is_cured = rng.random(300) < 0.4
     table = study(np.where(is_cured, np.inf, rng.weibull(2, 300)), 30)
-    with pytest.warns(DegenerateFitWarning, match="hold no event in column 'died'") as caught:
+    with pytest.warns(DegenerateFitWarning, match="with no event in column 'died'") as caught:
         model = mixture(name).fit(table, labels=is_cured.astype(int) if labelled else None)
     assert not any("collapsed" in str(warning.message) for warning in caught)
     logs = log_densities(name, vars(model.params_).values(), table[is_cured])

@@ -160,7 +160,7 @@ def test_a_constant_or_copied_column_is_named(column, q, named):
 
 def test_a_component_on_a_repeated_row_is_named():
     rows = np.vstack([X, np.full((50, 10), 30.0)])
-    with pytest.warns(DegenerateFitWarning, match=r"Components \[\d\] collapsed"):
+    with pytest.warns(DegenerateFitWarning, match=r"Component \d collapsed"):
         model = mixture(4).fit(rows)
     assert model.weights_.min() == pytest.approx(50 / 950)
 

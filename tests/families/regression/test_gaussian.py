@@ -239,7 +239,7 @@ def test_unusable_predictors_are_named(predictors, message):
         (lambda model: model.original_means(), "Use describe"),
         (
             lambda model: mixture(Regression("yp", ["x2", "x"])).fit(NPREG).align_to(model),
-            "different roles",
+            "columns in different ways",
         ),
         (lambda model: plots.ellipses(model, NPREG), "given the others"),
     ],

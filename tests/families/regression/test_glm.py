@@ -245,7 +245,7 @@ def test_dates_are_not_taken_for_levels_unless_that_is_asked_for(kind, tmp_path)
     X = TABLE.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE.index % 7, "D"))
     if kind != "frame":
         getattr(X, f"to_{kind}")(X := tmp_path / f"rows.{kind}", index=False)
-    with pytest.raises(DataError, match=r"'day'.*days since a first"):
+    with pytest.raises(DataError, match=r"'day'.*days since a start"):
         mixture(Regression("gaussian", ["day"])).fit(X)
     with pytest.raises(DataError, match=r"'site'.*Convert it to numbers.$"):
         mixture(Regression("site", ["x"])).fit(X)

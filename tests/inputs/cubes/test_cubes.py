@@ -157,7 +157,7 @@ def test_features_that_do_not_match_are_refused(model):
     for X, message in [
         (CUBE.isel(depth=[0, 1]), "differ in 55.5"),
         (CUBE.isel(depth=0), "lacks the model's dimension"),
-        (OCEAN, "Choose it among"),
+        (OCEAN, "fitted to one variable, but X has"),
     ]:
         with pytest.raises(DataError, match=message):
             model.predict(X)

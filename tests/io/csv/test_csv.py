@@ -138,7 +138,7 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(read_text, text, messa
         ("a,b\n", "has no rows"),
         ("a,b\nmin,kg\n1,2\n3,4\n", "holds 'min' on line 2.*units"),
         ("a,b\n1,2\n3,4\n5,6,7\n1,1\n", "Line 4 .* has 3 cells, but the table has 2"),
-        ("a,b\n1,2\n3\n4,5\n", "Line 3 .* has 1 cells"),
+        ("a,b\n1,2\n3\n4,5\n", "Line 3 .* has 1 cell,"),
         ("a,b\n1,2,3\n4,5,6\n", "Line 1 .* has 2 cells, but most lines have 3"),
         ("a,b\n1,2,3,4\n4,5,6,7\n", "Line 1 .* too few cells"),
         ("Title\na,b\n1,2\n\n3,#DIV/0!\n", "Column 'b' .* holds '#DIV/0!' on line 5"),

@@ -211,7 +211,7 @@ def test_cells_that_are_no_numbers_can_be_read_as_infinity():
 
 def test_words_with_a_few_numbers_are_invalid_cells_only_to_a_model_that_needs_numbers():
     table = read_cut("a;b\n" + "High Street;1\n" * 3 + "12;2\n").under_invalid("missing")
-    with pytest.raises(DataError, match=r"'High Street' on line 2.*categorical\.$"):
+    with pytest.raises(DataError, match=r"'High Street' on line 2.*categorical family\.$"):
         values(table)
     assert values(table.with_level_types({}))[:, 0].tolist() == [np.inf] * 3 + [12]
 

@@ -98,7 +98,7 @@ def test_files_that_appear_under_a_stores_name_during_the_work_stay():
         Path("y.zarr").mkdir(exist_ok=True)
         Path("y.zarr/notes.txt").write_text("mine")
 
-    with pytest.raises(ArgumentError, match="no Zarr store"):
+    with pytest.raises(ArgumentError, match="not a Zarr store"):
         Destination.of("y.zarr", "predictions").write(scored(1), add_file)
     assert contents(".") == {"y.zarr/notes.txt": b"mine"}
 

@@ -208,7 +208,7 @@ def test_python_objects_get_one_type_in_all_partitions(model):
         model.assign(frame, keys=[*keys, "shop"]).save("scored/")
     actual = pq.read_table("scored", columns=[*keys, "shop"]).to_pydict()
     assert actual == keys | {"shop": (X[:, 0] > 4).tolist()}
-    with pytest.raises(DataError, match="'mixed' has no one type"):
+    with pytest.raises(DataError, match="'mixed' has no single type"):
         model.assign(FEATURES.assign(mixed=[1, "a"] * 300), keys="mixed").save("scored/")
 
 

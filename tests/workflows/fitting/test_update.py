@@ -96,7 +96,7 @@ def test_held_parameters_stay():
     [
         ([[1, 2, np.inf]], {}, DataError, "column 2 holds inf at row 0"),
         ([[1, 2]], {}, DataError, "expecting 3 features"),
-        ([[np.nan] * 3], {}, DataError, "No row counts"),
+        ([[np.nan] * 3], {}, DataError, "no usable row"),
         ([[1, 2, 3]], {"n_components": 4}, ArgumentError, "last fit, its weights"),
         ([[1, 2, 3]], {"learning_rate": 2}, ArgumentError, "learning_rate must be 'auto' or"),
         ([[1, 2, 3]], {"learning_decay": 0}, ArgumentError, "learning_decay must be above 0"),

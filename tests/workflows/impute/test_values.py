@@ -133,7 +133,10 @@ def test_what_cannot_be_imputed_is_refused():
 
     rows = CASES["multinomial"].rows(50)
     for model, message in [
-        (Mixture(f.Multinomial()), "Multinomial cannot impute, since it takes no missing values"),
+        (
+            Mixture(f.Multinomial()),
+            "Multinomial cannot impute, since it does not accept missing values",
+        ),
         (Mixture(f.Product({(0, 1, 2): Own()})), "Own cannot impute, since it has no method"),
     ]:
         with pytest.raises(ArgumentError, match=message):

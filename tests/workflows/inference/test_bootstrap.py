@@ -139,8 +139,8 @@ def test_a_replicate_in_which_a_component_collapses_is_left_out_and_counted():
     kept = [np.count_nonzero(weights_of(Resample(0, i, True), 104)[100:]) for i in range(40)]
     assert errors.n_replicates == sum(n != 1 for n in kept) < 40  # with none, it takes other rows
     left_out, inflated = errors.problems
-    assert "of 40 replicates are left out" in left_out
-    assert "make up most of some errors: means of components [1]." in inflated
+    assert "of 40 replicates had to be left out" in left_out
+    assert "make up most of some errors: means of component 1." in inflated
 
 
 def test_switched_labels_are_undone():

@@ -184,7 +184,7 @@ def test_rows_that_count_for_another_number_of_observations_are_reported():
     X, weights = blobs(100, d=1, k=1)[0], np.full(100, 25)
     model = GaussianMixture(1).fit(X, sample_weight=weights)
     with pytest.warns(
-        StandardErrorWarning, match="2,500 observations, but these rows count as 100"
+        StandardErrorWarning, match="2,500 observations, but these rows amount to 100"
     ):
         model.standard_errors(X)
     errors = model.standard_errors(X, sample_weight=weights)

@@ -46,7 +46,9 @@ def test_the_errors_mirror_the_parameters(mixed):
     sizes, (probs,) = 300 * model.weights_[:, None], model.params_.parts[0].probs
     np.testing.assert_allclose(errors.parts[0].probs, [np.sqrt(probs * (1 - probs) / sizes)], 0.01)
     np.testing.assert_array_equal(errors.estimates.parts[1].means, model.params_.parts[1].means)
-    with pytest.raises(AttributeError, match=r"no field 'means', but only .*'1\.means'"):
+    with pytest.raises(
+        AttributeError, match=r"no parameter 'means'\. The parameters are .*'1\.means'"
+    ):
         _ = errors.means
 
 

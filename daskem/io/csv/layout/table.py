@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.io.csv.cells import unescape_formulas
 from daskem.io.csv.layout.header import find_number_columns, is_header, is_quoted_header
 from daskem.io.csv.layout.records import (
@@ -123,8 +123,8 @@ def find_layout(
         )
     if not has_header and titles and _count_filled(titles[-1].cells) > 1:
         raise DataError(
-            f"Line {titles[-1].first_line} of {label} has too few cells to be the header of rows "
-            f"of {width}. {remedy}"
+            f"Line {titles[-1].first_line} of {label} has too few cells to be the header, since "
+            f"the rows have {width}. {remedy}"
         )
     n_lines_above_rows = first.last_line if has_header else n_title_lines
     return TextLayout(
@@ -210,8 +210,9 @@ def _fit_to_width(
             return ["", *cells]
     line = first.first_line
     raise DataError(
-        f"Line {line} of {label} has {len(cells)} cells, but most lines have {width}. If it is a "
-        f"title, pass --skip {line}. If commas are decimal marks, pass --separator ';'."
+        f"Line {line} of {label} has {format_count(len(cells), 'cell')}, but most lines have "
+        f"{width}. If it is a title, pass --skip {line}. If commas are decimal marks, pass "
+        "--separator ';'."
     )
 
 

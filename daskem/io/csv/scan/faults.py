@@ -75,8 +75,8 @@ class FaultSearch:
             hint = "Correct it, name it as missing with --na"
         return (
             f"Column {column.name!r} of {self.file.label} holds {text!r} on line {line}, where a "
-            f"plain number is needed. {hint}, --exclude the column, or if it is --text, make it "
-            "categorical."
+            f"plain number is needed. {hint}, --exclude the column, or if the column holds levels, "
+            "name it in --text and give it the categorical family."
         )
 
 

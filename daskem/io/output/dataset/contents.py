@@ -68,7 +68,8 @@ class DatasetContents:
         for listing in [top, *self._list_hive_parents()]:
             if logs := _TABLE_LOGS.intersection(listing.folders):
                 raise ArgumentError(
-                    f"{path} belongs to a table with a {min(logs)}. Choose another folder."
+                    f"{path} belongs to a table with a {min(logs)} folder, which daskem cannot "
+                    "keep up to date. Choose another folder."
                 )
         parts = _parquet_names(top) + self._last_partition_parts("", top)
         foreign = next(filter(self._is_foreign, parts + _summary_names(top)), None)
@@ -76,7 +77,7 @@ class DatasetContents:
         others = [] if has_own_parts else _other_names(top)
         if folders := set(others).intersection(top.folders):
             raise ArgumentError(
-                f"{path} holds the folder {min(folders)!r}, so it is no Parquet dataset. Choose "
+                f"{path} holds the folder {min(folders)!r}, so it is not a Parquet dataset. Choose "
                 "another folder."
             )
         if self._may_overwrite(find_claims([self._root])):
@@ -211,7 +212,7 @@ class DatasetContents:
         for claim in self._own_claims(dead_claims):
             if claim.overwrite and claim.partition_by != self.target.partition_by:
                 raise DataError(
-                    f"A commit that changes the partition columns of {self.target.path} has not "
+                    f"A write that changes the partition columns of {self.target.path} has not "
                     f"finished, so {format_list(folders, str)} may lack rows. Rerun that job, or "
                     "write those partitions too, or delete them."
                 )
@@ -243,7 +244,7 @@ class DatasetContents:
             raise ArgumentError(
                 f"The partitions of {self.target.path} have the columns {format_list(old, str)}, "
                 f"but the new ones would have {format_list(new, str)}. Choose another --out, or "
-                "pass --overwrite, with which the other partitions keep their columns."
+                "pass --overwrite, which leaves the other partitions with their old columns."
             )
 
     def _check_partition_types(self, old_part: pa.Schema, new_part: pa.Schema) -> None:

@@ -65,7 +65,7 @@ def check_partition_count(n_partitions: int, names: Sequence[str]) -> None:
     """Raise if these columns make more partitions than the limit."""
     if n_partitions > MAX_PARTITIONS:
         raise DataError(
-            f"Partitions by {format_list(names)} would be more than the limit of "
+            f"Partitions by {format_list(names)} would number more than the limit of "
             f"{MAX_PARTITIONS:,}. Choose columns with fewer values, such as a day."
         )
 
