@@ -101,7 +101,8 @@ def _open_client(address: str) -> "Client":
     is_file = Path(address).is_file()
     if not is_file and ":" not in address:
         raise ClusterError(
-            f"{address} is no scheduler file, and no address such as tcp://host:8786."
+            f"{address} is neither a scheduler file nor an address such as tcp://host:8786. Check "
+            "--scheduler."
         )
     timeout = dask.config.get("distributed.comm.timeouts.connect")
     if timeout == _DASK_CONNECT_TIMEOUT:

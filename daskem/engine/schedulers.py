@@ -248,15 +248,15 @@ def _cluster_errors(client: "Client") -> Iterator[None]:
         yield
     except KilledWorker as error:
         raise ClusterError(
-            f"Several workers died while running the task {error.task}, most likely for want of "
-            "memory. Use smaller chunks, or give the workers more."
+            f"Several workers died while running the task {error.task}, most likely because they "
+            "ran out of memory. Use smaller chunks, or give the workers more memory."
         ) from error
     except Exception as error:
         if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
             raise
         raise ClusterError(
-            "The scheduler was lost, or cancelled the work. Connect again and repeat the call; "
-            "with a checkpoint it resumes."
+            "The scheduler was lost, or cancelled the work. Connect again and repeat the call. "
+            "With a checkpoint, it resumes."
         ) from error
 
 
@@ -267,7 +267,10 @@ def check_version(who: str, version: object, wanted: str) -> None:
     problem = (
         f"has daskem {version}" if isinstance(version, str) else f"cannot import daskem ({version})"
     )
-    raise ClusterError(f"{who} {problem}, and the client has {wanted}. Install that one there.")
+    raise ClusterError(
+        f"{who} {problem}, but the client has {wanted}. Install the client's version of daskem "
+        "there."
+    )
 
 
 def _check_installs(client: "Client") -> None:

@@ -174,7 +174,7 @@ def _open_within_limits(file: IO[bytes]) -> zipfile.ZipFile:
     if archive.getinfo("manifest.npy").file_size > _MAX_MANIFEST_BYTES:
         raise ValueError(f"its manifest is over the limit of {_MAX_MANIFEST_BYTES:,} bytes")
     if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-        raise ValueError("it is compressed in another way than NumPy's")
+        raise ValueError("it is compressed in a way that NumPy does not use")
     return archive
 
 

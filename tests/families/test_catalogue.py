@@ -54,7 +54,7 @@ def test_each_covariance_structure_keeps_the_rules(code, prior):
 def test_the_density_is_scipys(case, device):
     X, model = case.rows(500), Mixture(case.family, 2, random_state=0, max_iter=3, device=device)
     if device not in case.family.devices:
-        with pytest.raises(ArgumentError, match="has no GPU path"):
+        with pytest.raises(ArgumentError, match="has no GPU support"):
             model.fit(X)
         return
     found = fields(model.fit(X), case.truth)

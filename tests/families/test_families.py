@@ -167,7 +167,7 @@ def test_four_methods_make_a_family_that_runs_on_a_cluster(client):
 
 def test_a_family_with_no_gpu_path_says_so_before_any_read():
     unreadable = ragged(blobs()[0]).map_blocks(lambda _: 1 / 0, meta=np.empty((0, 0)))
-    with pytest.raises(ArgumentError, match="UnitNormal has no GPU path"):
+    with pytest.raises(ArgumentError, match="UnitNormal has no GPU support"):
         Mixture(UnitNormal(), 3, device="cuda").fit(unreadable)
 
 
@@ -177,5 +177,5 @@ def test_an_exponential_family_that_needs_the_host_says_so():
         def sufficient(self, rows):
             return np.asarray(rows)
 
-    with pytest.raises(ArgumentError, match="OnHost has no GPU path"):
+    with pytest.raises(ArgumentError, match="OnHost has no GPU support"):
         Mixture(OnHost(), 2, device="cuda").fit(waits())

@@ -38,7 +38,7 @@ class Cuda(Device):
     def check(self, family: Family[Any, Any], n_columns: int, scheduler: Scheduler) -> None:
         """Raise `ArgumentError` unless the family has a GPU path and every worker can run it."""
         if "cuda" not in family.devices:
-            raise ArgumentError(f"{type(family).__name__} has no GPU path. Use device='cpu'.")
+            raise ArgumentError(f"{type(family).__name__} has no GPU support. Use device='cpu'.")
         for problem in filter(
             None, scheduler.ask_workers(partial(_find_problem, family, n_columns))
         ):
@@ -69,7 +69,7 @@ class Cuda(Device):
     def move(self, array: Array) -> Array:
         """Return a dense array on the GPU. Refuse a sparse one."""
         if is_sparse(array):
-            raise DataError("Sparse rows have no GPU path. Use device='cpu', or X.toarray().")
+            raise DataError("Sparse rows have no GPU support. Use device='cpu', or X.toarray().")
         return array if device_of(array) == "cuda" else _upload(array)
 
     def prepare_leaf(self, leaf: Rows) -> Rows:
@@ -95,8 +95,9 @@ def _find_problem(family: Family[Any, Any], n_columns: int) -> str | None:
         capabilities.try_on_device(family, rows)
     except (AttributeError, NotImplementedError, TypeError) as error:
         return (
-            f"{type(family).__name__} has no GPU path: its methods fail on CuPy arrays ({error}). "
-            "Write them with functions that NumPy hands on to CuPy, or use device='cpu'."
+            f"{type(family).__name__} has no GPU support: its methods fail on CuPy arrays "
+            f"({error}). Write them with functions that NumPy hands on to CuPy, or use "
+            "device='cpu'."
         )
     return None
 

@@ -23,7 +23,7 @@ from daskem.engine.maps.chunks import map_chunks_inline
 from daskem.engine.schedulers import Cache, Scheduler
 from daskem.engine.table import Table, is_sized, with_chunk_sizes
 from daskem.engine.work_meter import WorkCounter, counted_step
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.kernels.arrays import AnyArray, Array
 
 _HASHED_ROWS = 8192  # the shortest usual leaf, so that a change is located about as well as usual
@@ -127,7 +127,8 @@ def align_role(name: str, array: AnyArray, sizes: Sequence[int]) -> AnyArray:
     array = with_chunk_sizes(array)
     if len(array) != sum(sizes):
         raise DataError(
-            f"{name} has length {len(array)}, but X has {sum(sizes)} rows. Give one value per row."
+            f"{name} has length {len(array)}, but X has {format_count(sum(sizes), 'row')}. Give "
+            "one value per row."
         )
     return array.rechunk({0: tuple(sizes)}) if isinstance(array, da.Array) else array
 

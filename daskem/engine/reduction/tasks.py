@@ -16,7 +16,7 @@ from daskem.engine.blocks import as_plain_array, as_rows
 from daskem.engine.cancellation import CancelToken
 from daskem.engine.devices.cpu import Device
 from daskem.engine.schedulers import check_version
-from daskem.errors import DataError
+from daskem.errors import DataError, format_count
 from daskem.passes.reduction import Reduction, add_results, apply_reductions
 from daskem.passes.screening import RowScreen
 from daskem.version import __version__
@@ -48,8 +48,8 @@ class Part:
         for name, array in rows.roles.items():
             if len(array) != len(rows):
                 raise DataError(
-                    f"The chunk at row {self.first_row} has {len(rows)} rows, but {name} has "
-                    f"{len(array)}. Filter X and {name} alike, or call "
+                    f"The chunk at row {self.first_row} has {format_count(len(rows), 'row')}, but "
+                    f"{name} has {len(array)}. Filter X and {name} alike, or call "
                     "compute_chunk_sizes() on both."
                 )
         return rows.split_columns(self.column_roles)
