@@ -111,4 +111,4 @@ def test_findings_follow_their_components_through_an_alignment():
     means = np.roll(model.means_, 1, axis=0)
     model.align_to(GaussianMixture(3, means_init=means).fit(WITH_OUTLIER))
     assert model.weights_.argmin() != before
-    assert model.findings_[0].startswith(f"Components [{model.weights_.argmin()}] collapsed")
+    assert model.findings_[0].startswith(f"Component {model.weights_.argmin()} collapsed")
