@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from daskem.display.summary import print_table
-from daskem.display.views import format_count
+from daskem.errors import format_count
 
 _MAX_LINES = 200  # of the table of outcomes
 _LEVEL = 0.05  # at which the result of a test is put into words

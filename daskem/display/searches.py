@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from daskem.display.views import View, format_column
+from daskem.errors import format_count
 
 
 def candidate_labels(selection: Mapping[str, Any]) -> list[str]:
@@ -57,7 +58,7 @@ def selection_view(selection: Mapping[str, Any], max_rows: int, *, is_old: bool)
     if selection.get("is_subsampled"):
         lines.append("The candidates were compared on a subsample of the rows.")
     return View(
-        title=f"Chosen among {len(ranks):,} candidates",
+        title=f"Chosen among {format_count(len(ranks), 'candidate')}",
         lines=lines,
         headings=[
             "rank",

@@ -23,7 +23,7 @@ from daskem.display.views import (
     level_views,
     to_printable,
 )
-from daskem.errors import format_list
+from daskem.errors import format_count, format_list
 
 _MAX_ROWS = 40  # about one screen
 _MAX_COMPONENT_COLUMNS = 5  # of a table of coefficients, which then fits into 80 characters
@@ -63,8 +63,9 @@ def print_model(report: Mapping[str, Any]) -> None:
     print_table(["component", "weight", *shown], rows, title=title if has_means else "")
     if len(shown) < len(columns) or len(weights) > _MAX_ROWS:
         console.print(
-            f"Showing {len(shown)} of {len(columns)} columns and {min(len(weights), _MAX_ROWS)} "
-            f"of {len(weights)} components; --json gives all."
+            f"Showing {len(shown)} of {format_count(len(columns), 'column')} and "
+            f"{min(len(weights), _MAX_ROWS)} of {format_count(len(weights), 'component')}; --json "
+            "gives all."
         )
     limits = _MAX_ROWS, _MAX_COMPONENT_COLUMNS
     for view in [*level_views(report, *limits), *coefficient_views(report, *limits)]:
@@ -104,14 +105,14 @@ def print_selection(report: Mapping[str, Any]) -> None:
         if key not in keys and sum(map(width_of, [*keys, key])) <= room:
             keys.append(key)
     rows = zip(*map(cells_of, keys), notes, strict=True)
-    print_table([*keys, ""], rows, title=f"{len(report['results'])} candidates")
+    print_table([*keys, ""], rows, title=f"{format_count(len(report['results']), 'candidate')}")
     print_model(report)
 
 
 def print_score(report: Mapping[str, Any]) -> None:
     """Print the scores of some rows, and how those rows compare with the training rows."""
     unit = " for each group" if "groups" in report else ""
-    print(f"{report['n_rows']:,} rows, mean score {report['score']:.6f}{unit}")
+    print(f"{format_count(report['n_rows'], 'row')}, mean score {report['score']:.6f}{unit}")
     labels = SCORE_LABELS | {key: key.upper() for key in ("bic", "aic", "sabic", "caic")}
     keys = [key for key in labels if report.get(key) is not None]
     print(", ".join(f"{labels[key]} {report[key]:,.3f}" for key in keys))
@@ -166,7 +167,10 @@ def _or_zero(value: float) -> float:
 def print_data(report: Mapping[str, Any]) -> None:
     """Print the size of a data file, and the name and type of its first columns."""
     columns = report["columns"]
-    print(f"{report['n_rows']:,} rows in {report['n_chunks']:,} chunks, {len(columns):,} columns")
+    print(
+        f"{format_count(report['n_rows'], 'row')} in {format_count(report['n_chunks'], 'chunk')}, "
+        f"{format_count(len(columns), 'column')}"
+    )
     rows = (list(column.values()) for column in columns[:_MAX_ROWS])
     print_table(["column", "type", ""], rows, justify="left")
     if len(columns) > _MAX_ROWS:
@@ -175,7 +179,10 @@ def print_data(report: Mapping[str, Any]) -> None:
 
 def print_checkpoint(report: Mapping[str, Any]) -> None:
     """Print what there is to say of a checkpoint that holds no model yet."""
-    print(f"A checkpoint after {report['n_passes']} passes, with no model yet. Resume its command.")
+    print(
+        f"A checkpoint after {format_count(report['n_passes'], 'pass', 'es')}, with no model yet. "
+        "Resume its command."
+    )
 
 
 def _candidate_note(result: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from daskem.errors import format_list
+from daskem.errors import format_count, format_list
 
 #: What a summary calls each score of a report.
 SCORE_LABELS = {
@@ -57,8 +57,8 @@ def model_view(report: Mapping[str, Any], max_rows: int, max_columns: int) -> Vi
         note = f"Each component's mean in each column{levels}."
         if len(shown) < len(columns) or n_rows < len(weights):
             note += (
-                f" Showing {len(shown)} of {len(columns):,} columns and {n_rows} of "
-                f"{len(weights):,} components."
+                f" Showing {len(shown)} of {format_count(len(columns), 'column')} and {n_rows} of "
+                f"{format_count(len(weights), 'component')}."
             )
     return View(
         title=report["description"],
@@ -88,7 +88,10 @@ def coefficient_views(report: Mapping[str, Any], max_terms: int, max_components:
         if "variances" in table:
             lines.append(("(variance)", table["variances"]))
         n_shown = min(k, max_components)
-        note = f"Showing {min(p, max_terms)} of {p:,} terms and {n_shown} of {k:,} components."
+        note = (
+            f"Showing {min(p, max_terms)} of {format_count(p, 'term')} and {n_shown} of "
+            f"{format_count(k, 'component')}."
+        )
         view = View(
             title=title,
             headings=["term", *(f"component {i}" for i in range(n_shown))],
@@ -111,7 +114,10 @@ def level_views(report: Mapping[str, Any], max_levels: int, max_components: int)
         for level, *shares in zip(table["levels"], *table["shares"], strict=True)
     ][:max_levels]
     n_levels = sum(table["n_levels"] for table in report["levels"])
-    note = f"Showing {len(rows)} of {n_levels:,} levels and {n_shown} of {k:,} components."
+    note = (
+        f"Showing {len(rows)} of {n_levels:,} levels and {n_shown} of "
+        f"{format_count(k, 'component')}."
+    )
     view = View(
         title="Each level's share in each component",
         headings=["column", "level", *map(str, range(n_shown))],
@@ -145,7 +151,7 @@ def describe_size(report: Mapping[str, Any]) -> str:
 def describe_fit(report: Mapping[str, Any]) -> list[str]:
     """Return some lines on a model's fit: its steps, its end, its scores and its special rows."""
     if report["converged"] is None:
-        return ["Its parameters come from no fit of its own."]
+        return ["Its parameters were given, or were taken from another model."]
     lines = []
     if report["preprocess"]:
         lines.append(f"After {', '.join(report['preprocess'])}")
@@ -158,8 +164,9 @@ def describe_fit(report: Mapping[str, Any]) -> list[str]:
     lines.append(", ".join(scores))
     if any(report["n_missing"]):
         lines.append(
-            f"{sum(report['n_missing']):,} missing values: {report['n_incomplete']:,} rows count "
-            f"without them, and {report['n_omitted']:,} are left out"
+            f"{format_count(sum(report['n_missing']), 'missing value')}: "
+            f"{format_count(report['n_incomplete'], 'incomplete row')} used, "
+            f"{report['n_omitted']:,} ignored"
         )
     if report["n_invalid"]:
         counts = (f"{n:,} in {name!r}" for name, n in report["n_invalid"].items())
@@ -178,11 +185,6 @@ def has_levels(report: Mapping[str, Any]) -> bool:
 def to_printable(text: str) -> str:
     """Return text with a question mark in place of each control character."""
     return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def format_count(n: int, noun: str, plural: str = "s") -> str:
-    """Return a phrase such as "1 row" or "2,000 rows". `plural` is the noun's ending."""
-    return f"1 {noun}" if n == 1 else f"{n:,} {noun}{plural}"
 
 
 def format_share(share: float) -> str:

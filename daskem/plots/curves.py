@@ -72,7 +72,9 @@ def column_curves(data: PlotData, j: int) -> Curves:
     elif len(observed.values):
         modelled = observed
     else:
-        raise ArgumentError("The family draws no rows, so give X, to show where to plot.")
+        raise ArgumentError(
+            "The family cannot draw rows, so the range of the plot is unknown. Pass X."
+        )
     # The axis must cover both the model and the data.
     pooled = _WeightedValues(
         np.append(modelled.values, observed.values), np.append(modelled.weights, observed.weights)

@@ -38,7 +38,7 @@ def fitted_estimator(model: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     check_is_fitted(model)
     if not isinstance(model, EMEstimator):
-        raise ArgumentError(f"model must be one of daskem's, but got {model!r}.")
+        raise ArgumentError(f"model must be a daskem estimator, but got {model!r}.")
     return model
 
 
@@ -198,7 +198,9 @@ class PlotData:
         if not steps:
             names = [names[j] for j in self.numeric_columns]
         if not names:
-            raise ArgumentError("Every column holds levels, which have no mean. Plot a density.")
+            raise ArgumentError(
+                "Every column holds levels, which have no mean. Plot a density instead."
+            )
         means = inverse_transform_rows(steps, means[:, self.numeric_columns].astype(float))
         if not standardize:
             return names, means

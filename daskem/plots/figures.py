@@ -16,8 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from daskem.core import arguments
 from daskem.display.searches import candidate_labels, criterion_label
-from daskem.display.views import format_count
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_count
 from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array

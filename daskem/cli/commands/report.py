@@ -20,7 +20,9 @@ def run_report(
     if path.suffix not in (".html", ".htm"):
         raise ArgumentError(f"--out must end in .html, but is {path}.")
     if weights and not job.data:
-        raise ArgumentError("--weights names a column of DATA. Give that too.")
+        raise ArgumentError(
+            "--weights names a column of DATA. Add the path of DATA to the command."
+        )
     inputs = map(FilePath.of, [model, *job.data])
     check_output(path, overwrite=overwrite, is_replaceable=is_report, inputs=inputs)
     estimator = job.load_model(model)

@@ -7,8 +7,9 @@ from scipy.special import entr
 from sklearn.metrics.pairwise import euclidean_distances, nan_euclidean_distances
 
 from daskem.core.rows import Rows
-from daskem.display.views import format_count, format_share
+from daskem.display.views import format_share
 from daskem.em.criteria import relative_entropy
+from daskem.errors import format_count
 from daskem.families.elliptical.cosine_kmeans import CosineKMeansFamily
 from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array, has_missing

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from daskem.display.searches import candidate_labels, criterion_name
-from daskem.display.views import format_count, format_share
+from daskem.display.views import format_share
+from daskem.errors import format_count
 from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.plots.sections.certainty import Certainty

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskem.display.views import NO_FINDINGS_STORED, fit_state, format_count, format_share
+from daskem.display.views import NO_FINDINGS_STORED, fit_state, format_share
+from daskem.errors import format_count
 from daskem.model.fitted import FittedModel
 from daskem.plots.sections.certainty import Certainty
 from daskem.workflows.inspection import Inspection

@@ -83,7 +83,9 @@ class Comparison:
             return subset(0.0, used) if used < 1 else None, None
         holdout = arguments.share("holdout", self.holdout)
         if holdout == 1:
-            raise ArgumentError("holdout must be under 1, to leave some rows to fit.")
+            raise ArgumentError(
+                f"holdout must be under 1, to leave some rows to fit, but got {self.holdout!r}."
+            )
         boundary = used * (1 - holdout)
         return subset(0.0, boundary), subset(boundary, used)
 

@@ -164,9 +164,10 @@ def check_updatable(fitted: FittedModel) -> tuple[OnlineState, TrainingRecord]:
     """Return what online EM goes on from, or raise if the model lacks it."""
     if fitted.online is None or fitted.record is None:
         raise ArgumentError(
-            "partial_fit blends sufficient statistics, and this model has none: either it did "
-            f"not come from fit, or {type(fitted.model.family).__name__} has no finite ones, "
-            "as with an estimated dispersion. Use fit with warm_start=True."
+            "partial_fit needs the model's sufficient statistics, but this model has none. Either "
+            f"it did not come from fit, or {type(fitted.model.family).__name__} cannot sum up its "
+            "rows in such statistics, as when it estimates a dispersion. Use fit with "
+            "warm_start=True."
         )
     return fitted.online, fitted.record
 
