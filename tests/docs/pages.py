@@ -15,7 +15,8 @@ EXAMPLE = re.compile(
     r"(?:\n!\[[^\]]*\]\((?P<picture>[^)]*/plots/[^)]*)\))?",
     re.M,
 )
-NUMBER = re.compile(r"([-−]?\d+(?:,\d{3})*\.?\d*(?:e[-+]?\d+)?)")
+NUMBER = re.compile(r"[-−]?\d+(?:,\d{3})*\.?\d*(?:e[-+]?\d+)?")
+TOKEN = re.compile(rf"{NUMBER.pattern}|─+|━+|=+|\S")
 PROGRESS = re.compile(  # the lines that a log gets in place of a terminal's bar
     r"^(\[.*\] )?(pass \d+, .* rows/s|(running|stalled): .* ago|winner of \d.*)\n", re.M
 )
@@ -69,21 +70,23 @@ def matches(shown, printed):
     Spaces and the lengths of rules do not count. Since processors round differently, a number may
     be off by 1%, or by one in its last digit.
     """
-    patterns, numbers = [], []
-    for part in shown.split("..."):
-        texts = NUMBER.split(part)
-        numbers += texts[1::2]
-        patterns.append(rf" *{NUMBER.pattern} *".join(map(_text_pattern, texts[::2])))
-    found = re.fullmatch(f" *{'.*?'.join(patterns)} *", " ".join(printed.split()))
-    return found is not None and all(map(_is_close, numbers, found.groups()))
+    tokens = TOKEN.findall(printed)
+    first, *others = map(TOKEN.findall, shown.split("..."))
 
+    def ends(part, starts):
+        """Return where a part can end, if it begins at one of these tokens."""
+        fitting = (i for i in starts if i + len(part) <= len(tokens))
+        return [i + len(part) for i in fitting if all(map(_is_close, part, tokens[i:]))]
 
-def _text_pattern(text):
-    words = (re.sub(r"([─━=])\1+", r"\1+", re.escape(word)) for word in text.split())
-    return " *".join(["", *words, ""]) if text.strip() else ""
+    found = ends(first, [0])
+    for part in others:
+        found = ends(part, range(found[0], len(tokens) + 1)) if found else []
+    return len(tokens) in found
 
 
 def _is_close(shown, printed):
+    if not (NUMBER.fullmatch(shown) and NUMBER.fullmatch(printed)):
+        return set(shown) == set(printed)  # each is one character, or a rule of one
     a, b = (float(text.replace(",", "").replace("−", "-")) for text in (shown, printed))
     digits, _, exponent = shown.partition("e")
     last_digit = 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
