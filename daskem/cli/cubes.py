@@ -149,10 +149,9 @@ def cube_to_copy(
 def _report_variables(
     dataset: Any, used: CubeFeatures, outcome: Outcome, *, reasons: Mapping[str, str]
 ) -> None:
-    """Report the features in use, and warn of the other variables of a cube, with any reasons."""
+    """Report the features in use, and warn of the variables that daskem had `reasons` to omit."""
     left_out = [name for name in dataset.data_vars if name not in used.dataset.variables]
-    described = (f"{n!r} ({reasons[n]})" if n in reasons else repr(n) for n in left_out)
-    if left_out:
+    if described := [f"{name!r} ({reasons[name]})" for name in left_out if name in reasons]:
         outcome.warn(f"Leaving out {format_list(described, str)}.")
     outcome.report |= {"columns": used.columns, "left_out": left_out}
 

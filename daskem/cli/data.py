@@ -7,16 +7,14 @@ from typing import Any, TypeAlias
 from daskem.cli.cubes import CubeFeatures
 from daskem.cli.options import ReadOptions, split_names
 from daskem.cli.outcomes import Outcome
-from daskem.errors import ArgumentError, format_list
+from daskem.errors import ArgumentError
 from daskem.inputs.cubes.layout import is_dataset
+from daskem.io.columns import EXCLUDED
 from daskem.io.file_table import FileTable
 from daskem.io.readers import read
 
 #: The columns of a table, or the variables of a cube, that a model takes.
 Features: TypeAlias = FileTable | CubeFeatures
-
-#: The `exclusion_reason` of the columns in --exclude.
-EXCLUDED = "excluded"
 
 _FILTER = re.compile(
     r"\s*(?P<column>.+?)\s*(?P<operator>==|!=|<>|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(?P<value>.+?)\s*"
@@ -75,11 +73,12 @@ def column_names(table: Features, names: Iterable[str]) -> list[str]:
 
 
 def report_columns(table: FileTable, reserved: Iterable[str], outcome: Outcome) -> None:
-    """Report the chosen columns, and warn of the others unless they are `reserved` for a use."""
+    """Report the chosen columns, and the others unless they are `reserved` for a use.
+
+    It gives no warning, since whatever leaves a column out unasked has given one with its reason.
+    """
     used = {*table.columns, *column_names(table, reserved)}
     left_out = [column.name for column in table.all_columns if column.name not in used]
-    if left_out and not any(line.startswith("Leaving out") for line in outcome.warnings):
-        outcome.warn(f"Leaving out {format_list(left_out)}.")
     outcome.report |= {"columns": table.columns, "left_out": left_out}
 
 

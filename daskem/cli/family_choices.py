@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from daskem.cli.data import EXCLUDED, column_names
+from daskem.cli.data import column_names
 from daskem.cli.options import FAMILIES, ModelOptions, split_names
 from daskem.errors import ArgumentError
+from daskem.io.columns import EXCLUDED
 from daskem.io.file_table import FileTable
 from daskem.io.paths import FilePath
 

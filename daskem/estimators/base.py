@@ -377,7 +377,7 @@ class EMEstimator(BaseEstimator, ABC):
     def describe(
         self,
         X: Any,
-        variables: Any,
+        variables: Any = None,
         sample_weight: Any = None,
         *,
         hard: bool = False,
@@ -397,7 +397,9 @@ class EMEstimator(BaseEstimator, ABC):
         variables : names, array, Series, DataFrame, DataArray, Dataset, or dict of such values
             The variables to describe. A name refers to a column, variable or coordinate of X, which
             need not be in the model. A row with a NaN is left out for that variable alone. A lazy
-            categorical variable is read once more, to find its levels.
+            categorical variable is read once more, to find its levels. The default is the model's
+            own columns, except that of any `groups`. Those are read as the model reads them, so an
+            invalid value among numbers is skipped if `invalid` allows it.
         hard : bool
             If True, each row counts only for its most probable component. By default it is shared
             among the components by its responsibilities.

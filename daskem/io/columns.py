@@ -23,6 +23,9 @@ Fields: TypeAlias = Mapping[str, Any]
 #: The names of some fields, each with the indexes of the wanted columns if it has two dimensions.
 WantedFields: TypeAlias = Mapping[str, Set[int]]
 
+#: The `exclusion_reason` of the columns that the user has excluded.
+EXCLUDED = "excluded"
+
 _IMPORTING_PROCESS = os.getpid()
 
 

@@ -19,7 +19,7 @@ from daskem.inputs import identifiers
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.levels import Levels
 from daskem.io.arrow_arrays import concatenate_arrow
-from daskem.io.columns import Block, Column, Fields, ReadAheadBlock, read_fields
+from daskem.io.columns import EXCLUDED, Block, Column, Fields, ReadAheadBlock, read_fields
 from daskem.io.conversion import IntegerRange, common_dtype
 from daskem.io.identifier_columns import find_identifier_columns
 from daskem.io.lazy_reads import read_lazily, read_lazily_with_keys
@@ -113,17 +113,17 @@ class FileTable:
             return replace(self, chosen=tuple(features))
         reasons = self._exclusion_reasons(takes_text, reserved)
         names = [name for name, reason in reasons.items() if not reason]
-        excluded = (f"{name!r} ({reason})" for name, reason in reasons.items() if reason)
-        left_out = format_list(excluded, str)
+        described = {name: f"{name!r} ({reason})" for name, reason in reasons.items() if reason}
         if not names:
+            left_out = format_list(described.values(), str)
             raise DataError(
                 f"{self.label} has no column to fit: "
                 f"{left_out or 'every column is used for something else'}. Check its separator, or "
                 "give text the categorical family."
             )
         table = self[names].select_features(takes_text)
-        if left_out:
-            warnings.warn(f"Leaving out {left_out}.", InputWarning, stacklevel=2)
+        if unasked := [text for name, text in described.items() if reasons[name] != EXCLUDED]:
+            warnings.warn(f"Leaving out {format_list(unasked, str)}.", InputWarning, stacklevel=2)
         return table
 
     def feature_candidates(self, takes_text: TakesText, reserved: Iterable[str]) -> list[Column]:

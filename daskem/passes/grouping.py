@@ -13,6 +13,7 @@ from daskem.errors import DataError
 from daskem.kernels.arrays import Array
 from daskem.passes.missing import is_counted
 from daskem.passes.validation import RowValidator
+from daskem.passes.variables import read_variable
 
 #: The first columns of the matrix. Any weights and labels follow, then the values, and then the
 #: columns of each other role.
@@ -29,6 +30,8 @@ class Grouping:
     roles: tuple[str, ...]
     #: The text that each hash among the values stands for.
     texts: Mapping[float, str] = field(default_factory=dict)
+    #: Whether each row is to get its group's result, even if the row itself does not count.
+    for_each_row: bool = False
 
     @property
     def role_widths(self) -> dict[str, int]:
@@ -38,17 +41,19 @@ class Grouping:
 
     @property
     def variables(self) -> list[str]:
-        """The roles of the variables that are no part of the model.
-
-        If there are any, a row that does not count gets a line too, since it may hold an outcome.
-        """
+        """The roles of the variables that are no part of the model."""
         return [role for role in self.roles if role not in ROLES]
+
+    @property
+    def keeps_uncounted(self) -> bool:
+        """Whether a row that does not count gets a line too, for its variables or for a result."""
+        return self.for_each_row or bool(self.variables)
 
     @property
     def widths(self) -> dict[str, int]:
         """The number of columns in each part of the matrix, in their order."""
         firsts = dict.fromkeys(("keys", "numbers", *self.roles), 1)
-        last = {"counted": 1} if self.variables else {}
+        last = {"counted": 1} if self.keeps_uncounted else {}
         return {**firsts, "values": len(self.validator.columns), **self.role_widths, **last}
 
     @property
@@ -61,15 +66,16 @@ class Grouping:
         counted = is_counted(rows, self.validator.missing)
         parts = {
             **rows.roles,
+            **{role: read_variable(rows, role) for role in self.variables},
             "keys": rows.roles["groups"] + 0.0,  # since −0 would be hashed as another key than 0
             "numbers": rows.first_row + np.arange(len(rows)),
             "values": rows.values,
             "counted": counted,
         }
         lines = np.column_stack([parts[name] for name in self.widths])
-        kept = (
-            ~np.isnan(lines[:, KEY]) & (rows.weights_or_ones() > 0) if self.variables else counted
-        )
+        kept = counted
+        if self.keeps_uncounted:
+            kept = ~np.isnan(lines[:, KEY]) & (rows.weights_or_ones() > 0)
         return lines if kept.all() else lines[kept]
 
     def to_groups(self, lines: Array) -> Rows:
@@ -78,7 +84,7 @@ class Grouping:
         The result does not depend on the order of the lines. Its values are only placeholders.
         """
         order = all_order = np.lexsort([lines[:, NUMBER], lines[:, KEY]])
-        if self.variables:
+        if self.keeps_uncounted:
             order = order[lines[order, -1] > 0]
         blocks = np.hsplit(lines, np.cumsum(list(self.widths.values()))[:-1])
         parts = {name: x.take(order, 0) for name, x in zip(self.widths, blocks, strict=True)}
@@ -103,7 +109,7 @@ class Grouping:
             )
             columns = [self._constant(x, members, f"The covariate {name}") for x, name in pairs]
             roles["covariates"] = np.column_stack(columns)
-        if self.variables:
+        if self.keeps_uncounted:
             in_groups = all_order[np.isin(lines[all_order, KEY], parts["keys"][starts])]
             roles["variables"] = self._variables_in(lines[in_groups])
         return Rows(np.zeros((len(members), rows.values.shape[1]), np.int8), roles)

@@ -12,6 +12,22 @@ from daskem.core.rows import Rows
 from daskem.errors import DataError
 from daskem.kernels.arrays import Array, to_host
 
+_COPY = "copy of column "
+
+
+def copy_role(position: int) -> str:
+    """Return the role of a variable that repeats the model's input column at this position."""
+    return f"{_COPY}{position}"
+
+
+def read_variable(rows: Rows, role: str) -> Array:
+    """Return a variable, (n,). A copy of a column has NaN wherever that column was invalid."""
+    values = to_host(rows.roles[role])
+    if rows.invalid is None or not role.startswith(_COPY):
+        return values
+    is_invalid = rows.invalid.cells[:, [int(role.removeprefix(_COPY))]].toarray()[:, 0]
+    return np.where(is_invalid, np.nan, values)
+
 
 @dataclass(frozen=True)
 class VariableReader:
@@ -61,7 +77,7 @@ class VariableReader:
 
     def _stack(self, rows: Rows) -> Array:
         """Return the variables of the user's own rows side by side, (n, m)."""
-        return np.column_stack([to_host(rows.roles[role]) for role in self.names])
+        return np.column_stack([read_variable(rows, role) for role in self.names])
 
     def _without_huge(self, values: Array, numbers: Array) -> Array:
         """Return the variables of the rows with these numbers, or raise if one value is huge."""

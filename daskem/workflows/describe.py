@@ -41,6 +41,7 @@ def describe_components(
         sample_weight=sample_weight,
         categorical=categorical,
         max_levels=_MAX_LEVELS,
+        takes_own_columns=True,
     )
     table = apply_steps(found.table, fitted.inputs.steps, options.rules)
     evaluator = Evaluator(fitted.model, table, options)

@@ -115,14 +115,22 @@ def invalid_warnings(counts: InvalidCounts, table: InputTable) -> list[Warning]:
 
 
 def group_table(
-    table: InputTable, family: Any, k: int, options: RunOptions, *, checks_names: bool = False
+    table: InputTable,
+    family: Any,
+    k: int,
+    options: RunOptions,
+    *,
+    checks_names: bool = False,
+    for_each_row: bool = False,
 ) -> GroupTable:
     """Return the table of a table's groups, for a `Grouped` family of `k` components."""
     of_rows = family.family
     options.device_for(family, table)
     validator = options.validator_for(of_rows, table, k)
     screen = screen_for([of_rows], table, options.rules)
-    return group_rows(table, validator, screen, checks_names=checks_names)
+    return group_rows(
+        table, validator, screen, checks_names=checks_names, for_each_row=for_each_row
+    )
 
 
 def refuse_groups(model: Model, feature: str) -> None:
@@ -136,15 +144,20 @@ class Evaluator:
 
     For a model with groups, `table` is that of the groups, and each reduction gets whole ones.
     If no row counts there are no groups, and the rows are evaluated as any other model's would be.
+    To map such a model's results to the rows, pass `for_each_row`.
     """
 
-    def __init__(self, model: Model, table: InputTable, options: RunOptions) -> None:
+    def __init__(
+        self, model: Model, table: InputTable, options: RunOptions, *, for_each_row: bool = False
+    ) -> None:
         self._options = options
         #: What the grouping found in the rows, which is warned of here and now.
         self.invalid_in_grouping = InvalidCounts()
         if model.groups is not None and not isinstance(table, GroupTable):
             try:
-                table = group_table(table, model.family, model.n_components, options)
+                table = group_table(
+                    table, model.family, model.n_components, options, for_each_row=for_each_row
+                )
                 self.invalid_in_grouping = table.row_counts.invalid
             except NoGroupsError:
                 model = model.without_groups()

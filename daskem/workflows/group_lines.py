@@ -33,7 +33,7 @@ def group_lines(
     assert table.column_roles is not None
     values, (column,) = with_chunk_sizes(table.values), table.column_roles.roles["groups"]
     keyed = replace(table, values=values, roles={"key": values[:, column]})
-    evaluator = Evaluator(model, keyed, options)
+    evaluator = Evaluator(model, keyed, options, for_each_row=True)
     if not isinstance(evaluator.table, GroupTable):
         return None
     results = evaluator.map_groups(output, variable="key")
@@ -49,6 +49,11 @@ class GroupLookup:
         keys = pd.Index(lines[:, 0])
         is_first = ~keys.duplicated()
         self._keys, self._results = keys[is_first], lines[is_first, 1:]
+
+    def fill(self, keys: Array, results: Array) -> None:
+        """Write its group's result for each row whose key, (n,), is here."""
+        positions = self._keys.get_indexer(keys)
+        results[positions >= 0] = self._results[positions[positions >= 0]]
 
     def find(self, rows: Rows) -> tuple[Array, Array, Array]:
         """Return a mask, (n,), of the rows whose group is here, and their scores and results.

@@ -77,14 +77,14 @@ def predict_rows(
     output: RowOutput, model: Model, table: InputTable, options: RunOptions
 ) -> AnyArray:
     """Return one kind of result for each row, (n, ...), or for each cell of a cube."""
-    values = Evaluator(model, table, options).map(output)
+    values = Evaluator(model, table, options, for_each_row=True).map(output)
     return _on_grid(values, table, name=output.name, dims=output.dims)
 
 
 def predict_unless_known(fitted: FittedModel, table: InputTable, options: RunOptions) -> AnyArray:
     """Return each row's known label or, where it has none, its likeliest component."""
     output = LABELS if fitted.model.groups is None else replace(LABELS, compute=_labels_of_groups)
-    predicted = Evaluator(fitted.model, table, options).map(output)
+    predicted = Evaluator(fitted.model, table, options, for_each_row=True).map(output)
     labels = prefer_known_labels(predicted, table.roles.get("labels"))
     return _on_grid(labels, table, name=LABELS.name, dims=())
 

@@ -68,7 +68,7 @@ def test_columns_and_weights_are_chosen_by_name_and_predict_finds_them_again():
     run("fit x.csv -k 3 --seed 0 --out m.npz --columns b,a --weights [red]c")
     expected = daskem.GaussianMixture(3, random_state=0).fit(X[:, [1, 0]], sample_weight=X[:, 2])
     assert bits(daskem.load("m.npz")) == bits(expected)
-    assert "Leaving out '[red]c'" in run("predict m.npz x.csv --out y.npy").stderr
+    assert report_of("predict m.npz x.csv --out y.npy")["left_out"] == ["[red]c"]
     np.testing.assert_array_equal(np.load("y.npy"), expected.predict(X[:, [1, 0]]))
 
 
@@ -228,3 +228,23 @@ def test_convert_keeps_a_missing_level_missing():
     Path("t.csv").write_text("kind,x\nNone,1\nNA,2\nmild,3\n")
     run("convert t.csv --out t.parquet")
     assert pq.read_table("t.parquet")["kind"].to_pylist() == ["None", None, "mild"]
+
+
+def test_only_the_columns_that_daskem_itself_leaves_out_are_warned_of():
+    rows = pd.DataFrame({"a": X[:200, 0], "b": X[:200, 1], "[red]note": "text"})
+    rows.to_csv("notes.csv", index=False)
+    Path("a.toml").write_text('a = "gaussian"')
+    fit = "fit notes.csv -k 1 --out m.npz"
+    assert "Leaving out '[red]note' (no numbers)." in run(f"{fit} --exclude b").stderr
+    for line in (
+        "score m.npz notes.csv",
+        f"{fit} --init m.npz",
+        f"{fit} --spec a.toml",
+        f"{fit} --columns a",
+        f"{fit} --exclude b,[red]note",
+    ):
+        report = report_of(line)
+        assert (report["left_out"], report["warnings"]) == (["b", "[red]note"], []), line
+    rows.to_csv("indexed.csv")
+    converted = report_of("convert indexed.csv --exclude b --out indexed.parquet")
+    assert converted["warnings"] == ["Leaving out 'index' (an unnamed index)."]

@@ -26,6 +26,7 @@ from daskem.errors import (
     InvalidValuesWarning,
 )
 from daskem.families.composite.grouped import Grouped
+from daskem.preprocessing import Standardize
 from daskem.workflows.groups.table import GroupTable
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.DegenerateFitWarning")
@@ -145,7 +146,8 @@ def test_keys_get_their_own_results_though_each_read_has_another_order(model, ro
     table = TABLE.assign(visit=TABLE.index, score=TABLE.score.mask(TABLE.index % 9 == 0))
     frame = dd.from_pandas(table, 3).map_partitions(lambda part: part.sample(frac=1))
     expected = model.assign(table, keys="visit")
-    assert (expected.label[::9] == -1).all()
+    has_score = table.score.notna().groupby(table.patient).transform("any")
+    np.testing.assert_array_equal(expected.label >= 0, has_score)
     assigned = model.assign(frame, keys="visit")
     assigned.save(tmp_path / "out.parquet")
     for result in (assigned.compute(), pd.read_parquet(tmp_path / "out.parquet")):
@@ -348,3 +350,33 @@ def test_workers_neither_cache_shuffled_groups_again_nor_wait_for_many_chunks(cl
     (of_groups,) = [plan for table, plan in plans if isinstance(table, GroupTable)]
     assert of_groups.is_streamed
     assert len(of_groups.subtrees) >= len(TABLE) * 4 // 200
+
+
+@pytest.mark.filterwarnings("ignore::daskem.errors.InvalidValuesWarning")
+@pytest.mark.parametrize("preprocess", [None, pytest.param(Standardize(), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("column", "value", "settings"),
+    [
+        ("score", np.nan, {}),
+        ("week", np.nan, {"missing": "omit"}),
+        ("score", np.inf, {"invalid": "omit"}),
+    ],
+)
+def test_a_row_that_does_not_count_gets_its_groups_result(
+    route, column, value, settings, preprocess
+):
+    is_spoiled = (TABLE.index % 9 == 0) | (TABLE.patient == "p7")
+    table = TABLE.assign(**{column: TABLE[column].mask(is_spoiled, value)})
+    model = mixture(preprocess=preprocess, **settings)
+    fit_labels = model.fit_predict(table)
+    whole = TABLE[~is_spoiled]
+    by_patient = model.assign(whole, probabilities=True).groupby(whole.patient).first()
+    expected = by_patient.reindex(TABLE.patient).fillna({"label": -1})
+    assert (expected.label[is_spoiled] >= 0).any()
+    assert (expected.label["p7"] == -1).all()
+
+    np.testing.assert_array_equal(fit_labels, expected.label)
+    np.testing.assert_allclose(model.predict_proba(table), expected.iloc[:, 2:])
+    np.testing.assert_allclose(model.assign(table, probabilities=True), expected)
+    lazy = model.assign(dd.from_pandas(table, 2), probabilities=True)
+    np.testing.assert_allclose(lazy.compute(), expected)

@@ -8,9 +8,10 @@ from daskem.cli.job import Job
 from daskem.cli.options import OutputOptions, split_names
 from daskem.cli.outputs import open_destination, report_invalid, report_written, write_rows
 from daskem.core.invalid_values import InvalidCounts
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_list
 from daskem.inputs.cubes.cube import DEFAULT_BLOCK_VALUES
 from daskem.inputs.cubes.layout import is_dataset
+from daskem.io.columns import EXCLUDED
 from daskem.io.file_table import FileTable
 from daskem.io.output.cubes.cells import CellFields
 from daskem.io.output.cubes.contents import CubeContents
@@ -64,5 +65,12 @@ def _convert_table(
     conversion = Conversion.of(table, keys, dtype=dtype, invalid=job.invalid)
     destination = destination.with_spelling_of(conversion.keys)
     report_columns(table[conversion.columns], [], job.outcome)
+    unasked = [
+        f"{column.name!r} ({column.exclusion_reason})"
+        for column in table.all_columns
+        if column.name not in conversion.columns and column.exclusion_reason != EXCLUDED
+    ]
+    if unasked and not table.chosen:
+        job.outcome.warn(f"Leaving out {format_list(unasked, str)}.")
     counts = write_rows(destination, conversion.output_rows(table), job.outcome)
     report_invalid(counts, [column.name for column in conversion.numeric], job.outcome)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from daskem.cli.data import EXCLUDED, report_columns
+from daskem.cli.data import report_columns
 from daskem.cli.job import Job, draw_seed
 from daskem.cli.options import OutputOptions
 from daskem.cli.outputs import open_destination, report_invalid, write_rows
@@ -11,6 +11,7 @@ from daskem.display.views import to_printable
 from daskem.errors import ArgumentError, format_count, format_list
 from daskem.estimators.base import fitted_model, run_options
 from daskem.inputs.cubes.layout import is_dataset
+from daskem.io.columns import EXCLUDED
 from daskem.workflows.impute.output import IMPUTATION, ImputeCounts, imputed_output
 from daskem.workflows.impute.tables import imputing_model
 from daskem.workflows.tables.matching import match_file

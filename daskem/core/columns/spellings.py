@@ -10,7 +10,9 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -92,6 +94,20 @@ def stem_of(text: str) -> str:
     return normalize_text(text).casefold().rstrip(".,; ")
 
 
+#: The warnings that have been issued within `warning_once_of_levels`.
+_issued: ContextVar[set[str]] = ContextVar("issued")
+
+
+@contextmanager
+def warning_once_of_levels() -> Iterator[None]:
+    """Issue each warning of similar levels once, though every start and candidate finds them."""
+    token = _issued.set(_issued.get(set()))
+    try:
+        yield
+    finally:
+        _issued.reset(token)
+
+
 def warn_of_similar_levels(name: Any, levels: Sequence[Any], noun: str = "levels") -> None:
     """Warn if two levels of a column have one stem. `noun` is what the message calls them."""
     stems = (stem_of(level) if isinstance(level, str) else None for level in levels)
@@ -101,7 +117,10 @@ def warn_of_similar_levels(name: Any, levels: Sequence[Any], noun: str = "levels
             f"Column {name!r} holds both {first!r} and {second!r}, which are treated as different "
             f"{noun}. If they mean the same, spell them alike."
         )
-        warnings.warn(message, InputWarning, stacklevel=2)
+        issued = _issued.get(set())
+        if message not in issued:
+            issued.add(message)
+            warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def normalize_text(text: str) -> str:

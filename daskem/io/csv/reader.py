@@ -37,6 +37,7 @@ from daskem.io.summary_rows.search import describe_summary_rows
 _UNNAMED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")
 # A column of day numbers counts as dates only under such a name.
 _DATE_NAME = re.compile(r"day|tag|(?!.*to[ _]?date)(.*[ _])?(date|datum|fecha)", re.I)
+_MAX_QUOTED = 60  # characters of a skipped line, in a warning
 _MAX_WARNINGS = 10  # about single files, so that a folder of many parts does not flood the log
 _ARROW_TYPES = {
     CellType.INTEGER: pa.int64(),
@@ -216,7 +217,10 @@ def _describe_skipped_lines(file: ScannedFile) -> str:
     skipped = []
     if (n_titles := file.layout.n_title_lines) > 0:
         lines = f"{n_titles} lines" if n_titles > 1 else "line"
-        skipped.append(f"the {lines} above its table")
+        title = file.layout.first_title
+        title = title if len(title) <= _MAX_QUOTED else f"{title[:_MAX_QUOTED]}..."
+        quoted = f" ({'starting with ' if n_titles > 1 else ''}{title!r})" if title else ""
+        skipped.append(f"the {lines} above its table{quoted}")
     if file.summary_rows:
         skipped.append(describe_summary_rows(file.summary_rows))
     n_blank = file.total.n_blank_lines + file.total.n_empty_rows - len(file.summary_rows)

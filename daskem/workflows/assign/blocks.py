@@ -11,7 +11,7 @@ from dask.sizeof import sizeof
 
 from daskem.core.invalid_values import InvalidCounts
 from daskem.core.tree import even_spans
-from daskem.engine.blocks import inner_array
+from daskem.engine.blocks import as_plain_array, inner_array
 from daskem.engine.maps.chunks import ChunkStart, map_chunks_inline
 from daskem.engine.maps.rows import RowMapper, split_chunks
 from daskem.io.columns import Fields
@@ -90,11 +90,13 @@ class BlockAssigner:
     request: RowRequest
     preprocessor: BlockPreprocessor
     mapper: RowMapper
+    groups: GroupLookup | None = None
 
     def in_groups(self, lines: Array) -> Self:
         """Return the assigner that gives rows their groups' results, from their `group_lines`."""
-        output = replace(self.mapper.output, compute=GroupLookup(lines).compute)
-        return replace(self, mapper=replace(self.mapper, output=output))
+        groups = GroupLookup(lines)
+        output = replace(self.mapper.output, compute=groups.compute)
+        return replace(self, mapper=replace(self.mapper, output=output), groups=groups)
 
     def assign_in_groups(self, block: KeyedBlock, lines: Array) -> Batch:
         """Return a block's keys, followed by the results that its `group_lines` hold."""
@@ -108,6 +110,10 @@ class BlockAssigner:
         shape = rows.shape[0], self.request.width
         packed = namespace(inner_array(prepared)).empty(shape, np.float64, order="F")
         invalid = self.mapper.fill(prepared, first_row, packed)
+        if self.groups is not None:  # the mapper leaves blank the rows that do not count
+            assert self.mapper.column_roles is not None
+            (column,) = self.mapper.column_roles.roles["groups"]
+            self.groups.fill(as_plain_array(prepared)[:, column], packed)
         return counted_batch(self.request.unpack(packed, self._residual_scores(rows)), invalid)
 
     def assign_block(self, block: KeyedBlock) -> Batch:

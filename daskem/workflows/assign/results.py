@@ -318,7 +318,7 @@ def assign_input(
         "columns": table.given.schema.headings,
     }
     if not table.is_lazy:
-        evaluator = Evaluator(fitted.model, table, options)
+        evaluator = Evaluator(fitted.model, table, options, for_each_row=True)
         residuals = None if request.quantiles is None else residual_scores(table)
         packed = evaluator.map_and_count(request.output)
         evaluator.warn_of_invalid(packed.invalid)

@@ -8,6 +8,7 @@ from functools import partial
 from dask.base import tokenize
 
 from daskem.core import arguments
+from daskem.core.columns.spellings import warning_once_of_levels
 from daskem.display.events import FitStatus
 from daskem.display.monitor import Monitor
 from daskem.em.fit import Fit
@@ -131,6 +132,7 @@ class FitContext:
             screen = replace(screen, families=list(distinct.values()))
         with (
             m_step_threads(),
+            warning_once_of_levels(),
             open_runner(
                 table,
                 row_work=sum(fit.row_work for fit in fits),

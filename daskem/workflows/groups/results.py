@@ -36,7 +36,7 @@ class _NumberedResults:
 
     def __call__(self, groups: Rows) -> Array:
         """Return a line for each row of the groups: its number, any variable, and its result."""
-        members = cast(Members, groups.roles["members" if self.variable is None else "variables"])
+        members = cast(Members, groups.roles["variables"])  # with the rows that do not count
         results = np.empty((len(groups), self.output.size(self.model)))
         backend = host_backend_for(self.n_rows, groups.values.shape[1], self.model.n_components)
         with np.errstate(all="ignore"), backend, pass_cache({}):
@@ -62,10 +62,12 @@ def map_groups(
 ) -> AnyArray:
     """Return its group's result for each of the input's rows, (n, ...), as lazy as the input is.
 
+    The table must have been grouped `for_each_row`. A row that does not count gets its group's
+    result too.
+
     The `validator` refuses an impossible group. Without one, that gets the output's `blank`.
 
-    With the role of a `variable`, that comes first in each row of a result, (n, 1 + m). A row that
-    does not count then gets its group's result too.
+    With the role of a `variable`, that comes first in each row of a result, (n, 1 + m).
     """
     values = table.rows.values
     compute = _NumberedResults(model, output, validator, variable, n_rows=len(values))

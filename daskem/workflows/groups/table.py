@@ -72,11 +72,17 @@ class GroupTable(InputTable):
 
 
 def group_rows(
-    table: InputTable, validator: RowValidator, screen: RowScreen | None, *, checks_names: bool
+    table: InputTable,
+    validator: RowValidator,
+    screen: RowScreen | None,
+    *,
+    checks_names: bool,
+    for_each_row: bool,
 ) -> GroupTable:
     """Check the rows of a table in one pass, and bring those of each group together in another.
 
-    If it `checks_names`, it warns of groups whose names differ only in letter case.
+    If it `checks_names`, it warns of groups whose names differ only in letter case. With
+    `for_each_row`, a group also lists those of its rows that do not count.
     """
     of_names = [SampleGroupNames(validator.missing)] if checks_names else []
     with open_runner(table, table.width, cache=False, device=Device(), screen=screen) as runner:
@@ -89,10 +95,10 @@ def group_rows(
         raise NoGroupsError(NO_ROWS)
     table = replace(table, values=with_chunk_sizes(table.values))
     names = tuple(x for x in table.roles if x in ("sample_weight", "labels") or x not in ROLES)
-    grouping = Grouping(validator, names, survey.row_counts.texts)
+    grouping = Grouping(validator, names, survey.row_counts.texts, for_each_row)
     lines = _lines_of(table, _BlockLines(grouping, table.column_roles, screen))
     n_lines = survey.row_counts.n_counted + (
-        survey.row_counts.n_omitted if grouping.variables else 0
+        survey.row_counts.n_omitted if grouping.keeps_uncounted else 0
     )
     n_chunks = math.ceil(n_lines * grouping.width / _CHUNK_CELLS)
     groups: Any
@@ -131,8 +137,13 @@ class _BlockLines:
         roles = dict(zip(self.grouping.roles, map(as_plain_array, arrays), strict=True))
         rows = replace(as_rows(block, int(start.first_row)), roles=roles)
         rows = rows.split_columns(self.column_roles).leaf(0, len(rows))
-        rows = rows.with_roles(groups=in_one_spelling(rows.roles["groups"], rows.texts))
-        return self.grouping.to_lines(rows if self.screen is None else self.screen(rows))
+        keys = in_one_spelling(rows.roles["groups"], rows.texts)
+        rows = rows.with_roles(groups=keys)
+        if self.screen is not None:
+            rows = self.screen(rows)
+        if self.grouping.for_each_row:  # the screen empties a row that it leaves out
+            rows = rows.with_roles(groups=keys)
+        return self.grouping.to_lines(rows)
 
 
 def in_one_spelling(keys: Array, texts: Mapping[float, Any]) -> Array:

@@ -1,7 +1,7 @@
 """Variables that go beside X and are no part of the model, such as those that `describe` takes."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from daskem.inputs.frames import as_frame, is_frame
 from daskem.inputs.input_table import InputTable
 from daskem.io.file_table import FileTable
 from daskem.model.fitted import FittedModel
-from daskem.passes.variables import VariableReader
+from daskem.passes.variables import VariableReader, copy_role
 from daskem.workflows.evaluation import RunOptions
 from daskem.workflows.tables.matching import table_to_match
 from daskem.workflows.tables.opening import open_to_match
+from daskem.workflows.tables.own_columns import OwnColumns, column_of
 from daskem.workflows.tables.variable_levels import number_levels
 from daskem.workflows.tables.weights_column import resolve_weights
 
@@ -102,14 +103,24 @@ def table_with_variables(
     sample_weight: Any,
     categorical: Collection[Any],
     max_levels: int,
+    takes_own_columns: bool = False,
 ) -> VariableTable:
     """Return the table of X and some variables. A lazy one that has levels is read to find them.
 
-    A variable has levels if it holds text or categories, or is named as `categorical`.
+    A variable has levels if it holds text or categories, or is named as `categorical`. With
+    `takes_own_columns`, a column of the model is read as the model reads it, and `variables` may
+    be None for all of those.
     """
     named = variables if isinstance(variables, list | tuple) else [variables]
     X = open_to_match(X, fitted.inputs, [sample_weight, *named])
-    by_name = _variables_by_name(X, variables)
+    own = OwnColumns()
+    if takes_own_columns and variables is None:
+        own = OwnColumns.of(X, fitted, options, by_name_only=False)
+        by_name = own.as_variables(X, fitted, options)
+    else:
+        by_name = _variables_by_name(X, variables)
+        if takes_own_columns and _are_labels(as_frame(X), variables):
+            own = OwnColumns.of(X, fitted, options, by_name_only=True)
     if unknown := [name for name in categorical if name not in by_name]:
         raise ArgumentError(
             f"categorical holds {unknown[0]!r}, but the variables are {format_list(by_name)}. Add "
@@ -118,11 +129,18 @@ def table_with_variables(
     weights, _ = resolve_weights(X, sample_weight, fitted.inputs.weights_column)
     roles = {"sample_weight": weights}
     cube = table_to_match(X, fitted, options, roles=roles).origin.cube if is_xarray(X) else None
-    chosen, columns = [], []
+    chosen, columns, copies = [], [], []
     for name, values in by_name.items():
         variable = Variable.of(name, values, cube)
+        own_name = _as_spelled_in(X, name) if own.positions else name
+        is_categorical = name in categorical or own_name in own.categorical
+        if own_name in own.positions and not (is_categorical or variable.shape):
+            copies.append(own.positions[own_name])
+            chosen.append(variable)
+            columns.append(VariableColumn(name, copy_role(copies[-1]), None))
+            continue
         numbered = number_levels(
-            X, name, variable.values, is_categorical=name in categorical, max_levels=max_levels
+            X, name, variable.values, is_categorical=is_categorical, max_levels=max_levels
         )
         if numbered is not None:
             if variable.shape:
@@ -136,7 +154,15 @@ def table_with_variables(
             role = f"variable {len(roles)} ({column_name!r})"
             roles[role] = column
             columns.append(VariableColumn(column_name, role, variable.levels))
-    return VariableTable(table_to_match(X, fitted, options, roles=roles), chosen, columns)
+    table = table_to_match(X, fitted, options, roles=roles)
+    copied = {copy_role(j): column_of(table, j) for j in copies}
+    return VariableTable(replace(table, roles={**table.roles, **copied}), chosen, columns)
+
+
+def _as_spelled_in(X: Any, name: Any) -> Any:
+    """Return X's own name for a column, since a file's columns are found in any letter case."""
+    found = X.find(name) if isinstance(X, FileTable) else []
+    return found[0].name if len(found) == 1 else name
 
 
 def _as_array(values: Sequence[Any]) -> Any:

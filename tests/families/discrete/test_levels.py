@@ -1,6 +1,7 @@
 """A level is the same level in any type, any Unicode form and any container."""
 
 import datetime
+import warnings
 from decimal import Decimal
 
 import dask.array as da
@@ -169,3 +170,16 @@ def test_a_parquet_file_matches_levels_as_its_dataframe_does(levels, later, tmp_
     pd.DataFrame({"a": later}).to_parquet(tmp_path / "x.parquet")
     found = probabilities(fitted(levels, unseen="missing"), tmp_path / "x.parquet")
     np.testing.assert_allclose(found, np.array([1, 2]) / sum(range(len(levels) + 1)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"subsample": 0.5}, {"n_repeats": 2}])
+def test_a_search_warns_once_of_similar_levels(settings):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=90), "region": ["North", "north", "South"] * 30})
+    family = daskem.families.Product(
+        {"x": daskem.families.Gaussian(), "region": daskem.families.Categorical()}
+    )
+    model = daskem.Mixture(family, random_state=0, n_init=2, tol=0.01)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        daskem.MixtureSearch(model, {"n_components": [1, 2, 3]}, **settings).fit(table)
+    assert sum("'North' and 'north'" in str(each.message) for each in caught) == 1

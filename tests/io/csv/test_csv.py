@@ -274,3 +274,27 @@ def test_dates_that_a_spreadsheet_saved_as_day_numbers_are_no_features(read_text
     )
     assert table.columns == ["day", "sales", "sales_to_date"]
     assert table["order_date"].compute().tolist() == [45292, 45293]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "visits\nunknown",
+        "visits\nlost in the post",
+        "Visits\nUnknown",
+        "Visits\n#DIV/0!",
+        "Visits\n<5",
+        "Survey of 2020\nVisits\nunknown",
+    ],
+)
+def test_a_bad_first_value_of_a_single_column_is_not_its_header(read_text, head):
+    table = read_text(f"{head}\n4\n1\n4\n")
+    assert table.columns == [head.split("\n")[-2]]
+    with pytest.warns(InputWarning, match="invalid value"):
+        model = Mixture(families.Poisson(), invalid="missing").fit(table)
+    assert (len(table), model.params_.rates.item()) == (4, pytest.approx(3))
+
+
+def test_the_warning_quotes_the_first_skipped_line(read_text):
+    with pytest.warns(InputWarning, match=r"above its table \(starting with 'Survey of 2020'\)"):
+        read_text(FORMS["title"])

@@ -24,6 +24,13 @@ from daskem.io.csv.sources import TextSource
 _N_HEAD_LINES = 200  # so that the table's rows outnumber the lines of a long title
 _HEAD_BYTES = 1 << 16  # hold those lines unless the table is wide, and then more are read
 _MAX_ROWS_TO_HEADER = 10  # from a title that is padded out with separators
+_COLUMN_NAME = re.compile(r"[a-z][a-z0-9_.]*")  # as a name is often written, and a title is not
+# What stands in for a number: a usual word, a spreadsheet's error, or text with no letter ("<5").
+_PLACEHOLDER = re.compile(
+    r"unknown|unk|error|err|invalid|undefined|unavailable|refused|pending|tbd|n\.?d\.?|no data"
+    r"|not (known|available|applicable|recorded|measured)|#[a-z/0]+[!?]|[\W\d_]+",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +40,7 @@ class TextLayout:
     separator: str
     width: int  # the number of cells in a row
     n_title_lines: int  # above the table
+    first_title: str  # the first of those lines that is not blank, or ""
     n_lines_above_rows: int  # the titles and the header
     first_row_offset: int  # the number of bytes in those lines
     names: list[str] | None  # one for each cell of a row, perhaps ""; None without a header
@@ -79,6 +87,7 @@ def find_layout(
         return replace(
             first_part,
             n_title_lines=0,
+            first_title="",
             n_lines_above_rows=0,
             first_row_offset=n_mark_bytes,
             names=None,
@@ -94,7 +103,7 @@ def find_layout(
     rows = [record.cells for record in records]
     width = usual_count([len(cells) for cells in rows])
 
-    start = _count_titles(rows, width) if options.skip is None else 0
+    start = _count_titles(rows, width, options.na_values) if options.skip is None else 0
     body = [cells for cells in rows[start + 1 :] if len(cells) == width]
     # R gives its row names no heading, and a separator may end each row but the header.
     if start and len(rows[start - 1]) == width - 1 and any(map(is_number, rows[start])):
@@ -131,6 +140,7 @@ def find_layout(
         separator=separator,
         width=width,
         n_title_lines=n_title_lines,
+        first_title=next(filter(None, map(str.strip, texts[:n_title_lines])), ""),
         n_lines_above_rows=n_lines_above_rows,
         first_row_offset=sum(map(len, lines[:n_lines_above_rows])) or n_mark_bytes,
         names=_column_names(cells) if has_header else None,
@@ -168,15 +178,13 @@ def _read_first_lines(source: TextSource, n_lines: int) -> list[bytes]:
             return lines[:n_lines]
 
 
-def _count_titles(rows: Sequence[Sequence[str]], width: int) -> int:
+def _count_titles(rows: Sequence[Sequence[str]], width: int, na_values: Sequence[str]) -> int:
     """Return how many rows stand above a table of this width.
 
     A title is narrower than the table, or is padded out and has text in at most half of its cells.
     """
-    if width == 1:  # the last text above a column of numbers is its header
-        first_value = next((i for i, cells in enumerate(rows) if is_value(cells[0])), 1)
-        is_numeric = all(is_value(cells[0]) for cells in rows[first_value:])
-        return max(first_value - 1, 0) if is_numeric else 0
+    if width == 1:
+        return _count_titles_of_column([cells[0] for cells in rows], na_values)
     usually_filled = usual_count([_count_filled(cells) for cells in rows])
     for i, cells in enumerate(rows[:-1]):
         n_filled = _count_filled(cells)
@@ -185,6 +193,21 @@ def _count_titles(rows: Sequence[Sequence[str]], width: int) -> int:
         if len(cells) >= width and not is_title:
             return i
     return next(i for i, cells in enumerate(rows) if len(cells) >= width)
+
+
+def _count_titles_of_column(cells: Sequence[str], na_values: Sequence[str]) -> int:
+    """Return how many cells stand above the header of a table that has one column.
+
+    Of the texts above a column of numbers, the header is the first that is written like a name.
+    Without such a text, it is the last one that does not stand in for a number.
+    """
+    missing = {value.lower() for value in na_values}
+    first_value = next((i for i, cell in enumerate(cells) if is_value(cell)), 1)
+    is_text = [not (cell.lower() in missing or _PLACEHOLDER.fullmatch(cell)) for cell in cells]
+    if any(is_text[i] and not is_value(cells[i]) for i in range(first_value, len(cells))):
+        return 0
+    texts = [i for i in range(first_value) if is_text[i]]
+    return next((i for i in texts if _COLUMN_NAME.fullmatch(cells[i])), max(texts, default=0))
 
 
 def _has_header_row(rows: Sequence[Sequence[str]]) -> bool:
