@@ -1,8 +1,7 @@
 """Segment simulated customers on three nights, with the command line.
 
 The segments keep their numbers from night to night, and unusual customers are flagged. On the third
-night the data drifts, so the job leaves the model unchanged. See stable-labels.md, anomalies.md and
-drift.md in docs/guides/.
+night the data drifts, so the job leaves the model unchanged. See docs/guides/nightly.md.
 """
 
 import json
@@ -23,19 +22,28 @@ def daskem(command):
     return report if report["exit_code"] in (0, 5) else sys.exit(report["error"])
 
 
+last = 0  # the night of the latest model
 for night, shares in enumerate([[0.5, 0.3, 0.2], [0.49, 0.3, 0.21], [0.2, 0.3, 0.5]]):
     kind = rng.choice(3, n, p=shares)
     table = pd.DataFrame({"id": range(n), "night": night, "age": rng.normal(24 + 17 * kind, 4)})
-    table["visits"] = rng.poisson(np.array([9, 2, 5])[kind] + 60 * (table.id < 5))  # five bots
+    is_bot = (table.id < 5) & (night > 0)
+    table["visits"] = rng.poisson(np.array([9, 2, 5])[kind] + 60 * is_bot)
     table["plan"] = np.array(["free", "basic", "gold"])[(kind + (rng.random(n) < 0.2)) % 3]
     table.age = table.age.mask(rng.random(n) < 0.1)
     table.to_parquet(f"{scratch.name}/customers", partition_cols=["night"])
     data = f"customers --filter night={night}"
-    if night and daskem(f"score model.npz {data} --fail-on-drift")["exit_code"] == 5:
+    if not night:
+        daskem(f"fit {data} -k 3 {MIXED} --seed 0 --out 0.npz")
+        continue
+    # Yesterday's model follows slow drift, so the first one serves as a fixed reference.
+    checks = (daskem(f"score {past}.npz {data} --fail-on-drift") for past in {last, 0})
+    if any(check["exit_code"] == 5 for check in checks):
         print(f"Night {night}: the data has drifted, so the model stays as it is")
         continue
-    start = "--init model.npz" if night else f"-k 3 {MIXED} --seed 0"
-    fit = daskem(f"fit {data} {start} --out model.npz")
-    daskem(f"predict model.npz {data} --keys id --anomaly-rate 0.0005 --out {night}.parquet")
-    flagged = pd.read_parquet(f"{scratch.name}/{night}.parquet").query("anomaly").id.tolist()
+    # A model that had been fitted to the bots would find them less unusual.
+    flags = "--keys id --anomaly-rate 0.0005 --partition-by night"
+    daskem(f"predict {last}.npz {data} {flags} --out scores/")
+    fit = daskem(f"fit {data} --init {last}.npz --checkpoint {night}.ckpt --out {night}.npz")
+    last = night
+    flagged = pd.read_parquet(f"{scratch.name}/scores/night={night}").query("anomaly").id.tolist()
     print(f"Night {night}: ages {[round(means[0]) for means in fit['means']]}, flagged {flagged}")

@@ -1,10 +1,11 @@
-"""Fold a day's rows into a model, score them, and publish both together.
+"""Score a day's rows with the published model, fold them into it, and publish both together.
 
 This needs Airflow 3.1 or later. Under `$DASKEM_ROOT`:
 
     rows/day=2026-12-26/    the input, in Parquet
     drafts/2026-12-26/      model.npz and the dataset scores/, until they are published
     releases/2026-12-26/    the same, afterwards
+    releases/first/         the first model, against which slow drift is checked
     current                 a link to the latest release
 """
 
@@ -27,6 +28,7 @@ ROOT = Path(os.environ.get("DASKEM_ROOT", "/srv/daskem")).absolute()
 COMMAND = os.environ.get("DASKEM_COMMAND", "daskem")
 RESULTS = ("--keys", "id", "--anomaly-rate", "0.001")
 CURRENT = ROOT / "current"
+REFERENCE = Path(os.environ.get("DASKEM_REFERENCE", ROOT / "releases/first/model.npz"))
 FINAL = {2, 5}  # bad usage and drift, which no retry cures; absent data may yet arrive
 
 
@@ -67,14 +69,16 @@ def update() -> Batch:
 
 @task
 def check_drift(batch: Batch) -> None:
-    """Judge by the published model, since the draft has already moved towards these rows."""
-    daskem("score", Path(batch["base"], "model.npz"), batch["day"], "--fail-on-drift")
+    """Judge by the published model, and by a fixed one, since updates follow slow drift."""
+    for model in (Path(batch["base"], "model.npz"), REFERENCE):
+        daskem("score", model, batch["day"], "--fail-on-drift")
 
 
 @task
 def score(batch: Batch) -> None:
-    draft = ROOT / "drafts" / batch["day"]
-    daskem("predict", draft / "model.npz", batch["day"], *RESULTS, "--out", f"{draft}/scores/")
+    """Use the published model, since the draft has learnt from any anomalies in these rows."""
+    model, draft = Path(batch["base"], "model.npz"), ROOT / "drafts" / batch["day"]
+    daskem("predict", model, batch["day"], *RESULTS, "--out", f"{draft}/scores/")
 
 
 @task

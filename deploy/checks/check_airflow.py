@@ -53,7 +53,8 @@ def assert_release(*days: str) -> None:
     rows = pd.read_parquet(ROOT / f"rows/day={days[-1]}")
     scores = pd.read_parquet(ROOT / "current/scores")
     assert scores.id.equals(rows.id)
-    assert (scores.label == model.predict(rows[["x", "y"]])).all()
+    before = daskem.load(ROOT / "releases" / ("first", *days)[-2] / "model.npz")
+    assert (scores.label == before.predict(rows[["x", "y"]])).all()
 
 
 def copy_dag() -> None:

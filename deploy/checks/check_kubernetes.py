@@ -160,11 +160,13 @@ def read_dataset(store: s3fs.S3FileSystem, url: str) -> pd.DataFrame:
 
 
 def assert_scored(store: s3fs.S3FileSystem, root: str, day: str) -> None:
-    """Compare a day's partition of the scores with what the saved model says of its rows."""
+    """Compare a day's partition of the scores with what the model said before that day."""
     rows = read_dataset(store, f"{root}/rows/day={day}")
     scores = read_dataset(store, f"{root}/scores/day={day}")
     assert scores.id.equals(rows.id)
-    assert (scores.label == daskem.load(f"{root}/model.npz").predict(rows[["x", "y"]])).all()
+    model = daskem.load(f"{root}/before-{day}.npz")
+    assert day not in getattr(model, "batch_ids_", ())
+    assert (scores.label == model.predict(rows[["x", "y"]])).all()
 
 
 def start_store() -> s3fs.S3FileSystem:

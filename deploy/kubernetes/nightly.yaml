@@ -1,4 +1,4 @@
-# Yesterday's rows: stop if they have drifted, fold them in, and score them. Safe to run twice.
+# Yesterday's rows: stop if they have drifted, score them, and fold them in. Safe to run twice.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -26,10 +26,22 @@ spec:
                 - |
                   day=${DAY:-$(date -u -d yesterday +%F)}
                   model=$ROOT/model.npz rows=$ROOT/rows/day=$day
+                  reference=$ROOT/reference.npz before=$ROOT/before-$day.npz
+                  copy_once() {
+                      python -c 'import sys, fsspec, daskem
+                  store, path = fsspec.url_to_fs(sys.argv[2])
+                  if not store.exists(path):
+                      daskem.load(sys.argv[1]).save(sys.argv[2])' "$@"
+                  }
+                  # The model follows slow drift, so a copy of the first one is checked too.
+                  copy_once "$model" "$reference"
                   daskem score "$model" "$rows" --fail-on-drift
-                  daskem update "$model" "$rows" --batch-id "$day"
-                  daskem predict "$model" "$rows" --keys "$KEYS" --anomaly-rate 0.001 \
+                  daskem score "$reference" "$rows" --fail-on-drift
+                  # A model that has learnt from the rows hides their anomalies, also in a rerun.
+                  copy_once "$model" "$before"
+                  daskem predict "$before" "$rows" --keys "$KEYS" --anomaly-rate 0.001 \
                       --out "$ROOT/scores/" --partition-by day
+                  daskem update "$model" "$rows" --batch-id "$day"
               env:
                 - {name: DASK_SCHEDULER_ADDRESS, value: "tcp://daskem-scheduler:8786"}
                 - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 120s}  # it may be starting
