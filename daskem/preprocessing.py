@@ -51,6 +51,7 @@ class Step(ABC):
     def schema(self, given: Schema) -> Schema:
         """Return the columns that the step makes of the given ones, or raise if it cannot."""
         if given.text:
+            given.refuse_bad_cell(min(given.text))
             raise DataError(
                 f"Column {given.names[min(given.text)]!r} holds text, but {type(self).__name__} "
                 "needs numbers. Drop it, or leave the preprocessing out."

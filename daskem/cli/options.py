@@ -579,7 +579,15 @@ class DriftOptions:
 class ClusterOptions:
     """Where a command computes, and how to find it there."""
 
-    workers: Annotated[int | None, option("Local processes. Default: threads.", min=1)] = None
+    workers: Annotated[
+        int | None,
+        option(
+            "Start N worker processes on this machine. By default, the command computes on its "
+            "own threads.",
+            "N",
+            min=1,
+        ),
+    ] = None
     scheduler: Annotated[
         str | None, option("A Dask scheduler's address, or its scheduler file.", "ADDRESS")
     ] = None

@@ -134,9 +134,10 @@ def print_update(report: Mapping[str, Any]) -> None:
 def _print_drift(report: Mapping[str, Any]) -> None:
     """Print whether some rows have drifted and why, with the columns that have changed most."""
     print(
-        f"{'Drifted from' if report['drifted'] else 'Like'} the training rows, of mean score "
-        f"{report['training_score']:.6f}: log-densities shift by {report['score_shift']:.3f}, "
-        f"shares by {report['share_shift']:.3f}"
+        f"{'The data has drifted' if report['drifted'] else 'No drift'}. The log-densities have "
+        f"shifted by {report['score_shift']:.3f}, and the clusters' shares by "
+        f"{report['share_shift']:.3f}. The training rows had a mean score of "
+        f"{report['training_score']:.6f}."
     )
     for reason in report["reasons"]:
         print(to_printable(reason))

@@ -25,6 +25,11 @@ _MAX_OUTLIER_SHARE = 0.02
 _MAX_GAIN_SPREAD = 0.5
 
 
+def name_columns(columns: Sequence[str], *, is_preprocessed: bool) -> list[str]:
+    """Return what findings call the columns. A value that they quote is one after preprocessing."""
+    return [f"{name} (after preprocessing)" if is_preprocessed else name for name in columns]
+
+
 def degeneracies(run: EMState, columns: Sequence[str]) -> list[str]:
     """Describe what the user should be warned of: the family's findings, and empty components."""
     problems = _findings(run.model, run.stats, columns)

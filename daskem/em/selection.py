@@ -8,7 +8,13 @@ import numpy as np
 
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.em.criteria import CandidateScores, relative_entropy
-from daskem.em.degeneracy import disqualifications, is_split_unevenly, split_entropy, spurious_gains
+from daskem.em.degeneracy import (
+    disqualifications,
+    is_split_unevenly,
+    name_columns,
+    split_entropy,
+    spurious_gains,
+)
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, identifiability_problems, is_overfitted
 from daskem.errors import DataError
@@ -124,7 +130,8 @@ class Candidate:
         density = _density(result)
         n_rows = result.row_counts.n_counted
         unidentified = [] if self.has_labels else identifiability_problems(density, d)
-        degenerate = disqualifications(run, self.fit.validator.columns, size, n_rows)
+        columns = name_columns(self.fit.validator.columns, is_preprocessed=bool(self.steps))
+        degenerate = disqualifications(run, columns, size, n_rows)
         problems = unidentified + degenerate
         gains = spurious_gains(run, d, size, n_rows, is_disqualified=bool(degenerate))
         mean_gain = float(

@@ -1,7 +1,7 @@
 """Turn DataFrames into blocks of rows. Those of other libraries are converted to pandas first."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,6 +20,8 @@ from daskem.kernels.arrays import AnyArray, Array
 
 # This many leading rows show whether a column's text spells numbers, and rule most identifiers out.
 _N_HEAD_ROWS = 1000
+#: A column with more text than numbers is one of text, and not a damaged one.
+MAX_TEXT_SHARE = 0.5
 
 
 def is_frame(X: Any) -> bool:
@@ -53,12 +55,10 @@ def as_frame(X: Any) -> Any:
 
 def _with_signed_codes(table: pa.Table) -> pa.Table:
     """Recode Polars' categories, whose unsigned codes older releases of Arrow deny to pandas."""
-    for j, field in enumerate(table.schema):
-        if pa.types.is_dictionary(field.type) and pa.types.is_unsigned_integer(
-            field.type.index_type
-        ):
-            signed = pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered)
-            table = table.set_column(j, field.name, table.column(j).cast(signed))
+    for j, (name, kind) in enumerate(zip(table.schema.names, table.schema.types, strict=True)):
+        if pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type):
+            signed = pa.dictionary(pa.int64(), kind.value_type, kind.ordered)
+            table = table.set_column(j, name, table.column(j).cast(signed))
     return table
 
 
@@ -109,6 +109,8 @@ class FrameEncoder:
     categorical: frozenset[int]  # the columns whose values are levels
     numeric_text: frozenset[int] = frozenset()  # the columns of text that spells numbers
     takes_other_text: bool = False  # whether any other text in those is ∞, and not an error
+    #: For a Dask DataFrame, the `find_bad_cells` of its first rows.
+    bad_cells: Mapping[int, tuple[str, int]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, frame: Any, categorical: Collection[int], max_text_share: float) -> Self:
@@ -133,7 +135,11 @@ class FrameEncoder:
         head = _first_rows(frame.iloc[:, suspects])
         shares = {j: _text_share(head.iloc[:, i]) for i, j in enumerate(suspects)}
         numeric = frozenset(j for j, share in shares.items() if share <= max_text_share)
-        return replace(encoder, numeric_text=numeric, takes_other_text=max_text_share > 0)
+        refused = [i for i, j in enumerate(suspects) if j not in numeric]
+        bad_cells = {suspects[i]: cell for i, cell in find_bad_cells(head, refused).items()}
+        return replace(
+            encoder, numeric_text=numeric, takes_other_text=max_text_share > 0, bad_cells=bad_cells
+        )
 
     def text_columns(self, frame: Any) -> frozenset[int]:
         """Return the columns whose types allow text."""
@@ -180,6 +186,19 @@ def _text_share(column: pd.Series) -> float:
     """Return the share of a column's cells, without the missing ones, that spell no number."""
     cells = column.dropna()
     return sum(number_in(str(cell)) is None for cell in cells) / max(len(cells), 1)
+
+
+def find_bad_cells(frame: pd.DataFrame, positions: Iterable[int]) -> dict[int, tuple[str, int]]:
+    """Return the first other text and its row, for each of these columns that is mostly numbers."""
+    found = {}
+    for j in positions:
+        if _text_share(frame.iloc[:_N_HEAD_ROWS, j]) > MAX_TEXT_SHARE:
+            continue
+        codes, cells = pd.factorize(frame.iloc[:, j])
+        bad = (i for i, cell in enumerate(cells) if number_in(str(cell)) is None)
+        if (first := next(bad, None)) is not None:
+            found[j] = str(cells[first]), int((codes == first).argmax())
+    return found
 
 
 def _parse_numbers(column: pd.Series, takes_other_text: bool) -> Array:

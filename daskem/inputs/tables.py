@@ -14,7 +14,7 @@ from daskem.engine.blocks import EncodedBlock, encode
 from daskem.errors import DataError
 from daskem.inputs.arrays import as_array
 from daskem.inputs.cubes.layout import is_data_array
-from daskem.inputs.frames import FrameEncoder, is_frame, is_lazy
+from daskem.inputs.frames import FrameEncoder, find_bad_cells, is_frame, is_lazy
 from daskem.inputs.input_table import InputTable, Origin
 from daskem.inputs.roles import add_roles, has_numbers
 from daskem.inputs.series import can_join, check_pairing
@@ -101,7 +101,16 @@ def _from_pandas_frame(frame: Any, schema: Schema, *, encoder: FrameEncoder) -> 
     if isinstance(rows, EncodedBlock):
         text = frozenset(j for j in text if np.isin(rows.values[:, j], list(rows.texts)).any())
         rows = rows if rows.texts else rows.values
-    return InputTable(rows, {}, replace(schema, text=text))
+    bad_cells = find_bad_cells(frame, text - encoder.categorical)
+    return InputTable(rows, {}, _with_text(schema, text, bad_cells))
+
+
+def _with_text(
+    schema: Schema, text: frozenset[int], bad_cells: Mapping[int, tuple[str, int]]
+) -> Schema:
+    """Return a schema with its columns of text, and their bad cells, given by their positions."""
+    by_heading = {schema.headings[j]: cell for j, cell in bad_cells.items()}
+    return replace(schema, text=text, bad_cells=by_heading)
 
 
 def _from_dask_frame(
@@ -128,7 +137,7 @@ def _from_dask_frame(
     return InputTable(
         values=rows[:, :d] if joined else rows,
         roles={name: rows[:, position] for position, name in enumerate(joined, start=d)},
-        schema=replace(schema, text=encoder.text_columns(frame)),
+        schema=_with_text(schema, encoder.text_columns(frame), encoder.bad_cells),
         origin=Origin(is_lazy=True, frame=frame, encoders=(encoder,)),
         has_text_labels=has_text_labels,
     )

@@ -15,6 +15,7 @@ from daskem.io.arrays.npy import open_npy
 from daskem.io.arrays.stacking import stack_tables
 from daskem.io.arrays.zarr_reader import is_zarr_node, local_path, open_zarr, open_zarr_node
 from daskem.io.arrow_datasets.reader import is_arrow_dataset, open_arrow_dataset
+from daskem.io.arrow_files.filters import describe_filters
 from daskem.io.conversion import parse_number, with_missing_numbers
 from daskem.io.csv.options import TextOptions
 from daskem.io.csv.reader import open_csv
@@ -155,8 +156,12 @@ def read(
             return opened if columns is None else keep_variables(opened, _as_texts(columns) or [])
         table = replace(opened, sources=roots)
     if not len(table):
-        remedy = "Check the path." if filters is None else "Check the path and filters."
-        raise DataError(f"{table.label} has no rows. {remedy}")
+        if filters is None:
+            raise DataError(f"{table.label} has no rows. Check the path.")
+        raise DataError(
+            f"{table.label} has no rows that pass the filter {describe_filters(filters)}. Check "
+            "the path and the filters."
+        )
     table = replace(table, all_columns=with_missing_numbers(table.all_columns, missing))
     if columns is None:
         return table

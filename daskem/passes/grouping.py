@@ -76,6 +76,8 @@ class Grouping:
         kept = counted
         if self.keeps_uncounted:
             kept = ~np.isnan(lines[:, KEY]) & (rows.weights_or_ones() > 0)
+            if rows.invalid is not None and not self.for_each_row:
+                kept &= ~rows.invalid.omitted
         return lines if kept.all() else lines[kept]
 
     def to_groups(self, lines: Array) -> Rows:

@@ -248,3 +248,8 @@ def test_only_the_columns_that_daskem_itself_leaves_out_are_warned_of():
     rows.to_csv("indexed.csv")
     converted = report_of("convert indexed.csv --exclude b --out indexed.parquet")
     assert converted["warnings"] == ["Leaving out 'index' (an unnamed index)."]
+
+
+def test_score_starts_its_verdict_with_whether_there_is_drift():
+    run("fit x.csv -k 3 --seed 0 --out m.npz")
+    assert "\nNo drift. " in run("score m.npz x.csv").stdout

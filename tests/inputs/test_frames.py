@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from daskem import GaussianMixture, Mixture, SoftKMeans, families
 from daskem.errors import DataError, InputWarning
 from daskem.model.column_use import ColumnUse
+from daskem.preprocessing import Standardize
 from daskem.workflows.tables.features import without_identifiers
 
 pytestmark = pytest.mark.filterwarnings("error::daskem.errors.InputWarning")
@@ -166,3 +167,13 @@ def test_the_search_for_identifiers_reads_one_partition_of_ordinary_columns():
     reads.clear()
     assert list(without_identifiers(X, ColumnUse(None)).columns) == list(range(30))
     assert reads == [0]
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+@pytest.mark.parametrize("preprocess", [None, Standardize()])
+def test_one_bad_cell_among_numbers_is_named_with_its_row(is_lazy, preprocess):
+    visits = [str(n % 7) for n in range(200)]
+    visits[30] = "unknown"
+    frame = pd.DataFrame({"age": np.linspace(20, 60, 200), "visits": visits})
+    with pytest.raises(DataError, match=r"'visits' holds 'unknown' at row 30.*invalid='missing'"):
+        GaussianMixture(preprocess=preprocess).fit(dd.from_pandas(frame, 2) if is_lazy else frame)

@@ -205,3 +205,9 @@ def test_dates_coordinates_and_bounds_are_no_features(tmp_path):
     xr.Dataset(variables | {"t_bnds": (("t", "nv"), X[:, :2])}, coords).to_zarr(tmp_path / "x.zarr")
     with pytest.warns(InputWarning, match=r"'lat' \(a coordinate\), 't' .*'when' \(dates\)"):
         assert list(GaussianMixture().fit(tmp_path / "x.zarr").feature_names_in_) == ["a"]
+
+
+def test_a_filter_that_leaves_no_rows_is_quoted(tmp_path):
+    pd.DataFrame({"x": [1.5, 2.5], "day": ["a", "b"]}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(DataError, match="no rows that pass the filter day == 'c' and x > 1"):
+        read(tmp_path / "t.parquet", filters=[("day", "==", "c"), ("x", ">", 1)])

@@ -353,21 +353,22 @@ def test_workers_neither_cache_shuffled_groups_again_nor_wait_for_many_chunks(cl
 
 
 @pytest.mark.filterwarnings("ignore::daskem.errors.InvalidValuesWarning")
-@pytest.mark.parametrize("preprocess", [None, pytest.param(Standardize(), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "route", ["in memory", pytest.param("shuffled", marks=pytest.mark.slow)], indirect=True
+)
 @pytest.mark.parametrize(
     ("column", "value", "settings"),
     [
         ("score", np.nan, {}),
         ("week", np.nan, {"missing": "omit"}),
         ("score", np.inf, {"invalid": "omit"}),
+        ("score", np.inf, {"invalid": "omit", "family": f.Gaussian(), "preprocess": Standardize()}),
     ],
 )
-def test_a_row_that_does_not_count_gets_its_groups_result(
-    route, column, value, settings, preprocess
-):
-    is_spoiled = (TABLE.index % 9 == 0) | (TABLE.patient == "p7")
+def test_a_row_that_does_not_count_gets_its_groups_result(route, column, value, settings):
+    is_spoiled = (TABLE.index % 9 == 0) | (TABLE.patient == "p7").to_numpy()
     table = TABLE.assign(**{column: TABLE[column].mask(is_spoiled, value)})
-    model = mixture(preprocess=preprocess, **settings)
+    model = mixture(**settings)
     fit_labels = model.fit_predict(table)
     whole = TABLE[~is_spoiled]
     by_patient = model.assign(whole, probabilities=True).groupby(whole.patient).first()

@@ -68,6 +68,9 @@ class Schema:
     labels: tuple[Any, ...] = ()  # from `as_label`, where they are not all text, as years are not
     #: The designs of the table's other columns, such as a regression's predictors, by their role.
     designs: Mapping[str, Design] = field(default_factory=dict, compare=False)
+    #: By heading, the first bad cell of each column in `text` that mostly spells numbers, with its
+    #: row.
+    bad_cells: Mapping[Any, tuple[str, int]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, labels: Sequence[Any], n_columns: int) -> "Schema":
@@ -116,12 +119,23 @@ class Schema:
         labels = tuple(self.labels[i] for i in positions) if self.labels else ()
         return replace(self, names=names, text=text, labels=labels)
 
+    def refuse_bad_cell(self, position: int) -> None:
+        """Raise if a column holds text only because some cells among its numbers are bad."""
+        column = self.headings[position]
+        if column in self.bad_cells:
+            cell, row = self.bad_cells[column]
+            raise TextError(
+                f"Column {column!r} holds {cell!r} at row {row}, among its numbers. Correct that "
+                "cell, or pass invalid='missing' to treat such cells as missing values."
+            )
+
     def check(self, family: str, takes_sparse: bool, *, can_share: bool = True) -> None:
         """Raise unless the named family, which needs numbers, can take these columns.
 
         One that `can_share` a row with other families could leave a column of text to those.
         """
         if self.text:
+            self.refuse_bad_cell(min(self.text))
             column = self.headings[min(self.text)]
             others = ", drop it, or give it the Categorical family in a Product"
             raise TextError(

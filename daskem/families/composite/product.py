@@ -13,7 +13,7 @@ from daskem.core.columns.schema import Schema, as_column_list, as_label
 from daskem.core.invalid_values import InvalidValues
 from daskem.core.statistics.base import join
 from daskem.core.statistics.e_step_result import EStepResult
-from daskem.errors import ArgumentError
+from daskem.errors import ArgumentError, format_list
 from daskem.families import capabilities
 from daskem.families.base import Family
 from daskem.families.capabilities import AnyFamily, Composition, Outcomes, Uniforms
@@ -157,9 +157,15 @@ class Product(Composite):
         n_uses = np.bincount(np.concatenate(groups), minlength=len(schema.names))
         if wrong := np.flatnonzero(n_uses != 1).tolist():
             column = schema.headings[wrong[0]]
+            if n_uses[wrong[0]]:
+                raise ArgumentError(
+                    f"Column {column!r} is in {n_uses[wrong[0]]} parts of the Product. Give it "
+                    "only one family."
+                )
+            others = format_list(schema.headings[j] for j in np.flatnonzero(n_uses == 0))
             raise ArgumentError(
-                f"Column {column!r} is in {n_uses[wrong[0]]} parts of the Product. "
-                "Give it exactly one family, or drop it from X."
+                f"The Product gives no family to {others}, but every column of X needs one. "
+                "Select only the columns to model before you fit, or add a part for the others."
             )
         parts = [
             (group, capabilities.for_columns(member, schema.take(group)))

@@ -99,7 +99,7 @@ class Beta(Columnwise[BetaParams]):
 
     def diagnose(self, params: BetaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some α + β has run to its limit."""
-        return describe_collapse(params.alphas + params.betas)
+        return describe_collapse(params.alphas + params.betas, self.typical(params), columns)
 
     def mark_at_limits(self, params: BetaParams) -> dict[str, Array]:
         """Mark all fields of the components that have collapsed."""

@@ -3,12 +3,13 @@
 The higher such a parameter is, the narrower is the density. On repeated values it has no maximum.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import digamma, polygamma
 
 from daskem.errors import format_components
+from daskem.families.single_values import describe_single_values
 from daskem.kernels.arrays import Array
 from daskem.kernels.special import inverse_digamma
 
@@ -81,13 +82,20 @@ def mark_collapsed(concentrations: Array) -> Array:
     return is_at_limit.sum(axis=1, keepdims=True) > 0
 
 
-def describe_collapse(concentrations: Array) -> list[str]:
-    """Return a warning if any of the concentrations, (K, ...), is at its limit."""
+def describe_collapse(
+    concentrations: Array, values: Array | None = None, columns: Sequence[str] = ()
+) -> list[str]:
+    """Return a warning if any of the concentrations, (K, ...), is at its limit.
+
+    If each column has a concentration of its own, `values`, (K, d), say where the components lie.
+    """
     collapsed = mark_collapsed(concentrations)
     if not collapsed.any():
         return []
+    is_single = concentrations > _COLLAPSED
+    places = "" if values is None else describe_single_values(is_single, values, columns)
     return [
         f"{format_components(np.flatnonzero(collapsed))} collapsed onto repeated values or too few "
-        "rows, so the likelihood depends on daskem's limit on how narrow a component may be. Use "
-        "fewer components."
+        "rows, so the likelihood depends on daskem's limit on how narrow a component may be. "
+        f"{places}Use fewer components."
     ]

@@ -116,7 +116,7 @@ class Exponential(Columnwise[ExponentialParams]):
 
     def diagnose(self, params: ExponentialParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some rate has run to its limit."""
-        return describe_collapse(params.rates * self.scale)
+        return describe_collapse(params.rates * self.scale, np.zeros_like(params.rates), columns)
 
     def mark_at_limits(self, params: ExponentialParams) -> dict[str, Array]:
         """Mark all fields of the components that have collapsed."""

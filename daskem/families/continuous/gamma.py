@@ -102,7 +102,7 @@ class Gamma(Columnwise[GammaParams]):
 
     def diagnose(self, params: GammaParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some shape has run to its limit."""
-        return describe_collapse(params.shapes)
+        return describe_collapse(params.shapes, self.typical(params), columns)
 
     def mark_at_limits(self, params: GammaParams) -> dict[str, Array]:
         """Mark all fields of the components that have collapsed."""

@@ -157,7 +157,8 @@ class Weibull(Family[WeibullParams, Sums]):
 
     def diagnose(self, params: WeibullParams, stats: Sums, columns: Sequence[str]) -> list[str]:
         """Return a warning's text if some shape has run to its limit."""
-        return describe_collapse(params.shapes**2)  # the variance of ln x is inverse to this
+        # The variance of ln x is inverse to the square of the shape.
+        return describe_collapse(params.shapes**2, params.scales, columns)
 
     def mark_at_limits(self, params: WeibullParams) -> dict[str, Array]:
         """Mark all fields of the components that have collapsed."""

@@ -124,7 +124,11 @@ class Elliptical(Family[EllipticalParams, Any]):
 
     def diagnose(self, params: EllipticalParams, stats: Any, columns: Sequence[str]) -> list[str]:
         """Describe the columns and components whose covariance has collapsed to the floor."""
-        return self._collapse_check(params, stats).describe(columns)
+        return self._collapse_check(params, stats).describe(columns, self._to_values)
+
+    def _to_values(self, means: Array) -> Array:
+        """Return some means, (K, d), in the units of the columns."""
+        return means
 
     def mark_at_limits(self, params: EllipticalParams) -> dict[str, Array]:
         """Mark all fields of the components, or of their independent columns, on the floor."""

@@ -8,7 +8,7 @@ say, or the clusters that a 0/1 column marks are apart in other columns.
 A direction is flat if the variance along it is under the floor.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,9 +26,11 @@ from daskem.core.statistics.moments import Moments, Pooled
 from daskem.errors import format_components
 from daskem.families.capabilities import Caveat, SplitByValue
 from daskem.families.elliptical.covariance import Structure
+from daskem.families.single_values import describe_single_values
 from daskem.kernels.arrays import Array
 
 _MIN_LOADING = 1e-3  # a column with a smaller squared loading plays no part in a flat direction
+_ZERO = 1e-6  # times the floor, under which a squared mean is reported as 0
 _CLEAR_OF_FLOOR = 100  # times the floor, which a constrained fit is well above if it is sound
 
 
@@ -42,8 +44,11 @@ class CollapseCheck:
     #: The fitted stack. An M-step with no closed form may reach another optimum from elsewhere.
     covariances: Array
 
-    def describe(self, columns: Sequence[str]) -> list[str]:
-        """Describe the columns that are flat in every component, and the components beyond that."""
+    def describe(self, columns: Sequence[str], to_values: Callable[[Array], Array]) -> list[str]:
+        """Describe the columns that are flat in every component, and the components beyond that.
+
+        `to_values` turns means into the units of the columns.
+        """
         count, scatter = self.stats.count, self.stats.scatter
         is_unconstrained = not self.structure.shared or isinstance(self.stats, Pooled)
         free = average(scatter, self.stats.sum_by_scatter(count))
@@ -66,10 +71,14 @@ class CollapseCheck:
             problems.append(kind(problem))
         collapsed = (self._n_flat() > n_common) & (count > 0)
         if collapsed.any():
+            is_single = self._is_single_value() & collapsed[:, None] & ~involved
+            # Rounding leaves a trace of the other rows in a mean of 0.
+            means = np.where(self.stats.mean**2 < _ZERO * self.floor, 0.0, self.stats.mean)
+            places = describe_single_values(is_single, to_values(means), columns)
             problems.append(
                 f"{format_components(np.flatnonzero(collapsed))} collapsed onto repeated values or "
-                "too few rows, so the likelihood depends on the covariance floor. Use fewer "
-                "components, a simpler covariance type or a numeric reg_covar."
+                "too few rows, so the likelihood depends on the covariance floor. "
+                f"{places}Use fewer components, a simpler covariance type or a numeric reg_covar."
             )
         return problems
 
@@ -99,6 +108,14 @@ class CollapseCheck:
     def _column_floors(self) -> Array:
         """The floor of each column, (d,)."""
         return np.broadcast_to(self.floor, self.stats.mean.shape[1])
+
+    def _is_single_value(self) -> Array:
+        """Return a mask, (K, d), of the columns in which a component's rows do not vary."""
+        if isinstance(self.stats, Pooled):  # which has no scatter for each component
+            return np.zeros(self.stats.mean.shape, bool)
+        scatter = self.stats.scatter
+        squares = scatter if scatter.ndim == 2 else scatter.diagonal(axis1=1, axis2=2)
+        return squares <= self.stats.count[:, None] * self._column_floors
 
     def _n_flat(self) -> Array:
         """Return how many eigenvalues of each covariance would lie under the floor."""

@@ -107,3 +107,7 @@ class LogNormal(Transformed, Gaussian):
     def typical(self, params: GaussianParams) -> Array:
         """Return each component's mean exp(μ + σ² / 2), (K, d)."""
         return np.exp(params.means + diagonals(self.structure.stack(params.covariances)) / 2)
+
+    def _to_values(self, means: Array) -> Array:
+        """Return the values whose logarithms are these means, (K, d)."""
+        return np.exp(means)

@@ -12,6 +12,7 @@ import numpy as np
 from daskem.errors import format_components
 from daskem.families.capabilities import Boundary, Caveat, SplitByValue
 from daskem.families.factors.components import Components, FactorParams
+from daskem.families.single_values import describe_single_values
 from daskem.kernels.arrays import Array
 
 # A noise variance under this share of its column's variance given the others is a Heywood case.
@@ -49,10 +50,12 @@ def describe_problems(
         kind = SplitByValue if (is_always_flat & is_constant & differs).any() else Caveat
         problems.append(kind(problem))
     if collapsed := np.flatnonzero((is_flat & ~is_always_flat).any(axis=1)).tolist():
+        is_single = is_flat & ~is_always_flat & ((params.loadings**2).sum(axis=1) <= floor)
+        places = describe_single_values(is_single, params.means, columns)
         problems.append(
             f"{format_components(collapsed)} collapsed onto repeated values or too few rows, so "
-            "the likelihood depends on the floor of the noise variances. Use fewer components or "
-            "fewer factors."
+            "the likelihood depends on the floor of the noise variances. "
+            f"{places}Use fewer components or fewer factors."
         )
     if is_heywood.any():
         problem = (

@@ -56,6 +56,16 @@ def partition_filter(filters: Any, keys: pa.Schema, survey_texts: SurveyTexts) -
     return row_filter(on_keys, keys, survey_texts) if all(on_keys) else None
 
 
+def describe_filters(filters: Any) -> str:
+    """Return filters as a message quotes them, such as "year >= 2024 and town = 'Oslo'"."""
+    if isinstance(filters, pc.Expression):
+        return str(filters)
+    return " or ".join(
+        " and ".join(f"{column} {operator} {value!r}" for column, operator, value in terms)
+        for terms in _alternatives(filters)
+    )
+
+
 def _alternatives(filters: Any) -> Any:
     """Return lists of terms, such that a row is kept if it meets all terms of one list."""
     if _is_list_of(filters, _is_term):

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from daskem.core.invalid_values import InvalidCounts
-from daskem.em.degeneracy import degeneracies
+from daskem.em.degeneracy import degeneracies, name_columns
 from daskem.em.fit import Fit, FitState
 from daskem.em.results import FitResult, identifiability_problems
 from daskem.engine.maps.rows import LABELS
@@ -164,7 +164,7 @@ def fit_warnings(plan: FitPlan, state: FitState, table: InputTable) -> list[Warn
             "give a larger tol."
         )
         warnings.append(ConvergenceWarning(message))
-    problems = degeneracies(run, table.columns)
+    problems = degeneracies(run, name_columns(table.columns, is_preprocessed=bool(table.steps)))
     density = density_of(run.model)
     if density is not None and "labels" not in table.roles:
         problems += identifiability_problems(density, table.n_columns)

@@ -9,7 +9,7 @@ import numpy as np
 from daskem.core.rows import Rows
 from daskem.core.statistics.e_step_result import EStepResult
 from daskem.display.events import FitStatus
-from daskem.em.degeneracy import degeneracies
+from daskem.em.degeneracy import degeneracies, name_columns
 from daskem.em.iteration.online import Stepwise
 from daskem.em.iteration.plain import EMState
 from daskem.em.results import identifiability_problems, is_overfitted
@@ -152,7 +152,8 @@ def update_model(
     )
     all_rows = replace(run, e_step_result=replace(e_step_result, counts=stats.count, stats=stats))
     warnings = invalid_warnings(row_counts.invalid, table)
-    warnings += map(DegenerateFitWarning, degeneracies(all_rows, table.columns))
+    columns = name_columns(table.columns, is_preprocessed=bool(table.steps))
+    warnings += map(DegenerateFitWarning, degeneracies(all_rows, columns))
     updated = with_findings(updated, [*warnings, *_lasting_findings(updated, table)])
     drift = None
     if drift_test is not None:

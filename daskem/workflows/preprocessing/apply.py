@@ -134,11 +134,15 @@ class BlockPreprocessor:
     def _screen_and_apply(self, rows: Rows) -> Rows:
         """Return a leaf after the steps, none of which has seen a value that it refuses."""
         rows = rows.map(lambda array: array.astype(np.float64))
+        keys = rows.roles.get("groups")
         for step, screen, validator in zip(self.steps, self.screens, self.validators, strict=True):
             rows = screen(rows)
             validator(rows)
             rows = rows.with_values(step.apply(rows.values))
-        return rows
+        if keys is None:
+            return rows
+        # A row that is left out still needs its key, to get its group's result.
+        return rows.with_roles(groups=np.where(np.isfinite(keys), keys, np.nan))
 
     def _apply_to_leaf(self, rows: Array, first_row: int) -> Array:
         """Return a leaf after the steps. Rows that are all NaN skip them, and stay so.

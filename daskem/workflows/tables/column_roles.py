@@ -62,6 +62,7 @@ def with_column_roles(table: InputTable, roles: ColumnRoles | None) -> InputTabl
     categorical = roles.levels({})
     for role, positions in roles.roles.items():
         for j in table.schema.text.intersection(positions).difference(categorical):
+            table.schema.refuse_bad_cell(j)
             name = table.schema.headings[j]
             if role == "observed":
                 raise TextError(

@@ -16,7 +16,13 @@ from daskem.families.columns import categorical_columns, named_columns
 from daskem.inputs import identifiers
 from daskem.inputs.cube_tables import cube_table
 from daskem.inputs.cubes.layout import Layout, column_names, find_identifier_variables
-from daskem.inputs.frames import LeadingPartitions, is_frame, is_lazy, select_columns
+from daskem.inputs.frames import (
+    MAX_TEXT_SHARE,
+    LeadingPartitions,
+    is_frame,
+    is_lazy,
+    select_columns,
+)
 from daskem.inputs.input_table import InputTable
 from daskem.inputs.tables import as_table, column_labels
 from daskem.io.file_table import FileTable
@@ -36,8 +42,6 @@ from daskem.workflows.tables.containers import (
 )
 from daskem.workflows.tables.designs import complete_designs
 from daskem.workflows.tables.opening import open_to_fit
-
-_MAX_TEXT_SHARE = 0.5  # a column with more text than numbers is one of text, and not a damaged one
 
 
 def table_to_fit(
@@ -110,7 +114,7 @@ def _features_of_array_or_frame(
     table = as_table(
         X,
         categorical=use.levels,
-        max_text_share=_MAX_TEXT_SHARE if options.tolerates_invalid else 0.0,
+        max_text_share=MAX_TEXT_SHARE if options.tolerates_invalid else 0.0,
         **roles,
     )
     return table.with_origin(has_empty_rows=has_summaries)

@@ -78,7 +78,7 @@ def test_an_identifier_is_refused():
 @pytest.mark.parametrize(
     ("parts", "error", "message"),
     [
-        ({"age": f.Gaussian()}, ArgumentError, "Column 'town' is in 0 parts"),
+        ({"age": f.Gaussian()}, ArgumentError, "The Product gives no family to 'town'"),
         ({"age": f.Gaussian(), (0, 1): f.Categorical()}, ArgumentError, "'age' is in 2 parts"),
         ({"Age": f.Gaussian()}, ArgumentError, "no column 'Age'. Choose among 'town', 'age'"),
         ({"age": f.Gaussian(), "town": f.Poisson()}, DataError, "'town' holds text, but Poisson"),
