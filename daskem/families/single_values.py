@@ -18,7 +18,8 @@ def describe_single_values(is_single: Array, values: Array, columns: Sequence[st
     sentences = []
     for k in np.flatnonzero(is_single.any(axis=1))[:_MAX_COMPONENTS]:
         places = (
-            f"{values[k, j]:.7g} in column {columns[j]}" for j in np.flatnonzero(is_single[k])
+            f"{values[k, j]:.7g} in column {columns[j]}"
+            for j in np.flatnonzero(is_single[k]).tolist()
         )
         sentences.append(f"Component {k} holds only {format_list(places, str)}. ")
     return "".join(sentences)

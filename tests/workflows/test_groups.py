@@ -268,7 +268,10 @@ def test_an_invalid_row_is_left_out_of_its_group():
         model = mixture(invalid="omit").fit(spoiled)
     assert model.log_likelihood_ == pytest.approx(mixture().fit(TABLE.drop(3)).log_likelihood_)
     with pytest.warns(InvalidValuesWarning):
-        assert np.flatnonzero(model.predict(spoiled) < 0).tolist() == [3]
+        probabilities = model.predict_proba(spoiled)
+    others = TABLE.drop(3)
+    of_group = model.predict_proba(others)[others.patient == TABLE.patient[3]]
+    np.testing.assert_allclose(probabilities[3], of_group[0])
     assert model.count_invalid(spoiled)["week"] == 1
 
 
