@@ -57,7 +57,12 @@ class Differences:
             curvatures[:, batch] = np.vecdot(up + down, self.resp).T / step**2
         return curvatures
 
-    def _changes(self, moves: Array) -> Iterator[tuple[slice, Array, Array]]:
+    def of_each_row(self, slot: int, factor: float) -> Array:
+        """Return each row's ∂²ln p along a slot, (K, n), by a step `factor` times the usual."""
+        ((_, up, down),) = self._changes(np.array([[slot]]), factor)
+        return (up + down)[0] / (factor * self.coordinates.step) ** 2
+
+    def _changes(self, moves: Array, factor: float = 1) -> Iterator[tuple[slice, Array, Array]]:
         """Yield a batch of the moves, each a row of slots, and what it changes in both senses."""
         coordinates, k = self.coordinates, len(self.resp)
         members: Any = self.rows.roles.get("members")
@@ -73,7 +78,7 @@ class Differences:
         for start in range(0, len(moves), size):
             slots = moves[start : start + size]
             steps = np.zeros((len(slots), 1, coordinates.n_slots))
-            np.put_along_axis(steps, slots[:, None], coordinates.step, axis=2)
+            np.put_along_axis(steps, slots[:, None], factor * coordinates.step, axis=2)
             yield slice(start, start + size), change(steps), change(-steps)
 
 

@@ -28,6 +28,8 @@ class FieldErrors:
     deviations: Array  # whatever the flags say
     is_on_boundary: Array
     is_unidentified: Array
+    #: The entries in which the log-density is not smooth, unless they have another flag.
+    is_rough: Array
     #: The field in each replicate of a bootstrap, (B, R, ...).
     replicates: Array | None = None
 
@@ -39,7 +41,7 @@ class FieldErrors:
     @property
     def is_flagged(self) -> Array:
         """A mask of the entries that get no error."""
-        return self.is_on_boundary | self.is_unidentified
+        return self.is_on_boundary | self.is_unidentified | self.is_rough
 
     def _where_estimated(self, array: Array, if_fixed: Array | float) -> Array:
         """Return an array with NaN for the flagged entries, and other values for the fixed ones."""
@@ -81,13 +83,16 @@ def field_errors(
     e_step: EStepResult,
     scale: float,
     unidentifiable: Mapping[str, Array],
+    rough_coordinates: Array,
 ) -> list[FieldErrors]:
     """Return the errors of all fields. The E-step's weights are those of the sums times `scale`.
 
     `unidentifiable` marks any entries that are known not to be identified, by their field's name.
+    Entries that depend on the `rough_coordinates`, a mask of shape (P,), are flagged as not smooth.
     """
     model = coordinates.model
     of_weights = coordinates.logits.jacobians(scale * sums.logit_curvature, e_step.counts)
+    along_rough = np.eye(coordinates.size)[:, rough_coordinates]
     results = {}
     for jacobian in coordinates.jacobians(of_weights):
         field = jacobian.field
@@ -100,7 +105,9 @@ def field_errors(
         is_unidentified |= unidentifiable.get(field.name, False)
         is_free = ~per_component(field.is_fixed, variances)
         is_unidentified &= is_free & ~is_on_boundary
-        flags = is_on_boundary & is_free, is_unidentified
+        is_rough = jacobian.variances(along_rough) > 0
+        is_rough &= is_free & ~is_on_boundary & ~is_unidentified
+        flags = is_on_boundary & is_free, is_unidentified, is_rough
         results[field.name] = FieldErrors(field, np.sqrt(variances), *flags)
 
     for name, is_unbounded in mark_separated(model, e_step.stats).items():

@@ -5,7 +5,7 @@ has the score s = Σ_k φ_k g_k. The information is −Σφ∇²ℓ − Σφ·g�
 """
 
 import operator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from typing import Any, Self
 
@@ -25,6 +25,8 @@ from daskem.model.inference.derivatives import (
     prior_derivatives,
     uses_moments,
 )
+from daskem.model.inference.fields import is_builtin
+from daskem.model.inference.smoothness import roughness_sums
 
 _TILE_CELLS = 1 << 21  # of the gradients of a tile's rows, which bounds the memory
 _MAX_TILE_ROWS = 4096  # so that one call of the family can take several moves
@@ -45,6 +47,8 @@ class LouisSums:
     logit_curvature: Array  # (K, Q, K, Q)
     #: The squared deviations of the rows' own weights π from their means, by w and by w², (2, K).
     weight_scatter: Array
+    #: The `roughness_sums` of a user's family. None for a built-in one, which is smooth.
+    roughness: Array | None
 
     def __add__(self, other: Self) -> Self:
         names = [field.name for field in fields(self)]
@@ -102,6 +106,7 @@ def _sums_of_tile(coordinates: Coordinates, rows: Rows) -> LouisSums:
         moments=moments,
         logit_curvature=logits.curvature(regressors, shares, resp),
         weight_scatter=np.stack([weights, weights**2]) @ deviations**2,
+        roughness=None if is_builtin(model.regular_family) else roughness_sums(differences),
     )
 
 
@@ -150,4 +155,18 @@ class Information:
             missing=missing,
             meat=scale**power * sums.outer[power - 1],
             covariate_variances=scale**power * sums.weight_scatter[power - 1] / n**2,
+        )
+
+    def with_expected(self, is_rough: Array) -> Self:
+        """Replace the second derivatives by some coordinates, (P,), with their expected values.
+
+        Those are products of the scores, which exist even at a corner of the log-density. The
+        gradient need not vanish at a maximum that lies on a corner, so it is taken to be 0.
+        """
+        expected = self.outer + self.prior
+        return replace(
+            self,
+            gradient=np.where(is_rough, 0.0, self.gradient),
+            observed=np.where(is_rough[:, None] | is_rough, expected, self.observed),
+            complete=np.where(is_rough, (self.outer + self.missing).diagonal(), self.complete),
         )

@@ -16,6 +16,7 @@ from daskem.model.inference.coordinates import Coordinates
 from daskem.model.inference.field_errors import FieldErrors, field_errors
 from daskem.model.inference.identification import mark_unidentifiable
 from daskem.model.inference.information import Information, LouisSums
+from daskem.model.inference.smoothness import mark_rough
 from daskem.model.inference.uncertainty import NOT_AT_MAXIMUM, Uncertainty
 from daskem.passes.e_step import EStep
 from daskem.passes.information import SumInformation
@@ -67,7 +68,11 @@ def standard_errors(
     """Return the errors of a model with these coordinates, and what to warn of."""
     _check_training(fitted, table, request)
     evaluator = Evaluator(fitted.model, table, replace(options, device="cpu"))
-    measured = _measure(evaluator, coordinates, request.method)
+    measured = _measure(evaluator, coordinates, request.method, np.zeros(coordinates.size, bool))
+    is_rough = mark_rough(measured.coordinates, measured.sums.roughness)
+    if is_rough.any():  # the units were chosen by second differences that mean nothing
+        again = _measure(evaluator, coordinates, request.method, is_rough)
+        measured = replace(again, n_passes=measured.n_passes + again.n_passes)
     scale = measured.weights.scale(effective_size=None)
     uncertainty = Uncertainty.of(
         measured.coordinates, measured.information, is_robust=request.method != "hessian"
@@ -82,6 +87,7 @@ def standard_errors(
         e_step=measured.e_step,
         scale=scale,
         unidentifiable=mark_unidentifiable(fitted.model, columns) if needs_check else {},
+        rough_coordinates=is_rough & (request.method != "bootstrap"),
     )
     problems = _describe_size(fitted, measured.weights) + _describe_flags(fields)
     if uncertainty.distance > _MAX_QUIET_DISTANCE:
@@ -126,8 +132,13 @@ def _check_training(fitted: FittedModel, table: InputTable, request: ErrorReques
         )
 
 
-def _measure(evaluator: Evaluator, coordinates: Coordinates, method: str) -> _Measured:
-    """Sum the information in one pass, or in a few if some coordinates need other units."""
+def _measure(
+    evaluator: Evaluator, coordinates: Coordinates, method: str, is_rough: Array
+) -> _Measured:
+    """Sum the information in one pass, or in a few if some coordinates need other units.
+
+    `is_rough`, (P,), marks the coordinates that are known to have no second derivative.
+    """
     validator = evaluator.validator
     n_moves = 2 * (coordinates.n_slots + len(coordinates.pairs)) + coordinates.size + 1
     with open_passes(evaluator, n_e_steps=n_moves, cache=False) as runner:
@@ -152,7 +163,7 @@ def _measure(evaluator: Evaluator, coordinates: Coordinates, method: str) -> _Me
                     n=weights.n_observations,
                     scale=scale,
                     is_survey=not weights.frequencies,
-                )
+                ).with_expected(is_rough)
             n_rows = e_step.counts * evaluator.table.rows_per_unit
             rescaled = coordinates.rescaled(information.complete, n_rows)
             if rescaled is None or not n_left:
@@ -189,7 +200,7 @@ def _list_marked(fields: Sequence[FieldErrors], masks: Sequence[Array]) -> str:
 
 
 def _describe_flags(fields: Sequence[FieldErrors]) -> list[str]:
-    """Name the estimates that lie on a boundary, and those that are not identified."""
+    """Name the estimates that lie on a boundary, are not identified, or are not smooth."""
     problems = []
     if names := _list_marked(fields, [each.is_on_boundary for each in fields]):
         problems.append(
@@ -202,6 +213,12 @@ def _describe_flags(fields: Sequence[FieldErrors]) -> list[str]:
             f"{names}. The result's not_identified marks them. Other values fit about as well. "
             "Usual causes are too many components, a level or an event that few rows have, and a "
             "factor analyser's loadings, which can be rotated."
+        )
+    if names := _list_marked(fields, [each.is_rough for each in fields]):
+        problems.append(
+            "The family's log-density is not smooth in some estimates, which get NaN for their "
+            f"errors: {names}. The result's not_smooth marks them. The Hessian and the sandwich "
+            "need second derivatives, so use method='bootstrap'."
         )
     return problems
 

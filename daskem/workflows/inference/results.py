@@ -73,12 +73,12 @@ class StandardErrors(Fields):
     fields are `weights` and those of the model's `params_`, such as `means` or `parts[1].rates`. A
     model with a noise component adds `noise_weight`. One with covariates adds `weight_intercepts`
     and `weight_coefficients`. The error is 0 for a fixed value, and NaN for an estimate that lies
-    on a boundary or is not identified.
+    on a boundary, is not identified, or is one in which the log-density is not smooth.
 
     Attributes
     ----------
-    estimates, on_boundary, not_identified
-        The estimates, and two masks that say why an error is NaN. Each has the same fields as the
+    estimates, on_boundary, not_identified, not_smooth
+        The estimates, and three masks that say why an error is NaN. Each has the same fields as the
         errors, as in `on_boundary.weights`.
     method : str
         The method that computed the errors.
@@ -119,6 +119,11 @@ class StandardErrors(Fields):
     def not_identified(self) -> Fields:
         """Masks of the estimates for which other values would fit the rows as well."""
         return self._gather(lambda each: each.is_unidentified)
+
+    @property
+    def not_smooth(self) -> Fields:
+        """Masks of the estimates that need the bootstrap, since the log-density has a corner."""
+        return self._gather(lambda each: each.is_rough)
 
     def intervals(self, level: float = 0.95, *, percentile: bool = False) -> Intervals:
         """Return the `low` and the `high` end of each estimate's confidence interval.

@@ -14,8 +14,10 @@ def error_columns(errors: FieldErrors, level: float, *, percentile: bool) -> dic
     """Return the columns that follow a field's estimates, each shaped like its values."""
     low, high = errors.limits(level, percentile=percentile)
     is_fixed = errors.field.is_fixed.reshape(-1, *[1] * (low.ndim - 1))
-    masks = np.broadcast_arrays(is_fixed, errors.is_on_boundary, errors.is_unidentified)
-    flags = np.select(list(masks), ["fixed", "boundary", "not identified"], "")
+    masks = np.broadcast_arrays(
+        is_fixed, errors.is_on_boundary, errors.is_unidentified, errors.is_rough
+    )
+    flags = np.select(list(masks), ["fixed", "boundary", "not identified", "not smooth"], "")
     return {"std_error": errors.errors, "low": low, "high": high, "flag": flags}
 
 
