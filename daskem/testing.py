@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from daskem.core.rows import Rows
 from daskem.core.tree import tree_sum
 from daskem.engine.blocks import as_plain_array
+from daskem.errors import ArgumentError
 from daskem.estimators import Mixture
 from daskem.estimators.base import fitted_model, run_options
 from daskem.families import capabilities
@@ -20,12 +22,19 @@ from daskem.families.fields import fields_of
 from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array, SparseRows, has_missing
 from daskem.model.e_step import e_step, plain_e_step
+from daskem.model.inference.coordinates import Coordinates
+from daskem.model.inference.fields import column_names, is_builtin
 from daskem.model.mixture import Model
+from daskem.storage.custom import families_in
 from daskem.workflows.tables.preparation import prediction_table
 
 __all__ = ["check_family"]
 
 _N_ITERATIONS = 15  # enough for a wrong M-step to lower the objective
+_CONVERGENCE = {"tol": 1e-9, "max_iter": 300}
+_CHANGES = (3e-2, 3e-3, 3e-4, 3e-5, 3e-6)  # of a parameter whose natural unit may be unknown
+# In log-likelihood of all rows. An estimate that is off by one standard error costs 0.5.
+_MAX_GAIN, _MAX_LOSS = 0.1, 1.0
 
 
 def check_family(
@@ -42,8 +51,13 @@ def check_family(
     - If the family has `summarize`, it agrees with `log_density` and `statistics`.
     - No method changes its inputs, and the family and its parameters can be pickled.
     - An M-step raises the objective, after `backtrack` if necessary, and keeps fixed fields.
+    - Once EM has converged, a further M-step does not lower the objective. If the family has
+      `shapes`, no small change of a free parameter raises it. Built-in families skip this rule.
+    - `domains` is a method, and not a dictionary.
     - If the family claims to support missing values or sparse rows, it handles them correctly.
     - If the family has `sample`, the rows that it draws have a finite log-density.
+
+    It does not check that the density integrates to 1.
 
     Parameters
     ----------
@@ -62,11 +76,14 @@ def check_family(
         model = fitted_model(estimator.set_params(max_iter=0).fit(X)).model
         rows = _read_rows(estimator, X)
         _require(not has_missing(rows.values), "X must have no missing values")
+        _check_domains(model)
         with host_backend_for(len(rows), rows.values.shape[1], n_components):
             _EStepCheck(model, rows, rtol).run()
             _check_m_step(model, rows)
         _check_fit(estimator, X, rtol)
         _check_samples(estimator)
+        if not is_builtin(family) and model.temperature == 1:
+            _check_maximum(_fit(estimator.set_params(**_CONVERGENCE), X), rows)
 
 
 def _read_rows(estimator: Mixture, X: Any) -> Rows:
@@ -178,15 +195,79 @@ def _check_m_step(model: Model, rows: Rows) -> None:
     _require(_are_equal((params, stats), before), "maximize does not change its inputs")
 
 
-def _check_fit(estimator: Mixture, X: Any, rtol: float) -> None:
-    """Fit the estimator for some iterations, and check that the objective only rises."""
+def _fit(estimator: Mixture, X: Any) -> Mixture:
+    """Fit the estimator, and report a fit that fails as a broken rule."""
     try:
-        history = estimator.set_params(max_iter=_N_ITERATIONS).fit(X).history_
+        return estimator.fit(X)
     except ValueError as error:
         raise AssertionError(f"The objective never falls, but: {error}") from error
+
+
+def _check_fit(estimator: Mixture, X: Any, rtol: float) -> None:
+    """Fit the estimator for some iterations, and check that the objective only rises."""
+    history = _fit(estimator.set_params(max_iter=_N_ITERATIONS), X).history_
     _require(np.diff(history).min() > -rtol * (1 + abs(history[0])), "The objective never falls")
     if estimator.n_components > 1:  # a single component may start at its optimum
         _require(history[-1] > history[0], "EM raises the objective from the start")
+
+
+def _check_domains(model: Model) -> None:
+    """Check that no family gives its fields' domains as a dictionary, which would be ignored."""
+    names = {name.rpartition(".")[2] for name in fields_of(model.family, model.params)}
+    for family in families_in(model.family):
+        domains = getattr(family, "domains", None)
+        _require(
+            not (isinstance(domains, Mapping) and names & domains.keys()),
+            f"domains is a method, but {type(family).__name__}.domains is a dictionary, which is "
+            "ignored. Write `def domains(self)`, and return a dictionary such as "
+            "{'scale': daskem.core.parameters.Positive()}",
+        )
+
+
+def _check_maximum(estimator: Mixture, rows: Rows) -> None:
+    """Check that a converged fit is a fixed point of the M-step, and a maximum of its objective.
+
+    Backtracking hides a wrong M-step from `_check_fit`, by shortening it until nothing is left.
+    """
+    if not estimator.converged_:
+        return
+    fitted = fitted_model(estimator)
+    model = fitted.model
+
+    def objective(params: Any) -> float:
+        """Return what the M-step maximises, with the responsibilities of the fit."""
+        joint = replace(model, params=params).joint(rows)
+        return np.sum(resp * joint, where=resp > 0) + capabilities.penalty(model.family, params)
+
+    rule = "EM must end at a maximum of the log-likelihood"
+    advice = "Check maximize against log_density, and declare any prior in penalty"
+    with host_backend_for(*rows.values.shape, model.n_components), np.errstate(all="ignore"):
+        _, resp = model.posterior(rows)
+        reached = objective(model.params)
+        stepped = model.family.maximize(model.params, e_step(model, rows).stats, {})
+        loss = reached - objective(stepped)
+        _require(
+            loss < _MAX_LOSS,
+            f"{rule}, but a further M-step loses {loss:.3g}. {advice}",
+        )
+        for changed in _small_changes(model, column_names(fitted)):
+            gain = objective(changed) - reached  # NaN outside the parameter's range
+            _require(
+                not gain > _MAX_GAIN,
+                f"{rule}, but a small change of a parameter gains {gain:.3g}. {advice}",
+            )
+
+
+def _small_changes(model: Model, columns: list[str]) -> Iterator[Any]:
+    """Yield the family's parameters after some small changes of each free one in turn."""
+    try:
+        coordinates = Coordinates.of(model, columns)
+    except ArgumentError:  # the family does not say which changes its constraints allow
+        return
+    for j in range(coordinates.logits.size, coordinates.size):
+        if not coordinates.is_at_limit[j]:
+            for change in np.outer(_CHANGES, [1, -1]).flat:
+                yield coordinates.params_at(change * (coordinates.index == j)[None])
 
 
 def _check_samples(estimator: Mixture) -> None:
