@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from daskem.errors import ArgumentError
 from daskem.estimators.base import EMEstimator, fitted_model
 from daskem.estimators.bayesian_gaussian_mixture import BayesianGaussianMixture
 from daskem.estimators.gaussian_mixture import GaussianMixture
@@ -34,7 +35,13 @@ def load(path: Location, *, family: Family[Any, Any] | list[Family[Any, Any]] | 
         Any families that you wrote yourself and that the model uses, including those inside a
         `Product`. daskem's own families do not need this.
     """
-    families = [family] if isinstance(family, Family) else family or []
+    families = [family] if isinstance(family, Family | type) else family or []
+    for each in families:
+        if isinstance(each, type):
+            raise ArgumentError(
+                f"family needs an instance, but got the class {each.__name__}. Call the class: "
+                f"load(path, family={each.__name__}(...))."
+            )
     return load_model(path, families, _build)
 
 

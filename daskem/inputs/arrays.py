@@ -25,8 +25,9 @@ def as_array(data: Any, name: str) -> AnyArray:
         data = data.to_dask_array()
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise DataError(
-            f"{name} is the text {str(data)!r}, but it can name a column only where X is a file. "
-            "Pass the column's values instead."
+            f"{name} is the text {str(data)!r}, but it can name a column only where X is a file or "
+            f"a cube. Pass the column's values instead, such as frame[{str(data)!r}] for a "
+            "DataFrame, and leave that column out of X."
         )
     if isinstance(data, np.memmap) and isinstance(data.base, mmap.mmap) and data.mode != "c":
         data = MappedFile.of(data)

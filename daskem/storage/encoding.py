@@ -192,5 +192,5 @@ class Codec:
             return self.custom.restore_value(name, fields)
         raise ModelFileError(
             f"The model's family, {name}, is not part of daskem, and a model file holds no code. "
-            f"Pass it in: load(path, family={name}(...))."
+            f"Load it in Python, with an instance of the family: load(path, family={name}(...))."
         )

@@ -143,7 +143,8 @@ def regular_components(fitted: FittedModel) -> Model:
     if fitted.inputs.steps:
         raise ArgumentError(
             "marginal, condition and impute need a model of the data's own columns, but this model "
-            "has preprocessing. Fit it without preprocess. Such a mixture needs no standardisation."
+            "has preprocessing. Fit it without preprocess. A mixture that estimates a variance for "
+            "each column needs no standardisation."
         )
     assert fitted.density is not None
     # A point estimate is plain Gaussians already, and covariates rule noise out.

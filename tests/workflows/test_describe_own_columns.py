@@ -57,3 +57,20 @@ def test_a_cube_is_described_by_its_variables():
     means = described.sel(statistic="mean", component=0)
     np.testing.assert_allclose(means.heat, cube.heat.mean(["y", "x"]))
     np.testing.assert_allclose(means.salt, cube.salt.mean())
+
+
+@pytest.mark.parametrize("variables", [None, ["answer"]])
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_levels_keep_the_order_that_the_family_was_given(variables, dtype):
+    table = pd.DataFrame({"answer": ["low"] * 5 + ["mid"] * 3 + ["high"] * 2}, dtype=dtype)
+    model = Mixture(f.Categorical(levels=[["low", "mid", "high"]])).fit(table)
+    shares = model.describe(table, variables).loc[0, "answer"]
+    assert list(shares.index) == ["low", "mid", "high"]
+    np.testing.assert_allclose(shares, [0.5, 0.3, 0.2])
+
+
+def test_sorted_levels_of_a_model_leave_the_order_of_categories():
+    order = ["low", "mid", "high"]
+    table = pd.DataFrame({"answer": pd.Categorical(order * 3, order)})
+    described = Mixture(f.Categorical()).fit(table).describe(table)
+    assert list(described["answer"].columns) == order

@@ -92,9 +92,9 @@ def _report_archive(location: str, outcome: Outcome) -> None:
         "written_by": record["written_by"],
         "n_passes": record.get("n_passes"),
     }
-    outcome.print_report = print_checkpoint
     model_record = record if is_model_file else record["model"]
     if model_record is None:
+        outcome.print_report = print_checkpoint
         return
     estimator = load_mixture(location)
     outcome.report |= model_report(fitted_model(estimator)) | {

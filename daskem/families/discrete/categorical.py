@@ -143,7 +143,10 @@ class Categorical(ExponentialFamily[CategoricalParams]):
         if self.levels is None:
             return
         if not np.iterable(self.levels) or any(np.ndim(column) != 1 for column in self.levels):
-            raise ArgumentError(f"levels must be a list for each column, but got {self.levels!r}.")
+            raise ArgumentError(
+                f"levels must be a list for each column, but got {self.levels!r}. If n columns "
+                "have the same levels, pass [levels] * n."
+            )
         object.__setattr__(self, "levels", [list(map(as_level, column)) for column in self.levels])
 
     @property

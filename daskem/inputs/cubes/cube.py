@@ -121,11 +121,15 @@ class Cube:
         """
         import xarray as xr
 
+        holds_labels = values.dtype.kind == "i" and "feature" not in dims
         taken = {*self.coords, *self.grid.dims}
         dims = [f"{dim}_" if dim in taken else dim for dim in dims]
         coords = {**self.coords, **dict(zip(dims, map(np.arange, values.shape[1:]), strict=True))}
         cells = self.grid.unflatten(values)
         array = xr.DataArray(cells, coords=coords, dims=(*self.grid.dims, *dims), name=name)
+        if holds_labels:
+            # Maps then leave masked cells out. Given `_FillValue`, xarray would read floats.
+            array.attrs["nodata"] = -1
         if self.grid_mapping is not None:
             self.grid_mapping.mark(array)
         return array

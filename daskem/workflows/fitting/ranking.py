@@ -10,9 +10,12 @@ import pandas as pd
 
 from daskem.em.criteria import CRITERIA, CandidateScores
 from daskem.errors import format_count
+from daskem.model.fitted import TrainingRecord
 
 #: The settings of each candidate, by name.
 Grid: TypeAlias = Sequence[Mapping[str, Any]]
+
+_LARGE_MEAN_FREQUENCY = 1.5  # smaller weights hardly change what a criterion chooses
 
 
 def results_table(
@@ -67,8 +70,13 @@ def selection_record(
     }
 
 
-def grid_edge_problems(grid: Grid, best: Mapping[str, Any]) -> list[str]:
-    """Describe each numeric setting for which the grid goes no further than the winner."""
+def grid_edge_problems(
+    grid: Grid, best: Mapping[str, Any], *, counted: TrainingRecord | None
+) -> list[str]:
+    """Describe each numeric setting for which the grid goes no further than the winner.
+
+    `counted` is the winner's record if the rows and their weights set the criterion's sample size.
+    """
     problems = []
     for name, value in best.items():
         tried = {point[name] for point in grid if _is_number(point.get(name))}
@@ -81,14 +89,28 @@ def grid_edge_problems(grid: Grid, best: Mapping[str, Any]) -> list[str]:
         if value == max(tried):
             problem = f"The best {name}, {value}, is the highest tried. Try higher ones."
             if is_size:
-                problem += (
-                    " On large real data the criteria often keep improving with more components. "
-                    "In that case, give an effective_size, or compare subsamples."
-                )
+                problem += f" {_explain_many_components(counted)}"
             problems.append(problem)
         elif value == min(tried) and value > lowest_possible:
             problems.append(f"The best {name}, {value}, is the lowest tried. Try lower ones.")
     return problems
+
+
+def _explain_many_components(counted: TrainingRecord | None) -> str:
+    """Give the likely reason, and its remedy, why a criterion prefers the most components."""
+    if counted is not None:
+        n, noun = (counted.n_groups, "group") if counted.n_groups else (counted.n_rows, "row")
+        if counted.effective_size >= _LARGE_MEAN_FREQUENCY * n:
+            return (
+                "The weights are whole numbers, so they were taken as frequencies, and "
+                f"{format_count(n, noun)} counted as {counted.effective_size:,.0f} observations. "
+                "If they are rounded survey weights, divide them by their mean. If they are "
+                "frequencies, an effective_size sets the level of detail."
+            )
+    return (
+        "On large real data the criteria often keep improving with more components. In that case, "
+        "give an effective_size, or compare subsamples."
+    )
 
 
 def too_few_components_problems(

@@ -192,7 +192,9 @@ def select_model(
         n_components=sizes,
         criterion=comparison.criterion,
     )
-    edges = ranking.grid_edge_problems(search.grid, search.grid[best])
+    given_sizes = comparison.effective_size, comparison.subsample, search.plans[best].effective_size
+    counted = None if any(given_sizes) else winner.record
+    edges = ranking.grid_edge_problems(search.grid, search.grid[best], counted=counted)
     too_few = ranking.too_few_components_problems(
         results, [repeats[0] for repeats in scores], best=best, criterion=comparison.criterion
     )

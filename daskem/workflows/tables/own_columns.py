@@ -1,6 +1,6 @@
 """Find a model's own columns in X, so that they can be described as the model reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +26,8 @@ class OwnColumns:
 
     #: The position of each among the model's input columns. That of any groups is left out.
     positions: Mapping[Any, int] = field(default_factory=dict)
-    categorical: frozenset[Any] = frozenset()
+    #: The model's levels of each that is categorical.
+    levels: Mapping[Any, Sequence[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -49,7 +50,7 @@ class OwnColumns:
         roles, levels = fitted.column_roles, input_levels(fitted)
         groups = roles.roles.get("groups", ()) if roles else ()
         positions = {name: j for j, name in enumerate(names) if j not in groups}
-        return cls(positions, frozenset(name for name, j in positions.items() if j in levels))
+        return cls(positions, {name: levels[j] for name, j in positions.items() if j in levels})
 
     def as_variables(self, X: Any, fitted: FittedModel, options: RunOptions) -> dict[Any, Any]:
         """Return the values of each by its name. For a file's column, the value is that name."""

@@ -37,11 +37,18 @@ class NumberedLevels:
 
 
 def number_levels(
-    X: Any, name: Any, values: Any, *, is_categorical: bool, max_levels: int
+    X: Any,
+    name: Any,
+    values: Any,
+    *,
+    is_categorical: bool,
+    max_levels: int,
+    known: Sequence[Any] = (),
 ) -> NumberedLevels | None:
     """Return the levels of a variable of X, or None if it holds numbers. A lazy one is read.
 
-    Text is sorted, and categories keep their own order. A level that no row has is left out.
+    Text is sorted, and categories keep their own order. A level that no row has is left out. If a
+    model's `known` levels of the variable were given in an order of their own, that order wins.
     """
     if isinstance(X, FileTable) and isinstance(values, str):
         values = _levels_in_file(X, values, is_categorical)
@@ -65,6 +72,8 @@ def number_levels(
     levels, other_spellings = distinct_levels(list(by_code.values()))
     level_of = {value: levels[position] for value, position in other_spellings}
     declared = list(map(as_level, getattr(dtype, "categories", ())))
+    if list(known) != list(distinct_levels(list(known))[0]):  # else they may just have been sorted
+        declared = list(known)
     if not declared:
         warn_of_similar_levels(name, levels)
     levels = in_preferred_order(levels, declared)

@@ -133,14 +133,19 @@ def table_with_variables(
     for name, values in by_name.items():
         variable = Variable.of(name, values, cube)
         own_name = _as_spelled_in(X, name) if own.positions else name
-        is_categorical = name in categorical or own_name in own.categorical
+        is_categorical = name in categorical or own_name in own.levels
         if own_name in own.positions and not (is_categorical or variable.shape):
             copies.append(own.positions[own_name])
             chosen.append(variable)
             columns.append(VariableColumn(name, copy_role(copies[-1]), None))
             continue
         numbered = number_levels(
-            X, name, variable.values, is_categorical=is_categorical, max_levels=max_levels
+            X,
+            name,
+            variable.values,
+            is_categorical=is_categorical,
+            max_levels=max_levels,
+            known=own.levels.get(own_name, ()),
         )
         if numbered is not None:
             if variable.shape:
