@@ -188,6 +188,8 @@ def _check_m_step(model: Model, rows: Rows) -> None:
     stats = e_step(model, rows).stats
     before = copy.deepcopy(_arrays_in((params, stats)))
     for name in family.shapes(model.n_components, rows.values.shape[1]):
+        if name not in fields_of(family, params):  # parameters that are one array cannot be fixed
+            continue
         new = family.maximize(params, stats, {name: np.ones(model.n_components, bool)})
         is_kept = _are_equal(fields_of(family, new)[name], fields_of(family, params)[name])
         _require(is_kept, f"maximize keeps {name!r} when it is fixed")
@@ -241,7 +243,8 @@ def _check_maximum(estimator: Mixture, rows: Rows) -> None:
 
     rule = "EM must end at a maximum of the log-likelihood"
     advice = "Check maximize against log_density, and declare any prior in penalty"
-    with host_backend_for(*rows.values.shape, model.n_components), np.errstate(all="ignore"):
+    n, d = rows.values.shape
+    with host_backend_for(n, d, model.n_components), np.errstate(all="ignore"):
         _, resp = model.posterior(rows)
         reached = objective(model.params)
         stepped = model.family.maximize(model.params, e_step(model, rows).stats, {})

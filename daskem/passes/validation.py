@@ -135,7 +135,7 @@ class RowValidator:
         has_values = ~np.isnan(rows.values).all(axis=1, keepdims=True)
         is_missing = np.isnan(columns.values) & has_values
         if is_missing.any():
-            demand = f"The {role_named(role).noun or role} must not be missing"
+            demand = f"The model does not allow missing {role_named(role).noun or role}"
             self._refuse(InvalidValues(is_missing, demand, OMIT_OR_FILL), columns)
 
     def _check_support(

@@ -197,6 +197,8 @@ def _variables_by_name(X: Any, variables: Any) -> dict[Any, Any]:
 
 def _are_labels(X: Any, variables: Any) -> bool:
     """Return whether `variables` names columns of X. A list of numbers may be one for each row."""
+    if isinstance(variables, Mapping):  # such as a Dataset, whose values are the variables
+        return False
     if not isinstance(variables, list | tuple):
         return not variables.shape if hasattr(variables, "shape") else np.ndim(variables) == 0
     if all(isinstance(item, str) for item in variables):

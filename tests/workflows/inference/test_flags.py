@@ -40,7 +40,7 @@ def test_a_probability_of_0_or_1_is_flagged_and_the_others_keep_their_errors(fam
 def test_a_rate_of_zero_is_flagged():
     X = np.random.default_rng(0).poisson(np.repeat([[0, 20], [5, 1]], 100, axis=0))
     model = fit(Mixture(families.Poisson(), 2), X)
-    errors = flagged(model, X, r"boundary.*rates of components")
+    errors = flagged(model, X, r"boundary.*rates of component 0")
     np.testing.assert_array_equal(errors.on_boundary.rates, model.params_.rates < 1e-3)
     expected = np.where(errors.on_boundary.rates, np.nan, np.sqrt(model.params_.rates / 100))
     np.testing.assert_allclose(errors.rates, expected, rtol=0.01)
@@ -114,7 +114,7 @@ def test_a_factor_analyser_has_errors_for_all_but_its_loadings():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 2)) @ rng.uniform(-1, 1, (2, 8)) + rng.normal(0, 0.7, (500, 8))
     model = fit(Mixture(families.FactorAnalyzer(2)), X)
-    errors = flagged(model, X, "not identified.*: loadings of components .0.. The")
+    errors = flagged(model, X, "not identified.*: loadings of component 0. The")
     assert errors.not_identified.loadings.all()
     np.testing.assert_allclose(errors.means[0], X.std(axis=0) / 500**0.5, rtol=1e-3)
     # Lawley and Maxwell (1971): the information of Ψ is n/2 times the squares of this matrix.
