@@ -12,7 +12,7 @@ from daskem.display.events import FitStatus, ProgressEvent
 from daskem.display.names import current_name
 from daskem.display.progress import Display, progress_display
 from daskem.engine.schedulers import active_client, shared_span
-from daskem.engine.work_meter import WorkMeter, measuring_work, subscribe_to_counts
+from daskem.engine.work_meter import WorkMeter, measuring_work, receiving_counts
 
 _SECONDS_BETWEEN_REDRAWS = 0.5
 _MAX_SECONDS_FOR_REDRAW = 3  # that a fit waits at its end for a display that hangs
@@ -117,7 +117,7 @@ def monitor_fit(
                 from daskem.display.dashboard import DashboardFeed, has_dashboard, page_link
 
                 displays.append(DashboardFeed(client))
-                subscribe_to_counts(client)
+                stack.enter_context(receiving_counts(client))
                 link = page_link(client) if has_dashboard() else ""
         if verbose:
             opened = ExitStack()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 if TYPE_CHECKING:
     from distributed import Client, Worker
@@ -23,7 +23,8 @@ _SECONDS_BETWEEN_MESSAGES = 1.0
 
 _active_meter: ContextVar["WorkMeter | None"] = ContextVar("meter", default=None)
 _counters: WeakValueDictionary[str, "_StepCounter"] = WeakValueDictionary()  # by their id
-_subscribed_clients: WeakSet["Client"] = WeakSet()
+_n_listeners: WeakKeyDictionary["Client", int] = WeakKeyDictionary()  # its running fits
+_subscriptions_lock = threading.Lock()
 _unsent: WeakKeyDictionary["Worker", Counter[str]] = WeakKeyDictionary()  # by the counter's id
 _unsent_lock = threading.Lock()
 
@@ -142,11 +143,24 @@ def _receive_counts(event: tuple[float, Mapping[str, Any]]) -> None:
             counter.add(amount)
 
 
-def subscribe_to_counts(client: "Client") -> None:
-    """Let the counts of a client's workers reach this process from now on."""
-    if client not in _subscribed_clients:
-        client.subscribe_topic(_TOPIC, _receive_counts)
-        _subscribed_clients.add(client)
+@contextmanager
+def receiving_counts(client: "Client") -> Iterator[None]:
+    """Let the counts of a client's workers reach this process within the context.
+
+    A subscriber gets the counts of every fit on the cluster, so it leaves when its last fit ends.
+    """
+    with _subscriptions_lock:
+        if not _n_listeners.get(client):
+            client.subscribe_topic(_TOPIC, _receive_counts)
+        _n_listeners[client] = _n_listeners.get(client, 0) + 1
+    try:
+        yield
+    finally:
+        with _subscriptions_lock:
+            _n_listeners[client] -= 1
+            if not _n_listeners[client]:
+                with suppress(Exception):  # a client that has closed has no subscription left
+                    client.unsubscribe_topic(_TOPIC)
 
 
 @contextmanager

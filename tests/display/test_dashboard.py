@@ -15,6 +15,7 @@ from daskem import GaussianMixture, MixtureSearch, SoftKMeans
 from daskem.display.curves import MAX_POINTS
 from daskem.display.dashboard import DashboardFeed, DashboardPlugin, page_link
 from daskem.display.events import FitStatus, ProgressEvent
+from daskem.display.monitor import monitor_fit
 from daskem.display.pages import render
 from daskem.errors import DataError
 from daskem.preprocessing import Standardize
@@ -151,3 +152,18 @@ def test_rounding_is_drawn_as_a_level_line():
         .after_pass(2, FitStatus("", 1, -5.2 + 1e-9))
     )
     assert 'points="0.0,0.0 340.0,0.0"' in render("dashboard.html", fits=[event])
+
+
+def test_a_client_gets_the_workers_counts_only_while_one_of_its_fits_runs(client):
+    def is_subscribed():
+        client.submit(int, pure=False).result()  # which follows any change in the same stream
+        return client.id in client.run_on_scheduler(
+            lambda dask_scheduler: list(dask_scheduler._broker._topics["daskem-work"].subscribers)
+        )
+
+    with client.as_current():
+        with monitor_fit("first", verbose=False):
+            with monitor_fit("second", verbose=False):
+                assert is_subscribed()
+            assert is_subscribed()
+        assert not is_subscribed()

@@ -26,7 +26,7 @@ from daskem.engine.work_meter import (
     counted_step,
     measuring_work,
     note_work,
-    subscribe_to_counts,
+    receiving_counts,
 )
 from daskem.errors import ArgumentError
 from daskem.preprocessing import Standardize
@@ -104,10 +104,9 @@ def work_until(gate, _):
 def test_a_long_task_on_a_worker_is_heard_from_while_it_works(client, tmp_path):
     gate, signs = tmp_path / "open", []
     meter = WorkMeter(on_work=lambda: signs.append(1) or (len(signs) == 3 and gate.touch()))
-    subscribe_to_counts(client)
     giving_up = threading.Timer(60, gate.touch)
     giving_up.start()
-    with client.as_current(), measuring_work(meter):
+    with client.as_current(), receiving_counts(client), measuring_work(meter):
         map_items(partial(work_until, gate), [0], label="search")
     giving_up.cancel()
     assert len(signs) > 3
