@@ -91,6 +91,23 @@ def test_a_card_reads_well_without_its_styles_and_svg(page):
     ]
 
 
+def test_a_long_fit_is_drawn_with_its_true_curve_and_its_end(page):
+    t = np.arange(3000)
+    values = -np.exp(-t / 5) + 0.3 * np.tanh((t - 2000) / 100)
+    event = ProgressEvent("Mixture", start_time=0)
+    for n_passes, value in enumerate(values):
+        event = event.after_pass(n_passes, FitStatus("", objective=value))
+    ended = replace(event, state="converged", end_time=3700)
+    page.set_content(render("notebook.html", event=ended, link=""))
+    drawn = page.locator("polyline").evaluate("line => [...line.points].map(p => [p.x, p.y])")
+    x, y = np.transpose(drawn) / [[340], [90]]
+    # The first passes share a few pixels, so there only the end of the rise is compared.
+    heights = (values - values.min()) / np.ptp(values)
+    np.testing.assert_allclose(np.interp(t[30:] / t[-1], x, 1 - y), heights[30:], atol=0.01)
+    assert x[np.argmax(1 - y >= heights[15] - 0.002)] < 30 / t[-1]
+    expect(page.locator(".ended")).to_have_text("ended 1970-01-01 01:01:40 UTC")
+
+
 def test_the_dashboard_follows_a_fit(page, monkeypatch):
     monkeypatch.setattr("daskem.display.events._STALLED_AFTER_SECONDS", math.inf)
     rows, turns = da.from_array(blobs(gap=2)[0], chunks=(1000, 3)), threading.Semaphore(0)
