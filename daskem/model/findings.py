@@ -1,4 +1,4 @@
-"""Keep the numbers in a model's stored warnings true when its components change places."""
+"""Find the components that a model's stored warnings mention, and follow them to new numbers."""
 
 import re
 
@@ -8,6 +8,12 @@ from daskem.kernels.arrays import Array
 _NUMBERS = r"\d+(?:, \d+)*(?: and \d+(?![\d,]* more))?|\[[\d, ]+\]"
 # The first alternative passes over a column's name in quotes, which may look like the second.
 _MENTION = re.compile(rf"(?<!\w)'[^']*'|\b(?:[Cc]omponent|Centre)s? (?P<numbers>{_NUMBERS})")
+
+
+def mentioned_components(finding: str) -> set[int]:
+    """Return the numbers of the components that a finding mentions."""
+    numbers = " ".join(mention["numbers"] or "" for mention in _MENTION.finditer(finding))
+    return set(map(int, re.findall(r"\d+", numbers)))
 
 
 def renumber(finding: str, order: Array) -> str:

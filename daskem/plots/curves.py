@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,9 @@ _MAX_GRID_POINTS_IN_BIN = 10  # if a bin holds more, one more or less hardly sho
 _N_CURVE_POINTS = 400  # about one for each pixel
 _MIN_LOWER_HALF_SHARE = 0.07  # of the axis; if half the rows take less, it is made logarithmic
 _TAIL_SHARE = 0.001  # of the rows is cut off at each end, so that outliers do not squeeze the rest
+#: At most this share of the rows at each end of a column is left out for lying too far out.
+FAR_SHARE = 0.01
+_FAR_RANGES = 2.5  # from the middle of the other rows, in multiples of their range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,7 @@ class Curves:
     is_discrete: bool = False
     is_logarithmic: bool = False
     tick_labels: Sequence[str] = ()
-    note: str = ""
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,34 @@ class _WeightedValues:
         """Return the low end, the median and the high end of the values without their tails."""
         shares = [_TAIL_SHARE, 0.5, 1 - _TAIL_SHARE]
         return np.quantile(self.values, shares, weights=self.weights, method="inverted_cdf")
+
+    def is_skewed(self) -> bool:
+        """Return whether the values are positive, and so skewed that they need a log axis."""
+        low, median, high = self.range_and_median()
+        return bool(low > 0 and median - low < _MIN_LOWER_HALF_SHARE * (high - low))
+
+    def without_far_values(self) -> tuple["_WeightedValues", str]:
+        """Return the values without a few outliers that would stretch the axis, and a note on that.
+
+        A long tail of positive values stays, since a logarithmic axis has room for it.
+        """
+        is_far = lies_far_out(self.values, among=self.values, weights=self.weights)
+        low, _, high = self.range_and_median()
+        near = _WeightedValues(self.values[~is_far], self.weights[~is_far])
+        if not (is_far & (self.values >= low) & (self.values <= high)).any() or near.is_skewed():
+            return self, ""
+        return near, "without a few far values"
+
+
+def lies_far_out(values: Array, *, among: Array, weights: Array | None = None) -> Array:
+    """Return a mask of the few values so far out that they would squeeze the rest into a dot."""
+    is_present = ~np.isnan(among)
+    if not is_present.any():
+        return np.zeros(len(values), bool)
+    weights = None if weights is None else weights[is_present]
+    shares = [FAR_SHARE, 1 - FAR_SHARE]
+    low, high = np.quantile(among[is_present], shares, weights=weights, method="inverted_cdf")
+    return (abs(values - (low + high) / 2) > _FAR_RANGES * (high - low)) & (high > low)
 
 
 def column_curves(data: PlotData, j: int) -> Curves:
@@ -81,17 +112,19 @@ def column_curves(data: PlotData, j: int) -> Curves:
     )
     are_integers = bool((modelled.values == modelled.values.round()).all())
     if are_integers and np.ptp(modelled.values) < _MAX_COUNT_RANGE:
+        pooled, far_note = pooled.without_far_values()
         low, _, high = pooled.range_and_median()
-        return _count_bars(data, j, counts=np.arange(low, high + 1), observed=observed)
+        bars = _count_bars(data, j, counts=np.arange(low, high + 1), observed=observed)
+        return replace(bars, notes=[far_note])
     note = ""
     zero_share = np.average(modelled.values == 0, weights=modelled.weights)
     if 0 < zero_share < 1:  # a point mass, which has no density
         observed = observed.without_zeros()
         pooled = pooled.without_zeros()
         note = f"{zero_share:.0%} are 0"
-    return _densities(
-        data, j, observed=observed, pooled=pooled, at_integers=are_integers, note=note
-    )
+    pooled, far_note = pooled.without_far_values()
+    curves = _densities(data, j, observed=observed, pooled=pooled, at_integers=are_integers)
+    return replace(curves, notes=[note, far_note])
 
 
 def _observed_values(data: PlotData, j: int) -> _WeightedValues:
@@ -111,12 +144,10 @@ def _densities(
     observed: _WeightedValues,
     pooled: _WeightedValues,
     at_integers: bool,
-    note: str,
 ) -> Curves:
     """Return each component's density per unit of the axis, over the `pooled` values' range."""
-    low, median, high = pooled.range_and_median()
-    is_skewed = low > 0 and median - low < _MIN_LOWER_HALF_SHARE * (high - low)
-    is_logarithmic = bool(is_skewed) and not data.fitted.inputs.steps
+    low, _, high = pooled.range_and_median()
+    is_logarithmic = pooled.is_skewed() and not data.fitted.inputs.steps
     space = np.geomspace if is_logarithmic else np.linspace
     n_bins = _MAX_BINS
     if data.sample is not None:
@@ -151,7 +182,6 @@ def _densities(
         edges=axis_edges,
         observed=None if data.sample is None else observed.histogram(edges) / bin_width,
         is_logarithmic=is_logarithmic,
-        note=note,
     )
 
 
@@ -210,5 +240,5 @@ def _level_bars(
         observed=None if data.sample is None else shares,
         is_discrete=True,
         tick_labels=[str(levels[i]) for i in shown],
-        note=f"the likeliest {len(shown)} of {len(codes):,} levels" if is_cut else "",
+        notes=[f"the likeliest {len(shown)} of {len(codes):,} levels"] if is_cut else [],
     )

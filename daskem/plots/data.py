@@ -21,6 +21,7 @@ from daskem.kernels import host_backend_for
 from daskem.kernels.arrays import Array
 from daskem.model.anomaly import draw_from_components
 from daskem.model.fitted import FittedModel
+from daskem.plots.style import column_label
 from daskem.preprocessing import Standardize, inverse_transform_rows, schema_after
 from daskem.workflows.sample import LabelledSample, sample_table
 from daskem.workflows.tables.preparation import scoring_table
@@ -111,8 +112,7 @@ class PlotData:
 
     def column_name(self, j: int) -> str:
         """Return what an axis calls a column."""
-        name = str(self.schema.names[j])
-        return f"column {name}" if name.isdigit() else name
+        return column_label(self.schema.names[j])
 
     def to_input_units(self, values: Array, j: int) -> Array:
         """Return a column's values as the input had them, if they were only standardized."""

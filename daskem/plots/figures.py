@@ -20,7 +20,7 @@ from daskem.errors import ArgumentError, format_count
 from daskem.estimators.base import fitted_model
 from daskem.families import capabilities
 from daskem.kernels.arrays import Array
-from daskem.plots.curves import column_curves
+from daskem.plots.curves import FAR_SHARE, column_curves, lies_far_out
 from daskem.plots.data import PlotData, fitted_estimator
 from daskem.plots.style import (
     GREY,
@@ -33,7 +33,6 @@ from daskem.plots.style import (
 
 _MIN_OBJECTIVE_RANGE = 1e-3  # that the axis spans, so that rounding does not look like progress
 _MIN_LABEL_GAP = 0.055, 0.07  # between two components' numbers, as shares of the two axes
-_FAR_SHARE = 0.01  # of the rows at each end of a column may be left out as too far
 _MAX_DOT_AREA = 400  # in square points
 _MAX_NAMED_COLUMNS = 30  # a profile of more is a curve, with no markers and only some names
 
@@ -55,8 +54,8 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
     unit = "row" if fitted_model(estimator).model.groups is None else "group"
-    note = "of the last update" if getattr(estimator, "n_batches_", 1) > 1 else ""
-    set_labels(ax, "iteration", f"objective per {unit}", notes=[note])
+    stage = " of the last update" if getattr(estimator, "n_batches_", 1) > 1 else ""
+    set_labels(ax, f"iteration{stage}", f"objective per {unit}")
     return ax
 
 
@@ -100,7 +99,7 @@ def draw_ellipses(
     """Draw the sample and the components' ellipses in a pair of columns, by default the best."""
     pair = pair or _choose_pair(data, None)
     ax = axes_or_current(ax)
-    n_far = _scatter_sample(data, ax, pair)
+    sample_notes = _scatter_sample(data, ax, pair)
     zero, one = np.array([data.to_input_units(np.array([0.0, 1.0]), j) for j in pair]).T
     scale = one - zero
     means, covariances = data.pair_moments(pair)
@@ -117,7 +116,7 @@ def draw_ellipses(
     ax.autoscale_view()
     n_unnumbered = _number_centres(data, ax, drawn, centres)
     notes = [
-        f"without {format_count(n_far, 'far row')}" if n_far else "",
+        *sample_notes,
         *(f"component {k} lies outside" for k in data.shown[~is_drawn]),
         f"{format_count(n_unnumbered, 'crowded centre')} marked +" if n_unnumbered else "",
         *_data_notes(data),
@@ -131,8 +130,8 @@ def _is_far_and_small(data: PlotData, pair: list[int], centres: Array) -> Array:
     is_far = np.zeros(len(centres), bool)
     if data.sample is not None:
         for j, values in zip(pair, centres.T, strict=True):
-            is_far |= _is_far(values, among=data.to_input_units(data.sample.column(j), j))
-    return is_far & (data.weights[data.shown] < _FAR_SHARE) & ~is_far.all()
+            is_far |= lies_far_out(values, among=data.to_input_units(data.sample.column(j), j))
+    return is_far & (data.weights[data.shown] < FAR_SHARE) & ~is_far.all()
 
 
 def _number_centres(data: PlotData, ax: Axes, components: Array, centres: Array) -> int:
@@ -166,15 +165,20 @@ def _choose_pair(data: PlotData, columns: Any) -> list[int]:
     return pair
 
 
-def _scatter_sample(data: PlotData, ax: Axes, pair: list[int]) -> int:
-    """Draw any sampled rows in their components' colours, and return how many lie too far out."""
+def _scatter_sample(data: PlotData, ax: Axes, pair: list[int]) -> list[str]:
+    """Draw any sampled rows in their components' colours, and return notes on those left out."""
     if data.sample is None:
-        return 0
+        return []
     x, y = (data.to_input_units(data.sample.column(j), j) for j in pair)
-    is_near = ~(_is_far(x, among=x) | _is_far(y, among=y))
+    is_near = ~(lies_far_out(x, among=x) | lies_far_out(y, among=y))
     labels, weights = data.sample.labels[is_near], data.sample.weights[is_near]
     draw_dots(ax, x[is_near], y[is_near], labels=labels, weights=weights, k=data.n_components)
-    return int((~is_near).sum())
+    counts = {"far row": ~is_near, "incomplete row": is_near & np.isnan(x + y)}
+    return [
+        f"without {format_count(n, noun)}"
+        for noun, rows in counts.items()
+        if (n := int(rows.sum()))
+    ]
 
 
 def draw_dots(ax: Axes, x: Array, y: Array, *, labels: Array, weights: Array, k: int) -> None:
@@ -182,13 +186,6 @@ def draw_dots(ax: Axes, x: Array, y: Array, *, labels: Array, weights: Array, k:
     colours = [component_colour(label, k) for label in labels]
     area = min(np.clip(8000 / len(x), 3, 14) / weights.mean(), _MAX_DOT_AREA / weights.max())
     ax.scatter(x, y, area * weights, c=colours, alpha=0.55, linewidths=0, rasterized=True)
-
-
-def _is_far(values: Array, *, among: Array) -> Array:
-    """Return a mask of the few values so far out that they would squeeze the rest into a dot."""
-    present = among[~np.isnan(among)]
-    low, high = np.quantile(present, [_FAR_SHARE, 1 - _FAR_SHARE]) if len(present) else (0, 0)
-    return (abs(values - (low + high) / 2) > 2.5 * (high - low)) & (high > low)
 
 
 def density(
@@ -203,8 +200,8 @@ def density(
     """Plot one column's density under the mixture and each component, over a histogram of X.
 
     Counts and levels are shown as stacked probabilities. The outermost thousandth of the rows at
-    each end is cut off, and very skewed positive values get a logarithmic axis. The other
-    arguments are those of `ellipses`.
+    each end is cut off, as are a few rows that lie far out. Very skewed positive values get a
+    logarithmic axis. The other arguments are those of `ellipses`.
     """
     j = PlotData(model).schema.find(column)
     return draw_density(PlotData(model, X, sample_weight=sample_weight, max_rows=max_rows), ax, j)
@@ -243,7 +240,7 @@ def draw_density(data: PlotData, ax: Axes | None, j: int) -> Axes:
     ax.set_ylim(bottom=0)
     if curves.is_logarithmic:
         ax.set_xscale("log")
-    set_labels(ax, data.column_name(j), y_label, notes=[curves.note, *_data_notes(data)])
+    set_labels(ax, data.column_name(j), y_label, notes=[*curves.notes, *_data_notes(data)])
     return ax
 
 
@@ -301,7 +298,7 @@ def criterion(model: Any, *, ax: Axes | None = None) -> Axes:
     add_legend(ax, max_entries=30)
     n_degenerate = (ranks == 0).sum()
     notes = [
-        f"without {n_degenerate} degenerate" if n_degenerate else "",
+        f"without {format_count(n_degenerate, 'degenerate candidate')}" if n_degenerate else "",
         "old scores, from before an update" if getattr(estimator, "n_batches_", 1) > 1 else "",
     ]
     ax.ticklabel_format(axis="y", useOffset=False)

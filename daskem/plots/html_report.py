@@ -165,7 +165,11 @@ def _training_sections(estimator: Any, record: Mapping[str, Any]) -> dict[str, A
             "picture": draw_picture(partial(figures.criterion, estimator), "The winner is ringed."),
         }
     if hasattr(estimator, "history_"):
-        caption = "These iterations came after the search for a start, so they may be few."
+        caption = (
+            "The objective is the score that the fit raises, and it levels off as the fit "
+            "converges. Any search for a start comes first and is not shown, so the line may be "
+            "flat."
+        )
         caption = caption if record["n_batches"] == 1 else ""
         convergence = draw_picture(partial(figures.convergence, estimator), caption)
     tables = coefficient_views(record, _MAX_TABLE_ROWS, _MAX_TABLE_COMPONENTS)

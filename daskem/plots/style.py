@@ -42,16 +42,26 @@ def component_colour(k: int, n_components: int) -> Any:
 
 def set_labels(ax: Axes, x: str, y: str, *, notes: Sequence[str] = ()) -> None:
     """Label both axes. Those notes that are not empty follow the label of x, in brackets."""
-    if any(notes):
-        x += f" ({'; '.join(filter(None, notes))})"
+    note = "; ".join(filter(None, notes))
+    ax.xaxis.label.set_label(note)  # which Matplotlib does not draw, but `take_labels` reads
+    if note:
+        x += f" ({note})"
     for set_label, text in ((ax.set_xlabel, x), (ax.set_ylabel, y)):
         lines = textwrap.wrap(text, _MAX_LABEL_LENGTH, drop_whitespace=False)
         set_label("\n".join(lines), **_text_style())
 
 
-def unwrapped(label: str) -> str:
-    """Return the text of an axis label as it was before `set_labels` broke it into lines."""
-    return label.replace("\n", "")
+def take_labels(ax: Axes) -> tuple[str, str, str]:
+    """Remove what `set_labels` wrote, and return the label of x, that of y, and the notes."""
+    x, y = (label.replace("\n", "") for label in (ax.get_xlabel(), ax.get_ylabel()))
+    note = str(ax.xaxis.label.get_label())
+    ax.set(xlabel="", ylabel="")
+    return x.removesuffix(f" ({note})"), y, note
+
+
+def column_label(column: object) -> str:
+    """Return a column's name as text, or "column 3" if it has only a position."""
+    return f"column {column}" if str(column).isdigit() else str(column)
 
 
 def set_tick_labels(ax: Axes, names: Sequence[str], step: int = 1) -> None:

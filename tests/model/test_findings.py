@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from daskem.errors import format_components
-from daskem.model.findings import renumber
+from daskem.model.findings import mentioned_components, renumber
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,8 @@ from daskem.model.findings import renumber
 )
 def test_only_the_numbers_of_components_change(before, after):
     assert renumber(before, np.array([2, 0, 1])) == after
+
+
+def test_only_numbers_of_components_count_as_mentions():
+    finding = "Components 0, 2 and 5 hold 3.5 in 'component 7'. Use 4 components."
+    assert mentioned_components(finding) == {0, 2, 5}

@@ -11,12 +11,14 @@ from matplotlib.figure import Figure
 from scipy import sparse, stats
 
 import daskem
-from daskem import GaussianMixture, Mixture, SoftKMeans, families, plots
+from daskem import GaussianMixture, Mixture, MixtureSearch, SoftKMeans, families, plots
+from daskem.plots.sections.column_charts import column_chart
+from daskem.plots.sections.columns import ColumnProfile
 from daskem.plots.sections.survival import kaplan_meier
 from daskem.preprocessing import PCA, Normalize
 from tests.families.catalogue import CASES
 from tests.helpers import STORED, CountingStore
-from tests.plots.tables import EXAMPLES, FAITHFUL
+from tests.plots.tables import EXAMPLES, FAITHFUL, WITH_OUTLIER
 
 X = FAITHFUL.to_numpy()
 
@@ -93,6 +95,7 @@ def test_sparse_rows_have_a_report(model, words):
 def test_impossible_rows_are_reported_and_are_no_error(words):
     model = Mixture(families.Bernoulli(), 2, random_state=0).fit([[1, 1, 1, 0], [0, 0, 0, 0]] * 50)
     assert "impossible under the model" in words(model, [[1, 1, 1, 0], [0, 0, 0, 1]] * 50)
+    assert "no drift" not in words(model, [[1, 1, 1, 0], [0, 0, 0, 0]] * 50 + [[0, 0, 0, 1]])
     assert "None of the sampled rows" in words(model, [[0, 0, 0, 1]] * 50)
 
 
@@ -138,3 +141,53 @@ def test_long_names_on_an_axis_stay_distinct():
     model = GaussianMixture(2, random_state=0).fit(FAITHFUL.set_axis(names, axis=1))
     first, second = plots.profiles(model, ax=Figure().subplots()).get_xticklabels()
     assert ("_1_" in first.get_text(), "_2_" in second.get_text()) == (True, True)
+
+
+@pytest.mark.slow
+def test_weights_are_mentioned_only_if_there_are_some(words):
+    model = GaussianMixture(2, random_state=0).fit(FAITHFUL)
+    plain, weighted = (words(model, FAITHFUL, sample_weight=w) for w in (None, X[:, 0]))
+    for phrase in ("larger dot", "counted by their weights"):
+        assert (phrase in plain, phrase in weighted) == (False, True)
+    assert 0.995 < model.entropy(FAITHFUL) < 1
+    assert "entropy is above 0.99" in plain
+
+
+@pytest.mark.slow
+def test_a_search_with_gaps_does_not_claim_to_have_tried_every_number(words):
+    search = MixtureSearch(GaussianMixture(random_state=0), {"n_components": [1, 2, 5]}).fit(X)
+    assert "2 was chosen by BIC, among 3 numbers from 1 to 5" in words(search)
+
+
+@pytest.mark.slow
+def test_drift_that_was_only_partly_tested_is_not_green(words, tmp_path):
+    model = daskem.load(STORED / "v2" / "searched.npz")
+    rows = pd.DataFrame(model.sample(50)[0], columns=model.feature_names_in_)
+    assert "no drift in the tests that could be run" in words(model, rows)
+    assert 'class="verdict good"' not in (tmp_path / "r.html").read_text()
+
+
+def test_a_column_whose_spreads_are_not_known_claims_no_separation():
+    def separation(variance):
+        means, variances = np.c_[[-1.0, 1.0]], np.full((2, 1), variance)
+        profile = ColumnProfile(name="x", weights=np.full(2, 0.5), means=means, variances=variances)
+        return column_chart(profile, np.arange(2)).separation
+
+    assert (separation(3.0), separation(np.nan)) == ("25%", "")
+
+
+@pytest.mark.parametrize("family", [families.Gaussian(), families.Poisson()])
+def test_one_far_value_does_not_stretch_a_densitys_axis(family):
+    model = Mixture(family, 2, random_state=0).fit(FAITHFUL[["waiting"]])
+    left, right = Figure().subplots(1, 2)
+    plots.density(model, WITH_OUTLIER[["waiting"]], ax=left)
+    assert (left.get_xscale(), left.get_xlim()[1] < 130) == ("linear", True)
+    assert "far values" in left.get_xlabel()
+    assert plots.density(model, FAITHFUL[["waiting"]], ax=right).get_xlabel() == "waiting"
+
+
+def test_rows_that_have_no_dot_are_counted():
+    model = GaussianMixture(2, random_state=0).fit(FAITHFUL)
+    gappy = FAITHFUL.assign(waiting=FAITHFUL.waiting.where(FAITHFUL.index >= 7))
+    label = plots.ellipses(model, gappy, ax=Figure().subplots()).get_xlabel()
+    assert "without 7 incomplete rows" in label

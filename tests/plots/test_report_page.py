@@ -28,7 +28,7 @@ from tests.plots.tables import CHURN, EXAMPLES, FAITHFUL, WITH_OUTLIER, churn_fa
 pytestmark = pytest.mark.slow
 
 REFERENCE = Path(__file__).parents[1] / "reference"
-HOSTILE = ["<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "$\\frac$ &amp;</svg>"]
+HOSTILE = ["<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "$\\frac$_&amp;</svg>"]
 BOXES = "all => all.map(each => each.getBoundingClientRect().toJSON())"
 
 
@@ -94,7 +94,9 @@ def test_a_collapse_comes_first_and_convergence_last(show):
     assert "converged" not in text(page, "#findings")
     order = page.locator("section").evaluate_all("all => all.map(each => each.id)")
     assert (order[:2], order[-1]) == (["findings", "clusters"], "convergence")
-    assert "lies outside" in text(page, "#pictures .axis")
+    assert texts(page, "#pictures .note")[0] == "Without 1 far row; component 2 lies outside."
+    assert texts(page, "#pictures .axis.x")[0] == "eruptions →"
+    assert texts(page, ".cluster:has(.caution) h3") == ["Cluster 2"]
 
 
 def test_an_older_file_is_not_taken_for_a_sound_fit(show):
@@ -167,13 +169,14 @@ def test_a_search_has_a_line_for_each_structure_and_is_old_after_an_update(show)
         numbers(d)[::2] for d in paths.evaluate_all("all => all.map(x => x.getAttribute('d'))")
     ]
     assert [(len(x), x == sorted(set(x))) for x in lines] == [(3, True)] * 2
-    assert "3 was chosen by BIC, from 2 to 4" in text(page, "#count")
+    winner = texts(page, "#search td")[2]
+    assert f"3 ({winner}) was chosen by BIC, from 2 to 4" in text(page, "#count")
     assert " old" not in text(page, "body")
     run("update m.npz rows.csv --out new.npz")
     run("report new.npz --out r.html")
     page = show()
     assert "old BIC" in texts(page, "#search th")
-    assert "old scores" in text(page, "#search .axis")
+    assert "old scores" in text(page, "#search .note").lower()
     assert "search is old" in text(page, "#count")
 
 
@@ -204,10 +207,12 @@ def test_forty_components_and_sixty_long_names_stay_readable(show):
     assert sorted(texts(page, ".chart h3")) == sorted(names)
     assert page.locator(".cluster").count() == 40
     assert_fits_every_screen(page)
+    hides_lines = "all => all.filter(each => each.scrollHeight > each.clientHeight + 1).length"
+    assert page.locator(".scroll").evaluate_all(hides_lines) == page.locator(".hint").count() == 1
     # The numbers at the centres are outlines, each with a halo in the colour of the background.
     halos = page.locator("#pictures svg").first.locator("path[style*='stroke: var(--card)']")
     boxes = halos.evaluate_all(BOXES)
-    assert len(boxes) + numbers(texts(page, ".axis.x")[0].split("(")[1])[0] == 40
+    assert len(boxes) + numbers(texts(page, "#pictures .note")[0])[0] == 40
     for a, b in itertools.combinations(boxes, 2):
         overlaps = a["left"] < b["right"] and b["left"] < a["right"]
         assert not (overlaps and a["top"] < b["bottom"] and b["top"] < a["bottom"])

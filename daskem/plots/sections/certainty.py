@@ -74,6 +74,8 @@ def measure_certainty(fitted: FittedModel, inspection: Inspection | None) -> Cer
         source = f"a sample of {len(is_possible):,} given {units}"
     if not is_possible.all():
         source += " that are possible under the model"
+    if inspection.has_weights:
+        source += ", counted by their weights"
     weights = inspection.weights[is_possible]
     if model.temperature == 0:
         return _from_distances(fitted, inspection.rows.values[is_possible], weights, source)
@@ -110,9 +112,11 @@ def _from_responsibilities(
         rule = f"their probability of being in it is at least {_FIRM_PROBABILITY:.0%}"
         k = len(fitted.used_components) + bool(fitted.model.noise)
         entropy = relative_entropy(weights @ entr(resp).sum(axis=1), weights.sum(), k)
+        # Rounding must not claim that there is no doubt.
+        figure = "above 0.99" if entropy >= 0.995 else f"{max(entropy, 0):.2f}"
         remark = (
-            f" The relative entropy is {max(entropy, 0):.2f}, where 1 means no doubt and 0 means "
-            "that the clusters cannot be told apart."
+            f" The relative entropy is {figure}, where 1 means no doubt and 0 means that the "
+            "clusters cannot be told apart."
         )
     return Certainty(
         labels=labels,

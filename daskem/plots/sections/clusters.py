@@ -10,6 +10,7 @@ from daskem.display.searches import candidate_labels, criterion_name
 from daskem.display.views import format_share
 from daskem.errors import format_count
 from daskem.kernels.arrays import Array
+from daskem.model.findings import mentioned_components
 from daskem.model.fitted import FittedModel
 from daskem.plots.sections.certainty import Certainty
 from daskem.plots.sections.columns import ColumnProfile
@@ -31,6 +32,7 @@ class Cluster:
     size: str
     traits: Sequence[Trait]
     firmness: str
+    has_warning: bool  # whether a warning of the fit mentions its component
 
 
 def describe_count(fitted: FittedModel) -> list[str]:
@@ -65,16 +67,24 @@ def _describe_choice(selection: Mapping[str, Any]) -> str:
     sizes, ranks, scores = (selection[name] for name in ("n_components", "ranks", "scores"))
     name = criterion_name(selection)
     winner = int(np.argmax(ranks == 1))
-    text = f"The number {sizes[winner]} was chosen by {name}, from {min(sizes)} to {max(sizes)}."
+    labels, tried = candidate_labels(selection), np.unique(sizes)
+
+    def describe(i: int) -> str:
+        """Return a candidate's number of components, with any other settings."""
+        return f"{sizes[i]} ({labels[i]})" if labels[i] else str(sizes[i])
+
+    choices = f"from {tried[0]} to {tried[-1]}"
+    if (np.diff(tried) > 1).any():
+        choices = f"among {len(tried)} numbers {choices}"
+    text = f"The number {describe(winner)} was chosen by {name}, {choices}."
     others = np.flatnonzero((ranks > 0) & (sizes != sizes[winner]))
     if not len(others):
-        return f"{text} Every candidate with another number was degenerate."
+        return f"{text} Every candidate with another number was degenerate or failed."
     second = others[ranks[others].argmin()]
-    settings = candidate_labels(selection)[second]
-    rival = f"{sizes[second]} ({settings})" if settings else str(sizes[second])
+    rival = describe(second)
     margin = abs(scores[second] - scores[winner])
     margin_text = f"{margin:,.1f}" if margin >= 1 else f"{margin:.2g}"
-    return f"{text} The next best number was {rival}, whose {name} differs by {margin_text}."
+    return f"{text} The next best number was {rival}, whose {name} is worse by {margin_text}."
 
 
 def describe_clusters(
@@ -109,6 +119,7 @@ def _cluster(
 ) -> Cluster:
     """Return a cluster with its size, and with how firmly its rows belong to it."""
     share = float(fitted.shares[k])
+    findings = fitted.record.findings if fitted.record else None
     firmness = ""
     if certainty is not None and (found := certainty.of_component(k)):
         firm_share, rival = found
@@ -123,6 +134,7 @@ def _cluster(
         size=_describe_size(fitted, share),
         traits=traits,
         firmness=firmness,
+        has_warning=any(k in mentioned_components(finding) for finding in findings or ()),
     )
 
 

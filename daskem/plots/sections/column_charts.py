@@ -49,10 +49,11 @@ def column_chart(profile: ColumnProfile, shown: Array) -> ColumnChart:
     """Return the chart of a column in the shown components, without any that never saw it."""
     levels, shares = _level_shares(profile) if profile.levels else ([], np.empty((0, 0)))
     is_known = profile.weights > 0
+    separation = profile.separation if len(shown) > 1 else None
     return ColumnChart(
         name=profile.name,
         role=profile.role,
-        separation=format_share(profile.separation) if len(shown) > 1 else "",
+        separation="" if separation is None else format_share(separation),
         intervals=[] if levels else _intervals(profile, shown),
         levels=levels,
         shares=[

@@ -12,6 +12,7 @@ from daskem.model.columns.summary import ratio
 from daskem.model.fitted import FittedModel
 from daskem.model.level_shares import LevelShares, level_shares
 from daskem.plots.data import PlotData
+from daskem.plots.style import column_label
 from daskem.preprocessing import Standardize, inverse_transform_rows
 
 _MIN_DRAWS = 1000  # from a component, which give a deviation to about 2%
@@ -41,8 +42,13 @@ class ColumnProfile:
         return self.weights @ self.means
 
     @property
-    def separation(self) -> float:
-        """The share of the variance between the components: η², or Goodman and Kruskal's τ."""
+    def separation(self) -> float | None:
+        """The share of the variance between the components: η², or Goodman and Kruskal's τ.
+
+        It is None if the variance within the components is not known.
+        """
+        if np.isnan(self.variances).all():
+            return None
         return float(ratio(self._between.sum(), self._total_variances.sum()))
 
     @property
@@ -85,7 +91,7 @@ def column_profiles(
     weights = fitted.shares[shown] / fitted.shares[shown].sum()
     profiles = [] if data is None else _modelled_profiles(fitted, data, weights)
     profiles += _role_profiles(fitted, shown, weights)
-    return sorted(profiles, key=lambda profile: -profile.separation)
+    return sorted(profiles, key=lambda profile: -(profile.separation or 0))
 
 
 def _modelled_profiles(fitted: FittedModel, data: PlotData, weights: Array) -> list[ColumnProfile]:
@@ -98,7 +104,7 @@ def _modelled_profiles(fitted: FittedModel, data: PlotData, weights: Array) -> l
     categorical = {} if inputs.steps else level_shares(model.regular_family, model.params)
     is_binary = np.zeros(inputs.n_columns, bool) if inputs.steps else _is_binary(data, means)
     profiles = []
-    for j, name in enumerate(map(_column_name, inputs.display_names)):
+    for j, name in enumerate(map(column_label, inputs.display_names)):
         profile = ColumnProfile(
             name=name, position=j, weights=weights, means=means[:, [j]], variances=variances[:, [j]]
         )
@@ -175,7 +181,7 @@ def _role_profiles(fitted: FittedModel, shown: Array, weights: Array) -> list[Co
             continue
         is_known = own.feature_sizes > 0
         profile = ColumnProfile(
-            name=_column_name(fitted.inputs.display_names[j]),
+            name=column_label(fitted.inputs.display_names[j]),
             role=_ROLE_NOUNS[role],
             weights=weights * is_known[:, 0] / (weights @ is_known[:, 0] or 1),
             means=own.means,
@@ -198,8 +204,3 @@ def _as_binary(profile: ColumnProfile) -> ColumnProfile:
     """Return the profile of a column of 0 and 1 as that of two levels."""
     shares = np.hstack([1 - profile.means, profile.means])
     return _with_levels(profile, LevelShares(_BINARY_LEVELS, shares))
-
-
-def _column_name(name: str) -> str:
-    """Return what a report calls a column, which is "column 3" if it has only a position."""
-    return f"column {name}" if name.isdigit() else name

@@ -6,7 +6,7 @@ from functools import partial
 from daskem.plots import figures
 from daskem.plots.data import PlotData
 from daskem.plots.sections.columns import ColumnProfile
-from daskem.plots.sections.svg import DOTS, Picture, draw_picture
+from daskem.plots.sections.svg import Picture, describe_dots, draw_picture
 
 _MAX_PICTURES = 4  # two rows of two fill a screen
 
@@ -25,10 +25,13 @@ def pictures(data: PlotData, profiles: Sequence[ColumnProfile]) -> list[Picture]
         caption = "Each number marks a centre."
         if data.has_density:
             caption = "Each ellipse reaches two standard deviations from its component's mean."
-        caption += f" {DOTS}" if data.sample else ""
+        caption += f" {describe_dots(data.sample.weights)}" if data.sample else ""
         plot = partial(figures.draw_ellipses, data, pair=sorted(columns[:2]))
         found.append(draw_picture(plot, caption))
     if data.has_density:
+        caption = "Each colour is one component."
+        if data.sample:
+            caption += " If the model fits, their sum follows the grey histogram of the data."
         for j in columns[: _MAX_PICTURES - len(found)]:
-            found.append(draw_picture(partial(figures.draw_density, data, j=j)))
+            found.append(draw_picture(partial(figures.draw_density, data, j=j), caption))
     return found

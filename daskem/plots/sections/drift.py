@@ -4,6 +4,7 @@ import math
 
 from daskem.display.views import View, format_share
 from daskem.kernels.arrays import Array
+from daskem.plots.style import column_label
 from daskem.workflows.drift.report import Drift
 
 _MIN_COLUMNS = 5  # that are listed even if none has drifted, to show how near they came
@@ -16,8 +17,8 @@ def drift_views(drift: Drift, shown: Array) -> list[View]:
     table = table.sort_values(["drifted", "distance"], ascending=False)
     n_shown = min(max(len(drift.drifted_columns), _MIN_COLUMNS), _MAX_COLUMNS)
     note = (
-        "The shift of the mean is in standard deviations within a cluster. The spread is a "
-        "multiple of the training's."
+        "The shift is the change of the mean, in standard deviations within a cluster. The spread "
+        "is a multiple of the training rows' spread."
     )
     if len(table) > n_shown:
         note += f" These are the {n_shown} of {len(table):,} columns that changed most."
@@ -26,9 +27,9 @@ def drift_views(drift: Drift, shown: Array) -> list[View]:
         headings=["column", "shift", "spread", "missing", "drifted"],
         rows=[
             [
-                name,
-                "" if math.isnan(row["shift"]) else f"{row['shift']:+z.2f}",
-                "" if math.isnan(row["spread"]) else f"{row['spread']:.2f}",
+                column_label(name),
+                _format(row["shift"], "+z.2f"),
+                _format(row["spread"], ".2f"),
                 format_share(row["missing"]),
                 "yes" if row["drifted"] else "no",
             ]
@@ -46,3 +47,8 @@ def drift_views(drift: Drift, shown: Array) -> list[View]:
         note="",
     )
     return [columns, shares]
+
+
+def _format(value: float, style: str) -> str:
+    """Return a cell's text. A change is infinite in a column that was constant in the training."""
+    return "" if math.isnan(value) else format(value, style).replace("inf", "∞")

@@ -10,8 +10,8 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.plots.figures import draw_dots
 from daskem.plots.sections.clusters import Trait
-from daskem.plots.sections.svg import DOTS, Picture, draw_picture
-from daskem.plots.style import GREY, add_legend, component_colour, set_labels
+from daskem.plots.sections.svg import Picture, describe_dots, draw_picture
+from daskem.plots.style import GREY, add_legend, column_label, component_colour, set_labels
 from daskem.workflows.inspection import Inspection
 
 _MAX_TERMS = 4  # in a sentence; the table of coefficients has all
@@ -24,12 +24,12 @@ def describe_component(fitted: FittedModel, k: int) -> list[Trait]:
     family, params = fitted.model.regular_family, fitted.model.params
     terms = [f"{params.intercepts[k]:.4g}".replace("-", "−")]
     for term, slope in zip(family.terms[:_MAX_TERMS], params.coefficients[k], strict=False):
-        terms.append(f"{'−' if slope < 0 else '+'} {abs(slope):.3g} × {_name(term)}")
+        terms.append(f"{'−' if slope < 0 else '+'} {abs(slope):.3g} × {column_label(term)}")
     if len(family.terms) > _MAX_TERMS:
         terms.append("+ …")
     if family.offset is not None:
-        terms.append(f"+ {_name(family.offset)}")
-    predicted = f"{_PREDICTED[family.distribution]} of {_name(family.response)}"
+        terms.append(f"+ {column_label(family.offset)}")
+    predicted = f"{_PREDICTED[family.distribution]} of {column_label(family.response)}"
     lines = [(predicted, f"= {' '.join(terms)}")]
     if hasattr(params, "variances"):
         lines.append(
@@ -41,14 +41,15 @@ def describe_component(fitted: FittedModel, k: int) -> list[Trait]:
 def pictures(fitted: FittedModel, shown: Array, inspection: Inspection | None) -> list[Picture]:
     """Return each component's line if one predictor sets it, and the rows against predictions."""
     family = fitted.model.regular_family
+    dots = describe_dots(inspection.sample.weights) if inspection else ""
     found = []
     if len(family.terms) == 1 and not family.design.known_levels and family.offset is None:
         plot = partial(_draw_lines, fitted, shown, inspection)
         caption = "Each line is one component's mean response."
-        found.append(draw_picture(plot, f"{caption} {DOTS}" if inspection else caption))
+        found.append(draw_picture(plot, f"{caption} {dots}".strip()))
     if inspection is not None:
         caption = (
-            f"{DOTS} Its cluster was chosen with its response known, so new rows cannot be "
+            f"{dots} A row's cluster was chosen with its response known, so new rows cannot be "
             "predicted this well."
         )
         found.append(draw_picture(partial(_draw_predictions, fitted, inspection), caption))
@@ -72,7 +73,7 @@ def _draw_lines(fitted: FittedModel, shown: Array, inspection: Inspection | None
     for k in shown:
         ax.plot(points, means[:, k], color=component_colour(k, fitted.n_components), label=str(k))
     add_legend(ax)
-    set_labels(ax, _name(family.terms[0]), _response_label(fitted))
+    set_labels(ax, column_label(family.terms[0]), _response_label(fitted))
 
 
 def _draw_predictions(fitted: FittedModel, inspection: Inspection, ax: Axes) -> None:
@@ -97,10 +98,5 @@ def _draw_responses(fitted: FittedModel, inspection: Inspection, ax: Axes, x: Ar
 def _response_label(fitted: FittedModel) -> str:
     """Return what an axis calls the response."""
     family = fitted.model.regular_family
-    trials = "" if family.trials_column is None else f" / {_name(family.trials_column)}"
-    return _name(family.response) + trials
-
-
-def _name(column: object) -> str:
-    """Return a column's label as text, or "column 3" for a position."""
-    return f"column {column}" if str(column).isdigit() else str(column)
+    trials = "" if family.trials_column is None else f" / {column_label(family.trials_column)}"
+    return column_label(family.response) + trials

@@ -32,10 +32,10 @@ def model_remarks(fitted: FittedModel, *, n_shown: int) -> list[str]:
 
 
 def describe_sample(fitted: FittedModel, inspection: Inspection) -> str:
-    """Return which of the given rows the pictures show, and how much each of them counts."""
+    """Return which of the given rows the pictures are based on, and how much each one counts."""
     n_drawn, n_rows = len(inspection.rows), inspection.sample.n_rows
     rows = f"all {n_rows:,}" if n_drawn == n_rows else f"{n_drawn:,} of the {n_rows:,}"
-    sentences = [f"The pictures show {rows} given rows."]
+    sentences = [f"The pictures are based on {rows} given rows."]
     if inspection.has_weights:
         sentences.append("Each row counts by its weight.")
     if fitted.model.groups is not None:

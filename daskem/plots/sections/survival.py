@@ -12,7 +12,7 @@ from daskem.kernels.arrays import Array
 from daskem.model.fitted import FittedModel
 from daskem.plots.sections.clusters import Trait
 from daskem.plots.sections.svg import Picture, draw_picture
-from daskem.plots.style import GREY, add_legend, component_colour, set_labels
+from daskem.plots.style import GREY, add_legend, column_label, component_colour, set_labels
 from daskem.workflows.inspection import Inspection
 
 _MAX_LOG_TIME = 200.0  # a quantile lies within e to ± this, whatever the unit of time is
@@ -99,8 +99,7 @@ def _horizon(fitted: FittedModel) -> float:
 
 def _time_name(fitted: FittedModel) -> str:
     """Return what the report calls the column of times."""
-    name = str(fitted.model.regular_family.column)
-    return f"column {name}" if name.isdigit() else name
+    return column_label(fitted.model.regular_family.column)
 
 
 def _format(time: float) -> str:

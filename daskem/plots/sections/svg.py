@@ -10,11 +10,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib import colors, style
 from matplotlib.figure import Figure
 
 from daskem.errors import ArgumentError
-from daskem.plots.style import unwrapped
+from daskem.kernels.arrays import Array
+from daskem.plots.style import take_labels
 
 # Matplotlib draws in two colours that no plot uses, and the page's replace them in the SVG.
 _INK, _BACKGROUND = "#010203", "#fdfefc"
@@ -28,8 +30,6 @@ _STYLE = {
 }
 _SIZE = 5.0, 3.2  # in inches, which is legible both on a phone and at half a wide page
 _DOTS_PER_INCH = 150  # of scatter plots, which as vectors would make the file large
-#: What the caption of a plot with the rows as dots says of them.
-DOTS = "Each dot is a row, with the colour of its cluster and an area for its weight."
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
@@ -50,6 +50,7 @@ class Picture:
     svg: str = ""  # markup, in which Matplotlib has escaped all text
     x_label: str = ""
     y_label: str = ""
+    note: str = ""  # on what the plot leaves out
     legend: Sequence[LegendEntry] = ()
 
 
@@ -63,6 +64,12 @@ def css_colour(colour: Any) -> str:
     return _in_page_colours(colors.to_hex(colour))
 
 
+def describe_dots(weights: Array) -> str:
+    """Return what a caption says of the dots that stand for rows with these weights."""
+    sizes = " A heavier row has a larger dot." if np.ptp(weights) > 0 else ""
+    return f"Each dot is a row, in the colour of its cluster.{sizes}"
+
+
 def draw_picture(plot: Callable[..., Any], caption: str = "") -> Picture:
     """Return the picture of a plot that takes `ax` and puts no user's text in its tick labels."""
     figure = Figure(figsize=_SIZE, layout="constrained")
@@ -71,8 +78,7 @@ def draw_picture(plot: Callable[..., Any], caption: str = "") -> Picture:
         plot(ax=ax)
     except ArgumentError as error:  # such as a user's own family that draws no rows
         return Picture(caption=str(error))
-    x_label, y_label = unwrapped(ax.get_xlabel()), unwrapped(ax.get_ylabel())
-    ax.set(xlabel="", ylabel="")
+    x_label, y_label, note = take_labels(ax)
     legend = []
     if drawn := ax.get_legend():
         legend = list(map(_legend_entry, drawn.legend_handles, drawn.get_texts()))
@@ -80,7 +86,9 @@ def draw_picture(plot: Callable[..., Any], caption: str = "") -> Picture:
     buffer = io.StringIO()
     figure.savefig(buffer, format="svg", dpi=_DOTS_PER_INCH, metadata=_NO_METADATA)
     svg = _inline(buffer.getvalue())
-    return Picture(caption=caption, svg=svg, x_label=x_label, y_label=y_label, legend=legend)
+    return Picture(
+        caption=caption, svg=svg, x_label=x_label, y_label=y_label, note=note, legend=legend
+    )
 
 
 def _legend_entry(handle: Any, text: Any) -> LegendEntry:

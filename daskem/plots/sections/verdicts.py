@@ -11,6 +11,7 @@ from daskem.display.views import NO_FINDINGS_STORED, fit_state, format_share
 from daskem.errors import format_count
 from daskem.model.fitted import FittedModel
 from daskem.plots.sections.certainty import Certainty
+from daskem.workflows.drift.report import Drift
 from daskem.workflows.inspection import Inspection
 
 _MIN_FIRM_SHARE = 0.5  # below this, a typical row could as well be in another cluster
@@ -65,17 +66,22 @@ def data_verdicts(fitted: FittedModel, inspection: Inspection) -> list[Verdict]:
             "may seem to have drifted. Name the weights with --weights or sample_weight."
         ]
         verdicts.append(Verdict(kind="warning", heading="The data has no weights", lines=lines))
-    drift = inspection.drift
+    return [*verdicts, _drift_verdict(fitted, inspection.drift)]
+
+
+def _drift_verdict(fitted: FittedModel, drift: Drift | None) -> Verdict:
+    """Return whether the rows have drifted. It is good only if they passed every test."""
     if drift is None:
         lines = ["daskem has no test of drift for a model with groups."]
-        return [*verdicts, Verdict(kind="unknown", heading="Drift was not tested", lines=lines)]
+        return Verdict(kind="unknown", heading="Drift was not tested", lines=lines)
+    kind, heading = "good", "The data shows no drift from the training rows"
     lines = list(drift.reasons)
-    if drift.score == -np.inf:
-        lines.append("Some of the rows are impossible under the model.")
     if math.isnan(drift.score_shift) or fitted.baseline.columns is None:
+        kind, heading = "unknown", "The data shows no drift in the tests that could be run"
         lines.append("The model keeps too little of its training rows for every test to be run.")
-    heading = "The data has drifted from the training rows"
-    if not drift.drifted:
-        heading = "The data shows no drift from the training rows"
-    is_good = not (drift.drifted or drift.score == -np.inf)
-    return [*verdicts, Verdict(kind="good" if is_good else "warning", heading=heading, lines=lines)]
+    if drift.score == -np.inf:
+        kind, heading = "warning", "The model cannot explain all of the data"
+        lines.append("Some of the rows are impossible under the model.")
+    if drift.drifted:
+        kind, heading = "warning", "The data has drifted from the training rows"
+    return Verdict(kind=kind, heading=heading, lines=lines)
