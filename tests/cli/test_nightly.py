@@ -130,4 +130,7 @@ def test_cosine_k_means_writes_its_top_clusters():
     actual, resp = pd.read_csv("o.csv"), daskem.load("m.npz").predict_proba(X)
     assert list(actual)[:4] == ["label", "percentile", "top_label_1", "top_label_2"]
     np.testing.assert_allclose(actual.top_probability_2, np.sort(resp)[:, 1], atol=1e-9)
-    assert "at most the 3" in report_of("predict m.npz x.zarr --top 4 --out o.csv", 2)["error"]
+    assert (
+        "at most the number of components, 3,"
+        in report_of("predict m.npz x.zarr --top 4 --out o.csv", 2)["error"]
+    )

@@ -143,7 +143,7 @@ def test_a_row_of_the_wrong_size_is_placed_and_rounding_is_tolerated(name):
     X = CASES[name].rows(100)
     model = Mixture(CASES[name].family, 2).fit(np.where(abs(X) < 1e-6, 1e-6, X).astype("float16"))
     X[61] *= 1.1
-    with pytest.raises(DataError, match=r"needs rows .*1, but row 61 holds \["):
+    with pytest.raises(DataError, match=r"needs rows .*1( \(.*\))?, but row 61 holds \["):
         model.predict(X)
 
 

@@ -49,3 +49,11 @@ def test_a_single_row_is_named_by_all_its_values():
 def test_a_preprocessed_value_is_said_to_be_so():
     message = fit_and_warn(f.Gaussian(), preprocess=Standardize())
     assert "in column 'age' (after preprocessing)" in message
+
+
+def test_of_a_wide_row_only_three_values_are_quoted_and_the_most_unusual_is_one():
+    table = pd.DataFrame(np.random.default_rng(0).normal(40, 4, (60, 30))).add_prefix("x")
+    table["age"] = [999.0, *np.linspace(20, 60, 59)]
+    message = fit_and_warn(f.Gaussian("diag"), table)
+    assert "999 in column 'age', and one value in 28 more columns." in message
+    assert message.count(" in column ") == 3

@@ -187,6 +187,7 @@ def test_a_weighted_fit_is_shown_against_weighted_rows_or_says_that_it_is_not(sh
     run("report m.npz rows.csv --out r.html")
     page = show()
     assert "counts by its weight" in text(page, "#pictures")
+    assert "had weights, in the column 'days'" in text(page, "body")
     assert not page.locator(".verdict.warning").count()
     (data,) = page.locator("#pictures path[style*='opacity: 0.4']").evaluate_all(BOXES)
     bars = page.locator("#pictures path[style*='fill: #1f77b4']").evaluate_all(BOXES)

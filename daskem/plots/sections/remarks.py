@@ -15,6 +15,12 @@ def model_remarks(fitted: FittedModel, *, n_shown: int) -> list[str]:
             f"The report shows only the {n_shown} largest clusters, and “overall” means those. "
             "The command daskem info --json gives every component's weight and means."
         )
+    if fitted.was_weighted:
+        column = fitted.inputs.weights_column
+        remarks.append(
+            f"The training rows had weights{f', in the column {column!r}' if column else ''}. So "
+            "the sizes and the log-likelihood count weight, and not rows."
+        )
     if model.groups is not None:
         remarks.append(
             f"All rows with the same value of {model.groups!r} form a group, and belong to one "

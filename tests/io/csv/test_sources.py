@@ -115,7 +115,7 @@ def test_a_compressed_file_is_decompressed_once_for_blocks_in_any_order(
 @pytest.mark.usefixtures("cuts")
 def test_a_truncated_compressed_file_is_an_error_and_no_shorter_table():
     Path("x.csv.gz").write_bytes(gzip.compress(TEXT)[:-900])
-    with pytest.raises(DataError, match=r"Cannot read x\.csv\.gz.*whole"):
+    with pytest.raises(DataError, match=r"Cannot read x\.csv\.gz.*is complete"):
         read("x.csv.gz")
 
 

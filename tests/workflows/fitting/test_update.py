@@ -118,7 +118,7 @@ def test_a_new_level_is_named():
 
 def test_a_family_with_no_finite_statistics_refuses_by_name():
     X = np.random.default_rng(0).negative_binomial(3, 0.3, (200, 1))
-    with pytest.raises(ArgumentError, match="NegativeBinomial has no finite"):
+    with pytest.raises(ArgumentError, match="NegativeBinomial cannot sum up its rows"):
         Mixture(families.NegativeBinomial()).partial_fit(X)
 
 
