@@ -103,7 +103,8 @@ def test_a_collapsed_component_is_named(kind):
     if kind.covariance == "tied" or kind.covariance.startswith("E"):  # one volume cannot collapse
         assert (caught, kind.variances(model).min() > 0.1) == ([], True)
     else:
-        assert f"[{np.abs(kind.means(model) - 3).argmin()}] collapsed" in str(caught[0].message)
+        collapsed = np.abs(kind.means(model) - 3).argmin()
+        assert f"Component {collapsed} collapsed" in str(caught[0].message)
 
 
 @kinds()
@@ -119,7 +120,7 @@ def test_more_components_than_distinct_rows(kind):
 
 @kinds(lambda kind: kind.estimator == "gaussian")  # k-means seeds it again
 def test_a_component_that_gets_no_rows_stays_where_it_is(kind):
-    with pytest.warns(DegenerateFitWarning, match=r"\[3\] ended with no rows"):
+    with pytest.warns(DegenerateFitWarning, match="Component 3 ended with no rows"):
         model = kind.fit(X + 50, 4, means=(means := [*(CENTRES + 50), [1000] * 3]))
     assert_finite(kind, model, X)
     np.testing.assert_allclose(kind.means(model), means, atol=0.15)
