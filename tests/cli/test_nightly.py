@@ -60,7 +60,7 @@ def test_segments_keep_their_numbers_and_what_is_planted_is_found(n_nights):
     assert report["drifted_columns"] == ["age"]  # by 5 years, where its deviation is 3
     assert report["score"] < report["training_score"]
     assert "log-densities have shifted" in report["error"]
-    assert "Drifted" in run(f"score warm.npz {data}").stdout
+    assert "The data has drifted" in run(f"score warm.npz {data}").stdout
     run(f"score warm.npz {data} --fail-on-drift --max-score-shift 0.9 --max-column-shift inf")
 
 
