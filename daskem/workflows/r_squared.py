@@ -7,12 +7,12 @@ import numpy as np
 
 from daskem.core.rows import Rows
 from daskem.core.statistics.moments import Moments
-from daskem.families.regression.family import Regression
 from daskem.model.fitted import FittedModel
 from daskem.model.mixture import Model
 from daskem.passes.e_step import EStep
 from daskem.passes.information import counted_rows
 from daskem.workflows.evaluation import Evaluator, RunOptions
+from daskem.workflows.response import expected_responses
 from daskem.workflows.tables.preparation import scoring_table
 
 
@@ -26,13 +26,11 @@ class SumResiduals:
 
     def __call__(self, rows: Rows) -> Moments | None:
         """Return the moments over those of these rows that count, or None if none does."""
-        model, rows = self.model, counted_rows(rows, self.missing)
+        rows = counted_rows(rows, self.missing)
         if not len(rows):
             return None
-        assert isinstance(model.family, Regression)
-        by_component = model.family.expected_responses(model.params, rows)
-        predicted = (by_component * np.exp(model.log_priors(rows))).sum(axis=1, keepdims=True)
-        columns = np.hstack([rows.values, rows.values - predicted])
+        predicted, _ = expected_responses(self.model, rows)
+        columns = np.hstack([rows.values, rows.values - predicted[:, None]])
         return Moments.of(columns, rows.weights_or_ones()[:, None], diagonal=True)
 
 
