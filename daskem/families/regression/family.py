@@ -191,10 +191,9 @@ class Regression(Family[Any, Any]):
         """Fit a regression to each cluster. One with too few rows borrows an average row."""
         seen = self._read(rows)
         row_weights = resp.max(axis=1, keepdims=True)  # since the clusters may be of several starts
-        # Only those do, since a share of distant rows would pull a line off its own cluster.
-        is_small = (resp > row_weights / 2).sum(axis=0) <= _MIN_ROWS_PER_TERM * (
-            1 + seen.terms.shape[1]
-        )
+        n_members = (resp > row_weights / 2).sum(axis=0)
+        is_small = n_members <= _MIN_ROWS_PER_TERM * (1 + seen.terms.shape[1])
+        # Large clusters borrow nothing, since a share of distant rows would pull their lines off.
         resp = resp + is_small * row_weights / len(resp)
         moments = Moments.of(seen.linked_columns(self._distribution), resp, diagonal=False)
         params = self._solve(moments, moments.count, None, {})
